@@ -1,0 +1,1 @@
+//! A batch framework whose queue is your own database.

@@ -1,0 +1,102 @@
+//! The rows that define maps, as users wrote them.
+//!
+//! Every column is text and NULL is the empty text, because SQLite lets any column hold anything.
+//! The controller's plan compiler is the one place that judges them.
+
+use crate::Text;
+
+/// A row of `bt_nodemap`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MapRow {
+    pub nodemapid: Text,
+    pub name: Text,
+    pub params: Text,
+    /// The column `type`: 0 for a tree, 1 for layers.
+    pub kind: Text,
+    pub maxparallel: Text,
+    pub timeout: Text,
+    pub deadline: Text,
+}
+
+/// A row of `bt_nodes`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeRow {
+    pub nodeid: Text,
+    pub name: Text,
+    pub alias: Text,
+    pub params: Text,
+    pub weight: Text,
+    pub rerun: Text,
+    pub maxattempts: Text,
+    pub retrydelay: Text,
+    pub timeout: Text,
+    pub maxparallel: Text,
+    pub once: Text,
+}
+
+/// A row of `bt_treenodemaprela` or `bt_layernodemaprela`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RelationRow {
+    pub nodemapid: Text,
+    pub relaid: Text,
+    /// The column `parentids` in a tree, and `layer` in a layer map.
+    pub after: Text,
+    /// The column `type`: 0 for a node, 1 for a sub-map.
+    pub kind: Text,
+    pub sourceid: Text,
+    pub splitby: Text,
+    pub runif: Text,
+}
+
+/// A row of `bt_finynoderela`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct FinallyRow {
+    pub nodemapid: Text,
+    pub ordercode: Text,
+    /// A node's id or name.
+    pub nodeid: Text,
+}
+
+/// Some maps with all their rows, from the tables or from map files.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Definitions {
+    pub maps: Vec<MapRow>,
+    pub nodes: Vec<NodeRow>,
+    pub tree: Vec<RelationRow>,
+    pub layers: Vec<RelationRow>,
+    pub finally: Vec<FinallyRow>,
+}
+
+/// Names one row, so that a fault in it can be traced to the line of a map file.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum RowKey {
+    Map { nodemapid: Text },
+    Node { nodeid: Text },
+    Relation { nodemapid: Text, relaid: Text, layered: bool },
+    Finally { nodemapid: Text, ordercode: Text },
+}
+
+impl std::fmt::Display for RowKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        use crate::text::quoted;
+        match self {
+            Self::Map { nodemapid } => write!(f, "bt_nodemap {}", quoted(nodemapid)),
+            Self::Node { nodeid } => write!(f, "bt_nodes {}", quoted(nodeid)),
+            Self::Relation { nodemapid, relaid, layered } => {
+                let table = if *layered { "bt_layernodemaprela" } else { "bt_treenodemaprela" };
+                write!(f, "{table} {} of map {}", quoted(relaid), quoted(nodemapid))
+            }
+            Self::Finally { nodemapid, ordercode } => {
+                write!(f, "bt_finynoderela {} of map {}", quoted(ordercode), quoted(nodemapid))
+            }
+        }
+    }
+}
+
+/// What is wrong with one row.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{row}: {cause}")]
+pub struct Fault {
+    pub row: RowKey,
+    pub cause: String,
+}

@@ -1,0 +1,102 @@
+//! The two calls that a task server makes: `exchange` and `heartbeat`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Text;
+use crate::status::words;
+use crate::task::{AttemptRef, Effect, Report, Signal, Task};
+
+words! {
+    /// What a process is for.
+    Role {
+        Controller = "controller",
+        TaskServer = "taskserver",
+    }
+}
+
+words! {
+    /// How a process stands in `bt_servers`.
+    ServerState {
+        Live = "LIVE",
+        Draining = "DRAINING",
+        Lost = "LOST",
+    }
+}
+
+/// One start of a process, as it announces itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    /// New at each start, whatever the name.
+    pub id: Text,
+    pub name: Text,
+    pub role: Role,
+    pub capacity: u32,
+    /// The silence after which this process counts as dead.
+    pub lease: Duration,
+    /// The task names that it serves, each with what an attempt leaves behind if the process dies.
+    pub catalog: BTreeMap<Text, Effect>,
+    /// For `rowcall run`: the one event whose tasks it claims.
+    pub only_event: Option<Text>,
+}
+
+/// Hands in reports and asks for tasks, in one transaction.
+#[derive(Clone, Debug, Default)]
+pub struct Exchange {
+    /// 1 for a server's first exchange, then one more after each reply. After an error, the very
+    /// same exchange is sent again: if it had committed, the reply holds the same claims.
+    pub number: u64,
+    pub reports: Vec<Report>,
+    /// For each earlier exchange that granted one of the reported tasks: its number, and those of
+    /// its tasks that are still unreported.
+    pub still_held: Vec<(u64, Vec<Task>)>,
+    /// What the reported tasks printed, where they printed anything.
+    pub logs: Vec<TaskLog>,
+    /// The weight that the server can start now.
+    pub free: u32,
+}
+
+/// The reply to an [`Exchange`].
+#[derive(Clone, Debug, Default)]
+pub struct Granted {
+    /// They fit `free`; or there is one, heavier than the capacity, and all capacity is free.
+    pub tasks: Vec<Task>,
+    /// The next task does not fit, and the server drains for it.
+    pub blocked: bool,
+}
+
+/// Shows that a process lives.
+#[derive(Clone, Debug, Default)]
+pub struct Heartbeat {
+    pub draining: bool,
+    /// What running tasks have printed, where that grew since the last heartbeat.
+    pub logs: Vec<TaskLog>,
+}
+
+/// The reply to a [`Heartbeat`].
+#[derive(Clone, Debug, Default)]
+pub struct Pulse {
+    /// Every signal in force, for all servers. One is repeated until its attempts are reported.
+    pub signals: Vec<Signal>,
+}
+
+/// The server was declared dead and its claims were revoked. It must end their tasks, forget their
+/// reports, and go on under a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Revoked;
+
+/// What an attempt has printed so far: clean text, without its middle if it is long.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskLog {
+    pub id: AttemptRef,
+    pub path: Text,
+    pub splitkey: Option<Text>,
+    /// Bytes of clean text in all. Of two versions of a log, the larger is kept.
+    pub size: u64,
+    /// The first bytes.
+    pub head: String,
+    /// The last bytes after `head`. Between the two, `size - head.len() - tail.len()` are left out.
+    pub tail: String,
+}

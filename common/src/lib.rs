@@ -1,0 +1,22 @@
+//! The vocabulary that all parts of Rowcall share. Nothing here does I/O.
+
+pub mod definitions;
+pub mod exchange;
+pub mod limits;
+pub mod operator;
+pub mod params;
+pub mod path;
+pub mod status;
+pub mod task;
+pub mod text;
+pub mod time;
+
+pub use params::Params;
+pub use status::{AttemptStatus, EventStatus, NodeStatus};
+pub use time::{Clock, Timestamp};
+
+/// Text that is cheap to clone: inline when short, shared when long.
+pub type Text = smol_str::SmolStr;
+
+/// The number that the controller gives an event when it takes it. It is never used again.
+pub type RunId = i64;

@@ -1,0 +1,38 @@
+//! Every stated limit of size and nesting.
+
+/// Characters in an id or a name: what fits an index on every database.
+pub const ID_CHARS: usize = 200;
+
+/// Bytes in one list of parameters, in all parameters of one task, and in all outputs of one node.
+/// Each travels in one row, and MariaDB refuses rows above 16 MiB by default.
+pub const PARAMS_BYTES: usize = 15_000_000;
+
+/// Values in one split.
+pub const SPLIT_VALUES: u32 = 1_000_000_000;
+
+/// Bytes in one value of a split.
+pub const SPLIT_VALUE_BYTES: usize = 4096;
+
+/// Relations and finally nodes in a map, with all its sub-maps.
+pub const RELATIONS: usize = 50_000;
+
+/// Levels of maps inside maps.
+pub const NESTING: usize = 32;
+
+/// The largest weight, capacity, `maxattempts` or `maxparallel`.
+pub const COUNT: u32 = 1_000_000_000;
+
+/// The longest timeout or delay: ten years.
+pub const SECONDS: f64 = 315_360_000.0;
+
+/// Bytes kept of a message.
+pub const MESSAGE_BYTES: usize = 2000;
+
+/// Bytes kept from the start of what an attempt prints.
+pub const LOG_HEAD_BYTES: usize = 32 * 1024;
+
+/// Bytes kept from the end of what an attempt prints.
+pub const LOG_TAIL_BYTES: usize = 96 * 1024;
+
+/// How often a task moves to another server by itself before its loss counts as a failure.
+pub const MOVES: u8 = 5;

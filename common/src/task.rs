@@ -1,0 +1,221 @@
+//! Tasks on their way to a server, and reports on their way back.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{EventStatus, Params, RunId, Text, Timestamp, path, text};
+
+/// One node in one execution of an event. Only the controller knows what the numbers mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct NodeRef {
+    pub run: RunId,
+    pub execution: u32,
+    pub scope: u32,
+    pub node: u32,
+}
+
+/// One attempt at one task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct AttemptRef {
+    pub node: NodeRef,
+    /// The place in the node's split, or 0.
+    pub item: u32,
+    pub attempt: u32,
+}
+
+/// One attempt number at a range of a node's tasks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    pub node: NodeRef,
+    pub items: Range<u32>,
+    pub attempt: u32,
+}
+
+impl Span {
+    pub fn contains(&self, id: &AttemptRef) -> bool {
+        self.node == id.node && self.attempt == id.attempt && self.items.contains(&id.item)
+    }
+}
+
+/// What all tasks of a node have in common.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Work {
+    pub node: NodeRef,
+    /// Random, so that no other event, even under the same id, shares this one's marks.
+    pub salt: u64,
+    pub eventid: Text,
+    pub path: Text,
+    /// The task definition to run.
+    pub name: Text,
+    pub priority: i32,
+    pub weight: u32,
+    pub timeout: Option<Duration>,
+    /// All parameters but `splitby`'s.
+    pub params: Params,
+    pub splitby: Option<Text>,
+    /// For a finally node: how the rest ended.
+    pub event_status: Option<EventStatus>,
+}
+
+/// What a server does about an earlier attempt's mark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    /// Run the task. It is the first attempt, or `maxattempts` or an operator asked for another.
+    Run,
+    /// An earlier attempt ended unreported. Go on only if its mark shows that this is safe.
+    Resume,
+    /// An earlier attempt ended unreported. Fence it, report what its mark shows, and run nothing.
+    Settle,
+}
+
+/// What sets one task apart from the others of its node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    pub item: u32,
+    pub attempt: u32,
+    /// Raised when the task is to run again as new work.
+    pub generation: u32,
+    pub splitkey: Option<Text>,
+    pub mode: Mode,
+    /// Whether a failure of this attempt halts the event.
+    pub fatal: bool,
+}
+
+/// One attempt for a server to run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub work: Arc<Work>,
+    pub turn: Turn,
+}
+
+impl Task {
+    pub fn id(&self) -> AttemptRef {
+        AttemptRef { node: self.work.node, item: self.turn.item, attempt: self.turn.attempt }
+    }
+
+    /// Every parameter, with this task's own split value.
+    pub fn params(&self) -> Params {
+        let mut params = self.work.params.clone();
+        if let (Some(name), Some(value)) = (&self.work.splitby, &self.turn.splitkey) {
+            params.set(name.clone(), value.clone());
+        }
+        params
+    }
+
+    /// The path by which an operator names this task.
+    pub fn path(&self) -> String {
+        path::of_task(&self.work.path, self.turn.splitkey.as_deref())
+    }
+
+    /// What all marks of this task's event begin with.
+    pub fn run_key(&self) -> String {
+        run_key(self.work.node.run, self.work.salt)
+    }
+
+    /// The idempotency key: the same over all attempts, and different for any other work.
+    pub fn key(&self) -> String {
+        let identity = format!("{}/{}/{}", self.run_key(), self.turn.generation, self.path());
+        blake3::hash(identity.as_bytes()).to_hex()[..32].to_owned()
+    }
+}
+
+/// Names an event among all that ever left marks in a source.
+pub fn run_key(run: RunId, salt: u64) -> String {
+    format!("{salt:016x}-{run}")
+}
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Completed,
+    Failed,
+    /// It ran past its node's `timeout`.
+    TimedOut,
+    /// It was ended, by the controller's signal or by its server's shutdown. A task in
+    /// [`Mode::Settle`] whose mark is not `done` ends so too.
+    Stopped,
+    /// It gave way at a checkpoint, from which the next attempt goes on.
+    Paused,
+    /// Its server died, or it was cut off from work that commits by itself.
+    Lost,
+    /// No server had claimed it when the controller took it back.
+    Withdrawn,
+}
+
+/// What an attempt that did not complete has left behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effect {
+    /// Nothing that another attempt would repeat: it never began, rolled back, or is at a checkpoint.
+    None,
+    /// Perhaps something, but the task is idempotent.
+    Harmless,
+    /// Perhaps something.
+    Possible,
+    /// Its mark would tell, but nobody has fenced the attempt and read it.
+    Unsettled,
+}
+
+/// The end of one attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub id: AttemptRef,
+    pub outcome: Outcome,
+    pub effect: Effect,
+    /// Copied from [`Turn::fatal`].
+    pub fatal: bool,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub message: Option<Text>,
+    pub outputs: Params,
+    /// The source in which the attempt may have left a mark, for a purge to clean up.
+    pub source: Option<Text>,
+}
+
+impl Report {
+    /// A report with no message, outputs or source.
+    pub fn new(task: &Task, outcome: Outcome, effect: Effect, time: Range<Timestamp>) -> Self {
+        Self {
+            id: task.id(),
+            outcome,
+            effect,
+            fatal: task.turn.fatal,
+            start: time.start,
+            end: time.end,
+            message: None,
+            outputs: Params::new(),
+            source: None,
+        }
+    }
+
+    pub fn with_message(self, message: &str) -> Self {
+        Self { message: Some(text::message(message)), ..self }
+    }
+
+    /// Whether nothing more of the event may be claimed once this report is stored.
+    pub fn halts_event(&self) -> bool {
+        self.fatal
+            && match self.outcome {
+                Outcome::Failed | Outcome::TimedOut => true,
+                Outcome::Lost | Outcome::Stopped => self.effect == Effect::Possible,
+                Outcome::Completed | Outcome::Paused | Outcome::Withdrawn => false,
+            }
+    }
+}
+
+/// The controller's request to a server about attempts that it runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signal {
+    pub span: Span,
+    pub request: Request,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Give way at the next checkpoint. A task that has none goes on.
+    Pause,
+    /// End now, with all child processes and SQL.
+    End,
+}

@@ -1,0 +1,83 @@
+//! Instants, and a clock that follows the database's.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde::{Deserialize, Serialize};
+
+/// Microseconds since 1970, UTC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timestamp(pub i64);
+
+impl Timestamp {
+    /// The time on this host's own clock.
+    pub fn on_this_host() -> Self {
+        Self(Utc::now().timestamp_micros())
+    }
+
+    pub fn to_utc(self) -> DateTime<Utc> {
+        DateTime::from_timestamp_micros(self.0).unwrap_or(DateTime::<Utc>::MAX_UTC)
+    }
+}
+
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.to_utc().to_rfc3339_opts(SecondsFormat::Secs, true))
+    }
+}
+
+impl Add<Duration> for Timestamp {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_micros().try_into().unwrap_or(i64::MAX)))
+    }
+}
+
+impl Sub for Timestamp {
+    type Output = Duration;
+
+    /// Zero when `earlier` is in fact later.
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+}
+
+/// The database's time, so that hosts whose clocks differ still write one history. Clones share
+/// their correction.
+#[derive(Clone, Debug, Default)]
+pub struct Clock {
+    offset: Arc<AtomicI64>,
+}
+
+impl Clock {
+    pub fn now(&self) -> Timestamp {
+        Timestamp(Timestamp::on_this_host().0 + self.offset.load(Relaxed))
+    }
+
+    /// Takes in a reading of the database's clock, which was asked for when this one showed
+    /// `asked`. Only a difference that the round trip cannot explain moves the clock.
+    pub fn correct(&self, asked: Timestamp, reading: Timestamp) {
+        // SQLite's clock has only milliseconds.
+        let earliest = asked.0 - 1000;
+        let latest = self.now().0.max(earliest);
+        self.offset.fetch_add(reading.0 - reading.0.clamp(earliest, latest), Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_clock_follows_a_database_that_is_an_hour_ahead() {
+        let (clock, hour) = (Clock::default(), Duration::from_secs(3600));
+        let reading = Timestamp::on_this_host() + hour;
+        clock.correct(clock.now(), reading);
+        assert!(clock.now() >= reading && clock.now() < reading + hour / 2);
+    }
+}

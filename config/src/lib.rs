@@ -1,0 +1,13 @@
+//! Rowcall's settings and map files. Nothing here knows the database.
+
+mod document;
+mod duration;
+mod settings;
+mod variables;
+
+pub use document::{Document, FileError};
+pub use duration::Seconds;
+pub use settings::{
+    ControllerSettings, DEFAULT_FILE, LogSettings, Settings, Source, TaskServerSettings,
+};
+pub use variables::Variables;

@@ -1,0 +1,316 @@
+//! `rowcall.toml`, then `ROWCALL_*` variables, then flags.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use config::Config;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::{self, MapAccess, Visitor, value::MapAccessDeserializer};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::{Document, FileError, Seconds, Variables};
+
+/// The commented settings file that a new project starts with.
+pub const DEFAULT_FILE: &str = include_str!("default.toml");
+
+const SETTINGS_FILE: &str = "rowcall.toml";
+const TASK_FILE: &str = "taskdefine.toml";
+const SHORTEST_LEASE: Duration = Duration::from_secs(1);
+
+/// Each has the variable `ROWCALL_` and its key in upper case, with `_` for the dot.
+const VARIABLE_KEYS: &[&str] = &[
+    "database",
+    "lease",
+    "controller.capacity",
+    "controller.retention",
+    "taskserver.name",
+    "taskserver.capacity",
+    "taskserver.task_files",
+    "taskserver.grace",
+    "log.tasks",
+];
+
+/// All settings. There is no `Debug`, since URLs hold passwords.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub database: String,
+    pub lease: Seconds,
+    pub controller: ControllerSettings,
+    pub taskserver: TaskServerSettings,
+    pub log: LogSettings,
+    /// It always has `default`.
+    #[serde(skip_serializing)]
+    pub sources: BTreeMap<String, Source>,
+    /// The variables that the file takes secrets from. Commands do not inherit them.
+    #[serde(skip)]
+    pub secret_variables: BTreeSet<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ControllerSettings {
+    pub capacity: NonZeroU32,
+    pub retention: Option<Seconds>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TaskServerSettings {
+    pub name: Option<String>,
+    pub capacity: NonZeroU32,
+    /// Without one, `taskdefine.toml` beside the settings, if it exists.
+    pub task_files: Vec<PathBuf>,
+    pub grace: Seconds,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogSettings {
+    pub tasks: bool,
+}
+
+/// One of the user's own databases.
+#[derive(Clone)]
+pub struct Source {
+    /// Why there is no URL, if a variable is missing: only a process that uses the source cares.
+    pub url: Result<String, String>,
+    pub max_connections: Option<NonZeroU32>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            database: "sqlite://rowcall.db".to_owned(),
+            lease: Seconds(Duration::from_secs(10)),
+            controller: ControllerSettings::default(),
+            taskserver: TaskServerSettings::default(),
+            log: LogSettings::default(),
+            sources: BTreeMap::new(),
+            secret_variables: BTreeSet::new(),
+        }
+    }
+}
+
+impl Default for ControllerSettings {
+    fn default() -> Self {
+        Self { capacity: const { NonZeroU32::new(10_000).expect("not zero") }, retention: None }
+    }
+}
+
+impl Default for TaskServerSettings {
+    fn default() -> Self {
+        Self {
+            name: None,
+            capacity: const { NonZeroU32::new(8).expect("not zero") },
+            task_files: Vec::new(),
+            grace: Seconds(Duration::from_secs(5)),
+        }
+    }
+}
+
+impl Default for LogSettings {
+    fn default() -> Self {
+        Self { tasks: true }
+    }
+}
+
+impl Settings {
+    /// Reads `file`, or `rowcall.toml` if there is one; then the variables; then `--database`.
+    pub fn load(
+        file: Option<&Path>,
+        mut variables: Variables,
+        database: Option<&str>,
+    ) -> Result<Self, FileError> {
+        let document = match file {
+            Some(file) => Document::read(file)?,
+            None if Path::new(SETTINGS_FILE).exists() => Document::read(Path::new(SETTINGS_FILE))?,
+            None => Document { file: SETTINGS_FILE.into(), text: String::new() },
+        };
+        let folder = document.folder();
+        let fault_at = |key: &str, cause: String| {
+            let line = document.text.lines().position(|line| line.trim_start().starts_with(key));
+            FileError { file: document.file.clone(), line: line.map(|line| line + 1), cause }
+        };
+        let mut written: Self = document.parse()?;
+        let written_database = resolve_url(&written.database, &folder, &mut variables);
+        let mut sources = std::mem::take(&mut written.sources);
+        for source in sources.values_mut() {
+            source.url =
+                source.url.clone().and_then(|url| resolve_url(&url, &folder, &mut variables));
+        }
+        let task_files = &mut written.taskserver.task_files;
+        if task_files.is_empty() && folder.join(TASK_FILE).exists() {
+            task_files.push(TASK_FILE.into());
+        }
+        task_files.iter_mut().for_each(|file| *file = folder.join(&*file));
+
+        written.database.clear();
+        let mut settings = written.with_variables(&variables)?;
+        if let Some(database) = database {
+            settings.database = database.to_owned();
+        } else if settings.database.is_empty() {
+            settings.database = written_database.map_err(|cause| fault_at("database", cause))?;
+        }
+        if settings.lease.0 < SHORTEST_LEASE {
+            return Err(fault_at("lease", "lease must be at least 1s".to_owned()));
+        }
+        let own = Source { url: Ok(settings.database.clone()), max_connections: None };
+        sources.entry("default".to_owned()).or_insert(own);
+        override_sources(&mut sources, &variables);
+        Ok(Self { sources, secret_variables: variables.used().clone(), ..settings })
+    }
+
+    fn with_variables(mut self, variables: &Variables) -> Result<Self, FileError> {
+        for (name, value) in variables.iter().filter(|(_, value)| !value.is_empty()) {
+            let Some(key) = VARIABLE_KEYS.iter().find(|key| names(name, key)) else { continue };
+            let value: config::Value = match *key {
+                "taskserver.task_files" => value.split(',').collect::<Vec<_>>().into(),
+                _ => value.into(),
+            };
+            let layered = Config::try_from(&self).and_then(|lower| {
+                Config::builder()
+                    .add_source(lower)
+                    .set_override(*key, value)?
+                    .build()?
+                    .try_deserialize()
+            });
+            self = layered.map_err(|error| FileError {
+                file: name.into(),
+                line: None,
+                cause: error.to_string().replace('`', "'"),
+            })?;
+        }
+        Ok(self)
+    }
+}
+
+/// Whether the variable stands for the key. `__` may stand for the dot too.
+fn names(variable: &str, key: &str) -> bool {
+    let wanted = key.replace(['.', '-'], "_");
+    variable
+        .strip_prefix("ROWCALL_")
+        .is_some_and(|it| it.replace("__", "_").eq_ignore_ascii_case(&wanted))
+}
+
+/// `ROWCALL_SOURCES_ERP` is the URL of the source `erp`.
+fn override_sources(sources: &mut BTreeMap<String, Source>, variables: &Variables) {
+    for (variable, url) in variables.iter().filter(|(_, url)| !url.is_empty()) {
+        let Some(rest) = variable.strip_prefix("ROWCALL_SOURCES_") else { continue };
+        let known = sources.keys().find(|name| names(variable, &format!("sources.{name}")));
+        let name = known.cloned().unwrap_or_else(|| rest.trim_start_matches('_').to_lowercase());
+        let max_connections = sources.get(&name).and_then(|source| source.max_connections);
+        sources.insert(name, Source { url: Ok(url.to_owned()), max_connections });
+    }
+}
+
+fn resolve_url(url: &str, folder: &Path, variables: &mut Variables) -> Result<String, String> {
+    let url = variables.expand(url, |before, value| {
+        let login = before.split_once("://").map(|(_, login)| login);
+        let is_password = login.is_some_and(|it| it.ends_with(':') && !it.contains(['@', '/']));
+        if is_password || before.ends_with("password=") {
+            utf8_percent_encode(value, NON_ALPHANUMERIC).to_string()
+        } else {
+            value.to_owned()
+        }
+    })?;
+    Ok(match url.strip_prefix("sqlite:").map(|path| path.strip_prefix("//").unwrap_or(path)) {
+        Some("" | ":memory:") | None => url,
+        Some(path) => format!("sqlite://{}", folder.join(path).display()),
+    })
+}
+
+impl<'de> Deserialize<'de> for Source {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct UrlOrTable;
+
+        impl<'de> Visitor<'de> for UrlOrTable {
+            type Value = Source;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a URL, or a table with url and max_connections")
+            }
+
+            fn visit_str<E: de::Error>(self, url: &str) -> Result<Source, E> {
+                Ok(Source { url: Ok(url.to_owned()), max_connections: None })
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Source, A::Error> {
+                #[derive(Deserialize)]
+                #[serde(deny_unknown_fields)]
+                struct Table {
+                    url: String,
+                    max_connections: Option<NonZeroU32>,
+                }
+                let table = Table::deserialize(MapAccessDeserializer::new(map))?;
+                Ok(Source { url: Ok(table.url), max_connections: table.max_connections })
+            }
+        }
+
+        deserializer.deserialize_any(UrlOrTable)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(text: &str, variables: &[(&str, &str)]) -> Result<Settings, String> {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("rowcall.toml");
+        std::fs::write(&file, text).unwrap();
+        Settings::load(Some(&file), variables.iter().copied().collect(), None)
+            .map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn variables_win_over_the_file_and_strangers_are_ignored() {
+        let variables = [
+            ("ROWCALL_TASKSERVER_CAPACITY", "3"),
+            ("ROWCALL_LOG__TASKS", "false"),
+            ("ROWCALL_NODE", "x"),
+        ];
+        let settings = load("lease = 2.5\n[taskserver]\ncapacity = 9", &variables).unwrap();
+        assert_eq!(settings.taskserver.capacity.get(), 3);
+        assert_eq!(settings.lease.0, Duration::from_millis(2500));
+        assert!(!settings.log.tasks);
+        assert!(settings.database.starts_with("sqlite:///"), "relative to the file");
+    }
+
+    #[test]
+    fn a_password_from_a_variable_needs_no_escaping() {
+        let settings =
+            load("[sources]\nerp = 'mysql://r:${PW}@erp/erp'", &[("PW", "a/b#c")]).unwrap();
+        assert_eq!(settings.sources["erp"].url.as_deref(), Ok("mysql://r:a%2Fb%23c@erp/erp"));
+        assert!(settings.secret_variables.contains("PW"));
+    }
+
+    #[test]
+    fn faults_name_the_line_and_never_a_password() {
+        for (text, message) in [
+            ("\n[taskserver]\ncapacty = 1", ":3: unknown key 'capacty'; did you mean 'capacity'?"),
+            ("lease = 'soon'", ":1: 'soon' is no duration"),
+            ("sources = 'mysql://r:hunter2@erp/erp'", ":1: expected a map"),
+            ("database = 'mysql://r:hunter2@erp/erp", ":1: "),
+            ("\ndatabase = '${NOPE}'", ":2: the environment variable NOPE is not set"),
+        ] {
+            let error = load(text, &[]).err().unwrap();
+            assert!(error.contains(message) && !error.contains("hunter2"), "{error}");
+        }
+    }
+
+    #[test]
+    fn the_default_file_shows_the_defaults() {
+        let uncommented: String = DEFAULT_FILE
+            .lines()
+            .map(|line| line.strip_prefix("# ").filter(|it| it.contains(" = ")).unwrap_or(line))
+            .flat_map(|line| [line, "\n"])
+            .collect();
+        let mut shown: Settings = toml::from_str(&uncommented).unwrap();
+        shown.controller.retention = None;
+        shown.taskserver.task_files.clear();
+        assert_eq!(toml::to_string(&shown), toml::to_string(&Settings::default()));
+    }
+}

@@ -1,0 +1,1 @@
+//! Rowcall's controller: plans, the state machine and the leader's loop.

@@ -1,0 +1,15 @@
+//! Rowcall's tables for each database, and the code that creates them.
+
+mod migrate;
+mod scripts;
+
+pub use migrate::{Mismatch, Session, migrate, migrate_source, verify};
+pub use scripts::{VERSION, script, source_script};
+
+/// The kinds of SQL that Rowcall speaks. MariaDB speaks MySQL's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Postgres,
+    MySql,
+    Sqlite,
+}

@@ -1,0 +1,105 @@
+//! The SQL that creates the tables.
+
+use crate::Dialect;
+
+/// The version of the schema that this build works with.
+pub const VERSION: usize = MIGRATIONS.len();
+
+struct PerDialect {
+    postgres: &'static str,
+    mysql: &'static str,
+    sqlite: &'static str,
+}
+
+macro_rules! per_dialect {
+    ($file:literal) => {
+        PerDialect {
+            postgres: include_str!(concat!("../migrations/postgres/", $file)),
+            mysql: include_str!(concat!("../migrations/mysql/", $file)),
+            sqlite: include_str!(concat!("../migrations/sqlite/", $file)),
+        }
+    };
+}
+
+const MIGRATIONS: [PerDialect; 1] = [per_dialect!("0001_tables.sql")];
+const MARKS: PerDialect = per_dialect!("marks.sql");
+
+/// MySQL and MariaDB share no collation that is both exact and free of padding.
+const EXACT: &str =
+    "CHARACTER SET utf8mb4 /*M! COLLATE utf8mb4_nopad_bin */ /*!80017 COLLATE utf8mb4_0900_bin */";
+
+pub(crate) const VERSIONS_TABLE: &str = "CREATE TABLE IF NOT EXISTS bt_migrations (
+  version   INTEGER NOT NULL PRIMARY KEY,
+  applytime TIMESTAMP NULL DEFAULT CURRENT_TIMESTAMP
+);
+";
+
+/// The tables and views that users name, in either letter case.
+const PUBLIC: [&str; 13] = [
+    "bt_events",
+    "bt_nodemap",
+    "bt_nodes",
+    "bt_treenodemaprela",
+    "bt_layernodemaprela",
+    "bt_finynoderela",
+    "bt_commands",
+    "bt_tasks",
+    "bt_taskinfos",
+    "bt_eventsrunlog",
+    "bt_nodesrunlog",
+    "bt_tasksrunlog",
+    "bt_running",
+];
+
+impl PerDialect {
+    fn sql(&self, dialect: Dialect) -> String {
+        match dialect {
+            Dialect::Postgres => self.postgres.to_owned(),
+            Dialect::Sqlite => self.sqlite.to_owned(),
+            Dialect::MySql => self
+                .mysql
+                .lines()
+                .filter(|line| !line.starts_with("-- {exact}"))
+                .map(|line| line.replace("{exact}", EXACT) + "\n")
+                .collect(),
+        }
+    }
+}
+
+/// Whether the migrations create a table or view of this lower-case name.
+pub(crate) fn creates(name: &str) -> bool {
+    let statements = [format!("CREATE TABLE {name} "), format!("CREATE VIEW {name} ")];
+    MIGRATIONS.iter().any(|migration| statements.iter().any(|it| migration.postgres.contains(it)))
+}
+
+/// The SQL that takes a database from version `from` (0 for none) to [`VERSION`].
+pub fn script(dialect: Dialect, from: usize) -> String {
+    let mut sql = format!("{VERSIONS_TABLE}\n{}", source_script(dialect));
+    for (done, migration) in MIGRATIONS.iter().enumerate().skip(from) {
+        sql += &format!("\n{}\n", migration.sql(dialect));
+        if dialect == Dialect::MySql && done + 1 == VERSION {
+            sql += &upper_case_views();
+        }
+        sql += &format!("INSERT INTO bt_migrations (version) VALUES ({});\n", done + 1);
+    }
+    sql
+}
+
+/// The SQL that prepares a source for tasks that write to it.
+pub fn source_script(dialect: Dialect) -> String {
+    MARKS.sql(dialect)
+}
+
+fn upper_case_views() -> String {
+    let mut sql = "-- Where table names are case-sensitive, views give the upper-case spellings.\n"
+        .to_owned();
+    for name in PUBLIC {
+        let create =
+            format!("CREATE OR REPLACE VIEW {} AS SELECT * FROM {name}", name.to_uppercase());
+        sql += &format!(
+            "SET @ddl = IF(@@lower_case_table_names = 0, '{create}', 'DO 0');\n\
+             PREPARE ddl FROM @ddl; EXECUTE ddl;\n"
+        );
+    }
+    sql + "DEALLOCATE PREPARE ddl;\n\n"
+}

@@ -1,0 +1,144 @@
+//! Reading the tables that define maps.
+
+use rowcall_common::definitions::{Definitions, FinallyRow, MapRow, NodeRow, RelationRow};
+
+use crate::sql::{Arg, Phrases, Row};
+use crate::{Dialect, Result, Store};
+
+const MAP: &[&str] = &["nodemapid", "name", "params", "type", "maxparallel", "timeout", "deadline"];
+const NODE: &[&str] = &[
+    "nodeid",
+    "name",
+    "alias",
+    "params",
+    "weight",
+    "rerun",
+    "maxattempts",
+    "retrydelay",
+    "timeout",
+    "maxparallel",
+    "once",
+];
+const TREE: &[&str] = &["nodemapid", "relaid", "parentids", "type", "sourceid", "splitby", "runif"];
+const LAYER: &[&str] = &["nodemapid", "relaid", "layer", "type", "sourceid", "splitby", "runif"];
+const FINALLY: &[&str] = &["nodemapid", "ordercode", "nodeid"];
+
+/// One branch of the union: a tag, then the columns of `t` as text, padded to the widest table's.
+fn branch(dialect: Dialect, tag: u8, columns: &[&str], from: &str) -> String {
+    let cells = (0..NODE.len()).map(|index| match columns.get(index) {
+        Some(column) => dialect.text_of(&format!("t.{column}")),
+        None => dialect.text_of("NULL"),
+    });
+    format!("SELECT {tag}, {} FROM {from}", cells.collect::<Vec<_>>().join(", "))
+}
+
+/// A single statement, so that all rows come from one snapshot.
+fn query(dialect: Dialect, all: bool) -> String {
+    let only = |filter: String| if all { String::new() } else { format!("WHERE {filter} IN (?)") };
+    let of_maps = |alias: &str| match dialect {
+        Dialect::MySql => only(format!("{alias}.mapkey")),
+        _ => only(format!("TRIM({alias}.nodemapid)")),
+    };
+    let mut branches = vec![
+        branch(dialect, 0, MAP, &format!("bt_nodemap t {}", only("t.nodemapid".to_owned()))),
+        branch(dialect, 1, TREE, &format!("bt_treenodemaprela t {}", of_maps("t"))),
+        branch(dialect, 2, LAYER, &format!("bt_layernodemaprela t {}", of_maps("t"))),
+        branch(dialect, 3, FINALLY, &format!("bt_finynoderela t {}", of_maps("t"))),
+    ];
+    let references = [
+        ("bt_treenodemaprela", "t.nodeid = TRIM(r.sourceid)"),
+        ("bt_layernodemaprela", "t.nodeid = TRIM(r.sourceid)"),
+        ("bt_finynoderela", "t.nodeid = TRIM(r.nodeid)"),
+        ("bt_finynoderela", "t.name = TRIM(r.nodeid)"),
+    ];
+    if all {
+        branches.push(branch(dialect, 4, NODE, "bt_nodes t"));
+    } else {
+        branches.extend(references.map(|(table, on)| {
+            branch(dialect, 4, NODE, &format!("{table} r JOIN bt_nodes t ON {on} {}", of_maps("r")))
+        }));
+    }
+    branches.join(" UNION ALL ")
+}
+
+fn add_row(definitions: &mut Definitions, row: &Row) -> Result<()> {
+    let mut index = 0;
+    let mut next = || {
+        index += 1;
+        row.text(index)
+    };
+    match row.int(0)? {
+        0 => definitions.maps.push(MapRow {
+            nodemapid: next()?,
+            name: next()?,
+            params: next()?,
+            kind: next()?,
+            maxparallel: next()?,
+            timeout: next()?,
+            deadline: next()?,
+        }),
+        tag @ (1 | 2) => {
+            let table = if tag == 1 { &mut definitions.tree } else { &mut definitions.layers };
+            table.push(RelationRow {
+                nodemapid: next()?,
+                relaid: next()?,
+                after: next()?,
+                kind: next()?,
+                sourceid: next()?,
+                splitby: next()?,
+                runif: next()?,
+            });
+        }
+        3 => definitions.finally.push(FinallyRow {
+            nodemapid: next()?,
+            ordercode: next()?,
+            nodeid: next()?,
+        }),
+        _ => definitions.nodes.push(NodeRow {
+            nodeid: next()?,
+            name: next()?,
+            alias: next()?,
+            params: next()?,
+            weight: next()?,
+            rerun: next()?,
+            maxattempts: next()?,
+            retrydelay: next()?,
+            timeout: next()?,
+            maxparallel: next()?,
+            once: next()?,
+        }),
+    }
+    Ok(())
+}
+
+impl Store {
+    /// Every row of every map, sorted by key.
+    pub async fn all_definitions(&mut self) -> Result<Definitions> {
+        self.read_definitions(&query(self.dialect, true), &[]).await
+    }
+
+    /// The rows of these maps and of the nodes that they name, but not of their sub-maps, from one
+    /// snapshot and sorted by key.
+    pub async fn definitions_of(&mut self, maps: &[&str]) -> Result<Definitions> {
+        // Each map is bound eight times, and SQLite and MySQL allow only so many arguments.
+        if maps.len() > 1000 {
+            return self.all_definitions().await;
+        }
+        self.read_definitions(&query(self.dialect, false), &[Arg::Texts(maps); 8]).await
+    }
+
+    async fn read_definitions(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Definitions> {
+        let mut all = Definitions::default();
+        for row in self.fetch(sql, args).await? {
+            add_row(&mut all, &row)?;
+        }
+        all.maps.sort_by(|a, b| a.nodemapid.cmp(&b.nodemapid));
+        all.nodes.sort_by(|a, b| a.nodeid.cmp(&b.nodeid));
+        all.nodes.dedup();
+        for relations in [&mut all.tree, &mut all.layers] {
+            relations.sort_by(|a, b| (&a.nodemapid, &a.relaid).cmp(&(&b.nodemapid, &b.relaid)));
+        }
+        all.finally.sort_by(|a, b| (&a.nodemapid, &a.ordercode).cmp(&(&b.nodemapid, &b.ordercode)));
+        Ok(all)
+    }
+}

@@ -1,0 +1,56 @@
+//! What can go wrong with a database. No message holds a password.
+
+use std::time::Duration;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the database URL is not usable: {0}")]
+    Url(String),
+    #[error("cannot connect to {address}: {}", describe(.cause))]
+    Connect { address: String, cause: sqlx::Error },
+    #[error(
+        "there is no database file {0}; create it with `rowcall migrate`, or name another with --database"
+    )]
+    NoFile(String),
+    #[error(transparent)]
+    Schema(#[from] rowcall_schema::Mismatch),
+    #[error("{}", describe(.0))]
+    Sql(sqlx::Error),
+    #[error("the database gave no answer within {0:?}")]
+    Silent(Duration),
+    /// Rows changed between reading and writing. Nothing was committed.
+    #[error("{0}")]
+    Conflict(&'static str),
+    #[error("a row of {table} cannot be read: {cause}")]
+    Damaged { table: &'static str, cause: String },
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Sql(error)
+    }
+}
+
+impl Error {
+    /// Whether the statement would have repeated a unique key.
+    pub fn is_duplicate(&self) -> bool {
+        matches!(self, Self::Sql(sqlx::Error::Database(error)) if error.is_unique_violation())
+    }
+
+    pub(crate) fn damaged(table: &'static str, cause: impl ToString) -> Self {
+        Self::Damaged { table, cause: cause.to_string() }
+    }
+}
+
+/// The server's own words, without the driver's wrapping.
+fn describe(error: &sqlx::Error) -> String {
+    match error {
+        sqlx::Error::Database(error) => error.message().to_owned(),
+        sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+            "the connection to the database was cut".to_owned()
+        }
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,165 @@
+//! A task server's `exchange`, and the claims that it keeps in `bt_claims`.
+
+use rowcall_common::exchange::{Exchange, Granted, Revoked, Server, ServerState, TaskLog};
+use rowcall_common::task::Task;
+use rowcall_common::{Text, Timestamp};
+
+use crate::packing::{pack_tasks, unpack_tasks};
+use crate::sql::{Existing, Table, args};
+use crate::{Error, Result, Store, Topic};
+
+const CLAIMS: &str = "bt_claims";
+
+const LOGS: Table<11> = Table {
+    name: "bt_tasklogs",
+    columns: [
+        "runid",
+        "pathhash",
+        "keyhash",
+        "execution",
+        "attempt",
+        "path",
+        "splitkey",
+        "logtime",
+        "head",
+        "tail",
+        "size",
+    ],
+    keys: 5,
+};
+
+/// Tasks that one exchange granted and that are not reported yet.
+#[derive(Clone, Debug)]
+pub struct Claimed {
+    pub serverid: Text,
+    pub server: Text,
+    pub start: Timestamp,
+    pub tasks: Vec<Task>,
+}
+
+/// Stands for a path or split value, which may be too long for an index, in `bt_tasklogs`.
+pub(crate) fn log_key(text: &str) -> i64 {
+    let hash = blake3::hash(text.as_bytes());
+    hash.as_bytes()[..7].iter().fold(0, |key, byte| key << 8 | i64::from(*byte))
+}
+
+/// What the view `bt_running` shows.
+fn running_json(tasks: &[Task]) -> String {
+    let entries: Vec<_> = tasks
+        .iter()
+        .map(|Task { work, turn }| (&work.eventid, &work.path, &turn.splitkey, turn.attempt))
+        .collect();
+    serde_json::to_string(&entries).expect("text and numbers are always JSON")
+}
+
+impl Store {
+    /// Stores the reports and claims tasks, in one transaction. After an error, send the same
+    /// exchange again.
+    pub async fn exchange(
+        &mut self,
+        server: &Server,
+        exchange: &Exchange,
+    ) -> Result<Result<Granted, Revoked>> {
+        let number = exchange.number as i64;
+        let mut tx = self.begin().await?;
+        let sql = "UPDATE bt_servers SET exchanges = ? WHERE serverid = ? AND exchanges = ? AND state <> ?";
+        let lost = ServerState::Lost.as_str();
+        if tx.execute(sql, &args![number, &server.id, number - 1, lost]).await? == 0 {
+            let reply = tx.repeat_reply(server, number).await?;
+            tx.roll_back().await?;
+            return Ok(reply);
+        }
+        tx.add_reports(&server.name, &exchange.reports).await?;
+        tx.write_logs(&exchange.logs).await?;
+        tx.shrink_claims(server, &exchange.still_held).await?;
+        let granted = tx.claim_tasks(server, exchange.free).await?;
+        if !granted.tasks.is_empty() {
+            let sql = "INSERT INTO bt_claims (serverid, exchange, server, starttime, running, payload) \
+                       VALUES (?, ?, ?, ?, ?, ?)";
+            let now = tx.database.clock().now().0;
+            let (running, payload) = (running_json(&granted.tasks), pack_tasks(&granted.tasks));
+            tx.execute(sql, &args![&server.id, number, &server.name, now, &running, &payload])
+                .await?;
+        }
+        tx.commit(if exchange.reports.is_empty() { &[] } else { &[Topic::Inputs] }).await?;
+        Ok(Ok(granted))
+    }
+
+    async fn repeat_reply(
+        &mut self,
+        server: &Server,
+        number: i64,
+    ) -> Result<Result<Granted, Revoked>> {
+        let sql = "SELECT s.exchanges, c.payload FROM bt_servers s \
+                   LEFT JOIN bt_claims c ON c.serverid = s.serverid AND c.exchange = s.exchanges \
+                   WHERE s.serverid = ? AND s.state <> ?";
+        let Some(row) =
+            self.fetch(sql, &args![&server.id, ServerState::Lost.as_str()]).await?.pop()
+        else {
+            return Ok(Err(Revoked));
+        };
+        if row.int(0)? != number {
+            return Err(Error::Conflict("the database has lost exchanges that it had committed"));
+        }
+        let tasks = row.optional_bytes(1)?.map(|payload| unpack_tasks(CLAIMS, payload));
+        Ok(Ok(Granted { tasks: tasks.transpose()?.unwrap_or_default(), blocked: false }))
+    }
+
+    async fn shrink_claims(
+        &mut self,
+        server: &Server,
+        still_held: &[(u64, Vec<Task>)],
+    ) -> Result<()> {
+        for (number, tasks) in still_held {
+            let number = *number as i64;
+            if tasks.is_empty() {
+                let sql = "DELETE FROM bt_claims WHERE serverid = ? AND exchange = ?";
+                self.execute(sql, &args![&server.id, number]).await?;
+            } else {
+                let sql = "UPDATE bt_claims SET running = ?, payload = ? WHERE serverid = ? AND exchange = ?";
+                let (running, payload) = (running_json(tasks), pack_tasks(tasks));
+                self.execute(sql, &args![&running, &payload, &server.id, number]).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn write_logs(&mut self, logs: &[TaskLog]) -> Result<()> {
+        let now = self.database.clock().now().0;
+        let rows: Vec<_> = logs
+            .iter()
+            .map(|TaskLog { id, path, splitkey, size, head, tail }| {
+                let (node, key) = (id.node, splitkey.as_deref());
+                let hashes = (log_key(path), key.map_or(0, log_key));
+                args![
+                    node.run,
+                    hashes.0,
+                    hashes.1,
+                    node.execution,
+                    id.attempt,
+                    path,
+                    key,
+                    now,
+                    head,
+                    tail,
+                    *size as i64
+                ]
+            })
+            .collect();
+        self.write_rows(&LOGS, Existing::ReplaceSmaller, &rows).await
+    }
+
+    /// Every attempt under way, on all servers.
+    pub async fn claims(&mut self) -> Result<Vec<Claimed>> {
+        let sql = "SELECT serverid, server, starttime, payload FROM bt_claims ORDER BY serverid, exchange";
+        self.read(sql, &[], |row| {
+            Ok(Claimed {
+                serverid: row.text(0)?,
+                server: row.text(1)?,
+                start: row.time(2)?,
+                tasks: unpack_tasks(CLAIMS, row.bytes(3)?)?,
+            })
+        })
+        .await
+    }
+}

@@ -1,0 +1,94 @@
+//! `bt_lease`: which controller leads.
+
+use rowcall_common::{RunId, Text, Timestamp};
+
+use crate::sql::{Existing, Table, args};
+use crate::{Result, Store};
+
+const TABLE: Table<5> =
+    Table { name: "bt_lease", columns: ["id", "guest", "epoch", "tick", "renewtime"], keys: 1 };
+
+/// The lease row.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lease {
+    /// The leader's server id.
+    pub holder: Option<Text>,
+    /// The leader is a command that stands in while no controller wants to lead.
+    pub guest: bool,
+    pub epoch: i64,
+    pub tick: i64,
+    pub renewed: Timestamp,
+}
+
+/// The right to commit the next tick.
+#[derive(Clone, Debug)]
+pub struct Term {
+    holder: Text,
+    epoch: i64,
+    tick: i64,
+    pub(crate) task_serial: i64,
+    /// The highest run id in use when the term began.
+    pub last_run: RunId,
+}
+
+impl Store {
+    pub async fn lease(&mut self) -> Result<Lease> {
+        let sql = "SELECT holder, guest, epoch, tick, renewtime FROM bt_lease WHERE id = 1";
+        let rows = self.read(sql, &[], |row| {
+            Ok(Lease {
+                holder: row.optional_text(0)?,
+                guest: row.int(1)? == 1,
+                epoch: row.int(2)?,
+                tick: row.int(3)?,
+                renewed: row.time(4)?,
+            })
+        });
+        Ok(rows.await?.pop().unwrap_or_default())
+    }
+
+    /// Raises the epoch and becomes the leader, unless the lease has changed since it was `seen`.
+    /// From then on no earlier term can commit, so what is read next stays true.
+    pub async fn take_lease(
+        &mut self,
+        seen: &Lease,
+        holder: &Text,
+        guest: bool,
+    ) -> Result<Option<Term>> {
+        if seen.epoch == 0 {
+            self.write_rows(&TABLE, Existing::Keep, &[args![1_i64, 0_i64, 0_i64, 0_i64, 0_i64]])
+                .await?;
+        }
+        let sql = "UPDATE bt_lease SET holder = ?, guest = ?, epoch = epoch + 1, tick = 0, renewtime = ? \
+                   WHERE id = 1 AND epoch = ? AND (tick = ? OR guest > ?)";
+        let (guest, now) = (i64::from(guest), self.database.clock().now().0);
+        if self.execute(sql, &args![holder, guest, now, seen.epoch, seen.tick, guest]).await? == 0 {
+            return Ok(None);
+        }
+        let in_runs = self.number("SELECT MAX(runid) FROM bt_runs", &[]).await?;
+        let in_purges = self.number("SELECT MAX(runid) FROM bt_purges", &[]).await?;
+        Ok(Some(Term {
+            holder: holder.clone(),
+            epoch: seen.epoch + 1,
+            tick: 0,
+            task_serial: self.last_task_serial().await?,
+            last_run: in_runs.max(in_purges).unwrap_or(0),
+        }))
+    }
+
+    /// Counts a tick. It returns `false` if another controller has taken over. After an error the
+    /// term is void.
+    pub async fn renew_lease(&mut self, term: &mut Term) -> Result<bool> {
+        let sql = "UPDATE bt_lease SET tick = tick + 1, renewtime = ? \
+                   WHERE id = 1 AND holder = ? AND epoch = ? AND tick = ?";
+        let now = self.database.clock().now().0;
+        let matched = self.execute(sql, &args![now, &term.holder, term.epoch, term.tick]).await?;
+        term.tick += 1;
+        Ok(matched == 1)
+    }
+
+    /// Lets a standby take over at once.
+    pub async fn release_lease(&mut self, holder: &str) -> Result<()> {
+        let sql = "UPDATE bt_lease SET holder = NULL WHERE id = 1 AND holder = ?";
+        self.execute(sql, &args![holder]).await.map(drop)
+    }
+}

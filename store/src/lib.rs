@@ -1,0 +1,34 @@
+//! All of Rowcall's own SQL, as whole operations on a [`Store`].
+//!
+//! `sql/` hides what differs between the databases; every other module is one group of operations,
+//! written once. Nothing here knows what a map means or how a task runs.
+
+mod database;
+mod definitions;
+mod error;
+mod events;
+mod exchange;
+mod lease;
+mod migrate;
+mod operator;
+mod packing;
+mod ready;
+mod reports;
+mod runs;
+mod servers;
+mod sql;
+mod tick;
+mod wake;
+
+pub use database::Database;
+pub use error::{Error, Result};
+pub use events::{EventRow, Lane};
+pub use exchange::Claimed;
+pub use lease::{Lease, Term};
+pub use reports::ReportBatch;
+pub use rowcall_schema::Dialect;
+pub use runs::{Keep, Part, Summary};
+pub use servers::{ServerRow, hostname, new_server_id};
+pub use sql::Store;
+pub use tick::{Pending, Tick};
+pub use wake::{Topic, Waiter};

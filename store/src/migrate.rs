@@ -1,0 +1,66 @@
+//! Creating and checking the schema.
+
+use std::time::Duration;
+
+use rowcall_schema::Session;
+
+use crate::sql::Driver;
+use crate::{Database, Dialect, Error, Result};
+
+/// A connection of its own, whose end releases the migration's lock.
+struct Disposable(Driver);
+
+impl Session for Disposable {
+    type Error = Error;
+
+    fn dialect(&self) -> Dialect {
+        self.0.dialect()
+    }
+
+    async fn run(&mut self, sql: &str) -> Result<()> {
+        Ok(self.0.run(sql).await?)
+    }
+
+    async fn column(&mut self, sql: &str) -> Result<Vec<String>> {
+        self.0.fetch(sql, &[]).await?.iter().map(|row| row.string(0)).collect()
+    }
+}
+
+impl Database {
+    /// Creates or upgrades Rowcall's tables, and a SQLite file with them. Returns the version of
+    /// the schema that was there, or 0.
+    pub async fn migrate(&self) -> Result<usize> {
+        if let Some(file) = self.file().filter(|file| !file.exists()) {
+            let created = std::fs::OpenOptions::new().append(true).create(true).open(file);
+            let address = self.to_string();
+            created.map_err(|error| Error::Connect { address, cause: error.into() })?;
+        } else if self.verify_schema().await.is_ok() {
+            // Without the lock, which on SQLite would wait for every running task.
+            return Ok(rowcall_schema::VERSION);
+        }
+        let mut session = Disposable(self.connect().await?);
+        let found = rowcall_schema::migrate(&mut session).await?;
+        if self.dialect() == Dialect::Sqlite {
+            session.run("PRAGMA journal_mode = WAL").await?;
+        }
+        Ok(found)
+    }
+
+    /// Creates the table of marks, which tasks need in order to write to this source.
+    pub async fn migrate_source(&self) -> Result<()> {
+        rowcall_schema::migrate_source(&mut Disposable(self.connect().await?)).await
+    }
+
+    /// Fails, saying what to do, unless the database can be reached and has this build's schema.
+    pub async fn verify_schema(&self) -> Result<()> {
+        const PATIENCE: Duration = Duration::from_secs(30);
+        let mut session = Disposable(self.connect().await?);
+        let verify = async {
+            // One snapshot, and one server connection behind a pooler.
+            session.run("BEGIN").await?;
+            rowcall_schema::verify(&mut session).await?;
+            session.run("COMMIT").await
+        };
+        tokio::time::timeout(PATIENCE, verify).await.unwrap_or(Err(Error::Silent(PATIENCE)))
+    }
+}

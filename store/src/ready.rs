@@ -1,0 +1,206 @@
+//! `bt_tasks`: adding ready tasks, claiming them and taking them back.
+
+use std::collections::{BTreeMap, HashSet};
+
+use rowcall_common::exchange::{Granted, Server};
+use rowcall_common::task::{Span, Task};
+use rowcall_common::{RunId, Text};
+
+use crate::packing::{self, pack_tasks, task_bytes, unpack_tasks};
+use crate::sql::{Existing, Phrases, Table, args};
+use crate::{Result, Store};
+
+const TABLE: Table<5> = Table {
+    name: "bt_tasks",
+    columns: ["place", "name", "firstrun", "lastrun", "payload"],
+    keys: 1,
+};
+
+/// A small claim reads and rewrites a whole row, so rows stay small.
+const ROW_TASKS: usize = 128;
+
+/// A claim takes no further task once it is this large, so that it fits one row.
+const CLAIM_BYTES: usize = 1 << 20;
+
+/// A row's `place` is its priority, highest first, above a serial number of this many bits.
+const SERIAL_BITS: u32 = 42;
+const HIGHEST_PRIORITY: i32 = 1_000_000;
+
+fn place(priority: i32, serial: i64) -> i64 {
+    let rank = HIGHEST_PRIORITY - priority.clamp(-HIGHEST_PRIORITY, HIGHEST_PRIORITY);
+    i64::from(rank) << SERIAL_BITS | serial
+}
+
+fn names(server: &Server) -> Vec<&str> {
+    server.catalog.keys().map(Text::as_str).collect()
+}
+
+/// What is left of rows that were locked and had tasks taken out.
+#[derive(Default)]
+struct Leftovers {
+    emptied: Vec<i64>,
+    shortened: Vec<(i64, Vec<u8>)>,
+}
+
+impl Leftovers {
+    fn note(&mut self, place: i64, before: usize, left: &[Task]) {
+        if left.is_empty() {
+            self.emptied.push(place);
+        } else if left.len() < before {
+            self.shortened.push((place, pack_tasks(left)));
+        }
+    }
+
+    async fn write(self, store: &mut Store) -> Result<()> {
+        store.delete_rows(TABLE.name, "place", &self.emptied).await?;
+        for (place, payload) in &self.shortened {
+            let sql = "UPDATE bt_tasks SET payload = ? WHERE place = ?";
+            store.execute(sql, &args![payload, *place]).await?;
+        }
+        Ok(())
+    }
+}
+
+/// One server's claim, as it grows.
+struct Claim<'a> {
+    server: &'a Server,
+    free: u32,
+    bytes: usize,
+    full: bool,
+    granted: Granted,
+}
+
+impl Claim<'_> {
+    /// Gives the task back if it is not taken.
+    fn offer(&mut self, task: Task, halted: &HashSet<RunId>) -> Option<Task> {
+        let foreign =
+            self.server.only_event.as_ref().is_some_and(|only| *only != task.work.eventid);
+        if self.full || foreign || halted.contains(&task.work.node.run) {
+            return Some(task);
+        }
+        // Nothing may pass a task that does not fit, or light work would starve it.
+        let weight = task.work.weight.min(self.server.capacity);
+        self.granted.blocked = weight > self.free;
+        self.bytes += task_bytes(self.granted.tasks.last(), &task);
+        if self.granted.blocked || (self.bytes > CLAIM_BYTES && !self.granted.tasks.is_empty()) {
+            self.full = true;
+            return Some(task);
+        }
+        self.free -= weight;
+        self.full = self.free == 0;
+        self.granted.tasks.push(task);
+        None
+    }
+}
+
+impl Store {
+    /// Whether any ready task has a name that this server serves. It takes no lock.
+    pub async fn has_tasks_for(&mut self, server: &Server) -> Result<bool> {
+        if server.catalog.is_empty() {
+            return Ok(false);
+        }
+        let sql = "SELECT place FROM bt_tasks WHERE name IN (?) ORDER BY place LIMIT 1";
+        Ok(self.number(sql, &args![&names(server)[..]]).await?.is_some())
+    }
+
+    pub(crate) async fn last_task_serial(&mut self) -> Result<i64> {
+        let sql = format!("SELECT MAX(place % {}) FROM bt_tasks", 1_i64 << SERIAL_BITS);
+        Ok(self.number(&sql, &[]).await?.unwrap_or(0))
+    }
+
+    pub(crate) async fn add_tasks(&mut self, tasks: Vec<Task>, serial: &mut i64) -> Result<()> {
+        let mut queues = BTreeMap::<(Text, i32), Vec<Task>>::new();
+        for task in tasks {
+            queues.entry((task.work.name.clone(), task.work.priority)).or_default().push(task);
+        }
+        let mut packed = Vec::new();
+        for ((name, priority), queue) in &queues {
+            for tasks in packing::rows(queue, ROW_TASKS, task_bytes) {
+                *serial += 1;
+                let runs = tasks.iter().map(|task| task.work.node.run);
+                let range = (runs.clone().min(), runs.max());
+                packed.push((place(*priority, *serial), name, range, pack_tasks(tasks)));
+            }
+        }
+        let rows: Vec<_> = packed
+            .iter()
+            .map(|(place, name, runs, payload)| args![*place, *name, runs.0, runs.1, payload])
+            .collect();
+        self.write_rows(&TABLE, Existing::Never, &rows).await
+    }
+
+    /// Takes the first tasks that the server can start now out of the table.
+    pub(crate) async fn claim_tasks(&mut self, server: &Server, free: u32) -> Result<Granted> {
+        let full = free == 0 || server.catalog.is_empty();
+        let mut claim = Claim { server, free, bytes: 0, full, granted: Granted::default() };
+        let mut leftovers = Leftovers::default();
+        let sql = format!(
+            "SELECT place, payload FROM bt_tasks WHERE name IN (?) AND place > ? \
+             ORDER BY place LIMIT ? {}",
+            self.dialect.skip_locked()
+        );
+        let names = names(server);
+        let mut after = -1_i64;
+        let mut limit = free.div_ceil(ROW_TASKS as u32).min(64) + 1;
+        while !claim.full {
+            let rows = self.fetch(&sql, &args![&names[..], after, limit]).await?;
+            if rows.is_empty() {
+                break;
+            }
+            // Read after the locks: by now a halt is either still listed, or its tasks are gone.
+            let halted = self.halted_runs().await?;
+            for row in &rows {
+                if claim.full {
+                    break;
+                }
+                after = row.int(0)?;
+                let tasks = unpack_tasks(TABLE.name, row.bytes(1)?)?;
+                let before = tasks.len();
+                let left: Vec<_> =
+                    tasks.into_iter().filter_map(|task| claim.offer(task, &halted)).collect();
+                leftovers.note(after, before, &left);
+            }
+            if rows.len() < limit as usize {
+                break;
+            }
+            limit = (limit * 4).min(256);
+        }
+        leftovers.write(self).await?;
+        Ok(claim.granted)
+    }
+
+    /// Takes those of the attempts that nobody has claimed out of the table.
+    pub(crate) async fn withdraw_tasks(&mut self, spans: &[Span]) -> Result<Vec<Task>> {
+        let mut by_run = BTreeMap::<RunId, Vec<&Span>>::new();
+        for span in spans {
+            by_run.entry(span.node.run).or_default().push(span);
+        }
+        let sql = "SELECT place, firstrun, lastrun FROM bt_tasks";
+        let rows = self.read(sql, &[], |row| Ok((row.int(0)?, row.int(1)?..=row.int(2)?))).await?;
+        let places: Vec<i64> = rows
+            .into_iter()
+            .filter_map(|(place, runs)| by_run.range(runs).next().map(|_| place))
+            .collect();
+        let sql = format!(
+            "SELECT place, payload FROM bt_tasks {} WHERE place IN (?) ORDER BY place {}",
+            self.dialect.by_index("PRIMARY"),
+            self.dialect.for_update()
+        );
+        let wanted = |task: &Task| {
+            let spans = by_run.get(&task.work.node.run);
+            spans.is_some_and(|spans| spans.iter().any(|span| span.contains(&task.id())))
+        };
+        let mut withdrawn = Vec::new();
+        let mut leftovers = Leftovers::default();
+        for places in places.chunks(256) {
+            for row in self.fetch(&sql, &args![places]).await? {
+                let mut tasks = unpack_tasks(TABLE.name, row.bytes(1)?)?;
+                let before = tasks.len();
+                withdrawn.extend(tasks.extract_if(.., |task| wanted(task)));
+                leftovers.note(row.int(0)?, before, &tasks);
+            }
+        }
+        leftovers.write(self).await?;
+        Ok(withdrawn)
+    }
+}

@@ -1,0 +1,66 @@
+//! `bt_taskinfos`: reports on their way to the controller.
+
+use std::collections::HashSet;
+
+use rowcall_common::task::Report;
+use rowcall_common::{RunId, Text};
+
+use crate::packing::{self, pack, unpack};
+use crate::sql::{Existing, Table, args};
+use crate::{Result, Store};
+
+const TABLE: Table<3> =
+    Table { name: "bt_taskinfos", columns: ["server", "halts", "payload"], keys: 0 };
+
+const ROW_REPORTS: usize = 4096;
+const ROWS_PER_TICK: u32 = 256;
+
+/// Reports that one server handed in together.
+#[derive(Clone, Debug)]
+pub struct ReportBatch {
+    pub id: i64,
+    pub server: Text,
+    pub reports: Vec<Report>,
+}
+
+impl Store {
+    /// The oldest reports. They stay until a tick consumes them.
+    pub async fn reports(&mut self) -> Result<Vec<ReportBatch>> {
+        let sql = "SELECT id, server, payload FROM bt_taskinfos ORDER BY id LIMIT ?";
+        self.read(sql, &args![ROWS_PER_TICK], |row| {
+            let reports = unpack(TABLE.name, row.bytes(2)?)?;
+            Ok(ReportBatch { id: row.int(0)?, server: row.text(1)?, reports })
+        })
+        .await
+    }
+
+    pub(crate) async fn add_reports(&mut self, server: &str, reports: &[Report]) -> Result<()> {
+        let bytes = |_: Option<&Report>, report: &Report| {
+            report.outputs.bytes() + report.message.as_ref().map_or(0, |text| text.len())
+        };
+        let packed: Vec<_> = packing::rows(reports, ROW_REPORTS, bytes)
+            .map(|reports| {
+                let halting = reports.iter().filter(|report| report.halts_event());
+                let halts: Vec<_> = halting.map(|report| report.id.node.run.to_string()).collect();
+                ((!halts.is_empty()).then(|| halts.join(" ")), pack(reports))
+            })
+            .collect();
+        let rows: Vec<_> = packed
+            .iter()
+            .map(|(halts, payload)| args![server, halts.as_deref(), payload])
+            .collect();
+        self.write_rows(&TABLE, Existing::Never, &rows).await
+    }
+
+    /// Events with a fatal report that the controller has not acted on yet. The tick that consumes
+    /// the report also withdraws their tasks.
+    pub(crate) async fn halted_runs(&mut self) -> Result<HashSet<RunId>> {
+        let sql = "SELECT halts FROM bt_taskinfos WHERE halts IS NOT NULL";
+        let lists = self.read(sql, &[], |row| row.text(0)).await?;
+        Ok(lists
+            .iter()
+            .flat_map(|list| list.split(' '))
+            .filter_map(|run| run.parse().ok())
+            .collect())
+    }
+}

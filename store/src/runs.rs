@@ -1,0 +1,221 @@
+//! `bt_runs` and `bt_plans`: each event's state and history, in parts that only the controller
+//! and the run-log views look into.
+
+use rowcall_common::{EventStatus, RunId, Text, Timestamp};
+
+use crate::sql::{Arg, Existing, Phrases, Row, Table, args};
+use crate::{Error, Result, Store};
+
+const TABLE: Table<16> = Table {
+    name: "bt_runs",
+    columns: [
+        "runid",
+        "part",
+        "eventid",
+        "starttime",
+        "scope",
+        "nodemapid",
+        "data",
+        "live",
+        "status",
+        "execution",
+        "endtime",
+        "message",
+        "outputs",
+        "state",
+        "nodes",
+        "attempts",
+    ],
+    keys: 2,
+};
+
+/// The columns before `live` never change.
+const FIRST_CHANGING: usize = 7;
+
+const PLANS: Table<2> = Table { name: "bt_plans", columns: ["planid", "document"], keys: 1 };
+
+/// Why a part must be quick to find: the column `live`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keep {
+    /// The head of an event that has not ended.
+    Unfinished = 1,
+    /// Another part that the event needs in order to go on.
+    Needed = 2,
+    /// The head of an event that ended badly and waits for an operator.
+    Troubled = 3,
+}
+
+/// What `bt_eventsrunlog` shows of an event.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    pub nodemapid: Text,
+    pub status: EventStatus,
+    pub execution: u32,
+    pub end: Option<Timestamp>,
+    pub message: Option<Text>,
+    /// A JSON object, once the event has ended.
+    pub outputs: Option<String>,
+}
+
+/// One row of `bt_runs`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Part {
+    pub run: RunId,
+    /// 0 for the head, above for more state, below for pages of finished attempts.
+    pub number: i64,
+    /// The row is in the table already.
+    pub stored: bool,
+    pub eventid: Text,
+    /// When the event was taken.
+    pub start: Timestamp,
+    /// The path that the part's nodes stand behind. Pages of attempts have none.
+    pub scope: Option<Text>,
+    pub keep: Option<Keep>,
+    /// Only the head has one.
+    pub summary: Option<Summary>,
+    pub state: Option<String>,
+    /// The JSON behind `bt_nodesrunlog`.
+    pub nodes: Option<String>,
+    /// The JSON behind `bt_tasksrunlog`.
+    pub attempts: Option<String>,
+    /// A large value, which is written once.
+    pub data: Option<Vec<u8>>,
+}
+
+impl Part {
+    fn row(&self) -> [Arg<'_>; 16] {
+        let summary = self.summary.as_ref();
+        args![
+            self.run,
+            self.number,
+            &self.eventid,
+            self.start.0,
+            self.scope.as_deref(),
+            summary.map(|it| it.nodemapid.as_str()),
+            self.data.as_deref(),
+            self.keep.map(|keep| keep as i64),
+            summary.map(|it| it.status.as_str()),
+            summary.map(|it| i64::from(it.execution)),
+            summary.and_then(|it| it.end).map(|end| end.0),
+            summary.and_then(|it| it.message.as_deref()),
+            summary.and_then(|it| it.outputs.as_deref()),
+            self.state.as_deref(),
+            self.nodes.as_deref(),
+            self.attempts.as_deref(),
+        ]
+    }
+
+    fn read(row: &Row) -> Result<Self> {
+        let string = |index| row.optional_str(index).map(|text| text.map(String::from));
+        let summary = match EventStatus::parse(&row.text(8)?) {
+            None => None,
+            Some(status) => Some(Summary {
+                nodemapid: row.text(5)?,
+                status,
+                execution: row.int(9)? as u32,
+                end: row.optional_int(10)?.map(Timestamp),
+                message: row.optional_text(11)?,
+                outputs: string(12)?,
+            }),
+        };
+        let live = row.int(7)?;
+        Ok(Self {
+            run: row.int(0)?,
+            number: row.int(1)?,
+            stored: true,
+            eventid: row.text(2)?,
+            start: row.time(3)?,
+            scope: row.optional_text(4)?,
+            data: row.optional_bytes(6)?.map(<[u8]>::to_vec),
+            keep: [Keep::Unfinished, Keep::Needed, Keep::Troubled]
+                .into_iter()
+                .find(|it| *it as i64 == live),
+            summary,
+            state: string(13)?,
+            nodes: string(14)?,
+            attempts: string(15)?,
+        })
+    }
+}
+
+impl Store {
+    pub(crate) async fn parts(&mut self, filter: &str, args: &[Arg<'_>]) -> Result<Vec<Part>> {
+        let sql = format!("SELECT {} FROM bt_runs WHERE {filter}", TABLE.columns.join(", "));
+        self.read(&sql, args, Part::read).await
+    }
+
+    /// The heads of the next events after run `after` that have not ended.
+    pub async fn unfinished_heads(&mut self, after: RunId, limit: u32) -> Result<Vec<Part>> {
+        let filter = "live = ? AND runid > ? ORDER BY runid LIMIT ?";
+        self.parts(filter, &args![Keep::Unfinished as i64, after, limit]).await
+    }
+
+    /// The head of the event of this id, if a controller has taken it.
+    pub async fn head(&mut self, eventid: &str) -> Result<Option<Part>> {
+        let heads = self.parts("eventid = ? AND part = 0", &args![eventid]).await?;
+        Ok(heads.into_iter().max_by_key(|head| head.run))
+    }
+
+    /// What these runs need besides their heads in order to go on.
+    pub async fn needed_parts(&mut self, runs: &[RunId]) -> Result<Vec<Part>> {
+        if runs.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.parts("live = ? AND runid IN (?)", &args![Keep::Needed as i64, runs]).await
+    }
+
+    /// The parts of those sub-maps at these paths that have completed.
+    pub async fn closed_parts(&mut self, run: RunId, scopes: &[&str]) -> Result<Vec<Part>> {
+        if scopes.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.parts("runid = ? AND part > 0 AND live IS NULL AND scope IN (?)", &args![run, scopes])
+            .await
+    }
+
+    pub async fn plan_document(&mut self, planid: &str) -> Result<String> {
+        let sql = "SELECT document FROM bt_plans WHERE planid = ?";
+        let document = self.read(sql, &args![planid], |row| row.string(0)).await?.pop();
+        document.ok_or_else(|| Error::damaged(PLANS.name, format!("plan {planid} is missing")))
+    }
+
+    pub(crate) async fn add_plans(&mut self, plans: &[(Text, String)]) -> Result<()> {
+        let rows: Vec<_> = plans.iter().map(|(id, document)| args![id, document]).collect();
+        self.write_rows(&PLANS, Existing::Keep, &rows).await
+    }
+
+    pub(crate) async fn write_parts(&mut self, parts: &[Part]) -> Result<()> {
+        for (stored, existing) in
+            [(false, Existing::Never), (true, Existing::Always { from: FIRST_CHANGING })]
+        {
+            let rows: Vec<_> =
+                parts.iter().filter(|part| part.stored == stored).map(Part::row).collect();
+            self.write_rows(&TABLE, existing, &rows).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the parts of all sub-maps whose paths begin with `prefix`.
+    pub(crate) async fn drop_scopes(&mut self, run: RunId, prefix: &str) -> Result<()> {
+        let sql =
+            "DELETE FROM bt_runs WHERE runid = ? AND part > 0 AND SUBSTR(scope, 1, LENGTH) = ?"
+                .replace("LENGTH", &prefix.chars().count().to_string());
+        self.execute(&sql, &args![run, prefix]).await.map(drop)
+    }
+
+    /// Locks the heads of events that had ended, so that no purge takes them from under the tick.
+    pub(crate) async fn lock_heads(&mut self, runs: &[RunId]) -> Result<()> {
+        for run in runs {
+            let sql = format!(
+                "SELECT runid FROM bt_runs WHERE runid = ? AND part = 0 {}",
+                self.dialect.for_update()
+            );
+            if self.number(&sql, &args![*run]).await?.is_none() {
+                return Err(Error::Conflict(
+                    "an event was purged while a command for it was applied",
+                ));
+            }
+        }
+        Ok(())
+    }
+}

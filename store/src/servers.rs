@@ -1,0 +1,171 @@
+//! `bt_servers`: processes join, show that they live, and leave or are lost.
+
+use rowcall_common::exchange::{Heartbeat, Pulse, Revoked, Server, ServerState};
+use rowcall_common::task::{Effect, Outcome, Report, Signal};
+use rowcall_common::{Text, Timestamp};
+
+use crate::packing::unpack;
+use crate::sql::{Existing, Phrases, Row, Table, args};
+use crate::{Error, Result, Store, Topic};
+
+const TABLE: Table<10> = Table {
+    name: "bt_servers",
+    columns: [
+        "serverid",
+        "name",
+        "host",
+        "pid",
+        "state",
+        "beats",
+        "exchanges",
+        "starttime",
+        "beattime",
+        "profile",
+    ],
+    keys: 1,
+};
+
+const LOST: &str = "LOST";
+
+/// A process as `bt_servers` knows it.
+#[derive(Clone, Debug)]
+pub struct ServerRow {
+    pub server: Server,
+    pub host: Text,
+    pub pid: i64,
+    pub state: ServerState,
+    /// Grows with every heartbeat and exchange.
+    pub signs_of_life: i64,
+    pub start: Timestamp,
+    pub last_heartbeat: Timestamp,
+}
+
+const COLUMNS: &str = "profile, host, pid, state, beats + exchanges, starttime, beattime";
+
+fn read_server(row: &Row) -> Result<ServerRow> {
+    let damaged = |cause| Error::damaged(TABLE.name, cause);
+    Ok(ServerRow {
+        server: serde_json::from_slice(row.bytes(0)?).map_err(damaged)?,
+        host: row.text(1)?,
+        pid: row.int(2)?,
+        state: ServerState::parse(&row.text(3)?).unwrap_or(ServerState::Lost),
+        signs_of_life: row.int(4)?,
+        start: row.time(5)?,
+        last_heartbeat: row.time(6)?,
+    })
+}
+
+/// The name of this host.
+pub fn hostname() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// An id for a process that starts, or that goes on after it was declared dead.
+pub fn new_server_id() -> Text {
+    uuid::Uuid::new_v4().simple().to_string()[..20].into()
+}
+
+impl Store {
+    /// Announces a process. It is safe to repeat.
+    pub async fn join(&mut self, server: &Server) -> Result<()> {
+        let now = self.read_clock().await?.0;
+        let profile = serde_json::to_string(server).expect("a profile is always JSON");
+        let (host, live) = (hostname(), ServerState::Live.as_str());
+        let pid = std::process::id();
+        let row =
+            args![&server.id, &server.name, &host, pid, live, 0_i64, 0_i64, now, now, &profile];
+        self.write_rows(&TABLE, Existing::Keep, &[row]).await
+    }
+
+    /// Reads the database's time, and sets [`Database::clock`](crate::Database::clock) by it.
+    pub async fn read_clock(&mut self) -> Result<Timestamp> {
+        let asked = self.database.clock().now();
+        let sql = format!("SELECT {}", self.dialect.now_micros());
+        let reading = Timestamp(self.number(&sql, &[]).await?.unwrap_or(asked.0));
+        self.database.clock().correct(asked, reading);
+        Ok(reading)
+    }
+
+    pub async fn heartbeat(
+        &mut self,
+        serverid: &str,
+        heartbeat: &Heartbeat,
+    ) -> Result<Result<Pulse, Revoked>> {
+        let now = self.read_clock().await?.0;
+        let state = if heartbeat.draining { ServerState::Draining } else { ServerState::Live };
+        let sql = "UPDATE bt_servers SET beats = beats + 1, beattime = ?, state = ? \
+                   WHERE serverid = ? AND state <> ?";
+        if self.execute(sql, &args![now, state.as_str(), serverid, LOST]).await? == 0 {
+            return Ok(Err(Revoked));
+        }
+        // One by one: a statement that locks several rows could deadlock with an exchange.
+        for log in heartbeat.logs.chunks(1) {
+            self.write_logs(log).await?;
+        }
+        let read = |row: &Row| unpack::<Vec<Signal>>("bt_signals", row.bytes(0)?);
+        let signals = self.read("SELECT payload FROM bt_signals", &[], read).await?;
+        Ok(Ok(Pulse { signals: signals.concat() }))
+    }
+
+    /// Removes a process that ends in good order, with all its tasks reported.
+    pub async fn leave(&mut self, serverid: &str) -> Result<()> {
+        let sql = "DELETE FROM bt_servers WHERE serverid = ? AND state <> ?";
+        self.execute(sql, &args![serverid, LOST]).await.map(drop)
+    }
+
+    /// The processes that are not known to be dead.
+    pub async fn live_servers(&mut self) -> Result<Vec<ServerRow>> {
+        let sql = format!("SELECT {COLUMNS} FROM bt_servers WHERE state <> ?");
+        self.read(&sql, &args![LOST], read_server).await
+    }
+
+    /// All processes, also those that were lost and not yet purged, oldest first.
+    pub async fn all_servers(&mut self) -> Result<Vec<ServerRow>> {
+        self.read(&format!("SELECT {COLUMNS} FROM bt_servers ORDER BY starttime"), &[], read_server)
+            .await
+    }
+
+    /// Declares a process dead, unless it has shown life since `row` was read, and reports its
+    /// tasks as lost. Returns how many it had.
+    pub async fn declare_lost(&mut self, row: &ServerRow) -> Result<Option<usize>> {
+        let mut tx = self.begin().await?;
+        let sql = "UPDATE bt_servers SET state = ? WHERE serverid = ? AND beats + exchanges = ? AND state <> ?";
+        if tx.execute(sql, &args![LOST, &row.server.id, row.signs_of_life, LOST]).await? == 0 {
+            tx.roll_back().await?;
+            return Ok(None);
+        }
+        let lost = tx.revoke_claims(&row.server.id, Some(&row.server)).await?;
+        tx.commit(&[Topic::Inputs]).await?;
+        Ok(Some(lost))
+    }
+
+    /// Reports as lost the tasks of servers whose rows somebody has deleted.
+    pub async fn revoke_orphaned_claims(&mut self) -> Result<()> {
+        let sql = "SELECT DISTINCT serverid FROM bt_claims c \
+                   WHERE NOT EXISTS (SELECT 1 FROM bt_servers s WHERE s.serverid = c.serverid)";
+        for serverid in self.read(sql, &[], |row| row.text(0)).await? {
+            let mut tx = self.begin().await?;
+            tx.revoke_claims(&serverid, None).await?;
+            tx.commit(&[Topic::Inputs]).await?;
+        }
+        Ok(())
+    }
+
+    async fn revoke_claims(&mut self, serverid: &str, server: Option<&Server>) -> Result<usize> {
+        let now = self.database.clock().now();
+        let mut lost = 0;
+        for claim in self.claims().await?.iter().filter(|claim| claim.serverid == serverid) {
+            let message = format!("its server, {}, stopped answering", claim.server);
+            let report = |task: &rowcall_common::task::Task| {
+                let effect = server.and_then(|server| server.catalog.get(&task.work.name));
+                let effect = effect.copied().unwrap_or(Effect::Unsettled);
+                Report::new(task, Outcome::Lost, effect, claim.start..now).with_message(&message)
+            };
+            let reports: Vec<_> = claim.tasks.iter().map(report).collect();
+            self.add_reports(&claim.server, &reports).await?;
+            lost += reports.len();
+        }
+        self.execute("DELETE FROM bt_claims WHERE serverid = ?", &args![serverid]).await?;
+        Ok(lost)
+    }
+}

@@ -1,0 +1,127 @@
+//! Writing many rows with few statements: arrays on PostgreSQL, multi-row VALUES elsewhere.
+
+use super::{Arg, Phrases, Store, args};
+use crate::{Dialect, Result};
+
+/// Keeps a statement of several rows far below MySQL's packet limit.
+const STATEMENT_BYTES: usize = 1 << 20;
+
+/// Multi-row statements come in powers of two up to this, so that few need preparing.
+const STATEMENT_ROWS: usize = 256;
+
+/// The columns that rows are given in. The first `keys` are the primary key.
+pub(crate) struct Table<const N: usize> {
+    pub name: &'static str,
+    pub columns: [&'static str; N],
+    pub keys: usize,
+}
+
+/// What becomes of a row whose key is already there.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Existing {
+    /// There is none.
+    Never,
+    /// There always is one, and it takes the values of all columns from this one on.
+    Always {
+        from: usize,
+    },
+    Keep,
+    Replace,
+    /// It is replaced if the new row's last column is larger.
+    ReplaceSmaller,
+}
+
+impl Store {
+    pub(crate) async fn write_rows<const N: usize>(
+        &mut self,
+        table: &Table<N>,
+        existing: Existing,
+        mut rows: &[[Arg<'_>; N]],
+    ) -> Result<()> {
+        while !rows.is_empty() {
+            let batch;
+            (batch, rows) = rows.split_at(self.batch_size(rows));
+            let cells = batch.as_flattened();
+            if self.dialect == Dialect::Postgres && batch.len() > 1 {
+                let columns: [Arg; N] =
+                    std::array::from_fn(|index| Arg::Column { cells: &cells[index..], stride: N });
+                let source = format!("SELECT * FROM unnest({})", ["?"; N].join(","));
+                self.execute(&table.statement(self.dialect, existing, &source), &columns).await?;
+            } else {
+                let row = format!("({})", ["?"; N].join(","));
+                let source = format!("VALUES {}", vec![row; batch.len()].join(","));
+                self.execute(&table.statement(self.dialect, existing, &source), cells).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn batch_size<const N: usize>(&self, rows: &[[Arg<'_>; N]]) -> usize {
+        let most = if self.dialect == Dialect::Postgres { usize::MAX } else { STATEMENT_ROWS };
+        let mut bytes = 0;
+        let fits = |row: &&[Arg; N]| {
+            bytes += row.iter().map(Arg::bytes).sum::<usize>();
+            bytes <= STATEMENT_BYTES
+        };
+        let count = rows.iter().take(most).take_while(fits).count().max(1);
+        if self.dialect == Dialect::Postgres { count } else { 1 << count.ilog2() }
+    }
+
+    /// Deletes by a primary key of one number.
+    pub(crate) async fn delete_rows(&mut self, table: &str, key: &str, ids: &[i64]) -> Result<u64> {
+        if ids.is_empty() {
+            return Ok(0);
+        }
+        let target = if self.dialect == Dialect::MySql { table } else { "" };
+        let by_key = self.dialect.by_index("PRIMARY");
+        let sql = format!("DELETE {target} FROM {table} {by_key} WHERE {key} IN (?)");
+        self.execute(&sql, &args![ids]).await
+    }
+}
+
+impl<const N: usize> Table<N> {
+    fn statement(&self, dialect: Dialect, existing: Existing, source: &str) -> String {
+        let Self { name, columns, keys } = self;
+        let all = columns.join(", ");
+        let keys = &columns[..*keys];
+        let last = columns[N - 1];
+        let changing = match existing {
+            Existing::Always { from } => &columns[from..],
+            _ => &columns[keys.len()..],
+        };
+        let each = |columns: &[&str], between, phrase: &dyn Fn(&str) -> String| {
+            columns.iter().map(|column| phrase(column)).collect::<Vec<_>>().join(between)
+        };
+        let conflict = match (dialect, existing) {
+            (_, Existing::Never) => String::new(),
+            // An upsert costs PostgreSQL a row lock and an index probe more than an update.
+            (Dialect::Postgres, Existing::Always { .. }) => {
+                let set = each(changing, ", ", &|it| format!("{it} = given.{it}"));
+                let on = each(keys, " AND ", &|it| format!("{name}.{it} = given.{it}"));
+                return format!(
+                    "UPDATE {name} SET {set} FROM ({source}) AS given ({all}) WHERE {on}"
+                );
+            }
+            (Dialect::MySql, _) => {
+                let set = each(changing, ", ", &|it| match existing {
+                    Existing::Keep => format!("{it} = {it}"),
+                    Existing::ReplaceSmaller => {
+                        format!("{it} = IF(VALUES({last}) > {last}, VALUES({it}), {it})")
+                    }
+                    _ => format!("{it} = VALUES({it})"),
+                });
+                format!("ON DUPLICATE KEY UPDATE {set}")
+            }
+            (_, Existing::Keep) => "ON CONFLICT DO NOTHING".to_owned(),
+            _ => {
+                let set = each(changing, ", ", &|it| format!("{it} = excluded.{it}"));
+                let guard = match existing {
+                    Existing::ReplaceSmaller => format!("WHERE excluded.{last} > {name}.{last}"),
+                    _ => String::new(),
+                };
+                format!("ON CONFLICT ({}) DO UPDATE SET {set} {guard}", keys.join(", "))
+            }
+        };
+        format!("INSERT INTO {name} ({all}) {source} {conflict}")
+    }
+}

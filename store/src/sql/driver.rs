@@ -1,0 +1,229 @@
+//! A connection of any of the three kinds, and its rows.
+
+use std::borrow::Cow;
+
+use futures_util::TryStreamExt;
+use rowcall_common::{Text, Timestamp};
+use sqlx::mysql::MySqlRow;
+use sqlx::postgres::PgRow;
+use sqlx::query::Query;
+use sqlx::sqlite::SqliteRow;
+use sqlx::{AssertSqlSafe, ConnectOptions, Encode, Executor, Row as _, Type};
+use sqlx::{MySqlConnection, PgConnection, Postgres, SqliteConnection};
+
+use super::statement::{Arg, Statement};
+use crate::database::Options;
+use crate::{Dialect, Result};
+
+pub(crate) enum Driver {
+    /// Behind a pooler, statements have no names, and must run inside a transaction.
+    Postgres {
+        connection: PgConnection,
+        pooled: bool,
+    },
+    MySql(MySqlConnection),
+    Sqlite(SqliteConnection),
+}
+
+impl Driver {
+    pub async fn connect(options: &Options, pooled: bool) -> sqlx::Result<Self> {
+        Ok(match options {
+            Options::Postgres(it) => Self::Postgres { connection: it.connect().await?, pooled },
+            Options::MySql(it) => Self::MySql(it.connect().await?),
+            Options::Sqlite(it) => Self::Sqlite(loop {
+                match it.connect().await {
+                    Err(error) if is_busy(&error) => {}
+                    connected => break connected?,
+                }
+            }),
+        })
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        match self {
+            Self::Postgres { .. } => Dialect::Postgres,
+            Self::MySql(_) => Dialect::MySql,
+            Self::Sqlite(_) => Dialect::Sqlite,
+        }
+    }
+
+    /// Runs statements that have no arguments, in one round trip. On SQLite, only the first may
+    /// be one that waits for the write lock.
+    pub async fn run(&mut self, sql: &str) -> sqlx::Result<()> {
+        let raw = || sqlx::raw_sql(AssertSqlSafe(sql));
+        match self {
+            Self::Postgres { connection, .. } => connection.execute(raw()).await.map(drop),
+            Self::MySql(connection) => connection.execute(raw()).await.map(drop),
+            Self::Sqlite(connection) => loop {
+                match connection.execute(raw()).await {
+                    Err(error) if is_busy(&error) => {}
+                    result => return result.map(drop),
+                }
+            },
+        }
+    }
+
+    /// Runs one statement, and returns how many rows it matched.
+    pub async fn execute(&mut self, sql: &str, args: &[Arg<'_>]) -> sqlx::Result<u64> {
+        let statement = Statement::new(self.dialect(), sql, args);
+        Ok(match self {
+            Self::Postgres { connection, pooled } => {
+                connection.execute(postgres_query(&statement, *pooled)).await?.rows_affected()
+            }
+            Self::MySql(connection) if !statement.recurs && statement.args.is_empty() => {
+                connection.execute(AssertSqlSafe(statement.sql)).await?.rows_affected()
+            }
+            Self::MySql(connection) => connection
+                .execute(query(&statement).persistent(statement.recurs))
+                .await?
+                .rows_affected(),
+            Self::Sqlite(connection) => loop {
+                match connection.execute(query(&statement).persistent(statement.recurs)).await {
+                    Err(error) if is_busy(&error) => {}
+                    result => break result?.rows_affected(),
+                }
+            },
+        })
+    }
+
+    /// Runs one query, and returns all its rows.
+    pub async fn fetch(&mut self, sql: &str, args: &[Arg<'_>]) -> sqlx::Result<Vec<Row>> {
+        let statement = Statement::new(self.dialect(), sql, args);
+        match self {
+            Self::Postgres { connection, pooled } => {
+                let query = postgres_query(&statement, *pooled);
+                connection.fetch(query).map_ok(Row::Postgres).try_collect().await
+            }
+            Self::MySql(connection) => {
+                let query = query(&statement).persistent(statement.recurs);
+                connection.fetch(query).map_ok(Row::MySql).try_collect().await
+            }
+            Self::Sqlite(connection) => loop {
+                let query = query(&statement).persistent(statement.recurs);
+                match connection.fetch(query).map_ok(Row::Sqlite).try_collect().await {
+                    Err(error) if is_busy(&error) => {}
+                    result => return result,
+                }
+            },
+        }
+    }
+}
+
+/// Whether SQLite waited its millisecond for another connection's lock, and can be asked again.
+pub(crate) fn is_busy(error: &sqlx::Error) -> bool {
+    // SQLITE_BUSY, and its forms for a WAL that is being recovered and for a timed-out lock.
+    let code = error.as_database_error().and_then(|error| error.code());
+    matches!(code.as_deref(), Some("5" | "261" | "773"))
+}
+
+fn query<'q, DB: sqlx::Database>(statement: &Statement<'q>) -> Query<'q, DB, DB::Arguments>
+where
+    Option<i64>: Encode<'q, DB> + Type<DB>,
+    Option<&'q str>: Encode<'q, DB> + Type<DB>,
+    Option<&'q [u8]>: Encode<'q, DB> + Type<DB>,
+{
+    let query = sqlx::query(AssertSqlSafe(statement.sql.as_str()));
+    statement.args.iter().fold(query, bind_scalar)
+}
+
+fn bind_scalar<'q, DB: sqlx::Database>(
+    query: Query<'q, DB, DB::Arguments>,
+    arg: &Arg<'q>,
+) -> Query<'q, DB, DB::Arguments>
+where
+    Option<i64>: Encode<'q, DB> + Type<DB>,
+    Option<&'q str>: Encode<'q, DB> + Type<DB>,
+    Option<&'q [u8]>: Encode<'q, DB> + Type<DB>,
+{
+    match *arg {
+        Arg::Int(value) => query.bind(value),
+        Arg::Text(value) => query.bind(value),
+        Arg::Bytes(value) => query.bind(value),
+        _ => unreachable!("lists are written into the statement on this database"),
+    }
+}
+
+fn postgres_query<'q>(
+    statement: &Statement<'q>,
+    pooled: bool,
+) -> Query<'q, Postgres, sqlx::postgres::PgArguments> {
+    let query = sqlx::query(AssertSqlSafe(statement.sql.as_str())).persistent(!pooled);
+    statement.args.iter().fold(query, |query, arg| match *arg {
+        Arg::Ints(numbers) => query.bind(numbers),
+        Arg::Texts(texts) => query.bind(texts),
+        Arg::Column { cells, stride } => {
+            macro_rules! array_of {
+                ($kind:ident) => {{
+                    let cell = |cell: &Arg<'q>| if let Arg::$kind(it) = *cell { it } else { None };
+                    query.bind(cells.iter().step_by(stride).map(cell).collect::<Vec<_>>())
+                }};
+            }
+            match cells.first() {
+                Some(Arg::Text(_)) => array_of!(Text),
+                Some(Arg::Bytes(_)) => array_of!(Bytes),
+                _ => array_of!(Int),
+            }
+        }
+        _ => bind_scalar(query, arg),
+    })
+}
+
+/// A row of a query whose columns are whole numbers, text or bytes.
+pub(crate) enum Row {
+    Postgres(PgRow),
+    MySql(MySqlRow),
+    Sqlite(SqliteRow),
+}
+
+macro_rules! cell {
+    ($row:expr, $index:expr) => {
+        Ok(match $row {
+            Row::Postgres(row) => row.try_get_unchecked($index)?,
+            Row::MySql(row) => row.try_get_unchecked($index)?,
+            Row::Sqlite(row) => row.try_get_unchecked($index)?,
+        })
+    };
+}
+
+impl Row {
+    pub fn optional_int(&self, index: usize) -> Result<Option<i64>> {
+        cell!(self, index)
+    }
+
+    /// NULL is 0.
+    pub fn int(&self, index: usize) -> Result<i64> {
+        Ok(self.optional_int(index)?.unwrap_or(0))
+    }
+
+    pub fn time(&self, index: usize) -> Result<Timestamp> {
+        self.int(index).map(Timestamp)
+    }
+
+    pub fn optional_bytes(&self, index: usize) -> Result<Option<&[u8]>> {
+        cell!(self, index)
+    }
+
+    /// NULL is empty.
+    pub fn bytes(&self, index: usize) -> Result<&[u8]> {
+        Ok(self.optional_bytes(index)?.unwrap_or_default())
+    }
+
+    /// SQLite stores any bytes as text; those that are no UTF-8 become U+FFFD.
+    pub fn optional_str(&self, index: usize) -> Result<Option<Cow<'_, str>>> {
+        Ok(self.optional_bytes(index)?.map(String::from_utf8_lossy))
+    }
+
+    pub fn optional_text(&self, index: usize) -> Result<Option<Text>> {
+        Ok(self.optional_str(index)?.map(Text::from))
+    }
+
+    /// NULL is empty.
+    pub fn text(&self, index: usize) -> Result<Text> {
+        Ok(self.optional_text(index)?.unwrap_or_default())
+    }
+
+    /// NULL is empty.
+    pub fn string(&self, index: usize) -> Result<String> {
+        Ok(self.optional_str(index)?.unwrap_or_default().into_owned())
+    }
+}

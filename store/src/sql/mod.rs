@@ -1,0 +1,13 @@
+//! One way to run SQL on all three kinds of database.
+
+mod bulk;
+mod driver;
+mod phrases;
+mod statement;
+mod store;
+
+pub(crate) use bulk::{Existing, Table};
+pub(crate) use driver::{Driver, Row};
+pub(crate) use phrases::Phrases;
+pub(crate) use statement::{Arg, args};
+pub use store::Store;

@@ -1,0 +1,119 @@
+//! Arguments, and how `?` stands for them in each dialect.
+
+use std::fmt::Write;
+
+use rowcall_common::Text;
+
+use crate::Dialect;
+
+/// A value for one `?`. A list stands in `IN (?)` and must not be empty.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Arg<'a> {
+    Int(Option<i64>),
+    Text(Option<&'a str>),
+    Bytes(Option<&'a [u8]>),
+    Ints(&'a [i64]),
+    Texts(&'a [&'a str]),
+    /// One column of many rows, for PostgreSQL's `unnest`: every `stride`th of `cells`.
+    Column {
+        cells: &'a [Arg<'a>],
+        stride: usize,
+    },
+}
+
+/// An array of [`Arg`].
+macro_rules! args {
+    ($($value:expr),* $(,)?) => { [$($crate::sql::Arg::from($value)),*] };
+}
+pub(crate) use args;
+
+macro_rules! arg_from {
+    ($($type:ty: |$value:ident| $arg:expr),* $(,)?) => {$(
+        impl<'a> From<$type> for Arg<'a> {
+            fn from($value: $type) -> Self {
+                $arg
+            }
+        }
+    )*};
+}
+
+arg_from! {
+    i64: |it| Self::Int(Some(it)),
+    u32: |it| Self::Int(Some(it.into())),
+    Option<i64>: |it| Self::Int(it),
+    &'a str: |it| Self::Text(Some(it)),
+    &'a String: |it| Self::Text(Some(it)),
+    &'a Text: |it| Self::Text(Some(it)),
+    Option<&'a str>: |it| Self::Text(it),
+    &'a Vec<u8>: |it| Self::Bytes(Some(it)),
+    Option<&'a [u8]>: |it| Self::Bytes(it),
+    &'a [i64]: |it| Self::Ints(it),
+    &'a [&'a str]: |it| Self::Texts(it),
+}
+
+impl Arg<'_> {
+    pub(super) fn bytes(&self) -> usize {
+        match self {
+            Self::Text(Some(text)) => text.len(),
+            Self::Bytes(Some(bytes)) => bytes.len(),
+            _ => size_of::<i64>(),
+        }
+    }
+}
+
+/// SQL in one dialect, with the arguments that are left to bind.
+pub(super) struct Statement<'a> {
+    pub sql: String,
+    pub args: Vec<Arg<'a>>,
+    /// Whether the same text will come again, so that preparing it pays.
+    pub recurs: bool,
+}
+
+impl<'a> Statement<'a> {
+    /// `sql` is Rowcall's own, in which every `?` is a placeholder.
+    pub fn new(dialect: Dialect, sql: &str, args: &[Arg<'a>]) -> Self {
+        let mut pieces = sql.split('?');
+        let mut statement = Self {
+            sql: String::with_capacity(sql.len() + 32),
+            args: Vec::with_capacity(args.len()),
+            recurs: true,
+        };
+        statement.sql.push_str(pieces.next().unwrap_or_default());
+        for (piece, arg) in pieces.zip(args) {
+            statement.push(dialect, *arg);
+            statement.sql.push_str(piece);
+        }
+        statement
+    }
+
+    fn push(&mut self, dialect: Dialect, arg: Arg<'a>) {
+        match (dialect, arg) {
+            (Dialect::Postgres, _) => {
+                if let (Arg::Ints(_) | Arg::Texts(_), Some(at)) = (arg, self.sql.rfind("IN (")) {
+                    self.sql.replace_range(at.., "= ANY(");
+                }
+                self.args.push(arg);
+                let _ = write!(self.sql, "${}", self.args.len());
+            }
+            (_, Arg::Ints([only])) => self.push(dialect, Arg::Int(Some(*only))),
+            (_, Arg::Ints(numbers)) => {
+                self.recurs = false;
+                for number in numbers {
+                    let _ = write!(self.sql, "{number},");
+                }
+                self.sql.pop();
+            }
+            (_, Arg::Texts(texts)) => {
+                for text in texts {
+                    self.args.push(Arg::Text(Some(text)));
+                    self.sql.push_str("?,");
+                }
+                self.sql.pop();
+            }
+            _ => {
+                self.args.push(arg);
+                self.sql.push('?');
+            }
+        }
+    }
+}

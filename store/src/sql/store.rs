@@ -1,0 +1,239 @@
+//! A connection that mends itself, and its transactions.
+
+use std::ops::{Deref, DerefMut};
+use std::time::{Duration, Instant};
+
+use super::{Arg, Driver, Row};
+use crate::{Database, Dialect, Error, Result, Topic};
+
+/// One connection to Rowcall's database, with every operation as a method.
+///
+/// A statement that fails or is cancelled closes the connection, which rolls its transaction back.
+/// The next operation connects again.
+pub struct Store {
+    pub(crate) database: Database,
+    pub(crate) dialect: Dialect,
+    driver: Option<Driver>,
+    in_transaction: bool,
+    patience: Duration,
+    last_use: Instant,
+}
+
+/// Runs one call of the driver under the store's deadline. The driver is out of the store
+/// meanwhile, so an error or a dropped future closes it.
+macro_rules! call {
+    ($store:ident, |$driver:ident| $call:expr) => {{
+        let patience = $store.patience;
+        let work = async {
+            let mut $driver = $store.take_driver().await?;
+            let result = $call?;
+            $store.driver = Some($driver);
+            Ok(result)
+        };
+        tokio::time::timeout(patience, work).await.unwrap_or(Err(Error::Silent(patience)))
+    }};
+}
+
+impl Store {
+    pub(crate) fn new(database: Database) -> Self {
+        let patience = (database.lease() * 3).max(Duration::from_secs(10));
+        Self {
+            dialect: database.dialect(),
+            database,
+            driver: None,
+            in_transaction: false,
+            patience,
+            last_use: Instant::now(),
+        }
+    }
+
+    /// Sets how long a statement may go unanswered before the connection counts as cut.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    pub fn database(&self) -> &Database {
+        &self.database
+    }
+
+    async fn take_driver(&mut self) -> Result<Driver> {
+        if let Some(driver) = self.driver.take() {
+            return Ok(driver);
+        }
+        if self.in_transaction {
+            return Err(Error::Conflict("the transaction has already failed"));
+        }
+        let mut driver = self.database.connect().await?;
+        if !self.database.pooled {
+            driver.run(&self.settings()).await?;
+        }
+        Ok(driver)
+    }
+
+    /// A frozen or cut-off process must lose its locks before it loses its lease. And the hot
+    /// tables change size too quickly for statistics, so plans are pinned to their indexes.
+    fn settings(&self) -> String {
+        let millis = (self.database.lease() / 2).as_millis();
+        match self.dialect {
+            Dialect::Postgres => {
+                let local = self.database.pooled;
+                let set = if local { "SET LOCAL" } else { "SET" };
+                let timeouts =
+                    ["idle_in_transaction_session_timeout", "lock_timeout", "tcp_user_timeout"];
+                let plans = [
+                    "jit",
+                    "enable_seqscan",
+                    "enable_bitmapscan",
+                    "enable_hashjoin",
+                    "enable_mergejoin",
+                    "enable_sort",
+                ];
+                let timeouts = timeouts.map(|name| format!("{set} {name} = {millis}; ")).concat();
+                let plans = plans.map(|name| format!("{set} {name} = off; ")).concat();
+                format!(
+                    "{timeouts}{plans}{set} plan_cache_mode = force_generic_plan; \
+                     {set} default_transaction_isolation = 'read committed'; \
+                     SELECT set_config('synchronous_commit', 'on', {local}) \
+                     WHERE current_setting('synchronous_commit') = 'off'"
+                )
+            }
+            Dialect::MySql => {
+                let seconds = (millis / 1000).max(1);
+                format!(
+                    "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+                     SET autocommit = 1, sql_mode = 'STRICT_ALL_TABLES', wait_timeout = {seconds}, \
+                     net_read_timeout = {seconds}, net_write_timeout = {seconds}, \
+                     innodb_lock_wait_timeout = {seconds}"
+                )
+            }
+            Dialect::Sqlite => {
+                "PRAGMA cache_size = -8000; PRAGMA journal_size_limit = 67108864".to_owned()
+            }
+        }
+    }
+
+    pub(crate) async fn run(&mut self, sql: &str) -> Result<()> {
+        self.forget_idle_connection();
+        call!(self, |driver| driver.run(sql).await)
+    }
+
+    /// Runs one statement, and returns how many rows it matched.
+    pub(crate) async fn execute(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<u64> {
+        let wrapped = self.wrap_statement().await?;
+        let matched = call!(self, |driver| driver.execute(sql, args).await);
+        self.unwrap_statement(wrapped, matched).await
+    }
+
+    pub(crate) async fn fetch(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<Row>> {
+        let wrapped = self.wrap_statement().await?;
+        let rows = call!(self, |driver| driver.fetch(sql, args).await);
+        self.unwrap_statement(wrapped, rows).await
+    }
+
+    /// Runs a query and reads each of its rows.
+    pub(crate) async fn read<T>(
+        &mut self,
+        sql: &str,
+        args: &[Arg<'_>],
+        read: impl Fn(&Row) -> Result<T> + Send,
+    ) -> Result<Vec<T>> {
+        self.fetch(sql, args).await?.iter().map(read).collect()
+    }
+
+    /// The number in the first row of a query.
+    pub(crate) async fn number(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Option<i64>> {
+        Ok(self.read(sql, args, |row| row.optional_int(0)).await?.into_iter().next().flatten())
+    }
+
+    /// A pooler may switch servers in the middle of a statement that stands outside a transaction.
+    async fn wrap_statement(&mut self) -> Result<bool> {
+        self.forget_idle_connection();
+        let wrap = self.database.pooled && !self.in_transaction;
+        if wrap {
+            self.run(&self.begin_statement()).await?;
+        }
+        Ok(wrap)
+    }
+
+    async fn unwrap_statement<T>(&mut self, wrapped: bool, result: Result<T>) -> Result<T> {
+        if wrapped && result.is_ok() {
+            self.run("COMMIT").await?;
+        }
+        result
+    }
+
+    /// MySQL's only idle timeout also ends connections that are outside a transaction.
+    fn forget_idle_connection(&mut self) {
+        let idle = std::mem::replace(&mut self.last_use, Instant::now()).elapsed();
+        let seconds = (self.database.lease() / 2).as_secs().max(1);
+        if self.dialect == Dialect::MySql
+            && !self.in_transaction
+            && idle > Duration::from_secs(seconds).mul_f32(0.8)
+        {
+            self.driver = None;
+        }
+    }
+
+    fn begin_statement(&self) -> String {
+        match self.dialect {
+            Dialect::Sqlite => "BEGIN IMMEDIATE".to_owned(),
+            _ if self.database.pooled => {
+                format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", self.settings())
+            }
+            _ => "BEGIN".to_owned(),
+        }
+    }
+
+    pub(crate) async fn begin(&mut self) -> Result<Transaction<'_>> {
+        self.run(&self.begin_statement()).await?;
+        self.in_transaction = true;
+        Ok(Transaction(self))
+    }
+}
+
+/// Dropping it without a commit closes the connection.
+pub(crate) struct Transaction<'a>(&'a mut Store);
+
+impl Transaction<'_> {
+    /// Commits, then wakes whoever waits on the topics. After an error, nobody knows whether the
+    /// commit happened.
+    pub async fn commit(self, topics: &[Topic]) -> Result<()> {
+        let mut sql = "COMMIT".to_owned();
+        if self.dialect == Dialect::Postgres && !self.database.pooled {
+            // After the commit, because a transaction that notifies holds a server-wide lock.
+            sql.extend(topics.iter().map(|topic| format!("; NOTIFY {}", topic.channel())));
+        }
+        self.0.run(&sql).await?;
+        self.0.in_transaction = false;
+        topics.iter().for_each(|topic| self.database.wakeups.wake(*topic));
+        Ok(())
+    }
+
+    pub async fn roll_back(self) -> Result<()> {
+        self.0.run("ROLLBACK").await?;
+        self.0.in_transaction = false;
+        Ok(())
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        if std::mem::take(&mut self.0.in_transaction) {
+            self.0.driver = None;
+        }
+    }
+}
+
+impl Deref for Transaction<'_> {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        self.0
+    }
+}
+
+impl DerefMut for Transaction<'_> {
+    fn deref_mut(&mut self) -> &mut Store {
+        self.0
+    }
+}

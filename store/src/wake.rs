@@ -1,0 +1,113 @@
+//! Waiting for work. Polling alone is correct; wake-ups only make it prompt.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use crate::Database;
+use crate::database::Options;
+
+const SHORTEST_POLL: Duration = Duration::from_millis(1);
+
+/// An application's INSERT wakes nobody, so this bounds how late an idle controller sees it.
+const LONGEST_POLL: Duration = Duration::from_millis(20);
+
+/// For tasks on PostgreSQL, where polling only makes up for lost notifications.
+const LONGEST_NOTIFIED_POLL: Duration = Duration::from_millis(250);
+
+/// What a process can wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topic {
+    /// Events, commands or reports for the controller.
+    Inputs,
+    /// Ready tasks.
+    Tasks,
+}
+
+impl Topic {
+    pub(crate) fn channel(self) -> &'static str {
+        match self {
+            Self::Inputs => "rowcall_inputs",
+            Self::Tasks => "rowcall_tasks",
+        }
+    }
+}
+
+/// Wake-ups inside this process, one for each topic.
+#[derive(Clone, Default)]
+pub(crate) struct Wakeups(Arc<[watch::Sender<()>; 2]>);
+
+impl Wakeups {
+    pub fn wake(&self, topic: Topic) {
+        self.0[topic as usize].send_replace(());
+    }
+}
+
+/// Paces a polling loop: quickly after recent work, ever more slowly while there is none.
+pub struct Waiter {
+    woken: watch::Receiver<()>,
+    last_work: Instant,
+    longest: Duration,
+    listener: Option<JoinHandle<()>>,
+}
+
+impl Database {
+    /// On PostgreSQL, the waiter holds a connection that listens.
+    pub fn waiter(&self, topic: Topic) -> Waiter {
+        let listener = match &*self.options {
+            Options::Postgres(options) if !self.pooled => {
+                Some(tokio::spawn(listen(options.clone(), topic, self.wakeups.clone())))
+            }
+            _ => None,
+        };
+        let notified = listener.is_some() && topic == Topic::Tasks;
+        Waiter {
+            woken: self.wakeups.0[topic as usize].subscribe(),
+            last_work: Instant::now(),
+            longest: if notified { LONGEST_NOTIFIED_POLL } else { LONGEST_POLL },
+            listener,
+        }
+    }
+}
+
+impl Waiter {
+    /// Call it when a poll has found work.
+    pub fn found_work(&mut self) {
+        self.last_work = Instant::now();
+    }
+
+    /// Returns when it is time to poll again. It is safe to cancel.
+    pub async fn wait(&mut self) {
+        let pause = (self.last_work.elapsed() / 8).clamp(SHORTEST_POLL, self.longest);
+        if tokio::time::timeout(pause, self.woken.changed()).await.is_ok() {
+            self.found_work();
+        }
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.listener.iter().for_each(JoinHandle::abort);
+    }
+}
+
+async fn listen(options: PgConnectOptions, topic: Topic, wakeups: Wakeups) {
+    let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
+    let pool = pool.connect_lazy_with(options);
+    loop {
+        // The polling loop meets the same outage, and reports it.
+        let _: sqlx::Result<()> = async {
+            let mut listener = PgListener::connect_with(&pool).await?;
+            listener.listen(topic.channel()).await?;
+            loop {
+                listener.try_recv().await?;
+                wakeups.wake(topic);
+            }
+        }
+        .await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}

@@ -1,0 +1,1 @@
+//! Rowcall's task server: claims tasks, runs them and reports back.
