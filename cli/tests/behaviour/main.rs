@@ -1,0 +1,3 @@
+//! What users are promised, checked from outside on real processes and databases.
+//!
+//! docs/testing.md says how to run these tests and how to write one.

@@ -1,0 +1,81 @@
+//! Drives Rowcall from outside, as its users do: rows, files, the command line and signals.
+//!
+//! It shares no code with the product. Every helper panics when it fails, and a [`Project`] that is
+//! dropped by a panic prints its processes' logs.
+
+mod database;
+mod maps;
+mod process;
+mod project;
+mod proxy;
+mod server;
+mod work;
+
+pub use database::{Connection, Database, Kind};
+pub use maps::{Map, Step};
+pub use nix::sys::signal::Signal;
+pub use process::{Output, Process, is_alive};
+pub use project::Project;
+pub use proxy::Proxy;
+pub use server::Server;
+pub use work::Hold;
+
+use std::time::{Duration, Instant};
+
+/// Only a failing test waits this long, so it can be generous to a loaded machine.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Asks until the answer is `Ok`. When patience runs out, panics with the last `Err`.
+#[track_caller]
+pub fn eventually<T>(mut ask: impl FnMut() -> Result<T, String>) -> T {
+    let start = Instant::now();
+    loop {
+        match ask() {
+            Ok(answer) => return answer,
+            Err(lack) => assert!(start.elapsed() < PATIENCE, "gave up waiting for {lack}"),
+        }
+        let pause = start.elapsed() / 4;
+        std::thread::sleep(pause.clamp(Duration::from_millis(10), Duration::from_millis(100)));
+    }
+}
+
+/// Waits until the condition holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(|| holds().then_some(()).ok_or_else(|| what.to_owned()));
+}
+
+/// Asserts that the text holds each of the parts.
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is missing from:\n{text}");
+    }
+}
+
+/// Makes tests of functions that take a `&Project`, one for each database named.
+///
+/// `on_databases!([mariadb, mysql]: first, second)` gives `first::mariadb`, `first::mysql` and so on.
+#[macro_export]
+macro_rules! on_databases {
+    ($kinds:tt: $($test:ident),+ $(,)?) => {
+        $($crate::on_databases!(@one $test $kinds);)+
+    };
+    (@one $test:ident [$($kind:ident),+]) => {
+        mod $test {
+            $(#[test]
+            fn $kind() {
+                let kind = stringify!($kind).parse().expect("a kind of database");
+                super::$test(&$crate::Project::new(env!("CARGO_BIN_EXE_rowcall"), kind));
+            })+
+        }
+    };
+}
+
+/// [`on_databases`] for SQLite, PostgreSQL, MariaDB and MySQL.
+#[macro_export]
+macro_rules! on_every_database {
+    ($($test:ident),+ $(,)?) => {
+        $crate::on_databases!([sqlite, postgres, mariadb, mysql]: $($test),+);
+    };
+}

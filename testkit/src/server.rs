@@ -1,0 +1,68 @@
+//! A database server of the test's own, to crash or to configure.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::{Database, Kind};
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/dbserver");
+
+/// It is stopped, and its data deleted, when this value is dropped.
+pub struct Server {
+    kind: Kind,
+    folder: String,
+    /// The administrator's URL.
+    pub url: String,
+}
+
+impl Server {
+    /// Starts a server with durable commits, and these options of its own.
+    pub fn start(kind: Kind, options: &[&str]) -> Self {
+        Self::launch(kind, &[&["start", kind.name()], options].concat())
+    }
+
+    /// Starts a server whose certificate is for `localhost` and signed by its file `ca.pem`.
+    pub fn with_tls(kind: Kind) -> Self {
+        Self::launch(kind, &["start", "--tls", kind.name()])
+    }
+
+    /// Starts PgBouncer, in transaction mode, before the PostgreSQL at this local port.
+    pub fn pgbouncer(port: u16) -> Self {
+        Self::launch(Kind::Postgres, &["start", "pgbouncer", &port.to_string()])
+    }
+
+    fn launch(kind: Kind, args: &[&str]) -> Self {
+        let folder = dbserver(args);
+        Self { kind, url: dbserver(&["url", &folder]), folder }
+    }
+
+    pub fn database(&self) -> Database {
+        Database::on_server(self.kind, &self.url)
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        [&self.folder, file].iter().collect()
+    }
+
+    /// `kill -9`.
+    pub fn crash(&self) {
+        dbserver(&["crash", &self.folder]);
+    }
+
+    /// Returns when the server has recovered and answers.
+    pub fn restart(&self) {
+        dbserver(&["restart", &self.folder]);
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = Command::new(SCRIPT).args(["stop", &self.folder]).status();
+    }
+}
+
+fn dbserver(args: &[&str]) -> String {
+    let output = Command::new(SCRIPT).args(args).output().expect("scripts/dbserver");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
