@@ -2,6 +2,7 @@
 
 mod document;
 mod duration;
+pub mod map_file;
 mod settings;
 mod variables;
 

@@ -3,11 +3,13 @@
 //! `sql/` hides what differs between the databases; every other module is one group of operations,
 //! written once. Nothing here knows what a map means or how a task runs.
 
+mod catalog;
 mod database;
 mod definitions;
 mod error;
 mod events;
 mod exchange;
+mod inspect;
 mod lease;
 mod migrate;
 mod operator;
@@ -17,6 +19,7 @@ mod reports;
 mod runs;
 mod servers;
 mod sql;
+mod submit;
 mod tick;
 mod wake;
 
@@ -24,11 +27,13 @@ pub use database::Database;
 pub use error::{Error, Result};
 pub use events::{EventRow, Lane};
 pub use exchange::Claimed;
+pub use inspect::{BadAttempt, LogEntry, LogKey, LogText};
 pub use lease::{Lease, Term};
 pub use reports::ReportBatch;
 pub use rowcall_schema::Dialect;
 pub use runs::{Keep, Part, Summary};
 pub use servers::{ServerRow, hostname, new_server_id};
 pub use sql::Store;
+pub use submit::{Connection, NewEvent, SubmitError};
 pub use tick::{Pending, Tick};
 pub use wake::{Topic, Waiter};

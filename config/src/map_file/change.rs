@@ -1,0 +1,74 @@
+//! What the tables hold once some maps have been replaced.
+
+use std::collections::{HashMap, HashSet};
+
+use rowcall_common::definitions::{Definitions, Fault, NodeRow, RowKey};
+use rowcall_common::text::quoted;
+
+use super::columns::{Column, MAP, NODE, canonical};
+use super::references::Nodes;
+
+/// All definitions after `given` has replaced the stored maps of the same ids. Nodes that only the
+/// old versions used are gone. A row that means what it did keeps its stored spelling, so applying
+/// a file again changes nothing.
+///
+/// A change to a node that some other map uses is a fault.
+pub fn replace(stored: &Definitions, given: &Definitions) -> Result<Definitions, Vec<Fault>> {
+    let replaced: HashSet<_> = given.maps.iter().map(|map| map.nodemapid.as_str()).collect();
+    let stays = |nodemapid: &str| !replaced.contains(nodemapid.trim());
+    let stored_nodes = Nodes::of(stored);
+    let (others, own): (Vec<_>, Vec<_>) = stored_nodes.uses().partition(|(map, _)| stays(map));
+    let other_users: HashMap<_, _> =
+        others.iter().map(|(map, node)| (&node.nodeid, *map)).collect();
+
+    let changes_others = |node: &NodeRow| {
+        let map = quoted(other_users.get(&node.nodeid)?);
+        let id = quoted(&node.nodeid);
+        (canonical(NODE, stored_nodes.by_id(&node.nodeid)?) != *node).then(|| Fault {
+            row: RowKey::Node { nodeid: node.nodeid.clone() },
+            cause: format!(
+                "it would change node {id}, which map {map} uses too; apply both maps together, \
+                 or give this step a node of its own with another 'node'"
+            ),
+        })
+    };
+    let faults: Vec<_> = given.nodes.iter().filter_map(changes_others).collect();
+    if !faults.is_empty() {
+        return Err(faults);
+    }
+
+    let redefined: HashSet<_> = given.nodes.iter().map(|node| &node.nodeid).collect();
+    let mut after = Definitions {
+        maps: merge(&stored.maps, &given.maps, |it| stays(&it.nodemapid)),
+        nodes: merge(&stored.nodes, &given.nodes, |it| !redefined.contains(&it.nodeid)),
+        tree: merge(&stored.tree, &given.tree, |it| stays(&it.nodemapid)),
+        layers: merge(&stored.layers, &given.layers, |it| stays(&it.nodemapid)),
+        finally: merge(&stored.finally, &given.finally, |it| stays(&it.nodemapid)),
+    };
+    let mut orphans: HashSet<_> = own.iter().map(|(_, node)| &node.nodeid).collect();
+    for (_, node) in Nodes::of(&after).uses() {
+        orphans.remove(&node.nodeid);
+    }
+    after.nodes.retain(|node| !orphans.contains(&node.nodeid));
+    let stored_maps: HashMap<_, _> = stored.maps.iter().map(|it| (&it.nodemapid, it)).collect();
+    keep_spelling(MAP, &mut after.maps, |map| stored_maps.get(&map.nodemapid).copied());
+    keep_spelling(NODE, &mut after.nodes, |node| stored_nodes.by_id(&node.nodeid));
+    Ok(after)
+}
+
+fn merge<R: Clone>(stored: &[R], given: &[R], stays: impl Fn(&R) -> bool) -> Vec<R> {
+    stored.iter().filter(|row| stays(row)).chain(given).cloned().collect()
+}
+
+fn keep_spelling<'a, R: Clone + Eq + 'a>(
+    columns: &[Column<R>],
+    rows: &mut [R],
+    stored: impl Fn(&R) -> Option<&'a R>,
+) {
+    for row in rows {
+        if let Some(old) = stored(row).filter(|old| *old != row && canonical(columns, old) == *row)
+        {
+            row.clone_from(old);
+        }
+    }
+}

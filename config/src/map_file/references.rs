@@ -1,0 +1,52 @@
+//! Which nodes the rows of a map refer to.
+
+use std::collections::HashMap;
+
+use rowcall_common::definitions::{Definitions, NodeRow, RelationRow};
+
+use super::columns::SECOND_TYPE;
+
+pub(super) struct Nodes<'a> {
+    definitions: &'a Definitions,
+    by_id: HashMap<&'a str, &'a NodeRow>,
+}
+
+/// Whether a `type` column says layers, or sub-map.
+pub(super) fn is_second_type(kind: &str) -> bool {
+    kind.trim() == SECOND_TYPE
+}
+
+pub(super) fn relations(definitions: &Definitions) -> impl Iterator<Item = &RelationRow> {
+    definitions.tree.iter().chain(&definitions.layers)
+}
+
+impl<'a> Nodes<'a> {
+    pub fn of(definitions: &'a Definitions) -> Self {
+        let by_id = definitions.nodes.iter().map(|node| (node.nodeid.as_str(), node)).collect();
+        Self { definitions, by_id }
+    }
+
+    pub fn by_id(&self, id: &str) -> Option<&'a NodeRow> {
+        self.by_id.get(id.trim()).copied()
+    }
+
+    /// A finally row gives its node's id or, failing that, its name.
+    pub fn of_finally(&self, reference: &str) -> Option<&'a NodeRow> {
+        self.by_id(reference).or_else(|| {
+            let named = |node: &&NodeRow| node.name.trim() == reference.trim();
+            let from_a_file = |node: &&NodeRow| node.nodeid.contains('/');
+            self.definitions.nodes.iter().filter(named).min_by_key(from_a_file)
+        })
+    }
+
+    /// Each use of a node, with the id of the map that makes it.
+    pub fn uses(&self) -> impl Iterator<Item = (&'a str, &'a NodeRow)> {
+        let in_steps = relations(self.definitions)
+            .filter(|row| !is_second_type(&row.kind))
+            .filter_map(|row| Some((row.nodemapid.trim(), self.by_id(&row.sourceid)?)));
+        let finally = self.definitions.finally.iter();
+        in_steps.chain(
+            finally.filter_map(|row| Some((row.nodemapid.trim(), self.of_finally(&row.nodeid)?))),
+        )
+    }
+}

@@ -1,0 +1,105 @@
+//! From rows to TOML.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Write;
+
+use rowcall_common::definitions::{Definitions, FinallyRow, MapRow, NodeRow, RelationRow};
+use toml_writer::ToTomlKey;
+
+use super::columns::{LAYER, MAP, NODE, TREE, pairs, string};
+use super::references::{Nodes, is_second_type};
+use super::{own_finally_id, own_node_id};
+
+/// A file of this map and all its sub-maps, or `None` if there is no such map. Faulty rows are
+/// written as they are, so that they can be mended in the file.
+pub fn export(definitions: &Definitions, nodemapid: &str) -> Option<String> {
+    let maps: BTreeMap<_, _> = definitions.maps.iter().map(|it| (&*it.nodemapid, it)).collect();
+    let tree = by_map(&definitions.tree, |row| &row.nodemapid);
+    let layers = by_map(&definitions.layers, |row| &row.nodemapid);
+    let finally = by_map(&definitions.finally, |row| &row.nodemapid);
+    let mut writer =
+        Writer { nodes: Nodes::of(definitions), defined: HashSet::new(), text: String::new() };
+    let mut pending = vec![*maps.get(nodemapid)?];
+    let mut seen = HashSet::from([nodemapid]);
+    while let Some(map) = pending.pop() {
+        let id = map.nodemapid.as_str();
+        let steps = if is_second_type(&map.kind) { &layers } else { &tree };
+        let steps = steps.get(id).map_or(&[][..], Vec::as_slice);
+        writer.map(map, steps, finally.get(id).cloned().unwrap_or_default());
+        let sub_maps = steps.iter().filter(|step| is_second_type(&step.kind));
+        let sub_maps = sub_maps.map(|step| step.sourceid.trim()).filter(|id| seen.insert(id));
+        pending.extend(sub_maps.filter_map(|id| maps.get(id)));
+    }
+    Some(writer.text.trim_start().to_owned())
+}
+
+fn by_map<R>(rows: &[R], nodemapid: impl Fn(&R) -> &str) -> BTreeMap<&str, Vec<&R>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    rows.iter().for_each(|row| groups.entry(nodemapid(row).trim()).or_default().push(row));
+    groups
+}
+
+struct Writer<'a> {
+    nodes: Nodes<'a>,
+    /// The nodes that the text defines so far. Later steps only refer to them.
+    defined: HashSet<&'a str>,
+    text: String,
+}
+
+impl<'a> Writer<'a> {
+    fn map(&mut self, map: &MapRow, steps: &[&RelationRow], mut finally: Vec<&FinallyRow>) {
+        let mut settings = pairs(MAP, map);
+        if !finally.is_empty() {
+            finally.sort_by_key(|row| row.ordercode.trim().parse::<i64>().ok());
+            let mut last = 0;
+            let entries: Vec<_> =
+                finally.iter().map(|it| self.finally(map, it, &mut last)).collect();
+            settings.push(format!("finally = [{}]", entries.join(", ")));
+        }
+        let table = format!("maps.{}", map.nodemapid.as_str().to_toml_key());
+        if !settings.is_empty() {
+            let _ = writeln!(self.text, "\n[{table}]\n{}", settings.join("\n"));
+        }
+        let _ = writeln!(self.text, "\n[{table}.steps]");
+        for step in steps {
+            let (relaid, source) = (step.relaid.trim(), step.sourceid.trim());
+            let mut keys = if is_second_type(&step.kind) {
+                vec![format!("map = {}", string(source))]
+            } else {
+                self.node(self.nodes.by_id(source), source, &own_node_id(&map.nodemapid, relaid))
+            };
+            let layered = is_second_type(&map.kind);
+            keys.extend(pairs(if layered { LAYER } else { TREE }, step));
+            if layered && step.after.trim().is_empty() {
+                keys.push("layer = 0".to_owned());
+            }
+            let _ = writeln!(self.text, "{} = {{ {} }}", relaid.to_toml_key(), keys.join(", "));
+        }
+    }
+
+    fn finally(&mut self, map: &MapRow, row: &FinallyRow, last_order: &mut i64) -> String {
+        let order = row.ordercode.trim();
+        let node = self.nodes.of_finally(&row.nodeid);
+        let mut keys = self.node(node, row.nodeid.trim(), &own_finally_id(&map.nodemapid, order));
+        match order.parse::<i64>() {
+            Ok(number) if std::mem::replace(last_order, number) == number.saturating_sub(1) => {}
+            Ok(number) => keys.push(format!("order = {number}")),
+            Err(_) => keys.push(format!("order = {}", string(order))),
+        }
+        match keys.as_slice() {
+            [only] if only.starts_with("task = ") => only["task = ".len()..].to_owned(),
+            _ => format!("{{ {} }}", keys.join(", ")),
+        }
+    }
+
+    /// The keys by which a step runs this node.
+    fn node(&mut self, node: Option<&'a NodeRow>, reference: &str, own_id: &str) -> Vec<String> {
+        let id = node.map_or(reference, |node| &node.nodeid);
+        let first_use = node.filter(|node| self.defined.insert(&node.nodeid));
+        let mut keys = first_use.map(|node| pairs(NODE, node)).unwrap_or_default();
+        if first_use.is_none() || id != own_id {
+            keys.push(format!("node = {}", string(id)));
+        }
+        keys
+    }
+}

@@ -1,0 +1,140 @@
+//! Writing the tables that define maps.
+
+use std::collections::HashSet;
+
+use rowcall_common::Text;
+use rowcall_common::definitions::{Definitions, FinallyRow, MapRow, NodeRow, RelationRow};
+
+use crate::sql::Arg;
+use crate::{Dialect, Error, Result, Store};
+
+const ROWS_PER_STATEMENT: usize = 128;
+
+/// A row with more text than this has a statement to itself, so that none outgrows a packet.
+const SMALL_ROW_BYTES: usize = 4096;
+
+/// MySQL's locks are server-wide, and their names short.
+const MYSQL_LOCK: &str = "LEFT(CONCAT('rowcall apply ', DATABASE()), 64)";
+
+/// A row's fields and their values. The key comes first.
+trait Cells: Sync {
+    const KEYS: usize;
+    const FIELDS: &[&str];
+
+    fn cells(&self) -> Vec<&Text>;
+}
+
+macro_rules! cells {
+    ($row:ty, $keys:literal: $($field:ident),+) => {
+        impl Cells for $row {
+            const KEYS: usize = $keys;
+            const FIELDS: &[&str] = &[$(stringify!($field)),+];
+
+            fn cells(&self) -> Vec<&Text> {
+                vec![$(&self.$field),+]
+            }
+        }
+    };
+}
+
+cells!(MapRow, 1: nodemapid, name, params, kind, maxparallel, timeout, deadline);
+cells!(NodeRow, 1: nodeid, name, alias, params, weight, rerun, maxattempts, retrydelay, timeout, maxparallel, once);
+cells!(RelationRow, 2: nodemapid, relaid, after, kind, sourceid, splitby, runif);
+cells!(FinallyRow, 2: nodemapid, ordercode, nodeid);
+
+/// All values are bound as text, which only PostgreSQL does not convert by itself.
+fn placeholder(dialect: Dialect, column: &str) -> &'static str {
+    match column {
+        _ if dialect != Dialect::Postgres => "?",
+        "timeout" | "deadline" | "retrydelay" => "CAST(? AS double precision)",
+        "type" | "maxparallel" | "weight" | "rerun" | "maxattempts" | "once" | "layer"
+        | "ordercode" => "CAST(? AS integer)",
+        _ => "?",
+    }
+}
+
+/// The rows of `these` that `those` lacks.
+fn without<'a, R: Cells>(these: &'a [R], those: &[R]) -> Vec<Vec<&'a Text>> {
+    let those: HashSet<_> = those.iter().map(Cells::cells).collect();
+    these.iter().map(Cells::cells).filter(|row| !those.contains(row)).collect()
+}
+
+impl Store {
+    /// The ids of all maps.
+    pub async fn map_ids(&mut self) -> Result<Vec<Text>> {
+        self.read("SELECT nodemapid FROM bt_nodemap ORDER BY 1", &[], |row| row.text(0)).await
+    }
+
+    /// Makes the tables hold `wanted`, in one transaction that touches only the rows that differ.
+    /// It returns `false` and changes nothing if they no longer hold `seen`, which came from
+    /// [`Store::all_definitions`].
+    pub async fn swap_definitions(
+        &mut self,
+        seen: &Definitions,
+        wanted: &Definitions,
+    ) -> Result<bool> {
+        let mut tx = self.begin().await?;
+        tx.lock_definitions().await?;
+        let unchanged = tx.all_definitions().await? == *seen;
+        if unchanged {
+            tx.swap_rows("bt_nodemap", &seen.maps, &wanted.maps).await?;
+            tx.swap_rows("bt_nodes", &seen.nodes, &wanted.nodes).await?;
+            tx.swap_rows("bt_treenodemaprela", &seen.tree, &wanted.tree).await?;
+            tx.swap_rows("bt_layernodemaprela", &seen.layers, &wanted.layers).await?;
+            tx.swap_rows("bt_finynoderela", &seen.finally, &wanted.finally).await?;
+        }
+        tx.commit(&[]).await?;
+        if self.dialect == Dialect::MySql {
+            self.run(&format!("DO RELEASE_LOCK({MYSQL_LOCK})")).await?;
+        }
+        Ok(unchanged)
+    }
+
+    async fn lock_definitions(&mut self) -> Result<()> {
+        match self.dialect {
+            Dialect::Sqlite => Ok(()),
+            Dialect::Postgres => {
+                self.run("SELECT pg_advisory_xact_lock(hashtext('rowcall apply'))").await
+            }
+            Dialect::MySql => {
+                let sql = format!("SELECT CAST(GET_LOCK({MYSQL_LOCK}, 9) AS SIGNED)");
+                let busy = Error::Conflict("another `rowcall apply` holds the maps; try again");
+                self.number(&sql, &[]).await?.filter(|got| *got == 1).map(drop).ok_or(busy)
+            }
+        }
+    }
+
+    async fn swap_rows<R: Cells>(&mut self, table: &str, seen: &[R], wanted: &[R]) -> Result<()> {
+        let dialect = self.dialect;
+        let column = |field: &&'static str| match (*field, table) {
+            ("kind", _) => "type",
+            ("after", "bt_layernodemaprela") => "layer",
+            ("after", _) => "parentids",
+            (field, _) => field,
+        };
+        let columns: Vec<_> = R::FIELDS.iter().map(column).collect();
+        let key =
+            columns[..R::KEYS].iter().map(|it| format!("{it} = {}", placeholder(dialect, it)));
+        let key = format!("({})", key.collect::<Vec<_>>().join(" AND "));
+        for rows in without(seen, wanted).chunks(ROWS_PER_STATEMENT) {
+            let sql = format!("DELETE FROM {table} WHERE {}", vec![&*key; rows.len()].join(" OR "));
+            let keys = rows.iter().flat_map(|row| &row[..R::KEYS]).map(|cell| Arg::from(*cell));
+            self.execute(&sql, &keys.collect::<Vec<_>>()).await?;
+        }
+
+        let values: Vec<_> = columns.iter().map(|column| placeholder(dialect, column)).collect();
+        let values = format!("({})", values.join(", "));
+        let is_small =
+            |row: &Vec<&Text>| row.iter().map(|cell| cell.len()).sum::<usize>() <= SMALL_ROW_BYTES;
+        let (small, large): (Vec<_>, Vec<_>) =
+            without(wanted, seen).into_iter().partition(is_small);
+        for rows in small.chunks(ROWS_PER_STATEMENT).chain(large.chunks(1)) {
+            let (columns, values) = (columns.join(", "), vec![&*values; rows.len()].join(", "));
+            let cells = rows.iter().flatten().map(|it| (!it.is_empty()).then_some(it.as_str()));
+            let cells: Vec<_> = cells.map(Arg::Text).collect();
+            self.execute(&format!("INSERT INTO {table} ({columns}) VALUES {values}"), &cells)
+                .await?;
+        }
+        Ok(())
+    }
+}

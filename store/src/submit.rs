@@ -1,0 +1,163 @@
+//! Inserting an event, on Rowcall's connection or inside an application's own transaction.
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use rowcall_common::text::quoted;
+use rowcall_common::{Params, limits};
+use sqlx::{MySqlConnection, PgConnection, QueryBuilder, SqliteConnection};
+
+use crate::sql::{Arg, args};
+use crate::{Dialect, Result, Store, Topic};
+
+/// The last second of MySQL's `TIMESTAMP`. A later `runat` would become NULL, and run at once.
+const LAST_MYSQL_SECOND: i64 = i32::MAX as i64;
+
+/// A row for `bt_events`.
+#[derive(Clone, Debug)]
+pub struct NewEvent {
+    pub eventid: String,
+    pub nodemapid: String,
+    pub params: Params,
+    pub weight: u32,
+    pub priority: i32,
+    pub runat: Option<DateTime<Utc>>,
+    pub description: Option<String>,
+}
+
+/// Why an event was not inserted.
+#[derive(Debug, thiserror::Error)]
+pub enum SubmitError {
+    /// A value is past its limit. The database was not asked, so the transaction is unharmed.
+    #[error("{0}")]
+    Unfit(String),
+    /// The INSERT failed.
+    #[error(transparent)]
+    Database(#[from] sqlx::Error),
+}
+
+/// The INSERT, in which a repeated id is no error that aborts the transaction. It needs no right
+/// but INSERT.
+struct Insert<'a> {
+    event: &'a NewEvent,
+    sql: String,
+    params: String,
+    runat: Option<String>,
+}
+
+impl<'a> Insert<'a> {
+    fn new(dialect: Dialect, event: &'a NewEvent) -> Result<Self, String> {
+        event.check(dialect)?;
+        let runat = event.runat.map(|time| time.max(DateTime::UNIX_EPOCH + chrono::Days::new(1)));
+        let runat = runat.map(|time| match dialect {
+            Dialect::MySql => format!("{}.{:06}", time.timestamp(), time.timestamp_subsec_micros()),
+            _ => time.to_rfc3339_opts(SecondsFormat::Micros, true),
+        });
+        let (time, duplicate) = match dialect {
+            Dialect::Postgres => ("CAST(? AS timestamptz)", "ON CONFLICT DO NOTHING"),
+            Dialect::MySql => ("FROM_UNIXTIME(CAST(? AS DECIMAL(20, 6)))", ""),
+            Dialect::Sqlite => ("?", "ON CONFLICT DO NOTHING"),
+        };
+        let sql = format!(
+            "INSERT INTO bt_events (eventid, nodemapid, params, weight, priority, description, runat) \
+             VALUES (?, ?, ?, ?, ?, ?, {time}) {duplicate}"
+        );
+        Ok(Self { event, sql, params: event.params.to_string(), runat })
+    }
+
+    fn args(&self) -> [Arg<'_>; 7] {
+        let NewEvent { eventid, nodemapid, weight, priority, description, .. } = self.event;
+        args![
+            eventid,
+            nodemapid,
+            &self.params,
+            *weight,
+            i64::from(*priority),
+            description.as_deref(),
+            self.runat.as_deref()
+        ]
+    }
+}
+
+impl NewEvent {
+    fn check(&self, dialect: Dialect) -> Result<(), String> {
+        for (what, id) in [("event", &self.eventid), ("map", &self.nodemapid)] {
+            let blank = id.trim().is_empty() || id.trim() != id;
+            if blank || id.chars().count() > limits::ID_CHARS || id.contains('\0') {
+                return Err(format!(
+                    "{} is no {what} id: use 1 to {} characters, with no blank at either end",
+                    quoted(id),
+                    limits::ID_CHARS
+                ));
+            }
+        }
+        if self.weight > limits::COUNT {
+            return Err(format!("the weight {} is over {}", self.weight, limits::COUNT));
+        }
+        let too_late = self.runat.is_some_and(|time| time.timestamp() >= LAST_MYSQL_SECOND);
+        if dialect == Dialect::MySql && too_late {
+            return Err("MySQL and MariaDB hold no runat after 2038-01-19".to_owned());
+        }
+        self.params.validate().map_err(|error| error.to_string())
+    }
+}
+
+impl Store {
+    /// Inserts the event. It returns `false` if one of that id exists already, or which of its
+    /// values is past a limit.
+    pub async fn submit(&mut self, event: &NewEvent) -> Result<Result<bool, String>> {
+        let insert = match Insert::new(self.dialect, event) {
+            Ok(insert) => insert,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let mut tx = self.begin().await?;
+        let inserted = match tx.execute(&insert.sql, &insert.args()).await {
+            Err(error) if error.is_duplicate() => return Ok(Ok(false)),
+            inserted => inserted? == 1,
+        };
+        tx.commit(&[Topic::Inputs]).await?;
+        Ok(Ok(inserted))
+    }
+}
+
+/// An application's own sqlx connection or transaction, on any of the three drivers.
+pub trait Connection: Send {
+    #[doc(hidden)]
+    fn insert_event(
+        &mut self,
+        event: &NewEvent,
+    ) -> impl Future<Output = Result<bool, SubmitError>> + Send;
+}
+
+macro_rules! connection {
+    ($connection:ty, $dialect:ident) => {
+        impl Connection for $connection {
+            async fn insert_event(&mut self, event: &NewEvent) -> Result<bool, SubmitError> {
+                let insert = Insert::new(Dialect::$dialect, event).map_err(SubmitError::Unfit)?;
+                let mut query = QueryBuilder::new("");
+                let mut args = insert.args().into_iter();
+                for piece in insert.sql.split('?') {
+                    query.push(piece);
+                    match args.next() {
+                        Some(Arg::Text(text)) => query.push_bind(text),
+                        Some(Arg::Int(number)) => query.push_bind(number),
+                        _ => break,
+                    };
+                }
+                // Unnamed, so that it also works behind a pooler.
+                match query.build().persistent(false).execute(self).await {
+                    Err(sqlx::Error::Database(error)) if error.is_unique_violation() => Ok(false),
+                    result => Ok(result?.rows_affected() == 1),
+                }
+            }
+        }
+    };
+}
+
+connection!(PgConnection, Postgres);
+connection!(MySqlConnection, MySql);
+connection!(SqliteConnection, Sqlite);
+
+impl<DB: sqlx::Database<Connection: Connection>> Connection for sqlx::Transaction<'_, DB> {
+    async fn insert_event(&mut self, event: &NewEvent) -> Result<bool, SubmitError> {
+        (**self).insert_event(event).await
+    }
+}
