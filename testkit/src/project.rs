@@ -61,7 +61,12 @@ impl Project {
 
     /// Replaces `rowcall.toml` by the `database` and this text.
     pub fn settings(&self, toml: &str) {
-        self.write("rowcall.toml", format!("database = '{}'\n{toml}\n", self.url));
+        self.settings_at(&self.url, toml);
+    }
+
+    /// [`Project::settings`] with another way to the database: a proxy, a user or options.
+    pub fn settings_at(&self, url: &str, toml: &str) {
+        self.write("rowcall.toml", format!("database = '{url}'\n{toml}\n"));
     }
 
     /// Adds to `taskdefine.toml`.
@@ -108,6 +113,14 @@ impl Project {
 
     pub fn taskserver(&self, name: &str) -> Process {
         self.start(&["taskserver", "--name", name])
+    }
+
+    /// Starts a task server that has only these definitions.
+    pub fn taskserver_with(&self, name: &str, definitions: &str) -> Process {
+        let file = format!("{name}.toml");
+        self.write(&file, definitions);
+        let mut command = self.command(&["taskserver", "--name", name]);
+        self.spawn(command.env("ROWCALL_TASKSERVER_TASK_FILES", file))
     }
 
     /// Starts a controller and a task server.
@@ -163,6 +176,27 @@ impl Project {
     pub fn wait_for_node(&self, eventid: &str, path: &str, status: &str) {
         let node = format!("eventid = {} AND path = {}", self.quote(eventid), self.quote(path));
         self.wait_for(&format!("SELECT status FROM bt_nodesrunlog WHERE {node}"), status);
+    }
+
+    /// [`Project::order`] without parameters, whose result must be `OK`.
+    #[track_caller]
+    pub fn obey(&self, eventid: &str, command: &str, target: &str) {
+        assert_eq!(self.order(eventid, command, target, ""), "OK", "{command} {eventid} {target}");
+    }
+
+    /// Waits until no task is ready or running and no report is unread.
+    #[track_caller]
+    pub fn wait_until_idle(&self) {
+        for table in ["bt_tasks", "bt_running", "bt_taskinfos"] {
+            self.wait_for(&format!("SELECT COUNT(*) FROM {table}"), "0");
+        }
+    }
+
+    /// Waits until this many events are `COMPLETED`.
+    #[track_caller]
+    pub fn wait_for_completed(&self, events: usize) {
+        let completed = "SELECT COUNT(*) FROM bt_eventsrunlog WHERE status = 'COMPLETED'";
+        self.wait_for(completed, &events.to_string());
     }
 
     /// Inserts a row in `bt_commands`, and waits for its `result`.

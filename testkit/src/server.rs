@@ -26,9 +26,10 @@ impl Server {
         Self::launch(kind, &["start", "--tls", kind.name()])
     }
 
-    /// Starts PgBouncer, in transaction mode, before the PostgreSQL at this local port.
-    pub fn pgbouncer(port: u16) -> Self {
-        Self::launch(Kind::Postgres, &["start", "pgbouncer", &port.to_string()])
+    /// Starts PgBouncer, in transaction mode, before this PostgreSQL.
+    pub fn pgbouncer(&self) -> Self {
+        let port = std::fs::read_to_string(self.path("port")).expect("a port");
+        Self::launch(Kind::Postgres, &["start", "pgbouncer", port.trim()])
     }
 
     fn launch(kind: Kind, args: &[&str]) -> Self {

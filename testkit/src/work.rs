@@ -80,6 +80,32 @@ impl Project {
         labels
     }
 
+    /// A file's lines, sorted.
+    pub fn sorted_lines(&self, file: &str) -> Vec<String> {
+        let mut lines: Vec<_> = self.read(file).lines().map(str::to_owned).collect();
+        lines.sort();
+        lines
+    }
+
+    /// Asserts that the first label ended before the second started.
+    #[track_caller]
+    pub fn assert_order(&self, earlier: &str, later: &str) {
+        let trace = self.trace();
+        let end = trace.iter().position(|line| *line == format!("end {earlier}"));
+        let start = trace.iter().position(|line| *line == format!("start {later}"));
+        assert!(end.is_some() && end < start, "{earlier} is not before {later} in {trace:?}");
+    }
+
+    /// The most tasks that ran at once.
+    pub fn peak(&self) -> usize {
+        let (mut running, mut peak) = (0, 0);
+        for line in self.trace() {
+            running = if line.starts_with("start ") { running + 1 } else { running - 1 };
+            peak = peak.max(running);
+        }
+        peak
+    }
+
     #[track_caller]
     pub fn wait_for_start(&self, label: &str) {
         wait_until(&format!("{label} to start"), || self.starts().iter().any(|it| it == label));
