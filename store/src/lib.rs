@@ -18,6 +18,7 @@ mod ready;
 mod reports;
 mod runs;
 mod servers;
+pub mod source;
 mod sql;
 mod submit;
 mod tick;

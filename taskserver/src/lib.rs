@@ -1,1 +1,28 @@
-//! Rowcall's task server: claims tasks, runs them and reports back.
+//! Rowcall's task server: it claims tasks, runs them and reports back. It knows nothing of maps.
+//!
+//! `exchange` is the loop and `heartbeat` its companion. Each claimed task becomes an `attempt`,
+//! which one of the `kinds` runs, or a function from the [`Registry`].
+
+mod attempt;
+mod backoff;
+mod claims;
+mod definitions;
+mod exchange;
+mod heartbeat;
+mod kinds;
+mod launch;
+mod log;
+mod membership;
+mod registry;
+mod server;
+mod sources;
+mod template;
+
+pub use registry::{Context, Registered, Registry};
+pub use server::TaskServer;
+pub use sources::{SourceError, Sources};
+
+/// Locks data that stays whole even if a holder panics.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

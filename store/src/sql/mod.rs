@@ -7,7 +7,7 @@ mod statement;
 mod store;
 
 pub(crate) use bulk::{Existing, Table};
-pub(crate) use driver::{Driver, Row};
+pub(crate) use driver::{Driver, Row, is_busy};
 pub(crate) use phrases::Phrases;
 pub(crate) use statement::{Arg, args};
 pub use store::Store;

@@ -1,0 +1,18 @@
+//! Work in the users' own databases, and the marks that make it take effect exactly once.
+
+mod failure;
+mod marks;
+mod outputs;
+mod pool;
+mod postgres;
+mod purges;
+mod script;
+mod statements;
+mod tokens;
+mod work;
+
+pub use marks::{Fence, Fencing, Mark, MarkKey, MarkState};
+pub use pool::{Session, Source};
+pub use purges::Purge;
+pub use script::{Script, ScriptError};
+pub use work::WorkError;

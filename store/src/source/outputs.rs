@@ -1,0 +1,68 @@
+//! A final query's rows, as outputs.
+
+use rowcall_common::params::{self, LIST_SEPARATOR};
+use rowcall_common::text::quoted;
+use rowcall_common::{Params, limits};
+use sqlx::Column;
+
+use super::WorkError;
+
+/// A `;` list for each column, growing row by row.
+#[derive(Default)]
+pub(super) struct Outputs {
+    columns: Vec<(String, String)>,
+    cells: usize,
+    bytes: usize,
+}
+
+impl Outputs {
+    pub fn of(columns: &[impl Column]) -> Self {
+        let columns = columns.iter().map(|it| (it.name().to_owned(), String::new())).collect();
+        Self { columns, cells: 0, bytes: 0 }
+    }
+
+    /// Adds the next cell, row by row. NULL is empty.
+    pub fn push(&mut self, cell: &[u8]) -> Result<(), WorkError> {
+        let (row, column) = (self.cells / self.columns.len(), self.cells % self.columns.len());
+        let (name, list) = &mut self.columns[column];
+        let cell = str::from_utf8(cell).map_err(|_| {
+            WorkError::Outputs(format!("{} is not text; select it as hex", quoted(name)))
+        })?;
+        if row > 0 {
+            // A lone value may hold the separator, so the first is checked only now.
+            let first = if row == 1 { list.as_str() } else { "" };
+            params::list(name, [first, cell])?;
+            list.push(LIST_SEPARATOR);
+        }
+        list.push_str(cell);
+        self.cells += 1;
+        self.bytes += cell.len() + 1;
+        Self::check_size(self.bytes)
+    }
+
+    pub fn check_size(bytes: usize) -> Result<(), WorkError> {
+        if bytes > limits::PARAMS_BYTES {
+            return Err(WorkError::Outputs(params::too_large(bytes)));
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Params, WorkError> {
+        let mut outputs = Params::new();
+        for (name, list) in self.columns {
+            let fault = match params::check_name(&name) {
+                Err(error) => error.to_string(),
+                Ok(()) if outputs.get(&name).is_some() => {
+                    format!("two columns are called {}", quoted(&name))
+                }
+                Ok(()) => {
+                    outputs.set(name, list);
+                    continue;
+                }
+            };
+            return Err(WorkError::Outputs(format!("{fault}; name the column with AS")));
+        }
+        outputs.validate()?;
+        Ok(outputs)
+    }
+}

@@ -1,0 +1,192 @@
+//! A source's connections.
+
+use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rowcall_common::Text;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::database::Options;
+use crate::sql::Driver;
+use crate::{Database, Dialect, Error, Result};
+
+/// Shorter than the time after which firewalls forget a connection.
+const LONGEST_IDLE: Duration = Duration::from_secs(30);
+
+/// How long one of Rowcall's own short statements may go unanswered.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// SQLite looks for an interruption after this many steps of a statement.
+const SQLITE_STEPS: i32 = 10_000;
+
+/// One of the user's databases, with a pool of connections to it.
+pub struct Source {
+    name: Text,
+    pub(super) database: Database,
+    permits: Arc<Semaphore>,
+    idle: Mutex<Vec<(Connection, Instant)>>,
+    sqlite_writer: tokio::sync::Mutex<()>,
+}
+
+pub(super) struct Connection {
+    pub driver: Driver,
+    /// `bt_marks` with its schema, so that no `USE` or `search_path` of a task can hide it.
+    pub marks_table: Option<String>,
+    abandoned: Arc<AtomicBool>,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.abandoned.store(true, Relaxed);
+    }
+}
+
+/// The right to one connection, which is made when it is needed.
+///
+/// An operation that fails or is cancelled leaves the connection unsound. It is then closed by the
+/// next operation that starts afresh, and never returns to the pool.
+pub struct Session {
+    pub(super) source: Arc<Source>,
+    connection: Option<Connection>,
+    /// The connection is outside any transaction, and as it was when new.
+    pub(super) sound: bool,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Source {
+    /// Connects to nothing.
+    pub fn new(name: &str, mut database: Database, max_connections: Option<NonZeroU32>) -> Self {
+        if let Options::Postgres(options) = &*database.options {
+            // Named statements survive neither a pooler nor DISCARD ALL.
+            let options = options.clone().statement_cache_capacity(0);
+            database.options = Arc::new(Options::Postgres(options));
+        }
+        let permits = max_connections.map_or(Semaphore::MAX_PERMITS, |it| it.get() as usize);
+        let (idle, sqlite_writer) = Default::default();
+        let permits = Arc::new(Semaphore::new(permits));
+        Self { name: name.into(), database, permits, idle, sqlite_writer }
+    }
+
+    pub fn name(&self) -> &Text {
+        &self.name
+    }
+
+    pub fn database(&self) -> &Database {
+        &self.database
+    }
+
+    /// Whether connections pass through a pooler in transaction mode.
+    pub fn is_pooled(&self) -> bool {
+        self.database.pooled
+    }
+
+    /// Waits until `max_connections` allows one more.
+    pub async fn session(self: &Arc<Self>) -> Session {
+        let permit = self.permits.clone().acquire_owned().await;
+        self.session_with(permit.expect("the semaphore is never closed"))
+    }
+
+    /// A session, if one is free now.
+    pub fn spare_session(self: &Arc<Self>) -> Option<Session> {
+        Some(self.session_with(self.permits.clone().try_acquire_owned().ok()?))
+    }
+
+    fn session_with(self: &Arc<Self>, permit: OwnedSemaphorePermit) -> Session {
+        Session { source: self.clone(), connection: None, sound: true, _permit: permit }
+    }
+
+    /// SQLite has one writer and no queue. This process's tasks queue here, so that they do not
+    /// crowd out other processes by all asking at once.
+    pub async fn turn_to_write(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        match self.database.dialect() {
+            Dialect::Sqlite => Some(self.sqlite_writer.lock().await),
+            _ => None,
+        }
+    }
+
+    /// Closes the connections that nobody has used lately.
+    pub fn close_idle(&self) {
+        self.idle().retain(|(_, since)| since.elapsed() < LONGEST_IDLE);
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn connect(&self) -> Result<Connection> {
+        let mut driver = self.database.connect().await?;
+        let abandoned = Arc::new(AtomicBool::new(false));
+        match &mut driver {
+            Driver::Sqlite(connection) => {
+                let abandoned = abandoned.clone();
+                let go_on = move || !abandoned.load(Relaxed);
+                connection.lock_handle().await?.set_progress_handler(SQLITE_STEPS, go_on);
+            }
+            // The driver's own mode gives `||` another meaning than the user's client does.
+            Driver::MySql(_) => driver.run("SET autocommit = 1, sql_mode = DEFAULT").await?,
+            Driver::Postgres { .. } => {}
+        }
+        Ok(Connection { driver, marks_table: None, abandoned })
+    }
+}
+
+impl Session {
+    pub(super) fn dialect(&self) -> Dialect {
+        self.source.database.dialect()
+    }
+
+    /// Closes the connection if it is unsound. That ends a SQLite statement; a server runs on
+    /// until the fence is raised.
+    pub fn abandon_work(&mut self) {
+        if !std::mem::replace(&mut self.sound, true) {
+            self.connection = None;
+        }
+    }
+
+    /// Starts an operation on a sound connection, which counts as unsound from here on.
+    pub(super) async fn start(&mut self) -> Result<&mut Connection> {
+        self.abandon_work();
+        self.sound = false;
+        if self.connection.is_none() {
+            self.source.close_idle();
+            let idle = self.source.idle().pop();
+            self.connection = Some(match idle {
+                Some((connection, _)) => connection,
+                None => self.source.connect().await?,
+            });
+        }
+        self.connection()
+    }
+
+    /// The connection of the operation under way.
+    pub(super) fn connection(&mut self) -> Result<&mut Connection> {
+        self.connection.as_mut().ok_or(Error::Conflict("the transaction has already failed"))
+    }
+
+    /// Runs a short operation of Rowcall's own. SQLite is never cut off, only busy.
+    pub(super) async fn briefly<T>(
+        source: &Source,
+        operation: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        if source.database.dialect() == Dialect::Sqlite {
+            return operation.await;
+        }
+        let result = tokio::time::timeout(PATIENCE, operation).await;
+        let result = result.unwrap_or(Err(Error::Silent(PATIENCE)));
+        if result.as_ref().is_err_and(Error::is_transient) {
+            // What cut one connection has most likely cut the others.
+            source.idle().clear();
+        }
+        result
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Some(connection) = self.connection.take().filter(|_| self.sound) {
+            self.source.idle().push((connection, Instant::now()));
+        }
+    }
+}

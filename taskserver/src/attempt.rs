@@ -1,0 +1,112 @@
+//! One attempt at a task, as the kind that runs it sees it.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use rowcall_common::task::{Effect, Outcome, Request, Task};
+use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_common::{Params, Text};
+use tokio_util::sync::CancellationToken;
+
+use crate::log::Log;
+use crate::membership::Membership;
+
+pub(crate) struct Attempt {
+    pub task: Task,
+    pub log: Mutex<Log>,
+    pub membership: Arc<Membership>,
+    /// Cancelled by a signal, the timeout, the server's shutdown or the revocation of its claims.
+    pub end: CancellationToken,
+    heeds_end: AtomicBool,
+    pause: AtomicBool,
+}
+
+impl Attempt {
+    pub fn new(task: Task, membership: &Arc<Membership>) -> Self {
+        Self {
+            task,
+            log: Mutex::default(),
+            membership: membership.clone(),
+            end: membership.end.child_token(),
+            heeds_end: AtomicBool::new(false),
+            pause: AtomicBool::new(false),
+        }
+    }
+
+    pub fn obey(&self, request: Request) {
+        match request {
+            Request::Pause => self.pause.store(true, Relaxed),
+            Request::End => self.end.cancel(),
+        }
+    }
+
+    /// `end`, for users' code, which thereby shows that it would return by itself.
+    pub fn heed_end(&self) -> &CancellationToken {
+        self.heeds_end.store(true, Relaxed);
+        &self.end
+    }
+
+    pub fn heeds_end(&self) -> bool {
+        self.heeds_end.load(Relaxed)
+    }
+
+    /// Whether to give way at the next checkpoint.
+    #[expect(dead_code, reason = "no kind has checkpoints")]
+    pub fn should_pause(&self) -> bool {
+        self.pause.load(Relaxed) || self.membership.drain.is_cancelled()
+    }
+
+    /// Waits until the claim is known to stand, so that a server that was frozen starts no work
+    /// that has moved on. Returns false if the attempt is ended instead.
+    pub async fn claim_stands(&self) -> bool {
+        if !self.membership.is_confirmed() {
+            // Boxed, because this is rare and every task carries the future's size.
+            Box::pin(self.end.run_until_cancelled(self.membership.confirmation())).await;
+        }
+        !self.end.is_cancelled()
+    }
+
+    pub fn print(&self, text: &str) {
+        crate::lock(&self.log).push(text);
+    }
+}
+
+/// How a kind says that an attempt ended.
+#[derive(Debug)]
+pub(crate) struct Ending {
+    pub outcome: Outcome,
+    pub effect: Effect,
+    pub message: Option<String>,
+    pub outputs: Params,
+    /// The source in which a mark may exist.
+    pub source: Option<Text>,
+}
+
+impl Ending {
+    pub fn new(outcome: Outcome, effect: Effect) -> Self {
+        Self { outcome, effect, message: None, outputs: Params::new(), source: None }
+    }
+
+    pub fn completed(outputs: Params) -> Self {
+        Self { outputs, ..Self::new(Outcome::Completed, Effect::None) }
+    }
+
+    pub fn failed(effect: Effect, message: impl ToString) -> Self {
+        Self::new(Outcome::Failed, effect).saying(message)
+    }
+
+    /// For an attempt whose `end` was cancelled, whatever the reason.
+    pub fn stopped(effect: Effect) -> Self {
+        Self::new(Outcome::Stopped, effect)
+    }
+
+    pub fn saying(self, message: impl ToString) -> Self {
+        Self { message: Some(message.to_string()), ..self }
+    }
+}
+
+/// What to say of a parameter that a task needs and was not given.
+pub(crate) fn missing_parameter(name: &str, params: &Params) -> String {
+    let suggestion = did_you_mean(name, params.iter().map(|(name, _)| name));
+    format!("the parameter {} is missing{suggestion}", quoted(name))
+}

@@ -1,0 +1,189 @@
+//! Task definition files.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_common::{Text, limits};
+use rowcall_config::{Document, FileError, Settings, Variables};
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
+
+use crate::kinds::{KINDS, Kind};
+use crate::{Registry, Sources};
+
+/// One `[tasks.NAME]` table, with what its kind needs in order to read it.
+pub(crate) struct Definition<'a> {
+    pub document: &'a Document,
+    pub settings: &'a Settings,
+    pub sources: &'a Sources,
+    pub variables: &'a Variables,
+    name: &'a str,
+    /// Without `kind`.
+    table: Spanned<DeValue<'a>>,
+}
+
+impl Definition<'_> {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, FileError> {
+        T::deserialize(ValueDeserializer::from(self.table.clone())).map_err(|error| {
+            self.fault(error.span().unwrap_or(self.span()), self.document.toml_fault(&error).cause)
+        })
+    }
+
+    /// Where the table stands in the file.
+    pub fn span(&self) -> Range<usize> {
+        self.table.span()
+    }
+
+    pub fn fault(&self, at: Range<usize>, cause: impl std::fmt::Display) -> FileError {
+        self.document.fault(Some(at), format!("task {}: {cause}", quoted(self.name)))
+    }
+
+    fn build(mut self) -> Result<Arc<dyn Kind>, FileError> {
+        let known = || KINDS.iter().map(|(name, _)| *name);
+        let choice = || known().collect::<Vec<_>>().join(", ");
+        let DeValue::Table(table) = self.table.get_mut() else {
+            return Err(self.fault(self.span(), "expected a table, with a kind"));
+        };
+        let Some(kind) = table.remove("kind") else {
+            return Err(self.fault(self.span(), format!("missing key 'kind' ({})", choice())));
+        };
+        let word = kind.get_ref().as_str().unwrap_or_default();
+        let Some((_, build)) = KINDS.iter().find(|(name, _)| *name == word) else {
+            let (choice, suggestion) = (choice(), did_you_mean(word, known()));
+            let cause = format!("the kind {} is not one of {choice}{suggestion}", quoted(word));
+            return Err(self.fault(kind.span(), cause));
+        };
+        build(&self)
+    }
+}
+
+/// The tasks found so far, and the faults.
+#[derive(Default)]
+struct Catalog {
+    kinds: BTreeMap<Text, Arc<dyn Kind>>,
+    origins: BTreeMap<Text, String>,
+    faults: Vec<FileError>,
+}
+
+impl Catalog {
+    /// `place` is where the task is defined, as a fault without a cause.
+    fn add(&mut self, name: &str, place: FileError, kind: Result<Arc<dyn Kind>, FileError>) {
+        let origin = place.to_string().trim_end_matches([':', ' ']).to_owned();
+        let is_name = (1..=limits::ID_CHARS).contains(&name.chars().count())
+            && name.trim() == name
+            && !name.contains(char::is_control);
+        if !is_name {
+            let rule = format!("1 to {} characters, with no blank at either end", limits::ID_CHARS);
+            let cause = format!("{} is no name for a task: use {rule}", quoted(name));
+            self.faults.push(FileError { cause, ..place });
+        } else if let Some(first) = self.origins.insert(name.into(), origin) {
+            let cause = format!("task {} is already defined in {first}", quoted(name));
+            self.faults.push(FileError { cause, ..place });
+        }
+        match kind {
+            Ok(kind) => drop(self.kinds.insert(name.into(), kind)),
+            Err(fault) => self.faults.push(fault),
+        }
+    }
+
+    fn add_file(
+        &mut self,
+        document: &Document,
+        settings: &Settings,
+        sources: &Sources,
+    ) -> Result<(), FileError> {
+        let variables = &Variables::from_environment();
+        let file = DeTable::parse(&document.text).map_err(|error| document.toml_fault(&error))?;
+        for (key, value) in file.get_ref() {
+            let ("tasks", DeValue::Table(tasks)) = (key.get_ref().as_ref(), value.get_ref()) else {
+                let key_name = quoted(key.get_ref());
+                let cause = format!("unknown key {key_name}; a task is a table [tasks.NAME]");
+                self.faults.push(document.fault(Some(key.span()), cause));
+                continue;
+            };
+            let mut tasks: Vec<_> = tasks.iter().collect();
+            tasks.sort_by_key(|(name, _)| name.span().start);
+            // Lines are counted on the way, since a file may define thousands of tasks.
+            let (mut line, mut counted) = (1, 0);
+            for (name, table) in tasks {
+                line += document.text[counted..name.span().start].matches('\n').count();
+                counted = name.span().start;
+                let place = FileError { line: Some(line), ..document.fault(None, "") };
+                let (name, table) = (name.get_ref(), table.clone());
+                let definition = Definition { document, settings, sources, variables, name, table };
+                self.add(name, place, definition.build());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The program's own tasks and those of the files, or every fault among them.
+pub(crate) fn load(
+    settings: &Settings,
+    sources: &Sources,
+    registry: Registry,
+) -> Result<BTreeMap<Text, Arc<dyn Kind>>, Vec<FileError>> {
+    let mut catalog = Catalog::default();
+    for task in registry.into_tasks() {
+        let (name, caller) = (task.name.clone(), task.caller);
+        let line = Some(caller.line() as usize);
+        let place = FileError { file: caller.file().into(), line, cause: String::new() };
+        catalog.add(&name, place, Ok(Arc::new(task)));
+    }
+    let mut seen = BTreeSet::new();
+    for file in settings.taskserver.task_files.iter().filter(|file| seen.insert(*file)) {
+        let added = Document::read(file).and_then(|it| catalog.add_file(&it, settings, sources));
+        catalog.faults.extend(added.err());
+    }
+    if catalog.faults.is_empty() { Ok(catalog.kinds) } else { Err(catalog.faults) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn faults(text: &str, registry: Registry) -> Vec<String> {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("rowcall.toml");
+        std::fs::write(&file, "[sources]\nerp = 'sqlite://erp.db'").unwrap();
+        std::fs::write(folder.path().join("taskdefine.toml"), text).unwrap();
+        let settings = Settings::load(Some(&file), Variables::default(), None).unwrap();
+        let faults = load(&settings, &Sources::new(&settings), registry).err().unwrap_or_default();
+        faults.iter().map(|it| format!("{}: {}", it.line.unwrap(), it.cause)).collect()
+    }
+
+    #[test]
+    fn every_fault_is_listed_with_its_line() {
+        let text = "[tasks.a]\nkind = 'comand'\n\
+                    [tasks.b]\nkind = 'command'\nshel = 'true'\n\
+                    [tasks.c]\nkind = 'sql'\nsource = 'epr'\nsql = 'select 1'\n\
+                    [tasks.d]\nkind = 'sql'\nsql = '''\nselect 1;\ncommit'''\n\
+                    [tasks.e]\nkind = 'command'\nrun = ['sh', '-c', 'echo {x}']\n\
+                    [tasks.f]\nkind = 'command'\n\
+                    [tasks.g]\nkind = 'noop'\n\
+                    [tasks.h]\nkind = 'sql'\nsql = ['select 1',\n'select ?']\n\
+                    [tasks.i]\nkind = 'noop'\nrun = []";
+        let mut registry = Registry::default();
+        registry.blocking("g", |(), _| Ok(()));
+        let expected = [
+            "2: task 'a': the kind 'comand' is not one of",
+            "5: task 'b': unknown key 'shel'; did you mean 'shell'?",
+            "8: task 'c': the settings have no 'epr' under [sources]; did you mean 'erp'?",
+            "14: task 'd': Rowcall begins and ends",
+            "17: task 'e': {x} would become part of",
+            "18: task 'f': give either run or shell",
+            "20: task 'g' is already defined in taskserver/src/definitions.rs:",
+            "25: task 'h': write a parameter as :name",
+            "28: task 'i': unknown key 'run'",
+        ];
+        let faults = faults(text, registry);
+        assert_eq!(faults.len(), expected.len(), "{faults:#?}");
+        for (fault, start) in faults.iter().zip(expected) {
+            assert!(fault.starts_with(start), "{fault}");
+        }
+    }
+}

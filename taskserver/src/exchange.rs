@@ -1,0 +1,278 @@
+//! The loop that hands in reports and claims tasks.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rowcall_common::exchange::{Exchange, Granted, Revoked, Server};
+use rowcall_common::task::Task;
+use rowcall_store::{Error, Result, Store, Waiter, new_server_id};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::attempt::Attempt;
+use crate::backoff::{Backoff, Outage};
+use crate::launch::{Finished, Launcher};
+use crate::membership::Membership;
+use crate::{heartbeat, lock};
+
+/// The longest pause after claims that found only tasks which this server may not take.
+const LONGEST_REST: Duration = Duration::from_millis(100);
+
+/// While the server drains for a heavy task, it looks this often whether another has taken it.
+const BLOCKED_REST: Duration = Duration::from_millis(250);
+
+/// An exchange rewrites what is left of a grant. With this many of a fresh grant still running,
+/// that costs more than waiting a moment for them.
+const WORTH_GATHERING: usize = 32;
+const GATHERING_GAP: Duration = Duration::from_millis(1);
+const LONGEST_GATHERING: Duration = Duration::from_millis(10);
+
+pub(crate) struct Loop {
+    pub store: Store,
+    pub waiter: Waiter,
+    pub launcher: Arc<Launcher>,
+    pub finished: UnboundedReceiver<Vec<Finished>>,
+    pub task_runtime: Handle,
+    pub heartbeat_runtime: Handle,
+    /// Also cancelled when `end` is.
+    pub drain: CancellationToken,
+    pub end: CancellationToken,
+    pub outage: Outage,
+    /// The weight of the tasks that run, also of those whose claims were revoked.
+    pub load: u32,
+}
+
+/// What the loop knows under one id.
+struct Term {
+    membership: Arc<Membership>,
+    next: Exchange,
+    /// When the latest tasks were granted, by which exchange, and how many of them still run.
+    fresh: (Instant, u64, usize),
+}
+
+impl Drop for Term {
+    fn drop(&mut self) {
+        // Also stops the heartbeat. Attempts and their membership refer to each other.
+        self.membership.revoke();
+        drop(std::mem::take(&mut *lock(&self.membership.claims)));
+    }
+}
+
+fn weight(task: &Task, server: &Server) -> u32 {
+    task.work.weight.min(server.capacity)
+}
+
+impl Loop {
+    /// Serves until it has drained, under a new id each time that it was declared dead.
+    pub async fn run(mut self, profile: Server) -> Result<()> {
+        while !self.drain.is_cancelled() {
+            let server = Server { id: new_server_id(), ..profile.clone() };
+            let mut term = Term {
+                membership: Arc::new(Membership::new(server, &self.drain, &self.end)),
+                next: Exchange { number: 1, ..Exchange::default() },
+                fresh: (Instant::now(), 0, 0),
+            };
+            let membership = term.membership.clone();
+            if !self.join(&membership.server).await {
+                break;
+            }
+            let beats = heartbeat::beat(self.store.database().clone(), membership.clone());
+            self.heartbeat_runtime
+                .spawn(membership.revoked.clone().run_until_cancelled_owned(beats));
+            match self.serve(&mut term).await? {
+                Ok(()) => {
+                    drop(term);
+                    self.leave(&membership.server).await;
+                }
+                Err(Revoked) => tracing::warn!(
+                    "this task server was declared dead; it ends its tasks and joins again"
+                ),
+            }
+        }
+        while self.load > 0 {
+            let finished = self.finished.recv().await.unwrap_or_default();
+            self.load -= finished.iter().map(|it| weight(&it.attempt.task, &profile)).sum::<u32>();
+        }
+        Ok(())
+    }
+
+    /// Returns false if the server was told to drain first.
+    async fn join(&mut self, server: &Server) -> bool {
+        let mut backoff = Backoff::up_to(server.lease / 10);
+        while let Err(error) = self.store.join(server).await {
+            self.outage.failed(&error);
+            if self.drain.run_until_cancelled(sleep(backoff.pause())).await.is_none() {
+                return false;
+            }
+        }
+        self.outage.succeeded();
+        tracing::info!(capacity = server.capacity, "the task server {} is ready", server.name);
+        true
+    }
+
+    async fn leave(&mut self, server: &Server) {
+        let left = timeout(server.lease, self.store.leave(&server.id)).await;
+        if let Err(error) = left.unwrap_or(Err(Error::Silent(server.lease))) {
+            tracing::warn!("the task server could not sign off, and will count as lost: {error}");
+        }
+    }
+
+    async fn serve(&mut self, term: &mut Term) -> Result<Result<(), Revoked>> {
+        let membership = term.membership.clone();
+        let server = &membership.server;
+        let mut fruitless = Backoff::up_to(LONGEST_REST);
+        let mut rest = Duration::ZERO;
+        loop {
+            self.gather(term).await;
+            if membership.revoked.is_cancelled() {
+                return Ok(Err(Revoked));
+            }
+            let draining = self.drain.is_cancelled();
+            term.next.free = if draining { 0 } else { server.capacity.saturating_sub(self.load) };
+            if term.next.reports.is_empty() {
+                if draining && self.load == 0 {
+                    return Ok(Ok(()));
+                }
+                if !self.wait_to_poll(term, rest).await {
+                    continue;
+                }
+                let ready = self.store.has_tasks_for(server);
+                match self.drain.run_until_cancelled(ready).await {
+                    Some(Ok(true)) => {}
+                    Some(Err(error)) => {
+                        self.outage.failed(&error);
+                        rest = fruitless.pause();
+                        continue;
+                    }
+                    Some(Ok(false)) | None => {
+                        self.outage.succeeded();
+                        fruitless.reset();
+                        rest = Duration::ZERO;
+                        continue;
+                    }
+                }
+            }
+            let Ok(granted) = self.exchange(term).await? else { return Ok(Err(Revoked)) };
+            rest = if granted.blocked {
+                BLOCKED_REST
+            } else if granted.tasks.is_empty() && term.next.reports.is_empty() {
+                fruitless.pause()
+            } else {
+                fruitless.reset();
+                self.waiter.found_work();
+                Duration::ZERO
+            };
+            self.start(term, granted.tasks);
+        }
+    }
+
+    /// Returns true when it is time to look for tasks, and false if something else happened first.
+    async fn wait_to_poll(&mut self, term: &mut Term, rest: Duration) -> bool {
+        let pause =
+            async { if rest.is_zero() { self.waiter.wait().await } else { sleep(rest).await } };
+        let finished = tokio::select! {
+            biased;
+            Some(finished) = self.finished.recv() => finished,
+            () = term.membership.revoked.cancelled() => return false,
+            () = self.drain.cancelled(), if term.next.free > 0 => return false,
+            () = pause, if term.next.free > 0 => return true,
+        };
+        self.take_in(term, finished);
+        false
+    }
+
+    /// Puts the reports that are there into the next exchange.
+    async fn gather(&mut self, term: &mut Term) {
+        loop {
+            while let Ok(finished) = self.finished.try_recv() {
+                self.take_in(term, finished);
+            }
+            let (granted, _, running) = term.fresh;
+            if term.next.reports.is_empty()
+                || running < WORTH_GATHERING
+                || granted.elapsed() > LONGEST_GATHERING
+            {
+                return;
+            }
+            let Ok(Some(finished)) = timeout(GATHERING_GAP, self.finished.recv()).await else {
+                return;
+            };
+            self.take_in(term, finished);
+        }
+    }
+
+    fn take_in(&mut self, term: &mut Term, finished: Vec<Finished>) {
+        let mut claims = lock(&term.membership.claims);
+        for Finished { attempt, place, report, log } in finished {
+            self.load -= weight(&attempt.task, &term.membership.server);
+            if Arc::ptr_eq(&attempt.membership, &term.membership) {
+                claims.remove(place);
+                term.fresh.2 -= usize::from(place.exchange == term.fresh.1);
+                term.next.reports.push(report);
+                term.next.logs.extend(log.map(|log| *log));
+            }
+        }
+    }
+
+    /// Sends the next exchange until it is answered. It gives up only when the server is to end
+    /// and the database has been away for a lease: the tasks are then recovered as lost.
+    async fn exchange(&mut self, term: &mut Term) -> Result<Result<Granted, Revoked>> {
+        let (membership, exchange) = (&term.membership, &mut term.next);
+        let server = &membership.server;
+        exchange.still_held = lock(&membership.claims).take_shrunk();
+        let has_nothing_to_lose = exchange.reports.is_empty() && self.load == 0;
+        let stop = if has_nothing_to_lose { &self.drain } else { &self.end };
+        let give_up = async {
+            stop.cancelled().await;
+            sleep(server.lease).await;
+        };
+        let send = async {
+            let sent = Instant::now();
+            let mut reply = self.store.exchange(server, exchange).await;
+            // A repeated exchange is no sign of life if the first had committed.
+            if matches!(reply, Ok(Ok(_))) {
+                membership.confirm(sent);
+            }
+            let mut backoff = Backoff::up_to(server.lease / 10);
+            loop {
+                match reply {
+                    Ok(reply) => return reply,
+                    Err(error @ Error::Conflict(_)) => {
+                        tracing::error!("{error}");
+                        return Err(Revoked);
+                    }
+                    Err(error) => self.outage.failed(&error),
+                }
+                sleep(backoff.pause()).await;
+                reply = self.store.exchange(server, exchange).await;
+            }
+        };
+        let reply = tokio::select! {
+            biased;
+            () = membership.revoked.cancelled() => Err(Revoked),
+            reply = send => reply,
+            () = give_up => return Err(Error::Silent(server.lease)),
+        };
+        self.outage.succeeded();
+        Ok(reply)
+    }
+
+    /// Starts the granted tasks, and makes ready for the next exchange.
+    fn start(&mut self, term: &mut Term, tasks: Vec<Task>) {
+        let (membership, number) = (&term.membership, term.next.number);
+        term.next.number += 1;
+        term.next.reports.clear();
+        term.next.logs.clear();
+        if tasks.is_empty() {
+            return;
+        }
+        self.load += tasks.iter().map(|task| weight(task, &membership.server)).sum::<u32>();
+        term.fresh = (Instant::now(), number, tasks.len());
+        let attempts: Vec<_> =
+            tasks.into_iter().map(|task| Arc::new(Attempt::new(task, membership))).collect();
+        lock(&membership.claims).add(number, &attempts);
+        self.task_runtime.spawn(self.launcher.clone().launch(number, attempts));
+    }
+}

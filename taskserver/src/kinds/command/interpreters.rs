@@ -1,0 +1,180 @@
+//! Finding the arguments that a program would run as code. No parameter may reach those.
+
+use crate::template::Template;
+
+struct Interpreter {
+    /// Without a version at the end.
+    names: &'static [&'static str],
+    /// The short options that announce code.
+    letters: &'static str,
+    long_options: &'static [&'static str],
+    /// The short options that take a value of another sort.
+    valued: &'static str,
+    operand: Operand,
+}
+
+/// What the first argument is that is no option.
+#[derive(PartialEq)]
+enum Operand {
+    /// A script's file, or a program. What follows belongs to that.
+    Program,
+    /// Code, unless `-f` named a file.
+    Code,
+    /// Something else. Options may follow.
+    Data,
+}
+
+const fn interpreter(
+    names: &'static [&'static str],
+    letters: &'static str,
+    long_options: &'static [&'static str],
+    valued: &'static str,
+    operand: Operand,
+) -> Interpreter {
+    Interpreter { names, letters, long_options, valued, operand }
+}
+
+const SHELLS: &[&str] = &["sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh", "fish"];
+
+const INTERPRETERS: &[Interpreter] = &[
+    interpreter(SHELLS, "c", &["--command"], "oO", Operand::Program),
+    interpreter(&["python", "pypy"], "c", &[], "WX", Operand::Program),
+    interpreter(&["perl", "ruby", "lua", "Rscript"], "eE", &[], "I", Operand::Program),
+    interpreter(&["node", "nodejs"], "ep", &["--eval", "--print"], "r", Operand::Program),
+    interpreter(&["php"], "r", &[], "d", Operand::Program),
+    interpreter(&["pwsh"], "c", &["-Command"], "", Operand::Program),
+    interpreter(&["env", "sudo", "nohup", "nice", "setsid"], "S", &[], "ugnC", Operand::Program),
+    interpreter(&["awk", "gawk", "mawk"], "e", &[], "vFf", Operand::Code),
+    interpreter(&["su", "runuser", "psql"], "c", &["--command"], "", Operand::Data),
+    interpreter(&["mysql", "mariadb"], "e", &["--execute"], "", Operand::Data),
+];
+
+/// The index of a word in which a parameter would choose the program or become code, and why.
+pub(super) fn find_code_from_parameter(words: &[Template]) -> Option<(usize, String)> {
+    if let Some(name) = words.first()?.first_name() {
+        return Some((0, format!("{{{name}}} would let a parameter choose the program")));
+    }
+    // Any word may be the interpreter, behind a wrapper such as `timeout`.
+    words.iter().enumerate().find_map(|(at, word)| {
+        let program = word.prefix().rsplit('/').next().filter(|_| word.first_name().is_none())?;
+        let family = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+        let interpreter = INTERPRETERS.iter().find(|it| it.names.contains(&family))?;
+        // Further on, a word such as `env` or `node` is more likely an argument than a program.
+        let index = at + 1 + interpreter.find_code(&words[at + 1..], at == 0)?;
+        let name = words[index].first_name()?;
+        let cause = format!(
+            "{{{name}}} would become part of the code that {program} runs; pass it as a further \
+             argument, or read the variable ROWCALL_PARAM_{name} (for the text itself, write \
+             {{{{{name}}}}})"
+        );
+        Some((index, cause))
+    })
+}
+
+impl Interpreter {
+    fn find_code(&self, arguments: &[Template], is_surely_program: bool) -> Option<usize> {
+        let (mut code_is_next, mut value_is_next, mut has_code) = (false, false, false);
+        for (index, argument) in arguments.iter().enumerate() {
+            let (text, has_parameter) = (argument.prefix(), argument.first_name().is_some());
+            if std::mem::take(&mut value_is_next) {
+                continue;
+            }
+            let is_code = if text.starts_with('-') {
+                let (announces, is_attached) = self.announces_code(text);
+                code_is_next |= announces && !is_attached && !has_parameter;
+                value_is_next = !announces
+                    && !has_parameter
+                    && !text.starts_with("--")
+                    && text.ends_with(|c| self.valued.contains(c))
+                    && (text.len() == 2 || self.names == SHELLS);
+                has_code |= announces || (self.operand == Operand::Code && text.starts_with("-f"));
+                announces
+            } else if std::mem::take(&mut code_is_next) {
+                // Where `-e` announces code, it may come again.
+                if !has_parameter && self.operand != Operand::Data && !self.letters.contains('e') {
+                    return None;
+                }
+                true
+            } else if self.operand == Operand::Data || self.letters == "S" && text.contains('=') {
+                false
+            } else {
+                let is_code = self.operand == Operand::Code || text.is_empty();
+                return (has_parameter && is_code && is_surely_program && !has_code)
+                    .then_some(index);
+            };
+            if is_code && has_parameter {
+                return Some(index);
+            }
+        }
+        None
+    }
+
+    /// Whether the option announces code, and whether that is in the same word.
+    fn announces_code(&self, option: &str) -> (bool, bool) {
+        let name = option.split('=').next().unwrap_or_default();
+        if self.long_options.contains(&name) || option.starts_with("--") {
+            return (self.long_options.contains(&name), name != option);
+        }
+        let is_code_letter = |c| self.letters.contains(c);
+        let is_flags = option[1..].chars().all(|c| c.is_ascii_alphabetic()) && option.len() <= 5;
+        let in_cluster = is_flags
+            && (option.ends_with(is_code_letter) || self.names == SHELLS && option.contains('c'));
+        let leads = option[1..].starts_with(is_code_letter);
+        (in_cluster || leads, !in_cluster)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refused(line: &str) -> Option<usize> {
+        let words: Vec<_> = line.split(' ').map(Template::new).collect();
+        find_code_from_parameter(&words).map(|(index, _)| index)
+    }
+
+    #[test]
+    fn a_parameter_never_becomes_code() {
+        for line in [
+            "{x}",
+            "bin/{x}",
+            "sh -c echo_{x}",
+            "/bin/bash -o pipefail -ce -- {x}",
+            "bash -euo pipefail -c {x}",
+            "timeout 5 sh -c {x}",
+            "env A=1 {x}",
+            "sh {x}",
+            "python3.12 -u -c print({x})",
+            "python3 -cprint({x})",
+            "perl -e 1 -e {x}",
+            "node --eval=f({x})",
+            "su batch -c {x}",
+            "psql -d erp -c select_{x}",
+            "awk -F , /{x}/",
+        ] {
+            assert_eq!(refused(line), Some(line.matches(' ').count()), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_parameter_may_be_data() {
+        for line in [
+            "sh -c echo_$1 sh {x}",
+            "sh -c echo_${x}",
+            "bash load.sh -c {x}",
+            "python3 extract.py -c {x}",
+            "python3 -m extract {x}",
+            "python3 -c code {x}",
+            "perl -e code {x}",
+            "env A={x} load",
+            "kubectl drain node {x}",
+            "psql -v d={x} -f load.sql {x}",
+            "mysql -ureporte {x}",
+            "awk -v d={x} /a/ {x}",
+            "awk -f a.awk {x}",
+            "grep -c {x}",
+        ] {
+            assert_eq!(refused(line), None, "{line}");
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The kinds of task that a definition can name.
+
+mod command;
+mod fencing;
+mod noop;
+mod sql;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use command::Processes;
+use futures_util::future::BoxFuture;
+use rowcall_common::task::Effect;
+use rowcall_config::FileError;
+
+use crate::attempt::{Attempt, Ending};
+use crate::definitions::Definition;
+
+type Build = fn(&Definition<'_>) -> Result<Arc<dyn Kind>, FileError>;
+
+pub(crate) const KINDS: &[(&str, Build)] =
+    &[("command", command::build), ("sql", sql::build), ("noop", noop::build)];
+
+/// A task definition that is ready to run.
+pub(crate) trait Kind: Send + Sync {
+    /// What an attempt leaves behind if its server dies. `Unsettled` says that the kind keeps
+    /// marks, and so deals with every `Mode` itself.
+    fn effect(&self) -> Effect;
+
+    /// Runs one attempt. The future is not dropped: it returns soon after `attempt.end` is
+    /// cancelled, once its work has really ended. Its first poll is shared with the other tasks
+    /// of its grant, so it yields before it does anything slow.
+    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending>;
+}
+
+/// What a running server offers to all its tasks.
+pub(crate) struct Host {
+    /// How long a task that is being ended has to clear up.
+    pub grace: Duration,
+    pub processes: Processes,
+    /// Users' code runs here, where it can block nothing of Rowcall's.
+    pub user_runtime: tokio::runtime::Handle,
+}
+
+/// What an unfinished attempt at a task without marks leaves behind.
+pub(crate) fn effect_without_marks(idempotent: bool) -> Effect {
+    if idempotent { Effect::Harmless } else { Effect::Possible }
+}

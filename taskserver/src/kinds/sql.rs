@@ -1,0 +1,363 @@
+//! `sql`: statements that take effect exactly once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use rowcall_common::Params;
+use rowcall_common::task::{Effect, Mode, Outcome};
+use rowcall_common::text::quoted;
+use rowcall_config::FileError;
+use rowcall_store::source::{
+    Fence, Fencing, MarkKey, MarkState, Script, Session, Source, WorkError,
+};
+use rowcall_store::{Dialect, Error};
+use serde::Deserialize;
+use serde::de::{self, Deserializer, SeqAccess, Visitor};
+use tokio::time::{sleep, timeout};
+use toml::Spanned;
+
+use super::fencing::{self, Unread};
+use super::{Host, Kind};
+use crate::attempt::{Attempt, Ending, missing_parameter};
+use crate::backoff::Backoff;
+use crate::definitions::Definition;
+
+/// How often one attempt starts over after a cut connection or a deadlock.
+const TRIES: u32 = 20;
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// A statement that has been silent for this many leases is looked for on the server.
+const SILENT_LEASES: u32 = 3;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    source: Option<Spanned<String>>,
+    sql: Spanned<Statements>,
+    transaction: Option<bool>,
+}
+
+enum Statements {
+    Text(String),
+    List(Vec<Spanned<String>>),
+}
+
+impl<'de> Deserialize<'de> for Statements {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct TextOrList;
+
+        impl<'de> Visitor<'de> for TextOrList {
+            type Value = Statements;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("SQL, or a list of statements")
+            }
+
+            fn visit_str<E: de::Error>(self, sql: &str) -> Result<Statements, E> {
+                Ok(Statements::Text(sql.to_owned()))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Statements, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(list)).map(Statements::List)
+            }
+        }
+
+        deserializer.deserialize_any(TextOrList)
+    }
+}
+
+struct Sql {
+    source: Arc<Source>,
+    script: Script,
+    transaction: bool,
+}
+
+pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
+    let written: Written = definition.parse()?;
+    let name = written.source.unwrap_or_else(|| Spanned::new(definition.span(), "default".into()));
+    let source = definition.sources.get(name.get_ref());
+    let source = source.map_err(|error| definition.fault(name.span(), error))?.clone();
+    let (at, transaction) = (written.sql.span(), written.transaction.unwrap_or(true));
+    let (texts, is_list) = match written.sql.into_inner() {
+        Statements::Text(sql) => (vec![Spanned::new(at.clone(), sql)], false),
+        Statements::List(list) if list.is_empty() => {
+            return Err(definition.fault(at, "the list holds no statement"));
+        }
+        Statements::List(list) => (list, true),
+    };
+    let mut script = Script::new(source.database().dialect(), transaction);
+    for text in texts {
+        script.add(text.get_ref(), is_list).map_err(|error| {
+            // Counted from the end, because TOML drops a line break after the opening quotes.
+            let lines_after = text.get_ref().matches('\n').count() - error.line;
+            let written = &definition.document.text[text.span()];
+            let line = written.rmatch_indices('\n').nth(lines_after).map_or(0, |(at, _)| at + 1);
+            definition.fault(text.span().start + line..text.span().end, error.cause)
+        })?;
+    }
+    if source.is_pooled() && script.needs_own_session() {
+        let cause = "behind a pooler, SET outside a transaction would reach other clients and \
+                     not this task; name a source that connects directly";
+        return Err(definition.fault(at, cause));
+    }
+    Ok(Arc::new(Sql { source, script, transaction }))
+}
+
+impl Kind for Sql {
+    fn effect(&self) -> Effect {
+        Effect::Unsettled
+    }
+
+    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, _: &'a Host) -> BoxFuture<'a, Ending> {
+        Box::pin(async move {
+            tokio::task::yield_now().await;
+            let params = attempt.task.params();
+            let mode = attempt.task.turn.mode;
+            let missing = self.script.parameters().find(|name| params.get(name).is_none());
+            let missing = missing.map(|name| missing_parameter(name, &params));
+            if let (Some(message), Mode::Run) = (&missing, mode) {
+                return Ending::failed(Effect::None, message);
+            }
+            // No function of SQLite's writes, so its queries need neither a mark nor the lock.
+            let only_reads =
+                self.source.database().dialect() == Dialect::Sqlite && self.script.only_queries();
+            let turn = async {
+                let writer = if only_reads { None } else { self.source.turn_to_write().await };
+                (writer, self.source.session().await)
+            };
+            let known = if mode == Mode::Run { Effect::None } else { Effect::Unsettled };
+            let Some((_writer, session)) = attempt.end.run_until_cancelled(turn).await else {
+                return Ending::stopped(known);
+            };
+            let (key, backoff) = (MarkKey::of(&attempt.task), Backoff::up_to(LONGEST_PAUSE));
+            let mut run = Run { sql: self, attempt, params, missing, key, session, backoff, known };
+            if only_reads {
+                return run.read_only(Effect::None).await;
+            }
+            run.exactly_once().await
+        })
+    }
+}
+
+/// One attempt, which may take several tries.
+struct Run<'a> {
+    sql: &'a Sql,
+    attempt: &'a Attempt,
+    params: Params,
+    /// What to say if the statements would have to run without one of their parameters.
+    missing: Option<String>,
+    key: MarkKey,
+    session: Session,
+    backoff: Backoff,
+    /// The effect to report if the mark cannot be read.
+    known: Effect,
+}
+
+/// Why a try did not complete.
+enum Break {
+    Ended,
+    Failed(WorkError),
+}
+
+impl Break {
+    fn is_transient(&self) -> bool {
+        matches!(self, Self::Failed(error) if error.cause().is_some_and(Error::is_transient))
+    }
+
+    fn ending(&self, effect: Effect) -> Ending {
+        match self {
+            Self::Ended => Ending::stopped(effect),
+            Self::Failed(error) => Ending::failed(effect, error),
+        }
+    }
+
+    /// The ending when the mark says that statements have committed by themselves.
+    fn partial_ending(this: Option<&Self>) -> Ending {
+        const PARTIAL: &str = "statements that commit by themselves may have taken effect";
+        let lost = Ending::new(Outcome::Lost, Effect::Possible);
+        match this {
+            None => lost.saying(format!("an earlier attempt was interrupted, and its {PARTIAL}")),
+            Some(Self::Ended) => lost.saying(format!("it was ended, and {PARTIAL}")),
+            Some(cut @ Self::Failed(error)) if cut.is_transient() => {
+                lost.saying(format!("{error}; {PARTIAL}"))
+            }
+            Some(Self::Failed(error)) => {
+                Ending::failed(Effect::Possible, format!("{error}; {PARTIAL}"))
+            }
+        }
+    }
+}
+
+impl Run<'_> {
+    /// Every try, and every end but a clean commit, starts by raising the fence and reading the
+    /// mark: only the mark says what has happened.
+    async fn exactly_once(&mut self) -> Ending {
+        let (attempt, mode) = (self.attempt, self.attempt.task.turn.mode);
+        let mut broke: Option<Break> = None;
+        let mut tries = 0;
+        let ending = loop {
+            let in_doubt = broke.is_some();
+            let (fence, mark) =
+                match fencing::raise(&mut self.session, &self.key, attempt, in_doubt).await {
+                    Ok(Fencing::Raised(fence, mark)) => (fence, mark),
+                    Ok(Fencing::Unavailable { unmarked }) if !in_doubt => {
+                        let is_clean = unmarked || self.sql.script.only_queries();
+                        return self
+                            .read_only(if is_clean { Effect::None } else { self.known })
+                            .await;
+                    }
+                    Ok(Fencing::Unavailable { .. }) => {
+                        break self.unread(broke, &"the table bt_marks can no longer be used");
+                    }
+                    Ok(Fencing::Superseded) => {
+                        break Ending::new(Outcome::Lost, Effect::Unsettled)
+                            .saying("a later attempt has taken the task over");
+                    }
+                    Err(Unread::Ended) => break Ending::stopped(self.known),
+                    Err(Unread::Failed(error)) => break self.unread(broke, &error),
+                };
+            let has_begun = match mark.state {
+                MarkState::Done => {
+                    break mark.outputs().map_or_else(
+                        |error| Ending::failed(Effect::Possible, error),
+                        Ending::completed,
+                    );
+                }
+                MarkState::Begun if in_doubt || mode != Mode::Run => {
+                    break Break::partial_ending(broke.as_ref());
+                }
+                state => state == MarkState::Begun,
+            };
+            match &broke {
+                Some(Break::Failed(error @ WorkError::Undone)) => {
+                    break Ending::failed(Effect::Possible, error);
+                }
+                Some(broke) if !broke.is_transient() || tries == TRIES => {
+                    break broke.ending(Effect::None);
+                }
+                Some(_) => sleep(self.backoff.pause()).await,
+                None => {}
+            }
+            if let Some(ending) = self.reason_not_to_start(Effect::None).await {
+                break ending;
+            }
+            tries += 1;
+            self.known = Effect::Unsettled;
+            let Self { sql, session, params, .. } = self;
+            let work = async {
+                if has_begun {
+                    session.reopen(&fence).await?;
+                }
+                session.run_script(&sql.script, params, &fence).await
+            };
+            match sql.watch(work, &fence, attempt).await {
+                Ok(outputs) => break Ending::completed(outputs),
+                Err(cause) => broke = Some(cause),
+            }
+            self.session.abandon_work();
+        };
+        Ending { source: Some(self.sql.source.name().clone()), ..ending }
+    }
+
+    fn unread(&self, broke: Option<Break>, cause: &dyn std::fmt::Display) -> Ending {
+        let cause = format!("the source {}: {cause}", quoted(self.sql.source.name()));
+        match broke {
+            None => Ending::failed(self.known, cause),
+            Some(Break::Ended) => Ending::stopped(self.known).saying(cause),
+            Some(Break::Failed(error)) => {
+                Ending::failed(self.known, format!("{error}; then {cause}"))
+            }
+        }
+    }
+
+    async fn reason_not_to_start(&self, effect: Effect) -> Option<Ending> {
+        if self.attempt.task.turn.mode == Mode::Settle || !self.attempt.claim_stands().await {
+            return Some(Ending::stopped(effect));
+        }
+        self.missing.as_ref().map(|message| Ending::failed(effect, message))
+    }
+
+    /// Runs without a mark. `effect` is what earlier attempts may have left.
+    async fn read_only(&mut self, effect: Effect) -> Ending {
+        let (attempt, turn) = (self.attempt, &self.attempt.task.turn);
+        if turn.mode != Mode::Run {
+            self.cancel(&Fence::without_mark(&self.key, turn.attempt.saturating_sub(1))).await;
+        }
+        let fence = Fence::without_mark(&self.key, turn.attempt);
+        let mut tries = 0;
+        loop {
+            if let Some(ending) = self.reason_not_to_start(effect).await {
+                return ending;
+            }
+            tries += 1;
+            let work = self.session.run_read_only(&self.sql.script, &self.params, &fence);
+            let broke = match self.sql.watch(work, &fence, attempt).await {
+                Ok(outputs) => return Ending::completed(outputs),
+                Err(broke) => broke,
+            };
+            self.session.abandon_work();
+            match &broke {
+                Break::Ended => self.cancel(&fence).await,
+                Break::Failed(error) if error.cause().is_some_and(Error::is_read_only) => {
+                    let name = self.sql.source.name();
+                    let message = format!(
+                        "{error}; to write to the source {}, a task needs the table bt_marks \
+                         there and the right to change it: run `rowcall migrate --source {name}`",
+                        quoted(name)
+                    );
+                    return Ending::failed(effect, message);
+                }
+                _ if broke.is_transient() && tries < TRIES => {
+                    sleep(self.backoff.pause()).await;
+                    continue;
+                }
+                Break::Failed(_) => {}
+            }
+            return broke.ending(effect);
+        }
+    }
+
+    /// Ends a query on the server. If that fails, it only runs on unheard.
+    async fn cancel(&mut self, fence: &Fence) {
+        if self.sql.source.database().dialect() != Dialect::Sqlite {
+            let _ =
+                timeout(self.attempt.membership.server.lease, self.session.end_holder(fence)).await;
+        }
+    }
+}
+
+impl Sql {
+    /// Runs work until it ends, the attempt is ended, or its connection turns out to be dead.
+    async fn watch(
+        &self,
+        work: impl Future<Output = Result<Params, WorkError>>,
+        fence: &Fence,
+        attempt: &Attempt,
+    ) -> Result<Params, Break> {
+        let silence = attempt.membership.server.lease * SILENT_LEASES;
+        tokio::select! {
+            biased;
+            outputs = work => outputs.map_err(Break::Failed),
+            () = attempt.end.cancelled() => Err(Break::Ended),
+            () = self.desertion(fence, silence) => Err(Break::Failed(Error::Silent(silence).into())),
+        }
+    }
+
+    /// Returns once the server has twice shown nobody at work under the fence. The driver would
+    /// wait for ever on a connection whose other end vanished without a word.
+    async fn desertion(&self, fence: &Fence, period: Duration) {
+        let holds_lock = self.transaction || !self.source.is_pooled();
+        let mut was_deserted = false;
+        loop {
+            sleep(period).await;
+            let Some(mut session) = self.source.spare_session().filter(|_| holds_lock) else {
+                continue;
+            };
+            let is_deserted = session.is_deserted(fence).await.unwrap_or(false);
+            if std::mem::replace(&mut was_deserted, is_deserted) && is_deserted {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! From a claimed task to its report: what is the same for every kind.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use rowcall_common::exchange::TaskLog;
+use rowcall_common::task::{Effect, Mode, Outcome, Report};
+use rowcall_common::{Clock, Text, text};
+use rowcall_config::Seconds;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::attempt::{Attempt, Ending};
+use crate::claims::Place;
+use crate::kinds::{Host, Kind};
+
+/// An attempt that has ended.
+pub(crate) struct Finished {
+    pub attempt: Arc<Attempt>,
+    pub place: Place,
+    pub report: Report,
+    pub log: Option<Box<TaskLog>>,
+}
+
+pub(crate) struct Launcher {
+    pub kinds: BTreeMap<Text, Arc<dyn Kind>>,
+    pub host: Host,
+    pub clock: Clock,
+    pub finished: UnboundedSender<Vec<Finished>>,
+}
+
+impl Launcher {
+    /// Starts the attempts that one exchange granted. Those that end without waiting for anything
+    /// are handed back together, and cost no task of the runtime.
+    pub async fn launch(self: Arc<Self>, exchange: u64, attempts: Vec<Arc<Attempt>>) {
+        let mut finished = Vec::new();
+        for (index, attempt) in attempts.into_iter().enumerate() {
+            let mut running = Box::pin(self.clone().supervise(attempt, Place { exchange, index }));
+            match (&mut running).now_or_never() {
+                Some(done) => finished.push(done),
+                None => {
+                    let sender = self.finished.clone();
+                    tokio::spawn(running.map(move |done| drop(sender.send(vec![done]))));
+                }
+            }
+        }
+        if !finished.is_empty() {
+            let _ = self.finished.send(finished);
+        }
+    }
+
+    async fn supervise(self: Arc<Self>, attempt: Arc<Attempt>, place: Place) -> Finished {
+        let task = &attempt.task;
+        let start = self.clock.now();
+        let ending = match self.kinds.get(&task.work.name) {
+            Some(kind) => self.run(&**kind, &attempt).await,
+            None => Ending::failed(Effect::None, "this server has no such task"),
+        };
+        let time = start..self.clock.now().max(start);
+        let report = Report {
+            message: ending.message.as_deref().map(text::message),
+            outputs: ending.outputs,
+            source: ending.source,
+            ..Report::new(task, ending.outcome, ending.effect, time)
+        };
+        let log = crate::lock(&attempt.log).snapshot(task).map(Box::new);
+        Finished { attempt, place, report, log }
+    }
+
+    async fn run(&self, kind: &dyn Kind, attempt: &Arc<Attempt>) -> Ending {
+        let (mode, effect) = (attempt.task.turn.mode, kind.effect());
+        if !attempt.claim_stands().await {
+            return Ending::stopped(if mode == Mode::Run { Effect::None } else { effect });
+        }
+        if let (Mode::Resume, Effect::Possible)
+        | (Mode::Settle, Effect::Possible | Effect::Harmless) = (mode, effect)
+        {
+            return Ending::new(Outcome::Lost, Effect::Possible)
+                .saying("an earlier attempt ended unreported, and the task keeps no mark that would tell how far it came");
+        }
+        let running = AssertUnwindSafe(kind.run(attempt, &self.host)).catch_unwind();
+        let mut running = running.map(|ending| ending.unwrap_or_else(|it| panicked(effect, &*it)));
+        let ending = match attempt.task.work.timeout {
+            None => running.await,
+            Some(timeout) => match Box::pin(tokio::time::timeout(timeout, &mut running)).await {
+                Ok(ending) => ending,
+                Err(_) if attempt.end.is_cancelled() => running.await,
+                Err(_) => {
+                    attempt.end.cancel();
+                    timed_out(running.await, Seconds(timeout))
+                }
+            },
+        };
+        match ending.outputs.validate() {
+            Ok(()) => ending,
+            Err(error) => Ending {
+                source: ending.source,
+                ..Ending::failed(effect, format!("the outputs cannot be kept: {error}"))
+            },
+        }
+    }
+}
+
+/// Work that committed just in time has completed all the same.
+fn timed_out(ending: Ending, timeout: Seconds) -> Ending {
+    if !matches!(ending.outcome, Outcome::Stopped | Outcome::Lost) {
+        return ending;
+    }
+    let more = ending.message.as_ref().map(|it| format!("; {it}")).unwrap_or_default();
+    Ending { outcome: Outcome::TimedOut, ..ending }
+        .saying(format!("it ran past its timeout of {timeout}{more}"))
+}
+
+pub(crate) fn panicked(effect: Effect, payload: &(dyn Any + Send)) -> Ending {
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    let words = owned.or_else(|| payload.downcast_ref::<&str>().copied());
+    Ending::failed(effect, format!("the task panicked: {}", words.unwrap_or("with no message")))
+}

@@ -1,0 +1,93 @@
+//! What an attempt prints: its start and its end, in constant memory.
+
+use rowcall_common::exchange::TaskLog;
+use rowcall_common::limits::{LOG_HEAD_BYTES, LOG_TAIL_BYTES};
+use rowcall_common::task::Task;
+use rowcall_common::text;
+
+#[derive(Default)]
+pub(crate) struct Log {
+    head: String,
+    /// Up to twice what is kept, so that it is seldom moved.
+    tail: String,
+    size: u64,
+    /// The size of the latest version that a heartbeat stored, and the number of that heartbeat.
+    pub stored: (u64, u64),
+}
+
+fn last_bytes(text: &str, bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
+}
+
+impl Log {
+    pub fn push(&mut self, text: &str) {
+        let text = text::clean(text);
+        let room = if self.tail.is_empty() { LOG_HEAD_BYTES - self.head.len() } else { 0 };
+        let (head, rest) = text.split_at(text.floor_char_boundary(room));
+        self.size += text.len() as u64;
+        self.head.push_str(head);
+        if rest.len() > LOG_TAIL_BYTES {
+            self.tail.clear();
+        }
+        self.tail.push_str(last_bytes(rest, LOG_TAIL_BYTES));
+        if self.tail.len() > 2 * LOG_TAIL_BYTES {
+            self.tail.drain(..self.tail.len() - last_bytes(&self.tail, LOG_TAIL_BYTES).len());
+        }
+    }
+
+    pub fn has_grown(&self) -> bool {
+        self.size > self.stored.0
+    }
+
+    /// `None` if nothing was printed.
+    pub fn snapshot(&self, task: &Task) -> Option<TaskLog> {
+        (self.size > 0).then(|| TaskLog {
+            id: task.id(),
+            path: task.work.path.clone(),
+            splitkey: task.turn.splitkey.clone(),
+            size: self.size,
+            head: self.head.clone(),
+            tail: last_bytes(&self.tail, LOG_TAIL_BYTES).to_owned(),
+        })
+    }
+
+    /// The last line that is not blank.
+    pub fn last_line(&self) -> Option<String> {
+        let is_whole = self.size == (self.head.len() + self.tail.len()) as u64;
+        let text = if is_whole { self.head.clone() + &self.tail } else { self.tail.clone() };
+        text.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty()).map(str::to_owned)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_pieces_leave_the_true_start_and_end() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..30 {
+            let (mut log, mut all) = (Log::default(), String::new());
+            for _ in 0..random.usize(..12) {
+                let length = 1 << random.usize(..17);
+                let piece = ["中", "a", "é\n", "😀"][random.usize(..4)].repeat(length);
+                log.push(&piece);
+                all.push_str(&piece);
+            }
+            assert_eq!(log.size, all.len() as u64);
+            assert_eq!(log.head, all[..all.floor_char_boundary(LOG_HEAD_BYTES)]);
+            let rest = &all[log.head.len()..];
+            assert_eq!(last_bytes(&log.tail, LOG_TAIL_BYTES), last_bytes(rest, LOG_TAIL_BYTES));
+            assert!(log.tail.len() <= 2 * LOG_TAIL_BYTES);
+        }
+    }
+
+    #[test]
+    fn the_last_line_is_clean_and_may_span_head_and_tail() {
+        let mut log = Log::default();
+        assert_eq!(log.last_line(), None);
+        log.push(&"\n".repeat(LOG_HEAD_BYTES - 2));
+        log.push("no such\0file\r\n \n");
+        assert_eq!(log.last_line().unwrap(), "no such\u{fffd}file");
+    }
+}

@@ -1,0 +1,60 @@
+//! A task server under one id, from joining until it leaves or is declared dead.
+
+use std::sync::Mutex;
+use std::time::Instant;
+
+use rowcall_common::exchange::Server;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::claims::Claims;
+
+pub(crate) struct Membership {
+    pub server: Server,
+    pub claims: Mutex<Claims>,
+    /// Asks running tasks to give way at their next checkpoint.
+    pub drain: CancellationToken,
+    /// The parent of every attempt's token.
+    pub end: CancellationToken,
+    pub revoked: CancellationToken,
+    /// When the latest call that the database accepted was sent.
+    confirmed: watch::Sender<Option<Instant>>,
+}
+
+impl Membership {
+    pub fn new(server: Server, drain: &CancellationToken, end: &CancellationToken) -> Self {
+        Self {
+            server,
+            claims: Mutex::default(),
+            drain: drain.clone(),
+            end: end.child_token(),
+            revoked: CancellationToken::new(),
+            confirmed: watch::Sender::new(None),
+        }
+    }
+
+    /// Notes that the database counted a sign of life that was sent at this time.
+    pub fn confirm(&self, sent: Instant) {
+        self.confirmed.send_modify(|latest| *latest = Some(sent).max(*latest));
+    }
+
+    /// Whether nobody can have declared this server dead yet.
+    pub fn is_confirmed(&self) -> bool {
+        self.is_recent(*self.confirmed.borrow())
+    }
+
+    /// Waits until [`Self::is_confirmed`].
+    pub async fn confirmation(&self) {
+        let _ = self.confirmed.subscribe().wait_for(|sent| self.is_recent(*sent)).await;
+    }
+
+    fn is_recent(&self, sent: Option<Instant>) -> bool {
+        sent.is_some_and(|sent| sent.elapsed() < self.server.lease)
+    }
+
+    /// Ends all tasks. Their reports no longer count.
+    pub fn revoke(&self) {
+        self.revoked.cancel();
+        self.end.cancel();
+    }
+}

@@ -1,0 +1,207 @@
+//! A Rust program's own tasks.
+
+mod context;
+mod typed;
+
+use std::fmt::Display;
+use std::panic::Location;
+use std::sync::Arc;
+
+pub use context::Context;
+use futures_util::future::BoxFuture;
+use rowcall_common::task::Effect;
+use rowcall_common::{Params, Text, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+
+use crate::attempt::{Attempt, Ending};
+use crate::kinds::{Host, Kind, effect_without_marks};
+use crate::launch::panicked;
+
+/// The tasks that a Rust program offers, by the names that nodes call them.
+///
+/// A task is a function of its parameters and a [`Context`].
+///
+/// - **Parameters** are any type that serde can fill from named text values: a struct, [`Params`]
+///   for all of them as they are, or `()` for none. A field may be text, a number, a `bool`
+///   (`true`, `yes` or `1`; `false`, `no` or `0`), a date, an enum, an `Option` (`None` when the
+///   value is missing or empty) or a `Vec` (a `;` list). A missing or unfit parameter fails the
+///   attempt before the function is called.
+/// - **Outputs** are `()`, [`Params`], or any struct or map that serde can write. A `Vec` becomes a
+///   `;` list.
+/// - An error or a panic fails the attempt, and its text is the attempt's message.
+///
+/// ```
+/// use rowcall_taskserver::{Context, Registry};
+///
+/// #[derive(serde::Deserialize)]
+/// struct Department {
+///     dtpnum: String,
+///     year: u16,
+/// }
+///
+/// #[derive(serde::Serialize)]
+/// struct Figures {
+///     rows: usize,
+/// }
+///
+/// fn count(Department { dtpnum, year }: Department, context: Context) -> anyhow::Result<Figures> {
+///     let text = std::fs::read_to_string(format!("{year}/{dtpnum}.csv"))?;
+///     context.log(format!("read {} bytes", text.len()));
+///     Ok(Figures { rows: text.lines().count() })
+/// }
+///
+/// let mut registry = Registry::default();
+/// registry.splitter("DEPARTMENTS", "dtpnum", |(), _| async { Ok(["001", "002"]) });
+/// registry.blocking("COUNT", count).idempotent();
+/// registry.task("GREET", |(), context| async move {
+///     context.log(format!("this is {}", context.event_id()));
+///     Ok(())
+/// });
+/// ```
+#[derive(Default)]
+pub struct Registry {
+    tasks: Vec<Registered>,
+}
+
+/// A task in a [`Registry`].
+pub struct Registered {
+    pub(crate) name: Text,
+    pub(crate) caller: &'static Location<'static>,
+    idempotent: bool,
+    start: Start,
+}
+
+type Start = Box<dyn Fn(Context, &Handle) -> JoinHandle<Result<Params, Failure>> + Send + Sync>;
+
+enum Failure {
+    /// The function was never called.
+    Parameters(String),
+    Task(anyhow::Error),
+}
+
+impl Registry {
+    /// Adds an async task. It runs on a runtime that only such tasks share.
+    ///
+    /// To end it, Rowcall drops its future. A task that has asked its [`Context`] about
+    /// cancellation first gets the server's `grace` to return by itself.
+    #[track_caller]
+    pub fn task<P, O, F, Fut>(&mut self, name: &str, task: F) -> &mut Registered
+    where
+        P: DeserializeOwned + Send,
+        O: Serialize,
+        F: Fn(P, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = anyhow::Result<O>> + Send + 'static,
+    {
+        let task = Arc::new(task);
+        let start: Start = Box::new(move |context, runtime| {
+            let task = task.clone();
+            runtime.spawn(async move {
+                let params = typed::read(&context.params()).map_err(Failure::Parameters)?;
+                task(params, context).await.and_then(|it| typed::write(&it)).map_err(Failure::Task)
+            })
+        });
+        self.add(name, start)
+    }
+
+    /// Adds a task that may block, which gets a thread to itself.
+    ///
+    /// Nothing can interrupt a thread, so a long task should look at [`Context::is_cancelled`].
+    /// One that is being ended keeps its share of the capacity until it returns.
+    #[track_caller]
+    pub fn blocking<P, O, F>(&mut self, name: &str, task: F) -> &mut Registered
+    where
+        P: DeserializeOwned,
+        O: Serialize,
+        F: Fn(P, Context) -> anyhow::Result<O> + Send + Sync + 'static,
+    {
+        let task = Arc::new(task);
+        let start: Start = Box::new(move |context, runtime| {
+            let task = task.clone();
+            runtime.spawn_blocking(move || {
+                let params = typed::read(&context.params()).map_err(Failure::Parameters)?;
+                task(params, context).and_then(|it| typed::write(&it)).map_err(Failure::Task)
+            })
+        });
+        self.add(name, start)
+    }
+
+    /// Adds an async task whose values become the `;` list `output`, for a later node's `splitby`.
+    #[track_caller]
+    pub fn splitter<P, L, F, Fut>(&mut self, name: &str, output: &str, split: F) -> &mut Registered
+    where
+        P: DeserializeOwned + Send,
+        L: IntoIterator<Item: Display>,
+        F: Fn(P, Context) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = anyhow::Result<L>> + Send + 'static,
+    {
+        let output = Text::from(output);
+        self.task(name, move |params, context| {
+            let (values, output) = (split(params, context), output.clone());
+            async move {
+                let values = values.await?.into_iter().map(|value| value.to_string());
+                let list = params::list(&output, values)?;
+                Ok(Params::from_iter([(output, list)]))
+            }
+        })
+    }
+
+    #[track_caller]
+    fn add(&mut self, name: &str, start: Start) -> &mut Registered {
+        let caller = Location::caller();
+        self.tasks.push_mut(Registered { name: name.into(), caller, idempotent: false, start })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.tasks.is_empty()
+    }
+
+    pub(crate) fn into_tasks(self) -> Vec<Registered> {
+        self.tasks
+    }
+}
+
+impl Registered {
+    /// Declares that running the task twice does no harm. If its server dies, it then moves to
+    /// another by itself; otherwise it is `LOST`.
+    pub fn idempotent(&mut self) -> &mut Self {
+        self.idempotent = true;
+        self
+    }
+}
+
+impl Kind for Registered {
+    fn effect(&self) -> Effect {
+        effect_without_marks(self.idempotent)
+    }
+
+    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending> {
+        Box::pin(async move {
+            let effect = self.effect();
+            let mut running = (self.start)(Context::new(attempt), &host.user_runtime);
+            let returned = tokio::select! {
+                biased;
+                // A task that returns early because it was told to has not done its work.
+                () = attempt.end.cancelled() => {
+                    let grace = if attempt.heeds_end() { host.grace } else { Default::default() };
+                    if grace.is_zero() || tokio::time::timeout(grace, &mut running).await.is_err() {
+                        running.abort();
+                        let _ = running.await;
+                    }
+                    return Ending::stopped(effect);
+                }
+                returned = &mut running => returned,
+            };
+            match returned.map_err(|error| error.try_into_panic()) {
+                Ok(_) if attempt.end.is_cancelled() => Ending::stopped(effect),
+                Ok(Ok(outputs)) => Ending::completed(outputs),
+                Ok(Err(Failure::Parameters(message))) => Ending::failed(Effect::None, message),
+                Ok(Err(Failure::Task(error))) => Ending::failed(effect, format!("{error:#}")),
+                Err(Ok(payload)) => panicked(effect, &*payload),
+                Err(Err(_)) => Ending::stopped(effect),
+            }
+        })
+    }
+}

@@ -1,0 +1,157 @@
+//! A task server, from its settings to its last report.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowcall_common::Text;
+use rowcall_common::exchange::{Role, Server};
+use rowcall_config::{FileError, Settings};
+use rowcall_store::{Database, Error, Topic, hostname};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio_util::sync::CancellationToken;
+
+use crate::backoff::Outage;
+use crate::exchange::Loop;
+use crate::kinds::{Host, Kind, Processes};
+use crate::launch::Launcher;
+use crate::{Registry, Sources, definitions};
+
+/// Marks of purged events are looked for once in this many leases.
+const LEASES_PER_CLEANING: u32 = 3;
+
+/// Runs the tasks that it has definitions for.
+pub struct TaskServer {
+    database: Database,
+    profile: Server,
+    kinds: BTreeMap<Text, Arc<dyn Kind>>,
+    sources: Sources,
+    grace: Duration,
+    has_own_tasks: bool,
+}
+
+impl TaskServer {
+    /// Loads the task definitions that the settings name, and connects to nothing.
+    ///
+    /// # Errors
+    /// Every fault in the definitions.
+    pub fn new(
+        database: Database,
+        settings: &Settings,
+        registry: Registry,
+    ) -> Result<Self, Vec<FileError>> {
+        let sources = Sources::new(settings);
+        let has_own_tasks = !registry.is_empty();
+        let kinds = definitions::load(settings, &sources, registry)?;
+        let name = settings.taskserver.name.clone();
+        let profile = Server {
+            id: Text::default(),
+            name: name.unwrap_or_else(|| format!("{}-{}", hostname(), std::process::id())).into(),
+            role: Role::TaskServer,
+            capacity: settings.taskserver.capacity.get(),
+            lease: settings.lease.0,
+            catalog: kinds.iter().map(|(name, kind)| (name.clone(), kind.effect())).collect(),
+            only_event: None,
+        };
+        let grace = settings.taskserver.grace.0;
+        Ok(Self { database, profile, kinds, sources, grace, has_own_tasks })
+    }
+
+    /// Makes it claim the tasks of this event and no others.
+    pub fn only_event(mut self, eventid: impl Into<Text>) -> Self {
+        self.profile.only_event = Some(eventid.into());
+        self
+    }
+
+    /// The names of the tasks that it can run, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.kinds.keys().map(Text::as_str)
+    }
+
+    /// Serves until it is told to stop, riding out any outage of the database.
+    ///
+    /// After `drain` it claims nothing more, lets running tasks finish or pause, hands in their
+    /// reports and leaves. `end` does the same, but ends the running tasks.
+    ///
+    /// # Errors
+    /// The database is not usable at the start, or is away for a lease when the server is to end.
+    pub async fn run(self, drain: CancellationToken, end: CancellationToken) -> Result<(), Error> {
+        let Self { database, profile, kinds, sources, grace, has_own_tasks } = self;
+        database.verify_schema().await?;
+        let heartbeat = Threads::start("rowcall-heartbeat", Some(1), &profile);
+        let tasks = Threads::start("rowcall-task", None, &profile);
+        let users = has_own_tasks.then(|| Threads::start("rowcall-user", None, &profile));
+        let host = Host {
+            grace,
+            // Orphans must be gone before their tasks can start elsewhere.
+            processes: Processes::new(grace, grace.min(profile.lease / 2)),
+            user_runtime: users.as_ref().unwrap_or(&tasks).handle.clone(),
+        };
+        tasks.handle.spawn(keep_clean(sources, database.clone()));
+        let (sender, finished) = tokio::sync::mpsc::unbounded_channel();
+        let launcher = Launcher { kinds, host, clock: database.clock().clone(), finished: sender };
+        let drain = drain.child_token();
+        let exchanges = Loop {
+            store: database.store(),
+            waiter: database.waiter(Topic::Tasks),
+            launcher: Arc::new(launcher),
+            finished,
+            task_runtime: tasks.handle.clone(),
+            heartbeat_runtime: heartbeat.handle.clone(),
+            drain: drain.clone(),
+            end: end.clone(),
+            outage: Outage::of("the exchange of tasks"),
+            load: 0,
+        };
+        let drain_at_end = async {
+            end.cancelled().await;
+            drain.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            never = drain_at_end => never,
+            served = exchanges.run(profile) => served,
+        }
+    }
+}
+
+async fn keep_clean(sources: Sources, database: Database) {
+    let mut outage = Outage::of("deleting the marks of purged events");
+    loop {
+        tokio::time::sleep(database.lease() * LEASES_PER_CLEANING).await;
+        sources.close_idle();
+        match sources.clean_marks(&mut database.store()).await {
+            Ok(_) => outage.succeeded(),
+            Err(error) => outage.failed(&error),
+        }
+    }
+}
+
+/// A runtime that can be dropped from within another.
+struct Threads {
+    runtime: Option<Runtime>,
+    handle: Handle,
+}
+
+impl Threads {
+    /// Without a number of workers, there is one for each core.
+    fn start(name: &str, workers: Option<usize>, server: &Server) -> Self {
+        /// Beside one for each blocking task, for what tasks hand to blocking threads themselves.
+        const SPARE_THREADS: usize = 512;
+        let mut builder = Builder::new_multi_thread();
+        if let Some(workers) = workers {
+            builder.worker_threads(workers);
+        }
+        builder.max_blocking_threads(server.capacity as usize + SPARE_THREADS);
+        let runtime = builder.thread_name(name).enable_all().build();
+        let runtime = runtime.expect("a process that has just started can start threads");
+        Self { handle: runtime.handle().clone(), runtime: Some(runtime) }
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
