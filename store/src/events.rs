@@ -54,6 +54,8 @@ pub struct EventRow {
     pub has_rectime: bool,
     /// It stands in a lane: no controller has taken it.
     pub waiting: bool,
+    /// That lane is its map's.
+    pub waits_for_map: bool,
 }
 
 fn select(dialect: Dialect) -> String {
@@ -67,12 +69,13 @@ fn select(dialect: Dialect) -> String {
         "SELECT id, eventid, nodemapid, \
          CASE WHEN OCTET_LENGTH(params) <= {SHORT_PARAMS_BYTES} THEN params END, OCTET_LENGTH(params), \
          {weight}, {priority}, {runat}, CASE WHEN {rectime} IS NULL THEN 0 ELSE 1 END, \
-         CASE WHEN lane IS NULL THEN 0 ELSE 1 END FROM bt_events"
+         lane FROM bt_events"
     )
 }
 
 fn read_event(row: &Row) -> Result<EventRow> {
     let params_bytes = row.int(4)? as usize;
+    let lane = row.optional_bytes(9)?;
     Ok(EventRow {
         id: row.int(0)?,
         eventid: row.text(1)?,
@@ -87,7 +90,8 @@ fn read_event(row: &Row) -> Result<EventRow> {
         priority: row.text(6)?,
         runat: row.text(7)?,
         has_rectime: row.int(8)? == 1,
-        waiting: row.int(9)? == 1,
+        waiting: lane.is_some(),
+        waits_for_map: lane.is_some_and(|lane| lane.starts_with(MAP_LANE.as_bytes())),
     })
 }
 

@@ -14,8 +14,8 @@ const TABLE: Table<16> = Table {
         "eventid",
         "starttime",
         "scope",
-        "nodemapid",
         "data",
+        "nodemapid",
         "live",
         "status",
         "execution",
@@ -29,8 +29,8 @@ const TABLE: Table<16> = Table {
     keys: 2,
 };
 
-/// The columns before `live` never change.
-const FIRST_CHANGING: usize = 7;
+/// The columns before `nodemapid` never change.
+const FIRST_CHANGING: usize = 6;
 
 const PLANS: Table<2> = Table { name: "bt_plans", columns: ["planid", "document"], keys: 1 };
 
@@ -73,6 +73,7 @@ pub struct Part {
     pub keep: Option<Keep>,
     /// Only the head has one.
     pub summary: Option<Summary>,
+    /// A JSON object. Of a head's, a purge reads `salt` and `sources`.
     pub state: Option<String>,
     /// The JSON behind `bt_nodesrunlog`.
     pub nodes: Option<String>,
@@ -91,8 +92,8 @@ impl Part {
             &self.eventid,
             self.start.0,
             self.scope.as_deref(),
-            summary.map(|it| it.nodemapid.as_str()),
             self.data.as_deref(),
+            summary.map(|it| it.nodemapid.as_str()),
             self.keep.map(|keep| keep as i64),
             summary.map(|it| it.status.as_str()),
             summary.map(|it| i64::from(it.execution)),
@@ -110,7 +111,7 @@ impl Part {
         let summary = match EventStatus::parse(&row.text(8)?) {
             None => None,
             Some(status) => Some(Summary {
-                nodemapid: row.text(5)?,
+                nodemapid: row.text(6)?,
                 status,
                 execution: row.int(9)? as u32,
                 end: row.optional_int(10)?.map(Timestamp),
@@ -126,7 +127,7 @@ impl Part {
             eventid: row.text(2)?,
             start: row.time(3)?,
             scope: row.optional_text(4)?,
-            data: row.optional_bytes(6)?.map(<[u8]>::to_vec),
+            data: row.optional_bytes(5)?.map(<[u8]>::to_vec),
             keep: [Keep::Unfinished, Keep::Needed, Keep::Troubled]
                 .into_iter()
                 .find(|it| *it as i64 == live),
@@ -164,6 +165,15 @@ impl Store {
         self.parts("live = ? AND runid IN (?)", &args![Keep::Needed as i64, runs]).await
     }
 
+    /// A run's head and what it needs besides, from one snapshot.
+    pub async fn open_parts(&mut self, run: RunId) -> Result<Vec<Part>> {
+        let all = TABLE.columns.join(", ");
+        let filter = format!(
+            "runid = ? AND part = 0 UNION ALL SELECT {all} FROM bt_runs WHERE live = ? AND runid = ?"
+        );
+        self.parts(&filter, &args![run, Keep::Needed as i64, run]).await
+    }
+
     /// The parts of those sub-maps at these paths that have completed.
     pub async fn closed_parts(&mut self, run: RunId, scopes: &[&str]) -> Result<Vec<Part>> {
         if scopes.is_empty() {
@@ -195,11 +205,22 @@ impl Store {
         Ok(())
     }
 
+    /// Notes that these parts, by run and number, are no longer needed.
+    pub(crate) async fn release_parts(&mut self, parts: &[(RunId, i64)]) -> Result<()> {
+        for of_run in parts.chunk_by(|a, b| a.0 == b.0) {
+            let numbers: Vec<_> = of_run.iter().map(|(_, number)| *number).collect();
+            let sql = "UPDATE bt_runs SET live = NULL WHERE runid = ? AND part IN (?)";
+            self.execute(sql, &args![of_run[0].0, &numbers[..]]).await?;
+        }
+        Ok(())
+    }
+
     /// Deletes the parts of all sub-maps whose paths begin with `prefix`.
     pub(crate) async fn drop_scopes(&mut self, run: RunId, prefix: &str) -> Result<()> {
-        let sql =
-            "DELETE FROM bt_runs WHERE runid = ? AND part > 0 AND SUBSTR(scope, 1, LENGTH) = ?"
-                .replace("LENGTH", &prefix.chars().count().to_string());
+        let length = prefix.chars().count();
+        let sql = format!(
+            "DELETE FROM bt_runs WHERE runid = ? AND part > 0 AND SUBSTR(scope, 1, {length}) = ?"
+        );
         self.execute(&sql, &args![run, prefix]).await.map(drop)
     }
 

@@ -77,6 +77,12 @@ impl Store {
         self.write_rows(&TABLE, Existing::Keep, &[row]).await
     }
 
+    /// Announces a process again under the same id, which is safe only if it never claims tasks.
+    pub async fn rejoin(&mut self, server: &Server) -> Result<()> {
+        self.execute("DELETE FROM bt_servers WHERE serverid = ?", &args![&server.id]).await?;
+        self.join(server).await
+    }
+
     /// Reads the database's time, and sets [`Database::clock`](crate::Database::clock) by it.
     pub async fn read_clock(&mut self) -> Result<Timestamp> {
         let asked = self.database.clock().now();

@@ -34,6 +34,8 @@ pub struct Tick {
     /// Sub-maps that are to run again, by the beginning of their paths. They go before `parts`.
     pub dropped_scopes: Vec<(RunId, String)>,
     pub parts: Vec<Part>,
+    /// Large values of sub-maps that have completed, by run and part number.
+    pub released: Vec<(RunId, i64)>,
     pub tasks: Vec<Task>,
     /// Those of these attempts that are unclaimed come back as [`Outcome::Withdrawn`] reports.
     pub withdrawals: Vec<Span>,
@@ -84,6 +86,7 @@ impl Store {
             tx.drop_scopes(*run, prefix).await?;
         }
         tx.write_parts(&tick.parts).await?;
+        tx.release_parts(&tick.released).await?;
         tx.write_signals(&tick.signals).await?;
         if !tick.tasks.is_empty() || !tick.withdrawals.is_empty() {
             topics.push(Topic::Tasks);

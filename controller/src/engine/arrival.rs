@@ -1,0 +1,53 @@
+//! Judging a row of `bt_events`.
+
+use std::sync::Arc;
+
+use rowcall_common::text::{self, quoted};
+use rowcall_common::{Text, limits, params};
+use rowcall_store::EventRow;
+
+use crate::cells;
+use crate::plan::Plan;
+use crate::run::Request;
+
+/// An event that is ready to be offered to the engine.
+#[derive(Clone)]
+pub(crate) struct Arrival {
+    /// The row's `id`.
+    pub id: i64,
+    pub eventid: Text,
+    pub nodemapid: Text,
+    /// What it runs, or why it is rejected.
+    pub verdict: Result<(Arc<Plan>, Request), String>,
+}
+
+impl Arrival {
+    pub fn new(row: EventRow, plan: &Result<Arc<Plan>, String>) -> Self {
+        let request =
+            request(&row).map_err(|cause| format!("bt_events {}: {cause}", quoted(&row.eventid)));
+        Self {
+            id: row.id,
+            verdict: request.and_then(|request| Ok((plan.clone()?, request))),
+            nodemapid: text::clean(row.nodemapid.trim()).into(),
+            eventid: row.eventid,
+        }
+    }
+}
+
+fn request(row: &EventRow) -> Result<Request, String> {
+    cells::id("eventid", &row.eventid)?;
+    if row.params_bytes > limits::PARAMS_BYTES {
+        return Err(format!("params: {}", params::too_large(row.params_bytes)));
+    }
+    let params = str::from_utf8(row.params.as_deref().unwrap_or_default());
+    let params =
+        cells::params(params.map_err(|_| "params is not UTF-8; insert it as UTF-8 text")?)?;
+    let weight = cells::count("weight", &row.weight)?.unwrap_or(1);
+    let priority = cells::whole("priority", &row.priority, i32::MIN.into()..=i32::MAX.into())?;
+    Ok(Request::new(
+        params,
+        weight,
+        priority.unwrap_or(0) as i32,
+        cells::instant("runat", &row.runat)?,
+    ))
+}

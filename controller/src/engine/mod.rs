@@ -1,0 +1,382 @@
+//! All running events together: who is let in, and whose tasks go out. Like `run`, it has no I/O.
+//!
+//! A tick gives the engine commands, then reports, then events, and takes their effects from
+//! [`Engine::finish_tick`].
+
+mod arrival;
+mod gates;
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rowcall_common::operator::Verb;
+use rowcall_common::task::{AttemptRef, Report};
+use rowcall_common::{EventStatus, RunId, Text, Timestamp};
+use rowcall_store::{Lane, Tick};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub(crate) use arrival::Arrival;
+
+use crate::plan::Plan;
+use crate::run::{Identity, Order, Run};
+use gates::Gates;
+
+/// The event that a command is for.
+pub(crate) enum Subject {
+    /// The engine has it.
+    Unfinished(RunId),
+    Ended(Box<Run>),
+    /// No controller has taken it yet.
+    Waiting(Arrival),
+}
+
+/// What some commands need to know from outside.
+#[derive(Default)]
+pub(crate) struct Facts {
+    /// For `KILL` and `SKIP`: the attempts that servers have claimed, sorted.
+    pub running: Vec<AttemptRef>,
+    /// For `REFRESH`: the plan of today's definitions.
+    pub today: Option<Result<Arc<Plan>, String>>,
+    /// For the `RESTART` of a rejected event: its row as it is now.
+    pub mended: Option<Arrival>,
+}
+
+/// Applies an order to a run. After a refusal, only a run that has not ended is still of use.
+pub(crate) fn operate(
+    run: &mut Run,
+    order: &Order,
+    facts: Facts,
+    now: Timestamp,
+) -> Result<(), String> {
+    match (order.verb, run.status) {
+        (Verb::Refresh, status) => {
+            order.check_status(status)?;
+            run.refresh(facts.today.ok_or("the event's map is unknown")??)
+        }
+        (Verb::Restart, EventStatus::Rejected) => {
+            order.check_status(EventStatus::Rejected)?;
+            let arrival = facts.mended.ok_or("the event's row in bt_events is gone")?;
+            let (plan, request) =
+                arrival.verdict.map_err(|cause| format!("it is still rejected: {cause}"))?;
+            *run = run.mended(plan, request, &order.params)?;
+            Ok(())
+        }
+        _ => run.apply(order, &facts.running, now),
+    }
+}
+
+/// What became of an event that was offered.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Offer {
+    Taken,
+    Wait(Lane),
+    /// The capacity is used up. Nothing behind it may be taken either, or it would starve.
+    NoRoom,
+}
+
+struct Entry {
+    run: Run,
+    /// Its weight counts in `load`.
+    charged: bool,
+    /// Where it stands in `timers`.
+    timer: Option<Timestamp>,
+    touched: bool,
+    changed: bool,
+}
+
+pub(crate) struct Engine {
+    capacity: u64,
+    log_successes: bool,
+    runs: FxHashMap<RunId, Box<Entry>>,
+    last_run: RunId,
+    /// The source of the runs' salts.
+    random: fastrand::Rng,
+    /// The weight of the runs that have been let in.
+    load: u64,
+    /// How many of those each map has.
+    by_map: FxHashMap<Text, u32>,
+    /// Runs that a command has reached and that are yet to be let in.
+    queued: BTreeSet<(Reverse<i32>, RunId)>,
+    /// The first of them waits for capacity.
+    queue_is_blocked: bool,
+    timers: BTreeSet<(Timestamp, RunId)>,
+    gates: Gates,
+    /// Runs that have had an input since they last advanced.
+    touched: Vec<RunId>,
+    /// Runs that may have something to save.
+    changed: Vec<RunId>,
+    stored_plans: FxHashSet<Text>,
+    pub tick: Tick,
+}
+
+impl Engine {
+    pub fn new(capacity: u32, log_successes: bool, last_run: RunId, seed: u64) -> Self {
+        Self {
+            capacity: capacity.into(),
+            log_successes,
+            runs: FxHashMap::default(),
+            last_run,
+            random: fastrand::Rng::with_seed(seed),
+            load: 0,
+            by_map: FxHashMap::default(),
+            queued: BTreeSet::new(),
+            queue_is_blocked: false,
+            timers: BTreeSet::new(),
+            gates: Gates::default(),
+            touched: Vec::new(),
+            changed: Vec::new(),
+            stored_plans: FxHashSet::default(),
+            tick: Tick::default(),
+        }
+    }
+
+    pub fn has(&self, run: RunId) -> bool {
+        self.runs.contains_key(&run)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    /// The weight that is left for new events.
+    pub fn room(&self) -> u64 {
+        if self.queue_is_blocked { 0 } else { self.capacity.saturating_sub(self.load) }
+    }
+
+    pub fn running_events_of(&self, nodemapid: &str) -> u32 {
+        self.by_map.get(nodemapid).copied().unwrap_or(0)
+    }
+
+    /// Whether any task waits at a gate, so that news of the servers could let it go.
+    pub fn is_holding_back(&self) -> bool {
+        self.gates.have_lines()
+    }
+
+    /// Sets how many tasks of each name the live servers can run at once.
+    pub fn set_slots(&mut self, slots: FxHashMap<Text, u32>) {
+        self.gates.slots = slots;
+    }
+
+    /// Takes over a run that was stored.
+    pub fn adopt(&mut self, run: Run) {
+        self.stored_plans.insert(run.plan.id.clone());
+        self.insert(run);
+    }
+
+    fn insert(&mut self, run: Run) {
+        let id = run.identity.id;
+        let charged = run.admitted && !run.status.has_ended();
+        if charged {
+            self.load += u64::from(run.request.weight);
+            *self.by_map.entry(run.plan.root().id.clone()).or_default() += 1;
+        } else if !run.status.has_ended() {
+            self.queued.insert((Reverse(run.request.priority), id));
+        }
+        if !run.plan.id.is_empty() && !self.stored_plans.contains(&run.plan.id) {
+            self.stored_plans.insert(run.plan.id.clone());
+            self.tick.plans.push((run.plan.id.clone(), run.plan.document()));
+        }
+        self.runs.insert(
+            id,
+            Box::new(Entry { run, charged, timer: None, touched: false, changed: false }),
+        );
+        self.touch(id);
+    }
+
+    /// The run, for an input.
+    fn touch(&mut self, id: RunId) -> Option<&mut Run> {
+        let entry = self.runs.get_mut(&id)?;
+        if !std::mem::replace(&mut entry.touched, true) {
+            self.touched.push(id);
+        }
+        Some(&mut entry.run)
+    }
+
+    fn begin(&mut self, arrival: Arrival, now: Timestamp) -> Run {
+        self.last_run += 1;
+        let identity = Identity {
+            id: self.last_run,
+            eventid: arrival.eventid,
+            salt: self.random.u64(..),
+            start: now,
+        };
+        match arrival.verdict {
+            Ok((plan, request)) => Run::new(identity, plan, request),
+            Err(cause) => Run::rejected(identity, arrival.nodemapid, &cause),
+        }
+    }
+
+    /// Where an event would have to wait.
+    fn obstacle(
+        &self,
+        plan: &Plan,
+        request: &crate::run::Request,
+        now: Timestamp,
+    ) -> Option<Offer> {
+        let map = plan.root();
+        if let Some(runat) = request.runat.filter(|runat| *runat > now) {
+            Some(Offer::Wait(Lane::Until(runat)))
+        } else if map.maxparallel.is_some_and(|most| self.running_events_of(&map.id) >= most) {
+            Some(Offer::Wait(Lane::Map(map.id.clone())))
+        } else if self.queue_is_blocked
+            || (self.load > 0 && u64::from(request.weight) > self.room())
+        {
+            Some(Offer::NoRoom)
+        } else {
+            None
+        }
+    }
+
+    /// Takes or rejects an event, if it need not wait.
+    pub fn offer(&mut self, arrival: Arrival, now: Timestamp) -> Offer {
+        if let Ok((plan, request)) = &arrival.verdict
+            && let Some(obstacle) = self.obstacle(plan, request, now)
+        {
+            return obstacle;
+        }
+        self.tick.taken.push(arrival.id);
+        let mut run = self.begin(arrival, now);
+        if !run.status.has_ended() {
+            run.admit(now);
+        }
+        self.insert(run);
+        Offer::Taken
+    }
+
+    /// Applies a command. A tick may hold one for each event, before any report.
+    pub fn command(
+        &mut self,
+        subject: Subject,
+        order: &Order,
+        facts: Facts,
+        now: Timestamp,
+    ) -> Result<(), String> {
+        let (mut run, row) = match subject {
+            Subject::Unfinished(id) => {
+                let run = self.touch(id).ok_or("the event's stored state cannot be read")?;
+                run.advance(now);
+                // A timeout may have ended it just now, and a restart needs it as it is stored.
+                if run.status.has_ended() {
+                    return Err(format!(
+                        "the event has just ended {}; give the command again",
+                        run.status
+                    ));
+                }
+                return operate(run, order, facts, now);
+            }
+            Subject::Ended(run) => (*run, None),
+            Subject::Waiting(arrival) => {
+                let row = arrival.id;
+                (self.begin(arrival, now), Some(row))
+            }
+        };
+        run.advance(now);
+        operate(&mut run, order, facts, now)?;
+        match row {
+            Some(row) => self.tick.taken.push(row),
+            None => self.tick.reopened.push(run.identity.id),
+        }
+        self.insert(run);
+        Ok(())
+    }
+
+    pub fn report(&mut self, server: &str, report: Report, now: Timestamp) {
+        let log_successes = self.log_successes;
+        if let Some(run) = self.touch(report.id.node.run) {
+            run.report(server, report, log_successes, now);
+        }
+    }
+
+    /// Draws the consequences of the inputs so far and of the time, which may free capacity.
+    pub fn advance(&mut self, now: Timestamp) {
+        while let Some(&(due, id)) = self.timers.first().filter(|(due, _)| *due <= now) {
+            self.timers.remove(&(due, id));
+            self.touch(id);
+        }
+        loop {
+            for id in std::mem::take(&mut self.touched) {
+                self.advance_run(id, now);
+            }
+            self.admit_queued(now);
+            if self.touched.is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn advance_run(&mut self, id: RunId, now: Timestamp) {
+        let Some(entry) = self.runs.get_mut(&id) else { return };
+        entry.touched = false;
+        if !std::mem::replace(&mut entry.changed, true) {
+            self.changed.push(id);
+        }
+        let run = &mut entry.run;
+        run.advance(now);
+        self.gates.visit(run, &mut self.tick.tasks);
+        if let Some(due) = std::mem::replace(&mut entry.timer, run.next_timer()) {
+            self.timers.remove(&(due, id));
+        }
+        self.timers.extend(entry.timer.map(|due| (due, id)));
+        if run.status.has_ended() {
+            self.queued.remove(&(Reverse(run.request.priority), id));
+            if std::mem::take(&mut entry.charged) {
+                self.load -= u64::from(run.request.weight);
+                self.by_map.entry(run.plan.root().id.clone()).and_modify(|count| *count -= 1);
+            }
+        }
+    }
+
+    fn admit_queued(&mut self, now: Timestamp) {
+        self.queue_is_blocked = false;
+        for key @ (_, id) in self.queued.clone() {
+            let run = &self.runs[&id].run;
+            if run.status != EventStatus::Running {
+                continue;
+            }
+            match self.obstacle(&run.plan, &run.request, now) {
+                Some(Offer::NoRoom) => return self.queue_is_blocked = true,
+                Some(_) => {}
+                None => {
+                    self.queued.remove(&key);
+                    let Some(entry) = self.runs.get_mut(&id) else { continue };
+                    entry.run.admit(now);
+                    entry.charged = true;
+                    self.load += u64::from(entry.run.request.weight);
+                    *self.by_map.entry(entry.run.plan.root().id.clone()).or_default() += 1;
+                    self.touch(id);
+                }
+            }
+        }
+    }
+
+    /// All effects since the last tick. The engine now assumes that they commit.
+    pub fn finish_tick(&mut self, now: Timestamp) -> Tick {
+        self.advance(now);
+        while let Some((id, pass)) = self.gates.next_pass(now) {
+            let Some(entry) = self.runs.get_mut(&id) else { continue };
+            self.gates.let_through(&mut entry.run, pass, &mut self.tick.tasks);
+            if !std::mem::replace(&mut entry.changed, true) {
+                self.changed.push(id);
+            }
+        }
+        // In the order of their keys, which is kindest to the table's pages.
+        self.changed.sort_unstable();
+        for id in self.changed.drain(..) {
+            let Some(entry) = self.runs.get_mut(&id) else { continue };
+            entry.changed = false;
+            entry.run.save(&mut self.tick);
+            if entry.run.status.has_ended() {
+                let Run { identity, status, .. } = &entry.run;
+                match entry.run.message() {
+                    Some(cause) => {
+                        tracing::warn!(event = ?identity.eventid, %status, ?cause, "event ended")
+                    }
+                    None => tracing::debug!(event = ?identity.eventid, %status, "event ended"),
+                }
+                self.runs.remove(&id);
+            }
+        }
+        std::mem::take(&mut self.tick)
+    }
+}

@@ -1,0 +1,106 @@
+//! Reading an event's state for people, from any host. Nothing here writes.
+
+use rowcall_common::exchange::Role;
+use rowcall_common::operator::{Command, Verb};
+use rowcall_common::text::quoted;
+use rowcall_store::{EventRow, Result, Store};
+
+pub use crate::run::view::{BranchView, EventView, NodeView, Rerun, RunningTask, TaskView};
+
+use crate::engine::operate;
+use crate::leader::reading::{self, Found};
+use crate::plan::Plans;
+use crate::run::Order;
+use crate::run::view::{NO_LEADER, Surroundings};
+
+/// Completed sub-maps are shown with their nodes unless finding them would mean a long scan.
+const SCANNED_PARTS: u32 = 10_000;
+
+/// Where the event is, and why it waits.
+pub async fn event(store: &mut Store, eventid: &str) -> Result<Option<EventView>> {
+    let mut plans = Plans::default();
+    let head = match reading::find(store, eventid).await? {
+        None => return Ok(None),
+        Some(Found::Waiting(row)) => return waiting_view(store, &mut plans, row).await.map(Some),
+        Some(Found::Taken(head)) => head,
+    };
+    let mut scopes = Vec::new();
+    let run = loop {
+        let run = reading::load_run(store, &mut plans, (*head).clone(), &scopes).await?;
+        let mut closed = run.closed_sub_maps();
+        closed.retain(|path| !scopes.contains(path));
+        if closed.is_empty()
+            || scopes.len() + closed.len() > 500
+            || run.part_count() > SCANNED_PARTS
+        {
+            break run;
+        }
+        scopes.append(&mut closed);
+    };
+    let around = surroundings(store, !run.status.has_ended()).await?;
+    Ok(Some(run.view(&around)))
+}
+
+async fn surroundings(store: &mut Store, with_tasks: bool) -> Result<Surroundings> {
+    let now = store.read_clock().await?;
+    let mut servers = store.live_servers().await?;
+    servers.retain(|row| now - row.last_heartbeat < row.server.lease);
+    let holder = store.lease().await?.holder;
+    let has_leader = servers.iter().any(|row| Some(&row.server.id) == holder.as_ref());
+    servers.retain(|row| row.server.role == Role::TaskServer);
+    let claims = if with_tasks { store.claims().await? } else { Vec::new() };
+    Ok(Surroundings { claims, servers, has_leader, now })
+}
+
+async fn waiting_view(store: &mut Store, plans: &mut Plans, row: EventRow) -> Result<EventView> {
+    let around = surroundings(store, false).await?;
+    let (filed_for_map, has_rectime) = (row.waits_for_map, row.has_rectime);
+    let arrival = reading::arrival(store, plans, row).await?;
+    let waiting = match &arrival.verdict {
+        _ if has_rectime => "it has a rectime, so no controller will take it".to_owned(),
+        Err(cause) => format!("it will be rejected: {cause}"),
+        Ok((plan, request)) => match (request.runat, plan.root().maxparallel) {
+            (Some(runat), _) if runat > around.now => format!("its runat is {runat}"),
+            _ if !around.has_leader => NO_LEADER.to_owned(),
+            (_, Some(most)) if filed_for_map => {
+                format!("its map's maxparallel of {most} is reached")
+            }
+            _ => format!(
+                "it waits for its turn, with weight {}, at the controller's capacity",
+                request.weight
+            ),
+        },
+    };
+    let params = arrival.verdict.map(|(_, request)| request.into_params()).unwrap_or_default();
+    let (eventid, nodemapid) = (arrival.eventid, arrival.nodemapid);
+    Ok(EventView { eventid, nodemapid, waiting: Some(waiting), params, ..EventView::default() })
+}
+
+/// What a `RESTART` would run, or why it would be refused. With `refresh`, after a `REFRESH`.
+pub async fn preview_restart(
+    store: &mut Store,
+    restart: &Command,
+    refresh: bool,
+) -> Result<Result<Vec<Rerun>, String>> {
+    let mut plans = Plans::default();
+    let head = match reading::find(store, &restart.eventid).await? {
+        None => return Ok(Err(reading::unknown_event(&restart.eventid))),
+        Some(Found::Waiting(_)) => {
+            return Ok(Err(format!("{} has not started", quoted(&restart.eventid))));
+        }
+        Some(Found::Taken(head)) => *head,
+    };
+    let restart = match Order::parse(restart) {
+        Ok(order) => order,
+        Err(refusal) => return Ok(Err(refusal)),
+    };
+    let mut run = reading::load_run(store, &mut plans, head, &restart.scopes()).await?;
+    let refresh = refresh.then(|| Order::plain(Verb::Refresh));
+    for order in refresh.iter().chain([&restart]) {
+        let facts = reading::facts(store, &mut plans, order, Some(&run)).await?;
+        if let Err(refusal) = operate(&mut run, order, facts, store.database().clock().now()) {
+            return Ok(Err(refusal));
+        }
+    }
+    Ok(Ok(run.work_ahead()))
+}

@@ -1,0 +1,55 @@
+//! Deciding when to take the lease. A mistake here costs a rebuild, never a wrong result.
+
+use std::time::{Duration, Instant};
+
+use rowcall_common::Text;
+use rowcall_store::{Lease, Result, Store, Term};
+
+const POLL: Duration = Duration::from_millis(50);
+
+pub(super) struct Election {
+    id: Text,
+    guest: bool,
+    /// The lease, and since when it has been so.
+    seen: Option<(Lease, Instant)>,
+    is_first_look: bool,
+}
+
+impl Election {
+    pub fn new(id: Text, guest: bool) -> Self {
+        Self { id, guest, seen: None, is_first_look: true }
+    }
+
+    /// During an outage the leader cannot renew either, so the wait starts over.
+    pub fn forget(&mut self) {
+        self.seen = None;
+    }
+
+    /// Looks at the lease once. It is either taken, or this returns after a pause.
+    pub async fn stand(&mut self, store: &mut Store) -> Result<Option<Term>> {
+        let asked = Instant::now();
+        let lease = store.lease().await?;
+        let (limit, now) = (store.database().lease(), store.database().clock().now());
+        let since = match self.seen.take() {
+            Some((seen, since)) if seen == lease && asked.elapsed() < limit / 4 => since,
+            // A process that starts need not watch a leader that fell silent long ago.
+            _ if self.is_first_look => {
+                asked.checked_sub((now - lease.renewed).min(limit)).unwrap_or(asked)
+            }
+            _ => asked,
+        };
+        let is_free = lease.holder.as_ref().is_none_or(|holder| *holder == self.id)
+            || (lease.guest && !self.guest)
+            || since.elapsed() >= limit;
+        if is_free && let Some(term) = store.take_lease(&lease, &self.id, self.guest).await? {
+            self.is_first_look = false;
+            return Ok(Some(term));
+        }
+        if std::mem::take(&mut self.is_first_look) && !self.guest {
+            tracing::info!("standing by: another controller leads");
+        }
+        self.seen = Some((lease, since));
+        tokio::time::sleep(POLL).await;
+        Ok(None)
+    }
+}

@@ -1,0 +1,176 @@
+//! Taking events from their lanes in `bt_events`, reading no more of them than can start.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use rowcall_common::{Text, Timestamp};
+use rowcall_store::{EventRow, Lane, Result, Store};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::reading;
+use crate::engine::{Arrival, Engine, Offer};
+use crate::plan::Plans;
+
+const BATCH: u32 = 2000;
+
+/// A tick takes no further event once their parameters are this large.
+const BATCH_BYTES: usize = 8 << 20;
+
+/// How often a full controller looks for a newcomer that goes before the event that does not fit.
+const FULL_PAUSE: Duration = Duration::from_millis(100);
+
+/// How often a crowded map's `maxparallel` is read again, since it may have been raised.
+const LIMIT_PAUSE: Duration = Duration::from_secs(1);
+
+const WARY: Duration = Duration::from_secs(60);
+
+pub(super) struct Intake {
+    /// Maps with events in their lanes, and their `maxparallel` if it is known.
+    crowded: BTreeMap<Text, Option<u32>>,
+    limits_read: Instant,
+    /// No event that waits for its `runat` is due before this.
+    next_due: Option<Timestamp>,
+    /// The room that was too little, and when.
+    full: Option<(u64, Instant)>,
+    /// How many events the last batch filed, which needs no room.
+    passed: u32,
+    wary_until: Option<Instant>,
+}
+
+impl Intake {
+    pub fn new(crowded: Vec<Text>, wary: bool) -> Self {
+        Self {
+            crowded: crowded.into_iter().map(|map| (map, None)).collect(),
+            limits_read: Instant::now(),
+            next_due: Some(Timestamp::default()),
+            full: None,
+            passed: 0,
+            wary_until: wary.then(|| Instant::now() + WARY),
+        }
+    }
+
+    /// Whether to pass over rows that others have locked.
+    pub fn is_wary(&self) -> bool {
+        self.wary_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    pub async fn take(
+        &mut self,
+        store: &mut Store,
+        engine: &mut Engine,
+        plans: &mut Plans,
+        any_new: bool,
+    ) -> Result<()> {
+        self.release_due(store, engine).await?;
+        let room = engine.room();
+        self.full.take_if(|(then, at)| room > *then || at.elapsed() > FULL_PAUSE);
+        if self.full.is_some() {
+            return Ok(());
+        }
+        let rows = self.candidates(store, engine, any_new).await?;
+        let by_command: FxHashSet<i64> = engine.tick.taken.iter().copied().collect();
+        let mut current = FxHashMap::default();
+        let mut bytes = 0;
+        self.passed = 0;
+        for (lane, mut row) in rows.into_iter().filter(|(_, row)| !by_command.contains(&row.id)) {
+            if bytes > BATCH_BYTES {
+                break;
+            }
+            let id = row.id;
+            let offer = if row.has_rectime {
+                Offer::Wait(Lane::Dismissed)
+            } else {
+                bytes += row.params_bytes;
+                store.event_params(&mut row).await?;
+                // Read after the events, so that an edit counts for every event inserted after it.
+                let map = reading::map_of(&row);
+                if !current.contains_key(&map) {
+                    current.insert(map.clone(), plans.current(store, &map).await?);
+                }
+                engine.offer(Arrival::new(row, &current[&map]), store.database().clock().now())
+            };
+            match offer {
+                Offer::Taken => {}
+                Offer::NoRoom => {
+                    self.full = Some((engine.room(), Instant::now()));
+                    break;
+                }
+                Offer::Wait(new) if new == lane => {}
+                Offer::Wait(new) => self.file(engine, id, new),
+            }
+        }
+        for (map, plan) in current {
+            if let Some(limit) = self.crowded.get_mut(&map) {
+                *limit = plan.ok().and_then(|plan| plan.root().maxparallel).or(Some(u32::MAX));
+            }
+        }
+        Ok(())
+    }
+
+    fn file(&mut self, engine: &mut Engine, id: i64, lane: Lane) {
+        match &lane {
+            Lane::Until(due) => {
+                self.next_due = Some(self.next_due.map_or(*due, |next| next.min(*due)))
+            }
+            Lane::Map(map) => drop(self.crowded.entry(map.clone()).or_default()),
+            Lane::Open | Lane::Dismissed => {}
+        }
+        self.passed += 1;
+        engine.tick.filed.push((id, lane));
+    }
+
+    /// Moves events whose time has come to the open lane, where they compete by priority.
+    async fn release_due(&mut self, store: &mut Store, engine: &mut Engine) -> Result<()> {
+        let now = store.database().clock().now();
+        if self.next_due.is_some_and(|due| due <= now) {
+            let due = store.due_events(now, BATCH).await?;
+            if due.is_empty() {
+                self.next_due = store.next_due_time().await?;
+            }
+            let taken = &engine.tick.taken;
+            engine.tick.filed.extend(
+                due.into_iter().filter(|id| !taken.contains(id)).map(|id| (id, Lane::Open)),
+            );
+        }
+        Ok(())
+    }
+
+    /// The first events of every lane that may move, by priority and then by arrival.
+    async fn candidates(
+        &mut self,
+        store: &mut Store,
+        engine: &Engine,
+        any_new: bool,
+    ) -> Result<Vec<(Lane, EventRow)>> {
+        let most = (engine.room().min(BATCH.into()) as u32).max(self.passed * 4).clamp(1, BATCH);
+        let mut lanes = Vec::from_iter(any_new.then_some((Lane::Open, most)));
+        let reread = self.limits_read.elapsed() > LIMIT_PAUSE;
+        if reread {
+            self.limits_read = Instant::now();
+        }
+        for (map, limit) in &self.crowded {
+            let room = limit.map_or(1, |limit| limit.saturating_sub(engine.running_events_of(map)));
+            if room > 0 || reread {
+                lanes.push((Lane::Map(map.clone()), room.clamp(1, most)));
+            }
+        }
+        let mut rows = Vec::new();
+        for (lane, most) in &lanes {
+            let events = store.waiting_events(lane, *most, self.is_wary()).await?;
+            if let Lane::Map(map) = lane
+                && events.is_empty()
+                && store.waiting_events(lane, 1, false).await?.is_empty()
+            {
+                self.crowded.remove(map);
+            }
+            rows.extend(events.into_iter().map(|row| (lane.clone(), row)));
+        }
+        if lanes.len() > 1 {
+            rows.sort_by_cached_key(|(_, row)| {
+                (Reverse(row.priority.parse::<i64>().unwrap_or(0)), row.id)
+            });
+        }
+        Ok(rows)
+    }
+}

@@ -1,0 +1,127 @@
+//! A controller process: it watches the others, stands by, and leads when the lease is free.
+
+mod election;
+mod intake;
+pub(crate) mod reading;
+mod retention;
+mod term;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use rowcall_common::Text;
+use rowcall_common::exchange::{Role, Server};
+use rowcall_store::{Database, Error, Result, Topic, new_server_id};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use election::Election;
+use term::Leader;
+
+/// How a controller behaves.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub name: Text,
+    /// The sum of the weights of the events that run at once.
+    pub capacity: u32,
+    /// Whether successful attempts are logged.
+    pub log_tasks: bool,
+    /// Completed and abandoned events are purged this long after their end.
+    pub retention: Option<Duration>,
+    /// A guest leads only while no controller does. It takes only the events that live task
+    /// servers name as their `only_event`.
+    pub guest: bool,
+}
+
+/// Runs a controller until `shutdown`. Once it has started, it outlasts every database error.
+pub async fn serve(
+    database: Database,
+    options: Options,
+    shutdown: CancellationToken,
+) -> Result<()> {
+    let server = Server {
+        id: new_server_id(),
+        name: options.name.clone(),
+        role: Role::Controller,
+        capacity: options.capacity,
+        lease: database.lease(),
+        catalog: BTreeMap::new(),
+        only_event: None,
+    };
+    let mut store = database.store();
+    store.join(&server).await?;
+    let mut duties = JoinSet::new();
+    duties.spawn(watch::watch(database.clone(), server.clone()));
+    if let Some(retention) = options.retention.filter(|_| !options.guest) {
+        duties.spawn(retention::enforce(database.clone(), retention));
+    }
+    let mut election = Election::new(server.id.clone(), options.guest);
+    let mut waiter = database.waiter(Topic::Inputs);
+    let mut trouble = Trouble::default();
+    while !shutdown.is_cancelled() {
+        let attempt = async {
+            let Some(Some(term)) =
+                shutdown.run_until_cancelled(election.stand(&mut store)).await.transpose()?
+            else {
+                return Ok(());
+            };
+            let mut leader =
+                Leader::rebuild(&mut store, term, &options, trouble.is_recent()).await?;
+            leader.lead(&mut waiter, &mut trouble, &shutdown).await
+        };
+        if let Err(error) = attempt.await {
+            let pause = trouble.note("the controller cannot work", &error);
+            election.forget();
+            shutdown
+                .run_until_cancelled(tokio::time::sleep(pause.min(database.lease() / 10)))
+                .await;
+        }
+    }
+    duties.shutdown().await;
+    let mut store = store.with_patience(database.lease().min(Duration::from_secs(2)));
+    // Should the database be away, the lease and the row expire by themselves.
+    if store.release_lease(&server.id).await.is_ok() {
+        let _ = store.leave(&server.id).await;
+    }
+    Ok(())
+}
+
+/// A spell of errors, told at its start, now and then, and at its end.
+#[derive(Default)]
+struct Trouble {
+    errors: u32,
+    told: Option<(Instant, String)>,
+    last: Option<Instant>,
+}
+
+impl Trouble {
+    const RETELL: Duration = Duration::from_secs(30);
+
+    /// Returns how long to pause before the next try.
+    fn note(&mut self, what: &str, error: &Error) -> Duration {
+        let cause = error.to_string();
+        if self
+            .told
+            .as_ref()
+            .is_none_or(|(when, told)| when.elapsed() > Self::RETELL || *told != cause)
+        {
+            tracing::error!("{what}, and keeps trying: {cause}");
+            self.told = Some((Instant::now(), cause));
+        }
+        self.errors += 1;
+        self.last = Some(Instant::now());
+        Duration::from_millis(5 << self.errors.min(10))
+    }
+
+    fn clear(&mut self, what: &str) {
+        if self.told.take().is_some() {
+            tracing::info!("{what}");
+        }
+        self.errors = 0;
+    }
+
+    fn is_recent(&self) -> bool {
+        self.last.is_some_and(|last| last.elapsed() < Self::RETELL)
+    }
+}

@@ -1,0 +1,120 @@
+//! Fetching from the database what the pure core asks for.
+
+use rowcall_common::EventStatus;
+use rowcall_common::operator::Verb;
+use rowcall_common::text::{self, quoted};
+use rowcall_store::{Error, EventRow, Part, Result, Store};
+
+use crate::engine::{Arrival, Facts};
+use crate::plan::Plans;
+use crate::run::{Order, Run, Stored};
+
+/// An event, by its id.
+pub(crate) enum Found {
+    Waiting(EventRow),
+    Taken(Box<Part>),
+}
+
+pub(crate) fn unknown_event(eventid: &str) -> String {
+    format!("there is no event {}", quoted(eventid))
+}
+
+pub(crate) async fn find(store: &mut Store, eventid: &str) -> Result<Option<Found>> {
+    // In this order, an event that is taken in between is still found.
+    let row = store.event(eventid).await?;
+    let head = store.head(eventid).await?;
+    let has_ended = |head: &Part| head.summary.as_ref().is_some_and(|it| it.status.has_ended());
+    Ok(match (row, head) {
+        // Its row was deleted and inserted again.
+        (Some(row), Some(head)) if row.waiting && has_ended(&head) => {
+            let again = store.event(eventid).await?.filter(|row| row.waiting);
+            Some(again.map_or(Found::Taken(Box::new(head)), Found::Waiting))
+        }
+        (_, Some(head)) => Some(Found::Taken(Box::new(head))),
+        (row, None) => row.map(Found::Waiting),
+    })
+}
+
+pub(crate) async fn arrival(
+    store: &mut Store,
+    plans: &mut Plans,
+    mut row: EventRow,
+) -> Result<Arrival> {
+    store.event_params(&mut row).await?;
+    let plan = plans.current(store, &map_of(&row)).await?;
+    Ok(Arrival::new(row, &plan))
+}
+
+pub(crate) fn map_of(row: &EventRow) -> rowcall_common::Text {
+    text::clean(row.nodemapid.trim()).into()
+}
+
+fn damaged(eventid: &str, cause: String) -> Error {
+    Error::Damaged { table: "bt_runs", cause: format!("event {}: {cause}", quoted(eventid)) }
+}
+
+/// Loads a run, with those of its completed scopes that have these paths.
+pub(crate) async fn load_run(
+    store: &mut Store,
+    plans: &mut Plans,
+    mut head: Part,
+    scopes: &[String],
+) -> Result<Run> {
+    let mut parts = Vec::new();
+    if Stored::has_more_parts(&head) {
+        parts = store.open_parts(head.run).await?;
+        // The head that was read with them is the one that matches them.
+        if let Some(position) = parts.iter().position(|part| part.number == 0) {
+            head = parts.swap_remove(position);
+        }
+        parts.extend(
+            store
+                .closed_parts(head.run, &scopes.iter().map(String::as_str).collect::<Vec<_>>())
+                .await?,
+        );
+    }
+    assemble(store, plans, head, parts).await
+}
+
+pub(crate) async fn assemble(
+    store: &mut Store,
+    plans: &mut Plans,
+    head: Part,
+    parts: Vec<Part>,
+) -> Result<Run> {
+    let eventid = head.eventid.clone();
+    let stored = Stored::read(head).map_err(|cause| damaged(&eventid, cause))?;
+    let plan = match stored.planid() {
+        Some(planid) => Some(plans.stored(store, planid).await?),
+        None => None,
+    };
+    stored.into_run(plan, parts).map_err(|cause| damaged(&eventid, cause))
+}
+
+/// `ended` is the event, unless the engine has it or it is still waiting.
+pub(crate) async fn facts(
+    store: &mut Store,
+    plans: &mut Plans,
+    order: &Order,
+    ended: Option<&Run>,
+) -> Result<Facts> {
+    let mut facts = Facts::default();
+    match (order.verb, ended) {
+        (Verb::Kill | Verb::Skip, None) => {
+            let claims = store.claims().await?;
+            facts.running =
+                claims.iter().flat_map(|claim| &claim.tasks).map(|task| task.id()).collect();
+            facts.running.sort_unstable();
+        }
+        (Verb::Refresh, Some(run)) => {
+            facts.today = Some(plans.current(store, &run.plan.root().id).await?)
+        }
+        (Verb::Restart, Some(run)) if run.status == EventStatus::Rejected => {
+            if let Some(row) = store.event(&run.identity.eventid).await? {
+                facts.mended = Some(arrival(store, plans, row).await?);
+            }
+        }
+        _ => {}
+    }
+    Ok(facts)
+}

@@ -1,0 +1,66 @@
+//! A controller's heartbeat, and its watch over everyone else's.
+
+use std::time::{Duration, Instant};
+
+use rowcall_common::Text;
+use rowcall_common::exchange::{Heartbeat, Server};
+use rowcall_store::{Database, Result, Store};
+use rustc_hash::FxHashMap;
+
+use super::Trouble;
+
+const LONGEST_PERIOD: Duration = Duration::from_millis(500);
+
+struct Watch {
+    store: Store,
+    own: Server,
+    /// Each other process's count of heartbeats, and since when it has been so.
+    seen: FxHashMap<Text, (i64, Instant)>,
+    last_round: Instant,
+}
+
+pub(super) async fn watch(database: Database, own: Server) {
+    let lease = database.lease();
+    let store = database.store().with_patience(lease);
+    let mut watch = Watch { store, own, seen: FxHashMap::default(), last_round: Instant::now() };
+    let mut trouble = Trouble::default();
+    loop {
+        tokio::time::sleep((lease / 20).min(LONGEST_PERIOD)).await;
+        match watch.round().await {
+            Ok(()) => trouble.clear("the controller's heartbeat is back"),
+            Err(error) => {
+                trouble.note("the controller cannot write its heartbeat", &error);
+                watch.seen.clear();
+            }
+        }
+    }
+}
+
+impl Watch {
+    async fn round(&mut self) -> Result<()> {
+        if self.store.heartbeat(&self.own.id, &Heartbeat::default()).await?.is_err() {
+            // A controller holds no claims, so it may simply come back.
+            self.store.rejoin(&self.own).await?;
+        }
+        let servers = self.store.live_servers().await?;
+        // What held this process up may have held up the others: their silence proves nothing.
+        if self.last_round.elapsed() > self.own.lease / 3 {
+            self.seen.clear();
+        }
+        self.last_round = Instant::now();
+        self.seen.retain(|id, _| servers.iter().any(|row| row.server.id == *id));
+        for row in servers.iter().filter(|row| row.server.id != self.own.id) {
+            let fresh = (row.signs_of_life, self.last_round);
+            let seen = self.seen.entry(row.server.id.clone()).or_insert(fresh);
+            if seen.0 != row.signs_of_life {
+                *seen = fresh;
+            } else if self.last_round - seen.1 >= row.server.lease
+                && let Some(tasks) = self.store.declare_lost(row).await?
+            {
+                let Server { name, role, .. } = &row.server;
+                tracing::warn!(?name, %role, tasks, "a process has stopped answering, and counts as lost");
+            }
+        }
+        self.store.revoke_orphaned_claims().await
+    }
+}

@@ -1,0 +1,90 @@
+//! Getting plans from the database.
+
+use std::sync::Arc;
+
+use rowcall_common::Text;
+use rowcall_common::definitions::{Definitions, Fault};
+use rowcall_store::{Error, Result, Store};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Plan, compile, summarize};
+
+/// A cache is emptied when it has this many entries.
+const CACHED: usize = 2000;
+
+/// Compiles today's definitions of a stored map.
+pub async fn load(store: &mut Store, nodemapid: &str) -> Result<Result<Plan, Vec<Fault>>> {
+    match compile(&read(store, &mut vec![nodemapid.into()]).await?, nodemapid) {
+        // Only all rows can show what a misspelt id was meant to be.
+        Err(_) => Ok(compile(&store.all_definitions().await?, nodemapid)),
+        plan => Ok(plan),
+    }
+}
+
+/// Reads `maps`, and again with more until they include all their sub-maps, so that the rows come
+/// from one snapshot.
+async fn read(store: &mut Store, maps: &mut Vec<Text>) -> Result<Definitions> {
+    loop {
+        let rows = store.definitions_of(&maps.iter().map(Text::as_str).collect::<Vec<_>>()).await?;
+        let mut known: FxHashSet<Text> = maps.iter().cloned().collect();
+        let count = maps.len();
+        let sub_maps = rows.tree.iter().chain(&rows.layers).filter(|row| row.kind.trim() == "1");
+        maps.extend(
+            sub_maps
+                .map(|row| Text::from(row.sourceid.trim()))
+                .filter(|id| known.insert(id.clone())),
+        );
+        if maps.len() == count {
+            return Ok(rows);
+        }
+    }
+}
+
+struct Compiled {
+    maps: Vec<Text>,
+    rows: Definitions,
+    plan: Result<Arc<Plan>, String>,
+}
+
+/// Plans, compiled and parsed once each.
+#[derive(Default)]
+pub(crate) struct Plans {
+    compiled: FxHashMap<Text, Compiled>,
+    stored: FxHashMap<Text, Arc<Plan>>,
+}
+
+impl Plans {
+    /// The plan of today's definitions, or what is wrong with them.
+    pub async fn current(
+        &mut self,
+        store: &mut Store,
+        nodemapid: &str,
+    ) -> Result<Result<Arc<Plan>, String>> {
+        let cached = self.compiled.remove(nodemapid);
+        let mut maps = cached.as_ref().map_or_else(|| vec![nodemapid.into()], |it| it.maps.clone());
+        let rows = read(store, &mut maps).await?;
+        let plan = match cached {
+            Some(cached) if cached.rows == rows => cached.plan,
+            _ => compile(&rows, nodemapid).map(Arc::new).map_err(|faults| summarize(&faults)),
+        };
+        if self.compiled.len() >= CACHED {
+            self.compiled.clear();
+        }
+        self.compiled.insert(nodemapid.into(), Compiled { maps, rows, plan: plan.clone() });
+        Ok(plan)
+    }
+
+    /// The plan that an event started with.
+    pub async fn stored(&mut self, store: &mut Store, planid: &Text) -> Result<Arc<Plan>> {
+        if let Some(plan) = self.stored.get(planid) {
+            return Ok(plan.clone());
+        }
+        let plan = Plan::from_document(&store.plan_document(planid).await?);
+        let plan = Arc::new(plan.map_err(|cause| Error::Damaged { table: "bt_plans", cause })?);
+        if self.stored.len() >= CACHED {
+            self.stored.clear();
+        }
+        self.stored.insert(planid.clone(), plan.clone());
+        Ok(plan)
+    }
+}

@@ -1,0 +1,206 @@
+//! A plan: one map with its sub-maps and nodes, validated, as an event keeps it.
+
+mod compile;
+mod condition;
+mod load;
+mod order;
+mod rows;
+
+use std::time::Duration;
+
+use rowcall_common::{Params, Text};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+pub use compile::{check, compile, summarize};
+pub use condition::Condition;
+pub(crate) use load::Plans;
+pub use load::load;
+
+/// The version of the stored form.
+const FORMAT: u32 = 1;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The hash of the stored form.
+    #[serde(skip)]
+    pub id: Text,
+    format: u32,
+    /// The event's own map is the first.
+    pub maps: Vec<Map>,
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Map {
+    pub id: Text,
+    pub name: Text,
+    pub params: Params,
+    pub layered: bool,
+    pub maxparallel: Option<u32>,
+    pub timeout: Option<Duration>,
+    pub deadline: Option<Duration>,
+    /// The relations by path, then any barriers, then the finally nodes in their order.
+    pub relations: Vec<Relation>,
+    /// Where in `relations` the finally nodes begin.
+    pub first_finally: u32,
+    #[serde(skip)]
+    positions: FxHashMap<Text, u32>,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Relation {
+    /// Its step in a path: the escaped relaid, or `finally/` and the `ordercode`.
+    pub key: Text,
+    pub body: Body,
+    /// Positions in the map's `relations`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub parents: Vec<u32>,
+    #[serde(skip)]
+    pub children: Vec<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub splitby: Option<Text>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub runif: Option<Condition>,
+}
+
+/// What a relation runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Body {
+    /// A position in the plan's `nodes`.
+    Task(u32),
+    /// A position in the plan's `maps`.
+    Map(u32),
+    /// Nothing. It stands between two layers, so that they need no edge for each pair.
+    #[default]
+    Barrier,
+}
+
+/// A row of `bt_nodes`, with its defaults filled in.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub id: Text,
+    pub name: Text,
+    #[serde(skip_serializing_if = "is_default")]
+    pub alias: Text,
+    #[serde(skip_serializing_if = "is_default")]
+    pub params: Params,
+    pub weight: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rerun: Rerun,
+    pub maxattempts: u32,
+    pub retrydelay: Duration,
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout: Option<Duration>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub maxparallel: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub once: bool,
+    /// The first node of the plan whose tasks pass the same gate as this one's.
+    #[serde(skip)]
+    pub(crate) gate: u32,
+}
+
+/// What follows when a task has used up its attempts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Rerun {
+    /// `rerun` 0 and 2, which differ only in the default of `maxattempts`.
+    #[default]
+    Exit,
+    Ignore,
+    Hold,
+}
+
+impl Plan {
+    /// Stands in for the plan of an event that was rejected.
+    pub(crate) fn empty(nodemapid: Text) -> Self {
+        Self { maps: vec![Map { id: nodemapid, ..Map::default() }], ..Self::default() }
+    }
+
+    pub fn root(&self) -> &Map {
+        &self.maps[0]
+    }
+
+    /// The task's name or the sub-map's id.
+    pub fn name_of(&self, relation: &Relation) -> &str {
+        match relation.body {
+            Body::Task(node) => &self.nodes[node as usize].name,
+            Body::Map(map) => &self.maps[map as usize].id,
+            Body::Barrier => "",
+        }
+    }
+
+    /// What people call the relation, if it has such a name.
+    pub fn alias_of(&self, relation: &Relation) -> Option<&Text> {
+        let alias = match relation.body {
+            Body::Task(node) => &self.nodes[node as usize].alias,
+            Body::Map(map) => &self.maps[map as usize].name,
+            Body::Barrier => return None,
+        };
+        (!alias.is_empty()).then_some(alias)
+    }
+
+    pub(crate) fn document(&self) -> String {
+        serde_json::to_string(self).expect("a plan is always JSON")
+    }
+
+    pub(crate) fn from_document(document: &str) -> Result<Self, String> {
+        let plan: Self = serde_json::from_str(document).map_err(|error| error.to_string())?;
+        if plan.format != FORMAT {
+            return Err(format!("its plan has the unknown format {}", plan.format));
+        }
+        Ok(plan.linked(document))
+    }
+
+    /// Fills in all that the stored form leaves out.
+    fn linked(mut self, document: &str) -> Self {
+        self.id = blake3::hash(document.as_bytes()).to_hex()[..20].into();
+        for map in &mut self.maps {
+            for position in 0..map.relations.len() as u32 {
+                let relation = &map.relations[position as usize];
+                map.positions.insert(relation.key.clone(), position);
+                for parent in relation.parents.clone() {
+                    map.relations[parent as usize].children.push(position);
+                }
+            }
+        }
+        let mut windows = FxHashMap::default();
+        for (position, node) in (0..).zip(&mut self.nodes) {
+            node.gate = match node.maxparallel {
+                Some(_) => position,
+                None => *windows.entry(node.name.clone()).or_insert(position),
+            };
+        }
+        self
+    }
+}
+
+impl Map {
+    /// The position of the relation with this key.
+    pub fn position(&self, key: &str) -> Option<u32> {
+        self.positions.get(key).copied()
+    }
+
+    /// Marks all that can be reached from `from` in one step or more.
+    pub(crate) fn reach(&self, from: &[u32], next: impl Fn(&Relation) -> &[u32]) -> Vec<bool> {
+        let mut reached = vec![false; self.relations.len()];
+        let mut stack = from.to_vec();
+        while let Some(position) = stack.pop() {
+            for &other in next(&self.relations[position as usize]) {
+                if !std::mem::replace(&mut reached[other as usize], true) {
+                    stack.push(other);
+                }
+            }
+        }
+        reached
+    }
+}

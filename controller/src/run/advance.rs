@@ -1,0 +1,505 @@
+//! The rules of a map: when nodes and scopes start and end.
+
+use rowcall_common::text::{self, quoted};
+use rowcall_common::{EventStatus, NodeStatus, Timestamp, limits, params, path};
+
+use super::kept::Kept;
+use super::node::{Bypass, Derived, Ending, Item, Node, Phase};
+use super::scope::{Parent, Scope};
+use super::split::Values;
+use super::{Chore, Halt, NodeId, ROOT, Run, required};
+use crate::plan::{Body, Rerun};
+
+/// Further branches of split sub-maps wait while an event has this many relations in memory.
+const OPEN_RELATIONS: usize = 50_000;
+
+/// What a scope costs beside its relations, in relations.
+const SCOPE_OVERHEAD: usize = 4;
+
+/// In a scope's `blockers`: the node's parents have all ended well, and it has not.
+const REACHED: u32 = u32::MAX;
+
+impl Run {
+    /// Draws all consequences of the inputs so far, and of the time.
+    pub fn advance(&mut self, now: Timestamp) {
+        while self.next_timer().is_some_and(|due| due <= now) {
+            self.agenda.extend(self.timers.pop_first().map(|(_, chore)| chore));
+        }
+        loop {
+            // First, so that a review sees all that has ended well.
+            while let Some(id) = self.reached.pop_front() {
+                self.reach(id, now);
+            }
+            match self.agenda.pop_front() {
+                Some(Chore::ReviewNode(id)) => self.review_node(id, now),
+                Some(Chore::ReviewScope(id)) if self.scopes.contains_key(&id) => {
+                    self.review_scope(id, now)
+                }
+                Some(Chore::ReviewScope(_)) => {}
+                None => return,
+            }
+        }
+    }
+
+    /// Lets the event run, and starts the clocks of its timeouts.
+    pub fn admit(&mut self, now: Timestamp) {
+        self.admitted = true;
+        self.note_change(ROOT, 0);
+        for id in self.scopes.keys().copied().collect::<Vec<_>>() {
+            if let Some(timeout) = self.map(id).timeout {
+                self.scope_mut(id).progress.expiry = Some(now + timeout);
+                self.note_change(id, 0);
+            }
+        }
+        self.derive();
+    }
+
+    /// Rebuilds all that is not stored, and puts everything that could move on the agenda.
+    pub(super) fn derive(&mut self) {
+        self.reached.clear();
+        self.agenda.clear();
+        self.timers.clear();
+        self.open_relations = 0;
+        for queue in &mut self.queues {
+            queue.clear();
+        }
+        let mut ids: Vec<_> = self.scopes.keys().copied().collect();
+        ids.sort_unstable();
+        for id in ids {
+            self.derive_scope(id);
+        }
+    }
+
+    fn derive_scope(&mut self, id: u32) {
+        let scope = self.scopes.get_mut(&id).expect("only scopes in memory are named");
+        let map = &self.plan.maps[scope.map as usize];
+        self.open_relations += map.relations.len() + SCOPE_OVERHEAD;
+        scope.blockers.clear();
+        scope.blockers.extend(map.relations.iter().map(|relation| relation.parents.len() as u32));
+        scope.remaining = map.first_finally;
+        let count =
+            |status| scope.all_nodes().filter(|node| node.status == Some(status)).count() as u32;
+        (scope.running, scope.held) = (count(NodeStatus::Running), count(NodeStatus::Held));
+        let has_outputs = scope.all_nodes().any(|node| !node.inner.outputs.is_empty());
+        scope.has_outputs = has_outputs;
+        for node in scope.nodes.iter_mut().flatten() {
+            node.derived = Derived { values: node.derived.values.take(), ..Derived::default() };
+        }
+        let roots =
+            (0..map.first_finally).filter(|position| scope.blockers[*position as usize] == 0);
+        self.reached.extend(roots.map(|position| scope.node_id(position)));
+        self.agenda.push_back(Chore::ReviewScope(id));
+        self.timers.extend(scope.progress.expiry.map(|expiry| (expiry, Chore::ReviewScope(id))));
+        let parent = scope.parent.filter(|_| !scope.progress.ended);
+        for node in scope.node_ids().collect::<Vec<_>>() {
+            self.count_issued(node);
+            self.list_for_review(node);
+        }
+        if let Some(parent) = parent {
+            self.derived(parent.node).branches += 1;
+        }
+    }
+
+    /// The node's caches. Changing them stores nothing.
+    pub(super) fn derived(&mut self, id: NodeId) -> &mut Derived {
+        &mut self.scope_mut(id.scope).node_mut(id.position).derived
+    }
+
+    pub(super) fn list_for_review(&mut self, id: NodeId) {
+        if !std::mem::replace(&mut self.derived(id).listed, true) {
+            self.agenda.push_back(Chore::ReviewNode(id));
+        }
+    }
+
+    fn reach(&mut self, id: NodeId, now: Timestamp) {
+        let status = self.node(id).and_then(|node| node.status);
+        if self.relation(id).body == Body::Barrier || status.is_some_and(NodeStatus::ended_well) {
+            return self.pass(id);
+        }
+        self.scope_mut(id.scope).blockers[id.position as usize] = REACHED;
+        if status.is_none() && self.is_active() && self.halt.is_none() {
+            self.start(id, now);
+        }
+    }
+
+    /// The node and all its ancestors have ended well.
+    fn pass(&mut self, id: NodeId) {
+        let scope = self.scopes.get_mut(&id.scope).expect("only scopes in memory are named");
+        for &child in &self.plan.maps[scope.map as usize].relations[id.position as usize].children {
+            scope.blockers[child as usize] -= 1;
+            if scope.blockers[child as usize] == 0 {
+                self.reached.push_back(scope.node_id(child));
+            }
+        }
+        scope.remaining -= 1;
+        if scope.remaining == 0 {
+            self.agenda.push_back(Chore::ReviewScope(id.scope));
+        }
+    }
+
+    /// Gives the node a clean state, keeping only the numbers of its attempts.
+    pub(super) fn unstart(&mut self, id: NodeId) -> &mut Node {
+        self.set_status(id, None, Timestamp::default());
+        let first = self.scope(id.scope).progress.first_attempt;
+        let node = self.edit(id);
+        let derived = Derived {
+            listed: node.derived.listed,
+            queued: node.derived.queued,
+            ..Derived::default()
+        };
+        *node = Node { derived, ..Node::unstarted(node.inner.next_attempt.max(first)) };
+        node
+    }
+
+    pub(super) fn start(&mut self, id: NodeId, now: Timestamp) {
+        let generation = self.execution;
+        let node = self.unstart(id);
+        node.start = now;
+        node.inner.first_attempt = node.inner.next_attempt;
+        match self.prepare(id) {
+            Ok(true) => {
+                let node = self.edit(id);
+                node.total = node.derived.values.as_ref().map_or(1, Values::count);
+                if node.total > 0 {
+                    let item =
+                        Item { attempt: node.inner.first_attempt, generation, ..Item::default() };
+                    node.inner.items.insert(0..node.total, item);
+                }
+                self.set_status(id, Some(NodeStatus::Running), now);
+                self.list_for_review(id);
+            }
+            Ok(false) => {
+                self.edit(id).inner.bypass = Some(Bypass::Condition);
+                self.set_status(id, Some(NodeStatus::Skipped), now);
+            }
+            Err(cause) => self.fail_to_start(id, &cause, now),
+        }
+    }
+
+    /// Decides whether the node runs, and with which split values.
+    fn prepare(&mut self, id: NodeId) -> Result<bool, String> {
+        let relation = self.relation(id);
+        let skipped = |position: &u32| {
+            let parent = self.node(NodeId { position: *position, ..id });
+            parent.is_some_and(|parent| parent.inner.bypass == Some(Bypass::Condition))
+        };
+        if !relation.parents.is_empty() && relation.parents.iter().all(skipped) {
+            return Ok(false);
+        }
+        let mut params = self.params(id);
+        if let Some(condition) = &relation.runif
+            && !condition.holds(&params)?
+        {
+            return Ok(false);
+        }
+        if let Some(name) = &relation.splitby {
+            let text = required(&params, name, "splitby")?.clone();
+            let values = Values::parse(&text);
+            let values =
+                values.map_err(|cause| format!("the parameter {} {cause}", quoted(name)))?;
+            params.remove(name);
+            let node = self.edit(id);
+            (node.inner.split, node.derived.values) = (Some(Kept::new(text)), Some(values));
+        }
+        if self.spec(id).is_some() {
+            if params.bytes() > limits::PARAMS_BYTES {
+                return Err(format!(
+                    "its parameters are too large: {}",
+                    params::too_large(params.bytes())
+                ));
+            }
+            self.derived(id).work = Some(self.work(id, params));
+        }
+        Ok(true)
+    }
+
+    fn fail_to_start(&mut self, id: NodeId, cause: &str, now: Timestamp) {
+        let message = text::message(&format!("{} failed: {cause}", self.path(id)));
+        let node = self.edit(id);
+        node.inner.bypass = Some(Bypass::Fault);
+        node.message = Some(message.clone());
+        let status = match self.spec(id).map(|spec| spec.rerun) {
+            Some(Rerun::Ignore) => NodeStatus::Ignored,
+            Some(Rerun::Hold) => NodeStatus::Held,
+            _ => NodeStatus::Failed,
+        };
+        self.set_status(id, Some(status), now);
+        self.list_for_review(id);
+        if status == NodeStatus::Failed {
+            self.fail(&message);
+        }
+    }
+
+    /// Halts the event, unless it is halted already.
+    pub(super) fn fail(&mut self, cause: &str) {
+        if self.halt.is_none() {
+            self.message = Some(text::message(cause));
+            self.halt_all(Halt::Failure);
+        }
+    }
+
+    pub(super) fn halt_all(&mut self, halt: Halt) {
+        self.halt = Some(halt);
+        self.note_change(ROOT, 0);
+        for id in self.node_ids() {
+            if self.node(id).is_some_and(Node::is_open) {
+                if !self.is_finally(id) {
+                    self.recall(id, None, None);
+                }
+                self.list_for_review(id);
+            }
+        }
+        let mut scopes: Vec<_> = self.scopes.keys().map(|id| Chore::ReviewScope(*id)).collect();
+        scopes.sort_unstable();
+        self.agenda.extend(scopes);
+    }
+
+    pub(super) fn set_status(&mut self, id: NodeId, status: Option<NodeStatus>, now: Timestamp) {
+        let scope = self.scope_mut(id.scope);
+        let node = scope.node_mut(id.position);
+        let old = std::mem::replace(&mut node.status, status);
+        if old == status {
+            return;
+        }
+        let ended = !node.is_open();
+        node.end = ended.then_some(now);
+        if ended {
+            node.derived.work = None;
+            node.derived.inherited = None;
+        }
+        let has_outputs = !node.inner.outputs.is_empty();
+        scope.has_outputs |= has_outputs;
+        let change = |of| i32::from(status == Some(of)) - i32::from(old == Some(of));
+        scope.running = scope.running.saturating_add_signed(change(NodeStatus::Running));
+        scope.held = scope.held.saturating_add_signed(change(NodeStatus::Held));
+        let blockers = &mut scope.blockers[id.position as usize];
+        if status.is_some_and(NodeStatus::ended_well) && *blockers == REACHED {
+            *blockers = 0;
+            self.pass(id);
+        }
+        self.note_change(id.scope, id.position);
+        self.agenda.push_back(Chore::ReviewScope(id.scope));
+    }
+
+    /// Starts what the node can start, and brings its status up to date.
+    fn review_node(&mut self, id: NodeId, now: Timestamp) {
+        if self.node(id).is_none() {
+            return;
+        }
+        self.derived(id).listed = false;
+        if self.node(id).is_some_and(|node| node.status.is_none() || node.ended_well()) {
+            return;
+        }
+        let is_task = self.spec(id).is_some();
+        if is_task {
+            self.release_delayed(id, now);
+        } else {
+            self.open_branches(id, now);
+        }
+        let Some(node) = self.node(id) else { return };
+        let tally = node.tally();
+        let halted = self.is_halted(id);
+        let waits = !halted && (tally.delayed > 0 || node.ready().next().is_some());
+        let busy = tally.issued + tally.in_doubt > 0 || (halted && node.derived.branches > 0);
+        let held = tally.held > 0 || (node.is_faulty() && node.status == Some(NodeStatus::Held));
+        let status = match node.inner.bypass {
+            Some(Bypass::Fault) if !held => NodeStatus::Failed,
+            Some(Bypass::Operator(_)) if node.inner.items.is_empty() => NodeStatus::Skipped,
+            None if node.inner.items.is_empty() && node.inner.ignored > 0 => NodeStatus::Ignored,
+            None if node.inner.items.is_empty() => NodeStatus::Completed,
+            _ if busy || waits => NodeStatus::Running,
+            _ if held && self.halt == Some(Halt::Stop) && self.end.is_none() => NodeStatus::Stopped,
+            _ if held && !halted && self.end.is_none() => NodeStatus::Held,
+            _ if held && !node.is_open() => node.status.unwrap_or(NodeStatus::Failed),
+            _ if held || tally.failed > 0 => NodeStatus::Failed,
+            _ if node.is_untouched() => {
+                self.unstart(id);
+                return;
+            }
+            _ => NodeStatus::Stopped,
+        };
+        let failed = node.inner.ignored + tally.failed + tally.held;
+        if node.failed != failed {
+            self.edit(id).failed = failed;
+        }
+        self.timers.extend(tally.first_due.map(|due| (due, Chore::ReviewNode(id))));
+        if is_task && tally.ready > 0 {
+            self.enqueue(id);
+        }
+        self.set_status(id, Some(status), now);
+    }
+
+    fn release_delayed(&mut self, id: NodeId, now: Timestamp) {
+        let Some(node) = self.node(id) else { return };
+        let items = node.inner.items.iter().map(|(range, item)| (range.clone(), *item));
+        let due: Vec<_> = items
+            .filter(|(_, item)| matches!(item.phase, Phase::Delayed(due) if due <= now))
+            .collect();
+        for (range, item) in due {
+            self.edit(id).inner.items.insert(range, Item { phase: Phase::Ready, ..item });
+        }
+    }
+
+    fn open_branches(&mut self, id: NodeId, now: Timestamp) {
+        let Body::Map(map) = self.relation(id).body else { return };
+        if !self.is_active() || self.halt.is_some() {
+            return;
+        }
+        if self.derived(id).inherited.is_none() {
+            self.derived(id).inherited = Some(self.outputs_before(id));
+        }
+        let plan = self.plan.clone();
+        let path = self.path(id);
+        while let Some(node) = self.node(id)
+            && (node.derived.branches == 0 || self.open_relations < OPEN_RELATIONS)
+            && let Some((items, item)) = { node.ready().next() }
+        {
+            let path = path::of_task(&path, node.splitkey(items.start).as_deref()) + "/";
+            self.edit(id).set(items.start, Item { phase: Phase::Issued, ..item });
+            self.last_part += 1;
+            let parent = Parent { node: id, item: items.start };
+            let sub_map = &plan.maps[map as usize];
+            let mut scope = Scope::new(self.last_part, path.into(), (map, sub_map), Some(parent));
+            scope.key = self.relation(id).key.clone();
+            scope.progress.first_attempt = item.attempt;
+            scope.progress.expiry = sub_map.timeout.map(|timeout| now + timeout);
+            self.open_scope(scope);
+        }
+    }
+
+    pub(super) fn open_scope(&mut self, scope: Scope) {
+        let id = scope.id;
+        self.scopes.insert(id, scope);
+        self.note_change(id, 0);
+        self.derive_scope(id);
+    }
+
+    fn review_scope(&mut self, id: u32, now: Timestamp) {
+        let scope = self.scope(id);
+        if scope.progress.ended {
+            return;
+        }
+        if scope.progress.outcome.is_none() {
+            let outcome = match self.halt {
+                Some(halt) if scope.remaining == 0 && id == ROOT => halt.status(),
+                _ if scope.remaining == 0 => EventStatus::Completed,
+                Some(halt) if scope.running + scope.held == 0 => halt.status(),
+                _ => {
+                    if scope.progress.expiry.is_some_and(|expiry| expiry <= now) {
+                        self.time_out(id);
+                    }
+                    return self.show_branch(id);
+                }
+            };
+            let progress = &mut self.scope_mut(id).progress;
+            progress.outcome = Some(outcome);
+            if let Some(expiry) = progress.expiry.take() {
+                self.timers.remove(&(expiry, Chore::ReviewScope(id)));
+            }
+            self.note_change(id, 0);
+        }
+        if self.run_finally(id, now) {
+            self.end_scope(id, now);
+        } else {
+            self.show_branch(id);
+        }
+    }
+
+    fn time_out(&mut self, scope: u32) {
+        self.scope_mut(scope).progress.expiry = None;
+        self.note_change(scope, 0);
+        let prefix = self.scope(scope).path.clone();
+        let what = prefix.strip_suffix('/').unwrap_or("the event");
+        self.fail(&format!(
+            "{what} timed out after {:?}",
+            self.map(scope).timeout.unwrap_or_default()
+        ));
+        for id in self.node_ids() {
+            if self.scope(id.scope).path.starts_with(&*prefix) && !self.is_finally(id) {
+                self.recall(id, None, Some(Ending::Timeout));
+            }
+        }
+    }
+
+    /// Starts the next finally node. Returns whether all have ended.
+    fn run_finally(&mut self, id: u32, now: Timestamp) -> bool {
+        // An event that is stopped before it is let in has begun nothing to clean up after.
+        if !self.admitted {
+            return self.halt.is_some();
+        }
+        let map = self.map(id);
+        for position in map.first_finally..map.relations.len() as u32 {
+            let node = NodeId { scope: id, position };
+            match self.node(node).and_then(|node| node.status) {
+                None if self.is_active() => self.start(node, now),
+                None | Some(NodeStatus::Running) => {}
+                Some(_) => continue,
+            }
+            return false;
+        }
+        self.scope(id).held == 0
+    }
+
+    /// A branch counts as held while a node of it is and none runs.
+    fn show_branch(&mut self, id: u32) {
+        let Scope { parent: Some(parent), running, held, .. } = *self.scope(id) else { return };
+        self.set_branch(parent, if running == 0 && held > 0 { Phase::Held } else { Phase::Issued });
+    }
+
+    fn set_branch(&mut self, parent: Parent, phase: Phase) {
+        let item =
+            self.node(parent.node).and_then(|node| node.inner.items.get(&parent.item)).copied();
+        if let Some(item) = item.filter(|item| item.phase != phase) {
+            self.edit(parent.node).set(parent.item, Item { phase, ..item });
+            self.list_for_review(parent.node);
+        }
+    }
+
+    fn end_scope(&mut self, id: u32, now: Timestamp) {
+        self.scope_mut(id).progress.ended = true;
+        self.note_change(id, 0);
+        let scope = self.scope(id);
+        let Some(parent) = scope.parent else {
+            return self.finish(self.halt.map_or(EventStatus::Completed, Halt::status), now);
+        };
+        let completed = scope.progress.outcome == Some(EventStatus::Completed)
+            && scope.all_nodes().all(Node::ended_well);
+        let mut failed = scope.all_nodes().any(|node| node.status == Some(NodeStatus::Failed));
+        let next_attempt = scope.all_nodes().map(|node| node.inner.next_attempt).max().unwrap_or(1);
+        let outputs = self.scope_outputs(id);
+        let node = self.edit(parent.node);
+        node.derived.branches -= 1;
+        node.inner.next_attempt = node.inner.next_attempt.max(next_attempt);
+        self.list_for_review(parent.node);
+        if completed {
+            let node = self.edit(parent.node);
+            match if outputs.is_empty() {
+                Ok(())
+            } else {
+                node.inner.outputs.add(parent.item, outputs)
+            } {
+                Ok(()) => {
+                    node.finish(parent.item..parent.item + 1);
+                    self.open_relations -= self.map(id).relations.len() + SCOPE_OVERHEAD;
+                    return self.close_scope(id);
+                }
+                Err(cause) => {
+                    let message =
+                        text::message(&format!("{} failed: {cause}", self.path(parent.node)));
+                    self.fail(&message);
+                    self.edit(parent.node).message = Some(message);
+                    failed = true;
+                }
+            }
+        }
+        self.set_branch(parent, if failed { Phase::Failed } else { Phase::Stopped });
+    }
+
+    pub(super) fn finish(&mut self, status: EventStatus, now: Timestamp) {
+        self.status = status;
+        self.end = Some(now);
+        self.scope_mut(ROOT).progress.ended = true;
+        self.timers.clear();
+        self.note_change(ROOT, 0);
+    }
+}

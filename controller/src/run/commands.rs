@@ -1,0 +1,372 @@
+//! Operators' commands. One that is refused changes nothing.
+
+use std::ops::Range;
+
+use rowcall_common::operator::{Command, Verb};
+use rowcall_common::path::{self, Step};
+use rowcall_common::task::AttemptRef;
+use rowcall_common::text::{self, did_you_mean, quoted};
+use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp, params};
+
+use super::kept::Kept;
+use super::node::{Bypass, Ending, Item, Node, Phase};
+use super::target::Target;
+use super::{Halt, NodeId, ROOT, Run};
+use crate::cells;
+use crate::plan::Body;
+
+/// A command that is well formed.
+#[derive(Clone, Debug)]
+pub(crate) struct Order {
+    pub verb: Verb,
+    pub target: Option<Vec<Step>>,
+    pub params: Params,
+    /// Who asked and why, to follow "stopped" in a message.
+    origin: String,
+}
+
+impl Order {
+    pub fn parse(command: &Command) -> Result<Self, String> {
+        let verb = Verb::parse(&command.command).ok_or_else(|| {
+            let hint = did_you_mean(&command.command, Verb::ALL.iter().map(|verb| verb.as_str()));
+            format!("there is no command {}{hint}", quoted(&command.command))
+        })?;
+        let malformed =
+            || format!("{} is no path, such as load or load[7]/post", quoted(&command.target));
+        let target = match command.target.trim() {
+            "" => None,
+            text => Some(path::parse(text).ok_or_else(malformed)?),
+        };
+        let params = cells::params(&command.params)?;
+        match verb {
+            Verb::Kill | Verb::Skip if target.is_none() => {
+                return Err(format!("{verb} needs a target"));
+            }
+            Verb::Kill | Verb::Skip | Verb::Retry | Verb::Restart => {}
+            _ if target.is_some() => {
+                return Err(format!("{verb} is for a whole event; leave out the target"));
+            }
+            _ => {}
+        }
+        if !params.is_empty() && !matches!(verb, Verb::Retry | Verb::Restart) {
+            return Err(format!("{verb} takes no params; only RETRY and RESTART do"));
+        }
+        let issuer =
+            Some(command.issuer.trim()).filter(|it| !it.is_empty()).unwrap_or("an operator");
+        let origin = match command.reason.trim() {
+            "" => format!("by {issuer}"),
+            reason => format!("by {issuer}: {reason}"),
+        };
+        Ok(Self { verb, target, params, origin })
+    }
+
+    /// An order with nothing but its verb.
+    pub fn plain(verb: Verb) -> Self {
+        Self { verb, target: None, params: Params::new(), origin: String::new() }
+    }
+
+    /// The paths of the completed scopes that must be loaded for it.
+    pub fn scopes(&self) -> Vec<String> {
+        let steps = self.target.as_deref().filter(|_| self.verb == Verb::Restart);
+        steps.map(super::target::scope_paths).unwrap_or_default()
+    }
+
+    /// Refuses the order unless the event's status is one that it is for.
+    pub fn check_status(&self, status: EventStatus) -> Result<(), String> {
+        use EventStatus::{Completed, Failed, Rejected, Running, Stopped, Suspended};
+        let fitting: &[EventStatus] = match self.verb {
+            Verb::Suspend => &[Running],
+            Verb::Resume => &[Suspended],
+            Verb::Stop | Verb::Kill | Verb::Retry => &[Running, Suspended],
+            Verb::Skip => &[Running, Suspended, Failed, Stopped],
+            Verb::Restart if self.target.is_some() => &[Failed, Stopped, Completed],
+            Verb::Restart => &[Failed, Stopped, Rejected],
+            Verb::Refresh => &[Failed, Stopped],
+            Verb::Abandon => &[Completed, Failed, Stopped, Rejected],
+        };
+        if fitting.contains(&status) {
+            return Ok(());
+        }
+        let advice = match (self.verb, status) {
+            (Verb::Retry, Failed | Stopped) => "; RESTART goes on with it",
+            (Verb::Restart, Completed) => "; give a target to run again from there",
+            (Verb::Restart, Rejected) => "; leave out the target",
+            (Verb::Restart | Verb::Abandon, Running | Suspended) => "; STOP it first",
+            (Verb::Refresh, Rejected) => "; RESTART reads today's definitions by itself",
+            _ => "",
+        };
+        let fitting: Vec<_> = fitting.iter().map(|status| status.as_str()).collect();
+        Err(format!(
+            "the event is {status}, and {} is for one that is {}{advice}",
+            self.verb,
+            fitting.join(" or ")
+        ))
+    }
+}
+
+/// Some tasks of one node.
+type Selection = (NodeId, Range<u32>, Item);
+
+impl Run {
+    /// Applies any order but `REFRESH`. `running` is sorted, and lists what servers have claimed.
+    ///
+    /// A refused `RESTART` leaves the run half changed, so it must be one that was loaded for it.
+    pub fn apply(
+        &mut self,
+        order: &Order,
+        running: &[AttemptRef],
+        now: Timestamp,
+    ) -> Result<(), String> {
+        let unstarted =
+            !self.admitted && self.execution == 1 && self.status == EventStatus::Running;
+        if !(order.verb == Verb::Abandon && unstarted) {
+            order.check_status(self.status)?;
+        }
+        let target = order.target.as_deref().map(|steps| self.resolve(steps)).transpose()?;
+        match (order.verb, target) {
+            (Verb::Suspend, _) => self.suspend(),
+            (Verb::Resume, _) => self.resume(),
+            (Verb::Stop, _) => self.stop(order)?,
+            (Verb::Kill, Some(target)) => self.kill(target, running)?,
+            (Verb::Skip, Some(target)) => self.skip(target, running, order, now)?,
+            (Verb::Retry, _) => self.retry(target, &order.params, now)?,
+            (Verb::Restart, _) => self.restart(target, &order.params)?,
+            (Verb::Abandon, _) => self.finish(EventStatus::Abandoned, self.end.unwrap_or(now)),
+            (Verb::Kill | Verb::Skip | Verb::Refresh, _) => {
+                unreachable!("the caller has seen to these")
+            }
+        }
+        self.note_change(ROOT, 0);
+        Ok(())
+    }
+
+    fn suspend(&mut self) {
+        self.status = EventStatus::Suspended;
+        for id in self.node_ids() {
+            self.recall(id, None, Some(Ending::Pause));
+        }
+    }
+
+    fn resume(&mut self) {
+        self.status = EventStatus::Running;
+        for (id, range, item) in self.tasks_within(None, |item| item.ending == Some(Ending::Pause))
+        {
+            self.edit(id).inner.items.insert(range, Item { ending: None, ..item });
+            self.unsaved.signals = true;
+        }
+        self.derive();
+    }
+
+    fn stop(&mut self, order: &Order) -> Result<(), String> {
+        if self.halt == Some(Halt::Stop) {
+            return Err(
+                "the event is stopping already; KILL or SKIP ends a finally node".to_owned()
+            );
+        }
+        let earlier =
+            self.message.as_ref().map(|message| format!(", after {message}")).unwrap_or_default();
+        self.message = Some(text::message(&format!("stopped {}{earlier}", order.origin)));
+        self.resume();
+        self.halt_all(Halt::Stop);
+        for id in self.node_ids() {
+            if !self.is_finally(id) {
+                self.recall(id, None, Some(Ending::Stop));
+            }
+        }
+        Ok(())
+    }
+
+    fn tasks_within(
+        &self,
+        target: Option<Target>,
+        wanted: impl Fn(&Item) -> bool,
+    ) -> Vec<Selection> {
+        let mut all = Vec::new();
+        for Target { node: id, item } in self.within(target) {
+            let node = self.node(id).filter(|_| self.spec(id).is_some());
+            let items = node.map(|node| node.select(item)).unwrap_or_default().into_iter();
+            all.extend(
+                items.filter(|(_, item)| wanted(item)).map(|(range, item)| (id, range, item)),
+            );
+        }
+        all
+    }
+
+    /// The tasks within the target that a server is running.
+    fn running_within(&self, target: Target, running: &[AttemptRef]) -> Vec<(Target, Item)> {
+        let mut all = Vec::new();
+        for (id, range, item) in self.tasks_within(Some(target), |item| item.phase == Phase::Issued)
+        {
+            let span = self.span(id, range, item.attempt);
+            let first =
+                running.partition_point(|it| (it.node, it.item) < (span.node, span.items.start));
+            let near = running[first..]
+                .iter()
+                .take_while(|it| it.node == span.node && it.item < span.items.end);
+            all.extend(
+                near.filter(|it| span.contains(it))
+                    .map(|it| (Target { node: id, item: Some(it.item) }, item)),
+            );
+        }
+        all
+    }
+
+    fn kill(&mut self, target: Target, running: &[AttemptRef]) -> Result<(), String> {
+        let mut tasks = self.running_within(target, running);
+        if tasks.is_empty() {
+            return Err(format!("no task is running at {}", self.target_path(target)));
+        }
+        tasks.retain(|(_, item)| !item.settling && item.ending <= Some(Ending::Pause));
+        if tasks.is_empty() {
+            return Err(format!("{} is being ended already", self.target_path(target)));
+        }
+        for (task, _) in tasks {
+            self.recall(task.node, task.item, Some(Ending::Kill));
+        }
+        Ok(())
+    }
+
+    fn retry(
+        &mut self,
+        target: Option<Target>,
+        params: &Params,
+        now: Timestamp,
+    ) -> Result<(), String> {
+        let delayed_too = target.is_some();
+        let wanted = |item: &Item| {
+            item.phase == Phase::Held || (delayed_too && matches!(item.phase, Phase::Delayed(_)))
+        };
+        let mut tasks = self.tasks_within(target, wanted);
+        let is_held = |node: &Node| node.is_faulty() && node.status == Some(NodeStatus::Held);
+        let mut faulty: Vec<_> = self.within(target).into_iter().map(|it| it.node).collect();
+        let may_run = |id: NodeId| !self.is_halted(id) && self.node(id).is_some_and(Node::is_open);
+        faulty.retain(|id| may_run(*id) && self.node(*id).is_some_and(is_held));
+        tasks.retain(|(id, ..)| may_run(*id));
+        if tasks.is_empty() && faulty.is_empty() {
+            return Err(match target {
+                _ if self.halt.is_some() => {
+                    "the event is ending; RESTART it when it has ended".to_owned()
+                }
+                Some(target) => format!("no task has failed at {}", self.target_path(target)),
+                None => "no task is held".to_owned(),
+            });
+        }
+        for (id, _, item) in &tasks {
+            let named = target.is_some_and(|target| target.node == *id);
+            if item.effect && !named && self.spec(*id).is_some_and(|spec| spec.once) {
+                return Err(super::restart::once_refusal(&self.path(*id), Verb::Retry));
+            }
+        }
+        self.amend(params)?;
+        for (id, range, item) in tasks {
+            let item = if item.phase == Phase::Held {
+                item.afresh()
+            } else {
+                Item { phase: Phase::Ready, ..item }
+            };
+            self.edit(id).inner.items.insert(range, item);
+        }
+        for id in faulty {
+            self.unstart(id).start = now;
+        }
+        self.derive();
+        Ok(())
+    }
+
+    pub(super) fn amend(&mut self, params: &Params) -> Result<(), String> {
+        if params.is_empty() {
+            return Ok(());
+        }
+        let mut amended = self.amendments.value.clone();
+        amended.overlay(params);
+        amended.validate().map_err(|error| error.to_string())?;
+        let bytes = amended.bytes() + self.request.params.value.bytes();
+        let before = std::mem::replace(&mut self.amendments, Kept::new(amended));
+        if !self.params_fit() {
+            self.amendments = before;
+            return Err(params::too_large(bytes));
+        }
+        Ok(())
+    }
+
+    fn skip(
+        &mut self,
+        target: Target,
+        running: &[AttemptRef],
+        order: &Order,
+        now: Timestamp,
+    ) -> Result<(), String> {
+        let path = self.target_path(target);
+        let node = self.node(target.node);
+        let ended = |node: &Node| {
+            node.ended_well() || (target.item.is_some() && node.select(target.item).is_empty())
+        };
+        if node.is_some_and(ended) {
+            return Err(format!("{path} has ended well already"));
+        }
+        if let Some((task, _)) = self.running_within(target, running).first() {
+            return Err(format!("{} is running; KILL it first, or wait", self.target_path(*task)));
+        }
+        let tasks = self.tasks_within(Some(target), |_| true);
+        if !tasks.is_empty() && tasks.iter().all(|(.., item)| item.ending == Some(Ending::Skip)) {
+            return Err(format!("{path} is being skipped already"));
+        }
+        // Whoever skips a split with a held task means that task, not those yet to run.
+        if let Some(node) =
+            node.filter(|node| target.item.is_none() && node.status == Some(NodeStatus::Running))
+            && let Some((held, _)) =
+                node.select(None).iter().find(|(_, item)| item.phase == Phase::Held)
+            && node.derived.values.is_some()
+        {
+            let held = self.target_path(Target { item: Some(held.start), ..target });
+            return Err(format!("{path} still has work to do; name the held task, such as {held}"));
+        }
+        self.bypass(target, &format!("skipped {}", order.origin), now);
+        Ok(())
+    }
+
+    /// Counts all unfinished work in the target as done. Sub-maps that have started still run their
+    /// finally nodes, unless those are what has failed.
+    fn bypass(&mut self, target: Target, message: &str, now: Timestamp) {
+        let id = target.node;
+        for scope in self.branches(target) {
+            for position in 0..self.map(scope).relations.len() as u32 {
+                let inner = NodeId { scope, position };
+                let status = self.node(inner).and_then(|node| node.status);
+                let spared =
+                    self.is_finally(inner) && matches!(status, None | Some(NodeStatus::Running));
+                if !spared
+                    && self.relation(inner).body != Body::Barrier
+                    && !status.is_some_and(NodeStatus::ended_well)
+                {
+                    self.bypass(Target { node: inner, item: None }, message, now);
+                }
+            }
+        }
+        if self.node(id).is_none_or(|node| node.status.is_none()) {
+            self.unstart(id).start = now;
+            self.set_status(id, Some(NodeStatus::Running), now);
+        }
+        self.recall(id, target.item, Some(Ending::Skip));
+        let (is_task, mark) = (
+            self.spec(id).is_some(),
+            Bypass::Operator(self.execution + u32::from(self.end.is_some())),
+        );
+        let node = self.edit(id);
+        if target.item.is_none() || node.total == 1 {
+            node.inner.bypass = Some(mark);
+            node.message = Some(text::message(message));
+        }
+        let mut in_doubt = false;
+        for (range, item) in node.select(target.item) {
+            if item.phase == Phase::Ready || (is_task && item.phase != Phase::Issued) {
+                in_doubt |= item.doubt.is_some();
+                node.finish(range);
+            }
+        }
+        if in_doubt {
+            self.note_effect(id);
+        }
+        self.list_for_review(id);
+    }
+}

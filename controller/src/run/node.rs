@@ -1,0 +1,296 @@
+//! The state of one relation in one scope.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rangemap::{RangeMap, RangeSet};
+use rowcall_common::task::Work;
+use rowcall_common::{NodeStatus, Params, Text, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::kept::Kept;
+use super::outputs::Outputs;
+use super::split::Values;
+use super::{is_default, is_one};
+
+/// A split starts no new tasks while it has this many separate ranges of unfinished ones, which
+/// bounds its state when thousands are held or wait for a retry.
+const MOST_RANGES: usize = 10_000;
+
+#[derive(Debug, Default)]
+pub(super) struct Node {
+    /// `None` until it starts.
+    pub status: Option<NodeStatus>,
+    pub total: u32,
+    pub done: u32,
+    /// Tasks that have used up their attempts: failed, held or ignored.
+    pub failed: u32,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+    pub message: Option<Text>,
+    pub inner: Inner,
+    pub derived: Derived,
+}
+
+/// What is stored beside the columns of `bt_nodesrunlog`. For most finished nodes, nothing.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Inner {
+    /// The unfinished and failed tasks or, for a sub-map, branches.
+    #[serde(skip_serializing_if = "RangeMap::is_empty")]
+    pub items: RangeMap<u32, Item>,
+    /// The number of the first attempt of work that starts anew, above all that were reported.
+    #[serde(skip_serializing_if = "is_two")]
+    pub next_attempt: u32,
+    /// `next_attempt` as it was when the node started.
+    #[serde(skip_serializing_if = "is_one")]
+    pub first_attempt: u32,
+    /// The `splitby` parameter as it was when the node started.
+    #[serde(skip_serializing_if = "is_default")]
+    pub split: Option<Kept<Text>>,
+    #[serde(skip_serializing_if = "Outputs::is_empty")]
+    pub outputs: Outputs,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignored: u32,
+    /// The first of the ignored tasks.
+    #[serde(skip_serializing_if = "RangeSet::is_empty")]
+    pub ignored_items: RangeSet<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub bypass: Option<Bypass>,
+    /// The path of a `once` node, this one or one inside it, that may have taken effect.
+    #[serde(skip_serializing_if = "is_default")]
+    pub once_effect: Option<Text>,
+}
+
+fn is_two(number: &u32) -> bool {
+    *number == 2
+}
+
+impl Default for Inner {
+    /// As after one attempt that went well.
+    fn default() -> Self {
+        Self {
+            items: RangeMap::new(),
+            next_attempt: 2,
+            first_attempt: 1,
+            split: None,
+            outputs: Outputs::default(),
+            ignored: 0,
+            ignored_items: RangeSet::new(),
+            bypass: None,
+            once_effect: None,
+        }
+    }
+}
+
+/// Why a node did not run its course.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Bypass {
+    /// Its `runif` did not hold, or that of all its parents.
+    Condition,
+    /// An operator skipped it, in this execution.
+    Operator(u32),
+    /// It could not start, for the reason in its message.
+    Fault,
+}
+
+/// Caches.
+#[derive(Debug, Default)]
+pub(super) struct Derived {
+    pub values: Option<Values>,
+    pub work: Option<Arc<Work>>,
+    /// For a sub-map: the outputs of its ancestors in this scope.
+    pub inherited: Option<Params>,
+    /// For a sub-map: its branches that have started and not ended.
+    pub branches: u32,
+    /// It stands in its gate's queue.
+    pub queued: bool,
+    /// Its review is on the agenda.
+    pub listed: bool,
+}
+
+/// The state of some neighbouring tasks or branches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Item {
+    pub phase: Phase,
+    /// The attempt under way, or else the next.
+    #[serde(skip_serializing_if = "is_one")]
+    pub attempt: u32,
+    /// The execution in which this became new work.
+    #[serde(skip_serializing_if = "is_one")]
+    pub generation: u32,
+    /// Attempts that count against `maxattempts`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failures: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub moves: u8,
+    /// An attempt may have taken effect.
+    #[serde(skip_serializing_if = "is_default")]
+    pub effect: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub doubt: Option<Doubt>,
+    /// The attempt under way only reads the mark.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settling: bool,
+    /// Why the attempt under way is to end.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ending: Option<Ending>,
+}
+
+impl Default for Item {
+    fn default() -> Self {
+        Self {
+            phase: Phase::Ready,
+            attempt: 1,
+            generation: 1,
+            failures: 0,
+            moves: 0,
+            effect: false,
+            doubt: None,
+            settling: false,
+            ending: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Phase {
+    Ready,
+    /// A task is in `bt_tasks` or on a server; a branch is under way.
+    Issued,
+    Delayed(Timestamp),
+    Held,
+    Failed,
+    /// A branch has ended unfinished, through no fault of its own.
+    Stopped,
+}
+
+/// An attempt has ended, and only its mark can tell whether it took effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Doubt {
+    /// If it did not, the task goes on.
+    Interrupted,
+    /// If it did not, it has failed.
+    Failing,
+}
+
+/// In rising order of force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Ending {
+    Pause,
+    Stop,
+    Timeout,
+    Kill,
+    Skip,
+}
+
+impl Item {
+    /// Ready for an attempt that an operator asked for.
+    pub fn afresh(self) -> Self {
+        Self {
+            attempt: self.attempt,
+            generation: self.generation,
+            doubt: self.doubt,
+            ..Self::default()
+        }
+    }
+}
+
+/// How many items stand how.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub ready: u32,
+    pub issued: u32,
+    pub delayed: u32,
+    pub held: u32,
+    pub failed: u32,
+    pub in_doubt: u32,
+    pub first_due: Option<Timestamp>,
+}
+
+impl Node {
+    /// A node that has not started, and whose attempts will be numbered from `next_attempt`.
+    pub fn unstarted(next_attempt: u32) -> Self {
+        Self { inner: Inner { next_attempt, ..Inner::default() }, ..Self::default() }
+    }
+
+    pub fn ended_well(&self) -> bool {
+        self.status.is_some_and(NodeStatus::ended_well)
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.status, Some(NodeStatus::Running | NodeStatus::Held))
+    }
+
+    pub fn is_faulty(&self) -> bool {
+        self.inner.bypass == Some(Bypass::Fault)
+    }
+
+    /// Nothing of it has run.
+    pub fn is_untouched(&self) -> bool {
+        let whole = |(range, item): (&Range<u32>, &Item)| {
+            *range == (0..self.total)
+                && item.phase == Phase::Ready
+                && item.attempt == self.inner.first_attempt
+        };
+        self.inner.items.first_range_value().is_some_and(whole)
+    }
+
+    pub fn splitkey(&self, item: u32) -> Option<Text> {
+        self.derived.values.as_ref().map(|values| values.get(item))
+    }
+
+    /// The items that may start now, if there is room.
+    pub fn ready(&self) -> impl Iterator<Item = (Range<u32>, Item)> {
+        let crowded = self.inner.items.len() > MOST_RANGES;
+        let is_new = |item: &Item| item.attempt == self.inner.first_attempt;
+        let items = self.inner.items.iter().map(|(range, item)| (range.clone(), *item));
+        items.filter(move |(_, item)| item.phase == Phase::Ready && !(crowded && is_new(item)))
+    }
+
+    /// The items within `only`, or all.
+    pub fn select(&self, only: Option<u32>) -> Vec<(Range<u32>, Item)> {
+        match only {
+            None => self.inner.items.iter().map(|(range, item)| (range.clone(), *item)).collect(),
+            Some(at) => {
+                self.inner.items.get(&at).map(|item| (at..at + 1, *item)).into_iter().collect()
+            }
+        }
+    }
+
+    pub fn set(&mut self, at: u32, item: Item) {
+        self.inner.items.insert(at..at + 1, item);
+    }
+
+    pub fn finish(&mut self, items: Range<u32>) {
+        self.done += items.end - items.start;
+        self.inner.items.remove(items);
+    }
+
+    pub fn tally(&self) -> Tally {
+        let mut tally = Tally::default();
+        for (range, item) in self.inner.items.iter() {
+            let count = range.end - range.start;
+            match item.phase {
+                Phase::Ready => tally.ready += count,
+                Phase::Issued => tally.issued += count,
+                Phase::Held => tally.held += count,
+                Phase::Failed => tally.failed += count,
+                Phase::Stopped => {}
+                Phase::Delayed(due) => {
+                    tally.delayed += count;
+                    tally.first_due = Some(tally.first_due.map_or(due, |first| first.min(due)));
+                }
+            }
+            if item.doubt.is_some() {
+                tally.in_doubt += count;
+            }
+        }
+        tally
+    }
+}

@@ -1,0 +1,99 @@
+//! Which parameters a node sees.
+
+use std::collections::BTreeMap;
+
+use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_common::{Params, Text};
+
+use super::{NodeId, Run, outputs};
+
+/// The parameter that a node's `column` names.
+pub(crate) fn required<'a>(
+    params: &'a Params,
+    name: &str,
+    column: &str,
+) -> Result<&'a Text, String> {
+    params.get(name).ok_or_else(|| {
+        let hint = did_you_mean(name, params.iter().map(|(name, _)| name));
+        format!("the parameter {} is missing, and {column} needs it{hint}", quoted(name))
+    })
+}
+
+impl Run {
+    /// Later wins: maps, node, event, ancestors' outputs, amendments, enclosing splits' values.
+    pub(super) fn params(&self, id: NodeId) -> Params {
+        let parent = |id: &NodeId| self.scope(id.scope).parent;
+        let mut branches: Vec<_> =
+            std::iter::successors(parent(&id), |it| parent(&it.node)).collect();
+        branches.reverse();
+        let mut params = Params::new();
+        for scope in branches.iter().map(|branch| branch.node.scope).chain([id.scope]) {
+            params.overlay(&self.map(scope).params);
+        }
+        if let Some(spec) = self.spec(id) {
+            params.overlay(&spec.params);
+        }
+        params.overlay(&self.request.params.value);
+        for branch in &branches {
+            match self.node(branch.node).and_then(|node| node.derived.inherited.as_ref()) {
+                Some(inherited) => params.overlay(inherited),
+                None => params.overlay(&self.outputs_before(branch.node)),
+            }
+        }
+        params.overlay(&self.outputs_before(id));
+        params.overlay(&self.amendments.value);
+        for branch in &branches {
+            let value = self.node(branch.node).and_then(|node| node.splitkey(branch.item));
+            if let (Some(name), Some(value)) = (&self.relation(branch.node).splitby, value) {
+                params.set(name.clone(), value);
+            }
+        }
+        params
+    }
+
+    /// The outputs of a whole scope.
+    pub(super) fn scope_outputs(&self, scope: u32) -> Params {
+        self.outputs_before(NodeId { scope, position: self.map(scope).relations.len() as u32 })
+    }
+
+    /// The outputs of a node's ancestors in its own scope. A finally node descends from all before it.
+    pub(super) fn outputs_before(&self, id: NodeId) -> Params {
+        let scope = self.scope(id.scope);
+        if !scope.has_outputs {
+            return Params::new();
+        }
+        let map = self.map(id.scope);
+        let outputs_of = |position: u32| {
+            let node = self.node(scope.node_id(position)).filter(|node| node.ended_well())?;
+            (!node.inner.outputs.is_empty()).then(|| node.inner.outputs.lists())
+        };
+        let ancestors =
+            (id.position < map.first_finally).then(|| map.reach(&[id.position], |it| &it.parents));
+        let is_ancestor =
+            |position: &u32| ancestors.as_ref().is_none_or(|all| all[*position as usize]);
+        let mut givers = BTreeMap::<&Text, (Vec<u32>, Vec<&Text>)>::new();
+        for position in (0..map.first_finally).filter(is_ancestor) {
+            for (name, value) in outputs_of(position).into_iter().flat_map(Params::iter) {
+                let (positions, values) = givers.entry(name).or_default();
+                positions.push(position);
+                values.push(value);
+            }
+        }
+        let mut params = Params::new();
+        for (name, (positions, mut values)) in givers {
+            if values.len() > 1 {
+                let replaced = map.reach(&positions, |it| &it.parents);
+                let mut positions = positions.iter();
+                values.retain(|_| positions.next().is_some_and(|it| !replaced[*it as usize]));
+            }
+            match values[..] {
+                [only] => params.set(name.clone(), only.clone()),
+                _ => params.overlay(&outputs::join(
+                    values.iter().map(|value| (name.as_str(), value.as_str())),
+                )),
+            }
+        }
+        (map.first_finally..id.position).filter_map(outputs_of).for_each(|it| params.overlay(it));
+        params
+    }
+}

@@ -1,0 +1,227 @@
+//! What follows from the end of an attempt.
+
+use std::hash::BuildHasher;
+use std::time::Duration;
+
+use rowcall_common::task::{Effect, Outcome, Report};
+use rowcall_common::{AttemptStatus, Timestamp, limits, path, text};
+use rustc_hash::FxBuildHasher;
+
+use super::history::Entry;
+use super::node::{Doubt, Ending, Item, Phase};
+use super::{NodeId, Run};
+use crate::plan::Rerun;
+
+/// Doubling stops here, or at `retrydelay` if that is longer.
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(3600);
+
+/// Before another try at a mark that could not be read.
+const SETTLE_DELAY: Duration = Duration::from_secs(1);
+
+/// So that a restart of one ignored task can put the node's counts right.
+const IGNORED_RANGES: usize = 1000;
+
+impl Run {
+    /// Takes in a report. One that is stale or repeated changes nothing.
+    pub fn report(
+        &mut self,
+        server: &str,
+        mut report: Report,
+        log_successes: bool,
+        now: Timestamp,
+    ) {
+        let id = NodeId { scope: report.id.node.scope, position: report.id.node.node };
+        let at = report.id.item;
+        let awaited =
+            |item: &&Item| item.phase == Phase::Issued && item.attempt == report.id.attempt;
+        let item =
+            self.node(id).and_then(|node| node.inner.items.get(&at)).filter(awaited).copied();
+        let Some(before) = item.filter(|_| report.id.node.execution == self.execution) else {
+            return;
+        };
+        let Some(queue) = self.queue_of(id) else { return };
+        queue.issued -= 1;
+        self.unsaved.signals |= before.ending.is_some();
+        self.sources.extend(report.source.take());
+        self.list_for_review(id);
+
+        let mut item = Item { phase: Phase::Ready, settling: false, ending: None, ..before };
+        if report.outcome != Outcome::Withdrawn {
+            item.attempt += 1;
+            let inner = &mut self.edit(id).inner;
+            inner.next_attempt = inner.next_attempt.max(item.attempt);
+            self.take_outputs(id, &mut report, &mut item);
+            self.log(id, server, &mut report, &before, log_successes);
+            let completed = report.outcome == Outcome::Completed;
+            item.effect |=
+                completed || matches!(report.effect, Effect::Harmless | Effect::Possible);
+            let unknowable =
+                report.effect == Effect::Unsettled && before.ending == Some(Ending::Skip);
+            if item.effect || unknowable {
+                self.note_effect(id);
+            }
+        }
+        match report.outcome {
+            Outcome::Completed => self.edit(id).finish(at..at + 1),
+            _ if before.ending == Some(Ending::Skip) => self.edit(id).finish(at..at + 1),
+            Outcome::Withdrawn => self.edit(id).set(at, item),
+            _ => self.go_on_after(id, &report, &before, item, now),
+        }
+    }
+
+    /// Outputs that do not fit turn success into a failure that is not retried.
+    fn take_outputs(&mut self, id: NodeId, report: &mut Report, item: &mut Item) {
+        if report.outcome == Outcome::Completed && !report.outputs.is_empty() {
+            let outputs = std::mem::take(&mut report.outputs);
+            if let Err(cause) = self.edit(id).inner.outputs.add(report.id.item, outputs) {
+                (report.outcome, report.effect) = (Outcome::Failed, Effect::Possible);
+                report.message = Some(text::message(&cause));
+                item.failures = limits::COUNT;
+            }
+        }
+    }
+
+    fn log(
+        &mut self,
+        id: NodeId,
+        server: &str,
+        report: &mut Report,
+        item: &Item,
+        log_successes: bool,
+    ) {
+        let mut explain = |status, why: &str| {
+            report.message = Some(why.into());
+            status
+        };
+        let status = match (report.outcome, item.ending) {
+            (Outcome::Completed, _) if !log_successes => return,
+            (Outcome::Completed, _) => AttemptStatus::Completed,
+            // Reading a mark is no attempt, unless it brings news.
+            _ if item.settling && report.effect != Effect::Possible => return,
+            (Outcome::Failed, _) => AttemptStatus::Failed,
+            (Outcome::TimedOut, _) => AttemptStatus::TimedOut,
+            (Outcome::Lost, _) => AttemptStatus::Lost,
+            (Outcome::Stopped, Some(Ending::Kill)) => {
+                explain(AttemptStatus::Failed, "killed by an operator")
+            }
+            (Outcome::Stopped, Some(Ending::Timeout)) => {
+                explain(AttemptStatus::TimedOut, "its map timed out")
+            }
+            _ => AttemptStatus::Stopped,
+        };
+        let work = self.current_work(id);
+        let splitkey = self.node(id).and_then(|node| node.splitkey(report.id.item));
+        let origin = self.identity.start.0;
+        self.history.add(&Entry(
+            self.execution,
+            &work.path,
+            &work.name,
+            splitkey.as_deref(),
+            report.id.attempt,
+            status,
+            server,
+            report.start.0 - origin,
+            report.end.0 - origin,
+            report.message.as_deref(),
+        ));
+    }
+
+    /// Remembers, up to the root, that a `once` node may have taken effect.
+    pub(super) fn note_effect(&mut self, id: NodeId) {
+        if self.spec(id).is_some_and(|spec| spec.once) {
+            let path = self.path(id);
+            let mut next = Some(id);
+            while let Some(id) = next {
+                self.edit(id).inner.once_effect.get_or_insert_with(|| path.clone());
+                next = self.scope(id.scope).parent.map(|parent| parent.node);
+            }
+        }
+    }
+
+    /// Decides between going on, settling the mark and counting a failure.
+    fn go_on_after(
+        &mut self,
+        id: NodeId,
+        report: &Report,
+        before: &Item,
+        mut item: Item,
+        now: Timestamp,
+    ) {
+        let once = self.spec(id).is_some_and(|spec| spec.once);
+        let unsafe_to_repeat =
+            report.effect == Effect::Possible || (once && report.effect == Effect::Harmless);
+        let failed = match (report.outcome, before.ending) {
+            _ if before.settling => before.doubt == Some(Doubt::Failing) || unsafe_to_repeat,
+            (Outcome::Failed | Outcome::TimedOut, _)
+            | (_, Some(Ending::Kill | Ending::Timeout)) => true,
+            (Outcome::Paused, _) | (_, Some(Ending::Stop)) => false,
+            _ => {
+                item.moves = item.moves.saturating_add(1);
+                unsafe_to_repeat || item.moves > limits::MOVES
+            }
+        };
+        let at = report.id.item;
+        if failed && (!before.settling || unsafe_to_repeat) {
+            let key = self.node(id).and_then(|node| node.splitkey(at));
+            let task = path::of_task(&self.path(id), key.as_deref());
+            let cause = report.message.as_deref().unwrap_or("it was interrupted");
+            let node = self.edit(id);
+            // The first task to use up its attempts is the one to look at.
+            if node.failed == 0 {
+                node.message = Some(text::message(&format!("{task} failed: {cause}")));
+            }
+        }
+        if report.effect == Effect::Unsettled {
+            item.doubt = Some(if failed { Doubt::Failing } else { Doubt::Interrupted });
+            item.phase =
+                if before.settling { Phase::Delayed(now + SETTLE_DELAY) } else { Phase::Ready };
+            return self.edit(id).set(at, item);
+        }
+        item.doubt = None;
+        if failed {
+            self.count_failure(id, at, item, now);
+        } else {
+            self.edit(id).set(at, item);
+        }
+    }
+
+    fn count_failure(&mut self, id: NodeId, at: u32, mut item: Item, now: Timestamp) {
+        let Some(spec) = self.spec(id) else { return };
+        item.failures += 1;
+        if item.failures < spec.maxattempts && !(spec.once && item.effect) {
+            let seed = FxBuildHasher.hash_one((
+                self.identity.salt,
+                id.scope,
+                id.position,
+                at,
+                item.attempt,
+            ));
+            item.phase = Phase::Delayed(now + back_off(spec.retrydelay, item.failures, seed));
+            return self.edit(id).set(at, item);
+        }
+        let rerun = spec.rerun;
+        let node = self.edit(id);
+        node.failed += 1;
+        match rerun {
+            Rerun::Hold => node.set(at, Item { phase: Phase::Held, ..item }),
+            Rerun::Ignore => {
+                node.inner.items.remove(at..at + 1);
+                node.inner.ignored += 1;
+                if node.inner.ignored_items.len() < IGNORED_RANGES {
+                    node.inner.ignored_items.insert(at..at + 1);
+                }
+            }
+            Rerun::Exit => {
+                node.set(at, Item { phase: Phase::Failed, ..item });
+                let message = node.message.clone().unwrap_or_default();
+                self.fail(&message);
+            }
+        }
+    }
+}
+
+/// The jitter only adds, by up to a tenth, so that no retry comes before its `retrydelay`.
+fn back_off(retrydelay: Duration, failures: u32, seed: u64) -> Duration {
+    let doubled = retrydelay.saturating_mul(1 << (failures - 1).min(31));
+    doubled.min(LONGEST_BACK_OFF.max(retrydelay)).mul_f64(1.0 + (seed % 1000) as f64 / 10_000.0)
+}

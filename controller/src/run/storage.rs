@@ -1,0 +1,425 @@
+//! A run as parts of `bt_runs`.
+//!
+//! Each scope has pages of nodes, and a part for each large value. The root scope's first page is
+//! the head, which also holds the event's own state and its latest attempts. Nodes are stored under
+//! their keys, never by position.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rowcall_common::task::Span;
+use rowcall_common::{EventStatus, NodeStatus, Params, Text, Timestamp, limits};
+use rowcall_store::{Keep, Part, Summary, Tick};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::history::History;
+use super::kept::{BlobWriter, Blobs, Kept};
+use super::node::{Derived, Inner, Node};
+use super::scope::{Page, Parent, Progress, Scope};
+use super::split::Values;
+use super::{Halt, Identity, NodeId, ROOT, Request, Run, is_default};
+use crate::plan::{Body, Plan};
+
+const PAGE_NODES: usize = 32;
+
+/// What the next save has to write.
+#[derive(Debug, Default)]
+pub(super) struct Unsaved {
+    /// Scopes with changed pages. A change anywhere changes the head too.
+    scopes: Vec<u32>,
+    /// Scopes that have completed, and leave memory once they are written.
+    closed: Vec<Scope>,
+    pub dropped_scopes: Vec<String>,
+    pub withdrawals: Vec<Span>,
+    pub signals: bool,
+}
+
+/// The head's `state`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Head<'a> {
+    plan: Text,
+    salt: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    request: Cow<'a, Request>,
+    #[serde(skip_serializing_if = "is_default")]
+    amendments: Cow<'a, Kept<Params>>,
+    #[serde(skip_serializing_if = "is_default")]
+    queued: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    halt: Option<Halt>,
+    #[serde(skip_serializing_if = "is_default")]
+    sources: Cow<'a, BTreeSet<Text>>,
+    #[serde(skip_serializing_if = "is_default")]
+    parts: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pages: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    progress: Cow<'a, Progress>,
+}
+
+/// The `state` of any other page of nodes.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum PageState {
+    /// The first page of the branch `item` of the relation `key` in `scope`.
+    Branch {
+        scope: u32,
+        key: Text,
+        item: u32,
+        progress: Progress,
+    },
+    More {
+        scope: u32,
+        page: usize,
+    },
+}
+
+/// Key, name, status, total, done, failed, start, end and message, at the positions where the view
+/// reads them, and then the rest. Times count from the event's start.
+#[derive(Serialize, Deserialize)]
+struct Record<S, I>(
+    S,
+    S,
+    Option<NodeStatus>,
+    u32,
+    u32,
+    u32,
+    i64,
+    Option<i64>,
+    Option<S>,
+    #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")] Option<I>,
+);
+
+fn to_json(value: &impl Serialize) -> Option<String> {
+    Some(serde_json::to_string(value).expect("state is always JSON"))
+}
+
+fn from_json<T: DeserializeOwned>(json: Option<&str>) -> Result<T, String> {
+    serde_json::from_str(json.unwrap_or("null")).map_err(|error| error.to_string())
+}
+
+impl Run {
+    pub(super) fn note_change(&mut self, scope: u32, position: u32) {
+        let pages = &mut self.scopes.get_mut(&scope).expect("only scopes in memory change").pages;
+        let page = position as usize / PAGE_NODES;
+        if pages.len() <= page {
+            pages.resize(page + 1, Page::default());
+        }
+        if !std::mem::replace(&mut pages[page].changed, true) {
+            self.unsaved.scopes.push(scope);
+        }
+    }
+
+    pub(super) fn close_scope(&mut self, id: u32) {
+        self.rewrite_scope(id);
+        self.unsaved.closed.extend(self.scopes.remove(&id));
+    }
+
+    /// Marks all pages of a scope as changed, since their `keep` or the places of its nodes have.
+    pub(super) fn rewrite_scope(&mut self, id: u32) {
+        let scope = self.scope(id);
+        let pages = scope.pages.len().max(scope.nodes.len().div_ceil(PAGE_NODES));
+        (0..pages).for_each(|page| self.note_change(id, (page * PAGE_NODES) as u32));
+    }
+
+    /// The values of a completed scope are no longer loaded, so one that goes on writes them anew.
+    pub(super) fn reopen_scope(&mut self, id: u32) {
+        self.rewrite_scope(id);
+        for node in self.scope_mut(id).nodes.iter_mut().flatten() {
+            node.inner.outputs.parts.clear();
+            node.inner.split.iter_mut().for_each(|split| split.part = None);
+        }
+    }
+
+    /// Adds all that has changed to the tick.
+    pub fn save(&mut self, tick: &mut Tick) {
+        if self.unsaved.scopes.is_empty() {
+            return;
+        }
+        let id = self.identity.id;
+        tick.dropped_scopes
+            .extend(self.unsaved.dropped_scopes.drain(..).map(|prefix| (id, prefix)));
+        tick.withdrawals.append(&mut self.unsaved.withdrawals);
+        if std::mem::take(&mut self.unsaved.signals) {
+            tick.signals.push((id, self.signals()));
+        }
+        let mut writer = PartWriter {
+            identity: &self.identity,
+            plan: &self.plan,
+            blobs: BlobWriter { last_part: &mut self.last_part, written: Vec::new() },
+            tick,
+        };
+        for mut scope in self.unsaved.closed.drain(..) {
+            writer.write_scope(&mut scope, None);
+        }
+        for id in self.unsaved.scopes.drain(..).filter(|id| *id != ROOT) {
+            if let Some(scope) = self.scopes.get_mut(&id) {
+                writer.write_scope(scope, Some(Keep::Needed));
+            }
+        }
+        for (number, attempts) in self.history.take_pages() {
+            writer.tick.parts.push(Part { number, attempts: Some(attempts), ..writer.blank() });
+        }
+        self.request.params.write(Params::bytes, &mut writer.blobs);
+        self.amendments.write(Params::bytes, &mut writer.blobs);
+        let root = self.scopes.get_mut(&ROOT).expect("the root scope stays");
+        root.pages[0].changed = true;
+        let head = writer.tick.parts.len();
+        writer.write_scope(root, Some(Keep::Needed));
+        self.complete_head(&mut tick.parts[head]);
+    }
+
+    fn complete_head(&self, head: &mut Part) {
+        let mut message = self.message.clone();
+        let outputs = self.end.map(|_| self.scope_outputs(ROOT).to_json()).map(|json| {
+            if json.len() <= limits::PARAMS_BYTES {
+                return json;
+            }
+            message.get_or_insert_with(|| "the event's outputs are too large for this row".into());
+            Params::new().to_json()
+        });
+        head.keep = match self.status {
+            EventStatus::Running | EventStatus::Suspended => Some(Keep::Unfinished),
+            EventStatus::Failed | EventStatus::Stopped | EventStatus::Rejected => {
+                Some(Keep::Troubled)
+            }
+            EventStatus::Completed | EventStatus::Abandoned => None,
+        };
+        let (nodemapid, status, execution) =
+            (self.plan.root().id.clone(), self.status, self.execution);
+        head.summary =
+            Some(Summary { nodemapid, status, execution, end: self.end, message, outputs });
+        head.attempts = self.history.latest();
+        // An event's end says all that the root's progress would.
+        let progress = if self.end.is_some() {
+            Cow::default()
+        } else {
+            Cow::Borrowed(&self.scope(ROOT).progress)
+        };
+        head.state = to_json(&Head {
+            plan: self.plan.id.clone(),
+            salt: self.identity.salt,
+            request: Cow::Borrowed(&self.request),
+            amendments: Cow::Borrowed(&self.amendments),
+            queued: !self.admitted,
+            halt: self.halt,
+            sources: Cow::Borrowed(&self.sources),
+            parts: self.last_part,
+            pages: self.history.pages,
+            progress,
+        });
+    }
+}
+
+struct PartWriter<'a> {
+    identity: &'a Identity,
+    plan: &'a Plan,
+    blobs: BlobWriter<'a>,
+    tick: &'a mut Tick,
+}
+
+impl PartWriter<'_> {
+    fn blank(&self) -> Part {
+        let Identity { id, eventid, start, .. } = self.identity;
+        Part { run: *id, eventid: eventid.clone(), start: *start, ..Part::default() }
+    }
+
+    /// Writes the changed pages in order, then the new large values.
+    fn write_scope(&mut self, scope: &mut Scope, keep: Option<Keep>) {
+        if keep.is_none() {
+            let values = scope.all_nodes().flat_map(|node| {
+                node.inner
+                    .outputs
+                    .parts
+                    .iter()
+                    .copied()
+                    .chain(node.inner.split.as_ref().and_then(|it| it.part))
+            });
+            self.tick.released.extend(values.map(|part| (self.identity.id, i64::from(part))));
+        }
+        for index in 0..scope.pages.len() {
+            if !std::mem::take(&mut scope.pages[index].changed) {
+                continue;
+            }
+            let stored = scope.pages[index].part.is_some();
+            let number = *scope.pages[index].part.get_or_insert_with(|| match index {
+                0 => scope.id,
+                _ => self.blobs.next_part(),
+            });
+            let state = match (index, scope.parent) {
+                (0, None) => None,
+                (0, Some(Parent { node, item })) => {
+                    let (key, progress) = (scope.key.clone(), scope.progress.clone());
+                    to_json(&PageState::Branch { scope: node.scope, key, item, progress })
+                }
+                _ => to_json(&PageState::More { scope: scope.id, page: index }),
+            };
+            let nodes = self.page_json(scope, index);
+            let (number, scope) = (number.into(), Some(scope.path.clone()));
+            self.tick.parts.push(Part {
+                number,
+                stored,
+                scope,
+                keep,
+                state,
+                nodes,
+                ..self.blank()
+            });
+        }
+        for (number, data) in std::mem::take(&mut self.blobs.written) {
+            let (number, scope, data) = (number.into(), Some(scope.path.clone()), Some(data));
+            self.tick.parts.push(Part { number, scope, keep, data, ..self.blank() });
+        }
+    }
+
+    fn page_json(&mut self, scope: &mut Scope, page: usize) -> Option<String> {
+        let relations = &self.plan.maps[scope.map as usize].relations;
+        let origin = self.identity.start.0;
+        let plain = Inner::default();
+        let mut records = Vec::new();
+        for (relation, node) in
+            relations.iter().zip(&mut scope.nodes).skip(page * PAGE_NODES).take(PAGE_NODES)
+        {
+            let Some(node) = node else { continue };
+            node.inner.outputs.write(&mut self.blobs);
+            node.inner
+                .split
+                .iter_mut()
+                .for_each(|split| split.write(|text| text.len(), &mut self.blobs));
+            let Node { status, total, done, failed, start, end, ref message, ref inner, .. } =
+                **node;
+            records.push(Record(
+                relation.key.as_str(),
+                self.plan.name_of(relation),
+                status,
+                total,
+                done,
+                failed,
+                if status.is_some() { start.0 - origin } else { 0 },
+                end.map(|end| end.0 - origin),
+                message.as_deref(),
+                (*inner != plain).then_some(inner),
+            ));
+        }
+        to_json(&records)
+    }
+}
+
+/// A run's head, read far enough to tell what else it needs.
+pub(crate) struct Stored {
+    part: Part,
+    head: Head<'static>,
+}
+
+impl Stored {
+    pub fn read(part: Part) -> Result<Self, String> {
+        Ok(Self { head: from_json(part.state.as_deref())?, part })
+    }
+
+    /// A rejected event has none.
+    pub fn planid(&self) -> Option<&Text> {
+        (!self.head.plan.is_empty()).then_some(&self.head.plan)
+    }
+
+    /// Whether a run has had any parts beside this head and its pages of attempts.
+    pub fn has_more_parts(head: &Part) -> bool {
+        from_json::<Head>(head.state.as_deref()).is_ok_and(|head| head.parts > 0)
+    }
+
+    /// Rebuilds the run from its head and `parts`: all that are needed, and any completed scopes.
+    pub fn into_run(self, plan: Option<Arc<Plan>>, mut parts: Vec<Part>) -> Result<Run, String> {
+        let Self { mut part, head } = self;
+        let summary = part.summary.take().ok_or("its head has no status")?;
+        let plan = plan.unwrap_or_else(|| Arc::new(Plan::empty(summary.nodemapid)));
+        let identity = Identity {
+            id: part.run,
+            eventid: part.eventid.clone(),
+            salt: head.salt,
+            start: part.start,
+        };
+        let mut run = Run {
+            status: summary.status,
+            execution: summary.execution,
+            admitted: !head.queued,
+            halt: head.halt,
+            end: summary.end,
+            message: summary.message,
+            amendments: head.amendments.into_owned(),
+            sources: head.sources.into_owned(),
+            history: History::read(head.pages, part.attempts.take()),
+            last_part: head.parts,
+            ..Run::without_scopes(identity, plan, head.request.into_owned())
+        };
+        let mut blobs: Blobs =
+            parts.iter_mut().filter_map(|it| Some((it.number as u32, it.data.take()?))).collect();
+        run.request.params.read(&mut blobs)?;
+        run.amendments.read(&mut blobs)?;
+        let mut root = Scope::root(run.plan.root());
+        root.progress = Progress { ended: run.end.is_some(), ..head.progress.into_owned() };
+        run.scopes.insert(ROOT, root);
+        run.read_page(ROOT, 0, &part, &mut blobs)?;
+        // A scope's number is above its parent's and below those of its further pages.
+        parts.sort_unstable_by_key(|part| part.number);
+        for part in parts.iter().filter(|part| part.nodes.is_some() && part.number != 0) {
+            let (scope, page) = match from_json(part.state.as_deref())? {
+                PageState::More { scope, page } => (scope, page),
+                PageState::Branch { scope, key, item, progress } => {
+                    run.read_branch(part, scope, key, item, progress);
+                    (part.number as u32, 0)
+                }
+            };
+            run.read_page(scope, page, part, &mut blobs)?;
+        }
+        run.derive();
+        Ok(run)
+    }
+}
+
+impl Run {
+    /// A completed branch is left out if new definitions have no place for it.
+    fn read_branch(&mut self, part: &Part, outer: u32, key: Text, item: u32, progress: Progress) {
+        let Some(position) = self.scopes.get(&outer).and_then(|_| self.map(outer).position(&key))
+        else {
+            return;
+        };
+        let node = NodeId { scope: outer, position };
+        let Body::Map(map) = self.relation(node).body else { return };
+        let (id, path) = (part.number as u32, part.scope.clone().unwrap_or_default());
+        let scope =
+            Scope::new(id, path, (map, &self.plan.maps[map as usize]), Some(Parent { node, item }));
+        self.scopes.insert(id, Scope { key, progress, ..scope });
+    }
+
+    fn read_page(
+        &mut self,
+        scope: u32,
+        page: usize,
+        part: &Part,
+        blobs: &mut Blobs,
+    ) -> Result<(), String> {
+        let Some(scope) = self.scopes.get_mut(&scope) else { return Ok(()) };
+        scope.pages.resize(scope.pages.len().max(page + 1), Page::default());
+        scope.pages[page].part = Some(part.number as u32);
+        let time = |offset| Timestamp(self.identity.start.0 + offset);
+        for record in from_json::<Vec<Record<Text, Inner>>>(part.nodes.as_deref())? {
+            let Record(key, _, status, total, done, failed, start, end, message, inner) = record;
+            let Some(position) = self.plan.maps[scope.map as usize].position(&key) else {
+                continue;
+            };
+            let mut inner = inner.unwrap_or_default();
+            let mut derived = Derived::default();
+            inner.outputs.read(blobs)?;
+            if let Some(split) = &mut inner.split {
+                split.read(blobs)?;
+                derived.values = Some(Values::parse(&split.value)?);
+            }
+            let (start, end) = (time(start), end.map(time));
+            let node = Node { status, total, done, failed, start, end, message, inner, derived };
+            scope.nodes[position as usize] = Some(Box::new(node));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,357 @@
+//! A run as people see it: where it is, and why it waits.
+
+use rowcall_common::exchange::ServerState;
+use rowcall_common::text::quoted;
+use rowcall_common::{EventStatus, NodeStatus, Params, RunId, Text, Timestamp, path};
+use rowcall_store::{Claimed, ServerRow};
+
+use super::node::{Bypass, Node, Phase};
+use super::target::Target;
+use super::{Halt, NodeId, ROOT, Run};
+use crate::plan::Body;
+
+/// Lists of tasks and branches are cut after this many. The counts beside them are whole.
+const LISTED: usize = 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct EventView {
+    pub eventid: Text,
+    pub nodemapid: Text,
+    /// `None` until a controller has taken the event, and so are `run`, `execution` and `start`.
+    pub status: Option<EventStatus>,
+    pub run: Option<RunId>,
+    pub execution: Option<u32>,
+    pub start: Option<Timestamp>,
+    pub end: Option<Timestamp>,
+    /// Why it failed, was stopped or was rejected.
+    pub message: Option<Text>,
+    /// Why the event as a whole does not move.
+    pub waiting: Option<String>,
+    pub params: Params,
+    pub outputs: Params,
+    /// Parents come before their children, and finally nodes last.
+    pub nodes: Vec<NodeView>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeView {
+    pub path: Text,
+    /// The task's name, or the sub-map's id.
+    pub name: Text,
+    pub alias: Option<Text>,
+    pub is_map: bool,
+    pub is_split: bool,
+    /// A `once` node that may have taken effect, so that only a command that names it runs it again.
+    pub guarded: bool,
+    /// `None` until it starts.
+    pub status: Option<NodeStatus>,
+    pub total: u32,
+    pub done: u32,
+    pub failed: u32,
+    pub start: Option<Timestamp>,
+    pub end: Option<Timestamp>,
+    /// Its first failure, or why it was skipped.
+    pub message: Option<Text>,
+    /// Why it, or some of its tasks, do not run.
+    pub waiting: Option<String>,
+    /// It has tasks ready, and no live server has a definition of their name.
+    pub unserved: bool,
+    pub running_count: u32,
+    pub running: Vec<RunningTask>,
+    /// The tasks that are failed or held.
+    pub troubled: Vec<TaskView>,
+    /// For a sub-map: its one start or its unfinished branches, those in trouble first.
+    pub branches: Vec<BranchView>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TaskView {
+    /// What names this task in a command.
+    pub target: String,
+    pub splitkey: Option<Text>,
+    /// Its latest attempt.
+    pub attempt: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct RunningTask {
+    pub task: TaskView,
+    pub server: Text,
+    pub start: Timestamp,
+}
+
+#[derive(Clone, Debug)]
+pub struct BranchView {
+    pub target: String,
+    pub splitkey: Option<Text>,
+    pub nodes: Vec<NodeView>,
+}
+
+/// Work that a restart would do.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rerun {
+    pub path: Text,
+    pub name: Text,
+    /// The tasks or branches that are left. `None` for a node that would run from its start.
+    pub left: Option<u32>,
+    /// How many stay finished.
+    pub done: u32,
+}
+
+/// What is going on around a run.
+pub(crate) struct Surroundings {
+    pub claims: Vec<Claimed>,
+    /// The task servers that have shown life within their lease.
+    pub servers: Vec<ServerRow>,
+    pub has_leader: bool,
+    pub now: Timestamp,
+}
+
+pub(crate) const NO_LEADER: &str =
+    "no controller is running; start one with `rowcall controller` or `rowcall serve`";
+
+impl Run {
+    pub(crate) fn view(&self, around: &Surroundings) -> EventView {
+        let mut params = self.request.params.value.clone();
+        params.overlay(&self.amendments.value);
+        EventView {
+            eventid: self.identity.eventid.clone(),
+            nodemapid: self.plan.root().id.clone(),
+            status: Some(self.status),
+            run: Some(self.identity.id),
+            execution: Some(self.execution),
+            start: Some(self.identity.start),
+            end: self.end,
+            message: self.message.clone(),
+            waiting: self.event_wait(around),
+            params,
+            outputs: self.scope_outputs(ROOT),
+            nodes: self.scope_view(ROOT, around),
+        }
+    }
+
+    fn event_wait(&self, around: &Surroundings) -> Option<String> {
+        Some(match self.request.runat {
+            _ if self.status.has_ended() => return None,
+            _ if self.status == EventStatus::Suspended => {
+                "it is suspended; `rowcall resume` goes on".to_owned()
+            }
+            _ if !around.has_leader => NO_LEADER.to_owned(),
+            Some(runat) if !self.admitted && runat > around.now => format!("its runat is {runat}"),
+            _ if !self.admitted => {
+                "it waits for the controller's capacity, or its map's maxparallel".to_owned()
+            }
+            _ if self.halt == Some(Halt::Stop) => {
+                "it is stopping: tasks end, then the finally nodes run".to_owned()
+            }
+            _ if self.halt.is_some() => {
+                "it is failing: running tasks finish, then the finally nodes run".to_owned()
+            }
+            _ => return None,
+        })
+    }
+
+    /// The scope's relations in an order in which they could run.
+    fn in_order(&self, scope: u32) -> impl Iterator<Item = NodeId> {
+        let map = self.map(scope);
+        let mut blockers: Vec<_> =
+            map.relations.iter().map(|relation| relation.parents.len()).collect();
+        let mut free: std::collections::BTreeSet<u32> = (0..)
+            .zip(&blockers)
+            .filter(|(_, count)| **count == 0)
+            .map(|(position, _)| position)
+            .collect();
+        let positions = std::iter::from_fn(move || {
+            let position = free.pop_first()?;
+            for &child in &map.relations[position as usize].children {
+                blockers[child as usize] -= 1;
+                free.extend((blockers[child as usize] == 0).then_some(child));
+            }
+            Some(position)
+        });
+        positions
+            .map(move |position| NodeId { scope, position })
+            .filter(|id| self.relation(*id).body != Body::Barrier)
+    }
+
+    fn scope_view(&self, scope: u32, around: &Surroundings) -> Vec<NodeView> {
+        self.in_order(scope).map(|id| self.node_view(id, around)).collect()
+    }
+
+    fn node_view(&self, id: NodeId, around: &Surroundings) -> NodeView {
+        let relation = self.relation(id);
+        let mut view = NodeView {
+            path: self.path(id),
+            name: self.plan.name_of(relation).into(),
+            alias: self.plan.alias_of(relation).cloned(),
+            is_map: self.spec(id).is_none(),
+            is_split: relation.splitby.is_some(),
+            ..NodeView::default()
+        };
+        let Some(node) = self.node(id).filter(|node| node.status.is_some()) else {
+            view.waiting = self.start_wait(id);
+            return view;
+        };
+        (view.status, view.total, view.done, view.failed) =
+            (node.status, node.total, node.done, node.failed);
+        (view.start, view.end) = (Some(node.start), node.end);
+        view.guarded = !view.is_map && node.inner.once_effect.is_some();
+        view.message = node.message.clone().or_else(|| {
+            let why = relation
+                .runif
+                .as_ref()
+                .map_or("its parents were skipped".into(), |it| format!("runif {it}"));
+            (node.inner.bypass == Some(Bypass::Condition)).then(|| why.into())
+        });
+        if view.is_map {
+            view.branches = self.branch_views(id, around);
+        } else {
+            self.add_tasks(&mut view, id, node, around);
+        }
+        view
+    }
+
+    fn start_wait(&self, id: NodeId) -> Option<String> {
+        if self.status.has_ended() || self.is_halted(id) {
+            return None;
+        }
+        if self.is_finally(id) {
+            return Some("runs when all before it has ended".to_owned());
+        }
+        let map = self.map(id.scope);
+        let unfinished = |position: &&u32| {
+            !self.node(NodeId { position: **position, ..id }).is_some_and(Node::ended_well)
+        };
+        let parents = self
+            .relation(id)
+            .parents
+            .iter()
+            .filter(unfinished)
+            .map(|it| &map.relations[*it as usize]);
+        let keys: Vec<_> = parents.take(4).map(|parent| parent.key.as_str()).collect();
+        match keys[..] {
+            [] => None,
+            _ if map.layered => Some("waits for the layer before".to_owned()),
+            [a, b, c, _] => Some(format!("waits for {a}, {b}, {c} and more")),
+            _ => Some(format!("waits for {}", keys.join(", "))),
+        }
+    }
+
+    fn branch_views(&self, id: NodeId, around: &Surroundings) -> Vec<BranchView> {
+        let mut scopes = self.branches(Target { node: id, item: None });
+        scopes.sort_by_key(|scope| {
+            self.scope(*scope).all_nodes().all(|node| node.failed == 0 && !node.is_faulty())
+        });
+        let view = |scope: u32| {
+            let item = self.scope(scope).parent.map(|parent| parent.item);
+            BranchView {
+                target: self.target_path(Target { node: id, item }),
+                splitkey: self.node(id).zip(item).and_then(|(node, item)| node.splitkey(item)),
+                nodes: self.scope_view(scope, around),
+            }
+        };
+        scopes.into_iter().take(LISTED).map(view).collect()
+    }
+
+    fn add_tasks(&self, view: &mut NodeView, id: NodeId, node: &Node, around: &Surroundings) {
+        let path = view.path.clone();
+        let task = |item, attempt| {
+            let splitkey = node.splitkey(item);
+            TaskView { target: path::of_task(&path, splitkey.as_deref()), splitkey, attempt }
+        };
+        let troubled = node
+            .select(None)
+            .into_iter()
+            .filter(|(_, item)| matches!(item.phase, Phase::Failed | Phase::Held));
+        let troubled =
+            troubled.flat_map(|(items, item)| items.map(move |at| (at, item.attempt - 1)));
+        view.troubled = troubled.take(LISTED).map(|(at, attempt)| task(at, attempt)).collect();
+        if node.status != Some(NodeStatus::Running) {
+            return;
+        }
+        let node_ref = self.node_ref(id);
+        for claim in &around.claims {
+            for running in claim.tasks.iter().filter(|task| task.work.node == node_ref) {
+                view.running_count += 1;
+                if view.running.len() < LISTED && running.turn.item < node.total {
+                    let task = task(running.turn.item, running.turn.attempt);
+                    view.running.push(RunningTask {
+                        task,
+                        server: claim.server.clone(),
+                        start: claim.start,
+                    });
+                }
+            }
+        }
+        let tally = node.tally();
+        let unclaimed = tally.ready + tally.issued > view.running_count;
+        let serves = |row: &ServerRow| {
+            row.state == ServerState::Live
+                && row.server.catalog.contains_key(&view.name)
+                && row.server.only_event.as_ref().is_none_or(|only| *only == self.identity.eventid)
+        };
+        let may_start = self.is_active() && (!self.is_halted(id) || tally.in_doubt > 0);
+        view.unserved = may_start && unclaimed && !around.servers.iter().any(serves);
+        let silent = view
+            .running
+            .iter()
+            .find(|it| !around.servers.iter().any(|row| row.server.name == it.server));
+        view.waiting = match (tally.first_due, self.spec(id).and_then(|spec| spec.maxparallel)) {
+            _ if silent.is_some() => {
+                silent.map(|it| format!("its server, {}, has stopped answering", it.server))
+            }
+            _ if !may_start => None,
+            _ if view.unserved => {
+                Some(format!("no task server serves the name {}", quoted(&view.name)))
+            }
+            _ if unclaimed && tally.in_doubt > 0 => {
+                Some("an interrupted attempt's mark is yet to be read".to_owned())
+            }
+            (_, Some(most)) if tally.ready > 0 && tally.issued <= view.running_count => {
+                Some(format!("its maxparallel of {most} is reached"))
+            }
+            _ if unclaimed && view.running_count == 0 => {
+                Some("waits for a task server with free capacity".to_owned())
+            }
+            (Some(due), _) => Some(format!("will be tried again at {due}")),
+            _ => None,
+        };
+    }
+
+    /// The paths of the sub-maps that have completed and are not split, and that are not in memory.
+    pub(crate) fn closed_sub_maps(&self) -> Vec<String> {
+        let is_closed = |id: &NodeId| {
+            let is_plain_map = self.spec(*id).is_none() && self.relation(*id).splitby.is_none();
+            is_plain_map && self.node(*id).is_some_and(|node| node.done == 1)
+        };
+        let closed =
+            self.node_ids().into_iter().filter(is_closed).map(|node| Target { node, item: None });
+        closed
+            .filter(|it| self.branches(*it).is_empty())
+            .map(|it| self.target_path(it) + "/")
+            .collect()
+    }
+
+    /// All that has not ended well.
+    pub(crate) fn work_ahead(&self) -> Vec<Rerun> {
+        let mut all = Vec::new();
+        self.add_work_ahead(ROOT, &mut all);
+        all
+    }
+
+    fn add_work_ahead(&self, scope: u32, all: &mut Vec<Rerun>) {
+        for id in self.in_order(scope).filter(|id| !self.node(*id).is_some_and(Node::ended_well)) {
+            let node = self.node(id).filter(|node| node.status.is_some());
+            let left = node.map(|node| node.total - node.done - node.failed);
+            if node.is_some_and(|node| node.inner.items.is_empty()) {
+                continue;
+            }
+            let (name, done) =
+                (self.plan.name_of(self.relation(id)).into(), node.map_or(0, |node| node.done));
+            all.push(Rerun { path: self.path(id), name, left, done });
+            for branch in self.branches(Target { node: id, item: None }) {
+                self.add_work_ahead(branch, all);
+            }
+        }
+    }
+}

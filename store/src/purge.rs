@@ -1,0 +1,180 @@
+//! Deleting the history of events that have ended, in small batches beside live work.
+//!
+//! One transaction makes an event vanish: it deletes the head, the event's row and its commands,
+//! and notes in `bt_purges` what is left. Any later purge finishes that, so it can be interrupted.
+
+use rowcall_common::exchange::ServerState;
+use rowcall_common::task::run_key;
+use rowcall_common::{EventStatus, RunId, Text, Timestamp};
+use serde::Deserialize;
+
+use crate::sql::{Arg, Existing, Phrases, Row, Table, args};
+use crate::{Dialect, Result, Store};
+
+const LEFT: Table<3> = Table { name: "bt_purges", columns: ["source", "runid", "runkey"], keys: 2 };
+
+/// The `source` that stands for an event's own history.
+const HISTORY: &str = "";
+
+/// A fixed size, so that the statements that list them are prepared once.
+const EVENTS_PER_BATCH: usize = 256;
+const ROWS_PER_BATCH: u64 = 2000;
+
+/// Which events to purge. One that has not ended never is.
+#[derive(Clone, Debug, Default)]
+pub struct PurgeFilter {
+    pub ended_before: Option<Timestamp>,
+    /// Just this event, however it ended.
+    pub eventid: Option<Text>,
+    /// Also those that are `FAILED`, `STOPPED` or `REJECTED`, which could still be restarted.
+    pub failed_too: bool,
+}
+
+struct Head {
+    run: RunId,
+    eventid: Text,
+    start: Timestamp,
+    status: Option<EventStatus>,
+    end: Option<Timestamp>,
+    marks: Marks,
+}
+
+/// The part of a head's state that tells where its marks are.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Marks {
+    salt: u64,
+    sources: Vec<Text>,
+}
+
+const HEADS: &str = "SELECT runid, eventid, starttime, status, endtime, state FROM bt_runs";
+
+fn read_head(row: &Row) -> Result<Head> {
+    Ok(Head {
+        run: row.int(0)?,
+        eventid: row.text(1)?,
+        start: row.time(2)?,
+        status: EventStatus::parse(&row.text(3)?),
+        end: row.optional_int(4)?.map(Timestamp),
+        marks: serde_json::from_slice(row.bytes(5)?).unwrap_or_default(),
+    })
+}
+
+impl PurgeFilter {
+    fn covers(&self, head: &Head) -> bool {
+        let is_closed =
+            matches!(head.status, Some(EventStatus::Completed | EventStatus::Abandoned));
+        let in_time = |end| self.ended_before.is_none_or(|before| end < before);
+        head.end.is_some_and(in_time) && (is_closed || self.failed_too || self.eventid.is_some())
+    }
+}
+
+impl Store {
+    /// Purges the events, or with `dry_run` only counts them. Their marks in sources are left for
+    /// whoever can reach those.
+    pub async fn purge(&mut self, filter: &PurgeFilter, dry_run: bool) -> Result<u64> {
+        let mut purged = 0;
+        let mut after = 0;
+        loop {
+            let heads = self.next_heads(filter, after).await?;
+            let runs: Vec<_> =
+                heads.iter().filter(|head| filter.covers(head)).map(|head| head.run).collect();
+            if dry_run {
+                purged += runs.len() as u64;
+            } else {
+                purged += self.remove_heads(filter, &runs).await?;
+                self.remove_history().await?;
+            }
+            // Runs are numbered as they start, and none ends before it starts.
+            match heads.last() {
+                Some(last) if filter.ended_before.is_none_or(|before| last.start < before) => {
+                    after = last.run
+                }
+                _ => break,
+            }
+        }
+        if !dry_run && filter.eventid.is_none() {
+            let sql = "DELETE FROM bt_servers WHERE state = ? AND beattime < ?";
+            let before = filter.ended_before.map_or(i64::MAX, |before| before.0);
+            self.execute(sql, &args![ServerState::Lost.as_str(), before]).await?;
+        }
+        Ok(purged)
+    }
+
+    async fn next_heads(&mut self, filter: &PurgeFilter, after: RunId) -> Result<Vec<Head>> {
+        let page = format!("part = 0 AND runid > ? ORDER BY runid LIMIT {EVENTS_PER_BATCH}");
+        match &filter.eventid {
+            Some(eventid) => {
+                let sql = format!("{HEADS} WHERE eventid = ? AND part = 0");
+                let mut heads = self.read(&sql, &args![eventid], read_head).await?;
+                heads.retain(|_| after == 0);
+                Ok(heads)
+            }
+            None => self.read(&format!("{HEADS} WHERE {page}"), &args![after], read_head).await,
+        }
+    }
+
+    async fn remove_heads(&mut self, filter: &PurgeFilter, runs: &[RunId]) -> Result<u64> {
+        if runs.is_empty() {
+            return Ok(0);
+        }
+        let mut tx = self.begin().await?;
+        // Again under the lock: an operator may have restarted one meanwhile.
+        let sql = format!("{HEADS} WHERE runid IN (?) AND part = 0 {}", tx.dialect.skip_locked());
+        let mut heads = tx.read(&sql, &args![runs], read_head).await?;
+        heads.retain(|head| filter.covers(head));
+        if let Some(first) = heads.first() {
+            let runs: Vec<_> = heads.iter().map(|head| head.run).collect();
+            tx.execute("DELETE FROM bt_runs WHERE runid IN (?) AND part = 0", &args![&runs[..]])
+                .await?;
+            let mut eventids: Vec<_> = heads.iter().map(|head| head.eventid.as_str()).collect();
+            eventids.resize(EVENTS_PER_BATCH, &first.eventid);
+            for (table, done) in
+                [("bt_events", "lane IS NULL"), ("bt_commands", "result IS NOT NULL")]
+            {
+                let sql = format!("SELECT id FROM {table} WHERE eventid IN (?) AND {done}");
+                let ids = tx.read(&sql, &args![&eventids[..]], |row| row.int(0)).await?;
+                tx.delete_rows(table, "id", &ids).await?;
+            }
+            let keys: Vec<_> =
+                heads.iter().map(|head| run_key(head.run, head.marks.salt)).collect();
+            let rows: Vec<[Arg; 3]> = (heads.iter().zip(&keys))
+                .flat_map(|(head, key)| {
+                    let sources = head.marks.sources.iter().map(Text::as_str).chain([HISTORY]);
+                    sources.map(move |source| args![source, head.run, key])
+                })
+                .collect();
+            tx.write_rows(&LEFT, Existing::Keep, &rows).await?;
+        }
+        tx.commit(&[]).await?;
+        Ok(heads.len() as u64)
+    }
+
+    /// Deletes the further parts and the task logs of events whose heads are gone.
+    async fn remove_history(&mut self) -> Result<()> {
+        loop {
+            let sql = format!(
+                "SELECT runid FROM bt_purges WHERE source = ? ORDER BY runid LIMIT {EVENTS_PER_BATCH}"
+            );
+            let runs = self.read(&sql, &args![HISTORY], |row| row.int(0)).await?;
+            if runs.is_empty() {
+                return Ok(());
+            }
+            for table in ["bt_runs", "bt_tasklogs"] {
+                let some = format!("FROM {table} WHERE runid IN (?) LIMIT {ROWS_PER_BATCH}");
+                let sql = match self.dialect {
+                    Dialect::MySql => format!("DELETE {some}"),
+                    Dialect::Sqlite => {
+                        format!("DELETE FROM {table} WHERE rowid IN (SELECT rowid {some})")
+                    }
+                    Dialect::Postgres => {
+                        format!("DELETE FROM {table} WHERE ctid = ANY(ARRAY(SELECT ctid {some}))")
+                    }
+                };
+                while self.execute(&sql, &args![&runs[..]]).await? > 0 {}
+            }
+            let sql = "DELETE FROM bt_purges WHERE source = ? AND runid IN (?)";
+            self.execute(sql, &args![HISTORY, &runs[..]]).await?;
+        }
+    }
+}
