@@ -1,1 +1,106 @@
-//! A batch framework whose queue is your own database.
+//! Rowcall is a batch framework whose queue is your own database. An application inserts a row in
+//! `bt_events`, a controller walks a map of nodes, and task servers on any number of hosts run the
+//! tasks.
+//!
+//! This crate is the `rowcall` binary, and the library for two jobs.
+//!
+//! **Tasks in Rust.** Fill a [`Registry`] and hand it to [`main`]. The program then has the whole
+//! command line (`run`, `taskserver`, `status` and the rest), with its own tasks beside the
+//! built-in kinds.
+//!
+//! ```no_run
+//! #[derive(serde::Deserialize)]
+//! struct Greeting {
+//!     name: String,
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     let mut registry = rowcall::Registry::default();
+//!     registry.task("GREET", |Greeting { name }, context| async move {
+//!         context.log(format!("Hello, {name}"));
+//!         Ok(())
+//!     });
+//!     rowcall::main(registry)
+//! }
+//! ```
+//!
+//! **Submitting.** An [`Event`] is inserted through the application's own [`sqlx`] transaction.
+
+#![deny(missing_docs)]
+
+mod arguments;
+mod commands;
+mod event;
+mod logging;
+mod project;
+mod signals;
+mod terminal;
+mod waiting;
+
+use std::process::ExitCode;
+
+pub use anyhow::{self, Result};
+use clap::Parser;
+pub use event::Event;
+pub use rowcall_common::{EventStatus, Params};
+pub use rowcall_store::{Connection, SubmitError};
+pub use rowcall_taskserver::{Context, Registered, Registry};
+pub use sqlx;
+use tracing::level_filters::LevelFilter;
+
+use crate::arguments::{Arguments, Command};
+use crate::project::{Faults, Usage};
+use crate::terminal::{block, count, note, without_passwords};
+
+const USAGE_ERROR: u8 = 2;
+
+/// Runs the command that the process's arguments ask for, with these tasks, and returns its exit
+/// code.
+///
+/// It starts its own async runtime, so call it from a plain `fn main`. It logs to stderr, unless
+/// the program has set a `tracing` subscriber already.
+pub fn main(registry: Registry) -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) if error.use_stderr() => {
+            note(block(without_passwords(&error.render().to_string()).trim_end()));
+            return ExitCode::from(USAGE_ERROR);
+        }
+        Err(help) => {
+            let _ = help.print();
+            return ExitCode::SUCCESS;
+        }
+    };
+    logging::start(match arguments.command {
+        Command::Controller { .. } | Command::Taskserver(_) | Command::Serve(_) => {
+            LevelFilter::INFO
+        }
+        _ => LevelFilter::WARN,
+    });
+    execute(arguments, registry).unwrap_or_else(|error| report(&error))
+}
+
+fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCode> {
+    // One worker for each role. A task server starts the threads for its tasks by itself.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let code = runtime.block_on(commands::execute(arguments, registry));
+    runtime.shutdown_background();
+    code
+}
+
+fn report(error: &anyhow::Error) -> ExitCode {
+    let label = console::style("error:").for_stderr().red().bold();
+    let text = block(&without_passwords(&format!("{error:#}")));
+    match error.downcast_ref() {
+        Some(Faults(faults)) if faults.len() > 1 => {
+            note(format!("{text}\n{label} {}", count(faults.len(), "fault")));
+        }
+        _ => note(format!("{label} {text}")),
+    }
+    if error.is::<Usage>() { ExitCode::from(USAGE_ERROR) } else { ExitCode::FAILURE }
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct LibraryPage;

@@ -59,20 +59,37 @@ fn without<'a, R: Cells>(these: &'a [R], those: &[R]) -> Vec<Vec<&'a Text>> {
     these.iter().map(Cells::cells).filter(|row| !those.contains(row)).collect()
 }
 
+fn same<R: Cells>(these: &[R], those: &[R]) -> bool {
+    these.len() == those.len() && without(these, those).is_empty()
+}
+
 impl Store {
     /// The ids of all maps.
     pub async fn map_ids(&mut self) -> Result<Vec<Text>> {
         self.read("SELECT nodemapid FROM bt_nodemap ORDER BY 1", &[], |row| row.text(0)).await
     }
 
+    pub async fn has_map(&mut self, nodemapid: &str) -> Result<bool> {
+        let sql = "SELECT COUNT(*) FROM bt_nodemap WHERE nodemapid = ?";
+        Ok(self.number(sql, &[nodemapid.into()]).await? > Some(0))
+    }
+
     /// Makes the tables hold `wanted`, in one transaction that touches only the rows that differ.
-    /// It returns `false` and changes nothing if they no longer hold `seen`, which came from
-    /// [`Store::all_definitions`].
+    /// It returns whether any did; or `None`, having changed nothing, if the tables no longer hold
+    /// `seen`, which came from [`Store::all_definitions`].
     pub async fn swap_definitions(
         &mut self,
         seen: &Definitions,
         wanted: &Definitions,
-    ) -> Result<bool> {
+    ) -> Result<Option<bool>> {
+        if same(&seen.maps, &wanted.maps)
+            && same(&seen.nodes, &wanted.nodes)
+            && same(&seen.tree, &wanted.tree)
+            && same(&seen.layers, &wanted.layers)
+            && same(&seen.finally, &wanted.finally)
+        {
+            return Ok(Some(false));
+        }
         let mut tx = self.begin().await?;
         tx.lock_definitions().await?;
         let unchanged = tx.all_definitions().await? == *seen;
@@ -87,7 +104,7 @@ impl Store {
         if self.dialect == Dialect::MySql {
             self.run(&format!("DO RELEASE_LOCK({MYSQL_LOCK})")).await?;
         }
-        Ok(unchanged)
+        Ok(unchanged.then_some(true))
     }
 
     async fn lock_definitions(&mut self) -> Result<()> {

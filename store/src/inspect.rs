@@ -1,6 +1,7 @@
 //! Listings for people. None reads more of the history than it shows.
 
-use rowcall_common::{RunId, Text, Timestamp};
+use rowcall_common::operator::{ACCEPTED, Command};
+use rowcall_common::{EventStatus, RunId, Text, Timestamp};
 
 use crate::sql::{Phrases, Row, args};
 use crate::{Keep, Part, Result, Store};
@@ -45,6 +46,19 @@ pub struct BadAttempt {
     pub message: Text,
 }
 
+/// A row of `bt_commands`.
+#[derive(Clone, Debug)]
+pub struct PastCommand {
+    pub command: Command,
+    pub result: Option<Text>,
+}
+
+impl PastCommand {
+    pub fn was_accepted(&self) -> bool {
+        self.result.as_deref() == Some(ACCEPTED)
+    }
+}
+
 const LOG_KEY: &str = "pathhash, keyhash, execution, attempt";
 
 fn read_log_key(row: &Row) -> Result<LogKey> {
@@ -69,12 +83,25 @@ impl Store {
 
     /// The ids of events under way that may have a node which is held for an operator.
     pub async fn held_events(&mut self, limit: u32) -> Result<Vec<Text>> {
-        let sql = "SELECT h.eventid FROM bt_runs h WHERE h.live = ? AND (h.nodes LIKE ? OR EXISTS \
-                   (SELECT 1 FROM bt_runs p WHERE p.live = ? AND p.runid = h.runid AND p.nodes LIKE ?)) \
+        let sql = "SELECT h.eventid FROM bt_runs h WHERE h.live = ? AND (LOWER(h.nodes) LIKE ? OR EXISTS \
+                   (SELECT 1 FROM bt_runs p WHERE p.live = ? AND p.runid = h.runid AND LOWER(p.nodes) LIKE ?)) \
                    ORDER BY h.runid DESC LIMIT ?";
-        let held = "%,\"HELD\",%";
+        let held = "%\"held\"%";
         let values = args![Keep::Unfinished as i64, held, Keep::Needed as i64, held, limit];
         self.read(sql, &values, |row| row.text(0)).await
+    }
+
+    /// The event's status, once a controller has taken it.
+    pub async fn event_status(&mut self, eventid: &str) -> Result<Option<EventStatus>> {
+        let sql = "SELECT status FROM bt_runs WHERE eventid = ? AND part = 0";
+        let status = self.read(sql, &args![eventid], |row| row.text(0)).await?.pop();
+        Ok(status.and_then(|word| EventStatus::parse(&word)))
+    }
+
+    /// The heads of the newest events that are completed or abandoned.
+    pub async fn latest_closed_heads(&mut self, limit: u32) -> Result<Vec<Part>> {
+        // The plus keeps MySQL from an index on `live`, whose NULLs are the whole history.
+        self.parts("part = 0 AND live + 0 IS NULL ORDER BY runid DESC LIMIT ?", &args![limit]).await
     }
 
     /// The heads of the events that were taken last.
@@ -156,6 +183,26 @@ impl Store {
             Ok(LogText { head: row.string(0)?, tail: row.string(1)?, size: row.int(2)? as u64 })
         };
         Ok(self.read(sql, &values, read).await?.pop())
+    }
+
+    /// All commands for an event, oldest first.
+    pub async fn commands_of(&mut self, eventid: &str) -> Result<Vec<PastCommand>> {
+        let sql = "SELECT command, target, params, issuer, reason, result FROM bt_commands \
+                   WHERE eventid = ? ORDER BY id";
+        self.read(sql, &args![eventid], |row| {
+            let [command, target, params, issuer, reason] =
+                [0, 1, 2, 3, 4].map(|it| row.string(it));
+            let command = Command {
+                eventid: eventid.to_owned(),
+                command: command?,
+                target: target?,
+                params: params?,
+                issuer: issuer?,
+                reason: reason?,
+            };
+            Ok(PastCommand { command, result: row.optional_text(5)? })
+        })
+        .await
     }
 
     /// The attempts of an event that did not complete.

@@ -29,7 +29,7 @@ pub use database::Database;
 pub use error::{Error, Result};
 pub use events::{EventRow, Lane};
 pub use exchange::Claimed;
-pub use inspect::{BadAttempt, LogEntry, LogKey, LogText};
+pub use inspect::{BadAttempt, LogEntry, LogKey, LogText, PastCommand};
 pub use lease::{Lease, Term};
 pub use purge::PurgeFilter;
 pub use reports::ReportBatch;

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use rowcall_common::definitions::{Definitions, Fault, NodeRow, RowKey};
 use rowcall_common::text::quoted;
 
-use super::columns::{Column, MAP, NODE, canonical};
+use super::columns::{MAP, canonical, canonical_node};
 use super::references::Nodes;
 
 /// All definitions after `given` has replaced the stored maps of the same ids. Nodes that only the
@@ -24,7 +24,7 @@ pub fn replace(stored: &Definitions, given: &Definitions) -> Result<Definitions,
     let changes_others = |node: &NodeRow| {
         let map = quoted(other_users.get(&node.nodeid)?);
         let id = quoted(&node.nodeid);
-        (canonical(NODE, stored_nodes.by_id(&node.nodeid)?) != *node).then(|| Fault {
+        (canonical_node(stored_nodes.by_id(&node.nodeid)?) != *node).then(|| Fault {
             row: RowKey::Node { nodeid: node.nodeid.clone() },
             cause: format!(
                 "it would change node {id}, which map {map} uses too; apply both maps together, \
@@ -51,8 +51,12 @@ pub fn replace(stored: &Definitions, given: &Definitions) -> Result<Definitions,
     }
     after.nodes.retain(|node| !orphans.contains(&node.nodeid));
     let stored_maps: HashMap<_, _> = stored.maps.iter().map(|it| (&it.nodemapid, it)).collect();
-    keep_spelling(MAP, &mut after.maps, |map| stored_maps.get(&map.nodemapid).copied());
-    keep_spelling(NODE, &mut after.nodes, |node| stored_nodes.by_id(&node.nodeid));
+    keep_spelling(
+        |map| canonical(MAP, map),
+        &mut after.maps,
+        |map| stored_maps.get(&map.nodemapid).copied(),
+    );
+    keep_spelling(canonical_node, &mut after.nodes, |node| stored_nodes.by_id(&node.nodeid));
     Ok(after)
 }
 
@@ -61,13 +65,12 @@ fn merge<R: Clone>(stored: &[R], given: &[R], stays: impl Fn(&R) -> bool) -> Vec
 }
 
 fn keep_spelling<'a, R: Clone + Eq + 'a>(
-    columns: &[Column<R>],
+    canonical: impl Fn(&R) -> R,
     rows: &mut [R],
     stored: impl Fn(&R) -> Option<&'a R>,
 ) {
     for row in rows {
-        if let Some(old) = stored(row).filter(|old| *old != row && canonical(columns, old) == *row)
-        {
+        if let Some(old) = stored(row).filter(|old| *old != row && canonical(old) == *row) {
             row.clone_from(old);
         }
     }

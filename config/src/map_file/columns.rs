@@ -96,6 +96,12 @@ pub(super) fn canonical<R: Clone>(columns: &[Column<R>], row: &R) -> R {
     row
 }
 
+/// The same for a node, whose task is its id if it has no name.
+pub(super) fn canonical_node(row: &NodeRow) -> NodeRow {
+    let row = canonical(NODE, row);
+    NodeRow { name: if row.name.is_empty() { &row.nodeid } else { &row.name }.clone(), ..row }
+}
+
 /// `key = value` for each column that is not at its default.
 pub(super) fn pairs<R: Clone>(columns: &[Column<R>], row: &R) -> Vec<String> {
     let mut row = canonical(columns, row);

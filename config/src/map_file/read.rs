@@ -170,11 +170,7 @@ impl Reader<'_> {
             return id.clone();
         }
         let nodeid = named.unwrap_or(own_id);
-        let mut row = NodeRow { nodeid: nodeid.clone(), ..self.row(place, table, NODE) };
-        if row.name.is_empty() {
-            // The fault is told already. With a name, the plan compiler does not tell it again.
-            row.name = "?".into();
-        }
+        let row = NodeRow { nodeid: nodeid.clone(), ..self.row(place, table, NODE) };
         let key = RowKey::Node { nodeid: nodeid.clone() };
         match (self.nodes.get(&nodeid), self.files.places.get(&key)) {
             (Some(earlier), _) if *earlier == row => {}

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use rowcall_common::definitions::{Definitions, FinallyRow, MapRow, NodeRow, RelationRow};
 use toml_writer::ToTomlKey;
 
-use super::columns::{LAYER, MAP, NODE, TREE, pairs, string};
+use super::columns::{LAYER, MAP, NODE, TREE, canonical_node, pairs, string};
 use super::references::{Nodes, is_second_type};
 use super::{own_finally_id, own_node_id};
 
@@ -96,7 +96,7 @@ impl<'a> Writer<'a> {
     fn node(&mut self, node: Option<&'a NodeRow>, reference: &str, own_id: &str) -> Vec<String> {
         let id = node.map_or(reference, |node| &node.nodeid);
         let first_use = node.filter(|node| self.defined.insert(&node.nodeid));
-        let mut keys = first_use.map(|node| pairs(NODE, node)).unwrap_or_default();
+        let mut keys = first_use.map(|node| pairs(NODE, &canonical_node(node))).unwrap_or_default();
         if first_use.is_none() || id != own_id {
             keys.push(format!("node = {}", string(id)));
         }

@@ -1,0 +1,359 @@
+//! The command line's grammar and help.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use chrono::{DateTime, Utc};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use rowcall_common::{Params, params};
+use rowcall_config::Seconds;
+
+/// A batch framework whose queue is your own database.
+#[derive(Parser)]
+#[command(name = "rowcall", version, max_term_width = 100)]
+#[command(
+    after_help = "Example:\n  rowcall init demo && cd demo && rowcall run annual-report.toml"
+)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Settings")]
+pub struct Global {
+    /// The settings file [default: rowcall.toml, if there is one]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// A postgres://, mysql:// or sqlite:// URL, which wins over the settings
+    #[arg(long, global = true, value_name = "URL")]
+    pub database: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a working project, overwriting nothing
+    #[command(after_help = "Example:\n  rowcall init demo")]
+    Init {
+        /// The folder, which is made if need be
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+    /// Create or upgrade the tables
+    #[command(after_help = "Example:\n  rowcall migrate --database postgres://owner@db/batch")]
+    Migrate(Migrate),
+    /// Store the maps of these files, in one transaction
+    #[command(after_help = "Example:\n  rowcall apply annual-report.toml")]
+    Apply {
+        /// Map files
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    /// Print a stored map and its sub-maps as a map file
+    #[command(after_help = "Example:\n  rowcall export annual-report > copy.toml")]
+    Export {
+        /// The map's id
+        map: String,
+    },
+    /// List every fault of these files or, with none, of the settings and all stored maps
+    #[command(after_help = "Example:\n  rowcall check annual-report.toml taskdefine.toml")]
+    Check {
+        /// Map files, task definitions or settings; no database is needed for them
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    /// Draw a map
+    #[command(after_help = "Example:\n  rowcall graph annual-report --format mermaid")]
+    Graph(Graph),
+
+    /// Take events and walk their maps; one controller leads and the others stand by
+    #[command(after_help = "Example:\n  rowcall controller --config /etc/rowcall/rowcall.toml")]
+    Controller {
+        /// The name that `rowcall servers` shows [default: HOST-PID]
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Claim and run tasks
+    #[command(after_help = "Example:\n  rowcall taskserver --name reports-1 --capacity 16")]
+    Taskserver(Serving),
+    /// Be a controller and a task server in one process
+    #[command(after_help = "Example:\n  rowcall serve --capacity 4")]
+    Serve(Serving),
+
+    /// Run one event to its end, with no other process needed
+    #[command(
+        after_help = "Example:\n  rowcall run annual-report.toml -p year=2025 --event-id RPT2025\n\n\
+        Exits with 0 if the event is COMPLETED, 2 for a usage error, otherwise 1.\n\
+        Ctrl-C stops the event and runs its finally nodes; a second one ends at once."
+    )]
+    Run(Run),
+    /// Insert an event, and print its id
+    #[command(after_help = "Example:\n  rowcall submit annual-report -p 'dtpnum=001;002' --wait")]
+    Submit(Submit),
+    /// Show where an event is and why it waits or, with no id, what needs attention
+    #[command(after_help = "Example:\n  rowcall status RPT2025")]
+    Status(Status),
+    /// Print what an event's tasks printed
+    #[command(after_help = "Example:\n  rowcall logs RPT2025 'departments[001]/finance' -f")]
+    Logs(Logs),
+    /// List the controllers and task servers
+    #[command(after_help = "Example:\n  rowcall servers --json")]
+    Servers(Format),
+
+    /// Start nothing new of an event, until it is resumed
+    #[command(after_help = "Example:\n  rowcall suspend RPT2025 --reason 'ERP is down'")]
+    Suspend(Order),
+    /// Go on with a suspended event
+    #[command(after_help = "Example:\n  rowcall resume RPT2025")]
+    Resume(Order),
+    /// End an event's running tasks, and run its finally nodes
+    #[command(after_help = "Example:\n  rowcall stop RPT2025 --reason 'wrong input'")]
+    Stop(Order),
+    /// End a running task or node, which counts as a failed attempt
+    #[command(after_help = "Example:\n  rowcall kill RPT2025 'departments[002]/crm'")]
+    Kill(Aimed),
+    /// Run failed or held tasks again, while their event runs
+    #[command(after_help = "Example:\n  rowcall retry RPT2025 'extract[217]' -p timeout=60")]
+    Retry(Again),
+    /// Count a failed, held or waiting node or task as done
+    #[command(
+        after_help = "Example:\n  rowcall skip RPT2025 'extract[217]' --reason 'branch closed'"
+    )]
+    Skip(Aimed),
+    /// Go on with a failed, stopped or rejected event or, with a target, run it again from there
+    #[command(after_help = "Example:\n  rowcall restart RPT2025 total --dry-run")]
+    Restart(Restart),
+    /// Close an ended event for good
+    #[command(after_help = "Example:\n  rowcall abandon RPT2025 --reason 'replaced by RPT2025b'")]
+    Abandon(Order),
+    /// Delete the history of ended events
+    #[command(after_help = "Example:\n  rowcall purge --older-than 90d --dry-run")]
+    Purge(Purge),
+}
+
+#[derive(Args)]
+pub struct Migrate {
+    /// Print the SQL for an empty database, and connect to none
+    #[arg(long)]
+    pub print: bool,
+    /// Create only the table that tasks need in order to write to this source
+    #[arg(long, value_name = "NAME")]
+    pub source: Option<String>,
+}
+
+#[derive(Args)]
+pub struct MapChoice {
+    /// A stored map's id, or a .toml map file
+    #[arg(value_name = "MAP|FILE")]
+    pub map_or_file: String,
+    /// Which of a file's maps [default: the one that is no sub-map of another]
+    #[arg(long)]
+    pub map: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Graph {
+    #[command(flatten)]
+    pub choice: MapChoice,
+    /// How to draw it
+    #[arg(long, value_enum, default_value = "tree")]
+    pub format: Drawing,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Drawing {
+    Tree,
+    Mermaid,
+    Dot,
+}
+
+#[derive(Args)]
+pub struct Serving {
+    /// The name that run logs and `rowcall servers` show [default: HOST-PID]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// The sum of the weights of the tasks that run at once [default: 8]
+    #[arg(long, value_name = "WEIGHT")]
+    pub capacity: Option<NonZeroU32>,
+}
+
+#[derive(Args)]
+pub struct Parameters {
+    /// Set one parameter; repeat it for more
+    #[arg(short = 'p', long = "param", value_name = "NAME=VALUE", value_parser = parameter)]
+    pairs: Vec<(String, String)>,
+}
+
+impl Parameters {
+    pub fn all(&self) -> Params {
+        self.pairs.iter().cloned().collect()
+    }
+}
+
+#[derive(Args)]
+pub struct EventOptions {
+    #[command(flatten)]
+    pub params: Parameters,
+    /// The event's id, which can be used only once [default: the map's id and the time]
+    #[arg(long, value_name = "ID")]
+    pub event_id: Option<String>,
+    /// Higher goes first
+    #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+    pub priority: i32,
+    /// What the event takes of the controller's capacity
+    #[arg(long, default_value_t = 1)]
+    pub weight: u32,
+    /// A note for people
+    #[arg(long, value_name = "TEXT")]
+    pub description: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub choice: MapChoice,
+    #[command(flatten)]
+    pub event: EventOptions,
+    #[command(flatten)]
+    pub serving: Serving,
+    /// When going on with a failed or stopped event, give it today's definitions
+    #[arg(long, requires = "event_id")]
+    pub refresh: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Submit {
+    /// A stored map's id
+    pub map: String,
+    #[command(flatten)]
+    pub event: EventOptions,
+    /// Start no earlier than this, such as 2030-01-31T22:00:00+01:00
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    pub runat: Option<DateTime<Utc>>,
+    /// Wait for the end, and exit with 0 only if the event is COMPLETED
+    #[arg(long)]
+    pub wait: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// The event's id
+    pub eventid: Option<String>,
+    /// Without an id: the most events in each list
+    #[arg(long, default_value_t = 10, value_name = "N")]
+    pub limit: u32,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    /// The event's id
+    pub eventid: String,
+    /// Only this node, task or sub-map, as `rowcall status` spells it
+    pub path: Option<String>,
+    /// Keep printing until the event ends
+    #[arg(short, long)]
+    pub follow: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Order {
+    /// The event's id
+    pub eventid: String,
+    /// Why, for the record in bt_commands
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Aimed {
+    #[command(flatten)]
+    pub order: Order,
+    /// The path of a node or task, as `rowcall status` spells it
+    pub target: String,
+}
+
+#[derive(Args)]
+pub struct Again {
+    #[command(flatten)]
+    pub order: Order,
+    /// The path of a node or task, as `rowcall status` spells it
+    pub target: Option<String>,
+    #[command(flatten)]
+    pub params: Parameters,
+}
+
+#[derive(Args)]
+pub struct Restart {
+    #[command(flatten)]
+    pub again: Again,
+    /// Give the event today's definitions first
+    #[arg(long)]
+    pub refresh: bool,
+    /// Show what would run again, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// With --dry-run: print JSON
+    #[arg(long, requires = "dry_run")]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Purge {
+    /// Only this event, however it ended
+    #[arg(required_unless_present = "older_than")]
+    pub eventid: Option<String>,
+    /// Completed and abandoned events that ended longer ago than this, such as 90d
+    #[arg(long, value_name = "DURATION", value_parser = age)]
+    pub older_than: Option<Seconds>,
+    /// Also failed, stopped and rejected events, which can then never be restarted
+    #[arg(long)]
+    pub failed: bool,
+    /// Count the events, and delete nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+fn parameter(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    params::check_name(name.trim()).map_err(|error| error.to_string())?;
+    // As in bt_events.params, this could be two parameters, and a guess would run the wrong batch.
+    let is_name = |word: &str| word.trim().chars().all(|c| c.is_alphanumeric() || c == '_');
+    let second = |piece: &str| piece.split_once('=').is_some_and(|(name, _)| is_name(name));
+    if let Some(quoted) = value.strip_prefix('"').and_then(|it| it.strip_suffix('"'))
+        && quoted.contains(',')
+    {
+        return Ok((name.trim().to_owned(), quoted.replace("\"\"", "\"")));
+    } else if value.split([',', '，']).skip(1).any(second) {
+        return Err("give each parameter a -p of its own or, if this is one value, put it in \
+                    double quotes: -p 'NAME=\"a,b=c\"'"
+            .to_owned());
+    }
+    Ok((name.trim().to_owned(), value.to_owned()))
+}
+
+fn instant(text: &str) -> Result<DateTime<Utc>, &'static str> {
+    text.parse().map_err(|_| "write it with its zone, like 2030-01-31T22:00:00+01:00 or …00Z")
+}
+
+/// A bare 90 would mean seconds, and purge nearly everything.
+fn age(text: &str) -> Result<Seconds, String> {
+    match text.trim().parse::<f64>() {
+        Ok(number) if number != 0.0 => Err(format!("give it a unit, as in {number}d")),
+        _ => text.parse(),
+    }
+}

@@ -1,0 +1,111 @@
+//! `rowcall check`.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rowcall_common::Text;
+use rowcall_common::definitions::Definitions;
+use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_config::{Document, FileError, Settings};
+use rowcall_controller::plan;
+use rowcall_store::Database;
+use rowcall_taskserver::{Registry, TaskServer};
+use serde::de::IgnoredAny;
+
+use super::maps::Given;
+use crate::arguments::Global;
+use crate::project::{self, Faults, Project};
+use crate::terminal::{count, inline, note, print_line};
+
+/// Stands in for a URL that takes a secret which is not at hand, as in CI. Nothing connects to it.
+const ANY_DATABASE: &str = "sqlite://unused.db";
+
+/// The top-level tables of a file of task definitions.
+const DEFINITION_KEYS: &[&str] = &["tasks", "readers", "processors", "writers"];
+const SETTINGS_KEYS: &[&str] = &["database", "lease", "controller", "taskserver", "log", "sources"];
+
+/// Checks the settings, their task definitions, and every stored map.
+pub async fn check_project(project: &Project, registry: Registry) -> Result<()> {
+    let mut faults = Faults::default();
+    let names = task_names(&project.settings, registry, &mut faults);
+    let stored = async { anyhow::Ok(project.open().await?.all_definitions().await?) };
+    let stored = stored.await.unwrap_or_else(|error| {
+        faults.0.extend(Faults::of([error]).0);
+        Definitions::default()
+    });
+    faults.0.extend(Faults::of(plan::check(&stored)).0);
+    names.iter().for_each(|names| note_undefined(&stored, names));
+    faults.check()?;
+    let (tasks, maps) = (names.unwrap_or_default().len(), stored.maps.len());
+    let (tasks, maps) = (count(tasks, "task definition"), count(maps, "stored map"));
+    print_line(format!("No faults in the settings, {tasks} and {maps}."))
+}
+
+/// Checks files of any of the three kinds, with no database.
+pub fn check_files(global: &Global, paths: &[PathBuf], registry: Registry) -> Result<()> {
+    let (mut maps, mut task_files, mut faults) = (Given::default(), Vec::new(), Faults::default());
+    let mut settings_file = None;
+    for path in paths {
+        let read = Document::read(path).and_then(|it| Ok((top_level_keys(&it)?, it)));
+        let has = |keys: &HashSet<String>, any: &[&str]| any.iter().any(|key| keys.contains(*key));
+        match read {
+            Err(fault) => faults.0.extend(Faults::of([fault]).0),
+            Ok((keys, document)) if keys.contains("maps") => maps.add(&document),
+            Ok((keys, _)) if has(&keys, DEFINITION_KEYS) => task_files.push(path.clone()),
+            Ok((keys, _)) if has(&keys, SETTINGS_KEYS) || path.ends_with("rowcall.toml") => {
+                settings_file = Some(path.clone());
+                faults.0.extend(Faults::of(offline_settings(global, Some(path)).err()).0);
+            }
+            Ok((_, document)) => maps.add(&document),
+        }
+    }
+    faults.0.extend(maps.applied_to(&Definitions::default()).err().unwrap_or_default().0);
+
+    // Of files that were not named, only hints come.
+    let mut unasked = Faults::default();
+    let asked = settings_file.is_some() || !task_files.is_empty();
+    match offline_settings(global, settings_file.as_deref()) {
+        Ok(mut settings) => {
+            if !task_files.is_empty() {
+                settings.taskserver.task_files = task_files;
+            }
+            let faults = if asked { &mut faults } else { &mut unasked };
+            let names = task_names(&settings, registry, faults);
+            names.iter().for_each(|names| note_undefined(&maps.files.definitions, names));
+        }
+        Err(fault) if asked && settings_file.is_none() => faults.0.extend(Faults::of([fault]).0),
+        Err(_) => {}
+    }
+    faults.check()?;
+    print_line(format!("No faults in {}.", count(paths.len(), "file")))
+}
+
+fn top_level_keys(document: &Document) -> Result<HashSet<String>, FileError> {
+    Ok(document.parse::<std::collections::HashMap<String, IgnoredAny>>()?.into_keys().collect())
+}
+
+fn offline_settings(global: &Global, file: Option<&Path>) -> Result<Settings, FileError> {
+    let config = file.map(Path::to_owned).or(global.config.clone());
+    let global = Global { config, database: global.database.clone() };
+    project::settings(&global)
+        .or_else(|_| project::settings(&Global { database: Some(ANY_DATABASE.into()), ..global }))
+}
+
+fn task_names(settings: &Settings, registry: Registry, faults: &mut Faults) -> Option<Vec<Text>> {
+    let server = Database::new(&settings.database, settings.lease.0)
+        .map_err(|error| Faults::of([error]))
+        .and_then(|database| TaskServer::new(database, settings, registry).map_err(Faults::of));
+    let server = server.map_err(|found| faults.0.extend(found.0)).ok()?;
+    Some(server.names().map(Text::from).collect())
+}
+
+/// No fault, since another task server may define the name.
+fn note_undefined(definitions: &Definitions, defined: &[Text]) {
+    let used: BTreeSet<_> = definitions.nodes.iter().map(|node| node.name.trim()).collect();
+    let known: BTreeSet<_> = defined.iter().map(Text::as_str).chain([""]).collect();
+    for name in used.difference(&known).filter(|_| !defined.is_empty()) {
+        let suggestion = did_you_mean(name, defined);
+        note(inline(&format!("note: the task {} is not defined here{suggestion}", quoted(name))));
+    }
+}

@@ -1,0 +1,205 @@
+//! `rowcall graph`.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use anyhow::Result;
+use rowcall_common::definitions::Definitions;
+use rowcall_controller::plan::{self, Body, Map, Plan, Relation, Rerun};
+
+use super::maps::stored_plan;
+use crate::arguments::{Drawing, Global, Graph};
+use crate::project::{Faults, Project};
+use crate::terminal::{Branches, columns, inline, print};
+
+pub async fn graph(global: &Global, options: &Graph) -> Result<()> {
+    let plan = match options.choice.resolve()? {
+        (map, Some(given)) => {
+            plan::compile(&given.applied_to(&Definitions::default())?, &map).map_err(Faults::of)?
+        }
+        (map, None) => stored_plan(&mut Project::load(global)?.open().await?, &map).await?,
+    };
+    print(&match options.format {
+        Drawing::Tree => tree(&plan),
+        Drawing::Mermaid => format!("flowchart TD\n{}", draw::<Mermaid>(&plan, plan.root(), "n")),
+        Drawing::Dot => {
+            let body = draw::<Dot>(&plan, plan.root(), "n");
+            format!("digraph {{\n  compound=true;\n  node [shape=box];\n{body}}}\n")
+        }
+    })
+}
+
+/// The positions of a map's relations, each after its parents, and then the finally nodes'.
+fn in_running_order(map: &Map) -> Vec<usize> {
+    let steps = map.first_finally as usize;
+    let mut waits: Vec<_> = map.relations.iter().map(|it| it.parents.len()).collect();
+    let mut order: Vec<_> = (0..steps).filter(|position| waits[*position] == 0).collect();
+    let mut next = 0;
+    while let Some(&position) = order.get(next) {
+        for child in map.relations[position].children.iter().map(|child| *child as usize) {
+            waits[child] -= 1;
+            order.extend((waits[child] == 0).then_some(child));
+        }
+        next += 1;
+    }
+    order.into_iter().chain(steps..map.relations.len()).collect()
+}
+
+/// The task or sub-map that a relation runs, with its alias.
+fn runs(plan: &Plan, relation: &Relation) -> String {
+    let kind = if matches!(relation.body, Body::Map(_)) { "map " } else { "" };
+    let alias = plan.alias_of(relation).map(|alias| format!(" ({alias})")).unwrap_or_default();
+    format!("{kind}{}{alias}", plan.name_of(relation))
+}
+
+fn traits(plan: &Plan, relation: &Relation) -> Vec<String> {
+    let mut all = Vec::new();
+    all.extend(relation.splitby.iter().map(|name| format!("for each {name}")));
+    all.extend(relation.runif.iter().map(|condition| format!("if {condition}")));
+    if let Body::Task(node) = relation.body {
+        let node = &plan.nodes[node as usize];
+        all.extend((node.maxattempts > 1).then(|| format!("{} attempts", node.maxattempts)));
+        all.extend((node.rerun == Rerun::Ignore).then(|| "a failure is ignored".to_owned()));
+        all.extend((node.rerun == Rerun::Hold).then(|| "a failure is held".to_owned()));
+        all.extend(node.once.then(|| "once".to_owned()));
+    }
+    all
+}
+
+fn tree(plan: &Plan) -> String {
+    let mut rows = Vec::new();
+    add_rows(plan, plan.root(), &Branches::default(), &mut rows);
+    let Map { id, name, .. } = plan.root();
+    let title = if name.is_empty() { id.to_string() } else { format!("{id} ({name})") };
+    format!("{}\n{}\n", inline(&title), columns(&rows).join("\n"))
+}
+
+fn add_rows(plan: &Plan, map: &Map, outer: &Branches, rows: &mut Vec<[String; 3]>) {
+    let relations = in_running_order(map).into_iter().map(|position| &map.relations[position]);
+    let relations: Vec<_> = relations.filter(|it| it.body != Body::Barrier).collect();
+    for (relation, branches) in outer.over(&relations) {
+        let parents = relation.parents.iter().map(|parent| &map.relations[*parent as usize]);
+        let parents: Vec<_> = parents
+            .map(|it| if it.body == Body::Barrier { "the layer before" } else { &it.key })
+            .collect();
+        let mut notes = traits(plan, relation);
+        notes.extend((!parents.is_empty()).then(|| format!("after {}", parents.join(", "))));
+        let cells = [branches.label(&relation.key), runs(plan, relation), notes.join("; ")];
+        rows.push(cells.map(|cell| inline(&cell).into_owned()));
+        if let Body::Map(inner) = relation.body {
+            add_rows(plan, &plan.maps[inner as usize], &branches, rows);
+        }
+    }
+}
+
+/// One end of an edge: an id, and whether it is a sub-map's.
+type End = (String, bool);
+
+/// A language for graphs. Labels are users' text, which must stay text.
+trait Language {
+    fn node(id: &str, lines: &[String]) -> String;
+    fn barrier(id: &str) -> String;
+    fn group(id: &str, lines: &[String], body: &str) -> String;
+    fn edge(from: &End, to: &End, dashed: bool) -> String;
+}
+
+fn draw<L: Language>(plan: &Plan, map: &Map, prefix: &str) -> String {
+    let end = |position: usize| {
+        (format!("{prefix}_{position}"), matches!(map.relations[position].body, Body::Map(_)))
+    };
+    let (mut nodes, mut edges) = (String::new(), String::new());
+    let mut last = BTreeSet::new();
+    for position in in_running_order(map) {
+        let relation = &map.relations[position];
+        let id = end(position).0;
+        let label = [vec![relation.key.to_string(), runs(plan, relation)], traits(plan, relation)];
+        let label: Vec<_> = label.concat().iter().map(|line| inline(line).into_owned()).collect();
+        let text = match relation.body {
+            Body::Task(_) => L::node(&id, &label),
+            Body::Barrier => L::barrier(&id),
+            Body::Map(inner) => {
+                L::group(&id, &label, &draw::<L>(plan, &plan.maps[inner as usize], &id))
+            }
+        };
+        text.lines().for_each(|line| _ = writeln!(nodes, "  {line}"));
+        let is_finally = position >= map.first_finally as usize;
+        let parents = relation.parents.iter().map(|parent| *parent as usize).collect();
+        for parent in if is_finally { std::mem::take(&mut last) } else { parents } {
+            let _ = writeln!(edges, "  {}", L::edge(&end(parent), &end(position), is_finally));
+        }
+        last.extend(relation.children.is_empty().then_some(position));
+    }
+    nodes + &edges
+}
+
+struct Mermaid;
+
+impl Mermaid {
+    fn label(lines: &[String], between: &str) -> String {
+        let escape = |c: char| match c {
+            ' ' | '-' | '.' | ',' | '/' | '(' | ')' | '=' | '_' => c.to_string(),
+            c if c.is_alphanumeric() => c.to_string(),
+            c => format!("#{};", u32::from(c)),
+        };
+        let lines: Vec<String> = lines.iter().map(|it| it.chars().map(escape).collect()).collect();
+        format!("[\"{}\"]", lines.join(between))
+    }
+}
+
+impl Language for Mermaid {
+    fn node(id: &str, lines: &[String]) -> String {
+        format!("{id}{}", Self::label(lines, "<br>"))
+    }
+
+    fn barrier(id: &str) -> String {
+        format!("{id}((\" \"))")
+    }
+
+    fn group(id: &str, lines: &[String], body: &str) -> String {
+        format!("subgraph {id} {}\n{body}end", Self::label(lines, ", "))
+    }
+
+    fn edge(from: &End, to: &End, dashed: bool) -> String {
+        format!("{} {} {}", from.0, if dashed { "-.->" } else { "-->" }, to.0)
+    }
+}
+
+struct Dot;
+
+impl Dot {
+    fn label(lines: &[String]) -> String {
+        let escape =
+            |line: &String| line.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
+        format!("label=\"{}\"", lines.iter().map(escape).collect::<Vec<_>>().join("\\n"))
+    }
+}
+
+impl Language for Dot {
+    fn node(id: &str, lines: &[String]) -> String {
+        format!("{id} [{}];", Self::label(lines))
+    }
+
+    fn barrier(id: &str) -> String {
+        format!("{id} [shape=point];")
+    }
+
+    /// An edge can only end at a node, so each cluster has one that does not show.
+    fn group(id: &str, lines: &[String], body: &str) -> String {
+        let label = Self::label(lines);
+        format!(
+            "subgraph cluster_{id} {{\n  {label};\n  {id} [shape=point, style=invis];\n{body}}}"
+        )
+    }
+
+    fn edge(from: &End, to: &End, dashed: bool) -> String {
+        let attributes = [
+            from.1.then(|| format!("ltail=cluster_{}", from.0)),
+            to.1.then(|| format!("lhead=cluster_{}", to.0)),
+            dashed.then(|| "style=dashed".to_owned()),
+        ];
+        match attributes.into_iter().flatten().collect::<Vec<_>>().join(", ") {
+            none if none.is_empty() => format!("{} -> {};", from.0, to.0),
+            attributes => format!("{} -> {} [{attributes}];", from.0, to.0),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! `rowcall apply` and `rowcall export`, and how other commands find a map in a file.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rowcall_common::Text;
+use rowcall_common::definitions::Definitions;
+use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_config::map_file::{self, MapFiles};
+use rowcall_config::{Document, FileError};
+use rowcall_controller::plan::{self, Plan};
+use rowcall_store::Store;
+
+use crate::arguments::MapChoice;
+use crate::project::{Faults, Project, Usage, no_such_map};
+use crate::terminal::{count, inline, print, print_line};
+
+/// Some map files, as far as they could be read.
+#[derive(Default)]
+pub struct Given {
+    pub files: MapFiles,
+    faults: Vec<FileError>,
+}
+
+impl Given {
+    pub fn read(paths: &[PathBuf]) -> Self {
+        let mut given = Self::default();
+        for path in paths {
+            match Document::read(path) {
+                Ok(document) => given.add(&document),
+                Err(fault) => given.faults.push(fault),
+            }
+        }
+        given
+    }
+
+    pub fn add(&mut self, document: &Document) {
+        self.faults.extend(self.files.add(document));
+    }
+
+    /// What the tables would hold with these files applied, or every fault that this would bring.
+    /// Faults that other stored maps already have do not stand in the way.
+    pub fn applied_to(&self, stored: &Definitions) -> Result<Definitions, Faults> {
+        let (after, faults) = match map_file::replace(stored, &self.files.definitions) {
+            Ok(after) => {
+                let faults = plan::check(&after);
+                (after, faults)
+            }
+            Err(faults) => (Definitions::default(), faults),
+        };
+        let mut in_files = self.faults.clone();
+        let mut elsewhere = Vec::new();
+        for fault in faults {
+            match self.files.locate(&fault) {
+                Some(placed) => in_files.push(placed),
+                None => elsewhere.push(fault),
+            }
+        }
+        if !elsewhere.is_empty() {
+            let known: HashSet<_> =
+                plan::check(stored).into_iter().map(|fault| fault.row).collect();
+            elsewhere.retain(|fault| !known.contains(&fault.row));
+        }
+        in_files.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+        let elsewhere = elsewhere.iter().map(|fault| format!("a stored map would break: {fault}"));
+        Faults::of(in_files.iter().map(ToString::to_string).chain(elsewhere)).check()?;
+        Ok(after)
+    }
+
+    /// Stores the maps, and returns whether that changed anything.
+    pub async fn store(&self, store: &mut Store) -> Result<bool> {
+        loop {
+            let stored = store.all_definitions().await?;
+            let after = self.applied_to(&stored)?;
+            if let Some(changed) = store.swap_definitions(&stored, &after).await? {
+                return Ok(changed);
+            }
+        }
+    }
+
+    /// Fails unless some map could be read, so that a mistyped file name creates no database.
+    pub fn check_readable(&self) -> Result<(), Faults> {
+        if self.files.definitions.maps.is_empty() {
+            Faults::of(&self.faults).check()
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The map that a command means by naming this file.
+    pub fn main_map(&self, file: &Path, chosen: Option<&str>) -> Result<Text, Usage> {
+        let Definitions { maps, tree, layers, .. } = &self.files.definitions;
+        let ids = || maps.iter().map(|map| &map.nodemapid);
+        if let Some(chosen) = chosen {
+            return ids().find(|id| *id == chosen).cloned().ok_or_else(|| {
+                let suggestion = did_you_mean(chosen, ids());
+                Usage(format!("{} has no map {}{suggestion}", file.display(), quoted(chosen)))
+            });
+        }
+        let sub_maps = tree.iter().chain(layers).filter(|step| step.kind == "1");
+        let sub_maps: HashSet<_> = sub_maps.map(|step| &step.sourceid).collect();
+        let outer: Vec<_> = ids().filter(|id| !sub_maps.contains(id)).collect();
+        let namesake = ids().find(|id| file.file_stem().is_some_and(|stem| stem == id.as_str()));
+        match (outer.as_slice(), namesake) {
+            ([only], _) => Ok((*only).clone()),
+            (_, Some(namesake)) => Ok(namesake.clone()),
+            // Every map is inside another: a cycle, which is reported as the fault that it is.
+            ([], None) => Ok(ids().next().cloned().unwrap_or_default()),
+            _ => {
+                let outer: Vec<_> = outer.iter().map(|id| quoted(id)).collect();
+                let (file, outer) = (file.display(), outer.join(", "));
+                Err(Usage(format!("{file} holds several maps ({outer}); choose one with --map")))
+            }
+        }
+    }
+}
+
+/// Today's plan of a stored map.
+pub async fn stored_plan(store: &mut Store, map: &str) -> Result<Plan> {
+    match plan::load(store, map).await? {
+        Ok(plan) => Ok(plan),
+        Err(faults) if store.has_map(map).await? => Err(Faults::of(faults).into()),
+        Err(_) => Err(no_such_map(store, map).await),
+    }
+}
+
+impl MapChoice {
+    /// The map's id and, if a file was named, that file's maps.
+    pub fn resolve(&self) -> Result<(Text, Option<Given>)> {
+        let file = Path::new(&self.map_or_file);
+        let is_toml = file.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"));
+        let is_path = self.map_or_file.contains('/') && file.exists();
+        if !is_toml && !is_path {
+            if self.map.is_some() {
+                return Err(Usage("--map chooses among the maps of a .toml file".to_owned()).into());
+            }
+            return Ok((self.map_or_file.trim().into(), None));
+        }
+        let given = Given::read(&[file.to_owned()]);
+        given.check_readable()?;
+        Ok((given.main_map(file, self.map.as_deref())?, Some(given)))
+    }
+}
+
+pub async fn apply(project: &Project, paths: &[PathBuf]) -> Result<()> {
+    let given = Given::read(paths);
+    given.check_readable()?;
+    let changed = given.store(&mut project.open_or_create().await?).await?;
+    let maps = &given.files.definitions.maps;
+    let ids: Vec<_> = maps.iter().map(|map| inline(&map.nodemapid)).collect();
+    let (maps, ids) = (count(maps.len(), "map"), ids.join(", "));
+    print_line(if changed {
+        format!("Applied {maps}: {ids}")
+    } else {
+        format!("Nothing to change in {maps}: {ids}")
+    })
+}
+
+pub async fn export(project: &Project, map: &str) -> Result<()> {
+    let mut store = project.open().await?;
+    match map_file::export(&store.all_definitions().await?, map.trim()) {
+        Some(text) => print(&text),
+        None => Err(no_such_map(&mut store, map).await),
+    }
+}

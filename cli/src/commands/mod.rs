@@ -1,0 +1,65 @@
+//! One module for each command, or for a few that belong together.
+
+mod check;
+mod graph;
+mod init;
+mod logs;
+mod maps;
+mod migrate;
+mod nodes;
+mod operate;
+mod overview;
+mod purge;
+mod run;
+mod serve;
+mod servers;
+mod status;
+mod submit;
+mod watch;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use operate::operate;
+use rowcall_common::operator::Verb;
+use rowcall_taskserver::Registry;
+
+use crate::arguments::{Arguments, Command, Status};
+use crate::project::Project;
+
+pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCode> {
+    let global = &arguments.global;
+    let project = || Project::load(global);
+    match &arguments.command {
+        Command::Run(options) => return run::run(&project()?, options, registry).await,
+        Command::Submit(options) => return submit::submit(&project()?, options).await,
+        Command::Init { dir } => init::init(dir),
+        Command::Migrate(options) => migrate::migrate(&project()?, options).await,
+        Command::Apply { files } => maps::apply(&project()?, files).await,
+        Command::Export { map } => maps::export(&project()?, map).await,
+        Command::Check { files } if files.is_empty() => {
+            check::check_project(&project()?, registry).await
+        }
+        Command::Check { files } => check::check_files(global, files, registry),
+        Command::Graph(options) => graph::graph(global, options).await,
+        Command::Controller { name } => serve::controller(&project()?, name.as_deref()).await,
+        Command::Taskserver(flags) => serve::taskserver(&project()?, flags, registry).await,
+        Command::Serve(flags) => serve::serve(&project()?, flags, registry).await,
+        Command::Status(Status { eventid: Some(eventid), format, .. }) => {
+            status::status(&project()?, eventid, *format).await
+        }
+        Command::Status(options) => overview::overview(&project()?, options).await,
+        Command::Logs(options) => logs::logs(&project()?, options).await,
+        Command::Servers(format) => servers::servers(&project()?, *format).await,
+        Command::Suspend(order) => operate(&project()?, &[order.command(Verb::Suspend)]).await,
+        Command::Resume(order) => operate(&project()?, &[order.command(Verb::Resume)]).await,
+        Command::Stop(order) => operate(&project()?, &[order.command(Verb::Stop)]).await,
+        Command::Kill(order) => operate(&project()?, &[order.command(Verb::Kill)]).await,
+        Command::Retry(order) => operate(&project()?, &[order.command(Verb::Retry)]).await,
+        Command::Skip(order) => operate(&project()?, &[order.command(Verb::Skip)]).await,
+        Command::Abandon(order) => operate(&project()?, &[order.command(Verb::Abandon)]).await,
+        Command::Restart(options) => operate::restart(&project()?, options).await,
+        Command::Purge(options) => purge::purge(&project()?, options).await,
+    }
+    .map(|()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,83 @@
+//! An event's nodes as lines of text.
+
+use rowcall_common::text::shorten;
+use rowcall_common::{NodeStatus, Timestamp};
+use rowcall_controller::inspect::NodeView;
+
+use crate::terminal::{self, Branches, columns, inline};
+
+/// Of a split sub-map's unfinished branches, this many are drawn.
+const BRANCHES: usize = 4;
+const NOTE_BYTES: usize = 200;
+
+/// Every node, each before those inside it.
+pub fn all_nodes(nodes: &[NodeView]) -> Vec<&NodeView> {
+    let mut all = Vec::new();
+    for node in nodes {
+        all.push(node);
+        all.extend(node.branches.iter().flat_map(|branch| all_nodes(&branch.nodes)));
+    }
+    all
+}
+
+pub fn node_word(node: &NodeView) -> &'static str {
+    node.status.map_or("PENDING", NodeStatus::as_str)
+}
+
+/// How far a split has come.
+pub fn tally(node: &NodeView) -> String {
+    if !node.is_split || node.status.is_none() {
+        return String::new();
+    }
+    let failed = if node.failed > 0 { format!(", {} failed", node.failed) } else { String::new() };
+    format!("{}/{}{failed}", node.done, node.total)
+}
+
+pub fn time_taken(node: &NodeView, now: Timestamp) -> String {
+    node.start.map(|start| terminal::duration(node.end.unwrap_or(now) - start)).unwrap_or_default()
+}
+
+/// Where a node runs, why it waits and what went wrong.
+fn remarks(node: &NodeView) -> String {
+    let running = match (node.running_count, node.running.first()) {
+        (1, Some(only)) => {
+            let value = only.task.splitkey.as_ref().map(|key| format!("[{key}] "));
+            let again = (only.task.attempt > 1).then(|| format!(", attempt {}", only.task.attempt));
+            Some(format!(
+                "{}on {}{}",
+                value.unwrap_or_default(),
+                only.server,
+                again.unwrap_or_default()
+            ))
+        }
+        (0, _) => None,
+        (count, _) => Some(format!("{count} running")),
+    };
+    // A sub-map's message repeats that of a node inside it.
+    let message = node.message.as_deref().filter(|_| node.branches.is_empty());
+    let all = [running.as_deref(), node.waiting.as_deref(), message];
+    inline(&shorten(&all.into_iter().flatten().collect::<Vec<_>>().join("; "), NOTE_BYTES)).into()
+}
+
+/// A line for each node, with sub-maps' nodes below theirs.
+pub fn tree(nodes: &[NodeView], now: Timestamp) -> Vec<String> {
+    let mut rows = Vec::new();
+    add_rows(&nodes.iter().collect::<Vec<_>>(), &Branches::default(), now, &mut rows);
+    columns(&rows)
+}
+
+fn add_rows(nodes: &[&NodeView], outer: &Branches, now: Timestamp, rows: &mut Vec<[String; 6]>) {
+    for (node, branches) in outer.over(nodes) {
+        let alias = node.alias.as_ref().map(|alias| format!(" ({alias})")).unwrap_or_default();
+        rows.push([
+            branches.label(&inline(&node.path)),
+            inline(&format!("{}{alias}", node.name)).into(),
+            terminal::status(node_word(node)),
+            tally(node),
+            time_taken(node, now),
+            remarks(node),
+        ]);
+        let inner: Vec<_> = node.branches.iter().take(BRANCHES).flat_map(|it| &it.nodes).collect();
+        add_rows(&inner, &branches, now, rows);
+    }
+}

@@ -1,0 +1,164 @@
+//! An operator's commands: a row in `bt_commands`, and a wait for its result.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use rowcall_common::operator::{ACCEPTED, Command, Verb};
+use rowcall_common::text::quoted;
+use rowcall_common::{EventStatus, Params};
+use rowcall_controller::inspect::{self, Rerun};
+use rowcall_store::{Error, Store};
+use serde_json::json;
+
+use super::serve::{Role, process_name};
+use super::status::{self, describe_steps, next_steps};
+use crate::arguments::{Again, Aimed, Order, Restart};
+use crate::project::Project;
+use crate::terminal::{self, columns, inline, note, print_json, print_line};
+use crate::waiting::{Outage, pause};
+
+/// A leader that has not answered for this long may be dead, so a guest stands by to replace it.
+const LEADER_PATIENCE: Duration = Duration::from_secs(1);
+
+pub fn command(verb: Verb, order: &Order, target: Option<&str>, params: &Params) -> Command {
+    let user = whoami::username().unwrap_or_else(|_| "unknown".to_owned());
+    Command {
+        eventid: order.eventid.clone(),
+        command: verb.to_string(),
+        target: target.unwrap_or_default().to_owned(),
+        params: params.to_string(),
+        issuer: format!("{user}@{}", rowcall_store::hostname()),
+        reason: order.reason.clone().unwrap_or_default(),
+    }
+}
+
+impl Order {
+    pub fn command(&self, verb: Verb) -> Command {
+        command(verb, self, None, &Params::new())
+    }
+}
+
+impl Aimed {
+    pub fn command(&self, verb: Verb) -> Command {
+        command(verb, &self.order, Some(&self.target), &Params::new())
+    }
+}
+
+impl Again {
+    pub fn command(&self, verb: Verb) -> Command {
+        command(verb, &self.order, self.target.as_deref(), &self.params.all())
+    }
+}
+
+fn refusal(command: &Command, cause: &str) -> anyhow::Error {
+    anyhow!("{} of {} is refused: {cause}", command.command, quoted(&command.eventid))
+}
+
+/// Inserts the command and waits until it has taken effect. If no controller leads, it starts
+/// `guest`, unless that is running already.
+pub async fn issue(
+    project: &Project,
+    store: &mut Store,
+    command: &Command,
+    guest: &mut Role,
+) -> Result<()> {
+    let unled = store.lease().await.is_ok_and(|lease| lease.holder.is_none());
+    let id = store.add_command(command).await?;
+    let (start, mut outage, mut told) = (Instant::now(), Outage::default(), false);
+    loop {
+        let is_slow = start.elapsed() > LEADER_PATIENCE;
+        if is_slow && !std::mem::replace(&mut told, true) {
+            note(
+                "No controller has answered yet. The command is stored, and takes effect even if you stop waiting.",
+            );
+        }
+        if (unled || is_slow) && !guest.is_running() {
+            *guest = Role::controller(project, process_name(None)?, true);
+        }
+        tokio::select! {
+            ended = guest.ended() => ended?,
+            () = pause(start) => {}
+        }
+        match store.command_result(id).await {
+            Ok(Some(result)) if result == ACCEPTED => return Ok(()),
+            Ok(Some(result)) => return Err(refusal(command, &result)),
+            Ok(None) => outage.end(),
+            Err(error @ Error::Conflict(_)) => return Err(error.into()),
+            Err(error) => outage.ride(error).await,
+        }
+    }
+}
+
+/// Issues the commands in turn, and says how the event stands then.
+pub async fn operate(project: &Project, commands: &[Command]) -> Result<()> {
+    let (mut store, mut guest) = (project.open().await?, Role::none());
+    let issued = async {
+        for command in commands {
+            issue(project, &mut store, command, &mut guest).await?;
+        }
+        anyhow::Ok(())
+    };
+    let issued = issued.await;
+    guest.dismiss().await;
+    issued?;
+    let Some(Command { eventid, command, .. }) = commands.last() else { return Ok(()) };
+    let view = status::view(&mut store, eventid).await?;
+    let (id, status) = (inline(eventid), terminal::status(status::word(&view)));
+    print_line(format!("{ACCEPTED}: after {command}, {id} is {status}."))?;
+    let mut steps = next_steps(project, &view);
+    let is_unled = store.lease().await.is_ok_and(|lease| lease.holder.is_none());
+    if is_unled && view.status == Some(EventStatus::Running) {
+        let run = project.command(&["run", &view.nodemapid, "--event-id", eventid]);
+        steps.insert(0, [run, "no controller is running; this goes on without one".to_owned()]);
+    }
+    describe_steps(&steps).into_iter().for_each(note);
+    Ok(())
+}
+
+/// The commands of a restart. With a refresh they are two, so the restart is tried out first: a
+/// refusal must not leave the event half changed.
+pub async fn restart_commands(
+    store: &mut Store,
+    restart: Command,
+    refresh: bool,
+) -> Result<Vec<Command>> {
+    if !needs_refresh(store, &restart.eventid, refresh).await? {
+        return Ok(vec![restart]);
+    }
+    if let Err(cause) = inspect::preview_restart(store, &restart, true).await? {
+        bail!(refusal(&restart, &cause));
+    }
+    let (command, target, params) = (Verb::Refresh.to_string(), String::new(), String::new());
+    Ok(vec![Command { command, target, params, ..restart.clone() }, restart])
+}
+
+/// A rejected event reads today's definitions by itself.
+async fn needs_refresh(store: &mut Store, eventid: &str, asked: bool) -> Result<bool> {
+    Ok(asked && store.event_status(eventid).await? != Some(EventStatus::Rejected))
+}
+
+pub async fn restart(project: &Project, options: &Restart) -> Result<()> {
+    let mut store = project.open().await?;
+    let restart = options.again.command(Verb::Restart);
+    if !options.dry_run {
+        return operate(project, &restart_commands(&mut store, restart, options.refresh).await?)
+            .await;
+    }
+    let refresh = needs_refresh(&mut store, &restart.eventid, options.refresh).await?;
+    let reruns = inspect::preview_restart(&mut store, &restart, refresh).await?;
+    let reruns = reruns.map_err(|cause| refusal(&restart, &cause))?;
+    if options.json {
+        let entry = |it: &Rerun| json!({ "path": it.path, "name": it.name, "left": it.left, "done": it.done });
+        return print_json(&reruns.iter().map(entry).collect::<Vec<_>>());
+    }
+    let row = |it: &Rerun| {
+        let work = match it.left {
+            None => "from its start".to_owned(),
+            Some(left) if it.done == 0 => format!("{left} left"),
+            Some(left) => format!("{left} left; {} done already", it.done),
+        };
+        [format!("  {}", inline(&it.path)), inline(&it.name).into(), work]
+    };
+    let rows = columns(&reruns.iter().map(row).collect::<Vec<_>>());
+    print_line(format!("A restart would run:\n{}", rows.join("\n")))
+}

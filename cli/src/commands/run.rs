@@ -1,0 +1,202 @@
+//! `rowcall run`: one event, with a guest controller and a task server of its own.
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use rowcall_common::operator::{Command, Verb};
+use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_common::{EventStatus, Params};
+use rowcall_store::{NewEvent, Store};
+use rowcall_taskserver::{Registry, TaskServer};
+
+use super::maps::stored_plan;
+use super::operate::{self, issue};
+use super::serve::{self, Role, process_name};
+use super::servers::is_alive;
+use super::submit::stored_params;
+use super::watch::Watch;
+use crate::arguments::{Order, Run};
+use crate::project::{Faults, Project, Usage};
+use crate::signals::{Signal, Signals};
+use crate::terminal::{inline, note, print_line};
+
+pub async fn run(project: &Project, options: &Run, registry: Registry) -> Result<ExitCode> {
+    let (map, given) = options.choice.resolve()?;
+    let server = serve::task_server(project, &options.serving, registry)?;
+    let mut store = project.open_or_create().await?;
+    if let Some(given) = given {
+        given.store(&mut store).await?;
+    }
+    let event = options.event.event(&map);
+    let mut watch = Watch::new(project, &event.eventid);
+    let earlier = stored_params(&mut store, &event).await?;
+    if earlier.is_none() {
+        check_served(&mut store, &map, &server).await?;
+    }
+    let mut signals = Signals::catch()?;
+    let is_new = earlier.is_none();
+    if is_new && !store.submit(&event).await?.map_err(Usage)? {
+        bail!("another process has just submitted {}", quoted(&event.eventid));
+    }
+    let changed = changed_params(&mut store, &event, earlier).await?;
+    let mut plan = if is_new {
+        Some(Onward::default())
+    } else {
+        onward(&mut store, &event, &changed, options.refresh).await?
+    };
+    if plan.is_some() {
+        note(inline(&format!("Event {} of map {map}", event.eventid)));
+        let mut server = Role::task_server(server.only_event(&event.eventid));
+        let mut guest = Role::controller(project, process_name(None)?, true);
+        let ran = async {
+            while let Some(Onward { commands, is_stopping }) = plan.take() {
+                for command in &commands {
+                    tokio::select! {
+                        issued = issue(project, &mut store, command, &mut guest) => issued?,
+                        _ = signals.next() => return Ok(()),
+                    }
+                }
+                let roles = (&mut server, &mut guest);
+                let signalled = attend(&mut store, &event.eventid, &mut watch, roles, &mut signals);
+                if !signalled.await? && is_stopping {
+                    plan = onward(&mut store, &event, &changed, options.refresh).await?;
+                }
+            }
+            anyhow::Ok(())
+        };
+        let ran = ran.await;
+        server.dismiss().await;
+        guest.dismiss().await;
+        ran?;
+    }
+    let (report, code) = watch.conclude(options.format.json).await?;
+    print_line(report)?;
+    Ok(code)
+}
+
+/// Refuses a map that would wait for ever, before any of it has run.
+async fn check_served(store: &mut Store, map: &str, own: &TaskServer) -> Result<()> {
+    let plan = stored_plan(store, map).await?;
+    let mut missing: BTreeSet<_> = plan.nodes.iter().map(|node| node.name.as_str()).collect();
+    own.names().for_each(|name| _ = missing.remove(name));
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let now = store.read_clock().await?;
+    let others = store.live_servers().await?;
+    let others = others.iter().filter(|row| is_alive(row, now) && row.server.only_event.is_none());
+    others.flat_map(|row| row.server.catalog.keys()).for_each(|name| _ = missing.remove(&**name));
+    let fault = |name: &&str| {
+        let help = match did_you_mean(name, own.names()) {
+            none if none.is_empty() => {
+                "; define it in a file of taskserver.task_files (by default taskdefine.toml), or \
+                 start a task server that has it"
+                    .to_owned()
+            }
+            suggestion => suggestion,
+        };
+        format!("nobody serves the task {}, which {} needs{help}", quoted(name), quoted(map))
+    };
+    Ok(Faults::of(missing.iter().map(fault)).check()?)
+}
+
+/// The given parameters that differ from those which an earlier event of this id has now. An
+/// amendment outranks tasks' outputs, so repeating the first command line must make none.
+async fn changed_params(
+    store: &mut Store,
+    event: &NewEvent,
+    stored: Option<Params>,
+) -> Result<Params> {
+    let Some(mut params) = stored else { return Ok(Params::new()) };
+    for past in store.commands_of(&event.eventid).await?.iter().filter(|it| it.was_accepted()) {
+        params.overlay(&past.command.params.parse().unwrap_or_default());
+    }
+    let changed = event.params.iter().filter(|(name, value)| params.get(name) != Some(value));
+    Ok(changed.map(|(name, value)| (name.clone(), value.clone())).collect())
+}
+
+/// How to go on with an event.
+#[derive(Default)]
+struct Onward {
+    commands: Vec<Command>,
+    /// It was left in the middle of a stop, which must finish before it can be restarted.
+    is_stopping: bool,
+}
+
+/// It is `None` for an event that is over for good.
+async fn onward(
+    store: &mut Store,
+    event: &NewEvent,
+    changed: &Params,
+    refresh: bool,
+) -> Result<Option<Onward>> {
+    let past = store.commands_of(&event.eventid).await?;
+    let in_force = past.iter().filter(|it| it.result.is_none() || it.was_accepted());
+    let mut verbs = in_force.filter_map(|it| Verb::parse(&it.command.command));
+    let is_stopping =
+        verbs.rfind(|it| matches!(it, Verb::Stop | Verb::Restart)) == Some(Verb::Stop);
+    let status = store.event_status(&event.eventid).await?;
+    let (id, word) = (quoted(&event.eventid), status.map_or("WAITING", EventStatus::as_str));
+    match status {
+        Some(EventStatus::Failed | EventStatus::Stopped | EventStatus::Rejected) => {
+            let order = order(&event.eventid, "rowcall run");
+            let restart = operate::command(Verb::Restart, &order, None, changed);
+            let commands = operate::restart_commands(store, restart, refresh).await?;
+            Ok(Some(Onward { commands, is_stopping: false }))
+        }
+        _ if is_stopping && !status.is_some_and(EventStatus::has_ended) => {
+            Ok(Some(Onward { commands: Vec::new(), is_stopping }))
+        }
+        _ if !changed.is_empty() => bail!(
+            "event {id} is {word}, with other values for {}; leave those out, or choose another \
+             --event-id",
+            changed.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")
+        ),
+        Some(EventStatus::Completed | EventStatus::Abandoned) => {
+            note(inline(&format!("Event {id} is {word} already, and does not run again.")));
+            Ok(None)
+        }
+        _ if refresh => bail!("event {id} is {word}; stop it first, or leave out --refresh"),
+        _ => Ok(Some(Onward::default())),
+    }
+}
+
+fn order(eventid: &str, reason: &str) -> Order {
+    Order { eventid: eventid.to_owned(), reason: Some(reason.to_owned()) }
+}
+
+/// Watches the event until it ends, or until signals say to leave it. Returns whether any came.
+async fn attend(
+    store: &mut Store,
+    eventid: &str,
+    watch: &mut Watch<'_>,
+    (server, guest): (&mut Role, &mut Role),
+    signals: &mut Signals,
+) -> Result<bool> {
+    let mut signalled = false;
+    loop {
+        let signal = tokio::select! {
+            ended = watch.until_ended() => return ended.map(|()| signalled),
+            drained = server.ended() => return drained.map(|()| signalled),
+            ended = guest.ended() => return ended.map(|()| signalled),
+            signal = signals.next() => signal,
+        };
+        if std::mem::replace(&mut signalled, true) {
+            return Ok(true);
+        }
+        if signal == Signal::Terminate {
+            note(
+                "Draining: running tasks may finish, and no more start. A second signal ends them.",
+            );
+            server.wind_down.cancel();
+            continue;
+        }
+        note("Stopping the event. Its finally nodes still run; press Ctrl-C again to end at once.");
+        let stop = order(eventid, "Ctrl-C").command(Verb::Stop);
+        tokio::select! {
+            added = store.add_command(&stop) => added?,
+            _ = signals.next() => return Ok(true),
+        };
+    }
+}

@@ -1,0 +1,39 @@
+//! The log, on stderr.
+
+use std::io::Write;
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{EnvFilter, filter, fmt};
+
+use crate::terminal;
+
+/// Gathers one record, and writes it in one piece.
+#[derive(Default)]
+struct Record(Vec<u8>);
+
+impl Write for Record {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        terminal::note(terminal::inline(String::from_utf8_lossy(&self.0).trim_end()));
+    }
+}
+
+/// `RUST_LOG` wins over `level`. A program that has set up a subscriber of its own keeps it.
+pub fn start(level: LevelFilter) {
+    let wanted = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
+    // sqlx logs lines of ~/.pgpass and options of URLs, with their passwords.
+    let not_sqlx = filter::filter_fn(|record| !record.target().starts_with("sqlx"));
+    let layer = fmt::layer().with_ansi(false).with_target(false).with_writer(Record::default);
+    let subscriber = tracing_subscriber::registry().with(wanted).with(not_sqlx).with(layer);
+    let _ = tracing::subscriber::set_global_default(subscriber);
+}

@@ -1,0 +1,188 @@
+//! Writing for people and for pipes: results on stdout, everything else on stderr.
+
+use std::borrow::Cow;
+use std::io::{ErrorKind, Write};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use console::{Style, measure_text_width};
+use indicatif::MultiProgress;
+use rowcall_common::Timestamp;
+use serde::Serialize;
+
+/// The live progress on stderr, which every other line there must step around.
+pub static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+static READER_LEFT: AtomicBool = AtomicBool::new(false);
+
+/// Writes to stdout. A closed pipe is no error: the command goes on, and keeps its exit code.
+pub fn print(text: &str) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => READER_LEFT.store(true, Relaxed),
+        written => written.context("cannot write the output")?,
+    }
+    Ok(())
+}
+
+pub fn print_line(text: impl std::fmt::Display) -> Result<()> {
+    print(&format!("{text}\n"))
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print_line(serde_json::to_string_pretty(value)?)
+}
+
+/// Whether nobody reads stdout any more.
+pub fn reader_has_left() -> bool {
+    READER_LEFT.load(Relaxed)
+}
+
+/// Writes a line to stderr, if it can.
+pub fn note(text: impl std::fmt::Display) {
+    let _ = PROGRESS.suspend(|| std::io::stderr().write_all(format!("{text}\n").as_bytes()));
+}
+
+fn escape_controls(text: &str, keep: impl Fn(char) -> bool) -> Cow<'_, str> {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let harmful = |c: char| (c.is_control() || reorders(c)) && !keep(c);
+    if !text.contains(harmful) {
+        return text.into();
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if harmful(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+    }
+    escaped.into()
+}
+
+/// Users' text on one line, where it can neither steer the terminal nor forge another line.
+pub fn inline(text: &str) -> Cow<'_, str> {
+    escape_controls(text, |_| false)
+}
+
+/// Users' text with its lines and tabs, and without its colours.
+pub fn block(text: &str) -> String {
+    let text = console::strip_ansi_codes(text).replace("\r\n", "\n");
+    escape_controls(&text, |c| matches!(c, '\n' | '\t')).into_owned()
+}
+
+/// One word of a command that a person is to paste into a shell.
+pub fn shell_word(text: &str) -> String {
+    inline(&shlex::try_quote(text).unwrap_or_default()).into_owned()
+}
+
+/// A status in its colour, where stdout takes colours.
+pub fn status(word: &str) -> String {
+    status_style(word).apply_to(word).to_string()
+}
+
+pub fn status_style(word: &str) -> Style {
+    match word {
+        "COMPLETED" | "LIVE" => Style::new().green(),
+        "RUNNING" => Style::new().cyan(),
+        "FAILED" | "REJECTED" | "TIMEDOUT" | "LOST" => Style::new().red().bold(),
+        "SKIPPED" | "ABANDONED" | "PENDING" => Style::new().dim(),
+        _ => Style::new().yellow(),
+    }
+}
+
+/// Rows with their columns lined up. A column that is empty throughout takes no room.
+pub fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
+    let widest = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();
+    let widths: [usize; N] = std::array::from_fn(|column| widest(column).unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).take(N - 1).filter(|(_, width)| *width > 0);
+        let padded = |(cell, width): (&String, usize)| {
+            format!("{cell}{}", " ".repeat(width + 2 - measure_text_width(cell)))
+        };
+        (cells.map(padded).collect::<String>() + &row[N - 1]).trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+/// The lines that lead to one entry of a tree.
+#[derive(Clone, Default)]
+pub struct Branches {
+    own: String,
+    below: String,
+}
+
+impl Branches {
+    /// This entry's children, each with its lines.
+    pub fn over<'a, T>(&'a self, children: &'a [T]) -> impl Iterator<Item = (&'a T, Self)> {
+        children.iter().enumerate().map(move |(index, child)| {
+            let (own, below) =
+                if index + 1 < children.len() { ("├─ ", "│  ") } else { ("└─ ", "   ") };
+            (child, Self { own: self.below.clone() + own, below: self.below.clone() + below })
+        })
+    }
+
+    pub fn label(&self, text: &str) -> String {
+        format!("{}{text}", self.own)
+    }
+}
+
+/// On this host's clock face.
+pub fn local_time(time: Timestamp) -> String {
+    time.to_utc().with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M:%S %z").to_string()
+}
+
+pub fn json_time(time: Timestamp) -> String {
+    time.to_utc().to_rfc3339_opts(chrono::SecondsFormat::Micros, true)
+}
+
+/// In its two largest units.
+pub fn duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{}ms", duration.as_millis()),
+        1..60 => format!("{:.1}s", duration.as_secs_f64()),
+        seconds @ 60..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        seconds @ 3600..86_400 => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(0) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+/// The message without any password that a URL among the process's arguments holds. A URL typed in
+/// the wrong place would otherwise come back in the error.
+pub fn without_passwords(message: &str) -> String {
+    let mut message = message.to_owned();
+    for argument in std::env::args_os() {
+        let argument = argument.to_string_lossy();
+        let Some((_, address)) = argument.split_once("://") else { continue };
+        let login = address.rsplit_once('@').and_then(|(login, _)| login.split_once(':'));
+        if let Some((_, password)) = login {
+            message = message.replace(&format!(":{password}"), ":***");
+        }
+        if let Some((_, password)) = address.split_once("password=") {
+            message = message.replace(&format!("={password}"), "=***");
+        }
+    }
+    message
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn users_text_cannot_steer_the_terminal() {
+        assert_eq!(inline("a\x1b[2J\nb\u{9b}\u{202e}年"), r"a\u{1b}[2J\nb\u{9b}\u{202e}年");
+        assert_eq!(block("\x1b[31mred\x1b[0m\r\n\tx\x07\r"), "red\n\tx\\u{7}\\r");
+    }
+
+    #[test]
+    fn columns_line_up_by_width_on_screen() {
+        let rows = [["年报", "", "a"], ["x", "", ""]].map(|row| row.map(String::from));
+        assert_eq!(columns(&rows), ["年报  a", "x"]);
+    }
+}
