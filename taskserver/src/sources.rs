@@ -51,8 +51,7 @@ impl Sources {
 
     /// Creates the table of marks in a source, unless it is there.
     pub async fn migrate(&self, name: &str) -> Result<(), SourceError> {
-        let migrated = self.get(name)?.database().migrate_source().await;
-        migrated.map_err(|error| SourceError::new(name, error))
+        self.get(name)?.migrate().await.map_err(|error| SourceError::new(name, error))
     }
 
     /// Deletes the marks of purged events from the sources that this process has, and returns

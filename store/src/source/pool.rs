@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rowcall_common::Text;
+use rowcall_schema::Mismatch;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::database::Options;
@@ -82,6 +83,16 @@ impl Source {
         self.database.pooled
     }
 
+    /// Creates the table of marks, and a SQLite file with it.
+    pub async fn migrate(&self) -> Result<()> {
+        if let Some(file) = self.database.file().filter(|file| !file.exists()) {
+            std::fs::File::options().append(true).create(true).open(file).map_err(|error| {
+                Error::Connect { address: self.database.to_string(), cause: error.into() }
+            })?;
+        }
+        self.database.migrate_source().await
+    }
+
     /// Waits until `max_connections` allows one more.
     pub async fn session(self: &Arc<Self>) -> Session {
         let permit = self.permits.clone().acquire_owned().await;
@@ -116,7 +127,14 @@ impl Source {
     }
 
     async fn connect(&self) -> Result<Connection> {
-        let mut driver = self.database.connect().await?;
+        let mut driver = self.database.connect().await.map_err(|error| match error {
+            Error::NoFile(file) => Error::Schema(Mismatch::Unfit(format!(
+                "there is no file {file}; mend the source's URL, or create an empty database with \
+                 `rowcall migrate --source {}`",
+                self.name
+            ))),
+            error => error,
+        })?;
         let abandoned = Arc::new(AtomicBool::new(false));
         match &mut driver {
             Driver::Sqlite(connection) => {

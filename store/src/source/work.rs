@@ -173,7 +173,9 @@ impl Session {
     pub(super) async fn finish(&mut self, end: &str, was_plain: bool) -> Result<()> {
         let (dialect, pooled) = (self.dialect(), self.source.is_pooled());
         if pooled {
-            self.run("DISCARD TEMP; DEALLOCATE ALL; SELECT pg_advisory_unlock_all()").await?;
+            // Newer poolers keep statements of their own on a session, so this is not done idly.
+            let deallocate = if was_plain { "" } else { "DEALLOCATE ALL; " };
+            self.run(&format!("{deallocate}DISCARD TEMP; SELECT pg_advisory_unlock_all()")).await?;
         }
         self.run(end).await?;
         let reset = match dialect {
