@@ -83,7 +83,8 @@ fn a_failure_tells_the_status_and_the_last_line(p: &Project) {
     assert_eq!(p.attempts("e", "status, message"), [failure]);
     let log = p.rowcall(&["logs", "e"]).ok();
     assert_mentions(&log, &["first\nsecond\n年报\n", "年报\nno\u{fffd} \u{fffd}disk"]);
-    assert_eq!(log.matches('\u{fffd}').count(), 2, "no character is cut in two");
+    let mut intact = log.lines().filter(|line| !line.ends_with("disk"));
+    assert!(intact.all(|line| !line.contains('\u{fffd}')), "no character is cut in two");
     assert!(log.len() < 140_000);
 }
 

@@ -74,7 +74,10 @@ fn running(erp: &Database, start: &str) -> String {
         Kind::Postgres => ("pg_stat_activity WHERE state = 'active' AND", "datname", "query"),
         _ => ("information_schema.processlist WHERE", "db", "info"),
     };
-    format!("SELECT COUNT(*) FROM {table} {database} = '{}' AND {text} LIKE '%{start}%' AND {text} NOT LIKE '%COUNT(*)%'", erp.name())
+    format!(
+        "SELECT COUNT(*) FROM {table} {database} = '{}' AND {text} LIKE '%{start}%' AND {text} NOT LIKE '%COUNT(*)%'",
+        erp.name()
+    )
 }
 
 /// The event's outputs, as JSON without blanks between its parts.
@@ -92,7 +95,9 @@ fn failure(p: &Project, eventid: &str, map: &str, params: &str) -> String {
 
 fn parameters_are_values_on_any_column(p: &Project) {
     let erp = erp(p);
-    erp.sql("CREATE TABLE sales (id BIGINT, day DATE, code CHAR(3), amount DECIMAL(20, 2), note TEXT)");
+    erp.sql(
+        "CREATE TABLE sales (id BIGINT, day DATE, code CHAR(3), amount DECIMAL(20, 2), note TEXT)",
+    );
     define(
         p,
         "sell",
@@ -336,7 +341,12 @@ fn a_lost_reply_to_the_commit_repeats_nothing(p: &Project) {
     let erp = erp(p);
     let proxy = Proxy::before(&erp);
     use_source(p, &proxy.url, "");
-    define_with(p, "post", &format!("{POST}; SELECT MAX(n) AS posted FROM ledger WHERE n = :n"), "");
+    define_with(
+        p,
+        "post",
+        &format!("{POST}; SELECT MAX(n) AS posted FROM ledger WHERE n = :n"),
+        "",
+    );
     p.map("m").step("a", "post").splitby("n");
     proxy.lose_commit_replies(3);
     p.serve();

@@ -219,7 +219,7 @@ impl Session {
         };
         let connection = self.connection()?;
         let row = connection.driver.fetch_unprepared(sql).await?.pop();
-        connection.marks_table = row.map(|row| row.string(0)).transpose()?;
+        connection.marks_table = row.map_or(Ok(None), |row| row.unprepared_text(0))?;
         Ok(connection.marks_table.clone())
     }
 
@@ -315,12 +315,12 @@ impl Connection {
     async fn read_mark(&mut self, table: &str, key: &MarkKey) -> Result<Option<(Fence, Mark)>> {
         let sql = format!("SELECT fence, state, payload FROM {table} WHERE {}", key.condition());
         let Some(row) = self.driver.fetch_unprepared(&sql).await?.pop() else { return Ok(None) };
-        let word = row.text(1)?;
+        let word = row.unprepared_text(1)?.unwrap_or_default();
         let state = [MarkState::Open, MarkState::Begun, MarkState::Done]
             .into_iter()
             .find(|state| state.as_str() == word)
             .ok_or_else(|| Error::damaged("bt_marks", "its state is unknown"))?;
-        let mark = Mark { state, payload: row.optional_str(2)?.map(Into::into) };
+        let mark = Mark { state, payload: row.unprepared_text(2)? };
         Ok(Some((Fence { key: key.clone(), value: row.int(0)? }, mark)))
     }
 

@@ -47,6 +47,16 @@ impl Driver {
     }
 }
 
+impl Row {
+    /// A text cell of [`Driver::fetch_unprepared`], which PostgreSQL's driver gives not as bytes.
+    pub(super) fn unprepared_text(&self, index: usize) -> crate::Result<Option<String>> {
+        match self {
+            Self::Postgres(row) => Ok(row.try_get_unchecked(index)?),
+            _ => Ok(self.optional_str(index)?.map(Cow::into_owned)),
+        }
+    }
+}
+
 /// The number of digits after the point, if the text is a plain decimal number.
 fn scale(text: &str) -> Option<usize> {
     let digits = text.strip_prefix('-').unwrap_or(text);
