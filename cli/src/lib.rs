@@ -46,7 +46,6 @@ pub use rowcall_common::{EventStatus, Params};
 pub use rowcall_store::{Connection, SubmitError};
 pub use rowcall_taskserver::{Context, Registered, Registry};
 pub use sqlx;
-use tracing::level_filters::LevelFilter;
 
 use crate::arguments::{Arguments, Command};
 use crate::project::{Faults, Usage};
@@ -71,12 +70,10 @@ pub fn main(registry: Registry) -> ExitCode {
             return ExitCode::SUCCESS;
         }
     };
-    logging::start(match arguments.command {
-        Command::Controller { .. } | Command::Taskserver(_) | Command::Serve(_) => {
-            LevelFilter::INFO
-        }
-        _ => LevelFilter::WARN,
-    });
+    logging::start(matches!(
+        arguments.command,
+        Command::Controller { .. } | Command::Taskserver(_) | Command::Serve(_)
+    ));
     execute(arguments, registry).unwrap_or_else(|error| report(&error))
 }
 

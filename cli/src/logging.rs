@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use tracing::level_filters::LevelFilter;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, filter, fmt};
 
@@ -28,9 +27,12 @@ impl Drop for Record {
     }
 }
 
-/// `RUST_LOG` wins over `level`. A program that has set up a subscriber of its own keeps it.
-pub fn start(level: LevelFilter) {
-    let wanted = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
+/// `RUST_LOG` wins over the default. A program that has set up a subscriber of its own keeps it.
+pub fn start(is_server: bool) {
+    // A command reports the end of its event by itself.
+    let default = if is_server { "info" } else { "warn,rowcall_controller::engine=error" };
+    let wanted = std::env::var(EnvFilter::DEFAULT_ENV).ok().filter(|it| !it.is_empty());
+    let wanted = EnvFilter::new(wanted.as_deref().unwrap_or(default));
     // sqlx logs lines of ~/.pgpass and options of URLs, with their passwords.
     let not_sqlx = filter::filter_fn(|record| !record.target().starts_with("sqlx"));
     let layer = fmt::layer().with_ansi(false).with_target(false).with_writer(Record::default);

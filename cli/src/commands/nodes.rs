@@ -37,6 +37,13 @@ pub fn time_taken(node: &NodeView, now: Timestamp) -> String {
     node.start.map(|start| terminal::duration(node.end.unwrap_or(now) - start)).unwrap_or_default()
 }
 
+/// The node's message, without its own path before it.
+pub fn cause(node: &NodeView) -> Option<&str> {
+    let message = node.message.as_deref()?;
+    let rest = message.strip_prefix(node.path.as_str()).and_then(|it| it.strip_prefix(" failed: "));
+    Some(rest.unwrap_or(message))
+}
+
 /// Where a node runs, why it waits and what went wrong.
 fn remarks(node: &NodeView) -> String {
     let running = match (node.running_count, node.running.first()) {
@@ -54,7 +61,7 @@ fn remarks(node: &NodeView) -> String {
         (count, _) => Some(format!("{count} running")),
     };
     // A sub-map's message repeats that of a node inside it.
-    let message = node.message.as_deref().filter(|_| node.branches.is_empty());
+    let message = cause(node).filter(|_| node.branches.is_empty());
     let all = [running.as_deref(), node.waiting.as_deref(), message];
     inline(&shorten(&all.into_iter().flatten().collect::<Vec<_>>().join("; "), NOTE_BYTES)).into()
 }

@@ -64,7 +64,8 @@ pub async fn issue(
 ) -> Result<()> {
     let unled = store.lease().await.is_ok_and(|lease| lease.holder.is_none());
     let id = store.add_command(command).await?;
-    let (start, mut outage, mut told) = (Instant::now(), Outage::default(), false);
+    let (start, mut outage) = (Instant::now(), Outage::default());
+    let (mut told, mut may_lead) = (false, true);
     loop {
         let is_slow = start.elapsed() > LEADER_PATIENCE;
         if is_slow && !std::mem::replace(&mut told, true) {
@@ -72,11 +73,15 @@ pub async fn issue(
                 "No controller has answered yet. The command is stored, and takes effect even if you stop waiting.",
             );
         }
-        if (unled || is_slow) && !guest.is_running() {
+        if (unled || is_slow) && may_lead && !guest.is_running() {
             *guest = Role::controller(project, process_name(None)?, true);
         }
         tokio::select! {
-            ended = guest.ended() => ended?,
+            ended = guest.ended() => {
+                // An operator's login need not have a controller's rights.
+                may_lead = false;
+                ended.err().inspect(|error| tracing::warn!("cannot stand in for a controller: {error}"));
+            }
             () = pause(start) => {}
         }
         match store.command_result(id).await {

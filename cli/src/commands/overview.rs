@@ -9,7 +9,7 @@ use rowcall_controller::inspect::{self, EventView, NodeView};
 use rowcall_store::{Keep, Part, Store};
 use serde_json::json;
 
-use super::nodes::{all_nodes, tally};
+use super::nodes::{all_nodes, cause, tally};
 use super::status::word;
 use crate::arguments::Status;
 use crate::project::Project;
@@ -48,7 +48,7 @@ impl Entry {
         };
         let held = nodes.iter().rfind(|node| is_held(node)).map(|node| {
             let target = node.troubled.first().map_or(&*node.path, |task| &task.target);
-            format!("{target} is HELD: {}", node.message.as_deref().unwrap_or_default())
+            format!("{target} is HELD: {}", cause(node).unwrap_or_default())
         });
         let place = |node: &&NodeView| {
             let why = node.waiting.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();

@@ -8,7 +8,7 @@ use rowcall_store::{PastCommand, Store};
 use serde_json::{Value, json};
 
 use super::logs::text_from;
-use super::nodes::{all_nodes, node_word, tree};
+use super::nodes::{all_nodes, cause, node_word, tree};
 use crate::arguments::Format;
 use crate::project::{Project, no_such_event};
 use crate::terminal::{self, block, columns, inline, json_time, local_time, print_line};
@@ -58,7 +58,7 @@ fn failures(view: &EventView) -> Vec<Failure<'_>> {
         let is_bad = matches!(node.status, Some(NodeStatus::Failed | NodeStatus::Held));
         let by_itself = is_bad && node.troubled.is_empty() && node.branches.is_empty();
         let tasks = node.troubled.iter().map(Some).chain(by_itself.then_some(None));
-        let message = node.message.as_deref().unwrap_or_default();
+        let message = cause(node).unwrap_or_default();
         all.extend(tasks.map(|task| Failure {
             node,
             task,
@@ -81,7 +81,7 @@ async fn explained<'a>(store: &mut Store, view: &'a EventView) -> Result<Vec<Fai
             failure.output = lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n");
         }
     }
-    if failures.iter().any(|failure| failure.node.failed > 1) {
+    if failures.iter().any(|failure| failure.node.is_split) {
         let attempts = store.bad_attempts(&view.eventid).await?;
         for failure in &mut failures {
             let splitkey = failure.task.and_then(|task| task.splitkey.as_ref());

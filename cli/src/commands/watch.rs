@@ -8,11 +8,11 @@ use anyhow::{Result, bail};
 use console::Term;
 use indicatif::{ProgressBar, ProgressStyle};
 use rowcall_common::text::quoted;
-use rowcall_common::{EventStatus, NodeStatus, Text};
+use rowcall_common::{EventStatus, NodeStatus, Text, Timestamp};
 use rowcall_controller::inspect::{self, EventView, NodeView};
 use rowcall_store::{Error, Store};
 
-use super::nodes::{all_nodes, node_word, tally, time_taken, tree};
+use super::nodes::{all_nodes, cause, node_word, tally, time_taken, tree};
 use super::status::{self, describe_steps, next_steps};
 use crate::project::Project;
 use crate::terminal::{PROGRESS, inline, note};
@@ -127,7 +127,7 @@ struct Lines {
 }
 
 impl Lines {
-    fn tell(&mut self, view: &EventView, advice: Option<String>, now: rowcall_common::Timestamp) {
+    fn tell(&mut self, view: &EventView, advice: Option<String>, now: Timestamp) {
         let mut lines = Vec::new();
         self.add_changes(&view.nodes, now, &mut lines);
         let started = all_nodes(&view.nodes).into_iter().filter(|node| node.status.is_some());
@@ -149,7 +149,7 @@ impl Lines {
     fn add_changes(
         &mut self,
         nodes: &[NodeView],
-        now: rowcall_common::Timestamp,
+        now: Timestamp,
         lines: &mut Vec<String>,
     ) {
         for node in nodes {
@@ -163,7 +163,7 @@ impl Lines {
                 let words = [Some(node_word(node)), Some(&tally), took.as_deref()];
                 let words: Vec<_> =
                     words.into_iter().flatten().filter(|it| !it.is_empty()).collect();
-                let why = node.message.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+                let why = cause(node).map(|it| format!(": {it}")).unwrap_or_default();
                 lines.push(inline(&format!("{} {}{why}", node.path, words.join(" "))).into_owned());
                 self.told.insert(node.path.clone(), (status, tally, Instant::now()));
             }

@@ -1,0 +1,32 @@
+-- The least rights for each role. Create the five users, run `rowcall migrate`, and then run
+-- this in Rowcall's database as its owner.
+
+-- Submits events and reads their outcome.
+GRANT INSERT ON bt_events TO rowcall_application;
+GRANT SELECT ON bt_eventsrunlog TO rowcall_application;
+
+-- `rowcall controller`, and `rowcall purge`.
+GRANT SELECT ON bt_migrations, bt_nodemap, bt_nodes, bt_treenodemaprela, bt_layernodemaprela,
+  bt_finynoderela TO rowcall_controller;
+GRANT SELECT, UPDATE, DELETE ON bt_events, bt_commands TO rowcall_controller;
+GRANT SELECT, INSERT, UPDATE, DELETE ON bt_lease, bt_servers, bt_plans, bt_runs, bt_tasks,
+  bt_claims, bt_taskinfos, bt_signals, bt_tasklogs, bt_purges TO rowcall_controller;
+
+-- `rowcall taskserver`. It can neither change maps nor submit events.
+GRANT SELECT ON bt_migrations, bt_signals TO rowcall_taskserver;
+GRANT SELECT, INSERT ON bt_taskinfos TO rowcall_taskserver;
+GRANT SELECT, INSERT, UPDATE ON bt_tasklogs TO rowcall_taskserver;
+GRANT SELECT, UPDATE, DELETE ON bt_tasks TO rowcall_taskserver;
+GRANT SELECT, DELETE ON bt_purges TO rowcall_taskserver;
+GRANT SELECT, INSERT, UPDATE, DELETE ON bt_servers, bt_claims, bt_marks TO rowcall_taskserver;
+
+-- Looks at everything, submits events and gives commands.
+GRANT SELECT ON bt_migrations, bt_nodemap, bt_nodes, bt_treenodemaprela, bt_layernodemaprela,
+  bt_finynoderela, bt_lease, bt_servers, bt_plans, bt_runs, bt_claims, bt_tasklogs, bt_eventsrunlog,
+  bt_nodesrunlog, bt_tasksrunlog, bt_running TO rowcall_operator;
+GRANT SELECT, INSERT ON bt_events, bt_commands TO rowcall_operator;
+
+-- `rowcall apply`, `export`, `check` and `graph`.
+GRANT SELECT ON bt_migrations TO rowcall_author;
+GRANT SELECT, INSERT, DELETE ON bt_nodemap, bt_nodes, bt_treenodemaprela, bt_layernodemaprela,
+  bt_finynoderela TO rowcall_author;
