@@ -24,6 +24,10 @@ async fn main() -> Result<()> {
     let is_new = event.submit(&mut tx).await?;
     tx.commit().await?;
 
-    println!("{} {}", event.eventid(), if is_new { "is submitted" } else { "was submitted before" });
+    println!(
+        "{} {}",
+        event.eventid(),
+        if is_new { "is submitted" } else { "was submitted before" }
+    );
     Ok(())
 }

@@ -26,7 +26,8 @@ pub struct Given {
 impl Given {
     pub fn read(paths: &[PathBuf]) -> Self {
         let mut given = Self::default();
-        for path in paths {
+        let mut seen = HashSet::new();
+        for path in paths.iter().filter(|path| seen.insert(*path)) {
             match Document::read(path) {
                 Ok(document) => given.add(&document),
                 Err(fault) => given.faults.push(fault),

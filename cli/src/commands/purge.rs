@@ -1,6 +1,6 @@
 //! `rowcall purge`.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, Timestamp};
 use rowcall_store::PurgeFilter;
@@ -8,7 +8,7 @@ use rowcall_taskserver::Sources;
 
 use crate::arguments::Purge;
 use crate::project::{Project, no_such_event};
-use crate::terminal::{count, print_line};
+use crate::terminal::{count, inline, note, print_line};
 
 pub async fn purge(project: &Project, options: &Purge) -> Result<()> {
     let mut store = project.open().await?;
@@ -33,5 +33,8 @@ pub async fn purge(project: &Project, options: &Purge) -> Result<()> {
     }
     print_line(format!("Purged {events}."))?;
     let cleaned = Sources::new(&project.settings).clean_marks(&mut store).await;
-    cleaned.map(drop).context("some marks are left in a source, for the next purge to delete")
+    if let Err(error) = cleaned {
+        note(inline(&format!("note: marks are left for a task server to delete: {error}")));
+    }
+    Ok(())
 }

@@ -146,12 +146,7 @@ impl Lines {
     }
 
     /// A split sub-map is told by its tally, since it may have a million branches.
-    fn add_changes(
-        &mut self,
-        nodes: &[NodeView],
-        now: Timestamp,
-        lines: &mut Vec<String>,
-    ) {
+    fn add_changes(&mut self, nodes: &[NodeView], now: Timestamp, lines: &mut Vec<String>) {
         for node in nodes {
             let Some(status) = node.status else { continue };
             let tally = tally(node);
