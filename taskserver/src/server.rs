@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use rowcall_common::Text;
 use rowcall_common::exchange::{Role, Server};
 use rowcall_config::{FileError, Settings};
@@ -78,6 +79,7 @@ impl TaskServer {
     pub async fn run(self, drain: CancellationToken, end: CancellationToken) -> Result<(), Error> {
         let Self { database, profile, kinds, sources, grace, has_own_tasks } = self;
         database.verify_schema().await?;
+        allow_open_files(profile.capacity);
         let heartbeat = Threads::start("rowcall-heartbeat", Some(1), &profile);
         let tasks = Threads::start("rowcall-task", None, &profile);
         let users = has_own_tasks.then(|| Threads::start("rowcall-user", None, &profile));
@@ -113,6 +115,19 @@ impl TaskServer {
             never = drain_at_end => never,
             served = exchanges.run(profile) => served,
         }
+    }
+}
+
+/// The usual limit of 1,024 would fail tasks on a large server. It is raised no further than
+/// needed, since commands inherit it.
+fn allow_open_files(capacity: u32) {
+    const PER_TASK: rlim_t = 4;
+    const SPARE: rlim_t = 256;
+    let needed = rlim_t::from(capacity) * PER_TASK + SPARE;
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
+        && soft < needed
+    {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, needed.min(hard), hard);
     }
 }
 

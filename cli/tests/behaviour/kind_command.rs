@@ -14,6 +14,7 @@ on_databases!([sqlite]:
     secrets_are_not_inherited,
     long_values_arrive_in_the_file,
     what_cannot_start_or_answers_badly_fails_saying_why,
+    a_low_limit_on_open_files_fails_no_task,
     a_background_child_holds_nothing_up,
     a_failed_command_leaves_nothing_running,
     a_timeout_ends_even_those_who_hide,
@@ -141,6 +142,20 @@ fn what_cannot_start_or_answers_badly_fails_saying_why(p: &Project) {
         assert_eq!(p.run(name, name, "depts=../rowcall.toml"), "FAILED");
         assert_mentions(&p.attempts(name, "message").concat(), &[message]);
     }
+}
+
+fn a_low_limit_on_open_files_fails_no_task(p: &Project) {
+    p.map("m").step("a", "wait").splitby("n");
+    shell(p, "wait", "echo $$ >> pids; exec flock --shared gates/all.hold true");
+    let hold = p.hold("all");
+    p.controller();
+    let limited = "ulimit -S -n 64; exec \"$0\" taskserver --capacity 40";
+    p.spawn(&mut p.program("sh", &["-c", limited, env!("CARGO_BIN_EXE_rowcall")]));
+
+    p.submit("e", "m", "n=1..40");
+    pids(p, 40);
+    hold.release();
+    assert_eq!(p.ended("e"), "COMPLETED");
 }
 
 fn a_background_child_holds_nothing_up(p: &Project) {

@@ -20,6 +20,7 @@ on_databases!([postgres, mariadb, mysql]:
     a_wrong_password_fails_and_is_not_shown,
     a_lost_reply_to_the_commit_repeats_nothing,
     a_cut_connection_is_made_again_within_the_attempt,
+    a_crash_of_the_source_is_ridden_out,
     a_deadlock_is_tried_again_within_the_attempt,
     a_frozen_servers_transaction_gives_way,
     max_connections_makes_tasks_wait,
@@ -374,6 +375,24 @@ fn a_cut_connection_is_made_again_within_the_attempt(p: &Project) {
     assert_eq!(p.ended("e"), "COMPLETED");
     assert_eq!(p.attempts("e", "attempt, status"), ["1|COMPLETED"]);
     assert_eq!(erp.count("ledger"), 1);
+}
+
+fn a_crash_of_the_source_is_ridden_out(p: &Project) {
+    let server = Server::start(p.kind, &[]);
+    let erp = unmigrated(p, server.database());
+    p.settings(&format!("[sources]\nerp = '{}'", erp.url));
+    p.rowcall(&["migrate", "--source", "erp"]).ok();
+    define(p, "post", &format!("{POST}; {PASS_GATE}"));
+    let _gate = close_gate(&erp);
+    p.serve();
+    p.submit("e", "post", "n=1");
+    erp.wait_for(&running(&erp, PASS_GATE), "1");
+
+    server.crash();
+    server.restart();
+    assert_eq!(p.ended("e"), "COMPLETED");
+    assert_eq!(p.attempts("e", "attempt"), ["1"]);
+    assert_eq!(erp.connect().count("ledger"), 1);
 }
 
 fn a_deadlock_is_tried_again_within_the_attempt(p: &Project) {

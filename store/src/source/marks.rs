@@ -341,8 +341,8 @@ impl Connection {
                  {statement}; COMMIT"
             ),
             Driver::MySql(_) => format!(
-                "SET innodb_lock_wait_timeout = 1; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
-                 {statement}; SET innodb_lock_wait_timeout = DEFAULT"
+                "SET innodb_lock_wait_timeout = 1; {statement}; \
+                 SET innodb_lock_wait_timeout = DEFAULT"
             ),
             Driver::Sqlite(_) => statement.to_owned(),
         };
