@@ -11,7 +11,7 @@ use rowcall_store::{Error, Store};
 use serde_json::json;
 
 use super::serve::{Role, process_name};
-use super::status::{self, describe_steps, next_steps};
+use super::status::{self, all_steps, describe_steps};
 use crate::arguments::{Again, Aimed, Order, Restart};
 use crate::project::Project;
 use crate::terminal::{self, columns, inline, note, print_json, print_line};
@@ -110,12 +110,7 @@ pub async fn operate(project: &Project, commands: &[Command]) -> Result<()> {
     let view = status::view(&mut store, eventid).await?;
     let (id, status) = (inline(eventid), terminal::status(status::word(&view)));
     print_line(format!("{ACCEPTED}: after {command}, {id} is {status}."))?;
-    let mut steps = next_steps(project, &view);
-    let is_unled = store.lease().await.is_ok_and(|lease| lease.holder.is_none());
-    if is_unled && view.status == Some(EventStatus::Running) {
-        let run = project.command(&["run", &view.nodemapid, "--event-id", eventid]);
-        steps.insert(0, [run, "no controller is running; this goes on without one".to_owned()]);
-    }
+    let steps = all_steps(project, &mut store, &view).await?;
     describe_steps(&steps).into_iter().for_each(note);
     Ok(())
 }

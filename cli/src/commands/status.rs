@@ -4,11 +4,12 @@ use anyhow::Result;
 use rowcall_common::text::shorten;
 use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp};
 use rowcall_controller::inspect::{self, EventView, NodeView, TaskView};
-use rowcall_store::{PastCommand, Store};
+use rowcall_store::{PastCommand, ServerRow, Store};
 use serde_json::{Value, json};
 
 use super::logs::text_from;
 use super::nodes::{all_nodes, cause, node_word, tree};
+use super::servers::is_alive;
 use crate::arguments::Format;
 use crate::project::{Project, no_such_event};
 use crate::terminal::{self, block, columns, inline, json_time, local_time, print_line};
@@ -141,6 +142,24 @@ pub fn next_steps(project: &Project, view: &EventView) -> Vec<[String; 2]> {
     steps
 }
 
+/// The same, and how to go on with an event that no controller leads.
+pub async fn all_steps(
+    project: &Project,
+    store: &mut Store,
+    view: &EventView,
+) -> Result<Vec<[String; 2]>> {
+    let mut steps = next_steps(project, view);
+    if view.status == Some(EventStatus::Running) {
+        let (leader, now) = (store.lease().await?.holder, store.database().clock().now());
+        let leads = |row: &ServerRow| Some(&row.server.id) == leader.as_ref() && is_alive(row, now);
+        if !store.live_servers().await?.iter().any(leads) {
+            let run = project.command(&["run", &view.nodemapid, "--event-id", &view.eventid]);
+            steps.insert(0, [run, "go on, with no controller".to_owned()]);
+        }
+    }
+    Ok(steps)
+}
+
 pub fn describe_steps(steps: &[[String; 2]]) -> Option<String> {
     let rows: Vec<_> =
         steps.iter().map(|[line, what]| [format!("  {line}"), format!("# {what}")]).collect();
@@ -156,7 +175,7 @@ pub async fn report(
 ) -> Result<String> {
     let failures = explained(store, view).await?;
     let commands = store.commands_of(&view.eventid).await?;
-    let steps = next_steps(project, view);
+    let steps = all_steps(project, store, view).await?;
     if json {
         return Ok(serde_json::to_string_pretty(&event_json(view, &failures, &commands, &steps))?);
     }

@@ -12,7 +12,7 @@ use rowcall_common::{EventStatus, NodeStatus, Text, Timestamp};
 use rowcall_controller::inspect::{self, EventView, NodeView};
 use rowcall_store::{Error, Store};
 
-use super::nodes::{all_nodes, cause, node_word, tally, time_taken, tree};
+use super::nodes::{cause, node_word, tally, time_taken, tree};
 use super::status::{self, describe_steps, next_steps};
 use crate::project::Project;
 use crate::terminal::{PROGRESS, inline, note};
@@ -23,8 +23,10 @@ const FRAME: Duration = Duration::from_millis(100);
 /// Reading a large event's state must not take more than about a tenth of the time.
 const REST_PER_READ: u32 = 10;
 
-/// In plain lines, a wait is told once it has lasted this long, and a split's tally this often.
+/// A wait is shown once it has lasted this long.
 const LASTING: Duration = Duration::from_secs(1);
+
+/// In plain lines, a split's tally is told this often.
 const TALLY_PERIOD: Duration = Duration::from_secs(10);
 
 pub struct Watch<'a> {
@@ -32,6 +34,7 @@ pub struct Watch<'a> {
     eventid: &'a str,
     store: Store,
     display: Display,
+    waits: Waits,
 }
 
 enum Display {
@@ -47,7 +50,7 @@ impl<'a> Watch<'a> {
             let style = ProgressStyle::with_template("{msg}").expect("a valid template");
             Display::Live(PROGRESS.add(ProgressBar::no_length().with_style(style)))
         };
-        Self { project, eventid, store: project.database.store(), display }
+        Self { project, eventid, store: project.database.store(), display, waits: Waits::default() }
     }
 
     /// It rides out an outage of the database, and is safe to cancel.
@@ -76,18 +79,20 @@ impl<'a> Watch<'a> {
             let Some(view) = inspect::event(&mut self.store, self.eventid).await? else {
                 return Ok(None);
             };
-            self.show(&view);
+            self.show(view);
             *next_frame = Instant::now() + FRAME.max(asked.elapsed() * REST_PER_READ);
         }
         Ok(Some(false))
     }
 
-    fn show(&mut self, view: &EventView) {
+    fn show(&mut self, mut view: EventView) {
         let now = self.project.database.clock().now();
-        let advice = describe_steps(&next_steps(self.project, view)).filter(|_| view.end.is_none());
+        let news = self.waits.keep_lasting(&mut view);
+        let advice =
+            describe_steps(&next_steps(self.project, &view)).filter(|_| view.end.is_none());
         match &mut self.display {
-            Display::Live(bar) => bar.set_message(frame(view, tree(&view.nodes, now), advice)),
-            Display::Plain(lines) => lines.tell(view, advice, now),
+            Display::Live(bar) => bar.set_message(frame(&view, tree(&view.nodes, now), advice)),
+            Display::Plain(lines) => lines.tell(&view, news, advice, now),
         }
     }
 
@@ -96,7 +101,7 @@ impl<'a> Watch<'a> {
         let view = status::view(&mut self.store, self.eventid).await?;
         match &self.display {
             Display::Live(bar) => bar.finish_and_clear(),
-            Display::Plain(_) => self.show(&view),
+            Display::Plain(_) => self.show(view.clone()),
         }
         let report = status::report(self.project, &mut self.store, &view, json).await?;
         let completed = view.status == Some(EventStatus::Completed);
@@ -117,28 +122,58 @@ fn frame(view: &EventView, mut tree: Vec<String>, advice: Option<String>) -> Str
     tree.iter().chain(&below).map(|line| fit(line)).collect::<Vec<_>>().join("\n")
 }
 
+/// The reasons to wait that stand: since when, and whether they have been shown. Most pass in a
+/// moment, as between a task's report and the controller's next tick, and would only flicker.
+#[derive(Default)]
+struct Waits(HashMap<String, (Instant, bool)>);
+
+impl Waits {
+    /// Takes those that are young out of the view, and returns those that show for the first time.
+    fn keep_lasting(&mut self, view: &mut EventView) -> Vec<String> {
+        let (earlier, mut news) = (std::mem::take(&mut self.0), Vec::new());
+        let mut judge = |subject: &str, waiting: &mut Option<String>| {
+            let Some(why) = waiting else { return };
+            let line = inline(&format!("{subject}: {why}")).into_owned();
+            let (since, shown) = earlier.get(&line).copied().unwrap_or((Instant::now(), false));
+            let is_lasting = since.elapsed() >= LASTING;
+            news.extend((is_lasting && !shown).then(|| line.clone()));
+            waiting.take_if(|_| !is_lasting);
+            self.0.insert(line, (since, is_lasting));
+        };
+        judge("The event waits", &mut view.waiting);
+        let mut nodes: Vec<_> = view.nodes.iter_mut().collect();
+        while let Some(NodeView { path, status, waiting, branches, .. }) = nodes.pop() {
+            if status.is_some() {
+                judge(path, waiting);
+            }
+            nodes.extend(branches.iter_mut().flat_map(|branch| &mut branch.nodes));
+        }
+        news
+    }
+}
+
 /// Progress for a file or a pipe: a line for each change.
 #[derive(Default)]
 struct Lines {
     /// For each node, its last line's status and tally, and when that was.
     told: HashMap<Text, (NodeStatus, String, Instant)>,
-    /// The reasons to wait that stand, since when, and whether they have been told.
-    waits: HashMap<String, (Instant, bool)>,
+    advice: Option<String>,
 }
 
 impl Lines {
-    fn tell(&mut self, view: &EventView, advice: Option<String>, now: Timestamp) {
+    fn tell(
+        &mut self,
+        view: &EventView,
+        waits: Vec<String>,
+        advice: Option<String>,
+        now: Timestamp,
+    ) {
         let mut lines = Vec::new();
         self.add_changes(&view.nodes, now, &mut lines);
-        let started = all_nodes(&view.nodes).into_iter().filter(|node| node.status.is_some());
-        let wait = |node: &NodeView| Some(format!("{}: {}", node.path, node.waiting.as_ref()?));
-        let waits = started.filter_map(wait).chain(view.waiting.clone());
-        let mut earlier = std::mem::take(&mut self.waits);
-        for wait in waits.map(|wait| inline(&wait).into_owned()).chain(advice) {
-            let (since, told) = earlier.remove(&wait).unwrap_or((Instant::now(), false));
-            let is_lasting = since.elapsed() >= LASTING;
-            lines.extend((is_lasting && !told).then(|| wait.clone()));
-            self.waits.insert(wait, (since, is_lasting));
+        lines.extend(waits);
+        if advice != self.advice {
+            self.advice = advice;
+            lines.extend(self.advice.clone());
         }
         if !lines.is_empty() {
             note(lines.join("\n"));

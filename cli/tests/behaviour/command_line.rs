@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use rowcall_testkit::{Database, Project, Signal, assert_mentions, eventually};
+use rowcall_testkit::{Database, Project, Signal, assert_mentions, wait_until};
 use rowcall_testkit::{on_databases, on_every_database};
 use serde_json::{Value, json};
 
@@ -29,6 +29,8 @@ on_databases!([sqlite]:
     run_goes_on_after_a_second_ctrl_c,
     run_leaves_the_event_on_sigterm,
     repeating_a_run_amends_only_what_changed,
+    run_says_why_it_waits_and_what_to_type,
+    a_terminal_gets_live_progress,
     users_text_cannot_steer_the_terminal,
     a_closed_pipe_ends_quietly,
     servers_lists_each_process,
@@ -263,7 +265,7 @@ fn logs_select_by_path_and_follow(p: &Project) {
     p.submit("e", "m", "n=x;y");
     let follower = p.start(&["logs", "e", "a[x]", "-f"]);
     p.serve();
-    eventually(|| follower.stdout().contains("first x").then_some(()).ok_or("a first line".into()));
+    wait_until("a first line", || follower.stdout().contains("first x"));
     hold.release();
     assert_eq!(follower.wait().ok(), "==> a[x], attempt 1 <==\nfirst x\nsecond x\n");
 
@@ -314,7 +316,7 @@ fn run_leaves_the_event_on_sigterm(p: &Project) {
     run.signal(Signal::SIGTERM);
     run.wait_for_log("Draining");
     hold.release();
-    run.wait().exits(1);
+    assert_mentions(&run.wait().exits(1), &["RUNNING", "run m --event-id e"]);
     assert_eq!(p.trace(), ["start e/a", "end e/a"]);
 
     p.rowcall(RUN).ok();
@@ -328,6 +330,39 @@ fn run_refuses_a_task_that_nobody_serves(p: &Project) {
     assert_mentions(&p.rowcall(&["run", "night"]).exits(1), &["'WROK'", "did you mean 'WORK'?"]);
     assert_mentions(&p.rowcall(&["run", "nihgt"]).exits(1), &["no map", "did you mean 'night'?"]);
     assert_eq!(p.count("bt_events"), 0);
+}
+
+fn run_says_why_it_waits_and_what_to_type(p: &Project) {
+    p.map("m").step("a", "WORK").set("rerun = 3");
+    p.fail("e/a");
+    let run = p.start(RUN);
+    run.wait_for_log("retry e a");
+    p.rowcall(&["suspend", "e"]).ok();
+    run.wait_for_log("The event waits: it is suspended");
+    p.mend("e/a");
+    p.rowcall(&["retry", "e"]).ok();
+    p.rowcall(&["resume", "e"]).ok();
+    run.wait().ok();
+}
+
+fn a_terminal_gets_live_progress(p: &Project) {
+    line(p);
+    for (event, no_color) in [("e", ""), ("f", "1")] {
+        let hold = p.hold(&format!("{event}/a"));
+        let line = format!(
+            "stty cols 80 rows 24; '{}' run m --event-id {event}",
+            env!("CARGO_BIN_EXE_rowcall")
+        );
+        let mut terminal = p.program("script", &["-qec", &line, "/dev/null"]);
+        terminal.env("TERM", "xterm").env_remove("NO_COLOR");
+        if !no_color.is_empty() {
+            terminal.env("NO_COLOR", no_color);
+        }
+        let run = p.spawn(&mut terminal);
+        wait_until("a frame", || run.stdout().contains("waits for a"));
+        hold.release();
+        assert_eq!(run.wait().ok().contains("\x1b[32mCOMPLETED"), no_color.is_empty());
+    }
 }
 
 fn repeating_a_run_amends_only_what_changed(p: &Project) {

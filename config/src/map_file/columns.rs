@@ -131,7 +131,7 @@ pub(super) fn expected(what: &str, found: &Value) -> String {
     format!("expected {what}, not {article} {kind}")
 }
 
-fn ids(column: &str) -> impl Iterator<Item = &str> {
+pub(super) fn ids(column: &str) -> impl Iterator<Item = &str> {
     column.split([',', '，']).map(str::trim).filter(|id| !id.is_empty())
 }
 

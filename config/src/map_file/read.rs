@@ -52,7 +52,13 @@ impl Reader<'_> {
     }
 
     fn file(&mut self, root: &DeTable) {
-        let whole = self.place(0..0, "a map file".to_owned());
+        let is_about_maps = |key: &str| !did_you_mean(key, ["maps"]).is_empty();
+        if !root.keys().any(|key| is_about_maps(key.get_ref())) {
+            let cause = "it is no map file, which begins with [maps.NAME.steps]; settings and task \
+                         definitions are not applied, but read by each process when it starts";
+            return self.faults.push(self.document.fault(None, cause));
+        }
+        let whole = self.place(0..0, "at the top level".to_owned());
         self.refuse_other_keys(&whole, root, &["maps"]);
         let maps = root.get("maps").and_then(|maps| self.table(&whole, maps, "[maps.NAME]"));
         for (id, map) in maps.into_iter().flatten() {

@@ -79,7 +79,9 @@ fn keys_become_columns() {
 #[test]
 fn an_export_reads_back_as_the_same_rows() {
     let original = rows(EVERY_KEY);
-    assert_eq!(rows(&export(&original, "night").unwrap()), original);
+    let text = export(&original, "night").unwrap();
+    assert_eq!(rows(&text), original);
+    assert!(text.find("\npost =") < text.find("\n\"a/b\" ="), "parents come first: {text}");
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! From rows to TOML.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fmt::Write;
 
 use rowcall_common::definitions::{Definitions, FinallyRow, MapRow, NodeRow, RelationRow};
 use toml_writer::ToTomlKey;
 
-use super::columns::{LAYER, MAP, NODE, TREE, canonical_node, pairs, string};
+use super::columns::{LAYER, MAP, NODE, TREE, canonical_node, ids, pairs, string};
 use super::references::{Nodes, is_second_type};
 use super::{own_finally_id, own_node_id};
 
@@ -39,6 +39,32 @@ fn by_map<R>(rows: &[R], nodemapid: impl Fn(&R) -> &str) -> BTreeMap<&str, Vec<&
     groups
 }
 
+/// Each step after its parents, as a person would write them. Those in a cycle come last.
+fn in_running_order<'a>(steps: &[&'a RelationRow], layered: bool) -> Vec<&'a RelationRow> {
+    let mut ordered = steps.to_vec();
+    if layered {
+        ordered.sort_by_key(|step| step.after.trim().parse().unwrap_or(0_i64));
+        return ordered;
+    }
+    let mut children = BTreeMap::<_, Vec<_>>::new();
+    let mut waits = BTreeMap::new();
+    for step in steps {
+        waits.insert(step.relaid.trim(), ids(&step.after).count());
+        ids(&step.after).for_each(|id| children.entry(id).or_default().push(step.relaid.trim()));
+    }
+    let mut free: VecDeque<_> = waits.iter().filter(|it| *it.1 == 0).map(|it| *it.0).collect();
+    let mut places = BTreeMap::new();
+    while let Some(id) = free.pop_front() {
+        places.insert(id, places.len());
+        for child in children.remove(id).unwrap_or_default() {
+            let left = waits.entry(child).and_modify(|left| *left = left.saturating_sub(1));
+            free.extend((*left.or_default() == 0).then_some(child));
+        }
+    }
+    ordered.sort_by_key(|step| places.get(step.relaid.trim()).unwrap_or(&usize::MAX));
+    ordered
+}
+
 struct Writer<'a> {
     nodes: Nodes<'a>,
     /// The nodes that the text defines so far. Later steps only refer to them.
@@ -61,7 +87,7 @@ impl<'a> Writer<'a> {
             let _ = writeln!(self.text, "\n[{table}]\n{}", settings.join("\n"));
         }
         let _ = writeln!(self.text, "\n[{table}.steps]");
-        for step in steps {
+        for step in in_running_order(steps, is_second_type(&map.kind)) {
             let (relaid, source) = (step.relaid.trim(), step.sourceid.trim());
             let mut keys = if is_second_type(&step.kind) {
                 vec![format!("map = {}", string(source))]
