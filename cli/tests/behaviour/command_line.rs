@@ -1,5 +1,7 @@
 //! The command line as a newcomer and an operator meet it.
 
+#![allow(clippy::unwrap_used, reason = "these are tests, though a macro makes them so")]
+
 use std::process::Stdio;
 
 use rowcall_testkit::{Database, Project, Signal, assert_mentions, wait_until};

@@ -1,5 +1,7 @@
 //! The examples in the README and the docs, run as they are written.
 
+#![allow(clippy::unwrap_used, reason = "these are tests, though a macro makes them so")]
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

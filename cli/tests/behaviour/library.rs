@@ -1,5 +1,7 @@
 //! The crate `rowcall` as a program's dependency.
 
+#![allow(clippy::unwrap_used, reason = "these are tests, though a macro makes them so")]
+
 use std::path::{Path, PathBuf};
 
 use rowcall::sqlx::{self, Connection as _, MySqlConnection, PgConnection, SqliteConnection};
