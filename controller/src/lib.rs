@@ -10,5 +10,7 @@ pub mod inspect;
 mod leader;
 pub mod plan;
 mod run;
+#[cfg(test)]
+mod simulation;
 
 pub use leader::{Options, serve};

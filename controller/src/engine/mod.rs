@@ -135,6 +135,11 @@ impl Engine {
         self.runs.contains_key(&run)
     }
 
+    #[cfg(test)]
+    pub fn run(&self, id: RunId) -> Option<&Run> {
+        self.runs.get(&id).map(|entry| &entry.run)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.runs.is_empty()
     }

@@ -287,7 +287,7 @@ impl Run {
             return;
         }
         self.derived(id).listed = false;
-        if self.node(id).is_some_and(|node| node.status.is_none() || node.ended_well()) {
+        if !self.node(id).is_some_and(Node::is_open) {
             return;
         }
         let is_task = self.spec(id).is_some();
@@ -301,16 +301,14 @@ impl Run {
         let halted = self.is_halted(id);
         let waits = !halted && (tally.delayed > 0 || node.ready().next().is_some());
         let busy = tally.issued + tally.in_doubt > 0 || (halted && node.derived.branches > 0);
-        let held = tally.held > 0 || (node.is_faulty() && node.status == Some(NodeStatus::Held));
+        let held = tally.held > 0 || node.is_faulty();
         let status = match node.inner.bypass {
-            Some(Bypass::Fault) if !held => NodeStatus::Failed,
             Some(Bypass::Operator(_)) if node.inner.items.is_empty() => NodeStatus::Skipped,
             None if node.inner.items.is_empty() && node.inner.ignored > 0 => NodeStatus::Ignored,
             None if node.inner.items.is_empty() => NodeStatus::Completed,
             _ if busy || waits => NodeStatus::Running,
-            _ if held && self.halt == Some(Halt::Stop) && self.end.is_none() => NodeStatus::Stopped,
-            _ if held && !halted && self.end.is_none() => NodeStatus::Held,
-            _ if held && !node.is_open() => node.status.unwrap_or(NodeStatus::Failed),
+            _ if held && self.halt == Some(Halt::Stop) => NodeStatus::Stopped,
+            _ if held && !halted => NodeStatus::Held,
             _ if held || tally.failed > 0 => NodeStatus::Failed,
             _ if node.is_untouched() => {
                 self.unstart(id);

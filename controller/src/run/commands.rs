@@ -308,7 +308,11 @@ impl Run {
             return Err(format!("{} is running; KILL it first, or wait", self.target_path(*task)));
         }
         let tasks = self.tasks_within(Some(target), |_| true);
-        if !tasks.is_empty() && tasks.iter().all(|(.., item)| item.ending == Some(Ending::Skip)) {
+        let is_marked = node.is_some_and(|node| node.inner.bypass == Some(self.skip_mark()));
+        if is_marked
+            || (!tasks.is_empty()
+                && tasks.iter().all(|(.., item)| item.ending == Some(Ending::Skip)))
+        {
             return Err(format!("{path} is being skipped already"));
         }
         // Whoever skips a split with a held task means that task, not those yet to run.
@@ -323,6 +327,11 @@ impl Run {
         }
         self.bypass(target, &format!("skipped {}", order.origin), now);
         Ok(())
+    }
+
+    /// A skip that is given after an event's end is meant for its next execution.
+    fn skip_mark(&self) -> Bypass {
+        Bypass::Operator(self.execution + u32::from(self.end.is_some()))
     }
 
     /// Counts all unfinished work in the target as done. Sub-maps that have started still run their
@@ -345,13 +354,11 @@ impl Run {
         }
         if self.node(id).is_none_or(|node| node.status.is_none()) {
             self.unstart(id).start = now;
-            self.set_status(id, Some(NodeStatus::Running), now);
         }
+        // Its review gives it its new status.
+        self.set_status(id, Some(NodeStatus::Running), now);
         self.recall(id, target.item, Some(Ending::Skip));
-        let (is_task, mark) = (
-            self.spec(id).is_some(),
-            Bypass::Operator(self.execution + u32::from(self.end.is_some())),
-        );
+        let (is_task, mark) = (self.spec(id).is_some(), self.skip_mark());
         let node = self.edit(id);
         if target.item.is_none() || node.total == 1 {
             node.inner.bypass = Some(mark);

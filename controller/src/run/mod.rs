@@ -5,6 +5,8 @@
 
 mod advance;
 mod commands;
+#[cfg(test)]
+mod describe;
 mod history;
 mod issue;
 mod kept;
@@ -238,7 +240,7 @@ impl Run {
 
     /// Whether the node may start no more work in this execution.
     fn is_halted(&self, id: NodeId) -> bool {
-        self.halt.is_some() && !self.is_finally(id)
+        self.end.is_some() || (self.halt.is_some() && !self.is_finally(id))
     }
 
     fn path(&self, id: NodeId) -> Text {

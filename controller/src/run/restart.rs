@@ -45,7 +45,6 @@ impl Run {
         let names_once =
             target.is_some_and(|target| self.spec(target.node).is_some_and(|spec| spec.once));
         for id in self.node_ids() {
-            // A skip that was given since the last execution is meant for this one.
             let skipped = self
                 .node(id)
                 .is_some_and(|node| node.inner.bypass == Some(Bypass::Operator(self.execution)));

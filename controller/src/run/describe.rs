@@ -1,0 +1,54 @@
+//! A run's lasting state as text, by which tests compare memory with storage.
+
+use std::fmt::Write;
+
+use super::Run;
+
+impl Run {
+    pub fn describe(&self) -> String {
+        let Self {
+            identity,
+            request,
+            status,
+            execution,
+            admitted,
+            halt,
+            end,
+            message,
+            amendments,
+            sources,
+            ..
+        } = self;
+        let mut text = format!(
+            "{identity:?} {} {request:?} {status} {execution} {admitted} {halt:?} {end:?} {message:?} {amendments:?} {sources:?} {} {} {:?}\n",
+            self.plan.id,
+            self.last_part,
+            self.history.pages,
+            self.history.latest()
+        );
+        let mut scopes: Vec<_> = self.scopes.values().collect();
+        scopes.sort_by_key(|scope| scope.id);
+        for scope in scopes {
+            let _ = writeln!(
+                text,
+                "{} {} {} {:?} {:?}",
+                scope.id, scope.path, scope.map, scope.parent, scope.progress
+            );
+            for (id, node) in scope.node_ids().zip(scope.all_nodes()) {
+                let times = node.status.map(|_| (node.start, node.end));
+                let counts = (node.total, node.done, node.failed);
+                let inner = serde_json::to_string(&node.inner).unwrap();
+                let values =
+                    (node.inner.outputs.lists(), node.inner.split.as_ref().map(|it| &it.value));
+                let _ = writeln!(
+                    text,
+                    "  {} {:?} {counts:?} {times:?} {:?} {inner} {values:?}",
+                    self.path(id),
+                    node.status,
+                    node.message
+                );
+            }
+        }
+        text
+    }
+}

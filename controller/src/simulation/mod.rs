@@ -1,0 +1,49 @@
+//! Seeded tests that drive the real engine against a model of the database and the task servers.
+//!
+//! A failure names its seed. `ROWCALL_SEED=n` replays just that one, with a trace of every step.
+
+mod audit;
+mod maps;
+mod reference;
+mod servers;
+mod tables;
+mod world;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use world::{Weather, World};
+
+fn for_each_seed(seeds: u64, test: impl Fn(u64, bool) + Sync) {
+    if let Ok(seed) = std::env::var("ROWCALL_SEED") {
+        return test(seed.parse().expect("ROWCALL_SEED is a number"), true);
+    }
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        for first in 0..threads as u64 {
+            let test = &test;
+            scope.spawn(move || {
+                for seed in (first..seeds).step_by(threads) {
+                    let passed = catch_unwind(AssertUnwindSafe(|| test(seed, false))).is_ok();
+                    assert!(passed, "replay with ROWCALL_SEED={seed}");
+                }
+            });
+        }
+    });
+}
+
+/// With failing tasks and reports in any order, every task runs with the parameters, and every
+/// event ends with the status and outputs, that a plain recursive reading of its map gives.
+#[test]
+fn random_maps_mean_what_the_rules_say() {
+    for_each_seed(3000, |seed, trace| {
+        let mut world = World::new(seed, Weather::Calm, trace);
+        world.run_to_the_end();
+        reference::compare(&world);
+    });
+}
+
+/// Crashes, takeovers, lost servers, repeated reports and random commands break no guarantee.
+#[test]
+fn no_storm_breaks_a_guarantee() {
+    for_each_seed(10_000, |seed, trace| World::new(seed, Weather::Stormy, trace).run_to_the_end());
+}

@@ -1,0 +1,108 @@
+//! The database, in memory.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rowcall_common::task::{Effect, Outcome, Report, Signal, Task};
+use rowcall_common::{NodeStatus, RunId, Text, Timestamp};
+use rowcall_store::{Keep, Part, Summary, Tick};
+
+use crate::plan::Plan;
+use crate::run::{Run, Stored};
+
+#[derive(Default)]
+pub struct Tables {
+    pub parts: BTreeMap<(RunId, i64), Part>,
+    plans: BTreeMap<Text, Arc<Plan>>,
+    pub ready: Vec<Task>,
+    pub reports: BTreeMap<i64, Report>,
+    last_report: i64,
+    pub signals: BTreeMap<RunId, Vec<Signal>>,
+}
+
+impl Tables {
+    pub fn add_report(&mut self, report: Report) {
+        self.last_report += 1;
+        self.reports.insert(self.last_report, report);
+    }
+
+    pub fn commit(&mut self, tick: Tick, now: Timestamp) {
+        self.reports.retain(|id, _| !tick.reports.contains(id));
+        for (id, document) in tick.plans {
+            self.plans
+                .entry(id)
+                .or_insert_with(|| Arc::new(Plan::from_document(&document).unwrap()));
+        }
+        for (run, prefix) in tick.dropped_scopes {
+            let inside =
+                |part: &Part| part.scope.as_ref().is_some_and(|scope| scope.starts_with(&prefix));
+            self.parts.retain(|_, part| part.run != run || !inside(part));
+        }
+        for part in tick.parts {
+            let (key, stored) = ((part.run, part.number), part.stored);
+            let old = self.parts.insert(key, Part { stored: true, ..part });
+            assert_eq!(
+                old.is_some(),
+                stored,
+                "part {key:?} is inserted twice, or updated and missing"
+            );
+        }
+        for key in tick.released {
+            self.parts.get_mut(&key).unwrap().keep = None;
+        }
+        self.signals.extend(tick.signals);
+        self.ready.extend(tick.tasks);
+        let wanted =
+            |task: &mut Task| tick.withdrawals.iter().any(|span| span.contains(&task.id()));
+        for task in self.ready.extract_if(.., wanted).collect::<Vec<_>>() {
+            self.add_report(Report::new(&task, Outcome::Withdrawn, Effect::None, now..now));
+        }
+    }
+
+    pub fn heads(&self) -> impl Iterator<Item = (&Part, &Summary)> {
+        self.parts.values().filter_map(|part| Some((part, part.summary.as_ref()?)))
+    }
+
+    pub fn head(&self, eventid: &str) -> Option<(&Part, &Summary)> {
+        self.heads().find(|(head, _)| head.eventid == eventid)
+    }
+
+    fn parts_of(&self, run: RunId) -> impl Iterator<Item = &Part> {
+        self.parts.range((run, 0)..(run + 1, i64::MIN)).map(|(_, part)| part)
+    }
+
+    pub fn load(&self, head: &Part, closed_scopes: &[String]) -> Run {
+        let asked_for =
+            |part: &Part| closed_scopes.iter().any(|path| part.scope.as_deref() == Some(path));
+        let wanted =
+            |part: &&Part| part.number > 0 && (part.keep == Some(Keep::Needed) || asked_for(part));
+        let parts = self.parts_of(head.run).filter(wanted).cloned().collect();
+        let stored = Stored::read(head.clone()).unwrap();
+        let plan = stored.planid().map(|id| self.plans[id].clone());
+        stored.into_run(plan, parts).unwrap()
+    }
+
+    /// What `bt_nodesrunlog` shows of the run, or of one of its scopes: path and status.
+    pub fn nodes(&self, run: RunId, scope: Option<&str>) -> BTreeMap<String, NodeStatus> {
+        let mut all = BTreeMap::new();
+        for part in
+            self.parts_of(run).filter(|part| scope.is_none() || part.scope.as_deref() == scope)
+        {
+            let records: Vec<serde_json::Value> =
+                serde_json::from_str(part.nodes.as_deref().unwrap_or("[]")).unwrap();
+            for record in records {
+                let Some(status) = record[2].as_str().and_then(NodeStatus::parse) else { continue };
+                let path =
+                    format!("{}{}", part.scope.as_ref().unwrap(), record[0].as_str().unwrap());
+                let [total, done, failed] = [3, 4, 5].map(|index| record[index].as_u64().unwrap());
+                assert!(done + failed <= total, "{path} counts too many: {record}");
+                assert!(
+                    status != NodeStatus::Completed || done == total,
+                    "{path} completed early: {record}"
+                );
+                assert!(all.insert(path, status).is_none(), "a node is shown twice: {record}");
+            }
+        }
+        all
+    }
+}

@@ -1,0 +1,384 @@
+//! Steps the controller, the servers, an operator and the clock in a random order.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use rowcall_common::operator::{Command, Verb};
+use rowcall_common::task::{Report, Task};
+use rowcall_common::{EventStatus, NodeStatus, Text, Timestamp};
+use rowcall_store::EventRow;
+
+use super::audit::Audit;
+use super::maps::{Maps, NAMES};
+use super::servers::{Script, Servers};
+use super::tables::Tables;
+use crate::engine::{Arrival, Engine, Facts, Offer, Subject};
+use crate::plan::{Plan, compile};
+use crate::run::Order;
+
+const STORM_STEPS: u32 = 250;
+const MOST_STEPS: u32 = 100_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Weather {
+    Calm,
+    Stormy,
+}
+
+pub struct World {
+    pub maps: Maps,
+    pub events: Vec<EventRow>,
+    pub tables: Tables,
+    pub servers: Servers,
+    /// Every task that was claimed, in calm weather.
+    pub started: Vec<Task>,
+    random: Rng,
+    weather: Weather,
+    trace: bool,
+    now: Timestamp,
+    capacity: u32,
+    slots: u32,
+    plans: BTreeMap<Text, Arc<Plan>>,
+    engine: Option<Engine>,
+    commands: Vec<Command>,
+    past_reports: Vec<Report>,
+    ended: BTreeSet<(Text, u32)>,
+    audit: Audit,
+}
+
+macro_rules! trace {
+    ($world:ident, $($words:tt)*) => {
+        if $world.trace {
+            println!($($words)*);
+        }
+    };
+}
+
+fn assert_same(state: &str, stored: &str, fault: &str) {
+    for (line, stored) in state.lines().chain([""]).zip(stored.lines().chain([""])) {
+        assert_eq!(line, stored, "{fault}");
+    }
+}
+
+impl World {
+    pub fn new(seed: u64, weather: Weather, trace: bool) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let maps = Maps::random(&mut random, weather == Weather::Stormy);
+        let event = |id: i64| {
+            let large = if random.u32(..8) == 0 { "p".repeat(1100) } else { String::new() };
+            let params = format!("few=a;b,range=1..7,none=,flag=yes,y=event,pad={large}");
+            EventRow {
+                id,
+                eventid: format!("e{id}").into(),
+                nodemapid: "0".into(),
+                params_bytes: params.len(),
+                params: Some(params.into_bytes()),
+                weight: random.u32(1..4).to_string().into(),
+                priority: random.u32(..2).to_string().into(),
+                runat: random.u32(..3).to_string().into(),
+                ..EventRow::default()
+            }
+        };
+        let events = (0..=(seed % 3) as i64).map(event).collect();
+        let world = Self {
+            maps,
+            events,
+            tables: Tables::default(),
+            servers: Servers::new(Script(seed)),
+            started: Vec::new(),
+            weather,
+            trace,
+            now: Timestamp(0),
+            capacity: random.u32(2..8),
+            slots: random.u32(1..7),
+            random,
+            plans: BTreeMap::new(),
+            engine: None,
+            commands: Vec::new(),
+            past_reports: Vec::new(),
+            ended: BTreeSet::new(),
+            audit: Audit::default(),
+        };
+        trace!(world, "{:#?}", world.maps);
+        world
+    }
+
+    pub fn run_to_the_end(&mut self) {
+        for step in 0..MOST_STEPS {
+            let storm = self.weather == Weather::Stormy && step < STORM_STEPS;
+            if self.is_over() {
+                if !storm {
+                    return;
+                }
+                self.give_any_command();
+                self.tick(storm);
+                continue;
+            }
+            match self.random.u32(..20) {
+                0..5 => self.tick(storm),
+                5..10 => self.claim(),
+                10..16 => self.report(storm),
+                16 => self.now = self.now + Duration::from_millis(self.random.u64(..1500)),
+                17 if storm => self.repeat_a_report(),
+                18 | 19 if storm => self.give_any_command(),
+                _ if self.weather == Weather::Stormy => self.clear_the_way(),
+                _ => {}
+            }
+        }
+        let nodes: Vec<_> =
+            self.tables.heads().map(|(head, it)| (it, self.tables.nodes(head.run, None))).collect();
+        panic!("an event never ends: {nodes:#?}");
+    }
+
+    fn is_over(&self) -> bool {
+        let ended = self.tables.heads().filter(|(_, summary)| summary.status.has_ended());
+        ended.count() == self.events.len() && self.commands.is_empty()
+    }
+
+    fn plan(&mut self, nodemapid: &Text) -> Arc<Plan> {
+        let compiled = || Arc::new(compile(&self.maps.definitions(), nodemapid).unwrap());
+        self.plans.entry(nodemapid.clone()).or_insert_with(compiled).clone()
+    }
+
+    fn arrival(&mut self, eventid: &str) -> Arrival {
+        let row = self.events.iter().find(|row| row.eventid == eventid).unwrap().clone();
+        let plan = self.plan(&row.nodemapid);
+        Arrival::new(row, &Ok(plan))
+    }
+
+    /// A new leader, or the old one after a doubtful commit.
+    fn rebuild(&mut self) -> Engine {
+        let last_run = self.tables.heads().map(|(head, _)| head.run).max().unwrap_or(0);
+        let mut engine = Engine::new(self.capacity, true, last_run, self.random.u64(..));
+        for (head, _) in self.tables.heads().filter(|(_, summary)| !summary.status.has_ended()) {
+            engine.adopt(self.tables.load(head, &[]));
+        }
+        engine.set_slots(NAMES.iter().map(|name| (Text::from(*name), self.slots)).collect());
+        engine
+    }
+
+    fn tick(&mut self, storm: bool) {
+        let mut engine = self.engine.take().unwrap_or_else(|| self.rebuild());
+        let command = self.commands.first().cloned();
+        let accepted = command.filter(|command| self.apply(&mut engine, command));
+        // Ids commit out of order, so any reports may be the ones that this tick sees.
+        let mut reports: Vec<_> =
+            self.tables.reports.clone().into_iter().filter(|_| self.random.u32(..5) > 0).collect();
+        self.random.shuffle(&mut reports);
+        for (id, report) in &reports {
+            engine.tick.reports.push(*id);
+            engine.report("server", report.clone(), self.now);
+        }
+        engine.advance(self.now);
+        for row in self.events.clone() {
+            let is_waiting =
+                self.tables.head(&row.eventid).is_none() && !engine.tick.taken.contains(&row.id);
+            if is_waiting && engine.offer(self.arrival(&row.eventid), self.now) == Offer::NoRoom {
+                break;
+            }
+        }
+        let tick = engine.finish_tick(self.now);
+        let crash = self.random.u32(..if storm { 10 } else { 50 });
+        if crash == 0 {
+            trace!(self, "the tick is lost");
+            return;
+        }
+        let (taken, tasks) = (tick.taken.clone(), tick.tasks.clone());
+        trace!(self, "tick at {:?}: took {taken:?} and {} reports", self.now, reports.len());
+        for part in &tick.parts {
+            trace!(
+                self,
+                "  {} {:?} {:?} {:?}",
+                part.eventid,
+                part.scope,
+                part.summary.as_ref().map(|it| (it.status, &it.message)),
+                part.nodes
+            );
+        }
+        self.tables.commit(tick, self.now);
+        self.commands.drain(..self.commands.len().min(1));
+        self.check_tick(&taken, accepted, &reports, &tasks);
+        if self.random.u32(..4) == 0 {
+            self.compare_with_storage(&engine);
+        }
+        self.engine = (crash > 1).then_some(engine);
+    }
+
+    fn apply(&mut self, engine: &mut Engine, command: &Command) -> bool {
+        let result = Order::parse(command).and_then(|order| {
+            let mut running: Vec<_> = self.servers.running.iter().map(Task::id).collect();
+            running.sort_unstable();
+            let facts = Facts { running, today: Some(Ok(self.plan(&"0".into()))), mended: None };
+            let subject = match self.tables.head(&command.eventid) {
+                Some((head, _)) if engine.has(head.run) => Subject::Unfinished(head.run),
+                Some((head, _)) => {
+                    Subject::Ended(Box::new(self.tables.load(head, &order.scopes())))
+                }
+                None => Subject::Waiting(self.arrival(&command.eventid)),
+            };
+            engine.command(subject, &order, facts, self.now)
+        });
+        trace!(self, "{} {} {}: {result:?}", command.command, command.eventid, command.target);
+        result.is_ok()
+    }
+
+    fn check_tick(
+        &mut self,
+        taken: &[i64],
+        accepted: Option<Command>,
+        reports: &[(i64, Report)],
+        tasks: &[Task],
+    ) {
+        let refreshed = accepted.as_ref().filter(|it| it.command == Verb::Refresh.as_str());
+        for row in &self.events {
+            if taken.contains(&row.id) || refreshed.is_some_and(|it| it.eventid == row.eventid) {
+                self.audit.snapshot(&row.eventid, 0, &self.maps);
+            }
+        }
+        accepted.iter().for_each(|command| self.audit.accepted(command));
+        reports.iter().for_each(|(_, report)| self.audit.reported(report));
+        for task in tasks {
+            trace!(self, "  issued {} {} {:?}", task.work.eventid, task.path(), task.turn);
+            self.audit.issued(task, &self.tables);
+        }
+        for (head, summary) in self.tables.heads().filter(|(_, summary)| summary.status.has_ended())
+        {
+            if self.ended.insert((head.eventid.clone(), summary.execution))
+                && summary.status != EventStatus::Abandoned
+            {
+                self.audit.ended(&head.eventid, &self.tables);
+            }
+        }
+    }
+
+    /// State rebuilt from the tables equals state in memory, and has nothing more to do.
+    fn compare_with_storage(&self, engine: &Engine) {
+        let mut weights = Vec::new();
+        for (head, _) in self.tables.heads() {
+            let mut rebuilt = self.tables.load(head, &[]);
+            let stored = rebuilt.describe();
+            rebuilt.advance(self.now);
+            assert_same(&rebuilt.describe(), &stored, "a rebuilt run moves by itself");
+            assert_eq!(engine.has(head.run), !rebuilt.status.has_ended());
+            if let Some(run) = engine.run(head.run) {
+                assert_same(&run.describe(), &stored, "memory and storage differ");
+                weights.extend(run.admitted.then_some(run.request.weight));
+            }
+        }
+        assert!(
+            weights.len() < 2 || weights.iter().sum::<u32>() <= self.capacity,
+            "over the capacity"
+        );
+        assert!(
+            self.maps.0[0].maxparallel.is_none_or(|most| weights.len() <= most as usize),
+            "over maxparallel"
+        );
+    }
+
+    fn claim(&mut self) {
+        let halting = self.tables.reports.values().filter(|report| report.halts_event());
+        let halted: Vec<_> = halting.map(|report| report.id.node.run).collect();
+        let free = self.slots as usize - self.servers.running.len();
+        let claimable = |task: &mut Task| !halted.contains(&task.work.node.run);
+        for task in self
+            .tables
+            .ready
+            .extract_if(.., claimable)
+            .take(self.random.usize(..=free))
+            .collect::<Vec<_>>()
+        {
+            trace!(self, "claimed {} {}", task.work.eventid, task.path());
+            self.started.extend((self.weather == Weather::Calm).then(|| task.clone()));
+            self.servers.running.push(task);
+        }
+    }
+
+    fn report(&mut self, storm: bool) {
+        let Some(position) = self.random.choice(0..self.servers.running.len()) else { return };
+        let task = self.servers.running.swap_remove(position);
+        let signal =
+            self.tables.signals.values().flatten().find(|signal| signal.span.contains(&task.id()));
+        let request = signal.map(|signal| signal.request).filter(|_| self.random.u32(..4) > 0);
+        let report = match storm && self.random.u32(..6) == 0 {
+            true => self.servers.lose(&task, self.random.bool(), self.now),
+            false => self.servers.finish(&task, request, self.now),
+        };
+        trace!(
+            self,
+            "reported {} {}: {:?} {:?}",
+            task.work.eventid,
+            task.path(),
+            report.outcome,
+            report.effect
+        );
+        self.past_reports.extend(storm.then(|| report.clone()));
+        self.tables.add_report(report);
+    }
+
+    fn repeat_a_report(&mut self) {
+        if let Some(report) = self.random.choice(&self.past_reports) {
+            self.tables.add_report(report.clone());
+        }
+    }
+
+    fn give(&mut self, eventid: &str, verb: Verb, target: String) {
+        let params =
+            if verb == Verb::Restart && self.random.bool() { "made=m;n" } else { "" }.to_owned();
+        let (eventid, command) = (eventid.to_owned(), verb.to_string());
+        self.commands.push(Command { eventid, command, target, params, ..Command::default() });
+    }
+
+    fn give_any_command(&mut self) {
+        use Verb::{Abandon, Kill, Refresh, Restart, Resume, Retry, Skip, Stop, Suspend};
+        let eventid = self.events[self.random.usize(..self.events.len())].eventid.clone();
+        let head = self.tables.head(&eventid);
+        let likely: &[Verb] = match head.map(|(_, summary)| summary.status) {
+            _ if self.random.u32(..40) == 0 => Verb::ALL,
+            Some(EventStatus::Suspended) => {
+                &[Resume, Resume, Resume, Resume, Stop, Kill, Retry, Skip]
+            }
+            Some(EventStatus::Abandoned) => &[Abandon],
+            Some(status) if status.has_ended() => &[Restart, Restart, Restart, Skip, Refresh],
+            _ => &[Suspend, Stop, Kill, Kill, Kill, Retry, Retry, Retry, Retry, Skip, Skip],
+        };
+        let verb = likely[self.random.usize(..likely.len())];
+        let mut paths: Vec<_> = head
+            .into_iter()
+            .flat_map(|(head, _)| self.tables.nodes(head.run, None).into_keys())
+            .collect();
+        paths.extend(self.random.choice(&self.maps.0[0].steps).map(|step| step.key.clone()));
+        paths.extend(self.random.choice(&self.servers.running).map(Task::path));
+        let path = paths.swap_remove(self.random.usize(..paths.len()));
+        let path = path + ["", "", "", "", "[a]", "[3]"][self.random.usize(..6)];
+        let targeted =
+            matches!(verb, Kill | Skip) || (matches!(verb, Retry | Restart) && self.random.bool());
+        if verb == Refresh && self.random.bool() {
+            self.maps = self.maps.edited(&mut self.random);
+            self.plans.clear();
+        }
+        self.give(&eventid, verb, if targeted { path } else { String::new() });
+    }
+
+    /// Does what an event may rightly wait for: resumes it, and decides about held tasks.
+    fn clear_the_way(&mut self) {
+        let unfinished = self.tables.heads().filter(|(_, summary)| !summary.status.has_ended());
+        let Some((head, summary)) = self.random.choice(unfinished.collect::<Vec<_>>()) else {
+            return;
+        };
+        if !self.commands.is_empty() {
+            return;
+        }
+        let eventid = head.eventid.clone();
+        if summary.status == EventStatus::Suspended {
+            return self.give(&eventid, Verb::Resume, String::new());
+        }
+        let mut held = self.tables.nodes(head.run, None);
+        held.retain(|_, status| *status == NodeStatus::Held);
+        if let Some(path) = self.random.choice(held.into_keys()) {
+            let verb = if self.random.bool() { Verb::Retry } else { Verb::Skip };
+            self.give(&eventid, verb, path);
+        }
+    }
+}
