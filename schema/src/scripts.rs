@@ -93,9 +93,15 @@ pub fn source_script(dialect: Dialect) -> String {
 fn upper_case_views() -> String {
     let mut sql = "-- Where table names are case-sensitive, views give the upper-case spellings.\n"
         .to_owned();
+    let migrations: String =
+        MIGRATIONS.iter().map(|migration| migration.sql(Dialect::MySql)).collect();
     for name in PUBLIC {
-        let create =
-            format!("CREATE OR REPLACE VIEW {} AS SELECT * FROM {name}", name.to_uppercase());
+        // MariaDB takes a view of a view whose name differs only in case for a recursion.
+        let query = match migrations.rsplit_once(&format!("VIEW {name} AS\n")) {
+            Some((_, rest)) => rest.split(";\n").next().unwrap_or(rest).replace('\'', "''"),
+            None => format!("SELECT * FROM {name}"),
+        };
+        let create = format!("CREATE OR REPLACE VIEW {} AS {query}", name.to_uppercase());
         sql += &format!(
             "SET @ddl = IF(@@lower_case_table_names = 0, '{create}', 'DO 0');\n\
              PREPARE ddl FROM @ddl; EXECUTE ddl;\n"

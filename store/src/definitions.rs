@@ -55,7 +55,15 @@ fn query(dialect: Dialect, all: bool) -> String {
         branches.push(branch(dialect, 4, NODE, "bt_nodes t"));
     } else {
         branches.extend(references.map(|(table, on)| {
-            branch(dialect, 4, NODE, &format!("{table} r JOIN bt_nodes t ON {on} {}", of_maps("r")))
+            // In this order whatever the statistics say: the other is quadratic in a new map's size.
+            let join = match dialect {
+                Dialect::Postgres => {
+                    format!("CROSS JOIN LATERAL (SELECT * FROM bt_nodes t WHERE {on} OFFSET 0) t")
+                }
+                Dialect::MySql => format!("STRAIGHT_JOIN bt_nodes t ON {on}"),
+                Dialect::Sqlite => format!("CROSS JOIN bt_nodes t ON {on}"),
+            };
+            branch(dialect, 4, NODE, &format!("{table} r {join} {}", of_maps("r")))
         }));
     }
     branches.join(" UNION ALL ")
