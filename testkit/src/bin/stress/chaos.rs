@@ -1,0 +1,220 @@
+//! Rounds of work and faults, and then the count.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use rowcall_testkit::{Connection, Kind, Project, eventually};
+
+use crate::cluster::Cluster;
+use crate::faults::Fault;
+use crate::workload::{self, TASKS_PER_BATCH};
+use crate::{Site, network};
+
+#[derive(clap::Args)]
+#[command(args_override_self = true)]
+pub struct Options {
+    database: Kind,
+    /// How many tasks to run, at least.
+    #[arg(long, default_value_t = 1000)]
+    tasks: usize,
+    /// How many faults to inflict, at least. Each kind comes once before any comes again.
+    #[arg(long, default_value_t = 10)]
+    faults: usize,
+    /// Decides the faults, their order and their victims. What they interrupt is up to the machine.
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// The lease, in seconds.
+    #[arg(long, default_value_t = 2)]
+    lease: u64,
+    /// Puts each process on a host of its own, and adds partitions. It takes root.
+    #[arg(long)]
+    hosts: bool,
+}
+
+struct Chaos<'a> {
+    cluster: Cluster<'a>,
+    lease: Duration,
+    random: fastrand::Rng,
+    batches: usize,
+    faults: usize,
+    /// Faults that struck while tasks were under way.
+    faults_amid_work: usize,
+    /// Processes that ended unasked.
+    exits: usize,
+    /// The id of each event that failed, and that the run restarted as an operator would.
+    restarts: Vec<String>,
+    recoveries: BTreeMap<String, Vec<Duration>>,
+}
+
+pub fn run(program: &Path, options: &Options) -> bool {
+    if options.hosts {
+        network::isolate();
+    }
+    let site = Site::new(program, options.database);
+    site.settings(&format!("lease = {}", options.lease));
+    workload::prepare(&site);
+    site.project.map("probe").step("a", "NOOP");
+    let mut chaos = Chaos {
+        cluster: Cluster::start(&site, program, options.hosts),
+        lease: Duration::from_secs(options.lease),
+        random: fastrand::Rng::with_seed(options.seed),
+        batches: 0,
+        faults: 0,
+        faults_amid_work: 0,
+        exits: 0,
+        restarts: Vec::new(),
+        recoveries: BTreeMap::new(),
+    };
+    let start = Instant::now();
+    let rounds = chaos.plan(options.faults);
+    let batches = options.tasks.div_ceil(TASKS_PER_BATCH * rounds.len());
+    for faults in rounds {
+        chaos.round(batches, &faults);
+    }
+    site.project.wait_until_idle();
+    chaos.report(options, start.elapsed())
+}
+
+impl Chaos<'_> {
+    /// Deals the faults into rounds. Every fourth round has two at once.
+    fn plan(&mut self, faults: usize) -> Vec<Vec<Fault>> {
+        let (mut rounds, mut deck, mut dealt) = (Vec::new(), Vec::new(), 0);
+        while dealt < faults {
+            if deck.is_empty() {
+                deck = Fault::possible(&self.cluster);
+                self.random.shuffle(&mut deck);
+            }
+            let size = if rounds.len() % 4 == 3 { 2 } else { 1 };
+            let mut round = deck.split_off(deck.len().saturating_sub(size));
+            round.sort();
+            dealt += round.len();
+            rounds.push(round);
+        }
+        rounds
+    }
+
+    fn round(&mut self, batches: usize, faults: &[Fault]) {
+        let site = self.cluster.site;
+        let p = &site.project;
+        // A member that was given up in the last round may not have joined again yet.
+        let members = "SELECT COUNT(*) FROM bt_servers JOIN bt_lease ON holder = serverid";
+        p.wait_for(members, "1");
+        let victims: Vec<_> =
+            faults.iter().map(|it| (*it, it.victim(&self.cluster, &mut self.random))).collect();
+        let names: Vec<_> = victims
+            .iter()
+            .flat_map(|(_, victim)| victim.map(|index| self.cluster.members[index].name.clone()))
+            .collect();
+
+        let posted = p.count("ledger");
+        workload::submit(site, self.batches..self.batches + batches);
+        self.batches += batches;
+        let head_start = self.random.usize(1..=batches * TASKS_PER_BATCH / 8);
+        self.faults += faults.len();
+        if wait_for_entries(p, posted + head_start) < posted + batches * TASKS_PER_BATCH / 2 {
+            self.faults_amid_work += faults.len();
+        }
+        victims.iter().rev().for_each(|(fault, victim)| fault.inflict(&self.cluster, *victim));
+
+        let probe = format!("probe{}", self.faults);
+        let duration = faults.iter().map(|fault| fault.duration(self.lease)).max();
+        let recovery = scope(|threads| {
+            let watcher = threads.spawn(|| time_recovery(&p.connect(), &probe, &names));
+            sleep(duration.unwrap_or_default());
+            victims.iter().for_each(|(fault, victim)| fault.heal(&mut self.cluster, *victim));
+            watcher.join().unwrap_or_else(|_| panic!("no recovery from {faults:?}"))
+        });
+        let title =
+            if let [only] = faults { format!("{only:?}") } else { "Two at once".to_owned() };
+        self.recoveries.entry(title).or_default().push(recovery);
+        p.disconnect();
+        self.finish_work();
+    }
+
+    /// Waits until every event has completed, doing what a supervisor and an operator would.
+    fn finish_work(&mut self) {
+        let p = &self.cluster.site.project;
+        eventually(|| {
+            for index in 0..self.cluster.members.len() {
+                let process = &self.cluster.members[index].process;
+                if !process.is_running() {
+                    eprintln!("a process ended unasked:\n{}", process.stderr());
+                    self.exits += 1;
+                    self.cluster.replace(index);
+                }
+            }
+            let unfinished = p.rows(
+                "SELECT e.eventid, l.status, l.message
+                 FROM bt_events e LEFT JOIN bt_eventsrunlog l ON l.eventid = e.eventid
+                 WHERE l.status IS NULL OR l.status <> 'COMPLETED'",
+            );
+            for (eventid, cause) in unfinished.iter().flat_map(|row| row.split_once("|FAILED|")) {
+                eprintln!("restarting event {eventid}: {cause}");
+                p.obey(eventid, "RESTART", "");
+                self.restarts.push(eventid.to_owned());
+            }
+            if unfinished.is_empty() { Ok(()) } else { Err(format!("events {unfinished:?}")) }
+        });
+    }
+
+    fn report(&mut self, options: &Options, elapsed: Duration) -> bool {
+        let site = self.cluster.site;
+        let audit = workload::audit(site, self.batches, &self.restarts);
+        let mut text = format!(
+            "chaos on {}{}, seed {}, lease {:?}, {elapsed:.0?}\n\
+             {} faults ({} amid work); {} effects expected: {} lost, {} twice\n\
+             {} attempts interrupted, {} events restarted, {} processes ended unasked\n\
+             {:<20}{:>7}{:>10}{:>10}\n",
+            options.database.name(),
+            if options.hosts { " across hosts" } else { "" },
+            options.seed,
+            self.lease,
+            self.faults,
+            self.faults_amid_work,
+            audit.expected,
+            audit.lost,
+            audit.repeated,
+            site.project.count("bt_tasksrunlog WHERE attempt > 1"),
+            self.restarts.len(),
+            self.exits,
+            "recovery from",
+            "rounds",
+            "median",
+            "longest",
+        );
+        for (title, times) in &mut self.recoveries {
+            times.sort();
+            let [median, longest] =
+                [times.len() / 2, times.len() - 1].map(|n| times[n].as_secs_f64());
+            text += &format!("{title:<20}{:>7}{median:>9.1}s{longest:>9.1}s\n", times.len());
+        }
+        println!("{text}");
+        audit.lost + audit.repeated + self.exits == 0
+    }
+}
+
+/// Returns how many entries the ledger has, once it has that many.
+fn wait_for_entries(p: &Project, least: usize) -> usize {
+    eventually(|| {
+        let entries = p.count("ledger");
+        if entries >= least { Ok(entries) } else { Err(format!("{least} entries")) }
+    })
+}
+
+/// How long it takes until a new event has run, and the victims hold no task.
+fn time_recovery(session: &Connection, probe: &str, victims: &[String]) -> Duration {
+    let start = Instant::now();
+    let held = format!("SELECT 1 FROM bt_running WHERE server IN ('{}')", victims.join("', '"));
+    let submit = format!(
+        "INSERT INTO bt_events (eventid, nodemapid, priority) VALUES ('{probe}', 'probe', 1)"
+    );
+    eventually(|| session.try_rows(&submit));
+    eventually(|| session.try_rows(&held)?.is_empty().then_some(()).ok_or(held.clone()));
+    session.wait_for(
+        &format!("SELECT status FROM bt_eventsrunlog WHERE eventid = '{probe}'"),
+        "COMPLETED",
+    );
+    start.elapsed()
+}
