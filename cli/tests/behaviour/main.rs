@@ -2,10 +2,26 @@
 //!
 //! docs/testing.md says how to run these tests and how to write one.
 
+mod annual_report;
+mod capacity;
 mod command_line;
+mod commands;
+mod connections;
+mod crashes;
 mod docs;
+mod events;
 mod kind_command;
 mod kind_rust;
 mod kind_sql;
+mod ledger;
 mod library;
 mod map_files;
+mod order;
+mod outages;
+mod parameters;
+mod purge;
+mod rejected;
+mod rerun;
+mod restart;
+mod run_logs;
+mod splits;
