@@ -1,10 +1,11 @@
 //! Listings for people. None reads more of the history than it shows.
 
 use rowcall_common::operator::{ACCEPTED, Command};
-use rowcall_common::{EventStatus, RunId, Text, Timestamp};
+use rowcall_common::{AttemptStatus, EventStatus, RunId, Text, Timestamp};
+use serde::Deserialize;
 
 use crate::sql::{Phrases, Row, args};
-use crate::{Keep, Part, Result, Store};
+use crate::{Error, Keep, Part, Result, Store};
 
 /// One attempt's row in `bt_tasklogs`, without its text.
 #[derive(Clone, Debug)]
@@ -34,16 +35,21 @@ pub struct LogText {
     pub size: u64,
 }
 
-/// A row of `bt_tasksrunlog` for an attempt that did not complete.
-#[derive(Clone, Debug)]
+/// An attempt that did not complete, with the fields in the order that `bt_tasksrunlog` reads.
+#[derive(Clone, Debug, Deserialize)]
 pub struct BadAttempt {
-    pub path: Text,
-    pub splitkey: Option<Text>,
     pub execution: u32,
+    pub path: Text,
+    pub name: Text,
+    pub splitkey: Option<Text>,
     pub attempt: u32,
-    pub status: Text,
+    pub status: AttemptStatus,
     pub server: Text,
-    pub message: Text,
+    /// Microseconds after the event's start, and so is `end`.
+    pub start: i64,
+    pub end: i64,
+    #[serde(default)]
+    pub message: Option<Text>,
 }
 
 /// A row of `bt_commands`.
@@ -205,21 +211,24 @@ impl Store {
         .await
     }
 
-    /// The attempts of an event that did not complete.
-    pub async fn bad_attempts(&mut self, eventid: &str) -> Result<Vec<BadAttempt>> {
-        let sql = "SELECT path, splitkey, execution, attempt, status, server, message \
-                   FROM bt_tasksrunlog WHERE eventid = ? AND status <> 'COMPLETED' ORDER BY endtime";
-        self.read(sql, &args![eventid], |row| {
-            Ok(BadAttempt {
-                path: row.text(0)?,
-                splitkey: row.optional_text(1)?,
-                execution: row.int(2)? as u32,
-                attempt: row.int(3)? as u32,
-                status: row.text(4)?,
-                server: row.text(5)?,
-                message: row.text(6)?,
-            })
-        })
-        .await
+    /// The attempts of an event that did not complete, in the order of their ends.
+    pub async fn bad_attempts(&mut self, run: RunId) -> Result<Vec<BadAttempt>> {
+        // The view would take every page apart, and a large split's pages are nearly all successes.
+        let is_bad = |status: &&AttemptStatus| **status != AttemptStatus::Completed;
+        let holds = |status| format!("attempts LIKE '%\"{status}\"%'");
+        let holds: Vec<_> = AttemptStatus::ALL.iter().filter(is_bad).map(holds).collect();
+        let sql = format!(
+            "SELECT attempts FROM bt_runs WHERE runid = ? AND part <= 0 AND ({})",
+            holds.join(" OR ")
+        );
+        let read = |row: &Row| {
+            let page = serde_json::from_slice::<Vec<BadAttempt>>(row.bytes(0)?);
+            let mut page = page.map_err(|cause| Error::damaged("bt_runs", cause))?;
+            page.retain(|attempt| is_bad(&&attempt.status));
+            Ok(page)
+        };
+        let mut attempts = self.read(&sql, &args![run], read).await?.concat();
+        attempts.sort_by_key(|attempt| attempt.end);
+        Ok(attempts)
     }
 }

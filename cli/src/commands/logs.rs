@@ -95,7 +95,7 @@ impl Printer {
         let name = |it: &BadAttempt| {
             (path::of_task(&it.path, it.splitkey.as_deref()), it.execution, it.attempt)
         };
-        let mut bad = store.bad_attempts(eventid).await?;
+        let mut bad = store.bad_attempts(head.run).await?;
         bad.retain(|attempt| self.wants(&name(attempt).0));
         let mut endings = bad.iter().map(|attempt| (name(attempt), attempt)).collect();
         self.since = Timestamp(0);
@@ -170,8 +170,9 @@ impl Printer {
         }
         if let Some(BadAttempt { status, server, message, .. }) = ending {
             lines += if std::mem::take(&mut self.mid_line) { "\n" } else { "" };
-            let (server, message) = (inline(server), inline(message));
-            lines += &format!("--> {} on {server}: {message}\n", terminal::status(status));
+            let (server, message) =
+                (inline(server), inline(message.as_deref().unwrap_or_default()));
+            lines += &format!("--> {} on {server}: {message}\n", terminal::status(status.as_str()));
         }
         print(&lines)
     }

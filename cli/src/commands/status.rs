@@ -1,8 +1,10 @@
 //! `rowcall status EVENTID`: where an event is, why it waits, and what to type next.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use rowcall_common::text::shorten;
-use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp};
+use rowcall_common::{AttemptStatus, EventStatus, NodeStatus, Params, Timestamp};
 use rowcall_controller::inspect::{self, EventView, NodeView, TaskView};
 use rowcall_store::{PastCommand, ServerRow, Store};
 use serde_json::{Value, json};
@@ -45,6 +47,7 @@ struct Failure<'a> {
     task: Option<&'a TaskView>,
     message: String,
     output: String,
+    is_lost: bool,
 }
 
 impl Failure<'_> {
@@ -65,6 +68,7 @@ fn failures(view: &EventView) -> Vec<Failure<'_>> {
             task,
             message: message.into(),
             output: String::new(),
+            is_lost: false,
         }));
     }
     all
@@ -82,14 +86,17 @@ async fn explained<'a>(store: &mut Store, view: &'a EventView) -> Result<Vec<Fai
             failure.output = lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n");
         }
     }
-    if failures.iter().any(|failure| failure.node.is_split) {
-        let attempts = store.bad_attempts(&view.eventid).await?;
+    if let Some(run) = view.run.filter(|_| !failures.is_empty()) {
+        let attempts = store.bad_attempts(run).await?;
+        let latest: HashMap<_, _> =
+            attempts.iter().map(|it| ((&it.path, &it.splitkey), it)).collect();
         for failure in &mut failures {
-            let splitkey = failure.task.and_then(|task| task.splitkey.as_ref());
-            let mut own = attempts
-                .iter()
-                .filter(|it| it.path == failure.node.path && it.splitkey.as_ref() == splitkey);
-            failure.message = own.next_back().map(|it| it.message.to_string()).unwrap_or_default();
+            let own =
+                failure.task.and_then(|task| latest.get(&(&failure.node.path, &task.splitkey)));
+            if let Some(own) = own {
+                failure.message = own.message.as_deref().unwrap_or_default().to_owned();
+                failure.is_lost = own.status == AttemptStatus::Lost;
+            }
         }
     }
     Ok(failures)
@@ -187,6 +194,9 @@ pub async fn report(
         let targets: Vec<_> = more.iter().map(|failure| inline(failure.target())).collect();
         parts.push(format!("Also in trouble: {}", targets.join(", ")));
     }
+    if failures.iter().any(|failure| failure.is_lost) {
+        parts.push("A LOST task may have taken effect. Look before you run it again.".to_owned());
+    }
     parts.extend(describe_steps(&steps));
     Ok(parts.join("\n\n"))
 }
@@ -248,7 +258,8 @@ fn describe_failure(project: &Project, view: &EventView, failure: &Failure) -> S
     let attempt =
         failure.task.map(|task| format!(" in attempt {}", task.attempt)).unwrap_or_default();
     let (target, name) = (failure.target(), &failure.node.name);
-    let heading = format!("{target} ({name}) failed{attempt}: {}", failure.message);
+    let ending = if failure.is_lost { "was LOST" } else { "failed" };
+    let heading = format!("{target} ({name}) {ending}{attempt}: {}", failure.message);
     let mut lines = vec![inline(&heading).into_owned()];
     let output = block(&failure.output);
     lines.extend(output.lines().map(|line| format!("  | {}", shorten(line, VALUE_BYTES))));
@@ -267,7 +278,7 @@ fn event_json(
     let failure = |it: &Failure| {
         json!({
             "target": it.target(), "attempt": it.task.map(|task| task.attempt),
-            "message": it.message, "output": it.output,
+            "message": it.message, "output": it.output, "lost": it.is_lost,
         })
     };
     let command = |PastCommand { command, result }: &PastCommand| {

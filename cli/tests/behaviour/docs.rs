@@ -246,6 +246,7 @@ fn the_least_grants_suffice(p: &Project) {
     doomed.kill();
     let server = start("taskserver", &["taskserver"]);
     assert_eq!(p.ended("e"), "FAILED");
+    assert_mentions(&run("operator", &["status", "e"]), &["was LOST", "may have taken effect"]);
     run("operator", &["restart", "e", "--refresh"]);
     p.wait_for_starts(2);
     run("operator", &["stop", "e"]);
