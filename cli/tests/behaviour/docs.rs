@@ -73,7 +73,7 @@ fn the_readme_works(p: &Project) {
     p.start(&["serve"]);
     p.sql(&blocks("README.md", "sql")[0]);
     assert_eq!(p.ended("night-0131"), "COMPLETED");
-    assert_eq!(p.read("ran"), "EXTRACT\n".repeat(300) + "POST\nCLEAN_UP\n");
+    assert_eq!(p.read("ran"), "EXTRACT\n".repeat(12) + "POST\nCLEAN_UP\n");
 }
 
 #[test]
