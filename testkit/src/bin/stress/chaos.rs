@@ -38,6 +38,7 @@ struct Chaos<'a> {
     lease: Duration,
     random: fastrand::Rng,
     batches: usize,
+    bursts: usize,
     faults: usize,
     /// Faults that struck while tasks were under way.
     faults_amid_work: usize,
@@ -61,6 +62,7 @@ pub fn run(program: &Path, options: &Options) -> bool {
         lease: Duration::from_secs(options.lease),
         random: fastrand::Rng::with_seed(options.seed),
         batches: 0,
+        bursts: 0,
         faults: 0,
         faults_amid_work: 0,
         exits: 0,
@@ -70,8 +72,8 @@ pub fn run(program: &Path, options: &Options) -> bool {
     let start = Instant::now();
     let rounds = chaos.plan(options.faults);
     let batches = options.tasks.div_ceil(TASKS_PER_BATCH * rounds.len());
-    for faults in rounds {
-        chaos.round(batches, &faults);
+    for (number, faults) in rounds.iter().enumerate() {
+        chaos.round(batches, faults, number % 3 == 0);
     }
     site.project.wait_until_idle();
     chaos.report(options, start.elapsed())
@@ -95,12 +97,11 @@ impl Chaos<'_> {
         rounds
     }
 
-    fn round(&mut self, batches: usize, faults: &[Fault]) {
+    fn round(&mut self, batches: usize, faults: &[Fault], with_burst: bool) {
         let site = self.cluster.site;
         let p = &site.project;
-        // A member that was given up in the last round may not have joined again yet.
-        let members = "SELECT COUNT(*) FROM bt_servers JOIN bt_lease ON holder = serverid";
-        p.wait_for(members, "1");
+        let leaders = "SELECT COUNT(*) FROM bt_servers JOIN bt_lease ON holder = serverid";
+        p.wait_for(leaders, "1");
         let victims: Vec<_> =
             faults.iter().map(|it| (*it, it.victim(&self.cluster, &mut self.random))).collect();
         let names: Vec<_> = victims
@@ -111,6 +112,10 @@ impl Chaos<'_> {
         let posted = p.count("ledger");
         workload::submit(site, self.batches..self.batches + batches);
         self.batches += batches;
+        if with_burst {
+            workload::submit_burst(site, self.bursts);
+            self.bursts += 1;
+        }
         let head_start = self.random.usize(1..=batches * TASKS_PER_BATCH / 8);
         self.faults += faults.len();
         if wait_for_entries(p, posted + head_start) < posted + batches * TASKS_PER_BATCH / 2 {
@@ -161,11 +166,11 @@ impl Chaos<'_> {
 
     fn report(&mut self, options: &Options, elapsed: Duration) -> bool {
         let site = self.cluster.site;
-        let audit = workload::audit(site, self.batches, &self.restarts);
+        let audit = workload::audit(site, self.batches, self.bursts, &self.restarts);
         let mut text = format!(
             "chaos on {}{}, seed {}, lease {:?}, {elapsed:.0?}\n\
              {} faults ({} amid work); {} effects expected: {} lost, {} twice\n\
-             {} attempts interrupted, {} events restarted, {} processes ended unasked\n\
+             {} attempts were repeats, {} events restarted, {} processes ended unasked\n\
              {:<20}{:>7}{:>10}{:>10}\n",
             options.database.name(),
             if options.hosts { " across hosts" } else { "" },

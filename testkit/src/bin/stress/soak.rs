@@ -61,7 +61,7 @@ pub fn run(program: &Path, options: &Options) -> bool {
             == 0
     });
 
-    let audit = workload::audit(&site, batches, &[]);
+    let audit = workload::audit(&site, batches, 0, &[]);
     let mut text = format!(
         "soak on {}, {} minutes, {} events; {} effects expected: {} lost, {} twice\n{:<28}{:>14}{:>12}\n",
         options.database.name(),

@@ -12,7 +12,10 @@ const SPLIT: usize = 24;
 /// Two splits, the node after them and a finally node.
 pub const TASKS_PER_BATCH: usize = 2 * SPLIT + 2;
 
-/// Writes the map `batch`, which posts to Rowcall's own database and to another.
+/// Enough small events for the controller to take the path that it keeps for large ticks.
+const BURST: usize = 100;
+
+/// Writes the maps `batch` and `small`, which post to Rowcall's own database and to another.
 pub fn prepare(site: &Site) {
     let p = &site.project;
     for (source, database) in [("default", &**p), ("bank", &site.bank)] {
@@ -29,11 +32,27 @@ pub fn prepare(site: &Site) {
     map.step("credit", "bank").splitby("n").set(&split("credit"));
     map.step("total", "bank").after("debit,credit").set("params = 'step=total,n=1'");
     map.finally(1, "default").set("params = 'step=close,n=1'");
+    let small = p.map("small");
+    small.step("wait", "NOOP");
+    small.step("post", "bank").after("wait").set("params = 'step=small,n=1'");
 }
 
 /// Submits the batches of these numbers, whose ids are their numbers.
 pub fn submit(site: &Site, batches: std::ops::Range<usize>) {
-    let rows: Vec<_> = batches.map(|n| format!("('{n}', 'batch', 'batch={n}')")).collect();
+    insert_events(site, "batch", batches.map(|n| n.to_string()));
+}
+
+/// Submits many small events in one statement.
+pub fn submit_burst(site: &Site, burst: usize) {
+    insert_events(site, "small", burst_ids(burst));
+}
+
+fn burst_ids(burst: usize) -> impl Iterator<Item = String> {
+    (0..BURST).map(move |n| format!("small{burst}-{n}"))
+}
+
+fn insert_events(site: &Site, map: &str, ids: impl Iterator<Item = String>) {
+    let rows: Vec<_> = ids.map(|id| format!("('{id}', '{map}', 'batch={id}')")).collect();
     let columns = "bt_events (eventid, nodemapid, params)";
     site.project.sql(&format!("INSERT INTO {columns} VALUES {}", rows.join(", ")));
 }
@@ -46,8 +65,8 @@ pub struct Audit {
     pub repeated: usize,
 }
 
-/// `restarts` has a batch's id for each time that it was restarted, which runs its finally node anew.
-pub fn audit(site: &Site, batches: usize, restarts: &[String]) -> Audit {
+/// `restarts` has an event's id for each time that it was restarted, which runs its finally node anew.
+pub fn audit(site: &Site, batches: usize, bursts: usize, restarts: &[String]) -> Audit {
     let mut balance: HashMap<String, isize> = HashMap::new();
     let mut audit = Audit::default();
     let mut expect = |entry| {
@@ -59,7 +78,9 @@ pub fn audit(site: &Site, batches: usize, restarts: &[String]) -> Audit {
             (1..=count).for_each(|n| expect(format!("{batch}|{step}|{n}")));
         }
     }
-    restarts.iter().for_each(|batch| expect(format!("{batch}|close|1")));
+    (0..bursts).flat_map(burst_ids).for_each(|id| expect(format!("{id}|small|1")));
+    let restarted_batches = restarts.iter().filter(|id| id.parse::<usize>().is_ok());
+    restarted_batches.for_each(|batch| expect(format!("{batch}|close|1")));
     for database in [&*site.project, &site.bank] {
         database.disconnect();
         for entry in database.rows("SELECT batch, step, n FROM ledger") {
