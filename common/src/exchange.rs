@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Text;
+use crate::progress::TaskProgress;
 use crate::status::words;
 use crate::task::{AttemptRef, Effect, Report, Signal, Task};
 
@@ -73,6 +74,8 @@ pub struct Heartbeat {
     pub draining: bool,
     /// What running tasks have printed, where that grew since the last heartbeat.
     pub logs: Vec<TaskLog>,
+    /// How far each running chunk task has come.
+    pub progress: Vec<TaskProgress>,
 }
 
 /// The reply to a [`Heartbeat`].

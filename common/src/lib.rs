@@ -6,6 +6,7 @@ pub mod limits;
 pub mod operator;
 pub mod params;
 pub mod path;
+pub mod progress;
 pub mod status;
 pub mod task;
 pub mod text;

@@ -36,3 +36,15 @@ pub const LOG_TAIL_BYTES: usize = 96 * 1024;
 
 /// How often a task moves to another server by itself before its loss counts as a failure.
 pub const MOVES: u8 = 5;
+
+/// Bytes in one record of a chunk step's input.
+pub const RECORD_BYTES: usize = 16 << 20;
+
+/// The memory at which a chunk commits, however few its records.
+pub const CHUNK_BYTES: usize = 32 << 20;
+
+/// Bytes kept of a record that was skipped.
+pub const SKIPPED_RECORD_BYTES: usize = 256 << 10;
+
+/// Partitions of one input.
+pub const PARTITIONS: u64 = 500;

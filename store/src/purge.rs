@@ -47,6 +47,14 @@ struct Marks {
     sources: Vec<Text>,
 }
 
+/// Where an event's tasks have left marks and skipped records.
+pub struct EventMarks {
+    pub run_key: String,
+    /// Those of the tasks that have reported.
+    pub sources: Vec<Text>,
+    pub has_ended: bool,
+}
+
 const HEADS: &str = "SELECT runid, eventid, starttime, status, endtime, state FROM bt_runs";
 
 fn read_head(row: &Row) -> Result<Head> {
@@ -70,6 +78,16 @@ impl PurgeFilter {
 }
 
 impl Store {
+    /// `None` unless the event has been taken.
+    pub async fn marks_of(&mut self, eventid: &str) -> Result<Option<EventMarks>> {
+        let sql = format!("{HEADS} WHERE eventid = ? AND part = 0");
+        Ok(self.read(&sql, &args![eventid], read_head).await?.pop().map(|head| EventMarks {
+            run_key: run_key(head.run, head.marks.salt),
+            sources: head.marks.sources,
+            has_ended: head.end.is_some(),
+        }))
+    }
+
     /// Purges the events, or with `dry_run` only counts them. Their marks in sources are left for
     /// whoever can reach those.
     pub async fn purge(&mut self, filter: &PurgeFilter, dry_run: bool) -> Result<u64> {

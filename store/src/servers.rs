@@ -1,8 +1,9 @@
 //! `bt_servers`: processes join, show that they live, and leave or are lost.
 
 use rowcall_common::exchange::{Heartbeat, Pulse, Revoked, Server, ServerState};
+use rowcall_common::progress::TaskProgress;
 use rowcall_common::task::{Effect, Outcome, Report, Signal};
-use rowcall_common::{Text, Timestamp};
+use rowcall_common::{RunId, Text, Timestamp};
 
 use crate::packing::unpack;
 use crate::sql::{Existing, Phrases, Row, Table, args};
@@ -99,9 +100,10 @@ impl Store {
     ) -> Result<Result<Pulse, Revoked>> {
         let now = self.read_clock().await?.0;
         let state = if heartbeat.draining { ServerState::Draining } else { ServerState::Live };
-        let sql = "UPDATE bt_servers SET beats = beats + 1, beattime = ?, state = ? \
+        let sql = "UPDATE bt_servers SET beats = beats + 1, beattime = ?, state = ?, progress = ? \
                    WHERE serverid = ? AND state <> ?";
-        if self.execute(sql, &args![now, state.as_str(), serverid, LOST]).await? == 0 {
+        let progress = serde_json::to_string(&heartbeat.progress).expect("progress is always JSON");
+        if self.execute(sql, &args![now, state.as_str(), &progress, serverid, LOST]).await? == 0 {
             return Ok(Err(Revoked));
         }
         // One by one: a statement that locks several rows could deadlock with an exchange.
@@ -111,6 +113,17 @@ impl Store {
         let read = |row: &Row| unpack::<Vec<Signal>>("bt_signals", row.bytes(0)?);
         let signals = self.read("SELECT payload FROM bt_signals", &[], read).await?;
         Ok(Ok(Pulse { signals: signals.concat() }))
+    }
+
+    /// How far the running chunk tasks of an event had come at their servers' last heartbeats.
+    pub async fn progress(&mut self, run: RunId) -> Result<Vec<TaskProgress>> {
+        let sql = "SELECT progress FROM bt_servers WHERE state <> ? AND progress <> '[]'";
+        let read = |row: &Row| {
+            serde_json::from_slice::<Vec<TaskProgress>>(row.bytes(0)?)
+                .map_err(|cause| Error::damaged(TABLE.name, cause))
+        };
+        let all = self.read(sql, &args![LOST], read).await?;
+        Ok(all.into_iter().flatten().filter(|task| task.id.node.run == run).collect())
     }
 
     /// Removes a process that ends in good order, with all its tasks reported.

@@ -120,7 +120,8 @@ CREATE TABLE IF NOT EXISTS bt_servers (
   exchanges BIGINT NOT NULL,
   starttime BIGINT NOT NULL,
   beattime  BIGINT NOT NULL,
-  profile   LONGTEXT NOT NULL
+  profile   LONGTEXT NOT NULL,
+  progress  LONGTEXT
 ) ENGINE = InnoDB {exact};
 
 -- The definitions that events started with, by content hash.

@@ -114,7 +114,8 @@ CREATE TABLE bt_servers (
   exchanges bigint NOT NULL,
   starttime bigint NOT NULL,
   beattime  bigint NOT NULL,
-  profile   text NOT NULL
+  profile   text NOT NULL,
+  progress  text
 );
 
 -- The definitions that events started with, by content hash.

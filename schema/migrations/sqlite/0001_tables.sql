@@ -114,7 +114,8 @@ CREATE TABLE bt_servers (
   exchanges INTEGER NOT NULL,
   starttime INTEGER NOT NULL,
   beattime  INTEGER NOT NULL,
-  profile   TEXT NOT NULL
+  profile   TEXT NOT NULL,
+  progress  TEXT
 );
 
 -- The definitions that events started with, by content hash.
