@@ -98,6 +98,9 @@ pub enum Command {
     /// Print what an event's tasks printed
     #[command(after_help = "Example:\n  rowcall logs RPT2025 'departments[001]/finance' -f")]
     Logs(Logs),
+    /// Print the bad records that an event's chunk tasks skipped, each with its line and cause
+    #[command(after_help = "Example:\n  rowcall skipped LOAD0412 load --records > to-mend.csv")]
+    Skipped(Skipped),
     /// List the controllers and task servers
     #[command(after_help = "Example:\n  rowcall servers --json")]
     Servers(Format),
@@ -266,6 +269,19 @@ pub struct Logs {
     /// Keep printing until the event ends
     #[arg(short, long)]
     pub follow: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Skipped {
+    /// The event's id
+    pub eventid: String,
+    /// Only this node, task or sub-map, as `rowcall status` spells it
+    pub path: Option<String>,
+    /// Only the records, as they stood in their file
+    #[arg(long, conflicts_with = "json")]
+    pub records: bool,
     #[command(flatten)]
     pub format: Format,
 }

@@ -44,7 +44,7 @@ use clap::Parser;
 pub use event::Event;
 pub use rowcall_common::{EventStatus, Params};
 pub use rowcall_store::{Connection, SubmitError};
-pub use rowcall_taskserver::{Context, Registered, Registry};
+pub use rowcall_taskserver::{Context, Registered, Registry, chunk};
 pub use sqlx;
 
 use crate::arguments::{Arguments, Command};

@@ -36,6 +36,7 @@ GRANT SELECT, DELETE ON bt_purges TO rowcall_taskserver;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_servers TO rowcall_taskserver;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_claims TO rowcall_taskserver;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_marks TO rowcall_taskserver;
+GRANT SELECT, INSERT, UPDATE, DELETE ON bt_skips TO rowcall_taskserver;
 
 -- Looks at everything, submits events and gives commands.
 GRANT SELECT ON bt_migrations TO rowcall_operator;
@@ -54,6 +55,7 @@ GRANT SELECT ON bt_eventsrunlog TO rowcall_operator;
 GRANT SELECT ON bt_nodesrunlog TO rowcall_operator;
 GRANT SELECT ON bt_tasksrunlog TO rowcall_operator;
 GRANT SELECT ON bt_running TO rowcall_operator;
+GRANT SELECT ON bt_skips TO rowcall_operator;
 GRANT SELECT, INSERT ON bt_events TO rowcall_operator;
 GRANT SELECT, INSERT ON bt_commands TO rowcall_operator;
 

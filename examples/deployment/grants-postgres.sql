@@ -18,12 +18,12 @@ GRANT SELECT, INSERT ON bt_taskinfos TO rowcall_taskserver;
 GRANT SELECT, INSERT, UPDATE ON bt_tasklogs TO rowcall_taskserver;
 GRANT SELECT, UPDATE, DELETE ON bt_tasks TO rowcall_taskserver;
 GRANT SELECT, DELETE ON bt_purges TO rowcall_taskserver;
-GRANT SELECT, INSERT, UPDATE, DELETE ON bt_servers, bt_claims, bt_marks TO rowcall_taskserver;
+GRANT SELECT, INSERT, UPDATE, DELETE ON bt_servers, bt_claims, bt_marks, bt_skips TO rowcall_taskserver;
 
 -- Looks at everything, submits events and gives commands.
 GRANT SELECT ON bt_migrations, bt_nodemap, bt_nodes, bt_treenodemaprela, bt_layernodemaprela,
   bt_finynoderela, bt_lease, bt_servers, bt_plans, bt_runs, bt_claims, bt_tasklogs, bt_eventsrunlog,
-  bt_nodesrunlog, bt_tasksrunlog, bt_running TO rowcall_operator;
+  bt_nodesrunlog, bt_tasksrunlog, bt_running, bt_skips TO rowcall_operator;
 GRANT SELECT, INSERT ON bt_events, bt_commands TO rowcall_operator;
 
 -- `rowcall apply`, `export`, `check` and `graph`.

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use rowcall_common::progress::Progress;
 use rowcall_common::task::{Effect, Outcome, Request, Task};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text};
@@ -14,6 +15,8 @@ use crate::membership::Membership;
 pub(crate) struct Attempt {
     pub task: Task,
     pub log: Mutex<Log>,
+    /// Boxed, because few tasks have any.
+    pub progress: Mutex<Option<Box<Progress>>>,
     pub membership: Arc<Membership>,
     /// Cancelled by a signal, the timeout, the server's shutdown or the revocation of its claims.
     pub end: CancellationToken,
@@ -26,6 +29,7 @@ impl Attempt {
         Self {
             task,
             log: Mutex::default(),
+            progress: Mutex::default(),
             membership: membership.clone(),
             end: membership.end.child_token(),
             heeds_end: AtomicBool::new(false),
@@ -51,7 +55,6 @@ impl Attempt {
     }
 
     /// Whether to give way at the next checkpoint.
-    #[expect(dead_code, reason = "no kind has checkpoints")]
     pub fn should_pause(&self) -> bool {
         self.pause.load(Relaxed) || self.membership.drain.is_cancelled()
     }

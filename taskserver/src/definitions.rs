@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rowcall_common::text::{did_you_mean, quoted};
@@ -12,6 +13,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use crate::kinds::{KINDS, Kind};
+use crate::registry::Parts;
 use crate::{Registry, Sources};
 
 /// One `[tasks.NAME]` table, with what its kind needs in order to read it.
@@ -20,6 +22,7 @@ pub(crate) struct Definition<'a> {
     pub settings: &'a Settings,
     pub sources: &'a Sources,
     pub variables: &'a Variables,
+    pub parts: &'a Parts,
     name: &'a str,
     /// Without `kind`.
     table: Spanned<DeValue<'a>>,
@@ -30,6 +33,11 @@ impl Definition<'_> {
         T::deserialize(ValueDeserializer::from(self.table.clone())).map_err(|error| {
             self.fault(error.span().unwrap_or(self.span()), self.document.toml_fault(&error).cause)
         })
+    }
+
+    /// The folder at which its paths start: the one `written`, or else its file's.
+    pub fn root(&self, written: Option<&str>) -> PathBuf {
+        self.document.folder().join(written.unwrap_or_default())
     }
 
     /// Where the table stands in the file.
@@ -94,6 +102,7 @@ impl Catalog {
         document: &Document,
         settings: &Settings,
         sources: &Sources,
+        parts: &Parts,
     ) -> Result<(), FileError> {
         let variables = &Variables::from_environment();
         let file = DeTable::parse(&document.text).map_err(|error| document.toml_fault(&error))?;
@@ -113,8 +122,13 @@ impl Catalog {
                 counted = name.span().start;
                 let place = FileError { line: Some(line), ..document.fault(None, "") };
                 let (name, table) = (name.get_ref(), table.clone());
-                let definition = Definition { document, settings, sources, variables, name, table };
-                self.add(name, place, definition.build());
+                let definition =
+                    Definition { document, settings, sources, variables, parts, name, table };
+                let kind = definition.build();
+                if let Some((suffix, other)) = kind.as_ref().ok().and_then(|it| it.companion()) {
+                    self.add(&format!("{name}{suffix}"), place.clone(), Ok(other));
+                }
+                self.add(name, place, kind);
             }
         }
         Ok(())
@@ -125,10 +139,10 @@ impl Catalog {
 pub(crate) fn load(
     settings: &Settings,
     sources: &Sources,
-    registry: Registry,
+    mut registry: Registry,
 ) -> Result<BTreeMap<Text, Arc<dyn Kind>>, Vec<FileError>> {
     let mut catalog = Catalog::default();
-    for task in registry.into_tasks() {
+    for task in registry.take_tasks() {
         let (name, caller) = (task.name.clone(), task.caller);
         let line = Some(caller.line() as usize);
         let place = FileError { file: caller.file().into(), line, cause: String::new() };
@@ -136,7 +150,8 @@ pub(crate) fn load(
     }
     let mut seen = BTreeSet::new();
     for file in settings.taskserver.task_files.iter().filter(|file| seen.insert(*file)) {
-        let added = Document::read(file).and_then(|it| catalog.add_file(&it, settings, sources));
+        let added = Document::read(file)
+            .and_then(|it| catalog.add_file(&it, settings, sources, &registry.parts));
         catalog.faults.extend(added.err());
     }
     if catalog.faults.is_empty() { Ok(catalog.kinds) } else { Err(catalog.faults) }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rowcall_common::exchange::{Heartbeat, Revoked};
+use rowcall_common::progress::TaskProgress;
 use rowcall_common::task::{NodeRef, Signal};
 use rowcall_store::Database;
 
@@ -27,7 +28,8 @@ pub(crate) async fn beat(database: Database, membership: Arc<Membership>) {
         let sent = Instant::now();
         let printers = longest_unstored(&membership);
         let logs = printers.iter().filter_map(|it| lock(&it.log).snapshot(&it.task)).collect();
-        let heartbeat = Heartbeat { draining: membership.drain.is_cancelled(), logs };
+        let (draining, progress) = (membership.drain.is_cancelled(), progress(&membership));
+        let heartbeat = Heartbeat { draining, logs, progress };
         match store.heartbeat(&membership.server.id, &heartbeat).await {
             Ok(Ok(pulse)) => {
                 outage.succeeded();
@@ -53,6 +55,14 @@ fn longest_unstored(membership: &Membership) -> Vec<Arc<Attempt>> {
     grown.sort_by_cached_key(|attempt| lock(&attempt.log).stored.1);
     grown.truncate(LOGS_PER_BEAT);
     grown
+}
+
+fn progress(membership: &Membership) -> Vec<TaskProgress> {
+    let of = |it: &Arc<Attempt>| {
+        let progress = **lock(&it.progress).as_ref()?;
+        Some(TaskProgress { id: it.task.id(), path: it.task.path(), progress })
+    };
+    lock(&membership.claims).attempts().filter_map(of).collect()
 }
 
 fn deliver(signals: &[Signal], membership: &Membership) {

@@ -114,7 +114,11 @@ fn timed_out(ending: Ending, timeout: Seconds) -> Ending {
 }
 
 pub(crate) fn panicked(effect: Effect, payload: &(dyn Any + Send)) -> Ending {
+    Ending::failed(effect, panic_message(payload))
+}
+
+pub(crate) fn panic_message(payload: &(dyn Any + Send)) -> String {
     let owned = payload.downcast_ref::<String>().map(String::as_str);
     let words = owned.or_else(|| payload.downcast_ref::<&str>().copied());
-    Ending::failed(effect, format!("the task panicked: {}", words.unwrap_or("with no message")))
+    format!("the task panicked: {}", words.unwrap_or("with no message"))
 }

@@ -5,6 +5,7 @@
 
 mod attempt;
 mod backoff;
+pub mod chunk;
 mod claims;
 mod definitions;
 mod exchange;
@@ -13,6 +14,7 @@ mod kinds;
 mod launch;
 mod log;
 mod membership;
+mod paths;
 mod registry;
 mod server;
 mod sources;

@@ -33,7 +33,8 @@ impl Sources {
         Self(settings.sources.iter().map(|(name, it)| (name.clone(), open(name, it))).collect())
     }
 
-    pub(crate) fn get(&self, name: &str) -> Result<&Arc<Source>, SourceError> {
+    /// The source of this name.
+    pub fn get(&self, name: &str) -> Result<&Arc<Source>, SourceError> {
         let source = self.0.get(name).ok_or_else(|| {
             let suggestion = did_you_mean(name, self.0.keys());
             SourceError(format!(

@@ -14,6 +14,8 @@ pub(crate) struct Template {
     end: String,
 }
 
+type Places<'a> = Vec<(&'a Text, std::ops::Range<usize>)>;
+
 /// The name in braces that the text begins with, and what follows.
 fn placeholder(text: &str) -> Option<(&str, &str)> {
     let inside = text.strip_prefix('{')?;
@@ -59,20 +61,63 @@ impl Template {
         self.pieces.first().map_or(&self.end, |(before, _)| before)
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &Text> {
+        self.pieces.iter().map(|(_, name)| name)
+    }
+
+    /// Changes the text around the placeholders.
+    pub fn map_text<E>(
+        mut self,
+        mut change: impl FnMut(&str) -> Result<String, E>,
+    ) -> Result<Self, E> {
+        for text in self.pieces.iter_mut().map(|(text, _)| text).chain([&mut self.end]) {
+            *text = change(text)?;
+        }
+        Ok(self)
+    }
+
+    /// Puts the values in, as `encode` spells them.
+    pub fn fill_with(
+        &self,
+        params: &Params,
+        encode: impl Fn(&str) -> String,
+    ) -> Result<String, String> {
+        Ok(self.place(params, encode)?.0)
+    }
+
     /// Puts the values in. Behind a fixed folder, they cannot climb out of it.
     pub fn fill(&self, params: &Params) -> Result<String, String> {
+        self.fill_path(params, str::to_owned)
+    }
+
+    /// The filled text, and where each value stands in it.
+    fn place(
+        &self,
+        params: &Params,
+        encode: impl Fn(&str) -> String,
+    ) -> Result<(String, Places<'_>), String> {
         let mut filled = String::new();
         let mut values = Vec::new();
         for (before, name) in &self.pieces {
             let value = params.get(name).ok_or_else(|| missing_parameter(name, params))?;
+            let value = &encode(value);
             filled.push_str(before);
             values.push((name, filled.len()..filled.len() + value.len()));
             filled.push_str(value);
         }
-        filled.push_str(&self.end);
+        Ok((filled + &self.end, values))
+    }
+
+    /// [`fill`](Self::fill), with the values as `encode` spells them.
+    pub fn fill_path(
+        &self,
+        params: &Params,
+        encode: impl Fn(&str) -> String,
+    ) -> Result<String, String> {
+        let (filled, values) = self.place(params, encode)?;
         let Some(folder) = self.prefix().rfind('/') else { return Ok(filled) };
         let mut start = folder + 1;
-        for step in filled[start..].split('/') {
+        for step in filled[start..].split(['/', '?']) {
             let is_in_step = |at: &std::ops::Range<usize>| at.start <= start + 2 && start <= at.end;
             if let Some((name, at)) = values.iter().find(|(_, at)| step == ".." && is_in_step(at)) {
                 let (value, folder) = (quoted(&filled[at.clone()]), quoted(&filled[..=folder]));

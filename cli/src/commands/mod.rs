@@ -9,10 +9,12 @@ mod migrate;
 mod nodes;
 mod operate;
 mod overview;
+mod progress;
 mod purge;
 mod run;
 mod serve;
 mod servers;
+mod skipped;
 mod status;
 mod submit;
 mod watch;
@@ -50,6 +52,7 @@ pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCod
         }
         Command::Status(options) => overview::overview(&project()?, options).await,
         Command::Logs(options) => logs::logs(&project()?, options).await,
+        Command::Skipped(options) => skipped::skipped(&project()?, options).await,
         Command::Servers(format) => servers::servers(&project()?, *format).await,
         Command::Suspend(order) => operate(&project()?, &[order.command(Verb::Suspend)]).await,
         Command::Resume(order) => operate(&project()?, &[order.command(Verb::Resume)]).await,

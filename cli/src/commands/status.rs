@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::logs::text_from;
 use super::nodes::{all_nodes, cause, node_word, tree};
+use super::progress;
 use super::servers::is_alive;
 use crate::arguments::Format;
 use crate::project::{Project, no_such_event};
@@ -183,12 +184,16 @@ pub async fn report(
     let failures = explained(store, view).await?;
     let commands = store.commands_of(&view.eventid).await?;
     let steps = all_steps(project, store, view).await?;
+    let chunks = progress::of_event(store, view).await?;
     if json {
-        return Ok(serde_json::to_string_pretty(&event_json(view, &failures, &commands, &steps))?);
+        let mut event = event_json(view, &failures, &commands, &steps);
+        event["progress"] = chunks.iter().map(progress::to_json).collect();
+        return Ok(serde_json::to_string_pretty(&event)?);
     }
     let now = store.database().clock().now();
     let mut parts = vec![summary(view, &commands, now)];
     parts.extend((!view.nodes.is_empty()).then(|| tree(&view.nodes, now).join("\n")));
+    parts.extend((!chunks.is_empty()).then(|| progress::lines(&chunks).join("\n")));
     parts.extend(failures.iter().take(FAILURES).map(|it| describe_failure(project, view, it)));
     if let Some(more) = failures.get(FAILURES..).filter(|more| !more.is_empty()) {
         let targets: Vec<_> = more.iter().map(|failure| inline(failure.target())).collect();

@@ -13,6 +13,7 @@ use rowcall_controller::inspect::{self, EventView, NodeView};
 use rowcall_store::{Error, Store};
 
 use super::nodes::{cause, node_word, tally, time_taken, tree};
+use super::progress;
 use super::status::{self, describe_steps, next_steps};
 use crate::project::Project;
 use crate::terminal::{PROGRESS, inline, note};
@@ -79,20 +80,26 @@ impl<'a> Watch<'a> {
             let Some(view) = inspect::event(&mut self.store, self.eventid).await? else {
                 return Ok(None);
             };
-            self.show(view);
+            let bars = progress::lines(&progress::of_event(&mut self.store, &view).await?);
+            self.show(view, bars);
             *next_frame = Instant::now() + FRAME.max(asked.elapsed() * REST_PER_READ);
         }
         Ok(Some(false))
     }
 
-    fn show(&mut self, mut view: EventView) {
+    fn show(&mut self, mut view: EventView, bars: Vec<String>) {
         let now = self.project.database.clock().now();
         let news = self.waits.keep_lasting(&mut view);
         let advice =
             describe_steps(&next_steps(self.project, &view)).filter(|_| view.end.is_none());
         match &mut self.display {
-            Display::Live(bar) => bar.set_message(frame(&view, tree(&view.nodes, now), advice)),
-            Display::Plain(lines) => lines.tell(&view, news, advice, now),
+            Display::Live(bar) => {
+                bar.set_message(frame(&view, tree(&view.nodes, now), bars, advice))
+            }
+            Display::Plain(lines) => {
+                lines.tell(&view, news, advice, now);
+                lines.tell_bars(&bars);
+            }
         }
     }
 
@@ -101,7 +108,7 @@ impl<'a> Watch<'a> {
         let view = status::view(&mut self.store, self.eventid).await?;
         match &self.display {
             Display::Live(bar) => bar.finish_and_clear(),
-            Display::Plain(_) => self.show(view.clone()),
+            Display::Plain(_) => self.show(view.clone(), Vec::new()),
         }
         let report = status::report(self.project, &mut self.store, &view, json).await?;
         let completed = view.status == Some(EventStatus::Completed);
@@ -110,9 +117,15 @@ impl<'a> Watch<'a> {
 }
 
 /// What fits on the screen. Of a tree that is too tall, the part that is at work is shown.
-fn frame(view: &EventView, mut tree: Vec<String>, advice: Option<String>) -> String {
+fn frame(
+    view: &EventView,
+    mut tree: Vec<String>,
+    mut below: Vec<String>,
+    advice: Option<String>,
+) -> String {
     let (height, width) = Term::stderr().size();
-    let mut below: Vec<_> = view.waiting.iter().map(|why| inline(why).into_owned()).collect();
+    below.truncate(usize::from(height) / 2);
+    below.extend(view.waiting.iter().map(|why| inline(why).into_owned()));
     below.extend(advice.iter().flat_map(|advice| advice.lines().map(str::to_owned)));
     let room = usize::from(height).saturating_sub(below.len() + 2).max(1);
     let at_work = tree.iter().position(|line| line.contains(NodeStatus::Running.as_str()));
@@ -158,9 +171,19 @@ struct Lines {
     /// For each node, its last line's status and tally, and when that was.
     told: HashMap<Text, (NodeStatus, String, Instant)>,
     advice: Option<String>,
+    /// When chunk tasks' bars are next told.
+    bars_due: Option<Instant>,
 }
 
 impl Lines {
+    fn tell_bars(&mut self, bars: &[String]) {
+        let now = Instant::now();
+        if !bars.is_empty() && *self.bars_due.get_or_insert(now + LASTING) <= now {
+            self.bars_due = Some(now + TALLY_PERIOD);
+            note(bars.join("\n"));
+        }
+    }
+
     fn tell(
         &mut self,
         view: &EventView,

@@ -21,12 +21,12 @@ on_databases!([sqlite]:
 );
 
 /// A task server on a thread of this process, which is ended when this is dropped.
-struct Program {
+pub struct Program {
     end: CancellationToken,
     thread: Option<JoinHandle<()>>,
 }
 
-fn serve(p: &Project, registry: Registry) -> Program {
+pub fn serve(p: &Project, registry: Registry) -> Program {
     p.controller();
     let settings = Settings::load(Some(&p.path("rowcall.toml")), Variables::default(), None);
     let settings = settings.expect("settings");

@@ -4,6 +4,11 @@
 
 mod annual_report;
 mod capacity;
+mod chunk_examples;
+mod chunk_restart;
+mod chunk_rust;
+mod chunk_support;
+mod chunk_values;
 mod command_line;
 mod commands;
 mod connections;
@@ -11,6 +16,7 @@ mod crashes;
 mod docs;
 mod events;
 mod kind_command;
+mod kind_http;
 mod kind_rust;
 mod kind_sql;
 mod ledger;

@@ -91,6 +91,11 @@ impl Fence {
         Self { key: key.clone(), value: i64::from(attempt) << TRY_BITS }
     }
 
+    /// Names the lock of an attempt's queries, which is none of its fences'.
+    pub fn for_reading(key: &MarkKey, attempt: u32) -> Self {
+        Self { key: key.clone(), value: -i64::from(attempt) }
+    }
+
     pub(super) fn condition(&self) -> String {
         format!("{} AND fence = {}", self.key.condition(), self.value)
     }
@@ -306,7 +311,7 @@ impl Session {
         Ok(self.connection()?.driver.execute(&sql, &args).await? == 1)
     }
 
-    async fn marks_table(&mut self) -> Result<String> {
+    pub(super) async fn marks_table(&mut self) -> Result<String> {
         self.find_marks().await?.ok_or(Error::Conflict("the table bt_marks has been dropped"))
     }
 }

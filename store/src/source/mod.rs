@@ -1,5 +1,6 @@
 //! Work in the users' own databases, and the marks that make it take effect exactly once.
 
+pub mod chunk;
 mod failure;
 mod marks;
 mod outputs;

@@ -2,6 +2,7 @@
 
 use rowcall_common::{RunId, Text};
 
+use super::chunk::skips_table;
 use super::failure::Failure;
 use super::pool::Session;
 use crate::sql::args;
@@ -36,7 +37,7 @@ impl Store {
 }
 
 impl Session {
-    /// Deletes the events' marks, a batch to a transaction.
+    /// Deletes the events' marks and skipped records, a batch to a transaction.
     pub async fn delete_marks(&mut self, purges: &[Purge]) -> Result<()> {
         let is_key = |key: &&str| key.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
         let keys: Vec<_> = purges.iter().map(|it| it.runkey.as_str()).filter(is_key).collect();
@@ -58,16 +59,23 @@ impl Session {
     async fn delete_batch(&mut self, condition: &str) -> Result<bool, Error> {
         self.start().await?;
         let Some(table) = self.find_marks().await? else { return Ok(false) };
-        let some = format!("SELECT runkey, taskkey FROM {table} WHERE {condition} LIMIT");
-        let delete = match self.dialect() {
-            Dialect::MySql => format!("DELETE FROM {table} WHERE {condition} LIMIT {BATCH}"),
-            _ => format!("DELETE FROM {table} WHERE (runkey, taskkey) IN ({some} {BATCH})"),
-        };
-        let connection = self.connection()?;
-        if connection.driver.fetch_unprepared(&format!("{some} 1")).await?.is_empty() {
-            return Ok(false);
+        let skips = (skips_table(&table), "runkey, taskkey, number");
+        for (table, key) in [skips, (table, "runkey, taskkey")] {
+            let some = format!("SELECT {key} FROM {table} WHERE {condition} LIMIT");
+            let delete = match self.dialect() {
+                Dialect::MySql => format!("DELETE FROM {table} WHERE {condition} LIMIT {BATCH}"),
+                _ => format!("DELETE FROM {table} WHERE ({key}) IN ({some} {BATCH})"),
+            };
+            let connection = self.connection()?;
+            let found = connection.driver.fetch_unprepared(&format!("{some} 1")).await;
+            match found.map_err(Error::from) {
+                // A login that runs no chunk task needs no right to its table.
+                Err(error) if key.ends_with("number") && error.failure() == Failure::Denied => {}
+                Err(error) => return Err(error),
+                Ok(rows) if rows.is_empty() => {}
+                Ok(_) => return connection.commit_at_once(&delete).await.map(|()| true),
+            }
         }
-        connection.commit_at_once(&delete).await?;
-        Ok(true)
+        Ok(false)
     }
 }

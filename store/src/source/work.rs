@@ -139,12 +139,12 @@ impl Session {
         Ok(outputs)
     }
 
-    async fn run(&mut self, sql: &str) -> Result<()> {
+    pub(super) async fn run(&mut self, sql: &str) -> Result<()> {
         Ok(self.connection()?.driver.run(sql).await?)
     }
 
     /// The statement that takes the fence's lock.
-    fn lock(&self, fence: &Fence, outlasts_transaction: bool) -> String {
+    pub(super) fn lock(&self, fence: &Fence, outlasts_transaction: bool) -> String {
         match self.dialect() {
             Dialect::Postgres if outlasts_transaction && !self.source.is_pooled() => {
                 format!("SELECT pg_advisory_lock({})", fence.lock_number())
@@ -242,7 +242,7 @@ impl Session {
     }
 
     /// Whether the script may write to a MySQL table, such as a MyISAM one, that no rollback undoes.
-    async fn names_untransacted_table(&mut self, script: &Script) -> Result<bool> {
+    pub(super) async fn names_untransacted_table(&mut self, script: &Script) -> Result<bool> {
         if script.dialect != Dialect::MySql || script.only_queries() {
             return Ok(false);
         }

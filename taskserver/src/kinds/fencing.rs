@@ -1,17 +1,22 @@
 //! Raising an attempt's fence through an outage, for the kinds that keep marks.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rowcall_common::task::{Effect, Outcome};
 use rowcall_store::Error;
-use rowcall_store::source::{Fencing, MarkKey, Session};
+use rowcall_store::source::{Fence, Fencing, MarkKey, Session, Source};
 use tokio::time::sleep;
 
-use crate::attempt::Attempt;
+use crate::attempt::{Attempt, Ending};
 use crate::backoff::Backoff;
 
 /// How long a source may be out of reach: enough for a restart or a failover.
 const PATIENCE_LEASES: u32 = 6;
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A statement that has been silent for this many leases is looked for on the server.
+const SILENT_LEASES: u32 = 3;
 
 /// Why a mark could not be read.
 pub(crate) enum Unread {
@@ -59,5 +64,25 @@ pub(crate) async fn raise(
         biased;
         () = give_up => Err(Unread::Ended),
         fencing = persist => fencing.map_err(Unread::Failed),
+    }
+}
+
+/// The ending of an attempt that finds a later one's fence.
+pub(crate) fn superseded() -> Ending {
+    Ending::new(Outcome::Lost, Effect::Unsettled).saying("a later attempt has taken the task over")
+}
+
+/// Returns once the server has twice shown nobody at work under the fence. The driver would wait
+/// for ever on a connection whose other end vanished without a word.
+pub(crate) async fn desertion(source: &Arc<Source>, fence: &Fence, attempt: &Attempt) -> Error {
+    let period = attempt.membership.server.lease * SILENT_LEASES;
+    let mut was_deserted = false;
+    loop {
+        sleep(period).await;
+        let Some(mut session) = source.spare_session() else { continue };
+        let is_deserted = session.is_deserted(fence).await.unwrap_or(false);
+        if std::mem::replace(&mut was_deserted, is_deserted) && is_deserted {
+            return Error::Silent(period);
+        }
     }
 }

@@ -1,14 +1,15 @@
 //! The kinds of task that a definition can name.
 
 mod command;
-mod fencing;
+pub(crate) mod fencing;
+mod http;
 mod noop;
 mod sql;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use command::Processes;
+pub(crate) use command::{Piped, Processes};
 use futures_util::future::BoxFuture;
 use rowcall_common::task::Effect;
 use rowcall_config::FileError;
@@ -18,14 +19,24 @@ use crate::definitions::Definition;
 
 type Build = fn(&Definition<'_>) -> Result<Arc<dyn Kind>, FileError>;
 
-pub(crate) const KINDS: &[(&str, Build)] =
-    &[("command", command::build), ("sql", sql::build), ("noop", noop::build)];
+pub(crate) const KINDS: &[(&str, Build)] = &[
+    ("command", command::build),
+    ("sql", sql::build),
+    ("chunk", crate::chunk::build),
+    ("http", http::build),
+    ("noop", noop::build),
+];
 
 /// A task definition that is ready to run.
 pub(crate) trait Kind: Send + Sync {
     /// What an attempt leaves behind if its server dies. `Unsettled` says that the kind keeps
     /// marks, and so deals with every `Mode` itself.
     fn effect(&self) -> Effect;
+
+    /// A second task that the definition gives, with what follows this one's name in its own.
+    fn companion(&self) -> Option<(&'static str, Arc<dyn Kind>)> {
+        None
+    }
 
     /// Runs one attempt. The future is not dropped: it returns soon after `attempt.end` is
     /// cancelled, once its work has really ended. Its first poll is shared with the other tasks

@@ -27,9 +27,6 @@ use crate::definitions::Definition;
 const TRIES: u32 = 20;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// A statement that has been silent for this many leases is looked for on the server.
-const SILENT_LEASES: u32 = 3;
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Written {
@@ -210,10 +207,7 @@ impl Run<'_> {
                     Ok(Fencing::Unavailable { .. }) => {
                         break self.unread(broke, &"the table bt_marks can no longer be used");
                     }
-                    Ok(Fencing::Superseded) => {
-                        break Ending::new(Outcome::Lost, Effect::Unsettled)
-                            .saying("a later attempt has taken the task over");
-                    }
+                    Ok(Fencing::Superseded) => break fencing::superseded(),
                     Err(Unread::Ended) => break Ending::stopped(self.known),
                     Err(Unread::Failed(error)) => break self.unread(broke, &error),
                 };
@@ -335,28 +329,13 @@ impl Sql {
         fence: &Fence,
         attempt: &Attempt,
     ) -> Result<Params, Break> {
-        let silence = attempt.membership.server.lease * SILENT_LEASES;
+        let holds_lock = self.transaction || !self.source.is_pooled();
         tokio::select! {
             biased;
             outputs = work => outputs.map_err(Break::Failed),
             () = attempt.end.cancelled() => Err(Break::Ended),
-            () = self.desertion(fence, silence) => Err(Break::Failed(Error::Silent(silence).into())),
-        }
-    }
-
-    /// Returns once the server has twice shown nobody at work under the fence. The driver would
-    /// wait for ever on a connection whose other end vanished without a word.
-    async fn desertion(&self, fence: &Fence, period: Duration) {
-        let holds_lock = self.transaction || !self.source.is_pooled();
-        let mut was_deserted = false;
-        loop {
-            sleep(period).await;
-            let Some(mut session) = self.source.spare_session().filter(|_| holds_lock) else {
-                continue;
-            };
-            let is_deserted = session.is_deserted(fence).await.unwrap_or(false);
-            if std::mem::replace(&mut was_deserted, is_deserted) && is_deserted {
-                return;
+            silence = fencing::desertion(&self.source, fence, attempt), if holds_lock => {
+                Err(Break::Failed(silence.into()))
             }
         }
     }

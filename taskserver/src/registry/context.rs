@@ -12,7 +12,7 @@ use crate::attempt::Attempt;
 pub struct Context(Arc<Attempt>);
 
 impl Context {
-    pub(super) fn new(attempt: &Arc<Attempt>) -> Self {
+    pub(crate) fn new(attempt: &Arc<Attempt>) -> Self {
         Self(attempt.clone())
     }
 

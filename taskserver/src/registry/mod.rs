@@ -1,6 +1,7 @@
 //! A Rust program's own tasks.
 
 mod context;
+mod parts;
 mod typed;
 
 use std::fmt::Display;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 pub use context::Context;
 use futures_util::future::BoxFuture;
+pub(crate) use parts::{Maker, Parts};
 use rowcall_common::task::Effect;
 use rowcall_common::{Params, Text, params};
 use serde::Serialize;
@@ -64,6 +66,7 @@ use crate::launch::panicked;
 #[derive(Default)]
 pub struct Registry {
     tasks: Vec<Registered>,
+    pub(crate) parts: Parts,
 }
 
 /// A task in a [`Registry`].
@@ -155,11 +158,11 @@ impl Registry {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.tasks.is_empty()
+        self.tasks.is_empty() && self.parts.is_empty()
     }
 
-    pub(crate) fn into_tasks(self) -> Vec<Registered> {
-        self.tasks
+    pub(crate) fn take_tasks(&mut self) -> Vec<Registered> {
+        std::mem::take(&mut self.tasks)
     }
 }
 

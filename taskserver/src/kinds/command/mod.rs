@@ -3,10 +3,12 @@
 mod files;
 mod interpreters;
 mod output;
+mod piped;
 mod processes;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io::{PipeReader, PipeWriter};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
@@ -14,6 +16,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use nix::sys::signal::Signal;
+pub(crate) use piped::Piped;
 pub(crate) use processes::Processes;
 use rowcall_common::Params;
 use rowcall_common::task::{Effect, Task};
@@ -63,44 +66,50 @@ struct Command {
 }
 
 pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
-    let written: Written = definition.parse()?;
-    let folder = definition.document.folder();
-    let mut arguments = match (&written.run, &written.shell) {
-        (Some(run), None) if run.first().is_some_and(|it| !it.get_ref().is_empty()) => {
-            let words: Vec<_> = run.iter().map(|word| Template::new(word.get_ref())).collect();
-            if let Some((index, cause)) = interpreters::find_code_from_parameter(&words) {
-                return Err(definition.fault(run[index].span(), cause));
-            }
-            words
-        }
-        (None, Some(script)) => [SHELL, "-c", script].map(Template::literal).into(),
-        _ => {
-            let cause =
-                "give either run or shell: a list of a program and its arguments, or a script";
-            return Err(definition.fault(definition.span(), cause));
-        }
-    };
-    let program = arguments.remove(0);
-    let program = program.prefix();
-    let program = if program.contains('/') { folder.join(program) } else { program.into() };
+    Ok(Arc::new(Command::new(definition, definition.parse()?)?))
+}
 
-    let mut env = Vec::new();
-    for (name, value) in &written.env {
-        let fault = |cause| definition.fault(value.span(), cause);
-        if name.is_empty() || name.contains(['=', '\0']) {
-            return Err(fault(format!("{} is no name for a variable", quoted(name))));
+impl Command {
+    fn new(definition: &Definition<'_>, written: Written) -> Result<Self, FileError> {
+        let folder = definition.document.folder();
+        let mut arguments = match (&written.run, &written.shell) {
+            (Some(run), None) if run.first().is_some_and(|it| !it.get_ref().is_empty()) => {
+                let words: Vec<_> = run.iter().map(|word| Template::new(word.get_ref())).collect();
+                if let Some((index, cause)) = interpreters::find_code_from_parameter(&words) {
+                    return Err(definition.fault(run[index].span(), cause));
+                }
+                words
+            }
+            (None, Some(script)) => [SHELL, "-c", script].map(Template::literal).into(),
+            _ => {
+                let cause =
+                    "give either run or shell: a list of a program and its arguments, or a script";
+                return Err(definition.fault(definition.span(), cause));
+            }
+        };
+        let program = arguments.remove(0);
+        let program = program.prefix();
+        let program = if program.contains('/') { folder.join(program) } else { program.into() };
+
+        let mut env = Vec::new();
+        for (name, value) in &written.env {
+            let fault = |cause| definition.fault(value.span(), cause);
+            if name.is_empty() || name.contains(['=', '\0']) {
+                return Err(fault(format!("{} is no name for a variable", quoted(name))));
+            }
+            let expanded =
+                definition.variables.clone().expand(value.get_ref(), |_, it| it.to_owned());
+            env.push((name.clone(), expanded.map_err(fault)?));
         }
-        let expanded = definition.variables.clone().expand(value.get_ref(), |_, it| it.to_owned());
-        env.push((name.clone(), expanded.map_err(fault)?));
+        let secrets = &definition.settings.secret_variables;
+        let is_withheld = |name: &OsString| {
+            let name = name.to_string_lossy();
+            name.starts_with("ROWCALL_") || name == "PGPASSWORD" || secrets.contains(&*name)
+        };
+        let withheld = std::env::vars_os().map(|(name, _)| name).filter(is_withheld).collect();
+        let idempotent = written.idempotent;
+        Ok(Self { program, arguments, folder, withheld, env, idempotent })
     }
-    let secrets = &definition.settings.secret_variables;
-    let is_withheld = |name: &OsString| {
-        let name = name.to_string_lossy();
-        name.starts_with("ROWCALL_") || name == "PGPASSWORD" || secrets.contains(&*name)
-    };
-    let withheld = std::env::vars_os().map(|(name, _)| name).filter(is_withheld).collect();
-    let idempotent = written.idempotent;
-    Ok(Arc::new(Command { program, arguments, folder, withheld, env, idempotent }))
 }
 
 impl Kind for Command {
@@ -114,7 +123,7 @@ impl Kind for Command {
             if !attempt.claim_stands().await {
                 return Ending::stopped(Effect::None);
             }
-            match self.start(&attempt.task, &host.processes) {
+            match self.start(&attempt.task, &host.processes, None) {
                 Ok((tree, output, files)) => self.follow(tree, output, &files, attempt).await,
                 Err(message) => Ending::failed(Effect::None, message),
             }
@@ -123,10 +132,12 @@ impl Kind for Command {
 }
 
 impl Command {
+    /// `pipes` are its standard input and output, if it is talked to.
     fn start<'a>(
         &self,
         task: &Task,
         processes: &'a Processes,
+        pipes: Option<(PipeReader, PipeWriter)>,
     ) -> Result<(Tree<'a>, Output, Files), String> {
         let params = task.params();
         // Clearing the environment, or any hook before exec, would cost a fork of this process.
@@ -155,8 +166,11 @@ impl Command {
             .map_err(|error| format!("cannot prepare the command's temporary files: {error}"))?;
         command.env("ROWCALL_PARAMS", &files.params).env("ROWCALL_OUTPUT", &files.outputs);
         let started = Output::open().and_then(|(output, writer)| {
-            command.current_dir(&self.folder).stdin(Stdio::null());
-            command.stdout(writer.try_clone()?).stderr(writer);
+            match pipes {
+                Some((input, output)) => command.stdin(input).stdout(output),
+                None => command.stdin(Stdio::null()).stdout(writer.try_clone()?),
+            };
+            command.current_dir(&self.folder).stderr(writer);
             Ok((ticket.spawn(command)?, output, files))
         });
         started.map_err(|error| {

@@ -1,0 +1,77 @@
+//! What the tests of chunk steps share.
+
+use rowcall_testkit::{Connection, Project, wait_until};
+
+/// A processor that passes every record on, but stops at a [`Gate`].
+pub const GATE: &str = "{ kind = 'program', run = ['sh', 'gate.sh'], timeout = '5m' }";
+
+const GATE_SCRIPT: &str = r#"
+while IFS= read -r line; do
+    id=${line#*\"id\":}; id=${id#\"}; id=${id%%[!0-9]*}
+    echo "$id" >>seen
+    while [ -e "gate-$id" ]; do : >"at-$id"; sleep 0.02; done
+    printf '%s\n' "$line"
+done
+"#;
+
+/// Defines the chunk task `name`, and a map of that name whose one step `a` runs it.
+pub fn chunk(p: &Project, name: &str, keys: &str) {
+    define(p, name, keys);
+    p.map(name).step("a", name);
+}
+
+pub fn define(p: &Project, name: &str, keys: &str) {
+    p.write("gate.sh", GATE_SCRIPT);
+    p.tasks(&format!("[tasks.{name}]\nkind = 'chunk'\n{keys}"));
+}
+
+/// The keys that load `in.csv` into the table `t`.
+pub const LOAD: &str =
+    "reader = { kind = 'csv', path = 'in.csv' }\nwriter = { kind = 'table', table = 't' }";
+
+/// A CSV file with the column `id`, from 1.
+pub fn ids(count: usize) -> String {
+    (1..=count).fold("id\n".to_owned(), |text, id| format!("{text}{id}\n"))
+}
+
+/// The ids in a table, in order, with blanks between them.
+pub fn ids_in(database: &Connection, table: &str) -> String {
+    database.rows(&format!("SELECT id FROM {table} ORDER BY id")).join(" ")
+}
+
+/// Why the event's step `a` failed.
+#[track_caller]
+pub fn failure(p: &Project, eventid: &str, map: &str, params: &str) -> String {
+    assert_eq!(p.run(eventid, map, params), "FAILED");
+    p.attempts(eventid, "message").concat()
+}
+
+/// The outputs read, written, filtered, skipped and commits.
+pub fn counts(p: &Project, eventid: &str) -> String {
+    let outputs: serde_json::Value =
+        serde_json::from_str(&p.event(eventid, "outputs")).expect("JSON");
+    let names = ["read", "written", "filtered", "skipped", "commits"];
+    names.map(|name| outputs[name].as_str().unwrap_or("none")).join(" ")
+}
+
+/// Holds [`GATE`] at the record with this id, until it is opened.
+pub struct Gate<'a>(&'a Project, usize);
+
+impl<'a> Gate<'a> {
+    pub fn at(p: &'a Project, id: usize) -> Self {
+        p.write(&format!("gate-{id}"), "");
+        Self(p, id)
+    }
+
+    #[track_caller]
+    pub fn reached(&self) -> &Self {
+        let Self(p, id) = self;
+        wait_until(&format!("record {id}"), || p.path(&format!("at-{id}")).exists());
+        self
+    }
+
+    pub fn open(&self) {
+        let Self(p, id) = self;
+        std::fs::remove_file(p.path(&format!("gate-{id}"))).expect("a closed gate");
+    }
+}

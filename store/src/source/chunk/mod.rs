@@ -1,0 +1,22 @@
+//! The SQL of chunk steps: a chunk's transaction, many rows into a table, a query page by page, and
+//! the records that were skipped.
+
+mod column;
+mod copy;
+mod faults;
+mod literal;
+mod paging;
+mod reading;
+mod row;
+mod skips;
+mod table;
+mod transaction;
+
+pub use column::{Column, ColumnType};
+pub use faults::{is_transient, refusal};
+pub use literal::is_number;
+pub use paging::{Key, KeyRange, Page, Query};
+pub use row::{Kind, Row, Value};
+pub(super) use skips::skips_table;
+pub use skips::{Owner, Skipped, SkippedRow, place};
+pub use table::{Insert, Table};

@@ -1,0 +1,207 @@
+//! A user's query, read in pages by a key. No transaction outlasts a page.
+
+use std::cmp::Ordering;
+
+use rowcall_common::{Params, limits};
+use serde::{Deserialize, Serialize};
+
+use super::literal::{self, identifier};
+use super::reading::{self, Field};
+use super::{Kind, Row, Value};
+use crate::source::{Fence, Script, Session};
+use crate::{Dialect, Result};
+
+/// The values of a row's key.
+pub type Key = Vec<(Kind, String)>;
+
+/// The rows after one key, up to and with another. Either end may be open.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KeyRange {
+    pub after: Option<Key>,
+    pub last: Option<Key>,
+}
+
+/// A query with its values, and its columns.
+#[derive(Clone, Debug)]
+pub struct Query {
+    dialect: Dialect,
+    sql: String,
+    fields: Vec<Field>,
+    /// The columns that order it, and tell its rows apart.
+    pub key: Vec<usize>,
+}
+
+#[derive(Debug, Default)]
+pub struct Page {
+    pub rows: Vec<Row>,
+    /// Whether the range may have further rows.
+    pub more: bool,
+    /// Whether several rows have the key that the range begins after, as the database compares.
+    pub repeats_key: bool,
+}
+
+impl Script {
+    /// Whether it is one query, and nothing else.
+    pub fn is_one_query(&self) -> bool {
+        self.statements.len() == 1 && self.only_queries()
+    }
+}
+
+impl Query {
+    pub fn names(&self) -> Vec<String> {
+        self.fields.iter().map(|field| field.name.clone()).collect()
+    }
+
+    /// Whether the key sorts in another order than it compares in, as MySQL's ENUM does.
+    pub fn has_unfit_key(&self) -> bool {
+        self.key.iter().any(|it| matches!(self.fields[*it].declared.as_str(), "enum" | "set"))
+    }
+
+    pub fn key_of(&self, row: &Row) -> Key {
+        self.key.iter().map(|it| row.get(*it)).map(|it| (it.kind, it.text.to_owned())).collect()
+    }
+
+    fn columns(&self) -> Vec<String> {
+        let column = |it: &usize| format!("q.{}", identifier(self.dialect, &self.fields[*it].name));
+        self.key.iter().map(column).collect()
+    }
+
+    /// The condition that a row's key is `key` or, unless `side` is `Equal`, lies on that side.
+    fn reaches(&self, side: Ordering, key: &Key) -> String {
+        let value = |(index, (kind, text)): (&usize, &(Kind, String))| {
+            let mut sql = String::new();
+            literal::value(
+                self.dialect,
+                Value::new(*kind, text),
+                self.fields[*index].holds,
+                &mut sql,
+            );
+            sql
+        };
+        let (columns, values) =
+            (self.columns(), self.key.iter().zip(key).map(value).collect::<Vec<_>>());
+        let order = ["<", "", ">"][(side as i8 + 1) as usize];
+        let whole = format!("({}) {order}= ({})", columns.join(", "), values.join(", "));
+        match values.first().filter(|_| self.dialect == Dialect::MySql && side.is_ne()) {
+            // MySQL uses no index to compare rows.
+            Some(_) => {
+                let mut pairs = columns.iter().zip(&values).rev();
+                let last = pairs.next().map(|(it, value)| format!("{it} {order}= {value}"));
+                pairs.fold(last.unwrap_or_default(), |rest, (it, value)| {
+                    format!("({it} {order} {value} OR {it} = {value} AND {rest})")
+                })
+            }
+            None => whole,
+        }
+    }
+
+    /// The rows of the range and the one that it begins after, and the test for that one.
+    fn conditions(&self, range: &KeyRange) -> (String, String) {
+        let ends = [(Ordering::Greater, &range.after), (Ordering::Less, &range.last)];
+        let within = ends
+            .map(|(side, key)| key.as_ref().map_or("1 = 1".into(), |it| self.reaches(side, it)));
+        let is_start =
+            range.after.as_ref().map_or("1 = 0".into(), |it| self.reaches(Ordering::Equal, it));
+        (within.join(" AND "), is_start)
+    }
+}
+
+impl Session {
+    /// Finds out the columns of a script that [is one query](Script::is_one_query).
+    pub async fn describe(
+        &mut self,
+        script: &Script,
+        params: &Params,
+        lock: &Fence,
+    ) -> Result<Query> {
+        let values: Vec<_> =
+            script.parameters().map(|it| params.get(it).map_or("", |it| it)).collect();
+        let render = |it| literal::statement(script.dialect, it, |index| values[index].into());
+        let sql: String = script.statements.iter().map(render).collect();
+        self.begin_reading(lock).await?;
+        let all = format!("SELECT * FROM ({sql}) AS q");
+        let fields = reading::describe(&mut self.connection()?.driver, &all).await?;
+        self.end_reading().await?;
+        Ok(Query { dialect: script.dialect, sql, fields, key: Vec::new() })
+    }
+
+    /// How many rows the range has, or `None` if a row's key is NULL and so lies in no range.
+    pub async fn count_rows(
+        &mut self,
+        query: &Query,
+        range: &KeyRange,
+        lock: &Fence,
+    ) -> Result<Option<u64>> {
+        let (within, is_start) = query.conditions(range);
+        let nulls = query.columns().join(" IS NULL OR ") + " IS NULL";
+        let sql = format!(
+            "SELECT count(CASE WHEN {nulls} THEN 1 END), count(*) - count(CASE WHEN {is_start} THEN 1 END) \
+             FROM ({}) AS q WHERE {within} OR {nulls}",
+            query.sql
+        );
+        let mut count = None;
+        let each =
+            |row: Row| count = row.get(1).text.parse().ok().filter(|_| row.get(0).text == "0");
+        self.read_rows(&sql, &[], lock, each).await?;
+        Ok(count)
+    }
+
+    /// Up to `size` rows of the range, after passing over `skip`. There are fewer if they are large.
+    pub async fn read_page(
+        &mut self,
+        query: &Query,
+        range: &KeyRange,
+        (skip, size): (u64, usize),
+        lock: &Fence,
+    ) -> Result<Page> {
+        let (within, is_start) = query.conditions(range);
+        let sql = format!(
+            "SELECT q.*, CASE WHEN {is_start} THEN 1 END FROM ({}) AS q WHERE {within} \
+             ORDER BY {} LIMIT {} OFFSET {skip}",
+            query.sql,
+            query.columns().join(", "),
+            size + 1
+        );
+        let (mut page, mut fetched, mut starts, mut bytes) = (Page::default(), 0, 0, 0);
+        let each = |mut row: Row| {
+            fetched += 1;
+            let flag = row.len() - 1;
+            if !row.get(flag).is_null() {
+                starts += 1;
+            } else if bytes < limits::CHUNK_BYTES / 4 {
+                row.remove(flag);
+                bytes += row.bytes();
+                page.rows.push(row);
+            }
+        };
+        self.read_rows(&sql, &query.fields, lock, each).await?;
+        Ok(Page {
+            more: fetched > size || fetched > page.rows.len() + starts,
+            repeats_key: starts > 1,
+            ..page
+        })
+    }
+
+    async fn read_rows(
+        &mut self,
+        sql: &str,
+        fields: &[Field],
+        lock: &Fence,
+        each: impl FnMut(Row),
+    ) -> Result<()> {
+        self.begin_reading(lock).await?;
+        reading::read(&mut self.connection()?.driver, sql, fields, each).await?;
+        self.end_reading().await
+    }
+
+    /// Takes the lock by which the query can be cancelled.
+    async fn begin_reading(&mut self, lock: &Fence) -> Result<()> {
+        self.start().await?;
+        if self.dialect() == Dialect::Sqlite { Ok(()) } else { self.begin(lock, false).await }
+    }
+
+    async fn end_reading(&mut self) -> Result<()> {
+        self.sound = self.dialect() == Dialect::Sqlite;
+        if self.sound { Ok(()) } else { self.finish("COMMIT", true).await }
+    }
+}

@@ -1,0 +1,147 @@
+//! The values of one record, in two buffers that are used again for the next.
+
+use serde::{Deserialize, Serialize};
+
+/// What a value is. Every value is held as text, so none is ever rounded on its way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    /// No value. Its text is empty.
+    Null,
+    /// Any text, such as a field of a CSV file.
+    Text,
+    /// `-12.50` or `1e-7`.
+    Number,
+    /// `true` or `false`.
+    Bool,
+    /// `2026-04-03`.
+    Date,
+    /// `14:05:00.25`.
+    Time,
+    /// `2026-04-03 14:05:00.25`, in no particular zone.
+    Timestamp,
+    /// `2026-04-03T14:05:00.25Z`.
+    Instant,
+    /// `\x00ff`.
+    Bytes,
+    /// A JSON document.
+    Json,
+}
+
+/// One field's value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Value<'a> {
+    pub kind: Kind,
+    pub text: &'a str,
+}
+
+impl<'a> Value<'a> {
+    pub const NULL: Self = Self { kind: Kind::Null, text: "" };
+
+    pub fn new(kind: Kind, text: &'a str) -> Self {
+        Self { kind, text }
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.kind == Kind::Null
+    }
+}
+
+impl<'a> From<&'a str> for Value<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::new(Kind::Text, text)
+    }
+}
+
+impl<'a> From<&'a String> for Value<'a> {
+    fn from(text: &'a String) -> Self {
+        Self::new(Kind::Text, text)
+    }
+}
+
+impl From<bool> for Value<'_> {
+    fn from(flag: bool) -> Self {
+        Self::new(Kind::Bool, if flag { "true" } else { "false" })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Cell {
+    kind: Kind,
+    start: usize,
+    end: usize,
+}
+
+/// Values in order.
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    text: String,
+    cells: Vec<Cell>,
+}
+
+impl Row {
+    #[inline]
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.cells.clear();
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.cells.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cells.is_empty()
+    }
+
+    /// The memory that the values take.
+    pub fn bytes(&self) -> usize {
+        self.text.len() + size_of_val(self.cells.as_slice())
+    }
+
+    /// NULL past the end.
+    #[inline]
+    pub fn get(&self, index: usize) -> Value<'_> {
+        self.cells.get(index).map_or(Value::NULL, |cell| self.value(cell))
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = Value<'_>> {
+        self.cells.iter().map(|cell| self.value(cell))
+    }
+
+    #[inline]
+    fn value(&self, cell: &Cell) -> Value<'_> {
+        Value::new(cell.kind, &self.text[cell.start..cell.end])
+    }
+
+    #[inline]
+    pub fn push(&mut self, value: Value<'_>) {
+        let start = self.text.len();
+        self.text.push_str(value.text);
+        self.cells.push(Cell { kind: value.kind, start, end: self.text.len() });
+    }
+
+    /// Adds the value whose text `write` appends, and whose kind it returns.
+    #[inline]
+    pub fn push_with<E>(
+        &mut self,
+        write: impl FnOnce(&mut String) -> Result<Kind, E>,
+    ) -> Result<(), E> {
+        let start = self.text.len();
+        let kind = write(&mut self.text)?;
+        self.cells.push(Cell { kind, start, end: self.text.len() });
+        Ok(())
+    }
+
+    /// Replaces a value, which must exist.
+    pub fn set(&mut self, index: usize, value: Value<'_>) {
+        self.push(value);
+        self.cells.swap_remove(index);
+    }
+
+    /// Takes a value out, which must exist.
+    pub fn remove(&mut self, index: usize) {
+        self.cells.remove(index);
+    }
+}

@@ -1,0 +1,121 @@
+//! `bt_skips`: the bad records that chunk tasks passed over. Each commits with its chunk's mark.
+
+use rowcall_common::task::Task;
+use serde::Serialize;
+
+use super::literal;
+use crate::source::Session;
+use crate::source::failure::Failure;
+use crate::{Error, Result};
+
+/// Rows that one query reads. Each may be large.
+const PAGE_ROWS: usize = 200;
+
+/// One bad record.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Skipped {
+    /// Its number among all records that its task read, from 1.
+    pub number: u64,
+    pub file: String,
+    pub line: u64,
+    pub cause: String,
+    /// As it stood in its file, or else as JSON.
+    pub record: String,
+}
+
+impl Skipped {
+    pub fn place(&self) -> String {
+        place(&self.file, self.line)
+    }
+}
+
+/// Where a record came from, for a message.
+pub fn place(file: &str, line: u64) -> String {
+    if file.is_empty() { format!("record {line}") } else { format!("{file}, line {line}") }
+}
+
+/// The task whose records they are.
+#[derive(Clone, Debug)]
+pub struct Owner([String; 4]);
+
+impl Owner {
+    pub fn of(task: &Task) -> Self {
+        Self([task.run_key(), task.key(), task.work.eventid.to_string(), task.path()])
+    }
+}
+
+/// A bad record, as an operator fetches it.
+#[derive(Clone, Debug, Serialize)]
+pub struct SkippedRow {
+    pub path: String,
+    #[serde(flatten)]
+    pub skipped: Skipped,
+    #[serde(skip)]
+    taskkey: String,
+}
+
+/// It stands beside the table of marks.
+pub(in crate::source) fn skips_table(marks_table: &str) -> String {
+    format!("{}bt_skips", marks_table.trim_end_matches("bt_marks"))
+}
+
+impl Session {
+    pub(super) async fn keep_skipped(&mut self, owner: &Owner, skipped: &[Skipped]) -> Result<()> {
+        if skipped.is_empty() {
+            return Ok(());
+        }
+        let table = skips_table(&self.marks_table().await?);
+        let dialect = self.dialect();
+        for some in skipped.chunks(8) {
+            let mut sql = format!(
+                "INSERT INTO {table} (runkey, taskkey, eventid, path, file, cause, record, number, line) VALUES "
+            );
+            for Skipped { number, file, line, cause, record } in some {
+                sql.push('(');
+                for text in owner.0.iter().chain([file, cause, record]) {
+                    literal::string(dialect, text, &mut sql);
+                    sql.push(',');
+                }
+                sql += &format!("{number},{line}),");
+            }
+            self.run(sql.trim_end_matches(',')).await?;
+        }
+        Ok(())
+    }
+
+    /// The next of the records that an event's tasks skipped in this source, task by task.
+    pub async fn skipped(
+        &mut self,
+        run_key: &str,
+        after: Option<&SkippedRow>,
+    ) -> Result<Vec<SkippedRow>> {
+        self.start().await?;
+        let Some(marks) = self.find_marks().await? else { return Ok(Vec::new()) };
+        let text = |text: &str| {
+            let mut sql = String::new();
+            literal::string(self.dialect(), text, &mut sql);
+            sql
+        };
+        let (task, number) = after.map_or(("", 0), |it| (&it.taskkey, it.skipped.number));
+        let (table, run, task) = (skips_table(&marks), text(run_key), text(task));
+        let sql = format!(
+            "SELECT taskkey, path, number, file, line, cause, record FROM {table} \
+             WHERE runkey = {run} AND (taskkey, number) > ({task}, {number}) \
+             ORDER BY taskkey, number LIMIT {PAGE_ROWS}"
+        );
+        let rows = match self.connection()?.driver.fetch_unprepared(&sql).await.map_err(Error::from)
+        {
+            Err(error) if error.failure() == Failure::NoTable => return Ok(Vec::new()),
+            rows => rows?,
+        };
+        self.sound = true;
+        let read = |row: &crate::sql::Row| {
+            let (number, line) = (row.int(2)? as u64, row.int(4)? as u64);
+            let text = |index| row.unprepared_text(index).map(Option::unwrap_or_default);
+            let (file, cause, record) = (text(3)?, text(5)?, text(6)?);
+            let skipped = Skipped { number, file, line, cause, record };
+            Ok(SkippedRow { taskkey: text(0)?, path: text(1)?, skipped })
+        };
+        rows.iter().map(read).collect()
+    }
+}

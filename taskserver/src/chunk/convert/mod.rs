@@ -1,0 +1,116 @@
+//! Fitting a value to a column's declared type, in the same way for every database.
+//!
+//! A value that the type cannot hold exactly is a bad record. One that could mean two things is a
+//! fatal fault, because skipping it would hide a wrong setting.
+
+mod number;
+#[cfg(test)]
+mod tests;
+mod time;
+
+use rowcall_store::chunk::{ColumnType, Kind, Value};
+use serde::Deserialize;
+
+pub(crate) use self::number::Number;
+use super::Result;
+use super::fault::refuse;
+
+/// The mark between a number's whole part and its fraction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub(crate) enum Decimal {
+    #[serde(rename = ".")]
+    Point,
+    #[serde(rename = ",")]
+    Comma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum DateOrder {
+    Dmy,
+    Mdy,
+}
+
+/// How an input spells numbers and times, where its values alone cannot tell.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Notation {
+    pub decimal: Option<Decimal>,
+    /// The file looks as if it came from where `1.234` is a thousand and more.
+    pub point_in_doubt: bool,
+    pub date_order: Option<DateOrder>,
+    pub date_format: Option<String>,
+    /// The zone of times that name none. Without one, UTC.
+    pub zone: Option<jiff::tz::TimeZone>,
+}
+
+/// Appends `value` as a column of type `to` holds it, and returns its kind.
+pub(crate) fn convert(
+    value: Value<'_>,
+    to: ColumnType,
+    notation: &Notation,
+    out: &mut String,
+) -> Result<Kind> {
+    use ColumnType as To;
+    let text = match to {
+        To::Text { .. } | To::Bytes { .. } | To::Other | To::NumberOrText => value.text,
+        _ if value.text.trim_ascii().is_empty() => return Ok(Kind::Null),
+        _ => value.text.trim_ascii(),
+    };
+    let value = Value::new(value.kind, text);
+    match to {
+        _ if value.is_null() => Ok(Kind::Null),
+        To::Integer { .. } | To::Decimal { .. } | To::Float { .. } => {
+            number::convert(value, to, notation, out)
+        }
+        To::Date | To::Time(_) | To::Timestamp(_) | To::Instant(_) => {
+            time::convert(value, to, notation, out)
+        }
+        To::Bool => {
+            out.push_str(Value::from(boolean(text)?).text);
+            Ok(Kind::Bool)
+        }
+        To::Json => match serde_json::from_str::<serde::de::IgnoredAny>(text) {
+            Ok(_) => {
+                out.push_str(text);
+                Ok(Kind::Json)
+            }
+            Err(error) => refuse!("it is not JSON: {error}"),
+        },
+        To::Bytes { most } => {
+            let digits = text.strip_prefix("\\x").filter(|digits| {
+                digits.len() % 2 == 0 && digits.bytes().all(|it| it.is_ascii_hexdigit())
+            });
+            let digits = digits.map_or_else(|| hex::encode(text), str::to_owned);
+            if let Some(most) = most.filter(|most| digits.len() / 2 > *most) {
+                refuse!("it has {} bytes, and the column holds {most}", digits.len() / 2);
+            }
+            out.extend(["\\x", &digits]);
+            Ok(Kind::Bytes)
+        }
+        _ if text.contains('\0') => refuse!("it holds a NUL character, which is no text"),
+        To::Text { chars: Some(most) } if text.len() > most && text.chars().count() > most => {
+            refuse!("it has {} characters, and the column holds {most}", text.chars().count())
+        }
+        To::NumberOrText if value.kind == Kind::Text && number::changes_as_number(text) => {
+            refuse!("SQLite would store it as a number; declare the column TEXT")
+        }
+        To::Text { .. } => {
+            out.push_str(text);
+            Ok(Kind::Text)
+        }
+        To::Other | To::NumberOrText => {
+            out.push_str(text);
+            Ok(value.kind)
+        }
+    }
+}
+
+fn boolean(text: &str) -> Result<bool> {
+    let among = |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    match among(["true", "1", "t", "yes", "y", "on"]) {
+        false if !among(["false", "0", "f", "no", "n", "off"]) => {
+            refuse!("it is neither true nor false (nor yes, no, 1 or 0)")
+        }
+        flag => Ok(flag),
+    }
+}

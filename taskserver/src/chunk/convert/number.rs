@@ -1,0 +1,267 @@
+//! Numbers, as digits and never through a float.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::fmt::Write;
+
+use rowcall_store::chunk::{ColumnType, Kind, Value};
+
+use super::{Decimal, Notation};
+use crate::chunk::fault::{fail, refuse};
+use crate::chunk::{Fault, Result};
+
+/// Above that of any `double`, and low enough to write the number out.
+const LARGEST_EXPONENT: u32 = 1000;
+
+/// The digits that always survive a `double`.
+const DOUBLE_DIGITS: usize = 15;
+
+/// A number written plainly, such as `-12.50`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Number<'a> {
+    negative: bool,
+    /// Without leading zeros.
+    whole: &'a str,
+    /// As written.
+    pub fraction: &'a str,
+}
+
+impl<'a> Number<'a> {
+    pub fn plain(text: &'a str) -> Option<Self> {
+        let unsigned = text.strip_prefix('-').unwrap_or(text);
+        let (whole, rest) = unsigned.split_at(leading_digits(unsigned));
+        let fraction = if rest.is_empty() { rest } else { rest.strip_prefix('.')? };
+        if whole.is_empty() || leading_digits(fraction) < fraction.len() {
+            return None;
+        }
+        let whole = &whole[whole.bytes().take_while(|it| *it == b'0').count()..];
+        let zero = whole.is_empty() && fraction.bytes().all(|it| it == b'0');
+        Some(Self { negative: unsigned.len() < text.len() && !zero, whole, fraction })
+    }
+
+    /// The fraction without trailing zeros.
+    fn needed_fraction(&self) -> &'a str {
+        let zeros = self.fraction.bytes().rev().take_while(|it| *it == b'0').count();
+        &self.fraction[..self.fraction.len() - zeros]
+    }
+
+    fn significant_digits(&self) -> usize {
+        match (self.whole, self.needed_fraction()) {
+            (whole, "") => whole.trim_end_matches('0').len(),
+            ("", fraction) => fraction.trim_start_matches('0').len(),
+            (whole, fraction) => whole.len() + fraction.len(),
+        }
+    }
+
+    pub fn survives_double(&self) -> bool {
+        self.significant_digits() <= DOUBLE_DIGITS && self.whole.len() + self.fraction.len() < 300
+    }
+
+    pub fn compare(&self, other: &Self) -> Ordering {
+        let size = |it: &Self| (it.whole.len(), it.whole, it.needed_fraction());
+        let by_size = size(self).cmp(&size(other));
+        other.negative.cmp(&self.negative).then(if self.negative {
+            by_size.reverse()
+        } else {
+            by_size
+        })
+    }
+
+    fn as_integer(&self) -> Option<i128> {
+        let digit = |sum: i128, digit: u8| sum * 10 + i128::from(digit - b'0');
+        let size = (self.whole.len() < 38).then(|| self.whole.bytes().fold(0, digit))?;
+        self.needed_fraction().is_empty().then_some(if self.negative { -size } else { size })
+    }
+
+    /// Appends it with `scale` digits after the point, which must hold those that are needed.
+    fn write(&self, scale: usize, out: &mut String) {
+        if self.negative {
+            out.push('-');
+        }
+        out.push_str(if self.whole.is_empty() { "0" } else { self.whole });
+        if scale > 0 {
+            out.push('.');
+            out.push_str(&self.fraction[..scale.min(self.fraction.len())]);
+            out.extend((self.fraction.len()..scale).map(|_| '0'));
+        }
+    }
+}
+
+fn leading_digits(text: &str) -> usize {
+    text.bytes().take_while(u8::is_ascii_digit).count()
+}
+
+pub(super) fn convert(
+    value: Value<'_>,
+    to: ColumnType,
+    notation: &Notation,
+    out: &mut String,
+) -> Result<Kind> {
+    let (mark, point_in_doubt) = match value.kind {
+        Kind::Text => {
+            let whole = matches!(to, ColumnType::Integer { .. });
+            (notation.decimal, notation.point_in_doubt || whole)
+        }
+        _ => (Some(Decimal::Point), false),
+    };
+    let text = match value.kind {
+        Kind::Bool if value.text == "true" => "1",
+        Kind::Bool => "0",
+        _ => value.text,
+    };
+    let as_written = Number::plain(text).filter(|number| match mark {
+        Some(Decimal::Point) => true,
+        Some(Decimal::Comma) => number.fraction.is_empty(),
+        None => !point_in_doubt || number.fraction.len() != 3,
+    });
+    let respelt;
+    let number = match as_written {
+        Some(number) => number,
+        None => {
+            respelt = respell(text, mark, point_in_doubt)?;
+            Number::plain(&respelt).ok_or_else(no_number)?
+        }
+    };
+    let scale = fit(&number, to)?;
+    number.write(scale, out);
+    Ok(Kind::Number)
+}
+
+/// The digits to write after the point, if the type holds the number.
+fn fit(number: &Number<'_>, to: ColumnType) -> Result<usize> {
+    let needed = number.needed_fraction().len();
+    match to {
+        ColumnType::Integer { .. } if needed > 0 => refuse!("it is not a whole number"),
+        ColumnType::Integer { min, max } => match number.as_integer() {
+            Some(integer) if (min..=max).contains(&integer) => Ok(0),
+            _ => refuse!("the column holds numbers from {min} to {max}"),
+        },
+        ColumnType::Decimal { size: Some((_, scale)), .. } if needed > scale => {
+            refuse!("it has {needed} decimals, and the column holds {scale}")
+        }
+        ColumnType::Decimal { size: Some((digits, scale)), .. }
+            if number.whole.len() > digits.saturating_sub(scale) =>
+        {
+            refuse!("the column holds {} digits before the point", digits.saturating_sub(scale))
+        }
+        ColumnType::Decimal { as_double: true, .. }
+            if !number.survives_double()
+                && number.as_integer().is_none_or(|it| i64::try_from(it).is_err()) =>
+        {
+            refuse!(
+                "SQLite keeps only {DOUBLE_DIGITS} digits of a number; \
+                 declare the column DECIMAL TEXT to keep them all"
+            )
+        }
+        ColumnType::Decimal { size: Some((_, scale)), .. } => Ok(scale),
+        ColumnType::Float { single } if !survives_float(number, single) => {
+            refuse!("a floating-point column would round it; make the column a decimal")
+        }
+        _ => Ok(number.fraction.len()),
+    }
+}
+
+/// Whether the nearest float, printed with as many digits, is the number again.
+fn survives_float(number: &Number<'_>, single: bool) -> bool {
+    if !single && number.survives_double() {
+        return true;
+    }
+    let mut text = String::new();
+    number.write(number.fraction.len(), &mut text);
+    let parsed = if single { text.parse::<f32>().map(f64::from) } else { text.parse() };
+    let float = parsed.unwrap_or(f64::NAN);
+    let digits = number.significant_digits().saturating_sub(1);
+    let shortest = if single { format!("{:e}", float as f32) } else { format!("{float:e}") };
+    [format!("{float:.digits$e}"), shortest].iter().any(|printed| {
+        let printed = respell(printed, Some(Decimal::Point), false).unwrap_or_default();
+        Number::plain(&printed).is_some_and(|printed| printed.compare(number).is_eq())
+    })
+}
+
+/// Whether SQLite, which stores the text as a number if it can, would give other text back.
+pub(super) fn changes_as_number(text: &str) -> bool {
+    let numeric =
+        text.trim().parse::<f64>().is_ok() && text.contains(|it: char| it.is_ascii_digit());
+    numeric && !text.parse::<i64>().is_ok_and(|integer| integer.to_string() == text)
+}
+
+fn no_number() -> Fault {
+    Fault::bad("it is not a number")
+}
+
+/// Writes plainly a number that has groups of thousands, a decimal comma, an exponent, or its sign
+/// behind or as brackets around it.
+fn respell(text: &str, mark: Option<Decimal>, point_in_doubt: bool) -> Result<String> {
+    let text = text.trim();
+    let negated = (text.strip_prefix(['-', '−']))
+        .or_else(|| text.strip_suffix('-'))
+        .or_else(|| text.strip_prefix('(')?.strip_suffix(')'));
+    let unsigned = negated.or_else(|| text.strip_prefix('+')).unwrap_or(text);
+    let (digits, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+    let exponent: i32 = exponent.parse().map_err(|_| no_number())?;
+    if exponent.unsigned_abs() > LARGEST_EXPONENT {
+        refuse!("its exponent is beyond {LARGEST_EXPONENT}");
+    }
+    let point = match mark {
+        Some(Decimal::Point) => '.',
+        Some(Decimal::Comma) => ',',
+        None => decimal_mark(digits, point_in_doubt, digits.len() < unsigned.len())?,
+    };
+    let (whole, fraction) = digits.split_once(point).unwrap_or((digits, ""));
+    let whole = ungroup(whole).ok_or_else(|| match mark {
+        Some(_) => Fault::Bad(format!("it is not a number with decimal = \"{point}\"")),
+        None => no_number(),
+    })?;
+    let all = format!("{whole}{fraction}");
+    if all.is_empty() || leading_digits(&all) < all.len() {
+        return Err(no_number());
+    }
+    let mut plain = String::from(if negated.is_some() { "-" } else { "" });
+    let _ = match whole.len().checked_add_signed(exponent as isize) {
+        Some(at) if at >= all.len() => write!(plain, "{all}{}", "0".repeat(at - all.len())),
+        Some(at) => write!(plain, "0{}.{}", &all[..at], &all[at..]),
+        None => {
+            write!(plain, "0.{}{all}", "0".repeat(exponent.unsigned_abs() as usize - whole.len()))
+        }
+    };
+    Ok(plain)
+}
+
+/// Tells from the number itself which of `.` and `,` sets its fraction off.
+fn decimal_mark(digits: &str, point_in_doubt: bool, has_exponent: bool) -> Result<char> {
+    let Some(at) = digits.rfind(['.', ',']) else { return Ok('.') };
+    let (before, after) = (&digits[..at], &digits[at + 1..]);
+    let (last, other) = if digits[at..].starts_with('.') { ('.', ',') } else { (',', '.') };
+    if before.contains(last) {
+        return Ok(other);
+    }
+    let is_group = |part: &str| leading_digits(part) == part.len();
+    let could_be_thousands = (1..=3).contains(&before.len())
+        && after.len() == 3
+        && is_group(before)
+        && is_group(after)
+        && !before.starts_with('0');
+    if could_be_thousands && !has_exponent && (last == ',' || point_in_doubt) {
+        fail!(
+            "its '{last}' may mark decimals or thousands; \
+             give the reader decimal = \"{last}\" for the first or decimal = \"{other}\" for the second"
+        );
+    }
+    Ok(last)
+}
+
+/// The digits of a whole part, if any marks in it stand between proper groups.
+fn ungroup(whole: &str) -> Option<Cow<'_, str>> {
+    let Some(mark) = whole.chars().find(|it| !it.is_ascii_digit()) else {
+        return Some(whole.into());
+    };
+    let groups: Vec<_> = whole.split(mark).collect();
+    let [first, middle @ .., last] = groups.as_slice() else { return None };
+    // India groups by two above the thousands.
+    let even = |size| middle.iter().all(|group| group.len() == size) && first.len() <= size;
+    let proper = ",.'’ \u{a0}\u{202f}\u{2009}".contains(mark)
+        && first.starts_with(|it| it != '0')
+        && last.len() == 3
+        && (even(3) || mark == ',' && even(2));
+    proper.then(|| groups.concat().into())
+}

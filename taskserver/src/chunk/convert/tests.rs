@@ -1,0 +1,108 @@
+use rowcall_store::Dialect;
+
+use super::*;
+use crate::chunk::Fault;
+
+fn fitted(dialect: Dialect, declared: &str, text: &str, notation: &Notation) -> Result<String> {
+    let mut out = String::new();
+    let kind = convert(text.into(), ColumnType::declared(dialect, declared), notation, &mut out)?;
+    Ok(if kind == Kind::Null { "NULL".to_owned() } else { out })
+}
+
+fn plain(declared: &str, text: &str) -> Result<String> {
+    fitted(Dialect::Postgres, declared, text, &Notation::default())
+}
+
+#[test]
+fn every_clear_spelling_gives_the_same_value() {
+    let cases: [(&str, &str, &[&str]); 12] = [
+        ("numeric(9,2)", "1234.50", &["1234.5", "+01234.500", "1234,5", "1,234.5", "1.234,50"]),
+        ("numeric(9,2)", "-1234.50", &["(1 234,5)", "1'234.50-", "−1.2345e3", "-123450E-2"]),
+        ("numeric(9,3)", "0.125", &[".125", "0,125", "1,25e-1", "125e-3"]),
+        ("numeric(9,2)", "0.00", &["-0", "0e5", "-0.000"]),
+        ("bigint", "1234567", &["1,234,567", "1.234.567", "12,34,567", "1234567.0", " 1234567 "]),
+        ("double precision", "0.10000000000000001", &["0.10000000000000001"]),
+        ("boolean", "true", &["TRUE", "Yes", "1", "t"]),
+        (
+            "date",
+            "2026-04-13",
+            &["2026/4/13", "13.04.2026", "4/13/2026", "20260413", "2026年4月13日"],
+        ),
+        ("date", "2026-04-03", &["3 Apr 2026", "Friday, April 3rd, 2026", "2026-04-03 00:00:00"]),
+        ("timestamp", "2026-04-13 14:05:00", &["2026-04-13T14:05", "4/13/2026 2:05 PM"]),
+        ("timestamptz", "2026-04-12T23:05:00.25Z", &["2026-04-13 01:05:00.250 +0200"]),
+        ("integer", "NULL", &["", "  "]),
+    ];
+    for (declared, right, spellings) in cases {
+        for text in spellings {
+            assert_eq!(plain(declared, text).as_deref(), Ok(right), "{text} as {declared}");
+        }
+    }
+    assert_eq!(plain("varchar(3)", "007").unwrap(), "007");
+    assert_eq!(plain("varchar(3)", "").unwrap(), "");
+    assert_eq!(plain("varchar(3)", "年报表").unwrap(), "年报表");
+}
+
+#[test]
+fn nothing_is_rounded_cut_or_zeroed() {
+    let cases: [(&str, &[&str]); 10] = [
+        (
+            "numeric(5,2)",
+            &["1.005", "1000", "abc", "1.2.3", "1,23,4", "-", "1e", "1e9999", "5%", "--1"],
+        ),
+        ("smallint", &["32768", "1.5", "NaN", "99999999999999999999999999999999999999999"]),
+        ("real", &["16777217", "1e39", "1e-50"]),
+        ("double precision", &["0.123456789012345678901", "9007199254740993", "1e400"]),
+        ("varchar(3)", &["abcd", "abc ", "a\0"]),
+        ("boolean", &["2", "maybe"]),
+        (
+            "date",
+            &["2026-02-30", "0000-00-00", "2026-04-03 10:00", "45000", "13/13/2026", "年年年-"],
+        ),
+        ("timestamp(0)", &["2026-04-03 10:00:00.5", "2026-04-03 24:00", "2026-04-03 10:00 EST"]),
+        ("time", &["10:00+02", "2026-04-03 10:00", "13:00 PM", "10:00.5"]),
+        ("json", &["{", "word"]),
+    ];
+    for (declared, texts) in cases {
+        for text in texts {
+            let result = plain(declared, text);
+            assert!(matches!(result, Err(Fault::Bad(_))), "{text} as {declared}: {result:?}");
+        }
+    }
+    let sqlite = |declared, text| fitted(Dialect::Sqlite, declared, text, &Notation::default());
+    assert!(sqlite("decimal(20,2)", "12345678901234567.89").is_err());
+    assert!(sqlite("decimal text(20,2)", "12345678901234567.89").is_ok());
+    assert!(sqlite("string", "007").is_err());
+}
+
+#[test]
+fn what_is_ambiguous_is_fatal_until_a_setting_decides() {
+    let comma = Notation { decimal: Some(Decimal::Comma), ..Default::default() };
+    let point = Notation { decimal: Some(Decimal::Point), ..Default::default() };
+    let dmy = Notation { date_order: Some(DateOrder::Dmy), ..Default::default() };
+    let short = Notation { date_format: Some("%m/%d/%y".to_owned()), ..Default::default() };
+    for (declared, text, setting, notation, right) in [
+        ("numeric", "1,234", "decimal", &comma, "1.234"),
+        ("numeric", "1,234", "decimal", &point, "1234"),
+        ("integer", "1.000", "decimal", &comma, "1000"),
+        ("date", "03/04/2026", "date_order", &dmy, "2026-04-03"),
+        ("date", "03/04/26", "date_format", &short, "2026-03-04"),
+    ] {
+        let result = plain(declared, text);
+        assert!(matches!(&result, Err(Fault::Fatal(it)) if it.contains(setting)), "{result:?}");
+        assert_eq!(fitted(Dialect::Postgres, declared, text, notation).unwrap(), right);
+    }
+    assert_eq!(plain("numeric", "1.234").unwrap(), "1.234");
+    assert!(fitted(Dialect::Postgres, "numeric", "1.5", &comma).is_err());
+    assert!(fitted(Dialect::Postgres, "date", "04/13/2026", &dmy).is_err());
+}
+
+#[test]
+fn a_zone_gives_times_without_one_their_instant() {
+    let zone = jiff::tz::TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").ok();
+    let berlin = Notation { zone, ..Default::default() };
+    let fit = |declared, text| fitted(Dialect::Postgres, declared, text, &berlin);
+    assert_eq!(fit("timestamptz", "2026-07-01 12:00").unwrap(), "2026-07-01T10:00:00Z");
+    assert_eq!(fit("timestamp", "2026-01-01T12:00Z").unwrap(), "2026-01-01 13:00:00");
+    assert!(fit("timestamptz", "2026-10-25 02:30").is_err());
+}

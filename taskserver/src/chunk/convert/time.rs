@@ -1,0 +1,228 @@
+//! Dates and times, in the spellings that files have.
+
+use std::fmt::Write;
+
+use chrono::format::{Parsed, StrftimeItems};
+use chrono::{Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike, Weekday};
+use rowcall_store::chunk::{ColumnType, Kind, Value};
+
+use super::{DateOrder, Notation};
+use crate::chunk::fault::{fail, refuse};
+use crate::chunk::{Fault, Result};
+
+/// What a text says. Any part may be missing.
+#[derive(Default)]
+struct Moment {
+    date: Option<NaiveDate>,
+    time: Option<NaiveTime>,
+    /// Seconds east of UTC.
+    offset: Option<i32>,
+}
+
+pub(super) fn convert(
+    value: Value<'_>,
+    to: ColumnType,
+    notation: &Notation,
+    out: &mut String,
+) -> Result<Kind> {
+    let format = notation.date_format.as_deref().filter(|_| value.kind == Kind::Text);
+    if to == ColumnType::Date && format.is_none() && iso_date(value.text).is_some() {
+        out.push_str(value.text);
+        return Ok(Kind::Date);
+    }
+    let moment = match format.and_then(|format| formatted(value.text, format)) {
+        Some(moment) => moment,
+        None => spelt(value.text, notation)?,
+    };
+    if let ColumnType::Time(digits) = to {
+        let Moment { date: None, time: Some(time), offset: None } = moment else {
+            refuse!("the column holds a time of day alone, with no date or zone");
+        };
+        return write_time(time, digits, out).map(|()| Kind::Time);
+    }
+    let written = moment.date.ok_or_else(no_date)?.and_time(moment.time.unwrap_or_default());
+    let utc = moment.offset.map(|offset| written - TimeDelta::seconds(offset.into()));
+    let (kind, at, digits) = match (to, utc) {
+        (ColumnType::Instant(digits), Some(utc)) => (Kind::Instant, utc, digits),
+        (ColumnType::Instant(digits), None) => (Kind::Instant, to_utc(written, notation)?, digits),
+        (ColumnType::Timestamp(digits), Some(utc)) => {
+            (Kind::Timestamp, to_local(utc, notation)?, digits)
+        }
+        (ColumnType::Timestamp(digits), None) => (Kind::Timestamp, written, digits),
+        _ if written.time() == NaiveTime::MIN => (Kind::Date, written, 0),
+        _ => refuse!("it has a time of day, and the column holds only a date"),
+    };
+    if !(1..=9999).contains(&at.year()) {
+        refuse!("its year is not between 1 and 9999");
+    }
+    let _ = write!(out, "{}", at.date());
+    if kind != Kind::Date {
+        out.push(if kind == Kind::Instant { 'T' } else { ' ' });
+        write_time(at.time(), digits, out)?;
+        out.extend((kind == Kind::Instant).then_some('Z'));
+    }
+    Ok(kind)
+}
+
+fn no_date() -> Fault {
+    Fault::bad("it is not a date or time; for an unusual spelling, give the reader a date_format")
+}
+
+fn write_time(time: NaiveTime, digits: usize, out: &mut String) -> Result<()> {
+    let _ = write!(out, "{:02}:{:02}:{:02}", time.hour(), time.minute(), time.second());
+    if time.nanosecond() > 0 {
+        let nanos = format!("{:09}", time.nanosecond());
+        let needed = nanos.trim_end_matches('0');
+        if nanos.len() > 9 {
+            refuse!("no column holds a leap second");
+        } else if needed.len() > digits {
+            refuse!("it has {} decimals of a second, and the column holds {digits}", needed.len());
+        }
+        out.extend([".", needed]);
+    }
+    Ok(())
+}
+
+fn to_local(utc: NaiveDateTime, notation: &Notation) -> Result<NaiveDateTime> {
+    let Some(zone) = &notation.zone else { return Ok(utc) };
+    let instant = jiff::Timestamp::from_second(utc.and_utc().timestamp()).map_err(Fault::bad)?;
+    Ok(utc + TimeDelta::seconds(zone.to_offset(instant).seconds().into()))
+}
+
+fn to_utc(local: NaiveDateTime, notation: &Notation) -> Result<NaiveDateTime> {
+    let Some(zone) = &notation.zone else { return Ok(local) };
+    let reading = jiff::Timestamp::from_second(local.and_utc().timestamp()).map_err(Fault::bad)?;
+    match zone.to_ambiguous_timestamp(jiff::tz::Offset::UTC.to_datetime(reading)).offset() {
+        jiff::tz::AmbiguousOffset::Unambiguous { offset } => {
+            Ok(local - TimeDelta::seconds(offset.seconds().into()))
+        }
+        _ => refuse!("clocks in the reader's timezone skip or repeat this time; write its offset"),
+    }
+}
+
+fn formatted(text: &str, format: &str) -> Option<Moment> {
+    let mut parsed = Parsed::new();
+    chrono::format::parse(&mut parsed, text, StrftimeItems::new(format)).ok()?;
+    if parsed.hour_mod_12().is_some() && parsed.minute().is_none() {
+        parsed.set_minute(0).ok()?;
+    }
+    let time = parsed.hour_mod_12().map(|_| parsed.to_naive_time()).transpose().ok()?;
+    Some(Moment { date: Some(parsed.to_naive_date().ok()?), time, offset: parsed.offset() })
+}
+
+fn number(digits: &str) -> Option<u32> {
+    let digit =
+        |sum: u32, digit: u8| digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit - b'0'));
+    (1..=9).contains(&digits.len()).then(|| digits.bytes().try_fold(0, digit))?
+}
+
+fn calendar(year: u32, month: u32, day: u32) -> Option<NaiveDate> {
+    NaiveDate::from_ymd_opt(year as i32, month, day).filter(|_| year > 0)
+}
+
+fn iso_date(text: &str) -> Option<NaiveDate> {
+    let [_, _, _, _, b'-', _, _, b'-', _, _] = text.as_bytes() else { return None };
+    calendar(number(&text[..4])?, number(&text[5..7])?, number(&text[8..])?)
+}
+
+fn spelt(text: &str, notation: &Notation) -> Result<Moment> {
+    let clock = text
+        .find(':')
+        .map(|colon| text[..colon].trim_end_matches(|it: char| it.is_ascii_digit()).len());
+    let (day, clock) = text.split_at(clock.unwrap_or(text.len()));
+    let mut moment = match clock {
+        "" => Moment::default(),
+        clock => time_of_day(clock).ok_or_else(no_date)?,
+    };
+    let day = day.strip_suffix('T').filter(|_| !clock.is_empty()).unwrap_or(day).trim();
+    if !day.is_empty() {
+        moment.date = Some(iso_date(day).map_or_else(|| date(day, notation), Ok)?);
+    }
+    Ok(moment)
+}
+
+/// `14:05`, `2:05:30.25 PM`, `14:05:30+02:00` and the like.
+fn time_of_day(text: &str) -> Option<Moment> {
+    let end = text.find(|it: char| !it.is_ascii_digit() && !":.,".contains(it));
+    let (clock, rest) = text.split_at(end.unwrap_or(text.len()));
+    let (clock, fraction) = clock.split_once(['.', ',']).unwrap_or((clock, ""));
+    let mut parts = clock.splitn(3, ':').map(number);
+    let (mut hour, minute, second) = (parts.next()??, parts.next()??, parts.next());
+    let nanos = match fraction.trim_end_matches('0') {
+        "" => 0,
+        digits => second.and(number(digits))? * 10_u32.pow(9 - digits.len() as u32),
+    };
+    let rest = rest.trim().to_ascii_uppercase();
+    let mut zone = rest.as_str();
+    for (word, hours) in [("AM", 0), ("PM", 12)] {
+        if let Some(after) = zone.strip_prefix(word) {
+            hour = (1..=12).contains(&hour).then_some(hour % 12 + hours)?;
+            zone = after.trim_start();
+        }
+    }
+    let time = NaiveTime::from_hms_nano_opt(hour, minute, second.unwrap_or(Some(0))?, nanos)?;
+    let offset = if zone.is_empty() { None } else { Some(offset(zone)?) };
+    Some(Moment { date: None, time: Some(time), offset })
+}
+
+fn offset(zone: &str) -> Option<i32> {
+    let rest = ["UTC", "GMT", "Z"].iter().find_map(|it| zone.strip_prefix(it)).unwrap_or(zone);
+    if rest.is_empty() {
+        return Some(0);
+    }
+    let digits = rest.strip_prefix(['+', '-'])?;
+    let (hours, minutes) = match digits.split_once(':') {
+        Some(parts) => parts,
+        None if digits.len() == 4 => digits.split_at_checked(2)?,
+        None => (digits, "0"),
+    };
+    let hours = number(hours).filter(|it| *it < 24)?;
+    let seconds = (hours * 3600 + number(minutes).filter(|it| *it < 60)? * 60) as i32;
+    Some(if rest.starts_with('-') { -seconds } else { seconds })
+}
+
+fn date(text: &str, notation: &Notation) -> Result<NaiveDate> {
+    let mut month = None;
+    let mut numbers = Vec::new();
+    for word in text.split(|it: char| it.is_whitespace() || "-/.,年月日".contains(it)) {
+        let digits = ["st", "nd", "rd", "th"].iter().find_map(|it| word.strip_suffix(it));
+        let digits = digits.unwrap_or(word);
+        let name = if word.eq_ignore_ascii_case("sept") { "sep" } else { word };
+        match (number(digits), name.parse::<Month>()) {
+            (Some(number), _) => numbers.push((number, digits.len())),
+            (_, Ok(named)) if month.is_none() => month = Some(named.number_from_month()),
+            _ if word.is_empty() || word.parse::<Weekday>().is_ok() => {}
+            _ => return Err(no_date()),
+        }
+    }
+    let date = match (month, numbers.as_slice()) {
+        (Some(month), [(day, 1 | 2), (year, 4)] | [(year, 4), (day, 1 | 2)]) => {
+            calendar(*year, month, *day)
+        }
+        (None, &[(year, 4), (month, 1 | 2), (day, 1 | 2)]) => calendar(year, month, day),
+        (None, &[(all @ 19_000_000..22_000_000, 8)]) | (None, &[(all @ 99_991_231, 8)]) => {
+            calendar(all / 10_000, all / 100 % 100, all % 100)
+        }
+        // A value that the given format does not fit must not be read the other way round.
+        _ if notation.date_format.is_some() => refuse!("it does not fit the reader's date_format"),
+        (None, &[(first, 1 | 2), (second, 1 | 2), (year, 4)]) => {
+            match (
+                notation.date_order,
+                calendar(year, second, first),
+                calendar(year, first, second),
+            ) {
+                (Some(DateOrder::Dmy), date, _) | (Some(DateOrder::Mdy), _, date) => date,
+                (None, Some(one), Some(other)) if one != other => fail!(
+                    "it may be {one} or {other}; \
+                     give the reader date_order = \"dmy\" for the first or \"mdy\" for the second"
+                ),
+                (None, one, other) => one.or(other),
+            }
+        }
+        (None, [(_, 1 | 2), (_, 1 | 2), (_, 2)]) | (Some(_), [(_, 1 | 2), (_, 2)]) => {
+            fail!("its year has two digits; give the reader a date_format, such as \"%d/%m/%y\"")
+        }
+        _ => return Err(no_date()),
+    };
+    date.ok_or_else(|| Fault::bad("there is no such day"))
+}

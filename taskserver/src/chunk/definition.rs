@@ -1,0 +1,152 @@
+//! A `chunk` definition, and the step that it gives for one attempt.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowcall_common::{Params, limits};
+use rowcall_config::{FileError, Seconds};
+use rowcall_store::source::Source;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::cut::{self, PARTITION};
+use super::intake::{Boundary, Intake};
+use super::link::Link;
+use super::process::Program;
+use super::settings::{Count, Rust, Site, WrittenCount, WrittenRust};
+use super::step::Step;
+use super::task::ChunkTask;
+use super::{Policy, Result, process, read, write};
+use crate::definitions::Definition;
+use crate::kinds::Kind;
+
+const COMMIT_EVERY: u64 = 1000;
+const RETRY_LIMIT: u32 = 20;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    reader: Spanned<read::Written>,
+    #[serde(default)]
+    processors: Vec<Spanned<process::Written>>,
+    writer: Spanned<write::Written>,
+    commit_every: Option<Spanned<WrittenCount>>,
+    commit_interval: Option<Seconds>,
+    commit_policy: Option<Spanned<WrittenPolicy>>,
+    skip_limit: Option<Spanned<WrittenCount>>,
+    retry_limit: Option<u32>,
+    partitions: Option<Spanned<WrittenCount>>,
+    root: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase", expecting = "a table with a kind")]
+enum WrittenPolicy {
+    Rust(WrittenRust),
+}
+
+/// A definition that has been checked.
+pub(super) struct Plan {
+    pub reader: read::Plan,
+    pub processors: Vec<process::Plan>,
+    pub writer: write::Plan,
+    /// Where the checkpoint is kept.
+    pub source: Arc<Source>,
+    pub partitions: Option<Count>,
+    pub retry_limit: u32,
+    commit_every: Option<Count>,
+    commit_interval: Option<Duration>,
+    policy: Option<Rust<dyn Policy>>,
+    skip_limit: Option<Count>,
+}
+
+pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
+    let written: Written = definition.parse()?;
+    let root = &definition.root(written.root.as_deref());
+    let site = |at| Site { definition, at, root };
+    let count = |key, written: Option<Spanned<WrittenCount>>, range| {
+        let check = |it: Spanned<_>| {
+            let site = site(it.span());
+            Count::new(key, it.into_inner(), range).map_err(|cause| site.fault(cause))
+        };
+        written.map(check).transpose()
+    };
+    let (reading, writing) = (site(written.reader.span()), site(written.writer.span()));
+    let reader = written.reader.into_inner().plan(&reading)?;
+    let (writer, source) = written.writer.into_inner().plan(&writing)?;
+    let processor = |it: Spanned<process::Written>| {
+        let site = site(it.span());
+        it.into_inner().plan(&site)
+    };
+    let policy = |it: Spanned<WrittenPolicy>| {
+        let (site, WrittenPolicy::Rust(it)) = (site(it.span()), it.into_inner());
+        if written.commit_every.is_some() || written.commit_interval.is_some() {
+            return Err(
+                site.fault("commit_policy takes the place of commit_every and commit_interval")
+            );
+        }
+        Ok(it.with(it.look_up(&site, "policy", &definition.parts.policies)?))
+    };
+    let plan = Plan {
+        processors: written.processors.into_iter().map(processor).collect::<Result<_, _>>()?,
+        policy: written.commit_policy.map(policy).transpose()?,
+        commit_every: count("commit_every", written.commit_every, 1..=limits::COUNT.into())?,
+        commit_interval: written.commit_interval.map(|it| it.0),
+        skip_limit: count("skip_limit", written.skip_limit, 0..=i64::MAX as u64)?,
+        partitions: count("partitions", written.partitions, 1..=limits::PARTITIONS)?,
+        retry_limit: written.retry_limit.unwrap_or(RETRY_LIMIT),
+        reader,
+        writer,
+        source,
+    };
+    match (&plan.partitions, &plan.reader, &plan.writer) {
+        (Some(_), read::Plan::Rust(_), _) => {
+            Err(reading.fault("only a built-in reader can be cut into partitions; split the node by a parameter that this one takes"))
+        }
+        (Some(_), _, write::Plan::File(path, _)) if !path.mentions(PARTITION) => {
+            Err(writing.fault(format!("each partition writes a file of its own, so put {{{PARTITION}}} in the path")))
+        }
+        _ => Ok(Arc::new(ChunkTask(Arc::new(plan)))),
+    }
+}
+
+impl Plan {
+    /// `link` leads to the checkpoint's source, and `reading` to the reader's.
+    pub fn step(
+        &self,
+        params: &Params,
+        link: &Link,
+        reading: Option<&Link>,
+        programs: Vec<Program>,
+    ) -> Result<Step> {
+        let attempt = &link.attempt;
+        let get = |count: &Option<Count>| count.as_ref().map(|it| it.get(params)).transpose();
+        let boundary = match (&self.policy, get(&self.commit_every)?, self.commit_interval) {
+            (Some(policy), ..) => Boundary::Custom(policy.make(attempt, params)?),
+            (None, None, Some(time)) => Boundary::After { count: usize::MAX, time },
+            (None, count, time) => Boundary::After {
+                count: count.unwrap_or(COMMIT_EVERY) as usize,
+                time: time.unwrap_or(Duration::MAX),
+            },
+        };
+        let part =
+            self.partitions.as_ref().map(|_| cut::own_part(&attempt.task, params)).transpose()?;
+        let mut intake =
+            Intake::new(self.reader.make(attempt, params, reading, part.as_ref())?, boundary);
+        let mut programs = programs.into_iter();
+        for processor in &self.processors {
+            intake.processors.push(processor.make(attempt, params, &mut programs)?);
+        }
+        let (fitting, writer) = self.writer.make(params, link)?;
+        intake.processors.extend(fitting);
+
+        intake.one_by_one = self.policy.is_some()
+            || matches!(self.reader, read::Plan::Rust(_))
+            || self.processors.iter().any(|it| matches!(it, process::Plan::Rust(_)));
+        // A program may look at what the last chunk wrote, and one connection does one thing at a time.
+        let reads_ahead = !intake.one_by_one
+            && self.processors.iter().all(|it| matches!(it, process::Plan::Declared(_)))
+            && reading.is_none_or(|reading| !Arc::ptr_eq(&reading.session, &link.session));
+        Ok(Step { intake, writer, skip_limit: get(&self.skip_limit)?.unwrap_or(0), reads_ahead })
+    }
+}

@@ -1,0 +1,71 @@
+//! Processors that rename, pick, set and convert fields.
+
+use rowcall_common::text::quoted;
+use rowcall_store::chunk::{ColumnType, Kind};
+
+use super::{Recipe, Source};
+use crate::chunk::Result;
+use crate::chunk::fault::fail;
+use crate::chunk::record::{Shape, find};
+
+#[derive(Clone)]
+pub(crate) enum Change {
+    /// From the first name to the second.
+    Rename(Vec<(String, String)>),
+    Select(Vec<String>),
+    Drop(Vec<String>),
+    Set(Vec<(String, Kind, String)>),
+    Convert(Vec<(String, ColumnType)>),
+}
+
+impl Change {
+    pub fn recipe(&self, shape: &Shape) -> Result<Recipe> {
+        let named = |(index, name): (usize, &String)| (name.clone(), Source::Field(index));
+        let mut fields: Vec<_> = shape.names.iter().enumerate().map(named).collect();
+        let null = || Source::Constant(Kind::Null, String::new());
+        match self {
+            Self::Rename(pairs) => {
+                for (from, to) in pairs {
+                    if let Some(index) = shape.optional(from)? {
+                        fields[index].0.clone_from(to);
+                    }
+                }
+            }
+            Self::Select(names) => {
+                let pick = |name: &String| {
+                    Ok((name.clone(), shape.optional(name)?.map_or_else(null, Source::Field)))
+                };
+                fields = names.iter().map(pick).collect::<Result<_>>()?;
+            }
+            Self::Drop(names) => {
+                let dropped: Vec<_> =
+                    names.iter().filter_map(|it| find(&shape.names, it)).collect();
+                fields
+                    .retain(|(_, from)| !matches!(from, Source::Field(it) if dropped.contains(it)));
+            }
+            Self::Set(constants) => {
+                for (name, kind, text) in constants {
+                    let constant = Source::Constant(*kind, text.clone());
+                    match find(&shape.names, name) {
+                        Some(index) => fields[index].1 = constant,
+                        None => fields.push((name.clone(), constant)),
+                    }
+                }
+            }
+            Self::Convert(types) => {
+                for (name, to) in types {
+                    if let Some(index) = shape.optional(name)? {
+                        fields[index].1 =
+                            Source::Converted { field: index, to: *to, nullable: true };
+                    }
+                }
+            }
+        }
+        let (names, sources): (Vec<_>, _) = fields.into_iter().unzip();
+        if let Some(twice) = (0..names.len()).find(|index| names[..*index].contains(&names[*index]))
+        {
+            fail!("a processor gives two fields the name {}", quoted(&names[twice]));
+        }
+        Ok(Recipe { shape: shape.with_names(names), sources })
+    }
+}

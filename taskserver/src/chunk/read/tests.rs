@@ -1,0 +1,216 @@
+use std::io::Write;
+
+use encoding_rs::{GBK, UTF_8};
+use tempfile::TempDir;
+
+use super::*;
+use crate::chunk::Record;
+use crate::chunk::testing::check_reader;
+
+/// Files named `0`, `1` and so on.
+fn folder(files: &[&[u8]]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (index, bytes) in files.iter().enumerate() {
+        std::fs::write(folder.path().join(index.to_string()), bytes).unwrap();
+    }
+    folder
+}
+
+fn csv() -> Box<dyn Format> {
+    let syntax =
+        Syntax { delimiter: b',', quote: Some(b'"'), trim: true, nulls: vec![String::new()] };
+    let delimiters = b",;\t|".to_vec();
+    Box::new(Csv::new(CsvOptions {
+        syntax,
+        delimiters,
+        names: None,
+        header: true,
+        seek_header: true,
+        keep_empty_rows: false,
+    }))
+}
+
+fn fixed(unit: Unit, record_bytes: Option<usize>) -> Box<dyn Format> {
+    let slot = |name: Option<&str>, width| Slot {
+        name: name.map(Into::into),
+        width,
+        align: None,
+        zeros: false,
+    };
+    let slots = [slot(Some("id"), 2), slot(None, 1), slot(Some("name"), 4)];
+    Box::new(fixed::Fixed::new(Layout::new(&slots, Some(unit), record_bytes).unwrap()))
+}
+
+fn reader(folder: &TempDir, format: Box<dyn Format>, encoding: &'static Encoding) -> FileReader {
+    let files = PathTemplate::new("*", folder.path()).find(&Params::new()).unwrap();
+    FileReader::new(files, format, encoding, Notation::default(), 0).unwrap()
+}
+
+/// Each record as its values, or its fault.
+fn drain(mut reader: impl Reader) -> Vec<String> {
+    let mut all: Vec<_> = reader.open(None).err().iter().map(Fault::to_string).collect();
+    let mut goes_on = all.is_empty();
+    while goes_on {
+        let mut record = Record::new();
+        match reader.read(&mut record) {
+            Ok(true) => all.push(values(&record)),
+            Err(Fault::Bad(cause)) => all.push(format!("line {}: {cause}", record.line)),
+            end => {
+                all.extend(end.err().map(|fault| fault.to_string()));
+                goes_on = false;
+            }
+        }
+    }
+    all
+}
+
+fn values(record: &Record) -> String {
+    let field = |(name, value): (&str, crate::chunk::Value<'_>)| {
+        format!("{}={}", name.to_lowercase(), if value.is_null() { "NULL" } else { value.text })
+    };
+    record.fields().map(field).collect::<Vec<_>>().join(" ")
+}
+
+fn read_csv(text: impl AsRef<[u8]>) -> Vec<String> {
+    drain(reader(&folder(&[text.as_ref()]), csv(), UTF_8))
+}
+
+fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(order).collect()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// U+0A0D and U+4E0A hold the bytes of line breaks in UTF-16.
+const AWKWARD: &str =
+    "\"id\",\"name\"\r\n1,\"a\r\nb\"\r\n\r\n2,\"\"\"上\u{a0d}\n3,x\"\r\n4,\r\n5,\"\"";
+const AWKWARD_RECORDS: [&str; 4] =
+    ["id=1 name=a\r\nb", "id=2 name=\"上\u{a0d}\n3,x", "id=4 name=NULL", "id=5 name="];
+
+type Case = (fn() -> Box<dyn Format>, &'static Encoding, Vec<u8>, &'static [&'static str]);
+
+fn cases() -> Vec<Case> {
+    let people = &["id=1 name=年报", "id=02 name=NULL", "id=3 name=c"];
+    let gbk = |text| GBK.encode(text).0.into_owned();
+    let json = "{\"id\":1,\"name\":\"\\u5e74报\"}\r\n\n{\"id\":\"02\",\"name\":null}\nbad\n{\"id\":3,\"name\":\"c\"}";
+    vec![
+        (csv, UTF_8, format!("\u{feff}{AWKWARD}").into(), &AWKWARD_RECORDS),
+        (csv, UTF_8, utf16(AWKWARD, u16::to_le_bytes), &AWKWARD_RECORDS),
+        (csv, UTF_8, utf16(AWKWARD, u16::to_be_bytes), &AWKWARD_RECORDS),
+        // The second byte of this character is a `|`.
+        (csv, GBK, gbk("id|name\r1|亅\r2|b|c\r"), &["id=1 name=亅"]),
+        (|| Box::new(jsonl::JsonLines::default()), UTF_8, json.into(), people),
+        (|| fixed(Unit::Characters, None), UTF_8, " 1-年报  \n02\n\n3 -c\n".into(), people),
+        (|| fixed(Unit::Bytes, None), GBK, gbk(" 1-年报\r\n02-    \r\n3 -c"), people),
+        (|| fixed(Unit::Bytes, Some(8)), GBK, gbk(" 1-年报 02-     3 -c    \n"), people),
+    ]
+}
+
+#[test]
+fn every_file_reader_goes_on_at_every_boundary() {
+    for (format, encoding, bytes, right) in cases() {
+        let folder = folder(&[&bytes, b"", &gzip(&bytes)]);
+        let records = check_reader(|| reader(&folder, format(), encoding));
+        assert_eq!(records.iter().map(values).collect::<Vec<_>>(), right.repeat(2));
+    }
+}
+
+#[test]
+fn each_record_lies_in_exactly_one_partition() {
+    for (format, encoding, bytes, right) in cases() {
+        let folder = folder(&[&bytes, &gzip(&bytes), &bytes]);
+        let reader = || reader(&folder, format(), encoding);
+        for count in [1, 2, 5, 40] {
+            let parts = reader().cut(count, &|| false).unwrap();
+            let read = |part| check_reader(|| reader().within(Some(part)).unwrap());
+            let records: Vec<_> = parts.iter().map(read).collect();
+            assert_eq!(records.concat().iter().map(values).collect::<Vec<_>>(), right.repeat(3));
+            assert!(count == 1 || records.iter().filter(|it| !it.is_empty()).count() > 1);
+        }
+    }
+}
+
+#[test]
+fn only_a_change_in_the_part_already_read_is_refused() {
+    let position_after = |text: &[u8]| {
+        let folder = folder(&[b"id\n1\n", text]);
+        let mut reader = reader(&folder, csv(), UTF_8);
+        reader.open(None).unwrap();
+        (0..2).for_each(|_| assert!(reader.read(&mut Record::new()).unwrap()));
+        reader.position().unwrap()
+    };
+    let reopen =
+        |at: &Position, files: &[&[u8]]| reader(&folder(files), csv(), UTF_8).open(Some(at));
+    let at = position_after(b"id\n2\n3\n");
+    assert_eq!(reopen(&at, &[b"id\n1\n", b"id\n2\n4\n5\n", b"id\n6"]), Ok(()));
+    let changed: [&[&[u8]]; 5] = [
+        &[b"id\n7\n", b"id\n2\n3\n"],
+        &[b"id\n1\n", b"id\n7\n3\n"],
+        &[b"id\n1\n", b"id\n"],
+        &[b"id\n1\n"],
+        &[b"id\n0\n", b"id\n1\n", b"id\n2\n3\n"],
+    ];
+    for files in changed {
+        assert!(reopen(&at, files).unwrap_err().to_string().contains("has changed"), "{files:?}");
+    }
+    let at = position_after(b"id\n2");
+    assert_eq!(reopen(&at, &[b"id\n1\n", b"id\n2\n3"]), Ok(()));
+    assert!(reopen(&at, &[b"id\n1\n", b"id\n23"]).is_err());
+
+    let parts = reader(&folder(&[b"id\n1\n2\n"]), csv(), UTF_8).cut(2, &|| false).unwrap();
+    let replaced = folder(&[b"id\n1\n3\n"]);
+    assert!(reader(&replaced, csv(), UTF_8).within(parts.get(1)).unwrap().open(None).is_err());
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_rows_of_a_clean_one() {
+    let right = ["id=1 name=Ann sum=5", "id=2 name=NULL sum=7"];
+    for text in [
+        "id,name,sum\n1,Ann,5\n2,,7\n",
+        "ID;Name;SUM\r\n1;Ann;5\r\n;;\r\n2;;7\r\n\x1a",
+        "id\tname\tsum\n1\tAnn\t5\n2\t\t7",
+        "sep=;\nid;name;sum\n1;Ann;5\n2;;7\n",
+        "\n\nSales, January\n\nid,name,sum\n1,Ann,5\n2,,7\n\n\n",
+        "Sales,,\nPrinted,2026-01-31,\n,,\nid,name,sum\n1,Ann,5\n2,,7\n",
+        " id , name , sum   \n 1 , \"Ann\" , 5   \n 2 ,  , 7  \n",
+        ",id,name,sum,,\n,1,Ann,5,,\n,2,,7\n",
+        "id,name,sum\n1,Ann,5,\n2,,7,\n",
+    ] {
+        assert_eq!(read_csv(text), right, "{text:?}");
+    }
+    assert_eq!(read_csv("a;b\n1,5;2,5\n3,5;4,5"), ["a=1,5 b=2,5", "a=3,5 b=4,5"]);
+    assert_eq!(read_csv("name,2025,2026\nAnn,x,y\n"), ["name=Ann 2025=x 2026=y"]);
+    assert_eq!(read_csv("a\n\"\"\n5\"\n"), ["a=", "a=5\""]);
+}
+
+#[test]
+fn what_cannot_be_read_says_where_and_why() {
+    let endless = [b"a\n".as_slice(), &vec![b'x'; 17 << 20]].concat();
+    let unclosed = format!("a\n\"{}", format!("{}\n", "x".repeat(1 << 20)).repeat(17));
+    for (text, fault) in [
+        (b"a,b\n1\n".as_slice(), "line 2: it has 1 fields, not 2"),
+        (b"a,b\nx,y,z\n", "line 2: it has 3 fields, not 2"),
+        (b"a,b\n\"1\"x,2\n", "line 2: text follows the closing quote of field 1"),
+        (b"a,b\n1,2\na,b\n", "line 3: it repeats the header"),
+        (b"a,b\n1,\"x\n2,y\n", "0, line 2: a quote that opens on this line is not closed"),
+        (b"a,b\n1,\"x\n2,\"y\"\n", "0, line 2: a quote that opens on this line is not closed"),
+        (b"a,b\n1,2\n3,\xd6\xd0\n", "0, line 3: it has bytes that are not UTF-8"),
+        (b"a\0,\0b\0\n\0", "give the reader encoding"),
+        (b"a,a\n1,2\n", "it names 'a' twice"),
+        (&endless, "0, line 2: the line is over the limit of 16 MiB"),
+        (unclosed.as_bytes(), "within the limit of 16 MiB"),
+    ] {
+        let read = read_csv(text);
+        assert!(read.last().is_some_and(|it| it.contains(fault)), "{fault}: {read:.200?}");
+    }
+    let zipped = gzip(b"a\n1\n2\n");
+    let cut_short = folder(&[&zipped[..zipped.len() - 4]]);
+    let files = PathTemplate::new("0", cut_short.path()).find(&Params::new()).unwrap();
+    assert!(FileReader::new(files, csv(), UTF_8, Notation::default(), 0).is_err());
+    let short = drain(reader(&folder(&[b" 1-abcd  2-a"]), fixed(Unit::Bytes, Some(8)), UTF_8));
+    assert!(short[1].contains("ends after 4 of the record's 8 bytes"), "{short:?}");
+}

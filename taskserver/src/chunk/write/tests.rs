@@ -1,0 +1,133 @@
+use std::io::Read;
+use std::path::Path;
+
+use encoding_rs::GBK;
+use rowcall_store::chunk::Value;
+
+use super::*;
+use crate::chunk::testing::check_writer;
+use crate::chunk::{Position, Record};
+
+fn records() -> Vec<Record> {
+    let names = [
+        "é".into(),
+        "中".into(),
+        Value::NULL,
+        "".into(),
+        "a,\"".into(),
+        "too long".into(),
+        "=1+1".into(),
+    ];
+    let record = |(name, number): (Value<'_>, i32)| {
+        let mut record = Record::new();
+        record.set_number("n", number);
+        record.set("name", name);
+        record
+    };
+    names.into_iter().zip(-1..).map(record).collect()
+}
+
+fn csv() -> text::Csv {
+    text::Csv {
+        columns: None,
+        delimiter: b',',
+        header: true,
+        bom: true,
+        null: String::new(),
+        encoding: UTF_8,
+        line_end: "\n",
+    }
+}
+
+fn writer(path: &Path, attempt: u32, format: impl Format + 'static) -> FileWriter {
+    FileWriter::new(
+        Destination { path: path.to_owned(), key: "k".to_owned(), attempt },
+        Box::new(format),
+    )
+}
+
+/// What `read` makes of the file, which is the same wherever the writer is cut off, whether the
+/// next try is the same attempt's or a new one's.
+fn written(
+    name: &str,
+    format: impl Format + Clone + 'static,
+    read: fn(Vec<u8>) -> Vec<u8>,
+) -> Vec<u8> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(name);
+    let take = || {
+        assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1, "a draft is left");
+        let bytes = std::fs::read(&path).unwrap();
+        std::fs::remove_file(&path).unwrap();
+        read(bytes)
+    };
+    let mut attempts = 1..;
+    let anew =
+        check_writer(&records(), || writer(&path, attempts.next().unwrap(), format.clone()), take);
+    assert_eq!(check_writer(&records(), || writer(&path, 1, format.clone()), take), anew);
+    anew
+}
+
+#[test]
+fn every_text_writer_gives_the_same_bytes_wherever_it_is_cut_off() {
+    let right = "\u{feff}n,name\n-1,é\n0,中\n1,\n2,\"\"\n3,\"a,\"\"\"\n4,too long\n5,=1+1\n";
+    assert_eq!(written("a.csv", csv(), |it| it), right.as_bytes());
+    let unzip = |bytes: Vec<u8>| {
+        let mut plain = Vec::new();
+        flate2::read::MultiGzDecoder::new(&*bytes).read_to_end(&mut plain).unwrap();
+        plain
+    };
+    assert_eq!(written("a.csv.gz", csv(), unzip), right.as_bytes());
+
+    let json = String::from_utf8(written("a.jsonl", text::JsonLines, |it| it)).unwrap();
+    assert!(json.starts_with(
+        "{\"n\":-1,\"name\":\"é\"}\n{\"n\":0,\"name\":\"中\"}\n{\"n\":1,\"name\":null}\n"
+    ));
+
+    let slot =
+        |name: &str, width, zeros| Slot { name: Some(name.into()), width, align: None, zeros };
+    let layout = Layout::new(&[slot("n", 3, true), slot("name", 4, false)], None, Some(8)).unwrap();
+    let right = "-01é   000中   001     002     003a,\"  005=1+1 ";
+    let format = text::Fixed { layout, encoding: GBK, line_end: "\n" };
+    assert_eq!(written("a.dat", format, |it| it), &*GBK.encode(right).0);
+}
+
+#[test]
+fn a_workbook_is_the_same_wherever_it_is_cut_off_and_holds_no_formula() {
+    let sheet = |bytes| {
+        let mut workbook = zip::ZipArchive::new(std::io::Cursor::new(bytes)).unwrap();
+        let mut sheet = Vec::new();
+        workbook.by_name("xl/worksheets/sheet1.xml").unwrap().read_to_end(&mut sheet).unwrap();
+        sheet
+    };
+    let sheet = written("a.xlsx", xlsx::Xlsx { columns: None, sheet: "a".to_owned() }, sheet);
+    let sheet = String::from_utf8(sheet).unwrap();
+    for cell in ["<v>-1</v>", "<is><t>中</t></is>", "<is><t>=1+1</t></is>"] {
+        assert!(sheet.contains(cell), "{cell} in {sheet}");
+    }
+    assert!(!sheet.contains("<f>"));
+}
+
+#[test]
+fn a_draft_that_is_gone_or_changed_is_never_written_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, draft) = (folder.path().join("a.csv"), folder.path().join(".rowcall-k-1.part"));
+    let last_night = std::time::SystemTime::now() - std::time::Duration::from_secs(86_400);
+    std::fs::File::create(&path).unwrap().set_modified(last_night).unwrap();
+    let mut first = writer(&path, 1, csv());
+    first.open(None).unwrap();
+    let record = records().remove(0);
+    let items = &mut [crate::chunk::parts::Item { record, ..Default::default() }];
+    first.write(&mut crate::chunk::Batch { items, allowance: 0 }).unwrap();
+    let at: Position = first.position().unwrap();
+    for contents in [Some("\u{feff}n,name\n-2,é\n"), Some("n"), None] {
+        contents
+            .map_or_else(|| std::fs::remove_file(&draft), |it| std::fs::write(&draft, it))
+            .unwrap();
+        let mut next = writer(&path, 2, csv());
+        next.open(Some(&at)).unwrap();
+        for fault in [next.position().unwrap_err(), next.finish().unwrap_err()] {
+            assert!(fault.to_string().contains("is gone or has changed"), "{fault}");
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! A program that another kind talks to through its standard input and output.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use rowcall_config::FileError;
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio_util::sync::CancellationToken;
+use toml::Spanned;
+
+use super::files::Files;
+use super::output::Output;
+use super::processes::Tree;
+use super::{Command, Written};
+use crate::attempt::Attempt;
+use crate::definitions::Definition;
+use crate::kinds::Host;
+
+/// It starts as a `command` task does: in the same folder, with the same variables.
+pub(crate) struct Piped(Command);
+
+pub(crate) struct Running<'a> {
+    tree: Tree<'a>,
+    errors: Output,
+    grace: Duration,
+    _files: Files,
+}
+
+impl Piped {
+    /// `at` is where it is defined.
+    pub fn new(
+        definition: &Definition<'_>,
+        at: Range<usize>,
+        run: Vec<String>,
+        env: BTreeMap<String, String>,
+    ) -> Result<Self, FileError> {
+        if run.is_empty() {
+            return Err(definition.fault(at, "run must list a program and its arguments"));
+        }
+        let spanned = |text| Spanned::new(at.clone(), text);
+        let run = Some(run.into_iter().map(spanned).collect());
+        let env = env.into_iter().map(|(name, value)| (name, spanned(value))).collect();
+        Command::new(definition, Written { run, shell: None, env, idempotent: false }).map(Self)
+    }
+
+    pub fn start<'a>(
+        &self,
+        attempt: &Attempt,
+        host: &'a Host,
+    ) -> Result<(Running<'a>, (Sender, Receiver)), String> {
+        let pipes = || -> std::io::Result<_> {
+            let ((input, sender), (receiver, output)) = (std::io::pipe()?, std::io::pipe()?);
+            let ours =
+                (Sender::from_owned_fd(sender.into())?, Receiver::from_owned_fd(receiver.into())?);
+            Ok(((input, output), ours))
+        };
+        let (theirs, ours) = pipes().map_err(|error| format!("cannot make a pipe: {error}"))?;
+        let (tree, errors, _files) = self.0.start(&attempt.task, &host.processes, Some(theirs))?;
+        Ok((Running { tree, errors, grace: host.grace, _files }, ours))
+    }
+}
+
+impl Running<'_> {
+    /// Copies its standard error to the log. Once its pipes are `closed`, it has the grace to exit.
+    pub async fn attend(mut self, attempt: &Attempt, closed: &CancellationToken) {
+        let ending = async {
+            closed.cancelled().await;
+            let exit = tokio::time::timeout(self.grace, self.tree.wait());
+            match attempt.end.run_until_cancelled(exit).await {
+                Some(Ok(_)) if !self.tree.has_members() => self.tree.release(),
+                _ => self.tree.end().await,
+            }
+        };
+        tokio::select! {
+            () = ending => {}
+            never = self.errors.copy_to(attempt) => match never {},
+        }
+        self.errors.finish(attempt);
+    }
+}

@@ -1,0 +1,156 @@
+//! What a request carries.
+
+use std::collections::BTreeMap;
+
+use reqwest::RequestBuilder;
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use reqwest::multipart::{Form, Part};
+use rowcall_common::Params;
+use rowcall_common::text::quoted;
+use rowcall_store::chunk::is_number;
+
+use crate::paths::PathTemplate;
+use crate::template::Template;
+
+pub(super) enum Body {
+    None,
+    Json(Json),
+    /// A file's bytes, as they are.
+    File(PathTemplate),
+    /// A form, with a file in the named field if there is one.
+    Form(BTreeMap<String, Template>, Option<(String, PathTemplate)>),
+}
+
+/// A JSON document with parameters in its strings.
+pub(super) enum Json {
+    /// JSON already.
+    Fixed(String),
+    Text(Template),
+    Number(Template),
+    List(Vec<Json>),
+    Object(Vec<(String, Json)>),
+}
+
+impl Json {
+    /// A string that is just one of the parameters `numbers` becomes a number.
+    pub fn new<E>(
+        value: &toml::Value,
+        numbers: &[String],
+        template: &mut impl FnMut(&str) -> Result<Template, E>,
+    ) -> Result<Self, E> {
+        Ok(match value {
+            toml::Value::String(text)
+                if numbers.iter().any(|name| *text == format!("{{{name}}}")) =>
+            {
+                Self::Number(template(text)?)
+            }
+            toml::Value::String(text) => Self::Text(template(text)?),
+            toml::Value::Datetime(time) => Self::Text(Template::literal(&time.to_string())),
+            toml::Value::Array(items) => Self::List(
+                items
+                    .iter()
+                    .map(|it| Self::new(it, numbers, template))
+                    .collect::<Result<_, _>>()?,
+            ),
+            toml::Value::Table(table) => {
+                let member =
+                    |(key, it): (&String, _)| Ok((key.clone(), Self::new(it, numbers, template)?));
+                Self::Object(table.iter().map(member).collect::<Result<_, _>>()?)
+            }
+            other => {
+                Self::Fixed(serde_json::to_string(other).expect("a number or boolean is JSON"))
+            }
+        })
+    }
+
+    fn fill(&self, params: &Params) -> Result<String, String> {
+        let string = |text: &str| serde_json::Value::from(text).to_string();
+        Ok(match self {
+            Self::Fixed(json) => json.clone(),
+            Self::Text(template) => string(&template.fill_with(params, str::to_owned)?),
+            Self::Number(template) => match template.fill_with(params, str::to_owned)? {
+                text if is_number(&text) => text,
+                text => {
+                    let name = template.first_name().map_or("", |name| name);
+                    return Err(format!(
+                        "the parameter {name} must be a number, not {}",
+                        quoted(&text)
+                    ));
+                }
+            },
+            Self::List(items) => {
+                format!(
+                    "[{}]",
+                    items
+                        .iter()
+                        .map(|it| it.fill(params))
+                        .collect::<Result<Vec<_>, _>>()?
+                        .join(",")
+                )
+            }
+            Self::Object(members) => {
+                let members = members
+                    .iter()
+                    .map(|(key, it)| Ok(format!("{}:{}", string(key), it.fill(params)?)));
+                format!("{{{}}}", members.collect::<Result<Vec<_>, String>>()?.join(","))
+            }
+        })
+    }
+}
+
+/// The file as a stream, its size and its name.
+async fn open(
+    path: &PathTemplate,
+    params: &Params,
+) -> Result<(reqwest::Body, u64, String), String> {
+    let found = path.fill(params)?;
+    let opened = async {
+        let file = tokio::fs::File::open(&found.path).await?;
+        match file.metadata().await? {
+            about if about.is_file() => Ok((about.len(), file)),
+            _ => Err(std::io::Error::other("it is no file")),
+        }
+    };
+    let (size, file) =
+        opened.await.map_err(|error| format!("{} cannot be read: {error}", found.name))?;
+    Ok((
+        file.into(),
+        size,
+        found.path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+    ))
+}
+
+impl Body {
+    pub async fn attach(
+        &self,
+        request: RequestBuilder,
+        params: &Params,
+    ) -> Result<RequestBuilder, String> {
+        Ok(match self {
+            Self::None => request,
+            Self::Json(json) => {
+                request.header(CONTENT_TYPE, "application/json").body(json.fill(params)?)
+            }
+            Self::File(path) => {
+                let (bytes, size, _) = open(path, params).await?;
+                request
+                    .header(CONTENT_TYPE, "application/octet-stream")
+                    .header(CONTENT_LENGTH, size)
+                    .body(bytes)
+            }
+            Self::Form(fields, file) => {
+                let mut form = Form::new();
+                for (name, value) in fields {
+                    form = form.text(name.clone(), value.fill_with(params, str::to_owned)?);
+                }
+                if let Some((field, path)) = file {
+                    let (bytes, size, name) = open(path, params).await?;
+                    let name = name.replace(|it: char| it.is_control() || "\"\\".contains(it), "_");
+                    form = form
+                        .part(field.clone(), Part::stream_with_length(bytes, size).file_name(name));
+                }
+                request.multipart(form)
+            }
+        })
+    }
+}

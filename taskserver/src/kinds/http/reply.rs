@@ -1,0 +1,79 @@
+//! Outputs from a reply.
+
+use std::collections::BTreeMap;
+
+use reqwest::header::HeaderMap;
+use rowcall_common::params;
+use rowcall_common::text::quoted;
+use serde_json::value::RawValue;
+
+/// Where in a reply an output's value is.
+pub(super) enum Pick {
+    Body,
+    Header(String),
+    /// The steps of a JSON pointer.
+    Pointer(Vec<String>),
+}
+
+impl Pick {
+    pub fn new(text: &str) -> Result<Self, String> {
+        let step = |step: &str| step.replace("~1", "/").replace("~0", "~");
+        match (text.strip_prefix('/'), text.strip_prefix("header:")) {
+            _ if text == "body" => Ok(Self::Body),
+            (Some(pointer), _) => Ok(Self::Pointer(pointer.split('/').map(step).collect())),
+            (_, Some(name)) => Ok(Self::Header(name.trim().to_owned())),
+            _ => Err(format!(
+                "{} must be a JSON pointer such as \"/data/id\", \"header:Name\" or \"body\"",
+                quoted(text)
+            )),
+        }
+    }
+
+    /// A list becomes a `;` list, and a number keeps every digit.
+    pub fn take(&self, name: &str, headers: &HeaderMap, body: &[u8]) -> Result<String, String> {
+        let steps = match self {
+            Self::Body => {
+                return str::from_utf8(body)
+                    .map(str::to_owned)
+                    .map_err(|_| "the reply is not UTF-8".into());
+            }
+            Self::Header(header) => {
+                let value = headers
+                    .get(header)
+                    .ok_or_else(|| format!("the reply has no header {header}"))?;
+                return Ok(String::from_utf8_lossy(value.as_bytes()).into_owned());
+            }
+            Self::Pointer(steps) => steps,
+        };
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let whole = serde_json::from_slice(body)
+            .map_err(|error| format!("the reply is not JSON: {error}"))?;
+        let found = steps.iter().try_fold(whole, |value, step| member(value, step));
+        let found =
+            found.ok_or_else(|| format!("the reply has nothing at /{}", steps.join("/")))?;
+        match serde_json::from_str::<Vec<&RawValue>>(found.get()) {
+            Ok(items) => params::list(name, items.into_iter().map(text))
+                .map(String::from)
+                .map_err(|it| it.to_string()),
+            Err(_) => Ok(text(found)),
+        }
+    }
+}
+
+fn member<'a>(value: &'a RawValue, step: &str) -> Option<&'a RawValue> {
+    match serde_json::from_str::<BTreeMap<String, &RawValue>>(value.get()) {
+        Ok(object) => object.get(step).copied(),
+        Err(_) => serde_json::from_str::<Vec<_>>(value.get())
+            .ok()?
+            .get(step.parse::<usize>().ok()?)
+            .copied(),
+    }
+}
+
+/// `null` is empty.
+fn text(value: &RawValue) -> String {
+    match serde_json::from_str::<Option<String>>(value.get()) {
+        Ok(text) => text.unwrap_or_default(),
+        Err(_) => value.get().to_owned(),
+    }
+}

@@ -1,0 +1,78 @@
+//! A Rust program's own parts of chunk steps.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rowcall_common::Params;
+use serde::de::DeserializeOwned;
+
+use super::{Context, Registry, typed};
+use crate::chunk::{Fault, Policy, Processor, Reader, Result, Writer};
+
+/// Makes one instance of a part.
+pub(crate) type Maker<T> = Arc<dyn Fn(&Params, Context) -> Result<Box<T>> + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Parts {
+    pub readers: BTreeMap<String, Maker<dyn Reader>>,
+    pub processors: BTreeMap<String, Maker<dyn Processor>>,
+    /// Each with whether it rewinds.
+    pub writers: BTreeMap<String, (Maker<dyn Writer>, bool)>,
+    pub policies: BTreeMap<String, Maker<dyn Policy>>,
+}
+
+impl Parts {
+    pub fn is_empty(&self) -> bool {
+        self.readers.len() + self.processors.len() + self.writers.len() + self.policies.len() == 0
+    }
+}
+
+fn maker<P: DeserializeOwned, T: 'static, Part: ?Sized + 'static>(
+    make: impl Fn(P, Context) -> anyhow::Result<T> + Send + Sync + 'static,
+    boxed: fn(T) -> Box<Part>,
+) -> Maker<Part> {
+    Arc::new(move |params, context| {
+        Ok(boxed(make(typed::read(params).map_err(Fault::Fatal)?, context)?))
+    })
+}
+
+/// A `chunk` definition names a part as `{ kind = "rust", name = "…", params = { … } }`. `make` is
+/// called each time that the step starts or goes back to its checkpoint, with the task's parameters
+/// and the part's own.
+impl Registry {
+    /// Adds a reader.
+    pub fn reader<P: DeserializeOwned, R: Reader + 'static>(
+        &mut self,
+        name: &str,
+        make: impl Fn(P, Context) -> anyhow::Result<R> + Send + Sync + 'static,
+    ) {
+        self.parts.readers.insert(name.to_owned(), maker(make, |it| Box::new(it)));
+    }
+
+    /// Adds a processor.
+    pub fn processor<P: DeserializeOwned, R: Processor + 'static>(
+        &mut self,
+        name: &str,
+        make: impl Fn(P, Context) -> anyhow::Result<R> + Send + Sync + 'static,
+    ) {
+        self.parts.processors.insert(name.to_owned(), maker(make, |it| Box::new(it)));
+    }
+
+    /// Adds a writer.
+    pub fn writer<P: DeserializeOwned, W: Writer + 'static>(
+        &mut self,
+        name: &str,
+        make: impl Fn(P, Context) -> anyhow::Result<W> + Send + Sync + 'static,
+    ) {
+        self.parts.writers.insert(name.to_owned(), (maker(make, |it| Box::new(it)), W::rewinds()));
+    }
+
+    /// Adds a policy for where chunks end.
+    pub fn policy<P: DeserializeOwned, R: Policy + 'static>(
+        &mut self,
+        name: &str,
+        make: impl Fn(P, Context) -> anyhow::Result<R> + Send + Sync + 'static,
+    ) {
+        self.parts.policies.insert(name.to_owned(), maker(make, |it| Box::new(it)));
+    }
+}
