@@ -101,3 +101,7 @@ fn report(error: &anyhow::Error) -> ExitCode {
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/library.md")]
 struct LibraryPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/own-parts.md")]
+struct OwnPartsPage;

@@ -15,20 +15,21 @@ macro_rules! example {
     };
 }
 
+const SETTINGS: &str = include_str!("../../example/rowcall.toml");
+
 const FILES: &[(&str, &str)] = &example![
-    "rowcall.toml",
     "annual-report.toml",
     "taskdefine.toml",
-    "scripts/extract.sh",
-    "scripts/department-report.sh",
-    "scripts/head-office-report.sh",
     "sources/finance.csv",
     "sources/erp.csv",
     "sources/crm.csv",
 ];
 
 pub fn init(folder: &Path) -> Result<()> {
-    for (name, text) in FILES {
+    // The default settings end with an empty table of sources.
+    let sources = SETTINGS.split_once("[sources]\n").unwrap_or_default().1;
+    let settings = format!("{}{sources}", rowcall_config::DEFAULT_FILE);
+    for (name, text) in [("rowcall.toml", settings.as_str())].iter().chain(FILES) {
         let file = folder.join(name);
         let shown = file.strip_prefix(".").unwrap_or(&file).display();
         let parent = file.parent().unwrap_or(folder);

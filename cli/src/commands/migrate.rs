@@ -22,7 +22,10 @@ pub async fn migrate(project: &Project, options: &Migrate) -> Result<()> {
         }
         (Some(source), false) => {
             Sources::new(&project.settings).migrate(source).await?;
-            print_line(format!("The source {} has its table bt_marks.", inline(source)))
+            print_line(format!(
+                "The source {} has its tables bt_marks and bt_skips.",
+                inline(source)
+            ))
         }
     }
 }

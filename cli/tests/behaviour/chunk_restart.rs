@@ -5,7 +5,9 @@ use rowcall_testkit::{
     on_databases, on_every_database, wait_until,
 };
 
-use crate::chunk_support::{GATE, Gate, LOAD, chunk, counts, define, failure, ids, ids_in};
+use crate::chunk_support::{
+    GATE, Gate, LOAD, chunk, counts, define, failure, ids, ids_in, workbook_cells,
+};
 
 on_every_database!(
     a_restart_goes_on_behind_the_last_commit,
@@ -206,7 +208,7 @@ fn every_reader_and_writer_survives_a_kill_at_every_boundary(p: &Project) {
     assert_eq!(p.read("out/csv"), format!("id,name\n{}", all(3, "#,é中\n")));
     assert_eq!(p.read("out/jsonl"), all(4, "{\"id\":\"#\",\"name\":\"中\"}\n"));
     assert_eq!(p.read("out/fixed"), all(5, "#a   \n"));
-    assert!(p.path("out/xlsx").exists());
+    assert_eq!(workbook_cells(&p.path("out/xlsx")), format!("id name{}", all(6, " # a")));
     assert_eq!(std::fs::read_dir(p.path("out")).expect("a folder").count(), 4);
     assert!(counts(p, "e").starts_with("6;6;6;6;6;6;6 6;6;6;6;6;6;6 "));
 }

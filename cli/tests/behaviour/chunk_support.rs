@@ -54,6 +54,17 @@ pub fn counts(p: &Project, eventid: &str) -> String {
     names.map(|name| outputs[name].as_str().unwrap_or("none")).join(" ")
 }
 
+/// The values of a workbook's first sheet, with blanks between them.
+pub fn workbook_cells(file: &std::path::Path) -> String {
+    let mut workbook =
+        zip::ZipArchive::new(std::fs::File::open(file).expect("a file")).expect("a workbook");
+    let sheet =
+        std::io::read_to_string(workbook.by_name("xl/worksheets/sheet1.xml").expect("a sheet"));
+    let sheet = sheet.expect("XML");
+    let texts = sheet.split('<').filter_map(|it| Some(it.split_once('>')?.1.trim()));
+    texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
 /// Holds [`GATE`] at the record with this id, until it is opened.
 pub struct Gate<'a>(&'a Project, usize);
 

@@ -6,6 +6,8 @@ use std::process::Stdio;
 
 use rowcall_testkit::{Database, Project, Signal, assert_mentions, wait_until};
 use rowcall_testkit::{on_databases, on_every_database};
+
+use crate::chunk_support::workbook_cells;
 use serde_json::{Value, json};
 
 on_every_database!(
@@ -58,7 +60,7 @@ fn the_example_runs_and_runs_again(p: &Project) {
         let settings = ["--config", "demo/rowcall.toml", "--database", &p.url];
         let run = p.rowcall(&[&["run", "demo/annual-report.toml"], &settings[..]].concat());
         assert_mentions(&run.stderr, &["departments COMPLETED 3/3"]);
-        assert_mentions(&run.ok(), &["COMPLETED", "head_office_report="]);
+        assert_mentions(&run.ok(), &["COMPLETED", "demo/reports/2026"]);
     }
     let sum = |source: &str, part: &str| -> i64 {
         let rows = p.read(&format!("demo/sources/{source}.csv"));
@@ -66,13 +68,17 @@ fn the_example_runs_and_runs_again(p: &Project) {
         rows.map(|row| row.rsplit(',').next().unwrap().parse::<i64>().unwrap()).sum()
     };
     let profit = |part| sum("finance", part) - sum("erp", part);
-    let words = |report: &str| {
-        let text = p.read(&format!("demo/reports/2026/{report}.txt"));
-        text.split_whitespace().collect::<Vec<_>>().join(" ")
+    let cells = workbook_cells(&p.path("demo/reports/2026/head-office.xlsx"));
+    let line = |part| {
+        let figures = [sum("finance", part), sum("erp", part), profit(part), sum("crm", part)];
+        figures.map(|figure| figure.to_string()).join(" ")
     };
-    let head_office = format!("Profit {} Deals won {} ", profit(""), sum("crm", ""));
-    assert_mentions(&words("head-office"), &[&head_office, &format!("002 {} ", profit(",002,"))]);
-    assert_mentions(&words("department-003"), &[&format!("Profit {} ", profit(",003,"))]);
+    assert_mentions(&cells, &[&format!("002 {} ", line(",002,")), &format!("Total {}", line(""))]);
+    let wages = format!("\ncost,wages,{}\n", sum("erp", ",003,wages,"));
+    assert_mentions(
+        &p.read("demo/reports/2026/department-003.csv"),
+        &["figure,item,amount", &wages],
+    );
     assert_eq!(p.read("demo/reports/runs.log").matches(" COMPLETED\n").count(), 2);
 }
 

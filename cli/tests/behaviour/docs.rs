@@ -49,6 +49,7 @@ fn sh(p: &Project, script: &str) -> String {
 /// Puts the annual-report example in the project, on the project's own database.
 fn install_example(p: &Project) {
     fs::remove_file(p.path("taskdefine.toml")).unwrap();
+    p.settings(&read("examples/annual-report/rowcall.toml"));
     sh(p, "rowcall init && rowcall apply annual-report.toml");
 }
 
@@ -63,9 +64,12 @@ fn the_readme_works(p: &Project) {
     assert!(repository().join(test.trim()).exists());
     sh(p, "rowcall init examples/annual-report");
     sh(p, &first.replace("cargo run --release --bin rowcall --", "rowcall"));
-    assert_mentions(&p.read("examples/annual-report/reports/2026/head-office.txt"), &["Profit"]);
+    assert_mentions(
+        &p.read("examples/annual-report/reports/2026/department-001.csv"),
+        &["revenue,"],
+    );
     sh(p, &own.replace("cargo install --locked --path cli", ""));
-    assert_mentions(&p.read("demo/reports/2025/head-office.txt"), &["Profit"]);
+    assert_mentions(&p.read("demo/reports/2025/department-001.csv"), &["revenue,"]);
 
     define_as_work(p, &["EXTRACT", "POST", "CLEAN_UP"]);
     p.write("nightly.toml", &blocks("README.md", "toml")[0]);
@@ -80,7 +84,7 @@ fn the_readme_works(p: &Project) {
 fn init_writes_every_file_of_the_example() {
     let p = Project::new(env!("CARGO_BIN_EXE_rowcall"), Kind::Sqlite);
     let example = repository().join("examples/annual-report");
-    let ignored = "-x .gitignore -x reports -x 'rowcall.db*'";
+    let ignored = "-x .gitignore -x reports -x '*.db*' -x rowcall.toml";
     sh(&p, &format!("rowcall init demo && diff -r {ignored} demo '{}'", example.display()));
 }
 
@@ -136,11 +140,11 @@ fn the_sql_of_the_tables_page_works(p: &Project) {
     install_example(p);
     blocks("docs/tables.md", "sql").iter().for_each(|block| p.sql(block));
     p.sql(&read("examples/submit-by-sql/submit.sql"));
-    assert_mentions(&p.rowcall(&["check"]).ok(), &["3 stored maps"]);
+    assert_mentions(&p.rowcall(&["check"]).ok(), &["4 stored maps"]);
     p.serve();
     assert_eq!([p.ended("RPT2026"), p.ended("annual-2025")], ["STOPPED", "COMPLETED"]);
     let outcome = p.text(&read("examples/submit-by-sql/outcome.sql"));
-    assert_mentions(&outcome, &["COMPLETED", "reports/2025/head-office.txt"]);
+    assert_mentions(&outcome, &["COMPLETED", "reports/2025"]);
 }
 
 const OLD_SYSTEM: &str = "

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use rowcall_testkit::Map;
+
 use crate::Site;
 
 /// The ledgers have no key, so that an entry made twice would show.
@@ -9,7 +11,7 @@ const LEDGER: &str = "CREATE TABLE ledger (batch VARCHAR(20), step VARCHAR(20), 
 
 const SPLIT: usize = 24;
 
-/// Two splits, the node after them and a finally node.
+/// Two splits, the node after them and a finally node. The two chunk tasks come on top.
 pub const TASKS_PER_BATCH: usize = 2 * SPLIT + 2;
 
 /// Enough small events for the controller to take the path that it keeps for large ticks.
@@ -31,10 +33,32 @@ pub fn prepare(site: &Site) {
     map.step("debit", "default").splitby("n").set(&split("debit"));
     map.step("credit", "bank").splitby("n").set(&split("credit"));
     map.step("total", "bank").after("debit,credit").set("params = 'step=total,n=1'");
+    add_chunk_steps(site, &map);
     map.finally(1, "default").set("params = 'step=close,n=1'");
     let small = p.map("small");
     small.step("wait", "NOOP");
     small.step("post", "bank").after("wait").set("params = 'step=small,n=1'");
+}
+
+/// One step writes a table's rows to a file, and the next loads them into the bank's ledger.
+fn add_chunk_steps(site: &Site, map: &Map<'_>) {
+    let p = &site.project;
+    let numbers: Vec<_> = (1..=SPLIT).map(|n| format!("({n})")).collect();
+    p.sql(&format!(
+        "CREATE TABLE numbers (n INTEGER); INSERT INTO numbers VALUES {}",
+        numbers.join(", ")
+    ));
+    p.tasks(
+        "[tasks.export]\nkind = 'chunk'\ncommit_every = 5\n\
+         reader = { kind = 'sql', sql = 'select n from numbers', key = 'n', page_size = 7 }\n\
+         writer = { kind = 'csv', path = 'out/{batch}/numbers.csv' }\n\
+         [tasks.load]\nkind = 'chunk'\ncommit_every = 3\n\
+         reader = { kind = 'csv', path = 'out/{batch}/numbers.csv' }\n\
+         processors = [{ kind = 'set', fields = { batch = '{batch}', step = 'load' } }]\n\
+         writer = { kind = 'table', source = 'bank', table = 'ledger' }",
+    );
+    map.step("export", "export");
+    map.step("load", "load").after("export");
 }
 
 /// Submits the batches of these numbers, whose ids are their numbers.
@@ -74,7 +98,9 @@ pub fn audit(site: &Site, batches: usize, bursts: usize, restarts: &[String]) ->
         *balance.entry(entry).or_default() -= 1;
     };
     for batch in 0..batches {
-        for (step, count) in [("debit", SPLIT), ("credit", SPLIT), ("total", 1), ("close", 1)] {
+        for (step, count) in
+            [("debit", SPLIT), ("credit", SPLIT), ("load", SPLIT), ("total", 1), ("close", 1)]
+        {
             (1..=count).for_each(|n| expect(format!("{batch}|{step}|{n}")));
         }
     }
