@@ -1,0 +1,34 @@
+//! What can be measured.
+
+use crate::report::Results;
+use crate::rig::Rig;
+use crate::{growth, rates};
+
+pub struct Case {
+    pub group: &'static str,
+    pub name: &'static str,
+    pub about: &'static str,
+    pub run: fn(&Rig, &mut Results),
+}
+
+pub fn all() -> Vec<Case> {
+    let rate = |name, about, run| Case { group: "rates", name, about, run };
+    let growth = |name, about, run| Case { group: "growth", name, about, run };
+    vec![
+        rate("graph", "80,000 events of a six-task graph", rates::graph),
+        rate("split", "one split of 1,000,000", rates::split),
+        rate("events", "200,000 events of one task", rates::events),
+        rate("default", "the graph at the default capacity", rates::default_capacity),
+        rate("latency", "one graph on an idle system", rates::latency),
+        rate("command", "command tasks that run `true`", rates::command),
+        growth("tenfold", "the graph and the split at ten times the size", growth::tenfold),
+        growth("history", "the graph and look-ups after 10,000,000 attempts", growth::history),
+        growth("backlog", "the graph beside 1,000,000 waiting events", growth::backlog),
+        growth("wide", "a map of 10,000 relations", growth::wide),
+        growth("snapshot", "the graph while a snapshot is held for five minutes", growth::snapshot),
+        growth("fairness", "a small event during the large split", growth::fairness),
+        growth("servers", "1 to 64 task servers with tasks of 100 ms", growth::servers),
+        growth("idle", "memory and CPU with nothing to do", growth::idle),
+        growth("takeover", "a standby's takeover with 10,000 events running", growth::takeover),
+    ]
+}
