@@ -66,7 +66,15 @@ impl Document {
     }
 
     pub fn toml_fault(&self, error: &toml::de::Error) -> FileError {
-        self.fault(error.span(), reword(error.message()))
+        let mut fault = self.fault(error.span(), reword(error.message()));
+        let line = fault.line.and_then(|line| self.text.lines().nth(line - 1)).unwrap_or_default();
+        // Text that is pasted from a page or a word processor looks right, and is not.
+        if let Some(stray) = line.chars().find(|it| "\u{a0}\u{3000}“”‘’".contains(*it)) {
+            let code = u32::from(stray);
+            fault.cause +=
+                &format!("; the line holds U+{code:04X}, so retype its blanks and quotes");
+        }
+        fault
     }
 
     /// A fault at these bytes of the text.

@@ -291,6 +291,7 @@ mod tests {
     fn faults_name_the_line_and_never_a_password() {
         for (text, message) in [
             ("\n[taskserver]\ncapacty = 1", ":3: unknown key 'capacty'; did you mean 'capacity'?"),
+            ("lease\u{a0}= '5s'", "holds U+00A0"),
             ("lease = 'soon'", ":1: 'soon' is no duration"),
             ("sources = 'mysql://r:hunter2@erp/erp'", ":1: expected a map"),
             ("database = 'mysql://r:hunter2@erp/erp", ":1: "),

@@ -23,6 +23,8 @@ pub enum Error {
     /// Rows changed between reading and writing. Nothing was committed.
     #[error("{0}")]
     Conflict(&'static str),
+    #[error("another controller has taken over")]
+    Deposed,
     #[error("a row of {table} cannot be read: {cause}")]
     Damaged { table: &'static str, cause: String },
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rowcall_common::{Text, Timestamp, limits};
 
 use crate::sql::{Arg, Phrases, Row, args};
-use crate::{Dialect, Error, Result, Store};
+use crate::{Dialect, Error, Place, Result, Store};
 
 /// Longer parameters are fetched one event at a time, which bounds the size of a batch.
 const SHORT_PARAMS_BYTES: usize = 2048;
@@ -42,6 +42,8 @@ impl Lane {
 #[derive(Clone, Debug, Default)]
 pub struct EventRow {
     pub id: i64,
+    /// With the id, its place in its lane.
+    pub sortkey: i64,
     pub eventid: Text,
     pub nodemapid: Text,
     /// `None` while long parameters are yet to be fetched with [`Store::event_params`].
@@ -69,7 +71,7 @@ fn select(dialect: Dialect) -> String {
         "SELECT id, eventid, nodemapid, \
          CASE WHEN OCTET_LENGTH(params) <= {SHORT_PARAMS_BYTES} THEN params END, OCTET_LENGTH(params), \
          {weight}, {priority}, {runat}, CASE WHEN {rectime} IS NULL THEN 0 ELSE 1 END, \
-         lane FROM bt_events"
+         lane, sortkey FROM bt_events"
     )
 }
 
@@ -78,6 +80,7 @@ fn read_event(row: &Row) -> Result<EventRow> {
     let lane = row.optional_bytes(9)?;
     Ok(EventRow {
         id: row.int(0)?,
+        sortkey: row.int(10)?,
         eventid: row.text(1)?,
         nodemapid: row.text(2)?,
         params: if params_bytes <= SHORT_PARAMS_BYTES {
@@ -96,21 +99,28 @@ fn read_event(row: &Row) -> Result<EventRow> {
 }
 
 impl Store {
-    /// The first events of a lane, by priority and then by arrival. With `unlocked_only` it passes
-    /// over rows that an application has locked, at the cost of a write for each row.
+    /// The first events of a lane, by priority and then by arrival; or those of one priority
+    /// `from` a place on. With `unlocked_only` it passes over rows that an application has locked,
+    /// at the cost of a write for each row.
     pub async fn waiting_events(
         &mut self,
         lane: &Lane,
+        from: Option<Place>,
         limit: u32,
         unlocked_only: bool,
     ) -> Result<Vec<EventRow>> {
         let sql = format!(
-            "{} {} WHERE lane = ? AND due = 0 ORDER BY sortkey, id LIMIT ? {}",
+            "{} {} WHERE lane = ? AND due = 0 {} ORDER BY sortkey, id LIMIT ? {}",
             select(self.dialect),
             self.dialect.by_index("bt_events_waiting"),
+            if from.is_some() { "AND sortkey = ? AND id >= ?" } else { "" },
             if unlocked_only { self.dialect.skip_locked() } else { "" }
         );
-        self.read(&sql, &args![lane.columns().0.as_deref(), limit], read_event).await
+        let lane = lane.columns().0;
+        let place = from.into_iter().flat_map(|place| args![place.sortkey, place.id]);
+        let values: Vec<_> =
+            args![lane.as_deref()].into_iter().chain(place).chain(args![limit]).collect();
+        self.read(&sql, &values, read_event).await
     }
 
     /// The ids of events whose `runat` has come.

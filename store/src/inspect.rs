@@ -99,7 +99,7 @@ impl Store {
 
     /// The event's status, once a controller has taken it.
     pub async fn event_status(&mut self, eventid: &str) -> Result<Option<EventStatus>> {
-        let sql = "SELECT status FROM bt_runs WHERE eventid = ? AND part = 0";
+        let sql = "SELECT status FROM bt_runs WHERE eventid = ? AND part + 0 = 0";
         let status = self.read(sql, &args![eventid], |row| row.text(0)).await?.pop();
         Ok(status.and_then(|word| EventStatus::parse(&word)))
     }

@@ -2,8 +2,9 @@
 
 use rowcall_common::{RunId, Text, Timestamp};
 
+use crate::journal::Journal;
 use crate::sql::{Existing, Table, args};
-use crate::{Result, Store};
+use crate::{Error, Result, Store};
 
 const TABLE: Table<5> =
     Table { name: "bt_lease", columns: ["id", "guest", "epoch", "tick", "renewtime"], keys: 1 };
@@ -21,14 +22,22 @@ pub struct Lease {
 }
 
 /// The right to commit the next tick.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Term {
     holder: Text,
     epoch: i64,
     tick: i64,
     pub(crate) task_serial: i64,
+    pub(crate) journal: Journal,
     /// The highest run id in use when the term began.
     pub last_run: RunId,
+}
+
+impl Term {
+    /// Whether `bt_runs` lags behind, until a tick with [`Tick::flush`](crate::Tick::flush).
+    pub fn has_journal(&self) -> bool {
+        !self.journal.is_empty()
+    }
 }
 
 impl Store {
@@ -66,24 +75,25 @@ impl Store {
         }
         let in_runs = self.number("SELECT MAX(runid) FROM bt_runs", &[]).await?;
         let in_purges = self.number("SELECT MAX(runid) FROM bt_purges", &[]).await?;
+        let journal = self.read_journal().await?;
         Ok(Some(Term {
             holder: holder.clone(),
             epoch: seen.epoch + 1,
             tick: 0,
             task_serial: self.last_task_serial().await?,
-            last_run: in_runs.max(in_purges).unwrap_or(0),
+            last_run: in_runs.max(in_purges).max(journal.last_run()).unwrap_or(0),
+            journal,
         }))
     }
 
-    /// Counts a tick. It returns `false` if another controller has taken over. After an error the
-    /// term is void.
-    pub async fn renew_lease(&mut self, term: &mut Term) -> Result<bool> {
+    /// Counts a tick. After an error, such as [`Error::Deposed`], the term is void.
+    pub async fn renew_lease(&mut self, term: &mut Term) -> Result<()> {
         let sql = "UPDATE bt_lease SET tick = tick + 1, renewtime = ? \
                    WHERE id = 1 AND holder = ? AND epoch = ? AND tick = ?";
         let now = self.database.clock().now().0;
         let matched = self.execute(sql, &args![now, &term.holder, term.epoch, term.tick]).await?;
         term.tick += 1;
-        Ok(matched == 1)
+        if matched == 1 { Ok(()) } else { Err(Error::Deposed) }
     }
 
     /// Lets a standby take over at once.

@@ -3,6 +3,7 @@
 //! `sql/` hides what differs between the databases; every other module is one group of operations,
 //! written once. Nothing here knows what a map means or how a task runs.
 
+mod bookmarks;
 mod catalog;
 mod database;
 mod definitions;
@@ -10,6 +11,7 @@ mod error;
 mod events;
 mod exchange;
 mod inspect;
+mod journal;
 mod lease;
 mod migrate;
 mod operator;
@@ -25,6 +27,7 @@ mod submit;
 mod tick;
 mod wake;
 
+pub use bookmarks::{Bookmarks, Pending, Place};
 pub use database::Database;
 pub use error::{Error, Result};
 pub use events::{EventRow, Lane};
@@ -39,5 +42,5 @@ pub use servers::{ServerRow, hostname, new_server_id};
 pub use source::chunk;
 pub use sql::Store;
 pub use submit::{Connection, NewEvent, SubmitError};
-pub use tick::{Pending, Tick};
+pub use tick::Tick;
 pub use wake::{Topic, Waiter};

@@ -8,21 +8,33 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
 
-/// The first byte of every payload.
-const FORMAT: u8 = 1;
+/// The first byte of every payload says how the rest is written: as postcard, or that behind LZ4.
+const PLAIN: u8 = 1;
+const COMPRESSED: u8 = 2;
+
+/// Entries of a row are much alike, and a database pays by the byte once they leave its pages.
+const WORTH_COMPRESSING: usize = 512;
 
 /// A row takes no further entry once it is this large. One entry alone may be larger.
 const ROW_BYTES: usize = 256 * 1024;
 
 pub(crate) fn pack<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    postcard::to_extend(value, vec![FORMAT]).expect("writing to memory cannot fail")
+    let plain = postcard::to_extend(value, vec![PLAIN]).expect("writing to memory cannot fail");
+    if plain.len() < WORTH_COMPRESSING {
+        return plain;
+    }
+    [&[COMPRESSED], &lz4_flex::block::compress_prepend_size(&plain[1..])[..]].concat()
 }
 
 pub(crate) fn unpack<T: DeserializeOwned>(table: &'static str, payload: &[u8]) -> Result<T> {
+    let read =
+        |plain: &[u8]| postcard::from_bytes(plain).map_err(|error| Error::damaged(table, error));
     match payload.split_first() {
-        Some((&FORMAT, rest)) => {
-            postcard::from_bytes(rest).map_err(|error| Error::damaged(table, error))
-        }
+        Some((&PLAIN, rest)) => read(rest),
+        Some((&COMPRESSED, rest)) => read(
+            &lz4_flex::block::decompress_size_prepended(rest)
+                .map_err(|error| Error::damaged(table, error))?,
+        ),
         _ => Err(Error::damaged(table, "its format is unknown")),
     }
 }

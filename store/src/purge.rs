@@ -123,7 +123,7 @@ impl Store {
         let page = format!("part = 0 AND runid > ? ORDER BY runid LIMIT {EVENTS_PER_BATCH}");
         match &filter.eventid {
             Some(eventid) => {
-                let sql = format!("{HEADS} WHERE eventid = ? AND part = 0");
+                let sql = format!("{HEADS} WHERE eventid = ? AND part + 0 = 0");
                 let mut heads = self.read(&sql, &args![eventid], read_head).await?;
                 heads.retain(|_| after == 0);
                 Ok(heads)

@@ -1,11 +1,13 @@
 //! `bt_tasks`: adding ready tasks, claiming them and taking them back.
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::{Duration, Instant};
 
 use rowcall_common::exchange::{Granted, Server};
 use rowcall_common::task::{Span, Task};
 use rowcall_common::{RunId, Text};
 
+use crate::bookmarks::Rescan;
 use crate::packing::{self, pack_tasks, task_bytes, unpack_tasks};
 use crate::sql::{Existing, Phrases, Table, args};
 use crate::{Result, Store};
@@ -33,6 +35,46 @@ fn place(priority: i32, serial: i64) -> i64 {
 
 fn names(server: &Server) -> Vec<&str> {
     server.catalog.keys().map(Text::as_str).collect()
+}
+
+pub(crate) struct ReadyRow {
+    place: i64,
+    name: Text,
+    /// The lowest and the highest.
+    runs: (Option<RunId>, Option<RunId>),
+    payload: Vec<u8>,
+}
+
+/// Makes rows of tasks, numbered on from `serial`.
+pub(crate) fn pack(tasks: Vec<Task>, serial: &mut i64) -> Vec<ReadyRow> {
+    let mut queues = BTreeMap::<(Text, i32), Vec<Task>>::new();
+    for task in tasks {
+        queues.entry((task.work.name.clone(), task.work.priority)).or_default().push(task);
+    }
+    let mut rows = Vec::new();
+    for ((name, priority), queue) in &queues {
+        for tasks in packing::rows(queue, ROW_TASKS, task_bytes) {
+            *serial += 1;
+            let runs = tasks.iter().map(|task| task.work.node.run);
+            let runs = (runs.clone().min(), runs.max());
+            rows.push(ReadyRow {
+                place: place(*priority, *serial),
+                name: name.clone(),
+                runs,
+                payload: pack_tasks(tasks),
+            });
+        }
+    }
+    rows
+}
+
+/// Where a server last found its first row. Within a priority, rows commit in the order of their
+/// places, so looking on from there misses nothing but a new leader's rows, and passes over the
+/// dead rows that a held snapshot keeps.
+#[derive(Default)]
+pub(crate) struct Floor {
+    place: i64,
+    rescan: Rescan,
 }
 
 /// What is left of rows that were locked and had tasks taken out.
@@ -96,11 +138,34 @@ impl Claim<'_> {
 impl Store {
     /// Whether any ready task has a name that this server serves. It takes no lock.
     pub async fn has_tasks_for(&mut self, server: &Server) -> Result<bool> {
+        Ok(self.first_task_row(server).await?.is_some())
+    }
+
+    /// The place of the first row for the server, and whether any event is being halted.
+    async fn first_task_row(&mut self, server: &Server) -> Result<Option<(i64, bool)>> {
         if server.catalog.is_empty() {
-            return Ok(false);
+            return Ok(None);
         }
-        let sql = "SELECT place FROM bt_tasks WHERE name IN (?) ORDER BY place LIMIT 1";
-        Ok(self.number(sql, &args![&names(server)[..]]).await?.is_some())
+        let first = |range| {
+            format!(
+                "(SELECT place FROM bt_tasks WHERE name IN (?) AND place {range} ? ORDER BY place LIMIT 1)"
+            )
+        };
+        let sql = format!(
+            "SELECT {}, {}, (SELECT 1 FROM bt_taskinfos WHERE halts IS NOT NULL LIMIT 1)",
+            first("<"),
+            first(">=")
+        );
+        let from_start = self.floor.rescan.is_due(Duration::ZERO);
+        let floor = if from_start { 0 } else { self.floor.place };
+        let (names, start) = (names(server), Instant::now());
+        let values = args![&names[..], floor >> SERIAL_BITS << SERIAL_BITS, &names[..], floor];
+        let [higher, next, halt] = self.numbers(&sql, &values).await?;
+        if from_start {
+            self.floor.rescan.note(start);
+        }
+        self.floor.place = higher.or(next).unwrap_or(self.floor.place);
+        Ok(higher.or(next).map(|place| (place, halt.is_some())))
     }
 
     pub(crate) async fn last_task_serial(&mut self) -> Result<i64> {
@@ -108,31 +173,20 @@ impl Store {
         Ok(self.number(&sql, &[]).await?.unwrap_or(0))
     }
 
-    pub(crate) async fn add_tasks(&mut self, tasks: Vec<Task>, serial: &mut i64) -> Result<()> {
-        let mut queues = BTreeMap::<(Text, i32), Vec<Task>>::new();
-        for task in tasks {
-            queues.entry((task.work.name.clone(), task.work.priority)).or_default().push(task);
-        }
-        let mut packed = Vec::new();
-        for ((name, priority), queue) in &queues {
-            for tasks in packing::rows(queue, ROW_TASKS, task_bytes) {
-                *serial += 1;
-                let runs = tasks.iter().map(|task| task.work.node.run);
-                let range = (runs.clone().min(), runs.max());
-                packed.push((place(*priority, *serial), name, range, pack_tasks(tasks)));
-            }
-        }
-        let rows: Vec<_> = packed
+    pub(crate) async fn add_tasks(&mut self, rows: &[ReadyRow]) -> Result<()> {
+        let rows: Vec<_> = rows
             .iter()
-            .map(|(place, name, runs, payload)| args![*place, *name, runs.0, runs.1, payload])
+            .map(|row| args![row.place, &row.name, row.runs.0, row.runs.1, &row.payload])
             .collect();
         self.write_rows(&TABLE, Existing::Never, &rows).await
     }
 
     /// Takes the first tasks that the server can start now out of the table.
     pub(crate) async fn claim_tasks(&mut self, server: &Server, free: u32) -> Result<Granted> {
-        let full = free == 0 || server.catalog.is_empty();
-        let mut claim = Claim { server, free, bytes: 0, full, granted: Granted::default() };
+        let first = if free == 0 { None } else { self.first_task_row(server).await? };
+        let Some((first, any_halt)) = first else { return Ok(Granted::default()) };
+        let halted = if any_halt { self.halted_runs().await? } else { HashSet::new() };
+        let mut claim = Claim { server, free, bytes: 0, full: false, granted: Granted::default() };
         let mut leftovers = Leftovers::default();
         let sql = format!(
             "SELECT place, payload FROM bt_tasks WHERE name IN (?) AND place > ? \
@@ -140,15 +194,10 @@ impl Store {
             self.dialect.skip_locked()
         );
         let names = names(server);
-        let mut after = -1_i64;
+        let mut after = first - 1;
         let mut limit = free.div_ceil(ROW_TASKS as u32).min(64) + 1;
         while !claim.full {
             let rows = self.fetch(&sql, &args![&names[..], after, limit]).await?;
-            if rows.is_empty() {
-                break;
-            }
-            // Read after the locks: by now a halt is either still listed, or its tasks are gone.
-            let halted = self.halted_runs().await?;
             for row in &rows {
                 if claim.full {
                     break;

@@ -12,8 +12,11 @@ use crate::{Result, Store};
 const TABLE: Table<3> =
     Table { name: "bt_taskinfos", columns: ["server", "halts", "payload"], keys: 0 };
 
-const ROW_REPORTS: usize = 4096;
+const ROW_REPORTS: usize = 1024;
 const ROWS_PER_TICK: u32 = 256;
+
+/// Larger ticks gain nothing, and leave the controller, the database and the servers idle in turn.
+const REPORTS_PER_TICK: usize = 2000;
 
 /// Reports that one server handed in together.
 #[derive(Clone, Debug)]
@@ -24,14 +27,19 @@ pub struct ReportBatch {
 }
 
 impl Store {
-    /// The oldest reports. They stay until a tick consumes them.
-    pub async fn reports(&mut self) -> Result<Vec<ReportBatch>> {
-        let sql = "SELECT id, server, payload FROM bt_taskinfos ORDER BY id LIMIT ?";
-        self.read(sql, &args![ROWS_PER_TICK], |row| {
-            let reports = unpack(TABLE.name, row.bytes(2)?)?;
-            Ok(ReportBatch { id: row.int(0)?, server: row.text(1)?, reports })
-        })
-        .await
+    /// The oldest reports from the row `first` on. They stay until a tick consumes them.
+    pub async fn reports(&mut self, first: i64) -> Result<Vec<ReportBatch>> {
+        let sql = "SELECT id, server, payload FROM bt_taskinfos WHERE id >= ? ORDER BY id LIMIT ?";
+        let (mut batches, mut count) = (Vec::new(), 0);
+        for row in self.fetch(sql, &args![first, ROWS_PER_TICK]).await? {
+            let reports: Vec<Report> = unpack(TABLE.name, row.bytes(2)?)?;
+            count += reports.len();
+            batches.push(ReportBatch { id: row.int(0)?, server: row.text(1)?, reports });
+            if count >= REPORTS_PER_TICK {
+                break;
+            }
+        }
+        Ok(batches)
     }
 
     pub(crate) async fn add_reports(&mut self, server: &str, reports: &[Report]) -> Result<()> {

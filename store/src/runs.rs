@@ -2,6 +2,7 @@
 //! and the run-log views look into.
 
 use rowcall_common::{EventStatus, RunId, Text, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use crate::sql::{Arg, Existing, Phrases, Row, Table, args};
 use crate::{Error, Result, Store};
@@ -35,7 +36,7 @@ const FIRST_CHANGING: usize = 6;
 const PLANS: Table<2> = Table { name: "bt_plans", columns: ["planid", "document"], keys: 1 };
 
 /// Why a part must be quick to find: the column `live`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Keep {
     /// The head of an event that has not ended.
     Unfinished = 1,
@@ -46,7 +47,7 @@ pub enum Keep {
 }
 
 /// What `bt_eventsrunlog` shows of an event.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub nodemapid: Text,
     pub status: EventStatus,
@@ -58,7 +59,7 @@ pub struct Summary {
 }
 
 /// One row of `bt_runs`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Part {
     pub run: RunId,
     /// 0 for the head, above for more state, below for pages of finished attempts.
@@ -84,6 +85,10 @@ pub struct Part {
 }
 
 impl Part {
+    pub(crate) fn bytes(&self) -> usize {
+        self.row().iter().map(Arg::bytes).sum()
+    }
+
     fn row(&self) -> [Arg<'_>; 16] {
         let summary = self.summary.as_ref();
         args![
@@ -153,7 +158,8 @@ impl Store {
 
     /// The head of the event of this id, if a controller has taken it.
     pub async fn head(&mut self, eventid: &str) -> Result<Option<Part>> {
-        let heads = self.parts("eventid = ? AND part = 0", &args![eventid]).await?;
+        // The plus keeps a planner that has no statistics from scanning the primary key.
+        let heads = self.parts("eventid = ? AND part + 0 = 0", &args![eventid]).await?;
         Ok(heads.into_iter().max_by_key(|head| head.run))
     }
 

@@ -1,21 +1,15 @@
 //! The controller's one transaction.
 
+use std::time::Instant;
+
 use rowcall_common::task::{Effect, Outcome, Report, Signal, Span, Task};
 use rowcall_common::{RunId, Text};
 
 use crate::packing::pack;
-use crate::sql::{Existing, Phrases, Table, args};
-use crate::{Lane, Part, Result, Store, Term, Topic, operator};
+use crate::sql::{Existing, Table, args};
+use crate::{Lane, Part, Result, Store, Term, Topic, ready};
 
 const SIGNALS: Table<2> = Table { name: "bt_signals", columns: ["runid", "payload"], keys: 1 };
-
-/// Which inputs there are.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Pending {
-    pub events: bool,
-    pub commands: bool,
-    pub reports: bool,
-}
 
 /// The inputs that one tick consumes, and all their effects.
 #[derive(Debug, Default)]
@@ -33,7 +27,10 @@ pub struct Tick {
     pub reopened: Vec<RunId>,
     /// Sub-maps that are to run again, by the beginning of their paths. They go before `parts`.
     pub dropped_scopes: Vec<(RunId, String)>,
+    /// Those of one run stand together.
     pub parts: Vec<Part>,
+    /// Leaves nothing in the journal: `bt_runs` is up to date once this tick has committed.
+    pub flush: bool,
     /// Large values of sub-maps that have completed, by run and part number.
     pub released: Vec<(RunId, i64)>,
     pub tasks: Vec<Task>,
@@ -51,30 +48,12 @@ impl Tick {
 }
 
 impl Store {
-    /// One cheap look at all three queues.
-    pub async fn pending(&mut self) -> Result<Pending> {
-        let sql = format!(
-            "SELECT (SELECT id FROM bt_events {} WHERE lane = '' AND due = 0 ORDER BY sortkey, id LIMIT 1), \
-                    (SELECT id FROM bt_commands WHERE {} ORDER BY id LIMIT 1), \
-                    (SELECT id FROM bt_taskinfos ORDER BY id LIMIT 1)",
-            self.dialect.by_index("bt_events_waiting"),
-            operator::is_waiting(self.dialect)
-        );
-        let rows = self.read(&sql, &[], |row| {
-            let any = |index| row.optional_int(index).map(|id| id.is_some());
-            Ok(Pending { events: any(0)?, commands: any(1)?, reports: any(2)? })
-        });
-        Ok(rows.await?.pop().unwrap_or_default())
-    }
-
-    /// Commits the tick, or returns `false` if another controller has taken over. After an error
-    /// the term is void, since nobody knows whether it committed.
-    pub async fn apply_tick(&mut self, term: &mut Term, tick: Tick) -> Result<bool> {
+    /// Commits the tick. After an error the term is void, since nobody knows whether it committed.
+    pub async fn apply_tick(&mut self, term: &mut Term, tick: Tick) -> Result<()> {
+        let routed = term.journal.route(tick.parts, tick.flush, Instant::now());
+        let ready = ready::pack(tick.tasks, &mut term.task_serial);
         let mut tx = self.begin().await?;
-        if !tx.renew_lease(term).await? {
-            tx.roll_back().await?;
-            return Ok(false);
-        }
+        tx.renew_lease(term).await?;
         let mut topics = Vec::new();
         tx.lock_heads(&tick.reopened).await?;
         tx.take_events(&tick.taken).await?;
@@ -85,13 +64,13 @@ impl Store {
         for (run, prefix) in &tick.dropped_scopes {
             tx.drop_scopes(*run, prefix).await?;
         }
-        tx.write_parts(&tick.parts).await?;
+        tx.write_routed(&routed).await?;
         tx.release_parts(&tick.released).await?;
         tx.write_signals(&tick.signals).await?;
-        if !tick.tasks.is_empty() || !tick.withdrawals.is_empty() {
+        if !ready.is_empty() || !tick.withdrawals.is_empty() {
             topics.push(Topic::Tasks);
         }
-        tx.add_tasks(tick.tasks, &mut term.task_serial).await?;
+        tx.add_tasks(&ready).await?;
         if !tick.withdrawals.is_empty() {
             let now = tx.database.clock().now();
             let report = |task| Report::new(task, Outcome::Withdrawn, Effect::None, now..now);
@@ -99,8 +78,7 @@ impl Store {
             let reports: Vec<_> = tasks.iter().map(report).collect();
             tx.add_reports("", &reports).await?;
         }
-        tx.commit(&topics).await?;
-        Ok(true)
+        tx.commit(&topics).await
     }
 
     async fn write_signals(&mut self, signals: &[(RunId, Vec<Signal>)]) -> Result<()> {

@@ -29,22 +29,6 @@ pub async fn graph(global: &Global, options: &Graph) -> Result<()> {
     })
 }
 
-/// The positions of a map's relations, each after its parents, and then the finally nodes'.
-fn in_running_order(map: &Map) -> Vec<usize> {
-    let steps = map.first_finally as usize;
-    let mut waits: Vec<_> = map.relations.iter().map(|it| it.parents.len()).collect();
-    let mut order: Vec<_> = (0..steps).filter(|position| waits[*position] == 0).collect();
-    let mut next = 0;
-    while let Some(&position) = order.get(next) {
-        for child in map.relations[position].children.iter().map(|child| *child as usize) {
-            waits[child] -= 1;
-            order.extend((waits[child] == 0).then_some(child));
-        }
-        next += 1;
-    }
-    order.into_iter().chain(steps..map.relations.len()).collect()
-}
-
 /// The task or sub-map that a relation runs, with its alias.
 fn runs(plan: &Plan, relation: &Relation) -> String {
     let kind = if matches!(relation.body, Body::Map(_)) { "map " } else { "" };
@@ -75,7 +59,7 @@ fn tree(plan: &Plan) -> String {
 }
 
 fn add_rows(plan: &Plan, map: &Map, outer: &Branches, rows: &mut Vec<[String; 3]>) {
-    let relations = in_running_order(map).into_iter().map(|position| &map.relations[position]);
+    let relations = map.running_order().into_iter().map(|position| &map.relations[position]);
     let relations: Vec<_> = relations.filter(|it| it.body != Body::Barrier).collect();
     for (relation, branches) in outer.over(&relations) {
         let parents = relation.parents.iter().map(|parent| &map.relations[*parent as usize]);
@@ -109,7 +93,7 @@ fn draw<L: Language>(plan: &Plan, map: &Map, prefix: &str) -> String {
     };
     let (mut nodes, mut edges) = (String::new(), String::new());
     let mut last = BTreeSet::new();
-    for position in in_running_order(map) {
+    for position in map.running_order() {
         let relation = &map.relations[position];
         let id = end(position).0;
         let label = [vec![relation.key.to_string(), runs(plan, relation)], traits(plan, relation)];

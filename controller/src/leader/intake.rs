@@ -1,11 +1,10 @@
 //! Taking events from their lanes in `bt_events`, reading no more of them than can start.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rowcall_common::{Text, Timestamp};
-use rowcall_store::{EventRow, Lane, Result, Store};
+use rowcall_store::{Bookmarks, EventRow, Lane, Place, Result, Store};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::reading;
@@ -24,6 +23,14 @@ const FULL_PAUSE: Duration = Duration::from_millis(100);
 const LIMIT_PAUSE: Duration = Duration::from_secs(1);
 
 const WARY: Duration = Duration::from_secs(60);
+
+/// What is known of the open lane.
+pub(super) struct Open<'a> {
+    pub has_events: bool,
+    /// No tick is committing, and the lane is to be read from its start.
+    pub from_start: bool,
+    pub bookmarks: &'a mut Bookmarks,
+}
 
 pub(super) struct Intake {
     /// Maps with events in their lanes, and their `maxparallel` if it is known.
@@ -55,20 +62,24 @@ impl Intake {
         self.wary_until.is_some_and(|until| Instant::now() < until)
     }
 
+    /// Returns how many of the events that it took lie before the bookmark.
     pub async fn take(
         &mut self,
         store: &mut Store,
         engine: &mut Engine,
         plans: &mut Plans,
-        any_new: bool,
-    ) -> Result<()> {
-        self.release_due(store, engine).await?;
+        open: Open<'_>,
+    ) -> Result<usize> {
+        if self.release_due(store, engine).await? {
+            open.bookmarks.expire();
+        }
         let room = engine.room();
         self.full.take_if(|(then, at)| room > *then || at.elapsed() > FULL_PAUSE);
         if self.full.is_some() {
-            return Ok(());
+            return Ok(0);
         }
-        let rows = self.candidates(store, engine, any_new).await?;
+        let rows = self.candidates(store, engine, &open).await?;
+        let mut in_order = 0;
         let by_command: FxHashSet<i64> = engine.tick.taken.iter().copied().collect();
         let mut current = FxHashMap::default();
         let mut bytes = 0;
@@ -77,7 +88,7 @@ impl Intake {
             if bytes > BATCH_BYTES {
                 break;
             }
-            let id = row.id;
+            let (id, sortkey) = (row.id, row.sortkey);
             let offer = if row.has_rectime {
                 Offer::Wait(Lane::Dismissed)
             } else {
@@ -90,8 +101,12 @@ impl Intake {
                 }
                 engine.offer(Arrival::new(row, &current[&map]), store.database().clock().now())
             };
+            if lane == Lane::Open {
+                let id = id.saturating_add((offer != Offer::NoRoom).into());
+                open.bookmarks.event = Place { sortkey, id };
+            }
             match offer {
-                Offer::Taken => {}
+                Offer::Taken => in_order += usize::from(lane == Lane::Open),
                 Offer::NoRoom => {
                     self.full = Some((engine.room(), Instant::now()));
                     break;
@@ -105,7 +120,7 @@ impl Intake {
                 *limit = plan.ok().and_then(|plan| plan.root().maxparallel).or(Some(u32::MAX));
             }
         }
-        Ok(())
+        Ok(in_order)
     }
 
     fn file(&mut self, engine: &mut Engine, id: i64, lane: Lane) {
@@ -120,8 +135,9 @@ impl Intake {
         engine.tick.filed.push((id, lane));
     }
 
-    /// Moves events whose time has come to the open lane, where they compete by priority.
-    async fn release_due(&mut self, store: &mut Store, engine: &mut Engine) -> Result<()> {
+    /// Moves events whose time has come to the open lane, where they compete by priority. Returns
+    /// whether there were any.
+    async fn release_due(&mut self, store: &mut Store, engine: &mut Engine) -> Result<bool> {
         let now = store.database().clock().now();
         if self.next_due.is_some_and(|due| due <= now) {
             let due = store.due_events(now, BATCH).await?;
@@ -133,7 +149,7 @@ impl Intake {
                 due.into_iter().filter(|id| !taken.contains(id)).map(|id| (id, Lane::Open)),
             );
         }
-        Ok(())
+        Ok(!engine.tick.filed.is_empty())
     }
 
     /// The first events of every lane that may move, by priority and then by arrival.
@@ -141,10 +157,10 @@ impl Intake {
         &mut self,
         store: &mut Store,
         engine: &Engine,
-        any_new: bool,
+        open: &Open<'_>,
     ) -> Result<Vec<(Lane, EventRow)>> {
         let most = (engine.room().min(BATCH.into()) as u32).max(self.passed * 4).clamp(1, BATCH);
-        let mut lanes = Vec::from_iter(any_new.then_some((Lane::Open, most)));
+        let mut lanes = Vec::from_iter(open.has_events.then_some((Lane::Open, most)));
         let reread = self.limits_read.elapsed() > LIMIT_PAUSE;
         if reread {
             self.limits_read = Instant::now();
@@ -157,20 +173,17 @@ impl Intake {
         }
         let mut rows = Vec::new();
         for (lane, most) in &lanes {
-            let events = store.waiting_events(lane, *most, self.is_wary()).await?;
+            let from = (*lane == Lane::Open && !open.from_start).then_some(open.bookmarks.event);
+            let events = store.waiting_events(lane, from, *most, self.is_wary()).await?;
             if let Lane::Map(map) = lane
                 && events.is_empty()
-                && store.waiting_events(lane, 1, false).await?.is_empty()
+                && store.waiting_events(lane, None, 1, false).await?.is_empty()
             {
                 self.crowded.remove(map);
             }
             rows.extend(events.into_iter().map(|row| (lane.clone(), row)));
         }
-        if lanes.len() > 1 {
-            rows.sort_by_cached_key(|(_, row)| {
-                (Reverse(row.priority.parse::<i64>().unwrap_or(0)), row.id)
-            });
-        }
+        rows.sort_by_key(|(_, row)| (row.sortkey, row.id));
         Ok(rows)
     }
 }

@@ -6,6 +6,7 @@ pub(crate) mod reading;
 mod retention;
 mod term;
 mod watch;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -70,12 +71,16 @@ pub async fn serve(
                 Leader::rebuild(&mut store, term, &options, trouble.is_recent()).await?;
             leader.lead(&mut waiter, &mut trouble, &shutdown).await
         };
-        if let Err(error) = attempt.await {
-            let pause = trouble.note("the controller cannot work", &error);
-            election.forget();
-            shutdown
-                .run_until_cancelled(tokio::time::sleep(pause.min(database.lease() / 10)))
-                .await;
+        match attempt.await {
+            Ok(()) => {}
+            Err(Error::Deposed) if options.guest => {}
+            Err(error @ Error::Deposed) => tracing::warn!("{error}; standing by"),
+            Err(error) => {
+                let pause =
+                    trouble.note("the controller cannot work", &error).min(database.lease() / 10);
+                election.forget();
+                shutdown.run_until_cancelled(tokio::time::sleep(pause)).await;
+            }
         }
     }
     duties.shutdown().await;

@@ -22,8 +22,12 @@ pub(crate) fn unknown_event(eventid: &str) -> String {
 pub(crate) async fn find(store: &mut Store, eventid: &str) -> Result<Option<Found>> {
     // In this order, an event that is taken in between is still found.
     let row = store.event(eventid).await?;
+    let journalled = store.journalled_head(eventid).await?;
     let head = store.head(eventid).await?;
     let has_ended = |head: &Part| head.summary.as_ref().is_some_and(|it| it.status.has_ended());
+    let is_newer =
+        |it: &Part| head.as_ref().is_none_or(|head| head.run < it.run || !has_ended(head));
+    let head = journalled.filter(is_newer).or(head);
     Ok(match (row, head) {
         // Its row was deleted and inserted again.
         (Some(row), Some(head)) if row.waiting && has_ended(&head) => {

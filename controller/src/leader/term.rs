@@ -5,19 +5,23 @@ use std::time::{Duration, Instant};
 use rowcall_common::exchange::{Role, ServerState};
 use rowcall_common::operator::{ACCEPTED, Command};
 use rowcall_common::{Text, text};
-use rowcall_store::{Error, Part, Result, Store, Term, Waiter};
+use rowcall_store::{Bookmarks, Error, Part, Pending, Result, Store, Term, Waiter};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio_util::sync::CancellationToken;
 
-use super::intake::Intake;
+use super::intake::{Intake, Open};
 use super::reading::{self, Found};
+use super::writer::Writer;
 use super::{Options, Trouble};
 use crate::engine::{Engine, Subject};
 use crate::plan::Plans;
 use crate::run::{Order, Stored};
 
-/// How often an idle leader shows that it lives. It is a quarter of the shortest lease.
-const RENEWAL: Duration = Duration::from_millis(250);
+/// A tick with this many parts and tasks commits while the next is being worked out.
+const WORTH_OVERLAPPING: usize = 256;
+
+/// How long overlapping ticks may keep the queues from being read from their start.
+const LONGEST_OVERLAP: Duration = Duration::from_millis(200);
 
 /// How often the servers are looked at, while that could let tasks or a guest's event go.
 const SURVEY: Duration = Duration::from_millis(50);
@@ -26,12 +30,12 @@ const RUNS_PER_PAGE: u32 = 2000;
 
 pub(super) struct Leader<'a> {
     store: &'a mut Store,
-    term: Term,
+    writer: Writer,
+    bookmarks: Bookmarks,
     guest: bool,
     engine: Engine,
     plans: Plans,
     intake: Intake,
-    renewed: Instant,
     surveyed: Option<Instant>,
 }
 
@@ -53,13 +57,14 @@ impl<'a> Leader<'a> {
                 seed.0 ^ seed.1,
             ),
             intake: Intake::new(store.crowded_maps().await?, trouble),
+            writer: Writer::new(store.database().store(), term),
+            bookmarks: Bookmarks::default(),
             store,
-            term,
             guest: options.guest,
             plans: Plans::default(),
-            renewed: Instant::now(),
             surveyed: None,
         };
+        leader.writer.flush().await?;
         let mut after = 0;
         let mut events = 0;
         loop {
@@ -68,9 +73,7 @@ impl<'a> Leader<'a> {
             after = last.run;
             events += heads.len();
             leader.adopt(heads).await?;
-            if !leader.renew_if_due().await? {
-                return Err(Error::Conflict("another controller took over during the rebuild"));
-            }
+            leader.writer.idle().await?;
         }
         if !options.guest && !trouble {
             tracing::info!(events, "leading");
@@ -98,15 +101,7 @@ impl<'a> Leader<'a> {
         Ok(())
     }
 
-    async fn renew_if_due(&mut self) -> Result<bool> {
-        if self.renewed.elapsed() < RENEWAL {
-            return Ok(true);
-        }
-        self.renewed = Instant::now();
-        self.store.renew_lease(&mut self.term).await
-    }
-
-    /// Ticks until another controller takes over or `shutdown`.
+    /// Ticks until `shutdown`, or an error.
     pub async fn lead(
         &mut self,
         waiter: &mut Waiter,
@@ -114,51 +109,68 @@ impl<'a> Leader<'a> {
         shutdown: &CancellationToken,
     ) -> Result<()> {
         while !shutdown.is_cancelled() {
-            self.take_inputs().await?;
+            let may_overlap = self.take_inputs().await?;
             let tick = self.engine.finish_tick(self.store.database().clock().now());
-            let idle = tick.is_empty();
-            let leads = if idle {
-                self.renew_if_due().await?
-            } else {
-                self.renewed = Instant::now();
-                self.store.apply_tick(&mut self.term, tick).await?
-            };
-            if !leads {
-                if !self.guest {
-                    tracing::warn!("another controller has taken over; standing by");
+            let was_busy = self.writer.is_busy();
+            if tick.is_empty() {
+                self.writer.idle().await?;
+                if !was_busy {
+                    shutdown.run_until_cancelled(waiter.wait()).await;
                 }
-                break;
-            }
-            trouble.clear("the controller works again");
-            if idle {
-                shutdown.run_until_cancelled(waiter.wait()).await;
             } else {
                 waiter.found_work();
+                if may_overlap && tick.parts.len() + tick.tasks.len() >= WORTH_OVERLAPPING {
+                    self.writer.commit_behind(tick).await?;
+                } else {
+                    self.writer.commit(tick).await?;
+                }
+            }
+            if !self.writer.is_busy() {
+                trouble.clear("the controller works again");
             }
         }
-        Ok(())
+        self.writer.flush().await
     }
 
-    async fn take_inputs(&mut self) -> Result<()> {
-        let pending = self.store.pending().await?;
+    /// Which inputs there are, and whether they were looked for from the queues' start.
+    async fn look(&mut self) -> Result<(Pending, bool)> {
+        let patience = if self.writer.is_busy() { LONGEST_OVERLAP } else { Duration::ZERO };
+        if self.bookmarks.are_fresh(patience)
+            && let Some(pending) = self.store.pending_after(&self.bookmarks).await?
+        {
+            return Ok((pending, false));
+        }
+        self.writer.settle().await?;
+        Ok((self.store.pending(&mut self.bookmarks).await?, true))
+    }
+
+    /// Returns whether the bookmarks lie behind all that was consumed, so that the next inputs can
+    /// be read before this tick has committed.
+    async fn take_inputs(&mut self) -> Result<bool> {
+        let (pending, from_start) = self.look().await?;
         let clock = self.store.database().clock().clone();
         if pending.commands {
+            self.writer.flush().await?;
             self.take_commands().await?;
         }
         if pending.reports {
-            let batches = self.store.reports().await?;
+            let batches = self.store.reports(self.bookmarks.report).await?;
             let now = clock.now();
             for batch in batches {
+                self.bookmarks.report = batch.id + 1;
                 self.engine.tick.reports.push(batch.id);
-                batch
-                    .reports
-                    .into_iter()
-                    .for_each(|report| self.engine.report(&batch.server, report, now));
+                for report in batch.reports {
+                    self.engine.report(&batch.server, report, now);
+                }
             }
         }
         self.engine.advance(clock.now());
+        let mut in_order = 0;
         if !self.guest {
-            self.intake.take(self.store, &mut self.engine, &mut self.plans, pending.events).await?;
+            let open =
+                Open { has_events: pending.events, from_start, bookmarks: &mut self.bookmarks };
+            in_order =
+                self.intake.take(self.store, &mut self.engine, &mut self.plans, open).await?;
             self.engine.advance(clock.now());
         }
         // A guest that has nothing to do yet is waiting for its own task server to join.
@@ -168,7 +180,10 @@ impl<'a> Leader<'a> {
         {
             self.survey_servers().await?;
         }
-        Ok(())
+        let tick = &mut self.engine.tick;
+        // A command's result commits with the new status.
+        tick.flush = pending.commands;
+        Ok(!pending.commands && tick.filed.is_empty() && tick.taken.len() == in_order)
     }
 
     async fn survey_servers(&mut self) -> Result<()> {

@@ -6,6 +6,7 @@ mod load;
 mod order;
 mod rows;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rowcall_common::{Params, Text};
@@ -188,6 +189,21 @@ impl Map {
     /// The position of the relation with this key.
     pub fn position(&self, key: &str) -> Option<u32> {
         self.positions.get(key).copied()
+    }
+
+    /// The positions of the relations, each after its parents, and then the finally nodes'.
+    pub fn running_order(&self) -> Vec<usize> {
+        let mut blockers: Vec<_> = self.relations.iter().map(|it| it.parents.len()).collect();
+        let mut free: BTreeSet<_> = (0..blockers.len()).filter(|it| blockers[*it] == 0).collect();
+        let mut order = Vec::new();
+        while let Some(position) = free.pop_first() {
+            order.push(position);
+            for child in self.relations[position].children.iter().map(|child| *child as usize) {
+                blockers[child] -= 1;
+                free.extend((blockers[child] == 0).then_some(child));
+            }
+        }
+        order
     }
 
     /// Marks all that can be reached from `from` in one step or more.

@@ -153,25 +153,12 @@ impl Run {
 
     /// The scope's relations in an order in which they could run.
     fn in_order(&self, scope: u32) -> impl Iterator<Item = NodeId> {
-        let map = self.map(scope);
-        let mut blockers: Vec<_> =
-            map.relations.iter().map(|relation| relation.parents.len()).collect();
-        let mut free: std::collections::BTreeSet<u32> = (0..)
-            .zip(&blockers)
-            .filter(|(_, count)| **count == 0)
-            .map(|(position, _)| position)
-            .collect();
-        let positions = std::iter::from_fn(move || {
-            let position = free.pop_first()?;
-            for &child in &map.relations[position as usize].children {
-                blockers[child as usize] -= 1;
-                free.extend((blockers[child as usize] == 0).then_some(child));
-            }
-            Some(position)
-        });
-        positions
-            .map(move |position| NodeId { scope, position })
-            .filter(|id| self.relation(*id).body != Body::Barrier)
+        let ids = self
+            .map(scope)
+            .running_order()
+            .into_iter()
+            .map(move |it| NodeId { scope, position: it as u32 });
+        ids.filter(|id| self.relation(*id).body != Body::Barrier)
     }
 
     fn scope_view(&self, scope: u32, around: &Surroundings) -> Vec<NodeView> {

@@ -153,6 +153,12 @@ CREATE TABLE IF NOT EXISTS bt_runs (
   KEY bt_runs_live (live, runid, part)
 ) ENGINE = InnoDB {exact};
 
+-- Under load: heads that are newer than those in bt_runs, many to a row, for a second at most.
+CREATE TABLE IF NOT EXISTS bt_journal (
+  id      BIGINT NOT NULL PRIMARY KEY,
+  payload LONGBLOB NOT NULL
+) ENGINE = InnoDB {exact};
+
 -- Tasks that are ready. A row holds many of one name and priority.
 CREATE TABLE IF NOT EXISTS bt_tasks (
   place    BIGINT NOT NULL PRIMARY KEY,
@@ -178,7 +184,8 @@ CREATE TABLE IF NOT EXISTS bt_taskinfos (
   id      BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
   server  VARCHAR(200) NOT NULL,
   halts   MEDIUMTEXT,
-  payload LONGBLOB NOT NULL
+  payload LONGBLOB NOT NULL,
+  KEY bt_taskinfos_halts (halts(1))
 ) ENGINE = InnoDB {exact};
 
 -- Running attempts that are to pause or end.

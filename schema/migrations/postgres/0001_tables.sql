@@ -147,6 +147,12 @@ CREATE TABLE bt_runs (
 CREATE INDEX bt_runs_event ON bt_runs (eventid);
 CREATE INDEX bt_runs_live ON bt_runs (live, runid, part) WHERE live IS NOT NULL;
 
+-- Under load: heads that are newer than those in bt_runs, many to a row, for a second at most.
+CREATE TABLE bt_journal (
+  id      bigint PRIMARY KEY,
+  payload bytea NOT NULL
+);
+
 -- Tasks that are ready. A row holds many of one name and priority.
 CREATE TABLE bt_tasks (
   place    bigint PRIMARY KEY,
@@ -177,6 +183,7 @@ CREATE TABLE bt_taskinfos (
 CREATE INDEX bt_taskinfos_halts ON bt_taskinfos (id) WHERE halts IS NOT NULL;
 
 -- These values live for milliseconds or are written once; compressing them costs more than it saves.
+ALTER TABLE bt_journal ALTER payload SET STORAGE EXTERNAL;
 ALTER TABLE bt_tasks ALTER payload SET STORAGE EXTERNAL;
 ALTER TABLE bt_claims ALTER payload SET STORAGE EXTERNAL, ALTER running SET STORAGE EXTERNAL;
 ALTER TABLE bt_taskinfos ALTER payload SET STORAGE EXTERNAL;

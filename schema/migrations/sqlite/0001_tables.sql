@@ -147,6 +147,12 @@ CREATE TABLE bt_runs (
 CREATE INDEX bt_runs_event ON bt_runs (eventid);
 CREATE INDEX bt_runs_live ON bt_runs (live, runid, part) WHERE live IS NOT NULL;
 
+-- Under load: heads that are newer than those in bt_runs, many to a row, for a second at most.
+CREATE TABLE bt_journal (
+  id      INTEGER PRIMARY KEY,
+  payload BLOB NOT NULL
+);
+
 -- Tasks that are ready. A row holds many of one name and priority.
 CREATE TABLE bt_tasks (
   place    INTEGER PRIMARY KEY,
@@ -169,7 +175,7 @@ CREATE TABLE bt_claims (
 
 -- Reports that the controller has yet to take in.
 CREATE TABLE bt_taskinfos (
-  id      INTEGER PRIMARY KEY,
+  id      INTEGER PRIMARY KEY AUTOINCREMENT,
   server  TEXT NOT NULL,
   halts   TEXT,
   payload BLOB NOT NULL

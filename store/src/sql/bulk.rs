@@ -98,8 +98,10 @@ impl<const N: usize> Table<N> {
             (Dialect::Postgres, Existing::Always { .. }) => {
                 let set = each(changing, ", ", &|it| format!("{it} = given.{it}"));
                 let on = each(keys, " AND ", &|it| format!("{name}.{it} = given.{it}"));
+                // By address: planned while the table is small, a plain join would read all of it.
                 return format!(
-                    "UPDATE {name} SET {set} FROM ({source}) AS given ({all}) WHERE {on}"
+                    "UPDATE {name} SET {set} FROM (SELECT *, (SELECT ctid FROM {name} WHERE {on}) AS address \
+                     FROM ({source}) AS given ({all}) OFFSET 0) AS given WHERE {name}.ctid = given.address"
                 );
             }
             (Dialect::MySql, _) => {

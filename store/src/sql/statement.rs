@@ -52,7 +52,7 @@ arg_from! {
 }
 
 impl Arg<'_> {
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         match self {
             Self::Text(Some(text)) => text.len(),
             Self::Bytes(Some(bytes)) => bytes.len(),

@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
 use super::{Arg, Driver, Row};
+use crate::ready::Floor;
 use crate::{Database, Dialect, Error, Result, Topic};
 
 /// One connection to Rowcall's database, with every operation as a method.
@@ -13,6 +14,7 @@ use crate::{Database, Dialect, Error, Result, Topic};
 pub struct Store {
     pub(crate) database: Database,
     pub(crate) dialect: Dialect,
+    pub(crate) floor: Floor,
     driver: Option<Driver>,
     in_transaction: bool,
     patience: Duration,
@@ -40,6 +42,7 @@ impl Store {
         Self {
             dialect: database.dialect(),
             database,
+            floor: Floor::default(),
             driver: None,
             in_transaction: false,
             patience,
@@ -143,6 +146,21 @@ impl Store {
     /// The number in the first row of a query.
     pub(crate) async fn number(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Option<i64>> {
         Ok(self.read(sql, args, |row| row.optional_int(0)).await?.into_iter().next().flatten())
+    }
+
+    /// The numbers in the one row of a query.
+    pub(crate) async fn numbers<const N: usize>(
+        &mut self,
+        sql: &str,
+        args: &[Arg<'_>],
+    ) -> Result<[Option<i64>; N]> {
+        let mut numbers = [None; N];
+        for row in self.fetch(sql, args).await? {
+            for (index, number) in numbers.iter_mut().enumerate() {
+                *number = row.optional_int(index)?;
+            }
+        }
+        Ok(numbers)
     }
 
     /// A pooler may switch servers in the middle of a statement that stands outside a transaction.

@@ -1,0 +1,116 @@
+//! Where the leader's queues begin.
+//!
+//! Reading on from the last row consumed passes over the rows of a tick that is still committing,
+//! and over the dead rows that a database must keep while someone holds a snapshot. But ids commit
+//! out of order, so a bookmark is only a shortcut: the queues are soon read from their start again.
+
+use std::time::{Duration, Instant};
+
+use crate::sql::{Phrases, args};
+use crate::{Result, Store, operator};
+
+/// Reading from the start may take one part in this many of the time.
+const PATIENCE: u32 = 40;
+
+/// When a queue was last read from its start, and how long that took.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rescan(Option<(Instant, Duration)>);
+
+impl Rescan {
+    pub fn note(&mut self, start: Instant) {
+        self.0 = Some((Instant::now(), start.elapsed()));
+    }
+
+    pub fn is_due(&self, at_least: Duration) -> bool {
+        self.0.is_none_or(|(when, cost)| when.elapsed() >= (cost * PATIENCE).max(at_least))
+    }
+}
+
+/// An event's place in its lane.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    /// Its priority, negated.
+    pub sortkey: i64,
+    pub id: i64,
+}
+
+/// The first places that have not been consumed, as far as is known.
+#[derive(Debug, Default)]
+pub struct Bookmarks {
+    pub event: Place,
+    pub report: i64,
+    rescan: Rescan,
+}
+
+/// Which inputs there are.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pending {
+    pub events: bool,
+    pub commands: bool,
+    pub reports: bool,
+}
+
+impl Bookmarks {
+    /// Whether they are good for another look, if a look from the start may be put off this long.
+    pub fn are_fresh(&self, at_least: Duration) -> bool {
+        !self.rescan.is_due(at_least)
+    }
+
+    /// Makes the next look start over.
+    pub fn expire(&mut self) {
+        self.rescan = Rescan::default();
+    }
+}
+
+impl Store {
+    fn first_event(&self, column: &str, filter: &str) -> String {
+        let by_lane = self.dialect.by_index("bt_events_waiting");
+        format!(
+            "(SELECT {column} FROM bt_events {by_lane} WHERE lane = '' AND due = 0 {filter} ORDER BY sortkey, id LIMIT 1)"
+        )
+    }
+
+    fn first_command(&self) -> String {
+        format!(
+            "(SELECT id FROM bt_commands WHERE {} ORDER BY id LIMIT 1)",
+            operator::is_waiting(self.dialect)
+        )
+    }
+
+    /// Looks at all three queues from their start, and moves the bookmarks there.
+    pub async fn pending(&mut self, bookmarks: &mut Bookmarks) -> Result<Pending> {
+        let sql = format!(
+            "SELECT {}, {}, (SELECT id FROM bt_taskinfos ORDER BY id LIMIT 1)",
+            self.first_event("sortkey", ""),
+            self.first_command()
+        );
+        let start = Instant::now();
+        let [sortkey, command, report] = self.numbers(&sql, &[]).await?;
+        bookmarks.rescan.note(start);
+        if let Some(sortkey) = sortkey {
+            bookmarks.event = Place { sortkey, id: i64::MIN };
+        }
+        bookmarks.report = report.unwrap_or(bookmarks.report);
+        Ok(Pending {
+            events: sortkey.is_some(),
+            commands: command.is_some(),
+            reports: report.is_some(),
+        })
+    }
+
+    /// Looks from the bookmarks on. Gives `None` if the next event is of another priority.
+    pub async fn pending_after(&mut self, bookmarks: &Bookmarks) -> Result<Option<Pending>> {
+        let sql = format!(
+            "SELECT {}, {}, {}, {}, (SELECT id FROM bt_taskinfos WHERE id >= ? ORDER BY id LIMIT 1)",
+            self.first_event("id", "AND sortkey < ?"),
+            self.first_event("id", "AND sortkey = ? AND id >= ?"),
+            self.first_event("id", "AND sortkey > ?"),
+            self.first_command()
+        );
+        let Place { sortkey, id } = bookmarks.event;
+        let found =
+            self.numbers(&sql, &args![sortkey, sortkey, id, sortkey, bookmarks.report]).await?;
+        let [higher, events, lower, commands, reports] = found.map(|id| id.is_some());
+        Ok((!higher && (events || !lower)).then_some(Pending { events, commands, reports }))
+    }
+}
