@@ -39,6 +39,9 @@ struct Arguments {
     /// Draws the comparison with the peers into this SVG file
     #[arg(long)]
     chart: Option<PathBuf>,
+    /// Shows the statements that took PostgreSQL longest, which slows it a little
+    #[arg(long)]
+    profile: bool,
     /// Lists the cases
     #[arg(long)]
     list: bool,
@@ -62,7 +65,7 @@ fn main() -> ExitCode {
         all.iter().filter(|case| arguments.cases.iter().any(|name| asks_for(name, case))).collect();
     let mut results = Results::default();
     for kind in &arguments.databases {
-        let rig = Rig::new(*kind, arguments.scale, arguments.peers.clone());
+        let rig = Rig::new(*kind, arguments.scale, arguments.peers.clone(), arguments.profile);
         for _ in 0..arguments.rounds {
             for case in &chosen {
                 (case.run)(&rig, &mut results);

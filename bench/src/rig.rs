@@ -19,20 +19,25 @@ pub struct Rig {
     pub peers: Option<PathBuf>,
     server: Option<Server>,
     scale: f64,
+    profile: bool,
 }
 
 impl Rig {
     /// Commits are durable, as each server has them by default. None writes a replication log.
-    pub fn new(kind: Kind, scale: f64, peers: Option<PathBuf>) -> Self {
+    pub fn new(kind: Kind, scale: f64, peers: Option<PathBuf>, profile: bool) -> Self {
+        let (buffers, log) = ("--shared-buffers=1GB", "--max-wal-size=4GB");
         let pool = "--innodb-buffer-pool-size=1G";
         let options: &[&str] = match kind {
             Kind::Sqlite => &[],
-            Kind::Postgres => &["--shared-buffers=1GB", "--max-wal-size=4GB"],
+            Kind::Postgres if profile => {
+                &[buffers, log, "--shared-preload-libraries=pg_stat_statements"]
+            }
+            Kind::Postgres => &[buffers, log],
             Kind::MariaDb => &[pool, "--innodb-log-file-size=1G"],
             Kind::MySql => &[pool, "--innodb-redo-log-capacity=1G", "--skip-log-bin"],
         };
         let server = (kind != Kind::Sqlite).then(|| Server::start(kind, options));
-        Self { kind, peers, server, scale }
+        Self { kind, peers, server, scale, profile: profile && kind == Kind::Postgres }
     }
 
     pub fn scaled(&self, size: usize) -> usize {
@@ -137,6 +142,9 @@ impl Bench<'_> {
         if self.kind == Kind::Postgres {
             self.sql("VACUUM ANALYZE");
         }
+        if self.rig.profile {
+            self.sql("CREATE EXTENSION IF NOT EXISTS pg_stat_statements; SELECT pg_stat_statements_reset()");
+        }
         let server = self.ready_taskserver();
         let database_cpu = self.rig.server_cpu_seconds();
         let start = Instant::now();
@@ -156,6 +164,11 @@ impl Bench<'_> {
         let controller_megabytes = usage::peak_megabytes(controller.pid());
         for process in [controller, server] {
             process.terminate().ok();
+        }
+        if self.rig.profile {
+            let top = "SELECT round(total_exec_time) || ' ms', calls || ' calls', rows || ' rows', left(query, 110) \
+                       FROM pg_stat_statements ORDER BY total_exec_time DESC LIMIT 12";
+            eprintln!("{}", self.text(top));
         }
         self.verify(batch);
         Timing { tasks_per_second: batch.tasks as f64 / seconds, controller_megabytes }

@@ -12,11 +12,11 @@ use crate::{Result, Store};
 const TABLE: Table<3> =
     Table { name: "bt_taskinfos", columns: ["server", "halts", "payload"], keys: 0 };
 
-const ROW_REPORTS: usize = 1024;
+const ROW_REPORTS: usize = 512;
 const ROWS_PER_TICK: u32 = 256;
 
 /// Larger ticks gain nothing, and leave the controller, the database and the servers idle in turn.
-const REPORTS_PER_TICK: usize = 2000;
+const REPORTS_PER_TICK: usize = 1000;
 
 /// Reports that one server handed in together.
 #[derive(Clone, Debug)]
@@ -27,19 +27,20 @@ pub struct ReportBatch {
 }
 
 impl Store {
-    /// The oldest reports from the row `first` on. They stay until a tick consumes them.
-    pub async fn reports(&mut self, first: i64) -> Result<Vec<ReportBatch>> {
+    /// The oldest reports from the row `first` on, and whether there are more than a tick takes.
+    /// They stay until one consumes them.
+    pub async fn reports(&mut self, first: i64) -> Result<(Vec<ReportBatch>, bool)> {
         let sql = "SELECT id, server, payload FROM bt_taskinfos WHERE id >= ? ORDER BY id LIMIT ?";
         let (mut batches, mut count) = (Vec::new(), 0);
         for row in self.fetch(sql, &args![first, ROWS_PER_TICK]).await? {
+            if count >= REPORTS_PER_TICK {
+                return Ok((batches, true));
+            }
             let reports: Vec<Report> = unpack(TABLE.name, row.bytes(2)?)?;
             count += reports.len();
             batches.push(ReportBatch { id: row.int(0)?, server: row.text(1)?, reports });
-            if count >= REPORTS_PER_TICK {
-                break;
-            }
         }
-        Ok(batches)
+        Ok((batches, false))
     }
 
     pub(crate) async fn add_reports(&mut self, server: &str, reports: &[Report]) -> Result<()> {

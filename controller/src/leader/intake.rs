@@ -11,7 +11,10 @@ use super::reading;
 use crate::engine::{Arrival, Engine, Offer};
 use crate::plan::Plans;
 
-const BATCH: u32 = 2000;
+const BATCH: u32 = 1000;
+
+/// Reports go first: starting events faster than they end would only fill the memory.
+const BATCH_BESIDE_REPORTS: u32 = 100;
 
 /// A tick takes no further event once their parameters are this large.
 const BATCH_BYTES: usize = 8 << 20;
@@ -29,6 +32,8 @@ pub(super) struct Open<'a> {
     pub has_events: bool,
     /// No tick is committing, and the lane is to be read from its start.
     pub from_start: bool,
+    /// The controller has more reports than it can take in this tick.
+    pub is_behind: bool,
     pub bookmarks: &'a mut Bookmarks,
 }
 
@@ -159,7 +164,8 @@ impl Intake {
         engine: &Engine,
         open: &Open<'_>,
     ) -> Result<Vec<(Lane, EventRow)>> {
-        let most = (engine.room().min(BATCH.into()) as u32).max(self.passed * 4).clamp(1, BATCH);
+        let batch = if open.is_behind { BATCH_BESIDE_REPORTS } else { BATCH };
+        let most = (engine.room().min(batch.into()) as u32).max(self.passed * 4).clamp(1, BATCH);
         let mut lanes = Vec::from_iter(open.has_events.then_some((Lane::Open, most)));
         let reread = self.limits_read.elapsed() > LIMIT_PAUSE;
         if reread {

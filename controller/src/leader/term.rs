@@ -153,8 +153,10 @@ impl<'a> Leader<'a> {
             self.writer.flush().await?;
             self.take_commands().await?;
         }
+        let mut is_behind = false;
         if pending.reports {
-            let batches = self.store.reports(self.bookmarks.report).await?;
+            let batches;
+            (batches, is_behind) = self.store.reports(self.bookmarks.report).await?;
             let now = clock.now();
             for batch in batches {
                 self.bookmarks.report = batch.id + 1;
@@ -167,8 +169,12 @@ impl<'a> Leader<'a> {
         self.engine.advance(clock.now());
         let mut in_order = 0;
         if !self.guest {
-            let open =
-                Open { has_events: pending.events, from_start, bookmarks: &mut self.bookmarks };
+            let open = Open {
+                has_events: pending.events,
+                from_start,
+                is_behind,
+                bookmarks: &mut self.bookmarks,
+            };
             in_order =
                 self.intake.take(self.store, &mut self.engine, &mut self.plans, open).await?;
             self.engine.advance(clock.now());

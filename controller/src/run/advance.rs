@@ -80,7 +80,7 @@ impl Run {
         let count =
             |status| scope.all_nodes().filter(|node| node.status == Some(status)).count() as u32;
         (scope.running, scope.held) = (count(NodeStatus::Running), count(NodeStatus::Held));
-        let has_outputs = scope.all_nodes().any(|node| !node.inner.outputs.is_empty());
+        let has_outputs = scope.all_nodes().any(|node| node.inner.outputs.is_some());
         scope.has_outputs = has_outputs;
         for node in scope.nodes.iter_mut().flatten() {
             node.derived = Derived { values: node.derived.values.take(), ..Derived::default() };
@@ -159,7 +159,7 @@ impl Run {
         match self.prepare(id) {
             Ok(true) => {
                 let node = self.edit(id);
-                node.total = node.derived.values.as_ref().map_or(1, Values::count);
+                node.total = node.derived.values.as_deref().map_or(1, Values::count);
                 if node.total > 0 {
                     let item =
                         Item { attempt: node.inner.first_attempt, generation, ..Item::default() };
@@ -199,7 +199,8 @@ impl Run {
                 values.map_err(|cause| format!("the parameter {} {cause}", quoted(name)))?;
             params.remove(name);
             let node = self.edit(id);
-            (node.inner.split, node.derived.values) = (Some(Kept::new(text)), Some(values));
+            (node.inner.split, node.derived.values) =
+                (Some(Kept::new(text)), Some(Box::new(values)));
         }
         if self.spec(id).is_some() {
             if params.bytes() > limits::PARAMS_BYTES {
@@ -271,7 +272,7 @@ impl Run {
             node.derived.work = None;
             node.derived.inherited = None;
         }
-        let has_outputs = !node.inner.outputs.is_empty();
+        let has_outputs = node.inner.outputs.is_some();
         scope.has_outputs |= has_outputs;
         let change = |of| i32::from(status == Some(of)) - i32::from(old == Some(of));
         scope.running = scope.running.saturating_add_signed(change(NodeStatus::Running));
@@ -348,7 +349,7 @@ impl Run {
             return;
         }
         if self.derived(id).inherited.is_none() {
-            self.derived(id).inherited = Some(self.outputs_before(id));
+            self.derived(id).inherited = Some(Box::new(self.outputs_before(id)));
         }
         let plan = self.plan.clone();
         let path = self.path(id);
@@ -371,7 +372,7 @@ impl Run {
 
     pub(super) fn open_scope(&mut self, scope: Scope) {
         let id = scope.id;
-        self.scopes.insert(id, scope);
+        self.scopes.insert(id, Box::new(scope));
         self.note_change(id, 0);
         self.derive_scope(id);
     }
@@ -475,11 +476,7 @@ impl Run {
         self.list_for_review(parent.node);
         if completed {
             let node = self.edit(parent.node);
-            match if outputs.is_empty() {
-                Ok(())
-            } else {
-                node.inner.outputs.add(parent.item, outputs)
-            } {
+            match node.add_outputs(parent.item, outputs) {
                 Ok(()) => {
                     node.finish(parent.item..parent.item + 1);
                     self.open_relations -= self.map(id).relations.len() + SCOPE_OVERHEAD;

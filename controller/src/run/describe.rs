@@ -38,8 +38,10 @@ impl Run {
                 let times = node.status.map(|_| (node.start, node.end));
                 let counts = (node.total, node.done, node.failed);
                 let inner = serde_json::to_string(&node.inner).unwrap();
-                let values =
-                    (node.inner.outputs.lists(), node.inner.split.as_ref().map(|it| &it.value));
+                let values = (
+                    node.inner.outputs.as_ref().map(|it| it.lists()),
+                    node.inner.split.as_ref().map(|it| &it.value),
+                );
                 let _ = writeln!(
                     text,
                     "  {} {:?} {counts:?} {times:?} {:?} {inner} {values:?}",

@@ -137,7 +137,7 @@ pub(crate) struct Run {
     /// Where tasks may have left marks.
     sources: BTreeSet<Text>,
     /// Those that have not completed.
-    scopes: FxHashMap<u32, Scope>,
+    scopes: FxHashMap<u32, Box<Scope>>,
     history: History,
     last_part: u32,
 
@@ -263,7 +263,7 @@ impl Run {
 
     /// Every node that has any state, by scope and position.
     fn node_ids(&self) -> Vec<NodeId> {
-        let mut ids: Vec<_> = self.scopes.values().flat_map(Scope::node_ids).collect();
+        let mut ids: Vec<_> = self.scopes.values().flat_map(|scope| scope.node_ids()).collect();
         ids.sort_unstable();
         ids
     }

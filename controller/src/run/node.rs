@@ -48,8 +48,8 @@ pub(super) struct Inner {
     /// The `splitby` parameter as it was when the node started.
     #[serde(skip_serializing_if = "is_default")]
     pub split: Option<Kept<Text>>,
-    #[serde(skip_serializing_if = "Outputs::is_empty")]
-    pub outputs: Outputs,
+    #[serde(skip_serializing_if = "is_default")]
+    pub outputs: Option<Box<Outputs>>,
     #[serde(skip_serializing_if = "is_default")]
     pub ignored: u32,
     /// The first of the ignored tasks.
@@ -74,7 +74,7 @@ impl Default for Inner {
             next_attempt: 2,
             first_attempt: 1,
             split: None,
-            outputs: Outputs::default(),
+            outputs: None,
             ignored: 0,
             ignored_items: RangeSet::new(),
             bypass: None,
@@ -98,10 +98,10 @@ pub(super) enum Bypass {
 /// Caches.
 #[derive(Debug, Default)]
 pub(super) struct Derived {
-    pub values: Option<Values>,
+    pub values: Option<Box<Values>>,
     pub work: Option<Arc<Work>>,
     /// For a sub-map: the outputs of its ancestors in this scope.
-    pub inherited: Option<Params>,
+    pub inherited: Option<Box<Params>>,
     /// For a sub-map: its branches that have started and not ended.
     pub branches: u32,
     /// It stands in its gate's queue.
@@ -261,6 +261,14 @@ impl Node {
                 self.inner.items.get(&at).map(|item| (at..at + 1, *item)).into_iter().collect()
             }
         }
+    }
+
+    /// Fails if the node's outputs would be too large.
+    pub fn add_outputs(&mut self, item: u32, outputs: Params) -> Result<(), String> {
+        if outputs.is_empty() {
+            return Ok(());
+        }
+        self.inner.outputs.get_or_insert_default().add(item, outputs)
     }
 
     pub fn set(&mut self, at: u32, item: Item) {

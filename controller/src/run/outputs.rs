@@ -40,10 +40,6 @@ impl PartialEq for Outputs {
 }
 
 impl Outputs {
-    pub fn is_empty(&self) -> bool {
-        self.parts.is_empty() && self.pages.is_empty() && self.recent.is_empty()
-    }
-
     pub fn add(&mut self, item: u32, outputs: Params) -> Result<(), String> {
         let bytes = self.bytes + outputs.iter().map(|(_, value)| value.len() + 1).sum::<usize>();
         if bytes > limits::PARAMS_BYTES {
@@ -56,10 +52,8 @@ impl Outputs {
     }
 
     pub fn forget(&mut self, item: u32) {
-        if !self.is_empty() {
-            self.recent.push((item, Params::new()));
-            self.lists.take();
-        }
+        self.recent.push((item, Params::new()));
+        self.lists.take();
     }
 
     /// For each name, the values of all items that gave one, as a `;` list in split order.

@@ -65,7 +65,7 @@ impl Run {
         let map = self.map(id.scope);
         let outputs_of = |position: u32| {
             let node = self.node(scope.node_id(position)).filter(|node| node.ended_well())?;
-            (!node.inner.outputs.is_empty()).then(|| node.inner.outputs.lists())
+            Some(node.inner.outputs.as_ref()?.lists())
         };
         let ancestors =
             (id.position < map.first_finally).then(|| map.reach(&[id.position], |it| &it.parents));

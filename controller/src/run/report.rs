@@ -71,9 +71,9 @@ impl Run {
 
     /// Outputs that do not fit turn success into a failure that is not retried.
     fn take_outputs(&mut self, id: NodeId, report: &mut Report, item: &mut Item) {
-        if report.outcome == Outcome::Completed && !report.outputs.is_empty() {
+        if report.outcome == Outcome::Completed {
             let outputs = std::mem::take(&mut report.outputs);
-            if let Err(cause) = self.edit(id).inner.outputs.add(report.id.item, outputs) {
+            if let Err(cause) = self.edit(id).add_outputs(report.id.item, outputs) {
                 (report.outcome, report.effect) = (Outcome::Failed, Effect::Possible);
                 report.message = Some(text::message(&cause));
                 item.failures = limits::COUNT;

@@ -150,7 +150,7 @@ impl Run {
         } else if !node.inner.items.contains_key(&at) {
             node.done -= 1;
         }
-        node.inner.outputs.forget(at);
+        node.inner.outputs.iter_mut().for_each(|outputs| outputs.forget(at));
         node.inner.bypass = None;
         node.set(
             at,

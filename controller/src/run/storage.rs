@@ -5,6 +5,7 @@
 //! their keys, never by position.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -94,7 +95,13 @@ struct Record<S, I>(
 );
 
 fn to_json(value: &impl Serialize) -> Option<String> {
-    Some(serde_json::to_string(value).expect("state is always JSON"))
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::default());
+    // Written in one place and then copied, so that it neither grows in steps nor keeps spare room.
+    BUFFER.with_borrow_mut(|buffer| {
+        buffer.clear();
+        serde_json::to_writer(&mut *buffer, value).expect("state is always JSON");
+        String::from_utf8(buffer.clone()).ok()
+    })
 }
 
 fn from_json<T: DeserializeOwned>(json: Option<&str>) -> Result<T, String> {
@@ -115,7 +122,7 @@ impl Run {
 
     pub(super) fn close_scope(&mut self, id: u32) {
         self.rewrite_scope(id);
-        self.unsaved.closed.extend(self.scopes.remove(&id));
+        self.unsaved.closed.extend(self.scopes.remove(&id).map(|scope| *scope));
     }
 
     /// Marks all pages of a scope as changed, since their `keep` or the places of its nodes have.
@@ -129,7 +136,7 @@ impl Run {
     pub(super) fn reopen_scope(&mut self, id: u32) {
         self.rewrite_scope(id);
         for node in self.scope_mut(id).nodes.iter_mut().flatten() {
-            node.inner.outputs.parts.clear();
+            node.inner.outputs.iter_mut().for_each(|outputs| outputs.parts.clear());
             node.inner.split.iter_mut().for_each(|split| split.part = None);
         }
     }
@@ -231,12 +238,9 @@ impl PartWriter<'_> {
     fn write_scope(&mut self, scope: &mut Scope, keep: Option<Keep>) {
         if keep.is_none() {
             let values = scope.all_nodes().flat_map(|node| {
-                node.inner
-                    .outputs
-                    .parts
-                    .iter()
-                    .copied()
-                    .chain(node.inner.split.as_ref().and_then(|it| it.part))
+                let outputs =
+                    node.inner.outputs.iter().flat_map(|outputs| outputs.parts.iter().copied());
+                outputs.chain(node.inner.split.as_ref().and_then(|it| it.part))
             });
             self.tick.released.extend(values.map(|part| (self.identity.id, i64::from(part))));
         }
@@ -284,7 +288,7 @@ impl PartWriter<'_> {
             relations.iter().zip(&mut scope.nodes).skip(page * PAGE_NODES).take(PAGE_NODES)
         {
             let Some(node) = node else { continue };
-            node.inner.outputs.write(&mut self.blobs);
+            node.inner.outputs.iter_mut().for_each(|outputs| outputs.write(&mut self.blobs));
             node.inner
                 .split
                 .iter_mut()
@@ -359,7 +363,7 @@ impl Stored {
         run.amendments.read(&mut blobs)?;
         let mut root = Scope::root(run.plan.root());
         root.progress = Progress { ended: run.end.is_some(), ..head.progress.into_owned() };
-        run.scopes.insert(ROOT, root);
+        run.scopes.insert(ROOT, Box::new(root));
         run.read_page(ROOT, 0, &part, &mut blobs)?;
         // A scope's number is above its parent's and below those of its further pages.
         parts.sort_unstable_by_key(|part| part.number);
@@ -390,7 +394,7 @@ impl Run {
         let (id, path) = (part.number as u32, part.scope.clone().unwrap_or_default());
         let scope =
             Scope::new(id, path, (map, &self.plan.maps[map as usize]), Some(Parent { node, item }));
-        self.scopes.insert(id, Scope { key, progress, ..scope });
+        self.scopes.insert(id, Box::new(Scope { key, progress, ..scope }));
     }
 
     fn read_page(
@@ -411,10 +415,10 @@ impl Run {
             };
             let mut inner = inner.unwrap_or_default();
             let mut derived = Derived::default();
-            inner.outputs.read(blobs)?;
+            inner.outputs.iter_mut().try_for_each(|outputs| outputs.read(blobs))?;
             if let Some(split) = &mut inner.split {
                 split.read(blobs)?;
-                derived.values = Some(Values::parse(&split.value)?);
+                derived.values = Some(Box::new(Values::parse(&split.value)?));
             }
             let (start, end) = (time(start), end.map(time));
             let node = Node { status, total, done, failed, start, end, message, inner, derived };
