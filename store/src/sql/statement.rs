@@ -89,7 +89,9 @@ impl<'a> Statement<'a> {
     fn push(&mut self, dialect: Dialect, arg: Arg<'a>) {
         match (dialect, arg) {
             (Dialect::Postgres, _) => {
-                if let (Arg::Ints(_) | Arg::Texts(_), Some(at)) = (arg, self.sql.rfind("IN (")) {
+                if let Arg::Ints(_) | Arg::Texts(_) = arg
+                    && let Some(at) = self.sql.rfind("IN (")
+                {
                     self.sql.replace_range(at.., "= ANY(");
                 }
                 self.args.push(arg);
