@@ -106,7 +106,7 @@ fn a_value_that_its_column_cannot_hold_is_a_bad_record(p: &Project) {
         ("6,a,,2026-02-30", "no such day"),
         ("7,,,", "must have a value"),
         ("40000,a,,", "from -32768 to 32767"),
-        ("9,a", "2 fields, not 4"),
+        ("9,a", "fields is 2, not 4"),
         ("1,dup,,", p.kind.pick("UNIQUE", "already exists", "Duplicate")),
         ("11,no,,", "onstraint"),
     ];

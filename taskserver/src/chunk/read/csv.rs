@@ -182,7 +182,7 @@ impl Csv {
         if row.len() != named {
             let delimiter = char::from(self.options.syntax.delimiter);
             let expected = found + named - row.len();
-            refuse!("it has {found} fields, not {expected}, with delimiter = {delimiter:?}");
+            refuse!("the number of its fields is {found}, not {expected}, with delimiter = {delimiter:?}");
         }
         Ok(())
     }
@@ -216,7 +216,9 @@ impl Format for Csv {
                 names = Some(self.names_in(header, below).map_err(|fault| fault.at(place))?);
             }
         }
-        self.shape = Shape::new(names.unwrap_or_default(), origin);
+        // An export that found no rows leaves a header. One that failed leaves nothing.
+        let Some(names) = names else { fail!("{} is empty: it has not even a header", head.name) };
+        self.shape = Shape::new(names, origin);
         Ok(start)
     }
 

@@ -113,7 +113,7 @@ fn cases() -> Vec<Case> {
 #[test]
 fn every_file_reader_goes_on_at_every_boundary() {
     for (format, encoding, bytes, right) in cases() {
-        let folder = folder(&[&bytes, b"", &gzip(&bytes)]);
+        let folder = folder(&[&bytes, &gzip(&bytes)]);
         let records = check_reader(|| reader(&folder, format(), encoding));
         assert_eq!(records.iter().map(values).collect::<Vec<_>>(), right.repeat(2));
     }
@@ -192,14 +192,15 @@ fn what_cannot_be_read_says_where_and_why() {
     let endless = [b"a\n".as_slice(), &vec![b'x'; 17 << 20]].concat();
     let unclosed = format!("a\n\"{}", format!("{}\n", "x".repeat(1 << 20)).repeat(17));
     for (text, fault) in [
-        (b"a,b\n1\n".as_slice(), "line 2: it has 1 fields, not 2"),
-        (b"a,b\nx,y,z\n", "line 2: it has 3 fields, not 2"),
+        (b"a,b\n1\n".as_slice(), "line 2: the number of its fields is 1, not 2"),
+        (b"a,b\nx,y,z\n", "line 2: the number of its fields is 3, not 2"),
         (b"a,b\n\"1\"x,2\n", "line 2: text follows the closing quote of field 1"),
         (b"a,b\n1,2\na,b\n", "line 3: it repeats the header"),
         (b"a,b\n1,\"x\n2,y\n", "0, line 2: a quote that opens on this line is not closed"),
         (b"a,b\n1,\"x\n2,\"y\"\n", "0, line 2: a quote that opens on this line is not closed"),
         (b"a,b\n1,2\n3,\xd6\xd0\n", "0, line 3: it has bytes that are not UTF-8"),
         (b"a\0,\0b\0\n\0", "give the reader encoding"),
+        (b"\r\n", "0 is empty"),
         (b"a,a\n1,2\n", "it names 'a' twice"),
         (&endless, "0, line 2: the line is over the limit of 16 MiB"),
         (unclosed.as_bytes(), "within the limit of 16 MiB"),
