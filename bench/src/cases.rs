@@ -2,7 +2,7 @@
 
 use crate::report::Results;
 use crate::rig::Rig;
-use crate::{growth, rates};
+use crate::{growth, load, rates};
 
 pub struct Case {
     pub group: &'static str,
@@ -14,6 +14,7 @@ pub struct Case {
 pub fn all() -> Vec<Case> {
     let rate = |name, about, run| Case { group: "rates", name, about, run };
     let growth = |name, about, run| Case { group: "growth", name, about, run };
+    let chunks = |name, about, run| Case { group: "chunks", name, about, run };
     vec![
         rate("graph", "80,000 events of a six-task graph", rates::graph),
         rate("split", "one split of 1,000,000", rates::split),
@@ -21,6 +22,9 @@ pub fn all() -> Vec<Case> {
         rate("default", "the graph at the default capacity", rates::default_capacity),
         rate("latency", "one graph on an idle system", rates::latency),
         rate("command", "command tasks that run `true`", rates::command),
+        rate("load", "the Echo load of 600,000 lines", load::echo),
+        chunks("longload", "the Echo load of 6,000,000 lines", load::long_echo),
+        chunks("parts", "every other reader and writer", load::parts),
         growth("tenfold", "the graph and the split at ten times the size", growth::tenfold),
         growth("history", "the graph and look-ups after 10,000,000 attempts", growth::history),
         growth("backlog", "the graph beside 1,000,000 waiting events", growth::backlog),

@@ -4,6 +4,7 @@
 
 mod cases;
 mod growth;
+mod load;
 mod peers;
 mod rates;
 mod report;
@@ -23,7 +24,7 @@ use rig::Rig;
 #[derive(Parser)]
 #[command(name = "bench/run")]
 struct Arguments {
-    /// Cases, or the groups `rates` and `growth`
+    /// Cases, or the groups `rates`, `growth` and `chunks`
     #[arg(default_value = "rates")]
     cases: Vec<String>,
     /// The folder whose `run` script times the peers; without it, they are left out

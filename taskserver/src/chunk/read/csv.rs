@@ -182,7 +182,9 @@ impl Csv {
         if row.len() != named {
             let delimiter = char::from(self.options.syntax.delimiter);
             let expected = found + named - row.len();
-            refuse!("the number of its fields is {found}, not {expected}, with delimiter = {delimiter:?}");
+            refuse!(
+                "the number of its fields is {found}, not {expected}, with delimiter = {delimiter:?}"
+            );
         }
         Ok(())
     }
