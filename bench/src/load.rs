@@ -138,8 +138,10 @@ pub fn parts(rig: &Rig, results: &mut Results) {
     let values = PRICES.join(", :");
     let statement =
         format!("kind = 'sql', sql = 'insert into keyed values (:date, :{values}, :volume)'");
+    let update = "kind = 'sql', sql = 'update keyed set close = :open where volume = :volume'";
     for (name, writer, anew) in [
-        ("CSV to a SQL statement", statement.as_str(), true),
+        ("CSV to an INSERT statement", statement.as_str(), true),
+        ("CSV to an UPDATE for each record", update, false),
         ("CSV to a table with a key", "kind = 'table', table = 'keyed'", true),
         ("CSV to a table, upserting", "kind = 'table', table = 'keyed', mode = 'upsert'", false),
     ] {

@@ -3,6 +3,7 @@
 //! Beginning and committing are one message each, since round trips are much of a chunk's cost.
 
 use super::{Insert, Owner, Row, Skipped, Table, Value, literal};
+use crate::source::tokens::tokenize;
 use crate::source::{Fence, Mark, Script, Session};
 use crate::{Dialect, Result};
 
@@ -71,12 +72,17 @@ impl Session {
 
     /// Runs the script for each row, which has a value for each of [`Script::parameters`].
     pub async fn run_for_each(&mut self, script: &Script, rows: &[&Row]) -> Result<()> {
-        let mut sql = String::new();
+        let (mut sql, values_at) = (String::new(), script.plain_values_at());
         for (index, row) in rows.iter().enumerate() {
             let mut first = 0;
             for statement in &script.statements {
                 let value = |index| -> Value<'_> { row.get(first + index) };
-                sql.extend([&literal::statement(script.dialect, statement, value), ";"]);
+                let filled = literal::statement(script.dialect, statement, value);
+                match values_at {
+                    _ if sql.is_empty() => sql = filled,
+                    Some(at) => sql.extend([",", &filled[at..]]),
+                    None => sql.extend([";", &filled]),
+                }
                 first += statement.parameters.len();
             }
             if sql.len() > MESSAGE_BYTES || index + 1 == rows.len() {
@@ -110,8 +116,48 @@ impl Session {
 }
 
 impl Script {
+    /// Where the row begins, if the script is just an INSERT of one row that neither calls nor
+    /// selects anything. Many rows can then share one statement, which is several times quicker.
+    fn plain_values_at(&self) -> Option<usize> {
+        let [statement] = self.statements.as_slice() else { return None };
+        let sql = statement.render(|_, _| ":value".to_owned());
+        let tokens = tokenize(&sql, self.dialect).ok()?;
+        let (head, row) = tokens.split_at(tokens.iter().position(|it| it.is("VALUES"))? + 1);
+        let [open, inside @ .., close] = row else { return None };
+        let is_plain = head[0].is("INSERT")
+            && !head.iter().any(|it| it.text == ":value" || it.is("SELECT ON"))
+            && open.is("(")
+            && close.is(")")
+            && !inside.iter().any(|it| it.is("( )"));
+        is_plain.then_some(open.at.start)
+    }
+
     /// Whether all its statements only read or change rows, so that none commits by itself.
     pub fn only_changes_rows(&self) -> bool {
         self.is_plain()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_rows_that_cannot_see_each_other_share_a_statement() {
+        let values_at = |sql| {
+            let mut script = Script::new(Dialect::Sqlite, true);
+            script.add(sql, false).unwrap();
+            script.plain_values_at()
+        };
+        assert_eq!(values_at("insert into t (a, b) values (:a, ')' || :b);"), Some(28));
+        for sql in [
+            "insert into t values (:a, (select count(*) from t))",
+            "insert into t values (:a), (:b)",
+            "insert into t values (:a) on conflict do nothing",
+            "insert into t select :a union values (1)",
+            "insert into t values (:a); delete from u",
+        ] {
+            assert_eq!(values_at(sql), None, "{sql}");
+        }
     }
 }
