@@ -66,7 +66,7 @@ async fn waiting_view(store: &mut Store, plans: &mut Plans, row: EventRow) -> Re
                 format!("its map's maxparallel of {most} is reached")
             }
             _ => format!(
-                "it waits for its turn, with weight {}, at the controller's capacity",
+                "the controller has not taken it yet: its capacity has no room for weight {}, or its log says why",
                 request.weight
             ),
         },

@@ -12,17 +12,26 @@ use crate::{Result, Store, operator};
 /// Reading from the start may take one part in this many of the time.
 const PATIENCE: u32 = 40;
 
-/// When a queue was last read from its start, and how long that took.
+/// However long it takes, nothing stays hidden for longer than this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+/// When a queue is next to be read from its start.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Rescan(Option<(Instant, Duration)>);
+pub(crate) struct Rescan {
+    last: Option<Instant>,
+    /// Of the last two reads. Dead rows slow down both; a stall only one.
+    costs: [Duration; 2],
+}
 
 impl Rescan {
     pub fn note(&mut self, start: Instant) {
-        self.0 = Some((Instant::now(), start.elapsed()));
+        self.last = Some(Instant::now());
+        self.costs = [self.costs[1], start.elapsed()];
     }
 
     pub fn is_due(&self, at_least: Duration) -> bool {
-        self.0.is_none_or(|(when, cost)| when.elapsed() >= (cost * PATIENCE).max(at_least))
+        let pause = (self.costs[0].min(self.costs[1]) * PATIENCE).min(LONGEST_PAUSE);
+        self.last.is_none_or(|last| last.elapsed() >= pause.max(at_least))
     }
 }
 
@@ -58,7 +67,7 @@ impl Bookmarks {
 
     /// Makes the next look start over.
     pub fn expire(&mut self) {
-        self.rescan = Rescan::default();
+        self.rescan.last = None;
     }
 }
 
@@ -80,7 +89,7 @@ impl Store {
     /// Looks at all three queues from their start, and moves the bookmarks there.
     pub async fn pending(&mut self, bookmarks: &mut Bookmarks) -> Result<Pending> {
         let sql = format!(
-            "SELECT {}, {}, (SELECT id FROM bt_taskinfos ORDER BY id LIMIT 1)",
+            "{}, {}, (SELECT id FROM bt_taskinfos ORDER BY id LIMIT 1)",
             self.first_event("sortkey", ""),
             self.first_command()
         );
@@ -101,7 +110,7 @@ impl Store {
     /// Looks from the bookmarks on. Gives `None` if the next event is of another priority.
     pub async fn pending_after(&mut self, bookmarks: &Bookmarks) -> Result<Option<Pending>> {
         let sql = format!(
-            "SELECT {}, {}, {}, {}, (SELECT id FROM bt_taskinfos WHERE id >= ? ORDER BY id LIMIT 1)",
+            "{}, {}, {}, {}, (SELECT id FROM bt_taskinfos WHERE id >= ? ORDER BY id LIMIT 1)",
             self.first_event("id", "AND sortkey < ?"),
             self.first_event("id", "AND sortkey = ? AND id >= ?"),
             self.first_event("id", "AND sortkey > ?"),

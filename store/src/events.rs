@@ -71,7 +71,7 @@ fn select(dialect: Dialect) -> String {
         "SELECT id, eventid, nodemapid, \
          CASE WHEN OCTET_LENGTH(params) <= {SHORT_PARAMS_BYTES} THEN params END, OCTET_LENGTH(params), \
          {weight}, {priority}, {runat}, CASE WHEN {rectime} IS NULL THEN 0 ELSE 1 END, \
-         lane, sortkey FROM bt_events"
+         lane, sortkey, due FROM bt_events"
     )
 }
 
@@ -124,12 +124,34 @@ impl Store {
     }
 
     /// The ids of events whose `runat` has come.
-    pub async fn due_events(&mut self, now: Timestamp, limit: u32) -> Result<Vec<i64>> {
-        let by_lane = self.dialect.by_index("bt_events_waiting");
+    pub async fn due_events(
+        &mut self,
+        now: Timestamp,
+        limit: u32,
+        unlocked_only: bool,
+    ) -> Result<Vec<i64>> {
         let sql = format!(
-            "SELECT id FROM bt_events {by_lane} WHERE lane = ? AND due <= ? ORDER BY due, sortkey, id LIMIT ?"
+            "SELECT id FROM bt_events {} WHERE lane = ? AND due <= ? ORDER BY due, sortkey, id LIMIT ? {}",
+            self.dialect.by_index("bt_events_waiting"),
+            if unlocked_only { self.dialect.skip_locked() } else { "" }
         );
         self.read(&sql, &args![TIME_LANE, now.0, limit], |row| row.int(0)).await
+    }
+
+    /// The first events that wait for their `runat`, each with the time that it was filed for.
+    pub async fn timed_events(&mut self, limit: u32) -> Result<Vec<(EventRow, Timestamp)>> {
+        let by_lane = self.dialect.by_index("bt_events_waiting");
+        let sql = format!(
+            "{} {by_lane} WHERE lane = ? ORDER BY due, sortkey, id LIMIT ?",
+            select(self.dialect)
+        );
+        self.read(&sql, &args![TIME_LANE, limit], |row| Ok((read_event(row)?, row.time(11)?))).await
+    }
+
+    /// Whether a tick that changed this row would have to wait.
+    pub async fn is_event_locked(&mut self, id: i64) -> Result<bool> {
+        let sql = format!("SELECT id FROM bt_events WHERE id = ? {}", self.dialect.skip_locked());
+        Ok(self.number(&sql, &args![id]).await?.is_none())
     }
 
     /// When the first event that waits for its `runat` is due.

@@ -1,7 +1,7 @@
 //! A task server's `exchange`, and the claims that it keeps in `bt_claims`.
 
 use rowcall_common::exchange::{Exchange, Granted, Revoked, Server, ServerState, TaskLog};
-use rowcall_common::task::Task;
+use rowcall_common::task::{Report, Task};
 use rowcall_common::{Text, Timestamp};
 
 use crate::packing::{pack_tasks, unpack_tasks};
@@ -9,6 +9,7 @@ use crate::sql::{Existing, Table, args};
 use crate::{Error, Result, Store, Topic};
 
 const CLAIMS: &str = "bt_claims";
+const OUT_OF_TURN: &str = "the exchange has been made before, or its server counts as lost";
 
 const LOGS: Table<11> = Table {
     name: "bt_tasklogs",
@@ -60,29 +61,38 @@ impl Store {
         server: &Server,
         exchange: &Exchange,
     ) -> Result<Result<Granted, Revoked>> {
+        match self.exchange_once(server, exchange).await {
+            Err(Error::Conflict(OUT_OF_TURN)) => {
+                self.repeat_reply(server, exchange.number as i64).await
+            }
+            granted => granted.map(Ok),
+        }
+    }
+
+    async fn exchange_once(&mut self, server: &Server, exchange: &Exchange) -> Result<Granted> {
         let number = exchange.number as i64;
         let mut tx = self.begin().await?;
         let sql = "UPDATE bt_servers SET exchanges = ? WHERE serverid = ? AND exchanges = ? AND state <> ?";
-        let lost = ServerState::Lost.as_str();
-        if tx.execute(sql, &args![number, &server.id, number - 1, lost]).await? == 0 {
-            let reply = tx.repeat_reply(server, number).await?;
-            tx.roll_back().await?;
-            return Ok(reply);
-        }
+        let values = args![number, &server.id, number - 1, ServerState::Lost.as_str()];
+        tx.write_if(sql, &values, || Error::Conflict(OUT_OF_TURN)).await?;
         tx.add_reports(&server.name, &exchange.reports).await?;
         tx.write_logs(&exchange.logs).await?;
         tx.shrink_claims(server, &exchange.still_held).await?;
-        let granted = tx.claim_tasks(server, exchange.free).await?;
+        let halts = exchange.reports.iter().any(Report::halts_event);
+        let granted = tx.claim_tasks(server, exchange.free, halts).await?;
         if !granted.tasks.is_empty() {
             let sql = "INSERT INTO bt_claims (serverid, exchange, server, starttime, running, payload) \
                        VALUES (?, ?, ?, ?, ?, ?)";
             let now = tx.database.clock().now().0;
             let (running, payload) = (running_json(&granted.tasks), pack_tasks(&granted.tasks));
-            tx.execute(sql, &args![&server.id, number, &server.name, now, &running, &payload])
+            tx.write(sql, &args![&server.id, number, &server.name, now, &running, &payload])
                 .await?;
         }
-        tx.commit(if exchange.reports.is_empty() { &[] } else { &[Topic::Inputs] }).await?;
-        Ok(Ok(granted))
+        // While a server finds more work, the controller is at work too, and looks by itself.
+        let wakes =
+            !exchange.reports.is_empty() && (halts || granted.tasks.len() < exchange.reports.len());
+        tx.commit(if wakes { &[Topic::Inputs] } else { &[] }).await?;
+        Ok(granted)
     }
 
     async fn repeat_reply(
@@ -114,11 +124,11 @@ impl Store {
             let number = *number as i64;
             if tasks.is_empty() {
                 let sql = "DELETE FROM bt_claims WHERE serverid = ? AND exchange = ?";
-                self.execute(sql, &args![&server.id, number]).await?;
+                self.write(sql, &args![&server.id, number]).await?;
             } else {
                 let sql = "UPDATE bt_claims SET running = ?, payload = ? WHERE serverid = ? AND exchange = ?";
                 let (running, payload) = (running_json(tasks), pack_tasks(tasks));
-                self.execute(sql, &args![&running, &payload, &server.id, number]).await?;
+                self.write(sql, &args![&running, &payload, &server.id, number]).await?;
             }
         }
         Ok(())

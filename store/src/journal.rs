@@ -151,9 +151,7 @@ impl Store {
         let rows: Vec<_> =
             routed.new_rows.iter().map(|(id, payload)| args![*id, payload]).collect();
         self.write_rows(&TABLE, Existing::Never, &rows).await?;
-        self.delete_rows(TABLE.name, "id", &routed.old_rows.clone().collect::<Vec<_>>())
-            .await
-            .map(drop)
+        self.delete_rows(TABLE.name, "id", &routed.old_rows.clone().collect::<Vec<_>>()).await
     }
 }
 

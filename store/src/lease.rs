@@ -91,9 +91,9 @@ impl Store {
         let sql = "UPDATE bt_lease SET tick = tick + 1, renewtime = ? \
                    WHERE id = 1 AND holder = ? AND epoch = ? AND tick = ?";
         let now = self.database.clock().now().0;
-        let matched = self.execute(sql, &args![now, &term.holder, term.epoch, term.tick]).await?;
         term.tick += 1;
-        if matched == 1 { Ok(()) } else { Err(Error::Deposed) }
+        self.write_if(sql, &args![now, &term.holder, term.epoch, term.tick - 1], || Error::Deposed)
+            .await
     }
 
     /// Lets a standby take over at once.

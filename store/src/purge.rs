@@ -147,10 +147,14 @@ impl Store {
                 .await?;
             let mut eventids: Vec<_> = heads.iter().map(|head| head.eventid.as_str()).collect();
             eventids.resize(EVENTS_PER_BATCH, &first.eventid);
+            // A row that was deleted and inserted again belongs to a later run of that id.
             for (table, done) in
                 [("bt_events", "lane IS NULL"), ("bt_commands", "result IS NOT NULL")]
             {
-                let sql = format!("SELECT id FROM {table} WHERE eventid IN (?) AND {done}");
+                let sql = format!(
+                    "SELECT id FROM {table} t WHERE eventid IN (?) AND {done} AND \
+ (SELECT COUNT(*) FROM bt_runs r WHERE r.eventid = t.eventid AND r.part + 0 = 0) = 0"
+                );
                 let ids = tx.read(&sql, &args![&eventids[..]], |row| row.int(0)).await?;
                 tx.delete_rows(table, "id", &ids).await?;
             }

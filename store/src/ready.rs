@@ -97,7 +97,7 @@ impl Leftovers {
         store.delete_rows(TABLE.name, "place", &self.emptied).await?;
         for (place, payload) in &self.shortened {
             let sql = "UPDATE bt_tasks SET payload = ? WHERE place = ?";
-            store.execute(sql, &args![payload, *place]).await?;
+            store.write(sql, &args![payload, *place]).await?;
         }
         Ok(())
     }
@@ -152,7 +152,7 @@ impl Store {
             )
         };
         let sql = format!(
-            "SELECT {}, {}, (SELECT 1 FROM bt_taskinfos WHERE halts IS NOT NULL LIMIT 1)",
+            "{}, {}, (SELECT 1 FROM bt_taskinfos WHERE halts IS NOT NULL LIMIT 1)",
             first("<"),
             first(">=")
         );
@@ -182,10 +182,16 @@ impl Store {
     }
 
     /// Takes the first tasks that the server can start now out of the table.
-    pub(crate) async fn claim_tasks(&mut self, server: &Server, free: u32) -> Result<Granted> {
+    /// `halts` says that this very transaction has stored a fatal report.
+    pub(crate) async fn claim_tasks(
+        &mut self,
+        server: &Server,
+        free: u32,
+        halts: bool,
+    ) -> Result<Granted> {
         let first = if free == 0 { None } else { self.first_task_row(server).await? };
         let Some((first, any_halt)) = first else { return Ok(Granted::default()) };
-        let halted = if any_halt { self.halted_runs().await? } else { HashSet::new() };
+        let halted = if any_halt || halts { self.halted_runs().await? } else { HashSet::new() };
         let mut claim = Claim { server, free, bytes: 0, full: false, granted: Granted::default() };
         let mut leftovers = Leftovers::default();
         let sql = format!(

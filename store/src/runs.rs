@@ -201,14 +201,11 @@ impl Store {
     }
 
     pub(crate) async fn write_parts(&mut self, parts: &[Part]) -> Result<()> {
-        for (stored, existing) in
-            [(false, Existing::Never), (true, Existing::Always { from: FIRST_CHANGING })]
-        {
-            let rows: Vec<_> =
-                parts.iter().filter(|part| part.stored == stored).map(Part::row).collect();
-            self.write_rows(&TABLE, existing, &rows).await?;
-        }
-        Ok(())
+        let rows = |stored| {
+            parts.iter().filter(|it| it.stored == stored).map(Part::row).collect::<Vec<_>>()
+        };
+        self.insert_many(&TABLE, &rows(false)).await?;
+        self.write_rows(&TABLE, Existing::Always { from: FIRST_CHANGING }, &rows(true)).await
     }
 
     /// Notes that these parts, by run and number, are no longer needed.

@@ -34,6 +34,8 @@ pub struct Tick {
     /// Large values of sub-maps that have completed, by run and part number.
     pub released: Vec<(RunId, i64)>,
     pub tasks: Vec<Task>,
+    /// A server may be standing idle for one of them, and is woken. A busy one looks by itself.
+    pub is_urgent: bool,
     /// Those of these attempts that are unclaimed come back as [`Outcome::Withdrawn`] reports.
     pub withdrawals: Vec<Span>,
     /// All signals now in force for each of these runs.
@@ -67,7 +69,7 @@ impl Store {
         tx.write_routed(&routed).await?;
         tx.release_parts(&tick.released).await?;
         tx.write_signals(&tick.signals).await?;
-        if !ready.is_empty() || !tick.withdrawals.is_empty() {
+        if tick.is_urgent || !tick.withdrawals.is_empty() {
             topics.push(Topic::Tasks);
         }
         tx.add_tasks(&ready).await?;

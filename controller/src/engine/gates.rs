@@ -77,6 +77,8 @@ pub(super) struct Pass {
 pub(super) struct Gates {
     /// How many tasks of each name the live servers can run at once.
     pub slots: FxHashMap<Text, u32>,
+    /// A task has been issued for which a server may be standing idle.
+    pub may_be_awaited: bool,
     gates: FxHashMap<Key, Gate>,
     /// The gates that have a line.
     crowded: BTreeSet<Key>,
@@ -103,6 +105,7 @@ impl Gates {
     fn issue(&mut self, run: &mut Run, queue: usize, room: u32, tasks: &mut Vec<Task>) {
         let reported =
             run.queues[queue].counted - run.queues[queue].issued.min(run.queues[queue].counted);
+        let before = run.queues[queue].issued;
         run.issue(queue, room, tasks);
         let queue = &mut run.queues[queue];
         let joins = queue.has_tasks() && !queue.in_line;
@@ -113,6 +116,11 @@ impl Gates {
         let gate = self.gates.entry(Key::of(node)).or_default();
         gate.out = gate.out + queue.issued - std::mem::replace(&mut queue.counted, queue.issued);
         gate.recent += f64::from(reported);
+        if queue.issued > before && !self.may_be_awaited {
+            let ahead = gate.out - (queue.issued - before);
+            // As many again as there are slots: some of those ahead may have ended unreported.
+            self.may_be_awaited = self.slots.get(&node.name).is_none_or(|slots| ahead / 2 < *slots);
+        }
         if joins {
             queue.in_line = true;
             self.ticket += 1;

@@ -75,6 +75,13 @@ pub(crate) enum Offer {
     NoRoom,
 }
 
+/// A place in the order in which events are let in. A restart has none, and goes first.
+type Turn = Option<(Reverse<i32>, i64)>;
+
+fn turn_of(run: &Run) -> Turn {
+    run.request.turn.map(|row| (Reverse(run.request.priority), row))
+}
+
 struct Entry {
     run: Run,
     /// Its weight counts in `load`.
@@ -97,7 +104,7 @@ pub(crate) struct Engine {
     /// How many of those each map has.
     by_map: FxHashMap<Text, u32>,
     /// Runs that a command has reached and that are yet to be let in.
-    queued: BTreeSet<(Reverse<i32>, RunId)>,
+    queued: BTreeSet<(Turn, RunId)>,
     /// The first of them waits for capacity.
     queue_is_blocked: bool,
     timers: BTreeSet<(Timestamp, RunId)>,
@@ -176,7 +183,7 @@ impl Engine {
             self.load += u64::from(run.request.weight);
             *self.by_map.entry(run.plan.root().id.clone()).or_default() += 1;
         } else if !run.status.has_ended() {
-            self.queued.insert((Reverse(run.request.priority), id));
+            self.queued.insert((turn_of(&run), id));
         }
         if !run.plan.id.is_empty() && !self.stored_plans.contains(&run.plan.id) {
             self.stored_plans.insert(run.plan.id.clone());
@@ -235,6 +242,9 @@ impl Engine {
 
     /// Takes or rejects an event, if it need not wait.
     pub fn offer(&mut self, arrival: Arrival, now: Timestamp) -> Offer {
+        if let Ok((_, request)) = &arrival.verdict {
+            self.admit_queued(Some((Reverse(request.priority), arrival.id)), now);
+        }
         if let Ok((plan, request)) = &arrival.verdict
             && let Some(obstacle) = self.obstacle(plan, request, now)
         {
@@ -273,7 +283,9 @@ impl Engine {
             Subject::Ended(run) => (*run, None),
             Subject::Waiting(arrival) => {
                 let row = arrival.id;
-                (self.begin(arrival, now), Some(row))
+                let mut run = self.begin(arrival, now);
+                run.request.turn = Some(row);
+                (run, Some(row))
             }
         };
         run.advance(now);
@@ -303,7 +315,7 @@ impl Engine {
             for id in std::mem::take(&mut self.touched) {
                 self.advance_run(id, now);
             }
-            self.admit_queued(now);
+            self.admit_queued(None, now);
             if self.touched.is_empty() {
                 return;
             }
@@ -324,7 +336,7 @@ impl Engine {
         }
         self.timers.extend(entry.timer.map(|due| (due, id)));
         if run.status.has_ended() {
-            self.queued.remove(&(Reverse(run.request.priority), id));
+            self.queued.remove(&(turn_of(run), id));
             if std::mem::take(&mut entry.charged) {
                 self.load -= u64::from(run.request.weight);
                 self.by_map.entry(run.plan.root().id.clone()).and_modify(|count| *count -= 1);
@@ -332,9 +344,10 @@ impl Engine {
         }
     }
 
-    fn admit_queued(&mut self, now: Timestamp) {
+    /// Lets in those queued runs that may start, up to this turn.
+    fn admit_queued(&mut self, last: Turn, now: Timestamp) {
         self.queue_is_blocked = false;
-        for key @ (_, id) in self.queued.clone() {
+        for key @ (_, id) in self.queued.range(..=(last, RunId::MAX)).copied().collect::<Vec<_>>() {
             let run = &self.runs[&id].run;
             if run.status != EventStatus::Running {
                 continue;
@@ -358,6 +371,8 @@ impl Engine {
     /// All effects since the last tick. The engine now assumes that they commit.
     pub fn finish_tick(&mut self, now: Timestamp) -> Tick {
         self.advance(now);
+        self.admit_queued(Some((Reverse(i32::MIN), i64::MAX)), now);
+        self.advance(now);
         while let Some((id, pass)) = self.gates.next_pass(now) {
             let Some(entry) = self.runs.get_mut(&id) else { continue };
             self.gates.let_through(&mut entry.run, pass, &mut self.tick.tasks);
@@ -365,6 +380,7 @@ impl Engine {
                 self.changed.push(id);
             }
         }
+        self.tick.is_urgent = std::mem::take(&mut self.gates.may_be_awaited);
         // In the order of their keys, which is kindest to the table's pages.
         self.changed.sort_unstable();
         for id in self.changed.drain(..) {
@@ -374,6 +390,7 @@ impl Engine {
             if entry.run.status.has_ended() {
                 let Run { identity, status, .. } = &entry.run;
                 match entry.run.message() {
+                    _ if self.tick.reopened.contains(&id) => {}
                     Some(cause) => {
                         tracing::warn!(event = ?identity.eventid, %status, ?cause, "event ended")
                     }

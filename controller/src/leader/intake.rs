@@ -8,6 +8,7 @@ use rowcall_store::{Bookmarks, EventRow, Lane, Place, Result, Store};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::reading;
+use crate::cells;
 use crate::engine::{Arrival, Engine, Offer};
 use crate::plan::Plans;
 
@@ -22,8 +23,9 @@ const BATCH_BYTES: usize = 8 << 20;
 /// How often a full controller looks for a newcomer that goes before the event that does not fit.
 const FULL_PAUSE: Duration = Duration::from_millis(100);
 
-/// How often a crowded map's `maxparallel` is read again, since it may have been raised.
-const LIMIT_PAUSE: Duration = Duration::from_secs(1);
+/// How often a crowded map's `maxparallel`, and the `runat` of the next events, are read again:
+/// users may edit both.
+const REREAD_PAUSE: Duration = Duration::from_secs(1);
 
 const WARY: Duration = Duration::from_secs(60);
 
@@ -41,6 +43,7 @@ pub(super) struct Intake {
     /// Maps with events in their lanes, and their `maxparallel` if it is known.
     crowded: BTreeMap<Text, Option<u32>>,
     limits_read: Instant,
+    runats_read: Instant,
     /// No event that waits for its `runat` is due before this.
     next_due: Option<Timestamp>,
     /// The room that was too little, and when.
@@ -55,6 +58,7 @@ impl Intake {
         Self {
             crowded: crowded.into_iter().map(|map| (map, None)).collect(),
             limits_read: Instant::now(),
+            runats_read: Instant::now(),
             next_due: Some(Timestamp::default()),
             full: None,
             passed: 0,
@@ -145,7 +149,7 @@ impl Intake {
     async fn release_due(&mut self, store: &mut Store, engine: &mut Engine) -> Result<bool> {
         let now = store.database().clock().now();
         if self.next_due.is_some_and(|due| due <= now) {
-            let due = store.due_events(now, BATCH).await?;
+            let due = store.due_events(now, BATCH, self.is_wary()).await?;
             if due.is_empty() {
                 self.next_due = store.next_due_time().await?;
             }
@@ -153,6 +157,19 @@ impl Intake {
             engine.tick.filed.extend(
                 due.into_iter().filter(|id| !taken.contains(id)).map(|id| (id, Lane::Open)),
             );
+        }
+        if self.next_due.is_some_and(|due| due > now) && self.runats_read.elapsed() > REREAD_PAUSE {
+            self.runats_read = Instant::now();
+            let mut moved = store.timed_events(BATCH).await?;
+            moved.retain(|(row, due)| {
+                cells::instant("runat", &row.runat) != Ok(Some(*due))
+                    && !engine.tick.taken.contains(&row.id)
+            });
+            for (row, _) in moved {
+                if !store.is_event_locked(row.id).await? {
+                    engine.tick.filed.push((row.id, Lane::Open));
+                }
+            }
         }
         Ok(!engine.tick.filed.is_empty())
     }
@@ -167,7 +184,7 @@ impl Intake {
         let batch = if open.is_behind { BATCH_BESIDE_REPORTS } else { BATCH };
         let most = (engine.room().min(batch.into()) as u32).max(self.passed * 4).clamp(1, BATCH);
         let mut lanes = Vec::from_iter(open.has_events.then_some((Lane::Open, most)));
-        let reread = self.limits_read.elapsed() > LIMIT_PAUSE;
+        let reread = self.limits_read.elapsed() > REREAD_PAUSE;
         if reread {
             self.limits_read = Instant::now();
         }

@@ -23,7 +23,10 @@ const WORTH_OVERLAPPING: usize = 256;
 /// How long overlapping ticks may keep the queues from being read from their start.
 const LONGEST_OVERLAP: Duration = Duration::from_millis(200);
 
-/// How often the servers are looked at, while that could let tasks or a guest's event go.
+/// After a small tick whose tasks only joined a backlog, reports are left to gather this long.
+const GATHERING: Duration = Duration::from_millis(5);
+
+/// How often the servers are looked at, while there is work.
 const SURVEY: Duration = Duration::from_millis(50);
 
 const RUNS_PER_PAGE: u32 = 2000;
@@ -122,7 +125,11 @@ impl<'a> Leader<'a> {
                 if may_overlap && tick.parts.len() + tick.tasks.len() >= WORTH_OVERLAPPING {
                     self.writer.commit_behind(tick).await?;
                 } else {
+                    let may_rest = !tick.is_urgent && !tick.tasks.is_empty();
                     self.writer.commit(tick).await?;
+                    if may_rest {
+                        tokio::time::sleep(GATHERING).await;
+                    }
                 }
             }
             if !self.writer.is_busy() {
@@ -181,7 +188,7 @@ impl<'a> Leader<'a> {
         }
         // A guest that has nothing to do yet is waiting for its own task server to join.
         let eager = self.guest && pending.events && self.engine.is_empty();
-        if (self.guest || self.engine.is_holding_back())
+        if (self.guest || pending.reports || self.engine.is_holding_back())
             && (eager || self.surveyed.is_none_or(|at| at.elapsed() > SURVEY))
         {
             self.survey_servers().await?;
@@ -260,6 +267,9 @@ impl<'a> Leader<'a> {
                 reading::load_run(self.store, &mut self.plans, *head, &order.scopes()).await?,
             )),
             Some(Found::Waiting(row)) if row.waiting && !row.has_rectime => {
+                if self.store.is_event_locked(row.id).await? {
+                    return Ok(Err("another session has locked the event's row in bt_events; end its transaction first".to_owned()));
+                }
                 Subject::Waiting(reading::arrival(self.store, &mut self.plans, row).await?)
             }
             _ => return Ok(Err(reading::unknown_event(&command.eventid))),

@@ -43,7 +43,7 @@ impl Run {
 
     /// Lets the event run, and starts the clocks of its timeouts.
     pub fn admit(&mut self, now: Timestamp) {
-        self.admitted = true;
+        (self.admitted, self.request.turn) = (true, None);
         self.note_change(ROOT, 0);
         for id in self.scopes.keys().copied().collect::<Vec<_>>() {
             if let Some(timeout) = self.map(id).timeout {
@@ -117,9 +117,23 @@ impl Run {
             return self.pass(id);
         }
         self.scope_mut(id.scope).blockers[id.position as usize] = REACHED;
-        if status.is_none() && self.is_active() && self.halt.is_none() {
+        if self.node(id).is_some_and(|node| node.derived.overtaken) {
+            // All that it has cached, and all that is inside it, predates its new parents.
+            self.derive();
+        } else if status.is_none() && self.is_active() && self.halt.is_none() && self.is_clear(id) {
             self.start(id, now);
         }
+    }
+
+    /// Whether all that comes before the node, and before the sub-maps around it, has ended well.
+    /// For a node that has started, only a refresh that gave it new parents can make this false.
+    pub(super) fn is_clear(&self, id: NodeId) -> bool {
+        let scope = self.scope(id.scope);
+        if self.is_finally(id) && self.halt.is_some() {
+            return true;
+        }
+        (self.is_finally(id) || scope.blockers[id.position as usize] == REACHED)
+            && scope.parent.is_none_or(|parent| self.is_clear(parent.node))
     }
 
     /// The node and all its ancestors have ended well.
@@ -151,18 +165,35 @@ impl Run {
         node
     }
 
-    pub(super) fn start(&mut self, id: NodeId, now: Timestamp) {
-        let generation = self.execution;
+    /// The same, for a node that has not run: what earlier executions did still counts.
+    pub(super) fn start_over(&mut self, id: NodeId) -> &mut Node {
+        let once_effect = self.edit(id).inner.once_effect.take();
         let node = self.unstart(id);
+        node.inner.once_effect = once_effect;
+        node
+    }
+
+    fn start(&mut self, id: NodeId, now: Timestamp) {
+        let generation = self.execution;
+        let node = self.start_over(id);
         node.start = now;
         node.inner.first_attempt = node.inner.next_attempt;
+        let effect = node.inner.once_effect.is_some();
+        node.message =
+            effect.then(|| "it is `once` and has run before; RETRY it by name, or SKIP it".into());
+        let phase = if effect { Phase::Held } else { Phase::Ready };
         match self.prepare(id) {
             Ok(true) => {
                 let node = self.edit(id);
                 node.total = node.derived.values.as_deref().map_or(1, Values::count);
                 if node.total > 0 {
-                    let item =
-                        Item { attempt: node.inner.first_attempt, generation, ..Item::default() };
+                    let item = Item {
+                        phase,
+                        attempt: node.inner.first_attempt,
+                        generation,
+                        effect,
+                        ..Item::default()
+                    };
                     node.inner.items.insert(0..node.total, item);
                 }
                 self.set_status(id, Some(NodeStatus::Running), now);
@@ -295,6 +326,7 @@ impl Run {
         if !self.node(id).is_some_and(Node::is_open) {
             return;
         }
+        self.derived(id).overtaken = !self.is_clear(id);
         let is_task = self.spec(id).is_some();
         if is_task {
             self.release_delayed(id, now);
@@ -345,7 +377,7 @@ impl Run {
 
     fn open_branches(&mut self, id: NodeId, now: Timestamp) {
         let Body::Map(map) = self.relation(id).body else { return };
-        if !self.is_active() || self.halt.is_some() {
+        if !self.is_active() || self.halt.is_some() || !self.is_clear(id) {
             return;
         }
         if self.derived(id).inherited.is_none() {
@@ -434,7 +466,7 @@ impl Run {
         for position in map.first_finally..map.relations.len() as u32 {
             let node = NodeId { scope: id, position };
             match self.node(node).and_then(|node| node.status) {
-                None if self.is_active() => self.start(node, now),
+                None if self.is_active() && self.is_clear(node) => self.start(node, now),
                 None | Some(NodeStatus::Running) => {}
                 Some(_) => continue,
             }

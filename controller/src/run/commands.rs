@@ -251,11 +251,17 @@ impl Run {
                 None => "no task is held".to_owned(),
             });
         }
-        for (id, _, item) in &tasks {
+        for (id, range, item) in &tasks {
             let named = target.is_some_and(|target| target.node == *id);
             if item.effect && !named && self.spec(*id).is_some_and(|spec| spec.once) {
-                return Err(super::restart::once_refusal(&self.path(*id), Verb::Retry));
+                let task = self.target_path(Target { node: *id, item: Some(range.start) });
+                return Err(super::restart::once_refusal(&task, Verb::Retry));
             }
+        }
+        if !params.is_empty() {
+            let mut nodes: Vec<_> = tasks.iter().map(|(id, ..)| *id).collect();
+            nodes.dedup();
+            nodes.into_iter().try_for_each(|id| self.check_premises(id, params))?;
         }
         self.amend(params)?;
         for (id, range, item) in tasks {
@@ -267,7 +273,7 @@ impl Run {
             self.edit(id).inner.items.insert(range, item);
         }
         for id in faulty {
-            self.unstart(id).start = now;
+            self.start_over(id).start = now;
         }
         self.derive();
         Ok(())
@@ -301,7 +307,11 @@ impl Run {
         let ended = |node: &Node| {
             node.ended_well() || (target.item.is_some() && node.select(target.item).is_empty())
         };
-        if node.is_some_and(ended) {
+        // A restart would run a finally node again, and for a `once` node that needs a way out.
+        let would_refuse = |node: &Node| {
+            self.end.is_some() && self.is_finally(target.node) && node.inner.once_effect.is_some()
+        };
+        if node.is_some_and(|node| ended(node) && !would_refuse(node)) {
             return Err(format!("{path} has ended well already"));
         }
         if let Some((task, _)) = self.running_within(target, running).first() {
@@ -353,7 +363,7 @@ impl Run {
             }
         }
         if self.node(id).is_none_or(|node| node.status.is_none()) {
-            self.unstart(id).start = now;
+            self.start_over(id).start = now;
         }
         // Its review gives it its new status.
         self.set_status(id, Some(NodeStatus::Running), now);

@@ -67,7 +67,7 @@ impl Run {
 
     /// A halted node still settles its attempts in doubt.
     fn next_to_issue(&self, id: NodeId) -> Option<(std::ops::Range<u32>, Item)> {
-        let node = self.node(id).filter(|_| self.is_active())?;
+        let node = self.node(id).filter(|_| self.is_active() && self.is_clear(id))?;
         let halted = self.is_halted(id);
         node.ready().find(|(_, item)| !halted || item.doubt.is_some())
     }

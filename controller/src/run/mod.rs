@@ -65,6 +65,9 @@ pub(crate) struct Request {
     pub priority: i32,
     #[serde(skip_serializing_if = "is_default")]
     pub runat: Option<Timestamp>,
+    /// The row's `id`, while an event that a command has reached still waits for its turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub turn: Option<i64>,
 }
 
 fn is_one(number: &u32) -> bool {
@@ -73,7 +76,7 @@ fn is_one(number: &u32) -> bool {
 
 impl Request {
     pub fn new(params: Params, weight: u32, priority: i32, runat: Option<Timestamp>) -> Self {
-        Self { params: Kept::new(params), weight, priority, runat }
+        Self { params: Kept::new(params), weight, priority, runat, turn: None }
     }
 
     pub fn into_params(self) -> Params {

@@ -104,6 +104,8 @@ pub(super) struct Derived {
     pub inherited: Option<Box<Params>>,
     /// For a sub-map: its branches that have started and not ended.
     pub branches: u32,
+    /// It has started, and waits for parents that a refresh has given it.
+    pub overtaken: bool,
     /// It stands in its gate's queue.
     pub queued: bool,
     /// Its review is on the agenda.

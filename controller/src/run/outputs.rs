@@ -10,6 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::is_default;
 use super::kept::{self, BlobWriter, Blobs, INLINE_BYTES};
 
+/// Entries go into a new part once they are this large, so that each part fits a row.
+const PAGE_BYTES: usize = 256 * 1024;
+
+/// What one node's entries may take in memory. Unlike their lists, they repeat the names.
+const MEMORY_BYTES: usize = 8 * limits::PARAMS_BYTES;
+
 /// An item and its outputs. A later entry for the same item replaces an earlier one.
 type Entry = (u32, Params);
 
@@ -26,6 +32,9 @@ pub(super) struct Outputs {
     recent: Vec<Entry>,
     /// The size of the lists that the entries make.
     bytes: usize,
+    /// The size of `recent`, as far as it has grown since it was loaded.
+    #[serde(skip)]
+    recent_bytes: usize,
     /// The contents of `parts`, left encoded because a split can have millions of entries.
     #[serde(skip)]
     pages: Vec<Vec<u8>>,
@@ -45,10 +54,24 @@ impl Outputs {
         if bytes > limits::PARAMS_BYTES {
             return Err(format!("the node's outputs are too large: {}", params::too_large(bytes)));
         }
+        if self.recent_bytes > PAGE_BYTES {
+            self.turn_page();
+        }
+        if self.recent.is_empty() && self.pages.iter().map(Vec::len).sum::<usize>() > MEMORY_BYTES {
+            return Err(format!(
+                "the node's outputs, with their names, are over {MEMORY_BYTES} bytes"
+            ));
+        }
         self.bytes = bytes;
+        self.recent_bytes += outputs.bytes() + size_of::<u32>();
         self.recent.push((item, outputs));
         self.lists.take();
         Ok(())
+    }
+
+    fn turn_page(&mut self) {
+        self.pages.push(kept::encode(&std::mem::take(&mut self.recent)));
+        self.recent_bytes = 0;
     }
 
     pub fn forget(&mut self, item: u32) {
@@ -86,7 +109,7 @@ impl Outputs {
     pub fn write(&mut self, writer: &mut BlobWriter) {
         if self.recent.iter().map(|(_, outputs)| outputs.bytes() + 4).sum::<usize>() > INLINE_BYTES
         {
-            self.pages.push(kept::encode(&std::mem::take(&mut self.recent)));
+            self.turn_page();
         }
         for page in &self.pages[self.parts.len()..] {
             self.parts.push(writer.write(page.clone()));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rowcall_common::operator::Verb;
+use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp};
 
 use super::node::{Bypass, Item, Node, Phase};
@@ -13,9 +14,20 @@ use crate::plan::{Body, Plan};
 
 pub(super) fn once_refusal(path: &str, verb: Verb) -> String {
     format!(
-        "{path} is a `once` node that may have taken effect, and would run again; {verb} with the \
-         target {path} if it should, or SKIP it if it is unfinished and should not"
+        "{path} is `once`, may have taken effect, and would run again; if it should, give {verb} \
+         the target {}; if it is unfinished or a finally node and should not, SKIP it first",
+        quoted(path)
     )
+}
+
+/// What a restart does about a `once` node that may have taken effect.
+#[derive(Clone, Copy, PartialEq)]
+enum Guard {
+    Refuse,
+    /// The target is another `once` node. Were this one refused, neither could ever be named.
+    Hold,
+    /// It is the target.
+    Lift,
 }
 
 impl Run {
@@ -39,19 +51,19 @@ impl Run {
         params: &Params,
     ) -> Result<(), String> {
         self.execution += 1;
+        let names_once = target.is_some_and(|it| self.spec(it.node).is_some_and(|spec| spec.once));
+        let guard = if names_once { Guard::Hold } else { Guard::Refuse };
         if let Some(target) = target {
-            self.redo_from(target)?;
+            self.redo_from(target, guard)?;
         }
-        let names_once =
-            target.is_some_and(|target| self.spec(target.node).is_some_and(|spec| spec.once));
         for id in self.node_ids() {
             let skipped = self
                 .node(id)
                 .is_some_and(|node| node.inner.bypass == Some(Bypass::Operator(self.execution)));
             match self.is_finally(id) {
                 true if skipped => {}
-                true => self.redo(id, false)?,
-                false => self.revive(id, names_once)?,
+                true => self.redo(id, guard)?,
+                false => self.revive(id, guard)?,
             }
         }
         for id in self.scopes.keys().copied().collect::<Vec<_>>() {
@@ -62,26 +74,67 @@ impl Run {
         (self.status, self.admitted) = (EventStatus::Running, false);
         (self.halt, self.end, self.message) = (None, None, None);
         self.derive();
-        self.amend(params)
+        self.amend(params)?;
+        if target.is_none() {
+            self.node_ids()
+                .into_iter()
+                .try_for_each(|id| self.check_premises(id, &Params::new()))?;
+        }
+        Ok(())
     }
 
-    /// Lets an unfinished node go on. With `hold_once`, `once` tasks that may have taken effect are
-    /// held instead of refusing the restart, so that two of them can be decided one by one.
-    fn revive(&mut self, id: NodeId, hold_once: bool) -> Result<(), String> {
+    /// A node that has started is neither split nor judged by its `runif` again. Going on with it
+    /// is refused if the parameters, with `more`, would now have decided otherwise.
+    pub(super) fn check_premises(&self, id: NodeId, more: &Params) -> Result<(), String> {
+        let Some(node) = self
+            .node(id)
+            .filter(|node| !node.inner.items.is_empty() && node.inner.bypass.is_none())
+        else {
+            return Ok(());
+        };
+        let (relation, path) = (self.relation(id), self.path(id));
+        if relation.splitby.is_none() && relation.runif.is_none() {
+            return Ok(());
+        }
+        let mut params = self.params(id);
+        params.overlay(more);
+        if let (Some(name), Some(split)) = (&relation.splitby, &node.inner.split)
+            && params.get(name).is_some_and(|now| *now != split.value)
+        {
+            return Err(format!(
+                "{path} has been split already, by other values of {name}; a RESTART with the \
+                 target {} splits it anew and runs all of it again",
+                quoted(&path)
+            ));
+        }
+        match &relation.runif {
+            Some(runif) if runif.holds(&params) == Ok(false) => Err(format!(
+                "{path} has started, and its runif {runif} no longer holds; SKIP it first"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Lets an unfinished node go on.
+    fn revive(&mut self, id: NodeId, guard: Guard) -> Result<(), String> {
         let Some(node) = self.node(id).filter(|node| node.status.is_some() && !node.ended_well())
         else {
             return Ok(());
         };
         if node.is_faulty() {
-            self.unstart(id);
+            self.start_over(id);
             return Ok(());
         }
         let once = self.spec(id).map(|spec| spec.once);
         for (range, item) in node.select(None) {
             let item = match once {
-                Some(true) if item.effect && hold_once => Item { phase: Phase::Held, ..item },
+                Some(true) if item.effect && guard == Guard::Hold => {
+                    Item { phase: Phase::Held, ..item }
+                }
                 Some(true) if item.effect => {
-                    return Err(once_refusal(&self.path(id), Verb::Restart));
+                    // The task, since naming a split node would run its finished tasks again too.
+                    let task = self.target_path(Target { node: id, item: Some(range.start) });
+                    return Err(once_refusal(&task, Verb::Restart));
                 }
                 Some(_) => Item { effect: item.effect, ..item.afresh() },
                 None if item.phase == Phase::Ready => item,
@@ -91,14 +144,14 @@ impl Run {
         }
         let node = self.edit(id);
         node.failed = node.inner.ignored;
-        node.message.take_if(|_| node.failed == 0 && !hold_once);
+        node.message.take_if(|_| node.failed == 0 && guard != Guard::Hold);
         self.set_status(id, Some(NodeStatus::Running), Timestamp::default());
         Ok(())
     }
 
     /// Makes the target, and all that comes after it, new work.
-    fn redo_from(&mut self, target: Target) -> Result<(), String> {
-        let named = self.spec(target.node).is_some();
+    fn redo_from(&mut self, target: Target, guard: Guard) -> Result<(), String> {
+        let named = if self.spec(target.node).is_some() { Guard::Lift } else { guard };
         match target.item {
             Some(item) => self.redo_item(target.node, item)?,
             None => self.redo(target.node, named)?,
@@ -107,7 +160,7 @@ impl Run {
         loop {
             let after = self.map(id.scope).reach(&[id.position], |relation| &relation.children);
             for (position, _) in (0..).zip(after).filter(|(_, is_after)| *is_after) {
-                self.redo(NodeId { position, ..id }, false)?;
+                self.redo(NodeId { position, ..id }, guard)?;
             }
             let Some(parent) = self.scope(id.scope).parent else { return Ok(()) };
             self.reopen_scope(id.scope);
@@ -116,14 +169,17 @@ impl Run {
         }
     }
 
-    /// Forgets all that a node has done. Only the very node that was `named` may be `once`.
-    fn redo(&mut self, id: NodeId, named: bool) -> Result<(), String> {
+    /// Forgets all that a node has done. If it keeps its `once_effect`, it starts as held.
+    fn redo(&mut self, id: NodeId, guard: Guard) -> Result<(), String> {
         let Some(node) = self.node(id) else { return Ok(()) };
-        if let Some(path) = node.inner.once_effect.as_ref().filter(|_| !named) {
+        let once_effect = node.inner.once_effect.clone().filter(|_| guard != Guard::Lift);
+        if let Some(path) = &once_effect
+            && (guard == Guard::Refuse || self.spec(id).is_none())
+        {
             return Err(once_refusal(path, Verb::Restart));
         }
         self.drop_branches(Target { node: id, item: None });
-        self.unstart(id);
+        self.unstart(id).inner.once_effect = once_effect;
         Ok(())
     }
 
@@ -241,7 +297,7 @@ impl Run {
                     }
             });
             if !alike && new.is_some() && !self.node(id).is_some_and(Node::ended_well) {
-                self.redo(id, false)?;
+                self.redo(id, Guard::Refuse)?;
             } else if !alike && self.node(id).is_some() {
                 self.drop_branches(Target { node: id, item: None });
                 let node = self.edit(id);

@@ -167,8 +167,10 @@ impl Audit {
             let (map, step) = event.maps.at(event.map, &outer);
             let nodes = tables.nodes(run, Some(scope));
             let status = |key: &str| nodes.get(&format!("{scope}{key}")).copied();
-            for ancestor in map.ancestors(step).into_iter().map(|position| &map.steps[position].key)
-            {
+            // A sub-map that has started cleans up after a halt, whatever parents it has gained.
+            let ancestors =
+                if excused && summary.message.is_some() { Vec::new() } else { map.ancestors(step) };
+            for ancestor in ancestors.into_iter().map(|position| &map.steps[position].key) {
                 assert!(
                     status(ancestor).is_some_and(NodeStatus::ended_well),
                     "{outer} starts before {ancestor}"

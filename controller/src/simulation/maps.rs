@@ -26,7 +26,7 @@ pub enum Body {
 #[derive(Clone, Debug)]
 pub struct Step {
     pub key: String,
-    /// Positions of earlier steps.
+    /// Positions of steps, which are earlier ones unless the map has been edited.
     pub parents: Vec<usize>,
     pub layer: usize,
     pub body: Body,
@@ -69,7 +69,7 @@ impl Maps {
         Self((0..count).map(|index| Map::random(random, index, count, stormy)).collect())
     }
 
-    /// The same steps, and in the first map one more, as after an edit.
+    /// The same steps, and in the first map one more, perhaps as a new parent.
     pub fn edited(&self, random: &mut Rng) -> Self {
         let mut edited = self.clone();
         let map = &mut edited.0[0];
@@ -84,6 +84,11 @@ impl Maps {
             splitby: None,
             runif: None,
         });
+        let later = random.usize(..number);
+        if !map.layered && random.bool() {
+            map.steps[number].parents = map.steps[later].parents.clone();
+            map.steps[later].parents.push(number);
+        }
         edited
     }
 
@@ -215,10 +220,12 @@ impl Map {
     /// The positions of all steps that this one comes after.
     pub fn ancestors(&self, step: &Step) -> Vec<usize> {
         let mut all = step.parents.clone();
-        for position in (0..self.steps.len()).rev() {
-            if all.contains(&position) {
-                all.extend(&self.steps[position].parents);
-            }
+        let mut next = 0;
+        while let Some(position) = all.get(next) {
+            let new: Vec<_> =
+                self.steps[*position].parents.iter().filter(|it| !all.contains(it)).collect();
+            all.extend(new);
+            next += 1;
         }
         all.sort_unstable();
         all.dedup();

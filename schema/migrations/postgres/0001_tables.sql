@@ -131,10 +131,10 @@ CREATE TABLE bt_runs (
   eventid   varchar(200) COLLATE "C" NOT NULL,
   starttime bigint NOT NULL,
   scope     text,
-  live      smallint,
+  live      bigint,
   nodemapid text,
   status    text,
-  execution integer,
+  execution bigint,
   endtime   bigint,
   message   text,
   outputs   text,
@@ -143,7 +143,7 @@ CREATE TABLE bt_runs (
   attempts  text,
   data      bytea,
   PRIMARY KEY (runid, part)
-) WITH (fillfactor = 50, toast_tuple_target = 8160);
+) WITH (fillfactor = 80, toast_tuple_target = 8160);
 CREATE INDEX bt_runs_event ON bt_runs (eventid);
 CREATE INDEX bt_runs_live ON bt_runs (live, runid, part) WHERE live IS NOT NULL;
 
@@ -222,7 +222,7 @@ CREATE TABLE bt_purges (
 -- Views that users read. Times inside the JSON count from the event's start.
 
 CREATE VIEW bt_eventsrunlog AS
-SELECT eventid, nodemapid, status, execution,
+SELECT eventid, nodemapid, status, execution::integer,
        timestamptz 'epoch' + starttime * interval '1 microsecond' AS starttime,
        timestamptz 'epoch' + endtime * interval '1 microsecond' AS endtime,
        message, outputs

@@ -9,6 +9,8 @@ const STATEMENT_BYTES: usize = 1 << 20;
 /// Multi-row statements come in powers of two up to this, so that few need preparing.
 const STATEMENT_ROWS: usize = 256;
 
+const WORTH_COPYING: usize = 64;
+
 /// The columns that rows are given in. The first `keys` are the primary key.
 pub(crate) struct Table<const N: usize> {
     pub name: &'static str,
@@ -46,14 +48,45 @@ impl Store {
                 let columns: [Arg; N] =
                     std::array::from_fn(|index| Arg::Column { cells: &cells[index..], stride: N });
                 let source = format!("SELECT * FROM unnest({})", ["?"; N].join(","));
-                self.execute(&table.statement(self.dialect, existing, &source), &columns).await?;
+                self.write(&table.statement(self.dialect, existing, &source), &columns).await?;
             } else {
                 let row = format!("({})", ["?"; N].join(","));
                 let source = format!("VALUES {}", vec![row; batch.len()].join(","));
-                self.execute(&table.statement(self.dialect, existing, &source), cells).await?;
+                self.write(&table.statement(self.dialect, existing, &source), cells).await?;
             }
         }
         Ok(())
+    }
+
+    /// Inserts rows into a table whose numbers are all `bigint`, as COPY needs to know.
+    pub(crate) async fn insert_many<const N: usize>(
+        &mut self,
+        table: &Table<N>,
+        rows: &[[Arg<'_>; N]],
+    ) -> Result<()> {
+        if self.dialect != Dialect::Postgres || rows.len() < WORTH_COPYING {
+            return self.write_rows(table, Existing::Never, rows).await;
+        }
+        let mut data = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0".to_vec();
+        for row in rows {
+            data.extend((N as i16).to_be_bytes());
+            for cell in row {
+                let value = match cell {
+                    Arg::Int(Some(number)) => Some(&number.to_be_bytes()[..]),
+                    Arg::Text(text) => text.map(str::as_bytes),
+                    Arg::Bytes(bytes) => *bytes,
+                    _ => None,
+                };
+                data.extend(value.map_or(-1, |value| value.len() as i32).to_be_bytes());
+                data.extend_from_slice(value.unwrap_or_default());
+            }
+        }
+        let sql = format!(
+            "COPY {} ({}) FROM STDIN (FORMAT binary)",
+            table.name,
+            table.columns.join(", ")
+        );
+        self.copy(&sql, &data).await
     }
 
     fn batch_size<const N: usize>(&self, rows: &[[Arg<'_>; N]]) -> usize {
@@ -68,14 +101,14 @@ impl Store {
     }
 
     /// Deletes by a primary key of one number.
-    pub(crate) async fn delete_rows(&mut self, table: &str, key: &str, ids: &[i64]) -> Result<u64> {
+    pub(crate) async fn delete_rows(&mut self, table: &str, key: &str, ids: &[i64]) -> Result<()> {
         if ids.is_empty() {
-            return Ok(0);
+            return Ok(());
         }
         let target = if self.dialect == Dialect::MySql { table } else { "" };
         let by_key = self.dialect.by_index("PRIMARY");
         let sql = format!("DELETE {target} FROM {table} {by_key} WHERE {key} IN (?)");
-        self.execute(&sql, &args![ids]).await
+        self.write(&sql, &args![ids]).await
     }
 }
 

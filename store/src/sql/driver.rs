@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use futures_util::TryStreamExt;
 use rowcall_common::{Text, Timestamp};
 use sqlx::mysql::MySqlRow;
-use sqlx::postgres::PgRow;
+use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{AssertSqlSafe, ConnectOptions, Encode, Executor, Row as _, Type};
+use sqlx::{Arguments, AssertSqlSafe, ConnectOptions, Encode, Executor, Row as _, Type};
 use sqlx::{MySqlConnection, PgConnection, Postgres, SqliteConnection};
 
 use super::statement::{Arg, Statement};
@@ -68,7 +68,7 @@ impl Driver {
         let statement = Statement::new(self.dialect(), sql, args);
         Ok(match self {
             Self::Postgres { connection, pooled } => {
-                connection.execute(postgres_query(&statement, *pooled)).await?.rows_affected()
+                connection.execute(postgres_query(&statement, *pooled)?).await?.rows_affected()
             }
             Self::MySql(connection) if !statement.recurs && statement.args.is_empty() => {
                 connection.execute(AssertSqlSafe(statement.sql)).await?.rows_affected()
@@ -86,12 +86,35 @@ impl Driver {
         })
     }
 
+    /// On PostgreSQL: runs a query of one row whose arguments are bound already.
+    pub(super) async fn fetch_bound(
+        &mut self,
+        sql: String,
+        arguments: PgArguments,
+    ) -> sqlx::Result<Row> {
+        let Self::Postgres { connection, pooled } = self else {
+            unreachable!("only PostgreSQL bundles")
+        };
+        let query = sqlx::query_with(AssertSqlSafe(sql), arguments).persistent(!*pooled);
+        connection.fetch_one(query).await.map(Row::Postgres)
+    }
+
+    /// On PostgreSQL: feeds a COPY.
+    pub(super) async fn copy(&mut self, sql: &str, data: &[u8]) -> sqlx::Result<()> {
+        let Self::Postgres { connection, .. } = self else {
+            unreachable!("only PostgreSQL copies")
+        };
+        let mut copy = connection.copy_in_raw(sql).await?;
+        copy.send(data).await?;
+        copy.finish().await.map(drop)
+    }
+
     /// Runs one query, and returns all its rows.
     pub async fn fetch(&mut self, sql: &str, args: &[Arg<'_>]) -> sqlx::Result<Vec<Row>> {
         let statement = Statement::new(self.dialect(), sql, args);
         match self {
             Self::Postgres { connection, pooled } => {
-                let query = postgres_query(&statement, *pooled);
+                let query = postgres_query(&statement, *pooled)?;
                 connection.fetch(query).map_ok(Row::Postgres).try_collect().await
             }
             Self::MySql(connection) => {
@@ -146,16 +169,26 @@ where
 fn postgres_query<'q>(
     statement: &Statement<'q>,
     pooled: bool,
-) -> Query<'q, Postgres, sqlx::postgres::PgArguments> {
-    let query = sqlx::query(AssertSqlSafe(statement.sql.as_str())).persistent(!pooled);
-    statement.args.iter().fold(query, |query, arg| match *arg {
-        Arg::Ints(numbers) => query.bind(numbers),
-        Arg::Texts(texts) => query.bind(texts),
+) -> sqlx::Result<Query<'q, Postgres, PgArguments>> {
+    let mut arguments = PgArguments::default();
+    bind_postgres(&mut arguments, &statement.args)?;
+    Ok(sqlx::query_with(AssertSqlSafe(statement.sql.as_str()), arguments).persistent(!pooled))
+}
+
+pub(super) fn bind_postgres(arguments: &mut PgArguments, args: &[Arg<'_>]) -> sqlx::Result<()> {
+    let bind = |arg: &Arg<'_>| match *arg {
+        Arg::Int(value) => arguments.add(value),
+        Arg::Text(value) => arguments.add(value),
+        Arg::Bytes(value) => arguments.add(value),
+        Arg::Ints(numbers) => arguments.add(numbers),
+        Arg::Texts(texts) => arguments.add(texts),
         Arg::Column { cells, stride } => {
             macro_rules! array_of {
                 ($kind:ident) => {{
-                    let cell = |cell: &Arg<'q>| if let Arg::$kind(it) = *cell { it } else { None };
-                    query.bind(cells.iter().step_by(stride).map(cell).collect::<Vec<_>>())
+                    let cells = cells.iter().step_by(stride);
+                    let values =
+                        cells.map(|cell| if let Arg::$kind(it) = *cell { it } else { None });
+                    arguments.add(values.collect::<Vec<_>>())
                 }};
             }
             match cells.first() {
@@ -164,8 +197,8 @@ fn postgres_query<'q>(
                 _ => array_of!(Int),
             }
         }
-        _ => bind_scalar(query, arg),
-    })
+    };
+    args.iter().try_for_each(bind).map_err(sqlx::Error::Encode)
 }
 
 /// A row of a query whose columns are whole numbers, text or bytes.

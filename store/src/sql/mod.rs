@@ -1,6 +1,7 @@
 //! One way to run SQL on all three kinds of database.
 
 mod bulk;
+mod bundle;
 mod driver;
 mod phrases;
 mod statement;

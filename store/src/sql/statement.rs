@@ -56,6 +56,7 @@ impl Arg<'_> {
         match self {
             Self::Text(Some(text)) => text.len(),
             Self::Bytes(Some(bytes)) => bytes.len(),
+            Self::Column { cells, stride } => cells.iter().step_by(*stride).map(Self::bytes).sum(),
             _ => size_of::<i64>(),
         }
     }
@@ -67,16 +68,24 @@ pub(super) struct Statement<'a> {
     pub args: Vec<Arg<'a>>,
     /// Whether the same text will come again, so that preparing it pays.
     pub recurs: bool,
+    /// PostgreSQL's placeholders are numbered on from here.
+    bound: usize,
 }
 
 impl<'a> Statement<'a> {
     /// `sql` is Rowcall's own, in which every `?` is a placeholder.
     pub fn new(dialect: Dialect, sql: &str, args: &[Arg<'a>]) -> Self {
+        Self::after(0, dialect, sql, args)
+    }
+
+    /// The same, to follow SQL that has this many arguments.
+    pub fn after(bound: usize, dialect: Dialect, sql: &str, args: &[Arg<'a>]) -> Self {
         let mut pieces = sql.split('?');
         let mut statement = Self {
             sql: String::with_capacity(sql.len() + 32),
             args: Vec::with_capacity(args.len()),
             recurs: true,
+            bound,
         };
         statement.sql.push_str(pieces.next().unwrap_or_default());
         for (piece, arg) in pieces.zip(args) {
@@ -95,7 +104,7 @@ impl<'a> Statement<'a> {
                     self.sql.replace_range(at.., "= ANY(");
                 }
                 self.args.push(arg);
-                let _ = write!(self.sql, "${}", self.args.len());
+                let _ = write!(self.sql, "${}", self.bound + self.args.len());
             }
             (_, Arg::Ints([only])) => self.push(dialect, Arg::Int(Some(*only))),
             (_, Arg::Ints(numbers)) => {

@@ -3,6 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
+use super::bundle::Bundle;
 use super::{Arg, Driver, Row};
 use crate::ready::Floor;
 use crate::{Database, Dialect, Error, Result, Topic};
@@ -17,6 +18,7 @@ pub struct Store {
     pub(crate) floor: Floor,
     driver: Option<Driver>,
     in_transaction: bool,
+    bundle: Bundle,
     patience: Duration,
     last_use: Instant,
 }
@@ -45,6 +47,7 @@ impl Store {
             floor: Floor::default(),
             driver: None,
             in_transaction: false,
+            bundle: Bundle::default(),
             patience,
             last_use: Instant::now(),
         }
@@ -115,7 +118,62 @@ impl Store {
         }
     }
 
+    /// A write whose count is of no interest. In a transaction it may be put off until the next
+    /// statement of another kind, so it must not touch a row that the writes beside it do.
+    pub(crate) async fn write(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<()> {
+        if !self.bundles() {
+            return self.execute(sql, args).await.map(drop);
+        }
+        if self.bundle.is_full() {
+            self.send_writes().await?;
+        }
+        self.bundle.add(sql, args)
+    }
+
+    /// A write that must match a row. If it does not, this or a later call fails with `otherwise`.
+    pub(crate) async fn write_if(
+        &mut self,
+        sql: &str,
+        args: &[Arg<'_>],
+        otherwise: fn() -> Error,
+    ) -> Result<()> {
+        if !self.bundles() {
+            return if self.execute(sql, args).await? > 0 { Ok(()) } else { Err(otherwise()) };
+        }
+        self.send_writes().await?;
+        self.bundle.if_unmatched = Some(otherwise);
+        self.bundle.add(sql, args)
+    }
+
+    fn bundles(&self) -> bool {
+        self.in_transaction && self.dialect == Dialect::Postgres
+    }
+
+    async fn send_writes(&mut self) -> Result<()> {
+        if !self.bundle.is_empty() {
+            self.send_bundle("", &[], 0).await?;
+        }
+        Ok(())
+    }
+
+    async fn send_bundle(&mut self, columns: &str, args: &[Arg<'_>], count: usize) -> Result<Row> {
+        let bundle = std::mem::take(&mut self.bundle);
+        let if_unmatched = bundle.if_unmatched;
+        let (sql, arguments) = bundle.finish(columns, args)?;
+        let row: Row = call!(self, |driver| driver.fetch_bound(sql, arguments).await)?;
+        match if_unmatched {
+            Some(error) if row.int(count)? == 0 => Err(error()),
+            _ => Ok(row),
+        }
+    }
+
+    pub(super) async fn copy(&mut self, sql: &str, data: &[u8]) -> Result<()> {
+        self.send_writes().await?;
+        call!(self, |driver| driver.copy(sql, data).await)
+    }
+
     pub(crate) async fn run(&mut self, sql: &str) -> Result<()> {
+        self.send_writes().await?;
         self.forget_idle_connection();
         call!(self, |driver| driver.run(sql).await)
     }
@@ -148,14 +206,19 @@ impl Store {
         Ok(self.read(sql, args, |row| row.optional_int(0)).await?.into_iter().next().flatten())
     }
 
-    /// The numbers in the one row of a query.
+    /// Selects one row of numbers, which may not see the transaction's latest [`Store::write`]s.
     pub(crate) async fn numbers<const N: usize>(
         &mut self,
-        sql: &str,
+        columns: &str,
         args: &[Arg<'_>],
     ) -> Result<[Option<i64>; N]> {
+        let rows = if self.bundle.is_empty() {
+            self.fetch(&format!("SELECT {columns}"), args).await?
+        } else {
+            vec![self.send_bundle(columns, args, N).await?]
+        };
         let mut numbers = [None; N];
-        for row in self.fetch(sql, args).await? {
+        for row in rows {
             for (index, number) in numbers.iter_mut().enumerate() {
                 *number = row.optional_int(index)?;
             }
@@ -165,6 +228,7 @@ impl Store {
 
     /// A pooler may switch servers in the middle of a statement that stands outside a transaction.
     async fn wrap_statement(&mut self) -> Result<bool> {
+        self.send_writes().await?;
         self.forget_idle_connection();
         let wrap = self.database.pooled && !self.in_transaction;
         if wrap {
@@ -238,6 +302,7 @@ impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         if std::mem::take(&mut self.0.in_transaction) {
             self.0.driver = None;
+            self.0.bundle = Bundle::default();
         }
     }
 }
