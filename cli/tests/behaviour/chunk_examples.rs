@@ -1,6 +1,7 @@
 //! The examples of chunk steps.
 
 use std::path::Path;
+use std::sync::Mutex;
 
 use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database, wait_until};
 
@@ -20,6 +21,9 @@ fn install(p: &Project, example: &str) {
 }
 
 fn echo_arrives_once_though_its_server_is_killed_twice(p: &Project) {
+    // Each keeps a core busy, and four at once would starve every test beside them.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     install(p, "echo");
     p.settings("lease = '3s'");
     p.rowcall(&["apply", "echo.toml"]).ok();

@@ -30,4 +30,6 @@ mod rejected;
 mod rerun;
 mod restart;
 mod run_logs;
+mod second_thoughts;
 mod splits;
+mod under_load;

@@ -1,0 +1,45 @@
+//! Ticks that are large enough to use the journal and to overlap.
+
+use rowcall_testkit::{Project, on_every_database};
+
+on_every_database!(
+    a_takeover_under_load_loses_no_event_or_attempt,
+    the_run_logs_catch_up_when_the_load_ends
+);
+
+fn insert(p: &Project, events: usize) {
+    let rows: Vec<_> =
+        (0..events).map(|number| format!("('e{number}', 'm', {})", number % 3)).collect();
+    p.sql(&format!(
+        "INSERT INTO bt_events (eventid, nodemapid, priority) VALUES {}",
+        rows.join(",")
+    ));
+}
+
+fn a_takeover_under_load_loses_no_event_or_attempt(p: &Project) {
+    const EVENTS: usize = 3000;
+    p.settings("lease = '3s'\n[taskserver]\ncapacity = 1000");
+    let map = p.map("m");
+    for (step, parent) in [("a", ""), ("b", "a"), ("c", "b")] {
+        map.step(step, "NOOP").after(parent);
+    }
+    insert(p, EVENTS);
+    let [leader, _] = p.serve();
+    p.wait_for("SELECT COUNT(*) FROM (SELECT 1 AS one FROM bt_events WHERE rectime IS NOT NULL LIMIT 1) taken", "1");
+    leader.kill();
+    p.controller();
+    p.wait_for_completed(EVENTS);
+    let attempts = "SELECT COUNT(*) FROM bt_tasksrunlog WHERE status = 'COMPLETED' GROUP BY path";
+    assert_eq!(p.rows(attempts), vec![EVENTS.to_string(); 3]);
+    p.wait_until_idle();
+    p.wait_for("SELECT COUNT(*) FROM bt_journal", "0");
+}
+
+fn the_run_logs_catch_up_when_the_load_ends(p: &Project) {
+    p.map("m").step("a", "UNSERVED");
+    insert(p, 300);
+    p.controller();
+    p.wait_for("SELECT COUNT(*) FROM bt_nodesrunlog WHERE status = 'RUNNING'", "300");
+    p.obey("e7", "STOP", "");
+    assert_eq!(p.ended("e7"), "STOPPED");
+}
