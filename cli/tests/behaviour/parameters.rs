@@ -26,7 +26,7 @@ echo "${ROWCALL_PARAM_give:-n=${ROWCALL_PARAM_item#?}}" | tr ' ' '\n' > "$ROWCAL
 
 [tasks.SEE]
 kind = "command"
-shell = 'cp "$ROWCALL_PARAMS" "seen-${ROWCALL_NODE##*/}"'
+shell = 'cp "$ROWCALL_PARAMS" $$ && mv $$ "seen-${ROWCALL_NODE##*/}"'
 "#,
     );
     p.serve();

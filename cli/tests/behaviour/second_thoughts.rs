@@ -49,27 +49,27 @@ fn a_refreshed_step_waits_for_its_new_parent(p: &Project) {
 
 fn a_new_split_list_or_runif_is_not_ignored(p: &Project) {
     let map = p.map("m");
-    map.step("a", "WORK").splitby("n").runif("go=yes");
-    p.fail("e/a[typo]");
+    map.step("a", "WORK").splitby("item").runif("go=yes");
+    p.fail("e/a:typo");
     p.serve();
-    assert_eq!(p.run("e", "m", "n=typo,go=yes"), "FAILED");
-    assert_mentions(&p.order("e", "RESTART", "", "n=2"), &["split already", "'a'"]);
+    assert_eq!(p.run("e", "m", "item=typo,go=yes"), "FAILED");
+    assert_mentions(&p.order("e", "RESTART", "", "item=2"), &["split already", "'a'"]);
     assert_mentions(&p.order("e", "RESTART", "", "go=no"), &["runif", "SKIP"]);
-    assert_eq!(p.order("e", "RESTART", "a", "n=2"), "OK");
+    assert_eq!(p.order("e", "RESTART", "a", "item=2"), "OK");
     assert_eq!(p.ended("e"), "COMPLETED");
-    assert_eq!(p.starts(), ["e/a[typo]", "e/a[2]"]);
+    assert_eq!(p.starts(), ["e/a:typo", "e/a:2"]);
 }
 
 fn the_refusal_names_the_one_task_of_a_once_split(p: &Project) {
-    p.map("m").step("post", "WORK").splitby("n").set("once = 1, maxparallel = 1");
-    p.fail("e/post[2]");
+    p.map("m").step("post", "WORK").splitby("item").set("once = 1, maxparallel = 1");
+    p.fail("e/post:2");
     p.serve();
-    assert_eq!(p.run("e", "m", "n=1..3"), "FAILED");
-    p.mend("e/post[2]");
+    assert_eq!(p.run("e", "m", "item=1..3"), "FAILED");
+    p.mend("e/post:2");
     assert_mentions(&p.order("e", "RESTART", "", ""), &["the target 'post[2]'"]);
     p.obey("e", "RESTART", "post[2]");
     assert_eq!(p.ended("e"), "COMPLETED");
-    assert_eq!(p.starts(), ["e/post[1]", "e/post[2]", "e/post[2]", "e/post[3]"]);
+    assert_eq!(p.starts(), ["e/post:1", "e/post:2", "e/post:2", "e/post:3"]);
 }
 
 fn once_nodes_do_not_block_each_other(p: &Project) {
