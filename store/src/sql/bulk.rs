@@ -11,6 +11,8 @@ const STATEMENT_ROWS: usize = 256;
 
 const WORTH_COPYING: usize = 64;
 
+pub(crate) const BINARY_COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+
 /// The columns that rows are given in. The first `keys` are the primary key.
 pub(crate) struct Table<const N: usize> {
     pub name: &'static str,
@@ -67,7 +69,7 @@ impl Store {
         if self.dialect != Dialect::Postgres || rows.len() < WORTH_COPYING {
             return self.write_rows(table, Existing::Never, rows).await;
         }
-        let mut data = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0".to_vec();
+        let mut data = BINARY_COPY_HEADER.to_vec();
         for row in rows {
             data.extend((N as i16).to_be_bytes());
             for cell in row {

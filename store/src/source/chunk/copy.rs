@@ -3,18 +3,61 @@
 use std::ops::Range;
 
 use chrono::{Datelike, NaiveDate};
+use sqlx::PgConnection;
 
 use super::{Column, Kind, Row};
+use crate::sql::BINARY_COPY_HEADER;
 
 /// The days from the first of January of the year 1 to PostgreSQL's epoch, in 2000.
 const EPOCH_DAY: i32 = 730_120;
 
+/// COPY sets up a buffer of up to 1,000 rows, at a cost that grows with the square of its size and
+/// that only a long COPY earns back. A volatile condition turns the buffer off: measured on
+/// PostgreSQL 15, 1,000 rows then take the server 1.5 ms in place of 2.5.
+const UNBUFFERED_ROWS: std::ops::Range<usize> = 300..2500;
+
+/// The server works on so many rows while the next are being encoded.
+const ROWS_PER_MESSAGE: usize = 128;
+
 /// Appends a converted value in binary.
 type Encoder = fn(&str, &mut Vec<u8>) -> Option<()>;
 
-/// How to write these columns in binary, if all their types are known here.
-pub(super) fn encoders<'a>(columns: impl Iterator<Item = &'a Column>) -> Option<Vec<Encoder>> {
-    columns.map(|column| encoder(&column.declared)).collect()
+/// Copies in binary as far as the types and values allow, and has the server judge the rest as text.
+pub(super) async fn send<'a>(
+    connection: &mut PgConnection,
+    target: &str,
+    columns: impl Iterator<Item = &'a Column>,
+    mut rows: &[&Row],
+) -> sqlx::Result<()> {
+    let unbuffered = if UNBUFFERED_ROWS.contains(&rows.len()) { "WHERE random() < 2" } else { "" };
+    let sql = |format| format!("COPY {target} FROM STDIN (FORMAT {format}) {unbuffered}");
+    if let Some(encoders) =
+        columns.map(|column| encoder(&column.declared)).collect::<Option<Vec<_>>>()
+    {
+        let mut copy = connection.copy_in_raw(&sql("binary")).await?;
+        let mut data = BINARY_COPY_HEADER.to_vec();
+        for some in rows.chunks(ROWS_PER_MESSAGE) {
+            let before = data.len();
+            if binary(some, &encoders, &mut data).is_none() {
+                data.truncate(before);
+                break;
+            }
+            rows = &rows[some.len()..];
+            if !rows.is_empty() {
+                copy.send(data.as_slice()).await?;
+                data.clear();
+            }
+        }
+        data.extend((-1_i16).to_be_bytes());
+        copy.send(data).await?;
+        copy.finish().await?;
+    }
+    if !rows.is_empty() {
+        let mut copy = connection.copy_in_raw(&sql("text")).await?;
+        copy.send(text(rows)).await?;
+        copy.finish().await?;
+    }
+    Ok(())
 }
 
 fn encoder(declared: &str) -> Option<Encoder> {
@@ -78,9 +121,7 @@ fn numeric(text: &str, out: &mut Vec<u8>) -> Option<()> {
 }
 
 /// Gives `None` if a value does not fit the binary form, and the server must judge its text.
-pub(super) fn binary(rows: &[&Row], encoders: &[Encoder], out: &mut Vec<u8>) -> Option<()> {
-    out.clear();
-    out.extend(b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0");
+fn binary(rows: &[&Row], encoders: &[Encoder], out: &mut Vec<u8>) -> Option<()> {
     for row in rows {
         out.extend((encoders.len() as i16).to_be_bytes());
         for (value, encode) in row.iter().zip(encoders) {
@@ -93,12 +134,11 @@ pub(super) fn binary(rows: &[&Row], encoders: &[Encoder], out: &mut Vec<u8>) -> 
             }
         }
     }
-    out.extend((-1_i16).to_be_bytes());
     Some(())
 }
 
-pub(super) fn text(rows: &[&Row], out: &mut Vec<u8>) {
-    out.clear();
+fn text(rows: &[&Row]) -> Vec<u8> {
+    let mut out = Vec::new();
     for row in rows {
         for value in row.iter() {
             if value.kind == Kind::Null {
@@ -118,4 +158,5 @@ pub(super) fn text(rows: &[&Row], out: &mut Vec<u8>) {
         out.pop();
         out.push(b'\n');
     }
+    out
 }

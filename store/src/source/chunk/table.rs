@@ -10,11 +10,6 @@ use crate::{Dialect, Result};
 /// Keeps a statement of several rows far below MySQL's packet limit.
 const STATEMENT_BYTES: usize = 1 << 20;
 
-/// COPY sets up a buffer of up to 1,000 rows, at a cost that grows with the square of its size and
-/// that only a long COPY earns back. A volatile condition turns the buffer off: measured on
-/// PostgreSQL 15, 1,000 rows then take the server 1.5 ms in place of 2.5.
-const UNBUFFERED_ROWS: std::ops::Range<usize> = 300..2500;
-
 /// Each gives a column's name, type, whether it takes NULL, has a default, is computed, is in the
 /// primary key; and the table's name as SQL and what it is.
 const POSTGRES_COLUMNS: &str = "\
@@ -144,19 +139,7 @@ impl Insert<'_> {
             && self.table.takes_copy
             && self.key.is_empty()
         {
-            let mut data = Vec::with_capacity(rows.iter().map(|row| row.bytes()).sum());
-            let binary =
-                copy::encoders(columns()).and_then(|it| copy::binary(rows, &it, &mut data));
-            if binary.is_none() {
-                copy::text(rows, &mut data);
-            }
-            let format = if binary.is_some() { "binary" } else { "text" };
-            let unbuffered =
-                if UNBUFFERED_ROWS.contains(&rows.len()) { "WHERE random() < 2" } else { "" };
-            let sql = format!("COPY {target} FROM STDIN (FORMAT {format}) {unbuffered}");
-            let mut copy = connection.copy_in_raw(&sql).await?;
-            copy.send(data).await?;
-            return copy.finish().await.map(drop);
+            return copy::send(connection, &target, columns(), rows).await;
         }
 
         // COPY sets an identity column too.
