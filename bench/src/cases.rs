@@ -2,7 +2,7 @@
 
 use crate::report::Results;
 use crate::rig::Rig;
-use crate::{growth, load, rates};
+use crate::{growth, load, night, rates};
 
 pub struct Case {
     pub group: &'static str,
@@ -32,6 +32,7 @@ pub fn all() -> Vec<Case> {
         growth("snapshot", "the graph while a snapshot is held for five minutes", growth::snapshot),
         growth("fairness", "a small event during the large split", growth::fairness),
         growth("servers", "1 to 64 task servers with tasks of 100 ms", growth::servers),
+        growth("night", "10,000 schedules and 10,000 waiting tasks", night::night),
         growth("idle", "memory and CPU with nothing to do", growth::idle),
         growth("takeover", "a standby's takeover with 10,000 events running", growth::takeover),
     ]

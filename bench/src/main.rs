@@ -5,6 +5,7 @@
 mod cases;
 mod growth;
 mod load;
+mod night;
 mod peers;
 mod rates;
 mod report;

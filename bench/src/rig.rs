@@ -67,7 +67,7 @@ impl Rig {
         Bench { rig: self, project }
     }
 
-    fn server_cpu_seconds(&self) -> f64 {
+    pub fn server_cpu_seconds(&self) -> f64 {
         let pid = self
             .server
             .as_ref()

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use rowcall_common::{Params, params};
+use rowcall_common::{Params, Timestamp, params};
 use rowcall_config::Seconds;
+use rowcall_controller::schedule::Bound;
 
 /// A batch framework whose queue is your own database.
 #[derive(Parser)]
@@ -44,14 +45,14 @@ pub enum Command {
     /// Create or upgrade the tables
     #[command(after_help = "Example:\n  rowcall migrate --database postgres://owner@db/batch")]
     Migrate(Migrate),
-    /// Store the maps of these files, in one transaction
+    /// Store the maps, schedules and calendars of these files, in one transaction
     #[command(after_help = "Example:\n  rowcall apply annual-report.toml")]
     Apply {
-        /// Map files
+        /// Map files, or calendars as CSV
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
-    /// Print a stored map and its sub-maps as a map file
+    /// Print a stored map, its sub-maps and its schedules as a map file
     #[command(after_help = "Example:\n  rowcall export annual-report > copy.toml")]
     Export {
         /// The map's id
@@ -104,6 +105,14 @@ pub enum Command {
     /// List the controllers and task servers
     #[command(after_help = "Example:\n  rowcall servers --json")]
     Servers(Format),
+    /// Show how schedules last went, when they fire next and what blocks them
+    #[command(after_help = "Example:\n  rowcall schedules end-of-day --next 20")]
+    Schedules(Schedules),
+    /// Run a schedule's past instants that have not run, in order
+    #[command(
+        after_help = "Example:\n  rowcall backfill end-of-day --from 2026-03-01 --to 2026-03-31 --dry-run"
+    )]
+    Backfill(Backfill),
 
     /// Start nothing new of an event, until it is resumed
     #[command(after_help = "Example:\n  rowcall suspend RPT2025 --reason 'ERP is down'")]
@@ -287,6 +296,40 @@ pub struct Skipped {
 }
 
 #[derive(Args)]
+pub struct Schedules {
+    /// Only this one, in detail
+    pub schedule: Option<String>,
+    /// How many coming firings to show [default: 1 in the list, 5 in detail]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16))]
+    pub next: Option<u16>,
+    /// Let it fire again, from now on
+    #[arg(long, requires = "schedule", conflicts_with = "disable")]
+    pub enable: bool,
+    /// Let it fire no more
+    #[arg(long, requires = "schedule")]
+    pub disable: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Backfill {
+    /// The schedule's id
+    pub schedule: String,
+    /// The first day, in the schedule's zone, or a time with its own zone
+    #[arg(long, value_name = "DATE", value_parser = bound)]
+    pub from: Bound,
+    /// The last day or time, which is included
+    #[arg(long, value_name = "DATE", value_parser = bound)]
+    pub to: Bound,
+    /// Show what would run, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
 pub struct Order {
     /// The event's id
     pub eventid: String,
@@ -364,6 +407,15 @@ fn parameter(text: &str) -> Result<(String, String), String> {
 
 fn instant(text: &str) -> Result<DateTime<Utc>, &'static str> {
     text.parse().map_err(|_| "write it with its zone, like 2030-01-31T22:00:00+01:00 or …00Z")
+}
+
+fn bound(text: &str) -> Result<Bound, &'static str> {
+    // 01-02-03 would otherwise pass for the year 1.
+    match text.replace('/', "-").parse().ok().filter(|_| text.find(['-', '/']) == Some(4)) {
+        Some(day) => Ok(Bound::Day(day)),
+        None => instant(text).map(|time| Bound::Instant(Timestamp(time.timestamp_micros())))
+            .map_err(|_| "write a date like 2030-01-31, or a time with its zone like 2030-01-31T22:00:00Z"),
+    }
 }
 
 /// A bare 90 would mean seconds, and purge nearly everything.

@@ -81,10 +81,10 @@ pub fn status(word: &str) -> String {
 
 pub fn status_style(word: &str) -> Style {
     match word {
-        "COMPLETED" | "LIVE" => Style::new().green(),
+        "COMPLETED" | "LIVE" | "ENABLED" => Style::new().green(),
         "RUNNING" => Style::new().cyan(),
-        "FAILED" | "REJECTED" | "TIMEDOUT" | "LOST" => Style::new().red().bold(),
-        "SKIPPED" | "ABANDONED" | "PENDING" => Style::new().dim(),
+        "FAILED" | "REJECTED" | "TIMEDOUT" | "LOST" | "FAULTY" => Style::new().red().bold(),
+        "SKIPPED" | "ABANDONED" | "PENDING" | "DISABLED" => Style::new().dim(),
         _ => Style::new().yellow(),
     }
 }

@@ -1,7 +1,7 @@
-//! The rows that define maps, as users wrote them.
+//! The rows that define maps, schedules and calendars, as users wrote them.
 //!
 //! Every column is text and NULL is the empty text, because SQLite lets any column hold anything.
-//! The controller's plan compiler is the one place that judges them.
+//! The controller is the one place that judges them.
 
 use crate::Text;
 
@@ -57,7 +57,32 @@ pub struct FinallyRow {
     pub nodeid: Text,
 }
 
-/// Some maps with all their rows, from the tables or from map files.
+/// A row of `bt_schedules`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ScheduleRow {
+    pub scheduleid: Text,
+    pub nodemapid: Text,
+    pub cron: Text,
+    pub timezone: Text,
+    pub params: Text,
+    pub calendar: Text,
+    pub dayrule: Text,
+    pub misfire: Text,
+    pub overlap: Text,
+    pub enabled: Text,
+}
+
+/// A row of `bt_calendars`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DayRow {
+    pub calendar: Text,
+    /// A date, or the name of a weekday.
+    pub day: Text,
+    pub working: Text,
+    pub description: Text,
+}
+
+/// Some maps, schedules and calendars with all their rows, from the tables or from files.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Definitions {
     pub maps: Vec<MapRow>,
@@ -65,6 +90,8 @@ pub struct Definitions {
     pub tree: Vec<RelationRow>,
     pub layers: Vec<RelationRow>,
     pub finally: Vec<FinallyRow>,
+    pub schedules: Vec<ScheduleRow>,
+    pub days: Vec<DayRow>,
 }
 
 /// Names one row, so that a fault in it can be traced to the line of a map file.
@@ -74,6 +101,9 @@ pub enum RowKey {
     Node { nodeid: Text },
     Relation { nodemapid: Text, relaid: Text, layered: bool },
     Finally { nodemapid: Text, ordercode: Text },
+    Schedule { scheduleid: Text },
+    Calendar { calendar: Text },
+    Day { calendar: Text, day: Text },
 }
 
 impl std::fmt::Display for RowKey {
@@ -82,6 +112,11 @@ impl std::fmt::Display for RowKey {
         match self {
             Self::Map { nodemapid } => write!(f, "bt_nodemap {}", quoted(nodemapid)),
             Self::Node { nodeid } => write!(f, "bt_nodes {}", quoted(nodeid)),
+            Self::Schedule { scheduleid } => write!(f, "bt_schedules {}", quoted(scheduleid)),
+            Self::Calendar { calendar } => write!(f, "bt_calendars {}", quoted(calendar)),
+            Self::Day { calendar, day } => {
+                write!(f, "bt_calendars {} of calendar {}", quoted(day), quoted(calendar))
+            }
             Self::Relation { nodemapid, relaid, layered } => {
                 let table = if *layered { "bt_layernodemaprela" } else { "bt_treenodemaprela" };
                 write!(f, "{table} {} of map {}", quoted(relaid), quoted(nodemapid))

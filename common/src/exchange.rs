@@ -1,6 +1,6 @@
 //! The two calls that a task server makes: `exchange` and `heartbeat`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,19 @@ pub struct Server {
     pub catalog: BTreeMap<Text, Effect>,
     /// For `rowcall run`: the one event whose tasks it claims.
     pub only_event: Option<Text>,
+    /// The names of the tasks that only wait, and so hold no capacity.
+    pub weightless: BTreeSet<Text>,
+}
+
+impl Server {
+    /// What the task takes of the capacity. One that is heavier takes all.
+    pub fn weight_of(&self, task: &Task) -> u32 {
+        if self.weightless.contains(&task.work.name) {
+            0
+        } else {
+            task.work.weight.min(self.capacity)
+        }
+    }
 }
 
 /// Hands in reports and asks for tasks, in one transaction.
@@ -55,8 +68,8 @@ pub struct Exchange {
     pub still_held: Vec<(u64, Vec<Task>)>,
     /// What the reported tasks printed, where they printed anything.
     pub logs: Vec<TaskLog>,
-    /// The weight that the server can start now.
-    pub free: u32,
+    /// The weight that the server can start now. One that is draining starts nothing at all.
+    pub free: Option<u32>,
 }
 
 /// The reply to an [`Exchange`].

@@ -1,7 +1,9 @@
-//! The vocabulary that all parts of Rowcall share. Nothing here does I/O.
+//! The vocabulary that all parts of Rowcall share. Nothing here does I/O, but for reading
+//! the host's time zones.
 
 pub mod definitions;
 pub mod exchange;
+pub mod firing;
 pub mod limits;
 pub mod operator;
 pub mod params;
@@ -11,10 +13,12 @@ pub mod status;
 pub mod task;
 pub mod text;
 pub mod time;
+mod zone;
 
 pub use params::Params;
 pub use status::{AttemptStatus, EventStatus, NodeStatus};
 pub use time::{Clock, Timestamp};
+pub use zone::Zone;
 
 /// Text that is cheap to clone: inline when short, shared when long.
 pub type Text = smol_str::SmolStr;

@@ -48,3 +48,15 @@ pub const SKIPPED_RECORD_BYTES: usize = 256 << 10;
 
 /// Partitions of one input.
 pub const PARTITIONS: u64 = 500;
+
+/// Characters in a schedule's id, which leaves room for the instant in its events' ids.
+pub const SCHEDULE_ID_CHARS: usize = ID_CHARS - "@2030-01-31T22:00:00Z".len();
+
+/// Firings in one backfill.
+pub const BACKFILL: usize = 100_000;
+
+/// Bytes in the list of causes that one alert has.
+pub const ALERT_BYTES: usize = 60_000;
+
+/// `wait` tasks of one name that are handed to each task server at once.
+pub const WAITS: u32 = 100_000;

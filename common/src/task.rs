@@ -1,5 +1,6 @@
 //! Tasks on their way to a server, and reports on their way back.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,6 +52,7 @@ pub struct Work {
     /// The task definition to run.
     pub name: Text,
     pub priority: i32,
+    /// It is 0 for an alert's tasks, which even a full server takes.
     pub weight: u32,
     pub timeout: Option<Duration>,
     /// All parameters but `splitby`'s.
@@ -82,6 +84,8 @@ pub struct Turn {
     pub mode: Mode,
     /// Whether a failure of this attempt halts the event.
     pub fatal: bool,
+    /// When the interrupted attempt began that this one carries on from, in seconds since 1970.
+    pub began: Option<NonZeroU32>,
 }
 
 /// One attempt for a server to run.

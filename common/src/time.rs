@@ -19,6 +19,15 @@ impl Timestamp {
         Self(Utc::now().timestamp_micros())
     }
 
+    pub fn from_second(second: i64) -> Self {
+        Self(second.saturating_mul(1_000_000))
+    }
+
+    /// Whole seconds since 1970, rounded down.
+    pub fn second(self) -> i64 {
+        self.0.div_euclid(1_000_000)
+    }
+
     pub fn to_utc(self) -> DateTime<Utc> {
         DateTime::from_timestamp_micros(self.0).unwrap_or(DateTime::<Utc>::MAX_UTC)
     }

@@ -9,6 +9,7 @@ mod variables;
 pub use document::{Document, FileError};
 pub use duration::Seconds;
 pub use settings::{
-    ControllerSettings, DEFAULT_FILE, LogSettings, Settings, Source, TaskServerSettings,
+    AlertSettings, ControllerSettings, DEFAULT_FILE, LogSettings, Settings, Source,
+    TaskServerSettings,
 };
 pub use variables::Variables;

@@ -30,6 +30,7 @@ const VARIABLE_KEYS: &[&str] = &[
     "taskserver.task_files",
     "taskserver.grace",
     "log.tasks",
+    "alerts.map",
 ];
 
 /// All settings. There is no `Debug`, since URLs hold passwords.
@@ -41,6 +42,7 @@ pub struct Settings {
     pub controller: ControllerSettings,
     pub taskserver: TaskServerSettings,
     pub log: LogSettings,
+    pub alerts: AlertSettings,
     /// It always has `default`.
     #[serde(skip_serializing)]
     pub sources: BTreeMap<String, Source>,
@@ -72,6 +74,13 @@ pub struct LogSettings {
     pub tasks: bool,
 }
 
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AlertSettings {
+    /// The map that each alert runs.
+    pub map: Option<String>,
+}
+
 /// One of the user's own databases.
 #[derive(Clone)]
 pub struct Source {
@@ -88,6 +97,7 @@ impl Default for Settings {
             controller: ControllerSettings::default(),
             taskserver: TaskServerSettings::default(),
             log: LogSettings::default(),
+            alerts: AlertSettings::default(),
             sources: BTreeMap::new(),
             secret_variables: BTreeSet::new(),
         }
@@ -311,6 +321,7 @@ mod tests {
             .collect();
         let mut shown: Settings = toml::from_str(&uncommented).unwrap();
         shown.controller.retention = None;
+        shown.alerts.map = None;
         shown.taskserver.task_files.clear();
         assert_eq!(toml::to_string(&shown), toml::to_string(&Settings::default()));
     }

@@ -12,6 +12,8 @@ use crate::leader::reading::{self, Found};
 use crate::plan::Plans;
 use crate::run::Order;
 use crate::run::view::{NO_LEADER, Surroundings};
+use crate::schedule::NEVER;
+use crate::schedule::inspect::why_behind;
 
 /// Completed sub-maps are shown with their nodes unless finding them would mean a long scan.
 const SCANNED_PARTS: u32 = 10_000;
@@ -41,6 +43,10 @@ pub async fn event(store: &mut Store, eventid: &str) -> Result<Option<EventView>
     Ok(Some(run.view(&around)))
 }
 
+pub(crate) async fn has_leader(store: &mut Store) -> Result<bool> {
+    Ok(surroundings(store, false).await?.has_leader)
+}
+
 async fn surroundings(store: &mut Store, with_tasks: bool) -> Result<Surroundings> {
     let now = store.read_clock().await?;
     let mut servers = store.live_servers().await?;
@@ -56,8 +62,12 @@ async fn waiting_view(store: &mut Store, plans: &mut Plans, row: EventRow) -> Re
     let around = surroundings(store, false).await?;
     let (filed_for_map, has_rectime) = (row.waits_for_map, row.has_rectime);
     let arrival = reading::arrival(store, plans, row).await?;
+    let limit = arrival.verdict.as_ref().ok().and_then(|(plan, _)| plan.root().deadline);
+    let deadline =
+        arrival.since.zip(limit).map(|(since, limit)| since + limit).filter(|it| *it < NEVER);
     let waiting = match &arrival.verdict {
         _ if has_rectime => "it has a rectime, so no controller will take it".to_owned(),
+        _ if arrival.is_behind => why_behind(store, &arrival.eventid).await?,
         Err(cause) => format!("it will be rejected: {cause}"),
         Ok((plan, request)) => match (request.runat, plan.root().maxparallel) {
             (Some(runat), _) if runat > around.now => format!("its runat is {runat}"),
@@ -73,7 +83,15 @@ async fn waiting_view(store: &mut Store, plans: &mut Plans, row: EventRow) -> Re
     };
     let params = arrival.verdict.map(|(_, request)| request.into_params()).unwrap_or_default();
     let (eventid, nodemapid) = (arrival.eventid, arrival.nodemapid);
-    Ok(EventView { eventid, nodemapid, waiting: Some(waiting), params, ..EventView::default() })
+    Ok(EventView {
+        eventid,
+        nodemapid,
+        waiting: Some(waiting),
+        params,
+        deadline,
+        late: deadline.is_some_and(|it| it <= around.now),
+        ..EventView::default()
+    })
 }
 
 /// What a `RESTART` would run, or why it would be refused. With `refresh`, after a `REFRESH`.

@@ -13,7 +13,9 @@ GRANT SELECT ON bt_nodes TO rowcall_controller;
 GRANT SELECT ON bt_treenodemaprela TO rowcall_controller;
 GRANT SELECT ON bt_layernodemaprela TO rowcall_controller;
 GRANT SELECT ON bt_finynoderela TO rowcall_controller;
-GRANT SELECT, UPDATE, DELETE ON bt_events TO rowcall_controller;
+GRANT SELECT ON bt_schedules TO rowcall_controller;
+GRANT SELECT ON bt_calendars TO rowcall_controller;
+GRANT SELECT, INSERT, UPDATE, DELETE ON bt_events TO rowcall_controller;
 GRANT SELECT, UPDATE, DELETE ON bt_commands TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_lease TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_servers TO rowcall_controller;
@@ -26,6 +28,9 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON bt_taskinfos TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_signals TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_tasklogs TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_purges TO rowcall_controller;
+GRANT SELECT, INSERT, UPDATE, DELETE ON bt_cursors TO rowcall_controller;
+GRANT SELECT, INSERT, UPDATE, DELETE ON bt_firings TO rowcall_controller;
+GRANT SELECT, INSERT, UPDATE, DELETE ON bt_alerts TO rowcall_controller;
 
 -- `rowcall taskserver`. It can neither change maps nor submit events.
 GRANT SELECT ON bt_migrations TO rowcall_taskserver;
@@ -58,6 +63,10 @@ GRANT SELECT ON bt_nodesrunlog TO rowcall_operator;
 GRANT SELECT ON bt_tasksrunlog TO rowcall_operator;
 GRANT SELECT ON bt_running TO rowcall_operator;
 GRANT SELECT ON bt_skips TO rowcall_operator;
+GRANT SELECT ON bt_calendars TO rowcall_operator;
+GRANT SELECT ON bt_cursors TO rowcall_operator;
+GRANT SELECT, UPDATE (enabled) ON bt_schedules TO rowcall_operator;
+GRANT SELECT, INSERT ON bt_firings TO rowcall_operator;
 GRANT SELECT, INSERT ON bt_events TO rowcall_operator;
 GRANT SELECT, INSERT ON bt_commands TO rowcall_operator;
 
@@ -68,3 +77,5 @@ GRANT SELECT, INSERT, DELETE ON bt_nodes TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_treenodemaprela TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_layernodemaprela TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_finynoderela TO rowcall_author;
+GRANT SELECT, INSERT, DELETE ON bt_schedules TO rowcall_author;
+GRANT SELECT, INSERT, DELETE ON bt_calendars TO rowcall_author;

@@ -7,10 +7,12 @@ GRANT SELECT ON bt_eventsrunlog TO rowcall_application;
 
 -- `rowcall controller`, and `rowcall purge`.
 GRANT SELECT ON bt_migrations, bt_nodemap, bt_nodes, bt_treenodemaprela, bt_layernodemaprela,
-  bt_finynoderela TO rowcall_controller;
+  bt_finynoderela, bt_schedules, bt_calendars TO rowcall_controller;
+GRANT INSERT ON bt_events TO rowcall_controller;
 GRANT SELECT, UPDATE, DELETE ON bt_events, bt_commands TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_lease, bt_servers, bt_plans, bt_runs, bt_journal,
-  bt_tasks, bt_claims, bt_taskinfos, bt_signals, bt_tasklogs, bt_purges TO rowcall_controller;
+  bt_tasks, bt_claims, bt_taskinfos, bt_signals, bt_tasklogs, bt_purges, bt_cursors, bt_firings,
+  bt_alerts TO rowcall_controller;
 
 -- `rowcall taskserver`. It can neither change maps nor submit events.
 GRANT SELECT ON bt_migrations, bt_signals TO rowcall_taskserver;
@@ -23,10 +25,12 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON bt_servers, bt_claims, bt_marks, bt_skip
 -- Looks at everything, submits events and gives commands.
 GRANT SELECT ON bt_migrations, bt_nodemap, bt_nodes, bt_treenodemaprela, bt_layernodemaprela,
   bt_finynoderela, bt_lease, bt_servers, bt_plans, bt_runs, bt_journal, bt_claims, bt_tasklogs,
-  bt_eventsrunlog, bt_nodesrunlog, bt_tasksrunlog, bt_running, bt_skips TO rowcall_operator;
-GRANT SELECT, INSERT ON bt_events, bt_commands TO rowcall_operator;
+  bt_eventsrunlog, bt_nodesrunlog, bt_tasksrunlog, bt_running, bt_skips, bt_schedules, bt_calendars,
+  bt_cursors TO rowcall_operator;
+GRANT SELECT, INSERT ON bt_events, bt_commands, bt_firings TO rowcall_operator;
+GRANT UPDATE (enabled) ON bt_schedules TO rowcall_operator;
 
 -- `rowcall apply`, `export`, `check` and `graph`.
 GRANT SELECT ON bt_migrations TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_nodemap, bt_nodes, bt_treenodemaprela, bt_layernodemaprela,
-  bt_finynoderela TO rowcall_author;
+  bt_finynoderela, bt_schedules, bt_calendars TO rowcall_author;

@@ -35,7 +35,7 @@ pub(crate) const VERSIONS_TABLE: &str = "CREATE TABLE IF NOT EXISTS bt_migration
 ";
 
 /// The tables and views that users name, in either letter case.
-const PUBLIC: [&str; 13] = [
+const PUBLIC: [&str; 16] = [
     "bt_events",
     "bt_nodemap",
     "bt_nodes",
@@ -43,6 +43,9 @@ const PUBLIC: [&str; 13] = [
     "bt_layernodemaprela",
     "bt_finynoderela",
     "bt_commands",
+    "bt_schedules",
+    "bt_calendars",
+    "bt_firings",
     "bt_tasks",
     "bt_taskinfos",
     "bt_eventsrunlog",

@@ -1,9 +1,11 @@
-//! Writing the tables that define maps.
+//! Writing the tables that define maps, schedules and calendars.
 
 use std::collections::HashSet;
 
 use rowcall_common::Text;
-use rowcall_common::definitions::{Definitions, FinallyRow, MapRow, NodeRow, RelationRow};
+use rowcall_common::definitions::{
+    DayRow, Definitions, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow,
+};
 
 use crate::sql::Arg;
 use crate::{Dialect, Error, Result, Store};
@@ -41,6 +43,8 @@ cells!(MapRow, 1: nodemapid, name, params, kind, maxparallel, timeout, deadline)
 cells!(NodeRow, 1: nodeid, name, alias, params, weight, rerun, maxattempts, retrydelay, timeout, maxparallel, once);
 cells!(RelationRow, 2: nodemapid, relaid, after, kind, sourceid, splitby, runif);
 cells!(FinallyRow, 2: nodemapid, ordercode, nodeid);
+cells!(ScheduleRow, 1: scheduleid, nodemapid, cron, timezone, params, calendar, dayrule, misfire, overlap, enabled);
+cells!(DayRow, 2: calendar, day, working, description);
 
 /// All values are bound as text, which only PostgreSQL does not convert by itself.
 fn placeholder(dialect: Dialect, column: &str) -> &'static str {
@@ -48,7 +52,7 @@ fn placeholder(dialect: Dialect, column: &str) -> &'static str {
         _ if dialect != Dialect::Postgres => "?",
         "timeout" | "deadline" | "retrydelay" => "CAST(? AS double precision)",
         "type" | "maxparallel" | "weight" | "rerun" | "maxattempts" | "once" | "layer"
-        | "ordercode" => "CAST(? AS integer)",
+        | "ordercode" | "enabled" | "working" => "CAST(? AS integer)",
         _ => "?",
     }
 }
@@ -74,6 +78,12 @@ impl Store {
         Ok(self.number(sql, &[nodemapid.into()]).await? > Some(0))
     }
 
+    /// Enables or disables a schedule, and returns whether there is one of this id.
+    pub async fn switch_schedule(&mut self, scheduleid: &str, enabled: bool) -> Result<bool> {
+        let sql = "UPDATE bt_schedules SET enabled = ? WHERE scheduleid = ?";
+        Ok(self.execute(sql, &[i64::from(enabled).into(), scheduleid.into()]).await? > 0)
+    }
+
     /// Makes the tables hold `wanted`, in one transaction that touches only the rows that differ.
     /// It returns whether any did; or `None`, having changed nothing, if the tables no longer hold
     /// `seen`, which came from [`Store::all_definitions`].
@@ -87,6 +97,8 @@ impl Store {
             && same(&seen.tree, &wanted.tree)
             && same(&seen.layers, &wanted.layers)
             && same(&seen.finally, &wanted.finally)
+            && same(&seen.schedules, &wanted.schedules)
+            && same(&seen.days, &wanted.days)
         {
             return Ok(Some(false));
         }
@@ -99,6 +111,8 @@ impl Store {
             tx.swap_rows("bt_treenodemaprela", &seen.tree, &wanted.tree).await?;
             tx.swap_rows("bt_layernodemaprela", &seen.layers, &wanted.layers).await?;
             tx.swap_rows("bt_finynoderela", &seen.finally, &wanted.finally).await?;
+            tx.swap_rows("bt_schedules", &seen.schedules, &wanted.schedules).await?;
+            tx.swap_rows("bt_calendars", &seen.days, &wanted.days).await?;
         }
         tx.commit(&[]).await?;
         if self.dialect == Dialect::MySql {

@@ -1,6 +1,8 @@
-//! Reading the tables that define maps.
+//! Reading the tables that define maps, schedules and calendars.
 
-use rowcall_common::definitions::{Definitions, FinallyRow, MapRow, NodeRow, RelationRow};
+use rowcall_common::definitions::{
+    DayRow, Definitions, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow,
+};
 
 use crate::sql::{Arg, Phrases, Row};
 use crate::{Dialect, Result, Store};
@@ -22,6 +24,19 @@ const NODE: &[&str] = &[
 const TREE: &[&str] = &["nodemapid", "relaid", "parentids", "type", "sourceid", "splitby", "runif"];
 const LAYER: &[&str] = &["nodemapid", "relaid", "layer", "type", "sourceid", "splitby", "runif"];
 const FINALLY: &[&str] = &["nodemapid", "ordercode", "nodeid"];
+const SCHEDULE: &[&str] = &[
+    "scheduleid",
+    "nodemapid",
+    "cron",
+    "timezone",
+    "params",
+    "calendar",
+    "dayrule",
+    "misfire",
+    "overlap",
+    "enabled",
+];
+const DAY: &[&str] = &["calendar", "day", "working", "description"];
 
 /// One branch of the union: a tag, then the columns of `t` as text, padded to the widest table's.
 fn branch(dialect: Dialect, tag: u8, columns: &[&str], from: &str) -> String {
@@ -30,6 +45,11 @@ fn branch(dialect: Dialect, tag: u8, columns: &[&str], from: &str) -> String {
         None => dialect.text_of("NULL"),
     });
     format!("SELECT {tag}, {} FROM {from}", cells.collect::<Vec<_>>().join(", "))
+}
+
+fn schedules_query(dialect: Dialect, schedules: &str, days: &str) -> String {
+    let schedules = branch(dialect, 5, SCHEDULE, &format!("bt_schedules t {schedules}"));
+    format!("{schedules} UNION ALL {}", branch(dialect, 6, DAY, &format!("bt_calendars t {days}")))
 }
 
 /// A single statement, so that all rows come from one snapshot.
@@ -53,6 +73,7 @@ fn query(dialect: Dialect, all: bool) -> String {
     ];
     if all {
         branches.push(branch(dialect, 4, NODE, "bt_nodes t"));
+        branches.push(schedules_query(dialect, "", ""));
     } else {
         branches.extend(references.map(|(table, on)| {
             // In this order whatever the statistics say: the other is quadratic in a new map's size.
@@ -102,6 +123,24 @@ fn add_row(definitions: &mut Definitions, row: &Row) -> Result<()> {
             ordercode: next()?,
             nodeid: next()?,
         }),
+        5 => definitions.schedules.push(ScheduleRow {
+            scheduleid: next()?,
+            nodemapid: next()?,
+            cron: next()?,
+            timezone: next()?,
+            params: next()?,
+            calendar: next()?,
+            dayrule: next()?,
+            misfire: next()?,
+            overlap: next()?,
+            enabled: next()?,
+        }),
+        6 => definitions.days.push(DayRow {
+            calendar: next()?,
+            day: next()?,
+            working: next()?,
+            description: next()?,
+        }),
         _ => definitions.nodes.push(NodeRow {
             nodeid: next()?,
             name: next()?,
@@ -120,7 +159,7 @@ fn add_row(definitions: &mut Definitions, row: &Row) -> Result<()> {
 }
 
 impl Store {
-    /// Every row of every map, sorted by key.
+    /// Every row of every map, schedule and calendar, sorted by key.
     pub async fn all_definitions(&mut self) -> Result<Definitions> {
         self.read_definitions(&query(self.dialect, true), &[]).await
     }
@@ -135,6 +174,25 @@ impl Store {
         self.read_definitions(&query(self.dialect, false), &[Arg::Texts(maps); 8]).await
     }
 
+    /// Every schedule and calendar.
+    pub async fn all_schedules(&mut self) -> Result<Definitions> {
+        self.read_definitions(&schedules_query(self.dialect, "", ""), &[]).await
+    }
+
+    /// Just these schedules and calendars. Neither list may be empty.
+    pub async fn some_schedules(
+        &mut self,
+        ids: &[&str],
+        calendars: &[&str],
+    ) -> Result<Definitions> {
+        let sql = schedules_query(
+            self.dialect,
+            "WHERE t.scheduleid IN (?)",
+            "WHERE TRIM(t.calendar) IN (?)",
+        );
+        self.read_definitions(&sql, &[Arg::Texts(ids), Arg::Texts(calendars)]).await
+    }
+
     async fn read_definitions(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Definitions> {
         let mut all = Definitions::default();
         for row in self.fetch(sql, args).await? {
@@ -147,6 +205,8 @@ impl Store {
             relations.sort_by(|a, b| (&a.nodemapid, &a.relaid).cmp(&(&b.nodemapid, &b.relaid)));
         }
         all.finally.sort_by(|a, b| (&a.nodemapid, &a.ordercode).cmp(&(&b.nodemapid, &b.ordercode)));
+        all.schedules.sort_by(|a, b| a.scheduleid.cmp(&b.scheduleid));
+        all.days.sort_by(|a, b| (&a.calendar, &a.day).cmp(&(&b.calendar, &b.day)));
         Ok(all)
     }
 }

@@ -10,6 +10,7 @@ use crate::{Dialect, Error, Place, Result, Store};
 /// Longer parameters are fetched one event at a time, which bounds the size of a batch.
 const SHORT_PARAMS_BYTES: usize = 2048;
 
+pub(crate) const SCHEDULE_LANE: &str = "$";
 const TIME_LANE: &str = "@";
 const MAP_LANE: &str = "m";
 
@@ -22,6 +23,8 @@ pub enum Lane {
     Until(Timestamp),
     /// For room under this map's `maxparallel`.
     Map(Text),
+    /// For an earlier firing of its schedule.
+    Schedule,
     /// Nowhere: it was inserted with a `rectime`, as rows copied from an old system are.
     Dismissed,
 }
@@ -32,6 +35,7 @@ impl Lane {
             Self::Open => (Some(String::new()), 0),
             Self::Until(due) => (Some(TIME_LANE.to_owned()), due.0),
             Self::Map(map) => (Some(format!("{MAP_LANE}{map}")), 0),
+            Self::Schedule => (Some(SCHEDULE_LANE.to_owned()), 0),
             Self::Dismissed => (None, 0),
         }
     }
@@ -58,6 +62,12 @@ pub struct EventRow {
     pub waiting: bool,
     /// That lane is its map's.
     pub waits_for_map: bool,
+    /// That lane is the one for firings that wait for an earlier one.
+    pub is_behind: bool,
+    /// From when its deadline counts, if that has been noted.
+    pub since: Option<Timestamp>,
+    /// Its deadline has been told as missed.
+    pub is_late: bool,
 }
 
 fn select(dialect: Dialect) -> String {
@@ -71,13 +81,14 @@ fn select(dialect: Dialect) -> String {
         "SELECT id, eventid, nodemapid, \
          CASE WHEN OCTET_LENGTH(params) <= {SHORT_PARAMS_BYTES} THEN params END, OCTET_LENGTH(params), \
          {weight}, {priority}, {runat}, CASE WHEN {rectime} IS NULL THEN 0 ELSE 1 END, \
-         lane, sortkey, due FROM bt_events"
+         lane, sortkey, due, since FROM bt_events"
     )
 }
 
 fn read_event(row: &Row) -> Result<EventRow> {
     let params_bytes = row.int(4)? as usize;
     let lane = row.optional_bytes(9)?;
+    let since = row.optional_int(12)?;
     Ok(EventRow {
         id: row.int(0)?,
         sortkey: row.int(10)?,
@@ -94,6 +105,9 @@ fn read_event(row: &Row) -> Result<EventRow> {
         runat: row.text(7)?,
         has_rectime: row.int(8)? == 1,
         waiting: lane.is_some(),
+        is_behind: lane == Some(SCHEDULE_LANE.as_bytes()),
+        since: since.map(|since| Timestamp(since.saturating_abs())),
+        is_late: since.is_some_and(i64::is_negative),
         waits_for_map: lane.is_some_and(|lane| lane.starts_with(MAP_LANE.as_bytes())),
     })
 }
@@ -146,6 +160,27 @@ impl Store {
             select(self.dialect)
         );
         self.read(&sql, &args![TIME_LANE, limit], |row| Ok((read_event(row)?, row.time(11)?))).await
+    }
+
+    /// Events of these maps that could start but for others, and whose deadline either has not
+    /// been noted yet, or counts from `before` or earlier and has not been told as missed.
+    pub async fn lingering_events(
+        &mut self,
+        maps: &[&str],
+        before: Timestamp,
+        limit: u32,
+        unlocked_only: bool,
+    ) -> Result<Vec<EventRow>> {
+        let of_maps: Vec<_> = maps.iter().map(|map| format!("{MAP_LANE}{map}")).collect();
+        let lanes: Vec<_> =
+            ["", SCHEDULE_LANE].into_iter().chain(of_maps.iter().map(String::as_str)).collect();
+        let sql = format!(
+            "{} {} WHERE lane IN (?) AND TRIM(nodemapid) IN (?) AND COALESCE(since, 0) BETWEEN 0 AND ? LIMIT ? {}",
+            select(self.dialect),
+            self.dialect.by_index("bt_events_waiting"),
+            if unlocked_only { self.dialect.skip_locked() } else { "" }
+        );
+        self.read(&sql, &args![&lanes[..], maps, before.0, limit], read_event).await
     }
 
     /// Whether a tick that changed this row would have to wait.
@@ -208,7 +243,12 @@ impl Store {
         Ok(())
     }
 
-    async fn update_events(&mut self, set: &str, values: &[Arg<'_>], ids: &[i64]) -> Result<u64> {
+    pub(crate) async fn update_events(
+        &mut self,
+        set: &str,
+        values: &[Arg<'_>],
+        ids: &[i64],
+    ) -> Result<u64> {
         if ids.is_empty() {
             return Ok(0);
         }

@@ -79,7 +79,10 @@ impl Store {
         tx.write_logs(&exchange.logs).await?;
         tx.shrink_claims(server, &exchange.still_held).await?;
         let halts = exchange.reports.iter().any(Report::halts_event);
-        let granted = tx.claim_tasks(server, exchange.free, halts).await?;
+        let granted = match exchange.free {
+            Some(free) => tx.claim_tasks(server, free, halts).await?,
+            None => Granted::default(),
+        };
         if !granted.tasks.is_empty() {
             let sql = "INSERT INTO bt_claims (serverid, exchange, server, starttime, running, payload) \
                        VALUES (?, ?, ?, ?, ?, ?)";

@@ -115,6 +115,7 @@ impl Store {
             let sql = "DELETE FROM bt_servers WHERE state = ? AND beattime < ?";
             let before = filter.ended_before.map_or(i64::MAX, |before| before.0);
             self.execute(sql, &args![ServerState::Lost.as_str(), before]).await?;
+            self.purge_dropped_firings(Timestamp(before).min(self.database.clock().now())).await?;
         }
         Ok(purged)
     }
@@ -146,6 +147,7 @@ impl Store {
             tx.execute("DELETE FROM bt_runs WHERE runid IN (?) AND part = 0", &args![&runs[..]])
                 .await?;
             let mut eventids: Vec<_> = heads.iter().map(|head| head.eventid.as_str()).collect();
+            tx.note_purged_firings(&eventids).await?;
             eventids.resize(EVENTS_PER_BATCH, &first.eventid);
             // A row that was deleted and inserted again belongs to a later run of that id.
             for (table, done) in

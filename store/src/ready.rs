@@ -24,6 +24,9 @@ const ROW_TASKS: usize = 128;
 /// A claim takes no further task once it is this large, so that it fits one row.
 const CLAIM_BYTES: usize = 1 << 20;
 
+/// Each report of a task rewrites what is left of its claim, so long waits come in small claims.
+const CLAIM_WEIGHTLESS: usize = 512;
+
 /// A row's `place` is its priority, highest first, above a serial number of this many bits.
 const SERIAL_BITS: u32 = 42;
 const HIGHEST_PRIORITY: i32 = 1_000_000;
@@ -31,6 +34,26 @@ const HIGHEST_PRIORITY: i32 = 1_000_000;
 fn place(priority: i32, serial: i64) -> i64 {
     let rank = HIGHEST_PRIORITY - priority.clamp(-HIGHEST_PRIORITY, HIGHEST_PRIORITY);
     i64::from(rank) << SERIAL_BITS | serial
+}
+
+/// The rows that a server looks at: those of these names, before this place.
+struct Reach<'a> {
+    names: Vec<&'a str>,
+    before: i64,
+}
+
+impl<'a> Reach<'a> {
+    fn all(server: &'a Server) -> Self {
+        Self { names: names(server), before: i64::MAX }
+    }
+
+    /// What a full server may still take: alerts, which have the highest priority, and waits.
+    fn weightless(server: &'a Server) -> impl Iterator<Item = Self> {
+        let alerts = Self { names: names(server), before: place(HIGHEST_PRIORITY - 1, 0) };
+        let waits =
+            Self { names: server.weightless.iter().map(Text::as_str).collect(), before: i64::MAX };
+        [alerts, waits].into_iter().filter(|reach| !reach.names.is_empty())
+    }
 }
 
 fn names(server: &Server) -> Vec<&str> {
@@ -108,6 +131,8 @@ struct Claim<'a> {
     server: &'a Server,
     free: u32,
     bytes: usize,
+    weightless: usize,
+    /// It takes no more.
     full: bool,
     granted: Granted,
 }
@@ -120,25 +145,42 @@ impl Claim<'_> {
         if self.full || foreign || halted.contains(&task.work.node.run) {
             return Some(task);
         }
-        // Nothing may pass a task that does not fit, or light work would starve it.
-        let weight = task.work.weight.min(self.server.capacity);
-        self.granted.blocked = weight > self.free;
+        let weight = self.server.weight_of(&task);
+        if weight > self.free {
+            // Nothing with a weight may pass a task that does not fit, or light work would starve it.
+            if std::mem::take(&mut self.free) > 0 {
+                (self.granted.blocked, self.full) = (true, true);
+            }
+            return Some(task);
+        }
         self.bytes += task_bytes(self.granted.tasks.last(), &task);
-        if self.granted.blocked || (self.bytes > CLAIM_BYTES && !self.granted.tasks.is_empty()) {
+        if self.bytes > CLAIM_BYTES && !self.granted.tasks.is_empty() {
             self.full = true;
             return Some(task);
         }
         self.free -= weight;
-        self.full = self.free == 0;
+        self.weightless += usize::from(weight == 0);
+        self.full = if weight == 0 { self.weightless >= CLAIM_WEIGHTLESS } else { self.free == 0 };
         self.granted.tasks.push(task);
         None
     }
 }
 
 impl Store {
-    /// Whether any ready task has a name that this server serves. It takes no lock.
-    pub async fn has_tasks_for(&mut self, server: &Server) -> Result<bool> {
-        Ok(self.first_task_row(server).await?.is_some())
+    /// Whether any ready task is one that the server could take with this much capacity free.
+    /// It takes no lock.
+    pub async fn has_tasks_for(&mut self, server: &Server, free: u32) -> Result<bool> {
+        if free > 0 {
+            return Ok(self.first_task_row(server).await?.is_some());
+        }
+        for Reach { names, before } in Reach::weightless(server) {
+            let sql =
+                "SELECT place FROM bt_tasks WHERE name IN (?) AND place < ? ORDER BY place LIMIT 1";
+            if self.number(sql, &args![&names[..], before]).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The place of the first row for the server, and whether any event is being halted.
@@ -189,21 +231,48 @@ impl Store {
         free: u32,
         halts: bool,
     ) -> Result<Granted> {
-        let first = if free == 0 { None } else { self.first_task_row(server).await? };
-        let Some((first, any_halt)) = first else { return Ok(Granted::default()) };
+        let Some((first, any_halt)) = self.first_task_row(server).await? else {
+            return Ok(Granted::default());
+        };
         let halted = if any_halt || halts { self.halted_runs().await? } else { HashSet::new() };
-        let mut claim = Claim { server, free, bytes: 0, full: false, granted: Granted::default() };
+        let mut claim = Claim {
+            server,
+            free,
+            bytes: 0,
+            weightless: 0,
+            full: false,
+            granted: Granted::default(),
+        };
+        if free > 0 {
+            self.claim_within(&Reach::all(server), first, &mut claim, &halted).await?;
+        }
+        if free == 0 || claim.granted.blocked {
+            claim.full = false;
+            for reach in Reach::weightless(server) {
+                self.claim_within(&reach, first, &mut claim, &halted).await?;
+            }
+        }
+        Ok(claim.granted)
+    }
+
+    async fn claim_within(
+        &mut self,
+        reach: &Reach<'_>,
+        first: i64,
+        claim: &mut Claim<'_>,
+        halted: &HashSet<RunId>,
+    ) -> Result<()> {
         let mut leftovers = Leftovers::default();
         let sql = format!(
-            "SELECT place, payload FROM bt_tasks WHERE name IN (?) AND place > ? \
+            "SELECT place, payload FROM bt_tasks WHERE name IN (?) AND place > ? AND place < ? \
              ORDER BY place LIMIT ? {}",
             self.dialect.skip_locked()
         );
-        let names = names(server);
         let mut after = first - 1;
-        let mut limit = free.div_ceil(ROW_TASKS as u32).min(64) + 1;
-        while !claim.full {
-            let rows = self.fetch(&sql, &args![&names[..], after, limit]).await?;
+        let mut limit = claim.free.div_ceil(ROW_TASKS as u32).min(64) + 1;
+        while !claim.full && after < reach.before {
+            let rows =
+                self.fetch(&sql, &args![&reach.names[..], after, reach.before, limit]).await?;
             for row in &rows {
                 if claim.full {
                     break;
@@ -212,7 +281,7 @@ impl Store {
                 let tasks = unpack_tasks(TABLE.name, row.bytes(1)?)?;
                 let before = tasks.len();
                 let left: Vec<_> =
-                    tasks.into_iter().filter_map(|task| claim.offer(task, &halted)).collect();
+                    tasks.into_iter().filter_map(|task| claim.offer(task, halted)).collect();
                 leftovers.note(after, before, &left);
             }
             if rows.len() < limit as usize {
@@ -220,8 +289,7 @@ impl Store {
             }
             limit = (limit * 4).min(256);
         }
-        leftovers.write(self).await?;
-        Ok(claim.granted)
+        leftovers.write(self).await
     }
 
     /// Takes those of the attempts that nobody has claimed out of the table.

@@ -7,7 +7,7 @@ use rowcall_common::{RunId, Text};
 
 use crate::packing::pack;
 use crate::sql::{Existing, Table, args};
-use crate::{Lane, Part, Result, Store, Term, Topic, ready};
+use crate::{Duties, Lane, Part, Result, Store, Term, Topic, ready};
 
 const SIGNALS: Table<2> = Table { name: "bt_signals", columns: ["runid", "payload"], keys: 1 };
 
@@ -40,12 +40,13 @@ pub struct Tick {
     pub withdrawals: Vec<Span>,
     /// All signals now in force for each of these runs.
     pub signals: Vec<(RunId, Vec<Signal>)>,
+    pub duties: Duties,
 }
 
 impl Tick {
     pub fn is_empty(&self) -> bool {
         let inputs = self.taken.len() + self.filed.len() + self.results.len() + self.reports.len();
-        inputs + self.parts.len() == 0
+        inputs + self.parts.len() == 0 && self.duties.is_empty()
     }
 }
 
@@ -61,6 +62,7 @@ impl Store {
         tx.take_events(&tick.taken).await?;
         tx.file_events(&tick.filed).await?;
         tx.answer_commands(&tick.results).await?;
+        tx.write_duties(&tick.duties).await?;
         tx.delete_rows("bt_taskinfos", "id", &tick.reports).await?;
         tx.add_plans(&tick.plans).await?;
         for (run, prefix) in &tick.dropped_scopes {

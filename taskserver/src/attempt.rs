@@ -7,6 +7,7 @@ use rowcall_common::progress::Progress;
 use rowcall_common::task::{Effect, Outcome, Request, Task};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::log::Log;
@@ -22,6 +23,7 @@ pub(crate) struct Attempt {
     pub end: CancellationToken,
     heeds_end: AtomicBool,
     pause: AtomicBool,
+    pause_asked: Notify,
 }
 
 impl Attempt {
@@ -34,12 +36,16 @@ impl Attempt {
             end: membership.end.child_token(),
             heeds_end: AtomicBool::new(false),
             pause: AtomicBool::new(false),
+            pause_asked: Notify::new(),
         }
     }
 
     pub fn obey(&self, request: Request) {
         match request {
-            Request::Pause => self.pause.store(true, Relaxed),
+            Request::Pause => {
+                self.pause.store(true, Relaxed);
+                self.pause_asked.notify_one();
+            }
             Request::End => self.end.cancel(),
         }
     }
@@ -57,6 +63,11 @@ impl Attempt {
     /// Whether to give way at the next checkpoint.
     pub fn should_pause(&self) -> bool {
         self.pause.load(Relaxed) || self.membership.drain.is_cancelled()
+    }
+
+    /// Returns once [`Self::should_pause`].
+    pub async fn paused(&self) {
+        self.membership.drain.run_until_cancelled(self.pause_asked.notified()).await;
     }
 
     /// Waits until the claim is known to stand, so that a server that was frozen starts no work

@@ -23,6 +23,9 @@ const LONGEST_REST: Duration = Duration::from_millis(100);
 /// While the server drains for a heavy task, it looks this often whether another has taken it.
 const BLOCKED_REST: Duration = Duration::from_millis(250);
 
+/// How often a full server looks for alerts and waits, which hold no capacity.
+const FULL_REST: Duration = Duration::from_millis(200);
+
 /// An exchange rewrites what is left of a grant. With this many of a fresh grant still running,
 /// that costs more than waiting a moment for them.
 const WORTH_GATHERING: usize = 32;
@@ -42,6 +45,8 @@ pub(crate) struct Loop {
     pub outage: Outage,
     /// The weight of the tasks that run, also of those whose claims were revoked.
     pub load: u32,
+    /// How many they are.
+    pub running: usize,
 }
 
 /// What the loop knows under one id.
@@ -58,10 +63,6 @@ impl Drop for Term {
         self.membership.revoke();
         drop(std::mem::take(&mut *lock(&self.membership.claims)));
     }
-}
-
-fn weight(task: &Task, server: &Server) -> u32 {
-    task.work.weight.min(server.capacity)
 }
 
 impl Loop {
@@ -91,9 +92,10 @@ impl Loop {
                 ),
             }
         }
-        while self.load > 0 {
+        while self.running > 0 {
             let finished = self.finished.recv().await.unwrap_or_default();
-            self.load -= finished.iter().map(|it| weight(&it.attempt.task, &profile)).sum::<u32>();
+            self.running -= finished.len();
+            self.load -= finished.iter().map(|it| profile.weight_of(&it.attempt.task)).sum::<u32>();
         }
         Ok(())
     }
@@ -130,15 +132,16 @@ impl Loop {
                 return Ok(Err(Revoked));
             }
             let draining = self.drain.is_cancelled();
-            term.next.free = if draining { 0 } else { server.capacity.saturating_sub(self.load) };
+            let free = server.capacity.saturating_sub(self.load);
+            term.next.free = (!draining).then_some(free);
             if term.next.reports.is_empty() {
-                if draining && self.load == 0 {
+                if draining && self.running == 0 {
                     return Ok(Ok(()));
                 }
-                if !self.wait_to_poll(term, rest).await {
+                if !self.wait_to_poll(term, if free == 0 { FULL_REST } else { rest }).await {
                     continue;
                 }
-                let ready = self.store.has_tasks_for(server);
+                let ready = self.store.has_tasks_for(server, free);
                 match self.drain.run_until_cancelled(ready).await {
                     Some(Ok(true)) => {}
                     Some(Err(error)) => {
@@ -176,8 +179,8 @@ impl Loop {
             biased;
             Some(finished) = self.finished.recv() => finished,
             () = term.membership.revoked.cancelled() => return false,
-            () = self.drain.cancelled(), if term.next.free > 0 => return false,
-            () = pause, if term.next.free > 0 => return true,
+            () = self.drain.cancelled(), if term.next.free.is_some() => return false,
+            () = pause, if term.next.free.is_some() => return true,
         };
         self.take_in(term, finished);
         false
@@ -206,7 +209,8 @@ impl Loop {
     fn take_in(&mut self, term: &mut Term, finished: Vec<Finished>) {
         let mut claims = lock(&term.membership.claims);
         for Finished { attempt, place, report, log } in finished {
-            self.load -= weight(&attempt.task, &term.membership.server);
+            self.load -= term.membership.server.weight_of(&attempt.task);
+            self.running -= 1;
             if Arc::ptr_eq(&attempt.membership, &term.membership) {
                 claims.remove(place);
                 term.fresh.2 -= usize::from(place.exchange == term.fresh.1);
@@ -222,7 +226,7 @@ impl Loop {
         let (membership, exchange) = (&term.membership, &mut term.next);
         let server = &membership.server;
         exchange.still_held = lock(&membership.claims).take_shrunk();
-        let has_nothing_to_lose = exchange.reports.is_empty() && self.load == 0;
+        let has_nothing_to_lose = exchange.reports.is_empty() && self.running == 0;
         let stop = if has_nothing_to_lose { &self.drain } else { &self.end };
         let give_up = async {
             stop.cancelled().await;
@@ -268,7 +272,8 @@ impl Loop {
         if tasks.is_empty() {
             return;
         }
-        self.load += tasks.iter().map(|task| weight(task, &membership.server)).sum::<u32>();
+        self.load += tasks.iter().map(|task| membership.server.weight_of(task)).sum::<u32>();
+        self.running += tasks.len();
         term.fresh = (Instant::now(), number, tasks.len());
         let attempts: Vec<_> =
             tasks.into_iter().map(|task| Arc::new(Attempt::new(task, membership))).collect();

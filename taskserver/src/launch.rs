@@ -4,11 +4,12 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use rowcall_common::exchange::TaskLog;
 use rowcall_common::task::{Effect, Mode, Outcome, Report};
-use rowcall_common::{Clock, Text, text};
+use rowcall_common::{Text, Timestamp, text};
 use rowcall_config::Seconds;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -27,7 +28,7 @@ pub(crate) struct Finished {
 pub(crate) struct Launcher {
     pub kinds: BTreeMap<Text, Arc<dyn Kind>>,
     pub host: Host,
-    pub clock: Clock,
+
     pub finished: UnboundedSender<Vec<Finished>>,
 }
 
@@ -53,12 +54,12 @@ impl Launcher {
 
     async fn supervise(self: Arc<Self>, attempt: Arc<Attempt>, place: Place) -> Finished {
         let task = &attempt.task;
-        let start = self.clock.now();
+        let start = self.host.clock.now();
         let ending = match self.kinds.get(&task.work.name) {
             Some(kind) => self.run(&**kind, &attempt).await,
             None => Ending::failed(Effect::None, "this server has no such task"),
         };
-        let time = start..self.clock.now().max(start);
+        let time = start..self.host.clock.now().max(start);
         let report = Report {
             message: ending.message.as_deref().map(text::message),
             outputs: ending.outputs,
@@ -67,6 +68,17 @@ impl Launcher {
         };
         let log = crate::lock(&attempt.log).snapshot(task).map(Box::new);
         Finished { attempt, place, report, log }
+    }
+
+    /// A wait that moves to another server does not get its time anew.
+    fn time_left(&self, kind: &dyn Kind, attempt: &Attempt, timeout: Duration) -> Duration {
+        /// So that what came while no server was looking still counts.
+        const LAST_LOOK: Duration = Duration::from_secs(1);
+        let Some(began) = attempt.task.turn.began.filter(|_| kind.only_waits()) else {
+            return timeout;
+        };
+        let end = Timestamp::from_second(began.get().into()) + timeout;
+        (end - self.host.clock.now()).max(LAST_LOOK).min(timeout)
     }
 
     async fn run(&self, kind: &dyn Kind, attempt: &Arc<Attempt>) -> Ending {
@@ -84,7 +96,12 @@ impl Launcher {
         let mut running = running.map(|ending| ending.unwrap_or_else(|it| panicked(effect, &*it)));
         let ending = match attempt.task.work.timeout {
             None => running.await,
-            Some(timeout) => match Box::pin(tokio::time::timeout(timeout, &mut running)).await {
+            Some(timeout) => match Box::pin(tokio::time::timeout(
+                self.time_left(kind, attempt, timeout),
+                &mut running,
+            ))
+            .await
+            {
                 Ok(ending) => ending,
                 Err(_) if attempt.end.is_cancelled() => running.await,
                 Err(_) => {

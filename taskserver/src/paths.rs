@@ -49,6 +49,16 @@ impl PathTemplate {
     /// The file of this name or else, in the order of their names, those that match it as a glob.
     /// Only the definition's own `*`, `?` and `[…]` are special, and never a value's.
     pub fn find(&self, params: &Params) -> Result<Vec<Found>, String> {
+        match self.find_any(params)? {
+            found if found.is_empty() => {
+                Err(format!("{}: no file matches it", self.fill(params)?.name))
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// The same, but a glob may match nothing.
+    pub fn find_any(&self, params: &Params) -> Result<Vec<Found>, String> {
         let literal = self.fill(params)?;
         let pattern = self.template.fill_with(params, glob::Pattern::escape)?;
         if literal.path.exists()
@@ -71,7 +81,7 @@ impl PathTemplate {
         }
         found.sort_by(|a, b| a.path.cmp(&b.path));
         found.dedup_by(|a, b| a.path == b.path);
-        if found.is_empty() { Err(unfit(&"no file matches it")) } else { Ok(found) }
+        Ok(found)
     }
 
     fn confine(&self, path: PathBuf) -> Result<Found, String> {

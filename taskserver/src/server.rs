@@ -53,6 +53,11 @@ impl TaskServer {
             lease: settings.lease.0,
             catalog: kinds.iter().map(|(name, kind)| (name.clone(), kind.effect())).collect(),
             only_event: None,
+            weightless: kinds
+                .iter()
+                .filter(|it| it.1.only_waits())
+                .map(|it| it.0.clone())
+                .collect(),
         };
         let grace = settings.taskserver.grace.0;
         Ok(Self { database, profile, kinds, sources, grace, has_own_tasks })
@@ -83,15 +88,19 @@ impl TaskServer {
         let heartbeat = Threads::start("rowcall-heartbeat", Some(1), &profile);
         let tasks = Threads::start("rowcall-task", None, &profile);
         let users = has_own_tasks.then(|| Threads::start("rowcall-user", None, &profile));
+        let watcher = (!profile.weightless.is_empty())
+            .then(|| Threads::start("rowcall-wait", Some(1), &profile));
         let host = Host {
             grace,
             // Orphans must be gone before their tasks can start elsewhere.
             processes: Processes::new(grace, grace.min(profile.lease / 2)),
+            clock: database.clock().clone(),
+            file_runtime: watcher.as_ref().unwrap_or(&tasks).handle.clone(),
             user_runtime: users.as_ref().unwrap_or(&tasks).handle.clone(),
         };
         tasks.handle.spawn(keep_clean(sources, database.clone()));
         let (sender, finished) = tokio::sync::mpsc::unbounded_channel();
-        let launcher = Launcher { kinds, host, clock: database.clock().clone(), finished: sender };
+        let launcher = Launcher { kinds, host, finished: sender };
         let drain = drain.child_token();
         let exchanges = Loop {
             store: database.store(),
@@ -104,6 +113,7 @@ impl TaskServer {
             end: end.clone(),
             outage: Outage::of("the exchange of tasks"),
             load: 0,
+            running: 0,
         };
         let drain_at_end = async {
             end.cancelled().await;

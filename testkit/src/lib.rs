@@ -20,7 +20,7 @@ pub use proxy::Proxy;
 pub use server::Server;
 pub use work::Hold;
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 /// Only a failing test waits this long, so it can be generous to a loaded machine.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -43,6 +43,19 @@ pub fn eventually<T>(mut ask: impl FnMut() -> Result<T, String>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(|| holds().then_some(()).ok_or_else(|| what.to_owned()));
+}
+
+/// The instant that a firing's id or `scheduled_at` ends in, in seconds since 1970.
+#[track_caller]
+pub fn second_of(text: &str) -> u64 {
+    let time =
+        humantime::parse_rfc3339(text.rsplit('@').next().unwrap_or(text)).expect("an instant");
+    time.duration_since(UNIX_EPOCH).expect("a time after 1970").as_secs()
+}
+
+/// Seconds since 1970.
+pub fn now() -> f64 {
+    UNIX_EPOCH.elapsed().expect("a time after 1970").as_secs_f64()
 }
 
 /// Asserts that the text holds each of the parts.

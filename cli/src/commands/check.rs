@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rowcall_common::Text;
-use rowcall_common::definitions::Definitions;
+use rowcall_common::definitions::{DayRow, Definitions, MapRow, ScheduleRow};
 use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_config::map_file::MAP_FILE_KEYS;
 use rowcall_config::{Document, FileError, Settings};
-use rowcall_controller::plan;
+
 use rowcall_store::Database;
 use rowcall_taskserver::{Registry, TaskServer};
 use serde::de::IgnoredAny;
 
+use super::calendar_csv;
 use super::maps::Given;
 use crate::arguments::Global;
 use crate::project::{self, Faults, Project};
@@ -23,7 +25,8 @@ const ANY_DATABASE: &str = "sqlite://unused.db";
 
 /// The top-level tables of a file of task definitions.
 const DEFINITION_KEYS: &[&str] = &["tasks", "readers", "processors", "writers"];
-const SETTINGS_KEYS: &[&str] = &["database", "lease", "controller", "taskserver", "log", "sources"];
+const SETTINGS_KEYS: &[&str] =
+    &["database", "lease", "controller", "taskserver", "log", "alerts", "sources"];
 
 /// Checks the settings, their task definitions, and every stored map.
 pub async fn check_project(project: &Project, registry: Registry) -> Result<()> {
@@ -34,7 +37,25 @@ pub async fn check_project(project: &Project, registry: Registry) -> Result<()> 
         faults.0.extend(Faults::of([error]).0);
         Definitions::default()
     });
-    faults.0.extend(Faults::of(plan::check(&stored)).0);
+    faults.0.extend(Faults::of(rowcall_controller::check(&stored)).0);
+    let maps = || stored.maps.iter().map(|map| &map.nodemapid);
+    if let Some(map) = project
+        .settings
+        .alerts
+        .map
+        .as_deref()
+        .map(str::trim)
+        .filter(|it| !it.is_empty() && !maps().any(|id| id == it))
+    {
+        faults.0.extend(
+            Faults::of([format!(
+                "alerts.map: there is no map {}{}",
+                quoted(map),
+                did_you_mean(map, maps())
+            )])
+            .0,
+        );
+    }
     names.iter().for_each(|names| note_undefined(&stored, names));
     faults.check()?;
     let (tasks, maps) = (names.unwrap_or_default().len(), stored.maps.len());
@@ -47,11 +68,15 @@ pub fn check_files(global: &Global, paths: &[PathBuf], registry: Registry) -> Re
     let (mut maps, mut task_files, mut faults) = (Given::default(), Vec::new(), Faults::default());
     let mut settings_file = None;
     for path in paths {
+        if calendar_csv::is_csv(path) {
+            maps.files.calendar_files.push(calendar_csv::by_itself(path));
+            continue;
+        }
         let read = Document::read(path).and_then(|it| Ok((top_level_keys(&it)?, it)));
         let has = |keys: &HashSet<String>, any: &[&str]| any.iter().any(|key| keys.contains(*key));
         match read {
             Err(fault) => faults.0.extend(Faults::of([fault]).0),
-            Ok((keys, document)) if keys.contains("maps") => maps.add(&document),
+            Ok((keys, document)) if has(&keys, MAP_FILE_KEYS) => maps.add(&document),
             Ok((keys, _)) if has(&keys, DEFINITION_KEYS) => task_files.push(path.clone()),
             Ok((keys, _)) if has(&keys, SETTINGS_KEYS) || path.ends_with("rowcall.toml") => {
                 settings_file = Some(path.clone());
@@ -60,7 +85,10 @@ pub fn check_files(global: &Global, paths: &[PathBuf], registry: Registry) -> Re
             Ok((_, document)) => maps.add(&document),
         }
     }
-    faults.0.extend(maps.applied_to(&Definitions::default()).err().unwrap_or_default().0);
+    maps.read_calendars();
+    faults
+        .0
+        .extend(maps.applied_to(&stand_ins(&maps.files.definitions)).err().unwrap_or_default().0);
 
     // Of files that were not named, only hints come.
     let mut unasked = Faults::default();
@@ -79,6 +107,38 @@ pub fn check_files(global: &Global, paths: &[PathBuf], registry: Registry) -> Re
     }
     faults.check()?;
     print_line(format!("No faults in {}.", count(paths.len(), "file")))
+}
+
+/// Schedules that come without any map, or without any calendar, mean those that are stored.
+fn stand_ins(given: &Definitions) -> Definitions {
+    let named = |name: fn(&ScheduleRow) -> &Text| {
+        given
+            .schedules
+            .iter()
+            .map(name)
+            .filter(|it| !it.is_empty())
+            .cloned()
+            .collect::<BTreeSet<_>>()
+    };
+    let mut stored = Definitions::default();
+    if given.maps.is_empty() {
+        let map = |nodemapid| MapRow { nodemapid, ..MapRow::default() };
+        stored.maps.extend(named(|it| &it.nodemapid).into_iter().map(map));
+    }
+    if given.days.is_empty() {
+        let day = |calendar, day: &str| DayRow {
+            calendar,
+            day: day.into(),
+            working: "1".into(),
+            ..DayRow::default()
+        };
+        stored.days.extend(
+            named(|it| &it.calendar)
+                .into_iter()
+                .flat_map(|it| [day(it.clone(), "SAT"), day(it, "SUN")]),
+        );
+    }
+    stored
 }
 
 fn top_level_keys(document: &Document) -> Result<HashSet<String>, FileError> {

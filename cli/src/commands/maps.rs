@@ -1,17 +1,18 @@
 //! `rowcall apply` and `rowcall export`, and how other commands find a map in a file.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rowcall_common::Text;
-use rowcall_common::definitions::Definitions;
+use rowcall_common::definitions::{Definitions, RowKey};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_config::map_file::{self, MapFiles};
 use rowcall_config::{Document, FileError};
 use rowcall_controller::plan::{self, Plan};
 use rowcall_store::Store;
 
+use super::calendar_csv;
 use crate::arguments::MapChoice;
 use crate::project::{Faults, Project, Usage, no_such_map};
 use crate::terminal::{count, inline, print, print_line};
@@ -28,12 +29,24 @@ impl Given {
         let mut given = Self::default();
         let mut seen = HashSet::new();
         for path in paths.iter().filter(|path| seen.insert(*path)) {
+            if calendar_csv::is_csv(path) {
+                given.files.calendar_files.push(calendar_csv::by_itself(path));
+                continue;
+            }
             match Document::read(path) {
                 Ok(document) => given.add(&document),
                 Err(fault) => given.faults.push(fault),
             }
         }
+        given.read_calendars();
         given
+    }
+
+    /// Reads the CSV files that have been named.
+    pub fn read_calendars(&mut self) {
+        for file in std::mem::take(&mut self.files.calendar_files) {
+            self.faults.extend(calendar_csv::read(&file, &mut self.files));
+        }
     }
 
     pub fn add(&mut self, document: &Document) {
@@ -45,12 +58,17 @@ impl Given {
     pub fn applied_to(&self, stored: &Definitions) -> Result<Definitions, Faults> {
         let (after, faults) = match map_file::replace(stored, &self.files.definitions) {
             Ok(after) => {
-                let faults = plan::check(&after);
+                let faults = rowcall_controller::check(&after);
                 (after, faults)
             }
             Err(faults) => (Definitions::default(), faults),
         };
         let mut in_files = self.faults.clone();
+        in_files.extend(self.files.calendar_files.iter().map(|it| FileError {
+            file: it.path.clone(),
+            line: None,
+            cause: "only `rowcall apply` reads a calendar's file".to_owned(),
+        }));
         let mut elsewhere = Vec::new();
         for fault in faults {
             match self.files.locate(&fault) {
@@ -60,11 +78,14 @@ impl Given {
         }
         if !elsewhere.is_empty() {
             let known: HashSet<_> =
-                plan::check(stored).into_iter().map(|fault| fault.row).collect();
+                rowcall_controller::check(stored).into_iter().map(|fault| fault.row).collect();
             elsewhere.retain(|fault| !known.contains(&fault.row));
         }
         in_files.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
-        let elsewhere = elsewhere.iter().map(|fault| format!("a stored map would break: {fault}"));
+        let elsewhere = elsewhere.iter().map(|fault| match fault.row {
+            RowKey::Schedule { .. } => format!("a stored schedule would break: {fault}"),
+            _ => format!("a stored map would break: {fault}"),
+        });
         Faults::of(in_files.iter().map(ToString::to_string).chain(elsewhere)).check()?;
         Ok(after)
     }
@@ -80,9 +101,9 @@ impl Given {
         }
     }
 
-    /// Fails unless some map could be read, so that a mistyped file name creates no database.
+    /// Fails unless something could be read, so that a mistyped file name creates no database.
     pub fn check_readable(&self) -> Result<(), Faults> {
-        if self.files.definitions.maps.is_empty() {
+        if self.files.definitions == Definitions::default() {
             Faults::of(&self.faults).check()
         } else {
             Ok(())
@@ -93,6 +114,9 @@ impl Given {
     pub fn main_map(&self, file: &Path, chosen: Option<&str>) -> Result<Text, Usage> {
         let Definitions { maps, tree, layers, .. } = &self.files.definitions;
         let ids = || maps.iter().map(|map| &map.nodemapid);
+        if maps.is_empty() {
+            return Err(Usage(format!("{} holds no map", file.display())));
+        }
         if let Some(chosen) = chosen {
             return ids().find(|id| *id == chosen).cloned().ok_or_else(|| {
                 let suggestion = did_you_mean(chosen, ids());
@@ -148,14 +172,19 @@ pub async fn apply(project: &Project, paths: &[PathBuf]) -> Result<()> {
     let given = Given::read(paths);
     given.check_readable()?;
     let changed = given.store(&mut project.open_or_create().await?).await?;
-    let maps = &given.files.definitions.maps;
-    let ids: Vec<_> = maps.iter().map(|map| inline(&map.nodemapid)).collect();
-    let (maps, ids) = (count(maps.len(), "map"), ids.join(", "));
-    print_line(if changed {
-        format!("Applied {maps}: {ids}")
-    } else {
-        format!("Nothing to change in {maps}: {ids}")
-    })
+    let Definitions { maps, schedules, days, .. } = &given.files.definitions;
+    let calendars: BTreeSet<_> = days.iter().map(|day| &day.calendar).collect();
+    let sorts = [
+        ("map", maps.iter().map(|map| &map.nodemapid).collect::<Vec<_>>()),
+        ("schedule", schedules.iter().map(|schedule| &schedule.scheduleid).collect()),
+        ("calendar", calendars.into_iter().collect()),
+    ];
+    let verb = if changed { "Applied" } else { "Nothing to change in" };
+    for (noun, ids) in sorts.iter().filter(|(_, ids)| !ids.is_empty()) {
+        let ids: Vec<_> = ids.iter().map(|id| inline(id)).collect();
+        print_line(format!("{verb} {}: {}", count(ids.len(), noun), ids.join(", ")))?;
+    }
+    Ok(())
 }
 
 pub async fn export(project: &Project, map: &str) -> Result<()> {

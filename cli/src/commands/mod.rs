@@ -1,5 +1,7 @@
 //! One module for each command, or for a few that belong together.
 
+mod backfill;
+mod calendar_csv;
 mod check;
 mod graph;
 mod init;
@@ -12,6 +14,7 @@ mod overview;
 mod progress;
 mod purge;
 mod run;
+mod schedules;
 mod serve;
 mod servers;
 mod skipped;
@@ -54,6 +57,8 @@ pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCod
         Command::Logs(options) => logs::logs(&project()?, options).await,
         Command::Skipped(options) => skipped::skipped(&project()?, options).await,
         Command::Servers(format) => servers::servers(&project()?, *format).await,
+        Command::Schedules(options) => schedules::schedules(&project()?, options).await,
+        Command::Backfill(options) => backfill::backfill(&project()?, options).await,
         Command::Suspend(order) => operate(&project()?, &[order.command(Verb::Suspend)]).await,
         Command::Resume(order) => operate(&project()?, &[order.command(Verb::Resume)]).await,
         Command::Stop(order) => operate(&project()?, &[order.command(Verb::Stop)]).await,

@@ -42,6 +42,13 @@ impl Role {
             name,
             capacity: settings.controller.capacity.get(),
             log_tasks: settings.log.tasks,
+            alerts_map: settings
+                .alerts
+                .map
+                .as_deref()
+                .map(str::trim)
+                .filter(|it| !it.is_empty())
+                .map(Into::into),
             retention: settings.controller.retention.filter(|_| !guest).map(|it| it.0),
             guest,
         };

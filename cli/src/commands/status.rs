@@ -224,6 +224,9 @@ fn summary(view: &EventView, commands: &[PastCommand], now: Timestamp) -> String
         text.extend(view.execution.filter(|it| *it > 1).map(|it| format!("; execution {it}")));
         fact("started", &text);
     }
+    if let Some(deadline) = view.deadline {
+        fact("deadline", &(local_time(deadline) + if view.late { ", missed" } else { "" }));
+    }
     fact("waiting", view.waiting.as_deref().unwrap_or_default());
     fact("message", view.message.as_deref().unwrap_or_default());
     fact("params", &values(&view.params));
@@ -296,6 +299,7 @@ fn event_json(
         "eventid": view.eventid, "nodemapid": view.nodemapid, "status": word(view),
         "execution": view.execution, "waiting": view.waiting, "message": view.message,
         "starttime": view.start.map(json_time), "endtime": view.end.map(json_time),
+        "deadline": view.deadline.map(json_time), "late": view.late,
         "params": view.params, "outputs": view.outputs,
         "nodes": all_nodes(&view.nodes).into_iter().map(node_json).collect::<Vec<_>>(),
         "failures": failures.iter().map(failure).collect::<Vec<_>>(),

@@ -10,11 +10,11 @@ use crate::chunk_support::counts;
 on_every_database!(echo_arrives_once_though_its_server_is_killed_twice, echo_loads_in_parts);
 on_databases!([sqlite]: python_changes_filters_and_refuses_records);
 
-fn install(p: &Project, example: &str) {
+pub fn install(p: &Project, example: &str) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples").join(example);
     for entry in std::fs::read_dir(folder).expect("the example").flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
-        if !name.starts_with("rowcall.db") {
+        if !name.starts_with("rowcall.") && entry.path().is_file() {
             std::fs::copy(entry.path(), p.path(&name)).expect("a copy");
         }
     }

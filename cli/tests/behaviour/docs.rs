@@ -21,7 +21,7 @@ fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-fn read(file: impl AsRef<Path>) -> String {
+pub fn read(file: impl AsRef<Path>) -> String {
     fs::read_to_string(repository().join(file)).unwrap()
 }
 
@@ -32,7 +32,7 @@ fn pages() -> Vec<PathBuf> {
 }
 
 /// A page's fenced blocks in this language.
-fn blocks(page: impl AsRef<Path>, language: &str) -> Vec<String> {
+pub fn blocks(page: impl AsRef<Path>, language: &str) -> Vec<String> {
     let (text, fence) = (read(page), format!("{language}\n"));
     let fenced = text.split("```").skip(1).step_by(2);
     fenced.filter_map(|block| block.strip_prefix(&fence)).map(str::to_owned).collect()
@@ -40,7 +40,7 @@ fn blocks(page: impl AsRef<Path>, language: &str) -> Vec<String> {
 
 /// Runs a script in which `rowcall` is the binary under test, and returns what it printed.
 #[track_caller]
-fn sh(p: &Project, script: &str) -> String {
+pub fn sh(p: &Project, script: &str) -> String {
     let folder = Path::new(env!("CARGO_BIN_EXE_rowcall")).parent().unwrap();
     let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
     p.spawn(p.program("sh", &["-ec", script]).env("PATH", path)).wait().exits(0)
@@ -234,6 +234,8 @@ fn the_least_grants_suffice(p: &Project) {
         p.write("m.toml", format!("[maps.m]\nfinally = ['NOOP']\n[maps.m.steps]\n{version}"));
         run("author", &["apply", "m.toml"]);
     }
+    p.write("s.toml", "[schedules.s]\nmap = 'm'\ncron = '0 0 1 1 *'\ncalendar = 'c'\n[calendars.c]\nrest_days = []");
+    run("author", &["apply", "s.toml"]);
     for args in [&["export", "m"][..], &["graph", "m"], &["check"]] {
         run("author", args);
     }
@@ -257,6 +259,9 @@ fn the_least_grants_suffice(p: &Project) {
     assert_eq!(p.ended("e"), "STOPPED");
     hold.release();
     run("operator", &["logs", "e"]);
+    run("operator", &["schedules", "s", "--disable"]);
+    run("operator", &["backfill", "s", "--from", "2020-01-01", "--to", "2020-01-01"]);
+    assert_eq!(p.ended("s@2020-01-01T00:00:00Z"), "COMPLETED");
     run("operator", &["submit", "m", "--wait"]);
 
     let application = Connection::new(p.kind, &users.url("application"));
@@ -271,7 +276,7 @@ fn the_least_grants_suffice(p: &Project) {
     }
     assert_mentions(
         &run("controller", &["purge", "--older-than", "0s", "--failed"]),
-        &["2 events"],
+        &["3 events"],
     );
     p.wait_for("SELECT COUNT(*) FROM bt_marks", "0");
     for process in [server, controller] {

@@ -17,13 +17,13 @@ on_databases!([sqlite]:
 );
 
 /// A server that the test answers for.
-struct Web {
-    url: String,
+pub struct Web {
+    pub url: String,
     requests: Receiver<(String, TcpStream)>,
 }
 
 impl Web {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
         let url = format!("http://{}", listener.local_addr().expect("an address"));
         let (sender, requests) = channel();
@@ -41,7 +41,7 @@ impl Web {
     }
 
     /// Returns the request. `head` is the status, and perhaps headers.
-    fn answer(&self, head: &str, body: &str) -> String {
+    pub fn answer(&self, head: &str, body: &str) -> String {
         let (request, mut stream) = self.next();
         write!(stream, "HTTP/1.1 {head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
             .expect("a reply");

@@ -2,7 +2,9 @@
 //!
 //! docs/testing.md says how to run these tests and how to write one.
 
+mod alerts;
 mod annual_report;
+mod calendars;
 mod capacity;
 mod chunk_examples;
 mod chunk_restart;
@@ -14,11 +16,13 @@ mod commands;
 mod connections;
 mod crashes;
 mod docs;
+mod end_of_day;
 mod events;
 mod kind_command;
 mod kind_http;
 mod kind_rust;
 mod kind_sql;
+mod kind_wait;
 mod ledger;
 mod library;
 mod map_files;
@@ -30,6 +34,7 @@ mod rejected;
 mod rerun;
 mod restart;
 mod run_logs;
+mod schedules;
 mod second_thoughts;
 mod splits;
 mod under_load;

@@ -1,12 +1,13 @@
 //! What the tables hold once some maps have been replaced.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use rowcall_common::definitions::{Definitions, Fault, NodeRow, RowKey};
+use rowcall_common::definitions::{Definitions, Fault, NodeRow, RowKey, ScheduleRow};
 use rowcall_common::text::quoted;
 
-use super::columns::{MAP, canonical, canonical_node};
+use super::columns::{MAP, SCHEDULE, canonical, canonical_node};
 use super::references::Nodes;
+use super::timing::replace_days;
 
 /// All definitions after `given` has replaced the stored maps of the same ids. Nodes that only the
 /// old versions used are gone. A row that means what it did keeps its stored spelling, so applying
@@ -44,6 +45,8 @@ pub fn replace(stored: &Definitions, given: &Definitions) -> Result<Definitions,
         tree: merge(&stored.tree, &given.tree, |it| stays(&it.nodemapid)),
         layers: merge(&stored.layers, &given.layers, |it| stays(&it.nodemapid)),
         finally: merge(&stored.finally, &given.finally, |it| stays(&it.nodemapid)),
+        schedules: replace_schedules(&stored.schedules, &given.schedules),
+        days: replace_days(&stored.days, &given.days),
     };
     let mut orphans: HashSet<_> = own.iter().map(|(_, node)| &node.nodeid).collect();
     for (_, node) in Nodes::of(&after).uses() {
@@ -58,6 +61,25 @@ pub fn replace(stored: &Definitions, given: &Definitions) -> Result<Definitions,
     );
     keep_spelling(canonical_node, &mut after.nodes, |node| stored_nodes.by_id(&node.nodeid));
     Ok(after)
+}
+
+/// Applying a file again does not undo what an operator has switched off.
+fn replace_schedules(stored: &[ScheduleRow], given: &[ScheduleRow]) -> Vec<ScheduleRow> {
+    let mut all: BTreeMap<_, _> = stored.iter().map(|row| (&row.scheduleid, row.clone())).collect();
+    for row in given {
+        let old = all.remove(&row.scheduleid);
+        let enabled = [Some(row), old.as_ref()]
+            .into_iter()
+            .flatten()
+            .map(|it| &it.enabled)
+            .find(|it| !it.is_empty());
+        let new = ScheduleRow { enabled: enabled.cloned().unwrap_or("1".into()), ..row.clone() };
+        all.insert(
+            &row.scheduleid,
+            old.filter(|old| canonical(SCHEDULE, old) == new).unwrap_or(new),
+        );
+    }
+    all.into_values().collect()
 }
 
 fn merge<R: Clone>(stored: &[R], given: &[R], stays: impl Fn(&R) -> bool) -> Vec<R> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowcall_common::definitions::{MapRow, NodeRow, RelationRow};
+use rowcall_common::definitions::{MapRow, NodeRow, RelationRow, ScheduleRow};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text, limits, params};
 use toml::Spanned;
@@ -83,6 +83,19 @@ pub(super) const LAYER: &[Column<RelationRow>] = columns! {
     "runif" => runif: Form::Text;
 };
 
+/// An `enabled` that is left out stays as it is stored.
+pub(super) const SCHEDULE: &[Column<ScheduleRow>] = columns! {
+    "map" => nodemapid: Form::Id;
+    "cron" => cron: Form::Id;
+    "timezone" => timezone: Form::Id, or "UTC";
+    "calendar" => calendar: Form::Id;
+    "dayrule" => dayrule: Form::Id;
+    "misfire" => misfire: Form::Id;
+    "overlap" => overlap: Form::Id;
+    "params" => params: Form::Params;
+    "enabled" => enabled: Form::Flag;
+};
+
 /// The row as a file would give it, so that rows which mean the same are equal.
 pub(super) fn canonical<R: Clone>(columns: &[Column<R>], row: &R) -> R {
     let mut row = row.clone();
@@ -136,7 +149,7 @@ pub(super) fn ids(column: &str) -> impl Iterator<Item = &str> {
 }
 
 /// A plain value as text. Numbers and dates keep the spelling that they have in `source`.
-fn scalar<'a>(value: &'a Value, source: &'a str) -> Result<&'a str, String> {
+pub(super) fn scalar<'a>(value: &'a Value, source: &'a str) -> Result<&'a str, String> {
     match value.get_ref() {
         DeValue::String(text) if text.contains('\0') => Err("it holds a NUL character".to_owned()),
         DeValue::String(text) => Ok(text),
@@ -241,7 +254,7 @@ impl Form {
                 let in_units = readable.map(|it| string(&Seconds(it).to_string()));
                 in_units.or(duration.map(|_| cell.to_owned()))
             }
-            Self::Flag => (cell == "1").then(|| "true".to_owned()),
+            Self::Flag => place.filter(|it| *it < 2).map(|it| (it == 1).to_string()),
             Self::Word(words) => place.and_then(|place| words.get(place)).map(|word| string(word)),
         };
         written.unwrap_or_else(|| string(cell))

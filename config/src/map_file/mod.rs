@@ -1,4 +1,4 @@
-//! Map files: the rows of the map tables as TOML, for people who keep them in git.
+//! Map files: the rows of maps, schedules and calendars as TOML, for people who keep them in git.
 //!
 //! This module only translates. Whether the rows make a sound map is the plan compiler's to say.
 
@@ -6,6 +6,7 @@ mod change;
 mod columns;
 mod read;
 mod references;
+mod timing;
 mod write;
 
 use std::collections::HashMap;
@@ -15,6 +16,7 @@ use rowcall_common::definitions::{Definitions, Fault, RowKey};
 use rowcall_common::{Text, limits, path};
 
 pub use change::replace;
+pub use timing::{CalendarFile, MAP_FILE_KEYS};
 pub use write::export;
 
 use crate::{Document, FileError};
@@ -23,6 +25,8 @@ use crate::{Document, FileError};
 #[derive(Debug, Default)]
 pub struct MapFiles {
     pub definitions: Definitions,
+    /// The CSV files that calendars name, which are yet to be read.
+    pub calendar_files: Vec<CalendarFile>,
     places: HashMap<RowKey, Place>,
 }
 

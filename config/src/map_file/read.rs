@@ -9,7 +9,7 @@ use rowcall_common::text::{did_you_mean, quoted};
 use toml::de::{DeTable, DeValue};
 
 use super::columns::{self, Column, Form, LAYER, MAP, NODE, SECOND_TYPE, TREE, Value, expected};
-use super::{MapFiles, Place, own_finally_id, own_node_id};
+use super::{MAP_FILE_KEYS, MapFiles, Place, own_finally_id, own_node_id};
 use crate::{Document, FileError};
 
 pub(super) fn read(document: &Document, files: &mut MapFiles) -> Vec<FileError> {
@@ -28,38 +28,40 @@ pub(super) fn read(document: &Document, files: &mut MapFiles) -> Vec<FileError> 
     reader.faults
 }
 
-struct Reader<'a> {
-    document: &'a Document,
+pub(super) struct Reader<'a> {
+    pub document: &'a Document,
     line_ends: Vec<usize>,
-    files: &'a mut MapFiles,
+    pub files: &'a mut MapFiles,
     /// Every node so far, since several steps may define the same one.
     nodes: HashMap<Text, NodeRow>,
-    faults: Vec<FileError>,
+    pub faults: Vec<FileError>,
 }
 
-fn keys<R>(columns: &[Column<R>]) -> impl Iterator<Item = &'static str> {
+pub(super) fn keys<R>(columns: &[Column<R>]) -> impl Iterator<Item = &'static str> {
     columns.iter().map(|column| column.key)
 }
 
 impl Reader<'_> {
-    fn place(&self, at: Range<usize>, subject: String) -> Place {
+    pub fn place(&self, at: Range<usize>, subject: String) -> Place {
         let line = 1 + self.line_ends.partition_point(|end| *end < at.start);
         Place { file: self.document.file.clone(), line, subject }
     }
 
-    fn fault(&mut self, owner: &Place, at: Range<usize>, cause: &str) {
+    pub fn fault(&mut self, owner: &Place, at: Range<usize>, cause: &str) {
         self.faults.push(self.place(at, owner.subject.clone()).fault(cause));
     }
 
     fn file(&mut self, root: &DeTable) {
-        let is_about_maps = |key: &str| !did_you_mean(key, ["maps"]).is_empty();
+        let is_about_maps =
+            |key: &str| MAP_FILE_KEYS.contains(&key) || !did_you_mean(key, ["maps"]).is_empty();
         if !root.keys().any(|key| is_about_maps(key.get_ref())) {
             let cause = "it is no map file, which begins with [maps.NAME.steps]; settings and task \
                          definitions are not applied, but read by each process when it starts";
             return self.faults.push(self.document.fault(None, cause));
         }
         let whole = self.place(0..0, "at the top level".to_owned());
-        self.refuse_other_keys(&whole, root, &["maps"]);
+        self.refuse_other_keys(&whole, root, MAP_FILE_KEYS);
+        let has_timing = self.timing(&whole, root);
         let maps = root.get("maps").and_then(|maps| self.table(&whole, maps, "[maps.NAME]"));
         for (id, map) in maps.into_iter().flatten() {
             let place = self.place(id.span(), format!("map {}", quoted(id.get_ref())));
@@ -69,7 +71,7 @@ impl Reader<'_> {
                 (_, None) => {}
             }
         }
-        if self.faults.is_empty() && maps.is_none_or(DeTable::is_empty) {
+        if self.faults.is_empty() && !has_timing && maps.is_none_or(DeTable::is_empty) {
             let cause = "it holds no map; begin one with [maps.NAME.steps]";
             self.faults.push(self.document.fault(None, cause));
         }
@@ -195,7 +197,7 @@ impl Reader<'_> {
     }
 
     /// Notes where a row is defined, unless it already is elsewhere.
-    fn claim(&mut self, key: RowKey, place: &Place) -> bool {
+    pub fn claim(&mut self, key: RowKey, place: &Place) -> bool {
         if let Some(Place { file, line, .. }) = self.files.places.get(&key) {
             let cause = format!("it is already defined at {}:{line}", file.display());
             self.faults.push(place.fault(&cause));
@@ -205,7 +207,7 @@ impl Reader<'_> {
         true
     }
 
-    fn row<R: Default>(&mut self, owner: &Place, table: &DeTable, columns: &[Column<R>]) -> R {
+    pub fn row<R: Default>(&mut self, owner: &Place, table: &DeTable, columns: &[Column<R>]) -> R {
         let mut row = R::default();
         for column in columns {
             let cell = self.cell(owner, table, column.key, column.form);
@@ -214,14 +216,14 @@ impl Reader<'_> {
         row
     }
 
-    fn cell(&mut self, owner: &Place, table: &DeTable, key: &str, form: Form) -> Option<Text> {
+    pub fn cell(&mut self, owner: &Place, table: &DeTable, key: &str, form: Form) -> Option<Text> {
         let value = table.get(key)?;
         form.read(value, &self.document.text)
             .map_err(|cause| self.fault(owner, value.span(), &format!("{key}: {cause}")))
             .ok()
     }
 
-    fn table<'v, 'i>(
+    pub fn table<'v, 'i>(
         &mut self,
         owner: &Place,
         value: &'v Value<'i>,
@@ -234,7 +236,7 @@ impl Reader<'_> {
         table
     }
 
-    fn refuse_other_keys(&mut self, owner: &Place, table: &DeTable, known: &[&str]) {
+    pub fn refuse_other_keys(&mut self, owner: &Place, table: &DeTable, known: &[&str]) {
         for key in table.keys().filter(|key| !known.contains(&key.get_ref().as_ref())) {
             let help = match did_you_mean(key.get_ref(), known) {
                 none if none.is_empty() => format!("; known here: {}", known.join(", ")),

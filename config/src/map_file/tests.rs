@@ -54,12 +54,13 @@ fn written_by_sql() -> Definitions {
         maps: vec![map("a"), map("b")],
         nodes: vec![node("1", "ONE"), node("2", "TWO"), node("3", "CLS"), node("4", "SPARE")],
         tree: vec![step("a", "1"), step("a", "2"), step("b", "1")],
-        layers: vec![],
+
         finally: vec![FinallyRow {
             nodemapid: "b".into(),
             ordercode: "1".into(),
             nodeid: "CLS".into(),
         }],
+        ..Definitions::default()
     }
 }
 

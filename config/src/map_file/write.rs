@@ -10,7 +10,7 @@ use super::columns::{LAYER, MAP, NODE, TREE, canonical_node, ids, pairs, string}
 use super::references::{Nodes, is_second_type};
 use super::{own_finally_id, own_node_id};
 
-/// A file of this map and all its sub-maps, or `None` if there is no such map. Faulty rows are
+/// A file of this map, its sub-maps and its schedules, or `None` if there is no such map. Faulty rows are
 /// written as they are, so that they can be mended in the file.
 pub fn export(definitions: &Definitions, nodemapid: &str) -> Option<String> {
     let maps: BTreeMap<_, _> = definitions.maps.iter().map(|it| (&*it.nodemapid, it)).collect();
@@ -30,6 +30,7 @@ pub fn export(definitions: &Definitions, nodemapid: &str) -> Option<String> {
         let sub_maps = sub_maps.map(|step| step.sourceid.trim()).filter(|id| seen.insert(id));
         pending.extend(sub_maps.filter_map(|id| maps.get(id)));
     }
+    super::timing::export(definitions, nodemapid, &mut writer.text);
     Some(writer.text.trim_start().to_owned())
 }
 

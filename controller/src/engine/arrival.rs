@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rowcall_common::text::{self, quoted};
-use rowcall_common::{Text, limits, params};
+use rowcall_common::{Text, Timestamp, limits, params};
 use rowcall_store::EventRow;
 
 use crate::cells;
@@ -17,6 +17,10 @@ pub(crate) struct Arrival {
     pub id: i64,
     pub eventid: Text,
     pub nodemapid: Text,
+    /// From when its deadline counts, unless from now.
+    pub since: Option<Timestamp>,
+    pub is_late: bool,
+    pub is_behind: bool,
     /// What it runs, or why it is rejected.
     pub verdict: Result<(Arc<Plan>, Request), String>,
 }
@@ -27,11 +31,19 @@ impl Arrival {
             request(&row).map_err(|cause| format!("bt_events {}: {cause}", quoted(&row.eventid)));
         Self {
             id: row.id,
+            since: deadline_start(&row),
+            is_late: row.is_late,
+            is_behind: row.is_behind,
             verdict: request.and_then(|request| Ok((plan.clone()?, request))),
             nodemapid: text::clean(row.nodemapid.trim()).into(),
             eventid: row.eventid,
         }
     }
+}
+
+/// A `runat` may have been edited since the row was first seen.
+pub(crate) fn deadline_start(row: &EventRow) -> Option<Timestamp> {
+    cells::instant("runat", &row.runat).ok().flatten().or(row.since)
 }
 
 fn request(row: &EventRow) -> Result<Request, String> {

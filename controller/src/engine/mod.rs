@@ -3,6 +3,8 @@
 //! A tick gives the engine commands, then reports, then events, and takes their effects from
 //! [`Engine::finish_tick`].
 
+mod alerting;
+mod alerts;
 mod arrival;
 mod gates;
 
@@ -16,7 +18,9 @@ use rowcall_common::{EventStatus, RunId, Text, Timestamp};
 use rowcall_store::{Lane, Tick};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub(crate) use arrival::Arrival;
+pub(crate) use alerting::Alerting;
+pub(crate) use alerts::{Alerts, Trouble};
+pub(crate) use arrival::{Arrival, deadline_start};
 
 use crate::plan::Plan;
 use crate::run::{Identity, Order, Run};
@@ -114,6 +118,7 @@ pub(crate) struct Engine {
     /// Runs that may have something to save.
     changed: Vec<RunId>,
     stored_plans: FxHashSet<Text>,
+    pub alerting: Option<Alerting>,
     pub tick: Tick,
 }
 
@@ -134,6 +139,7 @@ impl Engine {
             touched: Vec::new(),
             changed: Vec::new(),
             stored_plans: FxHashSet::default(),
+            alerting: None,
             tick: Tick::default(),
         }
     }
@@ -214,7 +220,11 @@ impl Engine {
             start: now,
         };
         match arrival.verdict {
-            Ok((plan, request)) => Run::new(identity, plan, request),
+            Ok((plan, request)) => {
+                let mut run = Run::new(identity, plan, request);
+                run.count_deadline_from(arrival.since.unwrap_or(now), arrival.is_late);
+                run
+            }
             Err(cause) => Run::rejected(identity, arrival.nodemapid, &cause),
         }
     }
@@ -227,10 +237,14 @@ impl Engine {
         now: Timestamp,
     ) -> Option<Offer> {
         let map = plan.root();
-        if let Some(runat) = request.runat.filter(|runat| *runat > now) {
+        if request.behind {
+            Some(Offer::Wait(Lane::Schedule))
+        } else if let Some(runat) = request.runat.filter(|runat| *runat > now) {
             Some(Offer::Wait(Lane::Until(runat)))
         } else if map.maxparallel.is_some_and(|most| self.running_events_of(&map.id) >= most) {
             Some(Offer::Wait(Lane::Map(map.id.clone())))
+        } else if request.is_alert {
+            None
         } else if self.queue_is_blocked
             || (self.load > 0 && u64::from(request.weight) > self.room())
         {
@@ -282,9 +296,9 @@ impl Engine {
             }
             Subject::Ended(run) => (*run, None),
             Subject::Waiting(arrival) => {
-                let row = arrival.id;
+                let (row, behind) = (arrival.id, arrival.is_behind);
                 let mut run = self.begin(arrival, now);
-                run.request.turn = Some(row);
+                (run.request.turn, run.request.behind) = (Some(row), behind);
                 (run, Some(row))
             }
         };
@@ -296,6 +310,16 @@ impl Engine {
         }
         self.insert(run);
         Ok(())
+    }
+
+    /// A firing that a command took while it waited for its schedule may now be let in.
+    pub fn release(&mut self, eventid: &str) {
+        let is_it = |id: &RunId| self.runs[id].run.identity.eventid == eventid;
+        if let Some(run) =
+            self.queued.iter().map(|(_, id)| *id).find(is_it).and_then(|id| self.touch(id))
+        {
+            run.release();
+        }
     }
 
     pub fn report(&mut self, server: &str, report: Report, now: Timestamp) {
@@ -387,6 +411,10 @@ impl Engine {
             let Some(entry) = self.runs.get_mut(&id) else { continue };
             entry.changed = false;
             entry.run.save(&mut self.tick);
+            for (trouble, message) in entry.run.take_troubles() {
+                let source = (&*entry.run.plan.root().id, &*entry.run.identity.eventid);
+                Alerting::tell(&mut self.alerting, trouble, source, &message);
+            }
             if entry.run.status.has_ended() {
                 let Run { identity, status, .. } = &entry.run;
                 match entry.run.message() {
@@ -399,6 +427,7 @@ impl Engine {
                 self.runs.remove(&id);
             }
         }
+        self.tick.duties.alerts = self.alerting.as_mut().and_then(|it| it.alerts.save());
         std::mem::take(&mut self.tick)
     }
 }

@@ -138,7 +138,7 @@ impl Intake {
                 self.next_due = Some(self.next_due.map_or(*due, |next| next.min(*due)))
             }
             Lane::Map(map) => drop(self.crowded.entry(map.clone()).or_default()),
-            Lane::Open | Lane::Dismissed => {}
+            Lane::Open | Lane::Schedule | Lane::Dismissed => {}
         }
         self.passed += 1;
         engine.tick.filed.push((id, lane));

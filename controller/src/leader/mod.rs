@@ -1,5 +1,6 @@
 //! A controller process: it watches the others, stands by, and leads when the lease is free.
 
+mod duties;
 mod election;
 mod intake;
 pub(crate) mod reading;
@@ -30,8 +31,10 @@ pub struct Options {
     pub log_tasks: bool,
     /// Completed and abandoned events are purged this long after their end.
     pub retention: Option<Duration>,
+    /// The map that alerts run.
+    pub alerts_map: Option<Text>,
     /// A guest leads only while no controller does. It takes only the events that live task
-    /// servers name as their `only_event`.
+    /// servers name as their `only_event`, and leaves schedules and alerts to a controller.
     pub guest: bool,
 }
 
@@ -49,6 +52,7 @@ pub async fn serve(
         lease: database.lease(),
         catalog: BTreeMap::new(),
         only_event: None,
+        weightless: Default::default(),
     };
     let mut store = database.store();
     store.join(&server).await?;

@@ -2,6 +2,7 @@
 
 use rowcall_common::EventStatus;
 use rowcall_common::operator::Verb;
+use rowcall_common::task::Task;
 use rowcall_common::text::{self, quoted};
 use rowcall_store::{Error, EventRow, Part, Result, Store};
 
@@ -106,8 +107,17 @@ pub(crate) async fn facts(
     match (order.verb, ended) {
         (Verb::Kill | Verb::Skip, None) => {
             let claims = store.claims().await?;
-            facts.running =
-                claims.iter().flat_map(|claim| &claim.tasks).map(|task| task.id()).collect();
+            let servers = store.live_servers().await?;
+            for claim in &claims {
+                // A task that only waits may be skipped as if it had not begun.
+                let server = servers
+                    .iter()
+                    .find(|row| row.server.id == claim.serverid && order.verb == Verb::Skip);
+                let is_at_work = |task: &&Task| {
+                    server.is_none_or(|row| !row.server.weightless.contains(&task.work.name))
+                };
+                facts.running.extend(claim.tasks.iter().filter(is_at_work).map(Task::id));
+            }
             facts.running.sort_unstable();
         }
         (Verb::Refresh, Some(run)) => {

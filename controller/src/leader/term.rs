@@ -4,16 +4,17 @@ use std::time::{Duration, Instant};
 
 use rowcall_common::exchange::{Role, ServerState};
 use rowcall_common::operator::{ACCEPTED, Command};
-use rowcall_common::{Text, text};
-use rowcall_store::{Bookmarks, Error, Part, Pending, Result, Store, Term, Waiter};
+use rowcall_common::{Text, limits, text};
+use rowcall_store::{Bookmarks, Error, Part, Pending, Result, Store, Term, Tick, Waiter};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio_util::sync::CancellationToken;
 
+use super::duties::Duties;
 use super::intake::{Intake, Open};
 use super::reading::{self, Found};
 use super::writer::Writer;
 use super::{Options, Trouble};
-use crate::engine::{Engine, Subject};
+use crate::engine::{Alerting, Engine, Subject};
 use crate::plan::Plans;
 use crate::run::{Order, Stored};
 
@@ -39,6 +40,8 @@ pub(super) struct Leader<'a> {
     engine: Engine,
     plans: Plans,
     intake: Intake,
+    /// A guest has none.
+    duties: Option<Duties>,
     surveyed: Option<Instant>,
 }
 
@@ -60,6 +63,7 @@ impl<'a> Leader<'a> {
                 seed.0 ^ seed.1,
             ),
             intake: Intake::new(store.crowded_maps().await?, trouble),
+            duties: if options.guest { None } else { Some(Duties::new(store).await?) },
             writer: Writer::new(store.database().store(), term),
             bookmarks: Bookmarks::default(),
             store,
@@ -68,6 +72,11 @@ impl<'a> Leader<'a> {
             surveyed: None,
         };
         leader.writer.flush().await?;
+        if let Some(map) = options.alerts_map.clone() {
+            let stored =
+                leader.store.alerts().await?.and_then(|state| serde_json::from_str(&state).ok());
+            leader.engine.alerting = Some(Alerting { map, alerts: stored.unwrap_or_default() });
+        }
         let mut after = 0;
         let mut events = 0;
         loop {
@@ -112,8 +121,19 @@ impl<'a> Leader<'a> {
         shutdown: &CancellationToken,
     ) -> Result<()> {
         while !shutdown.is_cancelled() {
+            let is_wary = self.intake.is_wary();
+            if let Some(duties) = &mut self.duties
+                && duties
+                    .work(self.store, &mut self.writer, &mut self.engine, &mut self.plans, is_wary)
+                    .await?
+            {
+                let tick = self.finish_tick();
+                self.writer.commit(tick).await?;
+                self.bookmarks.expire();
+                waiter.found_work();
+            }
             let may_overlap = self.take_inputs().await?;
-            let tick = self.engine.finish_tick(self.store.database().clock().now());
+            let tick = self.finish_tick();
             let was_busy = self.writer.is_busy();
             if tick.is_empty() {
                 self.writer.idle().await?;
@@ -137,6 +157,12 @@ impl<'a> Leader<'a> {
             }
         }
         self.writer.flush().await
+    }
+
+    fn finish_tick(&mut self) -> Tick {
+        let tick = self.engine.finish_tick(self.store.database().clock().now());
+        self.duties.iter_mut().for_each(|duties| duties.note_ends(&tick));
+        tick
     }
 
     /// Which inputs there are, and whether they were looked for from the queues' start.
@@ -207,8 +233,10 @@ impl<'a> Leader<'a> {
                 continue;
             }
             for name in row.server.catalog.into_keys() {
+                let waits = row.server.weightless.contains(&name);
                 let slots = slots.entry(name).or_default();
-                *slots = slots.saturating_add(row.server.capacity);
+                *slots =
+                    slots.saturating_add(if waits { limits::WAITS } else { row.server.capacity });
             }
             if let Some(eventid) = row.server.only_event.filter(|_| self.guest) {
                 self.take_named_event(&eventid).await?;

@@ -8,6 +8,7 @@ use super::node::{Bypass, Derived, Ending, Item, Node, Phase};
 use super::scope::{Parent, Scope};
 use super::split::Values;
 use super::{Chore, Halt, NodeId, ROOT, Run, required};
+use crate::engine::Trouble;
 use crate::plan::{Body, Rerun};
 
 /// Further branches of split sub-maps wait while an event has this many relations in memory.
@@ -98,6 +99,7 @@ impl Run {
         if let Some(parent) = parent {
             self.derived(parent.node).branches += 1;
         }
+        self.set_alarm(id);
     }
 
     /// The node's caches. Changing them stores nothing.
@@ -120,7 +122,9 @@ impl Run {
         if self.node(id).is_some_and(|node| node.derived.overtaken) {
             // All that it has cached, and all that is inside it, predates its new parents.
             self.derive();
-        } else if status.is_none() && self.is_active() && self.halt.is_none() && self.is_clear(id) {
+        } else if let Some(outer) = self.first_unreached(id) {
+            self.derived(outer).overtaken = true;
+        } else if status.is_none() && self.is_active() && self.halt.is_none() {
             self.start(id, now);
         }
     }
@@ -128,21 +132,28 @@ impl Run {
     /// Whether all that comes before the node, and before the sub-maps around it, has ended well.
     /// For a node that has started, only a refresh that gave it new parents can make this false.
     pub(super) fn is_clear(&self, id: NodeId) -> bool {
+        self.first_unreached(id).is_none()
+    }
+
+    /// The node, or else the nearest sub-map around it, that still waits for a parent.
+    fn first_unreached(&self, id: NodeId) -> Option<NodeId> {
         let scope = self.scope(id.scope);
-        if self.is_finally(id) && self.halt.is_some() {
-            return true;
+        match self.is_finally(id) {
+            true if self.halt.is_some() => None,
+            false if scope.blockers[id.position as usize] != REACHED => Some(id),
+            _ => self.first_unreached(scope.parent?.node),
         }
-        (self.is_finally(id) || scope.blockers[id.position as usize] == REACHED)
-            && scope.parent.is_none_or(|parent| self.is_clear(parent.node))
     }
 
     /// The node and all its ancestors have ended well.
     fn pass(&mut self, id: NodeId) {
         let scope = self.scopes.get_mut(&id.scope).expect("only scopes in memory are named");
-        for &child in &self.plan.maps[scope.map as usize].relations[id.position as usize].children {
+        let children = &self.plan.maps[scope.map as usize].relations[id.position as usize].children;
+        for &child in children.iter().rev() {
             scope.blockers[child as usize] -= 1;
             if scope.blockers[child as usize] == 0 {
-                self.reached.push_back(scope.node_id(child));
+                // Ahead of the roots of inner scopes, which start only once their sub-map is reached.
+                self.reached.push_front(scope.node_id(child));
             }
         }
         scope.remaining -= 1;
@@ -182,6 +193,9 @@ impl Run {
         node.message =
             effect.then(|| "it is `once` and has run before; RETRY it by name, or SKIP it".into());
         let phase = if effect { Phase::Held } else { Phase::Ready };
+        if let Some(why) = node.message.clone() {
+            self.tell(Trouble::Held, format!("{} is held: {why}", self.path(id)).into());
+        }
         match self.prepare(id) {
             Ok(true) => {
                 let node = self.edit(id);
@@ -257,8 +271,10 @@ impl Run {
         };
         self.set_status(id, Some(status), now);
         self.list_for_review(id);
-        if status == NodeStatus::Failed {
-            self.fail(&message);
+        match status {
+            NodeStatus::Failed => self.fail(&message),
+            NodeStatus::Held => self.tell(Trouble::Held, message),
+            _ => {}
         }
     }
 
@@ -398,6 +414,7 @@ impl Run {
             scope.key = self.relation(id).key.clone();
             scope.progress.first_attempt = item.attempt;
             scope.progress.expiry = sub_map.timeout.map(|timeout| now + timeout);
+            scope.progress.deadline = sub_map.deadline.map(|deadline| now + deadline);
             self.open_scope(scope);
         }
     }
@@ -410,10 +427,11 @@ impl Run {
     }
 
     fn review_scope(&mut self, id: u32, now: Timestamp) {
-        let scope = self.scope(id);
-        if scope.progress.ended {
+        if self.scope(id).progress.ended {
             return;
         }
+        self.check_deadline(id, now);
+        let scope = self.scope(id);
         if scope.progress.outcome.is_none() {
             let outcome = match self.halt {
                 Some(halt) if scope.remaining == 0 && id == ROOT => halt.status(),
@@ -532,5 +550,14 @@ impl Run {
         self.scope_mut(ROOT).progress.ended = true;
         self.timers.clear();
         self.note_change(ROOT, 0);
+        match status {
+            EventStatus::Failed => {
+                self.tell(Trouble::Failed, self.message.clone().unwrap_or_default())
+            }
+            EventStatus::Rejected => {
+                self.tell(Trouble::Rejected, self.message.clone().unwrap_or_default())
+            }
+            _ => {}
+        }
     }
 }

@@ -130,7 +130,10 @@ impl Run {
             (Verb::Kill, Some(target)) => self.kill(target, running)?,
             (Verb::Skip, Some(target)) => self.skip(target, running, order, now)?,
             (Verb::Retry, _) => self.retry(target, &order.params, now)?,
-            (Verb::Restart, _) => self.restart(target, &order.params)?,
+            (Verb::Restart, _) => {
+                self.forget_past_deadlines(now);
+                self.restart(target, &order.params)?;
+            }
             (Verb::Abandon, _) => self.finish(EventStatus::Abandoned, self.end.unwrap_or(now)),
             (Verb::Kill | Verb::Skip | Verb::Refresh, _) => {
                 unreachable!("the caller has seen to these")

@@ -103,9 +103,16 @@ impl Run {
         let range = range.start..range.end.min(range.start.saturating_add(room));
         let node = self.edit(id);
         tasks.extend(range.clone().map(|at| {
-            let Item { attempt, generation, .. } = item;
-            let turn =
-                Turn { item: at, attempt, generation, splitkey: node.splitkey(at), mode, fatal };
+            let Item { attempt, generation, began, .. } = item;
+            let turn = Turn {
+                item: at,
+                attempt,
+                generation,
+                splitkey: node.splitkey(at),
+                mode,
+                fatal,
+                began,
+            };
             Task { work: work.clone(), turn }
         }));
         node.inner.items.insert(range.clone(), Item { phase: Phase::Issued, settling, ..item });
@@ -144,7 +151,7 @@ impl Run {
             path: self.path(id),
             name: spec.name.clone(),
             priority: self.request.priority,
-            weight: spec.weight,
+            weight: if self.request.is_alert { 0 } else { spec.weight },
             timeout: spec.timeout,
             params,
             splitby: self.relation(id).splitby.clone(),

@@ -4,6 +4,7 @@
 //! is not stored can be rebuilt by `derive`, which loading, resuming and restarting all use.
 
 mod advance;
+mod alarms;
 mod commands;
 #[cfg(test)]
 mod describe;
@@ -29,6 +30,7 @@ use rowcall_common::{EventStatus, Params, RunId, Text, Timestamp};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use alarms::missed;
 pub(crate) use commands::Order;
 pub(crate) use issue::Queue;
 pub(crate) use params::required;
@@ -68,6 +70,12 @@ pub(crate) struct Request {
     /// The row's `id`, while an event that a command has reached still waits for its turn.
     #[serde(skip_serializing_if = "is_default")]
     pub turn: Option<i64>,
+    /// Such an event is a firing that its schedule has yet to release.
+    #[serde(skip_serializing_if = "is_default")]
+    pub behind: bool,
+    /// An alert holds no capacity, so that it never waits behind what it reports.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_alert: bool,
 }
 
 fn is_one(number: &u32) -> bool {
@@ -76,7 +84,15 @@ fn is_one(number: &u32) -> bool {
 
 impl Request {
     pub fn new(params: Params, weight: u32, priority: i32, runat: Option<Timestamp>) -> Self {
-        Self { params: Kept::new(params), weight, priority, runat, turn: None }
+        Self {
+            params: Kept::new(params),
+            weight,
+            priority,
+            runat,
+            turn: None,
+            behind: false,
+            is_alert: false,
+        }
     }
 
     pub fn into_params(self) -> Params {
@@ -202,6 +218,12 @@ impl Run {
     /// How many parts it has had beside its head and its pages of attempts.
     pub fn part_count(&self) -> u32 {
         self.last_part
+    }
+
+    /// Its schedule has come to it.
+    pub fn release(&mut self) {
+        self.request.behind = false;
+        self.note_change(ROOT, 0);
     }
 
     pub fn message(&self) -> Option<&Text> {

@@ -1,5 +1,6 @@
 //! The state of one relation in one scope.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -139,6 +140,9 @@ pub(super) struct Item {
     /// Why the attempt under way is to end.
     #[serde(skip_serializing_if = "is_default")]
     pub ending: Option<Ending>,
+    /// When the first of the attempts began that have been interrupted since the last failure.
+    #[serde(skip_serializing_if = "is_default")]
+    pub began: Option<NonZeroU32>,
 }
 
 impl Default for Item {
@@ -153,6 +157,7 @@ impl Default for Item {
             doubt: None,
             settling: false,
             ending: None,
+            began: None,
         }
     }
 }

@@ -1,15 +1,17 @@
 //! What follows from the end of an attempt.
 
 use std::hash::BuildHasher;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use rowcall_common::task::{Effect, Outcome, Report};
-use rowcall_common::{AttemptStatus, Timestamp, limits, path, text};
+use rowcall_common::{AttemptStatus, Text, Timestamp, limits, path, text};
 use rustc_hash::FxBuildHasher;
 
 use super::history::Entry;
 use super::node::{Doubt, Ending, Item, Phase};
 use super::{NodeId, Run};
+use crate::engine::Trouble;
 use crate::plan::Rerun;
 
 /// Doubling stops here, or at `retrydelay` if that is longer.
@@ -162,13 +164,11 @@ impl Run {
         };
         let at = report.id.item;
         if failed && (!before.settling || unsafe_to_repeat) {
-            let key = self.node(id).and_then(|node| node.splitkey(at));
-            let task = path::of_task(&self.path(id), key.as_deref());
-            let cause = report.message.as_deref().unwrap_or("it was interrupted");
+            let failure = self.failure(id, report);
             let node = self.edit(id);
             // The first task to use up its attempts is the one to look at.
             if node.failed == 0 {
-                node.message = Some(text::message(&format!("{task} failed: {cause}")));
+                node.message = Some(failure);
             }
         }
         if report.effect == Effect::Unsettled {
@@ -179,13 +179,25 @@ impl Run {
         }
         item.doubt = None;
         if failed {
-            self.count_failure(id, at, item, now);
+            self.count_failure(id, report, Item { began: None, ..item }, now);
         } else {
+            if self.spec(id).is_some_and(|spec| spec.timeout.is_some()) {
+                let second = u32::try_from(report.start.second() + 1).ok();
+                item.began = item.began.or(second.and_then(NonZeroU32::new));
+            }
             self.edit(id).set(at, item);
         }
     }
 
-    fn count_failure(&mut self, id: NodeId, at: u32, mut item: Item, now: Timestamp) {
+    fn failure(&self, id: NodeId, report: &Report) -> Text {
+        let key = self.node(id).and_then(|node| node.splitkey(report.id.item));
+        let task = path::of_task(&self.path(id), key.as_deref());
+        let cause = report.message.as_deref().unwrap_or("it was interrupted");
+        text::message(&format!("{task} failed: {cause}"))
+    }
+
+    fn count_failure(&mut self, id: NodeId, report: &Report, mut item: Item, now: Timestamp) {
+        let at = report.id.item;
         let Some(spec) = self.spec(id) else { return };
         item.failures += 1;
         if item.failures < spec.maxattempts && !(spec.once && item.effect) {
@@ -203,7 +215,10 @@ impl Run {
         let node = self.edit(id);
         node.failed += 1;
         match rerun {
-            Rerun::Hold => node.set(at, Item { phase: Phase::Held, ..item }),
+            Rerun::Hold => {
+                node.set(at, Item { phase: Phase::Held, ..item });
+                self.tell(Trouble::Held, self.failure(id, report));
+            }
             Rerun::Ignore => {
                 node.inner.items.remove(at..at + 1);
                 node.inner.ignored += 1;

@@ -7,7 +7,7 @@ use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp};
 
 use super::node::{Bypass, Item, Node, Phase};
-use super::scope::Progress;
+
 use super::target::Target;
 use super::{NodeId, ROOT, Request, Run};
 use crate::plan::{Body, Plan};
@@ -68,10 +68,10 @@ impl Run {
         }
         for id in self.scopes.keys().copied().collect::<Vec<_>>() {
             let progress = &mut self.scope_mut(id).progress;
-            *progress = Progress { first_attempt: progress.first_attempt, ..Progress::default() };
+            *progress = progress.lasting();
             self.note_change(id, 0);
         }
-        (self.status, self.admitted) = (EventStatus::Running, false);
+        (self.status, self.admitted, self.request.behind) = (EventStatus::Running, false, false);
         (self.halt, self.end, self.message) = (None, None, None);
         self.derive();
         self.amend(params)?;

@@ -55,11 +55,30 @@ pub(super) struct Progress {
     /// Above all attempts of earlier scopes at this path.
     #[serde(skip_serializing_if = "is_one")]
     pub first_attempt: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub deadline: Option<Timestamp>,
+    /// That deadline has passed, which has been told.
+    #[serde(skip_serializing_if = "is_default")]
+    pub late: bool,
+}
+
+impl Progress {
+    /// All that outlasts an execution.
+    pub fn lasting(&self) -> Self {
+        Self { outcome: None, ended: false, expiry: None, ..*self }
+    }
 }
 
 impl Default for Progress {
     fn default() -> Self {
-        Self { outcome: None, ended: false, expiry: None, first_attempt: 1 }
+        Self {
+            outcome: None,
+            ended: false,
+            expiry: None,
+            first_attempt: 1,
+            deadline: None,
+            late: false,
+        }
     }
 }
 

@@ -21,6 +21,7 @@ use super::node::{Derived, Inner, Node};
 use super::scope::{Page, Parent, Progress, Scope};
 use super::split::Values;
 use super::{Halt, Identity, NodeId, ROOT, Request, Run, is_default};
+use crate::engine::Trouble;
 use crate::plan::{Body, Plan};
 
 const PAGE_NODES: usize = 32;
@@ -35,6 +36,7 @@ pub(super) struct Unsaved {
     pub dropped_scopes: Vec<String>,
     pub withdrawals: Vec<Span>,
     pub signals: bool,
+    pub troubles: Vec<(Trouble, Text)>,
 }
 
 /// The head's `state`.
@@ -200,9 +202,9 @@ impl Run {
         head.summary =
             Some(Summary { nodemapid, status, execution, end: self.end, message, outputs });
         head.attempts = self.history.latest();
-        // An event's end says all that the root's progress would.
+        // An event's end says all else that the root's progress would.
         let progress = if self.end.is_some() {
-            Cow::default()
+            Cow::Owned(self.scope(ROOT).progress.lasting())
         } else {
             Cow::Borrowed(&self.scope(ROOT).progress)
         };

@@ -9,6 +9,7 @@ use super::node::{Bypass, Node, Phase};
 use super::target::Target;
 use super::{Halt, NodeId, ROOT, Run};
 use crate::plan::Body;
+use crate::schedule::NEVER;
 
 /// Lists of tasks and branches are cut after this many. The counts beside them are whole.
 const LISTED: usize = 20;
@@ -27,6 +28,10 @@ pub struct EventView {
     pub message: Option<Text>,
     /// Why the event as a whole does not move.
     pub waiting: Option<String>,
+    /// By when it should have ended, if its map says so.
+    pub deadline: Option<Timestamp>,
+    /// It had not.
+    pub late: bool,
     pub params: Params,
     pub outputs: Params,
     /// Parents come before their children, and finally nodes last.
@@ -124,6 +129,8 @@ impl Run {
             end: self.end,
             message: self.message.clone(),
             waiting: self.event_wait(around),
+            deadline: self.scope(ROOT).progress.deadline.filter(|it| *it < NEVER),
+            late: self.scope(ROOT).progress.late,
             params,
             outputs: self.scope_outputs(ROOT),
             nodes: self.scope_view(ROOT, around),
@@ -138,6 +145,7 @@ impl Run {
             }
             _ if !around.has_leader => NO_LEADER.to_owned(),
             Some(runat) if !self.admitted && runat > around.now => format!("its runat is {runat}"),
+            _ if self.request.behind => "it waits for an earlier firing of its schedule".to_owned(),
             _ if !self.admitted => {
                 "it waits for the controller's capacity, or its map's maxparallel".to_owned()
             }

@@ -4,6 +4,7 @@
 
 mod audit;
 mod maps;
+mod nights;
 mod reference;
 mod servers;
 mod tables;
@@ -46,4 +47,10 @@ fn random_maps_mean_what_the_rules_say() {
 #[test]
 fn no_storm_breaks_a_guarantee() {
     for_each_seed(10_000, |seed, trace| World::new(seed, Weather::Stormy, trace).run_to_the_end());
+}
+
+/// Each instant of a schedule fires once and in its turn, and each failure is told once.
+#[test]
+fn no_night_loses_or_repeats_a_firing() {
+    for_each_seed(1000, |seed, _| nights::Night::new(seed).run());
 }

@@ -7,6 +7,7 @@ use rowcall_common::task::{Effect, Outcome, Report, Signal, Task};
 use rowcall_common::{NodeStatus, RunId, Text, Timestamp};
 use rowcall_store::{Keep, Part, Summary, Tick};
 
+use crate::engine::Engine;
 use crate::plan::Plan;
 use crate::run::{Run, Stored};
 
@@ -69,6 +70,16 @@ impl Tables {
 
     fn parts_of(&self, run: RunId) -> impl Iterator<Item = &Part> {
         self.parts.range((run, 0)..(run + 1, i64::MIN)).map(|(_, part)| part)
+    }
+
+    /// A new leader's engine, with every event that has not ended.
+    pub fn engine(&self, capacity: u32, seed: u64) -> Engine {
+        let last_run = self.heads().map(|(head, _)| head.run).max().unwrap_or(0);
+        let mut engine = Engine::new(capacity, true, last_run, seed);
+        for (head, _) in self.heads().filter(|(_, summary)| !summary.status.has_ended()) {
+            engine.adopt(self.load(head, &[]));
+        }
+        engine
     }
 
     pub fn load(&self, head: &Part, closed_scopes: &[String]) -> Run {

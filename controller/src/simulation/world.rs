@@ -150,11 +150,7 @@ impl World {
 
     /// A new leader, or the old one after a doubtful commit.
     fn rebuild(&mut self) -> Engine {
-        let last_run = self.tables.heads().map(|(head, _)| head.run).max().unwrap_or(0);
-        let mut engine = Engine::new(self.capacity, true, last_run, self.random.u64(..));
-        for (head, _) in self.tables.heads().filter(|(_, summary)| !summary.status.has_ended()) {
-            engine.adopt(self.tables.load(head, &[]));
-        }
+        let mut engine = self.tables.engine(self.capacity, self.random.u64(..));
         engine.set_slots(NAMES.iter().map(|name| (Text::from(*name), self.slots)).collect());
         engine
     }

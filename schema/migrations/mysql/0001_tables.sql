@@ -14,6 +14,8 @@ CREATE TABLE IF NOT EXISTS bt_events (
   description TEXT,
   priority    INT DEFAULT 0,
   runat       TIMESTAMP(6) NULL,
+  -- Internal: from when its deadline counts, negated once that has been told as missed.
+  since       BIGINT,
   -- Internal: the queue in which the event waits, until when, and its place there.
   lane        VARCHAR(201) DEFAULT '',
   due         BIGINT NOT NULL DEFAULT 0,
@@ -97,6 +99,40 @@ CREATE TABLE IF NOT EXISTS bt_commands (
   KEY bt_commands_event (eventid)
 ) ENGINE = InnoDB {exact};
 
+CREATE TABLE IF NOT EXISTS bt_schedules (
+  scheduleid VARCHAR(200) NOT NULL PRIMARY KEY,
+  nodemapid  VARCHAR(200) NOT NULL,
+  cron       TEXT,
+  timezone   VARCHAR(200) DEFAULT 'UTC',
+  params     LONGTEXT,
+  calendar   VARCHAR(200),
+  dayrule    VARCHAR(40),
+  misfire    VARCHAR(40),
+  overlap    VARCHAR(40),
+  enabled    INT DEFAULT 1
+) ENGINE = InnoDB {exact};
+
+-- A day is a date, or the name of a weekday.
+CREATE TABLE IF NOT EXISTS bt_calendars (
+  calendar    VARCHAR(200) NOT NULL,
+  day         VARCHAR(40) NOT NULL,
+  working     INT DEFAULT 0,
+  description TEXT,
+  PRIMARY KEY (calendar, day)
+) ENGINE = InnoDB {exact};
+
+-- Firings that were dropped, that wait for their turn, or whose events have been purged.
+-- Times are spelt as in the events' ids. Only Rowcall writes here.
+CREATE TABLE IF NOT EXISTS bt_firings (
+  outcome    VARCHAR(40) NOT NULL,
+  scheduleid VARCHAR(200) NOT NULL,
+  firsttime  VARCHAR(40) NOT NULL,
+  lasttime   VARCHAR(40) NOT NULL,
+  firings    BIGINT NOT NULL,
+  reason     TEXT,
+  PRIMARY KEY (outcome, scheduleid, firsttime)
+) ENGINE = InnoDB {exact};
+
 -- Internal tables. Their times are microseconds since 1970, UTC.
 
 -- Which controller leads.
@@ -121,6 +157,8 @@ CREATE TABLE IF NOT EXISTS bt_servers (
   starttime BIGINT NOT NULL,
   beattime  BIGINT NOT NULL,
   profile   LONGTEXT NOT NULL,
+  -- 1 once its loss has been told.
+  told      INT,
   progress  LONGTEXT
 ) ENGINE = InnoDB {exact};
 
@@ -186,6 +224,18 @@ CREATE TABLE IF NOT EXISTS bt_taskinfos (
   halts   MEDIUMTEXT,
   payload LONGBLOB NOT NULL,
   KEY bt_taskinfos_halts (halts(1))
+) ENGINE = InnoDB {exact};
+
+-- How far each schedule has come.
+CREATE TABLE IF NOT EXISTS bt_cursors (
+  scheduleid VARCHAR(200) NOT NULL PRIMARY KEY,
+  state      TEXT NOT NULL
+) ENGINE = InnoDB {exact};
+
+-- Causes for alerts that are yet to be told.
+CREATE TABLE IF NOT EXISTS bt_alerts (
+  id    INT NOT NULL PRIMARY KEY,
+  state LONGTEXT NOT NULL
 ) ENGINE = InnoDB {exact};
 
 -- Running attempts that are to pause or end.

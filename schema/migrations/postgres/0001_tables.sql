@@ -11,6 +11,8 @@ CREATE TABLE bt_events (
   description text,
   priority    integer DEFAULT 0,
   runat       timestamptz,
+  -- Internal: from when its deadline counts, negated once that has been told as missed.
+  since       bigint,
   -- Internal: the queue in which the event waits, until when, and its place there.
   lane        varchar(201) COLLATE "C" DEFAULT '',
   due         bigint NOT NULL DEFAULT 0,
@@ -91,6 +93,40 @@ CREATE TABLE bt_commands (
 CREATE INDEX bt_commands_waiting ON bt_commands (id) WHERE rectime IS NULL;
 CREATE INDEX bt_commands_event ON bt_commands (eventid);
 
+CREATE TABLE bt_schedules (
+  scheduleid varchar(200) NOT NULL PRIMARY KEY,
+  nodemapid  varchar(200) NOT NULL,
+  cron       text,
+  timezone   varchar(200) DEFAULT 'UTC',
+  params     text,
+  calendar   varchar(200),
+  dayrule    varchar(40),
+  misfire    varchar(40),
+  overlap    varchar(40),
+  enabled    integer DEFAULT 1
+);
+
+-- A day is a date, or the name of a weekday.
+CREATE TABLE bt_calendars (
+  calendar    varchar(200) NOT NULL,
+  day         varchar(40) NOT NULL,
+  working     integer DEFAULT 0,
+  description text,
+  PRIMARY KEY (calendar, day)
+);
+
+-- Firings that were dropped, that wait for their turn, or whose events have been purged.
+-- Times are spelt as in the events' ids. Only Rowcall writes here.
+CREATE TABLE bt_firings (
+  outcome    varchar(40) NOT NULL,
+  scheduleid varchar(200) COLLATE "C" NOT NULL,
+  firsttime  varchar(40) COLLATE "C" NOT NULL,
+  lasttime   varchar(40) COLLATE "C" NOT NULL,
+  firings    bigint NOT NULL,
+  reason     text,
+  PRIMARY KEY (outcome, scheduleid, firsttime)
+);
+
 -- Internal tables. Their times are microseconds since 1970, UTC.
 
 -- Which controller leads.
@@ -115,6 +151,8 @@ CREATE TABLE bt_servers (
   starttime bigint NOT NULL,
   beattime  bigint NOT NULL,
   profile   text NOT NULL,
+  -- 1 once its loss has been told.
+  told      integer,
   progress  text
 );
 
@@ -188,6 +226,18 @@ ALTER TABLE bt_tasks ALTER payload SET STORAGE EXTERNAL;
 ALTER TABLE bt_claims ALTER payload SET STORAGE EXTERNAL, ALTER running SET STORAGE EXTERNAL;
 ALTER TABLE bt_taskinfos ALTER payload SET STORAGE EXTERNAL;
 ALTER TABLE bt_runs ALTER attempts SET STORAGE EXTERNAL, ALTER nodes SET STORAGE EXTERNAL;
+
+-- How far each schedule has come.
+CREATE TABLE bt_cursors (
+  scheduleid varchar(200) NOT NULL PRIMARY KEY,
+  state      text NOT NULL
+);
+
+-- Causes for alerts that are yet to be told.
+CREATE TABLE bt_alerts (
+  id    integer NOT NULL PRIMARY KEY,
+  state text NOT NULL
+);
 
 -- Running attempts that are to pause or end.
 CREATE TABLE bt_signals (

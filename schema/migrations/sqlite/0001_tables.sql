@@ -11,6 +11,8 @@ CREATE TABLE bt_events (
   description TEXT,
   priority    INTEGER DEFAULT 0,
   runat       TEXT,
+  -- Internal: from when its deadline counts, negated once that has been told as missed.
+  since       INTEGER,
   -- Internal: the queue in which the event waits, until when, and its place there.
   lane        TEXT DEFAULT '',
   due         INTEGER NOT NULL DEFAULT 0,
@@ -91,6 +93,40 @@ CREATE TABLE bt_commands (
 CREATE INDEX bt_commands_waiting ON bt_commands (id) WHERE NULLIF(rectime, '') IS NULL;
 CREATE INDEX bt_commands_event ON bt_commands (eventid);
 
+CREATE TABLE bt_schedules (
+  scheduleid TEXT NOT NULL PRIMARY KEY,
+  nodemapid  TEXT NOT NULL,
+  cron       TEXT,
+  timezone   TEXT DEFAULT 'UTC',
+  params     TEXT,
+  calendar   TEXT,
+  dayrule    TEXT,
+  misfire    TEXT,
+  overlap    TEXT,
+  enabled    INTEGER DEFAULT 1
+);
+
+-- A day is a date, or the name of a weekday.
+CREATE TABLE bt_calendars (
+  calendar    TEXT NOT NULL,
+  day         TEXT NOT NULL,
+  working     INTEGER DEFAULT 0,
+  description TEXT,
+  PRIMARY KEY (calendar, day)
+);
+
+-- Firings that were dropped, that wait for their turn, or whose events have been purged.
+-- Times are spelt as in the events' ids. Only Rowcall writes here.
+CREATE TABLE bt_firings (
+  outcome    TEXT NOT NULL,
+  scheduleid TEXT NOT NULL,
+  firsttime  TEXT NOT NULL,
+  lasttime   TEXT NOT NULL,
+  firings    INTEGER NOT NULL,
+  reason     TEXT,
+  PRIMARY KEY (outcome, scheduleid, firsttime)
+);
+
 -- Internal tables. Their times are microseconds since 1970, UTC.
 
 -- Which controller leads.
@@ -115,6 +151,8 @@ CREATE TABLE bt_servers (
   starttime INTEGER NOT NULL,
   beattime  INTEGER NOT NULL,
   profile   TEXT NOT NULL,
+  -- 1 once its loss has been told.
+  told      INTEGER,
   progress  TEXT
 );
 
@@ -179,6 +217,18 @@ CREATE TABLE bt_taskinfos (
   server  TEXT NOT NULL,
   halts   TEXT,
   payload BLOB NOT NULL
+);
+
+-- How far each schedule has come.
+CREATE TABLE bt_cursors (
+  scheduleid TEXT NOT NULL PRIMARY KEY,
+  state      TEXT NOT NULL
+);
+
+-- Causes for alerts that are yet to be told.
+CREATE TABLE bt_alerts (
+  id    INTEGER NOT NULL PRIMARY KEY,
+  state TEXT NOT NULL
 );
 
 -- Running attempts that are to pause or end.

@@ -47,6 +47,20 @@ impl Outputs {
         Ok(())
     }
 
+    /// The one row that was kept, if there was any, without the columns that have no fit name.
+    pub fn into_row(self) -> Result<Option<Params>, WorkError> {
+        let has_row = self.cells > 0;
+        let row: Params = self
+            .columns
+            .into_iter()
+            .filter(|(name, _)| {
+                name.starts_with(char::is_alphabetic) && params::check_name(name).is_ok()
+            })
+            .collect();
+        row.validate()?;
+        Ok(has_row.then_some(row))
+    }
+
     pub fn finish(self) -> Result<Params, WorkError> {
         let mut outputs = Params::new();
         for (name, list) in self.columns {

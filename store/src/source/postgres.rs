@@ -36,6 +36,9 @@ pub(super) async fn run(
     let mut stream = connection.fetch(query);
     let mut columns = None;
     while let Some(row) = stream.try_next().await? {
+        if !call.keeps_row(columns.is_some()) {
+            continue;
+        }
         columns.get_or_insert_with(|| Outputs::of(row.columns()));
         for index in 0..row.len() {
             let cell = Cell::of(&row, index)?;

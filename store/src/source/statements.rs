@@ -23,9 +23,14 @@ pub(super) struct Call<'a> {
     pub params: &'a Params,
     /// Whether its rows are the task's outputs. Otherwise they are dropped as they come.
     pub is_last: bool,
+    pub first_row_only: bool,
 }
 
 impl Call<'_> {
+    pub fn keeps_row(&self, has_one: bool) -> bool {
+        self.is_last && !(has_one && self.first_row_only)
+    }
+
     pub fn value(&self, parameter: &Parameter) -> &str {
         self.params.get(&parameter.name).map_or("", |value| value)
     }
@@ -95,11 +100,12 @@ pub(super) async fn run_on_mysql(
     let (mut finished, mut growing) = (None, None);
     while let Some(result) = results.try_next().await? {
         match result {
-            Either::Right(row) if call.is_last => {
+            Either::Right(row) if call.keeps_row(growing.is_some()) => {
                 let outputs = growing.get_or_insert_with(|| Outputs::of(row.columns()));
                 (0..row.len()).try_for_each(|index| outputs.push(&mysql_cell(&row, index)?))?;
             }
-            _ => finished = growing.take().or(finished),
+            Either::Right(_) => {}
+            Either::Left(_) => finished = growing.take().or(finished),
         }
     }
     drop(results);
@@ -158,7 +164,7 @@ pub(super) async fn run_on_sqlite(
             let mut rows = connection.fetch(parameters.fold(query, |q, it| q.bind(call.value(it))));
             let mut outputs = None;
             while let Some(row) = rows.try_next().await? {
-                if call.is_last {
+                if call.keeps_row(outputs.is_some()) {
                     let outputs = outputs.get_or_insert_with(|| Outputs::of(row.columns()));
                     (0..row.len())
                         .try_for_each(|index| outputs.push(&sqlite_cell(&row, index)?))?;

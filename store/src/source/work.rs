@@ -93,7 +93,10 @@ impl Session {
             self.run("SET autocommit = 1").await?;
         }
 
-        let outputs = self.run_statements(script, params, fence, script.transaction).await?;
+        let outputs = self
+            .run_statements(script, params, fence, script.transaction, false)
+            .await?
+            .finish()?;
 
         if !script.transaction {
             self.run(if script.dialect == Dialect::Sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" })
@@ -120,6 +123,26 @@ impl Session {
         params: &Params,
         fence: &Fence,
     ) -> Result<Params, WorkError> {
+        self.read_only(script, params, fence, false).await?.finish()
+    }
+
+    /// The same, for the first row of a query.
+    pub async fn first_row(
+        &mut self,
+        script: &Script,
+        params: &Params,
+        fence: &Fence,
+    ) -> Result<Option<Params>, WorkError> {
+        self.read_only(script, params, fence, true).await?.into_row()
+    }
+
+    async fn read_only(
+        &mut self,
+        script: &Script,
+        params: &Params,
+        fence: &Fence,
+        first_row_only: bool,
+    ) -> Result<Outputs, WorkError> {
         self.start().await?;
         let lock = self.lock(fence, false);
         self.run(&match script.dialect {
@@ -129,7 +152,7 @@ impl Session {
             Dialect::Sqlite => "PRAGMA query_only = 1; BEGIN".to_owned(),
         })
         .await?;
-        let outputs = self.run_statements(script, params, fence, true).await?;
+        let outputs = self.run_statements(script, params, fence, true, first_row_only).await?;
         let end = match script.dialect {
             Dialect::Postgres => "ROLLBACK",
             Dialect::MySql => "ROLLBACK; SET SESSION TRANSACTION READ WRITE",
@@ -200,11 +223,12 @@ impl Session {
         params: &Params,
         fence: &Fence,
         in_transaction: bool,
-    ) -> Result<Params, WorkError> {
+        first_row_only: bool,
+    ) -> Result<Outputs, WorkError> {
         let count = script.statements.len();
         let mut outputs = Outputs::default();
         for (number, statement) in (1..).zip(&script.statements) {
-            let call = Call { statement, params, is_last: number == count };
+            let call = Call { statement, params, is_last: number == count, first_row_only };
             outputs = match self.run_statement(&call, fence, in_transaction).await {
                 Err(WorkError::Database(cause)) if count > 1 => {
                     return Err(WorkError::Statement { number, cause });
@@ -212,7 +236,7 @@ impl Session {
                 outputs => outputs?,
             };
         }
-        outputs.finish()
+        Ok(outputs)
     }
 
     async fn run_statement(

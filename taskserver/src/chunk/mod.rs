@@ -25,6 +25,8 @@ mod write;
 pub(crate) use definition::build;
 pub use fault::{Fault, Result};
 pub use parts::{Batch, Policy, Position, Processor, Reader, Writer};
+#[doc(hidden)]
+pub use read::Sheet;
 pub use record::Record;
 pub use rowcall_store::chunk::{Kind, Value};
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rowcall_common::task::{Effect, Outcome};
-use rowcall_store::Error;
 use rowcall_store::source::{Fence, Fencing, MarkKey, Session, Source};
-use tokio::time::sleep;
+use rowcall_store::{Dialect, Error};
+use tokio::time::{sleep, timeout};
 
 use crate::attempt::{Attempt, Ending};
 use crate::backoff::Backoff;
@@ -84,5 +84,17 @@ pub(crate) async fn desertion(source: &Arc<Source>, fence: &Fence, attempt: &Att
         if std::mem::replace(&mut was_deserted, is_deserted) && is_deserted {
             return Error::Silent(period);
         }
+    }
+}
+
+/// Ends a query on the server. If that fails, it only runs on unheard.
+pub(crate) async fn cancel_query(
+    source: &Source,
+    session: &mut Session,
+    fence: &Fence,
+    attempt: &Attempt,
+) {
+    if source.database().dialect() != Dialect::Sqlite {
+        let _ = timeout(attempt.membership.server.lease, session.end_holder(fence)).await;
     }
 }

@@ -5,12 +5,14 @@ pub(crate) mod fencing;
 mod http;
 mod noop;
 mod sql;
+mod wait;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use command::{Piped, Processes};
 use futures_util::future::BoxFuture;
+use rowcall_common::Clock;
 use rowcall_common::task::Effect;
 use rowcall_config::FileError;
 
@@ -24,6 +26,7 @@ pub(crate) const KINDS: &[(&str, Build)] = &[
     ("sql", sql::build),
     ("chunk", crate::chunk::build),
     ("http", http::build),
+    ("wait", wait::build),
     ("noop", noop::build),
 ];
 
@@ -32,6 +35,11 @@ pub(crate) trait Kind: Send + Sync {
     /// What an attempt leaves behind if its server dies. `Unsettled` says that the kind keeps
     /// marks, and so deals with every `Mode` itself.
     fn effect(&self) -> Effect;
+
+    /// Whether its tasks hold none of the server's capacity.
+    fn only_waits(&self) -> bool {
+        false
+    }
 
     /// A second task that the definition gives, with what follows this one's name in its own.
     fn companion(&self) -> Option<(&'static str, Arc<dyn Kind>)> {
@@ -49,6 +57,9 @@ pub(crate) struct Host {
     /// How long a task that is being ended has to clear up.
     pub grace: Duration,
     pub processes: Processes,
+    pub clock: Clock,
+    /// Waits look at files here, where a stalled file system can block nothing else.
+    pub file_runtime: tokio::runtime::Handle,
     /// Users' code runs here, where it can block nothing of Rowcall's.
     pub user_runtime: tokio::runtime::Handle,
 }

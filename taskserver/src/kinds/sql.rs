@@ -14,7 +14,7 @@ use rowcall_store::source::{
 use rowcall_store::{Dialect, Error};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use toml::Spanned;
 
 use super::fencing::{self, Unread};
@@ -312,12 +312,8 @@ impl Run<'_> {
         }
     }
 
-    /// Ends a query on the server. If that fails, it only runs on unheard.
     async fn cancel(&mut self, fence: &Fence) {
-        if self.sql.source.database().dialect() != Dialect::Sqlite {
-            let _ =
-                timeout(self.attempt.membership.server.lease, self.session.end_holder(fence)).await;
-        }
+        fencing::cancel_query(&self.sql.source, &mut self.session, fence, self.attempt).await;
     }
 }
 

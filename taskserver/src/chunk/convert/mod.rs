@@ -40,7 +40,7 @@ pub(crate) struct Notation {
     pub date_order: Option<DateOrder>,
     pub date_format: Option<String>,
     /// The zone of times that name none. Without one, UTC.
-    pub zone: Option<jiff::tz::TimeZone>,
+    pub zone: Option<rowcall_common::Zone>,
 }
 
 /// Appends `value` as a column of type `to` holds it, and returns its kind.

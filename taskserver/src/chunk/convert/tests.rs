@@ -99,7 +99,7 @@ fn what_is_ambiguous_is_fatal_until_a_setting_decides() {
 
 #[test]
 fn a_zone_gives_times_without_one_their_instant() {
-    let zone = jiff::tz::TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").ok();
+    let zone = rowcall_common::Zone::named("Europe/Berlin").ok();
     let berlin = Notation { zone, ..Default::default() };
     let fit = |declared, text| fitted(Dialect::Postgres, declared, text, &berlin);
     assert_eq!(fit("timestamptz", "2026-07-01 12:00").unwrap(), "2026-07-01T10:00:00Z");

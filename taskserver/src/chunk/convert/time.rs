@@ -46,7 +46,7 @@ pub(super) fn convert(
         (ColumnType::Instant(digits), Some(utc)) => (Kind::Instant, utc, digits),
         (ColumnType::Instant(digits), None) => (Kind::Instant, to_utc(written, notation)?, digits),
         (ColumnType::Timestamp(digits), Some(utc)) => {
-            (Kind::Timestamp, to_local(utc, notation)?, digits)
+            (Kind::Timestamp, to_local(utc, notation), digits)
         }
         (ColumnType::Timestamp(digits), None) => (Kind::Timestamp, written, digits),
         _ if written.time() == NaiveTime::MIN => (Kind::Date, written, 0),
@@ -83,21 +83,18 @@ fn write_time(time: NaiveTime, digits: usize, out: &mut String) -> Result<()> {
     Ok(())
 }
 
-fn to_local(utc: NaiveDateTime, notation: &Notation) -> Result<NaiveDateTime> {
-    let Some(zone) = &notation.zone else { return Ok(utc) };
-    let instant = jiff::Timestamp::from_second(utc.and_utc().timestamp()).map_err(Fault::bad)?;
-    Ok(utc + TimeDelta::seconds(zone.to_offset(instant).seconds().into()))
+fn to_local(utc: NaiveDateTime, notation: &Notation) -> NaiveDateTime {
+    let offset = notation.zone.as_ref().map_or(0, |zone| zone.offset(utc.and_utc().timestamp()));
+    utc + TimeDelta::seconds(offset)
 }
 
 fn to_utc(local: NaiveDateTime, notation: &Notation) -> Result<NaiveDateTime> {
     let Some(zone) = &notation.zone else { return Ok(local) };
-    let reading = jiff::Timestamp::from_second(local.and_utc().timestamp()).map_err(Fault::bad)?;
-    match zone.to_ambiguous_timestamp(jiff::tz::Offset::UTC.to_datetime(reading)).offset() {
-        jiff::tz::AmbiguousOffset::Unambiguous { offset } => {
-            Ok(local - TimeDelta::seconds(offset.seconds().into()))
-        }
-        _ => refuse!("clocks in the reader's timezone skip or repeat this time; write its offset"),
+    let reading = local.and_utc().timestamp();
+    if !zone.is_unambiguous(reading) {
+        refuse!("clocks in the reader's timezone skip or repeat this time; write its offset");
     }
+    Ok(local + TimeDelta::seconds(zone.first_instant(reading) - reading))
 }
 
 fn formatted(text: &str, format: &str) -> Option<Moment> {

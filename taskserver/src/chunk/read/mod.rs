@@ -6,6 +6,7 @@ mod files;
 mod fixed;
 mod input;
 mod jsonl;
+mod sheet;
 mod sql;
 #[cfg(test)]
 mod tests;
@@ -14,8 +15,7 @@ use std::sync::Arc;
 
 use chrono::format::StrftimeItems;
 use encoding_rs::Encoding;
-use rowcall_common::Params;
-use rowcall_common::text::quoted;
+use rowcall_common::{Params, Zone};
 use rowcall_config::FileError;
 use rowcall_store::source::{Script, Source};
 use serde::Deserialize;
@@ -23,6 +23,7 @@ use serde::Deserialize;
 use self::csv::{Csv, CsvOptions};
 use self::delimited::Syntax;
 use self::files::{FileReader, Format};
+pub use self::sheet::Sheet;
 use self::sql::SqlReader;
 use super::convert::{DateOrder, Decimal, Notation};
 use super::fault::fail;
@@ -34,6 +35,9 @@ use crate::attempt::Attempt;
 use crate::paths::PathTemplate;
 
 const PAGE_ROWS: usize = 5000;
+
+/// The delimiters that a CSV file may have, the likeliest first.
+const DELIMITERS: &[u8] = b",;\t|";
 
 /// A reader's table, with the keys of its notation. Serde cannot both flatten and refuse a stray key.
 macro_rules! written {
@@ -106,15 +110,7 @@ fn notation(
             site.fault("date_format must be in the manner of strftime, such as \"%d/%m/%y\"")
         );
     }
-    let zone = zone.map(|name| {
-        let unknown = |_| {
-            site.fault(format!(
-                "this host knows no timezone {}; write it like Asia/Shanghai",
-                quoted(name)
-            ))
-        };
-        jiff::tz::TimeZone::get(name).map_err(unknown)
-    });
+    let zone = zone.map(|name| Zone::named(name).map_err(|cause| site.fault(cause)));
     Ok(Notation { date_format, zone: zone.transpose()?, ..given })
 }
 
@@ -191,7 +187,7 @@ impl Written {
                 })
             };
         }
-        let usual: &[u8] = if matches!(self, Self::Tsv(_)) { b"\t" } else { b",;\t|" };
+        let usual: &[u8] = if matches!(self, Self::Tsv(_)) { b"\t" } else { DELIMITERS };
         Ok(match self {
             Self::Csv(mut written) | Self::Tsv(mut written) => {
                 let options = written.options(site, usual)?;

@@ -9,8 +9,8 @@ use rowcall_testkit::{Connection, Kind, Project, eventually};
 
 use crate::cluster::Cluster;
 use crate::faults::Fault;
-use crate::workload::{self, TASKS_PER_BATCH};
-use crate::{Site, network};
+use crate::workload::{self, Audit, TASKS_PER_BATCH};
+use crate::{Site, network, ticker};
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -69,14 +69,19 @@ pub fn run(program: &Path, options: &Options) -> bool {
         restarts: Vec::new(),
         recoveries: BTreeMap::new(),
     };
+    let first_tick = ticker::start(&site);
     let start = Instant::now();
     let rounds = chaos.plan(options.faults);
     let batches = options.tasks.div_ceil(TASKS_PER_BATCH * rounds.len());
     for (number, faults) in rounds.iter().enumerate() {
         chaos.round(batches, faults, number % 3 == 0);
     }
+    let last_tick = ticker::stop(&site);
+    chaos.finish_work(0);
     site.project.wait_until_idle();
-    chaos.report(options, start.elapsed())
+    let mut audit = workload::audit(&site, chaos.batches, chaos.bursts, &chaos.restarts);
+    ticker::audit(&site, first_tick..=last_tick, &mut audit);
+    chaos.report(options, &audit, start.elapsed())
 }
 
 impl Chaos<'_> {
@@ -135,11 +140,12 @@ impl Chaos<'_> {
             if let [only] = faults { format!("{only:?}") } else { "Two at once".to_owned() };
         self.recoveries.entry(title).or_default().push(recovery);
         p.disconnect();
-        self.finish_work();
+        self.finish_work(1);
     }
 
     /// Waits until every event has completed, doing what a supervisor and an operator would.
-    fn finish_work(&mut self) {
+    /// `allowance` is how many of the schedule's may still be under way.
+    fn finish_work(&mut self, allowance: usize) {
         let p = &self.cluster.site.project;
         eventually(|| {
             for index in 0..self.cluster.members.len() {
@@ -160,13 +166,20 @@ impl Chaos<'_> {
                 p.obey(eventid, "RESTART", "");
                 self.restarts.push(eventid.to_owned());
             }
-            if unfinished.is_empty() { Ok(()) } else { Err(format!("events {unfinished:?}")) }
+
+            if unfinished.iter().all(|row| row.starts_with("ticker@"))
+                && unfinished.len() <= allowance
+            {
+                Ok(())
+            } else {
+                Err(format!("events {unfinished:?}"))
+            }
         });
     }
 
-    fn report(&mut self, options: &Options, elapsed: Duration) -> bool {
+    fn report(&mut self, options: &Options, audit: &Audit, elapsed: Duration) -> bool {
         let site = self.cluster.site;
-        let audit = workload::audit(site, self.batches, self.bursts, &self.restarts);
+
         let mut text = format!(
             "chaos on {}{}, seed {}, lease {:?}, {elapsed:.0?}\n\
              {} faults ({} amid work); {} effects expected: {} lost, {} twice\n\

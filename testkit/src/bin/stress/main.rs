@@ -5,6 +5,7 @@ mod cluster;
 mod faults;
 mod network;
 mod soak;
+mod ticker;
 mod workload;
 
 use std::path::PathBuf;

@@ -27,6 +27,8 @@ pub fn prepare(site: &Site) {
              sql = 'insert into ledger values (:batch, :step, :n)'"
         ));
     }
+    site.bank.sql("CREATE TABLE ticks (scheduled_at VARCHAR(20))");
+    p.tasks("[tasks.tick]\nkind = 'sql'\nsource = 'bank'\nsql = 'insert into ticks values (:scheduled_at)'");
     p.rowcall(&["migrate", "--source", "bank"]).ok();
     let map = p.map("batch");
     let split = |step| format!("params = 'step={step},n=1..{SPLIT}'");

@@ -1,0 +1,38 @@
+//! `rowcall backfill`.
+
+use anyhow::{Result, anyhow};
+use rowcall_controller::schedule::{self, Step, inspect};
+use serde_json::json;
+
+use crate::arguments::Backfill;
+use crate::project::Project;
+use crate::terminal::{columns, count, inline, note, print_json, print_line};
+
+pub async fn backfill(project: &Project, options: &Backfill) -> Result<()> {
+    let mut store = project.open().await?;
+    let &Backfill { ref schedule, from, to, dry_run, format } = options;
+    let request = schedule::Backfill { scheduleid: schedule, from, to, dry_run };
+    let steps = schedule::backfill(&mut store, &request).await?.map_err(|cause| anyhow!(cause))?;
+    if format.json {
+        let entry = |step: &Step| json!({ "eventid": step.eventid, "params": step.dates, "runs": step.passed_over.is_none(), "reason": step.passed_over });
+        return print_json(&steps.iter().map(entry).collect::<Vec<_>>());
+    }
+    let verb = if dry_run { "would run" } else { "queued" };
+    let row = |step: &Step| {
+        let fate = step.passed_over.map_or(verb.to_owned(), |why| format!("left out: {why}"));
+        [inline(&step.eventid).into_owned(), super::schedules::dates(&step.dates), fate]
+    };
+    if !steps.is_empty() {
+        print_line(columns(&steps.iter().map(row).collect::<Vec<_>>()).join("\n"))?;
+    }
+    let runs = steps.iter().filter(|step| step.passed_over.is_none()).count();
+    note(format!("{runs} of {} {verb}.", count(steps.len(), "firing")));
+    let view = inspect::schedules(&mut store, Some(schedule), 0)
+        .await?
+        .ok()
+        .and_then(|mut views| views.pop());
+    if let Some(why) = view.and_then(|view| view.blocked).filter(|_| runs > 0) {
+        note(inline(&format!("They wait for now: {why}")));
+    }
+    Ok(())
+}

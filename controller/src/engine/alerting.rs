@@ -1,0 +1,89 @@
+//! How troubles in the engine become alerts, and alerts events.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowcall_common::{Text, Timestamp};
+use rowcall_store::{Entry, OwnEvent};
+use rustc_hash::FxHashSet;
+
+use super::{Alerts, Arrival, Engine, Trouble};
+use crate::plan::Plan;
+use crate::run::Request;
+
+/// The map that alerts run, and the causes that it is yet to be told.
+pub(crate) struct Alerting {
+    pub map: Text,
+    pub alerts: Alerts,
+}
+
+impl Alerting {
+    /// Logs what has no other line in the log, and raises it unless an alert itself is in trouble.
+    pub fn tell(
+        this: &mut Option<Self>,
+        trouble: Trouble,
+        (map, eventid): (&str, &str),
+        message: &str,
+    ) {
+        if matches!(trouble, Trouble::Deadline | Trouble::Held) {
+            tracing::warn!(event = ?eventid, cause = ?message, "{}", trouble.as_str());
+        }
+        if let Some(alerting) = this.as_mut().filter(|it| it.map != map) {
+            alerting.alerts.raise(trouble, eventid, message);
+        }
+    }
+}
+
+impl Engine {
+    /// `served` is the names that any task server has, even one that is draining.
+    pub fn note_unserved(&mut self, served: &FxHashSet<Text>, patience: Duration, now: Timestamp) {
+        let Some(Alerting { map, alerts }) = &mut self.alerting else { return };
+        let mut names = BTreeMap::<Text, (Text, u32)>::new();
+        for run in
+            self.runs.values().map(|entry| &entry.run).filter(|run| run.plan.root().id != *map)
+        {
+            for name in run.wanted_names().filter(|name| !served.contains(*name)) {
+                names.entry(name.clone()).or_insert_with(|| (run.identity.eventid.clone(), 0)).1 +=
+                    1;
+            }
+        }
+        alerts.note_unserved(&names, patience, now);
+    }
+
+    /// Starts an event for each alert that is due. `plan` is today's plan of the alerts' map.
+    pub fn start_alerts(&mut self, plan: &Result<Arc<Plan>, String>, now: Timestamp) {
+        while let Some(Alerting { map, alerts }) = &mut self.alerting
+            && let Some((trouble, params)) = alerts.take_due(now)
+        {
+            let time = now.to_utc().format("%Y%m%d-%H%M%S");
+            let eventid: Text =
+                format!("alert-{}-{time}-{:08x}", trouble.as_str(), self.random.u32(..)).into();
+            let nodemapid = map.clone();
+            self.tick.duties.events.push(OwnEvent {
+                eventid: eventid.clone(),
+                nodemapid: nodemapid.clone(),
+                params: params.to_string(),
+                since: now,
+                entry: Entry::Taken,
+            });
+            let mut request = Request::new(params, 0, i32::MAX, None);
+            request.is_alert = true;
+            let verdict = plan.clone().map(|plan| (plan, request));
+            let arrival = Arrival {
+                id: 0,
+                eventid,
+                nodemapid,
+                since: None,
+                is_late: false,
+                is_behind: false,
+                verdict,
+            };
+            let mut run = self.begin(arrival, now);
+            if !run.status.has_ended() && self.obstacle(&run.plan, &run.request, now).is_none() {
+                run.admit(now);
+            }
+            self.insert(run);
+        }
+    }
+}

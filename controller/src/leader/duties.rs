@@ -1,0 +1,185 @@
+//! What a leader does by the clock: firing schedules, watching deadlines, and starting alerts.
+//!
+//! They have ticks of their own, with none committing meanwhile, so what they read stays true.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use rowcall_common::exchange::Role;
+use rowcall_common::{Text, Timestamp};
+use rowcall_store::{Result, Store, Tick};
+
+use super::reading;
+use super::writer::Writer;
+use crate::cells;
+use crate::engine::{Alerting, Engine, Trouble, deadline_start};
+use crate::plan::Plans;
+use crate::run::missed;
+use crate::schedule::{Firer, Past};
+
+const EVENTS_PER_LOOK: u32 = 1000;
+const MAPS_PER_LOOK: usize = 256;
+
+/// A reading that is repeated as often as its cost allows.
+struct Round {
+    due: Instant,
+    /// It may take one part in this many of the time.
+    patience: u32,
+}
+
+impl Round {
+    const SHORTEST: Duration = Duration::from_millis(500);
+    const LONGEST: Duration = Duration::from_secs(10);
+
+    fn new(patience: u32) -> Self {
+        Self { due: Instant::now(), patience }
+    }
+
+    fn start(&self) -> Option<Instant> {
+        Some(Instant::now()).filter(|now| *now >= self.due)
+    }
+
+    fn finish(&mut self, start: Instant) {
+        self.due =
+            Instant::now() + (start.elapsed() * self.patience).clamp(Self::SHORTEST, Self::LONGEST);
+    }
+}
+
+pub(super) struct Duties {
+    firer: Firer,
+    schedules: Round,
+    deadlines: Round,
+    servers: Round,
+}
+
+impl Duties {
+    pub async fn new(store: &mut Store) -> Result<Self> {
+        // A takeover is no downtime.
+        let grace = store.database().lease() * 2;
+        let firer = Firer::new(store.cursors(None).await?, grace);
+        Ok(Self {
+            firer,
+            schedules: Round::new(100),
+            deadlines: Round::new(20),
+            servers: Round::new(100),
+        })
+    }
+
+    pub fn note_ends(&mut self, tick: &Tick) {
+        let ended = tick
+            .parts
+            .iter()
+            .filter(|part| part.summary.as_ref().is_some_and(|it| it.end.is_some()));
+        ended.for_each(|head| self.firer.note_end(&head.eventid));
+    }
+
+    /// Does one thing that is due, and returns whether that has left the engine a tick to commit.
+    pub async fn work(
+        &mut self,
+        store: &mut Store,
+        writer: &mut Writer,
+        engine: &mut Engine,
+        plans: &mut Plans,
+        is_wary: bool,
+    ) -> Result<bool> {
+        let now = store.database().clock().now();
+        if let Some(alerting) = engine.alerting.as_ref().filter(|it| it.alerts.is_due(now)) {
+            let plan = plans.current(store, &alerting.map).await?;
+            engine.start_alerts(&plan, now);
+        } else if let Some(start) = self.schedules.start() {
+            self.read_schedules(store, engine).await?;
+            self.schedules.finish(start);
+        } else if let Some(start) = self.deadlines.start() {
+            watch_deadlines(store, writer, engine, is_wary).await?;
+            self.deadlines.finish(start);
+        } else if let Some(start) = self.servers.start().filter(|_| engine.alerting.is_some()) {
+            watch_servers(store, engine).await?;
+            self.servers.finish(start);
+        } else if self.firer.has_work(now) {
+            writer.settle().await?;
+            self.fire(store, engine, now).await?;
+        }
+        Ok(!engine.tick.duties.is_empty()
+            || engine.alerting.as_ref().is_some_and(|it| it.alerts.has_changed()))
+    }
+
+    async fn read_schedules(&mut self, store: &mut Store, engine: &mut Engine) -> Result<()> {
+        let rows = store.all_schedules().await?;
+        let queued = store.queue_lengths().await?.into_iter().map(|(id, _)| id).collect();
+        self.firer.define(rows, queued, engine, store.database().clock().now());
+        Ok(())
+    }
+
+    async fn fire(&mut self, store: &mut Store, engine: &mut Engine, now: Timestamp) -> Result<()> {
+        let ids = self.firer.agenda(now);
+        // An edit that committed before an instant counts for it, however lately.
+        let mut names: Vec<_> = ids.iter().map(Text::as_str).collect();
+        names.resize(names.len().next_power_of_two(), "");
+        let calendars: Vec<_> = self.firer.calendars_of(&ids).into_iter().chain([""]).collect();
+        let mut rows = store.some_schedules(&names, &calendars).await?;
+        rows.schedules.retain(|row| ids.binary_search(&row.scheduleid).is_ok());
+        rows.days.retain(|row| !row.calendar.trim().is_empty());
+        if !self.firer.is_current(&ids, &rows) {
+            return self.read_schedules(store, engine).await;
+        }
+        let (events, queues) = self.firer.questions(&ids);
+        let past = Past {
+            standings: store.standings(&events).await?,
+            first_queued: store.first_queued(&queues).await?,
+        };
+        self.firer.work(&ids, &past, engine, now);
+        Ok(())
+    }
+}
+
+/// Those of events that have not been taken. The engine has the others'.
+async fn watch_deadlines(
+    store: &mut Store,
+    writer: &mut Writer,
+    engine: &mut Engine,
+    is_wary: bool,
+) -> Result<()> {
+    let mut by_deadline = BTreeMap::<Duration, Vec<Text>>::new();
+    for (map, deadline) in store.deadlines().await? {
+        if let Ok(Some(deadline)) = cells::time_limit("deadline", &deadline) {
+            by_deadline.entry(deadline).or_default().push(map);
+        }
+    }
+    let now = store.database().clock().now();
+    for (deadline, maps) in &by_deadline {
+        writer.settle().await?;
+        let before = Timestamp((now.0 - deadline.as_micros() as i64).max(0));
+        for maps in maps.chunks(MAPS_PER_LOOK) {
+            let maps: Vec<_> = maps.iter().map(Text::as_str).collect();
+            for row in store.lingering_events(&maps, before, EVENTS_PER_LOOK, is_wary).await? {
+                let since = deadline_start(&row).unwrap_or(now).max(Timestamp(1));
+                let is_late = since + *deadline <= now;
+                engine.tick.duties.deadlines.push((row.id, since, is_late));
+                if is_late && !row.has_rectime {
+                    let message = missed("it has not started, and", since + *deadline);
+                    Alerting::tell(
+                        &mut engine.alerting,
+                        Trouble::Deadline,
+                        (&reading::map_of(&row), &row.eventid),
+                        &message,
+                    );
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn watch_servers(store: &mut Store, engine: &mut Engine) -> Result<()> {
+    for [id, name, host] in store.untold_losses().await? {
+        let message = format!("the process {name} on {host} has stopped answering");
+        Alerting::tell(&mut engine.alerting, Trouble::ServerLost, ("", ""), &message);
+        engine.tick.duties.told_servers.push(id);
+    }
+    let servers =
+        store.live_servers().await?.into_iter().filter(|row| row.server.role == Role::TaskServer);
+    let served = servers.flat_map(|row| row.server.catalog.into_keys()).collect();
+    let database = store.database();
+    engine.note_unserved(&served, database.lease(), database.clock().now());
+    Ok(())
+}

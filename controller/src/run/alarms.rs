@@ -1,0 +1,62 @@
+//! Deadlines, and what else of a run somebody should be told.
+
+use rowcall_common::{Text, Timestamp};
+
+use super::{Chore, ROOT, Run};
+use crate::engine::Trouble;
+
+/// What an alert says of a deadline.
+pub(crate) fn missed(what: &str, due: Timestamp) -> String {
+    format!("{what} has not ended by its deadline, {due}")
+}
+
+impl Run {
+    /// Sets the event's deadline, if its map has one. `is_late` says that it has been told already.
+    pub fn count_deadline_from(&mut self, since: Timestamp, is_late: bool) {
+        let deadline = self.plan.root().deadline;
+        let progress = &mut self.scope_mut(ROOT).progress;
+        (progress.deadline, progress.late) =
+            (deadline.map(|it| since + it), is_late && deadline.is_some());
+        self.set_alarm(ROOT);
+    }
+
+    pub(super) fn set_alarm(&mut self, scope: u32) {
+        let progress = &self.scope(scope).progress;
+        if let Some(due) = progress.deadline.filter(|_| !progress.late && !progress.ended) {
+            self.timers.insert((due, Chore::ReviewScope(scope)));
+        }
+    }
+
+    pub(super) fn check_deadline(&mut self, id: u32, now: Timestamp) {
+        let scope = self.scope_mut(id);
+        if let Some(due) = scope.progress.deadline.filter(|due| *due <= now)
+            && !std::mem::replace(&mut scope.progress.late, true)
+        {
+            let message = missed(scope.path.strip_suffix('/').unwrap_or("it"), due);
+            self.note_change(id, 0);
+            self.tell(Trouble::Deadline, message.into());
+        }
+    }
+
+    /// Whoever restarts an event knows what time it is.
+    pub(super) fn forget_past_deadlines(&mut self, now: Timestamp) {
+        for scope in self.scopes.values_mut().filter(|scope| !scope.progress.late) {
+            scope.progress.deadline.take_if(|due| *due <= now);
+        }
+    }
+
+    pub(super) fn tell(&mut self, trouble: Trouble, message: Text) {
+        self.unsaved.troubles.push((trouble, message));
+    }
+
+    /// What has gone wrong since the last call.
+    pub fn take_troubles(&mut self) -> Vec<(Trouble, Text)> {
+        std::mem::take(&mut self.unsaved.troubles)
+    }
+
+    /// The names of the tasks that are ready or running.
+    pub fn wanted_names(&self) -> impl Iterator<Item = &Text> {
+        let queues = self.queues.iter().filter(|queue| queue.issued > 0 || queue.has_tasks());
+        queues.map(|queue| &self.plan.nodes[queue.gate as usize].name)
+    }
+}

@@ -1,0 +1,127 @@
+//! Running a schedule's past instants.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use chrono::{NaiveDate, NaiveTime};
+use rowcall_common::firing::Fate;
+use rowcall_common::text::quoted;
+use rowcall_common::{Params, Text, Timestamp, limits};
+use rowcall_store::{Entry, OwnEvent, Result, Store};
+
+use super::calendar::Calendars;
+use super::inspect::no_such_schedule;
+use super::{Cursor, NEVER, Schedule, no_such_map};
+
+/// One end of a period, which includes it.
+#[derive(Clone, Copy, Debug)]
+pub enum Bound {
+    /// In the schedule's zone.
+    Day(NaiveDate),
+    Instant(Timestamp),
+}
+
+pub struct Backfill<'a> {
+    pub scheduleid: &'a str,
+    pub from: Bound,
+    pub to: Bound,
+    pub dry_run: bool,
+}
+
+/// One instant of the period.
+pub struct Step {
+    pub eventid: Text,
+    pub dates: Params,
+    /// Why it does not run.
+    pub passed_over: Option<&'static str>,
+}
+
+/// Queues the instants of the period that have not run, to run one after another. Returns them all,
+/// or why it cannot be done.
+pub async fn backfill(
+    store: &mut Store,
+    request: &Backfill<'_>,
+) -> Result<Result<Vec<Step>, String>> {
+    let (id, rows) = (request.scheduleid, store.all_schedules().await?);
+    let Some(row) = rows.schedules.iter().find(|row| row.scheduleid == id) else {
+        return Ok(Err(no_such_schedule(id, &rows.schedules)));
+    };
+    let schedule = match Schedule::new(row, &Calendars::new(&rows.days, &mut Vec::new())) {
+        Ok(_) if !store.has_map(row.nodemapid.trim()).await? => {
+            return Ok(Err(no_such_map(row, &store.map_ids().await?)));
+        }
+        Ok(schedule) => schedule,
+        Err(causes) => {
+            return Ok(Err(format!(
+                "the schedule {} cannot fire: {}",
+                quoted(id),
+                causes.join("; ")
+            )));
+        }
+    };
+    let (timetable, zone) = (&schedule.timetable, &schedule.timetable.zone);
+    let midnight = |day: NaiveDate| zone.instant(day.and_time(NaiveTime::MIN));
+    let from = match request.from {
+        Bound::Day(day) => midnight(day),
+        Bound::Instant(instant) => instant,
+    };
+    let to = match request.to {
+        Bound::Day(day) => Timestamp(midnight(day.succ_opt().unwrap_or(day)).0 - 1),
+        Bound::Instant(instant) => instant,
+    };
+    let firings = timetable.starting_at(from).take_while(|it| it.instant <= to);
+    let firings: Vec<_> = firings.take(limits::BACKFILL + 1).collect();
+    if to < from {
+        return Ok(Err("the period ends before it begins".to_owned()));
+    } else if firings.len() > limits::BACKFILL {
+        return Ok(Err(format!(
+            "the period has more than {} firings; take it in parts",
+            limits::BACKFILL
+        )));
+    }
+
+    // In this order, so that an instant which is being fired or purged shows in one of them.
+    let now = store.read_clock().await?;
+    let next =
+        store.cursors(Some(id)).await?.pop().and_then(|(_, state)| Cursor::read(&state).next);
+    const DAY: Duration = Duration::from_secs(25 * 3600);
+    let around = (Timestamp(from.0 - DAY.as_micros() as i64), to.min(now) + DAY);
+    let fired: BTreeSet<_> =
+        store.fired_between(id, around.0, around.1).await?.into_iter().collect();
+    let purged = store.firings(id, Fate::Purged, u32::MAX).await?;
+    let is_no_instant =
+        |at: &&Timestamp| timetable.starting_at(**at).next().is_none_or(|it| it.instant != **at);
+    let otherwise_run: HashSet<_> =
+        fired.iter().filter(is_no_instant).map(|at| zone.local(*at).date()).collect();
+
+    let (mut steps, mut events) = (Vec::new(), Vec::new());
+    for firing in firings {
+        let at = firing.instant;
+        let passed_over = match () {
+            () if fired.contains(&at) => Some("it has an event already"),
+            () if purged.iter().any(|span| (span.first..=span.last).contains(&at)) => {
+                Some("it may have run: events of that time have been purged")
+            }
+            () if otherwise_run.contains(&firing.day) => Some("that day has run, at another time"),
+            () if at > now => Some("it is yet to come"),
+            () if next.is_some_and(|next| at >= next) => {
+                Some("the schedule itself is about to deal with it")
+            }
+            () => None,
+        };
+        let event = OwnEvent { since: NEVER, ..schedule.event(firing, Entry::Behind) };
+        steps.push(Step {
+            eventid: event.eventid.clone(),
+            dates: schedule.dates(firing),
+            passed_over,
+        });
+        events.extend(passed_over.is_none().then_some((at, event)));
+    }
+    if !request.dry_run && !store.backfill(id, &events).await? {
+        return Ok(Err(
+            "another process has just submitted some of these; nothing was done, so try again"
+                .to_owned(),
+        ));
+    }
+    Ok(Ok(steps))
+}

@@ -1,0 +1,145 @@
+//! Schedules as people see them: how the last firing went, what comes next, and what is in the way.
+
+use std::collections::{HashMap, HashSet};
+
+use chrono::{Datelike, NaiveDateTime};
+use rowcall_common::definitions::ScheduleRow;
+use rowcall_common::firing::{self, Fate, Overlap};
+use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_common::{EventStatus, Params, Text, Timestamp};
+use rowcall_store::{Firings, Result, Store};
+
+use super::calendar::Calendars;
+use super::firer::lets_pass;
+use super::{Cursor, Schedule, is_enabled, no_such_map, overlap_of};
+use crate::inspect::has_leader;
+use crate::run::view::NO_LEADER;
+
+const DROPS_SHOWN: u32 = 10;
+
+pub struct ScheduleView {
+    pub row: ScheduleRow,
+    pub enabled: bool,
+    /// Why it cannot fire, or why its events would be rejected.
+    pub fault: Option<String>,
+    /// The event of the latest firing that had its turn, and how it stands: `WAITING`, `PURGED` or
+    /// its status.
+    pub last: Option<(Text, &'static str)>,
+    /// The firings whose events wait behind that one.
+    pub queued: i64,
+    /// Why those, or the next firing, cannot start.
+    pub blocked: Option<String>,
+    pub next: Vec<Upcoming>,
+    /// Its calendar lists no holidays for the year of a firing in `next`.
+    pub note: Option<String>,
+    /// The latest first. Only the view of a single schedule has them.
+    pub dropped: Vec<Firings>,
+}
+
+pub struct Upcoming {
+    pub instant: Timestamp,
+    /// On the clocks of the schedule's zone.
+    pub local: NaiveDateTime,
+    /// `scheduled_at`, `bizdate`, `prev_bizdate` and `month_end`.
+    pub dates: Params,
+}
+
+pub(super) fn no_such_schedule(id: &str, rows: &[ScheduleRow]) -> String {
+    format!(
+        "there is no schedule {}{}",
+        quoted(id),
+        did_you_mean(id, rows.iter().map(|row| &row.scheduleid))
+    )
+}
+
+fn word(standing: Option<Option<EventStatus>>) -> &'static str {
+    standing.map_or("PURGED", |status| status.map_or("WAITING", EventStatus::as_str))
+}
+
+/// What is in the way, if the last firing's event is.
+fn obstacle(overlap: Overlap, last: &str, standing: Option<Option<EventStatus>>) -> Option<String> {
+    let has_ended = standing.flatten().is_some_and(EventStatus::has_ended);
+    let mend = if has_ended { "; restart it, or abandon it" } else { "" };
+    (!lets_pass(overlap, standing)).then(|| format!("{last} is {}{mend}", word(standing)))
+}
+
+/// All schedules or only one, each with up to `upcoming` firings. An unknown id is an error.
+pub async fn schedules(
+    store: &mut Store,
+    only: Option<&str>,
+    upcoming: usize,
+) -> Result<Result<Vec<ScheduleView>, String>> {
+    let mut rows = store.all_schedules().await?;
+    if let Some(id) = only {
+        if !rows.schedules.iter().any(|row| row.scheduleid == id) {
+            return Ok(Err(no_such_schedule(id, &rows.schedules)));
+        }
+        rows.schedules.retain(|row| row.scheduleid == id);
+    }
+    let calendars = Calendars::new(&rows.days, &mut Vec::new());
+    let (has_leader, now) = (has_leader(store).await?, store.database().clock().now());
+    let maps: HashSet<_> = store.map_ids().await?.into_iter().collect();
+    let queues: HashMap<_, _> = store.queue_lengths().await?.into_iter().collect();
+    let cursors = store.cursors(only).await?.into_iter();
+    let last_event = |(id, state): (Text, String)| {
+        Some((id.clone(), firing::eventid(&id, Cursor::read(&state).last?)))
+    };
+    let lasts: HashMap<_, _> = cursors.filter_map(last_event).collect();
+    let standings = store.standings(&lasts.values().cloned().collect::<Vec<_>>()).await?;
+
+    let mut views = Vec::new();
+    for row in rows.schedules {
+        let (id, enabled, overlap) = (&row.scheduleid, is_enabled(&row), overlap_of(Some(&row)));
+        let last = lasts.get(id).map(|last| (last, standings.get(last).copied()));
+        let queued = queues.get(id).copied().unwrap_or(0);
+        let stays_in_the_way = |standing: Option<Option<EventStatus>>| {
+            enabled && standing.flatten().is_some_and(EventStatus::has_ended)
+        };
+        let in_the_way = last.filter(|(_, standing)| queued > 0 || stays_in_the_way(*standing));
+        let blocked = in_the_way.and_then(|(last, standing)| obstacle(overlap, last, standing));
+        let mut view = ScheduleView {
+            enabled,
+            fault: (!maps.contains(row.nodemapid.trim())).then(|| no_such_map(&row, &maps)),
+            last: last.map(|(last, standing)| (last.clone(), word(standing))),
+            queued,
+            blocked: blocked
+                .or_else(|| (!has_leader && (enabled || queued > 0)).then(|| NO_LEADER.to_owned())),
+            next: Vec::new(),
+            note: None,
+            dropped: if only.is_some() {
+                store.firings(id, Fate::Dropped, DROPS_SHOWN).await?
+            } else {
+                Vec::new()
+            },
+            row,
+        };
+        match Schedule::judged(&view.row, &calendars, now) {
+            Ok(schedule) => add_upcoming(&mut view, &schedule, now, upcoming),
+            Err(causes) => view.fault = Some(causes.join("; ")),
+        }
+        views.push(view);
+    }
+    Ok(Ok(views))
+}
+
+fn add_upcoming(view: &mut ScheduleView, schedule: &Schedule, now: Timestamp, count: usize) {
+    let timetable = &schedule.timetable;
+    let last_year = timetable.calendar.last_year();
+    for firing in timetable.starting_at(now).take(count) {
+        if last_year.is_some_and(|last| last < firing.day.year()) && view.note.is_none() {
+            let calendar = quoted(view.row.calendar.trim());
+            view.note =
+                Some(format!("the calendar {calendar} lists no day of {}", firing.day.year()));
+        }
+        let (instant, dates) = (firing.instant, schedule.dates(firing));
+        view.next.push(Upcoming { instant, local: timetable.zone.local(instant), dates });
+    }
+}
+
+/// Why a firing's event waits for its schedule.
+pub(crate) async fn why_behind(store: &mut Store, eventid: &str) -> Result<String> {
+    let id = firing::of_event(eventid).map_or(eventid, |(id, _)| id);
+    let view = schedules(store, Some(id), 0).await?.ok().and_then(|mut views| views.pop());
+    let why = view.and_then(|view| view.blocked).map(|why| format!(": {why}")).unwrap_or_default();
+    Ok(format!("it waits for its turn in the schedule {}{why}", quoted(id)))
+}

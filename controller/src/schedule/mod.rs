@@ -1,0 +1,169 @@
+//! Schedules: judging their rows, working out their instants, and firing each once.
+
+mod backfill;
+mod calendar;
+mod firer;
+pub mod inspect;
+#[cfg(test)]
+mod tests;
+mod timetable;
+
+use std::collections::HashSet;
+
+pub use backfill::{Backfill, Bound, Step, backfill};
+use calendar::Calendars;
+pub(crate) use firer::{Cursor, Firer, Past};
+use rowcall_common::definitions::{Definitions, Fault, RowKey, ScheduleRow};
+use rowcall_common::firing::{self, DayRule, Misfire, Overlap};
+use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_common::{Params, Text, Timestamp, Zone, limits};
+use rowcall_store::{Entry, OwnEvent};
+use timetable::{Firing, Timetable};
+
+use crate::cells;
+
+/// The deadline of a backfilled event counts from here: it is known to be late.
+pub(crate) const NEVER: Timestamp = Timestamp(i64::MAX);
+
+/// A row of `bt_schedules` that is sound.
+pub(crate) struct Schedule {
+    id: Text,
+    nodemapid: Text,
+    params: Params,
+    timetable: Timetable,
+    misfire: Misfire,
+    overlap: Overlap,
+}
+
+/// One of a column's words. An empty cell is the first.
+fn word<W: Copy + std::fmt::Display>(column: &str, cell: &str, all: &[W]) -> Result<W, String> {
+    let (words, text): (Vec<_>, _) =
+        (all.iter().map(W::to_string).collect(), cell.trim().replace(['-', ' '], "_"));
+    let place = words.iter().position(|word| text.is_empty() || word.eq_ignore_ascii_case(&text));
+    place.map(|place| all[place]).ok_or_else(|| {
+        format!(
+            "{column} is {}, and not one of {}{}",
+            quoted(cell),
+            words.join(", "),
+            did_you_mean(&text, &words)
+        )
+    })
+}
+
+/// One whose `enabled` is unreadable counts as enabled, so that its fault is told.
+fn is_enabled(row: &ScheduleRow) -> bool {
+    cells::whole("enabled", &row.enabled, 0..=1) != Ok(Some(0))
+}
+
+/// Also of a schedule that has other faults, or that is gone and has left firings queued.
+fn overlap_of(row: Option<&ScheduleRow>) -> Overlap {
+    row.and_then(|row| word("overlap", &row.overlap, Overlap::ALL).ok())
+        .unwrap_or(Overlap::AfterSuccess)
+}
+
+fn never_fires(row: &ScheduleRow) -> String {
+    let days = match row.calendar.trim() {
+        "" => String::new(),
+        calendar => format!(" that the calendar {} and the dayrule leave", quoted(calendar)),
+    };
+    format!("it can never fire: cron {} names no day to come{days}", quoted(&row.cron))
+}
+
+impl Schedule {
+    fn new(row: &ScheduleRow, calendars: &Calendars) -> Result<Self, Vec<String>> {
+        fn sound<T>(value: Result<T, String>, faults: &mut Vec<String>) -> Option<T> {
+            value.map_err(|cause| faults.push(cause)).ok()
+        }
+        let faults = &mut Vec::new();
+        let id = row.scheduleid.trim();
+        if id.is_empty()
+            || id != row.scheduleid
+            || id.chars().count() > limits::SCHEDULE_ID_CHARS
+            || id.contains('\0')
+        {
+            faults.push(format!(
+                "its id must have 1 to {} characters, with no blank at either end",
+                limits::SCHEDULE_ID_CHARS
+            ));
+        }
+        sound(cells::id("nodemapid", &row.nodemapid), faults);
+        sound(cells::whole("enabled", &row.enabled, 0..=1), faults);
+        let cron = sound(timetable::parse_cron(&row.cron), faults);
+        let zone = sound(Zone::named(&row.timezone), faults);
+        let params = sound(cells::params(&row.params), faults);
+        let calendar = sound(calendars.get(&row.calendar), faults);
+        let dayrule = sound(word("dayrule", &row.dayrule, DayRule::ALL), faults);
+        let misfire = sound(word("misfire", &row.misfire, Misfire::ALL), faults);
+        let overlap = sound(word("overlap", &row.overlap, Overlap::ALL), faults);
+        let whole = || {
+            Some(Self {
+                id: row.scheduleid.clone(),
+                nodemapid: row.nodemapid.trim().into(),
+                params: params?,
+                timetable: Timetable::new(&row.cron, cron?, zone?, calendar?, dayrule?),
+                misfire: misfire?,
+                overlap: overlap?,
+            })
+        };
+        whole().filter(|_| faults.is_empty()).ok_or_else(|| std::mem::take(faults))
+    }
+
+    /// The same, and it is a fault if it never fires after `now`.
+    fn judged(
+        row: &ScheduleRow,
+        calendars: &Calendars,
+        now: Timestamp,
+    ) -> Result<Self, Vec<String>> {
+        let schedule = Self::new(row, calendars)?;
+        schedule.timetable.first_after(now).ok_or_else(|| vec![never_fires(row)])?;
+        Ok(schedule)
+    }
+
+    /// The parameters that a firing's time gives.
+    fn dates(&self, firing: Firing) -> Params {
+        let calendar = &self.timetable.calendar;
+        let previous = calendar.working_beside(firing.day, false);
+        let month_end = if calendar.is_at_edge(firing.day, true) { "yes" } else { "no" };
+        [
+            ("scheduled_at", firing.instant.to_string()),
+            ("bizdate", firing.day.to_string()),
+            ("prev_bizdate", previous.map(|day| day.to_string()).unwrap_or_default()),
+            ("month_end", month_end.to_owned()),
+        ]
+        .into_iter()
+        .collect()
+    }
+
+    fn event(&self, firing: Firing, entry: Entry) -> OwnEvent {
+        let mut params = self.params.clone();
+        params.overlay(&self.dates(firing));
+        OwnEvent {
+            eventid: firing::eventid(&self.id, firing.instant),
+            nodemapid: self.nodemapid.clone(),
+            params: params.to_string(),
+            since: firing.instant,
+            entry,
+        }
+    }
+}
+
+fn no_such_map<'a>(row: &ScheduleRow, maps: impl IntoIterator<Item = &'a Text>) -> String {
+    let map = row.nodemapid.trim();
+    format!("there is no map {}{}", quoted(map), did_you_mean(map, maps))
+}
+
+/// Every fault of the schedules and calendars.
+pub(crate) fn check(definitions: &Definitions, now: Timestamp) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    let calendars = Calendars::new(&definitions.days, &mut faults);
+    let maps: HashSet<_> = definitions.maps.iter().map(|map| &map.nodemapid).collect();
+    for row in &definitions.schedules {
+        let mut causes = Schedule::judged(row, &calendars, now).err().unwrap_or_default();
+        if !row.nodemapid.is_empty() && !maps.contains(&Text::from(row.nodemapid.trim())) {
+            causes.push(no_such_map(row, maps.iter().copied()));
+        }
+        let key = RowKey::Schedule { scheduleid: row.scheduleid.clone() };
+        faults.extend(causes.into_iter().map(|cause| Fault { row: key.clone(), cause }));
+    }
+    faults
+}

@@ -1,0 +1,154 @@
+//! When a schedule fires: its cron line, in its zone, on the days that its calendar and rule leave.
+
+use std::sync::Arc;
+
+use chrono::{Datelike, NaiveDate};
+use croner::CronPattern;
+use croner::parser::{CronParser, Year};
+use rowcall_common::firing::DayRule;
+use rowcall_common::text::quoted;
+use rowcall_common::{Timestamp, Zone};
+
+use super::calendar::Calendar;
+
+const DAY: i64 = 86_400;
+
+/// 29 February falls on a given weekday within this time.
+const HORIZON: i64 = 41 * 366 * DAY;
+
+const CRON_CHARS: usize = 1000;
+
+pub(crate) struct Timetable {
+    cron: CronPattern,
+    /// One such as `*/15 * * * *` runs on through a change of the clocks; any other names times of
+    /// day, each of which fires once.
+    is_interval: bool,
+    pub zone: Zone,
+    pub calendar: Arc<Calendar>,
+    dayrule: DayRule,
+}
+
+/// An instant at which a schedule fires, and its business date.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Firing {
+    pub instant: Timestamp,
+    pub day: NaiveDate,
+}
+
+pub(super) fn parse_cron(line: &str) -> Result<CronPattern, String> {
+    let example = "write minute, hour, day, month and weekday, as in \"0 22 * * MON-FRI\", perhaps after seconds";
+    let fields = line.split_whitespace().count();
+    if line.len() > CRON_CHARS || !(matches!(fields, 5 | 6) || (fields == 1 && line.contains('@')))
+    {
+        return Err(format!("cron is {}; {example}", quoted(line)));
+    }
+    let parser = CronParser::builder().year(Year::Disallowed).sloppy_ranges(true).build();
+    let cron = parser.parse(line).map_err(|error| {
+        format!("cron is {}: {}; {example}", quoted(line), error.to_string().trim_end_matches('.'))
+    })?;
+    Ok(cron.pattern)
+}
+
+fn date_of(reading: i64) -> Option<NaiveDate> {
+    Some(chrono::DateTime::from_timestamp(reading, 0)?.date_naive())
+}
+
+impl Timetable {
+    pub(super) fn new(
+        line: &str,
+        cron: CronPattern,
+        zone: Zone,
+        calendar: Arc<Calendar>,
+        dayrule: DayRule,
+    ) -> Self {
+        let has_star =
+            line.split_whitespace().rev().skip(3).take(2).any(|field| field.starts_with('*'));
+        let is_interval = has_star || (0..24).all(|hour| matches!(cron.hour_match(hour), Ok(true)));
+        Self { cron, is_interval, zone, calendar, dayrule }
+    }
+
+    fn is_in_cron(&self, day: NaiveDate) -> bool {
+        use croner::Weekday::{Friday, Monday, Saturday, Sunday, Thursday, Tuesday, Wednesday};
+        let weekday = [Monday, Tuesday, Wednesday, Thursday, Friday, Saturday, Sunday]
+            [day.weekday() as usize];
+        matches!(self.cron.month_match(day.month()), Ok(true))
+            && matches!(self.cron.day_match(day.year(), day.month(), day.day(), weekday), Ok(true))
+    }
+
+    fn fires_on(&self, day: NaiveDate) -> bool {
+        let calendar = &self.calendar;
+        let is_named = |day| self.is_in_cron(day);
+        calendar.is_working(day)
+            && match self.dayrule {
+                DayRule::Working => is_named(day),
+                DayRule::Next => is_named(day) || calendar.rest_beside(day, false).any(is_named),
+                DayRule::Previous => is_named(day) || calendar.rest_beside(day, true).any(is_named),
+                DayRule::FirstWorking | DayRule::LastWorking => {
+                    calendar.is_at_edge(day, self.dayrule == DayRule::LastWorking)
+                        && (1..=31).filter_map(|number| day.with_day(number)).any(is_named)
+                }
+            }
+    }
+
+    /// The first of the cron line's times of day that is not before this second of the day.
+    fn time_from(&self, second: i64) -> Option<i64> {
+        let (cron, second) = (&self.cron, second as u32);
+        let hours = (second / 3600..24).filter(|hour| matches!(cron.hour_match(*hour), Ok(true)));
+        let minutes = hours.flat_map(|hour| (hour * 60).max(second / 60)..(hour + 1) * 60);
+        let minutes = minutes.filter(|minute| matches!(cron.minute_match(minute % 60), Ok(true)));
+        let mut seconds = minutes.flat_map(|minute| (minute * 60).max(second)..(minute + 1) * 60);
+        seconds.find(|second| matches!(cron.second_match(second % 60), Ok(true))).map(i64::from)
+    }
+
+    /// The first of these readings of the zone's clocks at which it fires.
+    fn first_among(&self, readings: std::ops::Range<i64>) -> Option<i64> {
+        let days = (readings.start.div_euclid(DAY)..)
+            .map(|day| day * DAY)
+            .take_while(|it| *it < readings.end);
+        let mut days =
+            days.filter(|midnight| date_of(*midnight).is_some_and(|day| self.fires_on(day)));
+        days.find_map(|midnight| {
+            Some(midnight + self.time_from((readings.start - midnight).max(0))?)
+        })
+        .filter(|reading| *reading < readings.end)
+    }
+
+    /// It goes through the spans in which the zone's offset stays the same.
+    pub fn first_after(&self, time: Timestamp) -> Option<Firing> {
+        let firing = |instant, reading| {
+            Some(Firing { instant: Timestamp::from_second(instant), day: date_of(reading)? })
+        };
+        let (mut within, mut from) = (time.second(), time.second() + 1);
+        let horizon = from + HORIZON;
+        while from < horizon {
+            let offset = self.zone.offset(within);
+            let change = self.zone.next_change(within).unwrap_or(horizon).min(horizon);
+            match self.first_among(from + offset..change + offset) {
+                Some(reading)
+                    if self.is_interval || self.zone.first_instant(reading) == reading - offset =>
+                {
+                    return firing(reading - offset, reading);
+                }
+                // The clocks have been set back, and show it for the second time.
+                Some(reading) => from = reading - offset + 1,
+                None => {
+                    let skipped = change + offset..change + self.zone.offset(change);
+                    if !self.is_interval
+                        && let Some(reading) = self.first_among(skipped)
+                    {
+                        return firing(change, reading);
+                    }
+                    (within, from) = (change, change);
+                }
+            }
+        }
+        None
+    }
+
+    /// From this instant on, which is included.
+    pub fn starting_at(&self, time: Timestamp) -> impl Iterator<Item = Firing> {
+        std::iter::successors(self.first_after(Timestamp(time.0 - 1)), |last| {
+            self.first_after(last.instant)
+        })
+    }
+}

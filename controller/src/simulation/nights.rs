@@ -1,0 +1,392 @@
+//! Schedules and alerts through downtime, lost ticks, edits, an operator and a clock that is set back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use rowcall_common::definitions::{Definitions, MapRow, NodeRow, RelationRow, ScheduleRow};
+use rowcall_common::firing::{self, Fate, Misfire, Overlap};
+use rowcall_common::operator::Verb;
+use rowcall_common::task::{Effect, Outcome, Report};
+use rowcall_common::{EventStatus, Params, Text, Timestamp};
+use rowcall_store::{Entry, EventRow, Firings, OwnEvent, Tick};
+
+use super::tables::Tables;
+use crate::engine::{Alerting, Arrival, Engine, Facts, Subject};
+use crate::plan::{Plan, compile};
+use crate::run::Order;
+use crate::schedule::{Firer, Past};
+
+const STORM_STEPS: u32 = 300;
+const GRACE: Duration = Duration::from_secs(4);
+
+/// Both name every `period`th second.
+fn cron(period: i64, spelling: bool) -> Text {
+    if spelling { format!("*/{period} * * * * *") } else { format!("0-59/{period} * * * * *") }
+        .into()
+}
+
+pub struct Night {
+    random: Rng,
+    now: Timestamp,
+    period: i64,
+    overlap: Overlap,
+    misfire: Misfire,
+    row: ScheduleRow,
+    plans: [Arc<Plan>; 2],
+    leader: Option<(Engine, Firer)>,
+    tables: Tables,
+    events: Vec<OwnEvent>,
+    cursor: Option<String>,
+    firings: BTreeMap<(&'static str, Timestamp), Firings>,
+    alerts: Option<String>,
+    /// When a leader first committed the schedule's cursor, and when one last looked at it.
+    active: Option<(Timestamp, Timestamp)>,
+    /// The events whose task has been issued, in order, and each failure of one.
+    started: Vec<Text>,
+    failures: Vec<Text>,
+}
+
+impl Night {
+    pub fn new(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let plan = |id: &str| {
+            let definitions = Definitions {
+                maps: vec![MapRow { nodemapid: id.into(), ..MapRow::default() }],
+                nodes: vec![NodeRow { nodeid: id.into(), ..NodeRow::default() }],
+                tree: vec![RelationRow {
+                    nodemapid: id.into(),
+                    relaid: "a".into(),
+                    sourceid: id.into(),
+                    ..RelationRow::default()
+                }],
+                ..Definitions::default()
+            };
+            Arc::new(compile(&definitions, id).unwrap())
+        };
+        let period = random.choice([2, 5, 10]).unwrap();
+        let (overlap, misfire) =
+            (*random.choice(Overlap::ALL).unwrap(), *random.choice(Misfire::ALL).unwrap());
+        let row = ScheduleRow {
+            scheduleid: "s".into(),
+            nodemapid: "work".into(),
+            cron: cron(period, true),
+            overlap: overlap.as_str().into(),
+            misfire: misfire.as_str().into(),
+            ..ScheduleRow::default()
+        };
+        Self {
+            // Shortly before a year ends.
+            now: Timestamp::from_second(1_830_297_500)
+                + Duration::from_millis(random.u64(..60_000)),
+            random,
+            period,
+            overlap,
+            misfire,
+            row,
+            plans: [plan("work"), plan("page")],
+            leader: None,
+            tables: Tables::default(),
+            events: Vec::new(),
+            cursor: None,
+            firings: BTreeMap::new(),
+            alerts: None,
+            active: None,
+            started: Vec::new(),
+            failures: Vec::new(),
+        }
+    }
+
+    pub fn run(&mut self) {
+        for _ in 0..STORM_STEPS {
+            match self.random.u32(..40) {
+                0..16 => self.tick(true, None),
+                16..24 => self.report(true),
+                24..34 => self.now = self.now + Duration::from_millis(self.random.u64(..2500)),
+                34 => {
+                    (self.leader, self.now) =
+                        (None, self.now + Duration::from_secs(self.random.u64(..30)))
+                }
+                35 => {
+                    self.now.0 -= self.random.i64(0..5_000_000) * i64::from(self.active.is_some())
+                }
+                36 => self.row.cron = cron(self.period, self.random.bool()),
+                _ => self.operate(true),
+            }
+        }
+        // The last leader looks at the latest time that any has seen, and the schedule is disabled.
+        self.now = self.now.max(self.active.map_or(self.now, |(_, latest)| latest));
+        self.tick(false, None);
+        self.row.enabled = "0".into();
+        for _ in 0..2000 {
+            self.now = self.now + Duration::from_secs(61);
+            self.tick(false, None);
+            self.report(false);
+            self.operate(false);
+            if self.events.iter().all(|it| self.is_closed(&it.eventid))
+                && self.queued().next().is_none()
+                && self.told().len() == self.failures.len()
+            {
+                return self.audit();
+            }
+        }
+        panic!(
+            "the night never ends: {:?} of {:?} told; {:?}",
+            self.told(),
+            self.failures,
+            self.firings
+        );
+    }
+
+    fn status(&self, eventid: &str) -> Option<EventStatus> {
+        self.tables.head(eventid).map(|(_, summary)| summary.status)
+    }
+
+    fn is_closed(&self, eventid: &str) -> bool {
+        matches!(self.status(eventid), Some(EventStatus::Completed | EventStatus::Abandoned))
+    }
+
+    fn queued(&self) -> impl Iterator<Item = Timestamp> {
+        self.firings.values().filter(|it| it.fate == Fate::Queued).map(|it| it.first)
+    }
+
+    fn arrival(&self, index: usize) -> Arrival {
+        let event = &self.events[index];
+        let row = EventRow {
+            id: index as i64,
+            eventid: event.eventid.clone(),
+            params: Some(event.params.clone().into_bytes()),
+            is_behind: event.entry == Entry::Behind,
+            ..EventRow::default()
+        };
+        Arrival::new(row, &Ok(self.plans[0].clone()))
+    }
+
+    fn rebuild(&mut self) -> (Engine, Firer) {
+        let mut engine = self.tables.engine(100, self.random.u64(..));
+        let alerts = self.alerts.as_ref().map(|it| serde_json::from_str(it).unwrap());
+        engine.alerting = Some(Alerting { map: "page".into(), alerts: alerts.unwrap_or_default() });
+        (engine, Firer::new(self.cursor.iter().map(|it| ("s".into(), it.clone())).collect(), GRACE))
+    }
+
+    /// As a leader has them: a tick for the rows, one for the firings, and one for the inputs.
+    fn tick(&mut self, storm: bool, command: Option<(usize, Verb)>) {
+        let (mut engine, mut firer) = self.leader.take().unwrap_or_else(|| self.rebuild());
+        let now = self.now;
+        for part in 0..3 {
+            match part {
+                0 => {
+                    let rows =
+                        Definitions { schedules: vec![self.row.clone()], ..Definitions::default() };
+                    firer.define(
+                        rows,
+                        self.queued().take(1).map(|_| "s".into()).collect(),
+                        &mut engine,
+                        now,
+                    );
+                    engine.start_alerts(&Ok(self.plans[1].clone()), now);
+                }
+                1 => {
+                    let ids = firer.agenda(now);
+                    let (events, queues) = firer.questions(&ids);
+                    let standings =
+                        events.into_iter().map(|id| (id.clone(), self.status(&id))).collect();
+                    let first_queued = queues.into_iter().zip(self.queued()).collect();
+                    firer.work(&ids, &Past { standings, first_queued }, &mut engine, now);
+                }
+                _ => self.take_inputs(&mut engine, command),
+            }
+            let tick = engine.finish_tick(now);
+            let crash = if storm { self.random.u32(..25) } else { 2 };
+            if crash > 0 {
+                self.commit(tick);
+                let (since, latest) = self.active.unwrap_or((now, now));
+                self.active = Some((
+                    since,
+                    if self.row.enabled.is_empty() { latest.max(now) } else { latest },
+                ));
+            }
+            if crash < 2 {
+                return;
+            }
+        }
+        self.leader = Some((engine, firer));
+    }
+
+    fn take_inputs(&mut self, engine: &mut Engine, command: Option<(usize, Verb)>) {
+        if let Some((index, verb)) = command {
+            let subject = match self.tables.head(&self.events[index].eventid) {
+                Some((head, _)) if engine.has(head.run) => Subject::Unfinished(head.run),
+                Some((head, _)) => Subject::Ended(Box::new(self.tables.load(head, &[]))),
+                None => Subject::Waiting(self.arrival(index)),
+            };
+            let _ = engine.command(subject, &Order::plain(verb), Facts::default(), self.now);
+        }
+        for (id, report) in self.tables.reports.clone() {
+            engine.tick.reports.push(id);
+            engine.report("server", report, self.now);
+        }
+        for index in 0..self.events.len() {
+            if self.events[index].entry == Entry::Open
+                && !engine.tick.taken.contains(&(index as i64))
+            {
+                engine.offer(self.arrival(index), self.now);
+            }
+        }
+    }
+
+    fn commit(&mut self, mut tick: Tick) {
+        let duties = std::mem::take(&mut tick.duties);
+        tick.taken.iter().for_each(|id| self.events[*id as usize].entry = Entry::Taken);
+        for event in duties.events {
+            assert!(
+                self.events.iter().all(|it| it.eventid != event.eventid),
+                "{} fires twice",
+                event.eventid
+            );
+            if let Some((_, instant)) = firing::of_event(&event.eventid) {
+                let params: Params = event.params.parse().unwrap();
+                assert!(instant <= self.now, "{} fires early", event.eventid);
+                assert_eq!(params.get("bizdate").unwrap(), &instant.to_string()[..10]);
+                assert!(
+                    self.misfire != Misfire::Skip || self.now - instant <= GRACE,
+                    "{} fires late",
+                    event.eventid
+                );
+            }
+            self.events.push(event);
+        }
+        for (id, instant) in duties.released {
+            self.firings.remove(&(Fate::Queued.as_str(), instant)).unwrap();
+            let is_it = |it: &&mut OwnEvent| {
+                it.entry == Entry::Behind && it.eventid == firing::eventid(&id, instant)
+            };
+            self.events.iter_mut().filter(is_it).for_each(|it| it.entry = Entry::Open);
+        }
+        self.firings
+            .extend(duties.firings.into_iter().map(|it| ((it.fate.as_str(), it.first), it)));
+        self.cursor =
+            duties.cursors.into_iter().last().map_or(self.cursor.take(), |(_, state)| state);
+        self.alerts = duties.alerts.or(self.alerts.take());
+        let first_tasks = tick
+            .tasks
+            .iter()
+            .filter(|task| task.work.name == "work" && task.work.node.execution == 1);
+        let starting: BTreeSet<_> = first_tasks.map(|task| task.work.eventid.clone()).collect();
+        for part in tick.parts.iter().filter(|part| part.eventid.starts_with("s@")) {
+            let has_failed =
+                part.summary.as_ref().is_some_and(|it| it.status == EventStatus::Failed);
+            self.failures.extend(has_failed.then(|| part.eventid.clone()));
+        }
+        self.tables.commit(tick, self.now);
+        for eventid in starting {
+            if !self.started.contains(&eventid) {
+                self.check_start(&eventid);
+                self.started.push(eventid);
+            }
+        }
+    }
+
+    fn check_start(&self, eventid: &Text) {
+        let mut earlier = self
+            .events
+            .iter()
+            .map(|it| &it.eventid)
+            .filter(|id| id.starts_with("s@") && *id < eventid);
+        match self.overlap {
+            Overlap::Allow => {}
+            Overlap::AfterSuccess => {
+                assert!(earlier.all(|id| self.is_closed(id)), "{eventid} starts out of turn")
+            }
+            _ => assert!(
+                earlier.all(|id| self.status(id).is_some_and(EventStatus::has_ended)),
+                "{eventid} overlaps"
+            ),
+        }
+    }
+
+    fn report(&mut self, may_fail: bool) {
+        for task in std::mem::take(&mut self.tables.ready) {
+            let outcome = if may_fail && self.random.u32(..4) == 0 {
+                Outcome::Failed
+            } else {
+                Outcome::Completed
+            };
+            self.tables.add_report(Report::new(&task, outcome, Effect::None, self.now..self.now));
+        }
+    }
+
+    /// Clears the way for the first event that is not closed or, in a storm, meddles with any.
+    fn operate(&mut self, storm: bool) {
+        let open: Vec<_> = (0..self.events.len())
+            .filter(|it| !self.is_closed(&self.events[*it].eventid))
+            .collect();
+        let Some(index) =
+            if storm && self.random.bool() { self.random.choice(&open) } else { open.first() }
+                .copied()
+        else {
+            return;
+        };
+        let verb = match self.status(&self.events[index].eventid) {
+            Some(EventStatus::Suspended) => Verb::Resume,
+            // Under any other rule, a restart rightly runs beside later firings.
+            Some(EventStatus::Failed)
+                if self.overlap == Overlap::AfterSuccess && self.random.bool() =>
+            {
+                Verb::Restart
+            }
+            Some(EventStatus::Failed | EventStatus::Stopped) => Verb::Abandon,
+            _ if storm && self.events[index].eventid.starts_with("s@") => {
+                self.random.choice([Verb::Suspend, Verb::Suspend, Verb::Stop]).unwrap()
+            }
+            _ => return,
+        };
+        self.tick(storm, Some((index, verb)));
+    }
+
+    /// The events that alerts have named, sorted.
+    fn told(&self) -> Vec<Text> {
+        let alerts = self
+            .events
+            .iter()
+            .filter(|it| it.nodemapid == "page")
+            .map(|it| it.params.parse::<Params>().unwrap());
+        let named = |alert: Params| {
+            alert
+                .get("message")
+                .unwrap()
+                .lines()
+                .map(|it| it.split(": ").next().unwrap().into())
+                .collect::<Vec<Text>>()
+        };
+        let mut told: Vec<_> = alerts.flat_map(named).collect();
+        told.sort();
+        told
+    }
+
+    /// Each instant has fired or is recorded as dropped, and each failure has been told, once.
+    fn audit(&mut self) {
+        self.failures.sort();
+        assert_eq!(self.told(), self.failures);
+        let every =
+            |from: i64, to: i64| (from..=to).filter(|it| it % self.period == 0).collect::<Vec<_>>();
+        let mut handled: Vec<_> = self
+            .events
+            .iter()
+            .filter_map(|it| firing::of_event(&it.eventid))
+            .map(|it| it.1.second())
+            .collect();
+        for dropped in self.firings.values() {
+            let instants = every(dropped.first.second(), dropped.last.second());
+            assert_eq!(instants.len() as i64, dropped.count);
+            assert!(self.misfire != Misfire::All || self.overlap == Overlap::Skip, "{dropped:?}");
+            handled.extend(instants);
+        }
+        handled.sort_unstable();
+        let (since, latest) = self.active.unwrap();
+        // A clock that is set back before the first firing lets the schedule start a little earlier.
+        let first = handled.first().map_or(i64::MAX, |it| *it).min(since.second() + 1);
+        assert_eq!(handled, every(first, latest.second()));
+    }
+}

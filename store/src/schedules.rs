@@ -1,0 +1,301 @@
+//! `bt_cursors` and `bt_firings`: how far schedules have come, and the events that they insert.
+
+use std::collections::HashMap;
+
+use rowcall_common::firing::{self, Fate};
+use rowcall_common::{EventStatus, Text, Timestamp};
+
+use crate::events::SCHEDULE_LANE;
+use crate::sql::{Arg, Existing, Phrases, Row, Table, args};
+use crate::{Error, Result, Store, Topic};
+
+const CURSORS: Table<2> = Table { name: "bt_cursors", columns: ["scheduleid", "state"], keys: 1 };
+const FIRINGS: Table<6> = Table {
+    name: "bt_firings",
+    columns: ["outcome", "scheduleid", "firsttime", "lasttime", "firings", "reason"],
+    keys: 3,
+};
+const EVENTS: Table<5> = Table {
+    name: "bt_events",
+    columns: ["eventid", "nodemapid", "params", "lane", "since"],
+    keys: 1,
+};
+
+const IDS_PER_STATEMENT: usize = 512;
+
+/// An event that Rowcall inserts by itself.
+#[derive(Clone, Debug)]
+pub struct OwnEvent {
+    pub eventid: Text,
+    pub nodemapid: Text,
+    pub params: String,
+    /// From when its deadline counts.
+    pub since: Timestamp,
+    pub entry: Entry,
+}
+
+/// How an [`OwnEvent`] begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// As any event does.
+    Open,
+    /// It waits until its schedule releases it.
+    Behind,
+    /// The same tick takes it.
+    Taken,
+}
+
+/// A row of `bt_firings`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Firings {
+    pub fate: Fate,
+    pub scheduleid: Text,
+    pub first: Timestamp,
+    pub last: Timestamp,
+    pub count: i64,
+    pub reason: Text,
+}
+
+impl Firings {
+    pub fn one(fate: Fate, scheduleid: &str, instant: Timestamp) -> Self {
+        Self {
+            fate,
+            scheduleid: scheduleid.into(),
+            first: instant,
+            last: instant,
+            count: 1,
+            reason: Text::default(),
+        }
+    }
+}
+
+/// Lists of a few sizes, each filled up with its first id, so that few statements are prepared.
+fn lists<S: AsRef<str>>(ids: &[S]) -> impl Iterator<Item = Vec<&str>> {
+    ids.chunks(IDS_PER_STATEMENT).map(|ids| {
+        let mut list: Vec<_> = ids.iter().map(AsRef::as_ref).collect();
+        list.resize(ids.len().next_power_of_two(), list[0]);
+        list
+    })
+}
+
+fn instant(row: &Row, index: usize) -> Result<Timestamp> {
+    firing::instant(&row.text(index)?)
+        .ok_or_else(|| Error::damaged(FIRINGS.name, "a time is malformed"))
+}
+
+impl Store {
+    /// The cursors of all schedules, or of one.
+    pub async fn cursors(&mut self, only: Option<&str>) -> Result<Vec<(Text, String)>> {
+        let filter = if only.is_some() { "WHERE scheduleid = ?" } else { "" };
+        let values: Vec<_> = only.map(Arg::from).into_iter().collect();
+        let sql = format!("SELECT scheduleid, state FROM bt_cursors {filter}");
+        self.read(&sql, &values, |row| Ok((row.text(0)?, row.string(1)?))).await
+    }
+
+    /// The schedules that have firings queued, each with how many.
+    pub async fn queue_lengths(&mut self) -> Result<Vec<(Text, i64)>> {
+        let sql =
+            "SELECT scheduleid, COUNT(*) FROM bt_firings WHERE outcome = ? GROUP BY scheduleid";
+        self.read(sql, &args![Fate::Queued.as_str()], |row| Ok((row.text(0)?, row.int(1)?))).await
+    }
+
+    /// The earliest queued firing of each of these schedules that has any.
+    pub async fn first_queued(&mut self, ids: &[Text]) -> Result<HashMap<Text, Timestamp>> {
+        let sql = "SELECT c.scheduleid, (SELECT firsttime FROM bt_firings f WHERE outcome = ? \
+                   AND f.scheduleid = c.scheduleid ORDER BY firsttime LIMIT 1) \
+                   FROM bt_cursors c WHERE c.scheduleid IN (?)";
+        let mut first = HashMap::new();
+        for list in lists(ids) {
+            for row in self.fetch(sql, &args![Fate::Queued.as_str(), &list[..]]).await? {
+                if row.optional_bytes(1)?.is_some() {
+                    first.insert(row.text(0)?, instant(&row, 1)?);
+                }
+            }
+        }
+        Ok(first)
+    }
+
+    /// A schedule's rows of this fate, the latest first.
+    pub async fn firings(
+        &mut self,
+        scheduleid: &str,
+        fate: Fate,
+        limit: u32,
+    ) -> Result<Vec<Firings>> {
+        let sql = "SELECT firsttime, lasttime, firings, reason FROM bt_firings \
+                   WHERE outcome = ? AND scheduleid = ? ORDER BY firsttime DESC LIMIT ?";
+        self.read(sql, &args![fate.as_str(), scheduleid, limit], |row| {
+            let (last, count, reason) = (instant(row, 1)?, row.int(2)?, row.text(3)?);
+            Ok(Firings { last, count, reason, ..Firings::one(fate, scheduleid, instant(row, 0)?) })
+        })
+        .await
+    }
+
+    /// How these events stand. One that waits, or has only just been taken, has no status, and one
+    /// that has been purged is left out.
+    pub async fn standings(
+        &mut self,
+        eventids: &[Text],
+    ) -> Result<HashMap<Text, Option<EventStatus>>> {
+        let mut standings = HashMap::new();
+        let sql =
+            "SELECT eventid, status, runid FROM bt_runs WHERE eventid IN (?) AND part + 0 = 0";
+        for list in lists(eventids) {
+            let read =
+                |row: &Row| Ok((row.text(0)?, EventStatus::parse(&row.text(1)?), row.int(2)?));
+            let mut heads = self.read(sql, &args![&list[..]], read).await?;
+            heads.sort_by_key(|(.., run)| *run);
+            standings.extend(heads.into_iter().map(|(eventid, status, _)| (eventid, status)));
+        }
+        let headless: Vec<_> = eventids.iter().filter(|id| !standings.contains_key(*id)).collect();
+        for list in lists(&headless) {
+            let sql = "SELECT eventid FROM bt_events WHERE eventid IN (?)";
+            standings
+                .extend(self.read(sql, &args![&list[..]], |row| Ok((row.text(0)?, None))).await?);
+        }
+        Ok(standings)
+    }
+
+    /// The instants between these two for which the schedule has an event.
+    pub async fn fired_between(
+        &mut self,
+        scheduleid: &str,
+        from: Timestamp,
+        to: Timestamp,
+    ) -> Result<Vec<Timestamp>> {
+        let sql = "SELECT eventid FROM bt_events WHERE eventid BETWEEN ? AND ? \
+                   UNION ALL SELECT eventid FROM bt_runs WHERE eventid BETWEEN ? AND ? AND part + 0 = 0";
+        let [from, to] = [from, to].map(|it| firing::eventid(scheduleid, it));
+        let ids = self.read(sql, &args![&from, &to, &from, &to], |row| row.text(0)).await?;
+        let firings = ids.iter().filter_map(|id| firing::of_event(id));
+        Ok(firings.filter(|(id, _)| *id == scheduleid).map(|(_, instant)| instant).collect())
+    }
+
+    /// Queues past firings, all or none. Returns false if one of their events exists by now.
+    pub async fn backfill(
+        &mut self,
+        scheduleid: &str,
+        events: &[(Timestamp, OwnEvent)],
+    ) -> Result<bool> {
+        let queued: Vec<_> =
+            events.iter().map(|(at, _)| Firings::one(Fate::Queued, scheduleid, *at)).collect();
+        let mut tx = self.begin().await?;
+        let written = async {
+            tx.add_events(events.iter().map(|(_, event)| event), Existing::Never).await?;
+            tx.write_firings(&queued, Existing::Never).await?;
+            tx.commit(&[Topic::Inputs]).await
+        };
+        match written.await {
+            Err(error) if error.is_duplicate() => Ok(false),
+            written => written.map(|()| true),
+        }
+    }
+
+    pub(crate) async fn add_events(
+        &mut self,
+        events: impl Iterator<Item = &OwnEvent> + Clone,
+        existing: Existing,
+    ) -> Result<()> {
+        let lane = |entry| match entry {
+            Entry::Open => Some(""),
+            Entry::Behind => Some(SCHEDULE_LANE),
+            Entry::Taken => None,
+        };
+        let rows: Vec<_> = events
+            .clone()
+            .map(|it| args![&it.eventid, &it.nodemapid, &it.params, lane(it.entry), it.since.0])
+            .collect();
+        let taken: Vec<_> = events.filter(|event| event.entry == Entry::Taken).collect();
+        self.write_rows(&EVENTS, existing, &rows).await?;
+        for event in taken {
+            let sql =
+                format!("UPDATE bt_events SET rectime = {} WHERE eventid = ?", self.dialect.now());
+            self.execute(&sql, &args![&event.eventid]).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn write_firings(
+        &mut self,
+        firings: &[Firings],
+        existing: Existing,
+    ) -> Result<()> {
+        let times: Vec<_> =
+            firings.iter().map(|it| [it.first, it.last].map(|at| at.to_string())).collect();
+        let rows: Vec<_> = (firings.iter().zip(&times))
+            .map(|(it, [first, last])| {
+                args![it.fate.as_str(), &it.scheduleid, first, last, it.count, &it.reason]
+            })
+            .collect();
+        self.write_rows(&FIRINGS, existing, &rows).await
+    }
+
+    /// Takes firings out of their queues, and lets their events compete with all others.
+    pub(crate) async fn release_firings(&mut self, firings: &[(Text, Timestamp)]) -> Result<()> {
+        for (scheduleid, instant) in firings {
+            let sql =
+                "DELETE FROM bt_firings WHERE outcome = ? AND scheduleid = ? AND firsttime = ?";
+            self.write(sql, &args![Fate::Queued.as_str(), scheduleid, &instant.to_string()])
+                .await?;
+            // SUBSTR keeps a planner from reading the whole lane.
+            let sql = format!(
+                "UPDATE bt_events SET lane = '' WHERE eventid = ? AND SUBSTR(lane, 1, 1) = '{SCHEDULE_LANE}'"
+            );
+            self.write(&sql, &args![&firing::eventid(scheduleid, *instant)]).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores cursors, and deletes those without a state.
+    pub(crate) async fn write_cursors(&mut self, cursors: &[(Text, Option<String>)]) -> Result<()> {
+        let kept = cursors.iter().filter_map(|(id, state)| Some(args![id, state.as_ref()?]));
+        self.write_rows(&CURSORS, Existing::Replace, &kept.collect::<Vec<_>>()).await?;
+        let gone: Vec<_> = cursors.iter().filter(|it| it.1.is_none()).map(|it| &it.0).collect();
+        for list in lists(&gone) {
+            self.write("DELETE FROM bt_cursors WHERE scheduleid IN (?)", &args![&list[..]]).await?;
+        }
+        Ok(())
+    }
+
+    /// Notes which of these events, which are being purged, were firings: a backfill must not
+    /// take them for instants that never ran.
+    pub(crate) async fn note_purged_firings(&mut self, eventids: &[&str]) -> Result<()> {
+        let mut firings: Vec<_> = eventids.iter().filter_map(|id| firing::of_event(id)).collect();
+        firings.sort_unstable();
+        for own in firings.chunk_by(|a, b| a.0 == b.0) {
+            let ((scheduleid, first), (_, last)) = (own[0], own[own.len() - 1]);
+            let sql = "SELECT 1 FROM bt_schedules WHERE scheduleid = ?";
+            if self.number(sql, &args![scheduleid]).await?.is_none() {
+                continue;
+            }
+            let earlier = self.firings(scheduleid, Fate::Purged, u32::MAX).await?;
+            let mut all = Firings {
+                last,
+                count: own.len() as i64,
+                ..Firings::one(Fate::Purged, scheduleid, first)
+            };
+            for row in earlier {
+                (all.first, all.last) = (all.first.min(row.first), all.last.max(row.last));
+                all.count += row.count;
+                let sql = "DELETE FROM bt_firings WHERE outcome = ? AND scheduleid = ? AND firsttime = ? AND lasttime = ?";
+                let [first, last] = [row.first, row.last].map(|it| it.to_string());
+                if self
+                    .execute(sql, &args![Fate::Purged.as_str(), scheduleid, &first, &last])
+                    .await?
+                    == 0
+                {
+                    return Err(Error::Conflict(
+                        "another purge is at the same schedule's events; try again",
+                    ));
+                }
+            }
+            self.write_firings(&[all], Existing::Never).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn purge_dropped_firings(&mut self, before: Timestamp) -> Result<()> {
+        let sql = "DELETE FROM bt_firings WHERE outcome = ? AND lasttime < ?";
+        self.execute(sql, &args![Fate::Dropped.as_str(), &before.to_string()]).await.map(drop)
+    }
+}

@@ -1,0 +1,72 @@
+//! Waiting for a file to be there, and to have stopped growing.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rowcall_common::{Params, params};
+use tokio::task::JoinSet;
+
+use super::Pace;
+use crate::kinds::Host;
+use crate::paths::PathTemplate;
+
+#[derive(Clone)]
+pub(super) struct File {
+    pub path: Arc<PathTemplate>,
+    pub stable_for: Duration,
+    pub every: Option<Duration>,
+}
+
+/// A file's name, and all that shows a change: inode, size and the time of the last write.
+type Sighting = (String, [i64; 4]);
+
+impl File {
+    pub async fn wait(&self, params: &Params, host: &Host) -> Result<Params, String> {
+        // Dropping the set ends the watch.
+        let mut watch = JoinSet::new();
+        watch.spawn_on(self.clone().watch(params.clone()), &host.file_runtime);
+        let ended = watch.join_next().await.and_then(Result::ok);
+        ended.unwrap_or_else(|| Err("the watch over the file has ended".to_owned()))
+    }
+
+    /// Only this host's own clock times the stillness: a copy may keep an old time of writing.
+    async fn watch(self, params: Params) -> Result<Params, String> {
+        let pace = Pace::new(self.every);
+        let (mut seen, mut since) = (Vec::new(), Instant::now());
+        loop {
+            let found = self.look(&params)?;
+            if found != seen {
+                (seen, since) = (found, Instant::now());
+            }
+            let left = self.stable_for.saturating_sub(since.elapsed());
+            if !seen.is_empty() && left.is_zero() {
+                let names = params::list("found", seen.iter().map(|(name, _)| name.as_str()));
+                return Ok([("found", names.map_err(|error| error.to_string())?)]
+                    .into_iter()
+                    .collect());
+            }
+            tokio::time::sleep(if seen.is_empty() { pace.pause() } else { pace.pause().min(left) })
+                .await;
+        }
+    }
+
+    fn look(&self, params: &Params) -> Result<Vec<Sighting>, String> {
+        let mut sightings = Vec::new();
+        for file in self.path.find_any(params)? {
+            match file.path.metadata() {
+                Ok(it) => sightings.push((
+                    file.name,
+                    [it.ino() as i64, it.size() as i64, it.mtime(), it.mtime_nsec()],
+                )),
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    return Err(format!("{}: {error}", file.name));
+                }
+                // A share that is away may come back.
+                Err(_) => {}
+            }
+        }
+        Ok(sightings)
+    }
+}

@@ -1,0 +1,152 @@
+//! `wait`: for a file, for a query's first row, or until a time. It holds no capacity.
+
+mod file;
+mod query;
+mod until;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+use rowcall_common::task::{Effect, Mode, Outcome};
+use rowcall_common::{Params, Timestamp};
+use rowcall_config::{FileError, Seconds};
+use serde::Deserialize;
+
+use self::file::File;
+use self::query::Query;
+use self::until::Until;
+use super::{Host, Kind};
+use crate::attempt::{Attempt, Ending};
+use crate::definitions::Definition;
+use crate::paths::PathTemplate;
+
+/// A file that is still being written must not pass for one that has arrived.
+const STABLE_FOR: Duration = Duration::from_secs(2);
+
+/// Looks begin at this interval, which doubles as the wait grows long.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(125);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    file: Option<String>,
+    root: Option<String>,
+    stable_for: Option<Seconds>,
+    sql: Option<String>,
+    source: Option<String>,
+    until: Option<toml::Value>,
+    timezone: Option<String>,
+    every: Option<Seconds>,
+}
+
+enum Wait {
+    File(File),
+    Query(Query),
+    Until(Until),
+}
+
+pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
+    let Written { file, root, stable_for, sql, source, until, timezone, every } =
+        definition.parse()?;
+    let fault = |cause: String| definition.fault(definition.span(), cause);
+    let belongings = [
+        ("root", root.is_some(), "file", file.is_some()),
+        ("stable_for", stable_for.is_some(), "file", file.is_some()),
+        ("source", source.is_some(), "sql", sql.is_some()),
+        ("timezone", timezone.is_some(), "until", until.is_some()),
+        ("every", every.is_some(), "file or sql", until.is_none()),
+    ];
+    let every = every.map(|it| it.0.max(Duration::from_millis(10)));
+    let wait = match (file, sql, until) {
+        (Some(file), None, None) => Wait::File(File {
+            path: Arc::new(PathTemplate::new(&file, &definition.root(root.as_deref()))),
+            stable_for: stable_for.map_or(STABLE_FOR, |it| it.0),
+            every,
+        }),
+        (None, Some(sql), None) => {
+            Wait::Query(Query::new(definition, source.as_deref(), &sql, every).map_err(fault)?)
+        }
+        (None, None, Some(until)) => {
+            Wait::Until(Until::new(&until, timezone.as_deref()).map_err(fault)?)
+        }
+        _ => return Err(fault("give one of file, sql and until".to_owned())),
+    };
+    match belongings.iter().find(|(_, is_given, _, has_owner)| *is_given && !has_owner) {
+        Some((key, _, owner, _)) => Err(fault(format!("{key} goes only with {owner}"))),
+        None => Ok(Arc::new(wait)),
+    }
+}
+
+/// The pauses between looks.
+struct Pace {
+    start: Instant,
+    every: Option<Duration>,
+}
+
+impl Pace {
+    fn new(every: Option<Duration>) -> Self {
+        Self { start: Instant::now(), every }
+    }
+
+    /// It ends on a multiple of its interval, so that thousands of waits wake their thread once.
+    fn pause(&self) -> Duration {
+        let eighths = (self.start.elapsed().as_secs() + 1).next_power_of_two().min(1 << 16) as u32;
+        let interval = self.every.unwrap_or((SHORTEST_PAUSE * eighths).min(LONGEST_PAUSE));
+        let past = Timestamp::on_this_host().0.rem_euclid(interval.as_micros() as i64);
+        interval - Duration::from_micros(past as u64)
+    }
+}
+
+impl Wait {
+    fn describe(&self, params: &Params) -> Result<String, String> {
+        Ok(match self {
+            Self::File(file) => format!("the file {}", file.path.fill(params)?.name),
+            Self::Query(query) => query.describe(params)?,
+            Self::Until(until) => until.instant(params)?.to_string(),
+        })
+    }
+}
+
+impl Kind for Wait {
+    fn effect(&self) -> Effect {
+        Effect::None
+    }
+
+    fn only_waits(&self) -> bool {
+        true
+    }
+
+    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending> {
+        Box::pin(async move {
+            if attempt.task.turn.mode == Mode::Settle {
+                return Ending::stopped(Effect::None);
+            }
+            let params = attempt.task.params();
+            let waiting = match self.describe(&params) {
+                Ok(what) => format!("waiting for {what}"),
+                Err(cause) => return Ending::failed(Effect::None, cause),
+            };
+            attempt.print(&format!("{waiting}\n"));
+            let mut session = None;
+            let arrival: BoxFuture<'_, _> = match self {
+                Self::File(file) => Box::pin(file.wait(&params, host)),
+                Self::Query(query) => Box::pin(query.wait(&params, attempt, &mut session)),
+                Self::Until(until) => Box::pin(until.wait(&params, &host.clock)),
+            };
+            let outcome = tokio::select! {
+                biased;
+                () = attempt.end.cancelled() => Outcome::Stopped,
+                () = attempt.paused() => Outcome::Paused,
+                arrived = arrival => {
+                    return arrived.map_or_else(|cause| Ending::failed(Effect::None, cause), Ending::completed);
+                }
+            };
+            if let (Self::Query(query), Some(session)) = (self, session) {
+                Box::pin(query.cancel(*session, attempt)).await;
+            }
+            Ending::new(outcome, Effect::None).saying(format!("it was still {waiting}"))
+        })
+    }
+}
