@@ -252,10 +252,16 @@ impl Store {
         if ids.is_empty() {
             return Ok(0);
         }
+        // One walk along the key is cheaper than a search for each.
+        let (filter, which) =
+            match ids.windows(2).all(|pair| pair[0].checked_add(1) == Some(pair[1])) {
+                true => ("BETWEEN ? AND ?", &args![ids[0], ids[ids.len() - 1]][..]),
+                false => ("IN (?)", &args![ids][..]),
+            };
         let sql = format!(
-            "UPDATE bt_events {} SET {set} WHERE id IN (?)",
+            "UPDATE bt_events {} SET {set} WHERE id {filter}",
             self.dialect.by_index("PRIMARY")
         );
-        self.execute(&sql, &[values, &args![ids]].concat()).await
+        self.execute(&sql, &[values, which].concat()).await
     }
 }

@@ -26,6 +26,7 @@ mod servers;
 pub mod source;
 mod sql;
 mod submit;
+mod threads;
 mod tick;
 mod wake;
 
@@ -46,5 +47,6 @@ pub use servers::{ServerRow, hostname, new_server_id};
 pub use source::chunk;
 pub use sql::Store;
 pub use submit::{Connection, NewEvent, SubmitError};
+pub use threads::Threads;
 pub use tick::Tick;
 pub use wake::{Topic, Waiter};

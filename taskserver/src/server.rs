@@ -8,8 +8,8 @@ use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use rowcall_common::Text;
 use rowcall_common::exchange::{Role, Server};
 use rowcall_config::{FileError, Settings};
-use rowcall_store::{Database, Error, Topic, hostname};
-use tokio::runtime::{Builder, Handle, Runtime};
+use rowcall_store::{Database, Error, Threads, Topic, hostname};
+
 use tokio_util::sync::CancellationToken;
 
 use crate::backoff::Outage;
@@ -85,11 +85,11 @@ impl TaskServer {
         let Self { database, profile, kinds, sources, grace, has_own_tasks } = self;
         database.verify_schema().await?;
         allow_open_files(profile.capacity);
-        let heartbeat = Threads::start("rowcall-heartbeat", Some(1), &profile);
-        let tasks = Threads::start("rowcall-task", None, &profile);
-        let users = has_own_tasks.then(|| Threads::start("rowcall-user", None, &profile));
+        let heartbeat = Threads::start("rowcall-heartbeat", Some(1), profile.capacity);
+        let tasks = Threads::start("rowcall-task", None, profile.capacity);
+        let users = has_own_tasks.then(|| Threads::start("rowcall-user", None, profile.capacity));
         let watcher = (!profile.weightless.is_empty())
-            .then(|| Threads::start("rowcall-wait", Some(1), &profile));
+            .then(|| Threads::start("rowcall-wait", Some(1), profile.capacity));
         let host = Host {
             grace,
             // Orphans must be gone before their tasks can start elsewhere.
@@ -150,33 +150,5 @@ async fn keep_clean(sources: Sources, database: Database) {
             Ok(_) => outage.succeeded(),
             Err(error) => outage.failed(&error),
         }
-    }
-}
-
-/// A runtime that can be dropped from within another.
-struct Threads {
-    runtime: Option<Runtime>,
-    handle: Handle,
-}
-
-impl Threads {
-    /// Without a number of workers, there is one for each core.
-    fn start(name: &str, workers: Option<usize>, server: &Server) -> Self {
-        /// Beside one for each blocking task, for what tasks hand to blocking threads themselves.
-        const SPARE_THREADS: usize = 512;
-        let mut builder = Builder::new_multi_thread();
-        if let Some(workers) = workers {
-            builder.worker_threads(workers);
-        }
-        builder.max_blocking_threads(server.capacity as usize + SPARE_THREADS);
-        let runtime = builder.thread_name(name).enable_all().build();
-        let runtime = runtime.expect("a process that has just started can start threads");
-        Self { handle: runtime.handle().clone(), runtime: Some(runtime) }
-    }
-}
-
-impl Drop for Threads {
-    fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }

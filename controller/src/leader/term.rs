@@ -64,14 +64,14 @@ impl<'a> Leader<'a> {
             ),
             intake: Intake::new(store.crowded_maps().await?, trouble),
             duties: if options.guest { None } else { Some(Duties::new(store).await?) },
-            writer: Writer::new(store.database().store(), term),
+            writer: Writer::new(term),
             bookmarks: Bookmarks::default(),
             store,
             guest: options.guest,
             plans: Plans::default(),
             surveyed: None,
         };
-        leader.writer.flush().await?;
+        leader.writer.flush(leader.store).await?;
         if let Some(map) = options.alerts_map.clone() {
             let stored =
                 leader.store.alerts().await?.and_then(|state| serde_json::from_str(&state).ok());
@@ -85,7 +85,7 @@ impl<'a> Leader<'a> {
             after = last.run;
             events += heads.len();
             leader.adopt(heads).await?;
-            leader.writer.idle().await?;
+            leader.writer.idle(leader.store).await?;
         }
         if !options.guest && !trouble {
             tracing::info!(events, "leading");
@@ -128,7 +128,7 @@ impl<'a> Leader<'a> {
                     .await?
             {
                 let tick = self.finish_tick();
-                self.writer.commit(tick).await?;
+                self.writer.commit(self.store, tick).await?;
                 self.bookmarks.expire();
                 waiter.found_work();
             }
@@ -136,17 +136,17 @@ impl<'a> Leader<'a> {
             let tick = self.finish_tick();
             let was_busy = self.writer.is_busy();
             if tick.is_empty() {
-                self.writer.idle().await?;
+                self.writer.idle(self.store).await?;
                 if !was_busy {
                     shutdown.run_until_cancelled(waiter.wait()).await;
                 }
             } else {
                 waiter.found_work();
                 if may_overlap && tick.parts.len() + tick.tasks.len() >= WORTH_OVERLAPPING {
-                    self.writer.commit_behind(tick).await?;
+                    self.writer.commit_behind(self.store.database(), tick).await?;
                 } else {
                     let may_rest = !tick.is_urgent && !tick.tasks.is_empty();
-                    self.writer.commit(tick).await?;
+                    self.writer.commit(self.store, tick).await?;
                     if may_rest {
                         tokio::time::sleep(GATHERING).await;
                     }
@@ -156,7 +156,7 @@ impl<'a> Leader<'a> {
                 trouble.clear("the controller works again");
             }
         }
-        self.writer.flush().await
+        self.writer.flush(self.store).await
     }
 
     fn finish_tick(&mut self) -> Tick {
@@ -183,7 +183,7 @@ impl<'a> Leader<'a> {
         let (pending, from_start) = self.look().await?;
         let clock = self.store.database().clock().clone();
         if pending.commands {
-            self.writer.flush().await?;
+            self.writer.flush(self.store).await?;
             self.take_commands().await?;
         }
         let mut is_behind = false;

@@ -1,9 +1,9 @@
-//! Committing ticks, on a connection of its own, so that a large one can commit while the next is
+//! Committing ticks. A large one commits on a connection and thread of its own, while the next is
 //! being worked out.
 
 use std::time::{Duration, Instant};
 
-use rowcall_store::{Error, Result, Store, Term, Tick};
+use rowcall_store::{Database, Error, Result, Store, Term, Threads, Tick};
 use tokio::task::JoinHandle;
 
 /// How often an idle leader shows that it lives. It is a quarter of the shortest lease.
@@ -12,24 +12,24 @@ const RENEWAL: Duration = Duration::from_millis(250);
 /// After this long without a tick, the load that filled the journal is over.
 const LULL: Duration = Duration::from_millis(50);
 
-struct Pen {
-    store: Store,
-    term: Term,
-}
-
 /// Every method fails with [`Error::Deposed`] once another controller has taken over.
 pub(super) struct Writer {
-    /// Away while a tick is committing.
-    pen: Option<Box<Pen>>,
-    committing: Option<JoinHandle<Result<Box<Pen>>>>,
+    /// Away while a tick is committing, and so is `spare`.
+    term: Option<Term>,
+    spare: Option<Store>,
+    committing: Option<JoinHandle<Result<(Term, Store)>>>,
+    /// On the leader's own runtime, the database's replies would go unheard while it computes.
+    thread: Option<Threads>,
     last_write: Instant,
 }
 
 impl Writer {
-    pub fn new(store: Store, term: Term) -> Self {
+    pub fn new(term: Term) -> Self {
         Self {
-            pen: Some(Box::new(Pen { store, term })),
+            term: Some(term),
+            spare: None,
             committing: None,
+            thread: None,
             last_write: Instant::now(),
         }
     }
@@ -44,55 +44,56 @@ impl Writer {
             let joined = committing
                 .await
                 .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-            self.pen = Some(joined?);
+            let (term, store) = joined?;
+            (self.term, self.spare) = (Some(term), Some(store));
         }
         Ok(())
     }
 
-    async fn pen(&mut self) -> Result<Box<Pen>> {
+    async fn term(&mut self) -> Result<&mut Term> {
         self.settle().await?;
         self.last_write = Instant::now();
-        self.pen.take().ok_or(Error::Deposed)
+        self.term.as_mut().ok_or(Error::Deposed)
     }
 
-    pub async fn commit(&mut self, tick: Tick) -> Result<()> {
-        self.pen = Some(self.pen().await?.apply(tick).await?);
-        Ok(())
+    pub async fn commit(&mut self, store: &mut Store, tick: Tick) -> Result<()> {
+        store.apply_tick(self.term().await?, tick).await
     }
 
     /// Starts the commit, after that of the tick before.
-    pub async fn commit_behind(&mut self, tick: Tick) -> Result<()> {
-        self.committing = Some(tokio::spawn(self.pen().await?.apply(tick)));
+    pub async fn commit_behind(&mut self, database: &Database, tick: Tick) -> Result<()> {
+        self.term().await?;
+        let mut term = self.term.take().ok_or(Error::Deposed)?;
+        let mut store = self.spare.take().unwrap_or_else(|| database.store());
+        let thread =
+            self.thread.get_or_insert_with(|| Threads::start("rowcall-writer", Some(1), 0));
+        self.committing = Some(thread.handle.spawn(async move {
+            store.apply_tick(&mut term, tick).await?;
+            Ok((term, store))
+        }));
         Ok(())
     }
 
     /// Brings `bt_runs` up to date.
-    pub async fn flush(&mut self) -> Result<()> {
+    pub async fn flush(&mut self, store: &mut Store) -> Result<()> {
         self.settle().await?;
-        if self.pen.as_ref().is_some_and(|pen| pen.term.has_journal()) {
-            self.commit(Tick { flush: true, ..Tick::default() }).await?;
+        if self.term.as_ref().is_some_and(Term::has_journal) {
+            self.commit(store, Tick { flush: true, ..Tick::default() }).await?;
         }
         Ok(())
     }
 
     /// What is due when there is no tick.
-    pub async fn idle(&mut self) -> Result<()> {
+    pub async fn idle(&mut self, store: &mut Store) -> Result<()> {
         self.settle().await?;
         if self.last_write.elapsed() > LULL {
-            self.flush().await?;
+            self.flush(store).await?;
         }
         if self.last_write.elapsed() > RENEWAL {
-            let mut pen = self.pen().await?;
-            pen.store.renew_lease(&mut pen.term).await?;
-            self.pen = Some(pen);
+            store.renew_lease(self.term().await?).await?;
+            // An outage would go unnoticed on it, and fail the next large tick.
+            self.spare = None;
         }
         Ok(())
-    }
-}
-
-impl Pen {
-    async fn apply(mut self: Box<Self>, tick: Tick) -> Result<Box<Self>> {
-        self.store.apply_tick(&mut self.term, tick).await?;
-        Ok(self)
     }
 }

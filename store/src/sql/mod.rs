@@ -7,7 +7,7 @@ mod phrases;
 mod statement;
 mod store;
 
-pub(crate) use bulk::{BINARY_COPY_HEADER, Existing, Table};
+pub(crate) use bulk::{BINARY_COPY_HEADER, Existing, Table, copy_statement};
 pub(crate) use driver::{Driver, Row, is_busy};
 pub(crate) use phrases::Phrases;
 pub(crate) use statement::{Arg, args};

@@ -6,15 +6,10 @@ use chrono::{Datelike, NaiveDate};
 use sqlx::PgConnection;
 
 use super::{Column, Kind, Row};
-use crate::sql::BINARY_COPY_HEADER;
+use crate::sql::{BINARY_COPY_HEADER, copy_statement};
 
 /// The days from the first of January of the year 1 to PostgreSQL's epoch, in 2000.
 const EPOCH_DAY: i32 = 730_120;
-
-/// COPY sets up a buffer of up to 1,000 rows, at a cost that grows with the square of its size and
-/// that only a long COPY earns back. A volatile condition turns the buffer off: measured on
-/// PostgreSQL 15, 1,000 rows then take the server 1.5 ms in place of 2.5.
-const UNBUFFERED_ROWS: std::ops::Range<usize> = 300..2500;
 
 /// The server works on so many rows while the next are being encoded.
 const ROWS_PER_MESSAGE: usize = 128;
@@ -29,8 +24,8 @@ pub(super) async fn send<'a>(
     columns: impl Iterator<Item = &'a Column>,
     mut rows: &[&Row],
 ) -> sqlx::Result<()> {
-    let unbuffered = if UNBUFFERED_ROWS.contains(&rows.len()) { "WHERE random() < 2" } else { "" };
-    let sql = |format| format!("COPY {target} FROM STDIN (FORMAT {format}) {unbuffered}");
+    let count = rows.len();
+    let sql = |format| copy_statement(target, format, count);
     if let Some(encoders) =
         columns.map(|column| encoder(&column.declared)).collect::<Option<Vec<_>>>()
     {
