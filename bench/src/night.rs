@@ -68,20 +68,28 @@ pub fn night(rig: &Rig, results: &mut Results) {
     bench.wait_for("SELECT COUNT(*) FROM bt_running", &count.to_string());
     sleep(SETTLING);
     let used = || {
-        usage::cpu_seconds(controller.pid())
-            + usage::cpu_seconds(server.pid())
-            + rig.server_cpu_seconds()
+        [
+            usage::cpu_seconds(controller.pid()),
+            usage::cpu_seconds(server.pid()),
+            rig.server_cpu_seconds(),
+        ]
     };
     let before = used();
     sleep(WATCHED);
+    let after = used();
+    let shares: [f64; 3] =
+        std::array::from_fn(|it| 100.0 * (after[it] - before[it]) / WATCHED.as_secs_f64());
+    eprintln!("         % of a core for controller, task server and database: {shares:.1?}");
     let figure = Figure::new("CPU of all at rest, with 10,000 schedules and waits", "% of a core");
-    results.add(figure, rig.kind, 100.0 * (used() - before) / WATCHED.as_secs_f64());
+    results.add(figure, rig.kind, shares.iter().sum());
 
     bench.sql("UPDATE bt_schedules SET timezone = 'UTC'");
     let figure = Figure::new("Latest start of 10,000 firings in 20 seconds", "s");
     results.add(figure, rig.kind, fire(&bench, count, 20));
+    let figure = Figure::new("Controller's memory until then", "MB");
+    results.add(figure, rig.kind, usage::peak_megabytes(controller.pid()));
     let figure = Figure::new("Latest start of 10,000 firings in one instant", "s");
     results.add(figure, rig.kind, fire(&bench, count, 1));
-    let figure = Figure::new("Controller's memory with those", "MB");
+    let figure = Figure::new("Controller's memory with 20,000 events running", "MB");
     results.add(figure, rig.kind, usage::peak_megabytes(controller.pid()));
 }

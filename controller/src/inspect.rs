@@ -69,7 +69,7 @@ async fn waiting_view(store: &mut Store, plans: &mut Plans, row: EventRow) -> Re
         _ if has_rectime => "it has a rectime, so no controller will take it".to_owned(),
         _ if arrival.is_behind => why_behind(store, &arrival.eventid).await?,
         Err(cause) => format!("it will be rejected: {cause}"),
-        Ok((plan, request)) => match (request.runat, plan.root().maxparallel) {
+        Ok((plan, request)) => match (request.runat, plan.maxparallel()) {
             (Some(runat), _) if runat > around.now => format!("its runat is {runat}"),
             _ if !around.has_leader => NO_LEADER.to_owned(),
             (_, Some(most)) if filed_for_map => {

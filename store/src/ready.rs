@@ -69,14 +69,15 @@ pub(crate) struct ReadyRow {
 }
 
 /// Makes rows of tasks, numbered on from `serial`.
-pub(crate) fn pack(tasks: Vec<Task>, serial: &mut i64) -> Vec<ReadyRow> {
+pub(crate) fn pack(tasks: Vec<Task>, most: Option<usize>, serial: &mut i64) -> Vec<ReadyRow> {
     let mut queues = BTreeMap::<(Text, i32), Vec<Task>>::new();
     for task in tasks {
         queues.entry((task.work.name.clone(), task.work.priority)).or_default().push(task);
     }
     let mut rows = Vec::new();
     for ((name, priority), queue) in &queues {
-        for tasks in packing::rows(queue, ROW_TASKS, task_bytes) {
+        for tasks in packing::rows(queue, most.unwrap_or(ROW_TASKS).clamp(1, ROW_TASKS), task_bytes)
+        {
             *serial += 1;
             let runs = tasks.iter().map(|task| task.work.node.run);
             let runs = (runs.clone().min(), runs.max());

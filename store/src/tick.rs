@@ -36,6 +36,8 @@ pub struct Tick {
     pub tasks: Vec<Task>,
     /// A server may be standing idle for one of them, and is woken. A busy one looks by itself.
     pub is_urgent: bool,
+    /// The most tasks that a row should hold, if that is less than a row can.
+    pub row_tasks: Option<usize>,
     /// Those of these attempts that are unclaimed come back as [`Outcome::Withdrawn`] reports.
     pub withdrawals: Vec<Span>,
     /// All signals now in force for each of these runs.
@@ -46,7 +48,7 @@ pub struct Tick {
 impl Tick {
     pub fn is_empty(&self) -> bool {
         let inputs = self.taken.len() + self.filed.len() + self.results.len() + self.reports.len();
-        inputs + self.parts.len() == 0 && self.duties.is_empty()
+        inputs + self.parts.len() == 0 && self.duties.is_empty() && !self.is_urgent
     }
 }
 
@@ -54,7 +56,7 @@ impl Store {
     /// Commits the tick. After an error the term is void, since nobody knows whether it committed.
     pub async fn apply_tick(&mut self, term: &mut Term, tick: Tick) -> Result<()> {
         let routed = term.journal.route(tick.parts, tick.flush, Instant::now());
-        let ready = ready::pack(tick.tasks, &mut term.task_serial);
+        let ready = ready::pack(tick.tasks, tick.row_tasks, &mut term.task_serial);
         let mut tx = self.begin().await?;
         tx.renew_lease(term).await?;
         let mut topics = Vec::new();

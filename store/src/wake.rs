@@ -12,8 +12,11 @@ use crate::database::Options;
 
 const SHORTEST_POLL: Duration = Duration::from_millis(1);
 
-/// An application's INSERT wakes nobody, so this bounds how late an idle controller sees it.
+/// An application's INSERT wakes nobody, so these bound how late an idle controller sees it: soon
+/// after other work, and once it has rested for a while.
 const LONGEST_POLL: Duration = Duration::from_millis(20);
+const RESTING_POLL: Duration = Duration::from_millis(50);
+const REST: Duration = Duration::from_secs(2);
 
 /// For tasks on PostgreSQL, where polling only makes up for lost notifications.
 const LONGEST_NOTIFIED_POLL: Duration = Duration::from_millis(250);
@@ -81,7 +84,9 @@ impl Waiter {
 
     /// Returns when it is time to poll again. It is safe to cancel.
     pub async fn wait(&mut self) {
-        let pause = (self.last_work.elapsed() / 8).clamp(SHORTEST_POLL, self.longest);
+        let idle = self.last_work.elapsed();
+        let longest = if idle > REST { self.longest.max(RESTING_POLL) } else { self.longest };
+        let pause = (idle / 8).clamp(SHORTEST_POLL, longest);
         if tokio::time::timeout(pause, self.woken.changed()).await.is_ok() {
             self.found_work();
         }

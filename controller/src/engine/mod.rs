@@ -241,7 +241,7 @@ impl Engine {
             Some(Offer::Wait(Lane::Schedule))
         } else if let Some(runat) = request.runat.filter(|runat| *runat > now) {
             Some(Offer::Wait(Lane::Until(runat)))
-        } else if map.maxparallel.is_some_and(|most| self.running_events_of(&map.id) >= most) {
+        } else if plan.maxparallel().is_some_and(|most| self.running_events_of(&map.id) >= most) {
             Some(Offer::Wait(Lane::Map(map.id.clone())))
         } else if request.is_alert {
             None

@@ -126,7 +126,7 @@ impl Intake {
         }
         for (map, plan) in current {
             if let Some(limit) = self.crowded.get_mut(&map) {
-                *limit = plan.ok().and_then(|plan| plan.root().maxparallel).or(Some(u32::MAX));
+                *limit = plan.ok().and_then(|plan| plan.maxparallel()).or(Some(u32::MAX));
             }
         }
         Ok(in_order)

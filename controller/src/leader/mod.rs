@@ -1,5 +1,6 @@
 //! A controller process: it watches the others, stands by, and leads when the lease is free.
 
+mod crowd;
 mod duties;
 mod election;
 mod intake;

@@ -9,6 +9,7 @@ use rowcall_store::{Bookmarks, Error, Part, Pending, Result, Store, Term, Tick, 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio_util::sync::CancellationToken;
 
+use super::crowd::Crowd;
 use super::duties::Duties;
 use super::intake::{Intake, Open};
 use super::reading::{self, Found};
@@ -43,6 +44,7 @@ pub(super) struct Leader<'a> {
     /// A guest has none.
     duties: Option<Duties>,
     surveyed: Option<Instant>,
+    crowd: Crowd,
 }
 
 impl<'a> Leader<'a> {
@@ -70,6 +72,7 @@ impl<'a> Leader<'a> {
             guest: options.guest,
             plans: Plans::default(),
             surveyed: None,
+            crowd: Crowd::default(),
         };
         leader.writer.flush(leader.store).await?;
         if let Some(map) = options.alerts_map.clone() {
@@ -160,7 +163,8 @@ impl<'a> Leader<'a> {
     }
 
     fn finish_tick(&mut self) -> Tick {
-        let tick = self.engine.finish_tick(self.store.database().clock().now());
+        let mut tick = self.engine.finish_tick(self.store.database().clock().now());
+        self.crowd.spare(&mut tick);
         self.duties.iter_mut().for_each(|duties| duties.note_ends(&tick));
         tick
     }
@@ -228,10 +232,12 @@ impl<'a> Leader<'a> {
     async fn survey_servers(&mut self) -> Result<()> {
         self.surveyed = Some(Instant::now());
         let mut slots = FxHashMap::<Text, u32>::default();
+        let mut capacities = Vec::new();
         for row in self.store.live_servers().await? {
             if row.server.role != Role::TaskServer || row.state != ServerState::Live {
                 continue;
             }
+            capacities.push(row.server.capacity);
             for name in row.server.catalog.into_keys() {
                 let waits = row.server.weightless.contains(&name);
                 let slots = slots.entry(name).or_default();
@@ -243,6 +249,7 @@ impl<'a> Leader<'a> {
             }
         }
         self.engine.set_slots(slots);
+        self.crowd.set_capacities(&capacities);
         Ok(())
     }
 

@@ -9,7 +9,7 @@ mod rows;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rowcall_common::{Params, Text};
+use rowcall_common::{Params, Text, limits};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -129,6 +129,14 @@ impl Plan {
 
     pub fn root(&self) -> &Map {
         &self.maps[0]
+    }
+
+    /// How many of its events may run at once. Those of a very large map would fill the memory.
+    pub fn maxparallel(&self) -> Option<u32> {
+        let relations = self.root().relations.len();
+        let by_size = (relations >= limits::LARGE_MAP)
+            .then(|| (limits::LARGE_MAP_RELATIONS / relations) as u32);
+        [self.root().maxparallel, by_size].into_iter().flatten().min()
     }
 
     /// The task's name or the sub-map's id.

@@ -88,7 +88,7 @@ struct Slot {
 pub(crate) struct Firer {
     /// A firing that is later than this has been missed.
     grace: Duration,
-    slots: BTreeMap<Text, Slot>,
+    slots: BTreeMap<Text, Box<Slot>>,
     days: Vec<DayRow>,
     calendars: Calendars,
     due: BTreeSet<(Timestamp, Text)>,
@@ -103,7 +103,7 @@ impl Firer {
     pub fn new(cursors: Vec<(Text, String)>, grace: Duration) -> Self {
         let slot = |(id, state): (Text, String)| {
             let cursor = Cursor::read(&state);
-            (id, Slot { stored: Some(cursor.clone()), cursor, ..Slot::default() })
+            (id, Box::new(Slot { stored: Some(cursor.clone()), cursor, ..Slot::default() }))
         };
         Self {
             grace,
