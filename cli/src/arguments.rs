@@ -322,6 +322,9 @@ pub struct Backfill {
     /// The last day or time, which is included
     #[arg(long, value_name = "DATE", value_parser = bound)]
     pub to: Bound,
+    /// Also run instants from times whose events have been purged, which may have run before
+    #[arg(long)]
+    pub purged_too: bool,
     /// Show what would run, and change nothing
     #[arg(long)]
     pub dry_run: bool,

@@ -27,7 +27,9 @@ impl Zone {
                             name,
                             jiff::tz::db().available().map(|it| it.to_string()),
                         ) {
-                            none if none.is_empty() => "; write it like Asia/Shanghai".to_owned(),
+                            unfit if unfit.is_empty() || name.contains(['+', '-']) => {
+                                "; write it like Asia/Shanghai".to_owned()
+                            }
                             suggestion => suggestion,
                         };
                         format!("this host's tzdata has no timezone {}{help}", quoted(name))

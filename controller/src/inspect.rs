@@ -60,14 +60,14 @@ async fn surroundings(store: &mut Store, with_tasks: bool) -> Result<Surrounding
 
 async fn waiting_view(store: &mut Store, plans: &mut Plans, row: EventRow) -> Result<EventView> {
     let around = surroundings(store, false).await?;
-    let (filed_for_map, has_rectime) = (row.waits_for_map, row.has_rectime);
+    let EventRow { waits_for_map: filed_for_map, has_rectime, is_behind, .. } = row;
     let arrival = reading::arrival(store, plans, row).await?;
     let limit = arrival.verdict.as_ref().ok().and_then(|(plan, _)| plan.root().deadline);
     let deadline =
         arrival.since.zip(limit).map(|(since, limit)| since + limit).filter(|it| *it < NEVER);
     let waiting = match &arrival.verdict {
         _ if has_rectime => "it has a rectime, so no controller will take it".to_owned(),
-        _ if arrival.is_behind => why_behind(store, &arrival.eventid).await?,
+        _ if is_behind => why_behind(store, &arrival.eventid).await?,
         Err(cause) => format!("it will be rejected: {cause}"),
         Ok((plan, request)) => match (request.runat, plan.maxparallel()) {
             (Some(runat), _) if runat > around.now => format!("its runat is {runat}"),

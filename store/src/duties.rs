@@ -1,5 +1,7 @@
 //! What a leader does by the clock: firings, deadlines and alerts.
 
+use std::collections::BTreeMap;
+
 use rowcall_common::exchange::ServerState;
 use rowcall_common::{Text, Timestamp};
 
@@ -16,7 +18,7 @@ pub struct Duties {
     pub released: Vec<(Text, Timestamp)>,
     pub firings: Vec<Firings>,
     /// A schedule that is gone has no state.
-    pub cursors: Vec<(Text, Option<String>)>,
+    pub cursors: BTreeMap<Text, Option<String>>,
     /// Ids in `bt_events`, each with the time from which its deadline counts and whether that has
     /// been told as missed.
     pub deadlines: Vec<(i64, Timestamp, bool)>,

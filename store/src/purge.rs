@@ -68,12 +68,17 @@ fn read_head(row: &Row) -> Result<Head> {
     })
 }
 
+impl Head {
+    fn is_closed(&self) -> bool {
+        matches!(self.status, Some(EventStatus::Completed | EventStatus::Abandoned))
+    }
+}
+
 impl PurgeFilter {
     fn covers(&self, head: &Head) -> bool {
-        let is_closed =
-            matches!(head.status, Some(EventStatus::Completed | EventStatus::Abandoned));
         let in_time = |end| self.ended_before.is_none_or(|before| end < before);
-        head.end.is_some_and(in_time) && (is_closed || self.failed_too || self.eventid.is_some())
+        head.end.is_some_and(in_time)
+            && (head.is_closed() || self.failed_too || self.eventid.is_some())
     }
 }
 
@@ -93,10 +98,15 @@ impl Store {
     pub async fn purge(&mut self, filter: &PurgeFilter, dry_run: bool) -> Result<u64> {
         let mut purged = 0;
         let mut after = 0;
+        // Purging a failure that holds up a schedule would let the next firing pass it.
+        let in_bulk = filter.failed_too && filter.eventid.is_none();
+        let lasts = if in_bulk { self.last_firings().await? } else { Default::default() };
         loop {
             let heads = self.next_heads(filter, after).await?;
-            let runs: Vec<_> =
-                heads.iter().filter(|head| filter.covers(head)).map(|head| head.run).collect();
+            let goes = |head: &&Head| {
+                filter.covers(head) && (head.is_closed() || !lasts.contains(&head.eventid))
+            };
+            let runs: Vec<_> = heads.iter().filter(goes).map(|head| head.run).collect();
             if dry_run {
                 purged += runs.len() as u64;
             } else {

@@ -1,6 +1,6 @@
 //! `bt_cursors` and `bt_firings`: how far schedules have come, and the events that they insert.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rowcall_common::firing::{self, Fate};
 use rowcall_common::{EventStatus, Text, Timestamp};
@@ -101,18 +101,48 @@ impl Store {
 
     /// The earliest queued firing of each of these schedules that has any.
     pub async fn first_queued(&mut self, ids: &[Text]) -> Result<HashMap<Text, Timestamp>> {
-        let sql = "SELECT c.scheduleid, (SELECT firsttime FROM bt_firings f WHERE outcome = ? \
-                   AND f.scheduleid = c.scheduleid ORDER BY firsttime LIMIT 1) \
-                   FROM bt_cursors c WHERE c.scheduleid IN (?)";
+        const PER_STATEMENT: usize = 64;
+        let one = "(SELECT firsttime FROM bt_firings WHERE outcome = 'QUEUED' AND scheduleid = ? \
+                   ORDER BY firsttime LIMIT 1)";
         let mut first = HashMap::new();
-        for list in lists(ids) {
-            for row in self.fetch(sql, &args![Fate::Queued.as_str(), &list[..]]).await? {
-                if row.optional_bytes(1)?.is_some() {
-                    first.insert(row.text(0)?, instant(&row, 1)?);
+        for ids in ids.chunks(PER_STATEMENT) {
+            let mut values: Vec<_> = ids.iter().map(Arg::from).collect();
+            values.resize(ids.len().next_power_of_two(), "".into());
+            for row in self
+                .fetch(&format!("SELECT {}", vec![one; values.len()].join(", ")), &values)
+                .await?
+            {
+                for (index, id) in ids.iter().enumerate() {
+                    if row.optional_bytes(index)?.is_some() {
+                        first.insert(id.clone(), instant(&row, index)?);
+                    }
                 }
             }
         }
         Ok(first)
+    }
+
+    /// Whether the event is a firing that its schedule has yet to release.
+    pub async fn is_queued(&mut self, eventid: &str) -> Result<bool> {
+        let Some((scheduleid, instant)) = firing::of_event(eventid) else { return Ok(false) };
+        let sql =
+            "SELECT firings FROM bt_firings WHERE outcome = ? AND scheduleid = ? AND firsttime = ?";
+        Ok(self
+            .number(sql, &args![Fate::Queued.as_str(), scheduleid, &instant.to_string()])
+            .await?
+            .is_some())
+    }
+
+    /// The events that schedules' next firings wait for.
+    pub(crate) async fn last_firings(&mut self) -> Result<HashSet<Text>> {
+        #[derive(serde::Deserialize)]
+        struct Cursor {
+            last: Option<Timestamp>,
+        }
+        let last = |(id, state): (Text, String)| {
+            Some(firing::eventid(&id, serde_json::from_str::<Cursor>(&state).ok()?.last?))
+        };
+        Ok(self.cursors(None).await?.into_iter().filter_map(last).collect())
     }
 
     /// A schedule's rows of this fate, the latest first.
@@ -247,10 +277,13 @@ impl Store {
     }
 
     /// Stores cursors, and deletes those without a state.
-    pub(crate) async fn write_cursors(&mut self, cursors: &[(Text, Option<String>)]) -> Result<()> {
+    pub(crate) async fn write_cursors(
+        &mut self,
+        cursors: &BTreeMap<Text, Option<String>>,
+    ) -> Result<()> {
         let kept = cursors.iter().filter_map(|(id, state)| Some(args![id, state.as_ref()?]));
         self.write_rows(&CURSORS, Existing::Replace, &kept.collect::<Vec<_>>()).await?;
-        let gone: Vec<_> = cursors.iter().filter(|it| it.1.is_none()).map(|it| &it.0).collect();
+        let gone: Vec<_> = cursors.iter().filter(|it| it.1.is_none()).map(|it| it.0).collect();
         for list in lists(&gone) {
             self.write("DELETE FROM bt_cursors WHERE scheduleid IN (?)", &args![&list[..]]).await?;
         }

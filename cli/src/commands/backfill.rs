@@ -10,8 +10,8 @@ use crate::terminal::{columns, count, inline, note, print_json, print_line};
 
 pub async fn backfill(project: &Project, options: &Backfill) -> Result<()> {
     let mut store = project.open().await?;
-    let &Backfill { ref schedule, from, to, dry_run, format } = options;
-    let request = schedule::Backfill { scheduleid: schedule, from, to, dry_run };
+    let &Backfill { ref schedule, from, to, dry_run, purged_too, format } = options;
+    let request = schedule::Backfill { scheduleid: schedule, from, to, dry_run, purged_too };
     let steps = schedule::backfill(&mut store, &request).await?.map_err(|cause| anyhow!(cause))?;
     if format.json {
         let entry = |step: &Step| json!({ "eventid": step.eventid, "params": step.dates, "runs": step.passed_over.is_none(), "reason": step.passed_over });

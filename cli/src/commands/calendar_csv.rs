@@ -96,11 +96,29 @@ impl Columns {
             }
         };
         let mut flag = None;
+        let is_headed = all().any(|column| is_called(column, WORKING_HEADERS));
         for column in all().filter(|it| *it != day) {
             let is_yes_or_no = mostly(column, &|text| yes_or_no(text).is_some());
             let yes_means = match () {
                 () if is_called(column, WORKING_HEADERS) => true,
+                () if is_called(column, "days duration length 天数")
+                    && values(column).any(|it| it != "1") =>
+                {
+                    return Err(format!(
+                        "{} may count days; list each day, or give the columns from and to",
+                        name(column)
+                    ));
+                }
+                () if is_headed => continue,
                 () if is_yes_or_no && is_called(column, RESTING_HEADERS) => false,
+                () if is_called(column, RESTING_HEADERS)
+                    && values(column).count() * 2 < sheet.rows.len() =>
+                {
+                    return Err(format!(
+                        "{} is mostly empty; list only the holidays, or add a column working",
+                        name(column)
+                    ));
+                }
                 () if is_yes_or_no && !is_called(column, "no nr id number 序号") => {
                     return Err(format!(
                         "{} may say either of a day; head it working or holiday, or take it out",
@@ -134,15 +152,13 @@ impl Columns {
 
     fn working(&self, cells: &[String]) -> Result<bool, String> {
         let Some((column, yes_means)) = self.flag else {
-            let says_work = |cell: &String| {
-                ["补班", "上班", "make-up", "makeup", "working day"]
-                    .iter()
-                    .any(|it| cell.to_lowercase().contains(it))
+            let says_work = |cell: &&String| {
+                let mut words = cell.split([' ', '(', ')', ',']);
+                words.any(|it| is_among(it, "working workday business makeup"))
+                    || cell.contains('班')
+                    || cell.contains("工作日")
             };
-            return match cells
-                .iter()
-                .find(|cell| says_work(cell) && !cell.to_lowercase().contains("non"))
-            {
+            return match cells.iter().find(says_work) {
                 Some(cell) => Err(format!(
                     "{} looks like a working day; add a column working, with 1 or 0 in each row",
                     quoted(cell)
@@ -174,6 +190,10 @@ pub fn read(file: &CalendarFile, files: &mut MapFiles) -> Vec<FileError> {
             Some((start, _)) => format!("{start}a date_format, such as \"%d/%m/%Y\""),
             None => cause,
         };
+        let cause = cause
+            .strip_prefix(&*file.path.to_string_lossy())
+            .map_or(&*cause, |it| it.trim_start_matches([',', ':', ' ']))
+            .to_owned();
         FileError { file: file.path.clone(), line: line.map(|it| it as usize), cause }
     };
     let sheet = Sheet::read(&file.path, file.encoding.as_deref(), file.date_format.as_deref());
@@ -184,7 +204,7 @@ pub fn read(file: &CalendarFile, files: &mut MapFiles) -> Vec<FileError> {
         };
     let stem = file.path.file_stem().unwrap_or_default().to_string_lossy();
     let mut last_days = columns.last_day.map(|column| sheet.dates(column).into_iter());
-    let mut faults = Vec::new();
+    let (mut faults, mut has_days) = (Vec::new(), false);
     for ((line, cells), first) in sheet.rows.iter().zip(sheet.dates(columns.day)) {
         let cell =
             |column: Option<usize>| column.map(|it| cells[it].as_str()).filter(|it| !it.is_empty());
@@ -193,9 +213,10 @@ pub fn read(file: &CalendarFile, files: &mut MapFiles) -> Vec<FileError> {
             .and_then(Iterator::next)
             .filter(|_| cell(columns.last_day).is_some());
         let calendar = match (&file.calendar, cell(columns.calendar)) {
-            (Some(wanted), Some(own)) if wanted != own => continue,
+            (Some(wanted), Some(own)) if wanted.to_lowercase() != own.to_lowercase() => continue,
             (wanted, own) => wanted.as_deref().or(own).unwrap_or(&stem),
         };
+        has_days = true;
         let days = || {
             let date = |date: rowcall_taskserver::chunk::Result<String>, column: usize| {
                 let date = date.map_err(|it| it.to_string()).and_then(|it| {
@@ -229,5 +250,15 @@ pub fn read(file: &CalendarFile, files: &mut MapFiles) -> Vec<FileError> {
             })),
         }
     }
+    let lack = || {
+        fault(
+            None,
+            format!(
+                "its column calendar never says {}",
+                quoted(file.calendar.as_deref().unwrap_or_default())
+            ),
+        )
+    };
+    faults.extend((!has_days).then(lack));
     faults
 }

@@ -184,6 +184,17 @@ pub async fn apply(project: &Project, paths: &[PathBuf]) -> Result<()> {
         let ids: Vec<_> = ids.iter().map(|id| inline(id)).collect();
         print_line(format!("{verb} {}: {}", count(ids.len(), noun), ids.join(", ")))?;
     }
+    for calendar in &sorts[2].1 {
+        let dates = days
+            .iter()
+            .filter(|it| it.calendar == **calendar && it.day.starts_with(char::is_numeric));
+        let (working, off): (Vec<_>, Vec<_>) = dates.partition(|it| it.working == "1");
+        print_line(inline(&format!(
+            "  {calendar}: {} and {}",
+            count(off.len(), "holiday"),
+            count(working.len(), "make-up day")
+        )))?;
+    }
     Ok(())
 }
 

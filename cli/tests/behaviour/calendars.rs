@@ -35,11 +35,11 @@ fn a_schedule_and_its_calendar_come_back_as_they_went_in(p: &Project) {
         ["2026-09-30", "2026-10-02", "2026-10-04"]
     );
 
-    p.write("bank.csv", "date\n2027-01-04\n");
+    p.write("bank.csv", "date\n2027-01-02\n2027-01-04\n");
     p.rowcall(&["apply", "bank.csv"]).ok();
     assert_eq!(
         days(p),
-        ["2026-10-01|0", "2026-10-02|1", "2027-01-04|0", "FRI|0", "SAT|0", "SUN|1"]
+        ["2026-10-01|0", "2026-10-02|1", "2027-01-02|0", "2027-01-04|0", "FRI|0", "SAT|0", "SUN|1"]
     );
 }
 
@@ -78,6 +78,16 @@ fn doubtful_files_are_refused(p: &Project) {
         ("date,flag\n2027-01-01,1\n", "the column 'flag' may say either"),
         ("date,name\n2027-02-14,春节补班\n", "looks like a working day"),
         ("date,working\n2027-01-01,0\n2027/1/1,1\n", "bank.csv:2 says the opposite of 2027-01-01"),
+        (
+            "2027-13-01,a\n2027-01-01,b\n2027-01-02,c\n",
+            "bank.csv:1: '2027-13-01': there is no such day",
+        ),
+        (
+            "date,type\n2027-01-01,Holiday\n2027-01-02,Working Saturday\n",
+            "looks like a working day",
+        ),
+        ("date,holiday\n2027-01-01,New Year\n2027-01-02,\n2027-01-03,\n", "is mostly empty"),
+        ("date,days\n2027-01-01,7\n", "may count days"),
         ("name\nNew Year\n", "no column holds dates"),
     ] {
         p.write("bank.csv", file);

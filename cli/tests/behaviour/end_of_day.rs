@@ -59,7 +59,7 @@ fn one_map_waits_for_anothers_business_date(p: &Project) {
     );
     p.map("first").step("a", "NOOP");
     p.map("second").step("a", "AFTER_EOD");
-    p.sql("INSERT INTO bt_schedules (scheduleid, nodemapid, cron, enabled) VALUES ('eod', 'first', '0 22 * * *', 0)");
+    p.sql("INSERT INTO bt_schedules (scheduleid, nodemapid, cron, params, enabled) VALUES ('eod', 'first', '0 22 * * *', 'a=1,c=2', 0)");
     p.serve();
     p.submit("e", "second", "bizdate=2026-03-02");
     for day in ["2026-03-01", "2026-03-03", "2026-03-02"] {

@@ -12,6 +12,7 @@ on_every_database!(
     a_backfill_runs_in_order_and_repeats_nothing,
 );
 on_databases!([sqlite, postgres]: a_faulty_row_is_shown_and_told_and_harms_no_other);
+on_databases!([postgres, mysql]: a_locked_firing_or_an_odd_row_holds_up_no_other_schedule);
 on_databases!([sqlite]: apply_and_check_name_each_fault);
 
 const EVERY_SECOND: &str = "* * * * * *";
@@ -119,7 +120,7 @@ fn overlap_decides_what_follows_a_running_or_failed_event(p: &Project) {
     });
     p.sql("UPDATE bt_schedules SET enabled = 0");
     p.let_others_pass();
-    assert_eq!([taken("default"), taken("queue"), fired(p, "skip").len()], [1, 1, 1]);
+    assert_eq!([taken("default"), taken("queue"), taken("skip")], [1, 1, 1]);
 
     hold.release();
     let (default, queue) = (fired(p, "default"), fired(p, "queue"));
@@ -135,6 +136,8 @@ fn overlap_decides_what_follows_a_running_or_failed_event(p: &Project) {
     p.obey(&default[2], "RESUME", "");
     p.let_others_pass();
     assert!(p.nodes(&default[2], "path").is_empty());
+    assert_mentions(&p.rowcall(&["purge", "--older-than", "0s", "--failed"]).ok(), &["Purged"]);
+    assert_eq!(p.event(&default[0], "status"), "FAILED");
     p.obey(&default[0], "ABANDON", "");
     assert_eq!(p.ended(&default[1]), "FAILED");
     p.write("mended", "");
@@ -244,4 +247,21 @@ fn apply_and_check_name_each_fault(p: &Project) {
         assert_mentions(&p.rowcall(&[verb, "bad.toml"]).exits(1), &faults);
     }
     assert_eq!(p.count("bt_schedules") + p.count("bt_calendars") + p.count("bt_nodemap"), 0);
+}
+
+fn a_locked_firing_or_an_odd_row_holds_up_no_other_schedule(p: &Project) {
+    p.settings("lease = 2");
+    p.map("m").step("a", "NOOP");
+    p.sql("INSERT INTO bt_calendars (calendar, day, working) VALUES ('c\t', 'SAT', 1), ('c', 'SUN', 1)");
+    add(p, "other", EVERY_SECOND, &[("calendar", "c")]);
+    add(p, "s", "0 7 * * *", &[("enabled", "0")]);
+    p.rowcall(&["backfill", "s", "--from", "2026-03-01", "--to", "2026-03-01"]).ok();
+    let holder = p.connect();
+    holder.sql(
+        "BEGIN; UPDATE bt_events SET description = 'x' WHERE eventid = 's@2026-03-01T07:00:00Z'",
+    );
+    p.serve();
+    wait_for_firing_after(p, "other", now() + 2.0);
+    holder.sql("COMMIT");
+    assert_eq!(p.ended("s@2026-03-01T07:00:00Z"), "COMPLETED");
 }

@@ -87,11 +87,11 @@ pub(super) const LAYER: &[Column<RelationRow>] = columns! {
 pub(super) const SCHEDULE: &[Column<ScheduleRow>] = columns! {
     "map" => nodemapid: Form::Id;
     "cron" => cron: Form::Id;
-    "timezone" => timezone: Form::Id, or "UTC";
-    "calendar" => calendar: Form::Id;
-    "dayrule" => dayrule: Form::Id;
-    "misfire" => misfire: Form::Id;
-    "overlap" => overlap: Form::Id;
+    "timezone" => timezone: Form::Text, or "UTC";
+    "calendar" => calendar: Form::Text;
+    "dayrule" => dayrule: Form::Text;
+    "misfire" => misfire: Form::Text;
+    "overlap" => overlap: Form::Text;
     "params" => params: Form::Params;
     "enabled" => enabled: Form::Flag;
 };

@@ -1,6 +1,6 @@
 //! Schedules and calendars, from TOML to rows and back.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
@@ -175,14 +175,26 @@ impl Reader<'_> {
 }
 
 /// The rows of `bt_calendars` once `given` has been applied. A calendar from TOML, which always has
-/// its weekend, replaces the stored one. A bare list of dates replaces only the years that it has.
+/// its weekend, replaces the stored one. A bare list replaces only the time from its first to its last.
 pub(super) fn replace_days(stored: &[DayRow], given: &[DayRow]) -> Vec<DayRow> {
-    let year = |row: &DayRow| {
-        row.day.trim().get(..4).filter(|_| weekday(&row.day).is_none()).map(Text::from)
+    // Year, month and day, which are none for a weekday.
+    let numbers = |row: &DayRow| {
+        let mut day = row.day.trim().to_owned();
+        if day.len() == 8 && day.bytes().all(|it| it.is_ascii_digit()) {
+            day = format!("{}-{}-{}", &day[..4], &day[4..6], &day[6..]);
+        }
+        day.split(|it: char| !it.is_ascii_digit())
+            .flat_map(str::parse)
+            .take(3)
+            .collect::<Vec<u32>>()
     };
-    let replaced: HashSet<_> = given.iter().map(|row| (row.calendar.as_str(), year(row))).collect();
+    let mut spans = HashMap::<&str, BTreeSet<_>>::new();
+    given.iter().for_each(|row| _ = spans.entry(&row.calendar).or_default().insert(numbers(row)));
     let stays = |row: &&DayRow| {
-        [None, year(row)].into_iter().all(|year| !replaced.contains(&(row.calendar.trim(), year)))
+        let span = spans.get(row.calendar.trim()).and_then(|days| days.first().zip(days.last()));
+        span.is_none_or(|(first, last)| {
+            !first.is_empty() && !(first..=last).contains(&&numbers(row))
+        })
     };
     stored.iter().filter(stays).chain(given).cloned().collect()
 }

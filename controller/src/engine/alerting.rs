@@ -52,7 +52,7 @@ impl Engine {
     }
 
     /// Starts an event for each alert that is due. `plan` is today's plan of the alerts' map.
-    pub fn start_alerts(&mut self, plan: &Result<Arc<Plan>, String>, now: Timestamp) {
+    pub fn start_alerts(&mut self, plan: &Arc<Plan>, now: Timestamp) {
         while let Some(Alerting { map, alerts }) = &mut self.alerting
             && let Some((trouble, params)) = alerts.take_due(now)
         {
@@ -69,18 +69,11 @@ impl Engine {
             });
             let mut request = Request::new(params, 0, i32::MAX, None);
             request.is_alert = true;
-            let verdict = plan.clone().map(|plan| (plan, request));
-            let arrival = Arrival {
-                id: 0,
-                eventid,
-                nodemapid,
-                since: None,
-                is_late: false,
-                is_behind: false,
-                verdict,
-            };
+            let verdict = Ok((plan.clone(), request));
+            let arrival =
+                Arrival { id: 0, eventid, nodemapid, since: None, is_late: false, verdict };
             let mut run = self.begin(arrival, now);
-            if !run.status.has_ended() && self.obstacle(&run.plan, &run.request, now).is_none() {
+            if self.obstacle(&run.plan, &run.request, now).is_none() {
                 run.admit(now);
             }
             self.insert(run);

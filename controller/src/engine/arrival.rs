@@ -20,7 +20,7 @@ pub(crate) struct Arrival {
     /// From when its deadline counts, unless from now.
     pub since: Option<Timestamp>,
     pub is_late: bool,
-    pub is_behind: bool,
+
     /// What it runs, or why it is rejected.
     pub verdict: Result<(Arc<Plan>, Request), String>,
 }
@@ -33,7 +33,7 @@ impl Arrival {
             id: row.id,
             since: deadline_start(&row),
             is_late: row.is_late,
-            is_behind: row.is_behind,
+
             verdict: request.and_then(|request| Ok((plan.clone()?, request))),
             nodemapid: text::clean(row.nodemapid.trim()).into(),
             eventid: row.eventid,
@@ -56,10 +56,8 @@ fn request(row: &EventRow) -> Result<Request, String> {
         cells::params(params.map_err(|_| "params is not UTF-8; insert it as UTF-8 text")?)?;
     let weight = cells::count("weight", &row.weight)?.unwrap_or(1);
     let priority = cells::whole("priority", &row.priority, i32::MIN.into()..=i32::MAX.into())?;
-    Ok(Request::new(
-        params,
-        weight,
-        priority.unwrap_or(0) as i32,
-        cells::instant("runat", &row.runat)?,
-    ))
+    let runat = cells::instant("runat", &row.runat)?;
+    let mut request = Request::new(params, weight, priority.unwrap_or(0) as i32, runat);
+    request.behind = row.is_behind;
+    Ok(request)
 }

@@ -44,6 +44,8 @@ pub(crate) struct Facts {
     pub today: Option<Result<Arc<Plan>, String>>,
     /// For the `RESTART` of a rejected event: its row as it is now.
     pub mended: Option<Arrival>,
+    /// For `RESTART`: the event is a firing that its schedule has yet to release.
+    pub is_behind: bool,
 }
 
 /// Applies an order to a run. After a refusal, only a run that has not ended is still of use.
@@ -53,6 +55,9 @@ pub(crate) fn operate(
     facts: Facts,
     now: Timestamp,
 ) -> Result<(), String> {
+    if order.verb == Verb::Restart && run.status.has_ended() {
+        run.request.behind = facts.is_behind;
+    }
     match (order.verb, run.status) {
         (Verb::Refresh, status) => {
             order.check_status(status)?;
@@ -296,9 +301,9 @@ impl Engine {
             }
             Subject::Ended(run) => (*run, None),
             Subject::Waiting(arrival) => {
-                let (row, behind) = (arrival.id, arrival.is_behind);
+                let row = arrival.id;
                 let mut run = self.begin(arrival, now);
-                (run.request.turn, run.request.behind) = (Some(row), behind);
+                run.request.turn = Some(row);
                 (run, Some(row))
             }
         };

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rowcall_common::exchange::Role;
-use rowcall_common::{Text, Timestamp};
+use rowcall_common::{Text, Timestamp, firing};
 use rowcall_store::{Result, Store, Tick};
 
 use super::reading;
@@ -20,11 +20,16 @@ use crate::schedule::{Firer, Past};
 const EVENTS_PER_LOOK: u32 = 1000;
 const MAPS_PER_LOOK: usize = 256;
 
+/// How often an alerts' map that is faulty is looked at again.
+const MENDING: Duration = Duration::from_secs(5);
+
 /// A reading that is repeated as often as its cost allows.
 struct Round {
     due: Instant,
     /// It may take one part in this many of the time.
     patience: u32,
+    /// Many rows slow down two readings in a row; a stall only one.
+    last_cost: Duration,
 }
 
 impl Round {
@@ -32,7 +37,7 @@ impl Round {
     const LONGEST: Duration = Duration::from_secs(10);
 
     fn new(patience: u32) -> Self {
-        Self { due: Instant::now(), patience }
+        Self { due: Instant::now(), patience, last_cost: Duration::ZERO }
     }
 
     fn start(&self) -> Option<Instant> {
@@ -40,8 +45,8 @@ impl Round {
     }
 
     fn finish(&mut self, start: Instant) {
-        self.due =
-            Instant::now() + (start.elapsed() * self.patience).clamp(Self::SHORTEST, Self::LONGEST);
+        let cost = std::mem::replace(&mut self.last_cost, start.elapsed()).min(self.last_cost);
+        self.due = Instant::now() + (cost * self.patience).clamp(Self::SHORTEST, Self::LONGEST);
     }
 }
 
@@ -50,6 +55,8 @@ pub(super) struct Duties {
     schedules: Round,
     deadlines: Round,
     servers: Round,
+    /// When the alerts' map may next be read. It is first read at once, so that a fault shows.
+    alerts_after: Option<Instant>,
 }
 
 impl Duties {
@@ -62,6 +69,7 @@ impl Duties {
             schedules: Round::new(100),
             deadlines: Round::new(20),
             servers: Round::new(100),
+            alerts_after: None,
         })
     }
 
@@ -73,7 +81,7 @@ impl Duties {
         ended.for_each(|head| self.firer.note_end(&head.eventid));
     }
 
-    /// Does one thing that is due, and returns whether that has left the engine a tick to commit.
+    /// Does what is due, and returns whether that has left the engine a tick to commit.
     pub async fn work(
         &mut self,
         store: &mut Store,
@@ -82,25 +90,51 @@ impl Duties {
         plans: &mut Plans,
         is_wary: bool,
     ) -> Result<bool> {
-        let now = store.database().clock().now();
-        if let Some(alerting) = engine.alerting.as_ref().filter(|it| it.alerts.is_due(now)) {
-            let plan = plans.current(store, &alerting.map).await?;
-            engine.start_alerts(&plan, now);
-        } else if let Some(start) = self.schedules.start() {
+        if let Some(start) = self.schedules.start() {
             self.read_schedules(store, engine).await?;
             self.schedules.finish(start);
-        } else if let Some(start) = self.deadlines.start() {
+        }
+        if self.firer.has_work(store.database().clock().now()) {
+            writer.settle().await?;
+            self.fire(store, engine, is_wary).await?;
+        }
+        if let Some(start) = self.deadlines.start() {
             watch_deadlines(store, writer, engine, is_wary).await?;
             self.deadlines.finish(start);
-        } else if let Some(start) = self.servers.start().filter(|_| engine.alerting.is_some()) {
+        }
+        if let Some(start) = self.servers.start().filter(|_| engine.alerting.is_some()) {
             watch_servers(store, engine).await?;
             self.servers.finish(start);
-        } else if self.firer.has_work(now) {
-            writer.settle().await?;
-            self.fire(store, engine, now).await?;
         }
+        self.start_alerts(store, engine, plans).await?;
         Ok(!engine.tick.duties.is_empty()
             || engine.alerting.as_ref().is_some_and(|it| it.alerts.has_changed()))
+    }
+
+    /// While their map is missing or faulty, the causes are kept.
+    async fn start_alerts(
+        &mut self,
+        store: &mut Store,
+        engine: &mut Engine,
+        plans: &mut Plans,
+    ) -> Result<()> {
+        let Some(Alerting { map, alerts }) = &engine.alerting else { return Ok(()) };
+        let now = store.database().clock().now();
+        if self.alerts_after.is_some_and(|after| Instant::now() < after || !alerts.is_due(now)) {
+            return Ok(());
+        }
+        self.alerts_after = Some(Instant::now());
+        match plans.current(store, map).await? {
+            Ok(plan) => engine.start_alerts(&plan, now),
+            Err(cause) => {
+                tracing::error!(
+                    ?cause,
+                    "alerts cannot be sent until the map of [alerts] is mended"
+                );
+                self.alerts_after = Some(Instant::now() + MENDING);
+            }
+        }
+        Ok(())
     }
 
     async fn read_schedules(&mut self, store: &mut Store, engine: &mut Engine) -> Result<()> {
@@ -110,8 +144,9 @@ impl Duties {
         Ok(())
     }
 
-    async fn fire(&mut self, store: &mut Store, engine: &mut Engine, now: Timestamp) -> Result<()> {
-        let ids = self.firer.agenda(now);
+    async fn fire(&mut self, store: &mut Store, engine: &mut Engine, is_wary: bool) -> Result<()> {
+        let now = store.database().clock().now();
+        let mut ids = self.firer.agenda(now);
         // An edit that committed before an instant counts for it, however lately.
         let mut names: Vec<_> = ids.iter().map(Text::as_str).collect();
         names.resize(names.len().next_power_of_two(), "");
@@ -120,13 +155,20 @@ impl Duties {
         rows.schedules.retain(|row| ids.binary_search(&row.scheduleid).is_ok());
         rows.days.retain(|row| !row.calendar.trim().is_empty());
         if !self.firer.is_current(&ids, &rows) {
-            return self.read_schedules(store, engine).await;
+            self.read_schedules(store, engine).await?;
+            ids = self.firer.agenda(now);
         }
         let (events, queues) = self.firer.questions(&ids);
-        let past = Past {
-            standings: store.standings(&events).await?,
-            first_queued: store.first_queued(&queues).await?,
-        };
+        let (standings, first_queued) =
+            (store.standings(&events).await?, store.first_queued(&queues).await?);
+        let mut past = Past { standings, first_queued, ..Past::default() };
+        for (id, first) in past.first_queued.iter().filter(|_| is_wary) {
+            if let Some(row) = store.event(&firing::eventid(id, *first)).await?
+                && store.is_event_locked(row.id).await?
+            {
+                past.locked.insert(id.clone());
+            }
+        }
         self.firer.work(&ids, &past, engine, now);
         Ok(())
     }

@@ -128,6 +128,9 @@ pub(crate) async fn facts(
                 facts.mended = Some(arrival(store, plans, row).await?);
             }
         }
+        (Verb::Restart, Some(run)) if run.request.behind => {
+            facts.is_behind = store.is_queued(&run.identity.eventid).await?
+        }
         _ => {}
     }
     Ok(facts)

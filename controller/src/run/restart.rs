@@ -71,7 +71,7 @@ impl Run {
             *progress = progress.lasting();
             self.note_change(id, 0);
         }
-        (self.status, self.admitted, self.request.behind) = (EventStatus::Running, false, false);
+        (self.status, self.admitted) = (EventStatus::Running, false);
         (self.halt, self.end, self.message) = (None, None, None);
         self.derive();
         self.amend(params)?;

@@ -1,13 +1,13 @@
 //! Running a schedule's past instants.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chrono::{NaiveDate, NaiveTime};
-use rowcall_common::firing::Fate;
+use rowcall_common::firing::{self, Fate};
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text, Timestamp, limits};
-use rowcall_store::{Entry, OwnEvent, Result, Store};
+use rowcall_store::{Entry, Firings, OwnEvent, Result, Store};
 
 use super::calendar::Calendars;
 use super::inspect::no_such_schedule;
@@ -26,6 +26,8 @@ pub struct Backfill<'a> {
     pub from: Bound,
     pub to: Bound,
     pub dry_run: bool,
+    /// Also instants that may have run, for all that a purge has left.
+    pub purged_too: bool,
 }
 
 /// One instant of the period.
@@ -82,27 +84,45 @@ pub async fn backfill(
 
     // In this order, so that an instant which is being fired or purged shows in one of them.
     let now = store.read_clock().await?;
-    let next =
-        store.cursors(Some(id)).await?.pop().and_then(|(_, state)| Cursor::read(&state).next);
-    const DAY: Duration = Duration::from_secs(25 * 3600);
-    let around = (Timestamp(from.0 - DAY.as_micros() as i64), to.min(now) + DAY);
+    let next = store
+        .cursors(Some(id))
+        .await?
+        .pop()
+        .and_then(|(_, state)| Cursor::read(&state).owns_from());
+    // Other rows may have put a day's work anywhere in its month.
+    const MONTH: Duration = Duration::from_secs(32 * 86_400);
+    let around = (Timestamp(from.0 - MONTH.as_micros() as i64), to.min(now) + MONTH);
     let fired: BTreeSet<_> =
         store.fired_between(id, around.0, around.1).await?.into_iter().collect();
-    let purged = store.firings(id, Fate::Purged, u32::MAX).await?;
-    let is_no_instant =
-        |at: &&Timestamp| timetable.starting_at(**at).next().is_none_or(|it| it.instant != **at);
-    let otherwise_run: HashSet<_> =
-        fired.iter().filter(is_no_instant).map(|at| zone.local(*at).date()).collect();
+    let purged = if request.purged_too {
+        Vec::new()
+    } else {
+        store.firings(id, Fate::Purged, u32::MAX).await?
+    };
+    let date = |at| zone.local(at).date();
+    let mut otherwise_run = BTreeSet::new();
+    let mut asked = None;
+    for at in &fired {
+        let is_instant = timetable.starting_at(*at).next().is_some_and(|it| it.instant == *at);
+        if !is_instant && asked.replace(at.second() / 3600) != Some(at.second() / 3600) {
+            otherwise_run.insert(bizdate(store, id, *at).await?.unwrap_or(date(*at)));
+        }
+    }
 
+    let is_among_purged = |span: &Firings, day| {
+        timetable.is_same_work(date(span.first).max(day).min(date(span.last)), day)
+    };
     let (mut steps, mut events) = (Vec::new(), Vec::new());
     for firing in firings {
         let at = firing.instant;
         let passed_over = match () {
             () if fired.contains(&at) => Some("it has an event already"),
-            () if purged.iter().any(|span| (span.first..=span.last).contains(&at)) => {
-                Some("it may have run: events of that time have been purged")
+            () if purged.iter().any(|span| is_among_purged(span, firing.day)) => Some(
+                "it may have run, since events of that time have been purged; --purged-too runs it",
+            ),
+            () if otherwise_run.iter().any(|ran| timetable.is_same_work(*ran, firing.day)) => {
+                Some("that day has run, at another time")
             }
-            () if otherwise_run.contains(&firing.day) => Some("that day has run, at another time"),
             () if at > now => Some("it is yet to come"),
             () if next.is_some_and(|next| at >= next) => {
                 Some("the schedule itself is about to deal with it")
@@ -124,4 +144,12 @@ pub async fn backfill(
         ));
     }
     Ok(Ok(steps))
+}
+
+/// The business date that a firing's event was given.
+async fn bizdate(store: &mut Store, id: &str, instant: Timestamp) -> Result<Option<NaiveDate>> {
+    let Some(mut row) = store.event(&firing::eventid(id, instant)).await? else { return Ok(None) };
+    store.event_params(&mut row).await?;
+    let params = String::from_utf8_lossy(&row.params.unwrap_or_default()).parse::<Params>();
+    Ok(params.ok().and_then(|params| params.get("bizdate")?.parse().ok()))
 }

@@ -1,60 +1,23 @@
-//! Firing each instant once. Like the engine, it has no I/O and no clock.
-//!
-//! A schedule's cursor commits with its events. All that it needs to know of the past is `next`:
-//! under the definition that held then, nothing was due before it.
+//! Firing each instant of every schedule once. Like the engine, it has no I/O and no clock.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use rowcall_common::definitions::{DayRow, Definitions, ScheduleRow};
-use rowcall_common::firing::{self, Fate, Misfire, Overlap};
+use rowcall_common::firing::{self, Overlap};
 use rowcall_common::text::{self, quoted};
 use rowcall_common::{EventStatus, Text, Timestamp};
-use rowcall_store::{Entry, Firings};
-use serde::{Deserialize, Serialize};
 
 use super::calendar::Calendars;
-use super::timetable::Firing;
+use super::cursor::{Cursor, Gate, Turn};
 use super::{Schedule, is_enabled, never_fires, overlap_of};
 use crate::engine::{Alerting, Engine, Trouble};
 
-/// What one tick takes on.
 const SCHEDULES_PER_TICK: usize = 1000;
-const EVENTS_PER_TICK: usize = 2000;
-const DROPS_PER_TICK: usize = 50_000;
 
 /// A purge tells nobody, so with each reading of the rows this many blocked schedules look again.
 const SECOND_LOOKS: usize = 100;
-
-const MISSED: &str = "no controller was running";
-const OVERLAPPED: &str = "the firing before had not ended";
-const EDITED: &str = "the schedule or its calendar was edited when it was due";
-
-/// A row of `bt_cursors`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Cursor {
-    /// `None` while the schedule is disabled.
-    pub next: Option<Timestamp>,
-    /// The latest instant that has been dealt with, lest a clock that is set back repeat it.
-    done: Timestamp,
-    /// The firing whose event the next one waits for.
-    pub last: Option<Timestamp>,
-    /// The fault that has been told.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    fault: Option<Text>,
-    /// The first of the firings that have been dropped in a row, how many they are, and why.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    dropping: Option<(Timestamp, i64, Text)>,
-}
-
-impl Cursor {
-    /// One that is damaged starts afresh.
-    pub fn read(state: &str) -> Self {
-        serde_json::from_str(state).unwrap_or_default()
-    }
-}
 
 /// Whether a queued firing may follow an event that stands so. `None` is one that is purged.
 pub(super) fn lets_pass(overlap: Overlap, standing: Option<Option<EventStatus>>) -> bool {
@@ -73,6 +36,8 @@ pub(crate) struct Past {
     /// By eventid. A purged event is left out.
     pub standings: HashMap<Text, Option<EventStatus>>,
     pub first_queued: HashMap<Text, Timestamp>,
+    /// The schedules whose first queued event an application has locked.
+    pub locked: HashSet<Text>,
 }
 
 #[derive(Default)]
@@ -169,25 +134,17 @@ impl Firer {
             .filter(|row| is_enabled(row))
             .map(|row| Schedule::new(row, &self.calendars))
         {
-            None => (slot.cursor.next, slot.cursor.fault) = (None, None),
-            // It keeps its place, so that what it misses meanwhile goes by its `misfire`.
-            Some(Err(causes)) => slot.tell(id, &causes.join("; "), engine),
-            Some(Ok(schedule)) => {
-                let overdue = slot.cursor.next.filter(|next| *next <= now);
-                let from = overdue.map_or(now, |next| Timestamp(next.0 - 1)).max(slot.cursor.done);
-                let next = schedule.timetable.first_after(from).map(|firing| firing.instant);
-                if let Some(overdue) = overdue.filter(|_| overdue != next) {
-                    slot.cursor.dropping = None;
-                    slot.cursor.drop(id, overdue, EDITED, engine);
-                }
-                slot.schedule = Some(schedule);
-                slot.go_on_to(id, next, engine);
-                self.due.extend(next.map(|next| (next, id.clone())));
+            None => slot.cursor.disable(),
+            Some(Err(causes)) => slot.tell(id, &causes, engine, now),
+            Some(Ok(schedule)) if slot.cursor.adopt(&schedule, &mut engine.tick.duties, now) => {
+                slot.schedule = Some(schedule)
             }
+            Some(Ok(_)) => slot.tell_of_end(id, engine, now),
         }
+        self.due.extend(slot.cursor.next.map(|next| (next, id.clone())));
         if slot.row.is_none() && !self.queued.contains(id) {
             self.slots.remove(id);
-            engine.tick.duties.cursors.push((id.clone(), None));
+            engine.tick.duties.cursors.insert(id.clone(), None);
         } else {
             slot.save(id, engine);
         }
@@ -256,20 +213,29 @@ impl Firer {
                 is_open: lets_pass(overlap_of(slot.row.as_ref()), standing),
                 has_queue: first_queued.is_some(),
             };
-            if let Some(first) = first_queued.filter(|_| gate.is_open) {
-                (slot.cursor.last, gate.is_open) = (Some(*first), false);
+            if let Some(first) = first_queued.filter(|_| gate.is_open && !past.locked.contains(id))
+            {
+                slot.cursor.release(*first);
+                gate.is_open = false;
                 engine.tick.duties.released.push((id.clone(), *first));
                 engine.release(&firing::eventid(id, *first));
                 // An operator may have ended its event while it waited.
                 self.hopeful.insert(id.clone());
             }
-            if let Some(next) =
-                slot.cursor.next.filter(|next| *next <= now && slot.schedule.is_some())
+            if let (Some(next), Some(schedule)) =
+                (slot.cursor.next.filter(|next| *next <= now), &slot.schedule)
             {
                 self.due.remove(&(next, id.clone()));
-                let next = slot.fire(next, &mut gate, engine, (now, self.grace), &mut drops);
-                slot.go_on_to(id, next, engine);
-                self.due.extend(next.map(|next| (next, id.clone())));
+                let mut turn = Turn {
+                    duties: &mut engine.tick.duties,
+                    now,
+                    grace: self.grace,
+                    drops: &mut drops,
+                };
+                if !slot.cursor.fire(schedule, &mut gate, &mut turn) {
+                    slot.tell_of_end(id, engine, now);
+                }
+                self.due.extend(slot.cursor.next.map(|next| (next, id.clone())));
             }
             if gate.has_queue {
                 self.queued.insert(id.clone());
@@ -281,75 +247,16 @@ impl Firer {
     }
 }
 
-/// What stands between a firing and its start.
-struct Gate {
-    /// The event of the firing before is out of the way.
-    is_open: bool,
-    has_queue: bool,
-}
-
 impl Slot {
-    /// Deals with the instants from `first` up to now, as far as the tick has room. Returns the next.
-    fn fire(
-        &mut self,
-        first: Timestamp,
-        gate: &mut Gate,
-        engine: &mut Engine,
-        (now, grace): (Timestamp, Duration),
-        drops: &mut usize,
-    ) -> Option<Timestamp> {
-        let (schedule, cursor) = (self.schedule.as_ref()?, &mut self.cursor);
-        let mut firings = schedule.timetable.starting_at(first).peekable();
-        while engine.tick.duties.events.len() < EVENTS_PER_TICK
-            && *drops < DROPS_PER_TICK
-            && let Some(firing) = firings.next_if(|it| it.instant <= now)
-        {
-            let Firing { instant, .. } = firing;
-            cursor.done = instant;
-            let is_superseded = firings.peek().is_some_and(|next| next.instant <= now);
-            let is_missed = match schedule.misfire {
-                Misfire::All => false,
-                Misfire::Latest => is_superseded,
-                Misfire::Skip => is_superseded || now - instant > grace,
-            };
-            let is_free = gate.is_open && !gate.has_queue;
-            if is_missed || (!is_free && schedule.overlap == Overlap::Skip) {
-                *drops += 1;
-                cursor.drop(
-                    &schedule.id,
-                    instant,
-                    if is_missed { MISSED } else { OVERLAPPED },
-                    engine,
-                );
-                continue;
-            }
-            cursor.dropping = None;
-            let duties = &mut engine.tick.duties;
-            if is_free || schedule.overlap == Overlap::Allow {
-                duties.events.push(schedule.event(firing, Entry::Open));
-                if !gate.has_queue {
-                    (cursor.last, gate.is_open) = (Some(instant), false);
-                }
-            } else {
-                duties.events.push(schedule.event(firing, Entry::Behind));
-                duties.firings.push(Firings::one(Fate::Queued, &schedule.id, instant));
-                gate.has_queue = true;
-            }
-        }
-        firings.next().map(|firing| firing.instant)
+    fn tell_of_end(&mut self, id: &str, engine: &mut Engine, now: Timestamp) {
+        self.tell(id, &Vec::from_iter(self.row.as_ref().map(never_fires)), engine, now);
     }
 
-    fn go_on_to(&mut self, id: &str, next: Option<Timestamp>, engine: &mut Engine) {
-        self.cursor.next = next;
-        match self.row.as_ref().filter(|_| next.is_none()).map(never_fires) {
-            Some(fault) => self.tell(id, &fault, engine),
-            None => self.cursor.fault = None,
-        }
-    }
-
-    fn tell(&mut self, id: &str, fault: &str, engine: &mut Engine) {
-        let fault = text::message(fault);
-        if self.cursor.fault.replace(fault.clone()).as_ref() != Some(&fault) {
+    fn tell(&mut self, id: &str, causes: &[String], engine: &mut Engine, now: Timestamp) {
+        // Without their hints, which change with other rows.
+        let gist: Vec<_> = causes.iter().filter_map(|cause| cause.split("; ").next()).collect();
+        if self.cursor.note_fault(text::message(&gist.join("; ")), now) {
+            let fault = text::message(&causes.join("; "));
             tracing::error!(schedule = ?id, cause = ?fault, "a schedule cannot fire");
             let message = format!("the schedule {} cannot fire: {fault}", quoted(id));
             Alerting::tell(
@@ -365,29 +272,7 @@ impl Slot {
         if self.stored.as_ref() != Some(&self.cursor) {
             self.stored = Some(self.cursor.clone());
             let state = serde_json::to_string(&self.cursor).expect("state is always JSON");
-            engine.tick.duties.cursors.push((id.clone(), Some(state)));
+            engine.tick.duties.cursors.insert(id.clone(), Some(state));
         }
-    }
-}
-
-impl Cursor {
-    /// Records a firing as dropped, in one row with those just before it.
-    fn drop(&mut self, id: &str, instant: Timestamp, reason: &str, engine: &mut Engine) {
-        self.done = instant;
-        self.dropping.take_if(|(.., earlier)| earlier != reason);
-        let (first, count, reason) =
-            self.dropping.get_or_insert_with(|| (instant, 0, reason.into()));
-        *count += 1;
-        let row = Firings {
-            first: *first,
-            count: *count,
-            reason: reason.clone(),
-            ..Firings::one(Fate::Dropped, id, instant)
-        };
-        let rows = &mut engine.tick.duties.firings;
-        rows.pop_if(|last| {
-            (last.fate, &last.scheduleid, last.first) == (row.fate, &row.scheduleid, row.first)
-        });
-        rows.push(row);
     }
 }

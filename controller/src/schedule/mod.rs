@@ -2,6 +2,7 @@
 
 mod backfill;
 mod calendar;
+mod cursor;
 mod firer;
 pub mod inspect;
 #[cfg(test)]
@@ -12,7 +13,8 @@ use std::collections::HashSet;
 
 pub use backfill::{Backfill, Bound, Step, backfill};
 use calendar::Calendars;
-pub(crate) use firer::{Cursor, Firer, Past};
+use cursor::Cursor;
+pub(crate) use firer::{Firer, Past};
 use rowcall_common::definitions::{Definitions, Fault, RowKey, ScheduleRow};
 use rowcall_common::firing::{self, DayRule, Misfire, Overlap};
 use rowcall_common::text::{did_you_mean, quoted};
@@ -30,6 +32,8 @@ pub(crate) struct Schedule {
     id: Text,
     nodemapid: Text,
     params: Params,
+    /// Its cron line and dayrule, by which an edit of them shows.
+    rule: Text,
     timetable: Timetable,
     misfire: Misfire,
     overlap: Overlap,
@@ -79,10 +83,10 @@ impl Schedule {
         if id.is_empty()
             || id != row.scheduleid
             || id.chars().count() > limits::SCHEDULE_ID_CHARS
-            || id.contains('\0')
+            || id.contains(['\0', char::REPLACEMENT_CHARACTER])
         {
             faults.push(format!(
-                "its id must have 1 to {} characters, with no blank at either end",
+                "its id must have 1 to {} characters of UTF-8, with no blank at either end",
                 limits::SCHEDULE_ID_CHARS
             ));
         }
@@ -100,6 +104,7 @@ impl Schedule {
                 id: row.scheduleid.clone(),
                 nodemapid: row.nodemapid.trim().into(),
                 params: params?,
+                rule: format!("{} {}", row.cron, dayrule?).into(),
                 timetable: Timetable::new(&row.cron, cron?, zone?, calendar?, dayrule?),
                 misfire: misfire?,
                 overlap: overlap?,

@@ -149,7 +149,9 @@ fn a_calendar_may_rest_on_other_days() {
 fn a_fault_names_its_cause() {
     for (cron, zone, rule, days, cause) in [
         ("0 22 * *", "", "", &[][..], "cron is '0 22 * *'; write minute, hour"),
-        ("0 25 * * *", "", "", &[], "cron is '0 25 * * *': "),
+        ("0 25 * * *", "", "", &[], "its hour cannot be '25'"),
+        ("*/90 * * * *", "", "", &[], "its minute cannot be '*/90'"),
+        ("0 22 * * *", "UTC+8", "", &[], "write it like Asia/Shanghai"),
         ("0 22 * * *", "Asia/Shangai", "", &[], "did you mean 'Asia/Shanghai'?"),
         ("0 22 * * *", "", "nxt", &[], "did you mean 'next'?"),
         (
@@ -166,4 +168,42 @@ fn a_fault_names_its_cause() {
         let faults = schedule(cron, zone, rule, days).err().unwrap();
         assert!(faults.len() == 1 && faults[0].contains(cause), "{faults:?}");
     }
+}
+
+/// The dates that fire, and the instants that are dropped, when rows are edited at `at`.
+fn edited(
+    before: &Schedule,
+    at: &str,
+    after: &Schedule,
+    until: &str,
+) -> (Vec<String>, Vec<String>) {
+    let (mut cursor, mut duties) = (Cursor::default(), rowcall_store::Duties::default());
+    for (schedule, from, to) in [(before, "2027-05-01T00:00:00Z", at), (after, at, until)] {
+        assert!(cursor.adopt(schedule, &mut duties, time(from)));
+        while let Some(now) = cursor.next.filter(|next| *next <= time(to)) {
+            let mut turn =
+                cursor::Turn { duties: &mut duties, now, grace: Default::default(), drops: &mut 0 };
+            cursor.fire(schedule, &mut cursor::Gate { is_open: true, has_queue: false }, &mut turn);
+        }
+    }
+    let fired = duties.events.iter().map(|event| event.eventid[7..12].to_owned()).collect();
+    (fired, duties.firings.iter().map(|it| it.first.to_string()[5..16].to_owned()).collect())
+}
+
+#[test]
+fn an_edit_neither_repeats_a_moved_firing_nor_hides_a_lost_day() {
+    for (cron, rule) in [("0 22 31 * *", "previous"), ("0 22 * * *", "last_working")] {
+        let [before, after] = ["2027-05-31", "2020-01-01"]
+            .map(|holiday| schedule(cron, "", rule, &[holiday]).unwrap());
+        let (fired, dropped) =
+            edited(&before, "2027-05-29T00:00:00Z", &after, "2027-06-02T00:00:00Z");
+        assert_eq!((fired, dropped), (vec!["05-28".into()], vec!["05-31T22:00".into()]), "{rule}");
+    }
+    let [before, after] =
+        ["0 22 * * *", "0 9 * * *"].map(|cron| schedule(cron, "", "", &[]).unwrap());
+    let (fired, dropped) = edited(&before, "2027-05-02T10:00:00Z", &after, "2027-05-03T12:00:00Z");
+    assert_eq!(
+        (fired, dropped),
+        (vec!["05-01".into(), "05-03".into()], vec!["05-02T09:00".into()])
+    );
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chrono::{Datelike, NaiveDate};
+use chrono::{Datelike, NaiveDate, NaiveTime};
 use croner::CronPattern;
 use croner::parser::{CronParser, Year};
 use rowcall_common::firing::DayRule;
@@ -43,9 +43,24 @@ pub(super) fn parse_cron(line: &str) -> Result<CronPattern, String> {
         return Err(format!("cron is {}; {example}", quoted(line)));
     }
     let parser = CronParser::builder().year(Year::Disallowed).sloppy_ranges(true).build();
-    let cron = parser.parse(line).map_err(|error| {
-        format!("cron is {}: {}; {example}", quoted(line), error.to_string().trim_end_matches('.'))
-    })?;
+    let names =
+        [("second", 60), ("minute", 60), ("hour", 24), ("day", 31), ("month", 12), ("weekday", 7)];
+    for (place, (field, (name, size))) in
+        line.split_whitespace().rev().zip(names.iter().rev()).enumerate().filter(|_| fields > 1)
+    {
+        let mut alone = ["*"; 6];
+        alone[5 - place] = field;
+        let mut steps = field.split(',').filter_map(|it| it.split_once('/')?.1.parse::<u32>().ok());
+        if parser.parse(&alone.join(" ")).is_err() || steps.any(|step| step > *size) {
+            let rule = "a range runs upwards, and a step cannot be longer than the field";
+            return Err(format!(
+                "cron is {}: its {name} cannot be {}; {rule}",
+                quoted(line),
+                quoted(field)
+            ));
+        }
+    }
+    let cron = parser.parse(line).map_err(|_| format!("cron is {}; {example}", quoted(line)))?;
     Ok(cron.pattern)
 }
 
@@ -88,6 +103,41 @@ impl Timetable {
                         && (1..=31).filter_map(|number| day.with_day(number)).any(is_named)
                 }
             }
+    }
+
+    /// The last day that the firings of this day stand for, which they may have been moved from.
+    pub fn stands_for(&self, day: NaiveDate) -> NaiveDate {
+        match self.dayrule {
+            DayRule::Previous if !self.is_in_cron(day) => {
+                self.calendar.rest_beside(day, true).find(|it| self.is_in_cron(*it))
+            }
+            DayRule::FirstWorking | DayRule::LastWorking => {
+                (28..=31).rev().find_map(|number| day.with_day(number))
+            }
+            _ => None,
+        }
+        .unwrap_or(day)
+    }
+
+    /// Whether an event of the business date `ran`, fired under other rows, did the work of `day`.
+    pub fn is_same_work(&self, ran: NaiveDate, day: NaiveDate) -> bool {
+        let mut between = ran.min(day).iter_days().take_while(|it| *it <= ran.max(day));
+        match self.dayrule {
+            DayRule::Working => ran == day,
+            DayRule::Next | DayRule::Previous => {
+                (ran - day).num_days().abs() <= 14
+                    && between.all(|it| it == day || !self.fires_on(it))
+            }
+            DayRule::FirstWorking | DayRule::LastWorking => ran.with_day(1) == day.with_day(1),
+        }
+    }
+
+    /// The first firing of each day, from after this time.
+    pub fn firsts_of_days(&self, after: Timestamp) -> impl Iterator<Item = Firing> {
+        std::iter::successors(self.first_after(after), |last| {
+            let midnight = self.zone.instant(last.day.succ_opt()?.and_time(NaiveTime::MIN));
+            self.first_after(Timestamp(midnight.0 - 1).max(last.instant))
+        })
     }
 
     /// The first of the cron line's times of day that is not before this second of the day.

@@ -185,7 +185,7 @@ impl Night {
                         &mut engine,
                         now,
                     );
-                    engine.start_alerts(&Ok(self.plans[1].clone()), now);
+                    engine.start_alerts(&self.plans[1], now);
                 }
                 1 => {
                     let ids = firer.agenda(now);
@@ -193,7 +193,12 @@ impl Night {
                     let standings =
                         events.into_iter().map(|id| (id.clone(), self.status(&id))).collect();
                     let first_queued = queues.into_iter().zip(self.queued()).collect();
-                    firer.work(&ids, &Past { standings, first_queued }, &mut engine, now);
+                    firer.work(
+                        &ids,
+                        &Past { standings, first_queued, ..Past::default() },
+                        &mut engine,
+                        now,
+                    );
                 }
                 _ => self.take_inputs(&mut engine, command),
             }
@@ -221,7 +226,12 @@ impl Night {
                 Some((head, _)) => Subject::Ended(Box::new(self.tables.load(head, &[]))),
                 None => Subject::Waiting(self.arrival(index)),
             };
-            let _ = engine.command(subject, &Order::plain(verb), Facts::default(), self.now);
+            let instant = firing::of_event(&self.events[index].eventid).map(|(_, instant)| instant);
+            let facts = Facts {
+                is_behind: self.queued().any(|it| Some(it) == instant),
+                ..Facts::default()
+            };
+            let _ = engine.command(subject, &Order::plain(verb), facts, self.now);
         }
         for (id, report) in self.tables.reports.clone() {
             engine.tick.reports.push(id);
@@ -267,12 +277,9 @@ impl Night {
         self.firings
             .extend(duties.firings.into_iter().map(|it| ((it.fate.as_str(), it.first), it)));
         self.cursor =
-            duties.cursors.into_iter().last().map_or(self.cursor.take(), |(_, state)| state);
+            duties.cursors.into_iter().next().map_or(self.cursor.take(), |(_, state)| state);
         self.alerts = duties.alerts.or(self.alerts.take());
-        let first_tasks = tick
-            .tasks
-            .iter()
-            .filter(|task| task.work.name == "work" && task.work.node.execution == 1);
+        let first_tasks = tick.tasks.iter().filter(|task| task.work.name == "work");
         let starting: BTreeSet<_> = first_tasks.map(|task| task.work.eventid.clone()).collect();
         for part in tick.parts.iter().filter(|part| part.eventid.starts_with("s@")) {
             let has_failed =
@@ -331,7 +338,7 @@ impl Night {
         let verb = match self.status(&self.events[index].eventid) {
             Some(EventStatus::Suspended) => Verb::Resume,
             // Under any other rule, a restart rightly runs beside later firings.
-            Some(EventStatus::Failed)
+            Some(EventStatus::Failed | EventStatus::Stopped)
                 if self.overlap == Overlap::AfterSuccess && self.random.bool() =>
             {
                 Verb::Restart
@@ -385,8 +392,7 @@ impl Night {
         }
         handled.sort_unstable();
         let (since, latest) = self.active.unwrap();
-        // A clock that is set back before the first firing lets the schedule start a little earlier.
-        let first = handled.first().map_or(i64::MAX, |it| *it).min(since.second() + 1);
-        assert_eq!(handled, every(first, latest.second()));
+
+        assert_eq!(handled, every(since.second() + 1, latest.second()));
     }
 }

@@ -206,7 +206,8 @@ impl World {
         let result = Order::parse(command).and_then(|order| {
             let mut running: Vec<_> = self.servers.running.iter().map(Task::id).collect();
             running.sort_unstable();
-            let facts = Facts { running, today: Some(Ok(self.plan(&"0".into()))), mended: None };
+            let facts =
+                Facts { running, today: Some(Ok(self.plan(&"0".into()))), ..Facts::default() };
             let subject = match self.tables.head(&command.eventid) {
                 Some((head, _)) if engine.has(head.run) => Subject::Unfinished(head.run),
                 Some((head, _)) => {

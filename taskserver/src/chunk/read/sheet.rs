@@ -24,6 +24,12 @@ pub struct Sheet {
     date_format: Option<String>,
 }
 
+/// As a mistyped date is.
+fn is_all_numbers(text: &str) -> bool {
+    text.matches(char::is_numeric).count() > 4
+        && !text.contains(|it: char| it.is_ascii_alphabetic())
+}
+
 impl Sheet {
     pub fn read(path: &Path, encoding: Option<&str>, date_format: Option<&str>) -> Result<Self> {
         let label = encoding.unwrap_or("utf-8");
@@ -61,7 +67,7 @@ impl Sheet {
             rows: Vec::new(),
             date_format: date_format.map(str::to_owned),
         };
-        if sheet.names.iter().any(|name| sheet.is_date(name)) {
+        if sheet.names.iter().any(|name| sheet.is_date(name) || is_all_numbers(name)) {
             reader = open(Some((0..sheet.names.len()).map(|it| it.to_string()).collect()))?;
             sheet.names.fill(String::new());
         }

@@ -56,6 +56,7 @@ impl File {
         let mut sightings = Vec::new();
         for file in self.path.find_any(params)? {
             match file.path.metadata() {
+                Ok(it) if it.is_dir() => {}
                 Ok(it) => sightings.push((
                     file.name,
                     [it.ino() as i64, it.size() as i64, it.mtime(), it.mtime_nsec()],

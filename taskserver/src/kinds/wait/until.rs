@@ -11,13 +11,22 @@ use crate::template::Template;
 /// The database's clock may be set meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
+const TIMES: [&str; 2] = ["%H:%M:%S%.f", "%H:%M"];
+
 pub(super) struct Until {
     time: Template,
     zone: Zone,
 }
 
 fn time_of_day(text: &str) -> Option<NaiveTime> {
-    ["%H:%M:%S", "%H:%M"].iter().find_map(|format| NaiveTime::parse_from_str(text, format).ok())
+    TIMES.iter().find_map(|format| NaiveTime::parse_from_str(text, format).ok())
+}
+
+/// A date and time with an offset of its own.
+fn exact(text: &str) -> Option<Timestamp> {
+    let text = Some(text.replacen('T', " ", 1)).filter(|it| it.find('-') == Some(4))?;
+    let read = |time: &&str| DateTime::parse_from_str(&text, &format!("%Y-%m-%d {time} %#z")).ok();
+    TIMES.iter().find_map(read).map(|it| Timestamp(it.timestamp_micros()))
 }
 
 impl Until {
@@ -34,9 +43,6 @@ impl Until {
     pub fn instant(&self, params: &Params) -> Result<Timestamp, String> {
         let text = self.time.fill_with(params, str::to_owned)?;
         let text = text.trim();
-        let exact = |text| {
-            DateTime::parse_from_rfc3339(text).map(|it| Timestamp(it.timestamp_micros())).ok()
-        };
         if let Some(time) = time_of_day(text) {
             // Counted from now, a batch that is ten minutes late would wait until tomorrow.
             let Some(from) = params.get("scheduled_at").and_then(|it| exact(it.as_str())) else {
