@@ -61,9 +61,15 @@ pub enum Command {
     /// List every fault of these files or, with none, of the settings and all stored maps
     #[command(after_help = "Example:\n  rowcall check annual-report.toml taskdefine.toml")]
     Check {
-        /// Map files, task definitions or settings; no database is needed for them
+        /// Map files, job XML, task definitions or settings; no database is needed for them
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
+        /// List the artifacts that the job XML needs
+        #[arg(long, requires = "files")]
+        artifacts: bool,
+        /// Print a taskdefine.toml for them, to fill in
+        #[arg(long, requires = "files", conflicts_with = "artifacts")]
+        skeleton: bool,
     },
     /// Draw a map
     #[command(after_help = "Example:\n  rowcall graph annual-report --format mermaid")]
@@ -157,7 +163,7 @@ pub struct Migrate {
 
 #[derive(Args)]
 pub struct MapChoice {
-    /// A stored map's id, or a .toml map file
+    /// A stored map's id, a .toml map file, or an .xml job
     #[arg(value_name = "MAP|FILE")]
     pub map_or_file: String,
     /// Which of a file's maps [default: the one that is no sub-map of another]

@@ -31,6 +31,7 @@
 mod arguments;
 mod commands;
 mod event;
+pub mod job;
 mod logging;
 mod project;
 mod signals;

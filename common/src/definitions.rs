@@ -11,11 +11,13 @@ pub struct MapRow {
     pub nodemapid: Text,
     pub name: Text,
     pub params: Text,
-    /// The column `type`: 0 for a tree, 1 for layers.
+    /// The column `type`: 0 for a tree, 1 for layers, 2 for JSL, 3 for xJCL.
     pub kind: Text,
     pub maxparallel: Text,
     pub timeout: Text,
     pub deadline: Text,
+    /// The XML of types 2 and 3.
+    pub document: Text,
 }
 
 /// A row of `bt_nodes`.

@@ -4,6 +4,7 @@
 pub mod definitions;
 pub mod exchange;
 pub mod firing;
+pub mod job;
 pub mod limits;
 pub mod operator;
 pub mod params;

@@ -65,3 +65,15 @@ pub const ALERT_BYTES: usize = 60_000;
 
 /// `wait` tasks of one name that are handed to each task server at once.
 pub const WAITS: u32 = 100_000;
+
+/// Bytes in a document of job XML, and in all that its substitutions give for one task.
+pub const JOB_BYTES: usize = 2 << 20;
+
+/// Levels of elements in job XML, and of substitutions inside substitutions.
+pub const JOB_DEPTH: usize = 64;
+
+/// Steps and decisions in a job.
+pub const JOB_STEPS: usize = 1000;
+
+/// Bytes of JSON in the transient, persistent and collected data and the outputs of one task.
+pub const JOB_DATA_BYTES: usize = 1 << 20;

@@ -60,6 +60,8 @@ pub struct Work {
     pub splitby: Option<Text>,
     /// For a finally node: how the rest ended.
     pub event_status: Option<EventStatus>,
+    /// For a task of job XML: its [`Call`](crate::job::Call), as JSON.
+    pub job: Option<Arc<str>>,
 }
 
 /// What a server does about an earlier attempt's mark.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use config::Config;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use rowcall_common::Params;
 use serde::de::{self, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -25,6 +26,7 @@ const VARIABLE_KEYS: &[&str] = &[
     "lease",
     "controller.capacity",
     "controller.retention",
+    "controller.system_properties",
     "taskserver.name",
     "taskserver.capacity",
     "taskserver.task_files",
@@ -56,6 +58,17 @@ pub struct Settings {
 pub struct ControllerSettings {
     pub capacity: NonZeroU32,
     pub retention: Option<Seconds>,
+    /// For job XML, written as parameters are.
+    #[serde(deserialize_with = "params_from_text", serialize_with = "params_as_text")]
+    pub system_properties: Params,
+}
+
+fn params_from_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Params, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+}
+
+fn params_as_text<S: serde::Serializer>(params: &Params, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(params)
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -106,7 +119,11 @@ impl Default for Settings {
 
 impl Default for ControllerSettings {
     fn default() -> Self {
-        Self { capacity: const { NonZeroU32::new(10_000).expect("not zero") }, retention: None }
+        Self {
+            capacity: const { NonZeroU32::new(10_000).expect("not zero") },
+            retention: None,
+            system_properties: Params::new(),
+        }
     }
 }
 

@@ -1,10 +1,12 @@
 //! Reading an event's state for people, from any host. Nothing here writes.
 
 use rowcall_common::exchange::Role;
+use rowcall_common::job::BatchStatus;
 use rowcall_common::operator::{Command, Verb};
 use rowcall_common::text::quoted;
 use rowcall_store::{EventRow, Result, Store};
 
+pub use crate::run::job::{ExecutionView, JobView};
 pub use crate::run::view::{BranchView, EventView, NodeView, Rerun, RunningTask, TaskView};
 
 use crate::engine::operate;
@@ -45,6 +47,26 @@ pub async fn event(store: &mut Store, eventid: &str) -> Result<Option<EventView>
 
 pub(crate) async fn has_leader(store: &mut Store) -> Result<bool> {
     Ok(surroundings(store, false).await?.has_leader)
+}
+
+/// The event as a job instance, unless there is none or its map is no job XML.
+pub async fn job(store: &mut Store, eventid: &str) -> Result<Option<JobView>> {
+    let mut plans = Plans::default();
+    Ok(match reading::find(store, eventid).await? {
+        None => None,
+        Some(Found::Taken(head)) => {
+            reading::load_run(store, &mut plans, *head, &[]).await?.job_view()
+        }
+        Some(Found::Waiting(row)) => {
+            let arrival = reading::arrival(store, &mut plans, row).await?;
+            let params = match arrival.verdict {
+                Ok((plan, _)) if plan.root().job.is_none() => return Ok(None),
+                verdict => verdict.map(|(_, request)| request.into_params()).unwrap_or_default(),
+            };
+            let executions = vec![ExecutionView::blank(params, BatchStatus::Starting)];
+            Some(JobView { job_name: arrival.nodemapid, executions })
+        }
+    })
 }
 
 async fn surroundings(store: &mut Store, with_tasks: bool) -> Result<Surroundings> {

@@ -39,7 +39,7 @@ macro_rules! cells {
     };
 }
 
-cells!(MapRow, 1: nodemapid, name, params, kind, maxparallel, timeout, deadline);
+cells!(MapRow, 1: nodemapid, name, params, kind, maxparallel, timeout, deadline, document);
 cells!(NodeRow, 1: nodeid, name, alias, params, weight, rerun, maxattempts, retrydelay, timeout, maxparallel, once);
 cells!(RelationRow, 2: nodemapid, relaid, after, kind, sourceid, splitby, runif);
 cells!(FinallyRow, 2: nodemapid, ordercode, nodeid);

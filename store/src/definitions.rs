@@ -7,7 +7,8 @@ use rowcall_common::definitions::{
 use crate::sql::{Arg, Phrases, Row};
 use crate::{Dialect, Result, Store};
 
-const MAP: &[&str] = &["nodemapid", "name", "params", "type", "maxparallel", "timeout", "deadline"];
+const MAP: &[&str] =
+    &["nodemapid", "name", "params", "type", "maxparallel", "timeout", "deadline", "document"];
 const NODE: &[&str] = &[
     "nodeid",
     "name",
@@ -105,6 +106,7 @@ fn add_row(definitions: &mut Definitions, row: &Row) -> Result<()> {
             maxparallel: next()?,
             timeout: next()?,
             deadline: next()?,
+            document: next()?,
         }),
         tag @ (1 | 2) => {
             let table = if tag == 1 { &mut definitions.tree } else { &mut definitions.layers };

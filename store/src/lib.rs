@@ -12,6 +12,7 @@ mod error;
 mod events;
 mod exchange;
 mod inspect;
+mod jobs;
 mod journal;
 mod lease;
 mod migrate;

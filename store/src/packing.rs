@@ -64,7 +64,8 @@ pub(crate) fn unpack_tasks(table: &'static str, payload: &[u8]) -> Result<Vec<Ta
 pub(crate) fn task_bytes(previous: Option<&Task>, task: &Task) -> usize {
     let shared = previous.is_some_and(|previous| same_node(previous, task));
     let own = task.work.path.len() + task.turn.splitkey.as_ref().map_or(0, |key| key.len());
-    task.work.eventid.len() + own + if shared { 0 } else { task.work.params.bytes() }
+    let work = || task.work.params.bytes() + task.work.job.as_ref().map_or(0, |call| call.len());
+    task.work.eventid.len() + own + if shared { 0 } else { work() }
 }
 
 /// Cuts entries into rows of at most `most`, given the bytes that each adds behind the one before.

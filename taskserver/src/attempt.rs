@@ -1,7 +1,7 @@
 //! One attempt at a task, as the kind that runs it sees it.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rowcall_common::progress::Progress;
 use rowcall_common::task::{Effect, Outcome, Request, Task};
@@ -10,6 +10,7 @@ use rowcall_common::{Params, Text};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use crate::job::Contexts;
 use crate::log::Log;
 use crate::membership::Membership;
 
@@ -19,6 +20,7 @@ pub(crate) struct Attempt {
     /// Boxed, because few tasks have any.
     pub progress: Mutex<Option<Box<Progress>>>,
     pub membership: Arc<Membership>,
+    pub job: OnceLock<Arc<Contexts>>,
     /// Cancelled by a signal, the timeout, the server's shutdown or the revocation of its claims.
     pub end: CancellationToken,
     heeds_end: AtomicBool,
@@ -33,6 +35,7 @@ impl Attempt {
             log: Mutex::default(),
             progress: Mutex::default(),
             membership: membership.clone(),
+            job: OnceLock::new(),
             end: membership.end.child_token(),
             heeds_end: AtomicBool::new(false),
             pause: AtomicBool::new(false),

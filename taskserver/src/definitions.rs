@@ -12,17 +12,24 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
+use crate::job::Artifacts;
 use crate::kinds::{KINDS, Kind};
 use crate::registry::Parts;
-use crate::{Registry, Sources};
+use crate::{Registry, Sources, chunk};
+
+/// The tables of a file. All but the first are for job XML.
+const SECTIONS: [&str; 4] = ["tasks", "readers", "processors", "writers"];
 
 /// One `[tasks.NAME]` table, with what its kind needs in order to read it.
+#[derive(Clone)]
 pub(crate) struct Definition<'a> {
     pub document: &'a Document,
     pub settings: &'a Settings,
     pub sources: &'a Sources,
     pub variables: &'a Variables,
     pub parts: &'a Parts,
+    /// `task`, `reader`, `processor` or `writer`.
+    noun: &'a str,
     name: &'a str,
     /// Without `kind`.
     table: Spanned<DeValue<'a>>,
@@ -30,7 +37,23 @@ pub(crate) struct Definition<'a> {
 
 impl Definition<'_> {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, FileError> {
-        T::deserialize(ValueDeserializer::from(self.table.clone())).map_err(|error| {
+        self.read(self.table.clone())
+    }
+
+    /// Takes a key out, so that the rest can be parsed without it.
+    pub fn take<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, FileError> {
+        let DeValue::Table(table) = self.table.get_mut() else { return Ok(None) };
+        table.remove(key).map(|value| self.read(value)).transpose()
+    }
+
+    /// One definition for each entry if it is a list, or else itself.
+    pub fn entries(self) -> Vec<Self> {
+        let DeValue::Array(list) = self.table.get_ref() else { return vec![self] };
+        list.iter().map(|table| Self { table: table.clone(), ..self }).collect()
+    }
+
+    fn read<T: DeserializeOwned>(&self, value: Spanned<DeValue<'_>>) -> Result<T, FileError> {
+        T::deserialize(ValueDeserializer::from(value)).map_err(|error| {
             self.fault(error.span().unwrap_or(self.span()), self.document.toml_fault(&error).cause)
         })
     }
@@ -46,7 +69,7 @@ impl Definition<'_> {
     }
 
     pub fn fault(&self, at: Range<usize>, cause: impl std::fmt::Display) -> FileError {
-        self.document.fault(Some(at), format!("task {}: {cause}", quoted(self.name)))
+        self.document.fault(Some(at), format!("{} {}: {cause}", self.noun, quoted(self.name)))
     }
 
     fn build(mut self) -> Result<Arc<dyn Kind>, FileError> {
@@ -68,29 +91,36 @@ impl Definition<'_> {
     }
 }
 
+type Kinds = BTreeMap<Text, Arc<dyn Kind>>;
+
 /// The tasks found so far, and the faults.
 #[derive(Default)]
 struct Catalog {
-    kinds: BTreeMap<Text, Arc<dyn Kind>>,
-    origins: BTreeMap<Text, String>,
+    kinds: Kinds,
+    artifacts: Artifacts,
+    origins: BTreeMap<(String, Text), String>,
     faults: Vec<FileError>,
 }
 
 impl Catalog {
-    /// `place` is where the task is defined, as a fault without a cause.
-    fn add(&mut self, name: &str, place: FileError, kind: Result<Arc<dyn Kind>, FileError>) {
+    /// `place` is where it is defined, as a fault without a cause.
+    fn claim(&mut self, noun: &str, name: &str, place: FileError) {
         let origin = place.to_string().trim_end_matches([':', ' ']).to_owned();
         let is_name = (1..=limits::ID_CHARS).contains(&name.chars().count())
             && name.trim() == name
             && !name.contains(char::is_control);
         if !is_name {
             let rule = format!("1 to {} characters, with no blank at either end", limits::ID_CHARS);
-            let cause = format!("{} is no name for a task: use {rule}", quoted(name));
+            let cause = format!("{} is no name for a {noun}: use {rule}", quoted(name));
             self.faults.push(FileError { cause, ..place });
-        } else if let Some(first) = self.origins.insert(name.into(), origin) {
-            let cause = format!("task {} is already defined in {first}", quoted(name));
+        } else if let Some(first) = self.origins.insert((noun.to_owned(), name.into()), origin) {
+            let cause = format!("{noun} {} is already defined in {first}", quoted(name));
             self.faults.push(FileError { cause, ..place });
         }
+    }
+
+    fn add(&mut self, name: &str, place: FileError, kind: Result<Arc<dyn Kind>, FileError>) {
+        self.claim("task", name, place);
         match kind {
             Ok(kind) => drop(self.kinds.insert(name.into(), kind)),
             Err(fault) => self.faults.push(fault),
@@ -107,7 +137,8 @@ impl Catalog {
         let variables = &Variables::from_environment();
         let file = DeTable::parse(&document.text).map_err(|error| document.toml_fault(&error))?;
         for (key, value) in file.get_ref() {
-            let ("tasks", DeValue::Table(tasks)) = (key.get_ref().as_ref(), value.get_ref()) else {
+            let section = SECTIONS.into_iter().find(|it| it == key.get_ref());
+            let (Some(section), DeValue::Table(tasks)) = (section, value.get_ref()) else {
                 let key_name = quoted(key.get_ref());
                 let cause = format!("unknown key {key_name}; a task is a table [tasks.NAME]");
                 self.faults.push(document.fault(Some(key.span()), cause));
@@ -122,8 +153,14 @@ impl Catalog {
                 counted = name.span().start;
                 let place = FileError { line: Some(line), ..document.fault(None, "") };
                 let (name, table) = (name.get_ref(), table.clone());
+                let noun = section.trim_end_matches('s');
                 let definition =
-                    Definition { document, settings, sources, variables, parts, name, table };
+                    Definition { document, settings, sources, variables, parts, noun, name, table };
+                if section != "tasks" {
+                    self.claim(noun, name, place);
+                    self.faults.extend(self.artifacts.parts.add(section, name, definition).err());
+                    continue;
+                }
                 let kind = definition.build();
                 if let Some((suffix, other)) = kind.as_ref().ok().and_then(|it| it.companion()) {
                     self.add(&format!("{name}{suffix}"), place.clone(), Ok(other));
@@ -140,8 +177,10 @@ pub(crate) fn load(
     settings: &Settings,
     sources: &Sources,
     mut registry: Registry,
-) -> Result<BTreeMap<Text, Arc<dyn Kind>>, Vec<FileError>> {
-    let mut catalog = Catalog::default();
+) -> Result<(Kinds, Artifacts), Vec<FileError>> {
+    let parts = chunk::job::Definitions::new(&registry.parts, sources);
+    let artifacts = Artifacts { makers: std::mem::take(&mut registry.makers), parts };
+    let mut catalog = Catalog { artifacts, ..Catalog::default() };
     for task in registry.take_tasks() {
         let (name, caller) = (task.name.clone(), task.caller);
         let line = Some(caller.line() as usize);
@@ -154,7 +193,12 @@ pub(crate) fn load(
             .and_then(|it| catalog.add_file(&it, settings, sources, &registry.parts));
         catalog.faults.extend(added.err());
     }
-    if catalog.faults.is_empty() { Ok(catalog.kinds) } else { Err(catalog.faults) }
+    catalog.artifacts.announce(&mut catalog.kinds);
+    if catalog.faults.is_empty() {
+        Ok((catalog.kinds, catalog.artifacts))
+    } else {
+        Err(catalog.faults)
+    }
 }
 
 #[cfg(test)]

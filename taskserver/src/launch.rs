@@ -15,6 +15,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::attempt::{Attempt, Ending};
 use crate::claims::Place;
+use crate::job::{self, Artifacts};
 use crate::kinds::{Host, Kind};
 
 /// An attempt that has ended.
@@ -27,6 +28,7 @@ pub(crate) struct Finished {
 
 pub(crate) struct Launcher {
     pub kinds: BTreeMap<Text, Arc<dyn Kind>>,
+    pub artifacts: Arc<Artifacts>,
     pub host: Host,
 
     pub finished: UnboundedSender<Vec<Finished>>,
@@ -86,13 +88,14 @@ impl Launcher {
         if !attempt.claim_stands().await {
             return Ending::stopped(if mode == Mode::Run { Effect::None } else { effect });
         }
-        if let (Mode::Resume, Effect::Possible)
-        | (Mode::Settle, Effect::Possible | Effect::Harmless) = (mode, effect)
-        {
-            return Ending::new(Outcome::Lost, Effect::Possible)
-                .saying("an earlier attempt ended unreported, and the task keeps no mark that would tell how far it came");
+        if let Some(lost) = unrepeatable(attempt, effect) {
+            return lost;
         }
-        let running = AssertUnwindSafe(kind.run(attempt, &self.host)).catch_unwind();
+        let running = match &attempt.task.work.job {
+            None => kind.run(attempt, &self.host),
+            Some(call) => Box::pin(job::run(self, kind, attempt, call)),
+        };
+        let running = AssertUnwindSafe(running).catch_unwind();
         let mut running = running.map(|ending| ending.unwrap_or_else(|it| panicked(effect, &*it)));
         let ending = match attempt.task.work.timeout {
             None => running.await,
@@ -118,6 +121,18 @@ impl Launcher {
             },
         }
     }
+}
+
+/// The ending of an attempt that follows one whose effect nothing can tell.
+pub(crate) fn unrepeatable(attempt: &Attempt, effect: Effect) -> Option<Ending> {
+    let is_unknowable = matches!(
+        (attempt.task.turn.mode, effect),
+        (Mode::Resume, Effect::Possible) | (Mode::Settle, Effect::Possible | Effect::Harmless)
+    );
+    is_unknowable.then(|| {
+        Ending::new(Outcome::Lost, Effect::Possible)
+            .saying("an earlier attempt ended unreported, and the task keeps no mark that would tell how far it came")
+    })
 }
 
 /// Work that committed just in time has completed all the same.

@@ -10,6 +10,7 @@ mod claims;
 mod definitions;
 mod exchange;
 mod heartbeat;
+pub mod job;
 mod kinds;
 mod launch;
 mod log;

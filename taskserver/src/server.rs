@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::backoff::Outage;
 use crate::exchange::Loop;
+use crate::job::Artifacts;
 use crate::kinds::{Host, Kind, Processes};
 use crate::launch::Launcher;
 use crate::{Registry, Sources, definitions};
@@ -26,6 +27,7 @@ pub struct TaskServer {
     database: Database,
     profile: Server,
     kinds: BTreeMap<Text, Arc<dyn Kind>>,
+    artifacts: Arc<Artifacts>,
     sources: Sources,
     grace: Duration,
     has_own_tasks: bool,
@@ -43,7 +45,7 @@ impl TaskServer {
     ) -> Result<Self, Vec<FileError>> {
         let sources = Sources::new(settings);
         let has_own_tasks = !registry.is_empty();
-        let kinds = definitions::load(settings, &sources, registry)?;
+        let (kinds, artifacts) = definitions::load(settings, &sources, registry)?;
         let name = settings.taskserver.name.clone();
         let profile = Server {
             id: Text::default(),
@@ -60,7 +62,15 @@ impl TaskServer {
                 .collect(),
         };
         let grace = settings.taskserver.grace.0;
-        Ok(Self { database, profile, kinds, sources, grace, has_own_tasks })
+        Ok(Self {
+            database,
+            profile,
+            kinds,
+            artifacts: artifacts.into(),
+            sources,
+            grace,
+            has_own_tasks,
+        })
     }
 
     /// Makes it claim the tasks of this event and no others.
@@ -74,6 +84,11 @@ impl TaskServer {
         self.kinds.keys().map(Text::as_str)
     }
 
+    /// The names of what it has for job XML beside its tasks.
+    pub fn artifact_names(&self) -> impl Iterator<Item = &str> {
+        self.artifacts.names()
+    }
+
     /// Serves until it is told to stop, riding out any outage of the database.
     ///
     /// After `drain` it claims nothing more, lets running tasks finish or pause, hands in their
@@ -82,7 +97,7 @@ impl TaskServer {
     /// # Errors
     /// The database is not usable at the start, or is away for a lease when the server is to end.
     pub async fn run(self, drain: CancellationToken, end: CancellationToken) -> Result<(), Error> {
-        let Self { database, profile, kinds, sources, grace, has_own_tasks } = self;
+        let Self { database, profile, kinds, artifacts, sources, grace, has_own_tasks } = self;
         database.verify_schema().await?;
         allow_open_files(profile.capacity);
         let heartbeat = Threads::start("rowcall-heartbeat", Some(1), profile.capacity);
@@ -100,7 +115,7 @@ impl TaskServer {
         };
         tasks.handle.spawn(keep_clean(sources, database.clone()));
         let (sender, finished) = tokio::sync::mpsc::unbounded_channel();
-        let launcher = Launcher { kinds, host, finished: sender };
+        let launcher = Launcher { kinds, artifacts, host, finished: sender };
         let drain = drain.child_token();
         let exchanges = Loop {
             store: database.store(),

@@ -15,6 +15,7 @@ use rowcall_taskserver::{Registry, TaskServer};
 use serde::de::IgnoredAny;
 
 use super::calendar_csv;
+use super::job_xml::{self, JobFile};
 use super::maps::Given;
 use crate::arguments::Global;
 use crate::project::{self, Faults, Project};
@@ -90,6 +91,8 @@ pub fn check_files(global: &Global, paths: &[PathBuf], registry: Registry) -> Re
         .0
         .extend(maps.applied_to(&stand_ins(&maps.files.definitions)).err().unwrap_or_default().0);
 
+    maps.jobs.iter().for_each(JobFile::tell_notes);
+
     // Of files that were not named, only hints come.
     let mut unasked = Faults::default();
     let asked = settings_file.is_some() || !task_files.is_empty();
@@ -142,6 +145,9 @@ fn stand_ins(given: &Definitions) -> Definitions {
 }
 
 fn top_level_keys(document: &Document) -> Result<HashSet<String>, FileError> {
+    if job_xml::is_xml(document) {
+        return Ok(HashSet::new());
+    }
     Ok(document.parse::<std::collections::HashMap<String, IgnoredAny>>()?.into_keys().collect())
 }
 

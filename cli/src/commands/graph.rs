@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use rowcall_common::definitions::Definitions;
+use rowcall_controller::plan::job::Outline;
 use rowcall_controller::plan::{self, Body, Map, Plan, Relation, Rerun};
 
 use super::maps::stored_plan;
@@ -21,9 +22,9 @@ pub async fn graph(global: &Global, options: &Graph) -> Result<()> {
     };
     print(&match options.format {
         Drawing::Tree => tree(&plan),
-        Drawing::Mermaid => format!("flowchart TD\n{}", draw::<Mermaid>(&plan, plan.root(), "n")),
+        Drawing::Mermaid => format!("flowchart TD\n{}", draw_root::<Mermaid>(&plan)),
         Drawing::Dot => {
-            let body = draw::<Dot>(&plan, plan.root(), "n");
+            let body = draw_root::<Dot>(&plan);
             format!("digraph {{\n  compound=true;\n  node [shape=box];\n{body}}}\n")
         }
     })
@@ -52,7 +53,10 @@ fn traits(plan: &Plan, relation: &Relation) -> Vec<String> {
 
 fn tree(plan: &Plan) -> String {
     let mut rows = Vec::new();
-    add_rows(plan, plan.root(), &Branches::default(), &mut rows);
+    match &plan.root().job {
+        Some(job) => add_job_rows(&job.outline(), &Branches::default(), &mut rows),
+        None => add_rows(plan, plan.root(), &Branches::default(), &mut rows),
+    }
     let Map { id, name, .. } = plan.root();
     let title = if name.is_empty() { id.to_string() } else { format!("{id} ({name})") };
     format!("{}\n{}\n", inline(&title), columns(&rows).join("\n"))
@@ -74,6 +78,51 @@ fn add_rows(plan: &Plan, map: &Map, outer: &Branches, rows: &mut Vec<[String; 3]
             add_rows(plan, &plan.maps[inner as usize], &branches, rows);
         }
     }
+}
+
+fn add_job_rows(elements: &[Outline], outer: &Branches, rows: &mut Vec<[String; 3]>) {
+    for (element, branches) in outer.over(elements) {
+        let next = element.next.iter().map(|(on, to)| match on {
+            Some(on) => format!("on {on} to {to}"),
+            None => format!("then {to}"),
+        });
+        let notes: Vec<_> = element.notes.iter().cloned().chain(next).collect();
+        let cells = [branches.label(&element.id), element.runs.clone(), notes.join("; ")];
+        rows.push(cells.map(|cell| inline(&cell).into_owned()));
+        add_job_rows(&element.inside, &branches, rows);
+    }
+}
+
+fn draw_root<L: Language>(plan: &Plan) -> String {
+    match &plan.root().job {
+        Some(job) => draw_job::<L>(&job.outline(), "n"),
+        None => draw::<L>(plan, plan.root(), "n"),
+    }
+}
+
+/// A transition that depends on an exit status is dashed, and its step's label says on which.
+fn draw_job<L: Language>(elements: &[Outline], prefix: &str) -> String {
+    let end = |index: usize| (format!("{prefix}_{index}"), !elements[index].inside.is_empty());
+    let (mut nodes, mut edges) = (String::new(), String::new());
+    for (index, element) in elements.iter().enumerate() {
+        let mut label =
+            [vec![element.id.to_string(), element.runs.clone()], element.notes.clone()].concat();
+        for (on, to) in &element.next {
+            let target = elements.iter().position(|it| it.id == to.trim());
+            if on.is_some() || target.is_none() {
+                label.push(format!("on {} to {to}", on.as_deref().unwrap_or("*")));
+            }
+            let edge = target.map(|target| L::edge(&end(index), &end(target), on.is_some()));
+            edge.iter().for_each(|edge| _ = writeln!(edges, "  {edge}"));
+        }
+        let label: Vec<_> = label.iter().map(|line| inline(line).into_owned()).collect();
+        let text = match end(index) {
+            (id, true) => L::group(&id, &label, &draw_job::<L>(&element.inside, &id)),
+            (id, false) => L::node(&id, &label),
+        };
+        text.lines().for_each(|line| _ = writeln!(nodes, "  {line}"));
+    }
+    nodes + &edges
 }
 
 /// One end of an edge: an id, and whether it is a sub-map's.

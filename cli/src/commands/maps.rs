@@ -13,6 +13,7 @@ use rowcall_controller::plan::{self, Plan};
 use rowcall_store::Store;
 
 use super::calendar_csv;
+use super::job_xml::{self, JobFile};
 use crate::arguments::MapChoice;
 use crate::project::{Faults, Project, Usage, no_such_map};
 use crate::terminal::{count, inline, print, print_line};
@@ -21,6 +22,8 @@ use crate::terminal::{count, inline, print, print_line};
 #[derive(Default)]
 pub struct Given {
     pub files: MapFiles,
+    /// Those of the maps that are job XML.
+    pub jobs: Vec<JobFile>,
     faults: Vec<FileError>,
 }
 
@@ -50,7 +53,17 @@ impl Given {
     }
 
     pub fn add(&mut self, document: &Document) {
-        self.faults.extend(self.files.add(document));
+        if !job_xml::is_xml(document) {
+            return self.faults.extend(self.files.add(document));
+        }
+        match JobFile::read(document) {
+            Ok((file, row)) => {
+                let line = file.job.root.line as usize;
+                self.faults.extend(self.files.add_job(row, &file.file, line).err());
+                self.jobs.push(file);
+            }
+            Err(faults) => self.faults.extend(faults),
+        }
     }
 
     /// What the tables would hold with these files applied, or every fault that this would bring.
@@ -156,7 +169,7 @@ impl MapChoice {
         let file = Path::new(&self.map_or_file);
         let is_toml = file.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"));
         let is_path = self.map_or_file.contains('/') && file.exists();
-        if !is_toml && !is_path {
+        if !is_toml && !is_path && !job_xml::has_xml_name(file) {
             if self.map.is_some() {
                 return Err(Usage("--map chooses among the maps of a .toml file".to_owned()).into());
             }
@@ -200,7 +213,13 @@ pub async fn apply(project: &Project, paths: &[PathBuf]) -> Result<()> {
 
 pub async fn export(project: &Project, map: &str) -> Result<()> {
     let mut store = project.open().await?;
-    match map_file::export(&store.all_definitions().await?, map.trim()) {
+    let stored = store.all_definitions().await?;
+    let job = stored
+        .maps
+        .iter()
+        .find(|it| it.nodemapid == map.trim() && ["2", "3"].contains(&it.kind.trim()));
+    let xml = job.map(|job| plan::job::without_passwords(&job.document));
+    match xml.or_else(|| map_file::export(&stored, map.trim())) {
         Some(text) => print(&text),
         None => Err(no_such_map(&mut store, map).await),
     }

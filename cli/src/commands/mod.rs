@@ -5,17 +5,18 @@ mod calendar_csv;
 mod check;
 mod graph;
 mod init;
+mod job_xml;
 mod logs;
-mod maps;
+pub mod maps;
 mod migrate;
 mod nodes;
-mod operate;
+pub mod operate;
 mod overview;
 mod progress;
 mod purge;
 mod run;
 mod schedules;
-mod serve;
+pub mod serve;
 mod servers;
 mod skipped;
 mod status;
@@ -42,10 +43,13 @@ pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCod
         Command::Migrate(options) => migrate::migrate(&project()?, options).await,
         Command::Apply { files } => maps::apply(&project()?, files).await,
         Command::Export { map } => maps::export(&project()?, map).await,
-        Command::Check { files } if files.is_empty() => {
+        Command::Check { files, artifacts, skeleton } if *artifacts || *skeleton => {
+            job_xml::print_needs(files, *skeleton)
+        }
+        Command::Check { files, .. } if files.is_empty() => {
             check::check_project(&project()?, registry).await
         }
-        Command::Check { files } => check::check_files(global, files, registry),
+        Command::Check { files, .. } => check::check_files(global, files, registry),
         Command::Graph(options) => graph::graph(global, options).await,
         Command::Controller { name } => serve::controller(&project()?, name.as_deref()).await,
         Command::Taskserver(flags) => serve::taskserver(&project()?, flags, registry).await,

@@ -10,6 +10,7 @@ use rowcall_common::{EventStatus, Params};
 use rowcall_store::{NewEvent, Store};
 use rowcall_taskserver::{Registry, TaskServer};
 
+use super::job_xml;
 use super::maps::stored_plan;
 use super::operate::{self, issue};
 use super::serve::{self, Role, process_name};
@@ -24,11 +25,16 @@ use crate::terminal::{inline, note, print_line};
 pub async fn run(project: &Project, options: &Run, registry: Registry) -> Result<ExitCode> {
     let (map, given) = options.choice.resolve()?;
     let server = serve::task_server(project, &options.serving, registry)?;
+    let event = options.event.event(&map);
     let mut store = project.open_or_create().await?;
+    if let Some(given) = given.as_ref().filter(|given| !given.jobs.is_empty())
+        && store.event(&event.eventid).await?.is_none()
+    {
+        given.check_params(&mut store, &event.params, &project.settings).await?;
+    }
     if let Some(given) = given {
         given.store(&mut store).await?;
     }
-    let event = options.event.event(&map);
     let mut watch = Watch::new(project, &event.eventid);
     let earlier = stored_params(&mut store, &event).await?;
     if earlier.is_none() {
@@ -80,12 +86,25 @@ async fn check_served(store: &mut Store, map: &str, own: &TaskServer) -> Result<
     let plan = stored_plan(store, map).await?;
     let mut missing: BTreeSet<_> = plan.nodes.iter().map(|node| node.name.as_str()).collect();
     own.names().for_each(|name| _ = missing.remove(name));
-    if missing.is_empty() {
+    let mut artifacts = Vec::new();
+    if let Some(job) = &plan.root().job {
+        missing.clear();
+        artifacts =
+            job_xml::undefined(job, &own.names().chain(own.artifact_names()).collect::<Vec<_>>());
+    }
+    if missing.is_empty() && artifacts.is_empty() {
         return Ok(());
     }
     let now = store.read_clock().await?;
     let others = store.live_servers().await?;
     let others = others.iter().filter(|row| is_alive(row, now) && row.server.only_event.is_none());
+    // Servers announce their tasks, but not every artifact.
+    if !artifacts.is_empty() && others.clone().all(|row| row.server.catalog.is_empty()) {
+        let help = "`rowcall check --skeleton FILE` prints definitions to fill in";
+        let fault =
+            |what: &String| format!("nobody has {what}, which {} needs; {help}", quoted(map));
+        return Err(Faults::of(artifacts.iter().map(fault)).into());
+    }
     others.flat_map(|row| row.server.catalog.keys()).for_each(|name| _ = missing.remove(&**name));
     let fault = |name: &&str| {
         let help = match did_you_mean(name, own.names()) {

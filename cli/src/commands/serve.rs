@@ -51,6 +51,7 @@ impl Role {
                 .map(Into::into),
             retention: settings.controller.retention.filter(|_| !guest).map(|it| it.0),
             guest,
+            system_properties: settings.controller.system_properties.clone(),
         };
         let role = Self::none();
         let serve =

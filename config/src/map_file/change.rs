@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use rowcall_common::definitions::{Definitions, Fault, NodeRow, RowKey, ScheduleRow};
+use rowcall_common::definitions::{Definitions, Fault, MapRow, NodeRow, RowKey, ScheduleRow};
 use rowcall_common::text::quoted;
 
 use super::columns::{MAP, SCHEDULE, canonical, canonical_node};
@@ -54,6 +54,13 @@ pub fn replace(stored: &Definitions, given: &Definitions) -> Result<Definitions,
     }
     after.nodes.retain(|node| !orphans.contains(&node.nodeid));
     let stored_maps: HashMap<_, _> = stored.maps.iter().map(|it| (&it.nodemapid, it)).collect();
+    // XML has no place for the other columns, so they stay as SQL has set them.
+    for job in after.maps.iter_mut().filter(|map| !map.document.is_empty()) {
+        if let Some(old) = stored_maps.get(&job.nodemapid).filter(|old| !old.document.is_empty()) {
+            *job =
+                MapRow { kind: job.kind.clone(), document: job.document.clone(), ..(*old).clone() };
+        }
+    }
     keep_spelling(
         |map| canonical(MAP, map),
         &mut after.maps,

@@ -10,9 +10,10 @@ mod timing;
 mod write;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use rowcall_common::definitions::{Definitions, Fault, RowKey};
+use rowcall_common::definitions::{Definitions, Fault, MapRow, RowKey};
+use rowcall_common::text::quoted;
 use rowcall_common::{Text, limits, path};
 
 pub use change::replace;
@@ -50,6 +51,26 @@ impl MapFiles {
     /// the faults of the maps themselves can be found in the same pass.
     pub fn add(&mut self, document: &Document) -> Vec<FileError> {
         read::read(document, self)
+    }
+
+    /// Adds a map whose row holds all of it, as job XML does.
+    pub fn add_job(&mut self, row: MapRow, file: &Path, line: usize) -> Result<(), FileError> {
+        let place = Place {
+            file: file.to_owned(),
+            line,
+            subject: format!("job {}", quoted(&row.nodemapid)),
+        };
+        self.claim(RowKey::Map { nodemapid: row.nodemapid.clone() }, &place)?;
+        self.definitions.maps.push(row);
+        Ok(())
+    }
+
+    fn claim(&mut self, key: RowKey, place: &Place) -> Result<(), FileError> {
+        if let Some(Place { file, line, .. }) = self.places.get(&key) {
+            return Err(place.fault(&format!("it is already defined at {}:{line}", file.display())));
+        }
+        self.places.insert(key, place.clone());
+        Ok(())
     }
 
     /// The fault at its file and line, if its row came from one of these files.

@@ -198,13 +198,7 @@ impl Reader<'_> {
 
     /// Notes where a row is defined, unless it already is elsewhere.
     pub fn claim(&mut self, key: RowKey, place: &Place) -> bool {
-        if let Some(Place { file, line, .. }) = self.files.places.get(&key) {
-            let cause = format!("it is already defined at {}:{line}", file.display());
-            self.faults.push(place.fault(&cause));
-            return false;
-        }
-        self.files.places.insert(key, place.clone());
-        true
+        self.files.claim(key, place).map_err(|fault| self.faults.push(fault)).is_ok()
     }
 
     pub fn row<R: Default>(&mut self, owner: &Place, table: &DeTable, columns: &[Column<R>]) -> R {

@@ -11,7 +11,7 @@ use rowcall_common::task::Task;
 use rowcall_common::{RunId, Text, Timestamp};
 use rustc_hash::FxHashMap;
 
-use crate::plan::Node;
+use crate::plan::{Node, Rerun};
 use crate::run::Run;
 
 /// A run may have this many tasks out through a window however full it is. They are few, and
@@ -96,7 +96,12 @@ impl Gates {
     pub fn visit(&mut self, run: &mut Run, tasks: &mut Vec<Task>) {
         for queue in 0..run.queues.len() {
             let node = &run.plan.nodes[run.queues[queue].gate as usize];
-            let free = if node.maxparallel.is_none() { FREE_PASS } else { 0 };
+            let free = match node.maxparallel {
+                // A job limits its partitions itself, and substitution may give them other names.
+                _ if node.rerun == Rerun::Transition => u32::MAX,
+                None => FREE_PASS,
+                Some(_) => 0,
+            };
             self.issue(run, queue, free.saturating_sub(run.queues[queue].issued), tasks);
         }
         run.queues.retain(|queue| queue.issued > 0 || queue.in_line);

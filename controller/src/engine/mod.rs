@@ -227,6 +227,9 @@ impl Engine {
         match arrival.verdict {
             Ok((plan, request)) => {
                 let mut run = Run::new(identity, plan, request);
+                if let Some(cause) = run.job_refusal() {
+                    return Run::rejected(run.identity, arrival.nodemapid, &cause);
+                }
                 run.count_deadline_from(arrival.since.unwrap_or(now), arrival.is_late);
                 run
             }

@@ -37,6 +37,8 @@ pub struct Options {
     /// A guest leads only while no controller does. It takes only the events that live task
     /// servers name as their `only_event`, and leaves schedules and alerts to a controller.
     pub guest: bool,
+    /// What job XML knows as `systemProperties`.
+    pub system_properties: rowcall_common::Params,
 }
 
 /// Runs a controller until `shutdown`. Once it has started, it outlasts every database error.

@@ -70,7 +70,7 @@ impl<'a> Leader<'a> {
             bookmarks: Bookmarks::default(),
             store,
             guest: options.guest,
-            plans: Plans::default(),
+            plans: Plans::new(options.system_properties.clone()),
             surveyed: None,
             crowd: Crowd::default(),
         };

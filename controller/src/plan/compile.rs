@@ -67,6 +67,10 @@ pub(super) fn suggestion<'a>(
     if faults.len() < 20 { did_you_mean(id, known) } else { String::new() }
 }
 
+fn is_job(row: &MapRow) -> bool {
+    matches!(cells::whole("type", &row.kind, 2..=3), Ok(Some(_)))
+}
+
 fn finally_key(row: &FinallyRow) -> RowKey {
     RowKey::Finally { nodemapid: row.nodemapid.trim().into(), ordercode: row.ordercode.clone() }
 }
@@ -162,7 +166,8 @@ impl<'a> Compiler<'a> {
         self.plan.maps.push(Map::default());
         self.nesting.push(id);
         let mut map = rows::map(row, &mut self.faults);
-        let mut size = self.add_relations(&mut map);
+        let mut size =
+            if is_job(row) { self.add_job(&mut map) } else { self.add_relations(&mut map) };
         map.first_finally = map.relations.len() as u32;
         self.add_finally(&mut map);
         size.relations += map.relations.len() - map.first_finally as usize;
@@ -170,6 +175,18 @@ impl<'a> Compiler<'a> {
         self.plan.maps[position] = map;
         self.maps.insert(id, (position as u32, size));
         (position as u32, size)
+    }
+
+    fn add_job(&mut self, map: &mut Map) -> Size {
+        if self.index.tree.contains_key(&*map.id) || self.index.layers.contains_key(&*map.id) {
+            let cause = "its document says what runs, so delete its relations".to_owned();
+            self.faults.push(Fault { row: RowKey::Map { nodemapid: map.id.clone() }, cause });
+        }
+        if let Some(job) = map.job.take() {
+            job.add_relations(map, &mut self.plan.nodes);
+            map.job = Some(job);
+        }
+        Size { relations: map.relations.len(), levels: 1 }
     }
 
     fn add_relations(&mut self, map: &mut Map) -> Size {
@@ -207,6 +224,12 @@ impl<'a> Compiler<'a> {
             let hint = suggestion(id, self.index.maps.keys().copied(), &self.faults);
             return Err(format!("there is no map {}{hint}", quoted(id)));
         };
+        if is_job(row) {
+            return Err(format!(
+                "{} is job XML, which runs only as an event's own map",
+                quoted(id)
+            ));
+        }
         if let Some(first) = self.nesting.iter().position(|outer| *outer == id) {
             let cycle = self.nesting[first..].join(" → ");
             return Err(format!(

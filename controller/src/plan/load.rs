@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use rowcall_common::Text;
 use rowcall_common::definitions::{Definitions, Fault};
+use rowcall_common::{Params, Text};
 use rowcall_store::{Error, Result, Store};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -51,9 +51,14 @@ struct Compiled {
 pub(crate) struct Plans {
     compiled: FxHashMap<Text, Compiled>,
     stored: FxHashMap<Text, Arc<Plan>>,
+    system_properties: Params,
 }
 
 impl Plans {
+    pub fn new(system_properties: Params) -> Self {
+        Self { system_properties, ..Self::default() }
+    }
+
     /// The plan of today's definitions, or what is wrong with them.
     pub async fn current(
         &mut self,
@@ -65,7 +70,9 @@ impl Plans {
         let rows = read(store, &mut maps).await?;
         let plan = match cached {
             Some(cached) if cached.rows == rows => cached.plan,
-            _ => compile(&rows, nodemapid).map(Arc::new).map_err(|faults| summarize(&faults)),
+            _ => compile(&rows, nodemapid)
+                .map(|plan| Arc::new(plan.with_system_properties(&self.system_properties)))
+                .map_err(|faults| summarize(&faults)),
         };
         if self.compiled.len() >= CACHED {
             self.compiled.clear();

@@ -2,6 +2,7 @@
 
 mod compile;
 mod condition;
+pub mod job;
 mod load;
 mod order;
 mod rows;
@@ -50,6 +51,9 @@ pub struct Map {
     pub relations: Vec<Relation>,
     /// Where in `relations` the finally nodes begin.
     pub first_finally: u32,
+    /// For job XML, which decides by itself when each relation starts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub job: Option<Box<job::Job>>,
     #[serde(skip)]
     positions: FxHashMap<Text, u32>,
 }
@@ -69,6 +73,9 @@ pub struct Relation {
     pub splitby: Option<Text>,
     #[serde(skip_serializing_if = "is_default")]
     pub runif: Option<Condition>,
+    /// It calls a job's last listeners, and like a finally node it runs after a halt too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub closing: bool,
 }
 
 /// What a relation runs.
@@ -119,6 +126,8 @@ pub enum Rerun {
     Exit,
     Ignore,
     Hold,
+    /// A job's transitions decide.
+    Transition,
 }
 
 impl Plan {
@@ -170,9 +179,17 @@ impl Plan {
         Ok(plan.linked(document))
     }
 
+    /// Gives a job the controller's system properties, which its events then keep.
+    pub(crate) fn with_system_properties(mut self, properties: &Params) -> Self {
+        let Some(job) = &mut self.maps[0].job else { return self };
+        job.system_properties = properties.clone();
+        self.id = id_of(&self.document());
+        self
+    }
+
     /// Fills in all that the stored form leaves out.
     fn linked(mut self, document: &str) -> Self {
-        self.id = blake3::hash(document.as_bytes()).to_hex()[..20].into();
+        self.id = id_of(document);
         for map in &mut self.maps {
             for position in 0..map.relations.len() as u32 {
                 let relation = &map.relations[position as usize];
@@ -191,6 +208,10 @@ impl Plan {
         }
         self
     }
+}
+
+fn id_of(document: &str) -> Text {
+    blake3::hash(document.as_bytes()).to_hex()[..20].into()
 }
 
 impl Map {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use rowcall_common::definitions::{Fault, MapRow, NodeRow, RelationRow, RowKey};
 use rowcall_common::{params, path};
 
+use super::job::Job;
 use super::{Condition, Map, Node, Relation, Rerun};
 use crate::cells;
 
@@ -32,20 +33,30 @@ pub(super) fn map(row: &MapRow, faults: &mut Vec<Fault>) -> Map {
     let mut judge = Judge { row: RowKey::Map { nodemapid: row.nodemapid.clone() }, faults };
     judge.value(cells::id("nodemapid", &row.nodemapid));
     let kind = judge.value(cells::whole("type", &row.kind, 0..=3));
-    if kind >= Some(2) {
-        judge
-            .fault("this Rowcall does not run job XML; use type 0 (tree) or 1 (layers)".to_owned());
-    }
+    let job = kind.filter(|kind| *kind >= 2).and_then(|kind| job(row, kind, &mut judge));
     Map {
         id: row.nodemapid.clone(),
         name: row.name.clone(),
         params: judge.value(cells::params(&row.params)),
         layered: kind == Some(1),
+        job,
         maxparallel: judge.value(cells::count("maxparallel", &row.maxparallel)),
         timeout: judge.value(cells::time_limit("timeout", &row.timeout)),
         deadline: judge.value(cells::time_limit("deadline", &row.deadline)),
         ..Map::default()
     }
+}
+
+fn job(row: &MapRow, kind: i64, judge: &mut Judge) -> Option<Box<Job>> {
+    match Job::read(&row.document) {
+        Ok(job) if job.language as i64 == kind => return Some(Box::new(job)),
+        Ok(job) => judge.fault(format!("its document is of the type {}", job.language as i64)),
+        Err(_) if row.document.trim().is_empty() => {
+            judge.fault(format!("type {kind} is job XML, and its document is empty"));
+        }
+        Err(flaws) => flaws.iter().for_each(|flaw| judge.fault(flaw.to_string())),
+    }
+    None
 }
 
 pub(super) fn node(row: &NodeRow, faults: &mut Vec<Fault>) -> Node {

@@ -88,7 +88,9 @@ impl Run {
         }
         let roots =
             (0..map.first_finally).filter(|position| scope.blockers[*position as usize] == 0);
-        self.reached.extend(roots.map(|position| scope.node_id(position)));
+        if self.job.is_none() {
+            self.reached.extend(roots.map(|position| scope.node_id(position)));
+        }
         self.agenda.push_back(Chore::ReviewScope(id));
         self.timers.extend(scope.progress.expiry.map(|expiry| (expiry, Chore::ReviewScope(id))));
         let parent = scope.parent.filter(|_| !scope.progress.ended);
@@ -139,6 +141,7 @@ impl Run {
     fn first_unreached(&self, id: NodeId) -> Option<NodeId> {
         let scope = self.scope(id.scope);
         match self.is_finally(id) {
+            _ if self.job.is_some() => None,
             true if self.halt.is_some() => None,
             false if scope.blockers[id.position as usize] != REACHED => Some(id),
             _ => self.first_unreached(scope.parent?.node),
@@ -363,7 +366,7 @@ impl Run {
             _ if held && self.halt == Some(Halt::Stop) => NodeStatus::Stopped,
             _ if held && !halted => NodeStatus::Held,
             _ if held || tally.failed > 0 => NodeStatus::Failed,
-            _ if node.is_untouched() => {
+            _ if self.job.is_none() && node.is_untouched() => {
                 self.unstart(id);
                 return;
             }
@@ -431,12 +434,17 @@ impl Run {
             return;
         }
         self.check_deadline(id, now);
-        let scope = self.scope(id);
-        if scope.progress.outcome.is_none() {
+        if self.scope(id).progress.outcome.is_none() {
+            if self.job.is_some() && self.walk_job(now) {
+                self.scope_mut(id).remaining = 0;
+            }
+            let scope = self.scope(id);
             let outcome = match self.halt {
                 Some(halt) if scope.remaining == 0 && id == ROOT => halt.status(),
                 _ if scope.remaining == 0 => EventStatus::Completed,
-                Some(halt) if scope.running + scope.held == 0 => halt.status(),
+                Some(halt) if scope.running + scope.held == 0 && self.job.is_none() => {
+                    halt.status()
+                }
                 _ => {
                     if scope.progress.expiry.is_some_and(|expiry| expiry <= now) {
                         self.time_out(id);

@@ -4,6 +4,7 @@ use rowcall_common::{Text, Timestamp};
 
 use super::{Chore, ROOT, Run};
 use crate::engine::Trouble;
+use crate::plan::Rerun;
 
 /// What an alert says of a deadline.
 pub(crate) fn missed(what: &str, due: Timestamp) -> String {
@@ -57,6 +58,8 @@ impl Run {
     /// The names of the tasks that are ready or running.
     pub fn wanted_names(&self) -> impl Iterator<Item = &Text> {
         let queues = self.queues.iter().filter(|queue| queue.issued > 0 || queue.has_tasks());
-        queues.map(|queue| &self.plan.nodes[queue.gate as usize].name)
+        let nodes = queues.map(|queue| &self.plan.nodes[queue.gate as usize]);
+        let fixed = nodes.filter(|node| node.rerun != Rerun::Transition).map(|node| &node.name);
+        fixed.chain(self.job_tasks())
     }
 }

@@ -132,7 +132,7 @@ impl Run {
             (Verb::Retry, _) => self.retry(target, &order.params, now)?,
             (Verb::Restart, _) => {
                 self.forget_past_deadlines(now);
-                self.restart(target, &order.params)?;
+                self.restart(target, &order.params, now)?;
             }
             (Verb::Abandon, _) => self.finish(EventStatus::Abandoned, self.end.unwrap_or(now)),
             (Verb::Kill | Verb::Skip | Verb::Refresh, _) => {

@@ -99,7 +99,11 @@ impl Run {
         };
         let settling = mode == Mode::Settle;
         let fatal = !settling && spec.rerun == Rerun::Exit && item.failures + 1 >= spec.maxattempts;
-        let work = self.current_work(id);
+        // Each task of a job has a call of its own.
+        let (work, room) = match self.job_work(id, range.start) {
+            Some(work) => (work, 1),
+            None => (self.current_work(id), room),
+        };
         let range = range.start..range.end.min(range.start.saturating_add(room));
         let node = self.edit(id);
         tasks.extend(range.clone().map(|at| {
@@ -156,6 +160,7 @@ impl Run {
             params,
             splitby: self.relation(id).splitby.clone(),
             event_status: self.scope(id.scope).progress.outcome.filter(|_| self.is_finally(id)),
+            job: None,
         })
     }
 

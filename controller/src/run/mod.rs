@@ -10,6 +10,7 @@ mod commands;
 mod describe;
 mod history;
 mod issue;
+pub(crate) mod job;
 mod kept;
 mod node;
 mod outputs;
@@ -159,6 +160,8 @@ pub(crate) struct Run {
     scopes: FxHashMap<u32, Box<Scope>>,
     history: History,
     last_part: u32,
+    /// For job XML.
+    job: Option<Box<job::Journal>>,
 
     /// Nodes whose parents have all ended well.
     reached: VecDeque<NodeId>,
@@ -174,6 +177,9 @@ pub(crate) struct Run {
 impl Run {
     pub fn new(identity: Identity, plan: Arc<Plan>, request: Request) -> Self {
         let mut run = Self::without_scopes(identity, plan, request);
+        if run.plan.root().job.is_some() {
+            run.begin_execution(run.request.params.value.clone(), run.identity.start, None);
+        }
         run.open_scope(Scope::root(run.plan.root()));
         run
     }
@@ -201,6 +207,7 @@ impl Run {
             scopes: FxHashMap::default(),
             history: History::default(),
             last_part: 0,
+            job: None,
             reached: VecDeque::new(),
             agenda: VecDeque::new(),
             timers: BTreeSet::new(),
@@ -261,6 +268,7 @@ impl Run {
 
     fn is_finally(&self, id: NodeId) -> bool {
         id.position >= self.map(id.scope).first_finally
+            || (self.job.is_some() && self.relation(id).closing)
     }
 
     /// Whether the node may start no more work in this execution.

@@ -51,6 +51,11 @@ impl Run {
         params
     }
 
+    /// The outputs of the whole event.
+    pub(super) fn outputs(&self) -> Params {
+        self.job_outputs().unwrap_or_else(|| self.scope_outputs(super::ROOT))
+    }
+
     /// The outputs of a whole scope.
     pub(super) fn scope_outputs(&self, scope: u32) -> Params {
         self.outputs_before(NodeId { scope, position: self.map(scope).relations.len() as u32 })

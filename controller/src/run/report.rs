@@ -46,6 +46,7 @@ impl Run {
         self.unsaved.signals |= before.ending.is_some();
         self.sources.extend(report.source.take());
         self.list_for_review(id);
+        self.take_answer(id, &mut report, &before);
 
         let mut item = Item { phase: Phase::Ready, settling: false, ending: None, ..before };
         if report.outcome != Outcome::Withdrawn {
@@ -113,11 +114,11 @@ impl Run {
         };
         let work = self.current_work(id);
         let splitkey = self.node(id).and_then(|node| node.splitkey(report.id.item));
-        let origin = self.identity.start.0;
+        let (origin, job_task) = (self.identity.start.0, self.job_task(id, report.id.item));
         self.history.add(&Entry(
             self.execution,
             &work.path,
-            &work.name,
+            job_task.as_ref().unwrap_or(&work.name),
             splitkey.as_deref(),
             report.id.attempt,
             status,
@@ -219,6 +220,7 @@ impl Run {
                 node.set(at, Item { phase: Phase::Held, ..item });
                 self.tell(Trouble::Held, self.failure(id, report));
             }
+            Rerun::Transition => node.set(at, Item { phase: Phase::Failed, ..item }),
             Rerun::Ignore => {
                 node.inner.items.remove(at..at + 1);
                 node.inner.ignored += 1;

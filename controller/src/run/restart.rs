@@ -41,19 +41,27 @@ impl Run {
         let mut run = Self::new(self.identity.clone(), plan, request);
         run.execution = self.execution + 1;
         run.scope_mut(ROOT).pages[0].part = Some(ROOT);
-        run.amend(params)?;
-        Ok(run)
+        if run.job.take().is_none() {
+            return run.amend(params).map(|()| run);
+        }
+        let mut given = run.request.params.value.clone();
+        run.amend_job(&mut given, params)?;
+        run.begin_execution(given, run.identity.start, None);
+        run.job_refusal().map_or(Ok(run), |cause| Err(format!("it is still rejected: {cause}")))
     }
 
     pub(super) fn restart(
         &mut self,
         target: Option<Target>,
         params: &Params,
+        now: Timestamp,
     ) -> Result<(), String> {
         self.execution += 1;
+        self.restart_job(target, params, now)?;
+        let is_job = self.job.is_some();
         let names_once = target.is_some_and(|it| self.spec(it.node).is_some_and(|spec| spec.once));
         let guard = if names_once { Guard::Hold } else { Guard::Refuse };
-        if let Some(target) = target {
+        if let Some(target) = target.filter(|_| !is_job) {
             self.redo_from(target, guard)?;
         }
         for id in self.node_ids() {
@@ -61,6 +69,7 @@ impl Run {
                 .node(id)
                 .is_some_and(|node| node.inner.bypass == Some(Bypass::Operator(self.execution)));
             match self.is_finally(id) {
+                _ if is_job && id.position < self.map(ROOT).first_finally => self.park(id),
                 true if skipped => {}
                 true => self.redo(id, guard)?,
                 false => self.revive(id, guard)?,
@@ -74,6 +83,9 @@ impl Run {
         (self.status, self.admitted) = (EventStatus::Running, false);
         (self.halt, self.end, self.message) = (None, None, None);
         self.derive();
+        if is_job {
+            return Ok(());
+        }
         self.amend(params)?;
         if target.is_none() {
             self.node_ids()
@@ -229,6 +241,11 @@ impl Run {
 
     /// Gives the event another plan. Nodes are matched by path, and what has ended well stays so.
     pub fn refresh(&mut self, plan: Arc<Plan>) -> Result<(), String> {
+        if plan.root().job.is_some() != self.job.is_some() {
+            return Err(
+                "only one of its old and its new map is job XML; submit a new event".to_owned()
+            );
+        }
         let mut ids: Vec<_> = self.scopes.keys().copied().collect();
         ids.sort_unstable();
         // For each scope that stays: its map in the new plan, and where its nodes go.

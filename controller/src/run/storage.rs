@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::history::History;
+use super::job::{Journal, Log};
 use super::kept::{BlobWriter, Blobs, Kept};
 use super::node::{Derived, Inner, Node};
 use super::scope::{Page, Parent, Progress, Scope};
@@ -61,6 +62,8 @@ struct Head<'a> {
     pages: u32,
     #[serde(skip_serializing_if = "is_default")]
     progress: Cow<'a, Progress>,
+    #[serde(skip_serializing_if = "is_default")]
+    job: Option<Cow<'a, Log>>,
 }
 
 /// The `state` of any other page of nodes.
@@ -174,6 +177,7 @@ impl Run {
         }
         self.request.params.write(Params::bytes, &mut writer.blobs);
         self.amendments.write(Params::bytes, &mut writer.blobs);
+        self.job.iter_mut().for_each(|journal| journal.write(&mut writer.blobs));
         let root = self.scopes.get_mut(&ROOT).expect("the root scope stays");
         root.pages[0].changed = true;
         let head = writer.tick.parts.len();
@@ -183,7 +187,7 @@ impl Run {
 
     fn complete_head(&self, head: &mut Part) {
         let mut message = self.message.clone();
-        let outputs = self.end.map(|_| self.scope_outputs(ROOT).to_json()).map(|json| {
+        let outputs = self.end.map(|_| self.outputs().to_json()).map(|json| {
             if json.len() <= limits::PARAMS_BYTES {
                 return json;
             }
@@ -219,6 +223,7 @@ impl Run {
             parts: self.last_part,
             pages: self.history.pages,
             progress,
+            job: self.job.as_ref().map(|journal| Cow::Borrowed(&journal.log)),
         });
     }
 }
@@ -363,6 +368,8 @@ impl Stored {
             parts.iter_mut().filter_map(|it| Some((it.number as u32, it.data.take()?))).collect();
         run.request.params.read(&mut blobs)?;
         run.amendments.read(&mut blobs)?;
+        let journal = head.job.map(|log| Journal::read(log.into_owned(), &mut blobs));
+        run.job = journal.transpose()?.map(Box::new);
         let mut root = Scope::root(run.plan.root());
         root.progress = Progress { ended: run.end.is_some(), ..head.progress.into_owned() };
         run.scopes.insert(ROOT, Box::new(root));

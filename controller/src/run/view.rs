@@ -131,8 +131,8 @@ impl Run {
             waiting: self.event_wait(around),
             deadline: self.scope(ROOT).progress.deadline.filter(|it| *it < NEVER),
             late: self.scope(ROOT).progress.late,
-            params,
-            outputs: self.scope_outputs(ROOT),
+            params: self.job_params().unwrap_or(params),
+            outputs: self.outputs(),
             nodes: self.scope_view(ROOT, around),
         }
     }
@@ -177,7 +177,7 @@ impl Run {
         let relation = self.relation(id);
         let mut view = NodeView {
             path: self.path(id),
-            name: self.plan.name_of(relation).into(),
+            name: self.job_task(id, 0).unwrap_or_else(|| self.plan.name_of(relation).into()),
             alias: self.plan.alias_of(relation).cloned(),
             is_map: self.spec(id).is_none(),
             is_split: relation.splitby.is_some(),
@@ -329,6 +329,9 @@ impl Run {
 
     /// All that has not ended well.
     pub(crate) fn work_ahead(&self) -> Vec<Rerun> {
+        if let Some(ahead) = self.steps_ahead() {
+            return ahead;
+        }
         let mut all = Vec::new();
         self.add_work_ahead(ROOT, &mut all);
         all

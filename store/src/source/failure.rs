@@ -30,6 +30,11 @@ impl Error {
         self.failure() == Failure::ReadOnly
     }
 
+    /// Whether the login lacks a right.
+    pub fn is_denied(&self) -> bool {
+        self.failure() == Failure::Denied
+    }
+
     pub(super) fn failure(&self) -> Failure {
         match self {
             Self::Silent(_) => Failure::Connection,

@@ -3,25 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowcall_common::{Params, limits};
+use rowcall_common::limits;
 use rowcall_config::{FileError, Seconds};
 use rowcall_store::source::Source;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::cut::{self, PARTITION};
+use super::cut::{self, Cut, PARTITION};
 use super::intake::{Boundary, Intake};
 use super::link::Link;
 use super::process::Program;
 use super::settings::{Count, Rust, Site, WrittenCount, WrittenRust};
 use super::step::Step;
-use super::task::ChunkTask;
+use super::task::{Blueprint, ChunkTask};
 use super::{Policy, Result, process, read, write};
 use crate::definitions::Definition;
 use crate::kinds::Kind;
 
 const COMMIT_EVERY: u64 = 1000;
-const RETRY_LIMIT: u32 = 20;
+pub(super) const RETRY_LIMIT: u32 = 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -110,16 +110,38 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileEr
     }
 }
 
-impl Plan {
-    /// `link` leads to the checkpoint's source, and `reading` to the reader's.
-    pub fn step(
-        &self,
-        params: &Params,
-        link: &Link,
-        reading: Option<&Link>,
-        programs: Vec<Program>,
-    ) -> Result<Step> {
+impl Blueprint for Plan {
+    fn source(&self) -> &Arc<Source> {
+        &self.source
+    }
+
+    fn reading_source(&self) -> Option<&Arc<Source>> {
+        self.reader.source()
+    }
+
+    fn processors(&self) -> &[process::Plan] {
+        &self.processors
+    }
+
+    fn rewinds(&self) -> bool {
+        self.writer.rewinds()
+    }
+
+    fn shares_transaction(&self) -> bool {
+        self.writer.shares_transaction()
+    }
+
+    fn retry_limit(&self) -> u32 {
+        self.retry_limit
+    }
+
+    fn companion(self: Arc<Self>) -> Option<(&'static str, Arc<dyn Kind>)> {
+        self.partitions.is_some().then(|| (cut::SUFFIX, Arc::new(Cut(self)) as _))
+    }
+
+    fn step(&self, link: &Link, reading: Option<&Link>, programs: Vec<Program>) -> Result<Step> {
         let attempt = &link.attempt;
+        let params = &attempt.task.params();
         let get = |count: &Option<Count>| count.as_ref().map(|it| it.get(params)).transpose();
         let boundary = match (&self.policy, get(&self.commit_every)?, self.commit_interval) {
             (Some(policy), ..) => Boundary::Custom(policy.make(attempt, params)?),
@@ -137,16 +159,13 @@ impl Plan {
         for processor in &self.processors {
             intake.processors.push(processor.make(attempt, params, &mut programs)?);
         }
-        let (fitting, writer) = self.writer.make(params, link)?;
+        let (fitting, writer) = self.writer.make(params, link, false)?;
         intake.processors.extend(fitting);
 
         intake.one_by_one = self.policy.is_some()
             || matches!(self.reader, read::Plan::Rust(_))
             || self.processors.iter().any(|it| matches!(it, process::Plan::Rust(_)));
-        // A program may look at what the last chunk wrote, and one connection does one thing at a time.
-        let reads_ahead = !intake.one_by_one
-            && self.processors.iter().all(|it| matches!(it, process::Plan::Declared(_)))
-            && reading.is_none_or(|reading| !Arc::ptr_eq(&reading.session, &link.session));
+        let reads_ahead = intake.can_read_ahead(&self.processors, link, reading);
         Ok(Step { intake, writer, skip_limit: get(&self.skip_limit)?.unwrap_or(0), reads_ahead })
     }
 }

@@ -13,6 +13,9 @@ pub enum Fault {
     Transient(String),
     /// The task fails.
     Fatal(String),
+    /// An exception of these classes, the nearest first, for job XML to skip or retry. Anywhere
+    /// else, the task fails.
+    Classed(Vec<String>, String),
 }
 
 impl Fault {
@@ -28,19 +31,43 @@ impl Fault {
         Self::Fatal(cause.to_string())
     }
 
+    /// `ancestry` is its class and then that one's superclasses. `java.lang.Exception` and
+    /// `java.lang.Throwable` follow by themselves.
+    pub fn of_class(ancestry: &[&str], cause: impl fmt::Display) -> Self {
+        Self::Classed(ancestry.iter().map(|class| (*class).to_owned()).collect(), cause.to_string())
+    }
+
+    /// Whether it was made with this class among its ancestry.
+    pub fn is_a(&self, class: &str) -> bool {
+        matches!(self, Self::Classed(classes, _) if classes.iter().any(|it| it == class))
+    }
+
     /// The same fault, with `place` before its cause.
     pub fn at(self, place: impl fmt::Display) -> Self {
-        match self {
-            Self::Bad(cause) => Self::Bad(format!("{place}: {cause}")),
-            Self::Transient(cause) => Self::Transient(format!("{place}: {cause}")),
-            Self::Fatal(cause) => Self::Fatal(format!("{place}: {cause}")),
-        }
+        self.with_cause(|cause| format!("{place}: {cause}"))
+    }
+
+    pub(crate) fn with_cause(mut self, change: impl FnOnce(&str) -> String) -> Self {
+        let (Self::Bad(cause)
+        | Self::Transient(cause)
+        | Self::Fatal(cause)
+        | Self::Classed(_, cause)) = &mut self;
+        *cause = change(cause);
+        self
+    }
+
+    /// The same fault, as one that the loop does not take for a bad record's.
+    pub(crate) fn unskippable(self) -> Self {
+        if let Self::Bad(cause) = self { Self::Fatal(cause) } else { self }
     }
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Bad(cause) | Self::Transient(cause) | Self::Fatal(cause)) = self;
+        let (Self::Bad(cause)
+        | Self::Transient(cause)
+        | Self::Fatal(cause)
+        | Self::Classed(_, cause)) = self;
         f.write_str(cause)
     }
 }

@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 
 use rowcall_common::limits;
 
+use super::job::{Rules, Skips};
+use super::link::Link;
 use super::parts::{Fate, Item};
 use super::record::Shape;
 use super::step::{Checkpoint, Control};
-use super::{Batch, Fault, Policy, Position, Processor, Reader, Result};
+use super::{Batch, Fault, Policy, Position, Processor, Reader, Result, process};
 
 /// The most records that go through one part before the next has its turn.
 const STRIDE: usize = 256;
@@ -32,6 +34,7 @@ pub(crate) struct Chunk {
     pub reader: Position,
     pub processors: Vec<Position>,
     pub share_done: Option<f64>,
+    pub skips: Skips,
     pub reading: Duration,
     pub processing: Duration,
 }
@@ -50,6 +53,8 @@ pub(crate) struct Intake {
     /// Whether users' code takes part, which is promised that each record is processed before the
     /// next is read.
     pub one_by_one: bool,
+    /// For a step of job XML.
+    pub rules: Option<Arc<Rules>>,
     /// What a record looks like before the reader has set any field.
     blank: Arc<Shape>,
     read: u64,
@@ -59,7 +64,32 @@ pub(crate) struct Intake {
 impl Intake {
     pub fn new(reader: Box<dyn Reader>, boundary: Boundary) -> Self {
         let (processors, blank) = Default::default();
-        Self { reader, processors, boundary, one_by_one: true, blank, read: 0, stride: 1 }
+        Self {
+            reader,
+            processors,
+            boundary,
+            one_by_one: true,
+            rules: None,
+            blank,
+            read: 0,
+            stride: 1,
+        }
+    }
+
+    /// A program may look at what the last chunk wrote, and one connection does one thing at a time.
+    pub(super) fn can_read_ahead(
+        &self,
+        processors: &[process::Plan],
+        link: &Link,
+        reading: Option<&Link>,
+    ) -> bool {
+        !self.one_by_one
+            && processors.iter().all(|it| matches!(it, process::Plan::Declared(_)))
+            && reading.is_none_or(|reading| !Arc::ptr_eq(&reading.session, &link.session))
+    }
+
+    pub fn close(&mut self) -> Result<()> {
+        self.processors.iter_mut().fold(self.reader.close(), |closed, it| closed.and(it.close()))
     }
 
     /// Opens every part, and returns the fields to expect.
@@ -82,6 +112,7 @@ impl Intake {
         let (mut now, mut bytes) = (start, 0);
         (chunk.len, chunk.last) = (0, false);
         (chunk.reading, chunk.processing) = Default::default();
+        self.rules.iter().try_for_each(|rules| rules.begin_chunk(self.read))?;
         loop {
             let first = chunk.len;
             let stride = match self.boundary {
@@ -103,17 +134,23 @@ impl Intake {
             let next = if now - began < STRIDE_TIME { self.stride * 2 } else { self.stride / 2 };
             self.stride = next.clamp(1, STRIDE);
 
+            let ruled = self.rules.as_ref().map(|rules| rules.ends_chunk()).transpose()?.flatten();
             let full = chunk.last
-                || match &mut self.boundary {
+                || ruled.unwrap_or_else(|| match &mut self.boundary {
                     Boundary::After { count, time } => chunk.len >= *count || now - start >= *time,
                     Boundary::Custom(policy) => {
                         policy.ends_chunk(&chunk.items[first].record, chunk.len, now - start)
                     }
-                };
+                });
             if full || bytes >= limits::CHUNK_BYTES || control.must_give_way() {
-                break;
+                return Ok(());
             }
         }
+    }
+
+    /// Notes where the parts stand behind the chunk.
+    pub fn mark(&mut self, chunk: &mut Chunk) -> Result<()> {
+        chunk.skips = self.rules.as_ref().map(|rules| rules.skips()).unwrap_or_default();
         chunk.reader = self.reader.position()?;
         chunk.processors =
             self.processors.iter_mut().map(|it| it.position()).collect::<Result<_>>()?;

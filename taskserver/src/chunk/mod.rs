@@ -9,6 +9,7 @@ mod cut;
 mod definition;
 mod fault;
 mod intake;
+pub(crate) mod job;
 mod json;
 mod layout;
 mod link;
@@ -24,6 +25,7 @@ mod write;
 
 pub(crate) use definition::build;
 pub use fault::{Fault, Result};
+pub use job::Streams;
 pub use parts::{Batch, Policy, Position, Processor, Reader, Writer};
 #[doc(hidden)]
 pub use read::Sheet;

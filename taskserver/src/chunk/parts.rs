@@ -21,6 +21,11 @@ pub trait Reader: Send {
     /// The position behind the last record read.
     fn position(&mut self) -> Result<Position>;
 
+    /// Called when a try is over, however it went.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// The share of the input that has been read, from 0 to 1, for the progress bar.
     fn share_done(&self) -> Option<f64> {
         None
@@ -57,6 +62,11 @@ pub trait Processor: Send {
         Ok(Position::Null)
     }
 
+    /// Called when a try is over, however it went.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// What becomes of [`Reader::fields`], if that is known. A fault shows before the first record.
     fn fields(&mut self, _given: Vec<String>) -> Result<Vec<String>> {
         Ok(Vec::new())
@@ -85,6 +95,11 @@ pub trait Writer: Send {
 
     /// Called after the last chunk has committed, and again if the task is lost meanwhile.
     fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called when a try is over, however it went.
+    fn close(&mut self) -> Result<()> {
         Ok(())
     }
 

@@ -167,6 +167,10 @@ impl WrittenRust {
 }
 
 impl<T: ?Sized> Rust<T> {
+    pub fn new(maker: &Maker<T>) -> Self {
+        Self { maker: maker.clone(), params: Vec::new() }
+    }
+
     pub fn make(&self, attempt: &Arc<Attempt>, given: &Params) -> Result<Box<T>> {
         let mut params = given.clone();
         for (name, template) in &self.params {

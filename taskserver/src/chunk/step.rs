@@ -1,6 +1,6 @@
 //! The loop: fill a chunk, write it, and commit it with its checkpoint.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use rowcall_common::progress::{Counts, Progress};
@@ -10,6 +10,7 @@ use rowcall_store::chunk::Skipped;
 use serde::{Deserialize, Serialize};
 
 use super::intake::{Chunk, Intake};
+use super::job::Rules;
 use super::parts::{Fate, Item};
 use super::{Batch, Fault, Position, Result, Writer};
 
@@ -22,6 +23,9 @@ pub(crate) struct Checkpoint {
     pub counts: Counts,
     /// The last chunk has committed, and only [`Writer::finish`] is left.
     pub ended: bool,
+    /// The contexts and metrics of a step of job XML.
+    #[serde(default, skip_serializing_if = "Position::is_null")]
+    pub job: Position,
 }
 
 /// Keeps the checkpoint. A writer that shares its transaction commits with it.
@@ -60,34 +64,51 @@ impl Step {
         control: &dyn Control,
         progress: &mut Progress,
     ) -> Result<bool> {
-        let Self { mut intake, mut writer, skip_limit, reads_ahead } = self;
-        let ended = from.as_ref().is_some_and(|from| from.ended);
-        let fields = if ended { Vec::new() } else { intake.open(from.as_ref())? };
-        writer.open(from.as_ref().map(|from| &from.writer))?;
-        writer.expect(fields);
-        let checkpoint = from.unwrap_or_default();
-        progress.resume(checkpoint.counts, intake.reader.share_done());
-        control.report(progress);
-
-        let mut outlet = Outlet { writer, ledger, control, progress, skip_limit, checkpoint };
-        match (ended, reads_ahead) {
-            (true, _) => {}
-            (false, true) => overlap(&mut intake, &mut outlet)?,
-            (false, false) => alternate(&mut intake, &mut outlet)?,
+        let Self { mut intake, writer, skip_limit, reads_ahead } = self;
+        let (checkpoint, rules) = (from.clone().unwrap_or_default(), intake.rules.clone());
+        let reads = !checkpoint.ended;
+        let mut outlet =
+            Outlet { writer, ledger, control, progress, skip_limit, checkpoint, rules };
+        let worked = work(&mut intake, &mut outlet, from, reads_ahead);
+        let closed = outlet.writer.close().and(if reads { intake.close() } else { Ok(()) });
+        if let (Err(fault), Some(rules)) = (&worked, &outlet.rules) {
+            rules.broke(fault)?;
         }
-        if outlet.checkpoint.ended {
-            let start = Instant::now();
-            outlet.writer.finish()?;
-            outlet.progress.writing += start.elapsed();
-        }
-        Ok(outlet.checkpoint.ended)
+        worked.and(closed).map(|()| outlet.checkpoint.ended)
     }
+}
+
+fn work(
+    intake: &mut Intake,
+    outlet: &mut Outlet<'_>,
+    from: Option<Checkpoint>,
+    reads_ahead: bool,
+) -> Result<()> {
+    let ended = outlet.checkpoint.ended;
+    let fields = if ended { Vec::new() } else { intake.open(from.as_ref())? };
+    outlet.writer.open(from.as_ref().map(|from| &from.writer))?;
+    outlet.writer.expect(fields);
+    outlet.progress.resume(outlet.checkpoint.counts, intake.reader.share_done());
+    outlet.control.report(outlet.progress);
+    match (ended, reads_ahead) {
+        (true, _) => {}
+        (false, true) => overlap(intake, outlet)?,
+        (false, false) => alternate(intake, outlet)?,
+    }
+    if outlet.checkpoint.ended {
+        let start = Instant::now();
+        outlet.writer.finish()?;
+        outlet.progress.writing += start.elapsed();
+    }
+    Ok(())
 }
 
 fn alternate(intake: &mut Intake, outlet: &mut Outlet<'_>) -> Result<()> {
     let mut chunk = Chunk::default();
     while outlet.goes_on() {
         intake.fill(&mut chunk, outlet.control)?;
+        outlet.write(&mut chunk)?;
+        intake.mark(&mut chunk)?;
         outlet.commit(&mut chunk)?;
     }
     Ok(())
@@ -101,7 +122,8 @@ fn overlap(intake: &mut Intake, outlet: &mut Outlet<'_>) -> Result<()> {
         let (to_write, filled) = mpsc::channel();
         scope.spawn(move || {
             for mut chunk in [Chunk::default(), Chunk::default()].into_iter().chain(empty) {
-                let result = intake.fill(&mut chunk, control);
+                let result =
+                    intake.fill(&mut chunk, control).and_then(|()| intake.mark(&mut chunk));
                 let more = result.is_ok() && !chunk.last;
                 if to_write.send(result.map(|()| chunk)).is_err() || !more {
                     break;
@@ -110,6 +132,7 @@ fn overlap(intake: &mut Intake, outlet: &mut Outlet<'_>) -> Result<()> {
         });
         while outlet.goes_on() {
             let mut chunk = filled.recv()??;
+            outlet.write(&mut chunk)?;
             outlet.commit(&mut chunk)?;
             let _ = to_fill.send(chunk);
         }
@@ -125,6 +148,7 @@ struct Outlet<'a> {
     progress: &'a mut Progress,
     skip_limit: u64,
     checkpoint: Checkpoint,
+    rules: Option<Arc<Rules>>,
 }
 
 impl Outlet<'_> {
@@ -132,9 +156,8 @@ impl Outlet<'_> {
         !self.checkpoint.ended && !self.control.must_give_way()
     }
 
-    fn commit(&mut self, chunk: &mut Chunk) -> Result<()> {
-        let start = Instant::now();
-        let before = self.checkpoint.counts;
+    fn write(&mut self, chunk: &mut Chunk) -> Result<()> {
+        let (start, filling) = (Instant::now(), chunk.reading + chunk.processing);
         let items = chunk.items();
         let allowance = self.allowance(items)?;
         if !items.is_empty() {
@@ -142,9 +165,16 @@ impl Outlet<'_> {
             self.writer.write(&mut Batch { items, allowance })?;
             self.allowance(items)?;
         }
+        self.progress.writing += start.elapsed();
+        self.rules.iter().try_for_each(|rules| rules.written(filling + start.elapsed()))
+    }
+
+    fn commit(&mut self, chunk: &mut Chunk) -> Result<()> {
+        let start = Instant::now();
+        let before = self.checkpoint.counts;
         let mut counts = Counts { commits: before.commits + 1, ..before };
         let mut skipped = Vec::new();
-        for item in items {
+        for item in chunk.items() {
             counts.read += 1;
             match &item.fate {
                 Fate::Kept => counts.written += 1,
@@ -155,14 +185,24 @@ impl Outlet<'_> {
                 }
             }
         }
+        let writer = self.writer.position()?;
+        let memory = self.rules.as_ref().map(|rules| rules.memory(before, counts, chunk.skips));
+        let (job, metrics) = memory.transpose()?.unwrap_or_default();
         self.checkpoint = Checkpoint {
             reader: chunk.reader.take(),
             processors: std::mem::take(&mut chunk.processors),
-            writer: self.writer.position()?,
+            writer,
             counts,
             ended: chunk.last,
+            job,
         };
-        self.ledger.commit(&self.checkpoint, &skipped)?;
+        self.ledger.commit(&self.checkpoint, &skipped).map_err(|fault| match &self.rules {
+            Some(rules) => rules.refused(
+                fault,
+                &Batch { items: chunk.items(), allowance: 0 }.records().collect::<Vec<_>>(),
+            ),
+            None => fault,
+        })?;
 
         self.progress.counts = counts;
         self.progress.share_done = if chunk.last { Some(1.0) } else { chunk.share_done };
@@ -170,7 +210,7 @@ impl Outlet<'_> {
         self.progress.processing += chunk.processing;
         self.progress.writing += start.elapsed();
         self.control.report(self.progress);
-        Ok(())
+        self.rules.iter().try_for_each(|rules| rules.committed(metrics, chunk.items().is_empty()))
     }
 
     /// How many more bad records are allowed after these, or the fault of the one too many.

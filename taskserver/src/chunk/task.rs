@@ -8,14 +8,13 @@ use futures_util::future::{BoxFuture, join_all};
 use rowcall_common::progress::Progress;
 use rowcall_common::task::{Effect, Mode, Outcome};
 use rowcall_common::text::quoted;
-use rowcall_store::source::{Fence, Fencing, Mark, MarkKey, MarkState};
+use rowcall_store::source::{Fence, Fencing, Mark, MarkKey, MarkState, Source};
 use tokio_util::sync::CancellationToken;
 
-use super::cut::{self, Cut};
-use super::definition::Plan;
+use super::job::Rules;
 use super::link::{Link, Marks};
 use super::process::{self, Program};
-use super::step::{Checkpoint, Control};
+use super::step::{Checkpoint, Control, Step};
 use super::{Fault, Result};
 use crate::attempt::{Attempt, Ending};
 use crate::backoff::Backoff;
@@ -25,15 +24,44 @@ use crate::launch::panic_message;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-pub(super) struct ChunkTask(pub Arc<Plan>);
+/// What a step is made of: a definition, or the parts that job XML names.
+pub(super) trait Blueprint: Send + Sync {
+    /// Where the checkpoint is kept.
+    fn source(&self) -> &Arc<Source>;
+
+    fn reading_source(&self) -> Option<&Arc<Source>>;
+
+    fn processors(&self) -> &[process::Plan];
+
+    /// Whether nothing stays of what is written after a checkpoint.
+    fn rewinds(&self) -> bool;
+
+    /// Whether it writes inside the checkpoint's transaction.
+    fn shares_transaction(&self) -> bool;
+
+    fn retry_limit(&self) -> u32;
+
+    /// The parts for one try. `link` leads to the checkpoint's source, and `reading` to the reader's.
+    fn step(&self, link: &Link, reading: Option<&Link>, programs: Vec<Program>) -> Result<Step>;
+
+    fn rules(&self) -> Option<&Rules> {
+        None
+    }
+
+    fn companion(self: Arc<Self>) -> Option<(&'static str, Arc<dyn Kind>)> {
+        None
+    }
+}
+
+pub(super) struct ChunkTask(pub Arc<dyn Blueprint>);
 
 impl Kind for ChunkTask {
     fn effect(&self) -> Effect {
-        if self.0.writer.rewinds() { Effect::Unsettled } else { Effect::Possible }
+        if self.0.rewinds() { Effect::Unsettled } else { Effect::Possible }
     }
 
     fn companion(&self) -> Option<(&'static str, Arc<dyn Kind>)> {
-        self.0.partitions.as_ref().map(|_| (cut::SUFFIX, Arc::new(Cut(self.0.clone())) as _))
+        self.0.clone().companion()
     }
 
     fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending> {
@@ -61,7 +89,7 @@ impl Kind for ChunkTask {
             if run.progress.began_at.is_some() {
                 attempt.print(&format!("{}\n", run.summary()));
             }
-            Ending { source: Some(self.0.source.name().clone()), ..ending }
+            Ending { source: Some(self.0.source().name().clone()), ..ending }
         })
     }
 }
@@ -70,9 +98,9 @@ impl ChunkTask {
     /// The links for the checkpoint and for the reader. No task waits for a connection while it
     /// holds one that the holder of that may be waiting for.
     async fn connect(&self, attempt: &Arc<Attempt>) -> (Link, Option<Link>) {
-        let target = &self.0.source;
+        let target = self.0.source();
         let link = |source, session| Link::for_reading(source, session, attempt);
-        match self.0.reader.source() {
+        match self.0.reading_source() {
             None => (link(target, target.session().await), None),
             Some(source) if source.name() == target.name() => {
                 let first = link(target, target.session().await);
@@ -140,22 +168,23 @@ impl Run<'_> {
                     }
                 };
             let counts = checkpoint.as_ref().map(|it| it.counts).unwrap_or_default();
+            plan.rules().inspect(|rules| rules.resume(checkpoint.as_ref()));
             if mark.state == MarkState::Done {
                 self.progress.counts = counts;
                 return self.completed();
             }
-            let effect = if broke.is_none() || plan.writer.rewinds() {
-                Effect::None
-            } else {
-                Effect::Possible
-            };
+            let effect =
+                if broke.is_none() || plan.rewinds() { Effect::None } else { Effect::Possible };
             if attempt.task.turn.mode == Mode::Settle || !attempt.claim_stands().await {
                 Link::cancel(self.reading.as_ref().filter(|_| broke.is_some())).await;
                 return Ending::stopped(effect);
             }
             match broke.take() {
+                Some(fault) if plan.rules().is_some_and(Rules::goes_back) => {
+                    attempt.print(&format!("retrying after record {}: {fault}\n", counts.read));
+                }
                 Some(Fault::Transient(cause))
-                    if effect == Effect::None && retries < plan.retry_limit =>
+                    if effect == Effect::None && retries < plan.retry_limit() =>
                 {
                     retries += 1;
                     attempt.print(&format!(
@@ -182,7 +211,7 @@ impl Run<'_> {
     }
 
     async fn raise_fence(&self, broke: Option<&Fault>) -> Result<(Fence, Mark), Ending> {
-        let (attempt, name) = (self.attempt, self.task.0.source.name());
+        let (attempt, name) = (self.attempt, self.task.0.source().name());
         let (mut session, key) = (self.link.session.lock().await, MarkKey::of(&attempt.task));
         session.abandon_work();
         let before = broke.map(|fault| format!("{fault}; then ")).unwrap_or_default();
@@ -213,7 +242,7 @@ impl Run<'_> {
     ) -> Result<bool> {
         let (attempt, plan) = (self.attempt, self.task.0.clone());
         let (mut running, mut programs, mut unstarted) = (Vec::new(), Vec::new(), None);
-        for processor in &plan.processors {
+        for processor in plan.processors() {
             if let process::Plan::Program(program, timeout) = processor {
                 match program.start(attempt, self.host) {
                     Ok((process, pipes)) => {
@@ -232,13 +261,9 @@ impl Run<'_> {
             let _closing = closing;
             let work = || {
                 unstarted.map_or(Ok(()), Err)?;
-                let step =
-                    plan.step(&link.attempt.task.params(), &link, reading.as_ref(), programs)?;
-                let mut marks = Marks::new(
-                    &link,
-                    plan.writer.shares_transaction(),
-                    mark.payload.unwrap_or_default(),
-                );
+                let step = plan.step(&link, reading.as_ref(), programs)?;
+                let mut marks =
+                    Marks::new(&link, plan.shares_transaction(), mark.payload.unwrap_or_default());
                 let ended = step.run(from, &mut marks, &*watch, &mut progress)?;
                 if ended {
                     marks.finish()?;

@@ -1,6 +1,7 @@
 //! A Rust program's own tasks.
 
 mod context;
+mod job;
 mod parts;
 mod typed;
 
@@ -67,6 +68,7 @@ use crate::launch::panicked;
 pub struct Registry {
     tasks: Vec<Registered>,
     pub(crate) parts: Parts,
+    pub(crate) makers: crate::job::Makers,
 }
 
 /// A task in a [`Registry`].
@@ -158,7 +160,7 @@ impl Registry {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.tasks.is_empty() && self.parts.is_empty()
+        self.tasks.is_empty() && self.parts.is_empty() && self.makers.is_empty()
     }
 
     pub(crate) fn take_tasks(&mut self) -> Vec<Registered> {

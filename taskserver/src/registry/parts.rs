@@ -27,7 +27,7 @@ impl Parts {
     }
 }
 
-fn maker<P: DeserializeOwned, T: 'static, Part: ?Sized + 'static>(
+pub(super) fn maker<P: DeserializeOwned, T: 'static, Part: ?Sized + 'static>(
     make: impl Fn(P, Context) -> anyhow::Result<T> + Send + Sync + 'static,
     boxed: fn(T) -> Box<Part>,
 ) -> Maker<Part> {

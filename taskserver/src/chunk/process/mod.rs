@@ -62,6 +62,7 @@ pub(super) enum Written {
         timeout: Option<Seconds>,
     },
     Rust(WrittenRust),
+    Pass {},
 }
 
 /// A processor that is ready to be made for any attempt.
@@ -76,6 +77,20 @@ pub(super) enum Declared {
     Change(Change),
     Set(Vec<(String, Kind, Template)>),
     Filter(Comparison, Template),
+    Pass,
+}
+
+/// Stands in for a processor that job XML names and that has nothing to do.
+struct Pass;
+
+impl Processor for Pass {
+    fn process(&mut self, _: &mut super::Record) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn fields(&mut self, given: Vec<String>) -> Result<Vec<String>> {
+        Ok(given)
+    }
 }
 
 impl Written {
@@ -84,6 +99,7 @@ impl Written {
             Self::Rename { fields } => {
                 Declared::Change(Change::Rename(fields.into_iter().collect()))
             }
+            Self::Pass {} => Declared::Pass,
             Self::Select { fields } => Declared::Change(Change::Select(fields.into())),
             Self::Drop { fields } => Declared::Change(Change::Drop(fields.into())),
             Self::Set { fields } => Declared::Set(
@@ -145,6 +161,7 @@ impl Declared {
             Self::Filter(comparison, operand) => {
                 return Ok(Box::new(Filter::new(comparison.clone(), &fill(operand, params)?)));
             }
+            Self::Pass => return Ok(Box::new(Pass)),
             Self::Change(change) => change.clone(),
             Self::Set(fields) => {
                 let filled = fields

@@ -107,12 +107,29 @@ pub(crate) struct FileWriter {
     at: Bookmark,
     order: PerShape<Vec<Option<usize>>>,
     pending: Vec<u8>,
+    appends: bool,
 }
 
 impl FileWriter {
     pub(super) fn new(to: Destination, format: Box<dyn Format>) -> Self {
         let (draft, at, order, pending) = Default::default();
-        Self { to, format, draft, at, order, pending }
+        Self { to, format, draft, at, order, pending, appends: false }
+    }
+
+    /// Has the new file begin with all that the old one holds.
+    pub(super) fn appending(self, appends: bool) -> Self {
+        Self { appends, ..self }
+    }
+
+    fn take_over_old_file(&mut self) -> std::io::Result<()> {
+        let (Some(draft), true) = (&mut self.draft, self.to.path.exists()) else { return Ok(()) };
+        if self.to.path.extension().is_some_and(|it| it == "xlsx") {
+            return Err(std::io::Error::other("nothing can be appended to a workbook"));
+        }
+        let mut old = CrcReader::new(File::open(&self.to.path)?);
+        self.at.length = std::io::copy(&mut old, draft)?;
+        self.at.checksum = old.crc().sum();
+        draft.sync_all()
     }
 
     /// This attempt's draft, with what has been committed in it, unless that is gone or changed.
@@ -155,6 +172,9 @@ impl FileWriter {
         if self.at.columns.is_none() {
             let columns = self.format.columns().unwrap_or_else(|| fields.to_vec());
             self.format.header(&columns, &mut self.pending)?;
+            if self.at.length > 0 {
+                self.pending.clear();
+            }
             self.at.expected.clear();
             self.at.columns = Some(if self.format.has_columns() { columns } else { Vec::new() });
         }
@@ -198,6 +218,9 @@ impl Writer for FileWriter {
         if let Some(draft) = &self.draft {
             self.at.attempt = self.to.attempt;
             self.at.begun.get_or_insert(draft.metadata()?.modified()?);
+        }
+        if self.appends && at.is_none() {
+            self.take_over_old_file().map_err(|error| self.to.unwritable(error))?;
         }
         Ok(())
     }

@@ -213,8 +213,8 @@ impl Plan {
         !matches!(self, Self::Rust { rewinds: false, .. })
     }
 
-    /// `link` leads to the source that keeps the checkpoint.
-    pub fn make(&self, params: &Params, link: &Link) -> Result<Made> {
+    /// `link` leads to the source that keeps the checkpoint. With `appends`, a file keeps what it holds.
+    pub fn make(&self, params: &Params, link: &Link, appends: bool) -> Result<Made> {
         let (processor, writer) = match self {
             Self::Table { name, upsert, columns } => {
                 table::parts(link.clone(), name, upsert.as_deref(), columns)?
@@ -224,7 +224,7 @@ impl Plan {
                 let (path, task) =
                     (path.fill(params).map_err(Fault::Fatal)?.path, &link.attempt.task);
                 let to = Destination { path, key: task.key(), attempt: task.turn.attempt };
-                return Ok((None, Box::new(FileWriter::new(to, format()))));
+                return Ok((None, Box::new(FileWriter::new(to, format()).appending(appends))));
             }
             Self::Rust { rust, .. } => return Ok((None, rust.make(&link.attempt, params)?)),
         };

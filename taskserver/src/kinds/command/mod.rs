@@ -19,6 +19,7 @@ use nix::sys::signal::Signal;
 pub(crate) use piped::Piped;
 pub(crate) use processes::Processes;
 use rowcall_common::Params;
+use rowcall_common::job::EXIT_CODE;
 use rowcall_common::task::{Effect, Task};
 use rowcall_common::text::quoted;
 use rowcall_config::FileError;
@@ -226,7 +227,9 @@ impl Command {
             Some(Ok(status)) => {
                 let line = crate::lock(&attempt.log).last_line();
                 let line = line.map(|line| format!(": {line}")).unwrap_or_default();
-                Ending::failed(effect, describe(status) + &line)
+                let code = status.code().filter(|_| attempt.task.work.job.is_some());
+                let outputs = code.map(|code| (EXIT_CODE, code.to_string())).into_iter().collect();
+                Ending { outputs, ..Ending::failed(effect, describe(status) + &line) }
             }
         }
     }

@@ -1,0 +1,108 @@
+//! What a [`JobOperator`](super::JobOperator) takes and gives.
+
+use std::fmt;
+
+use rowcall_common::job::BatchStatus;
+use rowcall_common::{Params, Timestamp};
+
+/// One event of a job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JobInstance {
+    /// The event's `eventid`.
+    pub id: String,
+    /// Its map.
+    pub job_name: String,
+}
+
+/// Names one execution of an instance.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ExecutionId {
+    /// The event's `eventid`.
+    pub instance: String,
+    /// 1, then 2 after a restart.
+    pub number: u32,
+}
+
+impl fmt::Display for ExecutionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "execution {} of {}", self.number, rowcall_common::text::quoted(&self.instance))
+    }
+}
+
+/// An execution as it stood when it was read.
+#[derive(Clone, Debug)]
+pub struct JobExecution {
+    /// Its instance and number.
+    pub id: ExecutionId,
+    /// Its map.
+    pub job_name: String,
+    /// An event that was rejected has `FAILED`.
+    pub batch_status: BatchStatus,
+    /// `None` until it has ended. In xJCL, it is the return code.
+    pub exit_status: Option<String>,
+    /// Those that its substitutions see.
+    pub parameters: Params,
+    /// `None` until a controller has taken the event.
+    pub start: Option<Timestamp>,
+    /// `None` until it has ended.
+    pub end: Option<Timestamp>,
+}
+
+impl JobExecution {
+    /// Whether it is starting, started or stopping.
+    pub fn is_running(&self) -> bool {
+        matches!(
+            self.batch_status,
+            BatchStatus::Starting | BatchStatus::Started | BatchStatus::Stopping
+        )
+    }
+}
+
+/// The specification's exceptions.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OperatorError {
+    /// The job is unknown or faulty, or the parameters are.
+    #[error("the job cannot start: {0}")]
+    JobStart(String),
+    /// It is abandoned, still running or not restartable, or the parameters do not fit.
+    #[error("the job cannot be restarted: {0}")]
+    JobRestart(String),
+    /// A completed execution cannot be restarted.
+    #[error("{0} has completed")]
+    JobExecutionAlreadyComplete(ExecutionId),
+    /// Only an instance's latest execution can be restarted or abandoned.
+    #[error("{0} is not the most recent")]
+    JobExecutionNotMostRecent(ExecutionId),
+    /// There is nothing to stop.
+    #[error("{0} is not running")]
+    JobExecutionNotRunning(ExecutionId),
+    /// It must end before it is abandoned.
+    #[error("{0} is running")]
+    JobExecutionIsRunning(ExecutionId),
+    /// No map of this id is job XML.
+    #[error("there is no job {0:?}")]
+    NoSuchJob(String),
+    /// No event of this id runs a job.
+    #[error("there is no job instance {0:?}")]
+    NoSuchJobInstance(String),
+    /// Its instance is unknown, or has fewer executions.
+    #[error("there is no {0}")]
+    NoSuchJobExecution(ExecutionId),
+    /// The database's login lacks a right.
+    #[error("access is refused: {0}")]
+    JobSecurity(String),
+    /// The settings or the database are not usable.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<rowcall_store::Error> for OperatorError {
+    fn from(error: rowcall_store::Error) -> Self {
+        if error.is_denied() {
+            Self::JobSecurity(error.to_string())
+        } else {
+            Self::Unavailable(error.to_string())
+        }
+    }
+}

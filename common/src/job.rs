@@ -1,0 +1,357 @@
+//! What passes between the controller and a task server for job XML.
+//!
+//! Each task of a job carries a [`Call`], with every substitution made, and its report carries an
+//! [`Answer`], however the attempt ended.
+
+use serde::{Deserialize, Serialize};
+
+use crate::status::words;
+use crate::{Params, Text, Timestamp};
+
+/// Users' data, in any form that JSON can hold.
+pub type Data = serde_json::Value;
+
+/// The output that holds an [`Answer`], as JSON.
+pub const ANSWER: &str = "answer";
+
+/// The output by which a task gives its exit status.
+pub const EXIT_STATUS: &str = "exit_status";
+
+/// The output in which a command that fails inside a job leaves its exit code.
+pub const EXIT_CODE: &str = "exit_code";
+
+/// A parameter of `RESTART`, whose value is the execution to go on from. With it, the other
+/// parameters replace the earlier ones instead of amending them.
+pub const REPLACE: &str = "*";
+
+/// Stands for IBM's stock streams in a task's name. Every server that has a writer serves it.
+pub const STOCK_STREAM: &str = "stock-stream";
+
+/// The name under which a chunk step goes to the servers that have its writer.
+pub fn chunk_task(writer: &str) -> Text {
+    format!("writer:{writer}").into()
+}
+
+/// Properties as a definition's parameters. `app.size` is also `app_size`, which a placeholder, a
+/// SQL parameter and a shell can spell.
+pub fn as_parameters(properties: &Params) -> Params {
+    let plain = |name: &str| name.replace(|c: char| !c.is_alphanumeric(), "_");
+    let aliases = properties.iter().map(|(name, value)| (plain(name).into(), value.clone()));
+    let own = properties.iter().map(|(name, value)| (name.clone(), value.clone()));
+    aliases
+        .chain(own)
+        .filter(|(name, _): &(Text, _)| crate::params::check_name(name).is_ok())
+        .collect()
+}
+
+words! {
+    /// How a job or a step stands, in the words of the specification.
+    BatchStatus {
+        /// Not yet let in by a controller.
+        Starting = "STARTING",
+        /// Under way, or suspended.
+        Started = "STARTED",
+        /// Told to stop.
+        Stopping = "STOPPING",
+        /// Ended by an operator or a `stop` element.
+        Stopped = "STOPPED",
+        /// Ended by an error or a `fail` element.
+        Failed = "FAILED",
+        /// Ended well.
+        Completed = "COMPLETED",
+        /// Closed for good.
+        Abandoned = "ABANDONED",
+    }
+}
+
+/// The counts of one step execution, summed over its partitions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Metrics {
+    /// Items that were read without an error, in chunks that committed.
+    pub read: u64,
+    pub write: u64,
+    pub filter: u64,
+    pub commit: u64,
+    pub rollback: u64,
+    pub read_skip: u64,
+    pub process_skip: u64,
+    /// Errors, of which one may have cost a whole chunk.
+    pub write_skip: u64,
+}
+
+impl Metrics {
+    pub fn skips(&self) -> u64 {
+        self.read_skip + self.process_skip + self.write_skip
+    }
+}
+
+impl std::ops::Add for Metrics {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            read: self.read + other.read,
+            write: self.write + other.write,
+            filter: self.filter + other.filter,
+            commit: self.commit + other.commit,
+            rollback: self.rollback + other.rollback,
+            read_skip: self.read_skip + other.read_skip,
+            process_skip: self.process_skip + other.process_skip,
+            write_skip: self.write_skip + other.write_skip,
+        }
+    }
+}
+
+/// One start of a step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepExecution {
+    /// Unique within its job instance.
+    pub id: u32,
+    pub step_name: Text,
+    /// The number of the job execution that it belongs to.
+    pub execution: u32,
+    pub batch_status: BatchStatus,
+    /// `None` while it runs.
+    pub exit_status: Option<Text>,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+    pub metrics: Metrics,
+    pub persistent_data: Data,
+    /// What a command, a query or a chunk step gave.
+    pub outputs: Params,
+}
+
+/// A name to look up in a task server's definitions, with its own properties.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Artifact {
+    pub name: Text,
+    pub properties: Params,
+}
+
+/// What artifacts can set in the context of a job or a step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Slate {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<Text>,
+    #[serde(skip_serializing_if = "Data::is_null")]
+    pub transient: Data,
+}
+
+/// What a task is to do for its job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub job_name: Text,
+    pub job_properties: Params,
+    pub job_status: BatchStatus,
+    pub job: Slate,
+    /// Empty for a job's own listeners.
+    pub step_name: Text,
+    pub step_id: u32,
+    pub step_properties: Params,
+    pub step: Slate,
+    pub persistent: Data,
+    /// The attempt that left `persistent`, or 0. A later one's checkpoint has newer data.
+    pub persistent_attempt: u32,
+    pub listeners: Vec<Artifact>,
+    /// Set for one partition of a step, whose listeners have run elsewhere.
+    pub is_partition: bool,
+    pub collector: Option<Artifact>,
+    pub action: Action,
+}
+
+impl Call {
+    /// One that has nothing but its action.
+    pub fn new(job_name: Text, action: Action) -> Self {
+        Self {
+            job_name,
+            job_properties: Params::new(),
+            job_status: BatchStatus::Started,
+            job: Slate::default(),
+            step_name: Text::default(),
+            step_id: 0,
+            step_properties: Params::new(),
+            step: Slate::default(),
+            persistent: Data::Null,
+            persistent_attempt: 0,
+            listeners: Vec::new(),
+            is_partition: false,
+            collector: None,
+            action,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Action {
+    BeforeJob,
+    AfterJob,
+    Batchlet(Artifact),
+    /// An xJCL `exec`: a batchlet whose exit code is a return code, and no failure.
+    Native(Artifact),
+    Decide(Artifact, Vec<StepExecution>),
+    Chunk(Box<Chunk>),
+    /// An xJCL step of the user's own class, and its streams.
+    OwnStep(Artifact, Box<Chunk>),
+    Begin(Begin),
+    End(End),
+}
+
+/// The start of a partitioned step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Begin {
+    pub plan: PartitionPlan,
+    /// Gives the plan instead.
+    pub mapper: Option<Artifact>,
+    pub reducer: Option<Artifact>,
+    /// How many partitions an earlier execution has left unfinished work in.
+    pub earlier: Option<usize>,
+}
+
+/// The end of a partitioned step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct End {
+    pub analyzer: Option<Artifact>,
+    pub reducer: Option<Artifact>,
+    /// How the start and the partitions went, taken together.
+    pub status: BatchStatus,
+    pub error: Option<Text>,
+    pub partitions: Vec<Partition>,
+}
+
+/// What came of one partition.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Partition {
+    pub batch_status: BatchStatus,
+    pub exit_status: Text,
+    pub metrics: Metrics,
+    pub collected: Vec<Data>,
+}
+
+/// How a step is divided.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PartitionPlan {
+    /// The properties of each partition.
+    pub partitions: Vec<Params>,
+    /// How many run at once. 0 is all.
+    pub threads: usize,
+    /// On a restart, discard what earlier partitions have done, and use this count.
+    pub overrides: bool,
+}
+
+/// A chunk step. An xJCL step of the user's own class may have any number of streams.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Chunk {
+    pub streams: Vec<Stream>,
+    pub processor: Option<Artifact>,
+    pub item_count: Option<u64>,
+    pub seconds: Option<u64>,
+    pub algorithm: Option<Artifact>,
+    /// Seconds that one chunk may take. 0 is no limit.
+    pub timeout: u64,
+    pub skip: Allowance,
+    pub retry: Allowance,
+    pub no_rollback: Classes,
+    pub threshold: Option<Threshold>,
+    /// xJCL skips before it retries, and does not retry item by item.
+    pub is_xjcl: bool,
+}
+
+pub const INPUT_STREAM: &str = "inputStream";
+pub const OUTPUT_STREAM: &str = "outputStream";
+pub const ERROR_STREAM: &str = "errorStream";
+
+/// A reader or a writer.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Stream {
+    pub logical_name: Text,
+    /// The first of these that the server knows is the one.
+    pub names: Vec<Text>,
+    pub properties: Params,
+    /// Takes the place of the step's own.
+    pub skip: Option<Allowance>,
+    /// A file writer keeps what its file holds.
+    pub appends: bool,
+}
+
+impl Stream {
+    /// Whether it is an output, as far as its names tell.
+    pub fn writes(&self) -> bool {
+        match &*self.logical_name {
+            INPUT_STREAM => false,
+            OUTPUT_STREAM | ERROR_STREAM => true,
+            _ => self.names.last().is_some_and(|it| it.contains("Writer") || it.contains("Output")),
+        }
+    }
+}
+
+/// The filtered records at which a step ends, to be restarted.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Threshold {
+    Records(u64),
+    Percent(u64),
+}
+
+/// Which errors are skipped or retried, and how many.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Allowance {
+    pub classes: Classes,
+    pub limit: Option<u64>,
+}
+
+impl Allowance {
+    pub fn left(&self, used: u64) -> u64 {
+        self.limit.map_or(u64::MAX, |limit| limit.saturating_sub(used))
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Classes {
+    pub include: Vec<Text>,
+    pub exclude: Vec<Text>,
+}
+
+/// The class that every error descends from.
+pub const THROWABLE: &str = "java.lang.Throwable";
+
+impl Classes {
+    /// Judges an error by the nearest of its classes that is listed.
+    pub fn covers<'a>(&self, ancestry: impl IntoIterator<Item = &'a str>) -> bool {
+        let has = |list: &[Text], class: &str| list.iter().any(|listed| listed == class);
+        let mut ancestry = ancestry.into_iter().chain(["java.lang.Exception", THROWABLE]);
+        ancestry
+            .find(|class| has(&self.include, class) || has(&self.exclude, class))
+            .is_some_and(|class| !has(&self.exclude, class))
+    }
+}
+
+/// What an attempt leaves for the rest of its job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Answer {
+    #[serde(skip_serializing_if = "is_default")]
+    pub job: Slate,
+    #[serde(skip_serializing_if = "is_default")]
+    pub step: Slate,
+    #[serde(skip_serializing_if = "is_default")]
+    pub persistent: Data,
+    #[serde(skip_serializing_if = "is_default")]
+    pub metrics: Metrics,
+    #[serde(skip_serializing_if = "is_default")]
+    pub collected: Vec<Data>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub outputs: Params,
+    /// From [`Action::Begin`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub plan: Option<PartitionPlan>,
+    /// From [`Action::End`], which may itself go well though its step has not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub status: Option<BatchStatus>,
+    /// The server could not even put the step together.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uninitialised: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,123 @@
+//! What the elements of JSL mean.
+
+use rowcall_common::job::{self, Action, Allowance, Begin, Chunk, Classes, PartitionPlan, Stream};
+use rowcall_common::{Params, Text, limits};
+
+use super::values::Result;
+use super::{Division, Tag, Values};
+
+const ITEM_COUNT: u64 = 10;
+const TIMEOUT_SECONDS: u64 = 180;
+const TIMEOUT_PROPERTIES: [&str; 2] =
+    ["jakarta.transaction.global.timeout", "javax.transaction.global.timeout"];
+
+impl Tag {
+    /// The steps, decisions, flows and splits directly inside it.
+    pub(crate) fn elements(&self) -> impl Iterator<Item = &Self> {
+        self.children
+            .iter()
+            .filter(|it| matches!(&*it.name, "step" | "decision" | "flow" | "split"))
+    }
+
+    pub(crate) fn transitions(&self) -> impl Iterator<Item = &Self> {
+        self.children.iter().filter(|it| matches!(&*it.name, "next" | "end" | "fail" | "stop"))
+    }
+}
+
+/// Each takes the values inside the step.
+impl Values<'_> {
+    pub(super) fn jsl_task(&self, step: &Tag) -> Result<Text> {
+        let name = |tag: &Tag| self.name(tag, tag.get("ref"));
+        match step.listed("chunk", "writer").next() {
+            Some(writer) => Ok(job::chunk_task(&name(writer)?)),
+            None => name(step.child("batchlet").unwrap_or(step)),
+        }
+    }
+
+    pub(super) fn jsl_action(&self, step: &Tag, properties: &Params) -> Result<Action> {
+        Ok(match (step.child("chunk"), step.child("batchlet")) {
+            (Some(chunk), _) => Action::Chunk(Box::new(self.chunk(chunk, properties)?)),
+            (_, Some(batchlet)) => Action::Batchlet(self.artifact(batchlet)?),
+            _ => {
+                let name = self.jsl_task(step)?;
+                Action::Decide(job::Artifact { name, properties: properties.clone() }, Vec::new())
+            }
+        })
+    }
+
+    fn optional(&self, tag: &Tag, child: &str) -> Result<Option<job::Artifact>> {
+        tag.child(child).map(|it| self.artifact(it)).transpose()
+    }
+
+    fn chunk(&self, tag: &Tag, step_properties: &Params) -> Result<Chunk> {
+        let stream = |child, logical_name: &str| {
+            let job::Artifact { name, properties } = self.optional(tag, child)?.unwrap_or_default();
+            let logical_name = logical_name.into();
+            Ok(Stream { logical_name, names: vec![name], properties, ..Stream::default() })
+        };
+        let allowance = |list, limit| {
+            Ok(Allowance { classes: self.classes(tag, list)?, limit: self.number(tag, limit, 0)? })
+        };
+        let policy = self.text(tag, "checkpoint-policy")?;
+        let is_custom =
+            self.one_of(tag, "checkpoint-policy", &policy, &["item", "custom"])? == Some("custom");
+        let algorithm = self.optional(tag, "checkpoint-algorithm")?;
+        if is_custom && algorithm.is_none() {
+            return Err(tag.flaw("checkpoint-policy=\"custom\" needs a <checkpoint-algorithm>"));
+        }
+        let timeout =
+            TIMEOUT_PROPERTIES.iter().find_map(|name| Some((name, step_properties.get(name)?)));
+        let timeout =
+            timeout.map(|(name, it)| self.as_number(tag, name, it, 0..=limits::COUNT.into()));
+        Ok(Chunk {
+            streams: vec![
+                stream("reader", job::INPUT_STREAM)?,
+                stream("writer", job::OUTPUT_STREAM)?,
+            ],
+            processor: self.optional(tag, "processor")?,
+            item_count: Some(self.number(tag, "item-count", 1)?.unwrap_or(ITEM_COUNT)),
+            seconds: self.number(tag, "time-limit", 0)?.filter(|it| *it > 0),
+            algorithm: algorithm.filter(|_| is_custom || self.is_unknown(&policy)),
+            timeout: timeout.transpose()?.flatten().unwrap_or(TIMEOUT_SECONDS),
+            skip: allowance("skippable-exception-classes", "skip-limit")?,
+            retry: allowance("retryable-exception-classes", "retry-limit")?,
+            no_rollback: self.classes(tag, "no-rollback-exception-classes")?,
+            ..Chunk::default()
+        })
+    }
+
+    fn classes(&self, chunk: &Tag, list: &str) -> Result<Classes> {
+        let all = |sort| -> Result<Vec<_>> {
+            chunk.listed(list, sort).filter_map(|it| self.word(it, "class").transpose()).collect()
+        };
+        Ok(Classes { include: all("include")?, exclude: all("exclude")? })
+    }
+
+    pub(super) fn jsl_division(&self, partition: &Tag) -> Result<Division> {
+        let begin = Begin {
+            plan: self.plan(partition.child("plan").unwrap_or(partition))?,
+            mapper: self.optional(partition, "mapper")?,
+            reducer: self.optional(partition, "reducer")?,
+            earlier: None,
+        };
+        let collector = self.optional(partition, "collector")?;
+        Ok(Division { begin, collector, analyzer: self.optional(partition, "analyzer")? })
+    }
+
+    fn plan(&self, tag: &Tag) -> Result<PartitionPlan> {
+        let written = self.text(tag, "partitions")?;
+        let count = self.as_number(tag, "partitions", &written, 1..=limits::PARTITIONS)?;
+        let count = count.unwrap_or(if self.is_unknown(&written) { limits::PARTITIONS } else { 1 });
+        let mut partitions = vec![Params::new(); count as usize];
+        for list in tag.all("properties") {
+            let index = self.text(list, "partition")?;
+            if index.is_empty() {
+                return Err(list.flaw("in a <plan>, <properties> needs its partition, from 0"));
+            }
+            let index = self.as_number(list, "partition", &index, 0..=count - 1)?.unwrap_or(0);
+            partitions[index as usize].overlay(&self.clone().take_in(list.all("property"))?);
+        }
+        let threads = self.number(tag, "threads", 0)?.unwrap_or(0) as usize;
+        Ok(PartitionPlan { partitions, threads, overrides: false })
+    }
+}

@@ -1,0 +1,124 @@
+//! What JSL's grammar cannot say: ids, targets and values.
+
+use rowcall_common::limits;
+use rowcall_common::text::{did_you_mean, quoted};
+use rustc_hash::FxHashMap;
+
+use super::expression::has_stray_opening;
+use super::{Flaw, Job, Tag, Values, is_substituted};
+
+pub(super) fn check(job: &Job, flaws: &mut Vec<Flaw>) {
+    let (root, values) = (&job.root, Values::as_written(job));
+    let mut ids = FxHashMap::default();
+    for tag in root.descendants() {
+        flaws.extend(tag.values().filter_map(|value| values.clone().fill(tag, value).err()));
+        if tag.attribute("id").is_none() {
+            continue;
+        }
+        let id = quoted(tag.id());
+        if !is_xml_name(tag.id()) {
+            let rule = "begin with a letter or _, and go on with those, digits, - and .";
+            flaws.push(tag.flaw(format!(
+                "{id} is no id: {rule}, for {} characters at most",
+                limits::ID_CHARS
+            )));
+        } else if let Some(first) = ids.insert(tag.id(), tag.line) {
+            flaws.push(tag.flaw(format!("the id {id} is in use at line {first}; choose another")));
+        }
+    }
+    flaws.extend(values.flag(root, "restartable").err());
+    flaws.extend(values.listeners(root).err());
+    for step in job.steps() {
+        flaws.extend(values.parts(step).err());
+        flaws.extend(values.flag(step, "allow-start-if-complete").err());
+        flaws.extend(values.number(step, "start-limit", 0).err());
+        flaws.extend(Job::is_divided(step).then(|| values.division(step).err()).flatten());
+    }
+    check_first(root, flaws);
+    check_scope(root, root, flaws);
+}
+
+fn is_xml_name(id: &str) -> bool {
+    id.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && id.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
+        && id.chars().count() <= limits::ID_CHARS
+}
+
+fn check_first(scope: &Tag, flaws: &mut Vec<Flaw>) {
+    let count = if scope.name == "split" { usize::MAX } else { 1 };
+    for first in scope.elements().take(count) {
+        if first.name == "decision" {
+            let cause = "a decision cannot run first, with no step to decide on; put one before it";
+            flaws.push(first.flaw(cause));
+        }
+        check_first(first, flaws);
+    }
+}
+
+fn check_scope(root: &Tag, scope: &Tag, flaws: &mut Vec<Flaw>) {
+    if scope.elements().next().is_none() {
+        let (name, id) = (&scope.name, quoted(scope.id()));
+        flaws.push(scope.flaw(format!("the {name} {id} has nothing to run; give it a step")));
+    }
+    for element in scope.elements() {
+        let id = quoted(element.id());
+        let attribute = element.attribute("next").map(|to| (element, &**to));
+        let children = element.all("next").map(|next| (next, next.get("to")));
+        for (tag, to) in attribute.into_iter().chain(children) {
+            if scope.name == "split" {
+                let cause = format!("the flow {id} is in a split, and so cannot have a next");
+                flaws.push(tag.flaw(format!("{cause}; give that to the split")));
+            } else {
+                check_target(tag, to, scope, flaws);
+            }
+        }
+        for stop in element.all("stop").filter(|stop| !stop.get("restart").is_empty()) {
+            check_target(stop, stop.get("restart"), root, flaws);
+        }
+        if matches!(&*element.name, "flow" | "split") {
+            check_scope(root, element, flaws);
+        }
+    }
+}
+
+fn check_target(tag: &Tag, target: &str, scope: &Tag, flaws: &mut Vec<Flaw>) {
+    /// Each suggestion reads all ids.
+    const MOST_SUGGESTIONS: usize = 20;
+    if !is_substituted(target) && scope.element(target.trim()).is_none() {
+        let known = scope.elements().map(Tag::id).filter(|_| flaws.len() < MOST_SUGGESTIONS);
+        let hint = did_you_mean(target, known);
+        flaws.push(tag.flaw(format!("{}{hint}", scope.lacks(target))));
+    }
+}
+
+impl Tag {
+    /// The element of this id directly inside it.
+    pub(crate) fn element(&self, id: &str) -> Option<&Self> {
+        self.elements().find(|it| it.id() == id)
+    }
+
+    /// What to say of a transition to an id that is not directly inside it.
+    pub(crate) fn lacks(&self, id: &str) -> String {
+        let (id, name, own) = (quoted(id), &self.name, quoted(self.id()));
+        format!("there is no element {id} directly in the {name} {own}, so nothing can lead there")
+    }
+}
+
+pub(super) fn notes(job: &Job) -> Vec<Flaw> {
+    let mut notes = Vec::new();
+    for tag in job.root.descendants() {
+        if tag.values().any(|value| has_stray_opening(value)) {
+            let form = "#{jobParameters['name']}?:default;";
+            notes.push(
+                tag.flaw(format!("a #{{ begins no expression like {form} and stays as text")),
+            );
+        }
+        let policy = tag.get("checkpoint-policy");
+        if let Some(unused) =
+            tag.child("checkpoint-algorithm").filter(|_| ["", "item"].contains(&policy))
+        {
+            notes.push(unused.flaw("the algorithm is used only with checkpoint-policy=\"custom\""));
+        }
+    }
+    notes
+}

@@ -1,0 +1,222 @@
+//! Job XML: JSR-352's JSL and IBM's xJCL.
+//!
+//! A job is kept as its validated tree, unsubstituted. Each step and decision is also a relation of
+//! the plan, with no parents: `run/job` follows the transitions and starts them.
+
+mod expression;
+mod grammar;
+mod jsl;
+mod jsl_check;
+mod outline;
+mod secrets;
+#[cfg(test)]
+mod tests;
+mod values;
+mod xjcl;
+mod xjcl_check;
+mod xml;
+
+use std::fmt;
+
+use rowcall_common::job::{Action, Artifact, Begin};
+use rowcall_common::text::quoted;
+use rowcall_common::{Params, Text, limits, path};
+use serde::{Deserialize, Serialize};
+
+pub use outline::{Need, Outline, Sort, needs};
+pub use secrets::without_passwords;
+pub(crate) use values::Values;
+pub use xml::Tag;
+
+use super::{Body, Map, Node, Relation, Rerun};
+
+/// Follow a partitioned step's id in the paths of the tasks around its partitions. Alone, they are
+/// the paths of a job's listeners.
+pub(crate) const BEGIN: &str = ":begin";
+pub(crate) const END: &str = ":end";
+
+/// Stands for the id of an xJCL job's own `<run>`.
+pub(crate) const SUBJOBS: &str = "subjobs";
+
+const JSL_NAMESPACES: [(&str, &str); 2] =
+    [("http://xmlns.jcp.org/xml/ns/javaee", "1.0"), ("https://jakarta.ee/xml/ns/jakartaee", "2.0")];
+
+/// What is wrong at one line of a document.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Flaw {
+    pub line: u32,
+    pub cause: String,
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}: {}", self.line, self.cause)
+    }
+}
+
+/// The values are those of the column `type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Language {
+    Jsl = 2,
+    Xjcl = 3,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub language: Language,
+    pub root: Tag,
+    /// The xJCL variables that name the job or a step, which no event can change.
+    fixed: Params,
+    /// The controller's, when the plan was made.
+    pub(crate) system_properties: Params,
+}
+
+/// What a step or decision calls, once its values are substituted.
+pub(crate) struct Parts {
+    /// The name by which its tasks find a server.
+    pub task: Text,
+    pub properties: Params,
+    pub listeners: Vec<Artifact>,
+    pub action: Action,
+}
+
+/// What stands around the partitions of a step.
+pub(crate) struct Division {
+    pub begin: Begin,
+    pub collector: Option<Artifact>,
+    pub analyzer: Option<Artifact>,
+}
+
+impl Job {
+    /// Judges a document by itself, or lists every fault.
+    pub fn read(text: &str) -> Result<Self, Vec<Flaw>> {
+        let (root, namespace) = xml::parse(&without_passwords(text)).map_err(|flaw| vec![flaw])?;
+        let language = language(&root, namespace.as_deref()).map_err(|it| vec![root.flaw(it)])?;
+        let mut job =
+            Self { language, root, fixed: Params::new(), system_properties: Params::new() };
+        let mut flaws = Vec::new();
+        let grammar = if language == Language::Jsl { grammar::JSL } else { grammar::XJCL };
+        grammar.check(&job.root, &mut flaws);
+        if let Some(step) = job.steps().nth(limits::JOB_STEPS) {
+            let most = limits::JOB_STEPS;
+            flaws.push(step.flaw(format!("a job may have {most} steps and decisions at most")));
+        }
+        if flaws.is_empty() {
+            match language {
+                Language::Jsl => jsl_check::check(&job, &mut flaws),
+                Language::Xjcl => xjcl_check::check(&mut job, &mut flaws),
+            }
+        }
+        flaws.sort();
+        flaws.dedup();
+        if flaws.is_empty() { Ok(job) } else { Err(flaws) }
+    }
+
+    pub fn id(&self) -> &str {
+        self.root.id()
+    }
+
+    /// What is legal, but may not be meant.
+    pub fn notes(&self) -> Vec<Flaw> {
+        match self.language {
+            Language::Jsl => jsl_check::notes(self),
+            Language::Xjcl => xjcl_check::notes(self),
+        }
+    }
+
+    /// Refuses parameters that leave an xJCL variable without a value.
+    pub fn check_params(&self, params: &Params) -> Result<(), Flaw> {
+        match self.language {
+            Language::Jsl => Ok(()),
+            Language::Xjcl => xjcl_check::check_params(self, params),
+        }
+    }
+
+    /// The same job, as a controller with these system properties runs it.
+    #[must_use]
+    pub fn with_system_properties(self, system_properties: Params) -> Self {
+        Self { system_properties, ..self }
+    }
+
+    /// The steps and decisions, in the document's order.
+    pub(crate) fn steps(&self) -> impl Iterator<Item = &Tag> {
+        self.root.descendants().filter(|tag| matches!(&*tag.name, "step" | "decision" | "job-step"))
+    }
+
+    /// Whether a step, or an xJCL job, runs in partitions.
+    pub(crate) fn is_divided(tag: &Tag) -> bool {
+        tag.child("partition").is_some()
+            || tag.child("run").is_some_and(|run| run.get("instances") == "multiple")
+    }
+
+    pub(crate) fn has_listeners(&self) -> bool {
+        self.root.listed("listeners", "listener").next().is_some()
+    }
+
+    /// Gives the map a relation, and the plan a node, for each task that the job may have.
+    pub(super) fn add_relations(&self, map: &mut Map, nodes: &mut Vec<Node>) {
+        let mut add = |key: String, name: &Text, is_split: bool| {
+            let (id, name) = (format!("{}/{key}", map.id).into(), name.clone());
+            let node = Node { id, name, weight: 1, maxattempts: 1, ..Node::default() };
+            map.relations.push(Relation {
+                closing: key.ends_with(END),
+                key: key.into(),
+                body: Body::Task(nodes.len() as u32),
+                splitby: is_split.then(|| "partition".into()),
+                ..Relation::default()
+            });
+            nodes.push(Node { rerun: Rerun::Transition, ..node });
+        };
+        let name_of = |step| self.task_as_written(step);
+        let in_subjobs = Self::is_divided(&self.root);
+        let frame = match self.root.listed("listeners", "listener").next() {
+            Some(listener) => Some(("", listener.get("ref").trim().into())),
+            None => self.steps().next().filter(|_| in_subjobs).map(|it| (SUBJOBS, name_of(it))),
+        };
+        frame.iter().for_each(|(id, name)| add(format!("{id}{BEGIN}"), name, false));
+        for step in self.steps() {
+            let (key, name) = (path::escape(step.id()), name_of(step));
+            if Self::is_divided(step) {
+                add(format!("{key}{BEGIN}"), &name, false);
+                add(key.to_string(), &name, true);
+                add(format!("{key}{END}"), &name, false);
+            } else {
+                add(key.into(), &name, in_subjobs);
+            }
+        }
+        frame.iter().for_each(|(id, name)| add(format!("{id}{END}"), name, false));
+    }
+
+    /// The name of a step's tasks, with any substitutions left in it.
+    fn task_as_written(&self, step: &Tag) -> Text {
+        Values::as_written(self).task(step).unwrap_or_default()
+    }
+}
+
+/// Whether a value is known only when the job runs.
+pub fn is_substituted(value: &str) -> bool {
+    value.contains("#{") || value.contains("${")
+}
+
+fn language(root: &Tag, namespace: Option<&str>) -> Result<Language, String> {
+    let [(old, _), (new, _)] = JSL_NAMESPACES;
+    if root.name != "job" {
+        return Err(format!("the root element is <{}>, and must be <job>", root.name));
+    }
+    let Some(namespace) = namespace else {
+        if root.attribute("id").is_some() || root.child("step").is_some() {
+            return Err(format!(
+                "the root element has no namespace; give it xmlns=\"{new}\" version=\"2.0\""
+            ));
+        }
+        return Ok(Language::Xjcl);
+    };
+    match JSL_NAMESPACES.iter().find(|(known, _)| *known == namespace) {
+        None => Err(format!("the namespace {} is neither {old} nor {new}", quoted(namespace))),
+        Some((_, version)) if root.get("version") != *version => {
+            Err(format!("in this namespace, <job> must have version=\"{version}\""))
+        }
+        Some(_) => Ok(Language::Jsl),
+    }
+}

@@ -1,0 +1,155 @@
+//! A job as people see it: what follows what, and which artifacts it needs.
+
+use rowcall_common::job::{self, Action, Artifact, Chunk};
+use rowcall_common::{Params, Text};
+
+use super::{Job, Tag, Values};
+
+/// A step, decision, flow or split.
+#[derive(Debug)]
+pub struct Outline {
+    pub id: Text,
+    /// Its sort, and what it calls.
+    pub runs: String,
+    pub notes: Vec<String>,
+    /// The siblings that may follow, each with the exit status that leads there.
+    pub next: Vec<(Option<Text>, Text)>,
+    pub inside: Vec<Outline>,
+}
+
+/// What an artifact is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sort {
+    Batchlet,
+    Decider,
+    /// An xJCL step of the user's own class.
+    Step,
+    Reader,
+    Processor,
+    Writer,
+    Listener,
+    Mapper,
+    Collector,
+    Analyzer,
+    Reducer,
+    Algorithm,
+}
+
+/// An artifact that a task server must have.
+#[derive(Debug)]
+pub struct Need {
+    pub sort: Sort,
+    pub name: Text,
+    /// The name that is tried if there is none of `name`: a stream's own class.
+    pub fallback: Option<Text>,
+    pub properties: Params,
+}
+
+impl Job {
+    pub fn outline(&self) -> Vec<Outline> {
+        let values = Values::as_written(self);
+        let mut outlines = outline(&values, &self.root);
+        let mut steps = self.root.all("job-step").peekable();
+        while let Some(step) = steps.next() {
+            let next = steps.peek().map(|next| (None, next.id().into()));
+            outlines.push(Outline { next: next.into_iter().collect(), ..describe(&values, step) });
+        }
+        outlines
+    }
+
+    fn add_needs(&self, needs: &mut Needs) {
+        let values = Values::as_written(self);
+        needs.add(Sort::Listener, values.listeners(&self.root).unwrap_or_default());
+        for tag in [&self.root].into_iter().chain(self.steps()) {
+            if let Some(Ok(division)) = Self::is_divided(tag).then(|| values.division(tag)) {
+                needs.add(Sort::Mapper, division.begin.mapper);
+                needs.add(Sort::Collector, division.collector);
+                needs.add(Sort::Analyzer, division.analyzer);
+                needs.add(Sort::Reducer, division.begin.reducer);
+            }
+        }
+        for parts in self.steps().filter_map(|step| values.parts(step).ok()) {
+            needs.add(Sort::Listener, parts.listeners);
+            match parts.action {
+                Action::Batchlet(it) | Action::Native(it) => needs.add(Sort::Batchlet, [it]),
+                Action::Decide(it, _) => needs.add(Sort::Decider, [it]),
+                Action::Chunk(chunk) => needs.add_chunk(*chunk),
+                Action::OwnStep(it, chunk) => {
+                    needs.add(Sort::Step, [it]);
+                    needs.add_chunk(*chunk);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Each artifact of the jobs once, with the properties of all its uses.
+pub fn needs<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Vec<Need> {
+    let mut needs = Needs::default();
+    jobs.into_iter().for_each(|job| job.add_needs(&mut needs));
+    needs.0.into_values().collect()
+}
+
+#[derive(Default)]
+struct Needs(std::collections::BTreeMap<(Sort, Text), Need>);
+
+impl Needs {
+    fn need(&mut self, sort: Sort, name: &Text, properties: &Params) -> &mut Need {
+        let blank = Need { sort, name: name.clone(), fallback: None, properties: Params::new() };
+        let need = self.0.entry((sort, name.clone())).or_insert(blank);
+        need.properties.overlay(properties);
+        need
+    }
+
+    fn add(&mut self, sort: Sort, artifacts: impl IntoIterator<Item = Artifact>) {
+        artifacts.into_iter().for_each(|it| _ = self.need(sort, &it.name, &it.properties));
+    }
+
+    fn add_chunk(&mut self, chunk: Chunk) {
+        self.add(Sort::Processor, chunk.processor);
+        self.add(Sort::Algorithm, chunk.algorithm);
+        for stream in chunk.streams {
+            let sort = if stream.writes() { Sort::Writer } else { Sort::Reader };
+            self.need(sort, &stream.names[0], &stream.properties).fallback =
+                stream.names.get(1).cloned();
+        }
+    }
+}
+
+fn outline(values: &Values<'_>, scope: &Tag) -> Vec<Outline> {
+    scope.elements().map(|element| describe(values, element)).collect()
+}
+
+fn describe(values: &Values<'_>, tag: &Tag) -> Outline {
+    let is_scope = matches!(&*tag.name, "flow" | "split");
+    let runs = match (!is_scope).then(|| values.parts(tag).map(|parts| parts.action)) {
+        Some(Ok(Action::Chunk(chunk))) => {
+            let stream = |name| chunk.streams.iter().find(|it| it.logical_name == name);
+            let [reader, writer] =
+                [job::INPUT_STREAM, job::OUTPUT_STREAM].map(|it| Some(&*stream(it)?.names[0]));
+            let parts = [reader, chunk.processor.as_ref().map(|it| &*it.name), writer];
+            format!("chunk {}", parts.into_iter().flatten().collect::<Vec<_>>().join(" → "))
+        }
+        Some(Ok(Action::Decide(it, _))) => format!("decision {}", it.name),
+        Some(Ok(Action::Batchlet(it) | Action::Native(it) | Action::OwnStep(it, _))) => {
+            it.name.into()
+        }
+        _ => tag.name.to_string(),
+    };
+    let mut notes = Vec::from_iter(
+        (Job::is_divided(tag) || Job::is_divided(&values.job.root))
+            .then(|| "in partitions".to_owned()),
+    );
+    for scheduling in tag.all("step-scheduling") {
+        let test = |it: &Tag| ["step", "operator", "value"].map(|name| it.get(name)).join(" ");
+        let tests: Vec<_> = scheduling.children.iter().map(test).collect();
+        let is_any = scheduling.get("condition").eq_ignore_ascii_case("or");
+        notes.push(format!("if {}", tests.join(if is_any { " or " } else { " and " })));
+    }
+    let ends = tag.transitions().filter(|it| it.name != "next");
+    notes.extend(ends.map(|it| format!("{} on {}", it.name, it.get("on"))));
+    let next = tag.all("next").map(|it| (Some(it.get("on").into()), it.get("to").into()));
+    let next = next.chain(tag.attribute("next").map(|to| (None, to.clone()))).collect();
+    Outline { id: tag.id().into(), runs, notes, next, inside: outline(values, tag) }
+}

@@ -1,0 +1,262 @@
+//! A job's values, substituted for one execution and perhaps one partition.
+
+use std::cell::Cell;
+use std::ops::RangeInclusive;
+
+use rowcall_common::job::Artifact;
+use rowcall_common::text::quoted;
+use rowcall_common::{Params, Text, limits};
+
+use super::expression::{self, Operator, Unresolved, Variable};
+use super::{Division, Flaw, Job, Language, Parts, Tag};
+
+pub(super) type Result<T> = std::result::Result<T, Flaw>;
+
+static NONE: Params = Params::new();
+
+#[derive(Clone)]
+pub(crate) struct Values<'a> {
+    pub job: &'a Job,
+    pub(super) eventid: &'a str,
+    params: &'a Params,
+    partition: Params,
+    /// JSL's properties in scope, or xJCL's defaults.
+    pub(super) scope: Params,
+    /// What is not known yet stays as it is written, and passes for any number or flag.
+    is_lenient: bool,
+    /// The bytes that substitution has given.
+    given: Cell<usize>,
+}
+
+impl<'a> Values<'a> {
+    pub fn new(job: &'a Job, eventid: &'a str, params: &'a Params) -> Result<Self> {
+        Self { eventid, params, is_lenient: false, ..Self::as_written(job) }.inside(&job.root)
+    }
+
+    /// For judging and describing a document by itself.
+    pub(super) fn as_written(job: &'a Job) -> Self {
+        let defaults = job.root.listed("substitution-props", "prop");
+        Self {
+            job,
+            eventid: "",
+            params: &NONE,
+            partition: Params::new(),
+            scope: defaults.map(|prop| (prop.get("name"), prop.get("value"))).collect(),
+            is_lenient: true,
+            given: Cell::new(0),
+        }
+    }
+
+    /// The same, for use before a parameterizer has given its variables.
+    pub(super) fn lenient(&self) -> Self {
+        Self { is_lenient: true, ..self.clone() }
+    }
+
+    /// The values of one partition. Call it before [`Self::inside`].
+    pub fn of_partition(&self, properties: &Params) -> Self {
+        let mut partition = properties.clone();
+        if self.job.language == Language::Xjcl {
+            let id = Text::from(self.eventid);
+            let own = ["parallel.jobname", "parallel.jobmanager", "logicalTXID"]
+                .map(|it| (it, id.clone()));
+            partition = own.into_iter().collect();
+            partition.overlay(properties);
+        }
+        Self { partition, ..self.clone() }
+    }
+
+    /// The values within a JSL element that has properties.
+    pub fn inside(&self, tag: &Tag) -> Result<Self> {
+        let mut inner = self.clone();
+        inner.take_in(tag.listed("properties", "property"))?;
+        Ok(inner)
+    }
+
+    /// Resolves a list, in which each property sees those before it.
+    pub(super) fn take_in<'t>(&mut self, list: impl Iterator<Item = &'t Tag>) -> Result<Params> {
+        let mut properties = Params::new();
+        for tag in list {
+            let (name, value) = (self.text(tag, "name")?, self.text(tag, "value")?);
+            if self.job.language == Language::Jsl {
+                self.scope.set(name.clone(), value.clone());
+            }
+            properties.set(name, value);
+        }
+        Ok(properties)
+    }
+
+    /// An element's own properties.
+    pub fn properties(&self, tag: &Tag) -> Result<Params> {
+        let mut inner = self.clone();
+        let all = tag.listed("properties", "property").chain(tag.listed("props", "prop"));
+        let properties = inner.take_in(all)?;
+        self.given.set(inner.given.get());
+        Ok(properties)
+    }
+
+    /// The properties of the job itself.
+    pub fn job_properties(&self) -> Result<Params> {
+        match self.job.language {
+            Language::Jsl => Ok(self.scope.clone()),
+            Language::Xjcl => self.lenient().properties(&self.job.root),
+        }
+    }
+
+    pub(super) fn variable(&self, name: &str) -> Option<Variable> {
+        let given = self.partition.get(name).or_else(|| self.params.get(name));
+        let default = || self.scope.get(name).cloned().map(Variable::Default);
+        given
+            .cloned()
+            .map(Variable::Given)
+            .or_else(default)
+            .or_else(|| self.system_property(name).map(Variable::Given))
+    }
+
+    fn system_property(&self, name: &str) -> Option<Text> {
+        self.job.system_properties.get(name).cloned().or(match name {
+            "file.separator" => Some("/".into()),
+            "path.separator" => Some(":".into()),
+            "line.separator" => Some("\n".into()),
+            _ => None,
+        })
+    }
+
+    /// Substitutes a value of the element.
+    pub(super) fn fill(&self, tag: &Tag, written: &str) -> Result<Text> {
+        let filled = match self.job.language {
+            _ if !super::is_substituted(written) => return Ok(written.into()),
+            Language::Jsl if self.is_lenient => {
+                expression::jsl(written, &|_, _| None).map(|_| written.into())
+            }
+            Language::Jsl => expression::jsl(written, &|operator, name| match operator {
+                Operator::JobParameters => self.params.get(name).cloned(),
+                Operator::JobProperties => self.scope.get(name).cloned(),
+                Operator::SystemProperties => self.system_property(name),
+                Operator::PartitionPlan => self.partition.get(name).cloned(),
+            }),
+            Language::Xjcl => match expression::xjcl(written, &|name| self.variable(name)) {
+                Err(Unresolved::Variable(_)) if self.is_lenient => Ok(written.into()),
+                filled => filled.map_err(|cause| cause.to_string()),
+            },
+        };
+        let filled = filled.map_err(|cause| tag.flaw(cause))?;
+        self.given.set(self.given.get() + filled.len());
+        if self.given.get() > limits::JOB_BYTES {
+            return Err(tag.flaw(expression::too_large()));
+        }
+        Ok(filled.into())
+    }
+
+    pub fn text(&self, tag: &Tag, attribute: &str) -> Result<Text> {
+        self.fill(tag, tag.get(attribute))
+    }
+
+    /// An attribute without blanks around it, unless it is missing or empty.
+    pub fn word(&self, tag: &Tag, attribute: &str) -> Result<Option<Text>> {
+        Ok(Some(self.text(tag, attribute)?.trim().into()).filter(|it: &Text| !it.is_empty()))
+    }
+
+    pub(super) fn is_unknown(&self, value: &str) -> bool {
+        self.is_lenient && super::is_substituted(value)
+    }
+
+    pub fn flag(&self, tag: &Tag, attribute: &str) -> Result<Option<bool>> {
+        self.as_flag(tag, attribute, &self.text(tag, attribute)?)
+    }
+
+    pub(super) fn as_flag(&self, tag: &Tag, name: &str, value: &str) -> Result<Option<bool>> {
+        let choice = self.one_of(tag, name, value, &["true", "false"])?;
+        Ok(choice.map(|it| it == "true"))
+    }
+
+    /// The word among `known` that the value is, in either letter case.
+    pub(super) fn one_of(
+        &self,
+        tag: &Tag,
+        name: &str,
+        value: &str,
+        known: &[&'static str],
+    ) -> Result<Option<&'static str>> {
+        let found = known.iter().copied().find(|it| it.eq_ignore_ascii_case(value.trim()));
+        if found.is_none() && !value.trim().is_empty() && !self.is_unknown(value) {
+            let known = known.join(" or ");
+            return Err(tag.flaw(format!("{name} must be {known}, not {}", quoted(value))));
+        }
+        Ok(found)
+    }
+
+    pub fn number(&self, tag: &Tag, attribute: &str, least: u64) -> Result<Option<u64>> {
+        self.as_number(tag, attribute, &self.text(tag, attribute)?, least..=limits::COUNT.into())
+    }
+
+    pub(super) fn as_number(
+        &self,
+        tag: &Tag,
+        name: &str,
+        value: &str,
+        range: RangeInclusive<u64>,
+    ) -> Result<Option<u64>> {
+        let number = value.trim().parse().ok().filter(|it| range.contains(it));
+        if number.is_none() && !value.trim().is_empty() && !self.is_unknown(value) {
+            let (least, most, value) = (range.start(), range.end(), quoted(value));
+            let cause =
+                format!("{name} must be a whole number from {least} to {most}, not {value}");
+            return Err(tag.flaw(cause));
+        }
+        Ok(number)
+    }
+
+    /// A name for a task server to look up.
+    pub(super) fn name(&self, tag: &Tag, written: &str) -> Result<Text> {
+        const ROOM_FOR_PREFIX: usize = 10;
+        let name = Text::from(self.fill(tag, written)?.trim());
+        let most = limits::ID_CHARS - ROOM_FOR_PREFIX;
+        if !(1..=most).contains(&name.chars().count()) && !self.is_unknown(&name) {
+            let cause = format!("<{}> must name an artifact, in 1 to {most} characters", tag.name);
+            return Err(tag.flaw(format!("{cause}, but names {}", quoted(&name))));
+        }
+        Ok(name)
+    }
+
+    pub(super) fn artifact(&self, tag: &Tag) -> Result<Artifact> {
+        Ok(Artifact { name: self.name(tag, tag.get("ref"))?, properties: self.properties(tag)? })
+    }
+
+    pub fn listeners(&self, tag: &Tag) -> Result<Vec<Artifact>> {
+        tag.listed("listeners", "listener").map(|it| self.artifact(it)).collect()
+    }
+
+    /// The name under which the step's tasks are issued.
+    pub fn task(&self, step: &Tag) -> Result<Text> {
+        match self.job.language {
+            Language::Jsl => self.inside(step)?.jsl_task(step),
+            Language::Xjcl => self.lenient().xjcl_task(step),
+        }
+    }
+
+    pub fn parts(&self, step: &Tag) -> Result<Parts> {
+        let values = self.clone();
+        let (properties, inner) = (values.properties(step)?, values.inside(step)?);
+        let action = match self.job.language {
+            Language::Jsl => inner.jsl_action(step, &properties)?,
+            Language::Xjcl => inner.xjcl_action(step, &properties)?,
+        };
+        Ok(Parts { task: self.task(step)?, listeners: inner.listeners(step)?, properties, action })
+    }
+
+    /// How a step, or an xJCL job, is divided.
+    pub fn division(&self, tag: &Tag) -> Result<Division> {
+        match (tag.child("partition"), tag.child("run")) {
+            (Some(partition), _) => self.inside(tag)?.jsl_division(partition),
+            (_, run) => self.xjcl_division(run.unwrap_or(tag)),
+        }
+    }
+
+    /// A divided step's properties, in which only a partition may know some variables.
+    pub fn shared_properties(&self, tag: &Tag) -> Result<Params> {
+        match self.job.language {
+            Language::Jsl => self.properties(tag),
+            Language::Xjcl => self.lenient().properties(tag),
+        }
+    }
+}

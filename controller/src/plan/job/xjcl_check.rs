@@ -1,0 +1,140 @@
+//! What xJCL's grammar cannot say: names, references and variables.
+
+use std::cell::RefCell;
+
+use rowcall_common::text::quoted;
+use rowcall_common::{Params, limits};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::expression::{self, Unresolved};
+use super::xjcl::CONNECTION_PROPS;
+use super::{Flaw, Job, SUBJOBS, Tag, Values};
+
+pub(super) fn check(job: &mut Job, flaws: &mut Vec<Flaw>) {
+    fix_names(job, flaws);
+    let (root, values) = (&job.root, Values::as_written(job));
+    let mut names = FxHashMap::default();
+    for step in job.steps() {
+        if let Some(first) = names.insert(step.id(), step.line) {
+            let name = quoted(step.id());
+            flaws.push(
+                step.flaw(format!("the name {name} is in use at line {first}; choose another")),
+            );
+        }
+        if Job::is_divided(root) && (Job::is_divided(step) || step.id() == SUBJOBS) {
+            let cause = "the job runs as subjobs, so a step can have no <run> and not the name";
+            flaws.push(step.flaw(format!("{cause} {SUBJOBS}")));
+        }
+    }
+    if names.is_empty() {
+        flaws.push(root.flaw("the job has nothing to run; give it a <job-step>"));
+    }
+    for tag in root.descendants() {
+        flaws.extend(tag.values().filter_map(|value| values.clone().fill(tag, value).err()));
+    }
+    if flaws.is_empty() {
+        flaws.extend(meanings(&values));
+    }
+}
+
+/// Every fault in what the values come to.
+fn meanings(values: &Values<'_>) -> Vec<Flaw> {
+    let job = values.job;
+    let mut flaws = Vec::from_iter(values.clone().check_xjcl_settings().err());
+    for step in job.steps() {
+        flaws.extend(values.parts(step).err());
+        flaws.extend(values.clone().counts_in_jobsum(step).err());
+        flaws.extend(values.clone().is_scheduled(step, &|_| None).err());
+    }
+    let divided = job.steps().chain([&job.root]).filter(|tag| Job::is_divided(tag));
+    flaws.extend(divided.filter_map(|tag| values.clone().division(tag).err()));
+    flaws
+}
+
+/// The names of the job and its steps are a map's id and paths, so their defaults fix them.
+fn fix_names(job: &mut Job, flaws: &mut Vec<Flaw>) {
+    let copy = job.clone();
+    let (values, fixed) = (Values::as_written(&copy), RefCell::new(Params::new()));
+    let look_up = |name: &str| {
+        let value = expression::xjcl(values.scope.get(name)?, &|name| values.variable(name));
+        fixed.borrow_mut().set(name, value.unwrap_or_default());
+        values.variable(name)
+    };
+    let mut fix = |tag: &mut Tag| match expression::xjcl(tag.get("name"), &look_up) {
+        Ok(name) if is_name(name.trim()) => {
+            tag.attributes.retain(|(key, _)| key != "name");
+            tag.attributes.push(("name".into(), name.trim().into()));
+        }
+        Ok(name) => {
+            let rule = format!("use 1 to {} characters, without a colon", limits::ID_CHARS);
+            flaws.push(tag.flaw(format!("{} is no name: {rule}", quoted(&name))));
+        }
+        Err(Unresolved::Variable(name)) => {
+            let cause = format!("a name is fixed when the job is applied, so {}", quoted(&name));
+            flaws.push(tag.flaw(format!("{cause} needs a default in <substitution-props>")));
+        }
+        Err(cause) => flaws.push(tag.flaw(cause.to_string())),
+    };
+    fix(&mut job.root);
+    job.root.children.iter_mut().filter(|tag| tag.name == "job-step").for_each(fix);
+    job.fixed = fixed.into_inner();
+}
+
+fn is_name(name: &str) -> bool {
+    (1..=limits::ID_CHARS).contains(&name.chars().count())
+        && !name.contains(|c: char| c == ':' || c.is_control())
+}
+
+/// The variables without a value, outside subjobs, whose parameterizer may yet give them.
+fn unresolved<'a>(values: &'a Values<'_>) -> impl Iterator<Item = (&'a Tag, Unresolved)> {
+    let root = &values.job.root;
+    let tags = root.children.iter().flat_map(move |tag| {
+        let top = match &*tag.name {
+            "substitution-props" => None,
+            "job-step" if Job::is_divided(root) || Job::is_divided(tag) => tag.child("run"),
+            _ => Some(tag),
+        };
+        top.into_iter().flat_map(Tag::descendants)
+    });
+    let is_used = |tag: &&Tag| tag.name != "prop" || !CONNECTION_PROPS.contains(&tag.get("name"));
+    [root].into_iter().chain(tags).filter(is_used).flat_map(move |tag| {
+        let resolve = move |value: &rowcall_common::Text| {
+            expression::xjcl(value, &|name| values.variable(name)).err()
+        };
+        tag.values().filter_map(resolve).map(move |cause| (tag, cause))
+    })
+}
+
+pub(super) fn check_params(job: &Job, params: &Params) -> Result<(), Flaw> {
+    let differs = |(name, value): &(&rowcall_common::Text, _)| {
+        params.get(name).is_some_and(|it| it != *value)
+    };
+    if let Some((name, _)) = job.fixed.iter().find(differs) {
+        let cause = format!("{} names the job or a step, and must keep its default", quoted(name));
+        return Err(job.root.flaw(cause));
+    }
+    let values = Values::new(job, "", params)?;
+    if let Some((tag, cause)) = unresolved(&values).next() {
+        return Err(tag.flaw(cause.to_string()));
+    }
+    meanings(&values.lenient()).into_iter().next().map_or(Ok(()), Err)
+}
+
+pub(super) fn notes(job: &Job) -> Vec<Flaw> {
+    let (values, mut told) = (Values::as_written(job), FxHashSet::default());
+    let mut notes = Vec::new();
+    for (tag, cause) in unresolved(&values) {
+        if let Unresolved::Variable(name) = cause
+            && told.insert(name.clone())
+        {
+            notes.push(
+                tag.flaw(format!("{} has no default, so each event must give it", quoted(&name))),
+            );
+        }
+    }
+    let capabilities = job.root.listed("job-scheduling-criteria", "required-capability");
+    let cause =
+        "capabilities are not matched: a step goes to any server that defines its artifacts";
+    notes.extend(capabilities.map(|tag| tag.flaw(cause)));
+    notes
+}

@@ -1,0 +1,199 @@
+//! A job instance in the specification's terms: its executions, and theirs of steps.
+
+use rowcall_common::job::{self, BatchStatus, Chunk, EXIT_STATUS, StepExecution};
+use rowcall_common::params::LIST_SEPARATOR;
+use rowcall_common::{EventStatus, Params, Text, Timestamp, path};
+
+use super::calls::Ran;
+use super::journal::{Journal, Role};
+use crate::plan::job::{Language, SUBJOBS, Values};
+use crate::run::view::Rerun;
+use crate::run::{Halt, NodeId, ROOT, Run};
+
+#[derive(Clone, Debug)]
+pub struct JobView {
+    pub job_name: Text,
+    /// From the first.
+    pub executions: Vec<ExecutionView>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ExecutionView {
+    pub params: Params,
+    pub batch_status: BatchStatus,
+    pub exit_status: Option<Text>,
+    pub start: Option<Timestamp>,
+    pub end: Option<Timestamp>,
+    pub steps: Vec<StepExecution>,
+}
+
+impl ExecutionView {
+    /// One that has not run.
+    pub(crate) fn blank(params: Params, batch_status: BatchStatus) -> Self {
+        let exit_status =
+            (batch_status == BatchStatus::Failed).then(|| batch_status.as_str().into());
+        Self { params, batch_status, exit_status, start: None, end: None, steps: Vec::new() }
+    }
+}
+
+impl Journal {
+    /// The step execution that a call began.
+    pub(super) fn step_execution(&self, index: usize) -> StepExecution {
+        let first = &self.calls[index];
+        let same = self.calls[index..]
+            .iter()
+            .filter(|it| it.execution == first.execution && it.step == first.step);
+        let last = match first.role {
+            // Unless no server ever answered its start, a partitioned step ends with its end.
+            Role::Begin if first.answer.is_some() => same.last().filter(|it| it.role == Role::End),
+            _ => Some(first),
+        };
+        let end = last.and_then(|call| call.end);
+        let ran = Ran::of(
+            end.map_or(BatchStatus::Started, |it| it.0),
+            Some((index, last.unwrap_or(first))),
+        );
+        let answer = ran.answer.clone().unwrap_or_default();
+        StepExecution {
+            id: index as u32 + 1,
+            step_name: first.step.clone(),
+            execution: first.execution,
+            batch_status: ran.status,
+            exit_status: end.map(|_| ran.exit_status()),
+            start: first.start,
+            end: end.map(|it| it.1),
+            metrics: answer.metrics,
+            persistent_data: answer.persistent.clone(),
+            outputs: answer.outputs.clone(),
+        }
+    }
+
+    fn step_executions(&self) -> impl Iterator<Item = StepExecution> {
+        let is_step = |index: &usize| matches!(self.calls[*index].role, Role::Step | Role::Begin);
+        (0..self.calls.len()).filter(is_step).map(|index| self.step_execution(index))
+    }
+}
+
+impl Run {
+    /// That of the latest execution.
+    pub(super) fn batch_status(&self) -> BatchStatus {
+        match self.status {
+            EventStatus::Completed => BatchStatus::Completed,
+            EventStatus::Failed | EventStatus::Rejected => BatchStatus::Failed,
+            EventStatus::Stopped => BatchStatus::Stopped,
+            EventStatus::Abandoned => BatchStatus::Abandoned,
+            _ if self.halt == Some(Halt::Stop) => BatchStatus::Stopping,
+            _ if self.admitted => BatchStatus::Started,
+            _ => BatchStatus::Starting,
+        }
+    }
+
+    /// `None` unless it runs a job, or was rejected before anyone could tell.
+    pub(crate) fn job_view(&self) -> Option<JobView> {
+        let job_name = self.plan.root().id.clone();
+        let rejected = |status| ExecutionView::blank(Params::new(), status);
+        let mut executions = vec![rejected(BatchStatus::Failed); self.execution as usize - 1];
+        executions.push(rejected(self.batch_status()));
+        let Some(journal) = &self.job else {
+            return self.plan.id.is_empty().then_some(JobView { job_name, executions });
+        };
+        for execution in &journal.executions {
+            let (batch_status, end) = execution.closed.unwrap_or((self.batch_status(), self.end));
+            *executions.get_mut(execution.number as usize - 1)? = ExecutionView {
+                params: Params::clone(&execution.params),
+                batch_status,
+                exit_status: end
+                    .map(|_| execution.exit_status.clone().unwrap_or(batch_status.as_str().into())),
+                start: Some(execution.start),
+                end,
+                steps: Vec::new(),
+            };
+        }
+        for step in journal.step_executions() {
+            executions.get_mut(step.execution as usize - 1)?.steps.push(step);
+        }
+        Some(JobView { job_name, executions })
+    }
+
+    /// The steps that a restarted job may run: its transitions decide which of them it does.
+    pub(in crate::run) fn steps_ahead(&self) -> Option<Vec<Rerun>> {
+        let (job, journal) = (self.plan.root().job.as_ref()?, self.job.as_ref()?);
+        let params = journal.params();
+        let values = Values::new(job, &self.identity.eventid, &params).ok()?;
+        let is_named = |key: &str| journal.redone.get(key) == Some(&self.execution);
+        let (mut ahead, mut is_after_target) = (Vec::new(), is_named("") || is_named(SUBJOBS));
+        for step in job.steps() {
+            let path = Text::from(path::escape(step.id()));
+            let node =
+                self.node(NodeId { scope: ROOT, position: self.plan.root().position(&path)? });
+            let is_complete = node.is_some_and(|it| it.ended_well() && it.done >= it.total);
+            let allowed =
+                values.inside(step).and_then(|it| it.flag(step, "allow-start-if-complete"));
+            is_after_target |= is_named(&path);
+            let anew = is_after_target
+                || step.name == "decision"
+                || (is_complete && allowed == Ok(Some(true)));
+            if anew || !is_complete {
+                let node = node.filter(|it| !anew && it.status.is_some());
+                let (left, done) =
+                    (node.map(|it| it.total - it.done), node.map_or(0, |it| it.done));
+                ahead.push(Rerun { name: values.task(step).unwrap_or_default(), path, left, done });
+            }
+        }
+        Some(ahead)
+    }
+
+    /// The parameters of a job's latest execution.
+    pub(in crate::run) fn job_params(&self) -> Option<Params> {
+        self.job.as_ref().map(|journal| Params::clone(&journal.params()))
+    }
+
+    /// The outputs of a job's completed steps, of which later ones win, and its exit status.
+    pub(in crate::run) fn job_outputs(&self) -> Option<Params> {
+        let (job, journal) = (self.plan.root().job.as_ref()?, self.job.as_ref()?);
+        let mut outputs = Params::new();
+        for step in journal.step_executions().filter(|it| it.batch_status == BatchStatus::Completed)
+        {
+            outputs.overlay(&step.outputs);
+        }
+        let set = journal.executions.last()?.exit_status.clone();
+        match (self.status, job.language) {
+            (EventStatus::Suspended, Language::Xjcl) => {
+                outputs.set(EXIT_STATUS, super::flow::SUSPENDED)
+            }
+            (EventStatus::Running | EventStatus::Suspended, _) => {}
+            (status, _) => outputs.set(EXIT_STATUS, set.unwrap_or(status.as_str().into())),
+        }
+        Some(outputs)
+    }
+}
+
+/// What a decider from a definition file learns of the steps before it. After a split, each value
+/// is a list.
+pub(super) fn decider_parameters(properties: &Params, steps: &[StepExecution]) -> Params {
+    let mut params = Params::new();
+    for step in steps {
+        let mut own = step.outputs.clone();
+        own.set("step", step.step_name.clone());
+        own.set("batch_status", step.batch_status.as_str());
+        own.set(EXIT_STATUS, step.exit_status.clone().unwrap_or_default());
+        for (name, value) in own.iter() {
+            let list =
+                params.get(name).map(|earlier| format!("{earlier}{LIST_SEPARATOR}{value}").into());
+            params.set(name.clone(), list.unwrap_or(value.clone()));
+        }
+    }
+    params.overlay(&job::as_parameters(properties));
+    params
+}
+
+/// For an xJCL step that a definition file gives: its props, and each stream's behind its name.
+pub(super) fn step_parameters(properties: &Params, chunk: &Chunk) -> Params {
+    let mut all = properties.clone();
+    for stream in &chunk.streams {
+        for (name, value) in stream.properties.iter() {
+            all.set(format!("{}.{name}", stream.logical_name), value.clone());
+        }
+    }
+    job::as_parameters(&all)
+}

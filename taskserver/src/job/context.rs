@@ -1,0 +1,196 @@
+//! What artifacts know of their job and step, and what they leave for later ones.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use anyhow::Result;
+use rowcall_common::job::{Action, Answer, BatchStatus, Call, Data, Metrics, Slate};
+use rowcall_common::{Params, Text, limits, text};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::attempt::Attempt;
+use crate::chunk::Fault;
+
+/// Both contexts of one attempt.
+pub(crate) struct Contexts {
+    pub call: Call,
+    state: Mutex<State>,
+}
+
+pub(crate) struct State {
+    pub answer: Answer,
+    pub status: BatchStatus,
+    pub error: Option<Fault>,
+}
+
+impl Contexts {
+    pub fn new(call: Call) -> Self {
+        let Call { job, step, persistent, .. } = call.clone();
+        let answer = Answer { job, step, persistent, ..Answer::default() };
+        Self {
+            call,
+            state: Mutex::new(State { answer, status: BatchStatus::Started, error: None }),
+        }
+    }
+
+    /// For a task that is part of no job.
+    fn blank() -> Self {
+        Self::new(Call::new(Text::default(), Action::BeforeJob))
+    }
+
+    pub fn of(attempt: &Attempt) -> &Arc<Self> {
+        attempt.job.get_or_init(|| Arc::new(Self::blank()))
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        crate::lock(&self.state)
+    }
+
+    /// Keeps the step's exit status if one has been set.
+    pub fn suggest_exit_status(&self, exit_status: &str) {
+        self.state().answer.step.exit_status.get_or_insert_with(|| text::message(exit_status));
+    }
+
+    /// The answer so far as JSON, unless it is too large to travel.
+    pub fn answer_json(&self) -> Result<String, String> {
+        let json =
+            serde_json::to_string(&self.state().answer).map_err(|error| error.to_string())?;
+        if json.len() > limits::JOB_DATA_BYTES {
+            return Err(format!(
+                "its transient, persistent and collected data and its outputs take {} bytes, over \
+                 the limit of {}; keep large data in a file or table",
+                json.len(),
+                limits::JOB_DATA_BYTES
+            ));
+        }
+        Ok(json)
+    }
+}
+
+fn read<T: DeserializeOwned>(data: &Data) -> Result<Option<T>> {
+    Ok(Option::deserialize(data)?)
+}
+
+/// The job that an artifact runs in. Each flow of a split and each partition has a copy of its
+/// own, whose changes stay there.
+#[derive(Clone)]
+pub struct JobContext(pub(crate) Arc<Attempt>);
+
+/// The step, or the partition, that an artifact runs in.
+#[derive(Clone)]
+pub struct StepContext(pub(crate) Arc<Attempt>);
+
+/// What both contexts offer, each on its own [`Slate`].
+macro_rules! slate {
+    ($context:ident, $slate:ident) => {
+        impl $context {
+            fn contexts(&self) -> &Contexts {
+                Contexts::of(&self.0)
+            }
+
+            fn with_slate<T>(&self, work: impl FnOnce(&mut Slate) -> T) -> T {
+                work(&mut self.contexts().state().answer.$slate)
+            }
+
+            /// `None` until something sets it.
+            pub fn exit_status(&self) -> Option<String> {
+                self.with_slate(|slate| slate.exit_status.clone().map(String::from))
+            }
+
+            pub fn set_exit_status(&self, exit_status: impl AsRef<str>) {
+                self.with_slate(|slate| {
+                    slate.exit_status = Some(text::message(exit_status.as_ref()))
+                });
+            }
+
+            /// What was last set in this execution, on whichever host.
+            pub fn transient<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+                self.with_slate(|slate| read(&slate.transient))
+            }
+
+            /// Keeps a copy, which travels through the database as JSON.
+            pub fn set_transient(&self, data: impl Serialize) -> Result<()> {
+                let data = serde_json::to_value(data)?;
+                self.with_slate(|slate| slate.transient = data);
+                Ok(())
+            }
+        }
+    };
+}
+
+slate!(JobContext, job);
+slate!(StepContext, step);
+
+impl JobContext {
+    pub fn name(&self) -> &str {
+        &self.contexts().call.job_name
+    }
+
+    /// The event's `eventid`.
+    pub fn instance_id(&self) -> &str {
+        &self.0.task.work.eventid
+    }
+
+    /// The execution's number, from 1.
+    pub fn execution(&self) -> u32 {
+        self.0.task.work.node.execution
+    }
+
+    pub fn properties(&self) -> &Params {
+        &self.contexts().call.job_properties
+    }
+
+    /// In `after_job`, how the job has ended.
+    pub fn batch_status(&self) -> BatchStatus {
+        if self.0.end.is_cancelled() {
+            BatchStatus::Stopping
+        } else {
+            self.contexts().call.job_status
+        }
+    }
+}
+
+impl StepContext {
+    pub fn name(&self) -> &str {
+        &self.contexts().call.step_name
+    }
+
+    /// The step execution's id, which its partitions share.
+    pub fn id(&self) -> u32 {
+        self.contexts().call.step_id
+    }
+
+    pub fn properties(&self) -> &Params {
+        &self.contexts().call.step_properties
+    }
+
+    /// In `after_step`, how the step has ended.
+    pub fn batch_status(&self) -> BatchStatus {
+        match self.contexts().state().status {
+            BatchStatus::Started if self.0.end.is_cancelled() => BatchStatus::Stopping,
+            status => status,
+        }
+    }
+
+    /// What was last set in this step or partition, also in an earlier execution.
+    pub fn persistent<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        read(&self.contexts().state().answer.persistent)
+    }
+
+    /// Keeps a copy, which is stored with each checkpoint and at the step's end.
+    pub fn set_persistent(&self, data: impl Serialize) -> Result<()> {
+        let data = serde_json::to_value(data)?;
+        self.contexts().state().answer.persistent = data;
+        Ok(())
+    }
+
+    /// The last error that ended a chunk or the step.
+    pub fn error(&self) -> Option<Fault> {
+        self.contexts().state().error.clone()
+    }
+
+    /// As of the last commit or rollback.
+    pub fn metrics(&self) -> Metrics {
+        self.contexts().state().answer.metrics
+    }
+}

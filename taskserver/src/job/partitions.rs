@@ -1,0 +1,155 @@
+//! The two tasks around a step's partitions.
+
+use std::sync::{Arc, Mutex};
+
+use rowcall_common::job::{self, Artifact, BatchStatus, Begin, End, Metrics, PartitionPlan};
+use rowcall_common::params::LIST_SEPARATOR;
+use rowcall_common::text::quoted;
+use rowcall_common::{Params, limits};
+
+use super::driver::{Driver, Shared};
+use super::listeners::Callback;
+use super::{Reducer, make};
+use crate::chunk::{Fault, Result};
+
+/// A mapper's outputs. Each is a list with one entry for each partition, or one for all.
+fn plan_of(mut outputs: Params) -> Result<PartitionPlan> {
+    let mut number = |name| {
+        let parse = |it: &str| {
+            it.trim()
+                .parse::<usize>()
+                .map_err(|_| Fault::fatal(format!("its output {name} is no number")))
+        };
+        outputs.remove(name).map(|it| parse(&it)).transpose()
+    };
+    let (count, threads) = (number("partitions")?, number("threads")?.unwrap_or(0));
+    let overrides = outputs.remove("override").is_some_and(|it| it == "true");
+    let lists: Vec<(_, Vec<_>)> =
+        outputs.iter().map(|(name, it)| (name, it.split(LIST_SEPARATOR).collect())).collect();
+    let count = count.or(lists.iter().map(|(_, list)| list.len()).max());
+    let count =
+        count.ok_or_else(|| Fault::fatal("it gives neither the output partitions nor a list"))?;
+    check_count(count)?;
+    if let Some((name, list)) = lists.iter().find(|(_, list)| ![1, count].contains(&list.len())) {
+        let (name, entries) = (quoted(name), list.len());
+        return Err(Fault::Fatal(format!(
+            "its output {name} has {entries} entries for {count} partitions"
+        )));
+    }
+    let properties = |index: usize| {
+        lists.iter().map(|(name, list)| (name.as_str(), list[index % list.len()].trim())).collect()
+    };
+    Ok(PartitionPlan { partitions: (0..count).map(properties).collect(), threads, overrides })
+}
+
+fn check_count(count: usize) -> Result<()> {
+    if count as u64 > limits::PARTITIONS {
+        return Err(Fault::Fatal(format!(
+            "{count} partitions are over the limit of {}",
+            limits::PARTITIONS
+        )));
+    }
+    Ok(())
+}
+
+type MaybeReducer = Option<Shared<dyn Reducer>>;
+
+impl Driver<'_> {
+    async fn reducer(&self, artifact: Option<Artifact>) -> Result<MaybeReducer> {
+        let Some(artifact) = artifact else { return Ok(None) };
+        let made = self.blocking(move |all, attempt| {
+            make("reducer", &all.makers.reducers, &artifact, attempt)
+        });
+        Ok(Some(Arc::new(Mutex::new(made.await?))))
+    }
+
+    async fn reduce(
+        &self,
+        reducer: &MaybeReducer,
+        call: impl FnOnce(&mut dyn Reducer) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let Some(reducer) = reducer.clone() else { return Ok(()) };
+        let called = self.blocking(move |_, _| call(&mut **crate::lock(&reducer))).await;
+        called.map_err(|fault| fault.at("the reducer"))
+    }
+
+    async fn map(&self, mapper: Artifact) -> Result<PartitionPlan> {
+        let is_own = self.launcher.artifacts.makers.mappers.contains_key(&*mapper.name);
+        match self.launcher.kinds.get(&mapper.name).filter(|_| !is_own) {
+            Some(kind) => plan_of(
+                self.run_inside(&**kind, "mapper", job::as_parameters(&mapper.properties)).await?,
+            ),
+            None => {
+                self.blocking(move |all, attempt| {
+                    make("mapper", &all.makers.mappers, &mapper, attempt)?.map()
+                })
+                .await
+            }
+        }
+    }
+
+    pub(super) async fn begin_partitions(&self, begin: &Begin) -> Result<()> {
+        self.tell(&self.listeners().await?, Callback::BeforeStep).await?;
+        let reducer = self.reducer(begin.reducer.clone()).await?;
+        self.reduce(&reducer, |it| it.begin()).await?;
+        let mut plan = match begin.mapper.clone() {
+            Some(mapper) => self.map(mapper).await.map_err(|fault| fault.at("the mapper"))?,
+            None => begin.plan.clone(),
+        };
+        check_count(plan.partitions.len())?;
+        match begin.earlier {
+            Some(_) if plan.overrides => self.reduce(&reducer, |it| it.rollback()).await?,
+            Some(count) => plan.partitions.resize(count, Params::new()),
+            None => {}
+        }
+        self.contexts.state().answer.plan = Some(plan);
+        Ok(())
+    }
+
+    /// Every callback is made, whichever fails. The first fault is the task's.
+    pub(super) async fn end_partitions(&self, end: &End) -> Result<()> {
+        let metrics = end.partitions.iter().fold(Metrics::default(), |sum, it| sum + it.metrics);
+        {
+            let mut state = self.contexts.state();
+            (state.answer.metrics, state.error) = (metrics, end.error.as_ref().map(Fault::fatal));
+            let counts = [
+                ("read", metrics.read),
+                ("written", metrics.write),
+                ("filtered", metrics.filter),
+                ("skipped", metrics.skips()),
+                ("commits", metrics.commit),
+            ];
+            let counts = counts.into_iter().filter(|_| metrics.commit > 0);
+            state.answer.outputs = counts.map(|(name, count)| (name, count.to_string())).collect();
+        }
+        let (listeners, reducer) =
+            (self.listeners().await?, self.reducer(end.reducer.clone()).await?);
+        let mut result = self.analyze(end.clone()).await.map_err(|fault| fault.at("the analyzer"));
+        if result.is_ok() && end.status == BatchStatus::Completed {
+            result = self.reduce(&reducer, |it| it.before_completion()).await;
+        }
+        let committed = result.is_ok() && end.status == BatchStatus::Completed;
+        if !committed {
+            result = result.and(self.reduce(&reducer, |it| it.rollback()).await);
+        }
+        result = result.and(self.reduce(&reducer, move |it| it.after_completion(committed)).await);
+        self.contexts.state().status = end.status;
+        self.contexts.state().answer.status = Some(end.status);
+        if let Err(fault) = &result {
+            self.note_failure(fault);
+        }
+        result.and(self.tell(&listeners, Callback::AfterStep).await)
+    }
+
+    async fn analyze(&self, end: End) -> Result<()> {
+        let Some(artifact) = end.analyzer else { return Ok(()) };
+        self.blocking(move |all, attempt| {
+            let mut analyzer = make("analyzer", &all.makers.analyzers, &artifact, attempt)?;
+            end.partitions.iter().try_for_each(|partition| {
+                partition.collected.iter().try_for_each(|data| analyzer.analyze_data(data))?;
+                analyzer.analyze_status(partition.batch_status, &partition.exit_status)
+            })
+        })
+        .await
+    }
+}
