@@ -8,7 +8,7 @@ use rowcall::chunk::{Batch, Fault, Policy, Position, Processor, Reader, Record, 
 use rowcall_testkit::{Project, assert_mentions, on_databases};
 
 use crate::chunk_support::{chunk, counts, failure, ids_in};
-use crate::kind_rust::serve;
+use crate::program::serve;
 
 on_databases!([sqlite]:
     parts_are_called_in_order,

@@ -2,15 +2,13 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, RwLock};
-use std::thread::JoinHandle;
 
 use anyhow::Context as _;
-use rowcall_config::{Settings, Variables};
-use rowcall_store::Database;
-use rowcall_taskserver::{Registry, TaskServer};
+use rowcall_taskserver::Registry;
 use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database, wait_until};
 use serde::{Deserialize, Serialize};
-use tokio_util::sync::CancellationToken;
+
+use crate::program::serve;
 
 on_every_database!(tasks_that_block_every_worker_run_once);
 on_databases!([sqlite]:
@@ -19,36 +17,6 @@ on_databases!([sqlite]:
     a_timeout_drops_an_async_task_and_tells_one_that_listens,
     a_blocking_task_is_reported_only_when_it_has_returned,
 );
-
-/// A task server on a thread of this process, which is ended when this is dropped.
-pub struct Program {
-    end: CancellationToken,
-    thread: Option<JoinHandle<()>>,
-}
-
-pub fn serve(p: &Project, registry: Registry) -> Program {
-    p.controller();
-    let settings = Settings::load(Some(&p.path("rowcall.toml")), Variables::default(), None);
-    let settings = settings.expect("settings");
-    let database = Database::new(&settings.database, settings.lease.0).expect("a URL");
-    let server = TaskServer::new(database, &settings, registry).expect("definitions");
-    let end = CancellationToken::new();
-    let serving = server.run(CancellationToken::new(), end.clone());
-    let thread = std::thread::spawn(|| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        runtime.expect("a runtime").block_on(serving).expect("an orderly end");
-    });
-    Program { end, thread: Some(thread) }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        self.end.cancel();
-        if let Some(thread) = self.thread.take().filter(|_| !std::thread::panicking()) {
-            thread.join().expect("the task server's thread");
-        }
-    }
-}
 
 #[derive(Deserialize, Serialize)]
 struct Number {
