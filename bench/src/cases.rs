@@ -24,6 +24,7 @@ pub fn all() -> Vec<Case> {
         rate("command", "command tasks that run `true`", rates::command),
         rate("load", "the Echo load of 600,000 lines", load::echo),
         chunks("longload", "the Echo load of 6,000,000 lines", load::long_echo),
+        chunks("jobload", "the Echo load as a JSL chunk step", load::job_echo),
         chunks("parts", "every other reader and writer", load::parts),
         growth("tenfold", "the graph and the split at ten times the size", growth::tenfold),
         growth("history", "the graph and look-ups after 10,000,000 attempts", growth::history),

@@ -11,6 +11,10 @@ const LINES: usize = 600_000;
 const PART_LINES: usize = 200_000;
 
 const GENERATE: &str = include_str!("../../examples/echo/generate.sh");
+const JOB: &str = r#"<job id="job" xmlns="https://jakarta.ee/xml/ns/jakartaee" version="2.0">
+  <step id="load"><chunk item-count="1000"><reader ref="lines"/><writer ref="rows"/></chunk></step>
+</job>"#;
+const TABLE: &str = "kind = 'table', table = 'prices'";
 const PRICES: [&str; 5] = ["open", "high", "low", "close", "adj_close"];
 
 /// A project that has the Echo input.
@@ -44,18 +48,22 @@ impl<'a> Load<'a> {
         Self { bench, lines, runs: 0 }
     }
 
-    /// Times a task from the INSERT of its event until that shows as completed.
     fn time(&mut self, reader: &str, writer: &str, more: &str) -> Timing {
-        let bench = &self.bench;
         let parts = format!("reader = {{ {reader} }}\nwriter = {{ {writer} }}\n{more}");
-        bench.write(
-            "taskdefine.toml",
-            format!("[tasks.LOAD]\nkind = 'chunk'\ncommit_every = 1000\n{parts}"),
-        );
+        self.time_map(
+            "load",
+            &format!("[tasks.LOAD]\nkind = 'chunk'\ncommit_every = 1000\n{parts}"),
+        )
+    }
+
+    /// Times a map from the INSERT of its event until that shows as completed.
+    fn time_map(&mut self, map: &str, definitions: &str) -> Timing {
+        let bench = &self.bench;
+        bench.write("taskdefine.toml", definitions);
         let server = bench.ready_taskserver();
         self.runs += 1;
         let (eventid, start) = (self.runs.to_string(), Instant::now());
-        bench.submit(&eventid, "load", "");
+        bench.submit(&eventid, map, "");
         bench.await_event(&eventid, Duration::from_millis(10));
         let rows_per_second = self.lines as f64 / start.elapsed().as_secs_f64();
         let cpu = usage::cpu_seconds(server.pid()) * 1e6 / self.lines as f64;
@@ -91,7 +99,7 @@ impl<'a> Load<'a> {
     /// Into a new table without an index, as the peers' is.
     fn fill_table(&mut self, reader: &str, more: &str) -> Timing {
         self.create("prices", "");
-        let timing = self.time(reader, "kind = 'table', table = 'prices'", more);
+        let timing = self.time(reader, TABLE, more);
         self.verify("prices");
         timing
     }
@@ -111,6 +119,27 @@ pub fn echo(rig: &Rig, results: &mut Results) {
     );
     for peer in ["jdbc", "psql-copy"] {
         peers::time(rig, results, Figure::new(peer, ROWS), "load", LINES, "per_second");
+    }
+}
+
+pub fn job_echo(rig: &Rig, results: &mut Results) {
+    let (mut load, csv) = (Load::new(rig, LINES), file("csv", "prices.csv"));
+    load.bench.write("job.xml", JOB);
+    load.bench.rowcall(&["apply", "job.xml"]).ok();
+    let native = load.fill_table(&csv, "");
+    load.create("prices", "");
+    let parts = format!("readers.lines = {{ {csv} }}\nwriters.rows = {{ {TABLE} }}");
+    let job = load.time_map("job", &parts);
+    load.verify("prices");
+    let base = Figure::new("The load as a chunk task", ROWS);
+    let as_job = Figure::new("The load as a JSL chunk step", ROWS).against(base.name, "0.9");
+    results.add(base, rig.kind, native.rows_per_second);
+    results.add(as_job, rig.kind, job.rows_per_second);
+    for (name, timing) in [
+        ("Task server's memory in the chunk task", native),
+        ("Task server's memory in the JSL step", job),
+    ] {
+        results.add_highest(Figure::new(name, "MB"), rig.kind, timing.megabytes);
     }
 }
 

@@ -10,6 +10,13 @@ use crate::chunk_support::counts;
 on_every_database!(echo_arrives_once_though_its_server_is_killed_twice, echo_loads_in_parts);
 on_databases!([sqlite]: python_changes_filters_and_refuses_records);
 
+/// By the checkpoint of the one task that is unfinished.
+pub fn rows_loaded(p: &Project) -> u64 {
+    let mark = p.text("SELECT payload FROM bt_marks WHERE state = 'open'");
+    let checkpoint: serde_json::Value = serde_json::from_str(&mark).unwrap_or_default();
+    checkpoint["counts"]["written"].as_u64().unwrap_or(0)
+}
+
 pub fn install(p: &Project, example: &str) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples").join(example);
     for entry in std::fs::read_dir(folder).expect("the example").flatten() {
@@ -31,13 +38,8 @@ fn echo_arrives_once_though_its_server_is_killed_twice(p: &Project) {
     p.submit("e", "echo", "");
     let mut server = p.taskserver("first");
     p.wait_for_node("e", "load", "RUNNING");
-    let loaded = || {
-        let mark = p.text("SELECT payload FROM bt_marks WHERE state = 'open'");
-        let checkpoint: serde_json::Value = serde_json::from_str(&mark).unwrap_or_default();
-        checkpoint["counts"]["written"].as_u64().unwrap_or(0)
-    };
     for rows in [100_000, 300_000] {
-        wait_until("more rows", || loaded() >= rows);
+        wait_until("more rows", || rows_loaded(p) >= rows);
         server.kill();
         server = p.taskserver("next");
     }

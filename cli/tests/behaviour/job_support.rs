@@ -93,7 +93,7 @@ pub fn expand(short: &str, (list, entry): (&str, &str)) -> String {
 
 /// A JSL document. `body` may begin with more attributes of the job, up to a `>`.
 pub fn jsl(id: &str, body: &str) -> String {
-    let close = if body.starts_with(['<', '{']) || body.is_empty() { ">" } else { " " };
+    let close = if body.starts_with(['<', '{', '\n']) || body.is_empty() { ">" } else { " " };
     expand(&format!(r#"<job id="{id}" {JAKARTA}{close}{body}</job>"#), ("properties", "property"))
 }
 

@@ -373,8 +373,15 @@ impl Run {
             _ => NodeStatus::Stopped,
         };
         let failed = node.inner.ignored + tally.failed + tally.held;
-        if node.failed != failed {
-            self.edit(id).failed = failed;
+        // A job starts a step's partitions one by one, and perhaps not all.
+        let total = if status == NodeStatus::Completed && self.job.is_some() {
+            node.done
+        } else {
+            node.total
+        };
+        if (node.failed, node.total) != (failed, total) {
+            let node = self.edit(id);
+            (node.failed, node.total) = (failed, total);
         }
         self.timers.extend(tally.first_due.map(|due| (due, Chore::ReviewNode(id))));
         if is_task && tally.ready > 0 {

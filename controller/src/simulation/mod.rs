@@ -3,6 +3,7 @@
 //! A failure names its seed. `ROWCALL_SEED=n` replays just that one, with a trace of every step.
 
 mod audit;
+mod jobs;
 mod maps;
 mod nights;
 mod reference;
@@ -53,4 +54,11 @@ fn no_storm_breaks_a_guarantee() {
 #[test]
 fn no_night_loses_or_repeats_a_firing() {
     for_each_seed(1000, |seed, _| nights::Night::new(seed).run());
+}
+
+/// A job of XML takes the same course whatever befalls its processes, and no command makes it hang
+/// or repeat finished work.
+#[test]
+fn no_storm_changes_the_course_of_a_job() {
+    for_each_seed(600, |seed, _| jobs::run(seed));
 }

@@ -72,12 +72,13 @@ impl Probe {
         wait_until("a release", || is_released() || self.context.is_cancelled());
     }
 
-    /// Fails once for each time that `fail` lists the cause, with the ancestry in `class`.
+    /// Fails once for each time that `fail` lists the cause, with the ancestry in `class.CAUSE` or `class`.
     fn may_fail(&mut self, cause: impl ToString) -> Result<()> {
         let cause = cause.to_string();
         let Some(index) = self.failures.iter().position(|it| *it == cause) else { return Ok(()) };
         self.failures.remove(index);
-        let class = Some(self.get("class")).filter(|it| !it.is_empty()).unwrap_or("Child;Parent");
+        let classes = [self.get(&format!("class.{cause}")), self.get("class")];
+        let class = classes.into_iter().find(|it| !it.is_empty()).unwrap_or("Child;Parent");
         Err(Fault::of_class(&class.split(';').collect::<Vec<_>>(), format!("failed at {cause}")))
     }
 
@@ -195,11 +196,14 @@ impl Writer for Probe {
     }
 }
 
-/// Each call is noted by its name, with what the expression gives.
+/// Each call is noted by its name, with what the expression gives. `hears` may list parts of names.
 macro_rules! hears {
     ($probe:ident: $($call:ident($($argument:ident: $type:ty),*) => $detail:expr;)+) => {$(
         fn $call(&mut self, $($argument: $type),*) -> Result<()> {
             let $probe = &*self;
+            if !$probe.get("hears").split(';').any(|part| stringify!($call).contains(part)) {
+                return Ok(());
+            }
             let detail = $detail.to_string();
             $probe.note(format!("{} {detail}", stringify!($call)).trim_end());
             self.may_fail(stringify!($call))

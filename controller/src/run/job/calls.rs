@@ -260,9 +260,9 @@ impl Walk<'_> {
             node.inner.split = slot.numbers.clone().map(Kept::new);
             node.derived.values =
                 slot.numbers.as_ref().and_then(|it| split::Values::parse(it).ok()).map(Box::new);
-            node.total = node.derived.values.as_deref().map_or(1, split::Values::count);
-            node.done = node.done.min(node.total - 1);
         }
+        node.total = node.derived.values.as_deref().map_or(1, split::Values::count);
+        node.done = node.done.min(node.total - 1);
         node.set(
             slot.place.1,
             Item { attempt: node.inner.next_attempt, generation, ..Item::default() },

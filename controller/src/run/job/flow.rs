@@ -212,7 +212,9 @@ impl<'a> Walk<'a> {
         let ran = self.call(&slot, trail, |walk, trail| {
             let mut parts = walk.values.parts(tag)?;
             if let Action::Decide(_, steps) = &mut parts.action {
-                steps.extend(trail.steps.iter().map(|call| walk.journal().step_execution(*call)));
+                steps.extend(
+                    trail.steps.iter().map(|call| walk.journal().step_execution(*call, true)),
+                );
             }
             Ok((
                 parts.task,

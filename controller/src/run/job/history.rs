@@ -6,6 +6,7 @@ use rowcall_common::{EventStatus, Params, Text, Timestamp, path};
 
 use super::calls::Ran;
 use super::journal::{Journal, Role};
+use super::steps::rank;
 use crate::plan::job::{Language, SUBJOBS, Values};
 use crate::run::view::Rerun;
 use crate::run::{Halt, NodeId, ROOT, Run};
@@ -37,15 +38,19 @@ impl ExecutionView {
 }
 
 impl Journal {
-    /// The step execution that a call began.
-    pub(super) fn step_execution(&self, index: usize) -> StepExecution {
+    /// The step execution that a call began. `is_past` says that it makes no more calls.
+    pub(super) fn step_execution(&self, index: usize, is_past: bool) -> StepExecution {
         let first = &self.calls[index];
         let same = self.calls[index..]
             .iter()
             .filter(|it| it.execution == first.execution && it.step == first.step);
         let last = match first.role {
             // Unless no server ever answered its start, a partitioned step ends with its end.
-            Role::Begin if first.answer.is_some() => same.last().filter(|it| it.role == Role::End),
+            Role::Begin if first.answer.is_some() => {
+                // An operator may have skipped that. Then the worst of the other calls counts.
+                let worst = same.clone().max_by_key(|it| it.end.map(|end| (rank(end.0), end.1)));
+                same.last().filter(|it| it.role == Role::End).or(worst.filter(|_| is_past))
+            }
             _ => Some(first),
         };
         let end = last.and_then(|call| call.end);
@@ -68,9 +73,11 @@ impl Journal {
         }
     }
 
-    fn step_executions(&self) -> impl Iterator<Item = StepExecution> {
+    fn step_executions(&self, has_ended: bool) -> impl Iterator<Item = StepExecution> {
         let is_step = |index: &usize| matches!(self.calls[*index].role, Role::Step | Role::Begin);
-        (0..self.calls.len()).filter(is_step).map(|index| self.step_execution(index))
+        let current = self.executions.last().filter(|_| !has_ended).map(|it| it.number);
+        let steps = (0..self.calls.len()).filter(is_step);
+        steps.map(move |it| self.step_execution(it, Some(self.calls[it].execution) != current))
     }
 }
 
@@ -109,7 +116,7 @@ impl Run {
                 steps: Vec::new(),
             };
         }
-        for step in journal.step_executions() {
+        for step in journal.step_executions(self.status.has_ended()) {
             executions.get_mut(step.execution as usize - 1)?.steps.push(step);
         }
         Some(JobView { job_name, executions })
@@ -152,8 +159,8 @@ impl Run {
     pub(in crate::run) fn job_outputs(&self) -> Option<Params> {
         let (job, journal) = (self.plan.root().job.as_ref()?, self.job.as_ref()?);
         let mut outputs = Params::new();
-        for step in journal.step_executions().filter(|it| it.batch_status == BatchStatus::Completed)
-        {
+        let steps = journal.step_executions(self.status.has_ended());
+        for step in steps.filter(|it| it.batch_status == BatchStatus::Completed) {
             outputs.overlay(&step.outputs);
         }
         let set = journal.executions.last()?.exit_status.clone();
