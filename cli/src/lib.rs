@@ -106,3 +106,7 @@ struct LibraryPage;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/own-parts.md")]
 struct OwnPartsPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/job-xml.md")]
+struct JobXmlPage;

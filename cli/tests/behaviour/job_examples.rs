@@ -3,10 +3,23 @@
 use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database, wait_until};
 
 use crate::chunk_examples::{install, rows_loaded};
+use crate::docs::{blocks, sh};
 use crate::kind_http::Web;
 
 on_databases!([mysql]: echo_in_xjcl_is_suspended_resumed_killed_and_restarted);
 on_every_database!(a_jsl_job_exports_decides_and_uploads);
+on_databases!([sqlite]: the_job_xml_page_works);
+
+fn the_job_xml_page_works(p: &Project) {
+    let block = |language| blocks("docs/job-xml.md", language);
+    p.write("payments.xml", &block("xml")[0]);
+    assert_mentions(&sh(p, &block("sh")[0]), &["[readers.paymentFile]", "[tasks.tell]"]);
+    p.tasks(&block("toml")[0]);
+    p.sql("CREATE TABLE payments (id INTEGER, amount INTEGER)");
+    p.write("monday.csv", "id,amount\n1,10\n2,20,too many\n3,30\n");
+    assert_mentions(&sh(p, &block("sh")[1]), &["COMPLETED", "<job id=\"payments\""]);
+    assert_eq!(p.rows("SELECT id FROM payments ORDER BY id"), ["1", "3"]);
+}
 
 fn echo_in_xjcl_is_suspended_resumed_killed_and_restarted(p: &Project) {
     install(p, "echo");

@@ -256,7 +256,8 @@ impl Course {
         }
         let mut lines = Vec::new();
         for execution in self.run.job_view().unwrap().executions {
-            assert!(execution.steps.iter().all(|step| step.batch_status != BatchStatus::Started));
+            let open = execution.steps.iter().find(|it| it.batch_status == BatchStatus::Started);
+            assert!(open.is_none(), "{open:?} outlives its job");
             let steps = execution
                 .steps
                 .iter()

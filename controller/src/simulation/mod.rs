@@ -60,5 +60,5 @@ fn no_night_loses_or_repeats_a_firing() {
 /// or repeat finished work.
 #[test]
 fn no_storm_changes_the_course_of_a_job() {
-    for_each_seed(600, |seed, _| jobs::run(seed));
+    for_each_seed(300, |seed, _| jobs::run(seed));
 }

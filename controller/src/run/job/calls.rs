@@ -121,7 +121,7 @@ impl Walk<'_> {
     }
 
     /// The execution for which an operator has skipped the whole node.
-    fn skipped_in(&self, slot: &Slot) -> Option<u32> {
+    pub fn skipped_in(&self, slot: &Slot) -> Option<u32> {
         match self.run.node(slot.id)?.inner.bypass {
             Some(Bypass::Operator(execution)) => Some(execution),
             _ => None,

@@ -74,16 +74,22 @@ impl Walk<'_> {
     /// Gives the earlier end of a step that does not run again.
     fn admit(&mut self, tag: &Tag, slots: &[Slot], trail: &Trail) -> Walked<Option<Ran>> {
         let (head, tail) = (&slots[0], &slots[slots.len() - 1]);
-        if self.current(head).is_some() || self.is_skipped_now(head) {
+        if self.current(head).is_some() {
             return Ok(None);
         }
         let values = self.values.inside(tag)?;
         let is_stale =
             self.journal().latest(&head.place).is_some_and(|it| it.1.generation < trail.floor);
-        let done = self.done_earlier(tail);
+        // Skipping either end of a partitioned step skips it whole. The order of two such commands
+        // must not matter, or a later walk would leave the course that an earlier one has taken.
+        let skipped = self.skipped_in(head).map(|_| Ran::of(BatchStatus::Completed, None));
+        let done = self.done_earlier(tail).or(skipped.clone());
         if done.is_some() && !is_stale && values.flag(tag, "allow-start-if-complete")? != Some(true)
         {
             return Ok(done);
+        }
+        if self.is_skipped_now(head) {
+            return Ok(skipped);
         }
         self.may_start(head)?;
         let starts =
