@@ -41,7 +41,7 @@ impl Journal {
     /// The step execution that a call began. `is_past` says that it makes no more calls.
     pub(super) fn step_execution(&self, index: usize, is_past: bool) -> StepExecution {
         let first = &self.calls[index];
-        let same = self.calls[index..]
+        let mut same = self.calls[index..]
             .iter()
             .filter(|it| it.execution == first.execution && it.step == first.step);
         let last = match first.role {
@@ -49,7 +49,7 @@ impl Journal {
             Role::Begin if first.answer.is_some() => {
                 // An operator may have skipped that. Then the worst of the other calls counts.
                 let worst = same.clone().max_by_key(|it| it.end.map(|end| (rank(end.0), end.1)));
-                same.last().filter(|it| it.role == Role::End).or(worst.filter(|_| is_past))
+                same.next_back().filter(|it| it.role == Role::End).or(worst.filter(|_| is_past))
             }
             _ => Some(first),
         };
