@@ -18,6 +18,9 @@ use rowcall_controller::schedule::Bound;
 pub struct Arguments {
     #[command(flatten)]
     pub global: Global,
+    /// Log one JSON object a line
+    #[arg(long, global = true, help_heading = "Settings")]
+    pub log_json: bool,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -81,13 +84,31 @@ pub enum Command {
         /// The name that `rowcall servers` shows [default: HOST-PID]
         #[arg(long)]
         name: Option<String>,
+        #[command(flatten)]
+        listening: Listening,
     },
     /// Claim and run tasks
     #[command(after_help = "Example:\n  rowcall taskserver --name reports-1 --capacity 16")]
-    Taskserver(Serving),
-    /// Be a controller and a task server in one process
+    Taskserver {
+        #[command(flatten)]
+        serving: Serving,
+        #[command(flatten)]
+        listening: Listening,
+    },
+    /// Be a controller, a task server and the console in one process
     #[command(after_help = "Example:\n  rowcall serve --capacity 4")]
-    Serve(Serving),
+    Serve {
+        #[command(flatten)]
+        serving: Serving,
+        #[command(flatten)]
+        listening: Listening,
+        /// Open no port
+        #[arg(long, conflicts_with = "listen")]
+        no_console: bool,
+    },
+    /// Serve the web console, the REST API and the metrics
+    #[command(after_help = "Example:\n  rowcall console --listen 127.0.0.1:8080")]
+    Console(Listening),
 
     /// Run one event to its end, with no other process needed
     #[command(
@@ -195,6 +216,14 @@ pub struct Serving {
     /// The sum of the weights of the tasks that run at once [default: 8]
     #[arg(long, value_name = "WEIGHT")]
     pub capacity: Option<NonZeroU32>,
+}
+
+#[derive(Args)]
+pub struct Listening {
+    /// Where to serve HTTP: the console [default: 127.0.0.1:7070] or, for a controller or task
+    /// server, just /healthz and /metrics [default: nowhere]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub listen: Option<String>,
 }
 
 #[derive(Args)]

@@ -1,7 +1,6 @@
 //! Submitting an event from an application.
 
 use chrono::{DateTime, Utc};
-use rowcall_common::{Params, limits};
 use rowcall_store::{Connection, NewEvent, SubmitError};
 
 /// A request to run a map once: a row for `bt_events`.
@@ -21,19 +20,7 @@ pub struct Event(pub(crate) NewEvent);
 impl Event {
     /// An event of this map, with an id made of the map's, the time and a random number.
     pub fn new(map: impl Into<String>) -> Self {
-        let nodemapid = map.into();
-        let random = uuid::Uuid::new_v4().as_fields().0;
-        let suffix = format!("-{}-{random:08x}", Utc::now().format("%Y%m%d-%H%M%S"));
-        let prefix: String = nodemapid.chars().take(limits::ID_CHARS - suffix.len()).collect();
-        Self(NewEvent {
-            eventid: prefix + &suffix,
-            nodemapid,
-            params: Params::new(),
-            weight: 1,
-            priority: 0,
-            runat: None,
-            description: None,
-        })
+        Self(NewEvent::of_map(map.into()))
     }
 
     /// Sets the id. One that derives from the business, such as `close-2026-12-31`, makes a

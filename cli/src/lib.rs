@@ -44,6 +44,7 @@ pub use anyhow::{self, Result};
 use clap::Parser;
 pub use event::Event;
 pub use rowcall_common::{EventStatus, Params};
+use rowcall_config::LogFormat;
 pub use rowcall_store::{Connection, SubmitError};
 pub use rowcall_taskserver::{Context, Registered, Registry, chunk};
 pub use sqlx;
@@ -71,11 +72,18 @@ pub fn main(registry: Registry) -> ExitCode {
             return ExitCode::SUCCESS;
         }
     };
-    logging::start(matches!(
+    let is_server = matches!(
         arguments.command,
-        Command::Controller { .. } | Command::Taskserver(_) | Command::Serve(_)
-    ));
-    execute(arguments, registry).unwrap_or_else(|error| report(&error))
+        Command::Controller { .. }
+            | Command::Taskserver { .. }
+            | Command::Serve { .. }
+            | Command::Console(_)
+    );
+    let set_to_json =
+        || project::settings(&arguments.global).is_ok_and(|it| it.log.format == LogFormat::Json);
+    let logs_json = arguments.log_json || (is_server && set_to_json());
+    logging::start(is_server, logs_json);
+    execute(arguments, registry).unwrap_or_else(|error| report(&error, logs_json))
 }
 
 fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCode> {
@@ -87,10 +95,11 @@ fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCode> {
     code
 }
 
-fn report(error: &anyhow::Error) -> ExitCode {
+fn report(error: &anyhow::Error, as_json: bool) -> ExitCode {
     let label = console::style("error:").for_stderr().red().bold();
     let text = block(&without_passwords(&format!("{error:#}")));
     match error.downcast_ref() {
+        _ if as_json => tracing::error!("{text}"),
         Some(Faults(faults)) if faults.len() > 1 => {
             note(format!("{text}\n{label} {}", count(faults.len(), "fault")));
         }

@@ -8,12 +8,14 @@ use tracing_subscriber::{EnvFilter, filter, fmt};
 use crate::terminal;
 
 /// Gathers one record, and writes it in one piece.
-#[derive(Default)]
-struct Record(Vec<u8>);
+struct Record {
+    bytes: Vec<u8>,
+    is_json: bool,
+}
 
 impl Write for Record {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.write(bytes)
+        self.bytes.write(bytes)
     }
 
     fn flush(&mut self) -> std::io::Result<()> {
@@ -23,19 +25,26 @@ impl Write for Record {
 
 impl Drop for Record {
     fn drop(&mut self) {
-        terminal::note(terminal::inline(String::from_utf8_lossy(&self.0).trim_end()));
+        let text = String::from_utf8_lossy(&self.bytes);
+        let line = text.trim_end();
+        // JSON has escapes of its own, which others would break.
+        terminal::note(if self.is_json { line.into() } else { terminal::inline(line) });
     }
 }
 
 /// `RUST_LOG` wins over the default. A program that has set up a subscriber of its own keeps it.
-pub fn start(is_server: bool) {
+pub fn start(is_server: bool, is_json: bool) {
     // A command reports the end of its event by itself.
     let default = if is_server { "info" } else { "warn,rowcall_controller::engine=error" };
     let wanted = std::env::var(EnvFilter::DEFAULT_ENV).ok().filter(|it| !it.is_empty());
     let wanted = EnvFilter::new(wanted.as_deref().unwrap_or(default));
     // sqlx logs lines of ~/.pgpass and options of URLs, with their passwords.
     let not_sqlx = filter::filter_fn(|record| !record.target().starts_with("sqlx"));
-    let layer = fmt::layer().with_ansi(false).with_target(false).with_writer(Record::default);
+    let layer = fmt::layer()
+        .with_ansi(false)
+        .with_target(false)
+        .with_writer(move || Record { bytes: Vec::new(), is_json });
+    let layer = if is_json { layer.json().flatten_event(true).boxed() } else { layer.boxed() };
     let subscriber = tracing_subscriber::registry().with(wanted).with(not_sqlx).with(layer);
     let _ = tracing::subscriber::set_global_default(subscriber);
 }

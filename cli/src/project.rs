@@ -1,8 +1,8 @@
 //! The settings and the database that a command works with.
 
 use anyhow::{Result, anyhow};
-use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_config::{FileError, Settings, Variables};
+use rowcall_controller::inspect;
 use rowcall_store::{Database, Store};
 
 use crate::arguments::Global;
@@ -29,6 +29,7 @@ impl Faults {
     }
 }
 
+#[derive(Clone)]
 pub struct Project {
     pub settings: Settings,
     pub database: Database,
@@ -89,15 +90,9 @@ fn program() -> String {
 }
 
 pub async fn no_such_event(store: &mut Store, eventid: &str) -> anyhow::Error {
-    let recent = store.latest_heads(100).await.unwrap_or_default();
-    let suggestion = did_you_mean(eventid, recent.iter().map(|head| &head.eventid));
-    anyhow!("there is no event {}{suggestion}", quoted(eventid))
+    anyhow!(inspect::no_such_event(store, eventid).await)
 }
 
 pub async fn no_such_map(store: &mut Store, map: &str) -> anyhow::Error {
-    let help = match did_you_mean(map, store.map_ids().await.unwrap_or_default()) {
-        none if none.is_empty() => "; store one with `rowcall apply FILE`".to_owned(),
-        suggestion => suggestion,
-    };
-    anyhow!("there is no map {} in {}{help}", quoted(map), store.database())
+    anyhow!(inspect::no_such_map(store, map).await)
 }

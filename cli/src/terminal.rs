@@ -130,10 +130,6 @@ pub fn local_time(time: Timestamp) -> String {
     time.to_utc().with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M:%S %z").to_string()
 }
 
-pub fn json_time(time: Timestamp) -> String {
-    time.to_utc().to_rfc3339_opts(chrono::SecondsFormat::Micros, true)
-}
-
 /// In its two largest units.
 pub fn duration(duration: Duration) -> String {
     match duration.as_secs() {

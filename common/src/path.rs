@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::text::quoted;
+
 /// The step before a finally node's `ordercode`.
 pub const FINALLY: &str = "finally";
 
@@ -49,6 +51,30 @@ pub fn parse(path: &str) -> Option<Vec<Step>> {
     }
     steps.push(step);
     steps.iter().all(|step| !step.key.is_empty()).then_some(steps)
+}
+
+/// [`parse`], with an error for whoever typed the path.
+pub fn parse_typed(path: &str) -> Result<Vec<Step>, String> {
+    let examples = "extract, extract[001] or sub/total";
+    parse(path).ok_or_else(|| format!("{} is no path, such as {examples}", quoted(path)))
+}
+
+/// Whether the task is at or below `wanted`, in which a step without a split value stands for all.
+pub fn covers(wanted: &[Step], task: &str) -> bool {
+    let steps = parse(task).unwrap_or_default();
+    let covers = |(wanted, step): (&Step, &Step)| {
+        let all_finally = wanted.key == FINALLY && step.key.starts_with("finally/");
+        (wanted.key == step.key || all_finally)
+            && (wanted.splitkey.is_none() || wanted.splitkey == step.splitkey)
+    };
+    steps.len() >= wanted.len() && wanted.iter().zip(&steps).all(covers)
+}
+
+/// The path of the node that these steps end at, without the last one's split value.
+pub fn of_node(steps: &[Step]) -> String {
+    let Some((last, outer)) = steps.split_last() else { return String::new() };
+    let outer = outer.iter().map(|step| of_task(&step.key, step.splitkey.as_deref()) + "/");
+    outer.chain([last.key.clone()]).collect()
 }
 
 fn bracketed(chars: &mut impl Iterator<Item = char>) -> Option<String> {

@@ -31,6 +31,11 @@ impl Timestamp {
     pub fn to_utc(self) -> DateTime<Utc> {
         DateTime::from_timestamp_micros(self.0).unwrap_or(DateTime::<Utc>::MAX_UTC)
     }
+
+    /// RFC 3339, to the microsecond.
+    pub fn precisely(self) -> String {
+        self.to_utc().to_rfc3339_opts(SecondsFormat::Micros, true)
+    }
 }
 
 impl fmt::Display for Timestamp {

@@ -1,15 +1,17 @@
 //! Rowcall's settings and map files. Nothing here knows the database.
 
+mod console;
 mod document;
 mod duration;
 pub mod map_file;
 mod settings;
 mod variables;
 
+pub use console::ConsoleSettings;
 pub use document::{Document, FileError};
 pub use duration::Seconds;
 pub use settings::{
-    AlertSettings, ControllerSettings, DEFAULT_FILE, LogSettings, Settings, Source,
+    AlertSettings, ControllerSettings, DEFAULT_FILE, LogFormat, LogSettings, Settings, Source,
     TaskServerSettings,
 };
 pub use variables::Variables;

@@ -11,7 +11,7 @@ use rowcall_common::Params;
 use serde::de::{self, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{Document, FileError, Seconds, Variables};
+use crate::{ConsoleSettings, Document, FileError, Seconds, Variables};
 
 /// The commented settings file that a new project starts with.
 pub const DEFAULT_FILE: &str = include_str!("default.toml");
@@ -27,10 +27,17 @@ const VARIABLE_KEYS: &[&str] = &[
     "controller.capacity",
     "controller.retention",
     "controller.system_properties",
+    "controller.listen",
     "taskserver.name",
     "taskserver.capacity",
     "taskserver.task_files",
     "taskserver.grace",
+    "taskserver.listen",
+    "console.listen",
+    "console.token",
+    "console.viewer_token",
+    "console.hosts",
+    "log.format",
     "log.tasks",
     "alerts.map",
 ];
@@ -43,6 +50,7 @@ pub struct Settings {
     pub lease: Seconds,
     pub controller: ControllerSettings,
     pub taskserver: TaskServerSettings,
+    pub console: ConsoleSettings,
     pub log: LogSettings,
     pub alerts: AlertSettings,
     /// It always has `default`.
@@ -58,6 +66,8 @@ pub struct Settings {
 pub struct ControllerSettings {
     pub capacity: NonZeroU32,
     pub retention: Option<Seconds>,
+    /// Where it serves its health and metrics.
+    pub listen: Option<String>,
     /// For job XML, written as parameters are.
     #[serde(deserialize_with = "params_from_text", serialize_with = "params_as_text")]
     pub system_properties: Params,
@@ -79,12 +89,23 @@ pub struct TaskServerSettings {
     /// Without one, `taskdefine.toml` beside the settings, if it exists.
     pub task_files: Vec<PathBuf>,
     pub grace: Seconds,
+    /// Where it serves its health and metrics.
+    pub listen: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LogSettings {
     pub tasks: bool,
+    pub format: LogFormat,
+}
+
+/// How a process writes its own log.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -109,6 +130,7 @@ impl Default for Settings {
             lease: Seconds(Duration::from_secs(10)),
             controller: ControllerSettings::default(),
             taskserver: TaskServerSettings::default(),
+            console: ConsoleSettings::default(),
             log: LogSettings::default(),
             alerts: AlertSettings::default(),
             sources: BTreeMap::new(),
@@ -123,6 +145,7 @@ impl Default for ControllerSettings {
             capacity: const { NonZeroU32::new(10_000).expect("not zero") },
             retention: None,
             system_properties: Params::new(),
+            listen: None,
         }
     }
 }
@@ -134,13 +157,14 @@ impl Default for TaskServerSettings {
             capacity: const { NonZeroU32::new(8).expect("not zero") },
             task_files: Vec::new(),
             grace: Seconds(Duration::from_secs(5)),
+            listen: None,
         }
     }
 }
 
 impl Default for LogSettings {
     fn default() -> Self {
-        Self { tasks: true }
+        Self { tasks: true, format: LogFormat::Text }
     }
 }
 
@@ -187,6 +211,7 @@ impl Settings {
         let own = Source { url: Ok(settings.database.clone()), max_connections: None };
         sources.entry("default".to_owned()).or_insert(own);
         override_sources(&mut sources, &variables);
+        settings.console.expand_tokens(&mut variables);
         Ok(Self { sources, secret_variables: variables.used().clone(), ..settings })
     }
 
@@ -194,7 +219,9 @@ impl Settings {
         for (name, value) in variables.iter().filter(|(_, value)| !value.is_empty()) {
             let Some(key) = VARIABLE_KEYS.iter().find(|key| names(name, key)) else { continue };
             let value: config::Value = match *key {
-                "taskserver.task_files" => value.split(',').collect::<Vec<_>>().into(),
+                "taskserver.task_files" | "console.hosts" => {
+                    value.split(',').collect::<Vec<_>>().into()
+                }
                 _ => value.into(),
             };
             let layered = Config::try_from(&self).and_then(|lower| {
@@ -339,6 +366,7 @@ mod tests {
         let mut shown: Settings = toml::from_str(&uncommented).unwrap();
         shown.controller.retention = None;
         shown.alerts.map = None;
+        shown.console = ConsoleSettings::default();
         shown.taskserver.task_files.clear();
         assert_eq!(toml::to_string(&shown), toml::to_string(&Settings::default()));
     }

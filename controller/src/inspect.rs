@@ -1,19 +1,32 @@
 //! Reading an event's state for people, from any host. Nothing here writes.
 
+mod nodes;
+mod overview;
+mod servers;
+mod trouble;
+
+use rowcall_common::EventStatus;
 use rowcall_common::exchange::Role;
 use rowcall_common::job::BatchStatus;
 use rowcall_common::operator::{Command, Verb};
-use rowcall_common::text::quoted;
+use rowcall_common::path::Step;
+use rowcall_common::progress::TaskProgress;
+use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_store::{EventRow, Result, Store};
 
 pub use crate::run::job::{ExecutionView, JobView};
 pub use crate::run::view::{BranchView, EventView, NodeView, Rerun, RunningTask, TaskView};
+pub use overview::{Entry, Overview, overview};
+pub use servers::{ServerView, is_alive, servers};
+pub use trouble::{
+    Advice, FAILURES_WITH_OUTPUT, Failure, OUTPUT_LINES, advice, failures, fitting_verbs,
+};
 
 use crate::engine::operate;
 use crate::leader::reading::{self, Found};
 use crate::plan::Plans;
-use crate::run::Order;
 use crate::run::view::{NO_LEADER, Surroundings};
+use crate::run::{Order, scope_paths};
 use crate::schedule::NEVER;
 use crate::schedule::inspect::why_behind;
 
@@ -22,13 +35,25 @@ const SCANNED_PARTS: u32 = 10_000;
 
 /// Where the event is, and why it waits.
 pub async fn event(store: &mut Store, eventid: &str) -> Result<Option<EventView>> {
+    event_with(store, eventid, &[]).await
+}
+
+/// The same, with the nodes of this branch of a split sub-map even if it has completed.
+pub async fn event_with(
+    store: &mut Store,
+    eventid: &str,
+    branch: &[Step],
+) -> Result<Option<EventView>> {
     let mut plans = Plans::default();
     let head = match reading::find(store, eventid).await? {
         None => return Ok(None),
-        Some(Found::Waiting(row)) => return waiting_view(store, &mut plans, row).await.map(Some),
+        Some(Found::Waiting(row)) => {
+            let around = surroundings(store, false).await?;
+            return waiting_view(store, &mut plans, row, &around).await.map(Some);
+        }
         Some(Found::Taken(head)) => head,
     };
-    let mut scopes = Vec::new();
+    let mut scopes = scope_paths(branch);
     let run = loop {
         let run = reading::load_run(store, &mut plans, (*head).clone(), &scopes).await?;
         let mut closed = run.closed_sub_maps();
@@ -42,7 +67,30 @@ pub async fn event(store: &mut Store, eventid: &str) -> Result<Option<EventView>
         scopes.append(&mut closed);
     };
     let around = surroundings(store, !run.status.has_ended()).await?;
-    Ok(Some(run.view(&around)))
+    Ok(Some(run.view(&Surroundings { wanted: scope_paths(branch), ..around })))
+}
+
+/// What to say of an id that no event has.
+pub async fn no_such_event(store: &mut Store, eventid: &str) -> String {
+    let recent = store.latest_heads(100).await.unwrap_or_default();
+    reading::unknown_event(eventid) + &did_you_mean(eventid, recent.iter().map(|it| &it.eventid))
+}
+
+/// What to say of an id that no map has.
+pub async fn no_such_map(store: &mut Store, map: &str) -> String {
+    let help = match did_you_mean(map, store.map_ids().await.unwrap_or_default()) {
+        none if none.is_empty() => "; store one with `rowcall apply FILE`".to_owned(),
+        suggestion => suggestion,
+    };
+    format!("there is no map {} in {}{help}", quoted(map), store.database())
+}
+
+/// How far the event's running chunk tasks have come.
+pub async fn progress(store: &mut Store, view: &EventView) -> Result<Vec<TaskProgress>> {
+    let Some(run) = view.run.filter(|_| view.end.is_none()) else { return Ok(Vec::new()) };
+    let mut tasks = store.progress(run).await?;
+    tasks.sort_by_key(|task| task.id);
+    Ok(tasks)
 }
 
 pub(crate) async fn has_leader(store: &mut Store) -> Result<bool> {
@@ -77,11 +125,15 @@ async fn surroundings(store: &mut Store, with_tasks: bool) -> Result<Surrounding
     let has_leader = servers.iter().any(|row| Some(&row.server.id) == holder.as_ref());
     servers.retain(|row| row.server.role == Role::TaskServer);
     let claims = if with_tasks { store.claims().await? } else { Vec::new() };
-    Ok(Surroundings { claims, servers, has_leader, now })
+    Ok(Surroundings { claims, servers, has_leader, now, wanted: Vec::new() })
 }
 
-async fn waiting_view(store: &mut Store, plans: &mut Plans, row: EventRow) -> Result<EventView> {
-    let around = surroundings(store, false).await?;
+async fn waiting_view(
+    store: &mut Store,
+    plans: &mut Plans,
+    row: EventRow,
+    around: &Surroundings,
+) -> Result<EventView> {
     let EventRow { waits_for_map: filed_for_map, has_rectime, is_behind, .. } = row;
     let arrival = reading::arrival(store, plans, row).await?;
     let limit = arrival.verdict.as_ref().ok().and_then(|(plan, _)| plan.root().deadline);
@@ -103,6 +155,7 @@ async fn waiting_view(store: &mut Store, plans: &mut Plans, row: EventRow) -> Re
             ),
         },
     };
+    let plan = arrival.verdict.as_ref().ok().map(|(plan, _)| plan.clone());
     let params = arrival.verdict.map(|(_, request)| request.into_params()).unwrap_or_default();
     let (eventid, nodemapid) = (arrival.eventid, arrival.nodemapid);
     Ok(EventView {
@@ -110,10 +163,16 @@ async fn waiting_view(store: &mut Store, plans: &mut Plans, row: EventRow) -> Re
         nodemapid,
         waiting: Some(waiting),
         params,
+        plan,
         deadline,
         late: deadline.is_some_and(|it| it <= around.now),
         ..EventView::default()
     })
+}
+
+/// A rejected event reads today's definitions by itself.
+pub async fn needs_refresh(store: &mut Store, eventid: &str, asked: bool) -> Result<bool> {
+    Ok(asked && store.event_status(eventid).await? != Some(EventStatus::Rejected))
 }
 
 /// What a `RESTART` would run, or why it would be refused. With `refresh`, after a `REFRESH`.
@@ -134,6 +193,7 @@ pub async fn preview_restart(
         Ok(order) => order,
         Err(refusal) => return Ok(Err(refusal)),
     };
+    let refresh = needs_refresh(store, &head.eventid, refresh).await?;
     let mut run = reading::load_run(store, &mut plans, head, &restart.scopes()).await?;
     let refresh = refresh.then(|| Order::plain(Verb::Refresh));
     for order in refresh.iter().chain([&restart]) {

@@ -12,7 +12,7 @@ GRANT INSERT ON bt_events TO rowcall_controller;
 GRANT SELECT, UPDATE, DELETE ON bt_events, bt_commands TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_lease, bt_servers, bt_plans, bt_runs, bt_journal,
   bt_tasks, bt_claims, bt_taskinfos, bt_signals, bt_tasklogs, bt_purges, bt_cursors, bt_firings,
-  bt_alerts TO rowcall_controller;
+  bt_alerts, bt_tallies TO rowcall_controller;
 
 -- `rowcall taskserver`. It can neither change maps nor submit events.
 GRANT SELECT ON bt_migrations, bt_signals TO rowcall_taskserver;
@@ -26,7 +26,7 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON bt_servers, bt_claims, bt_marks, bt_skip
 GRANT SELECT ON bt_migrations, bt_nodemap, bt_nodes, bt_treenodemaprela, bt_layernodemaprela,
   bt_finynoderela, bt_lease, bt_servers, bt_plans, bt_runs, bt_journal, bt_claims, bt_tasklogs,
   bt_eventsrunlog, bt_nodesrunlog, bt_tasksrunlog, bt_running, bt_skips, bt_schedules, bt_calendars,
-  bt_cursors TO rowcall_operator;
+  bt_cursors, bt_tasks, bt_tallies TO rowcall_operator;
 GRANT SELECT, INSERT ON bt_events, bt_commands, bt_firings TO rowcall_operator;
 GRANT UPDATE (enabled) ON bt_schedules TO rowcall_operator;
 

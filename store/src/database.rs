@@ -14,6 +14,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 use url::Url;
 
 use crate::sql::Driver;
+use crate::tally::Unwritten;
 use crate::wake::Wakeups;
 use crate::{Dialect, Error, Result, Store};
 
@@ -53,6 +54,7 @@ pub struct Database {
     /// Connections pass through a pooler in transaction mode, so they keep no state.
     pub(crate) pooled: bool,
     pub(crate) wakeups: Wakeups,
+    pub(crate) unwritten: Unwritten,
     lease: Duration,
     clock: Clock,
 }
@@ -70,8 +72,8 @@ impl Database {
                 return Err(Error::Url(forms.to_owned()));
             }
         };
-        let (wakeups, clock) = Default::default();
-        Ok(Self { options: Arc::new(options), pooled, wakeups, lease, clock })
+        let (wakeups, unwritten, clock) = Default::default();
+        Ok(Self { options: Arc::new(options), pooled, wakeups, unwritten, lease, clock })
     }
 
     pub fn dialect(&self) -> Dialect {

@@ -11,8 +11,8 @@ use crate::{Dialect, Error, Place, Result, Store};
 const SHORT_PARAMS_BYTES: usize = 2048;
 
 pub(crate) const SCHEDULE_LANE: &str = "$";
-const TIME_LANE: &str = "@";
-const MAP_LANE: &str = "m";
+pub(crate) const TIME_LANE: &str = "@";
+pub(crate) const MAP_LANE: &str = "m";
 
 /// Where an event waits to be taken.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

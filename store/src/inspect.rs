@@ -1,11 +1,11 @@
 //! Listings for people. None reads more of the history than it shows.
 
 use rowcall_common::operator::{ACCEPTED, Command};
-use rowcall_common::{AttemptStatus, EventStatus, RunId, Text, Timestamp};
-use serde::Deserialize;
+use rowcall_common::{EventStatus, Params, RunId, Text, Timestamp};
 
-use crate::sql::{Phrases, Row, args};
-use crate::{Error, Keep, Part, Result, Store};
+use crate::exchange::log_key;
+use crate::sql::{Arg, Phrases, Row, args};
+use crate::{Keep, Part, Result, Store};
 
 /// One attempt's row in `bt_tasklogs`, without its text.
 #[derive(Clone, Debug)]
@@ -35,27 +35,42 @@ pub struct LogText {
     pub size: u64,
 }
 
-/// An attempt that did not complete, with the fields in the order that `bt_tasksrunlog` reads.
-#[derive(Clone, Debug, Deserialize)]
-pub struct BadAttempt {
-    pub execution: u32,
-    pub path: Text,
+impl LogText {
+    /// What is kept from this byte on, with a line in place of what was left out.
+    pub fn text_from(&self, from: u64) -> String {
+        let rest = |text: &str, skip: u64| {
+            text[text.ceil_char_boundary(text.len().min(skip as usize))..].to_owned()
+        };
+        let tail_start = self.size.saturating_sub(self.tail.len() as u64);
+        let gap = match tail_start.saturating_sub(from.max(self.head.len() as u64)) {
+            0 => String::new(),
+            bytes => format!("\n[{bytes} bytes left out]\n"),
+        };
+        rest(&self.head, from) + &gap + &rest(&self.tail, from.saturating_sub(tail_start))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Stuck {
+    pub eventid: Text,
+    pub is_held: bool,
+    pub is_late: bool,
+}
+
+/// What a list shows of a row of `bt_nodemap`.
+#[derive(Clone, Debug)]
+pub struct MapTitle {
+    pub nodemapid: Text,
     pub name: Text,
-    pub splitkey: Option<Text>,
-    pub attempt: u32,
-    pub status: AttemptStatus,
-    pub server: Text,
-    /// Microseconds after the event's start, and so is `end`.
-    pub start: i64,
-    pub end: i64,
-    #[serde(default)]
-    pub message: Option<Text>,
+    /// The column `type`.
+    pub kind: Text,
 }
 
 /// A row of `bt_commands`.
 #[derive(Clone, Debug)]
 pub struct PastCommand {
     pub command: Command,
+    pub created: Option<Timestamp>,
     pub result: Option<Text>,
 }
 
@@ -82,19 +97,34 @@ impl Store {
         self.parts("live = ? ORDER BY runid DESC LIMIT ?", &args![keep as i64, limit]).await
     }
 
-    pub async fn count_kept(&mut self, keep: Keep) -> Result<i64> {
-        let sql = "SELECT COUNT(*) FROM bt_runs WHERE live = ?";
-        Ok(self.number(sql, &args![keep as i64]).await?.unwrap_or(0))
+    /// How many there are, up to `most`.
+    pub async fn count_kept(&mut self, keep: Keep, most: u32) -> Result<i64> {
+        let sql = "SELECT COUNT(*) FROM (SELECT live FROM bt_runs WHERE live = ? LIMIT ?) kept";
+        Ok(self.number(sql, &args![keep as i64, most]).await?.unwrap_or(0))
     }
 
-    /// The ids of events under way that may have a node which is held for an operator.
-    pub async fn held_events(&mut self, limit: u32) -> Result<Vec<Text>> {
-        let sql = "SELECT h.eventid FROM bt_runs h WHERE h.live = ? AND (LOWER(h.nodes) LIKE ? OR EXISTS \
-                   (SELECT 1 FROM bt_runs p WHERE p.live = ? AND p.runid = h.runid AND LOWER(p.nodes) LIKE ?)) \
-                   ORDER BY h.runid DESC LIMIT ?";
-        let held = "%\"held\"%";
-        let values = args![Keep::Unfinished as i64, held, Keep::Needed as i64, held, limit];
-        self.read(sql, &values, |row| row.text(0)).await
+    /// The newest events under way that may have a held node, or have missed their deadlines.
+    pub async fn stuck_events(&mut self, limit: u32) -> Result<Vec<Stuck>> {
+        let holds = |part| format!("LOWER({part}.nodes) LIKE '%\"held\"%'");
+        let held = format!(
+            "{} OR EXISTS (SELECT 1 FROM bt_runs p WHERE p.live = {} AND p.runid = h.runid AND {})",
+            holds("h"),
+            Keep::Needed as i64,
+            holds("p")
+        );
+        let late = "h.state LIKE '%\"late\":true%'";
+        let sql = format!(
+            "SELECT h.eventid, CASE WHEN {held} THEN 1 ELSE 0 END, CASE WHEN {late} THEN 1 ELSE 0 END \
+             FROM bt_runs h WHERE h.live = ? AND ({late} OR {held}) ORDER BY h.runid DESC LIMIT ?"
+        );
+        self.read(&sql, &args![Keep::Unfinished as i64, limit], |row| {
+            Ok(Stuck {
+                eventid: row.text(0)?,
+                is_held: row.int(1)? == 1,
+                is_late: row.int(2)? == 1,
+            })
+        })
+        .await
     }
 
     /// The event's status, once a controller has taken it.
@@ -134,12 +164,34 @@ impl Store {
         prefix: &str,
         since: Timestamp,
     ) -> Result<Vec<LogEntry>> {
-        let sql = format!(
-            "SELECT {LOG_KEY}, path, splitkey, logtime, size FROM bt_tasklogs \
-             WHERE runid = ? AND logtime >= ? AND SUBSTR(path, 1, {}) = ?",
-            prefix.chars().count()
+        let filter =
+            format!("AND logtime >= ? AND SUBSTR(path, 1, {}) = ?", prefix.chars().count());
+        self.logs_where(&filter, &args![run, since.0, prefix]).await
+    }
+
+    /// Some of the logs of an event, of one of its nodes, or of one of that node's tasks. Of one
+    /// task's, they are the latest.
+    pub async fn some_log_entries(
+        &mut self,
+        run: RunId,
+        node: Option<&str>,
+        splitkey: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<LogEntry>> {
+        let hashes = node.into_iter().chain(splitkey).map(|text| Arg::from(log_key(text)));
+        let values: Vec<_> = args![run].into_iter().chain(hashes).collect();
+        let filter = format!(
+            "{} ORDER BY pathhash DESC, keyhash DESC, execution DESC, attempt DESC LIMIT {limit}",
+            ["", "AND pathhash = ?", "AND pathhash = ? AND keyhash = ?"][values.len() - 1]
         );
-        self.read(&sql, &args![run, since.0, prefix], |row| {
+        self.logs_where(&filter, &values).await
+    }
+
+    async fn logs_where(&mut self, filter: &str, values: &[Arg<'_>]) -> Result<Vec<LogEntry>> {
+        let sql = format!(
+            "SELECT {LOG_KEY}, path, splitkey, logtime, size FROM bt_tasklogs WHERE runid = ? {filter}"
+        );
+        self.read(&sql, values, |row| {
             Ok(LogEntry {
                 key: read_log_key(row)?,
                 path: row.text(4)?,
@@ -183,8 +235,7 @@ impl Store {
     ) -> Result<Option<LogText>> {
         let sql = "SELECT head, tail, size FROM bt_tasklogs WHERE runid = ? AND pathhash = ? \
                    AND keyhash = ? AND attempt = ? ORDER BY execution DESC LIMIT 1";
-        let hash = crate::exchange::log_key;
-        let values = args![run, hash(path), splitkey.map_or(0, hash), attempt];
+        let values = args![run, log_key(path), splitkey.map_or(0, log_key), attempt];
         let read = |row: &Row| {
             Ok(LogText { head: row.string(0)?, tail: row.string(1)?, size: row.int(2)? as u64 })
         };
@@ -193,9 +244,12 @@ impl Store {
 
     /// All commands for an event, oldest first.
     pub async fn commands_of(&mut self, eventid: &str) -> Result<Vec<PastCommand>> {
-        let sql = "SELECT command, target, params, issuer, reason, result FROM bt_commands \
-                   WHERE eventid = ? ORDER BY id";
-        self.read(sql, &args![eventid], |row| {
+        let sql = format!(
+            "SELECT command, target, params, issuer, reason, result, {} FROM bt_commands \
+             WHERE eventid = ? ORDER BY id",
+            self.dialect.micros_of("createtime")
+        );
+        self.read(&sql, &args![eventid], |row| {
             let [command, target, params, issuer, reason] =
                 [0, 1, 2, 3, 4].map(|it| row.string(it));
             let command = Command {
@@ -206,29 +260,46 @@ impl Store {
                 issuer: issuer?,
                 reason: reason?,
             };
-            Ok(PastCommand { command, result: row.optional_text(5)? })
+            let created = row.optional_int(6)?.map(Timestamp);
+            Ok(PastCommand { command, created, result: row.optional_text(5)? })
         })
         .await
     }
 
-    /// The attempts of an event that did not complete, in the order of their ends.
-    pub async fn bad_attempts(&mut self, run: RunId) -> Result<Vec<BadAttempt>> {
-        // The view would take every page apart, and a large split's pages are nearly all successes.
-        let is_bad = |status: &&AttemptStatus| **status != AttemptStatus::Completed;
-        let holds = |status| format!("attempts LIKE '%\"{status}\"%'");
-        let holds: Vec<_> = AttemptStatus::ALL.iter().filter(is_bad).map(holds).collect();
-        let sql = format!(
-            "SELECT attempts FROM bt_runs WHERE runid = ? AND part <= 0 AND ({})",
-            holds.join(" OR ")
-        );
-        let read = |row: &Row| {
-            let page = serde_json::from_slice::<Vec<BadAttempt>>(row.bytes(0)?);
-            let mut page = page.map_err(|cause| Error::damaged("bt_runs", cause))?;
-            page.retain(|attempt| is_bad(&&attempt.status));
-            Ok(page)
-        };
-        let mut attempts = self.read(&sql, &args![run], read).await?.concat();
-        attempts.sort_by_key(|attempt| attempt.end);
-        Ok(attempts)
+    /// The note that came with an event.
+    pub async fn description(&mut self, eventid: &str) -> Result<Option<Text>> {
+        let sql = "SELECT SUBSTR(description, 1, 2000) FROM bt_events WHERE eventid = ?";
+        Ok(self.read(sql, &args![eventid], |row| row.optional_text(0)).await?.pop().flatten())
+    }
+
+    /// The map of the event of this id, if there is one, and its parameters if they can be read.
+    pub async fn submitted(&mut self, eventid: &str) -> Result<Option<(Text, Params)>> {
+        let Some(mut row) = self.event(eventid).await? else { return Ok(None) };
+        self.event_params(&mut row).await?;
+        let params = String::from_utf8_lossy(&row.params.unwrap_or_default()).parse();
+        Ok(Some((row.nodemapid.trim().into(), params.unwrap_or_default())))
+    }
+
+    pub async fn map_titles(&mut self) -> Result<Vec<MapTitle>> {
+        let kind = self.dialect.text_of("type");
+        let sql = format!("SELECT nodemapid, name, {kind} FROM bt_nodemap ORDER BY 1");
+        self.read(&sql, &[], |row| {
+            Ok(MapTitle { nodemapid: row.text(0)?, name: row.text(1)?, kind: row.text(2)? })
+        })
+        .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_follower_sees_each_kept_byte_once() {
+        let log = LogText { head: "abc".to_owned(), tail: "xyz".to_owned(), size: 10 };
+        assert_eq!(log.text_from(0), "abc\n[4 bytes left out]\nxyz");
+        assert_eq!(log.text_from(5), "\n[2 bytes left out]\nxyz");
+        assert_eq!(log.text_from(8), "yz");
+        assert_eq!(LogText { size: 6, ..log }.text_from(2), "cxyz");
     }
 }

@@ -46,6 +46,19 @@ pub enum Keep {
     Troubled = 3,
 }
 
+impl Keep {
+    /// That of the head of an event with this status.
+    pub fn of_head(status: EventStatus) -> Option<Self> {
+        match status {
+            EventStatus::Running | EventStatus::Suspended => Some(Self::Unfinished),
+            EventStatus::Failed | EventStatus::Stopped | EventStatus::Rejected => {
+                Some(Self::Troubled)
+            }
+            EventStatus::Completed | EventStatus::Abandoned => None,
+        }
+    }
+}
+
 /// What `bt_eventsrunlog` shows of an event.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {

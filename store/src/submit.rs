@@ -78,6 +78,22 @@ impl<'a> Insert<'a> {
 }
 
 impl NewEvent {
+    /// An event of this map, with an id made of the map's, the time and a random number.
+    pub fn of_map(nodemapid: String) -> Self {
+        let random = uuid::Uuid::new_v4().as_fields().0;
+        let suffix = format!("-{}-{random:08x}", Utc::now().format("%Y%m%d-%H%M%S"));
+        let prefix: String = nodemapid.chars().take(limits::ID_CHARS - suffix.len()).collect();
+        Self {
+            eventid: prefix + &suffix,
+            nodemapid,
+            params: Params::new(),
+            weight: 1,
+            priority: 0,
+            runat: None,
+            description: None,
+        }
+    }
+
     fn check(&self, dialect: Dialect) -> Result<(), String> {
         for (what, id) in [("event", &self.eventid), ("map", &self.nodemapid)] {
             let blank = id.trim().is_empty() || id.trim() != id;

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use rowcall_common::tally::Tally;
 use rowcall_common::task::{Effect, Outcome, Report, Signal, Span, Task};
 use rowcall_common::{RunId, Text};
 
@@ -43,6 +44,8 @@ pub struct Tick {
     /// All signals now in force for each of these runs.
     pub signals: Vec<(RunId, Vec<Signal>)>,
     pub duties: Duties,
+    /// What has ended. It is written later, by [`Store::write_tally`].
+    pub tally: Tally,
 }
 
 impl Tick {
@@ -84,7 +87,9 @@ impl Store {
             let reports: Vec<_> = tasks.iter().map(report).collect();
             tx.add_reports("", &reports).await?;
         }
-        tx.commit(&topics).await
+        tx.commit(&topics).await?;
+        self.database.unwritten.add(&tick.tally);
+        Ok(())
     }
 
     async fn write_signals(&mut self, signals: &[(RunId, Vec<Signal>)]) -> Result<()> {

@@ -27,7 +27,7 @@ const ANY_DATABASE: &str = "sqlite://unused.db";
 /// The top-level tables of a file of task definitions.
 const DEFINITION_KEYS: &[&str] = &["tasks", "readers", "processors", "writers"];
 const SETTINGS_KEYS: &[&str] =
-    &["database", "lease", "controller", "taskserver", "log", "alerts", "sources"];
+    &["database", "lease", "controller", "taskserver", "console", "log", "alerts", "sources"];
 
 /// Checks the settings, their task definitions, and every stored map.
 pub async fn check_project(project: &Project, registry: Registry) -> Result<()> {

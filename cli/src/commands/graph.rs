@@ -1,12 +1,11 @@
 //! `rowcall graph`.
 
-use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use anyhow::Result;
 use rowcall_common::definitions::Definitions;
 use rowcall_controller::plan::job::Outline;
-use rowcall_controller::plan::{self, Body, Map, Plan, Relation, Rerun};
+use rowcall_controller::plan::{self, Body, Map, Plan, Relation};
 
 use super::maps::stored_plan;
 use crate::arguments::{Drawing, Global, Graph};
@@ -37,20 +36,6 @@ fn runs(plan: &Plan, relation: &Relation) -> String {
     format!("{kind}{}{alias}", plan.name_of(relation))
 }
 
-fn traits(plan: &Plan, relation: &Relation) -> Vec<String> {
-    let mut all = Vec::new();
-    all.extend(relation.splitby.iter().map(|name| format!("for each {name}")));
-    all.extend(relation.runif.iter().map(|condition| format!("if {condition}")));
-    if let Body::Task(node) = relation.body {
-        let node = &plan.nodes[node as usize];
-        all.extend((node.maxattempts > 1).then(|| format!("{} attempts", node.maxattempts)));
-        all.extend((node.rerun == Rerun::Ignore).then(|| "a failure is ignored".to_owned()));
-        all.extend((node.rerun == Rerun::Hold).then(|| "a failure is held".to_owned()));
-        all.extend(node.once.then(|| "once".to_owned()));
-    }
-    all
-}
-
 fn tree(plan: &Plan) -> String {
     let mut rows = Vec::new();
     match &plan.root().job {
@@ -70,7 +55,7 @@ fn add_rows(plan: &Plan, map: &Map, outer: &Branches, rows: &mut Vec<[String; 3]
         let parents: Vec<_> = parents
             .map(|it| if it.body == Body::Barrier { "the layer before" } else { &it.key })
             .collect();
-        let mut notes = traits(plan, relation);
+        let mut notes = plan.traits_of(relation);
         notes.extend((!parents.is_empty()).then(|| format!("after {}", parents.join(", "))));
         let cells = [branches.label(&relation.key), runs(plan, relation), notes.join("; ")];
         rows.push(cells.map(|cell| inline(&cell).into_owned()));
@@ -141,11 +126,11 @@ fn draw<L: Language>(plan: &Plan, map: &Map, prefix: &str) -> String {
         (format!("{prefix}_{position}"), matches!(map.relations[position].body, Body::Map(_)))
     };
     let (mut nodes, mut edges) = (String::new(), String::new());
-    let mut last = BTreeSet::new();
     for position in map.running_order() {
         let relation = &map.relations[position];
         let id = end(position).0;
-        let label = [vec![relation.key.to_string(), runs(plan, relation)], traits(plan, relation)];
+        let label =
+            [vec![relation.key.to_string(), runs(plan, relation)], plan.traits_of(relation)];
         let label: Vec<_> = label.concat().iter().map(|line| inline(line).into_owned()).collect();
         let text = match relation.body {
             Body::Task(_) => L::node(&id, &label),
@@ -156,11 +141,10 @@ fn draw<L: Language>(plan: &Plan, map: &Map, prefix: &str) -> String {
         };
         text.lines().for_each(|line| _ = writeln!(nodes, "  {line}"));
         let is_finally = position >= map.first_finally as usize;
-        let parents = relation.parents.iter().map(|parent| *parent as usize).collect();
-        for parent in if is_finally { std::mem::take(&mut last) } else { parents } {
-            let _ = writeln!(edges, "  {}", L::edge(&end(parent), &end(position), is_finally));
+        for parent in map.predecessors(position as u32) {
+            let _ =
+                writeln!(edges, "  {}", L::edge(&end(parent as usize), &end(position), is_finally));
         }
-        last.extend(relation.children.is_empty().then_some(position));
     }
     nodes + &edges
 }

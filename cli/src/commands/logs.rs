@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use rowcall_common::text::quoted;
 use rowcall_common::{Text, Timestamp, path};
-use rowcall_store::{BadAttempt, LogEntry, LogKey, LogText, Store};
+use rowcall_store::{Attempt as Ending, AttemptFilter, LogEntry, LogKey, Store};
 use serde_json::json;
 
 use crate::arguments::Logs;
@@ -31,16 +30,9 @@ pub async fn logs(project: &Project, options: &Logs) -> Result<()> {
     {
         return Err(no_such_event(&mut store, &options.eventid).await);
     }
-    let steps = options.path.as_deref().map(|text| {
-        path::parse(text).ok_or_else(|| {
-            Usage(format!(
-                "{} is no path, such as extract, extract[001] or sub/total",
-                quoted(text)
-            ))
-        })
-    });
+    let steps = options.path.as_deref().map(path::parse_typed).transpose().map_err(Usage)?;
     let mut printer = Printer {
-        steps: steps.transpose()?.unwrap_or_default(),
+        steps: steps.unwrap_or_default(),
         json: options.format.json,
         printed: HashMap::new(),
         current: None,
@@ -92,11 +84,11 @@ impl Printer {
             note("The event has not started.");
             return Ok(());
         };
-        let name = |it: &BadAttempt| {
-            (path::of_task(&it.path, it.splitkey.as_deref()), it.execution, it.attempt)
-        };
-        let mut bad = store.bad_attempts(head.run).await?;
-        bad.retain(|attempt| self.wants(&name(attempt).0));
+        let name = |it: &Ending| (it.target(), it.execution, it.attempt);
+        let filter = AttemptFilter { at: self.steps.clone(), bad_only: true };
+        let mut bad = store.find_attempts(head.run, &filter, None, usize::MAX, None).await?.items;
+        bad.reverse();
+        bad.sort_by_key(|attempt| attempt.end);
         let mut endings = bad.iter().map(|attempt| (name(attempt), attempt)).collect();
         self.since = Timestamp(0);
         self.catch_up(store, head.run, &mut endings).await?;
@@ -114,12 +106,14 @@ impl Printer {
         &mut self,
         store: &mut Store,
         run: i64,
-        endings: &mut HashMap<Attempt, &BadAttempt>,
+        endings: &mut HashMap<Attempt, &Ending>,
     ) -> Result<()> {
         let task = |entry: &LogEntry| path::of_task(&entry.path, entry.splitkey.as_deref());
         let prefix = self.steps.first().map_or("", |step| &step.key);
         let mut entries = store.log_entries(run, prefix, self.since).await?;
-        entries.retain(|it| self.printed.get(&it.key) < Some(&it.size) && self.wants(&task(it)));
+        entries.retain(|it| {
+            self.printed.get(&it.key) < Some(&it.size) && path::covers(&self.steps, &task(it))
+        });
         let order = |it: &LogEntry| -> (_, _, Text, _) {
             (it.time, it.key.attempt, it.path.clone(), it.splitkey.clone())
         };
@@ -131,24 +125,13 @@ impl Printer {
                 let from = self.printed.insert(entry.key, log.size).unwrap_or(0);
                 let attempt = (task(entry), entry.key.execution, entry.key.attempt);
                 let ending = endings.remove(&attempt);
-                self.print(attempt, &text_from(log, from), ending)?;
+                self.print(attempt, &log.text_from(from), ending)?;
             }
         }
         Ok(())
     }
 
-    /// A step of the wanted path that has no split value stands for all of them.
-    fn wants(&self, task: &str) -> bool {
-        let steps = path::parse(task).unwrap_or_default();
-        let covers = |(wanted, step): (&path::Step, &path::Step)| {
-            let all_finally = wanted.key == path::FINALLY && step.key.starts_with("finally/");
-            (wanted.key == step.key || all_finally)
-                && (wanted.splitkey.is_none() || wanted.splitkey == step.splitkey)
-        };
-        steps.len() >= self.steps.len() && self.steps.iter().zip(&steps).all(covers)
-    }
-
-    fn print(&mut self, attempt: Attempt, text: &str, ending: Option<&BadAttempt>) -> Result<()> {
+    fn print(&mut self, attempt: Attempt, text: &str, ending: Option<&Ending>) -> Result<()> {
         let is_new = self.current.as_ref() != Some(&attempt);
         let (task, execution, number) = self.current.insert(attempt);
         if self.json {
@@ -168,39 +151,12 @@ impl Printer {
         if !lines.is_empty() {
             self.mid_line = !lines.ends_with('\n');
         }
-        if let Some(BadAttempt { status, server, message, .. }) = ending {
+        if let Some(Ending { status, server, message, .. }) = ending {
             lines += if std::mem::take(&mut self.mid_line) { "\n" } else { "" };
             let (server, message) =
                 (inline(server), inline(message.as_deref().unwrap_or_default()));
             lines += &format!("--> {} on {server}: {message}\n", terminal::status(status.as_str()));
         }
         print(&lines)
-    }
-}
-
-/// What is kept of a log from this byte on, with a line in place of what was left out.
-pub fn text_from(log: &LogText, from: u64) -> String {
-    let rest = |text: &str, skip: u64| {
-        text[text.ceil_char_boundary(text.len().min(skip as usize))..].to_owned()
-    };
-    let tail_start = log.size.saturating_sub(log.tail.len() as u64);
-    let gap = match tail_start.saturating_sub(from.max(log.head.len() as u64)) {
-        0 => String::new(),
-        bytes => format!("\n[{bytes} bytes left out]\n"),
-    };
-    rest(&log.head, from) + &gap + &rest(&log.tail, from.saturating_sub(tail_start))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_follower_sees_each_kept_byte_once() {
-        let log = LogText { head: "abc".to_owned(), tail: "xyz".to_owned(), size: 10 };
-        assert_eq!(text_from(&log, 0), "abc\n[4 bytes left out]\nxyz");
-        assert_eq!(text_from(&log, 5), "\n[2 bytes left out]\nxyz");
-        assert_eq!(text_from(&log, 8), "yz");
-        assert_eq!(text_from(&LogText { size: 6, ..log }, 2), "cxyz");
     }
 }

@@ -3,6 +3,7 @@
 mod backfill;
 mod calendar_csv;
 mod check;
+mod console;
 mod graph;
 mod init;
 mod job_xml;
@@ -51,9 +52,16 @@ pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCod
         }
         Command::Check { files, .. } => check::check_files(global, files, registry),
         Command::Graph(options) => graph::graph(global, options).await,
-        Command::Controller { name } => serve::controller(&project()?, name.as_deref()).await,
-        Command::Taskserver(flags) => serve::taskserver(&project()?, flags, registry).await,
-        Command::Serve(flags) => serve::serve(&project()?, flags, registry).await,
+        Command::Controller { name, listening } => {
+            serve::controller(&project()?, name.as_deref(), listening).await
+        }
+        Command::Taskserver { serving, listening } => {
+            serve::taskserver(&project()?, serving, listening, registry).await
+        }
+        Command::Serve { serving, listening, no_console } => {
+            serve::serve(&project()?, serving, (!no_console).then_some(listening), registry).await
+        }
+        Command::Console(listening) => console::console(&project()?, listening).await,
         Command::Status(Status { eventid: Some(eventid), format, .. }) => {
             status::status(&project()?, eventid, *format).await
         }

@@ -1,7 +1,7 @@
 //! An event's nodes as lines of text.
 
+use rowcall_common::Timestamp;
 use rowcall_common::text::shorten;
-use rowcall_common::{NodeStatus, Timestamp};
 use rowcall_controller::inspect::NodeView;
 
 use crate::terminal::{self, Branches, columns, inline};
@@ -10,38 +10,8 @@ use crate::terminal::{self, Branches, columns, inline};
 const BRANCHES: usize = 4;
 const NOTE_BYTES: usize = 200;
 
-/// Every node, each before those inside it.
-pub fn all_nodes(nodes: &[NodeView]) -> Vec<&NodeView> {
-    let mut all = Vec::new();
-    for node in nodes {
-        all.push(node);
-        all.extend(node.branches.iter().flat_map(|branch| all_nodes(&branch.nodes)));
-    }
-    all
-}
-
-pub fn node_word(node: &NodeView) -> &'static str {
-    node.status.map_or("PENDING", NodeStatus::as_str)
-}
-
-/// How far a split has come.
-pub fn tally(node: &NodeView) -> String {
-    if !node.is_split || node.status.is_none() {
-        return String::new();
-    }
-    let failed = if node.failed > 0 { format!(", {} failed", node.failed) } else { String::new() };
-    format!("{}/{}{failed}", node.done, node.total)
-}
-
 pub fn time_taken(node: &NodeView, now: Timestamp) -> String {
     node.start.map(|start| terminal::duration(node.end.unwrap_or(now) - start)).unwrap_or_default()
-}
-
-/// The node's message, without its own path before it.
-pub fn cause(node: &NodeView) -> Option<&str> {
-    let message = node.message.as_deref()?;
-    let rest = message.strip_prefix(node.path.as_str()).and_then(|it| it.strip_prefix(" failed: "));
-    Some(rest.unwrap_or(message))
 }
 
 /// Where a node runs, why it waits and what went wrong.
@@ -61,7 +31,7 @@ fn remarks(node: &NodeView) -> String {
         (count, _) => Some(format!("{count} running")),
     };
     // A sub-map's message repeats that of a node inside it.
-    let message = cause(node).filter(|_| node.branches.is_empty());
+    let message = node.cause().filter(|_| node.branches.is_empty());
     let all = [running.as_deref(), node.waiting.as_deref(), message];
     inline(&shorten(&all.into_iter().flatten().collect::<Vec<_>>().join("; "), NOTE_BYTES)).into()
 }
@@ -79,8 +49,8 @@ fn add_rows(nodes: &[&NodeView], outer: &Branches, now: Timestamp, rows: &mut Ve
         rows.push([
             branches.label(&inline(&node.path)),
             inline(&format!("{}{alias}", node.name)).into(),
-            terminal::status(node_word(node)),
-            tally(node),
+            terminal::status(node.word()),
+            node.tally(),
             time_taken(node, now),
             remarks(node),
         ]);

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
+use rowcall_common::Params;
 use rowcall_common::operator::{ACCEPTED, Command, Verb};
 use rowcall_common::text::quoted;
-use rowcall_common::{EventStatus, Params};
+use rowcall_console::wire;
 use rowcall_controller::inspect::{self, Rerun};
 use rowcall_store::{Error, Store};
-use serde_json::json;
 
 use super::serve::{Role, process_name};
 use super::status::{self, all_steps, describe_steps};
@@ -62,16 +62,30 @@ pub async fn issue(
     command: &Command,
     guest: &mut Role,
 ) -> Result<()> {
-    let unled = store.lease().await.is_ok_and(|lease| lease.holder.is_none());
     let id = store.add_command(command).await?;
+    let tell = || {
+        note(
+            "No controller has answered yet. The command is stored, and takes effect even if you stop waiting.",
+        );
+    };
+    await_result(project, store, (id, command), guest, tell).await
+}
+
+/// The same for a command that is stored under this id. `tell` is called if the wait grows long.
+pub async fn await_result(
+    project: &Project,
+    store: &mut Store,
+    (id, command): (i64, &Command),
+    guest: &mut Role,
+    tell: impl Fn(),
+) -> Result<()> {
+    let unled = store.lease().await.is_ok_and(|lease| lease.holder.is_none());
     let (start, mut outage) = (Instant::now(), Outage::default());
     let (mut told, mut may_lead) = (false, true);
     loop {
         let is_slow = start.elapsed() > LEADER_PATIENCE;
         if is_slow && !std::mem::replace(&mut told, true) {
-            note(
-                "No controller has answered yet. The command is stored, and takes effect even if you stop waiting.",
-            );
+            tell();
         }
         if (unled || is_slow) && may_lead && !guest.is_running() {
             *guest = Role::controller(project, process_name(None)?, true);
@@ -108,7 +122,7 @@ pub async fn operate(project: &Project, commands: &[Command]) -> Result<()> {
     issued?;
     let Some(Command { eventid, command, .. }) = commands.last() else { return Ok(()) };
     let view = status::view(&mut store, eventid).await?;
-    let (id, status) = (inline(eventid), terminal::status(status::word(&view)));
+    let (id, status) = (inline(eventid), terminal::status(view.word()));
     print_line(format!("{ACCEPTED}: after {command}, {id} is {status}."))?;
     let steps = all_steps(project, &mut store, &view).await?;
     describe_steps(&steps).into_iter().for_each(note);
@@ -122,7 +136,7 @@ pub async fn restart_commands(
     restart: Command,
     refresh: bool,
 ) -> Result<Vec<Command>> {
-    if !needs_refresh(store, &restart.eventid, refresh).await? {
+    if !inspect::needs_refresh(store, &restart.eventid, refresh).await? {
         return Ok(vec![restart]);
     }
     if let Err(cause) = inspect::preview_restart(store, &restart, true).await? {
@@ -132,11 +146,6 @@ pub async fn restart_commands(
     Ok(vec![Command { command, target, params, ..restart.clone() }, restart])
 }
 
-/// A rejected event reads today's definitions by itself.
-async fn needs_refresh(store: &mut Store, eventid: &str, asked: bool) -> Result<bool> {
-    Ok(asked && store.event_status(eventid).await? != Some(EventStatus::Rejected))
-}
-
 pub async fn restart(project: &Project, options: &Restart) -> Result<()> {
     let mut store = project.open().await?;
     let restart = options.again.command(Verb::Restart);
@@ -144,12 +153,10 @@ pub async fn restart(project: &Project, options: &Restart) -> Result<()> {
         return operate(project, &restart_commands(&mut store, restart, options.refresh).await?)
             .await;
     }
-    let refresh = needs_refresh(&mut store, &restart.eventid, options.refresh).await?;
-    let reruns = inspect::preview_restart(&mut store, &restart, refresh).await?;
+    let reruns = inspect::preview_restart(&mut store, &restart, options.refresh).await?;
     let reruns = reruns.map_err(|cause| refusal(&restart, &cause))?;
     if options.json {
-        let entry = |it: &Rerun| json!({ "path": it.path, "name": it.name, "left": it.left, "done": it.done });
-        return print_json(&reruns.iter().map(entry).collect::<Vec<_>>());
+        return print_json(&reruns.into_iter().map(wire::Rerun::from).collect::<Vec<_>>());
     }
     let row = |it: &Rerun| {
         let work = match it.left {

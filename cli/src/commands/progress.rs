@@ -1,9 +1,6 @@
-//! How far chunk tasks have come, as bars and as JSON.
+//! How far chunk tasks have come, as bars.
 
 use rowcall_common::progress::{Progress, TaskProgress};
-use rowcall_controller::inspect::EventView;
-use rowcall_store::Store;
-use serde_json::{Value, json};
 
 use crate::terminal::{self, inline};
 
@@ -11,17 +8,6 @@ const BAR_WIDTH: usize = 20;
 
 /// Tasks that get a bar.
 const SHOWN: usize = 8;
-
-/// The event's running chunk tasks.
-pub async fn of_event(
-    store: &mut Store,
-    view: &EventView,
-) -> rowcall_store::Result<Vec<TaskProgress>> {
-    let Some(run) = view.run.filter(|_| view.end.is_none()) else { return Ok(Vec::new()) };
-    let mut tasks = store.progress(run).await?;
-    tasks.sort_by_key(|task| task.id);
-    Ok(tasks)
-}
 
 fn bar(progress: &Progress) -> String {
     let rate = format!("{:.0} records/s", progress.rate());
@@ -39,15 +25,4 @@ pub fn lines(tasks: &[TaskProgress]) -> Vec<String> {
     };
     let more = (tasks.len() > SHOWN).then(|| format!("and {} more", tasks.len() - SHOWN));
     tasks.iter().take(SHOWN).flat_map(lines).chain(more).collect()
-}
-
-pub fn to_json(TaskProgress { id, path, progress }: &TaskProgress) -> Value {
-    json!({
-        "target": path, "attempt": id.attempt, "counts": progress.counts,
-        "share_done": progress.share_done, "records_per_second": progress.rate(),
-        "seconds_left": progress.time_left().map(|it| it.as_secs_f64()),
-        "seconds_reading": progress.reading.as_secs_f64(),
-        "seconds_processing": progress.processing.as_secs_f64(),
-        "seconds_writing": progress.writing.as_secs_f64(),
-    })
 }

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use rowcall_common::operator::{Command, Verb};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{EventStatus, Params};
+use rowcall_controller::inspect::is_alive;
 use rowcall_store::{NewEvent, Store};
 use rowcall_taskserver::{Registry, TaskServer};
 
@@ -14,7 +15,6 @@ use super::job_xml;
 use super::maps::stored_plan;
 use super::operate::{self, issue};
 use super::serve::{self, Role, process_name};
-use super::servers::is_alive;
 use super::submit::stored_params;
 use super::watch::Watch;
 use crate::arguments::{Order, Run};

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, anyhow};
 use rowcall_common::Params;
+use rowcall_console::wire;
 use rowcall_controller::schedule::inspect::{self, ScheduleView, Upcoming};
 use rowcall_store::Firings;
-use serde_json::{Value, json};
 
 use crate::arguments::Schedules;
 use crate::project::Project;
@@ -20,8 +20,10 @@ pub async fn schedules(project: &Project, options: &Schedules) -> Result<()> {
         .await?
         .map_err(|cause| anyhow!(cause))?;
     match views.as_slice() {
-        [view] if options.format.json && only.is_some() => print_json(&to_json(view)),
-        _ if options.format.json => print_json(&views.iter().map(to_json).collect::<Vec<_>>()),
+        [view] if options.format.json && only.is_some() => print_json(&wire::Schedule::from(view)),
+        _ if options.format.json => {
+            print_json(&views.iter().map(wire::Schedule::from).collect::<Vec<_>>())
+        }
         [view] if only.is_some() => print_line(detail(view)),
         [] => {
             note(
@@ -30,15 +32,6 @@ pub async fn schedules(project: &Project, options: &Schedules) -> Result<()> {
             Ok(())
         }
         _ => print_line(list(&views)),
-    }
-}
-
-fn state(view: &ScheduleView) -> &'static str {
-    match view {
-        ScheduleView { fault: Some(_), .. } => "FAULTY",
-        ScheduleView { enabled: false, .. } => "DISABLED",
-        ScheduleView { blocked: Some(_), .. } => "BLOCKED",
-        _ => "ENABLED",
     }
 }
 
@@ -52,12 +45,13 @@ pub fn dates(params: &Params) -> String {
     )
 }
 
-fn zone(view: &ScheduleView) -> String {
-    inline(Some(view.row.timezone.trim()).filter(|it| !it.is_empty()).unwrap_or("UTC")).into()
-}
-
 fn firing(view: &ScheduleView, next: &Upcoming) -> String {
-    format!("{} {}, {}", next.local.format("%a %Y-%m-%d %H:%M:%S"), zone(view), dates(&next.dates))
+    format!(
+        "{} {}, {}",
+        next.local.format("%a %Y-%m-%d %H:%M:%S"),
+        inline(view.zone()),
+        dates(&next.dates)
+    )
 }
 
 fn blocked(view: &ScheduleView) -> Option<String> {
@@ -74,7 +68,7 @@ fn list(views: &[ScheduleView]) -> String {
         table.push([
             inline(&view.row.scheduleid).into(),
             inline(&view.row.nodemapid).into(),
-            terminal::status(state(view)),
+            terminal::status(view.state()),
             view.last.as_ref().map(|(_, word)| terminal::status(word)).unwrap_or_default(),
             next.next().unwrap_or_default(),
             inline(&remark.unwrap_or_default()).into(),
@@ -122,21 +116,7 @@ fn detail(view: &ScheduleView) -> String {
     format!(
         "{}  {}\n{}",
         inline(&row.scheduleid),
-        terminal::status(state(view)),
+        terminal::status(view.state()),
         columns(&facts).join("\n")
     )
-}
-
-fn to_json(view: &ScheduleView) -> Value {
-    let row = &view.row;
-    let dropped = |it: &Firings| json!({ "first": it.first.to_string(), "last": it.last.to_string(), "count": it.count, "reason": it.reason });
-    json!({
-        "scheduleid": row.scheduleid, "nodemapid": row.nodemapid, "cron": row.cron, "timezone": zone(view),
-        "calendar": row.calendar, "dayrule": row.dayrule, "misfire": row.misfire, "overlap": row.overlap,
-        "params": row.params, "enabled": view.enabled, "state": state(view), "fault": view.fault,
-        "last": view.last.as_ref().map(|(eventid, status)| json!({ "eventid": eventid, "status": status })),
-        "queued": view.queued, "blocked": view.blocked, "note": view.note,
-        "next": view.next.iter().map(|next| &next.dates).collect::<Vec<_>>(),
-        "dropped": view.dropped.iter().map(dropped).collect::<Vec<_>>(),
-    })
 }

@@ -5,12 +5,14 @@ use std::time::Duration;
 use anyhow::Result;
 use rowcall_common::Text;
 use rowcall_common::text::quoted;
+use rowcall_console::Service;
 use rowcall_controller::Options;
 use rowcall_taskserver::{Registry, TaskServer};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::arguments::Serving;
+use super::console::{start_console, start_metrics};
+use crate::arguments::{Listening, Serving};
 use crate::project::{Faults, Project, Usage};
 use crate::signals::Signals;
 
@@ -111,25 +113,52 @@ pub fn task_server(project: &Project, flags: &Serving, registry: Registry) -> Re
     Ok(TaskServer::new(project.database.clone(), &settings, registry).map_err(Faults::of)?)
 }
 
-pub async fn controller(project: &Project, name: Option<&str>) -> Result<()> {
+pub async fn controller(
+    project: &Project,
+    name: Option<&str>,
+    listening: &Listening,
+) -> Result<()> {
     let name = process_name(name)?;
     project.open().await?;
     let signals = Signals::catch()?;
+    start_metrics(
+        project,
+        listening,
+        project.settings.controller.listen.as_deref(),
+        Service::Controller,
+    )?;
     supervise(project, signals, Role::controller(project, name, false), Role::none()).await
 }
 
-pub async fn taskserver(project: &Project, flags: &Serving, registry: Registry) -> Result<()> {
+pub async fn taskserver(
+    project: &Project,
+    flags: &Serving,
+    listening: &Listening,
+    registry: Registry,
+) -> Result<()> {
     let server = task_server(project, flags, registry)?;
     project.open().await?;
     let signals = Signals::catch()?;
+    start_metrics(
+        project,
+        listening,
+        project.settings.taskserver.listen.as_deref(),
+        Service::TaskServer,
+    )?;
     supervise(project, signals, Role::none(), Role::task_server(server)).await
 }
 
-pub async fn serve(project: &Project, flags: &Serving, registry: Registry) -> Result<()> {
+pub async fn serve(
+    project: &Project,
+    flags: &Serving,
+    console: Option<&Listening>,
+    registry: Registry,
+) -> Result<()> {
     let server = task_server(project, flags, registry)?;
     let name = process_name(flags.name.as_deref())?;
     project.open_or_create().await?;
     let signals = Signals::catch()?;
+    console.map(|listening| start_console(project, listening)).transpose()?;
     let controller = Role::controller(project, name, false);
     supervise(project, signals, controller, Role::task_server(server)).await
 }

@@ -3,47 +3,65 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use rowcall_common::path;
 use rowcall_common::text::quoted;
+use rowcall_console::SkippedPlace;
 use rowcall_store::chunk::SkippedRow;
+use rowcall_store::{EventMarks, Found};
 use rowcall_taskserver::Sources;
 
 use crate::arguments::Skipped;
-use crate::project::{Project, no_such_event};
+use crate::project::{Project, Usage, no_such_event};
 use crate::terminal::{self, block, count, inline, note, print_line};
 
+const PAGE_ROWS: usize = 200;
+
 pub async fn skipped(project: &Project, options: &Skipped) -> Result<()> {
+    let at = options.path.as_deref().map(path::parse_typed).transpose().map_err(Usage)?;
     let mut store = project.open().await?;
     let Some(marks) = store.marks_of(&options.eventid).await? else {
         return Err(no_such_event(&mut store, &options.eventid).await);
     };
-    // A task tells which source it used only when it ends.
-    let every_source = || project.settings.sources.keys().map(Into::into).collect();
-    let names = if marks.has_ended { marks.sources } else { every_source() };
-    let (sources, mut asked, mut total) = (Sources::new(&project.settings), BTreeSet::new(), 0);
-    for name in names {
-        let source = sources.get(&name)?;
-        let is_new = asked.insert(source.database().to_string());
-        let (mut session, mut last) = (source.session().await, None);
-        while is_new && !terminal::reader_has_left() {
-            let page = session.skipped(&marks.run_key, last.as_ref()).await;
-            let mut page = page.with_context(|| format!("the source {}", quoted(&name)))?;
-            for row in page.iter().filter(|row| is_at(&row.path, options.path.as_deref())) {
-                total += 1;
-                print_line(describe(row, options)?)?;
-            }
-            let Some(row) = page.pop() else { break };
-            last = Some(row);
+    let (sources, at) = (Sources::new(&project.settings), at.unwrap_or_default());
+    let (mut place, mut total) = (Some(SkippedPlace::default()), 0);
+    while let Some(from) = place.filter(|_| !terminal::reader_has_left()) {
+        let found = page(project, &sources, &marks, from, PAGE_ROWS).await?;
+        for row in found.items.iter().filter(|row| path::covers(&at, &row.path)) {
+            total += 1;
+            print_line(describe(row, options)?)?;
         }
+        place = found.next;
     }
     note(format!("{} skipped.", count(total, "record")));
     Ok(())
 }
 
-/// Whether the task is the one wanted, or inside it.
-fn is_at(path: &str, wanted: Option<&str>) -> bool {
-    wanted.is_none_or(|it| {
-        path.strip_prefix(it).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '[']))
-    })
+/// The next of the records that an event's tasks skipped, from one source.
+pub async fn page(
+    project: &Project,
+    sources: &Sources,
+    marks: &EventMarks,
+    from: SkippedPlace,
+    limit: usize,
+) -> Result<Found<SkippedRow, SkippedPlace>> {
+    // A task tells which source it used only when it ends.
+    let every_source = || project.settings.sources.keys().map(Into::into).collect();
+    let names = if marks.has_ended { marks.sources.clone() } else { every_source() };
+    let mut asked = BTreeSet::new();
+    for (index, name) in names.iter().enumerate() {
+        let source = sources.get(name)?;
+        if !asked.insert(source.database().to_string()) || index < from.source {
+            continue;
+        }
+        let after = if index == from.source { (&*from.task, from.number) } else { ("", 0) };
+        let rows = source.session().await.skipped(&marks.run_key, after, limit).await;
+        let items = rows.with_context(|| format!("the source {}", quoted(name)))?;
+        if let Some(last) = items.last() {
+            let (task, number) = (last.taskkey.clone(), last.skipped.number);
+            return Ok(Found { items, next: Some(SkippedPlace { source: index, task, number }) });
+        }
+    }
+    Ok(Found { items: Vec::new(), next: None })
 }
 
 fn describe(row: &SkippedRow, options: &Skipped) -> Result<String> {

@@ -1,25 +1,18 @@
 //! `rowcall status EVENTID`: where an event is, why it waits, and what to type next.
 
-use std::collections::HashMap;
-
 use anyhow::Result;
 use rowcall_common::text::shorten;
-use rowcall_common::{AttemptStatus, EventStatus, NodeStatus, Params, Timestamp};
-use rowcall_controller::inspect::{self, EventView, NodeView, TaskView};
+use rowcall_common::{EventStatus, Params, Timestamp};
+use rowcall_console::wire;
+use rowcall_controller::inspect::{self, Advice, EventView, Failure, is_alive};
+use rowcall_controller::inspect::{FAILURES_WITH_OUTPUT as FAILURES, OUTPUT_LINES};
 use rowcall_store::{PastCommand, ServerRow, Store};
-use serde_json::{Value, json};
 
-use super::logs::text_from;
-use super::nodes::{all_nodes, cause, node_word, tree};
+use super::nodes::tree;
 use super::progress;
-use super::servers::is_alive;
 use crate::arguments::Format;
 use crate::project::{Project, no_such_event};
-use crate::terminal::{self, block, columns, inline, json_time, local_time, print_line};
-
-/// Failures that are shown with their output, and the lines of it.
-const FAILURES: usize = 3;
-const OUTPUT_LINES: usize = 10;
+use crate::terminal::{self, block, columns, inline, local_time, print_line};
 
 /// Commands that are shown, and the bytes of a value or a line. `--json` has all.
 const COMMANDS: usize = 5;
@@ -38,116 +31,14 @@ pub async fn view(store: &mut Store, eventid: &str) -> Result<EventView> {
     }
 }
 
-pub fn word(view: &EventView) -> &'static str {
-    view.status.map_or("WAITING", EventStatus::as_str)
-}
-
-/// A task that has failed or is held, or a node that could not even start one.
-struct Failure<'a> {
-    node: &'a NodeView,
-    task: Option<&'a TaskView>,
-    message: String,
-    output: String,
-    is_lost: bool,
-}
-
-impl Failure<'_> {
-    fn target(&self) -> &str {
-        self.task.map_or(&self.node.path, |task| &task.target)
-    }
-}
-
-fn failures(view: &EventView) -> Vec<Failure<'_>> {
-    let mut all = Vec::new();
-    for node in all_nodes(&view.nodes) {
-        let is_bad = matches!(node.status, Some(NodeStatus::Failed | NodeStatus::Held));
-        let by_itself = is_bad && node.troubled.is_empty() && node.branches.is_empty();
-        let tasks = node.troubled.iter().map(Some).chain(by_itself.then_some(None));
-        let message = cause(node).unwrap_or_default();
-        all.extend(tasks.map(|task| Failure {
-            node,
-            task,
-            message: message.into(),
-            output: String::new(),
-            is_lost: false,
-        }));
-    }
-    all
-}
-
-/// A node keeps only its first failure's message; each task's own is in the run log.
-async fn explained<'a>(store: &mut Store, view: &'a EventView) -> Result<Vec<Failure<'a>>> {
-    let mut failures = failures(view);
-    for failure in failures.iter_mut().take(FAILURES) {
-        let (Some(run), Some(task)) = (view.run, failure.task) else { continue };
-        let (path, splitkey) = (&failure.node.path, task.splitkey.as_deref());
-        if let Some(log) = store.attempt_log(run, path, splitkey, task.attempt).await? {
-            let text = text_from(&log, 0);
-            let lines: Vec<_> = text.trim_end().lines().collect();
-            failure.output = lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n");
-        }
-    }
-    if let Some(run) = view.run.filter(|_| !failures.is_empty()) {
-        let attempts = store.bad_attempts(run).await?;
-        let latest: HashMap<_, _> =
-            attempts.iter().map(|it| ((&it.path, &it.splitkey), it)).collect();
-        for failure in &mut failures {
-            let own =
-                failure.task.and_then(|task| latest.get(&(&failure.node.path, &task.splitkey)));
-            if let Some(own) = own {
-                failure.message = own.message.as_deref().unwrap_or_default().to_owned();
-                failure.is_lost = own.status == AttemptStatus::Lost;
-            }
-        }
-    }
-    Ok(failures)
-}
-
 /// Commands that would get the event moving, each with what it does.
 pub fn next_steps(project: &Project, view: &EventView) -> Vec<[String; 2]> {
-    let step = |verb: &str, target: Option<&str>, what: &str| {
-        let words: Vec<_> = [verb, &*view.eventid].into_iter().chain(target).collect();
-        [project.command(&words), what.to_owned()]
+    let step = |Advice { verb, target, effect }| {
+        let verb = verb.as_str().to_lowercase();
+        let words: Vec<_> = [&*verb, &*view.eventid].into_iter().chain(target).collect();
+        [project.command(&words), effect.to_owned()]
     };
-    let failures = failures(view);
-    let first = failures.first().map(Failure::target);
-    let guarded = all_nodes(&view.nodes)
-        .into_iter()
-        .find(|node| node.guarded && !node.status.is_some_and(NodeStatus::ended_well));
-    let mut steps = Vec::new();
-    match (view.status, guarded) {
-        (Some(EventStatus::Failed | EventStatus::Stopped), Some(node)) => {
-            let target = node.troubled.first().map_or(&*node.path, |task| &task.target);
-            let again =
-                "it is a `once` node and may have taken effect: if it did not, run it again";
-            steps.push(step("restart", Some(target), again));
-            steps.push(step("skip", Some(target), "if it did, count it as done; then restart"));
-        }
-        (Some(EventStatus::Failed | EventStatus::Stopped), None) => {
-            steps.push(step("restart", None, "go on; finished tasks stay finished"));
-            if first.is_some() {
-                steps.push(step("skip", first, "or first count this as done"));
-            }
-        }
-        (Some(EventStatus::Rejected), _) => {
-            steps.push(step("restart", None, "take it up again, once the rows are mended"));
-        }
-        (Some(EventStatus::Suspended), _) => steps.push(step("resume", None, "go on")),
-        (Some(EventStatus::Running), _) => {
-            // In a running event, a failure that is not held is about to end it.
-            let is_held = |it: &&Failure| it.node.status != Some(NodeStatus::Failed);
-            if let Some(held) = failures.iter().find(is_held).map(Failure::target) {
-                steps.push(step("retry", Some(held), "run it again"));
-                steps.push(step("skip", Some(held), "or count it as done"));
-                steps.push(step("stop", None, "or end the event"));
-            }
-        }
-        _ => {}
-    }
-    if view.status.is_some_and(EventStatus::has_ended) && !steps.is_empty() {
-        steps.push(step("abandon", None, "or close it for good"));
-    }
-    steps
+    inspect::advice(view).into_iter().map(step).collect()
 }
 
 /// The same, and how to go on with an event that no controller leads.
@@ -181,13 +72,14 @@ pub async fn report(
     view: &EventView,
     json: bool,
 ) -> Result<String> {
-    let failures = explained(store, view).await?;
+    let failures = inspect::failures(store, view, None).await?;
     let commands = store.commands_of(&view.eventid).await?;
     let steps = all_steps(project, store, view).await?;
-    let chunks = progress::of_event(store, view).await?;
+    let chunks = inspect::progress(store, view).await?;
     if json {
-        let mut event = event_json(view, &failures, &commands, &steps);
-        event["progress"] = chunks.iter().map(progress::to_json).collect();
+        let mut event =
+            serde_json::to_value(wire::Event::new(view, &failures, &commands, &chunks))?;
+        event["next"] = steps.iter().map(|[line, _]| line.as_str()).collect();
         return Ok(serde_json::to_string_pretty(&event)?);
     }
     let now = store.database().clock().now();
@@ -233,7 +125,7 @@ fn summary(view: &EventView, commands: &[PastCommand], now: Timestamp) -> String
     fact("outputs", &values(&view.outputs));
     let latest = commands[commands.len().saturating_sub(COMMANDS)..].iter();
     fact("commands", &latest.map(describe_command).collect::<Vec<_>>().join("\n"));
-    let title = format!("{}  {}", inline(&view.eventid), terminal::status(word(view)));
+    let title = format!("{}  {}", inline(&view.eventid), terminal::status(view.word()));
     format!("{title}\n{}", columns(&facts).join("\n"))
 }
 
@@ -275,51 +167,4 @@ fn describe_failure(project: &Project, view: &EventView, failure: &Failure) -> S
         lines.push(format!("  All of it: {}", project.command(&["logs", &view.eventid, target])));
     }
     lines.join("\n")
-}
-
-fn event_json(
-    view: &EventView,
-    failures: &[Failure],
-    commands: &[PastCommand],
-    steps: &[[String; 2]],
-) -> Value {
-    let failure = |it: &Failure| {
-        json!({
-            "target": it.target(), "attempt": it.task.map(|task| task.attempt),
-            "message": it.message, "output": it.output, "lost": it.is_lost,
-        })
-    };
-    let command = |PastCommand { command, result }: &PastCommand| {
-        json!({
-            "command": command.command, "target": command.target, "params": command.params,
-            "issuer": command.issuer, "reason": command.reason, "result": result,
-        })
-    };
-    json!({
-        "eventid": view.eventid, "nodemapid": view.nodemapid, "status": word(view),
-        "execution": view.execution, "waiting": view.waiting, "message": view.message,
-        "starttime": view.start.map(json_time), "endtime": view.end.map(json_time),
-        "deadline": view.deadline.map(json_time), "late": view.late,
-        "params": view.params, "outputs": view.outputs,
-        "nodes": all_nodes(&view.nodes).into_iter().map(node_json).collect::<Vec<_>>(),
-        "failures": failures.iter().map(failure).collect::<Vec<_>>(),
-        "commands": commands.iter().map(command).collect::<Vec<_>>(),
-        "next": steps.iter().map(|[line, _]| line).collect::<Vec<_>>(),
-    })
-}
-
-fn node_json(node: &NodeView) -> Value {
-    let running = node.running.iter().map(|it| {
-        json!({
-            "target": it.task.target, "attempt": it.task.attempt,
-            "server": it.server, "starttime": json_time(it.start),
-        })
-    });
-    json!({
-        "path": node.path, "name": node.name, "alias": node.alias, "submap": node.is_map,
-        "status": node_word(node), "total": node.total, "done": node.done, "failed": node.failed,
-        "starttime": node.start.map(json_time), "endtime": node.end.map(json_time),
-        "message": node.message, "waiting": node.waiting,
-        "running": node.running_count, "tasks": running.collect::<Vec<_>>(),
-    })
 }

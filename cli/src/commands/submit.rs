@@ -29,14 +29,12 @@ impl EventOptions {
 /// The parameters of the stored event of this id, if there is one and they can be read. It is an
 /// error if that event runs another map.
 pub async fn stored_params(store: &mut Store, event: &NewEvent) -> Result<Option<Params>> {
-    let Some(mut stored) = store.event(&event.eventid).await? else { return Ok(None) };
-    if stored.nodemapid.trim() != event.nodemapid {
-        let (id, map) = (quoted(&event.eventid), quoted(&stored.nodemapid));
+    let Some((map, params)) = store.submitted(&event.eventid).await? else { return Ok(None) };
+    if map != event.nodemapid {
+        let (id, map) = (quoted(&event.eventid), quoted(&map));
         bail!("event {id} exists already, with the map {map}; choose another --event-id");
     }
-    store.event_params(&mut stored).await?;
-    let params = String::from_utf8_lossy(&stored.params.unwrap_or_default()).parse();
-    Ok(Some(params.unwrap_or_default()))
+    Ok(Some(params))
 }
 
 pub async fn submit(project: &Project, options: &Submit) -> Result<ExitCode> {

@@ -12,7 +12,7 @@ use rowcall_common::{EventStatus, NodeStatus, Text, Timestamp};
 use rowcall_controller::inspect::{self, EventView, NodeView};
 use rowcall_store::{Error, Store};
 
-use super::nodes::{cause, node_word, tally, time_taken, tree};
+use super::nodes::{time_taken, tree};
 use super::progress;
 use super::status::{self, describe_steps, next_steps};
 use crate::project::Project;
@@ -80,7 +80,7 @@ impl<'a> Watch<'a> {
             let Some(view) = inspect::event(&mut self.store, self.eventid).await? else {
                 return Ok(None);
             };
-            let bars = progress::lines(&progress::of_event(&mut self.store, &view).await?);
+            let bars = progress::lines(&inspect::progress(&mut self.store, &view).await?);
             self.show(view, bars);
             *next_frame = Instant::now() + FRAME.max(asked.elapsed() * REST_PER_READ);
         }
@@ -207,16 +207,16 @@ impl Lines {
     fn add_changes(&mut self, nodes: &[NodeView], now: Timestamp, lines: &mut Vec<String>) {
         for node in nodes {
             let Some(status) = node.status else { continue };
-            let tally = tally(node);
+            let tally = node.tally();
             let is_news = self.told.get(&node.path).is_none_or(|(was, counted, when)| {
                 *was != status || (*counted != tally && when.elapsed() >= TALLY_PERIOD)
             });
             if is_news {
                 let took = node.end.map(|_| format!("in {}", time_taken(node, now)));
-                let words = [Some(node_word(node)), Some(&tally), took.as_deref()];
+                let words = [Some(node.word()), Some(&tally), took.as_deref()];
                 let words: Vec<_> =
                     words.into_iter().flatten().filter(|it| !it.is_empty()).collect();
-                let why = cause(node).map(|it| format!(": {it}")).unwrap_or_default();
+                let why = node.cause().map(|it| format!(": {it}")).unwrap_or_default();
                 lines.push(inline(&format!("{} {}{why}", node.path, words.join(" "))).into_owned());
                 self.told.insert(node.path.clone(), (status, tally, Instant::now()));
             }

@@ -332,6 +332,7 @@ impl Engine {
 
     pub fn report(&mut self, server: &str, report: Report, now: Timestamp) {
         let log_successes = self.log_successes;
+        self.tick.tally.count_report(&report);
         if let Some(run) = self.touch(report.id.node.run) {
             run.report(server, report, log_successes, now);
         }
@@ -425,6 +426,9 @@ impl Engine {
             }
             if entry.run.status.has_ended() {
                 let Run { identity, status, .. } = &entry.run;
+                if !self.tick.reopened.contains(&id) {
+                    self.tick.tally.count_event(*status, now - identity.start);
+                }
                 match entry.run.message() {
                     _ if self.tick.reopened.contains(&id) => {}
                     Some(cause) => {

@@ -94,6 +94,7 @@ pub async fn serve(
     let mut store = store.with_patience(database.lease().min(Duration::from_secs(2)));
     // Should the database be away, the lease and the row expire by themselves.
     if store.release_lease(&server.id).await.is_ok() {
+        store.write_tally().await;
         let _ = store.leave(&server.id).await;
     }
     Ok(())

@@ -61,6 +61,7 @@ impl Watch {
                 tracing::warn!(?name, %role, tasks, "a process has stopped answering, and counts as lost");
             }
         }
+        self.store.write_tally().await;
         self.store.revoke_orphaned_claims().await
     }
 }

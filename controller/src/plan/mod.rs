@@ -6,6 +6,7 @@ pub mod job;
 mod load;
 mod order;
 mod rows;
+mod traits;
 
 use std::collections::BTreeSet;
 use std::time::Duration;

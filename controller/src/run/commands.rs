@@ -38,16 +38,7 @@ impl Order {
             text => Some(path::parse(text).ok_or_else(malformed)?),
         };
         let params = cells::params(&command.params)?;
-        match verb {
-            Verb::Kill | Verb::Skip if target.is_none() => {
-                return Err(format!("{verb} needs a target"));
-            }
-            Verb::Kill | Verb::Skip | Verb::Retry | Verb::Restart => {}
-            _ if target.is_some() => {
-                return Err(format!("{verb} is for a whole event; leave out the target"));
-            }
-            _ => {}
-        }
+        Self::check_target(verb, target.is_some())?;
         if !params.is_empty() && !matches!(verb, Verb::Retry | Verb::Restart) {
             return Err(format!("{verb} takes no params; only RETRY and RESTART do"));
         }
@@ -58,6 +49,16 @@ impl Order {
             reason => format!("by {issuer}: {reason}"),
         };
         Ok(Self { verb, target, params, origin })
+    }
+
+    /// Refuses a verb that needs a target and has none, or that takes none and has one.
+    pub fn check_target(verb: Verb, has_target: bool) -> Result<(), String> {
+        match verb {
+            Verb::Kill | Verb::Skip if !has_target => Err(format!("{verb} needs a target")),
+            Verb::Kill | Verb::Skip | Verb::Retry | Verb::Restart => Ok(()),
+            _ if has_target => Err(format!("{verb} is for a whole event; leave out the target")),
+            _ => Ok(()),
+        }
     }
 
     /// An order with nothing but its verb.

@@ -36,6 +36,7 @@ pub(crate) use commands::Order;
 pub(crate) use issue::Queue;
 pub(crate) use params::required;
 pub(crate) use storage::Stored;
+pub(crate) use target::scope_paths;
 
 use crate::plan::{self, Body, Map, Plan, Relation};
 use history::History;

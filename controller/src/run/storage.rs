@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rowcall_common::task::Span;
-use rowcall_common::{EventStatus, NodeStatus, Params, Text, Timestamp, limits};
+use rowcall_common::{NodeStatus, Params, Text, Timestamp, limits};
 use rowcall_store::{Keep, Part, Summary, Tick};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -194,13 +194,7 @@ impl Run {
             message.get_or_insert_with(|| "the event's outputs are too large for this row".into());
             Params::new().to_json()
         });
-        head.keep = match self.status {
-            EventStatus::Running | EventStatus::Suspended => Some(Keep::Unfinished),
-            EventStatus::Failed | EventStatus::Stopped | EventStatus::Rejected => {
-                Some(Keep::Troubled)
-            }
-            EventStatus::Completed | EventStatus::Abandoned => None,
-        };
+        head.keep = Keep::of_head(self.status);
         let (nodemapid, status, execution) =
             (self.plan.root().id.clone(), self.status, self.execution);
         head.summary =

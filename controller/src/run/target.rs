@@ -15,7 +15,7 @@ pub(super) struct Target {
 }
 
 /// The path of the scope that each step would open.
-pub(super) fn scope_paths(steps: &[Step]) -> Vec<String> {
+pub(crate) fn scope_paths(steps: &[Step]) -> Vec<String> {
     let mut path = String::new();
     let extend = |step: &Step| {
         path = path::of_task(&format!("{path}{}", step.key), step.splitkey.as_deref()) + "/";

@@ -1,5 +1,7 @@
 //! A run as people see it: where it is, and why it waits.
 
+use std::sync::Arc;
+
 use rowcall_common::exchange::ServerState;
 use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, NodeStatus, Params, RunId, Text, Timestamp, path};
@@ -8,7 +10,7 @@ use rowcall_store::{Claimed, ServerRow};
 use super::node::{Bypass, Node, Phase};
 use super::target::Target;
 use super::{Halt, NodeId, ROOT, Run};
-use crate::plan::Body;
+use crate::plan::{Body, Plan};
 use crate::schedule::NEVER;
 
 /// Lists of tasks and branches are cut after this many. The counts beside them are whole.
@@ -34,6 +36,8 @@ pub struct EventView {
     pub late: bool,
     pub params: Params,
     pub outputs: Params,
+    /// The definitions that it runs by, or would if it were taken now.
+    pub plan: Option<Arc<Plan>>,
     /// Parents come before their children, and finally nodes last.
     pub nodes: Vec<NodeView>,
 }
@@ -67,6 +71,8 @@ pub struct NodeView {
     pub troubled: Vec<TaskView>,
     /// For a sub-map: its one start or its unfinished branches, those in trouble first.
     pub branches: Vec<BranchView>,
+    /// The first values of its split.
+    pub values: Vec<Text>,
 }
 
 #[derive(Clone, Debug)]
@@ -110,6 +116,8 @@ pub(crate) struct Surroundings {
     pub servers: Vec<ServerRow>,
     pub has_leader: bool,
     pub now: Timestamp,
+    /// The paths of the scopes that are listed however many others there are.
+    pub wanted: Vec<String>,
 }
 
 pub(crate) const NO_LEADER: &str =
@@ -133,6 +141,7 @@ impl Run {
             late: self.scope(ROOT).progress.late,
             params: self.job_params().unwrap_or(params),
             outputs: self.outputs(),
+            plan: Some(self.plan.clone()),
             nodes: self.scope_view(ROOT, around),
         }
     }
@@ -190,6 +199,7 @@ impl Run {
         (view.status, view.total, view.done, view.failed) =
             (node.status, node.total, node.done, node.failed);
         (view.start, view.end) = (Some(node.start), node.end);
+        view.values = (0..node.total).take(LISTED).map_while(|it| node.splitkey(it)).collect();
         view.guarded = !view.is_map && node.inner.once_effect.is_some();
         view.message = node.message.clone().or_else(|| {
             let why = relation
@@ -235,7 +245,9 @@ impl Run {
     fn branch_views(&self, id: NodeId, around: &Surroundings) -> Vec<BranchView> {
         let mut scopes = self.branches(Target { node: id, item: None });
         scopes.sort_by_key(|scope| {
-            self.scope(*scope).all_nodes().all(|node| node.failed == 0 && !node.is_faulty())
+            let scope = self.scope(*scope);
+            let is_wanted = around.wanted.iter().any(|path| *path == scope.path);
+            (!is_wanted, scope.all_nodes().all(|node| node.failed == 0 && !node.is_faulty()))
         });
         let view = |scope: u32| {
             let item = self.scope(scope).parent.map(|parent| parent.item);

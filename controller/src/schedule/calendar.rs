@@ -89,7 +89,7 @@ impl Calendar {
 }
 
 /// A date with its year first, as any database makes text of one.
-fn date(cell: &str) -> Result<NaiveDate, String> {
+pub(super) fn date(cell: &str) -> Result<NaiveDate, String> {
     let text = cell.trim().replace(['/', '.'], "-");
     let (day, time) = text.split_once([' ', 'T']).unwrap_or((&text, ""));
     let format = if day.len() == 8 && !day.contains('-') { "%Y%m%d" } else { "%Y-%m-%d" };

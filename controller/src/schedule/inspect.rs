@@ -36,6 +36,21 @@ pub struct ScheduleView {
     pub dropped: Vec<Firings>,
 }
 
+impl ScheduleView {
+    pub fn state(&self) -> &'static str {
+        match self {
+            Self { fault: Some(_), .. } => "FAULTY",
+            Self { enabled: false, .. } => "DISABLED",
+            Self { blocked: Some(_), .. } => "BLOCKED",
+            _ => "ENABLED",
+        }
+    }
+
+    pub fn zone(&self) -> &str {
+        Some(self.row.timezone.trim()).filter(|it| !it.is_empty()).unwrap_or("UTC")
+    }
+}
+
 pub struct Upcoming {
     pub instant: Timestamp,
     /// On the clocks of the schedule's zone.
@@ -52,7 +67,7 @@ pub(super) fn no_such_schedule(id: &str, rows: &[ScheduleRow]) -> String {
     )
 }
 
-fn word(standing: Option<Option<EventStatus>>) -> &'static str {
+pub(super) fn word(standing: Option<Option<EventStatus>>) -> &'static str {
     standing.map_or("PURGED", |status| status.map_or("WAITING", EventStatus::as_str))
 }
 

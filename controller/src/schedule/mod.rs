@@ -5,6 +5,7 @@ mod calendar;
 mod cursor;
 mod firer;
 pub mod inspect;
+pub mod month;
 #[cfg(test)]
 mod tests;
 mod timetable;

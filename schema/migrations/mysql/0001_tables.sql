@@ -260,6 +260,13 @@ CREATE TABLE IF NOT EXISTS bt_tasklogs (
   PRIMARY KEY (runid, pathhash, keyhash, execution, attempt)
 ) ENGINE = InnoDB {exact};
 
+-- How many events and attempts had ever ended, as of each of the latest minutes in which any did.
+CREATE TABLE IF NOT EXISTS bt_tallies (
+  minute BIGINT NOT NULL PRIMARY KEY,
+  counts TEXT NOT NULL,
+  total  BIGINT NOT NULL
+) ENGINE = InnoDB {exact};
+
 -- What is left to delete of purged events: their marks in a source or, with no source, their history.
 CREATE TABLE IF NOT EXISTS bt_purges (
   source VARCHAR(200) NOT NULL,

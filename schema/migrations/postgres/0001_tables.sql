@@ -262,6 +262,13 @@ CREATE TABLE bt_tasklogs (
   PRIMARY KEY (runid, pathhash, keyhash, execution, attempt)
 );
 
+-- How many events and attempts had ever ended, as of each of the latest minutes in which any did.
+CREATE TABLE bt_tallies (
+  minute bigint PRIMARY KEY,
+  counts text NOT NULL,
+  total  bigint NOT NULL
+);
+
 -- What is left to delete of purged events: their marks in a source or, with no source, their history.
 CREATE TABLE bt_purges (
   source text NOT NULL,

@@ -9,6 +9,9 @@ pub(crate) trait Phrases: Copy {
     /// The current time in microseconds since 1970.
     fn now_micros(self) -> &'static str;
 
+    /// A time that users read or write, in microseconds since 1970.
+    fn micros_of(self, column: &str) -> String;
+
     /// A column of any type, as text.
     fn text_of(self, column: &str) -> String;
 
@@ -37,6 +40,16 @@ impl Phrases for Dialect {
             Self::Postgres => "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint",
             Self::MySql => "CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)",
             Self::Sqlite => "CAST(unixepoch('subsec') * 1000000 AS INTEGER)",
+        }
+    }
+
+    fn micros_of(self, column: &str) -> String {
+        match self {
+            Self::Postgres => format!(
+                "CASE WHEN isfinite({column}) THEN (extract(epoch FROM {column}) * 1000000)::bigint END"
+            ),
+            Self::MySql => format!("CAST(UNIX_TIMESTAMP({column}) * 1000000 AS SIGNED)"),
+            Self::Sqlite => format!("CAST(unixepoch({column}, 'subsec') * 1000000 AS INTEGER)"),
         }
     }
 

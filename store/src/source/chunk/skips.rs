@@ -8,9 +8,6 @@ use crate::source::Session;
 use crate::source::failure::Failure;
 use crate::{Error, Result};
 
-/// Rows that one query reads. Each may be large.
-const PAGE_ROWS: usize = 200;
-
 /// One bad record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Skipped {
@@ -51,7 +48,7 @@ pub struct SkippedRow {
     #[serde(flatten)]
     pub skipped: Skipped,
     #[serde(skip)]
-    taskkey: String,
+    pub taskkey: String,
 }
 
 /// It stands beside the table of marks.
@@ -83,11 +80,13 @@ impl Session {
         Ok(())
     }
 
-    /// The next of the records that an event's tasks skipped in this source, task by task.
+    /// The next of the records that an event's tasks skipped in this source, task by task,
+    /// after a task's key and a record's number. Each may be large.
     pub async fn skipped(
         &mut self,
         run_key: &str,
-        after: Option<&SkippedRow>,
+        (task, number): (&str, u64),
+        limit: usize,
     ) -> Result<Vec<SkippedRow>> {
         self.start().await?;
         let Some(marks) = self.find_marks().await? else { return Ok(Vec::new()) };
@@ -96,12 +95,11 @@ impl Session {
             literal::string(self.dialect(), text, &mut sql);
             sql
         };
-        let (task, number) = after.map_or(("", 0), |it| (&it.taskkey, it.skipped.number));
         let (table, run, task) = (skips_table(&marks), text(run_key), text(task));
         let sql = format!(
             "SELECT taskkey, path, number, file, line, cause, record FROM {table} \
              WHERE runkey = {run} AND (taskkey, number) > ({task}, {number}) \
-             ORDER BY taskkey, number LIMIT {PAGE_ROWS}"
+             ORDER BY taskkey, number LIMIT {limit}"
         );
         let rows = match self.connection()?.driver.fetch_unprepared(&sql).await.map_err(Error::from)
         {

@@ -1,0 +1,136 @@
+//! `rowcall console`, and the ports of the other servers.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use rowcall_common::Text;
+use rowcall_common::definitions::Definitions;
+use rowcall_common::operator::Command;
+use rowcall_config::Document;
+use rowcall_console::{Console, Host, Pending, Service, SkippedPlace, Verdict};
+use rowcall_store::chunk::SkippedRow;
+use rowcall_store::{EventMarks, Found, Store};
+use rowcall_taskserver::Sources;
+
+use super::maps::Given;
+use super::operate::{await_result, restart_commands};
+use super::serve::Role;
+use super::skipped;
+use crate::arguments::Listening;
+use crate::project::Project;
+use crate::signals::Signals;
+use crate::terminal::print_line;
+
+pub async fn console(project: &Project, flags: &Listening) -> Result<()> {
+    project.open().await?;
+    let mut signals = Signals::catch()?;
+    start_console(project, flags)?;
+    signals.next().await;
+    Ok(())
+}
+
+pub fn start_console(project: &Project, flags: &Listening) -> Result<()> {
+    let address = flags.listen.as_deref().or(project.settings.console.listen.as_deref());
+    let (url, token) = listen(project, address, Service::Console(Box::new(project.clone())))?;
+    let login = token.map(|token| format!("login?token={token}")).unwrap_or_default();
+    print_line(format!("The console is at {url}/{login}"))
+}
+
+/// Serves `/healthz` and `/metrics`, if a flag or else the role's setting gives an address.
+pub fn start_metrics(
+    project: &Project,
+    flags: &Listening,
+    setting: Option<&str>,
+    service: Service,
+) -> Result<()> {
+    let Some(address) = flags.listen.as_deref().or(setting) else { return Ok(()) };
+    let (url, token) = listen(project, Some(address), service)?;
+    let token = token.map(|token| format!(", with token={token}")).unwrap_or_default();
+    print_line(format!("The metrics are at {url}/metrics{token}"))
+}
+
+/// Returns the URL, and the token if one had to be made. That goes to stdout, never to the log.
+fn listen(
+    project: &Project,
+    address: Option<&str>,
+    service: Service,
+) -> Result<(String, Option<String>)> {
+    let console =
+        Console::bind(address, &project.settings.console).map_err(|cause| anyhow!(cause))?;
+    let reached = (console.url(), console.made_token().map(str::to_owned));
+    console.start(project.database.clone(), service).context("cannot start the console")?;
+    tracing::info!(url = reached.0, "listening");
+    Ok(reached)
+}
+
+/// Tells the database's errors from refusals.
+fn verdict<T>(result: Result<T>) -> Verdict<T> {
+    match result.map_err(anyhow::Error::downcast) {
+        Ok(value) => Ok(Ok(value)),
+        Err(Ok(of_database)) => Err(of_database),
+        Err(Err(refusal)) => Ok(Err(refusal.to_string())),
+    }
+}
+
+fn given(file: &Document) -> Given {
+    let mut given = Given::default();
+    given.add(file);
+    given
+}
+
+impl Host for Project {
+    fn operate(
+        &self,
+        command: Command,
+        refresh: bool,
+        patience: Duration,
+    ) -> Pending<'_, Verdict<bool>> {
+        Box::pin(async move {
+            let (mut store, mut guest) = (self.database.store(), Role::none());
+            let issue = async {
+                let mut is_answered = true;
+                for command in restart_commands(&mut store, command, refresh).await? {
+                    let id = store.add_command(&command).await?;
+                    if is_answered {
+                        let result =
+                            await_result(self, &mut store, (id, &command), &mut guest, || {});
+                        let result = tokio::time::timeout(patience, result).await;
+                        is_answered = result.ok().transpose()?.is_some();
+                    }
+                }
+                Ok(is_answered)
+            };
+            let issued = issue.await;
+            guest.dismiss().await;
+            verdict(issued)
+        })
+    }
+
+    fn review(
+        &self,
+        file: &Document,
+        stored: &Definitions,
+    ) -> Result<(Vec<Text>, Definitions), Vec<String>> {
+        let given = given(file);
+        let after = given.applied_to(stored).map_err(|faults| faults.0)?;
+        Ok((given.files.definitions.maps.iter().map(|map| map.nodemapid.clone()).collect(), after))
+    }
+
+    fn apply<'a>(&'a self, file: &'a Document, store: &'a mut Store) -> Pending<'a, Verdict<bool>> {
+        Box::pin(async move { verdict(given(file).store(store).await) })
+    }
+
+    fn skipped<'a>(
+        &'a self,
+        marks: &'a EventMarks,
+        from: SkippedPlace,
+        limit: usize,
+    ) -> Pending<'a, Result<Found<SkippedRow, SkippedPlace>, String>> {
+        Box::pin(async move {
+            let sources = Sources::new(&self.settings);
+            skipped::page(self, &sources, marks, from, limit)
+                .await
+                .map_err(|error| format!("{error:#}"))
+        })
+    }
+}

@@ -1,0 +1,284 @@
+// The API's answers. A test makes this file from /api/openapi.json.
+
+declare namespace Api {
+  type Access = "operator" | "viewer";
+  type Advice = {
+    command: string;
+    effect: string;
+    target: string | null;
+  };
+  type Applied = {
+    changed: boolean;
+  };
+  type Attempt = {
+    attempt: number;
+    endtime: string;
+    execution: number;
+    message: string | null;
+    name: string;
+    server: string;
+    starttime: string;
+    status: string;
+    target: string;
+  };
+  type AttemptPage = {
+    items: Attempt[];
+    next: string | null;
+  };
+  type Checked = {
+    faults: string[];
+    maps: CheckedMap[];
+  };
+  type CheckedMap = {
+    change: string;
+    graph: Graph | null;
+    nodemapid: string;
+  };
+  type Command = {
+    command: string;
+    createtime: string | null;
+    issuer: string;
+    params: string;
+    reason: string;
+    result: string | null;
+    target: string;
+  };
+  type Day = {
+    date: string;
+    description: string | null;
+    firings: Firing[];
+    more: boolean;
+    working: boolean | null;
+  };
+  type Dropped = {
+    count: number;
+    first: string;
+    last: string;
+    reason: string;
+  };
+  type EventDetail = {
+    advice: Advice[];
+    commands: Command[];
+    concern: string | null;
+    deadline: string | null;
+    description: string | null;
+    endtime: string | null;
+    eventid: string;
+    execution: number | null;
+    failures: Failure[];
+    late: boolean;
+    message: string | null;
+    nodemapid: string;
+    nodes: Node[];
+    now: string;
+    outputs: Record<string, string>;
+    params: Record<string, string>;
+    planid: string | null;
+    progress: Progress[];
+    starttime: string | null;
+    status: string;
+    takes: string[];
+    takes_with_target: string[];
+    waiting: string | null;
+  };
+  type EventLine = {
+    concern: string | null;
+    endtime: string | null;
+    eventid: string;
+    nodemapid: string;
+    remark: string;
+    share_done: number | null;
+    starttime: string | null;
+    status: string;
+  };
+  type EventPage = {
+    items: EventLine[];
+    next: string | null;
+  };
+  type Failure = {
+    attempt: number | null;
+    lost: boolean;
+    message: string;
+    output: string;
+    path: string;
+    target: string;
+  };
+  type Firing = {
+    eventid: string;
+    scheduleid: string;
+    status: string | null;
+    time: string;
+  };
+  type Graph = {
+    maps: GraphMap[];
+  };
+  type GraphMap = {
+    name: string;
+    nodemapid: string;
+    params: Record<string, string>;
+    steps: GraphStep[];
+  };
+  type GraphStep = {
+    after: number[];
+    alias: string | null;
+    finally: boolean;
+    key: string;
+    kind: string;
+    map: number | null;
+    name: string;
+    splitby: string | null;
+    traits: string[];
+  };
+  type LastFiring = {
+    eventid: string;
+    status: string;
+  };
+  type Log = {
+    attempt: number;
+    execution: number;
+    size: number;
+    target: string;
+    time: string;
+  };
+  type Logs = {
+    items: Log[];
+    shown: number | null;
+    text: string;
+  };
+  type MapDetail = {
+    faults: string[];
+    graph: Graph;
+  };
+  type MapFile = {
+    text: string;
+  };
+  type MapLine = {
+    kind: string;
+    name: string;
+    nodemapid: string;
+  };
+  type Minute = {
+    attempts_completed: number;
+    attempts_failed: number;
+    events_completed: number;
+    events_failed: number;
+    time: string;
+  };
+  type Node = {
+    alias: string | null;
+    branches: string[];
+    critical: boolean;
+    done: number;
+    endtime: string | null;
+    failed: number;
+    first_targets: string[];
+    message: string | null;
+    name: string;
+    path: string;
+    running: number;
+    split: boolean;
+    starttime: string | null;
+    status: string;
+    submap: boolean;
+    tasks: RunningTask[];
+    total: number;
+    unserved: boolean;
+    waiting: string | null;
+  };
+  type Ordered = {
+    result: string | null;
+    status: string;
+  };
+  type Overview = {
+    active: EventLine[];
+    attention: EventLine[];
+    counted: number;
+    latest: EventLine[];
+    minutes: Minute[];
+    now: string;
+    running: number;
+    servers: Server[];
+    troubled: number;
+    waiting: number;
+  };
+  type Problem = {
+    error: string;
+  };
+  type Progress = {
+    attempt: number;
+    counts: Record<string, number>;
+    records_per_second: number;
+    seconds_left: number | null;
+    seconds_processing: number;
+    seconds_reading: number;
+    seconds_writing: number;
+    share_done: number | null;
+    target: string;
+  };
+  type Rerun = {
+    done: number;
+    left: number | null;
+    name: string;
+    path: string;
+  };
+  type RunningTask = {
+    attempt: number;
+    server: string;
+    starttime: string;
+    target: string;
+  };
+  type Schedule = {
+    blocked: string | null;
+    calendar: string;
+    cron: string;
+    dayrule: string;
+    dropped: Dropped[];
+    enabled: boolean;
+    fault: string | null;
+    last: LastFiring | null;
+    misfire: string;
+    next: Record<string, string>[];
+    nodemapid: string;
+    note: string | null;
+    overlap: string;
+    params: string;
+    queued: number;
+    scheduleid: string;
+    state: string;
+    timezone: string;
+  };
+  type Server = {
+    capacity: number;
+    heartbeat: string;
+    host: string;
+    leader: boolean;
+    load: number;
+    name: string;
+    only_event: string | null;
+    pid: number;
+    role: string;
+    running: number;
+    starttime: string;
+    state: string;
+    tasks: string[];
+  };
+  type Session = {
+    access: Access;
+    database: string;
+    version: string;
+  };
+  type SkippedPage = {
+    items: SkippedRecord[];
+    next: string | null;
+  };
+  type SkippedRecord = {
+    cause: string;
+    place: string;
+    record: string;
+    target: string;
+  };
+  type Submitted = {
+    created: boolean;
+    eventid: string;
+  };
+}

@@ -1,0 +1,237 @@
+//! Reading one event.
+
+use rowcall_common::text::shorten;
+use rowcall_common::{Text, Timestamp, path};
+use rowcall_controller::inspect::{self, EventView};
+use rowcall_store::{AttemptFilter, AttemptPlace, LogEntry, Store};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::maps::Graph;
+use super::{Nothing, cursor, deadline, head_of, no_such_event, page_size, place, steps};
+use crate::endpoint::Call;
+use crate::reply::{Answer, Problem};
+use crate::wire::{Event, Time};
+
+const BRIEF_BYTES: usize = 2000;
+const BRIEF_VALUES: usize = 500;
+const LISTED_LOGS: u32 = 200;
+const SKIPPED_RECORDS: usize = 25;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Detail {
+    /// A branch of a split sub-map, such as `departments[002]`, to list even if it has completed.
+    branch: Option<String>,
+    /// Keeps the first 500 parameters and outputs, and cuts each to 2,000 bytes.
+    #[serde(default)]
+    brief: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct EventDetail {
+    #[serde(flatten)]
+    event: Event,
+    description: Option<Text>,
+    /// It changes when the event's graph does.
+    planid: Option<Text>,
+    /// On the database's clock.
+    now: Time,
+}
+
+async fn view(store: &mut Store, eventid: &str, branch: Option<&str>) -> Answer<EventView> {
+    match inspect::event_with(store, eventid, &steps(branch)?).await? {
+        Some(view) => Ok(view),
+        None => Err(no_such_event(store, eventid).await),
+    }
+}
+
+pub async fn event(call: Call, detail: Detail) -> Answer<EventDetail> {
+    let mut store = call.store().await?;
+    let view = view(&mut store, &call.id, detail.branch.as_deref()).await?;
+    let failures = inspect::failures(&mut store, &view, Some(deadline())).await?;
+    let commands = store.commands_of(&call.id).await?;
+    let progress = inspect::progress(&mut store, &view).await?;
+    let mut event = Event::new(&view, &failures, &commands, &progress);
+    if detail.brief {
+        for values in [&mut event.params, &mut event.outputs] {
+            let first = std::mem::take(values).into_iter().take(BRIEF_VALUES);
+            values.extend(first.map(|(name, value)| (name, shorten(&value, BRIEF_BYTES).into())));
+        }
+        event
+            .commands
+            .iter_mut()
+            .for_each(|it| it.params = shorten(&it.params, BRIEF_BYTES).into());
+    }
+    let (description, planid) =
+        (store.description(&call.id).await?, view.plan.as_ref().map(|it| it.id.clone()));
+    Ok(EventDetail { event, description, planid, now: Time(store.database().clock().now()) })
+}
+
+pub async fn graph(call: Call, _: Nothing) -> Answer<Graph> {
+    let view = view(&mut *call.store().await?, &call.id, None).await?;
+    Ok(view.plan.map(|plan| Graph::of(&plan)).unwrap_or_default())
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AttemptSearch {
+    /// Only those of this step, task or sub-map.
+    target: Option<String>,
+    /// Only those that did not complete.
+    #[serde(default)]
+    failed: bool,
+    #[schemars(range(min = 1, max = 500))]
+    limit: Option<usize>,
+    /// The `next` of the answer before.
+    cursor: Option<String>,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct AttemptPage {
+    items: Vec<Attempt>,
+    /// Where the search goes on. A page may be short, or empty, and still have one.
+    next: Option<String>,
+}
+
+/// A row of `bt_tasksrunlog`.
+#[derive(Serialize, JsonSchema)]
+struct Attempt {
+    target: String,
+    name: Text,
+    execution: u32,
+    attempt: u32,
+    status: &'static str,
+    server: Text,
+    starttime: Time,
+    endtime: Time,
+    message: Option<Text>,
+}
+
+pub async fn attempts(call: Call, search: AttemptSearch) -> Answer<AttemptPage> {
+    let filter = AttemptFilter { at: steps(search.target.as_deref())?, bad_only: search.failed };
+    let from =
+        place::<(u32, u32)>(search.cursor.as_deref())?.map(|it| AttemptPlace(it.0.into(), it.1));
+    let (limit, mut store) = (page_size(search.limit)?, call.store().await?);
+    let Some(head) = head_of(&mut store, &call.id).await? else {
+        return Ok(AttemptPage::default());
+    };
+    let found = store.find_attempts(head.run, &filter, from, limit, Some(deadline())).await?;
+    let time = |offset| Time(Timestamp(head.start.0 + offset));
+    let attempt = |it: rowcall_store::Attempt| Attempt {
+        target: it.target(),
+        name: it.name,
+        execution: it.execution,
+        attempt: it.attempt,
+        status: it.status.as_str(),
+        server: it.server,
+        starttime: time(it.start),
+        endtime: time(it.end),
+        message: it.message,
+    };
+    let next = cursor(found.next.map(|it| (it.0, it.1)));
+    Ok(AttemptPage { items: found.items.into_iter().map(attempt).collect(), next })
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LogChoice {
+    /// Only the logs of this step or task.
+    target: Option<String>,
+    /// With `attempt`, chooses whose text is given. Without them, it is the log that grew last.
+    execution: Option<u32>,
+    attempt: Option<u32>,
+    /// The `size` that the log had in an earlier answer, to get only what is new.
+    #[serde(default)]
+    from: u32,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Logs {
+    /// Up to 200, those that grew last first. An attempt that printed nothing has none.
+    items: Vec<Log>,
+    /// Which of them the text is of.
+    shown: Option<usize>,
+    text: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Log {
+    target: String,
+    execution: u32,
+    attempt: u32,
+    /// When it last grew.
+    time: Time,
+    /// The bytes printed, of which the first 32 KiB and the last 96 KiB are kept.
+    size: u64,
+}
+
+pub async fn logs(call: Call, choice: LogChoice) -> Answer<Logs> {
+    let (at, mut store) = (steps(choice.target.as_deref())?, call.store().await?);
+    let Some(head) = head_of(&mut store, &call.id).await? else { return Ok(Logs::default()) };
+    let (node, splitkey) =
+        (at.last().map(|_| path::of_node(&at)), at.last().and_then(|it| it.splitkey.as_deref()));
+    let mut entries =
+        store.some_log_entries(head.run, node.as_deref(), splitkey, LISTED_LOGS).await?;
+    entries.sort_by_key(|entry| std::cmp::Reverse(entry.time));
+    let shown = entries.iter().position(|LogEntry { key, .. }| {
+        choice.execution.is_none_or(|it| it == key.execution)
+            && choice.attempt.is_none_or(|it| it == key.attempt)
+    });
+    let mut text = String::new();
+    if let Some(entry) = shown.map(|index| &mut entries[index])
+        && let Some((_, log)) = store.log_texts(head.run, &[entry.key]).await?.pop()
+    {
+        (entry.size, text) = (log.size, log.text_from(choice.from.into()));
+    }
+    let log = |it: LogEntry| Log {
+        target: path::of_task(&it.path, it.splitkey.as_deref()),
+        execution: it.key.execution,
+        attempt: it.key.attempt,
+        time: Time(it.time),
+        size: it.size,
+    };
+    Ok(Logs { items: entries.into_iter().map(log).collect(), shown, text })
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SkippedSearch {
+    /// The `next` of the answer before.
+    cursor: Option<String>,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct SkippedPage {
+    /// Up to 25.
+    items: Vec<SkippedRecord>,
+    next: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct SkippedRecord {
+    target: String,
+    /// Its file and line, or its number.
+    place: String,
+    cause: String,
+    /// As it stood in its file, or else as JSON.
+    record: String,
+}
+
+pub async fn skipped(call: Call, search: SkippedSearch) -> Answer<SkippedPage> {
+    let (from, mut store) =
+        (place(search.cursor.as_deref())?.unwrap_or_default(), call.store().await?);
+    let Some(marks) = store.marks_of(&call.id).await? else {
+        return head_of(&mut store, &call.id).await.map(|_| SkippedPage::default());
+    };
+    drop(store);
+    let found = call.host()?.skipped(&marks, from, SKIPPED_RECORDS).await;
+    let found = found.map_err(|cause| Problem::new(hyper::StatusCode::FAILED_DEPENDENCY, cause))?;
+    let items = found.items.into_iter().map(|row| SkippedRecord {
+        target: row.path,
+        place: row.skipped.place(),
+        cause: row.skipped.cause,
+        record: row.skipped.record,
+    });
+    Ok(SkippedPage { items: items.collect(), next: cursor(found.next) })
+}

@@ -1,0 +1,103 @@
+//! Searching the events.
+
+use rowcall_common::EventStatus;
+use rowcall_common::text::quoted;
+use rowcall_store::{EventFilter, Listed, Queued, Wait};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{cursor, deadline, page_size, place};
+use crate::endpoint::Call;
+use crate::reply::{Answer, Problem};
+use crate::wire::{EventLine, Time};
+
+const WAITING: &str = "WAITING";
+
+fn statuses() -> Vec<&'static str> {
+    EventStatus::ALL.iter().map(|it| it.as_str()).chain([WAITING]).collect()
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Search {
+    /// Events that no controller has taken are listed only under `WAITING`, first in line first.
+    #[schemars(extend("enum" = statuses()))]
+    status: Option<String>,
+    nodemapid: Option<String>,
+    /// Part of the event's id, or of its map's.
+    q: Option<String>,
+    /// Started at or after this time.
+    from: Option<Time>,
+    /// Started before this time.
+    until: Option<Time>,
+    #[schemars(range(min = 1, max = 500))]
+    limit: Option<usize>,
+    /// The `next` of the answer before.
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct EventPage {
+    items: Vec<EventLine>,
+    /// Where the search goes on. A page may be short, or empty, and still have one.
+    next: Option<String>,
+}
+
+pub async fn search(call: Call, search: Search) -> Answer<EventPage> {
+    let status = search.status.as_deref().and_then(EventStatus::parse);
+    let (from, until) = (search.from.map(|it| it.0), search.until.map(|it| it.0));
+    let filter = EventFilter { status, nodemapid: search.nodemapid, text: search.q, from, until };
+    let (limit, after) = (page_size(search.limit)?, search.cursor.as_deref());
+    let mut store = call.store().await?;
+    match search.status.filter(|_| status.is_none()) {
+        None => {
+            let found = store.find_events(&filter, place(after)?, limit, deadline()).await?;
+            Ok(EventPage {
+                items: found.items.into_iter().map(taken).collect(),
+                next: cursor(found.next),
+            })
+        }
+        Some(word) if word.eq_ignore_ascii_case(WAITING) && from.or(until).is_some() => {
+            Err(Problem::bad("waiting events have not started; leave out `from` and `until`"))
+        }
+        Some(word) if word.eq_ignore_ascii_case(WAITING) => {
+            let found = store.find_queued(&filter, place(after)?.unwrap_or(0), limit).await?;
+            Ok(EventPage {
+                items: found.items.into_iter().map(queued).collect(),
+                next: cursor(found.next),
+            })
+        }
+        Some(word) => {
+            let known = statuses().join(", ");
+            Err(Problem::bad(format!("there is no status {}; use one of {known}", quoted(&word))))
+        }
+    }
+}
+
+fn taken(Listed { eventid, nodemapid, status, start, end, message, .. }: Listed) -> EventLine {
+    EventLine {
+        eventid,
+        nodemapid,
+        status: status.map_or(WAITING, EventStatus::as_str),
+        starttime: Some(Time(start)),
+        endtime: end.map(Time),
+        remark: message.unwrap_or_default().into(),
+        ..EventLine::default()
+    }
+}
+
+fn queued(Queued { eventid, nodemapid, wait }: Queued) -> EventLine {
+    let remark = match wait {
+        Wait::Controller => "waits for a controller to take it",
+        Wait::Schedule => "waits for an earlier firing of its schedule",
+        Wait::Runat => "waits for its runat",
+        Wait::Maxparallel => "waits for room under its map's maxparallel",
+    };
+    EventLine {
+        eventid,
+        nodemapid,
+        status: WAITING,
+        remark: remark.to_owned(),
+        ..EventLine::default()
+    }
+}

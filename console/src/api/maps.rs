@@ -1,0 +1,231 @@
+//! Maps: their graphs and files, and applying a file.
+
+use hyper::StatusCode;
+use rowcall_common::Text;
+use rowcall_common::text::quoted;
+use rowcall_config::{Document, map_file};
+use rowcall_controller::inspect;
+use rowcall_controller::plan::{self, Body, Map, Plan};
+use rowcall_store::Store;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Nothing;
+use crate::endpoint::Call;
+use crate::reply::{Answer, Problem};
+use crate::wire::{Values, values};
+
+/// The maps of a checked file that come with their graphs.
+const DRAWN: usize = 20;
+
+/// A map with its sub-maps.
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Graph {
+    /// The map itself is the first.
+    maps: Vec<GraphMap>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct GraphMap {
+    nodemapid: Text,
+    name: Text,
+    params: Values,
+    steps: Vec<GraphStep>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct GraphStep {
+    /// Its part of a path.
+    key: Text,
+    /// `task`, `map`, or `barrier` for the joint between two layers.
+    kind: &'static str,
+    /// The task's name, or the sub-map's id.
+    name: Text,
+    alias: Option<Text>,
+    /// The sub-map's place in `maps`.
+    map: Option<u32>,
+    /// The places in `steps` of those that it follows.
+    after: Vec<u32>,
+    finally: bool,
+    splitby: Option<Text>,
+    /// Its split, condition and rules for failure, in words.
+    traits: Vec<String>,
+}
+
+impl Graph {
+    pub fn of(plan: &Plan) -> Self {
+        Self { maps: plan.maps.iter().map(|map| GraphMap::of(plan, map)).collect() }
+    }
+}
+
+impl GraphMap {
+    fn of(plan: &Plan, map: &Map) -> Self {
+        let step = |(position, relation): (u32, &plan::Relation)| {
+            let (kind, inner) = match relation.body {
+                Body::Task(_) => ("task", None),
+                Body::Map(inner) => ("map", Some(inner)),
+                Body::Barrier => ("barrier", None),
+            };
+            GraphStep {
+                key: relation.key.clone(),
+                kind,
+                name: plan.name_of(relation).into(),
+                alias: plan.alias_of(relation).cloned(),
+                map: inner,
+                after: map.predecessors(position),
+                finally: position >= map.first_finally,
+                splitby: relation.splitby.clone(),
+                traits: plan.traits_of(relation),
+            }
+        };
+        let steps = (0..).zip(&map.relations).map(step).collect();
+        Self {
+            nodemapid: map.id.clone(),
+            name: map.name.clone(),
+            params: values(&map.params),
+            steps,
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct MapLine {
+    nodemapid: Text,
+    name: Text,
+    /// `tree`, `layers`, `JSL` or `xJCL`.
+    kind: &'static str,
+}
+
+pub async fn list(call: Call, _: Nothing) -> Answer<Vec<MapLine>> {
+    let line = |it: rowcall_store::MapTitle| {
+        let kind = match it.kind.trim() {
+            "1" => "layers",
+            "2" => "JSL",
+            "3" => "xJCL",
+            _ => "tree",
+        };
+        MapLine { nodemapid: it.nodemapid, name: it.name, kind }
+    };
+    Ok(call.store().await?.map_titles().await?.into_iter().map(line).collect())
+}
+
+async fn no_such_map(store: &mut Store, map: &str) -> Problem {
+    Problem::missing(inspect::no_such_map(store, map).await)
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct MapDetail {
+    /// It has no maps if there are faults.
+    graph: Graph,
+    /// Why its events would be rejected.
+    faults: Vec<String>,
+}
+
+pub async fn map(call: Call, _: Nothing) -> Answer<MapDetail> {
+    let mut store = call.store().await?;
+    if !store.has_map(&call.id).await? {
+        return Err(no_such_map(&mut store, &call.id).await);
+    }
+    Ok(match plan::load(&mut store, &call.id).await? {
+        Ok(plan) => MapDetail { graph: Graph::of(&plan), faults: Vec::new() },
+        Err(faults) => MapDetail {
+            graph: Graph::default(),
+            faults: faults.iter().map(ToString::to_string).collect(),
+        },
+    })
+}
+
+/// A map file, or job XML.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Upload {
+    /// The file's name, for messages.
+    name: Option<String>,
+    text: String,
+}
+
+impl Upload {
+    fn document(self) -> Answer<Document> {
+        let text = self.text.trim_start_matches('\u{feff}').to_owned();
+        let usual = if is_xml(&text) { "job.xml" } else { "maps.toml" };
+        let name = self.name.filter(|it| !it.is_empty()).unwrap_or(usual.to_owned());
+        if name.contains(['/', '\\']) {
+            return Err(Problem::bad(format!(
+                "{} is a path; give only the file's name",
+                quoted(&name)
+            )));
+        }
+        Ok(Document { file: name.into(), text })
+    }
+}
+
+fn is_xml(text: &str) -> bool {
+    text.trim_start().starts_with('<')
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct MapFile {
+    text: String,
+}
+
+pub async fn file(call: Call, _: Nothing) -> Answer<MapFile> {
+    let mut store = call.store().await?;
+    match map_file::export(&store.all_definitions().await?, &call.id) {
+        Some(text) => Ok(MapFile { text }),
+        None => Err(no_such_map(&mut store, &call.id).await),
+    }
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Checked {
+    /// With any, the file cannot be applied.
+    faults: Vec<String>,
+    maps: Vec<CheckedMap>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct CheckedMap {
+    nodemapid: Text,
+    /// What applying the file would make of it: `new`, `changed` or `unchanged`.
+    change: &'static str,
+    /// Only the first 20 have one.
+    graph: Option<Graph>,
+}
+
+pub async fn check(call: Call, upload: Upload) -> Answer<(StatusCode, Checked)> {
+    let (file, stored) = (upload.document()?, call.store().await?.all_definitions().await?);
+    let (ids, after) = match call.host()?.review(&file, &stored) {
+        Ok(reviewed) => reviewed,
+        Err(faults) => return Ok((StatusCode::OK, Checked { faults, ..Checked::default() })),
+    };
+    let map = |(index, nodemapid): (usize, Text)| {
+        let change = match map_file::export(&stored, &nodemapid) {
+            None => "new",
+            before if before == map_file::export(&after, &nodemapid) => "unchanged",
+            _ => "changed",
+        };
+        let plan = (index < DRAWN).then(|| plan::compile(&after, &nodemapid).ok()).flatten();
+        CheckedMap { nodemapid, change, graph: plan.map(|plan| Graph::of(&plan)) }
+    };
+    Ok((
+        StatusCode::OK,
+        Checked { faults: Vec::new(), maps: ids.into_iter().enumerate().map(map).collect() },
+    ))
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Applied {
+    /// It is false if the tables held all of the file already.
+    changed: bool,
+}
+
+pub async fn apply(call: Call, upload: Upload) -> Answer<(StatusCode, Applied)> {
+    let (file, mut store) = (upload.document()?, call.store().await?);
+    let applied = call.host()?.apply(&file, &mut store).await?;
+    let changed =
+        applied.map_err(|faults| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, faults))?;
+    if changed {
+        tracing::info!(file = ?file.file, from = %call.peer, "a file was applied through the console");
+    }
+    Ok((StatusCode::OK, Applied { changed }))
+}

@@ -1,0 +1,181 @@
+//! Schedules, their switches and their calendar.
+
+use chrono::{Datelike, NaiveDate};
+use hyper::StatusCode;
+use rowcall_common::Text;
+use rowcall_common::text::quoted;
+use rowcall_controller::schedule::inspect::{self, ScheduleView};
+use rowcall_controller::schedule::month;
+use rowcall_store::Store;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Nothing;
+use crate::endpoint::Call;
+use crate::reply::{Answer, Problem};
+use crate::wire::{Time, Values, values};
+
+const UPCOMING: usize = 5;
+
+/// A row of `bt_schedules`, and how it stands.
+#[derive(Serialize, JsonSchema)]
+pub struct Schedule {
+    scheduleid: Text,
+    nodemapid: Text,
+    cron: Text,
+    timezone: Text,
+    calendar: Text,
+    dayrule: Text,
+    misfire: Text,
+    overlap: Text,
+    params: Text,
+    enabled: bool,
+    /// `ENABLED`, `DISABLED`, `BLOCKED` or `FAULTY`.
+    state: &'static str,
+    /// Why it cannot fire, or why its events would be rejected.
+    fault: Option<String>,
+    last: Option<LastFiring>,
+    /// The firings whose events wait behind the last.
+    queued: i64,
+    /// Why those, or the next firing, cannot start.
+    blocked: Option<String>,
+    note: Option<String>,
+    /// For each firing to come: `scheduled_at`, `bizdate`, `prev_bizdate` and `month_end`.
+    next: Vec<Values>,
+    /// The latest first. A list of schedules leaves them out.
+    dropped: Vec<Dropped>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct LastFiring {
+    eventid: Text,
+    /// Its event's, or `PURGED`.
+    status: &'static str,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Dropped {
+    first: String,
+    last: String,
+    count: i64,
+    reason: Text,
+}
+
+impl From<&ScheduleView> for Schedule {
+    fn from(view: &ScheduleView) -> Self {
+        let row = view.row.clone();
+        let dropped = view.dropped.iter().map(|it| Dropped {
+            first: it.first.to_string(),
+            last: it.last.to_string(),
+            count: it.count,
+            reason: it.reason.clone(),
+        });
+        Self {
+            scheduleid: row.scheduleid,
+            nodemapid: row.nodemapid,
+            cron: row.cron,
+            timezone: view.zone().into(),
+            calendar: row.calendar,
+            dayrule: row.dayrule,
+            misfire: row.misfire,
+            overlap: row.overlap,
+            params: row.params,
+            enabled: view.enabled,
+            state: view.state(),
+            fault: view.fault.clone(),
+            last: view.last.clone().map(|(eventid, status)| LastFiring { eventid, status }),
+            queued: view.queued,
+            blocked: view.blocked.clone(),
+            note: view.note.clone(),
+            next: view.next.iter().map(|next| values(&next.dates)).collect(),
+            dropped: dropped.collect(),
+        }
+    }
+}
+
+async fn views(store: &mut Store, only: Option<&str>, upcoming: usize) -> Answer<Vec<Schedule>> {
+    let views = inspect::schedules(store, only, upcoming).await?.map_err(Problem::missing)?;
+    Ok(views.iter().map(Schedule::from).collect())
+}
+
+pub async fn list(call: Call, _: Nothing) -> Answer<Vec<Schedule>> {
+    views(&mut *call.store().await?, None, 1).await
+}
+
+pub async fn schedule(call: Call, _: Nothing) -> Answer<Schedule> {
+    let found = views(&mut *call.store().await?, Some(&call.id), UPCOMING).await?.pop();
+    found.ok_or_else(|| Problem::missing("the schedule is gone"))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Switch {
+    /// A schedule that is enabled again starts from now.
+    enabled: bool,
+}
+
+pub async fn switch(call: Call, Switch { enabled }: Switch) -> Answer<(StatusCode, Schedule)> {
+    if call.store().await?.switch_schedule(&call.id, enabled).await? {
+        tracing::info!(schedule = ?call.id, enabled, from = %call.peer, "a schedule was switched through the console");
+    }
+    Ok((StatusCode::OK, schedule(call, Nothing {}).await?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MonthChoice {
+    /// Such as `2030-01`. Without it, this month in UTC.
+    #[schemars(regex(pattern = "^2[0-9]{3}-(0[1-9]|1[0-2])$"))]
+    month: Option<String>,
+    /// Only this schedule, with its days off. Without it, the first 40.
+    scheduleid: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Day {
+    /// The business date, in each schedule's own zone.
+    date: String,
+    /// For one schedule: what its calendar says.
+    working: Option<bool>,
+    description: Option<Text>,
+    /// The first of each schedule. Of those in the past, only the ones that have an event.
+    firings: Vec<Firing>,
+    /// Some schedule fires more often than is listed.
+    more: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Firing {
+    scheduleid: Text,
+    time: Time,
+    eventid: Text,
+    /// Its event's, once there is one.
+    status: Option<&'static str>,
+}
+
+pub async fn calendar(call: Call, choice: MonthChoice) -> Answer<Vec<Day>> {
+    let mut store = call.store().await?;
+    let this_month = || store.database().clock().now().to_utc().format("%Y-%m").to_string();
+    let name = choice.month.unwrap_or_else(this_month);
+    let first = format!("{name}-01")
+        .parse::<NaiveDate>()
+        .ok()
+        .filter(|it| (1971..3000).contains(&it.year()));
+    let first = first
+        .ok_or_else(|| Problem::bad(format!("{} is no month, such as 2030-01", quoted(&name))))?;
+    let days = month::month(&mut store, first, choice.scheduleid.as_deref()).await?;
+    let firing = |it: month::Firing| Firing {
+        scheduleid: it.scheduleid,
+        time: Time(it.instant),
+        eventid: it.eventid,
+        status: it.status,
+    };
+    let day = |day: month::Day| Day {
+        date: day.date.to_string(),
+        working: day.is_working,
+        description: day.description,
+        firings: day.firings.into_iter().map(firing).collect(),
+        more: day.has_more,
+    };
+    Ok(days.map_err(Problem::missing)?.into_iter().map(day).collect())
+}

@@ -1,0 +1,163 @@
+//! Who may do what: tokens, browsers' sessions, and requests that come from another site.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use hyper::header::{self, AsHeaderName, HeaderMap};
+use hyper::http::uri::Authority;
+use rowcall_common::Timestamp;
+use rowcall_common::text::quoted;
+use rowcall_config::ConsoleSettings;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::reply::{Answer, Problem};
+
+const SESSION: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// A shorter token could be guessed over a network.
+const SAFE_TOKEN_CHARS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Operator,
+    Viewer,
+}
+
+pub struct Guard {
+    /// The tokens' hashes, which compare in constant time whatever the tokens' lengths.
+    tokens: Vec<(blake3::Hash, Access)>,
+    /// Names in lower case, beside addresses, under which the console may be reached.
+    hosts: Vec<String>,
+    address: SocketAddr,
+}
+
+pub fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+/// The host of a `Host` header, of an origin or of a setting, in lower case and without brackets.
+fn host_of(authority: &str) -> Option<String> {
+    let authority: Authority = authority.parse().ok().filter(|_| !authority.contains('@'))?;
+    Some(authority.host().trim_matches(['[', ']']).to_ascii_lowercase())
+}
+
+impl Guard {
+    /// Returns also the token that it made, if the settings have none.
+    pub fn new(
+        settings: &ConsoleSettings,
+        listen: &str,
+        address: SocketAddr,
+    ) -> Result<(Self, Option<String>), String> {
+        let [given, viewer] = settings.tokens()?;
+        let made = given.is_none().then(|| uuid::Uuid::new_v4().simple().to_string());
+        let mut tokens = Vec::new();
+        for (token, access) in
+            [(given.or(made.as_deref()), Access::Operator), (viewer, Access::Viewer)]
+        {
+            let Some(token) = token else { continue };
+            if !address.ip().is_loopback() && token.len() < SAFE_TOKEN_CHARS {
+                tracing::warn!("a token under {SAFE_TOKEN_CHARS} characters can be guessed");
+            }
+            tokens.push((blake3::hash(token.as_bytes()), access));
+        }
+        let own = (!address.ip().is_loopback()).then(rowcall_store::hostname);
+        let names = settings.hosts.iter().map(String::as_str).chain(["localhost", listen]);
+        let hosts = names.chain(own.as_deref()).filter_map(host_of).collect();
+        Ok((Self { tokens, hosts, address }, made))
+    }
+
+    /// A page of another site whose name has been pointed at this address sends that name.
+    pub fn check_host(&self, headers: &HeaderMap) -> Answer<()> {
+        let given = header_text(headers, header::HOST).unwrap_or_default();
+        let is_known = |host: String| match host.parse::<IpAddr>() {
+            Ok(ip) if ip.is_loopback() || !self.address.ip().is_loopback() => true,
+            _ => self.hosts.contains(&host),
+        };
+        if host_of(given).is_some_and(is_known) {
+            return Ok(());
+        }
+        let mend = "if that name is right, add it to console.hosts in the settings";
+        Err(Problem::forbidden(format!("this is not the host {}; {mend}", quoted(given))))
+    }
+
+    /// Refuses an action that a page of another site has made a browser send.
+    pub fn check_origin(&self, headers: &HeaderMap) -> Answer<()> {
+        let host = header_text(headers, header::HOST);
+        let is_own =
+            match (header_text(headers, "sec-fetch-site"), header_text(headers, header::ORIGIN)) {
+                (Some(site), _) => site == "same-origin",
+                (None, Some(origin)) => origin.split_once("://").map(|(_, rest)| rest) == host,
+                // No browser. A cookie is the one proof that a browser sends by itself.
+                (None, None) => {
+                    headers.contains_key(header::AUTHORIZATION) || self.session(headers).is_none()
+                }
+            };
+        if is_own {
+            return Ok(());
+        }
+        Err(Problem::forbidden(
+            "the request does not come from the console's own pages; a program sends \
+             `Authorization: Bearer` and no `Origin`",
+        ))
+    }
+
+    pub fn access(&self, headers: &HeaderMap) -> Option<Access> {
+        match header_text(headers, header::AUTHORIZATION).and_then(|it| it.split_once(' ')) {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
+                self.find(token).map(|(_, access)| *access)
+            }
+            // A proxy in front may have a login of its own.
+            _ => {
+                let (end, seal) = self.session(headers)?.split_once('.')?;
+                let (end, seal) = (end.parse().ok()?, blake3::Hash::from_hex(seal).ok()?);
+                let sealed = self.tokens.iter().find(|(token, _)| Self::seal(token, end) == seal);
+                sealed.filter(|_| Timestamp::on_this_host().0 < end).map(|(_, access)| *access)
+            }
+        }
+    }
+
+    fn find(&self, token: &str) -> Option<&(blake3::Hash, Access)> {
+        let given = blake3::hash(token.trim().as_bytes());
+        self.tokens.iter().find(|(known, _)| *known == given)
+    }
+
+    fn seal(token: &blake3::Hash, end: i64) -> blake3::Hash {
+        blake3::keyed_hash(token.as_bytes(), &end.to_be_bytes())
+    }
+
+    /// Browsers share cookies among a host's ports, so each console has a name of its own.
+    fn cookie_name(&self) -> String {
+        format!("rowcall{}=", self.address.port())
+    }
+
+    fn session<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
+        let name = self.cookie_name();
+        let lines = headers.get_all(header::COOKIE).into_iter();
+        let cookies = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+        cookies
+            .filter_map(|it| str::from_utf8(it).ok())
+            .find_map(|it| it.trim().strip_prefix(&name))
+    }
+
+    /// The cookie for a browser that knows this token. It does not hold the token, and needs no
+    /// state here: it ends by itself, or when the token changes.
+    pub fn open_session(&self, token: &str, is_secure: bool) -> Option<String> {
+        let end = (Timestamp::on_this_host() + SESSION).0;
+        let seal = Self::seal(&self.find(token)?.0, end);
+        Some(
+            self.cookie(&format!("{end}.{seal}"), SESSION)
+                + if is_secure { "; Secure" } else { "" },
+        )
+    }
+
+    pub fn close_session(&self) -> String {
+        self.cookie("", Duration::ZERO)
+    }
+
+    fn cookie(&self, value: &str, life: Duration) -> String {
+        let (name, seconds) = (self.cookie_name(), life.as_secs());
+        format!("{name}{value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax")
+    }
+}

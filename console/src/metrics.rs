@@ -1,0 +1,162 @@
+//! `/metrics`, in Prometheus's text format. All come from the database, so every process that
+//! serves them tells the same.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+
+use hyper::StatusCode;
+use rowcall_common::exchange::Role;
+use rowcall_common::tally::{BOUNDS, Histogram};
+use rowcall_common::{AttemptStatus, EventStatus};
+use rowcall_controller::inspect::{self, ServerView};
+use rowcall_store::{Keep, Result, Store, Wait};
+
+use crate::Service;
+use crate::reply::{Answer, Reply, reply};
+use crate::routes::App;
+
+/// Counts end here, which keeps a scrape quick.
+const COUNTED: u32 = 50_000;
+const COUNTED_STUCK: u32 = 1000;
+
+#[derive(Default)]
+struct Page {
+    text: String,
+    family: String,
+}
+
+impl Page {
+    fn family(&mut self, name: &str, kind: &str, help: &str) {
+        self.family = format!("rowcall_{name}");
+        let _ = writeln!(self.text, "# HELP {0} {help}\n# TYPE {0} {kind}", self.family);
+    }
+
+    fn sample(&mut self, suffix: &str, label: Option<(&str, &dyn Display)>, value: impl Display) {
+        let label = label.map(|(name, text)| {
+            let text =
+                text.to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+            format!("{{{name}=\"{text}\"}}")
+        });
+        let _ = writeln!(self.text, "{}{suffix}{} {value}", self.family, label.unwrap_or_default());
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, value: impl Display) {
+        self.family(name, "gauge", help);
+        self.sample("", None, value);
+    }
+
+    fn labelled(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &str,
+        samples: impl IntoIterator<Item = (impl Display, impl Display)>,
+    ) {
+        self.family(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
+        samples.into_iter().for_each(|(text, value)| self.sample("", Some((label, &text)), value));
+    }
+
+    fn histogram(&mut self, name: &str, help: &str, histogram: &Histogram) {
+        self.family(name, "histogram", help);
+        let bounds = BOUNDS.iter().map(f64::to_string).chain(["+Inf".to_owned()]);
+        let mut count = 0;
+        for (bound, bucket) in bounds.zip(histogram.buckets) {
+            count += bucket;
+            self.sample("_bucket", Some(("le", &bound)), count);
+        }
+        self.sample("_sum", None, histogram.seconds);
+        self.sample("_count", None, count);
+    }
+}
+
+pub async fn metrics(app: &App) -> Answer<Reply> {
+    let (mut page, mut store) = (Page::default(), app.stores.lend().await?);
+    let sees_all = !matches!(app.service, Service::TaskServer);
+    let leader = if sees_all { store.lease().await?.holder } else { None };
+    let servers = inspect::servers(&mut store, leader).await?;
+    add_servers(&mut page, &servers);
+    let ready = store.ready_by_name().await?;
+    page.labelled("tasks_ready", "Tasks that a server could claim now.", "name", ready);
+    if sees_all {
+        let help = "1 for the controller that leads, and 0 for a standby.";
+        page.labelled(
+            "leader",
+            help,
+            "server",
+            by_name(&servers, Role::Controller, |it| it.leads.into()),
+        );
+        let is_led = servers.iter().any(|it| it.leads && it.is_alive);
+        page.gauge("has_leader", "Whether a live controller leads.", u8::from(is_led));
+        add_events(&mut page, &mut store).await?;
+        add_tallies(&mut page, &mut store).await?;
+    }
+    Ok(reply(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", page.text))
+}
+
+/// Live processes may share a name, and two samples may not.
+fn by_name(
+    servers: &[ServerView],
+    role: Role,
+    value: impl Fn(&ServerView) -> u64,
+) -> BTreeMap<&str, u64> {
+    let mut sums = BTreeMap::new();
+    for server in servers.iter().filter(|it| it.is_alive && it.row.server.role == role) {
+        *sums.entry(server.row.server.name.as_str()).or_default() += value(server);
+    }
+    sums
+}
+
+fn add_servers(page: &mut Page, servers: &[ServerView]) {
+    let live =
+        Role::ALL.iter().map(|role| (role, by_name(servers, *role, |_| 1).values().sum::<u64>()));
+    page.labelled("servers", "Processes that have shown life within their lease.", "role", live);
+    let mut each = |name, help, value: fn(&ServerView) -> u64| {
+        page.labelled(name, help, "server", by_name(servers, Role::TaskServer, value));
+    };
+    each("server_capacity", "A task server's capacity.", |it| it.row.server.capacity.into());
+    each("server_load", "The sum of the weights of the tasks that it runs.", |it| it.load);
+    each("tasks_running", "The tasks that it runs.", |it| it.running as u64);
+}
+
+async fn add_events(page: &mut Page, store: &mut Store) -> Result<()> {
+    let (now, mut depths, mut ages) = (store.database().clock().now(), Vec::new(), Vec::new());
+    for wait in Wait::ALL {
+        let (backlog, cause) =
+            (store.backlog(wait, COUNTED).await?, format!("{wait:?}").to_lowercase());
+        ages.push((cause.clone(), backlog.since.map_or(0.0, |since| (now - since).as_secs_f64())));
+        depths.push((cause, backlog.count));
+    }
+    page.labelled("events_waiting", "Events that no controller has taken.", "for", depths);
+    let help = "How long the oldest at the front of that queue has been due.";
+    page.labelled("oldest_wait_seconds", help, "for", ages);
+
+    let running = store.count_kept(Keep::Unfinished, COUNTED).await?;
+    page.gauge("events_running", "Events that are running or suspended.", running);
+    let troubled = store.count_kept(Keep::Troubled, COUNTED).await?;
+    page.gauge("events_troubled", "Events that are failed, stopped or rejected.", troubled);
+    let stuck = store.stuck_events(COUNTED_STUCK).await?;
+    let (held, late) = (stuck.iter().filter(|it| it.is_held), stuck.iter().filter(|it| it.is_late));
+    page.gauge("events_held", "Events with a step that is held for a person.", held.count());
+    page.gauge("events_late", "Events under way that have missed their deadlines.", late.count());
+    Ok(())
+}
+
+async fn add_tallies(page: &mut Page, store: &mut Store) -> Result<()> {
+    let (_, tally) = store.tallies(1).await?.pop().unwrap_or_default();
+    let ended =
+        EventStatus::ALL.iter().filter(|it| it.has_ended()).map(|it| (it, tally.events(*it)));
+    page.labelled("events_ended_total", "Executions of events that have ended.", "status", ended);
+    let attempts = AttemptStatus::ALL.iter().map(|it| (it, tally.attempts(*it)));
+    page.labelled("attempts_total", "Attempts at tasks that have ended.", "status", attempts);
+    page.histogram(
+        "event_duration_seconds",
+        "From an event's start to its end.",
+        &tally.event_times,
+    );
+    page.histogram(
+        "attempt_duration_seconds",
+        "From an attempt's start to its end.",
+        &tally.attempt_times,
+    );
+    Ok(())
+}

@@ -1,0 +1,283 @@
+//! Searching the events and the attempts, newest first.
+//!
+//! An index for each filter would tax every tick. So a search walks the primary key in short
+//! stretches until its page is full or its time is up, and says where to go on.
+
+use std::time::Instant;
+
+use rowcall_common::path::{self, Step};
+use rowcall_common::{AttemptStatus, EventStatus, RunId, Text, Timestamp};
+use serde::Deserialize;
+
+use crate::sql::{Arg, Phrases, Row, args};
+use crate::{Error, Keep, Result, Store};
+
+/// Rows of `bt_runs` in the first stretch of a search for events, and in the longest.
+const STRETCHES: (u32, u32) = (128, 4096);
+
+/// Pages of attempts are read about this many bytes at a time, and never more than this many.
+const ATTEMPT_BYTES: usize = 1 << 20;
+const ATTEMPT_PAGES: i64 = 64;
+
+/// What a search has found. It may have found nothing yet, and still have a `next`.
+pub struct Found<T, Place> {
+    pub items: Vec<T>,
+    /// Where to go on, unless all has been searched.
+    pub next: Option<Place>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct EventFilter {
+    pub status: Option<EventStatus>,
+    pub nodemapid: Option<String>,
+    /// Part of the event's id or of its map's. ASCII matches in either letter case.
+    pub text: Option<String>,
+    /// Started at or after this time.
+    pub from: Option<Timestamp>,
+    /// Started before this time.
+    pub until: Option<Timestamp>,
+}
+
+/// What a list shows of an event that has been taken.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub run: RunId,
+    pub eventid: Text,
+    pub nodemapid: Text,
+    pub status: Option<EventStatus>,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+    pub message: Option<Text>,
+}
+
+fn read_listed(row: &Row) -> Result<Listed> {
+    Ok(Listed {
+        run: row.int(0)?,
+        eventid: row.text(1)?,
+        nodemapid: row.text(2)?,
+        status: EventStatus::parse(&row.text(3)?),
+        start: row.time(4)?,
+        end: row.optional_int(5)?.map(Timestamp),
+        message: row.optional_text(6)?,
+    })
+}
+
+/// Further conditions of a query, each behind an `AND`.
+#[derive(Default)]
+pub(crate) struct Conditions {
+    pub sql: String,
+    texts: Vec<String>,
+}
+
+impl Conditions {
+    /// Those on the ids, which `bt_events` and `bt_runs` both have.
+    pub fn on_ids(filter: &EventFilter) -> Self {
+        let mut all = Self::default();
+        if let Some(map) = &filter.nodemapid {
+            all.sql += " AND nodemapid = ?";
+            all.texts.push(map.clone());
+        }
+        if let Some(text) = &filter.text {
+            // The databases agree on the lower case of nothing but ASCII.
+            let (fold, text) =
+                if text.is_ascii() { ("LOWER", text.to_lowercase()) } else { ("", text.clone()) };
+            let like = |column| format!("{fold}({column}) LIKE ? ESCAPE '!'");
+            all.sql += &format!(" AND ({} OR {})", like("eventid"), like("nodemapid"));
+            let text = text.replace('!', "!!").replace('%', "!%").replace('_', "!_");
+            all.texts.extend([format!("%{text}%"), format!("%{text}%")]);
+        }
+        all
+    }
+
+    pub fn between<'a>(&'a self, before: &[Arg<'a>], after: &[Arg<'a>]) -> Vec<Arg<'a>> {
+        [before, &self.texts.iter().map(Arg::from).collect::<Vec<_>>(), after].concat()
+    }
+}
+
+/// A finished attempt, with the fields in the order that `bt_tasksrunlog` reads.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Attempt {
+    pub execution: u32,
+    pub path: Text,
+    pub name: Text,
+    pub splitkey: Option<Text>,
+    pub attempt: u32,
+    pub status: AttemptStatus,
+    pub server: Text,
+    /// Microseconds after the event's start, and so is `end`.
+    pub start: i64,
+    pub end: i64,
+    #[serde(default)]
+    pub message: Option<Text>,
+}
+
+impl Attempt {
+    /// What names its task in a command.
+    pub fn target(&self) -> String {
+        path::of_task(&self.path, self.splitkey.as_deref())
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct AttemptFilter {
+    /// Only those at or below this path.
+    pub at: Vec<Step>,
+    /// Only those that did not complete.
+    pub bad_only: bool,
+}
+
+impl AttemptFilter {
+    /// Taking a page apart costs far more than looking through it, and a large split's pages are
+    /// nearly all of no interest.
+    fn may_match(&self, page: &str) -> bool {
+        let mut bad = AttemptStatus::ALL.iter().filter(|it| **it != AttemptStatus::Completed);
+        let is_plain = |text: &&String| text.chars().all(char::is_alphanumeric);
+        let has_step = |step: &Step| {
+            let has_value = |value: &String| {
+                page.contains(&format!("\"{value}\"")) || page.contains(&format!("[{value}]"))
+            };
+            (!is_plain(&&step.key) || page.contains(&step.key))
+                && step.splitkey.as_ref().filter(is_plain).is_none_or(has_value)
+        };
+        (!self.bad_only || bad.any(|status| page.contains(status.as_str())))
+            && self.at.iter().all(has_step)
+    }
+
+    fn matches(&self, attempt: &Attempt) -> bool {
+        !(self.bad_only && attempt.status == AttemptStatus::Completed)
+            && (self.at.is_empty() || path::covers(&self.at, &attempt.target()))
+    }
+}
+
+/// A page's number, from 1, and how many of its attempts are yet to be looked at. The attempts in
+/// an event's head count as the page that they will become, so a place stays good while it runs.
+#[derive(Clone, Copy, Debug)]
+pub struct AttemptPlace(pub i64, pub u32);
+
+impl Store {
+    /// Events that were taken before the run `before`, or the newest.
+    pub async fn find_events(
+        &mut self,
+        filter: &EventFilter,
+        before: Option<RunId>,
+        limit: usize,
+        deadline: Instant,
+    ) -> Result<Found<Listed, RunId>> {
+        let mut before = match (before, filter.until) {
+            (Some(run), _) => run,
+            (None, Some(time)) => self.first_run_at(time).await?,
+            (None, None) => RunId::MAX,
+        };
+        let first = if let Some(time) = filter.from { self.first_run_at(time).await? } else { 0 };
+        let rows = match filter.status.and_then(Keep::of_head) {
+            Some(keep) => {
+                format!(
+                    "bt_runs {} WHERE live = {} AND",
+                    self.dialect.by_index("bt_runs_live"),
+                    keep as i64
+                )
+            }
+            None => format!("bt_runs {} WHERE", self.dialect.by_index("PRIMARY")),
+        };
+        let mut conditions = Conditions::on_ids(filter);
+        conditions.sql.extend(filter.status.map(|status| format!(" AND status = '{status}'")));
+        let heads = |runs: &str| {
+            format!(
+                "SELECT runid, eventid, nodemapid, status, starttime, endtime, message \
+                 FROM {rows} {runs} AND part = 0 {} ORDER BY runid DESC LIMIT ?",
+                conditions.sql
+            )
+        };
+        let to_edge = format!(
+            "SELECT runid FROM {rows} runid >= ? AND runid < ? ORDER BY runid DESC LIMIT 1 OFFSET ?"
+        );
+        let (mut items, mut stretch) = (Vec::<Listed>::new(), STRETCHES.0);
+        loop {
+            // The run at the edge is read by its key, since it may have a million parts.
+            let edge = self.number(&to_edge, &args![first, before, stretch]).await?;
+            let left = args![(limit - items.len()) as i64];
+            let values = conditions.between(&args![edge.unwrap_or(first - 1), before], &left);
+            items.extend(self.read(&heads("runid > ? AND runid < ?"), &values, read_listed).await?);
+            if let Some(edge) = edge.filter(|_| items.len() < limit) {
+                let values = conditions.between(&args![edge], &left);
+                items.extend(self.read(&heads("runid = ?"), &values, read_listed).await?);
+            }
+            let next = if items.len() < limit { edge } else { items.last().map(|it| it.run) };
+            match next {
+                Some(run) if items.len() < limit && Instant::now() < deadline => before = run,
+                _ => return Ok(Found { items, next }),
+            }
+            stretch = (stretch * 4).min(STRETCHES.1);
+        }
+    }
+
+    /// Runs are numbered as they start, so halving finds the first that is not before a time.
+    async fn first_run_at(&mut self, time: Timestamp) -> Result<RunId> {
+        let last = self.number("SELECT MAX(runid) FROM bt_runs", &[]).await?;
+        let (mut low, mut high) = (0, last.unwrap_or(0) + 1);
+        while low < high {
+            let middle = low.midpoint(high);
+            let sql = "SELECT starttime FROM bt_runs WHERE runid >= ? ORDER BY runid LIMIT 1";
+            match self.number(sql, &args![middle]).await? {
+                Some(start) if start < time.0 => low = middle + 1,
+                _ => high = middle,
+            }
+        }
+        Ok(low)
+    }
+
+    /// A run's finished attempts, from a place on or from the latest. Without a deadline, it
+    /// searches until the page is full.
+    pub async fn find_attempts(
+        &mut self,
+        run: RunId,
+        filter: &AttemptFilter,
+        from: Option<AttemptPlace>,
+        limit: usize,
+        deadline: Option<Instant>,
+    ) -> Result<Found<Attempt, AttemptPlace>> {
+        let sql = "SELECT (SELECT MIN(part) FROM bt_runs WHERE runid = ?), attempts \
+                   FROM bt_runs WHERE runid = ? AND part = 0";
+        let read_head = |row: &Row| Ok((1 - row.int(0)?, row.string(1)?));
+        let mut pages = self.read(sql, &args![run, run], read_head).await?;
+        let newest = AttemptPlace(pages.first().map_or(0, |(number, _)| *number), u32::MAX);
+        let from = from.filter(|place| place.0 <= newest.0).unwrap_or(newest);
+        pages.retain(|(number, _)| *number == from.0);
+        let (mut items, mut unread, mut stretch) = (Vec::new(), from.0.min(newest.0 - 1), 2);
+        loop {
+            for (number, page) in
+                pages.iter().filter(|it| !it.1.is_empty() && filter.may_match(&it.1))
+            {
+                let attempts = serde_json::from_str::<Vec<Attempt>>(page);
+                let attempts = attempts.map_err(|cause| Error::damaged("bt_runs", cause))?;
+                let unseen = if *number == from.0 { from.1 as usize } else { usize::MAX };
+                for (index, attempt) in attempts.into_iter().enumerate().take(unseen).rev() {
+                    if !filter.matches(&attempt) {
+                        continue;
+                    } else if items.len() == limit {
+                        return Ok(Found {
+                            items,
+                            next: Some(AttemptPlace(*number, index as u32 + 1)),
+                        });
+                    }
+                    items.push(attempt);
+                }
+            }
+            if unread < 1 || (stretch > 2 && deadline.is_some_and(|it| Instant::now() > it)) {
+                return Ok(Found {
+                    items,
+                    next: (unread > 0).then_some(AttemptPlace(unread, u32::MAX)),
+                });
+            }
+            let last = (unread - stretch + 1).max(1);
+            let sql = "SELECT part, attempts FROM bt_runs \
+                       WHERE runid = ? AND part >= ? AND part <= ? ORDER BY part";
+            let read_page = |row: &Row| Ok((-row.int(0)?, row.string(1)?));
+            pages = self.read(sql, &args![run, -unread, -last], read_page).await?;
+            unread = last - 1;
+            let bytes: usize = pages.iter().map(|(_, page)| page.len()).sum();
+            let fitting = ATTEMPT_BYTES as i64 * stretch / (bytes as i64 + 1);
+            stretch = fitting.clamp(3, ATTEMPT_PAGES.min(stretch * 4));
+        }
+    }
+}
