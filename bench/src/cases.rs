@@ -2,7 +2,7 @@
 
 use crate::report::Results;
 use crate::rig::Rig;
-use crate::{growth, load, night, rates};
+use crate::{console, growth, load, night, rates};
 
 pub struct Case {
     pub group: &'static str,
@@ -15,6 +15,7 @@ pub fn all() -> Vec<Case> {
     let rate = |name, about, run| Case { group: "rates", name, about, run };
     let growth = |name, about, run| Case { group: "growth", name, about, run };
     let chunks = |name, about, run| Case { group: "chunks", name, about, run };
+    let console = |name, about, run| Case { group: "console", name, about, run };
     vec![
         rate("graph", "80,000 events of a six-task graph", rates::graph),
         rate("split", "one split of 1,000,000", rates::split),
@@ -36,5 +37,7 @@ pub fn all() -> Vec<Case> {
         growth("night", "10,000 schedules and 10,000 waiting tasks", night::night),
         growth("idle", "memory and CPU with nothing to do", growth::idle),
         growth("takeover", "a standby's takeover with 10,000 events running", growth::takeover),
+        console("answers", "the console's calls after 1,000,000 events", console::answers),
+        console("watchers", "the graph beside ten open consoles", console::watchers),
     ]
 }

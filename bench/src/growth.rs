@@ -43,7 +43,7 @@ fn graph_on(rig: &Rig, bench: &Bench, prefix: &str) -> Timing {
     bench.time(&bench.insert(prefix, "graph", (rig.scaled(GRAPH_EVENTS), GRAPH_TASKS), &[]))
 }
 
-fn millis(work: impl FnOnce()) -> f64 {
+pub fn millis(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64() * 1000.0

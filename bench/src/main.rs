@@ -3,6 +3,7 @@
 //! Every measurement has a fresh database, and checks afterwards that all work was done and logged.
 
 mod cases;
+mod console;
 mod growth;
 mod load;
 mod night;
@@ -25,7 +26,7 @@ use rig::Rig;
 #[derive(Parser)]
 #[command(name = "bench/run")]
 struct Arguments {
-    /// Cases, or the groups `rates`, `growth` and `chunks`
+    /// Cases, or the groups `rates`, `growth`, `chunks` and `console`
     #[arg(default_value = "rates")]
     cases: Vec<String>,
     /// The folder whose `run` script times the peers; without it, they are left out

@@ -15,6 +15,7 @@ on_databases!([sqlite]:
     every_toml_block_passes_check,
     the_commands_page_works,
     the_runbook_works,
+    the_api_page_works,
 );
 
 fn repository() -> &'static Path {
@@ -124,6 +125,17 @@ fn the_commands_page_works(p: &Project) {
     let printed = sh(p, &blocks("docs/commands.md", "sh").concat());
     assert_mentions(&printed, &["A restart would run", "execution 2", "Purged 1 event"]);
     assert_eq!(p.rows("SELECT eventid FROM bt_events"), ["RPT2026"]);
+}
+
+fn the_api_page_works(p: &Project) {
+    install_example(p);
+    let console = p.listen(&["serve"]);
+    let variables = format!("CONSOLE=http://{} ROWCALL_TOKEN={}\n", console.address, console.token);
+    let printed = sh(p, &(variables + &blocks("docs/api.md", "sh").concat()));
+    assert_mentions(
+        &printed,
+        &["ERP is down", r#""status":"SUSPENDED","starttime""#, "rowcall_events_running 1"],
+    );
 }
 
 fn the_runbook_works(p: &Project) {
@@ -259,6 +271,16 @@ fn the_least_grants_suffice(p: &Project) {
     assert_eq!(p.ended("e"), "STOPPED");
     hold.release();
     run("operator", &["logs", "e"]);
+    let listen = |role, command| p.listen(&[command, "--database", &users.url(role)]);
+    let console = listen("operator", "console");
+    for path in ["/api/overview", "/api/events/e", "/api/events/e/skipped", "/api/calendar"] {
+        console.read(path);
+    }
+    for process in [console, listen("controller", "controller"), listen("taskserver", "taskserver")]
+    {
+        assert_eq!(process.get("/metrics").status, 200);
+        process.process.terminate().ok();
+    }
     run("operator", &["schedules", "s", "--disable"]);
     run("operator", &["backfill", "s", "--from", "2020-01-01", "--to", "2020-01-01"]);
     assert_eq!(p.ended("s@2020-01-01T00:00:00Z"), "COMPLETED");
