@@ -21,7 +21,8 @@ const LEAST_FIT = 0.7;
  * A step where it stands: `inner` is the sub-map that it shows, if it is open.
  * @typedef {Box & { step: Api.GraphStep, path: string, node?: Api.Node, branch?: string, inner?: Scope }} Placed
  * @typedef {{ boxes: Placed[], layout: Layout }} Scope
- * @typedef {{ graph: Api.Graph, nodes: Map<string, Api.Node> | null, opened: Map<string, boolean>, steps: number }} Drawing
+ * @typedef {{ graph: Api.Graph, nodes: Map<string, Api.Node> | null, troubled: string[],
+ *   opened: Map<string, boolean>, steps: number }} Drawing
  */
 
 /** @type {WeakMap<Api.GraphMap, Map<string, Layout>>} */
@@ -49,13 +50,7 @@ export const isWithin = (path, outer) =>
 export const shownStatus = (node) => (node.unserved ? "UNSERVED" : node.status);
 
 /** @type {(drawing: Drawing, path: string) => boolean} */
-function hidesTrouble({ nodes }, path) {
-  const needsLook = (/** @type {Api.Node} */ node) =>
-    node.unserved || node.failed > 0 || node.status === "HELD";
-  return [...(nodes?.values() ?? [])].some(
-    (node) => needsLook(node) && node.path !== path && isWithin(node.path, path),
-  );
-}
+const hidesTrouble = ({ troubled }, path) => troubled.some((it) => it !== path && isWithin(it, path));
 
 /** @type {(drawing: Drawing, map: Api.GraphMap, prefix: string) => Scope} */
 function scopeOf(drawing, map, prefix) {
@@ -196,7 +191,10 @@ export function graphView(graph, nodes) {
   if (!graph.maps[0]?.steps.length) return empty("There are no steps to draw");
   const state = local("graph", { opened: new Map(), zoom: 0, room: 0, isPlaced: false });
   const byPath = nodes ? new Map(nodes.map((node) => [node.path, node])) : null;
-  const drawing = { graph, nodes: byPath, opened: state.opened, steps: 0 };
+  const troubled = (nodes ?? [])
+    .filter((node) => node.unserved || node.failed > 0 || node.status === "HELD")
+    .map((node) => node.path);
+  const drawing = { graph, nodes: byPath, troubled, opened: state.opened, steps: 0 };
   const scope = scopeOf(drawing, graph.maps[0], "");
   if (drawing.steps > MOST_STEPS) {
     const reset = () =>

@@ -15,7 +15,7 @@ pub const HEADER: &str = "rowcall-refresh";
 
 /// Refreshing takes at most one part in this many of the time.
 const SHARE: u32 = 20;
-const LONGEST_REST: Duration = Duration::from_secs(3);
+const LONGEST_REST: Duration = Duration::from_secs(10);
 const SHARED_ANSWERS: usize = 16;
 
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rowcall_common::{Text, Timestamp};
+use rowcall_common::{RunId, Text, Timestamp};
 
 use crate::events::{MAP_LANE, SCHEDULE_LANE, TIME_LANE};
 use crate::history::Conditions;
@@ -112,6 +112,13 @@ impl Store {
             self.front_of(&format!("{created} AS created, {runat} AS runat"), &wait.lanes())
         );
         Ok(Backlog { count, since: self.number(&sql, &args![FRONT]).await?.map(Timestamp) })
+    }
+
+    /// For the first rows of ready tasks: their name, and the first and the last of their runs.
+    pub async fn ready_runs(&mut self) -> Result<Vec<(Text, [RunId; 2])>> {
+        let sql = "SELECT name, firstrun, lastrun FROM bt_tasks ORDER BY place LIMIT ?";
+        self.read(sql, &args![READY_ROWS], |row| Ok((row.text(0)?, [row.int(1)?, row.int(2)?])))
+            .await
     }
 
     /// How many tasks of each name a server could claim now.

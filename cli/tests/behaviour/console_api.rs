@@ -18,6 +18,8 @@ on_databases!([sqlite]:
     branches_and_the_critical_path_show,
     chunk_progress_and_skipped_records_show,
     a_command_needs_no_controller,
+    an_unserved_event_shows_among_many,
+    open_pages_share_their_refreshes,
     each_role_serves_its_health_and_metrics,
 );
 
@@ -410,6 +412,39 @@ fn chunk_progress_and_skipped_records_show(p: &Project) {
     assert_eq!(p.ended("e"), "COMPLETED");
     let records = found(&console, "/api/events/e/skipped?", "record");
     assert_eq!(records, bad.lines().collect::<Vec<_>>());
+}
+
+fn an_unserved_event_shows_among_many(p: &Project) {
+    p.map("usual").step("a", "WORK");
+    p.map("nobodys").step("a", "UNKNOWN");
+    let _hold = p.hold("0/a");
+    for number in 0..30 {
+        p.submit(&number.to_string(), if number == 15 { "nobodys" } else { "usual" }, "");
+    }
+    let console = p.listen(&["serve", "--capacity", "1"]);
+    p.wait_for_start("0/a");
+    p.wait_for("SELECT COUNT(*) FROM bt_eventsrunlog", "30");
+    wait_until("the unserved event", || {
+        column(&console.read("/api/overview")["attention"], "eventid") == ["15"]
+    });
+}
+
+fn open_pages_share_their_refreshes(p: &Project) {
+    let console = p.console();
+    let refresh = || {
+        console
+            .send("GET", "/api/overview", &[&console.bearer(), "Rowcall-Refresh: 1"], "")
+            .json(200)
+    };
+    // The time in an answer tells when it was worked out.
+    wait_until("two pages to get one answer", || {
+        let answers = std::thread::scope(|scope| {
+            [(); 10].map(|()| scope.spawn(refresh)).map(|it| it.join().unwrap())
+        });
+        answers.array_windows().any(|[one, other]| one["now"] == other["now"])
+    });
+    p.submit("e", "m", "");
+    assert_eq!(refresh()["waiting"], 1, "no answer is older than its request");
 }
 
 fn a_command_needs_no_controller(p: &Project) {

@@ -1,7 +1,8 @@
 //! All events at a glance: what needs a person, what runs or waits, and the latest.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
+use rowcall_common::exchange::ServerState;
 use rowcall_common::{NodeStatus, Timestamp};
 use rowcall_store::{Error, Keep, Part, Result, Store};
 
@@ -74,10 +75,18 @@ pub async fn overview(store: &mut Store, limit: u32, counted: u32) -> Result<Ove
     }
     heads.extend(store.kept_heads(Keep::Unfinished, limit).await?);
     let listed = heads.len();
-    // An event that is stuck is soon among the oldest.
-    heads.extend(store.unfinished_heads(0, limit).await?);
+    let around = surroundings(store, running > 0).await?;
+    let serving = around
+        .servers
+        .iter()
+        .filter(|row| row.state == ServerState::Live && row.server.only_event.is_none());
+    let served: HashSet<_> = serving.flat_map(|row| row.server.catalog.keys()).collect();
+    let ready = store.ready_runs().await?.into_iter().filter(|(name, _)| !served.contains(name));
+    let unserved: BTreeSet<_> = ready.flat_map(|(_, runs)| runs).collect();
+    for run in unserved.into_iter().take(limit as usize) {
+        heads.extend(store.unfinished_heads(run - 1, 1).await?);
+    }
 
-    let around = surroundings(store, !heads.is_empty()).await?;
     let (mut plans, mut seen, mut entries) = (Plans::default(), HashSet::new(), Vec::new());
     for (index, head) in heads.into_iter().enumerate() {
         if !seen.insert(head.eventid.clone()) {

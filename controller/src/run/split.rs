@@ -23,6 +23,13 @@ pub(super) enum Values {
 impl Values {
     /// An error completes the sentence "the parameter x …".
     pub fn parse(text: &Text) -> Result<Self, String> {
+        let values = Self::read(text)?;
+        values.check_entries()?;
+        Ok(values)
+    }
+
+    /// For text that has been parsed before. The check of a long list takes most of the time.
+    pub fn read(text: &Text) -> Result<Self, String> {
         if let Some((first, last)) = text.split_once("..").map(|(a, b)| (a.trim(), b.trim()))
             && let (Ok(from), Ok(to)) = (first.parse::<i64>(), last.parse::<i64>())
         {
@@ -43,9 +50,7 @@ impl Values {
             let start = (value.as_ptr().addr() - text.as_ptr().addr()) as u32;
             start..start + value.len() as u32
         };
-        let list = Self::List { text: text.clone(), entries: values.map(place).collect() };
-        list.check_entries()?;
-        Ok(list)
+        Ok(Self::List { text: text.clone(), entries: values.map(place).collect() })
     }
 
     fn check_entries(&self) -> Result<(), String> {

@@ -421,7 +421,7 @@ impl Run {
             inner.outputs.iter_mut().try_for_each(|outputs| outputs.read(blobs))?;
             if let Some(split) = &mut inner.split {
                 split.read(blobs)?;
-                derived.values = Some(Box::new(Values::parse(&split.value)?));
+                derived.values = Some(Box::new(Values::read(&split.value)?));
             }
             let (start, end) = (time(start), end.map(time));
             let node = Node { status, total, done, failed, start, end, message, inner, derived };
