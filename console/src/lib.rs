@@ -63,6 +63,9 @@ pub trait Host: Send {
         stored: &Definitions,
     ) -> Result<(Vec<Text>, Definitions), Vec<String>>;
 
+    /// A stored map as the file that would make it, without any password.
+    fn export(&self, stored: &Definitions, map: &str) -> Option<String>;
+
     /// Stores a file's maps, and returns whether that changed anything.
     fn apply<'a>(&'a self, file: &'a Document, store: &'a mut Store) -> Pending<'a, Verdict<bool>>;
 

@@ -12,7 +12,7 @@ use rowcall_store::chunk::SkippedRow;
 use rowcall_store::{EventMarks, Found, Store};
 use rowcall_taskserver::Sources;
 
-use super::maps::Given;
+use super::maps::{Given, exported};
 use super::operate::{await_result, restart_commands};
 use super::serve::Role;
 use super::skipped;
@@ -114,6 +114,10 @@ impl Host for Project {
         let given = given(file);
         let after = given.applied_to(stored).map_err(|faults| faults.0)?;
         Ok((given.files.definitions.maps.iter().map(|map| map.nodemapid.clone()).collect(), after))
+    }
+
+    fn export(&self, stored: &Definitions, map: &str) -> Option<String> {
+        exported(stored, map)
     }
 
     fn apply<'a>(&'a self, file: &'a Document, store: &'a mut Store) -> Pending<'a, Verdict<bool>> {

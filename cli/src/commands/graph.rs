@@ -126,6 +126,7 @@ fn draw<L: Language>(plan: &Plan, map: &Map, prefix: &str) -> String {
         (format!("{prefix}_{position}"), matches!(map.relations[position].body, Body::Map(_)))
     };
     let (mut nodes, mut edges) = (String::new(), String::new());
+    let predecessors = map.predecessors();
     for position in map.running_order() {
         let relation = &map.relations[position];
         let id = end(position).0;
@@ -141,7 +142,7 @@ fn draw<L: Language>(plan: &Plan, map: &Map, prefix: &str) -> String {
         };
         text.lines().for_each(|line| _ = writeln!(nodes, "  {line}"));
         let is_finally = position >= map.first_finally as usize;
-        for parent in map.predecessors(position as u32) {
+        for &parent in &predecessors[position] {
             let _ =
                 writeln!(edges, "  {}", L::edge(&end(parent as usize), &end(position), is_finally));
         }

@@ -211,15 +211,17 @@ pub async fn apply(project: &Project, paths: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
+/// A stored map as the file that would make it.
+pub fn exported(stored: &Definitions, map: &str) -> Option<String> {
+    let job =
+        stored.maps.iter().find(|it| it.nodemapid == map && ["2", "3"].contains(&it.kind.trim()));
+    job.map(|job| plan::job::without_passwords(&job.document))
+        .or_else(|| map_file::export(stored, map))
+}
+
 pub async fn export(project: &Project, map: &str) -> Result<()> {
     let mut store = project.open().await?;
-    let stored = store.all_definitions().await?;
-    let job = stored
-        .maps
-        .iter()
-        .find(|it| it.nodemapid == map.trim() && ["2", "3"].contains(&it.kind.trim()));
-    let xml = job.map(|job| plan::job::without_passwords(&job.document));
-    match xml.or_else(|| map_file::export(&stored, map.trim())) {
+    match exported(&store.all_definitions().await?, map.trim()) {
         Some(text) => print(&text),
         None => Err(no_such_map(&mut store, map).await),
     }

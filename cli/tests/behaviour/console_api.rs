@@ -18,6 +18,7 @@ on_databases!([sqlite]:
     branches_and_the_critical_path_show,
     chunk_progress_and_skipped_records_show,
     a_command_needs_no_controller,
+    job_xml_is_applied_and_drawn,
     an_unserved_event_shows_among_many,
     open_pages_share_their_refreshes,
     each_role_serves_its_health_and_metrics,
@@ -335,6 +336,44 @@ fn files_are_checked_and_applied_and_schedules_switched(p: &Project) {
     console
         .post("/api/schedules/clos/switch", json!({ "enabled": true }))
         .refuses(404, "did you mean 'close'?");
+}
+
+const JOB: &str = r#"<job id="j" xmlns="https://jakarta.ee/xml/ns/jakartaee" version="2.0">
+  <properties><property name="password" value="hunter2"/></properties>
+  <step id="first"><batchlet ref="NOOP"/><next on="COMPLETED" to="both"/></step>
+  <split id="both" next="last">
+    <flow id="f"><step id="a" next="b"><batchlet ref="NOOP"/></step><step id="b"><batchlet ref="NOOP"/></step></flow>
+    <flow id="g"><step id="slow"><batchlet ref="WORK"/></step></flow>
+  </split>
+  <step id="last"><batchlet ref="NOOP"/><partition><plan partitions="2"/></partition></step>
+</job>"#;
+
+fn job_xml_is_applied_and_drawn(p: &Project) {
+    let console = p.listen(&["serve"]);
+    let send = |path: &str, text: &str| console.post(path, json!({ "text": text }));
+    send("/api/maps", &JOB.replace(r#"next="b""#, r#"next="c""#)).refuses(422, "job.xml:5");
+    send("/api/maps", JOB).json(200);
+    let edited = send("/api/checks", &JOB.replace("WORK", "NOOP")).json(200);
+    assert_eq!(
+        [&edited["maps"][0]["change"], &console.read("/api/maps")[0]["kind"]],
+        ["changed", "JSL"]
+    );
+    let file = console.get("/api/maps/j/file").body;
+    assert!(file.contains("<split") && !file.contains("hunter2"), "{file}");
+
+    let steps = &console.read("/api/maps/j")["graph"]["maps"][0]["steps"];
+    assert_eq!(column(steps, "key"), ["first", "a", "b", "slow", "last:begin", "last", "last:end"]);
+    assert_eq!(column(steps, "after"), ["[]", "[0]", "[1]", "[0]", "[2,3]", "[4]", "[5]"]);
+    assert_eq!(steps[0]["traits"], json!(["on COMPLETED to both"]));
+    let hold = p.hold("e/slow");
+    p.submit("e", "j", "");
+    p.wait_for_node("e", "b", "COMPLETED");
+    hold.release();
+    assert_eq!(p.ended("e"), "COMPLETED");
+    assert_eq!(
+        column(&console.read("/api/events/e")["nodes"], "critical")[..6],
+        ["true", "false", "false", "true", "true", "true"]
+    );
 }
 
 fn an_outage_shows_and_heals(p: &Project) {

@@ -3,7 +3,7 @@
 use hyper::StatusCode;
 use rowcall_common::Text;
 use rowcall_common::text::quoted;
-use rowcall_config::{Document, map_file};
+use rowcall_config::Document;
 use rowcall_controller::inspect;
 use rowcall_controller::plan::{self, Body, Map, Plan};
 use rowcall_store::Store;
@@ -48,7 +48,7 @@ struct GraphStep {
     after: Vec<u32>,
     finally: bool,
     splitby: Option<Text>,
-    /// Its split, condition and rules for failure, in words.
+    /// Its split, condition, transitions and rules for failure, in words.
     traits: Vec<String>,
 }
 
@@ -60,6 +60,8 @@ impl Graph {
 
 impl GraphMap {
     fn of(plan: &Plan, map: &Map) -> Self {
+        let after = map.predecessors();
+        let transitions = map.job.as_ref().map(|job| job.sketch(map).notes);
         let step = |(position, relation): (u32, &plan::Relation)| {
             let (kind, inner) = match relation.body {
                 Body::Task(_) => ("task", None),
@@ -72,10 +74,12 @@ impl GraphMap {
                 name: plan.name_of(relation).into(),
                 alias: plan.alias_of(relation).cloned(),
                 map: inner,
-                after: map.predecessors(position),
+                after: after[position as usize].clone(),
                 finally: position >= map.first_finally,
                 splitby: relation.splitby.clone(),
-                traits: plan.traits_of(relation),
+                traits: transitions
+                    .as_ref()
+                    .map_or_else(|| plan.traits_of(relation), |all| all[position as usize].clone()),
             }
         };
         let steps = (0..).zip(&map.relations).map(step).collect();
@@ -147,7 +151,7 @@ pub struct Upload {
 impl Upload {
     fn document(self) -> Answer<Document> {
         let text = self.text.trim_start_matches('\u{feff}').to_owned();
-        let usual = if is_xml(&text) { "job.xml" } else { "maps.toml" };
+        let usual = if text.trim_start().starts_with('<') { "job.xml" } else { "maps.toml" };
         let name = self.name.filter(|it| !it.is_empty()).unwrap_or(usual.to_owned());
         if name.contains(['/', '\\']) {
             return Err(Problem::bad(format!(
@@ -159,18 +163,14 @@ impl Upload {
     }
 }
 
-fn is_xml(text: &str) -> bool {
-    text.trim_start().starts_with('<')
-}
-
 #[derive(Serialize, JsonSchema)]
 pub struct MapFile {
     text: String,
 }
 
 pub async fn file(call: Call, _: Nothing) -> Answer<MapFile> {
-    let mut store = call.store().await?;
-    match map_file::export(&store.all_definitions().await?, &call.id) {
+    let (host, mut store) = (call.host()?, call.store().await?);
+    match host.export(&store.all_definitions().await?, &call.id) {
         Some(text) => Ok(MapFile { text }),
         None => Err(no_such_map(&mut store, &call.id).await),
     }
@@ -194,14 +194,15 @@ struct CheckedMap {
 
 pub async fn check(call: Call, upload: Upload) -> Answer<(StatusCode, Checked)> {
     let (file, stored) = (upload.document()?, call.store().await?.all_definitions().await?);
-    let (ids, after) = match call.host()?.review(&file, &stored) {
+    let host = call.host()?;
+    let (ids, after) = match host.review(&file, &stored) {
         Ok(reviewed) => reviewed,
         Err(faults) => return Ok((StatusCode::OK, Checked { faults, ..Checked::default() })),
     };
     let map = |(index, nodemapid): (usize, Text)| {
-        let change = match map_file::export(&stored, &nodemapid) {
+        let change = match host.export(&stored, &nodemapid) {
             None => "new",
-            before if before == map_file::export(&after, &nodemapid) => "unchanged",
+            before if before == host.export(&after, &nodemapid) => "unchanged",
             _ => "changed",
         };
         let plan = (index < DRAWN).then(|| plan::compile(&after, &nodemapid).ok()).flatten();

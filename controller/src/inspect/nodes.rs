@@ -60,6 +60,7 @@ fn add_critical<'a>(
     let mut started: HashMap<_, _> =
         nodes.iter().filter(|it| it.start.is_some()).filter_map(place).collect();
     let mut candidates: Vec<_> = started.keys().copied().collect();
+    let predecessors = map.predecessors();
     loop {
         let ends = candidates.iter().filter_map(|it| Some((lateness(started.get(it)?), *it)));
         let Some((position, node)) = ends.max().and_then(|(_, it)| started.remove_entry(&it))
@@ -80,7 +81,7 @@ fn add_critical<'a>(
         candidates = if position >= map.first_finally {
             (0..position).collect()
         } else {
-            relation.parents.iter().flat_map(behind_barrier).collect()
+            predecessors[position as usize].iter().flat_map(behind_barrier).collect()
         };
     }
 }

@@ -22,16 +22,18 @@ impl Plan {
 }
 
 impl Map {
-    /// The positions of the relations that this one follows. The finally nodes follow all else, and
-    /// then each other.
-    pub fn predecessors(&self, position: u32) -> Vec<u32> {
-        let relation = |position: u32| &self.relations[position as usize];
-        match position.cmp(&self.first_finally) {
-            Ordering::Less => relation(position).parents.clone(),
-            Ordering::Equal => {
-                (0..position).filter(|it| relation(*it).children.is_empty()).collect()
-            }
-            Ordering::Greater => vec![position - 1],
+    /// For each relation, the positions of those that it follows. The finally nodes follow all
+    /// else, and then each other.
+    pub fn predecessors(&self) -> Vec<Vec<u32>> {
+        if let Some(job) = &self.job {
+            return job.sketch(self).after;
         }
+        let is_last = |position: &u32| self.relations[*position as usize].children.is_empty();
+        let of = |(position, relation): (u32, &Relation)| match position.cmp(&self.first_finally) {
+            Ordering::Less => relation.parents.clone(),
+            Ordering::Equal => (0..position).filter(is_last).collect(),
+            Ordering::Greater => vec![position - 1],
+        };
+        (0..).zip(&self.relations).map(of).collect()
     }
 }

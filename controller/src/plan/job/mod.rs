@@ -9,6 +9,7 @@ mod jsl;
 mod jsl_check;
 mod outline;
 mod secrets;
+mod sketch;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 
 pub use outline::{Need, Outline, Sort, needs};
 pub use secrets::without_passwords;
+pub use sketch::Sketch;
 pub(crate) use values::Values;
 pub use xml::Tag;
 
