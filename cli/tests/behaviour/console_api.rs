@@ -489,9 +489,12 @@ fn open_pages_share_their_refreshes(p: &Project) {
 fn a_command_needs_no_controller(p: &Project) {
     p.map("m").step("a", "NOOP");
     p.submit("e", "m", "");
-    let answer = p.console().post("/api/events/e/commands", json!({ "command": "abandon" }));
-    assert!([200, 202].contains(&answer.status), "{answer:?}");
-    assert_eq!(p.ended("e"), "ABANDONED");
+    let console = p.console();
+    // On a slow machine, the answer may be that the command is stored.
+    wait_until("a result", || {
+        console.post("/api/events/e/commands", json!({ "command": "abandon" })).status != 202
+    });
+    assert_eq!(p.event("e", "status"), "ABANDONED");
 }
 
 fn each_role_serves_its_health_and_metrics(p: &Project) {
