@@ -13,7 +13,7 @@ on_databases!([sqlite]: the_job_xml_page_works);
 fn the_job_xml_page_works(p: &Project) {
     let block = |language| blocks("docs/job-xml.md", language);
     p.write("payments.xml", &block("xml")[0]);
-    assert_mentions(&sh(p, &block("sh")[0]), &["[readers.paymentFile]", "[tasks.tell]"]);
+    assert_mentions(&sh(p, &block("sh")[0]), &[r#"[readers."paymentFile"]"#, "batchlet  tell"]);
     p.tasks(&block("toml")[0]);
     p.sql("CREATE TABLE payments (id INTEGER, amount INTEGER)");
     p.write("monday.csv", "id,amount\n1,10\n2,20,too many\n3,30\n");
