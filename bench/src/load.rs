@@ -168,6 +168,7 @@ pub fn parts(rig: &Rig, results: &mut Results) {
     let statement =
         format!("kind = 'sql', sql = 'insert into keyed values (:date, :{values}, :volume)'");
     let update = "kind = 'sql', sql = 'update keyed set close = :open where volume = :volume'";
+    let select = "processors = [{ kind = 'select', fields = ['open', 'volume'] }]";
     for (name, writer, anew) in [
         ("CSV to an INSERT statement", statement.as_str(), true),
         ("CSV to an UPDATE for each record", update, false),
@@ -177,7 +178,7 @@ pub fn parts(rig: &Rig, results: &mut Results) {
         if anew {
             load.create("keyed", "PRIMARY KEY");
         }
-        add(name, load.time(&csv, writer, ""));
+        add(name, load.time(&csv, writer, if writer == update { select } else { "" }));
         load.verify("keyed");
     }
     let query = "kind = 'sql', sql = 'select * from keyed', key = 'volume'";

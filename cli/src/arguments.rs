@@ -323,7 +323,7 @@ pub struct Skipped {
     pub eventid: String,
     /// Only this node, task or sub-map, as `rowcall status` spells it
     pub path: Option<String>,
-    /// Only the records, as they stood in their file
+    /// Only the records, as they stood in their file and under its header
     #[arg(long, conflicts_with = "json")]
     pub records: bool,
     #[command(flatten)]

@@ -19,8 +19,12 @@ static READER_LEFT: AtomicBool = AtomicBool::new(false);
 
 /// Writes to stdout. A closed pipe is no error: the command goes on, and keeps its exit code.
 pub fn print(text: &str) -> Result<()> {
+    print_bytes(text.as_bytes())
+}
+
+pub fn print_bytes(bytes: &[u8]) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => READER_LEFT.store(true, Relaxed),
         written => written.context("cannot write the output")?,
     }

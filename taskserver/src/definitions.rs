@@ -53,6 +53,7 @@ impl Definition<'_> {
     }
 
     fn read<T: DeserializeOwned>(&self, value: Spanned<DeValue<'_>>) -> Result<T, FileError> {
+        self.refuse_rounded_floats(&value)?;
         T::deserialize(ValueDeserializer::from(value)).map_err(|error| {
             self.fault(error.span().unwrap_or(self.span()), self.document.toml_fault(&error).cause)
         })
@@ -61,6 +62,23 @@ impl Definition<'_> {
     /// The folder at which its paths start: the one `written`, or else its file's.
     pub fn root(&self, written: Option<&str>) -> PathBuf {
         self.document.folder().join(written.unwrap_or_default())
+    }
+
+    /// TOML's floats are doubles, which would change such a number without a word.
+    fn refuse_rounded_floats(&self, value: &Spanned<DeValue<'_>>) -> Result<(), FileError> {
+        match value.get_ref() {
+            DeValue::Float(float) if !crate::chunk::prints_back(float.as_str()) => {
+                let cause = format!(
+                    "a TOML float cannot hold {float} exactly; put it in quotes, or give it as a parameter"
+                );
+                Err(self.fault(value.span(), cause))
+            }
+            DeValue::Array(items) => items.iter().try_for_each(|it| self.refuse_rounded_floats(it)),
+            DeValue::Table(table) => {
+                table.values().try_for_each(|it| self.refuse_rounded_floats(it))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Where the table stands in the file.
@@ -213,6 +231,17 @@ mod tests {
         let settings = Settings::load(Some(&file), Variables::default(), None).unwrap();
         let faults = load(&settings, &Sources::new(&settings), registry).err().unwrap_or_default();
         faults.iter().map(|it| format!("{}: {}", it.line.unwrap(), it.cause)).collect()
+    }
+
+    #[test]
+    fn a_float_that_would_be_rounded_is_refused() {
+        let http =
+            |json| format!("[tasks.a]\nkind = 'http'\nurl = 'http://localhost'\njson = {json}");
+        assert_eq!(faults(&http("[1.10, -1_000.5, 1e22, 0.0]"), Registry::default()), [""; 0]);
+        for json in ["{ a = [12345678901234567.89] }", "[0.10000000000000001]", "[nan]"] {
+            let faults = faults(&http(json), Registry::default()).concat();
+            assert!(faults.starts_with("4: task 'a': a TOML float cannot hold"), "{faults}");
+        }
     }
 
     #[test]

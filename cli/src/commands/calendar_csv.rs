@@ -184,6 +184,10 @@ impl Columns {
 /// Adds the file's days, and returns its faults.
 pub fn read(file: &CalendarFile, files: &mut MapFiles) -> Vec<FileError> {
     let fault = |line: Option<u64>, cause: String| {
+        let cause = match cause.split_once("give the reader skip_lines") {
+            Some((start, _)) => format!("{start}take any title out"),
+            None => cause.replace("give the reader a delimiter", "put the texts in quotes"),
+        };
         let cause =
             cause.replace("give the reader", "name the file in [calendars.NAME], and give that");
         let cause = match cause.split_once("date_order") {

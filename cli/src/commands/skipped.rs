@@ -1,12 +1,14 @@
 //! `rowcall skipped`.
 
 use std::collections::BTreeSet;
+use std::io::IsTerminal;
 
 use anyhow::{Context, Result};
+use encoding_rs::{Encoding, UTF_8};
 use rowcall_common::path;
 use rowcall_common::text::quoted;
 use rowcall_console::SkippedPlace;
-use rowcall_store::chunk::SkippedRow;
+use rowcall_store::chunk::{self, FileForm, SkippedRow};
 use rowcall_store::{EventMarks, Found};
 use rowcall_taskserver::Sources;
 
@@ -24,11 +26,16 @@ pub async fn skipped(project: &Project, options: &Skipped) -> Result<()> {
     };
     let (sources, at) = (Sources::new(&project.settings), at.unwrap_or_default());
     let (mut place, mut total) = (Some(SkippedPlace::default()), 0);
+    let mut form = None;
     while let Some(from) = place.filter(|_| !terminal::reader_has_left()) {
         let found = page(project, &sources, &marks, from, PAGE_ROWS).await?;
         for row in found.items.iter().filter(|row| path::covers(&at, &row.path)) {
             total += 1;
-            print_line(describe(row, options)?)?;
+            if options.records && !std::io::stdout().is_terminal() {
+                terminal::print_bytes(&as_in_file(&row.skipped, &mut form))?;
+            } else {
+                print_line(describe(row, options)?)?;
+            }
         }
         place = found.next;
     }
@@ -64,14 +71,33 @@ pub async fn page(
     Ok(Found { items: Vec::new(), next: None })
 }
 
+/// The record's bytes, behind its file's head unless that is the `last` one given.
+fn as_in_file(skipped: &chunk::Skipped, last: &mut Option<FileForm>) -> Vec<u8> {
+    let form = &skipped.form;
+    let encoding = Encoding::for_label(form.encoding.as_bytes()).unwrap_or(UTF_8);
+    let mut text = String::new();
+    if last.as_ref() != Some(form) {
+        if last.replace(form.clone()).is_some() {
+            note(format!(
+                "{} begins otherwise than the file before; split the output there.",
+                skipped.file
+            ));
+        }
+        // UTF-16 comes out as UTF-8, and a reader believes the mark more than its setting.
+        text.extend((encoding.output_encoding() != encoding).then_some('\u{feff}'));
+        text += &form.head;
+    }
+    text += &skipped.record;
+    text.extend((!form.has_blocks).then_some('\n'));
+    encoding.encode(&text).0.into_owned()
+}
+
 fn describe(row: &SkippedRow, options: &Skipped) -> Result<String> {
     let skipped = &row.skipped;
     Ok(if options.format.json {
         serde_json::to_string(row)?
-    } else if options.records && std::io::IsTerminal::is_terminal(&std::io::stdout()) {
-        block(&skipped.record)
     } else if options.records {
-        skipped.record.clone()
+        block(&skipped.record)
     } else {
         let heading = format!("{}: {}: {}", row.path, skipped.place(), skipped.cause);
         format!("{}\n  | {}", inline(&heading), inline(skipped.record.trim_end()))

@@ -26,7 +26,7 @@ on_databases!([postgres, mariadb, mysql]:
     a_file_is_cut_back_to_its_checkpoint,
     a_deadlock_tries_the_chunk_again,
 );
-on_databases!([sqlite]: a_replaced_input_is_refused, a_chunk_ends_in_time);
+on_databases!([sqlite]: a_replaced_input_is_refused, a_query_with_other_values_is_refused, a_kill_before_the_rename_loses_nothing, a_chunk_ends_in_time);
 on_databases!([postgres]: a_pooler_is_no_obstacle);
 
 const TEN: &str = "1 2 3 4 5 6 7 8 9 10";
@@ -133,6 +133,49 @@ fn a_replaced_input_is_refused(p: &Project) {
     assert_eq!((p.ended("e"), ids_in(p, "t")), ("COMPLETED".into(), TEN.into()));
 }
 
+fn a_query_with_other_values_is_refused(p: &Project) {
+    p.sql("CREATE TABLE s (id INTEGER, day TEXT); CREATE TABLE t (id INTEGER)");
+    p.sql("INSERT INTO s VALUES (1, 'b'), (2, 'a'), (3, 'a'), (4, 'b')");
+    trigger(p, "INSERT ON t", "NEW.id = 3");
+    let reader = "{ kind = 'sql', sql = 'select id from s where day = :day', key = 'id' }";
+    chunk(
+        p,
+        "COPY",
+        &format!("commit_every = 1\nreader = {reader}\nwriter = {{ kind = 'table', table = 't' }}"),
+    );
+    p.serve();
+    failure(p, "e", "COPY", "day=a");
+    p.sql("DELETE FROM faults");
+    assert_eq!(p.order("e", "RESTART", "", "day=b"), "OK");
+    assert_eq!(p.ended("e"), "FAILED");
+    assert_mentions(&p.nodes("e", "message").concat(), &["a parameter in it, has changed"]);
+    assert_eq!(p.order("e", "RESTART", "", "day=a"), "OK");
+    assert_eq!((p.ended("e"), ids_in(p, "t")), ("COMPLETED".into(), "2 3".into()));
+}
+
+fn a_kill_before_the_rename_loses_nothing(p: &Project) {
+    p.settings("lease = '2s'");
+    p.write("in.csv", ids(3));
+    let keys = LOAD.replace("'table', table = 't'", "'xlsx', path = 'out/a.xlsx'");
+    chunk(p, "COPY", &format!("commit_every = 2\n{}\n{keys}", gated()));
+    let gate = Gate::at(p, 3);
+    let [_, server] = p.serve();
+    p.submit("e", "COPY", "");
+    gate.reached();
+    // Opening a pipe that nobody reads holds the server between its last commit and the rename.
+    let files = || std::fs::read_dir(p.path("out")).expect("a folder").flatten();
+    let workbook = files().next().expect("a draft").path().with_extension("whole");
+    assert!(p.program("mkfifo", &[]).arg(workbook).status().expect("mkfifo").success());
+    gate.open();
+    p.wait_for("SELECT COUNT(*) FROM bt_marks WHERE payload LIKE '%\"ended\":true%'", "1");
+    server.kill();
+    assert!(!p.path("out/a.xlsx").exists());
+    p.taskserver("second");
+    assert_eq!(p.ended("e"), "COMPLETED");
+    assert_eq!((workbook_cells(&p.path("out/a.xlsx")), files().count()), ("id 1 2 3".into(), 1));
+    assert_eq!(p.read("seen"), "1\n2\n3\n");
+}
+
 fn every_reader_and_writer_survives_a_kill_at_every_boundary(p: &Project) {
     const FIXED: &str =
         "kind = 'fixed', fields = [{ name = 'id', width = 3 }, { name = 'name', width = 4 }]";
@@ -143,7 +186,7 @@ fn every_reader_and_writer_survives_a_kill_at_every_boundary(p: &Project) {
             "kind = 'jsonl', path = 'in/2'",
             "kind = 'sql', sql = 'insert into t values (:id, :name)'",
         ),
-        (&format!("{FIXED}, path = 'in/3'"), "kind = 'csv', path = 'out/csv'"),
+        (&format!("{FIXED}, path = 'in/3', short_lines = true"), "kind = 'csv', path = 'out/csv'"),
         (
             &format!("{FIXED}, path = 'in/4', record_bytes = 7"),
             "kind = 'jsonl', path = 'out/jsonl'",

@@ -122,7 +122,10 @@ fn a_value_that_its_column_cannot_hold_is_a_bad_record(p: &Project) {
     assert_eq!(p.ended("e"), "COMPLETED");
     assert_eq!((ids_in(p, "t"), counts(p, "e")), ("1 12 13".into(), "12 2 0 10 2".into()));
 
-    assert_eq!(p.rowcall(&["skipped", "e", "--records"]).ok(), lines + "\n");
+    assert_eq!(
+        p.rowcall(&["skipped", "e", "--records"]).ok(),
+        format!("id,code,amount,day\n{lines}\n")
+    );
     let listed = p.rowcall(&["skipped", "e", "a", "--json"]).ok();
     for ((line, json), (_, cause)) in (3..).zip(listed.lines()).zip(bad) {
         assert_mentions(
@@ -149,7 +152,7 @@ fn an_upsert_updates_by_its_key_alone(p: &Project) {
         p.rows("SELECT * FROM t ORDER BY id"),
         ["1|new|kept", "2|taken|kept", "3|last|NULL"]
     );
-    assert_eq!(p.rowcall(&["skipped", "e", "--records"]).ok(), "4,taken\n");
+    assert_eq!(p.rowcall(&["skipped", "e", "--records"]).ok(), "id,Full Name\n4,taken\n");
     assert_mentions(&failure(p, "f", "NO_KEY", "").to_lowercase(), &["unique"]);
 }
 

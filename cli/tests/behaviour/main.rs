@@ -7,6 +7,7 @@ mod annual_report;
 mod calendars;
 mod capacity;
 mod chunk_examples;
+mod chunk_guards;
 mod chunk_restart;
 mod chunk_rust;
 mod chunk_support;

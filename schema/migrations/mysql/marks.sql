@@ -19,5 +19,8 @@ CREATE TABLE IF NOT EXISTS bt_skips (
   line    BIGINT NOT NULL,
   cause   TEXT NOT NULL,
   record  LONGTEXT NOT NULL,
+  head    LONGTEXT NOT NULL,
+  encoding TEXT NOT NULL,
+  blocks  BIGINT NOT NULL,
   PRIMARY KEY (runkey, taskkey, number)
 ) ENGINE = InnoDB {exact};

@@ -19,5 +19,8 @@ CREATE TABLE IF NOT EXISTS bt_skips (
   line    bigint NOT NULL,
   cause   text NOT NULL,
   record  text NOT NULL,
+  head    text NOT NULL,
+  encoding text NOT NULL,
+  blocks  bigint NOT NULL,
   PRIMARY KEY (runkey, taskkey, number)
 );

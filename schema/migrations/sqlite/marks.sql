@@ -19,5 +19,8 @@ CREATE TABLE IF NOT EXISTS bt_skips (
   line    INTEGER NOT NULL,
   cause   TEXT NOT NULL,
   record  TEXT NOT NULL,
+  head    TEXT NOT NULL,
+  encoding TEXT NOT NULL,
+  blocks  INTEGER NOT NULL,
   PRIMARY KEY (runkey, taskkey, number)
 );

@@ -161,6 +161,7 @@ impl Blueprint for Plan {
         }
         let (fitting, writer) = self.writer.make(params, link, false)?;
         intake.processors.extend(fitting);
+        intake.reader.expect(writer.names());
 
         intake.one_by_one = self.policy.is_some()
             || matches!(self.reader, read::Plan::Rust(_))

@@ -127,6 +127,9 @@ impl Intake {
                 Batch { items: &mut chunk.items[first..chunk.len], allowance: u64::MAX };
             for processor in &mut self.processors {
                 processor.process_all(&mut batch)?;
+                if chunk.last {
+                    processor.finish()?;
+                }
             }
             let began = std::mem::replace(&mut now, Instant::now());
             chunk.reading += read - began;

@@ -48,7 +48,7 @@ pub(crate) fn read(text: &str, shape: &mut Arc<Shape>, row: &mut Row) -> Result<
             if let Some(twice) = names.iter().find(|name| !seen.insert(*name)) {
                 refuse!("it has the key {} twice", quoted(twice));
             }
-            *shape = shape.with_names(names);
+            *shape = Arc::new(shape.with_names(names));
         }
         Err(error) => {
             let cause = error.to_string().replace("line 1 column", "character");

@@ -23,6 +23,7 @@ mod task;
 pub mod testing;
 mod write;
 
+pub(crate) use convert::prints_back;
 pub(crate) use definition::build;
 pub use fault::{Fault, Result};
 pub use job::Streams;

@@ -31,6 +31,9 @@ pub trait Reader: Send {
         None
     }
 
+    /// Told, before it is opened, the names that the writer has. They tell a header from a title.
+    fn expect(&mut self, _names: Vec<String>) {}
+
     /// How messages call the input.
     fn name(&self) -> String {
         "the input".to_owned()
@@ -52,6 +55,11 @@ pub trait Processor: Send {
     /// Processes several records, for a processor that gains by seeing them together.
     fn process_all(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         batch.retain(|record| self.process(record))
+    }
+
+    /// Called behind the input's last record, before the last chunk commits.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
     }
 
     fn open(&mut self, _at: Option<&Position>) -> Result<()> {
@@ -86,6 +94,11 @@ pub trait Writer: Send {
 
     /// Goes to the start, or to a position that this writer gave earlier, perhaps on another host.
     fn open(&mut self, at: Option<&Position>) -> Result<()>;
+
+    /// The names of the fields that it takes, if they are known before the first record.
+    fn names(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Writes a chunk's records, of which there may be none.
     fn write(&mut self, batch: &mut Batch<'_>) -> Result<()>;

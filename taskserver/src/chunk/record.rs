@@ -1,13 +1,14 @@
 //! A record: named values, and where they came from.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use rowcall_common::text::{did_you_mean, quoted};
-use rowcall_store::chunk::{Kind, Row, Value, is_number, place};
+use rowcall_store::chunk::{FileForm, Kind, Row, Value, is_number, place};
 
-use super::convert::Notation;
+use super::convert::{Author, Notation};
 use super::fault::{fail, refuse};
 use super::{Fault, Result, json};
 
@@ -17,8 +18,15 @@ pub(crate) struct Origin {
     /// Empty for records from anywhere else.
     pub file: String,
     pub notation: Notation,
-    /// Whether records may leave out the fields that they have no value for, as JSON objects do.
-    pub sparse: bool,
+    pub form: FileForm,
+}
+
+/// Where a field's value comes from, which says how its text is to be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Provenance {
+    pub author: Author,
+    /// Whether a `convert` has said what type it has.
+    pub is_converted: bool,
 }
 
 /// The names of a record's fields. Records share it, so that work on names is done once.
@@ -26,36 +34,80 @@ pub(crate) struct Origin {
 pub(crate) struct Shape {
     pub names: Vec<String>,
     pub origin: Arc<Origin>,
+    /// Of each field. Those past its end are as the reader gave them.
+    pub provenances: Vec<Provenance>,
+    /// If records may leave fields out, as JSON objects do, those that they are known to have at times.
+    pub possible: Option<Arc<Vec<String>>>,
 }
 
 impl Shape {
     pub fn new(names: Vec<String>, origin: Origin) -> Arc<Self> {
-        Arc::new(Self { names, origin: Arc::new(origin) })
+        Arc::new(Self { names, origin: Arc::new(origin), ..Self::default() })
     }
 
-    pub fn with_names(&self, names: Vec<String>) -> Arc<Self> {
-        Arc::new(Self { names, origin: self.origin.clone() })
+    /// Has no fields yet, and may have any.
+    pub fn sparse(possible: Vec<String>, origin: Arc<Origin>) -> Arc<Self> {
+        Arc::new(Self { origin, possible: Some(Arc::new(possible)), ..Self::default() })
     }
 
-    /// The place of a field that a definition names. Only a sparse record may lack it.
+    pub fn is_sparse(&self) -> bool {
+        self.possible.is_some()
+    }
+
+    pub fn with_names(&self, names: Vec<String>) -> Self {
+        let (origin, possible) = (self.origin.clone(), self.possible.clone());
+        Self { names, origin, possible, provenances: Vec::new() }
+    }
+
+    /// The place of a field that a definition names. Only a sparse record may lack it, and only if
+    /// others have it: a misspelt name must not pass for NULL.
     pub fn optional(&self, name: &str) -> Result<Option<usize>> {
-        match find(&self.names, name) {
-            None if !self.origin.sparse => {
-                fail!("there is no field {}{}", quoted(name), hint(name, &self.names))
-            }
-            index => Ok(index),
+        match (find(&self.names, name), &self.possible) {
+            (None, None) => fail!("there is no field {}{}", quoted(name), hint(name, &self.names)),
+            (None, Some(possible)) if !possible.iter().any(|it| is_alike(it, name)) => fail!(
+                "there is no field {}{}. If records may lack it, list it in the jsonl reader's \
+                 optional, or have the program answer with a null for it",
+                quoted(name),
+                hint(name, &self.names)
+            ),
+            (index, _) => Ok(index),
         }
+    }
+
+    #[inline]
+    pub fn provenance(&self, field: usize) -> Provenance {
+        self.provenances.get(field).copied().unwrap_or_default()
+    }
+
+    /// The reader's settings describe its input, and no text that anybody else wrote.
+    #[inline]
+    pub fn notation(&self, field: usize) -> Cow<'_, Notation> {
+        match self.provenance(field).author {
+            Author::Input => Cow::Borrowed(&self.origin.notation),
+            author => Cow::Owned(self.origin.notation.of(author)),
+        }
+    }
+
+    pub fn set_provenance(&mut self, field: usize, provenance: Provenance) {
+        self.provenances.resize(self.provenances.len().max(field + 1), Provenance::default());
+        self.provenances[field] = provenance;
     }
 }
 
+/// A name without its case, spacing and punctuation. Symbols stay: `fee %` is not `fee`.
 fn letters(name: &str) -> impl Iterator<Item = char> {
-    name.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase)
+    let is_spacing = |it: &char| it.is_whitespace() || "_-.,:/'\"()[]?*（）\u{feff}".contains(*it);
+    name.chars().filter(move |it| !is_spacing(it)).flat_map(char::to_lowercase)
+}
+
+pub(crate) fn is_alike(one: &str, other: &str) -> bool {
+    letters(one).eq(letters(other))
 }
 
 /// The place of `name` as it is spelt or else, if only one fits, whatever the case and spacing.
 pub(crate) fn find<S: AsRef<str>>(names: &[S], name: &str) -> Option<usize> {
     names.iter().position(|it| it.as_ref() == name).or_else(|| {
-        let alike = |index: &usize| letters(names[*index].as_ref()).eq(letters(name));
+        let alike = |index: &usize| is_alike(names[*index].as_ref(), name);
         let mut alike = (0..names.len()).filter(alike);
         alike.next().filter(|_| alike.next().is_none() && letters(name).next().is_some())
     })
@@ -86,7 +138,9 @@ impl<T> PerShape<T> {
     ) -> Result<&T> {
         let fits = |known: &Arc<Shape>| {
             Arc::ptr_eq(known, shape)
-                || known.names == shape.names && Arc::ptr_eq(&known.origin, &shape.origin)
+                || known.names == shape.names
+                    && known.provenances == shape.provenances
+                    && Arc::ptr_eq(&known.origin, &shape.origin)
         };
         self.0.take_if(|(known, _)| !fits(known));
         Ok(match &mut self.0 {
@@ -132,12 +186,20 @@ impl Record {
 
     /// Replaces a field's value, or adds the field at the end.
     pub fn set<'a>(&mut self, name: &str, value: impl Into<Value<'a>>) {
-        match find(&self.shape.names, name) {
-            Some(index) => self.row.set(index, value.into()),
-            None => {
-                Arc::make_mut(&mut self.shape).names.push(name.to_owned());
-                self.row.push(value.into());
-            }
+        let (value, found) = (value.into(), find(&self.shape.names, name));
+        let index = found.unwrap_or(self.row.len());
+        if value.kind == Kind::Text
+            && self.shape.origin.notation.is_peculiar()
+            && value != self.row.get(index)
+        {
+            let provenance = Provenance { author: Author::Processor, is_converted: false };
+            Arc::make_mut(&mut self.shape).set_provenance(index, provenance);
+        }
+        if found.is_some() {
+            self.row.set(index, value);
+        } else {
+            Arc::make_mut(&mut self.shape).names.push(name.to_owned());
+            self.row.push(value);
         }
     }
 
@@ -150,7 +212,11 @@ impl Record {
     /// Takes a field out, if it is there.
     pub fn remove(&mut self, name: &str) {
         if let Some(index) = find(&self.shape.names, name) {
-            Arc::make_mut(&mut self.shape).names.remove(index);
+            let shape = Arc::make_mut(&mut self.shape);
+            shape.names.remove(index);
+            if index < shape.provenances.len() {
+                shape.provenances.remove(index);
+            }
             self.row.remove(index);
         }
     }
@@ -158,7 +224,9 @@ impl Record {
     /// Takes all fields out.
     pub fn clear(&mut self) {
         self.row.clear();
-        Arc::make_mut(&mut self.shape).names.clear();
+        let shape = Arc::make_mut(&mut self.shape);
+        shape.names.clear();
+        shape.provenances.clear();
     }
 
     pub fn fields(&self) -> impl Iterator<Item = (&str, Value<'_>)> {

@@ -241,6 +241,7 @@ fn keep(item: &Item, number: u64, cause: &str) -> Skipped {
         file: record.shape.origin.file.clone(),
         line: record.line,
         cause: text::message(cause).into(),
+        form: record.shape.origin.form.clone(),
         record: clean(&shorten(&text, limits::SKIPPED_RECORD_BYTES)).into_owned(),
     }
 }

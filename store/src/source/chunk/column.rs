@@ -20,8 +20,15 @@ pub enum ColumnType {
     },
     Float {
         single: bool,
+        /// MySQL's `float(m,d)` rounds to these digits, in all and after the point.
+        size: Option<(usize, usize)>,
     },
     Bool,
+    /// MySQL's `tinyint(1)`, which is its boolean and holds any small number all the same.
+    BoolOrInteger {
+        min: i128,
+        max: i128,
+    },
     Date,
     /// The numbers are the digits of a second's fraction.
     Time(usize),
@@ -30,7 +37,10 @@ pub enum ColumnType {
     Bytes {
         most: Option<usize>,
     },
-    Json,
+    Json {
+        /// MySQL keeps a document's fractions and large numbers in doubles.
+        as_doubles: bool,
+    },
     /// The database judges the text.
     Other,
     /// A type unknown to SQLite, which stores text that looks like a number as that number.
@@ -43,6 +53,7 @@ impl ColumnType {
         let declared = declared.to_lowercase();
         let (before, rest) = declared.split_once('(').unwrap_or((&declared, ""));
         let (inside, after) = rest.split_once(')').unwrap_or_default();
+        let zeros = inside.split_once('-').and_then(|(_, it)| it.trim().parse::<usize>().ok());
         let numbers: Vec<usize> = inside.split(',').flat_map(|it| it.trim().parse()).collect();
         let words: Vec<_> = before.split_whitespace().chain(after.split_whitespace()).collect();
         let first = numbers.first().copied();
@@ -51,8 +62,10 @@ impl ColumnType {
             true => Self::Integer { min: 0, max: (1 << bits) - 1 },
             false => Self::Integer { min: -(1 << (bits - 1)), max: (1 << (bits - 1)) - 1 },
         };
+        let scale = numbers.get(1).copied();
+        let float = |single| Self::Float { single, size: first.zip(scale).filter(|_| mysql) };
         let decimal = Self::Decimal {
-            size: first.map(|digits| (digits, numbers.get(1).copied().unwrap_or(0))),
+            size: first.map(|digits| (digits + zeros.unwrap_or(0), scale.unwrap_or(0))),
             as_double: sqlite && !words.contains(&"text"),
         };
         let fraction = first.unwrap_or(if mysql { 0 } else { 6 });
@@ -60,7 +73,11 @@ impl ColumnType {
         match words.first().copied().unwrap_or_default() {
             _ if declared.ends_with("[]") => Self::Other,
             "bool" | "boolean" => Self::Bool,
-            "tinyint" | "bit" if mysql && first == Some(1) => Self::Bool,
+            "tinyint" if mysql && first == Some(1) => match words.contains(&"unsigned") {
+                true => Self::BoolOrInteger { min: 0, max: u8::MAX.into() },
+                false => Self::BoolOrInteger { min: i8::MIN.into(), max: i8::MAX.into() },
+            },
+            "bit" if mysql && first == Some(1) => Self::Bool,
             "bit" if mysql => Self::Integer { min: 0, max: (1 << first.unwrap_or(1).min(64)) - 1 },
             "year" if mysql => Self::Integer { min: 1901, max: 2155 },
             "tinyint" if mysql => integer(8),
@@ -72,16 +89,15 @@ impl ColumnType {
             "money" if dialect == Dialect::Postgres => {
                 Self::Decimal { size: Some((19, 2)), as_double: false }
             }
-            "float" | "double" if mysql && numbers.len() == 2 => decimal,
-            "float" if mysql => Self::Float { single: true },
-            "real" | "float4" if !sqlite => Self::Float { single: true },
-            "double" | "float" | "float8" => Self::Float { single: false },
+            "float" if mysql => float(true),
+            "real" | "float4" if !sqlite => float(true),
+            "double" | "float" | "float8" => float(false),
             "date" => Self::Date,
             "time" if !zoned => Self::Time(fraction),
             "timestamptz" => Self::Instant(fraction),
             "timestamp" if zoned || mysql => Self::Instant(fraction),
             "timestamp" | "datetime" => Self::Timestamp(fraction),
-            "json" | "jsonb" => Self::Json,
+            "json" | "jsonb" => Self::Json { as_doubles: mysql },
             "char" | "character" | "varchar" | "nchar" | "nvarchar" | "bpchar" | "text" => {
                 Self::Text { chars: first }
             }
@@ -104,7 +120,7 @@ impl ColumnType {
         } else if declared.is_empty() || has(&["blob"]) {
             Self::Other
         } else if has(&["real", "floa", "doub"]) {
-            Self::Float { single: false }
+            Self::Float { single: false, size: None }
         } else {
             Self::NumberOrText
         }
@@ -126,10 +142,61 @@ pub struct Column {
     pub in_primary_key: bool,
 }
 
+/// The values of MySQL's `enum` or `set`. MySQL would take a number for a place among them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choices {
+    pub members: Vec<String>,
+    /// Whether a value lists any number of them, with commas between.
+    pub is_set: bool,
+}
+
+impl Choices {
+    /// Reads a type such as `enum('debit','credit')`.
+    pub fn declared(declared: &str) -> Option<Self> {
+        let (name, list) = declared.split_once("('").filter(|it| matches!(it.0, "enum" | "set"))?;
+        let (mut members, mut member) = (Vec::new(), String::new());
+        let mut letters = list.chars();
+        while let Some(letter) = letters.next() {
+            match letter {
+                '\'' if letters.next()? == '\'' => member.push('\''),
+                '\'' => {
+                    members.push(std::mem::take(&mut member));
+                    letters.next();
+                }
+                '\\' => member.push(match letters.next()? {
+                    'n' => '\n',
+                    'r' => '\r',
+                    other => other,
+                }),
+                other => member.push(other),
+            }
+        }
+        Some(Self { members, is_set: name == "set" })
+    }
+
+    pub fn admits(&self, text: &str) -> bool {
+        let is_member = |text: &str| self.members.iter().any(|member| member == text);
+        if self.is_set {
+            text.is_empty() || text.split(',').all(is_member)
+        } else {
+            is_member(text)
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::ColumnType::*;
     use super::*;
+
+    #[test]
+    fn a_choice_is_made_by_name_alone() {
+        let choices = Choices::declared(r"enum('it''s','a,b','\\','')").unwrap();
+        assert_eq!(choices.members, ["it's", "a,b", "\\", ""]);
+        assert!(choices.admits("a,b") && !choices.admits("2") && !choices.admits("IT'S"));
+        let set = Choices::declared("set('a','b')").unwrap();
+        assert!(set.admits("b,a") && set.admits("") && !set.admits("3"));
+    }
 
     #[test]
     fn each_dialects_spelling_is_understood() {
@@ -142,8 +209,9 @@ mod tests {
             (Dialect::Postgres, "interval", Other),
             (Dialect::MySql, "int(10) unsigned", Integer { min: 0, max: u32::MAX.into() }),
             (Dialect::MySql, "datetime", Timestamp(0)),
-            (Dialect::MySql, "tinyint(1)", Bool),
-            (Dialect::MySql, "double(12,2)", money(false)),
+            (Dialect::MySql, "tinyint(1)", BoolOrInteger { min: -128, max: 127 }),
+            (Dialect::Postgres, "numeric(5,-2)", Decimal { size: Some((7, 0)), as_double: false }),
+            (Dialect::MySql, "double(12,2)", Float { single: false, size: Some((12, 2)) }),
             (Dialect::Sqlite, "DECIMAL (12, 2)", money(true)),
             (Dialect::Sqlite, "DECIMAL TEXT(12, 2)", money(false)),
             (Dialect::Sqlite, "STRING", NumberOrText),

@@ -17,6 +17,10 @@ pub fn is_transient(error: &Error) -> bool {
     error.is_transient() || error.failure() == Failure::LockTimeout
 }
 
+pub fn breaks_foreign_key(error: &Error) -> bool {
+    matches!(error, Error::Sql(sqlx::Error::Database(error)) if error.is_foreign_key_violation())
+}
+
 /// The database's reason, if it refuses a row's values and not the statement.
 pub fn refusal(error: &Error) -> Option<String> {
     let Error::Sql(sqlx::Error::Database(error)) = error else { return None };

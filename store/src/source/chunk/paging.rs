@@ -38,6 +38,8 @@ pub struct Page {
     pub more: bool,
     /// Whether several rows have the key that the range begins after, as the database compares.
     pub repeats_key: bool,
+    /// Whether any row has that key.
+    pub has_key: bool,
 }
 
 impl Script {
@@ -52,6 +54,11 @@ impl Query {
         self.fields.iter().map(|field| field.name.clone()).collect()
     }
 
+    /// The query's SQL, with its values in it.
+    pub fn text(&self) -> &str {
+        &self.sql
+    }
+
     /// Whether the key sorts in another order than it compares in, as MySQL's ENUM does.
     pub fn has_unfit_key(&self) -> bool {
         self.key.iter().any(|it| matches!(self.fields[*it].declared.as_str(), "enum" | "set"))
@@ -61,14 +68,28 @@ impl Query {
         self.key.iter().map(|it| row.get(*it)).map(|it| (it.kind, it.text.to_owned())).collect()
     }
 
+    fn column(&self, field: &Field) -> String {
+        format!("q.{}", identifier(self.dialect, &field.name))
+    }
+
     fn columns(&self) -> Vec<String> {
-        let column = |it: &usize| format!("q.{}", identifier(self.dialect, &self.fields[*it].name));
-        self.key.iter().map(column).collect()
+        self.key.iter().map(|it| self.column(&self.fields[*it])).collect()
+    }
+
+    fn select_list(&self) -> String {
+        let selected = |field: &Field| field.selected(self.dialect, self.column(field));
+        self.fields.iter().map(selected).collect::<Vec<_>>().join(", ")
     }
 
     /// The condition that a row's key is `key` or, unless `side` is `Equal`, lies on that side.
     fn reaches(&self, side: Ordering, key: &Key) -> String {
         let value = |(index, (kind, text)): (&usize, &(Kind, String))| {
+            // MySQL compares a float as the double that it widens to.
+            if self.fields[*index].is_short_float()
+                && let Ok(float) = text.parse::<f32>()
+            {
+                return format!("{:e}", f64::from(float));
+            }
             let mut sql = String::new();
             literal::value(
                 self.dialect,
@@ -146,6 +167,15 @@ impl Session {
         Ok(count)
     }
 
+    /// The highest key, unless there are no rows.
+    pub async fn last_key(&mut self, query: &Query, lock: &Fence) -> Result<Option<Key>> {
+        let (list, order) = (query.select_list(), query.columns().join(" DESC, "));
+        let sql = format!("SELECT {list} FROM ({}) AS q ORDER BY {order} DESC LIMIT 1", query.sql);
+        let mut last = None;
+        self.read_rows(&sql, &query.fields, lock, |row| last = Some(query.key_of(&row))).await?;
+        Ok(last)
+    }
+
     /// Up to `size` rows of the range, after passing over `skip`. There are fewer if they are large.
     pub async fn read_page(
         &mut self,
@@ -156,8 +186,9 @@ impl Session {
     ) -> Result<Page> {
         let (within, is_start) = query.conditions(range);
         let sql = format!(
-            "SELECT q.*, CASE WHEN {is_start} THEN 1 END FROM ({}) AS q WHERE {within} \
+            "SELECT {}, CASE WHEN {is_start} THEN 1 END FROM ({}) AS q WHERE {within} \
              ORDER BY {} LIMIT {} OFFSET {skip}",
+            query.select_list(),
             query.sql,
             query.columns().join(", "),
             size + 1
@@ -178,6 +209,7 @@ impl Session {
         Ok(Page {
             more: fetched > size || fetched > page.rows.len() + starts,
             repeats_key: starts > 1,
+            has_key: starts > 0,
             ..page
         })
     }

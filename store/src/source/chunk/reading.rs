@@ -23,6 +23,22 @@ pub(super) struct Field {
     pub holds: ColumnType,
 }
 
+impl Field {
+    /// Whether it is MySQL's `FLOAT`, which prints only six of its digits.
+    pub fn is_short_float(&self) -> bool {
+        self.declared == "float" && matches!(self.holds, ColumnType::Float { single: true, .. })
+    }
+
+    /// What to select for the column, so that its text is exact and plain.
+    pub fn selected(&self, dialect: Dialect, column: String) -> String {
+        match dialect {
+            Dialect::MySql if self.is_short_float() => column + " + 0e0",
+            Dialect::Postgres if self.declared == "money" => column + "::numeric",
+            _ => column,
+        }
+    }
+}
+
 /// The columns of a query, which is not run.
 pub(super) async fn describe(driver: &mut Driver, sql: &str) -> Result<Vec<Field>> {
     fn named(columns: &[impl sqlx::Column]) -> Vec<(String, String)> {
@@ -155,7 +171,7 @@ fn spelt(dialect: Dialect, field: Option<&Field>, text: &str, out: &mut String) 
             return Kind::Instant;
         }
         Type::Bytes { .. } if dialect == Dialect::Postgres => (Kind::Bytes, text),
-        Type::Json if serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() => {
+        Type::Json { .. } if serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() => {
             (Kind::Json, text)
         }
         // The other databases do not pad.
@@ -175,6 +191,13 @@ fn mysql_cell(field: Option<&Field>, cell: &[u8], out: &mut String) -> Kind {
             Kind::Number
         }
         (Some(Field { holds: ColumnType::Bytes { .. }, .. }), _) | (_, Err(_)) => bytes(cell, out),
+        (Some(field), Ok(text))
+            if field.is_short_float()
+                && let Ok(double) = text.parse::<f64>() =>
+        {
+            let _ = write!(out, "{}", double as f32);
+            Kind::Number
+        }
         (_, Ok(text)) => spelt(Dialect::MySql, field, text, out),
     }
 }

@@ -18,6 +18,18 @@ pub struct Skipped {
     pub cause: String,
     /// As it stood in its file, or else as JSON.
     pub record: String,
+    #[serde(skip)]
+    pub form: FileForm,
+}
+
+/// What it takes, beside its records, to make a file that reads as the original did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct FileForm {
+    /// All that stands before the first record, such as a title and a header.
+    pub head: String,
+    pub encoding: String,
+    /// Whether records are blocks of one length, with no line break between them.
+    pub has_blocks: bool,
 }
 
 impl Skipped {
@@ -65,15 +77,17 @@ impl Session {
         let dialect = self.dialect();
         for some in skipped.chunks(8) {
             let mut sql = format!(
-                "INSERT INTO {table} (runkey, taskkey, eventid, path, file, cause, record, number, line) VALUES "
+                "INSERT INTO {table} (runkey, taskkey, eventid, path, file, cause, record, \
+                 head, encoding, blocks, number, line) VALUES "
             );
-            for Skipped { number, file, line, cause, record } in some {
+            for Skipped { number, file, line, cause, record, form } in some {
                 sql.push('(');
-                for text in owner.0.iter().chain([file, cause, record]) {
+                for text in owner.0.iter().chain([file, cause, record, &form.head, &form.encoding])
+                {
                     literal::string(dialect, text, &mut sql);
                     sql.push(',');
                 }
-                sql += &format!("{number},{line}),");
+                sql += &format!("{},{number},{line}),", u8::from(form.has_blocks));
             }
             self.run(sql.trim_end_matches(',')).await?;
         }
@@ -97,7 +111,7 @@ impl Session {
         };
         let (table, run, task) = (skips_table(&marks), text(run_key), text(task));
         let sql = format!(
-            "SELECT taskkey, path, number, file, line, cause, record FROM {table} \
+            "SELECT taskkey, path, number, file, line, cause, record, head, encoding, blocks FROM {table} \
              WHERE runkey = {run} AND (taskkey, number) > ({task}, {number}) \
              ORDER BY taskkey, number LIMIT {limit}"
         );
@@ -111,7 +125,9 @@ impl Session {
             let (number, line) = (row.int(2)? as u64, row.int(4)? as u64);
             let text = |index| row.unprepared_text(index).map(Option::unwrap_or_default);
             let (file, cause, record) = (text(3)?, text(5)?, text(6)?);
-            let skipped = Skipped { number, file, line, cause, record };
+            let form =
+                FileForm { head: text(7)?, encoding: text(8)?, has_blocks: row.int(9)? != 0 };
+            let skipped = Skipped { number, file, line, cause, record, form };
             Ok(SkippedRow { taskkey: text(0)?, path: text(1)?, skipped })
         };
         rows.iter().map(read).collect()

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::literal::{self, identifier};
-use super::{Column, ColumnType, Row, copy};
+use super::{Column, ColumnType, Row, copy, rounding};
 use crate::sql::{Driver, args};
 use crate::{Dialect, Result};
 
@@ -11,11 +11,17 @@ use crate::{Dialect, Result};
 const STATEMENT_BYTES: usize = 1 << 20;
 
 /// Each gives a column's name, type, whether it takes NULL, has a default, is computed, is in the
-/// primary key; and the table's name as SQL and what it is.
+/// primary key; and the table's name as SQL and what it is. A domain gives the type beneath it.
 const POSTGRES_COLUMNS: &str = "\
     SELECT a.attname::text, \
-           CASE t.typtype WHEN 'd' THEN format_type(t.typbasetype, t.typtypmod) \
-                          ELSE format_type(a.atttypid, a.atttypmod) END, \
+           (WITH RECURSIVE base (id, modifier, brackets, depth) AS ( \
+                SELECT a.atttypid, a.atttypmod, ''::text, 0 UNION ALL \
+                SELECT CASE i.typtype WHEN 'd' THEN i.typbasetype ELSE i.typelem END, \
+                       CASE i.typtype WHEN 'd' THEN i.typtypmod ELSE modifier END, \
+                       CASE i.typtype WHEN 'd' THEN brackets ELSE '[]' END, depth + 1 \
+                FROM base JOIN pg_type i ON i.oid = id \
+                WHERE i.typtype = 'd' OR i.typcategory = 'A' AND i.typelem <> 0) \
+            SELECT format_type(id, modifier) || brackets FROM base ORDER BY depth DESC LIMIT 1), \
            (NOT a.attnotnull)::int::bigint, \
            (a.atthasdef OR a.attidentity <> '' OR t.typdefault IS NOT NULL \
                 OR c.relkind = 'v')::int::bigint, \
@@ -132,9 +138,15 @@ impl Table {
 impl Insert<'_> {
     pub(super) async fn run(&self, driver: &mut Driver, mut rows: &[&Row]) -> sqlx::Result<()> {
         let dialect = driver.dialect();
-        let target =
-            format!("{} ({})", self.table.sql_name, self.names(dialect, self.columns).join(", "));
+        let kept = self.names(dialect, &self.required_but_absent());
+        let names = [self.names(dialect, self.columns).as_slice(), &kept].concat();
+        let target = format!("{} ({})", self.table.sql_name, names.join(", "));
         let columns = || self.columns.iter().map(|index| &self.table.columns[*index]);
+        for (place, column) in columns().enumerate().filter(|_| dialect == Dialect::Postgres) {
+            if let Some(check) = rounding::check(column, rows.iter().map(|row| row.get(place))) {
+                driver.run(&check).await?;
+            }
+        }
         if let Driver::Postgres { connection, .. } = driver
             && self.table.takes_copy
             && self.key.is_empty()
@@ -156,6 +168,9 @@ impl Insert<'_> {
                     literal::value(dialect, value, column.holds, &mut sql);
                     sql.push(',');
                 }
+                for name in &kept {
+                    sql.extend([&self.present_value(dialect, name, row), ","]);
+                }
                 sql.pop();
                 sql.push(')');
                 written += 1;
@@ -165,6 +180,29 @@ impl Insert<'_> {
             rows = &rows[written..];
         }
         Ok(())
+    }
+
+    /// The columns that an upsert leaves alone, and that must have a value. Databases check that
+    /// before they look for the row to update.
+    fn required_but_absent(&self) -> Vec<usize> {
+        let is_required = |it: &Column| !(it.nullable || it.has_default || it.computed);
+        let columns = self.table.columns.iter().enumerate().filter(|_| !self.key.is_empty());
+        let absent = columns.filter(|(index, it)| is_required(it) && !self.columns.contains(index));
+        absent.map(|(index, _)| index).collect()
+    }
+
+    /// A subquery for what a column holds under the row's key.
+    fn present_value(&self, dialect: Dialect, name: &str, row: &Row) -> String {
+        let mut same_key = Vec::new();
+        for (value, index) in row.iter().zip(self.columns).filter(|it| self.key.contains(it.1)) {
+            let column = &self.table.columns[*index];
+            let mut condition = identifier(dialect, &column.name) + " = ";
+            literal::value(dialect, value, column.holds, &mut condition);
+            same_key.push(condition);
+        }
+        let (table, same_key) = (&self.table.sql_name, same_key.join(" AND "));
+        // MySQL reads the table that it writes only through a derived one.
+        format!("(SELECT * FROM (SELECT {name} FROM {table} WHERE {same_key} LIMIT 1) AS present)")
     }
 
     fn names(&self, dialect: Dialect, columns: &[usize]) -> Vec<String> {

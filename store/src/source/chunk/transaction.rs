@@ -61,6 +61,16 @@ impl Session {
         self.run("RELEASE SAVEPOINT rowcall; SAVEPOINT rowcall").await
     }
 
+    /// Notes this point, behind which [`keep_written`](Self::keep_written) is only on trial.
+    pub async fn begin_trial(&mut self) -> Result<()> {
+        self.run("SAVEPOINT rowcall_trial; SAVEPOINT rowcall").await
+    }
+
+    /// Undoes all that was written since [`begin_trial`](Self::begin_trial), kept or not.
+    pub async fn undo_trial(&mut self) -> Result<()> {
+        self.run("ROLLBACK TO SAVEPOINT rowcall_trial; SAVEPOINT rowcall").await
+    }
+
     /// Goes back to the savepoint.
     pub async fn undo_written(&mut self) -> Result<()> {
         self.run("ROLLBACK TO SAVEPOINT rowcall").await

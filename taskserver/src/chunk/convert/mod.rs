@@ -8,10 +8,12 @@ mod number;
 mod tests;
 mod time;
 
+use rowcall_common::text::quoted;
 use rowcall_store::chunk::{ColumnType, Kind, Value};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-pub(crate) use self::number::Number;
+pub(crate) use self::number::{Number, prints_back};
+pub(crate) use self::time::order_shown;
 use super::Result;
 use super::fault::refuse;
 
@@ -24,11 +26,22 @@ pub(crate) enum Decimal {
     Comma,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum DateOrder {
     Dmy,
     Mdy,
+}
+
+/// Who wrote a text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Author {
+    #[default]
+    Input,
+    /// A constant or a parameter.
+    Definition,
+    /// The user's own code.
+    Processor,
 }
 
 /// How an input spells numbers and times, where its values alone cannot tell.
@@ -41,6 +54,42 @@ pub(crate) struct Notation {
     pub date_format: Option<String>,
     /// The zone of times that name none. Without one, UTC.
     pub zone: Option<rowcall_common::Zone>,
+    /// Text is a JSON string, and not a document that has yet to be parsed.
+    pub is_json: bool,
+    pub author: Author,
+}
+
+impl Notation {
+    /// Whether it reads any text otherwise than a definition's is read.
+    pub fn is_peculiar(&self) -> bool {
+        self.decimal.is_some()
+            || self.point_in_doubt
+            || self.date_order.is_some()
+            || self.date_format.is_some()
+    }
+
+    /// How to read what somebody else wrote beside this input.
+    pub fn of(&self, author: Author) -> Self {
+        // A processor may as well have copied the input's `1.234` as worked it out.
+        let may_copy = author == Author::Processor;
+        let has_comma = self.decimal.map_or(self.point_in_doubt, |it| it == Decimal::Comma);
+        let (point_in_doubt, is_json) = (may_copy && has_comma, may_copy && self.is_json);
+        Self { point_in_doubt, is_json, zone: self.zone.clone(), author, ..Self::default() }
+    }
+
+    /// How to settle a doubt: by this setting, if the text is the input's.
+    fn mend(&self, setting: impl std::fmt::Display) -> String {
+        match self.author {
+            Author::Input => format!("give the reader {setting}"),
+            Author::Definition => {
+                "write a number as in 1234.5, and a date as in 2026-04-13".to_owned()
+            }
+            Author::Processor => {
+                "the processor must give a number as such, not as text, and a date as in 2026-04-13"
+                    .to_owned()
+            }
+        }
+    }
 }
 
 /// Appends `value` as a column of type `to` holds it, and returns its kind.
@@ -53,6 +102,10 @@ pub(crate) fn convert(
     use ColumnType as To;
     let text = match to {
         To::Text { .. } | To::Bytes { .. } | To::Other | To::NumberOrText => value.text,
+        To::Json { .. } if notation.is_json && value.kind == Kind::Text => {
+            out.push_str(&serde_json::to_string(value.text)?);
+            return Ok(Kind::Json);
+        }
         _ if value.text.trim_ascii().is_empty() => return Ok(Kind::Null),
         _ => value.text.trim_ascii(),
     };
@@ -65,11 +118,20 @@ pub(crate) fn convert(
         To::Date | To::Time(_) | To::Timestamp(_) | To::Instant(_) => {
             time::convert(value, to, notation, out)
         }
-        To::Bool => {
+        To::BoolOrInteger { min, max } if boolean(text).is_err() => {
+            number::convert(value, To::Integer { min, max }, notation, out)
+        }
+        To::Bool | To::BoolOrInteger { .. } => {
             out.push_str(Value::from(boolean(text)?).text);
             Ok(Kind::Bool)
         }
-        To::Json => match serde_json::from_str::<serde::de::IgnoredAny>(text) {
+        To::Json { as_doubles } => match serde_json::from_str::<serde::de::IgnoredAny>(text) {
+            Ok(_) if as_doubles && let Some(number) = number::rounded_in_json(text) => {
+                refuse!(
+                    "MySQL would round its number {}; make that a string, or the column text",
+                    quoted(number)
+                )
+            }
             Ok(_) => {
                 out.push_str(text);
                 Ok(Kind::Json)
@@ -103,6 +165,12 @@ pub(crate) fn convert(
             Ok(value.kind)
         }
     }
+}
+
+/// Whether the text looks like a number or time that a database, given it as it is, may read
+/// otherwise than the notation does.
+pub(crate) fn may_be_misread(text: &str, notation: &Notation) -> bool {
+    number::may_be_misread(text, notation) || time::may_be_misread(text, notation)
 }
 
 fn boolean(text: &str) -> Result<bool> {

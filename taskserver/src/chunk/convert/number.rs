@@ -118,7 +118,7 @@ pub(super) fn convert(
     let number = match as_written {
         Some(number) => number,
         None => {
-            respelt = respell(text, mark, point_in_doubt)?;
+            respelt = respell(text, mark, point_in_doubt, notation)?;
             Number::plain(&respelt).ok_or_else(no_number)?
         }
     };
@@ -154,7 +154,16 @@ fn fit(number: &Number<'_>, to: ColumnType) -> Result<usize> {
             )
         }
         ColumnType::Decimal { size: Some((_, scale)), .. } => Ok(scale),
-        ColumnType::Float { single } if !survives_float(number, single) => {
+        ColumnType::Float { single, size: Some((digits, scale)) } => {
+            fit(number, ColumnType::Decimal { size: Some((digits, scale)), as_double: false })?;
+            let mut text = String::new();
+            number.write(scale, &mut text);
+            if format!("{:.scale$}", nearest_float(&text, single)) != text {
+                refuse!("a floating-point column would round it; make the column a decimal");
+            }
+            Ok(scale)
+        }
+        ColumnType::Float { single, .. } if !survives_float(number, single) => {
             refuse!("a floating-point column would round it; make the column a decimal")
         }
         _ => Ok(number.fraction.len()),
@@ -168,14 +177,60 @@ fn survives_float(number: &Number<'_>, single: bool) -> bool {
     }
     let mut text = String::new();
     number.write(number.fraction.len(), &mut text);
-    let parsed = if single { text.parse::<f32>().map(f64::from) } else { text.parse() };
-    let float = parsed.unwrap_or(f64::NAN);
+    let float = nearest_float(&text, single);
     let digits = number.significant_digits().saturating_sub(1);
     let shortest = if single { format!("{:e}", float as f32) } else { format!("{float:e}") };
     [format!("{float:.digits$e}"), shortest].iter().any(|printed| {
-        let printed = respell(printed, Some(Decimal::Point), false).unwrap_or_default();
+        let printed = without_exponent(printed);
         Number::plain(&printed).is_some_and(|printed| printed.compare(number).is_eq())
     })
+}
+
+fn nearest_float(text: &str, single: bool) -> f64 {
+    if single { text.parse::<f32>().map(f64::from) } else { text.parse() }.unwrap_or(f64::NAN)
+}
+
+/// A float as programs print it, written plainly. It is empty if it is no number.
+fn without_exponent(text: &str) -> String {
+    respell(text, Some(Decimal::Point), false, &Notation::default()).unwrap_or_default()
+}
+
+/// Whether the nearest double, printed as briefly as it can be, is the number again.
+pub(crate) fn prints_back(text: &str) -> bool {
+    let (written, printed) =
+        (without_exponent(text), without_exponent(&format!("{:e}", nearest_float(text, false))));
+    let pair = Number::plain(&written).zip(Number::plain(&printed));
+    pair.is_some_and(|(written, printed)| written.compare(&printed).is_eq())
+}
+
+/// The first number in a valid document that neither an integer nor a double holds.
+pub(super) fn rounded_in_json(document: &str) -> Option<&str> {
+    let (mut in_string, mut is_escaped) = (false, false);
+    let is_outside_number = move |letter: char| {
+        let was_escaped = std::mem::take(&mut is_escaped);
+        is_escaped = letter == '\\' && !was_escaped;
+        in_string ^= letter == '"' && !was_escaped;
+        in_string || !(letter.is_ascii_digit() || "+-.eE".contains(letter))
+    };
+    let numbers = document.split(is_outside_number);
+    numbers
+        .filter(|it| it.ends_with(|it: char| it.is_ascii_digit()))
+        .find(|it| it.parse::<i64>().is_err() && it.parse::<u64>().is_err() && !prints_back(it))
+}
+
+pub(super) fn may_be_misread(text: &str, notation: &Notation) -> bool {
+    let has_comma = notation.decimal.map_or(notation.point_in_doubt, |it| it == Decimal::Comma);
+    if !(text.contains(',') || text.ends_with('-') || has_comma && text.contains('.')) {
+        return false;
+    }
+    let (mut meant, to) = (String::new(), ColumnType::Decimal { size: None, as_double: false });
+    match convert(text.into(), to, notation, &mut meant) {
+        Ok(_) => {
+            let pair = Number::plain(text).zip(Number::plain(&meant));
+            pair.is_none_or(|(taken, meant)| taken.compare(&meant).is_ne())
+        }
+        Err(fault) => matches!(fault, Fault::Fatal(_)),
+    }
 }
 
 /// Whether SQLite, which stores the text as a number if it can, would give other text back.
@@ -191,7 +246,12 @@ fn no_number() -> Fault {
 
 /// Writes plainly a number that has groups of thousands, a decimal comma, an exponent, or its sign
 /// behind or as brackets around it.
-fn respell(text: &str, mark: Option<Decimal>, point_in_doubt: bool) -> Result<String> {
+fn respell(
+    text: &str,
+    mark: Option<Decimal>,
+    point_in_doubt: bool,
+    notation: &Notation,
+) -> Result<String> {
     let text = text.trim();
     let negated = (text.strip_prefix(['-', '−']))
         .or_else(|| text.strip_suffix('-'))
@@ -205,7 +265,7 @@ fn respell(text: &str, mark: Option<Decimal>, point_in_doubt: bool) -> Result<St
     let point = match mark {
         Some(Decimal::Point) => '.',
         Some(Decimal::Comma) => ',',
-        None => decimal_mark(digits, point_in_doubt, digits.len() < unsigned.len())?,
+        None => decimal_mark(digits, point_in_doubt, digits.len() < unsigned.len(), notation)?,
     };
     let (whole, fraction) = digits.split_once(point).unwrap_or((digits, ""));
     let whole = ungroup(whole).ok_or_else(|| match mark {
@@ -228,7 +288,12 @@ fn respell(text: &str, mark: Option<Decimal>, point_in_doubt: bool) -> Result<St
 }
 
 /// Tells from the number itself which of `.` and `,` sets its fraction off.
-fn decimal_mark(digits: &str, point_in_doubt: bool, has_exponent: bool) -> Result<char> {
+fn decimal_mark(
+    digits: &str,
+    point_in_doubt: bool,
+    has_exponent: bool,
+    notation: &Notation,
+) -> Result<char> {
     let Some(at) = digits.rfind(['.', ',']) else { return Ok('.') };
     let (before, after) = (&digits[..at], &digits[at + 1..]);
     let (last, other) = if digits[at..].starts_with('.') { ('.', ',') } else { (',', '.') };
@@ -242,10 +307,9 @@ fn decimal_mark(digits: &str, point_in_doubt: bool, has_exponent: bool) -> Resul
         && is_group(after)
         && !before.starts_with('0');
     if could_be_thousands && !has_exponent && (last == ',' || point_in_doubt) {
-        fail!(
-            "its '{last}' may mark decimals or thousands; \
-             give the reader decimal = \"{last}\" for the first or decimal = \"{other}\" for the second"
-        );
+        let setting =
+            format!("decimal = \"{last}\" for the first or decimal = \"{other}\" for the second");
+        fail!("its '{last}' may mark decimals or thousands; {}", notation.mend(setting));
     }
     Ok(last)
 }

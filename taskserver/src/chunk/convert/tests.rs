@@ -106,3 +106,67 @@ fn a_zone_gives_times_without_one_their_instant() {
     assert_eq!(fit("timestamp", "2026-01-01T12:00Z").unwrap(), "2026-01-01 13:00:00");
     assert!(fit("timestamptz", "2026-10-25 02:30").is_err());
 }
+
+#[test]
+fn mysqls_floats_and_documents_round_nothing() {
+    let mysql = |declared, text| fitted(Dialect::MySql, declared, text, &Notation::default());
+    for (declared, text) in [
+        ("float(12,2)", "1234567.89"),
+        ("float(12,2)", "1.005"),
+        ("double(22,2)", "123456789012345678.91"),
+        ("json", r#"{"a": [true, 12345678901234567890.12]}"#),
+        ("tinyint(1)", "128"),
+    ] {
+        assert!(matches!(mysql(declared, text), Err(Fault::Bad(_))), "{text} as {declared}");
+    }
+    let document = r#"["\"12345678901234567890.12", "\\", 18446744073709551615, 0.1, false]"#;
+    for (declared, text, right) in [
+        ("float(12,2)", "1234.1", "1234.10"),
+        ("json", document, document),
+        ("tinyint(1)", "5", "5"),
+        ("tinyint(1)", "yes", "true"),
+    ] {
+        assert_eq!(mysql(declared, text).as_deref(), Ok(right));
+    }
+}
+
+#[test]
+fn a_json_string_stays_a_string() {
+    let json = Notation { is_json: true, ..Default::default() };
+    for text in ["123", "hello", ""] {
+        assert_eq!(fitted(Dialect::Postgres, "json", text, &json), Ok(format!("\"{text}\"")));
+    }
+    assert_eq!(plain("json", "123").unwrap(), "123");
+}
+
+#[test]
+fn a_date_format_is_kept_to_the_digit() {
+    let fit = |format: &str, text| {
+        let notation = Notation { date_format: Some(format.to_owned()), ..Default::default() };
+        fitted(Dialect::Postgres, "timestamptz", text, &notation)
+    };
+    for (format, text) in [
+        ("%d/%m/%Y", "13/04/26"),
+        ("%Y%m%d", "2026111"),
+        ("%Y%m%d", "260413"),
+        ("%d/%m/%Y %H:%M %Z", "13/04/2026 10:00 EST"),
+    ] {
+        assert!(matches!(fit(format, text), Err(Fault::Bad(_))), "{text} as {format}");
+    }
+    for (format, text) in
+        [("%d/%m/%Y", "3/4/2026"), ("%d%m%Y", "03042026"), ("%d%b%y %R %Z", "3Apr26 0:00 UTC")]
+    {
+        assert_eq!(fit(format, text).as_deref(), Ok("2026-04-03T00:00:00Z"), "{text} as {format}");
+    }
+}
+
+#[test]
+fn text_that_a_database_may_misread_is_told_from_the_rest() {
+    let comma = Notation { decimal: Some(Decimal::Comma), ..Default::default() };
+    for text in ["12,50", "1.234", "12-", "03/04/2026", "3/4/26", "13.04.2026 10:00"] {
+        assert!(may_be_misread(text, &comma), "{text}");
+    }
+    for text in ["1234", "-12.50", "1.234", "2026-04-03", "12-34-56", "1.2.10", "Smith, John", ""] {
+        assert!(!may_be_misread(text, &Notation::default()), "{text}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use chrono::format::{Parsed, StrftimeItems};
+use chrono::format::{Fixed, Item, Numeric, Parsed, StrftimeItems};
 use chrono::{Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike, Weekday};
 use rowcall_store::chunk::{ColumnType, Kind, Value};
 
@@ -97,9 +97,48 @@ fn to_utc(local: NaiveDateTime, notation: &Notation) -> Result<NaiveDateTime> {
     Ok(local + TimeDelta::seconds(zone.first_instant(reading) - reading))
 }
 
-fn formatted(text: &str, format: &str) -> Option<Moment> {
+/// The digits that a number must have. `chrono` takes `26` for a year, and `111` for two numbers.
+fn required_digits(number: &Numeric, touches_another: bool) -> Option<usize> {
+    use Numeric::*;
+    match number {
+        Year | IsoYear => Some(4),
+        YearMod100 | IsoYearMod100 | YearDiv100 => Some(2),
+        Ordinal => touches_another.then_some(3),
+        Month | Day | Hour | Hour12 | Minute | Second | IsoWeek => touches_another.then_some(2),
+        _ => None,
+    }
+}
+
+fn parse_strictly(mut rest: &str, format: &str) -> Option<Parsed> {
     let mut parsed = Parsed::new();
-    chrono::format::parse(&mut parsed, text, StrftimeItems::new(format)).ok()?;
+    let (mut items, mut follows_number) = (StrftimeItems::new(format).peekable(), false);
+    while let Some(item) = items.next() {
+        if item == Item::Fixed(Fixed::TimezoneName) {
+            // Names such as CST stand for several zones, so only UTC's are read.
+            let zone;
+            (zone, rest) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
+            parsed
+                .set_offset(offset(&zone.to_ascii_uppercase())?.into())
+                .ok()
+                .filter(|()| !zone.is_empty())?;
+            continue;
+        }
+        let after =
+            chrono::format::parse_and_remainder(&mut parsed, rest, [&item].into_iter()).ok()?;
+        if let Item::Numeric(number, _) = &item {
+            let touches_another = follows_number || matches!(items.peek(), Some(Item::Numeric(..)));
+            let taken = rest.len() - after.len();
+            let is_whole =
+                |digits| digits == rest[..taken].trim_start().len() || digits == 2 && taken == 2;
+            required_digits(number, touches_another).is_none_or(is_whole).then_some(())?;
+        }
+        (rest, follows_number) = (after, matches!(item, Item::Numeric(..)));
+    }
+    rest.is_empty().then_some(parsed)
+}
+
+fn formatted(text: &str, format: &str) -> Option<Moment> {
+    let mut parsed = parse_strictly(text, format)?;
     if parsed.hour_mod_12().is_some() && parsed.minute().is_none() {
         parsed.set_minute(0).ok()?;
     }
@@ -120,6 +159,43 @@ fn calendar(year: u32, month: u32, day: u32) -> Option<NaiveDate> {
 fn iso_date(text: &str) -> Option<NaiveDate> {
     let [_, _, _, _, b'-', _, _, b'-', _, _] = text.as_bytes() else { return None };
     calendar(number(&text[..4])?, number(&text[5..7])?, number(&text[8..])?)
+}
+
+/// The first two numbers of `13/04/2026` or `4.13.26`.
+fn day_and_month(text: &str) -> Option<(u32, u32)> {
+    let mark = *text.as_bytes().iter().take(3).find(|it| b"/.-".contains(it))?;
+    let mut parts = text.splitn(3, char::from(mark));
+    let (first, second) = (number(parts.next()?)?, number(parts.next()?)?);
+    // `12-34-56` is more often a code, and `1.2.10` a version.
+    match parts.next()?.bytes().take_while(u8::is_ascii_digit).count() {
+        4 => Some((first, second)),
+        2 if mark == b'/' || mark == b'.' && text.get(5..6) == Some(".") => Some((first, second)),
+        _ => None,
+    }
+}
+
+/// The order of a date that can be read in only one, unless a setting gives the order.
+#[inline]
+pub(crate) fn order_shown(text: &str, notation: &Notation) -> Option<DateOrder> {
+    match day_and_month(text)
+        .filter(|_| notation.date_order.is_none() && notation.date_format.is_none())?
+    {
+        (13.., _) => Some(DateOrder::Dmy),
+        (_, 13..) => Some(DateOrder::Mdy),
+        _ => None,
+    }
+}
+
+pub(super) fn may_be_misread(text: &str, notation: &Notation) -> bool {
+    let by_format = notation.date_format.as_deref().and_then(|format| formatted(text, format));
+    let is_iso = |moment: &Moment| text.get(..10).and_then(iso_date) == moment.date;
+    let lacks_zone =
+        |moment: Moment| moment.date.is_some() && moment.time.is_some() && moment.offset.is_none();
+    by_format.is_some_and(|moment| !is_iso(&moment))
+        || day_and_month(text).is_some() && !matches!(spelt(text, notation), Err(Fault::Bad(_)))
+        || notation.zone.is_some()
+            && text.contains(':')
+            && spelt(text, notation).is_ok_and(lacks_zone)
 }
 
 fn spelt(text: &str, notation: &Notation) -> Result<Moment> {
@@ -209,15 +285,18 @@ fn date(text: &str, notation: &Notation) -> Result<NaiveDate> {
                 calendar(year, first, second),
             ) {
                 (Some(DateOrder::Dmy), date, _) | (Some(DateOrder::Mdy), _, date) => date,
-                (None, Some(one), Some(other)) if one != other => fail!(
-                    "it may be {one} or {other}; \
-                     give the reader date_order = \"dmy\" for the first or \"mdy\" for the second"
-                ),
+                (None, Some(one), Some(other)) if one != other => {
+                    let setting = "date_order = \"dmy\" for the first or \"mdy\" for the second";
+                    fail!("it may be {one} or {other}; {}", notation.mend(setting))
+                }
                 (None, one, other) => one.or(other),
             }
         }
         (None, [(_, 1 | 2), (_, 1 | 2), (_, 2)]) | (Some(_), [(_, 1 | 2), (_, 2)]) => {
-            fail!("its year has two digits; give the reader a date_format, such as \"%d/%m/%y\"")
+            fail!(
+                "its year has two digits; {}",
+                notation.mend("a date_format, such as \"%d/%m/%y\"")
+            )
         }
         _ => return Err(no_date()),
     };

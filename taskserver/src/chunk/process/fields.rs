@@ -1,12 +1,14 @@
 //! Processors that rename, pick, set and convert fields.
 
+use std::sync::Arc;
+
 use rowcall_common::text::quoted;
 use rowcall_store::chunk::{ColumnType, Kind};
 
 use super::{Recipe, Source};
 use crate::chunk::Result;
 use crate::chunk::fault::fail;
-use crate::chunk::record::{Shape, find};
+use crate::chunk::record::{Shape, find, is_alike};
 
 #[derive(Clone)]
 pub(crate) enum Change {
@@ -66,6 +68,21 @@ impl Change {
         {
             fail!("a processor gives two fields the name {}", quoted(&names[twice]));
         }
-        Ok(Recipe { shape: shape.with_names(names), sources })
+        let possible = shape.possible.as_ref().map(|it| Arc::new(self.leaves_possible(it)));
+        Ok(Recipe::new(shape, Shape { possible, ..shape.with_names(names) }, sources))
+    }
+
+    /// What becomes of the names that sparse records may have.
+    fn leaves_possible(&self, possible: &[String]) -> Vec<String> {
+        let after = |name: &String| match self {
+            Self::Rename(pairs) => {
+                let pair = pairs.iter().find(|(from, _)| is_alike(from, name));
+                Some(pair.map_or(name, |(_, to)| to).clone())
+            }
+            Self::Select(_) => None,
+            Self::Drop(names) if names.iter().any(|it| is_alike(it, name)) => None,
+            Self::Drop(_) | Self::Set(_) | Self::Convert(_) => Some(name.clone()),
+        };
+        possible.iter().filter_map(after).collect()
     }
 }

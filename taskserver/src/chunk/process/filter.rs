@@ -6,7 +6,8 @@ use rowcall_common::text::quoted;
 use rowcall_store::chunk::{ColumnType, Kind, Value};
 use wildmatch::WildMatch;
 
-use crate::chunk::convert::{Notation, Number, convert};
+use crate::chunk::convert::{Author, Notation, Number, convert};
+use crate::chunk::fault::fail;
 use crate::chunk::record::{PerShape, field_and_value};
 use crate::chunk::{Fault, Processor, Record, Result};
 
@@ -44,7 +45,7 @@ const OPERATORS: &[(&str, Operator)] = {
 pub(crate) struct Comparison {
     field: String,
     operator: Operator,
-    /// Whether the operand stands in quotes, and so is text whatever it looks like.
+    /// Whether the operand stands in quotes, and so is text beside text, whatever it looks like.
     is_text: bool,
 }
 
@@ -81,11 +82,17 @@ impl Comparison {
     }
 }
 
+/// The operand, as the type that both sides are converted to.
+struct Typed {
+    as_type: ColumnType,
+    text: String,
+}
+
 pub(crate) struct Filter {
     comparison: Comparison,
-    /// What both sides are converted to, and the operand in that form.
-    as_type: ColumnType,
     operand: String,
+    /// For each kind of value that the field has had.
+    typed: Vec<(Kind, Typed)>,
     pattern: WildMatch,
     index: PerShape<Option<usize>>,
     converted: String,
@@ -93,23 +100,42 @@ pub(crate) struct Filter {
 
 impl Filter {
     pub fn new(comparison: Comparison, operand: &str) -> Self {
-        let digits = operand.trim_start_matches('-');
-        let is_code = digits.len() > 1 && digits.starts_with('0') && !digits.starts_with("0.");
-        let as_type = match operand.as_bytes() {
-            _ if comparison.is_text => ColumnType::Other,
-            _ if Number::plain(operand).is_some() && !is_code => NUMBER,
-            [_, _, _, _, b'-', _, _, b'-', ..] => ColumnType::Timestamp(9),
-            b"true" | b"false" => ColumnType::Bool,
-            _ => ColumnType::Other,
+        let (pattern, (typed, index, converted)) = (WildMatch::new(operand), Default::default());
+        Self { comparison, operand: operand.to_owned(), typed, pattern, index, converted }
+    }
+
+    /// A value that has a type decides what the operand is. Beside text, its spelling does.
+    fn operand_for(&self, kind: Kind, is_equality: bool, notation: &Notation) -> Result<Typed> {
+        let (operand, is_quoted) = (self.operand.as_str(), self.comparison.is_text);
+        let digits = operand.trim_start_matches(['-', '+']).as_bytes();
+        let is_code = matches!(digits, [b'0', rest @ ..] if !rest.is_empty() && rest.iter().all(u8::is_ascii_digit));
+        let has_zone =
+            operand.split_once(':').is_some_and(|it| it.1.contains(['+', '-', 'Z', 'z', 'U', 'G']));
+        let moment = if has_zone { ColumnType::Instant(9) } else { ColumnType::Timestamp(9) };
+        let (types, sort): (&[_], _) = match kind {
+            Kind::Number | Kind::Bool => (&[NUMBER, ColumnType::Bool, moment], "number"),
+            Kind::Date | Kind::Timestamp | Kind::Instant => (&[moment], "date"),
+            Kind::Time => (&[ColumnType::Time(9)], "time of day"),
+            _ if is_quoted => (&[ColumnType::Other], "text"),
+            _ if is_code => (&[], "number, with its leading zero"),
+            _ if matches!(operand, "true" | "false") => (&[ColumnType::Bool], "boolean"),
+            _ => (&[NUMBER, moment, ColumnType::Time(9)], "number or time"),
         };
-        let mut converted = String::new();
-        let (as_type, typed) =
-            match convert(operand.into(), as_type, &Notation::default(), &mut converted) {
-                Ok(_) => (as_type, converted),
-                Err(_) => (ColumnType::Other, operand.to_owned()),
-            };
-        let (pattern, index) = (WildMatch::new(operand), PerShape::default());
-        Self { comparison, as_type, operand: typed, pattern, index, converted: String::new() }
+        let is_typed = !matches!(kind, Kind::Text | Kind::Json | Kind::Bytes);
+        let mend = if is_typed { "" } else { "; to compare as text, put it in quotes" };
+        let (notation, named) = (notation.of(Author::Definition), quoted(operand));
+        for as_type in types.iter().copied() {
+            let mut text = String::new();
+            match convert(operand.into(), as_type, &notation, &mut text) {
+                Ok(Kind::Null) | Err(Fault::Bad(_)) => {}
+                Ok(_) => return Ok(Typed { as_type, text }),
+                Err(doubt) => fail!("the filter's value {named}: {doubt}{mend}"),
+            }
+        }
+        if !is_equality || is_typed && !is_quoted {
+            fail!("the filter's value {named} is no {sort}{mend}");
+        }
+        Ok(Typed { as_type: ColumnType::Other, text: operand.to_owned() })
     }
 
     fn holds(&mut self, value: Value<'_>, notation: &Notation) -> Result<bool> {
@@ -119,16 +145,37 @@ impl Filter {
             Operator::Compare(orders) => orders,
         };
         let differs = orders == [Ordering::Less, Ordering::Greater];
+        if value.is_null() {
+            return Ok(differs);
+        }
+        let known = self.typed.iter().position(|(kind, _)| *kind == value.kind);
+        let index = known.unwrap_or(self.typed.len());
+        if known.is_none() {
+            let is_equality = differs || orders == [Ordering::Equal];
+            self.typed.push((value.kind, self.operand_for(value.kind, is_equality, notation)?));
+        }
+        let Typed { as_type, text: operand } = &self.typed[index].1;
         self.converted.clear();
-        let order = match convert(value, self.as_type, notation, &mut self.converted) {
+        let order = match convert(value, *as_type, notation, &mut self.converted) {
             Ok(Kind::Null) => return Ok(differs),
-            Ok(_) if self.as_type == NUMBER => {
-                let pair = Number::plain(&self.converted).zip(Number::plain(&self.operand));
+            Ok(_) if *as_type == NUMBER => {
+                let pair = Number::plain(&self.converted).zip(Number::plain(operand));
                 pair.map_or(Ordering::Equal, |(value, operand)| value.compare(&operand))
             }
-            Ok(_) => self.converted.cmp(&self.operand),
-            Err(Fault::Bad(_)) if differs || orders == [Ordering::Equal] => return Ok(differs),
-            Err(fault) => return Err(fault.at(field_and_value(&self.comparison.field, value.text))),
+            // The mark would sort behind a fraction of a second.
+            Ok(Kind::Instant) => {
+                self.converted.trim_end_matches('Z').cmp(operand.trim_end_matches('Z'))
+            }
+            Ok(_) => self.converted.cmp(operand),
+            Err(fault) => {
+                let place = field_and_value(&self.comparison.field, value.text);
+                return Err(match fault.at(place) {
+                    Fault::Bad(cause) => Fault::Bad(format!(
+                        "{cause}; to compare as text, put the filter's value in quotes"
+                    )),
+                    fault => fault,
+                });
+            }
         };
         Ok(orders.contains(&order))
     }
@@ -138,8 +185,8 @@ impl Processor for Filter {
     fn process(&mut self, record: &mut Record) -> Result<bool> {
         let index =
             *self.index.get(&record.shape, |shape| shape.optional(&self.comparison.field))?;
-        let value = index.map_or(Value::NULL, |index| record.row.get(index));
-        self.holds(value, &record.shape.origin.notation)
+        let field = index.unwrap_or(record.row.len());
+        self.holds(record.row.get(field), &record.shape.notation(field))
     }
 
     fn fields(&mut self, given: Vec<String>) -> Result<Vec<String>> {
@@ -163,7 +210,10 @@ mod tests {
             ("a > '9'", "10", false),
             ("a <= -1.5", "-1,50", true),
             ("a = 001", "1", false),
-            ("a = 1", "one", false),
+            ("a = '1'", "one", false),
+            ("a >= +100", "9", false),
+            ("a = 13.04.2026", "2026-04-13", true),
+            ("a < 10:00", "9:30", true),
             ("a >= 2026-04-13", "13.04.2026", true),
             ("a < 2026-04-13 10:00", "2026-04-13T09:59:59.5", true),
             ("a = true", "Y", true),
@@ -175,6 +225,40 @@ mod tests {
         assert_eq!(holds("a != 1", Value::NULL), Ok(true));
         assert_eq!(holds("a < 1", Value::NULL), Ok(false));
         assert!(matches!(holds("a < 1", "one".into()), Err(Fault::Bad(_))));
+    }
+
+    #[test]
+    fn a_typed_value_decides_what_the_operand_is() {
+        let (day, amount) = (Value::new(Kind::Date, "2026-04-13"), Value::new(Kind::Number, "9"));
+        assert_eq!(holds("a = 20260413", day), Ok(true));
+        assert_eq!(holds("a < '10'", amount), Ok(true));
+        assert_eq!(holds("a = 009", amount), Ok(true));
+        assert_eq!(holds("a = 'x'", amount), Ok(false));
+        for (comparison, value) in [
+            ("a >= 10,000", amount),
+            ("a = ten", amount),
+            ("a = 03/04/2026", day),
+            ("a > 1O0", "5".into()),
+            ("a > 0100", "5".into()),
+        ] {
+            assert!(matches!(holds(comparison, value), Err(Fault::Fatal(_))), "{comparison}");
+        }
+        assert!(matches!(holds("a = 120", "12O".into()), Err(Fault::Bad(_))));
+    }
+
+    #[test]
+    fn both_sides_are_in_the_readers_zone() {
+        let zone = rowcall_common::Zone::named("Asia/Shanghai").ok();
+        let shanghai = Notation { zone, ..Default::default() };
+        for comparison in ["a >= 2026-04-13T00:00:00+08:00", "a >= 2026-04-13"] {
+            let (comparison, operand) = Comparison::parse(comparison).unwrap();
+            let mut filter = Filter::new(comparison, operand);
+            for (value, right) in
+                [("2026-04-12T20:00+08:00", false), ("2026-04-13 00:00:00.5", true)]
+            {
+                assert_eq!(filter.holds(value.into(), &shanghai), Ok(right), "{value}");
+            }
+        }
     }
 
     #[test]

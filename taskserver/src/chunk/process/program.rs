@@ -6,37 +6,51 @@ use std::time::Duration;
 use rowcall_common::limits;
 use rowcall_common::text::quoted;
 use rowcall_config::Seconds;
-use rowcall_store::chunk::Row;
+use rowcall_store::chunk::{Kind, Row};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 
 use crate::attempt::Attempt;
+use crate::chunk::convert::Author;
 use crate::chunk::fault::fail;
 use crate::chunk::link::wait;
-use crate::chunk::record::{Origin, Shape};
-use crate::chunk::{Batch, Fault, Processor, Record, Result, json};
+use crate::chunk::record::{Provenance, Shape};
+use crate::chunk::{Batch, Fault, Processor, Record, Result, START_OVER, json};
+use crate::kinds::Pipes;
 
 const PROTOCOL: &str = "it must answer each line with one line: an object, null, or a cause as a \
                         JSON string. Anything else belongs on its standard error";
 
+/// Keeps a program whose keys are data from filling the memory.
+const MOST_NAMES: usize = 2000;
+
 pub(crate) struct Program {
-    questions: Sender,
+    /// None once the input has ended.
+    questions: Option<Sender>,
     answers: BufReader<Receiver>,
+    exit: oneshot::Receiver<Result<(), String>>,
     /// How long it may be silent.
     patience: Duration,
     attempt: Arc<Attempt>,
     runtime: Handle,
-    /// The origin of the last record sent, and the shape of the last answer.
-    shapes: (Arc<Origin>, Arc<Shape>),
+    /// That of the last answer.
+    shape: Arc<Shape>,
     spare: Row,
 }
 
 impl Program {
-    pub fn new(pipes: (Sender, Receiver), patience: Duration, attempt: Arc<Attempt>) -> Self {
-        let (questions, answers) = (pipes.0, BufReader::new(pipes.1));
-        let (shapes, spare) = Default::default();
-        Self { questions, answers, patience, attempt, runtime: Handle::current(), shapes, spare }
+    pub fn new(pipes: Pipes, patience: Duration, attempt: Arc<Attempt>) -> Self {
+        let (questions, answers) = (Some(pipes.input), BufReader::new(pipes.output));
+        let ((shape, spare), runtime) = (Default::default(), Handle::current());
+        Self { questions, answers, exit: pipes.exit, patience, attempt, runtime, shape, spare }
+    }
+
+    /// Asks the pipe itself, which does not block: the runtime may not have heard yet.
+    fn has_said_more(&self) -> bool {
+        !self.answers.buffer().is_empty()
+            || nix::unistd::read(self.answers.get_ref(), &mut [0]).is_ok_and(|count| count > 0)
     }
 
     /// Sends the lines while it takes their answers, since neither pipe holds them all.
@@ -45,7 +59,9 @@ impl Program {
         let mut taken = Vec::with_capacity(count);
         let send = async {
             // If it has ended, its answers tell.
-            let _ = questions.write_all(lines).await;
+            if let Some(questions) = questions {
+                let _ = questions.write_all(lines).await;
+            }
             std::future::pending().await
         };
         let take = async {
@@ -56,21 +72,25 @@ impl Program {
         wait(&self.runtime, &self.attempt, async {
             tokio::select! { () = take => {}, () = send => {} }
         })?;
-        if let Some(last @ Ok(_)) = taken.last_mut().filter(|_| !self.answers.buffer().is_empty()) {
-            *last = Err(Fault::Fatal(format!("the program wrote too many lines; {PROTOCOL}")));
+        if let Some(last @ Ok(_)) = taken.last_mut().filter(|_| self.has_said_more()) {
+            *last = Err(too_many_lines());
         }
         Ok(taken)
     }
 
     fn apply(&mut self, answer: &str, record: &mut Record) -> Result<bool> {
-        let (origin, shape) = &mut self.shapes;
-        if !Arc::ptr_eq(origin, &record.shape.origin) {
-            *origin = record.shape.origin.clone();
-            *shape = Shape::new(Vec::new(), Origin { sparse: true, ..Origin::clone(origin) });
+        if !Arc::ptr_eq(&self.shape.origin, &record.shape.origin) {
+            let possible = record.shape.possible.iter().flat_map(|it| it.iter()).cloned().collect();
+            self.shape = Shape::sparse(possible, record.shape.origin.clone());
         }
-        if json::read(answer, shape, &mut self.spare).is_ok() {
+        let earlier = self.shape.clone();
+        if json::read(answer, &mut self.shape, &mut self.spare).is_ok() {
+            if !Arc::ptr_eq(&earlier, &self.shape) {
+                self.note_names();
+            }
+            self.note_provenances(record);
             std::mem::swap(&mut record.row, &mut self.spare);
-            record.reshape(shape);
+            record.reshape(&self.shape);
             return Ok(true);
         }
         match serde_json::from_str(answer) {
@@ -79,6 +99,46 @@ impl Program {
             Err(_) => fail!("the program answered {}; {PROTOCOL}", quoted(answer.trim())),
         }
     }
+
+    /// Later answers may leave out what this one has.
+    fn note_names(&mut self) {
+        let Shape { names, possible, .. } = Arc::make_mut(&mut self.shape);
+        let possible = possible.get_or_insert_default();
+        for name in names {
+            if possible.len() < MOST_NAMES && !possible.contains(name) {
+                Arc::make_mut(possible).push(name.clone());
+            }
+        }
+    }
+
+    /// A text that the answer leaves as it was in `question` is still its first author's.
+    fn note_provenances(&mut self, question: &Record) {
+        let asked = &question.shape;
+        if !asked.origin.notation.is_peculiar() && asked.provenances.is_empty() {
+            return;
+        }
+        for (field, value) in self.spare.iter().enumerate().filter(|it| it.1.kind == Kind::Text) {
+            let name = &self.shape.names[field];
+            let in_place = Some(field).filter(|it| asked.names.get(*it) == Some(name));
+            let provenance = match in_place.or_else(|| asked.names.iter().position(|it| it == name))
+            {
+                Some(index) if question.row.get(index).text == value.text => {
+                    asked.provenance(index)
+                }
+                _ => Provenance { author: Author::Processor, is_converted: false },
+            };
+            if self.shape.provenance(field) != provenance {
+                Arc::make_mut(&mut self.shape).set_provenance(field, provenance);
+            }
+        }
+    }
+}
+
+fn too_many_lines() -> Fault {
+    Fault::Fatal(format!(
+        "the program wrote too many lines, so records that have committed may hold the wrong \
+         answers; {PROTOCOL}. Mend it, and {START_OVER}"
+    ))
 }
 
 async fn answer(answers: &mut BufReader<Receiver>, patience: Duration) -> Result<String> {
@@ -104,6 +164,31 @@ impl Processor for Program {
     fn process(&mut self, record: &mut Record) -> Result<bool> {
         let answer = self.exchange((record.to_json() + "\n").as_bytes(), 1)?.remove(0)?;
         self.apply(&answer, record)
+    }
+
+    /// Closes its input. It must then say nothing more, and succeed.
+    fn finish(&mut self) -> Result<()> {
+        let Self { questions, answers, exit, patience, .. } = self;
+        if questions.take().is_none() {
+            return Ok(());
+        }
+        let ending = async {
+            let more = async { answers.fill_buf().await.is_ok_and(|it| !it.is_empty()) };
+            // What it has left running may hold its output open.
+            tokio::select! { true = more => Ok(()), exit = exit => exit.unwrap_or(Ok(())) }
+        };
+        let ending = async { tokio::time::timeout(*patience, ending).await };
+        match wait(&self.runtime, &self.attempt, ending)? {
+            _ if self.has_said_more() => Err(too_many_lines()),
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(how)) => fail!(
+                "the program failed at the input's end, with {how}; the task's log has its last words"
+            ),
+            Err(_) => fail!(
+                "the program did not exit within its timeout of {} after its input had ended",
+                Seconds(self.patience)
+            ),
+        }
     }
 
     fn process_all(&mut self, batch: &mut Batch<'_>) -> Result<()> {

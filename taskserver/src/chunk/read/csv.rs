@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use rowcall_common::text::quoted;
+use rowcall_common::text::{clean, quoted};
 use rowcall_store::chunk::{Row, Value};
 
 use super::delimited::Syntax;
 use super::files::Format;
 use super::input::{Input, is_blank};
+use super::survey::{Line, Reading, Sampled, is_empty};
 use crate::chunk::fault::{fail, refuse};
 use crate::chunk::record::{Origin, Shape};
 use crate::chunk::{Fault, Record, Result};
@@ -35,74 +36,8 @@ pub(super) struct Csv {
     header: String,
     /// Columns with no name and nothing in them, as spreadsheets leave behind. The last is first.
     unused: Vec<usize>,
-}
-
-/// A line of a file's head, with the offset behind it.
-struct Line {
-    text: String,
-    end: (u64, u64),
-}
-
-/// A record of a file's head.
-struct Sampled {
-    row: Row,
-    raw: String,
-    end: (u64, u64),
-}
-
-impl Sampled {
-    /// The fields up to the last that has something in it.
-    fn used_width(&self) -> usize {
-        (0..self.row.len()).rfind(|index| !is_empty(self.row.get(*index))).map_or(0, |it| it + 1)
-    }
-
-    fn could_be_header(&self) -> bool {
-        let is_name = |text: &str| text.is_empty() || text.contains(char::is_alphabetic);
-        self.row.iter().all(|value| is_name(value.text))
-    }
-}
-
-fn is_empty(value: Value<'_>) -> bool {
-    is_blank(value.text)
-}
-
-/// The records of a file's head that are not empty, as far as they can be read with this syntax.
-fn sample(lines: &[Line], syntax: &Syntax) -> Vec<Sampled> {
-    let mut records = Vec::new();
-    let mut lines = lines.iter();
-    while let Some(line) = lines.next() {
-        let (mut raw, mut row, mut end) = (line.text.clone(), Row::default(), line.end);
-        let more = |raw: &mut String| {
-            let next = lines.next().inspect(|line| raw.push_str(&line.text));
-            Ok(next.inspect(|line| end = line.end).is_some())
-        };
-        match syntax.split(&mut raw, &mut row, more) {
-            Ok(()) if row.iter().all(is_empty) => continue,
-            Ok(()) => {}
-            Err(_) => row.clear(),
-        }
-        records.push(Sampled { row, raw, end });
-    }
-    records
-}
-
-/// Passes over a title: rows that are narrower than both a row of names and the rows below that.
-fn header_index(records: &[Sampled]) -> usize {
-    let is_header = |index: &usize| {
-        let (titles, header, below) = (&records[..*index], &records[*index], &records[index + 1..]);
-        let width = header.used_width();
-        let is_title = |title: &Sampled| {
-            let agreeing =
-                |with: &Sampled| below.iter().filter(|it| it.row.len() == with.row.len()).count();
-            let used = title.used_width();
-            used < width && (used <= 1 || agreeing(header) >= agreeing(title).max(1))
-        };
-        header.could_be_header()
-            && titles.iter().all(is_title)
-            && below.iter().filter(|it| it.used_width() > width).count() * 2 < below.len().max(1)
-            && below.iter().filter(|it| it.row.len() >= width).count() * 2 >= below.len()
-    };
-    (0..records.len()).find(is_header).unwrap_or(0)
+    /// The names that the writer has.
+    expected: Vec<String>,
 }
 
 /// Whether a field can only be a number with a decimal comma.
@@ -116,28 +51,8 @@ fn has_decimal_comma(value: Value<'_>) -> bool {
 
 impl Csv {
     pub fn new(options: CsvOptions) -> Self {
-        Self { options, shape: Arc::default(), header: String::new(), unused: Vec::new() }
-    }
-
-    /// Settles on the delimiter under which most rows agree with the header, and returns the rows
-    /// from the header on.
-    fn choose_delimiter(&mut self, lines: &[Line]) -> Vec<Sampled> {
-        let CsvOptions { syntax, delimiters, names, header, seek_header, .. } = &mut self.options;
-        let candidate = |delimiter: &u8| {
-            let plain = Syntax { delimiter: *delimiter, trim: true, nulls: Vec::new(), ..*syntax };
-            let mut records = sample(lines, &plain);
-            if *header && *seek_header {
-                records.drain(..header_index(&records));
-            }
-            let first = records.first().map_or(0, |it| it.row.len());
-            let width = names.as_ref().map_or(first, Vec::len);
-            let agreeing = records.iter().filter(|it| it.row.len() == width).count();
-            ((width > 1 && agreeing > 0, agreeing, width), *delimiter, records)
-        };
-        let best = delimiters.iter().rev().map(candidate).max_by_key(|(score, ..)| *score);
-        let (_, delimiter, records) = best.unwrap_or_default();
-        syntax.delimiter = delimiter;
-        records
+        let (shape, header, unused, expected) = Default::default();
+        Self { options, shape, header, unused, expected }
     }
 
     fn names_in(&mut self, header: &Sampled, below: &[Sampled]) -> Result<Vec<String>> {
@@ -205,7 +120,9 @@ impl Format for Csv {
             }
             lines.push(Line { text, end: (head.offset, head.line) });
         }
-        let records = self.choose_delimiter(&lines);
+        let reading = Reading::best(&lines, &self.options, &self.expected, origin.notation.decimal);
+        let Reading { delimiter, records, .. } = reading.map_err(|fault| fault.at(&head.name))?;
+        self.options.syntax.delimiter = delimiter;
         origin.notation.point_in_doubt = self.options.syntax.delimiter == b';'
             || records.iter().any(|record| record.row.iter().any(has_decimal_comma));
 
@@ -213,6 +130,8 @@ impl Format for Csv {
         (self.header, self.unused) = Default::default();
         if let Some((header, below)) = records.split_first().filter(|_| self.options.header) {
             (start, self.header) = (header.end, header.raw.trim_end().to_owned());
+            let above = lines.iter().take_while(|it| it.end <= start);
+            origin.form.head.extend(above.map(|it| clean(&it.text)));
             if names.is_none() {
                 let place = format!("{}, line {} (the header)", head.name, start.1);
                 names = Some(self.names_in(header, below).map_err(|fault| fault.at(place))?);
@@ -256,6 +175,10 @@ impl Format for Csv {
             self.fit_to_header(&mut record.row)?;
         }
         Ok(true)
+    }
+
+    fn expect(&mut self, names: Vec<String>) {
+        self.expected = names;
     }
 
     fn fields(&self) -> Vec<String> {

@@ -1,6 +1,9 @@
 //! Records from a list of files, in any format: checkpoints, and cuts into partitions.
 
 use encoding_rs::Encoding;
+use rowcall_common::limits;
+use rowcall_common::text::clean;
+use rowcall_store::chunk::FileForm;
 use serde::{Deserialize, Serialize};
 
 use super::input::{Input, unreadable};
@@ -19,6 +22,9 @@ pub(crate) trait Format: Send {
     fn read(&mut self, input: &mut Input, record: &mut Record) -> Result<bool>;
 
     fn fields(&self) -> Vec<String>;
+
+    /// See [`Reader::expect`].
+    fn expect(&mut self, _names: Vec<String>) {}
 
     /// Whether records end at line breaks.
     fn has_lines(&self) -> bool {
@@ -158,9 +164,19 @@ impl FileReader {
     fn enter(&mut self, index: usize, mut input: Input) -> Result<()> {
         let mut head = self.open_file(index, 0)?;
         head.skip_mark();
-        while head.line < self.skip_lines && !head.next_bytes()?.is_empty() {}
-        let origin =
-            Origin { file: head.name.clone(), notation: self.notation.clone(), sparse: false };
+        let (encoding, has_blocks) = (head.encoding, !self.format.has_lines());
+        let mut form =
+            FileForm { head: String::new(), encoding: encoding.name().into(), has_blocks };
+        while head.line < self.skip_lines
+            && let line @ [_, ..] = head.next_bytes()?
+        {
+            // Past the limit only the number of lines matters.
+            match form.head.len() + line.len() < limits::SKIPPED_RECORD_BYTES {
+                true => form.head += &clean(&encoding.decode_without_bom_handling(line).0),
+                false => form.head.push('\n'),
+            }
+        }
+        let origin = Origin { file: head.name.clone(), notation: self.notation.clone(), form };
         let (offset, line) = self.format.survey(&mut head, origin)?;
         if input.offset < offset {
             input.pass_to(offset)?;
@@ -234,6 +250,10 @@ impl Reader for FileReader {
         let [start, end, _] = self.part.as_ref().map_or([0, total, total], |part| part.disk);
         let done = self.disk_offset().saturating_sub(start);
         (end > start).then(|| (done as f64 / (end - start) as f64).min(1.0))
+    }
+
+    fn expect(&mut self, names: Vec<String>) {
+        self.format.expect(names);
     }
 
     fn name(&self) -> String {

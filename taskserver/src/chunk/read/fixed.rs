@@ -7,26 +7,46 @@ use rowcall_common::text::quoted;
 use rowcall_store::chunk::Value;
 
 use super::files::Format;
-use super::input::{Input, is_blank};
+use super::input::{Input, is_blank, unit_bytes};
 use crate::chunk::fault::{fail, refuse};
-use crate::chunk::layout::{Layout, Unit};
+use crate::chunk::layout::{Align, Layout, Slot, Unit};
 use crate::chunk::record::{Origin, Shape};
 use crate::chunk::{Record, Result};
 
 pub(super) struct Fixed {
     layout: Layout,
+    /// Whether the blanks at the ends of lines may have been taken off.
+    short_lines: bool,
     shape: Arc<Shape>,
     bytes: Vec<u8>,
 }
 
 impl Fixed {
-    pub fn new(layout: Layout) -> Self {
-        Self { layout, shape: Arc::default(), bytes: Vec::new() }
+    pub fn new(layout: Layout, short_lines: bool) -> Self {
+        Self { layout, short_lines, shape: Arc::default(), bytes: Vec::new() }
+    }
+
+    fn allow_short(&self, name: &str, slot: &Slot, field: &str) -> Result<()> {
+        let fills_its_end = slot.zeros || slot.align == Some(Align::Right);
+        if fills_its_end && !is_blank(field) {
+            refuse!("the line ends inside the field {}, after {}", quoted(name), quoted(field));
+        } else if !self.short_lines {
+            refuse!(
+                "the line ends before the field {} does; if only blanks are missing, \
+                 give the reader short_lines = true",
+                quoted(name)
+            );
+        }
+        Ok(())
     }
 
     fn split(&self, encoding: &'static Encoding, record: &mut Record) -> Result<()> {
         let mut rest = record.raw.trim_end_matches(['\r', '\n']);
         let mut offset = 0;
+        let line_bytes = self.bytes.len().saturating_sub(match self.layout.record_bytes {
+            Some(_) => 0,
+            None => (record.raw.len() - rest.len()) * unit_bytes(encoding),
+        });
         for slot in &self.layout.slots {
             let length = match self.layout.unit {
                 Unit::Characters => {
@@ -46,7 +66,15 @@ impl Fixed {
             };
             let field;
             (field, rest) = rest.split_at(rest.floor_char_boundary(length));
-            if slot.name.is_some() {
+            if let Some(name) = &slot.name {
+                let is_short = rest.is_empty()
+                    && match self.layout.unit {
+                        Unit::Characters => field.chars().count() < slot.width,
+                        Unit::Bytes => line_bytes < offset,
+                    };
+                if is_short {
+                    self.allow_short(name, slot, field)?;
+                }
                 record.row.push(match field.trim() {
                     "" => Value::NULL,
                     text => text.into(),

@@ -136,7 +136,7 @@ impl Input {
     /// Whether the last line taken had no line break, and more has been written onto it since.
     pub fn is_inside_line(&mut self) -> Result<bool> {
         let around = |bytes: &[u8]| bytes.iter().any(|it| matches!(it, b'\r' | b'\n'));
-        let unit = self.unit();
+        let unit = unit_bytes(self.encoding);
         let after_break = around(&self.buffer[self.taken.saturating_sub(unit)..self.taken]);
         if self.waiting().len() < unit {
             self.refill()?;
@@ -144,14 +144,9 @@ impl Input {
         Ok(!after_break && self.waiting().get(..unit).is_some_and(|next| !around(next)))
     }
 
-    /// The bytes of one ASCII character.
-    fn unit(&self) -> usize {
-        if self.encoding == UTF_16LE || self.encoding == UTF_16BE { 2 } else { 1 }
-    }
-
     /// The length of the first waiting line with its LF, CRLF or CR, if that is certain.
     fn line_length(&self) -> Option<usize> {
-        let (bytes, unit) = (self.waiting(), self.unit());
+        let (bytes, unit) = (self.waiting(), unit_bytes(self.encoding));
         let character = |at: usize| match (unit, bytes.get(at..at + unit)?) {
             (2, &[low, high]) if self.encoding == UTF_16LE => Some(u16::from_le_bytes([low, high])),
             (2, &[high, low]) => Some(u16::from_be_bytes([high, low])),
@@ -220,6 +215,11 @@ impl Input {
             self.encoding.name()
         ))
     }
+}
+
+/// The bytes of one ASCII character.
+pub(super) fn unit_bytes(encoding: &Encoding) -> usize {
+    if encoding == UTF_16LE || encoding == UTF_16BE { 2 } else { 1 }
 }
 
 pub(super) fn unreadable(name: &str, error: &std::io::Error) -> Fault {

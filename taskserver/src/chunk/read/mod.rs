@@ -8,6 +8,7 @@ mod input;
 mod jsonl;
 mod sheet;
 mod sql;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -81,8 +82,14 @@ written!(WrittenFixed {
     fields: Vec<Slot>,
     widths_in: Option<Unit>,
     record_bytes: Option<usize>,
+    short_lines: Option<bool>,
 });
-written!(WrittenJsonl { path: String, encoding: Option<String>, skip_lines: Option<u64>, });
+written!(WrittenJsonl {
+    path: String,
+    encoding: Option<String>,
+    skip_lines: Option<u64>,
+    optional: Option<Names>,
+});
 written!(WrittenSql { source: Option<String>, sql: String, key: Names, page_size: Option<u32>, });
 
 #[derive(Deserialize)]
@@ -196,9 +203,13 @@ impl Written {
             Self::Fixed(written) => {
                 let layout = Layout::new(&written.fields, written.widths_in, written.record_bytes);
                 let layout = layout.map_err(|cause| site.fault(cause))?;
-                files!(written, fixed::Fixed::new(layout.clone()))
+                let short_lines = written.short_lines.unwrap_or(false);
+                files!(written, fixed::Fixed::new(layout.clone(), short_lines))
             }
-            Self::Jsonl(written) => files!(written, jsonl::JsonLines::default()),
+            Self::Jsonl(mut written) => {
+                let optional: Vec<_> = written.optional.take().map(Into::into).unwrap_or_default();
+                files!(written, jsonl::JsonLines::new(optional.clone()))
+            }
             Self::Sql(written) => {
                 let (source, notation) =
                     (site.source(written.source.as_deref())?, written.notation(site)?);

@@ -16,6 +16,9 @@ use crate::paths::Found;
 
 const MOST_ROWS: usize = 100_000;
 
+/// What the column of dates is mostly called. Such a name tells the header from a title.
+const USUAL_NAMES: [&str; 7] = ["date", "day", "from", "datum", "name", "description", "日期"];
+
 pub struct Sheet {
     /// They are empty if the file has no header.
     pub names: Vec<String>,
@@ -59,6 +62,7 @@ impl Sheet {
                 Notation::default(),
                 0,
             )?;
+            reader.expect(USUAL_NAMES.map(String::from).into());
             reader.open(None).map(|()| reader)
         };
         let mut reader = open(None)?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rowcall_common::Params;
 use rowcall_common::text::quoted;
-use rowcall_store::chunk::{Key, KeyRange, Query, Row};
+use rowcall_store::chunk::{Key, KeyRange, Kind, Query, Row};
 use rowcall_store::source::Script;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ use crate::chunk::convert::Notation;
 use crate::chunk::fault::fail;
 use crate::chunk::link::Link;
 use crate::chunk::record::{Origin, Shape, find, hint};
-use crate::chunk::{Fault, Position, Reader, Record, Result};
+use crate::chunk::{Fault, Position, Reader, Record, Result, START_OVER};
 
 #[derive(Default, Serialize, Deserialize)]
 struct Bookmark {
@@ -22,6 +22,17 @@ struct Bookmark {
     /// The key of the last row read.
     last: Option<Key>,
     read: u64,
+    /// The highest key when it began. A reader that sees what its task writes would never end.
+    end: Option<Key>,
+    /// The checksum of the query, with its values.
+    query: u32,
+}
+
+/// The rows of one partition.
+#[derive(Serialize, Deserialize)]
+struct Part {
+    range: KeyRange,
+    query: u32,
 }
 
 pub(crate) struct SqlReader {
@@ -71,7 +82,8 @@ impl SqlReader {
             };
             query.key.push(index);
         }
-        let at = Bookmark { key: key.to_vec(), ..Default::default() };
+        let checksum = crc32fast::hash(query.text().as_bytes());
+        let at = Bookmark { key: key.to_vec(), query: checksum, ..Default::default() };
         let shape = Shape::new(names, Origin { notation, ..Default::default() });
         let (range, page, last) = Default::default();
         let reader =
@@ -84,14 +96,18 @@ impl SqlReader {
 
     /// Limits it to one of the parts that [`cut`](Self::cut) gave.
     pub fn within(self, part: Option<&Position>) -> Result<Self> {
-        Ok(Self { range: part.map(KeyRange::deserialize).transpose()?.unwrap_or_default(), ..self })
+        match part.map(Part::deserialize).transpose()? {
+            Some(part) if part.query != self.at.query => Err(changed("it was cut into partitions")),
+            Some(Part { range, .. }) => Ok(Self { range, ..self }),
+            None => Ok(self),
+        }
     }
 
-    /// Divides the keys into up to `count` ranges with about as many rows. The first and the last
-    /// are open, so a row that comes later still lies in exactly one.
+    /// Divides the keys into up to `count` ranges with about as many rows. They meet, so a
+    /// row that comes later lies in at most one.
     pub fn cut(mut self, count: u64) -> Result<Vec<Position>> {
         let size = self.count()?.div_ceil(count).max(1);
-        let mut parts = Vec::new();
+        let (mut parts, end) = (Vec::new(), self.last_key()?);
         loop {
             // A page begins with the row that its range begins after.
             let skip = size - u64::from(self.range.after.is_none());
@@ -99,7 +115,8 @@ impl SqlReader {
                 if parts.len() as u64 + 1 < count { self.fetch(skip, 1)? } else { Vec::new() };
             let last = page.first().filter(|_| page.len() > 1).map(|row| self.query.key_of(row));
             let after = std::mem::replace(&mut self.range.after, last.clone());
-            parts.push(serde_json::to_value(KeyRange { after, last })?);
+            let range = KeyRange { after, last: last.or_else(|| end.clone()) };
+            parts.push(serde_json::to_value(Part { range, query: self.at.query })?);
             if self.range.after.is_none() {
                 return Ok(parts);
             }
@@ -117,6 +134,23 @@ impl SqlReader {
     fn repeated(&self, key: &Key) -> Fault {
         let values: Vec<_> = key.iter().map(|(_, text)| text.as_str()).collect();
         self.unfit(&format!("is {} in several rows", quoted(&values.join(", "))))
+    }
+
+    fn last_key(&self) -> Result<Option<Key>> {
+        let Self { link, query, .. } = self;
+        let last = link.call(async |session| session.last_key(query, &link.fence).await)?;
+        let Some(key) = &last else { return Ok(None) };
+        if key.iter().any(|(kind, _)| *kind == Kind::Null) {
+            return Err(self.unfit("is NULL in some rows"));
+        }
+        // A key that does not find its own row would lose rows between pages.
+        let range = KeyRange { after: last.clone(), last: last.clone() };
+        if !link.call(async |it| it.read_page(query, &range, (0, 1), &link.fence).await)?.has_key {
+            let cause =
+                self.unfit("does not find its last row again, unless that was just deleted");
+            return Err(Fault::transient(cause));
+        }
+        Ok(last)
     }
 
     fn count(&self) -> Result<u64> {
@@ -138,6 +172,12 @@ impl SqlReader {
     }
 }
 
+fn changed(since: &str) -> Fault {
+    Fault::Fatal(format!(
+        "the reader's query, or a parameter in it, has changed since {since}. Put it back, or {START_OVER}"
+    ))
+}
+
 impl Reader for SqlReader {
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
         if let Some(at) = at {
@@ -145,11 +185,19 @@ impl Reader for SqlReader {
             let Some(at) = at else {
                 fail!(
                     "the reader's key has changed since the checkpoint. Put it back, or {}",
-                    crate::chunk::START_OVER
+                    START_OVER
                 );
             };
+            if at.query != self.at.query {
+                return Err(changed("the checkpoint"));
+            }
             self.range.after = at.last.clone().or(self.range.after.take());
             self.at = at;
+        }
+        if self.range.last.is_none() {
+            self.at.end =
+                self.at.end.take().map_or_else(|| self.last_key(), |end| Ok(Some(end)))?;
+            self.range.last.clone_from(&self.at.end);
         }
         self.total = self.at.read + self.count()?;
         Ok(())

@@ -17,17 +17,25 @@ fn folder(files: &[&[u8]]) -> TempDir {
 }
 
 fn csv() -> Box<dyn Format> {
+    csv_with(None, true)
+}
+
+fn csv_with(fields: Option<&str>, header: bool) -> Box<dyn Format> {
     let syntax =
         Syntax { delimiter: b',', quote: Some(b'"'), trim: true, nulls: vec![String::new()] };
     let delimiters = b",;\t|".to_vec();
     Box::new(Csv::new(CsvOptions {
         syntax,
         delimiters,
-        names: None,
-        header: true,
+        names: fields.map(names),
+        header,
         seek_header: true,
         keep_empty_rows: false,
     }))
+}
+
+fn names(list: &str) -> Vec<String> {
+    list.split_whitespace().map(Into::into).collect()
 }
 
 fn fixed(unit: Unit, record_bytes: Option<usize>) -> Box<dyn Format> {
@@ -38,7 +46,7 @@ fn fixed(unit: Unit, record_bytes: Option<usize>) -> Box<dyn Format> {
         zeros: false,
     };
     let slots = [slot(Some("id"), 2), slot(None, 1), slot(Some("name"), 4)];
-    Box::new(fixed::Fixed::new(Layout::new(&slots, Some(unit), record_bytes).unwrap()))
+    Box::new(fixed::Fixed::new(Layout::new(&slots, Some(unit), record_bytes).unwrap(), true))
 }
 
 fn reader(folder: &TempDir, format: Box<dyn Format>, encoding: &'static Encoding) -> FileReader {
@@ -185,6 +193,118 @@ fn a_file_as_people_save_it_gives_the_rows_of_a_clean_one() {
     assert_eq!(read_csv("a;b\n1,5;2,5\n3,5;4,5"), ["a=1,5 b=2,5", "a=3,5 b=4,5"]);
     assert_eq!(read_csv("name,2025,2026\nAnn,x,y\n"), ["name=Ann 2025=x 2026=y"]);
     assert_eq!(read_csv("a\n\"\"\n5\"\n"), ["a=", "a=5\""]);
+}
+
+/// The records, or the fault, with `|` between them.
+fn read_for(columns: &str, format: Box<dyn Format>, text: &str) -> String {
+    let folder = folder(&[text.as_bytes()]);
+    let mut reader = reader(&folder, format, UTF_8);
+    reader.expect(names(columns));
+    drain(reader).join("|")
+}
+
+#[test]
+fn no_record_is_taken_for_a_title_or_a_header() {
+    for text in [
+        "name\nAlice\nBob\nSmith, John\n",
+        "name\nAlice\nBob\n\nSmith; John\nDoe; Jane\n",
+        "iban,name\nDE01,Alice\nDE02,Smith, John\nDE03,Doe, Jane\n",
+        "Report\niban,name\nDE01,Alice\n",
+    ] {
+        let read = read_for("", csv(), text);
+        assert!(read.contains("give the reader skip_lines = 0 for the first"), "{text:?}: {read}");
+    }
+    for (columns, text, right) in [
+        (
+            "name",
+            "name\nAlice\nSmith; John\nDoe; Jane\n",
+            "name=Alice|name=Smith; John|name=Doe; Jane",
+        ),
+        ("iban name", "Report\nIBAN,Name\nDE01,Alice\n", "iban=DE01 name=Alice"),
+        (
+            "",
+            "Account;DE01\nFrom;2026\n\ndate;text;sum\n1.1.2026;x;1,50\n",
+            "date=1.1.2026 text=x sum=1,50",
+        ),
+    ] {
+        assert_eq!(read_for(columns, csv(), text), right);
+    }
+    let declared = |text| read_for("", csv_with(Some("iban name note"), true), text);
+    assert_eq!(
+        declared("iban,name,\nDE01,Ann,late\nDE02,Bob,\n"),
+        "iban=DE01 name=Ann note=late|iban=DE02 name=Bob note=NULL"
+    );
+    assert_eq!(declared("Konto,Wer,Was\nDE01,Ann,x\n"), "iban=DE01 name=Ann note=x");
+    for text in [
+        "DE01,Ann,x\niban,name,note\nDE02,Bob,y\n",
+        "1,Ann,x\n2,Bob,y\n",
+        "Konto,Wer,\nDE01,Ann,late\nDE02,Bob,\n",
+    ] {
+        assert!(declared(text).contains("skip_lines"), "{text:?}: {}", declared(text));
+    }
+}
+
+#[test]
+fn a_tie_between_delimiters_is_settled_by_names_or_refused() {
+    let headless = || csv_with(Some("iban sum"), false);
+    assert!(
+        read_for("", headless(), "DE01;12,50\nDE02;7,25\n").contains("give the reader a delimiter")
+    );
+    let text = "iban;sum, net\nDE01;12,50\n";
+    assert!(read_for("", csv(), text).contains("give the reader a delimiter"));
+    assert_eq!(read_for("iban sum_net", csv(), text), "iban=DE01 sum, net=12,50");
+
+    let folder = folder(&[b"DE01;12,50\n"]);
+    let files = PathTemplate::new("*", folder.path()).find(&Params::new()).unwrap();
+    let comma = Notation { decimal: Some(Decimal::Comma), ..Default::default() };
+    assert_eq!(
+        drain(FileReader::new(files, headless(), UTF_8, comma, 0).unwrap()),
+        ["iban=DE01 sum=12,50"]
+    );
+}
+
+#[test]
+fn a_short_line_gives_no_cut_value() {
+    for unit in [Unit::Characters, Unit::Bytes] {
+        let read = |short_lines, zeros, text| {
+            let slot = |name: Option<&str>, width| Slot {
+                name: name.map(Into::into),
+                width,
+                align: None,
+                zeros,
+            };
+            let layout =
+                Layout::new(&[slot(Some("sum"), 4), slot(None, 2)], Some(unit), None).unwrap();
+            read_for("", Box::new(fixed::Fixed::new(layout, short_lines)), text)
+        };
+        assert_eq!(read(false, false, "0123\r\n12  \n"), "sum=0123|sum=12");
+        assert!(
+            read(false, false, "012\r\n")
+                .starts_with("line 1: the line ends before the field 'sum'")
+        );
+        assert_eq!(read(true, false, "012"), "sum=012");
+        assert!(
+            read(true, true, "012").starts_with("line 1: the line ends inside the field 'sum'")
+        );
+    }
+}
+
+#[test]
+fn a_json_key_may_be_missing_only_if_it_is_known() {
+    let folder = folder(&[b"{\"id\":1}\n{\"id\":2,\"Amount\":5}\n"]);
+    let mut reader = reader(&folder, Box::new(jsonl::JsonLines::new(names("rare"))), UTF_8);
+    let mut record = Record::new();
+    reader.open(None).unwrap();
+    assert_eq!(reader.read(&mut record), Ok(true));
+    assert_eq!(["amount", "rare"].map(|it| record.shape.optional(it)), [Ok(None), Ok(None)]);
+    assert!(matches!(record.shape.optional("amout"), Err(Fault::Fatal(_))));
+    assert_eq!(read_for("", Box::new(jsonl::JsonLines::default()), ""), "");
+}
+
+#[test]
+fn names_match_across_spacing_but_not_across_symbols() {
+    let find = |name| crate::chunk::record::find(&names("fee amount_eur"), name);
+    assert_eq!(["FEE ", "Amount (EUR)", "fee %", "fee#"].map(find), [Some(0), Some(1), None, None]);
 }
 
 #[test]

@@ -1,14 +1,19 @@
 //! Writing inside the checkpoint's transaction, and finding the rows that the database refuses.
 
-use rowcall_store::chunk::refusal;
+use std::collections::BTreeMap;
+
+use rowcall_store::chunk::{breaks_foreign_key, refusal};
 use rowcall_store::source::Session;
 
 use crate::chunk::link::Link;
-use crate::chunk::parts::{Fate, Item};
+use crate::chunk::parts::Fate;
 use crate::chunk::{Batch, Position, Record, Result, Writer};
 
 /// The statements that write some records.
 pub(super) trait Statements: Send {
+    /// See [`Writer::names`].
+    fn names(&self) -> Vec<String>;
+
     async fn run(&self, session: &mut Session, records: &[&Record]) -> rowcall_store::Result<()>;
 }
 
@@ -17,44 +22,115 @@ pub(super) struct DatabaseWriter<S> {
     pub statements: S,
 }
 
+/// A record, and its place among those of its chunk.
+type Placed<'a> = (usize, &'a Record);
+
+#[derive(Clone)]
+struct Refusal {
+    cause: String,
+    /// The row that it refers to may come later in the chunk.
+    breaks_foreign_key: bool,
+}
+
+/// The refusals of single records, by their places.
+type Refused = BTreeMap<usize, Refusal>;
+
 impl<S: Statements> DatabaseWriter<S> {
     /// Returns the database's reason if it refuses a record. Nothing is written then.
-    fn try_to_write(&self, items: &[&mut Item]) -> Result<Option<String>> {
-        let records: Vec<_> = items.iter().map(|item| &item.record).collect();
+    fn try_to_write(&self, placed: &[Placed<'_>]) -> Result<Option<Refusal>> {
+        let records: Vec<_> = placed.iter().map(|(_, record)| *record).collect();
         let Err(error) = self.link.ask(async |it| self.statements.run(it, &records).await)? else {
             return Ok(None);
         };
         let Some(cause) = refusal(&error) else { return Err(error.into()) };
         match self.link.ask(async |session| session.undo_written().await)? {
-            Ok(()) => Ok(Some(cause)),
+            Ok(()) => Ok(Some(Refusal { cause, breaks_foreign_key: breaks_foreign_key(&error) })),
             Err(cut) if cut.is_transient() => Err(cut.into()),
             // A SQLite trigger or constraint has rolled the whole transaction back.
             Err(_) => Err(error.into()),
         }
     }
 
+    fn try_to_keep(&self, placed: &[Placed<'_>]) -> Result<Option<Refusal>> {
+        let refusal = self.try_to_write(placed)?;
+        if refusal.is_none() {
+            self.link.call(async |session| session.keep_written().await)?;
+        }
+        Ok(refusal)
+    }
+
     /// Halves the records that were refused together, until each bad one stands alone. It stops
-    /// at the one that exceeds the allowance, with which the chunk will not commit.
-    fn isolate(
+    /// once those that are certainly bad exceed the allowance, as the chunk will not commit then.
+    fn halve(
         &self,
-        items: &mut [&mut Item],
-        cause: String,
+        placed: &[Placed<'_>],
+        refusal: Refusal,
         allowance: &mut Option<u64>,
+        refused: &mut Refused,
     ) -> Result<()> {
-        if let [item] = items {
-            item.fate = Fate::Bad(cause);
-            *allowance = allowance.and_then(|left| left.checked_sub(1));
+        if let [(place, _)] = placed {
+            let cost = u64::from(!refusal.breaks_foreign_key);
+            *allowance = allowance.and_then(|left| left.checked_sub(cost));
+            refused.insert(*place, refusal);
             return Ok(());
         }
-        let (first, second) = items.split_at_mut(items.len() / 2);
+        let (first, second) = placed.split_at(placed.len() / 2);
         for half in [first, second] {
-            match allowance.map(|_| self.try_to_write(half)).transpose()? {
-                None => break,
-                Some(None) => self.link.call(async |session| session.keep_written().await)?,
-                Some(Some(cause)) => self.isolate(half, cause, allowance)?,
+            if allowance.is_some()
+                && let Some(refusal) = self.try_to_keep(half)?
+            {
+                self.halve(half, refusal, allowance, refused)?;
             }
         }
         Ok(())
+    }
+
+    /// Tries the records that broke a foreign key again, now that the later ones are there, and
+    /// returns those that are refused still.
+    fn try_orphans_again(&self, all: &[Placed<'_>], mut refused: Refused) -> Result<Refused> {
+        loop {
+            let orphans = refused.iter().filter(|(_, it)| it.breaks_foreign_key);
+            let orphans: Vec<_> = orphans.map(|(place, _)| all[*place]).collect();
+            let before = refused.len();
+            // They may refer to each other.
+            if orphans.len() > 1 && self.try_to_keep(&orphans)?.is_none() {
+                refused.retain(|_, it| !it.breaks_foreign_key);
+                return Ok(refused);
+            }
+            for orphan in orphans.iter().rev() {
+                if self.try_to_keep(&[*orphan])?.is_none() {
+                    refused.remove(&orphan.0);
+                }
+            }
+            if refused.len() == before {
+                return Ok(refused);
+            }
+        }
+    }
+
+    /// Writes all but the bad records of a chunk that was refused, and returns those.
+    fn isolate(&self, all: &[Placed<'_>], refusal: Refusal, allowed: u64) -> Result<Refused> {
+        let undo_trial = || self.link.call(async |session| session.undo_trial().await);
+        self.link.call(async |session| session.begin_trial().await)?;
+        let (mut refused, mut allowance) = (Refused::new(), Some(allowed));
+        self.halve(all, refusal.clone(), &mut allowance, &mut refused)?;
+        if allowance.is_none() {
+            refused.retain(|_, it| !it.breaks_foreign_key);
+            return Ok(refused);
+        }
+        let still = self.try_orphans_again(all, refused.clone())?;
+        if still.len() == refused.len() {
+            return Ok(refused);
+        }
+        // Those went in out of turn, which could put an older value over a newer one.
+        undo_trial()?;
+        let good: Vec<_> = all.iter().filter(|it| !still.contains_key(&it.0)).copied().collect();
+        if self.try_to_write(&good)?.is_none() {
+            return Ok(still);
+        }
+        // The database checks each row as it comes, and so refuses them in any chunk.
+        refused.clear();
+        self.halve(all, refusal, &mut Some(allowed), &mut refused).map(|()| refused)
     }
 }
 
@@ -64,12 +140,19 @@ impl<S: Statements> Writer for DatabaseWriter<S> {
     }
 
     fn write(&mut self, batch: &mut Batch<'_>) -> Result<()> {
-        let mut allowance = Some(batch.allowance);
-        let mut items: Vec<_> = batch.kept().collect();
-        match self.try_to_write(&items)? {
-            Some(cause) => self.isolate(&mut items, cause, &mut allowance),
-            None => Ok(()),
+        let all: Vec<_> = batch.records().enumerate().collect();
+        let Some(refusal) = self.try_to_write(&all)? else { return Ok(()) };
+        let mut refused = self.isolate(&all, refusal, batch.allowance)?;
+        for (place, item) in batch.kept().enumerate() {
+            if let Some(refusal) = refused.remove(&place) {
+                item.fate = Fate::Bad(refusal.cause);
+            }
         }
+        Ok(())
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.statements.names()
     }
 
     fn position(&mut self) -> Result<Position> {

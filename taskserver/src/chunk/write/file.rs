@@ -16,7 +16,7 @@ use rowcall_store::chunk::{Row, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::chunk::fault::{fail, refuse};
-use crate::chunk::record::{PerShape, find, hint};
+use crate::chunk::record::{PerShape, Shape, find, hint};
 use crate::chunk::{Batch, Fault, Position, Result, START_OVER, Writer};
 
 /// What sets one format of file apart from the others.
@@ -241,13 +241,23 @@ impl Writer for FileWriter {
                 self.format.record(&record.shape.names, &record.row, &mut self.pending)
             } else {
                 ordered.clear();
-                for index in self.order.get(&record.shape, |shape| order(&shape.names, columns))? {
+                let order = |shape: &Shape| {
+                    for name in self.format.columns().unwrap_or_default() {
+                        shape.optional(&name).map_err(|it| it.at("the writer's fields"))?;
+                    }
+                    order(&shape.names, columns)
+                };
+                for index in self.order.get(&record.shape, order)? {
                     ordered.push(index.map_or(Value::NULL, |index| record.row.get(index)));
                 }
                 self.format.record(columns, &ordered, &mut self.pending)
             };
             written.inspect_err(|_| self.pending.truncate(start))
         })
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.format.columns().unwrap_or_default()
     }
 
     fn position(&mut self) -> Result<Position> {

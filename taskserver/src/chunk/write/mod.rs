@@ -12,7 +12,7 @@ mod xlsx;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::UTF_8;
 use rowcall_common::Params;
 use rowcall_config::FileError;
 use rowcall_store::source::{Script, Source};
@@ -117,9 +117,11 @@ fn file(site: &Site<'_>, path: &str, format: impl Format + Clone + Sync + 'stati
     Plan::File(PathTemplate::new(path, site.root), Box::new(move || Box::new(format.clone())))
 }
 
-fn output_encoding(site: &Site<'_>, label: Option<&str>) -> Result<&'static Encoding, FileError> {
+fn output_encoding(site: &Site<'_>, label: Option<&str>) -> Result<text::Charset, FileError> {
     match site.encoding(label)? {
-        encoding if encoding.is_ascii_compatible() => Ok(encoding),
+        encoding if encoding.is_ascii_compatible() => {
+            Ok(text::Charset::new(encoding, label.unwrap_or_default()))
+        }
         encoding => Err(site.fault(format!("{} can be read, but not written", encoding.name()))),
     }
 }
@@ -135,7 +137,7 @@ impl WrittenCsv {
             encoding: output_encoding(site, self.encoding.as_deref())?,
             line_end: self.line_end.unwrap_or_default().text(),
         };
-        if format.bom && format.encoding != UTF_8 {
+        if format.bom && format.encoding.encoding != UTF_8 {
             return Err(site.fault("only UTF-8 has a bom"));
         }
         Ok(file(site, &self.path, format))

@@ -1,18 +1,20 @@
 //! The writer that runs the user's SQL for each record.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rowcall_common::Params;
 use rowcall_common::text::quoted;
-use rowcall_store::chunk::{Kind, Row};
+use rowcall_store::chunk::{Kind, Row, Value};
 use rowcall_store::source::{Script, Session};
 
 use super::database::{DatabaseWriter, Statements};
+use crate::chunk::convert::{Notation, may_be_misread};
 use crate::chunk::fault::fail;
 use crate::chunk::link::Link;
 use crate::chunk::process::{Recipe, Recipes, Source};
 use crate::chunk::record::{Shape, find, hint};
-use crate::chunk::{Processor, Record, Result, Writer};
+use crate::chunk::{Fault, Processor, Record, Result, Writer};
 
 /// The writer, and the last processor, which lines the values up for it.
 pub(super) fn parts(
@@ -26,24 +28,54 @@ pub(super) fn parts(
         );
     }
     let names: Vec<_> = script.parameters().map(|name| name.to_string()).collect();
-    let recipe = move |shape: &Shape| {
-        let source = |name: &String| match (find(&shape.names, name), params.get(name)) {
-            (Some(index), _) => Ok(Source::Field(index)),
-            (_, Some(value)) => Ok(Source::Constant(Kind::Text, value.to_string())),
-            _ if shape.origin.sparse => Ok(Source::Constant(Kind::Null, String::new())),
-            _ => fail!(
-                "the writer's {} is neither a field nor a parameter{}",
-                quoted(name),
-                hint(name, &shape.names)
-            ),
-        };
-        let sources = names.iter().map(source).collect::<Result<_>>()?;
-        Ok(Recipe { shape: shape.with_names(names.clone()), sources })
+    let recipes = Recipes::new(move |shape: &Shape| recipe(shape, &names, &params));
+    Ok((Box::new(recipes), Box::new(DatabaseWriter { link, statements: script })))
+}
+
+fn recipe(shape: &Shape, names: &[String], params: &Params) -> Result<Recipe> {
+    let source = |name: &String| match (find(&shape.names, name), params.get(name)) {
+        (Some(index), _) if shape.provenance(index).is_converted => Ok(Source::Field(index)),
+        (Some(index), _) => Ok(Source::Checked(index, Box::new(is_plain))),
+        (_, Some(value)) => Ok(Source::Constant(Kind::Text, value.to_string())),
+        _ if shape.is_sparse() => {
+            shape.optional(name).map(|_| Source::Constant(Kind::Null, String::new()))
+        }
+        _ => fail!(
+            "the writer's {} is neither a field nor a parameter{}",
+            quoted(name),
+            hint(name, &shape.names)
+        ),
     };
-    Ok((Box::new(Recipes::new(recipe)), Box::new(DatabaseWriter { link, statements: script })))
+    let sources = names.iter().map(source).collect::<Result<_>>()?;
+    let used: Vec<_> = names.iter().filter_map(|name| find(&shape.names, name)).collect();
+    if let Some((_, name)) = shape.names.iter().enumerate().find(|it| !used.contains(&it.0)) {
+        let cause = format!(
+            "the writer's SQL does not use the field {}; \
+             drop it with processors = [{{ kind = \"drop\", fields = [{name:?}] }}]",
+            quoted(name)
+        );
+        return Err(if shape.is_sparse() { Fault::Bad(cause) } else { Fault::Fatal(cause) });
+    }
+    Ok(Recipe::new(shape, shape.with_names(names.to_vec()), sources))
+}
+
+/// Without a column's type, nothing tells whether `1.234` is to be respelt or is a code.
+fn is_plain(value: Value<'_>, notation: &Notation) -> Result<()> {
+    if value.kind == Kind::Text && may_be_misread(value.text, notation) {
+        fail!(
+            "the database may misread it; give the field a type, be it text, with a processor \
+             such as {{ kind = \"convert\", fields = {{ amount = \"decimal\", day = \"date\" }} }}"
+        );
+    }
+    Ok(())
 }
 
 impl Statements for Arc<Script> {
+    fn names(&self) -> Vec<String> {
+        let names: BTreeSet<_> = self.parameters().map(|name| name.to_string()).collect();
+        names.into_iter().collect()
+    }
+
     async fn run(&self, session: &mut Session, records: &[&Record]) -> rowcall_store::Result<()> {
         let rows: Vec<&Row> = records.iter().map(|record| &record.row).collect();
         session.run_for_each(self, &rows).await

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_common::text::quoted;
-use rowcall_store::chunk::{Insert, Kind, Table};
+use rowcall_store::chunk::{Choices, Insert, Kind, Table, Value};
 use rowcall_store::source::Session;
 
 use super::database::{DatabaseWriter, Statements};
+use crate::chunk::convert::Notation;
 use crate::chunk::fault::{fail, refuse};
 use crate::chunk::link::Link;
 use crate::chunk::process::{Recipe, Recipes, Source};
@@ -20,6 +21,8 @@ struct Target {
     name: String,
     table: Arc<Table>,
     columns: Vec<String>,
+    /// The fields that go to columns of other names.
+    renamed: Vec<String>,
     /// Empty unless it upserts.
     key: Vec<usize>,
 }
@@ -46,8 +49,9 @@ pub(super) fn parts(
         );
     }
     let columns = table.columns.iter().map(|column| column.name.clone()).collect();
+    let renamed = renames.keys().cloned().collect();
     let mut target =
-        Target { name: quoted(name), table: Arc::new(table), columns, key: Vec::new() };
+        Target { name: quoted(name), table: Arc::new(table), columns, renamed, key: Vec::new() };
     if let Some(key) = upsert {
         target.key = target.upsert_key(key)?;
     }
@@ -94,6 +98,11 @@ impl Target {
 }
 
 impl Statements for Target {
+    fn names(&self) -> Vec<String> {
+        let renamed = self.renamed.iter().filter(|it| find(&self.columns, it).is_none());
+        self.columns.iter().chain(renamed).cloned().collect()
+    }
+
     async fn run(&self, session: &mut Session, records: &[&Record]) -> rowcall_store::Result<()> {
         let alike = |a: &&Record, b: &&Record| {
             Arc::ptr_eq(&a.shape, &b.shape) || a.shape.names == b.shape.names
@@ -110,6 +119,17 @@ impl Statements for Target {
     }
 }
 
+fn one_of(choices: Choices, field: usize, nullable: bool) -> Source {
+    let check = move |value: Value<'_>, _: &Notation| match value.is_null() {
+        true if !nullable => refuse!("the column must have a value"),
+        false if !choices.admits(value.text) => {
+            refuse!("the column holds only {}", quoted(&choices.members.join(", ")))
+        }
+        _ => Ok(()),
+    };
+    Source::Checked(field, Box::new(check))
+}
+
 struct Fitting {
     target: Target,
     renames: Vec<(String, usize)>,
@@ -122,7 +142,7 @@ impl Fitting {
     fn recipe(&mut self, shape: &Shape) -> Result<Recipe> {
         // Where every record has the same fields, it is the definition that is at fault.
         self.try_recipe(shape)
-            .map_err(|fault| if shape.origin.sparse { fault } else { Fault::fatal(fault) })
+            .map_err(|fault| if shape.is_sparse() { fault } else { Fault::fatal(fault) })
     }
 
     fn try_recipe(&mut self, shape: &Shape) -> Result<Recipe> {
@@ -137,7 +157,11 @@ impl Fitting {
                 }
                 Some(field) => {
                     self.seen[index] = true;
-                    Source::Converted { field, to: column.holds, nullable: column.nullable && !key.contains(&index) }
+                    let nullable = column.nullable && !key.contains(&index);
+                    match Choices::declared(&column.declared) {
+                        Some(choices) => one_of(choices, field, nullable),
+                        None => Source::Converted { field, to: column.holds, nullable },
+                    }
                 }
                 None if key.contains(&index) => refuse!("no field gives the key column {name}"),
                 None if column.has_default || column.computed || !column.nullable || !key.is_empty() => continue,
@@ -149,7 +173,7 @@ impl Fitting {
         if shape.names.is_empty() {
             refuse!("it has no fields");
         }
-        Ok(Recipe { shape: shape.with_names(names), sources })
+        Ok(Recipe::new(shape, shape.with_names(names), sources))
     }
 
     fn field_of_each_column(&self, shape: &Shape) -> Result<Vec<Option<usize>>> {

@@ -34,7 +34,7 @@ fn csv() -> text::Csv {
         header: true,
         bom: true,
         null: String::new(),
-        encoding: UTF_8,
+        encoding: text::Charset::new(UTF_8, "utf-8"),
         line_end: "\n",
     }
 }
@@ -88,7 +88,7 @@ fn every_text_writer_gives_the_same_bytes_wherever_it_is_cut_off() {
         |name: &str, width, zeros| Slot { name: Some(name.into()), width, align: None, zeros };
     let layout = Layout::new(&[slot("n", 3, true), slot("name", 4, false)], None, Some(8)).unwrap();
     let right = "-01é   000中   001     002     003a,\"  005=1+1 ";
-    let format = text::Fixed { layout, encoding: GBK, line_end: "\n" };
+    let format = text::Fixed { layout, encoding: text::Charset::new(GBK, "gbk"), line_end: "\n" };
     assert_eq!(written("a.dat", format, |it| it), &*GBK.encode(right).0);
 }
 
@@ -130,4 +130,25 @@ fn a_draft_that_is_gone_or_changed_is_never_written_on() {
             assert!(fault.to_string().contains("is gone or has changed"), "{fault}");
         }
     }
+}
+
+#[test]
+fn what_would_not_read_back_is_a_bad_record() {
+    let write = |label: &str, value| {
+        let encoding = encoding_rs::Encoding::for_label(label.as_bytes()).unwrap();
+        let mut format = text::Csv { encoding: text::Charset::new(encoding, label), ..csv() };
+        let (mut row, mut out) = (rowcall_store::chunk::Row::default(), Vec::new());
+        row.push(value);
+        format.record(&["a".to_owned()], &row, &mut out).map(|()| out)
+    };
+    for (label, value) in [
+        ("ascii", "é".into()),
+        ("latin1", "€".into()),
+        ("shift_jis", "¥".into()),
+        ("gbk", "😀".into()),
+        ("utf-8", Value::NULL),
+    ] {
+        assert!(matches!(write(label, value), Err(Fault::Bad(_))), "{label}");
+    }
+    assert_eq!(write("windows-1252", "€é".into()).unwrap(), b"\x80\xe9\n");
 }

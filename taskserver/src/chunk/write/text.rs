@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::Encoding;
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use rowcall_store::chunk::{Kind, Row, Value};
 
 use super::file::Format;
@@ -11,10 +11,36 @@ use crate::chunk::layout::{Align, Layout, Slot, Unit};
 use crate::chunk::record::field_and_value;
 use crate::chunk::{Fault, Result, json};
 
-fn encode<'a>(encoding: &'static Encoding, text: &'a str) -> Result<Cow<'a, [u8]>> {
-    match encoding.encode(text) {
-        (bytes, _, false) => Ok(bytes),
-        _ => refuse!("it has a character that {} cannot write", encoding.name()),
+/// The encoding of an output.
+#[derive(Clone, Copy)]
+pub(super) struct Charset {
+    pub encoding: &'static Encoding,
+    /// Browsers, and so `encoding_rs`, take ASCII and Latin-1 for windows-1252, which holds more.
+    highest: char,
+}
+
+impl Charset {
+    pub fn new(encoding: &'static Encoding, label: &str) -> Self {
+        let label = label.to_ascii_lowercase();
+        let highest = match encoding == WINDOWS_1252 && !label.contains("1252") {
+            true if label.contains("ascii") || label.starts_with("ansi") => '\x7f',
+            true => '\u{ff}',
+            false => char::MAX,
+        };
+        Self { encoding, highest }
+    }
+
+    /// Some encodings put a look-alike for what they lack, as Shift_JIS does `\` for `¥`.
+    fn encode(self, text: &str) -> Result<Cow<'_, [u8]>> {
+        if self.encoding == UTF_8 || text.is_ascii() {
+            return Ok(text.as_bytes().into());
+        }
+        let bytes = self.encoding.encode(text).0;
+        let reads_back = self.encoding.decode_without_bom_handling(&bytes).0 == text;
+        if !reads_back || text.chars().any(|it| it > self.highest) {
+            refuse!("it has a character that the writer's encoding does not hold");
+        }
+        Ok(bytes)
     }
 }
 
@@ -26,7 +52,7 @@ pub(super) struct Csv {
     pub bom: bool,
     /// What stands for NULL.
     pub null: String,
-    pub encoding: &'static Encoding,
+    pub encoding: Charset,
     pub line_end: &'static str,
 }
 
@@ -42,9 +68,9 @@ impl Csv {
             || text.trim() != text
             || text.bytes().any(is_mark)
         {
-            out.extend(&*encode(self.encoding, &format!("\"{}\"", text.replace('"', "\"\"")))?);
+            out.extend(&*self.encoding.encode(&format!("\"{}\"", text.replace('"', "\"\"")))?);
         } else {
-            out.extend(&*encode(self.encoding, text)?);
+            out.extend(&*self.encoding.encode(text)?);
         }
         Ok(())
     }
@@ -82,6 +108,11 @@ impl Format for Csv {
     }
 
     fn record(&mut self, columns: &[String], row: &Row, out: &mut Vec<u8>) -> Result<()> {
+        if row.len() == 1 && row.get(0).is_null() && self.null.is_empty() {
+            refuse!(
+                "a lone NULL would be an empty line, which readers pass over; give the writer a null, such as '\\N'"
+            );
+        }
         self.line(columns, row.iter(), out)
     }
 }
@@ -104,13 +135,13 @@ impl Format for JsonLines {
 #[derive(Clone)]
 pub(super) struct Fixed {
     pub layout: Layout,
-    pub encoding: &'static Encoding,
+    pub encoding: Charset,
     pub line_end: &'static str,
 }
 
 impl Fixed {
     fn field(&self, slot: &Slot, value: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
-        let bytes = encode(self.encoding, value.text)?;
+        let bytes = self.encoding.encode(value.text)?;
         let width = match self.layout.unit {
             Unit::Characters => value.text.chars().count(),
             Unit::Bytes => bytes.len(),

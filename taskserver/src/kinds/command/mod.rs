@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use nix::sys::signal::Signal;
-pub(crate) use piped::Piped;
+pub(crate) use piped::{Piped, Pipes};
 pub(crate) use processes::Processes;
 use rowcall_common::Params;
 use rowcall_common::job::EXIT_CODE;

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use rowcall_config::FileError;
 use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use toml::Spanned;
 
 use super::files::Files;
 use super::output::Output;
 use super::processes::Tree;
-use super::{Command, Written};
+use super::{Command, Written, describe};
 use crate::attempt::Attempt;
 use crate::definitions::Definition;
 use crate::kinds::Host;
@@ -20,7 +21,16 @@ use crate::kinds::Host;
 /// It starts as a `command` task does: in the same folder, with the same variables.
 pub(crate) struct Piped(Command);
 
+/// Our ends of its standard input and output.
+pub(crate) struct Pipes {
+    pub input: Sender,
+    pub output: Receiver,
+    /// Tells when it has exited and, unless it succeeded, how.
+    pub exit: oneshot::Receiver<Result<(), String>>,
+}
+
 pub(crate) struct Running<'a> {
+    exit: oneshot::Sender<Result<(), String>>,
     tree: Tree<'a>,
     errors: Output,
     grace: Duration,
@@ -48,7 +58,7 @@ impl Piped {
         &self,
         attempt: &Attempt,
         host: &'a Host,
-    ) -> Result<(Running<'a>, (Sender, Receiver)), String> {
+    ) -> Result<(Running<'a>, Pipes), String> {
         let pipes = || -> std::io::Result<_> {
             let ((input, sender), (receiver, output)) = (std::io::pipe()?, std::io::pipe()?);
             let ours =
@@ -57,7 +67,9 @@ impl Piped {
         };
         let (theirs, ours) = pipes().map_err(|error| format!("cannot make a pipe: {error}"))?;
         let (tree, errors, _files) = self.0.start(&attempt.task, &host.processes, Some(theirs))?;
-        Ok((Running { tree, errors, grace: host.grace, _files }, ours))
+        let ((input, output), (exit, heard)) = (ours, oneshot::channel());
+        let pipes = Pipes { input, output, exit: heard };
+        Ok((Running { exit, tree, errors, grace: host.grace, _files }, pipes))
     }
 }
 
@@ -65,6 +77,13 @@ impl Running<'_> {
     /// Copies its standard error to the log. Once its pipes are `closed`, it has the grace to exit.
     pub async fn attend(mut self, attempt: &Attempt, closed: &CancellationToken) {
         let ending = async {
+            if let Some(status) = closed.run_until_cancelled(self.tree.wait()).await {
+                let _ = self.exit.send(match status {
+                    Ok(status) if status.success() => Ok(()),
+                    Ok(status) => Err(describe(status)),
+                    Err(error) => Err(error.to_string()),
+                });
+            }
             closed.cancelled().await;
             let exit = tokio::time::timeout(self.grace, self.tree.wait());
             match attempt.end.run_until_cancelled(exit).await {

@@ -1,0 +1,55 @@
+//! PostgreSQL's types that round or cut a value without a word, and whose spellings only the
+//! server can read: arrays, intervals and a few more. The server is asked before they are written.
+
+use super::{Column, Value, literal};
+use crate::Dialect;
+
+/// The type that holds exactly what `declared` might round or cut.
+fn wider_type(declared: &str) -> Option<String> {
+    let element = declared.trim_end_matches("[]");
+    let brackets = &declared[element.len()..];
+    let (name, modifier) = element.split_once('(').unwrap_or((element, ""));
+    let (is_array, is_limited) = (!brackets.is_empty(), !modifier.is_empty());
+    let wider = match name {
+        "name" | "\"char\"" => "text",
+        "numeric" if modifier.contains('-') || is_array && is_limited => "numeric",
+        "time" if modifier.ends_with("with time zone") => "timetz",
+        "interval" if is_limited => "interval",
+        _ if name.starts_with("interval ") => "interval",
+        _ if !is_array => return None,
+        "real" | "double precision" => "numeric",
+        "timestamp" if modifier.ends_with("with time zone") => "timestamptz",
+        "timestamp" | "date" => "timestamp",
+        "time" => "time",
+        "character varying" if is_limited => "text",
+        _ => return None,
+    };
+    Some(format!("{wider}{brackets}"))
+}
+
+/// The statement that fails if the column would change one of the values, unless it never does.
+pub(super) fn check<'a>(
+    column: &Column,
+    values: impl Iterator<Item = Value<'a>>,
+) -> Option<String> {
+    let Column { name, declared, .. } = column;
+    let wider = wider_type(declared)?;
+    let string = |text: &str| {
+        let mut sql = String::new();
+        literal::string(Dialect::Postgres, text, &mut sql);
+        sql
+    };
+    let values: Vec<_> = values.filter(|it| !it.is_null()).map(|it| string(it.text)).collect();
+    let block = format!(
+        "DECLARE changed text := (SELECT v FROM unnest(ARRAY[{}]::text[]) AS v \
+             WHERE v::{declared}::text::{wider} <> v::{wider} LIMIT 1); \
+         BEGIN IF changed IS NOT NULL THEN \
+             RAISE 'column %, value %: the type % would round or cut it', \
+                 quote_literal({}), quote_literal(left(changed, 80)), {}; \
+         END IF; END",
+        values.join(","),
+        string(name),
+        string(declared)
+    );
+    Some(format!("DO {}", string(&block)))
+}
