@@ -78,14 +78,17 @@ fn a_readers_notation_is_for_its_input_alone(p: &Project) {
     let set = "{ kind = 'set', fields = { rate = '{rate}', day = '2026-04-03' } }";
     let program = "{ kind = 'program', run = ['sh', 'fee.sh', '\"{fee}\"'] }";
     chunk(p, "LOAD", &format!("reader = {{ {reader} }}\nprocessors = [{set}, {program}]\n{TABLE}"));
-    chunk(p, "DATES", LOAD);
+    chunk(p, "PLAIN", LOAD);
     p.serve();
     assert_eq!(p.run("e", "LOAD", "rate=1.085,fee=1.25"), "COMPLETED");
     assert_eq!(p.rows("SELECT * FROM t"), ["1234|1.085|1.25|2026-04-03"]);
     assert_mentions(&failure(p, "f", "LOAD", "rate=1,fee=1.250"), &["'1.250'", "not as text"]);
 
     p.write("in.csv", "day\n13/04/2026\n04/14/2026\n");
-    assert_mentions(&failure(p, "g", "DATES", ""), &["line 3", "other way round", "date_order"]);
+    assert_mentions(&failure(p, "g", "PLAIN", ""), &["line 3", "other way round", "date_order"]);
+
+    p.write("in.csv", format!("fee\tamount\n1\t1.234\n{}3\t12,50\n", "2\t7\n".repeat(300)));
+    assert_mentions(&failure(p, "h", "PLAIN", ""), &["line 303", "'12,50'", "thousands"]);
 }
 
 fn a_statement_is_given_nothing_that_it_may_misread(p: &Project) {

@@ -12,13 +12,13 @@ use rowcall_common::text::quoted;
 use rowcall_store::chunk::{ColumnType, Kind, Value};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::number::{Number, prints_back};
+pub(crate) use self::number::{Number, mark_shown, prints_back};
 pub(crate) use self::time::order_shown;
 use super::Result;
 use super::fault::refuse;
 
 /// The mark between a number's whole part and its fraction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Decimal {
     #[serde(rename = ".")]
     Point,

@@ -218,6 +218,26 @@ pub(super) fn rounded_in_json(document: &str) -> Option<&str> {
         .find(|it| it.parse::<i64>().is_err() && it.parse::<u64>().is_err() && !prints_back(it))
 }
 
+/// The decimal mark that a number has been read with, if it says something of its neighbours: a
+/// comma, or a point that may as well set thousands off.
+pub(crate) fn mark_shown(value: Value<'_>, notation: &Notation) -> Option<Decimal> {
+    if notation.decimal.is_some() || value.kind != Kind::Text {
+        return None;
+    }
+    let is_mark = |it: &u8| matches!(it, b'.' | b',');
+    let text = value.text.trim_ascii().as_bytes();
+    let (before, last) = text.split_at(text.iter().rposition(is_mark)?);
+    let may_group = || {
+        let digits = |part: &[u8]| part.iter().filter(|it| it.is_ascii_digit()).count();
+        let is_round = before.iter().all(|it| !matches!(it, b'1'..=b'9'));
+        digits(last) == 3 && digits(before) <= 3 && !is_round
+    };
+    match last[0] {
+        b',' => (!before.contains(&b',')).then_some(Decimal::Comma),
+        _ => (last.len() > 3 && may_group()).then_some(Decimal::Point),
+    }
+}
+
 pub(super) fn may_be_misread(text: &str, notation: &Notation) -> bool {
     let has_comma = notation.decimal.map_or(notation.point_in_doubt, |it| it == Decimal::Comma);
     if !(text.contains(',') || text.ends_with('-') || has_comma && text.contains('.')) {

@@ -339,6 +339,7 @@ impl Blueprint for Assembly {
         let time = spec.seconds.map_or(Duration::MAX, Duration::from_secs);
         let mut intake = Intake::new(reader, Boundary::After { count, time });
         let main = outlets.iter_mut().find(|it| matches!(it.feed, Feed::Kept));
+        intake.reader.expect(main.as_ref().map(|it| it.writer.names()).unwrap_or_default());
         intake
             .processors
             .extend(processor.into_iter().chain(main.and_then(|it| it.fitting.take())));

@@ -114,6 +114,10 @@ impl Reader for Ruled<Box<dyn Reader>> {
         self.inner.get().share_done()
     }
 
+    fn expect(&mut self, names: Vec<String>) {
+        self.inner.get_mut().expect(names);
+    }
+
     fn name(&self) -> String {
         self.inner.get().name()
     }
@@ -183,6 +187,10 @@ impl Processor for Ruled<Chain> {
         self.inner.get_mut().links().try_for_each(|it| it.close())
     }
 
+    fn finish(&mut self) -> Result<()> {
+        self.inner.get_mut().links().try_for_each(|it| it.finish())
+    }
+
     fn fields(&mut self, given: Vec<String>) -> Result<Vec<String>> {
         let mut links = self.inner.get_mut().links();
         links.try_fold(
@@ -206,6 +214,10 @@ impl Ruled<Box<dyn Writer>> {
 impl Writer for Ruled<Box<dyn Writer>> {
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
         self.inner.get_mut().open(at.filter(|it| !it.is_null()))
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.inner.get().names()
     }
 
     fn write(&mut self, batch: &mut Batch<'_>) -> Result<()> {

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_store::chunk::{ColumnType, Kind, Row, Value};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::chunk::convert::{Author, DateOrder, Notation, convert, order_shown};
+use crate::chunk::convert::{
+    Author, DateOrder, Decimal, Notation, convert, mark_shown, order_shown,
+};
 use crate::chunk::fault::{fail, refuse};
 use crate::chunk::record::{PerShape, Provenance, Shape, field_and_value};
 use crate::chunk::{Position, Processor, Record, Result};
@@ -31,16 +33,37 @@ pub(crate) struct Recipe {
     sources: Vec<Source>,
 }
 
-/// For each field that has shown it, which way round its dates are.
-type DateOrders = BTreeMap<String, DateOrder>;
+/// How a field's values have been read, where the reader's settings leave that open.
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Habit {
+    Order(DateOrder),
+    Mark(Decimal),
+}
 
-fn keep_to_order(orders: &mut DateOrders, name: &str, order: DateOrder) -> Result<()> {
-    match orders.get(name) {
-        Some(earlier) if *earlier != order => fail!(
+type Habits = BTreeMap<String, Habit>;
+
+fn habit_shown(value: Value<'_>, read_as: Kind, notation: &Notation) -> Option<Habit> {
+    match read_as {
+        Kind::Date | Kind::Timestamp | Kind::Instant => {
+            order_shown(value.text, notation).map(Habit::Order)
+        }
+        Kind::Number => mark_shown(value, notation).map(Habit::Mark),
+        _ => None,
+    }
+}
+
+fn keep_to(habits: &mut Habits, name: &str, habit: Habit) -> Result<()> {
+    match (habits.get(name), habit) {
+        (None, habit) => drop(habits.insert(name.to_owned(), habit)),
+        (Some(earlier), habit) if *earlier == habit => {}
+        (_, Habit::Order(_)) => fail!(
             "earlier dates have day and month the other way round; give the reader a date_order"
         ),
-        Some(_) => {}
-        None => drop(orders.insert(name.to_owned(), order)),
+        (_, Habit::Mark(_)) => fail!(
+            "the field has both decimal commas and numbers such as 1.234, which may be thousands; \
+             give the reader decimal = \",\" or \".\", and check the rows that are written"
+        ),
     }
     Ok(())
 }
@@ -60,7 +83,7 @@ impl Recipe {
     }
 
     /// Leaves the record as it was if it fails.
-    fn apply(&self, record: &mut Record, spare: &mut Row, orders: &mut DateOrders) -> Result<()> {
+    fn apply(&self, record: &mut Record, spare: &mut Row, habits: &mut Habits) -> Result<()> {
         spare.clear();
         let Record { shape, row, .. } = &*record;
         let place = |field: usize| field_and_value(&shape.names[field], row.get(field).text);
@@ -77,10 +100,8 @@ impl Recipe {
                     let (value, notation) = (row.get(field), shape.notation(field));
                     let write = |out: &mut String| match convert(value, to, &notation, out) {
                         Ok(Kind::Null) if !nullable => refuse!("the column must have a value"),
-                        Ok(kind @ (Kind::Date | Kind::Timestamp | Kind::Instant))
-                            if let Some(order) = order_shown(value.text, &notation) =>
-                        {
-                            keep_to_order(orders, &shape.names[field], order).map(|()| kind)
+                        Ok(kind) if let Some(habit) = habit_shown(value, kind, &notation) => {
+                            keep_to(habits, &shape.names[field], habit).map(|()| kind)
                         }
                         converted => converted,
                     };
@@ -99,28 +120,28 @@ pub(crate) struct Recipes<F> {
     make: F,
     current: PerShape<Recipe>,
     spare: Row,
-    orders: DateOrders,
+    habits: Habits,
 }
 
 impl<F: FnMut(&Shape) -> Result<Recipe>> Recipes<F> {
     pub fn new(make: F) -> Self {
-        Self { make, current: PerShape::default(), spare: Row::default(), orders: BTreeMap::new() }
+        Self { make, current: PerShape::default(), spare: Row::default(), habits: BTreeMap::new() }
     }
 }
 
 impl<F: FnMut(&Shape) -> Result<Recipe> + Send> Processor for Recipes<F> {
     fn process(&mut self, record: &mut Record) -> Result<bool> {
         let recipe = self.current.get(&record.shape, &mut self.make)?;
-        recipe.apply(record, &mut self.spare, &mut self.orders).map(|()| true)
+        recipe.apply(record, &mut self.spare, &mut self.habits).map(|()| true)
     }
 
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
-        self.orders = at.and_then(|at| DateOrders::deserialize(at).ok()).unwrap_or_default();
+        self.habits = at.and_then(|at| Habits::deserialize(at).ok()).unwrap_or_default();
         Ok(())
     }
 
     fn position(&mut self) -> Result<Position> {
-        Ok(serde_json::to_value(Some(&self.orders).filter(|it| !it.is_empty()))?)
+        Ok(serde_json::to_value(Some(&self.habits).filter(|it| !it.is_empty()))?)
     }
 
     fn fields(&mut self, given: Vec<String>) -> Result<Vec<String>> {

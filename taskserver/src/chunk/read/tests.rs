@@ -206,7 +206,6 @@ fn read_for(columns: &str, format: Box<dyn Format>, text: &str) -> String {
 #[test]
 fn no_record_is_taken_for_a_title_or_a_header() {
     for text in [
-        "name\nAlice\nBob\nSmith, John\n",
         "name\nAlice\nBob\n\nSmith; John\nDoe; Jane\n",
         "iban,name\nDE01,Alice\nDE02,Smith, John\nDE03,Doe, Jane\n",
         "Report\niban,name\nDE01,Alice\n",
@@ -220,6 +219,7 @@ fn no_record_is_taken_for_a_title_or_a_header() {
             "name\nAlice\nSmith; John\nDoe; Jane\n",
             "name=Alice|name=Smith; John|name=Doe; Jane",
         ),
+        ("", "name\nAlice\nBob\nSmith, John\n", "name=Alice|name=Bob|name=Smith, John"),
         ("iban name", "Report\nIBAN,Name\nDE01,Alice\n", "iban=DE01 name=Alice"),
         (
             "",
@@ -299,6 +299,21 @@ fn a_json_key_may_be_missing_only_if_it_is_known() {
     assert_eq!(["amount", "rare"].map(|it| record.shape.optional(it)), [Ok(None), Ok(None)]);
     assert!(matches!(record.shape.optional("amout"), Err(Fault::Fatal(_))));
     assert_eq!(read_for("", Box::new(jsonl::JsonLines::default()), ""), "");
+}
+
+#[test]
+fn text_that_a_processor_changes_loses_the_inputs_notation() {
+    let folder = folder(&[b"gone;kept;changed\nx;1.234;2,50\n"]);
+    let files = PathTemplate::new("*", folder.path()).find(&Params::new()).unwrap();
+    let comma = Notation { decimal: Some(Decimal::Comma), ..Default::default() };
+    let (mut reader, mut record) =
+        (FileReader::new(files, csv(), UTF_8, comma, 0).unwrap(), Record::new());
+    reader.open(None).unwrap();
+    assert_eq!(reader.read(&mut record), Ok(true));
+    record.set("kept", "1.234");
+    record.set("changed", "1.25");
+    record.remove("gone");
+    assert_eq!([0, 1].map(|it| record.shape.notation(it).decimal), [Some(Decimal::Comma), None]);
 }
 
 #[test]
