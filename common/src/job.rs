@@ -204,8 +204,8 @@ pub struct Begin {
     /// Gives the plan instead.
     pub mapper: Option<Artifact>,
     pub reducer: Option<Artifact>,
-    /// How many partitions an earlier execution has left unfinished work in.
-    pub earlier: Option<usize>,
+    /// The partitions that an earlier execution has left unfinished work in.
+    pub earlier: Option<Vec<Params>>,
 }
 
 /// The end of a partitioned step.
@@ -341,6 +341,9 @@ pub struct Answer {
     pub collected: Vec<Data>,
     #[serde(skip_serializing_if = "is_default")]
     pub outputs: Params,
+    /// The files that a partition writes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: Vec<String>,
     /// From [`Action::Begin`].
     #[serde(skip_serializing_if = "is_default")]
     pub plan: Option<PartitionPlan>,

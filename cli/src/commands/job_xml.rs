@@ -19,6 +19,7 @@ use crate::terminal::{columns, inline, note, print};
 pub struct JobFile {
     pub file: PathBuf,
     pub job: Job,
+    notes: Vec<Flaw>,
 }
 
 /// No TOML begins with a `<`.
@@ -48,13 +49,15 @@ impl JobFile {
             document: xml::without_passwords(&document.text).into(),
             ..MapRow::default()
         };
-        Ok((Self { file, job }, row))
+        let mut notes = xml::blanked_passwords(&document.text);
+        notes.extend(job.notes());
+        Ok((Self { file, job, notes }, row))
     }
 
     pub fn tell_notes(&self) {
-        self.job
-            .notes()
-            .into_iter()
+        self.notes
+            .iter()
+            .cloned()
             .for_each(|it| note(inline(&format!("note: {}", at(&self.file, it)))));
     }
 }
@@ -67,7 +70,7 @@ impl Given {
         params: &Params,
         settings: &Settings,
     ) -> Result<()> {
-        for JobFile { file, job } in &self.jobs {
+        for JobFile { file, job, .. } in &self.jobs {
             let stored = store.definitions_of(&[job.id()]).await?.maps.pop().unwrap_or_default();
             let mut all = stored.params.parse::<Params>().unwrap_or_default();
             all.overlay(params);

@@ -1,6 +1,6 @@
 //! Job XML on the command line, and jobs that need no Rust.
 
-use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database};
+use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database, wait_until};
 
 use crate::chunk_examples::install;
 use crate::job_support::{faults, jsl};
@@ -15,6 +15,10 @@ on_databases!([sqlite]:
     graph_draws_the_transitions,
     rows_written_by_sql_are_judged_like_files,
     refresh_gives_a_failed_job_its_mended_document,
+    a_restart_keeps_the_plan_of_a_task_that_lists_what_is_left,
+    partitions_may_not_share_a_file,
+    a_target_holds_across_a_stop_element,
+    a_stop_during_after_step_repeats_no_work,
 );
 
 fn batchlet(head: &str, task: &str) -> String {
@@ -34,6 +38,12 @@ fn a_job_is_applied_whole_without_its_passwords(p: &Project) {
     assert_eq!(p.count("bt_nodemap"), 0);
 
     assert_mentions(&p.rowcall(&["apply", "good.xml"]).ok(), &["Applied 1 map: 夜"]);
+    assert_mentions(
+        &p.rowcall(&["check", "good.xml"]).exits(0),
+        &["good.xml:1: 'password' is taken"],
+    );
+    let doubtful = jsl("j", "{{q=set password=null}}<step id='a'><batchlet ref='NOOP'/></step>");
+    assert_mentions(&faults(p, &doubtful), &["'q' may hold a password"]);
     assert_eq!(p.rowcall(&["export", "夜"]).ok(), document.replace("hunter2", ""));
     p.sql("UPDATE bt_nodemap SET maxparallel = 1");
     assert_mentions(&p.rowcall(&["apply", "good.xml"]).ok(), &["Nothing to change"]);
@@ -191,4 +201,76 @@ fn listeners_and_mappers_may_be_tasks(p: &Project) {
     p.rowcall(&["run", "j.xml", "--event-id", "e"]).ok();
     assert_eq!(["before_job", "after_job", "COMPLETED"].map(heard), [2, 2, 2]);
     assert_eq!(p.sorted_lines("counted"), ["north-2026", "south-2026", "south-2026"]);
+}
+
+fn a_restart_keeps_the_plan_of_a_task_that_lists_what_is_left(p: &Project) {
+    p.sql("CREATE TABLE due (id INTEGER PRIMARY KEY, posted INTEGER CHECK (posted = 0 OR is_sound), is_sound INTEGER)");
+    p.sql("INSERT INTO due VALUES (1, 0, 1), (2, 0, 0), (3, 0, 1)");
+    p.tasks(
+        "[tasks.list]\nkind = 'sql'\nsql = 'select id from due where posted = 0 order by id'\n\
+         [tasks.post]\nkind = 'sql'\nsql = 'update due set posted = posted + 1 where id = :id'",
+    );
+    let work =
+        "<batchlet ref='post'>{{id=#{partitionPlan['id']} }}</batchlet>".replace(" }}", "}}");
+    p.write(
+        "j.xml",
+        jsl("j", &format!("<step id='a'>{work}<partition><mapper ref='list'/></partition></step>")),
+    );
+    p.rowcall(&["run", "j.xml", "--event-id", "e"]).exits(1);
+    p.sql("UPDATE due SET is_sound = 1");
+    p.rowcall(&["run", "j.xml", "--event-id", "e"]).ok();
+    assert_eq!(p.rows("SELECT posted FROM due"), ["1", "1", "1"]);
+
+    p.rowcall(&["run", "j.xml", "--event-id", "nothing-left"]).ok();
+    assert_eq!(p.count("bt_tasksrunlog WHERE eventid = 'nothing-left' AND path LIKE 'a[%'"), 0);
+}
+
+fn partitions_may_not_share_a_file(p: &Project) {
+    p.write("in.csv", "id\n1\n");
+    p.tasks("[readers.in]\nkind = 'csv'\npath = 'in.csv'\n[writers.out]\nkind = 'csv'\npath = 'same.csv'");
+    let chunk = "<chunk><reader ref='in'/><writer ref='out'/></chunk>";
+    p.write(
+        "j.xml",
+        jsl(
+            "j",
+            &format!("<step id='a'>{chunk}<partition><plan partitions='2'/></partition></step>"),
+        ),
+    );
+    for _execution in 1..=2 {
+        let told = p.rowcall(&["run", "j.xml", "--event-id", "e"]).exits(1);
+        assert_mentions(&told, &["several partitions write", "same.csv"]);
+    }
+}
+
+fn a_target_holds_across_a_stop_element(p: &Project) {
+    let pause = "<step id='a'><batchlet ref='NOOP'/><stop on='*' restart='b'/></step>";
+    let body = batchlet("id='x' next='a'", "NOOP") + pause + &batchlet("id='b'", "NOOP");
+    p.write("j.xml", jsl("j", &body));
+    p.rowcall(&["apply", "j.xml"]).ok();
+    p.serve();
+    assert_eq!(p.run("e", "j", ""), "STOPPED");
+    for (target, status) in [("", "COMPLETED"), ("x", "STOPPED"), ("", "COMPLETED")] {
+        p.obey("e", "RESTART", target);
+        assert_eq!(p.ended("e"), status);
+    }
+    assert_eq!(p.count("bt_tasksrunlog WHERE path = 'b'"), 2);
+}
+
+fn a_stop_during_after_step_repeats_no_work(p: &Project) {
+    p.tasks(
+        "[tasks.post]\nkind = 'command'\nshell = 'echo once >>posted'\n\
+         [tasks.hear]\nkind = 'command'\n\
+         shell = '[ $ROWCALL_PARAM_callback = before_step ] || [ -e heard ] || { touch heard; sleep 100; }'",
+    );
+    let step = "<step id='a' next='b'><listeners><listener ref='hear'/></listeners><batchlet ref='post'/></step>";
+    p.write("j.xml", jsl("j", &(step.to_owned() + &batchlet("id='b'", "NOOP"))));
+    p.rowcall(&["apply", "j.xml"]).ok();
+    p.serve();
+    p.submit("e", "j", "");
+    wait_until("after_step", || p.path("heard").exists());
+    p.obey("e", "STOP", "");
+    assert_eq!(p.ended("e"), "STOPPED");
+    p.obey("e", "RESTART", "");
+    assert_eq!(p.ended("e"), "COMPLETED");
+    assert_eq!(p.sorted_lines("posted"), ["once"]);
 }

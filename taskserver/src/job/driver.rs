@@ -172,7 +172,16 @@ impl Driver<'_> {
                 self.blocking(move |_, attempt| Contexts::of(attempt).collect(&collector)).await
             }
             None if call.is_partition => Ok(()),
-            None => self.tell(&listeners, Callback::AfterStep).await,
+            None => match self.tell(&listeners, Callback::AfterStep).await {
+                // A stop has cut the listener short, which must not have finished work done again.
+                Err(fault)
+                    if status == BatchStatus::Completed && self.attempt.end.is_cancelled() =>
+                {
+                    self.attempt.print(&format!("{fault}\n"));
+                    Ok(())
+                }
+                told => told,
+            },
         };
         match after {
             Err(fault) if status != BatchStatus::Failed => {

@@ -26,7 +26,8 @@ fn plan_of(mut outputs: Params) -> Result<PartitionPlan> {
     let overrides = outputs.remove("override").is_some_and(|it| it == "true");
     let lists: Vec<(_, Vec<_>)> =
         outputs.iter().map(|(name, it)| (name, it.split(LIST_SEPARATOR).collect())).collect();
-    let count = count.or(lists.iter().map(|(_, list)| list.len()).max());
+    let is_empty = !lists.is_empty() && outputs.iter().all(|(_, it)| it.trim().is_empty());
+    let count = count.or(is_empty.then_some(0)).or(lists.iter().map(|(_, list)| list.len()).max());
     let count =
         count.ok_or_else(|| Fault::fatal("it gives neither the output partitions nor a list"))?;
     check_count(count)?;
@@ -73,12 +74,18 @@ impl Driver<'_> {
         called.map_err(|fault| fault.at("the reducer"))
     }
 
-    async fn map(&self, mapper: Artifact) -> Result<PartitionPlan> {
+    async fn map(&self, mapper: Artifact, earlier: Option<&Vec<Params>>) -> Result<PartitionPlan> {
         let is_own = self.launcher.artifacts.makers.mappers.contains_key(&*mapper.name);
         match self.launcher.kinds.get(&mapper.name).filter(|_| !is_own) {
-            Some(kind) => plan_of(
-                self.run_inside(&**kind, "mapper", job::as_parameters(&mapper.properties)).await?,
-            ),
+            Some(kind) => {
+                let params = job::as_parameters(&mapper.properties);
+                let mut plan = plan_of(self.run_inside(&**kind, "mapper", params).await?)?;
+                // Partitions resume by number, and a list of what is left to do would have shifted.
+                if let Some(earlier) = earlier.filter(|_| !plan.overrides) {
+                    plan.partitions.clone_from(earlier);
+                }
+                Ok(plan)
+            }
             None => {
                 self.blocking(move |all, attempt| {
                     make("mapper", &all.makers.mappers, &mapper, attempt)?.map()
@@ -93,13 +100,16 @@ impl Driver<'_> {
         let reducer = self.reducer(begin.reducer.clone()).await?;
         self.reduce(&reducer, |it| it.begin()).await?;
         let mut plan = match begin.mapper.clone() {
-            Some(mapper) => self.map(mapper).await.map_err(|fault| fault.at("the mapper"))?,
+            Some(mapper) => self
+                .map(mapper, begin.earlier.as_ref())
+                .await
+                .map_err(|fault| fault.at("the mapper"))?,
             None => begin.plan.clone(),
         };
         check_count(plan.partitions.len())?;
-        match begin.earlier {
+        match &begin.earlier {
             Some(_) if plan.overrides => self.reduce(&reducer, |it| it.rollback()).await?,
-            Some(count) => plan.partitions.resize(count, Params::new()),
+            Some(earlier) => plan.partitions.resize(earlier.len(), Params::new()),
             None => {}
         }
         self.contexts.state().answer.plan = Some(plan);

@@ -25,7 +25,7 @@ use rowcall_common::{Params, Text, limits, path};
 use serde::{Deserialize, Serialize};
 
 pub use outline::{Need, Outline, Sort, needs};
-pub use secrets::without_passwords;
+pub use secrets::{blanked_passwords, without_passwords};
 pub use sketch::Sketch;
 pub(crate) use values::Values;
 pub use xml::Tag;
@@ -97,7 +97,7 @@ impl Job {
         let language = language(&root, namespace.as_deref()).map_err(|it| vec![root.flaw(it)])?;
         let mut job =
             Self { language, root, fixed: Params::new(), system_properties: Params::new() };
-        let mut flaws = Vec::new();
+        let mut flaws = secrets::doubtful_passwords(text);
         let grammar = if language == Language::Jsl { grammar::JSL } else { grammar::XJCL };
         grammar.check(&job.root, &mut flaws);
         if let Some(step) = job.steps().nth(limits::JOB_STEPS) {

@@ -1,7 +1,11 @@
 //! Blanking the passwords in a document, so that none is stored or shown.
 
+use std::ops::Range;
+
+use rowcall_common::text::quoted;
+
 use super::expression::expression;
-use super::xml;
+use super::{Flaw, xml};
 
 fn is_secret_name(name: &str) -> bool {
     let name = name.to_lowercase();
@@ -26,34 +30,81 @@ fn reference(value: &str) -> Option<&str> {
     variable.or_else(|| expression(value).filter(|it| it.2.is_empty()).map(|it| it.1))
 }
 
-/// The same text, on the same lines, with an empty `value` in each property that holds a password.
-/// A document that does not parse is returned as it is.
-pub fn without_passwords(text: &str) -> String {
-    let Ok(document) = xml::document(text) else { return text.to_owned() };
+/// A property that holds a password.
+struct Secret {
+    name: String,
+    line: u32,
+    value: Range<usize>,
+    /// It is neither named as a password nor a URL, so it may be text that the job needs.
+    is_doubtful: bool,
+}
+
+/// In the document's order. One that does not parse has none.
+fn secrets(text: &str) -> Vec<Secret> {
+    let Ok(document) = xml::document(text) else { return Vec::new() };
     let properties = document
         .descendants()
         .filter_map(|node| Some((node.attribute("name")?, node.attribute_node("value")?)));
-    let mut open: Vec<_> = properties.collect();
+    let is_blank = |value| matches!(value, "" | "true" | "false");
+    let mut open: Vec<_> = properties.filter(|(_, value)| !is_blank(value.value())).collect();
     let mut secret: Vec<_> = open
         .extract_if(.., |(name, value)| is_secret_name(name) || is_url_with_password(value.value()))
         .collect();
-    let mut spans = Vec::new();
-    let mut followed = rustc_hash::FxHashSet::default();
-    while let Some((_, value)) = secret.pop() {
+    let (mut found, mut followed) = (Vec::new(), rustc_hash::FxHashSet::default());
+    while let Some((name, value)) = secret.pop() {
         match reference(value.value()) {
             Some(source) if followed.insert(source) => {
                 secret.extend(open.extract_if(.., |(name, _)| *name == source));
             }
             Some(_) => {}
-            None => spans.push(value.range()),
+            None => found.push((name, value)),
         }
     }
-    spans.sort_by_key(|span| span.start);
+    found.sort_by_key(|(_, value)| value.range().start);
+    let (mut line, mut counted) = (1, 0);
+    let mut secrets = Vec::new();
+    for (name, value) in found {
+        line += text[counted..value.range().start].matches('\n').count() as u32;
+        counted = value.range().start;
+        let is_url = value.value().contains("://") || value.value().starts_with("jdbc:");
+        let is_doubtful = !(is_secret_name(name) || followed.contains(name) || is_url);
+        secrets.push(Secret { name: name.to_owned(), line, value: value.range(), is_doubtful });
+    }
+    secrets
+}
+
+/// The values that can be neither stored nor left blank.
+pub(super) fn doubtful_passwords(text: &str) -> Vec<Flaw> {
+    let flaw = |Secret { name, line, .. }| {
+        let cause = format!(
+            "the value of {} may hold a password, which is never stored; \
+             move it into the artifact's definition",
+            quoted(&name)
+        );
+        Flaw { line, cause }
+    };
+    secrets(text).into_iter().filter(|it| it.is_doubtful).map(flaw).collect()
+}
+
+/// A note for each value that [`without_passwords`] empties.
+pub fn blanked_passwords(text: &str) -> Vec<Flaw> {
+    let note = |Secret { name, line, .. }| {
+        let cause = format!(
+            "{} is taken for a password, so it is not stored and its artifact gets an empty value",
+            quoted(&name)
+        );
+        Flaw { line, cause }
+    };
+    secrets(text).into_iter().map(note).collect()
+}
+
+/// The same text, on the same lines, with an empty `value` in each property that holds a password.
+pub fn without_passwords(text: &str) -> String {
     let (mut blanked, mut copied) = (String::new(), 0);
-    for span in spans {
-        blanked.extend([&text[copied..span.start], "value=\"\""]);
-        blanked.extend(text[span.clone()].matches('\n'));
-        copied = span.end;
+    for Secret { value, .. } in secrets(text) {
+        blanked.extend([&text[copied..value.start], "value=\"\""]);
+        blanked.extend(text[value.clone()].matches('\n'));
+        copied = value.end;
     }
     blanked + &text[copied..]
 }

@@ -136,5 +136,15 @@ pub(super) fn notes(job: &Job) -> Vec<Flaw> {
     let cause =
         "capabilities are not matched: a step goes to any server that defines its artifacts";
     notes.extend(capabilities.map(|tag| tag.flaw(cause)));
+    let conditions = job.root.descendants().filter(|it| it.name == "returncode-expression");
+    let tested: FxHashSet<_> = conditions.map(|it| it.get("step")).collect();
+    let unheeded = job.steps().filter(|step| {
+        step.child("exec").is_some()
+            && step.child("results-ref").is_none()
+            && !tested.contains(step.id())
+    });
+    let cause = "nothing reads this program's exit code, so the job completes even if it fails; \
+                 give the step a results-ref";
+    notes.extend(unheeded.map(|step| step.flaw(cause)));
     notes
 }

@@ -48,7 +48,8 @@ impl Run {
             (Language::Xjcl, Some(halt)) => Some(self.system_code(halt).into()),
             _ => trail.job.exit_status,
         };
-        self.journal_mut().add(Entry::Verdict { exit_status, restart_at: verdict.restart_at });
+        let (restart_at, floor) = (verdict.restart_at, trail.floor);
+        self.journal_mut().add(Entry::Verdict { exit_status, restart_at, floor });
         true
     }
 
@@ -122,7 +123,11 @@ impl<'a> Walk<'a> {
                 return self.sequence(root, None, trail);
             };
             let is_aimed = self.journal().redone.values().any(|it| *it == this.number);
-            return self.sequence(root, last.restart_at.clone().filter(|_| !is_aimed), trail);
+            let from = last.restart_at.clone().filter(|_| !is_aimed);
+            if from.is_some() {
+                trail.floor = trail.floor.max(last.floor);
+            }
+            return self.sequence(root, from, trail);
         }
         let code = if Job::is_divided(root) {
             let ran = self.step(root, trail)?;

@@ -67,6 +67,8 @@ pub(super) enum Entry {
     Verdict {
         exit_status: Option<Text>,
         restart_at: Option<Text>,
+        /// The walk's floor, which one that begins at `restart_at` would not come by.
+        floor: u32,
     },
     /// How the execution stood when the next began.
     Closed {
@@ -89,6 +91,7 @@ pub(super) struct Execution {
     pub start: Timestamp,
     pub exit_status: Option<Text>,
     pub restart_at: Option<Text>,
+    pub floor: u32,
     pub closed: Option<(BatchStatus, Option<Timestamp>)>,
 }
 
@@ -130,13 +133,14 @@ impl Journal {
     fn apply(&mut self, entry: Entry) -> Option<()> {
         match entry {
             Entry::Execution { number, params, start, redo } => {
-                let (exit_status, restart_at, closed) = Default::default();
+                let (exit_status, restart_at, floor, closed) = Default::default();
                 self.executions.push(Execution {
                     number,
                     params,
                     start,
                     exit_status,
                     restart_at,
+                    floor,
                     closed,
                 });
                 self.redone.extend(redo.map(|key| (key, number)));
@@ -168,9 +172,10 @@ impl Journal {
                 self.works.remove(&call);
             }
             Entry::Forget { key } => self.latest.retain(|place, _| place.0 != key),
-            Entry::Verdict { exit_status, restart_at } => {
+            Entry::Verdict { exit_status, restart_at, floor } => {
                 let execution = self.executions.last_mut()?;
                 (execution.exit_status, execution.restart_at) = (exit_status, restart_at);
+                execution.floor = floor;
             }
             Entry::Closed { status, end } => {
                 self.executions.last_mut()?.closed = Some((status, end))
