@@ -365,6 +365,7 @@ mod tests {
             .collect();
         let mut shown: Settings = toml::from_str(&uncommented).unwrap();
         shown.controller.retention = None;
+        shown.controller.system_properties = Params::new();
         shown.alerts.map = None;
         shown.console = ConsoleSettings::default();
         shown.taskserver.task_files.clear();

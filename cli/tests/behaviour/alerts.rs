@@ -35,6 +35,7 @@ fn a_flood_is_told_once_in_few_alerts_across_a_takeover(p: &Project) {
     alerting(p, "lease = 2");
     let [leader, _] = p.serve();
     let ids: Vec<_> = (100..400).map(|number| format!("e{number}")).collect();
+    let start = std::time::Instant::now();
     p.submit(&ids[0], "missing", "");
     p.wait_for("SELECT alert, source_event FROM told WHERE alert = 'rejected'", "rejected|e100");
     p.controller().wait_for_log("standing by");
@@ -47,7 +48,9 @@ fn a_flood_is_told_once_in_few_alerts_across_a_takeover(p: &Project) {
     }
     wait_until("all causes", || told(p, "rejected").len() >= ids.len());
     assert_eq!(sources(p, "rejected"), ids);
-    assert!(p.count("told WHERE alert = 'rejected'") <= 8);
+    // Two seconds apart at least, but for the first of each leader.
+    let most = 8.max(2 + start.elapsed().as_secs() as usize / 2);
+    assert!(p.count("told WHERE alert = 'rejected'") <= most);
 }
 
 fn deadlines_are_told_once_though_all_capacity_is_taken(p: &Project) {

@@ -256,6 +256,7 @@ fn the_overview_puts_first_what_needs_a_person(p: &Project) {
     );
     let told = ["Needs a person", "a is HELD", "'NOBODY'", "runat is 2037-01-01T00:00:00Z"];
     assert_mentions(&p.rowcall(&["status"]).ok(), &told);
+    p.rowcall(&["submit", "m", "--runat", "2037-01-02T00:00:00Z"]).ok();
     assert_mentions(&p.rowcall(&["status", "--limit", "1"]).ok(), &["a is HELD", "and 1 more"]);
     assert_mentions(&p.rowcall(&["status", "held"]).ok(), &["retry held a", "skip held a"]);
 }
