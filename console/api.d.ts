@@ -151,6 +151,7 @@ declare namespace Api {
   };
   type MapFile = {
     text: string;
+    version: string;
   };
   type MapLine = {
     kind: string;

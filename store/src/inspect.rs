@@ -105,7 +105,13 @@ impl Store {
 
     /// The newest events under way that may have a held node, or have missed their deadlines.
     pub async fn stuck_events(&mut self, limit: u32) -> Result<Vec<Stuck>> {
-        let holds = |part| format!("LOWER({part}.nodes) LIKE '%\"held\"%'");
+        // A node's status comes before a number, unlike its key and its task's name.
+        let holds = |part| {
+            format!(
+                r#"(LOWER({part}.nodes) LIKE '%"held"%' AND ({part}.nodes LIKE '%"phase":"held"%'
+                   OR REPLACE(LOWER({part}.nodes), '"held","', '') LIKE '%","held",%'))"#
+            )
+        };
         let held = format!(
             "{} OR EXISTS (SELECT 1 FROM bt_runs p WHERE p.live = {} AND p.runid = h.runid AND {})",
             holds("h"),

@@ -44,7 +44,7 @@ pub use history::{Attempt, AttemptFilter, AttemptPlace, EventFilter, Found, List
 pub use inspect::{LogEntry, LogKey, LogText, MapTitle, PastCommand, Stuck};
 pub use lease::{Lease, Term};
 pub use purge::{EventMarks, PurgeFilter};
-pub use queue::{Backlog, Queued, Wait};
+pub use queue::{Backlog, QueuePlace, Queued, Wait};
 pub use reports::ReportBatch;
 pub use rowcall_schema::Dialect;
 pub use runs::{Keep, Part, Summary};

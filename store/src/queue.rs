@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rowcall_common::{RunId, Text, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use crate::events::{MAP_LANE, SCHEDULE_LANE, TIME_LANE};
 use crate::history::Conditions;
@@ -48,7 +49,12 @@ pub struct Queued {
     pub eventid: Text,
     pub nodemapid: Text,
     pub wait: Wait,
+    place: QueuePlace,
 }
+
+/// An event's `lane`, `due`, `sortkey` and `id`. A count would shift as the queue drains.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueuePlace(Text, i64, i64, i64);
 
 #[derive(Clone, Debug)]
 pub struct Backlog {
@@ -68,19 +74,22 @@ impl Store {
         )
     }
 
-    /// The events that no controller has taken, in the order of their lanes, after `skipped`.
+    /// The events that no controller has taken, in the order of their lanes.
     pub async fn find_queued(
         &mut self,
         filter: &EventFilter,
-        skipped: u32,
+        after: Option<QueuePlace>,
         limit: usize,
-    ) -> Result<Found<Queued, u32>> {
+    ) -> Result<Found<Queued, QueuePlace>> {
         let conditions = Conditions::on_ids(filter);
-        let end = skipped.saturating_add(limit as u32);
-        let reach = if conditions.sql.is_empty() { end.min(LISTED) } else { LISTED };
+        let reach =
+            if conditions.sql.is_empty() && after.is_none() { limit as u32 } else { LISTED };
+        let QueuePlace(lane, due, sortkey, id) =
+            after.unwrap_or(QueuePlace("".into(), i64::MIN, 0, 0));
         let sql = format!(
-            "SELECT eventid, nodemapid, lane FROM {} WHERE 1 = 1 {} \
-             ORDER BY lane, due, sortkey, id LIMIT ? OFFSET ?",
+            "SELECT eventid, nodemapid, lane, due, sortkey, id FROM {} \
+             WHERE (lane, due, sortkey, id) > (?, ?, ?, ?) {} \
+             ORDER BY lane, due, sortkey, id LIMIT ?",
             self.front_of("eventid, nodemapid, lane, due, sortkey, id", "lane IS NOT NULL"),
             conditions.sql
         );
@@ -91,11 +100,14 @@ impl Store {
                 SCHEDULE_LANE => Wait::Schedule,
                 _ => Wait::Maxparallel,
             };
-            Ok(Queued { eventid: row.text(0)?, nodemapid: row.text(1)?, wait })
+            let place = QueuePlace(row.text(2)?, row.int(3)?, row.int(4)?, row.int(5)?);
+            Ok(Queued { eventid: row.text(0)?, nodemapid: row.text(1)?, wait, place })
         };
-        let values = conditions.between(&args![reach], &args![limit as i64, skipped]);
+        let values =
+            conditions.between(&args![reach, &lane, due, sortkey, id], &args![limit as i64]);
         let items = self.read(&sql, &values, read).await?;
-        Ok(Found { next: (items.len() == limit).then_some(end), items })
+        let next = items.last().filter(|_| items.len() == limit).map(|it| it.place.clone());
+        Ok(Found { items, next })
     }
 
     /// The events that wait for this, counted up to `most`.

@@ -17,6 +17,7 @@ on_databases!([postgres, mariadb, mysql]: an_outage_shows_and_heals);
 on_databases!([sqlite]:
     branches_and_the_critical_path_show,
     chunk_progress_and_skipped_records_show,
+    looking_for_skipped_records_changes_no_source,
     a_command_needs_no_controller,
     job_xml_is_applied_and_drawn,
     an_unserved_event_shows_among_many,
@@ -200,6 +201,12 @@ fn searches_filter_and_page(p: &Project) {
         [ids("status=WAITING&limit=2"), ids("status=WAITING&q=2")],
         [&["w1", "w2", "w3"][..], &["w2"]]
     );
+    let first = console.read("/api/events?status=WAITING&limit=1");
+    p.sql("DELETE FROM bt_events WHERE eventid = 'w1'");
+    let cursor = first["next"].as_str().unwrap().bytes().map(|it| format!("%{it:02X}"));
+    let second =
+        console.read(&format!("/api/events?status=WAITING&cursor={}", cursor.collect::<String>()));
+    assert_eq!(column(&second["items"], "eventid"), ["w2", "w3"]);
     for (query, cause) in [
         ("limit=501", "1 to 500"),
         ("status=done", "COMPLETED"),
@@ -223,9 +230,9 @@ fn metrics_and_the_overview_tell_what_is_wrong(p: &Project) {
     p.map("plain").step("a", "WORK");
     p.map("holding").step("a", "WORK").set("rerun = 3");
     p.map("nobodys").step("a", "UNKNOWN");
-    p.map("urgent").set("deadline = 0.1").step("a", "WORK");
+    p.map("urgent").set("deadline = 0.1").step("held", "WORK");
     ["failed/a", "held/a"].iter().for_each(|label| p.fail(label));
-    let _holds = ["late/a", "busy/a"].map(|label| p.hold(label));
+    let _holds = ["late/held", "busy/a"].map(|label| p.hold(label));
     let console = p.console();
     for (eventid, map) in [
         ("good", "plain"),
@@ -319,6 +326,11 @@ fn files_are_checked_and_applied_and_schedules_switched(p: &Project) {
         send("/api/checks", exported["text"].as_str().unwrap()).json(200)["maps"][0]["change"],
         "unchanged"
     );
+    let edited = json!({ "text": exported["text"], "map": "eod", "version": exported["version"] });
+    console.post("/api/maps", &edited).json(200);
+    send("/api/maps", &FILE.replace("2035-01-01", "2035-05-01")).json(200);
+    console.post("/api/maps", &edited).refuses(409, "have changed since");
+    send("/api/maps", FILE).json(200);
     console.get("/api/maps/eob").refuses(404, "did you mean 'eod'?");
 
     let days = console.read("/api/calendar?month=2035-01&scheduleid=close");
@@ -517,5 +529,20 @@ fn each_role_serves_its_health_and_metrics(p: &Project) {
                 && !log.contains(&role.token),
             "{log}"
         );
+    }
+}
+
+fn looking_for_skipped_records_changes_no_source(p: &Project) {
+    p.write("erp.db", "");
+    p.settings("sources.erp = 'sqlite://erp.db'");
+    p.map("m").step("a", "WORK");
+    let _hold = p.hold("e/a");
+    p.serve();
+    p.submit("e", "m", "");
+    p.wait_for_start("e/a");
+    assert_eq!(p.console().read("/api/events/e/skipped")["items"], json!([]));
+    for file in ["erp.db", "erp.db-wal"] {
+        let bytes = std::fs::read(p.path(file)).unwrap_or_default();
+        assert!(!String::from_utf8_lossy(&bytes).contains("bt_marks"), "{file}");
     }
 }

@@ -71,7 +71,9 @@ export function logsView(event) {
     go(logAddress(items[Number(index)].target, items[Number(index)]));
   const none = empty(
     target ? `${target} has printed nothing` : "No task has printed anything",
-    event.endtime ? "How each attempt ended is under Attempts." : "Output shows here as it comes.",
+    event.endtime
+      ? "For a sub-map, name a task inside it. How each attempt ended is under Attempts."
+      : "Output shows here as it comes.",
   );
   return [
     targetFilter(

@@ -18,7 +18,7 @@ post    = { task = "POST", after = ["extract"] }`;
 /**
  * `checked` is the verdict on `checkedText`.
  * @typedef {{ name: string, text: string | null, checked: Api.Checked | null, checkedText: string | null,
- *   shown: string, timer: number, isBusy: boolean, fault: string }} State
+ *   version: string | null, shown: string, timer: number, isBusy: boolean, fault: string }} State
  */
 
 /** @type {(state: State, text: string) => void} */
@@ -88,8 +88,9 @@ function verdict(state) {
 
 /** @type {(state: State) => Promise<void>} */
 async function apply(state) {
+  const { name, text, version } = state;
   /** @type {Api.Applied} */
-  const { changed } = await post("/maps", { name: state.name, text: state.text });
+  const { changed } = await post("/maps", { name, text, version, map: param("map") });
   toast(changed ? "Applied. Running events keep their definitions." : "The tables held all of this already.");
   const ids = state.checked?.maps.map((map) => map.nodemapid) ?? [];
   const id = ids.find((id) => id === param("map")) ?? ids[0];
@@ -104,6 +105,7 @@ export function editorPage() {
     text: map ? null : "",
     checked: null,
     checkedText: null,
+    version: null,
     shown: "",
     timer: 0,
     isBusy: false,
@@ -111,7 +113,10 @@ export function editorPage() {
   });
   /** @type {Resource<Api.MapFile> | null} */
   const stored = state.text === null ? use(`${mapPath(map)}/file`) : null;
-  if (stored?.data && session()) edit(state, stored.data.text);
+  if (stored?.data && session()) {
+    state.version = stored.data.version;
+    edit(state, stored.data.text);
+  }
   const upload = h("input", {
     type: "file",
     accept: ".toml,.xml",

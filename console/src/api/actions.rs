@@ -161,7 +161,11 @@ pub async fn command(call: Call, order: Order) -> Answer<(StatusCode, Ordered)> 
         reason: note("reason", order.reason)?,
     };
     head_of(&mut *call.store().await?, &call.id).await?;
-    let _turn = call.app.commands.acquire().await;
+    // A sender who has given up would send it again.
+    let turn = tokio::time::timeout(PATIENCE * 4, call.app.commands.acquire()).await;
+    let _turn = turn.map_err(|_| {
+        Problem::refused("other commands are under way, and this one was not stored; send it again")
+    })?;
     let is_done =
         call.host()?.operate(command, order.refresh, PATIENCE).await?.map_err(Problem::refused)?;
     let status = call.store().await?.event_status(&call.id).await?;

@@ -16,6 +16,7 @@ use crate::wire::{Event, Time};
 const BRIEF_BYTES: usize = 2000;
 const BRIEF_VALUES: usize = 500;
 const LISTED_LOGS: u32 = 200;
+const SOURCE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(15);
 const SKIPPED_RECORDS: usize = 25;
 
 #[derive(Deserialize, JsonSchema)]
@@ -138,7 +139,7 @@ pub async fn attempts(call: Call, search: AttemptSearch) -> Answer<AttemptPage> 
 pub struct LogChoice {
     /// Only the logs of this step or task.
     target: Option<String>,
-    /// With `attempt`, chooses whose text is given. Without them, it is the log that grew last.
+    /// With `attempt`, chooses whose text is given. Without them, it is the first of `items`.
     execution: Option<u32>,
     attempt: Option<u32>,
     /// The `size` that the log had in an earlier answer, to get only what is new.
@@ -148,7 +149,8 @@ pub struct LogChoice {
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Logs {
-    /// Up to 200, those that grew last first. An attempt that printed nothing has none.
+    /// By when they last grew. Of more than 200 it is any 200, so name a task. An attempt that
+    /// printed nothing has none.
     items: Vec<Log>,
     /// Which of them the text is of.
     shown: Option<usize>,
@@ -225,7 +227,9 @@ pub async fn skipped(call: Call, search: SkippedSearch) -> Answer<SkippedPage> {
         return head_of(&mut store, &call.id).await.map(|_| SkippedPage::default());
     };
     drop(store);
-    let found = call.host()?.skipped(&marks, from, SKIPPED_RECORDS).await;
+    let found = call.host()?.skipped(&marks, from, SKIPPED_RECORDS);
+    let found = tokio::time::timeout(SOURCE_PATIENCE, found).await;
+    let found = found.unwrap_or_else(|_| Err("a source gives no answer".to_owned()));
     let found = found.map_err(|cause| Problem::new(hyper::StatusCode::FAILED_DEPENDENCY, cause))?;
     let items = found.items.into_iter().map(|row| SkippedRecord {
         target: row.path,

@@ -61,7 +61,7 @@ pub async fn search(call: Call, search: Search) -> Answer<EventPage> {
             Err(Problem::bad("waiting events have not started; leave out `from` and `until`"))
         }
         Some(word) if word.eq_ignore_ascii_case(WAITING) => {
-            let found = store.find_queued(&filter, place(after)?.unwrap_or(0), limit).await?;
+            let found = store.find_queued(&filter, place(after)?, limit).await?;
             Ok(EventPage {
                 items: found.items.into_iter().map(queued).collect(),
                 next: cursor(found.next),
@@ -86,7 +86,7 @@ fn taken(Listed { eventid, nodemapid, status, start, end, message, .. }: Listed)
     }
 }
 
-fn queued(Queued { eventid, nodemapid, wait }: Queued) -> EventLine {
+fn queued(Queued { eventid, nodemapid, wait, .. }: Queued) -> EventLine {
     let remark = match wait {
         Wait::Controller => "waits for a controller to take it",
         Wait::Schedule => "waits for an earlier firing of its schedule",

@@ -146,6 +146,13 @@ pub struct Upload {
     /// The file's name, for messages.
     name: Option<String>,
     text: String,
+    /// With `version`, the map whose file was edited. Applying is refused if that has changed since.
+    map: Option<String>,
+    version: Option<String>,
+}
+
+fn version_of(text: &str) -> String {
+    blake3::hash(text.as_bytes()).to_string()
 }
 
 impl Upload {
@@ -166,12 +173,14 @@ impl Upload {
 #[derive(Serialize, JsonSchema)]
 pub struct MapFile {
     text: String,
+    /// Changes with the text.
+    version: String,
 }
 
 pub async fn file(call: Call, _: Nothing) -> Answer<MapFile> {
     let (host, mut store) = (call.host()?, call.store().await?);
     match host.export(&store.all_definitions().await?, &call.id) {
-        Some(text) => Ok(MapFile { text }),
+        Some(text) => Ok(MapFile { version: version_of(&text), text }),
         None => Err(no_such_map(&mut store, &call.id).await),
     }
 }
@@ -221,7 +230,17 @@ pub struct Applied {
 }
 
 pub async fn apply(call: Call, upload: Upload) -> Answer<(StatusCode, Applied)> {
-    let (file, mut store) = (upload.document()?, call.store().await?);
+    let mut store = call.store().await?;
+    if let (Some(map), Some(version)) = (&upload.map, &upload.version) {
+        let text = call.host()?.export(&store.all_definitions().await?, map);
+        if text.is_none_or(|text| version_of(&text) != *version) {
+            return Err(Problem::refused(format!(
+                "{}, its schedules or their calendars have changed since it was opened; copy your edit, and reload",
+                quoted(map)
+            )));
+        }
+    }
+    let file = upload.document()?;
     let applied = call.host()?.apply(&file, &mut store).await?;
     let changed =
         applied.map_err(|faults| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, faults))?;

@@ -106,7 +106,8 @@ fn place<T: serde::de::DeserializeOwned>(cursor: Option<&str>) -> Answer<Option<
     let read = |text: &str| {
         let fault =
             || Problem::bad(format!("{} is no cursor; pass on an answer's `next`", quoted(text)));
-        serde_json::from_str(text).ok().filter(|_| !text.contains('\\')).ok_or_else(fault)
+        // PostgreSQL takes no NUL.
+        serde_json::from_str(text).ok().filter(|_| !text.contains("\\u0000")).ok_or_else(fault)
     };
     cursor.map(read).transpose()
 }
