@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::status::words;
-use crate::{Params, Text, Timestamp};
+use crate::{Params, Text, Timestamp, is_default};
 
 /// Users' data, in any form that JSON can hold.
 pub type Data = serde_json::Value;
@@ -353,8 +353,4 @@ pub struct Answer {
     /// The server could not even put the step together.
     #[serde(skip_serializing_if = "is_default")]
     pub uninitialised: bool,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }

@@ -27,3 +27,8 @@ pub type Text = smol_str::SmolStr;
 
 /// The number that the controller gives an event when it takes it. It is never used again.
 pub type RunId = i64;
+
+/// For serde's `skip_serializing_if`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -11,7 +11,7 @@ mod traits;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rowcall_common::{Params, Text, limits};
+use rowcall_common::{Params, Text, is_default, limits};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -22,10 +22,6 @@ pub use load::load;
 
 /// The version of the stored form.
 const FORMAT: u32 = 1;
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {

@@ -27,7 +27,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use rowcall_common::task::{NodeRef, Span};
-use rowcall_common::{EventStatus, Params, RunId, Text, Timestamp};
+use rowcall_common::{EventStatus, Params, RunId, Text, Timestamp, is_default};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -45,10 +45,6 @@ use node::Node;
 use scope::Scope;
 
 const ROOT: u32 = 0;
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 /// A relation of one scope.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
