@@ -29,6 +29,7 @@
 #![deny(missing_docs)]
 
 mod arguments;
+pub mod chunk;
 mod commands;
 mod event;
 pub mod job;
@@ -46,7 +47,7 @@ pub use event::Event;
 pub use rowcall_common::{EventStatus, Params};
 use rowcall_config::LogFormat;
 pub use rowcall_store::{Connection, SubmitError};
-pub use rowcall_taskserver::{Context, Registered, Registry, chunk};
+pub use rowcall_taskserver::{Context, Registered, Registry};
 pub use sqlx;
 
 use crate::arguments::{Arguments, Command};

@@ -66,20 +66,29 @@ words! {
 
 /// The counts of one step execution, summed over its partitions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[deny(missing_docs)]
 pub struct Metrics {
     /// Items that were read without an error, in chunks that committed.
     pub read: u64,
+    /// Items that were written, in chunks that committed.
     pub write: u64,
+    /// Items that the processor dropped.
     pub filter: u64,
+    /// Chunks that committed.
     pub commit: u64,
+    /// Chunks that were rolled back.
     pub rollback: u64,
+    /// The reader's errors that were skipped.
     pub read_skip: u64,
+    /// The processor's errors that were skipped.
     pub process_skip: u64,
-    /// Errors, of which one may have cost a whole chunk.
+    /// The writer's errors that were skipped, of which one may have cost a whole chunk.
     pub write_skip: u64,
 }
 
+#[deny(missing_docs)]
 impl Metrics {
+    /// Skipped errors of all three kinds.
     pub fn skips(&self) -> u64 {
         self.read_skip + self.process_skip + self.write_skip
     }
@@ -104,18 +113,25 @@ impl std::ops::Add for Metrics {
 
 /// One start of a step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[deny(missing_docs)]
 pub struct StepExecution {
     /// Unique within its job instance.
     pub id: u32,
+    /// The step's id in the job XML.
     pub step_name: Text,
     /// The number of the job execution that it belongs to.
     pub execution: u32,
+    /// How it stands.
     pub batch_status: BatchStatus,
     /// `None` while it runs.
     pub exit_status: Option<Text>,
+    /// When it started.
     pub start: Timestamp,
+    /// `None` while it runs.
     pub end: Option<Timestamp>,
+    /// Its counts.
     pub metrics: Metrics,
+    /// What its artifacts have kept for a restart.
     pub persistent_data: Data,
     /// What a command, a query or a chunk step gave.
     pub outputs: Params,
@@ -230,6 +246,7 @@ pub struct Partition {
 
 /// How a step is divided.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[deny(missing_docs)]
 pub struct PartitionPlan {
     /// The properties of each partition.
     pub partitions: Vec<Params>,

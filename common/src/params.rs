@@ -23,6 +23,7 @@ pub struct Params(BTreeMap<Text, Text>);
 #[error("{0}")]
 pub struct ParamsError(String);
 
+#[deny(missing_docs)]
 impl Params {
     /// No parameters.
     pub const fn new() -> Self {
@@ -45,6 +46,7 @@ impl Params {
     }
 
     /// Adds all of `later`, whose values win.
+    #[doc(hidden)]
     pub fn overlay(&mut self, later: &Self) {
         self.0.extend(later.iter().map(|(name, value)| (name.clone(), value.clone())));
     }
@@ -60,6 +62,7 @@ impl Params {
     }
 
     /// The size that counts against [`limits::PARAMS_BYTES`].
+    #[doc(hidden)]
     pub fn bytes(&self) -> usize {
         self.iter().map(|(name, value)| name.len() + value.len() + 2).sum()
     }
@@ -70,6 +73,7 @@ impl Params {
     }
 
     /// Checks that every name and value can be stored and handed to a task.
+    #[doc(hidden)]
     pub fn validate(&self) -> Result<(), ParamsError> {
         check_size(self.bytes())?;
         for (name, value) in self.iter() {

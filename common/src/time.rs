@@ -13,26 +13,31 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timestamp(pub i64);
 
+#[deny(missing_docs)]
 impl Timestamp {
     /// The time on this host's own clock.
     pub fn on_this_host() -> Self {
         Self(Utc::now().timestamp_micros())
     }
 
+    #[doc(hidden)]
     pub fn from_second(second: i64) -> Self {
         Self(second.saturating_mul(1_000_000))
     }
 
     /// Whole seconds since 1970, rounded down.
+    #[doc(hidden)]
     pub fn second(self) -> i64 {
         self.0.div_euclid(1_000_000)
     }
 
+    /// The same instant, as chrono has it.
     pub fn to_utc(self) -> DateTime<Utc> {
         DateTime::from_timestamp_micros(self.0).unwrap_or(DateTime::<Utc>::MAX_UTC)
     }
 
     /// RFC 3339, to the microsecond.
+    #[doc(hidden)]
     pub fn precisely(self) -> String {
         self.to_utc().to_rfc3339_opts(SecondsFormat::Micros, true)
     }

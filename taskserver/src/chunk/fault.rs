@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+/// What the parts of a step return.
 pub type Result<T, E = Fault> = std::result::Result<T, E>;
 
 /// Any error becomes a fatal fault through `?`.
@@ -19,14 +20,17 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// A [`Fault::Bad`] with this cause.
     pub fn bad(cause: impl fmt::Display) -> Self {
         Self::Bad(cause.to_string())
     }
 
+    /// A [`Fault::Transient`] with this cause.
     pub fn transient(cause: impl fmt::Display) -> Self {
         Self::Transient(cause.to_string())
     }
 
+    /// A [`Fault::Fatal`] with this cause.
     pub fn fatal(cause: impl fmt::Display) -> Self {
         Self::Fatal(cause.to_string())
     }

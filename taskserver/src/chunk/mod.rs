@@ -4,6 +4,8 @@
 //! task, under a fence. `read/`, `process/` and `write/` hold the built-in parts, each folder with
 //! the way that a definition spells them.
 
+#![deny(missing_docs)]
+
 mod convert;
 mod cut;
 mod definition;
@@ -28,7 +30,6 @@ pub(crate) use definition::build;
 pub use fault::{Fault, Result};
 pub use job::Streams;
 pub use parts::{Batch, Policy, Position, Processor, Reader, Writer};
-#[doc(hidden)]
 pub use read::Sheet;
 pub use record::Record;
 pub use rowcall_store::chunk::{Kind, Value};

@@ -62,10 +62,12 @@ pub trait Processor: Send {
         Ok(())
     }
 
+    /// Starts afresh, or from a position that this processor gave earlier.
     fn open(&mut self, _at: Option<&Position>) -> Result<()> {
         Ok(())
     }
 
+    /// All that it remembers of the records so far.
     fn position(&mut self) -> Result<Position> {
         Ok(Position::Null)
     }
@@ -161,6 +163,7 @@ pub struct Batch<'a> {
 }
 
 impl Batch<'_> {
+    /// The records that are neither filtered out nor bad.
     pub fn records(&self) -> impl Iterator<Item = &Record> {
         self.items.iter().filter(|item| item.fate == Fate::Kept).map(|item| &item.record)
     }

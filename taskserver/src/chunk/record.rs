@@ -162,10 +162,12 @@ pub struct Record {
 }
 
 impl Record {
+    /// A record without fields.
     pub fn new() -> Self {
         Self::default()
     }
 
+    /// A field's value, if the record has the field.
     pub fn get(&self, name: &str) -> Option<Value<'_>> {
         find(&self.shape.names, name).map(|index| self.row.get(index))
     }
@@ -229,6 +231,7 @@ impl Record {
         shape.provenances.clear();
     }
 
+    /// The names and values, in order.
     pub fn fields(&self) -> impl Iterator<Item = (&str, Value<'_>)> {
         self.shape.names.iter().map(String::as_str).zip(self.row.iter())
     }

@@ -22,6 +22,7 @@ pub trait Batchlet: Send + Sync {
 /// and a step's the rest.
 #[allow(unused_variables, reason = "the names tell an implementer what is given")]
 pub trait Listener: Send {
+    /// Before an execution's first step.
     fn before_job(&mut self) -> Result<()> {
         Ok(())
     }
@@ -31,6 +32,7 @@ pub trait Listener: Send {
         Ok(())
     }
 
+    /// Before the step opens or runs anything.
     fn before_step(&mut self) -> Result<()> {
         Ok(())
     }
@@ -40,6 +42,7 @@ pub trait Listener: Send {
         Ok(())
     }
 
+    /// Before a chunk's first item is read.
     fn before_chunk(&mut self) -> Result<()> {
         Ok(())
     }
@@ -54,6 +57,7 @@ pub trait Listener: Send {
         Ok(())
     }
 
+    /// Before each call of the reader.
     fn before_read(&mut self) -> Result<()> {
         Ok(())
     }
@@ -63,10 +67,12 @@ pub trait Listener: Send {
         Ok(())
     }
 
+    /// The reader has failed. A skip or a retry is told after this.
     fn on_read_error(&mut self, error: &Fault) -> Result<()> {
         Ok(())
     }
 
+    /// Before the processor is given the item.
     fn before_process(&mut self, item: &Record) -> Result<()> {
         Ok(())
     }
@@ -76,42 +82,52 @@ pub trait Listener: Send {
         Ok(())
     }
 
+    /// The processor has failed. A skip or a retry is told after this.
     fn on_process_error(&mut self, item: &Record, error: &Fault) -> Result<()> {
         Ok(())
     }
 
+    /// Before the writer is given the chunk's items.
     fn before_write(&mut self, items: &[&Record]) -> Result<()> {
         Ok(())
     }
 
+    /// The items are written, and not yet committed.
     fn after_write(&mut self, items: &[&Record]) -> Result<()> {
         Ok(())
     }
 
+    /// The writer has failed. A skip or a retry is told after this.
     fn on_write_error(&mut self, items: &[&Record], error: &Fault) -> Result<()> {
         Ok(())
     }
 
+    /// The reader's error is skipped.
     fn on_skip_read(&mut self, error: &Fault) -> Result<()> {
         Ok(())
     }
 
+    /// The processor's error is skipped, and the item with it.
     fn on_skip_process(&mut self, item: &Record, error: &Fault) -> Result<()> {
         Ok(())
     }
 
+    /// The writer's error is skipped.
     fn on_skip_write(&mut self, items: &[&Record], error: &Fault) -> Result<()> {
         Ok(())
     }
 
+    /// The reader's error is about to be retried.
     fn on_retry_read(&mut self, error: &Fault) -> Result<()> {
         Ok(())
     }
 
+    /// The processor's error is about to be retried.
     fn on_retry_process(&mut self, item: &Record, error: &Fault) -> Result<()> {
         Ok(())
     }
 
+    /// The writer's error is about to be retried.
     fn on_retry_write(&mut self, items: &[&Record], error: &Fault) -> Result<()> {
         Ok(())
     }
@@ -124,6 +140,7 @@ pub trait CheckpointAlgorithm: Send {
         Ok(0)
     }
 
+    /// Called when a chunk starts.
     fn begin(&mut self) -> Result<()> {
         Ok(())
     }
@@ -139,6 +156,7 @@ pub trait CheckpointAlgorithm: Send {
 
 /// Divides a step. In xJCL, it is the parameterizer.
 pub trait Mapper: Send {
+    /// Gives the partitions, before any of them runs.
     fn map(&mut self) -> Result<PartitionPlan>;
 }
 
@@ -151,10 +169,12 @@ pub trait Collector: Send {
 /// Hears from each partition in turn, when all have ended: first its data, then its statuses.
 #[allow(unused_variables, reason = "the names tell an implementer what is given")]
 pub trait Analyzer: Send {
+    /// Takes one value that the partition's collector gave.
     fn analyze_data(&mut self, data: &Data) -> Result<()> {
         Ok(())
     }
 
+    /// Takes how the partition ended.
     fn analyze_status(&mut self, batch_status: BatchStatus, exit_status: &str) -> Result<()> {
         Ok(())
     }
@@ -163,6 +183,7 @@ pub trait Analyzer: Send {
 /// Stands around a step's partitions. In xJCL, it is the synchronization.
 #[allow(unused_variables, reason = "the names tell an implementer what is given")]
 pub trait Reducer: Send {
+    /// Before any partition runs.
     fn begin(&mut self) -> Result<()> {
         Ok(())
     }
@@ -177,6 +198,7 @@ pub trait Reducer: Send {
         Ok(())
     }
 
+    /// The last call, which is told whether the partitions have completed.
     fn after_completion(&mut self, committed: bool) -> Result<()> {
         Ok(())
     }
@@ -185,9 +207,11 @@ pub trait Reducer: Send {
 /// What follows one iteration of a [`JobStep`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
+    /// Go on.
     Continue,
     /// Go on, after a checkpoint.
     Checkpoint,
+    /// The step has done its work.
     Complete,
 }
 

@@ -97,6 +97,7 @@ macro_rules! slate {
                 self.with_slate(|slate| slate.exit_status.clone().map(String::from))
             }
 
+            /// Sets the exit status, which otherwise follows from how the work ends.
             pub fn set_exit_status(&self, exit_status: impl AsRef<str>) {
                 self.with_slate(|slate| {
                     slate.exit_status = Some(text::message(exit_status.as_ref()))
@@ -122,6 +123,7 @@ slate!(JobContext, job);
 slate!(StepContext, step);
 
 impl JobContext {
+    /// The job's id, which is its map's.
     pub fn name(&self) -> &str {
         &self.contexts().call.job_name
     }
@@ -136,6 +138,7 @@ impl JobContext {
         self.0.task.work.node.execution
     }
 
+    /// The job's own properties, with their values filled in.
     pub fn properties(&self) -> &Params {
         &self.contexts().call.job_properties
     }
@@ -151,6 +154,7 @@ impl JobContext {
 }
 
 impl StepContext {
+    /// The step's id in the job XML.
     pub fn name(&self) -> &str {
         &self.contexts().call.step_name
     }
@@ -160,6 +164,7 @@ impl StepContext {
         self.contexts().call.step_id
     }
 
+    /// The step's own properties, with their values filled in.
     pub fn properties(&self) -> &Params {
         &self.contexts().call.step_properties
     }

@@ -3,6 +3,8 @@
 //! A job's task carries a call. `driver` makes the call's artifacts and runs the listeners around
 //! the work, which is an ordinary task or the ordinary chunk loop.
 
+#![deny(missing_docs)]
+
 mod artifacts;
 mod context;
 mod driver;

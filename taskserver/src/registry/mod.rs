@@ -1,5 +1,7 @@
 //! A Rust program's own tasks.
 
+#![deny(missing_docs)]
+
 mod context;
 mod job;
 mod parts;

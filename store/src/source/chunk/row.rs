@@ -29,18 +29,25 @@ pub enum Kind {
 
 /// One field's value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deny(missing_docs)]
 pub struct Value<'a> {
+    /// What the text stands for.
     pub kind: Kind,
+    /// The value, spelt as its kind says.
     pub text: &'a str,
 }
 
+#[deny(missing_docs)]
 impl<'a> Value<'a> {
+    /// No value.
     pub const NULL: Self = Self { kind: Kind::Null, text: "" };
 
+    /// `text` must be spelt as [`Kind`] shows.
     pub fn new(kind: Kind, text: &'a str) -> Self {
         Self { kind, text }
     }
 
+    /// Whether it is [`Value::NULL`], which empty text is not.
     pub fn is_null(&self) -> bool {
         self.kind == Kind::Null
     }

@@ -19,6 +19,7 @@ const MOST_ROWS: usize = 100_000;
 /// What the column of dates is mostly called. Such a name tells the header from a title.
 const USUAL_NAMES: [&str; 7] = ["date", "day", "from", "datum", "name", "description", "日期"];
 
+/// The rows of a small file of delimited text, read at once.
 pub struct Sheet {
     /// They are empty if the file has no header.
     pub names: Vec<String>,
@@ -34,6 +35,7 @@ fn is_all_numbers(text: &str) -> bool {
 }
 
 impl Sheet {
+    /// Reads the file as a `csv` reader would.
     pub fn read(path: &Path, encoding: Option<&str>, date_format: Option<&str>) -> Result<Self> {
         let label = encoding.unwrap_or("utf-8");
         let Some(encoding) = encoding_rs::Encoding::for_label_no_replacement(label.as_bytes())
