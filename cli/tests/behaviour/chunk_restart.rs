@@ -6,7 +6,7 @@ use rowcall_testkit::{
 };
 
 use crate::chunk_support::{
-    GATE, Gate, LOAD, chunk, counts, define, failure, ids, ids_in, workbook_cells,
+    GATE, Gate, LOAD, chunk, counts, define, failure, ids, ids_in, trigger, workbook_cells,
 };
 
 on_every_database!(
@@ -41,24 +41,6 @@ fn ten_rows(p: &Project, keys: &str) {
 
 fn gated() -> String {
     format!("processors = [{GATE}]")
-}
-
-/// Makes a statement fail where the condition holds, until the table `faults` is emptied.
-fn trigger(p: &Project, statement: &str, condition: &str) {
-    let when = format!("{condition} AND EXISTS (SELECT 1 FROM faults)");
-    let head = format!("CREATE TRIGGER fault AFTER {statement} FOR EACH ROW");
-    p.sql("CREATE TABLE faults (id INTEGER); INSERT INTO faults VALUES (1)");
-    p.sql(&p.kind.pick(
-        format!("{head} WHEN {when} BEGIN SELECT RAISE(FAIL, 'not tonight'); END"),
-        format!(
-            "CREATE FUNCTION fault() RETURNS trigger LANGUAGE plpgsql AS \
-             $$ BEGIN IF {when} THEN RAISE 'not tonight'; END IF; RETURN NEW; END $$; \
-             {head} EXECUTE FUNCTION fault()"
-        ),
-        format!(
-            "{head} IF {when} THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not tonight'; END IF"
-        ),
-    ));
 }
 
 fn mend_and_restart(p: &Project) {

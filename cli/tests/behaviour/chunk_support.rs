@@ -54,6 +54,24 @@ pub fn counts(p: &Project, eventid: &str) -> String {
     names.map(|name| outputs[name].as_str().unwrap_or("none")).join(" ")
 }
 
+/// Makes a statement fail where the condition holds, until the table `faults` is emptied.
+pub fn trigger(p: &Project, statement: &str, condition: &str) {
+    let when = format!("{condition} AND EXISTS (SELECT 1 FROM faults)");
+    let head = format!("CREATE TRIGGER fault AFTER {statement} FOR EACH ROW");
+    p.sql("CREATE TABLE faults (id INTEGER); INSERT INTO faults VALUES (1)");
+    p.sql(&p.kind.pick(
+        format!("{head} WHEN {when} BEGIN SELECT RAISE(FAIL, 'not tonight'); END"),
+        format!(
+            "CREATE FUNCTION fault() RETURNS trigger LANGUAGE plpgsql AS \
+             $$ BEGIN IF {when} THEN RAISE 'not tonight'; END IF; RETURN NEW; END $$; \
+             {head} EXECUTE FUNCTION fault()"
+        ),
+        format!(
+            "{head} IF {when} THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not tonight'; END IF"
+        ),
+    ));
+}
+
 /// The values of a workbook's first sheet, with blanks between them.
 pub fn workbook_cells(file: &std::path::Path) -> String {
     let mut workbook =

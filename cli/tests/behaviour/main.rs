@@ -52,4 +52,5 @@ mod run_logs;
 mod schedules;
 mod second_thoughts;
 mod splits;
+mod submit_and_wait;
 mod under_load;
