@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Text;
 use crate::progress::TaskProgress;
 use crate::status::words;
-use crate::task::{AttemptRef, Effect, Report, Signal, Task};
+use crate::task::{AttemptRef, Effect, Report, Signal, Task, grouped};
 
 words! {
     /// What a process is for.
@@ -43,6 +43,8 @@ pub struct Server {
     pub only_event: Option<Text>,
     /// The names of the tasks that only wait, and so hold no capacity.
     pub weightless: BTreeSet<Text>,
+    /// A task server whose calls come through the broker.
+    pub is_relayed: bool,
 }
 
 impl Server {
@@ -57,32 +59,40 @@ impl Server {
 }
 
 /// Hands in reports and asks for tasks, in one transaction.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Exchange {
     /// 1 for a server's first exchange, then one more after each reply. After an error, the very
     /// same exchange is sent again: if it had committed, the reply holds the same claims.
     pub number: u64,
     pub reports: Vec<Report>,
-    /// For each earlier exchange that granted one of the reported tasks: its number, and those of
-    /// its tasks that are still unreported.
-    pub still_held: Vec<(u64, Vec<Task>)>,
+    /// One for each earlier exchange that granted one of the reported tasks.
+    pub still_held: Vec<Held>,
     /// What the reported tasks printed, where they printed anything.
     pub logs: Vec<TaskLog>,
     /// The weight that the server can start now. One that is draining starts nothing at all.
     pub free: Option<u32>,
 }
 
+/// Those of an exchange's tasks that are still unreported.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Held {
+    pub exchange: u64,
+    #[serde(with = "grouped")]
+    pub tasks: Vec<Task>,
+}
+
 /// The reply to an [`Exchange`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Granted {
     /// They fit `free`; or there is one, heavier than the capacity, and all capacity is free.
+    #[serde(with = "grouped")]
     pub tasks: Vec<Task>,
     /// The next task does not fit, and the server drains for it.
     pub blocked: bool,
 }
 
 /// Shows that a process lives.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub draining: bool,
     /// What running tasks have printed, where that grew since the last heartbeat.
@@ -92,7 +102,7 @@ pub struct Heartbeat {
 }
 
 /// The reply to a [`Heartbeat`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pulse {
     /// Every signal in force, for all servers. One is repeated until its attempts are reported.
     pub signals: Vec<Signal>,

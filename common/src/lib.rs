@@ -11,6 +11,7 @@ pub mod params;
 pub mod path;
 pub mod progress;
 pub mod status;
+pub mod submission;
 pub mod tally;
 pub mod task;
 pub mod text;

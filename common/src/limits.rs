@@ -30,6 +30,12 @@ pub const COUNT: u32 = 1_000_000_000;
 /// The longest timeout or delay: ten years.
 pub const SECONDS: f64 = 315_360_000.0;
 
+/// Bytes in a description, target, issuer or reason. MySQL's `TEXT` holds four times as much.
+pub const NOTE_BYTES: usize = 16_000;
+
+/// Bytes in a message on the broker's queue of events.
+pub const BROKER_MESSAGE_BYTES: usize = 16 << 20;
+
 /// Bytes kept of a message.
 pub const MESSAGE_BYTES: usize = 2000;
 

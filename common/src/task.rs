@@ -102,6 +102,10 @@ impl Task {
         AttemptRef { node: self.work.node, item: self.turn.item, attempt: self.turn.attempt }
     }
 
+    pub fn shares_work(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.work, &other.work)
+    }
+
     /// Every parameter, with this task's own split value.
     pub fn params(&self) -> Params {
         let mut params = self.work.params.clone();
@@ -125,6 +129,29 @@ impl Task {
     pub fn key(&self) -> String {
         let identity = format!("{}/{}/{}", self.run_key(), self.turn.generation, self.path());
         blake3::hash(identity.as_bytes()).to_hex()[..32].to_owned()
+    }
+}
+
+/// For serde's `with`: writes what neighbouring tasks of one node share only once.
+pub mod grouped {
+    use serde::{Deserializer, Serializer};
+
+    use super::{Arc, Deserialize, Serialize, Task, Turn, Work};
+
+    pub fn serialize<S: Serializer>(tasks: &[Task], serializer: S) -> Result<S::Ok, S::Error> {
+        let groups: Vec<(&Work, Vec<&Turn>)> = tasks
+            .chunk_by(Task::shares_work)
+            .map(|group| (&*group[0].work, group.iter().map(|task| &task.turn).collect()))
+            .collect();
+        groups.serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Task>, D::Error> {
+        let groups = Vec::<(Arc<Work>, Vec<Turn>)>::deserialize(deserializer)?;
+        let tasks_of = |(work, turns): (Arc<Work>, Vec<Turn>)| {
+            turns.into_iter().map(move |turn| Task { work: work.clone(), turn })
+        };
+        Ok(groups.into_iter().flat_map(tasks_of).collect())
     }
 }
 

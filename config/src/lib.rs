@@ -1,5 +1,6 @@
 //! Rowcall's settings and map files. Nothing here knows the database.
 
+mod broker;
 mod console;
 mod document;
 mod duration;
@@ -7,6 +8,7 @@ pub mod map_file;
 mod settings;
 mod variables;
 
+pub use broker::{BrokerSettings, Transport};
 pub use console::ConsoleSettings;
 pub use document::{Document, FileError};
 pub use duration::Seconds;

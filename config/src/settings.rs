@@ -11,7 +11,7 @@ use rowcall_common::Params;
 use serde::de::{self, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{ConsoleSettings, Document, FileError, Seconds, Variables};
+use crate::{BrokerSettings, ConsoleSettings, Document, FileError, Seconds, Transport, Variables};
 
 /// The commented settings file that a new project starts with.
 pub const DEFAULT_FILE: &str = include_str!("default.toml");
@@ -33,6 +33,7 @@ const VARIABLE_KEYS: &[&str] = &[
     "taskserver.task_files",
     "taskserver.grace",
     "taskserver.listen",
+    "taskserver.transport",
     "console.listen",
     "console.token",
     "console.viewer_token",
@@ -40,6 +41,9 @@ const VARIABLE_KEYS: &[&str] = &[
     "log.format",
     "log.tasks",
     "alerts.map",
+    "broker.url",
+    "broker.prefix",
+    "broker.outcomes",
 ];
 
 /// All settings. There is no `Debug`, since URLs hold passwords.
@@ -53,12 +57,16 @@ pub struct Settings {
     pub console: ConsoleSettings,
     pub log: LogSettings,
     pub alerts: AlertSettings,
+    pub broker: BrokerSettings,
     /// It always has `default`.
     #[serde(skip_serializing)]
     pub sources: BTreeMap<String, Source>,
     /// The variables that the file takes secrets from. Commands do not inherit them.
     #[serde(skip)]
     pub secret_variables: BTreeSet<String>,
+    /// Nothing names a database or a source `default`, so both are the SQLite file of a new project.
+    #[serde(skip)]
+    pub database_is_assumed: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -89,6 +97,7 @@ pub struct TaskServerSettings {
     /// Without one, `taskdefine.toml` beside the settings, if it exists.
     pub task_files: Vec<PathBuf>,
     pub grace: Seconds,
+    pub transport: Transport,
     /// Where it serves its health and metrics.
     pub listen: Option<String>,
 }
@@ -133,8 +142,10 @@ impl Default for Settings {
             console: ConsoleSettings::default(),
             log: LogSettings::default(),
             alerts: AlertSettings::default(),
+            broker: BrokerSettings::default(),
             sources: BTreeMap::new(),
             secret_variables: BTreeSet::new(),
+            database_is_assumed: false,
         }
     }
 }
@@ -157,6 +168,7 @@ impl Default for TaskServerSettings {
             capacity: const { NonZeroU32::new(8).expect("not zero") },
             task_files: Vec::new(),
             grace: Seconds(Duration::from_secs(5)),
+            transport: Transport::Broker,
             listen: None,
         }
     }
@@ -187,6 +199,10 @@ impl Settings {
         };
         let mut written: Self = document.parse()?;
         let written_database = resolve_url(&written.database, &folder, &mut variables);
+        let broker =
+            written.broker.url.take().map(|url| resolve_url(&url, &folder, &mut variables));
+        written.broker.url = broker.clone().and_then(Result::ok);
+        let names_database = document.parse::<toml::Table>()?.contains_key("database");
         let mut sources = std::mem::take(&mut written.sources);
         for source in sources.values_mut() {
             source.url =
@@ -200,6 +216,12 @@ impl Settings {
 
         written.database.clear();
         let mut settings = written.with_variables(&variables)?;
+        settings.broker.fault = broker.and_then(Result::err);
+        override_sources(&mut sources, &variables);
+        settings.database_is_assumed = !names_database
+            && database.is_none()
+            && settings.database.is_empty()
+            && !sources.contains_key("default");
         if let Some(database) = database {
             settings.database = database.to_owned();
         } else if settings.database.is_empty() {
@@ -210,7 +232,6 @@ impl Settings {
         }
         let own = Source { url: Ok(settings.database.clone()), max_connections: None };
         sources.entry("default".to_owned()).or_insert(own);
-        override_sources(&mut sources, &variables);
         settings.console.expand_tokens(&mut variables);
         Ok(Self { sources, secret_variables: variables.used().clone(), ..settings })
     }
@@ -367,6 +388,7 @@ mod tests {
         shown.controller.retention = None;
         shown.controller.system_properties = Params::new();
         shown.alerts.map = None;
+        (shown.broker.url, shown.broker.outcomes) = (None, None);
         shown.console = ConsoleSettings::default();
         shown.taskserver.task_files.clear();
         assert_eq!(toml::to_string(&shown), toml::to_string(&Settings::default()));

@@ -18,6 +18,7 @@ mod stores;
 pub mod wire;
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rowcall_common::Text;
@@ -25,7 +26,7 @@ use rowcall_common::definitions::Definitions;
 use rowcall_common::operator::Command;
 use rowcall_config::Document;
 use rowcall_store::chunk::SkippedRow;
-use rowcall_store::{EventMarks, Found, Store};
+use rowcall_store::{EventMarks, Found, Store, Transport};
 use serde::{Deserialize, Serialize};
 
 pub use server::{Console, DEFAULT_ADDRESS};
@@ -36,8 +37,8 @@ pub enum Service {
     Console(Box<dyn Host>),
     /// All metrics.
     Controller,
-    /// The metrics that a task server's login may read.
-    TaskServer,
+    /// The metrics that a task server's login may read, if it has one.
+    TaskServer(Arc<dyn Transport>),
 }
 
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;

@@ -12,7 +12,7 @@ use rowcall_controller::inspect::{self, ServerView};
 use rowcall_store::{Keep, Result, Store, Wait};
 
 use crate::Service;
-use crate::reply::{Answer, Reply, reply};
+use crate::reply::{Answer, Problem, Reply, reply};
 use crate::routes::App;
 
 /// Counts end here, which keeps a scrape quick.
@@ -70,8 +70,13 @@ impl Page {
 }
 
 pub async fn metrics(app: &App) -> Answer<Reply> {
+    if matches!(&app.service, Service::TaskServer(transport) if transport.is_relayed()) {
+        return Err(Problem::missing(
+            "this task server has no database; a controller's or console's /metrics has its figures",
+        ));
+    }
     let (mut page, mut store) = (Page::default(), app.stores.lend().await?);
-    let sees_all = !matches!(app.service, Service::TaskServer);
+    let sees_all = !matches!(app.service, Service::TaskServer(_));
     let leader = if sees_all { store.lease().await?.holder } else { None };
     let servers = inspect::servers(&mut store, leader).await?;
     add_servers(&mut page, &servers);

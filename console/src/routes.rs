@@ -48,7 +48,12 @@ impl App {
             // Refused only for a path that another method has already.
             let _ = paths.insert(endpoint.path, endpoint.path);
         }
-        let (stores, commands) = (Stores::new(database), Semaphore::new(COMMANDS));
+        let transport: &dyn rowcall_store::Transport = match &service {
+            Service::TaskServer(transport) => &**transport,
+            _ => &database,
+        };
+        let (stores, commands) =
+            (Stores::new(database.clone(), transport), Semaphore::new(COMMANDS));
         Self { stores, service, commands, guard, pace: Pace::default(), endpoints, paths }
     }
 

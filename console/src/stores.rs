@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
-use rowcall_store::{Database, Store};
+use rowcall_store::{Database, Line, Store, Transport};
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 use crate::reply::{Answer, Problem};
@@ -22,7 +22,7 @@ pub struct Stores {
     pub database: Database,
     idle: RefCell<Vec<Store>>,
     turns: Semaphore,
-    health: Mutex<(Store, Option<(Instant, bool)>)>,
+    health: Mutex<(Line, Option<(Instant, bool)>)>,
 }
 
 pub struct Lent<'a> {
@@ -32,8 +32,9 @@ pub struct Lent<'a> {
 }
 
 impl Stores {
-    pub fn new(database: Database) -> Self {
-        let health = Mutex::new((database.store().with_patience(HEALTH_PATIENCE), None));
+    /// The health is that of `transport`.
+    pub fn new(database: Database, transport: &dyn Transport) -> Self {
+        let health = Mutex::new((transport.line(HEALTH_PATIENCE), None));
         Self { database, idle: RefCell::default(), turns: Semaphore::new(CONNECTIONS), health }
     }
 
@@ -52,12 +53,12 @@ impl Stores {
     }
 
     pub async fn is_healthy(&self) -> bool {
-        let (store, last) = &mut *self.health.lock().await;
+        let (line, last) = &mut *self.health.lock().await;
         if let Some((_, healthy)) = last.filter(|(when, _)| when.elapsed() < HEALTH_PERIOD) {
             return healthy;
         }
         // The first try may meet a connection that was cut while it was idle.
-        let ask = async { store.read_clock().await.is_ok() || store.read_clock().await.is_ok() };
+        let ask = async { line.ping().await.is_ok() || line.ping().await.is_ok() };
         let healthy = tokio::time::timeout(HEALTH_PATIENCE, ask).await.unwrap_or(false);
         last.insert((Instant::now(), healthy)).1
     }

@@ -1,50 +1,16 @@
 //! The JSON that both the API and the command line's `--json` give.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
 pub use crate::api::schedules::Schedule;
 use rowcall_common::operator::Verb;
 use rowcall_common::progress::TaskProgress;
-use rowcall_common::{Params, Text, Timestamp};
+pub use rowcall_common::submission::Time;
+use rowcall_common::{Params, Text};
 use rowcall_controller::inspect::{self, Entry, EventView, NodeView, ServerView};
 use rowcall_store::PastCommand;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-/// An instant, in RFC 3339.
-#[derive(Clone, Copy)]
-pub struct Time(pub Timestamp);
-
-impl Serialize for Time {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.0.precisely())
-    }
-}
-
-impl<'de> Deserialize<'de> for Time {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let time = chrono::DateTime::parse_from_rfc3339(&String::deserialize(deserializer)?).ok();
-        let time = time.filter(|it| chrono::Datelike::year(&it.to_utc()) <= 9999);
-        let fault =
-            || serde::de::Error::custom("write a time with its zone, like 2030-01-31T22:00:00Z");
-        time.map(|it| Self(Timestamp(it.timestamp_micros()))).ok_or_else(fault)
-    }
-}
-
-impl JsonSchema for Time {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        "Time".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": "string", "format": "date-time" })
-    }
-}
+use schemars::JsonSchema;
+use serde::Serialize;
 
 pub(crate) type Values = BTreeMap<Text, Text>;
 
@@ -361,6 +327,8 @@ pub struct Server {
     load: u64,
     running: usize,
     only_event: Option<Text>,
+    /// Its calls come through the broker.
+    relayed: bool,
     /// The names that it serves.
     tasks: Vec<Text>,
     starttime: Time,
@@ -380,6 +348,7 @@ impl From<ServerView> for Server {
             load,
             running,
             only_event: row.server.only_event,
+            relayed: row.server.is_relayed,
             tasks: row.server.catalog.into_keys().collect(),
             starttime: Time(row.start),
             heartbeat: Time(row.last_heartbeat),

@@ -28,6 +28,7 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON bt_taskinfos TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_signals TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_tasklogs TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_tallies TO rowcall_controller;
+GRANT SELECT, INSERT, DELETE ON bt_outcomes TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_purges TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_cursors TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_firings TO rowcall_controller;

@@ -12,7 +12,7 @@ GRANT INSERT ON bt_events TO rowcall_controller;
 GRANT SELECT, UPDATE, DELETE ON bt_events, bt_commands TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_lease, bt_servers, bt_plans, bt_runs, bt_journal,
   bt_tasks, bt_claims, bt_taskinfos, bt_signals, bt_tasklogs, bt_purges, bt_cursors, bt_firings,
-  bt_alerts, bt_tallies TO rowcall_controller;
+  bt_alerts, bt_tallies, bt_outcomes TO rowcall_controller;
 
 -- `rowcall taskserver`. It can neither change maps nor submit events.
 GRANT SELECT ON bt_migrations, bt_signals TO rowcall_taskserver;

@@ -23,6 +23,9 @@ pub enum Error {
     /// Rows changed between reading and writing. Nothing was committed.
     #[error("{0}")]
     Conflict(&'static str),
+    /// What went wrong with the broker, or behind it.
+    #[error("{0}")]
+    Broker(String),
     #[error("another controller has taken over")]
     Deposed,
     #[error("a row of {table} cannot be read: {cause}")]
@@ -39,6 +42,16 @@ impl Error {
     /// Whether the statement would have repeated a unique key.
     pub fn is_duplicate(&self) -> bool {
         matches!(self, Self::Sql(sqlx::Error::Database(error)) if error.is_unique_violation())
+    }
+
+    /// Whether the database refuses a value, and so would again: SQLSTATE's data exceptions,
+    /// broken constraints and exceeded limits.
+    pub fn is_about_values(&self) -> bool {
+        let Self::Sql(sqlx::Error::Database(error)) = self else { return false };
+        error.is_check_violation()
+            || error
+                .code()
+                .is_some_and(|code| code.len() == 5 && ["22", "23", "54"].contains(&&code[..2]))
     }
 
     pub(crate) fn damaged(table: &'static str, cause: impl ToString) -> Self {

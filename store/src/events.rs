@@ -68,6 +68,8 @@ pub struct EventRow {
     pub since: Option<Timestamp>,
     /// Its deadline has been told as missed.
     pub is_late: bool,
+    /// Why the message that it stands for could not become an event.
+    pub refusal: Option<Text>,
 }
 
 fn select(dialect: Dialect) -> String {
@@ -81,7 +83,7 @@ fn select(dialect: Dialect) -> String {
         "SELECT id, eventid, nodemapid, \
          CASE WHEN OCTET_LENGTH(params) <= {SHORT_PARAMS_BYTES} THEN params END, OCTET_LENGTH(params), \
          {weight}, {priority}, {runat}, CASE WHEN {rectime} IS NULL THEN 0 ELSE 1 END, \
-         lane, sortkey, due, since FROM bt_events"
+         lane, sortkey, due, since, refusal FROM bt_events"
     )
 }
 
@@ -108,6 +110,7 @@ fn read_event(row: &Row) -> Result<EventRow> {
         is_behind: lane == Some(SCHEDULE_LANE.as_bytes()),
         since: since.map(|since| Timestamp(since.saturating_abs())),
         is_late: since.is_some_and(i64::is_negative),
+        refusal: row.optional_text(13)?,
         waits_for_map: lane.is_some_and(|lane| lane.starts_with(MAP_LANE.as_bytes())),
     })
 }

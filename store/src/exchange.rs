@@ -1,6 +1,6 @@
 //! A task server's `exchange`, and the claims that it keeps in `bt_claims`.
 
-use rowcall_common::exchange::{Exchange, Granted, Revoked, Server, ServerState, TaskLog};
+use rowcall_common::exchange::{Exchange, Granted, Held, Revoked, Server, ServerState, TaskLog};
 use rowcall_common::task::{Report, Task};
 use rowcall_common::{Text, Timestamp};
 
@@ -118,13 +118,9 @@ impl Store {
         Ok(Ok(Granted { tasks: tasks.transpose()?.unwrap_or_default(), blocked: false }))
     }
 
-    async fn shrink_claims(
-        &mut self,
-        server: &Server,
-        still_held: &[(u64, Vec<Task>)],
-    ) -> Result<()> {
-        for (number, tasks) in still_held {
-            let number = *number as i64;
+    async fn shrink_claims(&mut self, server: &Server, still_held: &[Held]) -> Result<()> {
+        for Held { exchange, tasks } in still_held {
+            let number = *exchange as i64;
             if tasks.is_empty() {
                 let sql = "DELETE FROM bt_claims WHERE serverid = ? AND exchange = ?";
                 self.write(sql, &args![&server.id, number]).await?;

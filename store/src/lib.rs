@@ -3,6 +3,7 @@
 //! `sql/` hides what differs between the databases; every other module is one group of operations,
 //! written once. Nothing here knows what a map means or how a task runs.
 
+pub mod backoff;
 mod bookmarks;
 mod catalog;
 mod database;
@@ -18,10 +19,12 @@ mod journal;
 mod lease;
 mod migrate;
 mod operator;
+mod outcomes;
 mod packing;
 mod purge;
 mod queue;
 mod ready;
+mod relaying;
 mod reports;
 mod runs;
 mod schedules;
@@ -32,6 +35,7 @@ mod submit;
 mod tally;
 mod threads;
 mod tick;
+mod transport;
 mod wake;
 
 pub use bookmarks::{Bookmarks, Pending, Place};
@@ -43,8 +47,11 @@ pub use exchange::Claimed;
 pub use history::{Attempt, AttemptFilter, AttemptPlace, EventFilter, Found, Listed};
 pub use inspect::{LogEntry, LogKey, LogText, MapTitle, PastCommand, Stuck};
 pub use lease::{Lease, Term};
+pub use outcomes::Outcome;
+pub use packing::{pack, unpack};
 pub use purge::{EventMarks, PurgeFilter};
 pub use queue::{Backlog, QueuePlace, Queued, Wait};
+pub use relaying::Relaying;
 pub use reports::ReportBatch;
 pub use rowcall_schema::Dialect;
 pub use runs::{Keep, Part, Summary};
@@ -55,4 +62,5 @@ pub use sql::Store;
 pub use submit::{Connection, NewEvent, SubmitError};
 pub use threads::Threads;
 pub use tick::Tick;
+pub use transport::{Answer, Answers, Call, Line, Transport, usual_patience};
 pub use wake::{Topic, Waiter};

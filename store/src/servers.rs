@@ -67,14 +67,17 @@ pub fn new_server_id() -> Text {
 }
 
 impl Store {
-    /// Announces a process. It is safe to repeat.
+    /// Announces this process. It is safe to repeat.
     pub async fn join(&mut self, server: &Server) -> Result<()> {
+        self.join_from(server, &hostname(), std::process::id()).await
+    }
+
+    pub(crate) async fn join_from(&mut self, server: &Server, host: &str, pid: u32) -> Result<()> {
         let now = self.read_clock().await?.0;
         let profile = serde_json::to_string(server).expect("a profile is always JSON");
-        let (host, live) = (hostname(), ServerState::Live.as_str());
-        let pid = std::process::id();
+        let live = ServerState::Live.as_str();
         let row =
-            args![&server.id, &server.name, &host, pid, live, 0_i64, 0_i64, now, now, &profile];
+            args![&server.id, &server.name, host, pid, live, 0_i64, 0_i64, now, now, &profile];
         self.write_rows(&TABLE, Existing::Keep, &[row]).await
     }
 

@@ -1,11 +1,12 @@
 //! Inserting an event, on Rowcall's connection or inside an application's own transaction.
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use rowcall_common::text::quoted;
+use rowcall_common::submission::{self, Submission};
+use rowcall_common::text::{self, quoted};
 use rowcall_common::{Params, limits};
 use sqlx::{MySqlConnection, PgConnection, QueryBuilder, SqliteConnection};
 
-use crate::sql::{Arg, args};
+use crate::sql::{Arg, Existing, Table, args};
 use crate::{Dialect, Result, Store, Topic};
 
 /// The last second of MySQL's `TIMESTAMP`. A later `runat` would become NULL, and run at once.
@@ -77,6 +78,24 @@ impl<'a> Insert<'a> {
     }
 }
 
+impl TryFrom<Submission> for NewEvent {
+    type Error = String;
+
+    fn try_from(given: Submission) -> Result<Self, String> {
+        let plain = Self::of_map(given.nodemapid.trim().to_owned());
+        let description = submission::note("description", given.description)?;
+        Ok(Self {
+            eventid: given.eventid.unwrap_or(plain.eventid),
+            params: submission::params(given.params)?,
+            priority: given.priority.unwrap_or(plain.priority),
+            weight: given.weight.unwrap_or(plain.weight),
+            runat: given.runat.map(|it| it.0.to_utc()),
+            description: (!description.is_empty()).then(|| text::clean(&description).into_owned()),
+            ..plain
+        })
+    }
+}
+
 impl NewEvent {
     /// An event of this map, with an id made of the map's, the time and a random number.
     pub fn of_map(nodemapid: String) -> Self {
@@ -131,6 +150,32 @@ impl Store {
         };
         tx.commit(&[Topic::Inputs]).await?;
         Ok(Ok(inserted))
+    }
+
+    /// Why the event is no mere repeat of the one that has its id.
+    pub async fn clash(&mut self, event: &NewEvent) -> Result<Option<String>> {
+        let difference = match self.submitted(&event.eventid).await? {
+            Some((map, _)) if map != event.nodemapid => format!("the map {}", quoted(&map)),
+            Some((_, params)) if params != event.params => "other parameters".to_owned(),
+            _ => return Ok(None),
+        };
+        let id = quoted(&event.eventid);
+        Ok(Some(format!("event {id} exists already, with {difference}; choose another id")))
+    }
+
+    /// Stores what could not become an event as one that is rejected for this cause, so that
+    /// operators see it where they see all else. It is safe to repeat.
+    pub async fn set_aside(&mut self, eventid: &str, cause: &str, excerpt: &str) -> Result<()> {
+        const REFUSED: Table<4> = Table {
+            name: "bt_events",
+            columns: ["eventid", "nodemapid", "refusal", "description"],
+            keys: 1,
+        };
+        let (cause, excerpt) = (text::message(cause), text::clean(excerpt));
+        let excerpt = text::shorten(&excerpt, limits::NOTE_BYTES);
+        let mut tx = self.begin().await?;
+        tx.write_rows(&REFUSED, Existing::Keep, &[args![eventid, "", &cause, &*excerpt]]).await?;
+        tx.commit(&[Topic::Inputs]).await
     }
 }
 

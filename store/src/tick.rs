@@ -8,7 +8,7 @@ use rowcall_common::{RunId, Text};
 
 use crate::packing::pack;
 use crate::sql::{Existing, Table, args};
-use crate::{Duties, Lane, Part, Result, Store, Term, Topic, ready};
+use crate::{Duties, Lane, Part, Result, Store, Term, Topic, outcomes, ready};
 
 const SIGNALS: Table<2> = Table { name: "bt_signals", columns: ["runid", "payload"], keys: 1 };
 
@@ -32,6 +32,8 @@ pub struct Tick {
     pub parts: Vec<Part>,
     /// Leaves nothing in the journal: `bt_runs` is up to date once this tick has committed.
     pub flush: bool,
+    /// The ends of events are also kept for the broker.
+    pub publishes: bool,
     /// Large values of sub-maps that have completed, by run and part number.
     pub released: Vec<(RunId, i64)>,
     pub tasks: Vec<Task>,
@@ -58,6 +60,7 @@ impl Tick {
 impl Store {
     /// Commits the tick. After an error the term is void, since nobody knows whether it committed.
     pub async fn apply_tick(&mut self, term: &mut Term, tick: Tick) -> Result<()> {
+        let ended = if tick.publishes { outcomes::rows_of(&tick.parts) } else { Vec::new() };
         let routed = term.journal.route(tick.parts, tick.flush, Instant::now());
         let ready = ready::pack(tick.tasks, tick.row_tasks, &mut term.task_serial);
         let mut tx = self.begin().await?;
@@ -80,6 +83,7 @@ impl Store {
             topics.push(Topic::Tasks);
         }
         tx.add_tasks(&ready).await?;
+        tx.add_outcomes(&ended).await?;
         if !tick.withdrawals.is_empty() {
             let now = tx.database.clock().now();
             let report = |task| Report::new(task, Outcome::Withdrawn, Effect::None, now..now);
@@ -88,6 +92,9 @@ impl Store {
             tx.add_reports("", &reports).await?;
         }
         tx.commit(&topics).await?;
+        if !ended.is_empty() {
+            self.database.wakeups.wake(Topic::Outcomes);
+        }
         self.database.unwritten.add(&tick.tally);
         Ok(())
     }

@@ -18,7 +18,7 @@ const LONGEST_POLL: Duration = Duration::from_millis(20);
 const RESTING_POLL: Duration = Duration::from_millis(50);
 const REST: Duration = Duration::from_secs(2);
 
-/// For tasks on PostgreSQL, where polling only makes up for lost notifications.
+/// For tasks on PostgreSQL or through a broker, where polling only makes up for lost notifications.
 const LONGEST_NOTIFIED_POLL: Duration = Duration::from_millis(250);
 
 /// What a process can wait for.
@@ -28,6 +28,8 @@ pub enum Topic {
     Inputs,
     /// Ready tasks.
     Tasks,
+    /// Outcomes for the broker.
+    Outcomes,
 }
 
 impl Topic {
@@ -35,13 +37,14 @@ impl Topic {
         match self {
             Self::Inputs => "rowcall_inputs",
             Self::Tasks => "rowcall_tasks",
+            Self::Outcomes => "rowcall_outcomes",
         }
     }
 }
 
 /// Wake-ups inside this process, one for each topic.
 #[derive(Clone, Default)]
-pub(crate) struct Wakeups(Arc<[watch::Sender<()>; 2]>);
+pub(crate) struct Wakeups(Arc<[watch::Sender<()>; 3]>);
 
 impl Wakeups {
     pub fn wake(&self, topic: Topic) {
@@ -58,6 +61,11 @@ pub struct Waiter {
 }
 
 impl Database {
+    /// The wake-ups that this process gives itself.
+    pub fn wakeups(&self, topic: Topic) -> watch::Receiver<()> {
+        self.wakeups.0[topic as usize].subscribe()
+    }
+
     /// On PostgreSQL, the waiter holds a connection that listens.
     pub fn waiter(&self, topic: Topic) -> Waiter {
         let listener = match &*self.options {
@@ -68,7 +76,7 @@ impl Database {
         };
         let notified = listener.is_some() && topic == Topic::Tasks;
         Waiter {
-            woken: self.wakeups.0[topic as usize].subscribe(),
+            woken: self.wakeups(topic),
             last_work: Instant::now(),
             longest: if notified { LONGEST_NOTIFIED_POLL } else { LONGEST_POLL },
             listener,
@@ -77,6 +85,16 @@ impl Database {
 }
 
 impl Waiter {
+    /// One that a task of the caller's wakes, which ends with it.
+    pub fn woken_by<F>(listener: impl FnOnce(watch::Sender<()>) -> F) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (wake, woken) = watch::channel(());
+        let listener = Some(tokio::spawn(listener(wake)));
+        Self { woken, last_work: Instant::now(), longest: LONGEST_NOTIFIED_POLL, listener }
+    }
+
     /// Call it when a poll has found work.
     pub fn found_work(&mut self) {
         self.last_work = Instant::now();

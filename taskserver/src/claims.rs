@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rowcall_common::task::Task;
+use rowcall_common::exchange::Held;
 
 use crate::attempt::Attempt;
 
@@ -41,7 +41,7 @@ impl Claims {
     }
 
     /// What is left of each grant that has shrunk since the last call.
-    pub fn take_shrunk(&mut self) -> Vec<(u64, Vec<Task>)> {
+    pub fn take_shrunk(&mut self) -> Vec<Held> {
         let mut left = Vec::with_capacity(self.shrunk.len());
         for exchange in self.shrunk.drain(..) {
             let Some(grant) = self.grants.get_mut(&exchange) else { continue };
@@ -50,7 +50,7 @@ impl Claims {
             if tasks.is_empty() {
                 self.grants.remove(&exchange);
             }
-            left.push((exchange, tasks));
+            left.push(Held { exchange, tasks });
         }
         left
     }

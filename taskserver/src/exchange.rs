@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rowcall_common::exchange::{Exchange, Granted, Revoked, Server};
 use rowcall_common::task::Task;
-use rowcall_store::{Error, Result, Store, Waiter, new_server_id};
+use rowcall_store::{Error, Line, Result, Transport, Waiter, new_server_id};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
@@ -33,7 +33,8 @@ const GATHERING_GAP: Duration = Duration::from_millis(1);
 const LONGEST_GATHERING: Duration = Duration::from_millis(10);
 
 pub(crate) struct Loop {
-    pub store: Store,
+    pub transport: Arc<dyn Transport>,
+    pub line: Line,
     pub waiter: Waiter,
     pub launcher: Arc<Launcher>,
     pub finished: UnboundedReceiver<Vec<Finished>>,
@@ -79,7 +80,7 @@ impl Loop {
             if !self.join(&membership.server).await {
                 break;
             }
-            let beats = heartbeat::beat(self.store.database().clone(), membership.clone());
+            let beats = heartbeat::beat(self.transport.line(profile.lease / 2), membership.clone());
             self.heartbeat_runtime
                 .spawn(membership.revoked.clone().run_until_cancelled_owned(beats));
             match self.serve(&mut term).await? {
@@ -103,7 +104,7 @@ impl Loop {
     /// Returns false if the server was told to drain first.
     async fn join(&mut self, server: &Server) -> bool {
         let mut backoff = Backoff::up_to(server.lease / 10);
-        while let Err(error) = self.store.join(server).await {
+        while let Err(error) = self.line.join(server).await {
             self.outage.failed(&error);
             if self.drain.run_until_cancelled(sleep(backoff.pause())).await.is_none() {
                 return false;
@@ -115,7 +116,7 @@ impl Loop {
     }
 
     async fn leave(&mut self, server: &Server) {
-        let left = timeout(server.lease, self.store.leave(&server.id)).await;
+        let left = timeout(server.lease, self.line.leave(&server.id)).await;
         if let Err(error) = left.unwrap_or(Err(Error::Silent(server.lease))) {
             tracing::warn!("the task server could not sign off, and will count as lost: {error}");
         }
@@ -141,7 +142,7 @@ impl Loop {
                 if !self.wait_to_poll(term, if free == 0 { FULL_REST } else { rest }).await {
                     continue;
                 }
-                let ready = self.store.has_tasks_for(server, free);
+                let ready = self.line.has_tasks_for(server, free);
                 match self.drain.run_until_cancelled(ready).await {
                     Some(Ok(true)) => {}
                     Some(Err(error)) => {
@@ -234,7 +235,7 @@ impl Loop {
         };
         let send = async {
             let sent = Instant::now();
-            let mut reply = self.store.exchange(server, exchange).await;
+            let mut reply = self.line.exchange(server, exchange).await;
             // A repeated exchange is no sign of life if the first had committed.
             if matches!(reply, Ok(Ok(_))) {
                 membership.confirm(sent);
@@ -243,14 +244,11 @@ impl Loop {
             loop {
                 match reply {
                     Ok(reply) => return reply,
-                    Err(error @ Error::Conflict(_)) => {
-                        tracing::error!("{error}");
-                        return Err(Revoked);
-                    }
+
                     Err(error) => self.outage.failed(&error),
                 }
                 sleep(backoff.pause()).await;
-                reply = self.store.exchange(server, exchange).await;
+                reply = self.line.exchange(server, exchange).await;
             }
         };
         let reply = tokio::select! {

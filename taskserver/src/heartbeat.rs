@@ -7,7 +7,7 @@ use std::time::Instant;
 use rowcall_common::exchange::{Heartbeat, Revoked};
 use rowcall_common::progress::TaskProgress;
 use rowcall_common::task::{NodeRef, Signal};
-use rowcall_store::Database;
+use rowcall_store::Line;
 
 use crate::attempt::Attempt;
 use crate::backoff::Outage;
@@ -20,9 +20,9 @@ const BEATS_PER_LEASE: u32 = 20;
 const LOGS_PER_BEAT: usize = 16;
 
 /// Beats until the future is dropped or the server's claims are revoked.
-pub(crate) async fn beat(database: Database, membership: Arc<Membership>) {
+pub(crate) async fn beat(mut line: Line, membership: Arc<Membership>) {
     let lease = membership.server.lease;
-    let mut store = database.store().with_patience(lease / 2);
+
     let mut outage = Outage::of("the heartbeat");
     for number in 1.. {
         let sent = Instant::now();
@@ -30,7 +30,7 @@ pub(crate) async fn beat(database: Database, membership: Arc<Membership>) {
         let logs = printers.iter().filter_map(|it| lock(&it.log).snapshot(&it.task)).collect();
         let (draining, progress) = (membership.drain.is_cancelled(), progress(&membership));
         let heartbeat = Heartbeat { draining, logs, progress };
-        match store.heartbeat(&membership.server.id, &heartbeat).await {
+        match line.heartbeat(&membership.server.id, &heartbeat).await {
             Ok(Ok(pulse)) => {
                 outage.succeeded();
                 deliver(&pulse.signals, &membership);

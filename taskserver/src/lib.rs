@@ -4,7 +4,7 @@
 //! which one of the `kinds` runs, or a function from the [`Registry`].
 
 mod attempt;
-mod backoff;
+
 pub mod chunk;
 mod claims;
 mod definitions;
@@ -22,6 +22,7 @@ mod sources;
 mod template;
 
 pub use registry::{Context, Registered, Registry};
+use rowcall_store::backoff;
 pub use server::TaskServer;
 pub use sources::{SourceError, Sources};
 

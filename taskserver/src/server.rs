@@ -8,7 +8,7 @@ use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use rowcall_common::Text;
 use rowcall_common::exchange::{Role, Server};
 use rowcall_config::{FileError, Settings};
-use rowcall_store::{Database, Error, Threads, Topic, hostname};
+use rowcall_store::{Error, Threads, Transport, hostname, usual_patience};
 
 use tokio_util::sync::CancellationToken;
 
@@ -24,7 +24,7 @@ const LEASES_PER_CLEANING: u32 = 3;
 
 /// Runs the tasks that it has definitions for.
 pub struct TaskServer {
-    database: Database,
+    transport: Arc<dyn Transport>,
     profile: Server,
     kinds: BTreeMap<Text, Arc<dyn Kind>>,
     artifacts: Arc<Artifacts>,
@@ -39,7 +39,7 @@ impl TaskServer {
     /// # Errors
     /// Every fault in the definitions.
     pub fn new(
-        database: Database,
+        transport: Arc<dyn Transport>,
         settings: &Settings,
         registry: Registry,
     ) -> Result<Self, Vec<FileError>> {
@@ -60,10 +60,11 @@ impl TaskServer {
                 .filter(|it| it.1.only_waits())
                 .map(|it| it.0.clone())
                 .collect(),
+            is_relayed: transport.is_relayed(),
         };
         let grace = settings.taskserver.grace.0;
         Ok(Self {
-            database,
+            transport,
             profile,
             kinds,
             artifacts: artifacts.into(),
@@ -89,16 +90,16 @@ impl TaskServer {
         self.artifacts.names()
     }
 
-    /// Serves until it is told to stop, riding out any outage of the database.
+    /// Serves until it is told to stop, riding out any outage of the database or the broker.
     ///
     /// After `drain` it claims nothing more, lets running tasks finish or pause, hands in their
     /// reports and leaves. `end` does the same, but ends the running tasks.
     ///
     /// # Errors
-    /// The database is not usable at the start, or is away for a lease when the server is to end.
+    /// The database is out of reach for a lease when the server is to end.
     pub async fn run(self, drain: CancellationToken, end: CancellationToken) -> Result<(), Error> {
-        let Self { database, profile, kinds, artifacts, sources, grace, has_own_tasks } = self;
-        database.verify_schema().await?;
+        let Self { transport, profile, kinds, artifacts, sources, grace, has_own_tasks } = self;
+
         allow_open_files(profile.capacity);
         let heartbeat = Threads::start("rowcall-heartbeat", Some(1), profile.capacity);
         let tasks = Threads::start("rowcall-task", None, profile.capacity);
@@ -109,17 +110,18 @@ impl TaskServer {
             grace,
             // Orphans must be gone before their tasks can start elsewhere.
             processes: Processes::new(grace, grace.min(profile.lease / 2)),
-            clock: database.clock().clone(),
+            clock: transport.clock().clone(),
             file_runtime: watcher.as_ref().unwrap_or(&tasks).handle.clone(),
             user_runtime: users.as_ref().unwrap_or(&tasks).handle.clone(),
         };
-        tasks.handle.spawn(keep_clean(sources, database.clone()));
+        tasks.handle.spawn(keep_clean(sources, transport.clone(), profile.lease));
         let (sender, finished) = tokio::sync::mpsc::unbounded_channel();
         let launcher = Launcher { kinds, artifacts, host, finished: sender };
         let drain = drain.child_token();
         let exchanges = Loop {
-            store: database.store(),
-            waiter: database.waiter(Topic::Tasks),
+            line: transport.line(usual_patience(profile.lease)),
+            waiter: transport.task_waiter(),
+            transport,
             launcher: Arc::new(launcher),
             finished,
             task_runtime: tasks.handle.clone(),
@@ -156,12 +158,12 @@ fn allow_open_files(capacity: u32) {
     }
 }
 
-async fn keep_clean(sources: Sources, database: Database) {
+async fn keep_clean(sources: Sources, transport: Arc<dyn Transport>, lease: Duration) {
     let mut outage = Outage::of("deleting the marks of purged events");
     loop {
-        tokio::time::sleep(database.lease() * LEASES_PER_CLEANING).await;
+        tokio::time::sleep(lease * LEASES_PER_CLEANING).await;
         sources.close_idle();
-        match sources.clean_marks(&mut database.store()).await {
+        match sources.clean_marks(&mut transport.line(usual_patience(lease))).await {
             Ok(_) => outage.succeeded(),
             Err(error) => outage.failed(&error),
         }

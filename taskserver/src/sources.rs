@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_config::Settings;
 use rowcall_store::source::Source;
-use rowcall_store::{Database, Dialect, Error, Store};
+use rowcall_store::{Database, Dialect, Error, Line};
 
 /// The sources that the settings name. Each connects when it is first used.
 pub struct Sources(BTreeMap<String, Result<Arc<Source>, String>>);
@@ -57,10 +57,10 @@ impl Sources {
 
     /// Deletes the marks of purged events from the sources that this process has, and returns
     /// the number of events, counted once for each source. One that fails holds no other back.
-    pub async fn clean_marks(&self, store: &mut Store) -> Result<usize, SourceError> {
+    pub async fn clean_marks(&self, line: &mut Line) -> Result<usize, SourceError> {
         let (mut cleaned, mut failure) = (0, None);
         for source in self.0.values().flatten() {
-            match clean(source, store).await {
+            match clean(source, line).await {
                 Ok(count) => cleaned += count,
                 Err(error) => failure = failure.or(Some(SourceError::new(source.name(), error))),
             }
@@ -73,15 +73,15 @@ impl Sources {
     }
 }
 
-async fn clean(source: &Arc<Source>, store: &mut Store) -> Result<usize, Error> {
-    let mut cleaned = 0;
+async fn clean(source: &Arc<Source>, line: &mut Line) -> Result<usize, Error> {
+    let (mut cleaned, mut purges) = (0, Vec::new());
     loop {
-        let purges = store.purges(source.name()).await?;
+        purges = line.next_purges(source.name(), &purges).await?;
         if purges.is_empty() {
             return Ok(cleaned);
         }
         source.session().await.delete_marks(&purges).await?;
-        store.finish_purges(source.name(), &purges).await?;
+
         cleaned += purges.len();
     }
 }

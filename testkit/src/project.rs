@@ -4,10 +4,12 @@ use std::fs;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::TempDir;
 
+use crate::broker::Detour;
 use crate::{Database, Kind, Output, Process, eventually, work};
 
 /// Lines of each log and table that a failed test prints.
@@ -21,6 +23,8 @@ pub struct Project {
     database: Database,
     folder: TempDir,
     logs: TempDir,
+    detour: Option<Detour>,
+    is_direct: AtomicBool,
 }
 
 impl Project {
@@ -36,6 +40,8 @@ impl Project {
             database,
             folder: temporary("rowcall-project."),
             logs: temporary("rowcall-logs."),
+            detour: Detour::from_environment(),
+            is_direct: AtomicBool::new(false),
         };
         project.settings("");
         project.tasks(work::DEFINITIONS);
@@ -89,7 +95,22 @@ impl Project {
         self.program(&self.program, args)
     }
 
+    /// Keeps `ROWCALL_TEST_TRANSPORT` from this test, which has a task server work while no
+    /// controller does, is about its connections, or sets up a broker itself.
+    pub fn choose_own_transport(&self) {
+        self.is_direct.store(true, SeqCst);
+    }
+
+    /// What `ROWCALL_TEST_TRANSPORT` adds to the settings of the next process of this role.
+    pub fn transport_variables(&self, role: &str) -> Vec<(&'static str, &str)> {
+        let detour = self.detour.as_ref().filter(|_| !self.is_direct.load(SeqCst));
+        detour.map(|it| it.variables(role)).unwrap_or_default()
+    }
+
     pub fn spawn(&self, command: &mut Command) -> Process {
+        let words: Vec<_> =
+            command.get_args().map(|it| it.to_string_lossy().into_owned()).collect();
+        command.envs(words.iter().flat_map(|word| self.transport_variables(word)));
         let mut processes = self.processes();
         let process = Process::spawn(command, &self.logs.path().join(processes.len().to_string()));
         processes.push(process.clone());

@@ -40,13 +40,19 @@ impl Proxy {
 
     pub fn listening_on(address: IpAddr, database: &Connection) -> Self {
         let mut url = Url::parse(&database.url).expect("a server's URL");
-        let port = url.port().unwrap_or(database.kind.pick(0, 5432, 3306));
-        let server = (url.host_str().expect("a host").to_owned(), port);
+        url.set_port(url.port().or(Some(database.kind.pick(0, 5432, 3306))))
+            .expect("a URL with a host");
+        url.set_query(Some(database.kind.pick("", "sslmode=disable", "ssl-mode=disabled")));
+        Self::before_url(address, url.as_str())
+    }
+
+    /// Before any server, such as a broker.
+    pub fn before_url(address: IpAddr, url: &str) -> Self {
+        let mut url = Url::parse(url).expect("a server's URL");
+        let server = (url.host_str().expect("a host").to_owned(), url.port().expect("a port"));
         let listener = RUNTIME.block_on(TcpListener::bind((address, 0))).expect("a free port");
         let port = listener.local_addr().expect("an address").port();
         url.set_ip_host(address).and(url.set_port(Some(port))).expect("a URL with a host");
-        url.set_query(Some(database.kind.pick("", "sslmode=disable", "ssl-mode=disabled")));
-
         let faults = Arc::<Faults>::default();
         let shared = faults.clone();
         let listener = RUNTIME.spawn(async move {

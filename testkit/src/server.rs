@@ -1,4 +1,4 @@
-//! A database server of the test's own, to crash or to configure.
+//! A database server or a broker of the test's own, to crash or to configure.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -9,7 +9,8 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/dbserver")
 
 /// It is stopped, and its data deleted, when this value is dropped.
 pub struct Server {
-    kind: Kind,
+    /// A broker has none.
+    kind: Option<Kind>,
     folder: String,
     /// The administrator's URL.
     pub url: String,
@@ -18,27 +19,32 @@ pub struct Server {
 impl Server {
     /// Starts a server with durable commits, and these options of its own.
     pub fn start(kind: Kind, options: &[&str]) -> Self {
-        Self::launch(kind, &[&["start", kind.name()], options].concat())
+        Self::launch(Some(kind), &[&["start", kind.name()], options].concat())
     }
 
     /// Starts a server whose certificate is for `localhost` and signed by its file `ca.pem`.
     pub fn with_tls(kind: Kind) -> Self {
-        Self::launch(kind, &["start", "--tls", kind.name()])
+        Self::launch(Some(kind), &["start", "--tls", kind.name()])
     }
 
     /// Starts PgBouncer, in transaction mode, before this PostgreSQL.
     pub fn pgbouncer(&self) -> Self {
         let port = std::fs::read_to_string(self.path("port")).expect("a port");
-        Self::launch(Kind::Postgres, &["start", "pgbouncer", port.trim()])
+        Self::launch(Some(Kind::Postgres), &["start", "pgbouncer", port.trim()])
     }
 
-    fn launch(kind: Kind, args: &[&str]) -> Self {
+    /// Starts ActiveMQ. With `--tls`, its certificate is as that of [`Server::with_tls`].
+    pub fn activemq(options: &[&str]) -> Self {
+        Self::launch(None, &[&["start"], options, &["activemq"]].concat())
+    }
+
+    fn launch(kind: Option<Kind>, args: &[&str]) -> Self {
         let folder = dbserver(args);
         Self { kind, url: dbserver(&["url", &folder]), folder }
     }
 
     pub fn database(&self) -> Database {
-        Database::on_server(self.kind, &self.url)
+        Database::on_server(self.kind.expect("a database server"), &self.url)
     }
 
     pub fn path(&self, file: &str) -> PathBuf {

@@ -161,7 +161,9 @@ fn offline_settings(global: &Global, file: Option<&Path>) -> Result<Settings, Fi
 fn task_names(settings: &Settings, registry: Registry, faults: &mut Faults) -> Option<Vec<Text>> {
     let server = Database::new(&settings.database, settings.lease.0)
         .map_err(|error| Faults::of([error]))
-        .and_then(|database| TaskServer::new(database, settings, registry).map_err(Faults::of));
+        .and_then(|database| {
+            TaskServer::new(std::sync::Arc::new(database), settings, registry).map_err(Faults::of)
+        });
     let server = server.map_err(|found| faults.0.extend(found.0)).ok()?;
     Some(server.names().map(Text::from).collect())
 }

@@ -1,6 +1,7 @@
 //! One module for each command, or for a few that belong together.
 
 mod backfill;
+mod broker;
 mod calendar_csv;
 mod check;
 mod console;

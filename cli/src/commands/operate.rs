@@ -88,7 +88,7 @@ pub async fn await_result(
             tell();
         }
         if (unled || is_slow) && may_lead && !guest.is_running() {
-            *guest = Role::controller(project, process_name(None)?, true);
+            *guest = Role::guest(project, process_name(None)?);
         }
         tokio::select! {
             ended = guest.ended() => {

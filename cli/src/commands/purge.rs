@@ -32,7 +32,8 @@ pub async fn purge(project: &Project, options: &Purge) -> Result<()> {
         return print_line(format!("Would purge {events}."));
     }
     print_line(format!("Purged {events}."))?;
-    let cleaned = Sources::new(&project.settings).clean_marks(&mut store).await;
+    let cleaned =
+        Sources::new(&project.settings).clean_marks(&mut rowcall_store::Line::new(store)).await;
     if let Err(error) = cleaned {
         note(inline(&format!("note: marks are left for a task server to delete: {error}")));
     }

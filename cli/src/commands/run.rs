@@ -54,7 +54,7 @@ pub async fn run(project: &Project, options: &Run, registry: Registry) -> Result
     if plan.is_some() {
         note(inline(&format!("Event {} of map {map}", event.eventid)));
         let mut server = Role::task_server(server.only_event(&event.eventid));
-        let mut guest = Role::controller(project, process_name(None)?, true);
+        let mut guest = Role::guest(project, process_name(None)?);
         let ran = async {
             while let Some(Onward { commands, is_stopping }) = plan.take() {
                 for command in &commands {

@@ -1,5 +1,6 @@
 //! `rowcall controller`, `taskserver` and `serve`, and the roles that other commands borrow.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,10 +8,12 @@ use rowcall_common::Text;
 use rowcall_common::text::quoted;
 use rowcall_console::Service;
 use rowcall_controller::Options;
+use rowcall_store::{Relaying, Transport};
 use rowcall_taskserver::{Registry, TaskServer};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::broker;
 use super::console::{start_console, start_metrics};
 use crate::arguments::{Listening, Serving};
 use crate::project::{Faults, Project, Usage};
@@ -37,8 +40,22 @@ impl Role {
         }
     }
 
-    /// A guest leads only while no controller wants to.
-    pub fn controller(project: &Project, name: Text, guest: bool) -> Self {
+    /// `run` is given `wind_down` and `end_tasks`.
+    pub fn start<F>(run: impl FnOnce(CancellationToken, CancellationToken) -> F) -> Self
+    where
+        F: Future<Output = Result<(), rowcall_store::Error>> + Send + 'static,
+    {
+        let role = Self::none();
+        let task = tokio::spawn(run(role.wind_down.clone(), role.end_tasks.clone()));
+        Self { task: Some(task), ..role }
+    }
+
+    /// A controller that leads only while no other wants to.
+    pub fn guest(project: &Project, name: Text) -> Self {
+        Self::controller(project, name, true, None)
+    }
+
+    fn controller(project: &Project, name: Text, guest: bool, relaying: Option<Relaying>) -> Self {
         let settings = &project.settings;
         let options = Options {
             name,
@@ -54,17 +71,16 @@ impl Role {
             retention: settings.controller.retention.filter(|_| !guest).map(|it| it.0),
             guest,
             system_properties: settings.controller.system_properties.clone(),
+            relaying,
+            publishes: settings.broker.outcomes.is_some(),
         };
-        let role = Self::none();
-        let serve =
-            rowcall_controller::serve(project.database.clone(), options, role.wind_down.clone());
-        Self { task: Some(tokio::spawn(serve)), ..role }
+        Self::start(|shutdown, _| {
+            rowcall_controller::serve(project.database.clone(), options, shutdown)
+        })
     }
 
     pub fn task_server(server: TaskServer) -> Self {
-        let role = Self::none();
-        let run = server.run(role.wind_down.clone(), role.end_tasks.clone());
-        Self { task: Some(tokio::spawn(run)), ..role }
+        Self::start(|drain, end| server.run(drain, end))
     }
 
     pub fn is_running(&self) -> bool {
@@ -106,11 +122,26 @@ pub fn process_name(given: Option<&str>) -> Result<Text, Usage> {
 
 /// A task server by the settings and flags. It connects to nothing yet.
 pub fn task_server(project: &Project, flags: &Serving, registry: Registry) -> Result<TaskServer> {
+    task_server_on(Arc::new(project.database.clone()), project, flags, registry)
+}
+
+fn task_server_on(
+    transport: Arc<dyn Transport>,
+    project: &Project,
+    flags: &Serving,
+    registry: Registry,
+) -> Result<TaskServer> {
     let mut settings = project.settings.clone();
+    // Its tasks would write to a SQLite file that nobody has asked for.
+    if transport.is_relayed() && settings.database_is_assumed {
+        let lack =
+            "this task server has no database; give the task a source, or set sources.default";
+        settings.sources.entry("default".into()).and_modify(|it| it.url = Err(lack.into()));
+    }
     let name = process_name(flags.name.as_deref().or(settings.taskserver.name.as_deref()))?;
     settings.taskserver.name = Some(name.into());
     settings.taskserver.capacity = flags.capacity.unwrap_or(settings.taskserver.capacity);
-    Ok(TaskServer::new(project.database.clone(), &settings, registry).map_err(Faults::of)?)
+    Ok(TaskServer::new(transport, &settings, registry).map_err(Faults::of)?)
 }
 
 pub async fn controller(
@@ -127,7 +158,13 @@ pub async fn controller(
         project.settings.controller.listen.as_deref(),
         Service::Controller,
     )?;
-    supervise(project, signals, Role::controller(project, name, false), Role::none()).await
+    supervise(project, signals, lead(project, name).await?, Role::none()).await
+}
+
+/// A controller, and its relay.
+async fn lead(project: &Project, name: Text) -> Result<[Role; 2]> {
+    let (relay, relaying) = broker::relay(project).await?.unzip();
+    Ok([Role::controller(project, name, false, relaying), relay.unwrap_or_else(Role::none)])
 }
 
 pub async fn taskserver(
@@ -136,16 +173,21 @@ pub async fn taskserver(
     listening: &Listening,
     registry: Registry,
 ) -> Result<()> {
-    let server = task_server(project, flags, registry)?;
-    project.open().await?;
+    let relayed = match project.settings.taskserver.transport {
+        rowcall_config::Transport::Broker => broker::transport(&project.settings)?,
+        rowcall_config::Transport::Database => None,
+    };
+    let transport = relayed.unwrap_or_else(|| Arc::new(project.database.clone()));
+    let server = task_server_on(transport.clone(), project, flags, registry)?;
+    transport.verify().await?;
     let signals = Signals::catch()?;
     start_metrics(
         project,
         listening,
         project.settings.taskserver.listen.as_deref(),
-        Service::TaskServer,
+        Service::TaskServer(transport),
     )?;
-    supervise(project, signals, Role::none(), Role::task_server(server)).await
+    supervise(project, signals, [Role::none(), Role::none()], Role::task_server(server)).await
 }
 
 pub async fn serve(
@@ -159,7 +201,7 @@ pub async fn serve(
     project.open_or_create().await?;
     let signals = Signals::catch()?;
     console.map(|listening| start_console(project, listening)).transpose()?;
-    let controller = Role::controller(project, name, false);
+    let controller = lead(project, name).await?;
     supervise(project, signals, controller, Role::task_server(server)).await
 }
 
@@ -168,14 +210,15 @@ pub async fn serve(
 async fn supervise(
     project: &Project,
     mut signals: Signals,
-    mut controller: Role,
+    [mut controller, mut relay]: [Role; 2],
     mut server: Role,
 ) -> Result<()> {
     let failure = tokio::select! {
-        _ = signals.next() => Ok(()),
-        ended = controller.ended() => ended,
-        ended = server.ended() => ended,
-    };
+            _ = signals.next() => Ok(()),
+            ended = controller.ended() => ended,
+            ended = relay.ended() => ended,
+    ended = server.ended() => ended,
+        };
     if server.is_running() {
         tracing::info!("draining: running tasks may finish; a second signal ends them");
     }

@@ -30,6 +30,9 @@ pub async fn servers(project: &Project, format: Format) -> Result<()> {
             Role::Controller => (String::new(), if *leads { "leader" } else { "standby" }.into()),
             Role::TaskServer => (format!("{load}/{}", row.server.capacity), names.join(", ")),
         };
+        if row.server.is_relayed {
+            does = format!("through the broker: {does}");
+        }
         if let Some(eventid) = &row.server.only_event {
             does = format!("only for event {eventid}: {does}");
         }

@@ -19,8 +19,13 @@ on_databases!(
 on_databases!([sqlite]: a_frozen_writer_stalls_everyone_and_loses_nothing, a_full_disk_is_told_and_loses_nothing);
 
 /// Lets two tasks end and one go on running while the database is away for three leases.
-fn ride_out(p: &Project, url: &str, begin: impl FnOnce(&[Process]), end: impl FnOnce()) {
-    p.settings_at(url, &format!("lease = '{LEASE:?}'"));
+pub fn ride_out(
+    p: &Project,
+    (url, settings): (&str, &str),
+    begin: impl FnOnce(&[Process]),
+    end: impl FnOnce(),
+) {
+    p.settings_at(url, &format!("lease = '{LEASE:?}'\n{settings}"));
     let map = p.map("m");
     map.step("a", "WORK").splitby("item");
     map.step("b", "WORK").after("a").splitby("item");
@@ -46,7 +51,7 @@ fn ride_out(p: &Project, url: &str, begin: impl FnOnce(&[Process]), end: impl Fn
 
 fn tasks_ride_out_a_database_that_is_out_of_reach(p: &Project) {
     let proxy = Proxy::before(p);
-    ride_out(p, &proxy.url, |_| proxy.refuse(), || proxy.heal());
+    ride_out(p, (&proxy.url, ""), |_| proxy.refuse(), || proxy.heal());
 }
 
 mod tasks_ride_out_a_database_crash {
@@ -55,7 +60,7 @@ mod tasks_ride_out_a_database_crash {
     fn on(kind: Kind) {
         let server = Server::start(kind, &[]);
         let p = Project::on(env!("CARGO_BIN_EXE_rowcall"), server.database());
-        ride_out(&p, &p.url, |_| server.crash(), || server.restart());
+        ride_out(&p, (&p.url, ""), |_| server.crash(), || server.restart());
     }
 
     #[test]
@@ -76,7 +81,7 @@ mod tasks_ride_out_a_database_crash {
 
 fn a_frozen_writer_stalls_everyone_and_loses_nothing(p: &Project) {
     let writer = p.connect();
-    ride_out(p, &p.url, |_| writer.sql("BEGIN IMMEDIATE"), || writer.sql("COMMIT"));
+    ride_out(p, (&p.url, ""), |_| writer.sql("BEGIN IMMEDIATE"), || writer.sql("COMMIT"));
 }
 
 fn revoked_rights_are_told_and_lose_nothing(p: &Project) {
@@ -98,7 +103,7 @@ fn revoked_rights_are_told_and_lose_nothing(p: &Project) {
         processes.iter().for_each(|process| process.wait_for_log("denied"));
         assert!(processes.iter().all(|process| !process.stderr().contains("hunter2")));
     };
-    ride_out(p, &user.url, revoke, || for_each_table("GRANT", "TO"));
+    ride_out(p, (&user.url, ""), revoke, || for_each_table("GRANT", "TO"));
 }
 
 /// Commands, then statements, of which neither may be repeated.

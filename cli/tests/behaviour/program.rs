@@ -1,9 +1,11 @@
 //! The test's own process as a Rust program that serves tasks.
 
+use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use rowcall_broker::{Broker, Client};
 use rowcall_config::{Settings, Variables};
-use rowcall_store::Database;
+use rowcall_store::{Database, Transport};
 use rowcall_taskserver::{Registry, TaskServer};
 use rowcall_testkit::Project;
 use tokio_util::sync::CancellationToken;
@@ -21,10 +23,15 @@ pub fn serve(p: &Project, registry: Registry) -> Program {
 }
 
 pub fn task_server(p: &Project, registry: Registry) -> Program {
-    let settings = Settings::load(Some(&p.path("rowcall.toml")), Variables::default(), None);
+    let variables: Variables = p.transport_variables("taskserver").into_iter().collect();
+    let settings = Settings::load(Some(&p.path("rowcall.toml")), variables, None);
     let settings = settings.expect("settings");
     let database = Database::new(&settings.database, settings.lease.0).expect("a URL");
-    let server = TaskServer::new(database, &settings, registry).expect("definitions");
+    let transport: Arc<dyn Transport> = match Broker::of(&settings).expect("a broker's URL") {
+        Some(broker) => Arc::new(Client::new(broker)),
+        None => Arc::new(database),
+    };
+    let server = TaskServer::new(transport, &settings, registry).expect("definitions");
     let end = CancellationToken::new();
     let serving = server.run(CancellationToken::new(), end.clone());
     let thread = std::thread::spawn(|| {

@@ -3,74 +3,22 @@
 use std::time::Duration;
 
 use hyper::StatusCode;
+use rowcall_common::Text;
 use rowcall_common::operator::{ACCEPTED, Command, Verb};
+use rowcall_common::submission::{self, Parameters, Submission};
 use rowcall_common::text::quoted;
-use rowcall_common::{Params, Text};
 use rowcall_controller::inspect;
 use rowcall_store::NewEvent;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::head_of;
 use crate::endpoint::Call;
 use crate::reply::{Answer, Problem};
-use crate::wire::{Rerun, Time};
+use crate::wire::Rerun;
 
 /// How long a request waits for its command's result.
 const PATIENCE: Duration = Duration::from_secs(5);
-
-/// For a description, target, issuer or reason. MySQL's `TEXT` holds four times as much.
-const NOTE_BYTES: usize = 16_000;
-
-/// Either `a=1,b=2` as in `bt_events`, or an object in which an array stands for a `;` list.
-#[derive(Deserialize, JsonSchema)]
-struct Parameters(#[schemars(with = "ParameterForms")] Box<RawValue>);
-
-#[derive(JsonSchema)]
-#[serde(untagged)]
-#[schemars(inline)]
-#[allow(dead_code, reason = "it only describes; the raw JSON keeps every digit of a number")]
-enum ParameterForms {
-    Text(String),
-    Object(serde_json::Map<String, serde_json::Value>),
-}
-
-fn params(given: Option<Parameters>) -> Answer<Params> {
-    let Some(Parameters(raw)) = given else { return Ok(Params::new()) };
-    match serde_json::from_str::<String>(raw.get()) {
-        Ok(text) => text.parse(),
-        Err(_) if raw.get().starts_with('{') => raw.get().parse(),
-        Err(_) => {
-            return Err(Problem::bad("params must be text such as \"a=1,b=2\", or an object"));
-        }
-    }
-    .map_err(|error| Problem::bad(format!("params: {error}")))
-}
-
-fn note(what: &str, text: Option<String>) -> Answer<String> {
-    let text = text.unwrap_or_default();
-    if text.len() > NOTE_BYTES {
-        return Err(Problem::bad(format!("the {what} is over the limit of {NOTE_BYTES} bytes")));
-    }
-    Ok(text)
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Submission {
-    /// With one of your own, a repeated submit is harmless. Without one, an id is made.
-    eventid: Option<String>,
-    nodemapid: String,
-    params: Option<Parameters>,
-    /// Higher goes first.
-    priority: Option<i32>,
-    /// What the event takes of the controller's capacity.
-    weight: Option<u32>,
-    /// It starts no earlier.
-    runat: Option<Time>,
-    description: Option<String>,
-}
 
 #[derive(Serialize, JsonSchema)]
 pub struct Submitted {
@@ -80,16 +28,7 @@ pub struct Submitted {
 }
 
 pub async fn submit(call: Call, given: Submission) -> Answer<(StatusCode, Submitted)> {
-    let plain = NewEvent::of_map(given.nodemapid.trim().to_owned());
-    let event = NewEvent {
-        eventid: given.eventid.unwrap_or(plain.eventid),
-        params: params(given.params)?,
-        priority: given.priority.unwrap_or(plain.priority),
-        weight: given.weight.unwrap_or(plain.weight),
-        runat: given.runat.map(|it| it.0.to_utc()),
-        description: Some(note("description", given.description)?).filter(|it| !it.is_empty()),
-        ..plain
-    };
+    let event = NewEvent::try_from(given).map_err(Problem::bad)?;
     let mut store = call.store().await?;
     // Stored, it would only be rejected, and use up its id.
     if !store.has_map(&event.nodemapid).await? && store.event(&event.eventid).await?.is_none() {
@@ -97,19 +36,11 @@ pub async fn submit(call: Call, given: Submission) -> Answer<(StatusCode, Submit
         return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, cause));
     }
     let created = store.submit(&event).await?.map_err(Problem::bad)?;
-    let earlier = if created { None } else { store.submitted(&event.eventid).await? };
-    let difference = match earlier {
-        Some((map, _)) if map != event.nodemapid => format!("the map {}", quoted(&map)),
-        Some((_, params)) if params != event.params => "other parameters".to_owned(),
-        _ => {
-            let status = if created { StatusCode::CREATED } else { StatusCode::OK };
-            return Ok((status, Submitted { eventid: event.eventid, created }));
-        }
-    };
-    let id = quoted(&event.eventid);
-    Err(Problem::refused(format!(
-        "event {id} exists already, with {difference}; choose another id"
-    )))
+    if !created && let Some(clash) = store.clash(&event).await? {
+        return Err(Problem::refused(clash));
+    }
+    let status = if created { StatusCode::CREATED } else { StatusCode::OK };
+    Ok((status, Submitted { eventid: event.eventid, created }))
 }
 
 fn verbs() -> Vec<&'static str> {
@@ -150,13 +81,14 @@ pub async fn command(call: Call, order: Order) -> Answer<(StatusCode, Ordered)> 
     if order.refresh && verb != Verb::Restart {
         return Err(Problem::bad("only RESTART takes refresh"));
     }
+    let note = |what, text| submission::note(what, text).map_err(Problem::bad);
     let name = note("issuer", order.issuer)?;
     let name = if name.trim().is_empty() { "operator" } else { name.trim() };
     let command = Command {
         eventid: call.id.clone(),
         command: verb.to_string(),
         target: note("target", order.target)?,
-        params: params(order.params)?.to_string(),
+        params: submission::params(order.params).map_err(Problem::bad)?.to_string(),
         issuer: format!("{name}@{} (console)", call.peer),
         reason: note("reason", order.reason)?,
     };

@@ -27,8 +27,11 @@ pub(crate) struct Arrival {
 
 impl Arrival {
     pub fn new(row: EventRow, plan: &Result<Arc<Plan>, String>) -> Self {
-        let request =
-            request(&row).map_err(|cause| format!("bt_events {}: {cause}", quoted(&row.eventid)));
+        let request = match &row.refusal {
+            Some(cause) => Err(cause.to_string()),
+            None => request(&row)
+                .map_err(|cause| format!("bt_events {}: {cause}", quoted(&row.eventid))),
+        };
         Self {
             id: row.id,
             since: deadline_start(&row),

@@ -15,12 +15,13 @@ use std::time::{Duration, Instant};
 
 use rowcall_common::Text;
 use rowcall_common::exchange::{Role, Server};
-use rowcall_store::{Database, Error, Result, Topic, new_server_id};
+use rowcall_store::{Database, Error, Relaying, Result, Topic, new_server_id};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use election::Election;
 use term::Leader;
+use watch::Relayed;
 
 /// How a controller behaves.
 #[derive(Clone, Debug)]
@@ -39,6 +40,10 @@ pub struct Options {
     pub guest: bool,
     /// What job XML knows as `systemProperties`.
     pub system_properties: rowcall_common::Params,
+    /// Shared with its relay to the broker, if it has one.
+    pub relaying: Option<Relaying>,
+    /// Whether the ends of events are kept for the broker.
+    pub publishes: bool,
 }
 
 /// Runs a controller until `shutdown`. Once it has started, it outlasts every database error.
@@ -56,11 +61,17 @@ pub async fn serve(
         catalog: BTreeMap::new(),
         only_event: None,
         weightless: Default::default(),
+        is_relayed: false,
     };
     let mut store = database.store();
     store.join(&server).await?;
     let mut duties = JoinSet::new();
-    duties.spawn(watch::watch(database.clone(), server.clone()));
+    let relaying = options.relaying.clone().unwrap_or_default();
+    let relayed = match &options.relaying {
+        Some(relaying) => Relayed::Heard(relaying.clone()),
+        None => Relayed::Unheard(relaying.clone()),
+    };
+    duties.spawn(watch::watch(database.clone(), server.clone(), relayed));
     if let Some(retention) = options.retention.filter(|_| !options.guest) {
         duties.spawn(retention::enforce(database.clone(), retention));
     }
@@ -69,11 +80,10 @@ pub async fn serve(
     let mut trouble = Trouble::default();
     while !shutdown.is_cancelled() {
         let attempt = async {
-            let Some(Some(term)) =
-                shutdown.run_until_cancelled(election.stand(&mut store)).await.transpose()?
-            else {
-                return Ok(());
-            };
+            let stood = shutdown.run_until_cancelled(election.stand(&mut store)).await;
+            let leads = matches!(stood, Some(Ok(Some(_)))) && !options.guest;
+            relaying.set_leader(leads.then_some(&server.id));
+            let Some(term) = stood.transpose()?.flatten() else { return Ok(()) };
             let mut leader =
                 Leader::rebuild(&mut store, term, &options, trouble.is_recent()).await?;
             leader.lead(&mut waiter, &mut trouble, &shutdown).await
@@ -90,6 +100,7 @@ pub async fn serve(
             }
         }
     }
+    relaying.set_leader(None);
     duties.shutdown().await;
     let mut store = store.with_patience(database.lease().min(Duration::from_secs(2)));
     // Should the database be away, the lease and the row expire by themselves.

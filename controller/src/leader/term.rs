@@ -38,6 +38,7 @@ pub(super) struct Leader<'a> {
     writer: Writer,
     bookmarks: Bookmarks,
     guest: bool,
+    publishes: bool,
     engine: Engine,
     plans: Plans,
     intake: Intake,
@@ -70,6 +71,7 @@ impl<'a> Leader<'a> {
             bookmarks: Bookmarks::default(),
             store,
             guest: options.guest,
+            publishes: options.publishes,
             plans: Plans::new(options.system_properties.clone()),
             surveyed: None,
             crowd: Crowd::default(),
@@ -164,6 +166,7 @@ impl<'a> Leader<'a> {
 
     fn finish_tick(&mut self) -> Tick {
         let mut tick = self.engine.finish_tick(self.store.database().clock().now());
+        tick.publishes = self.publishes;
         self.crowd.spare(&mut tick);
         self.duties.iter_mut().for_each(|duties| duties.note_ends(&tick));
         tick

@@ -4,25 +4,44 @@ use std::time::{Duration, Instant};
 
 use rowcall_common::Text;
 use rowcall_common::exchange::{Heartbeat, Server};
-use rowcall_store::{Database, Result, Store};
+use rowcall_store::{Database, Relaying, Result, Store};
 use rustc_hash::FxHashMap;
 
 use super::Trouble;
 
 const LONGEST_PERIOD: Duration = Duration::from_millis(500);
 
+/// How the controller stands to task servers whose calls come through a broker.
+pub(super) enum Relayed {
+    Heard(Relaying),
+    /// It has no broker, so while it leads, nobody serves them.
+    Unheard(Relaying),
+}
+
+impl Relayed {
+    /// An outage of the broker is not the death of every server behind it.
+    fn silence_counts(&self, lease: Duration) -> bool {
+        match self {
+            Self::Heard(relaying) => relaying.hears_within(lease / 3),
+            Self::Unheard(relaying) => relaying.leads(),
+        }
+    }
+}
+
 struct Watch {
     store: Store,
+    relayed: Relayed,
     own: Server,
     /// Each other process's count of heartbeats, and since when it has been so.
     seen: FxHashMap<Text, (i64, Instant)>,
     last_round: Instant,
 }
 
-pub(super) async fn watch(database: Database, own: Server) {
+pub(super) async fn watch(database: Database, own: Server, relayed: Relayed) {
     let lease = database.lease();
     let store = database.store().with_patience(lease);
-    let mut watch = Watch { store, own, seen: FxHashMap::default(), last_round: Instant::now() };
+    let mut watch =
+        Watch { store, relayed, own, seen: FxHashMap::default(), last_round: Instant::now() };
     let mut trouble = Trouble::default();
     loop {
         tokio::time::sleep((lease / 20).min(LONGEST_PERIOD)).await;
@@ -52,7 +71,8 @@ impl Watch {
         for row in servers.iter().filter(|row| row.server.id != self.own.id) {
             let fresh = (row.signs_of_life, self.last_round);
             let seen = self.seen.entry(row.server.id.clone()).or_insert(fresh);
-            if seen.0 != row.signs_of_life {
+            let is_excused = row.server.is_relayed && !self.relayed.silence_counts(self.own.lease);
+            if seen.0 != row.signs_of_life || is_excused {
                 *seen = fresh;
             } else if self.last_round - seen.1 >= row.server.lease
                 && let Some(tasks) = self.store.declare_lost(row).await?

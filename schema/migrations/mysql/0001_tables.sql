@@ -14,6 +14,8 @@ CREATE TABLE IF NOT EXISTS bt_events (
   description TEXT,
   priority    INT DEFAULT 0,
   runat       TIMESTAMP(6) NULL,
+  -- Internal: why the broker's message that the row stands for could not become an event.
+  refusal     TEXT,
   -- Internal: from when its deadline counts, negated once that has been told as missed.
   since       BIGINT,
   -- Internal: the queue in which the event waits, until when, and its place there.
@@ -224,6 +226,12 @@ CREATE TABLE IF NOT EXISTS bt_taskinfos (
   halts   MEDIUMTEXT,
   payload LONGBLOB NOT NULL,
   KEY bt_taskinfos_halts (halts(1))
+) ENGINE = InnoDB {exact};
+
+-- Ends of events that are yet to be published through the broker.
+CREATE TABLE IF NOT EXISTS bt_outcomes (
+  id      BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+  payload LONGBLOB NOT NULL
 ) ENGINE = InnoDB {exact};
 
 -- How far each schedule has come.

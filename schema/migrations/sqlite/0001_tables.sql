@@ -11,6 +11,8 @@ CREATE TABLE bt_events (
   description TEXT,
   priority    INTEGER DEFAULT 0,
   runat       TEXT,
+  -- Internal: why the broker's message that the row stands for could not become an event.
+  refusal     TEXT,
   -- Internal: from when its deadline counts, negated once that has been told as missed.
   since       INTEGER,
   -- Internal: the queue in which the event waits, until when, and its place there.
@@ -216,6 +218,12 @@ CREATE TABLE bt_taskinfos (
   id      INTEGER PRIMARY KEY AUTOINCREMENT,
   server  TEXT NOT NULL,
   halts   TEXT,
+  payload BLOB NOT NULL
+);
+
+-- Ends of events that are yet to be published through the broker.
+CREATE TABLE bt_outcomes (
+  id      INTEGER PRIMARY KEY AUTOINCREMENT,
   payload BLOB NOT NULL
 );
 

@@ -12,7 +12,7 @@ use crate::{Dialect, Error, Result, Store};
 const BATCH: u32 = 1000;
 
 /// A row of `bt_purges`: a purged event whose marks are still in a source.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Purge {
     run: RunId,
     runkey: Text,

@@ -40,7 +40,7 @@ macro_rules! call {
 
 impl Store {
     pub(crate) fn new(database: Database) -> Self {
-        let patience = (database.lease() * 3).max(Duration::from_secs(10));
+        let patience = crate::usual_patience(database.lease());
         Self {
             dialect: database.dialect(),
             database,

@@ -8,7 +8,7 @@ const SHORTEST: Duration = Duration::from_millis(2);
 const REMINDER: Duration = Duration::from_secs(60);
 
 /// Pauses that double up to a limit.
-pub(crate) struct Backoff {
+pub struct Backoff {
     next: Duration,
     longest: Duration,
 }
@@ -31,7 +31,7 @@ impl Backoff {
 }
 
 /// Logs a run of failures when it starts, once a minute, and when it ends.
-pub(crate) struct Outage {
+pub struct Outage {
     activity: &'static str,
     last_logged: Option<Instant>,
 }

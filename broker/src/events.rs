@@ -1,0 +1,98 @@
+//! The queue of events. A message is acknowledged only once its row has committed, and the row's
+//! id follows from the message, so one that is delivered again starts nothing.
+
+use std::convert::Infallible;
+
+use rowcall_common::limits;
+use rowcall_common::submission::Submission;
+use rowcall_common::text::quoted;
+use rowcall_store::backoff::{Backoff, Outage};
+use rowcall_store::{NewEvent, Result, Store};
+
+use crate::Broker;
+use crate::stomp::{Connection, Frame};
+
+pub(crate) async fn take(broker: Broker, mut store: Store) {
+    let (mut outage, mut backoff) =
+        (Outage::of("taking events from the broker"), Backoff::up_to(broker.lease / 10));
+    loop {
+        let Err(error) = consume(&broker, &mut store, || {
+            outage.succeeded();
+            backoff.reset();
+        })
+        .await;
+        outage.failed(&error);
+        tokio::time::sleep(backoff.pause()).await;
+    }
+}
+
+async fn consume(
+    broker: &Broker,
+    store: &mut Store,
+    mut on_success: impl FnMut(),
+) -> Result<Infallible> {
+    let mut connection = Connection::open(broker).await?;
+    let options = [("ack", "client-individual"), ("activemq.prefetchSize", "16")];
+    connection.subscribe(&broker.events(), &options).await;
+    loop {
+        let message = connection.next().await?;
+        let mark = &blake3::hash(message.header("message-id").as_bytes()).to_hex()[..20];
+        let verdict = match read(&message, mark) {
+            Ok(event) => insert(store, &event).await?,
+            Err(cause) => Err(cause),
+        };
+        if let Err(cause) = &verdict {
+            let (id, queue) = (quoted(message.header("message-id")), broker.events());
+            let cause = format!("the message {id} on {queue} is set aside: {cause}");
+            let excerpt = &message.body[..message.body.len().min(limits::NOTE_BYTES)];
+            store
+                .set_aside(&format!("message-{mark}"), &cause, &String::from_utf8_lossy(excerpt))
+                .await?;
+        }
+        // ActiveMQ moves a message that is refused to its dead-letter queue, whole.
+        let command = if verdict.is_ok() { "ACK" } else { "NACK" };
+        connection.sender.send(command, &[("id", message.header("ack"))], &[]).await;
+        on_success();
+    }
+}
+
+/// `mark` names an event that has no id.
+fn read(message: &Frame, mark: &str) -> Result<NewEvent, String> {
+    const FORM: &str =
+        r#"send a TextMessage such as {"eventid": "e1", "nodemapid": "m", "params": "a=1"}"#;
+    if message.size > message.body.len() {
+        let (size, limit) = (message.size, limits::BROKER_MESSAGE_BYTES);
+        return Err(format!(
+            "it has {size} bytes, and the limit is {limit}; put the data in a file, and send its name"
+        ));
+    }
+    let text = str::from_utf8(&message.body).map_err(|_| format!("it is not UTF-8; {FORM}"))?;
+    let text = text.trim_start_matches('\u{feff}').trim();
+    if text.is_empty() {
+        return Err(format!(
+            "it has no text, as a MapMessage or an ObjectMessage has none; {FORM}"
+        ));
+    }
+    // Serde would take the items of an array for the fields.
+    if !text.starts_with('{') {
+        return Err(format!("it is no JSON object; {FORM}"));
+    }
+    let mut json = serde_json::Deserializer::from_str(text);
+    let mut given: Submission =
+        serde_path_to_error::deserialize(&mut json).map_err(|error| format!("{error}; {FORM}"))?;
+    json.end().map_err(|error| format!("{error}; send one event in each message"))?;
+    let map: String =
+        given.nodemapid.trim().chars().take(limits::ID_CHARS - mark.len() - 1).collect();
+    given.eventid.get_or_insert_with(|| format!("{map}-{mark}"));
+    given.try_into()
+}
+
+async fn insert(store: &mut Store, event: &NewEvent) -> Result<Result<(), String>> {
+    Ok(match store.submit(event).await {
+        Ok(Ok(true)) => Ok(()),
+        Ok(Ok(false)) => store.clash(event).await?.map_or(Ok(()), Err),
+        Ok(Err(cause)) => Err(cause),
+        Err(error) if error.is_about_values() => Err(format!("the database refuses it: {error}")),
+        Err(error) => return Err(error),
+    })
+}

@@ -1,0 +1,117 @@
+//! Publishing how events ended. An outcome is forgotten only once the broker has it on its disk.
+
+use std::time::Duration;
+
+use rowcall_common::submission::Time;
+use rowcall_common::{EventStatus, Text};
+use rowcall_store::backoff::{Backoff, Outage};
+use rowcall_store::{Outcome, Result, Store, Topic, usual_patience};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use tokio::time::{sleep, timeout};
+
+use crate::stomp::Connection;
+use crate::{Broker, fault};
+
+/// The leader's ticks wake it, so this is only for what a leader before it left late.
+const POLL: Duration = Duration::from_secs(5);
+
+/// The event's row in `bt_eventsrunlog`.
+#[derive(Serialize)]
+struct Body<'a> {
+    eventid: &'a Text,
+    nodemapid: &'a Text,
+    status: EventStatus,
+    execution: u32,
+    starttime: Time,
+    endtime: Option<Time>,
+    message: &'a Option<Text>,
+    outputs: Option<&'a RawValue>,
+}
+
+fn json(Outcome { eventid, start, summary }: &Outcome) -> Vec<u8> {
+    let body = Body {
+        eventid,
+        nodemapid: &summary.nodemapid,
+        status: summary.status,
+        execution: summary.execution,
+        starttime: Time(*start),
+        endtime: summary.end.map(Time),
+        message: &summary.message,
+        outputs: summary.outputs.as_deref().and_then(|json| serde_json::from_str(json).ok()),
+    };
+    serde_json::to_vec(&body).expect("text and numbers are always JSON")
+}
+
+pub(crate) async fn publish(broker: Broker, mut store: Store, destination: String) {
+    let (mut outage, mut backoff) =
+        (Outage::of("publishing outcomes"), Backoff::up_to(broker.lease / 10));
+    let (mut woken, mut connection) = (store.database().wakeups(Topic::Outcomes), None);
+    loop {
+        match publish_all(&broker, &mut store, &mut connection, &destination).await {
+            Ok(()) => {
+                outage.succeeded();
+                backoff.reset();
+                let _ = timeout(POLL, woken.changed()).await;
+            }
+            Err(error) => {
+                outage.failed(&error);
+                connection = None;
+                sleep(backoff.pause()).await;
+            }
+        }
+    }
+}
+
+async fn publish_all(
+    broker: &Broker,
+    store: &mut Store,
+    connection: &mut Option<Connection>,
+    destination: &str,
+) -> Result<()> {
+    loop {
+        let (rows, outcomes) = store.outcomes().await?;
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let connection = match &mut *connection {
+            Some(connection) => connection,
+            none => none.insert(Connection::open(broker).await?),
+        };
+        let sent =
+            timeout(usual_patience(broker.lease), send(connection, destination, &outcomes)).await;
+        sent.map_err(|_| {
+            fault(format!("the broker takes nothing for {destination}, which may be full"))
+        })??;
+        store.forget_outcomes(&rows).await?;
+    }
+}
+
+/// In one transaction, for which the broker waits for its disk once. Each frame asks for a receipt,
+/// since a broker may tell of a refused message only after it has confirmed the commit.
+async fn send(connection: &mut Connection, destination: &str, outcomes: &[Outcome]) -> Result<()> {
+    let (sender, within) =
+        (connection.sender.clone(), [("transaction", "outcomes"), ("receipt", "1")]);
+    let write = async {
+        sender.send("BEGIN", &within, &[]).await;
+        for outcome in outcomes {
+            let headers = [
+                ("destination", destination),
+                ("persistent", "true"),
+                ("correlation-id", &outcome.eventid),
+                ("nodemapid", &outcome.summary.nodemapid),
+                ("status", outcome.summary.status.as_str()),
+            ];
+            sender.send("SEND", &[&within[..], &headers].concat(), &json(outcome)).await;
+        }
+        sender.send("COMMIT", &within, &[]).await;
+        Ok(())
+    };
+    let receipts = async {
+        for _ in 0..outcomes.len() + 2 {
+            connection.next().await?;
+        }
+        Ok(())
+    };
+    tokio::try_join!(write, receipts).map(drop)
+}

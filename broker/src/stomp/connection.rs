@@ -1,0 +1,188 @@
+//! One connection: the login, and the heart-beats that show that both ends live.
+
+use std::io;
+use std::time::Duration;
+
+use rowcall_common::{limits, text};
+use rowcall_store::{Error, Result};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+use super::decoder::Decoder;
+use super::{Frame, Kind, encode};
+use crate::address::{Broker, Host};
+use crate::fault;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The broker drops a client that is late by one beat, so that is no time for less.
+const SHORTEST_BEAT: Duration = Duration::from_secs(2);
+
+/// Frames that wait to be sent or taken. Beyond them, the sender or the broker waits.
+const QUEUED_FRAMES: usize = 2;
+
+/// Why there is no connection.
+pub(crate) struct Failure {
+    pub error: Error,
+    /// The broker is there, and takes offence at the login, or this side at its certificate.
+    pub is_refusal: bool,
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Sender(mpsc::Sender<Vec<u8>>);
+
+impl Sender {
+    /// A connection that has broken says so at its next frame.
+    pub async fn send(&self, command: &str, headers: &[(&str, &str)], body: &[u8]) {
+        let _ = self.0.send(encode(command, headers, body)).await;
+    }
+}
+
+pub(crate) struct Connection {
+    pub sender: Sender,
+    incoming: mpsc::Receiver<io::Result<Frame>>,
+    pump: JoinHandle<()>,
+    name: String,
+}
+
+impl Connection {
+    /// Connects to the first of the broker's hosts that answers.
+    pub async fn open(broker: &Broker) -> Result<Self, Failure> {
+        let mut causes = Vec::new();
+        let mut is_refusal = false;
+        for host in &broker.hosts {
+            let patience =
+                CONNECT_TIMEOUT.min(broker.lease.max(SHORTEST_BEAT) / broker.hosts.len() as u32);
+            let attempt = timeout(patience, Self::log_in(broker, host)).await;
+            let error = match attempt.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
+                Ok(connection) => return Ok(connection),
+                Err(error) => error,
+            };
+            use io::ErrorKind::{InvalidData, PermissionDenied};
+            is_refusal |= matches!(error.kind(), PermissionDenied | InvalidData);
+            causes.push(format!("{}: {error}", broker.name_of(host)));
+        }
+        let error = fault(format!(
+            "cannot connect to the broker {}; see that broker.url has the login and the STOMP port of a running broker",
+            causes.join(", nor to ")
+        ));
+        Err(Failure { error, is_refusal })
+    }
+
+    async fn log_in(broker: &Broker, host: &Host) -> io::Result<Self> {
+        let stream = TcpStream::connect((host.name.as_str(), host.port)).await?;
+        stream.set_nodelay(true)?;
+        let beat = (broker.lease / 2).max(SHORTEST_BEAT);
+        let name = broker.name_of(host);
+        let mut connection = match &broker.tls {
+            Some(tls) => {
+                let expected = host.name.clone().try_into().map_err(io::Error::other)?;
+                Self::on(tls.connect(expected, stream).await?, beat, name)
+            }
+            None => Self::on(stream, beat, name),
+        };
+        let beats = format!("{0},{0}", beat.as_millis());
+        let mut headers =
+            vec![("accept-version", "1.2"), ("host", &host.name), ("heart-beat", &beats)];
+        if let Some((user, password)) = &broker.login {
+            headers.extend([("login", user.as_str()), ("passcode", password)]);
+        }
+        connection.sender.send("CONNECT", &headers, &[]).await;
+        let frame = connection.incoming.recv().await.ok_or(io::ErrorKind::UnexpectedEof)??;
+        let refusal = match frame.kind {
+            Kind::Connected if frame.header("version") == "1.2" => return Ok(connection),
+            Kind::Error => frame.header("message").trim_end_matches('.'),
+            _ => "it does not speak STOMP 1.2",
+        };
+        Err(io::Error::new(io::ErrorKind::PermissionDenied, text::message(refusal).to_string()))
+    }
+
+    fn on(
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        beat: Duration,
+        name: String,
+    ) -> Self {
+        let (reader, writer) = tokio::io::split(stream);
+        let (sender, outgoing) = mpsc::channel(QUEUED_FRAMES);
+        let (arrived, incoming) = mpsc::channel(QUEUED_FRAMES);
+        let pump = tokio::spawn(async move {
+            // A failed write leaves the reader to deliver the broker's last words.
+            let writing = async {
+                let _ = write(writer, outgoing, beat / 4).await;
+                std::future::pending().await
+            };
+            let error = tokio::select! {
+                Err(error) = read(reader, &arrived, beat * 3) => error,
+                never = writing => never,
+            };
+            let _ = arrived.send(Err(error)).await;
+        });
+        Self { sender: Sender(sender), incoming, pump, name }
+    }
+
+    /// Every connection has one subscription at most.
+    pub async fn subscribe(&self, destination: &str, options: &[(&str, &str)]) {
+        let headers = [&[("id", "0"), ("destination", destination)], options].concat();
+        self.sender.send("SUBSCRIBE", &headers, &[]).await;
+    }
+
+    /// The next message or receipt. It is safe to cancel. After an error, the connection is of no use.
+    pub async fn next(&mut self) -> Result<Frame> {
+        let name = &self.name;
+        match self.incoming.recv().await.unwrap_or(Err(io::ErrorKind::NotConnected.into())) {
+            Ok(frame) if frame.kind == Kind::Error => Err(fault(format!(
+                "the broker {name} refuses: {}",
+                text::message(frame.header("message"))
+            ))),
+            Ok(frame) => Ok(frame),
+            Err(error) => {
+                Err(fault(format!("the connection to the broker {name} is broken: {error}")))
+            }
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.pump.abort();
+    }
+}
+
+async fn read(
+    mut reader: impl AsyncRead + Unpin,
+    arrived: &mpsc::Sender<io::Result<Frame>>,
+    patience: Duration,
+) -> io::Result<()> {
+    let mut decoder = Decoder::new(limits::BROKER_MESSAGE_BYTES);
+    let mut bytes = Vec::with_capacity(64 << 10);
+    while timeout(patience, reader.read_buf(&mut bytes)).await?? > 0 {
+        for frame in decoder.feed(&bytes) {
+            let _ = arrived.send(Ok(frame)).await;
+        }
+        bytes.clear();
+    }
+    Err(io::Error::other("the other end has closed it"))
+}
+
+async fn write(
+    mut writer: impl AsyncWrite + Unpin,
+    mut outgoing: mpsc::Receiver<Vec<u8>>,
+    beat: Duration,
+) -> io::Result<()> {
+    while let Some(bytes) =
+        timeout(beat, outgoing.recv()).await.unwrap_or_else(|_| Some(b"\n".into()))
+    {
+        writer.write_all(&bytes).await?;
+        writer.flush().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,8 @@
+//! As much of STOMP 1.2 as a client needs.
+
+mod connection;
+mod decoder;
+mod frame;
+
+pub(crate) use connection::{Connection, Failure, Sender};
+pub(crate) use frame::{Frame, Kind, encode};

@@ -1,0 +1,38 @@
+//! The settings of the broker.
+
+use serde::{Deserialize, Serialize};
+
+/// There is no `Debug`, since the URL holds a password.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BrokerSettings {
+    pub(crate) url: Option<String>,
+    /// What the names of its queues and topics begin with.
+    pub prefix: String,
+    /// Where the end of each event is published.
+    pub outcomes: Option<String>,
+    /// Why the URL is unusable. Only a process that connects cares.
+    #[serde(skip)]
+    pub(crate) fault: Option<String>,
+}
+
+impl Default for BrokerSettings {
+    fn default() -> Self {
+        Self { url: None, prefix: "rowcall".to_owned(), outcomes: None, fault: None }
+    }
+}
+
+impl BrokerSettings {
+    /// `None` if there is no broker.
+    pub fn url(&self) -> Option<Result<&str, &str>> {
+        self.url.as_deref().map(Ok).or(self.fault.as_deref().map(Err))
+    }
+}
+
+/// How `rowcall taskserver` reaches the database, if the settings have a broker.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    Broker,
+    Database,
+}

@@ -1,0 +1,56 @@
+//! `bt_outcomes`: how events ended, kept from the tick that ends them until the broker has it.
+
+use rowcall_common::{Text, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::packing::{self, pack, unpack};
+use crate::sql::{Existing, Table, args};
+use crate::{Part, Result, Store, Summary};
+
+const TABLE: Table<1> = Table { name: "bt_outcomes", columns: ["payload"], keys: 0 };
+
+const ROW_OUTCOMES: usize = 256;
+
+/// A row may be as large as one event's outputs.
+const ROWS_AT_ONCE: u32 = 4;
+
+/// One end of one event.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub eventid: Text,
+    pub start: Timestamp,
+    pub summary: Summary,
+}
+
+/// The rows for those of a tick's parts that are heads of events that have ended.
+pub(crate) fn rows_of(parts: &[Part]) -> Vec<Vec<u8>> {
+    let of = |part: &Part| {
+        let summary = part.summary.as_ref().filter(|it| it.status.has_ended())?.clone();
+        Some(Outcome { eventid: part.eventid.clone(), start: part.start, summary })
+    };
+    let outcomes: Vec<_> = parts.iter().filter_map(of).collect();
+    let bytes = |_: Option<&_>, it: &Outcome| it.summary.outputs.as_ref().map_or(0, String::len);
+    packing::rows(&outcomes, ROW_OUTCOMES, bytes).map(pack).collect()
+}
+
+impl Store {
+    pub(crate) async fn add_outcomes(&mut self, rows: &[Vec<u8>]) -> Result<()> {
+        let rows: Vec<_> = rows.iter().map(|payload| args![payload]).collect();
+        self.write_rows(&TABLE, Existing::Never, &rows).await
+    }
+
+    /// The ids of the oldest rows, and their outcomes in order.
+    pub async fn outcomes(&mut self) -> Result<(Vec<i64>, Vec<Outcome>)> {
+        let sql = "SELECT id, payload FROM bt_outcomes ORDER BY id LIMIT ?";
+        let (mut ids, mut outcomes) = (Vec::new(), Vec::new());
+        for row in self.fetch(sql, &args![ROWS_AT_ONCE]).await? {
+            ids.push(row.int(0)?);
+            outcomes.extend(unpack::<Vec<Outcome>>(TABLE.name, row.bytes(1)?)?);
+        }
+        Ok((ids, outcomes))
+    }
+
+    pub async fn forget_outcomes(&mut self, ids: &[i64]) -> Result<()> {
+        self.delete_rows(TABLE.name, "id", ids).await
+    }
+}
