@@ -27,6 +27,11 @@ pub fn all() -> Vec<Case> {
         chunks("longload", "the Echo load of 6,000,000 lines", load::long_echo),
         chunks("jobload", "the Echo load as a JSL chunk step", load::job_echo),
         chunks("parts", "every other reader and writer", load::parts),
+        growth(
+            "broker",
+            "the graph with its task server behind ActiveMQ",
+            rates::graph_through_broker,
+        ),
         growth("tenfold", "the graph and the split at ten times the size", growth::tenfold),
         growth("history", "the graph and look-ups after 10,000,000 attempts", growth::history),
         growth("backlog", "the graph beside 1,000,000 waiting events", growth::backlog),

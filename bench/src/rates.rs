@@ -3,6 +3,8 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use rowcall_testkit::{Broker, Server};
+
 use crate::peers;
 use crate::report::{Figure, Results, median};
 use crate::rig::{CAPACITY, GRAPH_TASKS, Rig};
@@ -10,6 +12,8 @@ use crate::rig::{CAPACITY, GRAPH_TASKS, Rig};
 pub const TASKS: &str = "tasks/s";
 pub const GRAPH: Figure = Figure::new("Six-task graph", TASKS).against("graphile-rs", "2");
 pub const SPLIT: Figure = Figure::new("One split of 1,000,000", TASKS).against("graphile-rs", "4");
+const BROKER: Figure =
+    Figure::new("The graph through the broker", TASKS).against(GRAPH.name, "0.5");
 pub const GRAPH_EVENTS: usize = 80_000;
 pub const SPLIT_TASKS: usize = 1_000_000;
 
@@ -33,6 +37,23 @@ pub fn graph(rig: &Rig, results: &mut Results) {
     time_graph(rig, results);
     peer_rate(rig, results, "graphile-rs", 200_000);
     peer_rate(rig, results, "graphile", 200_000);
+}
+
+/// The broker is new, and works off one batch first, for its JVM to compile.
+pub fn graph_through_broker(rig: &Rig, results: &mut Results) {
+    time_graph(rig, results);
+    let activemq = Server::activemq(&[]);
+    let broker = Broker::at(&activemq.url);
+    for (events, figure) in [(GRAPH_EVENTS / 4, None), (GRAPH_EVENTS, Some(BROKER))] {
+        let bench = rig.bench(None);
+        bench.settings(&format!("taskserver.capacity = {CAPACITY}\n{}", broker.settings()));
+        let timing =
+            bench.time(&bench.insert("e", "graph", (rig.scaled(events), GRAPH_TASKS), &[]));
+        let Some(figure) = figure else { continue };
+        results.add(figure, rig.kind, timing.tasks_per_second);
+        let memory = Figure::new("Controller's memory with the broker", "MB");
+        results.add(memory, rig.kind, timing.controller_megabytes);
+    }
 }
 
 pub fn split(rig: &Rig, results: &mut Results) {

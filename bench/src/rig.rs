@@ -133,7 +133,10 @@ impl Bench<'_> {
 
     pub fn ready_taskserver(&self) -> Process {
         let server = self.taskserver("bench");
-        server.wait_for_log("ready");
+        // Behind a broker, it joins once a controller leads.
+        if !self.read("rowcall.toml").contains("broker.url") {
+            server.wait_for_log("ready");
+        }
         server
     }
 
@@ -162,7 +165,11 @@ impl Bench<'_> {
             "         CPU µs a task: controller {controller_cpu:.1}, task server {server_cpu:.1}, database {database_cpu:.1}"
         );
         let controller_megabytes = usage::peak_megabytes(controller.pid());
-        for process in [controller, server] {
+        eprintln!(
+            "         the task server's memory: {:.0} MB",
+            usage::peak_megabytes(server.pid())
+        );
+        for process in [server, controller] {
             process.terminate().ok();
         }
         if self.rig.profile {

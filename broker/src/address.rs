@@ -150,6 +150,7 @@ fn connector(ca: Option<&str>) -> Result<TlsConnector, String> {
     if roots.add_parsable_certificates(certificates).0 == 0 {
         return Err("there is no certificate to trust; add ?ca=FILE, with a PEM file".to_owned());
     }
+    #[allow(deprecated, reason = "the database drivers bring this provider, and one is enough")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let config =
         rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();

@@ -18,7 +18,9 @@ impl Broker {
     /// On the broker that all tests share.
     pub fn shared() -> Self {
         let url = std::env::var("ROWCALL_TEST_ACTIVEMQ");
-        Self::at(&url.expect("ROWCALL_TEST_ACTIVEMQ is not set: run scripts/test, or set it to a stomp:// URL"))
+        Self::at(&url.expect(
+            "ROWCALL_TEST_ACTIVEMQ is not set: run scripts/test, or set it to a stomp:// URL",
+        ))
     }
 
     pub fn at(url: &str) -> Self {
@@ -36,11 +38,13 @@ impl Broker {
 
     pub fn connect(&self) -> Stomp {
         let url = Url::parse(&self.url).expect("a broker's URL");
-        let stream = TcpStream::connect(&*url.socket_addrs(|| None).expect("an address")).expect("a broker");
+        let stream =
+            TcpStream::connect(&*url.socket_addrs(|| None).expect("an address")).expect("a broker");
         stream.set_read_timeout(Some(PATIENCE)).expect("a timeout");
         let mut stomp = Stomp(BufReader::new(stream));
         let (user, password) = (url.username(), url.password().unwrap_or_default());
-        stomp.write(&format!("CONNECT\naccept-version:1.2\nlogin:{user}\npasscode:{password}"), b"");
+        stomp
+            .write(&format!("CONNECT\naccept-version:1.2\nlogin:{user}\npasscode:{password}"), b"");
         stomp.read("CONNECTED");
         stomp
     }
@@ -62,7 +66,12 @@ impl Stomp {
         } else {
             format!("content-length:{}\n", body.len())
         };
-        self.write(&format!("SEND\ndestination:{destination}\n{headers}{length}persistent:true\nreceipt:1"), body);
+        self.write(
+            &format!(
+                "SEND\ndestination:{destination}\n{headers}{length}persistent:true\nreceipt:1"
+            ),
+            body,
+        );
         self.read("RECEIPT");
     }
 
@@ -116,7 +125,10 @@ impl Detour {
             "taskserver" => !self.is_mixed || self.servers.fetch_add(1, SeqCst).is_multiple_of(2),
             _ => false,
         };
-        let all = [("ROWCALL_BROKER_URL", &*self.broker.url), ("ROWCALL_BROKER_PREFIX", &self.broker.prefix)];
+        let all = [
+            ("ROWCALL_BROKER_URL", &*self.broker.url),
+            ("ROWCALL_BROKER_PREFIX", &self.broker.prefix),
+        ];
         all.into_iter().filter(|_| takes_broker).collect()
     }
 }

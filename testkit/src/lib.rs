@@ -3,6 +3,7 @@
 //! It shares no code with the product. Every helper panics when it fails, and a [`Project`] that is
 //! dropped by a panic prints its processes' logs.
 
+mod broker;
 mod console;
 mod database;
 mod maps;
@@ -12,6 +13,7 @@ mod proxy;
 mod server;
 mod work;
 
+pub use broker::{Broker, Stomp};
 pub use console::{Console, Reply};
 pub use database::{Connection, Database, Kind};
 pub use maps::{Map, Step};

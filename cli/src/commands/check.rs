@@ -26,8 +26,17 @@ const ANY_DATABASE: &str = "sqlite://unused.db";
 
 /// The top-level tables of a file of task definitions.
 const DEFINITION_KEYS: &[&str] = &["tasks", "readers", "processors", "writers"];
-const SETTINGS_KEYS: &[&str] =
-    &["database", "lease", "controller", "taskserver", "console", "log", "alerts", "sources"];
+const SETTINGS_KEYS: &[&str] = &[
+    "database",
+    "lease",
+    "controller",
+    "taskserver",
+    "console",
+    "log",
+    "alerts",
+    "broker",
+    "sources",
+];
 
 /// Checks the settings, their task definitions, and every stored map.
 pub async fn check_project(project: &Project, registry: Registry) -> Result<()> {
@@ -159,6 +168,10 @@ fn offline_settings(global: &Global, file: Option<&Path>) -> Result<Settings, Fi
 }
 
 fn task_names(settings: &Settings, registry: Registry, faults: &mut Faults) -> Option<Vec<Text>> {
+    // A URL that takes a secret which is not at hand is no fault of the file.
+    if !matches!(settings.broker.url(), Some(Err(_))) {
+        faults.0.extend(Faults::of(super::broker::transport(settings).err()).0);
+    }
     let server = Database::new(&settings.database, settings.lease.0)
         .map_err(|error| Faults::of([error]))
         .and_then(|database| {

@@ -3,13 +3,18 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use rowcall_testkit::{Broker, Project, Proxy, Server, assert_mentions, on_databases, on_every_database};
+use rowcall_testkit::{
+    Broker, Project, Proxy, Server, assert_mentions, on_databases, on_every_database,
+};
 use serde_json::{Value, json};
 
 use crate::broker_tasks::use_broker;
 use crate::docs::{blocks, install_example, repository};
 
-on_every_database!(a_message_starts_an_event_and_its_outcome_comes_back, a_bad_message_is_set_aside_and_blocks_nothing);
+on_every_database!(
+    a_message_starts_an_event_and_its_outcome_comes_back,
+    a_bad_message_is_set_aside_and_blocks_nothing
+);
 on_databases!([postgres]: a_message_that_is_delivered_again_runs_nothing_twice);
 on_databases!([sqlite]: an_outcome_waits_for_a_broker_that_is_away, a_java_program_starts_the_annual_report);
 
@@ -29,11 +34,14 @@ fn a_message_starts_an_event_and_its_outcome_comes_back(p: &Project) {
     map.step("a", "ECHO");
     map.step("b", "WORK").after("a");
     p.fail("年:1/b");
-    let event = json!({"eventid": "年:1", "nodemapid": "m", "params": {"word": "a,\"b"}, "priority": 3});
+    let event =
+        json!({"eventid": "年:1", "nodemapid": "m", "params": {"word": "a,\"b"}, "priority": 3});
     broker.submit([format!("\u{feff}{event}\r\n"), event.to_string()]);
     p.serve();
 
-    let mut outcomes = broker.connect().subscribe(&broker.queue("outcomes"), "selector:JMSCorrelationID = '年\\c1'\n");
+    let mut outcomes = broker
+        .connect()
+        .subscribe(&broker.queue("outcomes"), "selector:JMSCorrelationID = '年\\c1'\n");
     let failed = parsed(&outcomes.receive());
     assert_eq!((&failed["status"], &failed["execution"]), (&json!("FAILED"), &json!(1)));
     assert_eq!(failed["message"], p.event("年:1", "message"));
@@ -68,7 +76,10 @@ fn a_bad_message_is_set_aside_and_blocks_nothing(p: &Project) {
     let mut stomp = broker.connect();
     let marked = format!("test:{}\nlong:{}\n", broker.prefix, "x".repeat(9000));
     bad.iter().for_each(|(body, _)| stomp.send(&broker.queue("events"), &marked, body));
-    broker.submit([r#"{"eventid": "lost", "nodemapid": "nope"}"#, r#"{"eventid": "good", "nodemapid": "m", "description": "\u0000"}"#]);
+    broker.submit([
+        r#"{"eventid": "lost", "nodemapid": "nope"}"#,
+        r#"{"eventid": "good", "nodemapid": "m", "description": "\u0000"}"#,
+    ]);
     p.serve();
 
     assert_eq!([p.ended("lost"), p.ended("good")], ["REJECTED", "COMPLETED"]);
@@ -82,7 +93,9 @@ fn a_bad_message_is_set_aside_and_blocks_nothing(p: &Project) {
     }
     assert_eq!(p.count("bt_events WHERE description = '<event/>'"), 1);
     assert_mentions(&p.rowcall(&["status"]).ok(), &["message-", "REJECTED"]);
-    let mut dead = broker.connect().subscribe("/queue/ActiveMQ.DLQ", &format!("selector:test = '{}'\n", broker.prefix));
+    let mut dead = broker
+        .connect()
+        .subscribe("/queue/ActiveMQ.DLQ", &format!("selector:test = '{}'\n", broker.prefix));
     assert_eq!(dead.receive().as_bytes(), bad[0].0);
 }
 
@@ -96,16 +109,22 @@ fn a_message_that_is_delivered_again_runs_nothing_twice(p: &Project) {
     p.serve();
     p.let_others_pass();
     proxy.lose_commit_replies(3);
-    broker.submit((0..EVENTS).map(|item| json!({"nodemapid": "m", "params": {"item": item}}).to_string()));
+    broker.submit(
+        (0..EVENTS).map(|item| json!({"nodemapid": "m", "params": {"item": item}}).to_string()),
+    );
     broker.submit([r#"{"eventid": "last", "nodemapid": "m"}"#]);
 
-    let mut outcomes = broker.connect().subscribe(&broker.queue("outcomes"), "selector:nodemapid = 'm'\n");
+    let mut outcomes =
+        broker.connect().subscribe(&broker.queue("outcomes"), "selector:nodemapid = 'm'\n");
     let mut ended = BTreeSet::new();
     while ended.len() <= EVENTS {
         ended.insert(parsed(&outcomes.receive())["eventid"].to_string());
     }
     assert_eq!(p.ended("last"), "COMPLETED");
-    assert_eq!((p.count("bt_events WHERE nodemapid = 'm'"), p.starts().len()), (EVENTS + 1, EVENTS + 1));
+    assert_eq!(
+        (p.count("bt_events WHERE nodemapid = 'm'"), p.starts().len()),
+        (EVENTS + 1, EVENTS + 1)
+    );
     assert!(proxy.lost_replies() >= 10, "only {} replies were lost", proxy.lost_replies());
 }
 
@@ -113,7 +132,11 @@ fn an_outcome_waits_for_a_broker_that_is_away(p: &Project) {
     let broker = Broker::shared();
     let proxy = Proxy::before_url(Ipv4Addr::LOCALHOST.into(), &broker.url);
     proxy.refuse();
-    use_broker(p, &Broker { url: proxy.url.clone(), prefix: broker.prefix.clone() }, &publishing(&broker));
+    use_broker(
+        p,
+        &Broker { url: proxy.url.clone(), prefix: broker.prefix.clone() },
+        &publishing(&broker),
+    );
     p.map("m").step("a", "NOOP");
     p.rowcall(&["run", "m", "--event-id", "e"]).ok();
     p.rowcall(&["purge", "e"]).ok();
@@ -156,8 +179,12 @@ fn a_java_program_starts_the_annual_report(p: &Project) {
     };
     p.write("Misfits.java", MISFITS);
     java("Misfits.java");
-    let outcome = parsed(&java(&repository().join("examples/jms/SubmitAndWait.java").to_string_lossy()));
-    assert_eq!((&outcome["eventid"], &outcome["status"]), (&json!("annual-report-2025"), &json!("COMPLETED")));
+    let outcome =
+        parsed(&java(&repository().join("examples/jms/SubmitAndWait.java").to_string_lossy()));
+    assert_eq!(
+        (&outcome["eventid"], &outcome["status"]),
+        (&json!("annual-report-2025"), &json!("COMPLETED"))
+    );
     assert_mentions(&p.read("reports/2025/department-001.csv"), &["revenue,"]);
     assert_eq!(p.count("bt_eventsrunlog WHERE status = 'REJECTED'"), 3);
     assert_eq!(p.count("bt_eventsrunlog WHERE message LIKE '%MapMessage%'"), 2);

@@ -48,12 +48,18 @@ fn a_server_without_a_database_works_beside_one_with(p: &Project) {
     map.step("talk", "TALK").after("post");
     p.controller();
     p.taskserver_with("local", "[tasks.NEAR]\nkind = 'noop'");
-    let settings = format!("lease = '{LEASE:?}'\nsources.bank = '{}'", bank.url);
+    let source = format!("sources.bank = '{}'", bank.url);
+    p.write("bank.toml", &source);
+    p.rowcall(&["migrate", "--source", "bank", "--config", "bank.toml"]).ok();
+    let settings = format!("lease = '{LEASE:?}'\n{source}");
     let remote = remote_server(p, &broker, &settings, &[]);
 
     p.submit("e", "m", "item=1..20");
     wait_until("the running task's log", || p.rowcall(&["logs", "e"]).stdout.contains("from afar"));
-    assert_mentions(&p.rowcall(&["servers"]).ok(), &["through the broker", &remote.pid().to_string()]);
+    assert_mentions(
+        &p.rowcall(&["servers"]).ok(),
+        &["through the broker", &remote.pid().to_string()],
+    );
     p.obey("e", "KILL", "talk");
     assert_eq!(p.ended("e"), "FAILED");
     assert_eq!(bank.count("ledger"), 20);
@@ -134,11 +140,17 @@ fn a_server_that_is_cut_off_is_lost_and_ends_its_task(p: &Project) {
     p.tasks("[tasks.LONG]\nkind = 'command'\nshell = 'echo $$ > pid; exec sleep 600'");
     p.map("m").step("a", "LONG");
     p.controller();
-    let server = remote_server(p, &Broker { url: proxy.url.clone(), ..broker }, &lease, &["--listen", "127.0.0.1:0"]);
+    let server = remote_server(
+        p,
+        &Broker { url: proxy.url.clone(), ..broker },
+        &lease,
+        &["--listen", "127.0.0.1:0"],
+    );
     p.submit("e", "m", "");
     wait_until("the task to start", || p.read("pid").ends_with('\n'));
     let printed = server.stdout();
-    let url = printed.split_whitespace().find_map(|word| word.split_once("/metrics")).expect("a URL").0;
+    let url =
+        printed.split_whitespace().find_map(|word| word.split_once("/metrics")).expect("a URL").0;
     let health = || p.spawn(&mut p.program("curl", &["-s", &format!("{url}/healthz")])).wait().ok();
     assert_eq!(health(), "ok\n");
 
@@ -152,19 +164,27 @@ fn a_server_that_is_cut_off_is_lost_and_ends_its_task(p: &Project) {
 }
 
 /// A port of the test's own at which nothing answers.
-fn closed_port() -> (TcpListener, u16) {
+fn silent_port() -> (TcpListener, u16) {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a port");
     let port = listener.local_addr().expect("an address").port();
     (listener, port)
 }
 
 fn a_wrong_login_or_address_is_told(p: &Project) {
-    let ((_silent, port), good) = (closed_port(), Broker::shared().url);
+    let ((_silent, port), good) = (silent_port(), Broker::shared().url);
     for (url, roles, cause) in [
         (good.replace('@', "typo@"), &["taskserver", "controller"][..], "password is invalid"),
         (format!("stomp://me:hunter2@127.0.0.1:{port}"), &["taskserver"], "the STOMP port"),
-        ("tcp://me:hunter2@localhost".to_owned(), &["taskserver", "controller", "check"], "write stomp://"),
-        ("stomp://me:${NOPE}@localhost".to_owned(), &["taskserver", "controller"], "NOPE is not set"),
+        (
+            "tcp://me:hunter2@localhost".to_owned(),
+            &["taskserver", "controller", "check"],
+            "write stomp://",
+        ),
+        (
+            "stomp://me:${NOPE}@localhost".to_owned(),
+            &["taskserver", "controller"],
+            "NOPE is not set",
+        ),
     ] {
         use_broker(p, &Broker::at(&url), "lease = 1");
         for role in roles {
@@ -176,7 +196,8 @@ fn a_wrong_login_or_address_is_told(p: &Project) {
 
 fn a_controller_does_without_a_broker_that_is_away(p: &Project) {
     let shared = Broker::shared();
-    let [first, second] = [(); 2].map(|()| Proxy::before_url(Ipv4Addr::LOCALHOST.into(), &shared.url));
+    let [first, second] =
+        [(); 2].map(|()| Proxy::before_url(Ipv4Addr::LOCALHOST.into(), &shared.url));
     [&first, &second].into_iter().for_each(Proxy::refuse);
     let failover = second.url.rsplit_once('@').expect("a login").1;
     let broker = Broker::at(&format!("{}?failover={failover}", first.url));
@@ -207,11 +228,15 @@ fn tls_checks_the_certificate_and_the_name(p: &Project) {
 }
 
 fn a_second_database_cannot_take_the_same_prefix(p: &Project) {
-    let (broker, other) = (Broker::shared(), Project::new(env!("CARGO_BIN_EXE_rowcall"), Kind::Sqlite));
+    let (broker, other) =
+        (Broker::shared(), Project::new(env!("CARGO_BIN_EXE_rowcall"), Kind::Sqlite));
     [p, &other].into_iter().for_each(|it| use_broker(it, &broker, ""));
     p.serve();
     p.let_others_pass();
-    assert_mentions(&other.rowcall(&["controller"]).exits(1), &["another database", "broker.prefix"]);
+    assert_mentions(
+        &other.rowcall(&["controller"]).exits(1),
+        &["another database", "broker.prefix"],
+    );
     p.let_others_pass();
     assert_eq!(other.count("bt_servers"), 0);
 }

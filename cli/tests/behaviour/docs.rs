@@ -18,7 +18,7 @@ on_databases!([sqlite]:
     the_api_page_works,
 );
 
-fn repository() -> &'static Path {
+pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
@@ -48,7 +48,7 @@ pub fn sh(p: &Project, script: &str) -> String {
 }
 
 /// Puts the annual-report example in the project, on the project's own database.
-fn install_example(p: &Project) {
+pub fn install_example(p: &Project) {
     fs::remove_file(p.path("taskdefine.toml")).unwrap();
     p.settings(&read("examples/annual-report/rowcall.toml"));
     sh(p, "rowcall init && rowcall apply annual-report.toml");

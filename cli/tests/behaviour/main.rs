@@ -4,6 +4,8 @@
 
 mod alerts;
 mod annual_report;
+mod broker_events;
+mod broker_tasks;
 mod calendars;
 mod capacity;
 mod chunk_examples;

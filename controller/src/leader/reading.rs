@@ -11,6 +11,7 @@ use crate::plan::Plans;
 use crate::run::{Order, Run, Stored};
 
 /// An event, by its id.
+#[allow(clippy::large_enum_variant, reason = "there is one at a time")]
 pub(crate) enum Found {
     Waiting(EventRow),
     Taken(Box<Part>),

@@ -31,6 +31,9 @@ pub struct Options {
     /// Puts each process on a host of its own, and adds partitions. It takes root.
     #[arg(long)]
     hosts: bool,
+    /// Puts two task servers behind ActiveMQ, sends the batches and their outcomes through it, and adds its crashes.
+    #[arg(long, conflicts_with = "hosts")]
+    broker: bool,
 }
 
 struct Chaos<'a> {
@@ -54,6 +57,7 @@ pub fn run(program: &Path, options: &Options) -> bool {
         network::isolate();
     }
     let site = Site::new(program, options.database);
+    let site = if options.broker { site.with_broker() } else { site };
     site.settings(&format!("lease = {}", options.lease));
     workload::prepare(&site);
     site.project.map("probe").step("a", "NOOP");
@@ -80,6 +84,7 @@ pub fn run(program: &Path, options: &Options) -> bool {
     chaos.finish_work(0);
     site.project.wait_until_idle();
     let mut audit = workload::audit(&site, chaos.batches, chaos.bursts, &chaos.restarts);
+    workload::audit_outcomes(&site);
     ticker::audit(&site, first_tick..=last_tick, &mut audit);
     chaos.report(options, &audit, start.elapsed())
 }
@@ -156,6 +161,7 @@ impl Chaos<'_> {
                     self.cluster.replace(index);
                 }
             }
+            let have_arrived = p.count("bt_events WHERE nodemapid = 'batch'") >= self.batches;
             let unfinished = p.rows(
                 "SELECT e.eventid, l.status, l.message
                  FROM bt_events e LEFT JOIN bt_eventsrunlog l ON l.eventid = e.eventid
@@ -167,7 +173,8 @@ impl Chaos<'_> {
                 self.restarts.push(eventid.to_owned());
             }
 
-            if unfinished.iter().all(|row| row.starts_with("ticker@"))
+            if have_arrived
+                && unfinished.iter().all(|row| row.starts_with("ticker@"))
                 && unfinished.len() <= allowance
             {
                 Ok(())
@@ -186,7 +193,11 @@ impl Chaos<'_> {
              {} attempts were repeats, {} events restarted, {} processes ended unasked\n\
              {:<20}{:>7}{:>10}{:>10}\n",
             options.database.name(),
-            if options.hosts { " across hosts" } else { "" },
+            match (options.hosts, options.broker) {
+                (true, _) => " across hosts",
+                (_, true) => " with a broker",
+                _ => "",
+            },
             options.seed,
             self.lease,
             self.faults,

@@ -17,6 +17,7 @@ pub struct Member {
     pub name: String,
     /// SQLite has none.
     pub proxy: Option<Proxy>,
+    pub broker_proxy: Option<Proxy>,
     pub host: Option<Host>,
 }
 
@@ -34,8 +35,9 @@ impl<'a> Cluster<'a> {
             let host = on_hosts.then(|| Host::new(&site.project, index as u8));
             let address = host.as_ref().map_or(Ipv4Addr::LOCALHOST.into(), Host::gateway);
             let proxy = site.server.as_ref().map(|_| Proxy::listening_on(address, &site.project));
-            let (process, name) = cluster.launch(index, proxy.as_ref(), host.as_ref());
-            cluster.members.push(Member { process, name, proxy, host });
+            let broker_proxy = site.broker().map(|it| Proxy::before_url(address, &it.url));
+            let (process, name) = cluster.launch(index, [&proxy, &broker_proxy], host.as_ref());
+            cluster.members.push(Member { process, name, proxy, broker_proxy, host });
             cluster.starts += 1;
         }
         cluster
@@ -43,8 +45,8 @@ impl<'a> Cluster<'a> {
 
     /// Starts a new process in the place of one that has ended.
     pub fn replace(&mut self, index: usize) {
-        let Member { proxy, host, .. } = &self.members[index];
-        let (process, name) = self.launch(index, proxy.as_ref(), host.as_ref());
+        let Member { proxy, broker_proxy, host, .. } = &self.members[index];
+        let (process, name) = self.launch(index, [proxy, broker_proxy], host.as_ref());
         (self.members[index].process, self.members[index].name) = (process, name);
         self.starts += 1;
     }
@@ -60,7 +62,7 @@ impl<'a> Cluster<'a> {
     fn launch(
         &self,
         index: usize,
-        proxy: Option<&Proxy>,
+        [proxy, broker_proxy]: [&Option<Proxy>; 2],
         host: Option<&Host>,
     ) -> (Process, String) {
         let Site { project: p, bank, .. } = self.site;
@@ -76,6 +78,10 @@ impl<'a> Cluster<'a> {
         if let Some(proxy) = proxy {
             command.env("ROWCALL_DATABASE", &proxy.url);
             command.env("ROWCALL_SOURCES_BANK", proxy.url.replace(p.name(), bank.name()));
+        }
+        command.envs(broker_proxy.iter().map(|it| ("ROWCALL_BROKER_URL", &it.url)));
+        if index == MEMBERS - 1 {
+            command.env("ROWCALL_TASKSERVER_TRANSPORT", "database");
         }
         (p.spawn(command.args(role)), name)
     }

@@ -10,6 +10,7 @@ use crate::cluster::{CONTROLLERS, Cluster, MEMBERS};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     CrashDatabase,
+    CrashBroker,
     CutConnections,
     DelayConnections,
     LoseCommitReplies,
@@ -30,6 +31,7 @@ impl Fault {
         if cluster.site.server.is_some() {
             faults.extend([CrashDatabase, CutConnections, DelayConnections, LoseCommitReplies]);
         }
+        faults.extend(cluster.site.broker().map(|_| CrashBroker));
         if cluster.members[0].host.is_some() {
             faults.extend([PartitionLeader, PartitionServer]);
         }
@@ -41,13 +43,17 @@ impl Fault {
         match self {
             PartitionLeader | FreezeLeader | KillLeader => Some(cluster.leader()),
             PartitionServer | FreezeServer | KillServer => Some(random.usize(CONTROLLERS..MEMBERS)),
-            CrashDatabase | CutConnections | DelayConnections | LoseCommitReplies => None,
+            CrashDatabase | CrashBroker | CutConnections | DelayConnections | LoseCommitReplies => {
+                None
+            }
         }
     }
 
     pub fn duration(self, lease: Duration) -> Duration {
         match self {
-            PartitionLeader | PartitionServer | FreezeLeader | FreezeServer => lease * 2,
+            PartitionLeader | PartitionServer | FreezeLeader | FreezeServer | CrashBroker => {
+                lease * 2
+            }
             DelayConnections | LoseCommitReplies | KillLeader | KillServer => lease / 2,
             CrashDatabase | CutConnections => Duration::ZERO,
         }
@@ -58,6 +64,7 @@ impl Fault {
         let victim = victim.map(|index| &members[index]);
         match self {
             CrashDatabase => site.server.iter().for_each(|server| server.crash()),
+            CrashBroker => site.activemq.iter().for_each(|(server, _)| server.crash()),
             CutConnections => proxies(cluster).for_each(Proxy::cut),
             DelayConnections => proxies(cluster).for_each(|it| it.delay(Duration::from_millis(50))),
             LoseCommitReplies => proxies(cluster).for_each(|it| it.lose_commit_replies(7)),
@@ -78,6 +85,7 @@ impl Fault {
         let site = cluster.site;
         match (self, victim) {
             (CrashDatabase, _) => site.server.iter().for_each(|server| server.restart()),
+            (CrashBroker, _) => site.activemq.iter().for_each(|(server, _)| server.restart()),
             (PartitionLeader | PartitionServer, Some(index)) => {
                 cluster.members[index].host.iter().for_each(|it| it.set_wire(&site.project, "up"));
             }
@@ -91,5 +99,5 @@ impl Fault {
 }
 
 fn proxies<'c>(cluster: &'c Cluster) -> impl Iterator<Item = &'c Proxy> {
-    cluster.members.iter().flat_map(|member| &member.proxy)
+    cluster.members.iter().flat_map(|member| member.proxy.iter().chain(&member.broker_proxy))
 }

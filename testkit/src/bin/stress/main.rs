@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use rowcall_testkit::{Database, Kind, Project, Server};
+use rowcall_testkit::{Broker, Database, Kind, Project, Server};
 
 #[derive(Parser)]
 struct Arguments {
@@ -36,17 +36,31 @@ struct Site {
     project: Project,
     bank: Database,
     server: Option<Server>,
+    activemq: Option<(Server, Broker)>,
 }
 
 impl Site {
     fn new(program: &std::path::Path, kind: Kind) -> Self {
         let server = (kind != Kind::Sqlite).then(|| Server::start(kind, &[]));
         let database = || server.as_ref().map_or_else(|| Database::new(kind), Server::database);
-        Self { project: Project::on(program, database()), bank: database(), server }
+        Self { project: Project::on(program, database()), bank: database(), server, activemq: None }
+    }
+
+    fn with_broker(self) -> Self {
+        let server = Server::activemq(&[]);
+        let broker = Broker::at(&server.url);
+        Self { activemq: Some((server, broker)), ..self }
+    }
+
+    fn broker(&self) -> Option<&Broker> {
+        self.activemq.as_ref().map(|(_, broker)| broker)
     }
 
     fn settings(&self, toml: &str) {
-        self.project.settings(&format!("sources.bank = '{}'\n{toml}", self.bank.url));
+        let broker = self.broker().map_or_else(String::new, |it| {
+            format!("{}broker.outcomes = '{}'\n", it.settings(), it.queue("outcomes"))
+        });
+        self.project.settings(&format!("sources.bank = '{}'\n{broker}{toml}", self.bank.url));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Batches of tasks whose effects can be counted without asking Rowcall.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use rowcall_testkit::Map;
 
@@ -65,7 +65,12 @@ fn add_chunk_steps(site: &Site, map: &Map<'_>) {
 
 /// Submits the batches of these numbers, whose ids are their numbers.
 pub fn submit(site: &Site, batches: std::ops::Range<usize>) {
-    insert_events(site, "batch", batches.map(|n| n.to_string()));
+    match site.broker() {
+        Some(broker) => broker.submit(batches.map(|n| {
+            format!(r#"{{"eventid": "{n}", "nodemapid": "batch", "params": "batch={n}"}}"#)
+        })),
+        None => insert_events(site, "batch", batches.map(|n| n.to_string())),
+    }
 }
 
 /// Submits many small events in one statement.
@@ -81,6 +86,20 @@ fn insert_events(site: &Site, map: &str, ids: impl Iterator<Item = String>) {
     let rows: Vec<_> = ids.map(|id| format!("('{id}', '{map}', 'batch={id}')")).collect();
     let columns = "bt_events (eventid, nodemapid, params)";
     site.project.sql(&format!("INSERT INTO {columns} VALUES {}", rows.join(", ")));
+}
+
+/// Returns once the broker has delivered that each event completed, and gives up if it does not.
+pub fn audit_outcomes(site: &Site) {
+    let Some(broker) = site.broker() else { return };
+    let mut untold: HashSet<_> =
+        site.project.rows("SELECT eventid FROM bt_events").into_iter().collect();
+    let mut outcomes = broker.connect().subscribe(&broker.queue("outcomes"), "");
+    while !untold.is_empty() {
+        let outcome: serde_json::Value = serde_json::from_str(&outcomes.receive()).expect("JSON");
+        if outcome["status"] == "COMPLETED" {
+            untold.remove(outcome["eventid"].as_str().expect("an id"));
+        }
+    }
 }
 
 /// What the ledgers hold, against what they should.
