@@ -19,6 +19,11 @@ pub enum Mismatch {
     )]
     Newer(usize),
     #[error(
+        "a row of {table} has format {found}, newer than this Rowcall's {known}; install the \
+         Rowcall that wrote it, or a later one"
+    )]
+    NewerFormat { table: &'static str, found: i64, known: u32 },
+    #[error(
         "the database has tables that are not Rowcall's under its names ({0}); give Rowcall a \
          database or schema of its own, or rename them"
     )]

@@ -1,6 +1,7 @@
 //! `bt_lease`: which controller leads.
 
 use rowcall_common::{RunId, Text, Timestamp};
+use rowcall_schema::{Mismatch, VERSION};
 
 use crate::journal::Journal;
 use crate::sql::{Existing, Table, args};
@@ -63,6 +64,11 @@ impl Store {
         holder: &Text,
         guest: bool,
     ) -> Result<Option<Term>> {
+        // A later release may have migrated the database since this process started.
+        let schema = self.number("SELECT MAX(version) FROM bt_migrations", &[]).await?;
+        if let Some(newer) = schema.map(|it| it as usize).filter(|it| *it > VERSION) {
+            return Err(Mismatch::Newer(newer).into());
+        }
         if seen.epoch == 0 {
             self.write_rows(&TABLE, Existing::Keep, &[args![1_i64, 0_i64, 0_i64, 0_i64, 0_i64]])
                 .await?;

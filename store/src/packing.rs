@@ -40,7 +40,9 @@ pub fn unpack<T: DeserializeOwned>(table: &'static str, payload: &[u8]) -> Resul
                     .map_err(damaged)?,
             )
         }
-        _ => Err(Error::damaged(table, "its format is unknown")),
+        _ => {
+            Err(Error::damaged(table, "its format is unknown; a later Rowcall may have written it"))
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 mod broker;
 mod console;
 mod database;
+mod dump;
 mod maps;
 mod process;
 mod project;

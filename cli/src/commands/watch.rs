@@ -64,7 +64,7 @@ impl<'a> Watch<'a> {
                 Ok(Some(true)) => return Ok(()),
                 Ok(Some(false)) => outage.end(),
                 Ok(None) => bail!("event {} has been deleted", quoted(self.eventid)),
-                Err(error @ Error::Damaged { .. }) => return Err(error.into()),
+                Err(error) if error.is_unreadable() => return Err(error.into()),
                 Err(error) => outage.ride(error).await,
             }
         }

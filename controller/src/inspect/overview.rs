@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use rowcall_common::exchange::ServerState;
 use rowcall_common::{NodeStatus, Timestamp};
-use rowcall_store::{Error, Keep, Part, Result, Store};
+use rowcall_store::{Keep, Part, Result, Store};
 
 use super::{EventView, NodeView, surroundings, waiting_view};
 use crate::leader::reading;
@@ -93,7 +93,7 @@ pub async fn overview(store: &mut Store, limit: u32, counted: u32) -> Result<Ove
             continue;
         }
         let entry = match reading::load_run(store, &mut plans, head.clone(), &[]).await {
-            Err(error @ Error::Damaged { .. }) => {
+            Err(error) if error.is_unreadable() => {
                 Entry { remark: error.to_string(), ..Entry::of_head(head) }
             }
             run => Entry::of_view(run?.view(&around)),

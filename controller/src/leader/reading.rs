@@ -89,6 +89,7 @@ pub(crate) async fn assemble(
     parts: Vec<Part>,
 ) -> Result<Run> {
     let eventid = head.eventid.clone();
+    rowcall_store::Format::RUN.check_json(head.state.as_deref().unwrap_or_default())?;
     let stored = Stored::read(head).map_err(|cause| damaged(&eventid, cause))?;
     let plan = match stored.planid() {
         Some(planid) => Some(plans.stored(store, planid).await?),

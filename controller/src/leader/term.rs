@@ -276,7 +276,7 @@ impl<'a> Leader<'a> {
             }
             let result = match self.apply(&command).await {
                 Ok(result) => result,
-                Err(error @ Error::Damaged { .. }) => Err(error.to_string()),
+                Err(error) if error.is_unreadable() => Err(error.to_string()),
                 Err(error) => return Err(error),
             };
             let result =

@@ -86,7 +86,9 @@ impl Plans {
         if let Some(plan) = self.stored.get(planid) {
             return Ok(plan.clone());
         }
-        let plan = Plan::from_document(&store.plan_document(planid).await?);
+        let document = store.plan_document(planid).await?;
+        rowcall_store::Format::PLAN.check_json(&document)?;
+        let plan = Plan::from_document(&document);
         let plan = Arc::new(plan.map_err(|cause| Error::Damaged { table: "bt_plans", cause })?);
         if self.stored.len() >= CACHED {
             self.stored.clear();

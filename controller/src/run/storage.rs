@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use rowcall_common::task::Span;
 use rowcall_common::{NodeStatus, Params, Text, Timestamp, limits};
-use rowcall_store::{Keep, Part, Summary, Tick};
+use rowcall_store::{Format, Keep, Part, Summary, Tick};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +44,7 @@ pub(super) struct Unsaved {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Head<'a> {
+    format: u32,
     plan: Text,
     salt: u64,
     #[serde(skip_serializing_if = "is_default")]
@@ -207,6 +208,7 @@ impl Run {
             Cow::Borrowed(&self.scope(ROOT).progress)
         };
         head.state = to_json(&Head {
+            format: Format::RUN.version,
             plan: self.plan.id.clone(),
             salt: self.identity.salt,
             request: Cow::Borrowed(&self.request),

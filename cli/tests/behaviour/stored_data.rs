@@ -1,0 +1,201 @@
+//! What a release has stored, every later one finishes; what a later one has stored is refused.
+//!
+//! `fixtures/VERSION/` holds a database of each kind as that release left it when its processes
+//! were killed, and `fixtures/project/` the files that they worked with.
+
+#![allow(clippy::unwrap_used, reason = "these are tests, though a macro makes them so")]
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rowcall_testkit::{Database, Kind, Project, assert_mentions, on_every_database, wait_until};
+
+use crate::chunk_support::{ids_in, trigger};
+
+on_every_database!(
+    the_work_of_every_release_is_finished,
+    a_controller_does_not_lead_over_newer_data,
+);
+
+const ROWCALL: &str = env!("CARGO_BIN_EXE_rowcall");
+
+/// Enough events in one tick for their heads to go to `bt_journal`.
+const CROWD: usize = 70;
+
+/// Too long for its event's head.
+const LONG_PARAMETER: usize = 1100;
+
+const BACKFILL: &[&str] = &["backfill", "yearly", "--from", "2020-01-01", "--to", "2020-12-31"];
+const FIRING: &str = "yearly@2020-01-02T00:00:00Z";
+
+fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
+}
+
+fn copy_project(p: &Project) {
+    for entry in fs::read_dir(fixtures().join("project")).unwrap().map(Result::unwrap) {
+        fs::copy(entry.path(), p.path(entry.file_name().to_str().unwrap())).unwrap();
+    }
+    p.settings("lease = '4s'");
+    p.tasks(&p.read("tasks.toml"));
+}
+
+#[test]
+#[ignore = "it writes this version's fixtures; see docs/stored-data.md"]
+fn make_fixtures() {
+    let folder = fixtures().join(env!("CARGO_PKG_VERSION"));
+    fs::create_dir_all(&folder).unwrap();
+    for kind in Kind::ALL {
+        let p = Project::new(ROWCALL, kind);
+        p.choose_own_transport();
+        copy_project(&p);
+        p.sql(&p.read("tables.sql"));
+        let tables = p.tables();
+        work_until_killed(&p);
+        p.sql("UPDATE bt_servers SET host = 'host'");
+
+        let mut sql = p.rowcall(&["migrate", "--print"]).ok() + "\n" + &p.read("tables.sql");
+        sql.extend(tables.iter().filter(|it| *it != "bt_migrations").map(|it| p.dump(it)));
+        fs::write(folder.join(format!("{}.sql", kind.name())), sql).unwrap();
+    }
+}
+
+fn work_until_killed(p: &Project) {
+    p.rowcall(&["apply", "maps.toml", "job.xml"]).ok();
+    let (controller, server) = (p.start(&["controller", "--name", "leader"]), p.taskserver("old"));
+
+    p.fail("failed/work");
+    assert_eq!(p.run("done", "short", "who=done"), "COMPLETED");
+    assert_eq!(p.run("failed", "short", "who=failed"), "FAILED");
+    p.rowcall(BACKFILL).ok();
+    assert_eq!(p.ended(FIRING), "COMPLETED");
+
+    p.fail("night/held");
+    let [_claimed, _fifth, reported] =
+        ["night/claimed", "fifth", "night/reported"].map(|it| p.hold(it));
+    p.submit("night", "night", &format!("long={}", "x".repeat(LONG_PARAMETER)));
+    p.submit("job", "job", "word=last");
+    p.wait_for_node("night", "held", "HELD");
+    for path in ["parts", "branches[north]/open", "branches[south]/open"] {
+        p.wait_for_node("night", path, "COMPLETED");
+    }
+    p.wait_for_start("night/claimed");
+    p.wait_for_start("night/reported");
+    p.wait_for("SELECT (SELECT COUNT(*) FROM payments), (SELECT COUNT(*) FROM invoices)", "2|3");
+
+    // The controller can then never empty the journal.
+    trigger(p, "DELETE ON bt_journal", "1 = 1");
+    let crowd: Vec<_> = (1..=CROWD).map(|n| format!("('crowd{n}', 'crowd', 'what={n}')")).collect();
+    p.sql(&format!(
+        "INSERT INTO bt_events (eventid, nodemapid, params) VALUES {}",
+        crowd.join(", ")
+    ));
+    wait_until("the crowd to be in bt_journal", || p.count("bt_journal") > 0);
+    controller.kill();
+
+    reported.release();
+    p.wait_for("SELECT COUNT(*) FROM bt_taskinfos", "1");
+    server.kill();
+    p.submit("waiting", "short", "who=waiting");
+    p.sql("INSERT INTO bt_commands (eventid, command) VALUES ('failed', 'RESTART')");
+    assert_eq!(p.rows("SELECT path FROM bt_running ORDER BY path"), ["claimed", "load", "load"]);
+}
+
+/// A release's database of this kind, migrated, in a folder with the project's files.
+fn open(release: &Path, kind: Kind) -> Project {
+    let database = Database::new(kind);
+    database.sql(&fs::read_to_string(release.join(format!("{}.sql", kind.name()))).unwrap());
+    let p = Project::on(ROWCALL, database);
+    copy_project(&p);
+    p.tasks(&p.read("later.toml"));
+    p
+}
+
+fn open_this_release(kind: Kind) -> Project {
+    open(&fixtures().join(env!("CARGO_PKG_VERSION")), kind)
+}
+
+fn the_work_of_every_release_is_finished(p: &Project) {
+    finish(&open_this_release(p.kind));
+    for entry in fs::read_dir(fixtures()).unwrap().map(Result::unwrap) {
+        if !["project", env!("CARGO_PKG_VERSION")].contains(&entry.file_name().to_str().unwrap()) {
+            finish(&open(&entry.path(), p.kind));
+        }
+    }
+}
+
+fn finish(p: &Project) {
+    p.rowcall(&["check"]).ok();
+    assert_mentions(&p.rowcall(&["logs", "failed"]).ok(), &["failed/work was told to fail"]);
+    assert_mentions(&p.rowcall(&["status", "night"]).ok(), &["HELD"]);
+    assert_mentions(&p.rowcall(&["schedules", "yearly"]).ok(), &[FIRING, "bank"]);
+    p.serve();
+
+    // The claimed command may have taken effect, so it waits for a person.
+    p.wait_for_node("night", "claimed", "HELD");
+    assert!(p.attempts("night", "path, status").contains(&"claimed|LOST".to_owned()));
+    p.obey("night", "SKIP", "claimed");
+    p.obey("night", "RETRY", "held");
+    p.rowcall(BACKFILL).ok();
+    // The schedule fires again in any year after the fixture's.
+    let completed = "bt_eventsrunlog WHERE status = 'COMPLETED' AND nodemapid <> 'idle'";
+    p.wait_for(&format!("SELECT COUNT(*) FROM {completed}"), &(CROWD + 5).to_string());
+    p.wait_until_idle();
+
+    assert_eq!(p.started(), ["failed/work", "night/finally/1", "night/held", "waiting/work"]);
+    let mut notes: Vec<_> = (1..=CROWD).map(|n| format!("crowd|{n}")).collect();
+    notes.extend((1..=3).map(|n| format!("ready|{n}")));
+    for who in ["done", "failed", "waiting", "job"] {
+        notes.extend(["first", "last"].map(|what| format!("{who}|{what}")));
+    }
+    for who in ["open", "close"] {
+        notes.extend(["north", "south"].map(|what| format!("{who}|{what}")));
+    }
+    let mut found = p.rows("SELECT who, what FROM notes");
+    notes.sort();
+    found.sort();
+    assert_eq!(found, notes);
+
+    assert_eq!([ids_in(p, "payments"), ids_in(p, "invoices")], ["1 3 4 5 6 7", "1 2 3 4 5 6 7"]);
+    for file in ["payments.seen", "invoices.seen"] {
+        assert_eq!(p.read(file).replace(|c: char| !c.is_ascii_digit(), ""), "4567", "{file}");
+    }
+    assert_eq!(p.rowcall(&["skipped", "night", "--records"]).ok(), "id\nbad\n");
+    assert_eq!(
+        p.read("total"),
+        format!("{:0600};{:0600} {} 6\n", 1, 2, "x".repeat(LONG_PARAMETER))
+    );
+    assert_eq!(p.attempts("done", "path"), ["first", "last", "work"]);
+    assert_eq!(p.attempts(FIRING, "path"), ["only"]);
+}
+
+fn a_controller_does_not_lead_over_newer_data(p: &Project) {
+    let p = &open_this_release(p.kind);
+    let change = |table: &str, column: &str, [from, to]: [&str; 2]| {
+        let [from, to] = [from, to].map(|start| format!("'{{\"format\":{start}'"));
+        p.sql(&format!("UPDATE {table} SET {column} = REPLACE({column}, {from}, {to})"));
+    };
+    // A later format may have any shape.
+    let (newer, back) =
+        (["1,", "99,\"plan\":[],\"maps\":0,"], ["99,\"plan\":[],\"maps\":0,", "1,"]);
+    for (table, column) in [("bt_runs", "state"), ("bt_plans", "document")] {
+        let told = format!("a row of {table} has format 99, newer than this Rowcall's");
+        change(table, column, newer);
+        assert_mentions(&p.rowcall(&["status", "night"]).exits(1), &[&told]);
+        let controller = p.controller();
+        controller.wait_for_log(&told);
+        controller.terminate().ok();
+        assert_eq!(p.count("bt_taskinfos WHERE server = 'old'"), 1, "the report is still there");
+        change(table, column, back);
+    }
+
+    // A standby that was left running while a later release migrated.
+    let leader = p.controller();
+    leader.wait_for_log("leading");
+    let standby = p.controller();
+    standby.wait_for_log("standing by");
+    p.sql("INSERT INTO bt_migrations (version) VALUES (99)");
+    leader.terminate().ok();
+    standby.wait_for_log("the database's schema is version 99, newer");
+    assert_eq!(p.text("SELECT holder FROM bt_lease"), "NULL");
+}
