@@ -51,7 +51,7 @@ pub enum Command {
     /// Store the maps, schedules and calendars of these files, in one transaction
     #[command(after_help = "Example:\n  rowcall apply annual-report.toml")]
     Apply {
-        /// Map files, or calendars as CSV
+        /// Map files, job XML, or calendars as CSV
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
@@ -74,7 +74,7 @@ pub enum Command {
         #[arg(long, requires = "files", conflicts_with = "artifacts")]
         skeleton: bool,
     },
-    /// Draw a map
+    /// Draw a map as a tree, or for Mermaid or Graphviz
     #[command(after_help = "Example:\n  rowcall graph annual-report --format mermaid")]
     Graph(Graph),
 
@@ -102,7 +102,7 @@ pub enum Command {
         serving: Serving,
         #[command(flatten)]
         listening: Listening,
-        /// Open no port
+        /// Leave out the console, and open no port
         #[arg(long, conflicts_with = "listen")]
         no_console: bool,
     },
@@ -150,13 +150,13 @@ pub enum Command {
     /// End an event's running tasks, and run its finally nodes
     #[command(after_help = "Example:\n  rowcall stop RPT2025 --reason 'wrong input'")]
     Stop(Order),
-    /// End a running task or node, which counts as a failed attempt
+    /// End a running task, or those of a step, as failed attempts
     #[command(after_help = "Example:\n  rowcall kill RPT2025 'departments[002]/crm'")]
     Kill(Aimed),
     /// Run failed or held tasks again, while their event runs
     #[command(after_help = "Example:\n  rowcall retry RPT2025 'extract[217]' -p timeout=60")]
     Retry(Again),
-    /// Count a failed, held or waiting node or task as done
+    /// Count a failed, held or waiting step or task as done
     #[command(
         after_help = "Example:\n  rowcall skip RPT2025 'extract[217]' --reason 'branch closed'"
     )]
@@ -170,6 +170,21 @@ pub enum Command {
     /// Delete the history of ended events
     #[command(after_help = "Example:\n  rowcall purge --older-than 90d --dry-run")]
     Purge(Purge),
+
+    /// Print the completions for a shell
+    #[command(
+        after_help = "Example:\n  rowcall completions bash > ~/.local/share/bash-completion/completions/rowcall"
+    )]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages, one for each command
+    #[command(after_help = "Example:\n  rowcall man ~/.local/share/man/man1")]
+    Man {
+        /// The folder, which is made if need be
+        dir: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -243,11 +258,11 @@ impl Parameters {
 pub struct EventOptions {
     #[command(flatten)]
     pub params: Parameters,
-    /// The event's id, which can be used only once [default: the map's id and the time]
+    /// The event's id; repeating one never starts a second event [default: the map's id and the time]
     #[arg(long, value_name = "ID")]
     pub event_id: Option<String>,
     /// Higher goes first
-    #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     pub priority: i32,
     /// What the event takes of the controller's capacity
     #[arg(long, default_value_t = 1)]
@@ -308,7 +323,7 @@ pub struct Status {
 pub struct Logs {
     /// The event's id
     pub eventid: String,
-    /// Only this node, task or sub-map, as `rowcall status` spells it
+    /// Only this step, task or sub-map, as `rowcall status` spells it
     pub path: Option<String>,
     /// Keep printing until the event ends
     #[arg(short, long)]
@@ -321,7 +336,7 @@ pub struct Logs {
 pub struct Skipped {
     /// The event's id
     pub eventid: String,
-    /// Only this node, task or sub-map, as `rowcall status` spells it
+    /// Only this step, task or sub-map, as `rowcall status` spells it
     pub path: Option<String>,
     /// Only the records, as they stood in their file and under its header
     #[arg(long, conflicts_with = "json")]
@@ -332,15 +347,15 @@ pub struct Skipped {
 
 #[derive(Args)]
 pub struct Schedules {
-    /// Only this one, in detail
+    /// Only the schedule of this id, in detail
     pub schedule: Option<String>,
     /// How many coming firings to show [default: 1 in the list, 5 in detail]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16))]
     pub next: Option<u16>,
-    /// Let it fire again, from now on
+    /// Let that schedule fire again, from now on
     #[arg(long, requires = "schedule", conflicts_with = "disable")]
     pub enable: bool,
-    /// Let it fire no more
+    /// Let that schedule fire no more
     #[arg(long, requires = "schedule")]
     pub disable: bool,
     #[command(flatten)]
@@ -380,7 +395,7 @@ pub struct Order {
 pub struct Aimed {
     #[command(flatten)]
     pub order: Order,
-    /// The path of a node or task, as `rowcall status` spells it
+    /// The path of a step or task, as `rowcall status` spells it
     pub target: String,
 }
 
@@ -388,7 +403,7 @@ pub struct Aimed {
 pub struct Again {
     #[command(flatten)]
     pub order: Order,
-    /// The path of a node or task, as `rowcall status` spells it
+    /// The path of a step or task, as `rowcall status` spells it
     pub target: Option<String>,
     #[command(flatten)]
     pub params: Parameters,
@@ -461,5 +476,41 @@ fn age(text: &str) -> Result<Seconds, String> {
     match text.trim().parse::<f64>() {
         Ok(number) if number != 0.0 => Err(format!("give it a unit, as in {number}d")),
         _ => text.parse(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_that_parses() {
+        for command in Arguments::command().get_subcommands() {
+            let help = command.get_after_help().expect("an example").to_string();
+            let example = help.strip_prefix("Example:\n").and_then(|it| it.lines().next()).unwrap();
+            let words = shlex::split(example.split(" > ").next().unwrap()).unwrap();
+            assert_eq!(words[..2], ["rowcall", command.get_name()]);
+            Arguments::try_parse_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));
+        }
+    }
+
+    #[test]
+    fn help_explains_every_argument_in_the_words_of_the_docs() {
+        let root = Arguments::command();
+        for command in root.get_subcommands().chain([&root]) {
+            let help = |it: &clap::Arg| it.get_help().expect("an argument's help").to_string();
+            let mut texts: Vec<_> = command.get_arguments().map(help).collect();
+            texts.push(command.get_about().expect("a command's help").to_string());
+            for mut text in texts.into_iter().map(|text| text.to_lowercase()) {
+                for term in ["finally node", "job xml", "xml job"] {
+                    text = text.replace(term, "");
+                }
+                for stray in ["node", "relation", "job", "worker", "workflow", "directory"] {
+                    assert!(!text.contains(stray), "{}: {text}", command.get_name());
+                }
+            }
+        }
     }
 }

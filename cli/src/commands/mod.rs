@@ -9,6 +9,7 @@ mod graph;
 mod init;
 mod job_xml;
 mod logs;
+mod manual;
 pub mod maps;
 mod migrate;
 mod nodes;
@@ -81,6 +82,8 @@ pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCod
         Command::Abandon(order) => operate(&project()?, &[order.command(Verb::Abandon)]).await,
         Command::Restart(options) => operate::restart(&project()?, options).await,
         Command::Purge(options) => purge::purge(&project()?, options).await,
+        Command::Completions { shell } => manual::completions(*shell),
+        Command::Man { dir } => manual::man(dir),
     }
     .map(|()| ExitCode::SUCCESS)
 }
