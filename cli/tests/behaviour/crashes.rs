@@ -24,6 +24,7 @@ on_databases!(
     a_frozen_controller_is_replaced_and_then_stands_by,
     a_frozen_servers_transaction_is_ended_and_its_report_refused,
     a_frozen_server_ends_its_revoked_command_when_it_wakes,
+    a_skip_shuts_out_the_interrupted_attempt,
 );
 on_databases!([mariadb, mysql]: statements_that_committed_by_themselves_are_lost);
 
@@ -157,6 +158,36 @@ fn a_frozen_servers_transaction_is_ended_and_its_report_refused(p: &Project) {
     assert_eq!(p.run("next", "m", "entry=wages"), "COMPLETED");
     assert_eq!(bank.entries(), ["rent", "wages"]);
     assert_eq!(p.attempts("e", "attempt, status, server"), attempts);
+}
+
+fn a_skip_shuts_out_the_interrupted_attempt(p: &Project) {
+    let bank = Bank::open(p);
+    let (stalling, _gate) = bank.stalling_post();
+    p.map("m").step("a", "POST");
+    p.controller();
+    let lose_and_skip = |eventid| {
+        let frozen = p.taskserver_with("frozen", &stalling);
+        p.submit(eventid, "m", "entry=rent");
+        bank.wait_for_stall();
+        frozen.signal(Signal::SIGSTOP);
+        p.wait_for(
+            &format!("SELECT status FROM bt_tasksrunlog WHERE eventid = '{eventid}'"),
+            "LOST",
+        );
+        p.obey(eventid, "SKIP", "a");
+        wait_until("the advice", || p.rowcall(&["status", eventid]).ok().contains("a second skip"));
+    };
+    lose_and_skip("patient");
+    let heir = p.taskserver_with("heir", &stalling);
+    assert_eq!(p.ended("patient"), "COMPLETED");
+    wait_until("the old statement to end", || !bank.is_stalled());
+    heir.terminate().ok();
+
+    lose_and_skip("hasty");
+    p.obey("hasty", "SKIP", "a");
+    assert_eq!(p.ended("hasty"), "COMPLETED");
+    assert_eq!(p.rows("SELECT status FROM bt_nodesrunlog"), ["SKIPPED"; 2]);
+    assert!(bank.entries().is_empty());
 }
 
 fn statements_that_committed_by_themselves_are_lost(p: &Project) {

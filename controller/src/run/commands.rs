@@ -9,7 +9,7 @@ use rowcall_common::text::{self, did_you_mean, quoted};
 use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp, params};
 
 use super::kept::Kept;
-use super::node::{Bypass, Ending, Item, Node, Phase};
+use super::node::{Bypass, Doubt, Ending, Item, Node, Phase};
 use super::target::Target;
 use super::{Halt, NodeId, ROOT, Run};
 use crate::cells;
@@ -318,12 +318,18 @@ impl Run {
         if node.is_some_and(|node| ended(node) && !would_refuse(node)) {
             return Err(format!("{path} has ended well already"));
         }
-        if let Some((task, _)) = self.running_within(target, running).first() {
+        if self.is_behind_job(target.node) {
+            return Err(format!("the job is ending; SKIP {path} when it has ended"));
+        }
+        let running = self.running_within(target, running);
+        if let Some((task, _)) = running.iter().find(|(_, item)| !item.settling) {
             return Err(format!("{} is running; KILL it first, or wait", self.target_path(*task)));
         }
         let tasks = self.tasks_within(Some(target), |_| true);
         let is_marked = node.is_some_and(|node| node.inner.bypass == Some(self.skip_mark()));
-        if is_marked
+        let awaits_mark =
+            |(.., item): &Selection| item.doubt == Some(Doubt::Skipped) && item.ending.is_none();
+        if (is_marked && !tasks.iter().any(awaits_mark))
             || (!tasks.is_empty()
                 && tasks.iter().all(|(.., item)| item.ending == Some(Ending::Skip)))
         {
@@ -371,22 +377,32 @@ impl Run {
         }
         // Its review gives it its new status.
         self.set_status(id, Some(NodeStatus::Running), now);
-        self.recall(id, target.item, Some(Ending::Skip));
         let (is_task, mark) = (self.spec(id).is_some(), self.skip_mark());
         let node = self.edit(id);
         if target.item.is_none() || node.total == 1 {
             node.inner.bypass = Some(mark);
             node.message = Some(text::message(message));
         }
-        let mut in_doubt = false;
         for (range, item) in node.select(target.item) {
-            if item.phase == Phase::Ready || (is_task && item.phase != Phase::Issued) {
-                in_doubt |= item.doubt.is_some();
-                node.finish(range);
+            let is_issued = item.phase == Phase::Issued;
+            match item.doubt {
+                Some(Doubt::Interrupted | Doubt::Failing) if item.settling || !is_issued => {
+                    let phase = if is_issued { Phase::Issued } else { Phase::Ready };
+                    self.edit(id)
+                        .inner
+                        .items
+                        .insert(range, Item { phase, doubt: Some(Doubt::Skipped), ..item });
+                }
+                _ if is_issued && is_task => self.recall_items(id, range, item, Some(Ending::Skip)),
+                doubt if is_task || item.phase == Phase::Ready => {
+                    // A second skip does not wait for the mark, which may never be readable.
+                    if doubt.is_some() {
+                        self.note_effect(id);
+                    }
+                    self.edit(id).finish(range);
+                }
+                _ => {}
             }
-        }
-        if in_doubt {
-            self.note_effect(id);
         }
         self.list_for_review(id);
     }

@@ -1,6 +1,7 @@
 //! Handing tasks out, and calling them back.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rowcall_common::task::{Mode, Request, Signal, Task, Turn, Work};
@@ -66,7 +67,7 @@ impl Run {
     }
 
     /// A halted node still settles its attempts in doubt.
-    fn next_to_issue(&self, id: NodeId) -> Option<(std::ops::Range<u32>, Item)> {
+    fn next_to_issue(&self, id: NodeId) -> Option<(Range<u32>, Item)> {
         let node = self.node(id).filter(|_| self.is_active() && self.is_clear(id))?;
         let halted = self.is_halted(id);
         node.ready().find(|(_, item)| !halted || item.doubt.is_some())
@@ -165,19 +166,28 @@ impl Run {
     }
 
     /// Withdraws the node's issued tasks, or just one. With an `ending`, those that a server has
-    /// claimed get a signal. Only a skip interrupts the settling of a mark.
+    /// claimed get a signal. The settling of a mark goes on.
     pub(super) fn recall(&mut self, id: NodeId, only: Option<u32>, ending: Option<Ending>) {
         let Some(node) = self.node(id).filter(|_| self.spec(id).is_some()) else { return };
         for (range, item) in node.select(only) {
-            if item.phase != Phase::Issued || (item.settling && ending != Some(Ending::Skip)) {
-                continue;
+            if item.phase == Phase::Issued && !item.settling {
+                self.recall_items(id, range, item, ending);
             }
-            let span = self.span(id, range.clone(), item.attempt);
-            self.unsaved.withdrawals.push(span);
-            if ending > item.ending {
-                self.edit(id).inner.items.insert(range, Item { ending, ..item });
-                self.unsaved.signals = true;
-            }
+        }
+    }
+
+    pub(super) fn recall_items(
+        &mut self,
+        id: NodeId,
+        range: Range<u32>,
+        item: Item,
+        ending: Option<Ending>,
+    ) {
+        let span = self.span(id, range.clone(), item.attempt);
+        self.unsaved.withdrawals.push(span);
+        if ending > item.ending {
+            self.edit(id).inner.items.insert(range, Item { ending, ..item });
+            self.unsaved.signals = true;
         }
     }
 

@@ -183,6 +183,9 @@ pub(super) enum Doubt {
     Interrupted,
     /// If it did not, it has failed.
     Failing,
+    /// An operator has skipped it. It counts as done after one try at the mark, which ends what is left
+    /// of the attempt.
+    Skipped,
 }
 
 /// In rising order of force.

@@ -48,6 +48,8 @@ impl Run {
         self.list_for_review(id);
         self.take_answer(id, &mut report, &before);
 
+        let is_skipped =
+            before.ending == Some(Ending::Skip) || before.doubt == Some(Doubt::Skipped);
         let mut item = Item { phase: Phase::Ready, settling: false, ending: None, ..before };
         if report.outcome != Outcome::Withdrawn {
             item.attempt += 1;
@@ -58,15 +60,25 @@ impl Run {
             let completed = report.outcome == Outcome::Completed;
             item.effect |=
                 completed || matches!(report.effect, Effect::Harmless | Effect::Possible);
-            let unknowable =
-                report.effect == Effect::Unsettled && before.ending == Some(Ending::Skip);
-            if item.effect || unknowable {
+            if item.effect {
                 self.note_effect(id);
             }
         }
+        let is_in_doubt = match report.outcome {
+            Outcome::Withdrawn => before.doubt.is_some(),
+            _ => report.effect == Effect::Unsettled,
+        };
         match report.outcome {
             Outcome::Completed => self.edit(id).finish(at..at + 1),
-            _ if before.ending == Some(Ending::Skip) => self.edit(id).finish(at..at + 1),
+            _ if is_skipped && !before.settling && is_in_doubt => {
+                self.edit(id).set(at, Item { doubt: Some(Doubt::Skipped), ..item });
+            }
+            _ if is_skipped => {
+                if is_in_doubt {
+                    self.note_effect(id);
+                }
+                self.edit(id).finish(at..at + 1);
+            }
             Outcome::Withdrawn => self.edit(id).set(at, item),
             _ => self.go_on_after(id, &report, &before, item, now),
         }

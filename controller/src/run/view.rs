@@ -7,7 +7,7 @@ use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, NodeStatus, Params, RunId, Text, Timestamp, path};
 use rowcall_store::{Claimed, ServerRow};
 
-use super::node::{Bypass, Node, Phase};
+use super::node::{Bypass, Doubt, Node, Phase};
 use super::target::Target;
 use super::{Halt, NodeId, ROOT, Run};
 use crate::plan::{Body, Plan};
@@ -307,7 +307,10 @@ impl Run {
             _ if silent.is_some() => {
                 silent.map(|it| format!("its server, {}, has stopped answering", it.server))
             }
-            _ if !may_start => None,
+            _ if node.inner.items.iter().any(|(_, item)| item.doubt == Some(Doubt::Skipped)) => {
+Some("it is skipped once a server has shut out its interrupted attempt; a second skip does not wait for that".to_owned())
+}
+_ if !may_start => None,
             _ if view.unserved => {
                 Some(format!("no task server serves the name {}", quoted(&view.name)))
             }

@@ -112,7 +112,8 @@ impl Audit {
         let story = event.tasks.entry(path.clone()).or_default();
         story.node = work.path.clone();
         assert!(task.turn.attempt > story.last_attempt, "{path} uses an attempt's number again");
-        (story.last_attempt, story.skipped) = (task.turn.attempt, false);
+        story.last_attempt = task.turn.attempt;
+        story.skipped &= task.turn.mode == Mode::Settle;
         assert!(
             !story.completed_keys.contains(&task.key()),
             "{path} has completed, and starts again"

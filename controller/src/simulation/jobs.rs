@@ -44,17 +44,10 @@ impl Author {
                 .map(|to| format!("<next on='*' to='{to}'/>"))
                 .unwrap_or_default();
             let turn = format!("<next on='odd' to='{other}'/>");
+            let restart = if depth == 0 { format!("restart='{other}'") } else { String::new() };
+            let stop = format!("<stop on='odd' {restart}/>");
             let turn = self
-                .pick(&[
-                    "",
-                    "",
-                    "",
-                    &turn,
-                    &onward,
-                    "<stop on='odd'/>",
-                    "<end on='odd'/>",
-                    "<fail on='odd'/>",
-                ])
+                .pick(&["", "", "", &turn, &onward, &stop, "<end on='odd'/>", "<fail on='odd'/>"])
                 .to_owned();
             text += &match self.random.u8(..8) {
                 0 if depth < 3 => {

@@ -122,8 +122,10 @@ impl<'a> Walk<'a> {
             let [.., last, this] = &self.journal().executions[..] else {
                 return self.sequence(root, None, trail);
             };
-            let is_aimed = self.journal().redone.values().any(|it| *it == this.number);
-            let from = last.restart_at.clone().filter(|_| !is_aimed);
+            if self.journal().redone.values().any(|it| *it == this.number) {
+                return self.seek_target(trail);
+            }
+            let from = last.restart_at.clone();
             if from.is_some() {
                 trail.floor = trail.floor.max(last.floor);
             }
@@ -139,6 +141,25 @@ impl<'a> Walk<'a> {
         };
         trail.job.exit_status = Some(code.to_string().into());
         Ok(())
+    }
+
+    /// Walks from the top to the step that a restart has named, and on from there. On the way to it,
+    /// a `<stop>` at which an earlier execution ended leads straight to its `restart`.
+    fn seek_target(&mut self, trail: &mut Trail) -> Walked<()> {
+        let earlier = self.journal().executions.iter().filter(|it| it.number < self.run.execution);
+        let mut behind_stops: FxHashSet<_> =
+            earlier.filter_map(|it| it.restart_at.clone()).collect();
+        let mut from = None;
+        loop {
+            match self.sequence(&self.job.root, from, trail) {
+                Err(Break::Over(Verdict { restart_at: Some(step), .. }))
+                    if trail.floor < self.run.execution && behind_stops.remove(&step) =>
+                {
+                    (from, trail.job.exit_status) = (Some(step), None);
+                }
+                walked => return walked,
+            }
+        }
     }
 
     /// Follows the transitions of a job or a flow until one leads nowhere.

@@ -95,6 +95,15 @@ impl Run {
         Ok(step.into())
     }
 
+    /// Whether the job's closing listeners have been called, after which no step may change its course.
+    pub(super) fn is_behind_job(&self, id: NodeId) -> bool {
+        let closing = self.job.as_ref().and_then(|journal| journal.latest(&(END.into(), 0)));
+        self.end.is_none()
+            && closing.is_some_and(|(_, call)| call.execution == self.execution)
+            && id.position < self.map(ROOT).first_finally
+            && self.relation(id).key != END
+    }
+
     /// Keeps what an execution left unfinished from going on before the next walk has reached it.
     pub(super) fn park(&mut self, id: NodeId) {
         for (range, item) in self.node(id).map(|node| node.select(None)).unwrap_or_default() {
