@@ -358,9 +358,6 @@ pub struct Answer {
     pub collected: Vec<Data>,
     #[serde(skip_serializing_if = "is_default")]
     pub outputs: Params,
-    /// The files that a partition writes.
-    #[serde(skip_serializing_if = "is_default")]
-    pub files: Vec<String>,
     /// From [`Action::Begin`].
     #[serde(skip_serializing_if = "is_default")]
     pub plan: Option<PartitionPlan>,

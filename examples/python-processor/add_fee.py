@@ -4,7 +4,7 @@ import json
 import sys
 from decimal import Decimal, InvalidOperation
 
-Record = dict[str, str | None]
+Record = dict[str, str | int | None]
 
 
 def process(record: Record) -> Record | str | None:

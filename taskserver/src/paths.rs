@@ -15,6 +15,7 @@ pub(crate) struct PathTemplate {
 }
 
 /// A file that a path matches.
+#[derive(Clone)]
 pub(crate) struct Found {
     pub path: PathBuf,
     /// How messages call it: from the root, if it lies there.

@@ -2,22 +2,26 @@
 
 use rowcall_testkit::{Kind, Project, assert_mentions, on_databases, on_every_database};
 
-use crate::chunk_support::{LOAD, chunk, failure, ids, ids_in};
+use crate::chunk_support::{LOAD, chunk, define, failure, ids, ids_in};
 
 on_every_database!(
     an_upsert_may_leave_required_columns_out,
     a_row_may_refer_to_a_later_one_beside_a_bad_one,
     a_reader_ends_though_it_sees_what_is_written,
+    the_tasks_of_a_split_share_no_file,
+    a_number_finds_only_its_own_text,
 );
 on_databases!([sqlite]:
     a_readers_notation_is_for_its_input_alone,
     a_statement_is_given_nothing_that_it_may_misread,
     a_misspelt_name_is_no_null,
     a_program_must_end_well,
+    a_stray_line_shifts_no_answer,
+    decimal_commas_are_seen_before_a_doubtful_point_commits,
     skipped_records_load_again_as_their_file_did,
     gzipped_files_are_written_and_read,
 );
-on_databases!([postgres]: no_type_of_postgres_rounds);
+on_databases!([postgres]: no_type_of_postgres_rounds, a_composite_type_that_may_round_is_refused);
 on_databases!([mariadb, mysql]: no_type_of_mysql_rounds);
 
 const TABLE: &str = "writer = { kind = 'table', table = 't' }";
@@ -70,6 +74,94 @@ fn a_reader_ends_though_it_sees_what_is_written(p: &Project) {
     assert_eq!((p.run("e", "COPY", ""), p.count("t")), ("COMPLETED".into(), 12));
 }
 
+fn the_tasks_of_a_split_share_no_file(p: &Project) {
+    p.write("in.csv", ids(2));
+    define(p, "COPY", &LOAD.replace("'table', table = 't'", "'csv', path = 'out/{file}'"));
+    p.map("flat").step("a", "COPY").splitby("n");
+    p.map("own").step("a", "COPY").splitby("file");
+    p.map("inner").step("a", "COPY");
+    p.map("nested").submap("b", "inner").splitby("n");
+    p.serve();
+    for map in ["flat", "nested"] {
+        assert_mentions(&failure(p, map, map, "n=1;2,file=same"), &["writes out/same too"]);
+    }
+    assert_eq!(p.run("own", "own", "file=same;other"), "COMPLETED");
+    p.obey("own", "RESTART", "a");
+    assert_eq!(p.ended("own"), "COMPLETED");
+}
+
+fn a_number_finds_only_its_own_text(p: &Project) {
+    p.sql("CREATE TABLE t (code VARCHAR(9), id BIGINT, n INTEGER)");
+    p.sql("INSERT INTO t VALUES ('007', 1, 0), ('7', 9007199254740992, 0), ('7', 9007199254740993, 0)");
+    p.write("in", r#"{"code":7,"id":9007199254740993}"#);
+    let sql = "update t set n = n + 1 where code = :code; update t set n = n + 10 where :code = t.code; \
+               update t set n = n + 100 where code in (:code, :code) and id = :id";
+    chunk(
+        p,
+        "SET",
+        &format!(
+            "reader = {{ kind = 'jsonl', path = 'in' }}\nwriter = {{ kind = 'sql', sql = '{sql}' }}"
+        ),
+    );
+    p.serve();
+    assert_eq!(p.run("e", "SET", ""), "COMPLETED");
+    assert_eq!(p.rows("SELECT n FROM t ORDER BY id"), ["0", "11", "111"]);
+}
+
+fn decimal_commas_are_seen_before_a_doubtful_point_commits(p: &Project) {
+    p.sql("CREATE TABLE t (note TEXT, amount DECIMAL(9,3))");
+    let head = format!("note\tamount\nx\t1.234\n{}", "y\t7\n".repeat(300));
+    chunk(p, "WHOLE", &format!("commit_every = 5\n{LOAD}"));
+    define(p, "PARTS", &format!("partitions = 2\n{LOAD}"));
+    let map = p.map("PARTS");
+    map.step("cut", "PARTS.cut");
+    map.step("a", "PARTS").after("cut").splitby("partition");
+    p.serve();
+    p.write("in.csv", format!("{head}z\t12,50\n"));
+    for map in ["WHOLE", "PARTS"] {
+        assert_mentions(&failure(p, map, map, ""), &["line 303", "'12,50'", "thousands"]);
+        assert_eq!(p.count("t WHERE note = 'x'"), 0);
+    }
+    p.write("in.csv", format!("{head}12,50\t1\n"));
+    assert_eq!(p.run("e", "WHOLE", ""), "COMPLETED");
+}
+
+fn a_stray_line_shifts_no_answer(p: &Project) {
+    p.sql("CREATE TABLE t (id INTEGER)");
+    p.write("in.csv", ids(3));
+    // It is one answer behind from the second record on, and never has a line too many waiting.
+    p.write(
+        "late.sh",
+        r#"read -r a; echo "$a"; while read -r b; do echo "$a"; a=$b; done; echo "$a""#,
+    );
+    p.write("fresh.sh", r#"while read -r a; do echo '{"id":9}'; done"#);
+    for (name, keys) in [
+        ("late", "'late.sh']"),
+        ("fresh", "'fresh.sh']"),
+        ("free", "'fresh.sh'], numbered = false"),
+    ] {
+        let program = format!("{{ kind = 'program', run = ['sh', {keys} }}");
+        chunk(p, name, &format!("commit_every = 1\nprocessors = [{program}]\n{LOAD}"));
+    }
+    p.serve();
+    assert_mentions(&failure(p, "a", "late", ""), &["line 3", "too many lines"]);
+    assert_mentions(&failure(p, "b", "fresh", ""), &["'_rowcall'", "numbered = false"]);
+    assert_eq!(p.run("c", "free", ""), "COMPLETED");
+    assert_eq!(ids_in(p, "t"), "1 9 9 9");
+}
+
+fn a_composite_type_that_may_round_is_refused(p: &Project) {
+    p.sql("CREATE TYPE price AS (amount NUMERIC(9,2)); CREATE TYPE item AS (prices price[])");
+    p.sql("CREATE TYPE pair AS (a TEXT, b NUMERIC); CREATE TABLE t (pair pair, item item)");
+    chunk(p, "LOAD", LOAD);
+    p.serve();
+    p.write("in.csv", "item\n()\n");
+    assert_mentions(&failure(p, "e", "LOAD", ""), &["'item'", "numeric(9,2)"]);
+    p.write("in.csv", "pair\n\"(x,1.239)\"\n");
+    assert_eq!(p.run("f", "LOAD", ""), "COMPLETED");
+    assert_eq!(p.rows("SELECT (pair).b FROM t"), ["1.239"]);
+}
+
 fn a_readers_notation_is_for_its_input_alone(p: &Project) {
     p.sql("CREATE TABLE t (amount DECIMAL(9,3), rate DECIMAL(9,3), fee DECIMAL(9,3), day DATE)");
     p.write("in.csv", "amount;fee\n1.234;0\n");
@@ -87,8 +179,8 @@ fn a_readers_notation_is_for_its_input_alone(p: &Project) {
     p.write("in.csv", "day\n13/04/2026\n04/14/2026\n");
     assert_mentions(&failure(p, "g", "PLAIN", ""), &["line 3", "other way round", "date_order"]);
 
-    p.write("in.csv", format!("fee\tamount\n1\t1.234\n{}3\t12,50\n", "2\t7\n".repeat(300)));
-    assert_mentions(&failure(p, "h", "PLAIN", ""), &["line 303", "'12,50'", "thousands"]);
+    p.write("in.csv", format!("fee\tamount\n{}3\t12,50\n1\t1.234\n", "2\t7\n".repeat(300)));
+    assert_mentions(&failure(p, "h", "PLAIN", ""), &["line 302", "'12,50'", "thousands"]);
 }
 
 fn a_statement_is_given_nothing_that_it_may_misread(p: &Project) {
@@ -212,11 +304,14 @@ fn no_type_of_postgres_rounds(p: &Project) {
             .replace("select *", "select id, c10")
             .replace("from t", "from t where id = 10"),
     );
+    // A negative scale came with PostgreSQL 15.
+    let has_hundreds = p.try_rows("SELECT 1::numeric(5,-2)").is_ok();
+    let hundreds = if has_hundreds { "numeric(5,-2)" } else { "integer CHECK (c1 % 100 = 0)" };
     let rows = load_good_and_bad(
         p,
         &[
             ("fee", "1.23", "1.239"),
-            ("numeric(5,-2)", "1234500", "12345"),
+            (hundreds, "1234500", "12345"),
             ("numeric(9,2)[]", r#""{1.5,NULL}""#, r#""{1.239}""#),
             ("fee[]", r#""{1}""#, r#""{1.239}""#),
             ("real[]", r#""{0.1}""#, r#""{16777217}""#),
@@ -243,7 +338,7 @@ fn no_type_of_postgres_rounds(p: &Project) {
     assert_eq!(rows[..10], right);
     assert_mentions(
         &p.rowcall(&["skipped", "e"]).ok(),
-        &["column 'c1', value '12345': the type numeric(5,-2) would round"],
+        &["column 'c2', value '{1.239}': the type numeric(9,2)[] would round"],
     );
     assert_eq!(
         (p.run("f", "EXPORT", ""), p.read("out.csv")),

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rowcall_common::task::Task;
 
+use super::chunk::literal;
 use super::failure::Failure;
 use super::pool::{Connection, Session};
 use crate::sql::{Driver, args};
@@ -29,6 +30,11 @@ pub struct MarkKey {
 impl MarkKey {
     pub fn of(task: &Task) -> Self {
         Self { run: task.run_key(), task: task.key() }
+    }
+
+    /// Names something that only one task of the event may have.
+    pub fn of_claim(task: &Task, what: &str) -> Self {
+        Self { run: task.run_key(), task: blake3::hash(what.as_bytes()).to_hex()[..40].to_owned() }
     }
 
     fn condition(&self) -> String {
@@ -157,6 +163,7 @@ impl Session {
     async fn try_to_raise(&mut self, key: &MarkKey, attempt: u32) -> Result<Option<Fencing>> {
         let unavailable = |unmarked| Ok(Some(Fencing::Unavailable { unmarked }));
         self.start().await?;
+        self.provide_marks().await?;
         let Some(table) = self.find_marks().await? else {
             self.sound = true;
             return unavailable(true);
@@ -202,7 +209,19 @@ impl Session {
         }
     }
 
-    /// The name of the table of marks, which a SQLite source is given on the spot.
+    /// Gives a SQLite source its tables, unless it is read-only. Servers get theirs from `migrate`.
+    async fn provide_marks(&mut self) -> Result<()> {
+        if self.dialect() != Dialect::Sqlite || self.connection()?.marks_table.is_some() {
+            return Ok(());
+        }
+        let create = rowcall_schema::source_script(Dialect::Sqlite);
+        match self.connection()?.driver.run(&create).await.map_err(Error::from) {
+            Err(error) if error.is_read_only() => Ok(()),
+            created => created,
+        }
+    }
+
+    /// The name of the table of marks. Looking changes nothing.
     pub(super) async fn find_marks(&mut self) -> Result<Option<String>> {
         if let Some(table) = &self.connection()?.marks_table {
             return Ok(Some(table.clone()));
@@ -214,18 +233,32 @@ impl Session {
             }
             Dialect::MySql => "SELECT CONCAT('`', REPLACE(DATABASE(), '`', '``'), '`.bt_marks')",
             Dialect::Sqlite => {
-                let create = rowcall_schema::source_script(Dialect::Sqlite);
-                match self.connection()?.driver.run(&create).await.map_err(Error::from) {
-                    Err(error) if error.is_read_only() => return Ok(None),
-                    created => created?,
-                }
-                "SELECT 'main.bt_marks'"
+                "SELECT 'main.bt_marks' FROM main.sqlite_master WHERE name = 'bt_marks'"
             }
         };
         let connection = self.connection()?;
         let row = connection.driver.fetch_unprepared(sql).await?.pop();
         connection.marks_table = row.map_or(Ok(None), |row| row.unprepared_text(0))?;
         Ok(connection.marks_table.clone())
+    }
+
+    /// Gives the key to `owner` unless somebody has it already, and returns who has it.
+    pub async fn claim(&mut self, key: &MarkKey, owner: &str) -> Result<String> {
+        self.start().await?;
+        let (table, MarkKey { run, task }) = (self.marks_table().await?, key);
+        let mut sql = format!(
+            "INSERT INTO {table} (runkey, taskkey, fence, state, payload) VALUES ('{run}', '{task}', 0, 'done', "
+        );
+        literal::string(self.dialect(), owner, &mut sql);
+        sql += if self.dialect() == Dialect::MySql {
+            ") ON DUPLICATE KEY UPDATE fence = 0"
+        } else {
+            ") ON CONFLICT DO NOTHING"
+        };
+        self.connection()?.commit_at_once(&sql).await?;
+        let found = self.connection()?.read_mark(&table, key).await?;
+        self.sound = true;
+        Ok(found.and_then(|(_, mark)| mark.payload).unwrap_or_default())
     }
 
     /// Ends the SQL of an attempt that keeps no mark.

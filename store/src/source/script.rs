@@ -39,6 +39,8 @@ pub(super) struct Parameter {
     pub name: Text,
     at: Range<usize>,
     pub usage: Usage,
+    /// Whether a condition asks if a column equals it.
+    pub is_matched: bool,
 }
 
 /// What a parameter's neighbours say about its type, for the databases that do not infer one.
@@ -128,6 +130,7 @@ impl Statement {
             name: token.text[1..].into(),
             at: token.at.start - start..token.at.end - start,
             usage: usage(&tokens[..index], tokens.get(index + 1)),
+            is_matched: is_matched(&tokens[..index], &tokens[index + 1..]),
         });
         let keeps_state = |it: &Token<'_>| it.kind == Kind::Conditional || it.is("@");
         let writes =
@@ -170,6 +173,32 @@ fn usage(before: &[Token<'_>], after: Option<&Token<'_>>) -> Usage {
         }
         _ => Usage::Other,
     }
+}
+
+fn is_matched(before: &[Token<'_>], after: &[Token<'_>]) -> bool {
+    let clause = before.iter().rfind(|it| it.is("SET UPDATE WHERE ON HAVING WHEN"));
+    let list = before.iter().rposition(|it| it.kind != Kind::Parameter && !it.is(","));
+    let is_listed = matches!(
+        &before[..list.map_or(0, |it| it + 1)],
+        [.., column, word, open] if is_name(column) && word.is("IN") && open.is("(")
+    );
+    clause.is_some_and(|it| !it.is("SET UPDATE"))
+        && (is_listed
+            || leads_to_equal_name(before.iter().rev())
+            || leads_to_equal_name(after.iter()))
+}
+
+fn is_name(token: &Token<'_>) -> bool {
+    token.kind == Kind::Word || token.text.starts_with('`')
+}
+
+/// Whether the tokens, in either direction, are a test for equality and then a name.
+fn leads_to_equal_name<'a>(tokens: impl Iterator<Item = &'a Token<'a>>) -> bool {
+    let mut tokens = tokens.peekable();
+    let signs = std::iter::from_fn(|| tokens.next_if(|it| it.is("= ! < >")));
+    let operator: String = signs.map(|it| it.text).collect();
+    ["=", "!=", "=!", "<>", "><", "<=>", ">=<"].contains(&&*operator)
+        && tokens.next().is_some_and(is_name)
 }
 
 /// Whether the statement that starts here may hold statements of its own.

@@ -243,11 +243,11 @@ impl Run<'_> {
         let (attempt, plan) = (self.attempt, self.task.0.clone());
         let (mut running, mut programs, mut unstarted) = (Vec::new(), Vec::new(), None);
         for processor in plan.processors() {
-            if let process::Plan::Program(program, timeout) = processor {
+            if let process::Plan::Program(program, manner) = processor {
                 match program.start(attempt, self.host) {
                     Ok((process, pipes)) => {
                         running.push(process);
-                        programs.push(Program::new(pipes, *timeout, attempt.clone()));
+                        programs.push(Program::new(pipes, *manner, attempt.clone()));
                     }
                     Err(cause) => unstarted = Some(Fault::Fatal(cause)),
                 }

@@ -147,7 +147,12 @@ impl Journal {
             }
             Entry::Start { place, role, step, task, time } => {
                 let execution = self.executions.last()?.number;
-                let generation = self.latest(&place).map_or(execution, |(_, it)| it.generation);
+                // A step's partitions are of one generation, whenever each first starts.
+                let earlier = self
+                    .latest(&place)
+                    .map(|(_, it)| it)
+                    .or_else(|| self.latest_of(&place.0).next());
+                let generation = earlier.map_or(execution, |it| it.generation);
                 self.latest.insert(place.clone(), self.calls.len());
                 let (start, answer, killed, end) = (time, None, false, None);
                 self.calls.push(Called {

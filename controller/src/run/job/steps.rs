@@ -4,8 +4,6 @@ use rowcall_common::job::{self, Action, Artifact, BatchStatus, Call, End, Partit
 use rowcall_common::text::quoted;
 use rowcall_common::{Text, path};
 
-use rustc_hash::FxHashMap;
-
 use super::calls::{Break, Ran, Slot, Trail, Walk, Walked};
 use super::journal::Role;
 use crate::plan::job::{BEGIN, END, Flaw, Job, Language, SUBJOBS, Tag, Values};
@@ -261,7 +259,7 @@ impl Walk<'_> {
     ) -> Walked<i64> {
         let first = usize::from(self.job.language == Language::Xjcl);
         let numbers = &format!("{first}..{}", (first + plan.partitions.len()) as i64 - 1).into();
-        let (mut busy, mut highest, mut writers) = (0, None, FxHashMap::default());
+        let (mut busy, mut highest) = (0, None);
         for (index, properties) in (0..).zip(&plan.partitions) {
             if busy > 0 && busy == plan.threads {
                 break;
@@ -289,17 +287,6 @@ impl Walk<'_> {
             highest = highest.max(Some(return_code(&exit_status)));
             if rank(last.status) > rank(outcome.status) {
                 (outcome.status, outcome.error) = (last.status, last.message);
-            }
-            let files =
-                series.ran.iter().filter_map(|it| it.answer.as_ref()).flat_map(|it| &it.files);
-            for file in files {
-                if *writers.entry(file.clone()).or_insert(index) != index {
-                    let cause = format!(
-                        "several partitions write {file}, which keeps the records of only one; \
-                         give each a file of its own, and restart with the step as the target"
-                    );
-                    (outcome.status, outcome.error) = (BatchStatus::Failed, Some(cause.into()));
-                }
             }
             // What finished in an earlier execution was analyzed in that.
             let is_new = |index: usize| self.journal().calls[index].execution == self.run.execution;

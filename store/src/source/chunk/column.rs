@@ -140,6 +140,8 @@ pub struct Column {
     /// Whether the database computes it, and takes no value for it.
     pub computed: bool,
     pub in_primary_key: bool,
+    /// The type of a part that may round, if the column is of a composite type.
+    pub rounding_part: Option<String>,
 }
 
 /// The values of MySQL's `enum` or `set`. MySQL would take a number for a place among them.

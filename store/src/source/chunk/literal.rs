@@ -11,7 +11,7 @@ pub(super) fn identifier(dialect: Dialect, name: &str) -> String {
 
 /// Appends a string, in a form that means the same whether or not the session takes a backslash
 /// for an escape.
-pub(super) fn string(dialect: Dialect, text: &str, sql: &mut String) {
+pub(in crate::source) fn string(dialect: Dialect, text: &str, sql: &mut String) {
     if !text.bytes().any(|it| matches!(it, b'\'' | b'\\' | 0)) {
         return sql.extend(["'", text, "'"]);
     }
@@ -68,6 +68,13 @@ pub(super) fn statement<'a>(
         // Elsewhere, text is no number to count with, or one in floating point.
         if parameter.usage != Usage::Other && given.kind == Kind::Text && is_number(given.text) {
             given.kind = Kind::Number;
+        } else if parameter.is_matched
+            && parameter.usage == Usage::Other
+            && given.kind == Kind::Number
+            && dialect == Dialect::MySql
+        {
+            // MySQL fits a string to any column, but a text column to a number: 7 would find '007'.
+            given.kind = Kind::Text;
         }
         // Set apart, so that it joins no word before it, and two minus signs begin no comment.
         let mut sql = " ".to_owned();

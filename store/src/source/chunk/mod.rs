@@ -4,7 +4,7 @@
 mod column;
 mod copy;
 mod faults;
-mod literal;
+pub(super) mod literal;
 mod paging;
 mod reading;
 mod rounding;

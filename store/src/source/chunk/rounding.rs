@@ -4,6 +4,23 @@
 use super::{Column, Value, literal};
 use crate::Dialect;
 
+/// The columns of a table whose composite types have, at any depth, a part that may round, each with
+/// that part's type. Nothing can ask the server about a part of such a value.
+pub(super) const COMPOSITES: &str = "\
+    WITH RECURSIVE part (name, id, modifier, is_member) AS ( \
+        SELECT attname::text, atttypid, atttypmod, false FROM pg_attribute \
+        WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped \
+        UNION \
+        SELECT name, COALESCE(m.atttypid, NULLIF(t.typbasetype, 0), t.typelem), \
+               COALESCE(m.atttypmod, NULLIF(t.typtypmod, -1), modifier), \
+               is_member OR m.atttypid IS NOT NULL \
+        FROM part JOIN pg_type t ON t.oid = id \
+        LEFT JOIN pg_attribute m ON m.attrelid = t.typrelid AND m.attnum > 0 AND NOT m.attisdropped \
+        WHERE t.typtype IN ('c', 'd') OR t.typcategory = 'A') \
+    SELECT name, format_type(id, modifier) FROM part JOIN pg_type t ON t.oid = id \
+    WHERE is_member AND (t.typname IN ('float4', 'float8', 'money', 'date', 'name', 'char') \
+                         OR modifier >= 0 AND t.typcategory IN ('N', 'D', 'T'))";
+
 /// The type that holds exactly what `declared` might round or cut.
 fn wider_type(declared: &str) -> Option<String> {
     let element = declared.trim_end_matches("[]");

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::literal;
 use crate::source::Session;
 use crate::source::failure::Failure;
-use crate::{Dialect, Error, Result};
+use crate::{Error, Result};
 
 /// One bad record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -103,13 +103,6 @@ impl Session {
         limit: usize,
     ) -> Result<Vec<SkippedRow>> {
         self.start().await?;
-        // Or else merely looking would give a SQLite source the tables.
-        let has_skips = "SELECT 1 FROM main.sqlite_master WHERE name = 'bt_skips'";
-        if self.dialect() == Dialect::Sqlite
-            && self.connection()?.driver.fetch_unprepared(has_skips).await?.is_empty()
-        {
-            return Ok(Vec::new());
-        }
         let Some(marks) = self.find_marks().await? else { return Ok(Vec::new()) };
         let text = |text: &str| {
             let mut sql = String::new();

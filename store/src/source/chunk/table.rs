@@ -1,6 +1,6 @@
 //! A user's table: its columns, and inserting or upserting many rows.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::literal::{self, identifier};
 use super::{Column, ColumnType, Row, copy, rounding};
@@ -96,6 +96,13 @@ impl Table {
             }
         };
         let Some(first) = rows.first() else { return Ok(None) };
+        let sql_name = first.optional_str(6)?.map_or(exact, String::from);
+        let mut rounding_parts = HashMap::new();
+        if dialect == Dialect::Postgres {
+            for row in driver.fetch(rounding::COMPOSITES, &args![&sql_name]).await? {
+                rounding_parts.insert(row.string(0)?, row.string(1)?);
+            }
+        }
         let column = |row: &crate::sql::Row| {
             let declared = row.string(1)?;
             Ok(Column {
@@ -106,6 +113,7 @@ impl Table {
                 has_default: row.int(3)? != 0,
                 computed: row.int(4)? != 0,
                 in_primary_key: row.int(5)? != 0,
+                rounding_part: rounding_parts.get(&row.string(0)?).cloned(),
             })
         };
         let mut unique_keys = None;
@@ -122,7 +130,7 @@ impl Table {
             takes_copy: dialect == Dialect::Postgres && sort.is_none(),
             not_transactional: sort.filter(|sort| sort != "VIEW"),
             unique_keys,
-            sql_name: first.optional_str(6)?.map_or(exact, String::from),
+            sql_name,
         }))
     }
 

@@ -3,6 +3,7 @@
 //! A value that the type cannot hold exactly is a bad record. One that could mean two things is a
 //! fatal fault, because skipping it would hide a wrong setting.
 
+mod marks;
 mod number;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use rowcall_common::text::quoted;
 use rowcall_store::chunk::{ColumnType, Kind, Value};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::marks::{Foresight, MIXED_MARKS, Marks};
 pub(crate) use self::number::{Number, mark_shown, prints_back};
 pub(crate) use self::time::order_shown;
 use super::Result;
@@ -50,6 +52,8 @@ pub(crate) struct Notation {
     pub decimal: Option<Decimal>,
     /// The file looks as if it came from where `1.234` is a thousand and more.
     pub point_in_doubt: bool,
+    /// Tells whether the rest of the input raises that doubt.
+    pub foresight: Foresight,
     pub date_order: Option<DateOrder>,
     pub date_format: Option<String>,
     /// The zone of times that name none. Without one, UTC.

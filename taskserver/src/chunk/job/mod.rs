@@ -248,11 +248,6 @@ impl Assembly {
         let writer =
             bound.ruled(&self.rules, matches!(plan, write::Plan::Rust { .. }), |params| {
                 let made = plan.make(params, link, bound.stream.appends)?;
-                let contexts = Contexts::of(&link.attempt);
-                if let (write::Plan::File(path, _), true) = (plan, contexts.call.is_partition) {
-                    let path = path.fill(params).map_err(super::Fault::Fatal)?.path;
-                    contexts.state().answer.files.push(path.display().to_string());
-                }
                 fitting = made.0;
                 Ok(made.1)
             })?;

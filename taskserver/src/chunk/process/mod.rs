@@ -18,7 +18,7 @@ use serde::Deserialize;
 
 use self::fields::Change;
 use self::filter::{Comparison, Filter};
-pub(super) use self::program::Program;
+pub(super) use self::program::{Manner, Program};
 pub(super) use self::recipe::{Recipe, Recipes, Source};
 use super::record::Shape;
 use super::settings::{Names, Rust, Site, WrittenRust, fill};
@@ -60,6 +60,7 @@ pub(super) enum Written {
         #[serde(default)]
         env: BTreeMap<String, String>,
         timeout: Option<Seconds>,
+        numbered: Option<bool>,
     },
     Rust(WrittenRust),
     Pass {},
@@ -68,7 +69,7 @@ pub(super) enum Written {
 /// A processor that is ready to be made for any attempt.
 pub(super) enum Plan {
     Declared(Declared),
-    Program(Piped, Duration),
+    Program(Piped, Manner),
     Rust(Rust<dyn Processor>),
 }
 
@@ -115,9 +116,13 @@ impl Written {
                     Comparison::parse(&keep).map_err(|it| site.fault(it))?;
                 Declared::Filter(comparison, Template::new(operand))
             }
-            Self::Program { run, env, timeout } => {
+            Self::Program { run, env, timeout, numbered } => {
                 let program = Piped::new(site.definition, site.at.clone(), run, env)?;
-                return Ok(Plan::Program(program, timeout.map_or(PROGRAM_TIMEOUT, |it| it.0)));
+                let patience = timeout.map_or(PROGRAM_TIMEOUT, |it| it.0);
+                return Ok(Plan::Program(
+                    program,
+                    Manner { patience, is_numbered: numbered.unwrap_or(true) },
+                ));
             }
             Self::Rust(it) => {
                 let maker = it.look_up(site, "processor", &site.definition.parts.processors)?;

@@ -1,5 +1,6 @@
 //! A processor in any language: a program that answers each line of JSON with one line.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,8 +24,18 @@ use crate::kinds::Pipes;
 const PROTOCOL: &str = "it must answer each line with one line: an object, null, or a cause as a \
                         JSON string. Anything else belongs on its standard error";
 
+/// Numbers each record, so that a stray line cannot give one the answer of another.
+const NUMBER: &str = "_rowcall";
+
 /// Keeps a program whose keys are data from filling the memory.
 const MOST_NAMES: usize = 2000;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Manner {
+    /// How long it may be silent.
+    pub patience: Duration,
+    pub is_numbered: bool,
+}
 
 pub(crate) struct Program {
     /// None once the input has ended.
@@ -35,16 +46,46 @@ pub(crate) struct Program {
     patience: Duration,
     attempt: Arc<Attempt>,
     runtime: Handle,
-    /// That of the last answer.
+    /// That of the last answer as it came, and without its number.
+    answered: Arc<Shape>,
     shape: Arc<Shape>,
+    is_numbered: bool,
+    /// The answers taken so far.
+    taken: u64,
     spare: Row,
 }
 
 impl Program {
-    pub fn new(pipes: Pipes, patience: Duration, attempt: Arc<Attempt>) -> Self {
-        let (questions, answers) = (Some(pipes.input), BufReader::new(pipes.output));
-        let ((shape, spare), runtime) = (Default::default(), Handle::current());
-        Self { questions, answers, exit: pipes.exit, patience, attempt, runtime, shape, spare }
+    pub fn new(pipes: Pipes, manner: Manner, attempt: Arc<Attempt>) -> Self {
+        Self {
+            questions: Some(pipes.input),
+            answers: BufReader::new(pipes.output),
+            exit: pipes.exit,
+            patience: manner.patience,
+            attempt,
+            runtime: Handle::current(),
+            answered: Arc::default(),
+            shape: Arc::default(),
+            is_numbered: manner.is_numbered,
+            taken: 0,
+            spare: Row::default(),
+        }
+    }
+
+    fn questions<'a>(&self, records: impl Iterator<Item = &'a Record>) -> Result<Vec<u8>> {
+        let mut lines = Vec::new();
+        for (number, Record { shape, row, .. }) in (self.taken + 1..).zip(records) {
+            json::write(&shape.names, row, &mut lines);
+            if self.is_numbered {
+                if shape.names.iter().any(|name| name == NUMBER) {
+                    fail!("the field '{NUMBER}' is for the record's number; rename yours first");
+                }
+                lines.pop();
+                write!(lines, "{}\"{NUMBER}\":{number}}}", if row.is_empty() { "" } else { "," })?;
+            }
+            lines.push(b'\n');
+        }
+        Ok(lines)
     }
 
     /// Asks the pipe itself, which does not block: the runtime may not have heard yet.
@@ -60,7 +101,7 @@ impl Program {
         let send = async {
             // If it has ended, its answers tell.
             if let Some(questions) = questions {
-                let _ = questions.write_all(lines).await;
+                let _ = AsyncWriteExt::write_all(questions, lines).await;
             }
             std::future::pending().await
         };
@@ -73,19 +114,25 @@ impl Program {
             tokio::select! { () = take => {}, () = send => {} }
         })?;
         if let Some(last @ Ok(_)) = taken.last_mut().filter(|_| self.has_said_more()) {
-            *last = Err(too_many_lines());
+            *last = Err(too_many_lines(self.is_numbered));
         }
         Ok(taken)
     }
 
     fn apply(&mut self, answer: &str, record: &mut Record) -> Result<bool> {
+        self.taken += 1;
         if !Arc::ptr_eq(&self.shape.origin, &record.shape.origin) {
             let possible = record.shape.possible.iter().flat_map(|it| it.iter()).cloned().collect();
             self.shape = Shape::sparse(possible, record.shape.origin.clone());
+            self.answered = Arc::default();
         }
-        let earlier = self.shape.clone();
-        if json::read(answer, &mut self.shape, &mut self.spare).is_ok() {
-            if !Arc::ptr_eq(&earlier, &self.shape) {
+        let earlier = self.answered.clone();
+        if json::read(answer, &mut self.answered, &mut self.spare).is_ok() {
+            let number = self.take_number()?;
+            if !Arc::ptr_eq(&earlier, &self.answered) {
+                let mut names = self.answered.names.clone();
+                number.map(|field| names.remove(field));
+                self.shape = Arc::new(self.shape.with_names(names));
                 self.note_names();
             }
             self.note_provenances(record);
@@ -98,6 +145,27 @@ impl Program {
             Ok(Some(cause)) => Err(Fault::Bad(cause)),
             Err(_) => fail!("the program answered {}; {PROTOCOL}", quoted(answer.trim())),
         }
+    }
+
+    /// Checks the answer's number and takes it out of its row. Returns where it stood.
+    fn take_number(&mut self) -> Result<Option<usize>> {
+        if !self.is_numbered {
+            return Ok(None);
+        }
+        let Some(field) = self.answered.names.iter().position(|name| name == NUMBER) else {
+            fail!(
+                "the program's answer lacks '{NUMBER}', the number of its record. It must copy that \
+             into each object, and print anything else on its standard error. If it cannot, give \
+             the processor numbered = false"
+            );
+        };
+        if self.spare.get(field).text.parse() != Ok(self.taken) {
+            fail!(
+                "the program answered for another record, so it wrote too many lines or too few; {PROTOCOL}"
+            );
+        }
+        self.spare.remove(field);
+        Ok(Some(field))
     }
 
     /// Later answers may leave out what this one has.
@@ -134,11 +202,12 @@ impl Program {
     }
 }
 
-fn too_many_lines() -> Fault {
-    Fault::Fatal(format!(
-        "the program wrote too many lines, so records that have committed may hold the wrong \
-         answers; {PROTOCOL}. Mend it, and {START_OVER}"
-    ))
+fn too_many_lines(is_numbered: bool) -> Fault {
+    let harm = format!(
+        ". Records that have committed may hold the wrong answers: mend it, and {START_OVER}"
+    );
+    let harm = if is_numbered { "" } else { &harm };
+    Fault::Fatal(format!("the program wrote too many lines; {PROTOCOL}{harm}"))
 }
 
 async fn answer(answers: &mut BufReader<Receiver>, patience: Duration) -> Result<String> {
@@ -162,7 +231,7 @@ async fn answer(answers: &mut BufReader<Receiver>, patience: Duration) -> Result
 
 impl Processor for Program {
     fn process(&mut self, record: &mut Record) -> Result<bool> {
-        let answer = self.exchange((record.to_json() + "\n").as_bytes(), 1)?.remove(0)?;
+        let answer = self.exchange(&self.questions([&*record].into_iter())?, 1)?.remove(0)?;
         self.apply(&answer, record)
     }
 
@@ -179,7 +248,7 @@ impl Processor for Program {
         };
         let ending = async { tokio::time::timeout(*patience, ending).await };
         match wait(&self.runtime, &self.attempt, ending)? {
-            _ if self.has_said_more() => Err(too_many_lines()),
+            _ if self.has_said_more() => Err(too_many_lines(self.is_numbered)),
             Ok(Ok(())) => Ok(()),
             Ok(Err(how)) => fail!(
                 "the program failed at the input's end, with {how}; the task's log has its last words"
@@ -192,11 +261,7 @@ impl Processor for Program {
     }
 
     fn process_all(&mut self, batch: &mut Batch<'_>) -> Result<()> {
-        let mut lines = Vec::new();
-        for record in batch.records() {
-            json::write(&record.shape.names, &record.row, &mut lines);
-            lines.push(b'\n');
-        }
+        let lines = self.questions(batch.records())?;
         let answers = self.exchange(&lines, batch.records().count())?;
         batch.kept().zip(answers).try_for_each(|(item, answer)| {
             let verdict = answer.and_then(|answer| self.apply(&answer, &mut item.record));

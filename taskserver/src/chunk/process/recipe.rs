@@ -7,7 +7,7 @@ use rowcall_store::chunk::{ColumnType, Kind, Row, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::chunk::convert::{
-    Author, DateOrder, Decimal, Notation, convert, mark_shown, order_shown,
+    Author, DateOrder, Decimal, MIXED_MARKS, Notation, convert, mark_shown, order_shown,
 };
 use crate::chunk::fault::{fail, refuse};
 use crate::chunk::record::{PerShape, Provenance, Shape, field_and_value};
@@ -60,10 +60,7 @@ fn keep_to(habits: &mut Habits, name: &str, habit: Habit) -> Result<()> {
         (_, Habit::Order(_)) => fail!(
             "earlier dates have day and month the other way round; give the reader a date_order"
         ),
-        (_, Habit::Mark(_)) => fail!(
-            "the field has both decimal commas and numbers such as 1.234, which may be thousands; \
-             give the reader decimal = \",\" or \".\", and check the rows that are written"
-        ),
+        (_, Habit::Mark(_)) => fail!("{MIXED_MARKS}, and check the rows that are written"),
     }
     Ok(())
 }
@@ -101,6 +98,9 @@ impl Recipe {
                     let write = |out: &mut String| match convert(value, to, &notation, out) {
                         Ok(Kind::Null) if !nullable => refuse!("the column must have a value"),
                         Ok(kind) if let Some(habit) = habit_shown(value, kind, &notation) => {
+                            if habit == Habit::Mark(Decimal::Point) {
+                                notation.foresight.allows_point()?;
+                            }
                             keep_to(habits, &shape.names[field], habit).map(|()| kind)
                         }
                         converted => converted,

@@ -5,9 +5,10 @@ use rowcall_common::limits;
 use rowcall_common::text::clean;
 use rowcall_store::chunk::FileForm;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use super::input::{Input, unreadable};
-use crate::chunk::convert::Notation;
+use crate::chunk::convert::{Foresight, Marks, Notation};
 use crate::chunk::fault::fail;
 use crate::chunk::record::Origin;
 use crate::chunk::{Fault, Position, Reader, Record, Result, START_OVER};
@@ -56,6 +57,9 @@ struct Part {
     checksum: u32,
     /// Where it begins and ends among the bytes on disk, and how many all files have.
     disk: [u64; 3],
+    /// That of the decimal marks of all parts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    conflict: Option<String>,
 }
 
 pub(crate) struct FileReader {
@@ -67,6 +71,8 @@ pub(crate) struct FileReader {
     notation: Notation,
     skip_lines: u64,
     part: Option<Part>,
+    /// A second reader of the same files, and what ends its look ahead.
+    scout: Option<(Box<Self>, CancellationToken)>,
     index: usize,
     input: Input,
 }
@@ -94,9 +100,43 @@ impl FileReader {
             notation,
             skip_lines,
             part: None,
+            scout: None,
             index: 0,
             input,
         })
+    }
+
+    /// Lets it look through the whole input, should a decimal mark be in doubt.
+    pub fn with_scout(self, scout: Self, end: CancellationToken) -> Self {
+        Self { scout: Some((Box::new(scout), end)), ..self }
+    }
+
+    /// Reads all records, with a call after each. Returns the conflict of their decimal marks.
+    fn scan(&mut self, mut each: impl FnMut(&Self) -> Result<()>) -> Result<Option<String>> {
+        self.open(None)?;
+        let (mut record, mut marks) = (Record::new(), Marks::default());
+        loop {
+            record.row.clear();
+            record.raw.clear();
+            match self.read(&mut record) {
+                Ok(false) => return Ok(marks.conflict()),
+                Ok(true) => marks.note(&record),
+                Err(Fault::Bad(_)) => {}
+                Err(fault) => return Err(fault),
+            }
+            each(self)?;
+        }
+    }
+
+    fn foresight(&mut self) -> Foresight {
+        match (self.part.clone(), self.scout.take()) {
+            (Some(part), _) => Foresight::new(|| Ok(part.conflict)),
+            (None, Some((mut scout, end))) => Foresight::new(move || {
+                scout
+                    .scan(|_| if end.is_cancelled() { fail!("the task was ended") } else { Ok(()) })
+            }),
+            (None, None) => self.notation.foresight.clone(),
+        }
     }
 
     /// Limits it to one of the parts that [`cut`](Self::cut) gave.
@@ -107,29 +147,21 @@ impl FileReader {
     /// Divides the records into `count` parts of about the same size. It parses them all, since
     /// nothing less tells a record's end from a line break inside quotes.
     pub fn cut(mut self, count: u64, give_way: &dyn Fn() -> bool) -> Result<Vec<Position>> {
-        self.open(None)?;
         let total = self.sizes[self.files.len()];
         let mut cuts = vec![(Place::default(), 0)];
-        let mut record = Record::new();
-        loop {
-            record.row.clear();
-            record.raw.clear();
-            match self.read(&mut record) {
-                Ok(false) => break,
-                _ if give_way() => fail!("the cut was interrupted"),
-                Ok(true) | Err(Fault::Bad(_)) => {}
-                Err(fault) => return Err(fault),
-            }
-            let (made, disk) = (cuts.len() as u64, self.disk_offset());
+        let conflict = self.scan(|reader| {
+            let (made, disk) = (cuts.len() as u64, reader.disk_offset());
             if made < count && disk * count >= total * made {
-                cuts.push((self.place(), disk));
+                cuts.push((reader.place(), disk));
             }
-        }
+            if give_way() { fail!("the cut was interrupted") } else { Ok(()) }
+        })?;
         cuts.resize(count as usize + 1, (self.place(), total));
         let part = |pair: &[(Place, u64)]| {
             let ((from, start), (to, end)) = (pair[0], pair[1]);
             let checksum = self.pass(from, to)?.checksum();
-            Ok(serde_json::to_value(Part { from, to, checksum, disk: [start, end, total] })?)
+            let (disk, conflict) = ([start, end, total], conflict.clone());
+            Ok(serde_json::to_value(Part { from, to, checksum, disk, conflict })?)
         };
         cuts.windows(2).map(part).collect()
     }
@@ -222,6 +254,7 @@ impl Reader for FileReader {
             }
             (None, None) => (Place::default(), self.open_file(0, 0)?),
         };
+        self.notation.foresight = self.foresight();
         self.enter(place.file, input)
     }
 
@@ -253,6 +286,7 @@ impl Reader for FileReader {
     }
 
     fn expect(&mut self, names: Vec<String>) {
+        self.scout.iter_mut().for_each(|(scout, _)| scout.expect(names.clone()));
         self.format.expect(names);
     }
 

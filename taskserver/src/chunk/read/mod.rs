@@ -143,15 +143,18 @@ pub(super) struct Files {
 }
 
 impl Files {
-    fn reader(&self, params: &Params) -> Result<FileReader> {
+    fn reader(&self, params: &Params, attempt: &Attempt) -> Result<FileReader> {
         let files = self.path.find(params).map_err(Fault::Fatal)?;
-        FileReader::new(
-            files,
-            (self.format)(),
-            self.encoding,
-            self.notation.clone(),
-            self.skip_lines,
-        )
+        let reader = |files| {
+            FileReader::new(
+                files,
+                (self.format)(),
+                self.encoding,
+                self.notation.clone(),
+                self.skip_lines,
+            )
+        };
+        Ok(reader(files.clone())?.with_scout(reader(files)?, attempt.end.clone()))
     }
 }
 
@@ -243,7 +246,7 @@ impl Plan {
         part: Option<&Position>,
     ) -> Result<Box<dyn Reader>> {
         Ok(match self {
-            Self::Files(files) => Box::new(files.reader(params)?.within(part)?),
+            Self::Files(files) => Box::new(files.reader(params, attempt)?.within(part)?),
             Self::Rust(rust) => rust.make(attempt, params)?,
             Self::Sql { .. } => Box::new(self.sql_reader(params, link)?.within(part)?),
         })
@@ -258,7 +261,9 @@ impl Plan {
         count: u64,
     ) -> Result<Vec<Position>> {
         match self {
-            Self::Files(files) => files.reader(params)?.cut(count, &|| attempt.end.is_cancelled()),
+            Self::Files(files) => {
+                files.reader(params, attempt)?.cut(count, &|| attempt.end.is_cancelled())
+            }
             _ => self.sql_reader(params, link)?.cut(count),
         }
     }

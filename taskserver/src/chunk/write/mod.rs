@@ -13,17 +13,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use encoding_rs::UTF_8;
-use rowcall_common::Params;
+use rowcall_common::{Params, path};
 use rowcall_config::FileError;
-use rowcall_store::source::{Script, Source};
+use rowcall_store::source::{MarkKey, Script, Source};
 use serde::Deserialize;
 
 use self::file::{Destination, FileWriter, Format};
+use super::fault::fail;
 use super::layout::{Layout, Slot, Unit};
 use super::link::Link;
 use super::settings::{Names, Rust, Site, WrittenRust};
 use super::{Fault, Processor, Result, Writer};
-use crate::paths::PathTemplate;
+use crate::paths::{Found, PathTemplate};
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -201,6 +202,27 @@ impl Written {
     }
 }
 
+/// Fails if another task of the same split writes this file, which would keep the records of only one.
+fn claim(file: &Found, link: &Link) -> Result<()> {
+    let (task, own) = (&link.attempt.task, link.attempt.task.path());
+    let steps = path::parse(&own).unwrap_or_default();
+    if steps.iter().all(|step| step.splitkey.is_none()) {
+        return Ok(());
+    }
+    let node: Vec<_> = steps.iter().map(|step| &step.key).collect();
+    let key =
+        MarkKey::of_claim(task, &format!("{node:?} {} {:?}", task.turn.generation, file.path));
+    let owner = link.call(async |session| session.claim(&key, &own).await)?;
+    if owner != own {
+        fail!(
+            "{owner} writes {} too, and the file would keep the records of only one; \
+             give each a file of its own, by a parameter in the writer's path",
+            file.name
+        );
+    }
+    Ok(())
+}
+
 /// A writer, and a last processor that prepares records for it while it is busy.
 type Made = (Option<Box<dyn Processor>>, Box<dyn Writer>);
 
@@ -223,9 +245,10 @@ impl Plan {
             }
             Self::Sql(script) => statement::parts(link.clone(), script.clone(), params.clone())?,
             Self::File(path, format) => {
-                let (path, task) =
-                    (path.fill(params).map_err(Fault::Fatal)?.path, &link.attempt.task);
-                let to = Destination { path, key: task.key(), attempt: task.turn.attempt };
+                let (file, task) = (path.fill(params).map_err(Fault::Fatal)?, &link.attempt.task);
+                claim(&file, link)?;
+                let to =
+                    Destination { path: file.path, key: task.key(), attempt: task.turn.attempt };
                 return Ok((None, Box::new(FileWriter::new(to, format()).appending(appends))));
             }
             Self::Rust { rust, .. } => return Ok((None, rust.make(&link.attempt, params)?)),

@@ -155,6 +155,12 @@ impl Fitting {
                 Some(_) if column.computed => {
                     fail!("{table_name} computes its column {name} itself; drop the field with a processor")
                 }
+                Some(_) if let Some(part) = &column.rounding_part => {
+                    fail!(
+                        "the column {name} of {table_name} has a part of the type {part}, which may round \
+                         without a word; write it with a sql writer, from fields that you convert"
+                    )
+                }
                 Some(field) => {
                     self.seen[index] = true;
                     let nullable = column.nullable && !key.contains(&index);
