@@ -35,7 +35,7 @@ pub struct Document {
 }
 
 impl Document {
-    /// Reads UTF-8, or UTF-16 behind a byte order mark.
+    /// Reads UTF-8, UTF-16 behind a byte order mark, or else XML in the encoding that it declares.
     pub fn read(file: &Path) -> Result<Self, FileError> {
         let fault = |cause: String| FileError { file: file.to_owned(), line: None, cause };
         let mut bytes = Vec::new();
@@ -48,6 +48,9 @@ impl Document {
         let (text, _, undecodable) = encoding_rs::UTF_8.decode(&bytes);
         let document = Self { file: file.to_owned(), text: text.into_owned() };
         if undecodable {
+            if let Some(text) = decode_as_declared(&bytes, &document.text) {
+                return Ok(Self { text, ..document });
+            }
             let at = document.text.find(char::REPLACEMENT_CHARACTER).map(|at| at..at);
             return Err(document.fault(at, "this is not UTF-8; save the file as UTF-8"));
         }
@@ -85,6 +88,15 @@ impl Document {
     }
 }
 
+/// `lossy` is the same text as UTF-8. The declaration is changed to that, in which it is stored.
+fn decode_as_declared(bytes: &[u8], lossy: &str) -> Option<String> {
+    let (declaration, _) = lossy.strip_prefix("<?xml")?.split_once("?>")?;
+    let label = declaration.split_once("encoding")?.1.split(['"', '\'']).nth(1)?;
+    let encoding = encoding_rs::Encoding::for_label(label.as_bytes())?.output_encoding();
+    let text = encoding.decode_without_bom_handling_and_without_replacement(bytes)?;
+    Some(text.replacen(label, "UTF-8", 1))
+}
+
 /// Puts serde's complaints in a TOML author's words, with a suggestion.
 fn reword(message: &str) -> String {
     let noun = match message.split_once(" `") {
@@ -93,6 +105,7 @@ fn reword(message: &str) -> String {
         // It goes on to quote the string, which may be a URL with its password.
         _ if message.starts_with("invalid type: string") => {
             let expected = message.rsplit_once(", expected ").map_or("", |(_, rest)| rest);
+            let expected = expected.replace("a sequence", r#"a list such as ["a", "b"]"#);
             return format!("expected {expected}, not a string");
         }
         _ => return message.replace("missing field", "missing key").replace('`', "'"),

@@ -49,6 +49,14 @@ pub struct Endpoint {
     pub input: fn(&mut SchemaGenerator) -> Schema,
     pub output: fn(&mut SchemaGenerator) -> Schema,
     pub handle: Handler,
+    /// Whether it waits for users' own databases, which must not hold up the refreshes of other pages.
+    pub asks_sources: bool,
+}
+
+impl Endpoint {
+    pub fn asking_sources(self) -> Self {
+        Self { asks_sources: true, ..self }
+    }
 }
 
 pub const DONE: &[(StatusCode, &str)] = &[(StatusCode::OK, "The answer")];
@@ -68,7 +76,16 @@ where
         Box::pin(async move { Ok(json(StatusCode::OK, &handler(call, input?).await?)) })
     });
     let (input, output) = (I::json_schema, SchemaGenerator::subschema_for::<O>);
-    Endpoint { method: Method::GET, path, summary, successes: DONE, input, output, handle }
+    Endpoint {
+        method: Method::GET,
+        path,
+        summary,
+        successes: DONE,
+        input,
+        output,
+        handle,
+        asks_sources: false,
+    }
 }
 
 pub fn post<I, O, F>(
@@ -93,7 +110,16 @@ where
     });
     let (input, output) =
         (SchemaGenerator::subschema_for::<I>, SchemaGenerator::subschema_for::<O>);
-    Endpoint { method: Method::POST, path, summary, successes, input, output, handle }
+    Endpoint {
+        method: Method::POST,
+        path,
+        summary,
+        successes,
+        input,
+        output,
+        handle,
+        asks_sources: false,
+    }
 }
 
 const NUL: &str = "no text may hold a NUL character";

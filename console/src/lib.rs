@@ -46,6 +46,9 @@ pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 /// The database's error, or else a refusal with its cause.
 pub type Verdict<T, Cause = String> = rowcall_store::Result<Result<T, Cause>>;
 
+/// Gives a stored map as the file that would make it, without any password.
+pub type Exporter<'a> = Box<dyn Fn(&str) -> Option<String> + 'a>;
+
 /// What the console does just as the command line does, and so leaves to it.
 pub trait Host: Send {
     /// Gives a command, after a `REFRESH` if that is asked for. Returns whether it has taken effect
@@ -64,8 +67,7 @@ pub trait Host: Send {
         stored: &Definitions,
     ) -> Result<(Vec<Text>, Definitions), Vec<String>>;
 
-    /// A stored map as the file that would make it, without any password.
-    fn export(&self, stored: &Definitions, map: &str) -> Option<String>;
+    fn exporter<'a>(&self, stored: &'a Definitions) -> Exporter<'a>;
 
     /// Stores a file's maps, and returns whether that changed anything.
     fn apply<'a>(&'a self, file: &'a Document, store: &'a mut Store) -> Pending<'a, Verdict<bool>>;

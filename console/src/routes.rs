@@ -136,8 +136,7 @@ impl App {
         }
         let query = head.uri.query().unwrap_or_default();
         let read = self.read_twice(|| (endpoint.handle)(call.clone(), query.as_bytes()));
-        // A slow source must not hold up the refreshes of all other pages.
-        if !head.headers.contains_key(pace::HEADER) || endpoint.path.ends_with("/skipped") {
+        if !head.headers.contains_key(pace::HEADER) || endpoint.asks_sources {
             return read.await;
         }
         let read = async { read.await.unwrap_or_else(|problem| problem.reply()) };

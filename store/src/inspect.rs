@@ -175,9 +175,8 @@ impl Store {
         self.logs_where(&filter, &args![run, since.0, prefix]).await
     }
 
-    /// Some of the logs of an event, of one of its nodes, or of one of that node's tasks. Of one
-    /// task's, they are the latest.
-    pub async fn some_log_entries(
+    /// The latest logs of an event, of one of its nodes, or of one of that node's tasks.
+    pub async fn latest_log_entries(
         &mut self,
         run: RunId,
         node: Option<&str>,
@@ -187,7 +186,7 @@ impl Store {
         let hashes = node.into_iter().chain(splitkey).map(|text| Arg::from(log_key(text)));
         let values: Vec<_> = args![run].into_iter().chain(hashes).collect();
         let filter = format!(
-            "{} ORDER BY pathhash DESC, keyhash DESC, execution DESC, attempt DESC LIMIT {limit}",
+            "{} ORDER BY logtime DESC, execution DESC, attempt DESC LIMIT {limit}",
             ["", "AND pathhash = ?", "AND pathhash = ? AND keyhash = ?"][values.len() - 1]
         );
         self.logs_where(&filter, &values).await

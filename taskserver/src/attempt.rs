@@ -125,5 +125,10 @@ impl Ending {
 /// What to say of a parameter that a task needs and was not given.
 pub(crate) fn missing_parameter(name: &str, params: &Params) -> String {
     let suggestion = did_you_mean(name, params.iter().map(|(name, _)| name));
-    format!("the parameter {} is missing{suggestion}", quoted(name))
+    let mend = if suggestion.is_empty() {
+        format!("; give it to the map, or with -p {name}=VALUE")
+    } else {
+        suggestion
+    };
+    format!("the parameter {} is missing{mend}", quoted(name))
 }

@@ -7,12 +7,12 @@ use rowcall_common::Text;
 use rowcall_common::definitions::Definitions;
 use rowcall_common::operator::Command;
 use rowcall_config::Document;
-use rowcall_console::{Console, Host, Pending, Service, SkippedPlace, Verdict};
+use rowcall_console::{Console, Exporter, Host, Pending, Service, SkippedPlace, Verdict};
 use rowcall_store::chunk::SkippedRow;
 use rowcall_store::{EventMarks, Found, Store};
 use rowcall_taskserver::Sources;
 
-use super::maps::{Given, exported};
+use super::maps::{Given, exporter};
 use super::operate::{await_result, restart_commands};
 use super::serve::Role;
 use super::skipped;
@@ -116,8 +116,8 @@ impl Host for Project {
         Ok((given.files.definitions.maps.iter().map(|map| map.nodemapid.clone()).collect(), after))
     }
 
-    fn export(&self, stored: &Definitions, map: &str) -> Option<String> {
-        exported(stored, map)
+    fn exporter<'a>(&self, stored: &'a Definitions) -> Exporter<'a> {
+        Box::new(exporter(stored))
     }
 
     fn apply<'a>(&'a self, file: &'a Document, store: &'a mut Store) -> Pending<'a, Verdict<bool>> {

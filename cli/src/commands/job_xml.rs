@@ -8,7 +8,7 @@ use rowcall_common::definitions::MapRow;
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, job};
 use rowcall_config::{Document, FileError, Settings};
-use rowcall_controller::plan::job::{self as xml, Flaw, Job, Need, Sort, is_substituted};
+use rowcall_controller::plan::job::{self as xml, Blanked, Flaw, Job, Need, Sort, is_substituted};
 use rowcall_store::Store;
 
 use super::maps::Given;
@@ -42,14 +42,15 @@ impl JobFile {
         let file = document.file.clone();
         let placed =
             |flaws: Vec<_>| flaws.into_iter().map(|flaw| at(&file, flaw)).collect::<Vec<_>>();
-        let job = Job::read(&document.text).map_err(placed)?;
+        let blanked = Blanked::new(&document.text);
+        let job = Job::read_blanked(&blanked).map_err(placed)?;
         let row = MapRow {
             nodemapid: job.id().into(),
             kind: (job.language as u8).to_string().into(),
-            document: xml::without_passwords(&document.text).into(),
+            document: blanked.text.into(),
             ..MapRow::default()
         };
-        let mut notes = xml::blanked_passwords(&document.text);
+        let mut notes = blanked.notes;
         notes.extend(job.notes());
         Ok((Self { file, job, notes }, row))
     }

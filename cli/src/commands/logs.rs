@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rowcall_common::{Text, Timestamp, path};
+use rowcall_controller::inspect;
 use rowcall_store::{Attempt as Ending, AttemptFilter, LogEntry, LogKey, Store};
 use serde_json::json;
 
@@ -96,6 +97,8 @@ impl Printer {
             self.print(name(attempt), "", Some(attempt))?;
         }
         if self.current.is_none() {
+            let plan = inspect::event(store, eventid).await?.and_then(|view| view.plan);
+            plan.map_or(Ok(()), |plan| plan.check_path(&self.steps)).map_err(|it| anyhow!(it))?;
             let place = if self.steps.is_empty() { "of this event" } else { "at this path" };
             note(format!("No task {place} has printed anything."));
         }

@@ -211,17 +211,21 @@ pub async fn apply(project: &Project, paths: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-/// A stored map as the file that would make it.
-pub fn exported(stored: &Definitions, map: &str) -> Option<String> {
-    let job =
-        stored.maps.iter().find(|it| it.nodemapid == map && ["2", "3"].contains(&it.kind.trim()));
-    job.map(|job| plan::job::without_passwords(&job.document))
-        .or_else(|| map_file::export(stored, map))
+/// Gives a stored map as the file that would make it.
+pub fn exporter(stored: &Definitions) -> impl Fn(&str) -> Option<String> {
+    let exporter = map_file::Exporter::new(stored);
+    move |map| {
+        exporter.row(map).map(|row| match row.kind.trim() {
+            "2" | "3" => plan::job::Blanked::new(&row.document).text,
+            _ => exporter.file(row),
+        })
+    }
 }
 
 pub async fn export(project: &Project, map: &str) -> Result<()> {
     let mut store = project.open().await?;
-    match exported(&store.all_definitions().await?, map.trim()) {
+    let text = exporter(&store.all_definitions().await?)(map.trim());
+    match text {
         Some(text) => print(&text),
         None => Err(no_such_map(&mut store, map).await),
     }

@@ -284,6 +284,7 @@ fn logs_select_by_path_and_follow(p: &Project) {
         "{node}"
     );
     assert_mentions(&p.rowcall(&["logs", "e"]).ok(), &["first y", "==> ab", "FAILED", "nowhere"]);
+    assert_mentions(&p.rowcall(&["logs", "e", "abb"]).exits(1), &["no step 'abb'"]);
     assert_eq!(json(p, &["logs", "e", "a[y]"])["text"], "first y\nsecond y\n");
 }
 

@@ -13,6 +13,7 @@ on_databases!([sqlite]:
     check_lists_every_fault_and_needs_no_database,
     the_skeleton_defines_what_a_job_needs,
     graph_draws_the_transitions,
+    a_file_is_read_in_the_encoding_that_it_declares,
     rows_written_by_sql_are_judged_like_files,
     refresh_gives_a_failed_job_its_mended_document,
     a_restart_keeps_the_plan_of_a_task_that_lists_what_is_left,
@@ -131,6 +132,16 @@ fn graph_draws_the_transitions(p: &Project) {
     );
 }
 
+fn a_file_is_read_in_the_encoding_that_it_declares(p: &Project) {
+    let job = jsl("j", &batchlet("id='Prüfung'", "NOOP"));
+    let job = &job[job.find("<job").expect("a root")..];
+    let text = format!("<?xml version='1.0' encoding='ISO-8859-1'?>{job}");
+    p.write("j.xml", text.chars().map(|it| it as u8).collect::<Vec<_>>());
+    p.rowcall(&["run", "j.xml", "--event-id", "e"]).ok();
+    assert_eq!(p.nodes("e", "path"), ["Prüfung"]);
+    assert_eq!(p.rowcall(&["export", "j"]).ok(), text.replace("ISO-8859-1", "UTF-8"));
+}
+
 fn rows_written_by_sql_are_judged_like_files(p: &Project) {
     let insert = |id: &str, kind: u8, body: &str| {
         let document = p.quote(&jsl("j", body));
@@ -238,7 +249,7 @@ fn partitions_may_not_share_a_file(p: &Project) {
     );
     for _execution in 1..=2 {
         let told = p.rowcall(&["run", "j.xml", "--event-id", "e"]).exits(1);
-        assert_mentions(&told, &["several partitions write", "same.csv"]);
+        assert_mentions(&told, &["writes same.csv too"]);
     }
 }
 
@@ -254,6 +265,13 @@ fn a_target_holds_across_a_stop_element(p: &Project) {
         assert_eq!(p.ended("e"), status);
     }
     assert_eq!(p.count("bt_tasksrunlog WHERE path = 'b'"), 2);
+
+    p.obey("e", "RESTART", "b");
+    assert_eq!(p.ended("e"), "COMPLETED");
+    assert_eq!(
+        ["x", "b"].map(|it| p.count(&format!("bt_tasksrunlog WHERE path = '{it}'"))),
+        [2, 3]
+    );
 }
 
 fn a_stop_during_after_step_repeats_no_work(p: &Project) {

@@ -54,7 +54,7 @@ fn errors_and_panics_fail_the_attempt(p: &Project) {
         ("panic", "n=1", "the task panicked: the books do not balance"),
         ("error", "n=2", "closing the day: no such day"),
         ("unfit", "n=-1", "the parameter 'n' cannot be '-1': expected a number that fits u32"),
-        ("missing", "", "the parameter 'n' is missing"),
+        ("missing", "", "the parameter 'n' is missing; give it to the map, or with -p n=VALUE"),
     ] {
         assert_eq!(p.run(eventid, "m", params), "FAILED");
         assert_eq!(p.attempts(eventid, "message"), [message]);

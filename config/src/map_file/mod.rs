@@ -18,7 +18,7 @@ use rowcall_common::{Text, limits, path};
 
 pub use change::replace;
 pub use timing::{CalendarFile, MAP_FILE_KEYS};
-pub use write::export;
+pub use write::Exporter;
 
 use crate::{Document, FileError};
 

@@ -9,6 +9,7 @@ use super::columns::SECOND_TYPE;
 pub(super) struct Nodes<'a> {
     definitions: &'a Definitions,
     by_id: HashMap<&'a str, &'a NodeRow>,
+    by_name: HashMap<&'a str, &'a NodeRow>,
 }
 
 /// Whether a `type` column says layers, or sub-map.
@@ -23,7 +24,13 @@ pub(super) fn relations(definitions: &Definitions) -> impl Iterator<Item = &Rela
 impl<'a> Nodes<'a> {
     pub fn of(definitions: &'a Definitions) -> Self {
         let by_id = definitions.nodes.iter().map(|node| (node.nodeid.as_str(), node)).collect();
-        Self { definitions, by_id }
+        let mut by_name = HashMap::new();
+        let (from_files, others): (Vec<_>, Vec<_>) =
+            definitions.nodes.iter().partition(|node| node.nodeid.contains('/'));
+        for node in others.into_iter().chain(from_files) {
+            by_name.entry(node.name.trim()).or_insert(node);
+        }
+        Self { definitions, by_id, by_name }
     }
 
     pub fn by_id(&self, id: &str) -> Option<&'a NodeRow> {
@@ -32,11 +39,7 @@ impl<'a> Nodes<'a> {
 
     /// A finally row gives its node's id or, failing that, its name.
     pub fn of_finally(&self, reference: &str) -> Option<&'a NodeRow> {
-        self.by_id(reference).or_else(|| {
-            let named = |node: &&NodeRow| node.name.trim() == reference.trim();
-            let from_a_file = |node: &&NodeRow| node.nodeid.contains('/');
-            self.definitions.nodes.iter().filter(named).min_by_key(from_a_file)
-        })
+        self.by_id(reference).or_else(|| self.by_name.get(reference.trim()).copied())
     }
 
     /// Each use of a node, with the id of the map that makes it.

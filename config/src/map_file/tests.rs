@@ -138,3 +138,8 @@ fn a_shared_node_changes_only_with_all_its_maps() {
     let both = replace(&stored, &rows(&(a + &b).replace("ONE", "UNO"))).unwrap();
     assert!(both.nodes.iter().any(|node| node.name == "UNO"));
 }
+
+fn export(definitions: &Definitions, map: &str) -> Option<String> {
+    let exporter = Exporter::new(definitions);
+    exporter.row(map).map(|row| exporter.file(row))
+}

@@ -5,13 +5,14 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use rowcall_common::Text;
-use rowcall_common::definitions::{DayRow, Definitions, RowKey, ScheduleRow};
+use rowcall_common::definitions::{DayRow, RowKey, ScheduleRow};
 use rowcall_common::text::quoted;
 use toml::de::{DeTable, DeValue};
 use toml_writer::ToTomlKey;
 
 use super::columns::{self, Form, SCHEDULE, Value, pairs, string};
 use super::read::{Reader, keys};
+use super::write::Groups;
 use super::{MapFiles, Place};
 use crate::FileError;
 
@@ -200,9 +201,9 @@ pub(super) fn replace_days(stored: &[DayRow], given: &[DayRow]) -> Vec<DayRow> {
 }
 
 /// The schedules of a map, and their calendars.
-pub(super) fn export(definitions: &Definitions, nodemapid: &str, text: &mut String) {
+pub(super) fn export(schedules: &[&ScheduleRow], days: &Groups<'_, DayRow>, text: &mut String) {
     let mut calendars = BTreeSet::new();
-    for row in definitions.schedules.iter().filter(|row| row.nodemapid.trim() == nodemapid) {
+    for &row in schedules {
         let enabled = if row.enabled.trim() == "1" { Text::default() } else { row.enabled.clone() };
         let settings = pairs(SCHEDULE, &ScheduleRow { enabled, ..row.clone() }).join("\n");
         let _ =
@@ -210,7 +211,7 @@ pub(super) fn export(definitions: &Definitions, nodemapid: &str, text: &mut Stri
         calendars.insert(row.calendar.trim());
     }
     for calendar in calendars {
-        let rows = definitions.days.iter().filter(|row| row.calendar.trim() == calendar);
+        let rows = days.get(calendar).iter().copied();
         let (weekdays, dates): (Vec<_>, Vec<_>) = rows.partition(|row| weekday(&row.day).is_some());
         if weekdays.is_empty() && dates.is_empty() {
             continue;

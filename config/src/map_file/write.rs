@@ -3,41 +3,74 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fmt::Write;
 
-use rowcall_common::definitions::{Definitions, FinallyRow, MapRow, NodeRow, RelationRow};
+use rowcall_common::definitions::{
+    DayRow, Definitions, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow,
+};
 use toml_writer::ToTomlKey;
 
 use super::columns::{LAYER, MAP, NODE, TREE, canonical_node, ids, pairs, string};
 use super::references::{Nodes, is_second_type};
 use super::{own_finally_id, own_node_id};
 
-/// A file of this map, its sub-maps and its schedules, or `None` if there is no such map. Faulty rows are
-/// written as they are, so that they can be mended in the file.
-pub fn export(definitions: &Definitions, nodemapid: &str) -> Option<String> {
-    let maps: BTreeMap<_, _> = definitions.maps.iter().map(|it| (&*it.nodemapid, it)).collect();
-    let tree = by_map(&definitions.tree, |row| &row.nodemapid);
-    let layers = by_map(&definitions.layers, |row| &row.nodemapid);
-    let finally = by_map(&definitions.finally, |row| &row.nodemapid);
-    let mut writer =
-        Writer { nodes: Nodes::of(definitions), defined: HashSet::new(), text: String::new() };
-    let mut pending = vec![*maps.get(nodemapid)?];
-    let mut seen = HashSet::from([nodemapid]);
-    while let Some(map) = pending.pop() {
-        let id = map.nodemapid.as_str();
-        let steps = if is_second_type(&map.kind) { &layers } else { &tree };
-        let steps = steps.get(id).map_or(&[][..], Vec::as_slice);
-        writer.map(map, steps, finally.get(id).cloned().unwrap_or_default());
-        let sub_maps = steps.iter().filter(|step| is_second_type(&step.kind));
-        let sub_maps = sub_maps.map(|step| step.sourceid.trim()).filter(|id| seen.insert(id));
-        pending.extend(sub_maps.filter_map(|id| maps.get(id)));
-    }
-    super::timing::export(definitions, nodemapid, &mut writer.text);
-    Some(writer.text.trim_start().to_owned())
+/// Writes stored maps as files. Making one takes as long as all rows do, and using it does not.
+pub struct Exporter<'a> {
+    maps: BTreeMap<&'a str, &'a MapRow>,
+    tree: Groups<'a, RelationRow>,
+    layers: Groups<'a, RelationRow>,
+    finally: Groups<'a, FinallyRow>,
+    schedules: Groups<'a, ScheduleRow>,
+    days: Groups<'a, DayRow>,
+    nodes: Nodes<'a>,
 }
 
-fn by_map<R>(rows: &[R], nodemapid: impl Fn(&R) -> &str) -> BTreeMap<&str, Vec<&R>> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    rows.iter().for_each(|row| groups.entry(nodemapid(row).trim()).or_default().push(row));
-    groups
+pub(super) struct Groups<'a, R>(BTreeMap<&'a str, Vec<&'a R>>);
+
+impl<'a, R> Groups<'a, R> {
+    fn by(rows: &'a [R], key: impl Fn(&R) -> &str) -> Self {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        rows.iter().for_each(|row| groups.entry(key(row).trim()).or_default().push(row));
+        Self(groups)
+    }
+
+    pub fn get(&self, key: &str) -> &[&'a R] {
+        self.0.get(key).map_or(&[], Vec::as_slice)
+    }
+}
+
+impl<'a> Exporter<'a> {
+    pub fn new(definitions: &'a Definitions) -> Self {
+        Self {
+            maps: definitions.maps.iter().map(|it| (&*it.nodemapid, it)).collect(),
+            tree: Groups::by(&definitions.tree, |row| &row.nodemapid),
+            layers: Groups::by(&definitions.layers, |row| &row.nodemapid),
+            finally: Groups::by(&definitions.finally, |row| &row.nodemapid),
+            schedules: Groups::by(&definitions.schedules, |row| &row.nodemapid),
+            days: Groups::by(&definitions.days, |row| &row.calendar),
+            nodes: Nodes::of(definitions),
+        }
+    }
+
+    pub fn row(&self, nodemapid: &str) -> Option<&'a MapRow> {
+        self.maps.get(nodemapid).copied()
+    }
+
+    /// A file of this map, its sub-maps and its schedules. Faulty rows are written as they are, so
+    /// that they can be mended in the file.
+    pub fn file(&self, root: &MapRow) -> String {
+        let mut writer =
+            Writer { nodes: &self.nodes, defined: HashSet::new(), text: String::new() };
+        let (mut pending, mut seen) = (vec![root], HashSet::from([root.nodemapid.as_str()]));
+        while let Some(map) = pending.pop() {
+            let id = map.nodemapid.as_str();
+            let steps = if is_second_type(&map.kind) { &self.layers } else { &self.tree }.get(id);
+            writer.map(map, steps, self.finally.get(id).to_vec());
+            let sub_maps = steps.iter().filter(|step| is_second_type(&step.kind));
+            let sub_maps = sub_maps.map(|step| step.sourceid.trim()).filter(|id| seen.insert(id));
+            pending.extend(sub_maps.filter_map(|id| self.row(id)));
+        }
+        super::timing::export(self.schedules.get(&root.nodemapid), &self.days, &mut writer.text);
+        writer.text.trim_start().to_owned()
+    }
 }
 
 /// Each step after its parents, as a person would write them. Those in a cycle come last.
@@ -67,7 +100,7 @@ fn in_running_order<'a>(steps: &[&'a RelationRow], layered: bool) -> Vec<&'a Rel
 }
 
 struct Writer<'a> {
-    nodes: Nodes<'a>,
+    nodes: &'a Nodes<'a>,
     /// The nodes that the text defines so far. Later steps only refer to them.
     defined: HashSet<&'a str>,
     text: String,

@@ -149,8 +149,7 @@ pub struct LogChoice {
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Logs {
-    /// By when they last grew. Of more than 200 it is any 200, so name a task. An attempt that
-    /// printed nothing has none.
+    /// The 200 that grew last, the latest first. An attempt that printed nothing has none.
     items: Vec<Log>,
     /// Which of them the text is of.
     shown: Option<usize>,
@@ -174,8 +173,8 @@ pub async fn logs(call: Call, choice: LogChoice) -> Answer<Logs> {
     let (node, splitkey) =
         (at.last().map(|_| path::of_node(&at)), at.last().and_then(|it| it.splitkey.as_deref()));
     let mut entries =
-        store.some_log_entries(head.run, node.as_deref(), splitkey, LISTED_LOGS).await?;
-    entries.sort_by_key(|entry| std::cmp::Reverse(entry.time));
+        store.latest_log_entries(head.run, node.as_deref(), splitkey, LISTED_LOGS).await?;
+
     let shown = entries.iter().position(|LogEntry { key, .. }| {
         choice.execution.is_none_or(|it| it == key.execution)
             && choice.attempt.is_none_or(|it| it == key.attempt)

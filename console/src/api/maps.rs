@@ -179,7 +179,8 @@ pub struct MapFile {
 
 pub async fn file(call: Call, _: Nothing) -> Answer<MapFile> {
     let (host, mut store) = (call.host()?, call.store().await?);
-    match host.export(&store.all_definitions().await?, &call.id) {
+    let text = host.exporter(&store.all_definitions().await?)(&call.id);
+    match text {
         Some(text) => Ok(MapFile { version: version_of(&text), text }),
         None => Err(no_such_map(&mut store, &call.id).await),
     }
@@ -208,10 +209,11 @@ pub async fn check(call: Call, upload: Upload) -> Answer<(StatusCode, Checked)> 
         Ok(reviewed) => reviewed,
         Err(faults) => return Ok((StatusCode::OK, Checked { faults, ..Checked::default() })),
     };
+    let (old_file, new_file) = (host.exporter(&stored), host.exporter(&after));
     let map = |(index, nodemapid): (usize, Text)| {
-        let change = match host.export(&stored, &nodemapid) {
+        let change = match old_file(&nodemapid) {
             None => "new",
-            before if before == host.export(&after, &nodemapid) => "unchanged",
+            before if before == new_file(&nodemapid) => "unchanged",
             _ => "changed",
         };
         let plan = (index < DRAWN).then(|| plan::compile(&after, &nodemapid).ok()).flatten();
@@ -232,7 +234,7 @@ pub struct Applied {
 pub async fn apply(call: Call, upload: Upload) -> Answer<(StatusCode, Applied)> {
     let mut store = call.store().await?;
     if let (Some(map), Some(version)) = (&upload.map, &upload.version) {
-        let text = call.host()?.export(&store.all_definitions().await?, map);
+        let text = call.host()?.exporter(&store.all_definitions().await?)(map);
         if text.is_none_or(|text| version_of(&text) != *version) {
             return Err(Problem::refused(format!(
                 "{}, its schedules or their calendars have changed since it was opened; copy your edit, and reload",

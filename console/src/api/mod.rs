@@ -57,7 +57,8 @@ pub fn endpoints() -> Vec<Endpoint> {
             event::attempts,
         ),
         get("/api/events/{eventid}/logs", "What its tasks printed", event::logs),
-        get("/api/events/{eventid}/skipped", "The bad records that it skipped", event::skipped),
+        get("/api/events/{eventid}/skipped", "The bad records that it skipped", event::skipped)
+            .asking_sources(),
         get("/api/events/{eventid}/restart-preview", "What a restart would run", actions::preview),
         post(
             "/api/events/{eventid}/commands",

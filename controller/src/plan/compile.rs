@@ -126,7 +126,7 @@ impl<'a> Index<'a> {
         }
         if size.relations > limits::RELATIONS {
             return Err(fault(format!(
-                "with its sub-maps it has over {} relations; let a split stand for those that are alike",
+                "with its sub-maps it has over {} steps; let a split stand for those that are alike",
                 limits::RELATIONS
             )));
         }
@@ -179,7 +179,7 @@ impl<'a> Compiler<'a> {
 
     fn add_job(&mut self, map: &mut Map) -> Size {
         if self.index.tree.contains_key(&*map.id) || self.index.layers.contains_key(&*map.id) {
-            let cause = "its document says what runs, so delete its relations".to_owned();
+            let cause = "its document says what runs, so delete its steps".to_owned();
             self.faults.push(Fault { row: RowKey::Map { nodemapid: map.id.clone() }, cause });
         }
         if let Some(job) = map.job.take() {
@@ -199,10 +199,10 @@ impl<'a> Compiler<'a> {
             if other.contains_key(&*map.id) {
                 let (table, kind) = if map.layered { ("tree", 0) } else { ("layer", 1) };
                 judge.fault(format!(
-                    "its relations are in bt_{table}nodemaprela; set its type to {kind}"
+                    "its steps are in bt_{table}nodemaprela; set its type to {kind}"
                 ));
             } else if !finally.contains_key(&*map.id) {
-                judge.fault("it has no relations; give it something to run".to_owned());
+                judge.fault("it has no steps; give it something to run".to_owned());
             }
         }
         rows.sort_by_key(|row| row.relaid.trim());

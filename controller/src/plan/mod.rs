@@ -11,7 +11,8 @@ mod traits;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rowcall_common::{Params, Text, is_default, limits};
+use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_common::{Params, Text, is_default, limits, path};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -137,6 +138,18 @@ impl Plan {
         &self.maps[0]
     }
 
+    /// Refuses a path that leads to no step. Split values are not looked at.
+    pub fn check_path(&self, steps: &[path::Step]) -> Result<(), String> {
+        let mut map = self.root();
+        for step in steps.iter().filter(|step| step.key != path::FINALLY) {
+            match map.relations[map.find(&step.key)? as usize].body {
+                Body::Map(inner) => map = &self.maps[inner as usize],
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
     /// How many of its events may run at once. Those of a very large map would fill the memory.
     pub fn maxparallel(&self) -> Option<u32> {
         let relations = self.root().relations.len();
@@ -215,6 +228,14 @@ impl Map {
     /// The position of the relation with this key.
     pub fn position(&self, key: &str) -> Option<u32> {
         self.positions.get(key).copied()
+    }
+
+    /// The same, or what to tell whoever typed the key.
+    pub fn find(&self, key: &str) -> Result<u32, String> {
+        self.position(key).ok_or_else(|| {
+            let hint = did_you_mean(key, self.relations.iter().map(|relation| &relation.key));
+            format!("the map {} has no step {}{hint}", quoted(&self.id), quoted(key))
+        })
     }
 
     /// The positions of the relations, each after its parents, and then the finally nodes'.

@@ -21,7 +21,7 @@ pub(super) fn connect(map: &mut Map, rows: &[&RelationRow], faults: &mut Vec<Fau
     let mut positions = FxHashMap::default();
     for (position, row) in (0..).zip(rows) {
         if positions.insert(row.relaid.trim(), position).is_some() {
-            judge(map, row, faults).fault("another relation has this relaid too".to_owned());
+            judge(map, row, faults).fault("another step has this relaid too".to_owned());
         }
     }
     if map.layered {
@@ -35,7 +35,7 @@ pub(super) fn connect(map: &mut Map, rows: &[&RelationRow], faults: &mut Vec<Fau
                 None => {
                     let hint = suggestion(parent, rows.iter().map(|row| row.relaid.trim()), faults);
                     let cause =
-                        format!("its parent {} is no relation of this map{hint}", quoted(parent));
+                        format!("its parent {} is no step of this map{hint}", quoted(parent));
                     judge(map, row, faults).fault(cause);
                 }
             }

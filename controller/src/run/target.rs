@@ -1,7 +1,7 @@
 //! Finding what a command's `target` names.
 
 use rowcall_common::path::{self, Step};
-use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_common::text::quoted;
 
 use super::node::Node;
 use super::{NodeId, ROOT, Run};
@@ -29,13 +29,7 @@ impl Run {
         let mut target = None;
         for step in steps {
             let scope = target.map_or(Ok(ROOT), |outer| self.scope_at(outer))?;
-            let map = self.map(scope);
-            let Some(position) = map.position(&step.key) else {
-                let path = format!("{}{}", self.scope(scope).path, step.key);
-                let hint =
-                    did_you_mean(&step.key, map.relations.iter().map(|relation| &relation.key));
-                return Err(format!("the event has no node {}{hint}", quoted(&path)));
-            };
+            let position = self.map(scope).find(&step.key)?;
             let node = NodeId { scope, position };
             let item = step.splitkey.as_deref().map(|key| self.item_at(node, key)).transpose()?;
             target = Some(Target { node, item });

@@ -25,7 +25,7 @@ use rowcall_common::{Params, Text, limits, path};
 use serde::{Deserialize, Serialize};
 
 pub use outline::{Need, Outline, Sort, needs};
-pub use secrets::{blanked_passwords, without_passwords};
+pub use secrets::Blanked;
 pub use sketch::Sketch;
 pub(crate) use values::Values;
 pub use xml::Tag;
@@ -93,11 +93,15 @@ pub(crate) struct Division {
 impl Job {
     /// Judges a document by itself, or lists every fault.
     pub fn read(text: &str) -> Result<Self, Vec<Flaw>> {
-        let (root, namespace) = xml::parse(&without_passwords(text)).map_err(|flaw| vec![flaw])?;
+        Self::read_blanked(&Blanked::new(text))
+    }
+
+    pub fn read_blanked(document: &Blanked) -> Result<Self, Vec<Flaw>> {
+        let (root, namespace) = xml::parse(&document.text).map_err(|flaw| vec![flaw])?;
         let language = language(&root, namespace.as_deref()).map_err(|it| vec![root.flaw(it)])?;
         let mut job =
             Self { language, root, fixed: Params::new(), system_properties: Params::new() };
-        let mut flaws = secrets::doubtful_passwords(text);
+        let mut flaws = document.flaws.clone();
         let grammar = if language == Language::Jsl { grammar::JSL } else { grammar::XJCL };
         grammar.check(&job.root, &mut flaws);
         if let Some(step) = job.steps().nth(limits::JOB_STEPS) {

@@ -12,6 +12,17 @@ fn is_secret_name(name: &str) -> bool {
     ["password", "passwd", "pswd", "pwd", "secret"].iter().any(|word| name.ends_with(word))
 }
 
+/// Such as `usePassword="true"`, which only speaks of one.
+fn is_switch(name: &str, value: &str) -> bool {
+    const VERBS: &[&str] =
+        &["use", "is", "has", "require", "encrypt", "encode", "hash", "mask", "prompt", "check"];
+    let name = name.to_lowercase();
+    matches!(value, "true" | "false")
+        && name.split('.').any(|part| {
+            VERBS.iter().any(|verb| part.starts_with(verb)) && !part.starts_with("user")
+        })
+}
+
 /// `user:password@host`, Oracle's `user/password@host`, or `password=` among the options.
 fn is_url_with_password(value: &str) -> bool {
     let value = value.to_lowercase();
@@ -45,8 +56,9 @@ fn secrets(text: &str) -> Vec<Secret> {
     let properties = document
         .descendants()
         .filter_map(|node| Some((node.attribute("name")?, node.attribute_node("value")?)));
-    let is_blank = |value| matches!(value, "" | "true" | "false");
-    let mut open: Vec<_> = properties.filter(|(_, value)| !is_blank(value.value())).collect();
+    let is_harmless = |name, value: &str| value.is_empty() || is_switch(name, value);
+    let mut open: Vec<_> =
+        properties.filter(|(name, value)| !is_harmless(name, value.value())).collect();
     let mut secret: Vec<_> = open
         .extract_if(.., |(name, value)| is_secret_name(name) || is_url_with_password(value.value()))
         .collect();
@@ -73,38 +85,39 @@ fn secrets(text: &str) -> Vec<Secret> {
     secrets
 }
 
-/// The values that can be neither stored nor left blank.
-pub(super) fn doubtful_passwords(text: &str) -> Vec<Flaw> {
-    let flaw = |Secret { name, line, .. }| {
-        let cause = format!(
-            "the value of {} may hold a password, which is never stored; \
-             move it into the artifact's definition",
-            quoted(&name)
-        );
-        Flaw { line, cause }
-    };
-    secrets(text).into_iter().filter(|it| it.is_doubtful).map(flaw).collect()
+/// A document without its passwords.
+#[derive(Default)]
+pub struct Blanked {
+    /// The same text, on the same lines, with an empty `value` in each property that held one.
+    pub text: String,
+    /// One for each value that was emptied.
+    pub notes: Vec<Flaw>,
+    /// The values that can be neither stored nor left blank.
+    pub(super) flaws: Vec<Flaw>,
 }
 
-/// A note for each value that [`without_passwords`] empties.
-pub fn blanked_passwords(text: &str) -> Vec<Flaw> {
-    let note = |Secret { name, line, .. }| {
-        let cause = format!(
-            "{} is taken for a password, so it is not stored and its artifact gets an empty value",
-            quoted(&name)
-        );
-        Flaw { line, cause }
-    };
-    secrets(text).into_iter().map(note).collect()
-}
-
-/// The same text, on the same lines, with an empty `value` in each property that holds a password.
-pub fn without_passwords(text: &str) -> String {
-    let (mut blanked, mut copied) = (String::new(), 0);
-    for Secret { value, .. } in secrets(text) {
-        blanked.extend([&text[copied..value.start], "value=\"\""]);
-        blanked.extend(text[value.clone()].matches('\n'));
-        copied = value.end;
+impl Blanked {
+    pub fn new(text: &str) -> Self {
+        let (mut blanked, mut copied) = (Self::default(), 0);
+        for Secret { name, line, value, is_doubtful } in secrets(text) {
+            blanked.text.extend([&text[copied..value.start], "value=\"\""]);
+            blanked.text.extend(text[value.clone()].matches('\n'));
+            copied = value.end;
+            let name = quoted(&name);
+            if is_doubtful {
+                let cause = format!(
+                    "the value of {name} may hold a password, which is never stored; \
+                     move it into the artifact's definition"
+                );
+                blanked.flaws.push(Flaw { line, cause });
+            } else {
+                let cause = format!(
+                    "{name} is taken for a password, so it is not stored and its artifact gets an empty value"
+                );
+                blanked.notes.push(Flaw { line, cause });
+            }
+        }
+        blanked.text += &text[copied..];
+        blanked
     }
-    blanked + &text[copied..]
 }

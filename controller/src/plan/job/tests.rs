@@ -170,10 +170,12 @@ fn passwords_are_blanked_wherever_they_are_written() {
             "<p name='v' value='a'/><p name='pswd' value='${v}'/>",
             "<p name='v' value=\"\"/><p name='pswd' value='${v}'/>",
         ),
+        ("<p name='user.password' value='true'/>", "<p name='user.password' value=\"\"/>"),
+        ("<p name='db.usePassword' value='true'/>", ""),
         ("<p name='to' value='a@b'/><p name='url' value='http://h:1/a@b'/>", ""),
     ] {
         let expected = if blanked.is_empty() { written } else { blanked };
-        assert_eq!(without_passwords(&format!("<j>{written}</j>")), format!("<j>{expected}</j>"));
+        assert_eq!(Blanked::new(&format!("<j>{written}</j>")).text, format!("<j>{expected}</j>"));
     }
 }
 
@@ -245,7 +247,7 @@ fn fuzzed_documents_give_a_plan_or_faults_with_lines() {
             }
         };
         let (kind, document) =
-            ((job.language as u8).to_string().into(), without_passwords(text).into());
+            ((job.language as u8).to_string().into(), Blanked::new(text).text.into());
         let row = MapRow { nodemapid: job.id().into(), kind, document, ..MapRow::default() };
         let plan =
             plan::compile(&Definitions { maps: vec![row], ..Definitions::default() }, job.id())
