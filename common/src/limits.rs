@@ -75,8 +75,9 @@ pub const WAITS: u32 = 100_000;
 /// Bytes in a document of job XML, and in all that its substitutions give for one task.
 pub const JOB_BYTES: usize = 2 << 20;
 
-/// Levels of elements in job XML, and of substitutions inside substitutions.
-pub const JOB_DEPTH: usize = 64;
+/// Levels of elements in job XML, and of substitutions inside substitutions. A stored plan takes
+/// two levels of JSON for each, of which its reader allows 128.
+pub const JOB_DEPTH: usize = 50;
 
 /// Steps and decisions in a job.
 pub const JOB_STEPS: usize = 1000;

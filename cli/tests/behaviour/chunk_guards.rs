@@ -10,6 +10,8 @@ on_every_database!(
     a_reader_ends_though_it_sees_what_is_written,
     the_tasks_of_a_split_share_no_file,
     a_number_finds_only_its_own_text,
+    a_missing_key_is_the_default_and_a_null_is_not,
+    a_parameter_is_a_number_beside_one,
 );
 on_databases!([sqlite]:
     a_readers_notation_is_for_its_input_alone,
@@ -88,6 +90,36 @@ fn the_tasks_of_a_split_share_no_file(p: &Project) {
     assert_eq!(p.run("own", "own", "file=same;other"), "COMPLETED");
     p.obey("own", "RESTART", "a");
     assert_eq!(p.ended("own"), "COMPLETED");
+}
+
+fn a_missing_key_is_the_default_and_a_null_is_not(p: &Project) {
+    let id =
+        p.kind.pick("INTEGER", "INTEGER GENERATED ALWAYS AS IDENTITY", "INTEGER AUTO_INCREMENT");
+    p.sql(&format!(
+        "CREATE TABLE t (id {id} PRIMARY KEY, n INTEGER, note VARCHAR(9) DEFAULT 'usual')"
+    ));
+    let lines = [
+        r#"{"id":-1,"n":1,"note":"DEFAULT"}"#,
+        r#"{"id":-2,"n":2}"#,
+        r#"{"id":-3,"n":3,"note":null}"#,
+    ];
+    p.write("in.csv", lines.join("\n") + "\n{\"n\":4}");
+    chunk(p, "LOAD", &LOAD.replace("'csv'", "'jsonl'"));
+    p.serve();
+    assert_eq!(p.run("e", "LOAD", ""), "COMPLETED");
+    assert_eq!(p.rows("SELECT note FROM t ORDER BY n"), ["DEFAULT", "usual", "NULL", "usual"]);
+    assert_eq!(p.count(&format!("t WHERE id = {}", p.kind.pick(0, 1, 1))), 1);
+}
+
+fn a_parameter_is_a_number_beside_one(p: &Project) {
+    p.sql("CREATE TABLE t (a INTEGER, b INTEGER); INSERT INTO t VALUES (5, 1), (1, 1)");
+    let sql = "select sum(a) as total from t where a - t.b >= :one and a * 2 = :ten \
+               having count(*) = :one and :one < sum(a)";
+    p.tasks(&format!("[tasks.Q]\nkind = 'sql'\nsql = '{sql}'"));
+    p.map("m").step("a", "Q");
+    p.serve();
+    assert_eq!(p.run("e", "m", "one=1,ten=10"), "COMPLETED");
+    assert_eq!(p.event("e", "outputs").replace(' ', ""), r#"{"total":"5"}"#);
 }
 
 fn a_number_finds_only_its_own_text(p: &Project) {

@@ -18,6 +18,7 @@ mod params;
 mod report;
 mod restart;
 mod scope;
+mod scoping;
 mod split;
 mod storage;
 mod target;

@@ -31,8 +31,11 @@ impl Values {
     /// For text that has been parsed before. The check of a long list takes most of the time.
     pub fn read(text: &Text) -> Result<Self, String> {
         if let Some((first, last)) = text.split_once("..").map(|(a, b)| (a.trim(), b.trim()))
-            && let (Ok(from), Ok(to)) = (first.parse::<i64>(), last.parse::<i64>())
+            && [first, last].into_iter().all(is_integer)
         {
+            let (Ok(from), Ok(to)) = (first.parse::<i64>(), last.parse::<i64>()) else {
+                return Err(format!("is a range with an end beyond the limit of {}", i64::MAX));
+            };
             // `1..0` is how a count of nothing is written.
             let count = u32::try_from(i128::from(to) - i128::from(from) + 1).ok();
             let width = if first.starts_with('0') { first.len() } else { 0 };
@@ -104,6 +107,11 @@ impl Values {
     }
 }
 
+fn is_integer(text: &str) -> bool {
+    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
+    !digits.is_empty() && digits.bytes().all(|it| it.is_ascii_digit())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -136,6 +144,7 @@ mod tests {
             ("a;b;a", "repeated value 'a'"),
             ("5..1", "backwards"),
             ("1..9999999999", "limit"),
+            ("1..99999999999999999999", "limit"),
             ("a；b", "full-width"),
         ] {
             assert!(values(text).unwrap_err().contains(cause), "{text}");

@@ -10,6 +10,7 @@ mod purges;
 mod script;
 mod statements;
 mod tokens;
+mod usage;
 mod work;
 
 pub use marks::{Fence, Fencing, Mark, MarkKey, MarkState};

@@ -8,6 +8,7 @@ use std::time::Instant;
 use rowcall_common::Text;
 
 use super::tokens::{Kind, Token, tokenize};
+use super::usage::{Usage, is_matched, usage};
 use crate::Dialect;
 
 /// The statements of one `sql` task.
@@ -41,18 +42,6 @@ pub(super) struct Parameter {
     pub usage: Usage,
     /// Whether a condition asks if a column equals it.
     pub is_matched: bool,
-}
-
-/// What a parameter's neighbours say about its type, for the databases that do not infer one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Usage {
-    /// After `LIMIT` or `OFFSET`.
-    Count,
-    /// Beside an arithmetic operator.
-    Operand,
-    /// What a function's result is ordered against, as in `sum(amount) > :least`.
-    Threshold,
-    Other,
 }
 
 /// What is wrong with a task's SQL.
@@ -129,7 +118,7 @@ impl Statement {
         let parameters = parameters.map(|(index, token)| Parameter {
             name: token.text[1..].into(),
             at: token.at.start - start..token.at.end - start,
-            usage: usage(&tokens[..index], tokens.get(index + 1)),
+            usage: usage(&tokens[..index], &tokens[index + 1..]),
             is_matched: is_matched(&tokens[..index], &tokens[index + 1..]),
         });
         let keeps_state = |it: &Token<'_>| it.kind == Kind::Conditional || it.is("@");
@@ -156,49 +145,6 @@ impl Statement {
         }
         sql + &self.text[done..]
     }
-}
-
-fn usage(before: &[Token<'_>], after: Option<&Token<'_>>) -> Usage {
-    let is_operator = |token: &Token<'_>| token.is("+ - * / %");
-    match before {
-        [.., last] if last.is("LIMIT OFFSET") => Usage::Count,
-        [.., limit, _, comma] if limit.is("LIMIT") && comma.is(",") => Usage::Count,
-        _ if before.last().into_iter().chain(after).any(is_operator) => Usage::Operand,
-        [.., call, order] if call.is(")") && order.is("< > BETWEEN") => Usage::Threshold,
-        [.., call, order, equal] if call.is(")") && order.is("< >") && equal.is("=") => {
-            Usage::Threshold
-        }
-        [.., call, between, _, and] if call.is(")") && between.is("BETWEEN") && and.is("AND") => {
-            Usage::Threshold
-        }
-        _ => Usage::Other,
-    }
-}
-
-fn is_matched(before: &[Token<'_>], after: &[Token<'_>]) -> bool {
-    let clause = before.iter().rfind(|it| it.is("SET UPDATE WHERE ON HAVING WHEN"));
-    let list = before.iter().rposition(|it| it.kind != Kind::Parameter && !it.is(","));
-    let is_listed = matches!(
-        &before[..list.map_or(0, |it| it + 1)],
-        [.., column, word, open] if is_name(column) && word.is("IN") && open.is("(")
-    );
-    clause.is_some_and(|it| !it.is("SET UPDATE"))
-        && (is_listed
-            || leads_to_equal_name(before.iter().rev())
-            || leads_to_equal_name(after.iter()))
-}
-
-fn is_name(token: &Token<'_>) -> bool {
-    token.kind == Kind::Word || token.text.starts_with('`')
-}
-
-/// Whether the tokens, in either direction, are a test for equality and then a name.
-fn leads_to_equal_name<'a>(tokens: impl Iterator<Item = &'a Token<'a>>) -> bool {
-    let mut tokens = tokens.peekable();
-    let signs = std::iter::from_fn(|| tokens.next_if(|it| it.is("= ! < >")));
-    let operator: String = signs.map(|it| it.text).collect();
-    ["=", "!=", "=!", "<>", "><", "<=>", ">=<"].contains(&&*operator)
-        && tokens.next().is_some_and(is_name)
 }
 
 /// Whether the statement that starts here may hold statements of its own.

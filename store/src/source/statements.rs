@@ -14,7 +14,8 @@ use sqlx::{
 
 use super::WorkError;
 use super::outputs::Outputs;
-use super::script::{Parameter, Statement, Usage};
+use super::script::{Parameter, Statement};
+use super::usage::Usage;
 use crate::sql::{Driver, Row, is_busy};
 
 /// A statement with its values.

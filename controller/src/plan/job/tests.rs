@@ -90,7 +90,7 @@ fn a_fault_has_its_line_and_cause() {
             "line 2: a DTD or an entity is refused",
         ),
         (format!("{HEAD}>\n&e;</job>"), "line 2: the XML is malformed"),
-        (deep, "line 65: there are more levels of elements than the limit of 64"),
+        (deep, "line 51: there are more levels of elements than the limit of 50"),
         (wide, "line 1: there are more attributes than the limit"),
         (
             format!("{HEAD}>{}</job>", " ".repeat(3 << 20)),
@@ -177,6 +177,18 @@ fn passwords_are_blanked_wherever_they_are_written() {
         let expected = if blanked.is_empty() { written } else { blanked };
         assert_eq!(Blanked::new(&format!("<j>{written}</j>")).text, format!("<j>{expected}</j>"));
     }
+}
+
+#[test]
+fn the_deepest_job_can_be_stored_and_read_again() {
+    let flows = limits::JOB_DEPTH - 4;
+    let open: String = (0..flows).map(|it| format!("<flow id='f{it}'>")).collect();
+    let step = "<step id='s'><batchlet ref='b'><properties><property name='a' value='b'/></properties></batchlet></step>";
+    let document = format!("{HEAD}>{open}{step}{}</job>", "</flow>".repeat(flows)).into();
+    let row = MapRow { nodemapid: "j".into(), kind: "2".into(), document, ..MapRow::default() };
+    let plan =
+        plan::compile(&Definitions { maps: vec![row], ..Definitions::default() }, "j").unwrap();
+    assert_eq!(Plan::from_document(&plan.document()).unwrap().id, plan.id);
 }
 
 /// Changes a few places: bytes, tokens, whole tags or whole values.

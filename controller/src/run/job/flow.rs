@@ -3,7 +3,7 @@
 use rowcall_common::job::{Action, BatchStatus, Call, Slate};
 use rowcall_common::text::{self, quoted};
 use rowcall_common::{Text, Timestamp};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use wildmatch::WildMatch;
 
 use super::calls::{Break, Ran, Trail, Verdict, Walk, Walked};
@@ -166,8 +166,9 @@ impl<'a> Walk<'a> {
     fn sequence(&mut self, scope: &'a Tag, from: Option<Text>, trail: &mut Trail) -> Walked<()> {
         let mut next = from.or(scope.elements().next().map(|first| first.id().into()));
         let (mut source, mut reached) = (scope, FxHashSet::default());
+        let elements: FxHashMap<_, _> = scope.elements().map(|it| (it.id(), it)).collect();
         while let Some(id) = next {
-            let element = scope.element(&id).ok_or_else(|| source.flaw(scope.lacks(&id)))?;
+            let element = *elements.get(&*id).ok_or_else(|| source.flaw(scope.lacks(&id)))?;
             if !reached.insert(element.id()) {
                 let cause =
                     format!("{} is reached a second time, and a job may not loop", quoted(&id));

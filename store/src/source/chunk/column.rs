@@ -137,6 +137,8 @@ pub struct Column {
     pub nullable: bool,
     /// Whether leaving it out of an INSERT gives something other than NULL.
     pub has_default: bool,
+    /// Whether `DEFAULT` in a row comes to the same as leaving the column out.
+    pub takes_default: bool,
     /// Whether the database computes it, and takes no value for it.
     pub computed: bool,
     pub in_primary_key: bool,

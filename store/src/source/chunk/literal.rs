@@ -2,7 +2,11 @@
 
 use super::{ColumnType, Kind, Value};
 use crate::Dialect;
-use crate::source::script::{Statement, Usage};
+use crate::source::script::Statement;
+use crate::source::usage::Usage;
+
+/// Leaves a column to its default, in a row among others that have a value for it.
+pub const DEFAULT: Value<'static> = Value { kind: Kind::Null, text: "DEFAULT" };
 
 pub(super) fn identifier(dialect: Dialect, name: &str) -> String {
     let mark = if dialect == Dialect::MySql { "`" } else { "\"" };
@@ -30,7 +34,7 @@ pub(super) fn value(dialect: Dialect, value: Value<'_>, holds: ColumnType, sql: 
     let text = value.text;
     let hex = || text.strip_prefix("\\x").filter(|it| it.bytes().all(|it| it.is_ascii_hexdigit()));
     match (dialect, value.kind, holds) {
-        (_, Kind::Null, _) => sql.push_str("NULL"),
+        (_, Kind::Null, _) => sql.push_str(if value == DEFAULT { "DEFAULT" } else { "NULL" }),
         // PostgreSQL reads a quoted value as the type that is wanted.
         (Dialect::Postgres, ..) => string(dialect, text, sql),
         // To an ENUM a number means a place in its list, and SQLite would round it on its way.

@@ -15,7 +15,7 @@ mod transaction;
 
 pub use column::{Choices, Column, ColumnType};
 pub use faults::{breaks_foreign_key, is_transient, refusal};
-pub use literal::is_number;
+pub use literal::{DEFAULT, is_number};
 pub use paging::{Key, KeyRange, Page, Query};
 pub use row::{Kind, Row, Value};
 pub(super) use skips::skips_table;

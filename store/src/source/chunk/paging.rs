@@ -125,6 +125,26 @@ impl Query {
             range.after.as_ref().map_or("1 = 0".into(), |it| self.reaches(Ordering::Equal, it));
         (within.join(" AND "), is_start)
     }
+
+    /// Selects rows of the range, with a last column that marks the one that it begins after.
+    fn page(&self, range: &KeyRange, skip: u64, size: usize) -> String {
+        let (within, is_start) = self.conditions(range);
+        let list = format!("{}, CASE WHEN {is_start} THEN 1 END", self.select_list());
+        let order = format!("ORDER BY {}", self.columns().join(", "));
+        let first = |list: &str, within: &str| {
+            format!(
+                "SELECT {list} FROM ({}) AS q WHERE {within} {order} LIMIT {size} OFFSET {skip}",
+                self.sql
+            )
+        };
+        if self.dialect != Dialect::Postgres {
+            return first(&list, &within);
+        }
+        // Of a table without statistics, PostgreSQL takes any closed range for a few rows, and would sort
+        // all that is left for each page.
+        let (onward, _) = self.conditions(&KeyRange { after: range.after.clone(), last: None });
+        format!("SELECT {list} FROM ({}) AS q WHERE {within} {order}", first("*", &onward))
+    }
 }
 
 impl Session {
@@ -184,15 +204,7 @@ impl Session {
         (skip, size): (u64, usize),
         lock: &Fence,
     ) -> Result<Page> {
-        let (within, is_start) = query.conditions(range);
-        let sql = format!(
-            "SELECT {}, CASE WHEN {is_start} THEN 1 END FROM ({}) AS q WHERE {within} \
-             ORDER BY {} LIMIT {} OFFSET {skip}",
-            query.select_list(),
-            query.sql,
-            query.columns().join(", "),
-            size + 1
-        );
+        let sql = query.page(range, skip, size + 1);
         let (mut page, mut fetched, mut starts, mut bytes) = (Page::default(), 0, 0, 0);
         let each = |mut row: Row| {
             fetched += 1;

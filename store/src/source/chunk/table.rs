@@ -11,7 +11,8 @@ use crate::{Dialect, Result};
 const STATEMENT_BYTES: usize = 1 << 20;
 
 /// Each gives a column's name, type, whether it takes NULL, has a default, is computed, is in the
-/// primary key; and the table's name as SQL and what it is. A domain gives the type beneath it.
+/// primary key; the table's name as SQL and what it is; and whether the column takes `DEFAULT`.
+/// A domain gives the type beneath it.
 const POSTGRES_COLUMNS: &str = "\
     SELECT a.attname::text, \
            (WITH RECURSIVE base (id, modifier, brackets, depth) AS ( \
@@ -30,7 +31,7 @@ const POSTGRES_COLUMNS: &str = "\
             WHERE i.indrelid = c.oid AND i.indisprimary AND a.attnum = ANY(i.indkey)), \
            c.oid::regclass::text, \
            CASE WHEN c.relkind = 'f' THEN 'a foreign table' \
-                WHEN c.relkind = 'v' OR c.relrowsecurity OR c.relhasrules THEN 'VIEW' END \
+                WHEN c.relkind = 'v' OR c.relrowsecurity OR c.relhasrules THEN 'VIEW' END, 1::bigint \
     FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid JOIN pg_type t ON t.oid = a.atttypid \
     WHERE c.oid = COALESCE(to_regclass(?), to_regclass(?)) AND a.attnum > 0 AND NOT a.attisdropped \
     ORDER BY a.attnum";
@@ -42,12 +43,13 @@ const MYSQL_COLUMNS: &str = "\
            CAST(c.column_key = 'PRI' AS SIGNED), NULL, \
            (SELECT CONCAT('stored by ', t.engine) FROM information_schema.tables t \
             JOIN information_schema.engines e ON e.engine = t.engine AND e.transactions <> 'YES' \
-            WHERE t.table_schema = COALESCE(?, DATABASE()) AND t.table_name = ?) \
+            WHERE t.table_schema = COALESCE(?, DATABASE()) AND t.table_name = ?), \
+           CAST(c.extra NOT LIKE '%auto_increment%' AS SIGNED) \
     FROM information_schema.columns c \
     WHERE c.table_schema = COALESCE(?, DATABASE()) AND c.table_name = ? ORDER BY c.ordinal_position";
 const SQLITE_COLUMNS: &str = "\
     SELECT name, type, NOT (\"notnull\" OR pk), \
-           dflt_value IS NOT NULL OR (pk AND upper(type) = 'INTEGER'), hidden > 0, pk > 0, NULL, NULL \
+           dflt_value IS NOT NULL OR (pk AND upper(type) = 'INTEGER'), hidden > 0, pk > 0, NULL, NULL, 0 \
     FROM pragma_table_xinfo(?, ?) ORDER BY cid";
 
 const MYSQL_UNIQUE_KEYS: &str = "\
@@ -111,6 +113,7 @@ impl Table {
                 declared,
                 nullable: row.int(2)? != 0,
                 has_default: row.int(3)? != 0,
+                takes_default: row.int(8)? != 0,
                 computed: row.int(4)? != 0,
                 in_primary_key: row.int(5)? != 0,
                 rounding_part: rounding_parts.get(&row.string(0)?).cloned(),
@@ -158,6 +161,7 @@ impl Insert<'_> {
         if let Driver::Postgres { connection, .. } = driver
             && self.table.takes_copy
             && self.key.is_empty()
+            && !self.leaves_out_a_value(rows)
         {
             return copy::send(connection, &target, columns(), rows).await;
         }
@@ -188,6 +192,13 @@ impl Insert<'_> {
             rows = &rows[written..];
         }
         Ok(())
+    }
+
+    /// COPY has no word for that.
+    fn leaves_out_a_value(&self, rows: &[&Row]) -> bool {
+        let mut places =
+            (0..self.columns.len()).filter(|it| self.table.columns[self.columns[*it]].has_default);
+        places.any(|place| rows.iter().any(|row| row.get(place) == literal::DEFAULT))
     }
 
     /// The columns that an upsert leaves alone, and that must have a value. Databases check that

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_common::text::quoted;
-use rowcall_store::chunk::{Choices, Insert, Kind, Table, Value};
+use rowcall_store::chunk::{Choices, DEFAULT, Insert, Kind, Table, Value};
 use rowcall_store::source::Session;
 
 use super::database::{DatabaseWriter, Statements};
@@ -133,8 +133,8 @@ fn one_of(choices: Choices, field: usize, nullable: bool) -> Source {
 struct Fitting {
     target: Target,
     renames: Vec<(String, usize)>,
-    /// The columns that any record has had. A record without one gives NULL for it where that
-    /// comes to the same, so that sparse records share a statement.
+    /// The columns that any record has had. A record without one gives NULL or `DEFAULT` for it
+    /// where that comes to the same, so that sparse records share a statement.
     seen: Vec<bool>,
 }
 
@@ -170,6 +170,9 @@ impl Fitting {
                     }
                 }
                 None if key.contains(&index) => refuse!("no field gives the key column {name}"),
+                None if self.seen[index] && column.has_default && column.takes_default && key.is_empty() => {
+                    Source::Constant(DEFAULT.kind, DEFAULT.text.to_owned())
+                }
                 None if column.has_default || column.computed || !column.nullable || !key.is_empty() => continue,
                 None if self.seen[index] => Source::Constant(Kind::Null, String::new()),
                 None => continue,
