@@ -257,6 +257,7 @@ declare namespace Api {
     name: string;
     only_event: string | null;
     pid: number;
+    relayed: boolean;
     role: string;
     running: number;
     starttime: string;

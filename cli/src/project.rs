@@ -19,6 +19,10 @@ pub struct Usage(pub String);
 pub struct Faults(pub Vec<String>);
 
 impl Faults {
+    pub fn add(&mut self, more: impl IntoIterator<Item = impl std::fmt::Display>) {
+        self.0.extend(Self::of(more).0);
+    }
+
     pub fn of(faults: impl IntoIterator<Item = impl ToString>) -> Self {
         Self(faults.into_iter().map(|fault| inline(&fault.to_string()).into_owned()).collect())
     }

@@ -24,6 +24,9 @@ use crate::terminal::{count, inline, note, print_line};
 /// Stands in for a URL that takes a secret which is not at hand, as in CI. Nothing connects to it.
 const ANY_DATABASE: &str = "sqlite://unused.db";
 
+/// Each takes a look at all names.
+const SUGGESTIONS: usize = 50;
+
 /// The top-level tables of a file of task definitions.
 const DEFINITION_KEYS: &[&str] = &["tasks", "readers", "processors", "writers"];
 const SETTINGS_KEYS: &[&str] = &[
@@ -43,34 +46,30 @@ pub async fn check_project(project: &Project, registry: Registry) -> Result<()> 
     let mut faults = Faults::default();
     let names = task_names(&project.settings, registry, &mut faults);
     let stored = async { anyhow::Ok(project.open().await?.all_definitions().await?) };
-    let stored = stored.await.unwrap_or_else(|error| {
-        faults.0.extend(Faults::of([error]).0);
-        Definitions::default()
-    });
-    faults.0.extend(Faults::of(rowcall_controller::check(&stored)).0);
-    let maps = || stored.maps.iter().map(|map| &map.nodemapid);
-    if let Some(map) = project
-        .settings
-        .alerts
-        .map
-        .as_deref()
-        .map(str::trim)
-        .filter(|it| !it.is_empty() && !maps().any(|id| id == it))
-    {
-        faults.0.extend(
-            Faults::of([format!(
-                "alerts.map: there is no map {}{}",
-                quoted(map),
-                did_you_mean(map, maps())
-            )])
-            .0,
-        );
-    }
+    let stored = match stored.await {
+        Ok(stored) => {
+            faults.add(rowcall_controller::check(&stored));
+            faults.add(missing_alert_map(&project.settings, &stored));
+            stored
+        }
+        Err(error) => {
+            faults.add([error]);
+            Definitions::default()
+        }
+    };
     names.iter().for_each(|names| note_undefined(&stored, names));
     faults.check()?;
     let (tasks, maps) = (names.unwrap_or_default().len(), stored.maps.len());
     let (tasks, maps) = (count(tasks, "task definition"), count(maps, "stored map"));
     print_line(format!("No faults in the settings, {tasks} and {maps}."))
+}
+
+fn missing_alert_map(settings: &Settings, stored: &Definitions) -> Option<String> {
+    let map = settings.alerts.map.as_deref()?.trim();
+    let maps = || stored.maps.iter().map(|map| &map.nodemapid);
+    (!map.is_empty() && !maps().any(|id| id == map)).then(|| {
+        format!("alerts.map: there is no map {}{}", quoted(map), did_you_mean(map, maps()))
+    })
 }
 
 /// Checks files of any of the three kinds, with no database.
@@ -85,12 +84,12 @@ pub fn check_files(global: &Global, paths: &[PathBuf], registry: Registry) -> Re
         let read = Document::read(path).and_then(|it| Ok((top_level_keys(&it)?, it)));
         let has = |keys: &HashSet<String>, any: &[&str]| any.iter().any(|key| keys.contains(*key));
         match read {
-            Err(fault) => faults.0.extend(Faults::of([fault]).0),
+            Err(fault) => faults.add([fault]),
             Ok((keys, document)) if has(&keys, MAP_FILE_KEYS) => maps.add(&document),
             Ok((keys, _)) if has(&keys, DEFINITION_KEYS) => task_files.push(path.clone()),
             Ok((keys, _)) if has(&keys, SETTINGS_KEYS) || path.ends_with("rowcall.toml") => {
                 settings_file = Some(path.clone());
-                faults.0.extend(Faults::of(offline_settings(global, Some(path)).err()).0);
+                faults.add(offline_settings(global, Some(path)).err());
             }
             Ok((_, document)) => maps.add(&document),
         }
@@ -114,7 +113,7 @@ pub fn check_files(global: &Global, paths: &[PathBuf], registry: Registry) -> Re
             let names = task_names(&settings, registry, faults);
             names.iter().for_each(|names| note_undefined(&maps.files.definitions, names));
         }
-        Err(fault) if asked && settings_file.is_none() => faults.0.extend(Faults::of([fault]).0),
+        Err(fault) if asked && settings_file.is_none() => faults.add([fault]),
         Err(_) => {}
     }
     faults.check()?;
@@ -170,7 +169,7 @@ fn offline_settings(global: &Global, file: Option<&Path>) -> Result<Settings, Fi
 fn task_names(settings: &Settings, registry: Registry, faults: &mut Faults) -> Option<Vec<Text>> {
     // A URL that takes a secret which is not at hand is no fault of the file.
     if !matches!(settings.broker.url(), Some(Err(_))) {
-        faults.0.extend(Faults::of(super::broker::transport(settings).err()).0);
+        faults.add(super::broker::transport(settings).err());
     }
     let server = Database::new(&settings.database, settings.lease.0)
         .map_err(|error| Faults::of([error]))
@@ -185,8 +184,9 @@ fn task_names(settings: &Settings, registry: Registry, faults: &mut Faults) -> O
 fn note_undefined(definitions: &Definitions, defined: &[Text]) {
     let used: BTreeSet<_> = definitions.nodes.iter().map(|node| node.name.trim()).collect();
     let known: BTreeSet<_> = defined.iter().map(Text::as_str).chain([""]).collect();
-    for name in used.difference(&known).filter(|_| !defined.is_empty()) {
-        let suggestion = did_you_mean(name, defined);
+    for (index, name) in used.difference(&known).filter(|_| !defined.is_empty()).enumerate() {
+        let suggestion =
+            if index < SUGGESTIONS { did_you_mean(name, defined) } else { String::new() };
         note(inline(&format!("note: the task {} is not defined here{suggestion}", quoted(name))));
     }
 }

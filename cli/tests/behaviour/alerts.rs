@@ -123,4 +123,6 @@ fn an_alerts_own_failure_raises_none(p: &Project) {
     assert_eq!(p.count("bt_events WHERE nodemapid = 'page' AND rectime IS NOT NULL"), 1);
     p.settings("alerts.map = 'pgae'");
     assert_mentions(&p.rowcall(&["check"]).exits(1), &["alerts.map", "did you mean 'page'?"]);
+    let unread = p.rowcall(&["check", "--database", "sqlite://missing.db"]).exits(1);
+    assert!(!unread.contains("alerts.map"), "{unread}");
 }

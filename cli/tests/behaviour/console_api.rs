@@ -21,6 +21,7 @@ on_databases!([sqlite]:
     a_command_needs_no_controller,
     job_xml_is_applied_and_drawn,
     an_unserved_event_shows_among_many,
+    of_many_logs_the_latest_are_listed,
     open_pages_share_their_refreshes,
     each_role_serves_its_health_and_metrics,
 );
@@ -545,4 +546,17 @@ fn looking_for_skipped_records_changes_no_source(p: &Project) {
         let bytes = std::fs::read(p.path(file)).unwrap_or_default();
         assert!(!String::from_utf8_lossy(&bytes).contains("bt_marks"), "{file}");
     }
+}
+
+fn of_many_logs_the_latest_are_listed(p: &Project) {
+    p.tasks("[tasks.SAY]\nkind = 'command'\nrun = ['echo', 'hello']");
+    let map = p.map("m");
+    map.step("early", "SAY").splitby("few");
+    map.step("late", "SAY").after("early").splitby("many");
+    map.step("last", "SAY").after("late");
+    let console = p.listen(&["serve"]);
+    assert_eq!(p.run("e", "m", "few=1..9,many=1..210"), "COMPLETED");
+    let listed = column(&console.read("/api/events/e/logs")["items"], "target");
+    assert_eq!((listed.len(), &*listed[0]), (200, "last"));
+    assert!(listed[1..].iter().all(|it| it.starts_with("late[")), "{listed:?}");
 }
