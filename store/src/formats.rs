@@ -16,6 +16,8 @@ impl Format {
     pub const PLAN: Self = Self { table: "bt_plans", version: 1 };
     /// An event's head, which speaks for its other parts.
     pub const RUN: Self = Self { table: "bt_runs", version: 1 };
+    /// A mark, with its outputs or its checkpoint.
+    pub(crate) const MARK: Self = Self { table: "bt_marks", version: 1 };
 
     pub(crate) fn check(self, found: i64) -> Result<()> {
         let Self { table, version: known } = self;

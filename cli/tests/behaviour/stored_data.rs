@@ -15,6 +15,7 @@ use crate::chunk_support::{ids_in, trigger};
 on_every_database!(
     the_work_of_every_release_is_finished,
     a_controller_does_not_lead_over_newer_data,
+    a_newer_mark_is_left_as_it_is,
 );
 
 const ROWCALL: &str = env!("CARGO_BIN_EXE_rowcall");
@@ -158,7 +159,7 @@ fn finish(p: &Project) {
 
     assert_eq!([ids_in(p, "payments"), ids_in(p, "invoices")], ["1 3 4 5 6 7", "1 2 3 4 5 6 7"]);
     for file in ["payments.seen", "invoices.seen"] {
-        assert_eq!(p.read(file).replace(|c: char| !c.is_ascii_digit(), ""), "4567", "{file}");
+        assert_eq!(p.read(file), "4\n5\n6\n7\n", "{file}");
     }
     assert_eq!(p.rowcall(&["skipped", "night", "--records"]).ok(), "id\nbad\n");
     assert_eq!(
@@ -198,4 +199,16 @@ fn a_controller_does_not_lead_over_newer_data(p: &Project) {
     leader.terminate().ok();
     standby.wait_for_log("the database's schema is version 99, newer");
     assert_eq!(p.text("SELECT holder FROM bt_lease"), "NULL");
+}
+
+fn a_newer_mark_is_left_as_it_is(p: &Project) {
+    let p = &open_this_release(p.kind);
+    p.sql("UPDATE bt_marks SET format = 99 WHERE state = 'open'");
+    let marks = || p.rows("SELECT fence, payload FROM bt_marks WHERE format = 99 ORDER BY taskkey");
+    let before = marks();
+    p.serve();
+    wait_until("the load to fail", || {
+        p.attempts("night", "message").concat().contains("bt_marks has format 99, newer")
+    });
+    assert_eq!((marks(), ids_in(p, "payments")), (before, "1 3".to_owned()));
 }

@@ -8,7 +8,7 @@ use rowcall_common::{Text, limits, path};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::rows::{self, Judge};
-use super::{Body, FORMAT, Map, Plan, Relation, order};
+use super::{Body, Map, Plan, Relation, order};
 use crate::cells;
 
 /// Compiles the map of this id, with its sub-maps.
@@ -114,7 +114,7 @@ impl<'a> Index<'a> {
         };
         let mut compiler = Compiler {
             index: self,
-            plan: Plan { format: FORMAT, ..Plan::default() },
+            plan: Plan { format: rowcall_store::Format::PLAN.version, ..Plan::default() },
             faults: Vec::new(),
             maps: FxHashMap::default(),
             nodes: FxHashMap::default(),

@@ -21,9 +21,6 @@ pub use condition::Condition;
 pub(crate) use load::Plans;
 pub use load::load;
 
-/// The version of the stored form.
-const FORMAT: u32 = 1;
-
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     /// The hash of the stored form.
@@ -183,9 +180,6 @@ impl Plan {
 
     pub(crate) fn from_document(document: &str) -> Result<Self, String> {
         let plan: Self = serde_json::from_str(document).map_err(|error| error.to_string())?;
-        if plan.format != FORMAT {
-            return Err(format!("its plan has the unknown format {}", plan.format));
-        }
         Ok(plan.linked(document))
     }
 

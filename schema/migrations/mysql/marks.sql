@@ -2,6 +2,7 @@
 CREATE TABLE IF NOT EXISTS bt_marks (
   runkey  VARCHAR(64) NOT NULL,
   taskkey VARCHAR(64) NOT NULL,
+  format  BIGINT NOT NULL,
   fence   BIGINT NOT NULL,
   state   VARCHAR(16) NOT NULL,
   payload LONGTEXT,

@@ -2,6 +2,7 @@
 CREATE TABLE IF NOT EXISTS bt_marks (
   runkey  text COLLATE "C" NOT NULL,
   taskkey text COLLATE "C" NOT NULL,
+  format  bigint NOT NULL,
   fence   bigint NOT NULL,
   state   text NOT NULL,
   payload text,

@@ -2,6 +2,7 @@
 CREATE TABLE IF NOT EXISTS bt_marks (
   runkey  TEXT NOT NULL,
   taskkey TEXT NOT NULL,
+  format  INTEGER NOT NULL,
   fence   INTEGER NOT NULL,
   state   TEXT NOT NULL,
   payload TEXT,

@@ -12,7 +12,7 @@ use super::chunk::literal;
 use super::failure::Failure;
 use super::pool::{Connection, Session};
 use crate::sql::{Driver, args};
-use crate::{Dialect, Error, Result};
+use crate::{Dialect, Error, Format, Result};
 
 /// A fence is the attempt's number above this many bits, which count the tries within it.
 const TRY_BITS: u32 = 24;
@@ -335,9 +335,10 @@ impl Session {
         to: &Mark,
     ) -> Result<bool> {
         let sql = format!(
-            "UPDATE {} SET state = ?, payload = ? \
+            "UPDATE {} SET format = {}, state = ?, payload = ? \
              WHERE runkey = ? AND taskkey = ? AND fence = ? AND state = ?",
-            self.marks_table().await?
+            self.marks_table().await?,
+            Format::MARK.version
         );
         let (Fence { key, value }, payload) = (fence, to.payload.as_deref());
         let args = args![to.state.as_str(), payload, &key.run, &key.task, *value, from.as_str()];
@@ -351,8 +352,10 @@ impl Session {
 
 impl Connection {
     async fn read_mark(&mut self, table: &str, key: &MarkKey) -> Result<Option<(Fence, Mark)>> {
-        let sql = format!("SELECT fence, state, payload FROM {table} WHERE {}", key.condition());
+        let sql =
+            format!("SELECT fence, state, payload, format FROM {table} WHERE {}", key.condition());
         let Some(row) = self.driver.fetch_unprepared(&sql).await?.pop() else { return Ok(None) };
+        Format::MARK.check(row.int(3)?)?;
         let word = row.unprepared_text(1)?.unwrap_or_default();
         let state = [MarkState::Open, MarkState::Begun, MarkState::Done]
             .into_iter()
@@ -364,8 +367,11 @@ impl Connection {
 
     async fn insert_mark(&mut self, table: &str, Fence { key, value }: &Fence) -> Result<()> {
         self.commit_at_once(&format!(
-            "INSERT INTO {table} (runkey, taskkey, fence, state) VALUES ('{}', '{}', {value}, 'open')",
-            key.run, key.task
+            "INSERT INTO {table} (runkey, taskkey, format, fence, state) \
+             VALUES ('{}', '{}', {}, {value}, 'open')",
+            key.run,
+            key.task,
+            Format::MARK.version
         ))
         .await
     }
