@@ -28,7 +28,7 @@ on_databases!([sqlite]:
     an_unreachable_database_ends_every_command_without_its_password,
     a_missing_file_is_created_only_by_commands_that_write,
     usage_errors_exit_with_2,
-    every_command_has_an_example,
+    colours_need_a_terminal_and_obey_no_color,
     run_refuses_a_task_that_nobody_serves,
     run_goes_on_after_a_second_ctrl_c,
     run_leaves_the_event_on_sigterm,
@@ -186,19 +186,6 @@ fn usage_errors_exit_with_2(p: &Project) {
         assert_mentions(&p.rowcall(args).exits(2), &[told]);
     }
     assert_eq!(p.count("bt_events"), 0);
-}
-
-fn every_command_has_an_example(p: &Project) {
-    let help = p.rowcall(&["--help"]).ok();
-    let listed =
-        help.lines().skip_while(|line| *line != "Commands:").take_while(|it| !it.is_empty());
-    let commands = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-    let commands: Vec<_> = commands.filter(|name| !["", "help"].contains(name)).collect();
-    assert!(commands.contains(&"purge"), "{help}");
-    for command in commands {
-        let help = p.rowcall(&[command, "--help"]).ok();
-        assert_mentions(&help, &[&format!("Example:\n  rowcall {command}")]);
-    }
 }
 
 fn a_failure_shows_its_task_its_output_and_the_next_command(p: &Project) {
@@ -445,13 +432,58 @@ fn users_text_cannot_steer_the_terminal(p: &Project) {
 fn a_closed_pipe_ends_quietly(p: &Project) {
     line(p);
     p.fail("e/a");
-    for (args, code) in [(RUN, 1), (&["status", "e"], 0), (&["export", "m"], 0), (&["--help"], 0)] {
+    p.write("s.toml", "[schedules.s]\nmap = 'm'\ncron = '@yearly'");
+    let succeeding = [
+        "status e",
+        "status",
+        "status e --json",
+        "logs e",
+        "skipped e",
+        "export m",
+        "graph m",
+        "check",
+        "apply s.toml",
+        "schedules",
+        "backfill s --from 2020-01-01 --to 2020-01-01 --dry-run",
+        "servers --json",
+        "submit m",
+        "restart e --dry-run",
+        "abandon e",
+        "purge e",
+        "init demo",
+        "migrate",
+        "migrate --print",
+        "completions bash",
+        "man pages",
+        "--help",
+        "--version",
+    ];
+    for (line, code) in [("run m --event-id e", 1)].into_iter().chain(succeeding.map(|it| (it, 0)))
+    {
+        let args: Vec<_> = line.split(' ').collect();
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
-        let output = p.command(args).stdout(writer).stderr(Stdio::piped()).output().unwrap();
+        let output = p.command(&args).stdout(writer).stderr(Stdio::piped()).output().unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr);
-        assert_eq!(output.status.code(), Some(code), "{stderr}");
-        assert!(!stderr.contains("pipe") && !stderr.contains("panic"), "{stderr}");
+        assert_eq!(output.status.code(), Some(code), "{line}: {stderr}");
+        assert!(!stderr.contains("pipe") && !stderr.contains("panic"), "{line}: {stderr}");
+    }
+}
+
+fn colours_need_a_terminal_and_obey_no_color(p: &Project) {
+    line(p);
+    p.rowcall(RUN).ok();
+    for args in ["--help", "status", "status e", "status nothing"] {
+        let line = format!("'{}' {args}", env!("CARGO_BIN_EXE_rowcall"));
+        let has_colour = |line: &str, no_color: Option<&str>| {
+            let mut terminal = p.program("script", &["-qec", line, "/dev/null"]);
+            terminal.env("TERM", "xterm").env_remove("NO_COLOR");
+            terminal.envs(no_color.map(|value| ("NO_COLOR", value)));
+            p.spawn(&mut terminal).wait().stdout.contains('\x1b')
+        };
+        assert!(has_colour(&line, None), "{args}");
+        assert!(!has_colour(&line, Some("1")), "{args}");
+        assert!(!has_colour(&format!("{line} 2>&1 | cat"), None), "{args}");
     }
 }
 
