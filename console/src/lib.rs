@@ -15,7 +15,6 @@ mod reply;
 mod routes;
 mod server;
 mod stores;
-pub mod wire;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -25,9 +24,9 @@ use rowcall_common::Text;
 use rowcall_common::definitions::Definitions;
 use rowcall_common::operator::Command;
 use rowcall_config::Document;
+use rowcall_controller::inspect::wire::{self, SkippedPlace};
 use rowcall_store::chunk::SkippedRow;
 use rowcall_store::{EventMarks, Found, Store, Transport};
-use serde::{Deserialize, Serialize};
 
 pub use server::{Console, DEFAULT_ADDRESS};
 
@@ -79,12 +78,4 @@ pub trait Host: Send {
         from: SkippedPlace,
         limit: usize,
     ) -> Pending<'a, Result<Found<SkippedRow, SkippedPlace>, String>>;
-}
-
-/// A place among an event's skipped records: after this record of this task, in its nth source.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct SkippedPlace {
-    pub source: usize,
-    pub task: String,
-    pub number: u64,
 }

@@ -4,6 +4,7 @@ mod nodes;
 mod overview;
 mod servers;
 mod trouble;
+pub mod wire;
 
 use rowcall_common::EventStatus;
 use rowcall_common::exchange::Role;

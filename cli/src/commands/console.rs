@@ -1,5 +1,6 @@
 //! `rowcall console`, and the ports of the other servers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -7,9 +8,10 @@ use rowcall_common::Text;
 use rowcall_common::definitions::Definitions;
 use rowcall_common::operator::Command;
 use rowcall_config::Document;
-use rowcall_console::{Console, Exporter, Host, Pending, Service, SkippedPlace, Verdict};
+use rowcall_console::{Console, Exporter, Host, Pending, Service, Verdict};
+use rowcall_controller::inspect::wire::SkippedPlace;
 use rowcall_store::chunk::SkippedRow;
-use rowcall_store::{EventMarks, Found, Store};
+use rowcall_store::{EventMarks, Found, Store, Transport};
 use rowcall_taskserver::Sources;
 
 use super::maps::{Given, exporter};
@@ -36,14 +38,14 @@ pub fn start_console(project: &Project, flags: &Listening) -> Result<()> {
     print_line(format!("The console is at {url}/{login}"))
 }
 
-/// Serves `/healthz` and `/metrics`, if a flag or else the role's setting gives an address.
+/// Serves `/healthz` and `/metrics` for the task server that has this transport, or else for a
+/// controller.
 pub fn start_metrics(
     project: &Project,
-    flags: &Listening,
-    setting: Option<&str>,
-    service: Service,
+    address: &str,
+    transport: Option<Arc<dyn Transport>>,
 ) -> Result<()> {
-    let Some(address) = flags.listen.as_deref().or(setting) else { return Ok(()) };
+    let service = transport.map_or(Service::Controller, Service::TaskServer);
     let (url, token) = listen(project, Some(address), service)?;
     let token = token.map(|token| format!(", with token={token}")).unwrap_or_default();
     print_line(format!("The metrics are at {url}/metrics{token}"))

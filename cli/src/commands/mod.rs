@@ -4,6 +4,7 @@ mod backfill;
 mod broker;
 mod calendar_csv;
 mod check;
+#[cfg_attr(not(feature = "console"), path = "console_left_out.rs")]
 mod console;
 mod graph;
 mod init;

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use rowcall_common::Params;
 use rowcall_common::operator::{ACCEPTED, Command, Verb};
 use rowcall_common::text::quoted;
-use rowcall_console::wire;
+use rowcall_controller::inspect::wire;
 use rowcall_controller::inspect::{self, Rerun};
 use rowcall_store::{Error, Store};
 

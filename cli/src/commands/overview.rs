@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rowcall_common::Timestamp;
 use rowcall_common::text::shorten;
-use rowcall_console::wire;
+use rowcall_controller::inspect::wire;
 use rowcall_controller::inspect::{self, Entry, Overview};
 
 use crate::arguments::Status;

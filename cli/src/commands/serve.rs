@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::Result;
 use rowcall_common::Text;
 use rowcall_common::text::quoted;
-use rowcall_console::Service;
 use rowcall_controller::Options;
 use rowcall_store::{Relaying, Transport};
 use rowcall_taskserver::{Registry, TaskServer};
@@ -152,12 +151,10 @@ pub async fn controller(
     let name = process_name(name)?;
     project.open().await?;
     let signals = Signals::catch()?;
-    start_metrics(
-        project,
-        listening,
-        project.settings.controller.listen.as_deref(),
-        Service::Controller,
-    )?;
+    if let Some(address) = listening.listen.as_ref().or(project.settings.controller.listen.as_ref())
+    {
+        start_metrics(project, address, None)?;
+    }
     supervise(project, signals, lead(project, name).await?, Role::none()).await
 }
 
@@ -181,12 +178,10 @@ pub async fn taskserver(
     let server = task_server_on(transport.clone(), project, flags, registry)?;
     transport.verify().await?;
     let signals = Signals::catch()?;
-    start_metrics(
-        project,
-        listening,
-        project.settings.taskserver.listen.as_deref(),
-        Service::TaskServer(transport),
-    )?;
+    if let Some(address) = listening.listen.as_ref().or(project.settings.taskserver.listen.as_ref())
+    {
+        start_metrics(project, address, Some(transport))?;
+    }
     supervise(project, signals, [Role::none(), Role::none()], Role::task_server(server)).await
 }
 

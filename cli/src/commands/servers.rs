@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rowcall_common::exchange::{Role, ServerState};
-use rowcall_console::wire;
+use rowcall_controller::inspect::wire;
 use rowcall_controller::inspect::{self, ServerView};
 
 use crate::arguments::Format;

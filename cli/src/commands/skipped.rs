@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use encoding_rs::{Encoding, UTF_8};
 use rowcall_common::path;
 use rowcall_common::text::quoted;
-use rowcall_console::SkippedPlace;
+use rowcall_controller::inspect::wire::SkippedPlace;
 use rowcall_store::chunk::{self, FileForm, SkippedRow};
 use rowcall_store::{EventMarks, Found};
 use rowcall_taskserver::Sources;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rowcall_common::text::shorten;
 use rowcall_common::{EventStatus, Params, Timestamp};
-use rowcall_console::wire;
+use rowcall_controller::inspect::wire;
 use rowcall_controller::inspect::{self, Advice, EventView, Failure, is_alive};
 use rowcall_controller::inspect::{FAILURES_WITH_OUTPUT as FAILURES, OUTPUT_LINES};
 use rowcall_store::{PastCommand, ServerRow, Store};

@@ -4,7 +4,7 @@ use chrono::{Datelike, NaiveDate};
 use hyper::StatusCode;
 use rowcall_common::Text;
 use rowcall_common::text::quoted;
-use rowcall_controller::schedule::inspect::{self, ScheduleView};
+use rowcall_controller::schedule::inspect;
 use rowcall_controller::schedule::month;
 use rowcall_store::Store;
 use schemars::JsonSchema;
@@ -13,85 +13,9 @@ use serde::{Deserialize, Serialize};
 use super::Nothing;
 use crate::endpoint::Call;
 use crate::reply::{Answer, Problem};
-use crate::wire::{Time, Values, values};
+use crate::wire::{Schedule, Time};
 
 const UPCOMING: usize = 5;
-
-/// A row of `bt_schedules`, and how it stands.
-#[derive(Serialize, JsonSchema)]
-pub struct Schedule {
-    scheduleid: Text,
-    nodemapid: Text,
-    cron: Text,
-    timezone: Text,
-    calendar: Text,
-    dayrule: Text,
-    misfire: Text,
-    overlap: Text,
-    params: Text,
-    enabled: bool,
-    /// `ENABLED`, `DISABLED`, `BLOCKED` or `FAULTY`.
-    state: &'static str,
-    /// Why it cannot fire, or why its events would be rejected.
-    fault: Option<String>,
-    last: Option<LastFiring>,
-    /// The firings whose events wait behind the last.
-    queued: i64,
-    /// Why those, or the next firing, cannot start.
-    blocked: Option<String>,
-    note: Option<String>,
-    /// For each firing to come: `scheduled_at`, `bizdate`, `prev_bizdate` and `month_end`.
-    next: Vec<Values>,
-    /// The latest first. A list of schedules leaves them out.
-    dropped: Vec<Dropped>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct LastFiring {
-    eventid: Text,
-    /// Its event's, or `PURGED`.
-    status: &'static str,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Dropped {
-    first: String,
-    last: String,
-    count: i64,
-    reason: Text,
-}
-
-impl From<&ScheduleView> for Schedule {
-    fn from(view: &ScheduleView) -> Self {
-        let row = view.row.clone();
-        let dropped = view.dropped.iter().map(|it| Dropped {
-            first: it.first.to_string(),
-            last: it.last.to_string(),
-            count: it.count,
-            reason: it.reason.clone(),
-        });
-        Self {
-            scheduleid: row.scheduleid,
-            nodemapid: row.nodemapid,
-            cron: row.cron,
-            timezone: view.zone().into(),
-            calendar: row.calendar,
-            dayrule: row.dayrule,
-            misfire: row.misfire,
-            overlap: row.overlap,
-            params: row.params,
-            enabled: view.enabled,
-            state: view.state(),
-            fault: view.fault.clone(),
-            last: view.last.clone().map(|(eventid, status)| LastFiring { eventid, status }),
-            queued: view.queued,
-            blocked: view.blocked.clone(),
-            note: view.note.clone(),
-            next: view.next.iter().map(|next| values(&next.dates)).collect(),
-            dropped: dropped.collect(),
-        }
-    }
-}
 
 async fn views(store: &mut Store, only: Option<&str>, upcoming: usize) -> Answer<Vec<Schedule>> {
     let views = inspect::schedules(store, only, upcoming).await?.map_err(Problem::missing)?;

@@ -2,24 +2,25 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-pub use crate::api::schedules::Schedule;
 use rowcall_common::operator::Verb;
 use rowcall_common::progress::TaskProgress;
 pub use rowcall_common::submission::Time;
 use rowcall_common::{Params, Text};
-use rowcall_controller::inspect::{self, Entry, EventView, NodeView, ServerView};
 use rowcall_store::PastCommand;
-use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-pub(crate) type Values = BTreeMap<Text, Text>;
+use crate::inspect::{self, Entry, EventView, NodeView, ServerView};
+use crate::schedule::inspect::ScheduleView;
 
-pub(crate) fn values(params: &Params) -> Values {
+pub type Values = BTreeMap<Text, Text>;
+
+pub fn values(params: &Params) -> Values {
     params.iter().map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
 /// An event, as a list shows it.
-#[derive(Default, Serialize, JsonSchema)]
+#[derive(Default, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct EventLine {
     pub eventid: Text,
     pub nodemapid: Text,
@@ -56,7 +57,8 @@ impl From<&Entry> for EventLine {
 }
 
 /// All that is known of one event.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Event {
     pub eventid: Text,
     pub nodemapid: Text,
@@ -134,7 +136,8 @@ impl Event {
 }
 
 /// A step of an event.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Node {
     path: Text,
     /// The task's name, or the sub-map's id.
@@ -166,7 +169,8 @@ pub struct Node {
     first_targets: Vec<String>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 struct RunningTask {
     target: String,
     attempt: u32,
@@ -208,7 +212,8 @@ impl Node {
 }
 
 /// A task that has failed or is held, or a step that could not start one. Up to 20 for each step.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Failure {
     /// Its step's.
     path: Text,
@@ -235,7 +240,8 @@ impl From<&inspect::Failure<'_>> for Failure {
 }
 
 /// A row of `bt_commands`.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Command {
     command: String,
     target: String,
@@ -256,7 +262,8 @@ impl From<&PastCommand> for Command {
     }
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Advice {
     command: &'static str,
     target: Option<Text>,
@@ -264,7 +271,8 @@ pub struct Advice {
 }
 
 /// How far a running chunk task has come.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Progress {
     target: String,
     attempt: u32,
@@ -295,7 +303,8 @@ impl From<&TaskProgress> for Progress {
 }
 
 /// Work that a restart would do.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Rerun {
     path: Text,
     name: Text,
@@ -312,7 +321,8 @@ impl From<inspect::Rerun> for Rerun {
 }
 
 /// A controller or a task server.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Server {
     name: Text,
     /// `controller` or `taskserver`.
@@ -354,4 +364,91 @@ impl From<ServerView> for Server {
             heartbeat: Time(row.last_heartbeat),
         }
     }
+}
+
+/// A row of `bt_schedules`, and how it stands.
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Schedule {
+    scheduleid: Text,
+    nodemapid: Text,
+    cron: Text,
+    timezone: Text,
+    calendar: Text,
+    dayrule: Text,
+    misfire: Text,
+    overlap: Text,
+    params: Text,
+    enabled: bool,
+    /// `ENABLED`, `DISABLED`, `BLOCKED` or `FAULTY`.
+    state: &'static str,
+    /// Why it cannot fire, or why its events would be rejected.
+    fault: Option<String>,
+    last: Option<LastFiring>,
+    /// The firings whose events wait behind the last.
+    queued: i64,
+    /// Why those, or the next firing, cannot start.
+    blocked: Option<String>,
+    note: Option<String>,
+    /// For each firing to come: `scheduled_at`, `bizdate`, `prev_bizdate` and `month_end`.
+    next: Vec<Values>,
+    /// The latest first. A list of schedules leaves them out.
+    dropped: Vec<Dropped>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+struct LastFiring {
+    eventid: Text,
+    /// Its event's, or `PURGED`.
+    status: &'static str,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+struct Dropped {
+    first: String,
+    last: String,
+    count: i64,
+    reason: Text,
+}
+
+impl From<&ScheduleView> for Schedule {
+    fn from(view: &ScheduleView) -> Self {
+        let row = view.row.clone();
+        let dropped = view.dropped.iter().map(|it| Dropped {
+            first: it.first.to_string(),
+            last: it.last.to_string(),
+            count: it.count,
+            reason: it.reason.clone(),
+        });
+        Self {
+            scheduleid: row.scheduleid,
+            nodemapid: row.nodemapid,
+            cron: row.cron,
+            timezone: view.zone().into(),
+            calendar: row.calendar,
+            dayrule: row.dayrule,
+            misfire: row.misfire,
+            overlap: row.overlap,
+            params: row.params,
+            enabled: view.enabled,
+            state: view.state(),
+            fault: view.fault.clone(),
+            last: view.last.clone().map(|(eventid, status)| LastFiring { eventid, status }),
+            queued: view.queued,
+            blocked: view.blocked.clone(),
+            note: view.note.clone(),
+            next: view.next.iter().map(|next| values(&next.dates)).collect(),
+            dropped: dropped.collect(),
+        }
+    }
+}
+
+/// A place among an event's skipped records: after this record of this task, in its nth source.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SkippedPlace {
+    pub source: usize,
+    pub task: String,
+    pub number: u64,
 }
