@@ -247,7 +247,9 @@ impl Session {
         self.start().await?;
         let (table, MarkKey { run, task }) = (self.marks_table().await?, key);
         let mut sql = format!(
-            "INSERT INTO {table} (runkey, taskkey, fence, state, payload) VALUES ('{run}', '{task}', 0, 'done', "
+            "INSERT INTO {table} (runkey, taskkey, format, fence, state, payload) \
+             VALUES ('{run}', '{task}', {}, 0, 'done', ",
+            Format::MARK.version
         );
         literal::string(self.dialect(), owner, &mut sql);
         sql += if self.dialect() == Dialect::MySql {
