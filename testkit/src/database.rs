@@ -210,6 +210,30 @@ impl Connection {
         self.text(&format!("SELECT COUNT(*) FROM {from}")).parse().expect("a count")
     }
 
+    /// Counts the statements that are under way in this database and like the pattern.
+    #[track_caller]
+    pub fn statements(&self, pattern: &str) -> usize {
+        let (table, text) = match self.kind {
+            Kind::Postgres => (
+                "pg_stat_activity WHERE datname = current_database() AND state = 'active'",
+                "query",
+            ),
+            _ => ("information_schema.processlist WHERE db = DATABASE()", "info"),
+        };
+        let sql = format!(
+            "SELECT COUNT(*) FROM {table} AND {text} LIKE '{pattern}' AND {text} NOT LIKE '%COUNT(*)%'"
+        );
+        // MySQL 9 cannot list its statements while any of them has a binary value.
+        eventually(|| self.try_rows(&sql)).concat().parse().expect("a count")
+    }
+
+    #[track_caller]
+    pub fn wait_for_statements(&self, pattern: &str, count: usize) {
+        crate::wait_until(&format!("{count} statements like {pattern}"), || {
+            self.statements(pattern) == count
+        });
+    }
+
     /// Waits until the query's [`Connection::text`] is as expected.
     #[track_caller]
     pub fn wait_for(&self, sql: &str, expected: &str) {

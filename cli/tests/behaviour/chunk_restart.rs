@@ -1,8 +1,8 @@
 //! Chunk steps: each record once, through failures, crashes and operators' commands.
 
 use rowcall_testkit::{
-    Connection, Kind, Process, Project, Proxy, Server, Signal, assert_mentions, eventually,
-    on_databases, on_every_database, wait_until,
+    Connection, Process, Project, Proxy, Server, Signal, assert_mentions, eventually, on_databases,
+    on_every_database, wait_until,
 };
 
 use crate::chunk_support::{
@@ -294,14 +294,6 @@ fn a_chunk_ends_in_time(p: &Project) {
     assert_eq!(counts(p, "f"), "2500 2500 0 0 1");
 }
 
-/// How many of this database's statements that are like the pattern are under way.
-fn at_work(p: &Project, pattern: &str) -> usize {
-    p.count(&match p.kind {
-        Kind::Postgres => format!("pg_stat_activity WHERE datname = current_database() AND state = 'active' AND query LIKE '{pattern}'"),
-        _ => format!("information_schema.processlist WHERE db = DATABASE() AND info LIKE '{pattern}'"),
-    })
-}
-
 /// Starts the load, and returns once it waits, inside its second transaction, for the row 5 of the
 /// connection that is returned.
 fn blocked_load(p: &Project) -> (Connection, Process) {
@@ -312,7 +304,7 @@ fn blocked_load(p: &Project) -> (Connection, Process) {
     let [_, server] = p.serve();
     p.submit("e", "LOAD", "");
     p.wait_for("SELECT COUNT(*) FROM t", "3");
-    wait_until("the blocked insert", || at_work(p, writing(p)) == 1);
+    p.wait_for_statements(writing(p), 1);
     (other, server)
 }
 
@@ -337,7 +329,7 @@ fn a_stop_cancels_the_statement(p: &Project) {
     let (_other, _) = blocked_load(p);
     p.obey("e", "STOP", "");
     assert_eq!(p.ended("e"), "STOPPED");
-    wait_until("the insert to end", || at_work(p, writing(p)) == 0);
+    p.wait_for_statements(writing(p), 0);
     assert_eq!(ids_in(p, "t"), "1 2 3");
 }
 
@@ -349,7 +341,7 @@ fn a_deadlock_tries_the_chunk_again(p: &Project) {
     other.sql("INSERT INTO t VALUES (6), (21), (22), (23), (24), (25), (26), (27), (28), (29)");
     std::thread::scope(|scope| {
         scope.spawn(|| other.sql("INSERT INTO t VALUES (4); ROLLBACK"));
-        wait_until("the other insert", || at_work(p, "INSERT INTO t VALUES (4)%") == 1);
+        p.wait_for_statements("INSERT INTO t VALUES (4)%", 1);
         blocker.sql("ROLLBACK");
     });
     assert_eq!((p.ended("e"), ids_in(p, "t")), ("COMPLETED".into(), TEN.into()));

@@ -69,18 +69,6 @@ fn close_gate(erp: &Database) -> Connection {
     gate
 }
 
-/// Counts the connections that run a statement which begins so.
-fn running(erp: &Database, start: &str) -> String {
-    let (table, database, text) = match erp.kind {
-        Kind::Postgres => ("pg_stat_activity WHERE state = 'active' AND", "datname", "query"),
-        _ => ("information_schema.processlist WHERE", "db", "info"),
-    };
-    format!(
-        "SELECT COUNT(*) FROM {table} {database} = '{}' AND {text} LIKE '%{start}%' AND {text} NOT LIKE '%COUNT(*)%'",
-        erp.name()
-    )
-}
-
 /// The event's outputs, as JSON without blanks between its parts.
 #[track_caller]
 fn outputs(p: &Project, eventid: &str, map: &str, params: &str) -> String {
@@ -243,7 +231,7 @@ fn check_timeout(p: &Project, erp: &Database) {
         assert_mentions(&failure(p, name, name, "n=1"), &["TIMEDOUT"]);
     }
     if erp.kind != Kind::Sqlite {
-        erp.wait_for(&running(erp, "(300)"), "0");
+        erp.wait_for_statements("%(300)%", 0);
     }
     erp.sql("INSERT INTO ledger VALUES (2)");
     assert_eq!(erp.text("SELECT n FROM ledger"), "2");
@@ -366,7 +354,7 @@ fn a_cut_connection_is_made_again_within_the_attempt(p: &Project) {
     let gate = close_gate(&erp);
     p.serve();
     p.submit("e", "post", "n=1");
-    erp.wait_for(&running(&erp, PASS_GATE), "1");
+    erp.wait_for_statements(&format!("%{PASS_GATE}%"), 1);
     let fence = erp.text("SELECT fence FROM bt_marks");
 
     proxy.cut();
@@ -386,7 +374,7 @@ fn a_crash_of_the_source_is_ridden_out(p: &Project) {
     let _gate = close_gate(&erp);
     p.serve();
     p.submit("e", "post", "n=1");
-    erp.wait_for(&running(&erp, PASS_GATE), "1");
+    erp.wait_for_statements(&format!("%{PASS_GATE}%"), 1);
 
     server.crash();
     server.restart();
@@ -405,7 +393,7 @@ fn a_deadlock_is_tried_again_within_the_attempt(p: &Project) {
     p.serve();
     p.submit("ab", "ab", "");
     p.submit("ba", "ba", "");
-    erp.wait_for(&running(&erp, PASS_GATE), "2");
+    erp.wait_for_statements(&format!("%{PASS_GATE}%"), 2);
 
     gate.sql("ROLLBACK");
     p.wait_for_completed(2);
@@ -419,7 +407,7 @@ fn a_frozen_servers_transaction_gives_way(p: &Project) {
     let gate = close_gate(&erp);
     let [_, frozen] = p.serve();
     p.submit("e", "post", "n=1");
-    erp.wait_for(&running(&erp, PASS_GATE), "1");
+    erp.wait_for_statements(&format!("%{PASS_GATE}%"), 1);
 
     frozen.signal(Signal::SIGSTOP);
     gate.sql("ROLLBACK");
@@ -441,7 +429,7 @@ fn max_connections_makes_tasks_wait(p: &Project) {
     p.submit("e", "m", "n=1..5");
 
     p.wait_for("SELECT COUNT(*) FROM bt_running", "5");
-    erp.wait_for(&running(&erp, PASS_GATE), "2");
+    erp.wait_for_statements(&format!("%{PASS_GATE}%"), 2);
     p.let_others_pass();
     assert_eq!(erp.count("bt_marks"), 2);
     gate.sql("ROLLBACK");
@@ -456,12 +444,12 @@ fn a_table_without_transactions_is_never_written_twice(p: &Project) {
     let _gate = close_gate(&erp);
     let [_, server] = p.serve();
     p.submit("e", "post", "n=1");
-    erp.wait_for(&running(&erp, PASS_GATE), "1");
+    erp.wait_for_statements(&format!("%{PASS_GATE}%"), 1);
 
     server.kill();
     p.taskserver("other");
     assert_eq!(p.ended("e"), "FAILED");
     assert!(p.attempts("e", "status").iter().all(|status| status == "LOST"));
     assert_eq!(erp.count("ledger"), 1);
-    assert_eq!(erp.text(&running(&erp, PASS_GATE)), "0");
+    assert_eq!(erp.statements(&format!("%{PASS_GATE}%")), 0);
 }

@@ -43,17 +43,11 @@ impl Bank {
 
     /// Whether a `POST` is stalled in the database.
     pub fn is_stalled(&self) -> bool {
-        let waiting = match self.0.kind {
-            Kind::Sqlite => {
-                let write = "PRAGMA busy_timeout = 200; BEGIN IMMEDIATE; ROLLBACK";
-                return self.0.connect().try_rows(write).is_err();
-            }
-            Kind::Postgres => {
-                "pg_stat_activity WHERE datname = current_database() AND state = 'active' AND query"
-            }
-            _ => "information_schema.processlist WHERE db = DATABASE() AND info",
-        };
-        self.0.count(&format!("{waiting} LIKE 'update gate%'")) > 0
+        if self.0.kind == Kind::Sqlite {
+            let write = "PRAGMA busy_timeout = 200; BEGIN IMMEDIATE; ROLLBACK";
+            return self.0.connect().try_rows(write).is_err();
+        }
+        self.0.statements("update gate%") > 0
     }
 
     #[track_caller]
