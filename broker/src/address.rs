@@ -1,6 +1,7 @@
 //! Where the broker is, and what Rowcall's queues and topics on it are called.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
@@ -22,6 +23,8 @@ const OPTIONS: [&str; 2] = ["ca", "failover"];
 #[derive(Clone)]
 pub struct Broker {
     pub(crate) hosts: Vec<Host>,
+    /// Counts on through `hosts` to the one to try first. Clones share it.
+    pub(crate) favourite: Arc<AtomicUsize>,
     pub(crate) login: Option<(String, String)>,
     pub(crate) tls: Option<TlsConnector>,
     pub(crate) lease: Duration,
@@ -102,7 +105,15 @@ impl Broker {
         let login = (!url.username().is_empty())
             .then(|| (decoded(url.username()), decoded(url.password().unwrap_or_default())));
         let tls = is_secure.then(|| connector(ca.as_deref())).transpose()?;
-        Ok(Self { hosts, login, tls, lease, prefix: String::new(), outcomes: None })
+        Ok(Self {
+            hosts,
+            favourite: Arc::default(),
+            login,
+            tls,
+            lease,
+            prefix: String::new(),
+            outcomes: None,
+        })
     }
 
     /// Its URL without the password.

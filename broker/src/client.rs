@@ -1,5 +1,6 @@
 //! A task server's end: its calls go to whichever controller leads.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -18,17 +19,26 @@ use crate::{Broker, fault};
 pub struct Client {
     broker: Broker,
     clock: Clock,
+    /// The database that has answered first.
+    site: Arc<OnceLock<String>>,
 }
 
 impl Client {
     pub fn new(broker: Broker) -> Self {
-        Self { broker, clock: Clock::default() }
+        Self { broker, clock: Clock::default(), site: Arc::default() }
     }
 }
 
 impl Transport for Client {
     fn verify(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async { Ok(Connection::open(&self.broker).await.map(drop)?) })
+        Box::pin(async {
+            Connection::open(&self.broker).await?;
+            tracing::info!(
+                "the broker answers; looking for a controller on {}",
+                self.broker.calls()
+            );
+            Ok(())
+        })
     }
 
     fn line(&self, patience: Duration) -> Line {
@@ -36,6 +46,7 @@ impl Transport for Client {
         Line::new(Caller {
             broker,
             clock,
+            site: self.site.clone(),
             patience,
             id: new_server_id().into(),
             calls: 0,
@@ -59,6 +70,7 @@ impl Transport for Client {
 struct Caller {
     broker: Broker,
     clock: Clock,
+    site: Arc<OnceLock<String>>,
     patience: Duration,
     id: String,
     calls: u64,
@@ -71,7 +83,7 @@ impl Answers for Caller {
             let (asked, patience) = (self.clock.now(), self.patience);
             let reply = tokio::time::timeout(patience, self.ask(&call)).await.unwrap_or_else(|_| {
                 Err(fault(format!(
-                    "no controller has answered on {} within {patience:?}; see that one runs with this broker.url and broker.prefix",
+                    "no controller has answered on {} within {patience:?}; see that one runs with this broker.url and broker.prefix, and reaches its database",
                     self.broker.calls()
                 )))
             });
@@ -90,8 +102,12 @@ impl Caller {
                 .insert(subscribed(&self.broker, &format!("'{}', '{ALL_LINES}'", self.id)).await?),
         };
         self.calls += 1;
-        let request =
-            Parcel { line: self.id.clone(), call: self.calls.to_string(), bytes: pack(call) };
+        let request = Parcel {
+            line: self.id.clone(),
+            call: self.calls.to_string(),
+            site: self.site.get().cloned().unwrap_or_default(),
+            bytes: pack(call),
+        };
         let (calls, mut assembly) = (self.broker.calls(), Assembly::default());
         request.send(&connection.sender, &calls).await;
         loop {
@@ -103,6 +119,7 @@ impl Caller {
                     "the controller is of another release; install the same on all hosts",
                 ));
             } else if let Some(reply) = assembly.add(frame).filter(|it| it.call == request.call) {
+                self.site.get_or_init(|| reply.site);
                 let unreadable = |_| fault("the controller's answer cannot be read");
                 return unpack("an answer", &reply.bytes).map_err(unreadable);
             }

@@ -32,11 +32,18 @@ async fn consume(
     mut on_success: impl FnMut(),
 ) -> Result<Infallible> {
     let mut connection = Connection::open(broker).await?;
-    let options = [("ack", "client-individual"), ("activemq.prefetchSize", "16")];
+    // One at a time, so that a message that spoils its frame can take no other with it.
+    let options = [("ack", "client-individual"), ("activemq.prefetchSize", "1")];
     connection.subscribe(&broker.events(), &options).await;
     loop {
         let message = connection.next().await?;
-        let mark = &blake3::hash(message.header("message-id").as_bytes()).to_hex()[..20];
+        // A JMS property of its name hides the broker's own `message-id`.
+        let identity = [message.header("message-id"), message.header("timestamp")].join("\n");
+        let mark = &blake3::Hasher::new()
+            .update(identity.as_bytes())
+            .update(&message.body)
+            .finalize()
+            .to_hex()[..20];
         let verdict = match read(&message, mark) {
             Ok(event) => insert(store, &event).await?,
             Err(cause) => Err(cause),
@@ -66,7 +73,9 @@ fn read(message: &Frame, mark: &str) -> Result<NewEvent, String> {
             "it has {size} bytes, and the limit is {limit}; put the data in a file, and send its name"
         ));
     }
-    let text = str::from_utf8(&message.body).map_err(|_| format!("it is not UTF-8; {FORM}"))?;
+    // ActiveMQ passes a TextMessage on in Java's own form of UTF-8.
+    let text =
+        simd_cesu8::mutf8::decode(&message.body).map_err(|_| format!("it is not UTF-8; {FORM}"))?;
     let text = text.trim_start_matches('\u{feff}').trim();
     if text.is_empty() {
         return Err(format!(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rowcall_common::submission::Time;
-use rowcall_common::{EventStatus, Text};
+use rowcall_common::{EventStatus, Text, limits};
 use rowcall_store::backoff::{Backoff, Outage};
 use rowcall_store::{Outcome, Result, Store, Topic, usual_patience};
 use serde::Serialize;
@@ -26,6 +26,7 @@ struct Body<'a> {
     starttime: Time,
     endtime: Option<Time>,
     message: &'a Option<Text>,
+    /// `None` if they are over the limit.
     outputs: Option<&'a RawValue>,
 }
 
@@ -38,9 +39,21 @@ fn json(Outcome { eventid, start, summary }: &Outcome) -> Vec<u8> {
         starttime: Time(*start),
         endtime: summary.end.map(Time),
         message: &summary.message,
-        outputs: summary.outputs.as_deref().and_then(|json| serde_json::from_str(json).ok()),
+        outputs: summary
+            .outputs
+            .as_deref()
+            .filter(|json| json.len() <= limits::OUTCOME_BYTES)
+            .and_then(|json| serde_json::from_str(json).ok()),
     };
-    serde_json::to_vec(&body).expect("text and numbers are always JSON")
+    // ActiveMQ would hand JMS the four bytes of such a character as text that Java cannot read.
+    let mut json = String::new();
+    for c in serde_json::to_string(&body).expect("text and numbers are always JSON").chars() {
+        match c.encode_utf16(&mut [0; 2]) {
+            [high, low] => json += &format!("\\u{high:04x}\\u{low:04x}"),
+            _ => json.push(c),
+        }
+    }
+    json.into_bytes()
 }
 
 pub(crate) async fn publish(broker: Broker, mut store: Store, destination: String) {

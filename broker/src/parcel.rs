@@ -9,7 +9,7 @@ use crate::stomp::{Frame, Sender};
 /// Both ends must write calls and answers alike. Raise it with any change to what they hold.
 pub(crate) const FORMAT: &str = "1";
 
-const PART_BYTES: usize = 1 << 20;
+const PART_BYTES: usize = 256 << 10;
 
 /// Stands for a line in news for all: a relay has begun, and has heard no earlier call.
 pub(crate) const ALL_LINES: &str = "lines";
@@ -30,10 +30,18 @@ pub(crate) struct Parcel {
     pub line: String,
     /// Counts the line's calls.
     pub call: String,
+    /// The database that answers or, once a task server has joined one, that alone may.
+    pub site: String,
     pub bytes: Vec<u8>,
 }
 
 impl Parcel {
+    /// The parcel that the frame is of, without its bytes.
+    pub fn heading(frame: &Frame) -> Self {
+        let [line, call, site] = ["line", "call", "site"].map(|name| frame.header(name).to_owned());
+        Self { line, call, site, bytes: Vec::new() }
+    }
+
     pub async fn send(&self, sender: &Sender, destination: &str) {
         let parts = self.bytes.len().div_ceil(PART_BYTES).to_string();
         for (part, bytes) in self.bytes.chunks(PART_BYTES).enumerate() {
@@ -42,6 +50,7 @@ impl Parcel {
                 ("format", FORMAT),
                 ("line", &self.line),
                 ("call", &self.call),
+                ("site", &self.site),
                 ("part", &part.to_string()),
                 ("parts", &parts),
                 ("content-length", &bytes.len().to_string()),
@@ -63,8 +72,8 @@ impl Assembly {
         let number = |name| frame.header(name).parse::<usize>().ok();
         let (part, parts, call) = (number("part")?, number("parts")?, frame.header("call"));
         if part == 0 {
-            let (line, call) = (frame.header("line").to_owned(), call.to_owned());
-            *self = Self { parcel: Parcel { line, call, bytes: frame.body }, parts: 1 };
+            *self = Self { parcel: Parcel::heading(&frame), parts: 1 };
+            self.parcel.bytes = frame.body;
         } else if part == self.parts && call == self.parcel.call {
             self.parcel.bytes.extend(frame.body);
             self.parts += 1;

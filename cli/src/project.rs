@@ -1,6 +1,6 @@
 //! The settings and the database that a command works with.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use rowcall_config::{FileError, Settings, Variables};
 use rowcall_controller::inspect;
 use rowcall_store::{Database, Store};
@@ -52,8 +52,19 @@ impl Project {
         Ok(Self { settings, database, global: global.clone() })
     }
 
+    /// Whether these are the settings of a task server that is behind a broker.
+    pub fn has_only_broker(&self) -> bool {
+        let lacks_file = self.database.file().is_some_and(|file| !file.exists());
+        self.settings.broker.url().is_some() && self.settings.database_is_assumed && lacks_file
+    }
+
     /// A connection to a database that has this build's schema.
     pub async fn open(&self) -> Result<Store> {
+        if self.has_only_broker() {
+            bail!(
+                "these settings have a broker and name no database; use a host that has one, or --database"
+            );
+        }
         self.database.verify_schema().await?;
         Ok(self.database.store())
     }

@@ -36,6 +36,9 @@ pub const NOTE_BYTES: usize = 16_000;
 /// Bytes in a message on the broker's queue of events.
 pub const BROKER_MESSAGE_BYTES: usize = 16 << 20;
 
+/// Bytes of outputs in an outcome. One that the broker refused would hold up all later ones.
+pub const OUTCOME_BYTES: usize = 256 << 10;
+
 /// Bytes kept of a message.
 pub const MESSAGE_BYTES: usize = 2000;
 

@@ -52,6 +52,7 @@ pub async fn event_with(
             let around = surroundings(store, false).await?;
             return waiting_view(store, &mut plans, row, &around).await.map(Some);
         }
+        Some(Found::Unsaved(run)) => return Ok(Some(run.view(&surroundings(store, true).await?))),
         Some(Found::Taken(head)) => head,
     };
     let mut scopes = scope_paths(branch);
@@ -102,7 +103,7 @@ pub(crate) async fn has_leader(store: &mut Store) -> Result<bool> {
 pub async fn job(store: &mut Store, eventid: &str) -> Result<Option<JobView>> {
     let mut plans = Plans::default();
     Ok(match reading::find(store, eventid).await? {
-        None => None,
+        None | Some(Found::Unsaved(_)) => None,
         Some(Found::Taken(head)) => {
             reading::load_run(store, &mut plans, *head, &[]).await?.job_view()
         }
@@ -187,6 +188,9 @@ pub async fn preview_restart(
         None => return Ok(Err(reading::unknown_event(&restart.eventid))),
         Some(Found::Waiting(_)) => {
             return Ok(Err(format!("{} has not started", quoted(&restart.eventid))));
+        }
+        Some(Found::Unsaved(_)) => {
+            return Ok(Err(format!("{} is running", quoted(&restart.eventid))));
         }
         Some(Found::Taken(head)) => *head,
     };

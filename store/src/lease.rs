@@ -3,12 +3,14 @@
 use rowcall_common::{RunId, Text, Timestamp};
 use rowcall_schema::{Mismatch, VERSION};
 
-use crate::journal::Journal;
 use crate::sql::{Existing, Table, args};
 use crate::{Error, Result, Store};
 
-const TABLE: Table<5> =
-    Table { name: "bt_lease", columns: ["id", "guest", "epoch", "tick", "renewtime"], keys: 1 };
+const TABLE: Table<6> = Table {
+    name: "bt_lease",
+    columns: ["id", "guest", "epoch", "tick", "renewtime", "site"],
+    keys: 1,
+};
 
 /// The lease row.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,16 +31,9 @@ pub struct Term {
     epoch: i64,
     tick: i64,
     pub(crate) task_serial: i64,
-    pub(crate) journal: Journal,
-    /// The highest run id in use when the term began.
-    pub last_run: RunId,
-}
 
-impl Term {
-    /// Whether `bt_runs` lags behind, until a tick with [`Tick::flush`](crate::Tick::flush).
-    pub fn has_journal(&self) -> bool {
-        !self.journal.is_empty()
-    }
+    /// The highest run id in use when the term began, but for those in the journal.
+    pub last_run: RunId,
 }
 
 impl Store {
@@ -56,6 +51,11 @@ impl Store {
         Ok(rows.await?.pop().unwrap_or_default())
     }
 
+    /// What tells this database from others, once it has had a leader.
+    pub async fn site(&mut self) -> Result<i64> {
+        Ok(self.number("SELECT site FROM bt_lease WHERE id = 1", &[]).await?.unwrap_or(0))
+    }
+
     /// Raises the epoch and becomes the leader, unless the lease has changed since it was `seen`.
     /// From then on no earlier term can commit, so what is read next stays true.
     pub async fn take_lease(
@@ -70,8 +70,8 @@ impl Store {
             return Err(Mismatch::Newer(newer).into());
         }
         if seen.epoch == 0 {
-            self.write_rows(&TABLE, Existing::Keep, &[args![1_i64, 0_i64, 0_i64, 0_i64, 0_i64]])
-                .await?;
+            let row = args![1_i64, 0_i64, 0_i64, 0_i64, 0_i64, fastrand::i64(1..)];
+            self.write_rows(&TABLE, Existing::Keep, &[row]).await?;
         }
         let sql = "UPDATE bt_lease SET holder = ?, guest = ?, epoch = epoch + 1, tick = 0, renewtime = ? \
                    WHERE id = 1 AND epoch = ? AND (tick = ? OR guest > ?)";
@@ -81,14 +81,13 @@ impl Store {
         }
         let in_runs = self.number("SELECT MAX(runid) FROM bt_runs", &[]).await?;
         let in_purges = self.number("SELECT MAX(runid) FROM bt_purges", &[]).await?;
-        let journal = self.read_journal().await?;
+
         Ok(Some(Term {
             holder: holder.clone(),
             epoch: seen.epoch + 1,
             tick: 0,
             task_serial: self.last_task_serial().await?,
-            last_run: in_runs.max(in_purges).max(journal.last_run()).unwrap_or(0),
-            journal,
+            last_run: in_runs.max(in_purges).unwrap_or(0),
         }))
     }
 

@@ -48,6 +48,7 @@ pub use exchange::Claimed;
 pub use formats::Format;
 pub use history::{Attempt, AttemptFilter, AttemptPlace, EventFilter, Found, Listed};
 pub use inspect::{LogEntry, LogKey, LogText, MapTitle, PastCommand, Stuck};
+pub use journal::{JournalChange, JournalRow};
 pub use lease::{Lease, Term};
 pub use outcomes::Outcome;
 pub use packing::{pack, unpack};

@@ -1,5 +1,7 @@
 //! Many tasks, reports or signals in one row.
 
+use std::borrow::Cow;
+
 use rowcall_common::task::{Task, grouped};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -21,24 +23,26 @@ const ROW_BYTES: usize = 256 * 1024;
 
 pub fn pack<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     let plain = postcard::to_extend(value, vec![PLAIN]).expect("writing to memory cannot fail");
-    if plain.len() < WORTH_COMPRESSING {
-        return plain;
-    }
-    [&[COMPRESSED], &lz4_flex::block::compress_prepend_size(&plain[1..])[..]].concat()
+    if plain.len() < WORTH_COMPRESSING { plain } else { pack_bytes(&plain[1..]) }
+}
+
+pub(crate) fn pack_bytes(bytes: &[u8]) -> Vec<u8> {
+    [&[COMPRESSED], &lz4_flex::block::compress_prepend_size(bytes)[..]].concat()
 }
 
 pub fn unpack<T: DeserializeOwned>(table: &'static str, payload: &[u8]) -> Result<T> {
-    let read =
-        |plain: &[u8]| postcard::from_bytes(plain).map_err(|error| Error::damaged(table, error));
+    postcard::from_bytes(&unpack_bytes(table, payload)?)
+        .map_err(|error| Error::damaged(table, error))
+}
+
+pub(crate) fn unpack_bytes<'a>(table: &'static str, payload: &'a [u8]) -> Result<Cow<'a, [u8]>> {
     match payload.split_first() {
-        Some((&PLAIN, rest)) => read(rest),
+        Some((&PLAIN, rest)) => Ok(rest.into()),
         Some((&COMPRESSED, rest)) => {
             let damaged = |error| Error::damaged(table, error);
             let (size, rest) = lz4_flex::block::uncompressed_size(rest).map_err(damaged)?;
-            read(
-                &lz4_flex::block::decompress(rest, size.min(rest.len() * BEST_RATIO))
-                    .map_err(damaged)?,
-            )
+            let size = size.min(rest.len() * BEST_RATIO);
+            Ok(lz4_flex::block::decompress(rest, size).map_err(damaged)?.into())
         }
         _ => {
             Err(Error::damaged(table, "its format is unknown; a later Rowcall may have written it"))

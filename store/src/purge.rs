@@ -28,6 +28,8 @@ pub struct PurgeFilter {
     pub eventid: Option<Text>,
     /// Also those that are `FAILED`, `STOPPED` or `REJECTED`, which could still be restarted.
     pub failed_too: bool,
+    /// Spares the rows of lost processes until their alerts have been raised.
+    pub keeps_untold_losses: bool,
 }
 
 struct Head {
@@ -122,9 +124,13 @@ impl Store {
             }
         }
         if !dry_run && filter.eventid.is_none() {
-            let sql = "DELETE FROM bt_servers WHERE state = ? AND beattime < ?";
+            let sql = "DELETE FROM bt_servers WHERE state = ? AND beattime < ? AND COALESCE(told, 0) >= ?";
             let before = filter.ended_before.map_or(i64::MAX, |before| before.0);
-            self.execute(sql, &args![ServerState::Lost.as_str(), before]).await?;
+            self.execute(
+                sql,
+                &args![ServerState::Lost.as_str(), before, i64::from(filter.keeps_untold_losses)],
+            )
+            .await?;
             self.purge_dropped_firings(Timestamp(before).min(self.database.clock().now())).await?;
         }
         Ok(purged)

@@ -36,7 +36,7 @@ const FIRST_CHANGING: usize = 6;
 const PLANS: Table<2> = Table { name: "bt_plans", columns: ["planid", "document"], keys: 1 };
 
 /// Why a part must be quick to find: the column `live`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keep {
     /// The head of an event that has not ended.
     Unfinished = 1,
@@ -72,7 +72,7 @@ pub struct Summary {
 }
 
 /// One row of `bt_runs`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Part {
     pub run: RunId,
     /// 0 for the head, above for more state, below for pages of finished attempts.
@@ -98,10 +98,6 @@ pub struct Part {
 }
 
 impl Part {
-    pub(crate) fn bytes(&self) -> usize {
-        self.row().iter().map(Arg::bytes).sum()
-    }
-
     fn row(&self) -> [Arg<'_>; 16] {
         let summary = self.summary.as_ref();
         args![

@@ -1,14 +1,12 @@
 //! The controller's one transaction.
 
-use std::time::Instant;
-
 use rowcall_common::tally::Tally;
 use rowcall_common::task::{Effect, Outcome, Report, Signal, Span, Task};
 use rowcall_common::{RunId, Text};
 
 use crate::packing::pack;
 use crate::sql::{Existing, Table, args};
-use crate::{Duties, Lane, Part, Result, Store, Term, Topic, outcomes, ready};
+use crate::{Duties, JournalChange, Lane, Part, Result, Store, Term, Topic, outcomes, ready};
 
 const SIGNALS: Table<2> = Table { name: "bt_signals", columns: ["runid", "payload"], keys: 1 };
 
@@ -30,8 +28,7 @@ pub struct Tick {
     pub dropped_scopes: Vec<(RunId, String)>,
     /// Those of one run stand together.
     pub parts: Vec<Part>,
-    /// Leaves nothing in the journal: `bt_runs` is up to date once this tick has committed.
-    pub flush: bool,
+    pub journal: JournalChange,
     /// The ends of events are also kept for the broker.
     pub publishes: bool,
     /// Large values of sub-maps that have completed, by run and part number.
@@ -53,7 +50,10 @@ pub struct Tick {
 impl Tick {
     pub fn is_empty(&self) -> bool {
         let inputs = self.taken.len() + self.filed.len() + self.results.len() + self.reports.len();
-        inputs + self.parts.len() == 0 && self.duties.is_empty() && !self.is_urgent
+        inputs + self.parts.len() == 0
+            && self.journal.is_empty()
+            && self.duties.is_empty()
+            && !self.is_urgent
     }
 }
 
@@ -61,7 +61,7 @@ impl Store {
     /// Commits the tick. After an error the term is void, since nobody knows whether it committed.
     pub async fn apply_tick(&mut self, term: &mut Term, tick: Tick) -> Result<()> {
         let ended = if tick.publishes { outcomes::rows_of(&tick.parts) } else { Vec::new() };
-        let routed = term.journal.route(tick.parts, tick.flush, Instant::now());
+        let journal = tick.journal.packed();
         let ready = ready::pack(tick.tasks, tick.row_tasks, &mut term.task_serial);
         let mut tx = self.begin().await?;
         tx.renew_lease(term).await?;
@@ -76,7 +76,8 @@ impl Store {
         for (run, prefix) in &tick.dropped_scopes {
             tx.drop_scopes(*run, prefix).await?;
         }
-        tx.write_routed(&routed).await?;
+        tx.write_parts(&tick.parts).await?;
+        tx.write_journal(&journal).await?;
         tx.release_parts(&tick.released).await?;
         tx.write_signals(&tick.signals).await?;
         if tick.is_urgent || !tick.withdrawals.is_empty() {

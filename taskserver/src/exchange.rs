@@ -32,6 +32,9 @@ const WORTH_GATHERING: usize = 32;
 const GATHERING_GAP: Duration = Duration::from_millis(1);
 const LONGEST_GATHERING: Duration = Duration::from_millis(10);
 
+/// How long a server that is to end still waits for the answer to its joining.
+const LAST_JOIN: Duration = Duration::from_secs(2);
+
 pub(crate) struct Loop {
     pub transport: Arc<dyn Transport>,
     pub line: Line,
@@ -104,7 +107,16 @@ impl Loop {
     /// Returns false if the server was told to drain first.
     async fn join(&mut self, server: &Server) -> bool {
         let mut backoff = Backoff::up_to(server.lease / 10);
-        while let Err(error) = self.line.join(server).await {
+        loop {
+            // A join that is given up may yet leave a row, which would count as a lost server.
+            let give_up = async {
+                self.drain.cancelled().await;
+                sleep(LAST_JOIN).await;
+            };
+            let error = tokio::select! {
+                joined = self.line.join(server) => match joined { Ok(()) => break, Err(error) => error },
+                () = give_up => return false,
+            };
             self.outage.failed(&error);
             if self.drain.run_until_cancelled(sleep(backoff.pause())).await.is_none() {
                 return false;

@@ -62,9 +62,7 @@ impl PathTemplate {
     pub fn find_any(&self, params: &Params) -> Result<Vec<Found>, String> {
         let literal = self.fill(params)?;
         let pattern = self.template.fill_with(params, glob::Pattern::escape)?;
-        if literal.path.exists()
-            || !self.template.fill_with(params, |_| String::new())?.contains(['*', '?', '['])
-        {
+        if literal.path.exists() || !self.is_glob(params)? {
             return Ok(vec![literal]);
         }
         let root = glob::Pattern::escape(&self.root.to_string_lossy());
@@ -83,6 +81,15 @@ impl PathTemplate {
         found.sort_by(|a, b| a.path.cmp(&b.path));
         found.dedup_by(|a, b| a.path == b.path);
         Ok(found)
+    }
+
+    /// The one file that it can match, unless it is a glob.
+    pub fn only_match(&self, params: &Params) -> Result<Option<PathBuf>, String> {
+        Ok(Some(self.fill(params)?.path).filter(|_| self.is_glob(params) == Ok(false)))
+    }
+
+    fn is_glob(&self, params: &Params) -> Result<bool, String> {
+        Ok(self.template.fill_with(params, |_| String::new())?.contains(['*', '?', '[']))
     }
 
     fn confine(&self, path: PathBuf) -> Result<Found, String> {

@@ -14,6 +14,9 @@ use crate::stomp::{Frame, Sender};
 /// A task server has two, and now and then a third.
 const MOST_LINES: usize = 4096;
 
+const STRANGER: &str = "its database is not the one that this task server has joined; \
+    give each database its own broker.prefix, or restart the task server if the database is new";
+
 struct Open {
     assembly: Assembly,
     latest: watch::Sender<Option<Arc<Parcel>>>,
@@ -24,16 +27,18 @@ pub(super) struct Lines {
     database: Database,
     sender: Sender,
     answers: String,
+    site: String,
     open: HashMap<String, Open>,
     misfits: Outage,
 }
 
 impl Lines {
-    pub fn new(database: Database, sender: Sender, answers: String) -> Self {
+    pub fn new(database: Database, sender: Sender, answers: String, site: String) -> Self {
         Self {
             database,
             sender,
             answers,
+            site,
             open: HashMap::new(),
             misfits: Outage::of("a call through the broker"),
         }
@@ -57,7 +62,7 @@ impl Lines {
                 self.database.store(),
                 calls,
                 self.sender.clone(),
-                self.answers.clone(),
+                (self.answers.clone(), self.site.clone()),
             ));
             Open { assembly: Assembly::default(), latest, heard: Instant::now() }
         });
@@ -67,11 +72,7 @@ impl Lines {
         } else {
             self.misfits
                 .failed(&"a task server is of another release; install the same on all hosts");
-            Some(Parcel {
-                line: line.to_owned(),
-                call: frame.header("call").to_owned(),
-                bytes: Vec::new(),
-            })
+            Some(Parcel::heading(&frame))
         };
         if let Some(call) = call {
             open.latest.send_replace(Some(Arc::new(call)));
@@ -92,18 +93,19 @@ async fn serve(
     mut store: Store,
     mut calls: watch::Receiver<Option<Arc<Parcel>>>,
     sender: Sender,
-    answers: String,
+    (answers, site): (String, String),
 ) {
     let mut is_open = calls.changed().await.is_ok();
     while is_open {
         let Some(call) = calls.borrow_and_update().clone() else { return };
         let make = async {
             let answer = match unpack("a call", &call.bytes) {
+                Ok(_) if !["", &site].contains(&&*call.site) => Err(STRANGER.to_owned()),
                 Ok(call) => store.answer(call).await.map_err(|error| error.to_string()),
                 Err(_) => Err("the call cannot be read".to_owned()),
             };
             let bytes = pack(&Reply { now: store.database().clock().now(), answer });
-            Parcel { line: call.line.clone(), call: call.call.clone(), bytes }
+            Parcel { line: call.line.clone(), call: call.call.clone(), site: site.clone(), bytes }
                 .send(&sender, &answers)
                 .await;
             drop(call);

@@ -94,6 +94,7 @@ impl Relay {
 
     async fn serve(&mut self, id: &str, backoff: &mut Backoff) -> Result<Infallible> {
         let (broker, began) = (self.broker.clone(), Instant::now());
+        let site = self.database.store().site().await?.to_string();
         let mut connection = Connection::open(&broker).await?;
         let (calls, sender) = (broker.calls(), connection.sender.clone());
         let beacon = async |news| {
@@ -113,7 +114,7 @@ impl Relay {
             }
         }
 
-        let mut lines = Lines::new(self.database.clone(), sender.clone(), broker.answers());
+        let mut lines = Lines::new(self.database.clone(), sender.clone(), broker.answers(), site);
         let mut duties = JoinSet::new();
         let mut beacons = tokio::time::interval(broker.lease / BEACONS_PER_LEASE);
         beacons.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -140,8 +141,11 @@ impl Relay {
                     heard = Instant::now();
                     self.relaying.set_proven(began.checked_add(sent));
                     if duties.is_empty() {
-                        backoff.reset();
                         self.begin(&mut duties, &sender).await;
+                    } else {
+                        // Only now, since a broker tells late that it denies what was sent.
+                        backoff.reset();
+                        self.outage.succeeded();
                     }
                 }
                 (_, NEW) => beacon(SERVING).await,
@@ -158,7 +162,6 @@ impl Relay {
             duties.spawn(outcomes::publish(broker.clone(), database.store(), destination));
         }
         sender.send("SEND", &[("destination", &broker.answers()), ("line", ALL_LINES)], &[]).await;
-        self.outage.succeeded();
         self.clashes = 0;
         if !std::mem::replace(&mut self.has_served, true) {
             tracing::info!(prefix = self.broker.prefix, "relaying through the broker");

@@ -1,14 +1,15 @@
 //! One connection: the login, and the heart-beats that show that both ends live.
 
+use std::convert::Infallible;
 use std::io;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use rowcall_common::{limits, text};
 use rowcall_store::{Error, Result};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::decoder::Decoder;
@@ -20,6 +21,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The broker drops a client that is late by one beat, so that is no time for less.
 const SHORTEST_BEAT: Duration = Duration::from_secs(2);
+
+const LINGERING: Duration = Duration::from_millis(500);
 
 /// Frames that wait to be sent or taken. Beyond them, the sender or the broker waits.
 const QUEUED_FRAMES: usize = 2;
@@ -50,23 +53,25 @@ impl Sender {
 pub(crate) struct Connection {
     pub sender: Sender,
     incoming: mpsc::Receiver<io::Result<Frame>>,
-    pump: JoinHandle<()>,
     name: String,
 }
 
 impl Connection {
-    /// Connects to the first of the broker's hosts that answers.
+    /// Tries the broker's hosts in turn, beginning behind the last that has failed.
     pub async fn open(broker: &Broker) -> Result<Self, Failure> {
         let mut causes = Vec::new();
         let mut is_refusal = false;
-        for host in &broker.hosts {
-            let patience =
-                CONNECT_TIMEOUT.min(broker.lease.max(SHORTEST_BEAT) / broker.hosts.len() as u32);
-            let attempt = timeout(patience, Self::log_in(broker, host)).await;
+        // A host that is silent must be given up well before a heartbeat is.
+        let patience = if broker.hosts.len() > 1 { broker.lease / 4 } else { CONNECT_TIMEOUT };
+        let first = broker.favourite.load(Relaxed);
+        for place in first..first + broker.hosts.len() {
+            let host = &broker.hosts[place % broker.hosts.len()];
+            let attempt = timeout(patience.min(CONNECT_TIMEOUT), Self::log_in(broker, host)).await;
             let error = match attempt.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
                 Ok(connection) => return Ok(connection),
                 Err(error) => error,
             };
+            broker.favourite.fetch_max(place + 1, Relaxed);
             use io::ErrorKind::{InvalidData, PermissionDenied};
             is_refusal |= matches!(error.kind(), PermissionDenied | InvalidData);
             causes.push(format!("{}: {error}", broker.name_of(host)));
@@ -114,19 +119,21 @@ impl Connection {
         let (reader, writer) = tokio::io::split(stream);
         let (sender, outgoing) = mpsc::channel(QUEUED_FRAMES);
         let (arrived, incoming) = mpsc::channel(QUEUED_FRAMES);
-        let pump = tokio::spawn(async move {
+        tokio::spawn(async move {
             // A failed write leaves the reader to deliver the broker's last words.
-            let writing = async {
-                let _ = write(writer, outgoing, beat / 4).await;
-                std::future::pending().await
+            let reading = async {
+                let Err(error) = read(reader, &arrived, beat).await;
+                let _ = arrived.send(Err(error)).await;
             };
-            let error = tokio::select! {
-                Err(error) = read(reader, &arrived, beat * 3) => error,
-                never = writing => never,
+            let both = async { tokio::join!(reading, write(writer, outgoing, beat / 4)) };
+            // What was sent last, such as an acknowledgement, still gets a moment.
+            let dropped = async {
+                arrived.closed().await;
+                tokio::time::sleep(LINGERING).await;
             };
-            let _ = arrived.send(Err(error)).await;
+            tokio::select! { _ = both => {}, () = dropped => {} }
         });
-        Self { sender: Sender(sender), incoming, pump, name }
+        Self { sender: Sender(sender), incoming, name }
     }
 
     /// Every connection has one subscription at most.
@@ -151,26 +158,25 @@ impl Connection {
     }
 }
 
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.pump.abort();
-    }
-}
-
 async fn read(
     mut reader: impl AsyncRead + Unpin,
     arrived: &mpsc::Sender<io::Result<Frame>>,
-    patience: Duration,
-) -> io::Result<()> {
+    beat: Duration,
+) -> io::Result<Infallible> {
     let mut decoder = Decoder::new(limits::BROKER_MESSAGE_BYTES);
     let mut bytes = Vec::with_capacity(64 << 10);
-    while timeout(patience, reader.read_buf(&mut bytes)).await?? > 0 {
-        for frame in decoder.feed(&bytes) {
+    loop {
+        let asked = Instant::now();
+        if timeout(beat * 3, reader.read_buf(&mut bytes)).await?? == 0 {
+            return Err(io::Error::other("the other end has closed it"));
+        }
+        let is_beat = bytes == b"\n" && asked.elapsed() > beat / 4;
+        let overdue = if is_beat { decoder.note_idle() } else { None };
+        for frame in overdue.into_iter().chain(decoder.feed(&bytes)) {
             let _ = arrived.send(Ok(frame)).await;
         }
         bytes.clear();
     }
-    Err(io::Error::other("the other end has closed it"))
 }
 
 async fn write(
@@ -184,5 +190,5 @@ async fn write(
         writer.write_all(&bytes).await?;
         writer.flush().await?;
     }
-    Ok(())
+    writer.shutdown().await
 }

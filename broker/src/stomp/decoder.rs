@@ -9,12 +9,11 @@ use super::frame::{Frame, Kind, unescape};
 const LINE_BYTES: usize = 4096;
 
 /// The headers that Rowcall reads. A message may have any number of others.
-const HEADERS: [&str; 13] = [
+const HEADERS: [&str; 14] = [
     "ack",
     "call",
     "content-length",
     "format",
-    "heart-beat",
     "line",
     "message",
     "message-id",
@@ -22,6 +21,8 @@ const HEADERS: [&str; 13] = [
     "part",
     "parts",
     "relay",
+    "site",
+    "timestamp",
     "version",
 ];
 
@@ -49,7 +50,9 @@ impl Decoder {
         let mut frames = Vec::new();
         while !bytes.is_empty() {
             let end = match &self.state {
-                State::Command | State::Headers(_) => memchr::memchr2(b'\n', 0, bytes),
+                State::Command => memchr::memchr2(b'\n', 0, bytes),
+                // A JMS property may hold NUL.
+                State::Headers(_) => memchr::memchr(b'\n', bytes),
                 State::Body(_, owed) => {
                     bytes.get(*owed..).and_then(|rest| Some(owed + memchr::memchr(0, rest)?))
                 }
@@ -69,6 +72,17 @@ impl Decoder {
             bytes = &bytes[end + 1..];
         }
         frames
+    }
+
+    /// For when the broker has nothing more to send. If a body seems unfinished then, its
+    /// `content-length` was a JMS property of that name, and it has ended at its NUL.
+    pub fn note_idle(&mut self) -> Option<Frame> {
+        let State::Body(frame, 1..) = &self.state else { return None };
+        let body = frame.body.trim_ascii_end().strip_suffix(b"\0")?.to_vec();
+        let frame =
+            Frame { kind: frame.kind, headers: frame.headers.clone(), size: body.len(), body };
+        self.state = State::Command;
+        Some(frame)
     }
 
     fn keep(&mut self, bytes: &[u8]) {

@@ -45,6 +45,12 @@ const SETTINGS_KEYS: &[&str] = &[
 pub async fn check_project(project: &Project, registry: Registry) -> Result<()> {
     let mut faults = Faults::default();
     let names = task_names(&project.settings, registry, &mut faults);
+    if project.has_only_broker() {
+        faults.check()?;
+        return print_line(
+            "The settings and task definitions are sound. With no database, no map was checked.",
+        );
+    }
     let stored = async { anyhow::Ok(project.open().await?.all_definitions().await?) };
     let stored = match stored.await {
         Ok(stored) => {

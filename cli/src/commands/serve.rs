@@ -133,8 +133,8 @@ fn task_server_on(
     let mut settings = project.settings.clone();
     // Its tasks would write to a SQLite file that nobody has asked for.
     if transport.is_relayed() && settings.database_is_assumed {
-        let lack =
-            "this task server has no database; give the task a source, or set sources.default";
+        let lack = "this task server has no database. Name another source, or set sources.default, \
+ where a task that writes a file keeps its checkpoint, to the same database on all servers";
         settings.sources.entry("default".into()).and_modify(|it| it.url = Err(lack.into()));
     }
     let name = process_name(flags.name.as_deref().or(settings.taskserver.name.as_deref()))?;

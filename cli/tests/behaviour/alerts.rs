@@ -6,7 +6,7 @@ on_every_database!(
     a_flood_is_told_once_in_few_alerts_across_a_takeover,
     deadlines_are_told_once_though_all_capacity_is_taken,
 );
-on_databases!([sqlite, postgres]: each_kind_of_cause_is_told, an_alerts_own_failure_raises_none);
+on_databases!([sqlite, postgres]: each_kind_of_cause_is_told, a_purge_spares_a_loss_until_it_is_told, an_alerts_own_failure_raises_none);
 
 /// Alerts become rows of the table `told`.
 fn alerting(p: &Project, settings: &str) {
@@ -111,6 +111,21 @@ fn each_kind_of_cause_is_told(p: &Project) {
     p.obey("failing", "RESTART", "");
     wait_until("the second failure", || told(p, "failed").len() >= 2);
     assert_eq!((told(p, "failed").len(), told(p, "unserved").len()), (2, 1));
+}
+
+fn a_purge_spares_a_loss_until_it_is_told(p: &Project) {
+    p.settings("lease = 2");
+    let [controller, doomed] = p.serve();
+    doomed.wait_for_log("ready");
+    doomed.kill();
+    controller.wait_for_log("counts as lost");
+    controller.terminate().ok();
+    alerting(p, "");
+    p.rowcall(&["purge", "--older-than", "0s"]).ok();
+    p.serve();
+    wait_until("the loss", || told(p, "server_lost").len() == 1);
+    p.rowcall(&["purge", "--older-than", "0s"]).ok();
+    assert_eq!(p.count("bt_servers WHERE state = 'LOST'"), 0);
 }
 
 fn an_alerts_own_failure_raises_none(p: &Project) {

@@ -18,6 +18,8 @@ on_every_database!(
 on_databases!([postgres]: a_message_that_is_delivered_again_runs_nothing_twice);
 on_databases!([sqlite]: an_outcome_waits_for_a_broker_that_is_away, a_java_program_starts_the_annual_report);
 
+const ECHO: &str = "[tasks.ECHO]\nkind = 'command'\nshell = 'echo \"said=$ROWCALL_PARAM_word\" > \"$ROWCALL_OUTPUT\"'";
+
 fn publishing(broker: &Broker) -> String {
     format!("broker.outcomes = '{}'\n", broker.queue("outcomes"))
 }
@@ -29,7 +31,7 @@ fn parsed(body: &str) -> Value {
 fn a_message_starts_an_event_and_its_outcome_comes_back(p: &Project) {
     let broker = Broker::shared();
     use_broker(p, &broker, &publishing(&broker));
-    p.tasks("[tasks.ECHO]\nkind = 'command'\nshell = 'echo \"said=$ROWCALL_PARAM_word\" > \"$ROWCALL_OUTPUT\"'");
+    p.tasks(ECHO);
     let map = p.map("m");
     map.step("a", "ECHO");
     map.step("b", "WORK").after("a");
@@ -137,13 +139,17 @@ fn an_outcome_waits_for_a_broker_that_is_away(p: &Project) {
         &Broker { url: proxy.url.clone(), prefix: broker.prefix.clone() },
         &publishing(&broker),
     );
-    p.map("m").step("a", "NOOP");
+    p.tasks(
+        "[tasks.BIG]\nkind = 'command'\nshell = 'printf big=%0300000d 0 > \"$ROWCALL_OUTPUT\"'",
+    );
+    p.map("m").step("a", "BIG");
     p.rowcall(&["run", "m", "--event-id", "e"]).ok();
     p.rowcall(&["purge", "e"]).ok();
     p.controller().wait_for_log("cannot connect to the broker");
     proxy.heal();
     let outcome = parsed(&broker.connect().subscribe(&broker.queue("outcomes"), "").receive());
     assert_eq!((&outcome["eventid"], &outcome["status"]), (&json!("e"), &json!("COMPLETED")));
+    assert_eq!(outcome["outputs"], Value::Null);
 }
 
 /// Messages that only JMS can send.
@@ -157,7 +163,19 @@ public class Misfits {
     map.setString("nodemapid", "annual-report");
     producer.send(map);
     producer.send(session.createObjectMessage("annual-report"));
-    producer.send(session.createTextMessage("{\0rest\n\nof it"));
+    producer.send(session.createTextMessage("{\0rest\n\nof it\0ERROR\n\n"));
+    var rare = "\uD842\uDFB7";
+    var outcomes = session.createConsumer(session.createTopic("rowcall.outcomes"), "nodemapid = 'odd'");
+    String[][] properties = {{"padded", "id\0\0"}, {"content-length", "5000"}, {"message-id", "1"}, {"message-id", "1"}};
+    for (int number = 0; number < properties.length; number++) {
+      var message = session.createTextMessage("{\"nodemapid\": \"odd\", \"params\": \"word=" + rare + number + "\"}");
+      message.setStringProperty(properties[number][0], properties[number][1]);
+      producer.send(message);
+    }
+    connection.start();
+    for (var ignored : properties) {
+      System.out.println(((javax.jms.TextMessage) outcomes.receive()).getText());
+    }
     connection.close();
   }
 }"#;
@@ -169,6 +187,8 @@ fn a_java_program_starts_the_annual_report(p: &Project) {
     let documented = blocks("docs/broker.md", "toml").remove(0);
     let broker = documented[documented.find("[broker]").expect("a table")..].to_owned();
     p.write("rowcall.toml", p.read("rowcall.toml") + &broker);
+    p.tasks(ECHO);
+    p.map("odd").step("a", "ECHO");
     p.spawn(p.command(&["serve", "--no-console"]).env("ROWCALL_BROKER_URL", &server.url));
 
     let jms = std::fs::read_to_string(server.path("jms")).expect("a URL");
@@ -178,7 +198,10 @@ fn a_java_program_starts_the_annual_report(p: &Project) {
         p.spawn(p.program("java", &args).envs(login)).wait().ok()
     };
     p.write("Misfits.java", MISFITS);
-    java("Misfits.java");
+    let outcomes = java("Misfits.java");
+    let said: BTreeSet<_> =
+        outcomes.lines().map(|it| parsed(it)["outputs"]["said"].to_string()).collect();
+    assert_eq!(said, (0..4).map(|number| format!("\"𠮷{number}\"")).collect());
     let outcome =
         parsed(&java(&repository().join("examples/jms/SubmitAndWait.java").to_string_lossy()));
     assert_eq!(

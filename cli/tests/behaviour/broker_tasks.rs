@@ -19,6 +19,9 @@ on_databases!([sqlite]:
     tls_checks_the_certificate_and_the_name,
     a_second_database_cannot_take_the_same_prefix,
     junk_among_the_calls_harms_nothing,
+    a_silent_first_host_costs_no_server,
+    a_server_keeps_to_the_database_that_it_joined,
+    a_server_that_finds_no_controller_says_so_and_can_be_ended,
 );
 on_databases!([postgres]: tasks_ride_out_a_crash_of_the_broker, tasks_ride_out_the_loss_of_all_controllers);
 
@@ -106,6 +109,56 @@ fn tasks_ride_out_a_crash_of_the_broker(p: &Project) {
     ride_out(p, (&p.url, &Broker::at(&server.url).settings()), crash, || server.restart());
 }
 
+fn a_silent_first_host_costs_no_server(p: &Project) {
+    let ((_silent, port), shared) = (silent_port(), Broker::shared());
+    let (login, real) = shared.url.rsplit_once('@').expect("a login");
+    use_broker(p, &shared, &format!("lease = '{LEASE:?}'"));
+    let broker = Broker {
+        url: format!("{login}@127.0.0.1:{port}?failover={real}"),
+        prefix: shared.prefix.clone(),
+    };
+    p.map("m").step("a", "WORK");
+    let hold = p.hold("e/a");
+    p.controller();
+    let server = remote_server(p, &broker, &format!("lease = '{LEASE:?}'"), &[]);
+    p.submit("e", "m", "");
+    p.wait_for_start("e/a");
+    p.wait_for("SELECT COUNT(*) FROM bt_servers WHERE name = 'remote' AND beats > 20", "1");
+    hold.release();
+    assert_eq!(p.ended("e"), "COMPLETED");
+    server.terminate().ok();
+}
+
+fn a_server_keeps_to_the_database_that_it_joined(p: &Project) {
+    let (broker, other) =
+        (Broker::shared(), Project::new(env!("CARGO_BIN_EXE_rowcall"), Kind::Sqlite));
+    [p, &other].into_iter().for_each(|it| use_broker(it, &broker, ""));
+    p.map("m").step("a", "WORK");
+    let hold = p.hold("e/a");
+    let [controller, server] = p.serve();
+    p.submit("e", "m", "");
+    p.wait_for_start("e/a");
+    controller.terminate().ok();
+    let stranger = other.controller();
+    server.wait_for_log("not the one that this task server has joined");
+    stranger.terminate().ok();
+    p.controller();
+    hold.release();
+    assert_eq!(p.ended("e"), "COMPLETED");
+}
+
+fn a_server_that_finds_no_controller_says_so_and_can_be_ended(p: &Project) {
+    p.choose_own_transport();
+    let server = remote_server(p, &Broker::shared(), "lease = '1h'", &[]);
+    assert_mentions(&p.rowcall(&["check", "--config", "remote.toml"]).exits(0), &["no database"]);
+    assert_mentions(
+        &p.rowcall(&["status", "--config", "remote.toml"]).exits(1),
+        &["name no database"],
+    );
+    server.wait_for_log("looking for a controller");
+    server.terminate().ok();
+}
+
 fn tasks_ride_out_the_loss_of_all_controllers(p: &Project) {
     use_broker(p, &Broker::shared(), &format!("lease = '{LEASE:?}'"));
     p.map("m").step("a", "WORK").splitby("item");
@@ -174,7 +227,11 @@ fn a_wrong_login_or_address_is_told(p: &Project) {
     let ((_silent, port), good) = (silent_port(), Broker::shared().url);
     for (url, roles, cause) in [
         (good.replace('@', "typo@"), &["taskserver", "controller"][..], "password is invalid"),
-        (format!("stomp://me:hunter2@127.0.0.1:{port}"), &["taskserver"], "the STOMP port"),
+        (
+            format!("stomp://me:hunter2@127.0.0.1:{port}?failover=127.0.0.1:{port}"),
+            &["taskserver"],
+            "the STOMP port",
+        ),
         (
             "tcp://me:hunter2@localhost".to_owned(),
             &["taskserver", "controller", "check"],

@@ -135,6 +135,7 @@ fn a_missing_file_is_created_only_by_commands_that_write(p: &Project) {
 }
 
 fn a_missing_newer_or_foreign_schema_is_refused(p: &Project) {
+    p.choose_own_transport();
     let other = Database::new(p.kind);
     other.sql("CREATE TABLE orders (id INTEGER)");
     let refuse = |url: &str, commands: &[&[&str]], told: &str| {

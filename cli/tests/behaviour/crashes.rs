@@ -326,6 +326,7 @@ fn a_server_killed_during_a_stop_leaves_nothing_running(p: &Project) {
 }
 
 fn finally_nodes_run_once_across_a_takeover(p: &Project) {
+    p.choose_own_transport();
     shorten_lease(p);
     for id in ["stopped", "late"] {
         let map = p.map(id);
@@ -353,6 +354,7 @@ fn finally_nodes_run_once_across_a_takeover(p: &Project) {
 }
 
 fn repeated_and_stale_reports_change_nothing(p: &Project) {
+    p.choose_own_transport();
     let map = p.map("m");
     map.step("a", "WORK").splitby("item").set("rerun = 2, retrydelay = 0");
     map.step("b", "NOOP").after("a");

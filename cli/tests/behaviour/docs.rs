@@ -228,6 +228,7 @@ impl Drop for Users<'_> {
 }
 
 fn the_least_grants_suffice(p: &Project) {
+    p.choose_own_transport();
     let users = Users(p);
     let dialect = p.kind.pick("", "postgres", "mysql");
     let mut grants = read(format!("examples/deployment/grants-{dialect}.sql"));

@@ -44,6 +44,7 @@ fn under_0_running_tasks_finish_and_nothing_else_starts(p: &Project) {
 }
 
 fn under_0_nothing_is_claimed_even_without_a_controller(p: &Project) {
+    p.choose_own_transport();
     let map = p.map("m");
     map.step("a", "WORK");
     map.step("b", "LATE");

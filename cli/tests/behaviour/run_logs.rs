@@ -75,6 +75,7 @@ fn successful_attempts_can_be_left_out(p: &Project) {
 }
 
 fn unprintable_output_spoils_no_other_report(p: &Project) {
+    p.choose_own_transport();
     p.tasks(
         r#"
 [tasks.NOISY]

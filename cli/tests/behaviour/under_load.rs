@@ -1,10 +1,11 @@
 //! Ticks that are large enough to use the journal and to overlap.
 
-use rowcall_testkit::{Project, on_every_database};
+use rowcall_testkit::{Project, assert_mentions, on_every_database};
 
 on_every_database!(
     a_takeover_under_load_loses_no_event_or_attempt,
-    the_run_logs_catch_up_when_the_load_ends
+    the_run_logs_catch_up_when_the_load_ends,
+    an_event_that_only_the_journal_has_is_shown_and_goes_on,
 );
 
 fn insert(p: &Project, events: usize) {
@@ -42,4 +43,36 @@ fn the_run_logs_catch_up_when_the_load_ends(p: &Project) {
     p.wait_for("SELECT COUNT(*) FROM bt_nodesrunlog WHERE status = 'RUNNING'", "300");
     p.obey("e7", "STOP", "");
     assert_eq!(p.ended("e7"), "STOPPED");
+}
+
+fn an_event_that_only_the_journal_has_is_shown_and_goes_on(p: &Project) {
+    p.settings("lease = '2s'");
+    p.map("m").step("a", "NOOP");
+    // The controller's first write to `bt_runs` fails, so it never catches up.
+    let (create, drop) = p.kind.pick(
+        (
+            "CREATE TRIGGER jam BEFORE INSERT ON bt_runs BEGIN SELECT RAISE(ABORT, 'jam'); END",
+            "DROP TRIGGER jam",
+        ),
+        (
+            "ALTER TABLE bt_runs ADD CONSTRAINT jam CHECK (part < -9)",
+            "ALTER TABLE bt_runs DROP CONSTRAINT jam",
+        ),
+        (
+            "ALTER TABLE bt_runs ADD CONSTRAINT jam CHECK (part < -9)",
+            "ALTER TABLE bt_runs DROP CONSTRAINT jam",
+        ),
+    );
+    p.sql(create);
+    insert(p, 300);
+    let leader = p.controller();
+    leader.wait_for_log("jam");
+    leader.kill();
+    assert_eq!((p.count("bt_events WHERE rectime IS NULL"), p.count("bt_eventsrunlog")), (0, 0));
+    assert_mentions(&p.rowcall(&["status", "e7"]).ok(), &["RUNNING", "no task server serves"]);
+
+    p.sql(drop);
+    p.serve();
+    p.wait_for_completed(300);
+    assert_eq!(p.count("bt_tasksrunlog"), 300);
 }

@@ -12,6 +12,9 @@ use super::{Alerts, Arrival, Engine, Trouble};
 use crate::plan::Plan;
 use crate::run::Request;
 
+/// For each name of a task that is ready or running: one event that has such, and how many do.
+pub(super) type Wants = BTreeMap<Text, (Text, u32)>;
+
 /// The map that alerts run, and the causes that it is yet to be told.
 pub(crate) struct Alerting {
     pub map: Text,
@@ -39,15 +42,18 @@ impl Engine {
     /// `served` is the names that any task server has, even one that is draining.
     pub fn note_unserved(&mut self, served: &FxHashSet<Text>, patience: Duration, now: Timestamp) {
         let Some(Alerting { map, alerts }) = &mut self.alerting else { return };
-        let mut names = BTreeMap::<Text, (Text, u32)>::new();
-        for run in
-            self.runs.values().map(|entry| &entry.run).filter(|run| run.plan.root().id != *map)
-        {
-            for name in run.wanted_names().filter(|name| !served.contains(*name)) {
-                names.entry(name.clone()).or_insert_with(|| (run.identity.eventid.clone(), 0)).1 +=
-                    1;
+        if std::mem::take(&mut self.has_changed_wants) {
+            self.wants.clear();
+            let runs = self.runs.values().map(|entry| &entry.run);
+            for run in runs.filter(|run| run.plan.root().id != *map) {
+                for name in run.wanted_names() {
+                    let first = || (run.identity.eventid.clone(), 0);
+                    self.wants.entry(name.clone()).or_insert_with(first).1 += 1;
+                }
             }
         }
+        let mut names = self.wants.clone();
+        names.retain(|name, _| !served.contains(name));
         alerts.note_unserved(&names, patience, now);
     }
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use rowcall_common::text::{self, quoted};
-use rowcall_common::{Text, Timestamp, limits, params};
+use rowcall_common::{RunId, Text, Timestamp, limits, params};
 use rowcall_store::EventRow;
 
 use crate::cells;
 use crate::plan::Plan;
-use crate::run::Request;
+use crate::run::{Identity, Request, Run};
 
 /// An event that is ready to be offered to the engine.
 #[derive(Clone)]
@@ -40,6 +40,22 @@ impl Arrival {
             verdict: request.and_then(|request| Ok((plan.clone()?, request))),
             nodemapid: text::clean(row.nodemapid.trim()).into(),
             eventid: row.eventid,
+        }
+    }
+
+    /// Its run, which has yet to be let in unless it is rejected.
+    pub fn begin(self, id: RunId, salt: u64, now: Timestamp) -> Run {
+        let identity = Identity { id, eventid: self.eventid, salt, start: now };
+        match self.verdict {
+            Ok((plan, request)) => {
+                let mut run = Run::new(identity, plan, request);
+                if let Some(cause) = run.job_refusal() {
+                    return Run::rejected(run.identity, self.nodemapid, &cause);
+                }
+                run.count_deadline_from(self.since.unwrap_or(now), self.is_late);
+                run
+            }
+            Err(cause) => Run::rejected(identity, self.nodemapid, &cause),
         }
     }
 }

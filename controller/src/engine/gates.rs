@@ -22,6 +22,10 @@ const FREE_PASS: u32 = 4;
 const RESERVE_SECONDS: f64 = 0.1;
 const RATE_SECONDS: f64 = 0.5;
 
+/// And this much more for each server: their claims come in waves, and slow the ticks that refill it.
+const RESERVE_SECONDS_PER_SERVER: f64 = 0.004;
+const LONGEST_RESERVE_SECONDS: f64 = 0.4;
+
 /// The most that a window holds beyond its slots, which bounds the controller's memory.
 const RESERVE_TASKS: f64 = 10_000.0;
 
@@ -77,6 +81,7 @@ pub(super) struct Pass {
 pub(super) struct Gates {
     /// How many tasks of each name the live servers can run at once.
     pub slots: FxHashMap<Text, u32>,
+    pub servers: usize,
     /// A task has been issued for which a server may be standing idle.
     pub may_be_awaited: bool,
     gates: FxHashMap<Key, Gate>,
@@ -142,6 +147,8 @@ impl Gates {
 
     /// The next run to have its turn, until no gate has both room and a line.
     pub fn next_pass(&mut self, now: Timestamp) -> Option<(RunId, Pass)> {
+        let seconds = RESERVE_SECONDS + RESERVE_SECONDS_PER_SERVER * self.servers as f64;
+        let seconds = seconds.min(LONGEST_RESERVE_SECONDS);
         let to_serve = self.to_serve.get_or_insert_with(|| self.crowded.iter().cloned().collect());
         while let Some(key) = to_serve.last() {
             let gate = self.gates.entry(key.clone()).or_default();
@@ -153,8 +160,7 @@ impl Gates {
                 let width = match key {
                     Key::Permits(_) => first.get().maxparallel.unwrap_or(0).min(MOST_PERMITS),
                     Key::Window(name) => {
-                        let reserve =
-                            (gate.recent * RESERVE_SECONDS / RATE_SECONDS).min(RESERVE_TASKS);
+                        let reserve = (gate.recent * seconds / RATE_SECONDS).min(RESERVE_TASKS);
                         self.slots
                             .get(name)
                             .map_or(0, |slots| slots.saturating_add(reserve.ceil() as u32))

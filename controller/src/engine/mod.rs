@@ -7,6 +7,8 @@ mod alerting;
 mod alerts;
 mod arrival;
 mod gates;
+mod journal;
+mod saving;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -21,10 +23,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) use alerting::Alerting;
 pub(crate) use alerts::{Alerts, Trouble};
 pub(crate) use arrival::{Arrival, deadline_start};
+pub(crate) use journal::Arrears;
 
 use crate::plan::Plan;
-use crate::run::{Identity, Order, Run};
+use crate::run::{Order, Run};
 use gates::Gates;
+use journal::{Account, Journal};
 
 /// The event that a command is for.
 pub(crate) enum Subject {
@@ -99,6 +103,15 @@ struct Entry {
     timer: Option<Timestamp>,
     touched: bool,
     changed: bool,
+    account: Account,
+}
+
+impl Entry {
+    fn list(&mut self, touched: &mut Vec<RunId>) {
+        if !std::mem::replace(&mut self.touched, true) {
+            touched.push(self.run.identity.id);
+        }
+    }
 }
 
 pub(crate) struct Engine {
@@ -123,6 +136,11 @@ pub(crate) struct Engine {
     /// Runs that may have something to save.
     changed: Vec<RunId>,
     stored_plans: FxHashSet<Text>,
+    journal: Journal,
+    flushes: bool,
+    /// The names that runs want may be others than when they were last listed in `wants`.
+    has_changed_wants: bool,
+    wants: alerting::Wants,
     pub alerting: Option<Alerting>,
     pub tick: Tick,
 }
@@ -144,6 +162,10 @@ impl Engine {
             touched: Vec::new(),
             changed: Vec::new(),
             stored_plans: FxHashSet::default(),
+            journal: Journal::default(),
+            flushes: false,
+            has_changed_wants: true,
+            wants: Default::default(),
             alerting: None,
             tick: Tick::default(),
         }
@@ -181,13 +203,32 @@ impl Engine {
         self.gates.slots = slots;
     }
 
+    pub fn set_server_count(&mut self, servers: usize) {
+        self.gates.servers = servers;
+    }
+
     /// Takes over a run that was stored.
     pub fn adopt(&mut self, run: Run) {
         self.stored_plans.insert(run.plan.id.clone());
+        self.last_run = self.last_run.max(run.identity.id);
         self.insert(run);
     }
 
+    /// Has the next tick delete the journal. All runs in it must have been adopted.
+    pub fn inherit_journal(&mut self, arrears: &Arrears) {
+        self.journal.inherit(arrears.rows.clone());
+    }
+
+    #[cfg(test)]
+    pub fn journal_every_tick(&mut self) {
+        self.journal.threshold = 1;
+    }
+
     fn insert(&mut self, run: Run) {
+        self.insert_with(run, Account::default());
+    }
+
+    fn insert_with(&mut self, run: Run, account: Account) {
         let id = run.identity.id;
         let charged = run.admitted && !run.status.has_ended();
         if charged {
@@ -200,41 +241,22 @@ impl Engine {
             self.stored_plans.insert(run.plan.id.clone());
             self.tick.plans.push((run.plan.id.clone(), run.plan.document()));
         }
-        self.runs.insert(
-            id,
-            Box::new(Entry { run, charged, timer: None, touched: false, changed: false }),
-        );
-        self.touch(id);
+        let entry = Entry { run, charged, timer: None, touched: true, changed: false, account };
+        self.runs.insert(id, Box::new(entry));
+        self.touched.push(id);
     }
 
-    /// The run, for an input.
+    /// The run, for an input that the journal has no entry for.
     fn touch(&mut self, id: RunId) -> Option<&mut Run> {
         let entry = self.runs.get_mut(&id)?;
-        if !std::mem::replace(&mut entry.touched, true) {
-            self.touched.push(id);
-        }
+        entry.list(&mut self.touched);
+        entry.account.demand_save();
         Some(&mut entry.run)
     }
 
     fn begin(&mut self, arrival: Arrival, now: Timestamp) -> Run {
         self.last_run += 1;
-        let identity = Identity {
-            id: self.last_run,
-            eventid: arrival.eventid,
-            salt: self.random.u64(..),
-            start: now,
-        };
-        match arrival.verdict {
-            Ok((plan, request)) => {
-                let mut run = Run::new(identity, plan, request);
-                if let Some(cause) = run.job_refusal() {
-                    return Run::rejected(run.identity, arrival.nodemapid, &cause);
-                }
-                run.count_deadline_from(arrival.since.unwrap_or(now), arrival.is_late);
-                run
-            }
-            Err(cause) => Run::rejected(identity, arrival.nodemapid, &cause),
-        }
+        arrival.begin(self.last_run, self.random.u64(..), now)
     }
 
     /// Where an event would have to wait.
@@ -273,11 +295,14 @@ impl Engine {
             return obstacle;
         }
         self.tick.taken.push(arrival.id);
+        let deadline = (arrival.since, arrival.is_late);
         let mut run = self.begin(arrival, now);
+        let mut account = Account::default();
         if !run.status.has_ended() {
             run.admit(now);
+            account = self.journal.note_beginning(&run, deadline);
         }
-        self.insert(run);
+        self.insert_with(run, account);
         Offer::Taken
     }
 
@@ -331,10 +356,11 @@ impl Engine {
     }
 
     pub fn report(&mut self, server: &str, report: Report, now: Timestamp) {
-        let log_successes = self.log_successes;
         self.tick.tally.count_report(&report);
-        if let Some(run) = self.touch(report.id.node.run) {
-            run.report(server, report, log_successes, now);
+        if let Some(entry) = self.runs.get_mut(&report.id.node.run) {
+            entry.list(&mut self.touched);
+            self.journal.note_report(&mut entry.account, server, &report, self.log_successes, now);
+            entry.run.report(server, report, self.log_successes, now);
         }
     }
 
@@ -342,7 +368,7 @@ impl Engine {
     pub fn advance(&mut self, now: Timestamp) {
         while let Some(&(due, id)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.timers.remove(&(due, id));
-            self.touch(id);
+            self.runs.get_mut(&id).into_iter().for_each(|entry| entry.list(&mut self.touched));
         }
         loop {
             for id in std::mem::take(&mut self.touched) {
@@ -363,7 +389,10 @@ impl Engine {
         }
         let run = &mut entry.run;
         run.advance(now);
+        self.journal.note_advance(id, &mut entry.account, now);
+        let issued = self.tick.tasks.len();
         self.gates.visit(run, &mut self.tick.tasks);
+        self.journal.note_issue(&mut entry.account, &self.tick.tasks[issued..]);
         if let Some(due) = std::mem::replace(&mut entry.timer, run.next_timer()) {
             self.timers.remove(&(due, id));
         }
@@ -408,37 +437,15 @@ impl Engine {
         self.advance(now);
         while let Some((id, pass)) = self.gates.next_pass(now) {
             let Some(entry) = self.runs.get_mut(&id) else { continue };
+            let issued = self.tick.tasks.len();
             self.gates.let_through(&mut entry.run, pass, &mut self.tick.tasks);
+            self.journal.note_issue(&mut entry.account, &self.tick.tasks[issued..]);
             if !std::mem::replace(&mut entry.changed, true) {
                 self.changed.push(id);
             }
         }
         self.tick.is_urgent = std::mem::take(&mut self.gates.may_be_awaited);
-        // In the order of their keys, which is kindest to the table's pages.
-        self.changed.sort_unstable();
-        for id in self.changed.drain(..) {
-            let Some(entry) = self.runs.get_mut(&id) else { continue };
-            entry.changed = false;
-            entry.run.save(&mut self.tick);
-            for (trouble, message) in entry.run.take_troubles() {
-                let source = (&*entry.run.plan.root().id, &*entry.run.identity.eventid);
-                Alerting::tell(&mut self.alerting, trouble, source, &message);
-            }
-            if entry.run.status.has_ended() {
-                let Run { identity, status, .. } = &entry.run;
-                if !self.tick.reopened.contains(&id) {
-                    self.tick.tally.count_event(*status, now - identity.start);
-                }
-                match entry.run.message() {
-                    _ if self.tick.reopened.contains(&id) => {}
-                    Some(cause) => {
-                        tracing::warn!(event = ?identity.eventid, %status, ?cause, "event ended")
-                    }
-                    None => tracing::debug!(event = ?identity.eventid, %status, "event ended"),
-                }
-                self.runs.remove(&id);
-            }
-        }
+        self.save_changes(now);
         self.tick.duties.alerts = self.alerting.as_mut().and_then(|it| it.alerts.save());
         std::mem::take(&mut self.tick)
     }

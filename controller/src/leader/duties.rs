@@ -66,7 +66,7 @@ impl Duties {
         let firer = Firer::new(store.cursors(None).await?, grace);
         Ok(Self {
             firer,
-            schedules: Round::new(100),
+            schedules: Round::new(200),
             deadlines: Round::new(20),
             servers: Round::new(100),
             alerts_after: None,

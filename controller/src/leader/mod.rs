@@ -73,7 +73,7 @@ pub async fn serve(
     };
     duties.spawn(watch::watch(database.clone(), server.clone(), relayed));
     if let Some(retention) = options.retention.filter(|_| !options.guest) {
-        duties.spawn(retention::enforce(database.clone(), retention));
+        duties.spawn(retention::enforce(database.clone(), retention, options.alerts_map.is_some()));
     }
     let mut election = Election::new(server.id.clone(), options.guest);
     let mut waiter = database.waiter(Topic::Inputs);

@@ -1,12 +1,12 @@
 //! Fetching from the database what the pure core asks for.
 
-use rowcall_common::EventStatus;
 use rowcall_common::operator::Verb;
 use rowcall_common::task::Task;
 use rowcall_common::text::{self, quoted};
+use rowcall_common::{EventStatus, RunId};
 use rowcall_store::{Error, EventRow, Part, Result, Store};
 
-use crate::engine::{Arrival, Facts};
+use crate::engine::{Arrears, Arrival, Facts};
 use crate::plan::Plans;
 use crate::run::{Order, Run, Stored};
 
@@ -15,6 +15,8 @@ use crate::run::{Order, Run, Stored};
 pub(crate) enum Found {
     Waiting(EventRow),
     Taken(Box<Part>),
+    /// It has been taken so lately that only the journal has it.
+    Unsaved(Box<Run>),
 }
 
 pub(crate) fn unknown_event(eventid: &str) -> String {
@@ -24,12 +26,15 @@ pub(crate) fn unknown_event(eventid: &str) -> String {
 pub(crate) async fn find(store: &mut Store, eventid: &str) -> Result<Option<Found>> {
     // In this order, an event that is taken in between is still found.
     let row = store.event(eventid).await?;
-    let journalled = store.journalled_head(eventid).await?;
+    let mut arrears = arrears(store).await?;
     let head = store.head(eventid).await?;
+    let unsaved =
+        arrears.beginnings().filter(|(_, it)| it.eventid == eventid).map(|(run, _)| run).last();
+    if let Some(run) = unsaved.filter(|run| head.as_ref().is_none_or(|head| head.run < *run)) {
+        let run = unsaved_run(store, &mut Plans::default(), &mut arrears, run).await?;
+        return Ok(Some(Found::Unsaved(Box::new(run))));
+    }
     let has_ended = |head: &Part| head.summary.as_ref().is_some_and(|it| it.status.has_ended());
-    let is_newer =
-        |it: &Part| head.as_ref().is_none_or(|head| head.run < it.run || !has_ended(head));
-    let head = journalled.filter(is_newer).or(head);
     Ok(match (row, head) {
         // Its row was deleted and inserted again.
         (Some(row), Some(head)) if row.waiting && has_ended(&head) => {
@@ -39,6 +44,24 @@ pub(crate) async fn find(store: &mut Store, eventid: &str) -> Result<Option<Foun
         (_, Some(head)) => Some(Found::Taken(Box::new(head))),
         (row, None) => row.map(Found::Waiting),
     })
+}
+
+pub(crate) async fn arrears(store: &mut Store) -> Result<Arrears> {
+    Arrears::read(store.journal().await?).map_err(unreadable_journal)
+}
+
+pub(super) fn unreadable_journal(cause: String) -> Error {
+    Error::Damaged { table: "bt_journal", cause }
+}
+
+pub(super) async fn unsaved_run(
+    store: &mut Store,
+    plans: &mut Plans,
+    arrears: &mut Arrears,
+    run: RunId,
+) -> Result<Run> {
+    let planid = arrears.beginning(run).map_err(unreadable_journal)?.planid.clone();
+    arrears.unsaved_run(run, plans.stored(store, &planid).await?).map_err(unreadable_journal)
 }
 
 pub(crate) async fn arrival(

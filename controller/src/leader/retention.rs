@@ -11,12 +11,17 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
 const LONGEST_PERIOD: Duration = Duration::from_secs(60);
 
 /// Any number of controllers may do this at once.
-pub(super) async fn enforce(database: Database, retention: Duration) {
+pub(super) async fn enforce(database: Database, retention: Duration, has_alerts: bool) {
     let mut store = database.store();
     let mut trouble = Trouble::default();
     loop {
         let before = Timestamp(database.clock().now().0 - retention.as_micros() as i64);
-        let filter = PurgeFilter { ended_before: Some(before), eventid: None, failed_too: false };
+        let filter = PurgeFilter {
+            ended_before: Some(before),
+            eventid: None,
+            failed_too: false,
+            keeps_untold_losses: has_alerts,
+        };
         match store.purge(&filter, false).await {
             Ok(events) => {
                 trouble.clear("the retention works again");

@@ -15,9 +15,9 @@ use super::intake::{Intake, Open};
 use super::reading::{self, Found};
 use super::writer::Writer;
 use super::{Options, Trouble};
-use crate::engine::{Alerting, Engine, Subject};
+use crate::engine::{Alerting, Arrears, Engine, Subject};
 use crate::plan::Plans;
-use crate::run::{Order, Stored};
+use crate::run::{Order, Run, Stored};
 
 /// A tick with this many parts and tasks commits while the next is being worked out.
 const WORTH_OVERLAPPING: usize = 256;
@@ -76,7 +76,7 @@ impl<'a> Leader<'a> {
             surveyed: None,
             crowd: Crowd::default(),
         };
-        leader.writer.flush(leader.store).await?;
+        let mut arrears = reading::arrears(leader.store).await?;
         if let Some(map) = options.alerts_map.clone() {
             let stored =
                 leader.store.alerts().await?.and_then(|state| serde_json::from_str(&state).ok());
@@ -89,16 +89,23 @@ impl<'a> Leader<'a> {
             let Some(last) = heads.last() else { break };
             after = last.run;
             events += heads.len();
-            leader.adopt(heads).await?;
+            leader.adopt(heads, &mut arrears).await?;
             leader.writer.idle(leader.store).await?;
         }
+        for run in arrears.beginnings().map(|(run, _)| run).collect::<Vec<_>>() {
+            let run =
+                reading::unsaved_run(leader.store, &mut leader.plans, &mut arrears, run).await;
+            leader.adopt_run(run)?;
+            events += 1;
+        }
+        leader.engine.inherit_journal(&arrears);
         if !options.guest && !trouble {
             tracing::info!(events, "leading");
         }
         Ok(leader)
     }
 
-    async fn adopt(&mut self, heads: Vec<Part>) -> Result<()> {
+    async fn adopt(&mut self, heads: Vec<Part>, arrears: &mut Arrears) -> Result<()> {
         let large: Vec<_> =
             heads.iter().filter(|head| Stored::has_more_parts(head)).map(|head| head.run).collect();
         let mut parts = FxHashMap::<_, Vec<_>>::default();
@@ -107,13 +114,21 @@ impl<'a> Leader<'a> {
         }
         for head in heads {
             let parts = parts.remove(&head.run).unwrap_or_default();
-            match reading::assemble(self.store, &mut self.plans, head, parts).await {
-                Ok(run) => self.engine.adopt(run),
-                Err(error @ Error::Damaged { .. }) => {
-                    tracing::error!("an event cannot go on: {error}")
-                }
-                Err(error) => return Err(error),
+            let run = reading::assemble(self.store, &mut self.plans, head, parts).await;
+            self.adopt_run(
+                run.and_then(|run| arrears.catch_up(run).map_err(reading::unreadable_journal)),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn adopt_run(&mut self, run: Result<Run>) -> Result<()> {
+        match run {
+            Ok(run) => self.engine.adopt(run),
+            Err(error @ Error::Damaged { .. }) => {
+                tracing::error!("an event cannot go on: {error}")
             }
+            Err(error) => return Err(error),
         }
         Ok(())
     }
@@ -161,7 +176,17 @@ impl<'a> Leader<'a> {
                 trouble.clear("the controller works again");
             }
         }
-        self.writer.flush(self.store).await
+        self.flush().await
+    }
+
+    /// Commits all, and brings `bt_runs` up to date.
+    async fn flush(&mut self) -> Result<()> {
+        if self.engine.has_journal() {
+            self.engine.flush();
+            let tick = self.finish_tick();
+            self.writer.commit(self.store, tick).await?;
+        }
+        self.writer.settle().await
     }
 
     fn finish_tick(&mut self) -> Tick {
@@ -190,7 +215,7 @@ impl<'a> Leader<'a> {
         let (pending, from_start) = self.look().await?;
         let clock = self.store.database().clock().clone();
         if pending.commands {
-            self.writer.flush(self.store).await?;
+            self.flush().await?;
             self.take_commands().await?;
         }
         let mut is_behind = false;
@@ -226,9 +251,7 @@ impl<'a> Leader<'a> {
         {
             self.survey_servers().await?;
         }
-        let tick = &mut self.engine.tick;
-        // A command's result commits with the new status.
-        tick.flush = pending.commands;
+        let tick = &self.engine.tick;
         Ok(!pending.commands && tick.filed.is_empty() && tick.taken.len() == in_order)
     }
 
@@ -252,6 +275,7 @@ impl<'a> Leader<'a> {
             }
         }
         self.engine.set_slots(slots);
+        self.engine.set_server_count(capacities.len());
         self.crowd.set_capacities(&capacities);
         Ok(())
     }

@@ -68,13 +68,14 @@ impl Watch {
         }
         self.last_round = Instant::now();
         self.seen.retain(|id, _| servers.iter().any(|row| row.server.id == *id));
+        // Stalls below a third of the own lease go unnoticed, so no shorter lease can count.
         for row in servers.iter().filter(|row| row.server.id != self.own.id) {
             let fresh = (row.signs_of_life, self.last_round);
             let seen = self.seen.entry(row.server.id.clone()).or_insert(fresh);
             let is_excused = row.server.is_relayed && !self.relayed.silence_counts(self.own.lease);
             if seen.0 != row.signs_of_life || is_excused {
                 *seen = fresh;
-            } else if self.last_round - seen.1 >= row.server.lease
+            } else if self.last_round - seen.1 >= row.server.lease.max(self.own.lease)
                 && let Some(tasks) = self.store.declare_lost(row).await?
             {
                 let Server { name, role, .. } = &row.server;

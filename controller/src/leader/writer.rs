@@ -9,9 +9,6 @@ use tokio::task::JoinHandle;
 /// How often an idle leader shows that it lives. It is a quarter of the shortest lease.
 const RENEWAL: Duration = Duration::from_millis(250);
 
-/// After this long without a tick, the load that filled the journal is over.
-const LULL: Duration = Duration::from_millis(50);
-
 /// Every method fails with [`Error::Deposed`] once another controller has taken over.
 pub(super) struct Writer {
     /// Away while a tick is committing, and so is `spare`.
@@ -74,21 +71,10 @@ impl Writer {
         Ok(())
     }
 
-    /// Brings `bt_runs` up to date.
-    pub async fn flush(&mut self, store: &mut Store) -> Result<()> {
-        self.settle().await?;
-        if self.term.as_ref().is_some_and(Term::has_journal) {
-            self.commit(store, Tick { flush: true, ..Tick::default() }).await?;
-        }
-        Ok(())
-    }
-
     /// What is due when there is no tick.
     pub async fn idle(&mut self, store: &mut Store) -> Result<()> {
         self.settle().await?;
-        if self.last_write.elapsed() > LULL {
-            self.flush(store).await?;
-        }
+
         if self.last_write.elapsed() > RENEWAL {
             store.renew_lease(self.term().await?).await?;
             // An outage would go unnoticed on it, and fail the next large tick.

@@ -309,10 +309,6 @@ impl Run {
         let ended = !node.is_open();
         node.end = ended.then_some(now);
         if ended {
-            // An emptied map keeps its memory.
-            if node.inner.items.is_empty() {
-                node.inner.items = Default::default();
-            }
             node.derived.work = None;
             node.derived.inherited = None;
         }

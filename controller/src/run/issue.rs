@@ -90,6 +90,26 @@ impl Run {
         }
     }
 
+    /// For a replay: notes that so many of this node of the root scope were issued.
+    pub fn issue_again(&mut self, position: u32, mut tasks: u32) -> Result<(), String> {
+        let id = NodeId { scope: super::ROOT, position };
+        while tasks > 0 {
+            let issued = self.issue_from(id, tasks, &mut Vec::new());
+            if issued == 0 {
+                return Err("the journal has issued a task that was not ready".to_owned());
+            }
+            self.queue_of(id).into_iter().for_each(|queue| queue.issued += issued);
+            tasks -= issued;
+        }
+        Ok(())
+    }
+
+    /// Makes it as a run that has just been loaded.
+    pub fn forget_queues(&mut self) {
+        self.queues.clear();
+        self.derive();
+    }
+
     fn issue_from(&mut self, id: NodeId, room: u32, tasks: &mut Vec<Task>) -> u32 {
         let Some((range, item)) = self.next_to_issue(id) else { return 0 };
         let Some(spec) = self.spec(id) else { return 0 };

@@ -10,6 +10,7 @@ mod commands;
 mod describe;
 mod history;
 mod issue;
+mod items;
 pub(crate) mod job;
 mod kept;
 mod node;
@@ -29,7 +30,7 @@ use std::sync::Arc;
 
 use rowcall_common::task::{NodeRef, Span};
 use rowcall_common::{EventStatus, Params, RunId, Text, Timestamp, is_default};
-use rustc_hash::FxHashMap;
+
 use serde::{Deserialize, Serialize};
 
 pub(crate) use alarms::missed;
@@ -43,7 +44,7 @@ use crate::plan::{self, Body, Map, Plan, Relation};
 use history::History;
 use kept::Kept;
 use node::Node;
-use scope::Scope;
+use scope::{Scope, Scopes};
 
 const ROOT: u32 = 0;
 
@@ -92,6 +93,10 @@ impl Request {
             behind: false,
             is_alert: false,
         }
+    }
+
+    pub fn params(&self) -> &Params {
+        &self.params.value
     }
 
     pub fn into_params(self) -> Params {
@@ -155,7 +160,7 @@ pub(crate) struct Run {
     /// Where tasks may have left marks.
     sources: BTreeSet<Text>,
     /// Those that have not completed.
-    scopes: FxHashMap<u32, Box<Scope>>,
+    scopes: Scopes,
     history: History,
     last_part: u32,
     /// For job XML.
@@ -202,7 +207,7 @@ impl Run {
             message: None,
             amendments: Kept::default(),
             sources: BTreeSet::new(),
-            scopes: FxHashMap::default(),
+            scopes: Scopes::default(),
             history: History::default(),
             last_part: 0,
             job: None,
@@ -225,6 +230,12 @@ impl Run {
         self.last_part
     }
 
+    /// It has one scope and no job, so that the same inputs give the same state, in whatever order
+    /// its nodes are reviewed.
+    pub fn is_flat(&self) -> bool {
+        self.plan.maps.len() == 1 && self.job.is_none()
+    }
+
     /// Its schedule has come to it.
     pub fn release(&mut self) {
         self.request.behind = false;
@@ -241,7 +252,7 @@ impl Run {
     }
 
     fn scope(&self, id: u32) -> &Scope {
-        &self.scopes[&id]
+        self.scopes.get(&id).expect("only scopes in memory are named")
     }
 
     fn scope_mut(&mut self, id: u32) -> &mut Scope {

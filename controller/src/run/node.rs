@@ -4,11 +4,12 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rangemap::{RangeMap, RangeSet};
+use rangemap::RangeSet;
 use rowcall_common::task::Work;
 use rowcall_common::{NodeStatus, Params, Text, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::items::Items;
 use super::kept::Kept;
 use super::outputs::Outputs;
 use super::split::Values;
@@ -38,8 +39,8 @@ pub(super) struct Node {
 #[serde(default)]
 pub(super) struct Inner {
     /// The unfinished and failed tasks or, for a sub-map, branches.
-    #[serde(skip_serializing_if = "RangeMap::is_empty")]
-    pub items: RangeMap<u32, Item>,
+    #[serde(skip_serializing_if = "Items::is_empty")]
+    pub items: Items,
     /// The number of the first attempt of work that starts anew, above all that were reported.
     #[serde(skip_serializing_if = "is_two")]
     pub next_attempt: u32,
@@ -71,7 +72,7 @@ impl Default for Inner {
     /// As after one attempt that went well.
     fn default() -> Self {
         Self {
-            items: RangeMap::new(),
+            items: Items::default(),
             next_attempt: 2,
             first_attempt: 1,
             split: None,
@@ -248,7 +249,7 @@ impl Node {
                 && item.phase == Phase::Ready
                 && item.attempt == self.inner.first_attempt
         };
-        self.inner.items.first_range_value().is_some_and(whole)
+        self.inner.items.iter().next().is_some_and(whole)
     }
 
     pub fn splitkey(&self, item: u32) -> Option<Text> {

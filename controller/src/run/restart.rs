@@ -234,7 +234,7 @@ impl Run {
         }
         let path = self.target_path(target);
         for prefix in [format!("{path}/"), format!("{path}[")] {
-            self.scopes.retain(|_, scope| !scope.path.starts_with(&prefix));
+            self.scopes.retain(|scope| !scope.path.starts_with(&prefix));
             self.unsaved.dropped_scopes.push(prefix);
         }
     }

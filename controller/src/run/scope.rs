@@ -1,6 +1,7 @@
 //! One start of a map: the event's own, a sub-map, or a branch of a split sub-map.
 
 use rowcall_common::{EventStatus, Text, Timestamp};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::node::Node;
@@ -129,5 +130,54 @@ impl Scope {
 
     pub fn all_nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().flatten().map(|node| &**node)
+    }
+}
+
+/// A run's scopes by id. Most runs have only the root, which needs no table.
+#[derive(Debug, Default)]
+pub(super) struct Scopes {
+    root: Option<Box<Scope>>,
+    others: FxHashMap<u32, Box<Scope>>,
+}
+
+impl Scopes {
+    pub fn get(&self, id: &u32) -> Option<&Scope> {
+        if *id == ROOT { self.root.as_ref() } else { self.others.get(id) }.map(|it| &**it)
+    }
+
+    pub fn get_mut(&mut self, id: &u32) -> Option<&mut Scope> {
+        if *id == ROOT { self.root.as_mut() } else { self.others.get_mut(id) }.map(|it| &mut **it)
+    }
+
+    pub fn contains_key(&self, id: &u32) -> bool {
+        self.get(id).is_some()
+    }
+
+    pub fn insert(&mut self, scope: Scope) {
+        match scope.id {
+            ROOT => self.root = Some(Box::new(scope)),
+            id => drop(self.others.insert(id, Box::new(scope))),
+        }
+    }
+
+    /// The root always stays.
+    pub fn remove(&mut self, id: &u32) -> Option<Scope> {
+        self.others.remove(id).map(|scope| *scope)
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&Scope) -> bool) {
+        self.others.retain(|_, scope| keep(scope));
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &u32> {
+        self.values().map(|scope| &scope.id)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Scope> {
+        self.root.iter().chain(self.others.values()).map(|it| &**it)
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Scope> {
+        self.root.iter_mut().chain(self.others.values_mut()).map(|it| &mut **it)
     }
 }

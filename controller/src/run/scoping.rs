@@ -46,7 +46,7 @@ impl Run {
 
     pub(super) fn open_scope(&mut self, scope: Scope) {
         let id = scope.id;
-        self.scopes.insert(id, Box::new(scope));
+        self.scopes.insert(scope);
         self.note_change(id, 0);
         self.derive_scope(id);
     }

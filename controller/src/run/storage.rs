@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rowcall_common::task::Span;
-use rowcall_common::{NodeStatus, Params, Text, Timestamp, limits};
+use rowcall_common::{EventStatus, NodeStatus, Params, Text, Timestamp, limits};
 use rowcall_store::{Format, Keep, Part, Summary, Tick};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -128,7 +128,7 @@ impl Run {
 
     pub(super) fn close_scope(&mut self, id: u32) {
         self.rewrite_scope(id);
-        self.unsaved.closed.extend(self.scopes.remove(&id).map(|scope| *scope));
+        self.unsaved.closed.extend(self.scopes.remove(&id));
     }
 
     /// Marks all pages of a scope as changed, since their `keep` or the places of its nodes have.
@@ -145,6 +145,13 @@ impl Run {
             node.inner.outputs.iter_mut().for_each(|outputs| outputs.parts.clear());
             node.inner.split.iter_mut().for_each(|split| split.part = None);
         }
+    }
+
+    /// Whether nobody waits for anything that a save would write or send: an end, a failure, a signal.
+    pub fn can_wait(&self) -> bool {
+        let Unsaved { dropped_scopes, withdrawals, signals, troubles, .. } = &self.unsaved;
+        (self.status, &self.message, *signals) == (EventStatus::Running, &None, false)
+            && dropped_scopes.len() + withdrawals.len() + troubles.len() == 0
     }
 
     /// Adds all that has changed to the tick.
@@ -368,7 +375,7 @@ impl Stored {
         run.job = journal.transpose()?.map(Box::new);
         let mut root = Scope::root(run.plan.root());
         root.progress = Progress { ended: run.end.is_some(), ..head.progress.into_owned() };
-        run.scopes.insert(ROOT, Box::new(root));
+        run.scopes.insert(root);
         run.read_page(ROOT, 0, &part, &mut blobs)?;
         // A scope's number is above its parent's and below those of its further pages.
         parts.sort_unstable_by_key(|part| part.number);
@@ -399,7 +406,7 @@ impl Run {
         let (id, path) = (part.number as u32, part.scope.clone().unwrap_or_default());
         let scope =
             Scope::new(id, path, (map, &self.plan.maps[map as usize]), Some(Parent { node, item }));
-        self.scopes.insert(id, Box::new(Scope { key, progress, ..scope }));
+        self.scopes.insert(Scope { key, progress, ..scope });
     }
 
     fn read_page(

@@ -13,6 +13,8 @@ mod world;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use world::{Weather, World};
 
 fn for_each_seed(seeds: u64, test: impl Fn(u64, bool) + Sync) {
@@ -47,7 +49,17 @@ fn random_maps_mean_what_the_rules_say() {
 /// Crashes, takeovers, lost servers, repeated reports and random commands break no guarantee.
 #[test]
 fn no_storm_breaks_a_guarantee() {
-    for_each_seed(10_000, |seed, trace| World::new(seed, Weather::Stormy, trace).run_to_the_end());
+    let replays = AtomicU64::new(0);
+    for_each_seed(10_000, |seed, trace| {
+        let mut world = World::new(seed, Weather::Stormy, trace);
+        world.run_to_the_end();
+        replays.fetch_add(world.replays, Relaxed);
+    });
+    let replays = replays.into_inner();
+    assert!(
+        replays > 5000 || std::env::var_os("ROWCALL_SEED").is_some(),
+        "only {replays} ticks used the journal"
+    );
 }
 
 /// Each instant of a schedule fires once and in its turn, and each failure is told once.

@@ -7,12 +7,13 @@ use rowcall_common::task::{Effect, Outcome, Report, Signal, Task};
 use rowcall_common::{NodeStatus, RunId, Text, Timestamp};
 use rowcall_store::{Keep, Part, Summary, Tick};
 
-use crate::engine::Engine;
+use crate::engine::{Arrears, Engine};
 use crate::plan::Plan;
 use crate::run::{Run, Stored};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tables {
+    journal: BTreeMap<i64, Vec<u8>>,
     pub parts: BTreeMap<(RunId, i64), Part>,
     plans: BTreeMap<Text, Arc<Plan>>,
     pub ready: Vec<Task>,
@@ -51,6 +52,11 @@ impl Tables {
         for key in tick.released {
             self.parts.get_mut(&key).unwrap().keep = None;
         }
+        tick.journal.old_rows.for_each(|id| assert!(self.journal.remove(&id).is_some()));
+        tick.journal
+            .new_row
+            .into_iter()
+            .for_each(|(id, row)| assert!(self.journal.insert(id, row).is_none()));
         self.signals.extend(tick.signals);
         self.ready.extend(tick.tasks);
         let wanted =
@@ -76,10 +82,33 @@ impl Tables {
     pub fn engine(&self, capacity: u32, seed: u64) -> Engine {
         let last_run = self.heads().map(|(head, _)| head.run).max().unwrap_or(0);
         let mut engine = Engine::new(capacity, true, last_run, seed);
-        for (head, _) in self.heads().filter(|(_, summary)| !summary.status.has_ended()) {
-            engine.adopt(self.load(head, &[]));
-        }
+        let (runs, arrears) = self.unfinished_runs();
+        runs.into_iter().for_each(|run| engine.adopt(run));
+        engine.inherit_journal(&arrears);
         engine
+    }
+
+    pub fn unfinished_runs(&self) -> (Vec<Run>, Arrears) {
+        let mut arrears = Arrears::read(self.journal.clone()).unwrap();
+        let heads = self.heads().filter(|(_, summary)| !summary.status.has_ended());
+        let mut runs: Vec<_> =
+            heads.map(|(head, _)| arrears.catch_up(self.load(head, &[])).unwrap()).collect();
+        let unsaved: Vec<_> =
+            arrears.beginnings().map(|(run, it)| (run, self.plans[&it.planid].clone())).collect();
+        runs.extend(unsaved.into_iter().map(|(run, plan)| arrears.unsaved_run(run, plan).unwrap()));
+        (runs, arrears)
+    }
+
+    /// As they would be once `bt_runs` had caught up with the journal, unless it has.
+    pub fn caught_up(&self) -> Option<Self> {
+        if self.journal.is_empty() {
+            return None;
+        }
+        let (mut tables, mut tick) = (self.clone(), Tick::default());
+        self.unfinished_runs().0.iter_mut().for_each(|run| run.save(&mut tick));
+        tables.journal.clear();
+        tables.commit(tick, Timestamp::default());
+        Some(tables)
     }
 
     pub fn load(&self, head: &Part, closed_scopes: &[String]) -> Run {

@@ -34,6 +34,8 @@ pub struct World {
     pub servers: Servers,
     /// Every task that was claimed, in calm weather.
     pub started: Vec<Task>,
+    /// The ticks after which the journal was replayed.
+    pub replays: u64,
     random: Rng,
     weather: Weather,
     trace: bool,
@@ -42,6 +44,9 @@ pub struct World {
     slots: u32,
     plans: BTreeMap<Text, Arc<Plan>>,
     engine: Option<Engine>,
+    /// Every tick leaves what it can to the journal, as those under load do.
+    is_loaded: bool,
+    taken: BTreeSet<i64>,
     commands: Vec<Command>,
     past_reports: Vec<Report>,
     ended: BTreeSet<(Text, u32)>,
@@ -88,6 +93,7 @@ impl World {
             tables: Tables::default(),
             servers: Servers::new(Script(seed)),
             started: Vec::new(),
+            replays: 0,
             weather,
             trace,
             now: Timestamp(0),
@@ -96,6 +102,8 @@ impl World {
             random,
             plans: BTreeMap::new(),
             engine: None,
+            is_loaded: seed % 4 == 1,
+            taken: BTreeSet::new(),
             commands: Vec::new(),
             past_reports: Vec::new(),
             ended: BTreeSet::new(),
@@ -151,13 +159,21 @@ impl World {
     /// A new leader, or the old one after a doubtful commit.
     fn rebuild(&mut self) -> Engine {
         let mut engine = self.tables.engine(self.capacity, self.random.u64(..));
+        if self.is_loaded {
+            engine.journal_every_tick();
+        }
         engine.set_slots(NAMES.iter().map(|name| (Text::from(*name), self.slots)).collect());
         engine
     }
 
     fn tick(&mut self, storm: bool) {
         let mut engine = self.engine.take().unwrap_or_else(|| self.rebuild());
-        let command = self.commands.first().cloned();
+        let mut command = self.commands.first().cloned();
+        // A leader flushes the journal before it reads a command's event.
+        if command.take_if(|_| engine.has_journal()).is_some() {
+            engine.flush();
+        }
+        let commands = command.iter().len();
         let accepted = command.filter(|command| self.apply(&mut engine, command));
         // Ids commit out of order, so any reports may be the ones that this tick sees.
         let mut reports: Vec<_> =
@@ -169,8 +185,7 @@ impl World {
         }
         engine.advance(self.now);
         for row in self.events.clone() {
-            let is_waiting =
-                self.tables.head(&row.eventid).is_none() && !engine.tick.taken.contains(&row.id);
+            let is_waiting = !self.taken.contains(&row.id) && !engine.tick.taken.contains(&row.id);
             if is_waiting && engine.offer(self.arrival(&row.eventid), self.now) == Offer::NoRoom {
                 break;
             }
@@ -194,9 +209,19 @@ impl World {
             );
         }
         self.tables.commit(tick, self.now);
-        self.commands.drain(..self.commands.len().min(1));
+        self.commands.drain(..commands);
+        self.taken.extend(&taken);
+        let lagging =
+            self.tables.caught_up().map(|tables| std::mem::replace(&mut self.tables, tables));
         self.check_tick(&taken, accepted, &reports, &tasks);
-        if self.random.u32(..4) == 0 {
+        if let Some(tables) = lagging {
+            self.tables = tables;
+            self.replays += 1;
+            for replayed in self.tables.unfinished_runs().0 {
+                let run = engine.run(replayed.identity.id).expect("an unfinished run");
+                assert_same(&run.describe(), &replayed.describe(), "memory and the journal differ");
+            }
+        } else if self.random.u32(..4) == 0 {
             self.compare_with_storage(&engine);
         }
         self.engine = (crash > 1).then_some(engine);

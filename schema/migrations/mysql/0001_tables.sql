@@ -144,7 +144,9 @@ CREATE TABLE IF NOT EXISTS bt_lease (
   guest     INT NOT NULL,
   epoch     BIGINT NOT NULL,
   tick      BIGINT NOT NULL,
-  renewtime BIGINT NOT NULL
+  renewtime BIGINT NOT NULL,
+  -- Random: tells this database from another that uses the same broker.
+  site      BIGINT NOT NULL
 ) ENGINE = InnoDB {exact};
 
 -- Running processes, and those that were lost.

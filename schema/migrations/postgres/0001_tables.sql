@@ -139,7 +139,9 @@ CREATE TABLE bt_lease (
   guest     integer NOT NULL,
   epoch     bigint NOT NULL,
   tick      bigint NOT NULL,
-  renewtime bigint NOT NULL
+  renewtime bigint NOT NULL,
+  -- Random: tells this database from another that uses the same broker.
+  site      bigint NOT NULL
 );
 
 -- Running processes, and those that were lost.

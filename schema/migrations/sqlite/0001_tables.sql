@@ -138,7 +138,9 @@ CREATE TABLE bt_lease (
   guest     INTEGER NOT NULL,
   epoch     INTEGER NOT NULL,
   tick      INTEGER NOT NULL,
-  renewtime INTEGER NOT NULL
+  renewtime INTEGER NOT NULL,
+  -- Random: tells this database from another that uses the same broker.
+  site      INTEGER NOT NULL
 );
 
 -- Running processes, and those that were lost.

@@ -35,8 +35,12 @@ impl File {
     async fn watch(self, params: Params) -> Result<Params, String> {
         let pace = Pace::new(self.every);
         let (mut seen, mut since) = (Vec::new(), Instant::now());
+        // Working the path out costs several times what a look at it does.
+        let only = self.path.only_match(&params)?;
         loop {
-            let found = self.look(&params)?;
+            let is_absent =
+                only.as_ref().is_some_and(|path| matches!(path.try_exists(), Ok(false)));
+            let found = if is_absent { Vec::new() } else { self.look(&params)? };
             if found != seen {
                 (seen, since) = (found, Instant::now());
             }

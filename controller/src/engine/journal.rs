@@ -1,0 +1,340 @@
+//! Under load, a tick commits what happened to a run in place of the run's state.
+//!
+//! A row of `bt_runs` costs the controller and the database many times what a report does, and a
+//! short event would need it anew for each of its steps. So a large tick only notes its inputs and
+//! what it issued. The run is saved when it ends, when anything unusual happens to it, when the load
+//! ends, or after a second. A new leader replays the entries on what was saved last.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowcall_common::task::{Report, Task};
+use rowcall_common::{Params, RunId, Text, Timestamp};
+use rowcall_store::{JournalChange, JournalRow};
+use serde::{Deserialize, Serialize};
+
+use super::Arrival;
+use crate::plan::Plan;
+use crate::run::{Identity, Request, Run};
+
+/// A tick that changes fewer runs saves them all.
+const WORTH_JOURNALLING: usize = 64;
+
+/// How far `bt_runs` may lag behind.
+const LONGEST_LAG: Duration = Duration::from_secs(1);
+
+/// After this long without a change, the load is over.
+const LULL: Duration = Duration::from_millis(50);
+
+/// Beyond these, in one tick, a run's state is the cheaper to write.
+const MOST_ENTRIES: u8 = 64;
+const MOST_VALUE_BYTES: usize = 1024;
+
+/// The order of the variants and their fields is a stored format.
+#[derive(Serialize, Deserialize)]
+enum Entry<'a> {
+    /// `bt_runs` has all that came before.
+    Saved,
+    Begun(Box<Beginning>),
+    Reported {
+        server: Cow<'a, str>,
+        report: Cow<'a, Report>,
+        logs_success: bool,
+        now: Timestamp,
+    },
+    Advanced(Timestamp),
+    Issued {
+        node: u32,
+        tasks: u32,
+    },
+}
+
+/// An event that was taken and let in at once.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Beginning {
+    pub eventid: Text,
+    pub planid: Text,
+    salt: u64,
+    start: Timestamp,
+    params: Params,
+    weight: u32,
+    priority: i32,
+    runat: Option<Timestamp>,
+    since: Option<Timestamp>,
+    is_late: bool,
+}
+
+/// How one run stands to the journal.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Account {
+    /// All that has happened to it in this tick is in the journal.
+    is_complete: bool,
+    /// Its entries in this tick.
+    entries: u8,
+    /// The first row with entries that `bt_runs` lacks.
+    first_row: Option<i64>,
+}
+
+impl Account {
+    /// Something happens to the run that the journal has no entry for.
+    pub fn demand_save(&mut self) {
+        self.is_complete = false;
+    }
+}
+
+pub(super) struct Journal {
+    pub threshold: usize,
+    /// This tick's entries.
+    entries: Vec<u8>,
+    /// The runs that lag, oldest first, and perhaps some that have been saved since.
+    arrivals: VecDeque<(Timestamp, RunId, i64)>,
+    /// The rows in the table.
+    rows: Range<i64>,
+    last_change: Timestamp,
+}
+
+impl Default for Journal {
+    fn default() -> Self {
+        Self {
+            threshold: WORTH_JOURNALLING,
+            entries: Vec::new(),
+            arrivals: VecDeque::new(),
+            rows: 0..0,
+            last_change: Timestamp::default(),
+        }
+    }
+}
+
+/// A clock may be set back.
+fn is_apart(a: Timestamp, b: Timestamp, time: Duration) -> bool {
+    (a - b).max(b - a) >= time
+}
+
+impl Journal {
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// Rows of an earlier leader, which go with the next tick.
+    pub fn inherit(&mut self, rows: Range<i64>) {
+        self.rows = rows;
+    }
+
+    fn write(&mut self, run: RunId, entry: &Entry<'_>) {
+        let entries = std::mem::take(&mut self.entries);
+        self.entries =
+            postcard::to_extend(&(run, entry), entries).expect("writing to memory cannot fail");
+    }
+
+    fn note(&mut self, run: RunId, account: &mut Account, entry: &Entry<'_>) {
+        account.is_complete &= account.entries < MOST_ENTRIES;
+        if account.is_complete {
+            account.entries += 1;
+            self.write(run, entry);
+        }
+    }
+
+    /// The account of a run that has just begun so.
+    pub fn note_beginning(
+        &mut self,
+        run: &Run,
+        (since, is_late): (Option<Timestamp>, bool),
+    ) -> Account {
+        let (Identity { id, eventid, salt, start }, request) = (&run.identity, &run.request);
+        let is_complete = run.is_flat() && request.params().bytes() <= MOST_VALUE_BYTES;
+        let mut account = Account { is_complete, ..Account::default() };
+        if is_complete {
+            let beginning = Beginning {
+                eventid: eventid.clone(),
+                planid: run.plan.id.clone(),
+                salt: *salt,
+                start: *start,
+                params: request.params().clone(),
+                weight: request.weight,
+                priority: request.priority,
+                runat: request.runat,
+                since,
+                is_late,
+            };
+            self.note(*id, &mut account, &Entry::Begun(Box::new(beginning)));
+        }
+        account
+    }
+
+    pub fn note_report(
+        &mut self,
+        account: &mut Account,
+        server: &str,
+        report: &Report,
+        logs_success: bool,
+        now: Timestamp,
+    ) {
+        account.is_complete &= report.outputs.bytes() <= MOST_VALUE_BYTES;
+        let entry = Entry::Reported {
+            server: server.into(),
+            report: Cow::Borrowed(report),
+            logs_success,
+            now,
+        };
+        self.note(report.id.node.run, account, &entry);
+    }
+
+    pub fn note_advance(&mut self, run: RunId, account: &mut Account, now: Timestamp) {
+        self.note(run, account, &Entry::Advanced(now));
+    }
+
+    pub fn note_issue(&mut self, account: &mut Account, tasks: &[Task]) {
+        for alike in tasks.chunk_by(Task::shares_work) {
+            let node = alike[0].work.node;
+            self.note(
+                node.run,
+                account,
+                &Entry::Issued { node: node.node, tasks: alike.len() as u32 },
+            );
+        }
+    }
+
+    /// Whether nothing has changed for so long that all should be saved.
+    pub fn is_lull(&mut self, changed_runs: usize, now: Timestamp) -> bool {
+        if changed_runs > 0 {
+            self.last_change = now;
+        }
+        is_apart(now, self.last_change, LULL)
+    }
+
+    /// Decides whether a run that this tick has changed can do without being saved.
+    pub fn defers(&mut self, run: &Run, account: &mut Account, now: Timestamp) -> bool {
+        if !account.is_complete || !run.can_wait() {
+            return false;
+        }
+        if account.first_row.is_none() && account.entries > 0 {
+            account.first_row = Some(self.rows.end);
+            self.arrivals.push_back((now, run.identity.id, self.rows.end));
+        }
+        account.entries = 0;
+        true
+    }
+
+    pub fn note_saved(&mut self, run: &Run, account: &mut Account) {
+        if account.entries > 0 || account.first_row.is_some() {
+            self.write(run.identity.id, &Entry::Saved);
+        }
+        *account = Account { is_complete: run.is_flat(), ..Account::default() };
+    }
+
+    /// The next run that has lagged too long or, with `all`, that lags at all.
+    pub fn next_overdue<'a>(
+        &mut self,
+        account_of: impl Fn(RunId) -> Option<&'a Account>,
+        all: bool,
+        now: Timestamp,
+    ) -> Option<RunId> {
+        loop {
+            let &(since, run, row) = self.arrivals.front()?;
+            let lags = account_of(run).is_some_and(|it| it.first_row == Some(row));
+            if lags && !all && !is_apart(now, since, LONGEST_LAG) {
+                return None;
+            }
+            self.arrivals.pop_front();
+            if lags {
+                return Some(run);
+            }
+        }
+    }
+
+    /// Call it once no run is overdue. Rows go oldest first, so no entry outlives the one that says
+    /// that it is saved.
+    pub fn finish_tick(&mut self) -> JournalChange {
+        let kept = self.arrivals.front().map_or(self.rows.end, |(.., row)| *row);
+        let old_rows = std::mem::replace(&mut self.rows.start, kept)..kept;
+        let is_needed = !self.arrivals.is_empty() && !self.entries.is_empty();
+        let new_row = is_needed.then(|| (self.rows.end, self.entries.clone()));
+        self.rows.end += i64::from(is_needed);
+        self.entries.clear();
+        JournalChange { new_row, old_rows }
+    }
+}
+
+/// What has happened to runs since they were saved.
+#[derive(Default)]
+pub(crate) struct Arrears {
+    pub rows: Range<i64>,
+    runs: BTreeMap<RunId, Vec<Entry<'static>>>,
+}
+
+impl Arrears {
+    pub fn read(rows: impl IntoIterator<Item = JournalRow>) -> Result<Self, String> {
+        let mut arrears = Self::default();
+        for (id, entries) in rows {
+            arrears.rows = if arrears.rows.is_empty() { id } else { arrears.rows.start }..id + 1;
+            let mut rest = &entries[..];
+            while !rest.is_empty() {
+                let (run, entry);
+                ((run, entry), rest) =
+                    postcard::take_from_bytes(rest).map_err(|it| it.to_string())?;
+                match entry {
+                    Entry::Saved => drop(arrears.runs.remove(&run)),
+                    entry => arrears.runs.entry(run).or_default().push(entry),
+                }
+            }
+        }
+        Ok(arrears)
+    }
+
+    /// The runs that have never been saved.
+    pub fn beginnings(&self) -> impl Iterator<Item = (RunId, &Beginning)> {
+        self.runs.keys().filter_map(|run| Some((*run, self.beginning(*run).ok()?)))
+    }
+
+    pub fn beginning(&self, run: RunId) -> Result<&Beginning, String> {
+        match self.runs.get(&run).and_then(|entries| entries.first()) {
+            Some(Entry::Begun(beginning)) => Ok(beginning),
+            _ => Err("the beginning of an event is missing".to_owned()),
+        }
+    }
+
+    /// One of [`Self::beginnings`], as it is now.
+    pub fn unsaved_run(&mut self, id: RunId, plan: Arc<Plan>) -> Result<Run, String> {
+        let it = self.beginning(id)?;
+        let request = Request::new(it.params.clone(), it.weight, it.priority, it.runat);
+        let arrival = Arrival {
+            id: 0,
+            eventid: it.eventid.clone(),
+            nodemapid: Text::default(),
+            since: it.since,
+            is_late: it.is_late,
+            verdict: Ok((plan, request)),
+        };
+        let mut run = arrival.begin(id, it.salt, it.start);
+        run.admit(it.start);
+        self.replay(run)
+    }
+
+    /// Brings a run that was loaded up to date.
+    pub fn catch_up(&mut self, mut run: Run) -> Result<Run, String> {
+        if !self.runs.contains_key(&run.identity.id) {
+            return Ok(run);
+        }
+        // Before any timer, so it only rebuilds what is not stored.
+        run.advance(Timestamp(i64::MIN));
+        self.replay(run)
+    }
+
+    fn replay(&mut self, mut run: Run) -> Result<Run, String> {
+        for entry in self.runs.remove(&run.identity.id).unwrap_or_default() {
+            match entry {
+                Entry::Saved | Entry::Begun(_) => {}
+                Entry::Reported { server, report, logs_success, now } => {
+                    run.report(&server, report.into_owned(), logs_success, now)
+                }
+                Entry::Advanced(now) => run.advance(now),
+                Entry::Issued { node, tasks } => run.issue_again(node, tasks)?,
+            }
+        }
+        run.forget_queues();
+        Ok(run)
+    }
+}
