@@ -15,18 +15,19 @@ const WATCHED: Duration = Duration::from_secs(15);
 const SETTLING: Duration = Duration::from_secs(35);
 
 /// Has every schedule fire once within `spread` seconds, and returns how late the last event began.
-fn fire(bench: &Bench, schedules: usize, spread: u64) -> f64 {
+/// The zone is twelve hours from UTC.
+fn fire(bench: &Bench, schedules: usize, spread: u64, zone: &str) -> f64 {
     let first = now() as u64 + 12;
     let earlier = bench.count("bt_events WHERE eventid LIKE 's%@%'");
     bench.sql("BEGIN");
     for (place, at) in (first..first + spread).enumerate() {
-        let cron = format!("{} {} {} * * *", at % 60, at / 60 % 60, at / 3600 % 24);
+        let cron = format!("{} {} {} * * *", at % 60, at / 60 % 60, (at / 3600 + 12) % 24);
         let number = format!(
             "CAST(SUBSTR(scheduleid, 2) AS {})",
             bench.kind.pick("INTEGER", "integer", "SIGNED")
         );
         bench.sql(&format!(
-            "UPDATE bt_schedules SET cron = '{cron}' WHERE {number} % {spread} = {place}"
+            "UPDATE bt_schedules SET cron = '{cron}', timezone = '{zone}' WHERE {number} % {spread} = {place}"
         ));
     }
     bench.sql("COMMIT");
@@ -83,13 +84,13 @@ pub fn night(rig: &Rig, results: &mut Results) {
     let figure = Figure::new("CPU of all at rest, with 10,000 schedules and waits", "% of a core");
     results.add(figure, rig.kind, shares.iter().sum());
 
-    bench.sql("UPDATE bt_schedules SET timezone = 'UTC'");
+    // The two zones are a day apart, since a business date runs only once.
     let figure = Figure::new("Latest start of 10,000 firings in 20 seconds", "s");
-    results.add(figure, rig.kind, fire(&bench, count, 20));
+    results.add(figure, rig.kind, fire(&bench, count, 20, "Etc/GMT+12"));
     let figure = Figure::new("Controller's memory until then", "MB");
     results.add(figure, rig.kind, usage::peak_megabytes(controller.pid()));
     let figure = Figure::new("Latest start of 10,000 firings in one instant", "s");
-    results.add(figure, rig.kind, fire(&bench, count, 1));
+    results.add(figure, rig.kind, fire(&bench, count, 1, "Etc/GMT-12"));
     let figure = Figure::new("Controller's memory with 20,000 events running", "MB");
     results.add(figure, rig.kind, usage::peak_megabytes(controller.pid()));
 }

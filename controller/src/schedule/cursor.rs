@@ -24,6 +24,7 @@ const LOOK_BACK: Duration = Duration::from_secs(62 * 86_400);
 const MISSED: &str = "no controller was running";
 const OVERLAPPED: &str = "the firing before had not ended";
 const EDITED: &str = "the schedule or its calendar was edited after its time";
+const REPEATED: &str = "its business date had run, before its time was edited";
 const MOVED: &str = "it had fired on another day, before the calendar was edited";
 
 /// A row of `bt_cursors`. A purge reads its `last`.
@@ -151,6 +152,11 @@ impl Cursor {
                     .is_some_and(|(day, last)| day < firing.day && firing.day <= last) =>
                 {
                     Some(MOVED)
+                }
+                _ if self.days.is_some_and(|(day, _)| firing.day <= day)
+                    && schedule.timetable.is_first_of_its_day(firing) =>
+                {
+                    Some(REPEATED)
                 }
                 Misfire::Latest if is_superseded => Some(MISSED),
                 Misfire::Skip if is_late => Some(MISSED),

@@ -207,3 +207,19 @@ fn an_edit_neither_repeats_a_moved_firing_nor_hides_a_lost_day() {
         (vec!["05-01".into(), "05-03".into()], vec!["05-02T09:00".into()])
     );
 }
+
+#[test]
+fn a_later_time_does_not_run_a_day_twice() {
+    let before = schedule("0 22 * * *", "", "", &[]).unwrap();
+    let moves =
+        [("0 23 * * *", "", "05-01T23:00"), ("0 22 * * *", "Atlantic/Cape_Verde", "05-01T23:00")];
+    for (cron, zone, repeat) in moves {
+        let after = schedule(cron, zone, "", &[]).unwrap();
+        let (fired, dropped) =
+            edited(&before, "2027-05-01T22:30:00Z", &after, "2027-05-03T00:00:00Z");
+        assert_eq!((fired, dropped), (vec!["05-01".into(), "05-02".into()], vec![repeat.into()]));
+    }
+    let twice = schedule("0 22,23 * * *", "", "", &[]).unwrap();
+    let (fired, dropped) = edited(&before, "2027-05-01T22:30:00Z", &twice, "2027-05-02T00:00:00Z");
+    assert_eq!((fired.len(), dropped.len()), (2, 0), "a time that is added runs");
+}

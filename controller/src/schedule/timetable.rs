@@ -135,9 +135,17 @@ impl Timetable {
     /// The first firing of each day, from after this time.
     pub fn firsts_of_days(&self, after: Timestamp) -> impl Iterator<Item = Firing> {
         std::iter::successors(self.first_after(after), |last| {
-            let midnight = self.zone.instant(last.day.succ_opt()?.and_time(NaiveTime::MIN));
-            self.first_after(Timestamp(midnight.0 - 1).max(last.instant))
+            self.first_after(self.eve_of(last.day.succ_opt()?).max(last.instant))
         })
+    }
+
+    pub fn is_first_of_its_day(&self, firing: Firing) -> bool {
+        self.first_after(self.eve_of(firing.day)) == Some(firing)
+    }
+
+    /// The last moment before the day.
+    fn eve_of(&self, day: NaiveDate) -> Timestamp {
+        Timestamp(self.zone.instant(day.and_time(NaiveTime::MIN)).0 - 1)
     }
 
     /// The first of the cron line's times of day that is not before this second of the day.
