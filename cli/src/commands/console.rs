@@ -1,5 +1,6 @@
 //! `rowcall console`, and the ports of the other servers.
 
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,10 +60,21 @@ fn listen(
 ) -> Result<(String, Option<String>)> {
     let console =
         Console::bind(address, &project.settings.console).map_err(|cause| anyhow!(cause))?;
-    let reached = (console.url(), console.made_token().map(str::to_owned));
+    let mut reached = (console.url(), console.made_token().map(str::to_owned));
+    if reached.1.take_if(|_| is_stdout_a_journal()).is_some() {
+        tracing::warn!(
+            "nobody can log in, as a token would be printed into the journal; set console.token"
+        );
+    }
     console.start(project.database.clone(), service).context("cannot start the console")?;
     tracing::info!(url = reached.0, "listening");
     Ok(reached)
+}
+
+/// systemd names the device and inode of the stream that it logs.
+fn is_stdout_a_journal() -> bool {
+    let stdout = std::fs::metadata("/dev/stdout").map(|it| format!("{}:{}", it.dev(), it.ino()));
+    stdout.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
 }
 
 /// Tells the database's errors from refusals.

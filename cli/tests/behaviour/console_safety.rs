@@ -271,3 +271,14 @@ fn the_scripts_types_are_those_of_the_api(p: &Project) {
         );
     }
 }
+
+#[test]
+fn no_token_is_printed_into_the_journal() {
+    let p = Project::new(env!("CARGO_BIN_EXE_rowcall"), rowcall_testkit::Kind::Sqlite);
+    let as_service =
+        r#"JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/1) exec "$0" console --listen 127.0.0.1:0"#;
+    let console = p.spawn(&mut p.program("sh", &["-c", as_service, env!("CARGO_BIN_EXE_rowcall")]));
+    console.wait_for_log("set console.token");
+    rowcall_testkit::wait_until("the address", || console.stdout().contains("The console is at"));
+    assert!(!console.stdout().contains("token="));
+}
