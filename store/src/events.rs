@@ -227,7 +227,8 @@ impl Store {
     }
 
     pub(crate) async fn take_events(&mut self, ids: &[i64]) -> Result<()> {
-        let set = format!("rectime = {}, lane = NULL", self.dialect.now());
+        // Without its `due`, the row does not grow, for which MySQL would rearrange its page each time.
+        let set = format!("rectime = {}, lane = NULL, due = NULL", self.dialect.now());
         if self.update_events(&set, &[], ids).await? < ids.len() as u64 {
             return Err(Error::Conflict("an event was deleted while the controller was taking it"));
         }

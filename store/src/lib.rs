@@ -64,6 +64,6 @@ pub use source::chunk;
 pub use sql::Store;
 pub use submit::{Connection, NewEvent, SubmitError};
 pub use threads::Threads;
-pub use tick::Tick;
+pub use tick::{PackedTick, Tick};
 pub use transport::{Answer, Answers, Call, Line, Transport, usual_patience};
 pub use wake::{Topic, Waiter};

@@ -61,15 +61,14 @@ fn names(server: &Server) -> Vec<&str> {
 }
 
 pub(crate) struct ReadyRow {
-    place: i64,
+    priority: i32,
     name: Text,
     /// The lowest and the highest.
     runs: (Option<RunId>, Option<RunId>),
     payload: Vec<u8>,
 }
 
-/// Makes rows of tasks, numbered on from `serial`.
-pub(crate) fn pack(tasks: Vec<Task>, most: Option<usize>, serial: &mut i64) -> Vec<ReadyRow> {
+pub(crate) fn pack(tasks: Vec<Task>, most: Option<usize>) -> Vec<ReadyRow> {
     let mut queues = BTreeMap::<(Text, i32), Vec<Task>>::new();
     for task in tasks {
         queues.entry((task.work.name.clone(), task.work.priority)).or_default().push(task);
@@ -78,11 +77,10 @@ pub(crate) fn pack(tasks: Vec<Task>, most: Option<usize>, serial: &mut i64) -> V
     for ((name, priority), queue) in &queues {
         for tasks in packing::rows(queue, most.unwrap_or(ROW_TASKS).clamp(1, ROW_TASKS), task_bytes)
         {
-            *serial += 1;
             let runs = tasks.iter().map(|task| task.work.node.run);
             let runs = (runs.clone().min(), runs.max());
             rows.push(ReadyRow {
-                place: place(*priority, *serial),
+                priority: *priority,
                 name: name.clone(),
                 runs,
                 payload: pack_tasks(tasks),
@@ -216,11 +214,15 @@ impl Store {
         Ok(self.number(&sql, &[]).await?.unwrap_or(0))
     }
 
-    pub(crate) async fn add_tasks(&mut self, rows: &[ReadyRow]) -> Result<()> {
-        let rows: Vec<_> = rows
-            .iter()
-            .map(|row| args![row.place, &row.name, row.runs.0, row.runs.1, &row.payload])
+    /// Numbers the rows on from `serial`.
+    pub(crate) async fn add_tasks(&mut self, rows: &[ReadyRow], serial: &mut i64) -> Result<()> {
+        let rows: Vec<_> = (*serial + 1..)
+            .zip(rows)
+            .map(|(serial, row)| {
+                args![place(row.priority, serial), &row.name, row.runs.0, row.runs.1, &row.payload]
+            })
             .collect();
+        *serial += rows.len() as i64;
         self.write_rows(&TABLE, Existing::Never, &rows).await
     }
 

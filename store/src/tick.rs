@@ -57,12 +57,26 @@ impl Tick {
     }
 }
 
+/// A tick whose rows are made, so that no connection has to wait for that.
+pub struct PackedTick {
+    tick: Tick,
+    ready: Vec<ready::ReadyRow>,
+    ended: Vec<Vec<u8>>,
+}
+
+impl From<Tick> for PackedTick {
+    fn from(mut tick: Tick) -> Self {
+        let ended = if tick.publishes { outcomes::rows_of(&tick.parts) } else { Vec::new() };
+        tick.journal = std::mem::take(&mut tick.journal).packed();
+        let ready = ready::pack(std::mem::take(&mut tick.tasks), tick.row_tasks);
+        Self { tick, ready, ended }
+    }
+}
+
 impl Store {
     /// Commits the tick. After an error the term is void, since nobody knows whether it committed.
-    pub async fn apply_tick(&mut self, term: &mut Term, tick: Tick) -> Result<()> {
-        let ended = if tick.publishes { outcomes::rows_of(&tick.parts) } else { Vec::new() };
-        let journal = tick.journal.packed();
-        let ready = ready::pack(tick.tasks, tick.row_tasks, &mut term.task_serial);
+    pub async fn apply_tick(&mut self, term: &mut Term, packed: &PackedTick) -> Result<()> {
+        let PackedTick { tick, ready, ended } = packed;
         let mut tx = self.begin().await?;
         tx.renew_lease(term).await?;
         let mut topics = Vec::new();
@@ -77,14 +91,14 @@ impl Store {
             tx.drop_scopes(*run, prefix).await?;
         }
         tx.write_parts(&tick.parts).await?;
-        tx.write_journal(&journal).await?;
+        tx.write_journal(&tick.journal).await?;
         tx.release_parts(&tick.released).await?;
         tx.write_signals(&tick.signals).await?;
         if tick.is_urgent || !tick.withdrawals.is_empty() {
             topics.push(Topic::Tasks);
         }
-        tx.add_tasks(&ready).await?;
-        tx.add_outcomes(&ended).await?;
+        tx.add_tasks(ready, &mut term.task_serial).await?;
+        tx.add_outcomes(ended).await?;
         if !tick.withdrawals.is_empty() {
             let now = tx.database.clock().now();
             let report = |task| Report::new(task, Outcome::Withdrawn, Effect::None, now..now);

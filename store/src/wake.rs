@@ -100,14 +100,16 @@ impl Waiter {
         self.last_work = Instant::now();
     }
 
-    /// Returns when it is time to poll again. It is safe to cancel.
-    pub async fn wait(&mut self) {
+    /// Returns when it is time to poll again, and tells whether it was woken. It is safe to cancel.
+    pub async fn wait(&mut self) -> bool {
         let idle = self.last_work.elapsed();
         let longest = if idle > REST { self.longest.max(RESTING_POLL) } else { self.longest };
         let pause = (idle / 8).clamp(SHORTEST_POLL, longest);
-        if tokio::time::timeout(pause, self.woken.changed()).await.is_ok() {
+        let is_woken = tokio::time::timeout(pause, self.woken.changed()).await.is_ok();
+        if is_woken {
             self.found_work();
         }
+        is_woken
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use rowcall_common::exchange::{Exchange, Granted, Revoked, Server};
 use rowcall_common::task::Task;
 use rowcall_store::{Error, Line, Result, Transport, Waiter, new_server_id};
@@ -31,6 +32,10 @@ const FULL_REST: Duration = Duration::from_millis(200);
 const WORTH_GATHERING: usize = 32;
 const GATHERING_GAP: Duration = Duration::from_millis(1);
 const LONGEST_GATHERING: Duration = Duration::from_millis(10);
+
+/// After a task that took this long, a moment's wait costs little, and those that began with it
+/// can share its exchange.
+const UNHURRIED: Duration = Duration::from_millis(50);
 
 /// How long a server that is to end still waits for the answer to its joining.
 const LAST_JOIN: Duration = Duration::from_secs(2);
@@ -139,6 +144,8 @@ impl Loop {
         let server = &membership.server;
         let mut fruitless = Backoff::up_to(LONGEST_REST);
         let mut rest = Duration::ZERO;
+        // The last wake-up brought tasks, so the next is believed without a look.
+        let mut trusts_wakeups = false;
         loop {
             self.gather(term).await;
             if membership.revoked.is_cancelled() {
@@ -147,30 +154,34 @@ impl Loop {
             let draining = self.drain.is_cancelled();
             let free = server.capacity.saturating_sub(self.load);
             term.next.free = (!draining).then_some(free);
+            let mut is_woken = false;
             if term.next.reports.is_empty() {
                 if draining && self.running == 0 {
                     return Ok(Ok(()));
                 }
-                if !self.wait_to_poll(term, if free == 0 { FULL_REST } else { rest }).await {
-                    continue;
-                }
-                let ready = self.line.has_tasks_for(server, free);
-                match self.drain.run_until_cancelled(ready).await {
-                    Some(Ok(true)) => {}
-                    Some(Err(error)) => {
-                        self.outage.failed(&error);
-                        rest = fruitless.pause();
-                        continue;
-                    }
-                    Some(Ok(false)) | None => {
-                        self.outage.succeeded();
-                        fruitless.reset();
-                        rest = Duration::ZERO;
-                        continue;
+                let pause = if free == 0 { FULL_REST } else { rest };
+                let Some(woken) = self.wait_to_poll(term, pause).await else { continue };
+                is_woken = woken;
+                if !(is_woken && std::mem::take(&mut trusts_wakeups)) {
+                    let ready = self.line.has_tasks_for(server, free);
+                    match self.drain.run_until_cancelled(ready).await {
+                        Some(Ok(true)) => {}
+                        Some(Err(error)) => {
+                            self.outage.failed(&error);
+                            rest = fruitless.pause();
+                            continue;
+                        }
+                        Some(Ok(false)) | None => {
+                            self.outage.succeeded();
+                            fruitless.reset();
+                            rest = Duration::ZERO;
+                            continue;
+                        }
                     }
                 }
             }
             let Ok(granted) = self.exchange(term).await? else { return Ok(Err(Revoked)) };
+            trusts_wakeups |= is_woken && !granted.tasks.is_empty();
             rest = if granted.blocked {
                 BLOCKED_REST
             } else if granted.tasks.is_empty() && term.next.reports.is_empty() {
@@ -184,32 +195,41 @@ impl Loop {
         }
     }
 
-    /// Returns true when it is time to look for tasks, and false if something else happened first.
-    async fn wait_to_poll(&mut self, term: &mut Term, rest: Duration) -> bool {
-        let pause =
-            async { if rest.is_zero() { self.waiter.wait().await } else { sleep(rest).await } };
+    /// Returns when it is time to look for tasks, with whether a wake-up says so; or `None` if
+    /// something else happened first.
+    async fn wait_to_poll(&mut self, term: &mut Term, rest: Duration) -> Option<bool> {
+        let pause = async {
+            if rest.is_zero() {
+                self.waiter.wait().await
+            } else {
+                sleep(rest).map(|()| false).await
+            }
+        };
         let finished = tokio::select! {
             biased;
             Some(finished) = self.finished.recv() => finished,
-            () = term.membership.revoked.cancelled() => return false,
-            () = self.drain.cancelled(), if term.next.free.is_some() => return false,
-            () = pause, if term.next.free.is_some() => return true,
+            () = term.membership.revoked.cancelled() => return None,
+            () = self.drain.cancelled(), if term.next.free.is_some() => return None,
+            is_woken = pause, if term.next.free.is_some() => return Some(is_woken),
         };
         self.take_in(term, finished);
-        false
+        None
     }
 
     /// Puts the reports that are there into the next exchange.
     async fn gather(&mut self, term: &mut Term) {
+        let start = Instant::now();
         loop {
             while let Ok(finished) = self.finished.try_recv() {
                 self.take_in(term, finished);
             }
             let (granted, _, running) = term.fresh;
-            if term.next.reports.is_empty()
-                || running < WORTH_GATHERING
-                || granted.elapsed() > LONGEST_GATHERING
-            {
+            let Some(first) = term.next.reports.first() else { return };
+            let are_many = running >= WORTH_GATHERING && granted.elapsed() < LONGEST_GATHERING;
+            let is_unhurried = self.running > 0
+                && first.end - first.start >= UNHURRIED
+                && start.elapsed() < GATHERING_GAP * 2;
+            if !are_many && !is_unhurried {
                 return;
             }
             let Ok(Some(finished)) = timeout(GATHERING_GAP, self.finished.recv()).await else {

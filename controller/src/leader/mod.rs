@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use rowcall_common::Text;
 use rowcall_common::exchange::{Role, Server};
-use rowcall_store::{Database, Error, Relaying, Result, Topic, new_server_id};
+use rowcall_store::{Database, Error, Relaying, Result, Threads, Topic, new_server_id};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -63,8 +63,7 @@ pub async fn serve(
         weightless: Default::default(),
         is_relayed: false,
     };
-    let mut store = database.store();
-    store.join(&server).await?;
+    database.store().join(&server).await?;
     let mut duties = JoinSet::new();
     let relaying = options.relaying.clone().unwrap_or_default();
     let relayed = match &options.relaying {
@@ -75,14 +74,41 @@ pub async fn serve(
     if let Some(retention) = options.retention.filter(|_| !options.guest) {
         duties.spawn(retention::enforce(database.clone(), retention, options.alerts_map.is_some()));
     }
-    let mut election = Election::new(server.id.clone(), options.guest);
+    // A thread of its own keeps the runs in one heap and one core's cache.
+    let thread = Threads::start("rowcall-leader", Some(1), 0);
+    let leading =
+        keep_standing(database.clone(), server.id.clone(), options, relaying.clone(), shutdown);
+    if let Err(error) = thread.handle.spawn(leading).await {
+        std::panic::resume_unwind(error.into_panic());
+    }
+    relaying.set_leader(None);
+    duties.shutdown().await;
+    let mut store = database.store().with_patience(database.lease().min(Duration::from_secs(2)));
+    // Should the database be away, the lease and the row expire by themselves.
+    if store.release_lease(&server.id).await.is_ok() {
+        store.write_tally().await;
+        let _ = store.leave(&server.id).await;
+    }
+    Ok(())
+}
+
+/// Leads whenever the lease can be had.
+async fn keep_standing(
+    database: Database,
+    id: Text,
+    options: Options,
+    relaying: Relaying,
+    shutdown: CancellationToken,
+) {
+    let mut store = database.store();
+    let mut election = Election::new(id.clone(), options.guest);
     let mut waiter = database.waiter(Topic::Inputs);
     let mut trouble = Trouble::default();
     while !shutdown.is_cancelled() {
         let attempt = async {
             let stood = shutdown.run_until_cancelled(election.stand(&mut store)).await;
             let leads = matches!(stood, Some(Ok(Some(_)))) && !options.guest;
-            relaying.set_leader(leads.then_some(&server.id));
+            relaying.set_leader(leads.then_some(&id));
             let Some(term) = stood.transpose()?.flatten() else { return Ok(()) };
             let mut leader =
                 Leader::rebuild(&mut store, term, &options, trouble.is_recent()).await?;
@@ -100,15 +126,6 @@ pub async fn serve(
             }
         }
     }
-    relaying.set_leader(None);
-    duties.shutdown().await;
-    let mut store = store.with_patience(database.lease().min(Duration::from_secs(2)));
-    // Should the database be away, the lease and the row expire by themselves.
-    if store.release_lease(&server.id).await.is_ok() {
-        store.write_tally().await;
-        let _ = store.leave(&server.id).await;
-    }
-    Ok(())
 }
 
 /// A spell of errors, told at its start, now and then, and at its end.

@@ -23,7 +23,7 @@ use crate::run::{Order, Run, Stored};
 const WORTH_OVERLAPPING: usize = 256;
 
 /// How long overlapping ticks may keep the queues from being read from their start.
-const LONGEST_OVERLAP: Duration = Duration::from_millis(200);
+const LONGEST_OVERLAP: Duration = Duration::from_millis(400);
 
 /// After a small tick whose tasks only joined a backlog, reports are left to gather this long.
 const GATHERING: Duration = Duration::from_millis(5);

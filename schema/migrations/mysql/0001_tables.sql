@@ -20,7 +20,7 @@ CREATE TABLE IF NOT EXISTS bt_events (
   since       BIGINT,
   -- Internal: the queue in which the event waits, until when, and its place there.
   lane        VARCHAR(201) DEFAULT '',
-  due         BIGINT NOT NULL DEFAULT 0,
+  due         BIGINT DEFAULT 0,
   sortkey     BIGINT AS (-COALESCE(priority, 0)) STORED,
   KEY bt_events_waiting (lane, due, sortkey, id)
 ) ENGINE = InnoDB {exact};

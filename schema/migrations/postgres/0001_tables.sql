@@ -18,7 +18,7 @@ CREATE TABLE bt_events (
   since       bigint,
   -- Internal: the queue in which the event waits, until when, and its place there.
   lane        varchar(201) COLLATE "C" DEFAULT '',
-  due         bigint NOT NULL DEFAULT 0,
+  due         bigint DEFAULT 0,
   sortkey     bigint GENERATED ALWAYS AS (-COALESCE(priority, 0)::bigint) STORED
 );
 CREATE INDEX bt_events_waiting ON bt_events (lane, due, sortkey, id) WHERE lane IS NOT NULL;

@@ -17,7 +17,7 @@ CREATE TABLE bt_events (
   since       INTEGER,
   -- Internal: the queue in which the event waits, until when, and its place there.
   lane        TEXT DEFAULT '',
-  due         INTEGER NOT NULL DEFAULT 0,
+  due         INTEGER DEFAULT 0,
   sortkey     INTEGER GENERATED ALWAYS AS (-CAST(COALESCE(priority, 0) AS INTEGER))
 );
 CREATE INDEX bt_events_waiting ON bt_events (lane, due, sortkey, id) WHERE lane IS NOT NULL;
