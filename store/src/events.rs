@@ -210,6 +210,15 @@ impl Store {
         Ok(maps)
     }
 
+    /// A condition: the row of `bt_events` was inserted anew after a run of its id that ended at
+    /// `end`. A run can end before the tick that took its row has committed, but not by a lease.
+    pub(crate) fn is_successor(&self, end: &str) -> String {
+        let (taken, lease) = (self.dialect.micros_of("rectime"), self.database.lease().as_micros());
+        format!(
+            "{end} IS NOT NULL AND (lane IS NOT NULL OR COALESCE({taken}, 0) > {end} + {lease})"
+        )
+    }
+
     /// The event of this id, taken or not.
     pub async fn event(&mut self, eventid: &str) -> Result<Option<EventRow>> {
         let sql = format!("{} WHERE eventid = ?", select(self.dialect));

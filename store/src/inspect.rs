@@ -133,10 +133,14 @@ impl Store {
         .await
     }
 
-    /// The event's status, once a controller has taken it.
+    /// The event's status, once `bt_runs` has it.
     pub async fn event_status(&mut self, eventid: &str) -> Result<Option<EventStatus>> {
-        let sql = "SELECT status FROM bt_runs WHERE eventid = ? AND part + 0 = 0";
-        let status = self.read(sql, &args![eventid], |row| row.text(0)).await?.pop();
+        let sql = format!(
+            "SELECT CASE WHEN NOT EXISTS (SELECT 1 FROM bt_events e WHERE e.eventid = r.eventid AND {}) \
+             THEN status END FROM bt_runs r WHERE eventid = ? AND part + 0 = 0 ORDER BY runid + 0",
+            self.is_successor("r.endtime")
+        );
+        let status = self.read(&sql, &args![eventid], |row| row.text(0)).await?.pop();
         Ok(status.and_then(|word| EventStatus::parse(&word)))
     }
 

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use crate::packing::{pack_bytes, unpack_bytes};
 use crate::sql::{Existing, Table, args};
-use crate::{Result, Store};
+use crate::{Format, Result, Store};
 
-const TABLE: Table<2> = Table { name: "bt_journal", columns: ["id", "payload"], keys: 1 };
+const TABLE: Table<3> = Table { name: "bt_journal", columns: ["id", "format", "payload"], keys: 1 };
 
 /// An id, and the entries.
 pub type JournalRow = (i64, Vec<u8>);
@@ -33,8 +33,9 @@ impl JournalChange {
 impl Store {
     /// All rows, oldest first.
     pub async fn journal(&mut self) -> Result<Vec<JournalRow>> {
-        let sql = "SELECT id, payload FROM bt_journal ORDER BY id";
+        let sql = "SELECT id, payload, format FROM bt_journal ORDER BY id";
         self.read(sql, &[], |row| {
+            Format::JOURNAL.check(row.int(2)?)?;
             Ok((row.int(0)?, unpack_bytes(TABLE.name, row.bytes(1)?)?.into_owned()))
         })
         .await
@@ -42,7 +43,12 @@ impl Store {
 
     pub(crate) async fn write_journal(&mut self, packed: &JournalChange) -> Result<()> {
         if let Some((id, payload)) = &packed.new_row {
-            self.write_rows(&TABLE, Existing::Never, &[args![*id, payload]]).await?;
+            self.write_rows(
+                &TABLE,
+                Existing::Never,
+                &[args![*id, Format::JOURNAL.version, payload]],
+            )
+            .await?;
         }
         self.delete_rows(TABLE.name, "id", &packed.old_rows.clone().collect::<Vec<_>>()).await
     }

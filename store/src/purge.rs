@@ -166,9 +166,9 @@ impl Store {
             tx.note_purged_firings(&eventids).await?;
             eventids.resize(EVENTS_PER_BATCH, &first.eventid);
             // A row that was deleted and inserted again belongs to a later run of that id.
-            for (table, done) in
-                [("bt_events", "lane IS NULL"), ("bt_commands", "result IS NOT NULL")]
-            {
+            let last_end = heads.iter().filter_map(|head| head.end).max().unwrap_or_default();
+            let is_old = format!("NOT ({})", tx.is_successor(&last_end.0.to_string()));
+            for (table, done) in [("bt_events", &*is_old), ("bt_commands", "result IS NOT NULL")] {
                 let sql = format!(
                     "SELECT id FROM {table} t WHERE eventid IN (?) AND {done} AND \
  (SELECT COUNT(*) FROM bt_runs r WHERE r.eventid = t.eventid AND r.part + 0 = 0) = 0"

@@ -59,7 +59,7 @@ impl Keep {
     }
 }
 
-/// What `bt_eventsrunlog` shows of an event.
+/// What `bt_eventsrunlog` shows of an event. In `bt_outcomes`, its fields' order is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub nodemapid: Text,

@@ -119,10 +119,11 @@ impl Connection {
         let (reader, writer) = tokio::io::split(stream);
         let (sender, outgoing) = mpsc::channel(QUEUED_FRAMES);
         let (arrived, incoming) = mpsc::channel(QUEUED_FRAMES);
+        let nudges = sender.downgrade();
         tokio::spawn(async move {
             // A failed write leaves the reader to deliver the broker's last words.
             let reading = async {
-                let Err(error) = read(reader, &arrived, beat).await;
+                let Err(error) = read(reader, &arrived, nudges, beat).await;
                 let _ = arrived.send(Err(error)).await;
             };
             let both = async { tokio::join!(reading, write(writer, outgoing, beat / 4)) };
@@ -161,6 +162,7 @@ impl Connection {
 async fn read(
     mut reader: impl AsyncRead + Unpin,
     arrived: &mpsc::Sender<io::Result<Frame>>,
+    nudges: mpsc::WeakSender<Vec<u8>>,
     beat: Duration,
 ) -> io::Result<Infallible> {
     let mut decoder = Decoder::new(limits::BROKER_MESSAGE_BYTES);
@@ -171,6 +173,11 @@ async fn read(
             return Err(io::Error::other("the other end has closed it"));
         }
         let is_beat = bytes == b"\n" && asked.elapsed() > beat / 4;
+        // By default ActiveMQ holds a packet back until its last is acknowledged, which this host
+        // puts off for 40 ms unless it has something to send.
+        if let Some(sender) = nudges.upgrade().filter(|_| !is_beat) {
+            let _ = sender.try_send(b"\n".into());
+        }
         let overdue = if is_beat { decoder.note_idle() } else { None };
         for frame in overdue.into_iter().chain(decoder.feed(&bytes)) {
             let _ = arrived.send(Ok(frame)).await;

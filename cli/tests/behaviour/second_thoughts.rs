@@ -6,6 +6,7 @@ on_every_database!(
     an_earlier_runat_is_heeded,
     a_resumed_event_keeps_its_turn,
     purge_spares_an_id_that_was_inserted_again,
+    a_wait_is_for_the_id_that_was_inserted_again,
 );
 on_databases!([sqlite]:
     a_refreshed_step_waits_for_its_new_parent,
@@ -149,6 +150,19 @@ fn purge_spares_an_id_that_was_inserted_again(p: &Project) {
     p.rowcall(&["purge", "--older-than", "0s"]).ok();
     assert_eq!(p.event("e", "status"), "RUNNING");
     assert_eq!(p.count("bt_events"), 1);
+}
+
+fn a_wait_is_for_the_id_that_was_inserted_again(p: &Project) {
+    p.map("m").step("a", "WORK");
+    p.fail("e/a");
+    p.rowcall(&["run", "m", "--event-id", "e"]).exits(1);
+    p.mend("e/a");
+    p.sql("DELETE FROM bt_events");
+    let waiting = p.start(&["submit", "m", "--event-id", "e", "--wait"]);
+    p.wait_for("SELECT COUNT(*) FROM bt_events", "1");
+    p.serve();
+    waiting.wait().ok();
+    assert_eq!(p.starts(), ["e/a", "e/a"]);
 }
 
 /// Together they are over MariaDB's packet limit, and they reach the controller in one tick.

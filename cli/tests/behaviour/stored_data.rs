@@ -20,7 +20,7 @@ on_every_database!(
 
 const ROWCALL: &str = env!("CARGO_BIN_EXE_rowcall");
 
-/// Enough events in one tick for their heads to go to `bt_journal`.
+/// Enough events in one tick for them to go to `bt_journal`.
 const CROWD: usize = 70;
 
 /// Too long for its event's head.

@@ -72,7 +72,13 @@ fn an_event_that_only_the_journal_has_is_shown_and_goes_on(p: &Project) {
     assert_mentions(&p.rowcall(&["status", "e7"]).ok(), &["RUNNING", "no task server serves"]);
 
     p.sql(drop);
-    p.serve();
+    let planid = p.text("SELECT planid FROM bt_plans");
+    p.sql("UPDATE bt_plans SET planid = 'mislaid'");
+    let rows = p.count("bt_journal");
+    let [successor, _] = p.serve();
+    successor.wait_for_log("bt_plans cannot be read");
+    assert_eq!((p.count("bt_journal"), p.count("bt_eventsrunlog")), (rows, 0));
+    p.sql(&format!("UPDATE bt_plans SET planid = '{planid}'"));
     p.wait_for_completed(300);
     assert_eq!(p.count("bt_tasksrunlog"), 300);
 }

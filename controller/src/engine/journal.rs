@@ -33,7 +33,7 @@ const LULL: Duration = Duration::from_millis(50);
 const MOST_ENTRIES: u8 = 64;
 const MOST_VALUE_BYTES: usize = 1024;
 
-/// The order of the variants and their fields is a stored format.
+/// A stored format, with the rules by which a run answers to it: see docs/stored-data.md.
 #[derive(Serialize, Deserialize)]
 enum Entry<'a> {
     /// `bt_runs` has all that came before.
@@ -284,6 +284,10 @@ impl Arrears {
         Ok(arrears)
     }
 
+    pub fn has(&self, run: RunId) -> bool {
+        self.runs.contains_key(&run)
+    }
+
     /// The runs that have never been saved.
     pub fn beginnings(&self) -> impl Iterator<Item = (RunId, &Beginning)> {
         self.runs.keys().filter_map(|run| Some((*run, self.beginning(*run).ok()?)))
@@ -315,7 +319,7 @@ impl Arrears {
 
     /// Brings a run that was loaded up to date.
     pub fn catch_up(&mut self, mut run: Run) -> Result<Run, String> {
-        if !self.runs.contains_key(&run.identity.id) {
+        if !self.has(run.identity.id) {
             return Ok(run);
         }
         // Before any timer, so it only rebuilds what is not stored.

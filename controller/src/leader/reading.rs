@@ -26,7 +26,9 @@ pub(crate) fn unknown_event(eventid: &str) -> String {
 pub(crate) async fn find(store: &mut Store, eventid: &str) -> Result<Option<Found>> {
     // In this order, an event that is taken in between is still found.
     let row = store.event(eventid).await?;
-    let mut arrears = arrears(store).await?;
+    let is_taken = row.as_ref().is_some_and(|row| !row.waiting);
+    let may_be_unsaved = is_taken && store.event_status(eventid).await?.is_none();
+    let mut arrears = if may_be_unsaved { arrears(store).await? } else { Arrears::default() };
     let head = store.head(eventid).await?;
     let unsaved =
         arrears.beginnings().filter(|(_, it)| it.eventid == eventid).map(|(run, _)| run).last();

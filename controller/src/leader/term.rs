@@ -17,7 +17,7 @@ use super::writer::Writer;
 use super::{Options, Trouble};
 use crate::engine::{Alerting, Arrears, Engine, Subject};
 use crate::plan::Plans;
-use crate::run::{Order, Run, Stored};
+use crate::run::{Order, Stored};
 
 /// A tick with this many parts and tasks commits while the next is being worked out.
 const WORTH_OVERLAPPING: usize = 256;
@@ -95,7 +95,7 @@ impl<'a> Leader<'a> {
         for run in arrears.beginnings().map(|(run, _)| run).collect::<Vec<_>>() {
             let run =
                 reading::unsaved_run(leader.store, &mut leader.plans, &mut arrears, run).await;
-            leader.adopt_run(run)?;
+            leader.engine.adopt(run?);
             events += 1;
         }
         leader.engine.inherit_journal(&arrears);
@@ -114,21 +114,17 @@ impl<'a> Leader<'a> {
         }
         for head in heads {
             let parts = parts.remove(&head.run).unwrap_or_default();
-            let run = reading::assemble(self.store, &mut self.plans, head, parts).await;
-            self.adopt_run(
-                run.and_then(|run| arrears.catch_up(run).map_err(reading::unreadable_journal)),
-            )?;
-        }
-        Ok(())
-    }
-
-    fn adopt_run(&mut self, run: Result<Run>) -> Result<()> {
-        match run {
-            Ok(run) => self.engine.adopt(run),
-            Err(error @ Error::Damaged { .. }) => {
-                tracing::error!("an event cannot go on: {error}")
+            // Without its entries, which go with the first tick, such a run would repeat work.
+            let must_load = arrears.has(head.run);
+            match reading::assemble(self.store, &mut self.plans, head, parts).await {
+                Ok(run) => {
+                    self.engine.adopt(arrears.catch_up(run).map_err(reading::unreadable_journal)?)
+                }
+                Err(error @ Error::Damaged { .. }) if !must_load => {
+                    tracing::error!("an event cannot go on: {error}")
+                }
+                Err(error) => return Err(error),
             }
-            Err(error) => return Err(error),
         }
         Ok(())
     }

@@ -66,7 +66,7 @@ impl Writer {
         // one only once the next commit has begun.
         let tick = PackedTick::from(tick);
         let _committed = self.take_committed().await?;
-        self.term().await?;
+        self.last_write = Instant::now();
         let mut term = self.term.take().ok_or(Error::Deposed)?;
         let mut store = self.spare.take().unwrap_or_else(|| database.store());
         let thread =

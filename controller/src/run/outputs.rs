@@ -32,7 +32,7 @@ pub(super) struct Outputs {
     recent: Vec<Entry>,
     /// The size of the lists that the entries make.
     bytes: usize,
-    /// The size of `recent`, as far as it has grown since it was loaded.
+    /// The size of `recent`.
     #[serde(skip)]
     recent_bytes: usize,
     /// The contents of `parts`, left encoded because a split can have millions of entries.
@@ -63,7 +63,7 @@ impl Outputs {
             ));
         }
         self.bytes = bytes;
-        self.recent_bytes += outputs.bytes() + size_of::<u32>();
+        self.recent_bytes += entry_bytes(&outputs);
         self.recent.push((item, outputs));
         self.lists.take();
         Ok(())
@@ -75,6 +75,7 @@ impl Outputs {
     }
 
     pub fn forget(&mut self, item: u32) {
+        self.recent_bytes += entry_bytes(&Params::new());
         self.recent.push((item, Params::new()));
         self.lists.take();
     }
@@ -107,8 +108,7 @@ impl Outputs {
     }
 
     pub fn write(&mut self, writer: &mut BlobWriter) {
-        if self.recent.iter().map(|(_, outputs)| outputs.bytes() + 4).sum::<usize>() > INLINE_BYTES
-        {
+        if self.recent_bytes > INLINE_BYTES {
             self.turn_page();
         }
         for page in &self.pages[self.parts.len()..] {
@@ -117,6 +117,7 @@ impl Outputs {
     }
 
     pub fn read(&mut self, blobs: &mut Blobs) -> Result<(), String> {
+        self.recent_bytes = self.recent.iter().map(|(_, outputs)| entry_bytes(outputs)).sum();
         self.pages = self
             .parts
             .iter()
@@ -124,6 +125,10 @@ impl Outputs {
             .collect::<Result<_, _>>()?;
         Ok(())
     }
+}
+
+fn entry_bytes(outputs: &Params) -> usize {
+    outputs.bytes() + size_of::<u32>()
 }
 
 /// Makes a `;` list of the values of each name.

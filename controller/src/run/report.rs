@@ -1,12 +1,10 @@
 //! What follows from the end of an attempt.
 
-use std::hash::BuildHasher;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use rowcall_common::task::{Effect, Outcome, Report};
 use rowcall_common::{AttemptStatus, Text, Timestamp, limits, path, text};
-use rustc_hash::FxBuildHasher;
 
 use super::history::Entry;
 use super::node::{Doubt, Ending, Item, Phase};
@@ -214,13 +212,12 @@ impl Run {
         let Some(spec) = self.spec(id) else { return };
         item.failures += 1;
         if item.failures < spec.maxattempts && !(spec.once && item.effect) {
-            let seed = FxBuildHasher.hash_one((
-                self.identity.salt,
-                id.scope,
-                id.position,
-                at,
-                item.attempt,
-            ));
+            // A replay by a later release must come to the same, so no library's hash will do.
+            let mix = |seed: u64, it: u32| {
+                (seed ^ u64::from(it)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32)
+            };
+            let seed =
+                [id.scope, id.position, at, item.attempt].into_iter().fold(self.identity.salt, mix);
             item.phase = Phase::Delayed(now + back_off(spec.retrydelay, item.failures, seed));
             return self.edit(id).set(at, item);
         }

@@ -37,6 +37,9 @@ pub(crate) struct Cursor {
     done: Timestamp,
     /// The business date of the latest firing, and the last day that it stood for under `rule`.
     days: Option<(NaiveDate, NaiveDate)>,
+    /// No later firing was to come on that business date.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_day_over: bool,
     rule: Text,
     /// The firing whose event the next one waits for.
     pub last: Option<Timestamp>,
@@ -153,7 +156,8 @@ impl Cursor {
                 {
                     Some(MOVED)
                 }
-                _ if self.days.is_some_and(|(day, _)| firing.day <= day)
+                _ if self.is_day_over
+                    && self.days.is_some_and(|(day, _)| firing.day <= day)
                     && schedule.timetable.is_first_of_its_day(firing) =>
                 {
                     Some(REPEATED)
@@ -169,6 +173,7 @@ impl Cursor {
             }
             (self.done, self.dropping) = (firing.instant, None);
             self.days = Some((firing.day, schedule.timetable.stands_for(firing.day)));
+            self.is_day_over = firings.peek().is_none_or(|next| next.day > firing.day);
             if is_free || schedule.overlap == Overlap::Allow {
                 turn.duties.events.push(schedule.event(firing, Entry::Open));
                 if !gate.has_queue {

@@ -222,4 +222,11 @@ fn a_later_time_does_not_run_a_day_twice() {
     let twice = schedule("0 22,23 * * *", "", "", &[]).unwrap();
     let (fired, dropped) = edited(&before, "2027-05-01T22:30:00Z", &twice, "2027-05-02T00:00:00Z");
     assert_eq!((fired.len(), dropped.len()), (2, 0), "a time that is added runs");
+    let (fired, dropped) = edited(
+        &twice,
+        "2027-05-01T22:30:00Z",
+        &schedule("0 23 * * *", "", "", &[]).unwrap(),
+        "2027-05-02T00:00:00Z",
+    );
+    assert_eq!((fired.len(), dropped.len()), (2, 0), "a time that was due runs");
 }

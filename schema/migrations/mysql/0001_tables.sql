@@ -195,9 +195,10 @@ CREATE TABLE IF NOT EXISTS bt_runs (
   KEY bt_runs_live (live, runid, part)
 ) ENGINE = InnoDB {exact};
 
--- Under load: heads that are newer than those in bt_runs, many to a row, for a second at most.
+-- Under load: what has happened to running events since bt_runs was written, a row for each tick.
 CREATE TABLE IF NOT EXISTS bt_journal (
   id      BIGINT NOT NULL PRIMARY KEY,
+  format  INT NOT NULL,
   payload LONGBLOB NOT NULL
 ) ENGINE = InnoDB {exact};
 

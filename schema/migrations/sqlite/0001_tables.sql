@@ -189,9 +189,10 @@ CREATE TABLE bt_runs (
 CREATE INDEX bt_runs_event ON bt_runs (eventid);
 CREATE INDEX bt_runs_live ON bt_runs (live, runid, part) WHERE live IS NOT NULL;
 
--- Under load: heads that are newer than those in bt_runs, many to a row, for a second at most.
+-- Under load: what has happened to running events since bt_runs was written, a row for each tick.
 CREATE TABLE bt_journal (
   id      INTEGER PRIMARY KEY,
+  format  INTEGER NOT NULL,
   payload BLOB NOT NULL
 );
 
