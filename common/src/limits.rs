@@ -19,7 +19,7 @@ pub const RELATIONS: usize = 50_000;
 /// Of a map with this many relations, further events wait while the running ones have
 /// [`LARGE_MAP_RELATIONS`] together.
 pub const LARGE_MAP: usize = 1000;
-pub const LARGE_MAP_RELATIONS: usize = 120_000;
+pub const LARGE_MAP_RELATIONS: usize = 100_000;
 
 /// Levels of maps inside maps.
 pub const NESTING: usize = 32;

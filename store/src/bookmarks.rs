@@ -13,7 +13,7 @@ use crate::{Result, Store, operator};
 const PATIENCE: u32 = 40;
 
 /// However long it takes, nothing stays hidden for longer than this.
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// When a queue is next to be read from its start.
 #[derive(Clone, Copy, Debug, Default)]

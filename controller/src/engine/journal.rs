@@ -20,7 +20,7 @@ use super::Arrival;
 use crate::plan::Plan;
 use crate::run::{Identity, Request, Run};
 
-/// A tick that changes fewer runs saves them all.
+/// A tick that would write fewer pages of nodes saves all its runs.
 const WORTH_JOURNALLING: usize = 64;
 
 /// How far `bt_runs` may lag behind.
@@ -29,8 +29,9 @@ const LONGEST_LAG: Duration = Duration::from_secs(1);
 /// After this long without a change, the load is over.
 const LULL: Duration = Duration::from_millis(50);
 
-/// Beyond these, in one tick, a run's state is the cheaper to write.
-const MOST_ENTRIES: u8 = 64;
+/// Beyond these, in one tick, a run's state is the cheaper to write, as that of a split is. Each
+/// step of its map allows two entries more.
+const MOST_ENTRIES: u32 = 64;
 const MOST_VALUE_BYTES: usize = 1024;
 
 /// A stored format, with the rules by which a run answers to it: see docs/stored-data.md.
@@ -72,13 +73,20 @@ pub(crate) struct Beginning {
 pub(super) struct Account {
     /// All that has happened to it in this tick is in the journal.
     is_complete: bool,
-    /// Its entries in this tick.
-    entries: u8,
+    /// Its entries in this tick, and how many it may have.
+    entries: u32,
+    most_entries: u32,
     /// The first row with entries that `bt_runs` lacks.
     first_row: Option<i64>,
 }
 
 impl Account {
+    /// That of a run which lacks nothing so far.
+    fn of(run: &Run) -> Self {
+        let most_entries = MOST_ENTRIES + 2 * run.plan.root().relations.len() as u32;
+        Self { is_complete: run.is_flat(), most_entries, ..Self::default() }
+    }
+
     /// Something happens to the run that the journal has no entry for.
     pub fn demand_save(&mut self) {
         self.is_complete = false;
@@ -130,7 +138,7 @@ impl Journal {
     }
 
     fn note(&mut self, run: RunId, account: &mut Account, entry: &Entry<'_>) {
-        account.is_complete &= account.entries < MOST_ENTRIES;
+        account.is_complete &= account.entries < account.most_entries;
         if account.is_complete {
             account.entries += 1;
             self.write(run, entry);
@@ -144,9 +152,9 @@ impl Journal {
         (since, is_late): (Option<Timestamp>, bool),
     ) -> Account {
         let (Identity { id, eventid, salt, start }, request) = (&run.identity, &run.request);
-        let is_complete = run.is_flat() && request.params().bytes() <= MOST_VALUE_BYTES;
-        let mut account = Account { is_complete, ..Account::default() };
-        if is_complete {
+        let mut account = Account::of(run);
+        account.is_complete &= request.params().bytes() <= MOST_VALUE_BYTES;
+        if account.is_complete {
             let beginning = Beginning {
                 eventid: eventid.clone(),
                 planid: run.plan.id.clone(),
@@ -222,7 +230,7 @@ impl Journal {
         if account.entries > 0 || account.first_row.is_some() {
             self.write(run.identity.id, &Entry::Saved);
         }
-        *account = Account { is_complete: run.is_flat(), ..Account::default() };
+        *account = Account::of(run);
     }
 
     /// The next run that has lagged too long or, with `all`, that lags at all.

@@ -19,7 +19,9 @@ impl Engine {
         let mut changed = std::mem::take(&mut self.changed);
         self.has_changed_wants |= !changed.is_empty();
         let flushes = self.journal.is_lull(changed.len(), now) | std::mem::take(&mut self.flushes);
-        let may_defer = !flushes && changed.len() >= self.journal.threshold;
+        let pages = |id| self.runs.get(id).map_or(0, |entry| entry.run.changed_pages().max(1));
+        let pages: usize = changed.iter().take(self.journal.threshold).map(pages).sum();
+        let may_defer = !flushes && pages >= self.journal.threshold;
         // In the order of their keys, which is kindest to the table's pages.
         changed.sort_unstable();
         for id in changed {

@@ -147,6 +147,10 @@ impl Run {
         }
     }
 
+    pub fn changed_pages(&self) -> usize {
+        self.unsaved.scopes.len()
+    }
+
     /// Whether nobody waits for anything that a save would write or send: an end, a failure, a signal.
     pub fn can_wait(&self) -> bool {
         let Unsaved { dropped_scopes, withdrawals, signals, troubles, .. } = &self.unsaved;
