@@ -81,12 +81,14 @@ impl Answers for Caller {
     fn answer<'a>(&'a mut self, call: Call<'a>) -> BoxFuture<'a, Result<Answer>> {
         Box::pin(async move {
             let (asked, patience) = (self.clock.now(), self.patience);
-            let reply = tokio::time::timeout(patience, self.ask(&call)).await.unwrap_or_else(|_| {
-                Err(fault(format!(
-                    "no controller has answered on {} within {patience:?}; see that one runs with this broker.url and broker.prefix, and reaches its database",
-                    self.broker.calls()
-                )))
-            });
+            let reply =
+                tokio::time::timeout(patience, self.ask(&call)).await.unwrap_or_else(|_| {
+                    Err(fault(format!(
+                        "no controller has answered on {} within {patience:?}; see that one runs \
+                     with this broker.url and broker.prefix, and reaches its database",
+                        self.broker.calls()
+                    )))
+                });
             let Reply { now, answer } = reply.inspect_err(|_| self.connection = None)?;
             self.clock.correct(asked, now);
             answer.map_err(|cause| fault(format!("at the controller: {cause}")))

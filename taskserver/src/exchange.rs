@@ -119,7 +119,10 @@ impl Loop {
                 sleep(LAST_JOIN).await;
             };
             let error = tokio::select! {
-                joined = self.line.join(server) => match joined { Ok(()) => break, Err(error) => error },
+                joined = self.line.join(server) => match joined {
+                    Ok(()) => break,
+                    Err(error) => error,
+                },
                 () = give_up => return false,
             };
             self.outage.failed(&error);

@@ -181,7 +181,8 @@ impl Relay {
         }
         self.clashes += 1;
         Err(fault(format!(
-            "a controller of another database uses the prefix '{}' on this broker; give each database its own broker.prefix",
+            "a controller of another database uses the prefix '{}' on this broker; \
+             give each database its own broker.prefix",
             self.broker.prefix
         )))
     }

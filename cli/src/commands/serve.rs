@@ -134,7 +134,8 @@ fn task_server_on(
     // Its tasks would write to a SQLite file that nobody has asked for.
     if transport.is_relayed() && settings.database_is_assumed {
         let lack = "this task server has no database. Name another source, or set sources.default, \
- where a task that writes a file keeps its checkpoint, to the same database on all servers";
+                    where a task that writes a file keeps its checkpoint, to the same database \
+                    on all servers";
         settings.sources.entry("default".into()).and_modify(|it| it.url = Err(lack.into()));
     }
     let name = process_name(flags.name.as_deref().or(settings.taskserver.name.as_deref()))?;
@@ -209,11 +210,11 @@ async fn supervise(
     mut server: Role,
 ) -> Result<()> {
     let failure = tokio::select! {
-            _ = signals.next() => Ok(()),
-            ended = controller.ended() => ended,
-            ended = relay.ended() => ended,
-    ended = server.ended() => ended,
-        };
+        _ = signals.next() => Ok(()),
+        ended = controller.ended() => ended,
+        ended = relay.ended() => ended,
+        ended = server.ended() => ended,
+    };
     if server.is_running() {
         tracing::info!("draining: running tasks may finish; a second signal ends them");
     }

@@ -6,7 +6,11 @@ on_every_database!(
     a_flood_is_told_once_in_few_alerts_across_a_takeover,
     deadlines_are_told_once_though_all_capacity_is_taken,
 );
-on_databases!([sqlite, postgres]: each_kind_of_cause_is_told, a_purge_spares_a_loss_until_it_is_told, an_alerts_own_failure_raises_none);
+on_databases!([sqlite, postgres]:
+    each_kind_of_cause_is_told,
+    a_purge_spares_a_loss_until_it_is_told,
+    an_alerts_own_failure_raises_none,
+);
 
 /// Alerts become rows of the table `told`.
 fn alerting(p: &Project, settings: &str) {

@@ -176,6 +176,7 @@ fn a_skip_shuts_out_the_interrupted_attempt(p: &Project) {
         );
         p.obey(eventid, "SKIP", "a");
         wait_until("the advice", || p.rowcall(&["status", eventid]).ok().contains("a second skip"));
+        frozen
     };
     lose_and_skip("patient");
     let heir = p.taskserver_with("heir", &stalling);
@@ -183,11 +184,13 @@ fn a_skip_shuts_out_the_interrupted_attempt(p: &Project) {
     wait_until("the old statement to end", || !bank.is_stalled());
     heir.terminate().ok();
 
-    lose_and_skip("hasty");
+    let frozen = lose_and_skip("hasty");
     p.obey("hasty", "SKIP", "a");
     assert_eq!(p.ended("hasty"), "COMPLETED");
     assert_eq!(p.rows("SELECT status FROM bt_nodesrunlog"), ["SKIPPED"; 2]);
     assert!(bank.entries().is_empty());
+    // Its transaction would keep the bank from being dropped.
+    frozen.kill();
 }
 
 fn statements_that_committed_by_themselves_are_lost(p: &Project) {

@@ -31,6 +31,8 @@ pub fn ride_out(
     map.step("b", "WORK").after("a").splitby("item");
     let (short, long) = (["e/a:1", "e/a:2"].map(|label| p.hold(label)), p.hold("e/a:3"));
     let processes = [p.controller(), p.controller(), p.taskserver("x"), p.taskserver("y")];
+    // A process that meets the outage at its start would rightly exit.
+    p.wait_for("SELECT COUNT(*) FROM bt_servers", "4");
     p.submit("e", "m", "item=1..3");
     p.wait_for_starts(3);
 
