@@ -103,6 +103,7 @@ fn bad_settings_and_definitions_name_their_line(p: &Project) {
 }
 
 fn an_unreachable_database_ends_every_command_without_its_password(p: &Project) {
+    p.choose_own_transport();
     // The port stays this test's own, and refuses connections since nothing listens on it.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();

@@ -159,6 +159,7 @@ fn work_goes_on_beside_an_old_snapshot(p: &Project) {
 }
 
 fn a_full_disk_is_told_and_loses_nothing(p: &Project) {
+    p.choose_own_transport();
     let map = p.map("m");
     map.step("a", "WORK");
     map.step("b", "WORK").after("a");
