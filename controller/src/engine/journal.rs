@@ -34,6 +34,9 @@ const LULL: Duration = Duration::from_millis(50);
 const MOST_ENTRIES: u32 = 64;
 const MOST_VALUE_BYTES: usize = 1024;
 
+/// A run that lags by more pages of nodes is saved, or large maps would all be at once.
+const MOST_PAGES: usize = 24;
+
 /// A stored format, with the rules by which a run answers to it: see docs/stored-data.md.
 #[derive(Serialize, Deserialize)]
 enum Entry<'a> {
@@ -215,7 +218,7 @@ impl Journal {
 
     /// Decides whether a run that this tick has changed can do without being saved.
     pub fn defers(&mut self, run: &Run, account: &mut Account, now: Timestamp) -> bool {
-        if !account.is_complete || !run.can_wait() {
+        if !account.is_complete || !run.can_wait() || run.changed_pages() > MOST_PAGES {
             return false;
         }
         if account.first_row.is_none() && account.entries > 0 {
