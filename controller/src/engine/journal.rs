@@ -256,8 +256,7 @@ impl Journal {
         }
     }
 
-    /// Call it once no run is overdue. Rows go oldest first, so no entry outlives the one that says
-    /// that it is saved.
+    /// Rows go oldest first, so no entry outlives the one that says that it is saved.
     pub fn finish_tick(&mut self) -> JournalChange {
         let kept = self.arrivals.front().map_or(self.rows.end, |(.., row)| *row);
         let old_rows = std::mem::replace(&mut self.rows.start, kept)..kept;

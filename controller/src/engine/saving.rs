@@ -4,6 +4,9 @@ use rowcall_common::{RunId, Timestamp};
 
 use super::{Alerting, Engine};
 
+/// Saving all that lag in one tick would take as much memory again as they do.
+const OVERDUE_PER_TICK: usize = 1000;
+
 impl Engine {
     /// Whether `bt_runs` lags behind.
     pub fn has_journal(&self) -> bool {
@@ -18,6 +21,7 @@ impl Engine {
     pub(super) fn save_changes(&mut self, now: Timestamp) {
         let mut changed = std::mem::take(&mut self.changed);
         self.has_changed_wants |= !changed.is_empty();
+        let most_overdue = if self.flushes { usize::MAX } else { OVERDUE_PER_TICK };
         let flushes = self.journal.is_lull(changed.len(), now) | std::mem::take(&mut self.flushes);
         let pages = |id| self.runs.get(id).map_or(0, |entry| entry.run.changed_pages().max(1));
         let pages: usize = changed.iter().take(self.journal.threshold).map(pages).sum();
@@ -31,9 +35,9 @@ impl Engine {
                 self.save(id, now);
             }
         }
-        while let Some(id) =
-            self.journal.next_overdue(|id| Some(&self.runs.get(&id)?.account), flushes, now)
-        {
+        for _ in 0..most_overdue {
+            let account_of = |id| Some(&self.runs.get(&id)?.account);
+            let Some(id) = self.journal.next_overdue(account_of, flushes, now) else { break };
             self.save(id, now);
         }
         self.tick.journal = self.journal.finish_tick();
