@@ -124,6 +124,13 @@ pub struct AlertSettings {
     pub map: Option<String>,
 }
 
+impl AlertSettings {
+    /// The id of that map. A blank one is none.
+    pub fn map_id(&self) -> Option<&str> {
+        self.map.as_deref().map(str::trim).filter(|id| !id.is_empty())
+    }
+}
+
 /// One of the user's own databases.
 #[derive(Clone)]
 pub struct Source {

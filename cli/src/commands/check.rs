@@ -71,9 +71,9 @@ pub async fn check_project(project: &Project, registry: Registry) -> Result<()> 
 }
 
 fn missing_alert_map(settings: &Settings, stored: &Definitions) -> Option<String> {
-    let map = settings.alerts.map.as_deref()?.trim();
+    let map = settings.alerts.map_id()?;
     let maps = || stored.maps.iter().map(|map| &map.nodemapid);
-    (!map.is_empty() && !maps().any(|id| id == map)).then(|| {
+    (!maps().any(|id| id == map)).then(|| {
         format!("alerts.map: there is no map {}{}", quoted(map), did_you_mean(map, maps()))
     })
 }

@@ -26,7 +26,7 @@ pub async fn purge(project: &Project, options: &Purge) -> Result<()> {
         ended_before: options.older_than.map(|age| Timestamp(now.0 - age.0.as_micros() as i64)),
         eventid: options.eventid.as_deref().map(Into::into),
         failed_too: options.failed,
-        keeps_untold_losses: project.settings.alerts.map.is_some(),
+        keeps_untold_losses: project.settings.alerts.map_id().is_some(),
     };
     let events = count(store.purge(&filter, options.dry_run).await?, "event");
     if options.dry_run {

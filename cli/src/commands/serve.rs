@@ -60,13 +60,7 @@ impl Role {
             name,
             capacity: settings.controller.capacity.get(),
             log_tasks: settings.log.tasks,
-            alerts_map: settings
-                .alerts
-                .map
-                .as_deref()
-                .map(str::trim)
-                .filter(|it| !it.is_empty())
-                .map(Into::into),
+            alerts_map: settings.alerts.map_id().map(Into::into),
             retention: settings.controller.retention.filter(|_| !guest).map(|it| it.0),
             guest,
             system_properties: settings.controller.system_properties.clone(),

@@ -94,8 +94,8 @@ impl<'a> Leader<'a> {
         }
         for run in arrears.beginnings().map(|(run, _)| run).collect::<Vec<_>>() {
             let run =
-                reading::unsaved_run(leader.store, &mut leader.plans, &mut arrears, run).await;
-            leader.engine.adopt(run?);
+                reading::unsaved_run(leader.store, &mut leader.plans, &mut arrears, run).await?;
+            leader.engine.adopt(run);
             events += 1;
         }
         leader.engine.inherit_journal(&arrears);
