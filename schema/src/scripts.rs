@@ -21,7 +21,8 @@ macro_rules! per_dialect {
     };
 }
 
-const MIGRATIONS: [PerDialect; 1] = [per_dialect!("0001_tables.sql")];
+const MIGRATIONS: [PerDialect; 2] =
+    [per_dialect!("0001_tables.sql"), per_dialect!("0002_upgrade.sql")];
 const MARKS: PerDialect = per_dialect!("marks.sql");
 
 /// MySQL and MariaDB share no collation that is both exact and free of padding.

@@ -112,14 +112,13 @@ fn open(release: &Path, kind: Kind) -> Project {
     p
 }
 
-fn open_this_release(kind: Kind) -> Project {
-    open(&fixtures().join(env!("CARGO_PKG_VERSION")), kind)
+fn open_first_release(kind: Kind) -> Project {
+    open(&fixtures().join("0.1.0"), kind)
 }
 
 fn the_work_of_every_release_is_finished(p: &Project) {
-    finish(&open_this_release(p.kind));
     for entry in fs::read_dir(fixtures()).unwrap().map(Result::unwrap) {
-        if !["project", env!("CARGO_PKG_VERSION")].contains(&entry.file_name().to_str().unwrap()) {
+        if entry.file_name() != "project" {
             finish(&open(&entry.path(), p.kind));
         }
     }
@@ -171,7 +170,7 @@ fn finish(p: &Project) {
 }
 
 fn a_controller_does_not_lead_over_newer_data(p: &Project) {
-    let p = &open_this_release(p.kind);
+    let p = &open_first_release(p.kind);
     let change = |table: &str, column: &str, [from, to]: [&str; 2]| {
         let [from, to] = [from, to].map(|start| format!("'{{\"format\":{start}'"));
         p.sql(&format!("UPDATE {table} SET {column} = REPLACE({column}, {from}, {to})"));
@@ -202,7 +201,7 @@ fn a_controller_does_not_lead_over_newer_data(p: &Project) {
 }
 
 fn a_newer_mark_is_left_as_it_is(p: &Project) {
-    let p = &open_this_release(p.kind);
+    let p = &open_first_release(p.kind);
     p.sql("UPDATE bt_marks SET format = 99 WHERE state = 'open'");
     let marks = || p.rows("SELECT fence, payload FROM bt_marks WHERE format = 99 ORDER BY taskkey");
     let before = marks();

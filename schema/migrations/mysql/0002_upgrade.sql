@@ -1,0 +1,2 @@
+-- Upgrades the tables of version 0.1.0.
+-- DDL commits by itself here, so every statement can be run again after an interruption.

@@ -1,0 +1,1 @@
+-- Upgrades the tables of version 0.1.0.
