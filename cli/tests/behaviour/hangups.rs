@@ -1,0 +1,1 @@
+//! What a process does when its terminal hangs up.

@@ -1,0 +1,1 @@
+//! Maps with far more steps than the limit.

@@ -1,0 +1,1 @@
+//! Requests that are repeated, or whose answer is lost.

@@ -1,0 +1,1 @@
+//! What `rowcall run` may store, and applies that meet each other.
