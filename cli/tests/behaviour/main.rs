@@ -3,11 +3,13 @@
 //! docs/testing.md says how to run these tests and how to write one.
 
 mod alerts;
+mod amendments;
 mod annual_report;
 mod broker_events;
 mod broker_tasks;
 mod calendars;
 mod capacity;
+mod changed_maps;
 mod chunk_examples;
 mod chunk_guards;
 mod chunk_restart;
@@ -16,6 +18,7 @@ mod chunk_support;
 mod chunk_values;
 mod command_line;
 mod commands;
+mod conditions;
 mod connections;
 mod console_api;
 mod console_browser;
@@ -48,6 +51,7 @@ mod lost_answers;
 mod map_files;
 mod order;
 mod outages;
+mod output_lists;
 mod parameters;
 mod program;
 mod purge;
@@ -59,6 +63,7 @@ mod schedules;
 mod second_thoughts;
 mod splits;
 mod stored_data;
+mod stored_in_flight;
 mod storing_maps;
 mod submit_and_wait;
 mod under_load;

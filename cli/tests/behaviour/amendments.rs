@@ -1,0 +1,1 @@
+//! An amendment reaches only what its command runs again.

@@ -1,0 +1,1 @@
+//! `migrate` lists the stored maps whose meaning changes.

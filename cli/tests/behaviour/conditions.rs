@@ -1,0 +1,1 @@
+//! `runif` on splits and lists.

@@ -1,0 +1,1 @@
+//! The lists that a split outputs line up with its values.
