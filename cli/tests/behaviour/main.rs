@@ -64,6 +64,7 @@ mod second_thoughts;
 mod splits;
 mod stored_data;
 mod stored_in_flight;
+mod stored_support;
 mod storing_maps;
 mod submit_and_wait;
 mod under_load;

@@ -1,0 +1,1 @@
+//! Making and opening the fixtures of stored data.
