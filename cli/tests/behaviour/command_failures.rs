@@ -1,0 +1,1 @@
+//! Commands: names of parameters, scripts that fail, sessions and the messages of failures.

@@ -1,0 +1,1 @@
+//! Patterns of file names, in waits and in readers.
