@@ -1,0 +1,1 @@
+//! Clocks that are wrong, and are then set right.

@@ -1,0 +1,1 @@
+//! What cron lines mean, and how `migrate` keeps the days of stored ones.

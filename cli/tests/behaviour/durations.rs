@@ -1,0 +1,1 @@
+//! Durations that look like times of day.

@@ -1,0 +1,1 @@
+//! What schedules do about restarts, pauses and changes of the clocks.
