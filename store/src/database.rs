@@ -56,7 +56,7 @@ pub struct Database {
     pub(crate) wakeups: Wakeups,
     pub(crate) unwritten: Unwritten,
     lease: Duration,
-    clock: Clock,
+    pub(crate) clock: Clock,
 }
 
 impl Database {
@@ -94,11 +94,6 @@ impl Database {
 
     pub fn lease(&self) -> Duration {
         self.lease
-    }
-
-    /// The database's time, which heartbeats keep right.
-    pub fn clock(&self) -> &Clock {
-        &self.clock
     }
 
     /// One connection's worth of operations. It connects at its first use.

@@ -6,6 +6,7 @@
 pub mod backoff;
 mod bookmarks;
 mod catalog;
+mod clock;
 mod database;
 mod definitions;
 mod duties;

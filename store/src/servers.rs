@@ -6,7 +6,7 @@ use rowcall_common::task::{Effect, Outcome, Report, Signal};
 use rowcall_common::{RunId, Text, Timestamp};
 
 use crate::packing::unpack;
-use crate::sql::{Existing, Phrases, Row, Table, args};
+use crate::sql::{Existing, Row, Table, args};
 use crate::{Error, Result, Store, Topic};
 
 const TABLE: Table<10> = Table {
@@ -85,15 +85,6 @@ impl Store {
     pub async fn rejoin(&mut self, server: &Server) -> Result<()> {
         self.execute("DELETE FROM bt_servers WHERE serverid = ?", &args![&server.id]).await?;
         self.join(server).await
-    }
-
-    /// Reads the database's time, and sets [`Database::clock`](crate::Database::clock) by it.
-    pub async fn read_clock(&mut self) -> Result<Timestamp> {
-        let asked = self.database.clock().now();
-        let sql = format!("SELECT {}", self.dialect.now_micros());
-        let reading = Timestamp(self.number(&sql, &[]).await?.unwrap_or(asked.0));
-        self.database.clock().correct(asked, reading);
-        Ok(reading)
     }
 
     pub async fn heartbeat(
