@@ -1,0 +1,1 @@
+//! Work goes on when the database allows no further connection.

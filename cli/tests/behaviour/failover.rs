@@ -1,0 +1,1 @@
+//! Databases that turn read-only, and addresses that lead to several servers.

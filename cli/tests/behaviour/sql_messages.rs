@@ -1,0 +1,1 @@
+//! What a server says besides its results, and the settings of MySQL that matter.

@@ -1,0 +1,1 @@
+//! Certificates, and the options of URLs that choose a server.
