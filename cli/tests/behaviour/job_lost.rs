@@ -1,0 +1,1 @@
+//! Steps of a job whose outcome is unknown.

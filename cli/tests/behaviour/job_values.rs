@@ -1,0 +1,1 @@
+//! System properties and partition counts of jobs.
