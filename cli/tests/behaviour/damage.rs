@@ -1,0 +1,1 @@
+//! Rows of Rowcall's own tables that are deleted, damaged or restored.

@@ -1,0 +1,1 @@
+//! Large parameters, and many events that wait.
