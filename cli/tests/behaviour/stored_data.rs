@@ -5,12 +5,10 @@
 
 #![allow(clippy::unwrap_used, reason = "these are tests, though a macro makes them so")]
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use rowcall_testkit::{Kind, Project, assert_mentions, on_every_database, wait_until};
 
-use rowcall_testkit::{Database, Kind, Project, assert_mentions, on_every_database, wait_until};
-
-use crate::chunk_support::{ids_in, trigger};
+use crate::chunk_support::ids_in;
+use crate::stored_support::{self as fixtures, CROWD};
 
 on_every_database!(
     the_work_of_every_release_is_finished,
@@ -18,47 +16,16 @@ on_every_database!(
     a_newer_mark_is_left_as_it_is,
 );
 
-const ROWCALL: &str = env!("CARGO_BIN_EXE_rowcall");
-
-/// Enough events in one tick for them to go to `bt_journal`.
-const CROWD: usize = 70;
-
 /// Too long for its event's head.
 const LONG_PARAMETER: usize = 1100;
 
 const BACKFILL: &[&str] = &["backfill", "yearly", "--from", "2020-01-01", "--to", "2020-12-31"];
 const FIRING: &str = "yearly@2020-01-02T00:00:00Z";
 
-fn fixtures() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
-}
-
-fn copy_project(p: &Project) {
-    for entry in fs::read_dir(fixtures().join("project")).unwrap().map(Result::unwrap) {
-        fs::copy(entry.path(), p.path(entry.file_name().to_str().unwrap())).unwrap();
-    }
-    p.settings("lease = '4s'");
-    p.tasks(&p.read("tasks.toml"));
-}
-
 #[test]
 #[ignore = "it writes this version's fixtures; see docs/stored-data.md"]
 fn make_fixtures() {
-    let folder = fixtures().join(env!("CARGO_PKG_VERSION"));
-    fs::create_dir_all(&folder).unwrap();
-    for kind in Kind::ALL {
-        let p = Project::new(ROWCALL, kind);
-        p.choose_own_transport();
-        copy_project(&p);
-        p.sql(&p.read("tables.sql"));
-        let tables = p.tables();
-        work_until_killed(&p);
-        p.sql("UPDATE bt_servers SET host = 'host'");
-
-        let mut sql = p.rowcall(&["migrate", "--print"]).ok() + "\n" + &p.read("tables.sql");
-        sql.extend(tables.iter().filter(|it| *it != "bt_migrations").map(|it| p.dump(it)));
-        fs::write(folder.join(format!("{}.sql", kind.name())), sql).unwrap();
-    }
+    fixtures::make("", |p, _| work_until_killed(p));
 }
 
 fn work_until_killed(p: &Project) {
@@ -84,14 +51,7 @@ fn work_until_killed(p: &Project) {
     p.wait_for_start("night/reported");
     p.wait_for("SELECT (SELECT COUNT(*) FROM payments), (SELECT COUNT(*) FROM invoices)", "2|3");
 
-    // The controller can then never empty the journal.
-    trigger(p, "DELETE ON bt_journal", "1 = 1");
-    let crowd: Vec<_> = (1..=CROWD).map(|n| format!("('crowd{n}', 'crowd', 'what={n}')")).collect();
-    p.sql(&format!(
-        "INSERT INTO bt_events (eventid, nodemapid, params) VALUES {}",
-        crowd.join(", ")
-    ));
-    wait_until("the crowd to be in bt_journal", || p.count("bt_journal") > 0);
+    fixtures::journal_a_crowd(p, "");
     controller.kill();
 
     reported.release();
@@ -102,25 +62,13 @@ fn work_until_killed(p: &Project) {
     assert_eq!(p.rows("SELECT path FROM bt_running ORDER BY path"), ["claimed", "load", "load"]);
 }
 
-/// A release's database of this kind, migrated, in a folder with the project's files.
-fn open(release: &Path, kind: Kind) -> Project {
-    let database = Database::new(kind);
-    database.sql(&fs::read_to_string(release.join(format!("{}.sql", kind.name()))).unwrap());
-    let p = Project::on(ROWCALL, database);
-    copy_project(&p);
-    p.tasks(&p.read("later.toml"));
-    p
-}
-
 fn open_first_release(kind: Kind) -> Project {
-    open(&fixtures().join("0.1.0"), kind)
+    fixtures::open(&fixtures::of_release("0.1.0"), kind)
 }
 
 fn the_work_of_every_release_is_finished(p: &Project) {
-    for entry in fs::read_dir(fixtures()).unwrap().map(Result::unwrap) {
-        if entry.file_name() != "project" {
-            finish(&open(&entry.path(), p.kind));
-        }
+    for release in fixtures::releases() {
+        finish(&fixtures::open(&release, p.kind));
     }
 }
 
