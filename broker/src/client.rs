@@ -1,7 +1,7 @@
 //! A task server's end: its calls go to whichever controller leads.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use rowcall_common::Clock;
@@ -80,7 +80,7 @@ struct Caller {
 impl Answers for Caller {
     fn answer<'a>(&'a mut self, call: Call<'a>) -> BoxFuture<'a, Result<Answer>> {
         Box::pin(async move {
-            let (asked, patience) = (self.clock.now(), self.patience);
+            let (asked, patience) = (Instant::now(), self.patience);
             let reply =
                 tokio::time::timeout(patience, self.ask(&call)).await.unwrap_or_else(|_| {
                     Err(fault(format!(

@@ -66,7 +66,9 @@ impl Project {
             );
         }
         self.database.verify_schema().await?;
-        Ok(self.database.store())
+        let mut store = self.database.store();
+        store.read_clock().await?;
+        Ok(store)
     }
 
     /// The same, but a SQLite file is created and migrated first.

@@ -1,6 +1,7 @@
 //! The vocabulary that all parts of Rowcall share. Nothing here does I/O, but for reading
 //! the host's time zones.
 
+mod clock;
 pub mod definitions;
 pub mod exchange;
 pub mod firing;
@@ -18,9 +19,10 @@ pub mod text;
 pub mod time;
 mod zone;
 
+pub use clock::Clock;
 pub use params::Params;
 pub use status::{AttemptStatus, EventStatus, NodeStatus};
-pub use time::{Clock, Timestamp};
+pub use time::Timestamp;
 pub use zone::Zone;
 
 /// Text that is cheap to clone: inline when short, shared when long.

@@ -1,9 +1,7 @@
-//! Instants, and a clock that follows the database's.
+//! Instants.
 
 use std::fmt;
 use std::ops::{Add, Sub};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, Utc};
@@ -63,40 +61,5 @@ impl Sub for Timestamp {
     /// Zero when `earlier` is in fact later.
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
-    }
-}
-
-/// The database's time, so that hosts whose clocks differ still write one history. Clones share
-/// their correction.
-#[derive(Clone, Debug, Default)]
-pub struct Clock {
-    offset: Arc<AtomicI64>,
-}
-
-impl Clock {
-    pub fn now(&self) -> Timestamp {
-        Timestamp(Timestamp::on_this_host().0 + self.offset.load(Relaxed))
-    }
-
-    /// Takes in a reading of the database's clock, which was asked for when this one showed
-    /// `asked`. Only a difference that the round trip cannot explain moves the clock.
-    pub fn correct(&self, asked: Timestamp, reading: Timestamp) {
-        // SQLite's clock has only milliseconds.
-        let earliest = asked.0 - 1000;
-        let latest = self.now().0.max(earliest);
-        self.offset.fetch_add(reading.0 - reading.0.clamp(earliest, latest), Relaxed);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_clock_follows_a_database_that_is_an_hour_ahead() {
-        let (clock, hour) = (Clock::default(), Duration::from_secs(3600));
-        let reading = Timestamp::on_this_host() + hour;
-        clock.correct(clock.now(), reading);
-        assert!(clock.now() >= reading && clock.now() < reading + hour / 2);
     }
 }

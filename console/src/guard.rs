@@ -103,7 +103,7 @@ impl Guard {
         ))
     }
 
-    pub fn access(&self, headers: &HeaderMap) -> Option<Access> {
+    pub fn access(&self, headers: &HeaderMap, now: Timestamp) -> Option<Access> {
         match header_text(headers, header::AUTHORIZATION).and_then(|it| it.split_once(' ')) {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
                 self.find(token).map(|(_, access)| *access)
@@ -113,7 +113,7 @@ impl Guard {
                 let (end, seal) = self.session(headers)?.split_once('.')?;
                 let (end, seal) = (end.parse().ok()?, blake3::Hash::from_hex(seal).ok()?);
                 let sealed = self.tokens.iter().find(|(token, _)| Self::seal(token, end) == seal);
-                sealed.filter(|_| Timestamp::on_this_host().0 < end).map(|(_, access)| *access)
+                sealed.filter(|_| now.0 < end).map(|(_, access)| *access)
             }
         }
     }
@@ -143,8 +143,8 @@ impl Guard {
 
     /// The cookie for a browser that knows this token. It does not hold the token, and needs no
     /// state here: it ends by itself, or when the token changes.
-    pub fn open_session(&self, token: &str, is_secure: bool) -> Option<String> {
-        let end = (Timestamp::on_this_host() + SESSION).0;
+    pub fn open_session(&self, token: &str, is_secure: bool, now: Timestamp) -> Option<String> {
+        let end = (now + SESSION).0;
         let seal = Self::seal(&self.find(token)?.0, end);
         Some(
             self.cookie(&format!("{end}.{seal}"), SESSION)

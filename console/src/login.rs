@@ -3,6 +3,7 @@
 use hyper::StatusCode;
 use hyper::header::{self, HeaderMap};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use rowcall_common::Timestamp;
 use serde::Deserialize;
 
 use crate::guard::{Guard, header_text};
@@ -30,7 +31,13 @@ pub fn form(status: StatusCode, next: &str, notice: &'static str) -> Reply {
 }
 
 /// Takes the token from the form or from a printed link, and leaves it out of the address bar.
-pub fn log_in(guard: &Guard, headers: &HeaderMap, query: &str, body: &[u8]) -> Reply {
+pub fn log_in(
+    guard: &Guard,
+    headers: &HeaderMap,
+    query: &str,
+    body: &[u8],
+    now: Timestamp,
+) -> Reply {
     let link: Fields = serde_urlencoded::from_str(query).unwrap_or_default();
     let typed: Fields = serde_urlencoded::from_bytes(body).unwrap_or_default();
     let is_local = link.next.starts_with('/')
@@ -39,7 +46,7 @@ pub fn log_in(guard: &Guard, headers: &HeaderMap, query: &str, body: &[u8]) -> R
     let next = if is_local { &link.next } else { "/" };
     let Some(token) = typed.token.or(link.token) else { return form(StatusCode::OK, next, "") };
     let is_secure = header_text(headers, "x-forwarded-proto") == Some("https");
-    match guard.open_session(&token, is_secure) {
+    match guard.open_session(&token, is_secure, now) {
         Some(cookie) => redirect(next, &cookie),
         None => form(StatusCode::UNAUTHORIZED, next, "That is not one of this console’s tokens."),
     }

@@ -72,13 +72,14 @@ impl App {
         }
         self.guard.check_host(&head.headers)?;
         let has_pages = matches!(self.service, Service::Console(_));
+        let now = self.stores.database.clock().now();
         if has_pages && path == "/login" && (reads || head.method == Method::POST) {
             let form = read_body(body, LOGIN_BYTES).await?;
             let query = head.uri.query().unwrap_or_default();
-            return Ok(login::log_in(&self.guard, &head.headers, query, &form));
+            return Ok(login::log_in(&self.guard, &head.headers, query, &form, now));
         }
         let is_page = has_pages && reads && !path.starts_with("/api/") && path != "/metrics";
-        let Some(access) = self.guard.access(&head.headers) else {
+        let Some(access) = self.guard.access(&head.headers, now) else {
             let accepted = header_text(&head.headers, header::ACCEPT).unwrap_or_default();
             if is_page && accepted.contains("text/html") {
                 return Ok(login::form(StatusCode::UNAUTHORIZED, &head.uri.to_string(), ""));

@@ -43,7 +43,9 @@ impl Stores {
             return Err(Problem::unavailable("the database is unavailable: it answers too slowly"));
         };
         let store = self.idle.borrow_mut().pop();
-        let store = store.unwrap_or_else(|| self.database.store().with_patience(PATIENCE));
+        let mut store = store.unwrap_or_else(|| self.database.store().with_patience(PATIENCE));
+        // A console has no heartbeat that would keep its clock right.
+        store.follow_clock().await?;
         Ok(Lent { store: Some(store), owner: self, _turn: turn })
     }
 

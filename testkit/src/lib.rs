@@ -4,6 +4,7 @@
 //! dropped by a panic prints its processes' logs.
 
 mod broker;
+mod clock;
 mod console;
 mod database;
 mod dump;
@@ -15,6 +16,7 @@ mod server;
 mod work;
 
 pub use broker::{Broker, Stomp};
+pub use clock::HostClock;
 pub use console::{Console, Reply};
 pub use database::{Connection, Database, Kind};
 pub use maps::{Map, Step};

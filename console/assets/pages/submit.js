@@ -9,6 +9,7 @@ import {
   local,
   mapPath,
   mayAct,
+  now,
   param,
   post,
   session,
@@ -81,7 +82,7 @@ function submitForm(maps) {
   if (maps.length === 0)
     return empty("There are no maps yet", link("/editor", "Write or upload one"), " first.");
   // The id is made here, so that sending the form twice starts one event.
-  const stamp = new Date()
+  const stamp = new Date(now())
     .toJSON()
     .replace(/[-:]|\..*/g, "")
     .replace("T", "-");

@@ -6,6 +6,7 @@
 mod alerting;
 mod alerts;
 mod arrival;
+mod clock_step;
 mod gates;
 mod journal;
 mod saving;

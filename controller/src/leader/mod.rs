@@ -100,7 +100,8 @@ async fn keep_standing(
     relaying: Relaying,
     shutdown: CancellationToken,
 ) {
-    let mut store = database.store();
+    // No heartbeat may step the leader's clock in the middle of a tick.
+    let mut store = database.clone().with_own_clock().store();
     let mut election = Election::new(id.clone(), options.guest);
     let mut waiter = database.waiter(Topic::Inputs);
     let mut trouble = Trouble::default();
@@ -110,6 +111,7 @@ async fn keep_standing(
             let leads = matches!(stood, Some(Ok(Some(_)))) && !options.guest;
             relaying.set_leader(leads.then_some(&id));
             let Some(term) = stood.transpose()?.flatten() else { return Ok(()) };
+            store.read_clock().await?;
             let mut leader =
                 Leader::rebuild(&mut store, term, &options, trouble.is_recent()).await?;
             leader.lead(&mut waiter, &mut trouble, &shutdown).await

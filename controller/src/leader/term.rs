@@ -137,6 +137,9 @@ impl<'a> Leader<'a> {
         shutdown: &CancellationToken,
     ) -> Result<()> {
         while !shutdown.is_cancelled() {
+            if let Some(step) = self.store.follow_clock().await? {
+                self.engine.follow_clock_step(step);
+            }
             let is_wary = self.intake.is_wary();
             if let Some(duties) = &mut self.duties
                 && duties

@@ -5,6 +5,7 @@
 
 mod advance;
 mod alarms;
+mod clock_step;
 mod commands;
 #[cfg(test)]
 mod describe;
