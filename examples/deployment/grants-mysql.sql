@@ -83,3 +83,4 @@ GRANT SELECT, INSERT, DELETE ON bt_layernodemaprela TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_finynoderela TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_schedules TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_calendars TO rowcall_author;
+GRANT SELECT, INSERT, DELETE ON bt_drafts TO rowcall_author;

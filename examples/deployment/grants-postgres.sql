@@ -33,4 +33,4 @@ GRANT UPDATE (enabled) ON bt_schedules TO rowcall_operator;
 -- `rowcall apply`, `export`, `check` and `graph`.
 GRANT SELECT ON bt_migrations TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_nodemap, bt_nodes, bt_treenodemaprela, bt_layernodemaprela,
-  bt_finynoderela, bt_schedules, bt_calendars TO rowcall_author;
+  bt_finynoderela, bt_schedules, bt_calendars, bt_drafts TO rowcall_author;
