@@ -25,6 +25,8 @@ pub(super) enum Form {
     Params,
     Whole,
     Duration,
+    /// A duration that people are apt to take for a time of day.
+    Deadline,
     Flag,
     /// A word, which the column holds as its place in this list.
     Word(&'static [&'static str]),
@@ -55,7 +57,7 @@ pub(super) const MAP: &[Column<MapRow>] = columns! {
     "params" => params: Form::Params;
     "maxparallel" => maxparallel: Form::Whole;
     "timeout" => timeout: Form::Duration;
-    "deadline" => deadline: Form::Duration;
+    "deadline" => deadline: Form::Deadline;
 };
 
 pub(super) const NODE: &[Column<NodeRow>] = columns! {
@@ -203,7 +205,11 @@ impl Form {
             Self::Id => return check_id(text()?),
             Self::Ids => return read_ids(value, source),
             Self::Params => return Ok(read_params(value, source)?.to_string().into()),
-            Self::Duration => text()?.parse::<Seconds>()?.0.as_secs_f64(),
+            // An unquoted number is plainly one of seconds.
+            Self::Deadline if matches!(value.get_ref(), DeValue::String(_)) => {
+                Seconds::unlike_a_time_of_day(text()?)?.0.as_secs_f64()
+            }
+            Self::Duration | Self::Deadline => text()?.parse::<Seconds>()?.0.as_secs_f64(),
             Self::Whole => match text()?.trim().parse::<i32>() {
                 Ok(number) => number.into(),
                 Err(_) => {
@@ -224,7 +230,7 @@ impl Form {
             Self::Id => cell.trim().into(),
             Self::Ids => ids(cell).collect::<Vec<_>>().join(",").into(),
             Self::Params => cell.parse::<Params>().map_or(cell.into(), |it| it.to_string().into()),
-            Self::Whole | Self::Duration | Self::Flag | Self::Word(_) => {
+            Self::Whole | Self::Duration | Self::Deadline | Self::Flag | Self::Word(_) => {
                 let number = cell.trim().parse::<f64>();
                 number.map_or(cell.trim().into(), |it| it.to_string().into())
             }
@@ -246,7 +252,7 @@ impl Form {
                 format!("{{ {} }}", params.iter().map(pair).collect::<Vec<_>>().join(", "))
             }),
             Self::Whole => cell.parse::<i64>().ok().map(|number| number.to_string()),
-            Self::Duration => {
+            Self::Duration | Self::Deadline => {
                 let duration =
                     cell.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
                 let readable =
