@@ -138,11 +138,16 @@ impl Store {
         #[derive(serde::Deserialize)]
         struct Cursor {
             last: Option<Timestamp>,
+            #[serde(default)]
+            restarted: Vec<Timestamp>,
         }
-        let last = |(id, state): (Text, String)| {
-            Some(firing::eventid(&id, serde_json::from_str::<Cursor>(&state).ok()?.last?))
-        };
-        Ok(self.cursors(None).await?.into_iter().filter_map(last).collect())
+        let mut events = HashSet::new();
+        for (id, state) in self.cursors(None).await? {
+            if let Ok(Cursor { last, restarted }) = serde_json::from_str(&state) {
+                events.extend(restarted.into_iter().chain(last).map(|at| firing::eventid(&id, at)));
+            }
+        }
+        Ok(events)
     }
 
     /// A schedule's rows of this fate, the latest first.

@@ -1,1 +1,149 @@
 //! What schedules do about restarts, pauses and changes of the clocks.
+
+use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database};
+
+on_every_database!(restarted_firings_take_turns_with_each_other_and_a_backfill);
+on_databases!([sqlite, postgres]:
+    a_new_firing_waits_for_a_restarted_one,
+    after_success_holds_for_restarted_firings,
+);
+on_databases!([sqlite]:
+    under_allow_restarted_firings_run_at_once,
+    run_goes_on_with_a_firing_while_no_controller_runs,
+    a_backfill_selects_by_business_date,
+);
+
+/// Adds the daily schedule `s`, which fires only through backfills.
+fn add_daily(p: &Project, overlap: &str) {
+    p.map("m").step("a", "WORK");
+    p.sql(&format!(
+        "INSERT INTO bt_schedules (scheduleid, nodemapid, cron, overlap, enabled) \
+         VALUES ('s', 'm', '0 7 * * *', '{overlap}', 0)"
+    ));
+}
+
+/// The id of the firing on this day of March 2026.
+fn day(number: u32) -> String {
+    format!("s@2026-03-{number:02}T07:00:00Z")
+}
+
+fn step(number: u32) -> String {
+    format!("{}/a", day(number))
+}
+
+fn backfill(p: &Project, first: u32, last: u32) {
+    let [from, to] = [first, last].map(|number| format!("2026-03-{number:02}"));
+    p.rowcall(&["backfill", "s", "--from", &from, "--to", &to]).ok();
+}
+
+/// Runs these days, which fail, and then mends them and empties the trace.
+fn fail_days(p: &Project, first: u32, last: u32) {
+    (first..=last).for_each(|number| p.fail(&step(number)));
+    backfill(p, first, last);
+    assert!((first..=last).all(|number| p.ended(&day(number)) == "FAILED"));
+    (first..=last).for_each(|number| p.mend(&step(number)));
+    p.write("trace", "");
+}
+
+fn restarted_firings_take_turns_with_each_other_and_a_backfill(p: &Project) {
+    add_daily(p, "queue");
+    let [controller, _] = p.serve();
+    fail_days(p, 2, 4);
+    let hold = p.hold(&step(2));
+    p.obey(&day(2), "RESTART", "");
+    p.wait_for_start(&step(2));
+    p.obey(&day(4), "RESTART", "");
+    p.obey(&day(3), "RESTART", "");
+    backfill(p, 1, 1);
+    controller.terminate().ok();
+    p.controller();
+    p.let_others_pass();
+    assert_eq!(p.starts(), [step(2)]);
+    assert_mentions(&p.rowcall(&["status", &day(3)]).ok(), &["its schedule"]);
+
+    hold.release();
+    assert!((1..=4).all(|number| p.ended(&day(number)) == "COMPLETED"));
+    assert_eq!((p.starts(), p.peak()), ([2, 3, 4, 1].map(step).to_vec(), 1));
+}
+
+fn a_new_firing_waits_for_a_restarted_one(p: &Project) {
+    add_daily(p, "queue");
+    p.serve();
+    fail_days(p, 1, 2);
+    let hold = p.hold(&step(1));
+    p.obey(&day(1), "RESTART", "");
+    p.wait_for_start(&step(1));
+    p.sql("UPDATE bt_schedules SET cron = '* * * * * *', enabled = 1");
+    let has = |outcome| format!("SELECT DISTINCT 1 FROM bt_firings WHERE outcome = '{outcome}'");
+    p.wait_for(&has("QUEUED"), "1");
+    p.sql("UPDATE bt_schedules SET overlap = 'skip'");
+    p.wait_for(&has("DROPPED"), "1");
+    assert_mentions(&p.rowcall(&["schedules"]).ok(), &[&format!("{} is RUNNING", day(1))]);
+    assert_eq!(p.starts(), [step(1)]);
+
+    hold.release();
+    p.wait_for_starts(2);
+    assert_eq!(p.peak(), 1);
+}
+
+fn after_success_holds_for_restarted_firings(p: &Project) {
+    add_daily(p, "after_success");
+    p.serve();
+    p.fail(&step(3));
+    backfill(p, 1, 4);
+    assert_eq!(p.ended(&day(3)), "FAILED");
+    p.mend(&step(3));
+    p.write("trace", "");
+
+    // An earlier day may be run again although a later one has failed, and then is in the way.
+    p.fail(&step(1));
+    p.obey(&day(1), "RESTART", "a");
+    assert_eq!(p.ended(&day(1)), "FAILED");
+    p.obey(&day(3), "RESTART", "");
+    p.let_others_pass();
+    assert_eq!(p.starts(), [step(1)]);
+    assert_mentions(&p.rowcall(&["schedules"]).ok(), &[&format!("{} is FAILED", day(1))]);
+    p.rowcall(&["purge", "--older-than", "0s", "--failed"]).ok();
+    assert_eq!(p.event(&day(1), "status"), "FAILED");
+
+    p.mend(&step(1));
+    p.obey(&day(1), "RESTART", "");
+    assert_eq!(p.ended(&day(4)), "COMPLETED");
+    assert_eq!((p.starts(), p.peak()), ([1, 1, 3, 4].map(step).to_vec(), 1));
+}
+
+fn under_allow_restarted_firings_run_at_once(p: &Project) {
+    add_daily(p, "allow");
+    p.serve();
+    fail_days(p, 1, 2);
+    let _holds = [p.hold(&step(1)), p.hold(&step(2))];
+    p.obey(&day(1), "RESTART", "");
+    p.obey(&day(2), "RESTART", "");
+    p.wait_for_starts(2);
+}
+
+fn run_goes_on_with_a_firing_while_no_controller_runs(p: &Project) {
+    add_daily(p, "queue");
+    let processes = p.serve();
+    fail_days(p, 1, 2);
+    for process in processes {
+        process.terminate().ok();
+    }
+    p.rowcall(&["run", "m", "--event-id", &day(1)]).ok();
+    assert_eq!(p.starts(), [step(1)]);
+}
+
+/// Nuuk's clocks go from 23:00 on 28 March 2026 straight to midnight.
+fn a_backfill_selects_by_business_date(p: &Project) {
+    add_daily(p, "queue");
+    p.sql("UPDATE bt_schedules SET cron = '30 23 * * *', timezone = 'America/Nuuk'");
+    let backfill = |date| p.rowcall(&["backfill", "s", "--from", date, "--to", date]).exits(0);
+    let skipped = "s@2026-03-29T01:00:00Z  bizdate 2026-03-28";
+    assert_mentions(&backfill("2026-03-28"), &[skipped, "1 of 1"]);
+    p.serve();
+    p.wait_for_completed(1);
+    p.rowcall(&["purge", "--older-than", "0s"]).ok();
+    assert_mentions(&backfill("2026-03-28"), &[skipped, "have been purged", "0 of 1"]);
+    let next = "s@2026-03-30T00:30:00Z  bizdate 2026-03-29";
+    assert_mentions(&backfill("2026-03-29"), &[next, "1 of 1"]);
+}

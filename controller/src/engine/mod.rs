@@ -7,6 +7,7 @@ mod alerting;
 mod alerts;
 mod arrival;
 mod clock_step;
+mod firings;
 mod gates;
 mod journal;
 mod saving;
@@ -49,7 +50,7 @@ pub(crate) struct Facts {
     pub today: Option<Result<Arc<Plan>, String>>,
     /// For the `RESTART` of a rejected event: its row as it is now.
     pub mended: Option<Arrival>,
-    /// For `RESTART`: the event is a firing that its schedule has yet to release.
+    /// For `RESTART`: the event is a firing that must wait until its schedule releases it.
     pub is_behind: bool,
 }
 
@@ -71,8 +72,9 @@ pub(crate) fn operate(
         (Verb::Restart, EventStatus::Rejected) => {
             order.check_status(EventStatus::Rejected)?;
             let arrival = facts.mended.ok_or("the event's row in bt_events is gone")?;
-            let (plan, request) =
+            let (plan, mut request) =
                 arrival.verdict.map_err(|cause| format!("it is still rejected: {cause}"))?;
+            request.behind = facts.is_behind;
             *run = run.mended(plan, request, &order.params)?;
             Ok(())
         }
@@ -131,6 +133,7 @@ pub(crate) struct Engine {
     /// The first of them waits for capacity.
     queue_is_blocked: bool,
     timers: BTreeSet<(Timestamp, RunId)>,
+    firings: firings::UnfinishedFirings,
     gates: Gates,
     /// Runs that have had an input since they last advanced.
     touched: Vec<RunId>,
@@ -159,6 +162,7 @@ impl Engine {
             queued: BTreeSet::new(),
             queue_is_blocked: false,
             timers: BTreeSet::new(),
+            firings: Default::default(),
             gates: Gates::default(),
             touched: Vec::new(),
             changed: Vec::new(),
@@ -231,6 +235,7 @@ impl Engine {
 
     fn insert_with(&mut self, run: Run, account: Account) {
         let id = run.identity.id;
+        self.firings.insert(&run.identity);
         let charged = run.admitted && !run.status.has_ended();
         if charged {
             self.load += u64::from(run.request.weight);
@@ -346,16 +351,6 @@ impl Engine {
         Ok(())
     }
 
-    /// A firing that a command took while it waited for its schedule may now be let in.
-    pub fn release(&mut self, eventid: &str) {
-        let is_it = |id: &RunId| self.runs[id].run.identity.eventid == eventid;
-        if let Some(run) =
-            self.queued.iter().map(|(_, id)| *id).find(is_it).and_then(|id| self.touch(id))
-        {
-            run.release();
-        }
-    }
-
     pub fn report(&mut self, server: &str, report: Report, now: Timestamp) {
         self.tick.tally.count_report(&report);
         if let Some(entry) = self.runs.get_mut(&report.id.node.run) {
@@ -400,6 +395,7 @@ impl Engine {
         self.timers.extend(entry.timer.map(|due| (due, id)));
         if run.status.has_ended() {
             self.queued.remove(&(turn_of(run), id));
+            self.firings.remove(&run.identity);
             if std::mem::take(&mut entry.charged) {
                 self.load -= u64::from(run.request.weight);
                 self.by_map.entry(run.plan.root().id.clone()).and_modify(|count| *count -= 1);

@@ -15,7 +15,7 @@ use crate::cells;
 use crate::engine::{Alerting, Engine, Trouble, deadline_start};
 use crate::plan::Plans;
 use crate::run::missed;
-use crate::schedule::{Firer, Past};
+use crate::schedule::{Firer, Past, first_restart};
 
 const EVENTS_PER_LOOK: u32 = 1000;
 const MAPS_PER_LOOK: usize = 256;
@@ -79,6 +79,8 @@ impl Duties {
             .iter()
             .filter(|part| part.summary.as_ref().is_some_and(|it| it.end.is_some()));
         ended.for_each(|head| self.firer.note_end(&head.eventid));
+        let reopened = tick.parts.iter().filter(|part| tick.reopened.contains(&part.run));
+        reopened.for_each(|part| self.firer.note_restart(&part.eventid));
     }
 
     /// Does what is due, and returns whether that has left the engine a tick to commit.
@@ -162,6 +164,10 @@ impl Duties {
         let (standings, first_queued) =
             (store.standings(&events).await?, store.first_queued(&queues).await?);
         let mut past = Past { standings, first_queued, ..Past::default() };
+        for id in &ids {
+            past.first_restart
+                .extend(first_restart(store, engine, id).await?.map(|at| (id.clone(), at)));
+        }
         for (id, first) in past.first_queued.iter().filter(|_| is_wary) {
             if let Some(row) = store.event(&firing::eventid(id, *first)).await?
                 && store.is_event_locked(row.id).await?

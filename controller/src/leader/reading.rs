@@ -155,10 +155,10 @@ pub(crate) async fn facts(
                 facts.mended = Some(arrival(store, plans, row).await?);
             }
         }
-        (Verb::Restart, Some(run)) if run.request.behind => {
-            facts.is_behind = store.is_queued(&run.identity.eventid).await?
-        }
         _ => {}
+    }
+    if let Some(run) = ended.filter(|_| order.verb == Verb::Restart) {
+        facts.is_behind = crate::schedule::restart_must_wait(store, &run.identity.eventid).await?;
     }
     Ok(facts)
 }

@@ -271,6 +271,7 @@ impl<'a> Leader<'a> {
             }
             if let Some(eventid) = row.server.only_event.filter(|_| self.guest) {
                 self.take_named_event(&eventid).await?;
+                crate::schedule::release_as_guest(self.store, &mut self.engine, &eventid).await?;
             }
         }
         self.engine.set_slots(slots);

@@ -3,20 +3,21 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use chrono::{NaiveDate, NaiveTime};
+use chrono::NaiveDate;
 use rowcall_common::firing::{self, Fate};
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text, Timestamp, limits};
-use rowcall_store::{Entry, Firings, OwnEvent, Result, Store};
+use rowcall_store::{Entry, OwnEvent, Result, Store};
 
 use super::calendar::Calendars;
 use super::inspect::no_such_schedule;
+use super::timetable::Firing;
 use super::{Cursor, NEVER, Schedule, no_such_map};
 
 /// One end of a period, which includes it.
 #[derive(Clone, Copy, Debug)]
 pub enum Bound {
-    /// In the schedule's zone.
+    /// A business date.
     Day(NaiveDate),
     Instant(Timestamp),
 }
@@ -62,16 +63,21 @@ pub async fn backfill(
         }
     };
     let (timetable, zone) = (&schedule.timetable, &schedule.timetable.zone);
-    let midnight = |day: NaiveDate| zone.instant(day.and_time(NaiveTime::MIN));
     let from = match request.from {
-        Bound::Day(day) => midnight(day),
+        Bound::Day(day) => timetable.midnight(day),
         Bound::Instant(instant) => instant,
     };
     let to = match request.to {
-        Bound::Day(day) => Timestamp(midnight(day.succ_opt().unwrap_or(day)).0 - 1),
+        Bound::Day(day) => Timestamp(timetable.midnight(day.succ_opt().unwrap_or(day)).0 - 1),
         Bound::Instant(instant) => instant,
     };
-    let firings = timetable.starting_at(from).take_while(|it| it.instant <= to);
+    // A change of the clocks can put a firing's instant outside the day that it belongs to.
+    let is_early = |it: &Firing| matches!(request.from, Bound::Day(day) if it.day < day);
+    let is_within = |it: &Firing| match request.to {
+        Bound::Day(day) => it.day <= day,
+        Bound::Instant(instant) => it.instant <= instant,
+    };
+    let firings = timetable.starting_at(from).skip_while(is_early).take_while(is_within);
     let firings: Vec<_> = firings.take(limits::BACKFILL + 1).collect();
     if to < from {
         return Ok(Err("the period ends before it begins".to_owned()));
@@ -84,11 +90,7 @@ pub async fn backfill(
 
     // In this order, so that an instant which is being fired or purged shows in one of them.
     let now = store.read_clock().await?;
-    let next = store
-        .cursors(Some(id))
-        .await?
-        .pop()
-        .and_then(|(_, state)| Cursor::read(&state).owns_from());
+    let next = Cursor::load(store, id).await?.owns_from();
     // Other rows may have put a day's work anywhere in its month.
     const MONTH: Duration = Duration::from_secs(32 * 86_400);
     let around = (Timestamp(from.0 - MONTH.as_micros() as i64), to.min(now) + MONTH);
@@ -99,18 +101,19 @@ pub async fn backfill(
     } else {
         store.firings(id, Fate::Purged, u32::MAX).await?
     };
-    let date = |at| zone.local(at).date();
+    let date = |at| timetable.firing_at(at).map_or_else(|| zone.local(at).date(), |it| it.day);
     let mut otherwise_run = BTreeSet::new();
     let mut asked = None;
     for at in &fired {
-        let is_instant = timetable.starting_at(*at).next().is_some_and(|it| it.instant == *at);
+        let is_instant = timetable.firing_at(*at).is_some();
         if !is_instant && asked.replace(at.second() / 3600) != Some(at.second() / 3600) {
             otherwise_run.insert(bizdate(store, id, *at).await?.unwrap_or(date(*at)));
         }
     }
 
-    let is_among_purged = |span: &Firings, day| {
-        timetable.is_same_work(date(span.first).max(day).min(date(span.last)), day)
+    let purged: Vec<_> = purged.iter().map(|span| (date(span.first), date(span.last))).collect();
+    let is_among_purged = |(first, last): &(NaiveDate, NaiveDate), day: NaiveDate| {
+        timetable.is_same_work(day.max(*first).min(*last), day)
     };
     let (mut steps, mut events) = (Vec::new(), Vec::new());
     for firing in firings {

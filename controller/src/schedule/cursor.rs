@@ -3,12 +3,13 @@
 //! Of the past it needs little more than `next`: under the rows that held then, nothing was due
 //! before it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chrono::NaiveDate;
-use rowcall_common::firing::{Fate, Misfire, Overlap};
+use rowcall_common::firing::{self, Fate, Misfire, Overlap};
 use rowcall_common::{Text, Timestamp};
-use rowcall_store::{Duties, Entry, Firings};
+use rowcall_store::{Duties, Entry, Firings, Result, Store};
 use serde::{Deserialize, Serialize};
 
 use super::Schedule;
@@ -27,7 +28,7 @@ const EDITED: &str = "the schedule or its calendar was edited after its time";
 const REPEATED: &str = "its business date had run, before its time was edited";
 const MOVED: &str = "it had fired on another day, before the calendar was edited";
 
-/// A row of `bt_cursors`. A purge reads its `last`.
+/// A row of `bt_cursors`. A purge reads its `last` and `restarted`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Cursor {
@@ -43,7 +44,10 @@ pub(crate) struct Cursor {
     rule: Text,
     /// The firing whose event the next one waits for.
     pub last: Option<Timestamp>,
-    /// That one was caught up on or backfilled, and so is no reason to skip one that is on time.
+    /// Other firings, whose events have been restarted and may still be in the way.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub restarted: BTreeSet<Timestamp>,
+    /// `last` was caught up on or backfilled, and so is no reason to skip one that is on time.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_catching_up: bool,
     /// The one firing on time that waits behind such, although `overlap` is `skip`.
@@ -59,7 +63,7 @@ pub(crate) struct Cursor {
 
 /// What stands between a firing and its start.
 pub(super) struct Gate {
-    /// The event of the firing before is out of the way.
+    /// No other event of the schedule is in the way.
     pub is_open: bool,
     pub has_queue: bool,
 }
@@ -77,6 +81,24 @@ impl Cursor {
     /// One that is damaged starts afresh.
     pub fn read(state: &str) -> Self {
         serde_json::from_str(state).unwrap_or_default()
+    }
+
+    pub(super) async fn load(store: &mut Store, id: &str) -> Result<Self> {
+        let stored = store.cursors(Some(id)).await?.pop();
+        Ok(stored.map(|(_, state)| Self::read(&state)).unwrap_or_default())
+    }
+
+    pub(super) fn state(&self) -> String {
+        serde_json::to_string(self).expect("state is always JSON")
+    }
+
+    /// The firings whose events may be in the way of others.
+    pub(super) fn watched(&self) -> impl Iterator<Item = Timestamp> {
+        self.restarted.iter().copied().chain(self.last)
+    }
+
+    pub(super) fn watched_events(&self, id: &str) -> impl Iterator<Item = Text> {
+        self.watched().map(|instant| firing::eventid(id, instant))
     }
 
     /// From when on the schedule itself will deal with instants.

@@ -5,12 +5,13 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use rowcall_common::definitions::{DayRow, Definitions, ScheduleRow};
-use rowcall_common::firing::{self, Overlap};
+use rowcall_common::firing;
 use rowcall_common::text::{self, quoted};
 use rowcall_common::{EventStatus, Text, Timestamp};
 
 use super::calendar::Calendars;
 use super::cursor::{Cursor, Gate, Turn};
+use super::overlap::Turns;
 use super::{Schedule, is_enabled, never_fires, overlap_of};
 use crate::engine::{Alerting, Engine, Trouble};
 
@@ -19,23 +20,14 @@ const SCHEDULES_PER_TICK: usize = 1000;
 /// A purge tells nobody, so with each reading of the rows this many blocked schedules look again.
 const SECOND_LOOKS: usize = 100;
 
-/// Whether a queued firing may follow an event that stands so. `None` is one that is purged.
-pub(super) fn lets_pass(overlap: Overlap, standing: Option<Option<EventStatus>>) -> bool {
-    match (standing, overlap) {
-        (None, _) => true,
-        (Some(status), Overlap::AfterSuccess) => {
-            matches!(status, Some(EventStatus::Completed | EventStatus::Abandoned))
-        }
-        (Some(status), _) => status.is_some_and(EventStatus::has_ended),
-    }
-}
-
 /// What the tables say of the schedules on the agenda.
 #[derive(Default)]
 pub(crate) struct Past {
     /// By eventid. A purged event is left out.
     pub standings: HashMap<Text, Option<EventStatus>>,
     pub first_queued: HashMap<Text, Timestamp>,
+    /// The earliest restarted event that waits.
+    pub first_restart: HashMap<Text, Timestamp>,
     /// The schedules whose first queued event an application has locked.
     pub locked: HashSet<Text>,
 }
@@ -57,7 +49,8 @@ pub(crate) struct Firer {
     days: Vec<DayRow>,
     calendars: Calendars,
     due: BTreeSet<(Timestamp, Text)>,
-    /// The schedules that may have firings queued, and those of them that may be free to go on.
+    /// The schedules that may have firings or restarts waiting, and those of them that may be free
+    /// to go on.
     queued: BTreeSet<Text>,
     hopeful: BTreeSet<Text>,
     last_second_look: Text,
@@ -86,10 +79,11 @@ impl Firer {
     pub fn define(
         &mut self,
         rows: Definitions,
-        queued: BTreeSet<Text>,
+        mut queued: BTreeSet<Text>,
         engine: &mut Engine,
         now: Timestamp,
     ) {
+        queued.extend(engine.schedules_with_waiting_firings().cloned());
         self.hopeful.extend(queued.difference(&self.queued).cloned());
         let onward = queued.range::<Text, _>((Excluded(&self.last_second_look), Unbounded));
         let second_looks: Vec<_> = onward.take(SECOND_LOOKS).cloned().collect();
@@ -159,6 +153,13 @@ impl Firer {
         }
     }
 
+    /// Notes that a command has reached an event that had ended.
+    pub fn note_restart(&mut self, eventid: &str) {
+        if let Some((id, _)) = firing::of_event(eventid) {
+            self.hopeful.insert(id.into());
+        }
+    }
+
     pub fn has_work(&self, now: Timestamp) -> bool {
         !self.hopeful.is_empty() || self.due.first().is_some_and(|(next, _)| *next <= now)
     }
@@ -191,9 +192,9 @@ impl Firer {
 
     /// The events whose standing [`Self::work`] needs, and the schedules whose first queued firing.
     pub fn questions(&self, ids: &[Text]) -> (Vec<Text>, Vec<Text>) {
-        let last = |id: &Text| Some(firing::eventid(id, self.slots.get(id)?.cursor.last?));
+        let cursors = ids.iter().filter_map(|id| Some((id, &self.slots.get(id)?.cursor)));
         (
-            ids.iter().filter_map(last).collect(),
+            cursors.flat_map(|(id, cursor)| cursor.watched_events(id)).collect(),
             ids.iter().filter(|id| self.queued.contains(*id)).cloned().collect(),
         )
     }
@@ -204,13 +205,16 @@ impl Firer {
         for id in ids {
             self.hopeful.remove(id);
             let Some(slot) = self.slots.get_mut(id) else { continue };
-            let standing = slot
-                .cursor
-                .last
-                .and_then(|last| past.standings.get(&firing::eventid(id, last)).copied());
-            let first_queued = past.first_queued.get(id);
+            let turns =
+                Turns { id, overlap: overlap_of(slot.row.as_ref()), standings: &past.standings };
+            turns.forget_finished_restarts(&mut slot.cursor);
+            let (first_queued, first_restart) =
+                (past.first_queued.get(id), past.first_restart.get(id));
+            if first_restart.is_some_and(|at| turns.try_restart(*at, &mut slot.cursor, engine)) {
+                self.hopeful.insert(id.clone());
+            }
             let mut gate = Gate {
-                is_open: lets_pass(overlap_of(slot.row.as_ref()), standing),
+                is_open: first_restart.is_none() && turns.is_open(&slot.cursor, engine),
                 has_queue: first_queued.is_some(),
             };
             if let Some(first) = first_queued.filter(|_| gate.is_open && !past.locked.contains(id))
@@ -218,7 +222,7 @@ impl Firer {
                 slot.cursor.release(*first);
                 gate.is_open = false;
                 engine.tick.duties.released.push((id.clone(), *first));
-                engine.release(&firing::eventid(id, *first));
+                engine.release(id, *first);
                 // An operator may have ended its event while it waited.
                 self.hopeful.insert(id.clone());
             }
@@ -237,7 +241,7 @@ impl Firer {
                 }
                 self.due.extend(slot.cursor.next.map(|next| (next, id.clone())));
             }
-            if gate.has_queue {
+            if gate.has_queue || first_restart.is_some() {
                 self.queued.insert(id.clone());
             } else {
                 self.queued.remove(id);
@@ -271,8 +275,7 @@ impl Slot {
     fn save(&mut self, id: &Text, engine: &mut Engine) {
         if self.stored.as_ref() != Some(&self.cursor) {
             self.stored = Some(self.cursor.clone());
-            let state = serde_json::to_string(&self.cursor).expect("state is always JSON");
-            engine.tick.duties.cursors.insert(id.clone(), Some(state));
+            engine.tick.duties.cursors.insert(id.clone(), Some(self.cursor.state()));
         }
     }
 }

@@ -10,7 +10,7 @@ use rowcall_common::{EventStatus, Params, Text, Timestamp};
 use rowcall_store::{Firings, Result, Store};
 
 use super::calendar::Calendars;
-use super::firer::lets_pass;
+use super::overlap::lets_pass;
 use super::{Cursor, Schedule, is_enabled, no_such_map, overlap_of};
 use crate::inspect::has_leader;
 use crate::run::view::NO_LEADER;
@@ -71,7 +71,7 @@ pub(super) fn word(standing: Option<Option<EventStatus>>) -> &'static str {
     standing.map_or("PURGED", |status| status.map_or("WAITING", EventStatus::as_str))
 }
 
-/// What is in the way, if the last firing's event is.
+/// What is in the way, if this event is.
 fn obstacle(overlap: Overlap, last: &str, standing: Option<Option<EventStatus>>) -> Option<String> {
     let has_ended = standing.flatten().is_some_and(EventStatus::has_ended);
     let mend = if has_ended { "; restart it, or abandon it" } else { "" };
@@ -96,26 +96,31 @@ pub async fn schedules(
     let maps: HashSet<_> = store.map_ids().await?.into_iter().collect();
     let queues: HashMap<_, _> = store.queue_lengths().await?.into_iter().collect();
     let cursors = store.cursors(only).await?.into_iter();
-    let last_event = |(id, state): (Text, String)| {
-        Some((id.clone(), firing::eventid(&id, Cursor::read(&state).last?)))
-    };
-    let lasts: HashMap<_, _> = cursors.filter_map(last_event).collect();
-    let standings = store.standings(&lasts.values().cloned().collect::<Vec<_>>()).await?;
+    let cursors: HashMap<_, _> = cursors.map(|(id, state)| (id, Cursor::read(&state))).collect();
+    let watched = cursors.iter().flat_map(|(id, cursor)| cursor.watched_events(id));
+    let standings = store.standings(&watched.collect::<Vec<_>>()).await?;
 
     let mut views = Vec::new();
     for row in rows.schedules {
         let (id, enabled, overlap) = (&row.scheduleid, is_enabled(&row), overlap_of(Some(&row)));
-        let last = lasts.get(id).map(|last| (last, standings.get(last).copied()));
+        let cursor = cursors.get(id);
+        let with_standing = |instant| {
+            let eventid = firing::eventid(id, instant);
+            let standing = standings.get(&eventid).copied();
+            (eventid, standing)
+        };
+        let last = cursor.and_then(|cursor| cursor.last).map(with_standing);
         let queued = queues.get(id).copied().unwrap_or(0);
         let stays_in_the_way = |standing: Option<Option<EventStatus>>| {
             enabled && standing.flatten().is_some_and(EventStatus::has_ended)
         };
-        let in_the_way = last.filter(|(_, standing)| queued > 0 || stays_in_the_way(*standing));
-        let blocked = in_the_way.and_then(|(last, standing)| obstacle(overlap, last, standing));
+        let blocked = (cursor.into_iter().flat_map(Cursor::watched).map(with_standing))
+            .filter(|(_, standing)| queued > 0 || stays_in_the_way(*standing))
+            .find_map(|(eventid, standing)| obstacle(overlap, &eventid, standing));
         let mut view = ScheduleView {
             enabled,
             fault: (!maps.contains(row.nodemapid.trim())).then(|| no_such_map(&row, &maps)),
-            last: last.map(|(last, standing)| (last.clone(), word(standing))),
+            last: last.map(|(last, standing)| (last, word(standing))),
             queued,
             blocked: blocked
                 .or_else(|| (!has_leader && (enabled || queued > 0)).then(|| NO_LEADER.to_owned())),

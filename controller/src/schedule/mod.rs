@@ -6,6 +6,7 @@ mod cursor;
 mod firer;
 pub mod inspect;
 pub mod month;
+mod overlap;
 #[cfg(test)]
 mod tests;
 mod timetable;
@@ -16,6 +17,7 @@ pub use backfill::{Backfill, Bound, Step, backfill};
 use calendar::Calendars;
 use cursor::Cursor;
 pub(crate) use firer::{Firer, Past};
+pub(crate) use overlap::{first_restart, release_as_guest, restart_must_wait};
 use rowcall_common::definitions::{Definitions, Fault, RowKey, ScheduleRow};
 use rowcall_common::firing::{self, DayRule, Misfire, Overlap};
 use rowcall_common::text::{did_you_mean, quoted};

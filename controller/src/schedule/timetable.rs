@@ -135,17 +135,28 @@ impl Timetable {
     /// The first firing of each day, from after this time.
     pub fn firsts_of_days(&self, after: Timestamp) -> impl Iterator<Item = Firing> {
         std::iter::successors(self.first_after(after), |last| {
-            self.first_after(self.eve_of(last.day.succ_opt()?).max(last.instant))
+            self.starting_on(last.day.succ_opt()?).next()
         })
     }
 
     pub fn is_first_of_its_day(&self, firing: Firing) -> bool {
-        self.first_after(self.eve_of(firing.day)) == Some(firing)
+        self.starting_on(firing.day).next() == Some(firing)
     }
 
-    /// The last moment before the day.
-    fn eve_of(&self, day: NaiveDate) -> Timestamp {
-        Timestamp(self.zone.instant(day.and_time(NaiveTime::MIN)).0 - 1)
+    /// From this business date on. Where the clocks skip the hour before midnight, a firing of the
+    /// day before has its instant in this day.
+    pub fn starting_on(&self, day: NaiveDate) -> impl Iterator<Item = Firing> {
+        self.starting_at(self.midnight(day)).skip_while(move |it| it.day < day)
+    }
+
+    /// The first moment of the day.
+    pub fn midnight(&self, day: NaiveDate) -> Timestamp {
+        self.zone.instant(day.and_time(NaiveTime::MIN))
+    }
+
+    /// The firing at exactly this instant.
+    pub fn firing_at(&self, instant: Timestamp) -> Option<Firing> {
+        self.starting_at(instant).next().filter(|it| it.instant == instant)
     }
 
     /// The first of the cron line's times of day that is not before this second of the day.

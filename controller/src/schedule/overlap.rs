@@ -1,0 +1,120 @@
+//! Which event of a schedule may start: a restarted one, or the next firing.
+//!
+//! Unless `overlap` is `allow`, a restarted event waits in the engine until it is released here.
+//! Restarts go before queued firings, which may be waiting for them to succeed.
+
+use std::collections::HashMap;
+
+use rowcall_common::firing::{self, Overlap};
+use rowcall_common::{EventStatus, Text, Timestamp};
+use rowcall_store::{Result, Store};
+
+use super::{Cursor, overlap_of};
+use crate::engine::Engine;
+
+/// Whether a firing may follow an event that stands so. `None` is one that is purged.
+pub(super) fn lets_pass(overlap: Overlap, standing: Option<Option<EventStatus>>) -> bool {
+    match (standing, overlap) {
+        (None, _) => true,
+        (Some(status), Overlap::AfterSuccess) => {
+            matches!(status, Some(EventStatus::Completed | EventStatus::Abandoned))
+        }
+        (Some(status), _) => status.is_some_and(EventStatus::has_ended),
+    }
+}
+
+/// One schedule's rule, and how the events that its cursor names stand.
+pub(super) struct Turns<'a> {
+    pub id: &'a str,
+    pub overlap: Overlap,
+    pub standings: &'a HashMap<Text, Option<EventStatus>>,
+}
+
+impl Turns<'_> {
+    fn passes(&self, overlap: Overlap, instant: Timestamp) -> bool {
+        lets_pass(overlap, self.standings.get(&firing::eventid(self.id, instant)).copied())
+    }
+
+    fn is_busy(&self, engine: &Engine) -> bool {
+        self.overlap != Overlap::Allow && engine.has_active_firing(self.id)
+    }
+
+    /// Whether a firing that has not run yet may start, if no restart waits.
+    pub fn is_open(&self, cursor: &Cursor, engine: &Engine) -> bool {
+        !self.is_busy(engine) && cursor.watched().all(|at| self.passes(self.overlap, at))
+    }
+
+    pub fn forget_finished_restarts(&self, cursor: &mut Cursor) {
+        cursor.restarted.retain(|at| !self.passes(self.overlap, *at));
+    }
+
+    /// Releases the restarted event of this instant, if nothing is in its way.
+    pub fn try_restart(
+        &self,
+        instant: Timestamp,
+        cursor: &mut Cursor,
+        engine: &mut Engine,
+    ) -> bool {
+        if self.overlap != Overlap::Allow {
+            let is_in_the_way = |at: Timestamp| {
+                // A later firing may have failed for want of what this restart is to mend.
+                let rule = if at < instant { self.overlap } else { Overlap::Queue };
+                !self.passes(rule, at) && engine.waiting_firings(self.id).all(|waits| waits != at)
+            };
+            if self.is_busy(engine) || cursor.watched().any(is_in_the_way) {
+                return false;
+            }
+            if cursor.last != Some(instant) {
+                cursor.restarted.insert(instant);
+            }
+        }
+        engine.release(self.id, instant);
+        true
+    }
+}
+
+/// The `overlap` of the schedule, if there is one of this id.
+async fn stored_overlap(store: &mut Store, id: &str) -> Result<Option<Overlap>> {
+    let rows = store.some_schedules(&[id], &[""]).await?;
+    Ok(rows.schedules.iter().find(|row| row.scheduleid == id).map(|row| overlap_of(Some(row))))
+}
+
+/// Whether this event, if it is restarted now, has to wait until a schedule releases it.
+pub(crate) async fn restart_must_wait(store: &mut Store, eventid: &str) -> Result<bool> {
+    let Some((id, _)) = firing::of_event(eventid) else { return Ok(false) };
+    let overlap = stored_overlap(store, id).await?;
+    Ok(overlap.is_some_and(|it| it != Overlap::Allow) || store.is_queued(eventid).await?)
+}
+
+/// The earliest of the schedule's restarted events that wait.
+pub(crate) async fn first_restart(
+    store: &mut Store,
+    engine: &Engine,
+    id: &str,
+) -> Result<Option<Timestamp>> {
+    for instant in engine.waiting_firings(id).collect::<Vec<_>>() {
+        if !store.is_queued(&firing::eventid(id, instant)).await? {
+            return Ok(Some(instant));
+        }
+    }
+    Ok(None)
+}
+
+/// Lets `rowcall run` go on with a restarted firing while no controller is there to release it.
+pub(crate) async fn release_as_guest(
+    store: &mut Store,
+    engine: &mut Engine,
+    eventid: &str,
+) -> Result<()> {
+    let Some((id, instant)) = firing::of_event(eventid) else { return Ok(()) };
+    if engine.waiting_firings(id).all(|at| at != instant) || store.is_queued(eventid).await? {
+        return Ok(());
+    }
+    let overlap = stored_overlap(store, id).await?.unwrap_or(Overlap::Allow);
+    let mut cursor = Cursor::load(store, id).await?;
+    let standings = store.standings(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
+    if (Turns { id, overlap, standings: &standings }).try_restart(instant, &mut cursor, engine) {
+        engine.tick.duties.cursors.insert(id.into(), Some(cursor.state()));
+    }
+    Ok(())
+}
