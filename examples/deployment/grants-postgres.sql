@@ -9,6 +9,7 @@ GRANT SELECT ON bt_eventsrunlog TO rowcall_application;
 GRANT SELECT ON bt_migrations, bt_nodemap, bt_nodes, bt_treenodemaprela, bt_layernodemaprela,
   bt_finynoderela, bt_schedules, bt_calendars TO rowcall_controller;
 GRANT INSERT ON bt_events TO rowcall_controller;
+GRANT SELECT, DELETE ON bt_switches TO rowcall_controller;
 GRANT SELECT, UPDATE, DELETE ON bt_events, bt_commands TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_lease, bt_servers, bt_plans, bt_runs, bt_journal,
   bt_tasks, bt_claims, bt_taskinfos, bt_signals, bt_tasklogs, bt_purges, bt_cursors, bt_firings,
@@ -34,3 +35,4 @@ GRANT UPDATE (enabled) ON bt_schedules TO rowcall_operator;
 GRANT SELECT ON bt_migrations TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_nodemap, bt_nodes, bt_treenodemaprela, bt_layernodemaprela,
   bt_finynoderela, bt_schedules, bt_calendars, bt_drafts TO rowcall_author;
+GRANT INSERT ON bt_switches TO rowcall_author;

@@ -11,3 +11,21 @@ CREATE TABLE bt_drafts (
   fingerprint TEXT NOT NULL,
   PRIMARY KEY (sort, id)
 );
+
+-- Each disabling and enabling of a schedule, until a controller has taken note of it. The time is in
+-- microseconds since 1970.
+CREATE TABLE bt_switches (
+  id         INTEGER PRIMARY KEY,
+  scheduleid TEXT NOT NULL,
+  enabled    INTEGER NOT NULL,
+  switchtime INTEGER NOT NULL
+);
+
+-- It runs in the user's own SQLite, which may be too old for unixepoch('subsec').
+CREATE TRIGGER bt_log_switch AFTER UPDATE OF enabled ON bt_schedules
+WHEN (OLD.enabled IS NOT 0) <> (NEW.enabled IS NOT 0)
+BEGIN
+  INSERT INTO bt_switches (scheduleid, enabled, switchtime)
+  VALUES (NEW.scheduleid, NEW.enabled IS NOT 0,
+          CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000);
+END;
