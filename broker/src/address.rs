@@ -1,7 +1,7 @@
 //! Where the broker is, and what Rowcall's queues and topics on it are called.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
@@ -26,6 +26,8 @@ pub struct Broker {
     /// Counts on through `hosts` to the one to try first. Clones share it.
     pub(crate) favourite: Arc<AtomicUsize>,
     pub(crate) login: Option<(String, String)>,
+    /// Whether the broker has been found to take the login only with escapes. Clones share it.
+    pub(crate) escapes_login: Arc<AtomicBool>,
     pub(crate) tls: Option<TlsConnector>,
     pub(crate) lease: Duration,
     pub(crate) prefix: String,
@@ -109,6 +111,7 @@ impl Broker {
             hosts,
             favourite: Arc::default(),
             login,
+            escapes_login: Arc::default(),
             tls,
             lease,
             prefix: String::new(),

@@ -8,6 +8,7 @@ import org.apache.activemq.ActiveMQConnectionFactory;
 /** Starts the annual report through ActiveMQ, and prints how it ended. */
 public final class SubmitAndWait {
   private static final long PATIENCE_MILLIS = 600_000;
+  private static final String SUBSCRIPTION = "outcome";
 
   private SubmitAndWait() {}
 
@@ -19,17 +20,27 @@ public final class SubmitAndWait {
         """
         {"eventid": "%s", "nodemapid": "annual-report", "params": {"year": %d}}"""
             .formatted(eventId, year);
+    // The failover transport connects again when the broker has been away.
+    String url =
+        args[0].startsWith("failover:")
+            ? args[0]
+            : "failover:(" + args[0] + ")?startupMaxReconnectAttempts=5";
     Connection connection =
-        new ActiveMQConnectionFactory(args[0])
+        new ActiveMQConnectionFactory(url)
             .createConnection(System.getenv("BROKER_USER"), System.getenv("BROKER_PASSWORD"));
     boolean completed = false;
     try {
+      connection.setClientID("submit-and-wait-" + eventId);
       connection.start();
-      Session session = connection.createSession(false, Session.AUTO_ACKNOWLEDGE);
-      // First, since a topic keeps nothing for those who come later.
+      Session session = connection.createSession(false, Session.CLIENT_ACKNOWLEDGE);
+      // Subscribe before submitting, and durably: the broker then keeps the outcome while this
+      // program is disconnected or has ended, and across its own restart.
       MessageConsumer outcomes =
-          session.createConsumer(
-              session.createTopic("rowcall.outcomes"), "JMSCorrelationID = '" + eventId + "'");
+          session.createDurableSubscriber(
+              session.createTopic("rowcall.outcomes"),
+              SUBSCRIPTION,
+              "JMSCorrelationID = '" + eventId + "'",
+              false);
       session
           .createProducer(session.createQueue("rowcall.events"))
           .send(session.createTextMessage(event));
@@ -37,8 +48,11 @@ public final class SubmitAndWait {
       if (outcomes.receive(PATIENCE_MILLIS) instanceof TextMessage outcome) {
         System.out.println(outcome.getText());
         completed = "COMPLETED".equals(outcome.getStringProperty("status"));
+        outcome.acknowledge();
+        outcomes.close();
+        session.unsubscribe(SUBSCRIPTION);
       } else {
-        System.err.println("no outcome has come; see: rowcall status " + eventId);
+        System.err.println("no outcome yet; run this again to wait on, or see: rowcall status " + eventId);
       }
     } finally {
       connection.close();

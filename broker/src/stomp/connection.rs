@@ -83,7 +83,32 @@ impl Connection {
         Err(Failure { error, is_refusal })
     }
 
+    /// Logs in by a CONNECT frame, whose headers are not escaped, or else by a STOMP frame, whose
+    /// headers are. A line break needs the second, and so do some backslashes on ActiveMQ Classic,
+    /// which unescapes a CONNECT too.
     async fn log_in(broker: &Broker, host: &Host) -> io::Result<Self> {
+        let login_holds = |signs: &[&str]| {
+            let mut parts = broker.login.iter().flat_map(|(user, password)| [user, password]);
+            parts.any(|part| signs.iter().any(|sign| part.contains(sign)))
+        };
+        if broker.escapes_login.load(Relaxed) || login_holds(&["\n", "\r"]) {
+            return Self::log_in_by("STOMP", broker, host).await;
+        }
+        match Self::log_in_by("CONNECT", broker, host).await {
+            Err(refusal)
+                if refusal.kind() == io::ErrorKind::PermissionDenied
+                    && login_holds(&[r"\\", r"\c", r"\n", r"\r"]) =>
+            {
+                let connection = Self::log_in_by("STOMP", broker, host).await?;
+                // Further refusals could make a directory service lock the account.
+                broker.escapes_login.store(true, Relaxed);
+                Ok(connection)
+            }
+            connection => connection,
+        }
+    }
+
+    async fn log_in_by(command: &str, broker: &Broker, host: &Host) -> io::Result<Self> {
         let stream = TcpStream::connect((host.name.as_str(), host.port)).await?;
         stream.set_nodelay(true)?;
         let beat = (broker.lease / 2).max(SHORTEST_BEAT);
@@ -101,7 +126,7 @@ impl Connection {
         if let Some((user, password)) = &broker.login {
             headers.extend([("login", user.as_str()), ("passcode", password)]);
         }
-        connection.sender.send("CONNECT", &headers, &[]).await;
+        connection.sender.send(command, &headers, &[]).await;
         let frame = connection.incoming.recv().await.ok_or(io::ErrorKind::UnexpectedEof)??;
         let refusal = match frame.kind {
             Kind::Connected if frame.header("version") == "1.2" => return Ok(connection),

@@ -121,7 +121,10 @@ impl State {
                     && let Some(name) = HEADERS.into_iter().find(|known| *known == name)
                     && frame.headers.iter().all(|(known, _)| *known != name)
                 {
-                    frame.headers.push((name, unescape(value)));
+                    let is_escaped = frame.kind != Kind::Connected;
+                    frame
+                        .headers
+                        .push((name, if is_escaped { unescape(value) } else { value.into() }));
                 }
                 Self::Headers(frame)
             }

@@ -30,13 +30,16 @@ impl Frame {
 
 const ESCAPES: [(char, char); 4] = [('\\', '\\'), (':', 'c'), ('\n', 'n'), ('\r', 'r')];
 
+/// STOMP 1.2 escapes the headers of every frame but CONNECT and CONNECTED, so those of a CONNECT
+/// must hold no line break.
+///
 /// A body that may hold NUL needs the header `content-length`. One without it arrives as text.
 pub(crate) fn encode(command: &str, headers: &[(&str, &str)], body: &[u8]) -> Vec<u8> {
     let mut head = format!("{command}\n");
     for (name, value) in headers {
         head.extend([name, ":"]);
         for c in text::clean(value).chars() {
-            match ESCAPES.iter().find(|(plain, _)| *plain == c) {
+            match ESCAPES.iter().find(|(plain, _)| *plain == c && command != "CONNECT") {
                 Some((_, letter)) => head.extend(['\\', *letter]),
                 None => head.push(c),
             }
