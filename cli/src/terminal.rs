@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 use std::io::{ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -17,7 +19,7 @@ pub static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new)
 
 static READER_LEFT: AtomicBool = AtomicBool::new(false);
 
-/// Writes to stdout. A closed pipe is no error: the command goes on, and keeps its exit code.
+/// Writes to stdout. A closed pipe or terminal is no error: the command goes on, and keeps its exit code.
 pub fn print(text: &str) -> Result<()> {
     print_bytes(text.as_bytes())
 }
@@ -25,10 +27,21 @@ pub fn print(text: &str) -> Result<()> {
 pub fn print_bytes(bytes: &[u8]) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => READER_LEFT.store(true, Relaxed),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe || is_hangup(&error) => {
+            READER_LEFT.store(true, Relaxed)
+        }
         written => written.context("cannot write the output")?,
     }
     Ok(())
+}
+
+/// A terminal that has hung up fails every write with EIO, which on a file would be a real fault.
+fn is_hangup(error: &std::io::Error) -> bool {
+    const EIO: i32 = 5;
+    let stdout = std::io::stdout().as_fd().try_clone_to_owned().map(std::fs::File::from);
+    let is_device =
+        stdout.and_then(|it| it.metadata()).is_ok_and(|it| it.file_type().is_char_device());
+    is_device && error.raw_os_error() == Some(EIO)
 }
 
 pub fn print_line(text: impl std::fmt::Display) -> Result<()> {
