@@ -96,6 +96,38 @@ pub struct Definitions {
     pub days: Vec<DayRow>,
 }
 
+impl Definitions {
+    /// Sorts all rows by their keys.
+    pub fn sort(&mut self) {
+        self.maps.sort_by(|a, b| a.nodemapid.cmp(&b.nodemapid));
+        self.nodes.sort_by(|a, b| a.nodeid.cmp(&b.nodeid));
+        for relations in [&mut self.tree, &mut self.layers] {
+            relations.sort_by(|a, b| (&a.nodemapid, &a.relaid).cmp(&(&b.nodemapid, &b.relaid)));
+        }
+        self.finally
+            .sort_by(|a, b| (&a.nodemapid, &a.ordercode).cmp(&(&b.nodemapid, &b.ordercode)));
+        self.schedules.sort_by(|a, b| a.scheduleid.cmp(&b.scheduleid));
+        self.days.sort_by(|a, b| (&a.calendar, &a.day).cmp(&(&b.calendar, &b.day)));
+    }
+}
+
+/// A row of `bt_drafts`: something that `rowcall run` has stored.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DraftRow {
+    /// `map`, `node` or `calendar`.
+    pub sort: Text,
+    pub id: Text,
+    /// A hash of what was stored. After an edit by SQL it no longer matches.
+    pub fingerprint: Text,
+}
+
+/// All stored definitions, and which of them are drafts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Catalog {
+    pub definitions: Definitions,
+    pub drafts: Vec<DraftRow>,
+}
+
 /// Names one row, so that a fault in it can be traced to the line of a map file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum RowKey {
@@ -136,4 +168,15 @@ impl std::fmt::Display for RowKey {
 pub struct Fault {
     pub row: RowKey,
     pub cause: String,
+}
+
+impl Fault {
+    /// The fault of a map that is over [`RELATIONS`](crate::limits::RELATIONS).
+    pub fn too_many_steps(nodemapid: &str) -> Self {
+        let cause = format!(
+            "with its sub-maps it has over {} steps; let a split stand for those that are alike",
+            crate::limits::RELATIONS
+        );
+        Self { row: RowKey::Map { nodemapid: nodemapid.into() }, cause }
+    }
 }

@@ -3,9 +3,18 @@
 use rowcall_common::definitions::{
     DayRow, Definitions, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow,
 };
+use rowcall_common::{Text, limits};
 
 use crate::sql::{Arg, Phrases, Row};
 use crate::{Dialect, Result, Store};
+
+/// Maps with more rows than this are counted before they are read.
+const UNCOUNTED_ROWS: usize = 5000;
+
+/// Each map is bound eight times, and SQLite and MySQL allow only so many arguments.
+const MAPS_PER_QUERY: usize = 1000;
+
+const STEP_TABLES: [&str; 3] = ["bt_treenodemaprela", "bt_layernodemaprela", "bt_finynoderela"];
 
 const MAP: &[&str] =
     &["nodemapid", "name", "params", "type", "maxparallel", "timeout", "deadline", "document"];
@@ -53,13 +62,18 @@ fn schedules_query(dialect: Dialect, schedules: &str, days: &str) -> String {
     format!("{schedules} UNION ALL {}", branch(dialect, 6, DAY, &format!("bt_calendars t {days}")))
 }
 
+/// The indexed expression for the map that a step belongs to.
+fn map_of_step(dialect: Dialect, alias: &str) -> String {
+    match dialect {
+        Dialect::MySql => format!("{alias}.mapkey"),
+        _ => format!("TRIM({alias}.nodemapid)"),
+    }
+}
+
 /// A single statement, so that all rows come from one snapshot.
 fn query(dialect: Dialect, all: bool) -> String {
     let only = |filter: String| if all { String::new() } else { format!("WHERE {filter} IN (?)") };
-    let of_maps = |alias: &str| match dialect {
-        Dialect::MySql => only(format!("{alias}.mapkey")),
-        _ => only(format!("TRIM({alias}.nodemapid)")),
-    };
+    let of_maps = |alias: &str| only(map_of_step(dialect, alias));
     let mut branches = vec![
         branch(dialect, 0, MAP, &format!("bt_nodemap t {}", only("t.nodemapid".to_owned()))),
         branch(dialect, 1, TREE, &format!("bt_treenodemaprela t {}", of_maps("t"))),
@@ -160,6 +174,16 @@ fn add_row(definitions: &mut Definitions, row: &Row) -> Result<()> {
     Ok(())
 }
 
+fn definitions(rows: Vec<Row>) -> Result<Definitions> {
+    let mut all = Definitions::default();
+    for row in rows {
+        add_row(&mut all, &row)?;
+    }
+    all.sort();
+    all.nodes.dedup();
+    Ok(all)
+}
+
 impl Store {
     /// Every row of every map, schedule and calendar, sorted by key.
     pub async fn all_definitions(&mut self) -> Result<Definitions> {
@@ -167,13 +191,50 @@ impl Store {
     }
 
     /// The rows of these maps and of the nodes that they name, but not of their sub-maps, from one
-    /// snapshot and sorted by key.
-    pub async fn definitions_of(&mut self, maps: &[&str]) -> Result<Definitions> {
-        // Each map is bound eight times, and SQLite and MySQL allow only so many arguments.
-        if maps.len() > 1000 {
-            return self.all_definitions().await;
+    /// snapshot and sorted by key. It is `None` if they have more steps than one map may have with
+    /// its sub-maps, in which case few of the rows have been read.
+    pub async fn definitions_of(&mut self, maps: &[&str]) -> Result<Option<Definitions>> {
+        let (sql, args) = (query(self.dialect, false), [Arg::Texts(maps); 8]);
+        if maps.len() <= MAPS_PER_QUERY {
+            let rows = self.fetch(&format!("{sql} LIMIT {UNCOUNTED_ROWS}"), &args).await?;
+            if rows.len() < UNCOUNTED_ROWS {
+                return definitions(rows).map(Some);
+            }
         }
-        self.read_definitions(&query(self.dialect, false), &[Arg::Texts(maps); 8]).await
+        if self.count_steps(maps).await? > limits::RELATIONS as i64 {
+            Ok(None)
+        } else if maps.len() > MAPS_PER_QUERY {
+            self.all_definitions().await.map(Some)
+        } else {
+            self.read_definitions(&sql, &args).await.map(Some)
+        }
+    }
+
+    /// A number of steps that these maps have at least. Counting stops just past the limit.
+    async fn count_steps(&mut self, maps: &[&str]) -> Result<i64> {
+        let (map, enough) = (map_of_step(self.dialect, "t"), limits::RELATIONS + 1);
+        let counts = STEP_TABLES.map(|table| {
+            format!(
+                "(SELECT COUNT(*) FROM (SELECT 1 AS one FROM {table} t WHERE {map} IN (?) LIMIT {enough}) c)"
+            )
+        });
+        let mut steps = 0;
+        for maps in maps.chunks(MAPS_PER_QUERY) {
+            let [tree, layers, finally] =
+                self.numbers(&counts.join(", "), &[Arg::Texts(maps); 3]).await?;
+            // A map's type chooses one of the two tables, and its rows in the other do not count.
+            steps += tree.max(layers).unwrap_or(0) + finally.unwrap_or(0);
+        }
+        Ok(steps)
+    }
+
+    /// The maps that have more steps than the limit in one table.
+    pub async fn oversized_maps(&mut self) -> Result<Vec<Text>> {
+        let most = limits::RELATIONS;
+        let queries = STEP_TABLES.map(|table| {
+            format!("SELECT nodemapid FROM {table} GROUP BY nodemapid HAVING COUNT(*) > {most}")
+        });
+        self.read(&queries.join(" UNION "), &[], |row| row.text(0)).await
     }
 
     /// Every schedule and calendar.
@@ -196,19 +257,6 @@ impl Store {
     }
 
     async fn read_definitions(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Definitions> {
-        let mut all = Definitions::default();
-        for row in self.fetch(sql, args).await? {
-            add_row(&mut all, &row)?;
-        }
-        all.maps.sort_by(|a, b| a.nodemapid.cmp(&b.nodemapid));
-        all.nodes.sort_by(|a, b| a.nodeid.cmp(&b.nodeid));
-        all.nodes.dedup();
-        for relations in [&mut all.tree, &mut all.layers] {
-            relations.sort_by(|a, b| (&a.nodemapid, &a.relaid).cmp(&(&b.nodemapid, &b.relaid)));
-        }
-        all.finally.sort_by(|a, b| (&a.nodemapid, &a.ordercode).cmp(&(&b.nodemapid, &b.ordercode)));
-        all.schedules.sort_by(|a, b| a.scheduleid.cmp(&b.scheduleid));
-        all.days.sort_by(|a, b| (&a.calendar, &a.day).cmp(&(&b.calendar, &b.day)));
-        Ok(all)
+        definitions(self.fetch(sql, args).await?)
     }
 }

@@ -31,6 +31,7 @@ struct Faults {
     commits: AtomicUsize,
     lose_every: AtomicUsize,
     lost: AtomicUsize,
+    refuse_after_loss: AtomicBool,
 }
 
 impl Proxy {
@@ -91,6 +92,14 @@ impl Proxy {
         self.faults.lose_every.store(every, SeqCst);
     }
 
+    /// Works until the next COMMIT has reached the server, and from then on is like a server that
+    /// has died before its reply.
+    pub fn refuse_after_commit(&self) {
+        self.heal();
+        self.faults.refuse_after_loss.store(true, SeqCst);
+        self.lose_commit_replies(1);
+    }
+
     /// How many replies to a COMMIT it has lost.
     pub fn lost_replies(&self) -> usize {
         self.faults.lost.load(SeqCst)
@@ -99,6 +108,7 @@ impl Proxy {
     /// Ends all faults.
     pub fn heal(&self) {
         self.faults.refusing.store(false, SeqCst);
+        self.faults.refuse_after_loss.store(false, SeqCst);
         self.delay(Duration::ZERO);
         self.lose_commit_replies(0);
     }
@@ -137,6 +147,10 @@ impl Faults {
             while from_server.read_buf(&mut bytes).await? > 0 {
                 if reply_is_doomed.load(SeqCst) {
                     self.lost.fetch_add(1, SeqCst);
+                    if self.refuse_after_loss.load(SeqCst) {
+                        self.refusing.store(true, SeqCst);
+                        self.cut.notify_waiters();
+                    }
                     break;
                 }
                 self.dawdle().await;

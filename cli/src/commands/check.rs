@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rowcall_common::Text;
-use rowcall_common::definitions::{DayRow, Definitions, MapRow, ScheduleRow};
+use rowcall_common::definitions::{DayRow, Definitions, Fault, MapRow, ScheduleRow};
 use rowcall_common::text::{did_you_mean, quoted};
-use rowcall_config::map_file::MAP_FILE_KEYS;
+use rowcall_config::map_file::{self, MAP_FILE_KEYS};
 use rowcall_config::{Document, FileError, Settings};
 
 use rowcall_store::Database;
@@ -51,15 +51,17 @@ pub async fn check_project(project: &Project, registry: Registry) -> Result<()> 
             "The settings and task definitions are sound. With no database, no map was checked.",
         );
     }
-    let stored = async { anyhow::Ok(project.open().await?.all_definitions().await?) };
-    let stored = match stored.await {
+    let stored = match stored_definitions(project).await {
         Ok(stored) => {
             faults.add(rowcall_controller::check(&stored));
             faults.add(missing_alert_map(&project.settings, &stored));
             stored
         }
         Err(error) => {
-            faults.add([error]);
+            match error.downcast::<Faults>() {
+                Ok(found) => faults.0.extend(found.0),
+                Err(error) => faults.add([error]),
+            }
             Definitions::default()
         }
     };
@@ -68,6 +70,14 @@ pub async fn check_project(project: &Project, registry: Registry) -> Result<()> 
     let (tasks, maps) = (names.unwrap_or_default().len(), stored.maps.len());
     let (tasks, maps) = (count(tasks, "task definition"), count(maps, "stored map"));
     print_line(format!("No faults in the settings, {tasks} and {maps}."))
+}
+
+/// Reads nothing while a map is far too large, since its rows could take gigabytes.
+async fn stored_definitions(project: &Project) -> Result<Definitions> {
+    let mut store = project.open().await?;
+    let oversized = store.oversized_maps().await?;
+    Faults::of(oversized.iter().map(|map| Fault::too_many_steps(map))).check()?;
+    Ok(store.all_definitions().await?)
 }
 
 fn missing_alert_map(settings: &Settings, stored: &Definitions) -> Option<String> {
@@ -162,6 +172,7 @@ fn top_level_keys(document: &Document) -> Result<HashSet<String>, FileError> {
     if job_xml::is_xml(document) {
         return Ok(HashSet::new());
     }
+    map_file::check_size(document)?;
     Ok(document.parse::<std::collections::HashMap<String, IgnoredAny>>()?.into_keys().collect())
 }
 

@@ -72,7 +72,13 @@ impl Given {
         settings: &Settings,
     ) -> Result<()> {
         for JobFile { file, job, .. } in &self.jobs {
-            let stored = store.definitions_of(&[job.id()]).await?.maps.pop().unwrap_or_default();
+            let stored = store
+                .definitions_of(&[job.id()])
+                .await?
+                .unwrap_or_default()
+                .maps
+                .pop()
+                .unwrap_or_default();
             let mut all = stored.params.parse::<Params>().unwrap_or_default();
             all.overlay(params);
             let job =

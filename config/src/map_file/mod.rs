@@ -4,8 +4,11 @@
 
 mod change;
 mod columns;
+mod drafts;
+mod fingerprints;
 mod read;
 mod references;
+mod size;
 mod timing;
 mod write;
 
@@ -17,6 +20,9 @@ use rowcall_common::text::quoted;
 use rowcall_common::{Text, limits, path};
 
 pub use change::replace;
+pub use drafts::{as_applied, as_drafts};
+pub use fingerprints::{Item, changed_between};
+pub use size::check_size;
 pub use timing::{CalendarFile, MAP_FILE_KEYS};
 pub use write::Exporter;
 
@@ -50,7 +56,10 @@ impl MapFiles {
     /// Adds a file's rows, and returns its faults. What is readable is added even then, so that
     /// the faults of the maps themselves can be found in the same pass.
     pub fn add(&mut self, document: &Document) -> Vec<FileError> {
-        read::read(document, self)
+        match check_size(document) {
+            Ok(()) => read::read(document, self),
+            Err(fault) => vec![fault],
+        }
     }
 
     /// Adds a map whose row holds all of it, as job XML does.

@@ -57,19 +57,40 @@ impl<'a> Exporter<'a> {
     /// A file of this map, its sub-maps and its schedules. Faulty rows are written as they are, so
     /// that they can be mended in the file.
     pub fn file(&self, root: &MapRow) -> String {
-        let mut writer =
-            Writer { nodes: &self.nodes, defined: HashSet::new(), text: String::new() };
+        let mut writer = self.writer();
         let (mut pending, mut seen) = (vec![root], HashSet::from([root.nodemapid.as_str()]));
         while let Some(map) = pending.pop() {
-            let id = map.nodemapid.as_str();
-            let steps = if is_second_type(&map.kind) { &self.layers } else { &self.tree }.get(id);
-            writer.map(map, steps, self.finally.get(id).to_vec());
+            let steps = self.steps(map);
+            writer.map(map, steps, self.finally.get(&map.nodemapid).to_vec());
             let sub_maps = steps.iter().filter(|step| is_second_type(&step.kind));
             let sub_maps = sub_maps.map(|step| step.sourceid.trim()).filter(|id| seen.insert(id));
             pending.extend(sub_maps.filter_map(|id| self.row(id)));
         }
         super::timing::export(self.schedules.get(&root.nodemapid), &self.days, &mut writer.text);
         writer.text.trim_start().to_owned()
+    }
+
+    /// The text of one map without its sub-maps and schedules.
+    pub(super) fn map_alone(&self, map: &MapRow) -> String {
+        let mut writer = self.writer();
+        writer.map(map, self.steps(map), self.finally.get(&map.nodemapid).to_vec());
+        writer.text + &map.document
+    }
+
+    /// The text of a calendar.
+    pub(super) fn calendar_alone(&self, calendar: &str) -> String {
+        let user = ScheduleRow { calendar: calendar.into(), ..ScheduleRow::default() };
+        let mut text = String::new();
+        super::timing::export(&[&user], &self.days, &mut text);
+        text
+    }
+
+    fn steps(&self, map: &MapRow) -> &[&'a RelationRow] {
+        if is_second_type(&map.kind) { &self.layers } else { &self.tree }.get(&map.nodemapid)
+    }
+
+    fn writer(&self) -> Writer<'_> {
+        Writer { nodes: &self.nodes, defined: HashSet::new(), text: String::new() }
     }
 }
 

@@ -125,10 +125,7 @@ impl<'a> Index<'a> {
             return Err(compiler.faults);
         }
         if size.relations > limits::RELATIONS {
-            return Err(fault(format!(
-                "with its sub-maps it has over {} steps; let a split stand for those that are alike",
-                limits::RELATIONS
-            )));
+            return Err(vec![Fault::too_many_steps(nodemapid)]);
         }
         let document = compiler.plan.document();
         if document.len() > limits::PARAMS_BYTES {

@@ -14,7 +14,10 @@ const CACHED: usize = 2000;
 
 /// Compiles today's definitions of a stored map.
 pub async fn load(store: &mut Store, nodemapid: &str) -> Result<Result<Plan, Vec<Fault>>> {
-    match compile(&read(store, &mut vec![nodemapid.into()]).await?, nodemapid) {
+    let Some(rows) = read(store, &mut vec![nodemapid.into()]).await? else {
+        return Ok(Err(vec![Fault::too_many_steps(nodemapid)]));
+    };
+    match compile(&rows, nodemapid) {
         // Only all rows can show what a misspelt id was meant to be.
         Err(_) => Ok(compile(&store.all_definitions().await?, nodemapid)),
         plan => Ok(plan),
@@ -22,10 +25,11 @@ pub async fn load(store: &mut Store, nodemapid: &str) -> Result<Result<Plan, Vec
 }
 
 /// Reads `maps`, and again with more until they include all their sub-maps, so that the rows come
-/// from one snapshot.
-async fn read(store: &mut Store, maps: &mut Vec<Text>) -> Result<Definitions> {
+/// from one snapshot. It is `None` if they have too many steps to be worth reading.
+async fn read(store: &mut Store, maps: &mut Vec<Text>) -> Result<Option<Definitions>> {
     loop {
-        let rows = store.definitions_of(&maps.iter().map(Text::as_str).collect::<Vec<_>>()).await?;
+        let ids: Vec<_> = maps.iter().map(Text::as_str).collect();
+        let Some(rows) = store.definitions_of(&ids).await? else { return Ok(None) };
         let mut known: FxHashSet<Text> = maps.iter().cloned().collect();
         let count = maps.len();
         let sub_maps = rows.tree.iter().chain(&rows.layers).filter(|row| row.kind.trim() == "1");
@@ -35,7 +39,7 @@ async fn read(store: &mut Store, maps: &mut Vec<Text>) -> Result<Definitions> {
                 .filter(|id| known.insert(id.clone())),
         );
         if maps.len() == count {
-            return Ok(rows);
+            return Ok(Some(rows));
         }
     }
 }
@@ -52,11 +56,19 @@ pub(crate) struct Plans {
     compiled: FxHashMap<Text, Compiled>,
     stored: FxHashMap<Text, Arc<Plan>>,
     system_properties: Params,
+    /// For a preview: a plan that stands in for today's definitions of its map.
+    unstored: Option<Arc<Plan>>,
 }
 
 impl Plans {
     pub fn new(system_properties: Params) -> Self {
         Self { system_properties, ..Self::default() }
+    }
+
+    /// Takes this plan for today's definitions of its map, whatever the tables hold.
+    pub fn assuming(self, plan: Plan) -> Self {
+        let plan = plan.with_system_properties(&self.system_properties);
+        Self { unstored: Some(Arc::new(plan)), ..self }
     }
 
     /// The plan of today's definitions, or what is wrong with them.
@@ -65,9 +77,20 @@ impl Plans {
         store: &mut Store,
         nodemapid: &str,
     ) -> Result<Result<Arc<Plan>, String>> {
+        if let Some(plan) = self.unstored.as_ref().filter(|plan| plan.root().id == nodemapid) {
+            return Ok(Ok(plan.clone()));
+        }
         let cached = self.compiled.remove(nodemapid);
         let mut maps = cached.as_ref().map_or_else(|| vec![nodemapid.into()], |it| it.maps.clone());
-        let rows = read(store, &mut maps).await?;
+        let mut rows = read(store, &mut maps).await?;
+        if rows.is_none() && cached.is_some() {
+            // The steps that were counted may be those of maps that are no longer its sub-maps.
+            maps.truncate(1);
+            rows = read(store, &mut maps).await?;
+        }
+        let Some(rows) = rows else {
+            return Ok(Err(summarize(&[Fault::too_many_steps(nodemapid)])));
+        };
         let plan = match cached {
             Some(cached) if cached.rows == rows => cached.plan,
             _ => compile(&rows, nodemapid)

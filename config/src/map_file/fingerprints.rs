@@ -1,0 +1,86 @@
+//! Telling whether a map, node, calendar or schedule has changed, however its rows are spelt.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use rowcall_common::Text;
+use rowcall_common::definitions::{Definitions, DraftRow, ScheduleRow};
+use rowcall_common::text::quoted;
+
+use super::Exporter;
+use super::columns::{NODE, SCHEDULE, canonical_node, pairs};
+
+/// Something that a file defines and replaces as a whole.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Item {
+    Map(Text),
+    Calendar(Text),
+    Schedule(Text),
+    Node(Text),
+}
+
+impl Item {
+    fn sort_and_id(&self) -> (&'static str, &Text) {
+        match self {
+            Self::Map(id) => ("map", id),
+            Self::Calendar(id) => ("calendar", id),
+            Self::Schedule(id) => ("schedule", id),
+            Self::Node(id) => ("node", id),
+        }
+    }
+
+    pub(super) fn draft_row(&self, fingerprint: &Text) -> DraftRow {
+        let (sort, id) = self.sort_and_id();
+        DraftRow { sort: sort.into(), id: id.clone(), fingerprint: fingerprint.clone() }
+    }
+
+    pub(super) fn all_in(definitions: &Definitions) -> BTreeSet<Self> {
+        let Definitions { maps, days, schedules, nodes, .. } = definitions;
+        (maps.iter().map(|row| Self::Map(row.nodemapid.clone())))
+            .chain(days.iter().map(|row| Self::Calendar(row.calendar.trim().into())))
+            .chain(schedules.iter().map(|row| Self::Schedule(row.scheduleid.clone())))
+            .chain(nodes.iter().map(|row| Self::Node(row.nodeid.clone())))
+            .collect()
+    }
+}
+
+impl fmt::Display for Item {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (sort, id) = self.sort_and_id();
+        write!(f, "{sort} {}", quoted(id))
+    }
+}
+
+pub(super) type Fingerprints = BTreeMap<Item, Text>;
+
+/// A hash of each item as `export` would write it. That of a map covers the nodes that it uses.
+/// The rows must be sorted.
+pub(super) fn fingerprints(definitions: &Definitions) -> Fingerprints {
+    let exporter = Exporter::new(definitions);
+    let Definitions { maps, days, schedules, nodes, .. } = definitions;
+    let calendars: BTreeSet<_> = days.iter().map(|row| row.calendar.trim()).collect();
+    let calendars =
+        calendars.into_iter().map(|id| (Item::Calendar(id.into()), exporter.calendar_alone(id)));
+    let maps = maps.iter().map(|row| (Item::Map(row.nodemapid.clone()), exporter.map_alone(row)));
+    let nodes = nodes
+        .iter()
+        .map(|row| (Item::Node(row.nodeid.clone()), pairs(NODE, &canonical_node(row)).join("\n")));
+    let schedules = schedules.iter().map(|row| {
+        // Switching a schedule is no edit, and applying a file does not undo it.
+        let unswitched = ScheduleRow { enabled: Text::default(), ..row.clone() };
+        (Item::Schedule(row.scheduleid.clone()), pairs(SCHEDULE, &unswitched).join("\n"))
+    });
+    (maps.chain(calendars).chain(schedules).chain(nodes))
+        .map(|(item, text)| (item, blake3::hash(text.as_bytes()).to_hex().as_str().into()))
+        .collect()
+}
+
+/// The first item of `given` that differs between two readings of the tables.
+pub fn changed_between(
+    earlier: &Definitions,
+    later: &Definitions,
+    given: &Definitions,
+) -> Option<Item> {
+    let (earlier, later) = (fingerprints(earlier), fingerprints(later));
+    Item::all_in(given).into_iter().find(|item| earlier.get(item) != later.get(item))
+}
