@@ -217,7 +217,8 @@ fn r42_a_retry_rolls_the_database_back(p: &Project) {
         .is("COMPLETED");
     ended.counted("a", [7, 6, 0, 5, 1, 0, 0, 1]).noted(
         "on_|reader.open|reader.close",
-        "reader.open -; on_write_error 4; on_retry_write 4; reader.close; on_chunk_error; reader.open 3; \
+        "reader.open -; on_write_error 4; on_retry_write 4; reader.close; \
+         on_chunk_error java.sql.SQLIntegrityConstraintViolationException; reader.open 3; \
          on_write_error 4; on_skip_write 4; reader.close",
     );
     assert_eq!(ids_in(p, "t"), "1 2 3 5 6 7");

@@ -2,10 +2,13 @@
 
 use std::fmt;
 
+use super::classes::{self, Ancestry, BAD_RECORD};
+
 /// What the parts of a step return.
 pub type Result<T, E = Fault> = std::result::Result<T, E>;
 
-/// Any error becomes a fatal fault through `?`.
+/// Any error becomes a fault that fails the task through `?`. Errors of I/O and of parsing a number
+/// keep the class that Java would give them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// One record is at fault. It is skipped, if `skip_limit` allows.
@@ -15,7 +18,7 @@ pub enum Fault {
     /// The task fails.
     Fatal(String),
     /// An exception of these classes, the nearest first, for job XML to skip or retry. Anywhere
-    /// else, the task fails.
+    /// else, the task fails, unless `rowcall.BadRecord` is among them.
     Classed(Vec<String>, String),
 }
 
@@ -46,6 +49,29 @@ impl Fault {
         matches!(self, Self::Classed(classes, _) if classes.iter().any(|it| it == class))
     }
 
+    /// Whether one record is at fault, with or without classes.
+    pub fn is_bad(&self) -> bool {
+        matches!(self, Self::Bad(_)) || self.is_a(BAD_RECORD)
+    }
+
+    /// The same fault, with these classes behind its own. One that is of their last class already
+    /// stays as it is, and so does a transient one.
+    pub(crate) fn with_classes(self, more: Ancestry) -> Self {
+        if more.last().is_none_or(|base| self.is_a(base)) {
+            return self;
+        }
+        let is_bad = self.is_bad();
+        let (mut classes, cause) = match self {
+            Self::Transient(_) => return self,
+            Self::Bad(cause) | Self::Fatal(cause) => (Vec::new(), cause),
+            Self::Classed(classes, cause) => (classes, cause),
+        };
+        classes.retain(|class| class != BAD_RECORD);
+        let more = more.iter().copied().chain(is_bad.then_some(BAD_RECORD));
+        classes.extend(more.map(str::to_owned));
+        Self::Classed(classes, cause)
+    }
+
     /// The same fault, with `place` before its cause.
     pub fn at(self, place: impl fmt::Display) -> Self {
         self.with_cause(|cause| format!("{place}: {cause}"))
@@ -62,7 +88,14 @@ impl Fault {
 
     /// The same fault, as one that the loop does not take for a bad record's.
     pub(crate) fn unskippable(self) -> Self {
-        if let Self::Bad(cause) = self { Self::Fatal(cause) } else { self }
+        match self {
+            Self::Bad(cause) => Self::Fatal(cause),
+            Self::Classed(mut classes, cause) => {
+                classes.retain(|class| class != BAD_RECORD);
+                Self::Classed(classes, cause)
+            }
+            fault => fault,
+        }
     }
 }
 
@@ -79,11 +112,12 @@ impl fmt::Display for Fault {
 impl<E: Into<anyhow::Error>> From<E> for Fault {
     fn from(error: E) -> Self {
         let error = error.into();
-        match error.downcast_ref::<rowcall_store::Error>() {
+        let fault = match error.downcast_ref::<rowcall_store::Error>() {
             Some(error) if rowcall_store::chunk::is_transient(error) => Self::transient(error),
             Some(error) => Self::fatal(error),
             None => Self::Fatal(format!("{error:#}")),
-        }
+        };
+        fault.with_classes(classes::of_error(&error))
     }
 }
 

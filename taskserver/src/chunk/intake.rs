@@ -10,7 +10,7 @@ use super::link::Link;
 use super::parts::{Fate, Item};
 use super::record::Shape;
 use super::step::{Checkpoint, Control};
-use super::{Batch, Fault, Policy, Position, Processor, Reader, Result, process};
+use super::{Batch, Policy, Position, Processor, Reader, Result, process};
 
 /// The most records that go through one part before the next has its turn.
 const STRIDE: usize = 256;
@@ -181,7 +181,7 @@ impl Intake {
                 chunk.last = true;
                 return Ok(0);
             }
-            Err(Fault::Bad(cause)) => Fate::Bad(cause),
+            Err(fault) if fault.is_bad() => Fate::Bad(fault),
             Err(fault) => return Err(fault),
         };
         self.read += 1;

@@ -6,6 +6,7 @@
 
 #![deny(missing_docs)]
 
+mod classes;
 mod convert;
 mod cut;
 mod definition;

@@ -133,7 +133,7 @@ pub(crate) enum Fate {
     #[default]
     Kept,
     Filtered,
-    Bad(String),
+    Bad(Fault),
 }
 
 #[derive(Debug, Default)]
@@ -148,7 +148,7 @@ impl Item {
         match keep {
             Ok(true) => {}
             Ok(false) => self.fate = Fate::Filtered,
-            Err(Fault::Bad(cause)) => self.fate = Fate::Bad(cause),
+            Err(fault) if fault.is_bad() => self.fate = Fate::Bad(fault),
             Err(fault) => return Err(fault.at(self.record.place())),
         }
         Ok(())

@@ -181,7 +181,7 @@ impl Outlet<'_> {
                 Fate::Filtered => counts.filtered += 1,
                 Fate::Bad(cause) => {
                     counts.skipped += 1;
-                    skipped.push(keep(item, counts.read, cause));
+                    skipped.push(keep(item, counts.read, &cause.to_string()));
                 }
             }
         }

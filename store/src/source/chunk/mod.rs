@@ -12,6 +12,7 @@ mod row;
 mod skips;
 mod table;
 mod transaction;
+mod violation;
 
 pub use column::{Choices, Column, ColumnType};
 pub use faults::{breaks_foreign_key, is_transient, refusal};
@@ -21,3 +22,4 @@ pub use row::{Kind, Row, Value};
 pub(super) use skips::skips_table;
 pub use skips::{FileForm, Owner, Skipped, SkippedRow, place};
 pub use table::{Insert, Table};
+pub use violation::Violation;

@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::marks::{Foresight, MIXED_MARKS, Marks};
 pub(crate) use self::number::{Number, mark_shown, prints_back};
 pub(crate) use self::time::order_shown;
-use super::Result;
 use super::fault::refuse;
+use super::{Fault, Result, classes};
 
 /// The mark between a number's whole part and its fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -169,6 +169,26 @@ pub(crate) fn convert(
             Ok(value.kind)
         }
     }
+}
+
+/// Gives a bad record from [`convert`] the class of a number or time that Java could not parse.
+pub(crate) fn classified(
+    fault: Fault,
+    value: Value<'_>,
+    to: ColumnType,
+    notation: &Notation,
+) -> Fault {
+    use ColumnType as To;
+    let any_number = To::Decimal { size: None, as_double: false };
+    let is_number = || convert(value, any_number, notation, &mut String::new()).is_ok();
+    let classes = match to {
+        _ if !fault.is_bad() => return fault,
+        To::Integer { .. } | To::BoolOrInteger { .. } => classes::NUMBER_FORMAT,
+        To::Decimal { .. } | To::Float { .. } if !is_number() => classes::NUMBER_FORMAT,
+        To::Date | To::Time(_) | To::Timestamp(_) | To::Instant(_) => classes::DATE_FORMAT,
+        _ => return fault,
+    };
+    fault.with_classes(classes)
 }
 
 /// Whether the text looks like a number or time that a database, given it as it is, may read

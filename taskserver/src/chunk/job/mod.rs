@@ -21,6 +21,7 @@ pub(super) use rules::{Rules, Skips};
 pub use streams::Streams;
 use streams::{Buffer, Fanout, Feed, Iterations, Outlet};
 
+use super::classes::{self, Ancestry};
 use super::definition::RETRY_LIMIT;
 use super::fault::fail;
 use super::intake::{Boundary, Intake};
@@ -47,20 +48,22 @@ impl<P, T: ?Sized> Bound<P, T> {
         Some(Self { stream: stream.clone(), defined, home: Home::default() })
     }
 
-    fn traits(&self, is_own: bool) -> Traits {
-        Traits { is_own, classes: self.defined.classes.clone(), skip: self.stream.skip.clone() }
+    fn traits(&self, is_own: bool, built_in: Ancestry) -> Traits {
+        let (classes, skip) = (self.defined.classes.clone(), self.stream.skip.clone());
+        Traits { is_own, classes, built_in, skip }
     }
 
     fn ruled(
         &self,
         rules: &Arc<Rules>,
         is_own: bool,
+        built_in: Ancestry,
         make: impl FnOnce(&Params) -> Result<Box<T>>,
     ) -> Result<Ruled<Box<T>>> {
         let part = Lent::from(is_own.then_some(&self.home), || {
             make(&parameters(&self.stream.properties, is_own))
         })?;
-        Ok(Ruled::new(part, rules, self.traits(is_own)))
+        Ok(Ruled::new(part, rules, self.traits(is_own, built_in)))
     }
 }
 
@@ -201,7 +204,13 @@ impl Assembly {
     ) -> Result<Box<dyn Reader>> {
         let plan = &bound.defined.plan;
         let make = |params: &Params| plan.make(&link.attempt, params, reading, None);
-        Ok(Box::new(bound.ruled(&self.rules, matches!(plan, read::Plan::Rust(_)), make)?))
+        let built_in = if matches!(plan, read::Plan::Files(_)) { classes::MALFORMED } else { &[] };
+        Ok(Box::new(bound.ruled(
+            &self.rules,
+            matches!(plan, read::Plan::Rust(_)),
+            built_in,
+            make,
+        )?))
     }
 
     fn chain(
@@ -234,7 +243,7 @@ impl Assembly {
         self.chain(
             links,
             true,
-            Traits { is_own: any_own, classes: of.defined.classes.clone(), skip: None },
+            Traits { is_own: any_own, classes: of.defined.classes.clone(), ..Traits::default() },
         )
     }
 
@@ -246,13 +255,16 @@ impl Assembly {
     ) -> Result<Outlet> {
         let (plan, mut fitting) = (&bound.defined.plan.0, None);
         let writer =
-            bound.ruled(&self.rules, matches!(plan, write::Plan::Rust { .. }), |params| {
+            bound.ruled(&self.rules, matches!(plan, write::Plan::Rust { .. }), &[], |params| {
                 let made = plan.make(params, link, bound.stream.appends)?;
                 fitting = made.0;
                 Ok(made.1)
             })?;
-        let fitting = fitting
-            .map(|it| self.chain(vec![Lent::from(None, || Ok(it))?], false, bound.traits(false)));
+        // A value that is found not to fit its column is one that the database would have refused.
+        let unfit = if plan.shares_transaction() { classes::SQL_DATA } else { &[] };
+        let fitting = fitting.map(|it| {
+            self.chain(vec![Lent::from(None, || Ok(it))?], false, bound.traits(false, unfit))
+        });
         let link = plan.shares_transaction().then(|| link.clone());
         Ok(Outlet { feed, fitting: fitting.transpose()?, writer: Box::new(writer), link })
     }

@@ -61,8 +61,8 @@ impl<T> Ruled<T> {
     /// Each record that the part has found bad is an error of its own.
     fn judge_bad(&self, items: &[Item], is_writer: bool) -> Result<()> {
         for (item, was_kept) in items.iter().zip(&self.was_kept) {
-            if let (Fate::Bad(cause), true) = (&item.fate, was_kept) {
-                let (record, fault) = (&item.record, Fault::bad(cause));
+            if let (Fate::Bad(fault), true) = (&item.fate, was_kept) {
+                let (record, fault) = (&item.record, fault.clone());
                 if is_writer {
                     self.rules.judge(Site::Write(&[record]), fault, &self.traits, None)?;
                 } else {
@@ -233,7 +233,7 @@ impl Writer for Ruled<Box<dyn Writer>> {
             let items: Vec<_> = batch.records().collect();
             match self.rules.judge(Site::Write(&items), fault, &self.traits, Some(is_repeat))? {
                 Verdict::Skip(cause) => {
-                    batch.kept().for_each(|item| item.fate = Fate::Bad(cause.clone()));
+                    batch.kept().for_each(|item| item.fate = Fate::Bad(Fault::bad(&cause)));
                     return Ok(());
                 }
                 Verdict::Repeat => is_repeat = true,

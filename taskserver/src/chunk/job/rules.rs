@@ -4,22 +4,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use rowcall_common::job::{Allowance, Answer, Chunk, Metrics, Threshold};
+use rowcall_common::job::{Allowance, Answer, Chunk, Classes, Metrics, Threshold};
 use rowcall_common::progress::Counts;
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::Attempt;
+use crate::chunk::classes::{Ancestry, BAD_RECORD, SQL_EXCEPTION};
+use crate::chunk::definition::RETRY_LIMIT;
 use crate::chunk::fault::fail;
 use crate::chunk::step::Checkpoint;
 use crate::chunk::{Fault, Position, Record, Result};
 use crate::job::{CheckpointAlgorithm, Collector, Contexts, Listener, Shared};
 use crate::lock;
-
-/// The class of a record that a built-in part, or `Fault::bad`, refuses.
-const BAD_RECORD: &str = "rowcall.BadRecord";
-
-/// The class of a commit that the database refuses.
-const REFUSED_COMMIT: &str = "java.sql.SQLException";
 
 /// Where an error arose, and the items that it concerns.
 #[derive(Clone, Copy)]
@@ -32,10 +28,13 @@ pub(super) enum Site<'a> {
 /// How one part's errors are judged.
 #[derive(Clone, Default)]
 pub(super) struct Traits {
-    /// Users' code, any of whose errors is an exception. Of a built-in part's, only bad records are:
+    /// Users' code, any of whose errors can be skipped. Of a built-in part's, only bad records can:
     /// skipping a missing file would never end.
     pub is_own: bool,
+    /// Those of its definition's `error_class`.
     pub classes: Vec<String>,
+    /// The classes that all bad records of this kind of part have.
+    pub built_in: Ancestry,
     pub skip: Option<Allowance>,
 }
 
@@ -55,6 +54,7 @@ struct State {
     has_resumed: bool,
     skips: Skips,
     retries: u64,
+    retries_since_commit: u32,
     /// Items are read again one at a time, until this many have been read.
     careful_until: u64,
     is_careful: bool,
@@ -246,7 +246,10 @@ impl Rules {
 
     /// The last chunk shares the collector's call at the end, if it is empty.
     pub fn committed(&self, metrics: Metrics, is_empty: bool) -> Result<()> {
-        self.state().is_in_chunk = false;
+        {
+            let mut state = self.state();
+            (state.is_in_chunk, state.retries_since_commit) = (false, 0);
+        }
         self.contexts().state().answer.metrics = metrics;
         self.ask(|it| it.end())?;
         if let Some(collector) = self.collector.as_ref().filter(|_| !is_empty) {
@@ -266,9 +269,11 @@ impl Rules {
 
     /// A commit that fails counts as a write that fails. Its chunk is gone, and cannot be skipped.
     pub fn refused(&self, fault: Fault, items: &[&Record]) -> Fault {
-        let Fault::Fatal(cause) = fault else { return fault };
+        if matches!(fault, Fault::Transient(_)) {
+            return fault;
+        }
         let traits = Traits { skip: Some(Allowance::default()), ..Traits::default() };
-        let fault = Fault::of_class(&[REFUSED_COMMIT], cause);
+        let fault = fault.with_classes(&[SQL_EXCEPTION]);
         self.judge(Site::Write(items), fault.clone(), &traits, None).err().unwrap_or(fault)
     }
 
@@ -283,20 +288,22 @@ impl Rules {
         told.inspect_err(|_| self.state().goes_back = false)
     }
 
-    /// How many more of a part's errors may be skipped, if they have these classes.
-    fn skips_left(&self, site: Site<'_>, traits: &Traits, classes: &[&str]) -> u64 {
+    /// The list that says which of a part's errors are skipped, and how many more may be.
+    fn skip_allowance<'a>(&'a self, site: Site<'_>, traits: &'a Traits) -> (&'a Classes, u64) {
         let Skips([read, process, write]) = self.skips();
         let (allowance, used) = match (&traits.skip, site) {
             (None, _) => (&self.spec.skip, read + process + write),
             (Some(own), Site::Read(_)) => (own, read),
             (Some(own), _) => (own, process + write),
         };
-        if allowance.classes.covers(classes.iter().copied()) { allowance.left(used) } else { 0 }
+        (&allowance.classes, allowance.left(used))
     }
 
-    /// How many more bad records a writer may pass over.
+    /// How many more bad records a writer may pass over at most. Their classes are not known yet, and
+    /// a writer that stopped at a lower number would leave the rest of its chunk unwritten.
     pub(super) fn bad_records_left(&self, traits: &Traits) -> u64 {
-        self.skips_left(Site::Write(&[]), traits, &traits.bad_record())
+        let (skippable, left) = self.skip_allowance(Site::Write(&[]), traits);
+        if skippable.include.is_empty() { 0 } else { left }
     }
 
     /// Decides between skipping, retrying and failing, and tells the listeners. `is_repeat` is
@@ -311,40 +318,52 @@ impl Rules {
         if self.state().goes_back {
             return Err(fault.unskippable());
         }
+        let fault = if fault.is_bad() { fault.with_classes(traits.built_in) } else { fault };
         self.tell(|it| match site {
             Site::Read(_) => it.on_read_error(&fault),
             Site::Process(item) => it.on_process_error(item, &fault),
             Site::Write(items) => it.on_write_error(items, &fault),
         })?;
-        let classes = match &fault {
-            Fault::Bad(_) => traits.bad_record(),
-            Fault::Classed(classes, _) => classes.iter().map(String::as_str).collect(),
-            Fault::Fatal(_) if traits.is_own => Vec::new(),
-            Fault::Fatal(_) | Fault::Transient(_) => return Err(fault),
-        };
-        let may_skip = self.skips_left(site, traits, &classes) > 0;
-        let (retries, is_careful) = {
+        match &fault {
+            Fault::Fatal(_) if !traits.is_own => return Err(fault),
+            Fault::Transient(_) => return Err(fault),
+            _ => {}
+        }
+        let classes = traits.classes_of(&fault);
+        let (skippable, skips_left) = self.skip_allowance(site, traits);
+        let is_skippable =
+            (traits.is_own || fault.is_bad()) && skippable.covers(classes.iter().copied());
+        let may_skip = is_skippable && skips_left > 0;
+        let (retries, in_a_row, is_careful) = {
             let state = self.state();
-            (state.retries, state.is_careful)
+            (state.retries, state.retries_since_commit, state.is_careful)
         };
+        // Without a limit, a duplicate key or a full disk would be tried again for ever.
+        let is_futile =
+            !traits.is_own && self.spec.retry.limit.is_none() && in_a_row >= RETRY_LIMIT;
         let may_retry = self.spec.retry.classes.covers(classes.iter().copied())
             && self.spec.retry.left(retries) > 0
+            && !is_futile
             && !self.attempt.end.is_cancelled();
         let skip_wins = is_careful || is_repeat == Some(true) || self.spec.is_xjcl;
         if may_skip && (skip_wins || !may_retry) {
             return self.skip(site, &fault);
         }
         if !may_retry {
-            return Err(self.hopeless(site, &fault, traits, &classes));
+            return Err(self.hopeless(site, &fault, traits, is_skippable));
         }
-        self.state().retries += 1;
+        {
+            let mut state = self.state();
+            (state.retries, state.retries_since_commit) = (retries + 1, in_a_row.saturating_add(1));
+        }
         self.tell(|it| match site {
             Site::Read(_) => it.on_retry_read(&fault),
             Site::Process(item) => it.on_retry_process(item, &fault),
             Site::Write(items) => it.on_retry_write(items, &fault),
         })?;
-        // After a bad record, a reader stands behind it already.
-        let can_repeat = is_repeat.is_some() && !matches!(fault, Fault::Bad(_));
+        // After a bad record, a reader stands behind it already. After any other error, a built-in
+        // part may have read or written half of something.
+        let can_repeat = is_repeat.is_some() && traits.is_own && !fault.is_bad();
         if can_repeat && self.spec.no_rollback.covers(classes.iter().copied()) {
             return Ok(Verdict::Repeat);
         }
@@ -372,19 +391,26 @@ impl Rules {
     }
 
     /// The fault that ends the step, with the reason that it was not skipped.
-    fn hopeless(&self, site: Site<'_>, fault: &Fault, traits: &Traits, classes: &[&str]) -> Fault {
+    fn hopeless(
+        &self,
+        site: Site<'_>,
+        fault: &Fault,
+        traits: &Traits,
+        is_skippable: bool,
+    ) -> Fault {
         let allowance = traits.skip.as_ref().unwrap_or(&self.spec.skip);
-        let why = match (allowance.limit, fault) {
-            (Some(limit), _) if allowance.classes.covers(classes.iter().copied()) => {
-                format!(" (the limit of {limit} skips is used up)")
-            }
-            (_, Fault::Bad(_)) if self.spec.is_xjcl => {
+        let is_excluded = |class: &&str| allowance.classes.exclude.iter().any(|it| it == class);
+        let why = match (allowance.limit, traits.classes_of(fault).into_iter().find(is_excluded)) {
+            (Some(limit), _) if is_skippable => format!(" (the limit of {limit} skips is used up)"),
+            _ if !fault.is_bad() => String::new(),
+            (_, Some(class)) => format!(" (it is a {class}, which the job excludes from skipping)"),
+            _ if self.spec.is_xjcl => {
                 " (a stream's com.ibm.batch.bds.skip.count would allow it)".to_owned()
             }
-            (_, Fault::Bad(_)) => {
-                format!(" (to skip it, include {} in <skippable-exception-classes>)", classes[0])
+            _ => {
+                let class = traits.classes.first().map_or(BAD_RECORD, String::as_str);
+                format!(" (to skip it, include {class} in <skippable-exception-classes>)")
             }
-            _ => String::new(),
         };
         let fault = fault.clone().unskippable().with_cause(|cause| format!("{cause}{why}"));
         match site {
@@ -395,7 +421,11 @@ impl Rules {
 }
 
 impl Traits {
-    fn bad_record(&self) -> Vec<&str> {
-        self.classes.iter().map(String::as_str).chain([BAD_RECORD]).collect()
+    /// The classes by which the lists judge one of the part's errors, the nearest first.
+    fn classes_of<'a>(&'a self, fault: &'a Fault) -> Vec<&'a str> {
+        let declared = if fault.is_bad() { &self.classes[..] } else { &[] };
+        let own = if let Fault::Classed(classes, _) = fault { &classes[..] } else { &[] };
+        let plain = matches!(fault, Fault::Bad(_)).then_some(BAD_RECORD);
+        declared.iter().chain(own).map(String::as_str).chain(plain).collect()
     }
 }

@@ -6,7 +6,7 @@ use rowcall_common::text::quoted;
 use rowcall_store::chunk::{ColumnType, Kind, Value};
 use wildmatch::WildMatch;
 
-use crate::chunk::convert::{Author, Notation, Number, convert};
+use crate::chunk::convert::{Author, Notation, Number, classified, convert};
 use crate::chunk::fault::fail;
 use crate::chunk::record::{PerShape, field_and_value};
 use crate::chunk::{Fault, Processor, Record, Result};
@@ -169,12 +169,13 @@ impl Filter {
             Ok(_) => self.converted.cmp(operand),
             Err(fault) => {
                 let place = field_and_value(&self.comparison.field, value.text);
-                return Err(match fault.at(place) {
+                let fault = match fault.at(place) {
                     Fault::Bad(cause) => Fault::Bad(format!(
                         "{cause}; to compare as text, put the filter's value in quotes"
                     )),
                     fault => fault,
-                });
+                };
+                return Err(classified(fault, value, *as_type, notation));
             }
         };
         Ok(orders.contains(&order))

@@ -19,7 +19,7 @@ use serde::Deserialize;
 use self::fields::Change;
 use self::filter::{Comparison, Filter};
 pub(super) use self::program::{Manner, Program};
-pub(super) use self::recipe::{Recipe, Recipes, Source};
+pub(super) use self::recipe::{Recipe, Recipes, Source, missing_value};
 use super::record::Shape;
 use super::settings::{Names, Rust, Site, WrittenRust, fill};
 use super::{Processor, Result};

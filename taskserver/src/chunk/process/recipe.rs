@@ -7,11 +7,11 @@ use rowcall_store::chunk::{ColumnType, Kind, Row, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::chunk::convert::{
-    Author, DateOrder, Decimal, MIXED_MARKS, Notation, convert, mark_shown, order_shown,
+    Author, DateOrder, Decimal, MIXED_MARKS, Notation, classified, convert, mark_shown, order_shown,
 };
-use crate::chunk::fault::{fail, refuse};
+use crate::chunk::fault::fail;
 use crate::chunk::record::{PerShape, Provenance, Shape, field_and_value};
-use crate::chunk::{Position, Processor, Record, Result};
+use crate::chunk::{Fault, Position, Processor, Record, Result, classes};
 
 pub(crate) type Check = Box<dyn Fn(Value<'_>, &Notation) -> Result<()> + Send>;
 
@@ -51,6 +51,11 @@ fn habit_shown(value: Value<'_>, read_as: Kind, notation: &Notation) -> Option<H
         Kind::Number => mark_shown(value, notation).map(Habit::Mark),
         _ => None,
     }
+}
+
+/// The fault of a record that has no value for a `NOT NULL` column.
+pub(crate) fn missing_value() -> Fault {
+    Fault::bad("the column must have a value").with_classes(classes::SQL_CONSTRAINT)
 }
 
 fn keep_to(habits: &mut Habits, name: &str, habit: Habit) -> Result<()> {
@@ -96,14 +101,14 @@ impl Recipe {
                 Source::Converted { field, to, nullable } => {
                     let (value, notation) = (row.get(field), shape.notation(field));
                     let write = |out: &mut String| match convert(value, to, &notation, out) {
-                        Ok(Kind::Null) if !nullable => refuse!("the column must have a value"),
+                        Ok(Kind::Null) if !nullable => Err(missing_value()),
                         Ok(kind) if let Some(habit) = habit_shown(value, kind, &notation) => {
                             if habit == Habit::Mark(Decimal::Point) {
                                 notation.foresight.allows_point()?;
                             }
                             keep_to(habits, &shape.names[field], habit).map(|()| kind)
                         }
-                        converted => converted,
+                        converted => converted.map_err(|it| classified(it, value, to, &notation)),
                     };
                     spare.push_with(write).map_err(|it| it.at(place(field)))?;
                 }

@@ -13,7 +13,7 @@ use flate2::read::MultiGzDecoder;
 use rowcall_common::limits;
 
 use crate::chunk::fault::fail;
-use crate::chunk::{Fault, Result};
+use crate::chunk::{Fault, Result, classes};
 
 const BLOCK_BYTES: usize = 128 << 10;
 
@@ -224,6 +224,7 @@ pub(super) fn unit_bytes(encoding: &Encoding) -> usize {
 
 pub(super) fn unreadable(name: &str, error: &std::io::Error) -> Fault {
     Fault::Fatal(format!("{name} cannot be read: {error}"))
+        .with_classes(classes::of_io_error(error))
 }
 
 /// Whether a line holds nothing but spacing, or the mark with which DOS ends a file.

@@ -7,7 +7,7 @@ use rowcall_store::source::Session;
 
 use crate::chunk::link::Link;
 use crate::chunk::parts::Fate;
-use crate::chunk::{Batch, Position, Record, Result, Writer};
+use crate::chunk::{Batch, Fault, Position, Record, Result, Writer, classes};
 
 /// The statements that write some records.
 pub(super) trait Statements: Send {
@@ -27,7 +27,7 @@ type Placed<'a> = (usize, &'a Record);
 
 #[derive(Clone)]
 struct Refusal {
-    cause: String,
+    fault: Fault,
     /// The row that it refers to may come later in the chunk.
     breaks_foreign_key: bool,
 }
@@ -43,8 +43,9 @@ impl<S: Statements> DatabaseWriter<S> {
             return Ok(None);
         };
         let Some(cause) = refusal(&error) else { return Err(error.into()) };
+        let fault = Fault::Bad(cause).with_classes(classes::of_refusal(&error));
         match self.link.ask(async |session| session.undo_written().await)? {
-            Ok(()) => Ok(Some(Refusal { cause, breaks_foreign_key: breaks_foreign_key(&error) })),
+            Ok(()) => Ok(Some(Refusal { fault, breaks_foreign_key: breaks_foreign_key(&error) })),
             Err(cut) if cut.is_transient() => Err(cut.into()),
             // A SQLite trigger or constraint has rolled the whole transaction back.
             Err(_) => Err(error.into()),
@@ -145,7 +146,7 @@ impl<S: Statements> Writer for DatabaseWriter<S> {
         let mut refused = self.isolate(&all, refusal, batch.allowance)?;
         for (place, item) in batch.kept().enumerate() {
             if let Some(refusal) = refused.remove(&place) {
-                item.fate = Fate::Bad(refusal.cause);
+                item.fate = Fate::Bad(refusal.fault);
             }
         }
         Ok(())

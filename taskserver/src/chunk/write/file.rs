@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::chunk::fault::{fail, refuse};
 use crate::chunk::record::{PerShape, Shape, find, hint};
-use crate::chunk::{Batch, Fault, Position, Result, START_OVER, Writer};
+use crate::chunk::{Batch, Fault, Position, Result, START_OVER, Writer, classes};
 
 /// What sets one format of file apart from the others.
 pub(crate) trait Format: Send {
@@ -96,6 +96,7 @@ impl Destination {
 
     fn unwritable(&self, error: std::io::Error) -> Fault {
         Fault::Fatal(format!("{} cannot be written: {error}", self.path.display()))
+            .with_classes(classes::of_io_error(&error))
     }
 }
 

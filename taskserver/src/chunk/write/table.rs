@@ -11,7 +11,7 @@ use super::database::{DatabaseWriter, Statements};
 use crate::chunk::convert::Notation;
 use crate::chunk::fault::{fail, refuse};
 use crate::chunk::link::Link;
-use crate::chunk::process::{Recipe, Recipes, Source};
+use crate::chunk::process::{Recipe, Recipes, Source, missing_value};
 use crate::chunk::record::{Shape, find, hint};
 use crate::chunk::{Fault, Processor, Record, Result, Writer};
 
@@ -121,7 +121,7 @@ impl Statements for Target {
 
 fn one_of(choices: Choices, field: usize, nullable: bool) -> Source {
     let check = move |value: Value<'_>, _: &Notation| match value.is_null() {
-        true if !nullable => refuse!("the column must have a value"),
+        true if !nullable => Err(missing_value()),
         false if !choices.admits(value.text) => {
             refuse!("the column holds only {}", quoted(&choices.members.join(", ")))
         }
