@@ -104,6 +104,7 @@ impl Run {
     }
 
     pub(super) fn list_for_review(&mut self, id: NodeId) {
+        self.note_job_change(id);
         if !std::mem::replace(&mut self.derived(id).listed, true) {
             self.agenda.push_back(Chore::ReviewNode(id));
         }

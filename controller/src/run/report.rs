@@ -175,6 +175,7 @@ impl Run {
         };
         let at = report.id.item;
         if failed && (!before.settling || unsafe_to_repeat) {
+            self.note_job_failure(id, report, before);
             let failure = self.failure(id, report);
             let node = self.edit(id);
             // The first task to use up its attempts is the one to look at.

@@ -1,4 +1,7 @@
-//! Random jobs, whose course no takeover, lost task, suspension or order of reports may change.
+//! Random jobs, whose course no takeover, moved task, suspension or order of reports may change, and
+//! which never go on behind a step that is lost for good.
+
+mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,7 +11,7 @@ use rowcall_common::definitions::{Definitions, MapRow};
 use rowcall_common::job::{ANSWER, Action, Answer, BatchStatus, Call};
 use rowcall_common::operator::Command;
 use rowcall_common::task::{Effect, Mode, Outcome, Report, Task};
-use rowcall_common::{NodeStatus, Params, Timestamp};
+use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp};
 use rowcall_store::Tick;
 
 use super::tables::Tables;
@@ -16,6 +19,7 @@ use crate::plan::{self, Plan};
 use crate::run::{Identity, Order, Request, Run};
 
 const EXECUTIONS: u32 = 3;
+const JSL_HEAD: &str = "id='j' xmlns='https://jakarta.ee/xml/ns/jakartaee' version='2.0'";
 
 struct Author {
     random: Rng,
@@ -80,9 +84,13 @@ impl Author {
 fn random_plan(seed: u64) -> Arc<Plan> {
     let mut author = Author { random: Rng::with_seed(seed), ids: 0 };
     let listeners = author.pick(&["", "<listeners><listener ref='t'/></listeners>"]);
-    let head = "id='j' xmlns='https://jakarta.ee/xml/ns/jakartaee' version='2.0'";
-    let document = format!("<job {head}>{listeners}{}</job>", author.elements(0)).into();
-    let row = MapRow { nodemapid: "j".into(), kind: "2".into(), document, ..MapRow::default() };
+    plan_of(&format!("<job {JSL_HEAD}>{listeners}{}</job>", author.elements(0)))
+}
+
+fn plan_of(document: &str) -> Arc<Plan> {
+    let kind = if document.contains(JSL_HEAD) { "2" } else { "3" }.into();
+    let row =
+        MapRow { nodemapid: "j".into(), kind, document: document.into(), ..MapRow::default() };
     Arc::new(
         plan::compile(&Definitions { maps: vec![row], ..Definitions::default() }, "j").unwrap(),
     )
@@ -90,6 +98,8 @@ fn random_plan(seed: u64) -> Arc<Plan> {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Weather {
+    /// Every task completes.
+    Perfect,
     Calm,
     /// Nothing happens that may change the job's course.
     Rough,
@@ -106,24 +116,49 @@ struct Course {
     claimed: Vec<Task>,
     /// The keys of the steps' tasks that have completed.
     done: BTreeSet<String>,
+    /// The tasks of this execution that were lost for good.
+    lost: Vec<String>,
+    /// Whether every walk begins at the top of the job.
+    drops_cursors: bool,
+    bytes_written: usize,
     now: Timestamp,
 }
 
 impl Course {
     fn new(seed: u64, weather: Weather) -> Self {
-        let (plan, now, mut tables) = (random_plan(seed), Timestamp(0), Tables::default());
+        Self::of(random_plan(seed), seed, weather)
+    }
+
+    fn of(plan: Arc<Plan>, seed: u64, weather: Weather) -> Self {
+        let (now, mut tables) = (Timestamp(0), Tables::default());
         tables.commit(
             Tick { plans: vec![(plan.id.clone(), plan.document())], ..Tick::default() },
             now,
         );
         let identity = Identity { id: 1, eventid: "e".into(), salt: seed, start: now };
         let run = Run::new(identity, plan, Request::default());
-        let (random, claimed, done) = (Rng::with_seed(!seed), Vec::new(), BTreeSet::new());
-        Self { seed, weather, random, tables, run, claimed, done, now }
+        let random = Rng::with_seed(!seed);
+        let (claimed, done, lost, drops_cursors, bytes_written) = Default::default();
+        Self {
+            seed,
+            weather,
+            random,
+            tables,
+            run,
+            claimed,
+            done,
+            lost,
+            drops_cursors,
+            bytes_written,
+            now,
+        }
     }
 
     fn tick(&mut self) {
         self.now.0 += 1_000_000;
+        if self.drops_cursors {
+            self.run.drop_job_cursors();
+        }
         for report in std::mem::take(&mut self.tables.reports).into_values() {
             self.run.report("server", report, true, self.now);
         }
@@ -136,8 +171,15 @@ impl Course {
         (0..self.run.queues.len())
             .for_each(|queue| self.run.issue(queue, u32::MAX, &mut tick.tasks));
         self.run.save(&mut tick);
+        for part in &tick.parts {
+            let texts = [&part.state, &part.nodes, &part.attempts].into_iter().flatten();
+            self.bytes_written += texts.map(String::len).sum::<usize>();
+            self.bytes_written += part.data.as_ref().map_or(0, Vec::len);
+        }
         self.tables.commit(tick, self.now);
-        self.tables.nodes(1, None);
+        if self.weather != Weather::Perfect {
+            self.tables.nodes(1, None);
+        }
     }
 
     fn reload(&mut self) {
@@ -172,14 +214,23 @@ impl Course {
         if task.turn.mode == Mode::Settle {
             return report(Outcome::Stopped, Effect::None);
         }
-        if self.weather != Weather::Calm && task.turn.mode == Mode::Run && self.random.u8(..8) == 0
-        {
+        let is_rough = matches!(self.weather, Weather::Rough | Weather::Meddling);
+        if is_rough && task.turn.mode == Mode::Run && self.random.u8(..8) == 0 {
             return report(Outcome::Lost, Effect::Unsettled);
         }
         let fate = blake3::hash(
             format!("{} {} {}", self.seed, task.path(), task.work.node.execution).as_bytes(),
         );
-        let (fails, is_odd) = (fate.as_bytes()[0] < 24, fate.as_bytes()[1] < 50);
+        let befalls = |byte: usize, chance| {
+            self.weather != Weather::Perfect && fate.as_bytes()[byte] < chance
+        };
+        let (fails, is_odd, is_lost) = (befalls(0, 24), befalls(1, 50), befalls(3, 10));
+        if is_lost {
+            self.lost.push(task.path());
+            // Its server dies, or ends it at a shutdown.
+            let outcome = if befalls(4, 128) { Outcome::Lost } else { Outcome::Stopped };
+            return report(outcome, Effect::Possible);
+        }
         let mut answer = Answer { job: call.job, ..Answer::default() };
         answer.step.exit_status = is_odd.then(|| "odd".into());
         answer.persistent = "x".repeat(usize::from(fate.as_bytes()[2]) * 8).into();
@@ -235,6 +286,11 @@ impl Course {
         assert!(self.claimed.is_empty() && self.tables.ready.is_empty(), "a task outlives its job");
         assert!(!self.tables.nodes(1, None).values().any(|it| *it == NodeStatus::Running));
         self.reload();
+        let lost = std::mem::take(&mut self.lost);
+        // An operator may have skipped the task, or stopped the job, before the news came.
+        if self.weather != Weather::Meddling && !lost.is_empty() {
+            assert_eq!(self.run.status, EventStatus::Failed, "{lost:?} were lost");
+        }
     }
 
     /// For each execution, its statuses and those of its steps.
@@ -267,5 +323,8 @@ pub fn run(seed: u64) {
         Course::new(seed, Weather::Rough).history(),
         Course::new(seed, Weather::Calm).history()
     );
-    Course::new(seed, Weather::Meddling).history();
+    assert_eq!(
+        Course::new(seed, Weather::Meddling).history(),
+        Course { drops_cursors: true, ..Course::new(seed, Weather::Meddling) }.history()
+    );
 }

@@ -1,5 +1,6 @@
 //! From a job's call to its answer.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use rowcall_common::job::{self, Action, Answer, BatchStatus, Call};
@@ -24,6 +25,8 @@ pub(super) struct Driver<'a> {
     kind: &'a dyn Kind,
     /// Where a listener or mapper has left a mark.
     pub source: Mutex<Option<Text>>,
+    /// A listener or mapper was cut off from work that commits by itself.
+    pub has_lost_task: AtomicBool,
 }
 
 /// Runs one attempt at a job's task. However that ends, its outputs are the answer.
@@ -40,8 +43,16 @@ pub(crate) async fn run(
             return Ending::failed(Effect::None, format!("its call cannot be read: {error}"));
         }
     };
-    let driver = Driver { launcher, attempt, contexts, kind, source: Mutex::default() };
+    let (source, has_lost_task) = Default::default();
+    let driver = Driver { launcher, attempt, contexts, kind, source, has_lost_task };
     let mut ending = driver.answer().await;
+    // An attempt whose mark is unread has to be settled first, which `Possible` would prevent.
+    if driver.has_lost_task.load(Relaxed)
+        && ending.outcome == Outcome::Failed
+        && ending.effect != Effect::Unsettled
+    {
+        (ending.outcome, ending.effect) = (Outcome::Lost, Effect::Possible);
+    }
     ending.source = ending.source.or(crate::lock(&driver.source).take());
     let json = contexts.answer_json().unwrap_or_else(|cause| {
         if ending.outcome == Outcome::Completed {

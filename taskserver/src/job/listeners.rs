@@ -1,5 +1,6 @@
 //! The listeners of a job or a step: Rust types, or tasks from a definition file.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use rowcall_common::job::{self, Artifact};
@@ -156,6 +157,7 @@ impl Driver<'_> {
         if ending.source.is_some() {
             *crate::lock(&self.source) = ending.source;
         }
+        self.has_lost_task.fetch_or(ending.outcome == Outcome::Lost, Relaxed);
         match ending.outcome {
             Outcome::Completed => Ok(ending.outputs),
             _ => Err(Fault::Fatal(ending.message.unwrap_or_else(|| "it was ended".to_owned()))),

@@ -12,7 +12,11 @@ use super::listeners::Callback;
 use super::{Reducer, make};
 use crate::chunk::{Fault, Result};
 
-/// A mapper's outputs. Each is a list with one entry for each partition, or one for all.
+const NO_PARTITIONS: &str = "the mapper gives no partitions, since an output is an empty list or \
+                             partitions is 0; to pass an empty value, output partitions too\n";
+
+/// A mapper's outputs. Each is a list with one entry for each partition, or one for all. An empty
+/// output is an empty list, unless `partitions` or a longer list shows that it is one for all.
 fn plan_of(mut outputs: Params) -> Result<PartitionPlan> {
     let mut number = |name| {
         let parse = |it: &str| {
@@ -26,8 +30,9 @@ fn plan_of(mut outputs: Params) -> Result<PartitionPlan> {
     let overrides = outputs.remove("override").is_some_and(|it| it == "true");
     let lists: Vec<(_, Vec<_>)> =
         outputs.iter().map(|(name, it)| (name, it.split(LIST_SEPARATOR).collect())).collect();
-    let is_empty = !lists.is_empty() && outputs.iter().all(|(_, it)| it.trim().is_empty());
-    let count = count.or(is_empty.then_some(0)).or(lists.iter().map(|(_, list)| list.len()).max());
+    let longest = lists.iter().map(|(_, list)| list.len()).max();
+    let is_empty = longest == Some(1) && outputs.iter().any(|(_, it)| it.trim().is_empty());
+    let count = count.or(is_empty.then_some(0)).or(longest);
     let count =
         count.ok_or_else(|| Fault::fatal("it gives neither the output partitions nor a list"))?;
     check_count(count)?;
@@ -80,6 +85,9 @@ impl Driver<'_> {
             Some(kind) => {
                 let params = job::as_parameters(&mapper.properties);
                 let mut plan = plan_of(self.run_inside(&**kind, "mapper", params).await?)?;
+                if plan.partitions.is_empty() {
+                    self.attempt.print(NO_PARTITIONS);
+                }
                 // Partitions resume by number, and a list of what is left to do would have shifted.
                 if let Some(earlier) = earlier.filter(|_| !plan.overrides) {
                     plan.partitions.clone_from(earlier);

@@ -48,7 +48,13 @@ fn append(out: &mut String, text: &str) -> Result<(), String> {
     if out.len() > limits::JOB_BYTES { Err(too_large()) } else { Ok(()) }
 }
 
-type LookUp<'a> = &'a dyn Fn(Operator, &str) -> Option<Text>;
+/// Gives a name's value. Its error counts only where no default follows the expression.
+type LookUp<'a> = &'a dyn Fn(Operator, &str) -> Result<Text, String>;
+
+/// The look-up for which every name is empty.
+pub(super) fn no_values(_: Operator, _: &str) -> Result<Text, String> {
+    Ok(Text::default())
+}
 
 /// Substitutes a JSL attribute. Values are never searched for further expressions.
 pub(super) fn jsl(text: &str, look_up: LookUp<'_>) -> Result<String, String> {
@@ -75,12 +81,13 @@ fn jsl_until_end<'a>(
             rest = &rest[at + 1..];
             continue;
         };
-        let value = look_up(operator, name).unwrap_or_default();
+        let (value, default) = (look_up(operator, name), after.strip_prefix("?:"));
+        let value = if default.is_some() { value.unwrap_or_default() } else { value? };
         append(out, &value)?;
-        rest = match after.strip_prefix("?:") {
+        rest = match default {
             None => after,
             Some(default) if value.is_empty() => jsl_until_end(default, look_up, depth + 1, out)?,
-            Some(unused) => jsl_until_end(unused, &|_, _| None, depth + 1, &mut String::new())?,
+            Some(unused) => jsl_until_end(unused, &no_values, depth + 1, &mut String::new())?,
         };
     }
     append(out, rest).map(|()| "")

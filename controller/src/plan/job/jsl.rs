@@ -106,10 +106,11 @@ impl Values<'_> {
 
     fn plan(&self, tag: &Tag) -> Result<PartitionPlan> {
         let written = self.text(tag, "partitions")?;
-        let count = self.as_number(tag, "partitions", &written, 1..=limits::PARTITIONS)?;
+        let allowed = self.rules.fewest_partitions()..=limits::PARTITIONS;
+        let count = self.as_number(tag, "partitions", &written, allowed)?;
         let count = count.unwrap_or(if self.is_unknown(&written) { limits::PARTITIONS } else { 1 });
         let mut partitions = vec![Params::new(); count as usize];
-        for list in tag.all("properties") {
+        for list in tag.all("properties").filter(|_| count > 0) {
             let index = self.text(list, "partition")?;
             if index.is_empty() {
                 return Err(list.flaw("in a <plan>, <properties> needs its partition, from 0"));

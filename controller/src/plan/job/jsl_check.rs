@@ -35,7 +35,7 @@ pub(super) fn check(job: &Job, flaws: &mut Vec<Flaw>) {
         flaws.extend(Job::is_divided(step).then(|| values.division(step).err()).flatten());
     }
     check_first(root, flaws);
-    check_scope(root, root, flaws);
+    check_scope(job, root, flaws);
 }
 
 fn is_xml_name(id: &str) -> bool {
@@ -55,7 +55,7 @@ fn check_first(scope: &Tag, flaws: &mut Vec<Flaw>) {
     }
 }
 
-fn check_scope(root: &Tag, scope: &Tag, flaws: &mut Vec<Flaw>) {
+fn check_scope(job: &Job, scope: &Tag, flaws: &mut Vec<Flaw>) {
     if scope.elements().next().is_none() {
         let (name, id) = (&scope.name, quoted(scope.id()));
         flaws.push(scope.flaw(format!("the {name} {id} has nothing to run; give it a step")));
@@ -69,22 +69,22 @@ fn check_scope(root: &Tag, scope: &Tag, flaws: &mut Vec<Flaw>) {
                 let cause = format!("the flow {id} is in a split, and so cannot have a next");
                 flaws.push(tag.flaw(format!("{cause}; give that to the split")));
             } else {
-                check_target(tag, to, scope, flaws);
+                check_target(job, tag, to, scope, flaws);
             }
         }
         for stop in element.all("stop").filter(|stop| !stop.get("restart").is_empty()) {
-            check_target(stop, stop.get("restart"), root, flaws);
+            check_target(job, stop, stop.get("restart"), &job.root, flaws);
         }
         if matches!(&*element.name, "flow" | "split") {
-            check_scope(root, element, flaws);
+            check_scope(job, element, flaws);
         }
     }
 }
 
-fn check_target(tag: &Tag, target: &str, scope: &Tag, flaws: &mut Vec<Flaw>) {
+fn check_target(job: &Job, tag: &Tag, target: &str, scope: &Tag, flaws: &mut Vec<Flaw>) {
     /// Each suggestion reads all ids.
     const MOST_SUGGESTIONS: usize = 20;
-    if !is_substituted(target) && scope.element(target.trim()).is_none() {
+    if !is_substituted(target) && job.position_in(scope, target.trim()).is_none() {
         let known = scope.elements().map(Tag::id).filter(|_| flaws.len() < MOST_SUGGESTIONS);
         let hint = did_you_mean(target, known);
         flaws.push(tag.flaw(format!("{}{hint}", scope.lacks(target))));
@@ -92,11 +92,6 @@ fn check_target(tag: &Tag, target: &str, scope: &Tag, flaws: &mut Vec<Flaw>) {
 }
 
 impl Tag {
-    /// The element of this id directly inside it.
-    pub(crate) fn element(&self, id: &str) -> Option<&Self> {
-        self.elements().find(|it| it.id() == id)
-    }
-
     /// What to say of a transition to an id that is not directly inside it.
     pub(crate) fn lacks(&self, id: &str) -> String {
         let (id, name, own) = (quoted(id), &self.name, quoted(self.id()));

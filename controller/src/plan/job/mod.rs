@@ -5,9 +5,11 @@
 
 mod expression;
 mod grammar;
+mod index;
 mod jsl;
 mod jsl_check;
 mod outline;
+mod rules;
 mod secrets;
 mod sketch;
 #[cfg(test)]
@@ -25,6 +27,7 @@ use rowcall_common::{Params, Text, limits, path};
 use serde::{Deserialize, Serialize};
 
 pub use outline::{Need, Outline, Sort, needs};
+pub(crate) use rules::Rules;
 pub use secrets::Blanked;
 pub use sketch::Sketch;
 pub(crate) use values::Values;
@@ -72,6 +75,8 @@ pub struct Job {
     fixed: Params,
     /// The controller's, when the plan was made.
     pub(crate) system_properties: Params,
+    #[serde(skip)]
+    index: index::LazyIndex,
 }
 
 /// What a step or decision calls, once its values are substituted.
@@ -99,8 +104,8 @@ impl Job {
     pub fn read_blanked(document: &Blanked) -> Result<Self, Vec<Flaw>> {
         let (root, namespace) = xml::parse(&document.text).map_err(|flaw| vec![flaw])?;
         let language = language(&root, namespace.as_deref()).map_err(|it| vec![root.flaw(it)])?;
-        let mut job =
-            Self { language, root, fixed: Params::new(), system_properties: Params::new() };
+        let (fixed, system_properties, index) = Default::default();
+        let mut job = Self { language, root, fixed, system_properties, index };
         let mut flaws = document.flaws.clone();
         let grammar = if language == Language::Jsl { grammar::JSL } else { grammar::XJCL };
         grammar.check(&job.root, &mut flaws);
@@ -157,7 +162,7 @@ impl Job {
     }
 
     pub(crate) fn has_listeners(&self) -> bool {
-        self.root.listed("listeners", "listener").next().is_some()
+        self.header().listed("listeners", "listener").next().is_some()
     }
 
     /// Gives the map a relation, and the plan a node, for each task that the job may have.

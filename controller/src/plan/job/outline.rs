@@ -138,7 +138,7 @@ fn describe(values: &Values<'_>, tag: &Tag) -> Outline {
         _ => tag.name.to_string(),
     };
     let mut notes = Vec::from_iter(
-        (Job::is_divided(tag) || Job::is_divided(&values.job.root))
+        (Job::is_divided(tag) || Job::is_divided(values.job.header()))
             .then(|| "in partitions".to_owned()),
     );
     for scheduling in tag.all("step-scheduling") {

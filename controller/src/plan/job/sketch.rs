@@ -1,6 +1,7 @@
 //! A job's transitions as edges between its map's relations, for drawings that know no flows.
 
 use rowcall_common::path;
+use rustc_hash::FxHashMap;
 
 use super::{BEGIN, END, Job, Outline, SUBJOBS};
 use crate::plan::Map;
@@ -61,11 +62,12 @@ impl Sketch {
     /// A split's flows all begin at once. Any other scope begins with its first element.
     fn add_scope(&mut self, map: &Map, elements: &[Outline], is_split: bool) -> Ends {
         let ends: Vec<_> = elements.iter().map(|it| self.add_element(map, it)).collect();
+        let by_id: FxHashMap<_, _> = elements.iter().map(|it| &*it.id).zip(&ends).collect();
         let mut whole = Ends::default();
         for (index, (element, own)) in elements.iter().zip(&ends).enumerate() {
             for (_, to) in &element.next {
-                if let Some(next) = elements.iter().position(|it| it.id == to.trim()) {
-                    self.join(&own.last, &ends[next].first);
+                if let Some(next) = by_id.get(to.trim()) {
+                    self.join(&own.last, &next.first);
                 }
             }
             whole.first.extend(own.first.iter().filter(|_| is_split || index == 0));

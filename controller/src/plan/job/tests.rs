@@ -283,7 +283,9 @@ fn fuzzed_documents_give_a_plan_or_faults_with_lines() {
 fn fuzzed_expressions_keep_values_and_plain_text_as_they_are() {
     const VALUE: &str = "\u{1}#{jobParameters['x']}${x};}\u{2}";
     fuzz(&EXPRESSIONS, 5000, |text| {
-        let jsl = expression::jsl(text, &|_, name| (name.len() % 2 == 1).then(|| VALUE.into()));
+        let jsl = expression::jsl(text, &|_, name| {
+            Ok(if name.len() % 2 == 1 { VALUE } else { "" }.into())
+        });
         let xjcl = expression::xjcl(text, &|name| match name.len() % 4 {
             0 => None,
             2 if name.is_ascii() && !name.contains(char::is_control) => {

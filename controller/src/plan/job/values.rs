@@ -8,7 +8,8 @@ use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text, limits};
 
 use super::expression::{self, Operator, Unresolved, Variable};
-use super::{Division, Flaw, Job, Language, Parts, Tag};
+use super::rules::is_standard_property;
+use super::{Division, Flaw, Job, Language, Parts, Rules, Tag};
 
 pub(super) type Result<T> = std::result::Result<T, Flaw>;
 
@@ -17,6 +18,7 @@ static NONE: Params = Params::new();
 #[derive(Clone)]
 pub(crate) struct Values<'a> {
     pub job: &'a Job,
+    pub rules: Rules,
     pub(super) eventid: &'a str,
     params: &'a Params,
     partition: Params,
@@ -29,15 +31,17 @@ pub(crate) struct Values<'a> {
 }
 
 impl<'a> Values<'a> {
-    pub fn new(job: &'a Job, eventid: &'a str, params: &'a Params) -> Result<Self> {
-        Self { eventid, params, is_lenient: false, ..Self::as_written(job) }.inside(&job.root)
+    pub fn new(job: &'a Job, rules: Rules, eventid: &'a str, params: &'a Params) -> Result<Self> {
+        let values = Self { rules, eventid, params, is_lenient: false, ..Self::as_written(job) };
+        values.inside(job.header())
     }
 
     /// For judging and describing a document by itself.
     pub(super) fn as_written(job: &'a Job) -> Self {
-        let defaults = job.root.listed("substitution-props", "prop");
+        let defaults = job.header().listed("substitution-props", "prop");
         Self {
             job,
+            rules: Rules::CURRENT,
             eventid: "",
             params: &NONE,
             partition: Params::new(),
@@ -98,7 +102,7 @@ impl<'a> Values<'a> {
     pub fn job_properties(&self) -> Result<Params> {
         match self.job.language {
             Language::Jsl => Ok(self.scope.clone()),
-            Language::Xjcl => self.lenient().properties(&self.job.root),
+            Language::Xjcl => self.lenient().properties(self.job.header()),
         }
     }
 
@@ -121,19 +125,37 @@ impl<'a> Values<'a> {
         })
     }
 
+    fn look_up(&self, operator: Operator, name: &str) -> std::result::Result<Text, String> {
+        let value = match operator {
+            Operator::JobParameters => self.params.get(name).cloned(),
+            Operator::JobProperties => self.scope.get(name).cloned(),
+            Operator::SystemProperties => self.system_property(name),
+            Operator::PartitionPlan => self.partition.get(name).cloned(),
+        };
+        let is_required = operator == Operator::SystemProperties
+            && self.rules != Rules::V1
+            && is_standard_property(name);
+        if value.is_none() && is_required {
+            return Err(format!(
+                "the system property {} has no value, since Rowcall runs no JVM; add {name}=VALUE \
+                 to the setting controller.system_properties or write a default as ?:VALUE; behind \
+                 the expression, then REFRESH and RESTART the event",
+                quoted(name)
+            ));
+        }
+        Ok(value.unwrap_or_default())
+    }
+
     /// Substitutes a value of the element.
     pub(super) fn fill(&self, tag: &Tag, written: &str) -> Result<Text> {
         let filled = match self.job.language {
             _ if !super::is_substituted(written) => return Ok(written.into()),
             Language::Jsl if self.is_lenient => {
-                expression::jsl(written, &|_, _| None).map(|_| written.into())
+                expression::jsl(written, &expression::no_values).map(|_| written.into())
             }
-            Language::Jsl => expression::jsl(written, &|operator, name| match operator {
-                Operator::JobParameters => self.params.get(name).cloned(),
-                Operator::JobProperties => self.scope.get(name).cloned(),
-                Operator::SystemProperties => self.system_property(name),
-                Operator::PartitionPlan => self.partition.get(name).cloned(),
-            }),
+            Language::Jsl => {
+                expression::jsl(written, &|operator, name| self.look_up(operator, name))
+            }
             Language::Xjcl => match expression::xjcl(written, &|name| self.variable(name)) {
                 Err(Unresolved::Variable(_)) if self.is_lenient => Ok(written.into()),
                 filled => filled.map_err(|cause| cause.to_string()),

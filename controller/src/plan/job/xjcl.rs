@@ -149,7 +149,7 @@ impl Values<'_> {
     fn checkpoints(&self, step: &Tag) -> Result<Chunk> {
         let mut chunk =
             Chunk { item_count: Some(RECORD_COUNT), timeout: TIMEOUT_SECONDS, ..Chunk::default() };
-        let known: Vec<_> = self.job.root.all("checkpoint-algorithm").collect();
+        let known: Vec<_> = self.job.header().all("checkpoint-algorithm").collect();
         let reference = step.child("checkpoint-algorithm-ref");
         let Some(tag) = reference.map(|it| self.referred(it, &known)).transpose()?.flatten() else {
             return Ok(chunk);
@@ -238,10 +238,10 @@ impl Values<'_> {
         const JOBS: &str = "com.ibm.wsspi.batch.parallel.jobs";
         let jobs =
             props.get(JOBS).ok_or_else(|| run.flaw(format!("<run> needs the prop {JOBS}")))?;
-        let count =
-            self.as_number(run, JOBS, jobs, 1..=limits::PARTITIONS)?.unwrap_or(limits::PARTITIONS);
+        let allowed = self.rules.fewest_partitions()..=limits::PARTITIONS;
+        let count = self.as_number(run, JOBS, jobs, allowed)?.unwrap_or(limits::PARTITIONS);
         let mut subjobs = vec![Params::new(); count as usize];
-        for (prop, value) in props.iter() {
+        for (prop, value) in props.iter().filter(|_| count > 0) {
             let Some(own) = prop.strip_prefix("com.ibm.wsspi.batch.parallel.prop.") else {
                 continue;
             };
@@ -256,7 +256,7 @@ impl Values<'_> {
     /// Whether a step's return code counts for the job's.
     pub fn counts_in_jobsum(&self, step: &Tag) -> Result<bool> {
         let known: Vec<_> =
-            self.job.root.listed("results-algorithms", "results-algorithm").collect();
+            self.job.header().listed("results-algorithms", "results-algorithm").collect();
         step.all("results-ref").try_for_each(|it| self.referred(it, &known).map(drop))?;
         Ok(step.child("results-ref").is_some())
     }
@@ -269,9 +269,11 @@ impl Values<'_> {
         let mut verdicts = Vec::new();
         for test in tag.all("returncode-expression") {
             let (name, value) = (self.text(test, "step")?, self.text(test, "value")?);
-            let earlier = || self.job.steps().take_while(|it| it.id() != step.id()).map(Tag::id);
-            if !self.is_unknown(&name) && !earlier().any(|it| it == name) {
-                let (hint, name) = (did_you_mean(&name, earlier()), quoted(&name));
+            let position = |id| self.job.position_in(&self.job.root, id);
+            let is_earlier = position(&name).is_some() && position(&name) < position(step.id());
+            if !self.is_unknown(&name) && !is_earlier {
+                let earlier = self.job.steps().take_while(|it| it.id() != step.id()).map(Tag::id);
+                let (hint, name) = (did_you_mean(&name, earlier), quoted(&name));
                 return Err(test.flaw(format!("no step {name} comes before this one{hint}")));
             }
             let number = value.trim().parse::<i64>().ok();

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::expression::{self, Unresolved};
 use super::xjcl::CONNECTION_PROPS;
-use super::{Flaw, Job, SUBJOBS, Tag, Values};
+use super::{Flaw, Job, Rules, SUBJOBS, Tag, Values};
 
 pub(super) fn check(job: &mut Job, flaws: &mut Vec<Flaw>) {
     fix_names(job, flaws);
@@ -21,7 +21,7 @@ pub(super) fn check(job: &mut Job, flaws: &mut Vec<Flaw>) {
                 step.flaw(format!("the name {name} is in use at line {first}; choose another")),
             );
         }
-        if Job::is_divided(root) && (Job::is_divided(step) || step.id() == SUBJOBS) {
+        if Job::is_divided(job.header()) && (Job::is_divided(step) || step.id() == SUBJOBS) {
             let cause = "the job runs as subjobs, so a step can have no <run> and not the name";
             flaws.push(step.flaw(format!("{cause} {SUBJOBS}")));
         }
@@ -91,7 +91,9 @@ fn unresolved<'a>(values: &'a Values<'_>) -> impl Iterator<Item = (&'a Tag, Unre
     let tags = root.children.iter().flat_map(move |tag| {
         let top = match &*tag.name {
             "substitution-props" => None,
-            "job-step" if Job::is_divided(root) || Job::is_divided(tag) => tag.child("run"),
+            "job-step" if Job::is_divided(values.job.header()) || Job::is_divided(tag) => {
+                tag.child("run")
+            }
             _ => Some(tag),
         };
         top.into_iter().flat_map(Tag::descendants)
@@ -113,7 +115,7 @@ pub(super) fn check_params(job: &Job, params: &Params) -> Result<(), Flaw> {
         let cause = format!("{} names the job or a step, and must keep its default", quoted(name));
         return Err(job.root.flaw(cause));
     }
-    let values = Values::new(job, "", params)?;
+    let values = Values::new(job, Rules::CURRENT, "", params)?;
     if let Some((tag, cause)) = unresolved(&values).next() {
         return Err(tag.flaw(cause.to_string()));
     }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use rowcall_common::job::{self, Action, Answer, BatchStatus, Call, Slate};
 use rowcall_common::task::Work;
-use rowcall_common::{NodeStatus, Params, Text, Timestamp, limits};
+use rowcall_common::{NodeStatus, Params, Text, Timestamp, limits, path};
 
+use super::cursors::Cursors;
 use super::journal::{Called, Entry, Journal, Place, Role};
 use crate::plan::job::{Flaw, Job, Values};
 use crate::run::kept::Kept;
@@ -19,11 +20,18 @@ pub(super) struct Verdict {
     pub status: BatchStatus,
     pub message: Option<Text>,
     pub restart_at: Option<Text>,
+    /// A failure that no transition may answer: a task was lost, or the job has a faulty value.
+    pub is_fatal: bool,
 }
 
 impl Verdict {
     pub fn new(status: BatchStatus, message: Option<Text>) -> Self {
-        Self { status, message, restart_at: None }
+        Self { status, message, restart_at: None, is_fatal: false }
+    }
+
+    /// Among the ends of several flows or partitions, the first with the highest rank counts.
+    pub fn rank(&self) -> (u8, bool) {
+        (super::steps::rank(self.status), self.is_fatal)
     }
 }
 
@@ -35,7 +43,8 @@ pub(super) enum Break {
 
 impl From<Flaw> for Break {
     fn from(flaw: Flaw) -> Self {
-        Self::Over(Verdict::new(BatchStatus::Failed, Some(flaw.to_string().into())))
+        let verdict = Verdict::new(BatchStatus::Failed, Some(flaw.to_string().into()));
+        Self::Over(Verdict { is_fatal: true, ..verdict })
     }
 }
 
@@ -60,12 +69,23 @@ pub(super) struct Ran {
     pub call: Option<usize>,
     pub answer: Option<Arc<Answer>>,
     pub message: Option<Text>,
+    /// See [`Verdict::is_fatal`].
+    pub is_fatal: bool,
 }
 
 impl Ran {
     pub fn of(status: BatchStatus, call: Option<(usize, &Called)>) -> Self {
         let answer = call.and_then(|(_, call)| Some(call.answer.as_ref()?.1.clone()));
-        Self { status, call: call.map(|(index, _)| index), answer, message: None }
+        Self { status, call: call.map(|(index, _)| index), answer, message: None, is_fatal: false }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        Verdict { is_fatal: self.is_fatal, ..Verdict::new(self.status, self.message.clone()) }
+    }
+
+    /// The same call, standing for a step that has ended with this verdict.
+    pub fn with_verdict(self, Verdict { status, message, is_fatal, .. }: Verdict) -> Self {
+        Self { status, message, is_fatal, ..self }
     }
 
     pub fn exit_status(&self) -> Text {
@@ -77,7 +97,7 @@ impl Ran {
     pub fn require(&self) -> Walked<()> {
         match self.status {
             BatchStatus::Completed => Ok(()),
-            status => Err(Break::Over(Verdict::new(status, self.message.clone()))),
+            _ => Err(Break::Over(self.verdict())),
         }
     }
 }
@@ -96,6 +116,7 @@ pub(super) struct Walk<'a> {
     pub run: &'a mut Run,
     pub job: &'a Job,
     pub values: Values<'a>,
+    pub cursors: &'a mut Cursors,
     pub now: Timestamp,
 }
 
@@ -105,7 +126,9 @@ impl Walk<'_> {
     }
 
     pub fn slot(&self, step: &str, suffix: &str, role: Role) -> Slot {
-        let key = Text::from(rowcall_common::path::escape(step).into_owned() + suffix);
+        #[cfg(test)]
+        super::VISITS.set(super::VISITS.get() + 1);
+        let key = Text::from(path::escape(step).into_owned() + suffix);
         let position = self.run.plan.root().position(&key).expect("the job gave its relations");
         let id = NodeId { scope: ROOT, position };
         Slot { id, place: (key, 0), role, step: step.into(), numbers: None }
@@ -203,12 +226,27 @@ impl Walk<'_> {
             }
             return Err(Break::Waiting);
         };
-        let message = self.run.node(slot.id).and_then(|node| node.message.clone());
-        let ran = Ran { message, ..Ran::of(status, self.current(slot)) };
+        let mut message = self.run.node(slot.id).and_then(|node| node.message.clone());
+        let is_fatal = status == BatchStatus::Failed && self.journal().calls[index].lost;
+        if is_fatal {
+            message = Some(self.explain_loss(slot, message));
+        }
+        let ran = Ran { message, is_fatal, ..Ran::of(status, self.current(slot)) };
         if let Some(answer) = &ran.answer {
             trail.job = answer.job.clone();
         }
         Ok(ran)
+    }
+
+    fn explain_loss(&self, slot: &Slot, cause: Option<Text>) -> Text {
+        let partition = self.run.node(slot.id).and_then(|node| node.splitkey(slot.place.1));
+        let task = path::of_task(&slot.place.0, partition.as_deref());
+        let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
+        format!(
+            "{task} was lost and may have taken effect, so no transition is taken; RESTART runs it \
+             again, or SKIP {task} first if it did its work{cause}"
+        )
+        .into()
     }
 
     fn prepare(

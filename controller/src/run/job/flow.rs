@@ -1,14 +1,17 @@
 //! A walk from a job's start: listeners, transitions, flows, splits and decisions.
 
+use std::ops::Range;
+
 use rowcall_common::job::{Action, BatchStatus, Call, Slate};
 use rowcall_common::text::{self, quoted};
 use rowcall_common::{Text, Timestamp};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use wildmatch::WildMatch;
 
 use super::calls::{Break, Ran, Trail, Verdict, Walk, Walked};
+use super::cursors::{FlowEnd, SequenceCursor, SplitCursor};
 use super::journal::{Entry, Role};
-use super::steps::{rank, return_code};
+use super::steps::return_code;
 use crate::plan::job::{BEGIN, END, Job, Language, Tag, Values};
 use crate::run::{Halt, ROOT, Run};
 
@@ -25,9 +28,13 @@ impl Run {
         let (plan, eventid) = (self.plan.clone(), self.identity.eventid.clone());
         let (Some(job), Some(journal)) = (&plan.root().job, &self.job) else { return true };
         let (params, mut trail) = (journal.params(), Trail::default());
-        let walked = Values::new(job, &eventid, &params)
-            .map_err(Break::from)
-            .and_then(|values| Walk { run: self, job, values, now }.job(&mut trail));
+        let rules = journal.rules();
+        let Some(mut cursors) = self.take_cursors() else { return false };
+        let walked =
+            Values::new(job, rules, &eventid, &params).map_err(Break::from).and_then(|values| {
+                Walk { run: self, job, values, cursors: &mut cursors, now }.job(&mut trail)
+            });
+        self.keep_cursors(cursors, matches!(walked, Err(Break::Waiting)));
         let verdict = match walked {
             Ok(verdict) | Err(Break::Over(verdict)) => verdict,
             Err(Break::Waiting) => return false,
@@ -110,7 +117,7 @@ impl<'a> Walk<'a> {
         trail: &mut Trail,
     ) -> Walked<Ran> {
         self.call(&self.slot("", key, Role::Other), trail, |walk, trail| {
-            let listeners = walk.values.clone().listeners(&walk.job.root)?;
+            let listeners = walk.values.clone().listeners(walk.job.header())?;
             let task = listeners.first().map(|it| it.name.clone()).unwrap_or_default();
             Ok((task, Call { listeners, job_status, ..walk.blank(trail, action)? }))
         })
@@ -131,12 +138,12 @@ impl<'a> Walk<'a> {
             }
             return self.sequence(root, from, trail);
         }
-        let code = if Job::is_divided(root) {
-            let ran = self.step(root, trail)?;
+        let header = self.job.header();
+        let code = if Job::is_divided(header) {
+            let ran = self.step(header, trail)?;
             ran.require().map(|()| return_code(&ran.exit_status()))?
         } else {
-            let steps: Vec<_> = self.job.steps().collect();
-            let series = self.series(&steps, &self.values.clone(), trail, None)?;
+            let series = self.series(header, &self.values.clone(), trail, None)?;
             series.ran.iter().try_for_each(Ran::require).map(|()| series.jobsum.unwrap_or(0))?
         };
         trail.job.exit_status = Some(code.to_string().into());
@@ -156,6 +163,7 @@ impl<'a> Walk<'a> {
                     if trail.floor < self.run.execution && behind_stops.remove(&step) =>
                 {
                     (from, trail.job.exit_status) = (Some(step), None);
+                    self.cursors.pass += 1;
                 }
                 walked => return walked,
             }
@@ -164,12 +172,31 @@ impl<'a> Walk<'a> {
 
     /// Follows the transitions of a job or a flow until one leads nowhere.
     fn sequence(&mut self, scope: &'a Tag, from: Option<Text>, trail: &mut Trail) -> Walked<()> {
-        let mut next = from.or(scope.elements().next().map(|first| first.id().into()));
-        let (mut source, mut reached) = (scope, FxHashSet::default());
-        let elements: FxHashMap<_, _> = scope.elements().map(|it| (it.id(), it)).collect();
-        while let Some(id) = next {
-            let element = *elements.get(&*id).ok_or_else(|| source.flaw(scope.lacks(&id)))?;
-            if !reached.insert(element.id()) {
+        let key = (self.cursors.pass, Text::from(scope.id()));
+        let mut cursor = self.cursors.sequences.remove(&key).unwrap_or_else(|| SequenceCursor {
+            next: from.or_else(|| scope.elements().next().map(|first| first.id().into())),
+            trail: trail.clone(),
+            ..SequenceCursor::default()
+        });
+        trail.clone_from(&cursor.trail);
+        let walked = self.follow(scope, &mut cursor, trail);
+        self.cursors.sequences.insert(key, cursor);
+        walked
+    }
+
+    /// Moves the cursor behind each element from which a transition leads on.
+    fn follow(
+        &mut self,
+        scope: &'a Tag,
+        cursor: &mut SequenceCursor,
+        trail: &mut Trail,
+    ) -> Walked<()> {
+        while let Some(id) = cursor.next.clone() {
+            let source = cursor.source.as_ref().and_then(|id| self.job.element(scope, id));
+            let source = source.unwrap_or(scope);
+            let element = self.job.element(scope, &id);
+            let element = element.ok_or_else(|| source.flaw(scope.lacks(&id)))?;
+            if cursor.passed.contains(&id) {
                 let cause =
                     format!("{} is reached a second time, and a job may not loop", quoted(&id));
                 return Err(source.flaw(cause).into());
@@ -179,7 +206,7 @@ impl<'a> Walk<'a> {
                 "step" => {
                     let ran = self.step(element, trail)?;
                     error = ran.require();
-                    if ran.status == BatchStatus::Stopped {
+                    if ran.status == BatchStatus::Stopped || ran.is_fatal {
                         return error;
                     }
                 }
@@ -187,7 +214,10 @@ impl<'a> Walk<'a> {
                 "flow" => self.sequence(element, None, trail)?,
                 _ => self.split(element, trail)?,
             }
-            (source, next) = (element, self.transition(element, error, trail)?);
+            cursor.next = self.transition(element, error, trail)?;
+            cursor.trail.clone_from(trail);
+            cursor.passed.insert(id.clone());
+            cursor.source = Some(id);
         }
         Ok(())
     }
@@ -222,7 +252,10 @@ impl<'a> Walk<'a> {
             let given = Some(values.text(tag, "exit-status")?).filter(|it| !it.is_empty());
             trail.job.exit_status = given.or(trail.job.exit_status.take());
             let restart_at = values.word(tag, "restart")?;
-            return Err(Break::Over(Verdict { status, message: Some(message.into()), restart_at }));
+            return Err(Break::Over(Verdict {
+                restart_at,
+                ..Verdict::new(status, Some(message.into()))
+            }));
         }
         error?;
         Ok(values.word(element, "next")?)
@@ -254,38 +287,69 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// Walks all flows, and goes on only when each has ended.
+    /// Walks the flows that have news, and goes on only when all have ended.
     fn split(&mut self, split: &'a Tag, trail: &mut Trail) -> Walked<()> {
-        let start =
-            Trail { job: Slate { exit_status: None, ..trail.job.clone() }, ..trail.clone() };
-        let (mut is_waiting, mut winner) = (false, None::<(Verdict, Option<Text>)>);
-        trail.steps.clear();
-        for flow in split.elements() {
-            let mut own = start.clone();
+        let key = (self.cursors.pass, Text::from(split.id()));
+        let (mut cursor, due) = match self.cursors.splits.remove(&key) {
+            Some(cursor) => {
+                let due = cursor.flows_with(&self.cursors.changed);
+                (cursor, due)
+            }
+            None => {
+                let flows: Vec<_> = split.elements().map(|flow| self.extent(flow)).collect();
+                let due = (0..flows.len()).collect();
+                (SplitCursor::new(flows), due)
+            }
+        };
+        for index in due {
+            let Some(flow) = self.job.element(split, cursor.flow_id(index)) else { continue };
+            let job = Slate { exit_status: None, ..trail.job.clone() };
+            let mut own = Trail { job, ..trail.clone() };
             let walked = self
                 .sequence(flow, None, &mut own)
                 .and_then(|()| self.transition(flow, Ok(()), &mut own));
             match walked {
-                Ok(_) => {}
-                Err(Break::Waiting) => is_waiting = true,
-                Err(Break::Over(verdict)) => {
-                    if winner.as_ref().is_none_or(|(it, _)| rank(verdict.status) > rank(it.status))
-                    {
-                        winner = Some((verdict, own.job.exit_status));
-                    }
+                Ok(_) => cursor.end_flow(index, FlowEnd { trail: own, verdict: None }),
+                Err(Break::Over(it)) => {
+                    cursor.end_flow(index, FlowEnd { trail: own, verdict: Some(it) })
                 }
-            }
-            trail.steps.append(&mut own.steps);
-            trail.floor = trail.floor.max(own.floor);
-        }
-        trail.exit_status = BatchStatus::Completed.as_str().into();
-        match winner {
-            _ if is_waiting => Err(Break::Waiting),
-            None => Ok(()),
-            Some((verdict, exit_status)) => {
-                trail.job.exit_status = exit_status.or(trail.job.exit_status.take());
-                Err(Break::Over(verdict))
+                Err(Break::Waiting) => {}
             }
         }
+        let walked = cursor.ends().map_or(Err(Break::Waiting), |ends| join(ends, trail));
+        self.cursors.splits.insert(key, cursor);
+        walked
     }
+
+    /// A flow's id, and the positions of its relations, which stand in the document's order.
+    fn extent(&self, flow: &Tag) -> (Text, Range<u32>) {
+        let mut steps = flow.descendants().filter(|it| matches!(&*it.name, "step" | "decision"));
+        let position = |step: &Tag, suffix| {
+            let suffix = if Job::is_divided(step) { suffix } else { "" };
+            self.slot(step.id(), suffix, Role::Other).id.position
+        };
+        let positions = steps
+            .next()
+            .map(|first| position(first, BEGIN)..position(steps.last().unwrap_or(first), END) + 1);
+        (flow.id().into(), positions.unwrap_or_default())
+    }
+}
+
+/// Takes together how the flows of a split have ended.
+fn join<'c>(ends: impl Iterator<Item = &'c FlowEnd>, trail: &mut Trail) -> Walked<()> {
+    let mut winner = None::<(&Verdict, &Trail)>;
+    trail.steps.clear();
+    for FlowEnd { trail: own, verdict } in ends {
+        if let Some(verdict) = verdict
+            && winner.is_none_or(|(it, _)| verdict.rank() > it.rank())
+        {
+            winner = Some((verdict, own));
+        }
+        trail.steps.extend(&own.steps);
+        trail.floor = trail.floor.max(own.floor);
+    }
+    trail.exit_status = BatchStatus::Completed.as_str().into();
+    let Some((verdict, own)) = winner else { return Ok(()) };
+    trail.job.exit_status = own.job.exit_status.clone().or(trail.job.exit_status.take());
+    Err(Break::Over(verdict.clone()))
 }

@@ -41,9 +41,7 @@ impl Journal {
     /// The step execution that a call began. `is_past` says that it makes no more calls.
     pub(super) fn step_execution(&self, index: usize, is_past: bool) -> StepExecution {
         let first = &self.calls[index];
-        let mut same = self.calls[index..]
-            .iter()
-            .filter(|it| it.execution == first.execution && it.step == first.step);
+        let mut same = self.step_calls_from(index);
         let last = match first.role {
             // Unless no server ever answered its start, a partitioned step ends with its end.
             Role::Begin if first.answer.is_some() => {
@@ -126,7 +124,7 @@ impl Run {
     pub(in crate::run) fn steps_ahead(&self) -> Option<Vec<Rerun>> {
         let (job, journal) = (self.plan.root().job.as_ref()?, self.job.as_ref()?);
         let params = journal.params();
-        let values = Values::new(job, &self.identity.eventid, &params).ok()?;
+        let values = Values::new(job, journal.rules(), &self.identity.eventid, &params).ok()?;
         let is_named = |key: &str| journal.redone.get(key) == Some(&self.execution);
         let (mut ahead, mut is_after_target) = (Vec::new(), is_named("") || is_named(SUBJOBS));
         for step in job.steps() {

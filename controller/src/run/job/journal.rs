@@ -8,6 +8,8 @@ use rowcall_common::{Params, Text, Timestamp};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::cursors::Cursors;
+use crate::plan::job::Rules;
 use crate::run::kept::{self, BlobWriter, Blobs};
 
 /// Entries stay in the event's head until they are this large together.
@@ -39,6 +41,8 @@ pub(super) enum Entry {
         params: Arc<Params>,
         start: Timestamp,
         redo: Option<Text>,
+        #[serde(default)]
+        rules: Rules,
     },
     Start {
         place: Place,
@@ -53,6 +57,10 @@ pub(super) enum Entry {
         answer: Arc<Answer>,
     },
     Killed {
+        call: usize,
+    },
+    /// The call was cut off before it could say how its work went.
+    Lost {
         call: usize,
     },
     End {
@@ -88,6 +96,7 @@ pub(in crate::run) struct Log {
 pub(super) struct Execution {
     pub number: u32,
     pub params: Arc<Params>,
+    pub rules: Rules,
     pub start: Timestamp,
     pub exit_status: Option<Text>,
     pub restart_at: Option<Text>,
@@ -98,7 +107,6 @@ pub(super) struct Execution {
 /// One task in one execution, over all its attempts.
 #[derive(Debug)]
 pub(super) struct Called {
-    pub place: Place,
     pub role: Role,
     pub step: Text,
     pub task: Text,
@@ -109,6 +117,7 @@ pub(super) struct Called {
     /// The latest, with its attempt.
     pub answer: Option<(u32, Arc<Answer>)>,
     pub killed: bool,
+    pub lost: bool,
     pub end: Option<(BatchStatus, Timestamp)>,
 }
 
@@ -117,11 +126,17 @@ pub(in crate::run) struct Journal {
     pub log: Log,
     pub(super) executions: Vec<Execution>,
     pub(super) calls: Vec<Called>,
-    latest: FxHashMap<Place, usize>,
+    /// By relation and then by partition: the last call that has not been forgotten.
+    latest: FxHashMap<Text, FxHashMap<u32, usize>>,
+    /// All calls at each place, in their order.
+    by_place: FxHashMap<Place, Vec<usize>>,
+    /// All calls of each step in each execution, in their order.
+    by_step: FxHashMap<(Text, u32), Vec<usize>>,
     /// For each step that a restart has named, the execution that this began.
     pub(super) redone: FxHashMap<Text, u32>,
     /// What is issued for each call under way. The walk fills it, also after a load.
     pub(super) works: FxHashMap<usize, Arc<Work>>,
+    pub(super) cursors: Cursors,
 }
 
 impl Journal {
@@ -132,11 +147,12 @@ impl Journal {
 
     fn apply(&mut self, entry: Entry) -> Option<()> {
         match entry {
-            Entry::Execution { number, params, start, redo } => {
+            Entry::Execution { number, params, start, redo, rules } => {
                 let (exit_status, restart_at, floor, closed) = Default::default();
                 self.executions.push(Execution {
                     number,
                     params,
+                    rules,
                     start,
                     exit_status,
                     restart_at,
@@ -153,10 +169,12 @@ impl Journal {
                     .map(|(_, it)| it)
                     .or_else(|| self.latest_of(&place.0).next());
                 let generation = earlier.map_or(execution, |it| it.generation);
-                self.latest.insert(place.clone(), self.calls.len());
-                let (start, answer, killed, end) = (time, None, false, None);
+                let index = self.calls.len();
+                self.latest.entry(place.0.clone()).or_default().insert(place.1, index);
+                self.by_place.entry(place).or_default().push(index);
+                self.by_step.entry((step.clone(), execution)).or_default().push(index);
+                let (start, answer, killed, lost, end) = (time, None, false, false, None);
                 self.calls.push(Called {
-                    place,
                     role,
                     step,
                     task,
@@ -165,6 +183,7 @@ impl Journal {
                     start,
                     answer,
                     killed,
+                    lost,
                     end,
                 });
             }
@@ -172,11 +191,12 @@ impl Journal {
                 self.calls.get_mut(call)?.answer = Some((attempt, answer))
             }
             Entry::Killed { call } => self.calls.get_mut(call)?.killed = true,
+            Entry::Lost { call } => self.calls.get_mut(call)?.lost = true,
             Entry::End { call, status, time } => {
                 self.calls.get_mut(call)?.end = Some((status, time));
                 self.works.remove(&call);
             }
-            Entry::Forget { key } => self.latest.retain(|place, _| place.0 != key),
+            Entry::Forget { key } => drop(self.latest.remove(&key)),
             Entry::Verdict { exit_status, restart_at, floor } => {
                 let execution = self.executions.last_mut()?;
                 (execution.exit_status, execution.restart_at) = (exit_status, restart_at);
@@ -191,12 +211,28 @@ impl Journal {
 
     /// The last call at a place that has not been forgotten, with its index.
     pub(super) fn latest(&self, place: &Place) -> Option<(usize, &Called)> {
-        self.latest.get(place).map(|index| (*index, &self.calls[*index]))
+        let index = *self.latest.get(&place.0)?.get(&place.1)?;
+        Some((index, &self.calls[index]))
     }
 
     /// The latest calls of a relation, in no order.
     pub(super) fn latest_of<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a Called> {
-        self.latest.iter().filter(move |(place, _)| place.0 == key).map(|(_, it)| &self.calls[*it])
+        self.latest.get(key).into_iter().flat_map(FxHashMap::values).map(|it| &self.calls[*it])
+    }
+
+    /// The indexes of all calls at a place, forgotten or not.
+    pub(super) fn calls_at(&self, place: &Place) -> &[usize] {
+        self.by_place.get(place).map_or(&[], Vec::as_slice)
+    }
+
+    /// This call and the later ones of the same step in the same execution.
+    pub(super) fn step_calls_from(
+        &self,
+        first: usize,
+    ) -> impl DoubleEndedIterator<Item = &Called> + Clone {
+        let Called { step, execution, .. } = &self.calls[first];
+        let all = self.by_step.get(&(step.clone(), *execution)).into_iter().flatten();
+        all.filter(move |index| **index >= first).map(|index| &self.calls[*index])
     }
 
     /// The answers that were given at these places, newest first, back to a generation.
@@ -205,8 +241,15 @@ impl Journal {
         places: &'a [&Place],
         since: u32,
     ) -> impl Iterator<Item = &'a (u32, Arc<Answer>)> {
-        let fits = move |call: &&Called| call.generation >= since && places.contains(&&call.place);
-        self.calls.iter().rev().filter(fits).filter_map(|call| call.answer.as_ref())
+        let mut indexes: Vec<_> = places.iter().flat_map(|place| self.calls_at(place)).collect();
+        indexes.sort_unstable();
+        let calls = indexes.into_iter().rev().map(|index| &self.calls[*index]);
+        calls.filter(move |call| call.generation >= since).filter_map(|call| call.answer.as_ref())
+    }
+
+    /// The rules of the latest execution.
+    pub(super) fn rules(&self) -> Rules {
+        self.executions.last().map_or(Rules::CURRENT, |it| it.rules)
     }
 
     pub(super) fn params(&self) -> Arc<Params> {

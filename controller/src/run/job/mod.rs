@@ -2,21 +2,26 @@
 //!
 //! A job's tasks are ordinary nodes, which move, settle, pause and stop like any other. Only their
 //! order differs: at each review, a *walk* follows the transitions from the job's start through
-//! what the journal says has ended, and starts the first thing that has not begun.
+//! what the journal says has ended, and starts the first thing that has not begun. Cursors in memory
+//! let it pass over what earlier walks have been through.
 
 mod calls;
+mod cursors;
 mod flow;
 mod history;
 mod journal;
+mod partitions;
 mod steps;
 
 use std::sync::Arc;
 
 use rowcall_common::job::{self, Answer};
-use rowcall_common::task::{Report, Work};
+use rowcall_common::task::{Outcome, Report, Work};
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text, Timestamp};
 
+#[cfg(test)]
+pub(crate) use cursors::VISITS;
 pub use history::{ExecutionView, JobView};
 use journal::Entry;
 pub(super) use journal::{Journal, Log};
@@ -24,7 +29,7 @@ pub(super) use journal::{Journal, Log};
 use super::node::{Ending, Item, Phase};
 use super::target::Target;
 use super::{Chore, NodeId, ROOT, Run};
-use crate::plan::job::{BEGIN, END, Job, SUBJOBS, Values};
+use crate::plan::job::{BEGIN, END, Job, Rules, SUBJOBS, Values};
 
 impl Run {
     /// Opens an execution in the journal, if the event runs a job.
@@ -32,8 +37,8 @@ impl Run {
         if self.plan.root().job.is_some() {
             let mut params = self.plan.root().params.clone();
             params.overlay(&given);
-            let entry =
-                Entry::Execution { number: self.execution, params: params.into(), start, redo };
+            let (number, rules) = (self.execution, Rules::CURRENT);
+            let entry = Entry::Execution { number, params: params.into(), start, redo, rules };
             self.job.get_or_insert_default().add(entry);
         }
     }
@@ -55,7 +60,7 @@ impl Run {
         let plan = self.plan.clone();
         let (Some(job), Some(journal)) = (&plan.root().job, &self.job) else { return Ok(()) };
         let mut params = Params::clone(&journal.params());
-        let values = Values::new(job, &self.identity.eventid, &params);
+        let values = Values::new(job, journal.rules(), &self.identity.eventid, &params);
         if values.and_then(|it| it.flag(&job.root, "restartable")) == Ok(Some(false)) {
             return Err("the job has restartable=\"false\"; submit a new event".to_owned());
         }
@@ -134,6 +139,25 @@ impl Run {
             self.journal_mut().add(Entry::Killed { call });
         }
         self.agenda.push_back(Chore::ReviewScope(ROOT));
+    }
+
+    /// Notes in the journal if the failure that this report causes is no verdict of the step's own,
+    /// so that nobody knows how far the step came.
+    pub(super) fn note_job_failure(&mut self, id: NodeId, report: &Report, before: &Item) {
+        let Some((index, call)) = self.latest_call(id, report.id.item) else { return };
+        let is_lost = match report.outcome {
+            Outcome::Lost => true,
+            // Its server has shut down, unless the controller asked for its end.
+            Outcome::Stopped => !matches!(before.ending, Some(Ending::Kill | Ending::Timeout)),
+            // It followed an attempt in doubt, and could not read that one's checkpoint.
+            _ => {
+                let uninitialised = call.answer.as_ref().is_some_and(|it| it.1.uninitialised);
+                before.doubt.is_some() && (before.settling || uninitialised)
+            }
+        };
+        if is_lost {
+            self.journal_mut().add(Entry::Lost { call: index });
+        }
     }
 
     /// What the walk has prepared for a job's task. A finally node has none.
