@@ -81,6 +81,7 @@ mod splits;
 mod sql_messages;
 mod stored_data;
 mod stored_in_flight;
+mod stored_jobs;
 mod stored_support;
 mod storing_maps;
 mod submit_and_wait;
