@@ -35,8 +35,8 @@ pub fn chunk_task(writer: &str) -> Text {
 /// Properties as a definition's parameters. `app.size` is also `app_size`, which a placeholder, a
 /// SQL parameter and a shell can spell.
 pub fn as_parameters(properties: &Params) -> Params {
-    let plain = |name: &str| name.replace(|c: char| !c.is_alphanumeric(), "_");
-    let aliases = properties.iter().map(|(name, value)| (plain(name).into(), value.clone()));
+    let aliases = properties.aliases(char::is_alphanumeric);
+    let aliases = aliases.map(|(name, value)| (name.into(), value.clone()));
     let own = properties.iter().map(|(name, value)| (name.clone(), value.clone()));
     aliases
         .chain(own)

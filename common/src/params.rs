@@ -35,6 +35,28 @@ impl Params {
         self.0.get(name)
     }
 
+    /// The value of `name` or, without one, of the parameter that is spelt so with `_` for its
+    /// other signs, as `as-of` is spelt `as_of`.
+    #[doc(hidden)]
+    pub fn look_up(&self, name: &str) -> Option<&Text> {
+        let by_alias = || self.aliases(char::is_alphanumeric).find(|(alias, _)| alias == name);
+        self.get(name).or_else(|| by_alias().map(|(_, value)| value))
+    }
+
+    /// The [`underscored`] spellings of the names, with their values. There is none where that is
+    /// another parameter's own name, or where it could stand for different values.
+    #[doc(hidden)]
+    pub fn aliases(&self, is_kept: fn(char) -> bool) -> impl Iterator<Item = (String, &Text)> {
+        let mut aliases = BTreeMap::<String, Option<&Text>>::new();
+        let needs_alias = |name: &str| name.contains(|c| c != '_' && !is_kept(c));
+        for (name, value) in self.iter().filter(|(name, _)| needs_alias(name)) {
+            let agreed = aliases.entry(underscored(name, is_kept)).or_insert(Some(value));
+            *agreed = agreed.filter(|other| *other == value);
+        }
+        let free = aliases.into_iter().filter(|(alias, _)| self.get(alias).is_none());
+        free.filter_map(|(alias, value)| Some((alias, value?)))
+    }
+
     /// Sets a value, replacing any of that name.
     pub fn set(&mut self, name: impl Into<Text>, value: impl Into<Text>) {
         self.0.insert(name.into(), value.into());
@@ -100,6 +122,11 @@ pub fn too_large(bytes: usize) -> String {
          name, or split by a range such as 1..500",
         limits::PARAMS_BYTES
     )
+}
+
+/// The name with `_` for each character that is not kept.
+pub fn underscored(name: &str, is_kept: fn(char) -> bool) -> String {
+    name.replace(|c| !is_kept(c), "_")
 }
 
 /// Checks that text can name a parameter.

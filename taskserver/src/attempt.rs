@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use rowcall_common::params::underscored;
 use rowcall_common::progress::Progress;
 use rowcall_common::task::{Effect, Outcome, Request, Task};
 use rowcall_common::text::{did_you_mean, quoted};
@@ -83,8 +84,10 @@ impl Attempt {
         !self.end.is_cancelled()
     }
 
+    /// Adds whole lines to the log, with their secrets masked.
     pub fn print(&self, text: &str) {
-        crate::lock(&self.log).push(text);
+        let masked = self.membership.mask.apply(text);
+        crate::lock(&self.log).push(&masked);
     }
 }
 
@@ -125,7 +128,15 @@ impl Ending {
 /// What to say of a parameter that a task needs and was not given.
 pub(crate) fn missing_parameter(name: &str, params: &Params) -> String {
     let suggestion = did_you_mean(name, params.iter().map(|(name, _)| name));
-    let mend = if suggestion.is_empty() {
+    // SQL reads `:as-of` as a subtraction from `:as`.
+    let goes_on = |rest: &str| rest.starts_with(|c: char| !c.is_alphanumeric() && c != '_');
+    let needs_quotes = params.iter().map(|(other, _)| other).find(|other| {
+        other.strip_prefix(name).is_some_and(goes_on)
+            || underscored(other, char::is_alphanumeric) == name
+    });
+    let mend = if let Some(other) = needs_quotes {
+        format!("; did you mean {}? In SQL, that is :\"{other}\"", quoted(other))
+    } else if suggestion.is_empty() {
         format!("; give it to the map, or with -p {name}=VALUE")
     } else {
         suggestion

@@ -1,5 +1,6 @@
 //! Task definition files.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ use toml::de::{DeTable, DeValue, ValueDeserializer};
 use crate::job::Artifacts;
 use crate::kinds::{KINDS, Kind};
 use crate::registry::Parts;
+use crate::secrets::Secrets;
 use crate::{Registry, Sources, chunk};
 
 /// The tables of a file. All but the first are for job XML.
@@ -24,10 +26,9 @@ const SECTIONS: [&str; 4] = ["tasks", "readers", "processors", "writers"];
 #[derive(Clone)]
 pub(crate) struct Definition<'a> {
     pub document: &'a Document,
-    pub settings: &'a Settings,
     pub sources: &'a Sources,
-    pub variables: &'a Variables,
     pub parts: &'a Parts,
+    environment: &'a RefCell<Environment>,
     /// `task`, `reader`, `processor` or `writer`.
     noun: &'a str,
     name: &'a str,
@@ -35,7 +36,27 @@ pub(crate) struct Definition<'a> {
     table: Spanned<DeValue<'a>>,
 }
 
+/// The server's variables, and the secrets among the values that definitions have made of them.
+struct Environment {
+    variables: Variables,
+    secrets: BTreeSet<String>,
+}
+
 impl Definition<'_> {
+    /// Replaces each `${NAME}` by what `encode` makes of the text before it and of its value.
+    pub fn expand(
+        &self,
+        text: &str,
+        encode: impl Fn(&str, &str) -> String,
+    ) -> Result<String, String> {
+        self.environment.borrow_mut().variables.expand(text, encode)
+    }
+
+    /// Has a value treated as a secret, whatever the variable is called that it came from.
+    pub fn add_secret(&self, value: &str) {
+        self.environment.borrow_mut().secrets.insert(value.to_owned());
+    }
+
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, FileError> {
         self.read(self.table.clone())
     }
@@ -148,11 +169,10 @@ impl Catalog {
     fn add_file(
         &mut self,
         document: &Document,
-        settings: &Settings,
+        environment: &RefCell<Environment>,
         sources: &Sources,
         parts: &Parts,
     ) -> Result<(), FileError> {
-        let variables = &Variables::from_environment();
         let file = DeTable::parse(&document.text).map_err(|error| document.toml_fault(&error))?;
         for (key, value) in file.get_ref() {
             let section = SECTIONS.into_iter().find(|it| it == key.get_ref());
@@ -173,7 +193,7 @@ impl Catalog {
                 let (name, table) = (name.get_ref(), table.clone());
                 let noun = section.trim_end_matches('s');
                 let definition =
-                    Definition { document, settings, sources, variables, parts, noun, name, table };
+                    Definition { document, sources, parts, environment, noun, name, table };
                 if section != "tasks" {
                     self.claim(noun, name, place);
                     self.faults.extend(self.artifacts.parts.add(section, name, definition).err());
@@ -195,7 +215,7 @@ pub(crate) fn load(
     settings: &Settings,
     sources: &Sources,
     mut registry: Registry,
-) -> Result<(Kinds, Artifacts), Vec<FileError>> {
+) -> Result<(Kinds, Artifacts, Secrets), Vec<FileError>> {
     let parts = chunk::job::Definitions::new(&registry.parts, sources);
     let artifacts = Artifacts { makers: std::mem::take(&mut registry.makers), parts };
     let mut catalog = Catalog { artifacts, ..Catalog::default() };
@@ -205,15 +225,18 @@ pub(crate) fn load(
         let place = FileError { file: caller.file().into(), line, cause: String::new() };
         catalog.add(&name, place, Ok(Arc::new(task)));
     }
+    let variables = Variables::from_environment();
+    let environment = RefCell::new(Environment { variables, secrets: BTreeSet::new() });
     let mut seen = BTreeSet::new();
     for file in settings.taskserver.task_files.iter().filter(|file| seen.insert(*file)) {
         let added = Document::read(file)
-            .and_then(|it| catalog.add_file(&it, settings, sources, &registry.parts));
+            .and_then(|it| catalog.add_file(&it, &environment, sources, &registry.parts));
         catalog.faults.extend(added.err());
     }
     catalog.artifacts.announce(&mut catalog.kinds);
     if catalog.faults.is_empty() {
-        Ok((catalog.kinds, catalog.artifacts))
+        let Environment { variables, secrets } = environment.into_inner();
+        Ok((catalog.kinds, catalog.artifacts, Secrets::new(settings, &variables, &secrets)))
     } else {
         Err(catalog.faults)
     }

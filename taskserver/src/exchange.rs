@@ -79,8 +79,9 @@ impl Loop {
     pub async fn run(mut self, profile: Server) -> Result<()> {
         while !self.drain.is_cancelled() {
             let server = Server { id: new_server_id(), ..profile.clone() };
+            let mask = self.launcher.host.secrets.mask.clone();
             let mut term = Term {
-                membership: Arc::new(Membership::new(server, &self.drain, &self.end)),
+                membership: Arc::new(Membership::new(server, mask, &self.drain, &self.end)),
                 next: Exchange { number: 1, ..Exchange::default() },
                 fresh: (Instant::now(), 0, 0),
             };

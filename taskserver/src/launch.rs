@@ -63,7 +63,7 @@ impl Launcher {
         };
         let time = start..self.host.clock.now().max(start);
         let report = Report {
-            message: ending.message.as_deref().map(text::message),
+            message: ending.message.map(|it| text::message(&self.host.secrets.mask.apply(&it))),
             outputs: ending.outputs,
             source: ending.source,
             ..Report::new(task, ending.outcome, ending.effect, time)

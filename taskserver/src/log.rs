@@ -51,11 +51,10 @@ impl Log {
         })
     }
 
-    /// The last line that is not blank.
-    pub fn last_line(&self) -> Option<String> {
+    /// As much of the end as has been kept without a gap.
+    pub fn end(&self) -> String {
         let is_whole = self.size == (self.head.len() + self.tail.len()) as u64;
-        let text = if is_whole { self.head.clone() + &self.tail } else { self.tail.clone() };
-        text.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty()).map(str::to_owned)
+        if is_whole { self.head.clone() + &self.tail } else { self.tail.clone() }
     }
 }
 
@@ -83,11 +82,11 @@ mod tests {
     }
 
     #[test]
-    fn the_last_line_is_clean_and_may_span_head_and_tail() {
+    fn the_end_is_clean_and_may_span_head_and_tail() {
         let mut log = Log::default();
-        assert_eq!(log.last_line(), None);
+        assert_eq!(log.end(), "");
         log.push(&"\n".repeat(LOG_HEAD_BYTES - 2));
         log.push("no such\0file\r\n \n");
-        assert_eq!(log.last_line().unwrap(), "no such\u{fffd}file");
+        assert_eq!(log.end().trim(), "no such\u{fffd}file");
     }
 }

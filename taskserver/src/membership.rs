@@ -1,6 +1,6 @@
 //! A task server under one id, from joining until it leaves or is declared dead.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use rowcall_common::exchange::Server;
@@ -8,10 +8,13 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::claims::Claims;
+use crate::mask::Mask;
 
 pub(crate) struct Membership {
     pub server: Server,
     pub claims: Mutex<Claims>,
+    /// Hides the server's secrets in what its attempts print.
+    pub mask: Arc<Mask>,
     /// Asks running tasks to give way at their next checkpoint.
     pub drain: CancellationToken,
     /// The parent of every attempt's token.
@@ -22,9 +25,15 @@ pub(crate) struct Membership {
 }
 
 impl Membership {
-    pub fn new(server: Server, drain: &CancellationToken, end: &CancellationToken) -> Self {
+    pub fn new(
+        server: Server,
+        mask: Arc<Mask>,
+        drain: &CancellationToken,
+        end: &CancellationToken,
+    ) -> Self {
         Self {
             server,
+            mask,
             claims: Mutex::default(),
             drain: drain.clone(),
             end: end.child_token(),

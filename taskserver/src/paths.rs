@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use rowcall_common::Params;
 use rowcall_common::text::quoted;
 
+use crate::patterns;
 use crate::template::Template;
 
 /// Values cannot lead it out of its fixed folder or, if it has none, out of the root.
@@ -20,6 +21,20 @@ pub(crate) struct Found {
     pub path: PathBuf,
     /// How messages call it: from the root, if it lies there.
     pub name: String,
+}
+
+impl Found {
+    /// What to say if it is a folder.
+    pub fn not_a_file(&self) -> String {
+        let name = &self.name;
+        format!("{name} is a folder; name a file in it, or all of them as {name}/*")
+    }
+}
+
+/// The path as text. A byte that is not UTF-8 is written like `\xd6`, so that names stay distinct.
+fn shown(path: &Path) -> String {
+    let chunks = path.as_os_str().as_encoded_bytes().utf8_chunks();
+    chunks.map(|it| format!("{}{}", it.valid(), it.invalid().escape_ascii())).collect()
 }
 
 /// Resolves `.` and `..` without asking the file system.
@@ -50,37 +65,25 @@ impl PathTemplate {
     /// The file of this name or else, in the order of their names, those that match it as a glob.
     /// Only the definition's own `*`, `?` and `[…]` are special, and never a value's.
     pub fn find(&self, params: &Params) -> Result<Vec<Found>, String> {
-        match self.find_any(params)? {
-            found if found.is_empty() => {
-                Err(format!("{}: no file matches it", self.fill(params)?.name))
-            }
-            found => Ok(found),
+        let mut found = self.find_any(params)?;
+        let folders: Vec<_> = found.extract_if(.., |it| it.path.is_dir()).collect();
+        match (found.is_empty(), folders.first()) {
+            (true, Some(folder)) => Err(folder.not_a_file()),
+            (true, None) => Err(format!("{}: no file matches it", self.fill(params)?.name)),
+            (false, _) => Ok(found),
         }
     }
 
-    /// The same, but a glob may match nothing.
+    /// The same, but a glob may match nothing, and folders match too.
     pub fn find_any(&self, params: &Params) -> Result<Vec<Found>, String> {
         let literal = self.fill(params)?;
-        let pattern = self.template.fill_with(params, glob::Pattern::escape)?;
         if literal.path.exists() || !self.is_glob(params)? {
             return Ok(vec![literal]);
         }
-        let root = glob::Pattern::escape(&self.root.to_string_lossy());
-        let pattern = Path::new(&root).join(pattern);
-        // Hidden files are those that are still being written.
-        let options =
-            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let unfit = |cause: &dyn std::fmt::Display| format!("{}: {cause}", literal.name);
-        let mut found = Vec::new();
-        for path in glob::glob_with(&pattern.to_string_lossy(), options).map_err(|it| unfit(&it))? {
-            let path = path.map_err(|it| unfit(&it))?;
-            if !path.is_dir() {
-                found.push(self.confine(path)?);
-            }
-        }
-        found.sort_by(|a, b| a.path.cmp(&b.path));
-        found.dedup_by(|a, b| a.path == b.path);
-        Ok(found)
+        let pattern = self.template.fill_with(params, glob::Pattern::escape)?;
+        let paths = patterns::matches(&self.root, &pattern);
+        let paths = paths.map_err(|cause| format!("{}: {cause}", literal.name))?;
+        paths.into_iter().map(|path| self.confine(path)).collect()
     }
 
     /// The one file that it can match, unless it is a glob.
@@ -96,8 +99,7 @@ impl PathTemplate {
         let prefix = self.template.prefix();
         let folder = tidy(&self.root.join(&prefix[..prefix.rfind('/').map_or(0, |it| it + 1)]));
         let resolved = tidy(&path);
-        let name =
-            resolved.strip_prefix(tidy(&self.root)).unwrap_or(&resolved).display().to_string();
+        let name = shown(resolved.strip_prefix(tidy(&self.root)).unwrap_or(&resolved));
         match self.template.first_name() {
             Some(parameter) if !resolved.starts_with(&folder) => Err(format!(
                 "the value of {parameter} leads to {}, outside {}; \

@@ -17,6 +17,7 @@ use crate::exchange::Loop;
 use crate::job::Artifacts;
 use crate::kinds::{Host, Kind, Processes};
 use crate::launch::Launcher;
+use crate::secrets::Secrets;
 use crate::{Registry, Sources, definitions};
 
 /// Marks of purged events are looked for once in this many leases.
@@ -29,6 +30,7 @@ pub struct TaskServer {
     kinds: BTreeMap<Text, Arc<dyn Kind>>,
     artifacts: Arc<Artifacts>,
     sources: Sources,
+    secrets: Secrets,
     grace: Duration,
     has_own_tasks: bool,
 }
@@ -45,7 +47,7 @@ impl TaskServer {
     ) -> Result<Self, Vec<FileError>> {
         let sources = Sources::new(settings);
         let has_own_tasks = !registry.is_empty();
-        let (kinds, artifacts) = definitions::load(settings, &sources, registry)?;
+        let (kinds, artifacts, secrets) = definitions::load(settings, &sources, registry)?;
         let name = settings.taskserver.name.clone();
         let profile = Server {
             id: Text::default(),
@@ -69,6 +71,7 @@ impl TaskServer {
             kinds,
             artifacts: artifacts.into(),
             sources,
+            secrets,
             grace,
             has_own_tasks,
         })
@@ -98,7 +101,8 @@ impl TaskServer {
     /// # Errors
     /// The database is out of reach for a lease when the server is to end.
     pub async fn run(self, drain: CancellationToken, end: CancellationToken) -> Result<(), Error> {
-        let Self { transport, profile, kinds, artifacts, sources, grace, has_own_tasks } = self;
+        let Self { transport, profile, kinds, artifacts, sources, secrets, grace, has_own_tasks } =
+            self;
 
         allow_open_files(profile.capacity);
         let heartbeat = Threads::start("rowcall-heartbeat", Some(1), profile.capacity);
@@ -110,6 +114,7 @@ impl TaskServer {
             grace,
             // Orphans must be gone before their tasks can start elsewhere.
             processes: Processes::new(grace, grace.min(profile.lease / 2)),
+            secrets,
             clock: transport.clock().clone(),
             file_runtime: watcher.as_ref().unwrap_or(&tasks).handle.clone(),
             user_runtime: users.as_ref().unwrap_or(&tasks).handle.clone(),

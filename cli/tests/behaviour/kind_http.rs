@@ -36,7 +36,7 @@ impl Web {
         Self { url, requests }
     }
 
-    fn next(&self) -> (String, TcpStream) {
+    pub fn next(&self) -> (String, TcpStream) {
         self.requests.recv_timeout(Duration::from_secs(90)).expect("a request")
     }
 
@@ -49,13 +49,13 @@ impl Web {
     }
 
     /// Defines a task, and a map of the same name whose one node has these columns.
-    fn task(&self, p: &Project, name: &str, path: &str, keys: &str, columns: &str) {
+    pub fn task(&self, p: &Project, name: &str, path: &str, keys: &str, columns: &str) {
         p.tasks(&format!("[tasks.{name}]\nkind = 'http'\nurl = '{}{path}'\n{keys}", self.url));
         p.map(name).step("a", name).set(columns);
     }
 }
 
-fn header<'a>(request: &'a str, name: &str) -> Option<&'a str> {
+pub fn header<'a>(request: &'a str, name: &str) -> Option<&'a str> {
     request.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
 }
 

@@ -116,7 +116,7 @@ impl Statement {
         let parameters = tokens.iter().enumerate();
         let parameters = parameters.filter(|(_, it)| it.kind == Kind::Parameter && !has_body);
         let parameters = parameters.map(|(index, token)| Parameter {
-            name: token.text[1..].into(),
+            name: token.text[1..].trim_matches('"').into(),
             at: token.at.start - start..token.at.end - start,
             usage: usage(&tokens[..index], &tokens[index + 1..]),
             is_matched: is_matched(&tokens[..index], &tokens[index + 1..]),
@@ -269,6 +269,10 @@ mod tests {
         assert_eq!(
             rendered(Postgres, "select :a::int, b[1:n], ':c', f(x := :部门) -- :d"),
             ["select <a>::int, b[1:n], ':c', f(x := <部门>)"]
+        );
+        assert_eq!(
+            rendered(Postgres, r#"select :"as-of"::"T", b[1:"n"], json_object('a' :"b"), :n-1"#),
+            [r#"select <as-of>::"T", b[1:"n"], json_object('a' :"b"), <n>-1"#]
         );
     }
 

@@ -10,7 +10,7 @@ pub(super) enum Kind {
     Word,
     /// A string or a quoted name.
     Quoted,
-    /// `:name`.
+    /// `:name`, or `:"any name"`.
     Parameter,
     /// MySQL's `/*! … */`, which is code.
     Conditional,
@@ -84,6 +84,13 @@ fn next(before: &str, rest: &str, dialect: Dialect) -> Option<(Option<Kind>, usi
             && !before.ends_with(in_word) =>
         {
             Some((Some(Kind::Parameter), 1 + length_while(after, in_word)))
+        }
+        // Behind a key, as in `json_object('a':"b")`, the quotes hold a column's name.
+        ':' if after.starts_with('"')
+            && !before.ends_with(|c| in_word(c) || matches!(c, ')' | ']'))
+            && !before.trim_end().ends_with(['\'', '"']) =>
+        {
+            Some((Some(Kind::Parameter), 1 + quote_length(after, false)?))
         }
         _ if in_word(first) => {
             Some((Some(Kind::Word), length_while(rest, |c| in_word(c) || c == '$')))

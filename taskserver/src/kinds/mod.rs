@@ -12,12 +12,14 @@ use std::time::Duration;
 
 pub(crate) use command::{Piped, Pipes, Processes};
 use futures_util::future::BoxFuture;
+pub(crate) use http::url_spellings;
 use rowcall_common::Clock;
 use rowcall_common::task::Effect;
 use rowcall_config::FileError;
 
 use crate::attempt::{Attempt, Ending};
 use crate::definitions::Definition;
+use crate::secrets::Secrets;
 
 type Build = fn(&Definition<'_>) -> Result<Arc<dyn Kind>, FileError>;
 
@@ -57,6 +59,7 @@ pub(crate) struct Host {
     /// How long a task that is being ended has to clear up.
     pub grace: Duration,
     pub processes: Processes,
+    pub secrets: Secrets,
     pub clock: Clock,
     /// Waits look at files here, where a stalled file system can block nothing else.
     pub file_runtime: tokio::runtime::Handle,

@@ -140,9 +140,9 @@ impl Program {
             record.reshape(&self.shape);
             return Ok(true);
         }
-        match serde_json::from_str(answer) {
+        match serde_json::from_str::<Option<String>>(answer) {
             Ok(None) => Ok(false),
-            Ok(Some(cause)) => Err(Fault::Bad(cause)),
+            Ok(Some(cause)) => Err(Fault::bad(self.attempt.membership.mask.apply(&cause))),
             Err(_) => fail!("the program answered {}; {PROTOCOL}", quoted(answer.trim())),
         }
     }

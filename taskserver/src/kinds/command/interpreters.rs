@@ -62,9 +62,10 @@ pub(super) fn find_code_from_parameter(words: &[Template]) -> Option<(usize, Str
         // Further on, a word such as `env` or `node` is more likely an argument than a program.
         let index = at + 1 + interpreter.find_code(&words[at + 1..], at == 0)?;
         let name = words[index].first_name()?;
+        let variable = super::environment::variable_for(name);
         let cause = format!(
             "{{{name}}} would become part of the code that {program} runs; pass it as a further \
-             argument, or read the variable ROWCALL_PARAM_{name} (for the text itself, write \
+             argument, or read the variable {variable} (for the text itself, write \
              {{{{{name}}}}})"
         );
         Some((index, cause))

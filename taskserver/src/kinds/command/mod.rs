@@ -1,13 +1,15 @@
 //! `command`: a program, with parameters in and outputs out.
 
+mod cause;
+mod environment;
 mod files;
 mod interpreters;
 mod output;
 mod piped;
 mod processes;
+mod session;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::io::{PipeReader, PipeWriter};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -18,7 +20,6 @@ use futures_util::future::BoxFuture;
 use nix::sys::signal::Signal;
 pub(crate) use piped::{Piped, Pipes};
 pub(crate) use processes::Processes;
-use rowcall_common::Params;
 use rowcall_common::job::EXIT_CODE;
 use rowcall_common::task::{Effect, Task};
 use rowcall_common::text::quoted;
@@ -32,18 +33,13 @@ use self::processes::Tree;
 use super::{Host, Kind, effect_without_marks};
 use crate::attempt::{Attempt, Ending};
 use crate::definitions::Definition;
+use crate::secrets::marks_secret;
 use crate::template::Template;
 
 const SHELL: &str = "/bin/sh";
 
-/// Linux starts no program with a variable of 128 KiB.
-const VARIABLE_BYTES: usize = 100_000;
-
-/// For all parameters' variables. Arguments and environment share 1 MiB on macOS, and 2 on Linux.
-const ALL_VARIABLES_BYTES: usize = 500_000;
-
-/// What a variable costs beside its parameter's name and value: the prefix, `=`, NUL and a pointer.
-const VARIABLE_OVERHEAD: usize = 24;
+const SET_E: &str =
+    " (a shell script stops at the first command that fails; after `set +e` it goes on)";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -59,10 +55,10 @@ struct Written {
 struct Command {
     program: PathBuf,
     arguments: Vec<Template>,
+    /// The text of `shell`, which is also the last argument.
+    script: Option<String>,
     folder: PathBuf,
-    /// The server's variables that the program does not inherit.
-    withheld: Vec<OsString>,
-    env: Vec<(String, String)>,
+    env: Vec<(String, Template)>,
     idempotent: bool,
 }
 
@@ -81,7 +77,7 @@ impl Command {
                 }
                 words
             }
-            (None, Some(script)) => [SHELL, "-c", script].map(Template::literal).into(),
+            (None, Some(script)) => [SHELL, "-ec", script].map(Template::literal).into(),
             _ => {
                 let cause =
                     "give either run or shell: a list of a program and its arguments, or a script";
@@ -98,18 +94,17 @@ impl Command {
             if name.is_empty() || name.contains(['=', '\0']) {
                 return Err(fault(format!("{} is no name for a variable", quoted(name))));
             }
-            let expanded =
-                definition.variables.clone().expand(value.get_ref(), |_, it| it.to_owned());
-            env.push((name.clone(), expanded.map_err(fault)?));
+            let value = Template::with_quoted_names(value.get_ref());
+            let value = value
+                .map_text(|text| definition.expand(text, |_, it| it.to_owned()))
+                .map_err(fault)?;
+            if marks_secret(name) && value.first_name().is_none() {
+                definition.add_secret(value.prefix());
+            }
+            env.push((name.clone(), value));
         }
-        let secrets = &definition.settings.secret_variables;
-        let is_withheld = |name: &OsString| {
-            let name = name.to_string_lossy();
-            name.starts_with("ROWCALL_") || name == "PGPASSWORD" || secrets.contains(&*name)
-        };
-        let withheld = std::env::vars_os().map(|(name, _)| name).filter(is_withheld).collect();
-        let idempotent = written.idempotent;
-        Ok(Self { program, arguments, folder, withheld, env, idempotent })
+        let (script, idempotent) = (written.shell, written.idempotent);
+        Ok(Self { program, arguments, script, folder, env, idempotent })
     }
 }
 
@@ -124,7 +119,7 @@ impl Kind for Command {
             if !attempt.claim_stands().await {
                 return Ending::stopped(Effect::None);
             }
-            match self.start(&attempt.task, &host.processes, None) {
+            match self.start(&attempt.task, host, None) {
                 Ok((tree, output, files)) => self.follow(tree, output, &files, attempt).await,
                 Err(message) => Ending::failed(Effect::None, message),
             }
@@ -137,34 +132,40 @@ impl Command {
     fn start<'a>(
         &self,
         task: &Task,
-        processes: &'a Processes,
+        host: &'a Host,
         pipes: Option<(PipeReader, PipeWriter)>,
     ) -> Result<(Tree<'a>, Output, Files), String> {
         let params = task.params();
+        if let Some(script) = &self.script {
+            environment::check_script(script, &params)?;
+        }
+        let (ticket, files) = host
+            .processes
+            .ticket()
+            .and_then(|ticket| Files::create(&ticket.file_stem(), &params).map(|it| (ticket, it)))
+            .map_err(|error| format!("cannot prepare the command's temporary files: {error}"))?;
         // Clearing the environment, or any hook before exec, would cost a fork of this process.
-        let mut command = tokio::process::Command::new(&self.program);
+        let mut command = session::command(&self.program, ticket.guards_group);
         for argument in &self.arguments {
             command.arg(argument.fill(&params)?);
         }
-        for name in &self.withheld {
+        for name in &host.secrets.withheld {
             command.env_remove(name);
         }
-        command.envs(self.env.iter().map(|(name, value)| (name, value)));
-        for (name, value) in fitting_variables(&params) {
-            command.env(format!("ROWCALL_PARAM_{name}"), value);
+        for (name, value) in &self.env {
+            command.env(name, value.fill(&params)?);
         }
+        let path = command.as_std().get_envs().find(|(name, _)| *name == "PATH");
+        session::check(&self.program, path.and_then(|(_, value)| value), &self.folder)
+            .map_err(|cause| self.cannot_start(&cause))?;
         command
+            .envs(environment::variables(&params))
             .env("PWD", &self.folder)
             .env("ROWCALL_EVENT_ID", &*task.work.eventid)
             .env("ROWCALL_NODE", &*task.work.path)
             .env("ROWCALL_ATTEMPT", task.turn.attempt.to_string())
             .env("ROWCALL_TASK_KEY", task.key())
             .envs(task.work.event_status.map(|it| ("ROWCALL_EVENT_STATUS", it.as_str())));
-
-        let (ticket, files) = processes
-            .ticket()
-            .and_then(|ticket| Files::create(&ticket.file_stem(), &params).map(|it| (ticket, it)))
-            .map_err(|error| format!("cannot prepare the command's temporary files: {error}"))?;
         command.env("ROWCALL_PARAMS", &files.params).env("ROWCALL_OUTPUT", &files.outputs);
         let started = Output::open().and_then(|(output, writer)| {
             match pipes {
@@ -179,15 +180,36 @@ impl Command {
                 std::io::ErrorKind::ArgumentListTooLong => {
                     "; read long values from $ROWCALL_PARAMS"
                 }
-                std::io::ErrorKind::NotFound
-                    if self.program.is_absolute() && self.program.exists() =>
-                {
-                    "; the interpreter on its #! line is missing, or the line ends in CRLF"
-                }
                 _ => "",
             };
-            format!("cannot start {}: {error}{mend}", quoted(&self.program.to_string_lossy()))
+            self.cannot_start(&format!("{error}{mend}"))
         })
+    }
+
+    fn cannot_start(&self, cause: &str) -> String {
+        format!("cannot start {}: {cause}", quoted(&self.program.to_string_lossy()))
+    }
+
+    /// The ending of a command that has exited by itself, and not with success.
+    fn failure(&self, status: ExitStatus, attempt: &Attempt) -> Ending {
+        let output = crate::lock(&attempt.log).end();
+        let cause = cause::find(&output);
+        if let (Some(code), Some(line)) = (status.code(), &cause)
+            && self.script.is_none()
+            && session::is_failure_to_start(code, line)
+        {
+            return Ending::failed(self.effect(), self.cannot_start(line));
+        }
+        let mut message = describe(status);
+        message.extend(cause.map(|cause| format!(": {cause}")));
+        if let (Some(script), Some(code)) = (&self.script, status.code())
+            && may_have_stopped_early(script, code)
+        {
+            message.push_str(SET_E);
+        }
+        let code = status.code().filter(|_| attempt.task.work.job.is_some());
+        let outputs = code.map(|code| (EXIT_CODE, code.to_string())).into_iter().collect();
+        Ending { outputs, ..Ending::failed(self.effect(), message) }
     }
 
     async fn follow(
@@ -224,13 +246,7 @@ impl Command {
                 Ok(outputs) => Ending::completed(outputs),
                 Err(cause) => Ending::failed(effect, format!("$ROWCALL_OUTPUT {cause}")),
             },
-            Some(Ok(status)) => {
-                let line = crate::lock(&attempt.log).last_line();
-                let line = line.map(|line| format!(": {line}")).unwrap_or_default();
-                let code = status.code().filter(|_| attempt.task.work.job.is_some());
-                let outputs = code.map(|code| (EXIT_CODE, code.to_string())).into_iter().collect();
-                Ending { outputs, ..Ending::failed(effect, describe(status) + &line) }
-            }
+            Some(Ok(status)) => self.failure(status, attempt),
         }
     }
 }
@@ -243,28 +259,7 @@ fn describe(status: ExitStatus) -> String {
     }
 }
 
-/// The parameters that fit into the environment. The shortest go first.
-fn fitting_variables(params: &Params) -> impl Iterator<Item = (&str, &str)> {
-    let bytes = |(name, value): &(&str, &str)| name.len() + value.len() + VARIABLE_OVERHEAD;
-    let mut all: Vec<_> = params.iter().map(|(name, value)| (&**name, &**value)).collect();
-    all.sort_by_key(bytes);
-    let mut total = 0;
-    all.into_iter().take_while(move |variable| {
-        total += bytes(variable);
-        variable.1.len() <= VARIABLE_BYTES && total <= ALL_VARIABLES_BYTES
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn long_values_never_crowd_short_ones_out() {
-        let long = (0..30).map(|it| (format!("a{it}"), "x".repeat(90_000)));
-        let others = [("huge".into(), "x".repeat(200_000)), ("short".into(), "1".to_owned())];
-        let params: Params = long.chain(others).collect();
-        let names: Vec<_> = fitting_variables(&params).map(|(name, _)| name).collect();
-        assert_eq!(names, ["short", "a0", "a1", "a2", "a3", "a4"]);
-    }
+/// Whether `-e` may be what ended the script with this code, before commands that follow.
+fn may_have_stopped_early(script: &str, code: i32) -> bool {
+    script.trim().contains(['\n', ';']) && !script.contains(&format!("exit {code}"))
 }

@@ -8,6 +8,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
 use crate::attempt::Attempt;
+use crate::mask::MaskedStream;
 
 const READ_BYTES: usize = 16 * 1024;
 
@@ -18,13 +19,15 @@ pub(super) struct Output {
     /// `None` once every writer has closed it.
     pipe: Option<Receiver>,
     decoder: Decoder,
+    masked: MaskedStream,
 }
 
 impl Output {
     pub fn open() -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         let pipe = Some(Receiver::from_owned_fd(reader.into())?);
-        Ok((Self { pipe, decoder: UTF_8.new_decoder_without_bom_handling() }, writer))
+        let decoder = UTF_8.new_decoder_without_bom_handling();
+        Ok((Self { pipe, decoder, masked: MaskedStream::default() }, writer))
     }
 
     /// Copies into the attempt's log until the future is dropped, which loses nothing.
@@ -70,6 +73,7 @@ impl Output {
         let room = self.decoder.max_utf8_buffer_length(bytes.len());
         let mut text = String::with_capacity(room.unwrap_or_default());
         let _ = self.decoder.decode_to_string(bytes, &mut text, is_last);
-        attempt.print(&text);
+        let text = self.masked.push(&attempt.membership.mask, &text, is_last);
+        crate::lock(&attempt.log).push(&text);
     }
 }

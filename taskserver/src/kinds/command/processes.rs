@@ -1,7 +1,7 @@
 //! Commands' process trees, and the guard that ends them if the server dies.
 //!
-//! Each command leads a process group, and has a marker in its environment by which descendants
-//! that leave the group are found. `trees.sh` does all the ending.
+//! Each command leads a session and a process group, and has a marker in its environment by which
+//! descendants that leave the group are found. `trees.sh` does all the ending.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -57,6 +57,8 @@ struct Guard {
 pub(super) struct Ticket<'a> {
     processes: &'a Processes,
     folder: PathBuf,
+    /// A process group that no terminal sends signals to.
+    pub guards_group: i32,
     serial: u64,
     slot: usize,
     is_running: bool,
@@ -87,15 +89,23 @@ impl Processes {
 
     pub(super) fn ticket(&self) -> io::Result<Ticket<'_>> {
         let mut state = lock(&self.state);
-        let folder = self.ensure_guard(&mut state.guard)?;
+        let guard = self.ensure_guard(&mut state.guard)?;
+        let (folder, guards_group) = (guard.folder.path().to_owned(), guard.process.id() as i32);
         let slot = state.free_slots.pop().unwrap_or(state.slots);
         state.slots = state.slots.max(slot + 1);
         state.serial += 1;
-        Ok(Ticket { processes: self, folder, serial: state.serial, slot, is_running: false })
+        Ok(Ticket {
+            processes: self,
+            folder,
+            guards_group,
+            serial: state.serial,
+            slot,
+            is_running: false,
+        })
     }
 
-    /// Returns the folder. Over a server's months, somebody may end the guard or delete that.
-    fn ensure_guard(&self, guard: &mut Option<Guard>) -> io::Result<PathBuf> {
+    /// Over a server's months, somebody may end the guard or delete its folder.
+    fn ensure_guard<'g>(&self, guard: &'g mut Option<Guard>) -> io::Result<&'g Guard> {
         let new_folder = || {
             let private = std::fs::Permissions::from_mode(0o700);
             tempfile::Builder::new().prefix("rowcall-").permissions(private).tempdir()
@@ -119,7 +129,7 @@ impl Processes {
         if guard.process.try_wait()?.is_some() {
             guard.process = start(&guard.folder, &guard.groups)?;
         }
-        Ok(guard.folder.path().to_owned())
+        Ok(guard)
     }
 }
 
@@ -145,8 +155,9 @@ impl<'a> Ticket<'a> {
         format!("{}{}.", self.processes.id, self.serial)
     }
 
+    /// The command must make itself the leader of a process group.
     pub fn spawn(mut self, mut command: Command) -> io::Result<Tree<'a>> {
-        let leader = command.env(MARKER, self.marker()).process_group(0).spawn()?;
+        let leader = command.env(MARKER, self.marker()).spawn()?;
         let id = leader.id().expect("a child has its id until it is waited for");
         self.is_running = true;
         self.write_slot(&lock(&self.processes.state), &id.to_string());

@@ -39,12 +39,12 @@ impl Json {
         template: &mut impl FnMut(&str) -> Result<Template, E>,
     ) -> Result<Self, E> {
         Ok(match value {
-            toml::Value::String(text)
-                if numbers.iter().any(|name| *text == format!("{{{name}}}")) =>
-            {
-                Self::Number(template(text)?)
-            }
-            toml::Value::String(text) => Self::Text(template(text)?),
+            toml::Value::String(text) => match template(text)? {
+                it if it.only_name().is_some_and(|name| numbers.iter().any(|it| it == name)) => {
+                    Self::Number(it)
+                }
+                it => Self::Text(it),
+            },
             toml::Value::Datetime(time) => Self::Text(Template::literal(&time.to_string())),
             toml::Value::Array(items) => Self::List(
                 items

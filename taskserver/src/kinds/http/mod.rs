@@ -2,16 +2,17 @@
 
 mod body;
 mod reply;
+mod url;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Method, RequestBuilder, Response, Url};
-use rowcall_common::task::{Effect, Task};
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode};
+use rowcall_common::task::{Effect, Outcome, Task};
 use rowcall_common::text::{quoted, shorten};
 use rowcall_common::{Params, limits, params};
 use rowcall_config::{FileError, Seconds};
@@ -19,10 +20,12 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use self::body::{Body, Json};
-use self::reply::Pick;
+use self::reply::{Busy, Pick};
+pub(crate) use self::url::url_spellings;
 use super::{Host, Kind, effect_without_marks};
 use crate::attempt::{Attempt, Ending};
 use crate::definitions::Definition;
+use crate::mask::Mask;
 use crate::paths::PathTemplate;
 use crate::template::Template;
 
@@ -31,17 +34,25 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// How much of a refusal its message quotes. The log has more.
 const QUOTED_BYTES: usize = 300;
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// The pause for `Retry-After: 0`, so that a busy server is not asked again and again at once.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// How long a failed attempt keeps its place on the server to put the next one off.
+const LONGEST_PAUSE: Duration = Duration::from_secs(15 * 60);
+
+static CLIENT: LazyLock<Result<Client, String>> = LazyLock::new(|| client(Client::builder()));
+static LOOPBACK_CLIENT: LazyLock<Result<Client, String>> =
+    LazyLock::new(|| client(Client::builder().no_proxy()));
 
 /// A redirect could carry the headers to another host, or turn a POST into a GET. And a request on
 /// a connection that the server has just closed would leave it in doubt whether it had arrived.
-static CLIENT: LazyLock<Result<Client, String>> = LazyLock::new(|| {
+fn client(builder: ClientBuilder) -> Result<Client, String> {
     #[allow(deprecated, reason = "the database drivers bring this provider, and one is enough")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let builder = Client::builder().user_agent(concat!("rowcall/", env!("CARGO_PKG_VERSION")));
+    let builder = builder.user_agent(concat!("rowcall/", env!("CARGO_PKG_VERSION")));
     let builder = builder.redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(0);
     builder.build().map_err(describe)
-});
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -76,20 +87,34 @@ struct Http {
     timeout: Duration,
     outputs: Vec<(String, Pick)>,
     idempotent: bool,
-    /// The values of the variables used, which no message may show.
-    secrets: Vec<String>,
+    /// Hides the values of all the variables that it uses, whatever their names.
+    mask: Mask,
 }
 
 pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
     let written: Written = definition.parse()?;
-    let mut variables = definition.variables.clone();
+    let used = RefCell::new(Vec::new());
+    let expand = |text: &str, encode: &dyn Fn(&str, &str) -> String| {
+        definition.expand(text, |before, value| {
+            used.borrow_mut().push(value.to_owned());
+            encode(before, value)
+        })
+    };
     let mut template = |text: &str, at| {
-        let expanded =
-            Template::new(text).map_text(|text| variables.expand(text, |_, it| it.to_owned()));
+        let expanded = Template::new(text).map_text(|text| expand(text, &|_, it| it.to_owned()));
         expanded.map_err(|cause| definition.fault(at, cause))
     };
-    let url = template(written.url.get_ref(), written.url.span())?;
-    check_url(&url).map_err(|cause| definition.fault(written.url.span(), cause))?;
+    let mut earlier = String::new();
+    let url = Template::new(written.url.get_ref()).map_text(|text| {
+        let text = expand(text, &|before, value| {
+            url::encode_variable(written.url.get_ref(), &format!("{earlier}{before}"), value)
+        })?;
+        // The placeholder that follows is a value, and so begins no new part of a query.
+        earlier += &format!("{text}x");
+        Ok::<_, String>(text)
+    });
+    let url = url.map_err(|cause| definition.fault(written.url.span(), cause))?;
+    url::check(&url).map_err(|cause| definition.fault(written.url.span(), cause))?;
     let mut headers = Vec::new();
     for (name, value) in &written.headers {
         let unfit =
@@ -118,14 +143,13 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileEr
     if let Some(list) = written.accept.as_ref().filter(|list| !is_list(list.get_ref())) {
         return Err(definition.fault(list.span(), "accept must list statuses from 200 to 599"));
     }
-    let is_secret =
-        |(name, value): &(&str, &str)| variables.used().contains(*name) && !value.is_empty();
+    let mask = Mask::new(used.borrow().iter().map(String::as_str));
     Ok(Arc::new(Http {
-        shown: format!("{method} {}", without_secrets(written.url.get_ref())),
+        shown: format!("{method} {}", url::without_secrets(written.url.get_ref())),
         idempotent: written.idempotent.unwrap_or(method.is_safe()),
         accept: written.accept.map(Spanned::into_inner),
         timeout: written.timeout.map_or(TIMEOUT, |it| it.0),
-        secrets: variables.iter().filter(is_secret).map(|(_, value)| value.to_owned()).collect(),
+        mask,
         method,
         url,
         headers,
@@ -167,25 +191,6 @@ impl Written {
     }
 }
 
-/// Parameters come from rows, and so may not choose the host.
-fn check_url(url: &Template) -> Result<(), &'static str> {
-    let after_scheme = url.prefix().split_once("://").map_or("", |(_, rest)| rest);
-    if url.first_name().is_some() && !after_scheme.contains(['/', '?']) {
-        return Err(
-            "a parameter may stand only in the url's path or query; take a host from a ${VARIABLE}",
-        );
-    }
-    match Url::parse(url.prefix()) {
-        Ok(url) if ["http", "https"].contains(&url.scheme()) => Ok(()),
-        _ => Err("the url must begin with http:// or https:// and a host"),
-    }
-}
-
-fn without_secrets(url: &str) -> &str {
-    let url = url.split(['?', '#']).next().unwrap_or_default();
-    url.rsplit_once('@').map_or(url, |(_, rest)| rest)
-}
-
 fn describe(error: reqwest::Error) -> String {
     format!("{:#}", anyhow::Error::from(error.without_url()))
 }
@@ -198,48 +203,99 @@ impl Kind for Http {
     fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, _: &'a Host) -> BoxFuture<'a, Ending> {
         Box::pin(async move {
             tokio::task::yield_now().await;
-            let request = match self.request(&attempt.task).await {
-                Ok(request) => request,
-                Err(cause) => return self.failed(Effect::None, &cause),
-            };
-            if !attempt.claim_stands().await {
-                return Ending::stopped(Effect::None);
-            }
-            let exchange = async { self.read_reply(request.send().await?, attempt).await };
-            match attempt.end.run_until_cancelled(exchange).await {
-                None => Ending::stopped(self.effect()),
-                Some(Ok(Ok(outputs))) => Ending::completed(outputs),
-                Some(Ok(Err(cause))) => self.failed(self.effect(), &cause),
-                Some(Err(error)) if error.is_connect() => {
-                    self.failed(Effect::None, &describe(error))
+            let deadline = Instant::now() + self.timeout;
+            // What the requests so far may have left behind.
+            let mut effect = Effect::None;
+            loop {
+                let (ending, busy) = self.exchange(attempt, deadline, effect).await;
+                let Some(Busy { pause, is_untouched }) = busy else { return ending };
+                let pause = pause.max(SHORTEST_PAUSE);
+                let may_repeat = (is_untouched || self.idempotent)
+                    && pause < deadline.saturating_duration_since(Instant::now());
+                if !may_repeat {
+                    return put_off(ending, pause, attempt).await;
                 }
-                Some(Err(error)) if error.is_timeout() => self.failed(
-                    self.effect(),
-                    &format!("no whole reply within its timeout of {}", Seconds(self.timeout)),
-                ),
-                Some(Err(error)) => self.failed(self.effect(), &describe(error)),
+                if !is_untouched {
+                    effect = self.effect();
+                }
+                attempt.print(&format!("trying again in {}\n", Seconds(pause)));
+                attempt.end.run_until_cancelled(tokio::time::sleep(pause)).await;
             }
         })
     }
 }
 
+/// Keeps a failure back, so that the node's next attempt comes no sooner than the server asked.
+async fn put_off(ending: Ending, pause: Duration, attempt: &Attempt) -> Ending {
+    if !attempt.task.turn.fatal {
+        let pause = pause.min(LONGEST_PAUSE);
+        attempt.print(&format!("waiting {} before the attempt fails\n", Seconds(pause)));
+        tokio::select! {
+            () = tokio::time::sleep(pause) => {}
+            () = attempt.paused() => {}
+            () = attempt.end.cancelled() => return Ending { outcome: Outcome::Stopped, ..ending },
+        }
+    }
+    ending
+}
+
 impl Http {
     fn failed(&self, effect: Effect, cause: &str) -> Ending {
-        Ending::failed(effect, format!("{}: {}", self.shown, self.redact(cause)))
+        Ending::failed(effect, format!("{}: {}", self.shown, self.mask.apply(cause)))
     }
 
-    fn redact(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+    /// Sends one request. `unsent` is the attempt's effect if this one does not reach the server.
+    async fn exchange(
+        &self,
+        attempt: &Attempt,
+        deadline: Instant,
+        unsent: Effect,
+    ) -> (Ending, Option<Busy>) {
+        let request = match self.request(&attempt.task).await {
+            Ok(request) => request.timeout(deadline.saturating_duration_since(Instant::now())),
+            Err(cause) => return (self.failed(unsent, &cause), None),
+        };
+        if !attempt.claim_stands().await {
+            return (Ending::stopped(unsent), None);
+        }
+        let mut busy = None;
+        let exchange = async {
+            let reply = request.send().await?;
+            busy = Busy::of(&reply).filter(|_| !self.accepts(reply.status()));
+            self.read_reply(reply, attempt).await
+        };
+        let ending = match attempt.end.run_until_cancelled(exchange).await {
+            None => Ending::stopped(self.effect()),
+            Some(Ok(Ok(outputs))) => Ending::completed(outputs),
+            Some(Ok(Err(cause))) => self.failed(self.effect(), &cause),
+            Some(Err(error)) if error.is_connect() => self.failed(unsent, &describe(error)),
+            Some(Err(error)) if error.is_timeout() => self.failed(
+                self.effect(),
+                &format!("no whole reply within its timeout of {}", Seconds(self.timeout)),
+            ),
+            Some(Err(error)) => self.failed(self.effect(), &describe(error)),
+        };
+        (ending, busy)
+    }
+
+    fn accepts(&self, status: StatusCode) -> bool {
+        self.accept.as_ref().map_or(status.is_success(), |it| it.contains(&status.as_u16()))
     }
 
     async fn request(&self, task: &Task) -> Result<RequestBuilder, String> {
         let params = task.params();
         // A URL's parser resolves a step of dots, however it is encoded.
-        let url = self
-            .url
-            .fill_path(&params, |value| utf8_percent_encode(value, RESERVED).to_string())?;
+        let url = self.url.fill_path(&params, url::encode)?;
         let mut headers = HeaderMap::new();
         headers.insert("idempotency-key", task.key().parse().expect("a key is hexadecimal"));
+        // The reply to HEAD would then give the length of the compressed body.
+        if self.method != Method::HEAD {
+            headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        // Many servers answer 411 to a POST that states no length.
+        if matches!(self.body, Body::None) && !self.method.is_safe() {
+            headers.insert(CONTENT_LENGTH, HeaderValue::from(0));
+        }
         for (name, value) in &self.headers {
             let value =
                 HeaderValue::from_bytes(value.fill_with(&params, str::to_owned)?.as_bytes());
@@ -249,7 +305,8 @@ impl Http {
             value.set_sensitive(true);
             headers.insert(name, value);
         }
-        let request = CLIENT.as_ref()?.request(self.method.clone(), url).timeout(self.timeout);
+        let client = if url::is_loopback(&url) { &LOOPBACK_CLIENT } else { &CLIENT };
+        let request = client.as_ref()?.request(self.method.clone(), url);
         Ok(self.body.attach(request, &params).await?.headers(headers))
     }
 
@@ -261,8 +318,7 @@ impl Http {
     ) -> reqwest::Result<Result<Params, String>> {
         let status = reply.status();
         attempt.print(&format!("{}: {status}\n", self.shown));
-        let accepted =
-            self.accept.as_ref().map_or(status.is_success(), |it| it.contains(&status.as_u16()));
+        let accepted = self.accepts(status);
         let needs_body = self.outputs.iter().any(|(_, pick)| !matches!(pick, Pick::Header(_)));
         let most = if accepted { limits::PARAMS_BYTES } else { limits::LOG_HEAD_BYTES };
         let mut body = Vec::new();
@@ -270,17 +326,29 @@ impl Http {
             let Some(bytes) = reply.chunk().await? else { break };
             body.extend(bytes);
         }
+        let body = reply::decompress(reply.headers(), body, most);
         if !accepted {
-            let text = self.redact(String::from_utf8_lossy(&body).trim());
+            let text = body.map_or_else(|cause| cause, |it| String::from_utf8_lossy(&it).into());
+            let text = attempt.membership.mask.apply(text.trim());
+            let text = self.mask.apply(&text);
             attempt.print(&format!("{text}\n"));
-            let redirect = if status.is_redirection() { " (no redirect is followed)" } else { "" };
-            let said = format!("the reply is {status}{redirect}: {}", shorten(&text, QUOTED_BYTES));
+            let note = match Busy::of(&reply) {
+                Some(busy) => format!(" (Retry-After is {})", Seconds(busy.pause)),
+                None if status.is_redirection() => " (no redirect is followed)".to_owned(),
+                None => String::new(),
+            };
+            let said = format!("the reply is {status}{note}: {}", shorten(&text, QUOTED_BYTES));
             return Ok(Err(said.trim_end_matches([':', ' ']).to_owned()));
-        } else if body.len() > most {
-            return Ok(Err(format!(
-                "the reply is over the limit of {most} bytes for one that gives outputs"
-            )));
         }
+        let body = match body {
+            Ok(body) if body.len() <= most => body,
+            Ok(_) => {
+                return Ok(Err(format!(
+                    "the reply is over the limit of {most} bytes for one that gives outputs"
+                )));
+            }
+            Err(cause) => return Ok(Err(cause)),
+        };
         let taken = self
             .outputs
             .iter()

@@ -9,8 +9,9 @@ use rowcall_common::{Params, params};
 use tokio::task::JoinSet;
 
 use super::Pace;
+use crate::attempt::Attempt;
 use crate::kinds::Host;
-use crate::paths::PathTemplate;
+use crate::paths::{Found, PathTemplate};
 
 #[derive(Clone)]
 pub(super) struct File {
@@ -23,24 +24,38 @@ pub(super) struct File {
 type Sighting = (String, [i64; 4]);
 
 impl File {
-    pub async fn wait(&self, params: &Params, host: &Host) -> Result<Params, String> {
+    pub async fn wait(
+        &self,
+        params: &Params,
+        attempt: &Arc<Attempt>,
+        host: &Host,
+    ) -> Result<Params, String> {
         // Dropping the set ends the watch.
         let mut watch = JoinSet::new();
-        watch.spawn_on(self.clone().watch(params.clone()), &host.file_runtime);
+        watch.spawn_on(self.clone().watch(params.clone(), attempt.clone()), &host.file_runtime);
         let ended = watch.join_next().await.and_then(Result::ok);
         ended.unwrap_or_else(|| Err("the watch over the file has ended".to_owned()))
     }
 
     /// Only this host's own clock times the stillness: a copy may keep an old time of writing.
-    async fn watch(self, params: Params) -> Result<Params, String> {
+    async fn watch(self, params: Params, attempt: Arc<Attempt>) -> Result<Params, String> {
         let pace = Pace::new(self.every);
         let (mut seen, mut since) = (Vec::new(), Instant::now());
         // Working the path out costs several times what a look at it does.
         let only = self.path.only_match(&params)?;
+        let mut has_named_folder = false;
         loop {
             let is_absent =
                 only.as_ref().is_some_and(|path| matches!(path.try_exists(), Ok(false)));
-            let found = if is_absent { Vec::new() } else { self.look(&params)? };
+            let (found, folder) = if is_absent { (Vec::new(), None) } else { self.look(&params)? };
+            if let Some(folder) = folder.filter(|_| found.is_empty() && !has_named_folder) {
+                // That a folder exists does not show that its files have arrived.
+                if only.is_some() {
+                    return Err(folder.not_a_file());
+                }
+                attempt.print(&format!("no file matches yet: {}\n", folder.not_a_file()));
+                has_named_folder = true;
+            }
             if found != seen {
                 (seen, since) = (found, Instant::now());
             }
@@ -56,11 +71,12 @@ impl File {
         }
     }
 
-    fn look(&self, params: &Params) -> Result<Vec<Sighting>, String> {
-        let mut sightings = Vec::new();
+    /// The files that match, and a folder that does.
+    fn look(&self, params: &Params) -> Result<(Vec<Sighting>, Option<Found>), String> {
+        let (mut sightings, mut folder) = (Vec::new(), None);
         for file in self.path.find_any(params)? {
             match file.path.metadata() {
-                Ok(it) if it.is_dir() => {}
+                Ok(it) if it.is_dir() => folder = folder.or(Some(file)),
                 Ok(it) => sightings.push((
                     file.name,
                     [it.ino() as i64, it.size() as i64, it.mtime(), it.mtime_nsec()],
@@ -72,6 +88,6 @@ impl File {
                 Err(_) => {}
             }
         }
-        Ok(sightings)
+        Ok((sightings, folder))
     }
 }

@@ -60,6 +60,11 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileEr
     ];
     let every = every.map(|it| it.0.max(Duration::from_millis(10)));
     let wait = match (file, sql, until) {
+        (Some(file), None, None) if file.ends_with('/') => {
+            return Err(fault(format!(
+                "{file} is a folder; name a file in it, or all of them as {file}*"
+            )));
+        }
         (Some(file), None, None) => Wait::File(File {
             path: Arc::new(PathTemplate::new(&file, &definition.root(root.as_deref()))),
             stable_for: stable_for.map_or(STABLE_FOR, |it| it.0),
@@ -131,7 +136,7 @@ impl Kind for Wait {
             attempt.print(&format!("{waiting}\n"));
             let mut session = None;
             let arrival: BoxFuture<'_, _> = match self {
-                Self::File(file) => Box::pin(file.wait(&params, host)),
+                Self::File(file) => Box::pin(file.wait(&params, attempt, host)),
                 Self::Query(query) => Box::pin(query.wait(&params, attempt, &mut session)),
                 Self::Until(until) => Box::pin(until.wait(&params, &host.clock)),
             };

@@ -1,0 +1,106 @@
+//! Which of the server's variables are secrets, and so are kept from commands and out of logs.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use percent_encoding::percent_decode_str;
+use rowcall_config::{Settings, Variables};
+
+use crate::mask::{Mask, url_passwords};
+
+/// Masking a shorter value would hide nothing worth hiding, and would ruin every log.
+const SHORTEST_SECRET: usize = 4;
+
+/// The same for a variable that no file names, which is less certain to hold a secret.
+const SHORTEST_UNNAMED_SECRET: usize = 8;
+
+pub(crate) struct Secrets {
+    /// The server's variables that a program gets only by naming them in its `env`.
+    pub withheld: Vec<OsString>,
+    pub mask: Arc<Mask>,
+}
+
+/// Whether a variable's name says that it holds a secret, and not just where or whose one is.
+pub(crate) fn marks_secret(name: &str) -> bool {
+    const PARTS: &[&str] = &["PASSWORD", "PASSWD", "PASSPHRASE", "SECRET", "CREDENTIAL"];
+    const ENDINGS: &[&str] = &["TOKEN", "TOKENS", "APIKEY", "ACCESSKEY", "PRIVATEKEY"];
+    const WORDS: &[&str] = &["KEY", "PASS", "PWD", "PSWD", "PW", "PIN", "AUTH", "COOKIE"];
+    const PLACES: &[&str] = &["FILE", "PATH", "DIR", "HOME", "SOCK", "HOST", "USER", "NAME"];
+    let name = name.to_ascii_uppercase();
+    let words = || name.split(|c: char| !c.is_ascii_alphabetic()).filter(|it| !it.is_empty());
+    let is_marker = |word: &str| {
+        WORDS.contains(&word)
+            || PARTS.iter().any(|part| word.contains(part))
+            || ENDINGS.iter().any(|ending| word.ends_with(ending))
+    };
+    let is_place = name == "PWD" || words().next_back().is_some_and(|it| PLACES.contains(&it));
+    !is_place && words().any(is_marker)
+}
+
+/// The passwords of the URLs in a text, both as they are written and decoded.
+fn passwords(text: &str) -> impl Iterator<Item = String> {
+    url_passwords(text).flat_map(|at| {
+        let written = &text[at];
+        [written.to_owned(), percent_decode_str(written).decode_utf8_lossy().into_owned()]
+    })
+}
+
+/// The passwords and tokens of Rowcall's own connections.
+fn own_passwords(settings: &Settings, variables: &Variables) -> BTreeSet<String> {
+    let sources = settings.sources.values().filter_map(|source| source.url.as_deref().ok());
+    let broker = settings.broker.url().and_then(Result::ok);
+    let urls = sources.chain(broker).chain([settings.database.as_str()]);
+    let tokens = settings.console.tokens().unwrap_or_default().into_iter().flatten();
+    let libpq = variables.iter().filter(|it| it.0 == "PGPASSWORD").map(|(_, value)| value);
+    urls.flat_map(passwords).chain(tokens.chain(libpq).map(str::to_owned)).collect()
+}
+
+impl Secrets {
+    /// `variables` knows which of them the task definitions name. `declared` are the values that
+    /// those hand to a program under a name that marks a secret.
+    pub fn new(settings: &Settings, variables: &Variables, declared: &BTreeSet<String>) -> Self {
+        let own = own_passwords(settings, variables);
+        let mut masked: BTreeSet<_> = own.union(declared).cloned().collect();
+        let mut withheld = Vec::new();
+        for (name, value) in variables.iter() {
+            let in_settings = settings.secret_variables.contains(name);
+            let in_tasks = variables.used().contains(name);
+            let mut secrets: Vec<_> = passwords(value).collect();
+            if marks_secret(name) || (in_tasks && declared.contains(value)) {
+                secrets.push(value.to_owned());
+            }
+            let is_withheld = in_settings
+                || (in_tasks && !secrets.is_empty())
+                || secrets.iter().any(|secret| own.contains(secret));
+            if is_withheld {
+                withheld.push(name.into());
+            }
+            secrets.retain(|secret| is_withheld || secret.len() >= SHORTEST_UNNAMED_SECRET);
+            masked.extend(secrets);
+        }
+        // `variables` lacks those whose values are not UTF-8.
+        let is_own = |name: &OsString| {
+            name.as_encoded_bytes().starts_with(b"ROWCALL_") || name == "PGPASSWORD"
+        };
+        withheld.extend(std::env::vars_os().map(|(name, _)| name).filter(is_own));
+        masked.retain(|it| it.len() >= SHORTEST_SECRET && it != "true" && it != "false");
+        Self { withheld, mask: Arc::new(Mask::new(masked.iter().map(String::as_str))) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_marks_a_secret_by_its_words() {
+        for name in "API_TOKEN PGPASSWORD db_pass MYSQL_PWD SECRET_ID apiKey KEY2 ERP_PW".split(' ')
+        {
+            assert!(marks_secret(name), "{name}");
+        }
+        for name in "PWD OLDPWD HOME KEYBOARD SSH_AUTH_SOCK TOKEN_FILE PASSES AUTHOR".split(' ') {
+            assert!(!marks_secret(name), "{name}");
+        }
+    }
+}
