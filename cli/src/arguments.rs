@@ -189,7 +189,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Migrate {
-    /// Print the SQL for an empty database, and connect to none
+    /// Print the SQL and run none: that which upgrades the database, or else that for an empty one
     #[arg(long)]
     pub print: bool,
     /// Create only the table that tasks need in order to write to this source

@@ -31,6 +31,7 @@
 mod arguments;
 pub mod chunk;
 mod commands;
+mod cron_upgrade;
 mod event;
 pub mod job;
 mod logging;

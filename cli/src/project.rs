@@ -6,6 +6,7 @@ use rowcall_controller::inspect;
 use rowcall_store::{Database, Store};
 
 use crate::arguments::Global;
+use crate::cron_upgrade;
 use crate::terminal::{self, inline, shell_word};
 
 /// A mistake on the command line that only shows later. It exits with 2.
@@ -76,6 +77,9 @@ impl Project {
         if self.database.file().is_none() {
             return self.open().await;
         }
+        cron_upgrade::report(&self.database.rewrite_cron_lines().await?)
+            .into_iter()
+            .for_each(terminal::note);
         self.database.migrate().await?;
         Ok(self.database.store())
     }

@@ -2,6 +2,7 @@
 //! the host's time zones.
 
 mod clock;
+pub mod cron;
 pub mod definitions;
 pub mod exchange;
 pub mod firing;

@@ -19,6 +19,8 @@ pub struct Duties {
     pub firings: Vec<Firings>,
     /// A schedule that is gone has no state.
     pub cursors: BTreeMap<Text, Option<String>>,
+    /// Ids in `bt_switches`, of the rows that the cursors have taken note of.
+    pub switches: Vec<i64>,
     /// Ids in `bt_events`, each with the time from which its deadline counts and whether that has
     /// been told as missed.
     pub deadlines: Vec<(i64, Timestamp, bool)>,
@@ -32,6 +34,7 @@ impl Duties {
     /// All else comes with one of these.
     pub fn is_empty(&self) -> bool {
         self.cursors.is_empty()
+            && self.switches.is_empty()
             && self.deadlines.is_empty()
             && self.alerts.is_none()
             && self.told_servers.is_empty()
@@ -69,6 +72,7 @@ impl Store {
         self.release_firings(&duties.released).await?;
         self.write_firings(&duties.firings, Existing::Replace).await?;
         self.write_cursors(&duties.cursors).await?;
+        self.delete_switches(&duties.switches).await?;
         for alike in duties.deadlines.chunk_by(|a, b| (a.1, a.2) == (b.1, b.2)) {
             let (_, since, is_late) = alike[0];
             let ids: Vec<_> = alike.iter().map(|(id, ..)| *id).collect();

@@ -2,16 +2,23 @@
 
 use anyhow::Result;
 use rowcall_schema::VERSION;
+use rowcall_store::Database;
 use rowcall_taskserver::Sources;
 
 use crate::arguments::Migrate;
+use crate::cron_upgrade;
 use crate::project::Project;
-use crate::terminal::{inline, print, print_line};
+use crate::terminal::{inline, note, print, print_line};
 
 pub async fn migrate(project: &Project, options: &Migrate) -> Result<()> {
     let database = &project.database;
+    if options.source.is_none() && !options.print {
+        cron_upgrade::report(&database.rewrite_cron_lines().await?)
+            .into_iter()
+            .try_for_each(print_line)?;
+    }
     match (&options.source, options.print) {
-        (None, true) => print(&rowcall_schema::script(database.dialect(), 0)),
+        (None, true) => print(&script(database).await?),
         (None, false) => print_line(match database.migrate().await? {
             0 => format!("Created Rowcall's tables in {database}."),
             VERSION => format!("The tables in {database} are up to date."),
@@ -28,4 +35,17 @@ pub async fn migrate(project: &Project, options: &Migrate) -> Result<()> {
             ))
         }
     }
+}
+
+/// The SQL that upgrades this database if it has older tables, and otherwise that for an empty one.
+async fn script(database: &Database) -> Result<String> {
+    let older = database.older_schema().await.unwrap_or_else(|error| {
+        note(inline(&format!(
+            "This SQL is for an empty database, and upgrades none, since {database} cannot be read: {error}"
+        )));
+        None
+    });
+    let rewrites = if older.is_some() { database.cron_rewrites().await? } else { Vec::new() };
+    let tables = rowcall_schema::script(database.dialect(), older.unwrap_or(0));
+    Ok(cron_upgrade::script(&rewrites) + &tables)
 }

@@ -140,9 +140,12 @@ impl Duties {
     }
 
     async fn read_schedules(&mut self, store: &mut Store, engine: &mut Engine) -> Result<()> {
+        let switches = store.switches().await?;
         let rows = store.all_schedules().await?;
         let queued = store.queue_lengths().await?.into_iter().map(|(id, _)| id).collect();
-        self.firer.define(rows, queued, engine, store.database().clock().now());
+        let now = store.database().clock().now();
+        self.firer.define(rows, queued, engine, now);
+        self.firer.note_switches(switches, engine, now);
         Ok(())
     }
 

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use chrono::NaiveDate;
 use rowcall_common::firing::{self, Fate, Misfire, Overlap};
-use rowcall_common::{Text, Timestamp};
-use rowcall_store::{Duties, Entry, Firings, Result, Store};
+use rowcall_common::{Text, Timestamp, is_default};
+use rowcall_store::{Duties, Entry, Firings, Result, RowUpdate, Store, Switch};
 use serde::{Deserialize, Serialize};
 
 use super::Schedule;
+use super::pauses::Pauses;
 use super::timetable::Firing;
 
 /// What one tick takes on.
@@ -23,6 +24,7 @@ const DROPS_PER_TICK: usize = 50_000;
 const LOOK_BACK: Duration = Duration::from_secs(62 * 86_400);
 
 const MISSED: &str = "no controller was running";
+const PAUSED: &str = "the schedule was disabled";
 const OVERLAPPED: &str = "the firing before had not ended";
 const EDITED: &str = "the schedule or its calendar was edited after its time";
 const REPEATED: &str = "its business date had run, before its time was edited";
@@ -59,6 +61,8 @@ pub(crate) struct Cursor {
     /// The first of the firings that have been dropped in a row, how many they are, and why.
     #[serde(skip_serializing_if = "Option::is_none")]
     dropping: Option<(Timestamp, i64, Text)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pauses: Pauses,
 }
 
 /// What stands between a firing and its start.
@@ -108,6 +112,18 @@ impl Cursor {
 
     pub(super) fn disable(&mut self) {
         (self.next, self.fault) = (None, None);
+        self.pauses.forget_before(None);
+    }
+
+    /// Takes note of the pauses that hold instants which it has yet to deal with.
+    pub(super) fn note_switches(
+        &mut self,
+        switches: &[&Switch],
+        row: Option<RowUpdate>,
+        now: Timestamp,
+    ) {
+        self.pauses.note(switches, row, now);
+        self.pauses.forget_before(self.owns_from());
     }
 
     /// Stops it, and returns whether the fault is news.
@@ -166,7 +182,14 @@ impl Cursor {
             && *turn.drops < DROPS_PER_TICK
             && let Some(firing) = firings.next_if(|it| it.instant <= now)
         {
-            let is_superseded = firings.peek().is_some_and(|next| next.instant <= now);
+            if self.pauses.end_of(firing.instant).is_some() {
+                *turn.drops += 1;
+                self.drop(&schedule.id, firing.instant, PAUSED, turn.duties);
+                continue;
+            }
+            let is_superseded = (firings.peek())
+                .and_then(|next| self.pauses.first_outside(&schedule.timetable, next.instant))
+                .is_some_and(|next| next <= now);
             let is_late = is_superseded || now - firing.instant > turn.grace;
             let is_free = gate.is_open && !gate.has_queue;
             let must_skip = schedule.overlap == Overlap::Skip && !is_free && !is_late;
@@ -210,6 +233,7 @@ impl Cursor {
             }
         }
         self.next = firings.next().map(|firing| firing.instant);
+        self.pauses.forget_before(self.next);
         self.next.is_some()
     }
 

@@ -8,6 +8,7 @@ use rowcall_common::definitions::{DayRow, Definitions, ScheduleRow};
 use rowcall_common::firing;
 use rowcall_common::text::{self, quoted};
 use rowcall_common::{EventStatus, Text, Timestamp};
+use rowcall_store::Switches;
 
 use super::calendar::Calendars;
 use super::cursor::{Cursor, Gate, Turn};
@@ -108,6 +109,24 @@ impl Firer {
                 self.redefine(&row.scheduleid.clone(), Some(row), engine, now);
             }
         }
+    }
+
+    /// Takes the switches that were read just before the rows of the last [`Self::define`].
+    pub fn note_switches(&mut self, switches: Switches, engine: &mut Engine, now: Timestamp) {
+        let mut news = BTreeMap::<&Text, (Vec<_>, Option<_>)>::new();
+        for switch in &switches.log {
+            news.entry(&switch.scheduleid).or_default().0.push(switch);
+        }
+        for (id, update) in &switches.updates {
+            news.entry(id).or_default().1 = Some(*update);
+        }
+        for (id, (log, update)) in news {
+            if let Some(slot) = self.slots.get_mut(id) {
+                slot.cursor.note_switches(&log, update, now);
+                slot.save(id, engine);
+            }
+        }
+        engine.tick.duties.switches = switches.log.iter().map(|switch| switch.id).collect();
     }
 
     fn redefine(

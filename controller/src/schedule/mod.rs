@@ -2,11 +2,14 @@
 
 mod backfill;
 mod calendar;
+#[cfg(test)]
+mod cron_tests;
 mod cursor;
 mod firer;
 pub mod inspect;
 pub mod month;
 mod overlap;
+mod pauses;
 #[cfg(test)]
 mod tests;
 mod timetable;

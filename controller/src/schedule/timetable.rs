@@ -7,7 +7,7 @@ use croner::CronPattern;
 use croner::parser::{CronParser, Year};
 use rowcall_common::firing::DayRule;
 use rowcall_common::text::quoted;
-use rowcall_common::{Timestamp, Zone};
+use rowcall_common::{Timestamp, Zone, cron};
 
 use super::calendar::Calendar;
 
@@ -42,7 +42,15 @@ pub(super) fn parse_cron(line: &str) -> Result<CronPattern, String> {
     {
         return Err(format!("cron is {}; {example}", quoted(line)));
     }
-    let parser = CronParser::builder().year(Year::Disallowed).sloppy_ranges(true).build();
+    if cron::has_ambiguous_weekday(line) {
+        return Err(format!(
+            "cron is {}: beside ?, # or L a weekday's number is ambiguous, since Sunday is 1 in \
+             Quartz and 0 in cron; write names, such as MON-FRI, FRI#3 or FRIL",
+            quoted(line)
+        ));
+    }
+    let parser = CronParser::builder().year(Year::Disallowed).sloppy_ranges(true);
+    let parser = parser.dom_and_dow(cron::has_stepped_star(line)).build();
     let names =
         [("second", 60), ("minute", 60), ("hour", 24), ("day", 31), ("month", 12), ("weekday", 7)];
     for (place, (field, (name, size))) in

@@ -1,16 +1,17 @@
-//! Schedules and alerts through downtime, lost ticks, edits, an operator and a clock that is set back.
+//! Schedules and alerts through downtime, pauses, lost ticks, edits, an operator and steps of the clock.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::TimeDelta;
 use fastrand::Rng;
 use rowcall_common::definitions::{Definitions, MapRow, NodeRow, RelationRow, ScheduleRow};
 use rowcall_common::firing::{self, Fate, Misfire, Overlap};
 use rowcall_common::operator::Verb;
 use rowcall_common::task::{Effect, Outcome, Report};
 use rowcall_common::{EventStatus, Params, Text, Timestamp};
-use rowcall_store::{Entry, EventRow, Firings, OwnEvent, Tick};
+use rowcall_store::{Entry, EventRow, Firings, OwnEvent, Switch, Switches, Tick};
 
 use super::tables::Tables;
 use crate::engine::{Alerting, Arrival, Engine, Facts, Subject};
@@ -41,11 +42,17 @@ pub struct Night {
     cursor: Option<String>,
     firings: BTreeMap<(&'static str, Timestamp), Firings>,
     alerts: Option<String>,
+    /// Those that no leader has taken note of, and all pauses that there have been.
+    switches: Vec<Switch>,
+    pauses: Vec<(Timestamp, Timestamp)>,
     /// When a leader first committed the schedule's cursor, and when one last looked at it.
     active: Option<(Timestamp, Timestamp)>,
     /// The events whose task has been issued, in order, and each failure of one.
     started: Vec<Text>,
     failures: Vec<Text>,
+    /// The events that have had a task issued and have not ended since, and those ever restarted.
+    at_work: BTreeSet<Text>,
+    restarted: BTreeSet<Text>,
 }
 
 impl Night {
@@ -53,7 +60,12 @@ impl Night {
         let mut random = Rng::with_seed(seed);
         let plan = |id: &str| {
             let definitions = Definitions {
-                maps: vec![MapRow { nodemapid: id.into(), ..MapRow::default() }],
+                // The timeout never ends, and gives the steps of the clock something to move.
+                maps: vec![MapRow {
+                    nodemapid: id.into(),
+                    timeout: "9000000".into(),
+                    ..MapRow::default()
+                }],
                 nodes: vec![NodeRow { nodeid: id.into(), ..NodeRow::default() }],
                 tree: vec![RelationRow {
                     nodemapid: id.into(),
@@ -92,15 +104,19 @@ impl Night {
             cursor: None,
             firings: BTreeMap::new(),
             alerts: None,
+            switches: Vec::new(),
+            pauses: Vec::new(),
             active: None,
             started: Vec::new(),
             failures: Vec::new(),
+            at_work: BTreeSet::new(),
+            restarted: BTreeSet::new(),
         }
     }
 
     pub fn run(&mut self) {
         for _ in 0..STORM_STEPS {
-            match self.random.u32(..40) {
+            match self.random.u32(..41) {
                 0..16 => self.tick(true, None),
                 16..24 => self.report(true),
                 24..34 => self.now = self.now + Duration::from_millis(self.random.u64(..2500)),
@@ -108,10 +124,9 @@ impl Night {
                     (self.leader, self.now) =
                         (None, self.now + Duration::from_secs(self.random.u64(..30)))
                 }
-                35 => {
-                    self.now.0 -= self.random.i64(0..5_000_000) * i64::from(self.active.is_some())
-                }
+                35 if self.active.is_some() => self.step_clock(),
                 36 => self.row.cron = cron(self.period, self.random.bool()),
+                37 if self.active.is_some() => self.pause_unseen(),
                 _ => self.operate(true),
             }
         }
@@ -137,6 +152,31 @@ impl Night {
             self.failures,
             self.firings
         );
+    }
+
+    /// Steps the database's clock either way.
+    fn step_clock(&mut self) {
+        let step = TimeDelta::milliseconds(self.random.i64(-20_000..20_000));
+        self.now.0 += step.num_milliseconds() * 1000;
+        if let Some((engine, _)) = &mut self.leader {
+            engine.follow_clock_step(step);
+        }
+    }
+
+    /// Disables the schedule and enables it again, while no controller runs.
+    fn pause_unseen(&mut self) {
+        self.leader = None;
+        let [start, end] = [false, true].map(|enabled| {
+            self.now = self.now + Duration::from_millis(self.random.u64(..12_000));
+            let id = self.switches.len() as i64;
+            self.switches.push(Switch { id, scheduleid: "s".into(), enabled, time: self.now });
+            self.now
+        });
+        self.pauses.push((start, end));
+    }
+
+    fn is_paused(&self, instant: Timestamp) -> bool {
+        self.pauses.iter().any(|(start, end)| *start < instant && instant <= *end)
     }
 
     fn status(&self, eventid: &str) -> Option<EventStatus> {
@@ -185,6 +225,8 @@ impl Night {
                         &mut engine,
                         now,
                     );
+                    let switches = Switches { log: self.switches.clone(), ..Switches::default() };
+                    firer.note_switches(switches, &mut engine, now);
                     engine.start_alerts(&self.plans[1], now);
                 }
                 1 => {
@@ -193,9 +235,13 @@ impl Night {
                     let standings =
                         events.into_iter().map(|id| (id.clone(), self.status(&id))).collect();
                     let first_queued = queues.into_iter().zip(self.queued()).collect();
+                    let is_restart = |at: &Timestamp| self.queued().all(|it| it != *at);
+                    let first_restart = engine.waiting_firings("s").find(is_restart);
+                    let first_restart =
+                        first_restart.map(|at| ("s".into(), at)).into_iter().collect();
                     firer.work(
                         &ids,
-                        &Past { standings, first_queued, ..Past::default() },
+                        &Past { standings, first_queued, first_restart, ..Past::default() },
                         &mut engine,
                         now,
                     );
@@ -228,7 +274,9 @@ impl Night {
             };
             let instant = firing::of_event(&self.events[index].eventid).map(|(_, instant)| instant);
             let facts = Facts {
-                is_behind: self.queued().any(|it| Some(it) == instant),
+                is_behind: instant.is_some_and(|at| {
+                    self.overlap != Overlap::Allow || self.queued().any(|it| it == at)
+                }),
                 ..Facts::default()
             };
             let _ = engine.command(subject, &Order::plain(verb), facts, self.now);
@@ -249,6 +297,7 @@ impl Night {
     fn commit(&mut self, mut tick: Tick) {
         let duties = std::mem::take(&mut tick.duties);
         tick.taken.iter().for_each(|id| self.events[*id as usize].entry = Entry::Taken);
+        self.switches.retain(|switch| !duties.switches.contains(&switch.id));
         for event in duties.events {
             assert!(
                 self.events.iter().all(|it| it.eventid != event.eventid),
@@ -258,6 +307,7 @@ impl Night {
             if let Some((_, instant)) = firing::of_event(&event.eventid) {
                 let params: Params = event.params.parse().unwrap();
                 assert!(instant <= self.now, "{} fires early", event.eventid);
+                assert!(!self.is_paused(instant), "{} fires though paused", event.eventid);
                 assert_eq!(params.get("bizdate").unwrap(), &instant.to_string()[..10]);
                 assert!(
                     self.misfire != Misfire::Skip || self.now - instant <= GRACE,
@@ -285,8 +335,14 @@ impl Night {
             let has_failed =
                 part.summary.as_ref().is_some_and(|it| it.status == EventStatus::Failed);
             self.failures.extend(has_failed.then(|| part.eventid.clone()));
+            self.restarted.extend(tick.reopened.contains(&part.run).then(|| part.eventid.clone()));
         }
         self.tables.commit(tick, self.now);
+        let mut at_work = std::mem::take(&mut self.at_work);
+        at_work.extend(starting.iter().cloned());
+        at_work.retain(|id| !self.status(id).is_some_and(EventStatus::has_ended));
+        assert!(self.overlap == Overlap::Allow || at_work.len() <= 1, "{at_work:?} overlap");
+        self.at_work = at_work;
         for eventid in starting {
             if !self.started.contains(&eventid) {
                 self.check_start(&eventid);
@@ -307,7 +363,9 @@ impl Night {
                 assert!(earlier.all(|id| self.is_closed(id)), "{eventid} starts out of turn")
             }
             _ => assert!(
-                earlier.all(|id| self.status(id).is_some_and(EventStatus::has_ended)),
+                // A restart may have come since this one was released, and `at_work` covers that.
+                earlier.all(|id| self.restarted.contains(id)
+                    || self.status(id).is_some_and(EventStatus::has_ended)),
                 "{eventid} overlaps"
             ),
         }
@@ -324,23 +382,23 @@ impl Night {
         }
     }
 
-    /// Clears the way for the first event that is not closed or, in a storm, meddles with any.
+    /// Clears the way for the first event that needs it or, in a storm, meddles with any.
     fn operate(&mut self, storm: bool) {
         let open: Vec<_> = (0..self.events.len())
             .filter(|it| !self.is_closed(&self.events[*it].eventid))
             .collect();
+        let needs_help = |index: &&usize| {
+            self.status(&self.events[**index].eventid).is_some_and(|it| it != EventStatus::Running)
+        };
+        let first = open.iter().find(needs_help).or(open.first());
         let Some(index) =
-            if storm && self.random.bool() { self.random.choice(&open) } else { open.first() }
-                .copied()
+            if storm && self.random.bool() { self.random.choice(&open) } else { first }.copied()
         else {
             return;
         };
         let verb = match self.status(&self.events[index].eventid) {
             Some(EventStatus::Suspended) => Verb::Resume,
-            // Under any other rule, a restart rightly runs beside later firings.
-            Some(EventStatus::Failed | EventStatus::Stopped)
-                if self.overlap == Overlap::AfterSuccess && self.random.bool() =>
-            {
+            Some(EventStatus::Failed | EventStatus::Stopped) if self.random.u32(..4) > 0 => {
                 Verb::Restart
             }
             Some(EventStatus::Failed | EventStatus::Stopped) => Verb::Abandon,
@@ -387,7 +445,9 @@ impl Night {
         for dropped in self.firings.values() {
             let instants = every(dropped.first.second(), dropped.last.second());
             assert_eq!(instants.len() as i64, dropped.count);
-            assert!(self.misfire != Misfire::All || self.overlap == Overlap::Skip, "{dropped:?}");
+            let were_paused = instants.iter().all(|it| self.is_paused(Timestamp::from_second(*it)));
+            let may_drop = self.misfire != Misfire::All || self.overlap == Overlap::Skip;
+            assert!(were_paused || may_drop, "{dropped:?}");
             handled.extend(instants);
         }
         handled.sort_unstable();
