@@ -19,9 +19,12 @@ pub fn prepare(p: &Project) {
     p.tasks(&format!(
         r#"
         [processors]
-        inventoryInitProcessor = {{ kind = "set", fields = {{ quantity = "{{init_inventory_quantity}}" }} }}
+        inventoryInitProcessor = [
+            {{ kind = "set", fields = {{ quantity = "{{init_inventory_quantity}}" }} }},
+            {{ kind = "drop", fields = ["n"] }},
+        ]
         inventoryProcessor = {{ kind = "pass" }}
-        retryInitProcessor = {{ kind = "pass" }}
+        retryInitProcessor = {{ kind = "drop", fields = ["n"] }}
 
         [writers.inventoryInitWriter]
         kind = "sql"
