@@ -115,9 +115,6 @@ impl Store {
             tx.swap_rows("bt_calendars", &seen.days, &wanted.days).await?;
         }
         tx.commit(&[]).await?;
-        if self.dialect == Dialect::MySql {
-            self.run(&format!("DO RELEASE_LOCK({MYSQL_LOCK})")).await?;
-        }
         Ok(unchanged.then_some(true))
     }
 
@@ -128,6 +125,7 @@ impl Store {
                 self.run("SELECT pg_advisory_xact_lock(hashtext('rowcall apply'))").await
             }
             Dialect::MySql => {
+                self.holds_named_lock = true;
                 let sql = format!("SELECT CAST(GET_LOCK({MYSQL_LOCK}, 9) AS SIGNED)");
                 let busy = Error::Conflict("another `rowcall apply` holds the maps; try again");
                 self.number(&sql, &[]).await?.filter(|got| *got == 1).map(drop).ok_or(busy)

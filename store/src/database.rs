@@ -1,18 +1,26 @@
 //! Where a database is and how to reach it.
 
+pub(crate) mod binlog;
+mod mysql;
+mod postgres;
+mod postgres_url;
+pub(crate) mod sharing;
+mod tls;
+mod tunnel;
+
 use std::path::Path;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rowcall_common::Clock;
 use rowcall_common::text::{did_you_mean, quoted};
 use sqlx::ConnectOptions;
-use sqlx::mysql::MySqlConnectOptions;
-use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 use url::Url;
 
+use self::mysql::MySql;
+pub(crate) use self::postgres::Postgres;
+use self::sharing::Connections;
 use crate::sql::Driver;
 use crate::tally::Unwritten;
 use crate::wake::Wakeups;
@@ -23,36 +31,19 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Each size of a multi-row statement is prepared by itself.
 const STATEMENT_CACHE: usize = 200;
 
-const POSTGRES_KEYS: &[&str] = &[
-    "application_name",
-    "dbname",
-    "host",
-    "hostaddr",
-    "options",
-    "password",
-    "pgbouncer",
-    "port",
-    "sslcert",
-    "sslkey",
-    "sslmode",
-    "sslrootcert",
-    "user",
-];
-const MYSQL_KEYS: &[&str] = &["socket", "ssl-ca", "ssl-cert", "ssl-key", "ssl-mode"];
-
-#[derive(Clone)]
 pub(crate) enum Options {
-    Postgres(PgConnectOptions),
-    MySql(MySqlConnectOptions),
-    Sqlite(SqliteConnectOptions),
+    Postgres(Postgres),
+    MySql(Box<MySql>),
+    Sqlite(Box<SqliteConnectOptions>),
 }
 
-/// A database's address and login. It holds no connection; clones share a clock and wake-ups.
+/// A database's address and login. Clones share a clock, wake-ups and their stores' connections.
 #[derive(Clone)]
 pub struct Database {
     pub(crate) options: Arc<Options>,
     /// Connections pass through a pooler in transaction mode, so they keep no state.
     pub(crate) pooled: bool,
+    pub(crate) connections: Arc<Connections<Driver>>,
     pub(crate) wakeups: Wakeups,
     pub(crate) unwritten: Unwritten,
     lease: Duration,
@@ -65,15 +56,26 @@ impl Database {
     pub fn new(url: &str, lease: Duration) -> Result<Self> {
         let (options, pooled) = match url.split_once(':') {
             Some(("sqlite", path)) => (sqlite(path)?, false),
-            Some(("postgres" | "postgresql", _)) => postgres(&server_url(url, POSTGRES_KEYS)?)?,
-            Some(("mysql" | "mariadb", _)) => (mysql(&server_url(url, MYSQL_KEYS)?)?, false),
+            Some(("postgres" | "postgresql", _)) => {
+                Postgres::new(url).map(|(it, pooled)| (Options::Postgres(it), pooled))?
+            }
+            Some(("mysql" | "mariadb", _)) => (Options::MySql(Box::new(MySql::new(url)?)), false),
             _ => {
                 let forms = "it must begin with postgres://, mysql:// or sqlite://";
                 return Err(Error::Url(forms.to_owned()));
             }
         };
         let (wakeups, unwritten, clock) = Default::default();
-        Ok(Self { options: Arc::new(options), pooled, wakeups, unwritten, lease, clock })
+        let connections = Connections::new(options.login(), 1);
+        Ok(Self {
+            options: Arc::new(options),
+            pooled,
+            connections,
+            wakeups,
+            unwritten,
+            lease,
+            clock,
+        })
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -106,10 +108,7 @@ impl Database {
         if let Some(file) = self.file().filter(|file| !file.exists()) {
             return Err(Error::NoFile(file.display().to_string()));
         }
-        let connect = Driver::connect(&self.options, self.pooled);
-        let timed_out = |_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()));
-        let connected =
-            tokio::time::timeout(CONNECT_TIMEOUT, connect).await.unwrap_or_else(timed_out);
+        let connected = Box::pin(Driver::connect(&self.options, self.pooled)).await;
         connected.map_err(|cause| Error::Connect { address: self.to_string(), cause })
     }
 }
@@ -117,17 +116,44 @@ impl Database {
 impl std::fmt::Display for Database {
     /// The address, without the password.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (scheme, user, host, port, name) = match &*self.options {
-            Options::Sqlite(it) => return write!(f, "sqlite://{}", it.get_filename().display()),
-            Options::Postgres(it) => {
-                ("postgres", it.get_username(), it.get_host(), it.get_port(), it.get_database())
-            }
-            Options::MySql(it) => {
-                ("mysql", it.get_username(), it.get_host(), it.get_port(), it.get_database())
-            }
+        let name = match &*self.options {
+            Options::Sqlite(_) => return f.write_str(&self.options.login()),
+            Options::Postgres(it) => it.hosts[0].options.get_database(),
+            Options::MySql(it) => it.options.get_database(),
         };
-        write!(f, "{scheme}://{user}@{host}:{port}/{}", name.unwrap_or_default())
+        write!(f, "{}/{}", self.options.login(), name.unwrap_or_default())
     }
+}
+
+impl Options {
+    /// The user and the server, which is what a limit on connections applies to.
+    pub(crate) fn login(&self) -> String {
+        match self {
+            Self::Sqlite(it) => format!("sqlite://{}", it.get_filename().display()),
+            Self::Postgres(it) => {
+                let hosts: Vec<_> = it.hosts.iter().map(ToString::to_string).collect();
+                format!("postgres://{}@{}", it.hosts[0].options.get_username(), hosts.join(","))
+            }
+            Self::MySql(it) => {
+                let it = &it.options;
+                format!("mysql://{}@{}:{}", it.get_username(), it.get_host(), it.get_port())
+            }
+        }
+    }
+}
+
+/// Gives up on connecting after `limit`.
+async fn within<T>(
+    limit: Duration,
+    connect: impl Future<Output = sqlx::Result<T>>,
+) -> sqlx::Result<T> {
+    let timed_out = |_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()));
+    tokio::time::timeout(limit, connect).await.unwrap_or_else(timed_out)
+}
+
+/// The last value that the URL gives an option.
+fn option(url: &Url, key: &str) -> Option<String> {
+    url.query_pairs().filter(|(name, _)| name == key).last().map(|(_, value)| value.into_owned())
 }
 
 fn server_url(text: &str, known_keys: &[&str]) -> Result<Url> {
@@ -150,36 +176,6 @@ fn server_url(text: &str, known_keys: &[&str]) -> Result<Url> {
     }
 }
 
-fn postgres(url: &Url) -> Result<(Options, bool)> {
-    let pooled = match url.query_pairs().find(|(key, _)| key == "pgbouncer") {
-        Some((_, value)) => {
-            value.parse().map_err(|_| Error::Url("pgbouncer is true or false".to_owned()))?
-        }
-        None => false,
-    };
-    let mut options =
-        PgConnectOptions::from_url(url).map_err(|error| Error::Url(error.to_string()))?;
-    if options.get_application_name().is_none() {
-        options = options.application_name("rowcall");
-    }
-    if pooled {
-        options = options.extra_float_digits(None);
-    }
-    let options = options.statement_cache_capacity(STATEMENT_CACHE).disable_statement_logging();
-    Ok((Options::Postgres(options), pooled))
-}
-
-fn mysql(url: &Url) -> Result<Options> {
-    let options = MySqlConnectOptions::from_str(url.as_str())
-        .map_err(|error| Error::Url(error.to_string()))?;
-    if options.get_database().is_none() {
-        return Err(Error::Url("it names no database, as mysql://user@host/batch does".to_owned()));
-    }
-    Ok(Options::MySql(
-        options.statement_cache_capacity(STATEMENT_CACHE).disable_statement_logging(),
-    ))
-}
-
 fn sqlite(path: &str) -> Result<Options> {
     let path = path.strip_prefix("//").unwrap_or(path);
     if path.is_empty() || path == ":memory:" || path.contains('?') {
@@ -193,7 +189,7 @@ fn sqlite(path: &str) -> Result<Options> {
         .statement_cache_capacity(STATEMENT_CACHE)
         .row_buffer_size(2048)
         .disable_statement_logging();
-    Ok(Options::Sqlite(options))
+    Ok(Options::Sqlite(Box::new(options)))
 }
 
 #[cfg(test)]
@@ -209,15 +205,30 @@ mod tests {
 
     #[test]
     fn no_spelling_of_a_password_is_ever_shown() {
-        for password in
-            ["hunter2", "12/hunter2", "12#hunter2", "12?hunter2", "a@hunter2", "hunter2/x"]
-        {
+        for password in [
+            "hunter2",
+            "12/hunter2",
+            "1,hunter2/x",
+            "12#hunter2",
+            "12?hunter2",
+            "a@hunter2",
+            "hunter2/x",
+        ] {
             for scheme in ["postgres", "mysql", "oracle"] {
                 let text = shown(&format!("{scheme}://batch:{password}@db/batch"));
                 assert!(!text.contains("hunter2"), "{text}");
             }
         }
         assert_eq!(shown("postgres://a@db:1/b?password=hunter2"), "postgres://a@db:1/b");
+    }
+
+    #[test]
+    fn hosts_and_ports_are_paired_as_in_libpq() {
+        assert_eq!(shown("postgres://u@a:1,[::1],c:3/d"), "postgres://u@a:1,[::1]:5432,c:3/d");
+        assert_eq!(shown("postgres://u@/d?host=a,b&port=7"), "postgres://u@a:7,b:7/d");
+        assert_eq!(shown("postgres://u@%2Frun%2Fpg:1/d"), "postgres://u@/run/pg:1/d");
+        assert!(shown("postgres://u@a,b,c/d?port=1,2").ends_with("or one for each"));
+        assert!(shown("postgres://u@a,b/d?hostaddr=::1").ends_with("for each host"));
     }
 
     #[test]

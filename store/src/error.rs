@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+use sqlx::mysql::MySqlDatabaseError;
+use sqlx::postgres::PgDatabaseError;
+
+use crate::database::binlog;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -54,15 +59,34 @@ impl Error {
                 .is_some_and(|code| code.len() == 5 && ["22", "23", "54"].contains(&&code[..2]))
     }
 
+    /// The message with PostgreSQL's DETAIL and HINT. Those quote rows, so they suit a task's
+    /// message and not a process's log.
+    pub fn with_details(&self) -> String {
+        let mut message = self.to_string();
+        if let Self::Sql(sqlx::Error::Database(error)) = self
+            && let Some(error) = error.try_downcast_ref::<PgDatabaseError>()
+        {
+            for (label, text) in [("DETAIL", error.detail()), ("HINT", error.hint())] {
+                message.extend(text.map(|text| format!("; {label}: {text}")));
+            }
+        }
+        message
+    }
+
     pub(crate) fn damaged(table: &'static str, cause: impl ToString) -> Self {
         Self::Damaged { table, cause: cause.to_string() }
     }
 }
 
 /// The server's own words, without the driver's wrapping.
-fn describe(error: &sqlx::Error) -> String {
+pub(crate) fn describe(error: &sqlx::Error) -> String {
     match error {
-        sqlx::Error::Database(error) => error.message().to_owned(),
+        sqlx::Error::Database(error) => match error.try_downcast_ref::<MySqlDatabaseError>() {
+            Some(error) if error.number() == 1665 => binlog::STATEMENT_FORMAT.to_owned(),
+            _ => error.message().to_owned(),
+        },
+        sqlx::Error::Tls(cause) => cause.to_string(),
+        sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::Other => error.to_string(),
         sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
             "the connection to the database was cut".to_owned()
         }

@@ -30,6 +30,7 @@ impl Database {
     /// Creates or upgrades Rowcall's tables, and a SQLite file with them. Returns the version of
     /// the schema that was there, or 0.
     pub async fn migrate(&self) -> Result<usize> {
+        self.check_binlog(false).await?;
         if let Some(file) = self.file().filter(|file| !file.exists()) {
             let created = std::fs::OpenOptions::new().append(true).create(true).open(file);
             let address = self.to_string();
@@ -48,6 +49,7 @@ impl Database {
 
     /// Creates the table of marks, which tasks need in order to write to this source.
     pub async fn migrate_source(&self) -> Result<()> {
+        self.check_binlog(true).await?;
         rowcall_schema::migrate_source(&mut Disposable(self.connect().await?)).await
     }
 

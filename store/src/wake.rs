@@ -1,14 +1,14 @@
 //! Waiting for work. Polling alone is correct; wake-ups only make it prompt.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
 use crate::Database;
-use crate::database::Options;
+use crate::database::sharing::{self, Holder};
+use crate::database::{Options, Postgres};
 
 const SHORTEST_POLL: Duration = Duration::from_millis(1);
 
@@ -20,6 +20,9 @@ const REST: Duration = Duration::from_secs(2);
 
 /// For tasks on PostgreSQL or through a broker, where polling only makes up for lost notifications.
 const LONGEST_NOTIFIED_POLL: Duration = Duration::from_millis(250);
+
+/// How long a listener stays away after it has given up its connection for other work.
+const ABSENCE: Duration = Duration::from_secs(60);
 
 /// What a process can wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,8 +72,10 @@ impl Database {
     /// On PostgreSQL, the waiter holds a connection that listens.
     pub fn waiter(&self, topic: Topic) -> Waiter {
         let listener = match &*self.options {
-            Options::Postgres(options) if !self.pooled => {
-                Some(tokio::spawn(listen(options.clone(), topic, self.wakeups.clone())))
+            Options::Postgres(servers) if !self.pooled => {
+                let dismissal = Arc::new(Dismissal::default());
+                sharing::register(&self.options.login(), Arc::<Dismissal>::downgrade(&dismissal));
+                Some(tokio::spawn(listen(servers.clone(), topic, self.wakeups.clone(), dismissal)))
             }
             _ => None,
         };
@@ -119,20 +124,34 @@ impl Drop for Waiter {
     }
 }
 
-async fn listen(options: PgConnectOptions, topic: Topic, wakeups: Wakeups) {
-    let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
-    let pool = pool.connect_lazy_with(options);
+/// Tells a listener to close its connection, when the database allows none for other work.
+#[derive(Default)]
+struct Dismissal(Mutex<Option<oneshot::Sender<()>>>);
+
+impl Holder for Dismissal {
+    fn close_one(&self) -> bool {
+        let sender = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        sender.is_some_and(|sender| sender.send(()).is_ok())
+    }
+}
+
+async fn listen(servers: Postgres, topic: Topic, wakeups: Wakeups, dismissal: Arc<Dismissal>) {
     loop {
-        // The polling loop meets the same outage, and reports it.
-        let _: sqlx::Result<()> = async {
-            let mut listener = PgListener::connect_with(&pool).await?;
+        let (sender, dismissed) = oneshot::channel();
+        *dismissal.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(sender);
+        let listening = async {
+            let mut listener = servers.listener().await?;
             listener.listen(topic.channel()).await?;
-            loop {
-                listener.try_recv().await?;
+            while listener.try_recv().await?.is_some() {
                 wakeups.wake(topic);
             }
-        }
-        .await;
-        tokio::time::sleep(Duration::from_secs(1)).await;
+            Ok::<_, sqlx::Error>(())
+        };
+        let pause = tokio::select! {
+            // The polling loop meets the same outage, and reports it.
+            _ = listening => Duration::from_secs(1),
+            _ = dismissed => ABSENCE,
+        };
+        tokio::time::sleep(pause).await;
     }
 }

@@ -80,6 +80,7 @@ fn everything_works_through_pgbouncer_in_transaction_mode() {
 
     // The leader's next renewal fails, with a rival standing by.
     p.controller();
+    p.wait_for("SELECT COUNT(*) FROM bt_servers", "4");
     p.submit("cut", "m", "n=101..200");
     proxy.cut();
     assert_eq!(p.ended("cut"), "COMPLETED");

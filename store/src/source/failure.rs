@@ -8,6 +8,8 @@ use crate::Error;
 pub(super) enum Failure {
     /// The connection is gone, or none is to be had just now.
     Connection,
+    /// The server, or the login, has as many connections as it may.
+    ConnectionLimit,
     /// The server rolled the transaction back in favour of another.
     Conflict,
     LockTimeout,
@@ -19,10 +21,34 @@ pub(super) enum Failure {
     Other,
 }
 
+impl Failure {
+    fn is_transient(self) -> bool {
+        matches!(self, Self::Connection | Self::ConnectionLimit | Self::Conflict)
+    }
+}
+
+pub(crate) fn is_transient(error: &sqlx::Error) -> bool {
+    classify(error).is_transient()
+}
+
+pub(crate) fn is_connection_limit(error: &sqlx::Error) -> bool {
+    classify(error) == Failure::ConnectionLimit
+}
+
 impl Error {
     /// Whether the same work may well succeed on a new connection.
     pub fn is_transient(&self) -> bool {
-        matches!(self.failure(), Failure::Connection | Failure::Conflict)
+        self.failure().is_transient()
+    }
+
+    /// Whether a write may well succeed on a new connection. That includes one that was refused
+    /// as read-only, since every failover has a moment in which the old server is.
+    pub fn is_transient_for_writes(&self) -> bool {
+        self.is_transient() || self.is_read_only()
+    }
+
+    pub(crate) fn is_connection_limit(&self) -> bool {
+        self.failure() == Failure::ConnectionLimit
     }
 
     /// Whether a write was refused because the transaction or the database is read-only.
@@ -55,14 +81,21 @@ fn classify(error: &sqlx::Error) -> Failure {
     };
     if let Some(error) = error.try_downcast_ref::<MySqlDatabaseError>() {
         return match error.number() {
-            1040 | 1053 | 1152 | 1158..=1161 | 1203 | 1226 | 1927 | 3169 | 4031 => {
-                Failure::Connection
-            }
-            1020 | 1213 => Failure::Conflict,
+            1040 | 1203 | 1226 => Failure::ConnectionLimit,
+            // The server is shutting down, offline, out of threads, or has ended the session.
+            1053 | 1135 | 1152 | 1154..=1161 | 1927 | 3032 | 3169 | 4031 => Failure::Connection,
+            // A node of Galera or of Group Replication is not in step with its cluster.
+            1047 | 3100 | 3796..=3798 => Failure::Connection,
+            // MySQL Router or ProxySQL has no server to pass the connection on to.
+            2002 | 2003 | 2006 | 2013 | 9001 | 9002 => Failure::Connection,
+            // 1180 and 3101 are how clusters refuse a commit that conflicts with another node's.
+            1020 | 1180 | 1213 | 1614 | 1637 | 3101 => Failure::Conflict,
             1205 => Failure::LockTimeout,
             1146 => Failure::NoTable,
             1095 | 1142 | 1143 => Failure::Denied,
-            1290 | 1792 | 1836 => Failure::ReadOnly,
+            // It names the option that forbids the statement, which may also be --secure-file-priv.
+            1290 if error.message().contains("read-only") => Failure::ReadOnly,
+            1792 | 1836 | 1874 => Failure::ReadOnly,
             1094 => Failure::NoConnection,
             _ => Failure::Other,
         };
@@ -73,9 +106,11 @@ fn classify(error: &sqlx::Error) -> Failure {
         "08P01" if ["authentication", "no such"].iter().any(|it| error.message().contains(it)) => {
             Failure::Other
         }
-        "53300" | "57P01" | "57P02" | "57P03" | "57P05" | "25P03" => Failure::Connection,
+        "08P01" if error.message().contains("no more connections") => Failure::ConnectionLimit,
+        "53300" => Failure::ConnectionLimit,
+        "57P01" | "57P02" | "57P03" | "57P05" | "25P03" => Failure::Connection,
         code if code.starts_with("08") => Failure::Connection,
-        "40001" | "40P01" => Failure::Conflict,
+        "40001" | "40003" | "40P01" => Failure::Conflict,
         "55P03" => Failure::LockTimeout,
         "42P01" => Failure::NoTable,
         "42501" => Failure::Denied,

@@ -4,8 +4,10 @@
 //! `WHERE fence = mine`. Whoever raises the fence ends the holder of the one that it read, so a
 //! stale attempt can neither block its successor nor end it.
 
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use rowcall_common::Text;
 use rowcall_common::task::Task;
 
 use super::chunk::literal;
@@ -47,6 +49,8 @@ impl MarkKey {
 pub struct Fence {
     key: MarkKey,
     value: i64,
+    /// The server on which its lock was last taken. Clones share it.
+    server: Arc<Mutex<Option<Text>>>,
 }
 
 /// How far a task has come.
@@ -92,14 +96,26 @@ pub enum Fencing {
 }
 
 impl Fence {
+    fn new(key: &MarkKey, value: i64) -> Self {
+        Self { key: key.clone(), value, server: Arc::default() }
+    }
+
+    pub(super) fn server(&self) -> Option<Text> {
+        self.server.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(super) fn set_server(&self, server: Option<Text>) {
+        *self.server.lock().unwrap_or_else(PoisonError::into_inner) = server;
+    }
+
     /// For an attempt that keeps no mark: it only names the lock by which its SQL can be ended.
     pub fn without_mark(key: &MarkKey, attempt: u32) -> Self {
-        Self { key: key.clone(), value: i64::from(attempt) << TRY_BITS }
+        Self::new(key, i64::from(attempt) << TRY_BITS)
     }
 
     /// Names the lock of an attempt's queries, which is none of its fences'.
     pub fn for_reading(key: &MarkKey, attempt: u32) -> Self {
-        Self { key: key.clone(), value: -i64::from(attempt) }
+        Self::new(key, -i64::from(attempt))
     }
 
     pub(super) fn condition(&self) -> String {
@@ -122,7 +138,7 @@ impl Fence {
         format!("/* {} */", self.lock_name())
     }
 
-    fn postgres_holders(&self, pooled: bool) -> String {
+    pub(super) fn postgres_holders(&self, pooled: bool) -> String {
         let (high, low) = (self.lock_number() >> 32, self.lock_number() as u32);
         let mut sql = format!(
             "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted \
@@ -145,10 +161,12 @@ impl Session {
     pub async fn raise_fence(&mut self, key: &MarkKey, attempt: u32) -> Result<Fencing> {
         let source = self.source.clone();
         loop {
+            self.connect().await?;
             match Self::briefly(&source, self.try_to_raise(key, attempt)).await {
                 Ok(Some(fencing @ Fencing::Unavailable { .. })) => return Ok(fencing),
                 Ok(Some(fencing)) => {
                     self.sound = true;
+                    source.set_writable(true);
                     return Ok(fencing);
                 }
                 Ok(None) => {}
@@ -180,9 +198,7 @@ impl Session {
                     Ok(Some(Fencing::Raised(fence, Mark { state: MarkState::Open, payload: None })))
                 }
                 Err(error) if error.is_duplicate() => Ok(None),
-                Err(error) if matches!(error.failure(), Failure::Denied | Failure::ReadOnly) => {
-                    unavailable(true)
-                }
+                Err(error) if error.is_denied() => unavailable(true),
                 Err(error) => Err(error),
             };
         };
@@ -263,60 +279,10 @@ impl Session {
         Ok(found.and_then(|(_, mark)| mark.payload).unwrap_or_default())
     }
 
-    /// Ends the SQL of an attempt that keeps no mark.
-    pub async fn end_holder(&mut self, fence: &Fence) -> Result<()> {
-        let source = self.source.clone();
-        Self::briefly(&source, async {
-            self.start().await?;
-            self.signal_holder(fence).await.map(drop)
-        })
-        .await
-    }
-
-    /// Tells the connection that holds the fence's lock to end. Returns whether there was one
-    /// that this login may end.
-    async fn signal_holder(&mut self, fence: &Fence) -> Result<bool> {
-        let (dialect, pooled) = (self.dialect(), self.source.is_pooled());
-        let driver = &mut self.connection()?.driver;
-        let signalled = match dialect {
-            Dialect::Sqlite => return Ok(false),
-            Dialect::Postgres => {
-                let holders = fence.postgres_holders(pooled);
-                let sql = format!("SELECT pg_terminate_backend(pid) FROM ({holders}) holders");
-                driver.fetch_unprepared(&sql).await.map(|rows| !rows.is_empty())
-            }
-            Dialect::MySql => {
-                let sql = format!("KILL CONNECTION IS_USED_LOCK('{}')", fence.lock_name());
-                driver.run(&sql).await.map(|()| true)
-            }
-        };
-        match signalled.map_err(Error::from) {
-            Err(error) if matches!(error.failure(), Failure::NoConnection | Failure::Denied) => {
-                Ok(false)
-            }
-            signalled => signalled,
-        }
-    }
-
-    /// Whether the server has no connection that works under this fence.
-    pub async fn is_deserted(&mut self, fence: &Fence) -> Result<bool> {
-        let sql = match self.dialect() {
-            Dialect::Sqlite => return Ok(false),
-            Dialect::Postgres => fence.postgres_holders(self.source.is_pooled()),
-            Dialect::MySql => {
-                format!("SELECT 1 FROM DUAL WHERE IS_USED_LOCK('{}')", fence.lock_name())
-            }
-        };
-        let source = self.source.clone();
-        let holders = async { Ok(self.start().await?.driver.fetch_unprepared(&sql).await?) };
-        let holders = Self::briefly(&source, holders).await?;
-        self.sound = true;
-        Ok(holders.is_empty())
-    }
-
     /// Forgets that an earlier attempt had begun, for one that was asked to run all the same.
     pub async fn reopen(&mut self, fence: &Fence) -> Result<()> {
         let source = self.source.clone();
+        self.connect().await?;
         Self::briefly(&source, async {
             self.start().await?;
             let (table, mine) = (self.marks_table().await?, fence.condition());
@@ -342,7 +308,7 @@ impl Session {
             self.marks_table().await?,
             Format::MARK.version
         );
-        let (Fence { key, value }, payload) = (fence, to.payload.as_deref());
+        let (Fence { key, value, .. }, payload) = (fence, to.payload.as_deref());
         let args = args![to.state.as_str(), payload, &key.run, &key.task, *value, from.as_str()];
         Ok(self.connection()?.driver.execute(&sql, &args).await? == 1)
     }
@@ -364,10 +330,10 @@ impl Connection {
             .find(|state| state.as_str() == word)
             .ok_or_else(|| Error::damaged("bt_marks", "its state is unknown"))?;
         let mark = Mark { state, payload: row.unprepared_text(2)? };
-        Ok(Some((Fence { key: key.clone(), value: row.int(0)? }, mark)))
+        Ok(Some((Fence::new(key, row.int(0)?), mark)))
     }
 
-    async fn insert_mark(&mut self, table: &str, Fence { key, value }: &Fence) -> Result<()> {
+    async fn insert_mark(&mut self, table: &str, Fence { key, value, .. }: &Fence) -> Result<()> {
         self.commit_at_once(&format!(
             "INSERT INTO {table} (runkey, taskkey, format, fence, state) \
              VALUES ('{}', '{}', {}, {value}, 'open')",

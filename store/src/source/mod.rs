@@ -1,8 +1,10 @@
 //! Work in the users' own databases, and the marks that make it take effect exactly once.
 
 pub mod chunk;
-mod failure;
+pub(crate) mod failure;
+mod holders;
 mod marks;
+mod notices;
 mod outputs;
 mod pool;
 mod postgres;
@@ -13,7 +15,9 @@ mod tokens;
 mod usage;
 mod work;
 
+pub use holders::Presence;
 pub use marks::{Fence, Fencing, Mark, MarkKey, MarkState};
+pub use notices::with_notices;
 pub use pool::{Session, Source};
 pub use purges::Purge;
 pub use script::{Script, ScriptError};

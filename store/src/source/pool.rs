@@ -1,20 +1,18 @@
 //! A source's connections.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rowcall_common::Text;
 use rowcall_schema::Mismatch;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::database::Options;
+use crate::database::sharing::{Connections, Open, User};
 use crate::sql::Driver;
 use crate::{Database, Dialect, Error, Result};
-
-/// Shorter than the time after which firewalls forget a connection.
-const LONGEST_IDLE: Duration = Duration::from_secs(30);
 
 /// How long one of Rowcall's own short statements may go unanswered.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -27,7 +25,9 @@ pub struct Source {
     name: Text,
     pub(super) database: Database,
     permits: Arc<Semaphore>,
-    idle: Mutex<Vec<(Connection, Instant)>>,
+    connections: Arc<Connections<Connection>>,
+    /// See [`Source::was_writable`].
+    is_writable: AtomicBool,
     sqlite_writer: tokio::sync::Mutex<()>,
 }
 
@@ -35,6 +35,8 @@ pub(super) struct Connection {
     pub driver: Driver,
     /// `bt_marks` with its schema, so that no `USE` or `search_path` of a task can hide it.
     pub marks_table: Option<String>,
+    /// Tells this server from others behind the same address.
+    pub server: Text,
     abandoned: Arc<AtomicBool>,
 }
 
@@ -50,7 +52,8 @@ impl Drop for Connection {
 /// next operation that starts afresh, and never returns to the pool.
 pub struct Session {
     pub(super) source: Arc<Source>,
-    connection: Option<Connection>,
+    user: User,
+    connection: Option<Open<Connection>>,
     /// The connection is outside any transaction, and as it was when new.
     pub(super) sound: bool,
     _permit: OwnedSemaphorePermit,
@@ -59,15 +62,15 @@ pub struct Session {
 impl Source {
     /// Connects to nothing.
     pub fn new(name: &str, mut database: Database, max_connections: Option<NonZeroU32>) -> Self {
-        if let Options::Postgres(options) = &*database.options {
-            // Named statements survive neither a pooler nor DISCARD ALL.
-            let options = options.clone().statement_cache_capacity(0);
-            database.options = Arc::new(Options::Postgres(options));
+        if let Options::Postgres(servers) = &*database.options {
+            let servers = servers.clone().without_statement_cache();
+            database.options = Arc::new(Options::Postgres(servers));
         }
         let permits = max_connections.map_or(Semaphore::MAX_PERMITS, |it| it.get() as usize);
-        let (idle, sqlite_writer) = Default::default();
+        let (is_writable, sqlite_writer) = Default::default();
+        let connections = Connections::new(database.options.login(), 0);
         let permits = Arc::new(Semaphore::new(permits));
-        Self { name: name.into(), database, permits, idle, sqlite_writer }
+        Self { name: name.into(), database, permits, connections, is_writable, sqlite_writer }
     }
 
     pub fn name(&self) -> &Text {
@@ -81,6 +84,16 @@ impl Source {
     /// Whether connections pass through a pooler in transaction mode.
     pub fn is_pooled(&self) -> bool {
         self.database.pooled
+    }
+
+    /// Whether this process has written a mark here. If such a source is read-only, it is taken
+    /// to be failing over, and not to be a replica.
+    pub fn was_writable(&self) -> bool {
+        self.is_writable.load(Relaxed)
+    }
+
+    pub fn set_writable(&self, is_writable: bool) {
+        self.is_writable.store(is_writable, Relaxed);
     }
 
     /// Creates the table of marks, and a SQLite file with it.
@@ -105,7 +118,13 @@ impl Source {
     }
 
     fn session_with(self: &Arc<Self>, permit: OwnedSemaphorePermit) -> Session {
-        Session { source: self.clone(), connection: None, sound: true, _permit: permit }
+        Session {
+            source: self.clone(),
+            user: User::new(),
+            connection: None,
+            sound: true,
+            _permit: permit,
+        }
     }
 
     /// SQLite has one writer and no queue. This process's tasks queue here, so that they do not
@@ -119,11 +138,7 @@ impl Source {
 
     /// Closes the connections that nobody has used lately.
     pub fn close_idle(&self) {
-        self.idle().retain(|(_, since)| since.elapsed() < LONGEST_IDLE);
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<(Connection, Instant)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        self.connections.close_idle();
     }
 
     async fn connect(&self) -> Result<Connection> {
@@ -136,17 +151,27 @@ impl Source {
             error => error,
         })?;
         let abandoned = Arc::new(AtomicBool::new(false));
-        match &mut driver {
+        let identify = match &mut driver {
             Driver::Sqlite(connection) => {
                 let abandoned = abandoned.clone();
                 let go_on = move || !abandoned.load(Relaxed);
                 connection.lock_handle().await?.set_progress_handler(SQLITE_STEPS, go_on);
+                "SELECT ''"
             }
             // The driver's own mode gives `||` another meaning than the user's client does.
-            Driver::MySql(_) => driver.run("SET autocommit = 1, sql_mode = DEFAULT").await?,
-            Driver::Postgres { .. } => {}
-        }
-        Ok(Connection { driver, marks_table: None, abandoned })
+            Driver::MySql(_) => {
+                "SET autocommit = 1, sql_mode = DEFAULT; \
+                 SELECT CONCAT_WS(' ', @@hostname, @@port, @@server_id, @@datadir)"
+            }
+            // A replica is a copy of its primary in nearly everything else.
+            Driver::Postgres { .. } => {
+                "SELECT extract(epoch FROM pg_postmaster_start_time())::text"
+            }
+        };
+        let rows = async { Ok(driver.fetch_unprepared(identify).await?) };
+        let row = Session::briefly(self, rows).await?.pop();
+        let server = row.map_or(Ok(None), |row| row.unprepared_text(0))?.unwrap_or_default();
+        Ok(Connection { driver, marks_table: None, server: server.into(), abandoned })
     }
 }
 
@@ -163,24 +188,43 @@ impl Session {
         }
     }
 
-    /// Starts an operation on a sound connection, which counts as unsound from here on.
-    pub(super) async fn start(&mut self) -> Result<&mut Connection> {
+    /// Lets other tasks have the connection until the next operation, should the source allow no
+    /// more. A task that needs two connections could otherwise wait for its own.
+    pub fn park(&mut self) {
+        if let Some(connection) = self.connection.take_if(|_| self.sound) {
+            self.source.connections.put(Some(self.user), connection);
+        }
+    }
+
+    /// Makes sure of a sound connection. At the source's limit this waits for another task's, for
+    /// however long that takes.
+    pub(super) async fn connect(&mut self) -> Result<()> {
         self.abandon_work();
-        self.sound = false;
         if self.connection.is_none() {
-            self.source.close_idle();
-            let idle = self.source.idle().pop();
-            self.connection = Some(match idle {
-                Some((connection, _)) => connection,
-                None => self.source.connect().await?,
+            let (source, connections) = (&self.source, &self.source.connections);
+            self.connection = Some(match connections.take_back(self.user) {
+                Some(connection) => connection,
+                None => Box::pin(connections.obtain(|| source.connect())).await?,
             });
         }
+        Ok(())
+    }
+
+    /// Starts an operation on a sound connection, which counts as unsound from here on.
+    pub(super) async fn start(&mut self) -> Result<&mut Connection> {
+        self.connect().await?;
+        self.sound = false;
         self.connection()
+    }
+
+    /// The server of the operation under way.
+    pub(super) fn server(&self) -> Option<Text> {
+        self.connection.as_ref().map(|connection| connection.server.clone())
     }
 
     /// The connection of the operation under way.
     pub(super) fn connection(&mut self) -> Result<&mut Connection> {
-        self.connection.as_mut().ok_or(Error::Conflict("the transaction has already failed"))
+        self.connection.as_deref_mut().ok_or(Error::Conflict("the transaction has already failed"))
     }
 
     /// Runs a short operation of Rowcall's own. SQLite is never cut off, only busy.
@@ -193,9 +237,9 @@ impl Session {
         }
         let result = tokio::time::timeout(PATIENCE, operation).await;
         let result = result.unwrap_or(Err(Error::Silent(PATIENCE)));
-        if result.as_ref().is_err_and(Error::is_transient) {
-            // What cut one connection has most likely cut the others.
-            source.idle().clear();
+        if result.as_ref().is_err_and(Error::is_transient_for_writes) {
+            // The others are most likely cut too, or lead to the same former primary.
+            source.connections.close_free();
         }
         result
     }
@@ -203,8 +247,10 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if let Some(connection) = self.connection.take().filter(|_| self.sound) {
-            self.source.idle().push((connection, Instant::now()));
+        let connections = &self.source.connections;
+        let connection = self.connection.take().filter(|_| self.sound);
+        if let Some(connection) = connection.or_else(|| connections.take_back(self.user)) {
+            connections.put(None, connection);
         }
     }
 }

@@ -39,7 +39,7 @@ impl Call<'_> {
 
 impl Driver {
     /// Runs a query in one message, which is safe behind a pooler and outside a transaction.
-    pub(super) async fn fetch_unprepared(&mut self, sql: &str) -> sqlx::Result<Vec<Row>> {
+    pub(crate) async fn fetch_unprepared(&mut self, sql: &str) -> sqlx::Result<Vec<Row>> {
         let raw = || sqlx::raw_sql(AssertSqlSafe(sql));
         match self {
             Self::Postgres { connection, .. } => {

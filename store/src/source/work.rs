@@ -7,11 +7,13 @@ use rowcall_common::Params;
 use rowcall_common::params::ParamsError;
 
 use super::marks::{Fence, Mark, MarkState};
+use super::notices::print_warnings;
 use super::outputs::Outputs;
 use super::pool::Session;
 use super::postgres;
 use super::script::Script;
 use super::statements::{Call, run_on_mysql, run_on_sqlite};
+use super::tokens::{Token, tokenize};
 use crate::sql::{Driver, args};
 use crate::{Dialect, Error, Result};
 
@@ -27,9 +29,9 @@ const POSTGRES_RESET: &str = "SET CONSTRAINTS ALL IMMEDIATE; CLOSE ALL; \
 /// Why a script did not complete. Only its mark tells what it has left behind.
 #[derive(Debug, thiserror::Error)]
 pub enum WorkError {
-    #[error(transparent)]
-    Database(#[from] Error),
-    #[error("statement {number}: {cause}")]
+    #[error("{}", .0.with_details())]
+    Database(Error),
+    #[error("statement {number}: {}", .cause.with_details())]
     Statement { number: usize, cause: Error },
     #[error("the outputs cannot be kept: {0}")]
     Outputs(String),
@@ -50,6 +52,12 @@ impl WorkError {
     }
 }
 
+impl From<Error> for WorkError {
+    fn from(error: Error) -> Self {
+        Self::Database(error)
+    }
+}
+
 impl From<sqlx::Error> for WorkError {
     fn from(error: sqlx::Error) -> Self {
         Self::Database(error.into())
@@ -67,6 +75,27 @@ impl Mark {
     pub fn outputs(&self) -> Result<Params> {
         serde_json::from_str(self.payload.as_deref().unwrap_or("{}"))
             .map_err(|cause| Error::damaged("bt_marks", cause))
+    }
+}
+
+impl Script {
+    /// Whether it runs a procedure or a block. Those may catch errors, and so end well although
+    /// their writes were refused.
+    pub fn calls_routine(&self) -> bool {
+        self.has_statement(|tokens| tokens.first().is_some_and(|it| it.is("CALL DO BEGIN")))
+    }
+
+    /// Whether a statement asks about the one before it, which on MySQL must then be the user's.
+    fn looks_back(&self) -> bool {
+        let looks_back = |token: &Token<'_>| token.is("ROW_COUNT FOUND_ROWS DIAGNOSTICS");
+        self.has_statement(|tokens| tokens.iter().any(looks_back))
+    }
+
+    fn has_statement(&self, fits: impl Fn(&[Token<'_>]) -> bool) -> bool {
+        self.statements.iter().any(|statement| {
+            let sql = statement.render(|_, _| "0".to_owned());
+            tokenize(&sql, self.dialect).is_ok_and(|tokens| fits(&tokens))
+        })
     }
 }
 
@@ -166,8 +195,9 @@ impl Session {
         Ok(self.connection()?.driver.run(sql).await?)
     }
 
-    /// The statement that takes the fence's lock.
+    /// The statement that takes the fence's lock. The fence notes on which server that will be.
     pub(super) fn lock(&self, fence: &Fence, outlasts_transaction: bool) -> String {
+        fence.set_server(self.server());
         match self.dialect() {
             Dialect::Postgres if outlasts_transaction && !self.source.is_pooled() => {
                 format!("SELECT pg_advisory_lock({})", fence.lock_number())
@@ -226,7 +256,8 @@ impl Session {
         first_row_only: bool,
     ) -> Result<Outputs, WorkError> {
         let count = script.statements.len();
-        let mut outputs = Outputs::default();
+        let (mut outputs, mut warnings) = (Outputs::default(), Vec::new());
+        let shows_warnings = script.dialect == Dialect::MySql && count > 1 && !script.looks_back();
         for (number, statement) in (1..).zip(&script.statements) {
             let call = Call { statement, params, is_last: number == count, first_row_only };
             outputs = match self.run_statement(&call, fence, in_transaction).await {
@@ -235,6 +266,11 @@ impl Session {
                 }
                 outputs => outputs?,
             };
+            if let Driver::MySql(connection) = &mut self.connection()?.driver
+                && (shows_warnings || call.is_last)
+            {
+                print_warnings(connection, &mut warnings).await?;
+            }
         }
         Ok(outputs)
     }

@@ -5,22 +5,27 @@ use std::time::{Duration, Instant};
 
 use super::bundle::Bundle;
 use super::{Arg, Driver, Row};
+use crate::database::sharing::{Open, User};
 use crate::ready::Floor;
 use crate::{Database, Dialect, Error, Result, Topic};
 
 /// One connection to Rowcall's database, with every operation as a method.
 ///
 /// A statement that fails or is cancelled closes the connection, which rolls its transaction back.
-/// The next operation connects again.
+/// The next operation connects again. If the database allows no more connections, the stores of one
+/// [`Database`] share those that are open, so nothing in a session outlasts a transaction.
 pub struct Store {
     pub(crate) database: Database,
     pub(crate) dialect: Dialect,
     pub(crate) floor: Floor,
-    driver: Option<Driver>,
+    user: User,
+    /// Between transactions it is parked in the database's connections.
+    driver: Option<Open<Driver>>,
     in_transaction: bool,
+    /// The transaction has called MySQL's `GET_LOCK`, whose lock a commit does not release.
+    pub(crate) holds_named_lock: bool,
     bundle: Bundle,
     patience: Duration,
-    last_use: Instant,
 }
 
 /// Runs one call of the driver under the store's deadline. The driver is out of the store
@@ -30,7 +35,8 @@ macro_rules! call {
         let patience = $store.patience;
         let work = async {
             let mut $driver = $store.take_driver().await?;
-            let result = $call?;
+            let result = $call.map_err(|error| $store.notice(error))?;
+            $driver.last_use = Instant::now();
             $store.driver = Some($driver);
             Ok(result)
         };
@@ -45,44 +51,71 @@ impl Store {
             dialect: database.dialect(),
             database,
             floor: Floor::default(),
+            user: User::new(),
             driver: None,
             in_transaction: false,
+            holds_named_lock: false,
             bundle: Bundle::default(),
             patience,
-            last_use: Instant::now(),
         }
     }
 
     /// Sets how long a statement may go unanswered before the connection counts as cut.
-    pub fn with_patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn with_patience(mut self, patience: Duration) -> Self {
+        self.patience = patience;
+        self
     }
 
     pub fn database(&self) -> &Database {
         &self.database
     }
 
-    async fn take_driver(&mut self) -> Result<Driver> {
-        if let Some(driver) = self.driver.take() {
-            return Ok(driver);
-        }
+    async fn take_driver(&mut self) -> Result<Open<Driver>> {
         if self.in_transaction {
-            return Err(Error::Conflict("the transaction has already failed"));
+            return self.driver.take().ok_or(Error::Conflict("the transaction has already failed"));
         }
-        let mut driver = self.database.connect().await?;
-        if !self.database.pooled {
-            driver.run(&self.settings()).await?;
+        loop {
+            let (database, connections) = (&self.database, &self.database.connections);
+            let driver = match self.driver.take().or_else(|| connections.take_back(self.user)) {
+                Some(driver) => driver,
+                None => Box::pin(connections.obtain(|| Self::connect(database))).await?,
+            };
+            if !self.has_timed_out(&driver) {
+                return Ok(driver);
+            }
+        }
+    }
+
+    /// After a failover, a store that only reads would never learn that it asks the old server.
+    fn notice(&self, error: sqlx::Error) -> Error {
+        let error = Error::from(error);
+        if error.is_read_only() {
+            self.database.connections.renew();
+        }
+        error
+    }
+
+    fn park(&mut self) {
+        if let Some(driver) = self.driver.take_if(|_| !self.in_transaction) {
+            self.database.connections.put(Some(self.user), driver);
+        }
+    }
+
+    async fn connect(database: &Database) -> Result<Driver> {
+        let mut driver = database.connect().await?;
+        if !database.pooled {
+            driver.run(&Self::settings(database)).await?;
         }
         Ok(driver)
     }
 
     /// A frozen or cut-off process must lose its locks before it loses its lease. And the hot
     /// tables change size too quickly for statistics, so plans are pinned to their indexes.
-    fn settings(&self) -> String {
-        let millis = (self.database.lease() / 2).as_millis();
-        match self.dialect {
+    fn settings(database: &Database) -> String {
+        let millis = (database.lease() / 2).as_millis();
+        match database.dialect() {
             Dialect::Postgres => {
-                let local = self.database.pooled;
+                let local = database.pooled;
                 let set = if local { "SET LOCAL" } else { "SET" };
                 let timeouts =
                     ["idle_in_transaction_session_timeout", "lock_timeout", "tcp_user_timeout"];
@@ -174,7 +207,6 @@ impl Store {
 
     pub(crate) async fn run(&mut self, sql: &str) -> Result<()> {
         self.send_writes().await?;
-        self.forget_idle_connection();
         call!(self, |driver| driver.run(sql).await)
     }
 
@@ -229,7 +261,6 @@ impl Store {
     /// A pooler may switch servers in the middle of a statement that stands outside a transaction.
     async fn wrap_statement(&mut self) -> Result<bool> {
         self.send_writes().await?;
-        self.forget_idle_connection();
         let wrap = self.database.pooled && !self.in_transaction;
         if wrap {
             self.run(&self.begin_statement()).await?;
@@ -241,26 +272,22 @@ impl Store {
         if wrapped && result.is_ok() {
             self.run("COMMIT").await?;
         }
+        self.park();
         result
     }
 
     /// MySQL's only idle timeout also ends connections that are outside a transaction.
-    fn forget_idle_connection(&mut self) {
-        let idle = std::mem::replace(&mut self.last_use, Instant::now()).elapsed();
+    fn has_timed_out(&self, driver: &Open<Driver>) -> bool {
         let seconds = (self.database.lease() / 2).as_secs().max(1);
-        if self.dialect == Dialect::MySql
-            && !self.in_transaction
-            && idle > Duration::from_secs(seconds).mul_f32(0.8)
-        {
-            self.driver = None;
-        }
+        self.dialect == Dialect::MySql
+            && driver.last_use.elapsed() > Duration::from_secs(seconds).mul_f32(0.8)
     }
 
     fn begin_statement(&self) -> String {
         match self.dialect {
             Dialect::Sqlite => "BEGIN IMMEDIATE".to_owned(),
             _ if self.database.pooled => {
-                format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", self.settings())
+                format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", Self::settings(&self.database))
             }
             _ => "BEGIN".to_owned(),
         }
@@ -270,6 +297,27 @@ impl Store {
         self.run(&self.begin_statement()).await?;
         self.in_transaction = true;
         Ok(Transaction(self))
+    }
+
+    async fn end_transaction(&mut self, sql: &str) -> Result<()> {
+        self.run(sql).await?;
+        if std::mem::take(&mut self.holds_named_lock) {
+            // The transaction has ended well. A failure here closes the connection, and so the lock.
+            let _ = self.run("DO RELEASE_ALL_LOCKS()").await;
+        }
+        self.in_transaction = false;
+        self.park();
+        Ok(())
+    }
+}
+
+impl Drop for Store {
+    /// A shared connection stays open, since another process might take its place.
+    fn drop(&mut self) {
+        let connections = &self.database.connections;
+        if let Some(driver) = connections.take_back(self.user).filter(|it| it.is_shared) {
+            connections.put(None, driver);
+        }
     }
 }
 
@@ -285,16 +333,13 @@ impl Transaction<'_> {
             // After the commit, because a transaction that notifies holds a server-wide lock.
             sql.extend(topics.iter().map(|topic| format!("; NOTIFY {}", topic.channel())));
         }
-        self.0.run(&sql).await?;
-        self.0.in_transaction = false;
+        self.0.end_transaction(&sql).await?;
         topics.iter().for_each(|topic| self.database.wakeups.wake(*topic));
         Ok(())
     }
 
     pub async fn roll_back(self) -> Result<()> {
-        self.0.run("ROLLBACK").await?;
-        self.0.in_transaction = false;
-        Ok(())
+        self.0.end_transaction("ROLLBACK").await
     }
 }
 

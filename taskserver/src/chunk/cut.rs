@@ -2,6 +2,7 @@
 //! partitions agree on where they meet, wherever and whenever they run.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use rowcall_common::Params;
@@ -11,6 +12,7 @@ use super::definition::Plan;
 use super::link::Link;
 use super::{Fault, Position, Result};
 use crate::attempt::{Attempt, Ending};
+use crate::backoff::Backoff;
 use crate::kinds::{Host, Kind};
 use crate::launch::panicked;
 
@@ -39,6 +41,8 @@ pub(super) fn own_part(task: &Task, params: &Params) -> Result<Position> {
         ))
     })
 }
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) struct Cut(pub Arc<Plan>);
 
@@ -69,9 +73,22 @@ impl Kind for Cut {
                 };
                 link = Some(Link::for_reading(source, session, attempt));
             }
-            let given = (self.0.clone(), attempt.clone(), link.clone());
-            let cutting = move || Self::outputs(&given.0, &given.1, given.2.as_ref());
-            match tokio::task::spawn_blocking(cutting).await.map_err(|it| it.try_into_panic()) {
+            let (mut backoff, mut retries) = (Backoff::up_to(LONGEST_PAUSE), 0);
+            let cut = loop {
+                let given = (self.0.clone(), attempt.clone(), link.clone());
+                let cutting = move || Self::outputs(&given.0, &given.1, given.2.as_ref());
+                match tokio::task::spawn_blocking(cutting).await {
+                    Ok(Err(Fault::Transient(cause)))
+                        if retries < self.0.retry_limit && !attempt.end.is_cancelled() =>
+                    {
+                        retries += 1;
+                        attempt.print(&format!("{cause}; trying again\n"));
+                        attempt.end.run_until_cancelled(tokio::time::sleep(backoff.pause())).await;
+                    }
+                    cut => break cut,
+                }
+            };
+            match cut.map_err(|it| it.try_into_panic()) {
                 Ok(Ok(outputs)) => Ending::completed(outputs),
                 Ok(Err(fault)) if !attempt.end.is_cancelled() => {
                     Ending::failed(Effect::None, fault)

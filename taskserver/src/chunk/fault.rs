@@ -114,7 +114,7 @@ impl<E: Into<anyhow::Error>> From<E> for Fault {
         let error = error.into();
         let fault = match error.downcast_ref::<rowcall_store::Error>() {
             Some(error) if rowcall_store::chunk::is_transient(error) => Self::transient(error),
-            Some(error) => Self::fatal(error),
+            Some(error) => Self::Fatal(error.with_details()),
             None => Self::Fatal(format!("{error:#}")),
         };
         fault.with_classes(classes::of_error(&error))

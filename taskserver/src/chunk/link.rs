@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rowcall_store::chunk::{Owner, Skipped};
-use rowcall_store::source::{Fence, Mark, MarkKey, MarkState, Session, Source};
+use rowcall_store::source::{Fence, Mark, MarkKey, MarkState, Session, Source, with_notices};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -60,11 +60,15 @@ impl Link {
     ) -> Result<rowcall_store::Result<T>> {
         self.wait(async {
             let mut session = self.session.lock().await;
-            tokio::select! {
+            let printer = self.attempt.clone();
+            let work = with_notices(move |line| printer.print(line), work(&mut session));
+            let answer = tokio::select! {
                 biased;
-                answer = work(&mut session) => answer,
+                answer = work => answer,
                 silence = fencing::desertion(&self.source, &self.fence, &self.attempt) => Err(silence),
-            }
+            };
+            session.park();
+            answer
         })
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rowcall_common::task::{Effect, Outcome};
-use rowcall_store::source::{Fence, Fencing, MarkKey, Session, Source};
+use rowcall_store::source::{Fence, Fencing, MarkKey, Presence, Session, Source};
 use rowcall_store::{Dialect, Error};
 use tokio::time::{sleep, timeout};
 
@@ -18,6 +18,10 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 /// A statement that has been silent for this many leases is looked for on the server.
 const SILENT_LEASES: u32 = 3;
 
+/// A server counts as gone once this many connections in a row have led to other servers. That
+/// happens after a failover, and next to never behind a balancer that still uses it.
+const MISSES: usize = 64;
+
 /// Why a mark could not be read.
 pub(crate) enum Unread {
     /// The attempt was ended first.
@@ -25,11 +29,22 @@ pub(crate) enum Unread {
     Failed(Error),
 }
 
-/// Raises the fence and reads the mark.
+/// Raises the fence and reads the mark. It waits for a source that is away or read-only.
 ///
 /// If the attempt's own SQL may be running or in doubt, this goes on for a lease after the attempt
 /// is ended: it is what cancels that SQL.
 pub(crate) async fn raise(
+    session: &mut Session,
+    key: &MarkKey,
+    attempt: &Attempt,
+    has_worked: bool,
+) -> Result<Fencing, Unread> {
+    raise_through(Error::is_transient_for_writes, session, key, attempt, has_worked).await
+}
+
+/// The same, but it waits only after the errors for which `may_pass` holds.
+pub(crate) async fn raise_through(
+    may_pass: fn(&Error) -> bool,
     session: &mut Session,
     key: &MarkKey,
     attempt: &Attempt,
@@ -45,12 +60,19 @@ pub(crate) async fn raise(
     let persist = async {
         let patience = (lease * PATIENCE_LEASES).max(LEAST_PATIENCE);
         let mut backoff = Backoff::up_to(lease / 10);
-        let mut since = Instant::now();
+        let (mut since, mut is_waiting) = (Instant::now(), false);
         loop {
             let error = match session.raise_fence(key, attempt.task.turn.attempt).await {
-                Err(error) if error.is_transient() => error,
-                fencing => return fencing,
+                Err(error) if may_pass(&error) => error,
+                fencing => {
+                    session.park();
+                    return fencing;
+                }
             };
+            session.abandon_work();
+            if error.is_read_only() && !std::mem::replace(&mut is_waiting, true) {
+                attempt.print(&format!("waiting for the source to accept writes: {error}\n"));
+            }
             // While Rowcall's own database is away too, giving up would help nobody.
             if !attempt.membership.is_confirmed() {
                 since = Instant::now();
@@ -72,19 +94,22 @@ pub(crate) fn superseded() -> Ending {
     Ending::new(Outcome::Lost, Effect::Unsettled).saying("a later attempt has taken the task over")
 }
 
-/// Returns once the server has twice shown nobody at work under the fence. The driver would wait
-/// for ever on a connection whose other end vanished without a word.
+/// Returns once the work's own server has twice shown nobody at work under the fence, or is gone.
+/// The driver would wait for ever on a connection whose other end vanished without a word.
 pub(crate) async fn desertion(source: &Arc<Source>, fence: &Fence, attempt: &Attempt) -> Error {
     let period = attempt.membership.server.lease * SILENT_LEASES;
-    let mut was_deserted = false;
-    loop {
+    let (mut absences, mut misses) = (0, 0);
+    while absences < 2 && misses < MISSES {
         sleep(period).await;
-        let Some(mut session) = source.spare_session() else { continue };
-        let is_deserted = session.is_deserted(fence).await.unwrap_or(false);
-        if std::mem::replace(&mut was_deserted, is_deserted) && is_deserted {
-            return Error::Silent(period);
+        match Box::pin(source.look_for(fence)).await {
+            Presence::Working => (absences, misses) = (0, 0),
+            Presence::Gone => absences += 1,
+            // A balancer that counts connections sends a single one away from the busy server.
+            Presence::Unreached(0 | 1) => {}
+            Presence::Unreached(connections) => misses += connections,
         }
     }
+    Error::Silent(period)
 }
 
 /// Ends a query on the server. If that fails, it only runs on unheard.

@@ -9,7 +9,7 @@ use rowcall_common::task::{Effect, Mode, Outcome};
 use rowcall_common::text::quoted;
 use rowcall_config::FileError;
 use rowcall_store::source::{
-    Fence, Fencing, MarkKey, MarkState, Script, Session, Source, WorkError,
+    Fence, Fencing, MarkKey, MarkState, Script, Session, Source, WorkError, with_notices,
 };
 use rowcall_store::{Dialect, Error};
 use serde::Deserialize;
@@ -130,7 +130,10 @@ impl Kind for Sql {
             let (key, backoff) = (MarkKey::of(&attempt.task), Backoff::up_to(LONGEST_PAUSE));
             let mut run = Run { sql: self, attempt, params, missing, key, session, backoff, known };
             if only_reads {
-                return run.read_only(Effect::None).await;
+                return run
+                    .read_only(Effect::None)
+                    .await
+                    .unwrap_or_else(|error| run.lacks_marks(Effect::None, &error));
             }
             run.exactly_once().await
         })
@@ -140,7 +143,7 @@ impl Kind for Sql {
 /// One attempt, which may take several tries.
 struct Run<'a> {
     sql: &'a Sql,
-    attempt: &'a Attempt,
+    attempt: &'a Arc<Attempt>,
     params: Params,
     /// What to say if the statements would have to run without one of their parameters.
     missing: Option<String>,
@@ -159,7 +162,7 @@ enum Break {
 
 impl Break {
     fn is_transient(&self) -> bool {
-        matches!(self, Self::Failed(error) if error.cause().is_some_and(Error::is_transient))
+        matches!(self, Self::Failed(error) if error.cause().is_some_and(Error::is_transient_for_writes))
     }
 
     fn ending(&self, effect: Effect) -> Ending {
@@ -192,25 +195,41 @@ impl Run<'_> {
     async fn exactly_once(&mut self) -> Ending {
         let (attempt, mode) = (self.attempt, self.attempt.task.turn.mode);
         let mut broke: Option<Break> = None;
-        let mut tries = 0;
+        let (mut tries, mut tries_reading) = (0, true);
         let ending = loop {
             let in_doubt = broke.is_some();
-            let (fence, mark) =
-                match fencing::raise(&mut self.session, &self.key, attempt, in_doubt).await {
-                    Ok(Fencing::Raised(fence, mark)) => (fence, mark),
-                    Ok(Fencing::Unavailable { unmarked }) if !in_doubt => {
-                        let is_clean = unmarked || self.sql.script.only_queries();
-                        return self
-                            .read_only(if is_clean { Effect::None } else { self.known })
-                            .await;
+            let may_pass =
+                if tries_reading { Error::is_transient } else { Error::is_transient_for_writes };
+            let raised =
+                fencing::raise_through(may_pass, &mut self.session, &self.key, attempt, in_doubt);
+            let (fence, mark) = match raised.await {
+                Ok(Fencing::Raised(fence, mark)) => (fence, mark),
+                Ok(Fencing::Unavailable { unmarked }) if !in_doubt => {
+                    let is_clean = unmarked || self.sql.script.only_queries();
+                    let effect = if is_clean { Effect::None } else { self.known };
+                    let ending = self.read_only(effect).await;
+                    return ending.unwrap_or_else(|error| self.lacks_marks(effect, &error));
+                }
+                Err(Unread::Failed(error)) if error.is_read_only() && tries_reading => {
+                    if self.suits_replica()
+                        && let Ok(ending) = self.read_only(Effect::None).await
+                    {
+                        return ending;
                     }
-                    Ok(Fencing::Unavailable { .. }) => {
-                        break self.unread(broke, &"the table bt_marks can no longer be used");
-                    }
-                    Ok(Fencing::Superseded) => break fencing::superseded(),
-                    Err(Unread::Ended) => break Ending::stopped(self.known),
-                    Err(Unread::Failed(error)) => break self.unread(broke, &error),
-                };
+                    tries_reading = false;
+                    continue;
+                }
+                Err(Unread::Failed(error)) if error.is_read_only() => {
+                    self.sql.source.set_writable(false);
+                    break self.unread(broke, &format!("it has stayed read-only: {error}"));
+                }
+                Ok(Fencing::Unavailable { .. }) => {
+                    break self.unread(broke, &"the table bt_marks can no longer be used");
+                }
+                Ok(Fencing::Superseded) => break fencing::superseded(),
+                Err(Unread::Ended) => break Ending::stopped(self.known),
+                Err(Unread::Failed(error)) => break self.unread(broke, &error),
+            };
             let has_begun = match mark.state {
                 MarkState::Done => {
                     break mark.outputs().map_or_else(
@@ -236,7 +255,7 @@ impl Run<'_> {
             if let Some(ending) = self.reason_not_to_start(Effect::None).await {
                 break ending;
             }
-            tries += 1;
+            (tries, tries_reading) = (tries + 1, false);
             self.known = Effect::Unsettled;
             let Self { sql, session, params, .. } = self;
             let work = async {
@@ -252,6 +271,25 @@ impl Run<'_> {
             self.session.abandon_work();
         };
         Ending { source: Some(self.sql.source.name().clone()), ..ending }
+    }
+
+    /// Whether a source that is read-only may be a replica, on which this script is meant to run.
+    /// If it is failing over instead, a routine might hide that its writes were refused, and a
+    /// standby might not yet have an earlier attempt's mark.
+    fn suits_replica(&self) -> bool {
+        let Sql { source, script, .. } = self.sql;
+        let is_first = self.attempt.task.turn.mode == Mode::Run;
+        !source.was_writable() && !script.calls_routine() && (is_first || script.only_queries())
+    }
+
+    fn lacks_marks(&self, effect: Effect, error: &WorkError) -> Ending {
+        let name = self.sql.source.name();
+        let message = format!(
+            "{error}; to write to the source {}, a task needs the table bt_marks there and the \
+             right to change it: run `rowcall migrate --source {name}`",
+            quoted(name)
+        );
+        Ending::failed(effect, message)
     }
 
     fn unread(&self, broke: Option<Break>, cause: &dyn std::fmt::Display) -> Ending {
@@ -272,8 +310,9 @@ impl Run<'_> {
         self.missing.as_ref().map(|message| Ending::failed(effect, message))
     }
 
-    /// Runs without a mark. `effect` is what earlier attempts may have left.
-    async fn read_only(&mut self, effect: Effect) -> Ending {
+    /// Runs without a mark. `effect` is what earlier attempts may have left. The error says that
+    /// the script has tried to write.
+    async fn read_only(&mut self, effect: Effect) -> Result<Ending, WorkError> {
         let (attempt, turn) = (self.attempt, &self.attempt.task.turn);
         if turn.mode != Mode::Run {
             self.cancel(&Fence::without_mark(&self.key, turn.attempt.saturating_sub(1))).await;
@@ -282,25 +321,19 @@ impl Run<'_> {
         let mut tries = 0;
         loop {
             if let Some(ending) = self.reason_not_to_start(effect).await {
-                return ending;
+                return Ok(ending);
             }
             tries += 1;
             let work = self.session.run_read_only(&self.sql.script, &self.params, &fence);
             let broke = match self.sql.watch(work, &fence, attempt).await {
-                Ok(outputs) => return Ending::completed(outputs),
+                Ok(outputs) => return Ok(Ending::completed(outputs)),
                 Err(broke) => broke,
             };
             self.session.abandon_work();
-            match &broke {
+            match broke {
                 Break::Ended => self.cancel(&fence).await,
                 Break::Failed(error) if error.cause().is_some_and(Error::is_read_only) => {
-                    let name = self.sql.source.name();
-                    let message = format!(
-                        "{error}; to write to the source {}, a task needs the table bt_marks \
-                         there and the right to change it: run `rowcall migrate --source {name}`",
-                        quoted(name)
-                    );
-                    return Ending::failed(effect, message);
+                    return Err(error);
                 }
                 _ if broke.is_transient() && tries < TRIES => {
                     sleep(self.backoff.pause()).await;
@@ -308,7 +341,7 @@ impl Run<'_> {
                 }
                 Break::Failed(_) => {}
             }
-            return broke.ending(effect);
+            return Ok(broke.ending(effect));
         }
     }
 
@@ -323,8 +356,10 @@ impl Sql {
         &self,
         work: impl Future<Output = Result<Params, WorkError>>,
         fence: &Fence,
-        attempt: &Attempt,
+        attempt: &Arc<Attempt>,
     ) -> Result<Params, Break> {
+        let printer = attempt.clone();
+        let work = with_notices(move |line| printer.print(line), work);
         let holds_lock = self.transaction || !self.source.is_pooled();
         tokio::select! {
             biased;

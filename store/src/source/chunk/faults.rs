@@ -14,7 +14,7 @@ fn mysql_number(error: &dyn DatabaseError) -> Option<u16> {
 
 /// Whether a chunk may well succeed if it is tried again.
 pub fn is_transient(error: &Error) -> bool {
-    error.is_transient() || error.failure() == Failure::LockTimeout
+    error.is_transient_for_writes() || error.failure() == Failure::LockTimeout
 }
 
 pub fn breaks_foreign_key(error: &Error) -> bool {

@@ -1,0 +1,156 @@
+//! A MySQL or MariaDB server: its URL, and connecting to it.
+
+use std::io;
+use std::path::PathBuf;
+
+use percent_encoding::percent_decode_str;
+use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
+use sqlx::{ConnectOptions, MySqlConnection};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::tls::{Stream, Tls, fault};
+use super::tunnel::{self, Entrance};
+use super::{CONNECT_TIMEOUT, STATEMENT_CACHE, option, server_url, within};
+use crate::{Error, Result};
+
+const KEYS: &[&str] = &["socket", "ssl-ca", "ssl-cert", "ssl-key", "ssl-mode"];
+
+/// The capability `CLIENT_SSL`, as a bit of the capabilities' second byte.
+const SSL_FLAG: u8 = 0x08;
+
+/// A request for TLS is this much of the login packet.
+const SSL_REQUEST_BYTES: usize = 32;
+
+#[derive(Clone)]
+pub(crate) struct MySql {
+    pub(super) options: MySqlConnectOptions,
+    /// Set if the URL names a CA.
+    tls: Option<Tls>,
+    password: Vec<u8>,
+}
+
+impl MySql {
+    pub(super) fn new(url: &str) -> Result<Self> {
+        let url = server_url(url, KEYS)?;
+        let options =
+            MySqlConnectOptions::from_url(&url).map_err(|error| Error::Url(error.to_string()))?;
+        if options.get_database().is_none() {
+            let cause = "it names no database, as mysql://user@host/batch does";
+            return Err(Error::Url(cause.to_owned()));
+        }
+        let file = |key| option(&url, key).map(PathBuf::from);
+        // As in the mysql client, a CA without a mode means VERIFY_CA.
+        let mode = option(&url, "ssl-mode").map(|_| options.get_ssl_mode());
+        let ca = file("ssl-ca").filter(|_| !matches!(mode, Some(MySqlSslMode::Disabled)));
+        let tls = ca.map(|ca| Tls {
+            ca,
+            client_certificate: file("ssl-cert"),
+            client_key: file("ssl-key"),
+            is_required: !matches!(mode, Some(MySqlSslMode::Preferred)),
+            checks_host: matches!(mode, Some(MySqlSslMode::VerifyIdentity)),
+        });
+        Ok(Self {
+            options: options.statement_cache_capacity(STATEMENT_CACHE).disable_statement_logging(),
+            tls,
+            password: percent_decode_str(url.password().unwrap_or_default()).collect(),
+        })
+    }
+
+    pub(crate) async fn connect(&self) -> sqlx::Result<MySqlConnection> {
+        within(CONNECT_TIMEOUT, async {
+            let Some(tls) = &self.tls else { return self.options.connect().await };
+            let entrance = Entrance::new("mysql")?;
+            let socket = entrance.folder.join("mysql");
+            let options = self.options.clone().socket(socket).ssl_mode(MySqlSslMode::Disabled);
+            Ok(tokio::try_join!(self.open_tunnel(tls, entrance), options.connect())?.1)
+        })
+        .await
+    }
+
+    /// MySQL turns to TLS in the middle of its login, so the tunnel takes part in that.
+    async fn open_tunnel(&self, tls: &Tls, entrance: Entrance) -> sqlx::Result<()> {
+        let host = self.options.get_host().trim_matches(['[', ']']);
+        let mut driver = entrance.accept().await?;
+        let mut server = match self.options.get_socket() {
+            Some(path) => tunnel::connect_unix(path).await?,
+            None => tunnel::connect_tcp(host, self.options.get_port()).await?,
+        };
+        let greeting = Packet::read(&mut server).await?;
+        if !greeting.is_error() && !greeting.offers_tls() {
+            tls.allow_plain_text()?;
+        }
+        greeting.write(&mut driver).await?;
+        if !greeting.is_error() && greeting.offers_tls() {
+            let mut login = Packet::read(&mut driver).await?;
+            if login.body.len() < SSL_REQUEST_BYTES {
+                return Err(fault("the server's default authentication plugin is not supported"));
+            }
+            login.body[1] |= SSL_FLAG;
+            greeting.reply(login.body[..SSL_REQUEST_BYTES].to_vec()).write(&mut server).await?;
+            server = tls.handshake(host, server).await?;
+            // The driver numbers each later packet after the last one that it has received.
+            login.reply(login.body.clone()).write(&mut server).await?;
+            self.authenticate(&mut driver, &mut server).await?;
+        }
+        tunnel::relay(driver, server);
+        Ok(())
+    }
+
+    /// Passes packets on until the server has accepted or refused the login. Under TLS the SHA-2
+    /// plugins expect the password itself, where the driver would ask for an RSA key.
+    async fn authenticate(
+        &self,
+        driver: &mut impl Stream,
+        server: &mut impl Stream,
+    ) -> io::Result<()> {
+        loop {
+            let packet = Packet::read(server).await?;
+            if packet.body == [1, 4] || packet.body.starts_with(b"\xfesha256_password\0") {
+                packet.reply([&self.password[..], &[0]].concat()).write(server).await?;
+                continue;
+            }
+            packet.write(driver).await?;
+            match packet.body[..] {
+                [0 | 0xff, ..] => return Ok(()),
+                // The server knew the password already, and its acceptance follows.
+                [1, 3] => {}
+                _ => Packet::read(driver).await?.write(server).await?,
+            }
+        }
+    }
+}
+
+/// A packet of the login, which is never long enough to be split.
+struct Packet {
+    sequence: u8,
+    body: Vec<u8>,
+}
+
+impl Packet {
+    async fn read(stream: &mut impl Stream) -> io::Result<Self> {
+        let header = stream.read_u32_le().await?;
+        let mut body = vec![0; header as usize & 0xff_ffff];
+        stream.read_exact(&mut body).await?;
+        Ok(Self { sequence: (header >> 24) as u8, body })
+    }
+
+    async fn write(&self, stream: &mut impl Stream) -> io::Result<()> {
+        let header = self.body.len() as u32 | u32::from(self.sequence) << 24;
+        stream.write_all(&[&header.to_le_bytes(), &self.body[..]].concat()).await?;
+        stream.flush().await
+    }
+
+    fn reply(&self, body: Vec<u8>) -> Self {
+        Self { sequence: self.sequence.wrapping_add(1), body }
+    }
+
+    fn is_error(&self) -> bool {
+        self.body.first() == Some(&0xff)
+    }
+
+    /// In a greeting, the capabilities follow the version's text, its NUL, and 13 more bytes.
+    fn offers_tls(&self) -> bool {
+        let version_end = self.body.iter().position(|byte| *byte == 0);
+        version_end.and_then(|end| self.body.get(end + 15)).is_some_and(|it| it & SSL_FLAG != 0)
+    }
+}

@@ -1,0 +1,224 @@
+//! Reading a PostgreSQL URL, and the `PG…` variables behind it, as libpq does.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use rowcall_common::text::{did_you_mean, quoted};
+use sqlx::ConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use url::Url;
+
+use super::postgres::{Host, Postgres, Target};
+use super::tls::Tls;
+use super::{CONNECT_TIMEOUT, STATEMENT_CACHE, option, server_url};
+use crate::{Error, Result};
+
+const KEYS: &[&str] = &[
+    "application_name",
+    "connect_timeout",
+    "dbname",
+    "host",
+    "hostaddr",
+    "options",
+    "password",
+    "pgbouncer",
+    "port",
+    "sslcert",
+    "sslkey",
+    "sslmode",
+    "sslrootcert",
+    "target_session_attrs",
+    "user",
+];
+
+/// The options that the driver reads by itself.
+const DRIVER_KEYS: &[&str] =
+    &["application_name", "dbname", "options", "password", "sslcert", "sslkey", "user"];
+
+const SSL_MODES: &[(&str, PgSslMode)] = &[
+    ("disable", PgSslMode::Disable),
+    // Like `prefer`, it works with a server that insists on TLS and with one that has none.
+    ("allow", PgSslMode::Prefer),
+    ("prefer", PgSslMode::Prefer),
+    ("require", PgSslMode::Require),
+    ("verify-ca", PgSslMode::VerifyCa),
+    ("verify-full", PgSslMode::VerifyFull),
+];
+
+const TARGETS: &[(&str, &[Target])] = &[
+    ("any", &[Target::Any]),
+    ("read-write", &[Target::ReadWrite]),
+    ("read-only", &[Target::ReadOnly]),
+    ("primary", &[Target::Primary]),
+    ("standby", &[Target::Standby]),
+    ("prefer-standby", &[Target::Standby, Target::Any]),
+];
+
+impl Postgres {
+    /// Also returns whether the URL leads to a pooler.
+    pub(super) fn new(text: &str) -> Result<(Self, bool)> {
+        let (url, listed) = without_hosts(text);
+        let given = Given(server_url(&url, KEYS)?);
+        let pooled = option(&given.0, "pgbouncer").map_or(Ok(false), |value| value.parse());
+        let pooled = pooled.map_err(|_| fault("pgbouncer is true or false"))?;
+        let (mode, tls) = given.tls()?;
+        let host = |place: Place| {
+            let mut options = given.driver_options(&place)?.ssl_root_cert_from_pem(Vec::new());
+            if options.get_application_name().is_none() {
+                options = options.application_name("rowcall");
+            }
+            if pooled {
+                options = options.extra_float_digits(None);
+            }
+            // As in libpq, a Unix socket needs no TLS.
+            let is_socket = place.name.starts_with('/');
+            let options = options
+                .ssl_mode(if is_socket { PgSslMode::Disable } else { mode })
+                .statement_cache_capacity(STATEMENT_CACHE)
+                .disable_statement_logging();
+            let tls = tls.clone().filter(|_| !is_socket);
+            Ok(Host {
+                options,
+                name: place.name,
+                address: place.address,
+                tls,
+                silent: <_>::default(),
+            })
+        };
+        let hosts = given.places(listed)?.into_iter().map(host).collect::<Result<_>>()?;
+        let targets = given.choice("target_session_attrs", "PGTARGETSESSIONATTRS", TARGETS)?;
+        let (targets, timeout) = (targets.unwrap_or(&[Target::Any]), given.timeout()?);
+        Ok((Self { hosts, targets, timeout }, pooled))
+    }
+}
+
+/// Takes the list of hosts out of a URL, because no parser of URLs accepts one.
+fn without_hosts(text: &str) -> (String, &str) {
+    let Some((scheme, rest)) = text.split_once("://") else { return (text.to_owned(), "") };
+    let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+    (format!("{scheme}://{login}localhost{tail}"), hosts)
+}
+
+/// Splits `HOST:PORT`, either part of which may be missing.
+fn host_and_port(entry: &str) -> (&str, &str) {
+    entry.rsplit_once(':').filter(|_| !entry.ends_with(']')).unwrap_or((entry, ""))
+}
+
+fn fault(cause: impl ToString) -> Error {
+    Error::Url(cause.to_string())
+}
+
+/// One entry of the lists `host`, `hostaddr` and `port`.
+struct Place {
+    name: String,
+    address: Option<String>,
+    port: u16,
+}
+
+/// A URL without its hosts.
+struct Given(Url);
+
+impl Given {
+    /// An option or else its variable, with the name under which it was found.
+    fn setting<'a>(&self, key: &'a str, variable: &'a str) -> Option<(&'a str, String)> {
+        let from_variable = || Some((variable, std::env::var(variable).ok()?));
+        let found = option(&self.0, key).map(|value| (key, value)).or_else(from_variable);
+        found.filter(|(name, value)| *name == key || !value.is_empty())
+    }
+
+    fn value(&self, key: &str, variable: &str) -> Option<String> {
+        self.setting(key, variable).map(|(_, value)| value).filter(|value| !value.is_empty())
+    }
+
+    fn choice<T: Copy>(&self, key: &str, variable: &str, all: &[(&str, T)]) -> Result<Option<T>> {
+        let Some((name, value)) = self.setting(key, variable) else { return Ok(None) };
+        if let Some((_, choice)) = all.iter().find(|(word, _)| word.eq_ignore_ascii_case(&value)) {
+            return Ok(Some(*choice));
+        }
+        let words: Vec<_> = all.iter().map(|(word, _)| *word).collect();
+        let (shown, hint) = (quoted(&value), did_you_mean(&value, &words));
+        Err(fault(format!("{name} is {shown}, which is not among {}{hint}", words.join(", "))))
+    }
+
+    fn timeout(&self) -> Result<Duration> {
+        let Some((name, value)) = self.setting("connect_timeout", "PGCONNECT_TIMEOUT") else {
+            return Ok(CONNECT_TIMEOUT);
+        };
+        match value.trim().parse::<i32>() {
+            Ok(..=0) => Ok(Duration::MAX),
+            Ok(seconds) => Ok(Duration::from_secs(seconds.unsigned_abs().into())),
+            Err(_) => Err(fault(format!("{name} is {}; give whole seconds", quoted(&value)))),
+        }
+    }
+
+    /// The mode for the driver, and what replaces the driver's TLS if a CA is given.
+    fn tls(&self) -> Result<(PgSslMode, Option<Tls>)> {
+        let mode = self.choice("sslmode", "PGSSLMODE", SSL_MODES)?;
+        let ca = self.value("sslrootcert", "PGSSLROOTCERT");
+        if ca.as_deref() == Some("system") {
+            // Anybody can have a certificate from the system's roots, for a name of their own.
+            return match mode {
+                None | Some(PgSslMode::VerifyFull) => Ok((PgSslMode::VerifyFull, None)),
+                Some(_) => Err(fault("sslrootcert=system needs sslmode=verify-full")),
+            };
+        }
+        let mode = mode.unwrap_or(PgSslMode::Prefer);
+        let tls = ca.filter(|_| !matches!(mode, PgSslMode::Disable)).map(|ca| Tls {
+            ca: ca.into(),
+            client_certificate: self.value("sslcert", "PGSSLCERT").map(PathBuf::from),
+            client_key: self.value("sslkey", "PGSSLKEY").map(PathBuf::from),
+            is_required: !matches!(mode, PgSslMode::Prefer),
+            checks_host: matches!(mode, PgSslMode::VerifyFull),
+        });
+        Ok((mode, tls))
+    }
+
+    /// `listed` is what the URL has between the login and the path.
+    fn places(&self, listed: &str) -> Result<Vec<Place>> {
+        let (names, ports): (Vec<_>, Vec<_>) = listed.split(',').map(host_and_port).unzip();
+        let list = |key, variable, listed: String| -> Vec<String> {
+            let listed = percent_decode_str(&listed).decode_utf8_lossy().into_owned();
+            let listed = (!listed.is_empty()).then_some(listed);
+            let text = option(&self.0, key).or(listed).or_else(|| self.value(key, variable));
+            text.iter().flat_map(|it| it.split(',')).map(|it| it.trim().to_owned()).collect()
+        };
+        let names = list("host", "PGHOST", names.join(","));
+        let addresses = list("hostaddr", "PGHOSTADDR", String::new());
+        let ports = list("port", "PGPORT", ports.join(","));
+        let count = names.len().max(addresses.len()).max(1);
+        if [&names, &addresses].iter().any(|list| ![0, count].contains(&list.len())) {
+            return Err(fault("give one hostaddr for each host"));
+        }
+        if ports.len() > 1 && ports.len() != count {
+            return Err(fault("give one port for all hosts, or one for each"));
+        }
+        let entry = |list: &[String], index: usize| {
+            list.get(index).or(list.first()).filter(|it| !it.is_empty()).cloned()
+        };
+        let place = |index| {
+            let address = entry(&addresses, index);
+            let usual = || PgConnectOptions::new_without_pgpass().get_host().to_owned();
+            let name = entry(&names, index).or_else(|| address.clone()).unwrap_or_else(usual);
+            // The text is not shown, since it may be a password that lacks its host.
+            let port = entry(&ports, index).map_or(Ok(5432), |port| port.parse());
+            let port = port.map_err(|_| fault("a port is not a number up to 65535"))?;
+            Ok(Place { name, address, port })
+        };
+        (0..count).map(place).collect()
+    }
+
+    /// The driver is given a URL for each host, because only then does it look the host up in
+    /// `~/.pgpass`.
+    fn driver_options(&self, place: &Place) -> Result<PgConnectOptions> {
+        let mut url = self.0.clone();
+        url.query_pairs_mut()
+            .clear()
+            .extend_pairs(self.0.query_pairs().filter(|(key, _)| DRIVER_KEYS.contains(&&**key)))
+            .append_pair("host", &place.name)
+            .append_pair("port", &place.port.to_string())
+            .extend_pairs(place.address.iter().map(|address| ("hostaddr", address)));
+        PgConnectOptions::from_url(&url).map_err(fault)
+    }
+}
