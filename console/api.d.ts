@@ -7,6 +7,10 @@ declare namespace Api {
     effect: string;
     target: string | null;
   };
+  type Amendment = {
+    params: Record<string, string>;
+    reach: string;
+  };
   type Applied = {
     changed: boolean;
   };
@@ -58,6 +62,7 @@ declare namespace Api {
   };
   type EventDetail = {
     advice: Advice[];
+    amendments: Amendment[];
     commands: Command[];
     concern: string | null;
     deadline: string | null;
@@ -217,6 +222,7 @@ declare namespace Api {
     target: string;
   };
   type Rerun = {
+    amended: string[];
     done: number;
     left: number | null;
     name: string;

@@ -16,7 +16,9 @@ use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_store::{EventRow, Result, Store};
 
 pub use crate::run::job::{ExecutionView, JobView};
-pub use crate::run::view::{BranchView, EventView, NodeView, Rerun, RunningTask, TaskView};
+pub use crate::run::view::{
+    AmendmentView, BranchView, EventView, NodeView, Rerun, RunningTask, TaskView,
+};
 pub use overview::{Entry, Overview, overview};
 pub use servers::{ServerView, is_alive, servers};
 pub use trouble::{

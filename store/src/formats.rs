@@ -13,10 +13,11 @@ pub struct Format {
 }
 
 impl Format {
-    pub const PLAN: Self = Self { table: "bt_plans", version: 1 };
+    /// It also says by which rules the plan's events run.
+    pub const PLAN: Self = Self { table: "bt_plans", version: 2 };
     /// An event's head, which speaks for its other parts.
-    pub const RUN: Self = Self { table: "bt_runs", version: 1 };
-    pub(crate) const JOURNAL: Self = Self { table: "bt_journal", version: 1 };
+    pub const RUN: Self = Self { table: "bt_runs", version: 2 };
+    pub(crate) const JOURNAL: Self = Self { table: "bt_journal", version: 2 };
     /// A mark, with its outputs or its checkpoint.
     pub(crate) const MARK: Self = Self { table: "bt_marks", version: 1 };
 

@@ -164,6 +164,8 @@ pub async fn restart(project: &Project, options: &Restart) -> Result<()> {
             Some(left) if it.done == 0 => format!("{left} left"),
             Some(left) => format!("{left} left; {} done already", it.done),
         };
+        let amended: String = it.amended.iter().map(|values| format!("; with {values}")).collect();
+        let work = work + &inline(&amended);
         [format!("  {}", inline(&it.path)), inline(&it.name).into(), work]
     };
     let rows = columns(&reruns.iter().map(row).collect::<Vec<_>>());

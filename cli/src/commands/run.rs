@@ -120,19 +120,36 @@ async fn check_served(store: &mut Store, map: &str, own: &TaskServer) -> Result<
     Ok(Faults::of(missing.iter().map(fault)).check()?)
 }
 
-/// The given parameters that differ from those which an earlier event of this id has now. An
-/// amendment outranks tasks' outputs, so repeating the first command line must make none.
+/// How the given parameters differ from those of an earlier event of this id.
+#[derive(Default)]
+struct Changed {
+    /// Those that differ from what the event was last submitted or restarted with.
+    new: Params,
+    /// What a restart amends: the new ones, and all that differ from the event's own, because an
+    /// earlier amendment may not reach all that is left. An amendment outranks tasks' outputs, so
+    /// repeating the first command line must make none.
+    amendments: Params,
+}
+
 async fn changed_params(
     store: &mut Store,
     event: &NewEvent,
     stored: Option<Params>,
-) -> Result<Params> {
-    let Some(mut params) = stored else { return Ok(Params::new()) };
+) -> Result<Changed> {
+    let Some(own) = stored else { return Ok(Changed::default()) };
+    let mut latest = own.clone();
     for past in store.commands_of(&event.eventid).await?.iter().filter(|it| it.was_accepted()) {
-        params.overlay(&past.command.params.parse().unwrap_or_default());
+        if Verb::parse(&past.command.command) == Some(Verb::Restart) {
+            latest.overlay(&past.command.params.parse().unwrap_or_default());
+        }
     }
-    let changed = event.params.iter().filter(|(name, value)| params.get(name) != Some(value));
-    Ok(changed.map(|(name, value)| (name.clone(), value.clone())).collect())
+    let differing = |from: &Params| -> Params {
+        let changed = event.params.iter().filter(|(name, value)| from.get(name) != Some(value));
+        changed.map(|(name, value)| (name.clone(), value.clone())).collect()
+    };
+    let (new, mut amendments) = (differing(&latest), differing(&own));
+    amendments.overlay(&new);
+    Ok(Changed { new, amendments })
 }
 
 /// How to go on with an event.
@@ -147,7 +164,7 @@ struct Onward {
 async fn onward(
     store: &mut Store,
     event: &NewEvent,
-    changed: &Params,
+    changed: &Changed,
     refresh: bool,
 ) -> Result<Option<Onward>> {
     let past = store.commands_of(&event.eventid).await?;
@@ -160,17 +177,17 @@ async fn onward(
     match status {
         Some(EventStatus::Failed | EventStatus::Stopped | EventStatus::Rejected) => {
             let order = order(&event.eventid, "rowcall run");
-            let restart = operate::command(Verb::Restart, &order, None, changed);
+            let restart = operate::command(Verb::Restart, &order, None, &changed.amendments);
             let commands = operate::restart_commands(store, restart, refresh).await?;
             Ok(Some(Onward { commands, is_stopping: false }))
         }
         _ if is_stopping && !status.is_some_and(EventStatus::has_ended) => {
             Ok(Some(Onward { commands: Vec::new(), is_stopping }))
         }
-        _ if !changed.is_empty() => bail!(
+        _ if !changed.new.is_empty() => bail!(
             "event {id} is {word}, with other values for {}; leave those out, or choose another \
              --event-id",
-            changed.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")
+            changed.new.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")
         ),
         Some(EventStatus::Completed | EventStatus::Abandoned) => {
             note(inline(&format!("Event {id} is {word} already, and does not run again.")));

@@ -14,8 +14,9 @@ use crate::arguments::Format;
 use crate::project::{Project, no_such_event};
 use crate::terminal::{self, block, columns, inline, local_time, print_line};
 
-/// Commands that are shown, and the bytes of a value or a line. `--json` has all.
+/// Commands and amendments that are shown, and the bytes of a value or a line. `--json` has all.
 const COMMANDS: usize = 5;
+const AMENDMENTS: usize = 20;
 const VALUE_BYTES: usize = 300;
 
 pub async fn status(project: &Project, eventid: &str, format: Format) -> Result<()> {
@@ -122,6 +123,10 @@ fn summary(view: &EventView, commands: &[PastCommand], now: Timestamp) -> String
     fact("waiting", view.waiting.as_deref().unwrap_or_default());
     fact("message", view.message.as_deref().unwrap_or_default());
     fact("params", &values(&view.params));
+    for amendment in &view.amendments[view.amendments.len().saturating_sub(AMENDMENTS)..] {
+        let values = shorten(&amendment.params.to_string(), VALUE_BYTES).to_string();
+        fact("amended", &inline(&format!("{values} for {}", amendment.reach)));
+    }
     fact("outputs", &values(&view.outputs));
     let latest = commands[commands.len().saturating_sub(COMMANDS)..].iter();
     fact("commands", &latest.map(describe_command).collect::<Vec<_>>().join("\n"));

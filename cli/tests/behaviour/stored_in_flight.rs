@@ -8,12 +8,16 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rowcall_testkit::{Kind, Project, on_every_database, wait_until};
+use rowcall_testkit::{
+    Kind, Project, assert_mentions, on_databases, on_every_database, wait_until,
+};
 
 use crate::chunk_support::{ids, ids_in};
 use crate::stored_support::{self as fixtures, CROWD};
 
 on_every_database!(work_in_flight_is_finished_by_the_rules_of_its_release);
+
+on_databases!([sqlite]: a_refresh_brings_today_s_rules_and_repeats_nothing);
 
 const SET: &str = "in-flight";
 
@@ -134,4 +138,15 @@ fn finish(p: &Project, first_rules: bool) {
     for file in ["export.seen", "invoices.seen"] {
         assert_eq!(p.read(file), "4\n5\n6\n7\n", "{file}");
     }
+}
+
+fn a_refresh_brings_today_s_rules_and_repeats_nothing(p: &Project) {
+    let p = &open(&fixtures::of_release("0.1.0").join(SET), p.kind);
+    p.serve();
+    p.obey("halted", "REFRESH", "");
+    assert_mentions(&p.order("halted", "RESTART", "", ""), &["item!=test", "SKIP each[test]"]);
+    p.obey("halted", "SKIP", "each[test]");
+    p.obey("halted", "RESTART", "");
+    assert_eq!(p.ended("halted"), "COMPLETED");
+    assert_eq!(p.started(), ["halted/each:b", "halted/each:c"]);
 }

@@ -49,12 +49,13 @@ function preview(eventid, { target, params, refresh }) {
   });
   if (reruns.problem) return fault(reruns.problem.message);
   /** @type {(rerun: Api.Rerun) => Content} */
-  function row({ path, left, done }) {
+  function row({ path, left, done, amended }) {
     const work =
       left === null
         ? "from its start"
         : `${number(left)} left${done ? `; ${number(done)} done already` : ""}`;
-    return h("li.between", null, code(path), h("span.muted", null, work));
+    const note = [work, ...amended.map((values) => `with ${values}`)].join("; ");
+    return h("li.between", null, code(path), h("span.muted", null, note));
   }
   const list = loaded(reruns, (all) => [
     h("ul", { tabindex: 0 }, all.slice(0, PREVIEWED).map(row)),

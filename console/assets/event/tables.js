@@ -64,6 +64,7 @@ export function valuesView(event) {
     "div.body.columns.even",
     null,
     list("Parameters", event.params, "It has none of its own, beyond its map’s defaults."),
+    event.amendments.map(({ params, reach }) => list(`Amended for ${reach}`, params, "")),
     list("Outputs", event.outputs, "No step has given any."),
   );
 }

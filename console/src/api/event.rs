@@ -55,7 +55,8 @@ pub async fn event(call: Call, detail: Detail) -> Answer<EventDetail> {
     let progress = inspect::progress(&mut store, &view).await?;
     let mut event = Event::new(&view, &failures, &commands, &progress);
     if detail.brief {
-        for values in [&mut event.params, &mut event.outputs] {
+        let amended = event.amendments.iter_mut().map(|it| &mut it.params);
+        for values in amended.chain([&mut event.params, &mut event.outputs]) {
             let first = std::mem::take(values).into_iter().take(BRIEF_VALUES);
             values.extend(first.map(|(name, value)| (name, shorten(&value, BRIEF_BYTES).into())));
         }

@@ -77,7 +77,10 @@ pub struct Event {
     pub deadline: Option<Time>,
     /// It had not.
     pub late: bool,
+    /// Its own, as restarts have amended them. A job has those of its latest execution.
     pub params: Values,
+    /// What operators gave with `RETRY` and `RESTART`, oldest first.
+    pub amendments: Vec<Amendment>,
     pub outputs: Values,
     /// Each comes before those inside it. Of a split sub-map, up to 20 branches are listed.
     pub nodes: Vec<Node>,
@@ -105,6 +108,10 @@ impl Event {
         let takes = |aimed| {
             inspect::fitting_verbs(view.status, aimed).into_iter().map(Verb::as_str).collect()
         };
+        let amendment = |it: &inspect::AmendmentView| Amendment {
+            params: values(&it.params),
+            reach: it.reach.clone(),
+        };
         let advice = |it: inspect::Advice| Advice {
             command: it.verb.as_str(),
             target: it.target.map(Text::from),
@@ -123,6 +130,7 @@ impl Event {
             deadline: view.deadline.map(Time),
             late: view.late,
             params: values(&view.params),
+            amendments: view.amendments.iter().map(amendment).collect(),
             outputs: values(&view.outputs),
             nodes: view.all_nodes().into_iter().map(|it| Node::new(it, &critical)).collect(),
             failures: failures.iter().map(Failure::from).collect(),
@@ -133,6 +141,15 @@ impl Event {
             takes_with_target: takes(true),
         }
     }
+}
+
+/// Parameters that an operator gave for a part of an event.
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Amendment {
+    pub params: Values,
+    /// The work that gets them, in words.
+    reach: Text,
 }
 
 /// A step of an event.
@@ -312,11 +329,13 @@ pub struct Rerun {
     left: Option<u32>,
     /// How many stay finished.
     done: u32,
+    /// The amended values that it would get, and which of its tasks would if not all.
+    amended: Vec<String>,
 }
 
 impl From<inspect::Rerun> for Rerun {
-    fn from(inspect::Rerun { path, name, left, done }: inspect::Rerun) -> Self {
-        Self { path, name, left, done }
+    fn from(inspect::Rerun { path, name, left, done, amended }: inspect::Rerun) -> Self {
+        Self { path, name, left, done, amended }
     }
 }
 

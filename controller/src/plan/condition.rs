@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use rowcall_common::Text;
+use rowcall_common::params::LIST_SEPARATOR;
 use rowcall_common::text::quoted;
-use rowcall_common::{Params, Text};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
@@ -38,9 +39,40 @@ impl Condition {
         Ok(Self { name: name.into(), negated, pattern: unquoted.unwrap_or(pattern).into() })
     }
 
-    pub(crate) fn holds(&self, params: &Params) -> Result<bool, String> {
-        let value = crate::run::required(params, &self.name, "runif")?;
-        Ok(WildMatch::new(&self.pattern).matches(value) != self.negated)
+    /// The parameter that it tests.
+    pub(crate) fn name(&self) -> &Text {
+        &self.name
+    }
+
+    /// Tells whether it holds for a value, which is taken as a whole.
+    pub(crate) fn tester(&self) -> impl Fn(&str) -> bool {
+        let (pattern, negated) = (WildMatch::new(&self.pattern), self.negated);
+        move |value| pattern.matches(value) != negated
+    }
+
+    /// A pattern that does not fit a whole list is tried on its entries, which must agree.
+    pub(crate) fn holds(&self, value: &str) -> Result<bool, String> {
+        let holds = self.tester();
+        let of_whole = holds(value);
+        if of_whole != self.negated || !value.contains(LIST_SEPARATOR) {
+            return Ok(of_whole);
+        }
+        // As in a split, an empty entry is no value.
+        let mut entries = value.split(LIST_SEPARATOR).map(str::trim).filter(|it| !it.is_empty());
+        let first = entries.next().unwrap_or_default();
+        let of_first = holds(first);
+        let Some(other) = entries.find(|entry| holds(entry) != of_first) else {
+            return Ok(of_first);
+        };
+        let (yes, no) = if of_first { (first, other) } else { (other, first) };
+        Err(format!(
+            "the parameter {} is a list, and runif {self} holds for its entry {} but not for {}; \
+             split the step by that parameter to decide for each entry, or put * around the \
+             pattern to ask whether any entry has it",
+            quoted(&self.name),
+            quoted(yes),
+            quoted(no)
+        ))
     }
 }
 
@@ -54,18 +86,40 @@ impl fmt::Display for Condition {
 mod tests {
     use super::*;
 
+    fn holds(text: &str, value: &str) -> Result<bool, String> {
+        Condition::parse(text).unwrap().holds(value)
+    }
+
     #[test]
     fn conditions_match_whole_values() {
-        let params = "day=2027-01-31,note=a=b".parse().unwrap();
-        for (text, holds) in [
-            ("day=2027-01-31", true),
-            ("day == '2027-??-31'", true),
-            ("day=2027", false),
-            ("day != *-31", false),
-            ("note=\"a=b\"", true),
+        for (text, value, expected) in [
+            ("day=2027-01-31", "2027-01-31", true),
+            ("day == '2027-??-31'", "2027-01-31", true),
+            ("day=2027", "2027-01-31", false),
+            ("day != *-31", "2027-01-31", false),
+            ("note=\"a=b\"", "a=b", true),
         ] {
-            assert_eq!(Condition::parse(text).unwrap().holds(&params), Ok(holds), "{text}");
+            assert_eq!(holds(text, value), Ok(expected), "{text}");
         }
+    }
+
+    #[test]
+    fn a_list_is_matched_whole_or_else_by_entries_that_agree() {
+        for (text, value, expected) in [
+            ("ok=yes", "yes; yes", true),
+            ("ok=yes", "yes;;yes", true),
+            ("ok!=yes", "yes;yes", false),
+            ("ok=yes", "no;maybe", false),
+            ("ok!=yes", "no;maybe", true),
+            ("ok=*yes*", "no;yes", true),
+            ("ok!=no;yes", "no;yes", false),
+            ("shop!=", "east;;west", true),
+            ("shop!=", ";;", false),
+        ] {
+            assert_eq!(holds(text, value), Ok(expected), "{text} of {value}");
+        }
+        let error = holds("ok!=yes", "yes;no").unwrap_err();
+        assert!(error.contains("holds for its entry 'no' but not for 'yes'"), "{error}");
     }
 
     #[test]

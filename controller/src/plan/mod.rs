@@ -135,6 +135,12 @@ impl Plan {
         &self.maps[0]
     }
 
+    /// Whether release 0.1.0 stored it. Its events keep that release's rules for conditions and
+    /// lists of outputs, because their journal must replay to the tasks that were really issued.
+    pub(crate) fn has_first_rules(&self) -> bool {
+        self.format == 1
+    }
+
     /// Refuses a path that leads to no step. Split values are not looked at.
     pub fn check_path(&self, steps: &[path::Step]) -> Result<(), String> {
         let mut map = self.root();

@@ -1,13 +1,13 @@
 //! The rules of a map: when its nodes start and end.
 
-use rowcall_common::text::{self, quoted};
-use rowcall_common::{NodeStatus, Timestamp, limits, params};
+use rowcall_common::{NodeStatus, Timestamp, limits, params, text};
 
+use super::conditions::Decision;
 use super::kept::Kept;
 use super::node::{Bypass, Derived, Item, Node, Phase};
 use super::scoping::SCOPE_OVERHEAD;
 use super::split::Values;
-use super::{Chore, Halt, NodeId, ROOT, Run, required};
+use super::{Chore, Halt, NodeId, ROOT, Run};
 use crate::engine::Trouble;
 use crate::plan::{Body, Rerun};
 
@@ -230,21 +230,17 @@ impl Run {
             return Ok(false);
         }
         let mut params = self.params(id);
-        if let Some(condition) = &relation.runif
-            && !condition.holds(&params)?
-        {
-            return Ok(false);
+        match self.decide(id, &params)? {
+            Decision::Skip => return Ok(false),
+            Decision::RunOnce => {}
+            Decision::Split(text, values) => {
+                relation.splitby.as_ref().map(|name| params.remove(name));
+                let node = self.edit(id);
+                (node.inner.split, node.derived.values) =
+                    (Some(Kept::new(text)), Some(Box::new(values)));
+            }
         }
-        if let Some(name) = &relation.splitby {
-            let text = required(&params, name, "splitby")?.clone();
-            let values = Values::parse(&text);
-            let values =
-                values.map_err(|cause| format!("the parameter {} {cause}", quoted(name)))?;
-            params.remove(name);
-            let node = self.edit(id);
-            (node.inner.split, node.derived.values) =
-                (Some(Kept::new(text)), Some(Box::new(values)));
-        }
+        self.forget_amendments_of_other_split(id);
         if self.spec(id).is_some() {
             if params.bytes() > limits::PARAMS_BYTES {
                 return Err(format!(
@@ -349,7 +345,7 @@ impl Run {
         let waits = !halted && (tally.delayed > 0 || node.ready().next().is_some());
         let busy = tally.issued + tally.in_doubt > 0 || (halted && node.derived.branches > 0);
         let held = tally.held > 0 || node.is_faulty();
-        let status = match node.inner.bypass {
+        let mut status = match node.inner.bypass {
             Some(Bypass::Operator(_)) if node.inner.items.is_empty() => NodeStatus::Skipped,
             None if node.inner.items.is_empty() && node.inner.ignored > 0 => NodeStatus::Ignored,
             None if node.inner.items.is_empty() => NodeStatus::Completed,
@@ -377,6 +373,13 @@ impl Run {
         self.timers.extend(tally.first_due.map(|due| (due, Chore::ReviewNode(id))));
         if is_task && tally.ready > 0 {
             self.enqueue(id);
+        }
+        if let Err(cause) = self.check_split_outputs(id) {
+            // Its tasks have not failed, so `rerun` has no say.
+            let message = text::message(&format!("{} failed: {cause}", self.path(id)));
+            self.fail(&message);
+            self.edit(id).message = Some(message);
+            status = NodeStatus::Failed;
         }
         self.set_status(id, Some(status), now);
     }

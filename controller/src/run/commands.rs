@@ -6,9 +6,8 @@ use rowcall_common::operator::{Command, Verb};
 use rowcall_common::path::{self, Step};
 use rowcall_common::task::AttemptRef;
 use rowcall_common::text::{self, did_you_mean, quoted};
-use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp, params};
+use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp};
 
-use super::kept::Kept;
 use super::node::{Bypass, Doubt, Ending, Item, Node, Phase};
 use super::target::Target;
 use super::{Halt, NodeId, ROOT, Run};
@@ -267,7 +266,7 @@ impl Run {
             nodes.dedup();
             nodes.into_iter().try_for_each(|id| self.check_premises(id, params))?;
         }
-        self.amend(params)?;
+        self.amend_tasks(params, tasks.iter().map(|(id, range, _)| (*id, range.clone())), &faulty)?;
         for (id, range, item) in tasks {
             let item = if item.phase == Phase::Held {
                 item.afresh()
@@ -280,22 +279,6 @@ impl Run {
             self.start_over(id).start = now;
         }
         self.derive();
-        Ok(())
-    }
-
-    pub(super) fn amend(&mut self, params: &Params) -> Result<(), String> {
-        if params.is_empty() {
-            return Ok(());
-        }
-        let mut amended = self.amendments.value.clone();
-        amended.overlay(params);
-        amended.validate().map_err(|error| error.to_string())?;
-        let bytes = amended.bytes() + self.request.params.value.bytes();
-        let before = std::mem::replace(&mut self.amendments, Kept::new(amended));
-        if !self.params_fit() {
-            self.amendments = before;
-            return Err(params::too_large(bytes));
-        }
         Ok(())
     }
 
@@ -399,7 +382,7 @@ impl Run {
                     if doubt.is_some() {
                         self.note_effect(id);
                     }
-                    self.edit(id).finish(range);
+                    self.edit(id).finish_as_skipped(range);
                 }
                 _ => {}
             }

@@ -1,6 +1,6 @@
 //! Handing tasks out, and calling them back.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use rowcall_common::task::{Mode, Request, Signal, Task, Turn, Work};
 use rowcall_common::{Params, limits};
 
 use super::node::{Doubt, Ending, Item, Phase};
+use super::target::Target;
 use super::{NodeId, Run};
 use crate::plan::Rerun;
 
@@ -123,7 +124,15 @@ impl Run {
         // Each task of a job has a call of its own.
         let (work, room) = match self.job_work(id, range.start) {
             Some(work) => (work, 1),
-            None => (self.current_work(id), room),
+            None => {
+                let (alike, is_listed) = self.amended_alike(id, range.clone());
+                let work = if is_listed {
+                    self.work(id, self.task_params(id, Some(alike.start)))
+                } else {
+                    self.current_work(id)
+                };
+                (work, room.min(alike.end - alike.start))
+            }
         };
         let range = range.start..range.end.min(range.start.saturating_add(room));
         let node = self.edit(id);
@@ -148,23 +157,24 @@ impl Run {
         if let Some(work) = &self.derived(id).work {
             return work.clone();
         }
-        let work = self.work(id, self.task_params(id));
+        let work = self.work(id, self.task_params(id, None));
         self.derived(id).work.insert(work).clone()
     }
 
-    fn task_params(&self, id: NodeId) -> Params {
-        let mut params = self.params(id);
+    fn task_params(&self, id: NodeId, item: Option<u32>) -> Params {
+        let mut params = self.params_of(Target { node: id, item });
         self.relation(id).splitby.as_ref().map(|name| params.remove(name));
         params
     }
 
     /// Whether every task that is yet to be issued would fit its row.
     pub(super) fn params_fit(&self) -> bool {
-        let unfinished =
-            |id: &NodeId| self.node(*id).is_some_and(|node| !node.inner.items.is_empty());
-        let mut tasks =
-            self.node_ids().into_iter().filter(unfinished).filter(|id| self.spec(*id).is_some());
-        tasks.all(|id| self.task_params(id).bytes() <= limits::PARAMS_BYTES)
+        self.node_ids().into_iter().filter(|id| self.spec(*id).is_some()).all(|id| {
+            let ranges = self.unfinished_by_amendments(id).into_iter();
+            let items: BTreeSet<_> =
+                ranges.map(|(it, listed)| listed.then_some(it.start)).collect();
+            items.into_iter().all(|it| self.task_params(id, it).bytes() <= limits::PARAMS_BYTES)
+        })
     }
 
     pub(super) fn work(&self, id: NodeId, params: Params) -> Arc<Work> {

@@ -5,8 +5,10 @@
 
 mod advance;
 mod alarms;
+mod amendments;
 mod clock_step;
 mod commands;
+mod conditions;
 #[cfg(test)]
 mod describe;
 mod history;
@@ -37,14 +39,15 @@ use serde::{Deserialize, Serialize};
 pub(crate) use alarms::missed;
 pub(crate) use commands::Order;
 pub(crate) use issue::Queue;
-pub(crate) use params::required;
 pub(crate) use storage::Stored;
 pub(crate) use target::scope_paths;
 
 use crate::plan::{self, Body, Map, Plan, Relation};
+use amendments::Amendment;
 use history::History;
 use kept::Kept;
 use node::Node;
+use params::required;
 use scope::{Scope, Scopes};
 
 const ROOT: u32 = 0;
@@ -157,7 +160,8 @@ pub(crate) struct Run {
     halt: Option<Halt>,
     end: Option<Timestamp>,
     message: Option<Text>,
-    amendments: Kept<Params>,
+    /// Oldest first.
+    amendments: Vec<Kept<Amendment>>,
     /// Where tasks may have left marks.
     sources: BTreeSet<Text>,
     /// Those that have not completed.
@@ -206,7 +210,7 @@ impl Run {
             halt: None,
             end: None,
             message: None,
-            amendments: Kept::default(),
+            amendments: Vec::new(),
             sources: BTreeSet::new(),
             scopes: Scopes::default(),
             history: History::default(),

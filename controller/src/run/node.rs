@@ -57,6 +57,9 @@ pub(super) struct Inner {
     /// The first of the ignored tasks.
     #[serde(skip_serializing_if = "RangeSet::is_empty")]
     pub ignored_items: RangeSet<u32>,
+    /// The items of a split that count as done although they have not run their course.
+    #[serde(skip_serializing_if = "RangeSet::is_empty")]
+    pub skipped_items: RangeSet<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub bypass: Option<Bypass>,
     /// The path of a `once` node, this one or one inside it, that may have taken effect.
@@ -79,6 +82,7 @@ impl Default for Inner {
             outputs: None,
             ignored: 0,
             ignored_items: RangeSet::new(),
+            skipped_items: RangeSet::new(),
             bypass: None,
             once_effect: None,
         }
@@ -274,14 +278,6 @@ impl Node {
         }
     }
 
-    /// Fails if the node's outputs would be too large.
-    pub fn add_outputs(&mut self, item: u32, outputs: Params) -> Result<(), String> {
-        if outputs.is_empty() {
-            return Ok(());
-        }
-        self.inner.outputs.get_or_insert_default().add(item, outputs)
-    }
-
     pub fn set(&mut self, at: u32, item: Item) {
         self.inner.items.insert(at..at + 1, item);
     }
@@ -289,6 +285,21 @@ impl Node {
     pub fn finish(&mut self, items: Range<u32>) {
         self.done += items.end - items.start;
         self.inner.items.remove(items);
+    }
+
+    /// Counts items as done, and notes that no outputs are to be expected of them.
+    pub fn finish_as_skipped(&mut self, items: Range<u32>) {
+        if self.inner.split.is_some() {
+            self.inner.skipped_items.insert(items.clone());
+        }
+        self.finish(items);
+    }
+
+    /// Whether some of its work was ignored, or skipped by an operator.
+    pub fn is_cut_short(&self) -> bool {
+        self.status == Some(NodeStatus::Ignored)
+            || matches!(self.inner.bypass, Some(Bypass::Operator(_)))
+            || !self.inner.skipped_items.is_empty()
     }
 
     pub fn tally(&self) -> Tally {

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text};
 
+use super::target::Target;
 use super::{NodeId, Run, outputs};
 
 /// The parameter that a node's `column` names.
-pub(crate) fn required<'a>(
+pub(super) fn required<'a>(
     params: &'a Params,
     name: &str,
     column: &str,
@@ -20,8 +21,14 @@ pub(crate) fn required<'a>(
 }
 
 impl Run {
-    /// Later wins: maps, node, event, ancestors' outputs, amendments, enclosing splits' values.
+    /// Those of the node as a whole.
     pub(super) fn params(&self, id: NodeId) -> Params {
+        self.params_of(Target { node: id, item: None })
+    }
+
+    /// Later wins: maps, node, event, ancestors' outputs, amendments, enclosing splits' values.
+    pub(super) fn params_of(&self, target: Target) -> Params {
+        let id = target.node;
         let parent = |id: &NodeId| self.scope(id.scope).parent;
         let mut branches: Vec<_> =
             std::iter::successors(parent(&id), |it| parent(&it.node)).collect();
@@ -41,7 +48,7 @@ impl Run {
             }
         }
         params.overlay(&self.outputs_before(id));
-        params.overlay(&self.amendments.value);
+        self.amendments_of(target).for_each(|amendment| params.overlay(&amendment.params));
         for branch in &branches {
             let value = self.node(branch.node).and_then(|node| node.splitkey(branch.item));
             if let (Some(name), Some(value)) = (&self.relation(branch.node).splitby, value) {

@@ -75,7 +75,7 @@ impl Run {
                 if is_in_doubt {
                     self.note_effect(id);
                 }
-                self.edit(id).finish(at..at + 1);
+                self.edit(id).finish_as_skipped(at..at + 1);
             }
             Outcome::Withdrawn => self.edit(id).set(at, item),
             _ => self.go_on_after(id, &report, &before, item, now),
@@ -86,7 +86,7 @@ impl Run {
     fn take_outputs(&mut self, id: NodeId, report: &mut Report, item: &mut Item) {
         if report.outcome == Outcome::Completed {
             let outputs = std::mem::take(&mut report.outputs);
-            if let Err(cause) = self.edit(id).add_outputs(report.id.item, outputs) {
+            if let Err(cause) = self.add_outputs(id, report.id.item, outputs) {
                 (report.outcome, report.effect) = (Outcome::Failed, Effect::Possible);
                 report.message = Some(text::message(&cause));
                 item.failures = limits::COUNT;

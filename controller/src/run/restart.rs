@@ -42,7 +42,7 @@ impl Run {
         run.execution = self.execution + 1;
         run.scope_mut(ROOT).pages[0].part = Some(ROOT);
         if run.job.take().is_none() {
-            return run.amend(params).map(|()| run);
+            return run.amend_unfinished(params).map(|()| run);
         }
         let mut given = run.request.params.value.clone();
         run.amend_job(&mut given, params)?;
@@ -57,6 +57,10 @@ impl Run {
         now: Timestamp,
     ) -> Result<(), String> {
         self.execution += 1;
+        if self.status == EventStatus::Completed {
+            // All the work that they were given for is done.
+            self.amendments.clear();
+        }
         self.restart_job(target, params, now)?;
         let is_job = self.job.is_some();
         let names_once = target.is_some_and(|it| self.spec(it.node).is_some_and(|spec| spec.once));
@@ -86,45 +90,14 @@ impl Run {
         if is_job {
             return Ok(());
         }
-        self.amend(params)?;
+        self.amend_unfinished(params)?;
         if target.is_none() {
-            self.node_ids()
-                .into_iter()
-                .try_for_each(|id| self.check_premises(id, &Params::new()))?;
+            for id in self.node_ids() {
+                self.check_premises(id, &Params::new())?;
+                self.check_split_outputs(id).map_err(|it| format!("{}: {it}", self.path(id)))?;
+            }
         }
         Ok(())
-    }
-
-    /// A node that has started is neither split nor judged by its `runif` again. Going on with it
-    /// is refused if the parameters, with `more`, would now have decided otherwise.
-    pub(super) fn check_premises(&self, id: NodeId, more: &Params) -> Result<(), String> {
-        let Some(node) = self
-            .node(id)
-            .filter(|node| !node.inner.items.is_empty() && node.inner.bypass.is_none())
-        else {
-            return Ok(());
-        };
-        let (relation, path) = (self.relation(id), self.path(id));
-        if relation.splitby.is_none() && relation.runif.is_none() {
-            return Ok(());
-        }
-        let mut params = self.params(id);
-        params.overlay(more);
-        if let (Some(name), Some(split)) = (&relation.splitby, &node.inner.split)
-            && params.get(name).is_some_and(|now| *now != split.value)
-        {
-            return Err(format!(
-                "{path} has been split already, by other values of {name}; a RESTART with the \
-                 target {} splits it anew and runs all of it again",
-                quoted(&path)
-            ));
-        }
-        match &relation.runif {
-            Some(runif) if runif.holds(&params) == Ok(false) => Err(format!(
-                "{path} has started, and its runif {runif} no longer holds; SKIP it first"
-            )),
-            _ => Ok(()),
-        }
     }
 
     /// Lets an unfinished node go on.
@@ -218,7 +191,8 @@ impl Run {
         } else if !node.inner.items.contains_key(&at) {
             node.done -= 1;
         }
-        node.inner.outputs.iter_mut().for_each(|outputs| outputs.forget(at));
+        node.inner.skipped_items.remove(at..at + 1);
+        node.forget_outputs(at);
         node.inner.bypass = None;
         node.set(
             at,

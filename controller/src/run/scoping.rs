@@ -150,15 +150,23 @@ impl Run {
         let mut failed = scope.all_nodes().any(|node| node.status == Some(NodeStatus::Failed));
         let next_attempt = scope.all_nodes().map(|node| node.inner.next_attempt).max().unwrap_or(1);
         let outputs = self.scope_outputs(id);
+        // Like an ignored or skipped task, such a branch need not output the split's parameter.
+        let splitby = self.relation(parent.node).splitby.as_ref();
+        let is_excused = splitby.is_some_and(|name| outputs.get(name).is_none())
+            && scope.all_nodes().any(Node::is_cut_short);
         let node = self.edit(parent.node);
         node.derived.branches -= 1;
         node.inner.next_attempt = node.inner.next_attempt.max(next_attempt);
         self.list_for_review(parent.node);
         if completed {
-            let node = self.edit(parent.node);
-            match node.add_outputs(parent.item, outputs) {
+            match self.add_outputs(parent.node, parent.item, outputs) {
                 Ok(()) => {
-                    node.finish(parent.item..parent.item + 1);
+                    let (node, item) = (self.edit(parent.node), parent.item..parent.item + 1);
+                    if is_excused {
+                        node.finish_as_skipped(item);
+                    } else {
+                        node.finish(item);
+                    }
                     self.open_relations -= self.map(id).relations.len() + SCOPE_OVERHEAD;
                     return self.close_scope(id);
                 }

@@ -9,14 +9,14 @@ use rowcall_common::{Text, limits};
 #[derive(Debug)]
 pub(super) enum Values {
     /// `001..300` keeps its `width`.
-    Range {
-        first: i64,
-        count: u32,
-        width: usize,
-    },
+    Range { first: i64, count: u32, width: usize },
     List {
         text: Text,
         entries: Vec<Range<u32>>,
+        /// Where each value stands in the list. It is empty unless the list has empty entries.
+        slots: Vec<u32>,
+        /// The length of the list, with its empty entries.
+        length: u32,
     },
 }
 
@@ -48,16 +48,21 @@ impl Values {
         if text.contains('；') && !text.contains(LIST_SEPARATOR) {
             return Err("has a full-width ；; separate its values with a plain ;".to_owned());
         }
-        let values = text.split(LIST_SEPARATOR).map(str::trim).filter(|value| !value.is_empty());
+        let all = text.split(LIST_SEPARATOR).map(str::trim);
+        let values = (0..).zip(all.clone()).filter(|(_, value)| !value.is_empty());
         let place = |value: &str| {
             let start = (value.as_ptr().addr() - text.as_ptr().addr()) as u32;
             start..start + value.len() as u32
         };
-        Ok(Self::List { text: text.clone(), entries: values.map(place).collect() })
+        let entries: Vec<_> = values.clone().map(|(_, value)| place(value)).collect();
+        let length = all.count() as u32;
+        let has_empty_entries = entries.len() < length as usize;
+        let slots = if has_empty_entries { values.map(|(at, _)| at).collect() } else { Vec::new() };
+        Ok(Self::List { text: text.clone(), entries, slots, length })
     }
 
     fn check_entries(&self) -> Result<(), String> {
-        let Self::List { text, entries } = self else { return Ok(()) };
+        let Self::List { text, entries, .. } = self else { return Ok(()) };
         let value = |entry: &Range<u32>| &text[entry.start as usize..entry.end as usize];
         if let Some(long) = entries.iter().find(|entry| entry.len() > limits::SPLIT_VALUE_BYTES) {
             let most = limits::SPLIT_VALUE_BYTES;
@@ -83,12 +88,54 @@ impl Values {
         }
     }
 
+    /// How many entries the parameter has, empty ones included.
+    pub fn length(&self) -> u32 {
+        match self {
+            Self::Range { count, .. } => *count,
+            Self::List { length, .. } => *length,
+        }
+    }
+
+    /// Which of those entries an item's value is.
+    pub fn slot(&self, item: u32) -> u32 {
+        match self {
+            Self::Range { .. } => item,
+            Self::List { slots, .. } => slots.get(item as usize).copied().unwrap_or(item),
+        }
+    }
+
+    /// The list in which all but the wanted values are empty, or `None` if all are wanted.
+    pub fn without_others(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Option<Text>, String> {
+        let too_long = || {
+            format!(
+                "has too many values for runif to choose from: as a list they are over the limit \
+                 of {} bytes; give only the values that should run",
+                limits::PARAMS_BYTES
+            )
+        };
+        if self.length() as usize > limits::PARAMS_BYTES {
+            return Err(too_long());
+        }
+        let (mut list, mut wanted) = (SparseList::default(), 0);
+        for item in 0..self.count() {
+            let value = self.get(item);
+            if is_wanted(&value) {
+                list.set(self.slot(item), &value);
+                wanted += 1;
+            }
+            if list.text.len() > limits::PARAMS_BYTES {
+                return Err(too_long());
+            }
+        }
+        Ok((wanted < self.count()).then(|| list.finish(self.length())))
+    }
+
     pub fn get(&self, item: u32) -> Text {
         match self {
             Self::Range { first, width, .. } => {
                 smol_str::format_smolstr!("{:0width$}", first + i64::from(item))
             }
-            Self::List { text, entries } => {
+            Self::List { text, entries, .. } => {
                 let entry = &entries[item as usize];
                 text[entry.start as usize..entry.end as usize].into()
             }
@@ -104,6 +151,27 @@ impl Values {
             Self::List { .. } => 0..self.count(),
         };
         candidates.find(|item| self.get(*item) == value)
+    }
+}
+
+/// Builds a `;` list in which the entries that are not set are empty.
+#[derive(Default)]
+pub(super) struct SparseList {
+    text: String,
+    separators: u32,
+}
+
+impl SparseList {
+    /// Slots must be set in rising order.
+    pub fn set(&mut self, slot: u32, value: &str) {
+        self.text.extend((self.separators..slot).map(|_| LIST_SEPARATOR));
+        self.separators = slot;
+        self.text.push_str(value);
+    }
+
+    pub fn finish(mut self, length: u32) -> Text {
+        self.set(length.saturating_sub(1), "");
+        self.text.into()
     }
 }
 
@@ -136,6 +204,17 @@ mod tests {
         ] {
             assert_eq!(values(text).as_deref(), Ok(expected));
         }
+    }
+
+    #[test]
+    fn unwanted_values_leave_empty_entries() {
+        let odd = |text: &str| {
+            Values::parse(&text.into())?.without_others(|value| value.ends_with(['1', '3']))
+        };
+        assert_eq!(odd("01..04"), Ok(Some("01;;03;".into())));
+        assert_eq!(odd("2; ; 3"), Ok(Some(";;3".into())));
+        assert_eq!(odd("1;;3"), Ok(None));
+        assert!(odd("1..1000000000").unwrap_err().contains("too many values for runif"));
     }
 
     #[test]

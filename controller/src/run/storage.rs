@@ -15,6 +15,7 @@ use rowcall_store::{Format, Keep, Part, Summary, Tick};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::amendments::Amendment;
 use super::history::History;
 use super::job::{Journal, Log};
 use super::kept::{BlobWriter, Blobs, Kept};
@@ -49,8 +50,11 @@ struct Head<'a> {
     salt: u64,
     #[serde(skip_serializing_if = "is_default")]
     request: Cow<'a, Request>,
-    #[serde(skip_serializing_if = "is_default")]
-    amendments: Cow<'a, Kept<Params>>,
+    /// Only format 1 has these, which are for the whole event.
+    #[serde(skip_serializing)]
+    amendments: Kept<Params>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    amended: Cow<'a, [Kept<Amendment>]>,
     #[serde(skip_serializing_if = "is_default")]
     queued: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -188,7 +192,7 @@ impl Run {
             writer.tick.parts.push(Part { number, attempts: Some(attempts), ..writer.blank() });
         }
         self.request.params.write(Params::bytes, &mut writer.blobs);
-        self.amendments.write(Params::bytes, &mut writer.blobs);
+        self.amendments.iter_mut().for_each(|it| it.write(Amendment::bytes, &mut writer.blobs));
         self.job.iter_mut().for_each(|journal| journal.write(&mut writer.blobs));
         let root = self.scopes.get_mut(&ROOT).expect("the root scope stays");
         root.pages[0].changed = true;
@@ -223,7 +227,8 @@ impl Run {
             plan: self.plan.id.clone(),
             salt: self.identity.salt,
             request: Cow::Borrowed(&self.request),
-            amendments: Cow::Borrowed(&self.amendments),
+            amendments: Kept::default(),
+            amended: Cow::Borrowed(&self.amendments),
             queued: !self.admitted,
             halt: self.halt,
             sources: Cow::Borrowed(&self.sources),
@@ -365,7 +370,7 @@ impl Stored {
             halt: head.halt,
             end: summary.end,
             message: summary.message,
-            amendments: head.amendments.into_owned(),
+            amendments: head.amended.into_owned(),
             sources: head.sources.into_owned(),
             history: History::read(head.pages, part.attempts.take()),
             last_part: head.parts,
@@ -374,7 +379,12 @@ impl Stored {
         let mut blobs: Blobs =
             parts.iter_mut().filter_map(|it| Some((it.number as u32, it.data.take()?))).collect();
         run.request.params.read(&mut blobs)?;
-        run.amendments.read(&mut blobs)?;
+        run.amendments.iter_mut().try_for_each(|amendment| amendment.read(&mut blobs))?;
+        let mut for_all = head.amendments;
+        for_all.read(&mut blobs)?;
+        if !for_all.value.is_empty() {
+            run.amendments.push(Kept::new(Amendment::of_whole_event(for_all.value)));
+        }
         let journal = head.job.map(|log| Journal::read(log.into_owned(), &mut blobs));
         run.job = journal.transpose()?.map(Box::new);
         let mut root = Scope::root(run.plan.root());

@@ -34,12 +34,23 @@ pub struct EventView {
     pub deadline: Option<Timestamp>,
     /// It had not.
     pub late: bool,
+    /// Its own, as restarts have amended them. A job has those of its latest execution.
     pub params: Params,
+    /// Oldest first.
+    pub amendments: Vec<AmendmentView>,
     pub outputs: Params,
     /// The definitions that it runs by, or would if it were taken now.
     pub plan: Option<Arc<Plan>>,
     /// Parents come before their children, and finally nodes last.
     pub nodes: Vec<NodeView>,
+}
+
+/// The parameters that an operator gave with a command.
+#[derive(Clone, Debug)]
+pub struct AmendmentView {
+    pub params: Params,
+    /// The work that gets them, in words.
+    pub reach: Text,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -107,6 +118,8 @@ pub struct Rerun {
     pub left: Option<u32>,
     /// How many stay finished.
     pub done: u32,
+    /// The amended values that it would get, and which of its tasks would if not all.
+    pub amended: Vec<String>,
 }
 
 /// What is going on around a run.
@@ -125,8 +138,6 @@ pub(crate) const NO_LEADER: &str =
 
 impl Run {
     pub(crate) fn view(&self, around: &Surroundings) -> EventView {
-        let mut params = self.request.params.value.clone();
-        params.overlay(&self.amendments.value);
         EventView {
             eventid: self.identity.eventid.clone(),
             nodemapid: self.plan.root().id.clone(),
@@ -139,7 +150,8 @@ impl Run {
             waiting: self.event_wait(around),
             deadline: self.scope(ROOT).progress.deadline.filter(|it| *it < NEVER),
             late: self.scope(ROOT).progress.late,
-            params: self.job_params().unwrap_or(params),
+            params: self.job_params().unwrap_or_else(|| self.restarted_params()),
+            amendments: self.amendment_views(),
             outputs: self.outputs(),
             plan: Some(self.plan.clone()),
             nodes: self.scope_view(ROOT, around),
@@ -361,7 +373,13 @@ _ if !may_start => None,
             }
             let (name, done) =
                 (self.plan.name_of(self.relation(id)).into(), node.map_or(0, |node| node.done));
-            all.push(Rerun { path: self.path(id), name, left, done });
+            all.push(Rerun {
+                path: self.path(id),
+                name,
+                left,
+                done,
+                amended: self.describe_amendments(id),
+            });
             for branch in self.branches(Target { node: id, item: None }) {
                 self.add_work_ahead(branch, all);
             }

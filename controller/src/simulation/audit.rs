@@ -111,6 +111,12 @@ impl Audit {
         let node = event.node(&work.path).clone();
         let story = event.tasks.entry(path.clone()).or_default();
         story.node = work.path.clone();
+        if let Some(target) = work.params.get("retried") {
+            let is_within = path.strip_prefix(&**target).is_some_and(|rest| {
+                target.is_empty() || rest.is_empty() || rest.starts_with(['/', '['])
+            });
+            assert!(is_within, "{path} has the amendment of a retry of {target}");
+        }
         assert!(task.turn.attempt > story.last_attempt, "{path} uses an attempt's number again");
         story.last_attempt = task.turn.attempt;
         story.skipped &= task.turn.mode == Mode::Settle;

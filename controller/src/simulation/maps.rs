@@ -31,8 +31,29 @@ pub struct Step {
     pub layer: usize,
     pub body: Body,
     pub splitby: Option<&'static str>,
-    /// The value that the parameter `flag` must have.
-    pub runif: Option<&'static str>,
+    pub runif: Option<Condition>,
+}
+
+/// A parameter, whether it must equal or differ, and a value without wildcards.
+pub type Condition = (&'static str, bool, &'static str);
+
+/// The parameters of the map with this index.
+pub fn params_of_map(index: usize) -> String {
+    format!("from=map{index},map={index},twins=yes;;yes,gaps=g;;h;")
+}
+
+/// Conditions on a plain value, on lists whose entries agree, and on those that steps are split by.
+fn condition(random: &mut Rng, splitby: Option<&'static str>) -> Condition {
+    let (name, value) = match (splitby, random.u32(..16)) {
+        (Some("few"), 0..12) | (_, 0) => ("few", "a"),
+        (Some("range"), ..12) => ("range", "3"),
+        (Some("gaps"), ..12) => ("gaps", "g"),
+        (Some("none"), ..12) => ("none", ""),
+        (_, 1) => ("few", "a;b"),
+        (_, 2..6) => ("twins", "yes"),
+        _ => ("flag", "yes"),
+    };
+    (name, random.bool(), value)
 }
 
 #[derive(Clone, Debug)]
@@ -114,7 +135,7 @@ impl Maps {
             let nodemapid = rowcall_common::Text::from(index.to_string());
             all.maps.push(MapRow {
                 nodemapid: nodemapid.clone(),
-                params: format!("from=map{index},map={index}").into(),
+                params: params_of_map(index).into(),
                 kind: text(Some(map.layered.into())),
                 maxparallel: text(map.maxparallel),
                 timeout: text(map.timeout),
@@ -158,7 +179,9 @@ impl Maps {
                     splitby: step.splitby.unwrap_or_default().into(),
                     runif: step
                         .runif
-                        .map(|value| format!("flag={value}"))
+                        .map(|(name, equal, value)| {
+                            format!("{name}{}={value}", if equal { "" } else { "!" })
+                        })
                         .unwrap_or_default()
                         .into(),
                 };
@@ -182,6 +205,14 @@ impl Map {
             };
             let parents = steps.iter().enumerate().filter(is_parent).map(|(at, _)| at).collect();
             let plain = size > 10;
+            let splitby = match random.u32(..if plain { 200 } else { 40 }) {
+                0..6 => Some("few"),
+                6 if index == 0 => Some("range"),
+                7 => Some("none"),
+                8 if index == 0 => Some("made"),
+                9 | 10 if index == 0 => Some("gaps"),
+                _ => None,
+            };
             steps.push(Step {
                 key: format!("{}{position}", random.lowercase()),
                 parents,
@@ -190,14 +221,9 @@ impl Map {
                     true => Body::Map(random.usize(index + 1..count)),
                     false => Body::Task(node(random, format!("n{index}-{position}"), stormy)),
                 },
-                splitby: match random.u32(..if plain { 200 } else { 40 }) {
-                    0..6 => Some("few"),
-                    6 if index == 0 => Some("range"),
-                    7 => Some("none"),
-                    8 if index == 0 => Some("made"),
-                    _ => None,
-                },
-                runif: one_in(random, 8).then(|| if random.bool() { "yes" } else { "no" }),
+                splitby,
+                runif: one_in(random, if splitby.is_some() { 3 } else { 8 })
+                    .then(|| condition(random, splitby)),
             });
         }
         let finally = (1..=random.usize(..3)).map(|order| Step {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rowcall_common::{EventStatus, Params};
 
-use super::maps::{Body, Map, Maps, Node, Step};
+use super::maps::{Body, Condition, Map, Maps, Node, Step, params_of_map};
 use super::servers::Script;
 use super::world::World;
 
@@ -31,8 +31,41 @@ struct Reading<'a> {
 enum End {
     Skipped,
     Well(Params),
+    /// A task's failure was ignored: its own, or in a branch that of one of its steps.
+    Ignored(Params),
     /// It failed, or something before it did.
     Never,
+}
+
+impl End {
+    fn outputs(&self) -> Params {
+        match self {
+            Self::Well(outputs) | Self::Ignored(outputs) => outputs.clone(),
+            Self::Skipped | Self::Never => Params::new(),
+        }
+    }
+}
+
+/// `None` if the entries of a list disagree.
+fn holds((_, equal, wanted): Condition, value: &str) -> Option<bool> {
+    let entries: Vec<_> = value.split(';').filter(|entry| !entry.is_empty()).collect();
+    let fits = match entries.iter().filter(|entry| **entry == wanted).count() {
+        _ if value == wanted => true,
+        _ if entries.is_empty() => wanted.is_empty(),
+        0 => false,
+        count if count == entries.len() => true,
+        _ => return None,
+    };
+    Some(fits == equal)
+}
+
+/// For each name that any gives, a list with an entry for each of them.
+fn lined_up(all: &[Params]) -> Params {
+    let list = |name: &str| {
+        let entries = all.iter().map(|it| it.get(name).map_or("", |value| value.as_str()));
+        entries.collect::<Vec<_>>().join(";")
+    };
+    all.iter().flat_map(Params::iter).map(|(name, _)| (name.clone(), list(name))).collect()
 }
 
 fn lists<'a>(all: impl Iterator<Item = &'a Params>) -> Params {
@@ -46,10 +79,7 @@ fn lists<'a>(all: impl Iterator<Item = &'a Params>) -> Params {
 /// The outputs of these steps: each but those that a descendant among them replaces, by path.
 fn outputs_of(map: &Map, mut positions: Vec<usize>, ends: &[End]) -> Params {
     positions.sort_by_key(|position| &map.steps[*position].key);
-    let given = |position: &usize| match &ends[*position] {
-        End::Well(outputs) => outputs.clone(),
-        _ => Params::new(),
-    };
+    let given = |position: &usize| ends[*position].outputs();
     let surviving = |position: &usize| {
         let mut own = given(position);
         for later in
@@ -65,9 +95,9 @@ fn outputs_of(map: &Map, mut positions: Vec<usize>, ends: &[End]) -> Params {
 }
 
 impl Reading<'_> {
-    fn scope(&mut self, index: usize, mut context: Context) -> Option<Params> {
+    fn scope(&mut self, index: usize, mut context: Context) -> End {
         let map = &self.maps.0[index];
-        context.maps.overlay(&format!("from=map{index},map={index}").parse().unwrap());
+        context.maps.overlay(&params_of_map(index).parse().unwrap());
         let mut ends = Vec::new();
         for step in &map.steps {
             let parents: Vec<_> = step.parents.iter().map(|position| &ends[*position]).collect();
@@ -83,15 +113,19 @@ impl Reading<'_> {
             };
             ends.push(end);
         }
-        let mut well = !ends.iter().any(|end| matches!(end, End::Never));
         let mut outputs = outputs_of(map, (0..ends.len()).collect(), &ends);
         for step in &map.finally {
-            match self.step(step, &context, &outputs) {
-                End::Well(more) => outputs.overlay(&more),
-                _ => well = false,
-            }
+            let end = self.step(step, &context, &outputs);
+            outputs.overlay(&end.outputs());
+            ends.push(end);
         }
-        well.then_some(outputs)
+        if ends.iter().any(|end| matches!(end, End::Never)) {
+            End::Never
+        } else if ends.iter().any(|end| matches!(end, End::Ignored(_))) {
+            End::Ignored(outputs)
+        } else {
+            End::Well(outputs)
+        }
     }
 
     fn step(&mut self, step: &Step, context: &Context, ancestors: &Params) -> End {
@@ -99,36 +133,70 @@ impl Reading<'_> {
         context.outputs.overlay(ancestors);
         let node = if let Body::Task(node) = &step.body { Some(node) } else { None };
         let params = self.params(&context, node);
-        if step.runif.is_some_and(|value| params.get("flag").unwrap() != value) {
-            return End::Skipped;
-        }
-        let values: Vec<Option<String>> = match step.splitby.map(|name| params.get(name)) {
-            None => vec![None],
-            Some(Some(range)) if range == "1..7" => {
-                (1..=7).map(|it| Some(it.to_string())).collect()
-            }
-            Some(Some(list)) => list.split_terminator(';').map(|it| Some(it.to_owned())).collect(),
-            Some(None) => return self.failure(node),
+        let (on_each, on_all) = match step.runif {
+            Some((name, ..)) if step.splitby == Some(name) => (step.runif, None),
+            other => (None, other),
         };
-        let mut all = Vec::new();
-        for value in values {
-            let mut context = context.clone();
-            context.path =
-                rowcall_common::path::of_task(&(context.path + &step.key), value.as_deref());
-            if let (Some(name), Some(value)) = (step.splitby, value) {
-                context.split_values.set(name, value);
-            }
-            all.push(match &step.body {
-                Body::Task(node) => self.task(node, &context),
-                Body::Map(inner) => {
-                    context.path.push('/');
-                    self.scope(*inner, context).map_or(End::Never, End::Well)
-                }
+        match on_all.map(|condition| holds(condition, params.get(condition.0).unwrap())) {
+            Some(Some(false)) => return End::Skipped,
+            Some(None) => return self.failure(node),
+            _ => {}
+        }
+        let Some(name) = step.splitby else {
+            return match self.body(step, context, None) {
+                End::Ignored(outputs) if node.is_none() => End::Well(outputs),
+                end => end,
+            };
+        };
+        let entries: Vec<String> = match params.get(name) {
+            Some(range) if range == "1..7" => (1..=7).map(|it| it.to_string()).collect(),
+            Some(list) => list.split(';').map(str::to_owned).collect(),
+            None => return self.failure(node),
+        };
+        let is_wanted = |value: &str| on_each.is_none_or(|it| holds(it, value) == Some(true));
+        if entries.iter().all(String::is_empty) {
+            return if is_wanted("") { End::Well(Params::new()) } else { End::Skipped };
+        }
+        let mut ends = Vec::new();
+        for value in &entries {
+            ends.push(match !value.is_empty() && is_wanted(value) {
+                true => self.body(step, context.clone(), Some(value)),
+                false => End::Skipped,
             });
         }
-        let outputs: Option<Vec<_>> =
-            all.iter().map(|end| if let End::Well(it) = end { Some(it) } else { None }).collect();
-        outputs.map_or(End::Never, |all| End::Well(lists(all.into_iter())))
+        let gives = |end: &End| end.outputs().get(name).is_some();
+        let outputs = lined_up(&ends.iter().map(End::outputs).collect::<Vec<_>>());
+        if ends.iter().all(|end| matches!(end, End::Skipped)) {
+            End::Skipped
+        } else if ends.iter().any(|end| matches!(end, End::Never)) {
+            End::Never
+        } else if ends.iter().any(gives)
+            && ends.iter().any(|it| matches!(it, End::Well(_)) && !gives(it))
+        {
+            self.failure(None)
+        } else if !ends
+            .iter()
+            .any(|end| matches!(end, End::Ignored(_)) && (node.is_some() || !gives(end)))
+        {
+            End::Well(outputs)
+        } else {
+            End::Ignored(outputs)
+        }
+    }
+
+    /// One task or branch of a step.
+    fn body(&mut self, step: &Step, mut context: Context, value: Option<&str>) -> End {
+        context.path = rowcall_common::path::of_task(&(context.path + &step.key), value);
+        if let (Some(name), Some(value)) = (step.splitby, value) {
+            context.split_values.set(name, value);
+        }
+        match &step.body {
+            Body::Task(node) => self.task(node, &context),
+            Body::Map(inner) => {
+                context.path.push('/');
+                self.scope(*inner, context)
+            }
+        }
     }
 
     fn task(&mut self, node: &Node, context: &Context) -> End {
@@ -144,7 +212,7 @@ impl Reading<'_> {
 
     fn failure(&mut self, node: Option<&Node>) -> End {
         if node.is_some_and(|node| node.rerun == 1) {
-            return End::Well(Params::new());
+            return End::Ignored(Params::new());
         }
         self.fails = true;
         End::Never
@@ -172,7 +240,7 @@ pub fn compare(world: &World) {
             tasks: BTreeMap::new(),
             fails: false,
         };
-        let outputs = reading.scope(event.nodemapid.parse().unwrap(), Context::default());
+        let end = reading.scope(event.nodemapid.parse().unwrap(), Context::default());
         let mut attempts = BTreeMap::<String, u32>::new();
         for task in world.started.iter().filter(|task| task.work.eventid == eventid) {
             let path = task.path();
@@ -189,7 +257,7 @@ pub fn compare(world: &World) {
             summary.status,
             if reading.fails { EventStatus::Failed } else { EventStatus::Completed }
         );
-        if let Some(outputs) = outputs {
+        if let End::Well(outputs) | End::Ignored(outputs) = end {
             assert_eq!(summary.outputs, Some(outputs.to_json()));
             assert_eq!(
                 attempts,

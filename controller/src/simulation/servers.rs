@@ -26,6 +26,8 @@ impl Script {
             0..3 => Params::from_iter([("x", path)]),
             3 => Params::from_iter([("made", path), ("x", "too")]),
             4 => Params::from_iter([("large", path.repeat(1100 / path.len()))]),
+            5 => Params::from_iter([("gaps", "")]),
+            6 => Params::from_iter([("gaps", path)]),
             _ => Params::new(),
         }
     }

@@ -346,8 +346,11 @@ impl World {
     }
 
     fn give(&mut self, eventid: &str, verb: Verb, target: String) {
-        let params =
-            if verb == Verb::Restart && self.random.bool() { "made=m;n" } else { "" }.to_owned();
+        let params = match verb {
+            Verb::Restart if self.random.bool() => "made=m;n".to_owned(),
+            Verb::Retry if self.random.bool() => format!("retried={target}"),
+            _ => String::new(),
+        };
         let (eventid, command) = (eventid.to_owned(), verb.to_string());
         self.commands.push(Command { eventid, command, target, params, ..Command::default() });
     }

@@ -1,13 +1,13 @@
 //! A job instance in the specification's terms: its executions, and theirs of steps.
 
 use rowcall_common::job::{self, BatchStatus, Chunk, EXIT_STATUS, StepExecution};
-use rowcall_common::params::LIST_SEPARATOR;
 use rowcall_common::{EventStatus, Params, Text, Timestamp, path};
 
 use super::calls::Ran;
 use super::journal::{Journal, Role};
 use super::steps::rank;
 use crate::plan::job::{Language, SUBJOBS, Values};
+use crate::run::split::SparseList;
 use crate::run::view::Rerun;
 use crate::run::{Halt, NodeId, ROOT, Run};
 
@@ -142,7 +142,13 @@ impl Run {
                 let node = node.filter(|it| !anew && it.status.is_some());
                 let (left, done) =
                     (node.map(|it| it.total - it.done), node.map_or(0, |it| it.done));
-                ahead.push(Rerun { name: values.task(step).unwrap_or_default(), path, left, done });
+                ahead.push(Rerun {
+                    name: values.task(step).unwrap_or_default(),
+                    path,
+                    left,
+                    done,
+                    amended: Vec::new(),
+                });
             }
         }
         Some(ahead)
@@ -174,20 +180,19 @@ impl Run {
 }
 
 /// What a decider from a definition file learns of the steps before it. After a split, each value
-/// is a list.
+/// is a list with an entry for every step, which is empty if the step has no such output.
 pub(super) fn decider_parameters(properties: &Params, steps: &[StepExecution]) -> Params {
-    let mut params = Params::new();
-    for step in steps {
+    let mut lists = std::collections::BTreeMap::<Text, SparseList>::new();
+    for (slot, step) in (0..).zip(steps) {
         let mut own = step.outputs.clone();
         own.set("step", step.step_name.clone());
         own.set("batch_status", step.batch_status.as_str());
         own.set(EXIT_STATUS, step.exit_status.clone().unwrap_or_default());
-        for (name, value) in own.iter() {
-            let list =
-                params.get(name).map(|earlier| format!("{earlier}{LIST_SEPARATOR}{value}").into());
-            params.set(name.clone(), list.unwrap_or(value.clone()));
-        }
+        own.iter()
+            .for_each(|(name, value)| lists.entry(name.clone()).or_default().set(slot, value));
     }
+    let mut params: Params =
+        lists.into_iter().map(|(name, list)| (name, list.finish(steps.len() as u32))).collect();
     params.overlay(&job::as_parameters(properties));
     params
 }
