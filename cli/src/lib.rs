@@ -29,6 +29,7 @@
 #![deny(missing_docs)]
 
 mod arguments;
+mod changed_maps;
 pub mod chunk;
 mod commands;
 mod cron_upgrade;

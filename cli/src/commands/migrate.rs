@@ -6,9 +6,9 @@ use rowcall_store::Database;
 use rowcall_taskserver::Sources;
 
 use crate::arguments::Migrate;
-use crate::cron_upgrade;
 use crate::project::Project;
 use crate::terminal::{inline, note, print, print_line};
+use crate::{changed_maps, cron_upgrade};
 
 pub async fn migrate(project: &Project, options: &Migrate) -> Result<()> {
     let database = &project.database;
@@ -19,11 +19,15 @@ pub async fn migrate(project: &Project, options: &Migrate) -> Result<()> {
     }
     match (&options.source, options.print) {
         (None, true) => print(&script(database).await?),
-        (None, false) => print_line(match database.migrate().await? {
-            0 => format!("Created Rowcall's tables in {database}."),
-            VERSION => format!("The tables in {database} are up to date."),
-            older => format!("Upgraded {database} from version {older} to {VERSION}."),
-        }),
+        (None, false) => {
+            let found = database.migrate().await?;
+            print_line(match found {
+                0 => format!("Created Rowcall's tables in {database}."),
+                VERSION => format!("The tables in {database} are up to date."),
+                older => format!("Upgraded {database} from version {older} to {VERSION}."),
+            })?;
+            changed_maps::report(database, found).await?.into_iter().try_for_each(print_line)
+        }
         (Some(source), true) => {
             print(&rowcall_schema::source_script(Sources::new(&project.settings).dialect(source)?))
         }
@@ -46,6 +50,7 @@ async fn script(database: &Database) -> Result<String> {
         None
     });
     let rewrites = if older.is_some() { database.cron_rewrites().await? } else { Vec::new() };
+    changed_maps::report(database, older.unwrap_or(0)).await?.into_iter().for_each(note);
     let tables = rowcall_schema::script(database.dialect(), older.unwrap_or(0));
     Ok(cron_upgrade::script(&rewrites) + &tables)
 }

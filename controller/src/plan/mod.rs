@@ -1,5 +1,6 @@
 //! A plan: one map with its sub-maps and nodes, validated, as an event keeps it.
 
+mod changed_meaning;
 mod compile;
 mod condition;
 pub mod job;
@@ -16,6 +17,7 @@ use rowcall_common::{Params, Text, is_default, limits, path};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+pub use changed_meaning::{Change, ChangedMaps, changed_maps};
 pub use compile::{check, compile, summarize};
 pub use condition::Condition;
 pub(crate) use load::Plans;

@@ -27,7 +27,7 @@ use rowcall_common::{Params, Text, limits, path};
 use serde::{Deserialize, Serialize};
 
 pub use outline::{Need, Outline, Sort, needs};
-pub(crate) use rules::Rules;
+pub(crate) use rules::{Rules, is_standard_property};
 pub use secrets::Blanked;
 pub use sketch::Sketch;
 pub(crate) use values::Values;

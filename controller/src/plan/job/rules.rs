@@ -26,7 +26,7 @@ impl Rules {
 
 /// Whether a JVM gives this system property a value by itself, so that a job's author had no reason
 /// to write a default for it.
-pub(super) fn is_standard_property(name: &str) -> bool {
+pub(crate) fn is_standard_property(name: &str) -> bool {
     const FAMILIES: [&str; 5] =
         ["java.runtime.", "java.specification.", "java.vendor.", "java.version.", "java.vm."];
     const NAMES: [&str; 22] = [
