@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rowcall_common::params::underscored;
 use rowcall_common::progress::Progress;
 use rowcall_common::task::{Effect, Outcome, Request, Task};
 use rowcall_common::text::{did_you_mean, quoted};
@@ -130,11 +129,9 @@ pub(crate) fn missing_parameter(name: &str, params: &Params) -> String {
     let suggestion = did_you_mean(name, params.iter().map(|(name, _)| name));
     // SQL reads `:as-of` as a subtraction from `:as`.
     let goes_on = |rest: &str| rest.starts_with(|c: char| !c.is_alphanumeric() && c != '_');
-    let needs_quotes = params.iter().map(|(other, _)| other).find(|other| {
-        other.strip_prefix(name).is_some_and(goes_on)
-            || underscored(other, char::is_alphanumeric) == name
-    });
-    let mend = if let Some(other) = needs_quotes {
+    let mut names = params.iter().map(|(other, _)| other);
+    let longer = names.find(|other| other.strip_prefix(name).is_some_and(goes_on));
+    let mend = if let Some(other) = longer {
         format!("; did you mean {}? In SQL, that is :\"{other}\"", quoted(other))
     } else if suggestion.is_empty() {
         format!("; give it to the map, or with -p {name}=VALUE")

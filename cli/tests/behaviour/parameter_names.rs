@@ -79,16 +79,16 @@ fn any_name_is_bound_in_sql(p: &Project) {
     p.tasks(
         r#"[tasks.FILL]
            kind = 'sql'
-           sql = 'insert into s values (:"first-id"), (:"2nd id")'
+           sql = 'insert into s values (:first_id), (:"2nd id")'
            [tasks.WAIT]
            kind = 'wait'
-           sql = 'select id from s where id = :"first-id"'
+           sql = 'select id from s where id = :"first-id" and id = :first_id'
            [tasks.BARE]
            kind = 'sql'
            sql = 'select :first-id from s'"#,
     );
-    let copy = r#"reader = { kind = 'sql', sql = 'select id from s where id > :"first-id"', key = 'id' }
-                  writer = { kind = 'sql', sql = 'insert into t values (:id), (:"first-id")' }"#;
+    let copy = r#"reader = { kind = 'sql', sql = 'select id from s where id > :first_id', key = 'id' }
+                  writer = { kind = 'sql', sql = 'insert into t values (:id), (:first_id)' }"#;
     chunk(p, "COPY", copy);
     let map = p.map("m");
     map.step("a", "FILL");

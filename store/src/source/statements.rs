@@ -33,7 +33,7 @@ impl Call<'_> {
     }
 
     pub fn value(&self, parameter: &Parameter) -> &str {
-        self.params.get(&parameter.name).map_or("", |value| value)
+        self.params.look_up(&parameter.name).map_or("", |value| value)
     }
 }
 

@@ -111,7 +111,7 @@ impl Kind for Sql {
             tokio::task::yield_now().await;
             let params = attempt.task.params();
             let mode = attempt.task.turn.mode;
-            let missing = self.script.parameters().find(|name| params.get(name).is_none());
+            let missing = self.script.parameters().find(|name| params.look_up(name).is_none());
             let missing = missing.map(|name| missing_parameter(name, &params));
             if let (Some(message), Mode::Run) = (&missing, mode) {
                 return Ending::failed(Effect::None, message);

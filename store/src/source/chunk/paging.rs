@@ -156,7 +156,7 @@ impl Session {
         lock: &Fence,
     ) -> Result<Query> {
         let values: Vec<_> =
-            script.parameters().map(|it| params.get(it).map_or("", |it| it)).collect();
+            script.parameters().map(|it| params.look_up(it).map_or("", |it| it)).collect();
         let render = |it| literal::statement(script.dialect, it, |index| values[index].into());
         let sql: String = script.statements.iter().map(render).collect();
         self.begin_reading(lock).await?;

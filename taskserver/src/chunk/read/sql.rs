@@ -59,7 +59,7 @@ impl SqlReader {
         page_size: usize,
         notation: Notation,
     ) -> Result<Self> {
-        if let Some(name) = script.parameters().find(|name| params.get(name).is_none()) {
+        if let Some(name) = script.parameters().find(|name| params.look_up(name).is_none()) {
             fail!("{}", missing_parameter(name, params));
         }
         let described =

@@ -33,7 +33,7 @@ pub(super) fn parts(
 }
 
 fn recipe(shape: &Shape, names: &[String], params: &Params) -> Result<Recipe> {
-    let source = |name: &String| match (find(&shape.names, name), params.get(name)) {
+    let source = |name: &String| match (find(&shape.names, name), params.look_up(name)) {
         (Some(index), _) if shape.provenance(index).is_converted => Ok(Source::Field(index)),
         (Some(index), _) => Ok(Source::Checked(index, Box::new(is_plain))),
         (_, Some(value)) => Ok(Source::Constant(Kind::Text, value.to_string())),

@@ -46,7 +46,7 @@ impl Query {
     }
 
     pub fn describe(&self, params: &Params) -> Result<String, String> {
-        match self.script.parameters().find(|name| params.get(name).is_none()) {
+        match self.script.parameters().find(|name| params.look_up(name).is_none()) {
             Some(name) => Err(missing_parameter(name, params)),
             None => {
                 Ok(format!("a row from its query in the source {}", quoted(self.source.name())))
