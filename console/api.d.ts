@@ -193,7 +193,7 @@ declare namespace Api {
   };
   type Ordered = {
     result: string | null;
-    status: string;
+    status: string | null;
   };
   type Overview = {
     active: EventLine[];

@@ -283,6 +283,9 @@ pub struct Run {
     /// When going on with a failed or stopped event, give it today's definitions
     #[arg(long, requires = "event_id")]
     pub refresh: bool,
+    /// Let the file replace stored maps and calendars that `run` has not stored itself
+    #[arg(long)]
+    pub replace: bool,
     #[command(flatten)]
     pub format: Format,
 }
@@ -389,6 +392,9 @@ pub struct Order {
     /// Why, for the record in bt_commands
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
+    /// A name for this command; repeating one never gives it twice [default: a random one]
+    #[arg(long, value_name = "TEXT", value_parser = rowcall_common::operator::checked_key)]
+    pub key: Option<String>,
 }
 
 #[derive(Args)]

@@ -14,6 +14,24 @@ use crate::terminal::{self, inline, shell_word};
 #[error("{0}")]
 pub struct Usage(pub String);
 
+/// The database has not confirmed a request, which may take effect all the same. The text says
+/// how to repeat it without harm.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct MayBeStored(pub String);
+
+impl MayBeStored {
+    /// Explains an error that leaves `what` in doubt, and passes any other on.
+    pub fn or_failed(error: rowcall_store::Error, what: &str, advice: &str) -> anyhow::Error {
+        match error {
+            rowcall_store::Error::InDoubt(_) => {
+                Self(format!("{what} may be stored: {error}; {advice}")).into()
+            }
+            error => error.into(),
+        }
+    }
+}
+
 /// Several faults, one a line.
 #[derive(Debug, Default, thiserror::Error)]
 #[error("{}", .0.join("\n"))]

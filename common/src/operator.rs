@@ -29,4 +29,17 @@ pub struct Command {
     pub params: String,
     pub issuer: String,
     pub reason: String,
+    /// Chosen by the sender. An event has at most one command with a given key.
+    pub key: String,
+}
+
+/// Characters in a key, which leaves room in its column for the suffix of a `REFRESH`.
+const KEY_CHARS: usize = 190;
+
+/// Checks a key that a sender has chosen.
+pub fn checked_key(key: &str) -> Result<String, String> {
+    if key.trim().is_empty() || key.chars().count() > KEY_CHARS || key.contains(char::is_control) {
+        return Err(format!("a command's key has 1 to {KEY_CHARS} printable characters"));
+    }
+    Ok(key.to_owned())
 }

@@ -89,6 +89,19 @@ export const post = (url, body) =>
   });
 
 /**
+ * Posts what is to be stored, which must be harmless to repeat. An outage may have swallowed the
+ * answer to this request or to an earlier one, so it is never told as a failure.
+ * @type {(url: string, body: object) => Promise<any>}
+ */
+export const send = (url, body) =>
+  post(url, body).catch((error) => {
+    const { isOutage, status, message } = asProblem(error);
+    if (!isOutage) throw error;
+    const doubt = message.includes("may be stored") ? message : `${message}, so it may be stored or not`;
+    throw new Problem(status, `${doubt}. Pressing the button again does nothing twice.`);
+  });
+
+/**
  * An answer of the API that a page shows, kept fresh for as long as it does.
  * @template T
  */

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowcall_common::Text;
-use rowcall_common::definitions::Definitions;
+use rowcall_common::definitions::{Catalog, Definitions};
 use rowcall_common::operator::Command;
 use rowcall_config::Document;
 use rowcall_controller::inspect::wire::{self, SkippedPlace};
@@ -44,6 +44,16 @@ pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
 /// The database's error, or else a refusal with its cause.
 pub type Verdict<T, Cause = String> = rowcall_store::Result<Result<T, Cause>>;
+
+/// Why a file was not applied, or is not known to be.
+pub enum Refusal {
+    Faults(String),
+    /// It is an edit of a version that has been replaced.
+    Outdated,
+    /// Someone else changed the same map while it was being applied.
+    Overtaken(String),
+    MayBeStored(String),
+}
 
 /// Gives a stored map as the file that would make it, without any password.
 pub type Exporter<'a> = Box<dyn Fn(&str) -> Option<String> + 'a>;
@@ -68,8 +78,15 @@ pub trait Host: Send {
 
     fn exporter<'a>(&self, stored: &'a Definitions) -> Exporter<'a>;
 
-    /// Stores a file's maps, and returns whether that changed anything.
-    fn apply<'a>(&'a self, file: &'a Document, store: &'a mut Store) -> Pending<'a, Verdict<bool>>;
+    /// Stores a file's maps in tables that held `seen`, and returns whether that changed anything.
+    /// An edit that `is_outdated` passes only if it changes nothing, as when it is sent again.
+    fn apply<'a>(
+        &'a self,
+        file: &'a Document,
+        seen: Catalog,
+        is_outdated: bool,
+        store: &'a mut Store,
+    ) -> Pending<'a, Verdict<bool, Refusal>>;
 
     /// The next of the records that an event's tasks skipped, or why their source cannot be read.
     fn skipped<'a>(

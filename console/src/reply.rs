@@ -95,10 +95,25 @@ impl Problem {
     }
 }
 
+impl Problem {
+    /// The problem of a request that stores something. If it may be stored, the advice says how to
+    /// repeat it.
+    pub fn of_request(error: Error, advice: &str) -> Self {
+        let is_in_doubt = matches!(error, Error::InDoubt(_));
+        let problem = Self::from(error);
+        if is_in_doubt {
+            Self::unavailable(format!("{}; {advice}", problem.error))
+        } else {
+            problem
+        }
+    }
+}
+
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         match error {
             Error::Damaged { .. } => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+            Error::InDoubt(_) => Self::unavailable(format!("it may be stored: {error}")),
             Error::Conflict(_) => Self::refused(error),
             _ => Self::unavailable(format!("the database is unavailable: {error}")),
         }

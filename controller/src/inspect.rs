@@ -185,7 +185,26 @@ pub async fn preview_restart(
     restart: &Command,
     refresh: bool,
 ) -> Result<Result<Vec<Rerun>, String>> {
-    let mut plans = Plans::default();
+    preview(store, Plans::default(), restart, refresh).await
+}
+
+/// The same as it would be once the definitions of this plan have been stored.
+pub async fn preview_restart_with(
+    store: &mut Store,
+    restart: &Command,
+    refresh: bool,
+    plan: crate::plan::Plan,
+    system_properties: rowcall_common::Params,
+) -> Result<Result<Vec<Rerun>, String>> {
+    preview(store, Plans::new(system_properties).assuming(plan), restart, refresh).await
+}
+
+async fn preview(
+    store: &mut Store,
+    mut plans: Plans,
+    restart: &Command,
+    refresh: bool,
+) -> Result<Result<Vec<Rerun>, String>> {
     let head = match reading::find(store, &restart.eventid).await? {
         None => return Ok(Err(reading::unknown_event(&restart.eventid))),
         Some(Found::Waiting(_)) => {

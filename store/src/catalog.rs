@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use rowcall_common::Text;
 use rowcall_common::definitions::{
-    DayRow, Definitions, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow,
+    Catalog, DayRow, DraftRow, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow,
 };
 
-use crate::sql::Arg;
+use crate::sql::{Arg, Row};
 use crate::{Dialect, Error, Result, Store};
 
 const ROWS_PER_STATEMENT: usize = 128;
@@ -45,6 +45,7 @@ cells!(RelationRow, 2: nodemapid, relaid, after, kind, sourceid, splitby, runif)
 cells!(FinallyRow, 2: nodemapid, ordercode, nodeid);
 cells!(ScheduleRow, 1: scheduleid, nodemapid, cron, timezone, params, calendar, dayrule, misfire, overlap, enabled);
 cells!(DayRow, 2: calendar, day, working, description);
+cells!(DraftRow, 2: sort, id, fingerprint);
 
 /// All values are bound as text, which only PostgreSQL does not convert by itself.
 fn placeholder(dialect: Dialect, column: &str) -> &'static str {
@@ -63,10 +64,6 @@ fn without<'a, R: Cells>(these: &'a [R], those: &[R]) -> Vec<Vec<&'a Text>> {
     these.iter().map(Cells::cells).filter(|row| !those.contains(row)).collect()
 }
 
-fn same<R: Cells>(these: &[R], those: &[R]) -> bool {
-    these.len() == those.len() && without(these, those).is_empty()
-}
-
 impl Store {
     /// The ids of all maps.
     pub async fn map_ids(&mut self) -> Result<Vec<Text>> {
@@ -81,31 +78,44 @@ impl Store {
     /// Enables or disables a schedule, and returns whether there is one of this id.
     pub async fn switch_schedule(&mut self, scheduleid: &str, enabled: bool) -> Result<bool> {
         let sql = "UPDATE bt_schedules SET enabled = ? WHERE scheduleid = ?";
-        Ok(self.execute(sql, &[i64::from(enabled).into(), scheduleid.into()]).await? > 0)
+        let mut tx = self.begin().await?;
+        let matched = tx.execute(sql, &[i64::from(enabled).into(), scheduleid.into()]).await?;
+        tx.commit(&[]).await.map_err(Error::of_commit)?;
+        Ok(matched > 0)
+    }
+
+    /// All definitions and drafts, as they were at one moment.
+    pub async fn catalog(&mut self) -> Result<Catalog> {
+        let mut drafts = self.drafts().await?;
+        loop {
+            let definitions = self.all_definitions().await?;
+            let earlier = std::mem::replace(&mut drafts, self.drafts().await?);
+            if earlier == drafts {
+                return Ok(Catalog { definitions, drafts });
+            }
+        }
+    }
+
+    async fn drafts(&mut self) -> Result<Vec<DraftRow>> {
+        let read = |row: &Row| {
+            Ok(DraftRow { sort: row.text(0)?, id: row.text(1)?, fingerprint: row.text(2)? })
+        };
+        let mut drafts =
+            self.read("SELECT sort, id, fingerprint FROM bt_drafts", &[], read).await?;
+        drafts.sort();
+        Ok(drafts)
     }
 
     /// Makes the tables hold `wanted`, in one transaction that touches only the rows that differ.
-    /// It returns whether any did; or `None`, having changed nothing, if the tables no longer hold
-    /// `seen`, which came from [`Store::all_definitions`].
-    pub async fn swap_definitions(
-        &mut self,
-        seen: &Definitions,
-        wanted: &Definitions,
-    ) -> Result<Option<bool>> {
-        if same(&seen.maps, &wanted.maps)
-            && same(&seen.nodes, &wanted.nodes)
-            && same(&seen.tree, &wanted.tree)
-            && same(&seen.layers, &wanted.layers)
-            && same(&seen.finally, &wanted.finally)
-            && same(&seen.schedules, &wanted.schedules)
-            && same(&seen.days, &wanted.days)
-        {
-            return Ok(Some(false));
-        }
+    /// It returns `false`, having changed nothing, if the tables no longer hold `seen`, which came
+    /// from [`Store::catalog`].
+    pub async fn swap_catalog(&mut self, seen: &Catalog, wanted: &Catalog) -> Result<bool> {
         let mut tx = self.begin().await?;
         tx.lock_definitions().await?;
-        let unchanged = tx.all_definitions().await? == *seen;
+        let unchanged = tx.catalog().await? == *seen;
         if unchanged {
+            tx.swap_rows("bt_drafts", &seen.drafts, &wanted.drafts).await?;
+            let (seen, wanted) = (&seen.definitions, &wanted.definitions);
             tx.swap_rows("bt_nodemap", &seen.maps, &wanted.maps).await?;
             tx.swap_rows("bt_nodes", &seen.nodes, &wanted.nodes).await?;
             tx.swap_rows("bt_treenodemaprela", &seen.tree, &wanted.tree).await?;
@@ -113,9 +123,11 @@ impl Store {
             tx.swap_rows("bt_finynoderela", &seen.finally, &wanted.finally).await?;
             tx.swap_rows("bt_schedules", &seen.schedules, &wanted.schedules).await?;
             tx.swap_rows("bt_calendars", &seen.days, &wanted.days).await?;
+            tx.commit(&[]).await.map_err(Error::of_commit)?;
+        } else {
+            tx.roll_back().await?;
         }
-        tx.commit(&[]).await?;
-        Ok(unchanged.then_some(true))
+        Ok(unchanged)
     }
 
     async fn lock_definitions(&mut self) -> Result<()> {

@@ -25,6 +25,9 @@ pub enum Error {
     Sql(sqlx::Error),
     #[error("the database gave no answer within {0:?}")]
     Silent(Duration),
+    /// The answer to a commit was lost, so the database may or may not have carried it out.
+    #[error("the database did not confirm it ({0})")]
+    InDoubt(Box<Error>),
     /// Rows changed between reading and writing. Nothing was committed.
     #[error("{0}")]
     Conflict(&'static str),
@@ -71,6 +74,11 @@ impl Error {
             }
         }
         message
+    }
+
+    /// Turns the error of a commit into [`Error::InDoubt`], unless it is a definite refusal.
+    pub(crate) fn of_commit(self) -> Self {
+        if self.is_about_values() || self.is_denied() { self } else { Self::InDoubt(self.into()) }
     }
 
     pub(crate) fn damaged(table: &'static str, cause: impl ToString) -> Self {

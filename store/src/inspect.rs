@@ -254,7 +254,7 @@ impl Store {
     /// All commands for an event, oldest first.
     pub async fn commands_of(&mut self, eventid: &str) -> Result<Vec<PastCommand>> {
         let sql = format!(
-            "SELECT command, target, params, issuer, reason, result, {} FROM bt_commands \
+            "SELECT command, target, params, issuer, reason, result, {}, commandkey FROM bt_commands \
              WHERE eventid = ? ORDER BY id",
             self.dialect.micros_of("createtime")
         );
@@ -268,6 +268,7 @@ impl Store {
                 params: params?,
                 issuer: issuer?,
                 reason: reason?,
+                key: row.string(7)?,
             };
             let created = row.optional_int(6)?.map(Timestamp);
             Ok(PastCommand { command, created, result: row.optional_text(5)? })

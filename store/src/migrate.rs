@@ -61,7 +61,7 @@ impl Database {
             // One snapshot, and one server connection behind a pooler.
             session.run("BEGIN").await?;
             rowcall_schema::verify(&mut session).await?;
-            session.run("COMMIT").await
+            session.run("ROLLBACK").await
         };
         tokio::time::timeout(PATIENCE, verify).await.unwrap_or(Err(Error::Silent(PATIENCE)))
     }

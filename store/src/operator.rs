@@ -3,6 +3,7 @@
 use rowcall_common::Text;
 use rowcall_common::operator::Command;
 
+use crate::backoff::Doubt;
 use crate::sql::{Phrases, args};
 use crate::{Dialect, Error, Result, Store, Topic};
 
@@ -14,21 +15,64 @@ pub(crate) fn is_waiting(dialect: Dialect) -> &'static str {
 }
 
 impl Store {
-    /// Inserts a command, and returns its id.
+    /// A key for a command whose sender has chosen none.
+    pub fn new_command_key() -> String {
+        uuid::Uuid::new_v4().to_string()
+    }
+
+    /// Stores a command unless its key shows that it is stored already, and returns its id.
     pub async fn add_command(&mut self, command: &Command) -> Result<i64> {
-        let insert = "INSERT INTO bt_commands (eventid, command, target, params, issuer, reason) \
-                      VALUES (?, ?, NULLIF(?, ''), NULLIF(?, ''), NULLIF(?, ''), NULLIF(?, ''))";
-        let Command { eventid, command, target, params, issuer, reason } = command;
-        let values = args![eventid, command, target, params, issuer, reason];
+        let mut doubt = Doubt::default();
+        loop {
+            match self.insert_command(command).await {
+                Err(error) => doubt.repeat_after(error).await?,
+                id => return id,
+            }
+        }
+    }
+
+    async fn insert_command(&mut self, given: &Command) -> Result<i64> {
+        let insert = "INSERT INTO bt_commands (eventid, command, target, params, issuer, reason, commandkey) \
+                      VALUES (?, ?, NULLIF(?, ''), NULLIF(?, ''), NULLIF(?, ''), NULLIF(?, ''), ?)";
+        let Command { eventid, command, target, params, issuer, reason, key } = given;
+        if let Some(id) = self.find_command(given).await? {
+            return Ok(id);
+        }
+        let values = args![eventid, command, target, params, issuer, reason, key];
         let mut tx = self.begin().await?;
-        let id = if tx.dialect == Dialect::MySql {
-            tx.execute(insert, &values).await?;
-            tx.number("SELECT CAST(LAST_INSERT_ID() AS SIGNED)", &[]).await?
-        } else {
-            tx.number(&format!("{insert} RETURNING id"), &values).await?
+        let id = match tx.execute(insert, &values).await {
+            // The same command was still on its way when this one looked for it.
+            Err(error) if error.is_duplicate() => {
+                drop(tx);
+                self.find_command(given).await?
+            }
+            inserted => {
+                inserted?;
+                let id = tx.find_command(given).await?;
+                tx.commit(&[Topic::Inputs]).await.map_err(Error::of_commit)?;
+                id
+            }
         };
-        tx.commit(&[Topic::Inputs]).await?;
-        id.ok_or(Error::Conflict("the database gave the command no id"))
+        id.ok_or(Error::Conflict("the command was deleted while it was being stored"))
+    }
+
+    /// The id under which this command is stored. It is an error if another command has its key.
+    pub async fn find_command(&mut self, given: &Command) -> Result<Option<i64>> {
+        let sql = "SELECT id, command, target, params FROM bt_commands \
+                   WHERE eventid = ? AND commandkey = ?";
+        let Some(row) = self.fetch(sql, &args![&given.eventid, &given.key]).await?.pop() else {
+            return Ok(None);
+        };
+        if row.string(1)? != given.command
+            || row.string(2)? != given.target
+            || row.string(3)? != given.params
+        {
+            return Err(Error::Conflict(
+                "the event has another command with this key, so this one is not stored; give each \
+                 command a key of its own",
+            ));
+        }
+        row.optional_int(0)
     }
 
     /// The command's result, once a controller has given it one.
@@ -41,7 +85,7 @@ impl Store {
     /// The oldest commands that have no result yet, with their ids.
     pub async fn waiting_commands(&mut self, unlocked_only: bool) -> Result<Vec<(i64, Command)>> {
         let sql = format!(
-            "SELECT id, eventid, command, target, params, issuer, reason FROM bt_commands {} \
+            "SELECT id, eventid, command, target, params, issuer, reason, commandkey FROM bt_commands {} \
              WHERE {} ORDER BY id LIMIT ? {}",
             self.dialect.by_index("bt_commands_waiting"),
             is_waiting(self.dialect),
@@ -55,6 +99,7 @@ impl Store {
                 params: row.string(4)?,
                 issuer: row.string(5)?,
                 reason: row.string(6)?,
+                key: row.string(7)?,
             };
             Ok((row.int(0)?, command))
         })

@@ -218,7 +218,7 @@ impl Store {
         let written = async {
             tx.add_events(events.iter().map(|(_, event)| event), Existing::Never).await?;
             tx.write_firings(&queued, Existing::Never).await?;
-            tx.commit(&[Topic::Inputs]).await
+            tx.commit(&[Topic::Inputs]).await.map_err(Error::of_commit)
         };
         match written.await {
             Err(error) if error.is_duplicate() => Ok(false),

@@ -6,8 +6,9 @@ use rowcall_common::text::{self, quoted};
 use rowcall_common::{Params, limits};
 use sqlx::{MySqlConnection, PgConnection, QueryBuilder, SqliteConnection};
 
+use crate::backoff::Doubt;
 use crate::sql::{Arg, Existing, Table, args};
-use crate::{Dialect, Result, Store, Topic};
+use crate::{Dialect, Error, Result, Store, Topic};
 
 /// The last second of MySQL's `TIMESTAMP`. A later `runat` would become NULL, and run at once.
 const LAST_MYSQL_SECOND: i64 = i32::MAX as i64;
@@ -113,7 +114,8 @@ impl NewEvent {
         }
     }
 
-    fn check(&self, dialect: Dialect) -> Result<(), String> {
+    /// Says which value is past its limit, if one is.
+    pub fn check(&self, dialect: Dialect) -> Result<(), String> {
         for (what, id) in [("event", &self.eventid), ("map", &self.nodemapid)] {
             let blank = id.trim().is_empty() || id.trim() != id;
             if blank || id.chars().count() > limits::ID_CHARS || id.contains('\0') {
@@ -143,13 +145,31 @@ impl Store {
             Ok(insert) => insert,
             Err(cause) => return Ok(Err(cause)),
         };
+        let mut doubt = Doubt::default();
+        loop {
+            let inserted = match self.insert_event(&insert).await {
+                // The row is the earlier try's, unless it can be seen to differ.
+                Ok(false) if doubt.is_open() => match self.clash(event).await {
+                    Err(error) if error.is_denied() => Ok(true),
+                    clash => clash.map(|clash| clash.is_none()),
+                },
+                inserted => inserted,
+            };
+            match inserted {
+                Ok(inserted) => return Ok(Ok(inserted)),
+                Err(error) => doubt.repeat_after(error).await?,
+            }
+        }
+    }
+
+    async fn insert_event(&mut self, insert: &Insert<'_>) -> Result<bool> {
         let mut tx = self.begin().await?;
-        let inserted = match tx.execute(&insert.sql, &insert.args()).await {
-            Err(error) if error.is_duplicate() => return Ok(Ok(false)),
-            inserted => inserted? == 1,
-        };
-        tx.commit(&[Topic::Inputs]).await?;
-        Ok(Ok(inserted))
+        match tx.execute(&insert.sql, &insert.args()).await {
+            Err(error) if error.is_duplicate() => Ok(false),
+            Err(error) => Err(error),
+            Ok(0) => tx.roll_back().await.map(|()| false),
+            Ok(_) => tx.commit(&[Topic::Inputs]).await.map(|()| true).map_err(Error::of_commit),
+        }
     }
 
     /// Why the event is no mere repeat of the one that has its id.

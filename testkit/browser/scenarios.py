@@ -84,7 +84,18 @@ def mend_a_failure(page):
     click(page, "button", "Restart from here")
     preview = page.get_by_label("What will run").get_by_role("listitem")
     expect(preview).to_have_text([re.compile("^ledger")])
-    click(page.get_by_role("dialog"), "button", "Restart")
+
+    # The first answer is lost, and the second press must not restart it again.
+    def lose_the_answer(route):
+        route.fetch()
+        route.abort()
+
+    page.route("**/commands", lose_the_answer, times=1)
+    dialog = page.get_by_role("dialog")
+    click(dialog, "button", "Restart")
+    expect(dialog).to_contain_text("may be stored")
+    click(dialog, "button", "Restart")
+    expect(dialog).to_be_hidden()
     expect(page.get_by_text("Execution 2")).to_be_visible()
     expect(page.get_by_role("heading", level=1)).to_have_text("night-1Completed")
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use rowcall_common::Text;
-use rowcall_common::definitions::Definitions;
+use rowcall_common::definitions::{Catalog, Definitions};
 use rowcall_common::operator::Command;
 use rowcall_config::Document;
-use rowcall_console::{Console, Exporter, Host, Pending, Service, Verdict};
+use rowcall_console::{Console, Exporter, Host, Pending, Refusal, Service, Verdict};
 use rowcall_controller::inspect::wire::SkippedPlace;
 use rowcall_store::chunk::SkippedRow;
 use rowcall_store::{EventMarks, Found, Store, Transport};
@@ -19,8 +19,9 @@ use super::maps::{Given, exporter};
 use super::operate::{await_result, restart_commands};
 use super::serve::Role;
 use super::skipped;
+use super::storing::{Change, Mode, Overtaken};
 use crate::arguments::Listening;
-use crate::project::Project;
+use crate::project::{MayBeStored, Project};
 use crate::signals::Signals;
 use crate::terminal::print_line;
 
@@ -134,8 +135,28 @@ impl Host for Project {
         Box::new(exporter(stored))
     }
 
-    fn apply<'a>(&'a self, file: &'a Document, store: &'a mut Store) -> Pending<'a, Verdict<bool>> {
-        Box::pin(async move { verdict(given(file).store(store).await) })
+    fn apply<'a>(
+        &'a self,
+        file: &'a Document,
+        seen: Catalog,
+        is_outdated: bool,
+        store: &'a mut Store,
+    ) -> Pending<'a, Verdict<bool, Refusal>> {
+        Box::pin(async move {
+            let given = given(file);
+            let change = match Change::new(&given, Mode::Edit, seen) {
+                Ok(change) if !is_outdated || !change.is_edit() => change,
+                Err(faults) if !is_outdated => return Ok(Err(Refusal::Faults(faults.to_string()))),
+                _ => return Ok(Err(Refusal::Outdated)),
+            };
+            let stored = change.commit(store).await;
+            let refusal = match &stored {
+                Err(error) if error.is::<Overtaken>() => Refusal::Overtaken,
+                Err(error) if error.is::<MayBeStored>() => Refusal::MayBeStored,
+                _ => Refusal::Faults,
+            };
+            Ok(verdict(stored)?.map_err(refusal))
+        })
     }
 
     fn skipped<'a>(

@@ -4,12 +4,11 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rowcall_common::definitions::MapRow;
+use rowcall_common::definitions::{Definitions, MapRow};
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, job};
 use rowcall_config::{Document, FileError, Settings};
 use rowcall_controller::plan::job::{self as xml, Blanked, Flaw, Job, Need, Sort, is_substituted};
-use rowcall_store::Store;
 
 use super::maps::Given;
 use crate::project::Usage;
@@ -65,21 +64,16 @@ impl JobFile {
 
 impl Given {
     /// Refuses parameters that an event would be rejected for, at the line of the file.
-    pub async fn check_params(
+    pub fn check_params(
         &self,
-        store: &mut Store,
+        definitions: &Definitions,
         params: &Params,
         settings: &Settings,
     ) -> Result<()> {
         for JobFile { file, job, .. } in &self.jobs {
-            let stored = store
-                .definitions_of(&[job.id()])
-                .await?
-                .unwrap_or_default()
-                .maps
-                .pop()
-                .unwrap_or_default();
-            let mut all = stored.params.parse::<Params>().unwrap_or_default();
+            let stored = definitions.maps.iter().find(|map| map.nodemapid == job.id());
+            let mut all =
+                stored.and_then(|map| map.params.parse::<Params>().ok()).unwrap_or_default();
             all.overlay(params);
             let job =
                 job.clone().with_system_properties(settings.controller.system_properties.clone());

@@ -14,6 +14,7 @@ use rowcall_store::Store;
 
 use super::calendar_csv;
 use super::job_xml::{self, JobFile};
+use super::storing::{Change, Mode};
 use crate::arguments::MapChoice;
 use crate::project::{Faults, Project, Usage, no_such_map};
 use crate::terminal::{count, inline, print, print_line};
@@ -69,7 +70,16 @@ impl Given {
     /// What the tables would hold with these files applied, or every fault that this would bring.
     /// Faults that other stored maps already have do not stand in the way.
     pub fn applied_to(&self, stored: &Definitions) -> Result<Definitions, Faults> {
-        let (after, faults) = match map_file::replace(stored, &self.files.definitions) {
+        self.part_applied_to(&self.files.definitions, stored)
+    }
+
+    /// The same for a part of the files' definitions.
+    pub fn part_applied_to(
+        &self,
+        part: &Definitions,
+        stored: &Definitions,
+    ) -> Result<Definitions, Faults> {
+        let (after, faults) = match map_file::replace(stored, part) {
             Ok(after) => {
                 let faults = rowcall_controller::check(&after);
                 (after, faults)
@@ -101,17 +111,6 @@ impl Given {
         });
         Faults::of(in_files.iter().map(ToString::to_string).chain(elsewhere)).check()?;
         Ok(after)
-    }
-
-    /// Stores the maps, and returns whether that changed anything.
-    pub async fn store(&self, store: &mut Store) -> Result<bool> {
-        loop {
-            let stored = store.all_definitions().await?;
-            let after = self.applied_to(&stored)?;
-            if let Some(changed) = store.swap_definitions(&stored, &after).await? {
-                return Ok(changed);
-            }
-        }
     }
 
     /// Fails unless something could be read, so that a mistyped file name creates no database.
@@ -184,7 +183,9 @@ impl MapChoice {
 pub async fn apply(project: &Project, paths: &[PathBuf]) -> Result<()> {
     let given = Given::read(paths);
     given.check_readable()?;
-    let changed = given.store(&mut project.open_or_create().await?).await?;
+    let mut store = project.open_or_create().await?;
+    let change = Change::new(&given, Mode::Apply, store.catalog().await?)?;
+    let changed = change.commit(&mut store).await?;
     let Definitions { maps, schedules, days, .. } = &given.files.definitions;
     let calendars: BTreeSet<_> = days.iter().map(|day| &day.calendar).collect();
     let sorts = [

@@ -24,6 +24,7 @@ pub mod serve;
 mod servers;
 mod skipped;
 mod status;
+pub mod storing;
 mod submit;
 mod watch;
 

@@ -13,7 +13,7 @@ use rowcall_store::{Error, Store};
 use super::serve::{Role, process_name};
 use super::status::{self, all_steps, describe_steps};
 use crate::arguments::{Again, Aimed, Order, Restart};
-use crate::project::Project;
+use crate::project::{MayBeStored, Project};
 use crate::terminal::{self, columns, inline, note, print_json, print_line};
 use crate::waiting::{Outage, pause};
 
@@ -29,6 +29,7 @@ pub fn command(verb: Verb, order: &Order, target: Option<&str>, params: &Params)
         params: params.to_string(),
         issuer: format!("{user}@{}", rowcall_store::hostname()),
         reason: order.reason.clone().unwrap_or_default(),
+        key: order.key.clone().unwrap_or_else(Store::new_command_key),
     }
 }
 
@@ -50,8 +51,24 @@ impl Again {
     }
 }
 
-fn refusal(command: &Command, cause: &str) -> anyhow::Error {
+pub fn refusal(command: &Command, cause: &str) -> anyhow::Error {
     anyhow!("{} of {} is refused: {cause}", command.command, quoted(&command.eventid))
+}
+
+/// What the key of a restart's `REFRESH` has behind that of the restart.
+const REFRESH_SUFFIX: &str = "/refresh";
+
+/// Stores the command unless it is stored already, and returns its id.
+pub async fn add(store: &mut Store, command: &Command) -> Result<i64> {
+    store.add_command(command).await.map_err(|error| {
+        let what = format!("{} of {}", command.command, quoted(&command.eventid));
+        let key = command.key.strip_suffix(REFRESH_SUFFIX).unwrap_or(&command.key);
+        let advice = format!(
+            "it is harmless to repeat with the same key: --key {}",
+            terminal::shell_word(key)
+        );
+        MayBeStored::or_failed(error, &what, &advice)
+    })
 }
 
 /// Inserts the command and waits until it has taken effect. If no controller leads, it starts
@@ -62,7 +79,7 @@ pub async fn issue(
     command: &Command,
     guest: &mut Role,
 ) -> Result<()> {
-    let id = store.add_command(command).await?;
+    let id = add(store, command).await?;
     let tell = || {
         note(
             "No controller has answered yet. The command is stored, and takes effect even if you stop waiting.",
@@ -121,10 +138,20 @@ pub async fn operate(project: &Project, commands: &[Command]) -> Result<()> {
     guest.dismiss().await;
     issued?;
     let Some(Command { eventid, command, .. }) = commands.last() else { return Ok(()) };
-    let view = status::view(&mut store, eventid).await?;
+    let standing = async {
+        let view = status::view(&mut store, eventid).await?;
+        anyhow::Ok((all_steps(project, &mut store, &view).await?, view))
+    };
+    // The command has taken effect, so a failure to read the event must not pass for its own.
+    let (steps, view) = match standing.await {
+        Ok(standing) => standing,
+        Err(error) => {
+            tracing::warn!("cannot show the event: {error}");
+            return print_line(format!("{ACCEPTED}: {command} has taken effect."));
+        }
+    };
     let (id, status) = (inline(eventid), terminal::status(view.word()));
     print_line(format!("{ACCEPTED}: after {command}, {id} is {status}."))?;
-    let steps = all_steps(project, &mut store, &view).await?;
     describe_steps(&steps).into_iter().for_each(note);
     Ok(())
 }
@@ -136,14 +163,23 @@ pub async fn restart_commands(
     restart: Command,
     refresh: bool,
 ) -> Result<Vec<Command>> {
-    if !inspect::needs_refresh(store, &restart.eventid, refresh).await? {
+    // A restart that is being repeated has had its refresh, and cannot be tried out any more.
+    if !inspect::needs_refresh(store, &restart.eventid, refresh).await?
+        || store.find_command(&restart).await?.is_some()
+    {
         return Ok(vec![restart]);
     }
     if let Err(cause) = inspect::preview_restart(store, &restart, true).await? {
         bail!(refusal(&restart, &cause));
     }
+    Ok(after_refresh(restart))
+}
+
+/// A `REFRESH`, and then the restart.
+pub fn after_refresh(restart: Command) -> Vec<Command> {
     let (command, target, params) = (Verb::Refresh.to_string(), String::new(), String::new());
-    Ok(vec![Command { command, target, params, ..restart.clone() }, restart])
+    let key = format!("{}{REFRESH_SUFFIX}", restart.key);
+    vec![Command { command, target, params, key, ..restart.clone() }, restart]
 }
 
 pub async fn restart(project: &Project, options: &Restart) -> Result<()> {

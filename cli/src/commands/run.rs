@@ -7,7 +7,8 @@ use anyhow::{Result, bail};
 use rowcall_common::operator::{Command, Verb};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{EventStatus, Params};
-use rowcall_controller::inspect::is_alive;
+use rowcall_controller::inspect::{self, is_alive};
+use rowcall_controller::plan::{self, Plan};
 use rowcall_store::{NewEvent, Store};
 use rowcall_taskserver::{Registry, TaskServer};
 
@@ -15,7 +16,8 @@ use super::job_xml;
 use super::maps::stored_plan;
 use super::operate::{self, issue};
 use super::serve::{self, Role, process_name};
-use super::submit::stored_params;
+use super::storing::{Change, Mode};
+use super::submit::{not_submitted, stored_params};
 use super::watch::Watch;
 use crate::arguments::{Order, Run};
 use crate::project::{Faults, Project, Usage};
@@ -27,30 +29,47 @@ pub async fn run(project: &Project, options: &Run, registry: Registry) -> Result
     let server = serve::task_server(project, &options.serving, registry)?;
     let event = options.event.event(&map);
     let mut store = project.open_or_create().await?;
-    if let Some(given) = given.as_ref().filter(|given| !given.jobs.is_empty())
-        && store.event(&event.eventid).await?.is_none()
-    {
-        given.check_params(&mut store, &event.params, &project.settings).await?;
-    }
-    if let Some(given) = given {
-        given.store(&mut store).await?;
-    }
-    let mut watch = Watch::new(project, &event.eventid);
+    let mode = Mode::Draft { replace: options.replace };
+    let change = match &given {
+        Some(given) => Some(Change::new(given, mode, store.catalog().await?)?),
+        None => None,
+    };
+
+    // Everything that can refuse the run comes before the file is stored.
     let earlier = stored_params(&mut store, &event).await?;
-    if earlier.is_none() {
-        check_served(&mut store, &map, &server).await?;
-    }
-    let mut signals = Signals::catch()?;
     let is_new = earlier.is_none();
-    if is_new && !store.submit(&event).await?.map_err(Usage)? {
-        bail!("another process has just submitted {}", quoted(&event.eventid));
-    }
     let changed = changed_params(&mut store, &event, earlier).await?;
+    let compile = |change: &Change| plan::compile(change.definitions(), &map).map_err(Faults::of);
+    let of_file = change.as_ref().map(compile).transpose()?;
     let mut plan = if is_new {
+        event.check(project.database.dialect()).map_err(Usage)?;
+        if let Some((given, change)) = given.as_ref().zip(change.as_ref()) {
+            given.check_params(change.definitions(), &event.params, &project.settings)?;
+        }
+        let plan = match of_file {
+            Some(plan) => plan,
+            None => stored_plan(&mut store, &map).await?,
+        };
+        check_served(&mut store, &plan, &server).await?;
         Some(Onward::default())
     } else {
-        onward(&mut store, &event, &changed, options.refresh).await?
+        onward(project, &mut store, &event, &changed, options.refresh, of_file).await?
     };
+    if let Some(change) = change.filter(|_| plan.is_some()) {
+        change.commit(&mut store).await?;
+        if given.as_ref().is_some_and(|given| !given.files.definitions.schedules.is_empty()) {
+            note("The file's schedules are left out; `rowcall apply` stores them.");
+        }
+    }
+
+    let mut watch = Watch::new(project, &event.eventid);
+    let mut signals = Signals::catch()?;
+    if is_new {
+        let submitted = store.submit(&event).await.map_err(|error| not_submitted(&event, error))?;
+        if !submitted.map_err(Usage)? {
+            bail!("another process has just submitted {}", quoted(&event.eventid));
+        }
+    }
     if plan.is_some() {
         note(inline(&format!("Event {} of map {map}", event.eventid)));
         let mut server = Role::task_server(server.only_event(&event.eventid));
@@ -66,7 +85,8 @@ pub async fn run(project: &Project, options: &Run, registry: Registry) -> Result
                 let roles = (&mut server, &mut guest);
                 let signalled = attend(&mut store, &event.eventid, &mut watch, roles, &mut signals);
                 if !signalled.await? && is_stopping {
-                    plan = onward(&mut store, &event, &changed, options.refresh).await?;
+                    plan = onward(project, &mut store, &event, &changed, options.refresh, None)
+                        .await?;
                 }
             }
             anyhow::Ok(())
@@ -82,8 +102,8 @@ pub async fn run(project: &Project, options: &Run, registry: Registry) -> Result
 }
 
 /// Refuses a map that would wait for ever, before any of it has run.
-async fn check_served(store: &mut Store, map: &str, own: &TaskServer) -> Result<()> {
-    let plan = stored_plan(store, map).await?;
+async fn check_served(store: &mut Store, plan: &Plan, own: &TaskServer) -> Result<()> {
+    let map = &plan.root().id;
     let mut missing: BTreeSet<_> = plan.nodes.iter().map(|node| node.name.as_str()).collect();
     own.names().for_each(|name| _ = missing.remove(name));
     let mut artifacts = Vec::new();
@@ -160,12 +180,15 @@ struct Onward {
     is_stopping: bool,
 }
 
-/// It is `None` for an event that is over for good.
+/// It is `None` for an event that is over for good. `of_file` is the plan of a file that has yet to
+/// be stored.
 async fn onward(
+    project: &Project,
     store: &mut Store,
     event: &NewEvent,
     changed: &Changed,
     refresh: bool,
+    of_file: Option<Plan>,
 ) -> Result<Option<Onward>> {
     let past = store.commands_of(&event.eventid).await?;
     let in_force = past.iter().filter(|it| it.result.is_none() || it.was_accepted());
@@ -178,7 +201,20 @@ async fn onward(
         Some(EventStatus::Failed | EventStatus::Stopped | EventStatus::Rejected) => {
             let order = order(&event.eventid, "rowcall run");
             let restart = operate::command(Verb::Restart, &order, None, &changed.amendments);
-            let commands = operate::restart_commands(store, restart, refresh).await?;
+            let commands = match of_file {
+                None => operate::restart_commands(store, restart, refresh).await?,
+                Some(plan) => {
+                    let properties = project.settings.controller.system_properties.clone();
+                    inspect::preview_restart_with(store, &restart, refresh, plan, properties)
+                        .await?
+                        .map_err(|cause| operate::refusal(&restart, &cause))?;
+                    if inspect::needs_refresh(store, &event.eventid, refresh).await? {
+                        operate::after_refresh(restart)
+                    } else {
+                        vec![restart]
+                    }
+                }
+            };
             Ok(Some(Onward { commands, is_stopping: false }))
         }
         _ if is_stopping && !status.is_some_and(EventStatus::has_ended) => {
@@ -199,7 +235,7 @@ async fn onward(
 }
 
 fn order(eventid: &str, reason: &str) -> Order {
-    Order { eventid: eventid.to_owned(), reason: Some(reason.to_owned()) }
+    Order { eventid: eventid.to_owned(), reason: Some(reason.to_owned()), key: None }
 }
 
 /// Watches the event until it ends, or until signals say to leave it. Returns whether any came.
@@ -231,7 +267,7 @@ async fn attend(
         note("Stopping the event. Its finally nodes still run; press Ctrl-C again to end at once.");
         let stop = order(eventid, "Ctrl-C").command(Verb::Stop);
         tokio::select! {
-            added = store.add_command(&stop) => added?,
+            added = operate::add(store, &stop) => added?,
             _ = signals.next() => return Ok(true),
         };
     }

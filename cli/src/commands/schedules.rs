@@ -13,7 +13,9 @@ use crate::terminal::{self, columns, count, inline, note, print_json, print_line
 pub async fn schedules(project: &Project, options: &Schedules) -> Result<()> {
     let (mut store, only) = (project.open().await?, options.schedule.as_deref());
     if let Some(id) = only.filter(|_| options.enable || options.disable) {
-        store.switch_schedule(id, options.enable).await?;
+        store.switch_schedule(id, options.enable).await.map_err(|error| {
+            crate::project::MayBeStored::or_failed(error, "the switch", "it is harmless to repeat")
+        })?;
     }
     let upcoming = options.next.unwrap_or(if only.is_some() { 5 } else { 1 });
     let views = inspect::schedules(&mut store, only, upcoming.into())

@@ -11,8 +11,8 @@ use rowcall_store::{Error, NewEvent, Store};
 use super::watch::Watch;
 use crate::Event;
 use crate::arguments::{EventOptions, Submit};
-use crate::project::{Project, Usage, no_such_map};
-use crate::terminal::{inline, note, print_line};
+use crate::project::{MayBeStored, Project, Usage, no_such_map};
+use crate::terminal::{inline, note, print_line, shell_word};
 
 impl EventOptions {
     pub fn event(&self, map: &str) -> NewEvent {
@@ -37,6 +37,13 @@ pub async fn stored_params(store: &mut Store, event: &NewEvent) -> Result<Option
     Ok(Some(params))
 }
 
+/// The error of a submit, which says how to repeat one that may be stored.
+pub fn not_submitted(event: &NewEvent, error: Error) -> anyhow::Error {
+    let what = format!("event {}", quoted(&event.eventid));
+    let advice = format!("it is harmless to repeat with --event-id {}", shell_word(&event.eventid));
+    MayBeStored::or_failed(error, &what, &advice)
+}
+
 pub async fn submit(project: &Project, options: &Submit) -> Result<ExitCode> {
     let event = NewEvent { runat: options.runat, ..options.event.event(&options.map) };
     // A user who may only INSERT can read neither the schema's version nor the maps.
@@ -48,7 +55,10 @@ pub async fn submit(project: &Project, options: &Submit) -> Result<ExitCode> {
     };
     let mut store = project.database.store();
     let is_known = store.has_map(&event.nodemapid).await.unwrap_or(true);
-    let inserted = store.submit(&event).await.map_err(|error| unverified.unwrap_or(error))?;
+    let inserted = store.submit(&event).await.map_err(|error| match error {
+        Error::InDoubt(_) => not_submitted(&event, error),
+        error => unverified.unwrap_or(error).into(),
+    })?;
     if !inserted.map_err(Usage)? {
         let id = quoted(&event.eventid);
         if stored_params(&mut store, &event).await?.is_some_and(|params| params != event.params) {

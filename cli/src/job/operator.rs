@@ -16,7 +16,8 @@ use crate::arguments::{Global, Order};
 use crate::commands::maps::{Given, stored_plan};
 use crate::commands::operate::{command, issue};
 use crate::commands::serve::Role;
-use crate::project::Project;
+use crate::commands::storing::{Change, Mode};
+use crate::project::{MayBeStored, Project};
 use crate::waiting::pause;
 
 type Result<T> = std::result::Result<T, Error>;
@@ -30,6 +31,9 @@ pub struct JobOperator {
 
 /// An error of the database, or else what `otherwise` makes of its text.
 fn classify(error: anyhow::Error, otherwise: impl FnOnce(String) -> Error) -> Error {
+    if let Some(MayBeStored(text)) = error.downcast_ref() {
+        return Error::MayBeStored(text.clone());
+    }
     error
         .downcast::<rowcall_store::Error>()
         .map_or_else(|it| otherwise(format!("{it:#}")), Error::from)
@@ -71,13 +75,19 @@ impl JobOperator {
             job.with_system_properties(self.project.settings.controller.system_properties.clone());
         job.check_params(&all).map_err(|flaw| Error::JobStart(flaw.to_string()))?;
         let event = NewEvent { params: parameters.clone(), ..Event::new(job_name).0 };
-        if !store.submit(&event).await?.map_err(Error::JobStart)? {
+        let submitted = store.submit(&event).await.map_err(|error| {
+            let what = format!("the instance {:?}", event.eventid);
+            let advice = "look for it before you start the job again";
+            classify(MayBeStored::or_failed(error, &what, advice), Error::JobStart)
+        })?;
+        if !submitted.map_err(Error::JobStart)? {
             return Err(Error::JobStart(format!("the event {:?} exists already", event.eventid)));
         }
         Ok(ExecutionId { instance: event.eventid, number: 1 })
     }
 
-    /// Applies a file of job XML, and starts its job.
+    /// Stores a file of job XML as `rowcall run` does, and starts its job. It is refused if a
+    /// different job of that name has been applied.
     pub async fn start_file(
         &self,
         file: impl AsRef<Path>,
@@ -88,8 +98,15 @@ impl JobOperator {
         let Some(job_name) = given.jobs.first().map(|it| it.job.id()) else {
             return Err(Error::JobStart(format!("{} is no job XML", file.as_ref().display())));
         };
-        let stored = given.store(&mut *self.store().await).await;
-        stored.map_err(|error| classify(error, Error::JobStart))?;
+        let stored = async {
+            let store = &mut *self.store().await;
+            let change =
+                Change::new(&given, Mode::Draft { replace: false }, store.catalog().await?)?;
+            given.check_params(change.definitions(), parameters, &self.project.settings)?;
+            parameters.validate()?;
+            change.commit(store).await
+        };
+        stored.await.map_err(|error| classify(error, Error::JobStart))?;
         self.start(job_name, parameters).await
     }
 
@@ -135,7 +152,11 @@ impl JobOperator {
 
     /// Waits for the result, as the command line does. Queries go on meanwhile.
     async fn order(&self, verb: Verb, id: &ExecutionId, params: &Params) -> anyhow::Result<()> {
-        let order = Order { eventid: id.instance.clone(), reason: Some("JobOperator".to_owned()) };
+        let order = Order {
+            eventid: id.instance.clone(),
+            reason: Some("JobOperator".to_owned()),
+            key: None,
+        };
         let (mut store, mut guest) = (self.project.database.store(), Role::none());
         let issued =
             issue(&self.project, &mut store, &command(verb, &order, None, params), &mut guest)

@@ -92,6 +92,11 @@ pub enum OperatorError {
     /// The database's login lacks a right.
     #[error("access is refused: {0}")]
     JobSecurity(String),
+    /// The database did not confirm the operation, which may take effect all the same. It is
+    /// harmless to repeat a restart, stop or abandon. After a start, first look for the instance
+    /// that the text names.
+    #[error("{0}")]
+    MayBeStored(String),
     /// The settings or the database are not usable.
     #[error("{0}")]
     Unavailable(String),

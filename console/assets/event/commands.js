@@ -1,6 +1,6 @@
 // Operators' commands: their buttons, and the dialog that asks for a reason.
 
-import { act, address, change, eventPath, local, post, reloadAll, use } from "../data.js";
+import { act, address, asProblem, change, eventPath, local, reloadAll, send, use } from "../data.js";
 import { h } from "../dom.js";
 import { number, titled } from "../format.js";
 import { button, checkbox, code, fault, field, form, loaded, toast } from "../parts.js";
@@ -31,7 +31,19 @@ const PREVIEWED = 100;
  */
 const nameOf = (verb) => (verb === "REFRESH" ? "Refresh definitions" : titled(verb));
 
-const closed = () => ({ verb: "", target: "", params: "", refresh: false, isBusy: false, fault: "" });
+/** `crypto.randomUUID` is missing from a page that is served without TLS. */
+const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+// The key is made with the dialog, so that pressing its button twice gives one command.
+const closed = () => ({
+  verb: "",
+  target: "",
+  params: "",
+  refresh: false,
+  key: newKey(),
+  isBusy: false,
+  fault: "",
+});
 const dialogState = () => local("command", closed());
 
 /** @type {(verb: string, target: string | null, looks?: { isNamed?: boolean, isFirst?: boolean }) => View} */
@@ -73,21 +85,23 @@ export function commandDialog(event) {
   /** @type {(fields: Record<string, string>) => Promise<void>} */
   async function give({ reason, issuer }) {
     localStorage.setItem("issuer", issuer);
-    const { target, params, refresh } = state;
+    const { target, params, refresh, key } = state;
     /** @type {Api.Ordered} */
-    const { result, status } = await post(`${eventPath(event.eventid)}/commands`, {
+    const { result, status } = await send(`${eventPath(event.eventid)}/commands`, {
       command: verb,
       target,
       params,
       refresh,
       reason,
       issuer,
+      key,
+    }).catch((error) => {
+      // A refused command keeps its key and its refusal, so the next try is a new command.
+      if (asProblem(error).status === 409) state.key = newKey();
+      throw error;
     });
-    toast(
-      result
-        ? `Done. The event is ${status.toLowerCase()}.`
-        : "The command is stored, and waits for a controller.",
-    );
+    const done = status ? `Done. The event is ${status.toLowerCase()}.` : "Done.";
+    toast(result ? done : "The command is stored, and waits for a controller.");
     close();
     reloadAll();
   }

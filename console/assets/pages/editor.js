@@ -1,6 +1,19 @@
 // Writing or uploading a file of maps, which is checked and drawn before it can be applied.
 
-import { act, asProblem, change, go, local, mapPath, mayAct, param, post, session, use } from "../data.js";
+import {
+  act,
+  asProblem,
+  change,
+  go,
+  local,
+  mapPath,
+  mayAct,
+  param,
+  post,
+  send,
+  session,
+  use,
+} from "../data.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
 import { graphView } from "../graph.js";
@@ -90,7 +103,7 @@ function verdict(state) {
 async function apply(state) {
   const { name, text, version } = state;
   /** @type {Api.Applied} */
-  const { changed } = await post("/maps", { name, text, version, map: param("map") });
+  const { changed } = await send("/maps", { name, text, version, map: param("map") });
   toast(changed ? "Applied. Running events keep their definitions." : "The tables held all of this already.");
   const ids = state.checked?.maps.map((map) => map.nodemapid) ?? [];
   const id = ids.find((id) => id === param("map")) ?? ids[0];

@@ -11,7 +11,7 @@ import {
   mayAct,
   now,
   param,
-  post,
+  send,
   session,
   use,
 } from "../data.js";
@@ -64,7 +64,7 @@ async function submit(fields, known) {
     if (value || (name && index >= known)) pairs.push([name, value]);
   }
   /** @type {Api.Submitted} */
-  const { eventid, created } = await post("/events", {
+  const { eventid, created } = await send("/events", {
     nodemapid: param("map"),
     eventid: fields.eventid.trim(),
     params: Object.fromEntries(pairs),

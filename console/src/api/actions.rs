@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use hyper::StatusCode;
-use rowcall_common::Text;
-use rowcall_common::operator::{ACCEPTED, Command, Verb};
+use rowcall_common::operator::{self, ACCEPTED, Command, Verb};
 use rowcall_common::submission::{self, Parameters, Submission};
 use rowcall_common::text::quoted;
 use rowcall_controller::inspect;
-use rowcall_store::NewEvent;
+use rowcall_store::{NewEvent, Store};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -35,7 +34,9 @@ pub async fn submit(call: Call, given: Submission) -> Answer<(StatusCode, Submit
         let cause = inspect::no_such_map(&mut store, &event.nodemapid).await;
         return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, cause));
     }
-    let created = store.submit(&event).await?.map_err(Problem::bad)?;
+    let advice = format!("it is harmless to repeat with the eventid {}", quoted(&event.eventid));
+    let created = store.submit(&event).await.map_err(|it| Problem::of_request(it, &advice))?;
+    let created = created.map_err(Problem::bad)?;
     if !created && let Some(clash) = store.clash(&event).await? {
         return Err(Problem::refused(clash));
     }
@@ -63,14 +64,17 @@ pub struct Order {
     reason: Option<String>,
     /// Who. The audit trail adds the address that the request came from.
     issuer: Option<String>,
+    /// A name for this command, such as a UUID. Sending it again with the same key gives the first
+    /// one's result, and does nothing more.
+    key: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct Ordered {
     /// `OK`, or null while no controller has answered. The event's `commands` then show the result.
     result: Option<&'static str>,
-    /// The event's, afterwards.
-    status: Text,
+    /// The event's, afterwards. It is null if the database could not be asked for it.
+    status: Option<&'static str>,
 }
 
 pub async fn command(call: Call, order: Order) -> Answer<(StatusCode, Ordered)> {
@@ -91,6 +95,10 @@ pub async fn command(call: Call, order: Order) -> Answer<(StatusCode, Ordered)> 
         params: submission::params(order.params).map_err(Problem::bad)?.to_string(),
         issuer: format!("{name}@{} (console)", call.peer),
         reason: note("reason", order.reason)?,
+        key: match order.key {
+            Some(key) => operator::checked_key(&key).map_err(Problem::bad)?,
+            None => Store::new_command_key(),
+        },
     };
     head_of(&mut *call.store().await?, &call.id).await?;
     // A sender who has given up would send it again.
@@ -98,10 +106,13 @@ pub async fn command(call: Call, order: Order) -> Answer<(StatusCode, Ordered)> 
     let _turn = turn.map_err(|_| {
         Problem::refused("other commands are under way, and this one was not stored; send it again")
     })?;
+    let advice = format!("it is harmless to repeat with the key {}", quoted(&command.key));
+    let verdict = call.host()?.operate(command, order.refresh, PATIENCE).await;
     let is_done =
-        call.host()?.operate(command, order.refresh, PATIENCE).await?.map_err(Problem::refused)?;
-    let status = call.store().await?.event_status(&call.id).await?;
-    let status = status.map_or("WAITING", |it| it.as_str()).into();
+        verdict.map_err(|it| Problem::of_request(it, &advice))?.map_err(Problem::refused)?;
+    // The command is stored by now, so no failure may be answered in its place.
+    let status = async { Answer::Ok(call.store().await?.event_status(&call.id).await?) };
+    let status = status.await.ok().map(|it| it.map_or("WAITING", |it| it.as_str()));
     let code = if is_done { StatusCode::OK } else { StatusCode::ACCEPTED };
     Ok((code, Ordered { result: is_done.then_some(ACCEPTED), status }))
 }

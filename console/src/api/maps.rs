@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Nothing;
+use crate::Refusal;
 use crate::endpoint::Call;
 use crate::reply::{Answer, Problem};
 use crate::wire::{Values, values};
@@ -233,19 +234,26 @@ pub struct Applied {
 
 pub async fn apply(call: Call, upload: Upload) -> Answer<(StatusCode, Applied)> {
     let mut store = call.store().await?;
-    if let (Some(map), Some(version)) = (&upload.map, &upload.version) {
-        let text = call.host()?.exporter(&store.all_definitions().await?)(map);
-        if text.is_none_or(|text| version_of(&text) != *version) {
-            return Err(Problem::refused(format!(
-                "{}, its schedules or their calendars have changed since it was opened; copy your edit, and reload",
-                quoted(map)
-            )));
-        }
+    let (host, seen) = (call.host()?, store.catalog().await?);
+    let map = upload.map.clone().unwrap_or_default();
+    if upload.version.is_some() && map.is_empty() {
+        return Err(Problem::bad("a version needs the `map` that it belongs to"));
     }
+    // The version is that of the same rows which are compared again when the file is stored.
+    let is_outdated = upload.version.as_ref().is_some_and(|version| {
+        host.exporter(&seen.definitions)(&map).is_none_or(|text| version_of(&text) != *version)
+    });
     let file = upload.document()?;
-    let applied = call.host()?.apply(&file, &mut store).await?;
-    let changed =
-        applied.map_err(|faults| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, faults))?;
+    let applied = host.apply(&file, seen, is_outdated, &mut store).await?;
+    let changed = applied.map_err(|refusal| match refusal {
+        Refusal::Faults(faults) => Problem::new(StatusCode::UNPROCESSABLE_ENTITY, faults),
+        Refusal::Outdated => Problem::refused(format!(
+            "{}, its schedules or their calendars have changed since it was opened; copy your edit, and reload",
+            quoted(&map)
+        )),
+        Refusal::Overtaken(cause) => Problem::refused(cause),
+        Refusal::MayBeStored(cause) => Problem::unavailable(cause),
+    })?;
     if changed {
         tracing::info!(file = ?file.file, from = %call.peer, "a file was applied through the console");
     }
