@@ -163,7 +163,7 @@ fn racing_migrations_all_succeed(p: &Project) {
     let racers: Vec<_> = (0..6).map(|_| p.start(&["migrate", "--database", &fresh.url])).collect();
     let told: Vec<_> = racers.iter().map(|racer| racer.wait().ok()).collect();
     assert_eq!(told.iter().filter(|it| it.starts_with("Created")).count(), 1, "{told:?}");
-    assert_eq!(fresh.count("bt_migrations"), 1);
+    assert_eq!(fresh.count("bt_migrations"), p.count("bt_migrations"));
 }
 
 fn the_printed_sql_makes_the_schema(p: &Project) {
