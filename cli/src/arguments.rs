@@ -450,7 +450,8 @@ fn parameter(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     params::check_name(name.trim()).map_err(|error| error.to_string())?;
     // As in bt_events.params, this could be two parameters, and a guess would run the wrong batch.
-    let is_name = |word: &str| word.trim().chars().all(|c| c.is_alphanumeric() || c == '_');
+    let is_name =
+        |word: &str| word.trim().chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
     let second = |piece: &str| piece.split_once('=').is_some_and(|(name, _)| is_name(name));
     if let Some(quoted) = value.strip_prefix('"').and_then(|it| it.strip_suffix('"'))
         && quoted.contains(',')

@@ -42,6 +42,8 @@ fn a_name_that_would_not_arrive_fails_the_task(p: &Project) {
     for (name, _, message) in cases {
         assert_mentions(&failure(p, name, name, "as-of=1,net sum=2,a-b=3,a.b=4"), &[message]);
     }
+    let two_in_one = p.rowcall(&["submit", "missing", "-p", "a=1,as-at=2"]).exits(2);
+    assert_mentions(&two_in_one, &["a -p of its own"]);
 }
 
 fn any_name_reaches_paths_settings_and_requests(p: &Project) {
