@@ -71,7 +71,11 @@ pub async fn event_with(
         scopes.append(&mut closed);
     };
     let around = surroundings(store, !run.status.has_ended()).await?;
-    Ok(Some(run.view(&Surroundings { wanted: scope_paths(branch), ..around })))
+    let mut view = run.view(&Surroundings { wanted: scope_paths(branch), ..around });
+    if run.request.behind && run.status == EventStatus::Running {
+        view.waiting = Some(why_behind(store, &run.identity.eventid).await?);
+    }
+    Ok(Some(view))
 }
 
 /// What to say of an id that no event has.

@@ -75,15 +75,6 @@ impl Store {
         Ok(self.number(sql, &[nodemapid.into()]).await? > Some(0))
     }
 
-    /// Enables or disables a schedule, and returns whether there is one of this id.
-    pub async fn switch_schedule(&mut self, scheduleid: &str, enabled: bool) -> Result<bool> {
-        let sql = "UPDATE bt_schedules SET enabled = ? WHERE scheduleid = ?";
-        let mut tx = self.begin().await?;
-        let matched = tx.execute(sql, &[i64::from(enabled).into(), scheduleid.into()]).await?;
-        tx.commit(&[]).await.map_err(Error::of_commit)?;
-        Ok(matched > 0)
-    }
-
     /// All definitions and drafts, as they were at one moment.
     pub async fn catalog(&mut self) -> Result<Catalog> {
         let mut drafts = self.drafts().await?;
@@ -122,6 +113,7 @@ impl Store {
             tx.swap_rows("bt_layernodemaprela", &seen.layers, &wanted.layers).await?;
             tx.swap_rows("bt_finynoderela", &seen.finally, &wanted.finally).await?;
             tx.swap_rows("bt_schedules", &seen.schedules, &wanted.schedules).await?;
+            tx.log_switches(&seen.schedules, &wanted.schedules).await?;
             tx.swap_rows("bt_calendars", &seen.days, &wanted.days).await?;
             tx.commit(&[]).await.map_err(Error::of_commit)?;
         } else {

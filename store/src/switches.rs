@@ -4,10 +4,13 @@
 //! SUPER where binary logging is on. There Rowcall logs its own switches, and an UPDATE by anyone
 //! else shows only in the row's `updatetime`.
 
+use std::collections::HashMap;
+
+use rowcall_common::definitions::ScheduleRow;
 use rowcall_common::{Text, Timestamp};
 
 use crate::sql::{Phrases, Row, args};
-use crate::{Dialect, Result, Store};
+use crate::{Dialect, Error, Result, Store};
 
 const IDS_PER_STATEMENT: usize = 512;
 
@@ -33,6 +36,51 @@ pub struct Switches {
 }
 
 impl Store {
+    /// Enables or disables a schedule, and returns whether there is one of this id.
+    pub async fn switch_schedule(&mut self, scheduleid: &str, enabled: bool) -> Result<bool> {
+        let mut tx = self.begin().await?;
+        let comparison = if enabled { "=" } else { "<>" };
+        let sql = format!(
+            "UPDATE bt_schedules SET enabled = ? \
+             WHERE scheduleid = ? AND COALESCE(enabled, 1) {comparison} 0"
+        );
+        let has_switched = tx.execute(&sql, &args![i64::from(enabled), scheduleid]).await? > 0;
+        if has_switched && tx.dialect == Dialect::MySql {
+            tx.log_switch(scheduleid, enabled).await?;
+        }
+        // This also mends a value that is neither 0 nor 1.
+        let sql = "UPDATE bt_schedules SET enabled = ? WHERE scheduleid = ?";
+        let exists = tx.execute(sql, &args![i64::from(enabled), scheduleid]).await? > 0;
+        tx.commit(&[]).await.map_err(Error::of_commit)?;
+        Ok(exists)
+    }
+
+    /// Logs the switches that replacing these rows by those makes. No trigger sees them, since the
+    /// rows are deleted and inserted.
+    pub(crate) async fn log_switches(
+        &mut self,
+        old: &[ScheduleRow],
+        new: &[ScheduleRow],
+    ) -> Result<()> {
+        let is_enabled = |row: &ScheduleRow| row.enabled.trim() != "0";
+        let before: HashMap<_, _> =
+            old.iter().map(|row| (&row.scheduleid, is_enabled(row))).collect();
+        for row in new {
+            if before.get(&row.scheduleid).is_some_and(|was| *was != is_enabled(row)) {
+                self.log_switch(&row.scheduleid, is_enabled(row)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn log_switch(&mut self, scheduleid: &str, enabled: bool) -> Result<()> {
+        let sql = format!(
+            "INSERT INTO bt_switches (scheduleid, enabled, switchtime) VALUES (?, ?, {})",
+            self.dialect.now_micros()
+        );
+        self.execute(&sql, &args![scheduleid, i64::from(enabled)]).await.map(drop)
+    }
+
     /// It must be read before the schedules' rows, so that those are no older than it.
     pub async fn switches(&mut self) -> Result<Switches> {
         let mut updates = Vec::new();

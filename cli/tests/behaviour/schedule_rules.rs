@@ -1,8 +1,12 @@
 //! What schedules do about restarts, pauses and changes of the clocks.
 
-use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database};
+use rowcall_testkit::{Kind, Project, assert_mentions, now, second_of, wait_until};
+use rowcall_testkit::{on_databases, on_every_database};
 
-on_every_database!(restarted_firings_take_turns_with_each_other_and_a_backfill);
+on_every_database!(
+    restarted_firings_take_turns_with_each_other_and_a_backfill,
+    firings_that_were_paused_while_no_controller_ran_do_not_run,
+);
 on_databases!([sqlite, postgres]:
     a_new_firing_waits_for_a_restarted_one,
     after_success_holds_for_restarted_firings,
@@ -59,7 +63,8 @@ fn restarted_firings_take_turns_with_each_other_and_a_backfill(p: &Project) {
     p.controller();
     p.let_others_pass();
     assert_eq!(p.starts(), [step(2)]);
-    assert_mentions(&p.rowcall(&["status", &day(3)]).ok(), &["its schedule"]);
+    let why = format!("its turn in the schedule 's': {} is RUNNING", day(2));
+    assert_mentions(&p.rowcall(&["status", &day(3)]).ok(), &[&why]);
 
     hold.release();
     assert!((1..=4).all(|number| p.ended(&day(number)) == "COMPLETED"));
@@ -126,7 +131,7 @@ fn run_goes_on_with_a_firing_while_no_controller_runs(p: &Project) {
     add_daily(p, "queue");
     let processes = p.serve();
     fail_days(p, 1, 2);
-    for process in processes {
+    for process in processes.iter().rev() {
         process.terminate().ok();
     }
     p.rowcall(&["run", "m", "--event-id", &day(1)]).ok();
@@ -146,4 +151,64 @@ fn a_backfill_selects_by_business_date(p: &Project) {
     assert_mentions(&backfill("2026-03-28"), &[skipped, "have been purged", "0 of 1"]);
     let next = "s@2026-03-30T00:30:00Z  bizdate 2026-03-29";
     assert_mentions(&backfill("2026-03-29"), &[next, "1 of 1"]);
+}
+
+fn firings_that_were_paused_while_no_controller_ran_do_not_run(p: &Project) {
+    const PAUSED: [&str; 4] = ["command", "console", "file", "sql"];
+    let schedule = |id: &str, more: &str| {
+        format!("[schedules.{id}]\nmap = 'm'\ncron = '* * * * * *'\noverlap = 'allow'\n{more}\n")
+    };
+    let apply = |text: String| {
+        p.write("s.toml", text);
+        p.rowcall(&["apply", "s.toml"]).ok();
+    };
+    let seconds = |id: &str| -> Vec<f64> {
+        let sql = format!("SELECT eventid FROM bt_events WHERE eventid LIKE '{id}@%' ORDER BY 1");
+        p.rows(&sql).iter().map(|eventid| second_of(eventid) as f64).collect()
+    };
+    let wait_for_firings_after = |time: f64| {
+        let has_fired = |id: &&str| seconds(id).last().is_some_and(|last| *last > time);
+        wait_until("firings", || PAUSED.iter().chain(&["edited"]).all(has_fired));
+    };
+    let let_an_instant_pass = || {
+        let start = now();
+        wait_until("an instant to pass", || now() > start.floor() + 1.01);
+        start..now()
+    };
+    p.map("m").step("a", "NOOP");
+    apply(PAUSED.iter().chain(&["edited"]).map(|id| schedule(id, "")).collect());
+    let (controller, console) = (p.controller(), p.console());
+    let switch = |enabled: bool| {
+        p.rowcall(&["schedules", "command", if enabled { "--enable" } else { "--disable" }]).ok();
+        console
+            .post("/api/schedules/console/switch", format!("{{\"enabled\": {enabled}}}"))
+            .json(200);
+        apply(schedule("file", &format!("enabled = {enabled}")));
+        let value = i32::from(enabled);
+        p.sql(&format!("UPDATE bt_schedules SET enabled = {value} WHERE scheduleid = 'sql'"));
+    };
+    wait_for_firings_after(0.0);
+    controller.terminate().ok();
+
+    let before = let_an_instant_pass();
+    switch(false);
+    let paused = let_an_instant_pass();
+    switch(true);
+    // Neither an edit nor enabling what is enabled is a pause.
+    p.sql("UPDATE bt_schedules SET params = 'a=1' WHERE scheduleid = 'edited'");
+    p.rowcall(&["schedules", "edited", "--enable"]).ok();
+    let after = let_an_instant_pass();
+    p.controller();
+    wait_for_firings_after(after.end);
+
+    let fired = |id, span: &std::ops::Range<f64>| seconds(id).iter().any(|it| span.contains(it));
+    for id in PAUSED {
+        // MySQL keeps no record of when plain SQL began a pause.
+        let knows_start = id != "sql" || matches!(p.kind, Kind::Sqlite | Kind::Postgres);
+        let expected = [knows_start, false, true];
+        assert_eq!([&before, &paused, &after].map(|span| fired(id, span)), expected, "{id}");
+        assert_mentions(&p.rowcall(&["schedules", id]).ok(), &["the schedule was disabled"]);
+    }
+    assert!([&before, &paused, &after].into_iter().all(|span| fired("edited", span)));
+    assert_eq!(p.count("bt_switches"), 0);
 }

@@ -10,7 +10,7 @@ use rowcall_common::{EventStatus, Params, Text, Timestamp};
 use rowcall_store::{Firings, Result, Store};
 
 use super::calendar::Calendars;
-use super::overlap::lets_pass;
+use super::overlap::{lets_pass, stored_overlap};
 use super::{Cursor, Schedule, is_enabled, no_such_map, overlap_of};
 use crate::inspect::has_leader;
 use crate::run::view::NO_LEADER;
@@ -159,7 +159,15 @@ fn add_upcoming(view: &mut ScheduleView, schedule: &Schedule, now: Timestamp, co
 /// Why a firing's event waits for its schedule.
 pub(crate) async fn why_behind(store: &mut Store, eventid: &str) -> Result<String> {
     let id = firing::of_event(eventid).map_or(eventid, |(id, _)| id);
-    let view = schedules(store, Some(id), 0).await?.ok().and_then(|mut views| views.pop());
-    let why = view.and_then(|view| view.blocked).map(|why| format!(": {why}")).unwrap_or_default();
+    let overlap = stored_overlap(store, id).await?.unwrap_or(overlap_of(None));
+    let cursor = Cursor::load(store, id).await?;
+    let others: Vec<_> = cursor.watched_events(id).filter(|other| other != eventid).collect();
+    let standings = store.standings(&others).await?;
+    let in_the_way = |other: &Text| obstacle(overlap, other, standings.get(other).copied());
+    let why = match others.iter().find_map(in_the_way) {
+        Some(why) => format!(": {why}"),
+        None if !has_leader(store).await? => format!(": {NO_LEADER}"),
+        None => String::new(),
+    };
     Ok(format!("it waits for its turn in the schedule {}{why}", quoted(id)))
 }

@@ -74,7 +74,7 @@ impl Turns<'_> {
 }
 
 /// The `overlap` of the schedule, if there is one of this id.
-async fn stored_overlap(store: &mut Store, id: &str) -> Result<Option<Overlap>> {
+pub(super) async fn stored_overlap(store: &mut Store, id: &str) -> Result<Option<Overlap>> {
     let rows = store.some_schedules(&[id], &[""]).await?;
     Ok(rows.schedules.iter().find(|row| row.scheduleid == id).map(|row| overlap_of(Some(row))))
 }
