@@ -19,7 +19,8 @@ pub enum Change {
     ConditionOnList,
     OutputsOfSplit,
     LostStep,
-    SqlException,
+    ExceptionClass,
+    Retry,
     SystemProperty,
     NoPartitions,
 }
@@ -39,8 +40,13 @@ impl Change {
                  step fails if only some tasks output the split's own parameter"
             }
             Self::LostStep => "If a step is LOST, it no longer takes the transition for a failure",
-            Self::SqlException => {
-                "Rows that the database refuses now have the class java.sql.SQLException"
+            Self::ExceptionClass => {
+                "Errors of I/O and of parsing now have their Java classes, and rows that the \
+                 database refuses are a java.sql.SQLException"
+            }
+            Self::Retry => {
+                "Errors of SQL and I/O in built-in parts can now be retried, and without a \
+                 retry-limit such a part is retried 20 times in a row at most"
             }
             Self::SystemProperty => {
                 "A standard JVM property now fails the execution unless the setting \
@@ -91,18 +97,44 @@ fn changes_of_tag(job: &Job, tag: &Tag) -> impl Iterator<Item = Change> {
         let on = transition.get("on");
         is_substituted(on) || WildMatch::new(on).matches(BatchStatus::Failed.as_str())
     };
-    let is_lost_step = is_jsl && tag.name != "decision" && tag.transitions().any(follows_failure);
-    let names_sql = tag.values().any(|value| value.contains("java.sql.SQL"));
+    // An analyzer or a listener can give any exit status to a step that has lost a partition.
+    let may_match = |transition| Job::is_divided(tag) || follows_failure(transition);
+    let is_lost_step = tag.name == "step" && tag.transitions().any(may_match);
+    // xJCL says in props what JSL says in elements.
+    let prop = if tag.name == "prop" { tag.get("name") } else { "" };
+    let class =
+        if prop.contains(".exception.class.") { tag.get("value") } else { tag.get("class") };
+    let retries =
+        tag.name == "retryable-exception-classes" || prop == "com.ibm.batch.step.retry.count";
     let lacks_property = is_jsl && tag.values().any(|value| needs_standard_property(value));
-    let count = tag.get("partitions").trim();
-    let may_be_empty = tag.name == "mapper" || count == "0" || is_substituted(count);
+    let count =
+        if prop.ends_with(".parallel.jobs") { tag.get("value") } else { tag.get("partitions") };
+    let is_mapper = tag.name == "mapper"
+        || (prop.ends_with(".parallel.parameterizer")
+            && !tag.get("value").contains("BuiltInParameterizer"));
+    let may_be_empty = is_mapper || count.trim() == "0" || is_substituted(count);
     let changes = [
         (is_lost_step, Change::LostStep),
-        (names_sql, Change::SqlException),
+        (may_match_anew(class.trim()), Change::ExceptionClass),
+        (retries, Change::Retry),
         (lacks_property, Change::SystemProperty),
         (may_be_empty, Change::NoPartitions),
     ];
     changes.into_iter().filter_map(|(applies, change)| applies.then_some(change))
+}
+
+/// Whether a class in a skip or retry list may match errors that it did not match before.
+fn may_match_anew(class: &str) -> bool {
+    const PACKAGES: [&str; 5] =
+        ["java.io.", "java.nio.file.", "java.sql.", "java.text.", "java.time."];
+    const CLASSES: [&str; 3] = [
+        "java.lang.NumberFormatException",
+        "java.lang.IllegalArgumentException",
+        "java.lang.RuntimeException",
+    ];
+    is_substituted(class)
+        || CLASSES.contains(&class)
+        || PACKAGES.iter().any(|package| class.starts_with(package))
 }
 
 /// Whether the value reads a standard JVM property, and has no default for it.

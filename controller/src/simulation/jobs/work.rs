@@ -60,8 +60,8 @@ fn document(shape: &str, size: usize) -> String {
 
 /// Runs the job with one report in each tick. Returns how many tasks its walks looked at, and how
 /// many bytes its ticks wrote.
-fn work_of(document: &str) -> [usize; 2] {
-    let mut course = Course::of(plan_of(document), 0, Weather::Perfect);
+fn work_of(document: &str, drops_cursors: bool) -> [usize; 2] {
+    let mut course = Course { drops_cursors, ..Course::of(plan_of(document), 0, Weather::Perfect) };
     VISITS.set(0);
     course.tick();
     while !course.tables.ready.is_empty() {
@@ -85,10 +85,17 @@ fn four_times_the_steps_take_four_times_the_work() {
         "xJCL",
         "subjobs",
     ] {
-        let [small, large] = [100, 400].map(|size| work_of(&document(shape, size)));
+        let [small, large] = [100, 400].map(|size| work_of(&document(shape, size), false));
         for (what, index) in [("visits", 0), ("bytes", 1)] {
             let (small, large) = (small[index], large[index]);
             assert!(large < 5 * small, "{shape}: {small} {what} grow to {large}");
         }
     }
+}
+
+/// This shows that the count would notice walks that begin at the top again.
+#[test]
+fn without_cursors_the_work_is_quadratic() {
+    let [small, large] = [20, 80].map(|size| work_of(&document("chain", size), true)[0]);
+    assert!(large > 12 * small, "{small} visits grow to {large}");
 }
