@@ -13,7 +13,7 @@ use rowcall_common::operator::{Command, Verb};
 use rowcall_common::path::Step;
 use rowcall_common::progress::TaskProgress;
 use rowcall_common::text::{did_you_mean, quoted};
-use rowcall_store::{EventRow, Result, Store};
+use rowcall_store::{Error, EventRow, Result, Store};
 
 pub use crate::run::job::{ExecutionView, JobView};
 pub use crate::run::view::{
@@ -25,7 +25,7 @@ pub use trouble::{
     Advice, FAILURES_WITH_OUTPUT, Failure, OUTPUT_LINES, advice, failures, fitting_verbs,
 };
 
-use crate::engine::operate;
+use crate::engine::{NO_STATE, operate};
 use crate::leader::reading::{self, Found};
 use crate::plan::Plans;
 use crate::run::view::{NO_LEADER, Surroundings};
@@ -59,7 +59,12 @@ pub async fn event_with(
     };
     let mut scopes = scope_paths(branch);
     let run = loop {
-        let run = reading::load_run(store, &mut plans, (*head).clone(), &scopes).await?;
+        let run = match reading::load_run(store, &mut plans, (*head).clone(), &scopes).await {
+            Err(error @ Error::Damaged { .. }) => {
+                return Ok(Some(Entry::of_unreadable(*head, &error).view));
+            }
+            run => run?,
+        };
         let mut closed = run.closed_sub_maps();
         closed.retain(|path| !scopes.contains(path));
         if closed.is_empty()
@@ -142,12 +147,15 @@ async fn waiting_view(
     row: EventRow,
     around: &Surroundings,
 ) -> Result<EventView> {
-    let EventRow { waits_for_map: filed_for_map, has_rectime, is_behind, .. } = row;
+    let EventRow { waits_for_map: filed_for_map, has_rectime, was_taken, is_behind, .. } = row;
     let arrival = reading::arrival(store, plans, row).await?;
     let limit = arrival.verdict.as_ref().ok().and_then(|(plan, _)| plan.root().deadline);
     let deadline =
         arrival.since.zip(limit).map(|(since, limit)| since + limit).filter(|it| *it < NEVER);
     let waiting = match &arrival.verdict {
+        _ if was_taken => format!(
+            "{NO_STATE}; `rowcall restart` runs all of it anew, and `rowcall abandon` closes it"
+        ),
         _ if has_rectime => "it has a rectime, so no controller will take it".to_owned(),
         _ if is_behind => why_behind(store, &arrival.eventid).await?,
         Err(cause) => format!("it will be rejected: {cause}"),

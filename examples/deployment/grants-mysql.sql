@@ -34,10 +34,13 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON bt_purges TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_cursors TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_firings TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_alerts TO rowcall_controller;
+GRANT SELECT, INSERT, UPDATE, DELETE ON bt_values TO rowcall_controller;
+GRANT INSERT ON bt_damage TO rowcall_controller;
 
 -- `rowcall taskserver`. It can neither change maps nor submit events.
 GRANT SELECT ON bt_migrations TO rowcall_taskserver;
 GRANT SELECT ON bt_signals TO rowcall_taskserver;
+GRANT SELECT ON bt_values TO rowcall_taskserver;
 GRANT SELECT, INSERT ON bt_taskinfos TO rowcall_taskserver;
 GRANT SELECT, INSERT, UPDATE ON bt_tasklogs TO rowcall_taskserver;
 GRANT SELECT, UPDATE, DELETE ON bt_tasks TO rowcall_taskserver;
@@ -68,6 +71,7 @@ GRANT SELECT ON bt_running TO rowcall_operator;
 GRANT SELECT ON bt_skips TO rowcall_operator;
 GRANT SELECT ON bt_tasks TO rowcall_operator;
 GRANT SELECT ON bt_tallies TO rowcall_operator;
+GRANT SELECT ON bt_damage TO rowcall_operator;
 GRANT SELECT ON bt_calendars TO rowcall_operator;
 GRANT SELECT ON bt_cursors TO rowcall_operator;
 GRANT SELECT, UPDATE (enabled) ON bt_schedules TO rowcall_operator;

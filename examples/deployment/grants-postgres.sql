@@ -13,10 +13,11 @@ GRANT SELECT, DELETE ON bt_switches TO rowcall_controller;
 GRANT SELECT, UPDATE, DELETE ON bt_events, bt_commands TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_lease, bt_servers, bt_plans, bt_runs, bt_journal,
   bt_tasks, bt_claims, bt_taskinfos, bt_signals, bt_tasklogs, bt_purges, bt_cursors, bt_firings,
-  bt_alerts, bt_tallies, bt_outcomes TO rowcall_controller;
+  bt_alerts, bt_tallies, bt_outcomes, bt_values TO rowcall_controller;
+GRANT INSERT ON bt_damage TO rowcall_controller;
 
 -- `rowcall taskserver`. It can neither change maps nor submit events.
-GRANT SELECT ON bt_migrations, bt_signals TO rowcall_taskserver;
+GRANT SELECT ON bt_migrations, bt_signals, bt_values TO rowcall_taskserver;
 GRANT SELECT, INSERT ON bt_taskinfos TO rowcall_taskserver;
 GRANT SELECT, INSERT, UPDATE ON bt_tasklogs TO rowcall_taskserver;
 GRANT SELECT, UPDATE, DELETE ON bt_tasks TO rowcall_taskserver;
@@ -29,6 +30,7 @@ GRANT SELECT ON bt_migrations, bt_nodemap, bt_nodes, bt_treenodemaprela, bt_laye
   bt_eventsrunlog, bt_nodesrunlog, bt_tasksrunlog, bt_running, bt_skips, bt_schedules, bt_calendars,
   bt_cursors, bt_tasks, bt_tallies TO rowcall_operator;
 GRANT SELECT, INSERT ON bt_events, bt_commands, bt_firings TO rowcall_operator;
+GRANT SELECT ON bt_damage TO rowcall_operator;
 GRANT UPDATE (enabled) ON bt_schedules TO rowcall_operator;
 
 -- `rowcall apply`, `export`, `check` and `graph`.

@@ -60,7 +60,9 @@ pub struct EventRow {
     pub has_rectime: bool,
     /// It stands in a lane: no controller has taken it.
     pub waiting: bool,
-    /// That lane is its map's.
+    /// A controller has taken it, which is not so for a row that was inserted with a `rectime`.
+    pub was_taken: bool,
+    /// It stands in its map's lane.
     pub waits_for_map: bool,
     /// That lane is the one for firings that wait for an earlier one.
     pub is_behind: bool,
@@ -107,6 +109,7 @@ fn read_event(row: &Row) -> Result<EventRow> {
         runat: row.text(7)?,
         has_rectime: row.int(8)? == 1,
         waiting: lane.is_some(),
+        was_taken: lane.is_none() && row.optional_int(11)?.is_none(),
         is_behind: lane == Some(SCHEDULE_LANE.as_bytes()),
         since: since.map(|since| Timestamp(since.saturating_abs())),
         is_late: since.is_some_and(i64::is_negative),

@@ -158,7 +158,7 @@ impl Store {
         self.write_rows(&LOGS, Existing::ReplaceSmaller, &rows).await
     }
 
-    /// Every attempt under way, on all servers.
+    /// Every attempt under way, on all servers, but for those in a damaged row.
     pub async fn claims(&mut self) -> Result<Vec<Claimed>> {
         let sql = "SELECT serverid, server, starttime, payload FROM bt_claims ORDER BY serverid, exchange";
         self.read(sql, &[], |row| {
@@ -166,7 +166,7 @@ impl Store {
                 serverid: row.text(0)?,
                 server: row.text(1)?,
                 start: row.time(2)?,
-                tasks: unpack_tasks(CLAIMS, row.bytes(3)?)?,
+                tasks: unpack_tasks(CLAIMS, row.bytes(3)?).unwrap_or_default(),
             })
         })
         .await

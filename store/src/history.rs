@@ -10,7 +10,7 @@ use rowcall_common::{AttemptStatus, EventStatus, RunId, Text, Timestamp};
 use serde::Deserialize;
 
 use crate::sql::{Arg, Phrases, Row, args};
-use crate::{Error, Keep, Result, Store};
+use crate::{Keep, Result, Store};
 
 /// Rows of `bt_runs` in the first stretch of a search for events, and in the longest.
 const STRETCHES: (u32, u32) = (128, 4096);
@@ -213,8 +213,9 @@ impl Store {
 
     /// Runs are numbered as they start, so halving finds the first that is not before a time.
     async fn first_run_at(&mut self, time: Timestamp) -> Result<RunId> {
-        let last = self.number("SELECT MAX(runid) FROM bt_runs", &[]).await?;
-        let (mut low, mut high) = (0, last.unwrap_or(0) + 1);
+        let ends = "(SELECT MIN(runid) FROM bt_runs), (SELECT MAX(runid) FROM bt_runs)";
+        let [first, last] = self.numbers(ends, &[]).await?;
+        let (mut low, mut high) = (first.unwrap_or(0), last.unwrap_or(0) + 1);
         while low < high {
             let middle = low.midpoint(high);
             let sql = "SELECT starttime FROM bt_runs WHERE runid >= ? ORDER BY runid LIMIT 1";
@@ -248,8 +249,14 @@ impl Store {
             for (number, page) in
                 pages.iter().filter(|it| !it.1.is_empty() && filter.may_match(&it.1))
             {
-                let attempts = serde_json::from_str::<Vec<Attempt>>(page);
-                let attempts = attempts.map_err(|cause| Error::damaged("bt_runs", cause))?;
+                let attempts = serde_json::from_str::<Vec<Attempt>>(page).unwrap_or_else(|cause| {
+                    let part = if *number == newest.0 { 0 } else { -number };
+                    tracing::warn!(
+                        "the attempts in the row of bt_runs with runid = {run} and part = {part} \
+                         cannot be read ({cause}), and are left out"
+                    );
+                    Vec::new()
+                });
                 let unseen = if *number == from.0 { from.1 as usize } else { usize::MAX };
                 for (index, attempt) in attempts.into_iter().enumerate().take(unseen).rev() {
                     if !filter.matches(&attempt) {

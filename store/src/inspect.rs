@@ -103,7 +103,7 @@ impl Store {
         Ok(self.number(sql, &args![keep as i64, most]).await?.unwrap_or(0))
     }
 
-    /// The newest events under way that may have a held node, or have missed their deadlines.
+    /// The newest events under way that may have a held node, have lost their history, or have missed their deadlines.
     pub async fn stuck_events(&mut self, limit: u32) -> Result<Vec<Stuck>> {
         // A node's status comes before a number, unlike its key and its task's name.
         let holds = |part| {
@@ -113,7 +113,8 @@ impl Store {
             )
         };
         let held = format!(
-            "{} OR EXISTS (SELECT 1 FROM bt_runs p WHERE p.live = {} AND p.runid = h.runid AND {})",
+            "{} OR (h.status = 'SUSPENDED' AND h.state LIKE '%\"lost_history\":true%') \
+             OR EXISTS (SELECT 1 FROM bt_runs p WHERE p.live = {} AND p.runid = h.runid AND {})",
             holds("h"),
             Keep::Needed as i64,
             holds("p")

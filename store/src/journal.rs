@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::packing::{pack_bytes, unpack_bytes};
 use crate::sql::{Existing, Table, args};
-use crate::{Format, Result, Store};
+use crate::{Damage, Error, Format, Result, Store};
 
 const TABLE: Table<3> = Table { name: "bt_journal", columns: ["id", "format", "payload"], keys: 1 };
 
@@ -31,12 +31,15 @@ impl JournalChange {
 }
 
 impl Store {
-    /// All rows, oldest first.
-    pub async fn journal(&mut self) -> Result<Vec<JournalRow>> {
+    /// All rows, oldest first: each id, with the row's entries or its damage.
+    pub async fn journal(&mut self) -> Result<Vec<(i64, Result<Vec<u8>, Damage>)>> {
         let sql = "SELECT id, payload, format FROM bt_journal ORDER BY id";
         self.read(sql, &[], |row| {
             Format::JOURNAL.check(row.int(2)?)?;
-            Ok((row.int(0)?, unpack_bytes(TABLE.name, row.bytes(1)?)?.into_owned()))
+            let (id, payload) = (row.int(0)?, row.bytes(1)?);
+            let damage =
+                |error: Error| Damage::numbered(TABLE.name, ("id", id), error.cause(), payload);
+            Ok((id, unpack_bytes(TABLE.name, payload).map(Vec::from).map_err(damage)))
         })
         .await
     }

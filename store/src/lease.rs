@@ -1,9 +1,12 @@
 //! `bt_lease`: which controller leads.
 
+use std::ops::Range;
+
 use rowcall_common::{RunId, Text, Timestamp};
 use rowcall_schema::{Mismatch, VERSION};
+use serde::{Deserialize, Serialize};
 
-use crate::sql::{Existing, Table, args};
+use crate::sql::{Existing, Row, Table, args};
 use crate::{Error, Result, Store};
 
 const TABLE: Table<6> = Table {
@@ -24,6 +27,19 @@ pub struct Lease {
     pub renewed: Timestamp,
 }
 
+/// What the tables held after the last tick. It commits with each tick, so that the next leader can
+/// tell whether rows have been deleted or restored since.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub last_run: RunId,
+    /// How many events have been taken and have not ended.
+    pub unfinished: usize,
+    /// None of those was taken before this.
+    pub oldest_start: Option<Timestamp>,
+    /// The ids in `bt_journal`.
+    pub journal: Range<i64>,
+}
+
 /// The right to commit the next tick.
 #[derive(Debug)]
 pub struct Term {
@@ -31,9 +47,10 @@ pub struct Term {
     epoch: i64,
     tick: i64,
     pub(crate) task_serial: i64,
-
-    /// The highest run id in use when the term began, but for those in the journal.
+    /// No run has had a higher id when the term began, whether or not its rows are still there.
     pub last_run: RunId,
+    /// `None` before the first tick on these tables.
+    pub inventory: Option<Inventory>,
 }
 
 impl Store {
@@ -56,6 +73,15 @@ impl Store {
         Ok(self.number("SELECT site FROM bt_lease WHERE id = 1", &[]).await?.unwrap_or(0))
     }
 
+    /// A later release may have migrated the database since this process started.
+    pub(crate) async fn refuse_newer_schema(&mut self) -> Result<()> {
+        let schema = self.number("SELECT MAX(version) FROM bt_migrations", &[]).await?;
+        match schema.map(|it| it as usize).filter(|it| *it > VERSION) {
+            Some(newer) => Err(Mismatch::Newer(newer).into()),
+            None => Ok(()),
+        }
+    }
+
     /// Raises the epoch and becomes the leader, unless the lease has changed since it was `seen`.
     /// From then on no earlier term can commit, so what is read next stays true.
     pub async fn take_lease(
@@ -64,11 +90,7 @@ impl Store {
         holder: &Text,
         guest: bool,
     ) -> Result<Option<Term>> {
-        // A later release may have migrated the database since this process started.
-        let schema = self.number("SELECT MAX(version) FROM bt_migrations", &[]).await?;
-        if let Some(newer) = schema.map(|it| it as usize).filter(|it| *it > VERSION) {
-            return Err(Mismatch::Newer(newer).into());
-        }
+        self.refuse_newer_schema().await?;
         if seen.epoch == 0 {
             let row = args![1_i64, 0_i64, 0_i64, 0_i64, 0_i64, fastrand::i64(1..)];
             self.write_rows(&TABLE, Existing::Keep, &[row]).await?;
@@ -81,24 +103,32 @@ impl Store {
         }
         let in_runs = self.number("SELECT MAX(runid) FROM bt_runs", &[]).await?;
         let in_purges = self.number("SELECT MAX(runid) FROM bt_purges", &[]).await?;
-
+        let read = |row: &Row| Ok(serde_json::from_slice::<Inventory>(row.bytes(0)?).ok());
+        let inventory = self.read("SELECT inventory FROM bt_lease WHERE id = 1", &[], read).await?;
+        let inventory = inventory.into_iter().next().flatten();
+        // Any of these may have been deleted or set back, while a task of a later run is still
+        // under way. No leader takes an event each microsecond, so the time is above every id.
+        let known = [in_runs, in_purges, inventory.as_ref().map(|it| it.last_run)];
+        let last_run = known.into_iter().flatten().fold(now, RunId::max);
         Ok(Some(Term {
             holder: holder.clone(),
             epoch: seen.epoch + 1,
             tick: 0,
             task_serial: self.last_task_serial().await?,
-            last_run: in_runs.max(in_purges).unwrap_or(0),
+            last_run,
+            inventory,
         }))
     }
 
     /// Counts a tick. After an error, such as [`Error::Deposed`], the term is void.
     pub async fn renew_lease(&mut self, term: &mut Term) -> Result<()> {
-        let sql = "UPDATE bt_lease SET tick = tick + 1, renewtime = ? \
+        let sql = "UPDATE bt_lease SET tick = tick + 1, renewtime = ?, inventory = ? \
                    WHERE id = 1 AND holder = ? AND epoch = ? AND tick = ?";
         let now = self.database.clock().now().0;
         term.tick += 1;
-        self.write_if(sql, &args![now, &term.holder, term.epoch, term.tick - 1], || Error::Deposed)
-            .await
+        let inventory = term.inventory.as_ref().and_then(|it| serde_json::to_string(it).ok());
+        let values = args![now, inventory.as_deref(), &term.holder, term.epoch, term.tick - 1];
+        self.write_if(sql, &values, || Error::Deposed).await
     }
 
     /// Lets a standby take over at once.

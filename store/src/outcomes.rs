@@ -12,7 +12,7 @@ const TABLE: Table<1> = Table { name: "bt_outcomes", columns: ["payload"], keys:
 const ROW_OUTCOMES: usize = 256;
 
 /// A row may be as large as one event's outputs.
-const ROWS_AT_ONCE: u32 = 4;
+pub(crate) const ROWS_AT_ONCE: u32 = 4;
 
 /// One end of one event.
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,8 +44,11 @@ impl Store {
         let sql = "SELECT id, payload FROM bt_outcomes ORDER BY id LIMIT ?";
         let (mut ids, mut outcomes) = (Vec::new(), Vec::new());
         for row in self.fetch(sql, &args![ROWS_AT_ONCE]).await? {
-            ids.push(row.int(0)?);
-            outcomes.extend(unpack::<Vec<Outcome>>(TABLE.name, row.bytes(1)?)?);
+            // The leader sets a damaged row aside.
+            if let Ok(ended) = unpack::<Vec<Outcome>>(TABLE.name, row.bytes(1)?) {
+                ids.push(row.int(0)?);
+                outcomes.extend(ended);
+            }
         }
         Ok((ids, outcomes))
     }

@@ -41,8 +41,11 @@ pub(crate) fn unpack_bytes<'a>(table: &'static str, payload: &'a [u8]) -> Result
         Some((&COMPRESSED, rest)) => {
             let damaged = |error| Error::damaged(table, error);
             let (size, rest) = lz4_flex::block::uncompressed_size(rest).map_err(damaged)?;
-            let size = size.min(rest.len() * BEST_RATIO);
-            Ok(lz4_flex::block::decompress(rest, size).map_err(damaged)?.into())
+            let bytes = lz4_flex::block::decompress(rest, size.min(rest.len() * BEST_RATIO));
+            match bytes.map_err(damaged)? {
+                bytes if bytes.len() == size => Ok(bytes.into()),
+                _ => Err(Error::damaged(table, "it is cut short")),
+            }
         }
         _ => {
             Err(Error::damaged(table, "its format is unknown; a later Rowcall may have written it"))

@@ -139,7 +139,7 @@ impl Store {
         let mut ready = BTreeMap::new();
         for row in self.fetch(sql, &args![READY_ROWS]).await? {
             *ready.entry(row.text(0)?).or_default() +=
-                unpack_tasks("bt_tasks", row.bytes(1)?)?.len();
+                unpack_tasks("bt_tasks", row.bytes(1)?).map_or(0, |tasks| tasks.len());
         }
         Ok(ready)
     }

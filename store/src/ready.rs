@@ -281,7 +281,8 @@ impl Store {
                     break;
                 }
                 after = row.int(0)?;
-                let tasks = unpack_tasks(TABLE.name, row.bytes(1)?)?;
+                // The leader sets a damaged row aside.
+                let Ok(tasks) = unpack_tasks(TABLE.name, row.bytes(1)?) else { continue };
                 let before = tasks.len();
                 let left: Vec<_> =
                     tasks.into_iter().filter_map(|task| claim.offer(task, halted)).collect();
@@ -320,7 +321,7 @@ impl Store {
         let mut leftovers = Leftovers::default();
         for places in places.chunks(256) {
             for row in self.fetch(&sql, &args![places]).await? {
-                let mut tasks = unpack_tasks(TABLE.name, row.bytes(1)?)?;
+                let Ok(mut tasks) = unpack_tasks(TABLE.name, row.bytes(1)?) else { continue };
                 let before = tasks.len();
                 withdrawn.extend(tasks.extract_if(.., |task| wanted(task)));
                 leftovers.note(row.int(0)?, before, &tasks);

@@ -26,21 +26,33 @@ pub struct ReportBatch {
     pub reports: Vec<Report>,
 }
 
+/// The reports for one tick.
+#[derive(Debug, Default)]
+pub struct Reports {
+    pub batches: Vec<ReportBatch>,
+    /// There are more than a tick takes.
+    pub has_more: bool,
+    /// A row that cannot be read was passed over.
+    pub has_damage: bool,
+}
+
 impl Store {
-    /// The oldest reports from the row `first` on, and whether there are more than a tick takes.
-    /// They stay until one consumes them.
-    pub async fn reports(&mut self, first: i64) -> Result<(Vec<ReportBatch>, bool)> {
+    /// The oldest reports from the row `first` on. They stay until a tick consumes them.
+    pub async fn reports(&mut self, first: i64) -> Result<Reports> {
         let sql = "SELECT id, server, payload FROM bt_taskinfos WHERE id >= ? ORDER BY id LIMIT ?";
-        let (mut batches, mut count) = (Vec::new(), 0);
+        let (mut all, mut count) = (Reports::default(), 0);
         for row in self.fetch(sql, &args![first, ROWS_PER_TICK]).await? {
             if count >= REPORTS_PER_TICK {
-                return Ok((batches, true));
+                return Ok(Reports { has_more: true, ..all });
             }
-            let reports: Vec<Report> = unpack(TABLE.name, row.bytes(2)?)?;
+            let Ok(reports) = unpack::<Vec<Report>>(TABLE.name, row.bytes(2)?) else {
+                all.has_damage = true;
+                continue;
+            };
             count += reports.len();
-            batches.push(ReportBatch { id: row.int(0)?, server: row.text(1)?, reports });
+            all.batches.push(ReportBatch { id: row.int(0)?, server: row.text(1)?, reports });
         }
-        Ok((batches, false))
+        Ok(all)
     }
 
     pub(crate) async fn add_reports(&mut self, server: &str, reports: &[Report]) -> Result<()> {

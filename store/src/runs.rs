@@ -204,6 +204,12 @@ impl Store {
         document.ok_or_else(|| Error::damaged(PLANS.name, format!("plan {planid} is missing")))
     }
 
+    /// How many pages of finished attempts the run has.
+    pub async fn attempt_pages(&mut self, run: RunId) -> Result<u32> {
+        let sql = "SELECT MIN(part) FROM bt_runs WHERE runid = ?";
+        Ok(self.number(sql, &args![run]).await?.map_or(0, |part| -part.min(0)) as u32)
+    }
+
     pub(crate) async fn add_plans(&mut self, plans: &[(Text, String)]) -> Result<()> {
         let rows: Vec<_> = plans.iter().map(|(id, document)| args![id, document]).collect();
         self.write_rows(&PLANS, Existing::Keep, &rows).await

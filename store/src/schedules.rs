@@ -184,9 +184,15 @@ impl Store {
         }
         let headless: Vec<_> = eventids.iter().filter(|id| !standings.contains_key(*id)).collect();
         for list in lists(&headless) {
-            let sql = "SELECT eventid FROM bt_events WHERE eventid IN (?)";
-            standings
-                .extend(self.read(sql, &args![&list[..]], |row| Ok((row.text(0)?, None))).await?);
+            // One that was taken long ago and has no state has had its history deleted.
+            let sql = format!(
+                "SELECT eventid FROM bt_events WHERE eventid IN (?) AND (lane IS NOT NULL OR {} > ?)",
+                self.dialect.micros_of("rectime")
+            );
+            let lately =
+                self.database.clock().now().0 - 3 * self.database.lease().as_micros() as i64;
+            let read = |row: &Row| Ok((row.text(0)?, None));
+            standings.extend(self.read(&sql, &args![&list[..], lately], read).await?);
         }
         Ok(standings)
     }

@@ -7,7 +7,7 @@ use rowcall_common::{RunId, Text, Timestamp};
 
 use crate::packing::unpack;
 use crate::sql::{Existing, Row, Table, args};
-use crate::{Error, Result, Store, Topic};
+use crate::{Result, Store, Topic};
 
 const TABLE: Table<10> = Table {
     name: "bt_servers",
@@ -43,17 +43,18 @@ pub struct ServerRow {
 
 const COLUMNS: &str = "profile, host, pid, state, beats + exchanges, starttime, beattime";
 
-fn read_server(row: &Row) -> Result<ServerRow> {
-    let damaged = |cause| Error::damaged(TABLE.name, cause);
-    Ok(ServerRow {
-        server: serde_json::from_slice(row.bytes(0)?).map_err(damaged)?,
+/// `None` for a damaged row. The leader sets that aside, and its process then joins again.
+fn read_server(row: &Row) -> Result<Option<ServerRow>> {
+    let Ok(server) = serde_json::from_slice(row.bytes(0)?) else { return Ok(None) };
+    Ok(Some(ServerRow {
+        server,
         host: row.text(1)?,
         pid: row.int(2)?,
         state: ServerState::parse(&row.text(3)?).unwrap_or(ServerState::Lost),
         signs_of_life: row.int(4)?,
         start: row.time(5)?,
         last_heartbeat: row.time(6)?,
-    })
+    }))
 }
 
 /// The name of this host.
@@ -104,7 +105,9 @@ impl Store {
         for log in heartbeat.logs.chunks(1) {
             self.write_logs(log).await?;
         }
-        let read = |row: &Row| unpack::<Vec<Signal>>("bt_signals", row.bytes(0)?);
+        // The leader writes a damaged row anew.
+        let read =
+            |row: &Row| Ok(unpack::<Vec<Signal>>("bt_signals", row.bytes(0)?).unwrap_or_default());
         let signals = self.read("SELECT payload FROM bt_signals", &[], read).await?;
         Ok(Ok(Pulse { signals: signals.concat() }))
     }
@@ -113,8 +116,7 @@ impl Store {
     pub async fn progress(&mut self, run: RunId) -> Result<Vec<TaskProgress>> {
         let sql = "SELECT progress FROM bt_servers WHERE state <> ? AND progress <> '[]'";
         let read = |row: &Row| {
-            serde_json::from_slice::<Vec<TaskProgress>>(row.bytes(0)?)
-                .map_err(|cause| Error::damaged(TABLE.name, cause))
+            Ok(serde_json::from_slice::<Vec<TaskProgress>>(row.bytes(0)?).unwrap_or_default())
         };
         let all = self.read(sql, &args![LOST], read).await?;
         Ok(all.into_iter().flatten().filter(|task| task.id.node.run == run).collect())
@@ -129,13 +131,13 @@ impl Store {
     /// The processes that are not known to be dead.
     pub async fn live_servers(&mut self) -> Result<Vec<ServerRow>> {
         let sql = format!("SELECT {COLUMNS} FROM bt_servers WHERE state <> ?");
-        self.read(&sql, &args![LOST], read_server).await
+        Ok(self.read(&sql, &args![LOST], read_server).await?.into_iter().flatten().collect())
     }
 
     /// All processes, also those that were lost and not yet purged, oldest first.
     pub async fn all_servers(&mut self) -> Result<Vec<ServerRow>> {
-        self.read(&format!("SELECT {COLUMNS} FROM bt_servers ORDER BY starttime"), &[], read_server)
-            .await
+        let sql = format!("SELECT {COLUMNS} FROM bt_servers ORDER BY starttime");
+        Ok(self.read(&sql, &[], read_server).await?.into_iter().flatten().collect())
     }
 
     /// Declares a process dead, unless it has shown life since `row` was read, and reports its

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rowcall_common::Timestamp;
 use rowcall_common::tally::Tally;
 
-use crate::sql::{Existing, Table, args};
-use crate::{Error, Result, Store};
+use crate::sql::{Existing, Row, Table, args};
+use crate::{Result, Store};
 
 const TABLE: Table<3> =
     Table { name: "bt_tallies", columns: ["minute", "counts", "total"], keys: 1 };
@@ -32,14 +32,12 @@ impl Unwritten {
 }
 
 impl Store {
-    /// The latest tallies, newest first, each with the start of its minute.
+    /// The latest tallies, newest first, each with the start of its minute. A damaged one is left out.
     pub async fn tallies(&mut self, limit: u32) -> Result<Vec<(Timestamp, Tally)>> {
         let sql = "SELECT minute, counts FROM bt_tallies ORDER BY minute DESC LIMIT ?";
-        self.read(sql, &args![limit], |row| {
-            let tally = serde_json::from_slice(row.bytes(1)?);
-            Ok((row.time(0)?, tally.map_err(|cause| Error::damaged(TABLE.name, cause))?))
-        })
-        .await
+        let read =
+            |row: &Row| Ok(Some(row.time(0)?).zip(serde_json::from_slice(row.bytes(1)?).ok()));
+        Ok(self.read(sql, &args![limit], read).await?.into_iter().flatten().collect())
     }
 
     /// Adds what this process has counted. A failure here must hold up nothing else.
@@ -51,7 +49,7 @@ impl Store {
     }
 
     async fn add_unwritten(&mut self) -> Result<()> {
-        let (latest, mut tally) = self.tallies(1).await?.pop().unwrap_or_default();
+        let (latest, mut tally) = self.tallies(2).await?.into_iter().next().unwrap_or_default();
         tally.add(&std::mem::take(&mut self.database.unwritten.lock()));
         let minute = (self.database.clock().now().0 / MINUTE * MINUTE).max(latest.0);
         let counts = serde_json::to_string(&tally).expect("numbers are always JSON");

@@ -6,7 +6,9 @@ use rowcall_common::{RunId, Text};
 
 use crate::packing::pack;
 use crate::sql::{Existing, Table, args};
-use crate::{Duties, JournalChange, Lane, Part, Result, Store, Term, Topic, outcomes, ready};
+use crate::values::Values;
+use crate::{Damage, Duties, Inventory, JournalChange, Lane, Part, Result, Store, Term, Topic};
+use crate::{outcomes, ready};
 
 const SIGNALS: Table<2> = Table { name: "bt_signals", columns: ["runid", "payload"], keys: 1 };
 
@@ -43,6 +45,11 @@ pub struct Tick {
     /// All signals now in force for each of these runs.
     pub signals: Vec<(RunId, Vec<Signal>)>,
     pub duties: Duties,
+    /// Rows to set aside. They go first.
+    pub damage: Vec<Damage>,
+    /// Runs that have ended, and still have rows in `bt_values`.
+    pub unused_values: Vec<RunId>,
+    pub inventory: Inventory,
     /// What has ended. It is written later, by [`Store::write_tally`].
     pub tally: Tally,
 }
@@ -50,7 +57,9 @@ pub struct Tick {
 impl Tick {
     pub fn is_empty(&self) -> bool {
         let inputs = self.taken.len() + self.filed.len() + self.results.len() + self.reports.len();
-        inputs + self.parts.len() == 0
+        let repairs =
+            self.damage.len() + self.withdrawals.len() + self.signals.len() + self.plans.len();
+        inputs + repairs + self.parts.len() + self.unused_values.len() == 0
             && self.journal.is_empty()
             && self.duties.is_empty()
             && !self.is_urgent
@@ -61,6 +70,7 @@ impl Tick {
 pub struct PackedTick {
     tick: Tick,
     ready: Vec<ready::ReadyRow>,
+    values: Values,
     ended: Vec<Vec<u8>>,
 }
 
@@ -68,18 +78,21 @@ impl From<Tick> for PackedTick {
     fn from(mut tick: Tick) -> Self {
         let ended = if tick.publishes { outcomes::rows_of(&tick.parts) } else { Vec::new() };
         tick.journal = std::mem::take(&mut tick.journal).packed();
+        let values = Values::extract(&mut tick.tasks);
         let ready = ready::pack(std::mem::take(&mut tick.tasks), tick.row_tasks);
-        Self { tick, ready, ended }
+        Self { tick, ready, values, ended }
     }
 }
 
 impl Store {
     /// Commits the tick. After an error the term is void, since nobody knows whether it committed.
     pub async fn apply_tick(&mut self, term: &mut Term, packed: &PackedTick) -> Result<()> {
-        let PackedTick { tick, ready, ended } = packed;
+        let PackedTick { tick, ready, values, ended } = packed;
+        term.inventory = Some(tick.inventory.clone());
         let mut tx = self.begin().await?;
         tx.renew_lease(term).await?;
         let mut topics = Vec::new();
+        tx.set_damage_aside(&tick.damage).await?;
         tx.lock_heads(&tick.reopened).await?;
         tx.take_events(&tick.taken).await?;
         tx.file_events(&tick.filed).await?;
@@ -97,6 +110,8 @@ impl Store {
         if tick.is_urgent || !tick.withdrawals.is_empty() {
             topics.push(Topic::Tasks);
         }
+        tx.delete_values(&tick.unused_values).await?;
+        tx.add_values(values).await?;
         tx.add_tasks(ready, &mut term.task_serial).await?;
         tx.add_outcomes(ended).await?;
         if !tick.withdrawals.is_empty() {

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use rowcall_common::Clock;
 use rowcall_common::exchange::{Exchange, Granted, Heartbeat, Pulse, Revoked, Server};
+use rowcall_common::{Clock, RunId};
 use serde::{Deserialize, Serialize};
 
 use crate::source::Purge;
@@ -40,6 +40,11 @@ pub enum Call<'a> {
         source: Cow<'a, str>,
         done: Cow<'a, [Purge]>,
     },
+    /// Asks for a large parameter that a claimed task refers to.
+    Value {
+        run: RunId,
+        hash: Cow<'a, str>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +57,7 @@ pub enum Answer {
     /// The database's count of exchanges is not the server's, for this reason.
     OutOfStep(String),
     Purges(Vec<Purge>),
+    Value(Vec<u8>),
 }
 
 pub trait Transport: Send + Sync {
@@ -131,6 +137,13 @@ impl Line {
         }
     }
 
+    pub async fn value(&mut self, run: RunId, hash: &str) -> Result<Vec<u8>> {
+        match self.0.answer(Call::Value { run, hash: hash.into() }).await? {
+            Answer::Value(payload) => Ok(payload),
+            _ => Err(MISMATCH),
+        }
+    }
+
     pub async fn leave(&mut self, serverid: &str) -> Result<()> {
         self.0.answer(Call::Leave { serverid: serverid.into() }).await.map(drop)
     }
@@ -169,6 +182,9 @@ impl Answers for Store {
                     .await?
                     .map_or(Answer::Revoked, Answer::Pulse))
             }),
+            Call::Value { run, hash } => {
+                Box::pin(async move { self.value(run, &hash).await.map(Answer::Value) })
+            }
             Call::Leave { serverid } => {
                 Box::pin(async move { self.leave(&serverid).await.map(|()| Answer::Done) })
             }

@@ -16,6 +16,10 @@ use crate::membership::Membership;
 
 pub(crate) struct Attempt {
     pub task: Task,
+    /// The task as it was claimed, if it only referred to its large parameters then.
+    pub claimed: Option<Box<Task>>,
+    /// Why those parameters could not be put in, so that it must not run.
+    pub incomplete: Option<Box<str>>,
     pub log: Mutex<Log>,
     /// Boxed, because few tasks have any.
     pub progress: Mutex<Option<Box<Progress>>>,
@@ -32,6 +36,8 @@ impl Attempt {
     pub fn new(task: Task, membership: &Arc<Membership>) -> Self {
         Self {
             task,
+            claimed: None,
+            incomplete: None,
             log: Mutex::default(),
             progress: Mutex::default(),
             membership: membership.clone(),
@@ -41,6 +47,10 @@ impl Attempt {
             pause: AtomicBool::new(false),
             pause_asked: Notify::new(),
         }
+    }
+
+    pub fn as_claimed(&self) -> &Task {
+        self.claimed.as_deref().unwrap_or(&self.task)
     }
 
     pub fn obey(&self, request: Request) {

@@ -46,7 +46,8 @@ impl Claims {
         for exchange in self.shrunk.drain(..) {
             let Some(grant) = self.grants.get_mut(&exchange) else { continue };
             grant.has_shrunk = false;
-            let tasks: Vec<_> = grant.attempts.iter().flatten().map(|it| it.task.clone()).collect();
+            let tasks: Vec<_> =
+                grant.attempts.iter().flatten().map(|it| it.as_claimed().clone()).collect();
             if tasks.is_empty() {
                 self.grants.remove(&exchange);
             }

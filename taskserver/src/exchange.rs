@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use rowcall_common::exchange::{Exchange, Granted, Revoked, Server};
 use rowcall_common::task::Task;
+use rowcall_store::values::references;
 use rowcall_store::{Error, Line, Result, Transport, Waiter, new_server_id};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -16,6 +17,7 @@ use crate::attempt::Attempt;
 use crate::backoff::{Backoff, Outage};
 use crate::launch::{Finished, Launcher};
 use crate::membership::Membership;
+use crate::values::Values;
 use crate::{heartbeat, lock};
 
 /// The longest pause after claims that found only tasks which this server may not take.
@@ -64,6 +66,7 @@ struct Term {
     next: Exchange,
     /// When the latest tasks were granted, by which exchange, and how many of them still run.
     fresh: (Instant, u64, usize),
+    values: Values,
 }
 
 impl Drop for Term {
@@ -84,6 +87,7 @@ impl Loop {
                 membership: Arc::new(Membership::new(server, mask, &self.drain, &self.end)),
                 next: Exchange { number: 1, ..Exchange::default() },
                 fresh: (Instant::now(), 0, 0),
+                values: Values::default(),
             };
             let membership = term.membership.clone();
             if !self.join(&membership.server).await {
@@ -163,6 +167,7 @@ impl Loop {
                 if draining && self.running == 0 {
                     return Ok(Ok(()));
                 }
+                term.values.forget_unused();
                 let pause = if free == 0 { FULL_REST } else { rest };
                 let Some(woken) = self.wait_to_poll(term, pause).await else { continue };
                 is_woken = woken;
@@ -195,7 +200,7 @@ impl Loop {
                 self.waiter.found_work();
                 Duration::ZERO
             };
-            self.start(term, granted.tasks);
+            self.start(term, granted.tasks).await;
         }
     }
 
@@ -297,9 +302,30 @@ impl Loop {
         Ok(reply)
     }
 
+    /// Puts in the large parameters that the task refers to, trying until it is ended.
+    async fn fetch_values(&mut self, term: &mut Term, attempt: &mut Attempt) {
+        let mut backoff = Backoff::up_to(term.membership.server.lease / 10);
+        let fetch = async {
+            loop {
+                match term.values.complete(&mut self.line, &attempt.task).await {
+                    Ok(task) => return task,
+                    Err(error) => self.outage.failed(&error),
+                }
+                sleep(backoff.pause()).await;
+            }
+        };
+        match attempt.end.run_until_cancelled(fetch).await {
+            Some(Ok(task)) => {
+                attempt.claimed = Some(Box::new(std::mem::replace(&mut attempt.task, task)))
+            }
+            Some(Err(cause)) => attempt.incomplete = Some(cause.into()),
+            None => {}
+        }
+    }
+
     /// Starts the granted tasks, and makes ready for the next exchange.
-    fn start(&mut self, term: &mut Term, tasks: Vec<Task>) {
-        let (membership, number) = (&term.membership, term.next.number);
+    async fn start(&mut self, term: &mut Term, tasks: Vec<Task>) {
+        let (membership, number) = (term.membership.clone(), term.next.number);
         term.next.number += 1;
         term.next.reports.clear();
         term.next.logs.clear();
@@ -309,8 +335,14 @@ impl Loop {
         self.load += tasks.iter().map(|task| membership.server.weight_of(task)).sum::<u32>();
         self.running += tasks.len();
         term.fresh = (Instant::now(), number, tasks.len());
-        let attempts: Vec<_> =
-            tasks.into_iter().map(|task| Arc::new(Attempt::new(task, membership))).collect();
+        let mut attempts = Vec::with_capacity(tasks.len());
+        for task in tasks {
+            let mut attempt = Attempt::new(task, &membership);
+            if references(&attempt.task.work).next().is_some() {
+                self.fetch_values(term, &mut attempt).await;
+            }
+            attempts.push(Arc::new(attempt));
+        }
         lock(&membership.claims).add(number, &attempts);
         self.task_runtime.spawn(self.launcher.clone().launch(number, attempts));
     }

@@ -85,8 +85,13 @@ impl Launcher {
 
     async fn run(&self, kind: &dyn Kind, attempt: &Arc<Attempt>) -> Ending {
         let (mode, effect) = (attempt.task.turn.mode, kind.effect());
+        let unstarted = || Ending::stopped(if mode == Mode::Run { Effect::None } else { effect });
         if !attempt.claim_stands().await {
-            return Ending::stopped(if mode == Mode::Run { Effect::None } else { effect });
+            return unstarted();
+        }
+        // The controller stores the parameters again with the next attempt.
+        if let Some(cause) = &attempt.incomplete {
+            return unstarted().saying(cause);
         }
         if let Some(lost) = unrepeatable(attempt, effect) {
             return lost;

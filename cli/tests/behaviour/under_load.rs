@@ -8,13 +8,30 @@ on_every_database!(
     an_event_that_only_the_journal_has_is_shown_and_goes_on,
 );
 
-fn insert(p: &Project, events: usize) {
+pub fn insert(p: &Project, events: usize) {
     let rows: Vec<_> =
         (0..events).map(|number| format!("('e{number}', 'm', {})", number % 3)).collect();
     p.sql(&format!(
         "INSERT INTO bt_events (eventid, nodemapid, priority) VALUES {}",
         rows.join(",")
     ));
+}
+
+/// Makes the first write of an event of `m` to `bt_runs` fail, with the word "jam", so that the run
+/// logs never catch up with the journal. Returns the statement that undoes this.
+pub fn jam_run_logs(p: &Project) -> &'static str {
+    let constraint = (
+        "ALTER TABLE bt_runs ADD CONSTRAINT jam CHECK (nodemapid <> 'm')",
+        "ALTER TABLE bt_runs DROP CONSTRAINT jam",
+    );
+    let trigger = (
+        "CREATE TRIGGER jam BEFORE INSERT ON bt_runs WHEN NEW.nodemapid = 'm' \
+         BEGIN SELECT RAISE(ABORT, 'jam'); END",
+        "DROP TRIGGER jam",
+    );
+    let (create, drop) = p.kind.pick(trigger, constraint, constraint);
+    p.sql(create);
+    drop
 }
 
 fn a_takeover_under_load_loses_no_event_or_attempt(p: &Project) {
@@ -48,22 +65,7 @@ fn the_run_logs_catch_up_when_the_load_ends(p: &Project) {
 fn an_event_that_only_the_journal_has_is_shown_and_goes_on(p: &Project) {
     p.settings("lease = '2s'");
     p.map("m").step("a", "NOOP");
-    // The controller's first write to `bt_runs` fails, so it never catches up.
-    let (create, drop) = p.kind.pick(
-        (
-            "CREATE TRIGGER jam BEFORE INSERT ON bt_runs BEGIN SELECT RAISE(ABORT, 'jam'); END",
-            "DROP TRIGGER jam",
-        ),
-        (
-            "ALTER TABLE bt_runs ADD CONSTRAINT jam CHECK (part < -9)",
-            "ALTER TABLE bt_runs DROP CONSTRAINT jam",
-        ),
-        (
-            "ALTER TABLE bt_runs ADD CONSTRAINT jam CHECK (part < -9)",
-            "ALTER TABLE bt_runs DROP CONSTRAINT jam",
-        ),
-    );
-    p.sql(create);
+    let drop = jam_run_logs(p);
     insert(p, 300);
     let leader = p.controller();
     leader.wait_for_log("jam");
@@ -72,13 +74,9 @@ fn an_event_that_only_the_journal_has_is_shown_and_goes_on(p: &Project) {
     assert_mentions(&p.rowcall(&["status", "e7"]).ok(), &["RUNNING", "no task server serves"]);
 
     p.sql(drop);
-    let planid = p.text("SELECT planid FROM bt_plans");
-    p.sql("UPDATE bt_plans SET planid = 'mislaid'");
-    let rows = p.count("bt_journal");
-    let [successor, _] = p.serve();
-    successor.wait_for_log("bt_plans cannot be read");
-    assert_eq!((p.count("bt_journal"), p.count("bt_eventsrunlog")), (rows, 0));
-    p.sql(&format!("UPDATE bt_plans SET planid = '{planid}'"));
+    // The map has not changed, so its plan can be made again.
+    p.sql("DELETE FROM bt_plans");
+    p.serve();
     p.wait_for_completed(300);
     assert_eq!(p.count("bt_tasksrunlog"), 300);
 }

@@ -24,6 +24,7 @@ pub(crate) enum Trouble {
     Deadline,
     Unserved,
     ServerLost,
+    Damaged,
 }
 
 impl Trouble {
@@ -35,6 +36,7 @@ impl Trouble {
             Self::Deadline => "deadline",
             Self::Unserved => "unserved",
             Self::ServerLost => "server_lost",
+            Self::Damaged => "damaged",
         }
     }
 }
@@ -81,7 +83,7 @@ impl Alerts {
             Trouble::Held => {
                 message.split_once(" failed: ").map_or(message, |(task, _)| task).into()
             }
-            Trouble::Unserved | Trouble::ServerLost => message.into(),
+            Trouble::Unserved | Trouble::ServerLost | Trouble::Damaged => message.into(),
             _ => "".into(),
         };
         let separator = if source_event.is_empty() || message.is_empty() { "" } else { ": " };

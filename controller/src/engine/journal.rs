@@ -6,14 +6,14 @@
 //! ends, or after a second. A new leader replays the entries on what was saved last.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rowcall_common::task::{Report, Task};
 use rowcall_common::{Params, RunId, Text, Timestamp};
-use rowcall_store::{JournalChange, JournalRow};
+use rowcall_store::{Damage, JournalChange};
 use serde::{Deserialize, Serialize};
 
 use super::Arrival;
@@ -127,6 +127,10 @@ fn is_apart(a: Timestamp, b: Timestamp, time: Duration) -> bool {
 impl Journal {
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
+    }
+
+    pub fn rows(&self) -> Range<i64> {
+        self.rows.clone()
     }
 
     /// Rows of an earlier leader, which go with the next tick.
@@ -273,25 +277,83 @@ impl Journal {
 pub(crate) struct Arrears {
     pub rows: Range<i64>,
     runs: BTreeMap<RunId, Vec<Entry<'static>>>,
+    /// The rows to set aside.
+    pub damage: Vec<Damage>,
+    /// The last row that is missing or damaged. Nothing before it can be replayed, since it may have
+    /// said that a run was saved, and neither can what follows from it.
+    pub gap: Option<Damage>,
+    /// The runs that have begun or been saved after that row.
+    after_gap: BTreeSet<RunId>,
+}
+
+fn read_entries(mut rest: &[u8]) -> postcard::Result<Vec<(RunId, Entry<'static>)>> {
+    let mut entries = Vec::new();
+    while !rest.is_empty() {
+        let entry;
+        (entry, rest) = postcard::take_from_bytes(rest)?;
+        entries.push(entry);
+    }
+    Ok(entries)
 }
 
 impl Arrears {
-    pub fn read(rows: impl IntoIterator<Item = JournalRow>) -> Result<Self, String> {
-        let mut arrears = Self::default();
+    /// `expected` is the ids that the last leader left, if that is known.
+    pub fn read(rows: Vec<(i64, Result<Vec<u8>, Damage>)>, expected: Option<Range<i64>>) -> Self {
+        let found = rows.first().zip(rows.last()).map(|(first, last)| first.0..last.0 + 1);
+        let mut arrears = Self { rows: expected.or(found).unwrap_or_default(), ..Self::default() };
+        let damage = |id, cause: &str, bytes: &[u8]| {
+            Damage::numbered("bt_journal", ("id", id), cause, bytes)
+        };
+        let mut next = arrears.rows.start;
         for (id, entries) in rows {
-            arrears.rows = if arrears.rows.is_empty() { id } else { arrears.rows.start }..id + 1;
-            let mut rest = &entries[..];
-            while !rest.is_empty() {
-                let (run, entry);
-                ((run, entry), rest) =
-                    postcard::take_from_bytes(rest).map_err(|it| it.to_string())?;
-                match entry {
-                    Entry::Saved => drop(arrears.runs.remove(&run)),
-                    entry => arrears.runs.entry(run).or_default().push(entry),
-                }
+            if !arrears.rows.contains(&id) {
+                let bytes = entries.unwrap_or_default();
+                arrears.damage.push(damage(id, "the last leader did not leave it there", &bytes));
+                continue;
+            }
+            if std::mem::replace(&mut next, id + 1) < id {
+                arrears.note_gap(damage(id - 1, "it has been deleted", &[]));
+            }
+            let read = |bytes: Vec<u8>| {
+                read_entries(&bytes).map_err(|it| damage(id, &it.to_string(), &bytes))
+            };
+            match entries.and_then(read) {
+                Ok(entries) => entries.into_iter().for_each(|(run, entry)| arrears.add(run, entry)),
+                Err(damage) => arrears.note_gap(damage),
             }
         }
-        Ok(arrears)
+        if next < arrears.rows.end {
+            arrears.note_gap(damage(arrears.rows.end - 1, "it has been deleted", &[]));
+        }
+        arrears
+    }
+
+    fn add(&mut self, run: RunId, entry: Entry<'static>) {
+        if self.gap.is_some() && matches!(entry, Entry::Saved | Entry::Begun(_)) {
+            self.after_gap.insert(run);
+        }
+        match entry {
+            Entry::Saved => self.forget(run),
+            entry if self.is_whole(run) => self.runs.entry(run).or_default().push(entry),
+            _ => {}
+        }
+    }
+
+    fn note_gap(&mut self, row: Damage) {
+        self.runs.clear();
+        self.after_gap.clear();
+        // It is deleted with the other rows.
+        self.damage.push(row.clone().in_place());
+        self.gap = Some(row);
+    }
+
+    /// Whether all entries that the run has had since it was saved are here.
+    pub fn is_whole(&self, run: RunId) -> bool {
+        self.gap.is_none() || self.after_gap.contains(&run)
+    }
+
+    pub fn forget(&mut self, run: RunId) {
+        self.runs.remove(&run);
     }
 
     pub fn has(&self, run: RunId) -> bool {

@@ -3,6 +3,7 @@
 //! A tick gives the engine commands, then reports, then events, and takes their effects from
 //! [`Engine::finish_tick`].
 
+mod admission;
 mod alerting;
 mod alerts;
 mod arrival;
@@ -10,6 +11,7 @@ mod clock_step;
 mod firings;
 mod gates;
 mod journal;
+mod reconcile;
 mod saving;
 
 use std::cmp::Reverse;
@@ -20,15 +22,17 @@ use rowcall_common::operator::Verb;
 use rowcall_common::task::{AttemptRef, Report};
 use rowcall_common::{EventStatus, RunId, Text, Timestamp};
 use rowcall_store::{Lane, Tick};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 pub(crate) use alerting::Alerting;
 pub(crate) use alerts::{Alerts, Trouble};
 pub(crate) use arrival::{Arrival, deadline_start};
 pub(crate) use journal::Arrears;
+pub(crate) use reconcile::{LostEvents, NO_STATE};
 
 use crate::plan::Plan;
 use crate::run::{Order, Run};
+use admission::{Admission, Turn};
 use gates::Gates;
 use journal::{Account, Journal};
 
@@ -39,12 +43,14 @@ pub(crate) enum Subject {
     Ended(Box<Run>),
     /// No controller has taken it yet.
     Waiting(Arrival),
+    /// It was taken, and no state of it is left.
+    Stateless(Arrival),
 }
 
 /// What some commands need to know from outside.
 #[derive(Default)]
 pub(crate) struct Facts {
-    /// For `KILL` and `SKIP`: the attempts that servers have claimed, sorted.
+    /// For `KILL`, `SKIP` and `ABANDON`: the attempts that servers have claimed, sorted.
     pub running: Vec<AttemptRef>,
     /// For `REFRESH`: the plan of today's definitions.
     pub today: Option<Result<Arc<Plan>, String>>,
@@ -91,9 +97,6 @@ pub(crate) enum Offer {
     NoRoom,
 }
 
-/// A place in the order in which events are let in. A restart has none, and goes first.
-type Turn = Option<(Reverse<i32>, i64)>;
-
 fn turn_of(run: &Run) -> Turn {
     run.request.turn.map(|row| (Reverse(run.request.priority), row))
 }
@@ -129,7 +132,7 @@ pub(crate) struct Engine {
     /// How many of those each map has.
     by_map: FxHashMap<Text, u32>,
     /// Runs that a command has reached and that are yet to be let in.
-    queued: BTreeSet<(Turn, RunId)>,
+    queued: Admission,
     /// The first of them waits for capacity.
     queue_is_blocked: bool,
     timers: BTreeSet<(Timestamp, RunId)>,
@@ -139,7 +142,11 @@ pub(crate) struct Engine {
     touched: Vec<RunId>,
     /// Runs that may have something to save.
     changed: Vec<RunId>,
-    stored_plans: FxHashSet<Text>,
+    /// How many runs have each plan. One that none has is stored again with the next, since its row
+    /// may have been deleted with the history.
+    plan_users: FxHashMap<Text, usize>,
+    /// No run was taken before this.
+    oldest_start: Option<Timestamp>,
     journal: Journal,
     flushes: bool,
     /// The names that runs want may be others than when they were last listed in `wants`.
@@ -159,14 +166,15 @@ impl Engine {
             random: fastrand::Rng::with_seed(seed),
             load: 0,
             by_map: FxHashMap::default(),
-            queued: BTreeSet::new(),
+            queued: Admission::default(),
             queue_is_blocked: false,
             timers: BTreeSet::new(),
             firings: Default::default(),
             gates: Gates::default(),
             touched: Vec::new(),
             changed: Vec::new(),
-            stored_plans: FxHashSet::default(),
+            plan_users: FxHashMap::default(),
+            oldest_start: None,
             journal: Journal::default(),
             flushes: false,
             has_changed_wants: true,
@@ -214,14 +222,8 @@ impl Engine {
 
     /// Takes over a run that was stored.
     pub fn adopt(&mut self, run: Run) {
-        self.stored_plans.insert(run.plan.id.clone());
         self.last_run = self.last_run.max(run.identity.id);
         self.insert(run);
-    }
-
-    /// Has the next tick delete the journal. All runs in it must have been adopted.
-    pub fn inherit_journal(&mut self, arrears: &Arrears) {
-        self.journal.inherit(arrears.rows.clone());
     }
 
     #[cfg(test)]
@@ -240,13 +242,14 @@ impl Engine {
         if charged {
             self.load += u64::from(run.request.weight);
             *self.by_map.entry(run.plan.root().id.clone()).or_default() += 1;
-        } else if !run.status.has_ended() {
-            self.queued.insert((turn_of(&run), id));
         }
-        if !run.plan.id.is_empty() && !self.stored_plans.contains(&run.plan.id) {
-            self.stored_plans.insert(run.plan.id.clone());
+        let users = self.plan_users.entry(run.plan.id.clone()).or_default();
+        *users += 1;
+        if *users == 1 && !run.plan.id.is_empty() {
             self.tick.plans.push((run.plan.id.clone(), run.plan.document()));
         }
+        let start = run.identity.start;
+        self.oldest_start = Some(self.oldest_start.map_or(start, |oldest| oldest.min(start)));
         let entry = Entry { run, charged, timer: None, touched: true, changed: false, account };
         self.runs.insert(id, Box::new(entry));
         self.touched.push(id);
@@ -334,6 +337,12 @@ impl Engine {
                 return operate(run, order, facts, now);
             }
             Subject::Ended(run) => (*run, None),
+            Subject::Stateless(arrival) => {
+                let mut run = self.begin_after_loss(arrival, NO_STATE, now);
+                // Whoever gives the command needs no alert.
+                run.take_troubles();
+                (run, None)
+            }
             Subject::Waiting(arrival) => {
                 let row = arrival.id;
                 let mut run = self.begin(arrival, now);
@@ -345,7 +354,7 @@ impl Engine {
         operate(&mut run, order, facts, now)?;
         match row {
             Some(row) => self.tick.taken.push(row),
-            None => self.tick.reopened.push(run.identity.id),
+            None => self.tick.reopened.extend(run.is_stored().then_some(run.identity.id)),
         }
         self.insert(run);
         Ok(())
@@ -393,8 +402,13 @@ impl Engine {
             self.timers.remove(&(due, id));
         }
         self.timers.extend(entry.timer.map(|due| (due, id)));
+        // Whatever has happened to a run that waits may let it start, or the one behind it.
+        if !run.admitted && !run.status.has_ended() {
+            self.queued.file(id, turn_of(run), Lane::Open);
+        }
         if run.status.has_ended() {
-            self.queued.remove(&(turn_of(run), id));
+            self.queued.remove(id);
+            self.queued.wake_map(&run.plan.root().id);
             self.firings.remove(&run.identity);
             if std::mem::take(&mut entry.charged) {
                 self.load -= u64::from(run.request.weight);
@@ -406,24 +420,31 @@ impl Engine {
     /// Lets in those queued runs that may start, up to this turn.
     fn admit_queued(&mut self, last: Turn, now: Timestamp) {
         self.queue_is_blocked = false;
-        for key @ (_, id) in self.queued.range(..=(last, RunId::MAX)).copied().collect::<Vec<_>>() {
+        while let Some((turn, id)) = self.queued.next(last, now) {
             let run = &self.runs[&id].run;
-            if run.status != EventStatus::Running {
-                continue;
-            }
-            match self.obstacle(&run.plan, &run.request, now) {
-                Some(Offer::NoRoom) => return self.queue_is_blocked = true,
-                Some(_) => {}
+            let map = run.plan.root().id.clone();
+            let obstacle = match run.status {
+                EventStatus::Running => self.obstacle(&run.plan, &run.request, now),
+                _ => Some(Offer::Wait(Lane::Dismissed)),
+            };
+            match obstacle {
+                Some(Offer::Wait(lane @ Lane::Map(_))) => {
+                    self.queued.file(id, turn, lane);
+                    continue;
+                }
+                Some(Offer::Wait(lane)) => self.queued.file(id, turn, lane),
+                Some(_) => return self.queue_is_blocked = true,
                 None => {
-                    self.queued.remove(&key);
+                    self.queued.remove(id);
                     let Some(entry) = self.runs.get_mut(&id) else { continue };
                     entry.run.admit(now);
                     entry.charged = true;
                     self.load += u64::from(entry.run.request.weight);
-                    *self.by_map.entry(entry.run.plan.root().id.clone()).or_default() += 1;
+                    *self.by_map.entry(map.clone()).or_default() += 1;
                     self.touch(id);
                 }
             }
+            self.queued.wake_map(&map);
         }
     }
 
@@ -444,6 +465,7 @@ impl Engine {
         self.tick.is_urgent = std::mem::take(&mut self.gates.may_be_awaited);
         self.save_changes(now);
         self.tick.duties.alerts = self.alerting.as_mut().and_then(|it| it.alerts.save());
+        self.tick.inventory = self.inventory();
         std::mem::take(&mut self.tick)
     }
 }

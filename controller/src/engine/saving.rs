@@ -63,6 +63,12 @@ impl Engine {
                 None => tracing::debug!(?event, %status, "event ended"),
             }
         }
+        if let Some(count) = self.plan_users.get_mut(&run.plan.id) {
+            *count -= 1;
+            if *count == 0 {
+                self.plan_users.remove(&run.plan.id);
+            }
+        }
         self.runs.remove(&id);
     }
 }

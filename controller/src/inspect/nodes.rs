@@ -16,7 +16,7 @@ impl EventView {
     pub fn concern(&self) -> Option<&'static str> {
         let nodes = self.all_nodes();
         let concerns = [
-            (nodes.iter().any(|node| node.is_held()), "HELD"),
+            (self.awaits_decision || nodes.iter().any(|node| node.is_held()), "HELD"),
             (nodes.iter().any(|node| node.unserved), "UNSERVED"),
             (self.late && self.end.is_none(), "LATE"),
         ];

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use rowcall_common::exchange::ServerState;
 use rowcall_common::{NodeStatus, Timestamp};
-use rowcall_store::{Keep, Part, Result, Store};
+use rowcall_store::{Error, Keep, Part, Result, Store};
 
 use super::{EventView, NodeView, surroundings, waiting_view};
 use crate::leader::reading;
@@ -45,6 +45,13 @@ impl Entry {
         Self { view, remark, concern: None }
     }
 
+    pub(super) fn of_unreadable(head: Part, error: &Error) -> Self {
+        let (run, remark) = (Some(head.run), error.to_string());
+        let view =
+            EventView { run, message: Some(remark.as_str().into()), ..Self::of_head(head).view };
+        Self { view, remark, concern: None }
+    }
+
     fn of_view(view: EventView) -> Self {
         let nodes = view.all_nodes();
         let held = nodes.iter().rfind(|node| node.is_held()).map(|node| {
@@ -57,7 +64,8 @@ impl Entry {
         let unserved = nodes.iter().find(|node| node.unserved).map(place);
         let at_work = view.nodes.iter().filter(|node| node.status == Some(NodeStatus::Running));
         let at_work: Vec<_> = at_work.take(3).map(|node| place(&node)).collect();
-        let remark = held.or(view.waiting.clone()).or(unserved);
+        let loss = view.message.as_deref().filter(|_| view.awaits_decision).map(String::from);
+        let remark = loss.or(held).or(view.waiting.clone()).or(unserved);
         let remark = remark.or((!at_work.is_empty()).then(|| format!("at {}", at_work.join(", "))));
         Self { remark: remark.unwrap_or_default(), concern: view.concern(), view }
     }
@@ -93,9 +101,7 @@ pub async fn overview(store: &mut Store, limit: u32, counted: u32) -> Result<Ove
             continue;
         }
         let entry = match reading::load_run(store, &mut plans, head.clone(), &[]).await {
-            Err(error) if error.is_unreadable() => {
-                Entry { remark: error.to_string(), ..Entry::of_head(head) }
-            }
+            Err(error) if error.is_unreadable() => Entry::of_unreadable(head, &error),
             run => Entry::of_view(run?.view(&around)),
         };
         entries.extend((index < listed || entry.concern.is_some()).then_some(entry));

@@ -120,6 +120,11 @@ pub fn advice(view: &EventView) -> Vec<Advice<'_>> {
         (Some(EventStatus::Rejected), _) => {
             steps.push(step(Verb::Restart, None, "take it up again, once the rows are mended"));
         }
+        (Some(EventStatus::Suspended), _) if view.awaits_decision => {
+            let go_on = "run the steps that it shows as unfinished; first skip those that have run";
+            steps.push(step(Verb::Resume, None, go_on));
+            steps.push(step(Verb::Abandon, None, "or close it for good"));
+        }
         (Some(EventStatus::Suspended), _) => steps.push(step(Verb::Resume, None, "go on")),
         (Some(EventStatus::Running), _) => {
             // In a running event, a failure that is not held is about to end it.

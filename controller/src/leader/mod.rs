@@ -5,6 +5,7 @@ mod duties;
 mod election;
 mod intake;
 pub(crate) mod reading;
+mod recovery;
 mod retention;
 mod term;
 mod watch;

@@ -28,7 +28,8 @@ pub(crate) async fn find(store: &mut Store, eventid: &str) -> Result<Option<Foun
     let row = store.event(eventid).await?;
     let is_taken = row.as_ref().is_some_and(|row| !row.waiting);
     let may_be_unsaved = is_taken && store.event_status(eventid).await?.is_none();
-    let mut arrears = if may_be_unsaved { arrears(store).await? } else { Arrears::default() };
+    let rows = if may_be_unsaved { store.journal().await? } else { Vec::new() };
+    let mut arrears = Arrears::read(rows, None);
     let head = store.head(eventid).await?;
     let unsaved =
         arrears.beginnings().filter(|(_, it)| it.eventid == eventid).map(|(run, _)| run).last();
@@ -48,10 +49,6 @@ pub(crate) async fn find(store: &mut Store, eventid: &str) -> Result<Option<Foun
     })
 }
 
-pub(crate) async fn arrears(store: &mut Store) -> Result<Arrears> {
-    Arrears::read(store.journal().await?).map_err(unreadable_journal)
-}
-
 pub(super) fn unreadable_journal(cause: String) -> Error {
     Error::Damaged { table: "bt_journal", cause }
 }
@@ -62,8 +59,9 @@ pub(super) async fn unsaved_run(
     arrears: &mut Arrears,
     run: RunId,
 ) -> Result<Run> {
-    let planid = arrears.beginning(run).map_err(unreadable_journal)?.planid.clone();
-    arrears.unsaved_run(run, plans.stored(store, &planid).await?).map_err(unreadable_journal)
+    let beginning = arrears.beginning(run).map_err(unreadable_journal)?;
+    let plan = plans.stored(store, &beginning.planid, &beginning.eventid).await?;
+    arrears.unsaved_run(run, plan).map_err(unreadable_journal)
 }
 
 pub(crate) async fn arrival(
@@ -117,7 +115,7 @@ pub(crate) async fn assemble(
     rowcall_store::Format::RUN.check_json(head.state.as_deref().unwrap_or_default())?;
     let stored = Stored::read(head).map_err(|cause| damaged(&eventid, cause))?;
     let plan = match stored.planid() {
-        Some(planid) => Some(plans.stored(store, planid).await?),
+        Some(planid) => Some(plans.stored(store, planid, &eventid).await?),
         None => None,
     };
     stored.into_run(plan, parts).map_err(|cause| damaged(&eventid, cause))
@@ -132,7 +130,7 @@ pub(crate) async fn facts(
 ) -> Result<Facts> {
     let mut facts = Facts::default();
     match (order.verb, ended) {
-        (Verb::Kill | Verb::Skip, None) => {
+        (Verb::Kill | Verb::Skip | Verb::Abandon, None) => {
             let claims = store.claims().await?;
             let servers = store.live_servers().await?;
             for claim in &claims {

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use rowcall_common::exchange::{Role, ServerState};
-use rowcall_common::operator::{ACCEPTED, Command};
+use rowcall_common::operator::{ACCEPTED, Command, Verb};
 use rowcall_common::{Text, limits, text};
-use rowcall_store::{Bookmarks, Error, Part, Pending, Result, Store, Term, Tick, Waiter};
+use rowcall_store::{Bookmarks, Error, Pending, Result, Store, Term, Tick, Waiter};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio_util::sync::CancellationToken;
 
@@ -13,11 +13,12 @@ use super::crowd::Crowd;
 use super::duties::Duties;
 use super::intake::{Intake, Open};
 use super::reading::{self, Found};
+use super::recovery::Recovery;
 use super::writer::Writer;
 use super::{Options, Trouble};
-use crate::engine::{Alerting, Arrears, Engine, Subject};
+use crate::engine::{Alerting, Engine, Subject};
 use crate::plan::Plans;
-use crate::run::{Order, Stored};
+use crate::run::Order;
 
 /// A tick with this many parts and tasks commits while the next is being worked out.
 const WORTH_OVERLAPPING: usize = 256;
@@ -30,8 +31,6 @@ const GATHERING: Duration = Duration::from_millis(5);
 
 /// How often the servers are looked at, while there is work.
 const SURVEY: Duration = Duration::from_millis(50);
-
-const RUNS_PER_PAGE: u32 = 2000;
 
 pub(super) struct Leader<'a> {
     store: &'a mut Store,
@@ -46,6 +45,8 @@ pub(super) struct Leader<'a> {
     duties: Option<Duties>,
     surveyed: Option<Instant>,
     crowd: Crowd,
+    /// When the engine was last compared with the tables, unless that is due now.
+    reconciled: Option<Instant>,
 }
 
 impl<'a> Leader<'a> {
@@ -58,6 +59,7 @@ impl<'a> Leader<'a> {
         trouble: bool,
     ) -> Result<Self> {
         let seed = uuid::Uuid::new_v4().as_u64_pair();
+        let expected = term.inventory.clone();
         let mut leader = Self {
             engine: Engine::new(
                 options.capacity,
@@ -75,56 +77,48 @@ impl<'a> Leader<'a> {
             plans: Plans::new(options.system_properties.clone()),
             surveyed: None,
             crowd: Crowd::default(),
+            reconciled: Some(Instant::now()),
         };
-        let mut arrears = reading::arrears(leader.store).await?;
         if let Some(map) = options.alerts_map.clone() {
             let stored =
                 leader.store.alerts().await?.and_then(|state| serde_json::from_str(&state).ok());
             leader.engine.alerting = Some(Alerting { map, alerts: stored.unwrap_or_default() });
         }
-        let mut after = 0;
-        let mut events = 0;
-        loop {
-            let heads = leader.store.unfinished_heads(after, RUNS_PER_PAGE).await?;
-            let Some(last) = heads.last() else { break };
-            after = last.run;
-            events += heads.len();
-            leader.adopt(heads, &mut arrears).await?;
-            leader.writer.idle(leader.store).await?;
-        }
-        for run in arrears.beginnings().map(|(run, _)| run).collect::<Vec<_>>() {
-            let run =
-                reading::unsaved_run(leader.store, &mut leader.plans, &mut arrears, run).await?;
-            leader.engine.adopt(run);
-            events += 1;
-        }
-        leader.engine.inherit_journal(&arrears);
+        let events = leader.recovery().load(expected.as_ref()).await?;
+        leader.commit_now().await?;
         if !options.guest && !trouble {
             tracing::info!(events, "leading");
         }
         Ok(leader)
     }
 
-    async fn adopt(&mut self, heads: Vec<Part>, arrears: &mut Arrears) -> Result<()> {
-        let large: Vec<_> =
-            heads.iter().filter(|head| Stored::has_more_parts(head)).map(|head| head.run).collect();
-        let mut parts = FxHashMap::<_, Vec<_>>::default();
-        for part in self.store.needed_parts(&large).await? {
-            parts.entry(part.run).or_default().push(part);
+    fn recovery(&mut self) -> Recovery<'_> {
+        let Self { store, writer, engine, plans, .. } = self;
+        Recovery { store, writer, engine, plans }
+    }
+
+    /// Once a lease, looks for tasks and rows that are missing or damaged.
+    async fn reconcile(&mut self) -> Result<()> {
+        if self.reconciled.is_some_and(|at| at.elapsed() < self.store.database().lease()) {
+            return Ok(());
         }
-        for head in heads {
-            let parts = parts.remove(&head.run).unwrap_or_default();
-            // Without its entries, which go with the first tick, such a run would repeat work.
-            let must_load = arrears.has(head.run);
-            match reading::assemble(self.store, &mut self.plans, head, parts).await {
-                Ok(run) => {
-                    self.engine.adopt(arrears.catch_up(run).map_err(reading::unreadable_journal)?)
-                }
-                Err(error @ Error::Damaged { .. }) if !must_load => {
-                    tracing::error!("an event cannot go on: {error}")
-                }
-                Err(error) => return Err(error),
-            }
+        self.writer.settle().await?;
+        let contents = self.store.contents().await?;
+        if contents.unfinished < self.engine.saved_runs() {
+            // The next term finds out which.
+            return Err(Error::Conflict("rows of an unfinished event have been deleted"));
+        }
+        self.engine.reconcile(contents, self.store.database().clock().now());
+        self.reconciled = Some(Instant::now());
+        self.commit_now().await
+    }
+
+    /// Commits whatever the engine has, with no input.
+    async fn commit_now(&mut self) -> Result<()> {
+        let tick = self.finish_tick();
+        if !tick.is_empty() {
+            self.writer.commit(self.store, tick).await?;
+            self.bookmarks.expire();
         }
         Ok(())
     }
@@ -140,15 +134,14 @@ impl<'a> Leader<'a> {
             if let Some(step) = self.store.follow_clock().await? {
                 self.engine.follow_clock_step(step);
             }
+            self.reconcile().await?;
             let is_wary = self.intake.is_wary();
             if let Some(duties) = &mut self.duties
                 && duties
                     .work(self.store, &mut self.writer, &mut self.engine, &mut self.plans, is_wary)
                     .await?
             {
-                let tick = self.finish_tick();
-                self.writer.commit(self.store, tick).await?;
-                self.bookmarks.expire();
+                self.commit_now().await?;
                 waiter.found_work();
             }
             let may_overlap = self.take_inputs().await?;
@@ -219,10 +212,11 @@ impl<'a> Leader<'a> {
         }
         let mut is_behind = false;
         if pending.reports {
-            let batches;
-            (batches, is_behind) = self.store.reports(self.bookmarks.report).await?;
+            let reports = self.store.reports(self.bookmarks.report).await?;
+            is_behind = reports.has_more;
+            self.reconciled.take_if(|_| reports.has_damage);
             let now = clock.now();
-            for batch in batches {
+            for batch in reports.batches {
                 self.bookmarks.report = batch.id + 1;
                 self.engine.tick.reports.push(batch.id);
                 for report in batch.reports {
@@ -325,9 +319,22 @@ impl<'a> Leader<'a> {
         }
         let subject = match found {
             Some(Found::Taken(head)) if self.engine.has(head.run) => Subject::Unfinished(head.run),
-            Some(Found::Taken(head)) => Subject::Ended(Box::new(
-                reading::load_run(self.store, &mut self.plans, *head, &order.scopes()).await?,
-            )),
+            Some(Found::Taken(head)) => {
+                let id = head.run;
+                match reading::load_run(self.store, &mut self.plans, *head, &order.scopes()).await {
+                    Err(error @ Error::Damaged { .. }) if order.verb == Verb::Abandon => {
+                        let run = self.recovery().replace_unreadable(id, &error).await?;
+                        Subject::Ended(Box::new(run.ok_or(error)?))
+                    }
+                    Err(error @ Error::Damaged { .. }) => {
+                        return Ok(Err(format!("{error}; ABANDON the event, and submit it anew")));
+                    }
+                    run => Subject::Ended(Box::new(run?)),
+                }
+            }
+            Some(Found::Waiting(row)) if row.was_taken => {
+                Subject::Stateless(reading::arrival(self.store, &mut self.plans, row).await?)
+            }
             Some(Found::Waiting(row)) if row.waiting && !row.has_rectime => {
                 if self.store.is_event_locked(row.id).await? {
                     return Ok(Err("another session has locked the event's row in bt_events; end its transaction first".to_owned()));
@@ -336,6 +343,8 @@ impl<'a> Leader<'a> {
             }
             _ => return Ok(Err(reading::unknown_event(&command.eventid))),
         };
+        // An event can stop only once all its tasks are accounted for.
+        self.reconciled.take_if(|_| order.verb == Verb::Stop);
         let ended = if let Subject::Ended(run) = &subject { Some(&**run) } else { None };
         let facts = reading::facts(self.store, &mut self.plans, &order, ended).await?;
         Ok(self.engine.command(subject, &order, facts, self.store.database().clock().now()))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rowcall_common::definitions::{Definitions, Fault};
 use rowcall_common::{Params, Text};
-use rowcall_store::{Error, Result, Store};
+use rowcall_store::{Damage, Error, KeyValue, Result, Store};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Plan, compile, summarize};
@@ -58,6 +58,7 @@ pub(crate) struct Plans {
     system_properties: Params,
     /// For a preview: a plan that stands in for today's definitions of its map.
     unstored: Option<Arc<Plan>>,
+    damage: Vec<Damage>,
 }
 
 impl Plans {
@@ -104,19 +105,47 @@ impl Plans {
         Ok(plan)
     }
 
-    /// The plan that an event started with.
-    pub async fn stored(&mut self, store: &mut Store, planid: &Text) -> Result<Arc<Plan>> {
+    /// The rows of `bt_plans` that have been found damaged since the last call.
+    pub fn take_damage(&mut self) -> Vec<Damage> {
+        std::mem::take(&mut self.damage)
+    }
+
+    /// The plan that an event started with. Its id is the hash of its content, so if its row is
+    /// missing or damaged and the map has not changed, today's plan is the very same.
+    pub async fn stored(
+        &mut self,
+        store: &mut Store,
+        planid: &Text,
+        eventid: &str,
+    ) -> Result<Arc<Plan>> {
         if let Some(plan) = self.stored.get(planid) {
             return Ok(plan.clone());
         }
-        let document = store.plan_document(planid).await?;
-        rowcall_store::Format::PLAN.check_json(&document)?;
-        let plan = Plan::from_document(&document);
-        let plan = Arc::new(plan.map_err(|cause| Error::Damaged { table: "bt_plans", cause })?);
+        let plan = match self.read_stored(store, planid).await {
+            Err(error @ Error::Damaged { .. }) => {
+                let Some(row) = store.event(eventid).await? else { return Err(error) };
+                let today = self.current(store, row.nodemapid.trim()).await?;
+                today.ok().filter(|plan| plan.id == *planid).ok_or(error)?
+            }
+            plan => plan?,
+        };
         if self.stored.len() >= CACHED {
             self.stored.clear();
         }
         self.stored.insert(planid.clone(), plan.clone());
         Ok(plan)
+    }
+
+    async fn read_stored(&mut self, store: &mut Store, planid: &Text) -> Result<Arc<Plan>> {
+        let document = store.plan_document(planid).await?;
+        rowcall_store::Format::PLAN.check_json(&document)?;
+        Plan::from_document(&document).map(Arc::new).map_err(|cause| {
+            let key = [("planid", KeyValue::Text(planid.clone()))];
+            let damage = Damage::new("bt_plans", key, &cause, document.as_bytes());
+            if !self.damage.contains(&damage) {
+                self.damage.push(damage);
+            }
+            Error::Damaged { table: "bt_plans", cause: format!("plan {planid}: {cause}") }
+        })
     }
 }

@@ -14,6 +14,9 @@ use crate::plan::{Body, Rerun};
 /// In a scope's `blockers`: the node's parents have all ended well, and it has not.
 const REACHED: u32 = u32::MAX;
 
+pub(super) const ONCE_HAS_RUN: &str =
+    "it is `once` and may have run before; RETRY it by name, or SKIP it";
+
 impl Run {
     /// Draws all consequences of the inputs so far, and of the time.
     pub fn advance(&mut self, now: Timestamp) {
@@ -184,12 +187,14 @@ impl Run {
 
     pub(super) fn start(&mut self, id: NodeId, now: Timestamp) {
         let generation = self.execution;
+        if self.lost_history {
+            self.note_effect(id);
+        }
         let node = self.start_over(id);
         node.start = now;
         node.inner.first_attempt = node.inner.next_attempt;
         let effect = node.inner.once_effect.is_some();
-        node.message =
-            effect.then(|| "it is `once` and has run before; RETRY it by name, or SKIP it".into());
+        node.message = effect.then(|| ONCE_HAS_RUN.into());
         let phase = if effect { Phase::Held } else { Phase::Ready };
         if let Some(why) = node.message.clone() {
             self.tell(Trouble::Held, format!("{} is held: {why}", self.path(id)).into());

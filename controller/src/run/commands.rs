@@ -119,8 +119,19 @@ impl Run {
     ) -> Result<(), String> {
         let unstarted =
             !self.admitted && self.execution == 1 && self.status == EventStatus::Running;
-        if !(order.verb == Verb::Abandon && unstarted) {
-            order.check_status(self.status)?;
+        let is_stopping = self.halt == Some(Halt::Stop) && self.end.is_none();
+        let is_plain = order.target.is_none() && order.params.is_empty();
+        match order.verb {
+            Verb::Abandon if unstarted || is_stopping || self.awaits_decision() => {
+                return self.abandon_unfinished(running, now);
+            }
+            Verb::Resume | Verb::Restart if is_plain && self.awaits_decision() => {
+                self.message.take_if(|_| self.halt.is_none());
+                self.resume();
+                self.note_change(ROOT, 0);
+                return Ok(());
+            }
+            _ => order.check_status(self.status)?,
         }
         let target = order.target.as_deref().map(|steps| self.resolve(steps)).transpose()?;
         match (order.verb, target) {
@@ -143,7 +154,7 @@ impl Run {
         Ok(())
     }
 
-    fn suspend(&mut self) {
+    pub(super) fn suspend(&mut self) {
         self.status = EventStatus::Suspended;
         for id in self.node_ids() {
             self.recall(id, None, Some(Ending::Pause));
@@ -162,9 +173,9 @@ impl Run {
 
     fn stop(&mut self, order: &Order) -> Result<(), String> {
         if self.halt == Some(Halt::Stop) {
-            return Err(
-                "the event is stopping already; KILL or SKIP ends a finally node".to_owned()
-            );
+            let ways =
+                "KILL or SKIP ends a finally node, and ABANDON closes the event without them";
+            return Err(format!("the event is stopping already; {ways}"));
         }
         let earlier =
             self.message.as_ref().map(|message| format!(", after {message}")).unwrap_or_default();

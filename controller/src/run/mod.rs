@@ -16,6 +16,7 @@ mod issue;
 mod items;
 pub(crate) mod job;
 mod kept;
+mod loss;
 mod node;
 mod outputs;
 mod params;
@@ -39,6 +40,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use alarms::missed;
 pub(crate) use commands::Order;
 pub(crate) use issue::Queue;
+pub(crate) use loss::Remains;
 pub(crate) use storage::Stored;
 pub(crate) use target::scope_paths;
 
@@ -157,6 +159,8 @@ pub(crate) struct Run {
     /// It has its share of the controller's capacity and of its map's `maxparallel`. Only an event
     /// that a command has reached can be without.
     pub admitted: bool,
+    /// Part of its history has been lost, so a `once` node may have run though it shows no attempt.
+    lost_history: bool,
     halt: Option<Halt>,
     end: Option<Timestamp>,
     message: Option<Text>,
@@ -207,6 +211,7 @@ impl Run {
             status: EventStatus::Running,
             execution: 1,
             admitted: false,
+            lost_history: false,
             halt: None,
             end: None,
             message: None,

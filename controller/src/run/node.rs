@@ -148,6 +148,9 @@ pub(super) struct Item {
     /// When the first of the attempts began that have been interrupted since the last failure.
     #[serde(skip_serializing_if = "is_default")]
     pub began: Option<NonZeroU32>,
+    /// A damaged row may have had its attempt, so its next failure holds it, whatever `rerun` says.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hold: bool,
 }
 
 impl Default for Item {
@@ -163,6 +166,7 @@ impl Default for Item {
             settling: false,
             ending: None,
             began: None,
+            hold: false,
         }
     }
 }

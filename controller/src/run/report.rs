@@ -170,7 +170,7 @@ impl Run {
             (Outcome::Paused, _) | (_, Some(Ending::Stop)) => false,
             _ => {
                 item.moves = item.moves.saturating_add(1);
-                unsafe_to_repeat || item.moves > limits::MOVES
+                unsafe_to_repeat || item.hold || item.moves > limits::MOVES
             }
         };
         let at = report.id.item;
@@ -212,7 +212,7 @@ impl Run {
         let at = report.id.item;
         let Some(spec) = self.spec(id) else { return };
         item.failures += 1;
-        if item.failures < spec.maxattempts && !(spec.once && item.effect) {
+        if item.failures < spec.maxattempts && !(spec.once && item.effect) && !item.hold {
             // A replay by a later release must come to the same, so no library's hash will do.
             let mix = |seed: u64, it: u32| {
                 (seed ^ u64::from(it)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32)
@@ -222,7 +222,7 @@ impl Run {
             item.phase = Phase::Delayed(now + back_off(spec.retrydelay, item.failures, seed));
             return self.edit(id).set(at, item);
         }
-        let rerun = spec.rerun;
+        let rerun = if std::mem::take(&mut item.hold) { Rerun::Hold } else { spec.rerun };
         let node = self.edit(id);
         node.failed += 1;
         match rerun {

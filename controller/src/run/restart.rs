@@ -40,6 +40,7 @@ impl Run {
     ) -> Result<Self, String> {
         let mut run = Self::new(self.identity.clone(), plan, request);
         run.execution = self.execution + 1;
+        run.inherit_loss(self);
         run.scope_mut(ROOT).pages[0].part = Some(ROOT);
         if run.job.take().is_none() {
             return run.amend_unfinished(params).map(|()| run);

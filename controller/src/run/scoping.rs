@@ -108,7 +108,7 @@ impl Run {
     fn run_finally(&mut self, id: u32, now: Timestamp) -> bool {
         // An event that is stopped before it is let in has begun nothing to clean up after.
         if !self.admitted {
-            return self.halt.is_some();
+            return self.halt.is_some() && !self.lost_history;
         }
         let map = self.map(id);
         for position in map.first_finally..map.relations.len() as u32 {

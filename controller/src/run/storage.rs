@@ -58,6 +58,11 @@ struct Head<'a> {
     #[serde(skip_serializing_if = "is_default")]
     queued: bool,
     #[serde(skip_serializing_if = "is_default")]
+    lost_history: bool,
+    /// How many further pages of nodes it needs. A page that was deleted would read as unstarted nodes.
+    #[serde(skip_serializing_if = "is_default")]
+    open_pages: usize,
+    #[serde(skip_serializing_if = "is_default")]
     halt: Option<Halt>,
     #[serde(skip_serializing_if = "is_default")]
     sources: Cow<'a, BTreeSet<Text>>,
@@ -222,6 +227,7 @@ impl Run {
         } else {
             Cow::Borrowed(&self.scope(ROOT).progress)
         };
+        let pages = self.scopes.values().flat_map(|scope| &scope.pages);
         head.state = to_json(&Head {
             format: Format::RUN.version,
             plan: self.plan.id.clone(),
@@ -230,6 +236,8 @@ impl Run {
             amendments: Kept::default(),
             amended: Cow::Borrowed(&self.amendments),
             queued: !self.admitted,
+            lost_history: self.lost_history,
+            open_pages: pages.filter(|page| page.part.is_some_and(|part| part != ROOT)).count(),
             halt: self.halt,
             sources: Cow::Borrowed(&self.sources),
             parts: self.last_part,
@@ -342,6 +350,10 @@ impl Stored {
         Ok(Self { head: from_json(part.state.as_deref())?, part })
     }
 
+    pub fn salt(&self) -> u64 {
+        self.head.salt
+    }
+
     /// A rejected event has none.
     pub fn planid(&self) -> Option<&Text> {
         (!self.head.plan.is_empty()).then_some(&self.head.plan)
@@ -355,6 +367,10 @@ impl Stored {
     /// Rebuilds the run from its head and `parts`: all that are needed, and any completed scopes.
     pub fn into_run(self, plan: Option<Arc<Plan>>, mut parts: Vec<Part>) -> Result<Run, String> {
         let Self { mut part, head } = self;
+        let is_open_page = |it: &&Part| it.nodes.is_some() && it.keep == Some(Keep::Needed);
+        if parts.iter().filter(is_open_page).count() < head.open_pages {
+            return Err("one of its parts is missing".to_owned());
+        }
         let summary = part.summary.take().ok_or("its head has no status")?;
         let plan = plan.unwrap_or_else(|| Arc::new(Plan::empty(summary.nodemapid)));
         let identity = Identity {
@@ -367,6 +383,7 @@ impl Stored {
             status: summary.status,
             execution: summary.execution,
             admitted: !head.queued,
+            lost_history: head.lost_history,
             halt: head.halt,
             end: summary.end,
             message: summary.message,

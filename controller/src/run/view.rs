@@ -34,6 +34,8 @@ pub struct EventView {
     pub deadline: Option<Timestamp>,
     /// It had not.
     pub late: bool,
+    /// It is suspended because part of its history is lost.
+    pub awaits_decision: bool,
     /// Its own, as restarts have amended them. A job has those of its latest execution.
     pub params: Params,
     /// Oldest first.
@@ -150,6 +152,7 @@ impl Run {
             waiting: self.event_wait(around),
             deadline: self.scope(ROOT).progress.deadline.filter(|it| *it < NEVER),
             late: self.scope(ROOT).progress.late,
+            awaits_decision: self.awaits_decision(),
             params: self.job_params().unwrap_or_else(|| self.restarted_params()),
             amendments: self.amendment_views(),
             outputs: self.outputs(),

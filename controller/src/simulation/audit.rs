@@ -71,6 +71,9 @@ impl Audit {
         if verb == Verb::Restart {
             (event.told, event.ever_started) = (None, false);
         }
+        if verb == Verb::Abandon {
+            self.out.retain(|_, task| task.work.eventid != command.eventid);
+        }
         for (path, story) in &mut event.tasks {
             if matches!(verb, Verb::Retry | Verb::Restart) {
                 story.failures = 0;

@@ -4,6 +4,7 @@
 
 mod audit;
 mod jobs;
+mod losses;
 mod maps;
 mod nights;
 mod reference;
@@ -59,6 +60,24 @@ fn no_storm_breaks_a_guarantee() {
     assert!(
         replays > 5000 || std::env::var_os("ROWCALL_SEED").is_some(),
         "only {replays} ticks used the journal"
+    );
+}
+
+/// With rows deleted and damaged and the clock stepping, every event still ends, nothing runs again
+/// unasked, and nothing counts as completed that has not run.
+#[test]
+fn no_lost_row_makes_a_wrong_result() {
+    let losses = AtomicU64::new(0);
+    for_each_seed(4000, |seed, trace| {
+        let mut world = World::new(seed, Weather::Destructive, trace);
+        world.run_to_the_end();
+        world.losses.check(&world.tables, &world.maps);
+        losses.fetch_add(world.losses.count, Relaxed);
+    });
+    let losses = losses.into_inner();
+    assert!(
+        losses > 4000 || std::env::var_os("ROWCALL_SEED").is_some(),
+        "only {losses} rows were lost"
     );
 }
 

@@ -34,7 +34,7 @@ impl Script {
 }
 
 /// What an attempt with this name leaves behind if its server dies.
-fn effect_of_loss(name: &str) -> Effect {
+pub fn effect_of_loss(name: &str) -> Effect {
     match name {
         "sql" => Effect::Unsettled,
         "idempotent" => Effect::Harmless,

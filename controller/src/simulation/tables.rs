@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rowcall_common::task::{Effect, Outcome, Report, Signal, Task};
+use rowcall_common::task::{AttemptRef, Effect, Outcome, Report, Signal, Task};
 use rowcall_common::{NodeStatus, RunId, Text, Timestamp};
-use rowcall_store::{Keep, Part, Summary, Tick};
+use rowcall_store::{Contents, Damage, Inventory, Keep, Part, Summary, Tick};
 
-use crate::engine::{Arrears, Engine};
+use super::servers::effect_of_loss;
+use crate::engine::{Arrears, Arrival, Engine};
 use crate::plan::Plan;
-use crate::run::{Run, Stored};
+use crate::run::{Remains, Run, Stored};
 
 #[derive(Clone, Default)]
 pub struct Tables {
-    journal: BTreeMap<i64, Vec<u8>>,
+    pub journal: BTreeMap<i64, Vec<u8>>,
+    inventory: Inventory,
+    /// Rows of the queue that cannot be read, and are yet to be set aside.
+    pub damage: Vec<Damage>,
     pub parts: BTreeMap<(RunId, i64), Part>,
     plans: BTreeMap<Text, Arc<Plan>>,
     pub ready: Vec<Task>,
@@ -30,6 +34,8 @@ impl Tables {
 
     pub fn commit(&mut self, tick: Tick, now: Timestamp) {
         self.reports.retain(|id, _| !tick.reports.contains(id));
+        self.inventory = tick.inventory;
+        self.damage.retain(|row| !tick.damage.contains(row));
         for (id, document) in tick.plans {
             self.plans
                 .entry(id)
@@ -38,7 +44,7 @@ impl Tables {
         for (run, prefix) in tick.dropped_scopes {
             let inside =
                 |part: &Part| part.scope.as_ref().is_some_and(|scope| scope.starts_with(&prefix));
-            self.parts.retain(|_, part| part.run != run || !inside(part));
+            self.parts.retain(|_, part| part.run != run || part.number == 0 || !inside(part));
         }
         for part in tick.parts {
             let (key, stored) = ((part.run, part.number), part.stored);
@@ -52,12 +58,14 @@ impl Tables {
         for key in tick.released {
             self.parts.get_mut(&key).unwrap().keep = None;
         }
-        tick.journal.old_rows.for_each(|id| assert!(self.journal.remove(&id).is_some()));
+        let has_gap = tick.damage.iter().any(|row| row.table == "bt_journal");
+        tick.journal.old_rows.for_each(|id| assert!(self.journal.remove(&id).is_some() || has_gap));
         tick.journal
             .new_row
             .into_iter()
             .for_each(|(id, row)| assert!(self.journal.insert(id, row).is_none()));
         self.signals.extend(tick.signals);
+        self.signals.retain(|_, signals| !signals.is_empty());
         self.ready.extend(tick.tasks);
         let wanted =
             |task: &mut Task| tick.withdrawals.iter().any(|span| span.contains(&task.id()));
@@ -78,21 +86,61 @@ impl Tables {
         self.parts.range((run, 0)..(run + 1, i64::MIN)).map(|(_, part)| part)
     }
 
-    /// A new leader's engine, with every event that has not ended.
+    /// What a leader finds in the queue, given the attempts that have a claim.
+    pub fn contents(&self, claimed: impl Iterator<Item = AttemptRef>) -> Contents {
+        let ready: Vec<_> = self.ready.iter().map(Task::id).collect();
+        let reported = self.reports.values().map(|report| report.id);
+        let mut attempts: Vec<_> = ready.iter().copied().chain(claimed).chain(reported).collect();
+        attempts.sort_unstable();
+        let (signalled, damage) = (self.signals.keys().copied().collect(), self.damage.clone());
+        let effects = ["sql", "idempotent"].map(|name| (name.into(), effect_of_loss(name))).into();
+        Contents { attempts, ready, signalled, effects, damage, ..Contents::default() }
+    }
+
+    /// A new leader's engine, with every event that has not ended. No row may have been lost.
     pub fn engine(&self, capacity: u32, seed: u64) -> Engine {
-        let last_run = self.heads().map(|(head, _)| head.run).max().unwrap_or(0);
-        let mut engine = Engine::new(capacity, true, last_run, seed);
-        let (runs, arrears) = self.unfinished_runs();
-        runs.into_iter().for_each(|run| engine.adopt(run));
-        engine.inherit_journal(&arrears);
+        let (engine, has_lost_events) =
+            self.recover(capacity, seed, &Contents::default(), |eventid| {
+                panic!("{eventid} is unreadable")
+            });
+        assert!(!has_lost_events);
         engine
     }
 
+    /// The same whatever is lost, with whether events have no state left.
+    pub fn recover(
+        &self,
+        capacity: u32,
+        seed: u64,
+        contents: &Contents,
+        mut arrival: impl FnMut(&str) -> Arrival,
+    ) -> (Engine, bool) {
+        let mut engine = Engine::new(capacity, true, self.inventory.last_run, seed);
+        let (runs, arrears) = self.load_unfinished(|head| {
+            let pages = self.parts.range((head.run, i64::MIN)..(head.run, 0)).count() as u32;
+            let execution = head.summary.as_ref().unwrap().execution;
+            let remains = Remains { execution, pages, attempts: head.attempts.clone() };
+            let identity = (head.run, None, head.start);
+            engine.replace_unreadable(arrival(&head.eventid), identity, remains, "it is damaged")
+        });
+        let lost = engine.take_over(runs, arrears, Some(&self.inventory), contents);
+        (engine, lost.is_some())
+    }
+
     pub fn unfinished_runs(&self) -> (Vec<Run>, Arrears) {
-        let mut arrears = Arrears::read(self.journal.clone()).unwrap();
-        let heads = self.heads().filter(|(_, summary)| !summary.status.has_ended());
-        let mut runs: Vec<_> =
-            heads.map(|(head, _)| arrears.catch_up(self.load(head, &[])).unwrap()).collect();
+        self.load_unfinished(|head| panic!("{} is unreadable", head.eventid))
+    }
+
+    fn load_unfinished(&self, mut replace: impl FnMut(&Part) -> Run) -> (Vec<Run>, Arrears) {
+        let rows = self.journal.iter().map(|(id, entries)| (*id, Ok(entries.clone()))).collect();
+        let mut arrears = Arrears::read(rows, Some(self.inventory.journal.clone()));
+        let mut runs = Vec::new();
+        for (head, _) in self.heads().filter(|(_, summary)| !summary.status.has_ended()) {
+            runs.push(match self.try_load(head, &[]) {
+                Ok(run) => arrears.catch_up(run).unwrap(),
+                Err(_) => replace(head),
+            });
+        }
         let unsaved: Vec<_> =
             arrears.beginnings().map(|(run, it)| (run, self.plans[&it.planid].clone())).collect();
         runs.extend(unsaved.into_iter().map(|(run, plan)| arrears.unsaved_run(run, plan).unwrap()));
@@ -112,14 +160,18 @@ impl Tables {
     }
 
     pub fn load(&self, head: &Part, closed_scopes: &[String]) -> Run {
+        self.try_load(head, closed_scopes).unwrap()
+    }
+
+    fn try_load(&self, head: &Part, closed_scopes: &[String]) -> Result<Run, String> {
         let asked_for =
             |part: &Part| closed_scopes.iter().any(|path| part.scope.as_deref() == Some(path));
         let wanted =
             |part: &&Part| part.number > 0 && (part.keep == Some(Keep::Needed) || asked_for(part));
         let parts = self.parts_of(head.run).filter(wanted).cloned().collect();
-        let stored = Stored::read(head.clone()).unwrap();
+        let stored = Stored::read(head.clone())?;
         let plan = stored.planid().map(|id| self.plans[id].clone());
-        stored.into_run(plan, parts).unwrap()
+        stored.into_run(plan, parts)
     }
 
     /// What `bt_nodesrunlog` shows of the run, or of one of its scopes: path and status.

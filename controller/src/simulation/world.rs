@@ -8,9 +8,10 @@ use fastrand::Rng;
 use rowcall_common::operator::{Command, Verb};
 use rowcall_common::task::{Report, Task};
 use rowcall_common::{EventStatus, NodeStatus, Text, Timestamp};
-use rowcall_store::EventRow;
+use rowcall_store::{Contents, EventRow};
 
 use super::audit::Audit;
+use super::losses::Losses;
 use super::maps::{Maps, NAMES};
 use super::servers::{Script, Servers};
 use super::tables::Tables;
@@ -25,6 +26,8 @@ const MOST_STEPS: u32 = 100_000;
 pub enum Weather {
     Calm,
     Stormy,
+    /// A storm that also deletes and damages rows, and steps the clock.
+    Destructive,
 }
 
 pub struct World {
@@ -36,6 +39,7 @@ pub struct World {
     pub started: Vec<Task>,
     /// The ticks after which the journal was replayed.
     pub replays: u64,
+    pub losses: Losses,
     random: Rng,
     weather: Weather,
     trace: bool,
@@ -70,7 +74,7 @@ fn assert_same(state: &str, stored: &str, fault: &str) {
 impl World {
     pub fn new(seed: u64, weather: Weather, trace: bool) -> Self {
         let mut random = Rng::with_seed(seed);
-        let maps = Maps::random(&mut random, weather == Weather::Stormy);
+        let maps = Maps::random(&mut random, weather != Weather::Calm);
         let event = |id: i64| {
             let large = if random.u32(..8) == 0 { "p".repeat(1100) } else { String::new() };
             let params = format!("few=a;b,range=1..7,none=,flag=yes,y=event,pad={large}");
@@ -94,6 +98,7 @@ impl World {
             servers: Servers::new(Script(seed)),
             started: Vec::new(),
             replays: 0,
+            losses: Losses::default(),
             weather,
             trace,
             now: Timestamp(0),
@@ -102,7 +107,7 @@ impl World {
             random,
             plans: BTreeMap::new(),
             engine: None,
-            is_loaded: seed % 4 == 1,
+            is_loaded: seed % 4 == 1 || (weather == Weather::Destructive && seed % 4 == 2),
             taken: BTreeSet::new(),
             commands: Vec::new(),
             past_reports: Vec::new(),
@@ -115,7 +120,7 @@ impl World {
 
     pub fn run_to_the_end(&mut self) {
         for step in 0..MOST_STEPS {
-            let storm = self.weather == Weather::Stormy && step < STORM_STEPS;
+            let storm = self.weather != Weather::Calm && step < STORM_STEPS;
             if self.is_over() {
                 if !storm {
                     return;
@@ -129,9 +134,15 @@ impl World {
                 5..10 => self.claim(),
                 10..16 => self.report(storm),
                 16 => self.now = self.now + Duration::from_millis(self.random.u64(..1500)),
-                17 if storm => self.repeat_a_report(),
+                17 | 18 if storm && self.weather == Weather::Destructive && self.random.bool() => {
+                    let Self { losses, random, tables, servers, engine, now, .. } = self;
+                    losses.inflict(random, tables, &servers.running, engine, now);
+                    trace!(self, "a row may be lost");
+                }
+                // An exchange stores a report once, and after a lost journal that is relied on.
+                17 if storm && self.weather == Weather::Stormy => self.repeat_a_report(),
                 18 | 19 if storm => self.give_any_command(),
-                _ if self.weather == Weather::Stormy => self.clear_the_way(),
+                _ if self.weather != Weather::Calm => self.clear_the_way(),
                 _ => {}
             }
         }
@@ -158,7 +169,18 @@ impl World {
 
     /// A new leader, or the old one after a doubtful commit.
     fn rebuild(&mut self) -> Engine {
-        let mut engine = self.tables.engine(self.capacity, self.random.u64(..));
+        let (tables, contents, seed) = (self.tables.clone(), self.contents(), self.random.u64(..));
+        let (mut engine, has_lost_events) =
+            tables.recover(self.capacity, seed, &contents, |eventid| self.arrival(eventid));
+        assert!(!has_lost_events || self.weather == Weather::Destructive);
+        for row in self.events.clone().iter().filter(|_| has_lost_events) {
+            let is_known = engine.eventids().any(|it| *it == row.eventid);
+            if self.taken.contains(&row.id) && !is_known && tables.head(&row.eventid).is_none() {
+                let run =
+                    engine.begin_after_loss(self.arrival(&row.eventid), "it is lost", self.now);
+                engine.adopt(run);
+            }
+        }
         if self.is_loaded {
             engine.journal_every_tick();
         }
@@ -166,9 +188,19 @@ impl World {
         engine
     }
 
+    fn contents(&self) -> Contents {
+        let running = self.servers.running.iter().map(Task::id);
+        self.tables.contents(running.filter(|it| !self.losses.unclaimed.contains(it)))
+    }
+
     fn tick(&mut self, storm: bool) {
+        // A leader compares its engine with the tables in a tick that has no inputs.
+        let has_inputs = self.engine.is_some() && self.random.u32(..8) > 0;
         let mut engine = self.engine.take().unwrap_or_else(|| self.rebuild());
-        let mut command = self.commands.first().cloned();
+        if !has_inputs {
+            engine.reconcile(self.contents(), self.now);
+        }
+        let mut command = self.commands.first().filter(|_| has_inputs).cloned();
         // A leader flushes the journal before it reads a command's event.
         if command.take_if(|_| engine.has_journal()).is_some() {
             engine.flush();
@@ -176,8 +208,13 @@ impl World {
         let commands = command.iter().len();
         let accepted = command.filter(|command| self.apply(&mut engine, command));
         // Ids commit out of order, so any reports may be the ones that this tick sees.
-        let mut reports: Vec<_> =
-            self.tables.reports.clone().into_iter().filter(|_| self.random.u32(..5) > 0).collect();
+        let mut reports: Vec<_> = self
+            .tables
+            .reports
+            .clone()
+            .into_iter()
+            .filter(|_| has_inputs && self.random.u32(..5) > 0)
+            .collect();
         self.random.shuffle(&mut reports);
         for (id, report) in &reports {
             engine.tick.reports.push(*id);
@@ -186,7 +223,10 @@ impl World {
         engine.advance(self.now);
         for row in self.events.clone() {
             let is_waiting = !self.taken.contains(&row.id) && !engine.tick.taken.contains(&row.id);
-            if is_waiting && engine.offer(self.arrival(&row.eventid), self.now) == Offer::NoRoom {
+            if has_inputs
+                && is_waiting
+                && engine.offer(self.arrival(&row.eventid), self.now) == Offer::NoRoom
+            {
                 break;
             }
         }
@@ -253,6 +293,10 @@ impl World {
         reports: &[(i64, Report)],
         tasks: &[Task],
     ) {
+        accepted.iter().for_each(|command| self.losses.accepted(command));
+        if self.weather == Weather::Destructive {
+            return;
+        }
         let refreshed = accepted.as_ref().filter(|it| it.command == Verb::Refresh.as_str());
         for row in &self.events {
             if taken.contains(&row.id) || refreshed.is_some_and(|it| it.eventid == row.eventid) {
@@ -313,6 +357,7 @@ impl World {
         {
             trace!(self, "claimed {} {}", task.work.eventid, task.path());
             self.started.extend((self.weather == Weather::Calm).then(|| task.clone()));
+            self.losses.claimed(&task);
             self.servers.running.push(task);
         }
     }
@@ -335,6 +380,7 @@ impl World {
             report.outcome,
             report.effect
         );
+        self.losses.reported(&task, &report);
         self.past_reports.extend(storm.then(|| report.clone()));
         self.tables.add_report(report);
     }
@@ -379,7 +425,7 @@ impl World {
         let path = path + ["", "", "", "", "[a]", "[3]"][self.random.usize(..6)];
         let targeted =
             matches!(verb, Kill | Skip) || (matches!(verb, Retry | Restart) && self.random.bool());
-        if verb == Refresh && self.random.bool() {
+        if verb == Refresh && self.weather == Weather::Stormy && self.random.bool() {
             self.maps = self.maps.edited(&mut self.random);
             self.plans.clear();
         }

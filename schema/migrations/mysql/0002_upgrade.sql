@@ -34,3 +34,82 @@ SET @ddl = IF(
   'DO 0',
   'ALTER TABLE bt_schedules ADD COLUMN updatetime TIMESTAMP(6) NULL DEFAULT NULL ON UPDATE CURRENT_TIMESTAMP(6) /*!80023 INVISIBLE */ /*M! INVISIBLE */');
 PREPARE ddl FROM @ddl; EXECUTE ddl;
+
+-- Rows of the internal tables that could not be read, as they were found. Nothing reads them here.
+CREATE TABLE IF NOT EXISTS bt_damage (
+  id        BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+  findtime  TIMESTAMP(6) NULL,
+  tablename TEXT NOT NULL,
+  rowkey    TEXT NOT NULL,
+  cause     TEXT NOT NULL,
+  content   LONGBLOB NOT NULL
+) ENGINE = InnoDB {exact};
+
+-- Large parameters, which the ready and claimed tasks of an event only refer to.
+CREATE TABLE IF NOT EXISTS bt_values (
+  runid   BIGINT NOT NULL,
+  hash    VARCHAR(32) NOT NULL,
+  payload LONGBLOB NOT NULL,
+  PRIMARY KEY (runid, hash)
+) ENGINE = InnoDB {exact};
+
+-- What the tables held after the last tick, by which the next leader notices deleted rows.
+SET @ddl = (SELECT IF(COUNT(*) = 0, 'ALTER TABLE bt_lease ADD inventory VARCHAR(400)', 'DO 0')
+            FROM information_schema.columns
+            WHERE table_schema = DATABASE() AND table_name = 'bt_lease' AND column_name = 'inventory');
+PREPARE ddl FROM @ddl; EXECUTE ddl;
+
+-- The run logs as before, but refusing writes. A subquery makes a view read-only, and costs nothing
+-- once it is planned. Beside JSON_TABLE, MariaDB needs it in FROM, and MySQL in WHERE.
+
+CREATE OR REPLACE VIEW bt_eventsrunlog AS
+SELECT eventid, nodemapid, status, execution,
+       FROM_UNIXTIME(starttime * 0.000001) AS starttime, FROM_UNIXTIME(endtime * 0.000001) AS endtime,
+       message, outputs
+FROM (SELECT * FROM bt_runs) r
+WHERE part = 0;
+
+CREATE OR REPLACE VIEW bt_nodesrunlog AS
+SELECT r.eventid, CONCAT(r.scope, n.relaid) AS path, n.name, n.status, n.total, n.done, n.failed,
+       FROM_UNIXTIME((r.starttime + n.started) * 0.000001) AS starttime,
+       FROM_UNIXTIME((r.starttime + n.ended) * 0.000001) AS endtime,
+       n.message
+FROM /*M! (SELECT * FROM */ bt_runs /*M! ) */ r, JSON_TABLE(r.nodes, '$[*]' COLUMNS (
+  relaid  VARCHAR(400) {exact} PATH '$[0]',
+  name    VARCHAR(200) {exact} PATH '$[1]',
+  status  VARCHAR(16) {exact} PATH '$[2]',
+  total   INT PATH '$[3]',
+  done    INT PATH '$[4]',
+  failed  INT PATH '$[5]',
+  started BIGINT PATH '$[6]',
+  ended   BIGINT PATH '$[7]',
+  message TEXT {exact} PATH '$[8]')) n
+WHERE n.status IS NOT NULL /*!80000 AND (TRUE OR EXISTS (SELECT 1 FROM bt_runs)) */;
+
+CREATE OR REPLACE VIEW bt_tasksrunlog AS
+SELECT r.eventid, a.execution, a.path, a.name, a.splitkey, a.attempt, a.status, a.server,
+       FROM_UNIXTIME((r.starttime + a.started) * 0.000001) AS starttime,
+       FROM_UNIXTIME((r.starttime + a.ended) * 0.000001) AS endtime,
+       a.message
+FROM /*M! (SELECT * FROM */ bt_runs /*M! ) */ r, JSON_TABLE(r.attempts, '$[*]' COLUMNS (
+  execution INT PATH '$[0]',
+  path      MEDIUMTEXT {exact} PATH '$[1]',
+  name      VARCHAR(200) {exact} PATH '$[2]',
+  splitkey  TEXT {exact} PATH '$[3]',
+  attempt   INT PATH '$[4]',
+  status    VARCHAR(16) {exact} PATH '$[5]',
+  server    VARCHAR(200) {exact} PATH '$[6]',
+  started   BIGINT PATH '$[7]',
+  ended     BIGINT PATH '$[8]',
+  message   TEXT {exact} PATH '$[9]')) a
+/*!80000 WHERE TRUE OR EXISTS (SELECT 1 FROM bt_runs) */;
+
+CREATE OR REPLACE VIEW bt_running AS
+SELECT t.eventid, t.path, t.splitkey, t.attempt, c.server,
+       FROM_UNIXTIME(c.starttime * 0.000001) AS starttime
+FROM /*M! (SELECT * FROM */ bt_claims /*M! ) */ c, JSON_TABLE(c.running, '$[*]' COLUMNS (
+  eventid  VARCHAR(200) {exact} PATH '$[0]',
+  path     MEDIUMTEXT {exact} PATH '$[1]',
+  splitkey TEXT {exact} PATH '$[2]',
+  attempt  INT PATH '$[3]')) t
+/*!80000 WHERE TRUE OR EXISTS (SELECT 1 FROM bt_claims) */;

@@ -29,3 +29,24 @@ BEGIN
   VALUES (NEW.scheduleid, NEW.enabled IS NOT 0,
           CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000);
 END;
+
+-- Rows of the internal tables that could not be read, as they were found. Nothing reads them here.
+CREATE TABLE bt_damage (
+  id        INTEGER PRIMARY KEY,
+  findtime  TEXT,
+  tablename TEXT NOT NULL,
+  rowkey    TEXT NOT NULL,
+  cause     TEXT NOT NULL,
+  content   BLOB NOT NULL
+);
+
+-- Large parameters, which the ready and claimed tasks of an event only refer to.
+CREATE TABLE bt_values (
+  runid   INTEGER NOT NULL,
+  hash    TEXT NOT NULL,
+  payload BLOB NOT NULL,
+  PRIMARY KEY (runid, hash)
+);
+
+-- What the tables held after the last tick, by which the next leader notices deleted rows.
+ALTER TABLE bt_lease ADD inventory TEXT;

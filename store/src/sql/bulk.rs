@@ -1,7 +1,8 @@
 //! Writing many rows with few statements: arrays on PostgreSQL, multi-row VALUES elsewhere.
 
+use super::bundle::Check;
 use super::{Arg, Phrases, Store, args};
-use crate::{Dialect, Result};
+use crate::{Dialect, Error, Result};
 
 /// Keeps a statement of several rows far below MySQL's packet limit.
 const STATEMENT_BYTES: usize = 1 << 20;
@@ -56,15 +57,22 @@ impl Store {
             let batch;
             (batch, rows) = rows.split_at(self.batch_size(rows));
             let cells = batch.as_flattened();
+            // The other databases insert a row again that somebody has deleted.
+            let updates =
+                matches!((self.dialect, existing), (Dialect::Postgres, Existing::Always { .. }));
+            let otherwise = || Error::Conflict("rows of an unfinished event have been deleted");
+            let check = updates.then_some(Check { rows: batch.len(), otherwise });
             if self.dialect == Dialect::Postgres && batch.len() > 1 {
                 let columns: [Arg; N] =
                     std::array::from_fn(|index| Arg::Column { cells: &cells[index..], stride: N });
                 let source = format!("SELECT * FROM unnest({})", ["?"; N].join(","));
-                self.write(&table.statement(self.dialect, existing, &source), &columns).await?;
+                let sql = table.statement(self.dialect, existing, &source);
+                self.write_checked(&sql, &columns, check).await?;
             } else {
                 let row = format!("({})", ["?"; N].join(","));
                 let source = format!("VALUES {}", vec![row; batch.len()].join(","));
-                self.write(&table.statement(self.dialect, existing, &source), cells).await?;
+                let sql = table.statement(self.dialect, existing, &source);
+                self.write_checked(&sql, cells, check).await?;
             }
         }
         Ok(())

@@ -23,8 +23,15 @@ pub(super) struct Bundle {
     arguments: PgArguments,
     writes: usize,
     bytes: usize,
-    /// What it means if the first write matches no row.
-    pub if_unmatched: Option<fn() -> Error>,
+    /// The writes whose rows are counted, each by its number.
+    checks: Vec<(usize, Check)>,
+}
+
+/// How many rows a write must match, and what it means if it matches fewer.
+#[derive(Clone, Copy)]
+pub(crate) struct Check {
+    pub rows: usize,
+    pub otherwise: fn() -> Error,
 }
 
 impl Bundle {
@@ -42,25 +49,29 @@ impl Bundle {
         Ok(statement.sql)
     }
 
-    pub fn add(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<()> {
+    pub fn add(&mut self, sql: &str, args: &[Arg<'_>], check: Option<Check>) -> Result<()> {
         let sql = self.bind(sql, args)?;
-        let (lead, counted) = match self.writes {
-            0 => ("WITH", if self.if_unmatched.is_some() { "RETURNING 1" } else { "" }),
-            _ => (",", ""),
-        };
+        let lead = if self.writes == 0 { "WITH" } else { "," };
+        let counted = if check.is_some() { "RETURNING 1" } else { "" };
+        self.checks.extend(check.map(|check| (self.writes, check)));
         let _ = write!(self.sql, "{lead} write{} AS ({sql} {counted})", self.writes);
         self.writes += 1;
         self.bytes += args.iter().map(Arg::bytes).sum::<usize>();
         Ok(())
     }
 
+    pub fn checks(&self) -> Vec<Check> {
+        self.checks.iter().map(|(_, check)| *check).collect()
+    }
+
     /// The statement. Its one row has `columns`, which see none of the writes, and then how many
-    /// rows the first write matched. The other writes run after that, and so behind its lock.
+    /// rows each checked write matched. Those run in their order, and the others after them, so all
+    /// run behind the lock of the first.
     pub fn finish(mut self, columns: &str, args: &[Arg<'_>]) -> Result<(String, PgArguments)> {
         let columns = self.bind(columns, args)?;
         let comma = if columns.is_empty() { "" } else { "," };
-        let matched =
-            if self.if_unmatched.is_some() { "(SELECT count(*) FROM write0)" } else { "1" };
-        Ok((format!("{} SELECT {columns}{comma} {matched}", self.sql), self.arguments))
+        let count = |(write, _): &(usize, Check)| format!("(SELECT count(*) FROM write{write}), ");
+        let matched: String = self.checks.iter().map(count).collect();
+        Ok((format!("{} SELECT {columns}{comma} {matched} 1", self.sql), self.arguments))
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
-use super::bundle::Bundle;
+use super::bundle::{Bundle, Check};
 use super::{Arg, Driver, Row};
 use crate::database::sharing::{Open, User};
 use crate::ready::Floor;
@@ -154,13 +154,24 @@ impl Store {
     /// A write whose count is of no interest. In a transaction it may be put off until the next
     /// statement of another kind, so it must not touch a row that the writes beside it do.
     pub(crate) async fn write(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<()> {
+        self.write_checked(sql, args, None).await
+    }
+
+    /// The same. If it fails its check, so does this or a later call.
+    pub(super) async fn write_checked(
+        &mut self,
+        sql: &str,
+        args: &[Arg<'_>],
+        check: Option<Check>,
+    ) -> Result<()> {
         if !self.bundles() {
-            return self.execute(sql, args).await.map(drop);
+            let matched = self.execute(sql, args).await? as usize;
+            return check.filter(|it| matched < it.rows).map_or(Ok(()), |it| Err((it.otherwise)()));
         }
         if self.bundle.is_full() {
             self.send_writes().await?;
         }
-        self.bundle.add(sql, args)
+        self.bundle.add(sql, args, check)
     }
 
     /// A write that must match a row. If it does not, this or a later call fails with `otherwise`.
@@ -170,12 +181,8 @@ impl Store {
         args: &[Arg<'_>],
         otherwise: fn() -> Error,
     ) -> Result<()> {
-        if !self.bundles() {
-            return if self.execute(sql, args).await? > 0 { Ok(()) } else { Err(otherwise()) };
-        }
         self.send_writes().await?;
-        self.bundle.if_unmatched = Some(otherwise);
-        self.bundle.add(sql, args)
+        self.write_checked(sql, args, Some(Check { rows: 1, otherwise })).await
     }
 
     fn bundles(&self) -> bool {
@@ -191,13 +198,15 @@ impl Store {
 
     async fn send_bundle(&mut self, columns: &str, args: &[Arg<'_>], count: usize) -> Result<Row> {
         let bundle = std::mem::take(&mut self.bundle);
-        let if_unmatched = bundle.if_unmatched;
+        let checks = bundle.checks();
         let (sql, arguments) = bundle.finish(columns, args)?;
         let row: Row = call!(self, |driver| driver.fetch_bound(sql, arguments).await)?;
-        match if_unmatched {
-            Some(error) if row.int(count)? == 0 => Err(error()),
-            _ => Ok(row),
+        for (column, check) in (count..).zip(checks) {
+            if row.int(column)? < check.rows as i64 {
+                return Err((check.otherwise)());
+            }
         }
+        Ok(row)
     }
 
     pub(super) async fn copy(&mut self, sql: &str, data: &[u8]) -> Result<()> {

@@ -1,0 +1,156 @@
+//! Loading the unfinished events when a term begins, whatever has become of their rows.
+
+use std::time::Duration;
+
+use rowcall_common::text::quoted;
+use rowcall_common::{Text, Timestamp};
+use rowcall_store::{Damage, Error, Inventory, Part, Result, Store};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::de::IgnoredAny;
+
+use super::reading;
+use super::writer::Writer;
+use crate::engine::{Arrears, Arrival, Engine, LostEvents};
+use crate::plan::Plans;
+use crate::run::{Remains, Run, Stored};
+
+const RUNS_PER_PAGE: u32 = 2000;
+
+/// Without an inventory, lost events are looked for this far before the last that was taken. The
+/// journal never has older ones to itself.
+const SEARCH_WITHOUT_INVENTORY: Duration = Duration::from_secs(60);
+
+pub(super) struct Recovery<'a> {
+    pub store: &'a mut Store,
+    pub writer: &'a mut Writer,
+    pub engine: &'a mut Engine,
+    pub plans: &'a mut Plans,
+}
+
+impl Recovery<'_> {
+    /// Gives the engine every unfinished event, and returns how many they are.
+    pub async fn load(&mut self, expected: Option<&Inventory>) -> Result<usize> {
+        let contents = self.store.contents().await?;
+        let rows = self.store.journal().await?;
+        let mut arrears = Arrears::read(rows, expected.map(|it| it.journal.clone()));
+        let (mut runs, mut after) = (Vec::new(), 0);
+        loop {
+            let heads = self.store.unfinished_heads(after, RUNS_PER_PAGE).await?;
+            let Some(last) = heads.last() else { break };
+            after = last.run;
+            self.load_page(heads, &mut arrears, &mut runs).await?;
+            self.writer.idle(self.store).await?;
+        }
+        for run in arrears.beginnings().map(|(run, _)| run).collect::<Vec<_>>() {
+            match reading::unsaved_run(self.store, self.plans, &mut arrears, run).await {
+                Ok(run) => runs.push(run),
+                // It is found again below, as an event without state.
+                Err(error @ Error::Damaged { .. }) => tracing::error!("{error}"),
+                Err(error) => return Err(error),
+            }
+        }
+        let events = runs.len();
+        if let Some(lost) = self.engine.take_over(runs, arrears, expected, &contents) {
+            self.begin_lost_events(lost).await?;
+        }
+        let damaged_state = self.store.damaged_state().await?;
+        for damage in damaged_state.into_iter().chain(self.plans.take_damage()) {
+            self.engine.set_aside(damage);
+        }
+        self.engine.reconcile(contents, self.store.database().clock().now());
+        Ok(events)
+    }
+
+    async fn load_page(
+        &mut self,
+        heads: Vec<Part>,
+        arrears: &mut Arrears,
+        runs: &mut Vec<Run>,
+    ) -> Result<()> {
+        let large: Vec<_> =
+            heads.iter().filter(|head| Stored::has_more_parts(head)).map(|head| head.run).collect();
+        let mut parts = FxHashMap::<_, Vec<_>>::default();
+        for part in self.store.needed_parts(&large).await? {
+            parts.entry(part.run).or_default().push(part);
+        }
+        for mut head in heads {
+            let (id, parts) = (head.run, parts.remove(&head.run).unwrap_or_default());
+            // The event goes on without a log that is damaged.
+            if let Some(attempts) = head.attempts.take_if(|it| !is_json(it)) {
+                let cause = "its latest attempts are no JSON";
+                let damage = Damage::numbered("bt_runs", ("runid", id), cause, attempts.as_bytes());
+                self.engine.set_aside(damage.in_place());
+            }
+            let run = reading::assemble(self.store, self.plans, head, parts).await;
+            match run.and_then(|run| arrears.catch_up(run).map_err(reading::unreadable_journal)) {
+                Ok(run) => runs.push(run),
+                Err(error @ Error::Damaged { .. }) => {
+                    arrears.forget(id);
+                    runs.extend(self.replace_unreadable(id, &error).await?);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets a run's state aside, and begins its event anew, suspended. `None` if the run is gone.
+    pub async fn replace_unreadable(&mut self, id: i64, error: &Error) -> Result<Option<Run>> {
+        let parts = self.store.open_parts(id).await?;
+        let Some(head) = parts.iter().find(|part| part.number == 0) else { return Ok(None) };
+        let texts = parts.iter().flat_map(|part| [&part.state, &part.nodes]).flatten();
+        let content = texts.map(String::as_str).collect::<Vec<_>>().join("\n");
+        let cause = format!("event {}: {}", quoted(&head.eventid), error);
+        let damage = Damage::numbered("bt_runs", ("runid", id), cause, content.as_bytes());
+        self.engine.set_aside(damage.in_place());
+
+        let arrival = match self.store.event(&head.eventid).await?.filter(|row| !row.waiting) {
+            Some(row) => reading::arrival(self.store, self.plans, row).await?,
+            None => Arrival {
+                id: 0,
+                eventid: head.eventid.clone(),
+                nodemapid: head.summary.as_ref().map(|it| it.nodemapid.clone()).unwrap_or_default(),
+                since: None,
+                is_late: false,
+                verdict: Err("its row in bt_events is gone too".to_owned()),
+            },
+        };
+        let salt = Stored::read(head.clone()).ok().map(|stored| stored.salt());
+        let remains = Remains {
+            execution: head.summary.as_ref().map_or(1, |it| it.execution),
+            pages: self.store.attempt_pages(id).await?,
+            attempts: head.attempts.clone().filter(|it| is_json(it)),
+        };
+        let cause = format!("its state is lost, because {error}");
+        Ok(Some(self.engine.replace_unreadable(arrival, (id, salt, head.start), remains, &cause)))
+    }
+
+    /// Gives a suspended run to each event that has been taken and has none.
+    async fn begin_lost_events(&mut self, LostEvents { since, cause }: LostEvents) -> Result<()> {
+        let (since, margin) = match since {
+            // The controller's time and the database's may differ a little.
+            Some(since) => (Some(since), Duration::from_secs(1)),
+            None => (self.store.last_taken().await?, SEARCH_WITHOUT_INVENTORY),
+        };
+        let since = Timestamp(since.unwrap_or_default().0 - margin.as_micros() as i64);
+        let known: FxHashSet<Text> = self.engine.eventids().cloned().collect();
+        let mut after = i64::MIN;
+        while let Some((last, eventids)) = self.store.events_without_runs(after, since).await? {
+            after = last;
+            for eventid in eventids.iter().filter(|id| !known.contains(*id)) {
+                let Some(row) = self.store.event(eventid).await? else { continue };
+                let arrival = reading::arrival(self.store, self.plans, row).await?;
+                let now = self.store.database().clock().now();
+                let run = self.engine.begin_after_loss(arrival, &cause, now);
+                self.engine.adopt(run);
+                self.writer.idle(self.store).await?;
+            }
+            self.writer.idle(self.store).await?;
+        }
+        Ok(())
+    }
+}
+
+fn is_json(text: &str) -> bool {
+    serde_json::from_str::<IgnoredAny>(text).is_ok()
+}

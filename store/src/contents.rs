@@ -1,0 +1,200 @@
+//! What the internal tables really hold, for the leader to compare with what it expects.
+//!
+//! Every other reader passes over a row that it cannot read, so that one row never stops the work.
+//! Here such rows are found, for the leader to set aside.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rowcall_common::exchange::Server;
+use rowcall_common::tally::Tally;
+use rowcall_common::task::{AttemptRef, Effect, Report, Signal, Task};
+use rowcall_common::{RunId, Text, Timestamp, firing};
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::damage::KeyValue;
+use crate::packing::{unpack, unpack_tasks};
+use crate::sql::{Phrases, Row, args};
+use crate::{Damage, Error, Keep, Outcome, Result, Store};
+
+const ROWS_PER_PAGE: u32 = 64;
+const EVENTS_PER_PAGE: u32 = 5000;
+
+#[derive(Debug, Default)]
+pub struct Contents {
+    /// Every attempt that is ready, claimed or reported, sorted.
+    pub attempts: Vec<AttemptRef>,
+    /// Those of them that are ready.
+    pub ready: Vec<AttemptRef>,
+    /// The runs that have a row in `bt_signals`.
+    pub signalled: BTreeSet<RunId>,
+    /// The runs that have rows in `bt_values`.
+    pub with_values: Vec<RunId>,
+    /// How many events `bt_runs` has as unfinished.
+    pub unfinished: usize,
+    /// What an attempt at a task of each name may leave behind, as the task servers announce it.
+    pub effects: BTreeMap<Text, Effect>,
+    pub damage: Vec<Damage>,
+}
+
+impl Contents {
+    pub fn has(&self, attempt: &AttemptRef) -> bool {
+        self.attempts.binary_search(attempt).is_ok()
+    }
+
+    /// The value that was read from a row's last column, or else a note of the row's damage.
+    fn readable<T>(
+        &mut self,
+        (table, key): (&'static str, &[(&'static str, KeyValue)]),
+        content: &[u8],
+        read: impl Fn(&'static str, &[u8]) -> Result<T>,
+    ) -> Option<T> {
+        let note = |error: Error| self.damage.push(Damage::new(table, key, error.cause(), content));
+        read(table, content).map_err(note).ok()
+    }
+}
+
+fn from_json<T: DeserializeOwned>(table: &'static str, json: &[u8]) -> Result<T> {
+    serde_json::from_slice(json).map_err(|cause| Error::damaged(table, cause))
+}
+
+fn number(column: &'static str, row: &Row, index: usize) -> Result<(&'static str, KeyValue)> {
+    Ok((column, KeyValue::Number(row.int(index)?)))
+}
+
+fn text(column: &'static str, row: &Row, index: usize) -> Result<(&'static str, KeyValue)> {
+    Ok((column, KeyValue::Text(row.text(index)?)))
+}
+
+impl Store {
+    /// No tick may commit meanwhile. An attempt then only moves from `bt_tasks` to `bt_claims` to
+    /// `bt_taskinfos`, so reading them in this order finds it even if it moves.
+    pub async fn contents(&mut self) -> Result<Contents> {
+        let mut all = Contents::default();
+        self.read_pages(("bt_tasks", "place"), &mut all, unpack_tasks, |all, tasks| {
+            all.ready.extend(tasks.iter().map(Task::id));
+        })
+        .await?;
+        all.attempts = all.ready.clone();
+        for row in self.fetch("SELECT serverid, exchange, payload FROM bt_claims", &[]).await? {
+            let key = [text("serverid", &row, 0)?, number("exchange", &row, 1)?];
+            let tasks = all.readable(("bt_claims", &key), row.bytes(2)?, unpack_tasks);
+            all.attempts.extend(tasks.iter().flatten().map(Task::id));
+        }
+        self.read_pages(("bt_taskinfos", "id"), &mut all, unpack::<Vec<Report>>, |all, reports| {
+            all.attempts.extend(reports.iter().map(|report| report.id));
+        })
+        .await?;
+        all.attempts.sort_unstable();
+
+        for row in self.fetch("SELECT runid, payload FROM bt_signals", &[]).await? {
+            let key = [number("runid", &row, 0)?];
+            if all.readable(("bt_signals", &key), row.bytes(1)?, unpack::<Vec<Signal>>).is_some() {
+                all.signalled.insert(row.int(0)?);
+            }
+        }
+        // The latest server to define a name speaks for it.
+        let sql = "SELECT serverid, profile FROM bt_servers ORDER BY starttime";
+        for row in self.fetch(sql, &[]).await? {
+            let key = [text("serverid", &row, 0)?];
+            let server = all.readable(("bt_servers", &key), row.bytes(1)?, from_json::<Server>);
+            all.effects.extend(server.into_iter().flat_map(|server| server.catalog));
+        }
+        // Only the rows that are published next can hold the others up.
+        let sql = "SELECT id, payload FROM bt_outcomes ORDER BY id LIMIT ?";
+        for row in self.fetch(sql, &args![crate::outcomes::ROWS_AT_ONCE]).await? {
+            let key = [number("id", &row, 0)?];
+            all.readable(("bt_outcomes", &key), row.bytes(1)?, unpack::<Vec<Outcome>>);
+        }
+        for row in self.fetch("SELECT minute, counts FROM bt_tallies", &[]).await? {
+            let key = [number("minute", &row, 0)?];
+            all.readable(("bt_tallies", &key), row.bytes(1)?, from_json::<Tally>);
+        }
+        let sql = "SELECT DISTINCT runid FROM bt_values";
+        all.with_values = self.read(sql, &[], |row| row.int(0)).await?;
+        all.unfinished = self.count_kept(Keep::Unfinished, u32::MAX).await? as usize;
+        Ok(all)
+    }
+
+    /// Reads every `payload` of a table whose key is one number.
+    async fn read_pages<T>(
+        &mut self,
+        (table, column): (&'static str, &'static str),
+        all: &mut Contents,
+        read: impl Fn(&'static str, &[u8]) -> Result<T> + Copy,
+        take: impl Fn(&mut Contents, T),
+    ) -> Result<()> {
+        let sql =
+            format!("SELECT {column}, payload FROM {table} WHERE {column} > ? ORDER BY 1 LIMIT ?");
+        let mut after = i64::MIN;
+        loop {
+            let rows = self.fetch(&sql, &args![after, ROWS_PER_PAGE]).await?;
+            for row in &rows {
+                after = row.int(0)?;
+                let key = [number(column, row, 0)?];
+                if let Some(entries) = all.readable((table, &key), row.bytes(1)?, read) {
+                    take(all, entries);
+                }
+            }
+            if rows.len() < ROWS_PER_PAGE as usize {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The damaged rows of the tables that a leader reads only when its term begins.
+    pub async fn damaged_state(&mut self) -> Result<Vec<Damage>> {
+        let mut all = Contents::default();
+        for row in self.fetch("SELECT scheduleid, state FROM bt_cursors", &[]).await? {
+            let key = [text("scheduleid", &row, 0)?];
+            all.readable(("bt_cursors", &key), row.bytes(1)?, from_json::<IgnoredAny>);
+        }
+        for row in self.fetch("SELECT id, state FROM bt_alerts", &[]).await? {
+            let key = [number("id", &row, 0)?];
+            all.readable(("bt_alerts", &key), row.bytes(1)?, from_json::<IgnoredAny>);
+        }
+        let sql = "SELECT outcome, scheduleid, firsttime FROM bt_firings WHERE outcome = 'QUEUED'";
+        for row in self.fetch(sql, &[]).await? {
+            if firing::instant(&row.text(2)?).is_none() {
+                let key = [
+                    text("outcome", &row, 0)?,
+                    text("scheduleid", &row, 1)?,
+                    text("firsttime", &row, 2)?,
+                ];
+                all.damage.push(Damage::new("bt_firings", key, "its time is malformed", &[]));
+            }
+        }
+        Ok(all.damage)
+    }
+
+    /// When a controller last took an event. This reads all of `bt_events`.
+    pub async fn last_taken(&mut self) -> Result<Option<Timestamp>> {
+        let sql = format!(
+            "SELECT {} FROM bt_events WHERE due IS NULL",
+            self.dialect.micros_of("MAX(rectime)")
+        );
+        Ok(self.number(&sql, &[]).await?.map(Timestamp))
+    }
+
+    /// Looks through the next rows of `bt_events` after the id `after`, for events that were taken
+    /// since a time and that `bt_runs` lacks. Returns the last id that it looked at, and those events.
+    pub async fn events_without_runs(
+        &mut self,
+        after: i64,
+        since: Timestamp,
+    ) -> Result<Option<(i64, Vec<Text>)>> {
+        let sql =
+            "SELECT MAX(id) FROM (SELECT id FROM bt_events WHERE id > ? ORDER BY id LIMIT ?) page";
+        let Some(last) = self.number(sql, &args![after, EVENTS_PER_PAGE]).await? else {
+            return Ok(None);
+        };
+        let sql = format!(
+            "SELECT eventid FROM bt_events e WHERE id > ? AND id <= ? AND lane IS NULL AND due IS NULL \
+             AND {} >= ? AND (SELECT COUNT(*) FROM bt_runs r \
+             WHERE r.eventid = e.eventid AND r.part + 0 = 0 AND NOT ({})) = 0 ORDER BY id",
+            self.dialect.micros_of("rectime"),
+            self.is_successor("r.endtime")
+        );
+        let eventids = self.read(&sql, &args![after, last, since.0], |row| row.text(0)).await?;
+        Ok(Some((last, eventids)))
+    }
+}
