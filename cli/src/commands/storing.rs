@@ -15,6 +15,7 @@ pub enum Mode {
     /// They replace whatever has their ids when it is their turn, as a deployment expects.
     Apply,
     /// They replace what was read, and are refused if someone else changes that first.
+    #[cfg_attr(not(feature = "console"), expect(dead_code, reason = "only the console edits"))]
     Edit,
     /// They are stored as drafts and without schedules. Unless `replace` is set, they may replace
     /// only other drafts.
