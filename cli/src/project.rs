@@ -98,7 +98,9 @@ impl Project {
         cron_upgrade::report(&self.database.rewrite_cron_lines().await?)
             .into_iter()
             .for_each(terminal::note);
-        self.database.migrate().await?;
+        let found = self.database.migrate().await?;
+        let changed = crate::changed_maps::report(&self.database, found).await?;
+        changed.into_iter().for_each(terminal::note);
         Ok(self.database.store())
     }
 

@@ -1,10 +1,11 @@
 //! `migrate` lists the stored maps whose meaning changes.
 
-use rowcall_testkit::{Project, assert_mentions, on_every_database};
+use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database};
 
 use crate::stored_support as fixtures;
 
 on_every_database!(an_upgrade_lists_the_maps_whose_meaning_changes);
+on_databases!([sqlite]: a_file_that_another_command_upgrades_is_listed_too);
 
 const JOB: &str = r##"<job id="risky" xmlns="https://jakarta.ee/xml/ns/jakartaee" version="2.0">
 <step id="a"><batchlet ref="NOOP"/><next on="*" to="b"/></step>
@@ -56,4 +57,13 @@ fn an_upgrade_lists_the_maps_whose_meaning_changes(p: &Project) {
         assert!(!told.contains(&format!(" {unchanged}:")), "{told}");
     }
     assert!(!p.rowcall(&["migrate"]).ok().contains("risky"));
+}
+
+fn a_file_that_another_command_upgrades_is_listed_too(p: &Project) {
+    let old = fixtures::load(&fixtures::of_release("0.1.0").join("in-flight"), p.kind);
+    p.settings_at(&old.url, "");
+    p.write("new.toml", "[maps.new.steps]\na = { task = 'NOOP' }");
+    let apply = p.start(&["apply", "new.toml"]);
+    apply.wait().ok();
+    assert_mentions(&apply.stderr(), &["halted: each"]);
 }
