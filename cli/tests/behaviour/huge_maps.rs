@@ -1,5 +1,7 @@
 //! Maps with far more steps than the limit.
 
+#![allow(clippy::unwrap_used, reason = "these are tests, though a macro makes them so")]
+
 use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database};
 
 on_databases!([sqlite]: a_huge_file_is_refused_in_little_memory);

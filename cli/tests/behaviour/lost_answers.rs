@@ -1,5 +1,7 @@
 //! Requests that are repeated, or whose answer is lost.
 
+#![allow(clippy::unwrap_used, reason = "these are tests, though a macro makes them so")]
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::Path;

@@ -1,5 +1,7 @@
 //! What `rowcall run` may store, and applies that meet each other.
 
+#![allow(clippy::unwrap_used, reason = "these are tests, though a macro makes them so")]
+
 use std::sync::Barrier;
 
 use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database};
