@@ -8,6 +8,7 @@ on_every_database!(a_lost_batchlet_takes_no_transition_and_a_restart_runs_it_aga
 on_databases!([sqlite]:
     a_lost_step_does_not_end_its_job_well_and_can_be_skipped,
     a_lost_partition_takes_no_transition,
+    skipping_the_end_of_a_step_hides_no_failed_partition,
     a_loss_in_a_split_outranks_the_ends_of_its_other_flows,
     a_lost_xjcl_step_has_no_return_code,
     a_step_that_its_server_ends_at_a_shutdown_takes_no_transition,
@@ -133,4 +134,21 @@ fn a_listener_that_is_cut_off_loses_its_step(p: &Project) {
     );
     assert_eq!(p.ended("e"), "FAILED");
     assert_eq!(p.attempts("e", "path, status"), ["a|LOST"]);
+}
+
+fn skipping_the_end_of_a_step_hides_no_failed_partition(p: &Project) {
+    let step = step_a("<partition><plan partitions='1'/></partition><next on='COMPLETED' to='b'/>");
+    let hold = p.hold("e/a");
+    p.fail("e/a");
+    let server = begin(p, &jsl("j", &(step + B)));
+    p.wait_for_start("e/a");
+    // The step's end is then left in the queue.
+    server.signal(Signal::SIGTERM);
+    p.wait_for("SELECT COUNT(*) FROM bt_servers WHERE state = 'DRAINING'", "1");
+    hold.release();
+    p.wait_for_node("e", "a:end", "RUNNING");
+    p.obey("e", "SKIP", "a:end");
+    p.taskserver("heir");
+    assert_eq!(p.ended("e"), "FAILED");
+    assert_eq!(p.starts(), ["e/a"]);
 }

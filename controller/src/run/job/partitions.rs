@@ -88,8 +88,10 @@ impl Walk<'_> {
         }
         let status = if closed.call.is_none() { worst.status } else { closed.status };
         let message = worst.message.or(closed.message.clone());
-        // An operator may have skipped an end that was under way, which undoes no loss.
-        let status = if worst.is_fatal && rank(status) == 0 { worst.status } else { status };
+        // An operator may have skipped an end that was under way, which undoes no partition's failure.
+        let is_skipped = closed.answer.is_none() && self.values.rules != Rules::V1;
+        let stands = (worst.is_fatal || is_skipped) && rank(status) == 0;
+        let status = if stands { worst.status } else { status };
         Ok(closed.with_verdict(Verdict { status, message, ..worst }))
     }
 
