@@ -183,6 +183,7 @@ pub(crate) struct Run {
     pub queues: Vec<Queue>,
     /// The relations of all scopes in memory.
     open_relations: usize,
+    large_lists: params::LargeLists,
     unsaved: storage::Unsaved,
 }
 
@@ -226,6 +227,7 @@ impl Run {
             timers: BTreeSet::new(),
             queues: Vec::new(),
             open_relations: 0,
+            large_lists: Default::default(),
             unsaved: storage::Unsaved::default(),
         }
     }

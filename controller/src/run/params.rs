@@ -1,12 +1,41 @@
 //! Which parameters a node sees.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Mutex, PoisonError};
 
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text};
 
 use super::target::Target;
 use super::{NodeId, Run, outputs};
+
+/// The latest large lists that were joined from several nodes' outputs, with what each was joined
+/// from. All descendants of those nodes then share one copy.
+#[derive(Debug, Default)]
+pub(super) struct LargeLists(Mutex<VecDeque<(Vec<Text>, Params)>>);
+
+impl LargeLists {
+    const LARGE_BYTES: usize = 32 << 10;
+    const KEPT: usize = 8;
+
+    fn join(&self, name: &Text, values: &[&Text]) -> Params {
+        let join = || outputs::join(values.iter().map(|value| (name.as_str(), value.as_str())));
+        if values.iter().map(|value| value.len()).sum::<usize>() < Self::LARGE_BYTES {
+            return join();
+        }
+        let mut lists = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_same = |(from, list): &&(Vec<Text>, Params)| {
+            list.get(name).is_some() && from.iter().eq(values.iter().copied())
+        };
+        if let Some((_, list)) = lists.iter().find(is_same) {
+            return list.clone();
+        }
+        let list = join();
+        lists.push_front((values.iter().copied().cloned().collect(), list.clone()));
+        lists.truncate(Self::KEPT);
+        list
+    }
+}
 
 /// The parameter that a node's `column` names.
 pub(super) fn required<'a>(
@@ -100,12 +129,25 @@ impl Run {
             }
             match values[..] {
                 [only] => params.set(name.clone(), only.clone()),
-                _ => params.overlay(&outputs::join(
-                    values.iter().map(|value| (name.as_str(), value.as_str())),
-                )),
+                _ => params.overlay(&self.large_lists.join(name, &values)),
             }
         }
         (map.first_finally..id.position).filter_map(outputs_of).for_each(|it| params.overlay(it));
         params
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_list_is_joined_once() {
+        let (lists, name) = (LargeLists::default(), Text::from("x"));
+        let [a, b] = ["a", "b"].map(|it| Text::from(it.repeat(LargeLists::LARGE_BYTES)));
+        let join = |values: &[&Text]| lists.join(&name, values).get("x").unwrap().clone();
+        let (first, other, again) = (join(&[&a, &b]), join(&[&b, &a]), join(&[&a, &b]));
+        assert_eq!((&*first, &*other), (&*format!("{a};{b}"), &*format!("{b};{a}")));
+        assert_eq!(first.as_ptr(), again.as_ptr());
     }
 }
