@@ -49,6 +49,7 @@ mod job_kit;
 mod job_lost;
 mod job_operator;
 mod job_partitions;
+mod job_skips;
 mod job_support;
 mod job_values;
 mod job_xjcl;

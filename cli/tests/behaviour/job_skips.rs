@@ -1,0 +1,1 @@
+//! What an operator may skip in a job, and what `status` suggests.
