@@ -361,6 +361,9 @@ pub struct Answer {
     /// From [`Action::Begin`].
     #[serde(skip_serializing_if = "is_default")]
     pub plan: Option<PartitionPlan>,
+    /// Why the mapper has given no partitions, if its outputs do not say so outright.
+    #[serde(skip_serializing_if = "is_default")]
+    pub why_no_partitions: Option<Text>,
     /// From [`Action::End`], which may itself go well though its step has not.
     #[serde(skip_serializing_if = "is_default")]
     pub status: Option<BatchStatus>,

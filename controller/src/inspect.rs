@@ -17,7 +17,7 @@ use rowcall_store::{Error, EventRow, Result, Store};
 
 pub use crate::run::job::{ExecutionView, JobView};
 pub use crate::run::view::{
-    AmendmentView, BranchView, EventView, NodeView, Rerun, RunningTask, TaskView,
+    AmendmentView, BranchView, EventView, JobEnd, NodeView, Rerun, RunningTask, TaskView,
 };
 pub use overview::{Entry, Overview, overview};
 pub use servers::{ServerView, is_alive, servers};

@@ -14,6 +14,7 @@ on_databases!([sqlite]:
     malformed_lines_numbers_and_dates_have_their_classes,
     a_refused_row_is_retried_by_its_class_but_not_for_ever,
     an_xjcl_stream_can_exclude_sql_exceptions,
+    an_xjcl_stream_says_what_keeps_it_from_skipping,
     errors_that_rust_parts_pass_on_keep_their_class,
     an_io_error_of_a_built_in_reader_is_retried_but_never_skipped,
 );
@@ -124,6 +125,27 @@ fn an_xjcl_stream_can_exclude_sql_exceptions(p: &Project) {
     let (jobs, document) = (Jobs::new(p), expand(document, ("props", "prop")));
     jobs.start_document(&document, &format!("class={SQL}")).end().is("FAILED -12");
     jobs.start_document(&document, "class=java.io.IOException").end().is("COMPLETED 0");
+}
+
+fn an_xjcl_stream_says_what_keeps_it_from_skipping(p: &Project) {
+    define(p);
+    p.write("in.csv", "id,name\n13,chk\n");
+    let document = r#"<job name="x"><job-step name="a"><classname>GenericXDBatchStep</classname><batch-data-streams>
+        <bds><logical-name>inputStream</logical-name><impl-class>in</impl-class></bds>
+        <bds><logical-name>outputStream</logical-name><impl-class>table</impl-class>{{PROPS}}</bds>
+        </batch-data-streams></job-step></job>"#;
+    let jobs = Jobs::new(p);
+    let listed = |list| format!("SKIP.count=5|SKIP.{list}");
+    for (props, reason) in [
+        ("other=1".to_owned(), "skip.count would allow it"),
+        (listed("include.exception.class.1=java.text.ParseException"), "is not among the stream's"),
+        (listed("exclude.exception.class.1=java.lang.Exception"), "the job excludes"),
+    ] {
+        let document = document.replace("PROPS", &props.replace("SKIP", "com.ibm.batch.bds.skip"));
+        let document = expand(&document, ("props", "prop"));
+        let ended = jobs.start_document(&document, "").end().is("FAILED -12");
+        assert_mentions(&p.event(&ended.id.instance, "message"), &[reason]);
+    }
 }
 
 /// Takes a record's name for a file and then for a number.

@@ -9,6 +9,7 @@ on_databases!([sqlite]:
     a_missing_property_in_a_partition_takes_no_transition,
     the_setting_and_a_refresh_mend_a_missing_property,
     a_mapper_with_an_empty_list_gives_no_partitions,
+    a_step_without_partitions_says_why,
     a_count_of_0_gives_no_partitions,
 );
 
@@ -64,6 +65,19 @@ fn a_mapper_with_an_empty_list_gives_no_partitions(p: &Project) {
         p.write("outputs", outputs);
         jobs.run(&body, "").is("COMPLETED").noted_in_any_order("do", notes);
     }
+}
+
+fn a_step_without_partitions_says_why(p: &Project) {
+    p.tasks("[tasks.list]\nkind = 'command'\nshell = '(echo n=a; echo k=) > \"$ROWCALL_OUTPUT\"'");
+    let step =
+        "<step id='a'><batchlet ref='WORK'/><partition><mapper ref='list'/></partition></step>";
+    p.write("j.xml", jsl("j", step));
+    p.rowcall(&["run", "j.xml", "--event-id", "e"]).ok();
+    let reason = ["it has no partitions", "output 'k' is an empty list", "also output partitions"];
+    assert_mentions(&p.rowcall(&["status", "e"]).ok(), &reason);
+    let row = p.text("SELECT status, message FROM bt_nodesrunlog WHERE path = 'a'");
+    assert!(row.starts_with("COMPLETED|"), "{row}");
+    assert_mentions(&row, &reason);
 }
 
 fn a_count_of_0_gives_no_partitions(p: &Project) {

@@ -76,6 +76,9 @@ pub async fn failures<'a>(
             if let Some(failure) = unexplained.remove(&*attempt.target()) {
                 failure.message = attempt.message.unwrap_or_default().into();
                 failure.is_lost = attempt.status == AttemptStatus::Lost;
+                if failure.is_lost && failure.node.failed_with_listeners {
+                    failure.message += "; either the step or one of its listeners was running";
+                }
             }
         }
         place = found.next;
@@ -97,13 +100,22 @@ pub struct Advice<'a> {
 pub fn advice(view: &EventView) -> Vec<Advice<'_>> {
     let step = |verb, target, effect| Advice { verb, target, effect };
     let failures = bare_failures(view);
-    let first = failures.first().map(Failure::target);
+    let first = match &view.job_end {
+        Some(job) => job.task_to_skip.as_deref(),
+        None => failures.first().map(Failure::target),
+    };
     let guarded = view
         .all_nodes()
         .into_iter()
         .find(|node| node.guarded && !node.status.is_some_and(NodeStatus::ended_well));
     let mut steps = Vec::new();
     match (view.status, guarded) {
+        (Some(EventStatus::Failed | EventStatus::Stopped), _)
+            if view.job_end.as_ref().is_some_and(|job| !job.is_restartable) =>
+        {
+            let close = "close it; the job has restartable=\"false\", so submit a new event";
+            return vec![step(Verb::Abandon, None, close)];
+        }
         (Some(EventStatus::Failed | EventStatus::Stopped), Some(node)) => {
             let target = Some(node.first_target());
             let again =

@@ -302,8 +302,9 @@ impl Run {
     ) -> Result<(), String> {
         let path = self.target_path(target);
         let node = self.node(target.node);
-        let ended = |node: &Node| {
-            node.ended_well() || (target.item.is_some() && node.select(target.item).is_empty())
+        let ended = |node: &Node| match target.item {
+            Some(_) => node.ended_well() || node.select(target.item).is_empty(),
+            None => node.ended_well() && !self.has_unfinished_partitions(target.node),
         };
         // A restart would run a finally node again, and for a `once` node that needs a way out.
         let would_refuse = |node: &Node| {
@@ -311,6 +312,9 @@ impl Run {
         };
         if node.is_some_and(|node| ended(node) && !would_refuse(node)) {
             return Err(format!("{path} has ended well already"));
+        }
+        if let Some(refusal) = self.job_skip_refusal(target.node) {
+            return Err(refusal);
         }
         if self.is_behind_job(target.node) {
             return Err(format!("the job is ending; SKIP {path} when it has ended"));

@@ -36,6 +36,8 @@ pub struct EventView {
     pub late: bool,
     /// It is suspended because part of its history is lost.
     pub awaits_decision: bool,
+    /// `None` unless it runs job XML and has ended.
+    pub job_end: Option<JobEnd>,
     /// Its own, as restarts have amended them. A job has those of its latest execution.
     pub params: Params,
     /// Oldest first.
@@ -45,6 +47,14 @@ pub struct EventView {
     pub plan: Option<Arc<Plan>>,
     /// Parents come before their children, and finally nodes last.
     pub nodes: Vec<NodeView>,
+}
+
+/// What an operator can do about a job that has ended.
+#[derive(Clone, Debug)]
+pub struct JobEnd {
+    pub is_restartable: bool,
+    /// The task that holds it up, if a skip of that would be obeyed.
+    pub task_to_skip: Option<String>,
 }
 
 /// The parameters that an operator gave with a command.
@@ -65,6 +75,8 @@ pub struct NodeView {
     pub is_split: bool,
     /// A `once` node that may have taken effect, so that only a command that names it runs it again.
     pub guarded: bool,
+    /// A failed step of a job, whose task also runs the step's listeners.
+    pub failed_with_listeners: bool,
     /// `None` until it starts.
     pub status: Option<NodeStatus>,
     pub total: u32,
@@ -153,6 +165,10 @@ impl Run {
             deadline: self.scope(ROOT).progress.deadline.filter(|it| *it < NEVER),
             late: self.scope(ROOT).progress.late,
             awaits_decision: self.awaits_decision(),
+            job_end: (self.job.is_some() && self.status.has_ended()).then(|| JobEnd {
+                is_restartable: !self.forbids_restart(),
+                task_to_skip: self.job_task_to_skip(),
+            }),
             params: self.job_params().unwrap_or_else(|| self.restarted_params()),
             amendments: self.amendment_views(),
             outputs: self.outputs(),
@@ -216,6 +232,7 @@ impl Run {
         (view.start, view.end) = (Some(node.start), node.end);
         view.values = (0..node.total).take(LISTED).map_while(|it| node.splitkey(it)).collect();
         view.guarded = !view.is_map && node.inner.once_effect.is_some();
+        view.failed_with_listeners = node.failed > 0 && self.runs_with_listeners(id);
         view.message = node.message.clone().or_else(|| {
             let why = relation
                 .runif

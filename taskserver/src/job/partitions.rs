@@ -12,8 +12,18 @@ use super::listeners::Callback;
 use super::{Reducer, make};
 use crate::chunk::{Fault, Result};
 
-const NO_PARTITIONS: &str = "the mapper gives no partitions, since an output is an empty list or \
-                             partitions is 0; to pass an empty value, output partitions too\n";
+/// Explains a plan without partitions that an empty output has caused. Its author may have meant one
+/// partition with an empty value, and the outputs cannot tell.
+fn explain_empty_output(outputs: &Params) -> Option<String> {
+    let mut lists = outputs.iter().filter(|(name, _)| *name != "override");
+    let (name, _) = lists.find(|(_, value)| value.trim().is_empty())?;
+    outputs.get("partitions").is_none().then(|| {
+        format!(
+            "the mapper's output {} is an empty list; to pass an empty value, also output partitions",
+            quoted(name)
+        )
+    })
+}
 
 /// A mapper's outputs. Each is a list with one entry for each partition, or one for all. An empty
 /// output is an empty list, unless `partitions` or a longer list shows that it is one for all.
@@ -84,9 +94,12 @@ impl Driver<'_> {
         match self.launcher.kinds.get(&mapper.name).filter(|_| !is_own) {
             Some(kind) => {
                 let params = job::as_parameters(&mapper.properties);
-                let mut plan = plan_of(self.run_inside(&**kind, "mapper", params).await?)?;
-                if plan.partitions.is_empty() {
-                    self.attempt.print(NO_PARTITIONS);
+                let outputs = self.run_inside(&**kind, "mapper", params).await?;
+                let reason = explain_empty_output(&outputs);
+                let mut plan = plan_of(outputs)?;
+                if let Some(reason) = reason.filter(|_| plan.partitions.is_empty()) {
+                    self.attempt.print(&format!("there are no partitions: {reason}\n"));
+                    self.contexts.state().answer.why_no_partitions = Some(reason.into());
                 }
                 // Partitions resume by number, and a list of what is left to do would have shifted.
                 if let Some(earlier) = earlier.filter(|_| !plan.overrides) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rowcall_common::job::{self, Action, Answer, BatchStatus, Call, Slate};
 use rowcall_common::task::Work;
-use rowcall_common::{NodeStatus, Params, Text, Timestamp, limits, path};
+use rowcall_common::{NodeStatus, Params, Text, Timestamp, limits, path, text};
 
 use super::cursors::Cursors;
 use super::journal::{Called, Entry, Journal, Place, Role};
@@ -12,6 +12,7 @@ use crate::plan::job::{Flaw, Job, Values};
 use crate::run::kept::Kept;
 use crate::run::node::{Bypass, Item, Phase};
 use crate::run::split;
+use crate::run::target::Target;
 use crate::run::{NodeId, ROOT, Run};
 
 /// How a job, or a flow of a split, ends.
@@ -194,6 +195,17 @@ impl Walk<'_> {
         }
     }
 
+    /// Shows a step that has no partitions as completed, with the reason, since none of its tasks will.
+    pub fn show_without_partitions(&mut self, slot: &Slot, reason: Option<&str>) {
+        if self.run.node(slot.id).is_none_or(|node| node.status.is_none()) {
+            let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+            let node = self.run.start_over(slot.id);
+            node.start = self.now;
+            node.message = Some(text::message(&format!("it has no partitions{reason}")));
+            self.run.set_status(slot.id, Some(NodeStatus::Completed), self.now);
+        }
+    }
+
     /// A call that has only what all of the job's share.
     pub fn blank(&self, trail: &Trail, action: Action) -> Result<Call, Flaw> {
         let (job_properties, job) = (self.values.job_properties()?, trail.job.clone());
@@ -229,24 +241,14 @@ impl Walk<'_> {
         let mut message = self.run.node(slot.id).and_then(|node| node.message.clone());
         let is_fatal = status == BatchStatus::Failed && self.journal().calls[index].lost;
         if is_fatal {
-            message = Some(self.explain_loss(slot, message));
+            message =
+                Some(self.run.explain_loss(Target { node: slot.id, item: Some(slot.place.1) }));
         }
         let ran = Ran { message, is_fatal, ..Ran::of(status, self.current(slot)) };
         if let Some(answer) = &ran.answer {
             trail.job = answer.job.clone();
         }
         Ok(ran)
-    }
-
-    fn explain_loss(&self, slot: &Slot, cause: Option<Text>) -> Text {
-        let partition = self.run.node(slot.id).and_then(|node| node.splitkey(slot.place.1));
-        let task = path::of_task(&slot.place.0, partition.as_deref());
-        let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
-        format!(
-            "{task} was lost and may have taken effect, so no transition is taken; RESTART runs it \
-             again, or SKIP {task} first if it did its work{cause}"
-        )
-        .into()
     }
 
     fn prepare(

@@ -89,10 +89,11 @@ impl<'a> Walk<'a> {
     fn job(&mut self, trail: &mut Trail) -> Walked<Verdict> {
         self.raise_floor("", trail);
         if !self.job.has_listeners() {
-            return verdict_of(self.body(trail));
+            return verdict_of(self.body(trail)).map(|it| self.run.require_lost_steps(it));
         }
         let before = self.listen(BEGIN, Action::BeforeJob, BatchStatus::Started, trail)?;
         let verdict = verdict_of(before.require().and_then(|()| self.body(trail)))?;
+        let verdict = self.run.require_lost_steps(verdict);
         // No server has claimed it, so perhaps none would claim its counterpart.
         if before.status == BatchStatus::Stopped && before.answer.is_none() {
             return Ok(verdict);

@@ -10,7 +10,9 @@ mod cursors;
 mod flow;
 mod history;
 mod journal;
+mod losses;
 mod partitions;
+mod skips;
 mod steps;
 
 use std::sync::Arc;
@@ -50,6 +52,14 @@ impl Run {
         Some(format!("bt_nodemap {}: {flaw}", quoted(&self.plan.root().id)))
     }
 
+    /// Whether the event runs a job that has `restartable="false"`.
+    pub(super) fn forbids_restart(&self) -> bool {
+        let (Some(job), Some(journal)) = (&self.plan.root().job, &self.job) else { return false };
+        let params = journal.params();
+        let values = Values::new(job, journal.rules(), &self.identity.eventid, &params);
+        values.and_then(|it| it.flag(&job.root, "restartable")) == Ok(Some(false))
+    }
+
     /// The job's share of a restart, once `execution` has been raised.
     pub(super) fn restart_job(
         &mut self,
@@ -60,8 +70,7 @@ impl Run {
         let plan = self.plan.clone();
         let (Some(job), Some(journal)) = (&plan.root().job, &self.job) else { return Ok(()) };
         let mut params = Params::clone(&journal.params());
-        let values = Values::new(job, journal.rules(), &self.identity.eventid, &params);
-        if values.and_then(|it| it.flag(&job.root, "restartable")) == Ok(Some(false)) {
+        if self.forbids_restart() {
             return Err("the job has restartable=\"false\"; submit a new event".to_owned());
         }
         let redo = target.map(|target| self.step_to_redo(job, target)).transpose()?;

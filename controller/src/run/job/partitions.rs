@@ -69,6 +69,11 @@ impl Walk<'_> {
             if ended.is_none() && plan.overrides {
                 self.forget_earlier_partitions(tag);
             }
+            if plan.partitions.is_empty() {
+                for slot in self.partition_slots(tag) {
+                    self.show_without_partitions(&slot, answer.why_no_partitions.as_deref());
+                }
+            }
             let ended = ended.get_or_insert_with(|| vec![None; plan.partitions.len()]);
             self.run_partitions(tag, plan, (step_id, &division.collector), ended, trail)?;
             let jobsum = self.sum_up(ended.iter().flatten(), &mut worst, &mut partitions);

@@ -7,7 +7,8 @@ use rowcall_common::{Text, path};
 use super::calls::{Ran, Slot, Trail, Walk, Walked};
 use super::cursors::SeriesCursor;
 use super::journal::Role;
-use crate::plan::job::{BEGIN, END, Flaw, Job, SUBJOBS, Tag, Values};
+use super::skips::step_id;
+use crate::plan::job::{BEGIN, END, Flaw, Job, Rules, Tag, Values};
 
 /// The partition that a walk is in.
 pub(super) struct Share<'a> {
@@ -42,7 +43,7 @@ pub(super) fn rank(status: BatchStatus) -> u8 {
 impl Walk<'_> {
     /// Runs a step, or an xJCL job's subjobs, unless an earlier execution has completed it.
     pub fn step(&mut self, tag: &Tag, trail: &mut Trail) -> Walked<Ran> {
-        let id = if tag.name == "job" { SUBJOBS } else { tag.id() };
+        let id = step_id(tag);
         let (head, tail) = match Job::is_divided(tag) {
             true => (self.slot(id, BEGIN, Role::Begin), Some(self.slot(id, END, Role::End))),
             false => (self.slot(id, "", Role::Step), None),
@@ -78,10 +79,12 @@ impl Walk<'_> {
         let values = self.values.inside(tag)?;
         let is_stale =
             self.journal().latest(&head.place).is_some_and(|it| it.1.generation < trail.floor);
-        // Skipping either end of a partitioned step skips it whole. The order of two such commands
-        // must not matter, or a later walk would leave the course that an earlier one has taken.
+        // Skipping the start of a partitioned step skips it whole. A skip of its end as well must
+        // change nothing, or a later walk would leave the course that an earlier one has taken.
         let skipped = self.skipped_in(head).map(|_| Ran::of(BatchStatus::Completed, None));
-        let done = self.done_earlier(tail.unwrap_or(head)).or(skipped.clone());
+        let done = self.done_earlier(tail.unwrap_or(head));
+        let done = done.filter(|end| tail.is_none() || self.ends_step(tag, head, end));
+        let done = done.or(skipped.clone());
         if done.is_some() && !is_stale && values.flag(tag, "allow-start-if-complete")? != Some(true)
         {
             return Ok(done);
@@ -105,6 +108,15 @@ impl Walk<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// Whether this end of a partitioned step stands for all of it. One that an operator has skipped
+    /// does not while partitions are unfinished, unless the step has never started.
+    fn ends_step(&self, tag: &Tag, head: &Slot, end: &Ran) -> bool {
+        end.answer.as_ref().is_some_and(|it| it.status == Some(BatchStatus::Completed))
+            || self.values.rules == Rules::V1
+            || self.journal().calls_at(&head.place).is_empty()
+            || self.run.unfinished_partitions(tag).is_empty()
     }
 
     /// A call for a step, with the persistent data that was last left at these slots.

@@ -50,7 +50,7 @@ impl<P, T: ?Sized> Bound<P, T> {
 
     fn traits(&self, is_own: bool, built_in: Ancestry) -> Traits {
         let (classes, skip) = (self.defined.classes.clone(), self.stream.skip.clone());
-        Traits { is_own, classes, built_in, skip }
+        Traits { is_own, classes, built_in, skip, is_stream: true }
     }
 
     fn ruled(

@@ -36,6 +36,8 @@ pub(super) struct Traits {
     /// The classes that all bad records of this kind of part have.
     pub built_in: Ancestry,
     pub skip: Option<Allowance>,
+    /// In xJCL, only a stream can be allowed to skip.
+    pub is_stream: bool,
 }
 
 pub(super) enum Verdict {
@@ -404,6 +406,16 @@ impl Rules {
             (Some(limit), _) if is_skippable => format!(" (the limit of {limit} skips is used up)"),
             _ if !fault.is_bad() => String::new(),
             (_, Some(class)) => format!(" (it is a {class}, which the job excludes from skipping)"),
+            _ if self.spec.is_xjcl && !traits.is_stream => String::new(),
+            _ if self.spec.is_xjcl && traits.skip.is_some() => {
+                let class = traits.classes_of(fault).first().copied().unwrap_or(BAD_RECORD);
+                let list = if allowance.classes.exclude.is_empty() {
+                    "is not among the stream's com.ibm.batch.bds.skip.include.exception.class props"
+                } else {
+                    "the job excludes from skipping"
+                };
+                format!(" (it is a {class}, which {list})")
+            }
             _ if self.spec.is_xjcl => {
                 " (a stream's com.ibm.batch.bds.skip.count would allow it)".to_owned()
             }
