@@ -176,10 +176,12 @@ fn errors_that_rust_parts_pass_on_keep_their_class(p: &Project) {
 fn an_io_error_of_a_built_in_reader_is_retried_but_never_skipped(p: &Project) {
     define(p);
     p.tasks("[readers.cut]\nkind = 'jsonl'\npath = 'cut.jsonl.gz'");
+    // Lines are long and few, because a retry commits them one by one.
+    let gap = " ".repeat(4000);
     let lines: String =
-        (100..20_000).map(|id| format!("{{\"id\":{id},\"name\":\"a\"}}\n")).collect();
+        (100..300).map(|id| format!("{{\"id\":{id},{gap}\"name\":\"a\"}}\n")).collect();
     p.write("cut.jsonl", lines);
-    let script = "gzip -c cut.jsonl | head -c 40000 > cut.jsonl.gz";
+    let script = "gzip -c cut.jsonl | head -c -200 > cut.jsonl.gz";
     p.spawn(&mut p.program("sh", &["-c", script])).wait();
     let body = |list| {
         let body = chunk(list).replace(r#"ref="in""#, r#"ref="cut""#);
