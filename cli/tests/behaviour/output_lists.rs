@@ -8,6 +8,9 @@ on_databases!([sqlite]:
     a_branch_that_gives_nothing_leaves_an_empty_entry,
     a_filter_must_output_every_value_if_only_as_empty,
     a_filter_s_ignored_and_skipped_tasks_owe_no_output,
+    a_filter_with_a_name_of_its_own_passes_nothing_if_no_task_completes,
+    a_split_without_completed_tasks_leaves_its_parameter_as_it_is,
+    a_restarted_split_without_completed_tasks_empties_what_it_had_output,
     empty_entries_count_towards_the_size_of_outputs,
     a_decider_s_lists_line_up_with_the_steps_before_it,
 );
@@ -125,6 +128,88 @@ fn a_filter_s_ignored_and_skipped_tasks_owe_no_output(p: &Project) {
         }
         assert_eq!(p.ended(id), "COMPLETED", "{id}");
         assert_eq!(outputs(p, id), json!({"item": "a;;c"}), "{id}");
+    }
+}
+
+/// Maps in which no task of `first` completes for `item=b;x`, and `use` is split by `name`.
+fn maps_without_completed_tasks(p: &Project, name: &str) -> [&'static str; 4] {
+    let ids = ["ignored", "branches", "left-out", "skipped"];
+    let maps = ids.map(|id| p.map(id));
+    p.map("inner").step("x", "GIVE").set("rerun = 1");
+    maps[0].step("first", "GIVE").splitby("item").set("rerun = 1");
+    maps[1].submap("first", "inner").splitby("item");
+    maps[2].step("first", "GIVE").splitby("item").runif("item=a");
+    maps[3].step("first", "GIVE").splitby("item").set("rerun = 3");
+    for map in maps {
+        // A second parent keeps `use` from being skipped together with `first`.
+        map.step("other", "NOOP");
+        map.step("use", "WORK").after("first,other").splitby(name);
+    }
+    p.write("fails/b", "");
+    p.write("fails/x", "");
+    ids
+}
+
+fn run_without_completed_tasks(p: &Project, eventid: &str, map: &str) -> String {
+    p.submit(eventid, map, "item=b;x");
+    if map == "skipped" {
+        p.wait_for_node(eventid, "first", "HELD");
+        p.obey(eventid, "SKIP", "first");
+    }
+    p.ended(eventid)
+}
+
+fn a_filter_with_a_name_of_its_own_passes_nothing_if_no_task_completes(p: &Project) {
+    let maps = maps_without_completed_tasks(p, "passed");
+    serve(p, &[("a", "passed=a")]);
+    for map in maps {
+        assert_eq!(run_without_completed_tasks(p, map, map), "FAILED");
+        assert_mentions(&p.event(map, "message"), &["'passed' is missing"]);
+    }
+    p.sql("UPDATE bt_nodemap SET params = 'passed='");
+    for map in maps {
+        assert_eq!(run_without_completed_tasks(p, &format!("{map}-default"), map), "COMPLETED");
+    }
+    assert_eq!(p.run("some", "ignored", "item=a;b"), "COMPLETED");
+    assert_eq!(p.count("bt_nodesrunlog WHERE path = 'use' AND total > 0"), 1);
+    assert_eq!(outputs(p, "some"), json!({"passed": "a;"}));
+}
+
+fn a_split_without_completed_tasks_leaves_its_parameter_as_it_is(p: &Project) {
+    let maps = maps_without_completed_tasks(p, "item");
+    serve(p, &[]);
+    for map in maps {
+        assert_eq!(run_without_completed_tasks(p, map, map), "COMPLETED");
+    }
+    assert_eq!(p.starts().len(), 2 * maps.len());
+}
+
+fn a_restarted_split_without_completed_tasks_empties_what_it_had_output(p: &Project) {
+    let maps = maps_without_completed_tasks(p, "item");
+    serve(p, &[("a", "item=a\namount=net")]);
+    for map in maps {
+        assert_eq!(p.run(map, map, "item=a,amount=gross"), "COMPLETED");
+    }
+    let first_runs = p.starts();
+    p.write("fails/a", "");
+    for (map, target, params) in [
+        ("ignored", "first[a]", ""),
+        ("ignored", "first", ""),
+        ("branches", "first", ""),
+        ("skipped", "first", ""),
+        ("left-out", "first", "item=b;x"),
+    ] {
+        assert_eq!(p.order(map, "RESTART", target, params), "OK");
+        if map == "skipped" {
+            p.wait_for_node(map, "first", "HELD");
+            p.obey(map, "SKIP", "first[a]");
+        }
+        assert_eq!(p.ended(map), "COMPLETED");
+        assert_eq!(outputs(p, map), json!({"item": "", "amount": ""}), "{map}");
+        // An amendment wins over outputs, so only without one does `use` see the empty list.
+        if params.is_empty() {
+            assert_eq!(p.starts(), first_runs, "{map}");
+        }
     }
 }
 

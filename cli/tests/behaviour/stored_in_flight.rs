@@ -17,7 +17,10 @@ use crate::stored_support::{self as fixtures, CROWD};
 
 on_every_database!(work_in_flight_is_finished_by_the_rules_of_its_release);
 
-on_databases!([sqlite]: a_refresh_brings_today_s_rules_and_repeats_nothing);
+on_databases!([sqlite]:
+    a_refresh_brings_today_s_rules_and_repeats_nothing,
+    what_a_restart_starts_anew_follows_today_s_rules,
+);
 
 const SET: &str = "in-flight";
 
@@ -149,4 +152,31 @@ fn a_refresh_brings_today_s_rules_and_repeats_nothing(p: &Project) {
     p.obey("halted", "RESTART", "");
     assert_eq!(p.ended("halted"), "COMPLETED");
     assert_eq!(p.started(), ["halted/each:b", "halted/each:c"]);
+}
+
+fn what_a_restart_starts_anew_follows_today_s_rules(p: &Project) {
+    let p = &open(&fixtures::of_release("0.1.0").join(SET), p.kind);
+    let [controller, _server] = p.serve();
+    // The split that 0.1.0 began keeps its values, through any number of restarts.
+    p.fail("halted/each:b");
+    p.obey("halted", "RESTART", "");
+    assert_eq!(p.ended("halted"), "FAILED");
+    p.mend("halted/each:b");
+    p.obey("halted", "RESTART", "");
+    assert_eq!(p.ended("halted"), "COMPLETED");
+    assert_eq!(p.nodes("halted", "path, total"), ["each|4"]);
+
+    p.obey("halted", "RESTART", "each");
+    assert_eq!(p.ended("halted"), "COMPLETED");
+    assert_eq!(p.nodes("halted", "path, total"), ["each|3"]);
+
+    // The change of rules is stored, so the next controller goes on with it.
+    assert_eq!(p.ended("saved"), "COMPLETED");
+    let gate = p.hold("reports");
+    p.obey("saved", "RESTART", "give");
+    controller.terminate().ok();
+    gate.release();
+    p.controller();
+    assert_eq!(p.ended("saved"), "FAILED");
+    assert_mentions(&p.event("saved", "message"), &["output it empty"]);
 }

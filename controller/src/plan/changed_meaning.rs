@@ -32,8 +32,8 @@ impl Change {
                 "A runif on the parameter that its step is split by is now decided for each value"
             }
             Self::ConditionOnList => {
-                "If the parameter of a runif is a list, its entries are now tried too, and the \
-                 step fails if they disagree"
+                "If the parameter of a runif is a list or a range, its entries are now tried too, \
+                 and the step fails if they disagree"
             }
             Self::OutputsOfSplit => {
                 "If a task of a split lacks an output, that list now has an empty entry, and the \

@@ -44,6 +44,15 @@ impl Condition {
         &self.name
     }
 
+    pub(crate) fn pattern(&self) -> &str {
+        &self.pattern
+    }
+
+    /// Whether the pattern fits the whole text, which for `!=` means that it does not hold.
+    pub(crate) fn fits(&self, text: &str) -> bool {
+        WildMatch::new(&self.pattern).matches(text)
+    }
+
     /// Tells whether it holds for a value, which is taken as a whole.
     pub(crate) fn tester(&self) -> impl Fn(&str) -> bool {
         let (pattern, negated) = (WildMatch::new(&self.pattern), self.negated);

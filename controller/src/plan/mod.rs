@@ -137,8 +137,8 @@ impl Plan {
         &self.maps[0]
     }
 
-    /// Whether release 0.1.0 stored it. Its events keep that release's rules for conditions and
-    /// lists of outputs, because their journal must replay to the tasks that were really issued.
+    /// Whether release 0.1.0 stored it. Until a restart, its events keep that release's rules for
+    /// conditions and outputs, because their journal must replay to the tasks that were issued.
     pub(crate) fn has_first_rules(&self) -> bool {
         self.format == 1
     }

@@ -78,7 +78,7 @@ impl Run {
         let count =
             |status| scope.all_nodes().filter(|node| node.status == Some(status)).count() as u32;
         (scope.running, scope.held) = (count(NodeStatus::Running), count(NodeStatus::Held));
-        let has_outputs = scope.all_nodes().any(|node| node.inner.outputs.is_some());
+        let has_outputs = scope.all_nodes().any(Node::has_outputs);
         scope.has_outputs = has_outputs;
         for node in scope.nodes.iter_mut().flatten() {
             node.derived = Derived { values: node.derived.values.take(), ..Derived::default() };
@@ -163,7 +163,7 @@ impl Run {
         }
     }
 
-    /// Gives the node a clean state, keeping only the numbers of its attempts.
+    /// Gives the node a clean state, keeping only the numbers of its attempts and its known outputs.
     pub(super) fn unstart(&mut self, id: NodeId) -> &mut Node {
         self.set_status(id, None, Timestamp::default());
         let first = self.scope(id.scope).progress.first_attempt;
@@ -173,7 +173,9 @@ impl Run {
             queued: node.derived.queued,
             ..Derived::default()
         };
+        let known_outputs = node.inner.known_outputs.take();
         *node = Node { derived, ..Node::unstarted(node.inner.next_attempt.max(first)) };
+        node.inner.known_outputs = known_outputs;
         node
     }
 
@@ -232,11 +234,17 @@ impl Run {
             parent.is_some_and(|parent| parent.inner.bypass == Some(Bypass::Condition))
         };
         if !relation.parents.is_empty() && relation.parents.iter().all(skipped) {
+            self.edit(id).inner.known_outputs = None;
             return Ok(false);
         }
         let mut params = self.params(id);
         match self.decide(id, &params)? {
-            Decision::Skip => return Ok(false),
+            Decision::Skip => {
+                // A step that is not meant to run replaces nothing.
+                self.edit(id).inner.known_outputs = None;
+                return Ok(false);
+            }
+            Decision::LeaveAllOut => return Ok(false),
             Decision::RunOnce => {}
             Decision::Split(text, values) => {
                 relation.splitby.as_ref().map(|name| params.remove(name));
@@ -314,7 +322,7 @@ impl Run {
             node.derived.work = None;
             node.derived.inherited = None;
         }
-        let has_outputs = node.inner.outputs.is_some();
+        let has_outputs = node.has_outputs();
         scope.has_outputs |= has_outputs;
         let change = |of| i32::from(status == Some(of)) - i32::from(old == Some(of));
         scope.running = scope.running.saturating_add_signed(change(NodeStatus::Running));

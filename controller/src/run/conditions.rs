@@ -1,5 +1,6 @@
 //! Whether a step runs, and for which values: its `runif` and its `splitby` together.
 
+use rowcall_common::params::LIST_SEPARATOR;
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text};
 
@@ -8,8 +9,13 @@ use super::target::Target;
 use super::{NodeId, Run, required};
 use crate::plan::Condition;
 
+/// How many values of a range are written out for a `runif`. This bounds the time that it takes.
+const LISTED_VALUES: u32 = 10_000;
+
 pub(super) enum Decision {
     Skip,
+    /// The `runif` leaves out every value of the split.
+    LeaveAllOut,
     RunOnce,
     /// The split's parameter, with an empty entry for each value that the `runif` leaves out, and
     /// the values that remain.
@@ -21,7 +27,7 @@ impl Run {
         let relation = self.relation(id);
         let on_each_value = self.condition_on_each_value(id);
         if let (Some(condition), None) = (&relation.runif, on_each_value)
-            && !self.holds(condition, params)?
+            && !self.holds(id, condition, params)?
         {
             return Ok(Decision::Skip);
         }
@@ -31,7 +37,7 @@ impl Run {
         let mut values = Values::parse(&text).map_err(fault)?;
         let runs = match on_each_value {
             None => true,
-            Some(condition) if values.count() == 0 => condition.holds(&text)?,
+            Some(condition) if values.count() == 0 => holds_for(condition, &text)?,
             Some(condition) => {
                 if let Some(kept) = values.without_others(condition.tester()).map_err(fault)? {
                     (values, text) = (Values::read(&kept).map_err(fault)?, kept);
@@ -39,22 +45,40 @@ impl Run {
                 values.count() > 0
             }
         };
-        Ok(if runs { Decision::Split(text, values) } else { Decision::Skip })
+        Ok(if runs { Decision::Split(text, values) } else { Decision::LeaveAllOut })
     }
 
     /// The step's `runif`, if it tests the parameter that the step is split by.
     fn condition_on_each_value(&self, id: NodeId) -> Option<&Condition> {
         let relation = self.relation(id);
         let is_on_split = |it: &&Condition| relation.splitby.as_ref() == Some(it.name());
-        relation.runif.as_ref().filter(is_on_split).filter(|_| !self.plan.has_first_rules())
+        relation.runif.as_ref().filter(is_on_split).filter(|_| !self.has_first_rules(id))
     }
 
-    fn holds(&self, condition: &Condition, params: &Params) -> Result<bool, String> {
+    fn holds(&self, id: NodeId, condition: &Condition, params: &Params) -> Result<bool, String> {
         let value = required(params, condition.name(), "runif")?;
-        if self.plan.has_first_rules() {
+        if self.has_first_rules(id) {
             return Ok(condition.tester()(value));
         }
-        condition.holds(value)
+        holds_for(condition, value)
+    }
+
+    /// How the node's split differs from one by these parameters. Values that only its `runif` would
+    /// now leave out are no difference, because an operator can skip them.
+    fn change_of_split(&self, id: NodeId, params: &Params) -> Option<String> {
+        let (node, name) = (self.node(id)?, self.relation(id).splitby.as_ref()?);
+        let (split, earlier) = (node.inner.split.as_ref()?, node.derived.values.as_ref()?);
+        let now = Values::parse(params.get(name).filter(|now| **now != split.value)?).ok();
+        let compared = now.and_then(|now| Some((now.items_missing_from(earlier)?, now)));
+        let Some((missing, now)) = compared else {
+            return Some(format!("by other values of {name}"));
+        };
+        let runif = self.condition_on_each_value(id);
+        let holds = runif.map(Condition::tester);
+        let mut missing = missing.into_iter().map(|item| now.get(item));
+        let value = missing.find(|value| holds.as_ref().is_none_or(|holds| holds(value)))?;
+        let why = runif.map_or("would now run".to_owned(), |it| format!("its runif {it} lets run"));
+        Some(format!("without the value {}, which {why}", quoted(&value)))
     }
 
     /// A node that has started is neither split nor judged by its `runif` again. Going on with it
@@ -72,13 +96,10 @@ impl Run {
         }
         let mut params = self.params(id);
         params.overlay(more);
-        if let (Some(name), Some(split)) = (&relation.splitby, &node.inner.split)
-            && params.get(name).is_some_and(|now| *now != split.value)
-            && !matches!(self.decide(id, &params), Ok(Decision::Split(now, _)) if now == split.value)
-        {
+        if let Some(difference) = self.change_of_split(id, &params) {
             return Err(format!(
-                "{path} has been split already, by other values of {name}; a RESTART with the \
-                 target {} splits it anew and runs all of it again",
+                "{path} has been split already, {difference}; a RESTART with the target {} splits \
+                 it anew and runs all of it again",
                 quoted(&path)
             ));
         }
@@ -90,7 +111,7 @@ impl Run {
             item.map(|item| self.target_path(Target { node: id, item: Some(item) }))
         } else {
             let is_given = params.get(runif.name()).is_some();
-            (is_given && self.holds(runif, &params) != Ok(true)).then(|| path.to_string())
+            (is_given && self.holds(id, runif, &params) != Ok(true)).then(|| path.to_string())
         };
         unfit.map_or(Ok(()), |what| {
             Err(format!(
@@ -98,4 +119,29 @@ impl Run {
             ))
         })
     }
+}
+
+/// A range counts as the list of its values, unless the pattern fits it as it is written.
+fn holds_for(condition: &Condition, value: &Text) -> Result<bool, String> {
+    let Some(range) = Values::as_range(value).filter(|_| !condition.fits(value)) else {
+        return condition.holds(value);
+    };
+    let pattern = condition.pattern();
+    let is_cut = range.count() > LISTED_VALUES;
+    // A pattern without wildcards fits one value at most, so the other values all answer alike.
+    let named = range.position(pattern).filter(|item| *item >= LISTED_VALUES);
+    let items = (0..range.count().min(LISTED_VALUES)).chain(named);
+    let values: Vec<_> = items.map(|item| range.get(item)).collect();
+    let list = values.join(&LIST_SEPARATOR.to_string());
+    let may_fit_numbers = pattern.chars().all(|it| it.is_ascii_digit() || "-;*?".contains(it));
+    let fits_any_rest = || pattern.ends_with('*') && condition.fits(&list);
+    if is_cut && pattern.contains(['*', '?']) && may_fit_numbers && !fits_any_rest() {
+        return Err(format!(
+            "the parameter {} is a range of more than {LISTED_VALUES} values, too many to try \
+             runif {condition} on; split the step by that parameter to decide for each value, or \
+             write the pattern without * and ?",
+            quoted(condition.name())
+        ));
+    }
+    condition.holds(&list)
 }

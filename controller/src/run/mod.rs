@@ -161,6 +161,8 @@ pub(crate) struct Run {
     pub admitted: bool,
     /// Part of its history has been lost, so a `once` node may have run though it shows no attempt.
     lost_history: bool,
+    /// Its plan is one of 0.1.0, but since a restart the nodes that start follow today's rules.
+    upgraded: bool,
     halt: Option<Halt>,
     end: Option<Timestamp>,
     message: Option<Text>,
@@ -213,6 +215,7 @@ impl Run {
             execution: 1,
             admitted: false,
             lost_history: false,
+            upgraded: false,
             halt: None,
             end: None,
             message: None,
@@ -285,6 +288,12 @@ impl Run {
             Body::Task(node) => Some(&self.plan.nodes[node as usize]),
             _ => None,
         }
+    }
+
+    /// Whether the node follows the rules of 0.1.0 for conditions and lists of outputs.
+    fn has_first_rules(&self, id: NodeId) -> bool {
+        self.plan.has_first_rules()
+            && (!self.upgraded || self.node(id).is_some_and(|node| node.inner.first_rules))
     }
 
     fn is_finally(&self, id: NodeId) -> bool {

@@ -52,6 +52,9 @@ pub(super) struct Inner {
     pub split: Option<Kept<Text>>,
     #[serde(skip_serializing_if = "is_default")]
     pub outputs: Option<Box<Outputs>>,
+    /// The names that the split had output before a restart ran it again, with empty values.
+    #[serde(skip_serializing_if = "is_default")]
+    pub known_outputs: Option<Box<Params>>,
     #[serde(skip_serializing_if = "is_default")]
     pub ignored: u32,
     /// The first of the ignored tasks.
@@ -65,6 +68,9 @@ pub(super) struct Inner {
     /// The path of a `once` node, this one or one inside it, that may have taken effect.
     #[serde(skip_serializing_if = "is_default")]
     pub once_effect: Option<Text>,
+    /// It started under the rules of 0.1.0, and keeps them although its event has been restarted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub first_rules: bool,
 }
 
 fn is_two(number: &u32) -> bool {
@@ -80,11 +86,13 @@ impl Default for Inner {
             first_attempt: 1,
             split: None,
             outputs: None,
+            known_outputs: None,
             ignored: 0,
             ignored_items: RangeSet::new(),
             skipped_items: RangeSet::new(),
             bypass: None,
             once_effect: None,
+            first_rules: false,
         }
     }
 }
@@ -297,6 +305,12 @@ impl Node {
             self.inner.skipped_items.insert(items.clone());
         }
         self.finish(items);
+    }
+
+    /// How many of a split's items have run their course.
+    pub fn completed(&self) -> u32 {
+        let skipped = self.inner.skipped_items.iter().map(|it| it.end - it.start).sum();
+        self.done.saturating_sub(skipped)
     }
 
     /// Whether some of its work was ignored, or skipped by an operator.

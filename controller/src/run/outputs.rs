@@ -20,6 +20,9 @@ const PAGE_BYTES: usize = 256 * 1024;
 /// What one node's entries may take in memory. Unlike their lists, they repeat the names.
 const MEMORY_BYTES: usize = 8 * limits::PARAMS_BYTES;
 
+/// How many names of a split's outputs are kept through a restart. Each task may have its own.
+const KNOWN_NAMES: usize = 100;
+
 /// A place in the lists and its outputs. A later entry for the same place replaces an earlier one.
 type Entry = (u32, Params);
 
@@ -188,6 +191,20 @@ impl Node {
         }
     }
 
+    /// What its descendants get from it. If no task of a split has completed, the names that it is
+    /// known to output are empty, so that an ancestor's value does not pass for its result.
+    pub fn outputs(&self) -> impl Iterator<Item = (&Text, &Text)> {
+        let lists = self.inner.outputs.as_ref().map(|outputs| outputs.lists());
+        let known = self.inner.known_outputs.as_deref().filter(|_| self.completed() == 0);
+        let is_missing = move |name: &str| lists.is_none_or(|lists| lists.get(name).is_none());
+        let empty = known.into_iter().flat_map(Params::iter).filter(move |it| is_missing(it.0));
+        lists.into_iter().flat_map(Params::iter).chain(empty)
+    }
+
+    pub fn has_outputs(&self) -> bool {
+        self.inner.outputs.is_some() || self.inner.known_outputs.is_some()
+    }
+
     pub fn forget_outputs(&mut self, item: u32) {
         let slot = self.slot(item);
         self.inner.outputs.iter_mut().for_each(|outputs| outputs.forget(slot));
@@ -206,7 +223,7 @@ impl Run {
             return Ok(());
         }
         // The node keeps this choice, so that a refresh changes no list that a step has seen.
-        let lines_up = self.job.is_none() && !self.plan.has_first_rules();
+        let lines_up = self.job.is_none() && !self.has_first_rules(id);
         let node = self.edit(id);
         let length = node.derived.values.as_ref().map(|values| values.length());
         let length = length.filter(|length| lines_up && *length > 1).unwrap_or(0);
@@ -217,11 +234,20 @@ impl Run {
         node.inner.outputs.as_mut().map_or(Ok(()), |all| all.add(slot, outputs))
     }
 
-    /// Refuses a split that is about to end if only some of its completed tasks have output the
+    /// Keeps the names of a split's outputs, before a restart forgets their values.
+    pub(super) fn keep_output_names(&mut self, id: NodeId) {
+        let (Some(node), Some(own)) = (self.node(id), &self.relation(id).splitby) else { return };
+        let names = node.outputs().map(|(name, _)| name).enumerate();
+        let kept = names.filter(|(index, name)| *index < KNOWN_NAMES || *name == own);
+        let known: Params = kept.map(|(_, name)| (name.clone(), Text::default())).collect();
+        self.edit(id).inner.known_outputs = (!known.is_empty()).then(|| Box::new(known));
+    }
+
+    /// Refuses a split whose tasks have all ended if only some of its completed tasks have output the
     /// split's own parameter. Such a step is a filter, and on the day when none of its tasks gave
     /// the output, the steps after it would see the unfiltered list.
     pub(super) fn check_split_outputs(&self, id: NodeId) -> Result<(), String> {
-        let Some(node) = self.node(id).filter(|it| it.is_open() && it.inner.items.is_empty())
+        let Some(node) = self.node(id).filter(|it| !it.ended_well() && it.inner.items.is_empty())
         else {
             return Ok(());
         };
@@ -230,8 +256,7 @@ impl Run {
         else {
             return Ok(());
         };
-        let skipped: u32 = node.inner.skipped_items.iter().map(|it| it.end - it.start).sum();
-        let completed = node.done.saturating_sub(skipped);
+        let completed = node.completed();
         let givers = if outputs.length > 0 { outputs.count_of(name) } else { 0 };
         if givers == 0 || givers >= completed {
             return Ok(());

@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text};
 
+use super::node::Node;
 use super::target::Target;
 use super::{NodeId, Run, outputs};
 
@@ -105,8 +106,8 @@ impl Run {
         }
         let map = self.map(id.scope);
         let outputs_of = |position: u32| {
-            let node = self.node(scope.node_id(position)).filter(|node| node.ended_well())?;
-            Some(node.inner.outputs.as_ref()?.lists())
+            let node = self.node(scope.node_id(position)).filter(|node| node.ended_well());
+            node.into_iter().flat_map(Node::outputs)
         };
         let ancestors =
             (id.position < map.first_finally).then(|| map.reach(&[id.position], |it| &it.parents));
@@ -114,7 +115,7 @@ impl Run {
             |position: &u32| ancestors.as_ref().is_none_or(|all| all[*position as usize]);
         let mut givers = BTreeMap::<&Text, (Vec<u32>, Vec<&Text>)>::new();
         for position in (0..map.first_finally).filter(is_ancestor) {
-            for (name, value) in outputs_of(position).into_iter().flat_map(Params::iter) {
+            for (name, value) in outputs_of(position) {
                 let (positions, values) = givers.entry(name).or_default();
                 positions.push(position);
                 values.push(value);
@@ -132,7 +133,10 @@ impl Run {
                 _ => params.overlay(&self.large_lists.join(name, &values)),
             }
         }
-        (map.first_finally..id.position).filter_map(outputs_of).for_each(|it| params.overlay(it));
+        for position in map.first_finally..id.position {
+            let outputs = outputs_of(position).map(|(name, value)| (name.clone(), value.clone()));
+            params.overlay(&outputs.collect());
+        }
         params
     }
 }

@@ -91,6 +91,7 @@ impl Run {
         if is_job {
             return Ok(());
         }
+        self.upgrade_rules();
         self.amend_unfinished(params)?;
         if target.is_none() {
             for id in self.node_ids() {
@@ -99,6 +100,21 @@ impl Run {
             }
         }
         Ok(())
+    }
+
+    /// Lets the nodes that start from now on follow today's rules. That is safe because a restart
+    /// is saved at once, so no journal from before it is ever replayed.
+    fn upgrade_rules(&mut self) {
+        if !self.plan.has_first_rules() || std::mem::replace(&mut self.upgraded, true) {
+            return;
+        }
+        for id in self.node_ids() {
+            let relation = self.relation(id);
+            let has_rules = relation.splitby.is_some() || relation.runif.is_some();
+            if has_rules && self.node(id).is_some_and(|node| node.status.is_some()) {
+                self.edit(id).inner.first_rules = true;
+            }
+        }
     }
 
     /// Lets an unfinished node go on.
@@ -165,6 +181,7 @@ impl Run {
             return Err(once_refusal(path, Verb::Restart));
         }
         self.drop_branches(Target { node: id, item: None });
+        self.keep_output_names(id);
         self.unstart(id).inner.once_effect = once_effect;
         Ok(())
     }
@@ -182,6 +199,7 @@ impl Run {
     }
 
     fn reopen_item(&mut self, id: NodeId, at: u32, phase: Phase) {
+        self.keep_output_names(id);
         let generation = self.execution;
         let node = self.edit(id);
         if node.inner.ignored_items.contains(&at)

@@ -61,6 +61,12 @@ impl Values {
         Ok(Self::List { text: text.clone(), entries, slots, length })
     }
 
+    /// The range that the text is, if a split would take it as one.
+    pub fn as_range(text: &Text) -> Option<Self> {
+        let read = (!text.contains(LIST_SEPARATOR)).then(|| Self::read(text).ok()).flatten();
+        read.filter(|values| matches!(values, Self::Range { .. }))
+    }
+
     fn check_entries(&self) -> Result<(), String> {
         let Self::List { text, entries, .. } = self else { return Ok(()) };
         let value = |entry: &Range<u32>| &text[entry.start as usize..entry.end as usize];
@@ -128,6 +134,21 @@ impl Values {
             }
         }
         Ok((wanted < self.count()).then(|| list.finish(self.length())))
+    }
+
+    /// The items that stand where `earlier` has empty entries, or `None` if the two differ otherwise.
+    pub fn items_missing_from(&self, earlier: &Self) -> Option<Vec<u32>> {
+        if matches!(earlier, Self::Range { .. }) || self.length() != earlier.length() {
+            return None;
+        }
+        let mut old = (0..earlier.count()).peekable();
+        let is_same = |old: u32, item: u32| {
+            earlier.slot(old) == self.slot(item) && earlier.get(old) == self.get(item)
+        };
+        let missing =
+            (0..self.count()).filter(|it| old.next_if(|old| is_same(*old, *it)).is_none());
+        let missing = missing.collect();
+        old.next().is_none().then_some(missing)
     }
 
     pub fn get(&self, item: u32) -> Text {

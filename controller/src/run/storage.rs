@@ -59,6 +59,8 @@ struct Head<'a> {
     queued: bool,
     #[serde(skip_serializing_if = "is_default")]
     lost_history: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    upgraded: bool,
     /// How many further pages of nodes it needs. A page that was deleted would read as unstarted nodes.
     #[serde(skip_serializing_if = "is_default")]
     open_pages: usize,
@@ -237,6 +239,7 @@ impl Run {
             amended: Cow::Borrowed(&self.amendments),
             queued: !self.admitted,
             lost_history: self.lost_history,
+            upgraded: self.upgraded,
             open_pages: pages.filter(|page| page.part.is_some_and(|part| part != ROOT)).count(),
             halt: self.halt,
             sources: Cow::Borrowed(&self.sources),
@@ -384,6 +387,7 @@ impl Stored {
             execution: summary.execution,
             admitted: !head.queued,
             lost_history: head.lost_history,
+            upgraded: head.upgraded,
             halt: head.halt,
             end: summary.end,
             message: summary.message,

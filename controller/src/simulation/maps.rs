@@ -42,7 +42,7 @@ pub fn params_of_map(index: usize) -> String {
     format!("from=map{index},map={index},twins=yes;;yes,gaps=g;;h;")
 }
 
-/// Conditions on a plain value, on lists whose entries agree, and on those that steps are split by.
+/// Conditions on a plain value, on lists and ranges, and on those that steps are split by.
 fn condition(random: &mut Rng, splitby: Option<&'static str>) -> Condition {
     let (name, value) = match (splitby, random.u32(..16)) {
         (Some("few"), 0..12) | (_, 0) => ("few", "a"),
@@ -50,6 +50,7 @@ fn condition(random: &mut Rng, splitby: Option<&'static str>) -> Condition {
         (Some("gaps"), ..12) => ("gaps", "g"),
         (Some("none"), ..12) => ("none", ""),
         (_, 1) => ("few", "a;b"),
+        (_, 6 | 7) => ("range", ["3", "9", "1..7", "1;2;3;4;5;6;7"][random.usize(..4)]),
         (_, 2..6) => ("twins", "yes"),
         _ => ("flag", "yes"),
     };

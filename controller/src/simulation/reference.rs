@@ -46,11 +46,17 @@ impl End {
     }
 }
 
+/// The events have only this one range.
+fn written_out(value: &str) -> &str {
+    if value == "1..7" { "1;2;3;4;5;6;7" } else { value }
+}
+
 /// `None` if the entries of a list disagree.
 fn holds((_, equal, wanted): Condition, value: &str) -> Option<bool> {
-    let entries: Vec<_> = value.split(';').filter(|entry| !entry.is_empty()).collect();
+    let list = written_out(value);
+    let entries: Vec<_> = list.split(';').filter(|entry| !entry.is_empty()).collect();
     let fits = match entries.iter().filter(|entry| **entry == wanted).count() {
-        _ if value == wanted => true,
+        _ if value == wanted || list == wanted => true,
         _ if entries.is_empty() => wanted.is_empty(),
         0 => false,
         count if count == entries.len() => true,
@@ -149,8 +155,7 @@ impl Reading<'_> {
             };
         };
         let entries: Vec<String> = match params.get(name) {
-            Some(range) if range == "1..7" => (1..=7).map(|it| it.to_string()).collect(),
-            Some(list) => list.split(';').map(str::to_owned).collect(),
+            Some(list) => written_out(list).split(';').map(str::to_owned).collect(),
             None => return self.failure(node),
         };
         let is_wanted = |value: &str| on_each.is_none_or(|it| holds(it, value) == Some(true));
