@@ -178,6 +178,7 @@ async fn waiting_view(
         eventid,
         nodemapid,
         waiting: Some(waiting),
+        awaits_decision: was_taken,
         params,
         plan,
         deadline,

@@ -6,18 +6,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rowcall_common::exchange::Server;
+use rowcall_common::firing::{self, Fate};
 use rowcall_common::tally::Tally;
 use rowcall_common::task::{AttemptRef, Effect, Report, Signal, Task};
-use rowcall_common::{RunId, Text, Timestamp, firing};
+use rowcall_common::{RunId, Text, Timestamp};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::damage::KeyValue;
+use crate::events::SCHEDULE_LANE;
 use crate::packing::{unpack, unpack_tasks};
-use crate::sql::{Phrases, Row, args};
-use crate::{Damage, Error, Keep, Outcome, Result, Store};
+use crate::sql::{Existing, Phrases, Row, args};
+use crate::{Damage, Error, Firings, Keep, Outcome, Result, Store};
 
 const ROWS_PER_PAGE: u32 = 64;
 const EVENTS_PER_PAGE: u32 = 5000;
+const LATEST_EVENTS: u32 = 500;
 
 #[derive(Debug, Default)]
 pub struct Contents {
@@ -25,6 +28,8 @@ pub struct Contents {
     pub attempts: Vec<AttemptRef>,
     /// Those of them that are ready.
     pub ready: Vec<AttemptRef>,
+    /// Those of them that are claimed, each with its event.
+    pub claimed: Vec<(AttemptRef, Text)>,
     /// The runs that have a row in `bt_signals`.
     pub signalled: BTreeSet<RunId>,
     /// The runs that have rows in `bt_values`.
@@ -78,8 +83,9 @@ impl Store {
         for row in self.fetch("SELECT serverid, exchange, payload FROM bt_claims", &[]).await? {
             let key = [text("serverid", &row, 0)?, number("exchange", &row, 1)?];
             let tasks = all.readable(("bt_claims", &key), row.bytes(2)?, unpack_tasks);
-            all.attempts.extend(tasks.iter().flatten().map(Task::id));
+            all.claimed.extend(tasks.iter().flatten().map(|it| (it.id(), it.work.eventid.clone())));
         }
+        all.attempts.extend(all.claimed.iter().map(|(attempt, _)| *attempt));
         self.read_pages(("bt_taskinfos", "id"), &mut all, unpack::<Vec<Report>>, |all, reports| {
             all.attempts.extend(reports.iter().map(|report| report.id));
         })
@@ -166,6 +172,28 @@ impl Store {
         Ok(all.damage)
     }
 
+    /// Puts firings back into their schedules' queues whose events wait there and whose rows in
+    /// `bt_firings` are gone. No tick may commit meanwhile.
+    pub async fn requeue_firings(&mut self) -> Result<()> {
+        let by_lane = self.dialect.by_index("bt_events_waiting");
+        let waiting = format!("FROM bt_events {by_lane} WHERE lane = '{SCHEDULE_LANE}'");
+        let counts = format!(
+            "(SELECT COUNT(*) {waiting}), (SELECT COUNT(*) FROM bt_firings WHERE outcome = 'QUEUED')"
+        );
+        let [events, firings] = self.numbers(&counts, &[]).await?;
+        if events <= firings {
+            return Ok(());
+        }
+        tracing::warn!(
+            "rows of bt_firings have been deleted; the firings that wait are queued again"
+        );
+        let eventids =
+            self.read(&format!("SELECT eventid {waiting}"), &[], |row| row.text(0)).await?;
+        let firings = eventids.iter().filter_map(|id| firing::of_event(id));
+        let firings: Vec<_> = firings.map(|(id, at)| Firings::one(Fate::Queued, id, at)).collect();
+        self.write_firings(&firings, Existing::Keep).await
+    }
+
     /// When a controller last took an event. This reads all of `bt_events`.
     pub async fn last_taken(&mut self) -> Result<Option<Timestamp>> {
         let sql = format!(
@@ -187,14 +215,33 @@ impl Store {
         let Some(last) = self.number(sql, &args![after, EVENTS_PER_PAGE]).await? else {
             return Ok(None);
         };
+        let taken = self.dialect.micros_of("rectime");
         let sql = format!(
-            "SELECT eventid FROM bt_events e WHERE id > ? AND id <= ? AND lane IS NULL AND due IS NULL \
-             AND {} >= ? AND (SELECT COUNT(*) FROM bt_runs r \
-             WHERE r.eventid = e.eventid AND r.part + 0 = 0 AND NOT ({})) = 0 ORDER BY id",
-            self.dialect.micros_of("rectime"),
-            self.is_successor("r.endtime")
+            "SELECT eventid FROM bt_events e WHERE id > ? AND id <= ? AND {taken} >= ? AND {} ORDER BY id",
+            self.lacks_run()
         );
         let eventids = self.read(&sql, &args![after, last, since.0], |row| row.text(0)).await?;
         Ok(Some((last, eventids)))
+    }
+
+    /// Among the latest rows of `bt_events`, the events that were taken before a time and that
+    /// `bt_runs` lacks, latest first.
+    pub async fn latest_events_without_runs(&mut self, before: Timestamp) -> Result<Vec<Text>> {
+        let sql = format!(
+            "SELECT eventid FROM (SELECT id, eventid, rectime, lane, due FROM bt_events \
+             ORDER BY id DESC LIMIT {LATEST_EVENTS}) e WHERE {} < ? AND {} ORDER BY id DESC",
+            self.dialect.micros_of("rectime"),
+            self.lacks_run()
+        );
+        self.read(&sql, &args![before.0], |row| row.text(0)).await
+    }
+
+    /// A condition on the row `e` of `bt_events`: it has been taken, and has no head in `bt_runs`.
+    fn lacks_run(&self) -> String {
+        format!(
+            "lane IS NULL AND due IS NULL AND (SELECT COUNT(*) FROM bt_runs r \
+             WHERE r.eventid = e.eventid AND r.part + 0 = 0 AND NOT ({})) = 0",
+            self.is_successor("r.endtime")
+        )
     }
 }

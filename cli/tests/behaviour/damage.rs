@@ -1,6 +1,8 @@
 //! Rows of Rowcall's own tables that are deleted, damaged or restored.
 
-use rowcall_testkit::{Process, Project, assert_mentions, on_databases, on_every_database};
+use rowcall_testkit::{
+    Process, Project, assert_mentions, on_databases, on_every_database, wait_until,
+};
 
 use crate::under_load::{insert, jam_run_logs};
 
@@ -22,6 +24,9 @@ on_databases!([sqlite, postgres]:
     a_restored_event_does_not_go_on_unasked,
     an_event_that_cannot_stop_is_abandoned,
     a_schedule_goes_on_after_the_history_is_truncated,
+    a_task_that_outlives_its_events_state_is_awaited_or_ended,
+    lost_amendments_must_be_given_again,
+    firings_whose_rows_are_deleted_still_run,
 );
 
 const LEASE: &str = "lease = '2s'";
@@ -227,6 +232,8 @@ fn an_unreadable_event_is_suspended_and_can_be_ended(p: &Project) {
     p.obey("e", "STOP", "");
     assert_eq!(p.ended("e"), "STOPPED");
 
+    let advice = p.rowcall(&["status", "failed"]).ok();
+    assert!(advice.contains("abandon failed") && !advice.contains("restart failed"), "{advice}");
     assert_mentions(&p.order("failed", "RESTART", "", ""), &["cannot be read", "ABANDON"]);
     p.rowcall(&["abandon", "failed"]).ok();
     assert_eq!(p.event("failed", "status"), "ABANDONED");
@@ -264,13 +271,11 @@ fn a_deleted_page_of_steps_runs_none_again(p: &Project) {
 
 fn a_restored_event_does_not_go_on_unasked(p: &Project) {
     p.settings(LEASE);
-    let ([leader, _], gate) = start_chain(p);
+    let (_processes, gate) = start_chain(p);
     p.sql("CREATE TABLE backup AS SELECT * FROM bt_runs");
     gate.release();
     assert_eq!(p.ended("e"), "COMPLETED");
-    leader.terminate().ok();
-    p.sql("DELETE FROM bt_runs; INSERT INTO bt_runs SELECT * FROM backup");
-    p.controller();
+    p.sql("BEGIN; DELETE FROM bt_runs; INSERT INTO bt_runs SELECT * FROM backup; COMMIT");
     wait_for_status(p, "e", "SUSPENDED");
     assert_eq!(p.starts(), ["e/a", "e/b", "e/c"]);
 }
@@ -311,6 +316,7 @@ fn work_goes_on_after_the_history_is_truncated(p: &Project) {
     p.controller().wait_for_log("leading");
     assert_eq!(p.rows("SELECT eventid FROM bt_eventsrunlog"), ["new"]);
     assert_mentions(&p.rowcall(&["status", "old"]).ok(), &["bt_runs have been deleted"]);
+    wait_until("it to be listed", || p.rowcall(&["status"]).ok().contains("have been deleted"));
     p.rowcall(&["restart", "old"]).ok();
     assert_eq!(p.ended("old"), "COMPLETED");
     assert_eq!(p.starts(), ["old/a", "new/a", "old/a"]);
@@ -326,7 +332,7 @@ fn a_schedule_goes_on_after_the_history_is_truncated(p: &Project) {
     let any_completed = "SELECT DISTINCT status FROM bt_eventsrunlog WHERE status = 'COMPLETED'";
     p.wait_for(any_completed, "COMPLETED");
     p.sql("UPDATE bt_schedules SET cron = '0 0 1 1 *'");
-    rowcall_testkit::wait_until("the schedule to rest", || {
+    wait_until("the schedule to rest", || {
         p.let_others_pass();
         p.count("bt_events WHERE rectime IS NULL") + p.count("bt_runs WHERE endtime IS NULL") == 0
     });
@@ -381,4 +387,49 @@ fn the_run_logs_refuse_writes(p: &Project) {
         assert!(p.count(&format!("{view} WHERE eventid = 'e'")) > 0, "{view}");
     }
     assert!(p.try_rows("UPDATE bt_running SET server = 'other'").is_err());
+}
+
+fn a_task_that_outlives_its_events_state_is_awaited_or_ended(p: &Project) {
+    p.settings(LEASE);
+    let _running = start_chain(p);
+    p.sql("DELETE FROM bt_runs");
+    wait_for_status(p, "e", "SUSPENDED");
+    for command in ["RESUME", "RESTART", "ABANDON"] {
+        assert_mentions(&p.order("e", command, "", ""), &["b is still running on server"]);
+    }
+    p.obey("e", "STOP", "");
+    p.wait_until_idle();
+    assert_eq!(p.trace(), ["start e/a", "end e/a", "start e/b"]);
+    p.obey("e", "ABANDON", "");
+    p.wait_for("SELECT COUNT(*) FROM bt_signals", "0");
+}
+
+fn lost_amendments_must_be_given_again(p: &Project) {
+    p.settings(LEASE);
+    p.map("m").step("a", "WORK").set("rerun = 3");
+    p.fail("e/a");
+    p.serve();
+    p.submit("e", "m", "item=wrong");
+    p.wait_for_node("e", "a", "HELD");
+    assert_eq!(p.order("e", "RETRY", "a", "item=right"), "OK");
+    p.wait_for_starts(2);
+    p.wait_for_node("e", "a", "HELD");
+    p.sql("DELETE FROM bt_runs");
+    wait_for_status(p, "e", "SUSPENDED");
+    p.mend("e/a");
+    assert_mentions(&p.order("e", "RESUME", "", ""), &["were amended", "RESTART it with"]);
+    assert_eq!(p.order("e", "RESTART", "", "item=right"), "OK");
+    assert_eq!(p.ended("e"), "COMPLETED");
+    assert_eq!(p.starts(), ["e/a:wrong", "e/a:right", "e/a:right"]);
+}
+
+fn firings_whose_rows_are_deleted_still_run(p: &Project) {
+    p.settings(LEASE);
+    p.map("m").step("a", "NOOP");
+    p.sql("INSERT INTO bt_schedules (scheduleid, nodemapid, cron) VALUES ('s', 'm', '0 0 1 1 *')");
+    p.rowcall(&["backfill", "s", "--from", "2020-01-01", "--to", "2022-12-31"]).ok();
+    p.sql("DELETE FROM bt_firings");
+    p.serve();
+    let backfilled = "bt_eventsrunlog WHERE status = 'COMPLETED' AND eventid < 's@2023'";
+    p.wait_for(&format!("SELECT COUNT(*) FROM {backfilled}"), "3");
 }

@@ -58,6 +58,8 @@ pub(crate) struct Facts {
     pub mended: Option<Arrival>,
     /// For `RESTART`: the event is a firing that must wait until its schedule releases it.
     pub is_behind: bool,
+    /// For `RESUME` and `RESTART`: an earlier command has amended the event's parameters.
+    pub was_amended: bool,
 }
 
 /// Applies an order to a run. After a refusal, only a run that has not ended is still of use.
@@ -67,6 +69,13 @@ pub(crate) fn operate(
     facts: Facts,
     now: Timestamp,
 ) -> Result<(), String> {
+    if facts.was_amended && order.params.is_empty() && run.has_lost_amendments() {
+        let mend =
+            "see its earlier commands, and RESTART it with the parameters that it is to have";
+        return Err(format!(
+            "the event's parameters were amended, and that is lost with its state; {mend}"
+        ));
+    }
     if order.verb == Verb::Restart && run.status.has_ended() {
         run.request.behind = facts.is_behind;
     }

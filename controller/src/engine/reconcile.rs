@@ -1,10 +1,10 @@
 //! Bringing the engine and the queue's tables back into agreement after rows were deleted, damaged
 //! or restored.
 
-use rowcall_common::task::{AttemptRef, Span};
+use rowcall_common::task::{AttemptRef, Request, Signal, Span};
 use rowcall_common::{RunId, Text, Timestamp};
 use rowcall_store::{Contents, Damage, Inventory};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Alerting, Arrears, Arrival, Engine, Trouble};
 use crate::run::{Remains, Run};
@@ -14,6 +14,9 @@ const MISMATCH: &str =
     "rows of Rowcall's tables have been deleted or restored since it was last saved";
 const MISSING: &str =
     "the task is in none of bt_tasks, bt_claims and bt_taskinfos, so its row was deleted";
+
+/// No run has this id. Its row in `bt_signals` ends the attempts that no run waits for.
+const NO_RUN: RunId = 0;
 
 /// Events have been taken of which no state is left.
 pub(crate) struct LostEvents {
@@ -49,8 +52,10 @@ impl Engine {
         for mut run in runs {
             let in_gap =
                 gap.as_deref().filter(|_| run.is_flat() && !arrears.is_whole(run.identity.id));
+            // Where runs have been restored, their tasks may have been too, and prove nothing.
+            let is_restored = mismatch && expected.is_some() && run.is_going_on();
             if let Some(cause) = in_gap.or(mismatch.then_some(MISMATCH))
-                && run.may_have_moved(contents)
+                && (is_restored || run.may_have_moved(contents))
             {
                 run.suspend_after_loss(cause, contents);
             }
@@ -72,7 +77,7 @@ impl Engine {
         self.tick.damage.push(damage);
     }
 
-    fn awaits(&self, attempt: &AttemptRef) -> bool {
+    pub fn awaits(&self, attempt: &AttemptRef) -> bool {
         self.runs.get(&attempt.node.run).is_some_and(|entry| entry.run.awaits(attempt))
     }
 
@@ -104,6 +109,21 @@ impl Engine {
         };
         let strays: Vec<_> = strays.map(span).collect();
         self.tick.withdrawals.extend(strays);
+        // One that is running is ended, unless an operator has yet to decide about its event.
+        let mut strays: Vec<_> =
+            contents.claimed.iter().filter(|(it, _)| !self.awaits(it)).collect();
+        if !strays.is_empty() {
+            let undecided =
+                self.runs.values().map(|entry| &entry.run).filter(|it| it.awaits_decision());
+            let undecided: FxHashSet<_> = undecided.map(|run| &run.identity.eventid).collect();
+            strays.retain(|(_, eventid)| !undecided.contains(eventid));
+        }
+        let was_signalled = contents.signalled.remove(&NO_RUN);
+        if was_signalled || !strays.is_empty() {
+            let end =
+                |(it, _): &(AttemptRef, Text)| Signal { span: span(it), request: Request::End };
+            self.tick.signals.push((NO_RUN, strays.into_iter().map(end).collect()));
+        }
 
         let busy = self.runs.iter().filter(|(_, entry)| entry.run.has_tasks_out());
         let mut busy: Vec<RunId> = busy.map(|(id, _)| *id).collect();

@@ -1,14 +1,19 @@
 //! All events at a glance: what needs a person, what runs or waits, and the latest.
 
 use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
 
 use rowcall_common::exchange::ServerState;
 use rowcall_common::{NodeStatus, Timestamp};
 use rowcall_store::{Error, Keep, Part, Result, Store};
 
 use super::{EventView, NodeView, surroundings, waiting_view};
+use crate::engine::Arrears;
 use crate::leader::reading;
 use crate::plan::Plans;
+
+/// Far longer than `bt_runs` lags behind while a controller leads.
+const JOURNAL_LAG: Duration = Duration::from_secs(3);
 
 pub struct Overview {
     pub now: Timestamp,
@@ -47,8 +52,12 @@ impl Entry {
 
     pub(super) fn of_unreadable(head: Part, error: &Error) -> Self {
         let (run, remark) = (Some(head.run), error.to_string());
-        let view =
-            EventView { run, message: Some(remark.as_str().into()), ..Self::of_head(head).view };
+        let view = EventView {
+            is_unreadable: true,
+            run,
+            message: Some(remark.as_str().into()),
+            ..Self::of_head(head).view
+        };
         Self { view, remark, concern: None }
     }
 
@@ -108,6 +117,20 @@ pub async fn overview(store: &mut Store, limit: u32, counted: u32) -> Result<Ove
     }
     for eventid in untaken.into_iter().filter(|id| seen.insert(id.clone())) {
         if let Some(row) = store.event(&eventid).await?.filter(|row| row.waiting) {
+            entries.push(Entry::of_view(waiting_view(store, &mut plans, row, &around).await?));
+        }
+    }
+    // Under load, the latest events are only in the journal.
+    let mut stateless = store
+        .latest_events_without_runs(Timestamp(around.now.0 - JOURNAL_LAG.as_micros() as i64))
+        .await?;
+    if !stateless.is_empty() {
+        let arrears = Arrears::read(store.journal().await?, None);
+        let journalled: HashSet<_> = arrears.beginnings().map(|(_, it)| &it.eventid).collect();
+        stateless.retain(|eventid| !journalled.contains(eventid));
+    }
+    for eventid in stateless.into_iter().filter(|id| seen.insert(id.clone())).take(limit as usize) {
+        if let Some(reading::Found::Waiting(row)) = reading::find(store, &eventid).await? {
             entries.push(Entry::of_view(waiting_view(store, &mut plans, row, &around).await?));
         }
     }

@@ -99,6 +99,9 @@ pub struct Advice<'a> {
 
 pub fn advice(view: &EventView) -> Vec<Advice<'_>> {
     let step = |verb, target, effect| Advice { verb, target, effect };
+    if view.is_unreadable && view.status.is_some_and(EventStatus::has_ended) {
+        return vec![step(Verb::Abandon, None, "close it for good, and then submit it anew")];
+    }
     let failures = bare_failures(view);
     let first = match &view.job_end {
         Some(job) => job.task_to_skip.as_deref(),

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rowcall_common::operator::Verb;
+use rowcall_common::task::Task;
 use rowcall_common::text::quoted;
 use rowcall_common::{Text, Timestamp};
 use rowcall_store::{Damage, Error, Inventory, Part, Result, Store};
@@ -12,7 +14,7 @@ use super::reading;
 use super::writer::Writer;
 use crate::engine::{Arrears, Arrival, Engine, LostEvents};
 use crate::plan::Plans;
-use crate::run::{Remains, Run, Stored};
+use crate::run::{Order, Remains, Run, Stored};
 
 const RUNS_PER_PAGE: u32 = 2000;
 
@@ -57,6 +59,7 @@ impl Recovery<'_> {
         for damage in damaged_state.into_iter().chain(self.plans.take_damage()) {
             self.engine.set_aside(damage);
         }
+        self.store.requeue_firings().await?;
         self.engine.reconcile(contents, self.store.database().clock().now());
         Ok(events)
     }
@@ -123,6 +126,25 @@ impl Recovery<'_> {
         };
         let cause = format!("its state is lost, because {error}");
         Ok(Some(self.engine.replace_unreadable(arrival, (id, salt, head.start), remains, &cause)))
+    }
+
+    /// Why a command must wait, if a task of its event runs on from before a loss.
+    pub async fn refusal(&mut self, eventid: &str, order: &Order) -> Result<Option<String>> {
+        if !matches!(order.verb, Verb::Resume | Verb::Restart | Verb::Abandon) {
+            return Ok(None);
+        }
+        for claim in self.store.claims().await? {
+            let is_stray = |it: &&Task| it.work.eventid == eventid && !self.engine.awaits(&it.id());
+            if let Some(task) = claim.tasks.iter().find(is_stray) {
+                return Ok(Some(format!(
+                    "{} is still running on {}, though the event's state does not show it; wait for \
+                     it, or STOP the event, which ends it",
+                    task.path(),
+                    claim.server
+                )));
+            }
+        }
+        Ok(None)
     }
 
     /// Gives a suspended run to each event that has been taken and has none.

@@ -104,10 +104,13 @@ impl<'a> Leader<'a> {
         }
         self.writer.settle().await?;
         let contents = self.store.contents().await?;
-        if contents.unfinished < self.engine.saved_runs() {
+        if contents.unfinished != self.engine.saved_runs() {
             // The next term finds out which.
-            return Err(Error::Conflict("rows of an unfinished event have been deleted"));
+            return Err(Error::Conflict(
+                "rows of an unfinished event have been deleted or restored",
+            ));
         }
+        self.store.requeue_firings().await?;
         self.engine.reconcile(contents, self.store.database().clock().now());
         self.reconciled = Some(Instant::now());
         self.commit_now().await
@@ -167,6 +170,10 @@ impl<'a> Leader<'a> {
             if !self.writer.is_busy() {
                 trouble.clear("the controller works again");
             }
+        }
+        // A guest that has applied a STOP leaves at once.
+        if self.reconciled.is_none() {
+            self.reconcile().await?;
         }
         self.flush().await
     }
@@ -313,6 +320,9 @@ impl<'a> Leader<'a> {
             Ok(order) => order,
             Err(refusal) => return Ok(Err(refusal)),
         };
+        if let Some(refusal) = self.recovery().refusal(command.eventid.trim(), &order).await? {
+            return Ok(Err(refusal));
+        }
         let mut found = reading::find(self.store, &command.eventid).await?;
         if found.is_none() {
             found = reading::find(self.store, command.eventid.trim()).await?;
@@ -346,7 +356,12 @@ impl<'a> Leader<'a> {
         // An event can stop only once all its tasks are accounted for.
         self.reconciled.take_if(|_| order.verb == Verb::Stop);
         let ended = if let Subject::Ended(run) = &subject { Some(&**run) } else { None };
-        let facts = reading::facts(self.store, &mut self.plans, &order, ended).await?;
+        let mut facts = reading::facts(self.store, &mut self.plans, &order, ended).await?;
+        if matches!(order.verb, Verb::Resume | Verb::Restart) {
+            let past = self.store.commands_of(command.eventid.trim()).await?;
+            facts.was_amended =
+                past.iter().any(|it| it.was_accepted() && !it.command.params.trim().is_empty());
+        }
         Ok(self.engine.command(subject, &order, facts, self.store.database().clock().now()))
     }
 }

@@ -120,16 +120,14 @@ impl Run {
         let unstarted =
             !self.admitted && self.execution == 1 && self.status == EventStatus::Running;
         let is_stopping = self.halt == Some(Halt::Stop) && self.end.is_none();
-        let is_plain = order.target.is_none() && order.params.is_empty();
+        // A job takes other parameters only in a new execution.
+        let goes_on = order.target.is_none() && (order.params.is_empty() || self.job.is_none());
         match order.verb {
             Verb::Abandon if unstarted || is_stopping || self.awaits_decision() => {
                 return self.abandon_unfinished(running, now);
             }
-            Verb::Resume | Verb::Restart if is_plain && self.awaits_decision() => {
-                self.message.take_if(|_| self.halt.is_none());
-                self.resume();
-                self.note_change(ROOT, 0);
-                return Ok(());
+            Verb::Resume | Verb::Restart if goes_on && self.awaits_decision() => {
+                return self.go_on_after_loss(&order.params);
             }
             _ => order.check_status(self.status)?,
         }
@@ -161,7 +159,7 @@ impl Run {
         }
     }
 
-    fn resume(&mut self) {
+    pub(super) fn resume(&mut self) {
         self.status = EventStatus::Running;
         for (id, range, item) in self.tasks_within(None, |item| item.ending == Some(Ending::Pause))
         {

@@ -103,13 +103,17 @@ impl Run {
         has_signals
     }
 
+    /// Whether it starts further steps by itself.
+    pub fn is_going_on(&self) -> bool {
+        self.is_active() && self.halt.is_none()
+    }
+
     /// Whether the run may have gone further than this state of it says. If all that it waits for
     /// is still in the queue, nothing can have happened to it.
     pub fn may_have_moved(&self, contents: &Contents) -> bool {
         let may_start =
             |(.., item): (_, _, Item)| matches!(item.phase, Phase::Ready | Phase::Delayed(_));
-        self.is_active()
-            && self.halt.is_none()
+        self.is_going_on()
             && (self.open_items().any(may_start) || !self.missing_attempts(contents).is_empty())
     }
 
@@ -195,6 +199,24 @@ impl Run {
     /// Whether [`Run::suspend_after_loss`] has suspended it, and nobody has decided yet.
     pub fn awaits_decision(&self) -> bool {
         self.lost_history && self.status == EventStatus::Suspended && !self.admitted
+    }
+
+    /// Whether it has begun anew after a loss, and so with none of the amendments that it had.
+    pub fn has_lost_amendments(&self) -> bool {
+        let has_run = |id: &NodeId| {
+            !self.is_finally(*id)
+                && self.node(*id).is_some_and(|it| it.status.is_some() && it.inner.bypass.is_none())
+        };
+        self.lost_history && self.amendments.is_empty() && !self.node_ids().iter().any(has_run)
+    }
+
+    /// `RESUME` or `RESTART` for a run that awaits a decision. The parameters amend all that it runs.
+    pub(super) fn go_on_after_loss(&mut self, params: &Params) -> Result<(), String> {
+        self.amend_unfinished(params)?;
+        self.message.take_if(|_| self.halt.is_none());
+        self.resume();
+        self.note_change(ROOT, 0);
+        Ok(())
     }
 
     /// Closes a run that cannot end by itself, as when no server is left for its finally nodes.

@@ -34,7 +34,9 @@ pub struct EventView {
     pub deadline: Option<Timestamp>,
     /// It had not.
     pub late: bool,
-    /// It is suspended because part of its history is lost.
+    /// Only the columns of its head can be read.
+    pub is_unreadable: bool,
+    /// It waits for an operator because part of its history is lost, or all of its state.
     pub awaits_decision: bool,
     /// `None` unless it runs job XML and has ended.
     pub job_end: Option<JobEnd>,
@@ -164,6 +166,7 @@ impl Run {
             waiting: self.event_wait(around),
             deadline: self.scope(ROOT).progress.deadline.filter(|it| *it < NEVER),
             late: self.scope(ROOT).progress.late,
+            is_unreadable: false,
             awaits_decision: self.awaits_decision(),
             job_end: (self.job.is_some() && self.status.has_ended()).then(|| JobEnd {
                 is_restartable: !self.forbids_restart(),
