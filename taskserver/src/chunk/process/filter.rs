@@ -225,7 +225,7 @@ mod tests {
         }
         assert_eq!(holds("a != 1", Value::NULL), Ok(true));
         assert_eq!(holds("a < 1", Value::NULL), Ok(false));
-        assert!(matches!(holds("a < 1", "one".into()), Err(Fault::Bad(_))));
+        assert!(holds("a < 1", "one".into()).is_err_and(|fault| fault.is_bad()));
     }
 
     #[test]
@@ -244,7 +244,7 @@ mod tests {
         ] {
             assert!(matches!(holds(comparison, value), Err(Fault::Fatal(_))), "{comparison}");
         }
-        assert!(matches!(holds("a = 120", "12O".into()), Err(Fault::Bad(_))));
+        assert!(holds("a = 120", "12O".into()).is_err_and(|fault| fault.is_bad()));
     }
 
     #[test]
