@@ -37,9 +37,14 @@ pub(crate) trait Format: Send {
 
     fn record(&mut self, columns: &[String], row: &Row, out: &mut Vec<u8>) -> Result<()>;
 
-    /// Makes the real file of the draft, and returns `true`, unless the draft is the file.
-    fn compose(&mut self, _columns: &[String], _draft: &Path, _file: &Path) -> Result<bool> {
-        Ok(false)
+    /// Whether the real file is composed from the draft. Otherwise the draft is the file.
+    fn is_composed(&self) -> bool {
+        false
+    }
+
+    /// Makes the real file of the draft.
+    fn compose(&mut self, _columns: &[String], _draft: &Path, _file: &Path) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -47,8 +52,12 @@ pub(crate) trait Format: Send {
 struct Bookmark {
     /// Whose draft it is.
     attempt: u32,
-    /// When the first draft was made, by the clock of its file system.
+    /// When the first draft was made. Only version 0.1.0 set it, and it had no `replaces`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     begun: Option<SystemTime>,
+    /// The length and time of the file that had the name before a composed one was begun.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replaces: Option<(u64, SystemTime)>,
     length: u64,
     checksum: u32,
     /// Known once the header is written.
@@ -88,6 +97,12 @@ impl Destination {
                 let _ = fs::remove_file(entry.path());
             }
         }
+    }
+
+    /// The length and time of the file under the final name, if there is one.
+    fn length_and_time(&self) -> Option<(u64, SystemTime)> {
+        let file = self.path.metadata().ok()?;
+        Some((file.len(), file.modified().ok()?))
     }
 
     fn sync_folder(&self) -> std::io::Result<()> {
@@ -154,10 +169,20 @@ impl FileWriter {
     }
 
     /// Whether the file under the final name is the one that the vanished draft became, and not
-    /// one of an earlier night.
-    fn is_published(&self) -> bool {
-        let written = self.to.path.metadata().and_then(|file| file.modified());
-        written.is_ok_and(|written| Some(written) >= self.at.begun)
+    /// one of an earlier night. The order of file times cannot tell, since a clock may be set back.
+    fn is_published(&self) -> std::io::Result<bool> {
+        let Some((length, time)) = self.to.length_and_time() else { return Ok(false) };
+        if self.format.is_composed() {
+            let is_another = self.at.replaces != Some((length, time));
+            return Ok(self.at.begun.map_or(is_another, |begun| time >= begun));
+        }
+        // A gzipped file to which no record is appended still gets an empty member at its end.
+        if length < self.at.length || (length > self.at.length && self.at.columns.is_some()) {
+            return Ok(false);
+        }
+        let mut file = CrcReader::new(File::open(&self.to.path)?.take(self.at.length));
+        std::io::copy(&mut file, &mut std::io::sink())?;
+        Ok(file.crc().sum() == self.at.checksum)
     }
 
     fn lost(&self) -> Fault {
@@ -216,9 +241,11 @@ impl Writer for FileWriter {
         }
         self.to.remove_drafts(|attempt| attempt < self.to.attempt && attempt != self.at.attempt);
         self.draft = self.recover().map_err(|error| self.to.unwritable(error))?;
-        if let Some(draft) = &self.draft {
+        if self.draft.is_some() {
             self.at.attempt = self.to.attempt;
-            self.at.begun.get_or_insert(draft.metadata()?.modified()?);
+        }
+        if self.format.is_composed() && at.is_none() {
+            self.at.replaces = self.to.length_and_time();
         }
         if self.appends && at.is_none() {
             self.take_over_old_file().map_err(|error| self.to.unwritable(error))?;
@@ -270,7 +297,8 @@ impl Writer for FileWriter {
 
     fn finish(&mut self) -> Result<()> {
         if self.draft.is_none() {
-            return if self.is_published() { Ok(()) } else { Err(self.lost()) };
+            let is_published = self.is_published().map_err(|error| self.to.unwritable(error))?;
+            return if is_published { Ok(()) } else { Err(self.lost()) };
         }
         if self.at.columns.is_none() {
             self.begin(&self.at.expected.clone())?;
@@ -279,7 +307,8 @@ impl Writer for FileWriter {
         let draft = self.to.draft(self.to.attempt);
         let composed = draft.with_extension("whole");
         let columns = self.at.columns.as_deref().unwrap_or_default();
-        let whole = if self.format.compose(columns, &draft, &composed)? { composed } else { draft };
+        self.format.compose(columns, &draft, &composed)?;
+        let whole = if self.format.is_composed() { composed } else { draft };
         let publish = || {
             File::open(&whole)?.sync_all()?;
             fs::rename(&whole, &self.to.path)?;

@@ -152,3 +152,44 @@ fn what_would_not_read_back_is_a_bad_record() {
     }
     assert_eq!(write("windows-1252", "€é".into()).unwrap(), b"\x80\xe9\n");
 }
+
+#[test]
+fn a_step_of_the_clock_neither_hides_a_published_file_nor_passes_off_an_old_one() {
+    fn check(name: &str, format: impl Format + Clone + 'static) {
+        let (now, day) = (std::time::SystemTime::now(), std::time::Duration::from_secs(86_400));
+        for is_published in [true, false] {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join(name);
+            std::fs::write(&path, "last night's file").unwrap();
+            let set_time = |time| std::fs::File::open(&path).unwrap().set_modified(time).unwrap();
+            set_time(now + day);
+
+            let mut first = writer(&path, 1, format.clone());
+            first.open(None).unwrap();
+            let record = records().remove(0);
+            let items = &mut [crate::chunk::parts::Item { record, ..Default::default() }];
+            first.write(&mut crate::chunk::Batch { items, allowance: 0 }).unwrap();
+            let at: Position = first.position().unwrap();
+            if is_published {
+                first.finish().unwrap();
+                set_time(now - day);
+            } else {
+                std::fs::remove_file(folder.path().join(".rowcall-k-1.part")).unwrap();
+            }
+
+            // Version 0.1.0 noted when the draft was begun, and nothing about the file before.
+            let mut old = at.clone();
+            old.as_object_mut().unwrap().remove("replaces");
+            let begun = if is_published { now - 2 * day } else { now + 2 * day };
+            old["begun"] = serde_json::to_value(begun).unwrap();
+            for at in [at, old] {
+                let mut next = writer(&path, 2, format.clone());
+                next.open(Some(&at)).unwrap();
+                assert_eq!(next.finish().is_ok(), is_published, "{name} from {at}");
+            }
+        }
+    }
+    check("a.csv", csv());
+    check("a.csv.gz", csv());
+    check("a.xlsx", xlsx::Xlsx { columns: None, sheet: "a".to_owned() });
+}

@@ -55,7 +55,11 @@ impl Format for Xlsx {
         Ok(())
     }
 
-    fn compose(&mut self, columns: &[String], draft: &Path, file: &Path) -> Result<bool> {
+    fn is_composed(&self) -> bool {
+        true
+    }
+
+    fn compose(&mut self, columns: &[String], draft: &Path, file: &Path) -> Result<()> {
         let rows = || -> Result<_> {
             let parse = |line: std::io::Result<String>| -> Result<Vec<(Kind, String)>> {
                 Ok(serde_json::from_str(&line?)?)
@@ -98,7 +102,7 @@ impl Format for Xlsx {
             }
         }
         workbook.save(file)?;
-        Ok(true)
+        Ok(())
     }
 }
 
