@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use rowcall_common::Text;
@@ -18,11 +19,15 @@ use super::calendar_csv;
 use super::job_xml::{self, JobFile};
 use super::maps::Given;
 use crate::arguments::Global;
+use crate::cron_upgrade::undone_rewrites;
 use crate::project::{self, Faults, Project};
 use crate::terminal::{count, inline, note, print_line};
 
 /// Stands in for a URL that takes a secret which is not at hand, as in CI. Nothing connects to it.
 const ANY_DATABASE: &str = "sqlite://unused.db";
+
+/// How long a check of files waits for a database that it can do without.
+const DATABASE_WAIT: Duration = Duration::from_secs(5);
 
 /// Each takes a look at all names.
 const SUGGESTIONS: usize = 50;
@@ -88,8 +93,8 @@ fn missing_alert_map(settings: &Settings, stored: &Definitions) -> Option<String
     })
 }
 
-/// Checks files of any of the three kinds, with no database.
-pub fn check_files(global: &Global, paths: &[PathBuf], registry: Registry) -> Result<()> {
+/// Checks files of any of the three kinds, and needs no database.
+pub async fn check_files(global: &Global, paths: &[PathBuf], registry: Registry) -> Result<()> {
     let (mut maps, mut task_files, mut faults) = (Given::default(), Vec::new(), Faults::default());
     let mut settings_file = None;
     for path in paths {
@@ -133,7 +138,21 @@ pub fn check_files(global: &Global, paths: &[PathBuf], registry: Registry) -> Re
         Err(_) => {}
     }
     faults.check()?;
+    note_undone_rewrites(global, &maps.files.definitions.schedules).await;
     print_line(format!("No faults in {}.", count(paths.len(), "file")))
+}
+
+/// The database is asked only if a line's meaning has changed, and need not answer.
+async fn note_undone_rewrites(global: &Global, given: &[ScheduleRow]) {
+    if undone_rewrites(given, None).is_empty() {
+        return;
+    }
+    let read = async {
+        let project = Project::load(global)?;
+        anyhow::Ok(project.open().await?.all_schedules().await?.schedules)
+    };
+    let stored = tokio::time::timeout(DATABASE_WAIT, read).await.ok().and_then(Result::ok);
+    undone_rewrites(given, stored.as_deref()).into_iter().for_each(note);
 }
 
 /// Schedules that come without any map, or without any calendar, mean those that are stored.

@@ -16,8 +16,9 @@ use super::calendar_csv;
 use super::job_xml::{self, JobFile};
 use super::storing::{Change, Mode};
 use crate::arguments::MapChoice;
+use crate::cron_upgrade::undone_rewrites;
 use crate::project::{Faults, Project, Usage, no_such_map};
-use crate::terminal::{count, inline, print, print_line};
+use crate::terminal::{count, inline, note, print, print_line};
 
 /// Some map files, as far as they could be read.
 #[derive(Default)]
@@ -184,8 +185,11 @@ pub async fn apply(project: &Project, paths: &[PathBuf]) -> Result<()> {
     let given = Given::read(paths);
     given.check_readable()?;
     let mut store = project.open_or_create().await?;
-    let change = Change::new(&given, Mode::Apply, store.catalog().await?)?;
-    let changed = change.commit(&mut store).await?;
+    let seen = store.catalog().await?;
+    let notes =
+        undone_rewrites(&given.files.definitions.schedules, Some(&seen.definitions.schedules));
+    let changed = Change::new(&given, Mode::Apply, seen)?.commit(&mut store).await?;
+    notes.into_iter().for_each(note);
     let Definitions { maps, schedules, days, .. } = &given.files.definitions;
     let calendars: BTreeSet<_> = days.iter().map(|day| &day.calendar).collect();
     let sorts = [

@@ -54,7 +54,7 @@ pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCod
         Command::Check { files, .. } if files.is_empty() => {
             check::check_project(&project()?, registry).await
         }
-        Command::Check { files, .. } => check::check_files(global, files, registry),
+        Command::Check { files, .. } => check::check_files(global, files, registry).await,
         Command::Graph(options) => graph::graph(global, options).await,
         Command::Controller { name, listening } => {
             serve::controller(&project()?, name.as_deref(), listening).await

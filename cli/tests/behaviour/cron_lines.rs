@@ -8,6 +8,7 @@ on_databases!([sqlite]:
     a_weekdays_number_beside_quartz_syntax_is_refused,
     a_day_field_that_begins_with_a_star_narrows_the_other,
     a_command_that_upgrades_sqlite_rewrites_lines_too,
+    a_file_that_undoes_a_rewrite_gets_a_note,
 );
 on_every_database!(
     migrate_rewrites_stored_lines_once,
@@ -119,4 +120,19 @@ fn the_printed_upgrade_rewrites_stored_lines_once(p: &Project) {
 fn a_command_that_upgrades_sqlite_rewrites_lines_too(p: &Project) {
     let database = use_first_release(p);
     assert_rewritten(&database, &apply(p, "@daily").exits(0));
+}
+
+fn a_file_that_undoes_a_rewrite_gets_a_note(p: &Project) {
+    let (_, old, new) = STORED[0];
+    let check = || p.rowcall(&["check", "s.toml"]).exits(0);
+    assert!(!apply(p, old).exits(0).contains("note"), "a new schedule replaces nothing");
+    assert!(!check().contains("note"));
+
+    p.sql(&format!("UPDATE bt_schedules SET cron = '{new}'"));
+    let note = ["note: schedule 's'", old, "replaces a stored line", new];
+    assert_mentions(&check(), &note);
+    assert_mentions(&apply(p, old).exits(0), &note);
+
+    p.settings_at("sqlite://absent.db", "");
+    assert_mentions(&check(), &["fewer days than it did in version 0.1.0", new]);
 }

@@ -23,7 +23,15 @@ fn a_deadline_that_looks_like_a_time_of_day_is_refused(p: &Project) {
             &["m.toml:2", "deadline", CAUSE],
         );
     }
+    write_map(p, "deadline = 18.30", "");
+    assert_mentions(&p.rowcall(&["apply", "m.toml"]).exits(1), &["m.toml:2", "'18.30'", CAUSE]);
     assert_eq!(p.count("bt_nodemap"), 0);
+
+    // What is exported can be applied again.
+    write_map(p, "deadline = '18250ms'", "");
+    p.rowcall(&["apply", "m.toml"]).ok();
+    p.write("m.toml", p.rowcall(&["export", "m"]).stdout);
+    assert_mentions(&p.rowcall(&["apply", "m.toml"]).ok(), &["Nothing to change"]);
     for (duration, seconds) in [("600", 600), ("'600s'", 600), ("'06h'", 21_600), ("'7200'", 7200)]
     {
         write_map(p, &format!("deadline = {duration}"), "");

@@ -205,8 +205,8 @@ impl Form {
             Self::Id => return check_id(text()?),
             Self::Ids => return read_ids(value, source),
             Self::Params => return Ok(read_params(value, source)?.to_string().into()),
-            // An unquoted number is plainly one of seconds.
-            Self::Deadline if matches!(value.get_ref(), DeValue::String(_)) => {
+            // An unquoted whole number is plainly one of seconds.
+            Self::Deadline if !matches!(value.get_ref(), DeValue::Integer(_)) => {
                 Seconds::unlike_a_time_of_day(text()?)?.0.as_secs_f64()
             }
             Self::Duration | Self::Deadline => text()?.parse::<Seconds>()?.0.as_secs_f64(),
@@ -252,6 +252,13 @@ impl Form {
                 format!("{{ {} }}", params.iter().map(pair).collect::<Vec<_>>().join(", "))
             }),
             Self::Whole => cell.parse::<i64>().ok().map(|number| number.to_string()),
+            // With two decimals it would be read back as a time of day.
+            Self::Deadline
+                if cell.parse::<f64>().is_ok()
+                    && cell.split_once('.').is_some_and(|(_, decimals)| decimals.len() == 2) =>
+            {
+                Some(format!("{cell}0"))
+            }
             Self::Duration | Self::Deadline => {
                 let duration =
                     cell.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
