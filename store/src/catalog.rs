@@ -19,7 +19,7 @@ const SMALL_ROW_BYTES: usize = 4096;
 const MYSQL_LOCK: &str = "LEFT(CONCAT('rowcall apply ', DATABASE()), 64)";
 
 /// A row's fields and their values. The key comes first.
-trait Cells: Sync {
+pub(crate) trait Cells: Sync {
     const KEYS: usize;
     const FIELDS: &[&str];
 
@@ -112,8 +112,7 @@ impl Store {
             tx.swap_rows("bt_treenodemaprela", &seen.tree, &wanted.tree).await?;
             tx.swap_rows("bt_layernodemaprela", &seen.layers, &wanted.layers).await?;
             tx.swap_rows("bt_finynoderela", &seen.finally, &wanted.finally).await?;
-            tx.swap_rows("bt_schedules", &seen.schedules, &wanted.schedules).await?;
-            tx.log_switches(&seen.schedules, &wanted.schedules).await?;
+            tx.swap_schedules(&seen.schedules, &wanted.schedules).await?;
             tx.swap_rows("bt_calendars", &seen.days, &wanted.days).await?;
             tx.commit(&[]).await.map_err(Error::of_commit)?;
         } else {
@@ -137,7 +136,12 @@ impl Store {
         }
     }
 
-    async fn swap_rows<R: Cells>(&mut self, table: &str, seen: &[R], wanted: &[R]) -> Result<()> {
+    pub(crate) async fn swap_rows<R: Cells>(
+        &mut self,
+        table: &str,
+        seen: &[R],
+        wanted: &[R],
+    ) -> Result<()> {
         let dialect = self.dialect;
         let column = |field: &&'static str| match (*field, table) {
             ("kind", _) => "type",
@@ -145,7 +149,7 @@ impl Store {
             ("after", _) => "parentids",
             (field, _) => field,
         };
-        let columns: Vec<_> = R::FIELDS.iter().map(column).collect();
+        let mut columns: Vec<_> = R::FIELDS.iter().map(column).collect();
         let key =
             columns[..R::KEYS].iter().map(|it| format!("{it} = {}", placeholder(dialect, it)));
         let key = format!("({})", key.collect::<Vec<_>>().join(" AND "));
@@ -155,7 +159,13 @@ impl Store {
             self.execute(&sql, &keys.collect::<Vec<_>>()).await?;
         }
 
-        let values: Vec<_> = columns.iter().map(|column| placeholder(dialect, column)).collect();
+        let mut values: Vec<_> =
+            columns.iter().map(|column| placeholder(dialect, column)).collect();
+        if (dialect, table) == (Dialect::MySql, "bt_schedules") {
+            // A time there would tell a controller that the row had been missing until then.
+            columns.push("inserttime");
+            values.push("NULL");
+        }
         let values = format!("({})", values.join(", "));
         let is_small =
             |row: &Vec<&Text>| row.iter().map(|cell| cell.len()).sum::<usize>() <= SMALL_ROW_BYTES;

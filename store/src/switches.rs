@@ -1,13 +1,14 @@
 //! `bt_switches`: when schedules were disabled and enabled, which their rows do not tell.
 //!
-//! On PostgreSQL and SQLite a trigger logs every UPDATE. MySQL has none, because creating one needs
-//! SUPER where binary logging is on. There Rowcall logs its own switches, and an UPDATE by anyone
-//! else shows only in the row's `updatetime`.
+//! On PostgreSQL and SQLite triggers log every UPDATE, every DELETE, and an INSERT that undoes one.
+//! MySQL has none, because creating one needs SUPER where binary logging is on. There Rowcall logs
+//! its own switches, and those of anyone else show only in the row's `updatetime` and `inserttime`.
 
 use std::collections::HashMap;
 
 use rowcall_common::definitions::ScheduleRow;
 use rowcall_common::{Text, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use crate::sql::{Phrases, Row, args};
 use crate::{Dialect, Error, Result, Store};
@@ -23,8 +24,17 @@ pub struct Switch {
     pub time: Timestamp,
 }
 
-/// When an UPDATE last changed a schedule's row, and a checksum of what the row holds.
-pub type RowUpdate = (Option<Timestamp>, i64);
+/// What MySQL tells of the changes to a schedule's row.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RowUpdate {
+    /// When an UPDATE last changed it.
+    pub updated: Option<Timestamp>,
+    /// Of what it holds.
+    pub checksum: i64,
+    /// When it was inserted, unless Rowcall did that.
+    pub inserted: Option<Timestamp>,
+}
 
 /// What is known of switches that no controller has taken note of.
 #[derive(Clone, Debug, Default)]
@@ -55,18 +65,31 @@ impl Store {
         Ok(exists)
     }
 
-    /// Logs the switches that replacing these rows by those makes. No trigger sees them, since the
-    /// rows are deleted and inserted.
-    pub(crate) async fn log_switches(
+    /// Replaces these rows by those, and logs the switches that this makes. An edited row is
+    /// deleted and inserted, which must not count as a pause.
+    pub(crate) async fn swap_schedules(
         &mut self,
         old: &[ScheduleRow],
         new: &[ScheduleRow],
     ) -> Result<()> {
+        // SQLite's triggers would take a swap that lasts over a second for a pause.
+        let logged = match self.dialect {
+            Dialect::Sqlite => {
+                self.number("SELECT COALESCE(MAX(id), 0) FROM bt_switches", &[]).await?
+            }
+            _ => None,
+        };
+        self.swap_rows("bt_schedules", old, new).await?;
+        if let Some(last) = logged {
+            self.execute("DELETE FROM bt_switches WHERE id > ?", &args![last]).await?;
+        }
+
         let is_enabled = |row: &ScheduleRow| row.enabled.trim() != "0";
         let before: HashMap<_, _> =
             old.iter().map(|row| (&row.scheduleid, is_enabled(row))).collect();
         for row in new {
-            if before.get(&row.scheduleid).is_some_and(|was| *was != is_enabled(row)) {
+            // A row that seems new may have been deleted since a controller last ran.
+            if before.get(&row.scheduleid).copied().unwrap_or(false) != is_enabled(row) {
                 self.log_switch(&row.scheduleid, is_enabled(row)).await?;
             }
         }
@@ -88,12 +111,14 @@ impl Store {
         if self.dialect == Dialect::MySql {
             let sql = format!(
                 "SELECT scheduleid, {}, CAST(CRC32(JSON_ARRAY(nodemapid, cron, timezone, params, \
-                 calendar, dayrule, misfire, overlap, enabled)) AS SIGNED) FROM bt_schedules",
-                self.dialect.micros_of("updatetime")
+                 calendar, dayrule, misfire, overlap, enabled)) AS SIGNED), {} FROM bt_schedules",
+                self.dialect.micros_of("updatetime"),
+                self.dialect.micros_of("inserttime")
             );
             let read = |row: &Row| {
                 let checksum = row.optional_int(2)?.unwrap_or(0);
-                Ok((row.text(0)?, (row.optional_int(1)?.map(Timestamp), checksum)))
+                let time = |index| row.optional_int(index).map(|it| it.map(Timestamp));
+                Ok((row.text(0)?, RowUpdate { updated: time(1)?, checksum, inserted: time(3)? }))
             };
             updates = self.read(&sql, &[], read).await?;
         }

@@ -6,6 +6,7 @@ use rowcall_testkit::{on_databases, on_every_database};
 on_every_database!(
     restarted_firings_take_turns_with_each_other_and_a_backfill,
     firings_that_were_paused_while_no_controller_ran_do_not_run,
+    enabling_and_deleting_count_from_their_time_while_no_controller_runs,
 );
 on_databases!([sqlite, postgres]:
     a_new_firing_waits_for_a_restarted_one,
@@ -15,6 +16,9 @@ on_databases!([sqlite]:
     under_allow_restarted_firings_run_at_once,
     run_goes_on_with_a_firing_while_no_controller_runs,
     a_backfill_selects_by_business_date,
+    no_business_date_loses_a_firing_to_another,
+    a_switch_to_after_success_counts_the_failures_since_the_last_success,
+    a_restart_that_waits_is_not_shown_as_running,
 );
 
 /// Adds the daily schedule `s`, which fires only through backfills.
@@ -211,4 +215,112 @@ fn firings_that_were_paused_while_no_controller_ran_do_not_run(p: &Project) {
     }
     assert!([&before, &paused, &after].into_iter().all(|span| fired("edited", span)));
     assert_eq!(p.count("bt_switches"), 0);
+}
+
+fn no_business_date_loses_a_firing_to_another(p: &Project) {
+    add_daily(p, "queue");
+    p.sql("UPDATE bt_schedules SET cron = '0,30 0,23 * * *', timezone = 'America/Nuuk'");
+    let backfill = |date| p.rowcall(&["backfill", "s", "--from", date, "--to", date]).exits(0);
+    let skipped = "s@2026-03-29T01:00:00Z  bizdate 2026-03-28";
+    assert_mentions(&backfill("2026-03-28"), &[skipped, "3 of 3"]);
+    let midnight = "s@2026-03-29T01:00:01Z  bizdate 2026-03-29";
+    assert_mentions(&backfill("2026-03-29"), &[midnight, "4 of 4"]);
+}
+
+fn a_switch_to_after_success_counts_the_failures_since_the_last_success(p: &Project) {
+    add_daily(p, "queue");
+    p.serve();
+    fail_days(p, 1, 1);
+    backfill(p, 2, 2);
+    assert_eq!(p.ended(&day(2)), "COMPLETED");
+    fail_days(p, 3, 4);
+    p.sql("UPDATE bt_schedules SET overlap = 'after_success'");
+    let why = format!("{} is FAILED", day(3));
+    p.obey(&day(4), "RESTART", "");
+    backfill(p, 5, 5);
+    p.let_others_pass();
+    assert!(p.starts().is_empty());
+    assert_mentions(&p.rowcall(&["status", &day(4)]).ok(), &[&why]);
+    assert_mentions(&p.rowcall(&["schedules"]).ok(), &[&why]);
+
+    p.obey(&day(3), "RESTART", "");
+    assert_eq!(p.ended(&day(5)), "COMPLETED");
+    assert_eq!(p.starts(), [3, 4, 5].map(step));
+    assert_eq!(p.event(&day(1), "status"), "FAILED");
+}
+
+fn a_restart_that_waits_is_not_shown_as_running(p: &Project) {
+    add_daily(p, "queue");
+    let processes = p.serve();
+    fail_days(p, 1, 3);
+    for process in processes.iter().rev() {
+        process.terminate().ok();
+    }
+    for number in 1..=3 {
+        p.rowcall(&["restart", &day(number)]).ok();
+    }
+    let status = p.rowcall(&["status", &day(1)]).ok();
+    assert_mentions(&status, &["the schedule 's': no controller is running"]);
+    assert!(!status.contains(&day(3)), "{status}");
+}
+
+fn enabling_and_deleting_count_from_their_time_while_no_controller_runs(p: &Project) {
+    const FIRING: [&str; 6] = ["command", "file", "sql", "inserted", "applied", "edited"];
+    let apply = |ids: &[&str], more: &str| {
+        let keys = format!("map = 'm'\ncron = '* * * * * *'\noverlap = 'allow'\n{more}");
+        let tables: Vec<_> = ids.iter().map(|id| format!("[schedules.{id}]\n{keys}")).collect();
+        p.write("s.toml", tables.join("\n"));
+        p.rowcall(&["apply", "s.toml"]).ok();
+    };
+    let seconds = |id: &str| -> Vec<f64> {
+        let sql = format!("SELECT eventid FROM bt_events WHERE eventid LIKE '{id}@%' ORDER BY 1");
+        p.rows(&sql).iter().map(|eventid| second_of(eventid) as f64).collect()
+    };
+    let has_fired_after = |id: &str, time: f64| seconds(id).last().is_some_and(|last| *last > time);
+    let let_an_instant_pass = || {
+        let start = now();
+        wait_until("an instant to pass", || now() > start.floor() + 1.01);
+        start..now()
+    };
+    p.map("m").step("a", "NOOP");
+    apply(&["command", "file", "sql"], "enabled = false");
+    apply(&["inserted", "applied", "edited", "disabled"], "");
+    let controller = p.controller();
+    wait_until("a firing", || has_fired_after("edited", 0.0));
+    controller.terminate().ok();
+
+    let before = let_an_instant_pass();
+    p.sql("DELETE FROM bt_schedules WHERE scheduleid IN ('inserted', 'applied')");
+    p.rowcall(&["schedules", "disabled", "--disable"]).ok();
+    // On SQLite, a row that is back within a second has only been edited.
+    let gap = let_an_instant_pass().start..let_an_instant_pass().end;
+    p.rowcall(&["schedules", "command", "--enable"]).ok();
+    apply(&["file", "applied", "edited"], "enabled = true\nparams = { a = 1 }");
+    p.sql("UPDATE bt_schedules SET enabled = 1 WHERE scheduleid = 'sql'");
+    p.sql(
+        "INSERT INTO bt_schedules (scheduleid, nodemapid, cron, overlap) \
+         VALUES ('inserted', 'm', '* * * * * *', 'allow')",
+    );
+    let after = let_an_instant_pass();
+    p.controller();
+    wait_until("firings", || FIRING.iter().all(|id| has_fired_after(id, after.end)));
+
+    // MySQL keeps no record of when a row was deleted.
+    let knows_deletion = matches!(p.kind, Kind::Sqlite | Kind::Postgres);
+    for id in FIRING {
+        let expected = match id {
+            "edited" => [true, true, true],
+            "inserted" | "applied" => [knows_deletion, false, true],
+            _ => [false, false, true],
+        };
+        let fired =
+            [&before, &gap, &after].map(|span| seconds(id).iter().any(|it| span.contains(it)));
+        assert_eq!(fired, expected, "{id}");
+    }
+    assert_mentions(&p.rowcall(&["schedules", "inserted"]).ok(), &["the schedule was disabled"]);
+    assert_mentions(
+        &p.rowcall(&["schedules", "disabled"]).ok(),
+        &["and then the schedule was disabled"],
+    );
+    assert!(!has_fired_after("disabled", before.start));
 }

@@ -144,8 +144,8 @@ impl Duties {
         let rows = store.all_schedules().await?;
         let queued = store.queue_lengths().await?.into_iter().map(|(id, _)| id).collect();
         let now = store.database().clock().now();
-        self.firer.define(rows, queued, engine, now);
         self.firer.note_switches(switches, engine, now);
+        self.firer.define(rows, queued, engine, now);
         Ok(())
     }
 

@@ -9,22 +9,26 @@ use std::time::Duration;
 use chrono::NaiveDate;
 use rowcall_common::firing::{self, Fate, Misfire, Overlap};
 use rowcall_common::{Text, Timestamp, is_default};
-use rowcall_store::{Duties, Entry, Firings, Result, RowUpdate, Store, Switch};
+use rowcall_store::{Duties, Entry, Firings, Result, Store};
 use serde::{Deserialize, Serialize};
 
 use super::Schedule;
-use super::pauses::Pauses;
+use super::pauses::{News, Pauses};
 use super::timetable::Firing;
 
 /// What one tick takes on.
 const EVENTS_PER_TICK: usize = 2000;
 const DROPS_PER_TICK: usize = 50_000;
 
+/// How many failures in a row are remembered for a switch to `after_success`.
+const UNSETTLED: usize = 100;
+
 /// How far back an edit is searched for days that it has left without a firing.
 const LOOK_BACK: Duration = Duration::from_secs(62 * 86_400);
 
 const MISSED: &str = "no controller was running";
 const PAUSED: &str = "the schedule was disabled";
+const DISABLED_SINCE: &str = "no controller was running, and then the schedule was disabled";
 const OVERLAPPED: &str = "the firing before had not ended";
 const EDITED: &str = "the schedule or its calendar was edited after its time";
 const REPEATED: &str = "its business date had run, before its time was edited";
@@ -46,9 +50,14 @@ pub(crate) struct Cursor {
     rule: Text,
     /// The firing whose event the next one waits for.
     pub last: Option<Timestamp>,
-    /// Other firings, whose events have been restarted and may still be in the way.
+    /// Other firings that may still be in the way: their events have been restarted, or were
+    /// `unsettled` when `overlap` became `after_success`.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub restarted: BTreeSet<Timestamp>,
+    /// Firings that are not known to have succeeded, and that no success has followed. They are in
+    /// nobody's way, unless `overlap` becomes `after_success`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unsettled: BTreeSet<Timestamp>,
     /// `last` was caught up on or backfilled, and so is no reason to skip one that is on time.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_catching_up: bool,
@@ -63,6 +72,9 @@ pub(crate) struct Cursor {
     dropping: Option<(Timestamp, i64, Text)>,
     #[serde(skip_serializing_if = "is_default")]
     pauses: Pauses,
+    /// When it was enabled, from reading that switch until reading its row.
+    #[serde(skip)]
+    enabled_at: Option<Timestamp>,
 }
 
 /// What stands between a firing and its start.
@@ -101,35 +113,60 @@ impl Cursor {
         self.restarted.iter().copied().chain(self.last)
     }
 
+    /// The events of those, and of the unsettled firings.
     pub(super) fn watched_events(&self, id: &str) -> impl Iterator<Item = Text> {
-        self.watched().map(|instant| firing::eventid(id, instant))
+        let instants = self.watched().chain(self.unsettled.iter().copied());
+        instants.map(|instant| firing::eventid(id, instant))
     }
 
     /// From when on the schedule itself will deal with instants.
     pub(super) fn owns_from(&self) -> Option<Timestamp> {
-        self.next.or(self.fault.as_ref().map(|(_, since)| *since))
+        self.next.or(self.fault.as_ref().map(|(_, since)| *since)).or(self.enabled_at)
     }
 
     pub(super) fn disable(&mut self) {
-        (self.next, self.fault) = (None, None);
+        (self.next, self.fault, self.enabled_at) = (None, None, None);
         self.pauses.forget_before(None);
     }
 
-    /// Takes note of the pauses that hold instants which it has yet to deal with.
-    pub(super) fn note_switches(
+    /// Records the firings that were missed before the schedule was disabled, for a backfill.
+    pub(super) fn drop_missed(
         &mut self,
-        switches: &[&Switch],
-        row: Option<RowUpdate>,
-        now: Timestamp,
+        schedule: &Schedule,
+        until: Timestamp,
+        duties: &mut Duties,
     ) {
-        self.pauses.note(switches, row, now);
+        let Some(from) = self.owns_from() else { return };
+        let missed = schedule.timetable.starting_at(from).take_while(|it| it.instant <= until);
+        for firing in missed.take(DROPS_PER_TICK) {
+            let is_paused = self.pauses.end_of(firing.instant).is_some();
+            let reason = if is_paused { PAUSED } else { DISABLED_SINCE };
+            self.drop(&schedule.id, firing.instant, reason, duties);
+        }
+        self.dropping = None;
+    }
+
+    /// If it was last seen disabled and has been enabled since, it owns the instants from then on.
+    /// Returns whether that is so.
+    pub(super) fn note_enabling(&mut self, news: &News<'_>, now: Timestamp) -> bool {
+        if self.owns_from().is_none() {
+            let logged = news.switches.iter().find(|it| it.enabled).map(|it| it.time);
+            self.enabled_at = logged.or(self.pauses.new_update(news)).map(|time| time.min(now));
+            self.done = self.done.max(self.enabled_at.unwrap_or(self.done));
+        }
+        self.enabled_at.is_some()
+    }
+
+    /// Takes note of the pauses that hold instants which it has yet to deal with.
+    pub(super) fn note_switches(&mut self, news: &News<'_>, was_unwatched: bool, now: Timestamp) {
+        self.pauses.note(news, was_unwatched, now);
         self.pauses.forget_before(self.owns_from());
     }
 
     /// Stops it, and returns whether the fault is news.
     pub(super) fn note_fault(&mut self, fault: Text, now: Timestamp) -> bool {
         let since = self.owns_from().unwrap_or(now).min(now);
-        self.next = None;
+        (self.next, self.enabled_at) = (None, None);
         self.fault.replace((fault.clone(), since)).is_none_or(|(told, _)| told != fault)
     }
 
@@ -159,14 +196,22 @@ impl Cursor {
         lost.extend(self.next.filter(|old| *old <= now && next.instant > now));
         self.dropping.take_if(|_| !lost.is_empty());
         lost.into_iter().for_each(|instant| self.drop(&schedule.id, instant, EDITED, duties));
-        (self.next, self.fault) = (Some(next.instant), None);
+        (self.next, self.fault, self.enabled_at) = (Some(next.instant), None, None);
         true
     }
 
     /// Lets the first queued firing go.
-    pub(super) fn release(&mut self, first: Timestamp) {
+    pub(super) fn release(&mut self, first: Timestamp, overlap: Overlap) {
         self.is_catching_up = self.spared.take_if(|spared| *spared == first).is_none();
-        self.last = Some(first);
+        self.set_last(first, overlap);
+    }
+
+    fn set_last(&mut self, instant: Timestamp, overlap: Overlap) {
+        let before = self.last.replace(instant);
+        self.unsettled.extend(before.filter(|_| overlap != Overlap::AfterSuccess));
+        while self.unsettled.len() > UNSETTLED {
+            self.unsettled.pop_first();
+        }
     }
 
     /// Deals with the instants up to now, as far as the tick has room. Returns false if none is left.
@@ -187,12 +232,21 @@ impl Cursor {
                 self.drop(&schedule.id, firing.instant, PAUSED, turn.duties);
                 continue;
             }
-            let is_superseded = (firings.peek())
+            // A displaced firing and the one that has its instant must not cost each other their run.
+            let following = firings.peek().and_then(|next| {
+                if next.is_displaced {
+                    schedule.timetable.first_after(next.instant)
+                } else {
+                    Some(*next)
+                }
+            });
+            let is_superseded = following
                 .and_then(|next| self.pauses.first_outside(&schedule.timetable, next.instant))
                 .is_some_and(|next| next <= now);
             let is_late = is_superseded || now - firing.instant > turn.grace;
             let is_free = gate.is_open && !gate.has_queue;
-            let must_skip = schedule.overlap == Overlap::Skip && !is_free && !is_late;
+            let must_skip =
+                schedule.overlap == Overlap::Skip && !is_free && !is_late && !firing.is_displaced;
             let may_be_spared = (gate.has_queue || self.is_catching_up) && self.spared.is_none();
             let reason = match schedule.misfire {
                 _ if self
@@ -222,8 +276,8 @@ impl Cursor {
             if is_free || schedule.overlap == Overlap::Allow {
                 turn.duties.events.push(schedule.event(firing, Entry::Open));
                 if !gate.has_queue {
-                    (self.last, self.is_catching_up, gate.is_open) =
-                        (Some(firing.instant), is_late, false);
+                    self.set_last(firing.instant, schedule.overlap);
+                    (self.is_catching_up, gate.is_open) = (is_late, false);
                 }
             } else {
                 turn.duties.events.push(schedule.event(firing, Entry::Behind));

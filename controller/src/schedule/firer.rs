@@ -13,6 +13,7 @@ use rowcall_store::Switches;
 use super::calendar::Calendars;
 use super::cursor::{Cursor, Gate, Turn};
 use super::overlap::Turns;
+use super::pauses::News;
 use super::{Schedule, is_enabled, never_fires, overlap_of};
 use crate::engine::{Alerting, Engine, Trouble};
 
@@ -41,6 +42,8 @@ struct Slot {
     cursor: Cursor,
     /// As `bt_cursors` has it.
     stored: Option<Cursor>,
+    /// When it was disabled, if this leader finds it so at its first reading.
+    disabled_at: Option<Timestamp>,
 }
 
 pub(crate) struct Firer {
@@ -111,20 +114,29 @@ impl Firer {
         }
     }
 
-    /// Takes the switches that were read just before the rows of the last [`Self::define`].
+    /// Takes the switches that were read just before the rows. [`Self::define`] must follow.
     pub fn note_switches(&mut self, switches: Switches, engine: &mut Engine, now: Timestamp) {
-        let mut news = BTreeMap::<&Text, (Vec<_>, Option<_>)>::new();
+        let mut all = BTreeMap::<&Text, News<'_>>::new();
         for switch in &switches.log {
-            news.entry(&switch.scheduleid).or_default().0.push(switch);
+            all.entry(&switch.scheduleid).or_default().switches.push(switch);
         }
         for (id, update) in &switches.updates {
-            news.entry(id).or_default().1 = Some(*update);
+            all.entry(id).or_default().row = Some(*update);
         }
-        for (id, (log, update)) in news {
-            if let Some(slot) = self.slots.get_mut(id) {
-                slot.cursor.note_switches(&log, update, now);
-                slot.save(id, engine);
+        for (id, news) in all {
+            let slot = self.slots.entry(id.clone()).or_default();
+            let was_unwatched = slot.row.is_none();
+            // A schedule that no controller has ever seen starts now, however old its row is.
+            if slot.stored.is_some() && slot.cursor.note_enabling(&news, now) {
+                // This has the row looked at, even if it has been disabled again.
+                slot.row = None;
             }
+            if was_unwatched {
+                let logged = news.switches.last().filter(|it| !it.enabled).map(|it| it.time);
+                slot.disabled_at = logged.or(news.row.and_then(|row| row.updated));
+            }
+            slot.cursor.note_switches(&news, was_unwatched, now);
+            slot.save(id, engine);
         }
         engine.tick.duties.switches = switches.log.iter().map(|switch| switch.id).collect();
     }
@@ -141,6 +153,15 @@ impl Firer {
             self.due.remove(&(next, id.clone()));
         }
         (slot.row, slot.schedule) = (row, None);
+        if let Some(until) = slot.disabled_at.take()
+            && let Some(row) = slot.row.as_ref().filter(|row| !is_enabled(row))
+            && let Ok(schedule) = Schedule::new(row, &self.calendars)
+        {
+            slot.cursor.drop_missed(&schedule, until.min(now), &mut engine.tick.duties);
+        }
+        if !slot.cursor.unsettled.is_empty() {
+            self.hopeful.insert(id.clone());
+        }
         match slot
             .row
             .as_ref()
@@ -165,10 +186,11 @@ impl Firer {
 
     /// Notes that an event has ended, or has been abandoned.
     pub fn note_end(&mut self, eventid: &str) {
-        if !self.queued.is_empty()
-            && let Some((id, _)) = firing::of_event(eventid)
+        if let Some((id, _)) = firing::of_event(eventid)
+            && (self.queued.contains(id)
+                || self.slots.get(id).is_some_and(|slot| !slot.cursor.unsettled.is_empty()))
         {
-            self.hopeful.extend(self.queued.get(id).cloned());
+            self.hopeful.insert(id.into());
         }
     }
 
@@ -226,7 +248,7 @@ impl Firer {
             let Some(slot) = self.slots.get_mut(id) else { continue };
             let turns =
                 Turns { id, overlap: overlap_of(slot.row.as_ref()), standings: &past.standings };
-            turns.forget_finished_restarts(&mut slot.cursor);
+            turns.review(&mut slot.cursor);
             let (first_queued, first_restart) =
                 (past.first_queued.get(id), past.first_restart.get(id));
             if first_restart.is_some_and(|at| turns.try_restart(*at, &mut slot.cursor, engine)) {
@@ -238,7 +260,7 @@ impl Firer {
             };
             if let Some(first) = first_queued.filter(|_| gate.is_open && !past.locked.contains(id))
             {
-                slot.cursor.release(*first);
+                slot.cursor.release(*first, turns.overlap);
                 gate.is_open = false;
                 engine.tick.duties.released.push((id.clone(), *first));
                 engine.release(id, *first);
@@ -260,6 +282,7 @@ impl Firer {
                 }
                 self.due.extend(slot.cursor.next.map(|next| (next, id.clone())));
             }
+            turns.forget_up_to_success(&mut slot.cursor);
             if gate.has_queue || first_restart.is_some() {
                 self.queued.insert(id.clone());
             } else {

@@ -1,18 +1,20 @@
 //! Schedules as people see them: how the last firing went, what comes next, and what is in the way.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use chrono::{Datelike, NaiveDateTime};
 use rowcall_common::definitions::ScheduleRow;
 use rowcall_common::firing::{self, Fate, Overlap};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{EventStatus, Params, Text, Timestamp};
-use rowcall_store::{Firings, Result, Store};
+use rowcall_store::{Error, Firings, Result, Store};
 
 use super::calendar::Calendars;
-use super::overlap::{lets_pass, stored_overlap};
+use super::overlap::{lets_pass, rule_for_restart, stored_overlap};
 use super::{Cursor, Schedule, is_enabled, no_such_map, overlap_of};
 use crate::inspect::has_leader;
+use crate::leader::reading;
+use crate::plan::Plans;
 use crate::run::view::NO_LEADER;
 
 const DROPS_SHOWN: u32 = 10;
@@ -158,16 +160,43 @@ fn add_upcoming(view: &mut ScheduleView, schedule: &Schedule, now: Timestamp, co
 
 /// Why a firing's event waits for its schedule.
 pub(crate) async fn why_behind(store: &mut Store, eventid: &str) -> Result<String> {
-    let id = firing::of_event(eventid).map_or(eventid, |(id, _)| id);
+    let firing = firing::of_event(eventid);
+    let id = firing.map_or(eventid, |(id, _)| id);
+    let is_queued = store.is_queued(eventid).await?;
+    let restart = firing.map(|(_, instant)| instant).filter(|_| !is_queued);
     let overlap = stored_overlap(store, id).await?.unwrap_or(overlap_of(None));
     let cursor = Cursor::load(store, id).await?;
-    let others: Vec<_> = cursor.watched_events(id).filter(|other| other != eventid).collect();
-    let standings = store.standings(&others).await?;
-    let in_the_way = |other: &Text| obstacle(overlap, other, standings.get(other).copied());
-    let why = match others.iter().find_map(in_the_way) {
-        Some(why) => format!(": {why}"),
-        None if !has_leader(store).await? => format!(": {NO_LEADER}"),
-        None => String::new(),
+    let standings = store.standings(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
+
+    let (mut in_the_way, mut goes_first) = (None, None);
+    for at in cursor.watched().collect::<BTreeSet<_>>() {
+        let other = firing::eventid(id, at);
+        let rule = restart.map_or(overlap, |restart| rule_for_restart(overlap, restart, at));
+        let why = obstacle(rule, &other, standings.get(&other).copied());
+        if other == eventid || why.is_none() {
+            continue;
+        }
+        if !waits_for_its_turn(store, &other).await? {
+            in_the_way = why;
+            break;
+        }
+        if restart.is_none_or(|restart| at < restart) {
+            goes_first.get_or_insert(format!("{other} waits too, and goes first"));
+        }
+    }
+    let why = match in_the_way {
+        None if !has_leader(store).await? => Some(NO_LEADER.to_owned()),
+        why => why.or(goes_first),
     };
+    let why = why.map(|why| format!(": {why}")).unwrap_or_default();
     Ok(format!("it waits for its turn in the schedule {}{why}", quoted(id)))
+}
+
+/// Whether the event has been taken, and runs nothing until its schedule releases it.
+async fn waits_for_its_turn(store: &mut Store, eventid: &str) -> Result<bool> {
+    let Some(head) = store.head(eventid).await? else { return Ok(false) };
+    match reading::load_run(store, &mut Plans::default(), head, &[]).await {
+        Err(Error::Damaged { .. }) => Ok(false),
+        run => run.map(|run| run.request.behind && run.status == EventStatus::Running),
+    }
 }

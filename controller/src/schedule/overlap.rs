@@ -23,6 +23,12 @@ pub(super) fn lets_pass(overlap: Overlap, standing: Option<Option<EventStatus>>)
     }
 }
 
+/// The rule by which another firing is in the way of a restarted one. A later firing may have failed
+/// for want of what the restart is to mend, so it only has to end.
+pub(super) fn rule_for_restart(overlap: Overlap, restart: Timestamp, other: Timestamp) -> Overlap {
+    if other < restart { overlap } else { Overlap::Queue }
+}
+
 /// One schedule's rule, and how the events that its cursor names stand.
 pub(super) struct Turns<'a> {
     pub id: &'a str,
@@ -44,8 +50,27 @@ impl Turns<'_> {
         !self.is_busy(engine) && cursor.watched().all(|at| self.passes(self.overlap, at))
     }
 
-    pub fn forget_finished_restarts(&self, cursor: &mut Cursor) {
-        cursor.restarted.retain(|at| !self.passes(self.overlap, *at));
+    /// Brings up to date which firings the cursor watches. After a switch to `after_success`, these
+    /// are also the failures since the last success, and no older ones.
+    pub fn review(&self, cursor: &mut Cursor) {
+        let passed = cursor.restarted.extract_if(.., |at| self.passes(self.overlap, *at));
+        cursor.unsettled.extend(passed);
+        self.forget_up_to_success(cursor);
+        cursor.unsettled.retain(|at| !self.passes(Overlap::AfterSuccess, *at));
+        if self.overlap == Overlap::AfterSuccess {
+            cursor.restarted.append(&mut cursor.unsettled);
+        }
+    }
+
+    /// Forgets the unsettled firings that have completed, or that a completed one has followed.
+    pub fn forget_up_to_success(&self, cursor: &mut Cursor) {
+        let has_completed = |at: &Timestamp| {
+            self.standings.get(&firing::eventid(self.id, *at))
+                == Some(&Some(EventStatus::Completed))
+        };
+        let success =
+            cursor.unsettled.iter().copied().chain(cursor.last).filter(has_completed).max();
+        cursor.unsettled.retain(|at| Some(*at) > success);
     }
 
     /// Releases the restarted event of this instant, if nothing is in its way.
@@ -57,8 +82,7 @@ impl Turns<'_> {
     ) -> bool {
         if self.overlap != Overlap::Allow {
             let is_in_the_way = |at: Timestamp| {
-                // A later firing may have failed for want of what this restart is to mend.
-                let rule = if at < instant { self.overlap } else { Overlap::Queue };
+                let rule = rule_for_restart(self.overlap, instant, at);
                 !self.passes(rule, at) && engine.waiting_firings(self.id).all(|waits| waits != at)
             };
             if self.is_busy(engine) || cursor.watched().any(is_in_the_way) {
@@ -113,7 +137,9 @@ pub(crate) async fn release_as_guest(
     let overlap = stored_overlap(store, id).await?.unwrap_or(Overlap::Allow);
     let mut cursor = Cursor::load(store, id).await?;
     let standings = store.standings(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
-    if (Turns { id, overlap, standings: &standings }).try_restart(instant, &mut cursor, engine) {
+    let turns = Turns { id, overlap, standings: &standings };
+    turns.review(&mut cursor);
+    if turns.try_restart(instant, &mut cursor, engine) {
         engine.tick.duties.cursors.insert(id.into(), Some(cursor.state()));
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The times for which a schedule was disabled without a controller seeing it so.
+//! The times for which a schedule was disabled or deleted without a controller seeing it so.
 
 use std::collections::BTreeSet;
 
@@ -10,6 +10,15 @@ use super::timetable::Timetable;
 
 /// The start of a pause that plain SQL has begun on MySQL, which leaves no record of when.
 const UNKNOWN: Timestamp = Timestamp(0);
+
+/// What has happened to one schedule since a controller last took note.
+#[derive(Default)]
+pub(super) struct News<'a> {
+    /// Oldest first.
+    pub switches: Vec<&'a Switch>,
+    /// What MySQL says of its row.
+    pub row: Option<RowUpdate>,
+}
 
 /// Part of a schedule's cursor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,18 +33,26 @@ pub(super) struct Pauses {
 }
 
 impl Pauses {
-    /// Takes in the new switches of a schedule, oldest first, and what MySQL says of its row.
-    pub fn note(&mut self, switches: &[&Switch], row: Option<RowUpdate>, now: Timestamp) {
-        let updated = row.and_then(|(time, _)| time);
-        if let (Some((before, old_checksum)), Some((Some(time), checksum))) = (self.row, row)
-            && switches.is_empty()
-            && before != Some(time)
-            && checksum == old_checksum
-        {
-            // The row was changed and changed back, which is all that such a pause leaves.
-            self.spans.insert((UNKNOWN, time));
+    /// When an UPDATE has changed the row, if one has since it was last read.
+    pub fn new_update(&self, news: &News<'_>) -> Option<Timestamp> {
+        news.row?.updated.filter(|time| self.row.is_none_or(|old| old.updated != Some(*time)))
+    }
+
+    /// Takes in what has happened to the schedule. `was_unwatched` is whether this leader reads it
+    /// for the first time.
+    pub fn note(&mut self, news: &News<'_>, was_unwatched: bool, now: Timestamp) {
+        let (switches, updated) = (&news.switches, news.row.and_then(|row| row.updated));
+        if let (Some(old), Some(row)) = (self.row, news.row) {
+            // The row was changed and changed back, which is all that a pause by UPDATE leaves.
+            if switches.is_empty() && row.checksum == old.checksum {
+                self.spans.extend(self.new_update(news).map(|time| (UNKNOWN, time)));
+            }
+            // A leader that was watching would have seen the row missing, so then it is an edit.
+            if was_unwatched && row.inserted != old.inserted {
+                self.spans.extend(row.inserted.map(|time| (UNKNOWN, time)));
+            }
         }
-        self.row = row;
+        self.row = news.row;
 
         let mut start = switches.first().filter(|first| first.enabled).map(|_| UNKNOWN);
         for switch in switches {

@@ -230,3 +230,28 @@ fn a_later_time_does_not_run_a_day_twice() {
     );
     assert_eq!((fired.len(), dropped.len()), (2, 0), "a time that was due runs");
 }
+
+/// Nuuk's clocks go from 23:00 on 27 March 2027 straight to midnight.
+#[test]
+fn two_dates_that_meet_at_the_end_of_a_gap_both_fire() {
+    let mut nuuk = schedule("0 0,23 * * *", "America/Nuuk", "", &[]).unwrap();
+    (nuuk.overlap, nuuk.misfire) = (Overlap::Skip, Misfire::Latest);
+    for ticks in [&["01:00:00", "01:00:01"][..], &["01:00:02"]] {
+        let (mut cursor, mut duties) = (Cursor::default(), rowcall_store::Duties::default());
+        assert!(cursor.adopt(&nuuk, &mut duties, time("2027-03-27T12:00:00Z")));
+        let mut gate = cursor::Gate { is_open: true, has_queue: false };
+        for tick in ticks {
+            let (now, grace) =
+                (time(&format!("2027-03-28T{tick}Z")), std::time::Duration::from_secs(9));
+            let mut turn = cursor::Turn { duties: &mut duties, now, grace, drops: &mut 0 };
+            cursor.fire(&nuuk, &mut gate, &mut turn);
+        }
+        let ids: Vec<_> = duties.events.iter().map(|it| it.eventid.as_str()).collect();
+        assert_eq!(ids, ["s@2027-03-28T01:00:00Z", "s@2027-03-28T01:00:01Z"]);
+        assert!(duties.events[1].params.contains("bizdate=2027-03-28"));
+    }
+
+    let busy = schedule("0-2 0 0,23 * * *", "America/Nuuk", "", &[]).unwrap();
+    let day = "2027-03-28".parse().unwrap();
+    assert_eq!(busy.timetable.starting_on(day).take_while(|it| it.day == day).count(), 6);
+}

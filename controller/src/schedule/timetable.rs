@@ -33,6 +33,8 @@ pub(crate) struct Timetable {
 pub(crate) struct Firing {
     pub instant: Timestamp,
     pub day: NaiveDate,
+    /// It comes a little late, because a firing of an earlier date has its instant.
+    pub is_displaced: bool,
 }
 
 pub(super) fn parse_cron(line: &str) -> Result<CronPattern, String> {
@@ -190,10 +192,37 @@ impl Timetable {
         .filter(|reading| *reading < readings.end)
     }
 
-    /// It goes through the spans in which the zone's offset stays the same.
     pub fn first_after(&self, time: Timestamp) -> Option<Firing> {
+        let firings = [self.first_in_place_after(time), self.first_displaced_after(time)];
+        firings.into_iter().flatten().min_by_key(|it| it.instant)
+    }
+
+    /// Where the clocks skip over midnight, firings of two dates can fall on the end of the gap. An
+    /// instant names one event, so the later date gets the next second that is free.
+    fn first_displaced_after(&self, time: Timestamp) -> Option<Firing> {
+        if self.is_interval {
+            return None;
+        }
+        let change =
+            self.zone.next_change(time.second() - DAY).filter(|it| *it <= time.second())?;
+        let offset = self.zone.offset(change);
+        let (start, end) = (change + self.zone.offset(change - 1), change + offset + 1);
+        let firsts_of_dates = std::iter::successors(self.first_among(start..end), |reading| {
+            self.first_among((reading.div_euclid(DAY) + 1) * DAY..end)
+        });
+        let free = (change + 1..change + DAY)
+            .filter(|second| self.first_among(second + offset..second + offset + 1).is_none());
+        let (reading, second) =
+            firsts_of_dates.skip(1).zip(free).find(|(_, second)| *second > time.second())?;
+        let (instant, day) = (Timestamp::from_second(second), date_of(reading)?);
+        Some(Firing { instant, day, is_displaced: true })
+    }
+
+    /// It goes through the spans in which the zone's offset stays the same.
+    fn first_in_place_after(&self, time: Timestamp) -> Option<Firing> {
         let firing = |instant, reading| {
-            Some(Firing { instant: Timestamp::from_second(instant), day: date_of(reading)? })
+            let (instant, day) = (Timestamp::from_second(instant), date_of(reading)?);
+            Some(Firing { instant, day, is_displaced: false })
         };
         let (mut within, mut from) = (time.second(), time.second() + 1);
         let horizon = from + HORIZON;

@@ -219,14 +219,14 @@ impl Night {
                 0 => {
                     let rows =
                         Definitions { schedules: vec![self.row.clone()], ..Definitions::default() };
+                    let switches = Switches { log: self.switches.clone(), ..Switches::default() };
+                    firer.note_switches(switches, &mut engine, now);
                     firer.define(
                         rows,
                         self.queued().take(1).map(|_| "s".into()).collect(),
                         &mut engine,
                         now,
                     );
-                    let switches = Switches { log: self.switches.clone(), ..Switches::default() };
-                    firer.note_switches(switches, &mut engine, now);
                     engine.start_alerts(&self.plans[1], now);
                 }
                 1 => {

@@ -27,12 +27,18 @@ CREATE TABLE IF NOT EXISTS bt_switches (
 ) ENGINE = InnoDB {exact};
 
 -- With binary logging, creating a trigger needs SUPER. So only Rowcall writes to bt_switches, and a
--- pause by plain SQL shows in this column. It is invisible, so that INSERTs need not name it.
+-- pause by plain SQL shows in these columns. They are invisible, so that INSERTs need not name them.
 SET @ddl = IF(
   EXISTS (SELECT 1 FROM information_schema.columns
           WHERE table_schema = DATABASE() AND table_name = 'bt_schedules' AND column_name = 'updatetime'),
   'DO 0',
   'ALTER TABLE bt_schedules ADD COLUMN updatetime TIMESTAMP(6) NULL DEFAULT NULL ON UPDATE CURRENT_TIMESTAMP(6) /*!80023 INVISIBLE */ /*M! INVISIBLE */');
+PREPARE ddl FROM @ddl; EXECUTE ddl;
+SET @ddl = IF(
+  EXISTS (SELECT 1 FROM information_schema.columns
+          WHERE table_schema = DATABASE() AND table_name = 'bt_schedules' AND column_name = 'inserttime'),
+  'DO 0',
+  'ALTER TABLE bt_schedules ADD COLUMN inserttime TIMESTAMP(6) NULL DEFAULT CURRENT_TIMESTAMP(6) /*!80023 INVISIBLE */ /*M! INVISIBLE */');
 PREPARE ddl FROM @ddl; EXECUTE ddl;
 
 -- Rows of the internal tables that could not be read, as they were found. Nothing reads them here.

@@ -20,6 +20,7 @@ CREATE TABLE bt_switches (
   enabled    integer NOT NULL,
   switchtime bigint NOT NULL
 );
+CREATE INDEX bt_switches_schedule ON bt_switches (scheduleid, id);
 
 -- It has its owner's rights, so that whoever may update a schedule needs no further grant.
 CREATE OR REPLACE FUNCTION bt_log_switch() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
@@ -35,6 +36,32 @@ CREATE TRIGGER bt_log_switch AFTER UPDATE OF enabled ON bt_schedules FOR EACH RO
 WHEN ((OLD.enabled IS DISTINCT FROM 0) <> (NEW.enabled IS DISTINCT FROM 0))
 EXECUTE FUNCTION bt_log_switch();
 REVOKE EXECUTE ON FUNCTION bt_log_switch() FROM PUBLIC;
+
+-- Deleting a schedule disables it, and inserting it again enables it. If one transaction does both,
+-- it is an edit, so both get the same time.
+CREATE OR REPLACE FUNCTION bt_log_presence() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  micros bigint := (extract(epoch FROM clock_timestamp()) * 1000000)::bigint;
+BEGIN
+  IF TG_OP = 'DELETE' THEN
+    EXECUTE format('INSERT INTO %I.bt_switches (scheduleid, enabled, switchtime) VALUES ($1, 0, $2)', TG_TABLE_SCHEMA)
+    USING OLD.scheduleid, micros;
+  ELSE
+    EXECUTE format('INSERT INTO %1$I.bt_switches (scheduleid, enabled, switchtime)
+                    SELECT scheduleid, 1, CASE WHEN switchtime >= $3 THEN switchtime ELSE $2 END
+                    FROM (SELECT * FROM %1$I.bt_switches WHERE scheduleid = $1 ORDER BY id DESC LIMIT 1) latest
+                    WHERE enabled = 0', TG_TABLE_SCHEMA)
+    USING NEW.scheduleid, micros, (extract(epoch FROM transaction_timestamp()) * 1000000)::bigint;
+  END IF;
+  RETURN NULL;
+END $$;
+
+CREATE TRIGGER bt_log_delete AFTER DELETE ON bt_schedules FOR EACH ROW
+WHEN (OLD.enabled IS DISTINCT FROM 0) EXECUTE FUNCTION bt_log_presence();
+CREATE TRIGGER bt_log_insert AFTER INSERT ON bt_schedules FOR EACH ROW
+WHEN (NEW.enabled IS DISTINCT FROM 0) EXECUTE FUNCTION bt_log_presence();
+REVOKE EXECUTE ON FUNCTION bt_log_presence() FROM PUBLIC;
 
 -- Rows of the internal tables that could not be read, as they were found. Nothing reads them here.
 CREATE TABLE bt_damage (

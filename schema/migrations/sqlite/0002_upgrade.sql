@@ -20,6 +20,7 @@ CREATE TABLE bt_switches (
   enabled    INTEGER NOT NULL,
   switchtime INTEGER NOT NULL
 );
+CREATE INDEX bt_switches_schedule ON bt_switches (scheduleid, id);
 
 -- It runs in the user's own SQLite, which may be too old for unixepoch('subsec').
 CREATE TRIGGER bt_log_switch AFTER UPDATE OF enabled ON bt_schedules
@@ -28,6 +29,24 @@ BEGIN
   INSERT INTO bt_switches (scheduleid, enabled, switchtime)
   VALUES (NEW.scheduleid, NEW.enabled IS NOT 0,
           CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000);
+END;
+
+-- Deleting a schedule disables it, and inserting it again enables it. A trigger cannot tell whether one
+-- transaction does both, so within a second it counts as an edit, and both get the same time.
+CREATE TRIGGER bt_log_delete AFTER DELETE ON bt_schedules WHEN OLD.enabled IS NOT 0
+BEGIN
+  INSERT INTO bt_switches (scheduleid, enabled, switchtime)
+  VALUES (OLD.scheduleid, 0, CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000);
+END;
+
+CREATE TRIGGER bt_log_insert AFTER INSERT ON bt_schedules WHEN NEW.enabled IS NOT 0
+BEGIN
+  INSERT INTO bt_switches (scheduleid, enabled, switchtime)
+  SELECT scheduleid, 1, CASE WHEN micros - switchtime < 1000000 THEN switchtime ELSE micros END
+  FROM (SELECT scheduleid, enabled, switchtime,
+               CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 AS micros
+        FROM bt_switches WHERE scheduleid = NEW.scheduleid ORDER BY id DESC LIMIT 1)
+  WHERE enabled = 0;
 END;
 
 -- Rows of the internal tables that could not be read, as they were found. Nothing reads them here.
