@@ -96,6 +96,8 @@ fn a_filter_must_output_every_value_if_only_as_empty(p: &Project) {
         assert_mentions(&p.event(id, "message"), &["filter", "2 of its 3", "output it empty"]);
         // Its tasks have completed, so none runs again unless the operator names it.
         assert_mentions(&p.order(id, "RESTART", "", ""), &["the target 'filter'", "SKIP"]);
+        let advice = [format!("restart {id} filter"), format!("skip {id} filter")];
+        assert_mentions(&p.rowcall(&["status", id]).stdout, &[&advice[0], &advice[1]]);
     }
     assert!(p.starts().is_empty());
 

@@ -111,6 +111,7 @@ pub fn advice(view: &EventView) -> Vec<Advice<'_>> {
         .all_nodes()
         .into_iter()
         .find(|node| node.guarded && !node.status.is_some_and(NodeStatus::ended_well));
+    let filter = view.all_nodes().into_iter().find(|node| node.lacks_outputs);
     let mut steps = Vec::new();
     match (view.status, guarded) {
         (Some(EventStatus::Failed | EventStatus::Stopped), _)
@@ -125,6 +126,12 @@ pub fn advice(view: &EventView) -> Vec<Advice<'_>> {
                 "it is a `once` node and may have taken effect: if it did not, run it again";
             steps.push(step(Verb::Restart, target, again));
             steps.push(step(Verb::Skip, target, "if it did, count it as done; then restart"));
+        }
+        (Some(EventStatus::Failed | EventStatus::Stopped), None) if filter.is_some() => {
+            let target = filter.map(|node| node.path.as_str());
+            let again = "run its tasks again, once each outputs the split's parameter";
+            steps.push(step(Verb::Restart, target, again));
+            steps.push(step(Verb::Skip, target, "or take the missing ones as empty; then restart"));
         }
         (Some(EventStatus::Failed | EventStatus::Stopped), None) => {
             steps.push(step(Verb::Restart, None, "go on; finished tasks stay finished"));

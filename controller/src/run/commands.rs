@@ -92,6 +92,7 @@ impl Order {
             (Verb::Restart, Completed) => "; give a target to run again from there",
             (Verb::Restart, Rejected) => "; leave out the target",
             (Verb::Restart | Verb::Abandon, Running | Suspended) => "; STOP it first",
+            (Verb::Refresh, Completed) => "; for today's definitions, submit a new event",
             (Verb::Refresh, Rejected) => "; RESTART reads today's definitions by itself",
             _ => "",
         };

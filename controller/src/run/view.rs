@@ -77,6 +77,8 @@ pub struct NodeView {
     pub is_split: bool,
     /// A `once` node that may have taken effect, so that only a command that names it runs it again.
     pub guarded: bool,
+    /// Only some of its tasks have output the split's own parameter, so a plain restart is refused.
+    pub lacks_outputs: bool,
     /// A failed step of a job, whose task also runs the step's listeners.
     pub failed_with_listeners: bool,
     /// `None` until it starts.
@@ -236,6 +238,7 @@ impl Run {
         view.values = (0..node.total).take(LISTED).map_while(|it| node.splitkey(it)).collect();
         view.guarded = !view.is_map && node.inner.once_effect.is_some();
         view.failed_with_listeners = node.failed > 0 && self.runs_with_listeners(id);
+        view.lacks_outputs = self.check_split_outputs(id).is_err();
         view.message = node.message.clone().or_else(|| {
             let why = relation
                 .runif
