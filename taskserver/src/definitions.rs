@@ -17,6 +17,7 @@ use crate::job::Artifacts;
 use crate::kinds::{KINDS, Kind};
 use crate::registry::Parts;
 use crate::secrets::Secrets;
+use crate::unfilled::Unfilled;
 use crate::{Registry, Sources, chunk};
 
 /// The tables of a file. All but the first are for job XML.
@@ -126,7 +127,8 @@ impl Definition<'_> {
             let cause = format!("the kind {} is not one of {choice}{suggestion}", quoted(word));
             return Err(self.fault(kind.span(), cause));
         };
-        build(&self)
+        let unfilled = Unfilled::find(self.table.get_mut());
+        Ok(unfilled.guard(build(&self)?))
     }
 }
 

@@ -23,6 +23,7 @@ mod secrets;
 mod server;
 mod sources;
 mod template;
+mod unfilled;
 mod values;
 
 pub use registry::{Context, Registered, Registry};

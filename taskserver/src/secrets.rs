@@ -7,6 +7,7 @@ use std::sync::Arc;
 use percent_encoding::percent_decode_str;
 use rowcall_config::{Settings, Variables};
 
+use crate::kinds::basic_login;
 use crate::mask::{Mask, url_passwords};
 
 /// Masking a shorter value would hide nothing worth hiding, and would ruin every log.
@@ -24,15 +25,20 @@ pub(crate) struct Secrets {
 /// Whether a variable's name says that it holds a secret, and not just where or whose one is.
 pub(crate) fn marks_secret(name: &str) -> bool {
     const PARTS: &[&str] = &["PASSWORD", "PASSWD", "PASSPHRASE", "SECRET", "CREDENTIAL"];
-    const ENDINGS: &[&str] = &["TOKEN", "TOKENS", "APIKEY", "ACCESSKEY", "PRIVATEKEY"];
-    const WORDS: &[&str] = &["KEY", "PASS", "PWD", "PSWD", "PW", "PIN", "AUTH", "COOKIE"];
+    const ENDINGS: &[&str] = &["TOKEN", "PASS", "PWD", "PSWD", "APIKEY", "ACCESSKEY", "PRIVATEKEY"];
+    const WORDS: &[&str] = &["KEY", "PW", "PIN", "AUTH", "COOKIE"];
+    const HARMLESS: &[&str] = &["OLDPWD", "ASKPASS", "BYPASS", "COMPASS"];
     const PLACES: &[&str] = &["FILE", "PATH", "DIR", "HOME", "SOCK", "HOST", "USER", "NAME"];
     let name = name.to_ascii_uppercase();
     let words = || name.split(|c: char| !c.is_ascii_alphabetic()).filter(|it| !it.is_empty());
-    let is_marker = |word: &str| {
+    let is_singular = |word: &str| {
         WORDS.contains(&word)
             || PARTS.iter().any(|part| word.contains(part))
             || ENDINGS.iter().any(|ending| word.ends_with(ending))
+    };
+    let is_marker = |word: &str| {
+        !HARMLESS.contains(&word)
+            && (is_singular(word) || word.strip_suffix('S').is_some_and(is_singular))
     };
     let is_place = name == "PWD" || words().next_back().is_some_and(|it| PLACES.contains(&it));
     !is_place && words().any(is_marker)
@@ -78,6 +84,8 @@ impl Secrets {
             }
             secrets.retain(|secret| is_withheld || secret.len() >= SHORTEST_UNNAMED_SECRET);
             masked.extend(secrets);
+            // The URL may be a proxy's, or one that a command fetches.
+            masked.extend(basic_login(value).filter(|it| it.len() >= SHORTEST_UNNAMED_SECRET));
         }
         // `variables` lacks those whose values are not UTF-8.
         let is_own = |name: &OsString| {
@@ -98,6 +106,12 @@ mod tests {
         for name in "API_TOKEN PGPASSWORD db_pass MYSQL_PWD SECRET_ID apiKey KEY2 ERP_PW".split(' ')
         {
             assert!(marks_secret(name), "{name}");
+        }
+        for name in "SSHPASS DBPASS DBPWD API_KEYS APIKEYS TOKENS".split(' ') {
+            assert!(marks_secret(name), "{name}");
+        }
+        for name in "GIT_ASKPASS CACHE_BYPASS PGPASSFILE CLASSPATH".split(' ') {
+            assert!(!marks_secret(name), "{name}");
         }
         for name in "PWD OLDPWD HOME KEYBOARD SSH_AUTH_SOCK TOKEN_FILE PASSES AUTHOR".split(' ') {
             assert!(!marks_secret(name), "{name}");

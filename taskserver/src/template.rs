@@ -6,8 +6,9 @@ use rowcall_common::{Params, Text};
 
 use crate::attempt::missing_parameter;
 
-/// A placeholder is `{name}` or, for any name at all, `{"name"}`. Doubled braces make either text,
-/// and `${name}` and all other braces stay as they are.
+/// A placeholder is `{name}` or, for any name at all, `{param="name"}`. `{literal=x}` is the text
+/// `{x}`, as `{{x}}` is for a single word. `${name}` and all other braces stay as they are. The two
+/// long forms are long so that no program's own text, such as jq's `{"name"}`, is taken for one.
 ///
 /// What is a placeholder never depends on the parameters, or whoever submits an event could replace
 /// a program's own code, such as `{print $1}`, by naming a parameter so.
@@ -17,12 +18,12 @@ pub(crate) struct Template {
     pieces: Vec<(String, Text)>,
     end: String,
     /// What the other braces hold. If a parameter has such a name, its value was probably meant.
-    unquoted: Vec<Text>,
+    unfilled: Vec<Text>,
 }
 
 type Places<'a> = Vec<(&'a Text, std::ops::Range<usize>)>;
 
-/// Whether the name needs no quotes: words that `-` or `.` join, the first not led by a digit.
+/// Whether `{name}` is a placeholder: words that `-` or `.` join, the first not led by a digit.
 fn is_plain(name: &str) -> bool {
     let is_word =
         |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || c == '_');
@@ -35,56 +36,77 @@ fn in_braces(text: &str) -> Option<&str> {
     Some(text.strip_prefix('{')?.split_once('}')?.0)
 }
 
-/// The name in the placeholder that the text begins with, and the placeholder's length.
-fn placeholder(text: &str, needs_quotes: bool) -> Option<(&str, usize)> {
-    match text.strip_prefix("{\"").and_then(|it| it.split_once('"')) {
-        Some((name, rest)) => {
-            (rest.starts_with('}') && check_name(name).is_ok()).then_some((name, name.len() + 4))
-        }
-        None => {
-            in_braces(text).filter(|it| !needs_quotes && is_plain(it)).map(|it| (it, it.len() + 2))
-        }
-    }
+/// The name in the `{param="name"}` that the text begins with, and what follows.
+fn long_form(text: &str) -> Option<(&str, &str)> {
+    let (name, rest) = text.strip_prefix("{param=\"")?.split_once('"')?;
+    Some((name, rest.strip_prefix('}')?)).filter(|_| check_name(name).is_ok())
+}
+
+/// Which forms are placeholders in a text.
+#[derive(Clone, Copy, PartialEq)]
+enum Forms {
+    Both,
+    Long,
+    Neither,
 }
 
 impl Template {
     pub fn new(text: &str) -> Self {
-        Self::parse(text, false)
+        Self::parse(text, Forms::Both)
     }
 
-    /// Text in which only `{"name"}` is a placeholder, since `{name}` has a meaning of its own there.
-    pub fn with_quoted_names(text: &str) -> Self {
-        Self { unquoted: Vec::new(), ..Self::parse(text, true) }
+    /// Text in which only `{param="name"}` is a placeholder, since programs read `{name}` there.
+    pub fn with_long_form(text: &str) -> Self {
+        Self::parse(text, Forms::Long)
     }
 
-    fn parse(mut rest: &str, needs_quotes: bool) -> Self {
-        let (mut pieces, mut text, mut unquoted) = (Vec::new(), String::new(), Vec::new());
+    /// What a text stands for in which nothing is filled in, and the names that it has in braces.
+    pub fn without_placeholders(text: &str) -> (String, Vec<Text>) {
+        let Self { end, unfilled, .. } = Self::parse(text, Forms::Neither);
+        (end, unfilled)
+    }
+
+    fn parse(mut rest: &str, forms: Forms) -> Self {
+        let (mut pieces, mut text, mut unfilled) = (Vec::new(), String::new(), Vec::new());
         while let Some(brace) = rest.find('{') {
             text.push_str(&rest[..brace]);
             rest = &rest[brace..];
-            if let Some((_, length)) = placeholder(&rest[1..], needs_quotes)
-                && let Some(after) = rest[1 + length..].strip_prefix('}')
-            {
-                text.push_str(&rest[1..=length]);
-                rest = after;
-            } else if let Some((name, length)) = placeholder(rest, needs_quotes)
-                && !text.ends_with('$')
-            {
+            let doubled = in_braces(&rest[1..])
+                .filter(|it| is_plain(it) && rest[it.len() + 3..].starts_with('}'));
+            let inside = in_braces(rest).filter(|_| !text.ends_with('$'));
+            let long = inside.and(long_form(rest));
+            let short = inside.filter(|it| is_plain(it)).map(|it| (it, &rest[it.len() + 2..]));
+            let placeholder = match forms {
+                Forms::Both => long.or(short),
+                Forms::Long => long,
+                Forms::Neither => None,
+            };
+            if let Some(name) = doubled {
+                // `{{user.name}}` keeps both pairs, since it is some template's own placeholder.
+                let pairs = if forms == Forms::Both && !name.contains(['-', '.']) { 1 } else { 2 };
+                text.extend([&"{{"[..pairs], name, &"}}"[..pairs]]);
+                rest = &rest[name.len() + 4..];
+            } else if let Some((name, after)) = placeholder {
                 pieces.push((std::mem::take(&mut text), name.into()));
-                rest = &rest[length..];
+                rest = after;
+            } else if let Some(inside) = inside
+                && let Some(literal) = inside.strip_prefix("literal=")
+            {
+                text.extend(["{", literal, "}"]);
+                rest = &rest[inside.len() + 2..];
             } else {
-                let name = in_braces(rest).filter(|_| !text.ends_with(['$', '{']));
-                unquoted.extend(name.filter(|it| check_name(it).is_ok()).map(Text::from));
+                let name = long.map(|it| it.0).or(inside).filter(|_| !text.ends_with('{'));
+                unfilled.extend(name.filter(|it| check_name(it).is_ok()).map(Text::from));
                 text.push('{');
                 rest = &rest[1..];
             }
         }
-        Self { pieces, end: text + rest, unquoted }
+        Self { pieces, end: text + rest, unfilled }
     }
 
     /// Text in which nothing is a placeholder.
     pub fn literal(text: &str) -> Self {
-        Self { pieces: Vec::new(), end: text.to_owned(), unquoted: Vec::new() }
+        Self { pieces: Vec::new(), end: text.to_owned(), unfilled: Vec::new() }
     }
 
     /// The text around the placeholders.
@@ -142,9 +164,10 @@ impl Template {
         params: &Params,
         encode: impl Fn(&str) -> String,
     ) -> Result<(String, Places<'_>), String> {
-        if let Some(name) = self.unquoted.iter().find(|name| params.get(name).is_some()) {
+        if let Some(name) = self.unfilled.iter().find(|name| params.get(name).is_some()) {
             return Err(format!(
-                "{{{name}}} is no placeholder, but a parameter has that name; write {{\"{name}\"}}"
+                "{{{name}}} names a parameter, but is no placeholder here; write \
+                 {{param=\"{name}\"}} for its value, or {{literal={name}}} to keep the text"
             ));
         }
         let mut filled = String::new();
@@ -202,10 +225,13 @@ mod tests {
     fn any_name_can_be_spelt() {
         let params = [("as-of", "1"), ("a.b", "2"), ("a_b", "3"), ("net {€}", "4"), ("2 b", "5")];
         let fill = |text| Template::new(text).fill(&params.into_iter().collect());
-        assert_eq!(fill(r#"{as-of} {as_of} {a.b} {a_b} {"net {€}"}"#).unwrap(), "1 1 2 3 4");
-        assert_eq!(fill(r#"{{as-of}} {{"a"}} {{{a.b}}}"#).unwrap(), r#"{as-of} {"a"} {{a.b}}"#);
-        assert!(fill("{2 b}").unwrap_err().contains(r#"write {"2 b"}"#));
-        for text in ["{a..z}", "{n--}", r#"{"a":"b"}"#, "{c56a4180-65aa-42ec-a945-5fd21dec0538}"] {
+        let all = r#"{as-of} {as_of} {a.b} {a_b} {param="net {€}"} {param="a_b"}"#;
+        assert_eq!(fill(all).unwrap(), "1 1 2 3 4 3");
+        assert_eq!(fill("{literal=as-of} {literal=2 b}").unwrap(), "{as-of} {2 b}");
+        assert!(fill("{2 b}").unwrap_err().contains(r#"write {param="2 b"}"#));
+        let quoted = [r#"{"a_b"}"#, r#"{"2 b"}"#, r#"{{"a_b"}}"#, r#"{"a":"b"}"#];
+        let others = ["{{as-of}}", "{{{a.b}}}", "{a..z}", "{c56a4180-65aa-42ec-a945-5fd21dec0538}"];
+        for text in quoted.into_iter().chain(others).chain(["{n--}"]) {
             assert_eq!(fill(text).unwrap(), text);
         }
     }

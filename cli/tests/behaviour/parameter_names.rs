@@ -2,7 +2,7 @@
 
 use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database};
 
-use crate::chunk_support::{chunk, failure, ids, ids_in};
+use crate::chunk_support::{LOAD, chunk, failure, ids, ids_in};
 use crate::command_failures::command;
 use crate::kind_http::{Web, header};
 
@@ -11,14 +11,18 @@ on_databases!([sqlite]:
     any_name_reaches_arguments_and_variables,
     a_name_that_would_not_arrive_fails_the_task,
     any_name_reaches_paths_settings_and_requests,
+    a_programs_own_braces_stay_as_they_are,
+    a_name_in_braces_that_is_not_filled_in_fails_the_task,
+    a_parameter_never_becomes_a_jq_filter,
+    a_parameter_too_large_for_a_variable_is_never_silently_empty,
 );
 
 fn any_name_reaches_arguments_and_variables(p: &Project) {
     let run = r#"run = ['sh', '-c', 'echo "$@" > seen', 'sh', '{as-of}', '{as_of}', '{a.b}',
-                        '{"net (€)"}', '{{as-of}}']"#;
+                        '{param="net (€)"}', '{literal=as-of}']"#;
     command(p, "run", run);
     let script = r#"shell = 'echo $ROWCALL_PARAM_as_of $ROWCALL_PARAM_a_b $DEPT $FORMAT > seen'
-                    env = { DEPT = '{"部门"}', FORMAT = '{a_b}' }"#;
+                    env = { DEPT = '{param="部门"}', FORMAT = '{literal=a_b}' }"#;
     command(p, "shell", script);
     p.serve();
 
@@ -32,7 +36,7 @@ fn any_name_reaches_arguments_and_variables(p: &Project) {
 fn a_name_that_would_not_arrive_fails_the_task(p: &Project) {
     let cases = [
         ("missing", "run = ['echo', '{as-at}']", "'as-at' is missing"),
-        ("unquoted", "run = ['echo', '{net sum}']", r#"write {"net sum"}"#),
+        ("unquoted", "run = ['echo', '{net sum}']", r#"write {param="net sum"}"#),
         ("hyphen", "shell = 'echo $ROWCALL_PARAM_as-of'", "write $ROWCALL_PARAM_as_of"),
         ("clash", "shell = 'echo $ROWCALL_PARAM_a_b'", "could be the parameter 'a-b' or 'a.b'"),
     ];
@@ -44,6 +48,72 @@ fn a_name_that_would_not_arrive_fails_the_task(p: &Project) {
     }
     let two_in_one = p.rowcall(&["submit", "missing", "-p", "a=1,as-at=2"]).exits(2);
     assert_mentions(&two_in_one, &["a -p of its own"]);
+}
+
+fn a_programs_own_braces_stay_as_they_are(p: &Project) {
+    let keys = r#"run = ['sh', '-c', 'echo "$@" "$A" "$B" > seen', 'sh', '{"shop"}', '{"as-of"}',
+                         '{"net sum"}', '{{as-of}}', '{{user.name}}', '{{shop}}']
+                  env = { A = '{"shop"}', B = '{{shop}} {other}' }"#;
+    command(p, "run", keys);
+    command(p, "shell", "shell = 'shop=1; echo ${shop} {other} {literal=shop} > seen'");
+    p.serve();
+
+    assert_eq!(p.run("run", "run", "shop=7,as-of=8,net sum=9"), "COMPLETED");
+    let arguments = r#"{"shop"} {"as-of"} {"net sum"} {{as-of}} {{user.name}} {shop}"#;
+    assert_eq!(p.read("seen"), [arguments, r#"{"shop"}"#, "{{shop}} {other}\n"].join(" "));
+    assert_eq!(p.run("shell", "shell", "shop=7"), "COMPLETED");
+    assert_eq!(p.read("seen"), "1 {other} {shop}\n");
+}
+
+fn a_name_in_braces_that_is_not_filled_in_fails_the_task(p: &Project) {
+    let web = Web::start();
+    let http = format!("kind = 'http'\nurl = '{}'", web.url);
+    let rename = "processors = [{ kind = 'rename', fields = { id = '{as-of}' } }]";
+    let cases = [
+        ("env", "kind = 'command'\nrun = ['true']\nenv = { D = '{as-of}' }", r#"{param="as-of"}"#),
+        ("shell", "kind = 'command'\nshell = 'touch {as-of}.done'", "$ROWCALL_PARAM_as_of"),
+        ("sql", "kind = 'sql'\nsql = \"select '{as-of}' as day\"", r#":"as-of""#),
+        ("json", &format!("{http}\njson = [{{ '{{as-of}}' = 1 }}]"), "the keys of json"),
+        ("form", &format!("{http}\nform = {{ '{{as-of}}' = 'a' }}"), "the keys of form"),
+        ("chunk", &format!("kind = 'chunk'\n{rename}\n{LOAD}"), "processors.fields.id"),
+    ];
+    for (name, keys, _) in cases {
+        p.tasks(&format!("[tasks.{name}]\n{keys}"));
+        p.map(name).step("a", name);
+    }
+    web.task(p, "asked", "/", "json = { '{literal=as-of}' = '{as-of}' }", "rerun = 0");
+    p.serve();
+
+    for (name, _, mend) in cases {
+        assert_mentions(&failure(p, name, name, "as-of=7"), &[mend, "{literal=as-of}"]);
+    }
+    p.submit("asked", "asked", "as-of=7");
+    assert_mentions(&web.answer("200 OK", ""), &[r#"{"{as-of}":"7"}"#]);
+    assert_eq!(p.ended("asked"), "COMPLETED");
+}
+
+fn a_parameter_never_becomes_a_jq_filter(p: &Project) {
+    command(p, "code", "run = ['jq', '-nc', '{shop}']");
+    command(p, "data", "run = ['jq', '--arg', 'shop', '{shop}', '.[$shop]', 'in/{shop}.json']");
+
+    let output = p.command(&["check"]).output().expect("an output");
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert_mentions(&said, &["task 'code'", "the code that jq runs"]);
+    assert!(!output.status.success() && !said.contains("task 'data'"), "{said}");
+}
+
+fn a_parameter_too_large_for_a_variable_is_never_silently_empty(p: &Project) {
+    command(p, "shell", "shell = 'echo ${#ROWCALL_PARAM_all_ids}'");
+    command(p, "argument", "run = ['sh', '-c', 'printenv ROWCALL_PARAM_all-ids || true']");
+    command(p, "other", "shell = 'test $ROWCALL_PARAM_all_ids2 = 2'");
+    p.serve();
+
+    let params = format!("all-ids={},all_ids2=1", "1".repeat(100_001));
+    for name in ["shell", "argument"] {
+        assert_mentions(&failure(p, name, name, &params), &["100001 bytes", "$ROWCALL_PARAMS"]);
+    }
+    assert_eq!(failure(p, "other", "other", &params), "exit status 1");
+    assert_mentions(&p.rowcall(&["logs", "other"]).ok(), &["too large", "ROWCALL_PARAM_all_ids"]);
 }
 
 fn any_name_reaches_paths_settings_and_requests(p: &Project) {
@@ -59,7 +129,7 @@ fn any_name_reaches_paths_settings_and_requests(p: &Project) {
         writer = { kind = 'table', table = 't' }"#;
     chunk(p, "LOAD", load);
     let web = Web::start();
-    let keys = "headers = { X-Day = '{as-of}' }\njson = ['{\"as-of\"}']\nnumbers = ['as-of']";
+    let keys = "headers = { X-Day = '{as-of}' }\njson = ['{param=\"as-of\"}']\nnumbers = ['as-of']";
     web.task(p, "POST", "/{as-of}", keys, "rerun = 0");
     let map = p.map("m");
     map.step("a", "LOAD");

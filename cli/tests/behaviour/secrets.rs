@@ -1,13 +1,18 @@
 //! Secrets reach only the tasks that name them, and never a log, a message or a page.
 
+use std::io::Write;
+
 use rowcall_testkit::{Project, assert_mentions, on_databases, wait_until};
 
 use crate::chunk_support::{LOAD, chunk, failure, ids};
 use crate::command_failures::command;
+use crate::kind_http::{Web, header};
 
 on_databases!([sqlite]:
     a_printed_secret_is_masked,
     a_secret_is_masked_wherever_it_is_cut,
+    a_secret_is_masked_in_any_spelling,
+    the_header_for_a_login_is_masked,
     only_tasks_that_name_a_secret_get_it,
     a_secret_that_is_output_reaches_later_steps_unaltered,
 );
@@ -26,6 +31,9 @@ fn serve(p: &Project) {
         ("DATABASE_URL", "mysql://report:hunter%2F4@localhost/erp"),
         ("MYSQL_PWD", "hunter/4"),
         ("REGION", "north"),
+        ("SSHPASS", "hunter'/ü +&=8"),
+        ("SLASHED_URL", "postgres://bob:hunter/9@localhost/x"),
+        ("ORACLE_URL", "jdbc:oracle:thin:bob/hunter10@localhost:1521/x"),
     ]));
 }
 
@@ -74,6 +82,39 @@ fn a_secret_is_masked_wherever_it_is_cut(p: &Project) {
     hold.release();
     assert_eq!(p.ended("e"), "COMPLETED");
     assert_mentions(&shown_without_secrets(p, "e"), &["begun ***\n***\n"]);
+}
+
+fn a_secret_is_masked_in_any_spelling(p: &Project) {
+    let script = r#"printf '%s\n' "php hunter'\/\u00fc +&=8" 'go hunter\u0027/ü \u002B\u0026\u003d8'
+        echo "form hunter%27%2f%C3%BC+%2B%26%3D8"
+        echo "$T" | grep --color=always nte
+        bash -xc 'true "$T"'
+        echo "$U $O ${U#*bob:} ${O#*bob/}""#;
+    let env = "env = { T = '${SSHPASS}', U = '${SLASHED_URL}', O = '${ORACLE_URL}' }";
+    command(p, "print", &format!("{env}\nshell = '''{script}\n'''"));
+    serve(p);
+
+    assert_eq!(p.run("e", "print", ""), "COMPLETED");
+    let lines =
+        ["php ***\ngo ***\nform ***\n***\n", "bob:***@localhost/x", "bob/***@localhost:1521"];
+    assert_mentions(&shown_without_secrets(p, "e"), &lines);
+}
+
+fn the_header_for_a_login_is_masked(p: &Project) {
+    let web = Web::start();
+    let url = web.url.replace("//", "//bob:${SSHPASS}@");
+    p.tasks(&format!("[tasks.CALL]\nkind = 'http'\nurl = '{url}'"));
+    p.map("m").step("a", "CALL").set("rerun = 0");
+    serve(p);
+
+    p.submit("e", "m", "");
+    let (request, mut stream) = web.next();
+    let echo = header(&request, "authorization").expect("a login");
+    write!(stream, "HTTP/1.1 401 No\r\nContent-Length: {}\r\n\r\n{echo}", echo.len())
+        .expect("a reply");
+    assert_eq!(p.ended("e"), "FAILED");
+    let shown = shown_without_secrets(p, "e");
+    assert!(shown.contains("Basic ***") && !shown.contains(echo), "{shown}");
 }
 
 fn only_tasks_that_name_a_secret_get_it(p: &Project) {

@@ -10,9 +10,9 @@ mod wait;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use command::{Piped, Pipes, Processes};
+pub(crate) use command::{Piped, Pipes, Processes, variable_for};
 use futures_util::future::BoxFuture;
-pub(crate) use http::url_spellings;
+pub(crate) use http::basic_login;
 use rowcall_common::Clock;
 use rowcall_common::task::Effect;
 use rowcall_config::FileError;

@@ -45,6 +45,10 @@ fn rust_panic(lines: &[&str]) -> Option<String> {
     let end = without_last(lines, is_trace).len();
     let is_head = |line: &&str| line.starts_with("thread '") && line.contains(" panicked at ");
     let head = lines[..end].iter().rposition(is_head).filter(|at| end - at <= MESSAGE_LINES)?;
+    // A panic whose trace has ended before the output did was not the end of the program.
+    if lines[head..end].iter().any(|line| !is_indented(line) && is_trace(line)) {
+        return None;
+    }
     let further = lines[end..].iter().take_while(|line| is_indented(line)).count();
     Some(join(&lines[head..end + further]))
 }
@@ -137,10 +141,29 @@ fn last_traceback<'a, 'b>(lines: &'a [&'b str]) -> Option<(usize, &'a [&'b str])
     Some((start, &lines[start + 1 + frames..]))
 }
 
+/// Whether the line below a Python exception belongs to it, as database drivers' details do. Any
+/// other line is later output, which shows that the exception was tolerated.
+fn continues_exception(line: &str) -> bool {
+    const STARTS: [&str; 8] = [
+        "DETAIL:",
+        "HINT:",
+        "CONTEXT:",
+        "QUERY:",
+        "LINE ",
+        "[SQL: ",
+        "[parameters: ",
+        "(Background on",
+    ];
+    is_indented(line) || STARTS.iter().any(|it| line.starts_with(it))
+}
+
 /// Tracebacks with their exceptions below them, the root cause first.
 fn python(lines: &[&str]) -> Option<String> {
     const LINKS: [&str; 2] = ["The above exception was the direct", "During handling of the above"];
-    let (mut start, error) = last_traceback(lines).filter(|it| it.1.len() <= MESSAGE_LINES)?;
+    let (mut start, error) = last_traceback(lines)?;
+    if error.len() > MESSAGE_LINES || !error[1..].iter().all(|line| continues_exception(line)) {
+        return None;
+    }
     let mut root = None;
     while let [earlier @ .., link] = &lines[..start]
         && LINKS.iter().any(|it| link.starts_with(it))
@@ -208,6 +231,11 @@ mod tests {
                 "Error: cannot post; caused by no rate",
             ),
             (&format!("{JAVA}cp: no such file\n"), "cp: no such file"),
+            ("Traceback (most recent call last):\n  File \"a.py\"\nKeyError: 1\nok\nfull", "full"),
+            (
+                "thread 'a' panicked at a.rs:2:5:\nno\nnote: run with `RUST_BACKTRACE=1`\nfull",
+                "full",
+            ),
             ("usage:\n  post FILE\r\n \n", "post FILE"),
         ] {
             assert_eq!(find(&format!("started\n{output}")).as_deref(), Some(cause));

@@ -10,6 +10,8 @@ struct Interpreter {
     long_options: &'static [&'static str],
     /// The short options that take a value of another sort.
     valued: &'static str,
+    /// The long options that take values in further words, and how many.
+    long_valued: &'static [(&'static str, usize)],
     operand: Operand,
 }
 
@@ -31,10 +33,23 @@ const fn interpreter(
     valued: &'static str,
     operand: Operand,
 ) -> Interpreter {
-    Interpreter { names, letters, long_options, valued, operand }
+    Interpreter { names, letters, long_options, valued, long_valued: &[], operand }
 }
 
 const SHELLS: &[&str] = &["sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh", "fish"];
+
+/// Programs that run the program which their arguments name.
+const WRAPPERS: &[&str] = &["env", "sudo", "nohup", "nice", "setsid", "timeout", "flock"];
+
+const JQ_OPTIONS: &[(&str, usize)] = &[
+    ("--arg", 2),
+    ("--argjson", 2),
+    ("--slurpfile", 2),
+    ("--rawfile", 2),
+    ("--argfile", 2),
+    ("--indent", 1),
+    ("--library-path", 1),
+];
 
 const INTERPRETERS: &[Interpreter] = &[
     interpreter(SHELLS, "c", &["--command"], "oO", Operand::Program),
@@ -45,6 +60,10 @@ const INTERPRETERS: &[Interpreter] = &[
     interpreter(&["pwsh"], "c", &["-Command"], "", Operand::Program),
     interpreter(&["env", "sudo", "nohup", "nice", "setsid"], "S", &[], "ugnC", Operand::Program),
     interpreter(&["awk", "gawk", "mawk"], "e", &[], "vFf", Operand::Code),
+    Interpreter {
+        long_valued: JQ_OPTIONS,
+        ..interpreter(&["jq", "gojq", "jaq"], "", &[], "L", Operand::Code)
+    },
     interpreter(&["su", "runuser", "psql"], "c", &["--command"], "", Operand::Data),
     interpreter(&["mysql", "mariadb"], "e", &["--execute"], "", Operand::Data),
 ];
@@ -54,19 +73,21 @@ pub(super) fn find_code_from_parameter(words: &[Template]) -> Option<(usize, Str
     if let Some(name) = words.first()?.first_name() {
         return Some((0, format!("{{{name}}} would let a parameter choose the program")));
     }
+    let is_wrapped = words[0].prefix().rsplit('/').next().is_some_and(|it| WRAPPERS.contains(&it));
     // Any word may be the interpreter, behind a wrapper such as `timeout`.
     words.iter().enumerate().find_map(|(at, word)| {
         let program = word.prefix().rsplit('/').next().filter(|_| word.first_name().is_none())?;
         let family = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
         let interpreter = INTERPRETERS.iter().find(|it| it.names.contains(&family))?;
         // Further on, a word such as `env` or `node` is more likely an argument than a program.
-        let index = at + 1 + interpreter.find_code(&words[at + 1..], at == 0)?;
+        let is_surely_program = at == 0 || (is_wrapped && interpreter.operand == Operand::Code);
+        let index = at + 1 + interpreter.find_code(&words[at + 1..], is_surely_program)?;
         let name = words[index].first_name()?;
         let variable = super::environment::variable_for(name);
         let cause = format!(
             "{{{name}}} would become part of the code that {program} runs; pass it as a further \
              argument, or read the variable {variable} (for the text itself, write \
-             {{{{{name}}}}})"
+             {{literal={name}}})"
         );
         Some((index, cause))
     })
@@ -74,21 +95,24 @@ pub(super) fn find_code_from_parameter(words: &[Template]) -> Option<(usize, Str
 
 impl Interpreter {
     fn find_code(&self, arguments: &[Template], is_surely_program: bool) -> Option<usize> {
-        let (mut code_is_next, mut value_is_next, mut has_code) = (false, false, false);
+        let (mut code_is_next, mut values_to_come, mut has_code) = (false, 0, false);
         for (index, argument) in arguments.iter().enumerate() {
             let (text, has_parameter) = (argument.prefix(), argument.first_name().is_some());
-            if std::mem::take(&mut value_is_next) {
+            if values_to_come > 0 {
+                values_to_come -= 1;
                 continue;
             }
             let is_code = if text.starts_with('-') {
                 let (announces, is_attached) = self.announces_code(text);
                 code_is_next |= announces && !is_attached && !has_parameter;
-                value_is_next = !announces
+                let value_is_next = !announces
                     && !has_parameter
                     && !text.starts_with("--")
                     && text.ends_with(|c| self.valued.contains(c))
                     && (text.len() == 2 || self.names == SHELLS);
-                has_code |= announces || (self.operand == Operand::Code && text.starts_with("-f"));
+                let long = self.long_valued.iter().find(|(option, _)| *option == text);
+                values_to_come = long.map_or(usize::from(value_is_next), |(_, count)| *count);
+                has_code |= announces || (self.operand == Operand::Code && self.names_file(text));
                 announces
             } else if std::mem::take(&mut code_is_next) {
                 // Where `-e` announces code, it may come again.
@@ -108,6 +132,13 @@ impl Interpreter {
             }
         }
         None
+    }
+
+    /// Whether the option says that the code is in a file: `-f`, also among other flags.
+    fn names_file(&self, option: &str) -> bool {
+        let mut flags = option[1..].chars().take_while(char::is_ascii_alphabetic);
+        option == "--from-file"
+            || flags.find(|c| *c == 'f' || self.valued.contains(*c)) == Some('f')
     }
 
     /// Whether the option announces code, and whether that is in the same word.
@@ -152,6 +183,8 @@ mod tests {
             "su batch -c {x}",
             "psql -d erp -c select_{x}",
             "awk -F , /{x}/",
+            "jq -nc {x}",
+            "timeout 5 jq --arg a b --indent 1 -L lib .{x}",
         ] {
             assert_eq!(refused(line), Some(line.matches(' ').count()), "{line}");
         }
@@ -174,6 +207,10 @@ mod tests {
             "awk -v d={x} /a/ {x}",
             "awk -f a.awk {x}",
             "grep -c {x}",
+            "grep jq {x}",
+            "jq --arg a {x} --argjson b {x} .[$a] {x}",
+            "jq -rf a.jq {x}",
+            "jq --from-file jq/{x}.jq",
         ] {
             assert_eq!(refused(line), None, "{line}");
         }

@@ -16,17 +16,19 @@ use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
+pub(crate) use environment::variable_for;
 use futures_util::future::BoxFuture;
 use nix::sys::signal::Signal;
 pub(crate) use piped::{Piped, Pipes};
 pub(crate) use processes::Processes;
 use rowcall_common::job::EXIT_CODE;
-use rowcall_common::task::{Effect, Task};
+use rowcall_common::task::Effect;
 use rowcall_common::text::quoted;
 use rowcall_config::FileError;
 use serde::Deserialize;
 use toml::Spanned;
 
+use self::environment::Variables;
 use self::files::Files;
 use self::output::Output;
 use self::processes::Tree;
@@ -94,7 +96,7 @@ impl Command {
             if name.is_empty() || name.contains(['=', '\0']) {
                 return Err(fault(format!("{} is no name for a variable", quoted(name))));
             }
-            let value = Template::with_quoted_names(value.get_ref());
+            let value = Template::with_long_form(value.get_ref());
             let value = value
                 .map_text(|text| definition.expand(text, |_, it| it.to_owned()))
                 .map_err(fault)?;
@@ -119,7 +121,7 @@ impl Kind for Command {
             if !attempt.claim_stands().await {
                 return Ending::stopped(Effect::None);
             }
-            match self.start(&attempt.task, host, None) {
+            match self.start(attempt, host, None) {
                 Ok((tree, output, files)) => self.follow(tree, output, &files, attempt).await,
                 Err(message) => Ending::failed(Effect::None, message),
             }
@@ -131,13 +133,16 @@ impl Command {
     /// `pipes` are its standard input and output, if it is talked to.
     fn start<'a>(
         &self,
-        task: &Task,
+        attempt: &Attempt,
         host: &'a Host,
         pipes: Option<(PipeReader, PipeWriter)>,
     ) -> Result<(Tree<'a>, Output, Files), String> {
+        let task = &attempt.task;
         let params = task.params();
-        if let Some(script) = &self.script {
-            environment::check_script(script, &params)?;
+        let variables = Variables::new(&params);
+        self.arguments.iter().flat_map(Template::texts).try_for_each(|it| variables.check(it))?;
+        if let Some(note) = variables.note() {
+            attempt.print(&note);
         }
         let (ticket, files) = host
             .processes
@@ -156,10 +161,13 @@ impl Command {
             command.env(name, value.fill(&params)?);
         }
         let path = command.as_std().get_envs().find(|(name, _)| *name == "PATH");
-        session::check(&self.program, path.and_then(|(_, value)| value), &self.folder)
-            .map_err(|cause| self.cannot_start(&cause))?;
+        let path = path.and_then(|(_, value)| value).map(ToOwned::to_owned);
+        let check = || session::check(&self.program, path.as_deref(), &self.folder);
+        if session::uses_setsid() {
+            check().map_err(|cause| self.cannot_start(&cause))?;
+        }
         command
-            .envs(environment::variables(&params))
+            .envs(variables.given)
             .env("PWD", &self.folder)
             .env("ROWCALL_EVENT_ID", &*task.work.eventid)
             .env("ROWCALL_NODE", &*task.work.path)
@@ -182,7 +190,7 @@ impl Command {
                 }
                 _ => "",
             };
-            self.cannot_start(&format!("{error}{mend}"))
+            self.cannot_start(&check().err().unwrap_or_else(|| format!("{error}{mend}")))
         })
     }
 
@@ -193,7 +201,7 @@ impl Command {
     /// The ending of a command that has exited by itself, and not with success.
     fn failure(&self, status: ExitStatus, attempt: &Attempt) -> Ending {
         let output = crate::lock(&attempt.log).end();
-        let cause = cause::find(&output);
+        let cause = cause::find(environment::without_note(&output));
         if let (Some(code), Some(line)) = (status.code(), &cause)
             && self.script.is_none()
             && session::is_failure_to_start(code, line)
@@ -201,7 +209,10 @@ impl Command {
             return Ending::failed(self.effect(), self.cannot_start(line));
         }
         let mut message = describe(status);
-        message.extend(cause.map(|cause| format!(": {cause}")));
+        // A command such as `grep -q` fails without a word, behind the output of earlier ones.
+        let may_be_earlier = self.script.as_deref().is_some_and(|it| !fails_at_its_end(it, status));
+        let link = if may_be_earlier { "; the script's output ends with:" } else { ":" };
+        message.extend(cause.map(|cause| format!("{link} {cause}")));
         if let (Some(script), Some(code)) = (&self.script, status.code())
             && may_have_stopped_early(script, code)
         {
@@ -257,6 +268,14 @@ fn describe(status: ExitStatus) -> String {
         (_, Some(Ok(signal))) => format!("killed by {signal}"),
         _ => status.to_string(),
     }
+}
+
+/// Whether the script is a single command, or ends by choosing this status.
+fn fails_at_its_end(script: &str, status: ExitStatus) -> bool {
+    let script = script.trim();
+    let is_single =
+        !script.contains(['\n', ';']) && !script.contains("&&") && !script.contains("||");
+    is_single || status.code().is_some_and(|code| script.ends_with(&format!("exit {code}")))
 }
 
 /// Whether `-e` may be what ended the script with this code, before commands that follow.

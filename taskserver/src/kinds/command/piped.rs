@@ -66,7 +66,7 @@ impl Piped {
             Ok(((input, output), ours))
         };
         let (theirs, ours) = pipes().map_err(|error| format!("cannot make a pipe: {error}"))?;
-        let (tree, errors, _files) = self.0.start(&attempt.task, host, Some(theirs))?;
+        let (tree, errors, _files) = self.0.start(attempt, host, Some(theirs))?;
         let ((input, output), (exit, heard)) = (ours, oneshot::channel());
         let pipes = Pipes { input, output, exit: heard };
         Ok((Running { exit, tree, errors, grace: host.grace, _files }, pipes))

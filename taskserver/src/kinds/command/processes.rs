@@ -1,7 +1,7 @@
 //! Commands' process trees, and the guard that ends them if the server dies.
 //!
-//! Each command leads a session and a process group, and has a marker in its environment by which
-//! descendants that leave the group are found. `trees.sh` does all the ending.
+//! Each command leads a process group, and has a marker in its environment by which descendants
+//! that leave the group are found. `trees.sh` does all the ending.
 
 use std::fs::File;
 use std::io::{self, Write};

@@ -1,4 +1,7 @@
-//! Starting a program in a session of its own, where it has no terminal to wait for.
+//! Starting a program where it has no terminal to wait for.
+//!
+//! If the server has none, as under systemd or cron, a process group of its own is enough.
+//! Otherwise the program needs a session of its own.
 //!
 //! The standard library can begin a session only in a hook before `exec`. Such a hook is unsafe
 //! code, and makes each start fork the server, which took 2.4 ms more at 100 MB and 12 ms more at
@@ -13,6 +16,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use nix::errno::Errno;
 use rowcall_common::text::quoted;
 use tokio::process::Command;
 
@@ -25,11 +29,20 @@ const HEAD_BYTES: u64 = 256;
 static SERVERS_PATH: LazyLock<OsString> =
     LazyLock::new(|| std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into()));
 
-/// Every Linux has it, from util-linux or BusyBox.
+/// `setsid`, if the server has a terminal. Every Linux has it, from util-linux or BusyBox.
 static SETSID: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    // Any other error, such as too many open files, does not show that there is no terminal.
+    let error = File::open("/dev/tty").err().and_then(|it| it.raw_os_error());
+    if matches!(error.map(Errno::from_raw), Some(Errno::ENXIO | Errno::ENOENT)) {
+        return None;
+    }
     let search = |path| search(Path::new("setsid"), path, Path::new("/"));
     search(DEFAULT_PATH.as_ref()).or_else(|| search(&SERVERS_PATH))
 });
+
+pub(super) fn uses_setsid() -> bool {
+    SETSID.is_some()
+}
 
 fn is_executable(file: &Path) -> bool {
     file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
@@ -40,7 +53,7 @@ fn search(program: &Path, path: &OsStr, folder: &Path) -> Option<PathBuf> {
     candidates.find(|file| is_executable(file))
 }
 
-/// A command for the program, which will lead a session or, on a host without `setsid`, a group.
+/// A command for the program, which will lead a process group and, through `setsid`, a session.
 ///
 /// `setsid` would fork if it led a group, and in the server's group a Ctrl-C could reach it. So
 /// until it has begun the session, it is a member of `waiting_group`.
@@ -56,12 +69,13 @@ pub(super) fn command(program: &Path, waiting_group: i32) -> Command {
 
 /// Whether an exit with this last line is that of `setsid`, which could not start the program.
 pub(super) fn is_failure_to_start(code: i32, last_line: &str) -> bool {
-    matches!(code, 126 | 127) && last_line.starts_with("setsid: ")
+    uses_setsid() && matches!(code, 126 | 127) && last_line.starts_with("setsid: ")
 }
 
 /// Fails with the reason why the program cannot start in the folder. `path` is its own `PATH`.
 ///
-/// `setsid` would report these faults only as an exit status, which the program might have chosen.
+/// `setsid` would report these faults only as an exit status, which the program might have chosen,
+/// so they are looked for before it starts. A direct start is checked only once it has failed.
 pub(super) fn check(program: &Path, path: Option<&OsStr>, folder: &Path) -> Result<(), String> {
     if let Err(error) = folder.metadata() {
         return Err(format!("its working folder {} is missing: {error}", folder.display()));

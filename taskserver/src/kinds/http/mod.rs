@@ -21,7 +21,7 @@ use toml::Spanned;
 
 use self::body::{Body, Json};
 use self::reply::{Busy, Pick};
-pub(crate) use self::url::url_spellings;
+pub(crate) use self::url::basic_login;
 use super::{Host, Kind, effect_without_marks};
 use crate::attempt::{Attempt, Ending};
 use crate::definitions::Definition;
@@ -115,6 +115,9 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileEr
     });
     let url = url.map_err(|cause| definition.fault(written.url.span(), cause))?;
     url::check(&url).map_err(|cause| definition.fault(written.url.span(), cause))?;
+    if let Some(login) = basic_login(url.prefix()) {
+        definition.add_secret(&login);
+    }
     let mut headers = Vec::new();
     for (name, value) in &written.headers {
         let unfit =

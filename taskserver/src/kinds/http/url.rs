@@ -1,8 +1,10 @@
 //! A request's address, with variables and parameters in it.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::Url;
 
 use crate::template::Template;
@@ -16,10 +18,11 @@ pub(super) fn encode(value: &str) -> String {
     utf8_percent_encode(value, IN_VALUE).to_string()
 }
 
-/// The ways in which a value may be spelt in a URL.
-pub(crate) fn url_spellings(value: &str) -> [String; 3] {
-    let in_form = encode(value).replace("%20", "+");
-    [encode(value), utf8_percent_encode(value, IN_PATH).to_string(), in_form]
+/// What the header `Authorization: Basic` holds in a request for a URL that has a login.
+pub(crate) fn basic_login(url: &str) -> Option<String> {
+    let url = Url::parse(url).ok().filter(|it| ["http", "https"].contains(&it.scheme()))?;
+    let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    (login != ":").then(|| BASE64_STANDARD.encode(Cow::from(percent_decode_str(&login))))
 }
 
 /// What stands between the scheme and the path.

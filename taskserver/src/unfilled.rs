@@ -1,0 +1,125 @@
+//! The texts of a definition in which no parameter is filled in, such as a script or a statement.
+//!
+//! Whoever writes `{day}` there, in a task that has the parameter `day`, most likely expects its
+//! value. The task then fails, since it would otherwise complete after work with the wrong text.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use rowcall_common::task::{Effect, Mode};
+use rowcall_common::{Params, Text};
+use toml::Spanned;
+use toml::de::{DeString, DeValue};
+
+use crate::attempt::{Attempt, Ending};
+use crate::kinds::{Host, Kind, variable_for};
+use crate::template::Template;
+
+/// The names in braces in such texts, each with the keys under which it stands.
+#[derive(Clone, Default)]
+pub(crate) struct Unfilled(Vec<(Text, String)>);
+
+/// Whether the kinds make a [`Template`] of the text under these keys, which then checks itself.
+/// `part` is the kind of the reader, processor or writer that the text belongs to.
+fn is_template(keys: &[&str], part: &str) -> bool {
+    match keys {
+        ["run" | "url" | "file" | "until" | "commit_every" | "skip_limit" | "partitions"]
+        | ["env" | "headers" | "form", _]
+        | ["json", ..]
+        | ["reader" | "writer", "path"]
+        | ["processors", "run" | "keep"]
+        | ["processors", "env", _]
+        | [_, "params", _] => true,
+        ["processors", "fields", _] => part == "set",
+        _ => false,
+    }
+}
+
+impl Unfilled {
+    /// Finds the names in a task's table, and replaces each `{literal=…}` among them by its text.
+    pub fn find(table: &mut DeValue<'_>) -> Self {
+        let mut unfilled = Self::default();
+        unfilled.visit(table, &[], "");
+        unfilled
+    }
+
+    fn visit(&mut self, value: &mut DeValue<'_>, keys: &[&str], part: &str) {
+        match value {
+            DeValue::String(text) if !is_template(keys, part) => {
+                self.add(text, || keys.join("."));
+            }
+            DeValue::Array(items) => {
+                items.iter_mut().for_each(|item| self.visit(item.get_mut(), keys, part));
+            }
+            DeValue::Table(table) => {
+                let part = table.get("kind").and_then(|it| it.get_ref().as_str()).unwrap_or(part);
+                let part = part.to_owned();
+                let entries = std::mem::take(table).into_iter().map(|(key, mut value)| {
+                    let (span, mut key) = (key.span(), key.into_inner());
+                    self.add(&mut key, || format!("the keys of {}", keys.join(".")));
+                    self.visit(value.get_mut(), &[keys, &[&*key]].concat(), &part);
+                    (Spanned::new(span, key), value)
+                });
+                *table = entries.collect();
+            }
+            _ => {}
+        }
+    }
+
+    fn add(&mut self, text: &mut DeString<'_>, place: impl Fn() -> String) {
+        if text.contains('{') {
+            let (plain, names) = Template::without_placeholders(text);
+            self.0.extend(names.into_iter().map(|name| (name, place())));
+            *text = plain.into();
+        }
+    }
+
+    /// The same task, but failing if it has a parameter with one of these names.
+    pub fn guard(self, kind: Arc<dyn Kind>) -> Arc<dyn Kind> {
+        if self.0.is_empty() { kind } else { Arc::new(Guarded { kind, unfilled: self }) }
+    }
+
+    fn fault(&self, params: &Params) -> Option<String> {
+        let (name, place) = self.0.iter().find(|(name, _)| params.get(name).is_some())?;
+        let for_value = match place.rsplit('.').next() {
+            Some("shell") => format!("write ${} for its value, or ", variable_for(name)),
+            Some("sql") => format!("write :\"{name}\" outside any quotes for its value, or "),
+            _ => "write ".to_owned(),
+        };
+        Some(format!(
+            "{{{name}}} names a parameter, but is no placeholder in {place}; \
+             {for_value}{{literal={name}}} to keep the text"
+        ))
+    }
+}
+
+struct Guarded {
+    kind: Arc<dyn Kind>,
+    unfilled: Unfilled,
+}
+
+impl Kind for Guarded {
+    fn effect(&self) -> Effect {
+        self.kind.effect()
+    }
+
+    fn only_waits(&self) -> bool {
+        self.kind.only_waits()
+    }
+
+    fn companion(&self) -> Option<(&'static str, Arc<dyn Kind>)> {
+        self.kind.companion().map(|(suffix, kind)| (suffix, self.unfilled.clone().guard(kind)))
+    }
+
+    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending> {
+        let mode = attempt.task.turn.mode;
+        // Settling an earlier attempt runs nothing, and must always be possible.
+        match self.unfilled.fault(&attempt.task.params()).filter(|_| mode != Mode::Settle) {
+            None => self.kind.run(attempt, host),
+            Some(cause) => {
+                let effect = if mode == Mode::Run { Effect::None } else { self.effect() };
+                Box::pin(std::future::ready(Ending::failed(effect, cause)))
+            }
+        }
+    }
+}
