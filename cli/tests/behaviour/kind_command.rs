@@ -115,7 +115,9 @@ fn secrets_are_not_inherited(p: &Project) {
 
 fn long_values_arrive_in_the_file(p: &Project) {
     let script = r#"echo "${ROWCALL_PARAM_huge-absent} $ROWCALL_PARAM_short" > seen; cp "$ROWCALL_PARAMS" all"#;
-    shell(p, "long", script);
+    // Rowcall does not read a script's file, and so cannot refuse it for naming the variable.
+    p.write("long.sh", script);
+    shell(p, "long", ". ./long.sh");
     p.serve();
 
     let many: String = (0..40).map(|it| format!("p{it}={},", "x".repeat(90_000))).collect();
