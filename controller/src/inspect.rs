@@ -6,13 +6,13 @@ mod servers;
 mod trouble;
 pub mod wire;
 
-use rowcall_common::EventStatus;
 use rowcall_common::exchange::Role;
 use rowcall_common::job::BatchStatus;
 use rowcall_common::operator::{Command, Verb};
 use rowcall_common::path::Step;
 use rowcall_common::progress::TaskProgress;
 use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_common::{EventStatus, NodeStatus};
 use rowcall_store::{Error, EventRow, Result, Store};
 
 pub use crate::run::job::{ExecutionView, JobView};
@@ -79,8 +79,18 @@ pub async fn event_with(
     let mut view = run.view(&Surroundings { wanted: scope_paths(branch), ..around });
     if run.request.behind && run.status == EventStatus::Running {
         view.waiting = Some(why_behind(store, &run.identity.eventid).await?);
+        show_as_waiting(&mut view.nodes);
     }
     Ok(Some(view))
+}
+
+/// A restart makes its nodes ready at once, but they start only in the event's turn.
+fn show_as_waiting(nodes: &mut [NodeView]) {
+    for node in nodes.iter_mut().filter(|node| node.status == Some(NodeStatus::Running)) {
+        (node.status, node.start) = (None, None);
+        node.waiting = Some("waits for the event's turn".to_owned());
+        node.branches.iter_mut().for_each(|branch| show_as_waiting(&mut branch.nodes));
+    }
 }
 
 /// What to say of an id that no event has.

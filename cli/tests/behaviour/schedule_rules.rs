@@ -262,6 +262,9 @@ fn a_restart_that_waits_is_not_shown_as_running(p: &Project) {
     let status = p.rowcall(&["status", &day(1)]).ok();
     assert_mentions(&status, &["the schedule 's': no controller is running"]);
     assert!(!status.contains(&day(3)), "{status}");
+    let line = status.lines().find(|line| line.contains("WORK")).expect("the step's line");
+    assert!(!line.contains("RUNNING"), "{status}");
+    assert_mentions(&status, &["waits for the event's turn"]);
 }
 
 fn enabling_and_deleting_count_from_their_time_while_no_controller_runs(p: &Project) {
