@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use config::Config;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode, utf8_percent_encode};
 use rowcall_common::Params;
 use serde::de::{self, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -15,6 +15,10 @@ use crate::{BrokerSettings, ConsoleSettings, Document, FileError, Seconds, Trans
 
 /// The commented settings file that a new project starts with.
 pub const DEFAULT_FILE: &str = include_str!("default.toml");
+
+/// The options of a database's URL that name a file.
+const FILE_OPTIONS: &[&str] =
+    &["socket", "ssl-ca", "ssl-cert", "ssl-key", "sslcert", "sslkey", "sslrootcert"];
 
 const SETTINGS_FILE: &str = "rowcall.toml";
 const TASK_FILE: &str = "taskdefine.toml";
@@ -299,9 +303,26 @@ fn resolve_url(url: &str, folder: &Path, variables: &mut Variables) -> Result<St
         }
     })?;
     Ok(match url.strip_prefix("sqlite:").map(|path| path.strip_prefix("//").unwrap_or(path)) {
-        Some("" | ":memory:") | None => url,
+        Some("" | ":memory:") => url,
         Some(path) => format!("sqlite://{}", folder.join(path).display()),
+        None => resolve_files(&url, folder),
     })
+}
+
+/// Has the relative paths among a URL's options start at the folder. The URL is not parsed, because
+/// no parser accepts PostgreSQL's list of hosts.
+fn resolve_files(url: &str, folder: &Path) -> String {
+    let Some((address, query)) = url.split_once('?') else { return url.to_owned() };
+    let folder = percent_encode(folder.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+    let is_relative = |path| percent_decode_str(path).next().is_some_and(|first| first != b'/');
+    let options = query.split('&').map(|option| match option.split_once('=') {
+        Some(("sslrootcert", "system")) => option.to_owned(),
+        Some((key, path)) if FILE_OPTIONS.contains(&key) && is_relative(path) => {
+            format!("{key}={folder}/{path}")
+        }
+        _ => option.to_owned(),
+    });
+    format!("{address}?{}", options.collect::<Vec<_>>().join("&"))
 }
 
 impl<'de> Deserialize<'de> for Source {

@@ -11,6 +11,7 @@ on_databases!([postgres, mariadb, mysql]: a_given_ca_is_checked_and_alone);
 on_databases!([postgres]:
     a_self_signed_certificate_can_be_its_own_ca,
     misspelt_variables_are_refused,
+    a_protection_that_cannot_be_given_is_refused,
     the_first_fitting_host_is_used,
 );
 
@@ -52,6 +53,17 @@ fn a_given_ca_is_checked_and_alone(p: &Project) {
     }
     let absent = connect(p, &format!("{named}?{ca}=absent.pem"), &[]).exits(1);
     assert_mentions(&absent, &["cannot read", "absent.pem"]);
+    // A relative path starts at the settings file, whatever signs its folder's name has.
+    p.write("a b&c+%41@/ca.pem", std::fs::read(&right).expect("a file"));
+    p.write("ca.pem", p.read("other.pem"));
+    let settings = format!("database = '{named}?{ca}=ca.pem'\nsources.far = '{named}?{ca}=ca.pem'");
+    p.write("a b&c+%41@/rowcall.toml", settings);
+    let config = ["--config", "a b&c+%41@/rowcall.toml"];
+    p.rowcall(&[&["migrate"], &config[..]].concat()).ok();
+    p.rowcall(&[&["migrate", "--source", "far"], &config[..]].concat()).ok();
+    let flag = ["status", "--database", &format!("{named}?{ca}=ca.pem")];
+    assert_mentions(&p.rowcall(&[&flag, &config[..]].concat()).exits(1), &["certificate"]);
+
     connect(p, &format!("{named}?{mode}={full}"), &system).ok();
     connect(p, &format!("{named}?{mode}={full}"), &[]).exits(1);
     if p.kind == Kind::Postgres {
@@ -109,6 +121,33 @@ fn a_self_signed_certificate_can_be_its_own_ca(p: &Project) {
     connect(p, &(url(own.as_ref()) + client), &[]).ok();
     connect(p, &(url(&server.path("ca.pem")) + client), &[]).exits(1);
     assert_mentions(&connect(p, &url(own.as_ref()), &[]).exits(1), &["client certificate"]);
+
+    p.write("sub/client.pem", p.read("own.pem"));
+    p.write("sub/client.key", p.read("own.key"));
+    let files = url("client.pem".as_ref()) + "&sslcert=client.pem&sslkey=client.key";
+    p.write("sub/rowcall.toml", format!("database = '{files}'"));
+    p.rowcall(&["migrate", "--config", "sub/rowcall.toml"]).ok();
+}
+
+fn a_protection_that_cannot_be_given_is_refused(p: &Project) {
+    let status = |name, value| p.spawn(p.command(&["status"]).env(name, value)).wait();
+    for (name, asking, harmless) in [
+        ("PGCHANNELBINDING", "require", "prefer"),
+        ("PGGSSENCMODE", "require", "disable"),
+        ("PGREQUIREAUTH", "scram-sha-256", ""),
+        ("PGREQUIREPEER", "postgres", ""),
+        ("PGSERVICE", "bank", ""),
+        ("PGSSLCERTMODE", "require", "allow"),
+        ("PGSSLCRL", "revoked.pem", ""),
+        ("PGSSLCRLDIR", "revoked", ""),
+        ("PGSSLMINPROTOCOLVERSION", "TLSv1.3", "TLSv1.2"),
+        ("PGSSLNEGOTIATION", "direct", "postgres"),
+    ] {
+        assert_mentions(&status(name, asking).exits(1), &[name, "Rowcall cannot", "unset it"]);
+        status(name, harmless).ok();
+    }
+    // The shared server offers no TLS.
+    assert_mentions(&status("PGREQUIRESSL", "1").exits(1), &["TLS"]);
 }
 
 fn misspelt_variables_are_refused(p: &Project) {

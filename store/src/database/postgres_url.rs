@@ -55,6 +55,21 @@ const TARGETS: &[(&str, &[Target])] = &[
     ("prefer-standby", &[Target::Standby, Target::Any]),
 ];
 
+/// libpq's variables that ask for a protection which Rowcall cannot give: the name, the values that
+/// ask for none, and what Rowcall cannot do.
+const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
+    ("PGCHANNELBINDING", &["disable", "prefer"], "use channel binding"),
+    ("PGGSSENCMODE", &["disable", "prefer"], "encrypt with GSSAPI"),
+    ("PGREQUIREAUTH", &[], "insist on a method of authentication"),
+    ("PGREQUIREPEER", &[], "check which user runs the server"),
+    ("PGSERVICE", &[], "read a service file, which may ask for TLS"),
+    ("PGSSLCERTMODE", &["allow"], "insist on sending or withholding a client certificate"),
+    ("PGSSLCRL", &[], "check lists of revoked certificates"),
+    ("PGSSLCRLDIR", &[], "check lists of revoked certificates"),
+    ("PGSSLMINPROTOCOLVERSION", &["TLSv1", "TLSv1.1", "TLSv1.2"], "insist on more than TLS 1.2"),
+    ("PGSSLNEGOTIATION", &["postgres"], "begin TLS without asking the server first"),
+];
+
 impl Postgres {
     /// Also returns whether the URL leads to a pooler.
     pub(super) fn new(text: &str) -> Result<(Self, bool)> {
@@ -62,6 +77,7 @@ impl Postgres {
         let given = Given(server_url(&url, KEYS)?);
         let pooled = option(&given.0, "pgbouncer").map_or(Ok(false), |value| value.parse());
         let pooled = pooled.map_err(|_| fault("pgbouncer is true or false"))?;
+        refuse_unsupported_variables()?;
         let (mode, tls) = given.tls()?;
         let host = |place: Place| {
             let mut options = given.driver_options(&place)?.ssl_root_cert_from_pem(Vec::new());
@@ -91,6 +107,20 @@ impl Postgres {
         let (targets, timeout) = (targets.unwrap_or(&[Target::Any]), given.timeout()?);
         Ok((Self { hosts, targets, timeout }, pooled))
     }
+}
+
+fn refuse_unsupported_variables() -> Result<()> {
+    for (name, harmless, protection) in UNSUPPORTED {
+        let value = std::env::var_os(name).unwrap_or_default();
+        if !value.is_empty() && !harmless.iter().any(|it| value.eq_ignore_ascii_case(it)) {
+            return Err(fault(format!(
+                "{name} is {}, but Rowcall cannot {protection}; unset it for Rowcall, and give it \
+                 to the commands that need it in their env",
+                quoted(&value.to_string_lossy())
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Takes the list of hosts out of a URL, because no parser of URLs accepts one.
@@ -164,7 +194,9 @@ impl Given {
                 Some(_) => Err(fault("sslrootcert=system needs sslmode=verify-full")),
             };
         }
-        let mode = mode.unwrap_or(PgSslMode::Prefer);
+        // libpq still takes this older spelling of `PGSSLMODE=require`.
+        let is_required = std::env::var("PGREQUIRESSL").is_ok_and(|it| it.starts_with('1'));
+        let mode = mode.unwrap_or(if is_required { PgSslMode::Require } else { PgSslMode::Prefer });
         let tls = ca.filter(|_| !matches!(mode, PgSslMode::Disable)).map(|ca| Tls {
             ca: ca.into(),
             client_certificate: self.value("sslcert", "PGSSLCERT").map(PathBuf::from),
