@@ -1,5 +1,7 @@
 //! Tasks on their way to a server, and reports on their way back.
 
+mod packed;
+
 use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
@@ -77,6 +79,7 @@ pub enum Mode {
 
 /// What sets one task apart from the others of its node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "packed::Turn", into = "packed::Turn")]
 pub struct Turn {
     pub item: u32,
     pub attempt: u32,
@@ -88,6 +91,8 @@ pub struct Turn {
     pub fatal: bool,
     /// When the interrupted attempt began that this one carries on from, in seconds since 1970.
     pub began: Option<NonZeroU32>,
+    /// How many commits earlier attempts are known to have made, which the mark must still show.
+    pub commits: u64,
 }
 
 /// One attempt for a server to run.
@@ -191,6 +196,10 @@ pub enum Effect {
     Unsettled,
 }
 
+/// The output in which an attempt that did not complete reports its task's commits. No parameter
+/// can have this name. A field of [`Report`] would change the format of every stored report.
+const COMMITS: &str = "=commits";
+
 /// The end of one attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -225,6 +234,16 @@ impl Report {
 
     pub fn with_message(self, message: &str) -> Self {
         Self { message: Some(text::message(message)), ..self }
+    }
+
+    /// Tells the controller how many commits the task's mark is known to have had.
+    pub fn set_commits(&mut self, commits: u64) {
+        self.outputs.set(COMMITS, commits.to_string());
+    }
+
+    /// Takes out what [`Self::set_commits`] has put in, or gives 0.
+    pub fn take_commits(&mut self) -> u64 {
+        self.outputs.remove(COMMITS).and_then(|commits| commits.parse().ok()).unwrap_or(0)
     }
 
     /// Whether nothing more of the event may be claimed once this report is stored.

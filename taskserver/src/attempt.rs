@@ -1,6 +1,6 @@
 //! One attempt at a task, as the kind that runs it sees it.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rowcall_common::progress::Progress;
@@ -27,6 +27,7 @@ pub(crate) struct Attempt {
     pub job: OnceLock<Arc<Contexts>>,
     /// Cancelled by a signal, the timeout, the server's shutdown or the revocation of its claims.
     pub end: CancellationToken,
+    commits: AtomicU64,
     heeds_end: AtomicBool,
     pause: AtomicBool,
     pause_asked: Notify,
@@ -35,6 +36,7 @@ pub(crate) struct Attempt {
 impl Attempt {
     pub fn new(task: Task, membership: &Arc<Membership>) -> Self {
         Self {
+            commits: AtomicU64::new(task.turn.commits),
             task,
             claimed: None,
             incomplete: None,
@@ -51,6 +53,15 @@ impl Attempt {
 
     pub fn as_claimed(&self) -> &Task {
         self.claimed.as_deref().unwrap_or(&self.task)
+    }
+
+    /// How many commits the task's mark is known to have had, in this attempt or an earlier one.
+    pub fn commits(&self) -> u64 {
+        self.commits.load(Relaxed)
+    }
+
+    pub fn note_commits(&self, commits: u64) {
+        self.commits.fetch_max(commits, Relaxed);
     }
 
     pub fn obey(&self, request: Request) {

@@ -62,12 +62,15 @@ impl Launcher {
             None => Ending::failed(Effect::None, "this server has no such task"),
         };
         let time = start..self.host.clock.now().max(start);
-        let report = Report {
+        let mut report = Report {
             message: ending.message.map(|it| text::message(&self.host.secrets.mask.apply(&it))),
             outputs: ending.outputs,
             source: ending.source,
             ..Report::new(task, ending.outcome, ending.effect, time)
         };
+        if report.outcome != Outcome::Completed && attempt.commits() > task.turn.commits {
+            report.set_commits(attempt.commits());
+        }
         let log = crate::lock(&attempt.log).snapshot(task).map(Box::new);
         Finished { attempt, place, report, log }
     }

@@ -62,6 +62,7 @@ mod large_work;
 mod ledger;
 mod library;
 mod lost_answers;
+mod lost_marks;
 mod map_files;
 mod order;
 mod outages;

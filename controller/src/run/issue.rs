@@ -137,7 +137,7 @@ impl Run {
         let range = range.start..range.end.min(range.start.saturating_add(room));
         let node = self.edit(id);
         tasks.extend(range.clone().map(|at| {
-            let Item { attempt, generation, began, .. } = item;
+            let Item { attempt, generation, began, commits, .. } = item;
             let turn = Turn {
                 item: at,
                 attempt,
@@ -146,6 +146,7 @@ impl Run {
                 mode,
                 fatal,
                 began,
+                commits,
             };
             Task { work: work.clone(), turn }
         }));

@@ -159,6 +159,9 @@ pub(super) struct Item {
     /// A damaged row may have had its attempt, so its next failure holds it, whatever `rerun` says.
     #[serde(skip_serializing_if = "is_default")]
     pub hold: bool,
+    /// How many commits its attempts have reported, which its mark must still show.
+    #[serde(skip_serializing_if = "is_default")]
+    pub commits: u64,
 }
 
 impl Default for Item {
@@ -175,6 +178,7 @@ impl Default for Item {
             ending: None,
             began: None,
             hold: false,
+            commits: 0,
         }
     }
 }
@@ -223,6 +227,7 @@ impl Item {
             attempt: self.attempt,
             generation: self.generation,
             doubt: self.doubt,
+            commits: self.commits,
             ..Self::default()
         }
     }

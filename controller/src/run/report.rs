@@ -42,13 +42,17 @@ impl Run {
         let Some(queue) = self.queue_of(id) else { return };
         queue.issued -= 1;
         self.unsaved.signals |= before.ending.is_some();
+        // A task that has completed with a mark has committed, even if its outputs are refused.
+        let is_done = report.outcome == Outcome::Completed && report.source.is_some();
+        let commits = before.commits.max(report.take_commits()).max(is_done.into());
         self.sources.extend(report.source.take());
         self.list_for_review(id);
         self.take_answer(id, &mut report, &before);
 
         let is_skipped =
             before.ending == Some(Ending::Skip) || before.doubt == Some(Doubt::Skipped);
-        let mut item = Item { phase: Phase::Ready, settling: false, ending: None, ..before };
+        let mut item =
+            Item { phase: Phase::Ready, settling: false, ending: None, commits, ..before };
         if report.outcome != Outcome::Withdrawn {
             item.attempt += 1;
             let inner = &mut self.edit(id).inner;

@@ -88,6 +88,8 @@ pub enum Fencing {
     Raised(Fence, Mark),
     /// A later attempt has the task.
     Superseded,
+    /// The task is known to have had a mark, which is gone. No new one has been made.
+    Missing,
     /// The source has no table of marks, or this login may not write to it.
     Unavailable {
         /// Whether it is certain that the task has no mark.
@@ -157,12 +159,20 @@ impl Fence {
 
 impl Session {
     /// Shuts out every earlier try at the task, ends its SQL, and reads the mark. It serves to
-    /// start, to cancel and to settle.
-    pub async fn raise_fence(&mut self, key: &MarkKey, attempt: u32) -> Result<Fencing> {
+    /// start, to cancel and to settle. A task without a mark gets one, unless it `had_mark`.
+    pub async fn raise_fence(
+        &mut self,
+        key: &MarkKey,
+        attempt: u32,
+        had_mark: bool,
+    ) -> Result<Fencing> {
         let source = self.source.clone();
         loop {
             self.connect().await?;
-            match Self::briefly(&source, self.try_to_raise(key, attempt)).await {
+            match Self::briefly(&source, self.try_to_raise(key, attempt, had_mark)).await {
+                Ok(Some(Fencing::Unavailable { unmarked: true })) if had_mark => {
+                    return Ok(Fencing::Missing);
+                }
                 Ok(Some(fencing @ Fencing::Unavailable { .. })) => return Ok(fencing),
                 Ok(Some(fencing)) => {
                     self.sound = true;
@@ -178,7 +188,12 @@ impl Session {
     }
 
     /// Gives `None` if the mark changed meanwhile.
-    async fn try_to_raise(&mut self, key: &MarkKey, attempt: u32) -> Result<Option<Fencing>> {
+    async fn try_to_raise(
+        &mut self,
+        key: &MarkKey,
+        attempt: u32,
+        had_mark: bool,
+    ) -> Result<Option<Fencing>> {
         let unavailable = |unmarked| Ok(Some(Fencing::Unavailable { unmarked }));
         self.start().await?;
         self.provide_marks().await?;
@@ -193,6 +208,12 @@ impl Session {
         };
         let mut fence = Fence::without_mark(key, attempt);
         let Some((earlier, mark)) = found else {
+            if had_mark {
+                // This changes no row. A standby, which may not have the mark yet, refuses it.
+                let write = format!("UPDATE {table} SET fence = fence WHERE {}", fence.condition());
+                self.connection()?.commit_at_once(&write).await?;
+                return Ok(Some(Fencing::Missing));
+            }
             return match self.connection()?.insert_mark(&table, &fence).await {
                 Ok(()) => {
                     Ok(Some(Fencing::Raised(fence, Mark { state: MarkState::Open, payload: None })))

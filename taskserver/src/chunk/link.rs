@@ -158,6 +158,8 @@ impl Ledger for Marks<'_> {
 
     fn commit(&mut self, checkpoint: &Checkpoint, skipped: &[Skipped]) -> Result<()> {
         self.payload = serde_json::to_string(checkpoint)?;
-        self.close(MarkState::Open, skipped)
+        self.close(MarkState::Open, skipped)?;
+        self.link.attempt.note_commits(checkpoint.counts.commits);
+        Ok(())
     }
 }

@@ -36,5 +36,5 @@ pub use record::Record;
 pub use rowcall_store::chunk::{Kind, Value};
 
 /// Ends a message about a checkpoint that no longer fits.
-const START_OVER: &str = "start over: undo what the task has written so far, \
+pub(crate) const START_OVER: &str = "start over: undo what the task has written so far, \
                           then run `rowcall restart EVENTID PATH` with its node's path";

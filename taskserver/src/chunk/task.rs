@@ -8,6 +8,7 @@ use futures_util::future::{BoxFuture, join_all};
 use rowcall_common::progress::Progress;
 use rowcall_common::task::{Effect, Mode, Outcome};
 use rowcall_common::text::quoted;
+use rowcall_store::Error;
 use rowcall_store::source::{Fence, Fencing, Mark, MarkKey, MarkState, Source};
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +19,7 @@ use super::step::{Checkpoint, Control, Step};
 use super::{Fault, Result};
 use crate::attempt::{Attempt, Ending};
 use crate::backoff::Backoff;
-use crate::kinds::fencing::{self, Unread};
+use crate::kinds::fencing::{self, MarkLoss, Unread};
 use crate::kinds::{Host, Kind};
 use crate::launch::panic_message;
 
@@ -134,6 +135,20 @@ impl Control for Watch {
     }
 }
 
+/// The checkpoint of a mark that must show at least so many commits.
+fn checkpoint_in(mark: &Mark, commits: u64) -> Result<Option<Checkpoint>, MarkLoss> {
+    let checkpoint = mark.payload.as_deref().map(serde_json::from_str::<Checkpoint>).transpose();
+    let checkpoint = checkpoint
+        .map_err(|error| MarkLoss::Damaged(format!("it holds no checkpoint: {error}")))?;
+    let (shown, ended) = checkpoint.as_ref().map_or((0, false), |it| (it.counts.commits, it.ended));
+    match mark.state {
+        _ if shown < commits => Err(MarkLoss::Behind(shown)),
+        MarkState::Open => Ok(checkpoint),
+        MarkState::Done if ended => Ok(checkpoint),
+        _ => Err(MarkLoss::Damaged("its state does not fit its checkpoint".to_owned())),
+    }
+}
+
 /// One attempt, which may take several tries.
 struct Run<'a> {
     task: &'a ChunkTask,
@@ -157,17 +172,12 @@ impl Run<'_> {
                 Ok(raised) => raised,
                 Err(ending) => return ending,
             };
-            let checkpoint =
-                match mark.payload.as_deref().map(serde_json::from_str::<Checkpoint>).transpose() {
-                    Ok(checkpoint) => checkpoint,
-                    Err(error) => {
-                        return Ending::failed(
-                            Effect::Possible,
-                            format!("the task's mark holds no checkpoint: {error}"),
-                        );
-                    }
-                };
+            let checkpoint = match checkpoint_in(&mark, attempt.commits()) {
+                Ok(checkpoint) => checkpoint,
+                Err(loss) => return loss.ending(plan.source(), attempt),
+            };
             let counts = checkpoint.as_ref().map(|it| it.counts).unwrap_or_default();
+            attempt.note_commits(counts.commits);
             plan.rules().inspect(|rules| rules.resume(checkpoint.as_ref()));
             if mark.state == MarkState::Done {
                 self.progress.counts = counts;
@@ -221,6 +231,10 @@ impl Run<'_> {
         match fencing::raise(&mut session, &key, attempt, broke.is_some()).await {
             Ok(Fencing::Raised(fence, mark)) => Ok((fence, mark)),
             Ok(Fencing::Superseded) => Err(fencing::superseded()),
+            Ok(Fencing::Missing) => Err(MarkLoss::Missing.ending(&self.link.source, attempt)),
+            Err(Unread::Failed(Error::Damaged { cause, .. })) => {
+                Err(MarkLoss::Damaged(cause).ending(&self.link.source, attempt))
+            }
             Ok(Fencing::Unavailable { unmarked }) => Err(failed(
                 if unmarked { Effect::None } else { self.known },
                 format!(

@@ -141,8 +141,12 @@ impl Driver<'_> {
         let outer = self.attempt;
         let path = format!("{}/{label}", outer.task.work.path).into();
         let work = Work { path, params, job: None, ..Work::clone(&outer.task.work) };
-        let turn =
-            Turn { mode: Mode::Run, generation: work.node.execution, ..outer.task.turn.clone() };
+        let turn = Turn {
+            mode: Mode::Run,
+            generation: work.node.execution,
+            commits: 0,
+            ..outer.task.turn.clone()
+        };
         let mut inner = Attempt::new(Task { work: work.into(), turn }, &outer.membership);
         inner.job = outer.job.clone();
         // What hears of a stop must not be ended by it.

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rowcall_common::task::{Effect, Outcome};
+use rowcall_common::text::quoted;
 use rowcall_store::source::{Fence, Fencing, MarkKey, Presence, Session, Source};
 use rowcall_store::{Dialect, Error};
 use tokio::time::{sleep, timeout};
 
 use crate::attempt::{Attempt, Ending};
 use crate::backoff::Backoff;
+use crate::chunk::START_OVER;
 
 /// How long a source may be out of reach: enough for a restart or a failover.
 const PATIENCE_LEASES: u32 = 6;
@@ -27,6 +29,35 @@ pub(crate) enum Unread {
     /// The attempt was ended first.
     Ended,
     Failed(Error),
+}
+
+/// Why a mark no longer says what its task has committed.
+pub(crate) enum MarkLoss {
+    Missing,
+    Damaged(String),
+    /// It shows this many commits, which is fewer than the task is known to have made.
+    Behind(u64),
+}
+
+impl MarkLoss {
+    /// Fails the attempt, and with it every later one until the task is new work or its mark is back.
+    pub fn ending(self, source: &Source, attempt: &Attempt) -> Ending {
+        // The commit that was under way when the mark was lost may have been the first.
+        attempt.note_commits(1);
+        let cause = match self {
+            Self::Missing => "is missing".to_owned(),
+            Self::Damaged(cause) => format!("is damaged ({cause})"),
+            Self::Behind(shown) => {
+                format!("is behind (it shows {shown} of {} commits)", attempt.commits())
+            }
+        };
+        let message = format!(
+            "the task's mark in the table bt_marks of the source {} {cause}, so going on could do \
+             its work twice. To run it anew, {START_OVER}",
+            quoted(source.name())
+        );
+        Ending::failed(Effect::Possible, message)
+    }
 }
 
 /// Raises the fence and reads the mark. It waits for a source that is away or read-only.
@@ -57,12 +88,13 @@ pub(crate) async fn raise_through(
             sleep(lease).await;
         }
     };
+    let had_mark = has_worked || attempt.commits() > 0;
     let persist = async {
         let patience = (lease * PATIENCE_LEASES).max(LEAST_PATIENCE);
         let mut backoff = Backoff::up_to(lease / 10);
         let (mut since, mut is_waiting) = (Instant::now(), false);
         loop {
-            let error = match session.raise_fence(key, attempt.task.turn.attempt).await {
+            let error = match session.raise_fence(key, attempt.task.turn.attempt, had_mark).await {
                 Err(error) if may_pass(&error) => error,
                 fencing => {
                     session.park();

@@ -17,7 +17,7 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use tokio::time::sleep;
 use toml::Spanned;
 
-use super::fencing::{self, Unread};
+use super::fencing::{self, MarkLoss, Unread};
 use super::{Host, Kind};
 use crate::attempt::{Attempt, Ending, missing_parameter};
 use crate::backoff::Backoff;
@@ -195,7 +195,7 @@ impl Run<'_> {
     async fn exactly_once(&mut self) -> Ending {
         let (attempt, mode) = (self.attempt, self.attempt.task.turn.mode);
         let mut broke: Option<Break> = None;
-        let (mut tries, mut tries_reading) = (0, true);
+        let (mut tries, mut tries_reading, mut last_fence) = (0, true, None);
         let ending = loop {
             let in_doubt = broke.is_some();
             let may_pass =
@@ -227,15 +227,25 @@ impl Run<'_> {
                     break self.unread(broke, &"the table bt_marks can no longer be used");
                 }
                 Ok(Fencing::Superseded) => break fencing::superseded(),
+                Ok(Fencing::Missing) => {
+                    break self.lose(MarkLoss::Missing, broke, last_fence).await;
+                }
+                Err(Unread::Failed(Error::Damaged { cause, .. })) => {
+                    break self.lose(MarkLoss::Damaged(cause), broke, last_fence).await;
+                }
                 Err(Unread::Ended) => break Ending::stopped(self.known),
                 Err(Unread::Failed(error)) => break self.unread(broke, &error),
             };
             let has_begun = match mark.state {
                 MarkState::Done => {
-                    break mark.outputs().map_or_else(
-                        |error| Ending::failed(Effect::Possible, error),
-                        Ending::completed,
-                    );
+                    let damaged = |_| {
+                        MarkLoss::Damaged("its outputs cannot be read".to_owned())
+                            .ending(&self.sql.source, attempt)
+                    };
+                    break mark.outputs().map_or_else(damaged, Ending::completed);
+                }
+                _ if attempt.commits() > 0 => {
+                    break MarkLoss::Behind(0).ending(&self.sql.source, attempt);
                 }
                 MarkState::Begun if in_doubt || mode != Mode::Run => {
                     break Break::partial_ending(broke.as_ref());
@@ -269,8 +279,23 @@ impl Run<'_> {
                 Err(cause) => broke = Some(cause),
             }
             self.session.abandon_work();
+            last_fence = Some(fence);
         };
+        // The attempt can still fail, by a job's listener, and the next must find the mark done.
+        if ending.outcome == Outcome::Completed {
+            attempt.note_commits(1);
+        }
         Ending { source: Some(self.sql.source.name().clone()), ..ending }
+    }
+
+    /// The ending when the mark is lost. Without it, raising the fence has not ended the last try.
+    async fn lose(&mut self, loss: MarkLoss, broke: Option<Break>, fence: Option<Fence>) -> Ending {
+        if let Some(fence) = fence {
+            self.cancel(&fence).await;
+        }
+        let ending = loss.ending(&self.sql.source, self.attempt);
+        let was_cut_off = broke.is_some_and(|it| matches!(it, Break::Ended) || it.is_transient());
+        if was_cut_off { Ending { outcome: Outcome::Lost, ..ending } } else { ending }
     }
 
     /// Whether a source that is read-only may be a replica, on which this script is meant to run.

@@ -303,9 +303,12 @@ impl Walk<'_> {
         }
         node.total = node.derived.values.as_deref().map_or(1, split::Values::count);
         node.done = node.done.min(node.total - 1);
+        // The same generation goes on from the same mark.
+        let earlier = node.inner.items.get(&slot.place.1).filter(|it| it.generation == generation);
+        let commits = earlier.map_or(0, |item| item.commits);
         node.set(
             slot.place.1,
-            Item { attempt: node.inner.next_attempt, generation, ..Item::default() },
+            Item { attempt: node.inner.next_attempt, generation, commits, ..Item::default() },
         );
         run.set_status(slot.id, Some(NodeStatus::Running), now);
         run.list_for_review(slot.id);
