@@ -1,5 +1,7 @@
 //! What an operator may skip in a job, and what `status` suggests.
 
+#![allow(clippy::unwrap_used, reason = "these are tests, though a macro makes them so")]
+
 use rowcall_testkit::{Process, Project, assert_mentions, on_databases};
 
 use crate::job_support::jsl;
