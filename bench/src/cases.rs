@@ -2,7 +2,7 @@
 
 use crate::report::Results;
 use crate::rig::Rig;
-use crate::{console, growth, load, night, rates};
+use crate::{console, extremes, growth, load, night, rates};
 
 pub struct Case {
     pub group: &'static str,
@@ -42,6 +42,10 @@ pub fn all() -> Vec<Case> {
         growth("night", "10,000 schedules and 10,000 waiting tasks", night::night),
         growth("idle", "memory and CPU with nothing to do", growth::idle),
         growth("takeover", "a standby's takeover with 10,000 events running", growth::takeover),
+        growth("parameter", "a 14 MB parameter on 100 parallel steps", extremes::large_parameter),
+        growth("suspended", "events beside 10,000 suspended ones", extremes::suspended),
+        growth("longjob", "jobs of 250 and 1,000 steps", extremes::long_job),
+        growth("hugemap", "refusing a map of 500,000 steps", extremes::huge_map),
         console("answers", "the console's calls after 1,000,000 events", console::answers),
         console("watchers", "the graph beside ten open consoles", console::watchers),
     ]

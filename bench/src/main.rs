@@ -4,6 +4,7 @@
 
 mod cases;
 mod console;
+mod extremes;
 mod growth;
 mod load;
 mod night;
