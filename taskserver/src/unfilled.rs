@@ -1,7 +1,8 @@
-//! The texts of a definition in which no parameter is filled in, such as a script or a statement.
+//! The texts of a definition in which no parameter is filled in, such as the keys of `json`.
 //!
 //! Whoever writes `{day}` there, in a task that has the parameter `day`, most likely expects its
 //! value. The task then fails, since it would otherwise complete after work with the wrong text.
+//! Scripts and SQL are left alone, since their languages and comments have braces of their own.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use toml::Spanned;
 use toml::de::{DeString, DeValue};
 
 use crate::attempt::{Attempt, Ending};
-use crate::kinds::{Host, Kind, variable_for};
+use crate::kinds::{Host, Kind};
 use crate::template::Template;
 
 /// The names in braces in such texts, each with the keys under which it stands.
@@ -45,6 +46,7 @@ impl Unfilled {
 
     fn visit(&mut self, value: &mut DeValue<'_>, keys: &[&str], part: &str) {
         match value {
+            DeValue::String(_) if matches!(keys, [.., "shell" | "sql"]) => {}
             DeValue::String(text) if !is_template(keys, part) => {
                 self.add(text, || keys.join("."));
             }
@@ -81,14 +83,9 @@ impl Unfilled {
 
     fn fault(&self, params: &Params) -> Option<String> {
         let (name, place) = self.0.iter().find(|(name, _)| params.get(name).is_some())?;
-        let for_value = match place.rsplit('.').next() {
-            Some("shell") => format!("write ${} for its value, or ", variable_for(name)),
-            Some("sql") => format!("write :\"{name}\" outside any quotes for its value, or "),
-            _ => "write ".to_owned(),
-        };
         Some(format!(
             "{{{name}}} names a parameter, but is no placeholder in {place}; \
-             {for_value}{{literal={name}}} to keep the text"
+             write {{literal={name}}} to keep the text"
         ))
     }
 }

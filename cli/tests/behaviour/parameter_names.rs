@@ -55,7 +55,9 @@ fn a_programs_own_braces_stay_as_they_are(p: &Project) {
                          '{"net sum"}', '{{as-of}}', '{{user.name}}', '{{shop}}']
                   env = { A = '{"shop"}', B = '{{shop}} {other}' }"#;
     command(p, "run", keys);
-    command(p, "shell", "shell = 'shop=1; echo ${shop} {other} {literal=shop} > seen'");
+    command(p, "shell", "shell = 'shop=1; echo ${shop} {other} {shop} > seen # {shop}'");
+    p.tasks("[tasks.sql]\nkind = 'sql'\nsql = \"select '{shop}' as text -- {shop}\"");
+    p.map("sql").step("a", "sql");
     p.serve();
 
     assert_eq!(p.run("run", "run", "shop=7,as-of=8,net sum=9"), "COMPLETED");
@@ -63,6 +65,8 @@ fn a_programs_own_braces_stay_as_they_are(p: &Project) {
     assert_eq!(p.read("seen"), [arguments, r#"{"shop"}"#, "{{shop}} {other}\n"].join(" "));
     assert_eq!(p.run("shell", "shell", "shop=7"), "COMPLETED");
     assert_eq!(p.read("seen"), "1 {other} {shop}\n");
+    assert_eq!(p.run("sql", "sql", "shop=7"), "COMPLETED");
+    assert_eq!(p.event("sql", "outputs"), r#"{"text":"{shop}"}"#);
 }
 
 fn a_name_in_braces_that_is_not_filled_in_fails_the_task(p: &Project) {
@@ -71,8 +75,6 @@ fn a_name_in_braces_that_is_not_filled_in_fails_the_task(p: &Project) {
     let rename = "processors = [{ kind = 'rename', fields = { id = '{as-of}' } }]";
     let cases = [
         ("env", "kind = 'command'\nrun = ['true']\nenv = { D = '{as-of}' }", r#"{param="as-of"}"#),
-        ("shell", "kind = 'command'\nshell = 'touch {as-of}.done'", "$ROWCALL_PARAM_as_of"),
-        ("sql", "kind = 'sql'\nsql = \"select '{as-of}' as day\"", r#":"as-of""#),
         ("json", &format!("{http}\njson = [{{ '{{as-of}}' = 1 }}]"), "the keys of json"),
         ("form", &format!("{http}\nform = {{ '{{as-of}}' = 'a' }}"), "the keys of form"),
         ("chunk", &format!("kind = 'chunk'\n{rename}\n{LOAD}"), "processors.fields.id"),

@@ -10,7 +10,7 @@ mod wait;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use command::{Piped, Pipes, Processes, variable_for};
+pub(crate) use command::{Piped, Pipes, Processes};
 use futures_util::future::BoxFuture;
 pub(crate) use http::basic_login;
 use rowcall_common::Clock;

@@ -27,7 +27,7 @@ fn is_in_shell_name(c: char) -> bool {
 }
 
 /// The variable by which a shell reads the parameter.
-pub(crate) fn variable_for(name: &str) -> String {
+pub(super) fn variable_for(name: &str) -> String {
     format!("{PREFIX}{}", underscored(name, is_in_shell_name))
 }
 

@@ -68,19 +68,36 @@ const INTERPRETERS: &[Interpreter] = &[
     interpreter(&["mysql", "mariadb"], "e", &["--execute"], "", Operand::Data),
 ];
 
+/// The index of the program that the wrappers at the start run: the first word that is no wrapper,
+/// option, number, assignment or value of a wrapper's option.
+fn wrapped_program(words: &[Template]) -> Option<usize> {
+    let mut value_is_next = false;
+    words.iter().position(|word| {
+        let text = word.prefix();
+        let name = text.rsplit('/').next().unwrap_or(text);
+        let is_option = text.starts_with('-');
+        let is_value = !is_option && std::mem::take(&mut value_is_next);
+        value_is_next |= name == "flock" || ["-u", "-g", "-s"].contains(&text);
+        let is_setting =
+            text.contains('=') || text.starts_with(char::is_numeric) || text.is_empty();
+        !(is_option || is_value || is_setting || WRAPPERS.contains(&name))
+    })
+}
+
 /// The index of a word in which a parameter would choose the program or become code, and why.
 pub(super) fn find_code_from_parameter(words: &[Template]) -> Option<(usize, String)> {
     if let Some(name) = words.first()?.first_name() {
         return Some((0, format!("{{{name}}} would let a parameter choose the program")));
     }
-    let is_wrapped = words[0].prefix().rsplit('/').next().is_some_and(|it| WRAPPERS.contains(&it));
+    let wrapped = wrapped_program(words);
     // Any word may be the interpreter, behind a wrapper such as `timeout`.
     words.iter().enumerate().find_map(|(at, word)| {
         let program = word.prefix().rsplit('/').next().filter(|_| word.first_name().is_none())?;
         let family = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
         let interpreter = INTERPRETERS.iter().find(|it| it.names.contains(&family))?;
         // Further on, a word such as `env` or `node` is more likely an argument than a program.
-        let is_surely_program = at == 0 || (is_wrapped && interpreter.operand == Operand::Code);
+        let is_surely_program =
+            at == 0 || (Some(at) == wrapped && interpreter.operand == Operand::Code);
         let index = at + 1 + interpreter.find_code(&words[at + 1..], is_surely_program)?;
         let name = words[index].first_name()?;
         let variable = super::environment::variable_for(name);
@@ -174,6 +191,7 @@ mod tests {
             "/bin/bash -o pipefail -ce -- {x}",
             "bash -euo pipefail -c {x}",
             "timeout 5 sh -c {x}",
+            "sudo -u batch flock -n lock jq .{x}",
             "env A=1 {x}",
             "sh {x}",
             "python3.12 -u -c print({x})",
@@ -208,6 +226,7 @@ mod tests {
             "awk -f a.awk {x}",
             "grep -c {x}",
             "grep jq {x}",
+            "timeout 5 grep -c jq in-{x}.txt",
             "jq --arg a {x} --argjson b {x} .[$a] {x}",
             "jq -rf a.jq {x}",
             "jq --from-file jq/{x}.jq",

@@ -16,7 +16,6 @@ use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
-pub(crate) use environment::variable_for;
 use futures_util::future::BoxFuture;
 use nix::sys::signal::Signal;
 pub(crate) use piped::{Piped, Pipes};
