@@ -26,6 +26,14 @@ pub fn pack<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     if plain.len() < WORTH_COMPRESSING { plain } else { pack_bytes(&plain[1..]) }
 }
 
+/// For a value of about this many bytes that is so large that the copies which compressing takes
+/// would cost too much memory.
+pub(crate) fn pack_large<T: Serialize>(value: &T, bytes: usize) -> Vec<u8> {
+    let mut payload = Vec::with_capacity(bytes + WORTH_COMPRESSING);
+    payload.push(PLAIN);
+    postcard::to_extend(value, payload).expect("writing to memory cannot fail")
+}
+
 pub(crate) fn pack_bytes(bytes: &[u8]) -> Vec<u8> {
     [&[COMPRESSED], &lz4_flex::block::compress_prepend_size(bytes)[..]].concat()
 }

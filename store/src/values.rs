@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rowcall_common::task::{Task, Work};
 use rowcall_common::{Params, RunId, Text};
 
-use crate::packing::{pack, unpack};
+use crate::packing::{pack_large, unpack};
 use crate::sql::{Existing, Table, args};
 use crate::{Error, Result, Store};
 
@@ -70,7 +70,7 @@ impl Values {
         if let Some((.., hash)) = of_run.take(16).find(|(_, other, _)| *other == params) {
             return hash.clone();
         }
-        let payload = pack(&params);
+        let payload = pack_large(&params, params.bytes());
         let hash = hash_of(&payload);
         self.rows.insert((run, hash.clone()), payload);
         self.known.push((run, params, hash.clone()));
