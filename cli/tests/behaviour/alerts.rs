@@ -106,7 +106,8 @@ fn each_kind_of_cause_is_told(p: &Project) {
     p.submit("held", "holding", "item=1..3");
     p.submit("unserved", "orphan", "");
     p.wait_for("SELECT COUNT(DISTINCT alert) FROM told", "4");
-    assert_eq!(told(p, "failed"), ["failing: a failed: exit status 1: failing/a was told to fail"]);
+    let cause = "exit status 1; the script's output ends with: failing/a was told to fail";
+    assert_eq!(told(p, "failed"), [format!("failing: a failed: {cause}")]);
     assert_mentions(&told(p, "held").concat(), &["held: a[2] failed"]);
     assert_eq!(told(p, "unserved"), ["unserved: no task server serves the name 'NOBODYS'"]);
     wait_until("the loss", || told(p, "server_lost").concat().contains("the process doomed on"));
