@@ -412,6 +412,8 @@ fn a_frozen_servers_transaction_gives_way(p: &Project) {
     frozen.signal(Signal::SIGSTOP);
     gate.sql("ROLLBACK");
     let other = p.taskserver("other");
+    // Before that, SIGTERM would kill it.
+    other.wait_for_log("is ready");
     assert_eq!(p.ended("e"), "COMPLETED");
     frozen.signal(Signal::SIGCONT);
     other.terminate().ok();
