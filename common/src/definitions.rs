@@ -1,9 +1,36 @@
 //! The rows that define maps, schedules and calendars, as users wrote them.
 //!
 //! Every column is text and NULL is the empty text, because SQLite lets any column hold anything.
-//! The controller is the one place that judges them.
+//! Only the controller validates them.
 
 use crate::Text;
+
+/// What a map is made of. The values are those of the column `bt_nodemap.type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MapType {
+    Tree = 0,
+    Layers = 1,
+    Jsl = 2,
+    Xjcl = 3,
+}
+
+impl MapType {
+    /// Reads the column. An empty or invalid value counts as a tree; the controller reports the latter.
+    pub fn of(column: &str) -> Self {
+        let types = [Self::Layers, Self::Jsl, Self::Xjcl];
+        types.into_iter().find(|it| column.trim().parse() == Ok(*it as i64)).unwrap_or(Self::Tree)
+    }
+
+    /// The value of the column.
+    pub fn column(self) -> Text {
+        (self as u8).to_string().into()
+    }
+
+    /// Whether the map is a job XML document.
+    pub fn is_job(self) -> bool {
+        matches!(self, Self::Jsl | Self::Xjcl)
+    }
+}
 
 /// A row of `bt_nodemap`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,12 +38,12 @@ pub struct MapRow {
     pub nodemapid: Text,
     pub name: Text,
     pub params: Text,
-    /// The column `type`: 0 for a tree, 1 for layers, 2 for JSL, 3 for xJCL.
+    /// The column `type`, which [`MapType::of`] reads.
     pub kind: Text,
     pub maxparallel: Text,
     pub timeout: Text,
     pub deadline: Text,
-    /// The XML of types 2 and 3.
+    /// The XML of a job.
     pub document: Text,
 }
 
@@ -48,6 +75,17 @@ pub struct RelationRow {
     pub sourceid: Text,
     pub splitby: Text,
     pub runif: Text,
+}
+
+impl RelationRow {
+    /// The `type` of a step that runs a node.
+    pub const NODE: &str = "0";
+    /// The `type` of a step that runs a sub-map.
+    pub const SUB_MAP: &str = "1";
+
+    pub fn is_sub_map(&self) -> bool {
+        self.kind.trim().parse() == Ok(1)
+    }
 }
 
 /// A row of `bt_finynoderela`.

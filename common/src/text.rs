@@ -1,4 +1,4 @@
-//! Making outside text fit for storage and for messages.
+//! Reads users' text, and prepares it for storage and for messages.
 
 use std::borrow::Cow;
 
@@ -27,6 +27,15 @@ pub fn message(text: &str) -> Text {
 /// A user's value, quoted and kept short for use inside a message.
 pub fn quoted(value: &str) -> String {
     format!("'{}'", clean(&shorten(value, limits::ID_CHARS)))
+}
+
+/// Reads `true`, `t`, `yes`, `y`, `on`, `1` and their opposites, in any letter case.
+pub fn boolean(text: &str) -> Option<bool> {
+    let is_among = |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    if is_among(["true", "1", "t", "yes", "y", "on"]) {
+        return Some(true);
+    }
+    is_among(["false", "0", "f", "no", "n", "off"]).then_some(false)
 }
 
 /// `"; did you mean 'x'?"` for the known word that is closest to a misspelt one, or nothing.

@@ -45,7 +45,7 @@ impl JobFile {
         let job = Job::read_blanked(&blanked).map_err(placed)?;
         let row = MapRow {
             nodemapid: job.id().into(),
-            kind: (job.language as u8).to_string().into(),
+            kind: job.map_type().column(),
             document: blanked.text.into(),
             ..MapRow::default()
         };

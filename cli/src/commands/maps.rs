@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rowcall_common::Text;
-use rowcall_common::definitions::{Definitions, RowKey};
+use rowcall_common::definitions::{Definitions, MapType, RowKey};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_config::map_file::{self, MapFiles};
 use rowcall_config::{Document, FileError};
@@ -136,7 +136,7 @@ impl Given {
                 Usage(format!("{} has no map {}{suggestion}", file.display(), quoted(chosen)))
             });
         }
-        let sub_maps = tree.iter().chain(layers).filter(|step| step.kind == "1");
+        let sub_maps = tree.iter().chain(layers).filter(|step| step.is_sub_map());
         let sub_maps: HashSet<_> = sub_maps.map(|step| &step.sourceid).collect();
         let outer: Vec<_> = ids().filter(|id| !sub_maps.contains(id)).collect();
         let namesake = ids().find(|id| file.file_stem().is_some_and(|stem| stem == id.as_str()));
@@ -220,9 +220,9 @@ pub async fn apply(project: &Project, paths: &[PathBuf]) -> Result<()> {
 pub fn exporter(stored: &Definitions) -> impl Fn(&str) -> Option<String> {
     let exporter = map_file::Exporter::new(stored);
     move |map| {
-        exporter.row(map).map(|row| match row.kind.trim() {
-            "2" | "3" => plan::job::Blanked::new(&row.document).text,
-            _ => exporter.file(row),
+        exporter.row(map).map(|row| match MapType::of(&row.kind) {
+            MapType::Jsl | MapType::Xjcl => plan::job::Blanked::new(&row.document).text,
+            MapType::Tree | MapType::Layers => exporter.file(row),
         })
     }
 }

@@ -13,9 +13,6 @@ use crate::Seconds;
 
 pub(super) type Value<'a> = Spanned<DeValue<'a>>;
 
-/// The `type` of a layer map, and of a relation to a sub-map.
-pub(super) const SECOND_TYPE: &str = "1";
-
 #[derive(Clone, Copy)]
 pub(super) enum Form {
     Text,

@@ -9,7 +9,7 @@ use rowcall_common::Text;
 use rowcall_common::definitions::{Catalog, Definitions};
 
 use super::fingerprints::{Fingerprints, Item, fingerprints};
-use super::references::{is_second_type, relations};
+use super::references::relations;
 
 /// The items that are still as `run` has stored them.
 fn unedited(stored: &Catalog, prints: &Fingerprints) -> BTreeSet<Item> {
@@ -26,7 +26,7 @@ fn unused(mut drafts: BTreeSet<Item>, stored: &Definitions) -> BTreeSet<Item> {
         drafts.remove(&Item::Calendar(schedule.calendar.trim().into()));
     }
     let mut sub_maps = HashMap::<_, Vec<_>>::new();
-    for step in relations(stored).filter(|step| is_second_type(&step.kind)) {
+    for step in relations(stored).filter(|step| step.is_sub_map()) {
         sub_maps.entry(step.nodemapid.trim()).or_default().push(step.sourceid.trim());
     }
     let maps = stored.maps.iter().map(|map| map.nodemapid.as_str());

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use rowcall_common::Text;
-use rowcall_common::definitions::{FinallyRow, MapRow, NodeRow, RelationRow, RowKey};
+use rowcall_common::definitions::{FinallyRow, MapRow, MapType, NodeRow, RelationRow, RowKey};
 use rowcall_common::text::{did_you_mean, quoted};
 use toml::de::{DeTable, DeValue};
 
-use super::columns::{self, Column, Form, LAYER, MAP, NODE, SECOND_TYPE, TREE, Value, expected};
+use super::columns::{self, Column, Form, LAYER, MAP, NODE, TREE, Value, expected};
 use super::{MAP_FILE_KEYS, MapFiles, Place, own_finally_id, own_node_id};
 use crate::{Document, FileError};
 
@@ -88,7 +88,7 @@ impl Reader<'_> {
         let steps = || steps.into_iter().flatten();
         let has_layer = |step: &Value| step.get_ref().get("layer").is_some();
         if !table.contains_key("type") && steps().any(|(_, step)| has_layer(step)) {
-            row.kind = SECOND_TYPE.into();
+            row.kind = MapType::Layers.column();
         }
         for (id, step) in steps() {
             let place = self.place(id.span(), format!("step {}", quoted(id.get_ref())));
@@ -109,7 +109,7 @@ impl Reader<'_> {
         let empty = DeTable::new();
         let given = self.table(&place, step, "a table such as { task = \"NAME\" }");
         let table = given.unwrap_or(&empty);
-        let layered = map.kind == SECOND_TYPE;
+        let layered = MapType::of(&map.kind) == MapType::Layers;
         let nodemapid = map.nodemapid.clone();
         let key =
             RowKey::Relation { nodemapid: nodemapid.clone(), relaid: relaid.clone(), layered };
@@ -129,10 +129,10 @@ impl Reader<'_> {
         if table.contains_key("map") {
             let why = "a step with 'map' runs that map, whose own steps take";
             self.refuse_node_keys(&place, table, keys(NODE).chain(["node"]), why);
-            row.kind = SECOND_TYPE.into();
+            row.kind = RelationRow::SUB_MAP.into();
             row.sourceid = self.cell(&place, table, "map", Form::Id).unwrap_or_default();
         } else {
-            row.kind = "0".into();
+            row.kind = RelationRow::NODE.into();
             let own_id = own_node_id(&row.nodemapid, &row.relaid);
             if given.is_some() && !table.contains_key("task") && !table.contains_key("node") {
                 self.faults.push(place.fault("it needs a 'task' to run, or a 'map'"));

@@ -4,17 +4,10 @@ use std::collections::HashMap;
 
 use rowcall_common::definitions::{Definitions, NodeRow, RelationRow};
 
-use super::columns::SECOND_TYPE;
-
 pub(super) struct Nodes<'a> {
     definitions: &'a Definitions,
     by_id: HashMap<&'a str, &'a NodeRow>,
     by_name: HashMap<&'a str, &'a NodeRow>,
-}
-
-/// Whether a `type` column says layers, or sub-map.
-pub(super) fn is_second_type(kind: &str) -> bool {
-    kind.trim() == SECOND_TYPE
 }
 
 pub(super) fn relations(definitions: &Definitions) -> impl Iterator<Item = &RelationRow> {
@@ -45,7 +38,7 @@ impl<'a> Nodes<'a> {
     /// Each use of a node, with the id of the map that makes it.
     pub fn uses(&self) -> impl Iterator<Item = (&'a str, &'a NodeRow)> {
         let in_steps = relations(self.definitions)
-            .filter(|row| !is_second_type(&row.kind))
+            .filter(|row| !row.is_sub_map())
             .filter_map(|row| Some((row.nodemapid.trim(), self.by_id(&row.sourceid)?)));
         let finally = self.definitions.finally.iter();
         in_steps.chain(

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fmt::Write;
 
 use rowcall_common::definitions::{
-    DayRow, Definitions, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow,
+    DayRow, Definitions, FinallyRow, MapRow, MapType, NodeRow, RelationRow, ScheduleRow,
 };
 use toml_writer::ToTomlKey;
 
 use super::columns::{LAYER, MAP, NODE, TREE, canonical_node, ids, pairs, string};
-use super::references::{Nodes, is_second_type};
+use super::references::Nodes;
 use super::{own_finally_id, own_node_id};
 
 /// Writes stored maps as files. Making one takes as long as all rows do, and using it does not.
@@ -62,7 +62,7 @@ impl<'a> Exporter<'a> {
         while let Some(map) = pending.pop() {
             let steps = self.steps(map);
             writer.map(map, steps, self.finally.get(&map.nodemapid).to_vec());
-            let sub_maps = steps.iter().filter(|step| is_second_type(&step.kind));
+            let sub_maps = steps.iter().filter(|step| step.is_sub_map());
             let sub_maps = sub_maps.map(|step| step.sourceid.trim()).filter(|id| seen.insert(id));
             pending.extend(sub_maps.filter_map(|id| self.row(id)));
         }
@@ -86,7 +86,8 @@ impl<'a> Exporter<'a> {
     }
 
     fn steps(&self, map: &MapRow) -> &[&'a RelationRow] {
-        if is_second_type(&map.kind) { &self.layers } else { &self.tree }.get(&map.nodemapid)
+        if MapType::of(&map.kind) == MapType::Layers { &self.layers } else { &self.tree }
+            .get(&map.nodemapid)
     }
 
     fn writer(&self) -> Writer<'_> {
@@ -142,14 +143,14 @@ impl<'a> Writer<'a> {
             let _ = writeln!(self.text, "\n[{table}]\n{}", settings.join("\n"));
         }
         let _ = writeln!(self.text, "\n[{table}.steps]");
-        for step in in_running_order(steps, is_second_type(&map.kind)) {
+        for step in in_running_order(steps, MapType::of(&map.kind) == MapType::Layers) {
             let (relaid, source) = (step.relaid.trim(), step.sourceid.trim());
-            let mut keys = if is_second_type(&step.kind) {
+            let mut keys = if step.is_sub_map() {
                 vec![format!("map = {}", string(source))]
             } else {
                 self.node(self.nodes.by_id(source), source, &own_node_id(&map.nodemapid, relaid))
             };
-            let layered = is_second_type(&map.kind);
+            let layered = MapType::of(&map.kind) == MapType::Layers;
             keys.extend(pairs(if layered { LAYER } else { TREE }, step));
             if layered && step.after.trim().is_empty() {
                 keys.push("layer = 0".to_owned());

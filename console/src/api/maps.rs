@@ -2,6 +2,7 @@
 
 use hyper::StatusCode;
 use rowcall_common::Text;
+use rowcall_common::definitions::MapType;
 use rowcall_common::text::quoted;
 use rowcall_config::Document;
 use rowcall_controller::inspect;
@@ -103,11 +104,11 @@ pub struct MapLine {
 
 pub async fn list(call: Call, _: Nothing) -> Answer<Vec<MapLine>> {
     let line = |it: rowcall_store::MapTitle| {
-        let kind = match it.kind.trim() {
-            "1" => "layers",
-            "2" => "JSL",
-            "3" => "xJCL",
-            _ => "tree",
+        let kind = match MapType::of(&it.kind) {
+            MapType::Layers => "layers",
+            MapType::Jsl => "JSL",
+            MapType::Xjcl => "xJCL",
+            MapType::Tree => "tree",
         };
         MapLine { nodemapid: it.nodemapid, name: it.name, kind }
     };

@@ -1,7 +1,7 @@
 //! From rows to a plan, or to every fault that stands in its way.
 
 use rowcall_common::definitions::{
-    Definitions, Fault, FinallyRow, MapRow, NodeRow, RelationRow, RowKey,
+    Definitions, Fault, FinallyRow, MapRow, MapType, NodeRow, RelationRow, RowKey,
 };
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Text, limits, path};
@@ -65,10 +65,6 @@ pub(super) fn suggestion<'a>(
     faults: &[Fault],
 ) -> String {
     if faults.len() < 20 { did_you_mean(id, known) } else { String::new() }
-}
-
-fn is_job(row: &MapRow) -> bool {
-    matches!(cells::whole("type", &row.kind, 2..=3), Ok(Some(_)))
 }
 
 fn finally_key(row: &FinallyRow) -> RowKey {
@@ -163,8 +159,11 @@ impl<'a> Compiler<'a> {
         self.plan.maps.push(Map::default());
         self.nesting.push(id);
         let mut map = rows::map(row, &mut self.faults);
-        let mut size =
-            if is_job(row) { self.add_job(&mut map) } else { self.add_relations(&mut map) };
+        let mut size = if MapType::of(&row.kind).is_job() {
+            self.add_job(&mut map)
+        } else {
+            self.add_relations(&mut map)
+        };
         map.first_finally = map.relations.len() as u32;
         self.add_finally(&mut map);
         size.relations += map.relations.len() - map.first_finally as usize;
@@ -221,7 +220,7 @@ impl<'a> Compiler<'a> {
             let hint = suggestion(id, self.index.maps.keys().copied(), &self.faults);
             return Err(format!("there is no map {}{hint}", quoted(id)));
         };
-        if is_job(row) {
+        if MapType::of(&row.kind).is_job() {
             return Err(format!(
                 "{} is job XML, which runs only as an event's own map",
                 quoted(id)

@@ -32,7 +32,7 @@ async fn read(store: &mut Store, maps: &mut Vec<Text>) -> Result<Option<Definiti
         let Some(rows) = store.definitions_of(&ids).await? else { return Ok(None) };
         let mut known: FxHashSet<Text> = maps.iter().cloned().collect();
         let count = maps.len();
-        let sub_maps = rows.tree.iter().chain(&rows.layers).filter(|row| row.kind.trim() == "1");
+        let sub_maps = rows.tree.iter().chain(&rows.layers).filter(|row| row.is_sub_map());
         maps.extend(
             sub_maps
                 .map(|row| Text::from(row.sourceid.trim()))

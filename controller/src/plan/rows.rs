@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowcall_common::definitions::{Fault, MapRow, NodeRow, RelationRow, RowKey};
+use rowcall_common::definitions::{Fault, MapRow, MapType, NodeRow, RelationRow, RowKey};
 use rowcall_common::{params, path};
 
 use super::job::Job;
@@ -32,13 +32,14 @@ impl Judge<'_> {
 pub(super) fn map(row: &MapRow, faults: &mut Vec<Fault>) -> Map {
     let mut judge = Judge { row: RowKey::Map { nodemapid: row.nodemapid.clone() }, faults };
     judge.value(cells::id("nodemapid", &row.nodemapid));
-    let kind = judge.value(cells::whole("type", &row.kind, 0..=3));
-    let job = kind.filter(|kind| *kind >= 2).and_then(|kind| job(row, kind, &mut judge));
+    judge.value(cells::whole("type", &row.kind, 0..=MapType::Xjcl as i64));
+    let kind = MapType::of(&row.kind);
+    let job = if kind.is_job() { job(row, kind, &mut judge) } else { None };
     Map {
         id: row.nodemapid.clone(),
         name: row.name.clone(),
         params: judge.value(cells::params(&row.params)),
-        layered: kind == Some(1),
+        layered: kind == MapType::Layers,
         job,
         maxparallel: judge.value(cells::count("maxparallel", &row.maxparallel)),
         timeout: judge.value(cells::time_limit("timeout", &row.timeout)),
@@ -47,12 +48,12 @@ pub(super) fn map(row: &MapRow, faults: &mut Vec<Fault>) -> Map {
     }
 }
 
-fn job(row: &MapRow, kind: i64, judge: &mut Judge) -> Option<Box<Job>> {
+fn job(row: &MapRow, kind: MapType, judge: &mut Judge) -> Option<Box<Job>> {
     match Job::read(&row.document) {
-        Ok(job) if job.language as i64 == kind => return Some(Box::new(job)),
-        Ok(job) => judge.fault(format!("its document is of the type {}", job.language as i64)),
+        Ok(job) if job.map_type() == kind => return Some(Box::new(job)),
+        Ok(job) => judge.fault(format!("its document is of the type {}", job.map_type().column())),
         Err(_) if row.document.trim().is_empty() => {
-            judge.fault(format!("type {kind} is job XML, and its document is empty"));
+            judge.fault(format!("type {} is job XML, and its document is empty", kind.column()));
         }
         Err(flaws) => flaws.iter().for_each(|flaw| judge.fault(flaw.to_string())),
     }
@@ -89,7 +90,8 @@ pub(super) fn node(row: &NodeRow, faults: &mut Vec<Fault>) -> Node {
 /// The relation without its body and parents, and whether it runs a sub-map.
 pub(super) fn relation(row: &RelationRow, judge: &mut Judge) -> (Relation, bool) {
     judge.value(cells::id("relaid", &row.relaid));
-    let is_map = judge.value(cells::whole("type", &row.kind, 0..=1)) == Some(1);
+    judge.value(cells::whole("type", &row.kind, 0..=1));
+    let is_map = row.is_sub_map();
     if is_map && row.relaid.trim() == path::FINALLY {
         judge.fault(
             "paths that begin with finally/ are the finally nodes'; choose another relaid"

@@ -125,10 +125,9 @@ impl<'de> Deserializer<'de> for Value<'de> {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match self.0.trim().to_lowercase().as_str() {
-            "true" | "yes" | "1" => visitor.visit_bool(true),
-            "false" | "no" | "0" => visitor.visit_bool(false),
-            _ => Err(Fault::Unfit("expected true, yes, 1, false, no or 0".to_owned())),
+        match rowcall_common::text::boolean(self.0.trim()) {
+            Some(flag) => visitor.visit_bool(flag),
+            None => Err(Fault::Unfit("expected true, yes, 1, false, no or 0".to_owned())),
         }
     }
 

@@ -21,6 +21,7 @@ mod xml;
 
 use std::fmt;
 
+use rowcall_common::definitions::MapType;
 use rowcall_common::job::{Action, Artifact, Begin};
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text, limits, path};
@@ -59,12 +60,11 @@ impl fmt::Display for Flaw {
     }
 }
 
-/// The values are those of the column `type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Language {
-    Jsl = 2,
-    Xjcl = 3,
+    Jsl,
+    Xjcl,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +96,13 @@ pub(crate) struct Division {
 }
 
 impl Job {
+    pub fn map_type(&self) -> MapType {
+        match self.language {
+            Language::Jsl => MapType::Jsl,
+            Language::Xjcl => MapType::Xjcl,
+        }
+    }
+
     /// Judges a document by itself, or lists every fault.
     pub fn read(text: &str) -> Result<Self, Vec<Flaw>> {
         Self::read_blanked(&Blanked::new(text))
