@@ -33,7 +33,6 @@ mod changed_maps;
 pub mod chunk;
 mod commands;
 mod cron_upgrade;
-mod event;
 pub mod job;
 mod logging;
 mod project;
@@ -45,10 +44,9 @@ use std::process::ExitCode;
 
 pub use anyhow::{self, Result};
 use clap::Parser;
-pub use event::Event;
 pub use rowcall_common::{EventStatus, Params};
 use rowcall_config::LogFormat;
-pub use rowcall_store::{Connection, SubmitError};
+pub use rowcall_submit::{Connection, Event, SubmitError};
 pub use rowcall_taskserver::{Context, Registered, Registry};
 pub use sqlx;
 

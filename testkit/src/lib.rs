@@ -32,7 +32,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 /// Only a failing test waits this long, so it can be generous to a loaded machine.
 const PATIENCE: Duration = Duration::from_secs(90);
 
-/// Asks until the answer is `Ok`. When patience runs out, panics with the last `Err`.
+/// Asks until the answer is `Ok`. After 90 seconds it panics with the last `Err`.
 #[track_caller]
 pub fn eventually<T>(mut ask: impl FnMut() -> Result<T, String>) -> T {
     let start = Instant::now();
@@ -76,26 +76,57 @@ pub fn assert_mentions(text: &str, parts: &[&str]) {
 /// Makes tests of functions that take a `&Project`, one for each database named.
 ///
 /// `on_databases!([mariadb, mysql]: first, second)` gives `first::mariadb`, `first::mysql` and so on.
+/// Plain `cargo test` ignores those that need a database server. To have it ignore the one on SQLite
+/// too, put `ignore = "needs ActiveMQ: run scripts/test",` before the databases.
 #[macro_export]
 macro_rules! on_databases {
-    ($kinds:tt: $($test:ident),+ $(,)?) => {
-        $($crate::on_databases!(@one $test $kinds);)+
-    };
-    (@one $test:ident [$($kind:ident),+]) => {
-        mod $test {
-            $(#[test]
-            fn $kind() {
-                let kind = stringify!($kind).parse().expect("a kind of database");
-                super::$test(&$crate::Project::new(env!("CARGO_BIN_EXE_rowcall"), kind));
-            })+
-        }
+    ($(ignore = $reason:literal,)? [$($kind:ident),+]: $($test:ident),+ $(,)?) => {
+        $crate::tests!(project [$($reason)?] [$($kind),+] $($test),+);
     };
 }
 
 /// [`on_databases`] for SQLite, PostgreSQL, MariaDB and MySQL.
 #[macro_export]
 macro_rules! on_every_database {
+    (ignore = $reason:literal, $($test:ident),+ $(,)?) => {
+        $crate::on_databases!(ignore = $reason, [sqlite, postgres, mariadb, mysql]: $($test),+);
+    };
     ($($test:ident),+ $(,)?) => {
         $crate::on_databases!([sqlite, postgres, mariadb, mysql]: $($test),+);
+    };
+}
+
+/// [`on_every_database`] for functions that take a [`Kind`], and do not need the binary.
+#[macro_export]
+macro_rules! on_every_kind {
+    ($($test:ident),+ $(,)?) => {
+        $crate::tests!(kind [] [sqlite, postgres, mariadb, mysql] $($test),+);
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! tests {
+    (@module $takes:ident $reason:tt [$($kind:ident),+] $test:ident) => {
+        mod $test {
+            $($crate::tests!(@ignore $kind $reason
+                fn $kind() {
+                    let kind: $crate::Kind = stringify!($kind).parse().expect("a kind of database");
+                    super::$test($crate::tests!(@argument $takes kind));
+                }
+            );)+
+        }
+    };
+    (@argument kind $kind:ident) => { $kind };
+    (@argument project $kind:ident) => { &$crate::Project::new(env!("CARGO_BIN_EXE_rowcall"), $kind) };
+    (@ignore sqlite [] $test:item) => { #[test] $test };
+    (@ignore $kind:ident [] $test:item) => {
+        #[test]
+        #[ignore = "needs a database server: run scripts/test"]
+        $test
+    };
+    (@ignore $kind:ident [$reason:literal] $test:item) => { #[test] #[ignore = $reason] $test };
+    ($takes:ident $reason:tt $kinds:tt $($test:ident),+) => {
+        $($crate::tests!(@module $takes $reason $kinds $test);)+
     };
 }

@@ -9,18 +9,19 @@ use rowcall_schema::Mismatch;
 use rowcall_store::{Error, NewEvent, Store};
 
 use super::watch::Watch;
-use crate::Event;
 use crate::arguments::{EventOptions, Submit};
 use crate::project::{MayBeStored, Project, Usage, no_such_map};
 use crate::terminal::{inline, note, print_line, shell_word};
 
 impl EventOptions {
     pub fn event(&self, map: &str) -> NewEvent {
-        let event = Event::new(map.trim()).weight(self.weight).priority(self.priority).0;
+        let event = NewEvent::of_map(map.trim().into());
         NewEvent {
             eventid: self.event_id.clone().unwrap_or(event.eventid),
             params: self.params.all(),
             description: self.description.clone(),
+            weight: self.weight,
+            priority: self.priority,
             ..event
         }
     }

@@ -11,7 +11,6 @@ use rowcall_store::{NewEvent, Store};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::types::{ExecutionId, JobExecution, JobInstance, OperatorError as Error};
-use crate::Event;
 use crate::arguments::{Global, Order};
 use crate::commands::maps::{Given, stored_plan};
 use crate::commands::operate::{command, issue};
@@ -74,7 +73,7 @@ impl JobOperator {
         let job =
             job.with_system_properties(self.project.settings.controller.system_properties.clone());
         job.check_params(&all).map_err(|flaw| Error::JobStart(flaw.to_string()))?;
-        let event = NewEvent { params: parameters.clone(), ..Event::new(job_name).0 };
+        let event = NewEvent { params: parameters.clone(), ..NewEvent::of_map(job_name.into()) };
         let submitted = store.submit(&event).await.map_err(|error| {
             let what = format!("the instance {:?}", event.eventid);
             let advice = "look for it before you start the job again";

@@ -1,21 +1,24 @@
 //! Submitting an event from an application.
 
 use chrono::{DateTime, Utc};
-use rowcall_store::{Connection, NewEvent, SubmitError};
+
+use crate::row::NewEvent;
+use crate::{Connection, SubmitError};
 
 /// A request to run a map once: a row for `bt_events`.
 ///
 /// ```no_run
+/// # use rowcall_submit::Event;
 /// # async fn close_year(pool: sqlx::PgPool) -> Result<(), Box<dyn std::error::Error>> {
 /// let mut tx = pool.begin().await?;
 /// sqlx::query("UPDATE years SET closed = true WHERE year = 2026").execute(&mut *tx).await?;
-/// rowcall::Event::new("annual-report").id("RPT2026").param("year", 2026).submit(&mut tx).await?;
+/// Event::new("annual-report").id("RPT2026").param("year", 2026).submit(&mut tx).await?;
 /// tx.commit().await?;
 /// # Ok(())
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Event(pub(crate) NewEvent);
+pub struct Event(NewEvent);
 
 impl Event {
     /// An event of this map, with an id made of the map's, the time and a random number.
@@ -38,7 +41,7 @@ impl Event {
         self
     }
 
-    /// Sets what the event takes of the controller's capacity. The default is 1.
+    /// Sets how much of the controller's capacity the event takes. The default is 1.
     #[must_use]
     pub fn weight(mut self, weight: u32) -> Self {
         self.0.weight = weight;
@@ -52,7 +55,7 @@ impl Event {
         self
     }
 
-    /// Has the event start no earlier than this.
+    /// Sets the earliest time at which the event may start.
     #[must_use]
     pub fn runat(mut self, time: impl Into<DateTime<Utc>>) -> Self {
         self.0.runat = Some(time.into());
