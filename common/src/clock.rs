@@ -11,7 +11,8 @@ use crate::Timestamp;
 /// SQLite's clock has only milliseconds, so a reading may be this many microseconds too early.
 const RESOLUTION: i64 = 1000;
 
-/// A correction of more microseconds than this is a step, and a smaller one is drift.
+/// A correction of more microseconds than this means that a clock was set (a step).
+/// A smaller one is drift.
 const LARGEST_DRIFT: i64 = 1_000_000;
 
 /// The database's time, so that hosts whose clocks differ still write one history.
@@ -69,7 +70,7 @@ impl Clock {
         let old = self.0.time_at_origin.load(Relaxed);
         let nearest = old.clamp(earliest, latest);
         let is_step = nearest.abs_diff(old) > LARGEST_DRIFT.unsigned_abs();
-        // After a step the old time says nothing. The earliest possible one starts nothing too soon.
+        // After a step the old time is useless. Take the earliest, so that nothing starts too soon.
         let new = if is_step { earliest } else { nearest };
         self.0.time_at_origin.store(new, Relaxed);
         is_step.then(|| TimeDelta::microseconds(new.saturating_sub(old)))

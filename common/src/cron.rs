@@ -1,4 +1,4 @@
-//! Where the dialects of cron disagree about days, and a spelling on which they agree.
+//! Finds cron lines whose days differ between dialects of cron, and rewrites them unambiguously.
 
 const WEEKDAYS: [&str; 7] = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"];
 
@@ -35,7 +35,7 @@ pub fn has_stepped_star(line: &str) -> bool {
         .is_some_and(|(day, weekday)| day.starts_with("*/") || weekday.starts_with("*/"))
 }
 
-/// A line that names the days which this one named in Rowcall 0.1.0, if this one no longer does.
+/// Rewrites a line whose meaning has changed since Rowcall 0.1.0, so that it keeps its old days.
 ///
 /// The new line means the same to both versions, and needs no rewriting itself. It holds no quote or
 /// backslash, and neither does the old one.
@@ -71,7 +71,7 @@ pub fn rewritten_from_first_release(line: &str) -> Option<String> {
     Some(fields.join(" "))
 }
 
-/// An entry of the weekday field with names for its numbers. One that is faulty has none.
+/// Replaces the numbers in an entry of the weekday field by names. An invalid entry gives `None`.
 fn by_name(entry: &str) -> Option<String> {
     let entry = entry.to_ascii_uppercase();
     let (days, modifier) = split_modifier(&entry);

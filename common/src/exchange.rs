@@ -11,7 +11,7 @@ use crate::status::words;
 use crate::task::{AttemptRef, Effect, Report, Signal, Task, grouped};
 
 words! {
-    /// What a process is for.
+    /// Whether a process is a controller or a task server.
     Role {
         Controller = "controller",
         TaskServer = "taskserver",
@@ -19,7 +19,7 @@ words! {
 }
 
 words! {
-    /// How a process stands in `bt_servers`.
+    /// The state of a process in `bt_servers`.
     ServerState {
         Live = "LIVE",
         Draining = "DRAINING",
@@ -27,15 +27,15 @@ words! {
     }
 }
 
-/// One start of a process, as it announces itself.
+/// What a process registers in `bt_servers` each time that it starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Server {
-    /// New at each start, whatever the name.
+    /// Differs at each start, even if the name stays the same.
     pub id: Text,
     pub name: Text,
     pub role: Role,
     pub capacity: u32,
-    /// The silence after which this process counts as dead.
+    /// How long this process may go without a heartbeat before it counts as dead.
     pub lease: Duration,
     /// The task names that it serves, each with what an attempt leaves behind if the process dies.
     pub catalog: BTreeMap<Text, Effect>,
@@ -48,7 +48,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// What the task takes of the capacity. One that is heavier takes all.
+    /// How much capacity the task takes. A task heavier than the whole capacity takes all of it.
     pub fn weight_of(&self, task: &Task) -> u32 {
         if self.weightless.contains(&task.work.name) {
             0
@@ -65,15 +65,15 @@ pub struct Exchange {
     /// same exchange is sent again: if it had committed, the reply holds the same claims.
     pub number: u64,
     pub reports: Vec<Report>,
-    /// One for each earlier exchange that granted one of the reported tasks.
+    /// What is left unreported of each earlier exchange that claimed one of the reported tasks.
     pub still_held: Vec<Held>,
     /// What the reported tasks printed, where they printed anything.
     pub logs: Vec<TaskLog>,
-    /// The weight that the server can start now. One that is draining starts nothing at all.
+    /// The weight that the server can start now, or `None` if it is draining.
     pub free: Option<u32>,
 }
 
-/// Those of an exchange's tasks that are still unreported.
+/// The tasks that one exchange claimed and that have not been reported yet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Held {
     pub exchange: u64,
@@ -84,14 +84,14 @@ pub struct Held {
 /// The reply to an [`Exchange`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Granted {
-    /// They fit `free`; or there is one, heavier than the capacity, and all capacity is free.
+    /// The claimed tasks, which fit `free`. An idle server may get one task above its capacity.
     #[serde(with = "grouped")]
     pub tasks: Vec<Task>,
-    /// The next task does not fit, and the server drains for it.
+    /// The next task does not fit, so the server claims nothing until it has room for that task.
     pub blocked: bool,
 }
 
-/// Shows that a process lives.
+/// Shows that a process is alive.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub draining: bool,
@@ -104,7 +104,7 @@ pub struct Heartbeat {
 /// The reply to a [`Heartbeat`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pulse {
-    /// Every signal in force, for all servers. One is repeated until its attempts are reported.
+    /// The signals for all servers. Each is repeated until its attempts are reported.
     pub signals: Vec<Signal>,
 }
 

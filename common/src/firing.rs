@@ -1,4 +1,4 @@
-//! What a schedule's firings are called.
+//! The options of a schedule, and the ids of the events that it fires.
 
 use chrono::DateTime;
 
@@ -6,7 +6,7 @@ use crate::status::words;
 use crate::{Text, Timestamp};
 
 words! {
-    /// What `bt_firings` says of some firings.
+    /// The state of a range of firings in `bt_firings`.
     Fate {
         /// Its event waits for an earlier one of the schedule.
         Queued = "QUEUED",
@@ -18,7 +18,7 @@ words! {
 }
 
 words! {
-    /// What becomes of a firing on a day off.
+    /// What a schedule does with a firing on a day that is no working day.
     DayRule {
         Working = "working",
         Next = "next",
@@ -29,7 +29,7 @@ words! {
 }
 
 words! {
-    /// Which of the firings that no controller was there for still run.
+    /// Which firings still run after they were missed because no controller was running.
     Misfire {
         All = "all",
         Latest = "latest",
@@ -38,7 +38,7 @@ words! {
 }
 
 words! {
-    /// What a firing does about the event of the one before.
+    /// Whether a firing waits for the schedule's previous event.
     Overlap {
         AfterSuccess = "after_success",
         Queue = "queue",

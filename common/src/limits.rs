@@ -16,8 +16,8 @@ pub const SPLIT_VALUE_BYTES: usize = 4096;
 /// Relations and finally nodes in a map, with all its sub-maps.
 pub const RELATIONS: usize = 50_000;
 
-/// Of a map with this many relations, further events wait while the running ones have
-/// [`LARGE_MAP_RELATIONS`] together.
+/// A map with this many relations is large. A new event of a large map waits while the running
+/// ones have [`LARGE_MAP_RELATIONS`] relations together.
 pub const LARGE_MAP: usize = 1000;
 pub const LARGE_MAP_RELATIONS: usize = 100_000;
 
@@ -36,7 +36,7 @@ pub const NOTE_BYTES: usize = 16_000;
 /// Bytes in a message on the broker's queue of events.
 pub const BROKER_MESSAGE_BYTES: usize = 16 << 20;
 
-/// Bytes of outputs in an outcome. One that the broker refused would hold up all later ones.
+/// Bytes of outputs in an outcome. An outcome that the broker refused would block all later ones.
 pub const OUTCOME_BYTES: usize = 256 << 10;
 
 /// Bytes kept of a message.
@@ -54,7 +54,7 @@ pub const MOVES: u8 = 5;
 /// Bytes in one record of a chunk step's input.
 pub const RECORD_BYTES: usize = 16 << 20;
 
-/// The memory at which a chunk commits, however few its records.
+/// A chunk commits once its records take this much memory, however few they are.
 pub const CHUNK_BYTES: usize = 32 << 20;
 
 /// Bytes kept of a record that was skipped.

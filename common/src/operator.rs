@@ -20,7 +20,7 @@ words! {
 /// The `result` of a command that took effect.
 pub const ACCEPTED: &str = "OK";
 
-/// A row of `bt_commands` as it was written. NULL is the empty text.
+/// A row of `bt_commands` before it is validated. NULL is the empty text.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Command {
     pub eventid: String,

@@ -30,7 +30,7 @@ pub fn of_task(node: &str, splitkey: Option<&str>) -> String {
 pub struct Step {
     /// The relaid, escaped, or `finally/` and the `ordercode`.
     pub key: String,
-    /// The split value, as it is.
+    /// The split value, unescaped.
     pub splitkey: Option<String>,
 }
 
@@ -59,7 +59,7 @@ pub fn parse_typed(path: &str) -> Result<Vec<Step>, String> {
     parse(path).ok_or_else(|| format!("{} is no path, such as {examples}", quoted(path)))
 }
 
-/// Whether the task is at or below `wanted`, in which a step without a split value stands for all.
+/// Whether the task is at or below `wanted`, where a step without a split value matches any.
 pub fn covers(wanted: &[Step], task: &str) -> bool {
     let steps = parse(task).unwrap_or_default();
     let covers = |(wanted, step): (&Step, &Step)| {

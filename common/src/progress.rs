@@ -58,7 +58,7 @@ impl Progress {
         self.began_at.get_or_insert((counts.read, share_done.unwrap_or(0.0)));
     }
 
-    /// Records a second.
+    /// Records read per second.
     pub fn rate(&self) -> f64 {
         let read = self.counts.read.saturating_sub(self.began_at.unwrap_or_default().0);
         read as f64 / self.elapsed.as_secs_f64().max(1e-6)

@@ -34,19 +34,19 @@ macro_rules! words {
 pub(crate) use words;
 
 words! {
-    /// How an event stands, once the controller has taken it.
+    /// The status of an event, once the controller has taken it.
     EventStatus {
         /// Under way.
         Running = "RUNNING",
         /// Starts nothing new until it is resumed.
         Suspended = "SUSPENDED",
-        /// Ended well.
+        /// Ended successfully.
         Completed = "COMPLETED",
         /// Ended by a failure or a timeout.
         Failed = "FAILED",
         /// Ended by an operator.
         Stopped = "STOPPED",
-        /// Closed for good.
+        /// Closed by an operator, and cannot be restarted.
         Abandoned = "ABANDONED",
         /// Never started, because the event or its map is faulty.
         Rejected = "REJECTED",
@@ -61,7 +61,7 @@ impl EventStatus {
 }
 
 words! {
-    /// How a node of an event stands, once it has started.
+    /// The status of a node of an event, once it has started.
     NodeStatus {
         Running = "RUNNING",
         Held = "HELD",

@@ -33,7 +33,7 @@ impl Histogram {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
-    /// By the status's place among all.
+    /// Indexed by status.
     events: [u64; EventStatus::ALL.len()],
     attempts: [u64; AttemptStatus::ALL.len()],
     pub event_times: Histogram,

@@ -24,7 +24,7 @@ pub struct NodeRef {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct AttemptRef {
     pub node: NodeRef,
-    /// The place in the node's split, or 0.
+    /// The task's index in the node's split, or 0.
     pub item: u32,
     pub attempt: u32,
 }
@@ -47,7 +47,7 @@ impl Span {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Work {
     pub node: NodeRef,
-    /// Random, so that no other event, even under the same id, shares this one's marks.
+    /// Random, so that no other event, even under the same id, has the same commit keys.
     pub salt: u64,
     pub eventid: Text,
     pub path: Text,
@@ -66,14 +66,14 @@ pub struct Work {
     pub job: Option<Arc<str>>,
 }
 
-/// What a server does about an earlier attempt's mark.
+/// How a server treats the commit record of an earlier attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     /// Run the task. It is the first attempt, or `maxattempts` or an operator asked for another.
     Run,
-    /// An earlier attempt ended unreported. Go on only if its mark shows that this is safe.
+    /// An earlier attempt ended unreported. Go on only if its commit record shows that this is safe.
     Resume,
-    /// An earlier attempt ended unreported. Fence it, report what its mark shows, and run nothing.
+    /// An earlier attempt ended unreported. Only fence it and report what its commit record shows.
     Settle,
 }
 
@@ -89,9 +89,9 @@ pub struct Turn {
     pub mode: Mode,
     /// Whether a failure of this attempt halts the event.
     pub fatal: bool,
-    /// When the interrupted attempt began that this one carries on from, in seconds since 1970.
+    /// If this attempt continues an interrupted one: when that began, in seconds since 1970.
     pub began: Option<NonZeroU32>,
-    /// How many commits earlier attempts are known to have made, which the mark must still show.
+    /// The commits that earlier attempts reported. The commit record must show at least as many.
     pub commits: u64,
 }
 
@@ -125,7 +125,7 @@ impl Task {
         path::of_task(&self.work.path, self.turn.splitkey.as_deref())
     }
 
-    /// What all marks of this task's event begin with.
+    /// The prefix of the keys of all commit records of this task's event.
     pub fn run_key(&self) -> String {
         run_key(self.work.node.run, self.work.salt)
     }
@@ -160,7 +160,7 @@ pub mod grouped {
     }
 }
 
-/// Names an event among all that ever left marks in a source.
+/// Identifies an event among all that ever left commit records in a source.
 pub fn run_key(run: RunId, salt: u64) -> String {
     format!("{salt:016x}-{run}")
 }
@@ -173,11 +173,11 @@ pub enum Outcome {
     /// It ran past its node's `timeout`.
     TimedOut,
     /// It was ended, by the controller's signal or by its server's shutdown. A task in
-    /// [`Mode::Settle`] whose mark is not `done` ends so too.
+    /// [`Mode::Settle`] whose commit record is not `done` also ends this way.
     Stopped,
-    /// It gave way at a checkpoint, from which the next attempt goes on.
+    /// It paused at a checkpoint, from which the next attempt goes on.
     Paused,
-    /// Its server died, or it was cut off from work that commits by itself.
+    /// Its server died, or it lost its connection during statements that commit by themselves.
     Lost,
     /// No server had claimed it when the controller took it back.
     Withdrawn,
@@ -188,11 +188,11 @@ pub enum Outcome {
 pub enum Effect {
     /// Nothing that another attempt would repeat: it never began, rolled back, or is at a checkpoint.
     None,
-    /// Perhaps something, but the task is idempotent.
+    /// It may have had an effect, but the task is idempotent.
     Harmless,
-    /// Perhaps something.
+    /// It may have had an effect that another attempt would repeat.
     Possible,
-    /// Its mark would tell, but nobody has fenced the attempt and read it.
+    /// Its commit record would tell, but no server has fenced the attempt and read it yet.
     Unsettled,
 }
 
@@ -212,7 +212,7 @@ pub struct Report {
     pub end: Timestamp,
     pub message: Option<Text>,
     pub outputs: Params,
-    /// The source in which the attempt may have left a mark, for a purge to clean up.
+    /// The source in which the attempt may have left a commit record, which a purge deletes.
     pub source: Option<Text>,
 }
 
@@ -236,7 +236,7 @@ impl Report {
         Self { message: Some(text::message(message)), ..self }
     }
 
-    /// Tells the controller how many commits the task's mark is known to have had.
+    /// Tells the controller how many commits the task is known to have made.
     pub fn set_commits(&mut self, commits: u64) {
         self.outputs.set(COMMITS, commits.to_string());
     }
@@ -266,7 +266,7 @@ pub struct Signal {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
-    /// Give way at the next checkpoint. A task that has none goes on.
+    /// Pause at the next checkpoint. A task without checkpoints keeps running.
     Pause,
     /// End now, with all child processes and SQL.
     End,

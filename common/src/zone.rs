@@ -6,7 +6,7 @@ use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use crate::Timestamp;
 use crate::text::{did_you_mean, quoted};
 
-/// Its arithmetic is in seconds since 1970: an *instant* in UTC, a *reading* on the zone's clocks.
+/// A time zone. Times are seconds since 1970: an *instant* is in UTC, and a *reading* is local time.
 #[derive(Clone, Debug)]
 pub struct Zone(TimeZone);
 
