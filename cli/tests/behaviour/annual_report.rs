@@ -4,7 +4,7 @@ use rowcall_testkit::{Connection, Project, on_databases, on_every_database};
 
 on_every_database!(one_insert_runs_the_whole_report);
 on_databases!([postgres, mariadb, mysql]: an_application_needs_only_the_right_to_insert);
-on_databases!([sqlite]: the_systems_own_sqlite_client_submits_and_reads);
+on_databases!(ignore = "needs sqlite3: run scripts/test", [sqlite]: the_systems_own_sqlite_client_submits_and_reads);
 
 const ROWS: &str = "
 INSERT INTO BT_NODEMAP (NODEMAPID, NAME) VALUES ('00042', '年终报表');

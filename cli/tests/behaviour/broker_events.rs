@@ -12,11 +12,12 @@ use crate::broker_tasks::use_broker;
 use crate::docs::{blocks, install_example, repository};
 
 on_every_database!(
+    ignore = "needs ActiveMQ: run scripts/test",
     a_message_starts_an_event_and_its_outcome_comes_back,
     a_bad_message_is_set_aside_and_blocks_nothing
 );
-on_databases!([postgres]: a_message_that_is_delivered_again_runs_nothing_twice);
-on_databases!([sqlite]: an_outcome_waits_for_a_broker_that_is_away, a_java_program_starts_the_annual_report);
+on_databases!(ignore = "needs ActiveMQ: run scripts/test", [postgres]: a_message_that_is_delivered_again_runs_nothing_twice);
+on_databases!(ignore = "needs ActiveMQ: run scripts/test", [sqlite]: an_outcome_waits_for_a_broker_that_is_away, a_java_program_starts_the_annual_report);
 
 const ECHO: &str = "[tasks.ECHO]\nkind = 'command'\nshell = 'echo \"said=$ROWCALL_PARAM_word\" > \"$ROWCALL_OUTPUT\"'";
 

@@ -9,8 +9,11 @@ use rowcall_testkit::{assert_mentions, on_databases, on_every_database, wait_unt
 use crate::ledger::LEASE;
 use crate::outages::ride_out;
 
-on_every_database!(a_server_without_a_database_works_beside_one_with);
-on_databases!([sqlite]:
+on_every_database!(
+    ignore = "needs ActiveMQ: run scripts/test",
+    a_server_without_a_database_works_beside_one_with
+);
+on_databases!(ignore = "needs ActiveMQ: run scripts/test", [sqlite]:
     a_server_without_a_database_has_no_default_source,
     calls_larger_than_a_message_arrive_whole,
     a_server_that_is_cut_off_is_lost_and_ends_its_task,
@@ -23,7 +26,7 @@ on_databases!([sqlite]:
     a_server_keeps_to_the_database_that_it_joined,
     a_server_that_finds_no_controller_says_so_and_can_be_ended,
 );
-on_databases!([postgres]: tasks_ride_out_a_crash_of_the_broker, tasks_ride_out_the_loss_of_all_controllers);
+on_databases!(ignore = "needs ActiveMQ: run scripts/test", [postgres]: tasks_ride_out_a_crash_of_the_broker, tasks_ride_out_the_loss_of_all_controllers);
 
 /// Gives the project's controllers and task servers the broker.
 pub fn use_broker(p: &Project, broker: &Broker, more: &str) {

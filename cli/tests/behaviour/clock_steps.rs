@@ -12,7 +12,7 @@ on_databases!([postgres]:
     the_console_keeps_the_databases_time,
 );
 // SQLite's clock is the host's, so there the database's own clock makes the step.
-on_databases!([sqlite]: a_step_of_the_databases_clock_leaves_timeouts_and_delays_their_time);
+on_databases!(ignore = "needs libfaketime: run scripts/test", [sqlite]: a_step_of_the_databases_clock_leaves_timeouts_and_delays_their_time);
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;

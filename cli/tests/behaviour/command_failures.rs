@@ -11,10 +11,10 @@ on_databases!([sqlite]:
     earlier_output_is_not_given_as_the_cause,
     on_a_terminal_commands_lead_a_session,
     without_a_terminal_commands_lead_only_a_group,
-    a_stack_trace_gives_its_exception_and_root_cause,
     what_keeps_a_program_from_starting_is_named,
     what_keeps_a_program_from_starting_on_a_terminal_is_named,
 );
+on_databases!(ignore = "needs Java: run scripts/test", [sqlite]: a_stack_trace_gives_its_exception_and_root_cause);
 
 /// Defines a command, and a map of that name whose one step, `a`, runs it.
 pub fn command(p: &Project, name: &str, keys: &str) {

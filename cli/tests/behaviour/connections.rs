@@ -50,22 +50,26 @@ mod tls_is_verified {
     use super::*;
 
     #[test]
+    #[ignore = "needs a database server: run scripts/test"]
     fn postgres() {
         tls_is_verified(Kind::Postgres);
     }
 
     #[test]
+    #[ignore = "needs a database server: run scripts/test"]
     fn mariadb() {
         tls_is_verified(Kind::MariaDb);
     }
 
     #[test]
+    #[ignore = "needs a database server: run scripts/test"]
     fn mysql() {
         tls_is_verified(Kind::MySql);
     }
 }
 
 #[test]
+#[ignore = "needs PgBouncer: run scripts/test"]
 fn everything_works_through_pgbouncer_in_transaction_mode() {
     let server = Server::start(Kind::Postgres, &[]);
     let bouncer = server.pgbouncer();

@@ -4,8 +4,8 @@ use std::sync::Mutex;
 
 use rowcall_testkit::{Console, Process, Project, Proxy, on_databases, wait_until};
 
-on_databases!([sqlite]: an_operator_mends_a_failure, markup_stays_text, maps_are_edited_and_schedules_switched);
-on_databases!([postgres]: an_outage_shows_and_heals);
+on_databases!(ignore = "needs Chromium: run scripts/test", [sqlite]: an_operator_mends_a_failure, markup_stays_text, maps_are_edited_and_schedules_switched);
+on_databases!(ignore = "needs Chromium: run scripts/test", [postgres]: an_outage_shows_and_heals);
 
 /// Runs the scenario to its end, and `beside` it.
 fn browse(p: &Project, console: &Console, scenario: &str, beside: impl FnOnce(&Process)) {

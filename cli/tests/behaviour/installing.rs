@@ -4,7 +4,8 @@ use rowcall_testkit::{Project, assert_mentions, on_databases};
 
 use crate::docs::{blocks, sh};
 
-on_databases!([sqlite]: the_binary_writes_its_completions_and_pages, the_archive_is_complete);
+on_databases!([sqlite]: the_archive_is_complete);
+on_databases!(ignore = "needs man: run scripts/test", [sqlite]: the_binary_writes_its_completions_and_pages);
 
 fn the_binary_writes_its_completions_and_pages(p: &Project) {
     sh(p, &format!("HOME=$PWD\n{}", blocks("docs/installing.md", "sh").concat()));

@@ -238,6 +238,7 @@ fn check_timeout(p: &Project, erp: &Database) {
 }
 
 #[test]
+#[ignore = "needs PgBouncer: run scripts/test"]
 fn sources_work_behind_pgbouncer() {
     let postgres = Server::start(Kind::Postgres, &[]);
     let pooler = postgres.pgbouncer();

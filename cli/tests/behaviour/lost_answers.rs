@@ -16,7 +16,8 @@ on_databases!([postgres, mariadb, mysql]:
     a_request_whose_answer_is_lost_is_found_to_be_stored,
     a_request_may_be_stored_if_the_database_dies_before_its_answer,
 );
-on_databases!([sqlite]: the_jms_example_gets_its_outcome_across_a_restart_of_the_broker);
+on_databases!(ignore = "needs ActiveMQ: run scripts/test", [sqlite]:
+    the_jms_example_gets_its_outcome_across_a_restart_of_the_broker);
 
 const FILE: &str = "[maps.m.steps]\na = { task = 'WORK' }\n\
                     [schedules.s]\nmap = 'm'\ncron = '0 0 1 1 *'";

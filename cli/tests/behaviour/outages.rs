@@ -16,7 +16,8 @@ on_databases!(
     a_slow_network_loses_nothing,
     revoked_rights_are_told_and_lose_nothing,
 );
-on_databases!([sqlite]: a_frozen_writer_stalls_everyone_and_loses_nothing, a_full_disk_is_told_and_loses_nothing);
+on_databases!([sqlite]: a_frozen_writer_stalls_everyone_and_loses_nothing);
+on_databases!(ignore = "needs sqlite3: run scripts/test", [sqlite]: a_full_disk_is_told_and_loses_nothing);
 
 /// Lets two tasks end and one go on running while the database is away for three leases.
 pub fn ride_out(
@@ -66,16 +67,19 @@ mod tasks_ride_out_a_database_crash {
     }
 
     #[test]
+    #[ignore = "needs a database server: run scripts/test"]
     fn postgres() {
         on(Kind::Postgres);
     }
 
     #[test]
+    #[ignore = "needs a database server: run scripts/test"]
     fn mariadb() {
         on(Kind::MariaDb);
     }
 
     #[test]
+    #[ignore = "needs a database server: run scripts/test"]
     fn mysql() {
         on(Kind::MySql);
     }
