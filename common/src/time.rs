@@ -13,6 +13,10 @@ pub struct Timestamp(pub i64);
 
 #[deny(missing_docs)]
 impl Timestamp {
+    /// An instant after all others.
+    #[doc(hidden)]
+    pub const NEVER: Self = Self(i64::MAX);
+
     /// The time on this host's own clock.
     pub fn on_this_host() -> Self {
         Self(Utc::now().timestamp_micros())

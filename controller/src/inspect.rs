@@ -12,7 +12,7 @@ use rowcall_common::operator::{Command, Verb};
 use rowcall_common::path::Step;
 use rowcall_common::progress::TaskProgress;
 use rowcall_common::text::{did_you_mean, quoted};
-use rowcall_common::{EventStatus, NodeStatus};
+use rowcall_common::{EventStatus, NodeStatus, Timestamp};
 use rowcall_store::{Error, EventRow, Result, Store};
 
 pub use crate::run::job::{ExecutionView, JobView};
@@ -28,9 +28,8 @@ pub use trouble::{
 use crate::engine::{NO_STATE, operate};
 use crate::leader::reading::{self, Found};
 use crate::plan::Plans;
-use crate::run::view::{NO_LEADER, Surroundings};
-use crate::run::{Order, scope_paths};
-use crate::schedule::NEVER;
+use crate::run::view::{NO_LEADER, ViewContext};
+use crate::run::{ParsedCommand, scope_paths};
 use crate::schedule::inspect::why_behind;
 
 /// Completed sub-maps are shown with their nodes unless finding them would mean a long scan.
@@ -76,7 +75,7 @@ pub async fn event_with(
         scopes.append(&mut closed);
     };
     let around = surroundings(store, !run.status.has_ended()).await?;
-    let mut view = run.view(&Surroundings { wanted: scope_paths(branch), ..around });
+    let mut view = run.view(&ViewContext { wanted: scope_paths(branch), ..around });
     if run.request.behind && run.status == EventStatus::Running {
         view.waiting = Some(why_behind(store, &run.identity.eventid).await?);
         show_as_waiting(&mut view.nodes);
@@ -140,7 +139,7 @@ pub async fn job(store: &mut Store, eventid: &str) -> Result<Option<JobView>> {
     })
 }
 
-async fn surroundings(store: &mut Store, with_tasks: bool) -> Result<Surroundings> {
+async fn surroundings(store: &mut Store, with_tasks: bool) -> Result<ViewContext> {
     let now = store.read_clock().await?;
     let mut servers = store.live_servers().await?;
     servers.retain(|row| now - row.last_heartbeat < row.server.lease);
@@ -148,20 +147,23 @@ async fn surroundings(store: &mut Store, with_tasks: bool) -> Result<Surrounding
     let has_leader = servers.iter().any(|row| Some(&row.server.id) == holder.as_ref());
     servers.retain(|row| row.server.role == Role::TaskServer);
     let claims = if with_tasks { store.claims().await? } else { Vec::new() };
-    Ok(Surroundings { claims, servers, has_leader, now, wanted: Vec::new() })
+    Ok(ViewContext { claims, servers, has_leader, now, wanted: Vec::new() })
 }
 
 async fn waiting_view(
     store: &mut Store,
     plans: &mut Plans,
     row: EventRow,
-    around: &Surroundings,
+    around: &ViewContext,
 ) -> Result<EventView> {
     let EventRow { waits_for_map: filed_for_map, has_rectime, was_taken, is_behind, .. } = row;
     let arrival = reading::arrival(store, plans, row).await?;
     let limit = arrival.verdict.as_ref().ok().and_then(|(plan, _)| plan.root().deadline);
-    let deadline =
-        arrival.since.zip(limit).map(|(since, limit)| since + limit).filter(|it| *it < NEVER);
+    let deadline = arrival
+        .since
+        .zip(limit)
+        .map(|(since, limit)| since + limit)
+        .filter(|it| *it < Timestamp::NEVER);
     let waiting = match &arrival.verdict {
         _ if was_taken => format!(
             "{NO_STATE}; `rowcall restart` runs all of it anew, and `rowcall abandon` closes it"
@@ -238,13 +240,13 @@ async fn preview(
         }
         Some(Found::Taken(head)) => *head,
     };
-    let restart = match Order::parse(restart) {
+    let restart = match ParsedCommand::parse(restart) {
         Ok(order) => order,
         Err(refusal) => return Ok(Err(refusal)),
     };
     let refresh = needs_refresh(store, &head.eventid, refresh).await?;
     let mut run = reading::load_run(store, &mut plans, head, &restart.scopes()).await?;
-    let refresh = refresh.then(|| Order::plain(Verb::Refresh));
+    let refresh = refresh.then(|| ParsedCommand::plain(Verb::Refresh));
     for order in refresh.iter().chain([&restart]) {
         let facts = reading::facts(store, &mut plans, order, Some(&run)).await?;
         if let Err(refusal) = operate(&mut run, order, facts, store.database().clock().now()) {

@@ -4,7 +4,7 @@
 //! shares capacity among all runs, while [`schedule`] fires events by the clock. `leader` feeds
 //! them from the database and commits their effects, and [`inspect`] reads the same state for people.
 
-mod cells;
+mod columns;
 mod engine;
 pub mod inspect;
 mod leader;

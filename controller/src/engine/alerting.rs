@@ -8,8 +8,9 @@ use rowcall_common::{Text, Timestamp};
 use rowcall_store::{Entry, OwnEvent};
 use rustc_hash::FxHashSet;
 
-use super::{Alerts, Arrival, Engine, Trouble};
+use super::{Alerts, Arrival, Engine};
 use crate::plan::Plan;
+use crate::run::AlertKind;
 use crate::run::Request;
 
 /// For each name of a task that is ready or running: one event that has such, and how many do.
@@ -25,11 +26,11 @@ impl Alerting {
     /// Logs what has no other line in the log, and raises it unless an alert itself is in trouble.
     pub fn tell(
         this: &mut Option<Self>,
-        trouble: Trouble,
+        trouble: AlertKind,
         (map, eventid): (&str, &str),
         message: &str,
     ) {
-        if matches!(trouble, Trouble::Deadline | Trouble::Held) {
+        if matches!(trouble, AlertKind::Deadline | AlertKind::Held) {
             tracing::warn!(event = ?eventid, cause = ?message, "{}", trouble.as_str());
         }
         if let Some(alerting) = this.as_mut().filter(|it| it.map != map) {

@@ -7,39 +7,14 @@ use rowcall_common::text::shorten;
 use rowcall_common::{Params, Text, Timestamp, limits};
 use serde::{Deserialize, Serialize};
 
+use crate::run::AlertKind;
+
 /// After an alert, causes of its kind are gathered for this long. It doubles while they keep coming.
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// Of a flood's causes, so many are listed with their message, and the others by name.
 const TOLD_IN_FULL: u64 = 20;
-
-/// An alert's parameter `alert`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Trouble {
-    Failed,
-    Rejected,
-    Held,
-    Deadline,
-    Unserved,
-    ServerLost,
-    Damaged,
-}
-
-impl Trouble {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Failed => "failed",
-            Self::Rejected => "rejected",
-            Self::Held => "held",
-            Self::Deadline => "deadline",
-            Self::Unserved => "unserved",
-            Self::ServerLost => "server_lost",
-            Self::Damaged => "damaged",
-        }
-    }
-}
 
 /// The causes of one kind that are yet to be told.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -57,7 +32,7 @@ struct Digest {
 /// What `bt_alerts` holds.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Alerts {
-    digests: BTreeMap<Trouble, Digest>,
+    digests: BTreeMap<AlertKind, Digest>,
     /// The names that have been told as unserved, and still are.
     unserved: BTreeSet<Text>,
     /// Those that are yet to be told, and since when they have been seen so.
@@ -68,7 +43,7 @@ pub(crate) struct Alerts {
 }
 
 impl Alerts {
-    pub fn raise(&mut self, trouble: Trouble, source_event: &str, message: &str) {
+    pub fn raise(&mut self, trouble: AlertKind, source_event: &str, message: &str) {
         self.changed = true;
         let digest = self.digests.entry(trouble).or_default();
         if digest.count == 0 {
@@ -80,10 +55,10 @@ impl Alerts {
                 shorten(message, if digest.count == 1 { limits::MESSAGE_BYTES } else { 400 })
             }
             // Which task it is.
-            Trouble::Held => {
+            AlertKind::Held => {
                 message.split_once(" failed: ").map_or(message, |(task, _)| task).into()
             }
-            Trouble::Unserved | Trouble::ServerLost | Trouble::Damaged => message.into(),
+            AlertKind::Unserved | AlertKind::ServerLost | AlertKind::Damaged => message.into(),
             _ => "".into(),
         };
         let separator = if source_event.is_empty() || message.is_empty() { "" } else { ": " };
@@ -116,7 +91,7 @@ impl Alerts {
                     String::new()
                 };
                 self.raise(
-                    Trouble::Unserved,
+                    AlertKind::Unserved,
                     eventid,
                     &format!("no task server serves the name '{name}'{others}"),
                 );
@@ -124,7 +99,7 @@ impl Alerts {
         }
     }
 
-    fn due(&self, now: Timestamp) -> Option<Trouble> {
+    fn due(&self, now: Timestamp) -> Option<AlertKind> {
         let is_due = |digest: &Digest| {
             digest.count > 0 && (now < digest.told || now - digest.told >= digest.pause)
         };
@@ -136,7 +111,7 @@ impl Alerts {
     }
 
     /// The next alert that is due, with its parameters.
-    pub fn take_due(&mut self, now: Timestamp) -> Option<(Trouble, Params)> {
+    pub fn take_due(&mut self, now: Timestamp) -> Option<(AlertKind, Params)> {
         let trouble = self.due(now)?;
         self.changed = true;
         let digest = self.digests.get_mut(&trouble)?;
@@ -178,7 +153,7 @@ mod tests {
         for tenth in 0..37_000 {
             let now = Timestamp::from_second(1000) + Duration::from_millis(tenth * 100);
             if tenth < 36_000 {
-                alerts.raise(Trouble::Failed, &format!("e{tenth}"), "it broke");
+                alerts.raise(AlertKind::Failed, &format!("e{tenth}"), "it broke");
             }
             if tenth % 1000 == 7
                 && let Some(state) = alerts.save()

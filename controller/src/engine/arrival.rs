@@ -6,7 +6,7 @@ use rowcall_common::text::{self, quoted};
 use rowcall_common::{RunId, Text, Timestamp, limits, params};
 use rowcall_store::EventRow;
 
-use crate::cells;
+use crate::columns;
 use crate::plan::Plan;
 use crate::run::{Identity, Request, Run};
 
@@ -62,20 +62,20 @@ impl Arrival {
 
 /// A `runat` may have been edited since the row was first seen.
 pub(crate) fn deadline_start(row: &EventRow) -> Option<Timestamp> {
-    cells::instant("runat", &row.runat).ok().flatten().or(row.since)
+    columns::timestamp("runat", &row.runat).ok().flatten().or(row.since)
 }
 
 fn request(row: &EventRow) -> Result<Request, String> {
-    cells::id("eventid", &row.eventid)?;
+    columns::id("eventid", &row.eventid)?;
     if row.params_bytes > limits::PARAMS_BYTES {
         return Err(format!("params: {}", params::too_large(row.params_bytes)));
     }
     let params = str::from_utf8(row.params.as_deref().unwrap_or_default());
     let params =
-        cells::params(params.map_err(|_| "params is not UTF-8; insert it as UTF-8 text")?)?;
-    let weight = cells::count("weight", &row.weight)?.unwrap_or(1);
-    let priority = cells::whole("priority", &row.priority, i32::MIN.into()..=i32::MAX.into())?;
-    let runat = cells::instant("runat", &row.runat)?;
+        columns::params(params.map_err(|_| "params is not UTF-8; insert it as UTF-8 text")?)?;
+    let weight = columns::count("weight", &row.weight)?.unwrap_or(1);
+    let priority = columns::integer("priority", &row.priority, i32::MIN.into()..=i32::MAX.into())?;
+    let runat = columns::timestamp("runat", &row.runat)?;
     let mut request = Request::new(params, weight, priority.unwrap_or(0) as i32, runat);
     request.behind = row.is_behind;
     Ok(request)

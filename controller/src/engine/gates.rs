@@ -100,7 +100,7 @@ impl Gates {
     /// Counts what a run has had reported, issues what passes freely, and puts it in line for the rest.
     pub fn visit(&mut self, run: &mut Run, tasks: &mut Vec<Task>) {
         for queue in 0..run.queues.len() {
-            let node = &run.plan.nodes[run.queues[queue].gate as usize];
+            let node = &run.plan.nodes[run.queues[queue].limiter as usize];
             let free = match node.maxparallel {
                 // A job limits its partitions itself, and substitution may give them other names.
                 _ if node.rerun == Rerun::Transition => u32::MAX,
@@ -109,7 +109,7 @@ impl Gates {
             };
             self.issue(run, queue, free.saturating_sub(run.queues[queue].issued), tasks);
         }
-        run.queues.retain(|queue| queue.issued > 0 || queue.in_line);
+        run.queues.retain(|queue| queue.issued > 0 || queue.is_waiting);
     }
 
     fn issue(&mut self, run: &mut Run, queue: usize, room: u32, tasks: &mut Vec<Task>) {
@@ -118,11 +118,11 @@ impl Gates {
         let before = run.queues[queue].issued;
         run.issue(queue, room, tasks);
         let queue = &mut run.queues[queue];
-        let joins = queue.has_tasks() && !queue.in_line;
+        let joins = queue.has_tasks() && !queue.is_waiting;
         if !joins && reported == 0 && queue.counted == queue.issued {
             return;
         }
-        let node = &run.plan.nodes[queue.gate as usize];
+        let node = &run.plan.nodes[queue.limiter as usize];
         let gate = self.gates.entry(Key::of(node)).or_default();
         gate.out = gate.out + queue.issued - std::mem::replace(&mut queue.counted, queue.issued);
         gate.recent += f64::from(reported);
@@ -132,12 +132,12 @@ impl Gates {
             self.may_be_awaited = self.slots.get(&node.name).is_none_or(|slots| ahead / 2 < *slots);
         }
         if joins {
-            queue.in_line = true;
+            queue.is_waiting = true;
             self.ticket += 1;
             let waiter = Waiter {
                 run: run.identity.id,
                 execution: run.execution,
-                gate: queue.gate,
+                gate: queue.limiter,
                 maxparallel: node.maxparallel,
             };
             gate.line.insert((Reverse(run.request.priority), self.ticket), waiter);
@@ -189,9 +189,9 @@ impl Gates {
     pub fn let_through(&mut self, run: &mut Run, pass: Pass, tasks: &mut Vec<Task>) {
         // A place in line can outlive an execution, and its plan.
         if pass.execution == run.execution
-            && let Ok(queue) = run.queues.binary_search_by_key(&pass.gate, |queue| queue.gate)
+            && let Ok(queue) = run.queues.binary_search_by_key(&pass.gate, |queue| queue.limiter)
         {
-            run.queues[queue].in_line = false;
+            run.queues[queue].is_waiting = false;
             self.issue(run, queue, pass.tasks, tasks);
         }
     }

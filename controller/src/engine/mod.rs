@@ -25,13 +25,13 @@ use rowcall_store::{Lane, Tick};
 use rustc_hash::FxHashMap;
 
 pub(crate) use alerting::Alerting;
-pub(crate) use alerts::{Alerts, Trouble};
+pub(crate) use alerts::Alerts;
 pub(crate) use arrival::{Arrival, deadline_start};
 pub(crate) use journal::Arrears;
 pub(crate) use reconcile::{LostEvents, NO_STATE};
 
 use crate::plan::Plan;
-use crate::run::{Order, Run};
+use crate::run::{ParsedCommand, Run};
 use admission::{Admission, Turn};
 use gates::Gates;
 use journal::{Account, Journal};
@@ -65,7 +65,7 @@ pub(crate) struct Facts {
 /// Applies an order to a run. After a refusal, only a run that has not ended is still of use.
 pub(crate) fn operate(
     run: &mut Run,
-    order: &Order,
+    order: &ParsedCommand,
     facts: Facts,
     now: Timestamp,
 ) -> Result<(), String> {
@@ -328,7 +328,7 @@ impl Engine {
     pub fn command(
         &mut self,
         subject: Subject,
-        order: &Order,
+        order: &ParsedCommand,
         facts: Facts,
         now: Timestamp,
     ) -> Result<(), String> {
@@ -349,7 +349,7 @@ impl Engine {
             Subject::Stateless(arrival) => {
                 let mut run = self.begin_after_loss(arrival, NO_STATE, now);
                 // Whoever gives the command needs no alert.
-                run.take_troubles();
+                run.take_alerts();
                 (run, None)
             }
             Subject::Waiting(arrival) => {

@@ -6,8 +6,9 @@ use rowcall_common::{RunId, Text, Timestamp};
 use rowcall_store::{Contents, Damage, Inventory};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Alerting, Arrears, Arrival, Engine, Trouble};
-use crate::run::{Remains, Run};
+use super::{Alerting, Arrears, Arrival, Engine};
+use crate::run::AlertKind;
+use crate::run::{Run, SalvagedState};
 
 pub(crate) const NO_STATE: &str = "it was taken, but its rows in bt_runs have been deleted";
 const MISMATCH: &str =
@@ -73,7 +74,7 @@ impl Engine {
     pub fn set_aside(&mut self, damage: Damage) {
         let message = format!("{damage}; it is set aside in bt_damage");
         tracing::error!("{message}");
-        Alerting::tell(&mut self.alerting, Trouble::Damaged, ("", ""), &message);
+        Alerting::tell(&mut self.alerting, AlertKind::Damaged, ("", ""), &message);
         self.tick.damage.push(damage);
     }
 
@@ -166,7 +167,7 @@ impl Engine {
         &mut self,
         arrival: Arrival,
         (id, salt, start): (RunId, Option<u64>, Timestamp),
-        remains: Remains,
+        remains: SalvagedState,
         cause: &str,
     ) -> Run {
         let mut run = arrival.begin(id, salt.unwrap_or_else(|| self.random.u64(..)), start);

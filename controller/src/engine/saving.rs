@@ -48,7 +48,7 @@ impl Engine {
         let run = &mut entry.run;
         run.save(&mut self.tick);
         self.journal.note_saved(run, &mut entry.account);
-        for (trouble, message) in run.take_troubles() {
+        for (trouble, message) in run.take_alerts() {
             let source = (&*run.plan.root().id, &*run.identity.eventid);
             Alerting::tell(&mut self.alerting, trouble, source, &message);
         }

@@ -8,7 +8,7 @@ use rowcall_common::{AttemptStatus, EventStatus, NodeStatus};
 use rowcall_store::{AttemptFilter, Result, Store};
 
 use super::{EventView, NodeView, TaskView};
-use crate::run::Order;
+use crate::run::ParsedCommand;
 
 /// The failures that come with the end of their output, and the lines of it.
 pub const FAILURES_WITH_OUTPUT: usize = 3;
@@ -168,10 +168,10 @@ pub fn advice(view: &EventView) -> Vec<Advice<'_>> {
 /// The commands that an event of this status takes, with a target or without one.
 pub fn fitting_verbs(status: Option<EventStatus>, with_target: bool) -> Vec<Verb> {
     let fits = |verb: &Verb| {
-        let mut order = Order::plain(*verb);
+        let mut order = ParsedCommand::plain(*verb);
         order.target = with_target.then(Vec::new);
         let for_waiting = matches!(verb, Verb::Suspend | Verb::Stop | Verb::Abandon);
-        Order::check_target(*verb, with_target).is_ok()
+        ParsedCommand::check_target(*verb, with_target).is_ok()
             && status.map_or(for_waiting, |it| order.check_status(it).is_ok())
     };
     Verb::ALL.iter().copied().filter(fits).collect()

@@ -11,10 +11,11 @@ use rowcall_store::{Result, Store, Tick};
 
 use super::reading;
 use super::writer::Writer;
-use crate::cells;
-use crate::engine::{Alerting, Engine, Trouble, deadline_start};
+use crate::columns;
+use crate::engine::{Alerting, Engine, deadline_start};
 use crate::plan::Plans;
-use crate::run::missed;
+use crate::run::AlertKind;
+use crate::run::missed_deadline;
 use crate::schedule::{Firer, Past, first_restart};
 
 const EVENTS_PER_LOOK: u32 = 1000;
@@ -192,7 +193,7 @@ async fn watch_deadlines(
 ) -> Result<()> {
     let mut by_deadline = BTreeMap::<Duration, Vec<Text>>::new();
     for (map, deadline) in store.deadlines().await? {
-        if let Ok(Some(deadline)) = cells::time_limit("deadline", &deadline) {
+        if let Ok(Some(deadline)) = columns::time_limit("deadline", &deadline) {
             by_deadline.entry(deadline).or_default().push(map);
         }
     }
@@ -207,10 +208,10 @@ async fn watch_deadlines(
                 let is_late = since + *deadline <= now;
                 engine.tick.duties.deadlines.push((row.id, since, is_late));
                 if is_late && !row.has_rectime {
-                    let message = missed("it has not started, and", since + *deadline);
+                    let message = missed_deadline("it has not started, and", since + *deadline);
                     Alerting::tell(
                         &mut engine.alerting,
-                        Trouble::Deadline,
+                        AlertKind::Deadline,
                         (&reading::map_of(&row), &row.eventid),
                         &message,
                     );
@@ -224,7 +225,7 @@ async fn watch_deadlines(
 async fn watch_servers(store: &mut Store, engine: &mut Engine) -> Result<()> {
     for [id, name, host] in store.untold_losses().await? {
         let message = format!("the process {name} on {host} has stopped answering");
-        Alerting::tell(&mut engine.alerting, Trouble::ServerLost, ("", ""), &message);
+        Alerting::tell(&mut engine.alerting, AlertKind::ServerLost, ("", ""), &message);
         engine.tick.duties.told_servers.push(id);
     }
     let servers =

@@ -8,7 +8,7 @@ use rowcall_store::{Bookmarks, EventRow, Lane, Place, Result, Store};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::reading;
-use crate::cells;
+use crate::columns;
 use crate::engine::{Arrival, Engine, Offer};
 use crate::plan::Plans;
 
@@ -162,7 +162,7 @@ impl Intake {
             self.runats_read = Instant::now();
             let mut moved = store.timed_events(BATCH).await?;
             moved.retain(|(row, due)| {
-                cells::instant("runat", &row.runat) != Ok(Some(*due))
+                columns::timestamp("runat", &row.runat) != Ok(Some(*due))
                     && !engine.tick.taken.contains(&row.id)
             });
             for (row, _) in moved {

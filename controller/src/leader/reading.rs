@@ -8,7 +8,7 @@ use rowcall_store::{Error, EventRow, Part, Result, Store};
 
 use crate::engine::{Arrears, Arrival, Facts};
 use crate::plan::Plans;
-use crate::run::{Order, Run, Stored};
+use crate::run::{ParsedCommand, Run, StoredHead};
 
 /// An event, by its id.
 #[allow(clippy::large_enum_variant, reason = "there is one at a time")]
@@ -90,7 +90,7 @@ pub(crate) async fn load_run(
     scopes: &[String],
 ) -> Result<Run> {
     let mut parts = Vec::new();
-    if Stored::has_more_parts(&head) {
+    if StoredHead::has_more_parts(&head) {
         parts = store.open_parts(head.run).await?;
         // The head that was read with them is the one that matches them.
         if let Some(position) = parts.iter().position(|part| part.number == 0) {
@@ -113,7 +113,7 @@ pub(crate) async fn assemble(
 ) -> Result<Run> {
     let eventid = head.eventid.clone();
     rowcall_store::Format::RUN.check_json(head.state.as_deref().unwrap_or_default())?;
-    let stored = Stored::read(head).map_err(|cause| damaged(&eventid, cause))?;
+    let stored = StoredHead::read(head).map_err(|cause| damaged(&eventid, cause))?;
     let plan = match stored.planid() {
         Some(planid) => Some(plans.stored(store, planid, &eventid).await?),
         None => None,
@@ -125,7 +125,7 @@ pub(crate) async fn assemble(
 pub(crate) async fn facts(
     store: &mut Store,
     plans: &mut Plans,
-    order: &Order,
+    order: &ParsedCommand,
     ended: Option<&Run>,
 ) -> Result<Facts> {
     let mut facts = Facts::default();

@@ -14,7 +14,7 @@ use super::reading;
 use super::writer::Writer;
 use crate::engine::{Arrears, Arrival, Engine, LostEvents};
 use crate::plan::Plans;
-use crate::run::{Order, Remains, Run, Stored};
+use crate::run::{ParsedCommand, Run, SalvagedState, StoredHead};
 
 const RUNS_PER_PAGE: u32 = 2000;
 
@@ -70,8 +70,11 @@ impl Recovery<'_> {
         arrears: &mut Arrears,
         runs: &mut Vec<Run>,
     ) -> Result<()> {
-        let large: Vec<_> =
-            heads.iter().filter(|head| Stored::has_more_parts(head)).map(|head| head.run).collect();
+        let large: Vec<_> = heads
+            .iter()
+            .filter(|head| StoredHead::has_more_parts(head))
+            .map(|head| head.run)
+            .collect();
         let mut parts = FxHashMap::<_, Vec<_>>::default();
         for part in self.store.needed_parts(&large).await? {
             parts.entry(part.run).or_default().push(part);
@@ -118,8 +121,8 @@ impl Recovery<'_> {
                 verdict: Err("its row in bt_events is gone too".to_owned()),
             },
         };
-        let salt = Stored::read(head.clone()).ok().map(|stored| stored.salt());
-        let remains = Remains {
+        let salt = StoredHead::read(head.clone()).ok().map(|stored| stored.salt());
+        let remains = SalvagedState {
             execution: head.summary.as_ref().map_or(1, |it| it.execution),
             pages: self.store.attempt_pages(id).await?,
             attempts: head.attempts.clone().filter(|it| is_json(it)),
@@ -129,7 +132,11 @@ impl Recovery<'_> {
     }
 
     /// Why a command must wait, if a task of its event runs on from before a loss.
-    pub async fn refusal(&mut self, eventid: &str, order: &Order) -> Result<Option<String>> {
+    pub async fn refusal(
+        &mut self,
+        eventid: &str,
+        order: &ParsedCommand,
+    ) -> Result<Option<String>> {
         if !matches!(order.verb, Verb::Resume | Verb::Restart | Verb::Abandon) {
             return Ok(None);
         }

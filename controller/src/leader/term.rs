@@ -18,7 +18,7 @@ use super::writer::Writer;
 use super::{Options, Trouble};
 use crate::engine::{Alerting, Engine, Subject};
 use crate::plan::Plans;
-use crate::run::Order;
+use crate::run::ParsedCommand;
 
 /// A tick with this many parts and tasks commits while the next is being worked out.
 const WORTH_OVERLAPPING: usize = 256;
@@ -316,7 +316,7 @@ impl<'a> Leader<'a> {
     }
 
     async fn apply(&mut self, command: &Command) -> Result<Result<(), String>> {
-        let order = match Order::parse(command) {
+        let order = match ParsedCommand::parse(command) {
             Ok(order) => order,
             Err(refusal) => return Ok(Err(refusal)),
         };

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::rows::{self, Judge};
 use super::{Body, Map, Plan, Relation, order};
-use crate::cells;
+use crate::columns;
 
 /// Compiles the map of this id, with its sub-maps.
 pub fn compile(definitions: &Definitions, nodemapid: &str) -> Result<Plan, Vec<Fault>> {
@@ -263,7 +263,7 @@ impl<'a> Compiler<'a> {
             let body = self.finally_node(row.nodeid.trim());
             let mut judge = Judge { row: finally_key(row), faults: &mut self.faults };
             let order =
-                cells::whole("ordercode", &row.ordercode, i32::MIN.into()..=i32::MAX.into());
+                columns::integer("ordercode", &row.ordercode, i32::MIN.into()..=i32::MAX.into());
             let order = judge.value(order).unwrap_or(0);
             if relations.iter().any(|(other, _)| *other == order) {
                 judge.fault("another finally node has this ordercode too".to_owned());

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::compile::suggestion;
 use super::rows::Judge;
 use super::{Map, Relation};
-use crate::cells;
+use crate::columns;
 
 pub(super) fn judge<'a>(map: &Map, row: &RelationRow, faults: &'a mut Vec<Fault>) -> Judge<'a> {
     let (nodemapid, relaid) = (map.id.clone(), row.relaid.clone());
@@ -55,7 +55,7 @@ pub(super) fn connect(map: &mut Map, rows: &[&RelationRow], faults: &mut Vec<Fau
 fn connect_layers(map: &mut Map, rows: &[&RelationRow], faults: &mut Vec<Fault>) {
     let mut layers = BTreeMap::<i64, Vec<u32>>::new();
     for (position, row) in (0..).zip(rows) {
-        let layer = cells::whole("layer", &row.after, i32::MIN.into()..=i32::MAX.into());
+        let layer = columns::integer("layer", &row.after, i32::MIN.into()..=i32::MAX.into());
         layers.entry(judge(map, row, faults).value(layer).unwrap_or(0)).or_default().push(position);
     }
     let layers: Vec<_> = layers.into_values().collect();

@@ -7,7 +7,7 @@ use rowcall_common::{params, path};
 
 use super::job::Job;
 use super::{Condition, Map, Node, Relation, Rerun};
-use crate::cells;
+use crate::columns;
 
 /// Notes the faults of one row, so that all of them are told at once.
 pub(super) struct Judge<'a> {
@@ -31,19 +31,19 @@ impl Judge<'_> {
 /// The map without its relations.
 pub(super) fn map(row: &MapRow, faults: &mut Vec<Fault>) -> Map {
     let mut judge = Judge { row: RowKey::Map { nodemapid: row.nodemapid.clone() }, faults };
-    judge.value(cells::id("nodemapid", &row.nodemapid));
-    judge.value(cells::whole("type", &row.kind, 0..=MapType::Xjcl as i64));
+    judge.value(columns::id("nodemapid", &row.nodemapid));
+    judge.value(columns::integer("type", &row.kind, 0..=MapType::Xjcl as i64));
     let kind = MapType::of(&row.kind);
     let job = if kind.is_job() { job(row, kind, &mut judge) } else { None };
     Map {
         id: row.nodemapid.clone(),
         name: row.name.clone(),
-        params: judge.value(cells::params(&row.params)),
+        params: judge.value(columns::params(&row.params)),
         layered: kind == MapType::Layers,
         job,
-        maxparallel: judge.value(cells::count("maxparallel", &row.maxparallel)),
-        timeout: judge.value(cells::time_limit("timeout", &row.timeout)),
-        deadline: judge.value(cells::time_limit("deadline", &row.deadline)),
+        maxparallel: judge.value(columns::count("maxparallel", &row.maxparallel)),
+        timeout: judge.value(columns::time_limit("timeout", &row.timeout)),
+        deadline: judge.value(columns::time_limit("deadline", &row.deadline)),
         ..Map::default()
     }
 }
@@ -63,16 +63,16 @@ fn job(row: &MapRow, kind: MapType, judge: &mut Judge) -> Option<Box<Job>> {
 pub(super) fn node(row: &NodeRow, faults: &mut Vec<Fault>) -> Node {
     let mut judge = Judge { row: RowKey::Node { nodeid: row.nodeid.clone() }, faults };
     let name = Some(row.name.trim()).filter(|name| !name.is_empty()).unwrap_or(&row.nodeid);
-    judge.value(cells::id("name", name));
-    let rerun = judge.value(cells::whole("rerun", &row.rerun, 0..=3));
-    let maxattempts = judge.value(cells::count("maxattempts", &row.maxattempts));
-    let retrydelay = judge.value(cells::delay("retrydelay", &row.retrydelay));
+    judge.value(columns::id("name", name));
+    let rerun = judge.value(columns::integer("rerun", &row.rerun, 0..=3));
+    let maxattempts = judge.value(columns::count("maxattempts", &row.maxattempts));
+    let retrydelay = judge.value(columns::delay("retrydelay", &row.retrydelay));
     Node {
         id: row.nodeid.clone(),
         name: name.into(),
         alias: row.alias.clone(),
-        params: judge.value(cells::params(&row.params)),
-        weight: judge.value(cells::count("weight", &row.weight)).unwrap_or(1),
+        params: judge.value(columns::params(&row.params)),
+        weight: judge.value(columns::count("weight", &row.weight)).unwrap_or(1),
         rerun: match rerun {
             Some(1) => Rerun::Ignore,
             Some(3) => Rerun::Hold,
@@ -80,17 +80,17 @@ pub(super) fn node(row: &NodeRow, faults: &mut Vec<Fault>) -> Node {
         },
         maxattempts: maxattempts.unwrap_or(if rerun == Some(2) { 3 } else { 1 }),
         retrydelay: retrydelay.unwrap_or(Duration::from_secs(1)),
-        timeout: judge.value(cells::time_limit("timeout", &row.timeout)),
-        maxparallel: judge.value(cells::count("maxparallel", &row.maxparallel)),
-        once: judge.value(cells::whole("once", &row.once, 0..=1)) == Some(1),
+        timeout: judge.value(columns::time_limit("timeout", &row.timeout)),
+        maxparallel: judge.value(columns::count("maxparallel", &row.maxparallel)),
+        once: judge.value(columns::integer("once", &row.once, 0..=1)) == Some(1),
         gate: 0,
     }
 }
 
 /// The relation without its body and parents, and whether it runs a sub-map.
 pub(super) fn relation(row: &RelationRow, judge: &mut Judge) -> (Relation, bool) {
-    judge.value(cells::id("relaid", &row.relaid));
-    judge.value(cells::whole("type", &row.kind, 0..=1));
+    judge.value(columns::id("relaid", &row.relaid));
+    judge.value(columns::integer("type", &row.kind, 0..=1));
     let is_map = row.is_sub_map();
     if is_map && row.relaid.trim() == path::FINALLY {
         judge.fault(

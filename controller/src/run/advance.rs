@@ -2,13 +2,13 @@
 
 use rowcall_common::{NodeStatus, Timestamp, limits, params, text};
 
+use super::AlertKind;
 use super::conditions::Decision;
 use super::kept::Kept;
 use super::node::{Bypass, Derived, Item, Node, Phase};
 use super::scoping::SCOPE_OVERHEAD;
 use super::split::Values;
 use super::{Chore, Halt, NodeId, ROOT, Run};
-use crate::engine::Trouble;
 use crate::plan::{Body, Rerun};
 
 /// In a scope's `blockers`: the node's parents have all ended well, and it has not.
@@ -199,7 +199,7 @@ impl Run {
         node.message = effect.then(|| ONCE_HAS_RUN.into());
         let phase = if effect { Phase::Held } else { Phase::Ready };
         if let Some(why) = node.message.clone() {
-            self.tell(Trouble::Held, format!("{} is held: {why}", self.path(id)).into());
+            self.tell(AlertKind::Held, format!("{} is held: {why}", self.path(id)).into());
         }
         match self.prepare(id) {
             Ok(true) => {
@@ -280,7 +280,7 @@ impl Run {
         self.list_for_review(id);
         match status {
             NodeStatus::Failed => self.fail(&message),
-            NodeStatus::Held => self.tell(Trouble::Held, message),
+            NodeStatus::Held => self.tell(AlertKind::Held, message),
             _ => {}
         }
     }

@@ -1,13 +1,40 @@
 //! Deadlines, and what else of a run somebody should be told.
 
 use rowcall_common::{Text, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::{Chore, ROOT, Run};
-use crate::engine::Trouble;
 use crate::plan::Rerun;
 
+/// An alert's parameter `alert`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum AlertKind {
+    Failed,
+    Rejected,
+    Held,
+    Deadline,
+    Unserved,
+    ServerLost,
+    Damaged,
+}
+
+impl AlertKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Rejected => "rejected",
+            Self::Held => "held",
+            Self::Deadline => "deadline",
+            Self::Unserved => "unserved",
+            Self::ServerLost => "server_lost",
+            Self::Damaged => "damaged",
+        }
+    }
+}
+
 /// What an alert says of a deadline.
-pub(crate) fn missed(what: &str, due: Timestamp) -> String {
+pub(crate) fn missed_deadline(what: &str, due: Timestamp) -> String {
     format!("{what} has not ended by its deadline, {due}")
 }
 
@@ -33,9 +60,9 @@ impl Run {
         if let Some(due) = scope.progress.deadline.filter(|due| *due <= now)
             && !std::mem::replace(&mut scope.progress.late, true)
         {
-            let message = missed(scope.path.strip_suffix('/').unwrap_or("it"), due);
+            let message = missed_deadline(scope.path.strip_suffix('/').unwrap_or("it"), due);
             self.note_change(id, 0);
-            self.tell(Trouble::Deadline, message.into());
+            self.tell(AlertKind::Deadline, message.into());
         }
     }
 
@@ -46,19 +73,19 @@ impl Run {
         }
     }
 
-    pub(super) fn tell(&mut self, trouble: Trouble, message: Text) {
+    pub(super) fn tell(&mut self, trouble: AlertKind, message: Text) {
         self.unsaved.troubles.push((trouble, message));
     }
 
     /// What has gone wrong since the last call.
-    pub fn take_troubles(&mut self) -> Vec<(Trouble, Text)> {
+    pub fn take_alerts(&mut self) -> Vec<(AlertKind, Text)> {
         std::mem::take(&mut self.unsaved.troubles)
     }
 
     /// The names of the tasks that are ready or running.
     pub fn wanted_names(&self) -> impl Iterator<Item = &Text> {
         let queues = self.queues.iter().filter(|queue| queue.issued > 0 || queue.has_tasks());
-        let nodes = queues.map(|queue| &self.plan.nodes[queue.gate as usize]);
+        let nodes = queues.map(|queue| &self.plan.nodes[queue.limiter as usize]);
         let fixed = nodes.filter(|node| node.rerun != Rerun::Transition).map(|node| &node.name);
         fixed.chain(self.job_tasks())
     }

@@ -11,12 +11,12 @@ use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp};
 use super::node::{Bypass, Doubt, Ending, Item, Node, Phase};
 use super::target::Target;
 use super::{Halt, NodeId, ROOT, Run};
-use crate::cells;
+use crate::columns;
 use crate::plan::Body;
 
 /// A command that is well formed.
 #[derive(Clone, Debug)]
-pub(crate) struct Order {
+pub(crate) struct ParsedCommand {
     pub verb: Verb,
     pub target: Option<Vec<Step>>,
     pub params: Params,
@@ -24,7 +24,7 @@ pub(crate) struct Order {
     origin: String,
 }
 
-impl Order {
+impl ParsedCommand {
     pub fn parse(command: &Command) -> Result<Self, String> {
         let verb = Verb::parse(&command.command).ok_or_else(|| {
             let hint = did_you_mean(&command.command, Verb::ALL.iter().map(|verb| verb.as_str()));
@@ -36,7 +36,7 @@ impl Order {
             "" => None,
             text => Some(path::parse(text).ok_or_else(malformed)?),
         };
-        let params = cells::params(&command.params)?;
+        let params = columns::params(&command.params)?;
         Self::check_target(verb, target.is_some())?;
         if !params.is_empty() && !matches!(verb, Verb::Retry | Verb::Restart) {
             return Err(format!("{verb} takes no params; only RETRY and RESTART do"));
@@ -114,7 +114,7 @@ impl Run {
     /// A refused `RESTART` leaves the run half changed, so it must be one that was loaded for it.
     pub fn apply(
         &mut self,
-        order: &Order,
+        order: &ParsedCommand,
         running: &[AttemptRef],
         now: Timestamp,
     ) -> Result<(), String> {
@@ -170,7 +170,7 @@ impl Run {
         self.derive();
     }
 
-    fn stop(&mut self, order: &Order) -> Result<(), String> {
+    fn stop(&mut self, order: &ParsedCommand) -> Result<(), String> {
         if self.halt == Some(Halt::Stop) {
             let ways =
                 "KILL or SKIP ends a finally node, and ABANDON closes the event without them";
@@ -296,7 +296,7 @@ impl Run {
         &mut self,
         target: Target,
         running: &[AttemptRef],
-        order: &Order,
+        order: &ParsedCommand,
         now: Timestamp,
     ) -> Result<(), String> {
         let path = self.target_path(target);

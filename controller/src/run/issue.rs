@@ -16,13 +16,13 @@ use crate::plan::Rerun;
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
     /// The position in the plan of the first node with this gate.
-    pub gate: u32,
+    pub limiter: u32,
     /// Tasks that are issued and not yet reported.
     pub issued: u32,
     /// How many of them the gate has counted.
     pub counted: u32,
     /// The run stands in the gate's line.
-    pub in_line: bool,
+    pub is_waiting: bool,
     nodes: VecDeque<NodeId>,
 }
 
@@ -40,12 +40,13 @@ impl Queue {
 impl Run {
     pub(super) fn queue_of(&mut self, id: NodeId) -> Option<&mut Queue> {
         let gate = self.spec(id)?.gate;
-        let position = self.queues.binary_search_by_key(&gate, |queue| queue.gate).unwrap_or_else(
-            |position| {
-                self.queues.insert(position, Queue { gate, ..Queue::default() });
+        let position = self
+            .queues
+            .binary_search_by_key(&gate, |queue| queue.limiter)
+            .unwrap_or_else(|position| {
+                self.queues.insert(position, Queue { limiter: gate, ..Queue::default() });
                 position
-            },
-        );
+            });
         Some(&mut self.queues[position])
     }
 

@@ -4,10 +4,10 @@ use rowcall_common::task::{AttemptRef, Effect, Outcome, Report};
 use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp, text};
 use rowcall_store::Contents;
 
+use super::AlertKind;
 use super::history::History;
 use super::node::{Doubt, Item, Node, Phase};
 use super::{NodeId, ROOT, Run};
-use crate::engine::Trouble;
 
 /// Attempts that the lost history had are not known, so later ones are numbered this much higher.
 /// Their fences then shut the unknown ones out, and no report of those is taken for theirs.
@@ -15,7 +15,7 @@ const ATTEMPT_GAP: u32 = 1000;
 
 /// What is still known of a run whose state cannot be read.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Remains {
+pub(crate) struct SalvagedState {
     pub execution: u32,
     /// Its pages of finished attempts, and the attempts in its head.
     pub pages: u32,
@@ -118,7 +118,7 @@ impl Run {
     }
 
     /// Makes a run that has just begun stand in for one whose state cannot be read.
-    pub fn replace_unreadable(&mut self, remains: Remains) {
+    pub fn replace_unreadable(&mut self, remains: SalvagedState) {
         self.execution = remains.execution.max(1);
         self.history = History::read(remains.pages, remains.attempts);
         self.scope_mut(ROOT).pages[0].part = Some(ROOT);
@@ -167,7 +167,7 @@ impl Run {
         self.suspend();
         let message =
             text::message(&format!("{cause}, so steps that it shows as unfinished may have run"));
-        self.tell(Trouble::Held, message.clone());
+        self.tell(AlertKind::Held, message.clone());
         self.message = Some(message);
     }
 

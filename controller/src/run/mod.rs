@@ -37,11 +37,11 @@ use rowcall_common::{EventStatus, Params, RunId, Text, Timestamp, is_default};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use alarms::missed;
-pub(crate) use commands::Order;
+pub(crate) use alarms::{AlertKind, missed_deadline};
+pub(crate) use commands::ParsedCommand;
 pub(crate) use issue::Queue;
-pub(crate) use loss::Remains;
-pub(crate) use storage::Stored;
+pub(crate) use loss::SalvagedState;
+pub(crate) use storage::StoredHead;
 pub(crate) use target::scope_paths;
 
 use crate::plan::{self, Body, Map, Plan, Relation};

@@ -6,10 +6,10 @@ use std::time::Duration;
 use rowcall_common::task::{Effect, Outcome, Report};
 use rowcall_common::{AttemptStatus, Text, Timestamp, limits, path, text};
 
+use super::AlertKind;
 use super::history::Entry;
 use super::node::{Doubt, Ending, Item, Phase};
 use super::{NodeId, Run};
-use crate::engine::Trouble;
 use crate::plan::Rerun;
 
 /// Doubling stops here, or at `retrydelay` if that is longer.
@@ -232,7 +232,7 @@ impl Run {
         match rerun {
             Rerun::Hold => {
                 node.set(at, Item { phase: Phase::Held, ..item });
-                self.tell(Trouble::Held, self.failure(id, report));
+                self.tell(AlertKind::Held, self.failure(id, report));
             }
             Rerun::Transition => node.set(at, Item { phase: Phase::Failed, ..item }),
             Rerun::Ignore => {

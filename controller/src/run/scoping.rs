@@ -3,10 +3,10 @@
 
 use rowcall_common::{EventStatus, NodeStatus, Timestamp, path, text};
 
+use super::AlertKind;
 use super::node::{Ending, Item, Node, Phase};
 use super::scope::{Parent, Scope};
 use super::{Chore, Halt, NodeId, ROOT, Run};
-use crate::engine::Trouble;
 use crate::plan::Body;
 
 /// Further branches of split sub-maps wait while an event has this many relations in memory.
@@ -190,10 +190,10 @@ impl Run {
         self.note_change(ROOT, 0);
         match status {
             EventStatus::Failed => {
-                self.tell(Trouble::Failed, self.message.clone().unwrap_or_default())
+                self.tell(AlertKind::Failed, self.message.clone().unwrap_or_default())
             }
             EventStatus::Rejected => {
-                self.tell(Trouble::Rejected, self.message.clone().unwrap_or_default())
+                self.tell(AlertKind::Rejected, self.message.clone().unwrap_or_default())
             }
             _ => {}
         }

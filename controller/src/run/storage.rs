@@ -15,6 +15,7 @@ use rowcall_store::{Format, Keep, Part, Summary, Tick};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::AlertKind;
 use super::amendments::Amendment;
 use super::history::History;
 use super::job::{Journal, Log};
@@ -23,7 +24,6 @@ use super::node::{Derived, Inner, Node};
 use super::scope::{Page, Parent, Progress, Scope};
 use super::split::Values;
 use super::{Halt, Identity, NodeId, ROOT, Request, Run, is_default};
-use crate::engine::Trouble;
 use crate::plan::{Body, Plan};
 
 const PAGE_NODES: usize = 32;
@@ -38,7 +38,7 @@ pub(super) struct Unsaved {
     pub dropped_scopes: Vec<String>,
     pub withdrawals: Vec<Span>,
     pub signals: bool,
-    pub troubles: Vec<(Trouble, Text)>,
+    pub troubles: Vec<(AlertKind, Text)>,
 }
 
 /// The head's `state`.
@@ -343,12 +343,12 @@ impl PartWriter<'_> {
 }
 
 /// A run's head, read far enough to tell what else it needs.
-pub(crate) struct Stored {
+pub(crate) struct StoredHead {
     part: Part,
     head: Head<'static>,
 }
 
-impl Stored {
+impl StoredHead {
     pub fn read(part: Part) -> Result<Self, String> {
         Ok(Self { head: from_json(part.state.as_deref())?, part })
     }

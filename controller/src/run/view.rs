@@ -11,7 +11,6 @@ use super::node::{Bypass, Doubt, Node, Phase};
 use super::target::Target;
 use super::{Halt, NodeId, ROOT, Run};
 use crate::plan::{Body, Plan};
-use crate::schedule::NEVER;
 
 /// Lists of tasks and branches are cut after this many. The counts beside them are whole.
 const LISTED: usize = 20;
@@ -141,7 +140,7 @@ pub struct Rerun {
 }
 
 /// What is going on around a run.
-pub(crate) struct Surroundings {
+pub(crate) struct ViewContext {
     pub claims: Vec<Claimed>,
     /// The task servers that have shown life within their lease.
     pub servers: Vec<ServerRow>,
@@ -155,7 +154,7 @@ pub(crate) const NO_LEADER: &str =
     "no controller is running; start one with `rowcall controller` or `rowcall serve`";
 
 impl Run {
-    pub(crate) fn view(&self, around: &Surroundings) -> EventView {
+    pub(crate) fn view(&self, around: &ViewContext) -> EventView {
         EventView {
             eventid: self.identity.eventid.clone(),
             nodemapid: self.plan.root().id.clone(),
@@ -166,7 +165,7 @@ impl Run {
             end: self.end,
             message: self.message.clone(),
             waiting: self.event_wait(around),
-            deadline: self.scope(ROOT).progress.deadline.filter(|it| *it < NEVER),
+            deadline: self.scope(ROOT).progress.deadline.filter(|it| *it < Timestamp::NEVER),
             late: self.scope(ROOT).progress.late,
             is_unreadable: false,
             awaits_decision: self.awaits_decision(),
@@ -182,7 +181,7 @@ impl Run {
         }
     }
 
-    fn event_wait(&self, around: &Surroundings) -> Option<String> {
+    fn event_wait(&self, around: &ViewContext) -> Option<String> {
         Some(match self.request.runat {
             _ if self.status.has_ended() => return None,
             _ if self.status == EventStatus::Suspended => {
@@ -214,11 +213,11 @@ impl Run {
         ids.filter(|id| self.relation(*id).body != Body::Barrier)
     }
 
-    fn scope_view(&self, scope: u32, around: &Surroundings) -> Vec<NodeView> {
+    fn scope_view(&self, scope: u32, around: &ViewContext) -> Vec<NodeView> {
         self.in_order(scope).map(|id| self.node_view(id, around)).collect()
     }
 
-    fn node_view(&self, id: NodeId, around: &Surroundings) -> NodeView {
+    fn node_view(&self, id: NodeId, around: &ViewContext) -> NodeView {
         let relation = self.relation(id);
         let mut view = NodeView {
             path: self.path(id),
@@ -280,7 +279,7 @@ impl Run {
         }
     }
 
-    fn branch_views(&self, id: NodeId, around: &Surroundings) -> Vec<BranchView> {
+    fn branch_views(&self, id: NodeId, around: &ViewContext) -> Vec<BranchView> {
         let mut scopes = self.branches(Target { node: id, item: None });
         scopes.sort_by_key(|scope| {
             let scope = self.scope(*scope);
@@ -298,7 +297,7 @@ impl Run {
         scopes.into_iter().take(LISTED).map(view).collect()
     }
 
-    fn add_tasks(&self, view: &mut NodeView, id: NodeId, node: &Node, around: &Surroundings) {
+    fn add_tasks(&self, view: &mut NodeView, id: NodeId, node: &Node, around: &ViewContext) {
         let path = view.path.clone();
         let task = |item, attempt| {
             let splitkey = node.splitkey(item);

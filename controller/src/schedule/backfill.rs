@@ -12,7 +12,7 @@ use rowcall_store::{Entry, OwnEvent, Result, Store};
 use super::calendar::Calendars;
 use super::inspect::no_such_schedule;
 use super::timetable::Firing;
-use super::{Cursor, NEVER, Schedule, no_such_map};
+use super::{Cursor, Schedule, no_such_map};
 
 /// One end of a period, which includes it.
 #[derive(Clone, Copy, Debug)]
@@ -132,7 +132,8 @@ pub async fn backfill(
             }
             () => None,
         };
-        let event = OwnEvent { since: NEVER, ..schedule.event(firing, Entry::Behind) };
+        // A backfilled event is known to be late, so it gets no deadline.
+        let event = OwnEvent { since: Timestamp::NEVER, ..schedule.event(firing, Entry::Behind) };
         steps.push(Step {
             eventid: event.eventid.clone(),
             dates: schedule.dates(firing),

@@ -9,7 +9,7 @@ use rowcall_common::definitions::{DayRow, Fault, RowKey};
 use rowcall_common::text::{did_you_mean, quoted};
 use rustc_hash::FxHashMap;
 
-use crate::cells;
+use crate::columns;
 
 /// No search for a working day goes further.
 const LONGEST_REST: usize = 3660;
@@ -28,7 +28,7 @@ impl Calendar {
         let (mut resting, mut working) = (WeekdaySet::EMPTY, WeekdaySet::EMPTY);
         for row in rows {
             let mut add = || {
-                let works = cells::whole("working", &row.working, 0..=1)? == Some(1);
+                let works = columns::integer("working", &row.working, 0..=1)? == Some(1);
                 let contradicts = match row.day.trim().parse::<Weekday>() {
                     Ok(weekday) => {
                         if works { &mut working } else { &mut resting }.insert(weekday);

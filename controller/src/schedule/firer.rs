@@ -15,7 +15,8 @@ use super::cursor::{Cursor, Gate, Turn};
 use super::overlap::Turns;
 use super::pauses::News;
 use super::{Schedule, is_enabled, never_fires, overlap_of};
-use crate::engine::{Alerting, Engine, Trouble};
+use crate::engine::{Alerting, Engine};
+use crate::run::AlertKind;
 
 const SCHEDULES_PER_TICK: usize = 1000;
 
@@ -307,7 +308,7 @@ impl Slot {
             let message = format!("the schedule {} cannot fire: {fault}", quoted(id));
             Alerting::tell(
                 &mut engine.alerting,
-                Trouble::Rejected,
+                AlertKind::Rejected,
                 ("", &text::clean(id)),
                 &message,
             );

@@ -28,10 +28,7 @@ use rowcall_common::{Params, Text, Timestamp, Zone, limits};
 use rowcall_store::{Entry, OwnEvent};
 use timetable::{Firing, Timetable};
 
-use crate::cells;
-
-/// The deadline of a backfilled event counts from here: it is known to be late.
-pub(crate) const NEVER: Timestamp = Timestamp(i64::MAX);
+use crate::columns;
 
 /// A row of `bt_schedules` that is sound.
 pub(crate) struct Schedule {
@@ -62,7 +59,7 @@ fn word<W: Copy + std::fmt::Display>(column: &str, cell: &str, all: &[W]) -> Res
 
 /// One whose `enabled` is unreadable counts as enabled, so that its fault is told.
 fn is_enabled(row: &ScheduleRow) -> bool {
-    cells::whole("enabled", &row.enabled, 0..=1) != Ok(Some(0))
+    columns::integer("enabled", &row.enabled, 0..=1) != Ok(Some(0))
 }
 
 /// Also of a schedule that has other faults, or that is gone and has left firings queued.
@@ -96,11 +93,11 @@ impl Schedule {
                 limits::SCHEDULE_ID_CHARS
             ));
         }
-        sound(cells::id("nodemapid", &row.nodemapid), faults);
-        sound(cells::whole("enabled", &row.enabled, 0..=1), faults);
+        sound(columns::id("nodemapid", &row.nodemapid), faults);
+        sound(columns::integer("enabled", &row.enabled, 0..=1), faults);
         let cron = sound(timetable::parse_cron(&row.cron), faults);
         let zone = sound(Zone::named(&row.timezone), faults);
-        let params = sound(cells::params(&row.params), faults);
+        let params = sound(columns::params(&row.params), faults);
         let calendar = sound(calendars.get(&row.calendar), faults);
         let dayrule = sound(word("dayrule", &row.dayrule, DayRule::ALL), faults);
         let misfire = sound(word("misfire", &row.misfire, Misfire::ALL), faults);

@@ -16,7 +16,7 @@ use rowcall_store::Tick;
 
 use super::tables::Tables;
 use crate::plan::{self, Plan};
-use crate::run::{Identity, Order, Request, Run};
+use crate::run::{Identity, ParsedCommand, Request, Run};
 
 const EXECUTIONS: u32 = 3;
 const JSL_HEAD: &str = "id='j' xmlns='https://jakarta.ee/xml/ns/jakartaee' version='2.0'";
@@ -193,7 +193,7 @@ impl Course {
         running.sort_unstable();
         self.run.advance(self.now);
         let is_obeyed =
-            self.run.apply(&Order::parse(&command).unwrap(), &running, self.now).is_ok();
+            self.run.apply(&ParsedCommand::parse(&command).unwrap(), &running, self.now).is_ok();
         if is_obeyed {
             self.tick()
         } else {

@@ -16,7 +16,7 @@ use rowcall_store::{Entry, EventRow, Firings, OwnEvent, Switch, Switches, Tick};
 use super::tables::Tables;
 use crate::engine::{Alerting, Arrival, Engine, Facts, Subject};
 use crate::plan::{Plan, compile};
-use crate::run::Order;
+use crate::run::ParsedCommand;
 use crate::schedule::{Firer, Past};
 
 const STORM_STEPS: u32 = 300;
@@ -279,7 +279,7 @@ impl Night {
                 }),
                 ..Facts::default()
             };
-            let _ = engine.command(subject, &Order::plain(verb), facts, self.now);
+            let _ = engine.command(subject, &ParsedCommand::plain(verb), facts, self.now);
         }
         for (id, report) in self.tables.reports.clone() {
             engine.tick.reports.push(id);

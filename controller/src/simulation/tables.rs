@@ -10,7 +10,7 @@ use rowcall_store::{Contents, Damage, Inventory, Keep, Part, Summary, Tick};
 use super::servers::effect_of_loss;
 use crate::engine::{Arrears, Arrival, Engine};
 use crate::plan::Plan;
-use crate::run::{Remains, Run, Stored};
+use crate::run::{Run, SalvagedState, StoredHead};
 
 #[derive(Clone, Default)]
 pub struct Tables {
@@ -119,7 +119,7 @@ impl Tables {
         let (runs, arrears) = self.load_unfinished(|head| {
             let pages = self.parts.range((head.run, i64::MIN)..(head.run, 0)).count() as u32;
             let execution = head.summary.as_ref().unwrap().execution;
-            let remains = Remains { execution, pages, attempts: head.attempts.clone() };
+            let remains = SalvagedState { execution, pages, attempts: head.attempts.clone() };
             let identity = (head.run, None, head.start);
             engine.replace_unreadable(arrival(&head.eventid), identity, remains, "it is damaged")
         });
@@ -169,7 +169,7 @@ impl Tables {
         let wanted =
             |part: &&Part| part.number > 0 && (part.keep == Some(Keep::Needed) || asked_for(part));
         let parts = self.parts_of(head.run).filter(wanted).cloned().collect();
-        let stored = Stored::read(head.clone())?;
+        let stored = StoredHead::read(head.clone())?;
         let plan = stored.planid().map(|id| self.plans[id].clone());
         stored.into_run(plan, parts)
     }

@@ -17,7 +17,7 @@ use super::servers::{Script, Servers};
 use super::tables::Tables;
 use crate::engine::{Arrival, Engine, Facts, Offer, Subject};
 use crate::plan::{Plan, compile};
-use crate::run::Order;
+use crate::run::ParsedCommand;
 
 const STORM_STEPS: u32 = 250;
 const MOST_STEPS: u32 = 100_000;
@@ -268,7 +268,7 @@ impl World {
     }
 
     fn apply(&mut self, engine: &mut Engine, command: &Command) -> bool {
-        let result = Order::parse(command).and_then(|order| {
+        let result = ParsedCommand::parse(command).and_then(|order| {
             let mut running: Vec<_> = self.servers.running.iter().map(Task::id).collect();
             running.sort_unstable();
             let facts =

@@ -7,7 +7,7 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Timestamp, limits};
 
-pub(crate) fn whole(
+pub(crate) fn integer(
     column: &str,
     cell: &str,
     range: RangeInclusive<i64>,
@@ -25,7 +25,7 @@ pub(crate) fn whole(
 
 /// A weight or a limit, which is at least 1.
 pub(crate) fn count(column: &str, cell: &str) -> Result<Option<u32>, String> {
-    Ok(whole(column, cell, 1..=limits::COUNT.into())?.map(|number| number as u32))
+    Ok(integer(column, cell, 1..=limits::COUNT.into())?.map(|number| number as u32))
 }
 
 pub(crate) fn delay(column: &str, cell: &str) -> Result<Option<Duration>, String> {
@@ -64,7 +64,7 @@ pub(crate) fn id(column: &str, cell: &str) -> Result<(), String> {
 }
 
 /// A time as seconds since 1970 or, from SQLite, as its clients store one.
-pub(crate) fn instant(column: &str, cell: &str) -> Result<Option<Timestamp>, String> {
+pub(crate) fn timestamp(column: &str, cell: &str) -> Result<Option<Timestamp>, String> {
     match cell.trim() {
         "" => Ok(None),
         text => {
@@ -130,7 +130,7 @@ mod tests {
             "2027-01-31 19:00:00 -05",
         ] {
             assert_eq!(
-                instant("runat", text),
+                timestamp("runat", text),
                 Ok(Some(Timestamp(1_801_440_000_000_000))),
                 "{text}"
             );
@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn what_could_be_misread_as_the_past_is_refused() {
         for text in ["20270201", "01/02/03", "01/02/2027", "tomorrow", "NaN", "20270201080000"] {
-            assert!(instant("runat", text).is_err(), "{text}");
+            assert!(timestamp("runat", text).is_err(), "{text}");
         }
     }
 }
