@@ -1,7 +1,9 @@
 //! Reading an event's state for people, from any host. Nothing here writes.
 
+pub mod month;
 mod nodes;
 mod overview;
+mod schedules;
 mod servers;
 mod trouble;
 pub mod wire;
@@ -20,17 +22,18 @@ pub use crate::run::view::{
     AmendmentView, BranchView, EventView, JobEnd, NodeView, Rerun, RunningTask, TaskView,
 };
 pub use overview::{Entry, Overview, overview};
+pub use schedules::{ScheduleView, Upcoming, schedules};
 pub use servers::{ServerView, is_alive, servers};
 pub use trouble::{
     Advice, FAILURES_WITH_OUTPUT, Failure, OUTPUT_LINES, advice, failures, fitting_verbs,
 };
 
-use crate::engine::{NO_STATE, operate};
-use crate::leader::reading::{self, Found};
+use crate::engine::{NO_STATE, apply_command};
+use crate::lookup::{self, FoundEvent};
 use crate::plan::Plans;
 use crate::run::view::{NO_LEADER, ViewContext};
 use crate::run::{ParsedCommand, scope_paths};
-use crate::schedule::inspect::why_behind;
+use schedules::why_behind;
 
 /// Completed sub-maps are shown with their nodes unless finding them would mean a long scan.
 const SCANNED_PARTS: u32 = 10_000;
@@ -47,18 +50,20 @@ pub async fn event_with(
     branch: &[Step],
 ) -> Result<Option<EventView>> {
     let mut plans = Plans::default();
-    let head = match reading::find(store, eventid).await? {
+    let head = match lookup::find(store, eventid).await? {
         None => return Ok(None),
-        Some(Found::Waiting(row)) => {
+        Some(FoundEvent::Waiting(row)) => {
             let around = surroundings(store, false).await?;
             return waiting_view(store, &mut plans, row, &around).await.map(Some);
         }
-        Some(Found::Unsaved(run)) => return Ok(Some(run.view(&surroundings(store, true).await?))),
-        Some(Found::Taken(head)) => head,
+        Some(FoundEvent::Unsaved(run)) => {
+            return Ok(Some(run.view(&surroundings(store, true).await?)));
+        }
+        Some(FoundEvent::Taken(head)) => head,
     };
     let mut scopes = scope_paths(branch);
     let run = loop {
-        let run = match reading::load_run(store, &mut plans, (*head).clone(), &scopes).await {
+        let run = match lookup::load_run(store, &mut plans, (*head).clone(), &scopes).await {
             Err(error @ Error::Damaged { .. }) => {
                 return Ok(Some(Entry::of_unreadable(*head, &error).view));
             }
@@ -95,7 +100,7 @@ fn show_as_waiting(nodes: &mut [NodeView]) {
 /// What to say of an id that no event has.
 pub async fn no_such_event(store: &mut Store, eventid: &str) -> String {
     let recent = store.latest_heads(100).await.unwrap_or_default();
-    reading::unknown_event(eventid) + &did_you_mean(eventid, recent.iter().map(|it| &it.eventid))
+    lookup::unknown_event(eventid) + &did_you_mean(eventid, recent.iter().map(|it| &it.eventid))
 }
 
 /// What to say of an id that no map has.
@@ -115,23 +120,25 @@ pub async fn progress(store: &mut Store, view: &EventView) -> Result<Vec<TaskPro
     Ok(tasks)
 }
 
-pub(crate) async fn has_leader(store: &mut Store) -> Result<bool> {
+async fn has_leader(store: &mut Store) -> Result<bool> {
     Ok(surroundings(store, false).await?.has_leader)
 }
 
 /// The event as a job instance, unless there is none or its map is no job XML.
 pub async fn job(store: &mut Store, eventid: &str) -> Result<Option<JobView>> {
     let mut plans = Plans::default();
-    Ok(match reading::find(store, eventid).await? {
-        None | Some(Found::Unsaved(_)) => None,
-        Some(Found::Taken(head)) => {
-            reading::load_run(store, &mut plans, *head, &[]).await?.job_view()
+    Ok(match lookup::find(store, eventid).await? {
+        None | Some(FoundEvent::Unsaved(_)) => None,
+        Some(FoundEvent::Taken(head)) => {
+            lookup::load_run(store, &mut plans, *head, &[]).await?.job_view()
         }
-        Some(Found::Waiting(row)) => {
-            let arrival = reading::arrival(store, &mut plans, row).await?;
-            let params = match arrival.verdict {
+        Some(FoundEvent::Waiting(row)) => {
+            let arrival = lookup::incoming_event(store, &mut plans, row).await?;
+            let params = match arrival.validated {
                 Ok((plan, _)) if plan.root().job.is_none() => return Ok(None),
-                verdict => verdict.map(|(_, request)| request.into_params()).unwrap_or_default(),
+                validated => {
+                    validated.map(|(_, request)| request.into_params()).unwrap_or_default()
+                }
             };
             let executions = vec![ExecutionView::blank(params, BatchStatus::Starting)];
             Some(JobView { job_name: arrival.nodemapid, executions })
@@ -157,14 +164,14 @@ async fn waiting_view(
     around: &ViewContext,
 ) -> Result<EventView> {
     let EventRow { waits_for_map: filed_for_map, has_rectime, was_taken, is_behind, .. } = row;
-    let arrival = reading::arrival(store, plans, row).await?;
-    let limit = arrival.verdict.as_ref().ok().and_then(|(plan, _)| plan.root().deadline);
+    let arrival = lookup::incoming_event(store, plans, row).await?;
+    let limit = arrival.validated.as_ref().ok().and_then(|(plan, _)| plan.root().deadline);
     let deadline = arrival
         .since
         .zip(limit)
         .map(|(since, limit)| since + limit)
         .filter(|it| *it < Timestamp::NEVER);
-    let waiting = match &arrival.verdict {
+    let waiting = match &arrival.validated {
         _ if was_taken => format!(
             "{NO_STATE}; `rowcall restart` runs all of it anew, and `rowcall abandon` closes it"
         ),
@@ -183,8 +190,8 @@ async fn waiting_view(
             ),
         },
     };
-    let plan = arrival.verdict.as_ref().ok().map(|(plan, _)| plan.clone());
-    let params = arrival.verdict.map(|(_, request)| request.into_params()).unwrap_or_default();
+    let plan = arrival.validated.as_ref().ok().map(|(plan, _)| plan.clone());
+    let params = arrival.validated.map(|(_, request)| request.into_params()).unwrap_or_default();
     let (eventid, nodemapid) = (arrival.eventid, arrival.nodemapid);
     Ok(EventView {
         eventid,
@@ -230,26 +237,27 @@ async fn preview(
     restart: &Command,
     refresh: bool,
 ) -> Result<Result<Vec<Rerun>, String>> {
-    let head = match reading::find(store, &restart.eventid).await? {
-        None => return Ok(Err(reading::unknown_event(&restart.eventid))),
-        Some(Found::Waiting(_)) => {
+    let head = match lookup::find(store, &restart.eventid).await? {
+        None => return Ok(Err(lookup::unknown_event(&restart.eventid))),
+        Some(FoundEvent::Waiting(_)) => {
             return Ok(Err(format!("{} has not started", quoted(&restart.eventid))));
         }
-        Some(Found::Unsaved(_)) => {
+        Some(FoundEvent::Unsaved(_)) => {
             return Ok(Err(format!("{} is running", quoted(&restart.eventid))));
         }
-        Some(Found::Taken(head)) => *head,
+        Some(FoundEvent::Taken(head)) => *head,
     };
     let restart = match ParsedCommand::parse(restart) {
         Ok(order) => order,
         Err(refusal) => return Ok(Err(refusal)),
     };
     let refresh = needs_refresh(store, &head.eventid, refresh).await?;
-    let mut run = reading::load_run(store, &mut plans, head, &restart.scopes()).await?;
+    let mut run = lookup::load_run(store, &mut plans, head, &restart.scopes()).await?;
     let refresh = refresh.then(|| ParsedCommand::plain(Verb::Refresh));
     for order in refresh.iter().chain([&restart]) {
-        let facts = reading::facts(store, &mut plans, order, Some(&run)).await?;
-        if let Err(refusal) = operate(&mut run, order, facts, store.database().clock().now()) {
+        let facts = lookup::command_context(store, &mut plans, order, Some(&run)).await?;
+        if let Err(refusal) = apply_command(&mut run, order, facts, store.database().clock().now())
+        {
             return Ok(Err(refusal));
         }
     }

@@ -8,6 +8,7 @@ mod columns;
 mod engine;
 pub mod inspect;
 mod leader;
+mod lookup;
 pub mod plan;
 mod run;
 pub mod schedule;

@@ -1,7 +1,8 @@
 //! `rowcall backfill`.
 
 use anyhow::{Result, anyhow};
-use rowcall_controller::schedule::{self, Step, inspect};
+use rowcall_controller::inspect;
+use rowcall_controller::schedule::{self, Step};
 use serde_json::json;
 
 use crate::arguments::Backfill;

@@ -2,8 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use rowcall_common::Params;
-use rowcall_controller::inspect::wire;
-use rowcall_controller::schedule::inspect::{self, ScheduleView, Upcoming};
+use rowcall_controller::inspect::{self, ScheduleView, Upcoming, wire};
 use rowcall_store::Firings;
 
 use crate::arguments::Schedules;

@@ -8,7 +8,7 @@ use rowcall_common::{Text, Timestamp};
 use rowcall_store::{Entry, OwnEvent};
 use rustc_hash::FxHashSet;
 
-use super::{Alerts, Arrival, Engine};
+use super::{Alerts, Engine, IncomingEvent};
 use crate::plan::Plan;
 use crate::run::AlertKind;
 use crate::run::Request;
@@ -76,9 +76,9 @@ impl Engine {
             });
             let mut request = Request::new(params, 0, i32::MAX, None);
             request.is_alert = true;
-            let verdict = Ok((plan.clone(), request));
+            let validated = Ok((plan.clone(), request));
             let arrival =
-                Arrival { id: 0, eventid, nodemapid, since: None, is_late: false, verdict };
+                IncomingEvent { id: 0, eventid, nodemapid, since: None, is_late: false, validated };
             let mut run = self.begin(arrival, now);
             if self.obstacle(&run.plan, &run.request, now).is_none() {
                 run.admit(now);

@@ -12,7 +12,7 @@ use crate::run::{Identity, Request, Run};
 
 /// An event that is ready to be offered to the engine.
 #[derive(Clone)]
-pub(crate) struct Arrival {
+pub(crate) struct IncomingEvent {
     /// The row's `id`.
     pub id: i64,
     pub eventid: Text,
@@ -22,10 +22,10 @@ pub(crate) struct Arrival {
     pub is_late: bool,
 
     /// What it runs, or why it is rejected.
-    pub verdict: Result<(Arc<Plan>, Request), String>,
+    pub validated: Result<(Arc<Plan>, Request), String>,
 }
 
-impl Arrival {
+impl IncomingEvent {
     pub fn new(row: EventRow, plan: &Result<Arc<Plan>, String>) -> Self {
         let request = match &row.refusal {
             Some(cause) => Err(cause.to_string()),
@@ -37,7 +37,7 @@ impl Arrival {
             since: deadline_start(&row),
             is_late: row.is_late,
 
-            verdict: request.and_then(|request| Ok((plan.clone()?, request))),
+            validated: request.and_then(|request| Ok((plan.clone()?, request))),
             nodemapid: text::clean(row.nodemapid.trim()).into(),
             eventid: row.eventid,
         }
@@ -46,7 +46,7 @@ impl Arrival {
     /// Its run, which has yet to be let in unless it is rejected.
     pub fn begin(self, id: RunId, salt: u64, now: Timestamp) -> Run {
         let identity = Identity { id, eventid: self.eventid, salt, start: now };
-        match self.verdict {
+        match self.validated {
             Ok((plan, request)) => {
                 let mut run = Run::new(identity, plan, request);
                 if let Some(cause) = run.job_refusal() {

@@ -16,7 +16,7 @@ use rowcall_common::{Params, RunId, Text, Timestamp};
 use rowcall_store::{Damage, JournalChange};
 use serde::{Deserialize, Serialize};
 
-use super::Arrival;
+use super::IncomingEvent;
 use crate::plan::Plan;
 use crate::run::{Identity, Request, Run};
 
@@ -274,7 +274,7 @@ impl Journal {
 
 /// What has happened to runs since they were saved.
 #[derive(Default)]
-pub(crate) struct Arrears {
+pub(crate) struct WalReplay {
     pub rows: Range<i64>,
     runs: BTreeMap<RunId, Vec<Entry<'static>>>,
     /// The rows to set aside.
@@ -296,36 +296,36 @@ fn read_entries(mut rest: &[u8]) -> postcard::Result<Vec<(RunId, Entry<'static>)
     Ok(entries)
 }
 
-impl Arrears {
+impl WalReplay {
     /// `expected` is the ids that the last leader left, if that is known.
     pub fn read(rows: Vec<(i64, Result<Vec<u8>, Damage>)>, expected: Option<Range<i64>>) -> Self {
         let found = rows.first().zip(rows.last()).map(|(first, last)| first.0..last.0 + 1);
-        let mut arrears = Self { rows: expected.or(found).unwrap_or_default(), ..Self::default() };
+        let mut replay = Self { rows: expected.or(found).unwrap_or_default(), ..Self::default() };
         let damage = |id, cause: &str, bytes: &[u8]| {
             Damage::numbered("bt_journal", ("id", id), cause, bytes)
         };
-        let mut next = arrears.rows.start;
+        let mut next = replay.rows.start;
         for (id, entries) in rows {
-            if !arrears.rows.contains(&id) {
+            if !replay.rows.contains(&id) {
                 let bytes = entries.unwrap_or_default();
-                arrears.damage.push(damage(id, "the last leader did not leave it there", &bytes));
+                replay.damage.push(damage(id, "the last leader did not leave it there", &bytes));
                 continue;
             }
             if std::mem::replace(&mut next, id + 1) < id {
-                arrears.note_gap(damage(id - 1, "it has been deleted", &[]));
+                replay.note_gap(damage(id - 1, "it has been deleted", &[]));
             }
             let read = |bytes: Vec<u8>| {
                 read_entries(&bytes).map_err(|it| damage(id, &it.to_string(), &bytes))
             };
             match entries.and_then(read) {
-                Ok(entries) => entries.into_iter().for_each(|(run, entry)| arrears.add(run, entry)),
-                Err(damage) => arrears.note_gap(damage),
+                Ok(entries) => entries.into_iter().for_each(|(run, entry)| replay.add(run, entry)),
+                Err(damage) => replay.note_gap(damage),
             }
         }
-        if next < arrears.rows.end {
-            arrears.note_gap(damage(arrears.rows.end - 1, "it has been deleted", &[]));
+        if next < replay.rows.end {
+            replay.note_gap(damage(replay.rows.end - 1, "it has been deleted", &[]));
         }
-        arrears
+        replay
     }
 
     fn add(&mut self, run: RunId, entry: Entry<'static>) {
@@ -361,7 +361,7 @@ impl Arrears {
     }
 
     /// The runs that have never been saved.
-    pub fn beginnings(&self) -> impl Iterator<Item = (RunId, &Beginning)> {
+    pub fn unsaved_starts(&self) -> impl Iterator<Item = (RunId, &Beginning)> {
         self.runs.keys().filter_map(|run| Some((*run, self.beginning(*run).ok()?)))
     }
 
@@ -372,17 +372,17 @@ impl Arrears {
         }
     }
 
-    /// One of [`Self::beginnings`], as it is now.
+    /// One of [`Self::unsaved_starts`], as it is now.
     pub fn unsaved_run(&mut self, id: RunId, plan: Arc<Plan>) -> Result<Run, String> {
         let it = self.beginning(id)?;
         let request = Request::new(it.params.clone(), it.weight, it.priority, it.runat);
-        let arrival = Arrival {
+        let arrival = IncomingEvent {
             id: 0,
             eventid: it.eventid.clone(),
             nodemapid: Text::default(),
             since: it.since,
             is_late: it.is_late,
-            verdict: Ok((plan, request)),
+            validated: Ok((plan, request)),
         };
         let mut run = arrival.begin(id, it.salt, it.start);
         run.admit(it.start);

@@ -26,8 +26,8 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use alerting::Alerting;
 pub(crate) use alerts::Alerts;
-pub(crate) use arrival::{Arrival, deadline_start};
-pub(crate) use journal::Arrears;
+pub(crate) use arrival::{IncomingEvent, deadline_start};
+pub(crate) use journal::WalReplay;
 pub(crate) use reconcile::{LostEvents, NO_STATE};
 
 use crate::plan::Plan;
@@ -42,20 +42,20 @@ pub(crate) enum Subject {
     Unfinished(RunId),
     Ended(Box<Run>),
     /// No controller has taken it yet.
-    Waiting(Arrival),
+    Waiting(IncomingEvent),
     /// It was taken, and no state of it is left.
-    Stateless(Arrival),
+    Stateless(IncomingEvent),
 }
 
 /// What some commands need to know from outside.
 #[derive(Default)]
-pub(crate) struct Facts {
+pub(crate) struct CommandContext {
     /// For `KILL`, `SKIP` and `ABANDON`: the attempts that servers have claimed, sorted.
     pub running: Vec<AttemptRef>,
     /// For `REFRESH`: the plan of today's definitions.
     pub today: Option<Result<Arc<Plan>, String>>,
     /// For the `RESTART` of a rejected event: its row as it is now.
-    pub mended: Option<Arrival>,
+    pub mended: Option<IncomingEvent>,
     /// For `RESTART`: the event is a firing that must wait until its schedule releases it.
     pub is_behind: bool,
     /// For `RESUME` and `RESTART`: an earlier command has amended the event's parameters.
@@ -63,10 +63,10 @@ pub(crate) struct Facts {
 }
 
 /// Applies an order to a run. After a refusal, only a run that has not ended is still of use.
-pub(crate) fn operate(
+pub(crate) fn apply_command(
     run: &mut Run,
     order: &ParsedCommand,
-    facts: Facts,
+    facts: CommandContext,
     now: Timestamp,
 ) -> Result<(), String> {
     if facts.was_amended && order.params.is_empty() && run.has_lost_amendments() {
@@ -88,7 +88,7 @@ pub(crate) fn operate(
             order.check_status(EventStatus::Rejected)?;
             let arrival = facts.mended.ok_or("the event's row in bt_events is gone")?;
             let (plan, mut request) =
-                arrival.verdict.map_err(|cause| format!("it is still rejected: {cause}"))?;
+                arrival.validated.map_err(|cause| format!("it is still rejected: {cause}"))?;
             request.behind = facts.is_behind;
             *run = run.mended(plan, request, &order.params)?;
             Ok(())
@@ -272,7 +272,7 @@ impl Engine {
         Some(&mut entry.run)
     }
 
-    fn begin(&mut self, arrival: Arrival, now: Timestamp) -> Run {
+    fn begin(&mut self, arrival: IncomingEvent, now: Timestamp) -> Run {
         self.last_run += 1;
         arrival.begin(self.last_run, self.random.u64(..), now)
     }
@@ -303,11 +303,11 @@ impl Engine {
     }
 
     /// Takes or rejects an event, if it need not wait.
-    pub fn offer(&mut self, arrival: Arrival, now: Timestamp) -> Offer {
-        if let Ok((_, request)) = &arrival.verdict {
+    pub fn offer(&mut self, arrival: IncomingEvent, now: Timestamp) -> Offer {
+        if let Ok((_, request)) = &arrival.validated {
             self.admit_queued(Some((Reverse(request.priority), arrival.id)), now);
         }
-        if let Ok((plan, request)) = &arrival.verdict
+        if let Ok((plan, request)) = &arrival.validated
             && let Some(obstacle) = self.obstacle(plan, request, now)
         {
             return obstacle;
@@ -329,7 +329,7 @@ impl Engine {
         &mut self,
         subject: Subject,
         order: &ParsedCommand,
-        facts: Facts,
+        facts: CommandContext,
         now: Timestamp,
     ) -> Result<(), String> {
         let (mut run, row) = match subject {
@@ -343,7 +343,7 @@ impl Engine {
                         run.status
                     ));
                 }
-                return operate(run, order, facts, now);
+                return apply_command(run, order, facts, now);
             }
             Subject::Ended(run) => (*run, None),
             Subject::Stateless(arrival) => {
@@ -360,7 +360,7 @@ impl Engine {
             }
         };
         run.advance(now);
-        operate(&mut run, order, facts, now)?;
+        apply_command(&mut run, order, facts, now)?;
         match row {
             Some(row) => self.tick.taken.push(row),
             None => self.tick.reopened.extend(run.is_stored().then_some(run.identity.id)),

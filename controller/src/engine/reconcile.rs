@@ -6,9 +6,8 @@ use rowcall_common::{RunId, Text, Timestamp};
 use rowcall_store::{Contents, Damage, Inventory};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Alerting, Arrears, Arrival, Engine};
-use crate::run::AlertKind;
-use crate::run::{Run, SalvagedState};
+use super::{Alerting, Engine, IncomingEvent, WalReplay};
+use crate::run::{AlertKind, Run, SalvagedState};
 
 pub(crate) const NO_STATE: &str = "it was taken, but its rows in bt_runs have been deleted";
 const MISMATCH: &str =
@@ -32,12 +31,12 @@ impl Engine {
     pub fn take_over(
         &mut self,
         runs: Vec<Run>,
-        mut arrears: Arrears,
+        mut replay: WalReplay,
         expected: Option<&Inventory>,
         contents: &Contents,
     ) -> Option<LostEvents> {
         let gap =
-            arrears.gap.as_ref().map(|gap| format!("its latest history is lost, because {gap}"));
+            replay.gap.as_ref().map(|gap| format!("its latest history is lost, because {gap}"));
         let mismatch = match expected {
             Some(expected) => runs.len() > expected.unfinished,
             None => {
@@ -52,7 +51,7 @@ impl Engine {
             expected.map_or(mismatch || gap.is_some(), |it| runs.len() < it.unfinished);
         for mut run in runs {
             let in_gap =
-                gap.as_deref().filter(|_| run.is_flat() && !arrears.is_whole(run.identity.id));
+                gap.as_deref().filter(|_| run.is_flat() && !replay.is_whole(run.identity.id));
             // Where runs have been restored, their tasks may have been too, and prove nothing.
             let is_restored = mismatch && expected.is_some() && run.is_going_on();
             if let Some(cause) = in_gap.or(mismatch.then_some(MISMATCH))
@@ -62,10 +61,10 @@ impl Engine {
             }
             self.adopt(run);
         }
-        for damage in std::mem::take(&mut arrears.damage) {
+        for damage in std::mem::take(&mut replay.damage) {
             self.set_aside(damage);
         }
-        self.journal.inherit(arrears.rows);
+        self.journal.inherit(replay.rows);
         let since = expected.and_then(|it| it.oldest_start);
         lacks_runs.then(|| LostEvents { since, cause: gap.unwrap_or_else(|| NO_STATE.to_owned()) })
     }
@@ -156,7 +155,7 @@ impl Engine {
     }
 
     /// A run for an event that was taken and has no state left. It waits for an operator.
-    pub fn begin_after_loss(&mut self, arrival: Arrival, cause: &str, now: Timestamp) -> Run {
+    pub fn begin_after_loss(&mut self, arrival: IncomingEvent, cause: &str, now: Timestamp) -> Run {
         let mut run = self.begin(arrival, now);
         run.suspend_after_loss(cause, &Contents::default());
         run
@@ -165,7 +164,7 @@ impl Engine {
     /// The same in place of a run whose state cannot be read. It keeps its id, and so its history.
     pub fn replace_unreadable(
         &mut self,
-        arrival: Arrival,
+        arrival: IncomingEvent,
         (id, salt, start): (RunId, Option<u64>, Timestamp),
         remains: SalvagedState,
         cause: &str,

@@ -8,8 +8,8 @@ use rowcall_common::{NodeStatus, Timestamp};
 use rowcall_store::{Error, Keep, Part, Result, Store};
 
 use super::{EventView, NodeView, surroundings, waiting_view};
-use crate::engine::Arrears;
-use crate::leader::reading;
+use crate::engine::WalReplay;
+use crate::lookup;
 use crate::plan::Plans;
 
 /// Far longer than `bt_runs` lags behind while a controller leads.
@@ -109,7 +109,7 @@ pub async fn overview(store: &mut Store, limit: u32, counted: u32) -> Result<Ove
         if !seen.insert(head.eventid.clone()) {
             continue;
         }
-        let entry = match reading::load_run(store, &mut plans, head.clone(), &[]).await {
+        let entry = match lookup::load_run(store, &mut plans, head.clone(), &[]).await {
             Err(error) if error.is_unreadable() => Entry::of_unreadable(head, &error),
             run => Entry::of_view(run?.view(&around)),
         };
@@ -121,16 +121,14 @@ pub async fn overview(store: &mut Store, limit: u32, counted: u32) -> Result<Ove
         }
     }
     // Under load, the latest events are only in the journal.
-    let mut stateless = store
-        .latest_events_without_runs(Timestamp(around.now.0 - JOURNAL_LAG.as_micros() as i64))
-        .await?;
+    let mut stateless = store.latest_events_without_runs(around.now - JOURNAL_LAG).await?;
     if !stateless.is_empty() {
-        let arrears = Arrears::read(store.journal().await?, None);
-        let journalled: HashSet<_> = arrears.beginnings().map(|(_, it)| &it.eventid).collect();
+        let replay = WalReplay::read(store.journal().await?, None);
+        let journalled: HashSet<_> = replay.unsaved_starts().map(|(_, it)| &it.eventid).collect();
         stateless.retain(|eventid| !journalled.contains(eventid));
     }
     for eventid in stateless.into_iter().filter(|id| seen.insert(id.clone())).take(limit as usize) {
-        if let Some(reading::Found::Waiting(row)) = reading::find(store, &eventid).await? {
+        if let Some(lookup::FoundEvent::Waiting(row)) = lookup::find(store, &eventid).await? {
             entries.push(Entry::of_view(waiting_view(store, &mut plans, row, &around).await?));
         }
     }

@@ -9,8 +9,7 @@ use rowcall_common::{Params, Text};
 use rowcall_store::PastCommand;
 use serde::{Deserialize, Serialize};
 
-use crate::inspect::{self, Entry, EventView, NodeView, ServerView};
-use crate::schedule::inspect::ScheduleView;
+use crate::inspect::{self, Entry, EventView, NodeView, ScheduleView, ServerView};
 
 pub type Values = BTreeMap<Text, Text>;
 

@@ -9,10 +9,10 @@ use rowcall_common::exchange::Role;
 use rowcall_common::{Text, Timestamp, firing};
 use rowcall_store::{Result, Store, Tick};
 
-use super::reading;
 use super::writer::Writer;
 use crate::columns;
 use crate::engine::{Alerting, Engine, deadline_start};
+use crate::lookup;
 use crate::plan::Plans;
 use crate::run::AlertKind;
 use crate::run::missed_deadline;
@@ -200,7 +200,7 @@ async fn watch_deadlines(
     let now = store.database().clock().now();
     for (deadline, maps) in &by_deadline {
         writer.settle().await?;
-        let before = Timestamp((now.0 - deadline.as_micros() as i64).max(0));
+        let before = (now - *deadline).max(Timestamp(0));
         for maps in maps.chunks(MAPS_PER_LOOK) {
             let maps: Vec<_> = maps.iter().map(Text::as_str).collect();
             for row in store.lingering_events(&maps, before, EVENTS_PER_LOOK, is_wary).await? {
@@ -212,7 +212,7 @@ async fn watch_deadlines(
                     Alerting::tell(
                         &mut engine.alerting,
                         AlertKind::Deadline,
-                        (&reading::map_of(&row), &row.eventid),
+                        (&lookup::map_of(&row), &row.eventid),
                         &message,
                     );
                 }

@@ -7,9 +7,9 @@ use rowcall_common::{Text, Timestamp};
 use rowcall_store::{Bookmarks, EventRow, Lane, Place, Result, Store};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::reading;
 use crate::columns;
-use crate::engine::{Arrival, Engine, Offer};
+use crate::engine::{Engine, IncomingEvent, Offer};
+use crate::lookup;
 use crate::plan::Plans;
 
 const BATCH: u32 = 1000;
@@ -104,11 +104,12 @@ impl Intake {
                 bytes += row.params_bytes;
                 store.event_params(&mut row).await?;
                 // Read after the events, so that an edit counts for every event inserted after it.
-                let map = reading::map_of(&row);
+                let map = lookup::map_of(&row);
                 if !current.contains_key(&map) {
                     current.insert(map.clone(), plans.current(store, &map).await?);
                 }
-                engine.offer(Arrival::new(row, &current[&map]), store.database().clock().now())
+                engine
+                    .offer(IncomingEvent::new(row, &current[&map]), store.database().clock().now())
             };
             if lane == Lane::Open {
                 let id = id.saturating_add((offer != Offer::NoRoom).into());

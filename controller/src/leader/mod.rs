@@ -4,7 +4,6 @@ mod crowd;
 mod duties;
 mod election;
 mod intake;
-pub(crate) mod reading;
 mod recovery;
 mod retention;
 mod term;

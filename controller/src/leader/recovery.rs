@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
+use rowcall_common::Text;
 use rowcall_common::operator::Verb;
 use rowcall_common::task::Task;
 use rowcall_common::text::quoted;
-use rowcall_common::{Text, Timestamp};
 use rowcall_store::{Damage, Error, Inventory, Part, Result, Store};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::de::IgnoredAny;
 
-use super::reading;
 use super::writer::Writer;
-use crate::engine::{Arrears, Arrival, Engine, LostEvents};
+use crate::engine::{Engine, IncomingEvent, LostEvents, WalReplay};
+use crate::lookup;
 use crate::plan::Plans;
 use crate::run::{ParsedCommand, Run, SalvagedState, StoredHead};
 
@@ -34,17 +34,17 @@ impl Recovery<'_> {
     pub async fn load(&mut self, expected: Option<&Inventory>) -> Result<usize> {
         let contents = self.store.contents().await?;
         let rows = self.store.journal().await?;
-        let mut arrears = Arrears::read(rows, expected.map(|it| it.journal.clone()));
+        let mut replay = WalReplay::read(rows, expected.map(|it| it.journal.clone()));
         let (mut runs, mut after) = (Vec::new(), 0);
         loop {
             let heads = self.store.unfinished_heads(after, RUNS_PER_PAGE).await?;
             let Some(last) = heads.last() else { break };
             after = last.run;
-            self.load_page(heads, &mut arrears, &mut runs).await?;
+            self.load_page(heads, &mut replay, &mut runs).await?;
             self.writer.idle(self.store).await?;
         }
-        for run in arrears.beginnings().map(|(run, _)| run).collect::<Vec<_>>() {
-            match reading::unsaved_run(self.store, self.plans, &mut arrears, run).await {
+        for run in replay.unsaved_starts().map(|(run, _)| run).collect::<Vec<_>>() {
+            match lookup::unsaved_run(self.store, self.plans, &mut replay, run).await {
                 Ok(run) => runs.push(run),
                 // It is found again below, as an event without state.
                 Err(error @ Error::Damaged { .. }) => tracing::error!("{error}"),
@@ -52,7 +52,7 @@ impl Recovery<'_> {
             }
         }
         let events = runs.len();
-        if let Some(lost) = self.engine.take_over(runs, arrears, expected, &contents) {
+        if let Some(lost) = self.engine.take_over(runs, replay, expected, &contents) {
             self.begin_lost_events(lost).await?;
         }
         let damaged_state = self.store.damaged_state().await?;
@@ -67,7 +67,7 @@ impl Recovery<'_> {
     async fn load_page(
         &mut self,
         heads: Vec<Part>,
-        arrears: &mut Arrears,
+        replay: &mut WalReplay,
         runs: &mut Vec<Run>,
     ) -> Result<()> {
         let large: Vec<_> = heads
@@ -87,11 +87,11 @@ impl Recovery<'_> {
                 let damage = Damage::numbered("bt_runs", ("runid", id), cause, attempts.as_bytes());
                 self.engine.set_aside(damage.in_place());
             }
-            let run = reading::assemble(self.store, self.plans, head, parts).await;
-            match run.and_then(|run| arrears.catch_up(run).map_err(reading::unreadable_journal)) {
+            let run = lookup::assemble(self.store, self.plans, head, parts).await;
+            match run.and_then(|run| replay.catch_up(run).map_err(lookup::unreadable_journal)) {
                 Ok(run) => runs.push(run),
                 Err(error @ Error::Damaged { .. }) => {
-                    arrears.forget(id);
+                    replay.forget(id);
                     runs.extend(self.replace_unreadable(id, &error).await?);
                 }
                 Err(error) => return Err(error),
@@ -111,14 +111,14 @@ impl Recovery<'_> {
         self.engine.set_aside(damage.in_place());
 
         let arrival = match self.store.event(&head.eventid).await?.filter(|row| !row.waiting) {
-            Some(row) => reading::arrival(self.store, self.plans, row).await?,
-            None => Arrival {
+            Some(row) => lookup::incoming_event(self.store, self.plans, row).await?,
+            None => IncomingEvent {
                 id: 0,
                 eventid: head.eventid.clone(),
                 nodemapid: head.summary.as_ref().map(|it| it.nodemapid.clone()).unwrap_or_default(),
                 since: None,
                 is_late: false,
-                verdict: Err("its row in bt_events is gone too".to_owned()),
+                validated: Err("its row in bt_events is gone too".to_owned()),
             },
         };
         let salt = StoredHead::read(head.clone()).ok().map(|stored| stored.salt());
@@ -161,14 +161,14 @@ impl Recovery<'_> {
             Some(since) => (Some(since), Duration::from_secs(1)),
             None => (self.store.last_taken().await?, SEARCH_WITHOUT_INVENTORY),
         };
-        let since = Timestamp(since.unwrap_or_default().0 - margin.as_micros() as i64);
+        let since = since.unwrap_or_default() - margin;
         let known: FxHashSet<Text> = self.engine.eventids().cloned().collect();
         let mut after = i64::MIN;
         while let Some((last, eventids)) = self.store.events_without_runs(after, since).await? {
             after = last;
             for eventid in eventids.iter().filter(|id| !known.contains(*id)) {
                 let Some(row) = self.store.event(eventid).await? else { continue };
-                let arrival = reading::arrival(self.store, self.plans, row).await?;
+                let arrival = lookup::incoming_event(self.store, self.plans, row).await?;
                 let now = self.store.database().clock().now();
                 let run = self.engine.begin_after_loss(arrival, &cause, now);
                 self.engine.adopt(run);

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use rowcall_common::Timestamp;
 use rowcall_store::{Database, PurgeFilter};
 
 use super::Trouble;
@@ -15,7 +14,7 @@ pub(super) async fn enforce(database: Database, retention: Duration, has_alerts:
     let mut store = database.store();
     let mut trouble = Trouble::default();
     loop {
-        let before = Timestamp(database.clock().now().0 - retention.as_micros() as i64);
+        let before = database.clock().now() - retention;
         let filter = PurgeFilter {
             ended_before: Some(before),
             eventid: None,

@@ -12,11 +12,11 @@ use tokio_util::sync::CancellationToken;
 use super::crowd::Crowd;
 use super::duties::Duties;
 use super::intake::{Intake, Open};
-use super::reading::{self, Found};
 use super::recovery::Recovery;
 use super::writer::Writer;
 use super::{Options, Trouble};
 use crate::engine::{Alerting, Engine, Subject};
+use crate::lookup::{self, FoundEvent};
 use crate::plan::Plans;
 use crate::run::ParsedCommand;
 
@@ -286,7 +286,7 @@ impl<'a> Leader<'a> {
             row.waiting && !row.has_rectime && !self.engine.tick.taken.contains(&row.id)
         };
         if let Some(row) = self.store.event(eventid).await?.filter(is_waiting) {
-            let arrival = reading::arrival(self.store, &mut self.plans, row).await?;
+            let arrival = lookup::incoming_event(self.store, &mut self.plans, row).await?;
             self.engine.offer(arrival, self.store.database().clock().now());
         }
         Ok(())
@@ -323,15 +323,17 @@ impl<'a> Leader<'a> {
         if let Some(refusal) = self.recovery().refusal(command.eventid.trim(), &order).await? {
             return Ok(Err(refusal));
         }
-        let mut found = reading::find(self.store, &command.eventid).await?;
+        let mut found = lookup::find(self.store, &command.eventid).await?;
         if found.is_none() {
-            found = reading::find(self.store, command.eventid.trim()).await?;
+            found = lookup::find(self.store, command.eventid.trim()).await?;
         }
         let subject = match found {
-            Some(Found::Taken(head)) if self.engine.has(head.run) => Subject::Unfinished(head.run),
-            Some(Found::Taken(head)) => {
+            Some(FoundEvent::Taken(head)) if self.engine.has(head.run) => {
+                Subject::Unfinished(head.run)
+            }
+            Some(FoundEvent::Taken(head)) => {
                 let id = head.run;
-                match reading::load_run(self.store, &mut self.plans, *head, &order.scopes()).await {
+                match lookup::load_run(self.store, &mut self.plans, *head, &order.scopes()).await {
                     Err(error @ Error::Damaged { .. }) if order.verb == Verb::Abandon => {
                         let run = self.recovery().replace_unreadable(id, &error).await?;
                         Subject::Ended(Box::new(run.ok_or(error)?))
@@ -342,21 +344,21 @@ impl<'a> Leader<'a> {
                     run => Subject::Ended(Box::new(run?)),
                 }
             }
-            Some(Found::Waiting(row)) if row.was_taken => {
-                Subject::Stateless(reading::arrival(self.store, &mut self.plans, row).await?)
+            Some(FoundEvent::Waiting(row)) if row.was_taken => {
+                Subject::Stateless(lookup::incoming_event(self.store, &mut self.plans, row).await?)
             }
-            Some(Found::Waiting(row)) if row.waiting && !row.has_rectime => {
+            Some(FoundEvent::Waiting(row)) if row.waiting && !row.has_rectime => {
                 if self.store.is_event_locked(row.id).await? {
                     return Ok(Err("another session has locked the event's row in bt_events; end its transaction first".to_owned()));
                 }
-                Subject::Waiting(reading::arrival(self.store, &mut self.plans, row).await?)
+                Subject::Waiting(lookup::incoming_event(self.store, &mut self.plans, row).await?)
             }
-            _ => return Ok(Err(reading::unknown_event(&command.eventid))),
+            _ => return Ok(Err(lookup::unknown_event(&command.eventid))),
         };
         // An event can stop only once all its tasks are accounted for.
         self.reconciled.take_if(|_| order.verb == Verb::Stop);
         let ended = if let Subject::Ended(run) = &subject { Some(&**run) } else { None };
-        let mut facts = reading::facts(self.store, &mut self.plans, &order, ended).await?;
+        let mut facts = lookup::command_context(self.store, &mut self.plans, &order, ended).await?;
         if matches!(order.verb, Verb::Resume | Verb::Restart) {
             let past = self.store.commands_of(command.eventid.trim()).await?;
             facts.was_amended =

@@ -10,9 +10,8 @@ use rowcall_common::{Params, Text, Timestamp, limits};
 use rowcall_store::{Entry, OwnEvent, Result, Store};
 
 use super::calendar::Calendars;
-use super::inspect::no_such_schedule;
 use super::timetable::Firing;
-use super::{Cursor, Schedule, no_such_map};
+use super::{Cursor, Schedule, no_such_map, no_such_schedule};
 
 /// One end of a period, which includes it.
 #[derive(Clone, Copy, Debug)]
@@ -93,7 +92,7 @@ pub async fn backfill(
     let next = Cursor::load(store, id).await?.owns_from();
     // Other rows may have put a day's work anywhere in its month.
     const MONTH: Duration = Duration::from_secs(32 * 86_400);
-    let around = (Timestamp(from.0 - MONTH.as_micros() as i64), to.min(now) + MONTH);
+    let around = (from - MONTH, to.min(now) + MONTH);
     let fired: BTreeSet<_> =
         store.fired_between(id, around.0, around.1).await?.into_iter().collect();
     let purged = if request.purged_too {

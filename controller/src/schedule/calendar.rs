@@ -16,7 +16,7 @@ const LONGEST_REST: usize = 3660;
 
 /// In the default one, every day is a working day.
 #[derive(Debug, Default)]
-pub(crate) struct Calendar {
+pub struct Calendar {
     rest_days: WeekdaySet,
     /// Whether each date that it lists is a working day.
     dates: FxHashMap<NaiveDate, bool>,
@@ -34,7 +34,7 @@ impl Calendar {
                         if works { &mut working } else { &mut resting }.insert(weekday);
                         working.contains(weekday) && resting.contains(weekday)
                     }
-                    Err(_) => dates.insert(date(&row.day)?, works) == Some(!works),
+                    Err(_) => dates.insert(parse_date(&row.day)?, works) == Some(!works),
                 };
                 if contradicts {
                     Err("another row says the opposite of this day".to_owned())
@@ -89,7 +89,7 @@ impl Calendar {
 }
 
 /// A date with its year first, as any database makes text of one.
-pub(super) fn date(cell: &str) -> Result<NaiveDate, String> {
+pub fn parse_date(cell: &str) -> Result<NaiveDate, String> {
     let text = cell.trim().replace(['/', '.'], "-");
     let (day, time) = text.split_once([' ', 'T']).unwrap_or((&text, ""));
     let format = if day.len() == 8 && !day.contains('-') { "%Y%m%d" } else { "%Y-%m-%d" };
@@ -105,7 +105,7 @@ pub(super) fn date(cell: &str) -> Result<NaiveDate, String> {
 
 /// All calendars by name. One with a faulty row is that fault.
 #[derive(Default)]
-pub(crate) struct Calendars(BTreeMap<Text, Result<Arc<Calendar>, String>>);
+pub struct Calendars(BTreeMap<Text, Result<Arc<Calendar>, String>>);
 
 impl Calendars {
     pub fn new(days: &[DayRow], faults: &mut Vec<Fault>) -> Self {

@@ -37,7 +37,7 @@ const MOVED: &str = "it had fired on another day, before the calendar was edited
 /// A row of `bt_cursors`. A purge reads its `last` and `restarted`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Cursor {
+pub struct Cursor {
     /// `None` while the schedule is disabled or faulty.
     pub next: Option<Timestamp>,
     /// Nothing fires up to here, even if a clock is set back.
@@ -99,7 +99,7 @@ impl Cursor {
         serde_json::from_str(state).unwrap_or_default()
     }
 
-    pub(super) async fn load(store: &mut Store, id: &str) -> Result<Self> {
+    pub async fn load(store: &mut Store, id: &str) -> Result<Self> {
         let stored = store.cursors(Some(id)).await?.pop();
         Ok(stored.map(|(_, state)| Self::read(&state)).unwrap_or_default())
     }
@@ -109,12 +109,12 @@ impl Cursor {
     }
 
     /// The firings whose events may be in the way of others.
-    pub(super) fn watched(&self) -> impl Iterator<Item = Timestamp> {
+    pub fn watched(&self) -> impl Iterator<Item = Timestamp> {
         self.restarted.iter().copied().chain(self.last)
     }
 
     /// The events of those, and of the unsettled firings.
-    pub(super) fn watched_events(&self, id: &str) -> impl Iterator<Item = Text> {
+    pub fn watched_events(&self, id: &str) -> impl Iterator<Item = Text> {
         let instants = self.watched().chain(self.unsettled.iter().copied());
         instants.map(|instant| firing::eventid(id, instant))
     }
@@ -187,7 +187,7 @@ impl Cursor {
             self.days = self.days.map(|(day, _)| (day, day));
         }
         // Days that an edit leaves without their firing are recorded, for a backfill.
-        let earliest = self.done.max(Timestamp(now.0 - LOOK_BACK.as_micros() as i64));
+        let earliest = self.done.max(now - LOOK_BACK);
         let is_lost =
             |it: &Firing| it.day < next.day && self.days.is_none_or(|(_, last)| it.day > last);
         let passed =

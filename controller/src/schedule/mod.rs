@@ -6,8 +6,6 @@ mod calendar;
 mod cron_tests;
 mod cursor;
 mod firer;
-pub mod inspect;
-pub mod month;
 mod overlap;
 mod pauses;
 #[cfg(test)]
@@ -17,27 +15,28 @@ mod timetable;
 use std::collections::HashSet;
 
 pub use backfill::{Backfill, Bound, Step, backfill};
-use calendar::Calendars;
-use cursor::Cursor;
+pub use calendar::{Calendar, Calendars, parse_date};
+pub use cursor::Cursor;
 pub(crate) use firer::{Firer, Past};
+pub use overlap::{allows_next, rule_for_restart, stored_overlap};
 pub(crate) use overlap::{first_restart, release_as_guest, restart_must_wait};
 use rowcall_common::definitions::{Definitions, Fault, RowKey, ScheduleRow};
 use rowcall_common::firing::{self, DayRule, Misfire, Overlap};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text, Timestamp, Zone, limits};
 use rowcall_store::{Entry, OwnEvent};
-use timetable::{Firing, Timetable};
+pub use timetable::{Firing, Timetable};
 
 use crate::columns;
 
 /// A row of `bt_schedules` that is sound.
-pub(crate) struct Schedule {
-    id: Text,
+pub struct Schedule {
+    pub id: Text,
     nodemapid: Text,
     params: Params,
     /// Its cron line and dayrule, by which an edit of them shows.
     rule: Text,
-    timetable: Timetable,
+    pub timetable: Timetable,
     misfire: Misfire,
     overlap: Overlap,
 }
@@ -58,12 +57,12 @@ fn word<W: Copy + std::fmt::Display>(column: &str, cell: &str, all: &[W]) -> Res
 }
 
 /// One whose `enabled` is unreadable counts as enabled, so that its fault is told.
-fn is_enabled(row: &ScheduleRow) -> bool {
+pub fn is_enabled(row: &ScheduleRow) -> bool {
     columns::integer("enabled", &row.enabled, 0..=1) != Ok(Some(0))
 }
 
 /// Also of a schedule that has other faults, or that is gone and has left firings queued.
-fn overlap_of(row: Option<&ScheduleRow>) -> Overlap {
+pub fn overlap_of(row: Option<&ScheduleRow>) -> Overlap {
     row.and_then(|row| word("overlap", &row.overlap, Overlap::ALL).ok())
         .unwrap_or(Overlap::AfterSuccess)
 }
@@ -117,7 +116,7 @@ impl Schedule {
     }
 
     /// The same, and it is a fault if it never fires after `now`.
-    fn judged(
+    pub fn validate(
         row: &ScheduleRow,
         calendars: &Calendars,
         now: Timestamp,
@@ -128,7 +127,7 @@ impl Schedule {
     }
 
     /// The parameters that a firing's time gives.
-    fn dates(&self, firing: Firing) -> Params {
+    pub fn dates(&self, firing: Firing) -> Params {
         let calendar = &self.timetable.calendar;
         let previous = calendar.working_beside(firing.day, false);
         let month_end = if calendar.is_at_edge(firing.day, true) { "yes" } else { "no" };
@@ -155,7 +154,15 @@ impl Schedule {
     }
 }
 
-fn no_such_map<'a>(row: &ScheduleRow, maps: impl IntoIterator<Item = &'a Text>) -> String {
+pub fn no_such_schedule(id: &str, rows: &[ScheduleRow]) -> String {
+    format!(
+        "there is no schedule {}{}",
+        quoted(id),
+        did_you_mean(id, rows.iter().map(|row| &row.scheduleid))
+    )
+}
+
+pub fn no_such_map<'a>(row: &ScheduleRow, maps: impl IntoIterator<Item = &'a Text>) -> String {
     let map = row.nodemapid.trim();
     format!("there is no map {}{}", quoted(map), did_you_mean(map, maps))
 }
@@ -166,7 +173,7 @@ pub(crate) fn check(definitions: &Definitions, now: Timestamp) -> Vec<Fault> {
     let calendars = Calendars::new(&definitions.days, &mut faults);
     let maps: HashSet<_> = definitions.maps.iter().map(|map| &map.nodemapid).collect();
     for row in &definitions.schedules {
-        let mut causes = Schedule::judged(row, &calendars, now).err().unwrap_or_default();
+        let mut causes = Schedule::validate(row, &calendars, now).err().unwrap_or_default();
         if !row.nodemapid.is_empty() && !maps.contains(&Text::from(row.nodemapid.trim())) {
             causes.push(no_such_map(row, maps.iter().copied()));
         }

@@ -13,7 +13,7 @@ use super::{Cursor, overlap_of};
 use crate::engine::Engine;
 
 /// Whether a firing may follow an event that stands so. `None` is one that is purged.
-pub(super) fn lets_pass(overlap: Overlap, standing: Option<Option<EventStatus>>) -> bool {
+pub fn allows_next(overlap: Overlap, standing: Option<Option<EventStatus>>) -> bool {
     match (standing, overlap) {
         (None, _) => true,
         (Some(status), Overlap::AfterSuccess) => {
@@ -25,7 +25,7 @@ pub(super) fn lets_pass(overlap: Overlap, standing: Option<Option<EventStatus>>)
 
 /// The rule by which another firing is in the way of a restarted one. A later firing may have failed
 /// for want of what the restart is to mend, so it only has to end.
-pub(super) fn rule_for_restart(overlap: Overlap, restart: Timestamp, other: Timestamp) -> Overlap {
+pub fn rule_for_restart(overlap: Overlap, restart: Timestamp, other: Timestamp) -> Overlap {
     if other < restart { overlap } else { Overlap::Queue }
 }
 
@@ -38,7 +38,7 @@ pub(super) struct Turns<'a> {
 
 impl Turns<'_> {
     fn passes(&self, overlap: Overlap, instant: Timestamp) -> bool {
-        lets_pass(overlap, self.standings.get(&firing::eventid(self.id, instant)).copied())
+        allows_next(overlap, self.standings.get(&firing::eventid(self.id, instant)).copied())
     }
 
     fn is_busy(&self, engine: &Engine) -> bool {
@@ -98,7 +98,7 @@ impl Turns<'_> {
 }
 
 /// The `overlap` of the schedule, if there is one of this id.
-pub(super) async fn stored_overlap(store: &mut Store, id: &str) -> Result<Option<Overlap>> {
+pub async fn stored_overlap(store: &mut Store, id: &str) -> Result<Option<Overlap>> {
     let rows = store.some_schedules(&[id], &[""]).await?;
     Ok(rows.schedules.iter().find(|row| row.scheduleid == id).map(|row| overlap_of(Some(row))))
 }

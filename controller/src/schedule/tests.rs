@@ -31,7 +31,7 @@ fn schedule(
         ..ScheduleRow::default()
     };
     let calendars = Calendars::new(&days.iter().map(day).collect::<Vec<_>>(), &mut Vec::new());
-    Schedule::judged(&row, &calendars, time("2027-01-01T00:00:00Z"))
+    Schedule::validate(&row, &calendars, time("2027-01-01T00:00:00Z"))
 }
 
 /// The instants from one time until before another, as `DD HH:MM` in UTC.

@@ -18,7 +18,7 @@ const HORIZON: i64 = 41 * 366 * DAY;
 
 const CRON_CHARS: usize = 1000;
 
-pub(crate) struct Timetable {
+pub struct Timetable {
     cron: CronPattern,
     /// One such as `*/15 * * * *` runs on through a change of the clocks; any other names times of
     /// day, each of which fires once.
@@ -30,7 +30,7 @@ pub(crate) struct Timetable {
 
 /// An instant at which a schedule fires, and its business date.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Firing {
+pub struct Firing {
     pub instant: Timestamp,
     pub day: NaiveDate,
     /// It comes a little late, because a firing of an earlier date has its instant.

@@ -14,7 +14,7 @@ use rowcall_common::{EventStatus, Params, Text, Timestamp};
 use rowcall_store::{Entry, EventRow, Firings, OwnEvent, Switch, Switches, Tick};
 
 use super::tables::Tables;
-use crate::engine::{Alerting, Arrival, Engine, Facts, Subject};
+use crate::engine::{Alerting, CommandContext, Engine, IncomingEvent, Subject};
 use crate::plan::{Plan, compile};
 use crate::run::ParsedCommand;
 use crate::schedule::{Firer, Past};
@@ -127,7 +127,7 @@ impl Night {
                 35 if self.active.is_some() => self.step_clock(),
                 36 => self.row.cron = cron(self.period, self.random.bool()),
                 37 if self.active.is_some() => self.pause_unseen(),
-                _ => self.operate(true),
+                _ => self.apply_command(true),
             }
         }
         // The last leader looks at the latest time that any has seen, and the schedule is disabled.
@@ -138,7 +138,7 @@ impl Night {
             self.now = self.now + Duration::from_secs(61);
             self.tick(false, None);
             self.report(false);
-            self.operate(false);
+            self.apply_command(false);
             if self.events.iter().all(|it| self.is_closed(&it.eventid))
                 && self.queued().next().is_none()
                 && self.told().len() == self.failures.len()
@@ -191,7 +191,7 @@ impl Night {
         self.firings.values().filter(|it| it.fate == Fate::Queued).map(|it| it.first)
     }
 
-    fn arrival(&self, index: usize) -> Arrival {
+    fn arrival(&self, index: usize) -> IncomingEvent {
         let event = &self.events[index];
         let row = EventRow {
             id: index as i64,
@@ -200,7 +200,7 @@ impl Night {
             is_behind: event.entry == Entry::Behind,
             ..EventRow::default()
         };
-        Arrival::new(row, &Ok(self.plans[0].clone()))
+        IncomingEvent::new(row, &Ok(self.plans[0].clone()))
     }
 
     fn rebuild(&mut self) -> (Engine, Firer) {
@@ -273,11 +273,11 @@ impl Night {
                 None => Subject::Waiting(self.arrival(index)),
             };
             let instant = firing::of_event(&self.events[index].eventid).map(|(_, instant)| instant);
-            let facts = Facts {
+            let facts = CommandContext {
                 is_behind: instant.is_some_and(|at| {
                     self.overlap != Overlap::Allow || self.queued().any(|it| it == at)
                 }),
-                ..Facts::default()
+                ..CommandContext::default()
             };
             let _ = engine.command(subject, &ParsedCommand::plain(verb), facts, self.now);
         }
@@ -383,7 +383,7 @@ impl Night {
     }
 
     /// Clears the way for the first event that needs it or, in a storm, meddles with any.
-    fn operate(&mut self, storm: bool) {
+    fn apply_command(&mut self, storm: bool) {
         let open: Vec<_> = (0..self.events.len())
             .filter(|it| !self.is_closed(&self.events[*it].eventid))
             .collect();

@@ -8,7 +8,7 @@ use rowcall_common::{NodeStatus, RunId, Text, Timestamp};
 use rowcall_store::{Contents, Damage, Inventory, Keep, Part, Summary, Tick};
 
 use super::servers::effect_of_loss;
-use crate::engine::{Arrears, Arrival, Engine};
+use crate::engine::{Engine, IncomingEvent, WalReplay};
 use crate::plan::Plan;
 use crate::run::{Run, SalvagedState, StoredHead};
 
@@ -113,38 +113,40 @@ impl Tables {
         capacity: u32,
         seed: u64,
         contents: &Contents,
-        mut arrival: impl FnMut(&str) -> Arrival,
+        mut arrival: impl FnMut(&str) -> IncomingEvent,
     ) -> (Engine, bool) {
         let mut engine = Engine::new(capacity, true, self.inventory.last_run, seed);
-        let (runs, arrears) = self.load_unfinished(|head| {
+        let (runs, replay) = self.load_unfinished(|head| {
             let pages = self.parts.range((head.run, i64::MIN)..(head.run, 0)).count() as u32;
             let execution = head.summary.as_ref().unwrap().execution;
             let remains = SalvagedState { execution, pages, attempts: head.attempts.clone() };
             let identity = (head.run, None, head.start);
             engine.replace_unreadable(arrival(&head.eventid), identity, remains, "it is damaged")
         });
-        let lost = engine.take_over(runs, arrears, Some(&self.inventory), contents);
+        let lost = engine.take_over(runs, replay, Some(&self.inventory), contents);
         (engine, lost.is_some())
     }
 
-    pub fn unfinished_runs(&self) -> (Vec<Run>, Arrears) {
+    pub fn unfinished_runs(&self) -> (Vec<Run>, WalReplay) {
         self.load_unfinished(|head| panic!("{} is unreadable", head.eventid))
     }
 
-    fn load_unfinished(&self, mut replace: impl FnMut(&Part) -> Run) -> (Vec<Run>, Arrears) {
+    fn load_unfinished(&self, mut replace: impl FnMut(&Part) -> Run) -> (Vec<Run>, WalReplay) {
         let rows = self.journal.iter().map(|(id, entries)| (*id, Ok(entries.clone()))).collect();
-        let mut arrears = Arrears::read(rows, Some(self.inventory.journal.clone()));
+        let mut replay = WalReplay::read(rows, Some(self.inventory.journal.clone()));
         let mut runs = Vec::new();
         for (head, _) in self.heads().filter(|(_, summary)| !summary.status.has_ended()) {
             runs.push(match self.try_load(head, &[]) {
-                Ok(run) => arrears.catch_up(run).unwrap(),
+                Ok(run) => replay.catch_up(run).unwrap(),
                 Err(_) => replace(head),
             });
         }
-        let unsaved: Vec<_> =
-            arrears.beginnings().map(|(run, it)| (run, self.plans[&it.planid].clone())).collect();
-        runs.extend(unsaved.into_iter().map(|(run, plan)| arrears.unsaved_run(run, plan).unwrap()));
-        (runs, arrears)
+        let unsaved: Vec<_> = replay
+            .unsaved_starts()
+            .map(|(run, it)| (run, self.plans[&it.planid].clone()))
+            .collect();
+        runs.extend(unsaved.into_iter().map(|(run, plan)| replay.unsaved_run(run, plan).unwrap()));
+        (runs, replay)
     }
 
     /// As they would be once `bt_runs` had caught up with the journal, unless it has.

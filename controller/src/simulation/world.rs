@@ -15,7 +15,7 @@ use super::losses::Losses;
 use super::maps::{Maps, NAMES};
 use super::servers::{Script, Servers};
 use super::tables::Tables;
-use crate::engine::{Arrival, Engine, Facts, Offer, Subject};
+use crate::engine::{CommandContext, Engine, IncomingEvent, Offer, Subject};
 use crate::plan::{Plan, compile};
 use crate::run::ParsedCommand;
 
@@ -161,10 +161,10 @@ impl World {
         self.plans.entry(nodemapid.clone()).or_insert_with(compiled).clone()
     }
 
-    fn arrival(&mut self, eventid: &str) -> Arrival {
+    fn arrival(&mut self, eventid: &str) -> IncomingEvent {
         let row = self.events.iter().find(|row| row.eventid == eventid).unwrap().clone();
         let plan = self.plan(&row.nodemapid);
-        Arrival::new(row, &Ok(plan))
+        IncomingEvent::new(row, &Ok(plan))
     }
 
     /// A new leader, or the old one after a doubtful commit.
@@ -271,8 +271,11 @@ impl World {
         let result = ParsedCommand::parse(command).and_then(|order| {
             let mut running: Vec<_> = self.servers.running.iter().map(Task::id).collect();
             running.sort_unstable();
-            let facts =
-                Facts { running, today: Some(Ok(self.plan(&"0".into()))), ..Facts::default() };
+            let facts = CommandContext {
+                running,
+                today: Some(Ok(self.plan(&"0".into()))),
+                ..CommandContext::default()
+            };
             let subject = match self.tables.head(&command.eventid) {
                 Some((head, _)) if engine.has(head.run) => Subject::Unfinished(head.run),
                 Some((head, _)) => {

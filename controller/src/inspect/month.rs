@@ -4,9 +4,8 @@ use chrono::{Datelike, NaiveDate, NaiveTime};
 use rowcall_common::{Text, Timestamp, firing};
 use rowcall_store::{Result, Store};
 
-use super::calendar::{self, Calendars};
-use super::inspect::{no_such_schedule, word};
-use super::{Schedule, is_enabled};
+use super::schedules::word;
+use crate::schedule::{Calendars, Schedule, is_enabled, no_such_schedule, parse_date};
 
 /// The firings listed for one schedule and day, in a month of that schedule alone and in one of all.
 const LISTED: (usize, usize) = (6, 2);
@@ -54,7 +53,7 @@ pub async fn month(
         first.iter_days().take_while(|it| it.month() == first.month()).map(blank).collect();
     let listed = if only.is_some() { LISTED.0 } else { LISTED.1 };
     for row in chosen.take(SCHEDULES) {
-        let Ok(schedule) = Schedule::judged(row, &calendars, now) else { continue };
+        let Ok(schedule) = Schedule::validate(row, &calendars, now) else { continue };
         for day in &mut days {
             add_firings(day, &schedule, listed, (!is_enabled(row)).then_some(now));
             day.is_working = only.map(|_| schedule.timetable.calendar.is_working(day.date));
@@ -64,7 +63,7 @@ pub async fn month(
             .iter()
             .filter(|it| only.is_some() && it.calendar.trim() == row.calendar.trim())
         {
-            let date = calendar::date(&named.day).ok();
+            let date = parse_date(&named.day).ok();
             if let Some(day) = days.iter_mut().find(|day| Some(day.date) == date) {
                 day.description = Some(named.description.clone()).filter(|it| !it.is_empty());
             }

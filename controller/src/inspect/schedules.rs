@@ -5,17 +5,18 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use chrono::{Datelike, NaiveDateTime};
 use rowcall_common::definitions::ScheduleRow;
 use rowcall_common::firing::{self, Fate, Overlap};
-use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, Params, Text, Timestamp};
 use rowcall_store::{Error, Firings, Result, Store};
 
-use super::calendar::Calendars;
-use super::overlap::{lets_pass, rule_for_restart, stored_overlap};
-use super::{Cursor, Schedule, is_enabled, no_such_map, overlap_of};
-use crate::inspect::has_leader;
-use crate::leader::reading;
+use super::has_leader;
+use crate::lookup;
 use crate::plan::Plans;
 use crate::run::view::NO_LEADER;
+use crate::schedule::{
+    Calendars, Cursor, Schedule, allows_next, is_enabled, no_such_map, no_such_schedule,
+    overlap_of, rule_for_restart, stored_overlap,
+};
 
 const DROPS_SHOWN: u32 = 10;
 
@@ -61,14 +62,6 @@ pub struct Upcoming {
     pub dates: Params,
 }
 
-pub(super) fn no_such_schedule(id: &str, rows: &[ScheduleRow]) -> String {
-    format!(
-        "there is no schedule {}{}",
-        quoted(id),
-        did_you_mean(id, rows.iter().map(|row| &row.scheduleid))
-    )
-}
-
 pub(super) fn word(standing: Option<Option<EventStatus>>) -> &'static str {
     standing.map_or("PURGED", |status| status.map_or("WAITING", EventStatus::as_str))
 }
@@ -77,7 +70,7 @@ pub(super) fn word(standing: Option<Option<EventStatus>>) -> &'static str {
 fn obstacle(overlap: Overlap, last: &str, standing: Option<Option<EventStatus>>) -> Option<String> {
     let has_ended = standing.flatten().is_some_and(EventStatus::has_ended);
     let mend = if has_ended { "; restart it, or abandon it" } else { "" };
-    (!lets_pass(overlap, standing)).then(|| format!("{last} is {}{mend}", word(standing)))
+    (!allows_next(overlap, standing)).then(|| format!("{last} is {}{mend}", word(standing)))
 }
 
 /// All schedules or only one, each with up to `upcoming` firings. An unknown id is an error.
@@ -135,7 +128,7 @@ pub async fn schedules(
             },
             row,
         };
-        match Schedule::judged(&view.row, &calendars, now) {
+        match Schedule::validate(&view.row, &calendars, now) {
             Ok(schedule) => add_upcoming(&mut view, &schedule, now, upcoming),
             Err(causes) => view.fault = Some(causes.join("; ")),
         }
@@ -195,7 +188,7 @@ pub(crate) async fn why_behind(store: &mut Store, eventid: &str) -> Result<Strin
 /// Whether the event has been taken, and runs nothing until its schedule releases it.
 async fn waits_for_its_turn(store: &mut Store, eventid: &str) -> Result<bool> {
     let Some(head) = store.head(eventid).await? else { return Ok(false) };
-    match reading::load_run(store, &mut Plans::default(), head, &[]).await {
+    match lookup::load_run(store, &mut Plans::default(), head, &[]).await {
         Err(Error::Damaged { .. }) => Ok(false),
         run => run.map(|run| run.request.behind && run.status == EventStatus::Running),
     }

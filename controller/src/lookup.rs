@@ -6,13 +6,13 @@ use rowcall_common::text::{self, quoted};
 use rowcall_common::{EventStatus, RunId};
 use rowcall_store::{Error, EventRow, Part, Result, Store};
 
-use crate::engine::{Arrears, Arrival, Facts};
+use crate::engine::{CommandContext, IncomingEvent, WalReplay};
 use crate::plan::Plans;
 use crate::run::{ParsedCommand, Run, StoredHead};
 
 /// An event, by its id.
 #[allow(clippy::large_enum_variant, reason = "there is one at a time")]
-pub(crate) enum Found {
+pub(crate) enum FoundEvent {
     Waiting(EventRow),
     Taken(Box<Part>),
     /// It has been taken so lately that only the journal has it.
@@ -23,55 +23,55 @@ pub(crate) fn unknown_event(eventid: &str) -> String {
     format!("there is no event {}", quoted(eventid))
 }
 
-pub(crate) async fn find(store: &mut Store, eventid: &str) -> Result<Option<Found>> {
+pub(crate) async fn find(store: &mut Store, eventid: &str) -> Result<Option<FoundEvent>> {
     // In this order, an event that is taken in between is still found.
     let row = store.event(eventid).await?;
     let is_taken = row.as_ref().is_some_and(|row| !row.waiting);
     let may_be_unsaved = is_taken && store.event_status(eventid).await?.is_none();
     let rows = if may_be_unsaved { store.journal().await? } else { Vec::new() };
-    let mut arrears = Arrears::read(rows, None);
+    let mut replay = WalReplay::read(rows, None);
     let head = store.head(eventid).await?;
     let unsaved =
-        arrears.beginnings().filter(|(_, it)| it.eventid == eventid).map(|(run, _)| run).last();
+        replay.unsaved_starts().filter(|(_, it)| it.eventid == eventid).map(|(run, _)| run).last();
     if let Some(run) = unsaved.filter(|run| head.as_ref().is_none_or(|head| head.run < *run)) {
-        let run = unsaved_run(store, &mut Plans::default(), &mut arrears, run).await?;
-        return Ok(Some(Found::Unsaved(Box::new(run))));
+        let run = unsaved_run(store, &mut Plans::default(), &mut replay, run).await?;
+        return Ok(Some(FoundEvent::Unsaved(Box::new(run))));
     }
     let has_ended = |head: &Part| head.summary.as_ref().is_some_and(|it| it.status.has_ended());
     Ok(match (row, head) {
         // Its row was deleted and inserted again.
         (Some(row), Some(head)) if row.waiting && has_ended(&head) => {
             let again = store.event(eventid).await?.filter(|row| row.waiting);
-            Some(again.map_or(Found::Taken(Box::new(head)), Found::Waiting))
+            Some(again.map_or(FoundEvent::Taken(Box::new(head)), FoundEvent::Waiting))
         }
-        (_, Some(head)) => Some(Found::Taken(Box::new(head))),
-        (row, None) => row.map(Found::Waiting),
+        (_, Some(head)) => Some(FoundEvent::Taken(Box::new(head))),
+        (row, None) => row.map(FoundEvent::Waiting),
     })
 }
 
-pub(super) fn unreadable_journal(cause: String) -> Error {
+pub(crate) fn unreadable_journal(cause: String) -> Error {
     Error::Damaged { table: "bt_journal", cause }
 }
 
-pub(super) async fn unsaved_run(
+pub(crate) async fn unsaved_run(
     store: &mut Store,
     plans: &mut Plans,
-    arrears: &mut Arrears,
+    replay: &mut WalReplay,
     run: RunId,
 ) -> Result<Run> {
-    let beginning = arrears.beginning(run).map_err(unreadable_journal)?;
+    let beginning = replay.beginning(run).map_err(unreadable_journal)?;
     let plan = plans.stored(store, &beginning.planid, &beginning.eventid).await?;
-    arrears.unsaved_run(run, plan).map_err(unreadable_journal)
+    replay.unsaved_run(run, plan).map_err(unreadable_journal)
 }
 
-pub(crate) async fn arrival(
+pub(crate) async fn incoming_event(
     store: &mut Store,
     plans: &mut Plans,
     mut row: EventRow,
-) -> Result<Arrival> {
+) -> Result<IncomingEvent> {
     store.event_params(&mut row).await?;
     let plan = plans.current(store, &map_of(&row)).await?;
-    Ok(Arrival::new(row, &plan))
+    Ok(IncomingEvent::new(row, &plan))
 }
 
 pub(crate) fn map_of(row: &EventRow) -> rowcall_common::Text {
@@ -122,13 +122,13 @@ pub(crate) async fn assemble(
 }
 
 /// `ended` is the event, unless the engine has it or it is still waiting.
-pub(crate) async fn facts(
+pub(crate) async fn command_context(
     store: &mut Store,
     plans: &mut Plans,
     order: &ParsedCommand,
     ended: Option<&Run>,
-) -> Result<Facts> {
-    let mut facts = Facts::default();
+) -> Result<CommandContext> {
+    let mut facts = CommandContext::default();
     match (order.verb, ended) {
         (Verb::Kill | Verb::Skip | Verb::Abandon, None) => {
             let claims = store.claims().await?;
@@ -150,7 +150,7 @@ pub(crate) async fn facts(
         }
         (Verb::Restart, Some(run)) if run.status == EventStatus::Rejected => {
             if let Some(row) = store.event(&run.identity.eventid).await? {
-                facts.mended = Some(arrival(store, plans, row).await?);
+                facts.mended = Some(incoming_event(store, plans, row).await?);
             }
         }
         _ => {}
