@@ -12,6 +12,7 @@ pub mod operator;
 pub mod params;
 pub mod path;
 pub mod progress;
+pub mod retry;
 pub mod status;
 pub mod submission;
 pub mod tally;

@@ -5,6 +5,7 @@
 
 use rowcall_common::Text;
 use rowcall_common::cron::rewritten_from_first_release;
+use rowcall_connection::ConnectError;
 use rowcall_schema::Mismatch;
 
 use crate::sql::{Phrases, Row};
@@ -35,7 +36,7 @@ impl Database {
     pub async fn older_schema(&self) -> Result<Option<usize>> {
         match self.verify_schema().await {
             Err(Error::Schema(Mismatch::Older(version))) => Ok(Some(version)),
-            Ok(()) | Err(Error::Schema(_) | Error::NoFile(_)) => Ok(None),
+            Ok(()) | Err(Error::Schema(_) | Error::Connect(ConnectError::NoFile(_))) => Ok(None),
             Err(error) => Err(error),
         }
     }

@@ -2,23 +2,15 @@
 
 use std::time::Duration;
 
-use sqlx::mysql::MySqlDatabaseError;
+use rowcall_connection::{Classify, ConnectError, ErrorClass, describe, is_data_error};
 use sqlx::postgres::PgDatabaseError;
-
-use crate::database::binlog;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the database URL is not usable: {0}")]
-    Url(String),
-    #[error("cannot connect to {address}: {}", describe(.cause))]
-    Connect { address: String, cause: sqlx::Error },
-    #[error(
-        "there is no database file {0}; create it with `rowcall migrate`, or name another with --database"
-    )]
-    NoFile(String),
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
     #[error(transparent)]
     Schema(#[from] rowcall_schema::Mismatch),
     #[error("{}", describe(.0))]
@@ -46,20 +38,46 @@ impl From<sqlx::Error> for Error {
     }
 }
 
+impl Classify for Error {
+    fn class(&self) -> ErrorClass {
+        match self {
+            Self::Silent(_) => ErrorClass::Connection,
+            Self::Sql(cause) => cause.class(),
+            Self::Connect(cause) => cause.class(),
+            _ => ErrorClass::Other,
+        }
+    }
+}
+
 impl Error {
+    /// Whether the same work may succeed on a new connection.
+    pub fn is_transient(&self) -> bool {
+        self.class().is_transient()
+    }
+
+    /// See [`ErrorClass::is_transient_for_writes`].
+    pub fn is_transient_for_writes(&self) -> bool {
+        self.class().is_transient_for_writes()
+    }
+
+    /// Whether a write was refused because the transaction or the database is read-only.
+    pub fn is_read_only(&self) -> bool {
+        self.class() == ErrorClass::ReadOnly
+    }
+
+    /// Whether the login lacks a privilege.
+    pub fn is_denied(&self) -> bool {
+        self.class() == ErrorClass::Denied
+    }
+
     /// Whether the statement would have repeated a unique key.
     pub fn is_duplicate(&self) -> bool {
         matches!(self, Self::Sql(sqlx::Error::Database(error)) if error.is_unique_violation())
     }
 
-    /// Whether the database refuses a value, and so would again: SQLSTATE's data exceptions,
-    /// broken constraints and exceeded limits.
+    /// Whether the database refused a value, and so would refuse it again.
     pub fn is_about_values(&self) -> bool {
-        let Self::Sql(sqlx::Error::Database(error)) = self else { return false };
-        error.is_check_violation()
-            || error
-                .code()
-                .is_some_and(|code| code.len() == 5 && ["22", "23", "54"].contains(&&code[..2]))
+        matches!(self, Self::Sql(error) if is_data_error(error))
     }
 
     /// The message with PostgreSQL's DETAIL and HINT. Those quote rows, so they suit a task's
@@ -83,21 +101,5 @@ impl Error {
 
     pub(crate) fn damaged(table: &'static str, cause: impl ToString) -> Self {
         Self::Damaged { table, cause: cause.to_string() }
-    }
-}
-
-/// The server's own words, without the driver's wrapping.
-pub(crate) fn describe(error: &sqlx::Error) -> String {
-    match error {
-        sqlx::Error::Database(error) => match error.try_downcast_ref::<MySqlDatabaseError>() {
-            Some(error) if error.number() == 1665 => binlog::STATEMENT_FORMAT.to_owned(),
-            _ => error.message().to_owned(),
-        },
-        sqlx::Error::Tls(cause) => cause.to_string(),
-        sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::Other => error.to_string(),
-        sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
-            "the connection to the database was cut".to_owned()
-        }
-        other => other.to_string(),
     }
 }

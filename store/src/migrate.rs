@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rowcall_connection::Isolation;
 use rowcall_schema::Session;
 
 use crate::sql::Driver;
@@ -30,12 +31,8 @@ impl Database {
     /// Creates or upgrades Rowcall's tables, and a SQLite file with them. Returns the version of
     /// the schema that was there, or 0.
     pub async fn migrate(&self) -> Result<usize> {
-        self.check_binlog(false).await?;
-        if let Some(file) = self.file().filter(|file| !file.exists()) {
-            let created = std::fs::OpenOptions::new().append(true).create(true).open(file);
-            let address = self.to_string();
-            created.map_err(|error| Error::Connect { address, cause: error.into() })?;
-        } else if self.verify_schema().await.is_ok() {
+        let is_new = self.endpoint.prepare_migration(Isolation::ReadCommitted).await?;
+        if !is_new && self.verify_schema().await.is_ok() {
             // Without the lock, which on SQLite would wait for every running task.
             return Ok(rowcall_schema::VERSION);
         }
@@ -49,7 +46,7 @@ impl Database {
 
     /// Creates the table of marks, which tasks need in order to write to this source.
     pub async fn migrate_source(&self) -> Result<()> {
-        self.check_binlog(true).await?;
+        self.endpoint.prepare_migration(Isolation::ServerDefault).await?;
         rowcall_schema::migrate_source(&mut Disposable(self.connect().await?)).await
     }
 

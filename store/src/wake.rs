@@ -3,12 +3,12 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use rowcall_connection::pool::{self, Holder};
+use rowcall_connection::{Endpoint, Postgres};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
 use crate::Database;
-use crate::database::sharing::{self, Holder};
-use crate::database::{Options, Postgres};
 
 const SHORTEST_POLL: Duration = Duration::from_millis(1);
 
@@ -71,10 +71,10 @@ impl Database {
 
     /// On PostgreSQL, the waiter holds a connection that listens.
     pub fn waiter(&self, topic: Topic) -> Waiter {
-        let listener = match &*self.options {
-            Options::Postgres(servers) if !self.pooled => {
+        let listener = match &*self.endpoint {
+            Endpoint::Postgres(servers) if !servers.is_pooled() => {
                 let dismissal = Arc::new(Dismissal::default());
-                sharing::register(&self.options.login(), Arc::<Dismissal>::downgrade(&dismissal));
+                pool::register(&self.endpoint.login(), Arc::<Dismissal>::downgrade(&dismissal));
                 Some(tokio::spawn(listen(servers.clone(), topic, self.wakeups.clone(), dismissal)))
             }
             _ => None,

@@ -103,7 +103,7 @@ impl Session {
             }
         };
         match signalled.map_err(Error::from) {
-            Err(error) if matches!(error.failure(), Failure::NoConnection | Failure::Denied) => {
+            Err(error) if matches!(error.failure(), Failure::NoSuchSession | Failure::Denied) => {
                 Ok(false)
             }
             signalled => signalled,

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use rowcall_common::Text;
+use rowcall_connection::pool::{Borrower, Pool, Pooled};
+use rowcall_connection::{ConnectError, Endpoint};
 use rowcall_schema::Mismatch;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::database::Options;
-use crate::database::sharing::{Connections, Open, User};
 use crate::sql::Driver;
 use crate::{Database, Dialect, Error, Result};
 
@@ -25,7 +25,7 @@ pub struct Source {
     name: Text,
     pub(super) database: Database,
     permits: Arc<Semaphore>,
-    connections: Arc<Connections<Connection>>,
+    connections: Arc<Pool<Connection>>,
     /// See [`Source::was_writable`].
     is_writable: AtomicBool,
     sqlite_writer: tokio::sync::Mutex<()>,
@@ -52,8 +52,8 @@ impl Drop for Connection {
 /// next operation that starts afresh, and never returns to the pool.
 pub struct Session {
     pub(super) source: Arc<Source>,
-    user: User,
-    connection: Option<Open<Connection>>,
+    user: Borrower,
+    connection: Option<Pooled<Connection>>,
     /// The connection is outside any transaction, and as it was when new.
     pub(super) sound: bool,
     _permit: OwnedSemaphorePermit,
@@ -62,13 +62,13 @@ pub struct Session {
 impl Source {
     /// Connects to nothing.
     pub fn new(name: &str, mut database: Database, max_connections: Option<NonZeroU32>) -> Self {
-        if let Options::Postgres(servers) = &*database.options {
+        if let Endpoint::Postgres(servers) = &*database.endpoint {
             let servers = servers.clone().without_statement_cache();
-            database.options = Arc::new(Options::Postgres(servers));
+            database.endpoint = Arc::new(Endpoint::Postgres(servers));
         }
         let permits = max_connections.map_or(Semaphore::MAX_PERMITS, |it| it.get() as usize);
         let (is_writable, sqlite_writer) = Default::default();
-        let connections = Connections::new(database.options.login(), 0);
+        let connections = Pool::new(database.endpoint.login(), 0);
         let permits = Arc::new(Semaphore::new(permits));
         Self { name: name.into(), database, permits, connections, is_writable, sqlite_writer }
     }
@@ -83,7 +83,7 @@ impl Source {
 
     /// Whether connections pass through a pooler in transaction mode.
     pub fn is_pooled(&self) -> bool {
-        self.database.pooled
+        self.database.endpoint.is_pooled()
     }
 
     /// Whether this process has written a mark here. If such a source is read-only, it is taken
@@ -98,11 +98,6 @@ impl Source {
 
     /// Creates the table of marks, and a SQLite file with it.
     pub async fn migrate(&self) -> Result<()> {
-        if let Some(file) = self.database.file().filter(|file| !file.exists()) {
-            std::fs::File::options().append(true).create(true).open(file).map_err(|error| {
-                Error::Connect { address: self.database.to_string(), cause: error.into() }
-            })?;
-        }
         self.database.migrate_source().await
     }
 
@@ -120,7 +115,7 @@ impl Source {
     fn session_with(self: &Arc<Self>, permit: OwnedSemaphorePermit) -> Session {
         Session {
             source: self.clone(),
-            user: User::new(),
+            user: Borrower::unique(),
             connection: None,
             sound: true,
             _permit: permit,
@@ -143,7 +138,7 @@ impl Source {
 
     async fn connect(&self) -> Result<Connection> {
         let mut driver = self.database.connect().await.map_err(|error| match error {
-            Error::NoFile(file) => Error::Schema(Mismatch::Unfit(format!(
+            Error::Connect(ConnectError::NoFile(file)) => Error::Schema(Mismatch::Unfit(format!(
                 "there is no file {file}; mend the source's URL, or create an empty database with \
                  `rowcall migrate --source {}`",
                 self.name
@@ -192,7 +187,7 @@ impl Session {
     /// more. A task that needs two connections could otherwise wait for its own.
     pub fn park(&mut self) {
         if let Some(connection) = self.connection.take_if(|_| self.sound) {
-            self.source.connections.put(Some(self.user), connection);
+            self.source.connections.release(Some(self.user), connection);
         }
     }
 
@@ -204,7 +199,7 @@ impl Session {
             let (source, connections) = (&self.source, &self.source.connections);
             self.connection = Some(match connections.take_back(self.user) {
                 Some(connection) => connection,
-                None => Box::pin(connections.obtain(|| source.connect())).await?,
+                None => Box::pin(connections.acquire(|| source.connect())).await?,
             });
         }
         Ok(())
@@ -250,7 +245,7 @@ impl Drop for Session {
         let connections = &self.source.connections;
         let connection = self.connection.take().filter(|_| self.sound);
         if let Some(connection) = connection.or_else(|| connections.take_back(self.user)) {
-            connections.put(None, connection);
+            connections.release(None, connection);
         }
     }
 }

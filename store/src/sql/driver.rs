@@ -4,15 +4,16 @@ use std::borrow::Cow;
 
 use futures_util::TryStreamExt;
 use rowcall_common::{Text, Timestamp};
+use rowcall_connection::Endpoint;
+use rowcall_connection::sqlite::is_busy;
 use sqlx::mysql::MySqlRow;
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{Arguments, AssertSqlSafe, ConnectOptions, Encode, Executor, Row as _, Type};
+use sqlx::{Arguments, AssertSqlSafe, Encode, Executor, Row as _, Type};
 use sqlx::{MySqlConnection, PgConnection, Postgres, SqliteConnection};
 
 use super::statement::{Arg, Statement};
-use crate::database::Options;
 use crate::{Dialect, Result};
 
 pub(crate) enum Driver {
@@ -26,16 +27,13 @@ pub(crate) enum Driver {
 }
 
 impl Driver {
-    pub async fn connect(options: &Options, pooled: bool) -> sqlx::Result<Self> {
-        Ok(match options {
-            Options::Postgres(it) => Self::Postgres { connection: it.connect().await?, pooled },
-            Options::MySql(it) => Self::MySql(it.connect().await?),
-            Options::Sqlite(it) => Self::Sqlite(loop {
-                match it.connect().await {
-                    Err(error) if is_busy(&error) => {}
-                    connected => break connected?,
-                }
-            }),
+    pub async fn connect(endpoint: &Endpoint) -> Result<Self> {
+        Ok(match endpoint {
+            Endpoint::Postgres(it) => {
+                Self::Postgres { connection: it.connect().await?, pooled: it.is_pooled() }
+            }
+            Endpoint::MySql(it) => Self::MySql(it.connect().await?),
+            Endpoint::Sqlite(it) => Self::Sqlite(it.connect().await?),
         })
     }
 
@@ -130,13 +128,6 @@ impl Driver {
             },
         }
     }
-}
-
-/// Whether SQLite waited its millisecond for another connection's lock, and can be asked again.
-pub(crate) fn is_busy(error: &sqlx::Error) -> bool {
-    // SQLITE_BUSY, and its forms for a WAL that is being recovered and for a timed-out lock.
-    let code = error.as_database_error().and_then(|error| error.code());
-    matches!(code.as_deref(), Some("5" | "261" | "773"))
 }
 
 fn query<'q, DB: sqlx::Database>(statement: &Statement<'q>) -> Query<'q, DB, DB::Arguments>

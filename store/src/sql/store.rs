@@ -3,9 +3,10 @@
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
+use rowcall_connection::pool::{Borrower, Pooled};
+
 use super::bundle::{Bundle, Check};
 use super::{Arg, Driver, Row};
-use crate::database::sharing::{Open, User};
 use crate::ready::Floor;
 use crate::{Database, Dialect, Error, Result, Topic};
 
@@ -18,9 +19,9 @@ pub struct Store {
     pub(crate) database: Database,
     pub(crate) dialect: Dialect,
     pub(crate) floor: Floor,
-    user: User,
+    borrower: Borrower,
     /// Between transactions it is parked in the database's connections.
-    driver: Option<Open<Driver>>,
+    driver: Option<Pooled<Driver>>,
     in_transaction: bool,
     /// The transaction has called MySQL's `GET_LOCK`, whose lock a commit does not release.
     pub(crate) holds_named_lock: bool,
@@ -51,7 +52,7 @@ impl Store {
             dialect: database.dialect(),
             database,
             floor: Floor::default(),
-            user: User::new(),
+            borrower: Borrower::unique(),
             driver: None,
             in_transaction: false,
             holds_named_lock: false,
@@ -70,15 +71,15 @@ impl Store {
         &self.database
     }
 
-    async fn take_driver(&mut self) -> Result<Open<Driver>> {
+    async fn take_driver(&mut self) -> Result<Pooled<Driver>> {
         if self.in_transaction {
             return self.driver.take().ok_or(Error::Conflict("the transaction has already failed"));
         }
         loop {
-            let (database, connections) = (&self.database, &self.database.connections);
-            let driver = match self.driver.take().or_else(|| connections.take_back(self.user)) {
+            let (database, pool) = (&self.database, &self.database.pool);
+            let driver = match self.driver.take().or_else(|| pool.take_back(self.borrower)) {
                 Some(driver) => driver,
-                None => Box::pin(connections.obtain(|| Self::connect(database))).await?,
+                None => Box::pin(pool.acquire(|| Self::connect(database))).await?,
             };
             if !self.has_timed_out(&driver) {
                 return Ok(driver);
@@ -90,20 +91,20 @@ impl Store {
     fn notice(&self, error: sqlx::Error) -> Error {
         let error = Error::from(error);
         if error.is_read_only() {
-            self.database.connections.renew();
+            self.database.pool.close_all();
         }
         error
     }
 
     fn park(&mut self) {
         if let Some(driver) = self.driver.take_if(|_| !self.in_transaction) {
-            self.database.connections.put(Some(self.user), driver);
+            self.database.pool.release(Some(self.borrower), driver);
         }
     }
 
     async fn connect(database: &Database) -> Result<Driver> {
         let mut driver = database.connect().await?;
-        if !database.pooled {
+        if !database.endpoint.is_pooled() {
             driver.run(&Self::settings(database)).await?;
         }
         Ok(driver)
@@ -115,7 +116,7 @@ impl Store {
         let millis = (database.lease() / 2).as_millis();
         match database.dialect() {
             Dialect::Postgres => {
-                let local = database.pooled;
+                let local = database.endpoint.is_pooled();
                 let set = if local { "SET LOCAL" } else { "SET" };
                 let timeouts =
                     ["idle_in_transaction_session_timeout", "lock_timeout", "tcp_user_timeout"];
@@ -270,7 +271,7 @@ impl Store {
     /// A pooler may switch servers in the middle of a statement that stands outside a transaction.
     async fn wrap_statement(&mut self) -> Result<bool> {
         self.send_writes().await?;
-        let wrap = self.database.pooled && !self.in_transaction;
+        let wrap = self.database.endpoint.is_pooled() && !self.in_transaction;
         if wrap {
             self.run(&self.begin_statement()).await?;
         }
@@ -286,7 +287,7 @@ impl Store {
     }
 
     /// MySQL's only idle timeout also ends connections that are outside a transaction.
-    fn has_timed_out(&self, driver: &Open<Driver>) -> bool {
+    fn has_timed_out(&self, driver: &Pooled<Driver>) -> bool {
         let seconds = (self.database.lease() / 2).as_secs().max(1);
         self.dialect == Dialect::MySql
             && driver.last_use.elapsed() > Duration::from_secs(seconds).mul_f32(0.8)
@@ -295,7 +296,7 @@ impl Store {
     fn begin_statement(&self) -> String {
         match self.dialect {
             Dialect::Sqlite => "BEGIN IMMEDIATE".to_owned(),
-            _ if self.database.pooled => {
+            _ if self.database.endpoint.is_pooled() => {
                 format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", Self::settings(&self.database))
             }
             _ => "BEGIN".to_owned(),
@@ -323,9 +324,9 @@ impl Store {
 impl Drop for Store {
     /// A shared connection stays open, since another process might take its place.
     fn drop(&mut self) {
-        let connections = &self.database.connections;
-        if let Some(driver) = connections.take_back(self.user).filter(|it| it.is_shared) {
-            connections.put(None, driver);
+        let pool = &self.database.pool;
+        if let Some(driver) = pool.take_back(self.borrower).filter(|it| it.is_shared) {
+            pool.release(None, driver);
         }
     }
 }
@@ -338,7 +339,7 @@ impl Transaction<'_> {
     /// commit happened.
     pub async fn commit(self, topics: &[Topic]) -> Result<()> {
         let mut sql = "COMMIT".to_owned();
-        if self.dialect == Dialect::Postgres && !self.database.pooled {
+        if self.dialect == Dialect::Postgres && !self.database.endpoint.is_pooled() {
             // After the commit, because a transaction that notifies holds a server-wide lock.
             sql.extend(topics.iter().map(|topic| format!("; NOTIFY {}", topic.channel())));
         }

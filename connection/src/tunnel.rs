@@ -12,18 +12,18 @@ use tempfile::TempDir;
 use tokio::io::BufReader;
 use tokio::net::{TcpStream, UnixListener, UnixStream};
 
-use super::tls::Stream;
+use crate::tls::Stream;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// The socket that the driver connects to, once.
-pub(super) struct Entrance {
+pub struct LocalSocket {
     listener: UnixListener,
     pub folder: PathBuf,
     on_disk: Option<TempDir>,
 }
 
-impl Entrance {
+impl LocalSocket {
     /// Listens at `name` in a new folder. On Linux the path is abstract, so it needs no file system
     /// that can be written to.
     pub fn new(name: &str) -> io::Result<Self> {
@@ -35,7 +35,8 @@ impl Entrance {
         Ok(Self { listener: UnixListener::bind(folder.join(name))?, folder, on_disk })
     }
 
-    /// Any process can connect to an abstract socket, and must not get to use the client's key.
+    /// Accepts only this process. Any other can connect to an abstract socket too, and must not get
+    /// to use the client's key.
     pub async fn accept(self) -> io::Result<UnixStream> {
         loop {
             let (stream, _) = self.listener.accept().await?;
@@ -47,18 +48,18 @@ impl Entrance {
     }
 }
 
-pub(super) async fn connect_tcp(host: &str, port: u16) -> io::Result<Box<dyn Stream>> {
+pub async fn connect_tcp(host: &str, port: u16) -> io::Result<Box<dyn Stream>> {
     let stream = TcpStream::connect((host, port)).await?;
     stream.set_nodelay(true)?;
     Ok(Box::new(stream))
 }
 
-pub(super) async fn connect_unix(path: &Path) -> io::Result<Box<dyn Stream>> {
+pub async fn connect_unix(path: &Path) -> io::Result<Box<dyn Stream>> {
     Ok(Box::new(UnixStream::connect(path).await?))
 }
 
 /// Passes bytes both ways until either side closes, and then closes the other.
-pub(super) fn relay(mut driver: UnixStream, server: Box<dyn Stream>) {
+pub fn relay(mut driver: UnixStream, server: Box<dyn Stream>) {
     tokio::spawn(async move {
         let (from_driver, mut to_driver) = driver.split();
         let (from_server, mut to_server) = tokio::io::split(server);

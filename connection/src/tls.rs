@@ -17,14 +17,14 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 
 /// A connection to a server, with or without TLS.
-pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
-/// What a URL that names a CA asks of TLS. The files are read for each connection, so that renewed
-/// certificates need no restart.
+/// The TLS settings of a URL that names a CA. The files are read for each connection, so that
+/// renewed certificates need no restart.
 #[derive(Clone)]
-pub(super) struct Tls {
+pub struct Tls {
     pub ca: PathBuf,
     pub client_certificate: Option<PathBuf>,
     pub client_key: Option<PathBuf>,
@@ -34,9 +34,9 @@ pub(super) struct Tls {
 }
 
 impl Tls {
-    /// Fails unless a server that offers no TLS may be used all the same.
+    /// Fails if the URL requires TLS. It is called when the server offers none.
     pub fn allow_plain_text(&self) -> sqlx::Result<()> {
-        if self.is_required { Err(fault("the server does not offer TLS")) } else { Ok(()) }
+        if self.is_required { Err(tls_error("the server does not offer TLS")) } else { Ok(()) }
     }
 
     pub async fn handshake(
@@ -44,10 +44,10 @@ impl Tls {
         host: &str,
         stream: Box<dyn Stream>,
     ) -> sqlx::Result<Box<dyn Stream>> {
-        let name = ServerName::try_from(host.to_owned()).map_err(fault)?;
+        let name = ServerName::try_from(host.to_owned()).map_err(tls_error)?;
         match TlsConnector::from(Arc::new(self.config()?)).connect(name, stream).await {
             Ok(stream) => Ok(Box::new(stream)),
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(fault(format!(
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(tls_error(format!(
                 "{error}; the server's certificate is checked against {} alone",
                 self.ca.display()
             ))),
@@ -58,24 +58,24 @@ impl Tls {
     fn config(&self) -> sqlx::Result<ClientConfig> {
         #[allow(deprecated, reason = "the database drivers bring this provider, and one is enough")]
         let provider = rustls::crypto::ring::default_provider();
-        let (given, mut roots) = (certificates(&self.ca)?, RootCertStore::empty());
-        roots.add_parsable_certificates(given.iter().cloned());
+        let (trusted, mut roots) = (certificates(&self.ca)?, RootCertStore::empty());
+        roots.add_parsable_certificates(trusted.iter().cloned());
         let algorithms = provider.signature_verification_algorithms;
-        let verifier = Verifier { given, roots, algorithms, checks_host: self.checks_host };
+        let verifier = Verifier { trusted, roots, algorithms, checks_host: self.checks_host };
         let builder = ClientConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()
-            .map_err(fault)?
+            .map_err(tls_error)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         match (&self.client_certificate, &self.client_key) {
             (None, None) => Ok(builder.with_no_client_auth()),
             (Some(certificate), Some(key)) => {
                 let key = PrivateKeyDer::from_pem_file(key).map_err(|error| {
-                    fault(format!("cannot read the key in {}: {error}", key.display()))
+                    tls_error(format!("cannot read the key in {}: {error}", key.display()))
                 })?;
-                builder.with_client_auth_cert(certificates(certificate)?, key).map_err(fault)
+                builder.with_client_auth_cert(certificates(certificate)?, key).map_err(tls_error)
             }
-            _ => Err(fault("give the client's certificate and its key together")),
+            _ => Err(tls_error("give the client's certificate and its key together")),
         }
     }
 }
@@ -84,21 +84,21 @@ fn certificates(file: &Path) -> sqlx::Result<Vec<CertificateDer<'static>>> {
     let shown = file.display();
     let found: Vec<_> = CertificateDer::pem_file_iter(file)
         .and_then(Iterator::collect)
-        .map_err(|error| fault(format!("cannot read the certificates in {shown}: {error}")))?;
+        .map_err(|error| tls_error(format!("cannot read the certificates in {shown}: {error}")))?;
     if found.is_empty() {
-        return Err(fault(format!("{shown} holds no certificate; name a PEM file")));
+        return Err(tls_error(format!("{shown} holds no certificate; name a PEM file")));
     }
     Ok(found)
 }
 
-pub(super) fn fault(cause: impl ToString) -> sqlx::Error {
+pub fn tls_error(cause: impl ToString) -> sqlx::Error {
     sqlx::Error::Tls(cause.to_string().into())
 }
 
 /// rustls's own verifier always checks the host's name, which `verify-ca` must not.
 #[derive(Debug)]
 struct Verifier {
-    given: Vec<CertificateDer<'static>>,
+    trusted: Vec<CertificateDer<'static>>,
     roots: RootCertStore,
     algorithms: WebPkiSupportedAlgorithms,
     checks_host: bool,
@@ -126,7 +126,7 @@ impl ServerCertVerifier for Verifier {
             // A self-signed certificate is usually marked as a CA's, which rustls does not allow
             // a server. psql accepts it if it is in the file. An expired one gives another error.
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
-                if self.given.iter().any(|given| given == certificate) => {}
+                if self.trusted.iter().any(|it| it == certificate) => {}
             signed => signed?,
         }
         if self.checks_host {

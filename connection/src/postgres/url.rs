@@ -9,10 +9,10 @@ use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use url::Url;
 
-use super::postgres::{Host, Postgres, Target};
-use super::tls::Tls;
-use super::{CONNECT_TIMEOUT, STATEMENT_CACHE, option, server_url};
-use crate::{Error, Result};
+use super::{Host, Postgres, ServerRole};
+use crate::error::{Result, bad_url};
+use crate::options::{CONNECT_TIMEOUT, STATEMENT_CACHE, option, server_url};
+use crate::tls::Tls;
 
 const KEYS: &[&str] = &[
     "application_name",
@@ -46,17 +46,17 @@ const SSL_MODES: &[(&str, PgSslMode)] = &[
     ("verify-full", PgSslMode::VerifyFull),
 ];
 
-const TARGETS: &[(&str, &[Target])] = &[
-    ("any", &[Target::Any]),
-    ("read-write", &[Target::ReadWrite]),
-    ("read-only", &[Target::ReadOnly]),
-    ("primary", &[Target::Primary]),
-    ("standby", &[Target::Standby]),
-    ("prefer-standby", &[Target::Standby, Target::Any]),
+const ROLES: &[(&str, &[ServerRole])] = &[
+    ("any", &[ServerRole::Any]),
+    ("read-write", &[ServerRole::ReadWrite]),
+    ("read-only", &[ServerRole::ReadOnly]),
+    ("primary", &[ServerRole::Primary]),
+    ("standby", &[ServerRole::Standby]),
+    ("prefer-standby", &[ServerRole::Standby, ServerRole::Any]),
 ];
 
-/// libpq's variables that ask for a protection which Rowcall cannot give: the name, the values that
-/// ask for none, and what Rowcall cannot do.
+/// libpq's variables that ask for a protection which Rowcall cannot give. Each has its name, its
+/// harmless values, and what Rowcall cannot do.
 const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
     ("PGCHANNELBINDING", &["disable", "prefer"], "use channel binding"),
     ("PGGSSENCMODE", &["disable", "prefer"], "encrypt with GSSAPI"),
@@ -71,16 +71,15 @@ const UNSUPPORTED: &[(&str, &[&str], &str)] = &[
 ];
 
 impl Postgres {
-    /// Also returns whether the URL leads to a pooler.
-    pub(super) fn new(text: &str) -> Result<(Self, bool)> {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
         let (url, listed) = without_hosts(text);
-        let given = Given(server_url(&url, KEYS)?);
-        let pooled = option(&given.0, "pgbouncer").map_or(Ok(false), |value| value.parse());
-        let pooled = pooled.map_err(|_| fault("pgbouncer is true or false"))?;
+        let settings = Settings(server_url(&url, KEYS)?);
+        let pooled = option(&settings.0, "pgbouncer").map_or(Ok(false), |value| value.parse());
+        let pooled = pooled.map_err(|_| bad_url("pgbouncer is true or false"))?;
         refuse_unsupported_variables()?;
-        let (mode, tls) = given.tls()?;
-        let host = |place: Place| {
-            let mut options = given.driver_options(&place)?.ssl_root_cert_from_pem(Vec::new());
+        let (mode, tls) = settings.tls()?;
+        let host = |entry: HostEntry| {
+            let mut options = settings.driver_options(&entry)?.ssl_root_cert_from_pem(Vec::new());
             if options.get_application_name().is_none() {
                 options = options.application_name("rowcall");
             }
@@ -88,24 +87,19 @@ impl Postgres {
                 options = options.extra_float_digits(None);
             }
             // As in libpq, a Unix socket needs no TLS.
-            let is_socket = place.name.starts_with('/');
+            let is_socket = entry.name.starts_with('/');
             let options = options
                 .ssl_mode(if is_socket { PgSslMode::Disable } else { mode })
                 .statement_cache_capacity(STATEMENT_CACHE)
                 .disable_statement_logging();
             let tls = tls.clone().filter(|_| !is_socket);
-            Ok(Host {
-                options,
-                name: place.name,
-                address: place.address,
-                tls,
-                silent: <_>::default(),
-            })
+            let HostEntry { name, address, .. } = entry;
+            Ok(Host { options, name, address, tls, unresponsive_at: <_>::default() })
         };
-        let hosts = given.places(listed)?.into_iter().map(host).collect::<Result<_>>()?;
-        let targets = given.choice("target_session_attrs", "PGTARGETSESSIONATTRS", TARGETS)?;
-        let (targets, timeout) = (targets.unwrap_or(&[Target::Any]), given.timeout()?);
-        Ok((Self { hosts, targets, timeout }, pooled))
+        let hosts = settings.host_entries(listed)?.into_iter().map(host).collect::<Result<_>>()?;
+        let roles = settings.choice("target_session_attrs", "PGTARGETSESSIONATTRS", ROLES)?;
+        let (roles, timeout) = (roles.unwrap_or(&[ServerRole::Any]), settings.timeout()?);
+        Ok(Self { hosts, roles, timeout, is_pooled: pooled })
     }
 }
 
@@ -113,7 +107,7 @@ fn refuse_unsupported_variables() -> Result<()> {
     for (name, harmless, protection) in UNSUPPORTED {
         let value = std::env::var_os(name).unwrap_or_default();
         if !value.is_empty() && !harmless.iter().any(|it| value.eq_ignore_ascii_case(it)) {
-            return Err(fault(format!(
+            return Err(bad_url(format!(
                 "{name} is {}, but Rowcall cannot {protection}; unset it for Rowcall, and give it \
                  to the commands that need it in their env",
                 quoted(&value.to_string_lossy())
@@ -136,22 +130,18 @@ fn host_and_port(entry: &str) -> (&str, &str) {
     entry.rsplit_once(':').filter(|_| !entry.ends_with(']')).unwrap_or((entry, ""))
 }
 
-fn fault(cause: impl ToString) -> Error {
-    Error::Url(cause.to_string())
-}
-
 /// One entry of the lists `host`, `hostaddr` and `port`.
-struct Place {
+struct HostEntry {
     name: String,
     address: Option<String>,
     port: u16,
 }
 
-/// A URL without its hosts.
-struct Given(Url);
+/// The settings of a URL whose hosts have been taken out. The `PG…` variables fill its gaps.
+struct Settings(Url);
 
-impl Given {
-    /// An option or else its variable, with the name under which it was found.
+impl Settings {
+    /// Returns the URL's option or else the variable, with the name under which it was found.
     fn setting<'a>(&self, key: &'a str, variable: &'a str) -> Option<(&'a str, String)> {
         let from_variable = || Some((variable, std::env::var(variable).ok()?));
         let found = option(&self.0, key).map(|value| (key, value)).or_else(from_variable);
@@ -169,7 +159,7 @@ impl Given {
         }
         let words: Vec<_> = all.iter().map(|(word, _)| *word).collect();
         let (shown, hint) = (quoted(&value), did_you_mean(&value, &words));
-        Err(fault(format!("{name} is {shown}, which is not among {}{hint}", words.join(", "))))
+        Err(bad_url(format!("{name} is {shown}, which is not among {}{hint}", words.join(", "))))
     }
 
     fn timeout(&self) -> Result<Duration> {
@@ -179,7 +169,7 @@ impl Given {
         match value.trim().parse::<i32>() {
             Ok(..=0) => Ok(Duration::MAX),
             Ok(seconds) => Ok(Duration::from_secs(seconds.unsigned_abs().into())),
-            Err(_) => Err(fault(format!("{name} is {}; give whole seconds", quoted(&value)))),
+            Err(_) => Err(bad_url(format!("{name} is {}; give whole seconds", quoted(&value)))),
         }
     }
 
@@ -191,7 +181,7 @@ impl Given {
             // Anybody can have a certificate from the system's roots, for a name of their own.
             return match mode {
                 None | Some(PgSslMode::VerifyFull) => Ok((PgSslMode::VerifyFull, None)),
-                Some(_) => Err(fault("sslrootcert=system needs sslmode=verify-full")),
+                Some(_) => Err(bad_url("sslrootcert=system needs sslmode=verify-full")),
             };
         }
         // libpq still takes this older spelling of `PGSSLMODE=require`.
@@ -208,7 +198,7 @@ impl Given {
     }
 
     /// `listed` is what the URL has between the login and the path.
-    fn places(&self, listed: &str) -> Result<Vec<Place>> {
+    fn host_entries(&self, listed: &str) -> Result<Vec<HostEntry>> {
         let (names, ports): (Vec<_>, Vec<_>) = listed.split(',').map(host_and_port).unzip();
         let list = |key, variable, listed: String| -> Vec<String> {
             let listed = percent_decode_str(&listed).decode_utf8_lossy().into_owned();
@@ -221,36 +211,36 @@ impl Given {
         let ports = list("port", "PGPORT", ports.join(","));
         let count = names.len().max(addresses.len()).max(1);
         if [&names, &addresses].iter().any(|list| ![0, count].contains(&list.len())) {
-            return Err(fault("give one hostaddr for each host"));
+            return Err(bad_url("give one hostaddr for each host"));
         }
         if ports.len() > 1 && ports.len() != count {
-            return Err(fault("give one port for all hosts, or one for each"));
+            return Err(bad_url("give one port for all hosts, or one for each"));
         }
-        let entry = |list: &[String], index: usize| {
+        let item = |list: &[String], index: usize| {
             list.get(index).or(list.first()).filter(|it| !it.is_empty()).cloned()
         };
-        let place = |index| {
-            let address = entry(&addresses, index);
-            let usual = || PgConnectOptions::new_without_pgpass().get_host().to_owned();
-            let name = entry(&names, index).or_else(|| address.clone()).unwrap_or_else(usual);
+        let entry = |index| {
+            let address = item(&addresses, index);
+            let default = || PgConnectOptions::new_without_pgpass().get_host().to_owned();
+            let name = item(&names, index).or_else(|| address.clone()).unwrap_or_else(default);
             // The text is not shown, since it may be a password that lacks its host.
-            let port = entry(&ports, index).map_or(Ok(5432), |port| port.parse());
-            let port = port.map_err(|_| fault("a port is not a number up to 65535"))?;
-            Ok(Place { name, address, port })
+            let port = item(&ports, index).map_or(Ok(5432), |port| port.parse());
+            let port = port.map_err(|_| bad_url("a port is not a number up to 65535"))?;
+            Ok(HostEntry { name, address, port })
         };
-        (0..count).map(place).collect()
+        (0..count).map(entry).collect()
     }
 
     /// The driver is given a URL for each host, because only then does it look the host up in
     /// `~/.pgpass`.
-    fn driver_options(&self, place: &Place) -> Result<PgConnectOptions> {
+    fn driver_options(&self, entry: &HostEntry) -> Result<PgConnectOptions> {
         let mut url = self.0.clone();
         url.query_pairs_mut()
             .clear()
             .extend_pairs(self.0.query_pairs().filter(|(key, _)| DRIVER_KEYS.contains(&&**key)))
-            .append_pair("host", &place.name)
-            .append_pair("port", &place.port.to_string())
-            .extend_pairs(place.address.iter().map(|address| ("hostaddr", address)));
-        PgConnectOptions::from_url(&url).map_err(fault)
+            .append_pair("host", &entry.name)
+            .append_pair("port", &entry.port.to_string())
+            .extend_pairs(entry.address.iter().map(|address| ("hostaddr", address)));
+        PgConnectOptions::from_url(&url).map_err(bad_url)
     }
 }

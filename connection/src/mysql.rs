@@ -5,38 +5,43 @@ use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
-use sqlx::{ConnectOptions, MySqlConnection};
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, MySqlConnection, Row};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::tls::{Stream, Tls, fault};
-use super::tunnel::{self, Entrance};
-use super::{CONNECT_TIMEOUT, STATEMENT_CACHE, option, server_url, within};
-use crate::{Error, Result};
+use crate::error::{ConnectError, Result, bad_url, failed};
+use crate::options::{CONNECT_TIMEOUT, STATEMENT_CACHE, option, server_url, with_timeout};
+use crate::tls::{Stream, Tls, tls_error};
+use crate::tunnel::{self, LocalSocket};
 
 const KEYS: &[&str] = &["socket", "ssl-ca", "ssl-cert", "ssl-key", "ssl-mode"];
 
 /// The capability `CLIENT_SSL`, as a bit of the capabilities' second byte.
 const SSL_FLAG: u8 = 0x08;
 
-/// A request for TLS is this much of the login packet.
+/// A request for TLS consists of this many bytes from the start of the login packet.
 const SSL_REQUEST_BYTES: usize = 32;
 
+/// The isolation level of the sessions that will write to a database.
+#[derive(Clone, Copy)]
+pub enum Isolation {
+    ReadCommitted,
+    ServerDefault,
+}
+
 #[derive(Clone)]
-pub(crate) struct MySql {
-    pub(super) options: MySqlConnectOptions,
+pub struct MySql {
+    options: Box<MySqlConnectOptions>,
     /// Set if the URL names a CA.
     tls: Option<Tls>,
     password: Vec<u8>,
 }
 
 impl MySql {
-    pub(super) fn new(url: &str) -> Result<Self> {
+    pub(crate) fn parse(url: &str) -> Result<Self> {
         let url = server_url(url, KEYS)?;
-        let options =
-            MySqlConnectOptions::from_url(&url).map_err(|error| Error::Url(error.to_string()))?;
+        let options = MySqlConnectOptions::from_url(&url).map_err(bad_url)?;
         if options.get_database().is_none() {
-            let cause = "it names no database, as mysql://user@host/batch does";
-            return Err(Error::Url(cause.to_owned()));
+            return Err(bad_url("it names no database, as mysql://user@host/batch does"));
         }
         let file = |key| option(&url, key).map(PathBuf::from);
         // As in the mysql client, a CA without a mode means VERIFY_CA.
@@ -49,28 +54,38 @@ impl MySql {
             is_required: !matches!(mode, Some(MySqlSslMode::Preferred)),
             checks_host: matches!(mode, Some(MySqlSslMode::VerifyIdentity)),
         });
-        Ok(Self {
-            options: options.statement_cache_capacity(STATEMENT_CACHE).disable_statement_logging(),
-            tls,
-            password: percent_decode_str(url.password().unwrap_or_default()).collect(),
-        })
+        let options = options.statement_cache_capacity(STATEMENT_CACHE).disable_statement_logging();
+        let password = percent_decode_str(url.password().unwrap_or_default()).collect();
+        Ok(Self { options: Box::new(options), tls, password })
     }
 
-    pub(crate) async fn connect(&self) -> sqlx::Result<MySqlConnection> {
-        within(CONNECT_TIMEOUT, async {
+    pub(crate) fn login(&self) -> String {
+        let it = &self.options;
+        format!("mysql://{}@{}:{}", it.get_username(), it.get_host(), it.get_port())
+    }
+
+    pub async fn connect(&self) -> Result<MySqlConnection> {
+        let connect = async {
             let Some(tls) = &self.tls else { return self.options.connect().await };
-            let entrance = Entrance::new("mysql")?;
-            let socket = entrance.folder.join("mysql");
-            let options = self.options.clone().socket(socket).ssl_mode(MySqlSslMode::Disabled);
-            Ok(tokio::try_join!(self.open_tunnel(tls, entrance), options.connect())?.1)
-        })
-        .await
+            let socket = LocalSocket::new("mysql")?;
+            let path = socket.folder.join("mysql");
+            let options = self.options.clone().socket(path).ssl_mode(MySqlSslMode::Disabled);
+            Ok(tokio::try_join!(self.open_tunnel(tls, socket), options.connect())?.1)
+        };
+        with_timeout(CONNECT_TIMEOUT, connect).await.map_err(|cause| failed(self, cause))
     }
 
-    /// MySQL turns to TLS in the middle of its login, so the tunnel takes part in that.
-    async fn open_tunnel(&self, tls: &Tls, entrance: Entrance) -> sqlx::Result<()> {
+    /// MySQL cannot log a write as a statement under READ COMMITTED, and refuses the write instead.
+    pub(crate) async fn check_binlog(&self, isolation: Isolation) -> Result<()> {
+        let refuses = binlog_refuses_writes(&mut self.connect().await?, isolation).await;
+        let refuses = refuses.map_err(|cause| failed(self, cause))?;
+        if refuses { Err(ConnectError::StatementBinlog) } else { Ok(()) }
+    }
+
+    /// MySQL switches to TLS in the middle of the login, so the tunnel takes part in the login.
+    async fn open_tunnel(&self, tls: &Tls, socket: LocalSocket) -> sqlx::Result<()> {
         let host = self.options.get_host().trim_matches(['[', ']']);
-        let mut driver = entrance.accept().await?;
+        let mut driver = socket.accept().await?;
         let mut server = match self.options.get_socket() {
             Some(path) => tunnel::connect_unix(path).await?,
             None => tunnel::connect_tcp(host, self.options.get_port()).await?,
@@ -83,7 +98,9 @@ impl MySql {
         if !greeting.is_error() && greeting.offers_tls() {
             let mut login = Packet::read(&mut driver).await?;
             if login.body.len() < SSL_REQUEST_BYTES {
-                return Err(fault("the server's default authentication plugin is not supported"));
+                return Err(tls_error(
+                    "the server's default authentication plugin is not supported",
+                ));
             }
             login.body[1] |= SSL_FLAG;
             greeting.reply(login.body[..SSL_REQUEST_BYTES].to_vec()).write(&mut server).await?;
@@ -118,6 +135,42 @@ impl MySql {
             }
         }
     }
+}
+
+impl std::fmt::Display for MySql {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.login(), self.options.get_database().unwrap_or_default())
+    }
+}
+
+async fn binlog_refuses_writes(
+    connection: &mut MySqlConnection,
+    isolation: Isolation,
+) -> sqlx::Result<bool> {
+    let reads_committed = match isolation {
+        Isolation::ReadCommitted => "TRUE",
+        // MariaDB and MySQL each read only one of the two names.
+        Isolation::ServerDefault => {
+            "/*M! @@tx_isolation */ /*!80000 @@transaction_isolation */ \
+             IN ('READ-COMMITTED', 'READ-UNCOMMITTED')"
+        }
+    };
+    let sql = format!(
+        "SELECT CAST(DATABASE() AS CHAR) FROM DUAL WHERE @@log_bin AND @@sql_log_bin \
+         AND @@binlog_format = 'STATEMENT' AND {reads_committed}"
+    );
+    let Some(row) = connection.fetch_all(AssertSqlSafe(sql)).await?.pop() else { return Ok(false) };
+    let name: &str = row.try_get_unchecked(0)?;
+    // The log may leave this database out. If the login may not ask, assume that it is logged.
+    for sql in ["SHOW MASTER STATUS", "SHOW BINARY LOG STATUS"] {
+        if let Some(status) = connection.fetch_all(sql).await.unwrap_or_default().pop() {
+            let list = |index| status.try_get_unchecked::<Option<&str>, _>(index);
+            let (logged, ignored) = (list(2)?.unwrap_or_default(), list(3)?.unwrap_or_default());
+            let is_in = |list: &str| list.split(',').any(|it| it == name);
+            return Ok(if logged.is_empty() { !is_in(ignored) } else { is_in(logged) });
+        }
+    }
+    Ok(true)
 }
 
 /// A packet of the login, which is never long enough to be split.

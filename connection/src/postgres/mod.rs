@@ -1,5 +1,7 @@
 //! Connecting to the first of a PostgreSQL URL's hosts that answers and is of the kind asked for.
 
+mod url;
+
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -8,48 +10,49 @@ use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions, PgSslMode};
 use sqlx::{ConnectOptions, Connection, Executor, PgConnection, Row};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::tls::{Tls, fault};
-use super::tunnel::{self, Entrance};
-use super::within;
-use crate::error::describe;
-use crate::source::failure::{is_connection_limit, is_transient};
+use crate::class::{Classify, ErrorClass};
+use crate::error::{Result, describe, failed};
+use crate::options::with_timeout;
+use crate::tls::{Tls, tls_error};
+use crate::tunnel::{self, LocalSocket};
 
 /// The message that asks for TLS: its length, and a magic number.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
 
-/// A host counts as silent if an attempt is given up after at least this long. Callers have
-/// deadlines of their own, and would otherwise never get as far as the next host.
-const SILENCE: Duration = Duration::from_millis(250);
+/// A host counts as unresponsive if an attempt to connect is cancelled after this long. Callers
+/// have timeouts of their own, and would otherwise never get as far as the next host.
+const UNRESPONSIVE_AFTER: Duration = Duration::from_millis(250);
 
-/// How long a silent host is tried after the others.
+/// How long an unresponsive host is tried after the others.
 const DEMOTION: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub(crate) struct Postgres {
+pub struct Postgres {
     /// There is at least one.
-    pub(super) hosts: Vec<Host>,
-    /// All hosts are tried for each of these in turn.
-    pub(super) targets: &'static [Target],
-    /// For each host.
-    pub(super) timeout: Duration,
+    hosts: Vec<Host>,
+    /// The acceptable roles, best first. All hosts are tried for one role before the next.
+    roles: &'static [ServerRole],
+    /// The timeout applies to each host separately.
+    timeout: Duration,
+    is_pooled: bool,
 }
 
 #[derive(Clone)]
-pub(super) struct Host {
-    pub options: PgConnectOptions,
+struct Host {
+    options: PgConnectOptions,
     /// A host's name, or the folder of a Unix socket.
-    pub name: String,
+    name: String,
     /// The IP address, if the name is not to be looked up.
-    pub address: Option<String>,
+    address: Option<String>,
     /// Set if a CA is given.
-    pub tls: Option<Tls>,
-    /// When it last left an attempt unanswered.
-    pub silent: Arc<Mutex<Option<Instant>>>,
+    tls: Option<Tls>,
+    /// When an attempt to connect to the host last got no answer.
+    unresponsive_at: Arc<Mutex<Option<Instant>>>,
 }
 
 /// The kinds of server that `target_session_attrs` can ask for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Target {
+enum ServerRole {
     Any,
     ReadWrite,
     ReadOnly,
@@ -59,19 +62,29 @@ pub(super) enum Target {
 
 impl Postgres {
     /// Named statements survive neither a pooler nor DISCARD ALL.
-    pub(crate) fn without_statement_cache(mut self) -> Self {
+    pub fn without_statement_cache(mut self) -> Self {
         for host in &mut self.hosts {
             host.options = host.options.clone().statement_cache_capacity(0);
         }
         self
     }
 
-    pub(crate) async fn connect(&self) -> sqlx::Result<PgConnection> {
-        Ok(self.choose_host().await?.1)
+    /// Whether connections pass through a pooler in transaction mode, and so keep no state.
+    pub fn is_pooled(&self) -> bool {
+        self.is_pooled
+    }
+
+    pub(crate) fn login(&self) -> String {
+        let hosts: Vec<_> = self.hosts.iter().map(ToString::to_string).collect();
+        format!("postgres://{}@{}", self.hosts[0].options.get_username(), hosts.join(","))
+    }
+
+    pub async fn connect(&self) -> Result<PgConnection> {
+        Ok(self.choose_host().await.map_err(|cause| failed(self, cause))?.1)
     }
 
     /// A connection for notifications, to the host that other connections go to.
-    pub(crate) async fn listener(&self) -> sqlx::Result<PgListener> {
+    pub async fn listener(&self) -> sqlx::Result<PgListener> {
         let host = match &self.hosts[..] {
             [host] => host,
             _ => {
@@ -84,7 +97,7 @@ impl Postgres {
             let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None);
             PgListener::connect_with(&pool.idle_timeout(None).connect_lazy_with(options)).await
         };
-        let mut listener = within(self.timeout, host.open(listen)).await?;
+        let mut listener = with_timeout(self.timeout, host.open(listen)).await?;
         // The next connection may have to go to another host, or through another tunnel.
         listener.eager_reconnect(false);
         Ok(listener)
@@ -92,16 +105,17 @@ impl Postgres {
 
     async fn choose_host(&self) -> sqlx::Result<(&Host, PgConnection)> {
         let mut failures = Vec::new();
-        for target in self.targets {
+        for role in self.roles {
             failures.clear();
             let mut hosts: Vec<_> = self.hosts.iter().collect();
-            hosts
-                .sort_by_cached_key(|host| host.silent().is_some_and(|at| at.elapsed() < DEMOTION));
+            hosts.sort_by_cached_key(|host| {
+                host.unresponsive_at().is_some_and(|at| at.elapsed() < DEMOTION)
+            });
             for host in hosts {
-                match within(self.timeout, host.connect(*target)).await {
+                match with_timeout(self.timeout, host.connect(*role)).await {
                     Ok(connection) => return Ok((host, connection)),
                     // As in libpq, a login that one host refuses is not offered to the next.
-                    Err(cause @ sqlx::Error::Database(_)) if !is_transient(&cause) => {
+                    Err(cause @ sqlx::Error::Database(_)) if !cause.class().is_transient() => {
                         return Err(cause);
                     }
                     Err(cause) => failures.push((host, cause)),
@@ -112,41 +126,48 @@ impl Postgres {
     }
 }
 
+impl std::fmt::Display for Postgres {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.login(), self.hosts[0].options.get_database().unwrap_or_default())
+    }
+}
+
 /// One error for the failures of all hosts, which is transient if any of theirs is.
 fn combined(mut failures: Vec<(&Host, sqlx::Error)>) -> sqlx::Error {
     let is_only = failures.len() == 1;
-    if let Some(at) = failures.iter().position(|(_, it)| is_only || is_connection_limit(it)) {
+    let is_limit = |cause: &sqlx::Error| cause.class() == ErrorClass::ConnectionLimit;
+    if let Some(at) = failures.iter().position(|(_, cause)| is_only || is_limit(cause)) {
         return failures.swap_remove(at).1;
     }
     let causes = failures.iter().map(|(host, cause)| format!("{host}: {}", describe(cause)));
     let causes = causes.collect::<Vec<_>>().join("; ");
-    if failures.iter().any(|(_, cause)| is_transient(cause)) {
+    if failures.iter().any(|(_, cause)| cause.class().is_transient()) {
         io::Error::other(causes).into()
     } else {
-        fault(causes)
+        tls_error(causes)
     }
 }
 
 impl Host {
-    fn silent(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.silent.lock().unwrap_or_else(PoisonError::into_inner)
+    fn unresponsive_at(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.unresponsive_at.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn connect(&self, target: Target) -> sqlx::Result<PgConnection> {
-        let mut unanswered = Unanswered { host: self, since: Some(Instant::now()) };
+    async fn connect(&self, role: ServerRole) -> sqlx::Result<PgConnection> {
+        let mut pending = PendingAttempt { host: self, since: Some(Instant::now()) };
         let connection = self.open(|options| async move { options.connect().await }).await;
-        unanswered.since = None;
+        pending.since = None;
         let mut connection = connection?;
-        *self.silent() = None;
-        if let Some(objection) = target.objection(&mut connection).await? {
+        *self.unresponsive_at() = None;
+        if let Some(mismatch) = role.mismatch(&mut connection).await? {
             connection.close().await?;
-            let cause = format!("the server is {objection}, which target_session_attrs rules out");
+            let cause = format!("the server is {mismatch}, which target_session_attrs rules out");
             return Err(io::Error::other(cause).into());
         }
         Ok(connection)
     }
 
-    /// Has `connect` make one connection, through a tunnel if a CA is given.
+    /// Calls `connect` with the options for one connection, which is tunnelled if a CA is given.
     async fn open<T, F>(&self, connect: impl FnOnce(PgConnectOptions) -> F) -> sqlx::Result<T>
     where
         F: Future<Output = sqlx::Result<T>>,
@@ -161,10 +182,10 @@ impl Host {
             b'N' => tls.allow_plain_text()?,
             _ => return Err(io::Error::other("the server failed before TLS began").into()),
         }
-        let entrance = Entrance::new(&format!(".s.PGSQL.{port}"))?;
-        let options = options.socket(&entrance.folder).ssl_mode(PgSslMode::Disable);
+        let socket = LocalSocket::new(&format!(".s.PGSQL.{port}"))?;
+        let options = options.socket(&socket.folder).ssl_mode(PgSslMode::Disable);
         let relay = async {
-            tunnel::relay(entrance.accept().await?, server);
+            tunnel::relay(socket.accept().await?, server);
             Ok(())
         };
         Ok(tokio::try_join!(relay, connect(options))?.1)
@@ -177,23 +198,23 @@ impl std::fmt::Display for Host {
     }
 }
 
-/// Notes that the host is silent, if the attempt is dropped before the host has answered.
-struct Unanswered<'a> {
+/// Notes that the host is unresponsive, if the attempt is dropped before the host has answered.
+struct PendingAttempt<'a> {
     host: &'a Host,
     since: Option<Instant>,
 }
 
-impl Drop for Unanswered<'_> {
+impl Drop for PendingAttempt<'_> {
     fn drop(&mut self) {
-        if self.since.is_some_and(|since| since.elapsed() > SILENCE) {
-            *self.host.silent() = Some(Instant::now());
+        if self.since.is_some_and(|since| since.elapsed() > UNRESPONSIVE_AFTER) {
+            *self.host.unresponsive_at() = Some(Instant::now());
         }
     }
 }
 
-impl Target {
-    /// What the server is, if that is not what is asked for.
-    async fn objection(self, connection: &mut PgConnection) -> sqlx::Result<Option<&'static str>> {
+impl ServerRole {
+    /// Describes the server if it does not have this role.
+    async fn mismatch(self, connection: &mut PgConnection) -> sqlx::Result<Option<&'static str>> {
         if self == Self::Any {
             return Ok(None);
         }
