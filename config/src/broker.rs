@@ -7,25 +7,25 @@ use serde::{Deserialize, Serialize};
 #[serde(default, deny_unknown_fields)]
 pub struct BrokerSettings {
     pub(crate) url: Option<String>,
-    /// What the names of its queues and topics begin with.
+    /// The prefix of the names of Rowcall's queues and topics.
     pub prefix: String,
     /// Where the end of each event is published.
     pub outcomes: Option<String>,
-    /// Why the URL is unusable. Only a process that connects cares.
+    /// Why the URL is unusable. That fails only a process that connects to the broker.
     #[serde(skip)]
-    pub(crate) fault: Option<String>,
+    pub(crate) url_error: Option<String>,
 }
 
 impl Default for BrokerSettings {
     fn default() -> Self {
-        Self { url: None, prefix: "rowcall".to_owned(), outcomes: None, fault: None }
+        Self { url: None, prefix: "rowcall".to_owned(), outcomes: None, url_error: None }
     }
 }
 
 impl BrokerSettings {
     /// `None` if there is no broker.
     pub fn url(&self) -> Option<Result<&str, &str>> {
-        self.url.as_deref().map(Ok).or(self.fault.as_deref().map(Err))
+        self.url.as_deref().map(Ok).or(self.url_error.as_deref().map(Err))
     }
 }
 

@@ -11,11 +11,11 @@ pub struct ConsoleSettings {
     pub listen: Option<String>,
     token: Option<String>,
     viewer_token: Option<String>,
-    /// The names under which it is reached, beside its own.
+    /// The host names under which the console is reached, besides the machine's own.
     pub hosts: Vec<String>,
-    /// Why a token is unusable. Only a process that listens cares.
+    /// Why a token is unusable. That fails only a process that listens.
     #[serde(skip)]
-    fault: Option<String>,
+    token_error: Option<String>,
 }
 
 impl ConsoleSettings {
@@ -30,14 +30,14 @@ impl ConsoleSettings {
                 Ok(_) => "use ASCII letters, digits or signs, and no blank".to_owned(),
                 Err(cause) => cause,
             };
-            self.fault.get_or_insert(format!("console.{key} is not usable: {cause}"));
+            self.token_error.get_or_insert(format!("console.{key} is not usable: {cause}"));
         }
     }
 
-    /// The token that may act, and the one that may only look.
+    /// The operator's token and the viewer's.
     pub fn tokens(&self) -> Result<[Option<&str>; 2], String> {
-        match &self.fault {
-            Some(fault) => Err(fault.clone()),
+        match &self.token_error {
+            Some(token_error) => Err(token_error.clone()),
             None if self.token.is_some() && self.token == self.viewer_token => {
                 Err("console.viewer_token must differ from console.token, or viewers could act"
                     .to_owned())

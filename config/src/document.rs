@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use rowcall_common::text::did_you_mean;
 use serde::de::DeserializeOwned;
 
-const FILE_BYTES: u64 = 32 << 20;
+const MAX_FILE_BYTES: u64 = 32 << 20;
 
-/// What is wrong with a file. It never quotes the line, which may hold a password.
+/// An error in a file. It never quotes the line, which may hold a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct FileError {
     pub file: PathBuf,
@@ -35,15 +35,15 @@ pub struct Document {
 }
 
 impl Document {
-    /// Reads UTF-8, UTF-16 behind a byte order mark, or else XML in the encoding that it declares.
+    /// Reads UTF-8, UTF-16 that has a BOM, or else XML in the encoding that it declares.
     pub fn read(file: &Path) -> Result<Self, FileError> {
         let fault = |cause: String| FileError { file: file.to_owned(), line: None, cause };
         let mut bytes = Vec::new();
         std::fs::File::open(file)
-            .and_then(|opened| opened.take(FILE_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| fault(format!("cannot be read: {error}")))?;
-        if bytes.len() as u64 > FILE_BYTES {
-            return Err(fault(format!("is over the limit of {} MiB", FILE_BYTES >> 20)));
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(fault(format!("is over the limit of {} MiB", MAX_FILE_BYTES >> 20)));
         }
         let (text, _, undecodable) = encoding_rs::UTF_8.decode(&bytes);
         let document = Self { file: file.to_owned(), text: text.into_owned() };
@@ -71,7 +71,7 @@ impl Document {
     pub fn toml_fault(&self, error: &toml::de::Error) -> FileError {
         let mut fault = self.fault(error.span(), reword(error.message()));
         let line = fault.line.and_then(|line| self.text.lines().nth(line - 1)).unwrap_or_default();
-        // Text that is pasted from a page or a word processor looks right, and is not.
+        // Text pasted from a web page or a word processor has look-alike blanks and quotes.
         if let Some(stray) = line.chars().find(|it| "\u{a0}\u{3000}“”‘’".contains(*it)) {
             let code = u32::from(stray);
             fault.cause +=
@@ -80,7 +80,7 @@ impl Document {
         fault
     }
 
-    /// A fault at these bytes of the text.
+    /// An error on the line that holds these bytes of the text.
     pub fn fault(&self, at: Option<Range<usize>>, cause: impl Into<String>) -> FileError {
         let line =
             at.map(|at| 1 + self.text.bytes().take(at.start).filter(|it| *it == b'\n').count());
@@ -88,7 +88,8 @@ impl Document {
     }
 }
 
-/// `lossy` is the same text as UTF-8. The declaration is changed to that, in which it is stored.
+/// Decodes XML by its declaration, which is read from `lossy`, the same bytes taken as UTF-8. The
+/// result declares UTF-8, since it is stored so.
 fn decode_as_declared(bytes: &[u8], lossy: &str) -> Option<String> {
     let (declaration, _) = lossy.strip_prefix("<?xml")?.split_once("?>")?;
     let label = declaration.split_once("encoding")?.1.split(['"', '\'']).nth(1)?;
@@ -97,12 +98,12 @@ fn decode_as_declared(bytes: &[u8], lossy: &str) -> Option<String> {
     Some(text.replacen(label, "UTF-8", 1))
 }
 
-/// Puts serde's complaints in a TOML author's words, with a suggestion.
+/// Puts serde's error messages in a TOML author's words, with a suggestion.
 fn reword(message: &str) -> String {
     let noun = match message.split_once(" `") {
         Some(("unknown field", _)) => "key",
         Some(("unknown variant", _)) => "value",
-        // It goes on to quote the string, which may be a URL with its password.
+        // serde's message quotes the string, which may be a URL with its password.
         _ if message.starts_with("invalid type: string") => {
             let expected = message.rsplit_once(", expected ").map_or("", |(_, rest)| rest);
             let expected = expected.replace("a sequence", r#"a list such as ["a", "b"]"#);

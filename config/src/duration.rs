@@ -13,15 +13,15 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 pub struct Seconds(pub Duration);
 
 impl Seconds {
-    /// Reads text where people are apt to mean a time of day, as for a deadline. There, digits
-    /// such as `2200` need a unit too.
-    pub(crate) fn unlike_a_time_of_day(text: &str) -> Result<Self, String> {
-        if hours_and_minutes(text.trim()) { Err(no_time_of_day(text)) } else { text.parse() }
+    /// Parses a deadline. People tend to mean a time of day there, so digits such as `2200` are
+    /// refused unless they have a unit.
+    pub(crate) fn parse_deadline(text: &str) -> Result<Self, String> {
+        if could_be_time_of_day(text.trim()) { Err(time_of_day_error(text)) } else { text.parse() }
     }
 }
 
-/// Whether it is `630`, `2200` or `18.30`, or `220000` with seconds.
-fn hours_and_minutes(text: &str) -> bool {
+/// Whether the text is like `630`, `2200` or `18.30`, or `220000` with seconds.
+fn could_be_time_of_day(text: &str) -> bool {
     let digits = match text.split_once('.') {
         Some((hours, minutes)) if minutes.len() == 2 => format!("{hours}{minutes}"),
         _ => text.to_owned(),
@@ -33,7 +33,7 @@ fn hours_and_minutes(text: &str) -> bool {
     }
 }
 
-/// Whether it is `0600`, `06.00`, `6:00` or `6am`. Nobody pads a number of seconds with zeros.
+/// Whether the text is like `0600`, `06.00`, `6:00` or `6am`. Nobody pads a number of seconds with zeros.
 fn is_written_as_time_of_day(text: &str) -> bool {
     let text = text.to_lowercase();
     let digits = text.strip_suffix("am").or(text.strip_suffix("pm")).unwrap_or(&text).trim_end();
@@ -43,7 +43,7 @@ fn is_written_as_time_of_day(text: &str) -> bool {
         && (is_padded || digits.contains(':') || digits.len() < text.len())
 }
 
-fn no_time_of_day(text: &str) -> String {
+fn time_of_day_error(text: &str) -> String {
     format!(
         "{} looks like a time of day, and this is a duration; write how long, with a unit, like \
          30s, 10m or 8h",
@@ -56,7 +56,7 @@ impl FromStr for Seconds {
 
     fn from_str(text: &str) -> Result<Self, String> {
         if is_written_as_time_of_day(text.trim()) {
-            return Err(no_time_of_day(text));
+            return Err(time_of_day_error(text));
         }
         // In humantime `M` is a month, where a person who types `5M` means minutes.
         let duration = match text.trim().parse() {
@@ -88,13 +88,13 @@ impl<'de> Deserialize<'de> for Seconds {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         #[serde(untagged, expecting = "expected a duration, such as \"30s\"")]
-        enum Written {
+        enum NumberOrText {
             Number(f64),
             Text(String),
         }
-        match Written::deserialize(deserializer)? {
-            Written::Number(seconds) => seconds.to_string().parse(),
-            Written::Text(text) => text.parse(),
+        match NumberOrText::deserialize(deserializer)? {
+            NumberOrText::Number(seconds) => seconds.to_string().parse(),
+            NumberOrText::Text(text) => text.parse(),
         }
         .map_err(de::Error::custom)
     }

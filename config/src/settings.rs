@@ -1,4 +1,4 @@
-//! `rowcall.toml`, then `ROWCALL_*` variables, then flags.
+//! The settings. `ROWCALL_*` variables override `rowcall.toml`, and flags override both.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
@@ -10,6 +10,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode, utf
 use rowcall_common::Params;
 use serde::de::{self, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use crate::{BrokerSettings, ConsoleSettings, Document, FileError, Seconds, Transport, Variables};
 
@@ -24,33 +25,8 @@ const SETTINGS_FILE: &str = "rowcall.toml";
 const TASK_FILE: &str = "taskdefine.toml";
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 
-/// Each has the variable `ROWCALL_` and its key in upper case, with `_` for the dot.
-const VARIABLE_KEYS: &[&str] = &[
-    "database",
-    "lease",
-    "controller.capacity",
-    "controller.retention",
-    "controller.system_properties",
-    "controller.listen",
-    "taskserver.name",
-    "taskserver.capacity",
-    "taskserver.task_files",
-    "taskserver.grace",
-    "taskserver.listen",
-    "taskserver.transport",
-    "console.listen",
-    "console.token",
-    "console.viewer_token",
-    "console.hosts",
-    "log.format",
-    "log.tasks",
-    "alerts.map",
-    "broker.url",
-    "broker.prefix",
-    "broker.outcomes",
-];
-
-/// All settings. There is no `Debug`, since URLs hold passwords.
+/// All settings. Each field that is serialized can also be set by a `ROWCALL_*` variable. There is
+/// no `Debug`, since URLs hold passwords.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
@@ -62,13 +38,13 @@ pub struct Settings {
     pub log: LogSettings,
     pub alerts: AlertSettings,
     pub broker: BrokerSettings,
-    /// It always has `default`.
+    /// The users' databases by name. One named `default` is always among them.
     #[serde(skip_serializing)]
     pub sources: BTreeMap<String, Source>,
     /// The variables that the file takes secrets from. Commands do not inherit them.
     #[serde(skip)]
     pub secret_variables: BTreeSet<String>,
-    /// Nothing names a database or a source `default`, so both are the SQLite file of a new project.
+    /// Whether neither `database` nor the source `default` is set, so both are `rowcall.db`.
     #[serde(skip)]
     pub database_is_assumed: bool,
 }
@@ -78,9 +54,9 @@ pub struct Settings {
 pub struct ControllerSettings {
     pub capacity: NonZeroU32,
     pub retention: Option<Seconds>,
-    /// Where it serves its health and metrics.
+    /// The address at which the process serves its health and metrics.
     pub listen: Option<String>,
-    /// For job XML, written as parameters are.
+    /// Job XML's system properties, written like parameters: `a=1,b=2`.
     #[serde(deserialize_with = "params_from_text", serialize_with = "params_as_text")]
     pub system_properties: Params,
 }
@@ -98,11 +74,11 @@ fn params_as_text<S: serde::Serializer>(params: &Params, serializer: S) -> Resul
 pub struct TaskServerSettings {
     pub name: Option<String>,
     pub capacity: NonZeroU32,
-    /// Without one, `taskdefine.toml` beside the settings, if it exists.
+    /// The default is `taskdefine.toml` beside the settings, if it exists.
     pub task_files: Vec<PathBuf>,
     pub grace: Seconds,
     pub transport: Transport,
-    /// Where it serves its health and metrics.
+    /// The address at which the process serves its health and metrics.
     pub listen: Option<String>,
 }
 
@@ -129,7 +105,7 @@ pub struct AlertSettings {
 }
 
 impl AlertSettings {
-    /// The id of that map. A blank one is none.
+    /// The id of that map, unless it is blank.
     pub fn map_id(&self) -> Option<&str> {
         self.map.as_deref().map(str::trim).filter(|id| !id.is_empty())
     }
@@ -138,7 +114,7 @@ impl AlertSettings {
 /// One of the user's own databases.
 #[derive(Clone)]
 pub struct Source {
-    /// Why there is no URL, if a variable is missing: only a process that uses the source cares.
+    /// The URL, or why it cannot be expanded. That fails only a process that uses the source.
     pub url: Result<String, String>,
     pub max_connections: Option<NonZeroU32>,
 }
@@ -208,26 +184,26 @@ impl Settings {
             let line = document.text.lines().position(|line| line.trim_start().starts_with(key));
             FileError { file: document.file.clone(), line: line.map(|line| line + 1), cause }
         };
-        let mut written: Self = document.parse()?;
-        let written_database = resolve_url(&written.database, &folder, &mut variables);
+        let mut in_file: Self = document.parse()?;
+        let database_in_file = resolve_url(&in_file.database, &folder, &mut variables);
         let broker =
-            written.broker.url.take().map(|url| resolve_url(&url, &folder, &mut variables));
-        written.broker.url = broker.clone().and_then(Result::ok);
+            in_file.broker.url.take().map(|url| resolve_url(&url, &folder, &mut variables));
+        in_file.broker.url = broker.clone().and_then(Result::ok);
         let names_database = document.parse::<toml::Table>()?.contains_key("database");
-        let mut sources = std::mem::take(&mut written.sources);
+        let mut sources = std::mem::take(&mut in_file.sources);
         for source in sources.values_mut() {
             source.url =
                 source.url.clone().and_then(|url| resolve_url(&url, &folder, &mut variables));
         }
-        let task_files = &mut written.taskserver.task_files;
+        let task_files = &mut in_file.taskserver.task_files;
         if task_files.is_empty() && folder.join(TASK_FILE).exists() {
             task_files.push(TASK_FILE.into());
         }
         task_files.iter_mut().for_each(|file| *file = folder.join(&*file));
 
-        written.database.clear();
-        let mut settings = written.with_variables(&variables)?;
-        settings.broker.fault = broker.and_then(Result::err);
+        in_file.database.clear();
+        let mut settings = in_file.with_variables(&variables)?;
+        settings.broker.url_error = broker.and_then(Result::err);
         override_sources(&mut sources, &variables);
         settings.database_is_assumed = !names_database
             && database.is_none()
@@ -236,7 +212,7 @@ impl Settings {
         if let Some(database) = database {
             settings.database = database.to_owned();
         } else if settings.database.is_empty() {
-            settings.database = written_database.map_err(|cause| fault_at("database", cause))?;
+            settings.database = database_in_file.map_err(|cause| fault_at("database", cause))?;
         }
         if settings.lease.0 < SHORTEST_LEASE {
             return Err(fault_at("lease", "lease must be at least 1s".to_owned()));
@@ -248,20 +224,17 @@ impl Settings {
     }
 
     fn with_variables(mut self, variables: &Variables) -> Result<Self, FileError> {
+        let defaults = defaults_by_key();
         for (name, value) in variables.iter().filter(|(_, value)| !value.is_empty()) {
-            let Some(key) = VARIABLE_KEYS.iter().find(|key| names(name, key)) else { continue };
-            let value: config::Value = match *key {
-                "taskserver.task_files" | "console.hosts" => {
-                    value.split(',').collect::<Vec<_>>().into()
-                }
-                _ => value.into(),
+            let Some((key, default)) = defaults.iter().find(|(key, _)| is_variable_for(name, key))
+            else {
+                continue;
             };
+            let list = || value.split(',').collect::<Vec<_>>().into();
+            let value: config::Value = if default.is_array() { list() } else { value.into() };
             let layered = Config::try_from(&self).and_then(|lower| {
-                Config::builder()
-                    .add_source(lower)
-                    .set_override(*key, value)?
-                    .build()?
-                    .try_deserialize()
+                let layers = Config::builder().add_source(lower).set_override(key, value)?;
+                layers.build()?.try_deserialize()
             });
             self = layered.map_err(|error| FileError {
                 file: name.into(),
@@ -273,8 +246,22 @@ impl Settings {
     }
 }
 
-/// Whether the variable stands for the key. `__` may stand for the dot too.
-fn names(variable: &str, key: &str) -> bool {
+/// Each setting's key, such as `log.format`, with its default. JSON, unlike TOML, keeps unset ones.
+fn defaults_by_key() -> Vec<(String, Value)> {
+    let Ok(Value::Object(top)) = serde_json::to_value(Settings::default()) else {
+        return Vec::new();
+    };
+    let flatten = |(name, value)| match value {
+        Value::Object(table) => {
+            table.into_iter().map(|(key, it)| (format!("{name}.{key}"), it)).collect()
+        }
+        value => vec![(name, value)],
+    };
+    top.into_iter().flat_map(flatten).collect()
+}
+
+/// Whether the variable is `ROWCALL_` followed by the key, with `_` or `__` for each dot.
+fn is_variable_for(variable: &str, key: &str) -> bool {
     let wanted = key.replace(['.', '-'], "_");
     variable
         .strip_prefix("ROWCALL_")
@@ -285,7 +272,8 @@ fn names(variable: &str, key: &str) -> bool {
 fn override_sources(sources: &mut BTreeMap<String, Source>, variables: &Variables) {
     for (variable, url) in variables.iter().filter(|(_, url)| !url.is_empty()) {
         let Some(rest) = variable.strip_prefix("ROWCALL_SOURCES_") else { continue };
-        let known = sources.keys().find(|name| names(variable, &format!("sources.{name}")));
+        let known =
+            sources.keys().find(|name| is_variable_for(variable, &format!("sources.{name}")));
         let name = known.cloned().unwrap_or_else(|| rest.trim_start_matches('_').to_lowercase());
         let max_connections = sources.get(&name).and_then(|source| source.max_connections);
         sources.insert(name, Source { url: Ok(url.to_owned()), max_connections });
@@ -309,7 +297,7 @@ fn resolve_url(url: &str, folder: &Path, variables: &mut Variables) -> Result<St
     })
 }
 
-/// Has the relative paths among a URL's options start at the folder. The URL is not parsed, because
+/// Makes the relative paths among a URL's options start at the folder. The URL is not parsed, because
 /// no parser accepts PostgreSQL's list of hosts.
 fn resolve_files(url: &str, folder: &Path) -> String {
     let Some((address, query)) = url.split_once('?') else { return url.to_owned() };
@@ -380,6 +368,14 @@ mod tests {
         assert_eq!(settings.lease.0, Duration::from_millis(2500));
         assert!(!settings.log.tasks);
         assert!(settings.database.starts_with("sqlite:///"), "relative to the file");
+    }
+
+    #[test]
+    fn variables_also_set_lists_and_settings_without_a_default() {
+        let variables = [("ROWCALL_CONSOLE_HOSTS", "a,b"), ("ROWCALL_ALERTS_MAP", "page")];
+        let settings = load("", &variables).unwrap();
+        assert_eq!(settings.console.hosts, ["a", "b"]);
+        assert_eq!(settings.alerts.map_id(), Some("page"));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! `${NAME}` in a file, which keeps secrets out of it.
+//! Expanding `${NAME}`, by which a file refers to a secret without holding it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,7 +25,7 @@ impl Variables {
         &self.used
     }
 
-    /// Replaces each `${NAME}` by what `encode` makes of the text before it and of its value.
+    /// Replaces each `${NAME}` by `encode(text_before, value)`.
     pub fn expand(
         &mut self,
         mut text: &str,

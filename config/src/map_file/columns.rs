@@ -13,25 +13,26 @@ use crate::Seconds;
 
 pub(super) type Value<'a> = Spanned<DeValue<'a>>;
 
+/// How a column's value is written in a map file.
 #[derive(Clone, Copy)]
-pub(super) enum Form {
+pub(super) enum ValueType {
     Text,
     Id,
     /// A list of ids, which the column separates by commas.
     Ids,
     Params,
-    Whole,
+    Integer,
     Duration,
-    /// A duration that people are apt to take for a time of day.
+    /// A duration that people tend to mistake for a time of day.
     Deadline,
-    Flag,
-    /// A word, which the column holds as its place in this list.
+    Boolean,
+    /// One of these words. The column holds its index.
     Word(&'static [&'static str]),
 }
 
 pub(super) struct Column<R> {
     pub key: &'static str,
-    pub form: Form,
+    pub form: ValueType,
     /// What the column holds when the key is left out.
     pub default: &'static str,
     pub cell: fn(&mut R) -> &mut Text,
@@ -49,50 +50,50 @@ macro_rules! columns {
 }
 
 pub(super) const MAP: &[Column<MapRow>] = columns! {
-    "name" => name: Form::Text;
-    "type" => kind: Form::Word(&["tree", "layer"]), or "0";
-    "params" => params: Form::Params;
-    "maxparallel" => maxparallel: Form::Whole;
-    "timeout" => timeout: Form::Duration;
-    "deadline" => deadline: Form::Deadline;
+    "name" => name: ValueType::Text;
+    "type" => kind: ValueType::Word(&["tree", "layer"]), or "0";
+    "params" => params: ValueType::Params;
+    "maxparallel" => maxparallel: ValueType::Integer;
+    "timeout" => timeout: ValueType::Duration;
+    "deadline" => deadline: ValueType::Deadline;
 };
 
 pub(super) const NODE: &[Column<NodeRow>] = columns! {
-    "task" => name: Form::Id;
-    "alias" => alias: Form::Text;
-    "params" => params: Form::Params;
-    "weight" => weight: Form::Whole, or "1";
-    "rerun" => rerun: Form::Word(&["exit", "ignore", "retry", "hold"]), or "0";
-    "maxattempts" => maxattempts: Form::Whole;
-    "retrydelay" => retrydelay: Form::Duration;
-    "timeout" => timeout: Form::Duration;
-    "maxparallel" => maxparallel: Form::Whole;
-    "once" => once: Form::Flag, or "0";
+    "task" => name: ValueType::Id;
+    "alias" => alias: ValueType::Text;
+    "params" => params: ValueType::Params;
+    "weight" => weight: ValueType::Integer, or "1";
+    "rerun" => rerun: ValueType::Word(&["exit", "ignore", "retry", "hold"]), or "0";
+    "maxattempts" => maxattempts: ValueType::Integer;
+    "retrydelay" => retrydelay: ValueType::Duration;
+    "timeout" => timeout: ValueType::Duration;
+    "maxparallel" => maxparallel: ValueType::Integer;
+    "once" => once: ValueType::Boolean, or "0";
 };
 
 pub(super) const TREE: &[Column<RelationRow>] = columns! {
-    "after" => after: Form::Ids;
-    "splitby" => splitby: Form::Id;
-    "runif" => runif: Form::Text;
+    "after" => after: ValueType::Ids;
+    "splitby" => splitby: ValueType::Id;
+    "runif" => runif: ValueType::Text;
 };
 
 pub(super) const LAYER: &[Column<RelationRow>] = columns! {
-    "layer" => after: Form::Whole;
-    "splitby" => splitby: Form::Id;
-    "runif" => runif: Form::Text;
+    "layer" => after: ValueType::Integer;
+    "splitby" => splitby: ValueType::Id;
+    "runif" => runif: ValueType::Text;
 };
 
 /// An `enabled` that is left out stays as it is stored.
 pub(super) const SCHEDULE: &[Column<ScheduleRow>] = columns! {
-    "map" => nodemapid: Form::Id;
-    "cron" => cron: Form::Id;
-    "timezone" => timezone: Form::Text, or "UTC";
-    "calendar" => calendar: Form::Text;
-    "dayrule" => dayrule: Form::Text;
-    "misfire" => misfire: Form::Text;
-    "overlap" => overlap: Form::Text;
-    "params" => params: Form::Params;
-    "enabled" => enabled: Form::Flag;
+    "map" => nodemapid: ValueType::Id;
+    "cron" => cron: ValueType::Id;
+    "timezone" => timezone: ValueType::Text, or "UTC";
+    "calendar" => calendar: ValueType::Text;
+    "dayrule" => dayrule: ValueType::Text;
+    "misfire" => misfire: ValueType::Text;
+    "overlap" => overlap: ValueType::Text;
+    "params" => params: ValueType::Params;
+    "enabled" => enabled: ValueType::Boolean;
 };
 
 /// The row as a file would give it, so that rows which mean the same are equal.
@@ -108,7 +109,7 @@ pub(super) fn canonical<R: Clone>(columns: &[Column<R>], row: &R) -> R {
     row
 }
 
-/// The same for a node, whose task is its id if it has no name.
+/// The canonical form of a node. A node without a name runs the task that its id names.
 pub(super) fn canonical_node(row: &NodeRow) -> NodeRow {
     let row = canonical(NODE, row);
     NodeRow { name: if row.name.is_empty() { &row.nodeid } else { &row.name }.clone(), ..row }
@@ -182,7 +183,7 @@ fn read_params(value: &Value, source: &str) -> Result<Params, String> {
 
 fn read_ids(value: &Value, source: &str) -> Result<Text, String> {
     let Some(items) = value.get_ref().as_array() else {
-        return Ok(Form::Ids.canonical(scalar(value, source)?));
+        return Ok(ValueType::Ids.canonical(scalar(value, source)?));
     };
     let id = |item| match check_id(scalar(item, source)?)? {
         id if id.contains([',', '，']) => {
@@ -193,7 +194,7 @@ fn read_ids(value: &Value, source: &str) -> Result<Text, String> {
     Ok(items.iter().map(id).collect::<Result<Vec<_>, _>>()?.join(",").into())
 }
 
-impl Form {
+impl ValueType {
     /// The column's text for a value in the file `source`.
     pub fn read(self, value: &Value, source: &str) -> Result<Text, String> {
         let text = || scalar(value, source);
@@ -202,20 +203,20 @@ impl Form {
             Self::Id => return check_id(text()?),
             Self::Ids => return read_ids(value, source),
             Self::Params => return Ok(read_params(value, source)?.to_string().into()),
-            // An unquoted whole number is plainly one of seconds.
+            // An unquoted integer can only mean seconds.
             Self::Deadline if !matches!(value.get_ref(), DeValue::Integer(_)) => {
-                Seconds::unlike_a_time_of_day(text()?)?.0.as_secs_f64()
+                Seconds::parse_deadline(text()?)?.0.as_secs_f64()
             }
             Self::Duration | Self::Deadline => text()?.parse::<Seconds>()?.0.as_secs_f64(),
-            Self::Whole => match text()?.trim().parse::<i32>() {
+            Self::Integer => match text()?.trim().parse::<i32>() {
                 Ok(number) => number.into(),
                 Err(_) => {
                     let most = limits::COUNT;
                     return Err(format!("{} is no whole number up to {most}", quoted(text()?)));
                 }
             },
-            Self::Flag => place(text()?, &["false", "true"])?.into(),
-            Self::Word(words) => place(text()?, words)?.into(),
+            Self::Boolean => word_index(text()?, &["false", "true"])?.into(),
+            Self::Word(words) => word_index(text()?, words)?.into(),
         };
         Ok(number.to_string().into())
     }
@@ -227,7 +228,7 @@ impl Form {
             Self::Id => cell.trim().into(),
             Self::Ids => ids(cell).collect::<Vec<_>>().join(",").into(),
             Self::Params => cell.parse::<Params>().map_or(cell.into(), |it| it.to_string().into()),
-            Self::Whole | Self::Duration | Self::Deadline | Self::Flag | Self::Word(_) => {
+            Self::Integer | Self::Duration | Self::Deadline | Self::Boolean | Self::Word(_) => {
                 let number = cell.trim().parse::<f64>();
                 number.map_or(cell.trim().into(), |it| it.to_string().into())
             }
@@ -236,7 +237,7 @@ impl Form {
 
     /// The TOML for a canonical cell.
     fn write(self, cell: &str) -> String {
-        let place = cell.parse::<usize>().ok();
+        let index = cell.parse::<usize>().ok();
         let written = match self {
             Self::Text | Self::Id => None,
             Self::Ids => {
@@ -248,7 +249,7 @@ impl Form {
                 };
                 format!("{{ {} }}", params.iter().map(pair).collect::<Vec<_>>().join(", "))
             }),
-            Self::Whole => cell.parse::<i64>().ok().map(|number| number.to_string()),
+            Self::Integer => cell.parse::<i64>().ok().map(|number| number.to_string()),
             // With two decimals it would be read back as a time of day.
             Self::Deadline
                 if cell.parse::<f64>().is_ok()
@@ -264,15 +265,15 @@ impl Form {
                 let in_units = readable.map(|it| string(&Seconds(it).to_string()));
                 in_units.or(duration.map(|_| cell.to_owned()))
             }
-            Self::Flag => place.filter(|it| *it < 2).map(|it| (it == 1).to_string()),
-            Self::Word(words) => place.and_then(|place| words.get(place)).map(|word| string(word)),
+            Self::Boolean => index.filter(|it| *it < 2).map(|it| (it == 1).to_string()),
+            Self::Word(words) => index.and_then(|index| words.get(index)).map(|word| string(word)),
         };
         written.unwrap_or_else(|| string(cell))
     }
 }
 
-/// The place of a word in its list, given as the word or as that number.
-fn place(text: &str, words: &[&str]) -> Result<u32, String> {
+/// The index in `words` of a choice, which is given as the word or as that index.
+fn word_index(text: &str, words: &[&str]) -> Result<u32, String> {
     let text = text.trim();
     let found = (0..).zip(words).find(|(number, word): &(u32, _)| {
         word.eq_ignore_ascii_case(text) || number.to_string() == text

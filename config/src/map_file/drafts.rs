@@ -11,12 +11,11 @@ use rowcall_common::definitions::{Catalog, Definitions};
 use super::fingerprints::{Fingerprints, Item, fingerprints};
 use super::references::relations;
 
-/// The items that are still as `run` has stored them.
-fn unedited(stored: &Catalog, prints: &Fingerprints) -> BTreeSet<Item> {
-    let is_listed = |(item, print): &(&Item, &Text)| {
-        stored.drafts.binary_search(&item.draft_row(print)).is_ok()
-    };
-    prints.iter().filter(is_listed).map(|(item, _)| item.clone()).collect()
+/// The drafts that nobody has edited since `rowcall run` stored them.
+fn unedited(stored: &Catalog, hashes: &Fingerprints) -> BTreeSet<Item> {
+    let is_listed =
+        |(item, hash): &(&Item, &Text)| stored.drafts.binary_search(&item.draft_row(hash)).is_ok();
+    hashes.iter().filter(is_listed).map(|(item, _)| item.clone()).collect()
 }
 
 /// Leaves out the drafts that a schedule or another map depends on, directly or through sub-maps.
@@ -38,23 +37,23 @@ fn unused(mut drafts: BTreeSet<Item>, stored: &Definitions) -> BTreeSet<Item> {
     drafts
 }
 
-/// The catalog after `apply` has stored `given`, of which [`replace`](super::replace) has made
-/// `after`. Nothing that it names is a draft any more, even if it is unchanged.
+/// The catalog once `rowcall apply` has stored `given`. `after` is the result of
+/// [`replace`](super::replace()). Nothing in `given` is a draft any more, even if it is unchanged.
 pub fn as_applied(stored: &Catalog, given: &Definitions, mut after: Definitions) -> Catalog {
     after.sort();
     let mut drafts = Vec::new();
     if !stored.drafts.is_empty() {
-        let (applied, prints) = (Item::all_in(given), fingerprints(&after));
-        let others = prints.iter().filter(|(item, _)| !applied.contains(item));
-        drafts.extend(others.map(|(item, print)| item.draft_row(print)));
+        let (applied, hashes) = (Item::all_in(given), fingerprints(&after));
+        let others = hashes.iter().filter(|(item, _)| !applied.contains(item));
+        drafts.extend(others.map(|(item, hash)| item.draft_row(hash)));
         drafts.retain(|row| stored.drafts.binary_search(row).is_ok());
         drafts.sort();
     }
     Catalog { definitions: after, drafts }
 }
 
-/// The catalog after `run` has stored a file of which [`replace`](super::replace) has made `after`,
-/// and the stored items that this would change although they are no drafts.
+/// The catalog once `rowcall run` has stored a file, and the stored items that this would change
+/// although they are not drafts. `after` is the result of [`replace`](super::replace()).
 pub fn as_drafts(stored: &Catalog, mut after: Definitions) -> (Catalog, Vec<Item>) {
     let before = &stored.definitions;
     let old = fingerprints(before);
@@ -79,7 +78,7 @@ pub fn as_drafts(stored: &Catalog, mut after: Definitions) -> (Catalog, Vec<Item
         protected.retain(|item| !matches!(item, Item::Node(_)));
     }
 
-    // What means the same as before keeps its rows as they are spelt.
+    // An item whose meaning is unchanged keeps its stored rows.
     let map_changes = |id: &Text| changed.contains(&Item::Map(id.trim().into()));
     restore(&mut after.maps, &before.maps, |row| map_changes(&row.nodemapid));
     restore(&mut after.tree, &before.tree, |row| map_changes(&row.nodemapid));
@@ -91,7 +90,7 @@ pub fn as_drafts(stored: &Catalog, mut after: Definitions) -> (Catalog, Vec<Item
     after.sort();
 
     let own = new.iter().filter(|(item, _)| changed.contains(item) || unedited.contains(item));
-    let mut drafts: Vec<_> = own.map(|(item, print)| item.draft_row(print)).collect();
+    let mut drafts: Vec<_> = own.map(|(item, hash)| item.draft_row(hash)).collect();
     drafts.sort();
     (Catalog { definitions: after, drafts }, protected)
 }

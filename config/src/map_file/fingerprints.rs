@@ -20,7 +20,7 @@ pub enum Item {
 }
 
 impl Item {
-    fn sort_and_id(&self) -> (&'static str, &Text) {
+    fn noun_and_id(&self) -> (&'static str, &Text) {
         match self {
             Self::Map(id) => ("map", id),
             Self::Calendar(id) => ("calendar", id),
@@ -30,7 +30,7 @@ impl Item {
     }
 
     pub(super) fn draft_row(&self, fingerprint: &Text) -> DraftRow {
-        let (sort, id) = self.sort_and_id();
+        let (sort, id) = self.noun_and_id();
         DraftRow { sort: sort.into(), id: id.clone(), fingerprint: fingerprint.clone() }
     }
 
@@ -46,14 +46,14 @@ impl Item {
 
 impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (sort, id) = self.sort_and_id();
+        let (sort, id) = self.noun_and_id();
         write!(f, "{sort} {}", quoted(id))
     }
 }
 
 pub(super) type Fingerprints = BTreeMap<Item, Text>;
 
-/// A hash of each item as `export` would write it. That of a map covers the nodes that it uses.
+/// A hash of each item as `export` would write it. A map's hash covers the nodes that it uses.
 /// The rows must be sorted.
 pub(super) fn fingerprints(definitions: &Definitions) -> Fingerprints {
     let exporter = Exporter::new(definitions);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use rowcall_common::definitions::{Definitions, NodeRow, RelationRow};
 
-pub(super) struct Nodes<'a> {
+pub(super) struct NodeIndex<'a> {
     definitions: &'a Definitions,
     by_id: HashMap<&'a str, &'a NodeRow>,
     by_name: HashMap<&'a str, &'a NodeRow>,
@@ -14,7 +14,7 @@ pub(super) fn relations(definitions: &Definitions) -> impl Iterator<Item = &Rela
     definitions.tree.iter().chain(&definitions.layers)
 }
 
-impl<'a> Nodes<'a> {
+impl<'a> NodeIndex<'a> {
     pub fn of(definitions: &'a Definitions) -> Self {
         let by_id = definitions.nodes.iter().map(|node| (node.nodeid.as_str(), node)).collect();
         let mut by_name = HashMap::new();
@@ -30,7 +30,7 @@ impl<'a> Nodes<'a> {
         self.by_id.get(id.trim()).copied()
     }
 
-    /// A finally row gives its node's id or, failing that, its name.
+    /// A finally row refers to its node by id or, failing that, by name.
     pub fn of_finally(&self, reference: &str) -> Option<&'a NodeRow> {
         self.by_id(reference).or_else(|| self.by_name.get(reference.trim()).copied())
     }

@@ -15,13 +15,13 @@ use toml_parser::lexer::TokenKind;
 use crate::{Document, FileError};
 
 /// No key of a map file is nested nearly this deep, and the parser refuses a file that is.
-const DEEPEST: usize = 200;
+const MAX_DEPTH: usize = 200;
 
 type Key<'a> = Cow<'a, str>;
 
 #[derive(Default)]
 struct Outline<'a> {
-    /// Where the map is first named.
+    /// The offset at which the map is first named.
     start: usize,
     steps: HashSet<Key<'a>>,
     finally: usize,
@@ -32,7 +32,7 @@ struct Outline<'a> {
 struct Outlines<'a> {
     maps: BTreeMap<Key<'a>, Outline<'a>>,
     /// Whether one map is over the limit by itself, so that the rest need not be read.
-    is_decided: bool,
+    is_over_limit: bool,
 }
 
 /// Fails if a map has more steps than the limit, with those of its sub-maps that the file defines.
@@ -93,7 +93,7 @@ impl<'a> Outlines<'a> {
             [finally] if finally == "finally" && is_entry => map.finally += 1,
             _ => {}
         }
-        self.is_decided |= map.own_steps() > limits::RELATIONS;
+        self.is_over_limit |= map.own_steps() > limits::RELATIONS;
     }
 }
 
@@ -161,7 +161,7 @@ fn outline(text: &str) -> Outlines<'_> {
             }
             (_, Expected::Separator) => {}
         }
-        if outlines.is_decided || path.len().max(open.len()) > DEEPEST {
+        if outlines.is_over_limit || path.len().max(open.len()) > MAX_DEPTH {
             break;
         }
     }

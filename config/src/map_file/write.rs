@@ -1,18 +1,20 @@
 //! From rows to TOML.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::fmt::Write;
 
+use rowcall_common::Text;
 use rowcall_common::definitions::{
     DayRow, Definitions, FinallyRow, MapRow, MapType, NodeRow, RelationRow, ScheduleRow,
 };
 use toml_writer::ToTomlKey;
 
-use super::columns::{LAYER, MAP, NODE, TREE, canonical_node, ids, pairs, string};
-use super::references::Nodes;
+use super::calendars::{DAY_LISTS, WEEKEND, weekday};
+use super::columns::{LAYER, MAP, NODE, SCHEDULE, TREE, canonical_node, ids, pairs, string};
+use super::references::NodeIndex;
 use super::{own_finally_id, own_node_id};
 
-/// Writes stored maps as files. Making one takes as long as all rows do, and using it does not.
+/// Writes stored maps as files. It indexes all rows once, so each export is quick.
 pub struct Exporter<'a> {
     maps: BTreeMap<&'a str, &'a MapRow>,
     tree: Groups<'a, RelationRow>,
@@ -20,10 +22,10 @@ pub struct Exporter<'a> {
     finally: Groups<'a, FinallyRow>,
     schedules: Groups<'a, ScheduleRow>,
     days: Groups<'a, DayRow>,
-    nodes: Nodes<'a>,
+    nodes: NodeIndex<'a>,
 }
 
-pub(super) struct Groups<'a, R>(BTreeMap<&'a str, Vec<&'a R>>);
+struct Groups<'a, R>(BTreeMap<&'a str, Vec<&'a R>>);
 
 impl<'a, R> Groups<'a, R> {
     fn by(rows: &'a [R], key: impl Fn(&R) -> &str) -> Self {
@@ -32,7 +34,7 @@ impl<'a, R> Groups<'a, R> {
         Self(groups)
     }
 
-    pub fn get(&self, key: &str) -> &[&'a R] {
+    fn get(&self, key: &str) -> &[&'a R] {
         self.0.get(key).map_or(&[], Vec::as_slice)
     }
 }
@@ -46,7 +48,7 @@ impl<'a> Exporter<'a> {
             finally: Groups::by(&definitions.finally, |row| &row.nodemapid),
             schedules: Groups::by(&definitions.schedules, |row| &row.nodemapid),
             days: Groups::by(&definitions.days, |row| &row.calendar),
-            nodes: Nodes::of(definitions),
+            nodes: NodeIndex::of(definitions),
         }
     }
 
@@ -66,7 +68,7 @@ impl<'a> Exporter<'a> {
             let sub_maps = sub_maps.map(|step| step.sourceid.trim()).filter(|id| seen.insert(id));
             pending.extend(sub_maps.filter_map(|id| self.row(id)));
         }
-        super::timing::export(self.schedules.get(&root.nodemapid), &self.days, &mut writer.text);
+        write_schedules(self.schedules.get(&root.nodemapid), &self.days, &mut writer.text);
         writer.text.trim_start().to_owned()
     }
 
@@ -81,7 +83,7 @@ impl<'a> Exporter<'a> {
     pub(super) fn calendar_alone(&self, calendar: &str) -> String {
         let user = ScheduleRow { calendar: calendar.into(), ..ScheduleRow::default() };
         let mut text = String::new();
-        super::timing::export(&[&user], &self.days, &mut text);
+        write_schedules(&[&user], &self.days, &mut text);
         text
     }
 
@@ -90,12 +92,12 @@ impl<'a> Exporter<'a> {
             .get(&map.nodemapid)
     }
 
-    fn writer(&self) -> Writer<'_> {
-        Writer { nodes: &self.nodes, defined: HashSet::new(), text: String::new() }
+    fn writer(&self) -> MapWriter<'_> {
+        MapWriter { nodes: &self.nodes, defined: HashSet::new(), text: String::new() }
     }
 }
 
-/// Each step after its parents, as a person would write them. Those in a cycle come last.
+/// Puts each step after its parents, as a person would write them. Those in a cycle come last.
 fn in_running_order<'a>(steps: &[&'a RelationRow], layered: bool) -> Vec<&'a RelationRow> {
     let mut ordered = steps.to_vec();
     if layered {
@@ -109,26 +111,26 @@ fn in_running_order<'a>(steps: &[&'a RelationRow], layered: bool) -> Vec<&'a Rel
         ids(&step.after).for_each(|id| children.entry(id).or_default().push(step.relaid.trim()));
     }
     let mut free: VecDeque<_> = waits.iter().filter(|it| *it.1 == 0).map(|it| *it.0).collect();
-    let mut places = BTreeMap::new();
+    let mut positions = BTreeMap::new();
     while let Some(id) = free.pop_front() {
-        places.insert(id, places.len());
+        positions.insert(id, positions.len());
         for child in children.remove(id).unwrap_or_default() {
             let left = waits.entry(child).and_modify(|left| *left = left.saturating_sub(1));
             free.extend((*left.or_default() == 0).then_some(child));
         }
     }
-    ordered.sort_by_key(|step| places.get(step.relaid.trim()).unwrap_or(&usize::MAX));
+    ordered.sort_by_key(|step| positions.get(step.relaid.trim()).unwrap_or(&usize::MAX));
     ordered
 }
 
-struct Writer<'a> {
-    nodes: &'a Nodes<'a>,
+struct MapWriter<'a> {
+    nodes: &'a NodeIndex<'a>,
     /// The nodes that the text defines so far. Later steps only refer to them.
     defined: HashSet<&'a str>,
     text: String,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> MapWriter<'a> {
     fn map(&mut self, map: &MapRow, steps: &[&RelationRow], mut finally: Vec<&FinallyRow>) {
         let mut settings = pairs(MAP, map);
         if !finally.is_empty() {
@@ -143,14 +145,14 @@ impl<'a> Writer<'a> {
             let _ = writeln!(self.text, "\n[{table}]\n{}", settings.join("\n"));
         }
         let _ = writeln!(self.text, "\n[{table}.steps]");
-        for step in in_running_order(steps, MapType::of(&map.kind) == MapType::Layers) {
+        let layered = MapType::of(&map.kind) == MapType::Layers;
+        for step in in_running_order(steps, layered) {
             let (relaid, source) = (step.relaid.trim(), step.sourceid.trim());
             let mut keys = if step.is_sub_map() {
                 vec![format!("map = {}", string(source))]
             } else {
                 self.node(self.nodes.by_id(source), source, &own_node_id(&map.nodemapid, relaid))
             };
-            let layered = MapType::of(&map.kind) == MapType::Layers;
             keys.extend(pairs(if layered { LAYER } else { TREE }, step));
             if layered && step.after.trim().is_empty() {
                 keys.push("layer = 0".to_owned());
@@ -183,5 +185,46 @@ impl<'a> Writer<'a> {
             keys.push(format!("node = {}", string(id)));
         }
         keys
+    }
+}
+
+/// Writes the schedules of a map, and their calendars.
+fn write_schedules(schedules: &[&ScheduleRow], days: &Groups<'_, DayRow>, text: &mut String) {
+    let mut calendars = BTreeSet::new();
+    for &row in schedules {
+        let enabled = if row.enabled.trim() == "1" { Text::default() } else { row.enabled.clone() };
+        let settings = pairs(SCHEDULE, &ScheduleRow { enabled, ..row.clone() }).join("\n");
+        let _ =
+            writeln!(text, "\n[schedules.{}]\n{settings}", row.scheduleid.as_str().to_toml_key());
+        calendars.insert(row.calendar.trim());
+    }
+    for calendar in calendars {
+        let rows = days.get(calendar).iter().copied();
+        let (weekdays, dates): (Vec<_>, Vec<_>) = rows.partition(|row| weekday(&row.day).is_some());
+        if weekdays.is_empty() && dates.is_empty() {
+            continue;
+        }
+        let works = |row: &DayRow| row.working.trim() == "1";
+        let named = |working| {
+            let rows = weekdays.iter().filter(move |row| works(row) == working);
+            rows.filter_map(|row| weekday(&row.day))
+        };
+        let mut resting: Vec<_> = named(false).collect();
+        if resting.is_empty() {
+            resting.extend(WEEKEND.iter().filter(|day| !named(true).any(|it| it == **day)));
+        }
+        let resting: Vec<_> = resting.iter().map(|day| string(&day.to_lowercase())).collect();
+        let table = format!("calendars.{}", calendar.to_toml_key());
+        let _ = writeln!(text, "\n[{table}]\nrest_days = [{}]", resting.join(", "));
+        for (key, working) in DAY_LISTS {
+            let mut listed = dates.iter().filter(|row| works(row) == (working == "1")).peekable();
+            if listed.peek().is_some() {
+                let _ = writeln!(text, "\n[{table}.{key}]");
+            }
+            for row in listed {
+                let day = row.day.as_str().to_toml_key();
+                let _ = writeln!(text, "{day} = {}", string(&row.description));
+            }
+        }
     }
 }

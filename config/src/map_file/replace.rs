@@ -5,19 +5,19 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use rowcall_common::definitions::{Definitions, Fault, MapRow, NodeRow, RowKey, ScheduleRow};
 use rowcall_common::text::quoted;
 
+use super::calendars::replace_days;
 use super::columns::{MAP, SCHEDULE, canonical, canonical_node};
-use super::references::Nodes;
-use super::timing::replace_days;
+use super::references::NodeIndex;
 
 /// All definitions after `given` has replaced the stored maps of the same ids. Nodes that only the
-/// old versions used are gone. A row that means what it did keeps its stored spelling, so applying
+/// old versions used are gone. A row whose meaning is unchanged keeps its stored spelling, so applying
 /// a file again changes nothing.
 ///
 /// A change to a node that some other map uses is a fault.
 pub fn replace(stored: &Definitions, given: &Definitions) -> Result<Definitions, Vec<Fault>> {
     let replaced: HashSet<_> = given.maps.iter().map(|map| map.nodemapid.as_str()).collect();
     let stays = |nodemapid: &str| !replaced.contains(nodemapid.trim());
-    let stored_nodes = Nodes::of(stored);
+    let stored_nodes = NodeIndex::of(stored);
     let (others, own): (Vec<_>, Vec<_>) = stored_nodes.uses().partition(|(map, _)| stays(map));
     let other_users: HashMap<_, _> =
         others.iter().map(|(map, node)| (&node.nodeid, *map)).collect();
@@ -49,23 +49,20 @@ pub fn replace(stored: &Definitions, given: &Definitions) -> Result<Definitions,
         days: replace_days(&stored.days, &given.days),
     };
     let mut orphans: HashSet<_> = own.iter().map(|(_, node)| &node.nodeid).collect();
-    for (_, node) in Nodes::of(&after).uses() {
+    for (_, node) in NodeIndex::of(&after).uses() {
         orphans.remove(&node.nodeid);
     }
     after.nodes.retain(|node| !orphans.contains(&node.nodeid));
     let stored_maps: HashMap<_, _> = stored.maps.iter().map(|it| (&it.nodemapid, it)).collect();
-    // XML has no place for the other columns, so they stay as SQL has set them.
+    // Job XML cannot express the map's other columns, so they keep their stored values.
     for job in after.maps.iter_mut().filter(|map| !map.document.is_empty()) {
         if let Some(old) = stored_maps.get(&job.nodemapid).filter(|old| !old.document.is_empty()) {
             *job =
                 MapRow { kind: job.kind.clone(), document: job.document.clone(), ..(*old).clone() };
         }
     }
-    keep_spelling(
-        |map| canonical(MAP, map),
-        &mut after.maps,
-        |map| stored_maps.get(&map.nodemapid).copied(),
-    );
+    let stored_map = |map: &MapRow| stored_maps.get(&map.nodemapid).copied();
+    keep_spelling(|map| canonical(MAP, map), &mut after.maps, stored_map);
     keep_spelling(canonical_node, &mut after.nodes, |node| stored_nodes.by_id(&node.nodeid));
     Ok(after)
 }
@@ -75,16 +72,11 @@ fn replace_schedules(stored: &[ScheduleRow], given: &[ScheduleRow]) -> Vec<Sched
     let mut all: BTreeMap<_, _> = stored.iter().map(|row| (&row.scheduleid, row.clone())).collect();
     for row in given {
         let old = all.remove(&row.scheduleid);
-        let enabled = [Some(row), old.as_ref()]
-            .into_iter()
-            .flatten()
-            .map(|it| &it.enabled)
-            .find(|it| !it.is_empty());
-        let new = ScheduleRow { enabled: enabled.cloned().unwrap_or("1".into()), ..row.clone() };
-        all.insert(
-            &row.scheduleid,
-            old.filter(|old| canonical(SCHEDULE, old) == new).unwrap_or(new),
-        );
+        let mut given_or_stored = [row].into_iter().chain(&old).map(|it| it.enabled.clone());
+        let enabled = given_or_stored.find(|it| !it.is_empty()).unwrap_or("1".into());
+        let new = ScheduleRow { enabled, ..row.clone() };
+        let unchanged = old.filter(|old| canonical(SCHEDULE, old) == new);
+        all.insert(&row.scheduleid, unchanged.unwrap_or(new));
     }
     all.into_values().collect()
 }
