@@ -11,16 +11,16 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::job::Contexts;
-use crate::log::Log;
+use crate::log::AttemptLog;
 use crate::membership::Membership;
 
 pub(crate) struct Attempt {
     pub task: Task,
-    /// The task as it was claimed, if it only referred to its large parameters then.
+    /// The task as it was claimed, if its large parameters have been fetched into `task` since.
     pub claimed: Option<Box<Task>>,
-    /// Why those parameters could not be put in, so that it must not run.
-    pub incomplete: Option<Box<str>>,
-    pub log: Mutex<Log>,
+    /// Why those parameters could not be fetched. The attempt must then not run.
+    pub params_error: Option<Box<str>>,
+    pub log: Mutex<AttemptLog>,
     /// Boxed, because few tasks have any.
     pub progress: Mutex<Option<Box<Progress>>>,
     pub membership: Arc<Membership>,
@@ -39,7 +39,7 @@ impl Attempt {
             commits: AtomicU64::new(task.turn.commits),
             task,
             claimed: None,
-            incomplete: None,
+            params_error: None,
             log: Mutex::default(),
             progress: Mutex::default(),
             membership: membership.clone(),
@@ -55,7 +55,7 @@ impl Attempt {
         self.claimed.as_deref().unwrap_or(&self.task)
     }
 
-    /// How many commits the task's mark is known to have had, in this attempt or an earlier one.
+    /// How many commits the task is known to have made, in this attempt and earlier ones.
     pub fn commits(&self) -> u64 {
         self.commits.load(Relaxed)
     }
@@ -64,7 +64,7 @@ impl Attempt {
         self.commits.fetch_max(commits, Relaxed);
     }
 
-    pub fn obey(&self, request: Request) {
+    pub fn handle_request(&self, request: Request) {
         match request {
             Request::Pause => {
                 self.pause.store(true, Relaxed);
@@ -74,7 +74,7 @@ impl Attempt {
         }
     }
 
-    /// `end`, for users' code, which thereby shows that it would return by itself.
+    /// Gives `end` to users' code. Code that asks for it is given a grace period to return in.
     pub fn heed_end(&self) -> &CancellationToken {
         self.heeds_end.store(true, Relaxed);
         &self.end
@@ -84,7 +84,7 @@ impl Attempt {
         self.heeds_end.load(Relaxed)
     }
 
-    /// Whether to give way at the next checkpoint.
+    /// Whether the task should pause at its next checkpoint.
     pub fn should_pause(&self) -> bool {
         self.pause.load(Relaxed) || self.membership.drain.is_cancelled()
     }
@@ -94,8 +94,8 @@ impl Attempt {
         self.membership.drain.run_until_cancelled(self.pause_asked.notified()).await;
     }
 
-    /// Waits until the claim is known to stand, so that a server that was frozen starts no work
-    /// that has moved on. Returns false if the attempt is ended instead.
+    /// Waits until the claim is known to be valid, so that a server that was frozen starts no task
+    /// that another has taken over. Returns false if the attempt is ended first.
     pub async fn claim_stands(&self) -> bool {
         if !self.membership.is_confirmed() {
             // Boxed, because this is rare and every task carries the future's size.
@@ -118,7 +118,7 @@ pub(crate) struct Ending {
     pub effect: Effect,
     pub message: Option<String>,
     pub outputs: Params,
-    /// The source in which a mark may exist.
+    /// The source in which a commit record may exist.
     pub source: Option<Text>,
 }
 
@@ -145,19 +145,19 @@ impl Ending {
     }
 }
 
-/// What to say of a parameter that a task needs and was not given.
+/// The message for a parameter that a task needs and was not given.
 pub(crate) fn missing_parameter(name: &str, params: &Params) -> String {
     let suggestion = did_you_mean(name, params.iter().map(|(name, _)| name));
     // SQL reads `:as-of` as a subtraction from `:as`.
     let goes_on = |rest: &str| rest.starts_with(|c: char| !c.is_alphanumeric() && c != '_');
     let mut names = params.iter().map(|(other, _)| other);
     let longer = names.find(|other| other.strip_prefix(name).is_some_and(goes_on));
-    let mend = if let Some(other) = longer {
+    let advice = if let Some(other) = longer {
         format!("; did you mean {}? In SQL, that is :\"{other}\"", quoted(other))
     } else if suggestion.is_empty() {
         format!("; give it to the map, or with -p {name}=VALUE")
     } else {
         suggestion
     };
-    format!("the parameter {} is missing{mend}", quoted(name))
+    format!("the parameter {} is missing{advice}", quoted(name))
 }

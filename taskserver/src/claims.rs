@@ -7,9 +7,9 @@ use rowcall_common::exchange::Held;
 
 use crate::attempt::Attempt;
 
-/// Where an attempt stands among the claims.
+/// An attempt's position in [`Claims`].
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Place {
+pub(crate) struct ClaimIndex {
     pub exchange: u64,
     pub index: usize,
 }
@@ -32,11 +32,11 @@ impl Claims {
         self.grants.insert(exchange, Grant { attempts, has_shrunk: false });
     }
 
-    pub fn remove(&mut self, place: Place) {
-        let Some(grant) = self.grants.get_mut(&place.exchange) else { return };
-        grant.attempts[place.index] = None;
+    pub fn remove(&mut self, claim: ClaimIndex) {
+        let Some(grant) = self.grants.get_mut(&claim.exchange) else { return };
+        grant.attempts[claim.index] = None;
         if !std::mem::replace(&mut grant.has_shrunk, true) {
-            self.shrunk.push(place.exchange);
+            self.shrunk.push(claim.exchange);
         }
     }
 

@@ -1,6 +1,6 @@
 //! The loop that hands in reports and claims tasks.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -15,65 +15,71 @@ use tokio_util::sync::CancellationToken;
 
 use crate::attempt::Attempt;
 use crate::backoff::{Backoff, Outage};
-use crate::launch::{Finished, Launcher};
+use crate::claims::Claims;
+use crate::launch::{EndedAttempt, Launcher};
 use crate::membership::Membership;
-use crate::values::Values;
+use crate::values::ValueCache;
 use crate::{heartbeat, lock};
 
 /// The longest pause after claims that found only tasks which this server may not take.
-const LONGEST_REST: Duration = Duration::from_millis(100);
+const MAX_IDLE_PAUSE: Duration = Duration::from_millis(100);
 
-/// While the server drains for a heavy task, it looks this often whether another has taken it.
-const BLOCKED_REST: Duration = Duration::from_millis(250);
+/// While the server makes room for a heavy task, it checks this often whether another took it.
+const BLOCKED_PAUSE: Duration = Duration::from_millis(250);
 
 /// How often a full server looks for alerts and waits, which hold no capacity.
-const FULL_REST: Duration = Duration::from_millis(200);
+const FULL_PAUSE: Duration = Duration::from_millis(200);
 
-/// An exchange rewrites what is left of a grant. With this many of a fresh grant still running,
-/// that costs more than waiting a moment for them.
-const WORTH_GATHERING: usize = 32;
+/// An exchange rewrites the unreported tasks of a grant. If this many tasks of the latest grant
+/// still run, waiting briefly for their reports costs less.
+const MIN_TASKS_TO_GATHER: usize = 32;
 const GATHERING_GAP: Duration = Duration::from_millis(1);
-const LONGEST_GATHERING: Duration = Duration::from_millis(10);
+const MAX_GATHERING: Duration = Duration::from_millis(10);
 
-/// After a task that took this long, a moment's wait costs little, and those that began with it
-/// can share its exchange.
-const UNHURRIED: Duration = Duration::from_millis(50);
+/// The report of a task that took this long waits briefly, which adds little to its duration, so
+/// that tasks which began with it can share its exchange.
+const SLOW_TASK: Duration = Duration::from_millis(50);
 
-/// How long a server that is to end still waits for the answer to its joining.
-const LAST_JOIN: Duration = Duration::from_secs(2);
+/// How long a server that is shutting down still waits for the reply to its `join`.
+const JOIN_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Loop {
     pub transport: Arc<dyn Transport>,
     pub line: Line,
     pub waiter: Waiter,
     pub launcher: Arc<Launcher>,
-    pub finished: UnboundedReceiver<Vec<Finished>>,
+    pub finished: UnboundedReceiver<Vec<EndedAttempt>>,
     pub task_runtime: Handle,
     pub heartbeat_runtime: Handle,
     /// Also cancelled when `end` is.
     pub drain: CancellationToken,
     pub end: CancellationToken,
     pub outage: Outage,
-    /// The weight of the tasks that run, also of those whose claims were revoked.
+    /// The total weight of the running tasks, including those whose claims were revoked.
     pub load: u32,
-    /// How many they are.
+    /// The number of those tasks.
     pub running: usize,
 }
 
-/// What the loop knows under one id.
-struct Term {
+/// The loop's state for one membership. A server that was declared dead starts a new one.
+struct LoopState {
     membership: Arc<Membership>,
+    claims: Arc<Mutex<Claims>>,
     next: Exchange,
-    /// When the latest tasks were granted, by which exchange, and how many of them still run.
-    fresh: (Instant, u64, usize),
-    values: Values,
+    latest: LatestGrant,
+    values: ValueCache,
 }
 
-impl Drop for Term {
+struct LatestGrant {
+    time: Instant,
+    exchange: u64,
+    running: usize,
+}
+
+impl Drop for LoopState {
     fn drop(&mut self) {
-        // Also stops the heartbeat. Attempts and their membership refer to each other.
+        // This also stops the heartbeat.
         self.membership.revoke();
-        drop(std::mem::take(&mut *lock(&self.membership.claims)));
     }
 }
 
@@ -83,22 +89,24 @@ impl Loop {
         while !self.drain.is_cancelled() {
             let server = Server { id: new_server_id(), ..profile.clone() };
             let mask = self.launcher.host.secrets.mask.clone();
-            let mut term = Term {
+            let mut state = LoopState {
                 membership: Arc::new(Membership::new(server, mask, &self.drain, &self.end)),
                 next: Exchange { number: 1, ..Exchange::default() },
-                fresh: (Instant::now(), 0, 0),
-                values: Values::default(),
+                claims: Arc::default(),
+                latest: LatestGrant { time: Instant::now(), exchange: 0, running: 0 },
+                values: ValueCache::default(),
             };
-            let membership = term.membership.clone();
+            let membership = state.membership.clone();
             if !self.join(&membership.server).await {
                 break;
             }
-            let beats = heartbeat::beat(self.transport.line(profile.lease / 2), membership.clone());
+            let line = self.transport.line(profile.lease / 2);
+            let beats = heartbeat::beat(line, membership.clone(), state.claims.clone());
             self.heartbeat_runtime
                 .spawn(membership.revoked.clone().run_until_cancelled_owned(beats));
-            match self.serve(&mut term).await? {
+            match self.serve(&mut state).await? {
                 Ok(()) => {
-                    drop(term);
+                    drop(state);
                     self.leave(&membership.server).await;
                 }
                 Err(Revoked) => tracing::warn!(
@@ -118,10 +126,10 @@ impl Loop {
     async fn join(&mut self, server: &Server) -> bool {
         let mut backoff = Backoff::up_to(server.lease / 10);
         loop {
-            // A join that is given up may yet leave a row, which would count as a lost server.
+            // An abandoned join may still insert a row, which would later count as a lost server.
             let give_up = async {
                 self.drain.cancelled().await;
-                sleep(LAST_JOIN).await;
+                sleep(JOIN_GRACE).await;
             };
             let error = tokio::select! {
                 joined = self.line.join(server) => match joined {
@@ -147,29 +155,29 @@ impl Loop {
         }
     }
 
-    async fn serve(&mut self, term: &mut Term) -> Result<Result<(), Revoked>> {
-        let membership = term.membership.clone();
+    async fn serve(&mut self, state: &mut LoopState) -> Result<Result<(), Revoked>> {
+        let membership = state.membership.clone();
         let server = &membership.server;
-        let mut fruitless = Backoff::up_to(LONGEST_REST);
-        let mut rest = Duration::ZERO;
-        // The last wake-up brought tasks, so the next is believed without a look.
+        let mut idle_backoff = Backoff::up_to(MAX_IDLE_PAUSE);
+        let mut idle_pause = Duration::ZERO;
+        // If the last wake-up brought tasks, the next one claims without checking for tasks first.
         let mut trusts_wakeups = false;
         loop {
-            self.gather(term).await;
+            self.gather(state).await;
             if membership.revoked.is_cancelled() {
                 return Ok(Err(Revoked));
             }
             let draining = self.drain.is_cancelled();
             let free = server.capacity.saturating_sub(self.load);
-            term.next.free = (!draining).then_some(free);
+            state.next.free = (!draining).then_some(free);
             let mut is_woken = false;
-            if term.next.reports.is_empty() {
+            if state.next.reports.is_empty() {
                 if draining && self.running == 0 {
                     return Ok(Ok(()));
                 }
-                term.values.forget_unused();
-                let pause = if free == 0 { FULL_REST } else { rest };
-                let Some(woken) = self.wait_to_poll(term, pause).await else { continue };
+                state.values.forget_unused();
+                let pause = if free == 0 { FULL_PAUSE } else { idle_pause };
+                let Some(woken) = self.wait_to_poll(state, pause).await else { continue };
                 is_woken = woken;
                 if !(is_woken && std::mem::take(&mut trusts_wakeups)) {
                     let ready = self.line.has_tasks_for(server, free);
@@ -177,97 +185,97 @@ impl Loop {
                         Some(Ok(true)) => {}
                         Some(Err(error)) => {
                             self.outage.failed(&error);
-                            rest = fruitless.pause();
+                            idle_pause = idle_backoff.pause();
                             continue;
                         }
                         Some(Ok(false)) | None => {
                             self.outage.succeeded();
-                            fruitless.reset();
-                            rest = Duration::ZERO;
+                            idle_backoff.reset();
+                            idle_pause = Duration::ZERO;
                             continue;
                         }
                     }
                 }
             }
-            let Ok(granted) = self.exchange(term).await? else { return Ok(Err(Revoked)) };
+            let Ok(granted) = self.exchange(state).await? else { return Ok(Err(Revoked)) };
             trusts_wakeups |= is_woken && !granted.tasks.is_empty();
-            rest = if granted.blocked {
-                BLOCKED_REST
-            } else if granted.tasks.is_empty() && term.next.reports.is_empty() {
-                fruitless.pause()
+            idle_pause = if granted.blocked {
+                BLOCKED_PAUSE
+            } else if granted.tasks.is_empty() && state.next.reports.is_empty() {
+                idle_backoff.pause()
             } else {
-                fruitless.reset();
+                idle_backoff.reset();
                 self.waiter.found_work();
                 Duration::ZERO
             };
-            self.start(term, granted.tasks).await;
+            self.start(state, granted.tasks).await;
         }
     }
 
-    /// Returns when it is time to look for tasks, with whether a wake-up says so; or `None` if
-    /// something else happened first.
-    async fn wait_to_poll(&mut self, term: &mut Term, rest: Duration) -> Option<bool> {
+    /// Waits until it is time to look for tasks, and returns whether a wake-up ended the wait.
+    /// Returns `None` if a task finished, or the server was revoked or told to drain.
+    async fn wait_to_poll(&mut self, state: &mut LoopState, idle_pause: Duration) -> Option<bool> {
         let pause = async {
-            if rest.is_zero() {
+            if idle_pause.is_zero() {
                 self.waiter.wait().await
             } else {
-                sleep(rest).map(|()| false).await
+                sleep(idle_pause).map(|()| false).await
             }
         };
         let finished = tokio::select! {
             biased;
             Some(finished) = self.finished.recv() => finished,
-            () = term.membership.revoked.cancelled() => return None,
-            () = self.drain.cancelled(), if term.next.free.is_some() => return None,
-            is_woken = pause, if term.next.free.is_some() => return Some(is_woken),
+            () = state.membership.revoked.cancelled() => return None,
+            () = self.drain.cancelled(), if state.next.free.is_some() => return None,
+            is_woken = pause, if state.next.free.is_some() => return Some(is_woken),
         };
-        self.take_in(term, finished);
+        self.add_reports(state, finished);
         None
     }
 
-    /// Puts the reports that are there into the next exchange.
-    async fn gather(&mut self, term: &mut Term) {
+    /// Puts the finished reports into the next exchange, and waits briefly for more if that pays.
+    async fn gather(&mut self, state: &mut LoopState) {
         let start = Instant::now();
         loop {
             while let Ok(finished) = self.finished.try_recv() {
-                self.take_in(term, finished);
+                self.add_reports(state, finished);
             }
-            let (granted, _, running) = term.fresh;
-            let Some(first) = term.next.reports.first() else { return };
-            let are_many = running >= WORTH_GATHERING && granted.elapsed() < LONGEST_GATHERING;
-            let is_unhurried = self.running > 0
-                && first.end - first.start >= UNHURRIED
+            let LatestGrant { time, running, .. } = state.latest;
+            let Some(first) = state.next.reports.first() else { return };
+            let are_many = running >= MIN_TASKS_TO_GATHER && time.elapsed() < MAX_GATHERING;
+            let is_slow = self.running > 0
+                && first.end - first.start >= SLOW_TASK
                 && start.elapsed() < GATHERING_GAP * 2;
-            if !are_many && !is_unhurried {
+            if !are_many && !is_slow {
                 return;
             }
             let Ok(Some(finished)) = timeout(GATHERING_GAP, self.finished.recv()).await else {
                 return;
             };
-            self.take_in(term, finished);
+            self.add_reports(state, finished);
         }
     }
 
-    fn take_in(&mut self, term: &mut Term, finished: Vec<Finished>) {
-        let mut claims = lock(&term.membership.claims);
-        for Finished { attempt, place, report, log } in finished {
-            self.load -= term.membership.server.weight_of(&attempt.task);
+    fn add_reports(&mut self, state: &mut LoopState, finished: Vec<EndedAttempt>) {
+        let mut claims = lock(&state.claims);
+        for EndedAttempt { attempt, claim, report, log } in finished {
+            self.load -= state.membership.server.weight_of(&attempt.task);
             self.running -= 1;
-            if Arc::ptr_eq(&attempt.membership, &term.membership) {
-                claims.remove(place);
-                term.fresh.2 -= usize::from(place.exchange == term.fresh.1);
-                term.next.reports.push(report);
-                term.next.logs.extend(log.map(|log| *log));
+            if Arc::ptr_eq(&attempt.membership, &state.membership) {
+                claims.remove(claim);
+                state.latest.running -= usize::from(claim.exchange == state.latest.exchange);
+                state.next.reports.push(report);
+                state.next.logs.extend(log.map(|log| *log));
             }
         }
     }
 
-    /// Sends the next exchange until it is answered. It gives up only when the server is to end
-    /// and the database has been away for a lease: the tasks are then recovered as lost.
-    async fn exchange(&mut self, term: &mut Term) -> Result<Result<Granted, Revoked>> {
-        let (membership, exchange) = (&term.membership, &mut term.next);
+    /// Sends the next exchange until it is answered. It gives up only when the server is shutting
+    /// down and the database has been away for a lease. The tasks are then recovered as lost.
+    async fn exchange(&mut self, state: &mut LoopState) -> Result<Result<Granted, Revoked>> {
+        let (membership, exchange) = (&state.membership, &mut state.next);
         let server = &membership.server;
-        exchange.still_held = lock(&membership.claims).take_shrunk();
+        exchange.still_held = lock(&state.claims).take_shrunk();
         let has_nothing_to_lose = exchange.reports.is_empty() && self.running == 0;
         let stop = if has_nothing_to_lose { &self.drain } else { &self.end };
         let give_up = async {
@@ -277,7 +285,7 @@ impl Loop {
         let send = async {
             let sent = Instant::now();
             let mut reply = self.line.exchange(server, exchange).await;
-            // A repeated exchange is no sign of life if the first had committed.
+            // Only the first try confirms: a repeat of a committed exchange does not renew the lease.
             if matches!(reply, Ok(Ok(_))) {
                 membership.confirm(sent);
             }
@@ -285,7 +293,6 @@ impl Loop {
             loop {
                 match reply {
                     Ok(reply) => return reply,
-
                     Err(error) => self.outage.failed(&error),
                 }
                 sleep(backoff.pause()).await;
@@ -302,12 +309,12 @@ impl Loop {
         Ok(reply)
     }
 
-    /// Puts in the large parameters that the task refers to, trying until it is ended.
-    async fn fetch_values(&mut self, term: &mut Term, attempt: &mut Attempt) {
-        let mut backoff = Backoff::up_to(term.membership.server.lease / 10);
+    /// Fetches the large parameters that the task refers to. It retries until the attempt is ended.
+    async fn fetch_values(&mut self, state: &mut LoopState, attempt: &mut Attempt) {
+        let mut backoff = Backoff::up_to(state.membership.server.lease / 10);
         let fetch = async {
             loop {
-                match term.values.complete(&mut self.line, &attempt.task).await {
+                match state.values.resolve(&mut self.line, &attempt.task).await {
                     Ok(task) => return task,
                     Err(error) => self.outage.failed(&error),
                 }
@@ -318,32 +325,32 @@ impl Loop {
             Some(Ok(task)) => {
                 attempt.claimed = Some(Box::new(std::mem::replace(&mut attempt.task, task)))
             }
-            Some(Err(cause)) => attempt.incomplete = Some(cause.into()),
+            Some(Err(cause)) => attempt.params_error = Some(cause.into()),
             None => {}
         }
     }
 
-    /// Starts the granted tasks, and makes ready for the next exchange.
-    async fn start(&mut self, term: &mut Term, tasks: Vec<Task>) {
-        let (membership, number) = (term.membership.clone(), term.next.number);
-        term.next.number += 1;
-        term.next.reports.clear();
-        term.next.logs.clear();
+    /// Starts the granted tasks, and prepares the next exchange.
+    async fn start(&mut self, state: &mut LoopState, tasks: Vec<Task>) {
+        let (membership, number) = (state.membership.clone(), state.next.number);
+        state.next.number += 1;
+        state.next.reports.clear();
+        state.next.logs.clear();
         if tasks.is_empty() {
             return;
         }
         self.load += tasks.iter().map(|task| membership.server.weight_of(task)).sum::<u32>();
         self.running += tasks.len();
-        term.fresh = (Instant::now(), number, tasks.len());
+        state.latest = LatestGrant { time: Instant::now(), exchange: number, running: tasks.len() };
         let mut attempts = Vec::with_capacity(tasks.len());
         for task in tasks {
             let mut attempt = Attempt::new(task, &membership);
             if references(&attempt.task.work).next().is_some() {
-                self.fetch_values(term, &mut attempt).await;
+                self.fetch_values(state, &mut attempt).await;
             }
             attempts.push(Arc::new(attempt));
         }
-        lock(&membership.claims).add(number, &attempts);
+        lock(&state.claims).add(number, &attempts);
         self.task_runtime.spawn(self.launcher.clone().launch(number, attempts));
     }
 }

@@ -1,4 +1,4 @@
-//! From a claimed task to its report: what is the same for every kind.
+//! Runs a claimed task and makes its report. This is the part that all kinds share.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -14,14 +14,13 @@ use rowcall_config::Seconds;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::attempt::{Attempt, Ending};
-use crate::claims::Place;
+use crate::claims::ClaimIndex;
 use crate::job::{self, Artifacts};
 use crate::kinds::{Host, Kind};
 
-/// An attempt that has ended.
-pub(crate) struct Finished {
+pub(crate) struct EndedAttempt {
     pub attempt: Arc<Attempt>,
-    pub place: Place,
+    pub claim: ClaimIndex,
     pub report: Report,
     pub log: Option<Box<TaskLog>>,
 }
@@ -30,17 +29,17 @@ pub(crate) struct Launcher {
     pub kinds: BTreeMap<Text, Arc<dyn Kind>>,
     pub artifacts: Arc<Artifacts>,
     pub host: Host,
-
-    pub finished: UnboundedSender<Vec<Finished>>,
+    pub finished: UnboundedSender<Vec<EndedAttempt>>,
 }
 
 impl Launcher {
     /// Starts the attempts that one exchange granted. Those that end without waiting for anything
-    /// are handed back together, and cost no task of the runtime.
+    /// are handed back together, and need no tokio task.
     pub async fn launch(self: Arc<Self>, exchange: u64, attempts: Vec<Arc<Attempt>>) {
         let mut finished = Vec::new();
         for (index, attempt) in attempts.into_iter().enumerate() {
-            let mut running = Box::pin(self.clone().supervise(attempt, Place { exchange, index }));
+            let mut running =
+                Box::pin(self.clone().supervise(attempt, ClaimIndex { exchange, index }));
             match (&mut running).now_or_never() {
                 Some(done) => finished.push(done),
                 None => {
@@ -54,7 +53,7 @@ impl Launcher {
         }
     }
 
-    async fn supervise(self: Arc<Self>, attempt: Arc<Attempt>, place: Place) -> Finished {
+    async fn supervise(self: Arc<Self>, attempt: Arc<Attempt>, claim: ClaimIndex) -> EndedAttempt {
         let task = &attempt.task;
         let start = self.host.clock.now();
         let ending = match self.kinds.get(&task.work.name) {
@@ -72,18 +71,18 @@ impl Launcher {
             report.set_commits(attempt.commits());
         }
         let log = crate::lock(&attempt.log).snapshot(task).map(Box::new);
-        Finished { attempt, place, report, log }
+        EndedAttempt { attempt, claim, report, log }
     }
 
-    /// A wait that moves to another server does not get its time anew.
+    /// A wait's timeout counts from its first start, even if it has moved to another server.
     fn time_left(&self, kind: &dyn Kind, attempt: &Attempt, timeout: Duration) -> Duration {
-        /// So that what came while no server was looking still counts.
-        const LAST_LOOK: Duration = Duration::from_secs(1);
+        /// An overdue wait still checks once, since its file or row may have come in the meantime.
+        const MIN_TIME_LEFT: Duration = Duration::from_secs(1);
         let Some(began) = attempt.task.turn.began.filter(|_| kind.only_waits()) else {
             return timeout;
         };
         let end = Timestamp::from_second(began.get().into()) + timeout;
-        (end - self.host.clock.now()).max(LAST_LOOK).min(timeout)
+        (end - self.host.clock.now()).max(MIN_TIME_LEFT).min(timeout)
     }
 
     async fn run(&self, kind: &dyn Kind, attempt: &Arc<Attempt>) -> Ending {
@@ -93,7 +92,7 @@ impl Launcher {
             return unstarted();
         }
         // The controller stores the parameters again with the next attempt.
-        if let Some(cause) = &attempt.incomplete {
+        if let Some(cause) = &attempt.params_error {
             return unstarted().saying(cause);
         }
         if let Some(lost) = unrepeatable(attempt, effect) {
@@ -107,19 +106,17 @@ impl Launcher {
         let mut running = running.map(|ending| ending.unwrap_or_else(|it| panicked(effect, &*it)));
         let ending = match attempt.task.work.timeout {
             None => running.await,
-            Some(timeout) => match Box::pin(tokio::time::timeout(
-                self.time_left(kind, attempt, timeout),
-                &mut running,
-            ))
-            .await
-            {
-                Ok(ending) => ending,
-                Err(_) if attempt.end.is_cancelled() => running.await,
-                Err(_) => {
-                    attempt.end.cancel();
-                    timed_out(running.await, Seconds(timeout))
+            Some(timeout) => {
+                let left = self.time_left(kind, attempt, timeout);
+                match Box::pin(tokio::time::timeout(left, &mut running)).await {
+                    Ok(ending) => ending,
+                    Err(_) if attempt.end.is_cancelled() => running.await,
+                    Err(_) => {
+                        attempt.end.cancel();
+                        timed_out(running.await, Seconds(timeout))
+                    }
                 }
-            },
+            }
         };
         match ending.outputs.validate() {
             Ok(()) => ending,
@@ -131,7 +128,7 @@ impl Launcher {
     }
 }
 
-/// The ending of an attempt that follows one whose effect nothing can tell.
+/// Gives `Lost` if an earlier attempt may have had an effect, and nothing can tell whether it had.
 pub(crate) fn unrepeatable(attempt: &Attempt, effect: Effect) -> Option<Ending> {
     let is_unknowable = matches!(
         (attempt.task.turn.mode, effect),
@@ -139,11 +136,11 @@ pub(crate) fn unrepeatable(attempt: &Attempt, effect: Effect) -> Option<Ending> 
     );
     is_unknowable.then(|| {
         Ending::new(Outcome::Lost, Effect::Possible)
-            .saying("an earlier attempt ended unreported, and the task keeps no mark that would tell how far it came")
+            .saying("an earlier attempt ended unreported, and the task keeps no commit record that would tell how far it came")
     })
 }
 
-/// Work that committed just in time has completed all the same.
+/// An attempt that completed or failed by itself as the timeout came keeps its outcome.
 fn timed_out(ending: Ending, timeout: Seconds) -> Ending {
     if !matches!(ending.outcome, Outcome::Stopped | Outcome::Lost) {
         return ending;

@@ -1,10 +1,11 @@
 //! Rowcall's task server: it claims tasks, runs them and reports back. It knows nothing of maps.
 //!
-//! `exchange` is the loop and `heartbeat` its companion. Each claimed task becomes an `attempt`,
+//! `exchange` is the main loop, and `heartbeat` runs beside it. Each claimed task becomes an `attempt`,
 //! which one of the `kinds` runs, or a function from the [`Registry`].
 
 mod attempt;
 
+mod catalog;
 pub mod chunk;
 mod claims;
 mod definitions;

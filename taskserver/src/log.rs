@@ -1,4 +1,4 @@
-//! What an attempt prints: its start and its end, in constant memory.
+//! The start and the end of what an attempt prints, kept in constant memory.
 
 use rowcall_common::exchange::TaskLog;
 use rowcall_common::limits::{LOG_HEAD_BYTES, LOG_TAIL_BYTES};
@@ -6,20 +6,22 @@ use rowcall_common::task::Task;
 use rowcall_common::text;
 
 #[derive(Default)]
-pub(crate) struct Log {
+pub(crate) struct AttemptLog {
     head: String,
-    /// Up to twice what is kept, so that it is seldom moved.
+    /// It grows to twice the limit before it is trimmed, so that its bytes are seldom moved.
     tail: String,
     size: u64,
-    /// The size of the latest version that a heartbeat stored, and the number of that heartbeat.
-    pub stored: (u64, u64),
+    /// The size that the log had when a heartbeat last stored it.
+    pub stored_size: u64,
+    /// The number of that heartbeat.
+    pub stored_by: u64,
 }
 
 fn last_bytes(text: &str, bytes: usize) -> &str {
     &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
 }
 
-impl Log {
+impl AttemptLog {
     pub fn push(&mut self, text: &str) {
         let text = text::clean(text);
         let room = if self.tail.is_empty() { LOG_HEAD_BYTES - self.head.len() } else { 0 };
@@ -36,7 +38,7 @@ impl Log {
     }
 
     pub fn has_grown(&self) -> bool {
-        self.size > self.stored.0
+        self.size > self.stored_size
     }
 
     /// `None` if nothing was printed.
@@ -66,7 +68,7 @@ mod tests {
     fn any_pieces_leave_the_true_start_and_end() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..30 {
-            let (mut log, mut all) = (Log::default(), String::new());
+            let (mut log, mut all) = (AttemptLog::default(), String::new());
             for _ in 0..random.usize(..12) {
                 let length = 1 << random.usize(..17);
                 let piece = ["中", "a", "é\n", "😀"][random.usize(..4)].repeat(length);
@@ -83,7 +85,7 @@ mod tests {
 
     #[test]
     fn the_end_is_clean_and_may_span_head_and_tail() {
-        let mut log = Log::default();
+        let mut log = AttemptLog::default();
         assert_eq!(log.end(), "");
         log.push(&"\n".repeat(LOG_HEAD_BYTES - 2));
         log.push("no such\0file\r\n \n");

@@ -1,21 +1,19 @@
 //! A task server under one id, from joining until it leaves or is declared dead.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use rowcall_common::exchange::Server;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::claims::Claims;
 use crate::mask::Mask;
 
 pub(crate) struct Membership {
     pub server: Server,
-    pub claims: Mutex<Claims>,
     /// Hides the server's secrets in what its attempts print.
     pub mask: Arc<Mask>,
-    /// Asks running tasks to give way at their next checkpoint.
+    /// Asks running tasks to pause at their next checkpoint.
     pub drain: CancellationToken,
     /// The parent of every attempt's token.
     pub end: CancellationToken,
@@ -34,7 +32,6 @@ impl Membership {
         Self {
             server,
             mask,
-            claims: Mutex::default(),
             drain: drain.clone(),
             end: end.child_token(),
             revoked: CancellationToken::new(),
@@ -42,12 +39,12 @@ impl Membership {
         }
     }
 
-    /// Notes that the database counted a sign of life that was sent at this time.
+    /// Records that the database accepted a heartbeat or an exchange that was sent at this time.
     pub fn confirm(&self, sent: Instant) {
         self.confirmed.send_modify(|latest| *latest = Some(sent).max(*latest));
     }
 
-    /// Whether nobody can have declared this server dead yet.
+    /// Whether such a call was sent within the lease, so that nobody can have declared the server dead.
     pub fn is_confirmed(&self) -> bool {
         self.is_recent(*self.confirmed.borrow())
     }

@@ -7,13 +7,12 @@ use std::sync::Arc;
 use percent_encoding::percent_decode_str;
 use rowcall_config::{Settings, Variables};
 
-use crate::kinds::basic_login;
-use crate::mask::{Mask, url_passwords};
+use crate::mask::{Mask, basic_login, url_passwords};
 
 /// Masking a shorter value would hide nothing worth hiding, and would ruin every log.
 const SHORTEST_SECRET: usize = 4;
 
-/// The same for a variable that no file names, which is less certain to hold a secret.
+/// The minimum is higher for a variable that no file names, as it is less certain to be a secret.
 const SHORTEST_UNNAMED_SECRET: usize = 8;
 
 pub(crate) struct Secrets {
@@ -23,12 +22,12 @@ pub(crate) struct Secrets {
 }
 
 /// Whether a variable's name says that it holds a secret, and not just where or whose one is.
-pub(crate) fn marks_secret(name: &str) -> bool {
+pub(crate) fn is_secret_name(name: &str) -> bool {
     const PARTS: &[&str] = &["PASSWORD", "PASSWD", "PASSPHRASE", "SECRET", "CREDENTIAL"];
     const ENDINGS: &[&str] = &["TOKEN", "PASS", "PWD", "PSWD", "APIKEY", "ACCESSKEY", "PRIVATEKEY"];
     const WORDS: &[&str] = &["KEY", "PW", "PIN", "AUTH", "COOKIE"];
     const HARMLESS: &[&str] = &["OLDPWD", "ASKPASS", "BYPASS", "COMPASS"];
-    const PLACES: &[&str] = &["FILE", "PATH", "DIR", "HOME", "SOCK", "HOST", "USER", "NAME"];
+    const LOCATIONS: &[&str] = &["FILE", "PATH", "DIR", "HOME", "SOCK", "HOST", "USER", "NAME"];
     let name = name.to_ascii_uppercase();
     let words = || name.split(|c: char| !c.is_ascii_alphabetic()).filter(|it| !it.is_empty());
     let is_singular = |word: &str| {
@@ -36,12 +35,13 @@ pub(crate) fn marks_secret(name: &str) -> bool {
             || PARTS.iter().any(|part| word.contains(part))
             || ENDINGS.iter().any(|ending| word.ends_with(ending))
     };
-    let is_marker = |word: &str| {
+    let is_secret_word = |word: &str| {
         !HARMLESS.contains(&word)
             && (is_singular(word) || word.strip_suffix('S').is_some_and(is_singular))
     };
-    let is_place = name == "PWD" || words().next_back().is_some_and(|it| PLACES.contains(&it));
-    !is_place && words().any(is_marker)
+    let is_location =
+        name == "PWD" || words().next_back().is_some_and(|it| LOCATIONS.contains(&it));
+    !is_location && words().any(is_secret_word)
 }
 
 /// The passwords of the URLs in a text, both as they are written and decoded.
@@ -63,8 +63,8 @@ fn own_passwords(settings: &Settings, variables: &Variables) -> BTreeSet<String>
 }
 
 impl Secrets {
-    /// `variables` knows which of them the task definitions name. `declared` are the values that
-    /// those hand to a program under a name that marks a secret.
+    /// `variables` records which variables the task definitions use. `declared` are the values
+    /// that the definitions pass to a program under the name of a secret.
     pub fn new(settings: &Settings, variables: &Variables, declared: &BTreeSet<String>) -> Self {
         let own = own_passwords(settings, variables);
         let mut masked: BTreeSet<_> = own.union(declared).cloned().collect();
@@ -73,7 +73,7 @@ impl Secrets {
             let in_settings = settings.secret_variables.contains(name);
             let in_tasks = variables.used().contains(name);
             let mut secrets: Vec<_> = passwords(value).collect();
-            if marks_secret(name) || (in_tasks && declared.contains(value)) {
+            if is_secret_name(name) || (in_tasks && declared.contains(value)) {
                 secrets.push(value.to_owned());
             }
             let is_withheld = in_settings
@@ -87,7 +87,7 @@ impl Secrets {
             // The URL may be a proxy's, or one that a command fetches.
             masked.extend(basic_login(value).filter(|it| it.len() >= SHORTEST_UNNAMED_SECRET));
         }
-        // `variables` lacks those whose values are not UTF-8.
+        // The environment is read again, since `variables` lacks values that are not UTF-8.
         let is_own = |name: &OsString| {
             name.as_encoded_bytes().starts_with(b"ROWCALL_") || name == "PGPASSWORD"
         };
@@ -105,16 +105,16 @@ mod tests {
     fn a_name_marks_a_secret_by_its_words() {
         for name in "API_TOKEN PGPASSWORD db_pass MYSQL_PWD SECRET_ID apiKey KEY2 ERP_PW".split(' ')
         {
-            assert!(marks_secret(name), "{name}");
+            assert!(is_secret_name(name), "{name}");
         }
         for name in "SSHPASS DBPASS DBPWD API_KEYS APIKEYS TOKENS".split(' ') {
-            assert!(marks_secret(name), "{name}");
+            assert!(is_secret_name(name), "{name}");
         }
         for name in "GIT_ASKPASS CACHE_BYPASS PGPASSFILE CLASSPATH".split(' ') {
-            assert!(!marks_secret(name), "{name}");
+            assert!(!is_secret_name(name), "{name}");
         }
         for name in "PWD OLDPWD HOME KEYBOARD SSH_AUTH_SOCK TOKEN_FILE PASSES AUTHOR".split(' ') {
-            assert!(!marks_secret(name), "{name}");
+            assert!(!is_secret_name(name), "{name}");
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::job::Artifacts;
 use crate::kinds::{Host, Kind, Processes};
 use crate::launch::Launcher;
 use crate::secrets::Secrets;
-use crate::{Registry, Sources, definitions};
+use crate::{Registry, Sources, catalog};
 
 /// Marks of purged events are looked for once in this many leases.
 const LEASES_PER_CLEANING: u32 = 3;
@@ -47,7 +47,7 @@ impl TaskServer {
     ) -> Result<Self, Vec<FileError>> {
         let sources = Sources::new(settings);
         let has_own_tasks = !registry.is_empty();
-        let (kinds, artifacts, secrets) = definitions::load(settings, &sources, registry)?;
+        let (kinds, artifacts, secrets) = catalog::load(settings, &sources, registry)?;
         let name = settings.taskserver.name.clone();
         let profile = Server {
             id: Text::default(),

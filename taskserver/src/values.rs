@@ -1,4 +1,4 @@
-//! Large parameters, which claimed tasks only refer to. A server keeps one copy for all its tasks.
+//! A cache of large parameters, which claimed tasks refer to by hash.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,39 +9,41 @@ use rowcall_common::{Params, Text};
 use rowcall_store::values::{read_value, references, with_values};
 use rowcall_store::{Line, Result};
 
-/// A value is forgotten once no new task has had it for this long.
-const KEPT: Duration = Duration::from_secs(10);
+/// A value is forgotten once no new task has used it for this long.
+const MAX_IDLE: Duration = Duration::from_secs(10);
 
-/// Past this, all values are forgotten before another is fetched.
-const MOST_BYTES: usize = 64 << 20;
+/// Above this size, all values are forgotten before another is fetched.
+const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
-pub(crate) struct Values {
+pub(crate) struct ValueCache {
     by_hash: HashMap<Text, (Params, Instant)>,
 }
 
-impl Values {
+impl ValueCache {
     pub fn forget_unused(&mut self) {
         if !self.by_hash.is_empty() {
-            self.by_hash.retain(|_, (_, used)| used.elapsed() < KEPT);
+            self.by_hash.retain(|_, (_, used)| used.elapsed() < MAX_IDLE);
         }
+    }
+
+    fn bytes(&self) -> usize {
+        self.by_hash.values().map(|(params, _)| params.bytes()).sum()
     }
 
     /// The task with all its parameters, or why they cannot be read. The outer error is the
     /// connection's, and the call can be repeated.
-    pub async fn complete(&mut self, line: &mut Line, task: &Task) -> Result<Result<Task, String>> {
+    pub async fn resolve(&mut self, line: &mut Line, task: &Task) -> Result<Result<Task, String>> {
         let mut values = Vec::new();
         for hash in references(&task.work) {
             let params = match self.by_hash.remove(hash) {
                 Some((params, _)) => params,
                 None => match read_value(hash, &line.value(task.work.node.run, hash).await?) {
-                    Ok(params) => {
-                        if self.by_hash.values().map(|it| it.0.bytes()).sum::<usize>() > MOST_BYTES
-                        {
-                            self.by_hash.clear();
-                        }
+                    Ok(params) if self.bytes() > MAX_BYTES => {
+                        self.by_hash.clear();
                         params
                     }
+                    Ok(params) => params,
                     Err(error) => return Ok(Err(error.to_string())),
                 },
             };

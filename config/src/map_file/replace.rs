@@ -72,9 +72,8 @@ fn replace_schedules(stored: &[ScheduleRow], given: &[ScheduleRow]) -> Vec<Sched
     let mut all: BTreeMap<_, _> = stored.iter().map(|row| (&row.scheduleid, row.clone())).collect();
     for row in given {
         let old = all.remove(&row.scheduleid);
-        let mut given_or_stored = [row].into_iter().chain(&old).map(|it| it.enabled.clone());
-        let enabled = given_or_stored.find(|it| !it.is_empty()).unwrap_or("1".into());
-        let new = ScheduleRow { enabled, ..row.clone() };
+        let enabled = [row].into_iter().chain(&old).map(|it| &it.enabled).find(|it| !it.is_empty());
+        let new = ScheduleRow { enabled: enabled.cloned().unwrap_or("1".into()), ..row.clone() };
         let unchanged = old.filter(|old| canonical(SCHEDULE, old) == new);
         all.insert(&row.scheduleid, unchanged.unwrap_or(new));
     }

@@ -12,7 +12,6 @@ use std::time::Duration;
 
 pub(crate) use command::{Piped, Pipes, Processes};
 use futures_util::future::BoxFuture;
-pub(crate) use http::basic_login;
 use rowcall_common::Clock;
 use rowcall_common::task::Effect;
 use rowcall_config::FileError;
@@ -35,7 +34,7 @@ pub(crate) const KINDS: &[(&str, Build)] = &[
 /// A task definition that is ready to run.
 pub(crate) trait Kind: Send + Sync {
     /// What an attempt leaves behind if its server dies. `Unsettled` says that the kind keeps
-    /// marks, and so deals with every `Mode` itself.
+    /// commit records, and so handles every `Mode` itself.
     fn effect(&self) -> Effect;
 
     /// Whether its tasks hold none of the server's capacity.
@@ -43,7 +42,7 @@ pub(crate) trait Kind: Send + Sync {
         false
     }
 
-    /// A second task that the definition gives, with what follows this one's name in its own.
+    /// A second task that the definition defines, with the suffix that its name adds to this one's.
     fn companion(&self) -> Option<(&'static str, Arc<dyn Kind>)> {
         None
     }
@@ -56,18 +55,18 @@ pub(crate) trait Kind: Send + Sync {
 
 /// What a running server offers to all its tasks.
 pub(crate) struct Host {
-    /// How long a task that is being ended has to clear up.
+    /// How long a task that is being ended has to clean up.
     pub grace: Duration,
     pub processes: Processes,
     pub secrets: Secrets,
     pub clock: Clock,
-    /// Waits look at files here, where a stalled file system can block nothing else.
+    /// Waits poll files on this runtime, so that a stalled file system blocks nothing else.
     pub file_runtime: tokio::runtime::Handle,
-    /// Users' code runs here, where it can block nothing of Rowcall's.
+    /// Users' code runs on this runtime, so that it cannot block Rowcall's own tasks.
     pub user_runtime: tokio::runtime::Handle,
 }
 
-/// What an unfinished attempt at a task without marks leaves behind.
+/// What an unfinished attempt at a task without commit records leaves behind.
 pub(crate) fn effect_without_marks(idempotent: bool) -> Effect {
     if idempotent { Effect::Harmless } else { Effect::Possible }
 }

@@ -1,4 +1,4 @@
-//! `noop`: a task that completes at once.
+//! The kind `noop`: a task that completes at once.
 
 use std::sync::Arc;
 

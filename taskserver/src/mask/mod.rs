@@ -10,8 +10,8 @@ use std::ops::Range;
 use console::AnsiCodeIterator;
 use memchr::memmem;
 
-use self::spellings::Finder;
-pub(crate) use self::urls::url_passwords;
+use self::spellings::SecretFinder;
+pub(crate) use self::urls::{basic_login, url_passwords};
 
 const MASKED: &str = "***";
 
@@ -22,23 +22,24 @@ const ELLIPSIS: &str = " … ";
 /// beside an ellipsis.
 const SHORTEST_PART: usize = 8;
 
-/// The most that a stream holds back, since any number of colour codes may follow a secret's start.
+/// A limit on what a stream holds back. It is needed because any number of colour codes may
+/// follow a secret's start.
 const HELD_BYTES: usize = 256 * 1024;
 
-/// What begins a code for the terminal, such as a colour.
+/// The characters that begin an ANSI escape code, such as a colour.
 const CODE_STARTS: [char; 2] = ['\x1b', '\u{9b}'];
 
 #[derive(Default)]
 pub(crate) struct Mask {
     secrets: BTreeSet<String>,
-    finder: Finder,
+    finder: SecretFinder,
 }
 
 /// What is to be masked in a text.
-struct Found {
-    /// By their starts. They may overlap.
-    places: Vec<Range<usize>>,
-    /// From here on, the text cannot be judged before more of it has come.
+struct Matches {
+    /// They are sorted by their starts, and may overlap.
+    ranges: Vec<Range<usize>>,
+    /// The offset from which the text may be the start of a secret that is cut off.
     undecided: usize,
 }
 
@@ -47,17 +48,17 @@ struct Found {
 pub(crate) struct MaskedStream {
     /// The end of the text so far, which may turn out to begin a secret.
     held: String,
-    /// How much of `held` a `***` that has been given out already stands for.
+    /// How many bytes of `held` belong to a secret whose `***` has already been returned.
     covered: usize,
 }
 
-/// The text without a code for the terminal that may go on behind its end.
+/// The text without an ANSI escape code that is cut off at its end.
 fn without_unfinished_code(text: &str) -> &str {
     let before = text.trim_end_matches(|c: char| c.is_ascii_digit() || "[()#;?".contains(c));
     before.strip_suffix(CODE_STARTS).unwrap_or(text)
 }
 
-/// The length of the longest end of `before` that `after` begins with.
+/// The length of the longest suffix of `before` that is a prefix of `after`.
 fn overlap(before: &str, after: &str) -> usize {
     let earliest = before.len().saturating_sub(after.len());
     let mut ends = (earliest..before.len()).filter_map(|start| before.get(start..));
@@ -65,27 +66,27 @@ fn overlap(before: &str, after: &str) -> usize {
 }
 
 impl Mask {
-    /// Programs also print a secret one line at a time.
+    /// Each line of a secret is masked by itself too, since programs may print one at a time.
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
         let mut all = BTreeSet::new();
         for secret in secrets.into_iter().map(str::trim).filter(|it| !it.is_empty()) {
             let lines = secret.lines().map(str::trim).filter(|it| it.len() >= SHORTEST_PART);
             all.extend(lines.chain([secret]).map(str::to_owned));
         }
-        Self { finder: Finder::new(all.iter().map(String::as_str)), secrets: all }
+        Self { finder: SecretFinder::new(all.iter().map(String::as_str)), secrets: all }
     }
 
     /// Masks a whole text.
     pub fn apply<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        match self.find(text).places {
-            places if places.is_empty() => text.into(),
-            places => replace(text, &places, 0, text.len()).0.into(),
+        match self.find(text).ranges {
+            ranges if ranges.is_empty() => text.into(),
+            ranges => replace(text, &ranges, 0, text.len()).0.into(),
         }
     }
 
     /// Searches the text as it is, and also as a terminal or `rowcall logs` shows it.
-    fn find(&self, text: &str) -> Found {
-        let mut found = self.find_as_it_is(text);
+    fn find(&self, text: &str) -> Matches {
+        let mut found = self.find_verbatim(text);
         if CODE_STARTS.iter().any(|it| text.contains(*it)) {
             let finished = without_unfinished_code(text);
             // Where each run of visible text begins, in `visible` and in `text`.
@@ -102,32 +103,32 @@ impl Mask {
                 let (in_visible, in_text) = runs[runs.partition_point(|run| run.0 <= at) - 1];
                 in_text + at - in_visible
             };
-            let Found { places, undecided } = self.find_as_it_is(&visible);
-            found.places.extend(places.iter().map(|at| in_text(at.start)..in_text(at.end - 1) + 1));
+            let Matches { ranges, undecided } = self.find_verbatim(&visible);
+            found.ranges.extend(ranges.iter().map(|at| in_text(at.start)..in_text(at.end - 1) + 1));
             found.undecided = found.undecided.min(in_text(undecided));
         }
-        found.places.sort_by_key(|at| at.start);
+        found.ranges.sort_by_key(|at| at.start);
         found
     }
 
-    fn find_as_it_is(&self, text: &str) -> Found {
-        let mut places: Vec<_> = url_passwords(text).collect();
-        let undecided = self.finder.find(text, &mut places).min(urls::unfinished_url(text));
-        // A message may quote a value in short, and so cut a long secret in two.
+    fn find_verbatim(&self, text: &str) -> Matches {
+        let mut ranges: Vec<_> = url_passwords(text).collect();
+        let undecided = self.finder.find(text, &mut ranges).min(urls::unfinished_url(text));
+        // A message may shorten a value, and so cut a long secret in two.
         for start in memmem::find_iter(text.as_bytes(), ELLIPSIS) {
             let end = start + ELLIPSIS.len();
             let parts = self.secrets.iter().flat_map(|secret| {
                 let (head, tail) = (overlap(&text[..start], secret), overlap(secret, &text[end..]));
                 [start - head..start, end..end + tail]
             });
-            places.extend(parts.filter(|part| part.len() >= SHORTEST_PART));
+            ranges.extend(parts.filter(|part| part.len() >= SHORTEST_PART));
         }
-        Found { places, undecided }
+        Matches { ranges, undecided }
     }
 }
 
-/// The text from `covered` to `end`, masked. Also returns where what it stands for ends, which is
-/// past `end` if a secret reaches there.
+/// Masks the text from `covered` to `end`. Also returns the offset up to which the result covers
+/// the text, which is past `end` if a secret continues there.
 fn replace(text: &str, found: &[Range<usize>], mut covered: usize, end: usize) -> (String, usize) {
     let mut masked = String::with_capacity(end);
     for at in found.iter().take_while(|at| at.start < end) {
@@ -144,10 +145,10 @@ impl MaskedStream {
     /// Takes the next piece, and returns the text that is now safe to show.
     pub fn push(&mut self, mask: &Mask, piece: &str, is_last: bool) -> String {
         self.held.push_str(piece);
-        let Found { places, undecided } = mask.find(&self.held);
+        let Matches { ranges, undecided } = mask.find(&self.held);
         let earliest = self.held.ceil_char_boundary(self.held.len().saturating_sub(HELD_BYTES));
         let end = if is_last { self.held.len() } else { undecided.max(earliest) };
-        let (masked, covered) = replace(&self.held, &places, self.covered, end);
+        let (masked, covered) = replace(&self.held, &ranges, self.covered, end);
         self.held.drain(..end);
         self.covered = covered - end;
         masked

@@ -46,13 +46,13 @@ fn spellings(c: char) -> Vec<String> {
 type Pattern = Vec<Cow<'static, [String]>>;
 
 #[derive(Default)]
-pub(super) struct Finder {
+pub(super) struct SecretFinder {
     patterns: Vec<Pattern>,
     /// For each byte, the patterns that may begin with it.
     by_first_byte: Vec<Vec<usize>>,
 }
 
-impl Finder {
+impl SecretFinder {
     pub fn new<'a>(secrets: impl Iterator<Item = &'a str>) -> Self {
         let spelt = |c: char| match ASCII.get(c as usize) {
             Some(known) => Cow::Borrowed(known.as_slice()),
@@ -72,8 +72,8 @@ impl Finder {
         Self { patterns, by_first_byte }
     }
 
-    /// Adds the secrets' places to `found`. Returns where the first one begins that the end of the
-    /// text may have cut short, or else the text's length.
+    /// Adds the secrets' ranges to `found`. Returns the start of the first secret that the end of
+    /// the text may have cut off, or else the text's length.
     pub fn find(&self, text: &str, found: &mut Vec<Range<usize>>) -> usize {
         let (text, mut unfinished) = (text.as_bytes(), text.len());
         if self.patterns.is_empty() {
@@ -103,14 +103,14 @@ impl Finder {
     }
 }
 
-/// Adds to `ends` where each spelling ends that stands at `at`. Returns whether the text ends
-/// inside one.
+/// Adds to `ends` the end of each spelling that matches at `at`. Returns whether the text ends in
+/// the middle of a match.
 fn advance(text: &[u8], at: usize, spellings: &[String], ends: &mut Vec<usize>) -> bool {
     let Some(first) = text.get(at) else { return true };
     let mut is_cut = false;
     for spelling in spellings.iter().map(String::as_bytes).filter(|it| it[0] == *first) {
         let shared = spelling.len().min(text.len() - at);
-        // Behind its first byte, an escape may be in either case.
+        // After its first byte, an escape may be in either case.
         if text[at..at + shared].eq_ignore_ascii_case(&spelling[..shared]) {
             if shared < spelling.len() {
                 is_cut = true;

@@ -9,7 +9,7 @@ const PREFIX: &str = "ROWCALL_PARAM_";
 /// Linux starts no program with a variable of 128 KiB.
 const VARIABLE_BYTES: usize = 100_000;
 
-/// For all parameters' variables. Arguments and environment share 1 MiB on macOS, and 2 on Linux.
+/// The limit for all parameters together. Arguments and environment share 1 MiB on macOS, and 2 on Linux.
 const ALL_VARIABLES_BYTES: usize = 500_000;
 
 /// What begins the log of a command that did not get all its parameters as variables.
@@ -19,7 +19,7 @@ const NOTE: &str =
 /// How much of that line the names may take.
 const NOTE_NAMES_BYTES: usize = 1000;
 
-/// What a variable costs beside its name and value: `=`, NUL and a pointer.
+/// What a variable costs besides its name and value: `=`, NUL and a pointer.
 const VARIABLE_OVERHEAD: usize = 10;
 
 fn is_in_shell_name(c: char) -> bool {
@@ -31,16 +31,16 @@ pub(super) fn variable_for(name: &str) -> String {
     format!("{PREFIX}{}", underscored(name, is_in_shell_name))
 }
 
-/// A task's parameters as variables. One whose name a shell cannot spell is there a second time,
-/// with `_` for the characters in question.
-pub(super) struct Variables<'a> {
+/// A task's parameters as variables. A name that is not valid in a shell also gets an alias, with
+/// `_` for each invalid character.
+pub(super) struct ParamVariables<'a> {
     /// Those that fit into the environment, shortest first.
     pub given: Vec<(String, &'a str)>,
     withheld: Vec<(String, &'a str)>,
     params: &'a Params,
 }
 
-impl<'a> Variables<'a> {
+impl<'a> ParamVariables<'a> {
     pub fn new(params: &'a Params) -> Self {
         let bytes = |(name, value): &(String, &str)| name.len() + value.len() + VARIABLE_OVERHEAD;
         let own = params.iter().map(|(name, value)| (format!("{PREFIX}{name}"), value.as_str()));
@@ -81,12 +81,12 @@ impl<'a> Variables<'a> {
     }
 }
 
-/// What the command itself has printed of this log.
+/// The log without that line, which leaves what the command itself has printed.
 pub(super) fn without_note(log: &str) -> &str {
     log.strip_prefix(NOTE).and_then(|it| it.split_once('\n')).map_or(log, |(_, rest)| rest)
 }
 
-/// Fails if the script asks for a parameter in a way that the shell would answer with nothing.
+/// Fails if the script asks for a parameter by a name that the shell would expand to nothing.
 fn check_spellings(script: &str, params: &Params) -> Result<(), String> {
     let odd_names =
         || params.iter().map(|(name, _)| name).filter(|it| !it.chars().all(is_in_shell_name));
@@ -130,7 +130,7 @@ mod tests {
         let long = (0..30).map(|it| (format!("a{it}"), "x".repeat(90_000)));
         let others = [("huge".into(), "x".repeat(200_000)), ("short".into(), "1".to_owned())];
         let params: Params = long.chain(others).collect();
-        let names: Vec<_> = Variables::new(&params)
+        let names: Vec<_> = ParamVariables::new(&params)
             .given
             .iter()
             .map(|(name, _)| name.replace(PREFIX, ""))

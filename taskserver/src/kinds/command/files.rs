@@ -9,13 +9,13 @@ use rowcall_common::text::quoted;
 use rowcall_common::{Params, limits, params};
 
 /// Both are deleted when this is dropped.
-pub(super) struct Files {
+pub(super) struct CommandFiles {
     pub params: PathBuf,
     /// The command creates it, if it has outputs.
     pub outputs: PathBuf,
 }
 
-impl Files {
+impl CommandFiles {
     pub fn create(stem: &Path, params: &Params) -> io::Result<Self> {
         let files =
             Self { params: stem.with_extension("json"), outputs: stem.with_extension("out") };
@@ -25,7 +25,7 @@ impl Files {
         Ok(files)
     }
 
-    /// Fails with what is wrong with the file.
+    /// An error completes a sentence that begins with the file's name.
     pub fn read_outputs(&self) -> Result<Params, String> {
         let mut bytes = Vec::new();
         let limit = limits::PARAMS_BYTES as u64;
@@ -40,7 +40,7 @@ impl Files {
     }
 }
 
-impl Drop for Files {
+impl Drop for CommandFiles {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(&self.params);
         let _ = std::fs::remove_file(&self.outputs);

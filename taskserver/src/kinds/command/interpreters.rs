@@ -5,17 +5,17 @@ use crate::template::Template;
 struct Interpreter {
     /// Without a version at the end.
     names: &'static [&'static str],
-    /// The short options that announce code.
-    letters: &'static str,
-    long_options: &'static [&'static str],
-    /// The short options that take a value of another sort.
-    valued: &'static str,
+    /// The short options whose value is code.
+    code_options: &'static str,
+    long_code_options: &'static [&'static str],
+    /// The short options that take a value which is not code.
+    value_options: &'static str,
     /// The long options that take values in further words, and how many.
-    long_valued: &'static [(&'static str, usize)],
+    long_value_options: &'static [(&'static str, usize)],
     operand: Operand,
 }
 
-/// What the first argument is that is no option.
+/// The meaning of the first argument that is not an option.
 #[derive(PartialEq)]
 enum Operand {
     /// A script's file, or a program. What follows belongs to that.
@@ -28,12 +28,19 @@ enum Operand {
 
 const fn interpreter(
     names: &'static [&'static str],
-    letters: &'static str,
-    long_options: &'static [&'static str],
-    valued: &'static str,
+    code_options: &'static str,
+    long_code_options: &'static [&'static str],
+    value_options: &'static str,
     operand: Operand,
 ) -> Interpreter {
-    Interpreter { names, letters, long_options, valued, long_valued: &[], operand }
+    Interpreter {
+        names,
+        code_options,
+        long_code_options,
+        value_options,
+        long_value_options: &[],
+        operand,
+    }
 }
 
 const SHELLS: &[&str] = &["sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh", "fish"];
@@ -61,7 +68,7 @@ const INTERPRETERS: &[Interpreter] = &[
     interpreter(&["env", "sudo", "nohup", "nice", "setsid"], "S", &[], "ugnC", Operand::Program),
     interpreter(&["awk", "gawk", "mawk"], "e", &[], "vFf", Operand::Code),
     Interpreter {
-        long_valued: JQ_OPTIONS,
+        long_value_options: JQ_OPTIONS,
         ..interpreter(&["jq", "gojq", "jaq"], "", &[], "L", Operand::Code)
     },
     interpreter(&["su", "runuser", "psql"], "c", &["--command"], "", Operand::Data),
@@ -90,7 +97,7 @@ pub(super) fn find_code_from_parameter(words: &[Template]) -> Option<(usize, Str
         return Some((0, format!("{{{name}}} would let a parameter choose the program")));
     }
     let wrapped = wrapped_program(words);
-    // Any word may be the interpreter, behind a wrapper such as `timeout`.
+    // Any word may be the interpreter, after a wrapper such as `timeout`.
     words.iter().enumerate().find_map(|(at, word)| {
         let program = word.prefix().rsplit('/').next().filter(|_| word.first_name().is_none())?;
         let family = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
@@ -120,24 +127,29 @@ impl Interpreter {
                 continue;
             }
             let is_code = if text.starts_with('-') {
-                let (announces, is_attached) = self.announces_code(text);
-                code_is_next |= announces && !is_attached && !has_parameter;
-                let value_is_next = !announces
+                let (takes_code, is_attached) = self.takes_code(text);
+                code_is_next |= takes_code && !is_attached && !has_parameter;
+                let value_is_next = !takes_code
                     && !has_parameter
                     && !text.starts_with("--")
-                    && text.ends_with(|c| self.valued.contains(c))
+                    && text.ends_with(|c| self.value_options.contains(c))
                     && (text.len() == 2 || self.names == SHELLS);
-                let long = self.long_valued.iter().find(|(option, _)| *option == text);
+                let long = self.long_value_options.iter().find(|(option, _)| *option == text);
                 values_to_come = long.map_or(usize::from(value_is_next), |(_, count)| *count);
-                has_code |= announces || (self.operand == Operand::Code && self.names_file(text));
-                announces
+                has_code |= takes_code || (self.operand == Operand::Code && self.names_file(text));
+                takes_code
             } else if std::mem::take(&mut code_is_next) {
-                // Where `-e` announces code, it may come again.
-                if !has_parameter && self.operand != Operand::Data && !self.letters.contains('e') {
+                // An interpreter that takes code by `-e` accepts that option several times.
+                if !has_parameter
+                    && self.operand != Operand::Data
+                    && !self.code_options.contains('e')
+                {
                     return None;
                 }
                 true
-            } else if self.operand == Operand::Data || self.letters == "S" && text.contains('=') {
+            } else if self.operand == Operand::Data
+                || self.code_options == "S" && text.contains('=')
+            {
                 false
             } else {
                 let is_code = self.operand == Operand::Code || text.is_empty();
@@ -155,16 +167,16 @@ impl Interpreter {
     fn names_file(&self, option: &str) -> bool {
         let mut flags = option[1..].chars().take_while(char::is_ascii_alphabetic);
         option == "--from-file"
-            || flags.find(|c| *c == 'f' || self.valued.contains(*c)) == Some('f')
+            || flags.find(|c| *c == 'f' || self.value_options.contains(*c)) == Some('f')
     }
 
-    /// Whether the option announces code, and whether that is in the same word.
-    fn announces_code(&self, option: &str) -> (bool, bool) {
+    /// Whether the option's value is code, and whether that value is in the same word.
+    fn takes_code(&self, option: &str) -> (bool, bool) {
         let name = option.split('=').next().unwrap_or_default();
-        if self.long_options.contains(&name) || option.starts_with("--") {
-            return (self.long_options.contains(&name), name != option);
+        if self.long_code_options.contains(&name) || option.starts_with("--") {
+            return (self.long_code_options.contains(&name), name != option);
         }
-        let is_code_letter = |c| self.letters.contains(c);
+        let is_code_letter = |c| self.code_options.contains(c);
         let is_flags = option[1..].chars().all(|c| c.is_ascii_alphabetic()) && option.len() <= 5;
         let in_cluster = is_flags
             && (option.ends_with(is_code_letter) || self.names == SHELLS && option.contains('c'));

@@ -1,4 +1,4 @@
-//! `command`: a program, with parameters in and outputs out.
+//! The kind `command`: runs a program, which gets the task's parameters and may give outputs.
 
 mod cause;
 mod environment;
@@ -27,24 +27,24 @@ use rowcall_config::FileError;
 use serde::Deserialize;
 use toml::Spanned;
 
-use self::environment::Variables;
-use self::files::Files;
-use self::output::Output;
-use self::processes::Tree;
+use self::environment::ParamVariables;
+use self::files::CommandFiles;
+use self::output::OutputPipe;
+use self::processes::ProcessTree;
 use super::{Host, Kind, effect_without_marks};
 use crate::attempt::{Attempt, Ending};
 use crate::definitions::Definition;
-use crate::secrets::marks_secret;
+use crate::secrets::is_secret_name;
 use crate::template::Template;
 
 const SHELL: &str = "/bin/sh";
 
-const SET_E: &str =
+const SET_E_HINT: &str =
     " (a shell script stops at the first command that fails; after `set +e` it goes on)";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct CommandConfig {
     run: Option<Vec<Spanned<String>>>,
     shell: Option<String>,
     #[serde(default)]
@@ -68,9 +68,9 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileEr
 }
 
 impl Command {
-    fn new(definition: &Definition<'_>, written: Written) -> Result<Self, FileError> {
+    fn new(definition: &Definition<'_>, config: CommandConfig) -> Result<Self, FileError> {
         let folder = definition.document.folder();
-        let mut arguments = match (&written.run, &written.shell) {
+        let mut arguments = match (&config.run, &config.shell) {
             (Some(run), None) if run.first().is_some_and(|it| !it.get_ref().is_empty()) => {
                 let words: Vec<_> = run.iter().map(|word| Template::new(word.get_ref())).collect();
                 if let Some((index, cause)) = interpreters::find_code_from_parameter(&words) {
@@ -90,7 +90,7 @@ impl Command {
         let program = if program.contains('/') { folder.join(program) } else { program.into() };
 
         let mut env = Vec::new();
-        for (name, value) in &written.env {
+        for (name, value) in &config.env {
             let fault = |cause| definition.fault(value.span(), cause);
             if name.is_empty() || name.contains(['=', '\0']) {
                 return Err(fault(format!("{} is no name for a variable", quoted(name))));
@@ -99,12 +99,12 @@ impl Command {
             let value = value
                 .map_text(|text| definition.expand(text, |_, it| it.to_owned()))
                 .map_err(fault)?;
-            if marks_secret(name) && value.first_name().is_none() {
+            if is_secret_name(name) && value.first_name().is_none() {
                 definition.add_secret(value.prefix());
             }
             env.push((name.clone(), value));
         }
-        let (script, idempotent) = (written.shell, written.idempotent);
+        let (script, idempotent) = (config.shell, config.idempotent);
         Ok(Self { program, arguments, script, folder, env, idempotent })
     }
 }
@@ -121,7 +121,7 @@ impl Kind for Command {
                 return Ending::stopped(Effect::None);
             }
             match self.start(attempt, host, None) {
-                Ok((tree, output, files)) => self.follow(tree, output, &files, attempt).await,
+                Ok((tree, output, files)) => self.supervise(tree, output, &files, attempt).await,
                 Err(message) => Ending::failed(Effect::None, message),
             }
         })
@@ -129,27 +129,29 @@ impl Kind for Command {
 }
 
 impl Command {
-    /// `pipes` are its standard input and output, if it is talked to.
+    /// `pipes` become the program's standard input and output, if it is a [`Piped`] one.
     fn start<'a>(
         &self,
         attempt: &Attempt,
         host: &'a Host,
         pipes: Option<(PipeReader, PipeWriter)>,
-    ) -> Result<(Tree<'a>, Output, Files), String> {
+    ) -> Result<(ProcessTree<'a>, OutputPipe, CommandFiles), String> {
         let task = &attempt.task;
         let params = task.params();
-        let variables = Variables::new(&params);
+        let variables = ParamVariables::new(&params);
         self.arguments.iter().flat_map(Template::texts).try_for_each(|it| variables.check(it))?;
         if let Some(note) = variables.note() {
             attempt.print(&note);
         }
-        let (ticket, files) = host
+        let (reservation, files) = host
             .processes
-            .ticket()
-            .and_then(|ticket| Files::create(&ticket.file_stem(), &params).map(|it| (ticket, it)))
+            .reserve()
+            .and_then(|reservation| {
+                CommandFiles::create(&reservation.file_stem(), &params).map(|it| (reservation, it))
+            })
             .map_err(|error| format!("cannot prepare the command's temporary files: {error}"))?;
         // Clearing the environment, or any hook before exec, would cost a fork of this process.
-        let mut command = session::command(&self.program, ticket.guards_group);
+        let mut command = session::command(&self.program, reservation.guards_group);
         for argument in &self.arguments {
             command.arg(argument.fill(&params)?);
         }
@@ -174,22 +176,18 @@ impl Command {
             .env("ROWCALL_TASK_KEY", task.key())
             .envs(task.work.event_status.map(|it| ("ROWCALL_EVENT_STATUS", it.as_str())));
         command.env("ROWCALL_PARAMS", &files.params).env("ROWCALL_OUTPUT", &files.outputs);
-        let started = Output::open().and_then(|(output, writer)| {
+        let started = OutputPipe::open().and_then(|(output, writer)| {
             match pipes {
                 Some((input, output)) => command.stdin(input).stdout(output),
                 None => command.stdin(Stdio::null()).stdout(writer.try_clone()?),
             };
             command.current_dir(&self.folder).stderr(writer);
-            Ok((ticket.spawn(command)?, output, files))
+            Ok((reservation.spawn(command)?, output, files))
         });
         started.map_err(|error| {
-            let mend = match error.kind() {
-                std::io::ErrorKind::ArgumentListTooLong => {
-                    "; read long values from $ROWCALL_PARAMS"
-                }
-                _ => "",
-            };
-            self.cannot_start(&check().err().unwrap_or_else(|| format!("{error}{mend}")))
+            let is_too_long = error.kind() == std::io::ErrorKind::ArgumentListTooLong;
+            let advice = if is_too_long { "; read long values from $ROWCALL_PARAMS" } else { "" };
+            self.cannot_start(&check().err().unwrap_or_else(|| format!("{error}{advice}")))
         })
     }
 
@@ -197,7 +195,7 @@ impl Command {
         format!("cannot start {}: {cause}", quoted(&self.program.to_string_lossy()))
     }
 
-    /// The ending of a command that has exited by itself, and not with success.
+    /// Describes a command that has exited by itself with a failure.
     fn failure(&self, status: ExitStatus, attempt: &Attempt) -> Ending {
         let output = crate::lock(&attempt.log).end();
         let cause = cause::find(environment::without_note(&output));
@@ -208,25 +206,26 @@ impl Command {
             return Ending::failed(self.effect(), self.cannot_start(line));
         }
         let mut message = describe(status);
-        // A command such as `grep -q` fails without a word, behind the output of earlier ones.
+        // A command such as `grep -q` fails silently, so the last output may be from an earlier one.
         let may_be_earlier = self.script.as_deref().is_some_and(|it| !fails_at_its_end(it, status));
         let link = if may_be_earlier { "; the script's output ends with:" } else { ":" };
         message.extend(cause.map(|cause| format!("{link} {cause}")));
         if let (Some(script), Some(code)) = (&self.script, status.code())
             && may_have_stopped_early(script, code)
         {
-            message.push_str(SET_E);
+            message.push_str(SET_E_HINT);
         }
         let code = status.code().filter(|_| attempt.task.work.job.is_some());
         let outputs = code.map(|code| (EXIT_CODE, code.to_string())).into_iter().collect();
         Ending { outputs, ..Ending::failed(self.effect(), message) }
     }
 
-    async fn follow(
+    /// Copies the command's output to the log until the command exits or the attempt is ended.
+    async fn supervise(
         &self,
-        mut tree: Tree<'_>,
-        mut output: Output,
-        files: &Files,
+        mut tree: ProcessTree<'_>,
+        mut output: OutputPipe,
+        files: &CommandFiles,
         attempt: &Attempt,
     ) -> Ending {
         let waiting = async {
@@ -235,7 +234,7 @@ impl Command {
                 status = tree.wait() => Some(status),
                 () = attempt.end.cancelled() => None,
             };
-            // What a failed command leaves running would work beside the next attempt.
+            // What a failed command leaves running is ended, or it would run beside the next attempt.
             match &status {
                 Some(Ok(status)) if status.success() || !tree.has_members() => tree.release(),
                 _ => tree.end().await,
@@ -277,7 +276,7 @@ fn fails_at_its_end(script: &str, status: ExitStatus) -> bool {
     is_single || status.code().is_some_and(|code| script.ends_with(&format!("exit {code}")))
 }
 
-/// Whether `-e` may be what ended the script with this code, before commands that follow.
+/// Whether `-e` may be what ended the script with this code, before commands that supervise.
 fn may_have_stopped_early(script: &str, code: i32) -> bool {
     script.trim().contains(['\n', ';']) && !script.contains(&format!("exit {code}"))
 }

@@ -15,14 +15,14 @@ const READ_BYTES: usize = 16 * 1024;
 /// The most that a pipe holds. More than this after the command's end comes from a child of it.
 const PIPE_BYTES: usize = 1 << 20;
 
-pub(super) struct Output {
+pub(super) struct OutputPipe {
     /// `None` once every writer has closed it.
     pipe: Option<Receiver>,
     decoder: Decoder,
     masked: MaskedStream,
 }
 
-impl Output {
+impl OutputPipe {
     pub fn open() -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         let pipe = Some(Receiver::from_owned_fd(reader.into())?);
@@ -30,7 +30,7 @@ impl Output {
         Ok((Self { pipe, decoder, masked: MaskedStream::default() }, writer))
     }
 
-    /// Copies into the attempt's log until the future is dropped, which loses nothing.
+    /// Copies into the attempt's log until the future is dropped. Dropping it loses no output.
     pub async fn copy_to(&mut self, attempt: &Attempt) -> Infallible {
         let mut bytes = Vec::with_capacity(READ_BYTES);
         while let Some(pipe) = &mut self.pipe {
@@ -49,7 +49,7 @@ impl Output {
             let mut bytes = [0; READ_BYTES];
             let mut left = PIPE_BYTES;
             let is_closed = loop {
-                // Straight from the pipe: the runtime may not have noticed the last bytes yet.
+                // This bypasses tokio, which may not have noticed the last bytes yet.
                 match nix::unistd::read(&pipe, &mut bytes) {
                     Ok(0) => break true,
                     Ok(count) if count <= left => {
@@ -60,7 +60,7 @@ impl Output {
                 }
             };
             if !is_closed {
-                // Closing the pipe would kill that child at its next word.
+                // Closing the pipe would kill that child by SIGPIPE at its next write.
                 tokio::spawn(
                     async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await },
                 );

@@ -10,35 +10,35 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use toml::Spanned;
 
-use super::files::Files;
-use super::output::Output;
-use super::processes::Tree;
-use super::{Command, Written, describe};
+use super::files::CommandFiles;
+use super::output::OutputPipe;
+use super::processes::ProcessTree;
+use super::{Command, CommandConfig, describe};
 use crate::attempt::Attempt;
 use crate::definitions::Definition;
 use crate::kinds::Host;
 
-/// It starts as a `command` task does: in the same folder, with the same variables.
+/// The program starts as a `command` task does: in the same folder, with the same variables.
 pub(crate) struct Piped(Command);
 
-/// Our ends of its standard input and output.
+/// The server's ends of the program's standard input and output.
 pub(crate) struct Pipes {
     pub input: Sender,
     pub output: Receiver,
-    /// Tells when it has exited and, unless it succeeded, how.
+    /// Receives the program's exit: success, or a description of its failure.
     pub exit: oneshot::Receiver<Result<(), String>>,
 }
 
-pub(crate) struct Running<'a> {
+pub(crate) struct RunningProgram<'a> {
     exit: oneshot::Sender<Result<(), String>>,
-    tree: Tree<'a>,
-    errors: Output,
+    tree: ProcessTree<'a>,
+    errors: OutputPipe,
     grace: Duration,
-    _files: Files,
+    _files: CommandFiles,
 }
 
 impl Piped {
-    /// `at` is where it is defined.
+    /// `at` is the program's range in the task file.
     pub fn new(
         definition: &Definition<'_>,
         at: Range<usize>,
@@ -51,14 +51,15 @@ impl Piped {
         let spanned = |text| Spanned::new(at.clone(), text);
         let run = Some(run.into_iter().map(spanned).collect());
         let env = env.into_iter().map(|(name, value)| (name, spanned(value))).collect();
-        Command::new(definition, Written { run, shell: None, env, idempotent: false }).map(Self)
+        Command::new(definition, CommandConfig { run, shell: None, env, idempotent: false })
+            .map(Self)
     }
 
     pub fn start<'a>(
         &self,
         attempt: &Attempt,
         host: &'a Host,
-    ) -> Result<(Running<'a>, Pipes), String> {
+    ) -> Result<(RunningProgram<'a>, Pipes), String> {
         let pipes = || -> std::io::Result<_> {
             let ((input, sender), (receiver, output)) = (std::io::pipe()?, std::io::pipe()?);
             let ours =
@@ -67,14 +68,15 @@ impl Piped {
         };
         let (theirs, ours) = pipes().map_err(|error| format!("cannot make a pipe: {error}"))?;
         let (tree, errors, _files) = self.0.start(attempt, host, Some(theirs))?;
-        let ((input, output), (exit, heard)) = (ours, oneshot::channel());
-        let pipes = Pipes { input, output, exit: heard };
-        Ok((Running { exit, tree, errors, grace: host.grace, _files }, pipes))
+        let ((input, output), (exit, exited)) = (ours, oneshot::channel());
+        let pipes = Pipes { input, output, exit: exited };
+        Ok((RunningProgram { exit, tree, errors, grace: host.grace, _files }, pipes))
     }
 }
 
-impl Running<'_> {
-    /// Copies its standard error to the log. Once its pipes are `closed`, it has the grace to exit.
+impl RunningProgram<'_> {
+    /// Copies the program's standard error to the log. Once `closed` is cancelled, the program has
+    /// the grace period to exit before it is ended.
     pub async fn attend(mut self, attempt: &Attempt, closed: &CancellationToken) {
         let ending = async {
             if let Some(status) = closed.run_until_cancelled(self.tree.wait()).await {

@@ -1,4 +1,4 @@
-//! Commands' process trees, and the guard that ends them if the server dies.
+//! Commands' process trees, and the guard process that ends them if the server dies.
 //!
 //! Each command leads a process group, and has a marker in its environment by which descendants
 //! that leave the group are found. `trees.sh` does all the ending.
@@ -30,31 +30,31 @@ pub(crate) struct Processes {
     id: String,
     grace: Duration,
     orphans_grace: Duration,
-    state: Mutex<State>,
+    state: Mutex<ProcessTable>,
 }
 
 #[derive(Default)]
-struct State {
+struct ProcessTable {
     /// Started with the first command.
-    guard: Option<Guard>,
+    guard: Option<GuardProcess>,
     serial: u64,
     slots: usize,
     free_slots: Vec<usize>,
-    /// Whether a tree was given up while it may have been running.
+    /// Whether a tree was dropped while it may have been running.
     has_orphans: bool,
 }
 
-struct Guard {
+struct GuardProcess {
     process: std::process::Child,
     /// Holds the commands' files.
     folder: TempDir,
     /// The running commands' groups, a line each. The guard reads it only after the server's
-    /// death, so a command's start wakes nobody. It has no name for a cleaner of /tmp to delete.
+    /// death, so starting a command wakes nobody. It is unlinked, so no cleaner of /tmp deletes it.
     groups: File,
 }
 
-/// A marker and a line in the guard's list, for one command.
-pub(super) struct Ticket<'a> {
+/// Reserves a marker and a line in the guard's list for one command.
+pub(super) struct Reservation<'a> {
     processes: &'a Processes,
     folder: PathBuf,
     /// A process group that no terminal sends signals to.
@@ -65,8 +65,8 @@ pub(super) struct Ticket<'a> {
 }
 
 /// A command with all its descendants.
-pub(super) struct Tree<'a> {
-    ticket: Ticket<'a>,
+pub(super) struct ProcessTree<'a> {
+    reservation: Reservation<'a>,
     leader: Child,
     group: Pid,
 }
@@ -75,7 +75,7 @@ fn script(action: &str, marker: &str, grace: Duration) -> std::process::Command 
     let mut command = std::process::Command::new(super::SHELL);
     command.args(["-c", SCRIPT, "rowcall-guard", action, &format!("{MARKER}={marker}")]);
     command.arg(format!("{:.3}", grace.as_secs_f64()));
-    // Out of the server's group and of any marked tree, so as to outlive them.
+    // The script has its own process group and no marker, so it outlives the server and any tree.
     command.process_group(0).env_clear().envs(std::env::var_os("PATH").map(|it| ("PATH", it)));
     command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     command
@@ -87,25 +87,22 @@ impl Processes {
         Self { id, grace, orphans_grace, state: Mutex::default() }
     }
 
-    pub(super) fn ticket(&self) -> io::Result<Ticket<'_>> {
+    pub(super) fn reserve(&self) -> io::Result<Reservation<'_>> {
         let mut state = lock(&self.state);
         let guard = self.ensure_guard(&mut state.guard)?;
         let (folder, guards_group) = (guard.folder.path().to_owned(), guard.process.id() as i32);
         let slot = state.free_slots.pop().unwrap_or(state.slots);
         state.slots = state.slots.max(slot + 1);
         state.serial += 1;
-        Ok(Ticket {
-            processes: self,
-            folder,
-            guards_group,
-            serial: state.serial,
-            slot,
-            is_running: false,
-        })
+        let serial = state.serial;
+        Ok(Reservation { processes: self, folder, guards_group, serial, slot, is_running: false })
     }
 
-    /// Over a server's months, somebody may end the guard or delete its folder.
-    fn ensure_guard<'g>(&self, guard: &'g mut Option<Guard>) -> io::Result<&'g Guard> {
+    /// Starts the guard, or restarts it if somebody has ended it or deleted its folder.
+    fn ensure_guard<'g>(
+        &self,
+        guard: &'g mut Option<GuardProcess>,
+    ) -> io::Result<&'g GuardProcess> {
         let new_folder = || {
             let private = std::fs::Permissions::from_mode(0o700);
             tempfile::Builder::new().prefix("rowcall-").permissions(private).tempdir()
@@ -118,7 +115,7 @@ impl Processes {
             Some(guard) => guard,
             None => {
                 let (folder, groups) = (new_folder()?, tempfile::tempfile()?);
-                guard.insert(Guard { process: start(&folder, &groups)?, folder, groups })
+                guard.insert(GuardProcess { process: start(&folder, &groups)?, folder, groups })
             }
         };
         if !guard.folder.path().exists() {
@@ -145,7 +142,7 @@ impl Drop for Processes {
     }
 }
 
-impl<'a> Ticket<'a> {
+impl<'a> Reservation<'a> {
     /// A path, without an extension, for this command's files.
     pub fn file_stem(&self) -> PathBuf {
         self.folder.join(self.serial.to_string())
@@ -156,16 +153,16 @@ impl<'a> Ticket<'a> {
     }
 
     /// The command must make itself the leader of a process group.
-    pub fn spawn(mut self, mut command: Command) -> io::Result<Tree<'a>> {
+    pub fn spawn(mut self, mut command: Command) -> io::Result<ProcessTree<'a>> {
         let leader = command.env(MARKER, self.marker()).spawn()?;
         let id = leader.id().expect("a child has its id until it is waited for");
         self.is_running = true;
         self.write_slot(&lock(&self.processes.state), &id.to_string());
-        Ok(Tree { ticket: self, leader, group: Pid::from_raw(id as i32) })
+        Ok(ProcessTree { reservation: self, leader, group: Pid::from_raw(id as i32) })
     }
 
-    /// If the disk is full, the guard still has the marker.
-    fn write_slot(&self, state: &State, group: &str) {
+    /// A failed write is ignored, since the guard can still find the command by its marker.
+    fn write_slot(&self, state: &ProcessTable, group: &str) {
         let line = format!("{group:width$}\n", width = SLOT_BYTES - 1);
         if let Some(guard) = &state.guard {
             let _ = guard.groups.write_all_at(line.as_bytes(), (self.slot * SLOT_BYTES) as u64);
@@ -173,7 +170,7 @@ impl<'a> Ticket<'a> {
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.processes.state);
         if self.is_running {
@@ -185,7 +182,7 @@ impl Drop for Ticket<'_> {
     }
 }
 
-impl Tree<'_> {
+impl ProcessTree<'_> {
     /// Waits for the command itself.
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
         self.leader.wait().await
@@ -197,12 +194,13 @@ impl Tree<'_> {
 
     /// Leaves whatever still runs alone.
     pub fn release(mut self) {
-        self.ticket.is_running = false;
+        self.reservation.is_running = false;
     }
 
-    /// TERM, then KILL after the grace. Returns when nothing of the tree is left.
+    /// Sends TERM, then KILL after the grace. Returns when nothing of the tree is left.
     pub async fn end(mut self) {
-        let mut ending = script("end", &self.ticket.marker(), self.ticket.processes.grace);
+        let mut ending =
+            script("end", &self.reservation.marker(), self.reservation.processes.grace);
         ending.arg(self.group.to_string());
         let ending = async {
             if !Command::from(ending).status().await.is_ok_and(|status| status.success()) {

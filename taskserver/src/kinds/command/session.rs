@@ -1,4 +1,4 @@
-//! Starting a program where it has no terminal to wait for.
+//! Starting a program without a controlling terminal, so that it cannot hang on a prompt.
 //!
 //! If the server has none, as under systemd or cron, a process group of its own is enough.
 //! Otherwise the program needs a session of its own.
@@ -29,7 +29,7 @@ const HEAD_BYTES: u64 = 256;
 static SERVERS_PATH: LazyLock<OsString> =
     LazyLock::new(|| std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into()));
 
-/// `setsid`, if the server has a terminal. Every Linux has it, from util-linux or BusyBox.
+/// `setsid`, if the server has a terminal. Every Linux system has it, from util-linux or BusyBox.
 static SETSID: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
     // Any other error, such as too many open files, does not show that there is no terminal.
     let error = File::open("/dev/tty").err().and_then(|it| it.raw_os_error());

@@ -1,4 +1,4 @@
-//! What a request carries.
+//! A request's body.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use crate::template::Template;
 
 pub(super) enum Body {
     None,
-    Json(Json),
+    Json(JsonTemplate),
     /// A file's bytes, as they are.
     File(PathTemplate),
     /// A form, with a file in the named field if there is one.
@@ -22,16 +22,16 @@ pub(super) enum Body {
 }
 
 /// A JSON document with parameters in its strings.
-pub(super) enum Json {
-    /// JSON already.
+pub(super) enum JsonTemplate {
+    /// A number or boolean, already written as JSON.
     Fixed(String),
     Text(Template),
     Number(Template),
-    List(Vec<Json>),
-    Object(Vec<(String, Json)>),
+    List(Vec<JsonTemplate>),
+    Object(Vec<(String, JsonTemplate)>),
 }
 
-impl Json {
+impl JsonTemplate {
     /// A string that is just one of the parameters `numbers` becomes a number.
     pub fn new<E>(
         value: &toml::Value,
@@ -46,12 +46,10 @@ impl Json {
                 it => Self::Text(it),
             },
             toml::Value::Datetime(time) => Self::Text(Template::literal(&time.to_string())),
-            toml::Value::Array(items) => Self::List(
-                items
-                    .iter()
-                    .map(|it| Self::new(it, numbers, template))
-                    .collect::<Result<_, _>>()?,
-            ),
+            toml::Value::Array(items) => {
+                let items = items.iter().map(|it| Self::new(it, numbers, template));
+                Self::List(items.collect::<Result<_, _>>()?)
+            }
             toml::Value::Table(table) => {
                 let member =
                     |(key, it): (&String, _)| Ok((key.clone(), Self::new(it, numbers, template)?));
@@ -72,21 +70,13 @@ impl Json {
                 text if is_number(&text) => text,
                 text => {
                     let name = template.first_name().map_or("", |name| name);
-                    return Err(format!(
-                        "the parameter {name} must be a number, not {}",
-                        quoted(&text)
-                    ));
+                    let text = quoted(&text);
+                    return Err(format!("the parameter {name} must be a number, not {text}"));
                 }
             },
             Self::List(items) => {
-                format!(
-                    "[{}]",
-                    items
-                        .iter()
-                        .map(|it| it.fill(params))
-                        .collect::<Result<Vec<_>, _>>()?
-                        .join(",")
-                )
+                let items: Result<Vec<_>, _> = items.iter().map(|it| it.fill(params)).collect();
+                format!("[{}]", items?.join(","))
             }
             Self::Object(members) => {
                 let members = members
@@ -98,7 +88,7 @@ impl Json {
     }
 }
 
-/// The file as a stream, its size and its name.
+/// Opens the file, and returns its stream, its size and its name.
 async fn open(
     path: &PathTemplate,
     params: &Params,
@@ -113,11 +103,8 @@ async fn open(
     };
     let (size, file) =
         opened.await.map_err(|error| format!("{} cannot be read: {error}", found.name))?;
-    Ok((
-        file.into(),
-        size,
-        found.path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-    ))
+    let name = found.path.file_name().unwrap_or_default().to_string_lossy();
+    Ok((file.into(), size, name.into_owned()))
 }
 
 impl Body {
@@ -133,10 +120,8 @@ impl Body {
             }
             Self::File(path) => {
                 let (bytes, size, _) = open(path, params).await?;
-                request
-                    .header(CONTENT_TYPE, "application/octet-stream")
-                    .header(CONTENT_LENGTH, size)
-                    .body(bytes)
+                let request = request.header(CONTENT_TYPE, "application/octet-stream");
+                request.header(CONTENT_LENGTH, size).body(bytes)
             }
             Self::Form(fields, file) => {
                 let mut form = Form::new();

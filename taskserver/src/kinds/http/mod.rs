@@ -1,4 +1,4 @@
-//! `http`: one request, with outputs from its reply.
+//! The kind `http`: sends one request, and takes outputs from its reply.
 
 mod body;
 mod reply;
@@ -19,33 +19,32 @@ use rowcall_config::{FileError, Seconds};
 use serde::Deserialize;
 use toml::Spanned;
 
-use self::body::{Body, Json};
-use self::reply::{Busy, Pick};
-pub(crate) use self::url::basic_login;
+use self::body::{Body, JsonTemplate};
+use self::reply::{OutputSelector, RetryAfter};
 use super::{Host, Kind, effect_without_marks};
 use crate::attempt::{Attempt, Ending};
 use crate::definitions::Definition;
-use crate::mask::Mask;
+use crate::mask::{Mask, basic_login};
 use crate::paths::PathTemplate;
 use crate::template::Template;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How much of a refusal its message quotes. The log has more.
+/// How much of an error reply's body the task's message quotes. The log has more.
 const QUOTED_BYTES: usize = 300;
 
 /// The pause for `Retry-After: 0`, so that a busy server is not asked again and again at once.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// How long a failed attempt keeps its place on the server to put the next one off.
+/// The longest that a failure is delayed for `Retry-After`. The attempt holds capacity meanwhile.
 const LONGEST_PAUSE: Duration = Duration::from_secs(15 * 60);
 
 static CLIENT: LazyLock<Result<Client, String>> = LazyLock::new(|| client(Client::builder()));
 static LOOPBACK_CLIENT: LazyLock<Result<Client, String>> =
     LazyLock::new(|| client(Client::builder().no_proxy()));
 
-/// A redirect could carry the headers to another host, or turn a POST into a GET. And a request on
-/// a connection that the server has just closed would leave it in doubt whether it had arrived.
+/// Follows no redirect, which could carry the headers to another host or turn a POST into a GET.
+/// Reuses no connection: if the server had just closed it, nobody would know if a request arrived.
 fn client(builder: ClientBuilder) -> Result<Client, String> {
     #[allow(deprecated, reason = "the database drivers bring this provider, and one is enough")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -56,7 +55,7 @@ fn client(builder: ClientBuilder) -> Result<Client, String> {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct HttpConfig {
     url: Spanned<String>,
     method: Option<Spanned<String>>,
     #[serde(default)]
@@ -82,17 +81,17 @@ struct Http {
     shown: String,
     headers: Vec<(HeaderName, Template)>,
     body: Body,
-    /// Without a list, any 2xx.
+    /// The statuses that count as success. The default is any 2xx.
     accept: Option<Vec<u16>>,
     timeout: Duration,
-    outputs: Vec<(String, Pick)>,
+    outputs: Vec<(String, OutputSelector)>,
     idempotent: bool,
     /// Hides the values of all the variables that it uses, whatever their names.
     mask: Mask,
 }
 
 pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
-    let written: Written = definition.parse()?;
+    let config: HttpConfig = definition.parse()?;
     let used = RefCell::new(Vec::new());
     let expand = |text: &str, encode: &dyn Fn(&str, &str) -> String| {
         definition.expand(text, |before, value| {
@@ -105,30 +104,27 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileEr
         expanded.map_err(|cause| definition.fault(at, cause))
     };
     let mut earlier = String::new();
-    let url = Template::new(written.url.get_ref()).map_text(|text| {
+    let url = Template::new(config.url.get_ref()).map_text(|text| {
         let text = expand(text, &|before, value| {
-            url::encode_variable(written.url.get_ref(), &format!("{earlier}{before}"), value)
+            url::encode_variable(config.url.get_ref(), &format!("{earlier}{before}"), value)
         })?;
-        // The placeholder that follows is a value, and so begins no new part of a query.
+        // `x` stands for the parameter that follows, which begins no new part of the query.
         earlier += &format!("{text}x");
         Ok::<_, String>(text)
     });
-    let url = url.map_err(|cause| definition.fault(written.url.span(), cause))?;
-    url::check(&url).map_err(|cause| definition.fault(written.url.span(), cause))?;
+    let url = url.map_err(|cause| definition.fault(config.url.span(), cause))?;
+    url::check(&url).map_err(|cause| definition.fault(config.url.span(), cause))?;
     if let Some(login) = basic_login(url.prefix()) {
         definition.add_secret(&login);
     }
     let mut headers = Vec::new();
-    for (name, value) in &written.headers {
-        let unfit =
-            |_| definition.fault(value.span(), format!("{} is no name for a header", quoted(name)));
-        headers.push((
-            HeaderName::try_from(name).map_err(unfit)?,
-            template(value.get_ref(), value.span())?,
-        ));
+    for (name, value) in &config.headers {
+        let cause = format!("{} is no name for a header", quoted(name));
+        let name = HeaderName::try_from(name).map_err(|_| definition.fault(value.span(), cause))?;
+        headers.push((name, template(value.get_ref(), value.span())?));
     }
-    let body = written.body(definition, &mut template)?;
-    let method = match &written.method {
+    let body = config.body(definition, &mut template)?;
+    let method = match &config.method {
         None if matches!(body, Body::None) => Method::GET,
         None => Method::POST,
         Some(name) => Method::try_from(name.get_ref().to_uppercase().as_str()).map_err(|_| {
@@ -136,22 +132,25 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileEr
         })?,
     };
     let mut outputs = Vec::new();
-    for (name, pick) in &written.outputs {
+    for (name, selector) in &config.outputs {
         let named = params::check_name(name).map_err(|error| error.to_string());
-        let picked = named.and_then(|()| Pick::new(pick.get_ref()));
-        outputs.push((name.clone(), picked.map_err(|cause| definition.fault(pick.span(), cause))?));
+        let parsed = named.and_then(|()| OutputSelector::new(selector.get_ref()));
+        outputs.push((
+            name.clone(),
+            parsed.map_err(|cause| definition.fault(selector.span(), cause))?,
+        ));
     }
     let is_list =
         |list: &Vec<u16>| !list.is_empty() && list.iter().all(|it| (200..600).contains(it));
-    if let Some(list) = written.accept.as_ref().filter(|list| !is_list(list.get_ref())) {
+    if let Some(list) = config.accept.as_ref().filter(|list| !is_list(list.get_ref())) {
         return Err(definition.fault(list.span(), "accept must list statuses from 200 to 599"));
     }
     let mask = Mask::new(used.borrow().iter().map(String::as_str));
     Ok(Arc::new(Http {
-        shown: format!("{method} {}", url::without_secrets(written.url.get_ref())),
-        idempotent: written.idempotent.unwrap_or(method.is_safe()),
-        accept: written.accept.map(Spanned::into_inner),
-        timeout: written.timeout.map_or(TIMEOUT, |it| it.0),
+        shown: format!("{method} {}", url::without_secrets(config.url.get_ref())),
+        idempotent: config.idempotent.unwrap_or(method.is_safe()),
+        accept: config.accept.map(Spanned::into_inner),
+        timeout: config.timeout.map_or(TIMEOUT, |it| it.0),
         mask,
         method,
         url,
@@ -161,7 +160,7 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileEr
     }))
 }
 
-impl Written {
+impl HttpConfig {
     fn body(
         &self,
         definition: &Definition<'_>,
@@ -173,17 +172,16 @@ impl Written {
             (None, None, None, None) => Body::None,
             (None, Some(file), None, None) => Body::File(file),
             (Some(json), None, None, None) if !json.get_ref().is_str() => {
-                Body::Json(Json::new(json.get_ref(), &self.numbers, &mut |it| {
-                    template(it, json.span())
-                })?)
+                let mut template = |it: &str| template(it, json.span());
+                Body::Json(JsonTemplate::new(json.get_ref(), &self.numbers, &mut template)?)
             }
             (None, file, field, form) if file.is_some() || field.is_none() => {
-                let fields = form
-                    .iter()
-                    .flatten()
-                    .map(|(name, it)| Ok((name.clone(), template(it.get_ref(), it.span())?)));
+                let mut fields = BTreeMap::new();
+                for (name, value) in form.iter().flatten() {
+                    fields.insert(name.clone(), template(value.get_ref(), value.span())?);
+                }
                 let field = field.clone().unwrap_or_else(|| "file".to_owned());
-                Body::Form(fields.collect::<Result<_, _>>()?, file.map(|file| (field, file)))
+                Body::Form(fields, file.map(|file| (field, file)))
             }
             _ => {
                 let cause =
@@ -210,15 +208,15 @@ impl Kind for Http {
             // What the requests so far may have left behind.
             let mut effect = Effect::None;
             loop {
-                let (ending, busy) = self.exchange(attempt, deadline, effect).await;
-                let Some(Busy { pause, is_untouched }) = busy else { return ending };
+                let (ending, retry_after) = self.send(attempt, deadline, effect).await;
+                let Some(RetryAfter { pause, is_unprocessed }) = retry_after else { return ending };
                 let pause = pause.max(SHORTEST_PAUSE);
-                let may_repeat = (is_untouched || self.idempotent)
+                let may_repeat = (is_unprocessed || self.idempotent)
                     && pause < deadline.saturating_duration_since(Instant::now());
                 if !may_repeat {
-                    return put_off(ending, pause, attempt).await;
+                    return delay_failure(ending, pause, attempt).await;
                 }
-                if !is_untouched {
+                if !is_unprocessed {
                     effect = self.effect();
                 }
                 attempt.print(&format!("trying again in {}\n", Seconds(pause)));
@@ -228,8 +226,8 @@ impl Kind for Http {
     }
 }
 
-/// Keeps a failure back, so that the node's next attempt comes no sooner than the server asked.
-async fn put_off(ending: Ending, pause: Duration, attempt: &Attempt) -> Ending {
+/// Delays a failure, so that the node's next attempt comes no sooner than the server asked.
+async fn delay_failure(ending: Ending, pause: Duration, attempt: &Attempt) -> Ending {
     if !attempt.task.turn.fatal {
         let pause = pause.min(LONGEST_PAUSE);
         attempt.print(&format!("waiting {} before the attempt fails\n", Seconds(pause)));
@@ -248,12 +246,12 @@ impl Http {
     }
 
     /// Sends one request. `unsent` is the attempt's effect if this one does not reach the server.
-    async fn exchange(
+    async fn send(
         &self,
         attempt: &Attempt,
         deadline: Instant,
         unsent: Effect,
-    ) -> (Ending, Option<Busy>) {
+    ) -> (Ending, Option<RetryAfter>) {
         let request = match self.request(&attempt.task).await {
             Ok(request) => request.timeout(deadline.saturating_duration_since(Instant::now())),
             Err(cause) => return (self.failed(unsent, &cause), None),
@@ -261,13 +259,13 @@ impl Http {
         if !attempt.claim_stands().await {
             return (Ending::stopped(unsent), None);
         }
-        let mut busy = None;
-        let exchange = async {
+        let mut retry_after = None;
+        let send = async {
             let reply = request.send().await?;
-            busy = Busy::of(&reply).filter(|_| !self.accepts(reply.status()));
+            retry_after = RetryAfter::of(&reply).filter(|_| !self.accepts(reply.status()));
             self.read_reply(reply, attempt).await
         };
-        let ending = match attempt.end.run_until_cancelled(exchange).await {
+        let ending = match attempt.end.run_until_cancelled(send).await {
             None => Ending::stopped(self.effect()),
             Some(Ok(Ok(outputs))) => Ending::completed(outputs),
             Some(Ok(Err(cause))) => self.failed(self.effect(), &cause),
@@ -278,7 +276,7 @@ impl Http {
             ),
             Some(Err(error)) => self.failed(self.effect(), &describe(error)),
         };
-        (ending, busy)
+        (ending, retry_after)
     }
 
     fn accepts(&self, status: StatusCode) -> bool {
@@ -287,11 +285,11 @@ impl Http {
 
     async fn request(&self, task: &Task) -> Result<RequestBuilder, String> {
         let params = task.params();
-        // A URL's parser resolves a step of dots, however it is encoded.
+        // `fill_path` refuses `..` as a segment, which a URL parser resolves even if it is encoded.
         let url = self.url.fill_path(&params, url::encode)?;
         let mut headers = HeaderMap::new();
         headers.insert("idempotency-key", task.key().parse().expect("a key is hexadecimal"));
-        // The reply to HEAD would then give the length of the compressed body.
+        // With gzip, the reply to HEAD would give the length of the compressed body.
         if self.method != Method::HEAD {
             headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         }
@@ -322,21 +320,22 @@ impl Http {
         let status = reply.status();
         attempt.print(&format!("{}: {status}\n", self.shown));
         let accepted = self.accepts(status);
-        let needs_body = self.outputs.iter().any(|(_, pick)| !matches!(pick, Pick::Header(_)));
-        let most = if accepted { limits::PARAMS_BYTES } else { limits::LOG_HEAD_BYTES };
+        let needs_body =
+            self.outputs.iter().any(|(_, selector)| !matches!(selector, OutputSelector::Header(_)));
+        let limit = if accepted { limits::PARAMS_BYTES } else { limits::LOG_HEAD_BYTES };
         let mut body = Vec::new();
-        while (needs_body || !accepted) && body.len() <= most {
+        while (needs_body || !accepted) && body.len() <= limit {
             let Some(bytes) = reply.chunk().await? else { break };
             body.extend(bytes);
         }
-        let body = reply::decompress(reply.headers(), body, most);
+        let body = reply::decompress(reply.headers(), body, limit);
         if !accepted {
             let text = body.map_or_else(|cause| cause, |it| String::from_utf8_lossy(&it).into());
             let text = attempt.membership.mask.apply(text.trim());
             let text = self.mask.apply(&text);
             attempt.print(&format!("{text}\n"));
-            let note = match Busy::of(&reply) {
-                Some(busy) => format!(" (Retry-After is {})", Seconds(busy.pause)),
+            let note = match RetryAfter::of(&reply) {
+                Some(retry_after) => format!(" (Retry-After is {})", Seconds(retry_after.pause)),
                 None if status.is_redirection() => " (no redirect is followed)".to_owned(),
                 None => String::new(),
             };
@@ -344,18 +343,13 @@ impl Http {
             return Ok(Err(said.trim_end_matches([':', ' ']).to_owned()));
         }
         let body = match body {
-            Ok(body) if body.len() <= most => body,
-            Ok(_) => {
-                return Ok(Err(format!(
-                    "the reply is over the limit of {most} bytes for one that gives outputs"
-                )));
-            }
+            Ok(body) if body.len() <= limit => body,
+            Ok(_) => return Ok(Err(reply::too_large(limit) + " for one that gives outputs")),
             Err(cause) => return Ok(Err(cause)),
         };
-        let taken = self
-            .outputs
-            .iter()
-            .map(|(name, pick)| Ok((name.as_str(), pick.take(name, reply.headers(), &body)?)));
+        let headers = reply.headers();
+        let taken =
+            self.outputs.iter().map(|(name, it)| Ok((&**name, it.take(name, headers, &body)?)));
         Ok([Ok(("status", status.as_u16().to_string()))].into_iter().chain(taken).collect())
     }
 }

@@ -1,28 +1,19 @@
 //! A request's address, with variables and parameters in it.
 
-use std::borrow::Cow;
 use std::net::IpAddr;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 
 use crate::template::Template;
 
 const IN_VALUE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// A variable in the path may hold several of its steps.
+/// A variable in the path may hold several segments.
 const IN_PATH: &AsciiSet = &IN_VALUE.remove(b'/').remove(b':').remove(b'@');
 
 pub(super) fn encode(value: &str) -> String {
     utf8_percent_encode(value, IN_VALUE).to_string()
-}
-
-/// What the header `Authorization: Basic` holds in a request for a URL that has a login.
-pub(crate) fn basic_login(url: &str) -> Option<String> {
-    let url = Url::parse(url).ok().filter(|it| ["http", "https"].contains(&it.scheme()))?;
-    let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-    (login != ":").then(|| BASE64_STANDARD.encode(Cow::from(percent_decode_str(&login))))
 }
 
 /// What stands between the scheme and the path.
@@ -30,9 +21,9 @@ fn authority(url: &str) -> Option<&str> {
     url.split_once("://")?.1.split(['/', '?']).next()
 }
 
-/// Spells a variable's value for its place in the URL, which is `written` so in the definition.
-/// `before` is all that precedes the variable, with earlier variables filled in.
-pub(super) fn encode_variable(written: &str, before: &str, value: &str) -> String {
+/// Encodes a variable's value for its position in the URL. `template` is the URL in the definition,
+/// and `before` is all that precedes the variable, with earlier variables filled in.
+pub(super) fn encode_variable(template: &str, before: &str, value: &str) -> String {
     let Some(so_far) = authority(before) else { return value.to_owned() };
     if before.ends_with(['?', '&']) && value.trim_end_matches('=').contains('=') {
         // It is a ready-made query, such as a signed one.
@@ -41,14 +32,14 @@ pub(super) fn encode_variable(written: &str, before: &str, value: &str) -> Strin
         encode(value)
     } else if before.matches('/').count() > 2 {
         utf8_percent_encode(value, IN_PATH).to_string()
-    } else if authority(written).is_some_and(|it| it.contains('@')) && !so_far.contains('@') {
+    } else if authority(template).is_some_and(|it| it.contains('@')) && !so_far.contains('@') {
         encode(value)
     } else {
         value.to_owned()
     }
 }
 
-/// Parameters come from rows, and so may not choose the host.
+/// Whoever submits an event chooses its parameters, so a parameter may not choose the host.
 pub(super) fn check(url: &Template) -> Result<(), &'static str> {
     let after_scheme = url.prefix().split_once("://").map_or("", |(_, rest)| rest);
     if url.first_name().is_some() && !after_scheme.contains(['/', '?']) {
@@ -65,7 +56,7 @@ pub(super) fn check(url: &Template) -> Result<(), &'static str> {
     }
 }
 
-/// Whether the address is this host's own, which a proxy would take to mean itself.
+/// Whether the address is this host's own. A proxy would take such an address to mean itself.
 pub(super) fn is_loopback(url: &str) -> bool {
     let Ok(url) = Url::parse(url) else { return false };
     let host = url.host_str().unwrap_or_default().trim_end_matches('.');

@@ -14,16 +14,16 @@ use crate::kinds::Host;
 use crate::paths::{Found, PathTemplate};
 
 #[derive(Clone)]
-pub(super) struct File {
+pub(super) struct FileWait {
     pub path: Arc<PathTemplate>,
     pub stable_for: Duration,
     pub every: Option<Duration>,
 }
 
 /// A file's name, and all that shows a change: inode, size and the time of the last write.
-type Sighting = (String, [i64; 4]);
+type FileState = (String, [i64; 4]);
 
-impl File {
+impl FileWait {
     pub async fn wait(
         &self,
         params: &Params,
@@ -37,17 +37,17 @@ impl File {
         ended.unwrap_or_else(|| Err("the watch over the file has ended".to_owned()))
     }
 
-    /// Only this host's own clock times the stillness: a copy may keep an old time of writing.
+    /// `stable_for` is timed on this host's clock, since a copied file may keep an old mtime.
     async fn watch(self, params: Params, attempt: Arc<Attempt>) -> Result<Params, String> {
         let pace = Pace::new(self.every);
         let (mut seen, mut since) = (Vec::new(), Instant::now());
-        // Working the path out costs several times what a look at it does.
+        // The path is resolved once, since that costs several times as much as checking it.
         let only = self.path.only_match(&params)?;
         let mut has_named_folder = false;
         loop {
             let is_absent =
                 only.as_ref().is_some_and(|path| matches!(path.try_exists(), Ok(false)));
-            let (found, folder) = if is_absent { (Vec::new(), None) } else { self.look(&params)? };
+            let (found, folder) = if is_absent { (Vec::new(), None) } else { self.poll(&params)? };
             if let Some(folder) = folder.filter(|_| found.is_empty() && !has_named_folder) {
                 // That a folder exists does not show that its files have arrived.
                 if only.is_some() {
@@ -62,32 +62,31 @@ impl File {
             let left = self.stable_for.saturating_sub(since.elapsed());
             if !seen.is_empty() && left.is_zero() {
                 let names = params::list("found", seen.iter().map(|(name, _)| name.as_str()));
-                return Ok([("found", names.map_err(|error| error.to_string())?)]
-                    .into_iter()
-                    .collect());
+                let names = names.map_err(|error| error.to_string())?;
+                return Ok(Params::from_iter([("found", names)]));
             }
             tokio::time::sleep(if seen.is_empty() { pace.pause() } else { pace.pause().min(left) })
                 .await;
         }
     }
 
-    /// The files that match, and a folder that does.
-    fn look(&self, params: &Params) -> Result<(Vec<Sighting>, Option<Found>), String> {
-        let (mut sightings, mut folder) = (Vec::new(), None);
+    /// Returns the files that match, and the first folder that matches.
+    fn poll(&self, params: &Params) -> Result<(Vec<FileState>, Option<Found>), String> {
+        let (mut states, mut folder) = (Vec::new(), None);
         for file in self.path.find_any(params)? {
             match file.path.metadata() {
                 Ok(it) if it.is_dir() => folder = folder.or(Some(file)),
-                Ok(it) => sightings.push((
+                Ok(it) => states.push((
                     file.name,
                     [it.ino() as i64, it.size() as i64, it.mtime(), it.mtime_nsec()],
                 )),
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     return Err(format!("{}: {error}", file.name));
                 }
-                // A share that is away may come back.
+                // A network share that is unavailable may come back.
                 Err(_) => {}
             }
         }
-        Ok((sightings, folder))
+        Ok((states, folder))
     }
 }

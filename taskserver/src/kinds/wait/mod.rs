@@ -1,4 +1,4 @@
-//! `wait`: for a file, for a query's first row, or until a time. It holds no capacity.
+//! The kind `wait`: waits for a file, a query's first row or a time, and holds no capacity.
 
 mod file;
 mod query;
@@ -13,24 +13,24 @@ use rowcall_common::{Params, Timestamp};
 use rowcall_config::{FileError, Seconds};
 use serde::Deserialize;
 
-use self::file::File;
+use self::file::FileWait;
 use self::query::Query;
-use self::until::Until;
+use self::until::TimeWait;
 use super::{Host, Kind};
 use crate::attempt::{Attempt, Ending};
 use crate::definitions::Definition;
 use crate::paths::PathTemplate;
 
 /// A file that is still being written must not pass for one that has arrived.
-const STABLE_FOR: Duration = Duration::from_secs(2);
+const DEFAULT_STABLE_FOR: Duration = Duration::from_secs(2);
 
-/// Looks begin at this interval, which doubles as the wait grows long.
+/// Polling begins at this interval, which doubles as the wait grows long.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(125);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct WaitConfig {
     file: Option<String>,
     root: Option<String>,
     stable_for: Option<Seconds>,
@@ -42,16 +42,17 @@ struct Written {
 }
 
 enum Wait {
-    File(File),
+    File(FileWait),
     Query(Query),
-    Until(Until),
+    Until(TimeWait),
 }
 
 pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
-    let Written { file, root, stable_for, sql, source, until, timezone, every } =
+    let WaitConfig { file, root, stable_for, sql, source, until, timezone, every } =
         definition.parse()?;
     let fault = |cause: String| definition.fault(definition.span(), cause);
-    let belongings = [
+    // Each optional key, with the key that it needs.
+    let dependent_keys = [
         ("root", root.is_some(), "file", file.is_some()),
         ("stable_for", stable_for.is_some(), "file", file.is_some()),
         ("source", source.is_some(), "sql", sql.is_some()),
@@ -61,30 +62,29 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileEr
     let every = every.map(|it| it.0.max(Duration::from_millis(10)));
     let wait = match (file, sql, until) {
         (Some(file), None, None) if file.ends_with('/') => {
-            return Err(fault(format!(
-                "{file} is a folder; name a file in it, or all of them as {file}*"
-            )));
+            let cause = format!("{file} is a folder; name a file in it, or all of them as {file}*");
+            return Err(fault(cause));
         }
-        (Some(file), None, None) => Wait::File(File {
+        (Some(file), None, None) => Wait::File(FileWait {
             path: Arc::new(PathTemplate::new(&file, &definition.root(root.as_deref()))),
-            stable_for: stable_for.map_or(STABLE_FOR, |it| it.0),
+            stable_for: stable_for.map_or(DEFAULT_STABLE_FOR, |it| it.0),
             every,
         }),
         (None, Some(sql), None) => {
             Wait::Query(Query::new(definition, source.as_deref(), &sql, every).map_err(fault)?)
         }
         (None, None, Some(until)) => {
-            Wait::Until(Until::new(&until, timezone.as_deref()).map_err(fault)?)
+            Wait::Until(TimeWait::new(&until, timezone.as_deref()).map_err(fault)?)
         }
         _ => return Err(fault("give one of file, sql and until".to_owned())),
     };
-    match belongings.iter().find(|(_, is_given, _, has_owner)| *is_given && !has_owner) {
+    match dependent_keys.iter().find(|(_, is_given, _, has_owner)| *is_given && !has_owner) {
         Some((key, _, owner, _)) => Err(fault(format!("{key} goes only with {owner}"))),
         None => Ok(Arc::new(wait)),
     }
 }
 
-/// The pauses between looks.
+/// The pauses between polls.
 struct Pace {
     start: Instant,
     every: Option<Duration>,
@@ -95,7 +95,7 @@ impl Pace {
         Self { start: Instant::now(), every }
     }
 
-    /// It ends on a multiple of its interval, so that thousands of waits wake their thread once.
+    /// The pause ends on a multiple of the interval, so thousands of waits wake their thread once.
     fn pause(&self) -> Duration {
         let eighths = (self.start.elapsed().as_secs() + 1).next_power_of_two().min(1 << 16) as u32;
         let interval = self.every.unwrap_or((SHORTEST_PAUSE * eighths).min(LONGEST_PAUSE));
