@@ -13,7 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use tokio_rustls::TlsConnector;
 use url::Url;
 
-use crate::fault;
+use crate::broker_error;
 
 const PLAIN: &str = "stomp";
 const SECURE: &str = "stomp+ssl";
@@ -23,10 +23,10 @@ const OPTIONS: [&str; 2] = ["ca", "failover"];
 #[derive(Clone)]
 pub struct Broker {
     pub(crate) hosts: Vec<Host>,
-    /// Counts on through `hosts` to the one to try first. Clones share it.
-    pub(crate) favourite: Arc<AtomicUsize>,
+    /// The index of the host to try first, modulo their number. Clones share it.
+    pub(crate) first_host: Arc<AtomicUsize>,
     pub(crate) login: Option<(String, String)>,
-    /// Whether the broker has been found to take the login only with escapes. Clones share it.
+    /// Whether the broker accepts the login only with escapes. Clones share it.
     pub(crate) escapes_login: Arc<AtomicBool>,
     pub(crate) tls: Option<TlsConnector>,
     pub(crate) lease: Duration,
@@ -46,11 +46,11 @@ impl Broker {
         let given = &settings.broker;
         let Some(url) = given.url() else {
             let lack = "broker.outcomes needs a broker; set broker.url too";
-            return given.outcomes.as_ref().map_or(Ok(None), |_| Err(fault(lack)));
+            return given.outcomes.as_ref().map_or(Ok(None), |_| Err(broker_error(lack)));
         };
         let broker = url.map_err(str::to_owned).and_then(|url| Self::at(url, settings.lease.0));
         let mut broker =
-            broker.map_err(|cause| fault(format!("broker.url is not usable: {cause}")))?;
+            broker.map_err(|cause| broker_error(format!("broker.url is not usable: {cause}")))?;
         broker.prefix = checked_name("prefix", &given.prefix)?.to_owned();
         if let Some(given) = &given.outcomes {
             let (kind, name) = match given.strip_prefix("/topic/") {
@@ -59,7 +59,7 @@ impl Broker {
             };
             let outcomes = format!("/{kind}/{}", checked_name("outcomes", name)?);
             if [broker.events(), broker.calls(), broker.answers()].contains(&outcomes) {
-                return Err(fault(format!(
+                return Err(broker_error(format!(
                     "broker.outcomes is {outcomes}, which Rowcall reads; choose another"
                 )));
             }
@@ -72,7 +72,7 @@ impl Broker {
         let form = "write stomp://USER:PASSWORD@HOST:PORT, or stomp+ssl:// for TLS; \
                     in a password, write / as %2F, ? as %3F and # as %23";
         let url = Url::parse(text).map_err(|error| format!("{error}; {form}"))?;
-        // Part of a password with such signs would pass for the host, and show in messages.
+        // Part of an unescaped password would be read as the host, and be logged.
         let has_rest = url.path().len() > 1
             || url.fragment().is_some()
             || url.query().is_some_and(|it| it.contains('@'));
@@ -109,7 +109,7 @@ impl Broker {
         let tls = is_secure.then(|| connector(ca.as_deref())).transpose()?;
         Ok(Self {
             hosts,
-            favourite: Arc::default(),
+            first_host: Arc::default(),
             login,
             escapes_login: Arc::default(),
             tls,
@@ -119,7 +119,7 @@ impl Broker {
         })
     }
 
-    /// Its URL without the password.
+    /// The host's URL, without the password.
     pub(crate) fn name_of(&self, Host { name, port }: &Host) -> String {
         let scheme = if self.tls.is_some() { SECURE } else { PLAIN };
         let user = self.login.as_ref().map(|(user, _)| format!("{user}@")).unwrap_or_default();
@@ -140,26 +140,26 @@ impl Broker {
     }
 }
 
-/// Other signs mean wildcards, lists or options to the broker.
+/// Other characters mean wildcards, lists or options to the broker.
 fn checked_name<'a>(key: &str, name: &'a str) -> Result<&'a str> {
     if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) {
         let name = quoted(name);
-        return Err(fault(format!(
+        return Err(broker_error(format!(
             "broker.{key} has the name {name}; use only letters, digits, '.', '_' and '-'"
         )));
     }
     Ok(name)
 }
 
-/// It checks the certificate and the host's name, by this file or else by the system's roots.
+/// Sets up TLS that checks the certificate and the host's name, against `ca` or the system's roots.
 fn connector(ca: Option<&str>) -> Result<TlsConnector, String> {
-    let certificates =
-        match ca {
-            Some(file) => CertificateDer::pem_file_iter(file).and_then(Iterator::collect).map_err(
-                |error| format!("cannot read the certificates in {}: {error}", quoted(file)),
-            )?,
-            None => rustls_native_certs::load_native_certs().certs,
-        };
+    let certificates = match ca {
+        Some(file) => {
+            let read = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
+            read.map_err(|it| format!("cannot read the certificates in {}: {it}", quoted(file)))?
+        }
+        None => rustls_native_certs::load_native_certs().certs,
+    };
     let mut roots = rustls::RootCertStore::empty();
     if roots.add_parsable_certificates(certificates).0 == 0 {
         return Err("there is no certificate to trust; add ?ca=FILE, with a PEM file".to_owned());

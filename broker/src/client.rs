@@ -5,21 +5,23 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use rowcall_common::Clock;
-use rowcall_store::backoff::Backoff;
+use rowcall_common::retry::Backoff;
 use rowcall_store::{
-    Answer, Answers, Call, Line, Result, Transport, Waiter, new_server_id, pack, unpack,
+    CallHandler, Channel, Result, StoreAnswer, StoreCall, Transport, Waiter, new_server_id, pack,
+    unpack,
 };
 use tokio::sync::watch;
 
-use crate::parcel::{ALL_LINES, Assembly, FORMAT, Parcel, Reply, WAITERS};
+use crate::multipart::{ALL_CHANNELS, FORMAT, Multipart, Reassembler, Reply, WAITERS};
 use crate::stomp::Connection;
-use crate::{Broker, fault};
+use crate::{Broker, broker_error};
 
-/// The transport of a task server that has no way to the database.
+/// The transport of a task server that has no connection to the database.
+#[derive(Clone)]
 pub struct Client {
     broker: Broker,
     clock: Clock,
-    /// The database that has answered first.
+    /// The id of the database that answered first.
     site: Arc<OnceLock<String>>,
 }
 
@@ -33,25 +35,15 @@ impl Transport for Client {
     fn verify(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async {
             Connection::open(&self.broker).await?;
-            tracing::info!(
-                "the broker answers; looking for a controller on {}",
-                self.broker.calls()
-            );
+            let calls = self.broker.calls();
+            tracing::info!("the broker answers; looking for a controller on {calls}");
             Ok(())
         })
     }
 
-    fn line(&self, patience: Duration) -> Line {
-        let (broker, clock) = (self.broker.clone(), self.clock.clone());
-        Line::new(Caller {
-            broker,
-            clock,
-            site: self.site.clone(),
-            patience,
-            id: new_server_id().into(),
-            calls: 0,
-            connection: None,
-        })
+    fn channel(&self, timeout: Duration) -> Channel {
+        let (client, id) = (self.clone(), new_server_id().into());
+        Channel::new(Caller { client, timeout, id, calls: 0, connection: None })
     }
 
     fn task_waiter(&self) -> Waiter {
@@ -68,61 +60,61 @@ impl Transport for Client {
 }
 
 struct Caller {
-    broker: Broker,
-    clock: Clock,
-    site: Arc<OnceLock<String>>,
-    patience: Duration,
+    client: Client,
+    timeout: Duration,
     id: String,
     calls: u64,
     connection: Option<Connection>,
 }
 
-impl Answers for Caller {
-    fn answer<'a>(&'a mut self, call: Call<'a>) -> BoxFuture<'a, Result<Answer>> {
+impl CallHandler for Caller {
+    fn answer<'a>(&'a mut self, call: StoreCall<'a>) -> BoxFuture<'a, Result<StoreAnswer>> {
         Box::pin(async move {
-            let (asked, patience) = (Instant::now(), self.patience);
-            let reply =
-                tokio::time::timeout(patience, self.ask(&call)).await.unwrap_or_else(|_| {
-                    Err(fault(format!(
-                        "no controller has answered on {} within {patience:?}; see that one runs \
+            let (asked, timeout) = (Instant::now(), self.timeout);
+            let reply = tokio::time::timeout(timeout, self.ask(&call)).await.unwrap_or_else(|_| {
+                Err(broker_error(format!(
+                    "no controller has answered on {} within {timeout:?}; see that one runs \
                      with this broker.url and broker.prefix, and reaches its database",
-                        self.broker.calls()
-                    )))
-                });
+                    self.client.broker.calls()
+                )))
+            });
             let Reply { now, answer } = reply.inspect_err(|_| self.connection = None)?;
-            self.clock.correct(asked, now);
-            answer.map_err(|cause| fault(format!("at the controller: {cause}")))
+            self.client.clock.correct(asked, now);
+            answer.map_err(|cause| broker_error(format!("at the controller: {cause}")))
         })
     }
 }
 
 impl Caller {
-    async fn ask(&mut self, call: &Call<'_>) -> Result<Reply> {
+    async fn ask(&mut self, call: &StoreCall<'_>) -> Result<Reply> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
-            none => none
-                .insert(subscribed(&self.broker, &format!("'{}', '{ALL_LINES}'", self.id)).await?),
+            none => none.insert(
+                subscribed(&self.client.broker, &format!("'{}', '{ALL_CHANNELS}'", self.id))
+                    .await?,
+            ),
         };
         self.calls += 1;
-        let request = Parcel {
-            line: self.id.clone(),
+        let request = Multipart {
+            channel: self.id.clone(),
             call: self.calls.to_string(),
-            site: self.site.get().cloned().unwrap_or_default(),
+            site: self.client.site.get().cloned().unwrap_or_default(),
             bytes: pack(call),
         };
-        let (calls, mut assembly) = (self.broker.calls(), Assembly::default());
+        let (calls, mut reassembler) = (self.client.broker.calls(), Reassembler::default());
         request.send(&connection.sender, &calls).await;
         loop {
             let frame = connection.next().await?;
-            if frame.header("line") == ALL_LINES {
+            if frame.header("line") == ALL_CHANNELS {
                 request.send(&connection.sender, &calls).await;
             } else if frame.header("format") != FORMAT {
-                return Err(fault(
+                return Err(broker_error(
                     "the controller is of another release; install the same on all hosts",
                 ));
-            } else if let Some(reply) = assembly.add(frame).filter(|it| it.call == request.call) {
-                self.site.get_or_init(|| reply.site);
-                let unreadable = |_| fault("the controller's answer cannot be read");
+            } else if let Some(reply) = reassembler.add(frame).filter(|it| it.call == request.call)
+            {
+                self.client.site.get_or_init(|| reply.site);
+                let unreadable = |_| broker_error("the controller's answer cannot be read");
                 return unpack("an answer", &reply.bytes).map_err(unreadable);
             }
         }
@@ -135,7 +127,7 @@ async fn subscribed(broker: &Broker, lines: &str) -> Result<Connection> {
     Ok(connection)
 }
 
-/// The task server's calls meet the same outages, and report them.
+/// Passes on wake-ups. Errors are ignored, since the calls meet the same outages and log them.
 async fn listen(broker: Broker, wake: watch::Sender<()>) {
     let mut backoff = Backoff::up_to(broker.lease / 4);
     loop {

@@ -1,12 +1,12 @@
-//! The queue of events. A message is acknowledged only once its row has committed, and the row's
-//! id follows from the message, so one that is delivered again starts nothing.
+//! The queue of events. A message is acknowledged only once its row has committed. The id of the
+//! row is derived from the message, so a redelivered message starts nothing.
 
 use std::convert::Infallible;
 
 use rowcall_common::limits;
+use rowcall_common::retry::{Backoff, Outage};
 use rowcall_common::submission::Submission;
 use rowcall_common::text::quoted;
-use rowcall_store::backoff::{Backoff, Outage};
 use rowcall_store::{NewEvent, Result, Store};
 
 use crate::Broker;
@@ -32,39 +32,40 @@ async fn consume(
     mut on_success: impl FnMut(),
 ) -> Result<Infallible> {
     let mut connection = Connection::open(broker).await?;
-    // One at a time, so that a message that spoils its frame can take no other with it.
+    // Prefetch one message, so that a malformed frame cannot swallow the next.
     let options = [("ack", "client-individual"), ("activemq.prefetchSize", "1")];
     connection.subscribe(&broker.events(), &options).await;
     loop {
         let message = connection.next().await?;
-        // A JMS property of its name hides the broker's own `message-id`.
+        // A JMS property named `message-id` hides the broker's own header, so that alone is not
+        // unique.
         let identity = [message.header("message-id"), message.header("timestamp")].join("\n");
-        let mark = &blake3::Hasher::new()
+        let digest = &blake3::Hasher::new()
             .update(identity.as_bytes())
             .update(&message.body)
             .finalize()
             .to_hex()[..20];
-        let verdict = match read(&message, mark) {
+        let result = match read(&message, digest) {
             Ok(event) => insert(store, &event).await?,
             Err(cause) => Err(cause),
         };
-        if let Err(cause) = &verdict {
+        if let Err(cause) = &result {
             let (id, queue) = (quoted(message.header("message-id")), broker.events());
             let cause = format!("the message {id} on {queue} is set aside: {cause}");
             let excerpt = &message.body[..message.body.len().min(limits::NOTE_BYTES)];
             store
-                .set_aside(&format!("message-{mark}"), &cause, &String::from_utf8_lossy(excerpt))
+                .set_aside(&format!("message-{digest}"), &cause, &String::from_utf8_lossy(excerpt))
                 .await?;
         }
         // ActiveMQ moves a message that is refused to its dead-letter queue, whole.
-        let command = if verdict.is_ok() { "ACK" } else { "NACK" };
+        let command = if result.is_ok() { "ACK" } else { "NACK" };
         connection.sender.send(command, &[("id", message.header("ack"))], &[]).await;
         on_success();
     }
 }
 
-/// `mark` names an event that has no id.
-fn read(message: &Frame, mark: &str) -> Result<NewEvent, String> {
+/// `digest` becomes part of the id of an event that has none.
+fn read(message: &Frame, digest: &str) -> Result<NewEvent, String> {
     const FORM: &str =
         r#"send a TextMessage such as {"eventid": "e1", "nodemapid": "m", "params": "a=1"}"#;
     if message.size > message.body.len() {
@@ -91,8 +92,8 @@ fn read(message: &Frame, mark: &str) -> Result<NewEvent, String> {
         serde_path_to_error::deserialize(&mut json).map_err(|error| format!("{error}; {FORM}"))?;
     json.end().map_err(|error| format!("{error}; send one event in each message"))?;
     let map: String =
-        given.nodemapid.trim().chars().take(limits::ID_CHARS - mark.len() - 1).collect();
-    given.eventid.get_or_insert_with(|| format!("{map}-{mark}"));
+        given.nodemapid.trim().chars().take(limits::ID_CHARS - digest.len() - 1).collect();
+    given.eventid.get_or_insert_with(|| format!("{map}-{digest}"));
     given.try_into()
 }
 
@@ -101,7 +102,7 @@ async fn insert(store: &mut Store, event: &NewEvent) -> Result<Result<(), String
         Ok(Ok(true)) => Ok(()),
         Ok(Ok(false)) => store.clash(event).await?.map_or(Ok(()), Err),
         Ok(Err(cause)) => Err(cause),
-        Err(error) if error.is_about_values() => Err(format!("the database refuses it: {error}")),
+        Err(error) if error.is_data_error() => Err(format!("the database refuses it: {error}")),
         Err(error) => return Err(error),
     })
 }

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
+use rowcall_common::retry::{Backoff, Outage};
 use rowcall_common::submission::Time;
 use rowcall_common::{EventStatus, Text, limits};
-use rowcall_store::backoff::{Backoff, Outage};
-use rowcall_store::{Outcome, Result, Store, Topic, usual_patience};
+use rowcall_store::{EventOutcome, Result, Store, Topic, default_timeout};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
 use crate::stomp::Connection;
-use crate::{Broker, fault};
+use crate::{Broker, broker_error};
 
-/// The leader's ticks wake it, so this is only for what a leader before it left late.
+/// The leader's ticks wake the publisher, so polling only finds what an earlier leader left.
 const POLL: Duration = Duration::from_secs(5);
 
 /// The event's row in `bt_eventsrunlog`.
@@ -30,7 +30,7 @@ struct Body<'a> {
     outputs: Option<&'a RawValue>,
 }
 
-fn json(Outcome { eventid, start, summary }: &Outcome) -> Vec<u8> {
+fn json(EventOutcome { eventid, start, summary }: &EventOutcome) -> Vec<u8> {
     let body = Body {
         eventid,
         nodemapid: &summary.nodemapid,
@@ -45,7 +45,7 @@ fn json(Outcome { eventid, start, summary }: &Outcome) -> Vec<u8> {
             .filter(|json| json.len() <= limits::OUTCOME_BYTES)
             .and_then(|json| serde_json::from_str(json).ok()),
     };
-    // ActiveMQ would hand JMS the four bytes of such a character as text that Java cannot read.
+    // Escape characters beyond U+FFFF, because ActiveMQ passes their UTF-8 to Java unreadably.
     let mut json = String::new();
     for c in serde_json::to_string(&body).expect("text and numbers are always JSON").chars() {
         match c.encode_utf16(&mut [0; 2]) {
@@ -92,17 +92,21 @@ async fn publish_all(
             none => none.insert(Connection::open(broker).await?),
         };
         let sent =
-            timeout(usual_patience(broker.lease), send(connection, destination, &outcomes)).await;
+            timeout(default_timeout(broker.lease), send(connection, destination, &outcomes)).await;
         sent.map_err(|_| {
-            fault(format!("the broker takes nothing for {destination}, which may be full"))
+            broker_error(format!("the broker takes nothing for {destination}, which may be full"))
         })??;
         store.forget_outcomes(&rows).await?;
     }
 }
 
-/// In one transaction, for which the broker waits for its disk once. Each frame asks for a receipt,
-/// since a broker may tell of a refused message only after it has confirmed the commit.
-async fn send(connection: &mut Connection, destination: &str, outcomes: &[Outcome]) -> Result<()> {
+/// Sends the outcomes in one transaction, so that the broker syncs its disk once. Each frame asks
+/// for a receipt, since a broker may report a refused message only after confirming the commit.
+async fn send(
+    connection: &mut Connection,
+    destination: &str,
+    outcomes: &[EventOutcome],
+) -> Result<()> {
     let (sender, within) =
         (connection.sender.clone(), [("transaction", "outcomes"), ("receipt", "1")]);
     let write = async {

@@ -7,6 +7,10 @@ pub const ID_CHARS: usize = 200;
 /// Each travels in one row, and MariaDB refuses rows above 16 MiB by default.
 pub const PARAMS_BYTES: usize = 15_000_000;
 
+/// A parameter above this size is stored once and shared. Up to it, copies in the tasks' rows cost
+/// less than another row and its round trips.
+pub const LARGE_PARAM_BYTES: usize = 32 << 10;
+
 /// Values in one split.
 pub const SPLIT_VALUES: u32 = 1_000_000_000;
 

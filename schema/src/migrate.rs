@@ -32,7 +32,7 @@ pub enum Mismatch {
     Unfit(String),
 }
 
-/// A connection, as far as migrating needs one.
+/// What a migration needs of a connection.
 pub trait Session {
     type Error: From<Mismatch>;
 
@@ -64,7 +64,7 @@ pub async fn migrate<S: Session>(session: &mut S) -> Result<usize, S::Error> {
     lock(session).await?;
     let found = version(session).await?;
     if found < VERSION {
-        check_fitness(session).await?;
+        check_server_settings(session).await?;
         session.run(&scripts::script(session.dialect(), found)).await?;
     }
     session.run("COMMIT").await?;
@@ -106,7 +106,7 @@ async fn lock<S: Session>(session: &mut S) -> Result<(), S::Error> {
     }
 }
 
-/// The schema's version, or 0 where there is none and nothing stands in its way.
+/// The schema's version, or 0 if there is no schema. Fails if other tables have Rowcall's names.
 async fn version<S: Session>(session: &mut S) -> Result<usize, S::Error> {
     let tables = tables(session).await?;
     if !is_ours(session, &tables, "bt_migrations", "applytime").await? {
@@ -171,7 +171,7 @@ async fn is_ours<S: Session>(
 }
 
 /// Refuses a server on which some text or some row within the limits could not be stored.
-async fn check_fitness<S: Session>(session: &mut S) -> Result<(), S::Error> {
+async fn check_server_settings<S: Session>(session: &mut S) -> Result<(), S::Error> {
     let sql = match session.dialect() {
         Dialect::Sqlite => return Ok(()),
         Dialect::Postgres => {

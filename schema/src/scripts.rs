@@ -26,17 +26,17 @@ const MIGRATIONS: [PerDialect; 2] =
 const MARKS: PerDialect = per_dialect!("marks.sql");
 
 /// MySQL and MariaDB share no collation that is both exact and free of padding.
-const EXACT: &str =
+const EXACT_COLLATION: &str =
     "CHARACTER SET utf8mb4 /*M! COLLATE utf8mb4_nopad_bin */ /*!80017 COLLATE utf8mb4_0900_bin */";
 
-pub(crate) const VERSIONS_TABLE: &str = "CREATE TABLE IF NOT EXISTS bt_migrations (
+const VERSIONS_TABLE: &str = "CREATE TABLE IF NOT EXISTS bt_migrations (
   version   INTEGER NOT NULL PRIMARY KEY,
   applytime TIMESTAMP NULL DEFAULT CURRENT_TIMESTAMP
 );
 ";
 
 /// The tables and views that users name, in either letter case.
-const PUBLIC: [&str; 16] = [
+const PUBLIC_TABLES: [&str; 16] = [
     "bt_events",
     "bt_nodemap",
     "bt_nodes",
@@ -64,7 +64,7 @@ impl PerDialect {
                 .mysql
                 .lines()
                 .filter(|line| !line.starts_with("-- {exact}"))
-                .map(|line| line.replace("{exact}", EXACT) + "\n")
+                .map(|line| line.replace("{exact}", EXACT_COLLATION) + "\n")
                 .collect(),
         }
     }
@@ -81,8 +81,9 @@ pub fn script(dialect: Dialect, from: usize) -> String {
     let mut sql = format!("{VERSIONS_TABLE}\n{}", source_script(dialect));
     for (done, migration) in MIGRATIONS.iter().enumerate().skip(from) {
         sql += &format!("\n{}\n", migration.sql(dialect));
-        if dialect == Dialect::MySql && done + 1 == VERSION {
-            sql += &upper_case_views();
+        match dialect {
+            Dialect::MySql if done + 1 == VERSION => sql += &upper_case_views(),
+            Dialect::Postgres | Dialect::MySql | Dialect::Sqlite => {}
         }
         sql += &format!("INSERT INTO bt_migrations (version) VALUES ({});\n", done + 1);
     }
@@ -99,7 +100,7 @@ fn upper_case_views() -> String {
         .to_owned();
     let migrations: String =
         MIGRATIONS.iter().map(|migration| migration.sql(Dialect::MySql)).collect();
-    for name in PUBLIC {
+    for name in PUBLIC_TABLES {
         // MariaDB takes a view of a view whose name differs only in case for a recursion.
         let query = match migrations.rsplit_once(&format!("VIEW {name} AS\n")) {
             Some((_, rest)) => rest.split(";\n").next().unwrap_or(rest).replace('\'', "''"),

@@ -3,37 +3,24 @@
 use std::time::{Duration, Instant};
 
 use chrono::TimeDelta;
-use rowcall_common::{Clock, Timestamp};
+use rowcall_common::Timestamp;
 
 use crate::sql::Phrases;
-use crate::{Database, Result, Store};
+use crate::{Result, Store};
 
 /// How long [`Store::follow_clock`] trusts a reading.
-const READING_LIFE: Duration = Duration::from_millis(500);
-
-impl Database {
-    /// The database's time, as of the latest reading and the monotonic time since.
-    pub fn clock(&self) -> &Clock {
-        &self.clock
-    }
-
-    /// The same database, with a clock that only its own readings move.
-    pub fn with_own_clock(mut self) -> Self {
-        self.clock = Clock::starting_at(self.clock.now());
-        self
-    }
-}
+const MAX_READING_AGE: Duration = Duration::from_millis(500);
 
 impl Store {
-    /// Reads the database's time, and sets [`Database::clock`] by it.
+    /// Reads the database's time, and sets [`crate::Database::clock`] by it.
     pub async fn read_clock(&mut self) -> Result<Timestamp> {
         Ok(self.set_clock().await?.0)
     }
 
-    /// Sets [`Database::clock`], unless that has just been done. If the clock has made a step,
-    /// returns its size: the database's clock was set, or this host was suspended.
+    /// Sets the clock, unless it was set recently. If it jumped, because the database's clock was
+    /// set or this host was suspended, returns the size of the jump.
     pub async fn follow_clock(&mut self) -> Result<Option<TimeDelta>> {
-        if self.database.clock.was_read_within(READING_LIFE) {
+        if self.database.clock.was_read_within(MAX_READING_AGE) {
             return Ok(None);
         }
         Ok(self.set_clock().await?.1)

@@ -1,7 +1,7 @@
 //! What the internal tables really hold, for the leader to compare with what it expects.
 //!
-//! Every other reader passes over a row that it cannot read, so that one row never stops the work.
-//! Here such rows are found, for the leader to set aside.
+//! Every other reader skips a row that it cannot decode, so that one row never stops the work.
+//! These operations find such rows, and the leader sets them aside.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,21 +14,22 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::damage::KeyValue;
 use crate::events::SCHEDULE_LANE;
+use crate::outcomes::ROWS_AT_ONCE;
 use crate::packing::{unpack, unpack_tasks};
 use crate::sql::{Existing, Phrases, Row, args};
-use crate::{Damage, Error, Firings, Keep, Outcome, Result, Store};
+use crate::{Damage, Error, EventOutcome, FiringRow, LiveStatus, Result, Store};
 
 const ROWS_PER_PAGE: u32 = 64;
 const EVENTS_PER_PAGE: u32 = 5000;
 const LATEST_EVENTS: u32 = 500;
 
 #[derive(Debug, Default)]
-pub struct Contents {
+pub struct TableContents {
     /// Every attempt that is ready, claimed or reported, sorted.
     pub attempts: Vec<AttemptRef>,
-    /// Those of them that are ready.
+    /// The attempts that are ready.
     pub ready: Vec<AttemptRef>,
-    /// Those of them that are claimed, each with its event.
+    /// The attempts that are claimed, each with its event.
     pub claimed: Vec<(AttemptRef, Text)>,
     /// The runs that have a row in `bt_signals`.
     pub signalled: BTreeSet<RunId>,
@@ -41,13 +42,13 @@ pub struct Contents {
     pub damage: Vec<Damage>,
 }
 
-impl Contents {
+impl TableContents {
     pub fn has(&self, attempt: &AttemptRef) -> bool {
         self.attempts.binary_search(attempt).is_ok()
     }
 
-    /// The value that was read from a row's last column, or else a note of the row's damage.
-    fn readable<T>(
+    /// Decodes a row's value, or else adds the row to `damage`.
+    fn decode<T>(
         &mut self,
         (table, key): (&'static str, &[(&'static str, KeyValue)]),
         content: &[u8],
@@ -71,10 +72,10 @@ fn text(column: &'static str, row: &Row, index: usize) -> Result<(&'static str, 
 }
 
 impl Store {
-    /// No tick may commit meanwhile. An attempt then only moves from `bt_tasks` to `bt_claims` to
-    /// `bt_taskinfos`, so reading them in this order finds it even if it moves.
-    pub async fn contents(&mut self) -> Result<Contents> {
-        let mut all = Contents::default();
+    /// No tick may commit during this call. An attempt can then only move from `bt_tasks` to
+    /// `bt_claims` to `bt_taskinfos`, so reading them in this order finds it even if it moves.
+    pub async fn contents(&mut self) -> Result<TableContents> {
+        let mut all = TableContents::default();
         self.read_pages(("bt_tasks", "place"), &mut all, unpack_tasks, |all, tasks| {
             all.ready.extend(tasks.iter().map(Task::id));
         })
@@ -82,7 +83,7 @@ impl Store {
         all.attempts = all.ready.clone();
         for row in self.fetch("SELECT serverid, exchange, payload FROM bt_claims", &[]).await? {
             let key = [text("serverid", &row, 0)?, number("exchange", &row, 1)?];
-            let tasks = all.readable(("bt_claims", &key), row.bytes(2)?, unpack_tasks);
+            let tasks = all.decode(("bt_claims", &key), row.bytes(2)?, unpack_tasks);
             all.claimed.extend(tasks.iter().flatten().map(|it| (it.id(), it.work.eventid.clone())));
         }
         all.attempts.extend(all.claimed.iter().map(|(attempt, _)| *attempt));
@@ -94,30 +95,30 @@ impl Store {
 
         for row in self.fetch("SELECT runid, payload FROM bt_signals", &[]).await? {
             let key = [number("runid", &row, 0)?];
-            if all.readable(("bt_signals", &key), row.bytes(1)?, unpack::<Vec<Signal>>).is_some() {
+            if all.decode(("bt_signals", &key), row.bytes(1)?, unpack::<Vec<Signal>>).is_some() {
                 all.signalled.insert(row.int(0)?);
             }
         }
-        // The latest server to define a name speaks for it.
+        // If several servers define a name, the one that started last counts.
         let sql = "SELECT serverid, profile FROM bt_servers ORDER BY starttime";
         for row in self.fetch(sql, &[]).await? {
             let key = [text("serverid", &row, 0)?];
-            let server = all.readable(("bt_servers", &key), row.bytes(1)?, from_json::<Server>);
+            let server = all.decode(("bt_servers", &key), row.bytes(1)?, from_json::<Server>);
             all.effects.extend(server.into_iter().flat_map(|server| server.catalog));
         }
         // Only the rows that are published next can hold the others up.
         let sql = "SELECT id, payload FROM bt_outcomes ORDER BY id LIMIT ?";
-        for row in self.fetch(sql, &args![crate::outcomes::ROWS_AT_ONCE]).await? {
+        for row in self.fetch(sql, &args![ROWS_AT_ONCE]).await? {
             let key = [number("id", &row, 0)?];
-            all.readable(("bt_outcomes", &key), row.bytes(1)?, unpack::<Vec<Outcome>>);
+            all.decode(("bt_outcomes", &key), row.bytes(1)?, unpack::<Vec<EventOutcome>>);
         }
         for row in self.fetch("SELECT minute, counts FROM bt_tallies", &[]).await? {
             let key = [number("minute", &row, 0)?];
-            all.readable(("bt_tallies", &key), row.bytes(1)?, from_json::<Tally>);
+            all.decode(("bt_tallies", &key), row.bytes(1)?, from_json::<Tally>);
         }
         let sql = "SELECT DISTINCT runid FROM bt_values";
         all.with_values = self.read(sql, &[], |row| row.int(0)).await?;
-        all.unfinished = self.count_kept(Keep::Unfinished, u32::MAX).await? as usize;
+        all.unfinished = self.count_live(LiveStatus::Unfinished, u32::MAX).await? as usize;
         Ok(all)
     }
 
@@ -125,9 +126,9 @@ impl Store {
     async fn read_pages<T>(
         &mut self,
         (table, column): (&'static str, &'static str),
-        all: &mut Contents,
+        all: &mut TableContents,
         read: impl Fn(&'static str, &[u8]) -> Result<T> + Copy,
-        take: impl Fn(&mut Contents, T),
+        take: impl Fn(&mut TableContents, T),
     ) -> Result<()> {
         let sql =
             format!("SELECT {column}, payload FROM {table} WHERE {column} > ? ORDER BY 1 LIMIT ?");
@@ -137,7 +138,7 @@ impl Store {
             for row in &rows {
                 after = row.int(0)?;
                 let key = [number(column, row, 0)?];
-                if let Some(entries) = all.readable((table, &key), row.bytes(1)?, read) {
+                if let Some(entries) = all.decode((table, &key), row.bytes(1)?, read) {
                     take(all, entries);
                 }
             }
@@ -149,14 +150,14 @@ impl Store {
 
     /// The damaged rows of the tables that a leader reads only when its term begins.
     pub async fn damaged_state(&mut self) -> Result<Vec<Damage>> {
-        let mut all = Contents::default();
+        let mut all = TableContents::default();
         for row in self.fetch("SELECT scheduleid, state FROM bt_cursors", &[]).await? {
             let key = [text("scheduleid", &row, 0)?];
-            all.readable(("bt_cursors", &key), row.bytes(1)?, from_json::<IgnoredAny>);
+            all.decode(("bt_cursors", &key), row.bytes(1)?, from_json::<IgnoredAny>);
         }
         for row in self.fetch("SELECT id, state FROM bt_alerts", &[]).await? {
             let key = [number("id", &row, 0)?];
-            all.readable(("bt_alerts", &key), row.bytes(1)?, from_json::<IgnoredAny>);
+            all.decode(("bt_alerts", &key), row.bytes(1)?, from_json::<IgnoredAny>);
         }
         let sql = "SELECT outcome, scheduleid, firsttime FROM bt_firings WHERE outcome = 'QUEUED'";
         for row in self.fetch(sql, &[]).await? {
@@ -172,11 +173,11 @@ impl Store {
         Ok(all.damage)
     }
 
-    /// Puts firings back into their schedules' queues whose events wait there and whose rows in
-    /// `bt_firings` are gone. No tick may commit meanwhile.
+    /// Restores the rows of `bt_firings` that were deleted while their events were still queued. No
+    /// tick may commit during this call.
     pub async fn requeue_firings(&mut self) -> Result<()> {
-        let by_lane = self.dialect.by_index("bt_events_waiting");
-        let waiting = format!("FROM bt_events {by_lane} WHERE lane = '{SCHEDULE_LANE}'");
+        let by_index = self.dialect.by_index("bt_events_waiting");
+        let waiting = format!("FROM bt_events {by_index} WHERE lane = '{SCHEDULE_LANE}'");
         let counts = format!(
             "(SELECT COUNT(*) {waiting}), (SELECT COUNT(*) FROM bt_firings WHERE outcome = 'QUEUED')"
         );
@@ -190,7 +191,8 @@ impl Store {
         let eventids =
             self.read(&format!("SELECT eventid {waiting}"), &[], |row| row.text(0)).await?;
         let firings = eventids.iter().filter_map(|id| firing::of_event(id));
-        let firings: Vec<_> = firings.map(|(id, at)| Firings::one(Fate::Queued, id, at)).collect();
+        let firings: Vec<_> =
+            firings.map(|(id, at)| FiringRow::one(Fate::Queued, id, at)).collect();
         self.write_firings(&firings, Existing::Keep).await
     }
 
@@ -203,8 +205,8 @@ impl Store {
         Ok(self.number(&sql, &[]).await?.map(Timestamp))
     }
 
-    /// Looks through the next rows of `bt_events` after the id `after`, for events that were taken
-    /// since a time and that `bt_runs` lacks. Returns the last id that it looked at, and those events.
+    /// Searches the next page of `bt_events` after the id `after` for events that were taken since
+    /// a time and that `bt_runs` lacks. Returns the last id of the page, and those events.
     pub async fn events_without_runs(
         &mut self,
         after: i64,
@@ -236,7 +238,7 @@ impl Store {
         self.read(&sql, &args![before.0], |row| row.text(0)).await
     }
 
-    /// A condition on the row `e` of `bt_events`: it has been taken, and has no head in `bt_runs`.
+    /// A SQL condition that the row `e` of `bt_events` has been taken and has no head in `bt_runs`.
     fn lacks_run(&self) -> String {
         format!(
             "lane IS NULL AND due IS NULL AND (SELECT COUNT(*) FROM bt_runs r \

@@ -1,7 +1,7 @@
 //! Rewriting the cron lines of schema version 1, so that they keep their days.
 //!
-//! It comes before the migration, and a new line means the same to the old release. So an
-//! interruption at any point leaves every schedule its days, and the next try does the rest.
+//! The rewrite precedes the migration, and a rewritten line means the same to the old release. So
+//! every schedule keeps its days if the upgrade is interrupted, and the next try does the rest.
 
 use rowcall_common::Text;
 use rowcall_common::cron::rewritten_from_first_release;
@@ -20,8 +20,8 @@ pub struct CronRewrite {
 }
 
 impl CronRewrite {
-    /// The statement, which changes nothing once the schema is upgraded: a line that is written
-    /// after that has the new meaning. Neither line holds a character that needs escaping.
+    /// The UPDATE. It does nothing once the schema is upgraded, because a line written after that
+    /// has the new meaning. Neither line contains a character that needs escaping.
     pub fn sql(&self) -> String {
         format!(
             "UPDATE bt_schedules SET cron = '{}' WHERE cron = '{}'\n  \

@@ -7,7 +7,7 @@ use rowcall_common::{Text, text};
 use crate::sql::{Arg, Phrases, args};
 use crate::{Error, Result, Store};
 
-/// More would not fit a statement on MySQL.
+/// How much of a row's content is kept. More would not fit a statement on MySQL.
 const KEPT_BYTES: usize = 8 << 20;
 
 /// A value of a row's primary key.
@@ -24,7 +24,7 @@ pub struct Damage {
     key: Vec<(&'static str, KeyValue)>,
     cause: String,
     content: Vec<u8>,
-    /// Whether setting it aside deletes it. Otherwise it is gone already, or is overwritten.
+    /// Whether to delete the row. If not, it is gone already or will be overwritten.
     deletes: bool,
 }
 
@@ -40,7 +40,7 @@ impl Damage {
         Self { table, key: key.into(), cause: cause.to_string(), content, deletes: true }
     }
 
-    /// The same, for a table whose key is one number.
+    /// Like [`Damage::new`], for a table whose key is one number.
     pub fn numbered(
         table: &'static str,
         (column, number): (&'static str, i64),

@@ -23,7 +23,7 @@ pub enum Error {
     /// Rows changed between reading and writing. Nothing was committed.
     #[error("{0}")]
     Conflict(&'static str),
-    /// What went wrong with the broker, or behind it.
+    /// An error of the broker, or of the controller behind it.
     #[error("{0}")]
     Broker(String),
     #[error("another controller has taken over")]
@@ -76,7 +76,7 @@ impl Error {
     }
 
     /// Whether the database refused a value, and so would refuse it again.
-    pub fn is_about_values(&self) -> bool {
+    pub fn is_data_error(&self) -> bool {
         matches!(self, Self::Sql(error) if is_data_error(error))
     }
 
@@ -96,7 +96,7 @@ impl Error {
 
     /// Turns the error of a commit into [`Error::InDoubt`], unless it is a definite refusal.
     pub(crate) fn of_commit(self) -> Self {
-        if self.is_about_values() || self.is_denied() { self } else { Self::InDoubt(self.into()) }
+        if self.is_data_error() || self.is_denied() { self } else { Self::InDoubt(self.into()) }
     }
 
     pub(crate) fn damaged(table: &'static str, cause: impl ToString) -> Self {

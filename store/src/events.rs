@@ -1,11 +1,12 @@
-//! `bt_events`, as the controller reads it: in lanes, so that what must wait is not read again.
+//! `bt_events`, as the controller reads it. An event that must wait is moved to a wait queue, which
+//! is the column `lane`, so that it is not read again on every tick.
 
 use std::collections::BTreeMap;
 
 use rowcall_common::{Text, Timestamp, limits};
 
 use crate::sql::{Arg, Phrases, Row, args};
-use crate::{Dialect, Error, Place, Result, Store};
+use crate::{Dialect, Error, Result, Store};
 
 /// Longer parameters are fetched one event at a time, which bounds the size of a batch.
 const SHORT_PARAMS_BYTES: usize = 2048;
@@ -14,22 +15,31 @@ pub(crate) const SCHEDULE_LANE: &str = "$";
 pub(crate) const TIME_LANE: &str = "@";
 pub(crate) const MAP_LANE: &str = "m";
 
+/// An event's offset in its wait queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EventOffset {
+    /// Its priority, negated.
+    pub sortkey: i64,
+    pub id: i64,
+}
+
 /// Where an event waits to be taken.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
-    /// Where every event begins. Only the controller's capacity holds it here.
+pub enum WaitQueue {
+    /// Every event begins here, and waits only for the controller's capacity.
     Open,
-    /// For its `runat`.
+    /// The event waits for its `runat`.
     Until(Timestamp),
-    /// For room under this map's `maxparallel`.
+    /// The event waits for room under this map's `maxparallel`.
     Map(Text),
-    /// For an earlier firing of its schedule.
+    /// The event waits for an earlier firing of its schedule.
     Schedule,
-    /// Nowhere: it was inserted with a `rectime`, as rows copied from an old system are.
+    /// The event is ignored: it was inserted with a `rectime`, like a row copied from an old
+    /// system.
     Dismissed,
 }
 
-impl Lane {
+impl WaitQueue {
     fn columns(&self) -> (Option<String>, i64) {
         match self {
             Self::Open => (Some(String::new()), 0),
@@ -46,7 +56,7 @@ impl Lane {
 #[derive(Clone, Debug, Default)]
 pub struct EventRow {
     pub id: i64,
-    /// With the id, its place in its lane.
+    /// The negated priority.
     pub sortkey: i64,
     pub eventid: Text,
     pub nodemapid: Text,
@@ -58,19 +68,19 @@ pub struct EventRow {
     /// Seconds since 1970; on SQLite, whatever the column holds.
     pub runat: Text,
     pub has_rectime: bool,
-    /// It stands in a lane: no controller has taken it.
+    /// The event is in a wait queue, so no controller has taken it.
     pub waiting: bool,
-    /// A controller has taken it, which is not so for a row that was inserted with a `rectime`.
+    /// A controller has taken the event. It is false for a row inserted with a `rectime`.
     pub was_taken: bool,
-    /// It stands in its map's lane.
+    /// The event is in its map's wait queue.
     pub waits_for_map: bool,
-    /// That lane is the one for firings that wait for an earlier one.
+    /// The event is a firing that waits for an earlier one.
     pub is_behind: bool,
-    /// From when its deadline counts, if that has been noted.
+    /// When its deadline began to count, if that has been stored.
     pub since: Option<Timestamp>,
-    /// Its deadline has been told as missed.
+    /// An alert has been raised for its missed deadline.
     pub is_late: bool,
-    /// Why the message that it stands for could not become an event.
+    /// Why the broker message that this row records could not become an event.
     pub refusal: Option<Text>,
 }
 
@@ -98,11 +108,7 @@ fn read_event(row: &Row) -> Result<EventRow> {
         sortkey: row.int(10)?,
         eventid: row.text(1)?,
         nodemapid: row.text(2)?,
-        params: if params_bytes <= SHORT_PARAMS_BYTES {
-            Some(row.bytes(3)?.to_vec())
-        } else {
-            None
-        },
+        params: (params_bytes <= SHORT_PARAMS_BYTES).then_some(row.bytes(3)?.to_vec()),
         params_bytes,
         weight: row.text(5)?,
         priority: row.text(6)?,
@@ -119,27 +125,27 @@ fn read_event(row: &Row) -> Result<EventRow> {
 }
 
 impl Store {
-    /// The first events of a lane, by priority and then by arrival; or those of one priority
-    /// `from` a place on. With `unlocked_only` it passes over rows that an application has locked,
-    /// at the cost of a write for each row.
+    /// The first events of a wait queue, by priority and then by arrival. With `from`, only those
+    /// of its priority from that offset on. `skip_locked` skips rows that an application has
+    /// locked, at the cost of a write for each row.
     pub async fn waiting_events(
         &mut self,
-        lane: &Lane,
-        from: Option<Place>,
+        lane: &WaitQueue,
+        from: Option<EventOffset>,
         limit: u32,
-        unlocked_only: bool,
+        skip_locked: bool,
     ) -> Result<Vec<EventRow>> {
         let sql = format!(
             "{} {} WHERE lane = ? AND due = 0 {} ORDER BY sortkey, id LIMIT ? {}",
             select(self.dialect),
             self.dialect.by_index("bt_events_waiting"),
             if from.is_some() { "AND sortkey = ? AND id >= ?" } else { "" },
-            if unlocked_only { self.dialect.skip_locked() } else { "" }
+            self.dialect.skip_locked(skip_locked)
         );
         let lane = lane.columns().0;
-        let place = from.into_iter().flat_map(|place| args![place.sortkey, place.id]);
+        let offset = from.into_iter().flat_map(|offset| args![offset.sortkey, offset.id]);
         let values: Vec<_> =
-            args![lane.as_deref()].into_iter().chain(place).chain(args![limit]).collect();
+            args![lane.as_deref()].into_iter().chain(offset).chain(args![limit]).collect();
         self.read(&sql, &values, read_event).await
     }
 
@@ -148,34 +154,35 @@ impl Store {
         &mut self,
         now: Timestamp,
         limit: u32,
-        unlocked_only: bool,
+        skip_locked: bool,
     ) -> Result<Vec<i64>> {
         let sql = format!(
             "SELECT id FROM bt_events {} WHERE lane = ? AND due <= ? ORDER BY due, sortkey, id LIMIT ? {}",
             self.dialect.by_index("bt_events_waiting"),
-            if unlocked_only { self.dialect.skip_locked() } else { "" }
+            self.dialect.skip_locked(skip_locked)
         );
         self.read(&sql, &args![TIME_LANE, now.0, limit], |row| row.int(0)).await
     }
 
     /// The first events that wait for their `runat`, each with the time that it was filed for.
     pub async fn timed_events(&mut self, limit: u32) -> Result<Vec<(EventRow, Timestamp)>> {
-        let by_lane = self.dialect.by_index("bt_events_waiting");
+        let by_index = self.dialect.by_index("bt_events_waiting");
         let sql = format!(
-            "{} {by_lane} WHERE lane = ? ORDER BY due, sortkey, id LIMIT ?",
+            "{} {by_index} WHERE lane = ? ORDER BY due, sortkey, id LIMIT ?",
             select(self.dialect)
         );
         self.read(&sql, &args![TIME_LANE, limit], |row| Ok((read_event(row)?, row.time(11)?))).await
     }
 
-    /// Events of these maps that could start but for others, and whose deadline either has not
-    /// been noted yet, or counts from `before` or earlier and has not been told as missed.
-    pub async fn lingering_events(
+    /// The events of these maps that wait only for other events, and whose deadline needs
+    /// attention: its start is not stored yet, or it began by `before` and no alert has been
+    /// raised.
+    pub async fn deadline_candidates(
         &mut self,
         maps: &[&str],
         before: Timestamp,
         limit: u32,
-        unlocked_only: bool,
+        skip_locked: bool,
     ) -> Result<Vec<EventRow>> {
         let of_maps: Vec<_> = maps.iter().map(|map| format!("{MAP_LANE}{map}")).collect();
         let lanes: Vec<_> =
@@ -184,14 +191,15 @@ impl Store {
             "{} {} WHERE lane IN (?) AND TRIM(nodemapid) IN (?) AND COALESCE(since, 0) BETWEEN 0 AND ? LIMIT ? {}",
             select(self.dialect),
             self.dialect.by_index("bt_events_waiting"),
-            if unlocked_only { self.dialect.skip_locked() } else { "" }
+            self.dialect.skip_locked(skip_locked)
         );
         self.read(&sql, &args![&lanes[..], maps, before.0, limit], read_event).await
     }
 
     /// Whether a tick that changed this row would have to wait.
     pub async fn is_event_locked(&mut self, id: i64) -> Result<bool> {
-        let sql = format!("SELECT id FROM bt_events WHERE id = ? {}", self.dialect.skip_locked());
+        let sql =
+            format!("SELECT id FROM bt_events WHERE id = ? {}", self.dialect.skip_locked(true));
         Ok(self.number(&sql, &args![id]).await?.is_none())
     }
 
@@ -202,7 +210,7 @@ impl Store {
     }
 
     /// The maps that have events waiting for their `maxparallel`.
-    pub async fn crowded_maps(&mut self) -> Result<Vec<Text>> {
+    pub async fn maps_at_maxparallel(&mut self) -> Result<Vec<Text>> {
         let sql = "SELECT lane FROM bt_events WHERE lane > ? ORDER BY lane LIMIT 1";
         let mut maps = Vec::new();
         let mut lane = Text::from(MAP_LANE);
@@ -213,8 +221,9 @@ impl Store {
         Ok(maps)
     }
 
-    /// A condition: the row of `bt_events` was inserted anew after a run of its id that ended at
-    /// `end`. A run can end before the tick that took its row has committed, but not by a lease.
+    /// A SQL condition that the row of `bt_events` was inserted again after a run with its id ended
+    /// at `end`. A run can end before the tick that took its row commits, but not a whole lease
+    /// before.
     pub(crate) fn is_successor(&self, end: &str) -> String {
         let (taken, lease) = (self.dialect.micros_of("rectime"), self.database.lease().as_micros());
         format!(
@@ -239,7 +248,7 @@ impl Store {
     }
 
     pub(crate) async fn take_events(&mut self, ids: &[i64]) -> Result<()> {
-        // Without its `due`, the row does not grow, for which MySQL would rearrange its page each time.
+        // Clearing `due` keeps the row from growing, which would make MySQL rearrange its page.
         let set = format!("rectime = {}, lane = NULL, due = NULL", self.dialect.now());
         if self.update_events(&set, &[], ids).await? < ids.len() as u64 {
             return Err(Error::Conflict("an event was deleted while the controller was taking it"));
@@ -247,8 +256,8 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) async fn file_events(&mut self, events: &[(i64, Lane)]) -> Result<()> {
-        let mut lanes = BTreeMap::<&Lane, Vec<i64>>::new();
+    pub(crate) async fn file_events(&mut self, events: &[(i64, WaitQueue)]) -> Result<()> {
+        let mut lanes = BTreeMap::<&WaitQueue, Vec<i64>>::new();
         for (id, lane) in events {
             lanes.entry(lane).or_default().push(*id);
         }
@@ -268,7 +277,7 @@ impl Store {
         if ids.is_empty() {
             return Ok(0);
         }
-        // One walk along the key is cheaper than a search for each.
+        // A range scan is cheaper than a lookup for each id.
         let (filter, which) =
             match ids.windows(2).all(|pair| pair[0].checked_add(1) == Some(pair[1])) {
                 true => ("BETWEEN ? AND ?", &args![ids[0], ids[ids.len() - 1]][..]),

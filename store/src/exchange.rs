@@ -1,47 +1,23 @@
 //! A task server's `exchange`, and the claims that it keeps in `bt_claims`.
 
-use rowcall_common::exchange::{Exchange, Granted, Held, Revoked, Server, ServerState, TaskLog};
+use rowcall_common::exchange::{Exchange, Granted, Held, Revoked, Server, ServerState};
 use rowcall_common::task::{Report, Task};
 use rowcall_common::{Text, Timestamp};
 
 use crate::packing::{pack_tasks, unpack_tasks};
-use crate::sql::{Existing, Table, args};
+use crate::sql::args;
 use crate::{Error, Result, Store, Topic};
 
 const CLAIMS: &str = "bt_claims";
 const OUT_OF_TURN: &str = "the exchange has been made before, or its server counts as lost";
 
-const LOGS: Table<11> = Table {
-    name: "bt_tasklogs",
-    columns: [
-        "runid",
-        "pathhash",
-        "keyhash",
-        "execution",
-        "attempt",
-        "path",
-        "splitkey",
-        "logtime",
-        "head",
-        "tail",
-        "size",
-    ],
-    keys: 5,
-};
-
 /// Tasks that one exchange granted and that are not reported yet.
 #[derive(Clone, Debug)]
-pub struct Claimed {
+pub struct ClaimRow {
     pub serverid: Text,
     pub server: Text,
     pub start: Timestamp,
     pub tasks: Vec<Task>,
-}
-
-/// Stands for a path or split value, which may be too long for an index, in `bt_tasklogs`.
-pub(crate) fn log_key(text: &str) -> i64 {
-    let hash = blake3::hash(text.as_bytes());
-    hash.as_bytes()[..7].iter().fold(0, |key, byte| key << 8 | i64::from(*byte))
 }
 
 /// What the view `bt_running` shows.
@@ -91,7 +67,7 @@ impl Store {
             tx.write(sql, &args![&server.id, number, &server.name, now, &running, &payload])
                 .await?;
         }
-        // While a server finds more work, the controller is at work too, and looks by itself.
+        // While the server finds more work, the controller is busy too, and polls by itself.
         let wakes =
             !exchange.reports.is_empty() && (halts || granted.tasks.len() < exchange.reports.len());
         tx.commit(if wakes { &[Topic::Inputs] } else { &[] }).await?;
@@ -133,36 +109,11 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) async fn write_logs(&mut self, logs: &[TaskLog]) -> Result<()> {
-        let now = self.database.clock().now().0;
-        let rows: Vec<_> = logs
-            .iter()
-            .map(|TaskLog { id, path, splitkey, size, head, tail }| {
-                let (node, key) = (id.node, splitkey.as_deref());
-                let hashes = (log_key(path), key.map_or(0, log_key));
-                args![
-                    node.run,
-                    hashes.0,
-                    hashes.1,
-                    node.execution,
-                    id.attempt,
-                    path,
-                    key,
-                    now,
-                    head,
-                    tail,
-                    *size as i64
-                ]
-            })
-            .collect();
-        self.write_rows(&LOGS, Existing::ReplaceSmaller, &rows).await
-    }
-
-    /// Every attempt under way, on all servers, but for those in a damaged row.
-    pub async fn claims(&mut self) -> Result<Vec<Claimed>> {
+    /// Every running attempt on all servers, except those in a damaged row.
+    pub async fn claims(&mut self) -> Result<Vec<ClaimRow>> {
         let sql = "SELECT serverid, server, starttime, payload FROM bt_claims ORDER BY serverid, exchange";
         self.read(sql, &[], |row| {
-            Ok(Claimed {
+            Ok(ClaimRow {
                 serverid: row.text(0)?,
                 server: row.text(1)?,
                 start: row.time(2)?,

@@ -7,17 +7,17 @@ use crate::{Error, Result};
 
 /// A kind of stored value, and the version in which this build writes it.
 #[derive(Clone, Copy, Debug)]
-pub struct Format {
+pub struct StoredFormat {
     table: &'static str,
     pub version: u32,
 }
 
-impl Format {
-    /// It also says by which rules the plan's events run.
+impl StoredFormat {
+    /// A plan's version also decides which rules its events run by.
     pub const PLAN: Self = Self { table: "bt_plans", version: 2 };
-    /// An event's head, which speaks for its other parts.
+    /// The version in an event's head also applies to its other parts.
     pub const RUN: Self = Self { table: "bt_runs", version: 2 };
-    pub(crate) const JOURNAL: Self = Self { table: "bt_journal", version: 2 };
+    pub(crate) const WAL: Self = Self { table: "bt_journal", version: 2 };
     /// A mark, with its outputs or its checkpoint.
     pub(crate) const MARK: Self = Self { table: "bt_marks", version: 1 };
 
@@ -29,8 +29,8 @@ impl Format {
         Ok(())
     }
 
-    /// Refuses an object whose key `format` is newer, whatever shape the rest has. Damage is left
-    /// for its reader to find.
+    /// Fails if the key `format` of the JSON object is newer, whatever shape the rest has. Damaged
+    /// JSON passes, and is left for its reader to find.
     pub fn check_json(self, json: &str) -> Result<()> {
         #[derive(Deserialize)]
         struct Stamp {

@@ -3,7 +3,7 @@
 use rowcall_common::Text;
 
 use crate::sql::args;
-use crate::{Keep, Result, Store};
+use crate::{LiveStatus, Result, Store};
 
 impl Store {
     /// The ids of the maps that are job XML.
@@ -30,6 +30,6 @@ impl Store {
                    LEFT JOIN bt_runs r ON r.eventid = e.eventid AND r.part = 0 \
                    WHERE TRIM(e.nodemapid) = ? AND (r.runid IS NULL OR r.live = ?) ORDER BY e.id";
         let read = |row: &crate::sql::Row| Ok((row.text(0)?, row.int(1)? as u32));
-        self.read(sql, &args![map, Keep::Unfinished as i64], read).await
+        self.read(sql, &args![map, LiveStatus::Unfinished as i64], read).await
     }
 }

@@ -6,21 +6,17 @@ use rowcall_common::{RunId, Text, Timestamp};
 use rowcall_schema::{Mismatch, VERSION};
 use serde::{Deserialize, Serialize};
 
-use crate::sql::{Existing, Row, Table, args};
+use crate::sql::{Existing, Row, Table, args, table};
 use crate::{Error, Result, Store};
 
-const TABLE: Table<6> = Table {
-    name: "bt_lease",
-    columns: ["id", "guest", "epoch", "tick", "renewtime", "site"],
-    keys: 1,
-};
+const TABLE: Table<6> = table! { bt_lease (id) guest, epoch, tick, renewtime, site };
 
 /// The lease row.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lease {
     /// The leader's server id.
     pub holder: Option<Text>,
-    /// The leader is a command that stands in while no controller wants to lead.
+    /// The leader is temporary: a command that leads while no controller does.
     pub guest: bool,
     pub epoch: i64,
     pub tick: i64,
@@ -34,7 +30,7 @@ pub struct Inventory {
     pub last_run: RunId,
     /// How many events have been taken and have not ended.
     pub unfinished: usize,
-    /// None of those was taken before this.
+    /// No unfinished event was taken before this time.
     pub oldest_start: Option<Timestamp>,
     /// The ids in `bt_journal`.
     pub journal: Range<i64>,
@@ -47,7 +43,7 @@ pub struct Term {
     epoch: i64,
     tick: i64,
     pub(crate) task_serial: i64,
-    /// No run has had a higher id when the term began, whether or not its rows are still there.
+    /// No run had a higher id when the term began, even among runs whose rows are gone.
     pub last_run: RunId,
     /// `None` before the first tick on these tables.
     pub inventory: Option<Inventory>,
@@ -68,8 +64,8 @@ impl Store {
         Ok(rows.await?.pop().unwrap_or_default())
     }
 
-    /// What tells this database from others, once it has had a leader.
-    pub async fn site(&mut self) -> Result<i64> {
+    /// A random number that identifies this database, once it has had a leader.
+    pub async fn database_id(&mut self) -> Result<i64> {
         Ok(self.number("SELECT site FROM bt_lease WHERE id = 1", &[]).await?.unwrap_or(0))
     }
 
@@ -106,8 +102,8 @@ impl Store {
         let read = |row: &Row| Ok(serde_json::from_slice::<Inventory>(row.bytes(0)?).ok());
         let inventory = self.read("SELECT inventory FROM bt_lease WHERE id = 1", &[], read).await?;
         let inventory = inventory.into_iter().next().flatten();
-        // Any of these may have been deleted or set back, while a task of a later run is still
-        // under way. No leader takes an event each microsecond, so the time is above every id.
+        // Any of these may have been deleted or restored while a task of a later run still runs. No
+        // leader takes an event every microsecond, so the time is above every id.
         let known = [in_runs, in_purges, inventory.as_ref().map(|it| it.last_run)];
         let last_run = known.into_iter().flatten().fold(now, RunId::max);
         Ok(Some(Term {
@@ -120,7 +116,7 @@ impl Store {
         }))
     }
 
-    /// Counts a tick. After an error, such as [`Error::Deposed`], the term is void.
+    /// Advances the tick number. After an error, such as [`Error::Deposed`], the term is void.
     pub async fn renew_lease(&mut self, term: &mut Term) -> Result<()> {
         let sql = "UPDATE bt_lease SET tick = tick + 1, renewtime = ?, inventory = ? \
                    WHERE id = 1 AND holder = ? AND epoch = ? AND tick = ?";

@@ -1,79 +1,86 @@
-//! All of Rowcall's own SQL, as whole operations on a [`Store`].
+//! The queue: all SQL on Rowcall's own tables, as whole operations on a [`Store`].
 //!
 //! `sql/` hides what differs between the databases; every other module is one group of operations,
 //! written once. Nothing here knows what a map means or how a task runs.
 
-pub mod backoff;
-mod bookmarks;
-mod catalog;
+mod backlog;
 mod clock;
+mod commands;
+mod commit_retry;
 mod contents;
+mod counters;
 mod cron_upgrade;
 mod damage;
-mod database;
 mod definitions;
-mod duties;
 mod error;
 mod events;
 mod exchange;
 mod formats;
-mod history;
+mod inputs;
 mod inspect;
 mod jobs;
-mod journal;
 mod lease;
 mod migrate;
-mod operator;
 mod outcomes;
 mod packing;
+mod periodic;
 mod purge;
-mod queue;
-mod ready;
-mod relaying;
+mod relay_state;
 mod reports;
+mod rescan;
 mod runs;
+mod runtime;
 mod schedules;
+mod search;
 mod servers;
 pub mod source;
 mod sql;
 mod submit;
-mod switches;
-mod tally;
-mod threads;
+mod task_logs;
+mod tasks;
 mod tick;
+mod toggles;
 mod transport;
 pub mod values;
 mod wake;
+mod wal;
 
-pub use bookmarks::{Bookmarks, Pending, Place};
-pub use contents::Contents;
+pub use backlog::{Backlog, QueueOffset, QueuedEvent, WaitReason};
+pub use commands::PastCommand;
+pub use commit_retry::CommitRetry;
+pub use contents::TableContents;
 pub use cron_upgrade::CronRewrite;
 pub use damage::{Damage, KeyValue};
-pub use database::Database;
-pub use duties::Duties;
 pub use error::{Error, Result};
-pub use events::{EventRow, Lane};
-pub use exchange::Claimed;
-pub use formats::Format;
-pub use history::{Attempt, AttemptFilter, AttemptPlace, EventFilter, Found, Listed};
-pub use inspect::{LogEntry, LogKey, LogText, MapTitle, PastCommand, Stuck};
-pub use journal::{JournalChange, JournalRow};
+pub use events::{EventOffset, EventRow, WaitQueue};
+pub use exchange::ClaimRow;
+pub use formats::StoredFormat;
+pub use inputs::{InputOffsets, PendingInputs};
+pub use inspect::{MapTitle, StuckEvent};
 pub use lease::{Inventory, Lease, Term};
-pub use outcomes::Outcome;
+pub use outcomes::EventOutcome;
 pub use packing::{pack, unpack};
-pub use purge::{EventMarks, PurgeFilter};
-pub use queue::{Backlog, QueuePlace, Queued, Wait};
-pub use relaying::Relaying;
+pub use periodic::PeriodicWrites;
+pub use purge::{EventSources, PurgeFilter};
+pub use relay_state::RelayState;
 pub use reports::{ReportBatch, Reports};
 pub use rowcall_schema::Dialect;
 pub use rowcall_submit::row::NewEvent;
-pub use runs::{Keep, Part, Summary};
-pub use schedules::{Entry, Firings, OwnEvent};
+pub use runs::{LiveStatus, RunPart, RunSummary};
+pub use runtime::BackgroundRuntime;
+pub use schedules::{FiringRow, GeneratedEvent, InitialState};
+pub use search::{
+    AttemptFilter, AttemptOffset, EventFilter, EventListing, FinishedAttempt, SearchPage,
+};
 pub use servers::{ServerRow, hostname, new_server_id};
 pub use source::chunk;
-pub use sql::Store;
-pub use switches::{RowUpdate, Switch, Switches};
-pub use threads::Threads;
+pub use sql::{Database, Store, default_timeout};
+pub use task_logs::{LogKey, LogRow, LogText};
 pub use tick::{PackedTick, Tick};
-pub use transport::{Answer, Answers, Call, Line, Transport, usual_patience};
+pub use toggles::{RowUpdate, ScheduleToggle, ScheduleToggles};
+pub use transport::{CallHandler, Channel, StoreAnswer, StoreCall, Transport};
 pub use wake::{Topic, Waiter};
+pub use wal::{WalChange, WalRow};
+
+mod temp; // TEMP
+pub use temp::*; // TEMP

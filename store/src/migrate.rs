@@ -8,10 +8,10 @@ use rowcall_schema::Session;
 use crate::sql::Driver;
 use crate::{Database, Dialect, Error, Result};
 
-/// A connection of its own, whose end releases the migration's lock.
-struct Disposable(Driver);
+/// A dedicated connection. Closing it releases the migration's lock.
+struct MigrationSession(Driver);
 
-impl Session for Disposable {
+impl Session for MigrationSession {
     type Error = Error;
 
     fn dialect(&self) -> Dialect {
@@ -33,13 +33,14 @@ impl Database {
     pub async fn migrate(&self) -> Result<usize> {
         let is_new = self.endpoint.prepare_migration(Isolation::ReadCommitted).await?;
         if !is_new && self.verify_schema().await.is_ok() {
-            // Without the lock, which on SQLite would wait for every running task.
+            // Return without taking the lock, which on SQLite would wait for every running task.
             return Ok(rowcall_schema::VERSION);
         }
-        let mut session = Disposable(self.connect().await?);
+        let mut session = MigrationSession(self.connect().await?);
         let found = rowcall_schema::migrate(&mut session).await?;
-        if self.dialect() == Dialect::Sqlite {
-            session.run("PRAGMA journal_mode = WAL").await?;
+        match self.dialect() {
+            Dialect::Sqlite => session.run("PRAGMA journal_mode = WAL").await?,
+            Dialect::Postgres | Dialect::MySql => {}
         }
         Ok(found)
     }
@@ -47,19 +48,19 @@ impl Database {
     /// Creates the table of marks, which tasks need in order to write to this source.
     pub async fn migrate_source(&self) -> Result<()> {
         self.endpoint.prepare_migration(Isolation::ServerDefault).await?;
-        rowcall_schema::migrate_source(&mut Disposable(self.connect().await?)).await
+        rowcall_schema::migrate_source(&mut MigrationSession(self.connect().await?)).await
     }
 
     /// Fails, saying what to do, unless the database can be reached and has this build's schema.
     pub async fn verify_schema(&self) -> Result<()> {
-        const PATIENCE: Duration = Duration::from_secs(30);
-        let mut session = Disposable(self.connect().await?);
+        const TIMEOUT: Duration = Duration::from_secs(30);
+        let mut session = MigrationSession(self.connect().await?);
         let verify = async {
-            // One snapshot, and one server connection behind a pooler.
+            // A transaction gives one snapshot, and one server connection behind a pooler.
             session.run("BEGIN").await?;
             rowcall_schema::verify(&mut session).await?;
             session.run("ROLLBACK").await
         };
-        tokio::time::timeout(PATIENCE, verify).await.unwrap_or(Err(Error::Silent(PATIENCE)))
+        tokio::time::timeout(TIMEOUT, verify).await.unwrap_or(Err(Error::Silent(TIMEOUT)))
     }
 }

@@ -4,32 +4,33 @@ use rowcall_common::{Text, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::packing::{self, pack, unpack};
-use crate::sql::{Existing, Table, args};
-use crate::{Part, Result, Store, Summary};
+use crate::sql::{Existing, Table, args, table};
+use crate::{Result, RunPart, RunSummary, Store};
 
-const TABLE: Table<1> = Table { name: "bt_outcomes", columns: ["payload"], keys: 0 };
+const TABLE: Table<1> = table! { bt_outcomes () payload };
 
 const ROW_OUTCOMES: usize = 256;
 
-/// A row may be as large as one event's outputs.
+/// Few rows are read at once, because one may be as large as an event's outputs.
 pub(crate) const ROWS_AT_ONCE: u32 = 4;
 
-/// One end of one event.
+/// How one execution of an event ended.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct EventOutcome {
     pub eventid: Text,
     pub start: Timestamp,
-    pub summary: Summary,
+    pub summary: RunSummary,
 }
 
-/// The rows for those of a tick's parts that are heads of events that have ended.
-pub(crate) fn rows_of(parts: &[Part]) -> Vec<Vec<u8>> {
-    let of = |part: &Part| {
+/// Serializes the outcomes of the events that these parts show as ended.
+pub(crate) fn rows_of(parts: &[RunPart]) -> Vec<Vec<u8>> {
+    let of = |part: &RunPart| {
         let summary = part.summary.as_ref().filter(|it| it.status.has_ended())?.clone();
-        Some(Outcome { eventid: part.eventid.clone(), start: part.start, summary })
+        Some(EventOutcome { eventid: part.eventid.clone(), start: part.start, summary })
     };
     let outcomes: Vec<_> = parts.iter().filter_map(of).collect();
-    let bytes = |_: Option<&_>, it: &Outcome| it.summary.outputs.as_ref().map_or(0, String::len);
+    let bytes =
+        |_: Option<&_>, it: &EventOutcome| it.summary.outputs.as_ref().map_or(0, String::len);
     packing::rows(&outcomes, ROW_OUTCOMES, bytes).map(pack).collect()
 }
 
@@ -40,12 +41,12 @@ impl Store {
     }
 
     /// The ids of the oldest rows, and their outcomes in order.
-    pub async fn outcomes(&mut self) -> Result<(Vec<i64>, Vec<Outcome>)> {
+    pub async fn outcomes(&mut self) -> Result<(Vec<i64>, Vec<EventOutcome>)> {
         let sql = "SELECT id, payload FROM bt_outcomes ORDER BY id LIMIT ?";
         let (mut ids, mut outcomes) = (Vec::new(), Vec::new());
         for row in self.fetch(sql, &args![ROWS_AT_ONCE]).await? {
             // The leader sets a damaged row aside.
-            if let Ok(ended) = unpack::<Vec<Outcome>>(TABLE.name, row.bytes(1)?) {
+            if let Ok(ended) = unpack::<Vec<EventOutcome>>(TABLE.name, row.bytes(1)?) {
                 ids.push(row.int(0)?);
                 outcomes.extend(ended);
             }

@@ -1,4 +1,4 @@
-//! Many tasks, reports or signals in one row.
+//! Serializes many tasks, reports or signals into one row.
 
 use std::borrow::Cow;
 
@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
-/// The first byte of every payload says how the rest is written: as postcard, or that behind LZ4.
+/// A payload's first byte says whether the rest is plain postcard, or compressed with LZ4.
 const PLAIN: u8 = 1;
 const COMPRESSED: u8 = 2;
 
-/// Entries of a row are much alike, and a database pays by the byte once they leave its pages.
-const WORTH_COMPRESSING: usize = 512;
+/// A row's entries compress well, and a database slows down once a row outgrows a page.
+const MIN_COMPRESSED_BYTES: usize = 512;
 
-/// LZ4's. A damaged payload may claim any size.
+/// The best ratio that LZ4 can reach. It bounds the size that a damaged payload may claim.
 const BEST_RATIO: usize = 256;
 
 /// A row takes no further entry once it is this large. One entry alone may be larger.
@@ -23,13 +23,12 @@ const ROW_BYTES: usize = 256 * 1024;
 
 pub fn pack<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     let plain = postcard::to_extend(value, vec![PLAIN]).expect("writing to memory cannot fail");
-    if plain.len() < WORTH_COMPRESSING { plain } else { pack_bytes(&plain[1..]) }
+    if plain.len() < MIN_COMPRESSED_BYTES { plain } else { pack_bytes(&plain[1..]) }
 }
 
-/// For a value of about this many bytes that is so large that the copies which compressing takes
-/// would cost too much memory.
+/// Packs a value of about `bytes` bytes without compressing it, which would need too much memory.
 pub(crate) fn pack_large<T: Serialize>(value: &T, bytes: usize) -> Vec<u8> {
-    let mut payload = Vec::with_capacity(bytes + WORTH_COMPRESSING);
+    let mut payload = Vec::with_capacity(bytes + MIN_COMPRESSED_BYTES);
     payload.push(PLAIN);
     postcard::to_extend(value, payload).expect("writing to memory cannot fail")
 }
@@ -73,7 +72,7 @@ pub(crate) fn unpack_tasks(table: &'static str, payload: &[u8]) -> Result<Vec<Ta
     Ok(unpack::<Tasks>(table, payload)?.0)
 }
 
-/// About what a task adds to a row, behind `previous`.
+/// Estimates the bytes that a task adds to a row after `previous`.
 pub(crate) fn task_bytes(previous: Option<&Task>, task: &Task) -> usize {
     let shared = previous.is_some_and(|previous| previous.shares_work(task));
     let own = task.work.path.len() + task.turn.splitkey.as_ref().map_or(0, |key| key.len());
@@ -81,10 +80,10 @@ pub(crate) fn task_bytes(previous: Option<&Task>, task: &Task) -> usize {
     task.work.eventid.len() + own + if shared { 0 } else { work() }
 }
 
-/// Cuts entries into rows of at most `most`, given the bytes that each adds behind the one before.
+/// Splits entries into rows. `bytes` gives the size that an entry adds after the one before it.
 pub(crate) fn rows<T>(
     mut entries: &[T],
-    most: usize,
+    max_entries: usize,
     bytes: impl Fn(Option<&T>, &T) -> usize,
 ) -> impl Iterator<Item = &[T]> {
     std::iter::from_fn(move || {
@@ -94,7 +93,7 @@ pub(crate) fn rows<T>(
             total += added;
             total <= ROW_BYTES
         };
-        let count = 1 + entries.windows(2).take(most - 1).take_while(fits).count();
+        let count = 1 + entries.windows(2).take(max_entries - 1).take_while(fits).count();
         entries.split_off(..count)
     })
 }

@@ -1,17 +1,17 @@
 //! Deleting the history of events that have ended, in small batches beside live work.
 //!
-//! One transaction makes an event vanish: it deletes the head, the event's row and its commands,
-//! and notes in `bt_purges` what is left. Any later purge finishes that, so it can be interrupted.
+//! One transaction deletes an event's head, its row and its commands, and records in `bt_purges`
+//! what remains. Any later purge deletes the remainder, so a purge can be interrupted.
 
 use rowcall_common::exchange::ServerState;
 use rowcall_common::task::run_key;
 use rowcall_common::{EventStatus, RunId, Text, Timestamp};
 use serde::Deserialize;
 
-use crate::sql::{Arg, Existing, Phrases, Row, Table, args};
+use crate::sql::{Arg, Existing, Phrases, Row, Table, args, table};
 use crate::{Dialect, Result, Store};
 
-const LEFT: Table<3> = Table { name: "bt_purges", columns: ["source", "runid", "runkey"], keys: 2 };
+const PURGES: Table<3> = table! { bt_purges (source, runid) runkey };
 
 /// The `source` that stands for an event's own history.
 const HISTORY: &str = "";
@@ -20,7 +20,7 @@ const HISTORY: &str = "";
 const EVENTS_PER_BATCH: usize = 256;
 const ROWS_PER_BATCH: u64 = 2000;
 
-/// Which events to purge. One that has not ended never is.
+/// Which events to purge. An event that has not ended is never purged.
 #[derive(Clone, Debug, Default)]
 pub struct PurgeFilter {
     pub ended_before: Option<Timestamp>,
@@ -38,21 +38,21 @@ struct Head {
     start: Timestamp,
     status: Option<EventStatus>,
     end: Option<Timestamp>,
-    marks: Marks,
+    state: HeadState,
 }
 
-/// The part of a head's state that tells where its marks are.
+/// The keys of a head's state that locate the event's commit records.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Marks {
+struct HeadState {
     salt: u64,
     sources: Vec<Text>,
 }
 
-/// Where an event's tasks have left marks and skipped records.
-pub struct EventMarks {
+/// Where an event's tasks have left commit records and skipped records.
+pub struct EventSources {
     pub run_key: String,
-    /// Those of the tasks that have reported.
+    /// The sources of the tasks that have reported.
     pub sources: Vec<Text>,
     pub has_ended: bool,
 }
@@ -65,8 +65,8 @@ fn read_head(row: &Row) -> Result<Head> {
         eventid: row.text(1)?,
         start: row.time(2)?,
         status: EventStatus::parse(&row.text(3)?),
-        end: row.optional_int(4)?.map(Timestamp),
-        marks: serde_json::from_slice(row.bytes(5)?).unwrap_or_default(),
+        end: row.optional_time(4)?,
+        state: serde_json::from_slice(row.bytes(5)?).unwrap_or_default(),
     })
 }
 
@@ -86,29 +86,29 @@ impl PurgeFilter {
 
 impl Store {
     /// `None` unless the event has been taken.
-    pub async fn marks_of(&mut self, eventid: &str) -> Result<Option<EventMarks>> {
+    pub async fn event_sources(&mut self, eventid: &str) -> Result<Option<EventSources>> {
         let sql = format!("{HEADS} WHERE eventid = ? AND part = 0");
-        Ok(self.read(&sql, &args![eventid], read_head).await?.pop().map(|head| EventMarks {
-            run_key: run_key(head.run, head.marks.salt),
-            sources: head.marks.sources,
+        Ok(self.read(&sql, &args![eventid], read_head).await?.pop().map(|head| EventSources {
+            run_key: run_key(head.run, head.state.salt),
+            sources: head.state.sources,
             has_ended: head.end.is_some(),
         }))
     }
 
-    /// Purges the events, or with `dry_run` only counts them. Their marks in sources are left for
-    /// whoever can reach those.
+    /// Purges the events, or with `dry_run` only counts them. Their commit records are left to a
+    /// process that can reach the sources.
     pub async fn purge(&mut self, filter: &PurgeFilter, dry_run: bool) -> Result<u64> {
         let mut purged = 0;
         let mut after = 0;
         // Purging a failure that holds up a schedule would let the next firing pass it.
         let in_bulk = filter.failed_too && filter.eventid.is_none();
-        let lasts = if in_bulk { self.last_firings().await? } else { Default::default() };
+        let awaited = if in_bulk { self.last_firings().await? } else { Default::default() };
         loop {
             let heads = self.next_heads(filter, after).await?;
-            let goes = |head: &&Head| {
-                filter.covers(head) && (head.is_closed() || !lasts.contains(&head.eventid))
+            let is_purged = |head: &&Head| {
+                filter.covers(head) && (head.is_closed() || !awaited.contains(&head.eventid))
             };
-            let runs: Vec<_> = heads.iter().filter(goes).map(|head| head.run).collect();
+            let runs: Vec<_> = heads.iter().filter(is_purged).map(|head| head.run).collect();
             if dry_run {
                 purged += runs.len() as u64;
             } else {
@@ -126,11 +126,8 @@ impl Store {
         if !dry_run && filter.eventid.is_none() {
             let sql = "DELETE FROM bt_servers WHERE state = ? AND beattime < ? AND COALESCE(told, 0) >= ?";
             let before = filter.ended_before.map_or(i64::MAX, |before| before.0);
-            self.execute(
-                sql,
-                &args![ServerState::Lost.as_str(), before, i64::from(filter.keeps_untold_losses)],
-            )
-            .await?;
+            let needs_alert = i64::from(filter.keeps_untold_losses);
+            self.execute(sql, &args![ServerState::Lost.as_str(), before, needs_alert]).await?;
             self.purge_dropped_firings(Timestamp(before).min(self.database.clock().now())).await?;
         }
         Ok(purged)
@@ -154,8 +151,9 @@ impl Store {
             return Ok(0);
         }
         let mut tx = self.begin().await?;
-        // Again under the lock: an operator may have restarted one meanwhile.
-        let sql = format!("{HEADS} WHERE runid IN (?) AND part = 0 {}", tx.dialect.skip_locked());
+        // Check again under the lock, because an operator may have restarted an event meanwhile.
+        let sql =
+            format!("{HEADS} WHERE runid IN (?) AND part = 0 {}", tx.dialect.skip_locked(true));
         let mut heads = tx.read(&sql, &args![runs], read_head).await?;
         heads.retain(|head| filter.covers(head));
         if let Some(first) = heads.first() {
@@ -171,20 +169,20 @@ impl Store {
             for (table, done) in [("bt_events", &*is_old), ("bt_commands", "result IS NOT NULL")] {
                 let sql = format!(
                     "SELECT id FROM {table} t WHERE eventid IN (?) AND {done} AND \
- (SELECT COUNT(*) FROM bt_runs r WHERE r.eventid = t.eventid AND r.part + 0 = 0) = 0"
+                     (SELECT COUNT(*) FROM bt_runs r WHERE r.eventid = t.eventid AND r.part + 0 = 0) = 0"
                 );
                 let ids = tx.read(&sql, &args![&eventids[..]], |row| row.int(0)).await?;
                 tx.delete_rows(table, "id", &ids).await?;
             }
             let keys: Vec<_> =
-                heads.iter().map(|head| run_key(head.run, head.marks.salt)).collect();
+                heads.iter().map(|head| run_key(head.run, head.state.salt)).collect();
             let rows: Vec<[Arg; 3]> = (heads.iter().zip(&keys))
                 .flat_map(|(head, key)| {
-                    let sources = head.marks.sources.iter().map(Text::as_str).chain([HISTORY]);
+                    let sources = head.state.sources.iter().map(Text::as_str).chain([HISTORY]);
                     sources.map(move |source| args![source, head.run, key])
                 })
                 .collect();
-            tx.write_rows(&LEFT, Existing::Keep, &rows).await?;
+            tx.write_rows(&PURGES, Existing::Keep, &rows).await?;
         }
         tx.commit(&[]).await?;
         Ok(heads.len() as u64)

@@ -6,11 +6,10 @@ use rowcall_common::task::Report;
 use rowcall_common::{RunId, Text};
 
 use crate::packing::{self, pack, unpack};
-use crate::sql::{Existing, Table, args};
+use crate::sql::{Existing, Table, args, table};
 use crate::{Result, Store};
 
-const TABLE: Table<3> =
-    Table { name: "bt_taskinfos", columns: ["server", "halts", "payload"], keys: 0 };
+const TABLE: Table<3> = table! { bt_taskinfos () server, halts, payload };
 
 const ROW_REPORTS: usize = 512;
 const ROWS_PER_TICK: u32 = 256;
@@ -30,9 +29,9 @@ pub struct ReportBatch {
 #[derive(Debug, Default)]
 pub struct Reports {
     pub batches: Vec<ReportBatch>,
-    /// There are more than a tick takes.
+    /// More reports are waiting than one tick takes.
     pub has_more: bool,
-    /// A row that cannot be read was passed over.
+    /// A damaged row was skipped.
     pub has_damage: bool,
 }
 

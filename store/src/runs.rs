@@ -4,40 +4,25 @@
 use rowcall_common::{EventStatus, RunId, Text, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::sql::{Arg, Existing, Phrases, Row, Table, args};
+use crate::sql::{Arg, Existing, Phrases, Row, Table, args, table};
 use crate::{Error, Result, Store};
 
-const TABLE: Table<16> = Table {
-    name: "bt_runs",
-    columns: [
-        "runid",
-        "part",
-        "eventid",
-        "starttime",
-        "scope",
-        "data",
-        "nodemapid",
-        "live",
-        "status",
-        "execution",
-        "endtime",
-        "message",
-        "outputs",
-        "state",
-        "nodes",
-        "attempts",
-    ],
-    keys: 2,
+const TABLE: Table<16> = table! {
+    bt_runs (runid, part) eventid, starttime, scope, data, nodemapid, live, status, execution,
+    endtime, message, outputs, state, nodes, attempts
 };
 
 /// The columns before `nodemapid` never change.
 const FIRST_CHANGING: usize = 6;
 
-const PLANS: Table<2> = Table { name: "bt_plans", columns: ["planid", "document"], keys: 1 };
+const PLANS: Table<2> = table! { bt_plans (planid) document };
 
-/// Why a part must be quick to find: the column `live`.
+/// Counts the pages of attempts of a run, which are the parts from -1 down.
+pub(crate) const ATTEMPT_PAGE_COUNT: &str = "(SELECT -MIN(part) FROM bt_runs WHERE runid = ?)";
+
+/// The column `live`, which marks the parts that must be quick to find.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Keep {
+pub enum LiveStatus {
     /// The head of an event that has not ended.
     Unfinished = 1,
     /// Another part that the event needs in order to go on.
@@ -46,8 +31,8 @@ pub enum Keep {
     Troubled = 3,
 }
 
-impl Keep {
-    /// That of the head of an event with this status.
+impl LiveStatus {
+    /// The value for the head of an event with this status.
     pub fn of_head(status: EventStatus) -> Option<Self> {
         match status {
             EventStatus::Running | EventStatus::Suspended => Some(Self::Unfinished),
@@ -61,7 +46,7 @@ impl Keep {
 
 /// What `bt_eventsrunlog` shows of an event. In `bt_outcomes`, its fields' order is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Summary {
+pub struct RunSummary {
     pub nodemapid: Text,
     pub status: EventStatus,
     pub execution: u32,
@@ -73,7 +58,7 @@ pub struct Summary {
 
 /// One row of `bt_runs`.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Part {
+pub struct RunPart {
     pub run: RunId,
     /// 0 for the head, above for more state, below for pages of finished attempts.
     pub number: i64,
@@ -82,12 +67,12 @@ pub struct Part {
     pub eventid: Text,
     /// When the event was taken.
     pub start: Timestamp,
-    /// The path that the part's nodes stand behind. Pages of attempts have none.
+    /// The path of the scope that the part's nodes belong to. Pages of attempts have none.
     pub scope: Option<Text>,
-    pub keep: Option<Keep>,
-    /// Only the head has one.
-    pub summary: Option<Summary>,
-    /// A JSON object. Of a head's, a purge reads `salt` and `sources`.
+    pub keep: Option<LiveStatus>,
+    /// Only the head has a summary.
+    pub summary: Option<RunSummary>,
+    /// A JSON object. A purge reads the keys `salt` and `sources` of the head's.
     pub state: Option<String>,
     /// The JSON behind `bt_nodesrunlog`.
     pub nodes: Option<String>,
@@ -97,7 +82,7 @@ pub struct Part {
     pub data: Option<Vec<u8>>,
 }
 
-impl Part {
+impl RunPart {
     fn row(&self) -> [Arg<'_>; 16] {
         let summary = self.summary.as_ref();
         args![
@@ -124,11 +109,11 @@ impl Part {
         let string = |index| row.optional_str(index).map(|text| text.map(String::from));
         let summary = match EventStatus::parse(&row.text(8)?) {
             None => None,
-            Some(status) => Some(Summary {
+            Some(status) => Some(RunSummary {
                 nodemapid: row.text(6)?,
                 status,
                 execution: row.int(9)? as u32,
-                end: row.optional_int(10)?.map(Timestamp),
+                end: row.optional_time(10)?,
                 message: row.optional_text(11)?,
                 outputs: string(12)?,
             }),
@@ -142,7 +127,7 @@ impl Part {
             start: row.time(3)?,
             scope: row.optional_text(4)?,
             data: row.optional_bytes(5)?.map(<[u8]>::to_vec),
-            keep: [Keep::Unfinished, Keep::Needed, Keep::Troubled]
+            keep: [LiveStatus::Unfinished, LiveStatus::Needed, LiveStatus::Troubled]
                 .into_iter()
                 .find(|it| *it as i64 == live),
             summary,
@@ -154,43 +139,43 @@ impl Part {
 }
 
 impl Store {
-    pub(crate) async fn parts(&mut self, filter: &str, args: &[Arg<'_>]) -> Result<Vec<Part>> {
+    pub(crate) async fn parts(&mut self, filter: &str, args: &[Arg<'_>]) -> Result<Vec<RunPart>> {
         let sql = format!("SELECT {} FROM bt_runs WHERE {filter}", TABLE.columns.join(", "));
-        self.read(&sql, args, Part::read).await
+        self.read(&sql, args, RunPart::read).await
     }
 
     /// The heads of the next events after run `after` that have not ended.
-    pub async fn unfinished_heads(&mut self, after: RunId, limit: u32) -> Result<Vec<Part>> {
+    pub async fn unfinished_heads(&mut self, after: RunId, limit: u32) -> Result<Vec<RunPart>> {
         let filter = "live = ? AND runid > ? ORDER BY runid LIMIT ?";
-        self.parts(filter, &args![Keep::Unfinished as i64, after, limit]).await
+        self.parts(filter, &args![LiveStatus::Unfinished as i64, after, limit]).await
     }
 
     /// The head of the event of this id, if a controller has taken it.
-    pub async fn head(&mut self, eventid: &str) -> Result<Option<Part>> {
-        // The plus keeps a planner that has no statistics from scanning the primary key.
+    pub async fn head(&mut self, eventid: &str) -> Result<Option<RunPart>> {
+        // `+ 0` keeps a planner that has no statistics from scanning the primary key.
         let heads = self.parts("eventid = ? AND part + 0 = 0", &args![eventid]).await?;
         Ok(heads.into_iter().max_by_key(|head| head.run))
     }
 
     /// What these runs need besides their heads in order to go on.
-    pub async fn needed_parts(&mut self, runs: &[RunId]) -> Result<Vec<Part>> {
+    pub async fn needed_parts(&mut self, runs: &[RunId]) -> Result<Vec<RunPart>> {
         if runs.is_empty() {
             return Ok(Vec::new());
         }
-        self.parts("live = ? AND runid IN (?)", &args![Keep::Needed as i64, runs]).await
+        self.parts("live = ? AND runid IN (?)", &args![LiveStatus::Needed as i64, runs]).await
     }
 
     /// A run's head and what it needs besides, from one snapshot.
-    pub async fn open_parts(&mut self, run: RunId) -> Result<Vec<Part>> {
+    pub async fn open_parts(&mut self, run: RunId) -> Result<Vec<RunPart>> {
         let all = TABLE.columns.join(", ");
         let filter = format!(
             "runid = ? AND part = 0 UNION ALL SELECT {all} FROM bt_runs WHERE live = ? AND runid = ?"
         );
-        self.parts(&filter, &args![run, Keep::Needed as i64, run]).await
+        self.parts(&filter, &args![run, LiveStatus::Needed as i64, run]).await
     }
 
     /// The parts of those sub-maps at these paths that have completed.
-    pub async fn closed_parts(&mut self, run: RunId, scopes: &[&str]) -> Result<Vec<Part>> {
+    pub async fn closed_parts(&mut self, run: RunId, scopes: &[&str]) -> Result<Vec<RunPart>> {
         if scopes.is_empty() {
             return Ok(Vec::new());
         }
@@ -204,10 +189,9 @@ impl Store {
         document.ok_or_else(|| Error::damaged(PLANS.name, format!("plan {planid} is missing")))
     }
 
-    /// How many pages of finished attempts the run has.
     pub async fn attempt_pages(&mut self, run: RunId) -> Result<u32> {
-        let sql = "SELECT MIN(part) FROM bt_runs WHERE runid = ?";
-        Ok(self.number(sql, &args![run]).await?.map_or(0, |part| -part.min(0)) as u32)
+        let [pages] = self.numbers(ATTEMPT_PAGE_COUNT, &args![run]).await?;
+        Ok(pages.unwrap_or(0).max(0) as u32)
     }
 
     pub(crate) async fn add_plans(&mut self, plans: &[(Text, String)]) -> Result<()> {
@@ -215,9 +199,9 @@ impl Store {
         self.write_rows(&PLANS, Existing::Keep, &rows).await
     }
 
-    pub(crate) async fn write_parts(&mut self, parts: &[Part]) -> Result<()> {
+    pub(crate) async fn write_parts(&mut self, parts: &[RunPart]) -> Result<()> {
         let rows = |stored| {
-            parts.iter().filter(|it| it.stored == stored).map(Part::row).collect::<Vec<_>>()
+            parts.iter().filter(|it| it.stored == stored).map(RunPart::row).collect::<Vec<_>>()
         };
         self.insert_many(&TABLE, &rows(false)).await?;
         self.write_rows(&TABLE, Existing::Always { from: FIRST_CHANGING }, &rows(true)).await

@@ -6,38 +6,32 @@ use rowcall_common::firing::{self, Fate};
 use rowcall_common::{EventStatus, Text, Timestamp};
 
 use crate::events::SCHEDULE_LANE;
-use crate::sql::{Arg, Existing, Phrases, Row, Table, args};
+use crate::sql::{Arg, Existing, Phrases, Row, Table, args, table};
 use crate::{Error, Result, Store, Topic};
 
-const CURSORS: Table<2> = Table { name: "bt_cursors", columns: ["scheduleid", "state"], keys: 1 };
-const FIRINGS: Table<6> = Table {
-    name: "bt_firings",
-    columns: ["outcome", "scheduleid", "firsttime", "lasttime", "firings", "reason"],
-    keys: 3,
+const CURSORS: Table<2> = table! { bt_cursors (scheduleid) state };
+const FIRINGS: Table<6> = table! {
+    bt_firings (outcome, scheduleid, firsttime) lasttime, firings, reason
 };
-const EVENTS: Table<5> = Table {
-    name: "bt_events",
-    columns: ["eventid", "nodemapid", "params", "lane", "since"],
-    keys: 1,
-};
+const EVENTS: Table<5> = table! { bt_events (eventid) nodemapid, params, lane, since };
 
 const IDS_PER_STATEMENT: usize = 512;
 
 /// An event that Rowcall inserts by itself.
 #[derive(Clone, Debug)]
-pub struct OwnEvent {
+pub struct GeneratedEvent {
     pub eventid: Text,
     pub nodemapid: Text,
     pub params: String,
-    /// From when its deadline counts.
+    /// When its deadline begins to count.
     pub since: Timestamp,
-    pub entry: Entry,
+    pub entry: InitialState,
 }
 
-/// How an [`OwnEvent`] begins.
+/// The state in which an [`GeneratedEvent`] is inserted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Entry {
-    /// As any event does.
+pub enum InitialState {
+    /// It waits for a controller, like any other event.
     Open,
     /// It waits until its schedule releases it.
     Behind,
@@ -47,7 +41,7 @@ pub enum Entry {
 
 /// A row of `bt_firings`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Firings {
+pub struct FiringRow {
     pub fate: Fate,
     pub scheduleid: Text,
     pub first: Timestamp,
@@ -56,21 +50,15 @@ pub struct Firings {
     pub reason: Text,
 }
 
-impl Firings {
+impl FiringRow {
     pub fn one(fate: Fate, scheduleid: &str, instant: Timestamp) -> Self {
-        Self {
-            fate,
-            scheduleid: scheduleid.into(),
-            first: instant,
-            last: instant,
-            count: 1,
-            reason: Text::default(),
-        }
+        let (scheduleid, reason) = (scheduleid.into(), Text::default());
+        Self { fate, scheduleid, first: instant, last: instant, count: 1, reason }
     }
 }
 
-/// Lists of a few sizes, each filled up with its first id, so that few statements are prepared.
-fn lists<S: AsRef<str>>(ids: &[S]) -> impl Iterator<Item = Vec<&str>> {
+/// Splits ids into lists that are padded to a power of two, so that few statements are prepared.
+fn padded_lists<S: AsRef<str>>(ids: &[S]) -> impl Iterator<Item = Vec<&str>> {
     ids.chunks(IDS_PER_STATEMENT).map(|ids| {
         let mut list: Vec<_> = ids.iter().map(AsRef::as_ref).collect();
         list.resize(ids.len().next_power_of_two(), list[0]);
@@ -108,10 +96,8 @@ impl Store {
         for ids in ids.chunks(PER_STATEMENT) {
             let mut values: Vec<_> = ids.iter().map(Arg::from).collect();
             values.resize(ids.len().next_power_of_two(), "".into());
-            for row in self
-                .fetch(&format!("SELECT {}", vec![one; values.len()].join(", ")), &values)
-                .await?
-            {
+            let sql = format!("SELECT {}", vec![one; values.len()].join(", "));
+            for row in self.fetch(&sql, &values).await? {
                 for (index, id) in ids.iter().enumerate() {
                     if row.optional_bytes(index)?.is_some() {
                         first.insert(id.clone(), instant(&row, index)?);
@@ -125,12 +111,11 @@ impl Store {
     /// Whether the event is a firing that its schedule has yet to release.
     pub async fn is_queued(&mut self, eventid: &str) -> Result<bool> {
         let Some((scheduleid, instant)) = firing::of_event(eventid) else { return Ok(false) };
+        let time = instant.to_string();
         let sql =
             "SELECT firings FROM bt_firings WHERE outcome = ? AND scheduleid = ? AND firsttime = ?";
-        Ok(self
-            .number(sql, &args![Fate::Queued.as_str(), scheduleid, &instant.to_string()])
-            .await?
-            .is_some())
+        let values = args![Fate::Queued.as_str(), scheduleid, &time];
+        Ok(self.number(sql, &values).await?.is_some())
     }
 
     /// The events that schedules' next firings wait for.
@@ -156,45 +141,50 @@ impl Store {
         scheduleid: &str,
         fate: Fate,
         limit: u32,
-    ) -> Result<Vec<Firings>> {
+    ) -> Result<Vec<FiringRow>> {
         let sql = "SELECT firsttime, lasttime, firings, reason FROM bt_firings \
                    WHERE outcome = ? AND scheduleid = ? ORDER BY firsttime DESC LIMIT ?";
         self.read(sql, &args![fate.as_str(), scheduleid, limit], |row| {
             let (last, count, reason) = (instant(row, 1)?, row.int(2)?, row.text(3)?);
-            Ok(Firings { last, count, reason, ..Firings::one(fate, scheduleid, instant(row, 0)?) })
+            Ok(FiringRow {
+                last,
+                count,
+                reason,
+                ..FiringRow::one(fate, scheduleid, instant(row, 0)?)
+            })
         })
         .await
     }
 
-    /// How these events stand. One that waits, or has only just been taken, has no status, and one
-    /// that has been purged is left out.
-    pub async fn standings(
+    /// The statuses of these events. An event that waits, or has only just been taken, has `None`.
+    /// An event that has been purged is left out.
+    pub async fn event_statuses(
         &mut self,
         eventids: &[Text],
     ) -> Result<HashMap<Text, Option<EventStatus>>> {
-        let mut standings = HashMap::new();
+        let mut statuses = HashMap::new();
         let sql =
             "SELECT eventid, status, runid FROM bt_runs WHERE eventid IN (?) AND part + 0 = 0";
-        for list in lists(eventids) {
+        for list in padded_lists(eventids) {
             let read =
                 |row: &Row| Ok((row.text(0)?, EventStatus::parse(&row.text(1)?), row.int(2)?));
             let mut heads = self.read(sql, &args![&list[..]], read).await?;
             heads.sort_by_key(|(.., run)| *run);
-            standings.extend(heads.into_iter().map(|(eventid, status, _)| (eventid, status)));
+            statuses.extend(heads.into_iter().map(|(eventid, status, _)| (eventid, status)));
         }
-        let headless: Vec<_> = eventids.iter().filter(|id| !standings.contains_key(*id)).collect();
-        for list in lists(&headless) {
+        let headless: Vec<_> = eventids.iter().filter(|id| !statuses.contains_key(*id)).collect();
+        for list in padded_lists(&headless) {
             // One that was taken long ago and has no state has had its history deleted.
             let sql = format!(
                 "SELECT eventid FROM bt_events WHERE eventid IN (?) AND (lane IS NOT NULL OR {} > ?)",
                 self.dialect.micros_of("rectime")
             );
-            let lately =
+            let recently =
                 self.database.clock().now().0 - 3 * self.database.lease().as_micros() as i64;
             let read = |row: &Row| Ok((row.text(0)?, None));
-            standings.extend(self.read(&sql, &args![&list[..], lately], read).await?);
+            statuses.extend(self.read(&sql, &args![&list[..], recently], read).await?);
         }
-        Ok(standings)
+        Ok(statuses)
     }
 
     /// The instants between these two for which the schedule has an event.
@@ -216,10 +206,10 @@ impl Store {
     pub async fn backfill(
         &mut self,
         scheduleid: &str,
-        events: &[(Timestamp, OwnEvent)],
+        events: &[(Timestamp, GeneratedEvent)],
     ) -> Result<bool> {
         let queued: Vec<_> =
-            events.iter().map(|(at, _)| Firings::one(Fate::Queued, scheduleid, *at)).collect();
+            events.iter().map(|(at, _)| FiringRow::one(Fate::Queued, scheduleid, *at)).collect();
         let mut tx = self.begin().await?;
         let written = async {
             tx.add_events(events.iter().map(|(_, event)| event), Existing::Never).await?;
@@ -234,19 +224,19 @@ impl Store {
 
     pub(crate) async fn add_events(
         &mut self,
-        events: impl Iterator<Item = &OwnEvent> + Clone,
+        events: impl Iterator<Item = &GeneratedEvent> + Clone,
         existing: Existing,
     ) -> Result<()> {
         let lane = |entry| match entry {
-            Entry::Open => Some(""),
-            Entry::Behind => Some(SCHEDULE_LANE),
-            Entry::Taken => None,
+            InitialState::Open => Some(""),
+            InitialState::Behind => Some(SCHEDULE_LANE),
+            InitialState::Taken => None,
         };
         let rows: Vec<_> = events
             .clone()
             .map(|it| args![&it.eventid, &it.nodemapid, &it.params, lane(it.entry), it.since.0])
             .collect();
-        let taken: Vec<_> = events.filter(|event| event.entry == Entry::Taken).collect();
+        let taken: Vec<_> = events.filter(|event| event.entry == InitialState::Taken).collect();
         self.write_rows(&EVENTS, existing, &rows).await?;
         for event in taken {
             let sql =
@@ -258,7 +248,7 @@ impl Store {
 
     pub(crate) async fn write_firings(
         &mut self,
-        firings: &[Firings],
+        firings: &[FiringRow],
         existing: Existing,
     ) -> Result<()> {
         let times: Vec<_> =
@@ -278,7 +268,7 @@ impl Store {
                 "DELETE FROM bt_firings WHERE outcome = ? AND scheduleid = ? AND firsttime = ?";
             self.write(sql, &args![Fate::Queued.as_str(), scheduleid, &instant.to_string()])
                 .await?;
-            // SUBSTR keeps a planner from reading the whole lane.
+            // SUBSTR keeps a planner from reading the whole wait queue.
             let sql = format!(
                 "UPDATE bt_events SET lane = '' WHERE eventid = ? AND SUBSTR(lane, 1, 1) = '{SCHEDULE_LANE}'"
             );
@@ -295,14 +285,14 @@ impl Store {
         let kept = cursors.iter().filter_map(|(id, state)| Some(args![id, state.as_ref()?]));
         self.write_rows(&CURSORS, Existing::Replace, &kept.collect::<Vec<_>>()).await?;
         let gone: Vec<_> = cursors.iter().filter(|it| it.1.is_none()).map(|it| it.0).collect();
-        for list in lists(&gone) {
+        for list in padded_lists(&gone) {
             self.write("DELETE FROM bt_cursors WHERE scheduleid IN (?)", &args![&list[..]]).await?;
         }
         Ok(())
     }
 
-    /// Notes which of these events, which are being purged, were firings: a backfill must not
-    /// take them for instants that never ran.
+    /// Records which of these events, which are being purged, were firings. A backfill must not
+    /// mistake them for firings that never ran.
     pub(crate) async fn note_purged_firings(&mut self, eventids: &[&str]) -> Result<()> {
         let mut firings: Vec<_> = eventids.iter().filter_map(|id| firing::of_event(id)).collect();
         firings.sort_unstable();
@@ -313,21 +303,18 @@ impl Store {
                 continue;
             }
             let earlier = self.firings(scheduleid, Fate::Purged, u32::MAX).await?;
-            let mut all = Firings {
+            let mut all = FiringRow {
                 last,
                 count: own.len() as i64,
-                ..Firings::one(Fate::Purged, scheduleid, first)
+                ..FiringRow::one(Fate::Purged, scheduleid, first)
             };
             for row in earlier {
                 (all.first, all.last) = (all.first.min(row.first), all.last.max(row.last));
                 all.count += row.count;
                 let sql = "DELETE FROM bt_firings WHERE outcome = ? AND scheduleid = ? AND firsttime = ? AND lasttime = ?";
                 let [first, last] = [row.first, row.last].map(|it| it.to_string());
-                if self
-                    .execute(sql, &args![Fate::Purged.as_str(), scheduleid, &first, &last])
-                    .await?
-                    == 0
-                {
+                let key = args![Fate::Purged.as_str(), scheduleid, &first, &last];
+                if self.execute(sql, &key).await? == 0 {
                     return Err(Error::Conflict(
                         "another purge is at the same schedule's events; try again",
                     ));

@@ -1,29 +1,16 @@
-//! `bt_servers`: processes join, show that they live, and leave or are lost.
+//! `bt_servers`: processes join, send heartbeats, and leave or are declared lost.
 
 use rowcall_common::exchange::{Heartbeat, Pulse, Revoked, Server, ServerState};
 use rowcall_common::progress::TaskProgress;
-use rowcall_common::task::{Effect, Outcome, Report, Signal};
+use rowcall_common::task::{Effect, Outcome, Report, Signal, Task};
 use rowcall_common::{RunId, Text, Timestamp};
 
 use crate::packing::unpack;
-use crate::sql::{Existing, Row, Table, args};
+use crate::sql::{Existing, Row, Table, args, table};
 use crate::{Result, Store, Topic};
 
-const TABLE: Table<10> = Table {
-    name: "bt_servers",
-    columns: [
-        "serverid",
-        "name",
-        "host",
-        "pid",
-        "state",
-        "beats",
-        "exchanges",
-        "starttime",
-        "beattime",
-        "profile",
-    ],
-    keys: 1,
+const TABLE: Table<10> = table! {
+    bt_servers (serverid) name, host, pid, state, beats, exchanges, starttime, beattime, profile
 };
 
 const LOST: &str = "LOST";
@@ -57,7 +44,6 @@ fn read_server(row: &Row) -> Result<Option<ServerRow>> {
     }))
 }
 
-/// The name of this host.
 pub fn hostname() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
@@ -101,11 +87,11 @@ impl Store {
         if self.execute(sql, &args![now, state.as_str(), &progress, serverid, LOST]).await? == 0 {
             return Ok(Err(Revoked));
         }
-        // One by one: a statement that locks several rows could deadlock with an exchange.
+        // Write them singly: a statement that locks several rows could deadlock with an exchange.
         for log in heartbeat.logs.chunks(1) {
             self.write_logs(log).await?;
         }
-        // The leader writes a damaged row anew.
+        // The leader rewrites a damaged row.
         let read =
             |row: &Row| Ok(unpack::<Vec<Signal>>("bt_signals", row.bytes(0)?).unwrap_or_default());
         let signals = self.read("SELECT payload FROM bt_signals", &[], read).await?;
@@ -140,8 +126,8 @@ impl Store {
         Ok(self.read(&sql, &[], read_server).await?.into_iter().flatten().collect())
     }
 
-    /// Declares a process dead, unless it has shown life since `row` was read, and reports its
-    /// tasks as lost. Returns how many it had.
+    /// Declares a process lost, unless it has sent a heartbeat or an exchange since `row` was read,
+    /// and reports its tasks as lost. Returns how many tasks it had.
     pub async fn declare_lost(&mut self, row: &ServerRow) -> Result<Option<usize>> {
         let mut tx = self.begin().await?;
         let sql = "UPDATE bt_servers SET state = ? WHERE serverid = ? AND beats + exchanges = ? AND state <> ?";
@@ -171,7 +157,7 @@ impl Store {
         let mut lost = 0;
         for claim in self.claims().await?.iter().filter(|claim| claim.serverid == serverid) {
             let message = format!("its server, {}, stopped answering", claim.server);
-            let report = |task: &rowcall_common::task::Task| {
+            let report = |task: &Task| {
                 let effect = server.and_then(|server| server.catalog.get(&task.work.name));
                 let effect = effect.copied().unwrap_or(Effect::Unsettled);
                 Report::new(task, Outcome::Lost, effect, claim.start..now).with_message(&message)

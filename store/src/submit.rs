@@ -4,7 +4,7 @@ use rowcall_common::limits;
 use rowcall_common::text::{self, quoted};
 use rowcall_submit::row::{Insert, NewEvent, Value};
 
-use crate::backoff::Doubt;
+use crate::commit_retry::CommitRetry;
 use crate::sql::{Arg, Existing, Table, args};
 use crate::{Error, Result, Store, Topic};
 
@@ -16,7 +16,7 @@ impl Store {
             Ok(insert) => insert,
             Err(cause) => return Ok(Err(cause)),
         };
-        let mut doubt = Doubt::default();
+        let mut doubt = CommitRetry::default();
         loop {
             let inserted = match self.insert_event(&insert).await {
                 // The earlier try may have inserted the row. Assume so, unless the row differs.

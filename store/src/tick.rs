@@ -1,23 +1,26 @@
-//! The controller's one transaction.
+//! A tick: the transaction in which the leader commits a batch of its work.
 
 use rowcall_common::tally::Tally;
 use rowcall_common::task::{Effect, Outcome, Report, Signal, Span, Task};
 use rowcall_common::{RunId, Text};
 
 use crate::packing::pack;
-use crate::sql::{Existing, Table, args};
+use crate::sql::{Existing, Table, args, table};
 use crate::values::Values;
-use crate::{Damage, Duties, Inventory, JournalChange, Lane, Part, Result, Store, Term, Topic};
-use crate::{outcomes, ready};
+use crate::{
+    Damage, Inventory, PeriodicWrites, Result, RunPart, Store, Term, Topic, WaitQueue, WalChange,
+};
+use crate::{outcomes, tasks};
 
-const SIGNALS: Table<2> = Table { name: "bt_signals", columns: ["runid", "payload"], keys: 1 };
+const SIGNALS: Table<2> = table! { bt_signals (runid) payload };
 
 /// The inputs that one tick consumes, and all their effects.
 #[derive(Debug, Default)]
 pub struct Tick {
-    /// Ids in `bt_events`.
+    /// The ids of the rows of `bt_events` that the tick takes.
     pub taken: Vec<i64>,
-    pub filed: Vec<(i64, Lane)>,
+    /// The ids of events that move to another wait queue.
+    pub filed: Vec<(i64, WaitQueue)>,
     /// Ids in `bt_commands`, with their results.
     pub results: Vec<(i64, Text)>,
     /// Ids in `bt_taskinfos`.
@@ -26,17 +29,18 @@ pub struct Tick {
     pub plans: Vec<(Text, String)>,
     /// Events that had ended and that a command changes.
     pub reopened: Vec<RunId>,
-    /// Sub-maps that are to run again, by the beginning of their paths. They go before `parts`.
+    /// The path prefixes of sub-maps that will run again. They are deleted before `parts` is
+    /// written.
     pub dropped_scopes: Vec<(RunId, String)>,
-    /// Those of one run stand together.
-    pub parts: Vec<Part>,
-    pub journal: JournalChange,
-    /// The ends of events are also kept for the broker.
+    /// The parts of one run must be adjacent.
+    pub parts: Vec<RunPart>,
+    pub journal: WalChange,
+    /// Whether to keep the outcomes of ended events for the broker.
     pub publishes: bool,
     /// Large values of sub-maps that have completed, by run and part number.
     pub released: Vec<(RunId, i64)>,
     pub tasks: Vec<Task>,
-    /// A server may be standing idle for one of them, and is woken. A busy one looks by itself.
+    /// Whether to wake the task servers, since one may be idle. A busy server polls by itself.
     pub is_urgent: bool,
     /// The most tasks that a row should hold, if that is less than a row can.
     pub row_tasks: Option<usize>,
@@ -44,13 +48,13 @@ pub struct Tick {
     pub withdrawals: Vec<Span>,
     /// All signals now in force for each of these runs.
     pub signals: Vec<(RunId, Vec<Signal>)>,
-    pub duties: Duties,
-    /// Rows to set aside. They go first.
+    pub duties: PeriodicWrites,
+    /// Damaged rows, which are set aside before anything else is written.
     pub damage: Vec<Damage>,
     /// Runs that have ended, and still have rows in `bt_values`.
     pub unused_values: Vec<RunId>,
     pub inventory: Inventory,
-    /// What has ended. It is written later, by [`Store::write_tally`].
+    /// The counts of what has ended, which [`Store::write_counters`] writes later.
     pub tally: Tally,
 }
 
@@ -66,10 +70,10 @@ impl Tick {
     }
 }
 
-/// A tick whose rows are made, so that no connection has to wait for that.
+/// A tick whose rows are serialized already, so that no transaction waits for that.
 pub struct PackedTick {
     tick: Tick,
-    ready: Vec<ready::ReadyRow>,
+    ready: Vec<tasks::ReadyRow>,
     values: Values,
     ended: Vec<Vec<u8>>,
 }
@@ -79,7 +83,7 @@ impl From<Tick> for PackedTick {
         let ended = if tick.publishes { outcomes::rows_of(&tick.parts) } else { Vec::new() };
         tick.journal = std::mem::take(&mut tick.journal).packed();
         let values = Values::extract(&mut tick.tasks);
-        let ready = ready::pack(std::mem::take(&mut tick.tasks), tick.row_tasks);
+        let ready = tasks::pack(std::mem::take(&mut tick.tasks), tick.row_tasks);
         Self { tick, ready, values, ended }
     }
 }
@@ -97,14 +101,14 @@ impl Store {
         tx.take_events(&tick.taken).await?;
         tx.file_events(&tick.filed).await?;
         tx.answer_commands(&tick.results).await?;
-        tx.write_duties(&tick.duties).await?;
+        tx.write_periodic(&tick.duties).await?;
         tx.delete_rows("bt_taskinfos", "id", &tick.reports).await?;
         tx.add_plans(&tick.plans).await?;
         for (run, prefix) in &tick.dropped_scopes {
             tx.drop_scopes(*run, prefix).await?;
         }
         tx.write_parts(&tick.parts).await?;
-        tx.write_journal(&tick.journal).await?;
+        tx.write_wal(&tick.journal).await?;
         tx.release_parts(&tick.released).await?;
         tx.write_signals(&tick.signals).await?;
         if tick.is_urgent || !tick.withdrawals.is_empty() {
@@ -125,7 +129,7 @@ impl Store {
         if !ended.is_empty() {
             self.database.wakeups.wake(Topic::Outcomes);
         }
-        self.database.unwritten.add(&tick.tally);
+        self.database.unwritten_counts().add(&tick.tally);
         Ok(())
     }
 

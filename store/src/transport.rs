@@ -1,4 +1,4 @@
-//! A task server's way to the database: its own connections, or a broker that relays the same calls.
+//! How a task server reaches the database: on its own connections, or through a broker.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -11,44 +11,22 @@ use serde::{Deserialize, Serialize};
 use crate::source::Purge;
 use crate::{Database, Error, Result, Store, Topic, Waiter, hostname};
 
-/// All that a task server asks of the database. Each is safe to repeat.
+/// Everything that a task server asks of the database. Each call is safe to repeat. The order of
+/// the variants is part of the messages on the broker.
 #[derive(Serialize, Deserialize)]
-pub enum Call<'a> {
+pub enum StoreCall<'a> {
     Ping,
-    Join {
-        server: Cow<'a, Server>,
-        host: String,
-        pid: u32,
-    },
-    Look {
-        server: Cow<'a, Server>,
-        free: u32,
-    },
-    Exchange {
-        server: Cow<'a, Server>,
-        exchange: Cow<'a, Exchange>,
-    },
-    Heartbeat {
-        serverid: Cow<'a, str>,
-        heartbeat: Cow<'a, Heartbeat>,
-    },
-    Leave {
-        serverid: Cow<'a, str>,
-    },
-    /// Forgets the purges that are `done`, and asks for the source's next.
-    Purges {
-        source: Cow<'a, str>,
-        done: Cow<'a, [Purge]>,
-    },
-    /// Asks for a large parameter that a claimed task refers to.
-    Value {
-        run: RunId,
-        hash: Cow<'a, str>,
-    },
+    Join { server: Cow<'a, Server>, host: String, pid: u32 },
+    HasTasks { server: Cow<'a, Server>, free: u32 },
+    Exchange { server: Cow<'a, Server>, exchange: Cow<'a, Exchange> },
+    Heartbeat { serverid: Cow<'a, str>, heartbeat: Cow<'a, Heartbeat> },
+    Leave { serverid: Cow<'a, str> },
+    Purges { source: Cow<'a, str>, done: Cow<'a, [Purge]> },
+    Value { run: RunId, hash: Cow<'a, str> },
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Answer {
+pub enum StoreAnswer {
     Done,
     HasTasks(bool),
     Granted(Granted),
@@ -61,47 +39,52 @@ pub enum Answer {
 }
 
 pub trait Transport: Send + Sync {
-    /// Fails if it cannot be used as it is set up.
+    /// Fails if the transport cannot be used as it is configured.
     fn verify(&self) -> BoxFuture<'_, Result<()>>;
 
-    /// A way for calls that no other line holds up. It connects at its first use.
-    fn line(&self, patience: Duration) -> Line;
+    /// Returns a channel, which no other channel can hold up. It connects at its first use.
+    fn channel(&self, timeout: Duration) -> Channel;
 
-    /// It is woken when tasks become ready.
+    /// Returns a waiter that is woken when tasks become ready.
     fn task_waiter(&self) -> Waiter;
 
     fn clock(&self) -> &Clock;
 
     fn is_relayed(&self) -> bool;
+
+    // TEMP
+    fn line(&self, timeout: Duration) -> Channel {
+        self.channel(timeout)
+    }
 }
 
-/// Whoever takes a line's calls, one at a time. A call is safe to cancel.
-pub trait Answers: Send {
-    fn answer<'a>(&'a mut self, call: Call<'a>) -> BoxFuture<'a, Result<Answer>>;
+/// Answers the calls of one channel, one at a time. A call is safe to cancel.
+pub trait CallHandler: Send {
+    fn answer<'a>(&'a mut self, call: StoreCall<'a>) -> BoxFuture<'a, Result<StoreAnswer>>;
 }
 
-/// The calls, each with the type of its answer.
-pub struct Line(Box<dyn Answers>);
+/// A connection for calls, with a typed method for each.
+pub struct Channel(Box<dyn CallHandler>);
 
 const MISMATCH: Error = Error::Conflict("the answer is to another kind of call");
 
-impl Line {
-    pub fn new(answers: impl Answers + 'static) -> Self {
-        Self(Box::new(answers))
+impl Channel {
+    pub fn new(handler: impl CallHandler + 'static) -> Self {
+        Self(Box::new(handler))
     }
 
     pub async fn ping(&mut self) -> Result<()> {
-        self.0.answer(Call::Ping).await.map(drop)
+        self.0.answer(StoreCall::Ping).await.map(drop)
     }
 
     pub async fn join(&mut self, server: &Server) -> Result<()> {
         let (server, host, pid) = (Cow::Borrowed(server), hostname(), std::process::id());
-        self.0.answer(Call::Join { server, host, pid }).await.map(drop)
+        self.0.answer(StoreCall::Join { server, host, pid }).await.map(drop)
     }
 
     pub async fn has_tasks_for(&mut self, server: &Server, free: u32) -> Result<bool> {
-        match self.0.answer(Call::Look { server: Cow::Borrowed(server), free }).await? {
-            Answer::HasTasks(has_tasks) => Ok(has_tasks),
+        match self.0.answer(StoreCall::HasTasks { server: Cow::Borrowed(server), free }).await? {
+            StoreAnswer::HasTasks(has_tasks) => Ok(has_tasks),
             _ => Err(MISMATCH),
         }
     }
@@ -113,10 +96,10 @@ impl Line {
         exchange: &Exchange,
     ) -> Result<Result<Granted, Revoked>> {
         let (server, exchange) = (Cow::Borrowed(server), Cow::Borrowed(exchange));
-        match self.0.answer(Call::Exchange { server, exchange }).await? {
-            Answer::Granted(granted) => Ok(Ok(granted)),
-            Answer::Revoked => Ok(Err(Revoked)),
-            Answer::OutOfStep(cause) => {
+        match self.0.answer(StoreCall::Exchange { server, exchange }).await? {
+            StoreAnswer::Granted(granted) => Ok(Ok(granted)),
+            StoreAnswer::Revoked => Ok(Err(Revoked)),
+            StoreAnswer::OutOfStep(cause) => {
                 tracing::error!("{cause}");
                 Ok(Err(Revoked))
             }
@@ -130,69 +113,67 @@ impl Line {
         heartbeat: &Heartbeat,
     ) -> Result<Result<Pulse, Revoked>> {
         let (serverid, heartbeat) = (serverid.into(), Cow::Borrowed(heartbeat));
-        match self.0.answer(Call::Heartbeat { serverid, heartbeat }).await? {
-            Answer::Pulse(pulse) => Ok(Ok(pulse)),
-            Answer::Revoked => Ok(Err(Revoked)),
+        match self.0.answer(StoreCall::Heartbeat { serverid, heartbeat }).await? {
+            StoreAnswer::Pulse(pulse) => Ok(Ok(pulse)),
+            StoreAnswer::Revoked => Ok(Err(Revoked)),
             _ => Err(MISMATCH),
         }
     }
 
+    /// Fetches a large parameter that a claimed task refers to.
     pub async fn value(&mut self, run: RunId, hash: &str) -> Result<Vec<u8>> {
-        match self.0.answer(Call::Value { run, hash: hash.into() }).await? {
-            Answer::Value(payload) => Ok(payload),
+        match self.0.answer(StoreCall::Value { run, hash: hash.into() }).await? {
+            StoreAnswer::Value(payload) => Ok(payload),
             _ => Err(MISMATCH),
         }
     }
 
     pub async fn leave(&mut self, serverid: &str) -> Result<()> {
-        self.0.answer(Call::Leave { serverid: serverid.into() }).await.map(drop)
+        self.0.answer(StoreCall::Leave { serverid: serverid.into() }).await.map(drop)
     }
 
+    /// Forgets the purges that are `done`, and returns the source's next ones.
     pub async fn next_purges(&mut self, source: &str, done: &[Purge]) -> Result<Vec<Purge>> {
-        match self.0.answer(Call::Purges { source: source.into(), done: done.into() }).await? {
-            Answer::Purges(purges) => Ok(purges),
+        match self.0.answer(StoreCall::Purges { source: source.into(), done: done.into() }).await? {
+            StoreAnswer::Purges(purges) => Ok(purges),
             _ => Err(MISMATCH),
         }
     }
 }
 
-impl Answers for Store {
-    fn answer<'a>(&'a mut self, call: Call<'a>) -> BoxFuture<'a, Result<Answer>> {
+impl CallHandler for Store {
+    fn answer<'a>(&'a mut self, call: StoreCall<'a>) -> BoxFuture<'a, Result<StoreAnswer>> {
         match call {
-            Call::Ping => Box::pin(async { self.read_clock().await.map(|_| Answer::Done) }),
-            Call::Join { server, host, pid } => {
-                Box::pin(
-                    async move { self.join_from(&server, &host, pid).await.map(|()| Answer::Done) },
-                )
+            StoreCall::Ping => {
+                Box::pin(async { self.read_clock().await.map(|_| StoreAnswer::Done) })
             }
-            Call::Look { server, free } => {
-                Box::pin(
-                    async move { self.has_tasks_for(&server, free).await.map(Answer::HasTasks) },
-                )
-            }
-            Call::Exchange { server, exchange } => Box::pin(async move {
+            StoreCall::Join { server, host, pid } => Box::pin(async move {
+                self.join_from(&server, &host, pid).await.map(|()| StoreAnswer::Done)
+            }),
+            StoreCall::HasTasks { server, free } => Box::pin(async move {
+                self.has_tasks_for(&server, free).await.map(StoreAnswer::HasTasks)
+            }),
+            StoreCall::Exchange { server, exchange } => Box::pin(async move {
                 match self.exchange(&server, &exchange).await {
-                    Err(Error::Conflict(cause)) => Ok(Answer::OutOfStep(cause.to_owned())),
-                    reply => Ok(reply?.map_or(Answer::Revoked, Answer::Granted)),
+                    Err(Error::Conflict(cause)) => Ok(StoreAnswer::OutOfStep(cause.to_owned())),
+                    reply => Ok(reply?.map_or(StoreAnswer::Revoked, StoreAnswer::Granted)),
                 }
             }),
-            Call::Heartbeat { serverid, heartbeat } => Box::pin(async move {
-                Ok(self
-                    .heartbeat(&serverid, &heartbeat)
-                    .await?
-                    .map_or(Answer::Revoked, Answer::Pulse))
+            StoreCall::Heartbeat { serverid, heartbeat } => Box::pin(async move {
+                let reply = self.heartbeat(&serverid, &heartbeat).await?;
+                Ok(reply.map_or(StoreAnswer::Revoked, StoreAnswer::Pulse))
             }),
-            Call::Value { run, hash } => {
-                Box::pin(async move { self.value(run, &hash).await.map(Answer::Value) })
+            StoreCall::Value { run, hash } => {
+                Box::pin(async move { self.value(run, &hash).await.map(StoreAnswer::Value) })
             }
-            Call::Leave { serverid } => {
-                Box::pin(async move { self.leave(&serverid).await.map(|()| Answer::Done) })
+            StoreCall::Leave { serverid } => {
+                Box::pin(async move { self.leave(&serverid).await.map(|()| StoreAnswer::Done) })
             }
-            Call::Purges { source, done } => Box::pin(async move {
+            StoreCall::Purges { source, done } => Box::pin(async move {
                 if !done.is_empty() {
                     self.finish_purges(&source, &done).await?;
                 }
-                self.purges(&source).await.map(Answer::Purges)
+                self.purges(&source).await.map(StoreAnswer::Purges)
             }),
         }
     }
@@ -203,8 +184,8 @@ impl Transport for Database {
         Box::pin(self.verify_schema())
     }
 
-    fn line(&self, patience: Duration) -> Line {
-        Line::new(self.store().with_patience(patience))
+    fn channel(&self, timeout: Duration) -> Channel {
+        Channel::new(self.store().with_timeout(timeout))
     }
 
     fn task_waiter(&self) -> Waiter {
@@ -218,9 +199,4 @@ impl Transport for Database {
     fn is_relayed(&self) -> bool {
         false
     }
-}
-
-/// How long a statement or a call may go unanswered before its connection counts as cut.
-pub fn usual_patience(lease: Duration) -> Duration {
-    (lease * 3).max(Duration::from_secs(10))
 }

@@ -1,23 +1,21 @@
 //! `bt_values`: large parameters, stored once for all tasks of an event that have them.
 //!
-//! In `bt_tasks` and `bt_claims`, a *reference* stands for them: a parameter whose name is a NUL and
-//! the hash of what it stands for. No parameter of a user has a NUL in its name. The task server
-//! fetches each value once, and puts it back before the task runs.
+//! In `bt_tasks` and `bt_claims` they are replaced by a *reference*: a parameter whose name is a
+//! NUL and the value's hash. No user's parameter has a NUL in its name. The task server fetches
+//! each value once, and puts it back before the task runs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rowcall_common::limits::LARGE_PARAM_BYTES;
 use rowcall_common::task::{Task, Work};
 use rowcall_common::{Params, RunId, Text};
 
 use crate::packing::{pack_large, unpack};
-use crate::sql::{Existing, Table, args};
+use crate::sql::{Existing, Table, args, table};
 use crate::{Error, Result, Store};
 
-const TABLE: Table<3> = Table { name: "bt_values", columns: ["runid", "hash", "payload"], keys: 2 };
-
-/// Up to this size, copies in the tasks' rows cost less than another row and its round trips.
-const INLINE_BYTES: usize = 32 << 10;
+const TABLE: Table<3> = table! { bt_values (runid, hash) payload };
 
 const REFERENCE: char = '\0';
 
@@ -38,7 +36,7 @@ impl Values {
     pub fn extract(tasks: &mut [Task]) -> Self {
         let mut values = Self::default();
         for alike in tasks.chunk_by_mut(Task::shares_work) {
-            if alike[0].work.params.bytes() > INLINE_BYTES {
+            if alike[0].work.params.bytes() > LARGE_PARAM_BYTES {
                 let work = Arc::new(values.shorten(&alike[0].work));
                 alike.iter_mut().for_each(|task| task.work = work.clone());
             }
@@ -46,17 +44,17 @@ impl Values {
         values
     }
 
-    /// Each large parameter gets a row. So do all the others together, if they are many.
+    /// Each large parameter gets a row. The small ones share one if they are large together.
     fn shorten(&mut self, work: &Work) -> Work {
         let (mut stored, mut small) = (Vec::new(), Params::new());
         for (name, value) in work.params.iter() {
-            if value.len() > INLINE_BYTES {
+            if value.len() > LARGE_PARAM_BYTES {
                 stored.push(Params::from_iter([(name.clone(), value.clone())]));
             } else {
                 small.set(name.clone(), value.clone());
             }
         }
-        if small.bytes() > INLINE_BYTES {
+        if small.bytes() > LARGE_PARAM_BYTES {
             stored.push(std::mem::take(&mut small));
         }
         for params in stored {
@@ -91,7 +89,7 @@ pub fn with_values<'a>(work: &Work, values: impl IntoIterator<Item = &'a Params>
     Work { params, ..work.clone() }
 }
 
-/// Reads the payload that was fetched for a hash. It is empty if there is no such row.
+/// Decodes the payload that was fetched for a hash, which is empty if there is no such row.
 pub fn read_value(hash: &str, payload: &[u8]) -> Result<Params> {
     if hash_of(payload) != hash {
         let cause = format!("the one with hash = '{hash}' is missing or has been changed");
@@ -101,7 +99,7 @@ pub fn read_value(hash: &str, payload: &[u8]) -> Result<Params> {
 }
 
 impl Store {
-    /// Stores those that are not there yet. One that has been cut short is replaced.
+    /// Stores the values that are missing or have been cut short.
     pub(crate) async fn add_values(&mut self, values: &Values) -> Result<()> {
         for ((run, hash), payload) in &values.rows {
             let sql = "SELECT runid FROM bt_values \

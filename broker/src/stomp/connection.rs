@@ -1,4 +1,4 @@
-//! One connection: the login, and the heart-beats that show that both ends live.
+//! A connection to the broker, with its login and heart-beats.
 
 use std::convert::Infallible;
 use std::io;
@@ -13,29 +13,28 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::decoder::Decoder;
-use super::{Frame, Kind, encode};
+use super::{Frame, FrameKind, encode};
 use crate::address::{Broker, Host};
-use crate::fault;
+use crate::broker_error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The broker drops a client that is late by one beat, so that is no time for less.
+/// The broker drops a client that is late by one beat, so a shorter interval is too risky.
 const SHORTEST_BEAT: Duration = Duration::from_secs(2);
 
-const LINGERING: Duration = Duration::from_millis(500);
+const LINGER: Duration = Duration::from_millis(500);
 
 /// Frames that wait to be sent or taken. Beyond them, the sender or the broker waits.
 const QUEUED_FRAMES: usize = 2;
 
-/// Why there is no connection.
-pub(crate) struct Failure {
+pub(crate) struct OpenError {
     pub error: Error,
-    /// The broker is there, and takes offence at the login, or this side at its certificate.
+    /// The broker refused the login, or its certificate is not trusted.
     pub is_refusal: bool,
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
+impl From<OpenError> for Error {
+    fn from(failure: OpenError) -> Self {
         failure.error
     }
 }
@@ -44,7 +43,7 @@ impl From<Failure> for Error {
 pub(crate) struct Sender(mpsc::Sender<Vec<u8>>);
 
 impl Sender {
-    /// A connection that has broken says so at its next frame.
+    /// Errors are not returned here. A broken connection fails at [`Connection::next`].
     pub async fn send(&self, command: &str, headers: &[(&str, &str)], body: &[u8]) {
         let _ = self.0.send(encode(command, headers, body)).await;
     }
@@ -57,39 +56,40 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    /// Tries the broker's hosts in turn, beginning behind the last that has failed.
-    pub async fn open(broker: &Broker) -> Result<Self, Failure> {
+    /// Tries the broker's hosts in turn, beginning after the last one that failed.
+    pub async fn open(broker: &Broker) -> Result<Self, OpenError> {
         let mut causes = Vec::new();
         let mut is_refusal = false;
-        // A host that is silent must be given up well before a heartbeat is.
-        let patience = if broker.hosts.len() > 1 { broker.lease / 4 } else { CONNECT_TIMEOUT };
-        let first = broker.favourite.load(Relaxed);
-        for place in first..first + broker.hosts.len() {
-            let host = &broker.hosts[place % broker.hosts.len()];
-            let attempt = timeout(patience.min(CONNECT_TIMEOUT), Self::log_in(broker, host)).await;
+        // Give up on an unresponsive host well before a heartbeat times out.
+        let host_timeout = if broker.hosts.len() > 1 { broker.lease / 4 } else { CONNECT_TIMEOUT };
+        let first = broker.first_host.load(Relaxed);
+        for index in first..first + broker.hosts.len() {
+            let host = &broker.hosts[index % broker.hosts.len()];
+            let attempt =
+                timeout(host_timeout.min(CONNECT_TIMEOUT), Self::log_in(broker, host)).await;
             let error = match attempt.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
                 Ok(connection) => return Ok(connection),
                 Err(error) => error,
             };
-            broker.favourite.fetch_max(place + 1, Relaxed);
+            broker.first_host.fetch_max(index + 1, Relaxed);
             use io::ErrorKind::{InvalidData, PermissionDenied};
             is_refusal |= matches!(error.kind(), PermissionDenied | InvalidData);
             causes.push(format!("{}: {error}", broker.name_of(host)));
         }
-        let error = fault(format!(
+        let error = broker_error(format!(
             "cannot connect to the broker {}; see that broker.url has the login and the STOMP port of a running broker",
             causes.join(", nor to ")
         ));
-        Err(Failure { error, is_refusal })
+        Err(OpenError { error, is_refusal })
     }
 
     /// Logs in by a CONNECT frame, whose headers are not escaped, or else by a STOMP frame, whose
     /// headers are. A line break needs the second, and so do some backslashes on ActiveMQ Classic,
     /// which unescapes a CONNECT too.
     async fn log_in(broker: &Broker, host: &Host) -> io::Result<Self> {
-        let login_holds = |signs: &[&str]| {
+        let login_holds = |needles: &[&str]| {
             let mut parts = broker.login.iter().flat_map(|(user, password)| [user, password]);
-            parts.any(|part| signs.iter().any(|sign| part.contains(sign)))
+            parts.any(|part| needles.iter().any(|needle| part.contains(needle)))
         };
         if broker.escapes_login.load(Relaxed) || login_holds(&["\n", "\r"]) {
             return Self::log_in_by("STOMP", broker, host).await;
@@ -129,8 +129,8 @@ impl Connection {
         connection.sender.send(command, &headers, &[]).await;
         let frame = connection.incoming.recv().await.ok_or(io::ErrorKind::UnexpectedEof)??;
         let refusal = match frame.kind {
-            Kind::Connected if frame.header("version") == "1.2" => return Ok(connection),
-            Kind::Error => frame.header("message").trim_end_matches('.'),
+            FrameKind::Connected if frame.header("version") == "1.2" => return Ok(connection),
+            FrameKind::Error => frame.header("message").trim_end_matches('.'),
             _ => "it does not speak STOMP 1.2",
         };
         Err(io::Error::new(io::ErrorKind::PermissionDenied, text::message(refusal).to_string()))
@@ -144,18 +144,18 @@ impl Connection {
         let (reader, writer) = tokio::io::split(stream);
         let (sender, outgoing) = mpsc::channel(QUEUED_FRAMES);
         let (arrived, incoming) = mpsc::channel(QUEUED_FRAMES);
-        let nudges = sender.downgrade();
+        let pings = sender.downgrade();
         tokio::spawn(async move {
-            // A failed write leaves the reader to deliver the broker's last words.
+            // After a failed write the reader goes on, to deliver the broker's error message.
             let reading = async {
-                let Err(error) = read(reader, &arrived, nudges, beat).await;
+                let Err(error) = read(reader, &arrived, pings, beat).await;
                 let _ = arrived.send(Err(error)).await;
             };
             let both = async { tokio::join!(reading, write(writer, outgoing, beat / 4)) };
             // What was sent last, such as an acknowledgement, still gets a moment.
             let dropped = async {
                 arrived.closed().await;
-                tokio::time::sleep(LINGERING).await;
+                tokio::time::sleep(LINGER).await;
             };
             tokio::select! { _ = both => {}, () = dropped => {} }
         });
@@ -172,13 +172,13 @@ impl Connection {
     pub async fn next(&mut self) -> Result<Frame> {
         let name = &self.name;
         match self.incoming.recv().await.unwrap_or(Err(io::ErrorKind::NotConnected.into())) {
-            Ok(frame) if frame.kind == Kind::Error => Err(fault(format!(
+            Ok(frame) if frame.kind == FrameKind::Error => Err(broker_error(format!(
                 "the broker {name} refuses: {}",
                 text::message(frame.header("message"))
             ))),
             Ok(frame) => Ok(frame),
             Err(error) => {
-                Err(fault(format!("the connection to the broker {name} is broken: {error}")))
+                Err(broker_error(format!("the connection to the broker {name} is broken: {error}")))
             }
         }
     }
@@ -187,7 +187,7 @@ impl Connection {
 async fn read(
     mut reader: impl AsyncRead + Unpin,
     arrived: &mpsc::Sender<io::Result<Frame>>,
-    nudges: mpsc::WeakSender<Vec<u8>>,
+    pings: mpsc::WeakSender<Vec<u8>>,
     beat: Duration,
 ) -> io::Result<Infallible> {
     let mut decoder = Decoder::new(limits::BROKER_MESSAGE_BYTES);
@@ -198,9 +198,9 @@ async fn read(
             return Err(io::Error::other("the other end has closed it"));
         }
         let is_beat = bytes == b"\n" && asked.elapsed() > beat / 4;
-        // By default ActiveMQ holds a packet back until its last is acknowledged, which this host
-        // puts off for 40 ms unless it has something to send.
-        if let Some(sender) = nudges.upgrade().filter(|_| !is_beat) {
+        // By default ActiveMQ holds a packet back until the previous one is acknowledged (Nagle),
+        // and this host delays acknowledgements by 40 ms unless it has something to send.
+        if let Some(sender) = pings.upgrade().filter(|_| !is_beat) {
             let _ = sender.try_send(b"\n".into());
         }
         let overdue = if is_beat { decoder.note_idle() } else { None };

@@ -1,10 +1,10 @@
 //! Reading frames from bytes as they come.
 //!
-//! Senders choose much of a frame, and the broker delivers it again after a broken connection. So
-//! nothing is an error here: what is too long is cut, and what is no frame is passed over. A text
-//! message that holds NUL leaves such a rest behind it.
+//! Senders control much of a frame, and the broker redelivers it after a broken connection. So
+//! nothing is an error here: what is too long is cut, and what is no frame is skipped, such as the
+//! rest of a text message after a NUL.
 
-use super::frame::{Frame, Kind, unescape};
+use super::frame::{Frame, FrameKind, unescape};
 
 const LINE_BYTES: usize = 4096;
 
@@ -29,7 +29,7 @@ const HEADERS: [&str; 14] = [
 enum State {
     Command,
     Headers(Frame),
-    /// With the bytes that its `content-length` has yet to come.
+    /// The number is how many bytes of its `content-length` are still to come.
     Body(Frame, usize),
     Junk,
 }
@@ -53,9 +53,9 @@ impl Decoder {
                 State::Command => memchr::memchr2(b'\n', 0, bytes),
                 // A JMS property may hold NUL.
                 State::Headers(_) => memchr::memchr(b'\n', bytes),
-                State::Body(_, owed) => {
-                    bytes.get(*owed..).and_then(|rest| Some(owed + memchr::memchr(0, rest)?))
-                }
+                State::Body(_, remaining) => bytes
+                    .get(*remaining..)
+                    .and_then(|rest| Some(remaining + memchr::memchr(0, rest)?)),
                 State::Junk => memchr::memchr(0, bytes),
             };
             self.keep(&bytes[..end.unwrap_or(bytes.len())]);
@@ -74,8 +74,8 @@ impl Decoder {
         frames
     }
 
-    /// For when the broker has nothing more to send. If a body seems unfinished then, its
-    /// `content-length` was a JMS property of that name, and it has ended at its NUL.
+    /// Call this when the broker has nothing more to send. If a body still seems unfinished, its
+    /// `content-length` was a JMS property of that name, and the body ended at its NUL.
     pub fn note_idle(&mut self) -> Option<Frame> {
         let State::Body(frame, 1..) = &self.state else { return None };
         let body = frame.body.trim_ascii_end().strip_suffix(b"\0")?.to_vec();
@@ -88,9 +88,9 @@ impl Decoder {
     fn keep(&mut self, bytes: &[u8]) {
         let (kept, limit) = match &mut self.state {
             State::Command | State::Headers(_) => (&mut self.line, LINE_BYTES),
-            State::Body(frame, owed) => {
+            State::Body(frame, remaining) => {
                 frame.size += bytes.len();
-                *owed = owed.saturating_sub(bytes.len());
+                *remaining = remaining.saturating_sub(bytes.len());
                 (&mut frame.body, self.body_limit)
             }
             State::Junk => return,
@@ -106,10 +106,10 @@ impl State {
         match (self, line) {
             // A heart-beat.
             (Self::Command, b"") => Self::Command,
-            (Self::Command, b"CONNECTED") => begin(Kind::Connected),
-            (Self::Command, b"MESSAGE") => begin(Kind::Message),
-            (Self::Command, b"RECEIPT") => begin(Kind::Receipt),
-            (Self::Command, b"ERROR") => begin(Kind::Error),
+            (Self::Command, b"CONNECTED") => begin(FrameKind::Connected),
+            (Self::Command, b"MESSAGE") => begin(FrameKind::Message),
+            (Self::Command, b"RECEIPT") => begin(FrameKind::Receipt),
+            (Self::Command, b"ERROR") => begin(FrameKind::Error),
             (Self::Headers(frame), b"") => {
                 let length = frame.header("content-length").parse().unwrap_or(0);
                 Self::Body(frame, length)
@@ -121,7 +121,7 @@ impl State {
                     && let Some(name) = HEADERS.into_iter().find(|known| *known == name)
                     && frame.headers.iter().all(|(known, _)| *known != name)
                 {
-                    let is_escaped = frame.kind != Kind::Connected;
+                    let is_escaped = frame.kind != FrameKind::Connected;
                     frame
                         .headers
                         .push((name, if is_escaped { unescape(value) } else { value.into() }));
@@ -165,7 +165,7 @@ mod tests {
         let bytes =
             [encode("MESSAGE", &written, &body), b"\r\n".repeat(random.usize(..3))].concat();
         let (size, body) = (body.len(), body.into_iter().take(LIMIT).collect());
-        (bytes, Frame { kind: Kind::Message, headers, body, size })
+        (bytes, Frame { kind: FrameKind::Message, headers, body, size })
     }
 
     fn mutate(bytes: &mut Vec<u8>, random: &mut fastrand::Rng) {

@@ -4,7 +4,7 @@ use rowcall_common::text;
 
 /// The frames that a broker sends.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum FrameKind {
     Connected,
     Message,
     Receipt,
@@ -13,16 +13,16 @@ pub(crate) enum Kind {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Frame {
-    pub kind: Kind,
+    pub kind: FrameKind,
     pub headers: Vec<(&'static str, String)>,
-    /// Only its start, if it is over the limit.
+    /// The body, cut short if it is over the limit.
     pub body: Vec<u8>,
-    /// That of the whole body.
+    /// The size of the whole body.
     pub size: usize,
 }
 
 impl Frame {
-    /// It is empty if the frame has none.
+    /// Returns the empty text if the frame has no such header.
     pub fn header(&self, name: &str) -> &str {
         self.headers.iter().find(|(known, _)| *known == name).map_or("", |(_, value)| value)
     }

@@ -4,5 +4,5 @@ mod connection;
 mod decoder;
 mod frame;
 
-pub(crate) use connection::{Connection, Failure, Sender};
-pub(crate) use frame::{Frame, Kind, encode};
+pub(crate) use connection::{Connection, OpenError, Sender};
+pub(crate) use frame::{Frame, FrameKind, encode};

@@ -74,7 +74,7 @@ impl Postgres {
         self.is_pooled
     }
 
-    pub(crate) fn login(&self) -> String {
+    pub fn login(&self) -> String {
         let hosts: Vec<_> = self.hosts.iter().map(ToString::to_string).collect();
         format!("postgres://{}@{}", self.hosts[0].options.get_username(), hosts.join(","))
     }

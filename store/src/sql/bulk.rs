@@ -7,16 +7,16 @@ use crate::{Dialect, Error, Result};
 /// Keeps a statement of several rows far below MySQL's packet limit.
 const STATEMENT_BYTES: usize = 1 << 20;
 
-/// Multi-row statements come in powers of two up to this, so that few need preparing.
+/// The row count of a statement is a power of two up to this, so that few need preparing.
 const STATEMENT_ROWS: usize = 256;
 
-const WORTH_COPYING: usize = 64;
+const MIN_COPY_ROWS: usize = 64;
 
 pub(crate) const BINARY_COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 
-/// COPY sets up a buffer of up to 1,000 rows, at a cost that grows with the square of its size and
-/// that only a long COPY earns back. A volatile condition turns the buffer off: measured on
-/// PostgreSQL 15, 1,000 rows then take the server 1.5 ms in place of 2.5.
+/// PostgreSQL's COPY sets up a buffer of up to 1,000 rows, at a quadratic cost that only a long
+/// COPY earns back. A volatile condition turns the buffer off. On PostgreSQL 15, 1,000 rows then
+/// take the server 1.5 ms instead of 2.5.
 const UNBUFFERED_ROWS: std::ops::Range<usize> = 300..2500;
 
 pub(crate) fn copy_statement(target: &str, format: &str, rows: usize) -> String {
@@ -24,25 +24,37 @@ pub(crate) fn copy_statement(target: &str, format: &str, rows: usize) -> String 
     format!("COPY {target} FROM STDIN (FORMAT {format}) {unbuffered}")
 }
 
-/// The columns that rows are given in. The first `keys` are the primary key.
+/// A table, with the columns that rows are written to. The first `keys` are its primary key.
 pub(crate) struct Table<const N: usize> {
     pub name: &'static str,
     pub columns: [&'static str; N],
     pub keys: usize,
 }
 
-/// What becomes of a row whose key is already there.
+/// Describes a [`Table`] as `name (key columns) other columns`.
+macro_rules! table {
+    ($name:ident ($($key:ident),*) $($column:ident),+) => {
+        Table {
+            name: stringify!($name),
+            columns: [$(stringify!($key),)* $(stringify!($column)),+],
+            keys: <[&str]>::len(&[$(stringify!($key)),*]),
+        }
+    };
+}
+pub(crate) use table;
+
+/// What to do if a row with the same key exists.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Existing {
-    /// There is none.
+    /// The caller expects no such row, so one is an error.
     Never,
-    /// There always is one, and it takes the values of all columns from this one on.
+    /// The caller expects such a row. Its columns are updated from the index `from` on.
     Always {
         from: usize,
     },
     Keep,
     Replace,
-    /// It is replaced if the new row's last column is larger.
+    /// Replace it if the new row's last column is larger.
     ReplaceSmaller,
 }
 
@@ -53,16 +65,16 @@ impl Store {
         existing: Existing,
         mut rows: &[[Arg<'_>; N]],
     ) -> Result<()> {
+        let binds_arrays = self.dialect.binds_arrays();
         while !rows.is_empty() {
             let batch;
             (batch, rows) = rows.split_at(self.batch_size(rows));
             let cells = batch.as_flattened();
-            // The other databases insert a row again that somebody has deleted.
-            let updates =
-                matches!((self.dialect, existing), (Dialect::Postgres, Existing::Always { .. }));
+            // An UPDATE misses a row that somebody has deleted, while an upsert inserts it again.
+            let updates = binds_arrays && matches!(existing, Existing::Always { .. });
             let otherwise = || Error::Conflict("rows of an unfinished event have been deleted");
             let check = updates.then_some(Check { rows: batch.len(), otherwise });
-            if self.dialect == Dialect::Postgres && batch.len() > 1 {
+            if binds_arrays && batch.len() > 1 {
                 let columns: [Arg; N] =
                     std::array::from_fn(|index| Arg::Column { cells: &cells[index..], stride: N });
                 let source = format!("SELECT * FROM unnest({})", ["?"; N].join(","));
@@ -78,13 +90,13 @@ impl Store {
         Ok(())
     }
 
-    /// Inserts rows into a table whose numbers are all `bigint`, as COPY needs to know.
+    /// Inserts rows, by COPY where that is faster. Every numeric column must be a `bigint`.
     pub(crate) async fn insert_many<const N: usize>(
         &mut self,
         table: &Table<N>,
         rows: &[[Arg<'_>; N]],
     ) -> Result<()> {
-        if self.dialect != Dialect::Postgres || rows.len() < WORTH_COPYING {
+        if !self.dialect.binds_arrays() || rows.len() < MIN_COPY_ROWS {
             return self.write_rows(table, Existing::Never, rows).await;
         }
         let mut data = BINARY_COPY_HEADER.to_vec();
@@ -106,22 +118,26 @@ impl Store {
     }
 
     fn batch_size<const N: usize>(&self, rows: &[[Arg<'_>; N]]) -> usize {
-        let most = if self.dialect == Dialect::Postgres { usize::MAX } else { STATEMENT_ROWS };
+        let max_rows = if self.dialect.binds_arrays() { usize::MAX } else { STATEMENT_ROWS };
         let mut bytes = 0;
         let fits = |row: &&[Arg; N]| {
             bytes += row.iter().map(Arg::bytes).sum::<usize>();
             bytes <= STATEMENT_BYTES
         };
-        let count = rows.iter().take(most).take_while(fits).count().max(1);
-        if self.dialect == Dialect::Postgres { count } else { 1 << count.ilog2() }
+        let count = rows.iter().take(max_rows).take_while(fits).count().max(1);
+        if self.dialect.binds_arrays() { count } else { 1 << count.ilog2() }
     }
 
-    /// Deletes by a primary key of one number.
+    /// Deletes rows by a primary key that is one number.
     pub(crate) async fn delete_rows(&mut self, table: &str, key: &str, ids: &[i64]) -> Result<()> {
         if ids.is_empty() {
             return Ok(());
         }
-        let target = if self.dialect == Dialect::MySql { table } else { "" };
+        let target = match self.dialect {
+            // Only the multi-table form of DELETE takes an index hint.
+            Dialect::MySql => table,
+            Dialect::Postgres | Dialect::Sqlite => "",
+        };
         let by_key = self.dialect.by_index("PRIMARY");
         let sql = format!("DELETE {target} FROM {table} {by_key} WHERE {key} IN (?)");
         self.write(&sql, &args![ids]).await
@@ -147,7 +163,7 @@ impl<const N: usize> Table<N> {
             (Dialect::Postgres, Existing::Always { .. }) => {
                 let set = each(changing, ", ", &|it| format!("{it} = given.{it}"));
                 let on = each(keys, " AND ", &|it| format!("{name}.{it} = given.{it}"));
-                // By address: planned while the table is small, a plain join would read all of it.
+                // Join by ctid, because a plain join that was planned on a small table scans it.
                 return format!(
                     "UPDATE {name} SET {set} FROM (SELECT *, (SELECT ctid FROM {name} WHERE {on}) AS address \
                      FROM ({source}) AS given ({all}) OFFSET 0) AS given WHERE {name}.ctid = given.address"
@@ -163,8 +179,10 @@ impl<const N: usize> Table<N> {
                 });
                 format!("ON DUPLICATE KEY UPDATE {set}")
             }
-            (_, Existing::Keep) => "ON CONFLICT DO NOTHING".to_owned(),
-            _ => {
+            (Dialect::Postgres | Dialect::Sqlite, Existing::Keep) => {
+                "ON CONFLICT DO NOTHING".to_owned()
+            }
+            (Dialect::Postgres | Dialect::Sqlite, _) => {
                 let set = each(changing, ", ", &|it| format!("{it} = excluded.{it}"));
                 let guard = match existing {
                     Existing::ReplaceSmaller => format!("WHERE excluded.{last} > {name}.{last}"),

@@ -1,5 +1,5 @@
-//! Several writes of a PostgreSQL transaction as one statement. A round trip costs more than a small
-//! write does, and the driver cannot send a statement before the last is answered.
+//! Combines several writes of a PostgreSQL transaction into one statement. A round trip costs more
+//! than a small write, and the driver cannot pipeline statements.
 
 use std::fmt::Write;
 
@@ -11,10 +11,10 @@ use super::driver::bind_postgres;
 use super::statement::Statement;
 use crate::{Dialect, Error, Result};
 
-/// Beyond these, a bundle is sent before it takes another write. They also bound how many different
-/// statements there are to prepare.
-const MOST_WRITES: usize = 6;
-const MOST_BYTES: usize = 256 * 1024;
+/// A bundle that reaches one of these limits is sent before it takes another write. They also bound
+/// how many different statements must be prepared.
+const MAX_WRITES: usize = 6;
+const MAX_BYTES: usize = 256 * 1024;
 
 /// Writes that have not been sent. They do not see each other, so no two may touch one row.
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub(super) struct Bundle {
     checks: Vec<(usize, Check)>,
 }
 
-/// How many rows a write must match, and what it means if it matches fewer.
+/// How many rows a write must match, and the error if it matches fewer.
 #[derive(Clone, Copy)]
 pub(crate) struct Check {
     pub rows: usize,
@@ -40,7 +40,7 @@ impl Bundle {
     }
 
     pub fn is_full(&self) -> bool {
-        self.writes >= MOST_WRITES || self.bytes >= MOST_BYTES
+        self.writes >= MAX_WRITES || self.bytes >= MAX_BYTES
     }
 
     fn bind(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<String> {
@@ -64,9 +64,9 @@ impl Bundle {
         self.checks.iter().map(|(_, check)| *check).collect()
     }
 
-    /// The statement. Its one row has `columns`, which see none of the writes, and then how many
-    /// rows each checked write matched. Those run in their order, and the others after them, so all
-    /// run behind the lock of the first.
+    /// Returns the statement. Its one row has `columns`, which see none of the writes, and then the
+    /// row count of each checked write. The checked writes run in order and before the others, so
+    /// every write runs under the lock that the first one takes.
     pub fn finish(mut self, columns: &str, args: &[Arg<'_>]) -> Result<(String, PgArguments)> {
         let columns = self.bind(columns, args)?;
         let comma = if columns.is_empty() { "" } else { "," };

@@ -1,4 +1,4 @@
-//! A connection of any of the three kinds, and its rows.
+//! A connection to any kind of database, and its rows.
 
 use std::borrow::Cow;
 
@@ -84,7 +84,7 @@ impl Driver {
         })
     }
 
-    /// On PostgreSQL: runs a query of one row whose arguments are bound already.
+    /// Runs a PostgreSQL query of one row whose arguments are bound already.
     pub(super) async fn fetch_bound(
         &mut self,
         sql: String,
@@ -97,7 +97,7 @@ impl Driver {
         connection.fetch_one(query).await.map(Row::Postgres)
     }
 
-    /// On PostgreSQL: feeds a COPY.
+    /// Runs PostgreSQL's COPY with this data.
     pub(super) async fn copy(&mut self, sql: &str, data: &[u8]) -> sqlx::Result<()> {
         let Self::Postgres { connection, .. } = self else {
             unreachable!("only PostgreSQL copies")
@@ -107,7 +107,6 @@ impl Driver {
         copy.finish().await.map(drop)
     }
 
-    /// Runs one query, and returns all its rows.
     pub async fn fetch(&mut self, sql: &str, args: &[Arg<'_>]) -> sqlx::Result<Vec<Row>> {
         let statement = Statement::new(self.dialect(), sql, args);
         match self {
@@ -192,7 +191,8 @@ pub(super) fn bind_postgres(arguments: &mut PgArguments, args: &[Arg<'_>]) -> sq
     args.iter().try_for_each(bind).map_err(sqlx::Error::Encode)
 }
 
-/// A row of a query whose columns are whole numbers, text or bytes.
+/// A row whose columns are integers, text or bytes. Methods that return no `Option` read NULL as 0
+/// or as empty.
 pub(crate) enum Row {
     Postgres(PgRow),
     MySql(MySqlRow),
@@ -214,7 +214,6 @@ impl Row {
         cell!(self, index)
     }
 
-    /// NULL is 0.
     pub fn int(&self, index: usize) -> Result<i64> {
         Ok(self.optional_int(index)?.unwrap_or(0))
     }
@@ -223,16 +222,19 @@ impl Row {
         self.int(index).map(Timestamp)
     }
 
+    pub fn optional_time(&self, index: usize) -> Result<Option<Timestamp>> {
+        Ok(self.optional_int(index)?.map(Timestamp))
+    }
+
     pub fn optional_bytes(&self, index: usize) -> Result<Option<&[u8]>> {
         cell!(self, index)
     }
 
-    /// NULL is empty.
     pub fn bytes(&self, index: usize) -> Result<&[u8]> {
         Ok(self.optional_bytes(index)?.unwrap_or_default())
     }
 
-    /// SQLite stores any bytes as text; those that are no UTF-8 become U+FFFD.
+    /// SQLite can store any bytes as text. Invalid UTF-8 becomes U+FFFD.
     pub fn optional_str(&self, index: usize) -> Result<Option<Cow<'_, str>>> {
         Ok(self.optional_bytes(index)?.map(String::from_utf8_lossy))
     }
@@ -241,12 +243,10 @@ impl Row {
         Ok(self.optional_str(index)?.map(Text::from))
     }
 
-    /// NULL is empty.
     pub fn text(&self, index: usize) -> Result<Text> {
         Ok(self.optional_text(index)?.unwrap_or_default())
     }
 
-    /// NULL is empty.
     pub fn string(&self, index: usize) -> Result<String> {
         Ok(self.optional_str(index)?.unwrap_or_default().into_owned())
     }

@@ -1,15 +1,18 @@
-//! One way to run SQL on all three kinds of database.
+//! The layer that the operations are written on: connections, transactions and statements that work
+//! on every kind of database.
 
 mod bulk;
 mod bundle;
+mod database;
 mod driver;
 mod phrases;
 mod statement;
 mod store;
 
-pub(crate) use bulk::{BINARY_COPY_HEADER, Existing, Table, copy_statement};
+pub(crate) use bulk::{BINARY_COPY_HEADER, Existing, Table, copy_statement, table};
+pub use database::Database;
 pub(crate) use driver::{Driver, Row};
 pub(crate) use phrases::Phrases;
 pub(crate) use rowcall_connection::sqlite::is_busy; // TEMP source
 pub(crate) use statement::{Arg, args};
-pub use store::Store;
+pub use store::{Store, default_timeout};

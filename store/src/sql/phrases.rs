@@ -18,12 +18,18 @@ pub(crate) trait Phrases: Copy {
     /// Ends a query that locks its rows. A SQLite transaction holds the whole database already.
     fn for_update(self) -> &'static str;
 
-    /// The same, passing over rows that others have locked.
-    fn skip_locked(self) -> &'static str;
+    /// If wanted, ends a query that locks its rows and skips those that others have locked.
+    fn skip_locked(self, is_wanted: bool) -> &'static str;
 
-    /// Follows a table's name. On a small table MySQL would rather scan, and so wait for the locks
-    /// on rows that the statement does not concern.
+    /// An index hint, to follow a table's name. Without it MySQL scans a small table, and so waits
+    /// for locks on rows that the statement does not concern.
     fn by_index(self, index: &str) -> String;
+
+    /// Whether a list can be bound as one array, and rows be loaded by COPY, in PostgreSQL's way.
+    fn binds_arrays(self) -> bool;
+
+    /// Whether triggers log the changes to `bt_schedules`.
+    fn has_triggers(self) -> bool;
 }
 
 impl Phrases for Dialect {
@@ -56,19 +62,42 @@ impl Phrases for Dialect {
     fn text_of(self, column: &str) -> String {
         match self {
             Self::MySql => format!("CAST({column} AS CHAR)"),
-            _ => format!("CAST({column} AS TEXT)"),
+            Self::Postgres | Self::Sqlite => format!("CAST({column} AS TEXT)"),
         }
     }
 
     fn for_update(self) -> &'static str {
-        if self == Self::Sqlite { "" } else { "FOR UPDATE" }
+        match self {
+            Self::Postgres | Self::MySql => "FOR UPDATE",
+            Self::Sqlite => "",
+        }
     }
 
-    fn skip_locked(self) -> &'static str {
-        if self == Self::Sqlite { "" } else { "FOR UPDATE SKIP LOCKED" }
+    fn skip_locked(self, is_wanted: bool) -> &'static str {
+        match self {
+            Self::Postgres | Self::MySql if is_wanted => "FOR UPDATE SKIP LOCKED",
+            Self::Postgres | Self::MySql | Self::Sqlite => "",
+        }
     }
 
     fn by_index(self, index: &str) -> String {
-        if self == Self::MySql { format!("FORCE INDEX ({index})") } else { String::new() }
+        match self {
+            Self::MySql => format!("FORCE INDEX ({index})"),
+            Self::Postgres | Self::Sqlite => String::new(),
+        }
+    }
+
+    fn binds_arrays(self) -> bool {
+        match self {
+            Self::Postgres => true,
+            Self::MySql | Self::Sqlite => false,
+        }
+    }
+
+    fn has_triggers(self) -> bool {
+        match self {
+            Self::Postgres | Self::Sqlite => true,
+            Self::MySql => false,
+        }
     }
 }

@@ -6,7 +6,7 @@ use rowcall_common::Text;
 
 use crate::Dialect;
 
-/// A value for one `?`. A list stands in `IN (?)` and must not be empty.
+/// A value for one `?`. A list is for `IN (?)`, and must not be empty.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Arg<'a> {
     Int(Option<i64>),
@@ -68,17 +68,17 @@ pub(super) struct Statement<'a> {
     pub args: Vec<Arg<'a>>,
     /// Whether the same text will come again, so that preparing it pays.
     pub recurs: bool,
-    /// PostgreSQL's placeholders are numbered on from here.
+    /// How many of PostgreSQL's numbered placeholders precede this SQL.
     bound: usize,
 }
 
 impl<'a> Statement<'a> {
-    /// `sql` is Rowcall's own, in which every `?` is a placeholder.
+    /// Every `?` in `sql` is a placeholder, so it must be Rowcall's own SQL.
     pub fn new(dialect: Dialect, sql: &str, args: &[Arg<'a>]) -> Self {
         Self::after(0, dialect, sql, args)
     }
 
-    /// The same, to follow SQL that has this many arguments.
+    /// Like [`Statement::new`], for SQL that is appended to SQL with `bound` arguments.
     pub fn after(bound: usize, dialect: Dialect, sql: &str, args: &[Arg<'a>]) -> Self {
         let mut pieces = sql.split('?');
         let mut statement = Self {
@@ -106,22 +106,24 @@ impl<'a> Statement<'a> {
                 self.args.push(arg);
                 let _ = write!(self.sql, "${}", self.bound + self.args.len());
             }
-            (_, Arg::Ints([only])) => self.push(dialect, Arg::Int(Some(*only))),
-            (_, Arg::Ints(numbers)) => {
+            (Dialect::MySql | Dialect::Sqlite, Arg::Ints([only])) => {
+                self.push(dialect, Arg::Int(Some(*only)))
+            }
+            (Dialect::MySql | Dialect::Sqlite, Arg::Ints(numbers)) => {
                 self.recurs = false;
                 for number in numbers {
                     let _ = write!(self.sql, "{number},");
                 }
                 self.sql.pop();
             }
-            (_, Arg::Texts(texts)) => {
+            (Dialect::MySql | Dialect::Sqlite, Arg::Texts(texts)) => {
                 for text in texts {
                     self.args.push(Arg::Text(Some(text)));
                     self.sql.push_str("?,");
                 }
                 self.sql.pop();
             }
-            _ => {
+            (Dialect::MySql | Dialect::Sqlite, _) => {
                 self.args.push(arg);
                 self.sql.push('?');
             }

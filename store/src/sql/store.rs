@@ -1,4 +1,4 @@
-//! A connection that mends itself, and its transactions.
+//! A connection that reconnects by itself, and its transactions.
 
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use rowcall_connection::pool::{Borrower, Pooled};
 
 use super::bundle::{Bundle, Check};
-use super::{Arg, Driver, Row};
-use crate::ready::Floor;
-use crate::{Database, Dialect, Error, Result, Topic};
+use super::{Arg, Database, Driver, Row};
+use crate::rescan::Rescan;
+use crate::{Dialect, Error, Result, Topic};
 
 /// One connection to Rowcall's database, with every operation as a method.
 ///
@@ -18,52 +18,62 @@ use crate::{Database, Dialect, Error, Result, Topic};
 pub struct Store {
     pub(crate) database: Database,
     pub(crate) dialect: Dialect,
-    pub(crate) floor: Floor,
+    /// The `place` in `bt_tasks` at which this store last found a row.
+    pub(crate) task_offset: i64,
+    pub(crate) task_rescan: Rescan,
     borrower: Borrower,
-    /// Between transactions it is parked in the database's connections.
+    /// Between transactions the connection is in the pool.
     driver: Option<Pooled<Driver>>,
     in_transaction: bool,
     /// The transaction has called MySQL's `GET_LOCK`, whose lock a commit does not release.
     pub(crate) holds_named_lock: bool,
     bundle: Bundle,
-    patience: Duration,
+    timeout: Duration,
 }
 
-/// Runs one call of the driver under the store's deadline. The driver is out of the store
+/// Runs one call of the driver under the store's timeout. The driver is taken out of the store
 /// meanwhile, so an error or a dropped future closes it.
 macro_rules! call {
     ($store:ident, |$driver:ident| $call:expr) => {{
-        let patience = $store.patience;
+        let timeout = $store.timeout;
         let work = async {
             let mut $driver = $store.take_driver().await?;
-            let result = $call.map_err(|error| $store.notice(error))?;
+            let result = $call.map_err(|error| $store.on_error(error))?;
             $driver.last_use = Instant::now();
             $store.driver = Some($driver);
             Ok(result)
         };
-        tokio::time::timeout(patience, work).await.unwrap_or(Err(Error::Silent(patience)))
+        tokio::time::timeout(timeout, work).await.unwrap_or(Err(Error::Silent(timeout)))
     }};
 }
 
-impl Store {
-    pub(crate) fn new(database: Database) -> Self {
-        let patience = crate::usual_patience(database.lease());
-        Self {
-            dialect: database.dialect(),
-            database,
-            floor: Floor::default(),
+impl Database {
+    /// Returns a store, which connects at its first use.
+    pub fn store(&self) -> Store {
+        Store {
+            database: self.clone(),
+            dialect: self.dialect(),
+            task_offset: 0,
+            task_rescan: Rescan::default(),
             borrower: Borrower::unique(),
             driver: None,
             in_transaction: false,
             holds_named_lock: false,
             bundle: Bundle::default(),
-            patience,
+            timeout: default_timeout(self.lease()),
         }
     }
+}
 
-    /// Sets how long a statement may go unanswered before the connection counts as cut.
-    pub fn with_patience(mut self, patience: Duration) -> Self {
-        self.patience = patience;
+/// How long a statement or a call may go unanswered before its connection counts as lost.
+pub fn default_timeout(lease: Duration) -> Duration {
+    (lease * 3).max(Duration::from_secs(10))
+}
+
+impl Store {
+    /// Replaces [`default_timeout`] for this store.
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
         self
     }
 
@@ -87,8 +97,9 @@ impl Store {
         }
     }
 
-    /// After a failover, a store that only reads would never learn that it asks the old server.
-    fn notice(&self, error: sqlx::Error) -> Error {
+    /// Closes all connections after a read-only error. A store that only reads would otherwise
+    /// never learn that a failover has left it on the old server.
+    fn on_error(&self, error: sqlx::Error) -> Error {
         let error = Error::from(error);
         if error.is_read_only() {
             self.database.pool.close_all();
@@ -96,7 +107,7 @@ impl Store {
         error
     }
 
-    fn park(&mut self) {
+    fn release(&mut self) {
         if let Some(driver) = self.driver.take_if(|_| !self.in_transaction) {
             self.database.pool.release(Some(self.borrower), driver);
         }
@@ -110,8 +121,8 @@ impl Store {
         Ok(driver)
     }
 
-    /// A frozen or cut-off process must lose its locks before it loses its lease. And the hot
-    /// tables change size too quickly for statistics, so plans are pinned to their indexes.
+    /// The session's settings. The timeouts make a frozen or cut-off process lose its locks before
+    /// its lease. The hot tables change size too quickly for statistics, so plans must use indexes.
     fn settings(database: &Database) -> String {
         let millis = (database.lease() / 2).as_millis();
         match database.dialect() {
@@ -152,13 +163,13 @@ impl Store {
         }
     }
 
-    /// A write whose count is of no interest. In a transaction it may be put off until the next
-    /// statement of another kind, so it must not touch a row that the writes beside it do.
+    /// Runs a write without returning its row count. In a transaction it may be deferred until the
+    /// next statement of another kind, so it must not touch the same row as another deferred write.
     pub(crate) async fn write(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<()> {
         self.write_checked(sql, args, None).await
     }
 
-    /// The same. If it fails its check, so does this or a later call.
+    /// Like [`Store::write`]. If the check fails, this call or a later one returns its error.
     pub(super) async fn write_checked(
         &mut self,
         sql: &str,
@@ -187,7 +198,10 @@ impl Store {
     }
 
     fn bundles(&self) -> bool {
-        self.in_transaction && self.dialect == Dialect::Postgres
+        match self.dialect {
+            Dialect::Postgres => self.in_transaction,
+            Dialect::MySql | Dialect::Sqlite => false,
+        }
     }
 
     async fn send_writes(&mut self) -> Result<()> {
@@ -222,18 +236,17 @@ impl Store {
 
     /// Runs one statement, and returns how many rows it matched.
     pub(crate) async fn execute(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<u64> {
-        let wrapped = self.wrap_statement().await?;
+        let has_begun = self.begin_if_pooled().await?;
         let matched = call!(self, |driver| driver.execute(sql, args).await);
-        self.unwrap_statement(wrapped, matched).await
+        self.finish_statement(has_begun, matched).await
     }
 
     pub(crate) async fn fetch(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Vec<Row>> {
-        let wrapped = self.wrap_statement().await?;
+        let has_begun = self.begin_if_pooled().await?;
         let rows = call!(self, |driver| driver.fetch(sql, args).await);
-        self.unwrap_statement(wrapped, rows).await
+        self.finish_statement(has_begun, rows).await
     }
 
-    /// Runs a query and reads each of its rows.
     pub(crate) async fn read<T>(
         &mut self,
         sql: &str,
@@ -269,7 +282,7 @@ impl Store {
     }
 
     /// A pooler may switch servers in the middle of a statement that stands outside a transaction.
-    async fn wrap_statement(&mut self) -> Result<bool> {
+    async fn begin_if_pooled(&mut self) -> Result<bool> {
         self.send_writes().await?;
         let wrap = self.database.endpoint.is_pooled() && !self.in_transaction;
         if wrap {
@@ -278,28 +291,30 @@ impl Store {
         Ok(wrap)
     }
 
-    async fn unwrap_statement<T>(&mut self, wrapped: bool, result: Result<T>) -> Result<T> {
-        if wrapped && result.is_ok() {
+    async fn finish_statement<T>(&mut self, has_begun: bool, result: Result<T>) -> Result<T> {
+        if has_begun && result.is_ok() {
             self.run("COMMIT").await?;
         }
-        self.park();
+        self.release();
         result
     }
 
     /// MySQL's only idle timeout also ends connections that are outside a transaction.
     fn has_timed_out(&self, driver: &Pooled<Driver>) -> bool {
         let seconds = (self.database.lease() / 2).as_secs().max(1);
-        self.dialect == Dialect::MySql
-            && driver.last_use.elapsed() > Duration::from_secs(seconds).mul_f32(0.8)
+        match self.dialect {
+            Dialect::MySql => driver.last_use.elapsed() > Duration::from_secs(seconds).mul_f32(0.8),
+            Dialect::Postgres | Dialect::Sqlite => false,
+        }
     }
 
     fn begin_statement(&self) -> String {
         match self.dialect {
             Dialect::Sqlite => "BEGIN IMMEDIATE".to_owned(),
-            _ if self.database.endpoint.is_pooled() => {
+            Dialect::Postgres if self.database.endpoint.is_pooled() => {
                 format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", Self::settings(&self.database))
             }
-            _ => "BEGIN".to_owned(),
+            Dialect::Postgres | Dialect::MySql => "BEGIN".to_owned(),
         }
     }
 
@@ -312,17 +327,17 @@ impl Store {
     async fn end_transaction(&mut self, sql: &str) -> Result<()> {
         self.run(sql).await?;
         if std::mem::take(&mut self.holds_named_lock) {
-            // The transaction has ended well. A failure here closes the connection, and so the lock.
+            // The transaction is over. A failure here closes the connection, which also unlocks.
             let _ = self.run("DO RELEASE_ALL_LOCKS()").await;
         }
         self.in_transaction = false;
-        self.park();
+        self.release();
         Ok(())
     }
 }
 
 impl Drop for Store {
-    /// A shared connection stays open, since another process might take its place.
+    /// Keeps a shared connection open, since another process might take its slot on the server.
     fn drop(&mut self) {
         let pool = &self.database.pool;
         if let Some(driver) = pool.take_back(self.borrower).filter(|it| it.is_shared) {
@@ -339,7 +354,7 @@ impl Transaction<'_> {
     /// commit happened.
     pub async fn commit(self, topics: &[Topic]) -> Result<()> {
         let mut sql = "COMMIT".to_owned();
-        if self.dialect == Dialect::Postgres && !self.database.endpoint.is_pooled() {
+        if self.database.notifier().is_some() {
             // After the commit, because a transaction that notifies holds a server-wide lock.
             sql.extend(topics.iter().map(|topic| format!("; NOTIFY {}", topic.channel())));
         }

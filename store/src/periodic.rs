@@ -1,37 +1,37 @@
-//! What a leader does by the clock: firings, deadlines and alerts.
+//! The reads and writes of the leader's periodic work: firings, deadlines and alerts.
 
 use std::collections::BTreeMap;
 
 use rowcall_common::exchange::ServerState;
 use rowcall_common::{Text, Timestamp};
 
-use crate::sql::{Existing, Phrases, Table, args};
-use crate::{Firings, OwnEvent, Result, Store};
+use crate::sql::{Existing, Phrases, Table, args, table};
+use crate::{FiringRow, GeneratedEvent, Result, Store};
 
-const ALERTS: Table<2> = Table { name: "bt_alerts", columns: ["id", "state"], keys: 1 };
+const ALERTS: Table<2> = table! { bt_alerts (id) state };
 
 /// The effects of a tick that no input has caused.
 #[derive(Debug, Default)]
-pub struct Duties {
-    pub events: Vec<OwnEvent>,
+pub struct PeriodicWrites {
+    pub events: Vec<GeneratedEvent>,
     /// Queued firings whose turn has come.
     pub released: Vec<(Text, Timestamp)>,
-    pub firings: Vec<Firings>,
-    /// A schedule that is gone has no state.
+    pub firings: Vec<FiringRow>,
+    /// Each schedule's new cursor, or `None` if the schedule is gone.
     pub cursors: BTreeMap<Text, Option<String>>,
-    /// Ids in `bt_switches`, of the rows that the cursors have taken note of.
+    /// The ids of the rows of `bt_switches` that the cursors have consumed.
     pub switches: Vec<i64>,
-    /// Ids in `bt_events`, each with the time from which its deadline counts and whether that has
-    /// been told as missed.
+    /// Ids in `bt_events`, each with the start of its deadline and whether an alert has been
+    /// raised.
     pub deadlines: Vec<(i64, Timestamp, bool)>,
     /// The new state of `bt_alerts`.
     pub alerts: Option<String>,
-    /// Processes whose loss has been told.
+    /// Lost processes for which an alert has been raised.
     pub told_servers: Vec<Text>,
 }
 
-impl Duties {
-    /// All else comes with one of these.
+impl PeriodicWrites {
+    /// The other fields change only together with one of these.
     pub fn is_empty(&self) -> bool {
         self.cursors.is_empty()
             && self.switches.is_empty()
@@ -43,10 +43,8 @@ impl Duties {
 
 impl Store {
     pub async fn alerts(&mut self) -> Result<Option<String>> {
-        Ok(self
-            .read("SELECT state FROM bt_alerts WHERE id = 1", &[], |row| row.string(0))
-            .await?
-            .pop())
+        let sql = "SELECT state FROM bt_alerts WHERE id = 1";
+        Ok(self.read(sql, &[], |row| row.string(0)).await?.pop())
     }
 
     /// The maps that have a `deadline`, each with that column.
@@ -57,8 +55,8 @@ impl Store {
         self.read(&sql, &[], |row| Ok((row.text(0)?, row.text(1)?))).await
     }
 
-    /// The id, name and host of each process whose loss has not been told.
-    pub async fn untold_losses(&mut self) -> Result<Vec<[Text; 3]>> {
+    /// The id, name and host of each lost process for which no alert has been raised.
+    pub async fn unalerted_losses(&mut self) -> Result<Vec<[Text; 3]>> {
         let sql = "SELECT serverid, name, host FROM bt_servers WHERE state = ? AND told IS NULL";
         self.read(sql, &args![ServerState::Lost.as_str()], |row| {
             Ok([row.text(0)?, row.text(1)?, row.text(2)?])
@@ -66,23 +64,23 @@ impl Store {
         .await
     }
 
-    pub(crate) async fn write_duties(&mut self, duties: &Duties) -> Result<()> {
-        // Somebody may have submitted a firing's id by hand, which then stands for it.
-        self.add_events(duties.events.iter(), Existing::Keep).await?;
-        self.release_firings(&duties.released).await?;
-        self.write_firings(&duties.firings, Existing::Replace).await?;
-        self.write_cursors(&duties.cursors).await?;
-        self.delete_switches(&duties.switches).await?;
-        for alike in duties.deadlines.chunk_by(|a, b| (a.1, a.2) == (b.1, b.2)) {
+    pub(crate) async fn write_periodic(&mut self, writes: &PeriodicWrites) -> Result<()> {
+        // An event that somebody has submitted under a firing's id takes the place of the firing.
+        self.add_events(writes.events.iter(), Existing::Keep).await?;
+        self.release_firings(&writes.released).await?;
+        self.write_firings(&writes.firings, Existing::Replace).await?;
+        self.write_cursors(&writes.cursors).await?;
+        self.delete_rows("bt_switches", "id", &writes.switches).await?;
+        for alike in writes.deadlines.chunk_by(|a, b| (a.1, a.2) == (b.1, b.2)) {
             let (_, since, is_late) = alike[0];
             let ids: Vec<_> = alike.iter().map(|(id, ..)| *id).collect();
             self.update_events("since = ?", &args![if is_late { -since.0 } else { since.0 }], &ids)
                 .await?;
         }
-        if let Some(state) = &duties.alerts {
+        if let Some(state) = &writes.alerts {
             self.write_rows(&ALERTS, Existing::Replace, &[args![1_i64, state]]).await?;
         }
-        for serverid in &duties.told_servers {
+        for serverid in &writes.told_servers {
             self.write("UPDATE bt_servers SET told = 1 WHERE serverid = ?", &args![serverid])
                 .await?;
         }

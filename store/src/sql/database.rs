@@ -1,17 +1,18 @@
 //! The database that holds the queue.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rowcall_common::Clock;
-use rowcall_connection::Endpoint;
+use rowcall_common::tally::Tally;
 use rowcall_connection::pool::Pool;
+use rowcall_connection::{Endpoint, Postgres};
+use tokio::sync::watch;
 
-use crate::sql::Driver;
-use crate::tally::Unwritten;
-use crate::wake::Wakeups;
-use crate::{Dialect, Result, Store};
+use super::Driver;
+use crate::wake::{Topic, Waiter, Wakeups};
+use crate::{Dialect, Result};
 
 /// A database's address and login. Clones share a clock, wake-ups and their stores' connections.
 #[derive(Clone)]
@@ -19,7 +20,7 @@ pub struct Database {
     pub(crate) endpoint: Arc<Endpoint>,
     pub(crate) pool: Arc<Pool<Driver>>,
     pub(crate) wakeups: Wakeups,
-    pub(crate) unwritten: Unwritten,
+    unwritten: Arc<Mutex<Tally>>,
     lease: Duration,
     pub(crate) clock: Clock,
 }
@@ -51,9 +52,37 @@ impl Database {
         self.lease
     }
 
-    /// One connection's worth of operations. It connects at its first use.
-    pub fn store(&self) -> Store {
-        Store::new(self.clone())
+    /// The database's time, as of the latest reading and the monotonic time since.
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    /// The same database, with a clock that only its own readings move.
+    pub fn with_own_clock(mut self) -> Self {
+        self.clock = Clock::starting_at(self.clock.now());
+        self
+    }
+
+    /// The wake-ups from within this process.
+    pub fn wakeups(&self, topic: Topic) -> watch::Receiver<()> {
+        self.wakeups.subscribe(topic)
+    }
+
+    pub fn waiter(&self, topic: Topic) -> Waiter {
+        Waiter::new(topic, &self.wakeups, self.notifier())
+    }
+
+    /// The server, if it can pass wake-ups to other processes.
+    pub(crate) fn notifier(&self) -> Option<&Postgres> {
+        match &*self.endpoint {
+            Endpoint::Postgres(it) => (!it.is_pooled()).then_some(it),
+            Endpoint::MySql(_) | Endpoint::Sqlite(_) => None,
+        }
+    }
+
+    /// What this process's ticks have counted since the counters were last written.
+    pub(crate) fn unwritten_counts(&self) -> MutexGuard<'_, Tally> {
+        self.unwritten.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A new connection, with none of Rowcall's session settings.

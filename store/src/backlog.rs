@@ -1,4 +1,4 @@
-//! What waits, for people and for metrics. Each query reads only the front of its queue.
+//! Listings and metrics of what is waiting. Each query reads only the front of its queue.
 
 use std::collections::BTreeMap;
 
@@ -6,22 +6,22 @@ use rowcall_common::{RunId, Text, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::events::{MAP_LANE, SCHEDULE_LANE, TIME_LANE};
-use crate::history::Conditions;
 use crate::packing::unpack_tasks;
+use crate::search::Conditions;
 use crate::sql::{Phrases, Row, args};
-use crate::{EventFilter, Found, Result, Store};
+use crate::{EventFilter, Result, SearchPage, Store};
 
-/// The waiting events that a list reaches.
-const LISTED: u32 = 10_000;
+/// A listing reaches only this many waiting events.
+const MAX_LISTED: u32 = 10_000;
 
-/// The events at the front of a lane among which the oldest is looked for.
+/// The oldest event is looked for among this many at the front of a wait queue.
 const FRONT: u32 = 1000;
 
 const READY_ROWS: u32 = 500;
 
 /// What an event that no controller has taken waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wait {
+pub enum WaitReason {
     /// A controller, or room in its capacity.
     Controller,
     Runat,
@@ -30,7 +30,7 @@ pub enum Wait {
     Schedule,
 }
 
-impl Wait {
+impl WaitReason {
     pub const ALL: [Self; 4] = [Self::Controller, Self::Runat, Self::Maxparallel, Self::Schedule];
 
     fn lanes(self) -> String {
@@ -45,27 +45,27 @@ impl Wait {
 
 /// What a list shows of an event that no controller has taken.
 #[derive(Clone, Debug)]
-pub struct Queued {
+pub struct QueuedEvent {
     pub eventid: Text,
     pub nodemapid: Text,
-    pub wait: Wait,
-    place: QueuePlace,
+    pub wait: WaitReason,
+    offset: QueueOffset,
 }
 
-/// An event's `lane`, `due`, `sortkey` and `id`. A count would shift as the queue drains.
+/// An event's `lane`, `due`, `sortkey` and `id`. A row number would shift as the queue drains.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct QueuePlace(Text, i64, i64, i64);
+pub struct QueueOffset(Text, i64, i64, i64);
 
 #[derive(Clone, Debug)]
 pub struct Backlog {
     pub count: i64,
-    /// The earliest time from which one of those at the front was free to start.
+    /// The earliest time from which an event at the front of the queue was free to start.
     pub since: Option<Timestamp>,
 }
 
 impl Store {
     fn front_of(&self, columns: &str, lanes: &str) -> String {
-        // MariaDB would sort a whole lane if its name stood in the order.
+        // MariaDB would sort the whole wait queue if a constant `lane` were in the ORDER BY.
         let lane = if lanes.starts_with("lane =") { "" } else { "lane," };
         format!(
             "(SELECT {columns} FROM bt_events {} WHERE {lanes} \
@@ -74,18 +74,18 @@ impl Store {
         )
     }
 
-    /// The events that no controller has taken, in the order of their lanes.
+    /// The events that no controller has taken, in the order of their wait queues.
     pub async fn find_queued(
         &mut self,
         filter: &EventFilter,
-        after: Option<QueuePlace>,
+        after: Option<QueueOffset>,
         limit: usize,
-    ) -> Result<Found<Queued, QueuePlace>> {
+    ) -> Result<SearchPage<QueuedEvent, QueueOffset>> {
         let conditions = Conditions::on_ids(filter);
         let reach =
-            if conditions.sql.is_empty() && after.is_none() { limit as u32 } else { LISTED };
-        let QueuePlace(lane, due, sortkey, id) =
-            after.unwrap_or(QueuePlace("".into(), i64::MIN, 0, 0));
+            if conditions.sql.is_empty() && after.is_none() { limit as u32 } else { MAX_LISTED };
+        let QueueOffset(lane, due, sortkey, id) =
+            after.unwrap_or(QueueOffset("".into(), i64::MIN, 0, 0));
         let sql = format!(
             "SELECT eventid, nodemapid, lane, due, sortkey, id FROM {} \
              WHERE (lane, due, sortkey, id) > (?, ?, ?, ?) {} \
@@ -95,29 +95,29 @@ impl Store {
         );
         let read = |row: &Row| {
             let wait = match row.text(2)?.as_str() {
-                "" => Wait::Controller,
-                TIME_LANE => Wait::Runat,
-                SCHEDULE_LANE => Wait::Schedule,
-                _ => Wait::Maxparallel,
+                "" => WaitReason::Controller,
+                TIME_LANE => WaitReason::Runat,
+                SCHEDULE_LANE => WaitReason::Schedule,
+                _ => WaitReason::Maxparallel,
             };
-            let place = QueuePlace(row.text(2)?, row.int(3)?, row.int(4)?, row.int(5)?);
-            Ok(Queued { eventid: row.text(0)?, nodemapid: row.text(1)?, wait, place })
+            let offset = QueueOffset(row.text(2)?, row.int(3)?, row.int(4)?, row.int(5)?);
+            Ok(QueuedEvent { eventid: row.text(0)?, nodemapid: row.text(1)?, wait, offset })
         };
         let values =
             conditions.between(&args![reach, &lane, due, sortkey, id], &args![limit as i64]);
         let items = self.read(&sql, &values, read).await?;
-        let next = items.last().filter(|_| items.len() == limit).map(|it| it.place.clone());
-        Ok(Found { items, next })
+        let next = items.last().filter(|_| items.len() == limit).map(|it| it.offset.clone());
+        Ok(SearchPage { items, next })
     }
 
-    /// The events that wait for this, counted up to `most`.
-    pub async fn backlog(&mut self, wait: Wait, most: u32) -> Result<Backlog> {
+    /// The events that wait for this, counted up to `max`.
+    pub async fn backlog(&mut self, wait: WaitReason, max: u32) -> Result<Backlog> {
         let sql = format!(
             "SELECT COUNT(*) FROM (SELECT 1 AS one FROM bt_events {} WHERE {} LIMIT ?) counted",
             self.dialect.by_index("bt_events_waiting"),
             wait.lanes()
         );
-        let count = self.number(&sql, &args![most]).await?.unwrap_or(0);
+        let count = self.number(&sql, &args![max]).await?.unwrap_or(0);
         let [created, runat] = ["createtime", "runat"].map(|it| self.dialect.micros_of(it));
         let sql = format!(
             "SELECT MIN(CASE WHEN runat > created THEN runat ELSE created END) FROM {}",

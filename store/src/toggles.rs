@@ -1,8 +1,8 @@
-//! `bt_switches`: when schedules were disabled and enabled, which their rows do not tell.
+//! `bt_switches`: a log of when schedules were disabled and enabled.
 //!
-//! On PostgreSQL and SQLite triggers log every UPDATE, every DELETE, and an INSERT that undoes one.
-//! MySQL has none, because creating one needs SUPER where binary logging is on. There Rowcall logs
-//! its own switches, and those of anyone else show only in the row's `updatetime` and `inserttime`.
+//! On PostgreSQL and SQLite, triggers log every UPDATE, every DELETE, and an INSERT that undoes a
+//! DELETE. MySQL has no triggers, because creating one needs SUPER where binary logging is on.
+//! There Rowcall logs its own changes, and others show only in `updatetime` and `inserttime`.
 
 use std::collections::HashMap;
 
@@ -13,34 +13,32 @@ use serde::{Deserialize, Serialize};
 use crate::sql::{Phrases, Row, args};
 use crate::{Dialect, Error, Result, Store};
 
-const IDS_PER_STATEMENT: usize = 512;
-
 /// A row of `bt_switches`.
 #[derive(Clone, Debug)]
-pub struct Switch {
+pub struct ScheduleToggle {
     pub id: i64,
     pub scheduleid: Text,
     pub enabled: bool,
     pub time: Timestamp,
 }
 
-/// What MySQL tells of the changes to a schedule's row.
+/// What MySQL records of the changes to a schedule's row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RowUpdate {
     /// When an UPDATE last changed it.
     pub updated: Option<Timestamp>,
-    /// Of what it holds.
+    /// A checksum of the row's values.
     pub checksum: i64,
     /// When it was inserted, unless Rowcall did that.
     pub inserted: Option<Timestamp>,
 }
 
-/// What is known of switches that no controller has taken note of.
+/// The toggles that no controller has consumed yet.
 #[derive(Clone, Debug, Default)]
-pub struct Switches {
+pub struct ScheduleToggles {
     /// Oldest first.
-    pub log: Vec<Switch>,
+    pub log: Vec<ScheduleToggle>,
     /// For every schedule on MySQL, and for none elsewhere.
     pub updates: Vec<(Text, RowUpdate)>,
 }
@@ -54,9 +52,9 @@ impl Store {
             "UPDATE bt_schedules SET enabled = ? \
              WHERE scheduleid = ? AND COALESCE(enabled, 1) {comparison} 0"
         );
-        let has_switched = tx.execute(&sql, &args![i64::from(enabled), scheduleid]).await? > 0;
-        if has_switched && tx.dialect == Dialect::MySql {
-            tx.log_switch(scheduleid, enabled).await?;
+        let has_changed = tx.execute(&sql, &args![i64::from(enabled), scheduleid]).await? > 0;
+        if has_changed && !tx.dialect.has_triggers() {
+            tx.log_toggle(scheduleid, enabled).await?;
         }
         // This also mends a value that is neither 0 nor 1.
         let sql = "UPDATE bt_schedules SET enabled = ? WHERE scheduleid = ?";
@@ -65,8 +63,8 @@ impl Store {
         Ok(exists)
     }
 
-    /// Replaces these rows by those, and logs the switches that this makes. An edited row is
-    /// deleted and inserted, which must not count as a pause.
+    /// Replaces the rows `old` by `new`, and logs the schedules that this enables or disables. An
+    /// edited row is deleted and inserted, which must not count as a pause.
     pub(crate) async fn swap_schedules(
         &mut self,
         old: &[ScheduleRow],
@@ -77,7 +75,7 @@ impl Store {
             Dialect::Sqlite => {
                 self.number("SELECT COALESCE(MAX(id), 0) FROM bt_switches", &[]).await?
             }
-            _ => None,
+            Dialect::Postgres | Dialect::MySql => None,
         };
         self.swap_rows("bt_schedules", old, new).await?;
         if let Some(last) = logged {
@@ -90,13 +88,13 @@ impl Store {
         for row in new {
             // A row that seems new may have been deleted since a controller last ran.
             if before.get(&row.scheduleid).copied().unwrap_or(false) != is_enabled(row) {
-                self.log_switch(&row.scheduleid, is_enabled(row)).await?;
+                self.log_toggle(&row.scheduleid, is_enabled(row)).await?;
             }
         }
         Ok(())
     }
 
-    async fn log_switch(&mut self, scheduleid: &str, enabled: bool) -> Result<()> {
+    async fn log_toggle(&mut self, scheduleid: &str, enabled: bool) -> Result<()> {
         let sql = format!(
             "INSERT INTO bt_switches (scheduleid, enabled, switchtime) VALUES (?, ?, {})",
             self.dialect.now_micros()
@@ -104,11 +102,11 @@ impl Store {
         self.execute(&sql, &args![scheduleid, i64::from(enabled)]).await.map(drop)
     }
 
-    /// It must be read before the schedules' rows, so that those are no older than it.
-    pub async fn switches(&mut self) -> Result<Switches> {
+    /// Call this before reading the schedules' rows, so that the rows are no older than the log.
+    pub async fn schedule_toggles(&mut self) -> Result<ScheduleToggles> {
         let mut updates = Vec::new();
-        // Before the log, so that an update which Rowcall has made never comes without its entry.
-        if self.dialect == Dialect::MySql {
+        // Read these before the log, so that an update by Rowcall never appears without its entry.
+        if !self.dialect.has_triggers() {
             let sql = format!(
                 "SELECT scheduleid, {}, CAST(CRC32(JSON_ARRAY(nodemapid, cron, timezone, params, \
                  calendar, dayrule, misfire, overlap, enabled)) AS SIGNED), {} FROM bt_schedules",
@@ -116,24 +114,16 @@ impl Store {
                 self.dialect.micros_of("inserttime")
             );
             let read = |row: &Row| {
-                let checksum = row.optional_int(2)?.unwrap_or(0);
-                let time = |index| row.optional_int(index).map(|it| it.map(Timestamp));
-                Ok((row.text(0)?, RowUpdate { updated: time(1)?, checksum, inserted: time(3)? }))
+                let (updated, inserted) = (row.optional_time(1)?, row.optional_time(3)?);
+                Ok((row.text(0)?, RowUpdate { updated, checksum: row.int(2)?, inserted }))
             };
             updates = self.read(&sql, &[], read).await?;
         }
         let sql = "SELECT id, scheduleid, enabled, switchtime FROM bt_switches ORDER BY id";
         let read = |row: &Row| {
             let (id, scheduleid) = (row.int(0)?, row.text(1)?);
-            Ok(Switch { id, scheduleid, enabled: row.int(2)? != 0, time: row.time(3)? })
+            Ok(ScheduleToggle { id, scheduleid, enabled: row.int(2)? != 0, time: row.time(3)? })
         };
-        Ok(Switches { log: self.read(sql, &[], read).await?, updates })
-    }
-
-    pub(crate) async fn delete_switches(&mut self, ids: &[i64]) -> Result<()> {
-        for ids in ids.chunks(IDS_PER_STATEMENT) {
-            self.execute("DELETE FROM bt_switches WHERE id IN (?)", &args![ids]).await?;
-        }
-        Ok(())
+        Ok(ScheduleToggles { log: self.read(sql, &[], read).await?, updates })
     }
 }

@@ -7,16 +7,11 @@ use rowcall_common::exchange::{Granted, Server};
 use rowcall_common::task::{Span, Task};
 use rowcall_common::{RunId, Text};
 
-use crate::bookmarks::Rescan;
 use crate::packing::{self, pack_tasks, task_bytes, unpack_tasks};
-use crate::sql::{Existing, Phrases, Table, args};
+use crate::sql::{Existing, Phrases, Table, args, table};
 use crate::{Result, Store};
 
-const TABLE: Table<5> = Table {
-    name: "bt_tasks",
-    columns: ["place", "name", "firstrun", "lastrun", "payload"],
-    keys: 1,
-};
+const TABLE: Table<5> = table! { bt_tasks (place) name, firstrun, lastrun, payload };
 
 /// A small claim reads and rewrites a whole row, so rows stay small.
 const ROW_TASKS: usize = 128;
@@ -36,13 +31,13 @@ fn place(priority: i32, serial: i64) -> i64 {
     i64::from(rank) << SERIAL_BITS | serial
 }
 
-/// The rows that a server looks at: those of these names, before this place.
-struct Reach<'a> {
+/// Selects the rows that have one of these names and a `place` below `before`.
+struct RowFilter<'a> {
     names: Vec<&'a str>,
     before: i64,
 }
 
-impl<'a> Reach<'a> {
+impl<'a> RowFilter<'a> {
     fn all(server: &'a Server) -> Self {
         Self { names: names(server), before: i64::MAX }
     }
@@ -52,7 +47,7 @@ impl<'a> Reach<'a> {
         let alerts = Self { names: names(server), before: place(HIGHEST_PRIORITY - 1, 0) };
         let waits =
             Self { names: server.weightless.iter().map(Text::as_str).collect(), before: i64::MAX };
-        [alerts, waits].into_iter().filter(|reach| !reach.names.is_empty())
+        [alerts, waits].into_iter().filter(|filter| !filter.names.is_empty())
     }
 }
 
@@ -63,19 +58,20 @@ fn names(server: &Server) -> Vec<&str> {
 pub(crate) struct ReadyRow {
     priority: i32,
     name: Text,
-    /// The lowest and the highest.
+    /// The lowest and the highest run id among the tasks.
     runs: (Option<RunId>, Option<RunId>),
     payload: Vec<u8>,
 }
 
-pub(crate) fn pack(tasks: Vec<Task>, most: Option<usize>) -> Vec<ReadyRow> {
+pub(crate) fn pack(tasks: Vec<Task>, max_tasks: Option<usize>) -> Vec<ReadyRow> {
     let mut queues = BTreeMap::<(Text, i32), Vec<Task>>::new();
     for task in tasks {
         queues.entry((task.work.name.clone(), task.work.priority)).or_default().push(task);
     }
     let mut rows = Vec::new();
     for ((name, priority), queue) in &queues {
-        for tasks in packing::rows(queue, most.unwrap_or(ROW_TASKS).clamp(1, ROW_TASKS), task_bytes)
+        for tasks in
+            packing::rows(queue, max_tasks.unwrap_or(ROW_TASKS).clamp(1, ROW_TASKS), task_bytes)
         {
             let runs = tasks.iter().map(|task| task.work.node.run);
             let runs = (runs.clone().min(), runs.max());
@@ -90,23 +86,14 @@ pub(crate) fn pack(tasks: Vec<Task>, most: Option<usize>) -> Vec<ReadyRow> {
     rows
 }
 
-/// Where a server last found its first row. Within a priority, rows commit in the order of their
-/// places, so looking on from there misses nothing but a new leader's rows, and passes over the
-/// dead rows that a held snapshot keeps.
+/// What remains of the locked rows that tasks were taken from.
 #[derive(Default)]
-pub(crate) struct Floor {
-    place: i64,
-    rescan: Rescan,
-}
-
-/// What is left of rows that were locked and had tasks taken out.
-#[derive(Default)]
-struct Leftovers {
+struct Remainders {
     emptied: Vec<i64>,
     shortened: Vec<(i64, Vec<u8>)>,
 }
 
-impl Leftovers {
+impl Remainders {
     fn note(&mut self, place: i64, before: usize, left: &[Task]) {
         if left.is_empty() {
             self.emptied.push(place);
@@ -131,7 +118,7 @@ struct Claim<'a> {
     free: u32,
     bytes: usize,
     weightless: usize,
-    /// It takes no more.
+    /// The claim takes no more tasks.
     full: bool,
     granted: Granted,
 }
@@ -139,14 +126,14 @@ struct Claim<'a> {
 impl Claim<'_> {
     /// Gives the task back if it is not taken.
     fn offer(&mut self, task: Task, halted: &HashSet<RunId>) -> Option<Task> {
-        let foreign =
+        let is_other_event =
             self.server.only_event.as_ref().is_some_and(|only| *only != task.work.eventid);
-        if self.full || foreign || halted.contains(&task.work.node.run) {
+        if self.full || is_other_event || halted.contains(&task.work.node.run) {
             return Some(task);
         }
         let weight = self.server.weight_of(&task);
         if weight > self.free {
-            // Nothing with a weight may pass a task that does not fit, or light work would starve it.
+            // No task with a weight may overtake one that does not fit, which would then starve.
             if std::mem::take(&mut self.free) > 0 {
                 (self.granted.blocked, self.full) = (true, true);
             }
@@ -172,7 +159,7 @@ impl Store {
         if free > 0 {
             return Ok(self.first_task_row(server).await?.is_some());
         }
-        for Reach { names, before } in Reach::weightless(server) {
+        for RowFilter { names, before } in RowFilter::weightless(server) {
             let sql =
                 "SELECT place FROM bt_tasks WHERE name IN (?) AND place < ? ORDER BY place LIMIT 1";
             if self.number(sql, &args![&names[..], before]).await?.is_some() {
@@ -182,7 +169,7 @@ impl Store {
         Ok(false)
     }
 
-    /// The place of the first row for the server, and whether any event is being halted.
+    /// Returns the `place` of the first row for the server, and whether any event is being halted.
     async fn first_task_row(&mut self, server: &Server) -> Result<Option<(i64, bool)>> {
         if server.catalog.is_empty() {
             return Ok(None);
@@ -197,15 +184,17 @@ impl Store {
             first("<"),
             first(">=")
         );
-        let from_start = self.floor.rescan.is_due(Duration::ZERO);
-        let floor = if from_start { 0 } else { self.floor.place };
+        // Within a priority, rows commit in the order of their places. So reading on from the last
+        // row found misses only a new leader's rows, and skips the dead rows of a held snapshot.
+        let from_start = self.task_rescan.is_due(Duration::ZERO);
+        let offset = if from_start { 0 } else { self.task_offset };
         let (names, start) = (names(server), Instant::now());
-        let values = args![&names[..], floor >> SERIAL_BITS << SERIAL_BITS, &names[..], floor];
+        let values = args![&names[..], offset >> SERIAL_BITS << SERIAL_BITS, &names[..], offset];
         let [higher, next, halt] = self.numbers(&sql, &values).await?;
         if from_start {
-            self.floor.rescan.note(start);
+            self.task_rescan.note(start);
         }
-        self.floor.place = higher.or(next).unwrap_or(self.floor.place);
+        self.task_offset = higher.or(next).unwrap_or(self.task_offset);
         Ok(higher.or(next).map(|place| (place, halt.is_some())))
     }
 
@@ -214,7 +203,7 @@ impl Store {
         Ok(self.number(&sql, &[]).await?.unwrap_or(0))
     }
 
-    /// Numbers the rows on from `serial`.
+    /// Inserts the rows with the serial numbers after `serial`, and advances it.
     pub(crate) async fn add_tasks(&mut self, rows: &[ReadyRow], serial: &mut i64) -> Result<()> {
         let rows: Vec<_> = (*serial + 1..)
             .zip(rows)
@@ -247,12 +236,12 @@ impl Store {
             granted: Granted::default(),
         };
         if free > 0 {
-            self.claim_within(&Reach::all(server), first, &mut claim, &halted).await?;
+            self.claim_within(&RowFilter::all(server), first, &mut claim, &halted).await?;
         }
         if free == 0 || claim.granted.blocked {
             claim.full = false;
-            for reach in Reach::weightless(server) {
-                self.claim_within(&reach, first, &mut claim, &halted).await?;
+            for filter in RowFilter::weightless(server) {
+                self.claim_within(&filter, first, &mut claim, &halted).await?;
             }
         }
         Ok(claim.granted)
@@ -260,22 +249,22 @@ impl Store {
 
     async fn claim_within(
         &mut self,
-        reach: &Reach<'_>,
+        filter: &RowFilter<'_>,
         first: i64,
         claim: &mut Claim<'_>,
         halted: &HashSet<RunId>,
     ) -> Result<()> {
-        let mut leftovers = Leftovers::default();
+        let mut remainders = Remainders::default();
         let sql = format!(
             "SELECT place, payload FROM bt_tasks WHERE name IN (?) AND place > ? AND place < ? \
              ORDER BY place LIMIT ? {}",
-            self.dialect.skip_locked()
+            self.dialect.skip_locked(true)
         );
         let mut after = first - 1;
         let mut limit = claim.free.div_ceil(ROW_TASKS as u32).min(64) + 1;
-        while !claim.full && after < reach.before {
+        while !claim.full && after < filter.before {
             let rows =
-                self.fetch(&sql, &args![&reach.names[..], after, reach.before, limit]).await?;
+                self.fetch(&sql, &args![&filter.names[..], after, filter.before, limit]).await?;
             for row in &rows {
                 if claim.full {
                     break;
@@ -286,17 +275,17 @@ impl Store {
                 let before = tasks.len();
                 let left: Vec<_> =
                     tasks.into_iter().filter_map(|task| claim.offer(task, halted)).collect();
-                leftovers.note(after, before, &left);
+                remainders.note(after, before, &left);
             }
             if rows.len() < limit as usize {
                 break;
             }
             limit = (limit * 4).min(256);
         }
-        leftovers.write(self).await
+        remainders.write(self).await
     }
 
-    /// Takes those of the attempts that nobody has claimed out of the table.
+    /// Removes those of the attempts that are still unclaimed, and returns them.
     pub(crate) async fn withdraw_tasks(&mut self, spans: &[Span]) -> Result<Vec<Task>> {
         let mut by_run = BTreeMap::<RunId, Vec<&Span>>::new();
         for span in spans {
@@ -318,16 +307,16 @@ impl Store {
             spans.is_some_and(|spans| spans.iter().any(|span| span.contains(&task.id())))
         };
         let mut withdrawn = Vec::new();
-        let mut leftovers = Leftovers::default();
+        let mut remainders = Remainders::default();
         for places in places.chunks(256) {
             for row in self.fetch(&sql, &args![places]).await? {
                 let Ok(mut tasks) = unpack_tasks(TABLE.name, row.bytes(1)?) else { continue };
                 let before = tasks.len();
                 withdrawn.extend(tasks.extract_if(.., |task| wanted(task)));
-                leftovers.note(row.int(0)?, before, &tasks);
+                remainders.note(row.int(0)?, before, &tasks);
             }
         }
-        leftovers.write(self).await?;
+        remainders.write(self).await?;
         Ok(withdrawn)
     }
 }

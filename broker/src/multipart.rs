@@ -1,7 +1,7 @@
-//! A call or an answer as messages. A large one goes in parts, since brokers limit a message's size.
+//! Sends a call or an answer in parts, since brokers limit the size of a message.
 
 use rowcall_common::Timestamp;
-use rowcall_store::Answer;
+use rowcall_store::StoreAnswer;
 use serde::{Deserialize, Serialize};
 
 use crate::stomp::{Frame, Sender};
@@ -11,35 +11,35 @@ pub(crate) const FORMAT: &str = "1";
 
 const PART_BYTES: usize = 256 << 10;
 
-/// Stands for a line in news for all: a relay has begun, and has heard no earlier call.
-pub(crate) const ALL_LINES: &str = "lines";
+/// Addresses all channels, to say that a relay has started and has seen no earlier call.
+pub(crate) const ALL_CHANNELS: &str = "lines";
 
-/// Likewise, in the news that tasks are ready.
+/// Addresses all task servers, to say that tasks are ready.
 pub(crate) const WAITERS: &str = "waiters";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Reply {
     /// The database's time.
     pub now: Timestamp,
-    pub answer: Result<Answer, String>,
+    pub answer: Result<StoreAnswer, String>,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Parcel {
-    /// The id of the task server's line.
-    pub line: String,
-    /// Counts the line's calls.
+pub(crate) struct Multipart {
+    /// The id of the task server's channel, which is the header `line`.
+    pub channel: String,
+    /// The call's number within its channel.
     pub call: String,
-    /// The database that answers or, once a task server has joined one, that alone may.
+    /// In an answer, the id of the database. In a call, the only one that may answer, if known.
     pub site: String,
     pub bytes: Vec<u8>,
 }
 
-impl Parcel {
-    /// The parcel that the frame is of, without its bytes.
-    pub fn heading(frame: &Frame) -> Self {
-        let [line, call, site] = ["line", "call", "site"].map(|name| frame.header(name).to_owned());
-        Self { line, call, site, bytes: Vec::new() }
+impl Multipart {
+    pub fn without_body(frame: &Frame) -> Self {
+        let [channel, call, site] =
+            ["line", "call", "site"].map(|name| frame.header(name).to_owned());
+        Self { channel, call, site, bytes: Vec::new() }
     }
 
     pub async fn send(&self, sender: &Sender, destination: &str) {
@@ -48,7 +48,7 @@ impl Parcel {
             let headers = [
                 ("destination", destination),
                 ("format", FORMAT),
-                ("line", &self.line),
+                ("line", &self.channel),
                 ("call", &self.call),
                 ("site", &self.site),
                 ("part", &part.to_string()),
@@ -60,27 +60,27 @@ impl Parcel {
     }
 }
 
-/// Puts together the parcels of one line. One that lacks a part is dropped.
+/// Reassembles the messages of one channel. A message that lacks a part is dropped.
 #[derive(Default)]
-pub(crate) struct Assembly {
-    parcel: Parcel,
+pub(crate) struct Reassembler {
+    message: Multipart,
     parts: usize,
 }
 
-impl Assembly {
-    pub fn add(&mut self, frame: Frame) -> Option<Parcel> {
+impl Reassembler {
+    pub fn add(&mut self, frame: Frame) -> Option<Multipart> {
         let number = |name| frame.header(name).parse::<usize>().ok();
         let (part, parts, call) = (number("part")?, number("parts")?, frame.header("call"));
         if part == 0 {
-            *self = Self { parcel: Parcel::heading(&frame), parts: 1 };
-            self.parcel.bytes = frame.body;
-        } else if part == self.parts && call == self.parcel.call {
-            self.parcel.bytes.extend(frame.body);
+            *self = Self { message: Multipart::without_body(&frame), parts: 1 };
+            self.message.bytes = frame.body;
+        } else if part == self.parts && call == self.message.call {
+            self.message.bytes.extend(frame.body);
             self.parts += 1;
         } else {
             *self = Self::default();
             return None;
         }
-        (self.parts == parts).then(|| std::mem::take(self).parcel)
+        (self.parts == parts).then(|| std::mem::take(self).message)
     }
 }

@@ -1,7 +1,7 @@
 //! Searching the events and the attempts, newest first.
 //!
-//! An index for each filter would tax every tick. So a search walks the primary key in short
-//! stretches until its page is full or its time is up, and says where to go on.
+//! An index for each filter would slow every tick. So a search scans the primary key in small
+//! batches until its page is full or its time is up, and returns the offset to continue from.
 
 use std::time::Instant;
 
@@ -9,21 +9,22 @@ use rowcall_common::path::{self, Step};
 use rowcall_common::{AttemptStatus, EventStatus, RunId, Text, Timestamp};
 use serde::Deserialize;
 
+use crate::runs::ATTEMPT_PAGE_COUNT;
 use crate::sql::{Arg, Phrases, Row, args};
-use crate::{Keep, Result, Store};
+use crate::{LiveStatus, Result, Store};
 
-/// Rows of `bt_runs` in the first stretch of a search for events, and in the longest.
-const STRETCHES: (u32, u32) = (128, 4096);
+/// The rows of `bt_runs` in the first batch of a search for events, and in the largest.
+const BATCH_ROWS: (u32, u32) = (128, 4096);
 
-/// Pages of attempts are read about this many bytes at a time, and never more than this many.
+/// One query reads pages of attempts up to about this many bytes, and up to this many pages.
 const ATTEMPT_BYTES: usize = 1 << 20;
 const ATTEMPT_PAGES: i64 = 64;
 
-/// What a search has found. It may have found nothing yet, and still have a `next`.
-pub struct Found<T, Place> {
+/// One page of a search. It may be empty and still have a `next`.
+pub struct SearchPage<T, Offset> {
     pub items: Vec<T>,
-    /// Where to go on, unless all has been searched.
-    pub next: Option<Place>,
+    /// Where to continue, or `None` if the search is complete.
+    pub next: Option<Offset>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,7 +41,7 @@ pub struct EventFilter {
 
 /// What a list shows of an event that has been taken.
 #[derive(Clone, Debug)]
-pub struct Listed {
+pub struct EventListing {
     pub run: RunId,
     pub eventid: Text,
     pub nodemapid: Text,
@@ -50,14 +51,14 @@ pub struct Listed {
     pub message: Option<Text>,
 }
 
-fn read_listed(row: &Row) -> Result<Listed> {
-    Ok(Listed {
+fn read_listed(row: &Row) -> Result<EventListing> {
+    Ok(EventListing {
         run: row.int(0)?,
         eventid: row.text(1)?,
         nodemapid: row.text(2)?,
         status: EventStatus::parse(&row.text(3)?),
         start: row.time(4)?,
-        end: row.optional_int(5)?.map(Timestamp),
+        end: row.optional_time(5)?,
         message: row.optional_text(6)?,
     })
 }
@@ -70,7 +71,7 @@ pub(crate) struct Conditions {
 }
 
 impl Conditions {
-    /// Those on the ids, which `bt_events` and `bt_runs` both have.
+    /// The conditions on the ids, which `bt_events` and `bt_runs` both have.
     pub fn on_ids(filter: &EventFilter) -> Self {
         let mut all = Self::default();
         if let Some(map) = &filter.nodemapid {
@@ -78,7 +79,7 @@ impl Conditions {
             all.texts.push(map.clone());
         }
         if let Some(text) = &filter.text {
-            // The databases agree on the lower case of nothing but ASCII.
+            // The databases agree on lower case only for ASCII.
             let (fold, text) =
                 if text.is_ascii() { ("LOWER", text.to_lowercase()) } else { ("", text.clone()) };
             let like = |column| format!("{fold}({column}) LIKE ? ESCAPE '!'");
@@ -89,6 +90,7 @@ impl Conditions {
         all
     }
 
+    /// The conditions' arguments, between those of the rest of the query.
     pub fn between<'a>(&'a self, before: &[Arg<'a>], after: &[Arg<'a>]) -> Vec<Arg<'a>> {
         [before, &self.texts.iter().map(Arg::from).collect::<Vec<_>>(), after].concat()
     }
@@ -96,7 +98,7 @@ impl Conditions {
 
 /// A finished attempt, with the fields in the order that `bt_tasksrunlog` reads.
 #[derive(Clone, Debug, Deserialize)]
-pub struct Attempt {
+pub struct FinishedAttempt {
     pub execution: u32,
     pub path: Text,
     pub name: Text,
@@ -104,15 +106,15 @@ pub struct Attempt {
     pub attempt: u32,
     pub status: AttemptStatus,
     pub server: Text,
-    /// Microseconds after the event's start, and so is `end`.
+    /// `start` and `end` are in microseconds after the event's start.
     pub start: i64,
     pub end: i64,
     #[serde(default)]
     pub message: Option<Text>,
 }
 
-impl Attempt {
-    /// What names its task in a command.
+impl FinishedAttempt {
+    /// The path that names its task in a command.
     pub fn target(&self) -> String {
         path::of_task(&self.path, self.splitkey.as_deref())
     }
@@ -127,8 +129,8 @@ pub struct AttemptFilter {
 }
 
 impl AttemptFilter {
-    /// Taking a page apart costs far more than looking through it, and a large split's pages are
-    /// nearly all of no interest.
+    /// A quick test on the page's text. Parsing costs far more, and nearly all pages of a large
+    /// split have no match.
     fn may_match(&self, page: &str) -> bool {
         let mut bad = AttemptStatus::ALL.iter().filter(|it| **it != AttemptStatus::Completed);
         let is_plain = |text: &&String| text.chars().all(char::is_alphanumeric);
@@ -143,16 +145,16 @@ impl AttemptFilter {
             && self.at.iter().all(has_step)
     }
 
-    fn matches(&self, attempt: &Attempt) -> bool {
+    fn matches(&self, attempt: &FinishedAttempt) -> bool {
         !(self.bad_only && attempt.status == AttemptStatus::Completed)
             && (self.at.is_empty() || path::covers(&self.at, &attempt.target()))
     }
 }
 
-/// A page's number, from 1, and how many of its attempts are yet to be looked at. The attempts in
-/// an event's head count as the page that they will become, so a place stays good while it runs.
+/// A page's number, from 1, and how many of its attempts are still unread. The attempts in an
+/// event's head count as the page that they will become, so an offset stays valid during the run.
 #[derive(Clone, Copy, Debug)]
-pub struct AttemptPlace(pub i64, pub u32);
+pub struct AttemptOffset(pub i64, pub u32);
 
 impl Store {
     /// Events that were taken before the run `before`, or the newest.
@@ -162,23 +164,18 @@ impl Store {
         before: Option<RunId>,
         limit: usize,
         deadline: Instant,
-    ) -> Result<Found<Listed, RunId>> {
+    ) -> Result<SearchPage<EventListing, RunId>> {
         let mut before = match (before, filter.until) {
             (Some(run), _) => run,
             (None, Some(time)) => self.first_run_at(time).await?,
             (None, None) => RunId::MAX,
         };
         let first = if let Some(time) = filter.from { self.first_run_at(time).await? } else { 0 };
-        let rows = match filter.status.and_then(Keep::of_head) {
-            Some(keep) => {
-                format!(
-                    "bt_runs {} WHERE live = {} AND",
-                    self.dialect.by_index("bt_runs_live"),
-                    keep as i64
-                )
-            }
-            None => format!("bt_runs {} WHERE", self.dialect.by_index("PRIMARY")),
+        let (index, live) = match filter.status.and_then(LiveStatus::of_head) {
+            Some(live) => ("bt_runs_live", format!("live = {} AND", live as i64)),
+            None => ("PRIMARY", String::new()),
         };
+        let rows = format!("bt_runs {} WHERE {live}", self.dialect.by_index(index));
         let mut conditions = Conditions::on_ids(filter);
         conditions.sql.extend(filter.status.map(|status| format!(" AND status = '{status}'")));
         let heads = |runs: &str| {
@@ -191,10 +188,10 @@ impl Store {
         let to_edge = format!(
             "SELECT runid FROM {rows} runid >= ? AND runid < ? ORDER BY runid DESC LIMIT 1 OFFSET ?"
         );
-        let (mut items, mut stretch) = (Vec::<Listed>::new(), STRETCHES.0);
+        let (mut items, mut batch) = (Vec::<EventListing>::new(), BATCH_ROWS.0);
         loop {
             // The run at the edge is read by its key, since it may have a million parts.
-            let edge = self.number(&to_edge, &args![first, before, stretch]).await?;
+            let edge = self.number(&to_edge, &args![first, before, batch]).await?;
             let left = args![(limit - items.len()) as i64];
             let values = conditions.between(&args![edge.unwrap_or(first - 1), before], &left);
             items.extend(self.read(&heads("runid > ? AND runid < ?"), &values, read_listed).await?);
@@ -205,13 +202,13 @@ impl Store {
             let next = if items.len() < limit { edge } else { items.last().map(|it| it.run) };
             match next {
                 Some(run) if items.len() < limit && Instant::now() < deadline => before = run,
-                _ => return Ok(Found { items, next }),
+                _ => return Ok(SearchPage { items, next }),
             }
-            stretch = (stretch * 4).min(STRETCHES.1);
+            batch = (batch * 4).min(BATCH_ROWS.1);
         }
     }
 
-    /// Runs are numbered as they start, so halving finds the first that is not before a time.
+    /// Finds the first run that started at or after a time. Run ids rise with time, so it bisects.
     async fn first_run_at(&mut self, time: Timestamp) -> Result<RunId> {
         let ends = "(SELECT MIN(runid) FROM bt_runs), (SELECT MAX(runid) FROM bt_runs)";
         let [first, last] = self.numbers(ends, &[]).await?;
@@ -227,29 +224,30 @@ impl Store {
         Ok(low)
     }
 
-    /// A run's finished attempts, from a place on or from the latest. Without a deadline, it
+    /// A run's finished attempts, from a offset on or from the latest. Without a deadline, it
     /// searches until the page is full.
     pub async fn find_attempts(
         &mut self,
         run: RunId,
         filter: &AttemptFilter,
-        from: Option<AttemptPlace>,
+        from: Option<AttemptOffset>,
         limit: usize,
         deadline: Option<Instant>,
-    ) -> Result<Found<Attempt, AttemptPlace>> {
-        let sql = "SELECT (SELECT MIN(part) FROM bt_runs WHERE runid = ?), attempts \
-                   FROM bt_runs WHERE runid = ? AND part = 0";
-        let read_head = |row: &Row| Ok((1 - row.int(0)?, row.string(1)?));
-        let mut pages = self.read(sql, &args![run, run], read_head).await?;
-        let newest = AttemptPlace(pages.first().map_or(0, |(number, _)| *number), u32::MAX);
-        let from = from.filter(|place| place.0 <= newest.0).unwrap_or(newest);
+    ) -> Result<SearchPage<FinishedAttempt, AttemptOffset>> {
+        let sql = format!(
+            "SELECT {ATTEMPT_PAGE_COUNT}, attempts FROM bt_runs WHERE runid = ? AND part = 0"
+        );
+        let read_head = |row: &Row| Ok((row.int(0)? + 1, row.string(1)?));
+        let mut pages = self.read(&sql, &args![run, run], read_head).await?;
+        let newest = AttemptOffset(pages.first().map_or(0, |(number, _)| *number), u32::MAX);
+        let from = from.filter(|offset| offset.0 <= newest.0).unwrap_or(newest);
         pages.retain(|(number, _)| *number == from.0);
-        let (mut items, mut unread, mut stretch) = (Vec::new(), from.0.min(newest.0 - 1), 2);
+        let (mut items, mut unread, mut batch) = (Vec::new(), from.0.min(newest.0 - 1), 2);
         loop {
             for (number, page) in
                 pages.iter().filter(|it| !it.1.is_empty() && filter.may_match(&it.1))
             {
-                let attempts = serde_json::from_str::<Vec<Attempt>>(page).unwrap_or_else(|cause| {
+                let attempts = serde_json::from_str::<Vec<FinishedAttempt>>(page).unwrap_or_else(|cause| {
                     let part = if *number == newest.0 { 0 } else { -number };
                     tracing::warn!(
                         "the attempts in the row of bt_runs with runid = {run} and part = {part} \
@@ -262,29 +260,25 @@ impl Store {
                     if !filter.matches(&attempt) {
                         continue;
                     } else if items.len() == limit {
-                        return Ok(Found {
-                            items,
-                            next: Some(AttemptPlace(*number, index as u32 + 1)),
-                        });
+                        let next = Some(AttemptOffset(*number, index as u32 + 1));
+                        return Ok(SearchPage { items, next });
                     }
                     items.push(attempt);
                 }
             }
-            if unread < 1 || (stretch > 2 && deadline.is_some_and(|it| Instant::now() > it)) {
-                return Ok(Found {
-                    items,
-                    next: (unread > 0).then_some(AttemptPlace(unread, u32::MAX)),
-                });
+            if unread < 1 || (batch > 2 && deadline.is_some_and(|it| Instant::now() > it)) {
+                let next = (unread > 0).then_some(AttemptOffset(unread, u32::MAX));
+                return Ok(SearchPage { items, next });
             }
-            let last = (unread - stretch + 1).max(1);
+            let last = (unread - batch + 1).max(1);
             let sql = "SELECT part, attempts FROM bt_runs \
                        WHERE runid = ? AND part >= ? AND part <= ? ORDER BY part";
             let read_page = |row: &Row| Ok((-row.int(0)?, row.string(1)?));
             pages = self.read(sql, &args![run, -unread, -last], read_page).await?;
             unread = last - 1;
             let bytes: usize = pages.iter().map(|(_, page)| page.len()).sum();
-            let fitting = ATTEMPT_BYTES as i64 * stretch / (bytes as i64 + 1);
-            stretch = fitting.clamp(3, ATTEMPT_PAGES.min(stretch * 4));
+            let fitting = ATTEMPT_BYTES as i64 * batch / (bytes as i64 + 1);
+            batch = fitting.clamp(3, ATTEMPT_PAGES.min(batch * 4));
         }
     }
 }

@@ -1,10 +1,11 @@
-//! Reading the tables that define maps, schedules and calendars.
+//! Reading definitions.
 
 use rowcall_common::definitions::{
-    DayRow, Definitions, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow,
+    Catalog, DayRow, Definitions, DraftRow, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow,
 };
 use rowcall_common::{Text, limits};
 
+use super::DefinitionRow;
 use crate::sql::{Arg, Phrases, Row};
 use crate::{Dialect, Result, Store};
 
@@ -16,57 +17,28 @@ const MAPS_PER_QUERY: usize = 1000;
 
 const STEP_TABLES: [&str; 3] = ["bt_treenodemaprela", "bt_layernodemaprela", "bt_finynoderela"];
 
-const MAP: &[&str] =
-    &["nodemapid", "name", "params", "type", "maxparallel", "timeout", "deadline", "document"];
-const NODE: &[&str] = &[
-    "nodeid",
-    "name",
-    "alias",
-    "params",
-    "weight",
-    "rerun",
-    "maxattempts",
-    "retrydelay",
-    "timeout",
-    "maxparallel",
-    "once",
-];
-const TREE: &[&str] = &["nodemapid", "relaid", "parentids", "type", "sourceid", "splitby", "runif"];
-const LAYER: &[&str] = &["nodemapid", "relaid", "layer", "type", "sourceid", "splitby", "runif"];
-const FINALLY: &[&str] = &["nodemapid", "ordercode", "nodeid"];
-const SCHEDULE: &[&str] = &[
-    "scheduleid",
-    "nodemapid",
-    "cron",
-    "timezone",
-    "params",
-    "calendar",
-    "dayrule",
-    "misfire",
-    "overlap",
-    "enabled",
-];
-const DAY: &[&str] = &["calendar", "day", "working", "description"];
-
-/// One branch of the union: a tag, then the columns of `t` as text, padded to the widest table's.
-fn branch(dialect: Dialect, tag: u8, columns: &[&str], from: &str) -> String {
-    let cells = (0..NODE.len()).map(|index| match columns.get(index) {
+/// One branch of the union, which reads `FROM table rest`. It selects a tag, and then the columns
+/// of the alias `t` as text, padded to the widest row.
+fn branch<R: DefinitionRow>(dialect: Dialect, tag: u8, table: &str, rest: &str) -> String {
+    let columns = R::columns(table);
+    let cells = (0..NodeRow::FIELDS.len()).map(|index| match columns.get(index) {
         Some(column) => dialect.text_of(&format!("t.{column}")),
         None => dialect.text_of("NULL"),
     });
-    format!("SELECT {tag}, {} FROM {from}", cells.collect::<Vec<_>>().join(", "))
+    format!("SELECT {tag}, {} FROM {table} {rest}", cells.collect::<Vec<_>>().join(", "))
 }
 
 fn schedules_query(dialect: Dialect, schedules: &str, days: &str) -> String {
-    let schedules = branch(dialect, 5, SCHEDULE, &format!("bt_schedules t {schedules}"));
-    format!("{schedules} UNION ALL {}", branch(dialect, 6, DAY, &format!("bt_calendars t {days}")))
+    let schedules = branch::<ScheduleRow>(dialect, 5, "bt_schedules", &format!("t {schedules}"));
+    let days = branch::<DayRow>(dialect, 6, "bt_calendars", &format!("t {days}"));
+    format!("{schedules} UNION ALL {days}")
 }
 
 /// The indexed expression for the map that a step belongs to.
 fn map_of_step(dialect: Dialect, alias: &str) -> String {
     match dialect {
         Dialect::MySql => format!("{alias}.mapkey"),
-        _ => format!("TRIM({alias}.nodemapid)"),
+        Dialect::Postgres | Dialect::Sqlite => format!("TRIM({alias}.nodemapid)"),
     }
 }
 
@@ -74,11 +46,12 @@ fn map_of_step(dialect: Dialect, alias: &str) -> String {
 fn query(dialect: Dialect, all: bool) -> String {
     let only = |filter: String| if all { String::new() } else { format!("WHERE {filter} IN (?)") };
     let of_maps = |alias: &str| only(map_of_step(dialect, alias));
+    let steps = format!("t {}", of_maps("t"));
     let mut branches = vec![
-        branch(dialect, 0, MAP, &format!("bt_nodemap t {}", only("t.nodemapid".to_owned()))),
-        branch(dialect, 1, TREE, &format!("bt_treenodemaprela t {}", of_maps("t"))),
-        branch(dialect, 2, LAYER, &format!("bt_layernodemaprela t {}", of_maps("t"))),
-        branch(dialect, 3, FINALLY, &format!("bt_finynoderela t {}", of_maps("t"))),
+        branch::<MapRow>(dialect, 0, "bt_nodemap", &format!("t {}", only("t.nodemapid".into()))),
+        branch::<RelationRow>(dialect, 1, "bt_treenodemaprela", &steps),
+        branch::<RelationRow>(dialect, 2, "bt_layernodemaprela", &steps),
+        branch::<FinallyRow>(dialect, 3, "bt_finynoderela", &steps),
     ];
     let references = [
         ("bt_treenodemaprela", "t.nodeid = TRIM(r.sourceid)"),
@@ -87,11 +60,11 @@ fn query(dialect: Dialect, all: bool) -> String {
         ("bt_finynoderela", "t.name = TRIM(r.nodeid)"),
     ];
     if all {
-        branches.push(branch(dialect, 4, NODE, "bt_nodes t"));
+        branches.push(branch::<NodeRow>(dialect, 4, "bt_nodes", "t"));
         branches.push(schedules_query(dialect, "", ""));
     } else {
         branches.extend(references.map(|(table, on)| {
-            // In this order whatever the statistics say: the other is quadratic in a new map's size.
+            // Force this join order, because the other is quadratic in the size of a new map.
             let join = match dialect {
                 Dialect::Postgres => {
                     format!("CROSS JOIN LATERAL (SELECT * FROM bt_nodes t WHERE {on} OFFSET 0) t")
@@ -99,85 +72,24 @@ fn query(dialect: Dialect, all: bool) -> String {
                 Dialect::MySql => format!("STRAIGHT_JOIN bt_nodes t ON {on}"),
                 Dialect::Sqlite => format!("CROSS JOIN bt_nodes t ON {on}"),
             };
-            branch(dialect, 4, NODE, &format!("{table} r {join} {}", of_maps("r")))
+            branch::<NodeRow>(dialect, 4, table, &format!("r {join} {}", of_maps("r")))
         }));
     }
     branches.join(" UNION ALL ")
 }
 
-fn add_row(definitions: &mut Definitions, row: &Row) -> Result<()> {
-    let mut index = 0;
-    let mut next = || {
-        index += 1;
-        row.text(index)
-    };
-    match row.int(0)? {
-        0 => definitions.maps.push(MapRow {
-            nodemapid: next()?,
-            name: next()?,
-            params: next()?,
-            kind: next()?,
-            maxparallel: next()?,
-            timeout: next()?,
-            deadline: next()?,
-            document: next()?,
-        }),
-        tag @ (1 | 2) => {
-            let table = if tag == 1 { &mut definitions.tree } else { &mut definitions.layers };
-            table.push(RelationRow {
-                nodemapid: next()?,
-                relaid: next()?,
-                after: next()?,
-                kind: next()?,
-                sourceid: next()?,
-                splitby: next()?,
-                runif: next()?,
-            });
-        }
-        3 => definitions.finally.push(FinallyRow {
-            nodemapid: next()?,
-            ordercode: next()?,
-            nodeid: next()?,
-        }),
-        5 => definitions.schedules.push(ScheduleRow {
-            scheduleid: next()?,
-            nodemapid: next()?,
-            cron: next()?,
-            timezone: next()?,
-            params: next()?,
-            calendar: next()?,
-            dayrule: next()?,
-            misfire: next()?,
-            overlap: next()?,
-            enabled: next()?,
-        }),
-        6 => definitions.days.push(DayRow {
-            calendar: next()?,
-            day: next()?,
-            working: next()?,
-            description: next()?,
-        }),
-        _ => definitions.nodes.push(NodeRow {
-            nodeid: next()?,
-            name: next()?,
-            alias: next()?,
-            params: next()?,
-            weight: next()?,
-            rerun: next()?,
-            maxattempts: next()?,
-            retrydelay: next()?,
-            timeout: next()?,
-            maxparallel: next()?,
-            once: next()?,
-        }),
-    }
-    Ok(())
-}
-
 fn definitions(rows: Vec<Row>) -> Result<Definitions> {
     let mut all = Definitions::default();
-    for row in rows {
-        add_row(&mut all, &row)?;
+    for row in &rows {
+        match row.int(0)? {
+            0 => all.maps.push(MapRow::read(row, 1)?),
+            1 => all.tree.push(RelationRow::read(row, 1)?),
+            2 => all.layers.push(RelationRow::read(row, 1)?),
+            3 => all.finally.push(FinallyRow::read(row, 1)?),
+            4 => all.nodes.push(NodeRow::read(row, 1)?),
+            5 => all.schedules.push(ScheduleRow::read(row, 1)?),
+            _ => all.days.push(DayRow::read(row, 1)?),
+        }
     }
     all.sort();
     all.nodes.dedup();
@@ -185,14 +97,42 @@ fn definitions(rows: Vec<Row>) -> Result<Definitions> {
 }
 
 impl Store {
+    pub async fn map_ids(&mut self) -> Result<Vec<Text>> {
+        self.read("SELECT nodemapid FROM bt_nodemap ORDER BY 1", &[], |row| row.text(0)).await
+    }
+
+    pub async fn has_map(&mut self, nodemapid: &str) -> Result<bool> {
+        let sql = "SELECT COUNT(*) FROM bt_nodemap WHERE nodemapid = ?";
+        Ok(self.number(sql, &[nodemapid.into()]).await? > Some(0))
+    }
+
+    /// All definitions and drafts, as they were at one moment.
+    pub async fn catalog(&mut self) -> Result<Catalog> {
+        let mut drafts = self.drafts().await?;
+        loop {
+            let definitions = self.all_definitions().await?;
+            let earlier = std::mem::replace(&mut drafts, self.drafts().await?);
+            if earlier == drafts {
+                return Ok(Catalog { definitions, drafts });
+            }
+        }
+    }
+
+    async fn drafts(&mut self) -> Result<Vec<DraftRow>> {
+        let sql = "SELECT sort, id, fingerprint FROM bt_drafts";
+        let mut drafts = self.read(sql, &[], |row| DraftRow::read(row, 0)).await?;
+        drafts.sort();
+        Ok(drafts)
+    }
+
     /// Every row of every map, schedule and calendar, sorted by key.
     pub async fn all_definitions(&mut self) -> Result<Definitions> {
         self.read_definitions(&query(self.dialect, true), &[]).await
     }
 
     /// The rows of these maps and of the nodes that they name, but not of their sub-maps, from one
-    /// snapshot and sorted by key. It is `None` if they have more steps than one map may have with
-    /// its sub-maps, in which case few of the rows have been read.
+    /// snapshot and sorted by key. Returns `None`, having read few rows, if the maps have more
+    /// steps than the limit.
     pub async fn definitions_of(&mut self, maps: &[&str]) -> Result<Option<Definitions>> {
         let (sql, args) = (query(self.dialect, false), [Arg::Texts(maps); 8]);
         if maps.len() <= MAPS_PER_QUERY {
@@ -210,7 +150,7 @@ impl Store {
         }
     }
 
-    /// A number of steps that these maps have at least. Counting stops just past the limit.
+    /// A lower bound on the steps of these maps. Counting stops just past the limit.
     async fn count_steps(&mut self, maps: &[&str]) -> Result<i64> {
         let (map, enough) = (map_of_step(self.dialect, "t"), limits::RELATIONS + 1);
         let counts = STEP_TABLES.map(|table| {
@@ -230,9 +170,9 @@ impl Store {
 
     /// The maps that have more steps than the limit in one table.
     pub async fn oversized_maps(&mut self) -> Result<Vec<Text>> {
-        let most = limits::RELATIONS;
+        let max = limits::RELATIONS;
         let queries = STEP_TABLES.map(|table| {
-            format!("SELECT nodemapid FROM {table} GROUP BY nodemapid HAVING COUNT(*) > {most}")
+            format!("SELECT nodemapid FROM {table} GROUP BY nodemapid HAVING COUNT(*) > {max}")
         });
         self.read(&queries.join(" UNION "), &[], |row| row.text(0)).await
     }
@@ -242,7 +182,7 @@ impl Store {
         self.read_definitions(&schedules_query(self.dialect, "", ""), &[]).await
     }
 
-    /// Just these schedules and calendars. Neither list may be empty.
+    /// The given schedules and calendars. Neither list may be empty.
     pub async fn some_schedules(
         &mut self,
         ids: &[&str],

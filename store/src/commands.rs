@@ -1,17 +1,49 @@
 //! `bt_commands`: operators' commands and their results.
 
-use rowcall_common::Text;
-use rowcall_common::operator::Command;
+use rowcall_common::operator::{ACCEPTED, Command};
+use rowcall_common::{Text, Timestamp};
 
-use crate::backoff::Doubt;
-use crate::sql::{Phrases, args};
+use crate::commit_retry::CommitRetry;
+use crate::sql::{Phrases, Row, args};
 use crate::{Dialect, Error, Result, Store, Topic};
 
 const COMMANDS_PER_TICK: u32 = 100;
 
-/// Spelt as the index on waiting commands is.
+/// A row of `bt_commands`.
+#[derive(Clone, Debug)]
+pub struct PastCommand {
+    pub command: Command,
+    pub created: Option<Timestamp>,
+    pub result: Option<Text>,
+}
+
+impl PastCommand {
+    pub fn was_accepted(&self) -> bool {
+        self.result.as_deref() == Some(ACCEPTED)
+    }
+}
+
+/// The SQL condition for a waiting command, spelt exactly as in the index on those.
 pub(crate) fn is_waiting(dialect: Dialect) -> &'static str {
-    if dialect == Dialect::Sqlite { "NULLIF(rectime, '') IS NULL" } else { "rectime IS NULL" }
+    match dialect {
+        Dialect::Sqlite => "NULLIF(rectime, '') IS NULL",
+        Dialect::Postgres | Dialect::MySql => "rectime IS NULL",
+    }
+}
+
+const COLUMNS: &str = "eventid, command, target, params, issuer, reason, commandkey";
+
+/// Reads a row that begins with [`COLUMNS`].
+fn read_command(row: &Row) -> Result<Command> {
+    Ok(Command {
+        eventid: row.string(0)?,
+        command: row.string(1)?,
+        target: row.string(2)?,
+        params: row.string(3)?,
+        issuer: row.string(4)?,
+        reason: row.string(5)?,
+        key: row.string(6)?,
+    })
 }
 
 impl Store {
@@ -22,7 +54,7 @@ impl Store {
 
     /// Stores a command unless its key shows that it is stored already, and returns its id.
     pub async fn add_command(&mut self, command: &Command) -> Result<i64> {
-        let mut doubt = Doubt::default();
+        let mut doubt = CommitRetry::default();
         loop {
             match self.insert_command(command).await {
                 Err(error) => doubt.repeat_after(error).await?,
@@ -41,7 +73,7 @@ impl Store {
         let values = args![eventid, command, target, params, issuer, reason, key];
         let mut tx = self.begin().await?;
         let id = match tx.execute(insert, &values).await {
-            // The same command was still on its way when this one looked for it.
+            // Another insert of the same command committed after the lookup above.
             Err(error) if error.is_duplicate() => {
                 drop(tx);
                 self.find_command(given).await?
@@ -83,27 +115,28 @@ impl Store {
     }
 
     /// The oldest commands that have no result yet, with their ids.
-    pub async fn waiting_commands(&mut self, unlocked_only: bool) -> Result<Vec<(i64, Command)>> {
+    pub async fn waiting_commands(&mut self, skip_locked: bool) -> Result<Vec<(i64, Command)>> {
         let sql = format!(
-            "SELECT id, eventid, command, target, params, issuer, reason, commandkey FROM bt_commands {} \
-             WHERE {} ORDER BY id LIMIT ? {}",
+            "SELECT {COLUMNS}, id FROM bt_commands {} WHERE {} ORDER BY id LIMIT ? {}",
             self.dialect.by_index("bt_commands_waiting"),
             is_waiting(self.dialect),
-            if unlocked_only { self.dialect.skip_locked() } else { "" }
+            self.dialect.skip_locked(skip_locked)
         );
-        self.read(&sql, &args![COMMANDS_PER_TICK], |row| {
-            let command = Command {
-                eventid: row.string(1)?,
-                command: row.string(2)?,
-                target: row.string(3)?,
-                params: row.string(4)?,
-                issuer: row.string(5)?,
-                reason: row.string(6)?,
-                key: row.string(7)?,
-            };
-            Ok((row.int(0)?, command))
-        })
-        .await
+        self.read(&sql, &args![COMMANDS_PER_TICK], |row| Ok((row.int(7)?, read_command(row)?)))
+            .await
+    }
+
+    /// All commands for an event, oldest first.
+    pub async fn commands_of(&mut self, eventid: &str) -> Result<Vec<PastCommand>> {
+        let created = self.dialect.micros_of("createtime");
+        let sql = format!(
+            "SELECT {COLUMNS}, {created}, result FROM bt_commands WHERE eventid = ? ORDER BY id"
+        );
+        let read = |row: &Row| {
+            let (created, result) = (row.optional_time(7)?, row.optional_text(8)?);
+            Ok(PastCommand { command: read_command(row)?, created, result })
+        };
+        self.read(&sql, &args![eventid], read).await
     }
 
     pub(crate) async fn answer_commands(&mut self, results: &[(i64, Text)]) -> Result<()> {

@@ -1,17 +1,17 @@
-//! Threads for work that other work must not hold up.
+//! A separate runtime for work that other work must not hold up.
 
 use tokio::runtime::{Builder, Handle, Runtime};
 
-/// Beside one for each blocking task, for what tasks hand to blocking threads themselves.
+/// Blocking threads beyond one for each blocking task, for the blocking calls that tasks make.
 const SPARE_THREADS: usize = 512;
 
 /// A runtime that can be dropped from within another.
-pub struct Threads {
+pub struct BackgroundRuntime {
     runtime: Option<Runtime>,
     pub handle: Handle,
 }
 
-impl Threads {
+impl BackgroundRuntime {
     /// Without a number of workers, there is one for each core.
     pub fn start(name: &str, workers: Option<usize>, blocking_tasks: u32) -> Self {
         let mut builder = Builder::new_multi_thread();
@@ -25,7 +25,7 @@ impl Threads {
     }
 }
 
-impl Drop for Threads {
+impl Drop for BackgroundRuntime {
     fn drop(&mut self) {
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }

@@ -1,4 +1,4 @@
-//! What a controller and its relay to the broker know of each other.
+//! The state that a controller shares with its relay to the broker.
 
 use std::time::{Duration, Instant};
 
@@ -7,15 +7,14 @@ use tokio::sync::watch;
 
 /// Clones share their state.
 #[derive(Clone, Debug, Default)]
-pub struct Relaying {
+pub struct RelayState {
     /// The controller's id, while it leads.
     leader: watch::Sender<Option<Text>>,
-    /// When the latest of the relay's own messages was sent that came back, since it connected.
-    proven: watch::Sender<Option<Instant>>,
+    /// When the relay sent the latest loopback probe that came back on its current connection.
+    last_probe: watch::Sender<Option<Instant>>,
 }
 
-impl Relaying {
-    /// Only the leader relays.
+impl RelayState {
     pub fn set_leader(&self, id: Option<&Text>) {
         self.leader.send_if_modified(|known| std::mem::replace(known, id.cloned()).as_ref() != id);
     }
@@ -24,22 +23,22 @@ impl Relaying {
         self.leader.borrow().is_some()
     }
 
-    /// Gives the controller's id.
-    pub async fn until_it_leads(&self) -> Text {
+    /// Returns the controller's id.
+    pub async fn until_leader(&self) -> Text {
         let mut leader = self.leader.subscribe();
         leader.wait_for(Option::is_some).await.ok().and_then(|id| id.clone()).unwrap_or_default()
     }
 
-    pub async fn until_it_follows(&self) {
+    pub async fn until_standby(&self) {
         let _ = self.leader.subscribe().wait_for(Option::is_none).await;
     }
 
-    pub fn set_proven(&self, sent: Option<Instant>) {
-        self.proven.send_replace(sent);
+    pub fn set_last_probe(&self, sent: Option<Instant>) {
+        self.last_probe.send_replace(sent);
     }
 
-    /// Whether a call that was made this long ago would have been heard.
-    pub fn hears_within(&self, delay: Duration) -> bool {
-        self.proven.borrow().is_some_and(|sent| sent.elapsed() < delay)
+    /// Whether a probe sent within `delay` has come back, which shows that calls get through.
+    pub fn probe_returned_within(&self, delay: Duration) -> bool {
+        self.last_probe.borrow().is_some_and(|sent| sent.elapsed() < delay)
     }
 }
