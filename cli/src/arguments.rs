@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use rowcall_client::{Client, load_settings};
 use rowcall_common::{Params, Timestamp, params};
-use rowcall_config::Seconds;
+use rowcall_config::{FileError, Seconds, Settings};
 use rowcall_controller::schedule::Bound;
 
 /// A batch framework whose queue is your own database.
@@ -25,7 +26,7 @@ pub struct Arguments {
     pub command: Command,
 }
 
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(next_help_heading = "Settings")]
 pub struct Global {
     /// The settings file [default: rowcall.toml, if there is one]
@@ -34,6 +35,16 @@ pub struct Global {
     /// A postgres://, mysql:// or sqlite:// URL, which wins over the settings
     #[arg(long, global = true, value_name = "URL")]
     pub database: Option<String>,
+}
+
+impl Global {
+    pub fn settings(&self) -> Result<Settings, FileError> {
+        load_settings(self.config.as_deref(), self.database.as_deref())
+    }
+
+    pub fn client(&self) -> rowcall_client::Result<Client> {
+        Client::new(self.settings()?)
+    }
 }
 
 #[derive(Subcommand)]
@@ -143,30 +154,30 @@ pub enum Command {
 
     /// Start nothing new of an event, until it is resumed
     #[command(after_help = "Example:\n  rowcall suspend RPT2025 --reason 'ERP is down'")]
-    Suspend(Order),
+    Suspend(EventCommand),
     /// Go on with a suspended event
     #[command(after_help = "Example:\n  rowcall resume RPT2025")]
-    Resume(Order),
+    Resume(EventCommand),
     /// End an event's running tasks, and run its finally nodes
     #[command(after_help = "Example:\n  rowcall stop RPT2025 --reason 'wrong input'")]
-    Stop(Order),
+    Stop(EventCommand),
     /// End a running task, or those of a step, as failed attempts
     #[command(after_help = "Example:\n  rowcall kill RPT2025 'departments[002]/crm'")]
-    Kill(Aimed),
+    Kill(TargetedCommand),
     /// Run failed or held tasks again, while their event runs
     #[command(after_help = "Example:\n  rowcall retry RPT2025 'extract[217]' -p timeout=60")]
-    Retry(Again),
+    Retry(RerunCommand),
     /// Count a failed, held or waiting step or task as done
     #[command(
         after_help = "Example:\n  rowcall skip RPT2025 'extract[217]' --reason 'branch closed'"
     )]
-    Skip(Aimed),
+    Skip(TargetedCommand),
     /// Go on with a failed, stopped or rejected event or, with a target, run it again from there
     #[command(after_help = "Example:\n  rowcall restart RPT2025 total --dry-run")]
     Restart(Restart),
     /// Close an ended event for good
     #[command(after_help = "Example:\n  rowcall abandon RPT2025 --reason 'replaced by RPT2025b'")]
-    Abandon(Order),
+    Abandon(EventCommand),
     /// Delete the history of ended events
     #[command(after_help = "Example:\n  rowcall purge --older-than 90d --dry-run")]
     Purge(Purge),
@@ -213,11 +224,11 @@ pub struct Graph {
     pub choice: MapChoice,
     /// How to draw it
     #[arg(long, value_enum, default_value = "tree")]
-    pub format: Drawing,
+    pub format: GraphFormat,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Drawing {
+pub enum GraphFormat {
     Tree,
     Mermaid,
     Dot,
@@ -386,7 +397,7 @@ pub struct Backfill {
 }
 
 #[derive(Args)]
-pub struct Order {
+pub struct EventCommand {
     /// The event's id
     pub eventid: String,
     /// Why, for the record in bt_commands
@@ -398,17 +409,17 @@ pub struct Order {
 }
 
 #[derive(Args)]
-pub struct Aimed {
+pub struct TargetedCommand {
     #[command(flatten)]
-    pub order: Order,
+    pub event: EventCommand,
     /// The path of a step or task, as `rowcall status` spells it
     pub target: String,
 }
 
 #[derive(Args)]
-pub struct Again {
+pub struct RerunCommand {
     #[command(flatten)]
-    pub order: Order,
+    pub event: EventCommand,
     /// The path of a step or task, as `rowcall status` spells it
     pub target: Option<String>,
     #[command(flatten)]
@@ -418,7 +429,7 @@ pub struct Again {
 #[derive(Args)]
 pub struct Restart {
     #[command(flatten)]
-    pub again: Again,
+    pub command: RerunCommand,
     /// Give the event today's definitions first
     #[arg(long)]
     pub refresh: bool,
@@ -449,7 +460,7 @@ pub struct Purge {
 fn parameter(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     params::check_name(name.trim()).map_err(|error| error.to_string())?;
-    // As in bt_events.params, this could be two parameters, and a guess would run the wrong batch.
+    // `a=1,b=2` could be one parameter or two, and a wrong guess would run the wrong batch.
     let is_name =
         |word: &str| word.trim().chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
     let second = |piece: &str| piece.split_once('=').is_some_and(|(name, _)| is_name(name));

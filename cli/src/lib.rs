@@ -29,21 +29,18 @@
 #![deny(missing_docs)]
 
 mod arguments;
-mod changed_maps;
 pub mod chunk;
 mod commands;
-mod cron_upgrade;
 pub mod job;
 mod logging;
-mod project;
 mod signals;
 mod terminal;
-mod waiting;
 
 use std::process::ExitCode;
 
 pub use anyhow::{self, Result};
 use clap::Parser;
+use rowcall_client::Error;
 pub use rowcall_common::{EventStatus, Params};
 use rowcall_config::LogFormat;
 pub use rowcall_submit::{Connection, Event, SubmitError};
@@ -51,7 +48,6 @@ pub use rowcall_taskserver::{Context, Registered, Registry};
 pub use sqlx;
 
 use crate::arguments::{Arguments, Command};
-use crate::project::{Faults, Usage};
 use crate::terminal::{block, count, note, without_passwords};
 
 const USAGE_ERROR: u8 = 2;
@@ -81,7 +77,7 @@ pub fn main(registry: Registry) -> ExitCode {
             | Command::Console(_)
     );
     let set_to_json =
-        || project::settings(&arguments.global).is_ok_and(|it| it.log.format == LogFormat::Json);
+        || arguments.global.settings().is_ok_and(|it| it.log.format == LogFormat::Json);
     let logs_json = arguments.log_json || (is_server && set_to_json());
     logging::start(is_server, logs_json);
     execute(arguments, registry).unwrap_or_else(|error| report(&error, logs_json))
@@ -98,15 +94,19 @@ fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCode> {
 
 fn report(error: &anyhow::Error, as_json: bool) -> ExitCode {
     let label = console::style("error:").for_stderr().red().bold();
-    let text = block(&without_passwords(&format!("{error:#}")));
+    // The client's and the store's messages already include their causes.
+    let is_complete = error.is::<Error>() || error.is::<rowcall_store::Error>();
+    let text = if is_complete { error.to_string() } else { format!("{error:#}") };
+    let text = block(&without_passwords(&text));
     match error.downcast_ref() {
         _ if as_json => tracing::error!("{text}"),
-        Some(Faults(faults)) if faults.len() > 1 => {
+        Some(Error::Faults(faults)) if faults.len() > 1 => {
             note(format!("{text}\n{label} {}", count(faults.len(), "fault")));
         }
         _ => note(format!("{label} {text}")),
     }
-    if error.is::<Usage>() { ExitCode::from(USAGE_ERROR) } else { ExitCode::FAILURE }
+    let is_usage = matches!(error.downcast_ref(), Some(Error::Usage(_)));
+    if is_usage { ExitCode::from(USAGE_ERROR) } else { ExitCode::FAILURE }
 }
 
 #[cfg(doctest)]

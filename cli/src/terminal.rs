@@ -1,23 +1,27 @@
 //! Writing for people and for pipes: results on stdout, everything else on stderr.
 
-use std::borrow::Cow;
 use std::io::{ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use console::{Style, measure_text_width};
 use indicatif::MultiProgress;
+use rowcall_client::text::escape_controls;
+pub use rowcall_client::text::inline;
 use rowcall_common::Timestamp;
 use serde::Serialize;
 
-/// The live progress on stderr, which every other line there must step around.
+/// The progress display on stderr. It must be suspended while anything else is written there.
 pub static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 static READER_LEFT: AtomicBool = AtomicBool::new(false);
+
+/// The `--config` and `--database` that this process was given, quoted for a shell.
+pub static SETTINGS_FLAGS: OnceLock<String> = OnceLock::new();
 
 /// Writes to stdout. A closed pipe or terminal is no error: the command goes on, and keeps its exit code.
 pub fn print(text: &str) -> Result<()> {
@@ -62,51 +66,46 @@ pub fn note(text: impl std::fmt::Display) {
     let _ = PROGRESS.suspend(|| std::io::stderr().write_all(format!("{text}\n").as_bytes()));
 }
 
-fn escape_controls(text: &str, keep: impl Fn(char) -> bool) -> Cow<'_, str> {
-    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let harmful = |c: char| (c.is_control() || reorders(c)) && !keep(c);
-    if !text.contains(harmful) {
-        return text.into();
-    }
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if harmful(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
-    }
-    escaped.into()
+/// Writes a line of the client's to stderr. It may hold users' text.
+pub fn note_inline(text: String) {
+    note(inline(&text));
 }
 
-/// Users' text on one line, where it can neither steer the terminal nor forge another line.
-pub fn inline(text: &str) -> Cow<'_, str> {
-    escape_controls(text, |_| false)
-}
-
-/// Users' text with its lines and tabs, and without its colours.
+/// Makes users' text safe to show. It keeps its line breaks and tabs, and loses its colours.
 pub fn block(text: &str) -> String {
     let text = console::strip_ansi_codes(text).replace("\r\n", "\n");
     escape_controls(&text, |c| matches!(c, '\n' | '\t')).into_owned()
 }
 
-/// One word of a command that a person is to paste into a shell.
+/// Quotes one word of a command that a person will paste into a shell.
 pub fn shell_word(text: &str) -> String {
     inline(&shlex::try_quote(text).unwrap_or_default()).into_owned()
 }
 
-/// A status in its colour, where stdout takes colours.
-pub fn status(word: &str) -> String {
-    status_style(word).apply_to(word).to_string()
+/// Spells a command for a person to type next, which reaches the same database as this one.
+pub fn suggested_command(words: &[&str]) -> String {
+    // A program with its own tasks is not called `rowcall`.
+    let called = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let on_path = |name| std::env::split_paths(&folders).any(|folder| folder.join(name) == called);
+    let program = called.file_name().filter(|name| on_path(*name)).unwrap_or(called.as_os_str());
+    let operands: String = words.iter().map(|word| format!(" {}", shell_word(word))).collect();
+    shell_word(&program.to_string_lossy()) + &operands + SETTINGS_FLAGS.get().map_or("", |it| it)
 }
 
-pub fn status_style(word: &str) -> Style {
-    match word {
+/// Colours a status, if stdout takes colours.
+pub fn status(word: &str) -> String {
+    let style = match word {
         "COMPLETED" | "LIVE" | "ENABLED" => Style::new().green(),
         "RUNNING" => Style::new().cyan(),
         "FAILED" | "REJECTED" | "TIMEDOUT" | "LOST" | "FAULTY" => Style::new().red().bold(),
         "SKIPPED" | "ABANDONED" | "PENDING" | "DISABLED" => Style::new().dim(),
         _ => Style::new().yellow(),
-    }
+    };
+    style.apply_to(word).to_string()
 }
 
-/// Rows with their columns lined up. A column that is empty throughout takes no room.
+/// Lines up the rows' columns. A column that is empty throughout takes no room.
 pub fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     let widest = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();
     let widths: [usize; N] = std::array::from_fn(|column| widest(column).unwrap_or(0));
@@ -120,16 +119,27 @@ pub fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-/// The lines that lead to one entry of a tree.
+/// Lays out a title, its status and its facts. A fact may have any number of lines, or none.
+pub fn fact_sheet(title: &str, word: &str, facts: &[(&str, Vec<String>)]) -> String {
+    let mut rows = Vec::new();
+    for (label, lines) in facts {
+        let labels = std::iter::once(*label).chain(std::iter::repeat(""));
+        let lines = labels.zip(lines.iter().filter(|line| !line.is_empty()));
+        rows.extend(lines.map(|(label, line)| [format!("  {label}"), inline(line).into()]));
+    }
+    format!("{}  {}\n{}", inline(title), status(word), columns(&rows).join("\n"))
+}
+
+/// The line-drawing characters before one entry of a tree.
 #[derive(Clone, Default)]
-pub struct Branches {
+pub struct TreePrefix {
     own: String,
     below: String,
 }
 
-impl Branches {
-    /// This entry's children, each with its lines.
-    pub fn over<'a, T>(&'a self, children: &'a [T]) -> impl Iterator<Item = (&'a T, Self)> {
+impl TreePrefix {
+    /// Pairs each child of this entry with its own prefix.
+    pub fn children<'a, T>(&'a self, children: &'a [T]) -> impl Iterator<Item = (&'a T, Self)> {
         children.iter().enumerate().map(move |(index, child)| {
             let (own, below) =
                 if index + 1 < children.len() { ("├─ ", "│  ") } else { ("└─ ", "   ") };
@@ -142,12 +152,12 @@ impl Branches {
     }
 }
 
-/// On this host's clock face.
+/// Formats a time in this host's zone.
 pub fn local_time(time: Timestamp) -> String {
     time.to_utc().with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M:%S %z").to_string()
 }
 
-/// In its two largest units.
+/// Formats a duration in its two largest units.
 pub fn duration(duration: Duration) -> String {
     match duration.as_secs() {
         0 => format!("{}ms", duration.as_millis()),
@@ -158,6 +168,11 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
+/// Formats the time from `start` until `end`, or until `now` if there is no end yet.
+pub fn elapsed(start: Option<Timestamp>, end: Option<Timestamp>, now: Timestamp) -> String {
+    start.map(|start| duration(end.unwrap_or(now) - start)).unwrap_or_default()
+}
+
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(0) {
         1 => format!("1 {noun}"),
@@ -165,8 +180,8 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
-/// The message without any password that a URL among the process's arguments holds. A URL typed in
-/// the wrong place would otherwise come back in the error.
+/// Hides the password of any URL among the process's arguments. An error would otherwise repeat a
+/// URL that was typed in the wrong place.
 pub fn without_passwords(message: &str) -> String {
     let mut message = message.to_owned();
     for argument in std::env::args_os() {

@@ -1,22 +1,19 @@
 //! `rowcall backfill`.
 
-use anyhow::{Result, anyhow};
-use rowcall_controller::inspect;
+use anyhow::Result;
+use rowcall_client::Client;
+use rowcall_client::inspect;
 use rowcall_controller::schedule::{self, Step};
 use serde_json::json;
 
 use crate::arguments::Backfill;
-use crate::project::{MayBeStored, Project};
 use crate::terminal::{columns, count, inline, note, print_json, print_line};
 
-pub async fn backfill(project: &Project, options: &Backfill) -> Result<()> {
-    let mut store = project.open().await?;
+pub async fn backfill(client: &Client, options: &Backfill) -> Result<()> {
+    let mut store = client.open().await?;
     let &Backfill { ref schedule, from, to, dry_run, purged_too, format } = options;
     let request = schedule::Backfill { scheduleid: schedule, from, to, dry_run, purged_too };
-    let steps = schedule::backfill(&mut store, &request).await.map_err(|error| {
-        MayBeStored::or_failed(error, "the backfill", "it is harmless to repeat")
-    })?;
-    let steps = steps.map_err(|cause| anyhow!(cause))?;
+    let steps = rowcall_client::backfill(&mut store, &request).await?;
     if format.json {
         let entry = |step: &Step| json!({ "eventid": step.eventid, "params": step.dates, "runs": step.passed_over.is_none(), "reason": step.passed_over });
         return print_json(&steps.iter().map(entry).collect::<Vec<_>>());
@@ -31,7 +28,7 @@ pub async fn backfill(project: &Project, options: &Backfill) -> Result<()> {
     }
     let runs = steps.iter().filter(|step| step.passed_over.is_none()).count();
     note(format!("{runs} of {} {verb}.", count(steps.len(), "firing")));
-    // The firings are stored by now, so a failure to read the schedule is not the backfill's.
+    // The firings are stored by now, so a failure to read the schedule must not fail the command.
     let views = inspect::schedules(&mut store, Some(schedule), 0).await;
     let view = views.ok().and_then(|views| views.ok()?.pop());
     if let Some(why) = view.and_then(|view| view.blocked).filter(|_| runs > 0) {

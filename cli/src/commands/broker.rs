@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use rowcall_client::{Client, RoleHandle};
 use rowcall_config::Settings;
 use rowcall_store::{Relaying, Transport};
-
-use super::serve::Role;
-use crate::project::Project;
 
 /// The way for a task server's calls, if that is not the database.
 #[cfg(feature = "broker")]
@@ -18,12 +16,12 @@ pub fn transport(settings: &Settings) -> Result<Option<Arc<dyn Transport>>> {
 
 /// A controller's relay, and what the two share.
 #[cfg(feature = "broker")]
-pub async fn relay(project: &Project) -> Result<Option<(Role, Relaying)>> {
-    let Some(broker) = rowcall_broker::Broker::of(&project.settings)? else { return Ok(None) };
+pub async fn relay(client: &Client) -> Result<Option<(RoleHandle, Relaying)>> {
+    let Some(broker) = rowcall_broker::Broker::of(&client.settings)? else { return Ok(None) };
     let relaying = Relaying::default();
     let relay =
-        rowcall_broker::Relay::new(broker, project.database.clone(), relaying.clone()).await?;
-    Ok(Some((Role::start(|shutdown, _| relay.run(shutdown)), relaying)))
+        rowcall_broker::Relay::new(broker, client.database.clone(), relaying.clone()).await?;
+    Ok(Some((RoleHandle::start(|shutdown, _| relay.run(shutdown)), relaying)))
 }
 
 #[cfg(not(feature = "broker"))]
@@ -36,6 +34,6 @@ pub fn transport(settings: &Settings) -> Result<Option<Arc<dyn Transport>>> {
 }
 
 #[cfg(not(feature = "broker"))]
-pub async fn relay(project: &Project) -> Result<Option<(Role, Relaying)>> {
-    transport(&project.settings).map(|_| None)
+pub async fn relay(client: &Client) -> Result<Option<(RoleHandle, Relaying)>> {
+    transport(&client.settings).map(|_| None)
 }

@@ -1,35 +1,38 @@
 //! `rowcall graph`.
 
-use std::fmt::Write;
-
+use Language::{Dot, Mermaid};
 use anyhow::Result;
-use rowcall_common::definitions::Definitions;
+use rowcall_client::Error;
 use rowcall_controller::plan::job::Outline;
 use rowcall_controller::plan::{self, Body, Map, Plan, Relation};
 
-use super::maps::stored_plan;
-use crate::arguments::{Drawing, Global, Graph};
-use crate::project::{Faults, Project};
-use crate::terminal::{Branches, columns, inline, print};
+use crate::arguments::{Global, Graph, GraphFormat};
+use crate::terminal::{TreePrefix, columns, inline, print};
 
 pub async fn graph(global: &Global, options: &Graph) -> Result<()> {
     let plan = match options.choice.resolve()? {
-        (map, Some(given)) => {
-            plan::compile(&given.applied_to(&Definitions::default())?, &map).map_err(Faults::of)?
+        (map, Some(files)) => {
+            plan::compile(&files.applied_to(&Default::default())?, &map).map_err(Error::faults)?
         }
-        (map, None) => stored_plan(&mut Project::load(global)?.open().await?, &map).await?,
+        (map, None) => {
+            let client = global.client()?;
+            client.stored_plan(&mut client.open().await?, &map).await?
+        }
+    };
+    let draw = |language: Language| match &plan.root().job {
+        Some(job) => language.draw_job(&job.outline(), "n"),
+        None => language.draw_map(&plan, plan.root(), "n"),
     };
     print(&match options.format {
-        Drawing::Tree => tree(&plan),
-        Drawing::Mermaid => format!("flowchart TD\n{}", draw_root::<Mermaid>(&plan)),
-        Drawing::Dot => {
-            let body = draw_root::<Dot>(&plan);
-            format!("digraph {{\n  compound=true;\n  node [shape=box];\n{body}}}\n")
+        GraphFormat::Tree => tree(&plan),
+        GraphFormat::Mermaid => format!("flowchart TD\n{}", draw(Mermaid)),
+        GraphFormat::Dot => {
+            format!("digraph {{\n  compound=true;\n  node [shape=box];\n{}}}\n", draw(Dot))
         }
     })
 }
 
-/// The task or sub-map that a relation runs, with its alias.
+/// Names the task or sub-map that a relation runs, with its alias.
 fn runs(plan: &Plan, relation: &Relation) -> String {
     let kind = if matches!(relation.body, Body::Map(_)) { "map " } else { "" };
     let alias = plan.alias_of(relation).map(|alias| format!(" ({alias})")).unwrap_or_default();
@@ -39,185 +42,147 @@ fn runs(plan: &Plan, relation: &Relation) -> String {
 fn tree(plan: &Plan) -> String {
     let mut rows = Vec::new();
     match &plan.root().job {
-        Some(job) => add_job_rows(&job.outline(), &Branches::default(), &mut rows),
-        None => add_rows(plan, plan.root(), &Branches::default(), &mut rows),
+        Some(job) => add_job_rows(&job.outline(), &TreePrefix::default(), &mut rows),
+        None => add_rows(plan, plan.root(), &TreePrefix::default(), &mut rows),
     }
     let Map { id, name, .. } = plan.root();
     let title = if name.is_empty() { id.to_string() } else { format!("{id} ({name})") };
     format!("{}\n{}\n", inline(&title), columns(&rows).join("\n"))
 }
 
-fn add_rows(plan: &Plan, map: &Map, outer: &Branches, rows: &mut Vec<[String; 3]>) {
+fn add_rows(plan: &Plan, map: &Map, outer: &TreePrefix, rows: &mut Vec<[String; 3]>) {
     let relations = map.running_order().into_iter().map(|position| &map.relations[position]);
     let relations: Vec<_> = relations.filter(|it| it.body != Body::Barrier).collect();
-    for (relation, branches) in outer.over(&relations) {
+    for (relation, prefix) in outer.children(&relations) {
         let parents = relation.parents.iter().map(|parent| &map.relations[*parent as usize]);
         let parents: Vec<_> = parents
             .map(|it| if it.body == Body::Barrier { "the layer before" } else { &it.key })
             .collect();
         let mut notes = plan.traits_of(relation);
         notes.extend((!parents.is_empty()).then(|| format!("after {}", parents.join(", "))));
-        let cells = [branches.label(&relation.key), runs(plan, relation), notes.join("; ")];
+        let cells = [prefix.label(&relation.key), runs(plan, relation), notes.join("; ")];
         rows.push(cells.map(|cell| inline(&cell).into_owned()));
         if let Body::Map(inner) = relation.body {
-            add_rows(plan, &plan.maps[inner as usize], &branches, rows);
+            add_rows(plan, &plan.maps[inner as usize], &prefix, rows);
         }
     }
 }
 
-fn add_job_rows(elements: &[Outline], outer: &Branches, rows: &mut Vec<[String; 3]>) {
-    for (element, branches) in outer.over(elements) {
+fn add_job_rows(elements: &[Outline], outer: &TreePrefix, rows: &mut Vec<[String; 3]>) {
+    for (element, prefix) in outer.children(elements) {
         let next = element.next.iter().map(|(on, to)| match on {
             Some(on) => format!("on {on} to {to}"),
             None => format!("then {to}"),
         });
         let notes: Vec<_> = element.notes.iter().cloned().chain(next).collect();
-        let cells = [branches.label(&element.id), element.runs.clone(), notes.join("; ")];
+        let cells = [prefix.label(&element.id), element.runs.clone(), notes.join("; ")];
         rows.push(cells.map(|cell| inline(&cell).into_owned()));
-        add_job_rows(&element.inside, &branches, rows);
+        add_job_rows(&element.inside, &prefix, rows);
     }
 }
 
-fn draw_root<L: Language>(plan: &Plan) -> String {
-    match &plan.root().job {
-        Some(job) => draw_job::<L>(&job.outline(), "n"),
-        None => draw::<L>(plan, plan.root(), "n"),
-    }
-}
-
-/// A transition that depends on an exit status is dashed, and its step's label says on which.
-fn draw_job<L: Language>(elements: &[Outline], prefix: &str) -> String {
-    let end = |index: usize| (format!("{prefix}_{index}"), !elements[index].inside.is_empty());
-    let (mut nodes, mut edges) = (String::new(), String::new());
-    for (index, element) in elements.iter().enumerate() {
-        let mut label =
-            [vec![element.id.to_string(), element.runs.clone()], element.notes.clone()].concat();
-        for (on, to) in &element.next {
-            let target = elements.iter().position(|it| it.id == to.trim());
-            if on.is_some() || target.is_none() {
-                label.push(format!("on {} to {to}", on.as_deref().unwrap_or("*")));
-            }
-            let edge = target.map(|target| L::edge(&end(index), &end(target), on.is_some()));
-            edge.iter().for_each(|edge| _ = writeln!(edges, "  {edge}"));
-        }
-        let label: Vec<_> = label.iter().map(|line| inline(line).into_owned()).collect();
-        let text = match end(index) {
-            (id, true) => L::group(&id, &label, &draw_job::<L>(&element.inside, &id)),
-            (id, false) => L::node(&id, &label),
-        };
-        text.lines().for_each(|line| _ = writeln!(nodes, "  {line}"));
-    }
-    nodes + &edges
-}
-
-/// One end of an edge: an id, and whether it is a sub-map's.
+/// One end of an edge: an id, and whether it names a group.
 type End = (String, bool);
 
-/// A language for graphs. Labels are users' text, which must stay text.
-trait Language {
-    fn node(id: &str, lines: &[String]) -> String;
-    fn barrier(id: &str) -> String;
-    fn group(id: &str, lines: &[String], body: &str) -> String;
-    fn edge(from: &End, to: &End, dashed: bool) -> String;
+#[derive(Clone, Copy)]
+enum Language {
+    Mermaid,
+    Dot,
 }
 
-fn draw<L: Language>(plan: &Plan, map: &Map, prefix: &str) -> String {
-    let end = |position: usize| {
-        (format!("{prefix}_{position}"), matches!(map.relations[position].body, Body::Map(_)))
-    };
-    let (mut nodes, mut edges) = (String::new(), String::new());
-    let predecessors = map.predecessors();
-    for position in map.running_order() {
-        let relation = &map.relations[position];
-        let id = end(position).0;
-        let label =
-            [vec![relation.key.to_string(), runs(plan, relation)], plan.traits_of(relation)];
-        let label: Vec<_> = label.concat().iter().map(|line| inline(line).into_owned()).collect();
-        let text = match relation.body {
-            Body::Task(_) => L::node(&id, &label),
-            Body::Barrier => L::barrier(&id),
-            Body::Map(inner) => {
-                L::group(&id, &label, &draw::<L>(plan, &plan.maps[inner as usize], &id))
+impl Language {
+    /// A transition that depends on an exit status is dashed, and its step's label says on which.
+    fn draw_job(self, elements: &[Outline], prefix: &str) -> String {
+        let end = |index: usize| (format!("{prefix}_{index}"), !elements[index].inside.is_empty());
+        let (mut nodes, mut edges) = (Vec::new(), Vec::new());
+        for (index, element) in elements.iter().enumerate() {
+            let mut label = vec![element.id.to_string(), element.runs.clone()];
+            label.extend(element.notes.clone());
+            for (on, to) in &element.next {
+                let target = elements.iter().position(|it| it.id == to.trim());
+                if on.is_some() || target.is_none() {
+                    label.push(format!("on {} to {to}", on.as_deref().unwrap_or("*")));
+                }
+                edges.extend(target.map(|target| self.edge(end(index), end(target), on.is_some())));
             }
+            nodes.push(match end(index) {
+                (id, true) => self.group(&id, &label, &self.draw_job(&element.inside, &id)),
+                (id, false) => self.node(&id, &label),
+            });
+        }
+        indent(&[nodes, edges].concat())
+    }
+
+    fn draw_map(self, plan: &Plan, map: &Map, prefix: &str) -> String {
+        let end = |position: usize| {
+            (format!("{prefix}_{position}"), matches!(map.relations[position].body, Body::Map(_)))
         };
-        text.lines().for_each(|line| _ = writeln!(nodes, "  {line}"));
-        let is_finally = position >= map.first_finally as usize;
-        for &parent in &predecessors[position] {
-            let _ =
-                writeln!(edges, "  {}", L::edge(&end(parent as usize), &end(position), is_finally));
+        let (mut nodes, mut edges, predecessors) = (Vec::new(), Vec::new(), map.predecessors());
+        for position in map.running_order() {
+            let (relation, id) = (&map.relations[position], end(position).0);
+            let mut label = vec![relation.key.to_string(), runs(plan, relation)];
+            label.extend(plan.traits_of(relation));
+            nodes.push(match (relation.body, self) {
+                (Body::Task(_), _) => self.node(&id, &label),
+                (Body::Barrier, Mermaid) => format!("{id}((\" \"))"),
+                (Body::Barrier, Dot) => format!("{id} [shape=point];"),
+                (Body::Map(inner), _) => {
+                    self.group(&id, &label, &self.draw_map(plan, &plan.maps[inner as usize], &id))
+                }
+            });
+            let is_finally = position >= map.first_finally as usize;
+            let edge = |parent: &u32| self.edge(end(*parent as usize), end(position), is_finally);
+            edges.extend(predecessors[position].iter().map(edge));
+        }
+        indent(&[nodes, edges].concat())
+    }
+
+    /// Labels are users' text, so all that the language would interpret is escaped.
+    fn label(self, lines: &[String], separator: &str) -> String {
+        let escape = |c: char| match (self, c) {
+            (Dot, '\\' | '"') => format!("\\{c}"),
+            (Dot, '&') => "&amp;".to_owned(),
+            (Mermaid, c) if !c.is_alphanumeric() && !" -.,/()=_".contains(c) => {
+                format!("#{};", u32::from(c))
+            }
+            _ => c.to_string(),
+        };
+        let line = |line: &String| inline(line).chars().map(escape).collect::<String>();
+        format!("\"{}\"", lines.iter().map(line).collect::<Vec<_>>().join(separator))
+    }
+
+    fn node(self, id: &str, lines: &[String]) -> String {
+        match self {
+            Mermaid => format!("{id}[{}]", self.label(lines, "<br>")),
+            Dot => format!("{id} [label={}];", self.label(lines, "\\n")),
         }
     }
-    nodes + &edges
-}
 
-struct Mermaid;
-
-impl Mermaid {
-    fn label(lines: &[String], between: &str) -> String {
-        let escape = |c: char| match c {
-            ' ' | '-' | '.' | ',' | '/' | '(' | ')' | '=' | '_' => c.to_string(),
-            c if c.is_alphanumeric() => c.to_string(),
-            c => format!("#{};", u32::from(c)),
-        };
-        let lines: Vec<String> = lines.iter().map(|it| it.chars().map(escape).collect()).collect();
-        format!("[\"{}\"]", lines.join(between))
-    }
-}
-
-impl Language for Mermaid {
-    fn node(id: &str, lines: &[String]) -> String {
-        format!("{id}{}", Self::label(lines, "<br>"))
+    fn group(self, id: &str, lines: &[String], body: &str) -> String {
+        match self {
+            Mermaid => format!("subgraph {id} [{}]\n{body}end", self.label(lines, ", ")),
+            // An edge can only end at a node, so each cluster has an invisible one.
+            Dot => format!(
+                "subgraph cluster_{id} {{\n  label={};\n  {id} [shape=point, style=invis];\n{body}}}",
+                self.label(lines, "\\n")
+            ),
+        }
     }
 
-    fn barrier(id: &str) -> String {
-        format!("{id}((\" \"))")
-    }
-
-    fn group(id: &str, lines: &[String], body: &str) -> String {
-        format!("subgraph {id} {}\n{body}end", Self::label(lines, ", "))
-    }
-
-    fn edge(from: &End, to: &End, dashed: bool) -> String {
-        format!("{} {} {}", from.0, if dashed { "-.->" } else { "-->" }, to.0)
-    }
-}
-
-struct Dot;
-
-impl Dot {
-    fn label(lines: &[String]) -> String {
-        let escape =
-            |line: &String| line.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
-        format!("label=\"{}\"", lines.iter().map(escape).collect::<Vec<_>>().join("\\n"))
-    }
-}
-
-impl Language for Dot {
-    fn node(id: &str, lines: &[String]) -> String {
-        format!("{id} [{}];", Self::label(lines))
-    }
-
-    fn barrier(id: &str) -> String {
-        format!("{id} [shape=point];")
-    }
-
-    /// An edge can only end at a node, so each cluster has one that does not show.
-    fn group(id: &str, lines: &[String], body: &str) -> String {
-        let label = Self::label(lines);
-        format!(
-            "subgraph cluster_{id} {{\n  {label};\n  {id} [shape=point, style=invis];\n{body}}}"
-        )
-    }
-
-    fn edge(from: &End, to: &End, dashed: bool) -> String {
+    fn edge(self, (from, from_group): End, (to, to_group): End, dashed: bool) -> String {
         let attributes = [
-            from.1.then(|| format!("ltail=cluster_{}", from.0)),
-            to.1.then(|| format!("lhead=cluster_{}", to.0)),
+            from_group.then(|| format!("ltail=cluster_{from}")),
+            to_group.then(|| format!("lhead=cluster_{to}")),
             dashed.then(|| "style=dashed".to_owned()),
         ];
-        match attributes.into_iter().flatten().collect::<Vec<_>>().join(", ") {
-            none if none.is_empty() => format!("{} -> {};", from.0, to.0),
-            attributes => format!("{} -> {} [{attributes}];", from.0, to.0),
+        match (self, attributes.into_iter().flatten().collect::<Vec<_>>().join(", ")) {
+            (Mermaid, _) => format!("{from} {} {to}", if dashed { "-.->" } else { "-->" }),
+            (Dot, none) if none.is_empty() => format!("{from} -> {to};"),
+            (Dot, attributes) => format!("{from} -> {to} [{attributes}];"),
         }
     }
+}
+
+fn indent(texts: &[String]) -> String {
+    texts.iter().flat_map(|text| text.lines()).map(|line| format!("  {line}\n")).collect()
 }

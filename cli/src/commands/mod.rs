@@ -2,29 +2,27 @@
 
 mod backfill;
 mod broker;
-mod calendar_csv;
 mod check;
 #[cfg_attr(not(feature = "console"), path = "console_left_out.rs")]
+// TEMP: until console.rs calls the client
 mod console;
 mod graph;
 mod init;
-mod job_xml;
 mod logs;
 mod manual;
-pub mod maps;
+mod maps;
 mod migrate;
 mod nodes;
-pub mod operate;
+mod operate;
 mod overview;
 mod progress;
 mod purge;
 mod run;
 mod schedules;
-pub mod serve;
+mod serve;
 mod servers;
 mod skipped;
 mod status;
-pub mod storing;
 mod submit;
 mod watch;
 
@@ -36,54 +34,61 @@ use rowcall_common::operator::Verb;
 use rowcall_taskserver::Registry;
 
 use crate::arguments::{Arguments, Command, Status};
-use crate::project::Project;
+use crate::terminal::{SETTINGS_FLAGS, shell_word, without_passwords};
 
 pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCode> {
     let global = &arguments.global;
-    let project = || Project::load(global);
+    let config =
+        global.config.iter().map(|it| format!(" --config {}", shell_word(&it.to_string_lossy())));
+    let url = global
+        .database
+        .iter()
+        .map(|it| format!(" --database {}", shell_word(&without_passwords(it))));
+    let _ = SETTINGS_FLAGS.set(config.chain(url).collect());
+    let client = || global.client();
     match &arguments.command {
-        Command::Run(options) => return run::run(&project()?, options, registry).await,
-        Command::Submit(options) => return submit::submit(&project()?, options).await,
+        Command::Run(options) => return run::run(&client()?, options, registry).await,
+        Command::Submit(options) => return submit::submit(&client()?, options).await,
         Command::Init { dir } => init::init(dir),
-        Command::Migrate(options) => migrate::migrate(&project()?, options).await,
-        Command::Apply { files } => maps::apply(&project()?, files).await,
-        Command::Export { map } => maps::export(&project()?, map).await,
+        Command::Migrate(options) => migrate::migrate(&client()?, options).await,
+        Command::Apply { files } => maps::apply(&client()?, files).await,
+        Command::Export { map } => crate::terminal::print(&client()?.export(map).await?),
         Command::Check { files, artifacts, skeleton } if *artifacts || *skeleton => {
-            job_xml::print_needs(files, *skeleton)
+            check::print_artifacts(files, *skeleton)
         }
         Command::Check { files, .. } if files.is_empty() => {
-            check::check_project(&project()?, registry).await
+            check::check_project(&client()?, registry).await
         }
         Command::Check { files, .. } => check::check_files(global, files, registry).await,
         Command::Graph(options) => graph::graph(global, options).await,
         Command::Controller { name, listening } => {
-            serve::controller(&project()?, name.as_deref(), listening).await
+            serve::controller(&client()?, name.as_deref(), listening).await
         }
         Command::Taskserver { serving, listening } => {
-            serve::taskserver(&project()?, serving, listening, registry).await
+            serve::taskserver(&client()?, serving, listening, registry).await
         }
         Command::Serve { serving, listening, no_console } => {
-            serve::serve(&project()?, serving, (!no_console).then_some(listening), registry).await
+            serve::serve(&client()?, serving, (!no_console).then_some(listening), registry).await
         }
-        Command::Console(listening) => console::console(&project()?, listening).await,
+        Command::Console(listening) => console::console(&client()?, listening).await,
         Command::Status(Status { eventid: Some(eventid), format, .. }) => {
-            status::status(&project()?, eventid, *format).await
+            status::status(&client()?, eventid, *format).await
         }
-        Command::Status(options) => overview::overview(&project()?, options).await,
-        Command::Logs(options) => logs::logs(&project()?, options).await,
-        Command::Skipped(options) => skipped::skipped(&project()?, options).await,
-        Command::Servers(format) => servers::servers(&project()?, *format).await,
-        Command::Schedules(options) => schedules::schedules(&project()?, options).await,
-        Command::Backfill(options) => backfill::backfill(&project()?, options).await,
-        Command::Suspend(order) => operate(&project()?, &[order.command(Verb::Suspend)]).await,
-        Command::Resume(order) => operate(&project()?, &[order.command(Verb::Resume)]).await,
-        Command::Stop(order) => operate(&project()?, &[order.command(Verb::Stop)]).await,
-        Command::Kill(order) => operate(&project()?, &[order.command(Verb::Kill)]).await,
-        Command::Retry(order) => operate(&project()?, &[order.command(Verb::Retry)]).await,
-        Command::Skip(order) => operate(&project()?, &[order.command(Verb::Skip)]).await,
-        Command::Abandon(order) => operate(&project()?, &[order.command(Verb::Abandon)]).await,
-        Command::Restart(options) => operate::restart(&project()?, options).await,
-        Command::Purge(options) => purge::purge(&project()?, options).await,
+        Command::Status(options) => overview::overview(&client()?, options).await,
+        Command::Logs(options) => logs::logs(&client()?, options).await,
+        Command::Skipped(options) => skipped::skipped(&client()?, options).await,
+        Command::Servers(format) => servers::servers(&client()?, *format).await,
+        Command::Schedules(options) => schedules::schedules(&client()?, options).await,
+        Command::Backfill(options) => backfill::backfill(&client()?, options).await,
+        Command::Suspend(it) => operate(&client()?, it.command(Verb::Suspend), false).await,
+        Command::Resume(it) => operate(&client()?, it.command(Verb::Resume), false).await,
+        Command::Stop(it) => operate(&client()?, it.command(Verb::Stop), false).await,
+        Command::Kill(it) => operate(&client()?, it.command(Verb::Kill), false).await,
+        Command::Retry(it) => operate(&client()?, it.command(Verb::Retry), false).await,
+        Command::Skip(it) => operate(&client()?, it.command(Verb::Skip), false).await,
+        Command::Abandon(it) => operate(&client()?, it.command(Verb::Abandon), false).await,
+        Command::Restart(options) => operate::restart(&client()?, options).await,
+        Command::Purge(options) => purge::purge(&client()?, options).await,
         Command::Completions { shell } => manual::completions(*shell),
         Command::Man { dir } => manual::man(dir),
     }

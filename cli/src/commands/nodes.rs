@@ -1,31 +1,23 @@
 //! An event's nodes as lines of text.
 
+use rowcall_client::inspect::NodeView;
 use rowcall_common::Timestamp;
 use rowcall_common::text::shorten;
-use rowcall_controller::inspect::NodeView;
 
-use crate::terminal::{self, Branches, columns, inline};
+use crate::terminal::{self, TreePrefix, columns, inline};
 
 /// Of a split sub-map's unfinished branches, this many are drawn.
 const BRANCHES: usize = 4;
 const NOTE_BYTES: usize = 200;
 
-pub fn time_taken(node: &NodeView, now: Timestamp) -> String {
-    node.start.map(|start| terminal::duration(node.end.unwrap_or(now) - start)).unwrap_or_default()
-}
-
-/// Where a node runs, why it waits and what went wrong.
+/// Says where a node runs, why it waits and what went wrong.
 fn remarks(node: &NodeView) -> String {
     let running = match (node.running_count, node.running.first()) {
         (1, Some(only)) => {
-            let value = only.task.splitkey.as_ref().map(|key| format!("[{key}] "));
+            let value =
+                only.task.splitkey.as_ref().map_or(String::new(), |key| format!("[{key}] "));
             let again = (only.task.attempt > 1).then(|| format!(", attempt {}", only.task.attempt));
-            Some(format!(
-                "{}on {}{}",
-                value.unwrap_or_default(),
-                only.server,
-                again.unwrap_or_default()
-            ))
+            Some(format!("{value}on {}{}", only.server, again.unwrap_or_default()))
         }
         (0, _) => None,
         (count, _) => Some(format!("{count} running")),
@@ -36,25 +28,25 @@ fn remarks(node: &NodeView) -> String {
     inline(&shorten(&all.into_iter().flatten().collect::<Vec<_>>().join("; "), NOTE_BYTES)).into()
 }
 
-/// A line for each node, with sub-maps' nodes below theirs.
+/// Returns a line for each node. A sub-map's nodes are indented below it.
 pub fn tree(nodes: &[NodeView], now: Timestamp) -> Vec<String> {
     let mut rows = Vec::new();
-    add_rows(&nodes.iter().collect::<Vec<_>>(), &Branches::default(), now, &mut rows);
+    add_rows(&nodes.iter().collect::<Vec<_>>(), &TreePrefix::default(), now, &mut rows);
     columns(&rows)
 }
 
-fn add_rows(nodes: &[&NodeView], outer: &Branches, now: Timestamp, rows: &mut Vec<[String; 6]>) {
-    for (node, branches) in outer.over(nodes) {
+fn add_rows(nodes: &[&NodeView], outer: &TreePrefix, now: Timestamp, rows: &mut Vec<[String; 6]>) {
+    for (node, prefix) in outer.children(nodes) {
         let alias = node.alias.as_ref().map(|alias| format!(" ({alias})")).unwrap_or_default();
         rows.push([
-            branches.label(&inline(&node.path)),
+            prefix.label(&inline(&node.path)),
             inline(&format!("{}{alias}", node.name)).into(),
             terminal::status(node.word()),
             node.tally(),
-            time_taken(node, now),
+            terminal::elapsed(node.start, node.end, now),
             remarks(node),
         ]);
         let inner: Vec<_> = node.branches.iter().take(BRANCHES).flat_map(|it| &it.nodes).collect();
-        add_rows(&inner, &branches, now, rows);
+        add_rows(&inner, &prefix, now, rows);
     }
 }

@@ -1,13 +1,12 @@
 //! `rowcall status` without an id: what needs a person, what runs or waits, and the latest.
 
 use anyhow::Result;
+use rowcall_client::inspect::{self, Entry, Overview};
+use rowcall_client::{Client, json};
 use rowcall_common::Timestamp;
 use rowcall_common::text::shorten;
-use rowcall_controller::inspect::wire;
-use rowcall_controller::inspect::{self, Entry, Overview};
 
 use crate::arguments::Status;
-use crate::project::Project;
 use crate::terminal::{self, columns, inline, local_time, note, print_json, print_line};
 
 /// A backlog is counted only this far, which keeps the listing quick.
@@ -21,13 +20,13 @@ fn row(Entry { view, remark, concern }: &Entry, now: Timestamp) -> [String; 6] {
         inline(&view.nodemapid).into(),
         terminal::status(view.word()),
         view.start.map(local_time).unwrap_or_default(),
-        view.start.map(|it| terminal::duration(view.end.unwrap_or(now) - it)).unwrap_or_default(),
+        terminal::elapsed(view.start, view.end, now),
         format!("{late}{}", inline(&shorten(remark, REMARK_BYTES))),
     ]
 }
 
-pub async fn overview(project: &Project, options: &Status) -> Result<()> {
-    let (mut store, limit) = (project.open().await?, options.limit);
+pub async fn overview(client: &Client, options: &Status) -> Result<()> {
+    let (mut store, limit) = (client.open().await?, options.limit);
     let Overview { now, attention, active, latest, running, waiting, troubled } =
         inspect::overview(&mut store, limit, COUNTED).await?;
     let concerning = attention.iter().filter(|entry| entry.concern.is_some()).count();
@@ -43,16 +42,19 @@ pub async fn overview(project: &Project, options: &Status) -> Result<()> {
         let mut all = Vec::new();
         for (list, _, entries, _) in &sections {
             for entry in entries {
-                let mut json = serde_json::to_value(wire::EventLine::from(entry))?;
-                json["list"] = (*list).into();
-                all.push(json);
+                let mut line = serde_json::to_value(json::EventLine::from(entry))?;
+                line["list"] = (*list).into();
+                all.push(line);
             }
         }
         return print_json(&all);
     }
     let rows: Vec<_> = sections.iter().flat_map(|it| &it.2).map(|entry| row(entry, now)).collect();
     if rows.is_empty() {
-        note(format!("There are no events. Start one with: {}", project.command(&["run", "MAP"])));
+        note(format!(
+            "There are no events. Start one with: {}",
+            terminal::suggested_command(&["run", "MAP"])
+        ));
         return Ok(());
     }
     let mut lines = columns(&rows).into_iter();

@@ -1,29 +1,27 @@
 //! `rowcall schedules`.
 
 use anyhow::{Result, anyhow};
+use rowcall_client::inspect::{self, ScheduleView, Upcoming};
+use rowcall_client::{Client, json, switch_schedule};
 use rowcall_common::Params;
-use rowcall_controller::inspect::{self, ScheduleView, Upcoming, wire};
 use rowcall_store::Firings;
 
 use crate::arguments::Schedules;
-use crate::project::Project;
 use crate::terminal::{self, columns, count, inline, note, print_json, print_line};
 
-pub async fn schedules(project: &Project, options: &Schedules) -> Result<()> {
-    let (mut store, only) = (project.open().await?, options.schedule.as_deref());
+pub async fn schedules(client: &Client, options: &Schedules) -> Result<()> {
+    let (mut store, only) = (client.open().await?, options.schedule.as_deref());
     if let Some(id) = only.filter(|_| options.enable || options.disable) {
-        store.switch_schedule(id, options.enable).await.map_err(|error| {
-            crate::project::MayBeStored::or_failed(error, "the switch", "it is harmless to repeat")
-        })?;
+        switch_schedule(&mut store, id, options.enable).await?;
     }
     let upcoming = options.next.unwrap_or(if only.is_some() { 5 } else { 1 });
     let views = inspect::schedules(&mut store, only, upcoming.into())
         .await?
         .map_err(|cause| anyhow!(cause))?;
     match views.as_slice() {
-        [view] if options.format.json && only.is_some() => print_json(&wire::Schedule::from(view)),
+        [view] if options.format.json && only.is_some() => print_json(&json::Schedule::from(view)),
         _ if options.format.json => {
-            print_json(&views.iter().map(wire::Schedule::from).collect::<Vec<_>>())
+            print_json(&views.iter().map(json::Schedule::from).collect::<Vec<_>>())
         }
         [view] if only.is_some() => print_line(detail(view)),
         [] => {
@@ -36,23 +34,16 @@ pub async fn schedules(project: &Project, options: &Schedules) -> Result<()> {
     }
 }
 
-/// A firing's business date, for people.
+/// Formats a firing's business date, for people.
 pub fn dates(params: &Params) -> String {
     let value = |name| params.get(name).map_or("", |it| it.as_str());
-    format!(
-        "bizdate {}{}",
-        value("bizdate"),
-        if value("month_end") == "yes" { ", month end" } else { "" }
-    )
+    let month_end = if value("month_end") == "yes" { ", month end" } else { "" };
+    format!("bizdate {}{month_end}", value("bizdate"))
 }
 
 fn firing(view: &ScheduleView, next: &Upcoming) -> String {
-    format!(
-        "{} {}, {}",
-        next.local.format("%a %Y-%m-%d %H:%M:%S"),
-        inline(view.zone()),
-        dates(&next.dates)
-    )
+    let time = next.local.format("%a %Y-%m-%d %H:%M:%S");
+    format!("{time} {}, {}", inline(view.zone()), dates(&next.dates))
 }
 
 fn blocked(view: &ScheduleView) -> Option<String> {
@@ -81,15 +72,6 @@ fn list(views: &[ScheduleView]) -> String {
 
 fn detail(view: &ScheduleView) -> String {
     let row = &view.row;
-    let mut facts = Vec::new();
-    let mut fact = |label: &str, lines: &mut dyn Iterator<Item = String>| {
-        for (index, line) in lines.filter(|line| !line.is_empty()).enumerate() {
-            facts.push([
-                format!("  {}", if index == 0 { label } else { "" }),
-                inline(&line).into_owned(),
-            ]);
-        }
-    };
     let cells = [
         ("map", &row.nodemapid),
         ("cron", &row.cron),
@@ -100,24 +82,19 @@ fn detail(view: &ScheduleView) -> String {
         ("overlap", &row.overlap),
         ("params", &row.params),
     ];
-    cells.iter().for_each(|(label, cell)| fact(label, &mut [cell.to_string()].into_iter()));
     let dropped = |it: &Firings| match it.count {
         1 => format!("{}: {}", it.first, it.reason),
         count => format!("{count} from {} to {}: {}", it.first, it.last, it.reason),
     };
-    fact("fault", &mut view.fault.clone().into_iter());
-    fact("last", &mut view.last.iter().map(|(eventid, word)| format!("{eventid} {word}")));
-    fact("blocked", &mut blocked(view).into_iter());
-    fact("dropped", &mut view.dropped.iter().map(dropped));
-    fact(
-        if view.enabled { "next" } else { "if enabled" },
-        &mut view.next.iter().map(|next| firing(view, next)),
-    );
-    fact("note", &mut view.note.clone().into_iter());
-    format!(
-        "{}  {}\n{}",
-        inline(&row.scheduleid),
-        terminal::status(view.state()),
-        columns(&facts).join("\n")
-    )
+    let next = view.next.iter().map(|next| firing(view, next)).collect();
+    let mut facts = cells.map(|(label, cell)| (label, vec![cell.to_string()])).to_vec();
+    facts.extend([
+        ("fault", Vec::from_iter(view.fault.clone())),
+        ("last", view.last.iter().map(|(eventid, word)| format!("{eventid} {word}")).collect()),
+        ("blocked", Vec::from_iter(blocked(view))),
+        ("dropped", view.dropped.iter().map(dropped).collect()),
+        (if view.enabled { "next" } else { "if enabled" }, next),
+        ("note", Vec::from_iter(view.note.clone())),
+    ]);
+    terminal::fact_sheet(&row.scheduleid, view.state(), &facts)
 }

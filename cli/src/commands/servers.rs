@@ -1,24 +1,26 @@
 //! `rowcall servers`.
 
 use anyhow::Result;
+use rowcall_client::inspect::{self, ServerView};
+use rowcall_client::{Client, json};
 use rowcall_common::exchange::{Role, ServerState};
-use rowcall_controller::inspect::wire;
-use rowcall_controller::inspect::{self, ServerView};
 
 use crate::arguments::Format;
-use crate::project::Project;
 use crate::terminal::{self, columns, inline, note, print_json, print_line};
 
-pub async fn servers(project: &Project, format: Format) -> Result<()> {
-    let mut store = project.open().await?;
+pub async fn servers(client: &Client, format: Format) -> Result<()> {
+    let mut store = client.open().await?;
     let leader = store.lease().await?.holder;
     let rows = inspect::servers(&mut store, leader).await?;
-    let now = project.database.clock().now();
+    let now = client.database.clock().now();
     if format.json {
-        return print_json(&rows.into_iter().map(wire::Server::from).collect::<Vec<_>>());
+        return print_json(&rows.into_iter().map(json::Server::from).collect::<Vec<_>>());
     }
     if rows.is_empty() {
-        note(format!("No process is running. Start one with: {}", project.command(&["serve"])));
+        note(format!(
+            "No process is running. Start one with: {}",
+            terminal::suggested_command(&["serve"])
+        ));
         return Ok(());
     }
     let mut table =

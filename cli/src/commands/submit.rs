@@ -2,16 +2,14 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
-use rowcall_common::Params;
+use anyhow::Result;
+use rowcall_client::{Client, Submitted};
 use rowcall_common::text::quoted;
-use rowcall_schema::Mismatch;
-use rowcall_store::{Error, NewEvent, Store};
+use rowcall_store::NewEvent;
 
 use super::watch::Watch;
 use crate::arguments::{EventOptions, Submit};
-use crate::project::{MayBeStored, Project, Usage, no_such_map};
-use crate::terminal::{inline, note, print_line, shell_word};
+use crate::terminal::{inline, note, note_inline, print_line, shell_word};
 
 impl EventOptions {
     pub fn event(&self, map: &str) -> NewEvent {
@@ -27,54 +25,28 @@ impl EventOptions {
     }
 }
 
-/// The parameters of the stored event of this id, if there is one and they can be read. It is an
-/// error if that event runs another map.
-pub async fn stored_params(store: &mut Store, event: &NewEvent) -> Result<Option<Params>> {
-    let Some((map, params)) = store.submitted(&event.eventid).await? else { return Ok(None) };
-    if map != event.nodemapid {
-        let (id, map) = (quoted(&event.eventid), quoted(&map));
-        bail!("event {id} exists already, with the map {map}; choose another --event-id");
-    }
-    Ok(Some(params))
+/// Says how to repeat a request about this event that may have been stored.
+pub fn repeat_advice(event: &NewEvent) -> String {
+    format!("it is harmless to repeat with --event-id {}", shell_word(&event.eventid))
 }
 
-/// The error of a submit, which says how to repeat one that may be stored.
-pub fn not_submitted(event: &NewEvent, error: Error) -> anyhow::Error {
-    let what = format!("event {}", quoted(&event.eventid));
-    let advice = format!("it is harmless to repeat with --event-id {}", shell_word(&event.eventid));
-    MayBeStored::or_failed(error, &what, &advice)
-}
-
-pub async fn submit(project: &Project, options: &Submit) -> Result<ExitCode> {
+pub async fn submit(client: &Client, options: &Submit) -> Result<ExitCode> {
     let event = NewEvent { runat: options.runat, ..options.event.event(&options.map) };
-    // A user who may only INSERT can read neither the schema's version nor the maps.
-    let unverified = match project.database.verify_schema().await {
-        Err(error @ (Error::Sql(_) | Error::Schema(Mismatch::Foreign(_)))) if !options.wait => {
-            Some(error)
+    let (submitted, id) = (client.submit(&event, options.wait).await, quoted(&event.eventid));
+    match submitted.map_err(|error| error.with_advice(&repeat_advice(&event)))? {
+        Submitted::Repeated => {
+            note_inline(format!("Event {id} exists already, and is not submitted again."))
         }
-        verified => verified.map(|()| None)?,
-    };
-    let mut store = project.database.store();
-    let is_known = store.has_map(&event.nodemapid).await.unwrap_or(true);
-    let inserted = store.submit(&event).await.map_err(|error| match error {
-        Error::InDoubt(_) => not_submitted(&event, error),
-        error => unverified.unwrap_or(error).into(),
-    })?;
-    if !inserted.map_err(Usage)? {
-        let id = quoted(&event.eventid);
-        if stored_params(&mut store, &event).await?.is_some_and(|params| params != event.params) {
-            bail!("event {id} exists already, with other parameters; choose another --event-id");
+        Submitted::WithoutMap(cause) if !options.wait => {
+            note_inline(format!("warning: the event will be rejected: {cause}"));
         }
-        note(inline(&format!("Event {id} exists already, and is not submitted again.")));
-    } else if !is_known && !options.wait {
-        let unknown = no_such_map(&mut store, &event.nodemapid).await;
-        note(inline(&format!("warning: the event will be rejected: {unknown}")));
+        _ => {}
     }
     print_line(inline(&event.eventid))?;
     if !options.wait {
         return Ok(ExitCode::SUCCESS);
     }
-    let mut watch = Watch::new(project, &event.eventid);
+    let mut watch = Watch::new(client, &event.eventid);
     watch.until_ended().await?;
     let (report, code) = watch.conclude(false).await?;
     note(report);

@@ -7,17 +7,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use console::Term;
 use indicatif::{ProgressBar, ProgressStyle};
+use rowcall_client::Client;
+use rowcall_client::inspect::{self, EventView, NodeView};
+use rowcall_client::polling::{pause, pause_after_error};
+use rowcall_common::retry::Outage;
 use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, NodeStatus, Text, Timestamp};
-use rowcall_controller::inspect::{self, EventView, NodeView};
 use rowcall_store::{Error, Store};
 
-use super::nodes::{time_taken, tree};
+use super::nodes::tree;
 use super::progress;
 use super::status::{self, describe_steps, next_steps};
-use crate::project::Project;
-use crate::terminal::{PROGRESS, inline, note};
-use crate::waiting::{Outage, pause};
+use crate::terminal::{PROGRESS, elapsed, inline, note};
 
 const FRAME: Duration = Duration::from_millis(100);
 
@@ -25,13 +26,12 @@ const FRAME: Duration = Duration::from_millis(100);
 const REST_PER_READ: u32 = 10;
 
 /// A wait is shown once it has lasted this long.
-const LASTING: Duration = Duration::from_secs(1);
+const SHOW_WAIT_AFTER: Duration = Duration::from_secs(1);
 
-/// In plain lines, a split's tally is told this often.
-const TALLY_PERIOD: Duration = Duration::from_secs(10);
+/// In plain lines, counts and bars are printed this often.
+const COUNTS_PERIOD: Duration = Duration::from_secs(10);
 
 pub struct Watch<'a> {
-    project: &'a Project,
     eventid: &'a str,
     store: Store,
     display: Display,
@@ -40,37 +40,37 @@ pub struct Watch<'a> {
 
 enum Display {
     Live(ProgressBar),
-    Plain(Lines),
+    Plain(PlainLines),
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(project: &'a Project, eventid: &'a str) -> Self {
+    pub fn new(client: &Client, eventid: &'a str) -> Self {
         let display = if PROGRESS.is_hidden() {
-            Display::Plain(Lines::default())
+            Display::Plain(PlainLines::default())
         } else {
             let style = ProgressStyle::with_template("{msg}").expect("a valid template");
             Display::Live(PROGRESS.add(ProgressBar::no_length().with_style(style)))
         };
-        Self { project, eventid, store: project.database.store(), display, waits: Waits::default() }
+        Self { eventid, store: client.database.store(), display, waits: Waits::default() }
     }
 
-    /// It rides out an outage of the database, and is safe to cancel.
+    /// Keeps waiting through an outage of the database. It is safe to cancel.
     pub async fn until_ended(&mut self) -> Result<()> {
-        let (start, mut outage) = (Instant::now(), Outage::default());
+        let (start, mut outage) = (Instant::now(), Outage::of("reading the event"));
         let mut next_frame = start + FRAME;
         loop {
             pause(start).await;
             match self.poll(&mut next_frame).await {
                 Ok(Some(true)) => return Ok(()),
-                Ok(Some(false)) => outage.end(),
+                Ok(Some(false)) => outage.succeeded(),
                 Ok(None) => bail!("event {} has been deleted", quoted(self.eventid)),
                 Err(error) if error.is_unreadable() => return Err(error.into()),
-                Err(error) => outage.ride(error).await,
+                Err(error) => pause_after_error(&mut outage, error).await,
             }
         }
     }
 
-    /// Whether the event has ended, or `None` if it is gone.
+    /// Returns whether the event has ended, or `None` if it is gone.
     async fn poll(&mut self, next_frame: &mut Instant) -> Result<Option<bool>, Error> {
         if self.store.event_status(self.eventid).await?.is_some_and(EventStatus::has_ended) {
             return Ok(Some(true));
@@ -88,35 +88,34 @@ impl<'a> Watch<'a> {
     }
 
     fn show(&mut self, mut view: EventView, bars: Vec<String>) {
-        let now = self.project.database.clock().now();
+        let now = self.store.database().clock().now();
         let news = self.waits.keep_lasting(&mut view);
-        let advice =
-            describe_steps(&next_steps(self.project, &view)).filter(|_| view.end.is_none());
+        let advice = describe_steps(&next_steps(&view)).filter(|_| view.end.is_none());
         match &mut self.display {
             Display::Live(bar) => {
                 bar.set_message(frame(&view, tree(&view.nodes, now), bars, advice))
             }
             Display::Plain(lines) => {
-                lines.tell(&view, news, advice, now);
-                lines.tell_bars(&bars);
+                lines.print_changes(&view, news, advice, now);
+                lines.print_bars(&bars);
             }
         }
     }
 
-    /// Ends the display, and returns the event's report and the exit code that its status earns.
+    /// Ends the display, and returns the event's report and the exit code for its status.
     pub async fn conclude(mut self, json: bool) -> Result<(String, ExitCode)> {
         let view = status::view(&mut self.store, self.eventid).await?;
         match &self.display {
             Display::Live(bar) => bar.finish_and_clear(),
             Display::Plain(_) => self.show(view.clone(), Vec::new()),
         }
-        let report = status::report(self.project, &mut self.store, &view, json).await?;
+        let report = status::report(&mut self.store, &view, json).await?;
         let completed = view.status == Some(EventStatus::Completed);
         Ok((report, if completed { ExitCode::SUCCESS } else { ExitCode::FAILURE }))
     }
 }
 
-/// What fits on the screen. Of a tree that is too tall, the part that is at work is shown.
+/// Fits the display to the screen. If the tree is too tall, it shows the part that is running.
 fn frame(
     view: &EventView,
     mut tree: Vec<String>,
@@ -128,36 +127,36 @@ fn frame(
     below.extend(view.waiting.iter().map(|why| inline(why).into_owned()));
     below.extend(advice.iter().flat_map(|advice| advice.lines().map(str::to_owned)));
     let room = usize::from(height).saturating_sub(below.len() + 2).max(1);
-    let at_work = tree.iter().position(|line| line.contains(NodeStatus::Running.as_str()));
-    tree.drain(..at_work.unwrap_or(0).min(tree.len().saturating_sub(room)));
+    let running = tree.iter().position(|line| line.contains(NodeStatus::Running.as_str()));
+    tree.drain(..running.unwrap_or(0).min(tree.len().saturating_sub(room)));
     tree.truncate(room);
     let fit = |line| console::truncate_str(line, usize::from(width).saturating_sub(1), "…");
     tree.iter().chain(&below).map(|line| fit(line)).collect::<Vec<_>>().join("\n")
 }
 
-/// The reasons to wait that stand: since when, and whether they have been shown. Most pass in a
-/// moment, as between a task's report and the controller's next tick, and would only flicker.
+/// The current reasons to wait, each with its start and whether it has been shown. Most last only
+/// a moment, such as until the controller's next tick, and would flicker if they were shown.
 #[derive(Default)]
 struct Waits(HashMap<String, (Instant, bool)>);
 
 impl Waits {
-    /// Takes those that are young out of the view, and returns those that show for the first time.
+    /// Removes recent reasons from the view, and returns those that are shown for the first time.
     fn keep_lasting(&mut self, view: &mut EventView) -> Vec<String> {
         let (earlier, mut news) = (std::mem::take(&mut self.0), Vec::new());
-        let mut judge = |subject: &str, waiting: &mut Option<String>| {
+        let mut track = |subject: &str, waiting: &mut Option<String>| {
             let Some(why) = waiting else { return };
             let line = inline(&format!("{subject}: {why}")).into_owned();
             let (since, shown) = earlier.get(&line).copied().unwrap_or((Instant::now(), false));
-            let is_lasting = since.elapsed() >= LASTING;
+            let is_lasting = since.elapsed() >= SHOW_WAIT_AFTER;
             news.extend((is_lasting && !shown).then(|| line.clone()));
             waiting.take_if(|_| !is_lasting);
             self.0.insert(line, (since, is_lasting));
         };
-        judge("The event waits", &mut view.waiting);
+        track("The event waits", &mut view.waiting);
         let mut nodes: Vec<_> = view.nodes.iter_mut().collect();
         while let Some(NodeView { path, status, waiting, branches, .. }) = nodes.pop() {
             if status.is_some() {
-                judge(path, waiting);
+                track(path, waiting);
             }
             nodes.extend(branches.iter_mut().flat_map(|branch| &mut branch.nodes));
         }
@@ -167,24 +166,24 @@ impl Waits {
 
 /// Progress for a file or a pipe: a line for each change.
 #[derive(Default)]
-struct Lines {
-    /// For each node, its last line's status and tally, and when that was.
-    told: HashMap<Text, (NodeStatus, String, Instant)>,
+struct PlainLines {
+    /// For each node, the status and counts in its last line, and when that was printed.
+    printed: HashMap<Text, (NodeStatus, String, Instant)>,
     advice: Option<String>,
-    /// When chunk tasks' bars are next told.
+    /// When chunk tasks' bars are next printed.
     bars_due: Option<Instant>,
 }
 
-impl Lines {
-    fn tell_bars(&mut self, bars: &[String]) {
+impl PlainLines {
+    fn print_bars(&mut self, bars: &[String]) {
         let now = Instant::now();
-        if !bars.is_empty() && *self.bars_due.get_or_insert(now + LASTING) <= now {
-            self.bars_due = Some(now + TALLY_PERIOD);
+        if !bars.is_empty() && *self.bars_due.get_or_insert(now + SHOW_WAIT_AFTER) <= now {
+            self.bars_due = Some(now + COUNTS_PERIOD);
             note(bars.join("\n"));
         }
     }
 
-    fn tell(
+    fn print_changes(
         &mut self,
         view: &EventView,
         waits: Vec<String>,
@@ -203,22 +202,22 @@ impl Lines {
         }
     }
 
-    /// A split sub-map is told by its tally, since it may have a million branches.
+    /// A split sub-map shows only its counts, since it may have a million branches.
     fn add_changes(&mut self, nodes: &[NodeView], now: Timestamp, lines: &mut Vec<String>) {
         for node in nodes {
             let Some(status) = node.status else { continue };
-            let tally = node.tally();
-            let is_news = self.told.get(&node.path).is_none_or(|(was, counted, when)| {
-                *was != status || (*counted != tally && when.elapsed() >= TALLY_PERIOD)
+            let counts = node.tally();
+            let is_news = self.printed.get(&node.path).is_none_or(|(was, counted, when)| {
+                *was != status || (*counted != counts && when.elapsed() >= COUNTS_PERIOD)
             });
             if is_news {
-                let took = node.end.map(|_| format!("in {}", time_taken(node, now)));
-                let words = [Some(node.word()), Some(&tally), took.as_deref()];
+                let took = node.end.map(|_| format!("in {}", elapsed(node.start, node.end, now)));
+                let words = [Some(node.word()), Some(&counts), took.as_deref()];
                 let words: Vec<_> =
                     words.into_iter().flatten().filter(|it| !it.is_empty()).collect();
                 let why = node.cause().map(|it| format!(": {it}")).unwrap_or_default();
                 lines.push(inline(&format!("{} {}{why}", node.path, words.join(" "))).into_owned());
-                self.told.insert(node.path.clone(), (status, tally, Instant::now()));
+                self.printed.insert(node.path.clone(), (status, counts, Instant::now()));
             }
             for branch in node.branches.iter().filter(|_| !node.is_split) {
                 self.add_changes(&branch.nodes, now, lines);

@@ -1,59 +1,44 @@
 //! The specification's `JobOperator`, as a view of events and commands.
 
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rowcall_common::job::{BatchStatus, REPLACE, StepExecution};
 use rowcall_common::operator::Verb;
 use rowcall_common::{Params, Text};
-use rowcall_controller::inspect::{self, ExecutionView, JobView};
+use rowcall_controller::inspect::{self, ExecutionView};
 use rowcall_store::{NewEvent, Store};
 use tokio::sync::{Mutex, MutexGuard};
 
+use super::file::check_params;
 use super::types::{ExecutionId, JobExecution, JobInstance, OperatorError as Error};
-use crate::arguments::{Global, Order};
-use crate::commands::maps::{Given, stored_plan};
-use crate::commands::operate::{command, issue};
-use crate::commands::serve::Role;
-use crate::commands::storing::{Change, Mode};
-use crate::project::{MayBeStored, Project};
-use crate::waiting::pause;
+use crate::polling::pause;
+use crate::{Cause, Client, new_command};
 
 type Result<T> = std::result::Result<T, Error>;
 
 /// Starts, stops and inspects jobs. An instance is an event and each operation a command, so the
 /// command line sees the same. The jobs run wherever controllers and task servers do.
 pub struct JobOperator {
-    project: Project,
+    client: Client,
     store: Mutex<Store>,
-}
-
-/// An error of the database, or else what `otherwise` makes of its text.
-fn classify(error: anyhow::Error, otherwise: impl FnOnce(String) -> Error) -> Error {
-    if let Some(MayBeStored(text)) = error.downcast_ref() {
-        return Error::MayBeStored(text.clone());
-    }
-    error
-        .downcast::<rowcall_store::Error>()
-        .map_or_else(|it| otherwise(format!("{it:#}")), Error::from)
 }
 
 impl JobOperator {
     /// Connects to the database of a settings file.
     pub async fn open(settings: impl AsRef<Path>) -> Result<Self> {
-        Self::of(Global { config: Some(settings.as_ref().to_owned()), database: None }).await
+        Self::load(Some(settings.as_ref()), None).await
     }
 
     /// Connects to the database at a URL.
     pub async fn connect(url: &str) -> Result<Self> {
-        Self::of(Global { config: None, database: Some(url.to_owned()) }).await
+        Self::load(None, Some(url)).await
     }
 
-    async fn of(global: Global) -> Result<Self> {
-        let unavailable = |error| classify(error, Error::Unavailable);
-        let project = Project::load(&global).map_err(unavailable)?;
-        let store = project.open().await.map_err(unavailable)?;
-        Ok(Self { project, store: Mutex::new(store) })
+    async fn load(file: Option<&Path>, url: Option<&str>) -> Result<Self> {
+        let unavailable = |error| Error::classify(error, Error::Unavailable);
+        let client = Client::load(file, url).map_err(unavailable)?;
+        Ok(Self { store: Mutex::new(client.open().await.map_err(unavailable)?), client })
     }
 
     async fn store(&self) -> MutexGuard<'_, Store> {
@@ -63,24 +48,20 @@ impl JobOperator {
     /// Submits a new instance of a job that has been applied.
     pub async fn start(&self, job_name: &str, parameters: &Params) -> Result<ExecutionId> {
         let store = &mut *self.store().await;
-        let plan =
-            stored_plan(store, job_name).await.map_err(|it| classify(it, Error::JobStart))?;
-        let Some(job) = plan.root().job.clone() else {
-            return Err(Error::JobStart(format!("the map {job_name:?} is no job XML")));
-        };
-        let mut all = plan.root().params.clone();
-        all.overlay(parameters);
-        let job =
-            job.with_system_properties(self.project.settings.controller.system_properties.clone());
-        job.check_params(&all).map_err(|flaw| Error::JobStart(flaw.to_string()))?;
+        let not_started = |error| Error::classify(error, Error::JobStart);
+        let refuse = |cause: String| Error::JobStart(cause.into());
+        let plan = self.client.stored_plan(store, job_name).await.map_err(not_started)?;
+        let job = plan.root().job.as_ref();
+        let job = job.ok_or_else(|| refuse(format!("the map {job_name:?} is no job XML")))?;
+        check_params(job, plan.root().params.clone(), parameters, &self.client.settings)
+            .map_err(|fault| refuse(fault.to_string()))?;
         let event = NewEvent { params: parameters.clone(), ..NewEvent::of_map(job_name.into()) };
         let submitted = store.submit(&event).await.map_err(|error| {
-            let what = format!("the instance {:?}", event.eventid);
-            let advice = "look for it before you start the job again";
-            classify(MayBeStored::or_failed(error, &what, advice), Error::JobStart)
+            let error = crate::Error::of_write(error, &format!("the instance {:?}", event.eventid));
+            not_started(error.with_advice("look for it before you start the job again"))
         })?;
-        if !submitted.map_err(Error::JobStart)? {
-            return Err(Error::JobStart(format!("the event {:?} exists already", event.eventid)));
+        if !submitted.map_err(refuse)? {
+            return Err(refuse(format!("the event {:?} exists already", event.eventid)));
         }
         Ok(ExecutionId { instance: event.eventid, number: 1 })
     }
@@ -92,21 +73,9 @@ impl JobOperator {
         file: impl AsRef<Path>,
         parameters: &Params,
     ) -> Result<ExecutionId> {
-        let given = Given::read(&[file.as_ref().to_owned()]);
-        given.check_readable().map_err(|faults| Error::JobStart(faults.to_string()))?;
-        let Some(job_name) = given.jobs.first().map(|it| it.job.id()) else {
-            return Err(Error::JobStart(format!("{} is no job XML", file.as_ref().display())));
-        };
-        let stored = async {
-            let store = &mut *self.store().await;
-            let change =
-                Change::new(&given, Mode::Draft { replace: false }, store.catalog().await?)?;
-            given.check_params(change.definitions(), parameters, &self.project.settings)?;
-            parameters.validate()?;
-            change.commit(store).await
-        };
-        stored.await.map_err(|error| classify(error, Error::JobStart))?;
-        self.start(job_name, parameters).await
+        let stored =
+            self.client.store_job(&mut *self.store().await, file.as_ref(), parameters).await;
+        self.start(&stored.map_err(|it| Error::classify(it, Error::JobStart))?, parameters).await
     }
 
     /// Adds an execution to a stopped or failed instance. It sees these parameters and no earlier
@@ -117,22 +86,19 @@ impl JobOperator {
         }
         let mut replacing = parameters.clone();
         replacing.set(REPLACE, id.number.to_string());
-        self.order(Verb::Restart, id, &replacing)
-            .await
-            .map_err(|it| classify(it, Error::JobRestart))?;
+        self.operate(Verb::Restart, id, &replacing, Error::JobRestart).await?;
         Ok(ExecutionId { number: id.number + 1, ..id.clone() })
     }
 
-    /// Has a running execution stop. It returns when that is `STOPPING` or already `STOPPED`.
+    /// Stops a running execution, and returns when its status is `STOPPING` or already `STOPPED`.
     pub async fn stop(&self, id: &ExecutionId) -> Result<()> {
-        let not_running = |_| Error::JobExecutionNotRunning(id.clone());
+        let not_running = || Error::JobExecutionNotRunning(id.clone());
         match self.execution(id).await?.batch_status {
             BatchStatus::Stopping => Ok(()),
-            BatchStatus::Starting | BatchStatus::Started => self
-                .order(Verb::Stop, id, &Params::new())
-                .await
-                .map_err(|it| classify(it, not_running)),
-            _ => Err(Error::JobExecutionNotRunning(id.clone())),
+            BatchStatus::Starting | BatchStatus::Started => {
+                self.operate(Verb::Stop, id, &Params::new(), |_| not_running()).await
+            }
+            _ => Err(not_running()),
         }
     }
 
@@ -142,26 +108,25 @@ impl JobOperator {
         match self.latest(id).await? {
             latest if latest.is_running() => Err(is_running()),
             latest if latest.batch_status == BatchStatus::Abandoned => Ok(()),
-            _ => self
-                .order(Verb::Abandon, id, &Params::new())
-                .await
-                .map_err(|it| classify(it, |_| is_running())),
+            _ => self.operate(Verb::Abandon, id, &Params::new(), |_| is_running()).await,
         }
     }
 
-    /// Waits for the result, as the command line does. Queries go on meanwhile.
-    async fn order(&self, verb: Verb, id: &ExecutionId, params: &Params) -> anyhow::Result<()> {
-        let order = Order {
-            eventid: id.instance.clone(),
-            reason: Some("JobOperator".to_owned()),
-            key: None,
-        };
-        let (mut store, mut guest) = (self.project.database.store(), Role::none());
-        let issued =
-            issue(&self.project, &mut store, &command(verb, &order, None, params), &mut guest)
-                .await;
-        guest.dismiss().await;
-        issued
+    /// Gives a command and waits for its result, on its own connection so that queries can go on.
+    async fn operate(
+        &self,
+        verb: Verb,
+        id: &ExecutionId,
+        params: &Params,
+        refused: impl FnOnce(Cause) -> Error,
+    ) -> Result<()> {
+        let mut command = new_command(verb, &id.instance, "JobOperator");
+        command.params = params.to_string();
+        let store = &mut self.client.database.store();
+        let on_slow = || tracing::warn!("no controller has answered yet; the command is stored");
+        let result = self.client.operate(store, command, false, Duration::MAX, on_slow).await;
+        let advice = "it is harmless to repeat";
+        result.map(drop).map_err(|error| Error::classify(error.with_advice(advice), refused))
     }
 
     /// Waits until the execution has ended.
@@ -176,12 +141,12 @@ impl JobOperator {
         }
     }
 
-    /// The jobs that have been applied, in order.
+    /// The names of the jobs that have been applied, sorted.
     pub async fn job_names(&self) -> Result<Vec<String>> {
         Ok(self.store().await.job_names().await?.into_iter().map(String::from).collect())
     }
 
-    async fn store_with(&self, job_name: &str) -> Result<MutexGuard<'_, Store>> {
+    async fn store_having_job(&self, job_name: &str) -> Result<MutexGuard<'_, Store>> {
         let mut store = self.store().await;
         let is_known = store.job_names().await?.iter().any(|name| name == job_name);
         if is_known { Ok(store) } else { Err(Error::NoSuchJob(job_name.to_owned())) }
@@ -189,40 +154,34 @@ impl JobOperator {
 
     /// How many instances a job has that are not purged.
     pub async fn instance_count(&self, job_name: &str) -> Result<u64> {
-        Ok(self.store_with(job_name).await?.count_events_of(job_name).await? as u64)
+        Ok(self.store_having_job(job_name).await?.count_events_of(job_name).await? as u64)
     }
 
-    /// Up to `count` of a job's instances, newest first, behind the first `start`.
+    /// Up to `count` of a job's instances, newest first, after skipping the first `start`.
     pub async fn instances(
         &self,
         job_name: &str,
         start: u32,
         count: u32,
     ) -> Result<Vec<JobInstance>> {
-        let ids = self.store_with(job_name).await?.events_of(job_name, start, count).await?;
+        let ids = self.store_having_job(job_name).await?.events_of(job_name, start, count).await?;
         let instance = |id: Text| JobInstance { id: id.into(), job_name: job_name.to_owned() };
         Ok(ids.into_iter().map(instance).collect())
     }
 
     /// A job's executions that are starting, started or stopping.
     pub async fn running_executions(&self, job_name: &str) -> Result<Vec<ExecutionId>> {
-        let events = self.store_with(job_name).await?.unfinished_events_of(job_name).await?;
+        let events = self.store_having_job(job_name).await?.unfinished_events_of(job_name).await?;
         Ok(events
             .into_iter()
             .map(|(id, number)| ExecutionId { instance: id.into(), number })
             .collect())
     }
 
-    async fn view(&self, instance: &str) -> Result<Option<JobView>> {
-        Ok(inspect::job(&mut *self.store().await, instance).await?)
-    }
-
     /// An instance's executions, from the first.
     pub async fn executions(&self, instance: &str) -> Result<Vec<JobExecution>> {
-        let view = self
-            .view(instance)
-            .await?
-            .ok_or_else(|| Error::NoSuchJobInstance(instance.to_owned()))?;
+        let view = inspect::job(&mut *self.store().await, instance).await?;
+        let view = view.ok_or_else(|| Error::NoSuchJobInstance(instance.to_owned()))?;
         let execution = |(number, it): (u32, ExecutionView)| JobExecution {
             id: ExecutionId { instance: instance.to_owned(), number },
             job_name: view.job_name.to_string(),
@@ -265,8 +224,8 @@ impl JobOperator {
 
     /// The steps that an execution has started, in that order.
     pub async fn step_executions(&self, id: &ExecutionId) -> Result<Vec<StepExecution>> {
-        let executions =
-            self.view(&id.instance).await?.into_iter().flat_map(|view| view.executions);
+        let view = inspect::job(&mut *self.store().await, &id.instance).await?;
+        let executions = view.into_iter().flat_map(|view| view.executions);
         let found = (1..).zip(executions).find(|(number, _)| *number == id.number);
         found.map(|(_, it)| it.steps).ok_or_else(|| Error::NoSuchJobExecution(id.clone()))
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rowcall_common::definitions::DayRow;
-use rowcall_common::text::quoted;
+use rowcall_common::text::{boolean, quoted};
 use rowcall_config::FileError;
 use rowcall_config::map_file::{CalendarFile, MapFiles};
 use rowcall_taskserver::chunk::Sheet;
@@ -18,45 +18,47 @@ const END_HEADERS: &str = "to end enddate until lastday 结束 结束日期";
 const WORKING_WORDS: &str = "work working workday workingday makeup makeupday makeupworkday open 班 上班 补班 调休上班 工作日";
 const RESTING_WORDS: &str = "holiday publicholiday bankholiday off dayoff rest restday closed 休 假 休息 放假 节假日 法定节假日";
 
-/// A longer holiday is a mistyped year.
+/// The most days in one range. A longer range most likely has a mistyped year.
 const LONGEST_RANGE: usize = 92;
 
-pub fn is_csv(path: &Path) -> bool {
-    path.extension()
-        .is_some_and(|it| ["csv", "tsv"].iter().any(|known| it.eq_ignore_ascii_case(known)))
+/// Returns a CSV file as a calendar that no map file names, and `None` for any other file.
+pub fn standalone(path: &Path) -> Option<CalendarFile> {
+    let is_csv = ["csv", "tsv"].contains(&&*path.extension()?.to_str()?.to_lowercase());
+    let path = path.to_owned();
+    is_csv.then_some(CalendarFile { path, calendar: None, encoding: None, date_format: None })
 }
 
-/// A file that no calendar in TOML names.
-pub fn by_itself(path: &Path) -> CalendarFile {
-    CalendarFile { path: path.to_owned(), calendar: None, encoding: None, date_format: None }
+/// Drops case, spacing and punctuation.
+fn normalize(text: &str) -> String {
+    text.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-/// Whether the text is one of the words, whatever its case and spacing.
 fn is_among(text: &str, words: &str) -> bool {
-    let letters: String =
-        text.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect();
-    words.split(' ').any(|word| word == letters)
+    let text = normalize(text);
+    words.split(' ').any(|word| word == text)
 }
 
 fn yes_or_no(text: &str) -> Option<bool> {
-    [("1 y yes true t x 是", true), ("0 n no false f 否", false)]
-        .into_iter()
-        .find(|(words, _)| is_among(text, words))
-        .map(|it| it.1)
+    match &*normalize(text) {
+        "x" | "是" => Some(true),
+        "否" => Some(false),
+        // "Off" means a day off, even in a column that is headed "holiday".
+        "on" | "off" => None,
+        word => boolean(word),
+    }
 }
 
-fn sort_of_day(text: &str) -> Option<bool> {
-    [(WORKING_WORDS, true), (RESTING_WORDS, false)]
-        .into_iter()
-        .find(|(words, _)| is_among(text, words))
-        .map(|it| it.1)
+/// Whether the text names a working day or a day off, if it names either.
+fn names_working_day(text: &str) -> Option<bool> {
+    let is_working = is_among(text, WORKING_WORDS);
+    (is_working || is_among(text, RESTING_WORDS)).then_some(is_working)
 }
 
-/// Which column says what.
+/// The index of each column that has a meaning.
 struct Columns {
     day: usize,
     last_day: Option<usize>,
-    /// With what a yes there means for `working`.
+    /// The column that says whether a day is a working day, and whether "yes" there means that it is.
     flag: Option<(usize, bool)>,
     calendar: Option<usize>,
     description: Option<usize>,
@@ -125,7 +127,7 @@ impl Columns {
                         name(column)
                     ));
                 }
-                () if values(column).any(|text| sort_of_day(text) == Some(true)) => true,
+                () if values(column).any(|text| names_working_day(text) == Some(true)) => true,
                 () => continue,
             };
             if let Some((other, _)) = flag.replace((column, yes_means)) {
@@ -169,20 +171,22 @@ impl Columns {
         match cells[column].as_str() {
             "" if yes_means => Ok(false),
             "" => Ok(true),
-            text => {
-                yes_or_no(text).map(|yes| yes == yes_means).or(sort_of_day(text)).ok_or_else(|| {
+            text => yes_or_no(text)
+                .map(|yes| yes == yes_means)
+                .or(names_working_day(text))
+                .ok_or_else(|| {
                     format!(
                         "{} does not say whether it is a working day; write working or holiday",
                         quoted(text)
                     )
-                })
-            }
+                }),
         }
     }
 }
 
 /// Adds the file's days, and returns its faults.
 pub fn read(file: &CalendarFile, files: &mut MapFiles) -> Vec<FileError> {
+    // The CSV reader's advice names the keys of a task definition, which a calendar does not have.
     let fault = |line: Option<u64>, cause: String| {
         let cause = match cause.split_once("give the reader skip_lines") {
             Some((start, _)) => format!("{start}take any title out"),
@@ -254,15 +258,9 @@ pub fn read(file: &CalendarFile, files: &mut MapFiles) -> Vec<FileError> {
             })),
         }
     }
-    let lack = || {
-        fault(
-            None,
-            format!(
-                "its column calendar never says {}",
-                quoted(file.calendar.as_deref().unwrap_or_default())
-            ),
-        )
-    };
-    faults.extend((!has_days).then(lack));
+    let wanted = quoted(file.calendar.as_deref().unwrap_or_default());
+    faults.extend(
+        (!has_days).then(|| fault(None, format!("its column calendar never says {wanted}"))),
+    );
     faults
 }

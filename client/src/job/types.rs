@@ -5,12 +5,14 @@ use std::fmt;
 use rowcall_common::job::BatchStatus;
 use rowcall_common::{Params, Timestamp};
 
+use crate::{Cause, Error};
+
 /// One event of a job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobInstance {
     /// The event's `eventid`.
     pub id: String,
-    /// Its map.
+    /// The job's id, which is the event's `nodemapid`.
     pub job_name: String,
 }
 
@@ -19,7 +21,7 @@ pub struct JobInstance {
 pub struct ExecutionId {
     /// The event's `eventid`.
     pub instance: String,
-    /// 1, then 2 after a restart.
+    /// The first execution is 1, and each restart adds 1.
     pub number: u32,
 }
 
@@ -34,13 +36,13 @@ impl fmt::Display for ExecutionId {
 pub struct JobExecution {
     /// Its instance and number.
     pub id: ExecutionId,
-    /// Its map.
+    /// The job's id, which is the event's `nodemapid`.
     pub job_name: String,
     /// An event that was rejected has `FAILED`.
     pub batch_status: BatchStatus,
     /// `None` until it has ended. In xJCL, it is the return code.
     pub exit_status: Option<String>,
-    /// Those that its substitutions see.
+    /// The parameters that the job's substitutions see.
     pub parameters: Params,
     /// `None` until a controller has taken the event.
     pub start: Option<Timestamp>,
@@ -64,10 +66,10 @@ impl JobExecution {
 pub enum OperatorError {
     /// The job is unknown or faulty, or the parameters are.
     #[error("the job cannot start: {0}")]
-    JobStart(String),
-    /// It is abandoned, still running or not restartable, or the parameters do not fit.
+    JobStart(#[source] Cause),
+    /// The instance is abandoned, still running or not restartable, or the parameters do not fit.
     #[error("the job cannot be restarted: {0}")]
-    JobRestart(String),
+    JobRestart(#[source] Cause),
     /// A completed execution cannot be restarted.
     #[error("{0} has completed")]
     JobExecutionAlreadyComplete(ExecutionId),
@@ -77,7 +79,7 @@ pub enum OperatorError {
     /// There is nothing to stop.
     #[error("{0} is not running")]
     JobExecutionNotRunning(ExecutionId),
-    /// It must end before it is abandoned.
+    /// An execution must end before it is abandoned.
     #[error("{0} is running")]
     JobExecutionIsRunning(ExecutionId),
     /// No map of this id is job XML.
@@ -86,28 +88,36 @@ pub enum OperatorError {
     /// No event of this id runs a job.
     #[error("there is no job instance {0:?}")]
     NoSuchJobInstance(String),
-    /// Its instance is unknown, or has fewer executions.
+    /// The instance is unknown, or has fewer executions.
     #[error("there is no {0}")]
     NoSuchJobExecution(ExecutionId),
     /// The database's login lacks a right.
     #[error("access is refused: {0}")]
-    JobSecurity(String),
+    JobSecurity(#[source] Cause),
     /// The database did not confirm the operation, which may take effect all the same. It is
     /// harmless to repeat a restart, stop or abandon. After a start, first look for the instance
     /// that the text names.
     #[error("{0}")]
-    MayBeStored(String),
+    MayBeStored(#[source] Cause),
     /// The settings or the database are not usable.
     #[error("{0}")]
-    Unavailable(String),
+    Unavailable(#[source] Cause),
+}
+
+impl OperatorError {
+    /// Converts an error of the database, and leaves any other error to `otherwise`.
+    pub(super) fn classify(error: Error, otherwise: impl FnOnce(Cause) -> Self) -> Self {
+        match error {
+            Error::Database(error) => error.into(),
+            Error::MayBeStored { .. } => Self::MayBeStored(error.into()),
+            error => otherwise(error.into()),
+        }
+    }
 }
 
 impl From<rowcall_store::Error> for OperatorError {
     fn from(error: rowcall_store::Error) -> Self {
-        if error.is_denied() {
-            Self::JobSecurity(error.to_string())
-        } else {
-            Self::Unavailable(error.to_string())
-        }
+        let variant = if error.is_denied() { Self::JobSecurity } else { Self::Unavailable };
+        variant(error.into())
     }
 }

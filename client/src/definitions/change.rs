@@ -1,37 +1,31 @@
-//! Storing the definitions of files, for `apply`, `run`, the console and the `JobOperator`.
+//! Changing the stored definitions. A writer reads them all, works out the new rows, and swaps
+//! those in only if the tables are still as it read them.
 
-use anyhow::{Result, bail};
+use rowcall_common::Params;
 use rowcall_common::definitions::{Catalog, Definitions};
-use rowcall_config::map_file;
+use rowcall_config::{Settings, map_file};
 use rowcall_store::Store;
 use rowcall_store::backoff::Doubt;
 
-use super::maps::Given;
-use crate::project::{Faults, MayBeStored};
+use super::files::DefinitionFiles;
+use crate::error::ensure_no_faults;
+use crate::{Error, Result};
 
 /// How the files' definitions take the place of stored ones.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
-    /// They replace whatever has their ids when it is their turn, as a deployment expects.
+    /// They replace whatever has their ids at the moment of the write, as a deployment expects.
     Apply,
     /// They replace what was read, and are refused if someone else changes that first.
-    #[cfg_attr(not(feature = "console"), expect(dead_code, reason = "only the console edits"))]
     Edit,
     /// They are stored as drafts and without schedules. Unless `replace` is set, they may replace
     /// only other drafts.
     Draft { replace: bool },
 }
 
-/// Someone else has changed what the files define, since this process read it.
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "someone else has just changed the {0}, so nothing was stored; look at that change, and try again"
-)]
-pub struct Overtaken(map_file::Item);
-
 /// A change to the tables that has been checked and not yet made.
 pub struct Change<'a> {
-    given: &'a Given,
+    given: &'a DefinitionFiles,
     mode: Mode,
     seen: Catalog,
     wanted: Catalog,
@@ -39,8 +33,8 @@ pub struct Change<'a> {
 
 impl<'a> Change<'a> {
     /// Works out what storing the files would make of `seen`, or why they cannot be stored.
-    pub fn new(given: &'a Given, mode: Mode, seen: Catalog) -> Result<Self, Faults> {
-        let (stored, files) = (&seen.definitions, &given.files.definitions);
+    pub fn new(given: &'a DefinitionFiles, mode: Mode, seen: Catalog) -> Result<Self> {
+        let (stored, files) = (&seen.definitions, given.definitions());
         let wanted = match mode {
             Mode::Apply | Mode::Edit => {
                 map_file::as_applied(&seen, files, given.applied_to(stored)?)
@@ -56,16 +50,22 @@ impl<'a> Change<'a> {
                          `rowcall run --replace`, or use another id in the file"
                     )
                 };
-                Faults::of(protected.iter().filter(|_| !replace).map(refusal)).check()?;
+                ensure_no_faults(protected.iter().filter(|_| !replace).map(refusal))?;
                 wanted
             }
         };
         Ok(Self { given, mode, seen, wanted })
     }
 
-    /// What the tables will hold.
+    /// Returns what the tables will hold.
     pub fn definitions(&self) -> &Definitions {
         &self.wanted.definitions
+    }
+
+    /// Refuses parameters for which an event of one of the files' jobs would be rejected.
+    pub fn check_job_params(&self, params: &Params, settings: &Settings) -> Result<()> {
+        let mut jobs = self.given.jobs.iter();
+        Ok(jobs.try_for_each(|it| it.check_params(self.definitions(), params, settings))?)
     }
 
     /// Whether any map, schedule or calendar changes.
@@ -86,28 +86,30 @@ impl<'a> Change<'a> {
             match latest {
                 Ok(latest) => self = self.rebased(latest, doubt.is_open())?,
                 Err(error) => doubt.repeat_after(error).await.map_err(|error| {
-                    MayBeStored::or_failed(error, "the file", "storing it again is harmless")
+                    Error::of_write(error, "the file").with_advice("storing it again is harmless")
                 })?,
             }
         }
         Ok(self.is_edit() || doubt.is_open())
     }
 
-    /// The same change, to tables that have changed since it was worked out.
+    /// Works the change out again, for tables that someone else has changed.
     fn rebased(self, latest: Catalog, may_be_stored: bool) -> Result<Self> {
-        let files = &self.given.files.definitions;
-        let overtaken =
+        let files = self.given.definitions();
+        let conflict =
             map_file::changed_between(&self.seen.definitions, &latest.definitions, files)
                 .filter(|_| self.mode != Mode::Apply || may_be_stored);
-        match (Self::new(self.given, self.mode, latest), overtaken) {
-            // Nobody is overtaken by a change that is the same as their own.
-            (Ok(change), overtaken) if overtaken.is_none() || !change.is_edit() => Ok(change),
-            (_, Some(item)) if may_be_stored => bail!(MayBeStored(format!(
-                "the file may be stored, but someone else has changed the {item} since; look at \
-                 that change"
-            ))),
-            (_, Some(item)) => bail!(Overtaken(item)),
-            (change, None) => Ok(change?),
+        match (Self::new(self.given, self.mode, latest), conflict) {
+            // It is no conflict if the other change is the same as this one.
+            (Ok(change), conflict) if conflict.is_none() || !change.is_edit() => Ok(change),
+            (_, Some(item)) if may_be_stored => {
+                let message = format!(
+                    "the file may be stored, but someone else has changed the {item} since; look at that change"
+                );
+                Err(Error::MayBeStored { message, source: None })
+            }
+            (_, Some(item)) => Err(Error::EditConflict(item)),
+            (change, None) => change,
         }
     }
 }

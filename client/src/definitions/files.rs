@@ -1,0 +1,155 @@
+//! Reading map files, job XML and calendars, and checking them against the stored definitions.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use rowcall_common::Text;
+use rowcall_common::definitions::{Definitions, RowKey};
+use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_config::map_file::{self, MapFiles};
+use rowcall_config::{Document, FileError};
+
+use super::calendar_csv;
+use crate::error::ensure_no_faults;
+use crate::job::{JobFile, is_xml};
+use crate::{Error, Result};
+
+/// The definitions in some files, as far as those could be read.
+#[derive(Default)]
+pub struct DefinitionFiles {
+    pub(super) files: MapFiles,
+    /// Those of the maps that are job XML.
+    pub jobs: Vec<JobFile>,
+    faults: Vec<FileError>,
+}
+
+impl DefinitionFiles {
+    /// Fails only if nothing could be read, so that a mistyped file name creates no database.
+    /// [`Self::applied_to`] reports all other faults.
+    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+        let (mut read, mut seen) = (Self::default(), HashSet::new());
+        for path in paths.iter().filter(|path| seen.insert(*path)) {
+            match calendar_csv::standalone(path) {
+                Some(calendar) => read.files.calendar_files.push(calendar),
+                None => match Document::read(path) {
+                    Ok(document) => read.add(&document),
+                    Err(fault) => read.faults.push(fault),
+                },
+            }
+        }
+        read.read_calendars();
+        if *read.definitions() == Definitions::default() {
+            ensure_no_faults(&read.faults)?;
+        }
+        Ok(read)
+    }
+
+    /// Parses one document, and opens no file that it names.
+    pub fn of(document: &Document) -> Self {
+        let mut files = Self::default();
+        files.add(document);
+        files
+    }
+
+    pub fn definitions(&self) -> &Definitions {
+        &self.files.definitions
+    }
+
+    pub fn map_ids(&self) -> impl Iterator<Item = &Text> {
+        self.definitions().maps.iter().map(|map| &map.nodemapid)
+    }
+
+    pub(super) fn read_calendars(&mut self) {
+        for file in std::mem::take(&mut self.files.calendar_files) {
+            self.faults.extend(calendar_csv::read(&file, &mut self.files));
+        }
+    }
+
+    pub(super) fn add(&mut self, document: &Document) {
+        if !is_xml(document) {
+            return self.faults.extend(self.files.add(document));
+        }
+        match JobFile::read(document) {
+            Ok((file, row)) => {
+                let line = file.job.root.line as usize;
+                self.faults.extend(self.files.add_job(row, &file.file, line).err());
+                self.jobs.push(file);
+            }
+            Err(faults) => self.faults.extend(faults),
+        }
+    }
+
+    /// Returns what the tables would hold with these files applied, or every resulting fault.
+    /// Faults that other stored maps already have are ignored.
+    pub fn applied_to(&self, stored: &Definitions) -> Result<Definitions> {
+        self.part_applied_to(&self.files.definitions, stored)
+    }
+
+    /// Like [`Self::applied_to`], for a part of the files' definitions.
+    pub(super) fn part_applied_to(
+        &self,
+        part: &Definitions,
+        stored: &Definitions,
+    ) -> Result<Definitions> {
+        let (after, faults) = match map_file::replace(stored, part) {
+            Ok(after) => {
+                let faults = rowcall_controller::check(&after);
+                (after, faults)
+            }
+            Err(faults) => (Definitions::default(), faults),
+        };
+        let mut in_files = self.faults.clone();
+        in_files.extend(self.files.calendar_files.iter().map(|it| FileError {
+            file: it.path.clone(),
+            line: None,
+            cause: "only `rowcall apply` reads a calendar's file".to_owned(),
+        }));
+        let mut elsewhere = Vec::new();
+        for fault in faults {
+            match self.files.locate(&fault) {
+                Some(located) => in_files.push(located),
+                None => elsewhere.push(fault),
+            }
+        }
+        if !elsewhere.is_empty() {
+            let known: HashSet<_> =
+                rowcall_controller::check(stored).into_iter().map(|fault| fault.row).collect();
+            elsewhere.retain(|fault| !known.contains(&fault.row));
+        }
+        in_files.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+        let elsewhere = elsewhere.iter().map(|fault| match fault.row {
+            RowKey::Schedule { .. } => format!("a stored schedule would break: {fault}"),
+            _ => format!("a stored map would break: {fault}"),
+        });
+        ensure_no_faults(in_files.iter().map(ToString::to_string).chain(elsewhere))?;
+        Ok(after)
+    }
+
+    /// Returns the map that a person means by naming this file, or the one `chosen` from it.
+    pub fn main_map(&self, file: &Path, chosen: Option<&str>) -> Result<Text> {
+        let Definitions { maps, tree, layers, .. } = self.definitions();
+        let usage = |cause: String| Error::Usage(format!("{} {cause}", file.display()));
+        if maps.is_empty() {
+            return Err(usage("holds no map".to_owned()));
+        }
+        if let Some(chosen) = chosen {
+            return self.map_ids().find(|id| *id == chosen).cloned().ok_or_else(|| {
+                let suggestion = did_you_mean(chosen, self.map_ids());
+                usage(format!("has no map {}{suggestion}", quoted(chosen)))
+            });
+        }
+        let sub_maps = tree.iter().chain(layers).filter(|step| step.is_sub_map());
+        let sub_maps: HashSet<_> = sub_maps.map(|step| &step.sourceid).collect();
+        let outer: Vec<_> = self.map_ids().filter(|id| !sub_maps.contains(id)).collect();
+        match (&outer[..], self.map_ids().find(|id| file.file_stem() == Some(id.as_str().as_ref())))
+        {
+            (&[map], _) | (_, Some(map)) => Ok(map.clone()),
+            // Every map is inside another. Compiling any of them reports the cycle.
+            ([], None) => Ok(maps[0].nodemapid.clone()),
+            _ => {
+                let outer = outer.iter().map(|id| quoted(id)).collect::<Vec<_>>().join(", ");
+                Err(usage(format!("holds several maps ({outer}); choose one with --map")))
+            }
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! An operator's commands: each is a row in `bt_commands`, and a wait for its result.
+
+use std::time::{Duration, Instant};
+
+use rowcall_common::operator::{ACCEPTED, Command, Verb};
+use rowcall_common::retry::Outage;
+use rowcall_common::text::quoted;
+use rowcall_controller::inspect::{self, Rerun};
+use rowcall_store::Store;
+
+use crate::polling::{pause, pause_after_error};
+use crate::{Client, Error, Result, RoleHandle};
+
+/// A leader that has not answered for this long may be dead, so a temporary leader stands by.
+const LEADER_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Makes a command from this process's user, with a random key and no target or parameters.
+pub fn new_command(verb: Verb, eventid: &str, reason: &str) -> Command {
+    let user = whoami::username().unwrap_or_else(|_| "unknown".to_owned());
+    Command {
+        eventid: eventid.to_owned(),
+        command: verb.to_string(),
+        issuer: format!("{user}@{}", rowcall_store::hostname()),
+        reason: reason.to_owned(),
+        key: Store::new_command_key(),
+        ..Command::default()
+    }
+}
+
+fn describe(command: &Command) -> String {
+    format!("{} of {}", command.command, quoted(&command.eventid))
+}
+
+pub(crate) fn refusal(command: &Command, cause: &str) -> Error {
+    Error::Refused(format!("{} is refused: {cause}", describe(command)))
+}
+
+/// Stores the command unless it is stored already, and returns its id.
+pub async fn add_command(store: &mut Store, command: &Command) -> Result<i64> {
+    store.add_command(command).await.map_err(|error| Error::of_write(error, &describe(command)))
+}
+
+/// Returns what a restart would run, after a `REFRESH` if `refresh` is set. It changes nothing.
+pub async fn preview_restart(
+    store: &mut Store,
+    restart: &Command,
+    refresh: bool,
+) -> Result<Vec<Rerun>> {
+    let preview = inspect::preview_restart(store, restart, refresh).await?;
+    preview.map_err(|cause| refusal(restart, &cause))
+}
+
+/// Returns the `REFRESH` that must be given before the restart, if any. The restart is tried out
+/// first, because its refusal must not leave the event refreshed.
+pub(crate) async fn refresh_before(
+    store: &mut Store,
+    restart: &Command,
+    refresh: bool,
+) -> Result<Option<Command>> {
+    // A restart that is being repeated has had its refresh, and cannot be tried out any more.
+    if !inspect::needs_refresh(store, &restart.eventid, refresh).await?
+        || store.find_command(restart).await?.is_some()
+    {
+        return Ok(None);
+    }
+    preview_restart(store, restart, true).await?;
+    Ok(Some(refresh_for(restart)))
+}
+
+pub(crate) fn refresh_for(restart: &Command) -> Command {
+    let (command, target, params) = (Verb::Refresh.to_string(), String::new(), String::new());
+    Command { command, target, params, key: format!("{}/refresh", restart.key), ..restart.clone() }
+}
+
+impl Client {
+    /// Gives a command, after a `REFRESH` if `refresh` is set. Returns whether it took effect
+    /// within `timeout`; if not, it stays stored for a controller.
+    pub async fn operate(
+        &self,
+        store: &mut Store,
+        command: Command,
+        refresh: bool,
+        timeout: Duration,
+        on_slow: impl Fn(),
+    ) -> Result<bool> {
+        let mut leader = RoleHandle::default();
+        let operate = async {
+            let mut is_answered = true;
+            let refresh = refresh_before(store, &command, refresh).await?;
+            for command in refresh.into_iter().chain([command]) {
+                let id = add_command(store, &command).await?;
+                if is_answered {
+                    let result = self.await_result(store, id, &command, &mut leader, &on_slow);
+                    let result = tokio::time::timeout(timeout, result).await;
+                    is_answered = result.ok().transpose()?.is_some();
+                }
+            }
+            Ok(is_answered)
+        };
+        let result = operate.await;
+        leader.dismiss().await;
+        result
+    }
+
+    /// Waits until the command that is stored under `id` has taken effect, and calls `on_slow` once
+    /// if that takes long. If no controller leads, it starts `leader` as a temporary leader.
+    pub async fn await_result(
+        &self,
+        store: &mut Store,
+        id: i64,
+        command: &Command,
+        leader: &mut RoleHandle,
+        on_slow: impl FnOnce(),
+    ) -> Result<()> {
+        let has_no_leader = store.lease().await.is_ok_and(|lease| lease.holder.is_none());
+        let (start, mut outage) = (Instant::now(), Outage::of("reading the command's result"));
+        let (mut on_slow, mut may_lead) = (Some(on_slow), true);
+        loop {
+            let is_slow = start.elapsed() > LEADER_TIMEOUT;
+            if let Some(on_slow) = on_slow.take_if(|_| is_slow) {
+                on_slow();
+            }
+            if (has_no_leader || is_slow) && may_lead && !leader.is_running() {
+                *leader = self.start_temporary_leader();
+            }
+            tokio::select! {
+                ended = leader.ended() => {
+                    // An operator's login need not have a controller's rights.
+                    may_lead = false;
+                    ended.err().inspect(|error| tracing::warn!("cannot stand in for a controller: {error}"));
+                }
+                () = pause(start) => {}
+            }
+            match store.command_result(id).await {
+                Ok(Some(result)) if result == ACCEPTED => return Ok(()),
+                Ok(Some(result)) => return Err(refusal(command, &result)),
+                Ok(None) => outage.succeeded(),
+                Err(error @ rowcall_store::Error::Conflict(_)) => return Err(error.into()),
+                Err(error) => pause_after_error(&mut outage, error).await,
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Reading the records that an event's chunk tasks skipped. They are kept in the users' databases.
+
+use std::collections::BTreeSet;
+
+use rowcall_common::Text;
+use rowcall_common::text::quoted;
+use rowcall_store::chunk::SkippedRow;
+use rowcall_store::{EventMarks, Found};
+use rowcall_taskserver::Sources;
+
+use crate::{Client, Error, Result, SkippedCursor};
+
+pub struct SkippedRecords {
+    sources: Sources,
+    names: Vec<Text>,
+    run_key: String,
+}
+
+impl Client {
+    pub fn skipped_records(&self, marks: &EventMarks) -> SkippedRecords {
+        // A task reports which source it used only when it ends.
+        let every_source = || self.settings.sources.keys().map(Into::into).collect();
+        let names = if marks.has_ended { marks.sources.clone() } else { every_source() };
+        SkippedRecords {
+            sources: Sources::new(&self.settings),
+            names,
+            run_key: marks.run_key.clone(),
+        }
+    }
+}
+
+impl SkippedRecords {
+    /// Reads the next page. Each page comes from one source.
+    pub async fn page(
+        &self,
+        from: SkippedCursor,
+        limit: usize,
+    ) -> Result<Found<SkippedRow, SkippedCursor>> {
+        let Self { sources, names, run_key } = self;
+        let mut databases = BTreeSet::new();
+        for (index, name) in names.iter().enumerate() {
+            let source = sources.get(name)?;
+            if !databases.insert(source.database().to_string()) || index < from.source {
+                continue;
+            }
+            let after = if index == from.source { (&*from.task, from.number) } else { ("", 0) };
+            let rows = source.session().await.skipped(run_key, after, limit).await;
+            let items =
+                rows.map_err(|it| Error::other(format!("the source {}", quoted(name)), it))?;
+            if let Some(last) = items.last() {
+                let (task, number) = (last.taskkey.clone(), last.skipped.number);
+                return Ok(Found {
+                    items,
+                    next: Some(SkippedCursor { source: index, task, number }),
+                });
+            }
+        }
+        Ok(Found { items: Vec::new(), next: None })
+    }
+}
