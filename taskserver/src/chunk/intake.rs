@@ -8,9 +8,9 @@ use rowcall_common::limits;
 use super::job::{Rules, Skips};
 use super::link::Link;
 use super::parts::{Fate, Item};
-use super::record::Shape;
 use super::step::{Checkpoint, Control};
 use super::{Batch, Policy, Position, Processor, Reader, Result, process};
+use rowcall_record::Shape;
 
 /// The most records that go through one part before the next has its turn.
 const STRIDE: usize = 256;

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rowcall_store::chunk::{Owner, Skipped};
+use rowcall_store::chunk::{Owner, Skipped, Violation, is_transient};
 use rowcall_store::source::{Fence, Mark, MarkKey, MarkState, Session, Source, with_notices};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::step::{Checkpoint, Ledger};
-use super::{Fault, Result};
+use super::{Fault, Result, classes};
 use crate::attempt::Attempt;
 use crate::kinds::fencing;
 
@@ -76,12 +76,32 @@ impl Link {
         &self,
         work: impl AsyncFnOnce(&mut Session) -> rowcall_store::Result<T>,
     ) -> Result<T> {
-        Ok(self.ask(work)??)
+        self.ask(work)?.map_err(database_fault)
     }
 
     fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         wait(&self.runtime, &self.attempt, work)
     }
+}
+
+/// The classes that Java would give a row that a database has refused.
+pub(crate) fn refusal_classes(error: &rowcall_store::Error) -> classes::Ancestry {
+    match Violation::of(error) {
+        Some(Violation::Constraint) => classes::SQL_CONSTRAINT,
+        Some(Violation::Data) => classes::SQL_DATA,
+        None => &[classes::BATCH_UPDATE, classes::SQL_EXCEPTION],
+    }
+}
+
+/// Turns a database's error into a fault. Unlike `?`, it tells a transient error from a fatal one.
+pub(crate) fn database_fault(error: rowcall_store::Error) -> Fault {
+    let classes = match &error {
+        _ if is_transient(&error) => return Fault::transient(error),
+        rowcall_store::Error::Sql(_) if Violation::of(&error).is_some() => refusal_classes(&error),
+        rowcall_store::Error::Sql(_) => &[classes::SQL_EXCEPTION],
+        _ => &[],
+    };
+    Fault::fatal(error.with_details()).with_classes(classes)
 }
 
 /// Blocks until the work is done, or the attempt is ended.

@@ -149,7 +149,7 @@ impl Item {
             Ok(true) => {}
             Ok(false) => self.fate = Fate::Filtered,
             Err(fault) if fault.is_bad() => self.fate = Fate::Bad(fault),
-            Err(fault) => return Err(fault.at(self.record.place())),
+            Err(fault) => return Err(fault.at(self.record.label())),
         }
         Ok(())
     }

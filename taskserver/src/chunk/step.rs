@@ -221,7 +221,7 @@ impl Outlet<'_> {
             if let Fate::Bad(cause) = &item.fate {
                 left = left.checked_sub(1).ok_or_else(|| {
                     let mend = "mend it or raise the limit, then restart";
-                    let place = item.record.place();
+                    let place = item.record.label();
                     Fault::Fatal(format!("{place}: {cause} (skip_limit is {limit}: {mend})"))
                 })?;
             }

@@ -1,129 +1,73 @@
 //! What a column can hold, told by its declared type.
 
+use rowcall_record::{ColumnType, DeclaredType};
+
 use crate::Dialect;
 
-/// A declared type, in the same terms for every database.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ColumnType {
-    Text {
-        chars: Option<usize>,
-    },
-    Integer {
-        min: i128,
-        max: i128,
-    },
-    Decimal {
-        /// Digits in all, and after the point.
-        size: Option<(usize, usize)>,
-        /// SQLite keeps a fraction in a `double`, whatever was declared.
-        as_double: bool,
-    },
-    Float {
-        single: bool,
-        /// MySQL's `float(m,d)` rounds to these digits, in all and after the point.
-        size: Option<(usize, usize)>,
-    },
-    Bool,
-    /// MySQL's `tinyint(1)`, which is its boolean and holds any small number all the same.
-    BoolOrInteger {
-        min: i128,
-        max: i128,
-    },
-    Date,
-    /// The numbers are the digits of a second's fraction.
-    Time(usize),
-    Timestamp(usize),
-    Instant(usize),
-    Bytes {
-        most: Option<usize>,
-    },
-    Json {
-        /// MySQL keeps a document's fractions and large numbers in doubles.
-        as_doubles: bool,
-    },
-    /// The database judges the text.
-    Other,
-    /// A type unknown to SQLite, which stores text that looks like a number as that number.
-    NumberOrText,
+/// Reads a type as `dialect` reports it, such as `numeric(12,2)` or `int unsigned`.
+pub fn column_type(dialect: Dialect, declared: &str) -> ColumnType {
+    let declared = DeclaredType::parse(declared);
+    match dialect {
+        Dialect::Postgres => declared.standard(),
+        Dialect::MySql => mysql_type(declared),
+        Dialect::Sqlite => sqlite_type(&declared),
+    }
 }
 
-impl ColumnType {
-    /// Reads a type as `dialect` reports it, such as `numeric(12,2)` or `int unsigned`.
-    pub fn declared(dialect: Dialect, declared: &str) -> Self {
-        let declared = declared.to_lowercase();
-        let (before, rest) = declared.split_once('(').unwrap_or((&declared, ""));
-        let (inside, after) = rest.split_once(')').unwrap_or_default();
-        let zeros = inside.split_once('-').and_then(|(_, it)| it.trim().parse::<usize>().ok());
-        let numbers: Vec<usize> = inside.split(',').flat_map(|it| it.trim().parse()).collect();
-        let words: Vec<_> = before.split_whitespace().chain(after.split_whitespace()).collect();
-        let first = numbers.first().copied();
-        let (mysql, sqlite) = (dialect == Dialect::MySql, dialect == Dialect::Sqlite);
-        let integer = |bits: u32| match words.contains(&"unsigned") && mysql {
-            true => Self::Integer { min: 0, max: (1 << bits) - 1 },
-            false => Self::Integer { min: -(1 << (bits - 1)), max: (1 << (bits - 1)) - 1 },
-        };
-        let scale = numbers.get(1).copied();
-        let float = |single| Self::Float { single, size: first.zip(scale).filter(|_| mysql) };
-        let decimal = Self::Decimal {
-            size: first.map(|digits| (digits + zeros.unwrap_or(0), scale.unwrap_or(0))),
-            as_double: sqlite && !words.contains(&"text"),
-        };
-        let fraction = first.unwrap_or(if mysql { 0 } else { 6 });
-        let zoned = words.contains(&"with");
-        match words.first().copied().unwrap_or_default() {
-            _ if declared.ends_with("[]") => Self::Other,
-            "bool" | "boolean" => Self::Bool,
-            "tinyint" if mysql && first == Some(1) => match words.contains(&"unsigned") {
-                true => Self::BoolOrInteger { min: 0, max: u8::MAX.into() },
-                false => Self::BoolOrInteger { min: i8::MIN.into(), max: i8::MAX.into() },
-            },
-            "bit" if mysql && first == Some(1) => Self::Bool,
-            "bit" if mysql => Self::Integer { min: 0, max: (1 << first.unwrap_or(1).min(64)) - 1 },
-            "year" if mysql => Self::Integer { min: 1901, max: 2155 },
-            "tinyint" if mysql => integer(8),
-            "mediumint" if mysql => integer(24),
-            "smallint" | "int2" => integer(16),
-            "int" | "integer" | "int4" if !sqlite => integer(32),
-            "bigint" | "int8" => integer(64),
-            "numeric" | "decimal" | "dec" | "number" => decimal,
-            "money" if dialect == Dialect::Postgres => {
-                Self::Decimal { size: Some((19, 2)), as_double: false }
-            }
-            "float" if mysql => float(true),
-            "real" | "float4" if !sqlite => float(true),
-            "double" | "float" | "float8" => float(false),
-            "date" => Self::Date,
-            "time" if !zoned => Self::Time(fraction),
-            "timestamptz" => Self::Instant(fraction),
-            "timestamp" if zoned || mysql => Self::Instant(fraction),
-            "timestamp" | "datetime" => Self::Timestamp(fraction),
-            "json" | "jsonb" => Self::Json { as_doubles: mysql },
-            "char" | "character" | "varchar" | "nchar" | "nvarchar" | "bpchar" | "text" => {
-                Self::Text { chars: first }
-            }
-            "tinytext" | "mediumtext" | "longtext" => Self::Text { chars: None },
-            "name" if dialect == Dialect::Postgres => Self::Text { chars: Some(63) },
-            "binary" | "varbinary" if !sqlite => Self::Bytes { most: first },
-            "bytea" | "blob" | "tinyblob" | "mediumblob" | "longblob" => Self::Bytes { most: None },
-            _ if sqlite => Self::by_affinity(&declared),
-            _ => Self::Other,
-        }
+fn mysql_type(mut declared: DeclaredType) -> ColumnType {
+    use ColumnType::*;
+    if matches!(declared.name(), "time" | "timestamp" | "datetime") {
+        declared.size.get_or_insert(0);
     }
-
-    /// SQLite's own rules for a type that it does not know by name.
-    fn by_affinity(declared: &str) -> Self {
-        let has = |parts: &[&str]| parts.iter().any(|part| declared.contains(part));
-        if has(&["int"]) {
-            Self::Integer { min: i64::MIN.into(), max: i64::MAX.into() }
-        } else if has(&["char", "clob", "text"]) {
-            Self::Text { chars: None }
-        } else if declared.is_empty() || has(&["blob"]) {
-            Self::Other
-        } else if has(&["real", "floa", "doub"]) {
-            Self::Float { single: false, size: None }
-        } else {
-            Self::NumberOrText
+    let (size, unsigned) = (declared.size, declared.has("unsigned"));
+    let integer = |bits: u32| match unsigned {
+        true => Integer { min: 0, max: (1 << bits) - 1 },
+        false => ColumnType::integer(bits),
+    };
+    match (declared.name(), declared.standard()) {
+        ("tinyint", _) if size == Some(1) && unsigned => BoolOrInteger { min: 0, max: 255 },
+        ("tinyint", _) if size == Some(1) => BoolOrInteger { min: -128, max: 127 },
+        ("bit", _) if size == Some(1) => Bool,
+        ("bit", _) => Integer { min: 0, max: (1 << size.unwrap_or(1).min(64)) - 1 },
+        ("year", _) => Integer { min: 1901, max: 2155 },
+        ("tinyint", _) => integer(8),
+        ("mediumint", _) => integer(24),
+        (_, Integer { max, .. }) => integer(max.count_ones() + 1),
+        (name, Float { single, .. }) => {
+            Float { single: single || name == "float", size: size.zip(declared.scale) }
         }
+        ("timestamp", Timestamp(digits)) => Instant(digits),
+        (_, Json { .. }) => Json { as_doubles: true },
+        (_, standard) => standard,
+    }
+}
+
+fn sqlite_type(declared: &DeclaredType) -> ColumnType {
+    match (declared.name(), declared.standard()) {
+        _ if declared.text.ends_with("[]") => ColumnType::Other,
+        ("int" | "integer" | "int4" | "real" | "float4", _)
+        | ("money" | "name" | "binary" | "varbinary", _)
+        | (_, ColumnType::Other) => by_affinity(&declared.text),
+        (_, ColumnType::Decimal { size, .. }) => {
+            ColumnType::Decimal { size, as_double: !declared.has("text") }
+        }
+        (_, standard) => standard,
+    }
+}
+
+/// SQLite's own rules for a type that it does not know by name.
+fn by_affinity(declared: &str) -> ColumnType {
+    let has = |parts: &[&str]| parts.iter().any(|part| declared.contains(part));
+    if has(&["int"]) {
+        ColumnType::integer(64)
+    } else if has(&["char", "clob", "text"]) {
+        ColumnType::Text { chars: None }
+    } else if declared.is_empty() || has(&["blob"]) {
+        ColumnType::Other
+    } else if has(&["real", "floa", "doub"]) {
+        ColumnType::Float { single: false, size: None }
+    } else {
+        ColumnType::NumberOrText
     }
 }
 
@@ -220,7 +164,7 @@ mod tests {
             (Dialect::Sqlite, "DECIMAL TEXT(12, 2)", money(false)),
             (Dialect::Sqlite, "STRING", NumberOrText),
         ] {
-            assert_eq!(ColumnType::declared(dialect, declared), holds, "{declared}");
+            assert_eq!(column_type(dialect, declared), holds, "{declared}");
         }
     }
 }

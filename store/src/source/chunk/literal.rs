@@ -1,6 +1,6 @@
 //! Values and names written into SQL. Many rows go quicker as one statement's text than bound.
 
-use super::{ColumnType, Kind, Value};
+use super::{ColumnType, Kind, Value, is_number};
 use crate::Dialect;
 use crate::source::script::Statement;
 use crate::source::usage::Usage;
@@ -52,13 +52,6 @@ pub(super) fn value(dialect: Dialect, value: Value<'_>, holds: ColumnType, sql: 
         (Dialect::MySql, Kind::Instant, _) => string(dialect, text.trim_end_matches('Z'), sql),
         _ => string(dialect, text, sql),
     }
-}
-
-/// Whether the text is a number as both SQL and JSON write one.
-pub fn is_number(text: &str) -> bool {
-    text.starts_with(|it: char| it == '-' || it.is_ascii_digit())
-        && text.ends_with(|it: char| it.is_ascii_digit())
-        && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
 }
 
 /// One of the user's statements, with a value for each parameter's index.

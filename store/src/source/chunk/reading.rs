@@ -72,7 +72,7 @@ pub(super) async fn describe(driver: &mut Driver, sql: &str) -> Result<Vec<Field
         }
     };
     let field = |(name, declared): (String, String)| {
-        let holds = ColumnType::declared(driver.dialect(), &declared);
+        let holds = super::column::column_type(driver.dialect(), &declared);
         Field { name, declared: declared.to_lowercase(), holds }
     };
     Ok(columns.into_iter().map(field).collect())

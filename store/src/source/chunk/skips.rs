@@ -1,6 +1,7 @@
 //! `bt_skips`: the bad records that chunk tasks passed over. Each commits with its chunk's mark.
 
 use rowcall_common::task::Task;
+use rowcall_record::{FileForm, line_label};
 use serde::Serialize;
 
 use super::literal;
@@ -22,25 +23,10 @@ pub struct Skipped {
     pub form: FileForm,
 }
 
-/// What it takes, beside its records, to make a file that reads as the original did.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct FileForm {
-    /// All that stands before the first record, such as a title and a header.
-    pub head: String,
-    pub encoding: String,
-    /// Whether records are blocks of one length, with no line break between them.
-    pub has_blocks: bool,
-}
-
 impl Skipped {
     pub fn place(&self) -> String {
-        place(&self.file, self.line)
+        line_label(&self.file, self.line)
     }
-}
-
-/// Where a record came from, for a message.
-pub fn place(file: &str, line: u64) -> String {
-    if file.is_empty() { format!("record {line}") } else { format!("{file}, line {line}") }
 }
 
 /// The task whose records they are.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::literal::{self, identifier};
-use super::{Column, ColumnType, Row, copy, rounding};
+use super::{Column, Row, copy, rounding};
 use crate::sql::{Driver, args};
 use crate::{Dialect, Result};
 
@@ -109,7 +109,7 @@ impl Table {
             let declared = row.string(1)?;
             Ok(Column {
                 name: row.string(0)?,
-                holds: ColumnType::declared(dialect, &declared),
+                holds: super::column::column_type(dialect, &declared),
                 declared,
                 nullable: row.int(2)? != 0,
                 has_default: row.int(3)? != 0,

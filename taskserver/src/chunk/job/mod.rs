@@ -23,7 +23,6 @@ use streams::{Buffer, Fanout, Feed, Iterations, Outlet};
 
 use super::classes::{self, Ancestry};
 use super::definition::RETRY_LIMIT;
-use super::fault::fail;
 use super::intake::{Boundary, Intake};
 use super::link::Link;
 use super::process::Program;
@@ -34,6 +33,7 @@ use crate::attempt::Attempt;
 use crate::job::{Artifacts, Collector, Contexts, JobStep, Listener, Shared, make, undefined};
 use crate::kinds::Kind;
 use crate::registry::{Context, Maker};
+use rowcall_record::fail;
 
 /// A stream, and the definition that it has found.
 struct Bound<P, T: ?Sized> {

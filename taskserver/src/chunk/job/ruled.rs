@@ -67,7 +67,7 @@ impl<T> Ruled<T> {
                     self.rules.judge(Site::Write(&[record]), fault, &self.traits, None)?;
                 } else {
                     let judged = self.rules.judge(Site::Process(record), fault, &self.traits, None);
-                    judged.map_err(|fault| fault.at(record.place()))?;
+                    judged.map_err(|fault| fault.at(record.label()))?;
                 }
             }
         }

@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use crate::attempt::Attempt;
 use crate::chunk::classes::{Ancestry, BAD_RECORD, SQL_EXCEPTION};
 use crate::chunk::definition::RETRY_LIMIT;
-use crate::chunk::fault::fail;
 use crate::chunk::step::Checkpoint;
 use crate::chunk::{Fault, Position, Record, Result};
 use crate::job::{CheckpointAlgorithm, Collector, Contexts, Listener, Shared};
 use crate::lock;
+use rowcall_record::fail;
 
 /// Where an error arose, and the items that it concerns.
 #[derive(Clone, Copy)]
@@ -426,7 +426,7 @@ impl Rules {
         };
         let fault = fault.clone().unskippable().with_cause(|cause| format!("{cause}{why}"));
         match site {
-            Site::Read(item) | Site::Write(&[item]) => fault.at(item.place()),
+            Site::Read(item) | Site::Write(&[item]) => fault.at(item.label()),
             _ => fault,
         }
     }

@@ -7,8 +7,8 @@ use rowcall_store::chunk::{ColumnType, Kind};
 
 use super::{Recipe, Source};
 use crate::chunk::Result;
-use crate::chunk::fault::fail;
-use crate::chunk::record::{Shape, find, is_alike};
+use rowcall_record::fail;
+use rowcall_record::{Shape, names::find, names::is_alike};
 
 #[derive(Clone)]
 pub(crate) enum Change {

@@ -6,10 +6,10 @@ use rowcall_common::text::quoted;
 use rowcall_store::chunk::{ColumnType, Kind, Value};
 use wildmatch::WildMatch;
 
-use crate::chunk::convert::{Author, Notation, Number, classified, convert};
-use crate::chunk::fault::fail;
-use crate::chunk::record::{PerShape, field_and_value};
 use crate::chunk::{Fault, Processor, Record, Result};
+use rowcall_record::convert::{Author, Notation, Number, classified, convert};
+use rowcall_record::fail;
+use rowcall_record::{ShapeCache, field_and_value};
 
 const NUMBER: ColumnType = ColumnType::Decimal { size: None, as_double: false };
 
@@ -94,7 +94,7 @@ pub(crate) struct Filter {
     /// For each kind of value that the field has had.
     typed: Vec<(Kind, Typed)>,
     pattern: WildMatch,
-    index: PerShape<Option<usize>>,
+    index: ShapeCache<Option<usize>>,
     converted: String,
 }
 

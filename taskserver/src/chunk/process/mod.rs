@@ -12,7 +12,6 @@ use std::time::Duration;
 use rowcall_common::Params;
 use rowcall_common::text::quoted;
 use rowcall_config::{FileError, Seconds};
-use rowcall_store::Dialect;
 use rowcall_store::chunk::{ColumnType, Kind, is_number};
 use serde::Deserialize;
 
@@ -20,12 +19,12 @@ use self::fields::Change;
 use self::filter::{Comparison, Filter};
 pub(super) use self::program::{Manner, Program};
 pub(super) use self::recipe::{Recipe, Recipes, Source, missing_value};
-use super::record::Shape;
 use super::settings::{Names, Rust, Site, WrittenRust, fill};
 use super::{Processor, Result};
 use crate::attempt::Attempt;
 use crate::kinds::Piped;
 use crate::template::Template;
+use rowcall_record::Shape;
 
 const PROGRAM_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -150,7 +149,7 @@ fn constant(
 }
 
 fn column_type(site: &Site<'_>, declared: &str) -> Result<ColumnType, FileError> {
-    match ColumnType::declared(Dialect::Postgres, declared) {
+    match ColumnType::standard(declared) {
         ColumnType::Other => Err(site.fault(format!(
             "{} is none of the types text, varchar(n), integer, bigint, decimal(p, s), double, \
              boolean, date, time, timestamp, timestamptz, json and blob",

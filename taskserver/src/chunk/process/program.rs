@@ -14,12 +14,12 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use crate::attempt::Attempt;
-use crate::chunk::convert::Author;
-use crate::chunk::fault::fail;
 use crate::chunk::link::wait;
-use crate::chunk::record::{Provenance, Shape};
 use crate::chunk::{Batch, Fault, Processor, Record, Result, START_OVER, json};
 use crate::kinds::Pipes;
+use rowcall_record::convert::Author;
+use rowcall_record::fail;
+use rowcall_record::{Provenance, Shape};
 
 const PROTOCOL: &str = "it must answer each line with one line: an object, null, or a cause as a \
                         JSON string. Anything else belongs on its standard error";
@@ -182,7 +182,7 @@ impl Program {
     /// A text that the answer leaves as it was in `question` is still its first author's.
     fn note_provenances(&mut self, question: &Record) {
         let asked = &question.shape;
-        if !asked.origin.notation.is_peculiar() && asked.provenances.is_empty() {
+        if !asked.origin.notation.is_regional() && asked.provenances.is_empty() {
             return;
         }
         for (field, value) in self.spare.iter().enumerate().filter(|it| it.1.kind == Kind::Text) {

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use rowcall_store::chunk::{ColumnType, Kind, Row, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::chunk::convert::{
-    Author, DateOrder, Decimal, MIXED_MARKS, Notation, classified, convert, mark_shown, order_shown,
-};
-use crate::chunk::fault::fail;
-use crate::chunk::record::{PerShape, Provenance, Shape, field_and_value};
 use crate::chunk::{Fault, Position, Processor, Record, Result, classes};
+use rowcall_record::convert::{
+    Author, DateOrder, DecimalSeparator, MIXED_SEPARATORS, Notation, classified, convert,
+    order_shown, separator_shown,
+};
+use rowcall_record::fail;
+use rowcall_record::{Provenance, Shape, ShapeCache, field_and_value};
 
 pub(crate) type Check = Box<dyn Fn(Value<'_>, &Notation) -> Result<()> + Send>;
 
@@ -38,7 +39,7 @@ pub(crate) struct Recipe {
 #[serde(untagged)]
 enum Habit {
     Order(DateOrder),
-    Mark(Decimal),
+    Mark(DecimalSeparator),
 }
 
 type Habits = BTreeMap<String, Habit>;
@@ -48,7 +49,7 @@ fn habit_shown(value: Value<'_>, read_as: Kind, notation: &Notation) -> Option<H
         Kind::Date | Kind::Timestamp | Kind::Instant => {
             order_shown(value.text, notation).map(Habit::Order)
         }
-        Kind::Number => mark_shown(value, notation).map(Habit::Mark),
+        Kind::Number => separator_shown(value, notation).map(Habit::Mark),
         _ => None,
     }
 }
@@ -65,7 +66,7 @@ fn keep_to(habits: &mut Habits, name: &str, habit: Habit) -> Result<()> {
         (_, Habit::Order(_)) => fail!(
             "earlier dates have day and month the other way round; give the reader a date_order"
         ),
-        (_, Habit::Mark(_)) => fail!("{MIXED_MARKS}, and check the rows that are written"),
+        (_, Habit::Mark(_)) => fail!("{MIXED_SEPARATORS}, and check the rows that are written"),
     }
     Ok(())
 }
@@ -103,8 +104,8 @@ impl Recipe {
                     let write = |out: &mut String| match convert(value, to, &notation, out) {
                         Ok(Kind::Null) if !nullable => Err(missing_value()),
                         Ok(kind) if let Some(habit) = habit_shown(value, kind, &notation) => {
-                            if habit == Habit::Mark(Decimal::Point) {
-                                notation.foresight.allows_point()?;
+                            if habit == Habit::Mark(DecimalSeparator::Point) {
+                                notation.prescan.allows_point()?;
                             }
                             keep_to(habits, &shape.names[field], habit).map(|()| kind)
                         }
@@ -123,14 +124,19 @@ impl Recipe {
 /// The processor that follows the recipe which `make` gives for each shape.
 pub(crate) struct Recipes<F> {
     make: F,
-    current: PerShape<Recipe>,
+    current: ShapeCache<Recipe>,
     spare: Row,
     habits: Habits,
 }
 
 impl<F: FnMut(&Shape) -> Result<Recipe>> Recipes<F> {
     pub fn new(make: F) -> Self {
-        Self { make, current: PerShape::default(), spare: Row::default(), habits: BTreeMap::new() }
+        Self {
+            make,
+            current: ShapeCache::default(),
+            spare: Row::default(),
+            habits: BTreeMap::new(),
+        }
     }
 }
 

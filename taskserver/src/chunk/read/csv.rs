@@ -9,9 +9,9 @@ use super::delimited::Syntax;
 use super::files::Format;
 use super::input::{Input, is_blank};
 use super::survey::{Line, Reading, Sampled, is_empty};
-use crate::chunk::fault::{fail, refuse};
-use crate::chunk::record::{Origin, Shape};
 use crate::chunk::{Fault, Record, Result};
+use rowcall_record::{Origin, Shape};
+use rowcall_record::{fail, refuse};
 
 /// How much of a file's head shows what its delimiter and header are.
 const SAMPLE_LINES: usize = 200;
@@ -155,7 +155,7 @@ impl Format for Csv {
             let mut unreadable = false;
             let more = |raw: &mut String| input.next_line(raw).inspect_err(|_| unreadable = true);
             match self.options.syntax.split(&mut record.raw, &mut record.row, more) {
-                Err(fault @ Fault::Fatal(_)) if !unreadable => return Err(fault.at(record.place())),
+                Err(fault @ Fault::Fatal(_)) if !unreadable => return Err(fault.at(record.label())),
                 result => result?,
             }
             // One quoted field is how a row of one column says that it is empty on purpose.

@@ -7,7 +7,7 @@ use rowcall_common::limits;
 use rowcall_store::chunk::{Kind, Row, Value};
 
 use crate::chunk::Result;
-use crate::chunk::fault::{fail, refuse};
+use rowcall_record::{fail, refuse};
 
 /// How fields are written. The marks are ASCII.
 #[derive(Clone)]

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::input::{Input, unreadable};
-use crate::chunk::convert::{Foresight, Marks, Notation};
-use crate::chunk::fault::fail;
-use crate::chunk::record::Origin;
 use crate::chunk::{Fault, Position, Reader, Record, Result, START_OVER};
 use crate::paths::Found;
+use rowcall_record::Origin;
+use rowcall_record::convert::{Notation, Prescan, SeparatorsSeen};
+use rowcall_record::fail;
 
 /// What sets one format of file apart from the others.
 pub(crate) trait Format: Send {
@@ -114,7 +114,7 @@ impl FileReader {
     /// Reads all records, with a call after each. Returns the conflict of their decimal marks.
     fn scan(&mut self, mut each: impl FnMut(&Self) -> Result<()>) -> Result<Option<String>> {
         self.open(None)?;
-        let (mut record, mut marks) = (Record::new(), Marks::default());
+        let (mut record, mut marks) = (Record::new(), SeparatorsSeen::default());
         loop {
             record.row.clear();
             record.raw.clear();
@@ -128,14 +128,14 @@ impl FileReader {
         }
     }
 
-    fn foresight(&mut self) -> Foresight {
+    fn prescan(&mut self) -> Prescan {
         match (self.part.clone(), self.scout.take()) {
-            (Some(part), _) => Foresight::new(|| Ok(part.conflict)),
-            (None, Some((mut scout, end))) => Foresight::new(move || {
+            (Some(part), _) => Prescan::new(|| Ok(part.conflict)),
+            (None, Some((mut scout, end))) => Prescan::new(move || {
                 scout
                     .scan(|_| if end.is_cancelled() { fail!("the task was ended") } else { Ok(()) })
             }),
-            (None, None) => self.notation.foresight.clone(),
+            (None, None) => self.notation.prescan.clone(),
         }
     }
 
@@ -254,7 +254,7 @@ impl Reader for FileReader {
             }
             (None, None) => (Place::default(), self.open_file(0, 0)?),
         };
-        self.notation.foresight = self.foresight();
+        self.notation.prescan = self.prescan();
         self.enter(place.file, input)
     }
 

@@ -8,10 +8,10 @@ use rowcall_store::chunk::Value;
 
 use super::files::Format;
 use super::input::{Input, is_blank, unit_bytes};
-use crate::chunk::fault::{fail, refuse};
 use crate::chunk::layout::{Align, Layout, Slot, Unit};
-use crate::chunk::record::{Origin, Shape};
 use crate::chunk::{Record, Result};
+use rowcall_record::{Origin, Shape};
+use rowcall_record::{fail, refuse};
 
 pub(super) struct Fixed {
     layout: Layout,
@@ -115,7 +115,7 @@ impl Format for Fixed {
         }
         record.line = input.line;
         if let Some(count) = self.layout.record_bytes.filter(|count| self.bytes.len() < *count) {
-            let (place, found) = (record.place(), self.bytes.len());
+            let (place, found) = (record.label(), self.bytes.len());
             fail!(
                 "{place}: the file ends after {found} of the record's {count} bytes; is it whole, and is record_bytes right?"
             );

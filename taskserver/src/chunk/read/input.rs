@@ -12,8 +12,8 @@ use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use flate2::read::MultiGzDecoder;
 use rowcall_common::limits;
 
-use crate::chunk::fault::fail;
 use crate::chunk::{Fault, Result, classes};
+use rowcall_record::fail;
 
 const BLOCK_BYTES: usize = 128 << 10;
 

@@ -7,8 +7,8 @@ use rowcall_store::chunk::Row;
 
 use super::files::Format;
 use super::input::{Input, is_blank};
-use crate::chunk::record::{Origin, Shape};
 use crate::chunk::{Record, Result, json};
+use rowcall_record::{Origin, Shape};
 
 /// How much of a file's head shows which keys its objects have.
 const SAMPLE_LINES: u64 = 1000;

@@ -26,14 +26,14 @@ use self::delimited::Syntax;
 use self::files::{FileReader, Format};
 pub use self::sheet::Sheet;
 use self::sql::SqlReader;
-use super::convert::{DateOrder, Decimal, Notation};
-use super::fault::fail;
 use super::layout::{Layout, Slot, Unit};
 use super::link::Link;
 use super::settings::{Names, Rust, Site, WrittenRust};
 use super::{Fault, Position, Reader, Result};
 use crate::attempt::Attempt;
 use crate::paths::PathTemplate;
+use rowcall_record::convert::{DateOrder, DecimalSeparator, Notation};
+use rowcall_record::fail;
 
 const PAGE_ROWS: usize = 5000;
 
@@ -47,7 +47,7 @@ macro_rules! written {
         #[serde(deny_unknown_fields)]
         pub(super) struct $name {
             $($key: $type,)*
-            decimal: Option<Decimal>,
+            decimal: Option<DecimalSeparator>,
             date_order: Option<DateOrder>,
             date_format: Option<String>,
             timezone: Option<String>,

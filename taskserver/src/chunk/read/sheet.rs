@@ -9,10 +9,10 @@ use super::DELIMITERS;
 use super::csv::{Csv, CsvOptions};
 use super::delimited::Syntax;
 use super::files::FileReader;
-use crate::chunk::convert::{DateOrder, Notation, convert};
-use crate::chunk::fault::fail;
 use crate::chunk::{Fault, Reader, Record, Result};
 use crate::paths::Found;
+use rowcall_record::convert::{DateOrder, Notation, convert};
+use rowcall_record::fail;
 
 const MOST_ROWS: usize = 100_000;
 
@@ -79,7 +79,7 @@ impl Sheet {
         }
         let mut record = Record::new();
         while reader.read(&mut record).map_err(|fault| match fault {
-            Fault::Bad(_) => fault.at(record.place()),
+            Fault::Bad(_) => fault.at(record.label()),
             placed => placed,
         })? {
             if sheet.rows.len() == MOST_ROWS {

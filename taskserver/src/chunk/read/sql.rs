@@ -9,11 +9,11 @@ use rowcall_store::source::Script;
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::missing_parameter;
-use crate::chunk::convert::Notation;
-use crate::chunk::fault::fail;
 use crate::chunk::link::Link;
-use crate::chunk::record::{Origin, Shape, find, hint};
 use crate::chunk::{Fault, Position, Reader, Record, Result, START_OVER};
+use rowcall_record::convert::Notation;
+use rowcall_record::fail;
+use rowcall_record::{Origin, Shape, names::find, names::hint};
 
 #[derive(Default, Serialize, Deserialize)]
 struct Bookmark {

@@ -8,10 +8,10 @@ use rowcall_store::chunk::{Row, Value};
 use super::csv::CsvOptions;
 use super::delimited::Syntax;
 use super::input::is_blank;
-use crate::chunk::convert::Decimal;
-use crate::chunk::fault::fail;
-use crate::chunk::record::find;
 use crate::chunk::{Fault, Result};
+use rowcall_record::convert::DecimalSeparator;
+use rowcall_record::fail;
+use rowcall_record::names::find;
 
 /// A line of a file's head, with the offset behind it.
 pub(super) struct Line {
@@ -160,7 +160,7 @@ impl Reading {
         lines: &[Line],
         options: &CsvOptions,
         expected: &[String],
-        decimal: Option<Decimal>,
+        decimal: Option<DecimalSeparator>,
     ) -> Result<Self> {
         let known = options.names.as_deref().unwrap_or(expected);
         let read = |delimiter: &u8| Self::new(lines, *delimiter, options, known);
@@ -171,7 +171,7 @@ impl Reading {
         readings.retain(|it| it.evidence == evidence && it.agreeing_rows * 3 >= most * 2);
         if !evidence.1 {
             readings.truncate(1);
-        } else if readings.len() > 1 && decimal == Some(Decimal::Comma) {
+        } else if readings.len() > 1 && decimal == Some(DecimalSeparator::Comma) {
             readings.retain(|it| it.delimiter != b',');
         }
         if let [one, other, ..] = readings.as_slice() {

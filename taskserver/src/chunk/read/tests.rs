@@ -256,7 +256,7 @@ fn a_tie_between_delimiters_is_settled_by_names_or_refused() {
 
     let folder = folder(&[b"DE01;12,50\n"]);
     let files = PathTemplate::new("*", folder.path()).find(&Params::new()).unwrap();
-    let comma = Notation { decimal: Some(Decimal::Comma), ..Default::default() };
+    let comma = Notation { decimal: Some(DecimalSeparator::Comma), ..Default::default() };
     assert_eq!(
         drain(FileReader::new(files, headless(), UTF_8, comma, 0).unwrap()),
         ["iban=DE01 sum=12,50"]
@@ -305,7 +305,7 @@ fn a_json_key_may_be_missing_only_if_it_is_known() {
 fn text_that_a_processor_changes_loses_the_inputs_notation() {
     let folder = folder(&[b"gone;kept;changed\nx;1.234;2,50\n"]);
     let files = PathTemplate::new("*", folder.path()).find(&Params::new()).unwrap();
-    let comma = Notation { decimal: Some(Decimal::Comma), ..Default::default() };
+    let comma = Notation { decimal: Some(DecimalSeparator::Comma), ..Default::default() };
     let (mut reader, mut record) =
         (FileReader::new(files, csv(), UTF_8, comma, 0).unwrap(), Record::new());
     reader.open(None).unwrap();
@@ -313,12 +313,15 @@ fn text_that_a_processor_changes_loses_the_inputs_notation() {
     record.set("kept", "1.234");
     record.set("changed", "1.25");
     record.remove("gone");
-    assert_eq!([0, 1].map(|it| record.shape.notation(it).decimal), [Some(Decimal::Comma), None]);
+    assert_eq!(
+        [0, 1].map(|it| record.shape.notation(it).decimal),
+        [Some(DecimalSeparator::Comma), None]
+    );
 }
 
 #[test]
 fn names_match_across_spacing_but_not_across_symbols() {
-    let find = |name| crate::chunk::record::find(&names("fee amount_eur"), name);
+    let find = |name| rowcall_record::names::find(&names("fee amount_eur"), name);
     assert_eq!(["FEE ", "Amount (EUR)", "fee %", "fee#"].map(find), [Some(0), Some(1), None, None]);
 }
 

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use rowcall_store::chunk::{breaks_foreign_key, refusal};
 use rowcall_store::source::Session;
 
-use crate::chunk::link::Link;
+use crate::chunk::link::{Link, database_fault, refusal_classes};
 use crate::chunk::parts::Fate;
-use crate::chunk::{Batch, Fault, Position, Record, Result, Writer, classes};
+use crate::chunk::{Batch, Fault, Position, Record, Result, Writer};
 
 /// The statements that write some records.
 pub(super) trait Statements: Send {
@@ -42,13 +42,13 @@ impl<S: Statements> DatabaseWriter<S> {
         let Err(error) = self.link.ask(async |it| self.statements.run(it, &records).await)? else {
             return Ok(None);
         };
-        let Some(cause) = refusal(&error) else { return Err(error.into()) };
-        let fault = Fault::Bad(cause).with_classes(classes::of_refusal(&error));
+        let Some(cause) = refusal(&error) else { return Err(database_fault(error)) };
+        let fault = Fault::Bad(cause).with_classes(refusal_classes(&error));
         match self.link.ask(async |session| session.undo_written().await)? {
             Ok(()) => Ok(Some(Refusal { fault, breaks_foreign_key: breaks_foreign_key(&error) })),
-            Err(cut) if cut.is_transient() => Err(cut.into()),
+            Err(cut) if cut.is_transient() => Err(database_fault(cut)),
             // A SQLite trigger or constraint has rolled the whole transaction back.
-            Err(_) => Err(error.into()),
+            Err(_) => Err(database_fault(error)),
         }
     }
 

@@ -15,9 +15,9 @@ use rowcall_common::text::quoted;
 use rowcall_store::chunk::{Row, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::chunk::fault::{fail, refuse};
-use crate::chunk::record::{PerShape, Shape, find, hint};
 use crate::chunk::{Batch, Fault, Position, Result, START_OVER, Writer, classes};
+use rowcall_record::{Shape, ShapeCache, names::find, names::hint};
+use rowcall_record::{fail, refuse};
 
 /// What sets one format of file apart from the others.
 pub(crate) trait Format: Send {
@@ -121,7 +121,7 @@ pub(crate) struct FileWriter {
     /// None if an earlier attempt has given the file its name already.
     draft: Option<File>,
     at: Bookmark,
-    order: PerShape<Vec<Option<usize>>>,
+    order: ShapeCache<Vec<Option<usize>>>,
     pending: Vec<u8>,
     appends: bool,
 }

@@ -19,12 +19,12 @@ use rowcall_store::source::{MarkKey, Script, Source};
 use serde::Deserialize;
 
 use self::file::{Destination, FileWriter, Format};
-use super::fault::fail;
 use super::layout::{Layout, Slot, Unit};
 use super::link::Link;
 use super::settings::{Names, Rust, Site, WrittenRust};
 use super::{Fault, Processor, Result, Writer};
 use crate::paths::{Found, PathTemplate};
+use rowcall_record::fail;
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -9,12 +9,12 @@ use rowcall_store::chunk::{Kind, Row, Value};
 use rowcall_store::source::{Script, Session};
 
 use super::database::{DatabaseWriter, Statements};
-use crate::chunk::convert::{Notation, may_be_misread};
-use crate::chunk::fault::fail;
 use crate::chunk::link::Link;
 use crate::chunk::process::{Recipe, Recipes, Source};
-use crate::chunk::record::{Shape, find, hint};
 use crate::chunk::{Fault, Processor, Record, Result, Writer};
+use rowcall_record::convert::{Notation, may_be_misread};
+use rowcall_record::fail;
+use rowcall_record::{Shape, names::find, names::hint};
 
 /// The writer, and the last processor, which lines the values up for it.
 pub(super) fn parts(

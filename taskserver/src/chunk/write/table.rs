@@ -8,12 +8,12 @@ use rowcall_store::chunk::{Choices, DEFAULT, Insert, Kind, Table, Value};
 use rowcall_store::source::Session;
 
 use super::database::{DatabaseWriter, Statements};
-use crate::chunk::convert::Notation;
-use crate::chunk::fault::{fail, refuse};
 use crate::chunk::link::Link;
 use crate::chunk::process::{Recipe, Recipes, Source, missing_value};
-use crate::chunk::record::{Shape, find, hint};
 use crate::chunk::{Fault, Processor, Record, Result, Writer};
+use rowcall_record::convert::Notation;
+use rowcall_record::{Shape, names::find, names::hint};
+use rowcall_record::{fail, refuse};
 
 /// A table, and how records go into it.
 #[derive(Clone)]

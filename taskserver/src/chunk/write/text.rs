@@ -6,10 +6,10 @@ use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use rowcall_store::chunk::{Kind, Row, Value};
 
 use super::file::Format;
-use crate::chunk::fault::refuse;
 use crate::chunk::layout::{Align, Layout, Slot, Unit};
-use crate::chunk::record::field_and_value;
 use crate::chunk::{Fault, Result, json};
+use rowcall_record::field_and_value;
+use rowcall_record::refuse;
 
 /// The encoding of an output.
 #[derive(Clone, Copy)]

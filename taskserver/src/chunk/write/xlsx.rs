@@ -10,9 +10,9 @@ use rust_xlsxwriter::{ExcelDateTime, Workbook, Worksheet, XlsxError};
 
 use super::file::Format;
 use crate::chunk::Result;
-use crate::chunk::convert::Number;
-use crate::chunk::fault::{fail, refuse};
-use crate::chunk::record::field_and_value;
+use rowcall_record::convert::Number;
+use rowcall_record::field_and_value;
+use rowcall_record::{fail, refuse};
 
 /// Excel's limits.
 const SHEET_ROWS: u32 = 1_048_576;

@@ -1,16 +1,17 @@
-use rowcall_store::Dialect;
-
 use super::*;
-use crate::chunk::Fault;
 
-fn fitted(dialect: Dialect, declared: &str, text: &str, notation: &Notation) -> Result<String> {
+fn converted(to: ColumnType, text: &str, notation: &Notation) -> Result<String> {
     let mut out = String::new();
-    let kind = convert(text.into(), ColumnType::declared(dialect, declared), notation, &mut out)?;
+    let kind = convert(text.into(), to, notation, &mut out)?;
     Ok(if kind == Kind::Null { "NULL".to_owned() } else { out })
 }
 
+fn fitted(declared: &str, text: &str, notation: &Notation) -> Result<String> {
+    converted(ColumnType::standard(declared), text, notation)
+}
+
 fn plain(declared: &str, text: &str) -> Result<String> {
-    fitted(Dialect::Postgres, declared, text, &Notation::default())
+    fitted(declared, text, &Notation::default())
 }
 
 #[test]
@@ -69,16 +70,17 @@ fn nothing_is_rounded_cut_or_zeroed() {
             assert!(matches!(result, Err(Fault::Bad(_))), "{text} as {declared}: {result:?}");
         }
     }
-    let sqlite = |declared, text| fitted(Dialect::Sqlite, declared, text, &Notation::default());
-    assert!(sqlite("decimal(20,2)", "12345678901234567.89").is_err());
-    assert!(sqlite("decimal text(20,2)", "12345678901234567.89").is_ok());
-    assert!(sqlite("string", "007").is_err());
+    let sqlite = |to, text| converted(to, text, &Notation::default());
+    let decimal = |as_double| ColumnType::Decimal { size: Some((20, 2)), as_double };
+    assert!(sqlite(decimal(true), "12345678901234567.89").is_err());
+    assert!(sqlite(decimal(false), "12345678901234567.89").is_ok());
+    assert!(sqlite(ColumnType::NumberOrText, "007").is_err());
 }
 
 #[test]
 fn what_is_ambiguous_is_fatal_until_a_setting_decides() {
-    let comma = Notation { decimal: Some(Decimal::Comma), ..Default::default() };
-    let point = Notation { decimal: Some(Decimal::Point), ..Default::default() };
+    let comma = Notation { decimal: Some(DecimalSeparator::Comma), ..Default::default() };
+    let point = Notation { decimal: Some(DecimalSeparator::Point), ..Default::default() };
     let dmy = Notation { date_order: Some(DateOrder::Dmy), ..Default::default() };
     let short = Notation { date_format: Some("%m/%d/%y".to_owned()), ..Default::default() };
     for (declared, text, setting, notation, right) in [
@@ -90,18 +92,18 @@ fn what_is_ambiguous_is_fatal_until_a_setting_decides() {
     ] {
         let result = plain(declared, text);
         assert!(matches!(&result, Err(Fault::Fatal(it)) if it.contains(setting)), "{result:?}");
-        assert_eq!(fitted(Dialect::Postgres, declared, text, notation).unwrap(), right);
+        assert_eq!(fitted(declared, text, notation).unwrap(), right);
     }
     assert_eq!(plain("numeric", "1.234").unwrap(), "1.234");
-    assert!(fitted(Dialect::Postgres, "numeric", "1.5", &comma).is_err());
-    assert!(fitted(Dialect::Postgres, "date", "04/13/2026", &dmy).is_err());
+    assert!(fitted("numeric", "1.5", &comma).is_err());
+    assert!(fitted("date", "04/13/2026", &dmy).is_err());
 }
 
 #[test]
 fn a_zone_gives_times_without_one_their_instant() {
     let zone = rowcall_common::Zone::named("Europe/Berlin").ok();
     let berlin = Notation { zone, ..Default::default() };
-    let fit = |declared, text| fitted(Dialect::Postgres, declared, text, &berlin);
+    let fit = |declared, text| fitted(declared, text, &berlin);
     assert_eq!(fit("timestamptz", "2026-07-01 12:00").unwrap(), "2026-07-01T10:00:00Z");
     assert_eq!(fit("timestamp", "2026-01-01T12:00Z").unwrap(), "2026-01-01 13:00:00");
     assert!(fit("timestamptz", "2026-10-25 02:30").is_err());
@@ -109,7 +111,15 @@ fn a_zone_gives_times_without_one_their_instant() {
 
 #[test]
 fn mysqls_floats_and_documents_round_nothing() {
-    let mysql = |declared, text| fitted(Dialect::MySql, declared, text, &Notation::default());
+    let mysql = |declared, text| {
+        let to = match declared {
+            "float(12,2)" => ColumnType::Float { single: true, size: Some((12, 2)) },
+            "double(22,2)" => ColumnType::Float { single: false, size: Some((22, 2)) },
+            "json" => ColumnType::Json { as_doubles: true },
+            _ => ColumnType::BoolOrInteger { min: -128, max: 127 },
+        };
+        converted(to, text, &Notation::default())
+    };
     for (declared, text) in [
         ("float(12,2)", "1234567.89"),
         ("float(12,2)", "1.005"),
@@ -134,7 +144,7 @@ fn mysqls_floats_and_documents_round_nothing() {
 fn a_json_string_stays_a_string() {
     let json = Notation { is_json: true, ..Default::default() };
     for text in ["123", "hello", ""] {
-        assert_eq!(fitted(Dialect::Postgres, "json", text, &json), Ok(format!("\"{text}\"")));
+        assert_eq!(fitted("json", text, &json), Ok(format!("\"{text}\"")));
     }
     assert_eq!(plain("json", "123").unwrap(), "123");
 }
@@ -143,7 +153,7 @@ fn a_json_string_stays_a_string() {
 fn a_date_format_is_kept_to_the_digit() {
     let fit = |format: &str, text| {
         let notation = Notation { date_format: Some(format.to_owned()), ..Default::default() };
-        fitted(Dialect::Postgres, "timestamptz", text, &notation)
+        fitted("timestamptz", text, &notation)
     };
     for (format, text) in [
         ("%d/%m/%Y", "13/04/26"),
@@ -162,7 +172,7 @@ fn a_date_format_is_kept_to_the_digit() {
 
 #[test]
 fn text_that_a_database_may_misread_is_told_from_the_rest() {
-    let comma = Notation { decimal: Some(Decimal::Comma), ..Default::default() };
+    let comma = Notation { decimal: Some(DecimalSeparator::Comma), ..Default::default() };
     for text in ["12,50", "1.234", "12-", "03/04/2026", "3/4/26", "13.04.2026 10:00"] {
         assert!(may_be_misread(text, &comma), "{text}");
     }

@@ -1,18 +1,16 @@
-//! Dates and times, in the spellings that files have.
+//! Converts dates and times, in the spellings that files commonly have.
 
 use std::fmt::Write;
 
 use chrono::format::{Fixed, Item, Numeric, Parsed, StrftimeItems};
 use chrono::{Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike, Weekday};
-use rowcall_store::chunk::{ColumnType, Kind, Value};
 
 use super::{DateOrder, Notation};
-use crate::chunk::fault::{fail, refuse};
-use crate::chunk::{Fault, Result};
+use crate::{ColumnType, Fault, Kind, Result, Value, fail, refuse};
 
-/// What a text says. Any part may be missing.
+/// The parts of a date and time that a text gives.
 #[derive(Default)]
-struct Moment {
+struct ParsedTime {
     date: Option<NaiveDate>,
     time: Option<NaiveTime>,
     /// Seconds east of UTC.
@@ -30,18 +28,18 @@ pub(super) fn convert(
         out.push_str(value.text);
         return Ok(Kind::Date);
     }
-    let moment = match format.and_then(|format| formatted(value.text, format)) {
-        Some(moment) => moment,
-        None => spelt(value.text, notation)?,
+    let parsed = match format.and_then(|format| parse_with_format(value.text, format)) {
+        Some(parsed) => parsed,
+        None => parse_freely(value.text, notation)?,
     };
     if let ColumnType::Time(digits) = to {
-        let Moment { date: None, time: Some(time), offset: None } = moment else {
+        let ParsedTime { date: None, time: Some(time), offset: None } = parsed else {
             refuse!("the column holds a time of day alone, with no date or zone");
         };
         return write_time(time, digits, out).map(|()| Kind::Time);
     }
-    let written = moment.date.ok_or_else(no_date)?.and_time(moment.time.unwrap_or_default());
-    let utc = moment.offset.map(|offset| written - TimeDelta::seconds(offset.into()));
+    let written = parsed.date.ok_or_else(no_date)?.and_time(parsed.time.unwrap_or_default());
+    let utc = parsed.offset.map(|offset| written - TimeDelta::seconds(offset.into()));
     let (kind, at, digits) = match (to, utc) {
         (ColumnType::Instant(digits), Some(utc)) => (Kind::Instant, utc, digits),
         (ColumnType::Instant(digits), None) => (Kind::Instant, to_utc(written, notation)?, digits),
@@ -97,7 +95,7 @@ fn to_utc(local: NaiveDateTime, notation: &Notation) -> Result<NaiveDateTime> {
     Ok(local + TimeDelta::seconds(zone.first_instant(reading) - reading))
 }
 
-/// The digits that a number must have. `chrono` takes `26` for a year, and `111` for two numbers.
+/// How many digits a number must have. Unchecked, `chrono` takes `26` for a year, and `111` for two numbers.
 fn required_digits(number: &Numeric, touches_another: bool) -> Option<usize> {
     use Numeric::*;
     match number {
@@ -137,13 +135,13 @@ fn parse_strictly(mut rest: &str, format: &str) -> Option<Parsed> {
     rest.is_empty().then_some(parsed)
 }
 
-fn formatted(text: &str, format: &str) -> Option<Moment> {
+fn parse_with_format(text: &str, format: &str) -> Option<ParsedTime> {
     let mut parsed = parse_strictly(text, format)?;
     if parsed.hour_mod_12().is_some() && parsed.minute().is_none() {
         parsed.set_minute(0).ok()?;
     }
     let time = parsed.hour_mod_12().map(|_| parsed.to_naive_time()).transpose().ok()?;
-    Some(Moment { date: Some(parsed.to_naive_date().ok()?), time, offset: parsed.offset() })
+    Some(ParsedTime { date: Some(parsed.to_naive_date().ok()?), time, offset: parsed.offset() })
 }
 
 fn number(digits: &str) -> Option<u32> {
@@ -163,20 +161,22 @@ fn iso_date(text: &str) -> Option<NaiveDate> {
 
 /// The first two numbers of `13/04/2026` or `4.13.26`.
 fn day_and_month(text: &str) -> Option<(u32, u32)> {
-    let mark = *text.as_bytes().iter().take(3).find(|it| b"/.-".contains(it))?;
-    let mut parts = text.splitn(3, char::from(mark));
+    let separator = *text.as_bytes().iter().take(3).find(|it| b"/.-".contains(it))?;
+    let mut parts = text.splitn(3, char::from(separator));
     let (first, second) = (number(parts.next()?)?, number(parts.next()?)?);
     // `12-34-56` is more often a code, and `1.2.10` a version.
     match parts.next()?.bytes().take_while(u8::is_ascii_digit).count() {
         4 => Some((first, second)),
-        2 if mark == b'/' || mark == b'.' && text.get(5..6) == Some(".") => Some((first, second)),
+        2 if separator == b'/' || separator == b'.' && text.get(5..6) == Some(".") => {
+            Some((first, second))
+        }
         _ => None,
     }
 }
 
-/// The order of a date that can be read in only one, unless a setting gives the order.
+/// The order of day and month, if the date allows only one and no setting gives it.
 #[inline]
-pub(crate) fn order_shown(text: &str, notation: &Notation) -> Option<DateOrder> {
+pub fn order_shown(text: &str, notation: &Notation) -> Option<DateOrder> {
     match day_and_month(text)
         .filter(|_| notation.date_order.is_none() && notation.date_format.is_none())?
     {
@@ -187,35 +187,38 @@ pub(crate) fn order_shown(text: &str, notation: &Notation) -> Option<DateOrder> 
 }
 
 pub(super) fn may_be_misread(text: &str, notation: &Notation) -> bool {
-    let by_format = notation.date_format.as_deref().and_then(|format| formatted(text, format));
-    let is_iso = |moment: &Moment| text.get(..10).and_then(iso_date) == moment.date;
-    let lacks_zone =
-        |moment: Moment| moment.date.is_some() && moment.time.is_some() && moment.offset.is_none();
-    by_format.is_some_and(|moment| !is_iso(&moment))
-        || day_and_month(text).is_some() && !matches!(spelt(text, notation), Err(Fault::Bad(_)))
+    let by_format =
+        notation.date_format.as_deref().and_then(|format| parse_with_format(text, format));
+    let is_iso = |parsed: &ParsedTime| text.get(..10).and_then(iso_date) == parsed.date;
+    let lacks_zone = |parsed: ParsedTime| {
+        parsed.date.is_some() && parsed.time.is_some() && parsed.offset.is_none()
+    };
+    by_format.is_some_and(|parsed| !is_iso(&parsed))
+        || day_and_month(text).is_some()
+            && !matches!(parse_freely(text, notation), Err(Fault::Bad(_)))
         || notation.zone.is_some()
             && text.contains(':')
-            && spelt(text, notation).is_ok_and(lacks_zone)
+            && parse_freely(text, notation).is_ok_and(lacks_zone)
 }
 
-fn spelt(text: &str, notation: &Notation) -> Result<Moment> {
+fn parse_freely(text: &str, notation: &Notation) -> Result<ParsedTime> {
     let clock = text
         .find(':')
         .map(|colon| text[..colon].trim_end_matches(|it: char| it.is_ascii_digit()).len());
     let (day, clock) = text.split_at(clock.unwrap_or(text.len()));
-    let mut moment = match clock {
-        "" => Moment::default(),
+    let mut parsed = match clock {
+        "" => ParsedTime::default(),
         clock => time_of_day(clock).ok_or_else(no_date)?,
     };
     let day = day.strip_suffix('T').filter(|_| !clock.is_empty()).unwrap_or(day).trim();
     if !day.is_empty() {
-        moment.date = Some(iso_date(day).map_or_else(|| date(day, notation), Ok)?);
+        parsed.date = Some(iso_date(day).map_or_else(|| date(day, notation), Ok)?);
     }
-    Ok(moment)
+    Ok(parsed)
 }
 
 /// `14:05`, `2:05:30.25 PM`, `14:05:30+02:00` and the like.
-fn time_of_day(text: &str) -> Option<Moment> {
+fn time_of_day(text: &str) -> Option<ParsedTime> {
     let end = text.find(|it: char| !it.is_ascii_digit() && !":.,".contains(it));
     let (clock, rest) = text.split_at(end.unwrap_or(text.len()));
     let (clock, fraction) = clock.split_once(['.', ',']).unwrap_or((clock, ""));
@@ -235,7 +238,7 @@ fn time_of_day(text: &str) -> Option<Moment> {
     }
     let time = NaiveTime::from_hms_nano_opt(hour, minute, second.unwrap_or(Some(0))?, nanos)?;
     let offset = if zone.is_empty() { None } else { Some(offset(zone)?) };
-    Some(Moment { date: None, time: Some(time), offset })
+    Some(ParsedTime { date: None, time: Some(time), offset })
 }
 
 fn offset(zone: &str) -> Option<i32> {
@@ -287,7 +290,7 @@ fn date(text: &str, notation: &Notation) -> Result<NaiveDate> {
                 (Some(DateOrder::Dmy), date, _) | (Some(DateOrder::Mdy), _, date) => date,
                 (None, Some(one), Some(other)) if one != other => {
                     let setting = "date_order = \"dmy\" for the first or \"mdy\" for the second";
-                    fail!("it may be {one} or {other}; {}", notation.mend(setting))
+                    fail!("it may be {one} or {other}; {}", notation.advice(setting))
                 }
                 (None, one, other) => one.or(other),
             }
@@ -295,7 +298,7 @@ fn date(text: &str, notation: &Notation) -> Result<NaiveDate> {
         (None, [(_, 1 | 2), (_, 1 | 2), (_, 2)]) | (Some(_), [(_, 1 | 2), (_, 2)]) => {
             fail!(
                 "its year has two digits; {}",
-                notation.mend("a date_format, such as \"%d/%m/%y\"")
+                notation.advice("a date_format, such as \"%d/%m/%y\"")
             )
         }
         _ => return Err(no_date()),

@@ -2,37 +2,35 @@
 //!
 //! Each list has the nearest class first. `java.lang.Exception` follows by itself.
 
-use rowcall_store::chunk::Violation;
-
-pub(super) type Ancestry = &'static [&'static str];
+pub type Ancestry = &'static [&'static str];
 
 /// The class of every record that a built-in part, or `Fault::bad`, refuses.
-pub(super) const BAD_RECORD: &str = "rowcall.BadRecord";
+pub const BAD_RECORD: &str = "rowcall.BadRecord";
 
-pub(super) const SQL_EXCEPTION: &str = "java.sql.SQLException";
+pub const SQL_EXCEPTION: &str = "java.sql.SQLException";
 
 /// Writers send their rows in batches, whose errors JDBC wraps in this.
-const BATCH_UPDATE: &str = "java.sql.BatchUpdateException";
+pub const BATCH_UPDATE: &str = "java.sql.BatchUpdateException";
 const NON_TRANSIENT: &str = "java.sql.SQLNonTransientException";
 
-pub(super) const SQL_CONSTRAINT: Ancestry = &[
+pub const SQL_CONSTRAINT: Ancestry = &[
     "java.sql.SQLIntegrityConstraintViolationException",
     NON_TRANSIENT,
     BATCH_UPDATE,
     SQL_EXCEPTION,
 ];
 
-pub(super) const SQL_DATA: Ancestry =
+pub const SQL_DATA: Ancestry =
     &["java.sql.SQLDataException", NON_TRANSIENT, BATCH_UPDATE, SQL_EXCEPTION];
 
-pub(super) const NUMBER_FORMAT: Ancestry = &[
+pub const NUMBER_FORMAT: Ancestry = &[
     "java.lang.NumberFormatException",
     "java.lang.IllegalArgumentException",
     "java.lang.RuntimeException",
 ];
 
 /// A job may have been written for `java.time` or for the older `SimpleDateFormat`.
-pub(super) const DATE_FORMAT: Ancestry = &[
+pub const DATE_FORMAT: Ancestry = &[
     "java.time.format.DateTimeParseException",
     "java.time.DateTimeException",
     "java.text.ParseException",
@@ -40,18 +38,9 @@ pub(super) const DATE_FORMAT: Ancestry = &[
 ];
 
 /// A line that does not fit its file's format.
-pub(super) const MALFORMED: Ancestry = &["java.text.ParseException"];
+pub const MALFORMED: Ancestry = &["java.text.ParseException"];
 
-/// Those of a row that a database has refused.
-pub(super) fn of_refusal(error: &rowcall_store::Error) -> Ancestry {
-    match Violation::of(error) {
-        Some(Violation::Constraint) => SQL_CONSTRAINT,
-        Some(Violation::Data) => SQL_DATA,
-        None => &[BATCH_UPDATE, SQL_EXCEPTION],
-    }
-}
-
-pub(super) fn of_io_error(error: &std::io::Error) -> Ancestry {
+pub fn of_io_error(error: &std::io::Error) -> Ancestry {
     use std::io::ErrorKind::{IsADirectory, NotFound, PermissionDenied, UnexpectedEof};
     const IO: &str = "java.io.IOException";
     const UNOPENED: &str = "java.io.FileNotFoundException";
@@ -66,10 +55,7 @@ pub(super) fn of_io_error(error: &std::io::Error) -> Ancestry {
 }
 
 /// Those of an error that a part has passed on with `?`. Most have none of their own.
-pub(super) fn of_error(error: &anyhow::Error) -> Ancestry {
-    if let Some(error @ rowcall_store::Error::Sql(_)) = error.downcast_ref() {
-        return Violation::of(error).map_or(&[SQL_EXCEPTION], |_| of_refusal(error));
-    }
+pub fn of_error(error: &anyhow::Error) -> Ancestry {
     if error.is::<std::num::ParseIntError>() || error.is::<std::num::ParseFloatError>() {
         return NUMBER_FORMAT;
     }

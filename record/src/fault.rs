@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::classes::{self, Ancestry, BAD_RECORD};
+use crate::classes::{self, Ancestry, BAD_RECORD};
 
 /// What the parts of a step return.
 pub type Result<T, E = Fault> = std::result::Result<T, E>;
@@ -56,7 +56,8 @@ impl Fault {
 
     /// The same fault, with these classes behind its own. One that is of their last class already
     /// stays as it is, and so does a transient one.
-    pub(crate) fn with_classes(self, more: Ancestry) -> Self {
+    #[doc(hidden)]
+    pub fn with_classes(self, more: Ancestry) -> Self {
         if more.last().is_none_or(|base| self.is_a(base)) {
             return self;
         }
@@ -77,7 +78,8 @@ impl Fault {
         self.with_cause(|cause| format!("{place}: {cause}"))
     }
 
-    pub(crate) fn with_cause(mut self, change: impl FnOnce(&str) -> String) -> Self {
+    #[doc(hidden)]
+    pub fn with_cause(mut self, change: impl FnOnce(&str) -> String) -> Self {
         let (Self::Bad(cause)
         | Self::Transient(cause)
         | Self::Fatal(cause)
@@ -87,7 +89,8 @@ impl Fault {
     }
 
     /// The same fault, as one that the loop does not take for a bad record's.
-    pub(crate) fn unskippable(self) -> Self {
+    #[doc(hidden)]
+    pub fn unskippable(self) -> Self {
         match self {
             Self::Bad(cause) => Self::Fatal(cause),
             Self::Classed(mut classes, cause) => {
@@ -112,23 +115,18 @@ impl fmt::Display for Fault {
 impl<E: Into<anyhow::Error>> From<E> for Fault {
     fn from(error: E) -> Self {
         let error = error.into();
-        let fault = match error.downcast_ref::<rowcall_store::Error>() {
-            Some(error) if rowcall_store::chunk::is_transient(error) => Self::transient(error),
-            Some(error) => Self::Fatal(error.with_details()),
-            None => Self::Fatal(format!("{error:#}")),
-        };
-        fault.with_classes(classes::of_error(&error))
+        Self::Fatal(format!("{error:#}")).with_classes(classes::of_error(&error))
     }
 }
 
 /// Returns a fatal fault with a formatted cause.
+#[macro_export]
 macro_rules! fail {
-    ($($cause:tt)*) => { return Err($crate::chunk::Fault::Fatal(format!($($cause)*))) };
+    ($($cause:tt)*) => { return Err($crate::Fault::Fatal(format!($($cause)*))) };
 }
 
 /// Returns a bad record's fault with a formatted cause.
+#[macro_export]
 macro_rules! refuse {
-    ($($cause:tt)*) => { return Err($crate::chunk::Fault::Bad(format!($($cause)*))) };
+    ($($cause:tt)*) => { return Err($crate::Fault::Bad(format!($($cause)*))) };
 }
-
-pub(crate) use {fail, refuse};

@@ -1,9 +1,10 @@
-//! The values of one record, in two buffers that are used again for the next.
+//! Values, and the row that holds those of one record.
 
 use serde::{Deserialize, Serialize};
 
-/// What a value is. Every value is held as text, so none is ever rounded on its way.
+/// The type of a value. Every value is held as text, so none is ever rounded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Kind {
     /// No value. Its text is empty.
     Null,
@@ -71,6 +72,13 @@ impl From<bool> for Value<'_> {
     }
 }
 
+/// Whether the text is a number as both SQL and JSON write one.
+pub fn is_number(text: &str) -> bool {
+    text.starts_with(|it: char| it == '-' || it.is_ascii_digit())
+        && text.ends_with(|it: char| it.is_ascii_digit())
+        && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Cell {
     kind: Kind,
@@ -78,7 +86,7 @@ struct Cell {
     end: usize,
 }
 
-/// Values in order.
+/// Values in order. They lie in two buffers, which are reused for the next record.
 #[derive(Clone, Debug, Default)]
 pub struct Row {
     text: String,
@@ -106,7 +114,7 @@ impl Row {
         self.text.len() + size_of_val(self.cells.as_slice())
     }
 
-    /// NULL past the end.
+    /// Returns NULL for an index past the end.
     #[inline]
     pub fn get(&self, index: usize) -> Value<'_> {
         self.cells.get(index).map_or(Value::NULL, |cell| self.value(cell))

@@ -1,16 +1,13 @@
-//! Numbers, as digits and never through a float.
+//! Converts numbers digit by digit, never through a float.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::fmt::Write;
 
-use rowcall_store::chunk::{ColumnType, Kind, Value};
+use super::{DecimalSeparator, Notation};
+use crate::{ColumnType, Fault, Kind, Result, Value, fail, refuse};
 
-use super::{Decimal, Notation};
-use crate::chunk::fault::{fail, refuse};
-use crate::chunk::{Fault, Result};
-
-/// Above that of any `double`, and low enough to write the number out.
+/// It exceeds the exponent of any `double`, and is low enough to write all digits out.
 const LARGEST_EXPONENT: u32 = 1000;
 
 /// The digits that always survive a `double`.
@@ -18,7 +15,7 @@ const DOUBLE_DIGITS: usize = 15;
 
 /// A number written plainly, such as `-12.50`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Number<'a> {
+pub struct Number<'a> {
     negative: bool,
     /// Without leading zeros.
     whole: &'a str,
@@ -73,7 +70,7 @@ impl<'a> Number<'a> {
         self.needed_fraction().is_empty().then_some(if self.negative { -size } else { size })
     }
 
-    /// Appends it with `scale` digits after the point, which must hold those that are needed.
+    /// Appends the number with `scale` decimals, which must cover its significant ones.
     fn write(&self, scale: usize, out: &mut String) {
         if self.negative {
             out.push('-');
@@ -97,38 +94,38 @@ pub(super) fn convert(
     notation: &Notation,
     out: &mut String,
 ) -> Result<Kind> {
-    let (mark, point_in_doubt) = match value.kind {
+    let (separator, point_in_doubt) = match value.kind {
         Kind::Text => {
             let whole = matches!(to, ColumnType::Integer { .. });
             (notation.decimal, notation.point_in_doubt || whole)
         }
-        _ => (Some(Decimal::Point), false),
+        _ => (Some(DecimalSeparator::Point), false),
     };
     let text = match value.kind {
         Kind::Bool if value.text == "true" => "1",
         Kind::Bool => "0",
         _ => value.text,
     };
-    let as_written = Number::plain(text).filter(|number| match mark {
-        Some(Decimal::Point) => true,
-        Some(Decimal::Comma) => number.fraction.is_empty(),
+    let as_written = Number::plain(text).filter(|number| match separator {
+        Some(DecimalSeparator::Point) => true,
+        Some(DecimalSeparator::Comma) => number.fraction.is_empty(),
         None => !point_in_doubt || number.fraction.len() != 3,
     });
-    let respelt;
+    let normalized;
     let number = match as_written {
         Some(number) => number,
         None => {
-            respelt = respell(text, mark, point_in_doubt, notation)?;
-            Number::plain(&respelt).ok_or_else(no_number)?
+            normalized = normalize(text, separator, point_in_doubt, notation)?;
+            Number::plain(&normalized).ok_or_else(no_number)?
         }
     };
-    let scale = fit(&number, to)?;
+    let scale = checked_scale(&number, to)?;
     number.write(scale, out);
     Ok(Kind::Number)
 }
 
-/// The digits to write after the point, if the type holds the number.
-fn fit(number: &Number<'_>, to: ColumnType) -> Result<usize> {
+/// Checks that the type holds the number, and returns how many decimals to write.
+fn checked_scale(number: &Number<'_>, to: ColumnType) -> Result<usize> {
     let needed = number.needed_fraction().len();
     match to {
         ColumnType::Integer { .. } if needed > 0 => refuse!("it is not a whole number"),
@@ -155,7 +152,10 @@ fn fit(number: &Number<'_>, to: ColumnType) -> Result<usize> {
         }
         ColumnType::Decimal { size: Some((_, scale)), .. } => Ok(scale),
         ColumnType::Float { single, size: Some((digits, scale)) } => {
-            fit(number, ColumnType::Decimal { size: Some((digits, scale)), as_double: false })?;
+            checked_scale(
+                number,
+                ColumnType::Decimal { size: Some((digits, scale)), as_double: false },
+            )?;
             let mut text = String::new();
             number.write(scale, &mut text);
             if format!("{:.scale$}", nearest_float(&text, single)) != text {
@@ -190,13 +190,13 @@ fn nearest_float(text: &str, single: bool) -> f64 {
     if single { text.parse::<f32>().map(f64::from) } else { text.parse() }.unwrap_or(f64::NAN)
 }
 
-/// A float as programs print it, written plainly. It is empty if it is no number.
+/// Rewrites a printed float without its exponent. The result is empty if it is no number.
 fn without_exponent(text: &str) -> String {
-    respell(text, Some(Decimal::Point), false, &Notation::default()).unwrap_or_default()
+    normalize(text, Some(DecimalSeparator::Point), false, &Notation::default()).unwrap_or_default()
 }
 
 /// Whether the nearest double, printed as briefly as it can be, is the number again.
-pub(crate) fn prints_back(text: &str) -> bool {
+pub fn prints_back(text: &str) -> bool {
     let (written, printed) =
         (without_exponent(text), without_exponent(&format!("{:e}", nearest_float(text, false))));
     let pair = Number::plain(&written).zip(Number::plain(&printed));
@@ -218,33 +218,33 @@ pub(super) fn rounded_in_json(document: &str) -> Option<&str> {
         .find(|it| it.parse::<i64>().is_err() && it.parse::<u64>().is_err() && !prints_back(it))
 }
 
-/// The decimal mark that a number has been read with, if it says something of its neighbours: a
-/// comma, or a point that may as well set thousands off.
-pub(crate) fn mark_shown(value: Value<'_>, notation: &Notation) -> Option<Decimal> {
+/// The number's decimal separator, if it matters to other values of the column: a comma, or a
+/// point that could also separate thousands.
+pub fn separator_shown(value: Value<'_>, notation: &Notation) -> Option<DecimalSeparator> {
     if notation.decimal.is_some() || value.kind != Kind::Text {
         return None;
     }
-    let is_mark = |it: &u8| matches!(it, b'.' | b',');
+    let is_separator = |it: &u8| matches!(it, b'.' | b',');
     let text = value.text.trim_ascii().as_bytes();
-    let (before, last) = text.split_at(text.iter().rposition(is_mark)?);
+    let (before, last) = text.split_at(text.iter().rposition(is_separator)?);
     let may_group = || {
         let digits = |part: &[u8]| part.iter().filter(|it| it.is_ascii_digit()).count();
         let is_round = before.iter().all(|it| !matches!(it, b'1'..=b'9'));
         digits(last) == 3 && digits(before) <= 3 && !is_round
     };
     match last[0] {
-        b',' => (!before.contains(&b',')).then_some(Decimal::Comma),
-        _ => (last.len() > 3 && may_group()).then_some(Decimal::Point),
+        b',' => (!before.contains(&b',')).then_some(DecimalSeparator::Comma),
+        _ => (last.len() > 3 && may_group()).then_some(DecimalSeparator::Point),
     }
 }
 
 pub(super) fn may_be_misread(text: &str, notation: &Notation) -> bool {
-    let has_comma = notation.decimal.map_or(notation.point_in_doubt, |it| it == Decimal::Comma);
+    let has_comma = notation.has_decimal_comma();
     if !(text.contains(',') || text.ends_with('-') || has_comma && text.contains('.')) {
         return false;
     }
-    let (mut meant, to) = (String::new(), ColumnType::Decimal { size: None, as_double: false });
-    match convert(text.into(), to, notation, &mut meant) {
+    let mut meant = String::new();
+    match convert(text.into(), ColumnType::NUMBER, notation, &mut meant) {
         Ok(_) => {
             let pair = Number::plain(text).zip(Number::plain(&meant));
             pair.is_none_or(|(taken, meant)| taken.compare(&meant).is_ne())
@@ -264,11 +264,11 @@ fn no_number() -> Fault {
     Fault::bad("it is not a number")
 }
 
-/// Writes plainly a number that has groups of thousands, a decimal comma, an exponent, or its sign
-/// behind or as brackets around it.
-fn respell(
+/// Rewrites a number in plain form. It may have thousands separators, a decimal comma, an
+/// exponent, and a trailing sign or brackets for a negative.
+fn normalize(
     text: &str,
-    mark: Option<Decimal>,
+    separator: Option<DecimalSeparator>,
     point_in_doubt: bool,
     notation: &Notation,
 ) -> Result<String> {
@@ -282,13 +282,13 @@ fn respell(
     if exponent.unsigned_abs() > LARGEST_EXPONENT {
         refuse!("its exponent is beyond {LARGEST_EXPONENT}");
     }
-    let point = match mark {
-        Some(Decimal::Point) => '.',
-        Some(Decimal::Comma) => ',',
-        None => decimal_mark(digits, point_in_doubt, digits.len() < unsigned.len(), notation)?,
+    let point = match separator {
+        Some(DecimalSeparator::Point) => '.',
+        Some(DecimalSeparator::Comma) => ',',
+        None => infer_separator(digits, point_in_doubt, digits.len() < unsigned.len(), notation)?,
     };
     let (whole, fraction) = digits.split_once(point).unwrap_or((digits, ""));
-    let whole = ungroup(whole).ok_or_else(|| match mark {
+    let whole = ungroup(whole).ok_or_else(|| match separator {
         Some(_) => Fault::Bad(format!("it is not a number with decimal = \"{point}\"")),
         None => no_number(),
     })?;
@@ -307,8 +307,8 @@ fn respell(
     Ok(plain)
 }
 
-/// Tells from the number itself which of `.` and `,` sets its fraction off.
-fn decimal_mark(
+/// Tells from the number alone whether its decimal separator is `.` or `,`.
+fn infer_separator(
     digits: &str,
     point_in_doubt: bool,
     has_exponent: bool,
@@ -329,23 +329,23 @@ fn decimal_mark(
     if could_be_thousands && !has_exponent && (last == ',' || point_in_doubt) {
         let setting =
             format!("decimal = \"{last}\" for the first or decimal = \"{other}\" for the second");
-        fail!("its '{last}' may mark decimals or thousands; {}", notation.mend(setting));
+        fail!("its '{last}' may mark decimals or thousands; {}", notation.advice(setting));
     }
     Ok(last)
 }
 
-/// The digits of a whole part, if any marks in it stand between proper groups.
+/// The digits of a whole part, if its thousands separators stand between proper groups.
 fn ungroup(whole: &str) -> Option<Cow<'_, str>> {
-    let Some(mark) = whole.chars().find(|it| !it.is_ascii_digit()) else {
+    let Some(separator) = whole.chars().find(|it| !it.is_ascii_digit()) else {
         return Some(whole.into());
     };
-    let groups: Vec<_> = whole.split(mark).collect();
+    let groups: Vec<_> = whole.split(separator).collect();
     let [first, middle @ .., last] = groups.as_slice() else { return None };
     // India groups by two above the thousands.
     let even = |size| middle.iter().all(|group| group.len() == size) && first.len() <= size;
-    let proper = ",.'’ \u{a0}\u{202f}\u{2009}".contains(mark)
+    let proper = ",.'’ \u{a0}\u{202f}\u{2009}".contains(separator)
         && first.starts_with(|it| it != '0')
         && last.len() == 3
-        && (even(3) || mark == ',' && even(2));
+        && (even(3) || separator == ',' && even(2));
     proper.then(|| groups.concat().into())
 }

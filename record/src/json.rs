@@ -5,16 +5,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use rowcall_common::text::quoted;
-use rowcall_store::chunk::{Kind, Row, Value};
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::Result;
-use super::fault::refuse;
-use super::record::Shape;
+use crate::{Kind, Result, Row, Shape, Value, refuse};
 
 /// Appends the object, on one line and without a line break.
-pub(crate) fn write(names: &[String], row: &Row, out: &mut Vec<u8>) {
+pub fn write(names: &[String], row: &Row, out: &mut Vec<u8>) {
     let string = |out: &mut Vec<u8>, text: &str| {
         serde_json::to_writer(out, text).expect("memory takes any string");
     };
@@ -36,8 +33,8 @@ pub(crate) fn write(names: &[String], row: &Row, out: &mut Vec<u8>) {
     out.push(b'}');
 }
 
-/// Reads one object into `row`. `shape` is replaced if the object has other keys than it.
-pub(crate) fn read(text: &str, shape: &mut Arc<Shape>, row: &mut Row) -> Result<()> {
+/// Reads one object into `row`. `shape` is replaced if the object has different keys.
+pub fn read(text: &str, shape: &mut Arc<Shape>, row: &mut Row) -> Result<()> {
     row.clear();
     let mut parser = serde_json::Deserializer::from_str(text);
     let object = parser.deserialize_map(Object { known: &shape.names, row });

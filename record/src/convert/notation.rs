@@ -1,0 +1,117 @@
+//! How an input spells numbers and times.
+
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, fail};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DecimalSeparator {
+    #[serde(rename = ".")]
+    Point,
+    #[serde(rename = ",")]
+    Comma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DateOrder {
+    Dmy,
+    Mdy,
+}
+
+/// Who wrote a text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Author {
+    #[default]
+    Input,
+    /// A constant or a parameter.
+    Definition,
+    /// The user's own code.
+    Processor,
+}
+
+/// How an input spells numbers and times, where its values alone cannot tell.
+#[derive(Clone, Debug, Default)]
+pub struct Notation {
+    pub decimal: Option<DecimalSeparator>,
+    /// The start of the file suggests that a point may separate thousands, as in `1.234`.
+    pub point_in_doubt: bool,
+    /// Tells whether the rest of the input raises that doubt.
+    pub prescan: Prescan,
+    pub date_order: Option<DateOrder>,
+    pub date_format: Option<String>,
+    /// The zone of times that name none. Without one, UTC.
+    pub zone: Option<rowcall_common::Zone>,
+    /// Text is a JSON string, and not a document that has yet to be parsed.
+    pub is_json: bool,
+    pub author: Author,
+}
+
+impl Notation {
+    /// Whether it parses some text differently from the plain notation of definitions.
+    pub fn is_regional(&self) -> bool {
+        self.decimal.is_some()
+            || self.point_in_doubt
+            || self.date_order.is_some()
+            || self.date_format.is_some()
+    }
+
+    pub(super) fn has_decimal_comma(&self) -> bool {
+        self.decimal.map_or(self.point_in_doubt, |it| it == DecimalSeparator::Comma)
+    }
+
+    /// The notation of text that a definition or a processor adds to records of this input.
+    pub fn of(&self, author: Author) -> Self {
+        // A processor may as well have copied the input's `1.234` as worked it out.
+        let may_copy = author == Author::Processor;
+        let (point_in_doubt, is_json) =
+            (may_copy && self.has_decimal_comma(), may_copy && self.is_json);
+        Self { point_in_doubt, is_json, zone: self.zone.clone(), author, ..Self::default() }
+    }
+
+    /// Tells the user how to resolve an ambiguity. `setting` does so for the reader's input.
+    pub(super) fn advice(&self, setting: impl fmt::Display) -> String {
+        match self.author {
+            Author::Input => format!("give the reader {setting}"),
+            Author::Definition => {
+                "write a number as in 1234.5, and a date as in 2026-04-13".to_owned()
+            }
+            Author::Processor => {
+                "the processor must give a number as such, not as text, and a date as in 2026-04-13"
+                    .to_owned()
+            }
+        }
+    }
+}
+
+type Scan = Box<dyn FnOnce() -> Result<Option<String>> + Send>;
+
+/// Looks through a whole input for a column that has both decimal separators. The scan runs only
+/// when a number such as `1.234` first needs its answer.
+#[derive(Clone, Default)]
+pub struct Prescan(Option<Arc<LazyLock<Result<Option<String>>, Scan>>>);
+
+impl Prescan {
+    /// `scan` returns the description of such a column, if there is one.
+    pub fn new(scan: impl FnOnce() -> Result<Option<String>> + Send + 'static) -> Self {
+        Self(Some(Arc::new(LazyLock::new(Box::new(scan)))))
+    }
+
+    /// Fails unless `1.234` is safe to read as a fraction.
+    pub fn allows_point(&self) -> Result<()> {
+        match self.0.as_deref().map(LazyLock::force) {
+            Some(Ok(Some(conflict))) => fail!("it is in doubt, because of {conflict}"),
+            Some(Err(fault)) => Err(fault.clone()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Prescan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Prescan")
+    }
+}
