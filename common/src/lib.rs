@@ -17,6 +17,7 @@ pub mod status;
 pub mod submission;
 pub mod tally;
 pub mod task;
+pub mod template;
 pub mod text;
 pub mod time;
 mod zone;

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rowcall_common::progress::Progress;
 use rowcall_common::task::{Effect, Outcome, Request, Task};
-use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -143,21 +142,4 @@ impl Ending {
     pub fn saying(self, message: impl ToString) -> Self {
         Self { message: Some(message.to_string()), ..self }
     }
-}
-
-/// The message for a parameter that a task needs and was not given.
-pub(crate) fn missing_parameter(name: &str, params: &Params) -> String {
-    let suggestion = did_you_mean(name, params.iter().map(|(name, _)| name));
-    // SQL reads `:as-of` as a subtraction from `:as`.
-    let goes_on = |rest: &str| rest.starts_with(|c: char| !c.is_alphanumeric() && c != '_');
-    let mut names = params.iter().map(|(other, _)| other);
-    let longer = names.find(|other| other.strip_prefix(name).is_some_and(goes_on));
-    let advice = if let Some(other) = longer {
-        format!("; did you mean {}? In SQL, that is :\"{other}\"", quoted(other))
-    } else if suggestion.is_empty() {
-        format!("; give it to the map, or with -p {name}=VALUE")
-    } else {
-        suggestion
-    };
-    format!("the parameter {} is missing{advice}", quoted(name))
 }

@@ -17,13 +17,10 @@ mod launch;
 mod log;
 mod mask;
 mod membership;
-mod paths;
-mod patterns;
 mod registry;
 mod secrets;
 mod server;
 mod sources;
-mod template;
 mod unfilled;
 mod values;
 

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use rowcall_common::task::{Effect, Mode};
+use rowcall_common::template::Template;
 use rowcall_common::{Params, Text};
 use toml::Spanned;
 use toml::de::{DeString, DeValue};
 
 use crate::attempt::{Attempt, Ending};
 use crate::kinds::{Host, Kind};
-use crate::template::Template;
 
 /// The names in braces in such texts, each with the keys under which it stands.
 #[derive(Clone, Default)]

@@ -167,19 +167,14 @@ fn a_stray_line_shifts_no_answer(p: &Project) {
         r#"read -r a; echo "$a"; while read -r b; do echo "$a"; a=$b; done; echo "$a""#,
     );
     p.write("fresh.sh", r#"while read -r a; do echo '{"id":9}'; done"#);
-    for (name, keys) in [
-        ("late", "'late.sh']"),
-        ("fresh", "'fresh.sh']"),
-        ("free", "'fresh.sh'], numbered = false"),
-    ] {
-        let program = format!("{{ kind = 'program', run = ['sh', {keys} }}");
+    for name in ["late", "fresh"] {
+        let program = format!("{{ kind = 'program', run = ['sh', '{name}.sh'] }}");
         chunk(p, name, &format!("commit_every = 1\nprocessors = [{program}]\n{LOAD}"));
     }
     p.serve();
     assert_mentions(&failure(p, "a", "late", ""), &["line 3", "too many lines"]);
-    assert_mentions(&failure(p, "b", "fresh", ""), &["'_rowcall'", "numbered = false"]);
-    assert_eq!(p.run("c", "free", ""), "COMPLETED");
-    assert_eq!(ids_in(p, "t"), "1 9 9 9");
+    assert_mentions(&failure(p, "b", "fresh", ""), &["'_rowcall'", "must copy"]);
+    assert_eq!(ids_in(p, "t"), "1");
 }
 
 fn a_composite_type_that_may_round_is_refused(p: &Project) {

@@ -50,7 +50,7 @@ impl Cut {
     fn outputs(plan: &Plan, attempt: &Attempt, link: Option<&Link>) -> Result<Params> {
         let params = attempt.task.params();
         let count = plan.partitions.as_ref().map_or(Ok(1), |count| count.get(&params))?;
-        let parts = plan.reader.cut(attempt, &params, link, count)?;
+        let parts = plan.reader.partition(attempt, &params, link, count)?;
         let name = attempt.task.work.name.strip_suffix(SUFFIX);
         let numbers = format!("1..{}", parts.len());
         Ok([(PARTITION, numbers), (BOUNDS, serde_json::to_string(&(name, parts))?)]
@@ -71,7 +71,7 @@ impl Kind for Cut {
                 let Some(session) = attempt.end.run_until_cancelled(source.session()).await else {
                     return Ending::stopped(Effect::None);
                 };
-                link = Some(Link::for_reading(source, session, attempt));
+                link = Some(Link::for_reading(source, session, attempt.clone()));
             }
             let (mut backoff, mut retries) = (Backoff::up_to(LONGEST_PAUSE), 0);
             let cut = loop {

@@ -1,24 +1,31 @@
 //! A `chunk` definition, and the step that it gives for one attempt.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rowcall_chunk::Parts;
 use rowcall_common::limits;
-use rowcall_config::{FileError, Seconds};
+use rowcall_config::{Document, FileError, Seconds};
 use rowcall_store::source::Source;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::config::{self, Command, Count, CountConfig, PlanContext, RustConfig, RustPart};
 use super::cut::{self, Cut, PARTITION};
 use super::intake::{Boundary, Intake};
 use super::link::Link;
-use super::process::Program;
-use super::settings::{Count, Rust, Site, WrittenCount, WrittenRust};
+use super::processors::Program;
 use super::step::Step;
 use super::task::{Blueprint, ChunkTask};
-use super::{Policy, Result, process, read, write};
+use super::{
+    Fault, Policy, ProcessorConfig, ProcessorPlan, ReaderConfig, ReaderPlan, Result, WriterConfig,
+    WriterPlan,
+};
 use crate::definitions::Definition;
-use crate::kinds::Kind;
+use crate::kinds::{Kind, Piped};
 
 const COMMIT_EVERY: u64 = 1000;
 pub(super) const RETRY_LIMIT: u32 = 20;
@@ -26,55 +33,82 @@ pub(super) const RETRY_LIMIT: u32 = 20;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Written {
-    reader: Spanned<read::Written>,
+    reader: Spanned<ReaderConfig>,
     #[serde(default)]
-    processors: Vec<Spanned<process::Written>>,
-    writer: Spanned<write::Written>,
-    commit_every: Option<Spanned<WrittenCount>>,
+    processors: Vec<Spanned<ProcessorConfig>>,
+    writer: Spanned<WriterConfig>,
+    commit_every: Option<Spanned<CountConfig>>,
     commit_interval: Option<Seconds>,
     commit_policy: Option<Spanned<WrittenPolicy>>,
-    skip_limit: Option<Spanned<WrittenCount>>,
+    skip_limit: Option<Spanned<CountConfig>>,
     retry_limit: Option<u32>,
-    partitions: Option<Spanned<WrittenCount>>,
+    partitions: Option<Spanned<CountConfig>>,
     root: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", expecting = "a table with a kind")]
 enum WrittenPolicy {
-    Rust(WrittenRust),
+    Rust(RustConfig),
 }
 
 /// A definition that has been checked.
 pub(super) struct Plan {
-    pub reader: read::Plan,
-    pub processors: Vec<process::Plan>,
-    pub writer: write::Plan,
+    pub reader: ReaderPlan,
+    pub processors: Vec<ProcessorPlan>,
+    pub writer: WriterPlan,
     /// Where the checkpoint is kept.
     pub source: Arc<Source>,
     pub partitions: Option<Count>,
     pub retry_limit: u32,
     commit_every: Option<Count>,
     commit_interval: Option<Duration>,
-    policy: Option<Rust<dyn Policy>>,
+    policy: Option<RustPart<dyn Policy>>,
     skip_limit: Option<Count>,
+}
+
+impl config::Definition for Definition<'_> {
+    fn document(&self) -> &Document {
+        self.document
+    }
+
+    fn error(&self, at: Range<usize>, cause: &dyn Display) -> FileError {
+        self.fault(at, cause)
+    }
+
+    fn source(&self, name: &str) -> Result<Arc<Source>> {
+        self.sources.get(name).cloned().map_err(Fault::fatal)
+    }
+
+    fn parts(&self) -> &Parts {
+        self.parts
+    }
+
+    fn command(
+        &self,
+        at: Range<usize>,
+        run: Vec<String>,
+        env: BTreeMap<String, String>,
+    ) -> Result<Command, FileError> {
+        Ok(Box::new(Piped::new(self, at, run, env)?))
+    }
 }
 
 pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
     let written: Written = definition.parse()?;
     let root = &definition.root(written.root.as_deref());
-    let site = |at| Site { definition, at, root };
-    let count = |key, written: Option<Spanned<WrittenCount>>, range| {
+    let site = |at| PlanContext { definition, at, root };
+    let count = |key, written: Option<Spanned<CountConfig>>, range| {
         let check = |it: Spanned<_>| {
             let site = site(it.span());
-            Count::new(key, it.into_inner(), range).map_err(|cause| site.fault(cause))
+            Count::new(key, it.into_inner(), range).map_err(|cause| site.error(cause))
         };
         written.map(check).transpose()
     };
     let (reading, writing) = (site(written.reader.span()), site(written.writer.span()));
     let reader = written.reader.into_inner().plan(&reading)?;
     let (writer, source) = written.writer.into_inner().plan(&writing)?;
-    let processor = |it: Spanned<process::Written>| {
+    let processor = |it: Spanned<ProcessorConfig>| {
         let site = site(it.span());
         it.into_inner().plan(&site)
     };
@@ -82,7 +116,7 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileEr
         let (site, WrittenPolicy::Rust(it)) = (site(it.span()), it.into_inner());
         if written.commit_every.is_some() || written.commit_interval.is_some() {
             return Err(
-                site.fault("commit_policy takes the place of commit_every and commit_interval")
+                site.error("commit_policy takes the place of commit_every and commit_interval")
             );
         }
         Ok(it.with(it.look_up(&site, "policy", &definition.parts.policies)?))
@@ -100,11 +134,11 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileEr
         source,
     };
     match (&plan.partitions, &plan.reader, &plan.writer) {
-        (Some(_), read::Plan::Rust(_), _) => {
-            Err(reading.fault("only a built-in reader can be cut into partitions; split the node by a parameter that this one takes"))
+        (Some(_), ReaderPlan::Rust(_), _) => {
+            Err(reading.error("only a built-in reader can be cut into partitions; split the node by a parameter that this one takes"))
         }
-        (Some(_), _, write::Plan::File(path, _)) if !path.mentions(PARTITION) => {
-            Err(writing.fault(format!("each partition writes a file of its own, so put {{{PARTITION}}} in the path")))
+        (Some(_), _, WriterPlan::File(path, _)) if !path.mentions(PARTITION) => {
+            Err(writing.error(format!("each partition writes a file of its own, so put {{{PARTITION}}} in the path")))
         }
         _ => Ok(Arc::new(ChunkTask(Arc::new(plan)))),
     }
@@ -119,7 +153,7 @@ impl Blueprint for Plan {
         self.reader.source()
     }
 
-    fn processors(&self) -> &[process::Plan] {
+    fn processors(&self) -> &[ProcessorPlan] {
         &self.processors
     }
 
@@ -140,8 +174,8 @@ impl Blueprint for Plan {
     }
 
     fn step(&self, link: &Link, reading: Option<&Link>, programs: Vec<Program>) -> Result<Step> {
-        let attempt = &link.attempt;
-        let params = &attempt.task.params();
+        let attempt = &link.context;
+        let params = &attempt.task().params();
         let get = |count: &Option<Count>| count.as_ref().map(|it| it.get(params)).transpose();
         let boundary = match (&self.policy, get(&self.commit_every)?, self.commit_interval) {
             (Some(policy), ..) => Boundary::Custom(policy.make(attempt, params)?),
@@ -152,7 +186,7 @@ impl Blueprint for Plan {
             },
         };
         let part =
-            self.partitions.as_ref().map(|_| cut::own_part(&attempt.task, params)).transpose()?;
+            self.partitions.as_ref().map(|_| cut::own_part(attempt.task(), params)).transpose()?;
         let mut intake =
             Intake::new(self.reader.make(attempt, params, reading, part.as_ref())?, boundary);
         let mut programs = programs.into_iter();
@@ -164,8 +198,8 @@ impl Blueprint for Plan {
         intake.reader.expect(writer.names());
 
         intake.one_by_one = self.policy.is_some()
-            || matches!(self.reader, read::Plan::Rust(_))
-            || self.processors.iter().any(|it| matches!(it, process::Plan::Rust(_)));
+            || matches!(self.reader, ReaderPlan::Rust(_))
+            || self.processors.iter().any(|it| matches!(it, ProcessorPlan::Rust(_)));
         let reads_ahead = intake.can_read_ahead(&self.processors, link, reading);
         Ok(Step { intake, writer, skip_limit: get(&self.skip_limit)?.unwrap_or(0), reads_ahead })
     }

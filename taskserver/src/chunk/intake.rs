@@ -9,7 +9,7 @@ use super::job::{Rules, Skips};
 use super::link::Link;
 use super::parts::{Fate, Item};
 use super::step::{Checkpoint, Control};
-use super::{Batch, Policy, Position, Processor, Reader, Result, process};
+use super::{Batch, Policy, Position, Processor, ProcessorPlan, Reader, Result};
 use rowcall_record::Shape;
 
 /// The most records that go through one part before the next has its turn.
@@ -79,12 +79,12 @@ impl Intake {
     /// A program may look at what the last chunk wrote, and one connection does one thing at a time.
     pub(super) fn can_read_ahead(
         &self,
-        processors: &[process::Plan],
+        processors: &[ProcessorPlan],
         link: &Link,
         reading: Option<&Link>,
     ) -> bool {
         !self.one_by_one
-            && processors.iter().all(|it| matches!(it, process::Plan::Declared(_)))
+            && processors.iter().all(|it| matches!(it, ProcessorPlan::Declared(_)))
             && reading.is_none_or(|reading| !Arc::ptr_eq(&reading.session, &link.session))
     }
 

@@ -1,34 +1,27 @@
-//! Chunk steps: read, process and write records, and commit them with a checkpoint.
-//!
-//! `intake` and `step` are the loop, which knows only the traits in `parts`. `task` runs it as a
-//! task, under a fence. `read/`, `process/` and `write/` hold the built-in parts, each folder with
-//! the way that a definition spells them.
+//! Chunk steps as tasks. `intake` and `step` are the loop, and `task` runs it under a fence.
 
 #![deny(missing_docs)]
 
+mod context;
 mod cut;
 mod definition;
 mod intake;
 pub(crate) mod job;
-mod layout;
-mod link;
-mod parts;
-mod process;
-mod read;
-mod settings;
+mod marks;
 mod step;
 mod task;
 pub mod testing;
-mod write;
 
 pub(crate) use definition::build;
 pub use job::Streams;
-pub use parts::{Batch, Policy, Position, Processor, Reader, Writer};
-pub use read::Sheet;
+pub use rowcall_chunk::DateTable as Sheet; // TEMP
+pub(crate) use rowcall_chunk::START_OVER;
+pub use rowcall_chunk::{
+    Batch, Fault, Kind, Policy, Position, Processor, Reader, Record, Result, Value, Writer,
+};
+use rowcall_chunk::{
+    ProcessorConfig, ProcessorPlan, ReaderConfig, ReaderPlan, WriterConfig, WriterPlan,
+};
+use rowcall_chunk::{config, link, parts, processors};
+use rowcall_record::classes;
 pub(crate) use rowcall_record::convert::prints_back;
-pub use rowcall_record::{Fault, Kind, Record, Result, Value};
-use rowcall_record::{classes, json};
-
-/// Ends a message about a checkpoint that no longer fits.
-pub(crate) const START_OVER: &str = "start over: undo what the task has written so far, \
-                          then run `rowcall restart EVENTID PATH` with its node's path";

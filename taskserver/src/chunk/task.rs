@@ -12,15 +12,17 @@ use rowcall_store::Error;
 use rowcall_store::source::{Fence, Fencing, Mark, MarkKey, MarkState, Source};
 use tokio_util::sync::CancellationToken;
 
+use super::ProcessorPlan;
 use super::job::Rules;
-use super::link::{Link, Marks};
-use super::process::{self, Program};
+use super::link::Link;
+use super::marks::Marks;
+use super::processors::Program;
 use super::step::{Checkpoint, Control, Step};
 use super::{Fault, Result};
 use crate::attempt::{Attempt, Ending};
 use crate::backoff::Backoff;
 use crate::kinds::fencing::{self, MarkLoss, Unread};
-use crate::kinds::{Host, Kind};
+use crate::kinds::{Host, Kind, Piped};
 use crate::launch::panic_message;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -32,7 +34,7 @@ pub(super) trait Blueprint: Send + Sync {
 
     fn reading_source(&self) -> Option<&Arc<Source>>;
 
-    fn processors(&self) -> &[process::Plan];
+    fn processors(&self) -> &[ProcessorPlan];
 
     /// Whether nothing stays of what is written after a checkpoint.
     fn rewinds(&self) -> bool;
@@ -100,7 +102,7 @@ impl ChunkTask {
     /// holds one that the holder of that may be waiting for.
     async fn connect(&self, attempt: &Arc<Attempt>) -> (Link, Option<Link>) {
         let target = self.0.source();
-        let link = |source, session| Link::for_reading(source, session, attempt);
+        let link = |source, session| Link::for_reading(source, session, attempt.clone());
         match self.0.reading_source() {
             None => (link(target, target.session().await), None),
             Some(source) if source.name() == target.name() => {
@@ -257,11 +259,12 @@ impl Run<'_> {
         let (attempt, plan) = (self.attempt, self.task.0.clone());
         let (mut running, mut programs, mut unstarted) = (Vec::new(), Vec::new(), None);
         for processor in plan.processors() {
-            if let process::Plan::Program(program, manner) = processor {
+            if let ProcessorPlan::Program(command, timeout) = processor {
+                let program: &Piped = command.downcast_ref().expect("the definition made it");
                 match program.start(attempt, self.host) {
                     Ok((process, pipes)) => {
                         running.push(process);
-                        programs.push(Program::new(pipes, *manner, attempt.clone()));
+                        programs.push(Program::new(pipes, *timeout, attempt.clone()));
                     }
                     Err(cause) => unstarted = Some(Fault::Fatal(cause)),
                 }

@@ -10,7 +10,7 @@ mod wait;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use command::{Piped, Pipes, Processes};
+pub(crate) use command::{Piped, Processes};
 use futures_util::future::BoxFuture;
 use rowcall_common::Clock;
 use rowcall_common::task::Effect;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use rowcall_common::Params;
 use rowcall_common::task::{Effect, Mode, Outcome};
+use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
 use rowcall_config::FileError;
 use rowcall_store::source::{
@@ -19,7 +20,7 @@ use toml::Spanned;
 
 use super::fencing::{self, MarkLoss, Unread};
 use super::{Host, Kind};
-use crate::attempt::{Attempt, Ending, missing_parameter};
+use crate::attempt::{Attempt, Ending};
 use crate::backoff::Backoff;
 use crate::definitions::Definition;
 

@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 pub use context::Context;
 use futures_util::future::BoxFuture;
-pub(crate) use parts::{Maker, Parts};
+pub(crate) use parts::Maker;
+pub(crate) use rowcall_chunk::Parts;
 use rowcall_common::task::Effect;
 use rowcall_common::{Params, Text, params};
 use serde::Serialize;

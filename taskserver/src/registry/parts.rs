@@ -1,31 +1,16 @@
 //! A Rust program's own parts of chunk steps.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_common::Params;
 use serde::de::DeserializeOwned;
 
 use super::{Context, Registry, typed};
+use crate::attempt::Attempt;
 use crate::chunk::{Fault, Policy, Processor, Reader, Result, Writer};
 
 /// Makes one instance of a part.
 pub(crate) type Maker<T> = Arc<dyn Fn(&Params, Context) -> Result<Box<T>> + Send + Sync>;
-
-#[derive(Default)]
-pub(crate) struct Parts {
-    pub readers: BTreeMap<String, Maker<dyn Reader>>,
-    pub processors: BTreeMap<String, Maker<dyn Processor>>,
-    /// Each with whether it rewinds.
-    pub writers: BTreeMap<String, (Maker<dyn Writer>, bool)>,
-    pub policies: BTreeMap<String, Maker<dyn Policy>>,
-}
-
-impl Parts {
-    pub fn is_empty(&self) -> bool {
-        self.readers.len() + self.processors.len() + self.writers.len() + self.policies.len() == 0
-    }
-}
 
 pub(super) fn maker<P: DeserializeOwned, T: 'static, Part: ?Sized + 'static>(
     make: impl Fn(P, Context) -> anyhow::Result<T> + Send + Sync + 'static,
@@ -34,6 +19,10 @@ pub(super) fn maker<P: DeserializeOwned, T: 'static, Part: ?Sized + 'static>(
     Arc::new(move |params, context| {
         Ok(boxed(make(typed::read(params).map_err(Fault::Fatal)?, context)?))
     })
+}
+
+fn part<T: ?Sized + 'static>(maker: Maker<T>) -> rowcall_chunk::Maker<T> {
+    Arc::new(move |params, task| maker(params, Context(Attempt::of(task))))
 }
 
 /// A `chunk` definition names a part as `{ kind = "rust", name = "…", params = { … } }`. `make` is
@@ -46,7 +35,7 @@ impl Registry {
         name: &str,
         make: impl Fn(P, Context) -> anyhow::Result<R> + Send + Sync + 'static,
     ) {
-        self.parts.readers.insert(name.to_owned(), maker(make, |it| Box::new(it)));
+        self.parts.readers.insert(name.to_owned(), part(maker(make, |it| Box::new(it))));
     }
 
     /// Adds a processor.
@@ -55,7 +44,7 @@ impl Registry {
         name: &str,
         make: impl Fn(P, Context) -> anyhow::Result<R> + Send + Sync + 'static,
     ) {
-        self.parts.processors.insert(name.to_owned(), maker(make, |it| Box::new(it)));
+        self.parts.processors.insert(name.to_owned(), part(maker(make, |it| Box::new(it))));
     }
 
     /// Adds a writer.
@@ -64,7 +53,9 @@ impl Registry {
         name: &str,
         make: impl Fn(P, Context) -> anyhow::Result<W> + Send + Sync + 'static,
     ) {
-        self.parts.writers.insert(name.to_owned(), (maker(make, |it| Box::new(it)), W::rewinds()));
+        self.parts
+            .writers
+            .insert(name.to_owned(), (part(maker(make, |it| Box::new(it))), W::rewinds()));
     }
 
     /// Adds a policy for where chunks end.
@@ -73,6 +64,6 @@ impl Registry {
         name: &str,
         make: impl Fn(P, Context) -> anyhow::Result<R> + Send + Sync + 'static,
     ) {
-        self.parts.policies.insert(name.to_owned(), maker(make, |it| Box::new(it)));
+        self.parts.policies.insert(name.to_owned(), part(maker(make, |it| Box::new(it))));
     }
 }

@@ -5,12 +5,11 @@ use std::fmt::Display;
 use anyhow::{Context, ensure};
 use rowcall_common::Params;
 use rowcall_common::params::LIST_SEPARATOR;
+use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
 use serde::de::value::SeqDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserializer, Serialize, forward_to_deserialize_any};
-
-use crate::attempt::missing_parameter;
 
 /// Fills a task's type from its parameters, or says which of them is at fault.
 pub(super) fn read<T: DeserializeOwned>(params: &Params) -> Result<T, String> {

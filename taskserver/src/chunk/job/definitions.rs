@@ -9,8 +9,10 @@ use rowcall_store::source::Source;
 use serde::de::DeserializeOwned;
 
 use crate::Sources;
-use crate::chunk::settings::{Names, Rust, Site};
-use crate::chunk::{process, read, write};
+use crate::chunk::config::{Names, PlanContext, RustPart};
+use crate::chunk::{
+    ProcessorConfig, ProcessorPlan, ReaderConfig, ReaderPlan, WriterConfig, WriterPlan,
+};
 use crate::definitions::Definition;
 use crate::registry::Parts;
 
@@ -24,11 +26,11 @@ pub(super) type Table<P> = BTreeMap<Text, Arc<Defined<P>>>;
 
 #[derive(Default)]
 pub(crate) struct Definitions {
-    pub(super) readers: Table<read::Plan>,
+    pub(super) readers: Table<ReaderPlan>,
     /// Each is a chain.
-    pub(super) processors: Table<Vec<process::Plan>>,
+    pub(super) processors: Table<Vec<ProcessorPlan>>,
     /// Each with the source that keeps the checkpoint.
-    pub(super) writers: Table<(write::Plan, Arc<Source>)>,
+    pub(super) writers: Table<(WriterPlan, Arc<Source>)>,
     pub(super) default_source: Option<Arc<Source>>,
 }
 
@@ -38,11 +40,11 @@ fn plain<P>(name: &str, plan: P) -> (Text, Arc<Defined<P>>) {
 
 fn define<W: DeserializeOwned, P>(
     mut definition: Definition<'_>,
-    plan: impl FnOnce(W, &Site<'_>) -> Result<P, FileError>,
+    plan: impl FnOnce(W, &PlanContext<'_>) -> Result<P, FileError>,
 ) -> Result<Defined<P>, FileError> {
     let classes = definition.take::<Names>("error_class")?.map(Into::into).unwrap_or_default();
     let root = definition.take::<String>("root")?;
-    let site = Site {
+    let site = PlanContext {
         definition: &definition,
         at: definition.span(),
         root: &definition.root(root.as_deref()),
@@ -54,11 +56,13 @@ impl Definitions {
     /// The parts that the program has registered, under their own names.
     pub fn new(parts: &Parts, sources: &Sources) -> Self {
         let default_source = sources.get("default").ok().cloned();
-        let reader = |(name, maker): (&String, _)| plain(name, read::Plan::Rust(Rust::new(maker)));
-        let processor =
-            |(name, maker): (&String, _)| plain(name, vec![process::Plan::Rust(Rust::new(maker))]);
+        let reader =
+            |(name, maker): (&String, _)| plain(name, ReaderPlan::Rust(RustPart::new(maker)));
+        let processor = |(name, maker): (&String, _)| {
+            plain(name, vec![ProcessorPlan::Rust(RustPart::new(maker))])
+        };
         let writers = parts.writers.iter().filter_map(|(name, (maker, rewinds))| {
-            let plan = write::Plan::Rust { rust: Rust::new(maker), rewinds: *rewinds };
+            let plan = WriterPlan::Rust { rust: RustPart::new(maker), rewinds: *rewinds };
             Some(plain(name, (plan, default_source.clone()?)))
         });
         Self {
@@ -79,15 +83,15 @@ impl Definitions {
         let name = name.into();
         match section {
             "readers" => {
-                drop(self.readers.insert(name, define(definition, read::Written::plan)?.into()))
+                drop(self.readers.insert(name, define(definition, ReaderConfig::plan)?.into()))
             }
             "writers" => {
-                drop(self.writers.insert(name, define(definition, write::Written::plan)?.into()))
+                drop(self.writers.insert(name, define(definition, WriterConfig::plan)?.into()))
             }
             _ => {
                 let mut chain = Defined { plan: Vec::new(), classes: Vec::new() };
                 for link in definition.entries() {
-                    let link = define(link, process::Written::plan)?;
+                    let link = define(link, ProcessorConfig::plan)?;
                     chain.plan.push(link.plan);
                     chain.classes.extend(link.classes);
                 }

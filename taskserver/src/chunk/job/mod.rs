@@ -25,10 +25,10 @@ use super::classes::{self, Ancestry};
 use super::definition::RETRY_LIMIT;
 use super::intake::{Boundary, Intake};
 use super::link::Link;
-use super::process::Program;
+use super::processors::Program;
 use super::step::Step;
 use super::task::{Blueprint, ChunkTask};
-use super::{Processor, Reader, Result, Writer, process, read, write};
+use super::{Processor, ProcessorPlan, Reader, ReaderPlan, Result, Writer, WriterPlan};
 use crate::attempt::Attempt;
 use crate::job::{Artifacts, Collector, Contexts, JobStep, Listener, Shared, make, undefined};
 use crate::kinds::Kind;
@@ -73,7 +73,7 @@ fn parameters(properties: &Params, is_own: bool) -> Params {
 
 struct Processors {
     properties: Params,
-    defined: Arc<Defined<Vec<process::Plan>>>,
+    defined: Arc<Defined<Vec<ProcessorPlan>>>,
     homes: Vec<Home<Box<dyn Processor>>>,
 }
 
@@ -85,9 +85,9 @@ struct OwnStep {
 
 struct Assembly {
     rules: Arc<Rules>,
-    readers: Vec<Bound<read::Plan, dyn Reader>>,
+    readers: Vec<Bound<ReaderPlan, dyn Reader>>,
     processors: Option<Processors>,
-    writers: Vec<Bound<(write::Plan, Arc<Source>), dyn Writer>>,
+    writers: Vec<Bound<(WriterPlan, Arc<Source>), dyn Writer>>,
     own_step: Option<OwnStep>,
     source: Arc<Source>,
 }
@@ -198,16 +198,16 @@ impl Kind for JobChunk {
 impl Assembly {
     fn reader(
         &self,
-        bound: &Bound<read::Plan, dyn Reader>,
+        bound: &Bound<ReaderPlan, dyn Reader>,
         link: &Link,
         reading: Option<&Link>,
     ) -> Result<Box<dyn Reader>> {
         let plan = &bound.defined.plan;
-        let make = |params: &Params| plan.make(&link.attempt, params, reading, None);
-        let built_in = if matches!(plan, read::Plan::Files(_)) { classes::MALFORMED } else { &[] };
+        let make = |params: &Params| plan.make(&link.context, params, reading, None);
+        let built_in = if matches!(plan, ReaderPlan::Files(_)) { classes::MALFORMED } else { &[] };
         Ok(Box::new(bound.ruled(
             &self.rules,
-            matches!(plan, read::Plan::Rust(_)),
+            matches!(plan, ReaderPlan::Rust(_)),
             built_in,
             make,
         )?))
@@ -234,9 +234,9 @@ impl Assembly {
     ) -> Result<Box<dyn Processor>> {
         let (mut links, mut programs, mut any_own) = (Vec::new(), programs.into_iter(), false);
         for (plan, home) in of.defined.plan.iter().zip(&of.homes) {
-            let is_own = matches!(plan, process::Plan::Rust(_));
+            let is_own = matches!(plan, ProcessorPlan::Rust(_));
             let make =
-                || plan.make(&link.attempt, &parameters(&of.properties, is_own), &mut programs);
+                || plan.make(&link.context, &parameters(&of.properties, is_own), &mut programs);
             links.push(Lent::from(is_own.then_some(home), make)?);
             any_own |= is_own;
         }
@@ -249,13 +249,13 @@ impl Assembly {
 
     fn outlet(
         &self,
-        bound: &Bound<(write::Plan, Arc<Source>), dyn Writer>,
+        bound: &Bound<(WriterPlan, Arc<Source>), dyn Writer>,
         feed: Feed,
         link: &Link,
     ) -> Result<Outlet> {
         let (plan, mut fitting) = (&bound.defined.plan.0, None);
         let writer =
-            bound.ruled(&self.rules, matches!(plan, write::Plan::Rust { .. }), &[], |params| {
+            bound.ruled(&self.rules, matches!(plan, WriterPlan::Rust { .. }), &[], |params| {
                 let made = plan.make(params, link, bound.stream.appends)?;
                 fitting = made.0;
                 Ok(made.1)
@@ -271,7 +271,7 @@ impl Assembly {
 
     fn iterations(&self, own: &OwnStep, streams: Streams, link: &Link) -> Result<Box<dyn Reader>> {
         let step = Lent::from(Some(&own.home), || {
-            (own.maker)(&own.properties, Context::new(&link.attempt))
+            (own.maker)(&own.properties, Context::new(&Attempt::of(&link.context)))
         })?;
         let iterations =
             Iterations { step, streams, rules: self.rules.clone(), is_complete: false };
@@ -281,9 +281,9 @@ impl Assembly {
 
     fn has_own_parts(&self) -> bool {
         self.own_step.is_some()
-            || self.readers.iter().any(|it| matches!(it.defined.plan, read::Plan::Rust(_)))
-            || self.processors().iter().any(|it| matches!(it, process::Plan::Rust(_)))
-            || self.writers.iter().any(|it| matches!(it.defined.plan.0, write::Plan::Rust { .. }))
+            || self.readers.iter().any(|it| matches!(it.defined.plan, ReaderPlan::Rust(_)))
+            || self.processors().iter().any(|it| matches!(it, ProcessorPlan::Rust(_)))
+            || self.writers.iter().any(|it| matches!(it.defined.plan.0, WriterPlan::Rust { .. }))
     }
 }
 
@@ -296,7 +296,7 @@ impl Blueprint for Assembly {
         self.readers.iter().find_map(|it| it.defined.plan.source())
     }
 
-    fn processors(&self) -> &[process::Plan] {
+    fn processors(&self) -> &[ProcessorPlan] {
         self.processors.as_ref().map_or(&[], |it| &it.defined.plan)
     }
 

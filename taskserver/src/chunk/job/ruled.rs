@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use super::rules::{Rules, Site, Traits, Verdict};
+use super::rules::{PlanContext, Rules, Traits, Verdict};
 use crate::chunk::parts::{Fate, Item};
 use crate::chunk::{Batch, Fault, Position, Processor, Reader, Record, Result, Writer};
 
@@ -64,9 +64,10 @@ impl<T> Ruled<T> {
             if let (Fate::Bad(fault), true) = (&item.fate, was_kept) {
                 let (record, fault) = (&item.record, fault.clone());
                 if is_writer {
-                    self.rules.judge(Site::Write(&[record]), fault, &self.traits, None)?;
+                    self.rules.judge(PlanContext::Write(&[record]), fault, &self.traits, None)?;
                 } else {
-                    let judged = self.rules.judge(Site::Process(record), fault, &self.traits, None);
+                    let judged =
+                        self.rules.judge(PlanContext::Process(record), fault, &self.traits, None);
                     judged.map_err(|fault| fault.at(record.label()))?;
                 }
             }
@@ -92,7 +93,12 @@ impl Reader for Ruled<Box<dyn Reader>> {
                     return rules.tell(|it| it.after_read(more.then_some(record))).map(|()| more);
                 }
                 Err(fault) => {
-                    match rules.judge(Site::Read(record), fault, &self.traits, Some(is_repeat))? {
+                    match rules.judge(
+                        PlanContext::Read(record),
+                        fault,
+                        &self.traits,
+                        Some(is_repeat),
+                    )? {
                         Verdict::Skip(cause) => return Err(Fault::Bad(cause)),
                         Verdict::Repeat => is_repeat = true,
                     }
@@ -158,7 +164,7 @@ impl Processor for Ruled<Chain> {
                     Err(fault) => fault,
                 };
             original.iter().for_each(|original| record.clone_from(original));
-            match rules.judge(Site::Process(record), fault, &self.traits, Some(is_repeat))? {
+            match rules.judge(PlanContext::Process(record), fault, &self.traits, Some(is_repeat))? {
                 Verdict::Skip(cause) => return Err(Fault::Bad(cause)),
                 Verdict::Repeat => is_repeat = true,
             }
@@ -231,7 +237,12 @@ impl Writer for Ruled<Box<dyn Writer>> {
                 return self.tell_of(batch, false);
             };
             let items: Vec<_> = batch.records().collect();
-            match self.rules.judge(Site::Write(&items), fault, &self.traits, Some(is_repeat))? {
+            match self.rules.judge(
+                PlanContext::Write(&items),
+                fault,
+                &self.traits,
+                Some(is_repeat),
+            )? {
                 Verdict::Skip(cause) => {
                     batch.kept().for_each(|item| item.fate = Fate::Bad(Fault::bad(&cause)));
                     return Ok(());

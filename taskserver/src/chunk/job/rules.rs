@@ -19,7 +19,7 @@ use rowcall_record::fail;
 
 /// Where an error arose, and the items that it concerns.
 #[derive(Clone, Copy)]
-pub(super) enum Site<'a> {
+pub(super) enum PlanContext<'a> {
     Read(&'a Record),
     Process(&'a Record),
     Write(&'a [&'a Record]),
@@ -276,7 +276,7 @@ impl Rules {
         }
         let traits = Traits { skip: Some(Allowance::default()), ..Traits::default() };
         let fault = fault.with_classes(&[SQL_EXCEPTION]);
-        self.judge(Site::Write(items), fault.clone(), &traits, None).err().unwrap_or(fault)
+        self.judge(PlanContext::Write(items), fault.clone(), &traits, None).err().unwrap_or(fault)
     }
 
     /// The try has ended in a fault, and its parts are closed.
@@ -291,11 +291,15 @@ impl Rules {
     }
 
     /// The list that says which of a part's errors are skipped, and how many more may be.
-    fn skip_allowance<'a>(&'a self, site: Site<'_>, traits: &'a Traits) -> (&'a Classes, u64) {
+    fn skip_allowance<'a>(
+        &'a self,
+        site: PlanContext<'_>,
+        traits: &'a Traits,
+    ) -> (&'a Classes, u64) {
         let Skips([read, process, write]) = self.skips();
         let (allowance, used) = match (&traits.skip, site) {
             (None, _) => (&self.spec.skip, read + process + write),
-            (Some(own), Site::Read(_)) => (own, read),
+            (Some(own), PlanContext::Read(_)) => (own, read),
             (Some(own), _) => (own, process + write),
         };
         (&allowance.classes, allowance.left(used))
@@ -304,7 +308,7 @@ impl Rules {
     /// How many more bad records a writer may pass over at most. Their classes are not known yet, and
     /// a writer that stopped at a lower number would leave the rest of its chunk unwritten.
     pub(super) fn bad_records_left(&self, traits: &Traits) -> u64 {
-        let (skippable, left) = self.skip_allowance(Site::Write(&[]), traits);
+        let (skippable, left) = self.skip_allowance(PlanContext::Write(&[]), traits);
         if skippable.include.is_empty() { 0 } else { left }
     }
 
@@ -312,7 +316,7 @@ impl Rules {
     /// `None` for a call that cannot be made again without a rollback.
     pub(super) fn judge(
         &self,
-        site: Site<'_>,
+        site: PlanContext<'_>,
         fault: Fault,
         traits: &Traits,
         is_repeat: Option<bool>,
@@ -322,9 +326,9 @@ impl Rules {
         }
         let fault = if fault.is_bad() { fault.with_classes(traits.built_in) } else { fault };
         self.tell(|it| match site {
-            Site::Read(_) => it.on_read_error(&fault),
-            Site::Process(item) => it.on_process_error(item, &fault),
-            Site::Write(items) => it.on_write_error(items, &fault),
+            PlanContext::Read(_) => it.on_read_error(&fault),
+            PlanContext::Process(item) => it.on_process_error(item, &fault),
+            PlanContext::Write(items) => it.on_write_error(items, &fault),
         })?;
         match &fault {
             Fault::Fatal(_) if !traits.is_own => return Err(fault),
@@ -359,9 +363,9 @@ impl Rules {
             (state.retries, state.retries_since_commit) = (retries + 1, in_a_row.saturating_add(1));
         }
         self.tell(|it| match site {
-            Site::Read(_) => it.on_retry_read(&fault),
-            Site::Process(item) => it.on_retry_process(item, &fault),
-            Site::Write(items) => it.on_retry_write(items, &fault),
+            PlanContext::Read(_) => it.on_retry_read(&fault),
+            PlanContext::Process(item) => it.on_retry_process(item, &fault),
+            PlanContext::Write(items) => it.on_retry_write(items, &fault),
         })?;
         // After a bad record, a reader stands behind it already. After any other error, a built-in
         // part may have read or written half of something.
@@ -377,17 +381,17 @@ impl Rules {
         Err(fault.unskippable())
     }
 
-    fn skip(&self, site: Site<'_>, fault: &Fault) -> Result<Verdict> {
+    fn skip(&self, site: PlanContext<'_>, fault: &Fault) -> Result<Verdict> {
         let phase = match site {
-            Site::Read(_) => 0,
-            Site::Process(_) => 1,
-            Site::Write(_) => 2,
+            PlanContext::Read(_) => 0,
+            PlanContext::Process(_) => 1,
+            PlanContext::Write(_) => 2,
         };
         self.state().skips.0[phase] += 1;
         self.tell(|it| match site {
-            Site::Read(_) => it.on_skip_read(fault),
-            Site::Process(item) => it.on_skip_process(item, fault),
-            Site::Write(items) => it.on_skip_write(items, fault),
+            PlanContext::Read(_) => it.on_skip_read(fault),
+            PlanContext::Process(item) => it.on_skip_process(item, fault),
+            PlanContext::Write(items) => it.on_skip_write(items, fault),
         })?;
         Ok(Verdict::Skip(fault.to_string()))
     }
@@ -395,7 +399,7 @@ impl Rules {
     /// The fault that ends the step, with the reason that it was not skipped.
     fn hopeless(
         &self,
-        site: Site<'_>,
+        site: PlanContext<'_>,
         fault: &Fault,
         traits: &Traits,
         is_skippable: bool,
@@ -426,7 +430,7 @@ impl Rules {
         };
         let fault = fault.clone().unskippable().with_cause(|cause| format!("{cause}{why}"));
         match site {
-            Site::Read(item) | Site::Write(&[item]) => fault.at(item.label()),
+            PlanContext::Read(item) | PlanContext::Write(&[item]) => fault.at(item.label()),
             _ => fault,
         }
     }

@@ -1,6 +1,6 @@
 //! Finding the arguments that a program would run as code. No parameter may reach those.
 
-use crate::template::Template;
+use rowcall_common::template::Template;
 
 struct Interpreter {
     /// Without a version at the end.

@@ -18,10 +18,11 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use nix::sys::signal::Signal;
-pub(crate) use piped::{Piped, Pipes};
+pub(crate) use piped::Piped;
 pub(crate) use processes::Processes;
 use rowcall_common::job::EXIT_CODE;
 use rowcall_common::task::Effect;
+use rowcall_common::template::Template;
 use rowcall_common::text::quoted;
 use rowcall_config::FileError;
 use serde::Deserialize;
@@ -35,7 +36,6 @@ use super::{Host, Kind, effect_without_marks};
 use crate::attempt::{Attempt, Ending};
 use crate::definitions::Definition;
 use crate::secrets::is_secret_name;
-use crate::template::Template;
 
 const SHELL: &str = "/bin/sh";
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use rowcall_chunk::processors::Pipes;
 use rowcall_config::FileError;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::oneshot;
@@ -20,14 +21,6 @@ use crate::kinds::Host;
 
 /// The program starts as a `command` task does: in the same folder, with the same variables.
 pub(crate) struct Piped(Command);
-
-/// The server's ends of the program's standard input and output.
-pub(crate) struct Pipes {
-    pub input: Sender,
-    pub output: Receiver,
-    /// Receives the program's exit: success, or a description of its failure.
-    pub exit: oneshot::Receiver<Result<(), String>>,
-}
 
 pub(crate) struct RunningProgram<'a> {
     exit: oneshot::Sender<Result<(), String>>,

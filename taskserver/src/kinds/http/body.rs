@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use reqwest::RequestBuilder;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::multipart::{Form, Part};
+use rowcall_chunk::files::PathTemplate;
 use rowcall_common::Params;
+use rowcall_common::template::Template;
 use rowcall_common::text::quoted;
 use rowcall_store::chunk::is_number;
-
-use crate::paths::PathTemplate;
-use crate::template::Template;
 
 pub(super) enum Body {
     None,

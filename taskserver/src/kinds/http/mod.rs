@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode};
+use rowcall_chunk::files::PathTemplate;
 use rowcall_common::task::{Effect, Outcome, Task};
+use rowcall_common::template::Template;
 use rowcall_common::text::{quoted, shorten};
 use rowcall_common::{Params, limits, params};
 use rowcall_config::{FileError, Seconds};
@@ -25,8 +27,6 @@ use super::{Host, Kind, effect_without_marks};
 use crate::attempt::{Attempt, Ending};
 use crate::definitions::Definition;
 use crate::mask::{Mask, basic_login};
-use crate::paths::PathTemplate;
-use crate::template::Template;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -1,17 +1,16 @@
 //! Waiting for a file to be there, and to have stopped growing.
 
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rowcall_chunk::files::{FileVersion, LocatedFile, PathTemplate};
 use rowcall_common::{Params, params};
 use tokio::task::JoinSet;
 
 use super::Pace;
 use crate::attempt::Attempt;
 use crate::kinds::Host;
-use crate::paths::{Found, PathTemplate};
 
 #[derive(Clone)]
 pub(super) struct FileWait {
@@ -20,8 +19,8 @@ pub(super) struct FileWait {
     pub every: Option<Duration>,
 }
 
-/// A file's name, and all that shows a change: inode, size and the time of the last write.
-type FileState = (String, [i64; 4]);
+/// A file's name and version.
+type FileState = (String, FileVersion);
 
 impl FileWait {
     pub async fn wait(
@@ -71,15 +70,12 @@ impl FileWait {
     }
 
     /// Returns the files that match, and the first folder that matches.
-    fn poll(&self, params: &Params) -> Result<(Vec<FileState>, Option<Found>), String> {
+    fn poll(&self, params: &Params) -> Result<(Vec<FileState>, Option<LocatedFile>), String> {
         let (mut states, mut folder) = (Vec::new(), None);
         for file in self.path.find_any(params)? {
-            match file.path.metadata() {
-                Ok(it) if it.is_dir() => folder = folder.or(Some(file)),
-                Ok(it) => states.push((
-                    file.name,
-                    [it.ino() as i64, it.size() as i64, it.mtime(), it.mtime_nsec()],
-                )),
+            match file.version() {
+                Ok(it) if it.is_folder => folder = folder.or(Some(file)),
+                Ok(version) => states.push((file.name, version)),
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     return Err(format!("{}: {error}", file.name));
                 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use rowcall_chunk::files::PathTemplate;
 use rowcall_common::task::{Effect, Mode, Outcome};
 use rowcall_common::{Params, Timestamp};
 use rowcall_config::{FileError, Seconds};
@@ -19,7 +20,6 @@ use self::until::TimeWait;
 use super::{Host, Kind};
 use crate::attempt::{Attempt, Ending};
 use crate::definitions::Definition;
-use crate::paths::PathTemplate;
 
 /// A file that is still being written must not pass for one that has arrived.
 const DEFAULT_STABLE_FOR: Duration = Duration::from_secs(2);

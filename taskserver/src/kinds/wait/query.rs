@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowcall_common::Params;
+use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
 use rowcall_store::Error;
 use rowcall_store::source::{Fence, MarkKey, Script, Session, Source};
 use tokio::sync::Semaphore;
 
 use super::Pace;
-use crate::attempt::{Attempt, missing_parameter};
+use crate::attempt::Attempt;
 use crate::definitions::Definition;
 use crate::kinds::fencing;
 

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta};
+use rowcall_common::template::Template;
 use rowcall_common::text::quoted;
 use rowcall_common::{Clock, Params, Timestamp, Zone};
-
-use crate::template::Template;
 
 /// The wait wakes this often, in case the database's clock has been changed.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);

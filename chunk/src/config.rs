@@ -1,0 +1,242 @@
+//! What the definitions of all parts share. A part's `Config` is its table as read from TOML. It is
+//! checked once, which gives a `Plan`, and the plan makes the part anew for each try.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::{Range, RangeInclusive};
+use std::path::Path;
+use std::sync::Arc;
+
+use chrono::format::StrftimeItems;
+use rowcall_common::template::Template;
+use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_common::{Params, Zone};
+use rowcall_config::{Document, FileError};
+use rowcall_record::convert::Notation;
+use rowcall_record::fail;
+use rowcall_store::source::Source;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, Error};
+
+use crate::files::PathTemplate;
+use crate::{Fault, Maker, Parts, Result, TaskContext};
+
+/// A program with its arguments and environment. Only the task server knows its type and starts it.
+pub type Command = Box<dyn Any + Send + Sync>;
+
+/// The definition that a part belongs to, and what that can refer to.
+pub trait Definition {
+    fn document(&self) -> &Document;
+
+    /// An error at these bytes of the document, which names the definition.
+    fn error(&self, at: Range<usize>, cause: &dyn Display) -> FileError;
+
+    fn source(&self, name: &str) -> Result<Arc<Source>>;
+
+    fn parts(&self) -> &Parts;
+
+    fn command(
+        &self,
+        at: Range<usize>,
+        run: Vec<String>,
+        env: BTreeMap<String, String>,
+    ) -> Result<Command, FileError>;
+}
+
+/// What is needed to turn a part's config into a plan.
+pub struct PlanContext<'a> {
+    pub definition: &'a dyn Definition,
+    /// Where the part's table stands in the document.
+    pub at: Range<usize>,
+    /// The folder at which relative paths start.
+    pub root: &'a Path,
+}
+
+impl PlanContext<'_> {
+    pub fn error(&self, cause: impl Display) -> FileError {
+        self.definition.error(self.at.clone(), &cause)
+    }
+
+    pub(crate) fn source(&self, name: Option<&str>) -> Result<Arc<Source>> {
+        self.definition.source(name.unwrap_or("default"))
+    }
+
+    pub(crate) fn path(&self, text: &str) -> PathTemplate {
+        PathTemplate::new(text, self.root)
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(&self, table: PartTable) -> Result<T> {
+        table.keys.try_into().map_err(|error| self.toml_error(&error))
+    }
+
+    pub(crate) fn unknown_kind(&self, table: &PartTable, known: &[&str]) -> Fault {
+        let message =
+            format!("unknown variant `{}`, expected `{}`", table.kind, known.join("`, `"));
+        self.toml_error(&toml::de::Error::custom(message))
+    }
+
+    fn toml_error(&self, error: &toml::de::Error) -> Fault {
+        Fault::fatal(self.definition.document().toml_fault(error).cause)
+    }
+}
+
+/// The table of a reader or writer. Its kind decides how the other keys are parsed.
+#[derive(Deserialize)]
+#[serde(expecting = "a table with a kind")]
+pub(crate) struct PartTable {
+    pub kind: String,
+    #[serde(flatten)]
+    keys: toml::Table,
+}
+
+/// Declares a reader's config, and adds the keys that all readers have. Serde's `flatten` would
+/// not do, because it cannot refuse an unknown key.
+macro_rules! reader_config {
+    ($name:ident { $($key:ident: $type:ty,)* }) => {
+        #[derive(serde::Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct $name {
+            $($key: $type,)*
+            decimal: Option<rowcall_record::convert::DecimalSeparator>,
+            date_order: Option<rowcall_record::convert::DateOrder>,
+            date_format: Option<String>,
+            timezone: Option<String>,
+        }
+
+        impl $name {
+            fn notation(&self) -> $crate::Result<rowcall_record::convert::Notation> {
+                let rest = $crate::config::time_notation(&self.date_format, &self.timezone)?;
+                let (decimal, date_order) = (self.decimal, self.date_order);
+                Ok(rowcall_record::convert::Notation { decimal, date_order, ..rest })
+            }
+        }
+    };
+}
+
+pub(crate) use reader_config;
+
+pub(crate) fn time_notation(format: &Option<String>, zone: &Option<String>) -> Result<Notation> {
+    if format
+        .as_ref()
+        .is_some_and(|it| !it.contains('%') || StrftimeItems::new(it).parse().is_err())
+    {
+        fail!("date_format must be in the manner of strftime, such as \"%d/%m/%y\"");
+    }
+    let zone = zone.as_deref().map(Zone::named).transpose().map_err(Fault::fatal)?;
+    Ok(Notation { date_format: format.clone(), zone, ..Notation::default() })
+}
+
+/// One name, or a list of them.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a text or a list of texts")]
+pub enum Names {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl From<Names> for Vec<String> {
+    fn from(names: Names) -> Self {
+        match names {
+            Names::One(name) => vec![name],
+            Names::Many(names) => names,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a whole number, or a parameter as in \"{name}\"")]
+pub enum CountConfig {
+    Number(u64),
+    Text(String),
+}
+
+/// A whole number, which a parameter may give.
+pub struct Count {
+    key: &'static str,
+    template: Template,
+    range: RangeInclusive<u64>,
+}
+
+impl Count {
+    pub fn new(key: &'static str, config: CountConfig, range: RangeInclusive<u64>) -> Result<Self> {
+        let template = match config {
+            CountConfig::Number(number) => Template::literal(&number.to_string()),
+            CountConfig::Text(text) => Template::new(&text),
+        };
+        let count = Self { key, template, range };
+        if count.template.first_name().is_none() {
+            count.get(&Params::new())?;
+        }
+        Ok(count)
+    }
+
+    pub fn get(&self, params: &Params) -> Result<u64> {
+        let text = fill(&self.template, params)?;
+        text.trim().parse().ok().filter(|it| self.range.contains(it)).ok_or_else(|| {
+            let (key, least, most) = (self.key, self.range.start(), self.range.end());
+            Fault::fatal(format!(
+                "{key} must be a whole number from {least} to {most}, not {}",
+                quoted(&text)
+            ))
+        })
+    }
+}
+
+/// Fills a template that is not a path.
+pub(crate) fn fill(template: &Template, params: &Params) -> Result<String> {
+    template.fill_with(params, str::to_owned).map_err(Fault::fatal)
+}
+
+/// Names a part that the user's program has registered.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RustConfig {
+    name: String,
+    #[serde(default)]
+    params: BTreeMap<String, toml::Value>,
+}
+
+/// The plan of a user's part.
+pub struct RustPart<T: ?Sized> {
+    maker: Maker<T>,
+    params: Vec<(String, Template)>,
+}
+
+impl RustConfig {
+    /// Finds what is registered under the name. `role` is for the error message.
+    pub fn look_up<'a, T>(
+        &self,
+        context: &PlanContext<'_>,
+        role: &str,
+        known: &'a BTreeMap<String, T>,
+    ) -> Result<&'a T, FileError> {
+        known.get(&self.name).ok_or_else(|| {
+            let (name, suggestion) = (quoted(&self.name), did_you_mean(&self.name, known.keys()));
+            context.error(format!("this program registers no {role} {name}{suggestion}"))
+        })
+    }
+
+    pub fn with<T: ?Sized>(&self, maker: &Maker<T>) -> RustPart<T> {
+        let template = |value: &toml::Value| match value {
+            toml::Value::String(text) => Template::new(text),
+            other => Template::literal(&other.to_string()),
+        };
+        let params = self.params.iter().map(|(name, value)| (name.clone(), template(value)));
+        RustPart { maker: maker.clone(), params: params.collect() }
+    }
+}
+
+impl<T: ?Sized> RustPart<T> {
+    pub fn new(maker: &Maker<T>) -> Self {
+        Self { maker: maker.clone(), params: Vec::new() }
+    }
+
+    pub fn make(&self, task: &Arc<dyn TaskContext>, given: &Params) -> Result<Box<T>> {
+        let mut params = given.clone();
+        for (name, template) in &self.params {
+            params.set(name, fill(template, given)?);
+        }
+        (self.maker)(&params, task)
+    }
+}

@@ -1,0 +1,246 @@
+//! The rows of a query, page by page in the order of a key.
+
+use std::sync::Arc;
+
+use rowcall_common::Params;
+use rowcall_common::text::quoted;
+use rowcall_store::chunk::{Key, KeyRange, Kind, Query, Row};
+use rowcall_store::source::Script;
+use serde::{Deserialize, Serialize};
+
+use crate::link::Link;
+use crate::partition::PartitionedReader;
+use crate::{Fault, Position, Reader, Record, Result, START_OVER};
+use rowcall_common::template::missing_parameter;
+use rowcall_record::convert::Notation;
+use rowcall_record::fail;
+use rowcall_record::{Origin, Shape, names::find, names::hint};
+
+#[derive(Default, Serialize, Deserialize)]
+struct Bookmark {
+    /// The names of the key's columns.
+    key: Vec<String>,
+    /// The key of the last row read.
+    last: Option<Key>,
+    read: u64,
+    /// The highest key when it began. A reader that sees what its task writes would never end.
+    end: Option<Key>,
+    /// The checksum of the query, with its values.
+    query: u32,
+}
+
+/// The rows of one partition.
+#[derive(Serialize, Deserialize)]
+struct Part {
+    range: KeyRange,
+    query: u32,
+}
+
+pub(crate) struct SqlReader {
+    link: Link,
+    query: Query,
+    shape: Arc<Shape>,
+    page_size: usize,
+    /// What has yet to be fetched.
+    range: KeyRange,
+    more: bool,
+    page: std::vec::IntoIter<Row>,
+    /// The last row read.
+    last: Row,
+    at: Bookmark,
+    total: u64,
+}
+
+impl SqlReader {
+    pub fn new(
+        link: Link,
+        script: &Script,
+        params: &Params,
+        key: &[String],
+        page_size: usize,
+        notation: Notation,
+    ) -> Result<Self> {
+        if let Some(name) = script.parameters().find(|name| params.look_up(name).is_none()) {
+            fail!("{}", missing_parameter(name, params));
+        }
+        let described =
+            link.call(async |session| session.describe(script, params, &link.fence).await);
+        let mut query = described.map_err(|fault| fault.at("the reader's query"))?;
+        let names = query.names();
+        if let Some(twice) = (0..names.len()).find(|it| names[..*it].contains(&names[*it])) {
+            fail!(
+                "the reader's query has two columns called {}; name one with AS",
+                quoted(&names[twice])
+            );
+        }
+        for name in key {
+            let Some(index) = find(&names, name) else {
+                fail!(
+                    "the key {} is not among the query's columns{}",
+                    quoted(name),
+                    hint(name, &names)
+                );
+            };
+            query.key.push(index);
+        }
+        let checksum = crc32fast::hash(query.text().as_bytes());
+        let at = Bookmark { key: key.to_vec(), query: checksum, ..Default::default() };
+        let shape = Shape::new(names, Origin { notation, ..Default::default() });
+        let (range, page, last) = Default::default();
+        let reader =
+            Self { link, query, shape, page_size, range, more: true, page, last, at, total: 0 };
+        if reader.query.has_unfit_key() {
+            return Err(reader.unfit("is an ENUM or SET, which sorts otherwise than it compares"));
+        }
+        Ok(reader)
+    }
+
+    fn unfit(&self, fault: &str) -> Fault {
+        let key = quoted(&self.at.key.join(", "));
+        Fault::fatal(format!(
+            "the reader's key {key} {fault}; give a key that is unique and never NULL, \
+             of several columns if need be, as in key = [\"day\", \"id\"]"
+        ))
+    }
+
+    fn repeated(&self, key: &Key) -> Fault {
+        let values: Vec<_> = key.iter().map(|(_, text)| text.as_str()).collect();
+        self.unfit(&format!("is {} in several rows", quoted(&values.join(", "))))
+    }
+
+    fn last_key(&self) -> Result<Option<Key>> {
+        let Self { link, query, .. } = self;
+        let last = link.call(async |session| session.last_key(query, &link.fence).await)?;
+        let Some(key) = &last else { return Ok(None) };
+        if key.iter().any(|(kind, _)| *kind == Kind::Null) {
+            return Err(self.unfit("is NULL in some rows"));
+        }
+        // A key that does not find its own row would lose rows between pages.
+        let range = KeyRange { after: last.clone(), last: last.clone() };
+        if !link.call(async |it| it.read_page(query, &range, (0, 1), &link.fence).await)?.has_key {
+            let cause =
+                self.unfit("does not find its last row again, unless that was just deleted");
+            return Err(Fault::transient(cause));
+        }
+        Ok(last)
+    }
+
+    fn count(&self) -> Result<u64> {
+        let Self { link, query, range, .. } = self;
+        let count =
+            link.call(async |session| session.count_rows(query, range, &link.fence).await)?;
+        count.ok_or_else(|| self.unfit("is NULL in some rows"))
+    }
+
+    fn fetch(&mut self, skip: u64, size: usize) -> Result<Vec<Row>> {
+        let Self { link, query, range, .. } = &*self;
+        let page =
+            link.call(async |it| it.read_page(query, range, (skip, size), &link.fence).await)?;
+        if let Some(key) = range.after.as_ref().filter(|_| page.repeats_key) {
+            return Err(self.repeated(key));
+        }
+        self.more = page.more;
+        Ok(page.rows)
+    }
+}
+
+fn changed(since: &str) -> Fault {
+    Fault::fatal(format!(
+        "the reader's query, or a parameter in it, has changed since {since}. Put it back, or {START_OVER}"
+    ))
+}
+
+impl PartitionedReader for SqlReader {
+    /// Divides the keys into up to `count` ranges with about as many rows. They meet, so a
+    /// row that comes later lies in at most one.
+    fn partition(&mut self, count: u64) -> Result<Vec<Position>> {
+        let size = self.count()?.div_ceil(count).max(1);
+        let (mut parts, end) = (Vec::new(), self.last_key()?);
+        loop {
+            // A page begins with the row that its range begins after.
+            let skip = size - u64::from(self.range.after.is_none());
+            let page =
+                if parts.len() as u64 + 1 < count { self.fetch(skip, 1)? } else { Vec::new() };
+            let last = page.first().filter(|_| page.len() > 1).map(|row| self.query.key_of(row));
+            let after = std::mem::replace(&mut self.range.after, last.clone());
+            let range = KeyRange { after, last: last.or_else(|| end.clone()) };
+            parts.push(serde_json::to_value(Part { range, query: self.at.query })?);
+            if self.range.after.is_none() {
+                return Ok(parts);
+            }
+        }
+    }
+
+    fn restrict(&mut self, partition: &Position) -> Result<()> {
+        let Part { range, query } = Part::deserialize(partition)?;
+        self.range = range;
+        if query == self.at.query { Ok(()) } else { Err(changed("it was cut into partitions")) }
+    }
+}
+
+impl Reader for SqlReader {
+    fn open(&mut self, at: Option<&Position>) -> Result<()> {
+        if let Some(at) = at {
+            let at = Bookmark::deserialize(at).ok().filter(|at| at.key == self.at.key);
+            let Some(at) = at else {
+                fail!(
+                    "the reader's key has changed since the checkpoint. Put it back, or {}",
+                    START_OVER
+                );
+            };
+            if at.query != self.at.query {
+                return Err(changed("the checkpoint"));
+            }
+            self.range.after = at.last.clone().or(self.range.after.take());
+            self.at = at;
+        }
+        if self.range.last.is_none() {
+            self.at.end =
+                self.at.end.take().map_or_else(|| self.last_key(), |end| Ok(Some(end)))?;
+            self.range.last.clone_from(&self.at.end);
+        }
+        self.total = self.at.read + self.count()?;
+        Ok(())
+    }
+
+    fn read(&mut self, record: &mut Record) -> Result<bool> {
+        if self.page.len() == 0 && self.more {
+            let rows = self.fetch(0, self.page_size)?;
+            if let Some(last) = rows.last() {
+                self.range.after = Some(self.query.key_of(last));
+            }
+            // Large rows were fetched in vain.
+            if self.more && rows.len() < self.page_size {
+                self.page_size = rows.len().max(1);
+            }
+            self.page = rows.into_iter();
+        }
+        let Some(row) = self.page.next() else { return Ok(false) };
+        let key = &self.query.key;
+        if key.iter().any(|it| row.get(*it).is_null()) {
+            return Err(self.unfit("is NULL in some rows"));
+        } else if key.iter().all(|it| row.get(*it) == self.last.get(*it)) {
+            return Err(self.repeated(&self.query.key_of(&row)));
+        }
+        record.reshape(&self.shape);
+        row.iter().for_each(|value| record.row.push(value));
+        self.last = row;
+        self.at.read += 1;
+        Ok(true)
+    }
+
+    fn position(&mut self) -> Result<Position> {
+        if !self.last.is_empty() {
+            self.at.last = Some(self.query.key_of(&self.last));
+        }
+        Ok(serde_json::to_value(&self.at)?)
+    }
+
+    fn share_done(&self) -> Option<f64> {
+        (self.total > 0).then(|| (self.at.read as f64 / self.total as f64).min(1.0))
+    }
+
+    fn fields(&self) -> Vec<String> {
+        self.shape.names.clone()
+    }
+}

@@ -1,0 +1,228 @@
+//! Reads one file in lines or blocks, with an exact offset and a checksum of all that was read.
+//!
+//! Lines are found in the bytes and decoded one by one, so that an offset counts the file's own
+//! bytes in any encoding.
+
+use std::io::{self, Read, Take};
+
+use crc32fast::Hasher;
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use flate2::read::MultiGzDecoder;
+use rowcall_common::limits;
+use rowcall_record::{Fault, Result, classes, fail};
+
+use super::location::LocatedFile;
+
+const BLOCK_BYTES: usize = 128 << 10;
+
+enum Stream {
+    Plain(Box<dyn Read + Send>),
+    /// The `Take` only counts the compressed bytes.
+    Gzip(Box<MultiGzDecoder<Take<Box<dyn Read + Send>>>>),
+}
+
+pub(crate) struct Input {
+    pub file: LocatedFile,
+    pub encoding: &'static Encoding,
+    /// Bytes taken so far, counted after any decompression.
+    pub offset: u64,
+    /// Lines taken so far.
+    pub line: u64,
+    stream: Stream,
+    buffer: Vec<u8>,
+    /// How much of `buffer` has been taken, and how much of that is in `checksum`.
+    taken: usize,
+    summed: usize,
+    checksum: Hasher,
+}
+
+impl Input {
+    /// Opens the file at its first byte. Its checksum continues from `checksum`.
+    pub fn open(file: &LocatedFile, encoding: &'static Encoding, checksum: u32) -> Result<Self> {
+        let open = || -> io::Result<_> {
+            let mut magic = Vec::new();
+            file.open(0)?.take(3).read_to_end(&mut magic)?;
+            let bytes = file.open(0)?;
+            Ok(match magic.as_slice() {
+                [0x1f, 0x8b, 8] => Stream::Gzip(MultiGzDecoder::new(bytes.take(u64::MAX)).into()),
+                _ => Stream::Plain(bytes),
+            })
+        };
+        let mut input = Self {
+            stream: open().map_err(|error| unreadable(file, &error))?,
+            file: file.clone(),
+            encoding,
+            offset: 0,
+            line: 0,
+            buffer: Vec::new(),
+            taken: 0,
+            summed: 0,
+            checksum: Hasher::new_with_initial(checksum),
+        };
+        input.refill()?;
+        input.encoding = Encoding::for_bom(&input.buffer).map_or(encoding, |it| it.0);
+        Ok(input)
+    }
+
+    /// Skips a BOM at the start.
+    pub fn skip_bom(&mut self) {
+        self.take(Encoding::for_bom(&self.buffer).map_or(0, |(_, length)| length));
+    }
+
+    /// The checksum of all bytes taken.
+    pub fn checksum(&mut self) -> u32 {
+        self.checksum.update(&self.buffer[self.summed..self.taken]);
+        self.summed = self.taken;
+        self.checksum.clone().finalize()
+    }
+
+    /// About how many bytes of the stored file have been taken, before any decompression.
+    pub fn disk_offset(&self) -> u64 {
+        match &self.stream {
+            Stream::Plain(_) => self.offset,
+            Stream::Gzip(decoder) => u64::MAX - decoder.get_ref().limit(),
+        }
+    }
+
+    /// Appends more to the buffer, or returns `false` at the end.
+    fn refill(&mut self) -> Result<bool> {
+        self.checksum();
+        self.buffer.drain(..self.taken);
+        (self.taken, self.summed) = (0, 0);
+        let more = self.buffer.len().max(BLOCK_BYTES) as u64;
+        let read = match &mut self.stream {
+            Stream::Plain(file) => file.take(more).read_to_end(&mut self.buffer),
+            Stream::Gzip(decoder) => decoder.take(more).read_to_end(&mut self.buffer),
+        };
+        Ok(read.map_err(|error| unreadable(&self.file, &error))? > 0)
+    }
+
+    fn unread(&self) -> &[u8] {
+        &self.buffer[self.taken..]
+    }
+
+    fn take(&mut self, count: usize) -> &[u8] {
+        self.taken += count;
+        self.offset += count as u64;
+        &self.buffer[self.taken - count..self.taken]
+    }
+
+    /// Takes bytes up to an offset or the end. They count for the checksum, but not as lines.
+    pub fn read_to(&mut self, offset: u64) -> Result<()> {
+        while self.offset < offset && (!self.unread().is_empty() || self.refill()?) {
+            self.take((offset - self.offset).min(self.unread().len() as u64) as usize);
+        }
+        Ok(())
+    }
+
+    /// Goes to an offset without reading if it can, and restarts the checksum there.
+    pub fn seek(&mut self, offset: u64) -> Result<()> {
+        if let Stream::Plain(file) = &mut self.stream {
+            *file = self.file.open(offset)?;
+            self.offset = offset;
+            self.buffer.clear();
+            self.taken = 0;
+        }
+        self.read_to(offset)?;
+        (self.summed, self.checksum) = (self.taken, Hasher::new());
+        Ok(())
+    }
+
+    /// Whether the last line taken had no line break, and more has been written onto it since.
+    pub fn is_inside_line(&mut self) -> Result<bool> {
+        let around = |bytes: &[u8]| bytes.iter().any(|it| matches!(it, b'\r' | b'\n'));
+        let unit = ascii_width(self.encoding);
+        let after_break = around(&self.buffer[self.taken.saturating_sub(unit)..self.taken]);
+        if self.unread().len() < unit {
+            self.refill()?;
+        }
+        Ok(!after_break && self.unread().get(..unit).is_some_and(|next| !around(next)))
+    }
+
+    /// The length of the next line with its LF, CRLF or CR, if the buffer holds all of it.
+    fn line_length(&self) -> Option<usize> {
+        let (bytes, unit) = (self.unread(), ascii_width(self.encoding));
+        let character = |at: usize| match (unit, bytes.get(at..at + unit)?) {
+            (2, &[low, high]) if self.encoding == UTF_16LE => Some(u16::from_le_bytes([low, high])),
+            (2, &[high, low]) => Some(u16::from_be_bytes([high, low])),
+            (_, bytes) => Some(bytes[0].into()),
+        };
+        for found in memchr::memchr2_iter(b'\n', b'\r', bytes) {
+            let at = found & !(unit - 1);
+            match character(at)? {
+                0x0d if character(at + unit)? == 0x0a => return Some(at + 2 * unit),
+                0x0a | 0x0d => return Some(at + unit),
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// The next line with its line break. It is empty at the end.
+    pub fn next_bytes(&mut self) -> Result<&[u8]> {
+        let length = loop {
+            let length = self.line_length();
+            if length.unwrap_or(self.unread().len()) > limits::RECORD_BYTES {
+                fail!(
+                    "{}, line {}: the line is over the limit of {} MiB; is this the right kind of file?",
+                    self.file.name,
+                    self.line + 1,
+                    limits::RECORD_BYTES >> 20
+                );
+            }
+            match length {
+                Some(length) => break length,
+                None if !self.refill()? => break self.unread().len(),
+                None => {}
+            }
+        };
+        self.line += u64::from(length > 0);
+        Ok(self.take(length))
+    }
+
+    /// The next `count` bytes, which count as a line. There are fewer at the end.
+    pub fn next_block(&mut self, count: usize) -> Result<&[u8]> {
+        while self.unread().len() < count && self.refill()? {}
+        let count = count.min(self.unread().len());
+        self.line += u64::from(count > 0);
+        Ok(self.take(count))
+    }
+
+    /// Appends the next line with its line break, or returns `false` at the end.
+    pub fn next_line(&mut self, text: &mut String) -> Result<bool> {
+        let encoding = self.encoding;
+        let bytes = self.next_bytes()?;
+        match encoding.decode_without_bom_handling_and_without_replacement(bytes) {
+            Some(line) => {
+                text.push_str(&line);
+                Ok(!line.is_empty())
+            }
+            None => Err(self.undecodable()),
+        }
+    }
+
+    pub fn undecodable(&self) -> Fault {
+        Fault::fatal(format!(
+            "{}, line {}: it has bytes that are not {}; \
+             name the file's encoding in the reader, as in encoding = \"gbk\" or \"windows-1252\"",
+            self.file.name,
+            self.line,
+            self.encoding.name()
+        ))
+    }
+}
+
+/// How many bytes an ASCII character takes.
+pub(crate) fn ascii_width(encoding: &Encoding) -> usize {
+    if encoding == UTF_16LE || encoding == UTF_16BE { 2 } else { 1 }
+}
+
+pub(super) fn unreadable(file: &LocatedFile, error: &io::Error) -> Fault {
+    Fault::fatal(format!("{} cannot be read: {error}", file.name))
+        .with_classes(classes::of_io_error(error))
+}
+
+/// Whether a line holds nothing but spacing, or DOS's end-of-file character.
+pub(crate) fn is_blank(line: &str) -> bool {
+    line.chars().all(|it| it.is_whitespace() || it == '\x1a')
+}

@@ -1,0 +1,16 @@
+//! What all file formats share: finding files, checkpoints in them, and publishing a written one.
+
+mod glob;
+mod input;
+mod location;
+mod path;
+mod reader;
+mod writer;
+
+pub(crate) use input::{Input, ascii_width, is_blank};
+pub(crate) use location::LocalFiles;
+pub use location::{FileVersion, LocatedFile, Location};
+pub use path::PathTemplate;
+pub(crate) use reader::{Decoder, FileReader, ReadOptions};
+pub use writer::Encoder;
+pub(crate) use writer::{Destination, FileWriter};

@@ -1,0 +1,296 @@
+//! Reads records from a list of files, in any format that is read from start to end. It provides
+//! the checkpoints and the partitions.
+
+use encoding_rs::Encoding;
+use rowcall_common::limits;
+use rowcall_common::text::clean;
+use rowcall_record::convert::{Notation, Prescan, SeparatorsSeen};
+use rowcall_record::{FileForm, Origin, fail};
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use super::input::{Input, unreadable};
+use super::location::LocatedFile;
+use crate::partition::PartitionedReader;
+use crate::{Fault, Position, Reader, Record, Result, START_OVER};
+
+/// The reading half of a format: it turns a file's bytes into records.
+pub(crate) trait Decoder: Clone + Send + 'static {
+    /// Inspects the start of a file. Returns the offset and the number of lines before the first
+    /// record.
+    fn begin(&mut self, head: &mut Input, origin: Origin) -> Result<(u64, u64)>;
+
+    fn read(&mut self, input: &mut Input, record: &mut Record) -> Result<bool>;
+
+    /// See [`Reader::fields`].
+    fn fields(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// See [`Reader::expect`].
+    fn expect(&mut self, _names: Vec<String>) {}
+
+    /// Whether records end at line breaks.
+    fn has_lines(&self) -> bool {
+        true
+    }
+}
+
+/// The settings that all such formats have.
+#[derive(Clone)]
+pub(crate) struct ReadOptions {
+    pub encoding: &'static Encoding,
+    pub notation: Notation,
+    pub skip_lines: u64,
+}
+
+/// A point between two records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Cursor {
+    file: usize,
+    offset: u64,
+    line: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ReaderPosition {
+    #[serde(rename = "place")]
+    cursor: Cursor,
+    /// The checksum of all bytes of all files before the cursor.
+    checksum: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Partition {
+    from: Cursor,
+    to: Cursor,
+    checksum: u32,
+    /// Its start and end among the stored bytes, and the total size of all files.
+    disk: [u64; 3],
+    /// The result of the [`Prescan`] of all partitions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    conflict: Option<String>,
+}
+
+pub(crate) struct FileReader<D> {
+    files: Vec<LocatedFile>,
+    /// The stored bytes before each file, followed by the total.
+    sizes: Vec<u64>,
+    decoder: D,
+    options: ReadOptions,
+    partition: Option<Partition>,
+    /// Interrupts a scan of the whole input.
+    end: CancellationToken,
+    index: usize,
+    input: Input,
+}
+
+impl<D: Decoder> FileReader<D> {
+    pub fn new(
+        files: Vec<LocatedFile>,
+        decoder: D,
+        options: ReadOptions,
+        end: CancellationToken,
+    ) -> Result<Self> {
+        let mut sizes = vec![0];
+        for file in &files {
+            let size = file.version().map_err(|error| unreadable(file, &error))?.length;
+            sizes.push(sizes[sizes.len() - 1] + size);
+        }
+        let Some(first) = files.first() else { fail!("there is no file to read") };
+        let input = Input::open(first, options.encoding, 0)?;
+        Ok(Self { files, sizes, decoder, options, partition: None, end, index: 0, input })
+    }
+
+    /// Reads all records, and calls `each` after each. Describes a column that has both decimal
+    /// separators, if there is one.
+    fn scan(&mut self, mut each: impl FnMut(&Self)) -> Result<Option<String>> {
+        self.open(None)?;
+        let (mut record, mut separators) = (Record::new(), SeparatorsSeen::default());
+        while !self.end.is_cancelled() {
+            record.row.clear();
+            record.raw.clear();
+            match self.read(&mut record) {
+                Ok(false) => return Ok(separators.conflict()),
+                Ok(true) => separators.note(&record),
+                Err(Fault::Bad(_)) => {}
+                Err(fault) => return Err(fault),
+            }
+            each(self);
+        }
+        fail!("the task was ended")
+    }
+
+    /// Unless partitioning has scanned the input already, a second reader does so on demand.
+    fn prescan(&self) -> Prescan {
+        if let Some(conflict) = self.partition.as_ref().map(|it| it.conflict.clone()) {
+            return Prescan::new(|| Ok(conflict));
+        }
+        let (files, decoder) = (self.files.clone(), self.decoder.clone());
+        let (options, end) = (self.options.clone(), self.end.clone());
+        Prescan::new(|| Self::new(files, decoder, options, end)?.scan(|_| ()))
+    }
+
+    fn cursor(&self) -> Cursor {
+        Cursor { file: self.index, offset: self.input.offset, line: self.input.line }
+    }
+
+    fn disk_offset(&self) -> u64 {
+        self.sizes[self.index] + self.input.disk_offset()
+    }
+
+    fn open_file(&self, index: usize, checksum: u32) -> Result<Input> {
+        let file = self.files.get(index).ok_or_else(|| self.changed())?;
+        Input::open(file, self.options.encoding, checksum)
+    }
+
+    /// Returns an input that stands at `to`, with the checksum of the bytes since `from`.
+    fn read_between(&self, from: Cursor, to: Cursor) -> Result<Input> {
+        let mut input = self.open_file(from.file, 0)?;
+        input.seek(from.offset)?;
+        for index in from.file + 1..=to.file {
+            input.read_to(u64::MAX)?;
+            input = self.open_file(index, input.checksum())?;
+        }
+        input.read_to(to.offset)?;
+        input.line = to.line;
+        if input.offset == to.offset { Ok(input) } else { Err(self.changed()) }
+    }
+
+    /// Continues with `input`, which is file `index`, after skipping any title and header.
+    fn enter(&mut self, index: usize, mut input: Input) -> Result<()> {
+        let mut head = self.open_file(index, 0)?;
+        head.skip_bom();
+        let (encoding, has_blocks) = (head.encoding, !self.decoder.has_lines());
+        let mut form =
+            FileForm { head: String::new(), encoding: encoding.name().into(), has_blocks };
+        while head.line < self.options.skip_lines
+            && let line @ [_, ..] = head.next_bytes()?
+        {
+            // Past the limit only the number of lines matters.
+            match form.head.len() + line.len() < limits::SKIPPED_RECORD_BYTES {
+                true => form.head += &clean(&encoding.decode_without_bom_handling(line).0),
+                false => form.head.push('\n'),
+            }
+        }
+        let origin =
+            Origin { file: head.file.name.clone(), notation: self.options.notation.clone(), form };
+        let (offset, line) = self.decoder.begin(&mut head, origin)?;
+        if input.offset < offset {
+            input.read_to(offset)?;
+            input.line = line;
+        }
+        (self.index, self.input) = (index, input);
+        Ok(())
+    }
+
+    fn changed(&self) -> Fault {
+        let first = &self.files[0].name;
+        let others = if self.files.len() > 1 { " or a file after it" } else { "" };
+        let since = match self.partition {
+            Some(_) => "since it was cut into partitions",
+            None => "in the part that was already read",
+        };
+        Fault::fatal(format!(
+            "{first}{others} has changed {since}. Put it back as it was, or {START_OVER}"
+        ))
+    }
+}
+
+impl<D: Decoder> Reader for FileReader<D> {
+    fn open(&mut self, at: Option<&Position>) -> Result<()> {
+        let saved = at.map(ReaderPosition::deserialize).transpose().map_err(|_| self.changed())?;
+        let (cursor, input) = match (&self.partition, saved) {
+            (Some(part), saved) => {
+                if part.disk[2] != self.sizes[self.files.len()]
+                    || self.read_between(part.from, part.to)?.checksum() != part.checksum
+                {
+                    return Err(self.changed());
+                }
+                let cursor = saved.map_or(part.from, |saved| saved.cursor);
+                (cursor, self.read_between(cursor, cursor)?)
+            }
+            (None, Some(ReaderPosition { cursor, checksum })) => {
+                let mut input = self.read_between(Cursor::default(), cursor)?;
+                let has_lines = self.decoder.has_lines() && cursor.line > 0;
+                if input.checksum() != checksum || has_lines && input.is_inside_line()? {
+                    return Err(self.changed());
+                }
+                (cursor, input)
+            }
+            (None, None) => (Cursor::default(), self.open_file(0, 0)?),
+        };
+        self.options.notation.prescan = self.prescan();
+        self.enter(cursor.file, input)
+    }
+
+    fn read(&mut self, record: &mut Record) -> Result<bool> {
+        loop {
+            if self.partition.as_ref().is_some_and(|part| self.cursor() >= part.to) {
+                return Ok(false);
+            }
+            if self.decoder.read(&mut self.input, record)? {
+                return Ok(true);
+            }
+            if self.index + 1 == self.files.len() {
+                return Ok(false);
+            }
+            let checksum = self.input.checksum();
+            self.enter(self.index + 1, self.open_file(self.index + 1, checksum)?)?;
+        }
+    }
+
+    fn position(&mut self) -> Result<Position> {
+        Ok(serde_json::to_value(ReaderPosition {
+            cursor: self.cursor(),
+            checksum: self.input.checksum(),
+        })?)
+    }
+
+    fn share_done(&self) -> Option<f64> {
+        let total = self.sizes[self.files.len()];
+        let [start, end, _] = self.partition.as_ref().map_or([0, total, total], |part| part.disk);
+        let done = self.disk_offset().saturating_sub(start);
+        (end > start).then(|| (done as f64 / (end - start) as f64).min(1.0))
+    }
+
+    fn expect(&mut self, names: Vec<String>) {
+        self.decoder.expect(names);
+    }
+
+    fn name(&self) -> String {
+        self.input.file.name.clone()
+    }
+
+    fn fields(&self) -> Vec<String> {
+        self.decoder.fields()
+    }
+}
+
+impl<D: Decoder> PartitionedReader for FileReader<D> {
+    /// Makes partitions of about the same size. It parses all records, since nothing less tells a
+    /// record's end from a line break inside quotes.
+    fn partition(&mut self, count: u64) -> Result<Vec<Position>> {
+        let total = self.sizes[self.files.len()];
+        let mut bounds = vec![(Cursor::default(), 0)];
+        let conflict = self.scan(|reader| {
+            let (made, disk) = (bounds.len() as u64, reader.disk_offset());
+            if made < count && disk * count >= total * made {
+                bounds.push((reader.cursor(), disk));
+            }
+        })?;
+        bounds.resize(count as usize + 1, (self.cursor(), total));
+        let describe = |pair: &[(Cursor, u64)]| {
+            let ((from, start), (to, end)) = (pair[0], pair[1]);
+            let checksum = self.read_between(from, to)?.checksum();
+            let (disk, conflict) = ([start, end, total], conflict.clone());
+            Ok(serde_json::to_value(Partition { from, to, checksum, disk, conflict })?)
+        };
+        bounds.windows(2).map(describe).collect()
+    }
+
+    fn restrict(&mut self, partition: &Position) -> Result<()> {
+        self.partition = Some(Partition::deserialize(partition)?);
+        Ok(())
+    }
+}

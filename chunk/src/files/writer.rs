@@ -1,0 +1,327 @@
+//! Writes a file as a hidden draft, which gets its final name when it is complete.
+//!
+//! Each attempt writes a draft of its own, which begins as a copy of what earlier attempts
+//! committed. So an attempt that was only frozen can do no harm when it wakes, and no other attempt
+//! has to wait for a lock.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use flate2::write::GzEncoder;
+use flate2::{Compression, CrcReader};
+use rowcall_common::text::quoted;
+use rowcall_record::names::{find, hint};
+use rowcall_record::{Row, Shape, ShapeCache, Value, classes, fail, refuse};
+use serde::{Deserialize, Serialize};
+
+use super::glob::DRAFT_PREFIX;
+use super::location::LocatedFile;
+use crate::{Batch, Fault, Position, Result, START_OVER, Writer};
+
+/// The writing half of a format: it turns records into bytes.
+pub trait Encoder: Send + Sync {
+    /// The columns, if the format's settings name them. Otherwise the first record does.
+    fn columns(&self) -> Option<Vec<String>> {
+        None
+    }
+
+    /// Whether all records go under the same columns.
+    fn has_columns(&self) -> bool {
+        true
+    }
+
+    fn header(&self, _columns: &[String], _out: &mut Vec<u8>) -> Result<()> {
+        Ok(())
+    }
+
+    fn record(&self, columns: &[String], row: &Row, out: &mut Vec<u8>) -> Result<()>;
+
+    /// Whether the final file is composed from the draft. Otherwise the draft is the file.
+    fn is_composed(&self) -> bool {
+        false
+    }
+
+    /// Makes the final file from the draft, for a format that cannot be appended to.
+    fn compose(&self, _columns: &[String], _draft: &Path, _file: &Path) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct WriterPosition {
+    /// The attempt that wrote the draft.
+    attempt: u32,
+    /// When the first draft was made. Only version 0.1.0 set it, and it had no `replaces`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    begun: Option<SystemTime>,
+    /// The length and time of any older file that a composed file will replace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replaces: Option<(u64, SystemTime)>,
+    length: u64,
+    checksum: u32,
+    /// Known once the header is written.
+    columns: Option<Vec<String>>,
+    /// The columns to write if the file gets no record.
+    expected: Vec<String>,
+}
+
+/// Where a file goes, and which attempt writes it.
+pub(crate) struct Destination {
+    pub file: LocatedFile,
+    /// The task's key.
+    pub key: String,
+    pub attempt: u32,
+    /// Whether the new file begins with the contents of the old one.
+    pub appends: bool,
+}
+
+impl Destination {
+    fn folder(&self) -> PathBuf {
+        self.file.location.draft_folder(&self.file.path)
+    }
+
+    fn prefix(&self) -> String {
+        format!("{DRAFT_PREFIX}{}-", self.key)
+    }
+
+    fn draft(&self, attempt: u32) -> PathBuf {
+        self.folder().join(format!("{}{attempt}.part", self.prefix()))
+    }
+
+    /// Removes the drafts of the attempts that `is_obsolete` picks. A leftover does no harm.
+    fn remove_drafts(&self, is_obsolete: impl Fn(u32) -> bool) {
+        let prefix = self.prefix();
+        for entry in fs::read_dir(self.folder()).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let attempt = || name.to_str()?.strip_prefix(&prefix)?.split('.').next()?.parse().ok();
+            if attempt().is_some_and(&is_obsolete) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+
+    /// The length and time of the file under the final name, if there is one.
+    fn length_and_time(&self) -> Option<(u64, SystemTime)> {
+        let file = self.file.version().ok()?;
+        Some((file.length, file.modified))
+    }
+
+    fn unwritable(&self, error: io::Error) -> Fault {
+        Fault::fatal(format!("{} cannot be written: {error}", self.file.path.display()))
+            .with_classes(classes::of_io_error(&error))
+    }
+}
+
+pub(crate) struct FileWriter {
+    to: Destination,
+    encoder: Arc<dyn Encoder>,
+    /// `None` if the committed draft is gone, as it is once an earlier attempt has published it.
+    draft: Option<File>,
+    at: WriterPosition,
+    /// For each column, the field that fills it.
+    order: ShapeCache<Vec<Option<usize>>>,
+    pending: Vec<u8>,
+}
+
+impl FileWriter {
+    pub fn new(to: Destination, encoder: Arc<dyn Encoder>) -> Self {
+        let (draft, at, order, pending) = Default::default();
+        Self { to, encoder, draft, at, order, pending }
+    }
+
+    fn copy_old_file(&mut self) -> io::Result<()> {
+        let (Some(draft), true) = (&mut self.draft, self.to.file.version().is_ok()) else {
+            return Ok(());
+        };
+        if self.to.file.path.extension().is_some_and(|it| it == "xlsx") {
+            return Err(io::Error::other("nothing can be appended to a workbook"));
+        }
+        let mut old = CrcReader::new(self.to.file.open(0)?);
+        self.at.length = io::copy(&mut old, draft)?;
+        self.at.checksum = old.crc().sum();
+        draft.sync_all()
+    }
+
+    /// Copies the committed bytes into this attempt's draft. Returns `None` if they are gone or changed.
+    fn recover(&self) -> io::Result<Option<File>> {
+        let (earlier, own) = (self.to.draft(self.at.attempt), self.to.draft(self.to.attempt));
+        fs::create_dir_all(self.to.folder())?;
+        let committed: Box<dyn Read> = match File::open(&earlier) {
+            Ok(file) => Box::new(file),
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            Err(_) if self.at.length > 0 => return Ok(None),
+            Err(_) => Box::new(io::empty()),
+        };
+        // If the earlier draft is this attempt's own, the copy writes each byte onto itself.
+        let mut draft = File::options().write(true).create(true).truncate(false).open(own)?;
+        let mut committed = CrcReader::new(committed.take(self.at.length));
+        let length = io::copy(&mut committed, &mut draft)?;
+        draft.set_len(length)?;
+        draft.sync_all()?;
+        File::open(self.to.folder())?.sync_all()?;
+        Ok((length == self.at.length && committed.crc().sum() == self.at.checksum).then_some(draft))
+    }
+
+    /// Whether the missing draft has become the file under the final name, which could also be an
+    /// earlier night's. The order of file times cannot tell, since a clock may be set back.
+    fn is_published(&self) -> io::Result<bool> {
+        let Some((length, time)) = self.to.length_and_time() else { return Ok(false) };
+        if self.encoder.is_composed() {
+            let is_another = self.at.replaces != Some((length, time));
+            return Ok(self.at.begun.map_or(is_another, |begun| time >= begun));
+        }
+        // A gzipped file to which no record is appended still gets an empty member at its end.
+        if length < self.at.length || (length > self.at.length && self.at.columns.is_some()) {
+            return Ok(false);
+        }
+        let mut file = CrcReader::new(self.to.file.open(0)?.take(self.at.length));
+        io::copy(&mut file, &mut io::sink())?;
+        Ok(file.crc().sum() == self.at.checksum)
+    }
+
+    fn lost(&self) -> Fault {
+        let (draft, file) = (self.to.draft(self.at.attempt), self.to.file.path.display());
+        Fault::fatal(format!(
+            "{}, which holds what was written of {file}, is gone or has changed. \
+             All servers of this task must share that folder. Put it back, or {START_OVER}",
+            draft.display()
+        ))
+    }
+
+    fn begin(&mut self, fields: &[String]) -> Result<()> {
+        if self.at.columns.is_none() {
+            let columns = self.encoder.columns().unwrap_or_else(|| fields.to_vec());
+            self.encoder.header(&columns, &mut self.pending)?;
+            if self.at.length > 0 {
+                self.pending.clear();
+            }
+            self.at.expected.clear();
+            self.at.columns = Some(if self.encoder.has_columns() { columns } else { Vec::new() });
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let Some(draft) = &mut self.draft else { return Err(self.lost()) };
+        let mut append = || {
+            if self.to.file.path.extension().is_some_and(|it| it == "gz") {
+                // Each chunk is a whole member, so the file can be cut back to any checkpoint.
+                let mut member = GzEncoder::new(Vec::new(), Compression::fast());
+                member.write_all(&self.pending)?;
+                self.pending = member.finish()?;
+            }
+            draft.write_all(&self.pending)?;
+            draft.sync_data()?;
+            draft.stream_position()
+        };
+        self.at.length = append().map_err(|error| self.to.unwritable(error))?;
+        let mut checksum = crc32fast::Hasher::new_with_initial(self.at.checksum);
+        checksum.update(&self.pending);
+        self.at.checksum = checksum.finalize();
+        self.pending.clear();
+        Ok(())
+    }
+}
+
+impl Writer for FileWriter {
+    fn rewinds() -> bool {
+        true
+    }
+
+    fn open(&mut self, at: Option<&Position>) -> Result<()> {
+        self.at = at.map(WriterPosition::deserialize).transpose()?.unwrap_or_default();
+        if self.to.file.is_folder() {
+            fail!("{} cannot be written: it is a folder", self.to.file.path.display());
+        }
+        self.to.remove_drafts(|attempt| attempt < self.to.attempt && attempt != self.at.attempt);
+        self.draft = self.recover().map_err(|error| self.to.unwritable(error))?;
+        if self.draft.is_some() {
+            self.at.attempt = self.to.attempt;
+        }
+        if self.encoder.is_composed() && at.is_none() {
+            self.at.replaces = self.to.length_and_time();
+        }
+        if self.to.appends && at.is_none() {
+            self.copy_old_file().map_err(|error| self.to.unwritable(error))?;
+        }
+        Ok(())
+    }
+
+    fn expect(&mut self, fields: Vec<String>) {
+        if self.at.columns.is_none() && !fields.is_empty() {
+            self.at.expected = fields;
+        }
+    }
+
+    fn write(&mut self, batch: &mut Batch<'_>) -> Result<()> {
+        let mut ordered = Row::default();
+        batch.for_each(|record| {
+            self.begin(&record.shape.names)?;
+            let columns = self.at.columns.as_deref().unwrap_or_default();
+            let start = self.pending.len();
+            let written = if !self.encoder.has_columns() || columns == record.shape.names {
+                self.encoder.record(&record.shape.names, &record.row, &mut self.pending)
+            } else {
+                ordered.clear();
+                let order = |shape: &Shape| {
+                    for name in self.encoder.columns().unwrap_or_default() {
+                        shape.optional(&name).map_err(|it| it.at("the writer's fields"))?;
+                    }
+                    order(&shape.names, columns)
+                };
+                for index in self.order.get(&record.shape, order)? {
+                    ordered.push(index.map_or(Value::NULL, |index| record.row.get(index)));
+                }
+                self.encoder.record(columns, &ordered, &mut self.pending)
+            };
+            written.inspect_err(|_| self.pending.truncate(start))
+        })
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.encoder.columns().unwrap_or_default()
+    }
+
+    fn position(&mut self) -> Result<Position> {
+        if !self.pending.is_empty() || self.draft.is_none() {
+            self.flush()?;
+        }
+        Ok(serde_json::to_value(&self.at)?)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        if self.draft.is_none() {
+            let is_published = self.is_published().map_err(|error| self.to.unwritable(error))?;
+            return if is_published { Ok(()) } else { Err(self.lost()) };
+        }
+        if self.at.columns.is_none() {
+            self.begin(&self.at.expected.clone())?;
+            self.flush()?;
+        }
+        let draft = self.to.draft(self.to.attempt);
+        let composed = draft.with_extension("whole");
+        let columns = self.at.columns.as_deref().unwrap_or_default();
+        self.encoder.compose(columns, &draft, &composed)?;
+        let whole = if self.encoder.is_composed() { composed } else { draft };
+        let published = self.to.file.location.publish(&whole, &self.to.file.path);
+        published.map_err(|error| self.to.unwritable(error))?;
+        self.to.remove_drafts(|attempt| attempt <= self.to.attempt);
+        Ok(())
+    }
+}
+
+fn order(fields: &[String], columns: &[String]) -> Result<Vec<Option<usize>>> {
+    let order: Vec<_> = columns.iter().map(|name| find(fields, name)).collect();
+    match fields.iter().enumerate().find(|(index, _)| !order.contains(&Some(*index))) {
+        Some((_, name)) => refuse!(
+            "the file has no column for the field {}{}; \
+             list all columns in the writer's fields, or drop this one with a processor",
+            quoted(name),
+            hint(name, columns)
+        ),
+        None => Ok(order),
+    }
+}

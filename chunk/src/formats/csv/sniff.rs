@@ -1,0 +1,225 @@
+//! Detects a CSV file's delimiter and header from its first lines. If those leave a doubt, the task
+//! fails, because a wrong guess would drop records or split them in the wrong place.
+
+use std::cmp::Reverse;
+
+use rowcall_record::convert::DecimalSeparator;
+use rowcall_record::names::find;
+use rowcall_record::{Fault, Result, Row, Value, fail};
+
+use super::split::Syntax;
+use crate::files::is_blank;
+
+#[derive(Clone)]
+pub(super) struct CsvOptions {
+    pub syntax: Syntax,
+    /// The delimiters to choose from, the likeliest first.
+    pub delimiters: Vec<u8>,
+    /// The fields' names, in place of a header's.
+    pub names: Option<Vec<String>>,
+    pub header: bool,
+    /// Whether there may be a title above the header.
+    pub seek_header: bool,
+    pub keep_empty_rows: bool,
+}
+
+pub(super) struct SampleLine {
+    pub text: String,
+    /// The offset after the line, and the line's number.
+    pub end: (u64, u64),
+}
+
+pub(super) struct SampleRecord {
+    pub row: Row,
+    pub raw: String,
+    pub end: (u64, u64),
+    follows_empty_row: bool,
+}
+
+impl SampleRecord {
+    /// The number of fields up to the last one that is not empty.
+    fn used_width(&self) -> usize {
+        (0..self.row.len()).rfind(|index| !is_empty(self.row.get(*index))).map_or(0, |it| it + 1)
+    }
+
+    /// How many of its fields are among the names.
+    fn matches(&self, names: &[String]) -> usize {
+        self.row.iter().filter(|it| !is_empty(*it) && find(names, it.text).is_some()).count()
+    }
+
+    /// Like [`matches`](Self::matches), but 0 if so few might match by chance.
+    fn significant_matches(&self, names: &[String]) -> usize {
+        let (found, filled) = (self.matches(names), self.row.iter().filter(|it| !is_empty(*it)));
+        if found > 1 || self.could_be_header() && found * 2 >= filled.count() { found } else { 0 }
+    }
+
+    fn could_be_header(&self) -> bool {
+        let is_name = |text: &str| text.is_empty() || text.contains(char::is_alphabetic);
+        self.row.iter().all(|value| is_name(value.text))
+    }
+}
+
+pub(super) fn is_empty(value: Value<'_>) -> bool {
+    is_blank(value.text)
+}
+
+/// Splits the lines into records with this syntax, and leaves out the empty ones.
+fn sample(lines: &[SampleLine], syntax: &Syntax) -> Vec<SampleRecord> {
+    let (mut records, mut after_empty_row) = (Vec::new(), false);
+    let mut lines = lines.iter();
+    while let Some(line) = lines.next() {
+        let (mut raw, mut row, mut end) = (line.text.clone(), Row::default(), line.end);
+        let more = |raw: &mut String| {
+            let next = lines.next().inspect(|line| raw.push_str(&line.text));
+            Ok(next.inspect(|line| end = line.end).is_some())
+        };
+        match syntax.split(&mut raw, &mut row, more) {
+            Ok(()) if row.iter().all(is_empty) => {
+                after_empty_row = true;
+                continue;
+            }
+            Ok(()) => {}
+            Err(_) => row.clear(),
+        }
+        records.push(SampleRecord {
+            row,
+            raw,
+            end,
+            follows_empty_row: std::mem::take(&mut after_empty_row),
+        });
+    }
+    records
+}
+
+/// The first row of names that is wider than those above it, and as wide as those below.
+fn likely_header(records: &[SampleRecord]) -> usize {
+    let is_header = |index: &usize| {
+        let (titles, header, below) = (&records[..*index], &records[*index], &records[index + 1..]);
+        let width = header.used_width();
+        let is_title = |title: &SampleRecord| {
+            let agreeing = |with: &SampleRecord| {
+                below.iter().filter(|it| it.row.len() == with.row.len()).count()
+            };
+            let used = title.used_width();
+            used < width && (used <= 1 || agreeing(header) >= agreeing(title).max(1))
+        };
+        header.could_be_header()
+            && titles.iter().all(is_title)
+            && below.iter().filter(|it| it.used_width() > width).count() * 2 < below.len().max(1)
+            && below.iter().filter(|it| it.row.len() >= width).count() * 2 >= below.len()
+    };
+    (0..records.len()).find(is_header).unwrap_or(0)
+}
+
+/// Whether a named column holds only numbers, which shows that the row above is not a record.
+fn has_numeric_column(header: &SampleRecord, below: &[SampleRecord]) -> bool {
+    (0..header.row.len()).filter(|column| !is_empty(header.row.get(*column))).any(|column| {
+        let values = below.iter().map(|it| it.row.get(column)).filter(|it| !is_empty(*it));
+        let mut values = values.peekable();
+        values.peek().is_some() && values.all(|it| !it.text.contains(char::is_alphabetic))
+    })
+}
+
+/// The header's index, and whether it is certain that no record stands above it.
+fn seek_header(records: &[SampleRecord], known: &[String]) -> (usize, bool) {
+    let matches = records.iter().map(|it| it.significant_matches(known)).enumerate();
+    let confirmed = matches.filter(|it| it.1 > 0).min_by_key(|it| Reverse(it.1));
+    let index = confirmed.map_or_else(|| likely_header(records), |(index, _)| index);
+    let (titles @ [first, ..], [header, below @ ..]) = records.split_at(index) else {
+        return (0, true);
+    };
+    let is_certain = match titles {
+        [_] if first.raw.trim().len() == 5 && first.raw.starts_with("sep=") => true,
+        // Sorting a file moves its header in among the records.
+        _ if confirmed.is_some() => {
+            header.follows_empty_row
+                || titles.iter().all(|it| it.used_width() < header.used_width())
+        }
+        [_] if first.used_width() == 1 => header.follows_empty_row,
+        _ => header.follows_empty_row && has_numeric_column(header, below),
+    };
+    (index, is_certain)
+}
+
+/// The first lines of a file, as they read with one of the possible delimiters.
+pub(super) struct Candidate {
+    pub delimiter: u8,
+    /// The header and the records below it.
+    pub records: Vec<SampleRecord>,
+    /// The first row, if it was taken for a title but could also be the header.
+    doubtful_title: Option<SampleRecord>,
+    /// How many known names the header has, and whether rows split into the right number of fields.
+    evidence: (usize, bool),
+    agreeing_rows: usize,
+}
+
+impl Candidate {
+    fn new(lines: &[SampleLine], delimiter: u8, options: &CsvOptions, known: &[String]) -> Self {
+        let plain = Syntax { delimiter, trim: true, nulls: Vec::new(), ..options.syntax };
+        let mut records = sample(lines, &plain);
+        let seeks = options.header && options.seek_header;
+        let (index, is_certain) = if seeks { seek_header(&records, known) } else { (0, true) };
+        let doubtful_title = records.drain(..index).next().filter(|_| !is_certain);
+        let header = records.first().filter(|_| options.header);
+        let header_width = header.map(|it| it.row.len());
+        let width = options.names.as_ref().map(Vec::len).or(header_width).unwrap_or(0);
+        let agreeing_rows = records.iter().filter(|it| it.row.len() == width).count();
+        let splits = width > 1 && agreeing_rows > 0 && header_width.is_none_or(|it| it > 1);
+        let evidence = (header.map_or(0, |it| it.significant_matches(known)), splits);
+        Self { delimiter, records, doubtful_title, evidence, agreeing_rows }
+    }
+
+    /// Picks the delimiter that fits the known names, or else most rows. `expected` are the names
+    /// that the writer takes.
+    pub fn best(
+        lines: &[SampleLine],
+        options: &CsvOptions,
+        expected: &[String],
+        decimal: Option<DecimalSeparator>,
+    ) -> Result<Self> {
+        let known = options.names.as_deref().unwrap_or(expected);
+        let read = |delimiter: &u8| Self::new(lines, *delimiter, options, known);
+        let mut candidates: Vec<_> = options.delimiters.iter().map(read).collect();
+        candidates.sort_by_key(|it| Reverse((it.evidence, it.agreeing_rows)));
+        let (evidence, most) =
+            candidates.first().map(|it| (it.evidence, it.agreeing_rows)).unwrap_or_default();
+        candidates.retain(|it| it.evidence == evidence && it.agreeing_rows * 3 >= most * 2);
+        if !evidence.1 {
+            candidates.truncate(1);
+        } else if candidates.len() > 1 && decimal == Some(DecimalSeparator::Comma) {
+            candidates.retain(|it| it.delimiter != b',');
+        }
+        if let [one, other, ..] = candidates.as_slice() {
+            let [one, other] = [one, other].map(|it| char::from(it.delimiter));
+            fail!("its fields may end at {one:?} or at {other:?}; give the reader a delimiter");
+        }
+        let best = candidates.pop().ok_or_else(|| Fault::fatal("the reader has no delimiter"))?;
+        best.check_header(options).map(|()| best)
+    }
+
+    fn check_header(&self, options: &CsvOptions) -> Result<()> {
+        let Some(header) = self.records.first() else { return Ok(()) };
+        let line = header.end.1;
+        if let Some(title) = &self.doubtful_title {
+            fail!(
+                "its header may be line {}, or line {line} below a title; \
+                 give the reader skip_lines = {} for the first or {} for the second",
+                title.end.1,
+                title.end.1 - 1,
+                line - 1
+            );
+        }
+        // With `fields` the header is skipped unread, so nothing else would notice if it were a record.
+        if let Some(names) =
+            options.names.as_ref().filter(|_| options.header && options.seek_header)
+            && header.matches(names) == 0
+            && (!header.could_be_header() || header.row.len() < names.len())
+        {
+            fail!(
+                "line {line} does not look like the header of these fields; give the reader \
+                 header = false, or skip_lines for the lines above the header, even if that is 0"
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! Splits delimited text into fields.
+//!
+//! The `csv` crate would not do: it cannot tell `""` from nothing, which is how empty text differs
+//! from NULL, and it reads an unclosed quote as one long field.
+
+use rowcall_common::limits;
+use rowcall_record::{Kind, Result, Row, Value, fail, refuse};
+
+/// Parses the value of the key `delimiter` or `quote`.
+pub(super) fn punctuation(key: &str, text: &str) -> Result<u8> {
+    match text.as_bytes() {
+        b"\\t" | b"tab" => Ok(b'\t'),
+        [byte] if !byte.is_ascii_alphanumeric() && !b"\r\n".contains(byte) => Ok(*byte),
+        _ => fail!("{key} must be one ASCII mark, such as \";\" or \"\\t\""),
+    }
+}
+
+/// How fields are written. The delimiter and the quote are ASCII.
+#[derive(Clone)]
+pub(super) struct Syntax {
+    pub delimiter: u8,
+    pub quote: Option<u8>,
+    /// Whether blanks around a field without quotes are padding.
+    pub trim: bool,
+    /// The fields without quotes that mean NULL.
+    pub nulls: Vec<String>,
+}
+
+impl Syntax {
+    /// Splits the record that begins with the line in `raw`. While a quote is open, `more` is asked
+    /// to append the next line.
+    pub fn split(
+        &self,
+        raw: &mut String,
+        row: &mut Row,
+        mut more: impl FnMut(&mut String) -> Result<bool>,
+    ) -> Result<()> {
+        let first_line = raw.len();
+        let mut at = 0;
+        loop {
+            let start = self.skip_padding(raw, at);
+            at = match self.quote.filter(|quote| raw.as_bytes().get(start) == Some(quote)) {
+                Some(quote) => {
+                    let end = quoted_field(quote, raw, start + 1, row, &mut more)?;
+                    self.skip_padding(raw, end)
+                }
+                None => self.bare_field(raw, at, row),
+            };
+            match raw.as_bytes().get(at) {
+                None | Some(b'\r' | b'\n') => return Ok(()),
+                Some(byte) if *byte == self.delimiter => at += 1,
+                // The lines between may be good records, so this one cannot just be skipped.
+                _ if raw.len() > first_line => fail!("{UNCLOSED}"),
+                _ => refuse!("text follows the closing quote of field {}; {DOUBLE_IT}", row.len()),
+            }
+        }
+    }
+
+    fn skip_padding(&self, raw: &str, at: usize) -> usize {
+        let is_padding = |it: &&u8| matches!(it, b' ' | b'\t') && **it != self.delimiter;
+        at + raw.as_bytes()[at..].iter().take_while(is_padding).count()
+    }
+
+    /// Returns where the field ends.
+    fn bare_field(&self, raw: &str, at: usize, row: &mut Row) -> usize {
+        let ends = |it: &u8| *it == self.delimiter || matches!(it, b'\r' | b'\n');
+        let end = raw.as_bytes()[at..].iter().position(ends).map_or(raw.len(), |it| at + it);
+        let text = if self.trim { raw[at..end].trim_ascii().trim() } else { &raw[at..end] };
+        let is_null = self.nulls.iter().any(|null| null == text);
+        row.push(if is_null { Value::NULL } else { text.into() });
+        end
+    }
+}
+
+const DOUBLE_IT: &str = "write a quote inside quotes twice, or give the reader quote = \"\"";
+const UNCLOSED: &str = "a quote that opens on this line is not closed at the end of its field";
+
+/// Reads from after an opening quote, and returns the offset after the closing one.
+fn quoted_field(
+    quote: u8,
+    raw: &mut String,
+    mut at: usize,
+    row: &mut Row,
+    more: &mut impl FnMut(&mut String) -> Result<bool>,
+) -> Result<usize> {
+    row.push_with(|text| {
+        loop {
+            let Some(found) = memchr::memchr(quote, &raw.as_bytes()[at..]) else {
+                text.push_str(&raw[at..]);
+                at = raw.len();
+                if at > limits::RECORD_BYTES {
+                    fail!("{UNCLOSED}, within the limit of {} MiB", limits::RECORD_BYTES >> 20);
+                } else if !more(raw)? {
+                    fail!("{UNCLOSED}");
+                }
+                continue;
+            };
+            text.push_str(&raw[at..at + found]);
+            at += found + 1;
+            if raw.as_bytes().get(at) != Some(&quote) {
+                return Ok(Kind::Text);
+            }
+            text.push(quote.into());
+            at += 1;
+        }
+    })?;
+    Ok(at)
+}

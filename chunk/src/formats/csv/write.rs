@@ -1,0 +1,108 @@
+//! Writes CSV.
+
+use std::sync::Arc;
+
+use encoding_rs::UTF_8;
+use rowcall_record::{Fault, Result, Row, Value, fail, field_and_value, refuse};
+use serde::Deserialize;
+
+use super::split::punctuation;
+use crate::config::{PartTable, PlanContext};
+use crate::files::Encoder;
+use crate::formats::FileWriterPlan;
+use crate::formats::text::{Charset, LineEnd};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CsvWriterConfig {
+    path: String,
+    fields: Option<Vec<String>>,
+    delimiter: Option<String>,
+    header: Option<bool>,
+    /// The text that stands for NULL.
+    #[serde(default)]
+    null: String,
+    #[serde(default)]
+    bom: bool,
+    encoding: Option<String>,
+    #[serde(default)]
+    line_end: LineEnd,
+}
+
+pub(crate) fn writer(context: &PlanContext<'_>, table: PartTable) -> Result<FileWriterPlan> {
+    let default = if table.kind == "tsv" { "\t" } else { "," };
+    let config: CsvWriterConfig = context.parse(table)?;
+    let delimiter = punctuation("delimiter", config.delimiter.as_deref().unwrap_or(default))?;
+    let charset = Charset::new(config.encoding.as_deref())?;
+    if config.bom && charset.encoding != UTF_8 {
+        fail!("only UTF-8 has a bom");
+    }
+    Ok((context.path(&config.path), Arc::new(CsvEncoder { config, delimiter, charset })))
+}
+
+struct CsvEncoder {
+    config: CsvWriterConfig,
+    delimiter: u8,
+    charset: Charset,
+}
+
+impl CsvEncoder {
+    /// Quotes whatever a reader could take for something else: NULL, padding or another delimiter.
+    fn field(&self, value: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
+        let text = value.text;
+        let is_special = |it: u8| it == self.delimiter || b"\"\r\n,;\t|".contains(&it);
+        if value.is_null() {
+            out.extend(self.config.null.as_bytes());
+        } else if text.is_empty()
+            || text == self.config.null
+            || text.trim() != text
+            || text.bytes().any(is_special)
+        {
+            out.extend(&*self.charset.encode(&format!("\"{}\"", text.replace('"', "\"\"")))?);
+        } else {
+            out.extend(&*self.charset.encode(text)?);
+        }
+        Ok(())
+    }
+
+    fn line<'a>(
+        &self,
+        names: &[String],
+        values: impl Iterator<Item = Value<'a>>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        for (index, value) in values.enumerate() {
+            out.extend((index > 0).then_some(self.delimiter));
+            self.field(value, out)
+                .map_err(|fault| fault.at(field_and_value(&names[index], value.text)))?;
+        }
+        out.extend(self.config.line_end.bytes());
+        Ok(())
+    }
+}
+
+impl Encoder for CsvEncoder {
+    fn columns(&self) -> Option<Vec<String>> {
+        self.config.fields.clone()
+    }
+
+    fn header(&self, columns: &[String], out: &mut Vec<u8>) -> Result<()> {
+        if self.config.bom {
+            out.extend("\u{feff}".as_bytes());
+        }
+        if self.config.header.unwrap_or(true) && !columns.is_empty() {
+            let line = self.line(columns, columns.iter().map(Value::from), out);
+            line.map_err(|fault| Fault::fatal(fault).at("the header"))?;
+        }
+        Ok(())
+    }
+
+    fn record(&self, columns: &[String], row: &Row, out: &mut Vec<u8>) -> Result<()> {
+        if row.len() == 1 && row.get(0).is_null() && self.config.null.is_empty() {
+            refuse!(
+                "a lone NULL would be an empty line, which readers pass over; give the writer a null, such as '\\N'"
+            );
+        }
+        self.line(columns, row.iter(), out)
+    }
+}

@@ -1,0 +1,51 @@
+//! The file formats. Each has its reading, its writing and their configs in one file or folder.
+//!
+//! A format that is read from start to end implements [`Decoder`], and gets checkpoints and
+//! partitions from [`FileReader`]. Any other format implements [`PartitionedReader`] itself.
+
+mod csv;
+mod fixed;
+mod jsonl;
+#[cfg(test)]
+mod tests;
+mod text;
+mod xlsx;
+
+use std::sync::Arc;
+
+use rowcall_common::Params;
+use tokio_util::sync::CancellationToken;
+
+pub use self::csv::DateTable;
+use crate::config::{PartTable, PlanContext};
+use crate::files::{Decoder, Encoder, FileReader, PathTemplate, ReadOptions};
+use crate::partition::PartitionedReader;
+use crate::{Fault, Result};
+
+/// Each format's `kind`, and the functions that plan its reader and its writer.
+pub(crate) const FORMATS: &[Format] = &[
+    ("csv", Some(csv::reader), Some(csv::writer)),
+    ("tsv", Some(csv::reader), Some(csv::writer)),
+    ("fixed", Some(fixed::reader), Some(fixed::writer)),
+    ("jsonl", Some(jsonl::reader), Some(jsonl::writer)),
+    ("xlsx", None, Some(xlsx::writer)),
+];
+
+type Format = (&'static str, Option<Planner<FileReaderPlan>>, Option<Planner<FileWriterPlan>>);
+type Planner<T> = fn(&PlanContext<'_>, PartTable) -> Result<T>;
+type FileWriterPlan = (PathTemplate, Arc<dyn Encoder>);
+
+/// Makes a reader for a task with these parameters and this stop signal.
+pub type FileReaderPlan =
+    Box<dyn Fn(&Params, &CancellationToken) -> Result<Box<dyn PartitionedReader>> + Send + Sync>;
+
+fn decoding(
+    path: PathTemplate,
+    decoder: impl Decoder + Sync,
+    options: ReadOptions,
+) -> FileReaderPlan {
+    Box::new(move |params, end| {
+        let files = path.find(params).map_err(Fault::fatal)?;
+        Ok(Box::new(FileReader::new(files, decoder.clone(), options.clone(), end.clone())?))
+    })
+}

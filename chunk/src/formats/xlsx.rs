@@ -1,0 +1,181 @@
+//! Excel workbooks. A workbook cannot be appended to, so the draft holds the rows as JSON, and the
+//! workbook is made from it at the end, in constant memory.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::sync::Arc;
+
+use rowcall_record::convert::Number;
+use rowcall_record::{Kind, Result, Row, fail, field_and_value, refuse};
+use rust_xlsxwriter::{ExcelDateTime, Format, Workbook, Worksheet, XlsxError};
+
+use super::FileWriterPlan;
+use crate::config::{PartTable, PlanContext};
+use crate::files::Encoder;
+
+/// Excel's limits.
+const SHEET_ROWS: u32 = 1_048_576;
+const SHEET_COLUMNS: usize = 16_384;
+const CELL_CHARS: usize = 32_767;
+
+/// How many rows decide the columns' widths.
+const MEASURED_ROWS: usize = 1000;
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct XlsxEncoder {
+    path: String,
+    fields: Option<Vec<String>>,
+    sheet: Option<String>,
+}
+
+pub(super) fn writer(context: &PlanContext<'_>, table: PartTable) -> Result<FileWriterPlan> {
+    let encoder: XlsxEncoder = context.parse(table)?;
+    if let Some(Err(error)) =
+        encoder.sheet.as_deref().map(rust_xlsxwriter::utility::check_sheet_name)
+    {
+        fail!("{error}");
+    } else if encoder.path.ends_with(".gz") {
+        fail!("a workbook is compressed already; take .gz off its name");
+    }
+    Ok((context.path(&encoder.path), Arc::new(encoder)))
+}
+
+impl Encoder for XlsxEncoder {
+    fn columns(&self) -> Option<Vec<String>> {
+        self.fields.clone()
+    }
+
+    fn header(&self, columns: &[String], _: &mut Vec<u8>) -> Result<()> {
+        if columns.len() > SHEET_COLUMNS {
+            fail!("there are {} fields, and a sheet holds {SHEET_COLUMNS}", columns.len());
+        }
+        Ok(())
+    }
+
+    fn record(&self, columns: &[String], row: &Row, out: &mut Vec<u8>) -> Result<()> {
+        for (name, value) in columns.iter().zip(row.iter()) {
+            if value.text.len() > CELL_CHARS && value.text.encode_utf16().count() > CELL_CHARS {
+                refuse!(
+                    "{}: a cell holds {CELL_CHARS} characters",
+                    field_and_value(name, value.text)
+                );
+            }
+        }
+        let cells: Vec<_> = row.iter().map(|value| (value.kind, value.text)).collect();
+        serde_json::to_writer(&mut *out, &cells)?;
+        out.push(b'\n');
+        Ok(())
+    }
+
+    fn is_composed(&self) -> bool {
+        true
+    }
+
+    fn compose(&self, columns: &[String], draft: &Path, file: &Path) -> Result<()> {
+        let rows = || -> Result<_> {
+            let parse = |line: std::io::Result<String>| -> Result<Vec<(Kind, String)>> {
+                Ok(serde_json::from_str(&line?)?)
+            };
+            Ok(BufReader::new(File::open(draft)?).lines().map(parse))
+        };
+        let mut widths: Vec<_> = columns.iter().map(|name| width(name)).collect();
+        for row in rows()?.take(MEASURED_ROWS) {
+            widths
+                .iter_mut()
+                .zip(row?)
+                .for_each(|(most, (_, text))| *most = width(&text).max(*most));
+        }
+
+        let mut workbook = Workbook::new();
+        workbook.set_tempdir(draft.parent().unwrap_or(draft))?;
+        workbook.use_zip_large_file(draft.metadata()?.len() > 500 << 20);
+        let (styles, name) = (Styles::new(), self.sheet.as_deref().unwrap_or("Sheet1"));
+        let mut rows = rows()?.peekable();
+        for number in 1.. {
+            let sheet = workbook.add_worksheet_with_constant_memory()?;
+            sheet.set_name(if number == 1 {
+                name.into()
+            } else {
+                format!("{name:.25} {number}")
+            })?;
+            for (column, (name, width)) in (0..).zip(columns.iter().zip(&widths)) {
+                sheet.set_column_width(column, (width + 2).min(60))?;
+                sheet.write_string_with_format(0, column, name, &styles.header)?;
+            }
+            sheet.set_freeze_panes(1, 0)?;
+            for (line, row) in (1..SHEET_ROWS).zip(rows.by_ref()) {
+                for (column, (kind, text)) in (0..).zip(row?) {
+                    styles.write(sheet, (line, column), kind, text)?;
+                }
+            }
+            if rows.peek().is_none() {
+                break;
+            }
+        }
+        workbook.save(file)?;
+        Ok(())
+    }
+}
+
+/// East Asian characters are twice as wide.
+fn width(text: &str) -> u32 {
+    text.chars().take(100).map(|it| if it >= '\u{2e80}' { 2 } else { 1 }).sum()
+}
+
+struct Styles {
+    header: Format,
+    /// Keeps text as text also when somebody edits the cell.
+    text: Format,
+    date: Format,
+    timestamp: Format,
+    /// Indexed by the number of decimals.
+    numbers: Vec<Format>,
+}
+
+impl Styles {
+    fn new() -> Self {
+        let style = |pattern: &str| Format::new().set_num_format(pattern);
+        let number = |scale| style(format!("0.{}", "0".repeat(scale)).trim_end_matches('.'));
+        Self {
+            header: style("@").set_bold(),
+            text: style("@"),
+            date: style("yyyy-mm-dd"),
+            timestamp: style("yyyy-mm-dd hh:mm:ss"),
+            numbers: (0..=30).map(number).collect(),
+        }
+    }
+
+    /// Whatever Excel would round, or has no type for, is written as text.
+    fn write(
+        &self,
+        sheet: &mut Worksheet,
+        at: (u32, u16),
+        kind: Kind,
+        text: String,
+    ) -> Result<(), XlsxError> {
+        let (line, column) = at;
+        let number = || {
+            let number = Number::plain(&text).filter(Number::survives_double)?;
+            Some((text.parse::<f64>().ok()?, self.numbers.get(number.fraction.len())?))
+        };
+        let day = |style| {
+            let exact = text.as_str() >= "1900-03" && !text.contains('.');
+            Some((ExcelDateTime::parse_from_str(&text).ok().filter(|_| exact)?.to_excel(), style))
+        };
+        let number = match kind {
+            Kind::Null => return Ok(()),
+            Kind::Bool => return sheet.write_boolean(line, column, text == "true").map(drop),
+            Kind::Number => number(),
+            Kind::Date => day(&self.date),
+            Kind::Timestamp => day(&self.timestamp),
+            _ => None,
+        };
+        match number {
+            Some((number, style)) => sheet.write_number_with_format(line, column, number, style),
+            None => sheet.write_string_with_format(line, column, text, &self.text),
+        }
+        .map(drop)
+    }
+}

@@ -1,0 +1,31 @@
+//! Chunk steps read, process and write records, and commit them with a checkpoint.
+//!
+//! `parts` has the traits that the loop calls. `formats`, `processors` and `database` implement
+//! them, and `reader` and `writer` choose among those by a definition's `kind`. This crate knows
+//! its task only through [`TaskContext`], and its definition only through [`config::Definition`].
+
+pub mod config;
+mod context;
+mod database;
+pub mod files;
+mod formats;
+pub mod link;
+mod partition;
+pub mod parts;
+pub mod processors;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use context::{Maker, Parts, TaskContext};
+pub use formats::DateTable;
+pub use parts::{Batch, Policy, Position, Processor, Reader, Writer};
+pub use processors::{ProcessorConfig, ProcessorPlan};
+pub use reader::{ReaderConfig, ReaderPlan};
+pub use rowcall_record::{Fault, Kind, Record, Result, Value};
+pub use writer::{WriterConfig, WriterPlan};
+
+/// Ends a message about a checkpoint that no longer fits.
+pub const START_OVER: &str = "start over: undo what the task has written so far, \
+                              then run `rowcall restart EVENTID PATH` with its node's path";

@@ -1,0 +1,190 @@
+//! The parts of a chunk step: a reader, any number of processors, a writer and a policy.
+//!
+//! All run on threads of their own, and may block.
+
+use std::time::Duration;
+
+use crate::{Fault, Record, Result};
+
+/// Where a part stands, in any form that it likes. It commits with each chunk, so keep it small.
+pub type Position = serde_json::Value;
+
+/// Yields the records.
+pub trait Reader: Send {
+    /// Goes to the start, or to a position that this reader gave earlier, perhaps on another host.
+    fn open(&mut self, at: Option<&Position>) -> Result<()>;
+
+    /// Sets the fields of the next record, or returns `false` at the end. After [`Fault::Bad`], the
+    /// reader must stand behind that record.
+    fn read(&mut self, record: &mut Record) -> Result<bool>;
+
+    /// The position behind the last record read.
+    fn position(&mut self) -> Result<Position>;
+
+    /// Called when a try is over, however it went.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The share of the input that has been read, from 0 to 1, for the progress bar.
+    fn share_done(&self) -> Option<f64> {
+        None
+    }
+
+    /// Told, before it is opened, the names that the writer has. They tell a header from a title.
+    fn expect(&mut self, _names: Vec<String>) {}
+
+    /// How messages call the input.
+    fn name(&self) -> String {
+        "the input".to_owned()
+    }
+
+    /// The names of the fields, if they are known before the first record. They give an empty
+    /// report its header.
+    fn fields(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// Changes or filters records. After a fault it is given the same records again, so whatever it
+/// remembers belongs in its position.
+pub trait Processor: Send {
+    /// Changes the record, or returns `false` to filter it out.
+    fn process(&mut self, record: &mut Record) -> Result<bool>;
+
+    /// Processes several records, for a processor that gains by seeing them together.
+    fn process_all(&mut self, batch: &mut Batch<'_>) -> Result<()> {
+        batch.retain(|record| self.process(record))
+    }
+
+    /// Called behind the input's last record, before the last chunk commits.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts afresh, or from a position that this processor gave earlier.
+    fn open(&mut self, _at: Option<&Position>) -> Result<()> {
+        Ok(())
+    }
+
+    /// All that it remembers of the records so far.
+    fn position(&mut self) -> Result<Position> {
+        Ok(Position::Null)
+    }
+
+    /// Called when a try is over, however it went.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What becomes of [`Reader::fields`], if that is known. A fault shows before the first record.
+    fn fields(&mut self, _given: Vec<String>) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+/// Takes the records, a chunk at a time.
+pub trait Writer: Send {
+    /// Whether [`open`](Self::open) undoes, or makes harmless, all that was written after the
+    /// position. Only then does the step try a chunk again, or move to another server, unasked.
+    fn rewinds() -> bool
+    where
+        Self: Sized,
+    {
+        false
+    }
+
+    /// Goes to the start, or to a position that this writer gave earlier, perhaps on another host.
+    fn open(&mut self, at: Option<&Position>) -> Result<()>;
+
+    /// The names of the fields that it takes, if they are known before the first record.
+    fn names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Writes a chunk's records, of which there may be none.
+    fn write(&mut self, batch: &mut Batch<'_>) -> Result<()>;
+
+    /// Makes all that was written durable, and returns the position behind it.
+    fn position(&mut self) -> Result<Position>;
+
+    /// Called after the last chunk has committed, and again if the task is lost meanwhile.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called when a try is over, however it went.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Told, before the first chunk, the names that [`Reader::fields`] leads to.
+    fn expect(&mut self, _fields: Vec<String>) {}
+}
+
+/// Decides where a chunk ends, in place of `commit_every` and `commit_interval`.
+pub trait Policy: Send {
+    /// Asked after each record, which is the chunk's `count`th, with the time since its start.
+    fn ends_chunk(&mut self, record: &Record, count: usize, elapsed: Duration) -> bool;
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub enum Fate {
+    #[default]
+    Kept,
+    Filtered,
+    Bad(Fault),
+}
+
+#[derive(Debug, Default)]
+pub struct Item {
+    pub record: Record,
+    pub fate: Fate,
+}
+
+impl Item {
+    /// Takes in what a part said of the record. Any fault but a bad record's ends the chunk.
+    pub fn judge(&mut self, keep: Result<bool>) -> Result<()> {
+        match keep {
+            Ok(true) => {}
+            Ok(false) => self.fate = Fate::Filtered,
+            Err(fault) if fault.is_bad() => self.fate = Fate::Bad(fault),
+            Err(fault) => return Err(fault.at(self.record.label())),
+        }
+        Ok(())
+    }
+}
+
+/// The records of a chunk that have been neither filtered nor found bad.
+pub struct Batch<'a> {
+    #[doc(hidden)]
+    pub items: &'a mut [Item],
+    /// How many more bad records `skip_limit` allows.
+    #[doc(hidden)]
+    pub allowance: u64,
+}
+
+impl Batch<'_> {
+    /// The records that are neither filtered out nor bad.
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.items.iter().filter(|item| item.fate == Fate::Kept).map(|item| &item.record)
+    }
+
+    /// Visits each record. One for which `each` returns [`Fault::Bad`] is a bad record.
+    pub fn for_each(&mut self, mut each: impl FnMut(&Record) -> Result<()>) -> Result<()> {
+        self.retain(|record| each(record).map(|()| true))
+    }
+
+    /// The same, and filters out those for which `keep` returns `false`.
+    pub fn retain(&mut self, mut keep: impl FnMut(&mut Record) -> Result<bool>) -> Result<()> {
+        self.kept().try_for_each(|item| {
+            let verdict = keep(&mut item.record);
+            item.judge(verdict)
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn kept(&mut self) -> impl Iterator<Item = &mut Item> {
+        self.items.iter_mut().filter(|item| item.fate == Fate::Kept)
+    }
+}

@@ -1,0 +1,108 @@
+//! Chooses a writer by the `kind` in its definition.
+
+use std::sync::Arc;
+
+use rowcall_common::{Params, path};
+use rowcall_config::FileError;
+use rowcall_record::fail;
+use rowcall_store::source::{MarkKey, Script, Source};
+use serde::Deserialize;
+
+use crate::config::{PartTable, PlanContext, RustConfig, RustPart};
+use crate::database::{TablePlan, plan_statements, statement};
+use crate::files::{Destination, Encoder, FileWriter, LocatedFile, PathTemplate};
+use crate::formats::FORMATS;
+use crate::link::Link;
+use crate::{Fault, Processor, Result, Writer};
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct WriterConfig(PartTable);
+
+/// A writer that has been checked, and can be made for any attempt.
+pub enum WriterPlan {
+    Table(TablePlan),
+    Sql(Arc<Script>),
+    File(PathTemplate, Arc<dyn Encoder>),
+    Rust { rust: RustPart<dyn Writer>, rewinds: bool },
+}
+
+impl WriterConfig {
+    /// Returns the plan, and the source that keeps the checkpoint.
+    pub fn plan(self, context: &PlanContext<'_>) -> Result<(WriterPlan, Arc<Source>), FileError> {
+        let formats = FORMATS.iter().filter_map(|(kind, _, writer)| Some((*kind, (*writer)?)));
+        let with_default_source = |plan| Ok((plan, context.source(None)?));
+        let plan = match &*self.0.kind {
+            "table" => TablePlan::new(context, self.0).map(|it| (WriterPlan::Table(it.0), it.1)),
+            "sql" => plan_statements(context, self.0).map(|it| (WriterPlan::Sql(it.0), it.1)),
+            "rust" => {
+                let rust: RustConfig = context.parse(self.0).map_err(|it| context.error(it))?;
+                let writers = &context.definition.parts().writers;
+                let (maker, rewinds) = rust.look_up(context, "writer", writers)?;
+                with_default_source(WriterPlan::Rust { rust: rust.with(maker), rewinds: *rewinds })
+            }
+            kind if let Some((_, plan)) = formats.clone().find(|it| it.0 == kind) => {
+                plan(context, self.0)
+                    .and_then(|it| with_default_source(WriterPlan::File(it.0, it.1)))
+            }
+            _ => {
+                let known = ["table", "sql"].into_iter().chain(formats.map(|it| it.0));
+                Err(context.unknown_kind(&self.0, &known.chain(["rust"]).collect::<Vec<_>>()))
+            }
+        };
+        plan.map_err(|cause| context.error(cause))
+    }
+}
+
+/// A writer, and a last processor that prepares records for it while it writes the previous chunk.
+type WriterParts = (Option<Box<dyn Processor>>, Box<dyn Writer>);
+
+impl WriterPlan {
+    /// Whether it writes inside the checkpoint's transaction.
+    pub fn shares_transaction(&self) -> bool {
+        matches!(self, Self::Table(_) | Self::Sql(_))
+    }
+
+    /// Whether a restart undoes what was written after the checkpoint.
+    pub fn rewinds(&self) -> bool {
+        !matches!(self, Self::Rust { rewinds: false, .. })
+    }
+
+    /// `link` leads to the source that keeps the checkpoint. With `appends`, an existing file
+    /// keeps its contents.
+    pub fn make(&self, params: &Params, link: &Link, appends: bool) -> Result<WriterParts> {
+        let (processor, writer) = match self {
+            Self::Table(table) => table.make(link)?,
+            Self::Sql(script) => statement::parts(link.clone(), script.clone(), params.clone())?,
+            Self::File(path, encoder) => {
+                let (file, task) = (path.fill(params).map_err(Fault::fatal)?, link.context.task());
+                claim(&file, link)?;
+                let to = Destination { file, key: task.key(), attempt: task.turn.attempt, appends };
+                return Ok((None, Box::new(FileWriter::new(to, encoder.clone()))));
+            }
+            Self::Rust { rust, .. } => return Ok((None, rust.make(&link.context, params)?)),
+        };
+        Ok((Some(processor), writer))
+    }
+}
+
+/// Fails if another task of the same split writes this file, since one would replace the other's.
+fn claim(file: &LocatedFile, link: &Link) -> Result<()> {
+    let (task, own) = (link.context.task(), link.context.task().path());
+    let steps = path::parse(&own).unwrap_or_default();
+    if steps.iter().all(|step| step.splitkey.is_none()) {
+        return Ok(());
+    }
+    let node: Vec<_> = steps.iter().map(|step| &step.key).collect();
+    let key =
+        MarkKey::of_claim(task, &format!("{node:?} {} {:?}", task.turn.generation, file.path));
+    let owner = link.call(async |session| session.claim(&key, &own).await)?;
+    if owner != own {
+        fail!(
+            "{owner} writes {} too, and the file would keep the records of only one; \
+             give each a file of its own, by a parameter in the writer's path",
+            file.name
+        );
+    }
+    Ok(())
+}
