@@ -1,8 +1,11 @@
-//! Rowcall's controller.
+//! Rowcall's controller. Each module imports only from those before it in this list.
 //!
-//! [`plan`] turns rows into a validated plan. `run` walks one event through its plan and `engine`
-//! shares capacity among all runs, while [`schedule`] fires events by the clock. `leader` feeds
-//! them from the database and commits their effects, and [`inspect`] reads the same state for people.
+//! - [`plan`] turns rows or job XML into a validated plan.
+//! - `run` walks one event through its plan.
+//! - `engine` shares capacity among all runs.
+//! - [`schedule`] fires events by the clock.
+//! - `lookup` loads events and runs from the database.
+//! - `leader` feeds all of them from the database, and commits their effects.
 
 mod columns;
 mod engine;

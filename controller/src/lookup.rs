@@ -1,7 +1,6 @@
-//! Fetching from the database what the pure core asks for.
+//! Loading events and runs from the database, for the leader and for clients.
 
 use rowcall_common::operator::Verb;
-use rowcall_common::task::Task;
 use rowcall_common::text::{self, quoted};
 use rowcall_common::{EventStatus, RunId};
 use rowcall_store::{Error, EventRow, Part, Result, Store};
@@ -9,13 +8,14 @@ use rowcall_store::{Error, EventRow, Part, Result, Store};
 use crate::engine::{CommandContext, IncomingEvent, WalReplay};
 use crate::plan::Plans;
 use crate::run::{ParsedCommand, Run, StoredHead};
+use crate::schedule::restart_must_wait;
 
-/// An event, by its id.
+/// Where the state of an event was found.
 #[allow(clippy::large_enum_variant, reason = "there is one at a time")]
 pub(crate) enum FoundEvent {
     Waiting(EventRow),
     Taken(Box<Part>),
-    /// It has been taken so lately that only the journal has it.
+    /// The event was taken so recently that only the write-ahead log has it.
     Unsaved(Box<Run>),
 }
 
@@ -39,7 +39,7 @@ pub(crate) async fn find(store: &mut Store, eventid: &str) -> Result<Option<Foun
     }
     let has_ended = |head: &Part| head.summary.as_ref().is_some_and(|it| it.status.has_ended());
     Ok(match (row, head) {
-        // Its row was deleted and inserted again.
+        // The event's row may have been deleted and inserted again.
         (Some(row), Some(head)) if row.waiting && has_ended(&head) => {
             let again = store.event(eventid).await?.filter(|row| row.waiting);
             Some(again.map_or(FoundEvent::Taken(Box::new(head)), FoundEvent::Waiting))
@@ -49,7 +49,7 @@ pub(crate) async fn find(store: &mut Store, eventid: &str) -> Result<Option<Foun
     })
 }
 
-pub(crate) fn unreadable_journal(cause: String) -> Error {
+pub(crate) fn damaged_wal(cause: String) -> Error {
     Error::Damaged { table: "bt_journal", cause }
 }
 
@@ -59,9 +59,9 @@ pub(crate) async fn unsaved_run(
     replay: &mut WalReplay,
     run: RunId,
 ) -> Result<Run> {
-    let beginning = replay.beginning(run).map_err(unreadable_journal)?;
-    let plan = plans.stored(store, &beginning.planid, &beginning.eventid).await?;
-    replay.unsaved_run(run, plan).map_err(unreadable_journal)
+    let run_start = replay.run_start(run).map_err(damaged_wal)?;
+    let plan = plans.stored(store, &run_start.planid, &run_start.eventid).await?;
+    replay.unsaved_run(run, plan).map_err(damaged_wal)
 }
 
 pub(crate) async fn incoming_event(
@@ -92,15 +92,12 @@ pub(crate) async fn load_run(
     let mut parts = Vec::new();
     if StoredHead::has_more_parts(&head) {
         parts = store.open_parts(head.run).await?;
-        // The head that was read with them is the one that matches them.
+        // Use the head that was read together with the parts, since only it matches them.
         if let Some(position) = parts.iter().position(|part| part.number == 0) {
             head = parts.swap_remove(position);
         }
-        parts.extend(
-            store
-                .closed_parts(head.run, &scopes.iter().map(String::as_str).collect::<Vec<_>>())
-                .await?,
-        );
+        let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
+        parts.extend(store.closed_parts(head.run, &scopes).await?);
     }
     assemble(store, plans, head, parts).await
 }
@@ -121,42 +118,24 @@ pub(crate) async fn assemble(
     stored.into_run(plan, parts).map_err(|cause| damaged(&eventid, cause))
 }
 
-/// `ended` is the event, unless the engine has it or it is still waiting.
+/// What a `REFRESH` or `RESTART` needs to know about an event that has ended.
 pub(crate) async fn command_context(
     store: &mut Store,
     plans: &mut Plans,
-    order: &ParsedCommand,
+    command: &ParsedCommand,
     ended: Option<&Run>,
 ) -> Result<CommandContext> {
-    let mut facts = CommandContext::default();
-    match (order.verb, ended) {
-        (Verb::Kill | Verb::Skip | Verb::Abandon, None) => {
-            let claims = store.claims().await?;
-            let servers = store.live_servers().await?;
-            for claim in &claims {
-                // A task that only waits may be skipped as if it had not begun.
-                let server = servers
-                    .iter()
-                    .find(|row| row.server.id == claim.serverid && order.verb == Verb::Skip);
-                let is_at_work = |task: &&Task| {
-                    server.is_none_or(|row| !row.server.weightless.contains(&task.work.name))
-                };
-                facts.running.extend(claim.tasks.iter().filter(is_at_work).map(Task::id));
-            }
-            facts.running.sort_unstable();
+    let mut context = CommandContext::default();
+    let Some(run) = ended else { return Ok(context) };
+    if command.verb == Verb::Refresh {
+        context.current_plan = Some(plans.current(store, &run.plan.root().id).await?);
+    } else if command.verb == Verb::Restart {
+        if run.status == EventStatus::Rejected
+            && let Some(row) = store.event(&run.identity.eventid).await?
+        {
+            context.current_row = Some(incoming_event(store, plans, row).await?);
         }
-        (Verb::Refresh, Some(run)) => {
-            facts.today = Some(plans.current(store, &run.plan.root().id).await?)
-        }
-        (Verb::Restart, Some(run)) if run.status == EventStatus::Rejected => {
-            if let Some(row) = store.event(&run.identity.eventid).await? {
-                facts.mended = Some(incoming_event(store, plans, row).await?);
-            }
-        }
-        _ => {}
+        context.is_behind = restart_must_wait(store, &run.identity.eventid).await?;
     }
-    if let Some(run) = ended.filter(|_| order.verb == Verb::Restart) {
-        facts.is_behind = crate::schedule::restart_must_wait(store, &run.identity.eventid).await?;
-    }
-    Ok(facts)
+    Ok(context)
 }

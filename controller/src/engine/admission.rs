@@ -1,7 +1,7 @@
-//! Runs that a command has reached, and that are yet to be let in.
+//! Runs that wait to be admitted: those that a command has restarted, resumed or taken early.
 //!
-//! Like the rows of `bt_events`, one that must wait is filed in a lane, so that it is not looked at
-//! again until it may start.
+//! Like a row of `bt_events`, a run that must wait is filed in a wait queue, so that the engine
+//! does not look at it again until it may start.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,55 +10,55 @@ use rowcall_common::{RunId, Text, Timestamp};
 use rowcall_store::Lane;
 use rustc_hash::FxHashMap;
 
-/// A place in the order in which events are let in. A restart has none, and goes first.
-pub(super) type Turn = Option<(Reverse<i32>, i64)>;
+/// The order of admission: by priority, then by row id. A restart has `None`, and goes first.
+pub(super) type Rank = Option<(Reverse<i32>, i64)>;
 
-/// Those in [`Lane::Open`] may start as far as is known. Suspended ones are in [`Lane::Dismissed`].
+/// Runs in [`Lane::Open`] may be able to start. Suspended runs are in [`Lane::Dismissed`].
 #[derive(Default)]
-pub(super) struct Admission {
-    lanes: BTreeMap<Lane, BTreeSet<(Turn, RunId)>>,
-    places: FxHashMap<RunId, (Lane, Turn)>,
+pub(super) struct AdmissionQueue {
+    queues: BTreeMap<Lane, BTreeSet<(Rank, RunId)>>,
+    positions: FxHashMap<RunId, (Lane, Rank)>,
 }
 
-impl Admission {
-    pub fn file(&mut self, run: RunId, turn: Turn, lane: Lane) {
+impl AdmissionQueue {
+    pub fn file(&mut self, run: RunId, rank: Rank, queue: Lane) {
         self.remove(run);
-        self.lanes.entry(lane.clone()).or_default().insert((turn, run));
-        self.places.insert(run, (lane, turn));
+        self.queues.entry(queue.clone()).or_default().insert((rank, run));
+        self.positions.insert(run, (queue, rank));
     }
 
     pub fn remove(&mut self, run: RunId) {
-        let Some((lane, turn)) = self.places.remove(&run) else { return };
+        let Some((queue, rank)) = self.positions.remove(&run) else { return };
         if self
-            .lanes
-            .get_mut(&lane)
-            .is_some_and(|runs| runs.remove(&(turn, run)) && runs.is_empty())
+            .queues
+            .get_mut(&queue)
+            .is_some_and(|runs| runs.remove(&(rank, run)) && runs.is_empty())
         {
-            self.lanes.remove(&lane);
+            self.queues.remove(&queue);
         }
     }
 
-    fn first(&self, lane: &Lane) -> Option<(Turn, RunId)> {
-        self.lanes.get(lane)?.first().copied()
+    fn first(&self, queue: &Lane) -> Option<(Rank, RunId)> {
+        self.queues.get(queue)?.first().copied()
     }
 
     /// Lets the first run that waits for room under this map's `maxparallel` try again.
     pub fn wake_map(&mut self, map: &Text) {
-        if !self.places.is_empty()
-            && let Some((turn, run)) = self.first(&Lane::Map(map.clone()))
+        if !self.positions.is_empty()
+            && let Some((rank, run)) = self.first(&Lane::Map(map.clone()))
         {
-            self.file(run, turn, Lane::Open);
+            self.file(run, rank, Lane::Open);
         }
     }
 
-    /// The first run that may start, unless its turn comes after `last`.
-    pub fn next(&mut self, last: Turn, now: Timestamp) -> Option<(Turn, RunId)> {
+    /// The first run that may start, unless its rank is after `last`.
+    pub fn next(&mut self, last: Rank, now: Timestamp) -> Option<(Rank, RunId)> {
         let due = Lane::Until(Timestamp(i64::MIN))..=Lane::Until(now);
-        while let Some((turn, run)) =
-            self.lanes.range(due.clone()).find_map(|it| it.1.first().copied())
+        while let Some((rank, run)) =
+            self.queues.range(due.clone()).find_map(|it| it.1.first().copied())
         {
-            self.file(run, turn, Lane::Open);
+            self.file(run, rank, Lane::Open);
         }
-        self.first(&Lane::Open).filter(|(turn, _)| *turn <= last)
+        self.first(&Lane::Open).filter(|(rank, _)| *rank <= last)
     }
 }

@@ -1,60 +1,92 @@
-//! Gathering causes into alerts: the first at once, and those of a flood together.
+//! Alerts: the first cause of each kind is sent at once, and a flood of causes is sent in digests.
+//! An alert is an event of the map that the settings name.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rowcall_common::text::shorten;
 use rowcall_common::{Params, Text, Timestamp, limits};
+use rowcall_store::{Entry, OwnEvent};
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::run::AlertKind;
+use super::{Engine, IncomingEvent};
+use crate::plan::Plan;
+use crate::run::{AlertKind, Request};
 
-/// After an alert, causes of its kind are gathered for this long. It doubles while they keep coming.
+/// After an alert, causes of its kind are collected for this long. A flood doubles the pause.
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// Of a flood's causes, so many are listed with their message, and the others by name.
-const TOLD_IN_FULL: u64 = 20;
+/// A digest lists this many causes with their messages, and the rest only by name.
+const LISTED_IN_FULL: u64 = 20;
 
-/// The causes of one kind that are yet to be told.
+/// For each name of a ready or running task: one event that has such a task, and how many do.
+pub(super) type WantedNames = BTreeMap<Text, (Text, u32)>;
+
+/// The causes of one kind that have not been sent yet.
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Digest {
     count: u64,
-    /// The first one's.
+    /// The event of the first cause.
     source_event: Text,
     list: String,
     listed: u64,
-    /// When the last alert of the kind went, and how long the next waits after it.
-    told: Timestamp,
+    #[serde(rename = "told")]
+    last_sent: Timestamp,
+    /// How long after `last_sent` the next alert of this kind is due.
     pause: Duration,
 }
 
-/// What `bt_alerts` holds.
+/// The state that `bt_alerts` stores.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Alerts {
+    /// The map that alerts run. Without one, causes are not collected.
+    #[serde(skip)]
+    pub map: Option<Text>,
     digests: BTreeMap<AlertKind, Digest>,
-    /// The names that have been told as unserved, and still are.
+    /// The task names that have had an `unserved` alert, and are still unserved.
     unserved: BTreeSet<Text>,
-    /// Those that are yet to be told, and since when they have been seen so.
+    /// Since when this leader has seen each name unserved.
     #[serde(skip)]
-    suspects: BTreeMap<Text, Timestamp>,
+    unserved_since: BTreeMap<Text, Timestamp>,
     #[serde(skip)]
-    changed: bool,
+    pub has_changed: bool,
 }
 
 impl Alerts {
-    pub fn raise(&mut self, trouble: AlertKind, source_event: &str, message: &str) {
-        self.changed = true;
-        let digest = self.digests.entry(trouble).or_default();
+    /// Unreadable state counts as empty.
+    pub fn new(map: Option<Text>, state: Option<&str>) -> Self {
+        let stored = state.filter(|_| map.is_some()).and_then(|it| serde_json::from_str(it).ok());
+        Self { map, ..stored.unwrap_or_default() }
+    }
+
+    /// Raises an alert unless the event is itself an alert. Logs the kinds that nothing else logs.
+    pub fn raise_for_event(&mut self, kind: AlertKind, map: &str, eventid: &str, message: &str) {
+        if matches!(kind, AlertKind::Deadline | AlertKind::Held) {
+            tracing::warn!(event = ?eventid, cause = ?message, "{}", kind.as_str());
+        }
+        if self.map.as_deref() != Some(map) {
+            self.raise(kind, eventid, message);
+        }
+    }
+
+    pub fn raise(&mut self, kind: AlertKind, source_event: &str, message: &str) {
+        if self.map.is_none() {
+            return;
+        }
+        self.has_changed = true;
+        let digest = self.digests.entry(kind).or_default();
         if digest.count == 0 {
             digest.source_event = source_event.into();
         }
         digest.count += 1;
-        let message = match trouble {
-            _ if digest.count <= TOLD_IN_FULL => {
+        let message = match kind {
+            _ if digest.count <= LISTED_IN_FULL => {
                 shorten(message, if digest.count == 1 { limits::MESSAGE_BYTES } else { 400 })
             }
-            // Which task it is.
+            // Keep only the part that names the task.
             AlertKind::Held => {
                 message.split_once(" failed: ").map_or(message, |(task, _)| task).into()
             }
@@ -69,77 +101,103 @@ impl Alerts {
         }
     }
 
-    /// Takes the task names that nobody serves now, each with an event that needs it and their
-    /// number. One is told when it has been so for `patience`, and not again until it was served.
-    pub fn note_unserved(
-        &mut self,
-        names: &BTreeMap<Text, (Text, u32)>,
-        patience: Duration,
-        now: Timestamp,
-    ) {
-        let told = self.unserved.len();
-        self.unserved.retain(|name| names.contains_key(name));
-        self.changed |= self.unserved.len() < told;
-        self.suspects.retain(|name, _| names.contains_key(name));
+    /// Raises one alert for each of these names that has been unserved for `delay`. A name gets no
+    /// second alert until it has been served again.
+    fn note_unserved(&mut self, names: &WantedNames, delay: Duration, now: Timestamp) {
+        self.has_changed |= self.unserved.extract_if(.., |it| !names.contains_key(it)).count() > 0;
+        self.unserved_since.retain(|name, _| names.contains_key(name));
         for (name, (eventid, events)) in names {
-            if now - *self.suspects.entry(name.clone()).or_insert(now) >= patience
+            if now - *self.unserved_since.entry(name.clone()).or_insert(now) >= delay
                 && self.unserved.insert(name.clone())
             {
-                let others = if *events > 1 {
-                    format!(", which {events} events wait for")
-                } else {
-                    String::new()
-                };
-                self.raise(
-                    AlertKind::Unserved,
-                    eventid,
-                    &format!("no task server serves the name '{name}'{others}"),
-                );
+                let mut message = format!("no task server serves the name '{name}'");
+                if *events > 1 {
+                    message += &format!(", which {events} events wait for");
+                }
+                self.raise(AlertKind::Unserved, eventid, &message);
             }
         }
     }
 
-    fn due(&self, now: Timestamp) -> Option<AlertKind> {
-        let is_due = |digest: &Digest| {
-            digest.count > 0 && (now < digest.told || now - digest.told >= digest.pause)
-        };
-        self.digests.iter().find(|(_, digest)| is_due(digest)).map(|(trouble, _)| *trouble)
+    /// The kind of the next alert that is due.
+    pub fn due(&self, now: Timestamp) -> Option<AlertKind> {
+        let is_due =
+            |it: &Digest| it.count > 0 && (now < it.last_sent || now - it.last_sent >= it.pause);
+        self.digests.iter().find(|(_, digest)| is_due(digest)).map(|(kind, _)| *kind)
     }
 
-    pub fn is_due(&self, now: Timestamp) -> bool {
-        self.due(now).is_some()
-    }
-
-    /// The next alert that is due, with its parameters.
-    pub fn take_due(&mut self, now: Timestamp) -> Option<(AlertKind, Params)> {
-        let trouble = self.due(now)?;
-        self.changed = true;
-        let digest = self.digests.get_mut(&trouble)?;
-        let is_flood = now - digest.told < digest.pause * 2;
+    /// Removes the next alert that is due, and returns the parameters of its event.
+    fn take_due(&mut self, now: Timestamp) -> Option<(AlertKind, Params)> {
+        let kind = self.due(now)?;
+        self.has_changed = true;
+        let digest = self.digests.get_mut(&kind)?;
+        let is_flood = now - digest.last_sent < digest.pause * 2;
         let pause = if is_flood { (digest.pause * 2).min(LONGEST_PAUSE) } else { FIRST_PAUSE };
         let Digest { count, source_event, mut list, listed, .. } =
-            std::mem::replace(digest, Digest { told: now, pause, ..Digest::default() });
+            std::mem::replace(digest, Digest { last_sent: now, pause, ..Digest::default() });
         if listed < count {
             list += &format!("and {} more", count - listed);
         }
         let count = count.to_string();
         let params = [
-            ("alert", trouble.as_str()),
+            ("alert", kind.as_str()),
             ("source_event", &source_event),
             ("message", list.trim_end()),
             ("count", &count),
         ];
-        Some((trouble, params.into_iter().collect()))
-    }
-
-    pub fn has_changed(&self) -> bool {
-        self.changed
+        Some((kind, params.into_iter().collect()))
     }
 
     /// The state to store, if it has changed.
-    pub fn save(&mut self) -> Option<String> {
-        std::mem::take(&mut self.changed)
+    pub(super) fn save(&mut self) -> Option<String> {
+        std::mem::take(&mut self.has_changed)
             .then(|| serde_json::to_string(self).expect("state is always JSON"))
+    }
+}
+
+impl Engine {
+    /// `served` holds the names that any task server has, including a server that is draining.
+    pub fn note_unserved(&mut self, served: &FxHashSet<Text>, delay: Duration, now: Timestamp) {
+        let wanted = self.wanted_names.get_or_insert_with(|| {
+            let mut wanted = WantedNames::new();
+            let runs = self.runs.values().map(|entry| &entry.run);
+            for run in runs.filter(|run| Some(&run.plan.root().id) != self.alerts.map.as_ref()) {
+                for name in run.wanted_names() {
+                    let first = || (run.identity.eventid.clone(), 0);
+                    wanted.entry(name.clone()).or_insert_with(first).1 += 1;
+                }
+            }
+            wanted
+        });
+        let mut names = wanted.clone();
+        names.retain(|name, _| !served.contains(name));
+        self.alerts.note_unserved(&names, delay, now);
+    }
+
+    /// Starts an event for each alert that is due. `plan` is the current plan of the alerts' map.
+    pub fn start_alerts(&mut self, plan: &Arc<Plan>, now: Timestamp) {
+        while let Some(nodemapid) = self.alerts.map.clone()
+            && let Some((kind, params)) = self.alerts.take_due(now)
+        {
+            let time = now.to_utc().format("%Y%m%d-%H%M%S");
+            let eventid: Text =
+                format!("alert-{}-{time}-{:08x}", kind.as_str(), self.random.u32(..)).into();
+            self.tick.duties.events.push(OwnEvent {
+                eventid: eventid.clone(),
+                nodemapid: nodemapid.clone(),
+                params: params.to_string(),
+                since: now,
+                entry: Entry::Taken,
+            });
+            let mut request = Request::new(params, 0, i32::MAX, None);
+            request.is_alert = true;
+            let event = IncomingEvent::without_row(eventid, nodemapid, Ok((plan.clone(), request)));
+            let mut run = self.begin(event, now);
+            if self.obstacle(&run.plan, &run.request, now).is_none() {
+                run.admit(now);
+            }
+            self.insert(run);
+        }
     }
 }
 
@@ -149,7 +207,7 @@ mod tests {
 
     #[test]
     fn an_hour_of_flood_is_few_alerts_that_count_every_cause() {
-        let (mut alerts, mut told) = (Alerts::default(), Vec::new());
+        let (mut alerts, mut told) = (Alerts::new(Some("page".into()), None), Vec::new());
         for tenth in 0..37_000 {
             let now = Timestamp::from_second(1000) + Duration::from_millis(tenth * 100);
             if tenth < 36_000 {
@@ -158,7 +216,7 @@ mod tests {
             if tenth % 1000 == 7
                 && let Some(state) = alerts.save()
             {
-                alerts = serde_json::from_str(&state).unwrap();
+                alerts = Alerts::new(alerts.map, Some(&state));
             }
             told.extend(alerts.take_due(now).map(|(_, params)| params));
         }

@@ -1,4 +1,4 @@
-//! The unfinished runs of each schedule, which its `overlap` keeps apart.
+//! The unfinished runs of each schedule, which the scheduler needs in order to enforce `overlap`.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Engine;
 use crate::run::Identity;
 
-/// The runs whose ids are those of firings, by schedule and instant.
+/// The runs that are firings, by schedule and instant.
 #[derive(Default)]
 pub(super) struct UnfinishedFirings(FxHashMap<Text, BTreeSet<(Timestamp, RunId)>>);
 
@@ -34,7 +34,7 @@ impl Engine {
     fn firings_of(&self, schedule: &str, behind: bool) -> impl Iterator<Item = (Timestamp, RunId)> {
         let runs = self.firings.0.get(schedule).into_iter().flatten().copied();
         runs.filter(move |(_, id)| {
-            self.runs.get(id).is_some_and(|entry| entry.run.request.behind == behind)
+            self.runs.get(id).is_some_and(|active| active.run.request.behind == behind)
         })
     }
 
@@ -44,17 +44,17 @@ impl Engine {
         self.firings_of(schedule, true).map(|(instant, _)| instant)
     }
 
-    /// The schedules that have such runs.
+    /// The schedules that have [`Self::waiting_firings`].
     pub fn schedules_with_waiting_firings(&self) -> impl Iterator<Item = &Text> {
         self.firings.0.keys().filter(|id| self.waiting_firings(id).next().is_some())
     }
 
-    /// Whether a run of the schedule has had its turn, and has not ended.
+    /// Whether a run of the schedule has been released, and has not ended.
     pub fn has_active_firing(&self, schedule: &str) -> bool {
         self.firings_of(schedule, false).next().is_some()
     }
 
-    /// Lets a waiting run compete with all others.
+    /// Releases a waiting run, which then competes for capacity like any other.
     pub fn release(&mut self, schedule: &str, instant: Timestamp) {
         let found = self.firings_of(schedule, true).find(|(at, _)| *at == instant);
         if let Some(run) = found.and_then(|(_, id)| self.touch(id)) {

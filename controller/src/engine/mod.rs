@@ -1,212 +1,120 @@
-//! All running events together: who is let in, and whose tasks go out. Like `run`, it has no I/O.
+//! The engine holds all unfinished runs, and decides which events start and which tasks are issued.
+//! Like `run`, it has no I/O and no clock.
 //!
-//! A tick gives the engine commands, then reports, then events, and takes their effects from
-//! [`Engine::finish_tick`].
+//! In each tick the leader gives the engine commands, then reports, then events, and takes their
+//! effects from [`Engine::finish_tick`].
 
 mod admission;
-mod alerting;
 mod alerts;
-mod arrival;
-mod clock_step;
+mod commands;
 mod firings;
-mod gates;
-mod journal;
+mod incoming;
+mod limiters;
 mod reconcile;
 mod saving;
+mod wal;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use rowcall_common::operator::Verb;
-use rowcall_common::task::{AttemptRef, Report};
+use chrono::TimeDelta;
+use rowcall_common::task::Report;
 use rowcall_common::{EventStatus, RunId, Text, Timestamp};
 use rowcall_store::{Lane, Tick};
 use rustc_hash::FxHashMap;
 
-pub(crate) use alerting::Alerting;
 pub(crate) use alerts::Alerts;
-pub(crate) use arrival::{IncomingEvent, deadline_start};
-pub(crate) use journal::WalReplay;
+pub(crate) use commands::{CommandContext, CommandSubject, apply_command};
+pub(crate) use incoming::{IncomingEvent, deadline_start};
 pub(crate) use reconcile::{LostEvents, NO_STATE};
+pub(crate) use wal::WalReplay;
 
 use crate::plan::Plan;
-use crate::run::{ParsedCommand, Run};
-use admission::{Admission, Turn};
-use gates::Gates;
-use journal::{Account, Journal};
+use crate::run::{Request, Run};
+use admission::{AdmissionQueue, Rank};
+use limiters::Limiters;
+use wal::{WalState, WalWriter};
 
-/// The event that a command is for.
-pub(crate) enum Subject {
-    /// The engine has it.
-    Unfinished(RunId),
-    Ended(Box<Run>),
-    /// No controller has taken it yet.
-    Waiting(IncomingEvent),
-    /// It was taken, and no state of it is left.
-    Stateless(IncomingEvent),
-}
-
-/// What some commands need to know from outside.
-#[derive(Default)]
-pub(crate) struct CommandContext {
-    /// For `KILL`, `SKIP` and `ABANDON`: the attempts that servers have claimed, sorted.
-    pub running: Vec<AttemptRef>,
-    /// For `REFRESH`: the plan of today's definitions.
-    pub today: Option<Result<Arc<Plan>, String>>,
-    /// For the `RESTART` of a rejected event: its row as it is now.
-    pub mended: Option<IncomingEvent>,
-    /// For `RESTART`: the event is a firing that must wait until its schedule releases it.
-    pub is_behind: bool,
-    /// For `RESUME` and `RESTART`: an earlier command has amended the event's parameters.
-    pub was_amended: bool,
-}
-
-/// Applies an order to a run. After a refusal, only a run that has not ended is still of use.
-pub(crate) fn apply_command(
-    run: &mut Run,
-    order: &ParsedCommand,
-    facts: CommandContext,
-    now: Timestamp,
-) -> Result<(), String> {
-    if facts.was_amended && order.params.is_empty() && run.has_lost_amendments() {
-        let mend =
-            "see its earlier commands, and RESTART it with the parameters that it is to have";
-        return Err(format!(
-            "the event's parameters were amended, and that is lost with its state; {mend}"
-        ));
-    }
-    if order.verb == Verb::Restart && run.status.has_ended() {
-        run.request.behind = facts.is_behind;
-    }
-    match (order.verb, run.status) {
-        (Verb::Refresh, status) => {
-            order.check_status(status)?;
-            run.refresh(facts.today.ok_or("the event's map is unknown")??)
-        }
-        (Verb::Restart, EventStatus::Rejected) => {
-            order.check_status(EventStatus::Rejected)?;
-            let arrival = facts.mended.ok_or("the event's row in bt_events is gone")?;
-            let (plan, mut request) =
-                arrival.validated.map_err(|cause| format!("it is still rejected: {cause}"))?;
-            request.behind = facts.is_behind;
-            *run = run.mended(plan, request, &order.params)?;
-            Ok(())
-        }
-        _ => run.apply(order, &facts.running, now),
-    }
-}
-
-/// What became of an event that was offered.
+/// The result of offering an event to the engine.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Offer {
     Taken,
     Wait(Lane),
-    /// The capacity is used up. Nothing behind it may be taken either, or it would starve.
+    /// The capacity is used up. No later event may be taken either, or this one would starve.
     NoRoom,
 }
 
-fn turn_of(run: &Run) -> Turn {
-    run.request.turn.map(|row| (Reverse(run.request.priority), row))
-}
-
-struct Entry {
+/// An unfinished run, with the engine's bookkeeping for it.
+struct ActiveRun {
     run: Run,
-    /// Its weight counts in `load`.
-    charged: bool,
-    /// Where it stands in `timers`.
+    /// Whether the run's weight is counted in `Engine::load`.
+    has_capacity: bool,
+    /// The run's key in `Engine::timers`.
     timer: Option<Timestamp>,
+    /// Whether the run is listed in `Engine::touched`.
     touched: bool,
+    /// Whether the run is listed in `Engine::changed`.
     changed: bool,
-    account: Account,
+    wal_state: WalState,
 }
 
-impl Entry {
-    fn list(&mut self, touched: &mut Vec<RunId>) {
+impl ActiveRun {
+    fn mark_touched(&mut self, touched: &mut Vec<RunId>) {
         if !std::mem::replace(&mut self.touched, true) {
             touched.push(self.run.identity.id);
         }
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Engine {
     capacity: u64,
     log_successes: bool,
-    runs: FxHashMap<RunId, Box<Entry>>,
+    runs: FxHashMap<RunId, Box<ActiveRun>>,
     last_run: RunId,
-    /// The source of the runs' salts.
+    /// Supplies the runs' salts and the ids of alerts.
     random: fastrand::Rng,
-    /// The weight of the runs that have been let in.
+    /// The total weight of the admitted runs.
     load: u64,
-    /// How many of those each map has.
+    /// The number of admitted runs of each map.
     by_map: FxHashMap<Text, u32>,
-    /// Runs that a command has reached and that are yet to be let in.
-    queued: Admission,
-    /// The first of them waits for capacity.
+    queued: AdmissionQueue,
+    /// Whether the first run in `queued` waits for capacity.
     queue_is_blocked: bool,
     timers: BTreeSet<(Timestamp, RunId)>,
     firings: firings::UnfinishedFirings,
-    gates: Gates,
-    /// Runs that have had an input since they last advanced.
+    pub limiters: Limiters,
+    /// The runs that have had an input since they last advanced.
     touched: Vec<RunId>,
-    /// Runs that may have something to save.
+    /// The runs that may have something to save.
     changed: Vec<RunId>,
-    /// How many runs have each plan. One that none has is stored again with the next, since its row
-    /// may have been deleted with the history.
+    /// The number of runs that use each plan. An unused plan is stored again with its next run,
+    /// because a purge may have deleted its row.
     plan_users: FxHashMap<Text, usize>,
-    /// No run was taken before this.
+    /// No unfinished run started before this time.
     oldest_start: Option<Timestamp>,
-    journal: Journal,
-    flushes: bool,
-    /// The names that runs want may be others than when they were last listed in `wants`.
-    has_changed_wants: bool,
-    wants: alerting::Wants,
-    pub alerting: Option<Alerting>,
+    pub wal: WalWriter,
+    /// A cache of the task names that runs wait for. Any change to a run clears it.
+    wanted_names: Option<alerts::WantedNames>,
+    pub alerts: Alerts,
     pub tick: Tick,
 }
 
 impl Engine {
     pub fn new(capacity: u32, log_successes: bool, last_run: RunId, seed: u64) -> Self {
-        Self {
-            capacity: capacity.into(),
-            log_successes,
-            runs: FxHashMap::default(),
-            last_run,
-            random: fastrand::Rng::with_seed(seed),
-            load: 0,
-            by_map: FxHashMap::default(),
-            queued: Admission::default(),
-            queue_is_blocked: false,
-            timers: BTreeSet::new(),
-            firings: Default::default(),
-            gates: Gates::default(),
-            touched: Vec::new(),
-            changed: Vec::new(),
-            plan_users: FxHashMap::default(),
-            oldest_start: None,
-            journal: Journal::default(),
-            flushes: false,
-            has_changed_wants: true,
-            wants: Default::default(),
-            alerting: None,
-            tick: Tick::default(),
-        }
+        let random = fastrand::Rng::with_seed(seed);
+        Self { capacity: capacity.into(), log_successes, last_run, random, ..Self::default() }
     }
 
-    pub fn has(&self, run: RunId) -> bool {
-        self.runs.contains_key(&run)
-    }
-
-    #[cfg(test)]
     pub fn run(&self, id: RunId) -> Option<&Run> {
-        self.runs.get(&id).map(|entry| &entry.run)
+        self.runs.get(&id).map(|active| &active.run)
     }
 
     pub fn is_empty(&self) -> bool {
         self.runs.is_empty()
     }
 
-    /// The weight that is left for new events.
+    /// The capacity that is left for new events.
     pub fn room(&self) -> u64 {
         if self.queue_is_blocked { 0 } else { self.capacity.saturating_sub(self.load) }
     }
@@ -215,40 +123,21 @@ impl Engine {
         self.by_map.get(nodemapid).copied().unwrap_or(0)
     }
 
-    /// Whether any task waits at a gate, so that news of the servers could let it go.
-    pub fn is_holding_back(&self) -> bool {
-        self.gates.have_lines()
-    }
-
-    /// Sets how many tasks of each name the live servers can run at once.
-    pub fn set_slots(&mut self, slots: FxHashMap<Text, u32>) {
-        self.gates.slots = slots;
-    }
-
-    pub fn set_server_count(&mut self, servers: usize) {
-        self.gates.servers = servers;
-    }
-
-    /// Takes over a run that was stored.
+    /// Takes over a run that was loaded from the database.
     pub fn adopt(&mut self, run: Run) {
         self.last_run = self.last_run.max(run.identity.id);
         self.insert(run);
     }
 
-    #[cfg(test)]
-    pub fn journal_every_tick(&mut self) {
-        self.journal.threshold = 1;
-    }
-
     fn insert(&mut self, run: Run) {
-        self.insert_with(run, Account::default());
+        self.insert_with(run, WalState::default());
     }
 
-    fn insert_with(&mut self, run: Run, account: Account) {
+    fn insert_with(&mut self, run: Run, wal_state: WalState) {
         let id = run.identity.id;
         self.firings.insert(&run.identity);
-        let charged = run.admitted && !run.status.has_ended();
-        if charged {
+        let has_capacity = run.admitted && !run.status.has_ended();
+        if has_capacity {
             self.load += u64::from(run.request.weight);
             *self.by_map.entry(run.plan.root().id.clone()).or_default() += 1;
         }
@@ -259,31 +148,27 @@ impl Engine {
         }
         let start = run.identity.start;
         self.oldest_start = Some(self.oldest_start.map_or(start, |oldest| oldest.min(start)));
-        let entry = Entry { run, charged, timer: None, touched: true, changed: false, account };
-        self.runs.insert(id, Box::new(entry));
+        let active =
+            ActiveRun { run, has_capacity, timer: None, touched: true, changed: false, wal_state };
+        self.runs.insert(id, Box::new(active));
         self.touched.push(id);
     }
 
-    /// The run, for an input that the journal has no entry for.
+    /// Returns the run for a change that the write-ahead log cannot record, so this tick saves it.
     fn touch(&mut self, id: RunId) -> Option<&mut Run> {
-        let entry = self.runs.get_mut(&id)?;
-        entry.list(&mut self.touched);
-        entry.account.demand_save();
-        Some(&mut entry.run)
+        let active = self.runs.get_mut(&id)?;
+        active.mark_touched(&mut self.touched);
+        active.wal_state.demand_save();
+        Some(&mut active.run)
     }
 
-    fn begin(&mut self, arrival: IncomingEvent, now: Timestamp) -> Run {
+    fn begin(&mut self, event: IncomingEvent, now: Timestamp) -> Run {
         self.last_run += 1;
-        arrival.begin(self.last_run, self.random.u64(..), now)
+        event.begin(self.last_run, self.random.u64(..), now)
     }
 
-    /// Where an event would have to wait.
-    fn obstacle(
-        &self,
-        plan: &Plan,
-        request: &crate::run::Request,
-        now: Timestamp,
-    ) -> Option<Offer> {
+    /// Why an event cannot start now, or `None` if it can.
+    fn obstacle(&self, plan: &Plan, request: &Request, now: Timestamp) -> Option<Offer> {
         let map = plan.root();
         if request.behind {
             Some(Offer::Wait(Lane::Schedule))
@@ -302,87 +187,41 @@ impl Engine {
         }
     }
 
-    /// Takes or rejects an event, if it need not wait.
-    pub fn offer(&mut self, arrival: IncomingEvent, now: Timestamp) -> Offer {
-        if let Ok((_, request)) = &arrival.validated {
-            self.admit_queued(Some((Reverse(request.priority), arrival.id)), now);
+    /// Starts or rejects an event, unless it has to wait.
+    pub fn offer(&mut self, event: IncomingEvent, now: Timestamp) -> Offer {
+        if let Ok((plan, request)) = &event.validated {
+            self.admit_queued(Some((Reverse(request.priority), event.id)), now);
+            if let Some(obstacle) = self.obstacle(plan, request, now) {
+                return obstacle;
+            }
         }
-        if let Ok((plan, request)) = &arrival.validated
-            && let Some(obstacle) = self.obstacle(plan, request, now)
-        {
-            return obstacle;
-        }
-        self.tick.taken.push(arrival.id);
-        let deadline = (arrival.since, arrival.is_late);
-        let mut run = self.begin(arrival, now);
-        let mut account = Account::default();
+        self.tick.taken.push(event.id);
+        let deadline = (event.since, event.is_late);
+        let mut run = self.begin(event, now);
+        let mut wal_state = WalState::default();
         if !run.status.has_ended() {
             run.admit(now);
-            account = self.journal.note_beginning(&run, deadline);
+            wal_state = self.wal.note_start(&run, deadline);
         }
-        self.insert_with(run, account);
+        self.insert_with(run, wal_state);
         Offer::Taken
-    }
-
-    /// Applies a command. A tick may hold one for each event, before any report.
-    pub fn command(
-        &mut self,
-        subject: Subject,
-        order: &ParsedCommand,
-        facts: CommandContext,
-        now: Timestamp,
-    ) -> Result<(), String> {
-        let (mut run, row) = match subject {
-            Subject::Unfinished(id) => {
-                let run = self.touch(id).ok_or("the event's stored state cannot be read")?;
-                run.advance(now);
-                // A timeout may have ended it just now, and a restart needs it as it is stored.
-                if run.status.has_ended() {
-                    return Err(format!(
-                        "the event has just ended {}; give the command again",
-                        run.status
-                    ));
-                }
-                return apply_command(run, order, facts, now);
-            }
-            Subject::Ended(run) => (*run, None),
-            Subject::Stateless(arrival) => {
-                let mut run = self.begin_after_loss(arrival, NO_STATE, now);
-                // Whoever gives the command needs no alert.
-                run.take_alerts();
-                (run, None)
-            }
-            Subject::Waiting(arrival) => {
-                let row = arrival.id;
-                let mut run = self.begin(arrival, now);
-                run.request.turn = Some(row);
-                (run, Some(row))
-            }
-        };
-        run.advance(now);
-        apply_command(&mut run, order, facts, now)?;
-        match row {
-            Some(row) => self.tick.taken.push(row),
-            None => self.tick.reopened.extend(run.is_stored().then_some(run.identity.id)),
-        }
-        self.insert(run);
-        Ok(())
     }
 
     pub fn report(&mut self, server: &str, report: Report, now: Timestamp) {
         self.tick.tally.count_report(&report);
-        if let Some(entry) = self.runs.get_mut(&report.id.node.run) {
-            entry.list(&mut self.touched);
-            self.journal.note_report(&mut entry.account, server, &report, self.log_successes, now);
-            entry.run.report(server, report, self.log_successes, now);
+        if let Some(active) = self.runs.get_mut(&report.id.node.run) {
+            active.mark_touched(&mut self.touched);
+            self.wal.note_report(&mut active.wal_state, server, &report, self.log_successes, now);
+            active.run.report(server, report, self.log_successes, now);
         }
     }
 
-    /// Draws the consequences of the inputs so far and of the time, which may free capacity.
+    /// Advances each run that has had an input or whose timer is due. This may free capacity.
     pub fn advance(&mut self, now: Timestamp) {
         while let Some(&(due, id)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.timers.remove(&(due, id));
-            self.runs.get_mut(&id).into_iter().for_each(|entry| entry.list(&mut self.touched));
+            let Some(active) = self.runs.get_mut(&id) else { continue };
+            active.mark_touched(&mut self.touched);
         }
         loop {
             for id in std::mem::take(&mut self.touched) {
@@ -396,40 +235,56 @@ impl Engine {
     }
 
     fn advance_run(&mut self, id: RunId, now: Timestamp) {
-        let Some(entry) = self.runs.get_mut(&id) else { return };
-        entry.touched = false;
-        if !std::mem::replace(&mut entry.changed, true) {
+        let Some(active) = self.runs.get_mut(&id) else { return };
+        active.touched = false;
+        if !std::mem::replace(&mut active.changed, true) {
             self.changed.push(id);
         }
-        let run = &mut entry.run;
+        let run = &mut active.run;
         run.advance(now);
-        self.journal.note_advance(id, &mut entry.account, now);
+        self.wal.note_advance(id, &mut active.wal_state, now);
         let issued = self.tick.tasks.len();
-        self.gates.visit(run, &mut self.tick.tasks);
-        self.journal.note_issue(&mut entry.account, &self.tick.tasks[issued..]);
-        if let Some(due) = std::mem::replace(&mut entry.timer, run.next_timer()) {
+        self.limiters.visit(run, &mut self.tick.tasks);
+        self.wal.note_issue(&mut active.wal_state, &self.tick.tasks[issued..]);
+        if let Some(due) = std::mem::replace(&mut active.timer, run.next_timer()) {
             self.timers.remove(&(due, id));
         }
-        self.timers.extend(entry.timer.map(|due| (due, id)));
-        // Whatever has happened to a run that waits may let it start, or the one behind it.
+        self.timers.extend(active.timer.map(|due| (due, id)));
+        // Any change to a waiting run may allow it, or the run behind it, to start.
         if !run.admitted && !run.status.has_ended() {
-            self.queued.file(id, turn_of(run), Lane::Open);
+            let rank = run.request.turn.map(|row| (Reverse(run.request.priority), row));
+            self.queued.file(id, rank, Lane::Open);
         }
         if run.status.has_ended() {
             self.queued.remove(id);
             self.queued.wake_map(&run.plan.root().id);
             self.firings.remove(&run.identity);
-            if std::mem::take(&mut entry.charged) {
+            if std::mem::take(&mut active.has_capacity) {
                 self.load -= u64::from(run.request.weight);
                 self.by_map.entry(run.plan.root().id.clone()).and_modify(|count| *count -= 1);
             }
         }
     }
 
-    /// Lets in those queued runs that may start, up to this turn.
-    fn admit_queued(&mut self, last: Turn, now: Timestamp) {
+    /// Keeps the remaining time of every timeout and retry delay when the database's clock jumps.
+    /// Call it before giving the engine a time from after the jump.
+    pub fn follow_clock_step(&mut self, step: TimeDelta) {
+        tracing::warn!(
+            seconds = step.num_seconds(),
+            "the database's clock has made a step, or this host was suspended; \
+             timeouts and retry delays keep the time that they had left"
+        );
+        for id in self.timers.iter().map(|(_, id)| *id).collect::<Vec<_>>() {
+            if let Some(run) = self.touch(id) {
+                run.follow_clock_step(step);
+            }
+        }
+    }
+
+    /// Admits the queued runs that may start and whose rank is `last` or earlier.
+    fn admit_queued(&mut self, last: Rank, now: Timestamp) {
         self.queue_is_blocked = false;
-        while let Some((turn, id)) = self.queued.next(last, now) {
+        while let Some((rank, id)) = self.queued.next(last, now) {
             let run = &self.runs[&id].run;
             let map = run.plan.root().id.clone();
             let obstacle = match run.status {
@@ -437,18 +292,18 @@ impl Engine {
                 _ => Some(Offer::Wait(Lane::Dismissed)),
             };
             match obstacle {
-                Some(Offer::Wait(lane @ Lane::Map(_))) => {
-                    self.queued.file(id, turn, lane);
+                Some(Offer::Wait(queue @ Lane::Map(_))) => {
+                    self.queued.file(id, rank, queue);
                     continue;
                 }
-                Some(Offer::Wait(lane)) => self.queued.file(id, turn, lane),
+                Some(Offer::Wait(queue)) => self.queued.file(id, rank, queue),
                 Some(_) => return self.queue_is_blocked = true,
                 None => {
                     self.queued.remove(id);
-                    let Some(entry) = self.runs.get_mut(&id) else { continue };
-                    entry.run.admit(now);
-                    entry.charged = true;
-                    self.load += u64::from(entry.run.request.weight);
+                    let Some(active) = self.runs.get_mut(&id) else { continue };
+                    active.run.admit(now);
+                    active.has_capacity = true;
+                    self.load += u64::from(active.run.request.weight);
                     *self.by_map.entry(map.clone()).or_default() += 1;
                     self.touch(id);
                 }
@@ -457,23 +312,23 @@ impl Engine {
         }
     }
 
-    /// All effects since the last tick. The engine now assumes that they commit.
+    /// Returns all effects since the last tick. From here on the engine assumes that they commit.
     pub fn finish_tick(&mut self, now: Timestamp) -> Tick {
         self.advance(now);
         self.admit_queued(Some((Reverse(i32::MIN), i64::MAX)), now);
         self.advance(now);
-        while let Some((id, pass)) = self.gates.next_pass(now) {
-            let Some(entry) = self.runs.get_mut(&id) else { continue };
+        while let Some((id, grant)) = self.limiters.next_grant(now) {
+            let Some(active) = self.runs.get_mut(&id) else { continue };
             let issued = self.tick.tasks.len();
-            self.gates.let_through(&mut entry.run, pass, &mut self.tick.tasks);
-            self.journal.note_issue(&mut entry.account, &self.tick.tasks[issued..]);
-            if !std::mem::replace(&mut entry.changed, true) {
+            self.limiters.issue_granted(&mut active.run, grant, &mut self.tick.tasks);
+            self.wal.note_issue(&mut active.wal_state, &self.tick.tasks[issued..]);
+            if !std::mem::replace(&mut active.changed, true) {
                 self.changed.push(id);
             }
         }
-        self.tick.is_urgent = std::mem::take(&mut self.gates.may_be_awaited);
+        self.tick.is_urgent = std::mem::take(&mut self.limiters.should_wake_servers);
         self.save_changes(now);
-        self.tick.duties.alerts = self.alerting.as_mut().and_then(|it| it.alerts.save());
+        self.tick.duties.alerts = self.alerts.save();
         self.tick.inventory = self.inventory();
         std::mem::take(&mut self.tick)
     }

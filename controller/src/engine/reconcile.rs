@@ -6,8 +6,9 @@ use rowcall_common::{RunId, Text, Timestamp};
 use rowcall_store::{Contents, Damage, Inventory};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Alerting, Engine, IncomingEvent, WalReplay};
+use super::{Engine, IncomingEvent, WalReplay};
 use crate::run::{AlertKind, Run, SalvagedState};
+use Mismatch::{ExtraRuns, MissingRuns, UnknownAttempts};
 
 pub(crate) const NO_STATE: &str = "it was taken, but its rows in bt_runs have been deleted";
 const MISMATCH: &str =
@@ -18,11 +19,39 @@ const MISSING: &str =
 /// No run has this id. Its row in `bt_signals` ends the attempts that no run waits for.
 const NO_RUN: RunId = 0;
 
-/// Events have been taken of which no state is left.
+/// Says that some events were taken and have no state left.
 pub(crate) struct LostEvents {
-    /// They were not taken before this, if that is known.
+    /// None of them was taken before this time, if such a time is known.
     pub since: Option<Timestamp>,
     pub cause: String,
+}
+
+/// How the runs that a new leader finds differ from those that the last leader left.
+#[derive(PartialEq)]
+enum Mismatch {
+    MissingRuns,
+    /// Rows of runs that had ended have been restored.
+    ExtraRuns,
+    /// The queue has attempts that no run waits for, so runs may be out of date or missing.
+    UnknownAttempts,
+}
+
+impl Mismatch {
+    fn find(
+        runs: &[Run],
+        expected: Option<&Inventory>,
+        has_gap: bool,
+        contents: &Contents,
+    ) -> Option<Self> {
+        if let Some(Inventory { unfinished, .. }) = expected {
+            let mismatch = if runs.len() < *unfinished { MissingRuns } else { ExtraRuns };
+            return (runs.len() != *unfinished).then_some(mismatch);
+        }
+        let by_id: FxHashMap<_, _> = runs.iter().map(|run| (run.identity.id, run)).collect();
+        let is_known = |it: &AttemptRef| by_id.get(&it.node.run).is_some_and(|run| run.awaits(it));
+        let has_unknown = !contents.attempts.iter().all(is_known);
+        has_unknown.then_some(UnknownAttempts).or(has_gap.then_some(MissingRuns))
+    }
 }
 
 impl Engine {
@@ -31,67 +60,56 @@ impl Engine {
     pub fn take_over(
         &mut self,
         runs: Vec<Run>,
-        mut replay: WalReplay,
+        replay: WalReplay,
         expected: Option<&Inventory>,
         contents: &Contents,
     ) -> Option<LostEvents> {
         let gap =
             replay.gap.as_ref().map(|gap| format!("its latest history is lost, because {gap}"));
-        let mismatch = match expected {
-            Some(expected) => runs.len() > expected.unfinished,
-            None => {
-                let by_id: FxHashMap<_, _> =
-                    runs.iter().map(|run| (run.identity.id, run)).collect();
-                let is_awaited =
-                    |it: &AttemptRef| by_id.get(&it.node.run).is_some_and(|run| run.awaits(it));
-                !contents.attempts.iter().all(is_awaited)
-            }
-        };
-        let lacks_runs =
-            expected.map_or(mismatch || gap.is_some(), |it| runs.len() < it.unfinished);
+        let mismatch = Mismatch::find(&runs, expected, gap.is_some(), contents);
         for mut run in runs {
-            let in_gap =
-                gap.as_deref().filter(|_| run.is_flat() && !replay.is_whole(run.identity.id));
-            // Where runs have been restored, their tasks may have been too, and prove nothing.
-            let is_restored = mismatch && expected.is_some() && run.is_going_on();
-            if let Some(cause) = in_gap.or(mismatch.then_some(MISMATCH))
-                && (is_restored || run.may_have_moved(contents))
-            {
+            let cause = match &gap {
+                Some(gap) if run.is_flat() && !replay.is_whole(run.identity.id) => Some(&**gap),
+                _ => matches!(mismatch, Some(ExtraRuns | UnknownAttempts)).then_some(MISMATCH),
+            };
+            // If runs were restored, their tasks may have been too, so the queue proves nothing.
+            let is_restored = mismatch == Some(ExtraRuns) && run.is_going_on();
+            if let Some(cause) = cause.filter(|_| is_restored || run.may_have_moved(contents)) {
                 run.suspend_after_loss(cause, contents);
             }
             self.adopt(run);
         }
-        for damage in std::mem::take(&mut replay.damage) {
-            self.set_aside(damage);
-        }
-        self.journal.inherit(replay.rows);
+        replay.damage.into_iter().for_each(|damage| self.set_aside(damage));
+        self.wal.rows = replay.rows;
         let since = expected.and_then(|it| it.oldest_start);
-        lacks_runs.then(|| LostEvents { since, cause: gap.unwrap_or_else(|| NO_STATE.to_owned()) })
+        let cause = gap.unwrap_or_else(|| NO_STATE.to_owned());
+        matches!(mismatch, Some(MissingRuns | UnknownAttempts))
+            .then_some(LostEvents { since, cause })
     }
 
-    /// Has the next tick set the row aside, and raises an alert.
+    /// Makes the next tick move the row to `bt_damage`, and raises an alert.
     pub fn set_aside(&mut self, damage: Damage) {
         let message = format!("{damage}; it is set aside in bt_damage");
         tracing::error!("{message}");
-        Alerting::tell(&mut self.alerting, AlertKind::Damaged, ("", ""), &message);
+        self.alerts.raise(AlertKind::Damaged, "", &message);
         self.tick.damage.push(damage);
     }
 
     pub fn awaits(&self, attempt: &AttemptRef) -> bool {
-        self.runs.get(&attempt.node.run).is_some_and(|entry| entry.run.awaits(attempt))
+        self.run(attempt.node.run).is_some_and(|run| run.awaits(attempt))
     }
 
-    /// The ids of the events that it has.
     pub fn eventids(&self) -> impl Iterator<Item = &Text> {
-        self.runs.values().map(|entry| &entry.run.identity.eventid)
+        self.runs.values().map(|active| &active.run.identity.eventid)
     }
 
-    /// How many of its runs must have a row in `bt_runs`.
+    /// The number of unfinished runs that must have a row in `bt_runs`.
     pub fn saved_runs(&self) -> usize {
-        self.runs.values().filter(|entry| entry.run.is_stored()).count()
+        self.runs.values().filter(|active| active.run.is_stored()).count()
     }
 
-    /// `contents` must have been read after the last tick committed, and no input taken since.
+    /// Counts attempts that are missing from the queue as lost, and ends those that no run awaits.
+    /// `contents` must have been read after the last commit, and no input taken since.
     pub fn reconcile(&mut self, mut contents: Contents, now: Timestamp) {
         // Nobody can tell which tasks a damaged row had, so any that are missing are held.
         let damaged = contents.damage.iter().find(|it| it.is_in_queue());
@@ -109,12 +127,12 @@ impl Engine {
         };
         let strays: Vec<_> = strays.map(span).collect();
         self.tick.withdrawals.extend(strays);
-        // One that is running is ended, unless an operator has yet to decide about its event.
+        // A running task that no run waits for is ended, unless its event awaits an operator.
         let mut strays: Vec<_> =
             contents.claimed.iter().filter(|(it, _)| !self.awaits(it)).collect();
         if !strays.is_empty() {
             let undecided =
-                self.runs.values().map(|entry| &entry.run).filter(|it| it.awaits_decision());
+                self.runs.values().map(|active| &active.run).filter(|it| it.awaits_decision());
             let undecided: FxHashSet<_> = undecided.map(|run| &run.identity.eventid).collect();
             strays.retain(|(_, eventid)| !undecided.contains(eventid));
         }
@@ -125,13 +143,13 @@ impl Engine {
             self.tick.signals.push((NO_RUN, strays.into_iter().map(end).collect()));
         }
 
-        let busy = self.runs.iter().filter(|(_, entry)| entry.run.has_tasks_out());
+        let busy = self.runs.iter().filter(|(_, active)| active.run.has_tasks_out());
         let mut busy: Vec<RunId> = busy.map(|(id, _)| *id).collect();
         busy.sort_unstable();
         for id in busy {
-            let Some(entry) = self.runs.get_mut(&id) else { continue };
-            let missing = entry.run.missing_attempts(&contents);
-            let lacks_signals = !contents.signalled.contains(&id) && entry.run.repeat_signals();
+            let Some(active) = self.runs.get_mut(&id) else { continue };
+            let missing = active.run.missing_attempts(&contents);
+            let lacks_signals = !contents.signalled.contains(&id) && active.run.repeat_signals();
             if (lacks_signals || !missing.is_empty())
                 && let Some(run) = self.touch(id)
             {
@@ -147,29 +165,28 @@ impl Engine {
             }
         }
         let is_over = |run: &&RunId| !self.runs.contains_key(run);
-        self.tick
-            .signals
-            .extend(contents.signalled.iter().filter(is_over).map(|run| (*run, Vec::new())));
+        let stale_signals = contents.signalled.iter().filter(is_over);
+        self.tick.signals.extend(stale_signals.map(|run| (*run, Vec::new())));
         self.tick.unused_values.extend(contents.with_values.iter().filter(is_over));
-        self.oldest_start = self.runs.values().map(|entry| entry.run.identity.start).min();
+        self.oldest_start = self.runs.values().map(|active| active.run.identity.start).min();
     }
 
-    /// A run for an event that was taken and has no state left. It waits for an operator.
-    pub fn begin_after_loss(&mut self, arrival: IncomingEvent, cause: &str, now: Timestamp) -> Run {
-        let mut run = self.begin(arrival, now);
+    /// Creates a suspended run for an event that was taken and has no state left.
+    pub fn begin_after_loss(&mut self, event: IncomingEvent, cause: &str, now: Timestamp) -> Run {
+        let mut run = self.begin(event, now);
         run.suspend_after_loss(cause, &Contents::default());
         run
     }
 
-    /// The same in place of a run whose state cannot be read. It keeps its id, and so its history.
+    /// Creates a suspended run in place of an unreadable one. It keeps the id, and so the history.
     pub fn replace_unreadable(
         &mut self,
-        arrival: IncomingEvent,
+        event: IncomingEvent,
         (id, salt, start): (RunId, Option<u64>, Timestamp),
         remains: SalvagedState,
         cause: &str,
     ) -> Run {
-        let mut run = arrival.begin(id, salt.unwrap_or_else(|| self.random.u64(..)), start);
+        let mut run = event.begin(id, salt.unwrap_or_else(|| self.random.u64(..)), start);
         run.replace_unreadable(remains);
         run.suspend_after_loss(cause, &Contents::default());
         run
@@ -182,7 +199,7 @@ impl Engine {
             last_run: self.last_run,
             unfinished: self.runs.len(),
             oldest_start: self.oldest_start,
-            journal: self.journal.rows(),
+            journal: self.wal.rows.clone(),
         }
     }
 }

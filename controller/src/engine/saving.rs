@@ -1,56 +1,50 @@
-//! The end of a tick: each run that has changed is saved, or left to the journal.
+//! At the end of a tick, each changed run is either saved or left to the write-ahead log.
 
 use rowcall_common::{RunId, Timestamp};
 
-use super::{Alerting, Engine};
+use super::Engine;
 
-/// Saving all that lag in one tick would take as much memory again as they do.
+/// Saving all overdue runs in one tick would double the memory that they take.
 const OVERDUE_PER_TICK: usize = 1000;
 
+/// A tick that would write fewer pages of nodes than this saves all its runs.
+const MIN_PAGES_FOR_WAL: usize = 64;
+
 impl Engine {
-    /// Whether `bt_runs` lags behind.
-    pub fn has_journal(&self) -> bool {
-        !self.journal.is_empty()
-    }
-
-    /// Has the next tick save all runs that lag.
-    pub fn flush(&mut self) {
-        self.flushes = true;
-    }
-
     pub(super) fn save_changes(&mut self, now: Timestamp) {
         let mut changed = std::mem::take(&mut self.changed);
-        self.has_changed_wants |= !changed.is_empty();
-        let most_overdue = if self.flushes { usize::MAX } else { OVERDUE_PER_TICK };
-        let flushes = self.journal.is_lull(changed.len(), now) | std::mem::take(&mut self.flushes);
-        let pages = |id| self.runs.get(id).map_or(0, |entry| entry.run.changed_pages().max(1));
-        let pages: usize = changed.iter().take(self.journal.threshold).map(pages).sum();
-        let may_defer = !flushes && pages >= self.journal.threshold;
-        // In the order of their keys, which is kindest to the table's pages.
+        self.wanted_names.take_if(|_| !changed.is_empty());
+        let most_overdue = if self.wal.must_flush { usize::MAX } else { OVERDUE_PER_TICK };
+        let flushes =
+            self.wal.is_idle(changed.len(), now) | std::mem::take(&mut self.wal.must_flush);
+        let threshold = if self.wal.logs_every_tick { 1 } else { MIN_PAGES_FOR_WAL };
+        let pages = |id| self.runs.get(id).map_or(0, |active| active.run.changed_pages().max(1));
+        let pages: usize = changed.iter().take(threshold).map(pages).sum();
+        let may_defer = !flushes && pages >= threshold;
+        // Writing rows in key order touches the fewest of the table's pages.
         changed.sort_unstable();
         for id in changed {
-            let Some(entry) = self.runs.get_mut(&id) else { continue };
-            entry.changed = false;
-            if !(may_defer && self.journal.defers(&entry.run, &mut entry.account, now)) {
+            let Some(active) = self.runs.get_mut(&id) else { continue };
+            active.changed = false;
+            if !(may_defer && self.wal.defers(&active.run, &mut active.wal_state, now)) {
                 self.save(id, now);
             }
         }
         for _ in 0..most_overdue {
-            let account_of = |id| Some(&self.runs.get(&id)?.account);
-            let Some(id) = self.journal.next_overdue(account_of, flushes, now) else { break };
+            let state_of = |id| Some(&self.runs.get(&id)?.wal_state);
+            let Some(id) = self.wal.next_overdue(state_of, flushes, now) else { break };
             self.save(id, now);
         }
-        self.tick.journal = self.journal.finish_tick();
+        self.tick.journal = self.wal.finish_tick();
     }
 
     fn save(&mut self, id: RunId, now: Timestamp) {
-        let Some(entry) = self.runs.get_mut(&id) else { return };
-        let run = &mut entry.run;
+        let Some(active) = self.runs.get_mut(&id) else { return };
+        let run = &mut active.run;
         run.save(&mut self.tick);
-        self.journal.note_saved(run, &mut entry.account);
-        for (trouble, message) in run.take_alerts() {
-            let source = (&*run.plan.root().id, &*run.identity.eventid);
-            Alerting::tell(&mut self.alerting, trouble, source, &message);
+        self.wal.note_saved(run, &mut active.wal_state);
+        for (kind, message) in run.take_alerts() {
+            self.alerts.raise_for_event(kind, &run.plan.root().id, &run.identity.eventid, &message);
         }
         if !run.status.has_ended() {
             return;

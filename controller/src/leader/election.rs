@@ -10,30 +10,30 @@ const POLL: Duration = Duration::from_millis(50);
 pub(super) struct Election {
     id: Text,
     guest: bool,
-    /// The lease, and since when it has been so.
+    /// The lease as it was last read, and since when it has been unchanged.
     seen: Option<(Lease, Instant)>,
-    is_first_look: bool,
+    is_first_poll: bool,
 }
 
 impl Election {
     pub fn new(id: Text, guest: bool) -> Self {
-        Self { id, guest, seen: None, is_first_look: true }
+        Self { id, guest, seen: None, is_first_poll: true }
     }
 
     /// During an outage the leader cannot renew either, so the wait starts over.
-    pub fn forget(&mut self) {
+    pub fn reset(&mut self) {
         self.seen = None;
     }
 
-    /// Looks at the lease once. It is either taken, or this returns after a pause.
-    pub async fn stand(&mut self, store: &mut Store) -> Result<Option<Term>> {
+    /// Takes the lease if it is free. Otherwise returns `None` after a short pause.
+    pub async fn poll(&mut self, store: &mut Store) -> Result<Option<Term>> {
         let asked = Instant::now();
         let lease = store.lease().await?;
         let (limit, now) = (store.database().lease(), store.database().clock().now());
         let since = match self.seen.take() {
             Some((seen, since)) if seen == lease && asked.elapsed() < limit / 4 => since,
-            // A process that starts need not watch a leader that fell silent long ago.
-            _ if self.is_first_look => {
+            // A new process need not wait a full lease if the leader fell silent long ago.
+            _ if self.is_first_poll => {
                 asked.checked_sub((now - lease.renewed).min(limit)).unwrap_or(asked)
             }
             _ => asked,
@@ -42,10 +42,10 @@ impl Election {
             || (lease.guest && !self.guest)
             || since.elapsed() >= limit;
         if is_free && let Some(term) = store.take_lease(&lease, &self.id, self.guest).await? {
-            self.is_first_look = false;
+            self.is_first_poll = false;
             return Ok(Some(term));
         }
-        if std::mem::take(&mut self.is_first_look) && !self.guest {
+        if std::mem::take(&mut self.is_first_poll) && !self.guest {
             tracing::info!("standing by: another controller leads");
         }
         self.seen = Some((lease, since));

@@ -1,27 +1,33 @@
-//! A controller process: it watches the others, stands by, and leads when the lease is free.
+//! A controller process. It monitors the other processes' heartbeats, and leads whenever it can
+//! take the lease.
 
-mod crowd;
-mod duties;
+mod commands;
+mod committer;
 mod election;
-mod intake;
+mod event_poller;
+mod heartbeat;
+mod periodic;
 mod recovery;
 mod retention;
-mod term;
-mod watch;
-mod writer;
+mod tick_loop;
+mod wake_throttle;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rowcall_common::Text;
 use rowcall_common::exchange::{Role, Server};
+use rowcall_common::retry::{Backoff, Outage};
 use rowcall_store::{Database, Error, Relaying, Result, Threads, Topic, new_server_id};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use election::Election;
-use term::Leader;
-use watch::Relayed;
+use tick_loop::Leader;
+
+/// A leader that takes over this soon after an error suspects that a locked row caused it.
+const RECENT_ERROR: Duration = Duration::from_secs(30);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 
 /// How a controller behaves.
 #[derive(Clone, Debug)]
@@ -35,18 +41,21 @@ pub struct Options {
     pub retention: Option<Duration>,
     /// The map that alerts run.
     pub alerts_map: Option<Text>,
-    /// A guest leads only while no controller does. It takes only the events that live task
-    /// servers name as their `only_event`, and leaves schedules and alerts to a controller.
+    /// Whether this is a temporary leader, which leads only while no controller does. It takes only
+    /// the events that live task servers name as their `only_event`, and runs no schedules or
+    /// alerts.
     pub guest: bool,
     /// What job XML knows as `systemProperties`.
     pub system_properties: rowcall_common::Params,
-    /// Shared with its relay to the broker, if it has one.
+    /// The state that it shares with its relay to the broker, if it has one.
     pub relaying: Option<Relaying>,
     /// Whether the ends of events are kept for the broker.
     pub publishes: bool,
 }
 
 /// Runs a controller until `shutdown`. Once it has started, it outlasts every database error.
+///
+/// Any tokio runtime can poll it. Its tasks and threads end when it returns or is dropped.
 pub async fn serve(
     database: Database,
     options: Options,
@@ -64,27 +73,33 @@ pub async fn serve(
         is_relayed: false,
     };
     database.store().join(&server).await?;
-    let mut duties = JoinSet::new();
+    let mut background = JoinSet::new();
     let relaying = options.relaying.clone().unwrap_or_default();
-    let relayed = match &options.relaying {
-        Some(relaying) => Relayed::Heard(relaying.clone()),
-        None => Relayed::Unheard(relaying.clone()),
-    };
-    duties.spawn(watch::watch(database.clone(), server.clone(), relayed));
+    let has_broker = options.relaying.is_some();
+    background.spawn(heartbeat::monitor(
+        database.clone(),
+        server.clone(),
+        relaying.clone(),
+        has_broker,
+    ));
     if let Some(retention) = options.retention.filter(|_| !options.guest) {
-        duties.spawn(retention::enforce(database.clone(), retention, options.alerts_map.is_some()));
+        background.spawn(retention::enforce(
+            database.clone(),
+            retention,
+            options.alerts_map.is_some(),
+        ));
     }
-    // A thread of its own keeps the runs in one heap and one core's cache.
+    // A dedicated thread keeps the runs in one allocator heap and one core's cache.
     let thread = Threads::start("rowcall-leader", Some(1), 0);
     let leading =
-        keep_standing(database.clone(), server.id.clone(), options, relaying.clone(), shutdown);
+        lead_when_elected(database.clone(), server.id.clone(), options, relaying.clone(), shutdown);
     if let Err(error) = thread.handle.spawn(leading).await {
         std::panic::resume_unwind(error.into_panic());
     }
     relaying.set_leader(None);
-    duties.shutdown().await;
+    background.shutdown().await;
     let mut store = database.store().with_patience(database.lease().min(Duration::from_secs(2)));
-    // Should the database be away, the lease and the row expire by themselves.
+    // If the database is down, the lease and the row expire by themselves.
     if store.release_lease(&server.id).await.is_ok() {
         store.write_tally().await;
         let _ = store.leave(&server.id).await;
@@ -92,79 +107,106 @@ pub async fn serve(
     Ok(())
 }
 
-/// Leads whenever the lease can be had.
-async fn keep_standing(
+async fn lead_when_elected(
     database: Database,
     id: Text,
     options: Options,
     relaying: Relaying,
     shutdown: CancellationToken,
 ) {
-    // No heartbeat may step the leader's clock in the middle of a tick.
+    // The leader has its own clock, so that no heartbeat adjusts it in the middle of a tick.
     let mut store = database.clone().with_own_clock().store();
     let mut election = Election::new(id.clone(), options.guest);
     let mut waiter = database.waiter(Topic::Inputs);
-    let mut trouble = Trouble::default();
+    let mut outage = Outage::of("leading as the controller");
+    let mut backoff = Backoff::up_to(LONGEST_BACKOFF.min(database.lease() / 10));
+    let mut last_error = None::<Instant>;
     while !shutdown.is_cancelled() {
         let attempt = async {
-            let stood = shutdown.run_until_cancelled(election.stand(&mut store)).await;
-            let leads = matches!(stood, Some(Ok(Some(_)))) && !options.guest;
+            let elected = shutdown.run_until_cancelled(election.poll(&mut store)).await;
+            let leads = matches!(elected, Some(Ok(Some(_)))) && !options.guest;
             relaying.set_leader(leads.then_some(&id));
-            let Some(term) = stood.transpose()?.flatten() else { return Ok(()) };
+            let Some(term) = elected.transpose()?.flatten() else { return Ok(()) };
             store.read_clock().await?;
-            let mut leader =
-                Leader::rebuild(&mut store, term, &options, trouble.is_recent()).await?;
-            leader.lead(&mut waiter, &mut trouble, &shutdown).await
+            let follows_error = last_error.is_some_and(|at| at.elapsed() < RECENT_ERROR);
+            let mut leader = Leader::take_over(&mut store, term, &options, follows_error).await?;
+            let on_success = || {
+                outage.succeeded();
+                backoff.reset();
+            };
+            leader.lead(&mut waiter, &shutdown, on_success).await
         };
         match attempt.await {
             Ok(()) => {}
             Err(Error::Deposed) if options.guest => {}
             Err(error @ Error::Deposed) => tracing::warn!("{error}; standing by"),
             Err(error) => {
-                let pause =
-                    trouble.note("the controller cannot work", &error).min(database.lease() / 10);
-                election.forget();
-                shutdown.run_until_cancelled(tokio::time::sleep(pause)).await;
+                outage.failed(&error);
+                last_error = Some(Instant::now());
+                election.reset();
+                shutdown.run_until_cancelled(tokio::time::sleep(backoff.pause())).await;
             }
         }
     }
 }
 
-/// A spell of errors, told at its start, now and then, and at its end.
-#[derive(Default)]
-struct Trouble {
-    errors: u32,
-    told: Option<(Instant, String)>,
-    last: Option<Instant>,
-}
+#[cfg(test)]
+mod tests {
+    use tokio::runtime::Builder;
 
-impl Trouble {
-    const RETELL: Duration = Duration::from_secs(30);
+    use super::*;
 
-    /// Returns how long to pause before the next try.
-    fn note(&mut self, what: &str, error: &Error) -> Duration {
-        let cause = error.to_string();
-        if self
-            .told
-            .as_ref()
-            .is_none_or(|(when, told)| when.elapsed() > Self::RETELL || *told != cause)
-        {
-            tracing::error!("{what}, and keeps trying: {cause}");
-            self.told = Some((Instant::now(), cause));
-        }
-        self.errors += 1;
-        self.last = Some(Instant::now());
-        Duration::from_millis(5 << self.errors.min(10))
+    /// Only Linux lists a process's threads as files. Elsewhere this finds none.
+    fn has_leader_thread() -> bool {
+        let threads = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+        let mut names = threads.flat_map(|it| std::fs::read_to_string(it.path().join("comm")));
+        names.any(|name| name.trim() == "rowcall-leader")
     }
 
-    fn clear(&mut self, what: &str) {
-        if self.told.take().is_some() {
-            tracing::info!("{what}");
+    async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+        let start = Instant::now();
+        while !holds().await {
+            assert!(start.elapsed() < Duration::from_secs(30), "timed out waiting until {what}");
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
-        self.errors = 0;
     }
 
-    fn is_recent(&self) -> bool {
-        self.last.is_some_and(|last| last.elapsed() < Self::RETELL)
+    #[test]
+    fn a_single_threaded_runtime_can_start_and_end_a_controller() {
+        let folder = std::env::temp_dir().join(format!("rowcall-{}", uuid::Uuid::new_v4()));
+        std::fs::create_dir(&folder).unwrap();
+        let url = format!("sqlite:{}", folder.join("queue.db").display());
+        let options = Options {
+            name: "embedded".into(),
+            capacity: 1,
+            log_tasks: false,
+            retention: Some(Duration::from_secs(60)),
+            alerts_map: None,
+            guest: false,
+            system_properties: Default::default(),
+            relaying: None,
+            publishes: false,
+        };
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let database = Database::new(&url, Duration::from_secs(10)).unwrap();
+            database.migrate().await.unwrap();
+            let mut store = database.store();
+            for is_aborted in [false, true] {
+                let shutdown = CancellationToken::new();
+                let task = tokio::spawn(serve(database.clone(), options.clone(), shutdown.clone()));
+                until("it leads", async || store.lease().await.unwrap().holder.is_some()).await;
+                if is_aborted {
+                    task.abort();
+                } else {
+                    shutdown.cancel();
+                    task.await.unwrap().unwrap();
+                    assert_eq!(store.lease().await.unwrap().holder, None);
+                }
+                let has_ended = || runtime.metrics().num_alive_tasks() == 0 && !has_leader_thread();
+                until("its tasks and threads have ended", async || has_ended()).await;
+            }
+        });
+        std::fs::remove_dir_all(folder).unwrap();
     }
 }

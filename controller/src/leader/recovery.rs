@@ -1,38 +1,96 @@
-//! Loading the unfinished events when a term begins, whatever has become of their rows.
+//! Rebuilding the leader's state from the tables, and finding rows that are missing or damaged.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rowcall_common::Text;
-use rowcall_common::operator::Verb;
-use rowcall_common::task::Task;
 use rowcall_common::text::quoted;
-use rowcall_store::{Damage, Error, Inventory, Part, Result, Store};
+use rowcall_store::{Contents, Damage, Error, Inventory, Part, Result, Store, Term};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::de::IgnoredAny;
 
-use super::writer::Writer;
-use crate::engine::{Engine, IncomingEvent, LostEvents, WalReplay};
+use super::committer::Committer;
+use super::event_poller::EventPoller;
+use super::periodic::PeriodicWork;
+use super::{Leader, Options};
+use crate::engine::{Alerts, Engine, IncomingEvent, LostEvents, WalReplay};
 use crate::lookup;
 use crate::plan::Plans;
-use crate::run::{ParsedCommand, Run, SalvagedState, StoredHead};
+use crate::run::{Run, SalvagedState, StoredHead};
 
 const RUNS_PER_PAGE: u32 = 2000;
 
-/// Without an inventory, lost events are looked for this far before the last that was taken. The
-/// journal never has older ones to itself.
+/// If the last leader left no record of its runs, lost events are searched from this long before
+/// the last event that was taken. No older event can be only in the write-ahead log.
 const SEARCH_WITHOUT_INVENTORY: Duration = Duration::from_secs(60);
 
-pub(super) struct Recovery<'a> {
-    pub store: &'a mut Store,
-    pub writer: &'a mut Writer,
-    pub engine: &'a mut Engine,
-    pub plans: &'a mut Plans,
-}
+impl<'a> Leader<'a> {
+    /// After an error, locked rows are skipped for a while: an application that holds one would
+    /// otherwise stall every tick.
+    pub(super) async fn take_over(
+        store: &'a mut Store,
+        term: Term,
+        options: &'a Options,
+        follows_error: bool,
+    ) -> Result<Self> {
+        let (seed, expected) = (uuid::Uuid::new_v4().as_u64_pair(), term.inventory.clone());
+        let (cursors, alerts) = (store.cursors(None).await?, store.alerts().await?);
+        let damage = store.damaged_state().await?;
+        let mut engine =
+            Engine::new(options.capacity, options.log_tasks, term.last_run, seed.0 ^ seed.1);
+        engine.alerts = Alerts::new(options.alerts_map.clone(), alerts.as_deref());
+        let mut leader = Self {
+            poller: EventPoller::new(store.crowded_maps().await?, follows_error),
+            periodic: PeriodicWork::new(cursors, store.database().lease()),
+            committer: Committer::new(term),
+            offsets: Default::default(),
+            plans: Plans::new(options.system_properties.clone()),
+            throttle: Default::default(),
+            servers_read: None,
+            reconciled: None,
+            store,
+            options,
+            engine,
+        };
+        let contents = leader.store.contents().await?;
+        let events = leader.load_runs(expected.as_ref(), &contents).await?;
+        for damage in damage.into_iter().chain(leader.plans.take_damage()) {
+            leader.engine.set_aside(damage);
+        }
+        leader.reconcile(contents).await?;
+        if !options.guest && !follows_error {
+            tracing::info!(events, "leading");
+        }
+        Ok(leader)
+    }
 
-impl Recovery<'_> {
-    /// Gives the engine every unfinished event, and returns how many they are.
-    pub async fn load(&mut self, expected: Option<&Inventory>) -> Result<usize> {
+    /// Once per lease, compares the engine with the tables.
+    pub(super) async fn reconcile_if_due(&mut self) -> Result<()> {
+        if self.reconciled.is_some_and(|at| at.elapsed() < self.store.database().lease()) {
+            return Ok(());
+        }
+        self.committer.wait().await?;
         let contents = self.store.contents().await?;
+        if contents.unfinished != self.engine.saved_runs() {
+            // The takeover that follows this error finds out which event it is.
+            let cause = "rows of an unfinished event have been deleted or restored";
+            return Err(Error::Conflict(cause));
+        }
+        self.reconcile(contents).await
+    }
+
+    async fn reconcile(&mut self, contents: Contents) -> Result<()> {
+        self.store.requeue_firings().await?;
+        self.engine.reconcile(contents, self.now());
+        self.reconciled = Some(Instant::now());
+        self.commit_now().await
+    }
+
+    /// Gives the engine every unfinished run, and returns their number.
+    async fn load_runs(
+        &mut self,
+        expected: Option<&Inventory>,
+        contents: &Contents,
+    ) -> Result<usize> {
         let rows = self.store.journal().await?;
         let mut replay = WalReplay::read(rows, expected.map(|it| it.journal.clone()));
         let (mut runs, mut after) = (Vec::new(), 0);
@@ -41,10 +99,10 @@ impl Recovery<'_> {
             let Some(last) = heads.last() else { break };
             after = last.run;
             self.load_page(heads, &mut replay, &mut runs).await?;
-            self.writer.idle(self.store).await?;
+            self.committer.idle(self.store).await?;
         }
         for run in replay.unsaved_starts().map(|(run, _)| run).collect::<Vec<_>>() {
-            match lookup::unsaved_run(self.store, self.plans, &mut replay, run).await {
+            match lookup::unsaved_run(self.store, &mut self.plans, &mut replay, run).await {
                 Ok(run) => runs.push(run),
                 // It is found again below, as an event without state.
                 Err(error @ Error::Damaged { .. }) => tracing::error!("{error}"),
@@ -52,15 +110,9 @@ impl Recovery<'_> {
             }
         }
         let events = runs.len();
-        if let Some(lost) = self.engine.take_over(runs, replay, expected, &contents) {
+        if let Some(lost) = self.engine.take_over(runs, replay, expected, contents) {
             self.begin_lost_events(lost).await?;
         }
-        let damaged_state = self.store.damaged_state().await?;
-        for damage in damaged_state.into_iter().chain(self.plans.take_damage()) {
-            self.engine.set_aside(damage);
-        }
-        self.store.requeue_firings().await?;
-        self.engine.reconcile(contents, self.store.database().clock().now());
         Ok(events)
     }
 
@@ -70,25 +122,22 @@ impl Recovery<'_> {
         replay: &mut WalReplay,
         runs: &mut Vec<Run>,
     ) -> Result<()> {
-        let large: Vec<_> = heads
-            .iter()
-            .filter(|head| StoredHead::has_more_parts(head))
-            .map(|head| head.run)
-            .collect();
+        let large = heads.iter().filter(|head| StoredHead::has_more_parts(head));
+        let large: Vec<_> = large.map(|head| head.run).collect();
         let mut parts = FxHashMap::<_, Vec<_>>::default();
         for part in self.store.needed_parts(&large).await? {
             parts.entry(part.run).or_default().push(part);
         }
         for mut head in heads {
             let (id, parts) = (head.run, parts.remove(&head.run).unwrap_or_default());
-            // The event goes on without a log that is damaged.
+            // A damaged log of attempts is set aside, and the event goes on without it.
             if let Some(attempts) = head.attempts.take_if(|it| !is_json(it)) {
                 let cause = "its latest attempts are no JSON";
                 let damage = Damage::numbered("bt_runs", ("runid", id), cause, attempts.as_bytes());
                 self.engine.set_aside(damage.in_place());
             }
-            let run = lookup::assemble(self.store, self.plans, head, parts).await;
-            match run.and_then(|run| replay.catch_up(run).map_err(lookup::unreadable_journal)) {
+            let run = lookup::assemble(self.store, &mut self.plans, head, parts).await;
+            match run.and_then(|run| replay.catch_up(run).map_err(lookup::damaged_wal)) {
                 Ok(run) => runs.push(run),
                 Err(error @ Error::Damaged { .. }) => {
                     replay.forget(id);
@@ -100,7 +149,7 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    /// Sets a run's state aside, and begins its event anew, suspended. `None` if the run is gone.
+    /// Sets a run's state aside, and returns a new, suspended run, or `None` if its rows are gone.
     pub async fn replace_unreadable(&mut self, id: i64, error: &Error) -> Result<Option<Run>> {
         let parts = self.store.open_parts(id).await?;
         let Some(head) = parts.iter().find(|part| part.number == 0) else { return Ok(None) };
@@ -110,16 +159,13 @@ impl Recovery<'_> {
         let damage = Damage::numbered("bt_runs", ("runid", id), cause, content.as_bytes());
         self.engine.set_aside(damage.in_place());
 
-        let arrival = match self.store.event(&head.eventid).await?.filter(|row| !row.waiting) {
-            Some(row) => lookup::incoming_event(self.store, self.plans, row).await?,
-            None => IncomingEvent {
-                id: 0,
-                eventid: head.eventid.clone(),
-                nodemapid: head.summary.as_ref().map(|it| it.nodemapid.clone()).unwrap_or_default(),
-                since: None,
-                is_late: false,
-                validated: Err("its row in bt_events is gone too".to_owned()),
-            },
+        let event = match self.store.event(&head.eventid).await?.filter(|row| !row.waiting) {
+            Some(row) => lookup::incoming_event(self.store, &mut self.plans, row).await?,
+            None => IncomingEvent::without_row(
+                head.eventid.clone(),
+                head.summary.as_ref().map(|it| it.nodemapid.clone()).unwrap_or_default(),
+                Err("its row in bt_events is gone too".to_owned()),
+            ),
         };
         let salt = StoredHead::read(head.clone()).ok().map(|stored| stored.salt());
         let remains = SalvagedState {
@@ -128,30 +174,7 @@ impl Recovery<'_> {
             attempts: head.attempts.clone().filter(|it| is_json(it)),
         };
         let cause = format!("its state is lost, because {error}");
-        Ok(Some(self.engine.replace_unreadable(arrival, (id, salt, head.start), remains, &cause)))
-    }
-
-    /// Why a command must wait, if a task of its event runs on from before a loss.
-    pub async fn refusal(
-        &mut self,
-        eventid: &str,
-        order: &ParsedCommand,
-    ) -> Result<Option<String>> {
-        if !matches!(order.verb, Verb::Resume | Verb::Restart | Verb::Abandon) {
-            return Ok(None);
-        }
-        for claim in self.store.claims().await? {
-            let is_stray = |it: &&Task| it.work.eventid == eventid && !self.engine.awaits(&it.id());
-            if let Some(task) = claim.tasks.iter().find(is_stray) {
-                return Ok(Some(format!(
-                    "{} is still running on {}, though the event's state does not show it; wait for \
-                     it, or STOP the event, which ends it",
-                    task.path(),
-                    claim.server
-                )));
-            }
-        }
-        Ok(None)
+        Ok(Some(self.engine.replace_unreadable(event, (id, salt, head.start), remains, &cause)))
     }
 
     /// Gives a suspended run to each event that has been taken and has none.
@@ -168,13 +191,12 @@ impl Recovery<'_> {
             after = last;
             for eventid in eventids.iter().filter(|id| !known.contains(*id)) {
                 let Some(row) = self.store.event(eventid).await? else { continue };
-                let arrival = lookup::incoming_event(self.store, self.plans, row).await?;
-                let now = self.store.database().clock().now();
-                let run = self.engine.begin_after_loss(arrival, &cause, now);
+                let event = lookup::incoming_event(self.store, &mut self.plans, row).await?;
+                let run = self.engine.begin_after_loss(event, &cause, self.now());
                 self.engine.adopt(run);
-                self.writer.idle(self.store).await?;
+                self.committer.idle(self.store).await?;
             }
-            self.writer.idle(self.store).await?;
+            self.committer.idle(self.store).await?;
         }
         Ok(())
     }

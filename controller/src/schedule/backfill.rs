@@ -13,7 +13,7 @@ use super::calendar::Calendars;
 use super::timetable::Firing;
 use super::{Cursor, Schedule, no_such_map, no_such_schedule};
 
-/// One end of a period, which includes it.
+/// One end of a period, inclusive.
 #[derive(Clone, Copy, Debug)]
 pub enum Bound {
     /// A business date.
@@ -26,7 +26,7 @@ pub struct Backfill<'a> {
     pub from: Bound,
     pub to: Bound,
     pub dry_run: bool,
-    /// Also instants that may have run, for all that a purge has left.
+    /// Whether to include instants that may have run, and whose events may have been purged.
     pub purged_too: bool,
 }
 
@@ -54,11 +54,8 @@ pub async fn backfill(
         }
         Ok(schedule) => schedule,
         Err(causes) => {
-            return Ok(Err(format!(
-                "the schedule {} cannot fire: {}",
-                quoted(id),
-                causes.join("; ")
-            )));
+            let causes = causes.join("; ");
+            return Ok(Err(format!("the schedule {} cannot fire: {causes}", quoted(id))));
         }
     };
     let (timetable, zone) = (&schedule.timetable, &schedule.timetable.zone);
@@ -81,25 +78,22 @@ pub async fn backfill(
     if to < from {
         return Ok(Err("the period ends before it begins".to_owned()));
     } else if firings.len() > limits::BACKFILL {
-        return Ok(Err(format!(
-            "the period has more than {} firings; take it in parts",
-            limits::BACKFILL
-        )));
+        let most = limits::BACKFILL;
+        return Ok(Err(format!("the period has more than {most} firings; take it in parts")));
     }
 
     // In this order, so that an instant which is being fired or purged shows in one of them.
     let now = store.read_clock().await?;
     let next = Cursor::load(store, id).await?.owns_from();
-    // Other rows may have put a day's work anywhere in its month.
+    // Earlier versions of the schedule may have fired a day's work anywhere in its month.
     const MONTH: Duration = Duration::from_secs(32 * 86_400);
     let around = (from - MONTH, to.min(now) + MONTH);
     let fired: BTreeSet<_> =
         store.fired_between(id, around.0, around.1).await?.into_iter().collect();
-    let purged = if request.purged_too {
-        Vec::new()
-    } else {
-        store.firings(id, Fate::Purged, u32::MAX).await?
-    };
+    let mut purged = Vec::new();
+    if !request.purged_too {
+        purged = store.firings(id, Fate::Purged, u32::MAX).await?;
+    }
     let date = |at| timetable.firing_at(at).map_or_else(|| zone.local(at).date(), |it| it.day);
     let mut otherwise_run = BTreeSet::new();
     let mut asked = None;
@@ -141,10 +135,8 @@ pub async fn backfill(
         events.extend(passed_over.is_none().then_some((at, event)));
     }
     if !request.dry_run && !store.backfill(id, &events).await? {
-        return Ok(Err(
-            "another process has just submitted some of these; nothing was done, so try again"
-                .to_owned(),
-        ));
+        let cause = "another process has just submitted some of these";
+        return Ok(Err(format!("{cause}; nothing was done, so try again")));
     }
     Ok(Ok(steps))
 }

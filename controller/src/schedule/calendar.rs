@@ -11,10 +11,10 @@ use rustc_hash::FxHashMap;
 
 use crate::columns;
 
-/// No search for a working day goes further.
-const LONGEST_REST: usize = 3660;
+/// A search for a working day gives up after this many days.
+const MAX_DAYS_OFF: usize = 3660;
 
-/// In the default one, every day is a working day.
+/// In the default calendar, every day is a working day.
 #[derive(Debug, Default)]
 pub struct Calendar {
     rest_days: WeekdaySet,
@@ -63,7 +63,7 @@ impl Calendar {
     /// The days after this one, or before it.
     fn beyond(day: NaiveDate, forwards: bool) -> impl Iterator<Item = NaiveDate> {
         let step = move |day: &NaiveDate| if forwards { day.succ_opt() } else { day.pred_opt() };
-        std::iter::successors(step(&day), step).take(LONGEST_REST)
+        std::iter::successors(step(&day), step).take(MAX_DAYS_OFF)
     }
 
     /// The days off that follow this day, or that precede it.
@@ -76,7 +76,7 @@ impl Calendar {
         Self::beyond(day, forwards).find(|day| self.is_working(*day))
     }
 
-    /// Whether it is its month's last working day, or its first.
+    /// Whether the day is the last working day of its month, or the first.
     pub fn is_at_edge(&self, day: NaiveDate, last: bool) -> bool {
         let mut rest_of_month = Self::beyond(day, last).take_while(|it| it.month() == day.month());
         self.is_working(day) && !rest_of_month.any(|it| self.is_working(it))
@@ -88,9 +88,9 @@ impl Calendar {
     }
 }
 
-/// A date with its year first, as any database makes text of one.
-pub fn parse_date(cell: &str) -> Result<NaiveDate, String> {
-    let text = cell.trim().replace(['/', '.'], "-");
+/// Parses a date with the year first, in any of the forms that databases print.
+pub fn parse_date(value: &str) -> Result<NaiveDate, String> {
+    let text = value.trim().replace(['/', '.'], "-");
     let (day, time) = text.split_once([' ', 'T']).unwrap_or((&text, ""));
     let format = if day.len() == 8 && !day.contains('-') { "%Y%m%d" } else { "%Y-%m-%d" };
     let is_plain =
@@ -98,12 +98,12 @@ pub fn parse_date(cell: &str) -> Result<NaiveDate, String> {
     NaiveDate::parse_from_str(day, format).ok().filter(|_| is_plain).ok_or_else(|| {
         format!(
             "day is {}; write a date such as 2030-01-31, or a weekday such as FRI",
-            quoted(cell)
+            quoted(value)
         )
     })
 }
 
-/// All calendars by name. One with a faulty row is that fault.
+/// All calendars by name. A calendar with an invalid row is that row's error.
 #[derive(Default)]
 pub struct Calendars(BTreeMap<Text, Result<Arc<Calendar>, String>>);
 
@@ -112,12 +112,12 @@ impl Calendars {
         let mut by_name = BTreeMap::<Text, Vec<_>>::new();
         days.iter()
             .for_each(|row| by_name.entry(row.calendar.trim().into()).or_default().push(row));
-        let judge = |(name, rows): (Text, Vec<_>)| {
+        let validate = |(name, rows): (Text, Vec<_>)| {
             let before = faults.len();
             let calendar = Arc::new(Calendar::new(&rows, faults));
             (name, faults.get(before).map_or(Ok(calendar), |fault| Err(fault.to_string())))
         };
-        Self(by_name.into_iter().map(judge).collect())
+        Self(by_name.into_iter().map(validate).collect())
     }
 
     pub fn get(&self, name: &str) -> Result<Arc<Calendar>, String> {

@@ -1,7 +1,7 @@
-//! One schedule's place in time, and how it moves on. It commits with the schedule's events.
+//! A schedule's cursor says how far it has fired. It commits together with the schedule's events.
 //!
-//! Of the past it needs little more than `next`: under the rows that held then, nothing was due
-//! before it.
+//! It needs little history beyond `next`: under the rows that were in force, nothing was due
+//! earlier.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,10 +13,10 @@ use rowcall_store::{Duties, Entry, Firings, Result, Store};
 use serde::{Deserialize, Serialize};
 
 use super::Schedule;
-use super::pauses::{News, Pauses};
+use super::pauses::{Pauses, ToggleHistory};
 use super::timetable::Firing;
 
-/// What one tick takes on.
+/// One tick creates and drops at most this many firings.
 const EVENTS_PER_TICK: usize = 2000;
 const DROPS_PER_TICK: usize = 50_000;
 
@@ -42,51 +42,52 @@ pub struct Cursor {
     pub next: Option<Timestamp>,
     /// Nothing fires up to here, even if a clock is set back.
     done: Timestamp,
-    /// The business date of the latest firing, and the last day that it stood for under `rule`.
+    /// The business date of the latest firing, and the last day that it covered under `rule`.
     days: Option<(NaiveDate, NaiveDate)>,
-    /// No later firing was to come on that business date.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    /// Whether that firing was the last of its business date.
+    #[serde(skip_serializing_if = "is_default")]
     is_day_over: bool,
     rule: Text,
     /// The firing whose event the next one waits for.
     pub last: Option<Timestamp>,
-    /// Other firings that may still be in the way: their events have been restarted, or were
+    /// Other firings that may still block the next: their events have been restarted, or were
     /// `unsettled` when `overlap` became `after_success`.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub restarted: BTreeSet<Timestamp>,
-    /// Firings that are not known to have succeeded, and that no success has followed. They are in
-    /// nobody's way, unless `overlap` becomes `after_success`.
+    /// The firings since the last success. They block nothing unless `overlap` becomes
+    /// `after_success`.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub unsettled: BTreeSet<Timestamp>,
-    /// `last` was caught up on or backfilled, and so is no reason to skip one that is on time.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    /// Whether `last` was late or backfilled. Then it is no reason to skip a firing that is on
+    /// time.
+    #[serde(skip_serializing_if = "is_default")]
     is_catching_up: bool,
-    /// The one firing on time that waits behind such, although `overlap` is `skip`.
+    /// The one on-time firing that waits behind late ones, although `overlap` is `skip`.
     #[serde(skip_serializing_if = "Option::is_none")]
     spared: Option<Timestamp>,
-    /// The fault that has been told, and from when firings have been missed through faults.
+    /// The fault that has been reported, and since when faults have made it miss firings.
     #[serde(skip_serializing_if = "Option::is_none")]
     fault: Option<(Text, Timestamp)>,
-    /// The first of the firings that have been dropped in a row, how many they are, and why.
+    /// The current series of dropped firings: its first instant, its length, and the reason.
     #[serde(skip_serializing_if = "Option::is_none")]
     dropping: Option<(Timestamp, i64, Text)>,
     #[serde(skip_serializing_if = "is_default")]
     pauses: Pauses,
-    /// When it was enabled, from reading that switch until reading its row.
+    /// When the schedule was enabled. It is set only between reading the toggle and the row.
     #[serde(skip)]
     enabled_at: Option<Timestamp>,
 }
 
-/// What stands between a firing and its start.
-pub(super) struct Gate {
-    /// No other event of the schedule is in the way.
+/// What may keep a schedule's next firing from starting.
+pub(super) struct Blockers {
+    /// No other event of the schedule blocks it.
     pub is_open: bool,
     pub has_queue: bool,
 }
 
 /// The tick that firings go into.
-pub(super) struct Turn<'a> {
-    pub duties: &'a mut Duties,
+pub(super) struct FiringTick<'a> {
+    pub writes: &'a mut Duties,
     pub now: Timestamp,
     /// A firing that is later than this has been missed.
     pub grace: Duration,
@@ -94,7 +95,7 @@ pub(super) struct Turn<'a> {
 }
 
 impl Cursor {
-    /// One that is damaged starts afresh.
+    /// A damaged cursor starts afresh.
     pub fn read(state: &str) -> Self {
         serde_json::from_str(state).unwrap_or_default()
     }
@@ -108,18 +109,18 @@ impl Cursor {
         serde_json::to_string(self).expect("state is always JSON")
     }
 
-    /// The firings whose events may be in the way of others.
+    /// The firings whose events may block others.
     pub fn watched(&self) -> impl Iterator<Item = Timestamp> {
         self.restarted.iter().copied().chain(self.last)
     }
 
-    /// The events of those, and of the unsettled firings.
+    /// The events of the watched and the unsettled firings.
     pub fn watched_events(&self, id: &str) -> impl Iterator<Item = Text> {
         let instants = self.watched().chain(self.unsettled.iter().copied());
         instants.map(|instant| firing::eventid(id, instant))
     }
 
-    /// From when on the schedule itself will deal with instants.
+    /// The time from which the scheduler will fire or drop instants, so that a backfill must not.
     pub(super) fn owns_from(&self) -> Option<Timestamp> {
         self.next.or(self.fault.as_ref().map(|(_, since)| *since)).or(self.enabled_at)
     }
@@ -134,47 +135,52 @@ impl Cursor {
         &mut self,
         schedule: &Schedule,
         until: Timestamp,
-        duties: &mut Duties,
+        writes: &mut Duties,
     ) {
         let Some(from) = self.owns_from() else { return };
         let missed = schedule.timetable.starting_at(from).take_while(|it| it.instant <= until);
         for firing in missed.take(DROPS_PER_TICK) {
             let is_paused = self.pauses.end_of(firing.instant).is_some();
             let reason = if is_paused { PAUSED } else { DISABLED_SINCE };
-            self.drop(&schedule.id, firing.instant, reason, duties);
+            self.drop(&schedule.id, firing.instant, reason, writes);
         }
         self.dropping = None;
     }
 
-    /// If it was last seen disabled and has been enabled since, it owns the instants from then on.
-    /// Returns whether that is so.
-    pub(super) fn note_enabling(&mut self, news: &News<'_>, now: Timestamp) -> bool {
+    /// Returns whether the schedule was last seen disabled and has been enabled since. It then owns
+    /// the instants from that time on.
+    pub(super) fn note_enabling(&mut self, history: &ToggleHistory<'_>, now: Timestamp) -> bool {
         if self.owns_from().is_none() {
-            let logged = news.switches.iter().find(|it| it.enabled).map(|it| it.time);
-            self.enabled_at = logged.or(self.pauses.new_update(news)).map(|time| time.min(now));
+            let logged = history.switches.iter().find(|it| it.enabled).map(|it| it.time);
+            self.enabled_at = logged.or(self.pauses.new_update(history)).map(|time| time.min(now));
             self.done = self.done.max(self.enabled_at.unwrap_or(self.done));
         }
         self.enabled_at.is_some()
     }
 
-    /// Takes note of the pauses that hold instants which it has yet to deal with.
-    pub(super) fn note_switches(&mut self, news: &News<'_>, was_unwatched: bool, now: Timestamp) {
-        self.pauses.note(news, was_unwatched, now);
+    /// Records the pauses that cover instants which are still to be fired or dropped.
+    pub(super) fn note_switches(
+        &mut self,
+        history: &ToggleHistory<'_>,
+        was_unwatched: bool,
+        now: Timestamp,
+    ) {
+        self.pauses.note(history, was_unwatched, now);
         self.pauses.forget_before(self.owns_from());
     }
 
-    /// Stops it, and returns whether the fault is news.
+    /// Stops the schedule, and returns whether the fault is a new one.
     pub(super) fn note_fault(&mut self, fault: Text, now: Timestamp) -> bool {
         let since = self.owns_from().unwrap_or(now).min(now);
         (self.next, self.enabled_at) = (None, None);
-        self.fault.replace((fault.clone(), since)).is_none_or(|(told, _)| told != fault)
+        self.fault.replace((fault.clone(), since)).is_none_or(|(known, _)| known != fault)
     }
 
-    /// Goes on under these rows, which may have been edited. Returns false if they never fire.
+    /// Continues with this schedule, which may have been edited. Returns false if it never fires.
     pub(super) fn adopt(
         &mut self,
         schedule: &Schedule,
-        duties: &mut Duties,
+        writes: &mut Duties,
         now: Timestamp,
     ) -> bool {
         if self.owns_from().is_none() {
@@ -195,12 +201,12 @@ impl Cursor {
         let mut lost: Vec<_> = passed.filter(is_lost).map(|it| it.instant).collect();
         lost.extend(self.next.filter(|old| *old <= now && next.instant > now));
         self.dropping.take_if(|_| !lost.is_empty());
-        lost.into_iter().for_each(|instant| self.drop(&schedule.id, instant, EDITED, duties));
+        lost.into_iter().for_each(|instant| self.drop(&schedule.id, instant, EDITED, writes));
         (self.next, self.fault, self.enabled_at) = (Some(next.instant), None, None);
         true
     }
 
-    /// Lets the first queued firing go.
+    /// Notes that the first queued firing has been released.
     pub(super) fn release(&mut self, first: Timestamp, overlap: Overlap) {
         self.is_catching_up = self.spared.take_if(|spared| *spared == first).is_none();
         self.set_last(first, overlap);
@@ -214,76 +220,70 @@ impl Cursor {
         }
     }
 
-    /// Deals with the instants up to now, as far as the tick has room. Returns false if none is left.
+    /// Fires or drops the instants up to now, as far as the tick has room. Returns false if the
+    /// schedule will never fire again.
     pub(super) fn fire(
         &mut self,
         schedule: &Schedule,
-        gate: &mut Gate,
-        turn: &mut Turn<'_>,
+        blockers: &mut Blockers,
+        tick: &mut FiringTick<'_>,
     ) -> bool {
-        let (now, Some(first)) = (turn.now, self.next) else { return true };
+        let (now, Some(first)) = (tick.now, self.next) else { return true };
         let mut firings = schedule.timetable.starting_at(first).peekable();
-        while turn.duties.events.len() < EVENTS_PER_TICK
-            && *turn.drops < DROPS_PER_TICK
+        while tick.writes.events.len() < EVENTS_PER_TICK
+            && *tick.drops < DROPS_PER_TICK
             && let Some(firing) = firings.next_if(|it| it.instant <= now)
         {
             if self.pauses.end_of(firing.instant).is_some() {
-                *turn.drops += 1;
-                self.drop(&schedule.id, firing.instant, PAUSED, turn.duties);
+                *tick.drops += 1;
+                self.drop(&schedule.id, firing.instant, PAUSED, tick.writes);
                 continue;
             }
-            // A displaced firing and the one that has its instant must not cost each other their run.
-            let following = firings.peek().and_then(|next| {
-                if next.is_displaced {
-                    schedule.timetable.first_after(next.instant)
-                } else {
-                    Some(*next)
-                }
+            // A displaced firing does not supersede the firing that took its instant.
+            let following = firings.peek().and_then(|next| match next.is_displaced {
+                true => schedule.timetable.first_after(next.instant),
+                false => Some(*next),
             });
             let is_superseded = following
                 .and_then(|next| self.pauses.first_outside(&schedule.timetable, next.instant))
                 .is_some_and(|next| next <= now);
-            let is_late = is_superseded || now - firing.instant > turn.grace;
-            let is_free = gate.is_open && !gate.has_queue;
+            let is_late = is_superseded || now - firing.instant > tick.grace;
+            let is_free = blockers.is_open && !blockers.has_queue;
             let must_skip =
                 schedule.overlap == Overlap::Skip && !is_free && !is_late && !firing.is_displaced;
-            let may_be_spared = (gate.has_queue || self.is_catching_up) && self.spared.is_none();
+            let may_be_spared =
+                (blockers.has_queue || self.is_catching_up) && self.spared.is_none();
+            let is_moved =
+                self.days.is_some_and(|(day, last)| day < firing.day && firing.day <= last);
+            let is_repeated = self.is_day_over
+                && self.days.is_some_and(|(day, _)| firing.day <= day)
+                && schedule.timetable.is_first_of_its_day(firing);
             let reason = match schedule.misfire {
-                _ if self
-                    .days
-                    .is_some_and(|(day, last)| day < firing.day && firing.day <= last) =>
-                {
-                    Some(MOVED)
-                }
-                _ if self.is_day_over
-                    && self.days.is_some_and(|(day, _)| firing.day <= day)
-                    && schedule.timetable.is_first_of_its_day(firing) =>
-                {
-                    Some(REPEATED)
-                }
+                _ if is_moved => Some(MOVED),
+                _ if is_repeated => Some(REPEATED),
                 Misfire::Latest if is_superseded => Some(MISSED),
                 Misfire::Skip if is_late => Some(MISSED),
                 _ => (must_skip && !may_be_spared).then_some(OVERLAPPED),
             };
             if let Some(reason) = reason {
-                *turn.drops += 1;
-                self.drop(&schedule.id, firing.instant, reason, turn.duties);
+                *tick.drops += 1;
+                self.drop(&schedule.id, firing.instant, reason, tick.writes);
                 continue;
             }
             (self.done, self.dropping) = (firing.instant, None);
             self.days = Some((firing.day, schedule.timetable.stands_for(firing.day)));
             self.is_day_over = firings.peek().is_none_or(|next| next.day > firing.day);
             if is_free || schedule.overlap == Overlap::Allow {
-                turn.duties.events.push(schedule.event(firing, Entry::Open));
-                if !gate.has_queue {
+                tick.writes.events.push(schedule.event(firing, Entry::Open));
+                if !blockers.has_queue {
                     self.set_last(firing.instant, schedule.overlap);
-                    (self.is_catching_up, gate.is_open) = (is_late, false);
+                    (self.is_catching_up, blockers.is_open) = (is_late, false);
                 }
             } else {
-                turn.duties.events.push(schedule.event(firing, Entry::Behind));
-                turn.duties.firings.push(Firings::one(Fate::Queued, &schedule.id, firing.instant));
+                tick.writes.events.push(schedule.event(firing, Entry::Behind));
+                tick.writes.firings.push(Firings::one(Fate::Queued, &schedule.id, firing.instant));
                 self.spared = self.spared.or(must_skip.then_some(firing.instant));
-                gate.has_queue = true;
+                blockers.has_queue = true;
             }
         }
         self.next = firings.next().map(|firing| firing.instant);
@@ -291,8 +291,8 @@ impl Cursor {
         self.next.is_some()
     }
 
-    /// Records a firing as dropped, in one row with those just before it.
-    fn drop(&mut self, id: &str, instant: Timestamp, reason: &str, duties: &mut Duties) {
+    /// Records a firing as dropped. Consecutive drops with one reason share a row.
+    fn drop(&mut self, id: &str, instant: Timestamp, reason: &str, writes: &mut Duties) {
         self.done = self.done.max(instant);
         self.dropping.take_if(|(.., earlier)| earlier != reason);
         let (first, count, reason) =
@@ -304,9 +304,9 @@ impl Cursor {
             reason: reason.clone(),
             ..Firings::one(Fate::Dropped, id, instant)
         };
-        duties.firings.pop_if(|last| {
+        writes.firings.pop_if(|last| {
             (last.fate, &last.scheduleid, last.first) == (row.fate, &row.scheduleid, row.first)
         });
-        duties.firings.push(row);
+        writes.firings.push(row);
     }
 }

@@ -1,13 +1,13 @@
-//! Schedules: judging their rows, working out their instants, and firing each once.
+//! Schedules: validating their rows, computing their instants, and firing each instant once.
 
 mod backfill;
 mod calendar;
 #[cfg(test)]
 mod cron_tests;
 mod cursor;
-mod firer;
 mod overlap;
 mod pauses;
+mod scheduler;
 #[cfg(test)]
 mod tests;
 mod timetable;
@@ -17,53 +17,54 @@ use std::collections::HashSet;
 pub use backfill::{Backfill, Bound, Step, backfill};
 pub use calendar::{Calendar, Calendars, parse_date};
 pub use cursor::Cursor;
-pub(crate) use firer::{Firer, Past};
 pub use overlap::{allows_next, rule_for_restart, stored_overlap};
-pub(crate) use overlap::{first_restart, release_as_guest, restart_must_wait};
+pub(crate) use overlap::{first_restart, release_restart, restart_must_wait};
 use rowcall_common::definitions::{Definitions, Fault, RowKey, ScheduleRow};
 use rowcall_common::firing::{self, DayRule, Misfire, Overlap};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text, Timestamp, Zone, limits};
 use rowcall_store::{Entry, OwnEvent};
+pub(crate) use scheduler::{FiringStates, Scheduler};
 pub use timetable::{Firing, Timetable};
 
 use crate::columns;
 
-/// A row of `bt_schedules` that is sound.
+/// A valid row of `bt_schedules`.
 pub struct Schedule {
     pub id: Text,
     nodemapid: Text,
     params: Params,
-    /// Its cron line and dayrule, by which an edit of them shows.
+    /// The cron line and dayrule as text, which the cursor stores in order to detect edits.
     rule: Text,
     pub timetable: Timetable,
     misfire: Misfire,
     overlap: Overlap,
 }
 
-/// One of a column's words. An empty cell is the first.
-fn word<W: Copy + std::fmt::Display>(column: &str, cell: &str, all: &[W]) -> Result<W, String> {
-    let (words, text): (Vec<_>, _) =
-        (all.iter().map(W::to_string).collect(), cell.trim().replace(['-', ' '], "_"));
-    let place = words.iter().position(|word| text.is_empty() || word.eq_ignore_ascii_case(&text));
-    place.map(|place| all[place]).ok_or_else(|| {
+/// Parses a column that holds one of a list of keywords. An empty column means the first.
+fn keyword<W: Copy + std::fmt::Display>(column: &str, value: &str, all: &[W]) -> Result<W, String> {
+    let (keywords, text): (Vec<_>, _) =
+        (all.iter().map(W::to_string).collect(), value.trim().replace(['-', ' '], "_"));
+    let index =
+        keywords.iter().position(|keyword| text.is_empty() || keyword.eq_ignore_ascii_case(&text));
+    index.map(|index| all[index]).ok_or_else(|| {
         format!(
             "{column} is {}, and not one of {}{}",
-            quoted(cell),
-            words.join(", "),
-            did_you_mean(&text, &words)
+            quoted(value),
+            keywords.join(", "),
+            did_you_mean(&text, &keywords)
         )
     })
 }
 
-/// One whose `enabled` is unreadable counts as enabled, so that its fault is told.
+/// A schedule whose `enabled` is invalid counts as enabled, so that its fault is reported.
 pub fn is_enabled(row: &ScheduleRow) -> bool {
     columns::integer("enabled", &row.enabled, 0..=1) != Ok(Some(0))
 }
 
-/// Also of a schedule that has other faults, or that is gone and has left firings queued.
+/// This also works for a schedule that is invalid, or that was deleted with firings queued.
 pub fn overlap_of(row: Option<&ScheduleRow>) -> Overlap {
-    row.and_then(|row| word("overlap", &row.overlap, Overlap::ALL).ok())
+    row.and_then(|row| keyword("overlap", &row.overlap, Overlap::ALL).ok())
         .unwrap_or(Overlap::AfterSuccess)
 }
 
@@ -77,7 +78,7 @@ fn never_fires(row: &ScheduleRow) -> String {
 
 impl Schedule {
     fn new(row: &ScheduleRow, calendars: &Calendars) -> Result<Self, Vec<String>> {
-        fn sound<T>(value: Result<T, String>, faults: &mut Vec<String>) -> Option<T> {
+        fn collect<T>(value: Result<T, String>, faults: &mut Vec<String>) -> Option<T> {
             value.map_err(|cause| faults.push(cause)).ok()
         }
         let faults = &mut Vec::new();
@@ -92,16 +93,16 @@ impl Schedule {
                 limits::SCHEDULE_ID_CHARS
             ));
         }
-        sound(columns::id("nodemapid", &row.nodemapid), faults);
-        sound(columns::integer("enabled", &row.enabled, 0..=1), faults);
-        let cron = sound(timetable::parse_cron(&row.cron), faults);
-        let zone = sound(Zone::named(&row.timezone), faults);
-        let params = sound(columns::params(&row.params), faults);
-        let calendar = sound(calendars.get(&row.calendar), faults);
-        let dayrule = sound(word("dayrule", &row.dayrule, DayRule::ALL), faults);
-        let misfire = sound(word("misfire", &row.misfire, Misfire::ALL), faults);
-        let overlap = sound(word("overlap", &row.overlap, Overlap::ALL), faults);
-        let whole = || {
+        collect(columns::id("nodemapid", &row.nodemapid), faults);
+        collect(columns::integer("enabled", &row.enabled, 0..=1), faults);
+        let cron = collect(timetable::parse_cron(&row.cron), faults);
+        let zone = collect(Zone::named(&row.timezone), faults);
+        let params = collect(columns::params(&row.params), faults);
+        let calendar = collect(calendars.get(&row.calendar), faults);
+        let dayrule = collect(keyword("dayrule", &row.dayrule, DayRule::ALL), faults);
+        let misfire = collect(keyword("misfire", &row.misfire, Misfire::ALL), faults);
+        let overlap = collect(keyword("overlap", &row.overlap, Overlap::ALL), faults);
+        let build = || {
             Some(Self {
                 id: row.scheduleid.clone(),
                 nodemapid: row.nodemapid.trim().into(),
@@ -112,10 +113,10 @@ impl Schedule {
                 overlap: overlap?,
             })
         };
-        whole().filter(|_| faults.is_empty()).ok_or_else(|| std::mem::take(faults))
+        build().filter(|_| faults.is_empty()).ok_or_else(|| std::mem::take(faults))
     }
 
-    /// The same, and it is a fault if it never fires after `now`.
+    /// Parses the row, and also rejects a schedule that never fires after `now`.
     pub fn validate(
         row: &ScheduleRow,
         calendars: &Calendars,
@@ -126,7 +127,7 @@ impl Schedule {
         Ok(schedule)
     }
 
-    /// The parameters that a firing's time gives.
+    /// The date parameters of a firing's event.
     pub fn dates(&self, firing: Firing) -> Params {
         let calendar = &self.timetable.calendar;
         let previous = calendar.working_beside(firing.day, false);

@@ -12,7 +12,8 @@ use rowcall_store::{Result, Store};
 use super::{Cursor, overlap_of};
 use crate::engine::Engine;
 
-/// Whether a firing may follow an event that stands so. `None` is one that is purged.
+/// Whether a firing may follow an event with this status. The outer `None` means that the event was
+/// purged, and the inner that it has not been taken.
 pub fn allows_next(overlap: Overlap, standing: Option<Option<EventStatus>>) -> bool {
     match (standing, overlap) {
         (None, _) => true,
@@ -23,20 +24,20 @@ pub fn allows_next(overlap: Overlap, standing: Option<Option<EventStatus>>) -> b
     }
 }
 
-/// The rule by which another firing is in the way of a restarted one. A later firing may have failed
-/// for want of what the restart is to mend, so it only has to end.
+/// The rule by which another firing blocks a restarted one. A later firing may have failed only
+/// because the restarted one did, so it need only end, not succeed.
 pub fn rule_for_restart(overlap: Overlap, restart: Timestamp, other: Timestamp) -> Overlap {
     if other < restart { overlap } else { Overlap::Queue }
 }
 
-/// One schedule's rule, and how the events that its cursor names stand.
-pub(super) struct Turns<'a> {
+/// One schedule's `overlap`, with the statuses of the events that its cursor names.
+pub(super) struct OverlapCheck<'a> {
     pub id: &'a str,
     pub overlap: Overlap,
     pub standings: &'a HashMap<Text, Option<EventStatus>>,
 }
 
-impl Turns<'_> {
+impl OverlapCheck<'_> {
     fn passes(&self, overlap: Overlap, instant: Timestamp) -> bool {
         allows_next(overlap, self.standings.get(&firing::eventid(self.id, instant)).copied())
     }
@@ -50,8 +51,8 @@ impl Turns<'_> {
         !self.is_busy(engine) && cursor.watched().all(|at| self.passes(self.overlap, at))
     }
 
-    /// Brings up to date which firings the cursor watches. After a switch to `after_success`, these
-    /// are also the failures since the last success, and no older ones.
+    /// Updates which firings the cursor watches. After a switch to `after_success`, these include
+    /// the failures since the last success, but no older ones.
     pub fn review(&self, cursor: &mut Cursor) {
         let passed = cursor.restarted.extract_if(.., |at| self.passes(self.overlap, *at));
         cursor.unsettled.extend(passed);
@@ -73,7 +74,7 @@ impl Turns<'_> {
         cursor.unsettled.retain(|at| Some(*at) > success);
     }
 
-    /// Releases the restarted event of this instant, if nothing is in its way.
+    /// Releases the restarted event of this instant, unless another firing blocks it.
     pub fn try_restart(
         &self,
         instant: Timestamp,
@@ -81,11 +82,11 @@ impl Turns<'_> {
         engine: &mut Engine,
     ) -> bool {
         if self.overlap != Overlap::Allow {
-            let is_in_the_way = |at: Timestamp| {
+            let blocks = |at: Timestamp| {
                 let rule = rule_for_restart(self.overlap, instant, at);
                 !self.passes(rule, at) && engine.waiting_firings(self.id).all(|waits| waits != at)
             };
-            if self.is_busy(engine) || cursor.watched().any(is_in_the_way) {
+            if self.is_busy(engine) || cursor.watched().any(blocks) {
                 return false;
             }
             if cursor.last != Some(instant) {
@@ -125,7 +126,7 @@ pub(crate) async fn first_restart(
 }
 
 /// Lets `rowcall run` go on with a restarted firing while no controller is there to release it.
-pub(crate) async fn release_as_guest(
+pub(crate) async fn release_restart(
     store: &mut Store,
     engine: &mut Engine,
     eventid: &str,
@@ -137,9 +138,9 @@ pub(crate) async fn release_as_guest(
     let overlap = stored_overlap(store, id).await?.unwrap_or(Overlap::Allow);
     let mut cursor = Cursor::load(store, id).await?;
     let standings = store.standings(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
-    let turns = Turns { id, overlap, standings: &standings };
-    turns.review(&mut cursor);
-    if turns.try_restart(instant, &mut cursor, engine) {
+    let check = OverlapCheck { id, overlap, standings: &standings };
+    check.review(&mut cursor);
+    if check.try_restart(instant, &mut cursor, engine) {
         engine.tick.duties.cursors.insert(id.into(), Some(cursor.state()));
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The times for which a schedule was disabled or deleted without a controller seeing it so.
+//! The periods in which a schedule was disabled or deleted without a controller seeing it.
 
 use std::collections::BTreeSet;
 
@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::timetable::Timetable;
 
-/// The start of a pause that plain SQL has begun on MySQL, which leaves no record of when.
+/// The start of a pause that plain SQL began on MySQL, which does not record the time.
 const UNKNOWN: Timestamp = Timestamp(0);
 
-/// What has happened to one schedule since a controller last took note.
+/// How one schedule has been toggled since a controller last read it.
 #[derive(Default)]
-pub(super) struct News<'a> {
+pub(super) struct ToggleHistory<'a> {
     /// Oldest first.
     pub switches: Vec<&'a Switch>,
     /// What MySQL says of its row.
@@ -24,7 +24,7 @@ pub(super) struct News<'a> {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Pauses {
-    /// When each began and ended. An instant at its very start is not paused.
+    /// The start (exclusive) and end (inclusive) of each pause.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     spans: BTreeSet<(Timestamp, Timestamp)>,
     /// On MySQL, how the row was when it was last read.
@@ -34,25 +34,25 @@ pub(super) struct Pauses {
 
 impl Pauses {
     /// When an UPDATE has changed the row, if one has since it was last read.
-    pub fn new_update(&self, news: &News<'_>) -> Option<Timestamp> {
-        news.row?.updated.filter(|time| self.row.is_none_or(|old| old.updated != Some(*time)))
+    pub fn new_update(&self, history: &ToggleHistory<'_>) -> Option<Timestamp> {
+        history.row?.updated.filter(|time| self.row.is_none_or(|old| old.updated != Some(*time)))
     }
 
-    /// Takes in what has happened to the schedule. `was_unwatched` is whether this leader reads it
-    /// for the first time.
-    pub fn note(&mut self, news: &News<'_>, was_unwatched: bool, now: Timestamp) {
-        let (switches, updated) = (&news.switches, news.row.and_then(|row| row.updated));
-        if let (Some(old), Some(row)) = (self.row, news.row) {
+    /// Derives pauses from the toggles. `was_unwatched` says whether this leader is reading the
+    /// schedule for the first time.
+    pub fn note(&mut self, history: &ToggleHistory<'_>, was_unwatched: bool, now: Timestamp) {
+        let (switches, updated) = (&history.switches, history.row.and_then(|row| row.updated));
+        if let (Some(old), Some(row)) = (self.row, history.row) {
             // The row was changed and changed back, which is all that a pause by UPDATE leaves.
             if switches.is_empty() && row.checksum == old.checksum {
-                self.spans.extend(self.new_update(news).map(|time| (UNKNOWN, time)));
+                self.spans.extend(self.new_update(history).map(|time| (UNKNOWN, time)));
             }
             // A leader that was watching would have seen the row missing, so then it is an edit.
             if was_unwatched && row.inserted != old.inserted {
                 self.spans.extend(row.inserted.map(|time| (UNKNOWN, time)));
             }
         }
-        self.row = news.row;
+        self.row = history.row;
 
         let mut start = switches.first().filter(|first| first.enabled).map(|_| UNKNOWN);
         for switch in switches {
@@ -68,7 +68,7 @@ impl Pauses {
         }
     }
 
-    /// Keeps only those that can hold an instant from this one on. With `None` it keeps none.
+    /// Forgets the pauses that end before this instant, or with `None` all of them.
     pub fn forget_before(&mut self, instant: Option<Timestamp>) {
         self.spans.retain(|(_, end)| instant.is_some_and(|instant| instant <= *end));
     }

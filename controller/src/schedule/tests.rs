@@ -181,9 +181,17 @@ fn edited(
     for (schedule, from, to) in [(before, "2027-05-01T00:00:00Z", at), (after, at, until)] {
         assert!(cursor.adopt(schedule, &mut duties, time(from)));
         while let Some(now) = cursor.next.filter(|next| *next <= time(to)) {
-            let mut turn =
-                cursor::Turn { duties: &mut duties, now, grace: Default::default(), drops: &mut 0 };
-            cursor.fire(schedule, &mut cursor::Gate { is_open: true, has_queue: false }, &mut turn);
+            let mut turn = cursor::FiringTick {
+                writes: &mut duties,
+                now,
+                grace: Default::default(),
+                drops: &mut 0,
+            };
+            cursor.fire(
+                schedule,
+                &mut cursor::Blockers { is_open: true, has_queue: false },
+                &mut turn,
+            );
         }
     }
     let fired = duties.events.iter().map(|event| event.eventid[7..12].to_owned()).collect();
@@ -239,12 +247,12 @@ fn two_dates_that_meet_at_the_end_of_a_gap_both_fire() {
     for ticks in [&["01:00:00", "01:00:01"][..], &["01:00:02"]] {
         let (mut cursor, mut duties) = (Cursor::default(), rowcall_store::Duties::default());
         assert!(cursor.adopt(&nuuk, &mut duties, time("2027-03-27T12:00:00Z")));
-        let mut gate = cursor::Gate { is_open: true, has_queue: false };
+        let mut blockers = cursor::Blockers { is_open: true, has_queue: false };
         for tick in ticks {
             let (now, grace) =
                 (time(&format!("2027-03-28T{tick}Z")), std::time::Duration::from_secs(9));
-            let mut turn = cursor::Turn { duties: &mut duties, now, grace, drops: &mut 0 };
-            cursor.fire(&nuuk, &mut gate, &mut turn);
+            let mut turn = cursor::FiringTick { writes: &mut duties, now, grace, drops: &mut 0 };
+            cursor.fire(&nuuk, &mut blockers, &mut turn);
         }
         let ids: Vec<_> = duties.events.iter().map(|it| it.eventid.as_str()).collect();
         assert_eq!(ids, ["s@2027-03-28T01:00:00Z", "s@2027-03-28T01:00:01Z"]);

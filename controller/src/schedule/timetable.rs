@@ -1,4 +1,5 @@
-//! When a schedule fires: its cron line, in its zone, on the days that its calendar and rule leave.
+//! When a schedule fires: at the times of its cron line, in its zone, on the days that its calendar
+//! and dayrule allow.
 
 use std::sync::Arc;
 
@@ -20,8 +21,8 @@ const CRON_CHARS: usize = 1000;
 
 pub struct Timetable {
     cron: CronPattern,
-    /// One such as `*/15 * * * *` runs on through a change of the clocks; any other names times of
-    /// day, each of which fires once.
+    /// An interval such as `*/15 * * * *` runs on through a change of the clocks. Any other line
+    /// names times of day, each of which fires once.
     is_interval: bool,
     pub zone: Zone,
     pub calendar: Arc<Calendar>,
@@ -33,7 +34,7 @@ pub struct Timetable {
 pub struct Firing {
     pub instant: Timestamp,
     pub day: NaiveDate,
-    /// It comes a little late, because a firing of an earlier date has its instant.
+    /// Whether it fires a little late, because a firing of an earlier date has its instant.
     pub is_displaced: bool,
 }
 
@@ -55,27 +56,23 @@ pub(super) fn parse_cron(line: &str) -> Result<CronPattern, String> {
     let parser = parser.dom_and_dow(cron::has_stepped_star(line)).build();
     let names =
         [("second", 60), ("minute", 60), ("hour", 24), ("day", 31), ("month", 12), ("weekday", 7)];
-    for (place, (field, (name, size))) in
-        line.split_whitespace().rev().zip(names.iter().rev()).enumerate().filter(|_| fields > 1)
-    {
+    let named = line.split_whitespace().rev().zip(names.iter().rev());
+    for (index, (field, (name, size))) in named.enumerate().filter(|_| fields > 1) {
         let mut alone = ["*"; 6];
-        alone[5 - place] = field;
+        alone[5 - index] = field;
         let mut steps = field.split(',').filter_map(|it| it.split_once('/')?.1.parse::<u32>().ok());
         if parser.parse(&alone.join(" ")).is_err() || steps.any(|step| step > *size) {
             let rule = "a range runs upwards, and a step cannot be longer than the field";
-            return Err(format!(
-                "cron is {}: its {name} cannot be {}; {rule}",
-                quoted(line),
-                quoted(field)
-            ));
+            let (line, field) = (quoted(line), quoted(field));
+            return Err(format!("cron is {line}: its {name} cannot be {field}; {rule}"));
         }
     }
     let cron = parser.parse(line).map_err(|_| format!("cron is {}; {example}", quoted(line)))?;
     Ok(cron.pattern)
 }
 
-fn date_of(reading: i64) -> Option<NaiveDate> {
-    Some(chrono::DateTime::from_timestamp(reading, 0)?.date_naive())
+fn date_of(local: i64) -> Option<NaiveDate> {
+    Some(chrono::DateTime::from_timestamp(local, 0)?.date_naive())
 }
 
 impl Timetable {
@@ -115,7 +112,7 @@ impl Timetable {
             }
     }
 
-    /// The last day that the firings of this day stand for, which they may have been moved from.
+    /// The last day that this day's firings cover. The dayrule may have moved them from there.
     pub fn stands_for(&self, day: NaiveDate) -> NaiveDate {
         match self.dayrule {
             DayRule::Previous if !self.is_in_cron(day) => {
@@ -129,7 +126,7 @@ impl Timetable {
         .unwrap_or(day)
     }
 
-    /// Whether an event of the business date `ran`, fired under other rows, did the work of `day`.
+    /// Whether an event of the business date `ran`, fired before an edit, did the work of `day`.
     pub fn is_same_work(&self, ran: NaiveDate, day: NaiveDate) -> bool {
         let mut between = ran.min(day).iter_days().take_while(|it| *it <= ran.max(day));
         match self.dayrule {
@@ -153,8 +150,8 @@ impl Timetable {
         self.starting_on(firing.day).next() == Some(firing)
     }
 
-    /// From this business date on. Where the clocks skip the hour before midnight, a firing of the
-    /// day before has its instant in this day.
+    /// The firings from this business date on. Where the clocks skip the hour before midnight, a
+    /// firing of the day before has its instant in this day.
     pub fn starting_on(&self, day: NaiveDate) -> impl Iterator<Item = Firing> {
         self.starting_at(self.midnight(day)).skip_while(move |it| it.day < day)
     }
@@ -179,21 +176,18 @@ impl Timetable {
         seconds.find(|second| matches!(cron.second_match(second % 60), Ok(true))).map(i64::from)
     }
 
-    /// The first of these readings of the zone's clocks at which it fires.
-    fn first_among(&self, readings: std::ops::Range<i64>) -> Option<i64> {
-        let days = (readings.start.div_euclid(DAY)..)
-            .map(|day| day * DAY)
-            .take_while(|it| *it < readings.end);
+    /// The first time at which it fires in this range of local times, given in seconds since 1970.
+    fn first_among(&self, range: std::ops::Range<i64>) -> Option<i64> {
+        let days =
+            (range.start.div_euclid(DAY)..).map(|day| day * DAY).take_while(|it| *it < range.end);
         let mut days =
             days.filter(|midnight| date_of(*midnight).is_some_and(|day| self.fires_on(day)));
-        days.find_map(|midnight| {
-            Some(midnight + self.time_from((readings.start - midnight).max(0))?)
-        })
-        .filter(|reading| *reading < readings.end)
+        days.find_map(|midnight| Some(midnight + self.time_from((range.start - midnight).max(0))?))
+            .filter(|local| *local < range.end)
     }
 
     pub fn first_after(&self, time: Timestamp) -> Option<Firing> {
-        let firings = [self.first_in_place_after(time), self.first_displaced_after(time)];
+        let firings = [self.first_regular_after(time), self.first_displaced_after(time)];
         firings.into_iter().flatten().min_by_key(|it| it.instant)
     }
 
@@ -207,21 +201,21 @@ impl Timetable {
             self.zone.next_change(time.second() - DAY).filter(|it| *it <= time.second())?;
         let offset = self.zone.offset(change);
         let (start, end) = (change + self.zone.offset(change - 1), change + offset + 1);
-        let firsts_of_dates = std::iter::successors(self.first_among(start..end), |reading| {
-            self.first_among((reading.div_euclid(DAY) + 1) * DAY..end)
+        let firsts_of_dates = std::iter::successors(self.first_among(start..end), |local| {
+            self.first_among((local.div_euclid(DAY) + 1) * DAY..end)
         });
         let free = (change + 1..change + DAY)
             .filter(|second| self.first_among(second + offset..second + offset + 1).is_none());
-        let (reading, second) =
+        let (local, second) =
             firsts_of_dates.skip(1).zip(free).find(|(_, second)| *second > time.second())?;
-        let (instant, day) = (Timestamp::from_second(second), date_of(reading)?);
+        let (instant, day) = (Timestamp::from_second(second), date_of(local)?);
         Some(Firing { instant, day, is_displaced: true })
     }
 
-    /// It goes through the spans in which the zone's offset stays the same.
-    fn first_in_place_after(&self, time: Timestamp) -> Option<Firing> {
-        let firing = |instant, reading| {
-            let (instant, day) = (Timestamp::from_second(instant), date_of(reading)?);
+    /// Searches the periods between changes of the zone's offset, one after another.
+    fn first_regular_after(&self, time: Timestamp) -> Option<Firing> {
+        let firing = |instant, local| {
+            let (instant, day) = (Timestamp::from_second(instant), date_of(local)?);
             Some(Firing { instant, day, is_displaced: false })
         };
         let (mut within, mut from) = (time.second(), time.second() + 1);
@@ -230,19 +224,19 @@ impl Timetable {
             let offset = self.zone.offset(within);
             let change = self.zone.next_change(within).unwrap_or(horizon).min(horizon);
             match self.first_among(from + offset..change + offset) {
-                Some(reading)
-                    if self.is_interval || self.zone.first_instant(reading) == reading - offset =>
+                Some(local)
+                    if self.is_interval || self.zone.first_instant(local) == local - offset =>
                 {
-                    return firing(reading - offset, reading);
+                    return firing(local - offset, local);
                 }
-                // The clocks have been set back, and show it for the second time.
-                Some(reading) => from = reading - offset + 1,
+                // The clocks have been set back, and show this time for the second time.
+                Some(local) => from = local - offset + 1,
                 None => {
                     let skipped = change + offset..change + self.zone.offset(change);
                     if !self.is_interval
-                        && let Some(reading) = self.first_among(skipped)
+                        && let Some(local) = self.first_among(skipped)
                     {
-                        return firing(change, reading);
+                        return firing(change, local);
                     }
                     (within, from) = (change, change);
                 }
@@ -251,7 +245,7 @@ impl Timetable {
         None
     }
 
-    /// From this instant on, which is included.
+    /// The firings at or after this instant.
     pub fn starting_at(&self, time: Timestamp) -> impl Iterator<Item = Firing> {
         std::iter::successors(self.first_after(Timestamp(time.0 - 1)), |last| {
             self.first_after(last.instant)

@@ -59,7 +59,7 @@ fn no_storm_breaks_a_guarantee() {
     let replays = replays.into_inner();
     assert!(
         replays > 5000 || std::env::var_os("ROWCALL_SEED").is_some(),
-        "only {replays} ticks used the journal"
+        "only {replays} ticks used the write-ahead log"
     );
 }
 

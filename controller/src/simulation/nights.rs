@@ -14,10 +14,10 @@ use rowcall_common::{EventStatus, Params, Text, Timestamp};
 use rowcall_store::{Entry, EventRow, Firings, OwnEvent, Switch, Switches, Tick};
 
 use super::tables::Tables;
-use crate::engine::{Alerting, CommandContext, Engine, IncomingEvent, Subject};
+use crate::engine::{Alerts, CommandContext, CommandSubject, Engine, IncomingEvent};
 use crate::plan::{Plan, compile};
 use crate::run::ParsedCommand;
-use crate::schedule::{Firer, Past};
+use crate::schedule::{FiringStates, Scheduler};
 
 const STORM_STEPS: u32 = 300;
 const GRACE: Duration = Duration::from_secs(4);
@@ -36,7 +36,7 @@ pub struct Night {
     misfire: Misfire,
     row: ScheduleRow,
     plans: [Arc<Plan>; 2],
-    leader: Option<(Engine, Firer)>,
+    leader: Option<(Engine, Scheduler)>,
     tables: Tables,
     events: Vec<OwnEvent>,
     cursor: Option<String>,
@@ -191,7 +191,7 @@ impl Night {
         self.firings.values().filter(|it| it.fate == Fate::Queued).map(|it| it.first)
     }
 
-    fn arrival(&self, index: usize) -> IncomingEvent {
+    fn incoming_event(&self, index: usize) -> IncomingEvent {
         let event = &self.events[index];
         let row = EventRow {
             id: index as i64,
@@ -203,16 +203,18 @@ impl Night {
         IncomingEvent::new(row, &Ok(self.plans[0].clone()))
     }
 
-    fn rebuild(&mut self) -> (Engine, Firer) {
+    fn rebuild(&mut self) -> (Engine, Scheduler) {
         let mut engine = self.tables.engine(100, self.random.u64(..));
-        let alerts = self.alerts.as_ref().map(|it| serde_json::from_str(it).unwrap());
-        engine.alerting = Some(Alerting { map: "page".into(), alerts: alerts.unwrap_or_default() });
-        (engine, Firer::new(self.cursor.iter().map(|it| ("s".into(), it.clone())).collect(), GRACE))
+        engine.alerts = Alerts::new(Some("page".into()), self.alerts.as_deref());
+        (
+            engine,
+            Scheduler::new(self.cursor.iter().map(|it| ("s".into(), it.clone())).collect(), GRACE),
+        )
     }
 
     /// As a leader has them: a tick for the rows, one for the firings, and one for the inputs.
     fn tick(&mut self, storm: bool, command: Option<(usize, Verb)>) {
-        let (mut engine, mut firer) = self.leader.take().unwrap_or_else(|| self.rebuild());
+        let (mut engine, mut scheduler) = self.leader.take().unwrap_or_else(|| self.rebuild());
         let now = self.now;
         for part in 0..3 {
             match part {
@@ -220,8 +222,8 @@ impl Night {
                     let rows =
                         Definitions { schedules: vec![self.row.clone()], ..Definitions::default() };
                     let switches = Switches { log: self.switches.clone(), ..Switches::default() };
-                    firer.note_switches(switches, &mut engine, now);
-                    firer.define(
+                    scheduler.note_switches(switches, &mut engine, now);
+                    scheduler.define(
                         rows,
                         self.queued().take(1).map(|_| "s".into()).collect(),
                         &mut engine,
@@ -230,8 +232,8 @@ impl Night {
                     engine.start_alerts(&self.plans[1], now);
                 }
                 1 => {
-                    let ids = firer.agenda(now);
-                    let (events, queues) = firer.questions(&ids);
+                    let ids = scheduler.due_schedules(now);
+                    let (events, queues) = scheduler.needed_rows(&ids);
                     let standings =
                         events.into_iter().map(|id| (id.clone(), self.status(&id))).collect();
                     let first_queued = queues.into_iter().zip(self.queued()).collect();
@@ -239,9 +241,14 @@ impl Night {
                     let first_restart = engine.waiting_firings("s").find(is_restart);
                     let first_restart =
                         first_restart.map(|at| ("s".into(), at)).into_iter().collect();
-                    firer.work(
+                    scheduler.work(
                         &ids,
-                        &Past { standings, first_queued, first_restart, ..Past::default() },
+                        &FiringStates {
+                            standings,
+                            first_queued,
+                            first_restart,
+                            ..FiringStates::default()
+                        },
                         &mut engine,
                         now,
                     );
@@ -262,24 +269,26 @@ impl Night {
                 return;
             }
         }
-        self.leader = Some((engine, firer));
+        self.leader = Some((engine, scheduler));
     }
 
     fn take_inputs(&mut self, engine: &mut Engine, command: Option<(usize, Verb)>) {
         if let Some((index, verb)) = command {
             let subject = match self.tables.head(&self.events[index].eventid) {
-                Some((head, _)) if engine.has(head.run) => Subject::Unfinished(head.run),
-                Some((head, _)) => Subject::Ended(Box::new(self.tables.load(head, &[]))),
-                None => Subject::Waiting(self.arrival(index)),
+                Some((head, _)) if engine.run(head.run).is_some() => {
+                    CommandSubject::Unfinished(head.run)
+                }
+                Some((head, _)) => CommandSubject::Ended(Box::new(self.tables.load(head, &[]))),
+                None => CommandSubject::Waiting(self.incoming_event(index)),
             };
             let instant = firing::of_event(&self.events[index].eventid).map(|(_, instant)| instant);
-            let facts = CommandContext {
+            let context = CommandContext {
                 is_behind: instant.is_some_and(|at| {
                     self.overlap != Overlap::Allow || self.queued().any(|it| it == at)
                 }),
                 ..CommandContext::default()
             };
-            let _ = engine.command(subject, &ParsedCommand::plain(verb), facts, self.now);
+            let _ = engine.command(subject, &ParsedCommand::plain(verb), context, self.now);
         }
         for (id, report) in self.tables.reports.clone() {
             engine.tick.reports.push(id);
@@ -289,7 +298,7 @@ impl Night {
             if self.events[index].entry == Entry::Open
                 && !engine.tick.taken.contains(&(index as i64))
             {
-                engine.offer(self.arrival(index), self.now);
+                engine.offer(self.incoming_event(index), self.now);
             }
         }
     }

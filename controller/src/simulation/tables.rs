@@ -113,7 +113,7 @@ impl Tables {
         capacity: u32,
         seed: u64,
         contents: &Contents,
-        mut arrival: impl FnMut(&str) -> IncomingEvent,
+        mut incoming_event: impl FnMut(&str) -> IncomingEvent,
     ) -> (Engine, bool) {
         let mut engine = Engine::new(capacity, true, self.inventory.last_run, seed);
         let (runs, replay) = self.load_unfinished(|head| {
@@ -121,7 +121,12 @@ impl Tables {
             let execution = head.summary.as_ref().unwrap().execution;
             let remains = SalvagedState { execution, pages, attempts: head.attempts.clone() };
             let identity = (head.run, None, head.start);
-            engine.replace_unreadable(arrival(&head.eventid), identity, remains, "it is damaged")
+            engine.replace_unreadable(
+                incoming_event(&head.eventid),
+                identity,
+                remains,
+                "it is damaged",
+            )
         });
         let lost = engine.take_over(runs, replay, Some(&self.inventory), contents);
         (engine, lost.is_some())
@@ -149,7 +154,7 @@ impl Tables {
         (runs, replay)
     }
 
-    /// As they would be once `bt_runs` had caught up with the journal, unless it has.
+    /// As they would be once `bt_runs` had caught up with the write-ahead log, unless it has.
     pub fn caught_up(&self) -> Option<Self> {
         if self.journal.is_empty() {
             return None;

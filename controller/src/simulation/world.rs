@@ -15,7 +15,7 @@ use super::losses::Losses;
 use super::maps::{Maps, NAMES};
 use super::servers::{Script, Servers};
 use super::tables::Tables;
-use crate::engine::{CommandContext, Engine, IncomingEvent, Offer, Subject};
+use crate::engine::{CommandContext, CommandSubject, Engine, IncomingEvent, Offer};
 use crate::plan::{Plan, compile};
 use crate::run::ParsedCommand;
 
@@ -37,7 +37,7 @@ pub struct World {
     pub servers: Servers,
     /// Every task that was claimed, in calm weather.
     pub started: Vec<Task>,
-    /// The ticks after which the journal was replayed.
+    /// The ticks after which the write-ahead log was replayed.
     pub replays: u64,
     pub losses: Losses,
     random: Rng,
@@ -48,7 +48,7 @@ pub struct World {
     slots: u32,
     plans: BTreeMap<Text, Arc<Plan>>,
     engine: Option<Engine>,
-    /// Every tick leaves what it can to the journal, as those under load do.
+    /// Every tick leaves what it can to the write-ahead log, as those under load do.
     is_loaded: bool,
     taken: BTreeSet<i64>,
     commands: Vec<Command>,
@@ -139,7 +139,7 @@ impl World {
                     losses.inflict(random, tables, &servers.running, engine, now);
                     trace!(self, "a row may be lost");
                 }
-                // An exchange stores a report once, and after a lost journal that is relied on.
+                // An exchange stores a report once, and after a lost write-ahead log that is relied on.
                 17 if storm && self.weather == Weather::Stormy => self.repeat_a_report(),
                 18 | 19 if storm => self.give_any_command(),
                 _ if self.weather != Weather::Calm => self.clear_the_way(),
@@ -161,7 +161,7 @@ impl World {
         self.plans.entry(nodemapid.clone()).or_insert_with(compiled).clone()
     }
 
-    fn arrival(&mut self, eventid: &str) -> IncomingEvent {
+    fn incoming_event(&mut self, eventid: &str) -> IncomingEvent {
         let row = self.events.iter().find(|row| row.eventid == eventid).unwrap().clone();
         let plan = self.plan(&row.nodemapid);
         IncomingEvent::new(row, &Ok(plan))
@@ -171,20 +171,23 @@ impl World {
     fn rebuild(&mut self) -> Engine {
         let (tables, contents, seed) = (self.tables.clone(), self.contents(), self.random.u64(..));
         let (mut engine, has_lost_events) =
-            tables.recover(self.capacity, seed, &contents, |eventid| self.arrival(eventid));
+            tables.recover(self.capacity, seed, &contents, |eventid| self.incoming_event(eventid));
         assert!(!has_lost_events || self.weather == Weather::Destructive);
         for row in self.events.clone().iter().filter(|_| has_lost_events) {
             let is_known = engine.eventids().any(|it| *it == row.eventid);
             if self.taken.contains(&row.id) && !is_known && tables.head(&row.eventid).is_none() {
-                let run =
-                    engine.begin_after_loss(self.arrival(&row.eventid), "it is lost", self.now);
+                let run = engine.begin_after_loss(
+                    self.incoming_event(&row.eventid),
+                    "it is lost",
+                    self.now,
+                );
                 engine.adopt(run);
             }
         }
         if self.is_loaded {
-            engine.journal_every_tick();
+            engine.wal.logs_every_tick = true;
         }
-        engine.set_slots(NAMES.iter().map(|name| (Text::from(*name), self.slots)).collect());
+        engine.limiters.slots = NAMES.iter().map(|name| (Text::from(*name), self.slots)).collect();
         engine
     }
 
@@ -201,9 +204,9 @@ impl World {
             engine.reconcile(self.contents(), self.now);
         }
         let mut command = self.commands.first().filter(|_| has_inputs).cloned();
-        // A leader flushes the journal before it reads a command's event.
-        if command.take_if(|_| engine.has_journal()).is_some() {
-            engine.flush();
+        // A leader flushes the write-ahead log before it reads a command's event.
+        if command.take_if(|_| !engine.wal.rows.is_empty()).is_some() {
+            engine.wal.must_flush = true;
         }
         let commands = command.iter().len();
         let accepted = command.filter(|command| self.apply(&mut engine, command));
@@ -225,7 +228,7 @@ impl World {
             let is_waiting = !self.taken.contains(&row.id) && !engine.tick.taken.contains(&row.id);
             if has_inputs
                 && is_waiting
-                && engine.offer(self.arrival(&row.eventid), self.now) == Offer::NoRoom
+                && engine.offer(self.incoming_event(&row.eventid), self.now) == Offer::NoRoom
             {
                 break;
             }
@@ -259,7 +262,11 @@ impl World {
             self.replays += 1;
             for replayed in self.tables.unfinished_runs().0 {
                 let run = engine.run(replayed.identity.id).expect("an unfinished run");
-                assert_same(&run.describe(), &replayed.describe(), "memory and the journal differ");
+                assert_same(
+                    &run.describe(),
+                    &replayed.describe(),
+                    "memory and the write-ahead log differ",
+                );
             }
         } else if self.random.u32(..4) == 0 {
             self.compare_with_storage(&engine);
@@ -271,19 +278,21 @@ impl World {
         let result = ParsedCommand::parse(command).and_then(|order| {
             let mut running: Vec<_> = self.servers.running.iter().map(Task::id).collect();
             running.sort_unstable();
-            let facts = CommandContext {
+            let context = CommandContext {
                 running,
-                today: Some(Ok(self.plan(&"0".into()))),
+                current_plan: Some(Ok(self.plan(&"0".into()))),
                 ..CommandContext::default()
             };
             let subject = match self.tables.head(&command.eventid) {
-                Some((head, _)) if engine.has(head.run) => Subject::Unfinished(head.run),
-                Some((head, _)) => {
-                    Subject::Ended(Box::new(self.tables.load(head, &order.scopes())))
+                Some((head, _)) if engine.run(head.run).is_some() => {
+                    CommandSubject::Unfinished(head.run)
                 }
-                None => Subject::Waiting(self.arrival(&command.eventid)),
+                Some((head, _)) => {
+                    CommandSubject::Ended(Box::new(self.tables.load(head, &order.scopes())))
+                }
+                None => CommandSubject::Waiting(self.incoming_event(&command.eventid)),
             };
-            engine.command(subject, &order, facts, self.now)
+            engine.command(subject, &order, context, self.now)
         });
         trace!(self, "{} {} {}: {result:?}", command.command, command.eventid, command.target);
         result.is_ok()
@@ -330,7 +339,7 @@ impl World {
             let stored = rebuilt.describe();
             rebuilt.advance(self.now);
             assert_same(&rebuilt.describe(), &stored, "a rebuilt run moves by itself");
-            assert_eq!(engine.has(head.run), !rebuilt.status.has_ended());
+            assert_eq!(engine.run(head.run).is_some(), !rebuilt.status.has_ended());
             if let Some(run) = engine.run(head.run) {
                 assert_same(&run.describe(), &stored, "memory and storage differ");
                 weights.extend(run.admitted.then_some(run.request.weight));

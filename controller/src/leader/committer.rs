@@ -1,34 +1,29 @@
-//! Committing ticks. A large one commits on a connection and thread of its own, while the next is
-//! being worked out.
+//! Commits ticks. A large one commits on a second connection and thread, while the leader computes
+//! the next.
 
 use std::time::{Duration, Instant};
 
 use rowcall_store::{Database, Error, PackedTick, Result, Store, Term, Threads, Tick};
 use tokio::task::JoinHandle;
 
-/// How often an idle leader shows that it lives. It is a quarter of the shortest lease.
+/// How often an idle leader renews the lease: a quarter of the shortest lease.
 const RENEWAL: Duration = Duration::from_millis(250);
 
 /// Every method fails with [`Error::Deposed`] once another controller has taken over.
-pub(super) struct Writer {
-    /// Away while a tick is committing, and so is `spare`.
+pub(super) struct Committer {
+    /// The background commit owns this and the `spare` connection while it runs.
     term: Option<Term>,
     spare: Option<Store>,
     committing: Option<JoinHandle<Result<(Term, Store, PackedTick)>>>,
-    /// On the leader's own runtime, the database's replies would go unheard while it computes.
+    /// On the leader's thread, the database's replies would go unread while the leader computes.
     thread: Option<Threads>,
     last_write: Instant,
 }
 
-impl Writer {
+impl Committer {
     pub fn new(term: Term) -> Self {
-        Self {
-            term: Some(term),
-            spare: None,
-            committing: None,
-            thread: None,
-            last_write: Instant::now(),
-        }
+        let last_write = Instant::now();
+        Self { term: Some(term), spare: None, committing: None, thread: None, last_write }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -36,7 +31,7 @@ impl Writer {
     }
 
     /// Waits until the last tick has committed.
-    pub async fn settle(&mut self) -> Result<()> {
+    pub async fn wait(&mut self) -> Result<()> {
         self.take_committed().await.map(drop)
     }
 
@@ -50,7 +45,7 @@ impl Writer {
     }
 
     async fn term(&mut self) -> Result<&mut Term> {
-        self.settle().await?;
+        self.wait().await?;
         self.last_write = Instant::now();
         self.term.as_mut().ok_or(Error::Deposed)
     }
@@ -60,10 +55,10 @@ impl Writer {
         store.apply_tick(self.term().await?, &tick).await
     }
 
-    /// Starts the commit, after that of the tick before.
-    pub async fn commit_behind(&mut self, database: &Database, tick: Tick) -> Result<()> {
-        // The database is the narrowest place, so this thread packs the tick, and frees the last
-        // one only once the next commit has begun.
+    /// Waits for the previous commit, and starts this one in the background.
+    pub async fn commit_in_background(&mut self, database: &Database, tick: Tick) -> Result<()> {
+        // The database is the bottleneck, so this thread packs the tick, and frees the previous one
+        // only after the next commit has begun.
         let tick = PackedTick::from(tick);
         let _committed = self.take_committed().await?;
         self.last_write = Instant::now();
@@ -78,13 +73,12 @@ impl Writer {
         Ok(())
     }
 
-    /// What is due when there is no tick.
+    /// Waits for the last commit, and renews the lease if no tick has done so lately.
     pub async fn idle(&mut self, store: &mut Store) -> Result<()> {
-        self.settle().await?;
-
+        self.wait().await?;
         if self.last_write.elapsed() > RENEWAL {
             store.renew_lease(self.term().await?).await?;
-            // An outage would go unnoticed on it, and fail the next large tick.
+            // An idle connection could break unnoticed, and fail the next large tick.
             self.spare = None;
         }
         Ok(())

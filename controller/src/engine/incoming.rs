@@ -1,4 +1,4 @@
-//! Judging a row of `bt_events`.
+//! Validating a row of `bt_events`.
 
 use std::sync::Arc;
 
@@ -10,6 +10,9 @@ use crate::columns;
 use crate::plan::Plan;
 use crate::run::{Identity, Request, Run};
 
+/// What an event runs, or why it is rejected.
+type Validated = Result<(Arc<Plan>, Request), String>;
+
 /// An event that is ready to be offered to the engine.
 #[derive(Clone)]
 pub(crate) struct IncomingEvent {
@@ -17,12 +20,10 @@ pub(crate) struct IncomingEvent {
     pub id: i64,
     pub eventid: Text,
     pub nodemapid: Text,
-    /// From when its deadline counts, unless from now.
+    /// The time from which its deadline counts. `None` means from its start.
     pub since: Option<Timestamp>,
     pub is_late: bool,
-
-    /// What it runs, or why it is rejected.
-    pub validated: Result<(Arc<Plan>, Request), String>,
+    pub validated: Validated,
 }
 
 impl IncomingEvent {
@@ -36,14 +37,17 @@ impl IncomingEvent {
             id: row.id,
             since: deadline_start(&row),
             is_late: row.is_late,
-
             validated: request.and_then(|request| Ok((plan.clone()?, request))),
             nodemapid: text::clean(row.nodemapid.trim()).into(),
             eventid: row.eventid,
         }
     }
 
-    /// Its run, which has yet to be let in unless it is rejected.
+    pub fn without_row(eventid: Text, nodemapid: Text, validated: Validated) -> Self {
+        Self { id: 0, eventid, nodemapid, since: None, is_late: false, validated }
+    }
+
+    /// Creates the event's run, which is either rejected or not yet admitted.
     pub fn begin(self, id: RunId, salt: u64, now: Timestamp) -> Run {
         let identity = Identity { id, eventid: self.eventid, salt, start: now };
         match self.validated {
@@ -60,7 +64,7 @@ impl IncomingEvent {
     }
 }
 
-/// A `runat` may have been edited since the row was first seen.
+/// When the event's deadline starts to count. `runat` goes first, since users may edit it.
 pub(crate) fn deadline_start(row: &EventRow) -> Option<Timestamp> {
     columns::timestamp("runat", &row.runat).ok().flatten().or(row.since)
 }

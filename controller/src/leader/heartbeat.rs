@@ -1,78 +1,62 @@
-//! A controller's heartbeat, and its watch over everyone else's.
+//! Writes the controller's heartbeat, and declares processes lost whose heartbeats have stopped.
 
 use std::time::{Duration, Instant};
 
 use rowcall_common::Text;
 use rowcall_common::exchange::{Heartbeat, Server};
+use rowcall_common::retry::Outage;
 use rowcall_store::{Database, Relaying, Result, Store};
 use rustc_hash::FxHashMap;
 
-use super::Trouble;
-
 const LONGEST_PERIOD: Duration = Duration::from_millis(500);
 
-/// How the controller stands to task servers whose calls come through a broker.
-pub(super) enum Relayed {
-    Heard(Relaying),
-    /// It has no broker, so while it leads, nobody serves them.
-    Unheard(Relaying),
-}
-
-impl Relayed {
-    /// An outage of the broker is not the death of every server behind it.
-    fn silence_counts(&self, lease: Duration) -> bool {
-        match self {
-            Self::Heard(relaying) => relaying.hears_within(lease / 3),
-            Self::Unheard(relaying) => relaying.leads(),
-        }
-    }
-}
-
-struct Watch {
+struct Monitor {
     store: Store,
-    relayed: Relayed,
     own: Server,
-    /// Each other process's count of heartbeats, and since when it has been so.
+    /// Each other process's count of heartbeats, and since when it has been unchanged.
     seen: FxHashMap<Text, (i64, Instant)>,
     last_round: Instant,
 }
 
-pub(super) async fn watch(database: Database, own: Server, relayed: Relayed) {
+pub(super) async fn monitor(database: Database, own: Server, relay: Relaying, has_broker: bool) {
     let lease = database.lease();
     let store = database.store().with_patience(lease);
-    let mut watch =
-        Watch { store, relayed, own, seen: FxHashMap::default(), last_round: Instant::now() };
-    let mut trouble = Trouble::default();
+    let mut monitor = Monitor { store, own, seen: Default::default(), last_round: Instant::now() };
+    let mut outage = Outage::of("the controller's heartbeat");
+    // A server behind the broker is declared lost only while the leader's own probes show that the
+    // broker works. If the leader has no broker, nothing serves that server, so it is lost too.
+    let may_lose_relayed =
+        || if has_broker { relay.hears_within(lease / 3) } else { relay.leads() };
     loop {
         tokio::time::sleep((lease / 20).min(LONGEST_PERIOD)).await;
-        match watch.round().await {
-            Ok(()) => trouble.clear("the controller's heartbeat is back"),
+        match monitor.round(may_lose_relayed).await {
+            Ok(()) => outage.succeeded(),
             Err(error) => {
-                trouble.note("the controller cannot write its heartbeat", &error);
-                watch.seen.clear();
+                outage.failed(&error);
+                monitor.seen.clear();
             }
         }
     }
 }
 
-impl Watch {
-    async fn round(&mut self) -> Result<()> {
+impl Monitor {
+    async fn round(&mut self, may_lose_relayed: impl Fn() -> bool) -> Result<()> {
         if self.store.heartbeat(&self.own.id, &Heartbeat::default()).await?.is_err() {
-            // A controller holds no claims, so it may simply come back.
+            // A controller that was declared lost holds no claims, so it can simply join again.
             self.store.rejoin(&self.own).await?;
         }
         let servers = self.store.live_servers().await?;
-        // What held this process up may have held up the others: their silence proves nothing.
+        // Whatever stalled this process may have stalled the others, so start counting again.
         if self.last_round.elapsed() > self.own.lease / 3 {
             self.seen.clear();
         }
         self.last_round = Instant::now();
         self.seen.retain(|id, _| servers.iter().any(|row| row.server.id == *id));
-        // Stalls below a third of the own lease go unnoticed, so no shorter lease can count.
+        // Stalls below a third of this lease go unnoticed, so a shorter lease counts as this one.
         for row in servers.iter().filter(|row| row.server.id != self.own.id) {
             let fresh = (row.signs_of_life, self.last_round);
             let seen = self.seen.entry(row.server.id.clone()).or_insert(fresh);
-            let is_excused = row.server.is_relayed && !self.relayed.silence_counts(self.own.lease);
+            let is_excused = row.server.is_relayed && !may_lose_relayed();
             if seen.0 != row.signs_of_life || is_excused {
                 *seen = fresh;
             } else if self.last_round - seen.1 >= row.server.lease.max(self.own.lease)

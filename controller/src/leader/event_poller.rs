@@ -1,4 +1,4 @@
-//! Taking events from their lanes in `bt_events`, reading no more of them than can start.
+//! Reads events from their wait queues in `bt_events`, and no more of them than can start.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -14,73 +14,73 @@ use crate::plan::Plans;
 
 const BATCH: u32 = 1000;
 
-/// Reports go first: starting events faster than they end would only fill the memory.
+/// The batch while reports are backed up: starting events faster than they end only fills memory.
 const BATCH_BESIDE_REPORTS: u32 = 100;
 
 /// A tick takes no further event once their parameters are this large.
 const BATCH_BYTES: usize = 8 << 20;
 
-/// How often a full controller looks for a newcomer that goes before the event that does not fit.
+/// How often a full controller looks for a new event that ranks before the one that does not fit.
 const FULL_PAUSE: Duration = Duration::from_millis(100);
 
-/// How often a crowded map's `maxparallel`, and the `runat` of the next events, are read again:
-/// users may edit both.
+/// How often `maxparallel` and `runat` of waiting events are read again, since users may edit both.
 const REREAD_PAUSE: Duration = Duration::from_secs(1);
 
-const WARY: Duration = Duration::from_secs(60);
+/// How long locked rows are skipped after an error.
+const SKIP_LOCKED_TIME: Duration = Duration::from_secs(60);
 
-/// What is known of the open lane.
-pub(super) struct Open<'a> {
+/// What the leader knows about the open queue in this tick.
+pub(super) struct OpenQueue<'a> {
     pub has_events: bool,
-    /// No tick is committing, and the lane is to be read from its start.
+    /// No tick is committing, and the queue is to be read from its start.
     pub from_start: bool,
     /// The controller has more reports than it can take in this tick.
     pub is_behind: bool,
-    pub bookmarks: &'a mut Bookmarks,
+    pub offsets: &'a mut Bookmarks,
 }
 
-pub(super) struct Intake {
-    /// Maps with events in their lanes, and their `maxparallel` if it is known.
-    crowded: BTreeMap<Text, Option<u32>>,
+pub(super) struct EventPoller {
+    /// The maps that have events in their wait queues, each with its `maxparallel` if known.
+    limited_maps: BTreeMap<Text, Option<u32>>,
     limits_read: Instant,
     runats_read: Instant,
     /// No event that waits for its `runat` is due before this.
     next_due: Option<Timestamp>,
-    /// The room that was too little, and when.
+    /// The free capacity that was too small for the next event, and when that was.
     full: Option<(u64, Instant)>,
-    /// How many events the last batch filed, which needs no room.
-    passed: u32,
-    wary_until: Option<Instant>,
+    /// How many events the last batch moved to other queues, which takes no capacity.
+    refiled: u32,
+    skip_locked_until: Option<Instant>,
 }
 
-impl Intake {
-    pub fn new(crowded: Vec<Text>, wary: bool) -> Self {
+impl EventPoller {
+    pub fn new(limited_maps: Vec<Text>, skips_locked: bool) -> Self {
         Self {
-            crowded: crowded.into_iter().map(|map| (map, None)).collect(),
+            limited_maps: limited_maps.into_iter().map(|map| (map, None)).collect(),
             limits_read: Instant::now(),
             runats_read: Instant::now(),
             next_due: Some(Timestamp::default()),
             full: None,
-            passed: 0,
-            wary_until: wary.then(|| Instant::now() + WARY),
+            refiled: 0,
+            skip_locked_until: skips_locked.then(|| Instant::now() + SKIP_LOCKED_TIME),
         }
     }
 
-    /// Whether to pass over rows that others have locked.
-    pub fn is_wary(&self) -> bool {
-        self.wary_until.is_some_and(|until| Instant::now() < until)
+    /// Whether to skip rows that other sessions have locked.
+    pub fn skips_locked(&self) -> bool {
+        self.skip_locked_until.is_some_and(|until| Instant::now() < until)
     }
 
-    /// Returns how many of the events that it took lie before the bookmark.
-    pub async fn take(
+    /// Offers events to the engine. Returns how many of those taken lie before the offset.
+    pub async fn poll(
         &mut self,
         store: &mut Store,
         engine: &mut Engine,
         plans: &mut Plans,
-        open: Open<'_>,
+        open: OpenQueue<'_>,
     ) -> Result<usize> {
         if self.release_due(store, engine).await? {
-            open.bookmarks.expire();
+            open.offsets.expire();
         }
         let room = engine.room();
         self.full.take_if(|(then, at)| room > *then || at.elapsed() > FULL_PAUSE);
@@ -92,8 +92,8 @@ impl Intake {
         let by_command: FxHashSet<i64> = engine.tick.taken.iter().copied().collect();
         let mut current = FxHashMap::default();
         let mut bytes = 0;
-        self.passed = 0;
-        for (lane, mut row) in rows.into_iter().filter(|(_, row)| !by_command.contains(&row.id)) {
+        self.refiled = 0;
+        for (queue, mut row) in rows.into_iter().filter(|(_, row)| !by_command.contains(&row.id)) {
             if bytes > BATCH_BYTES {
                 break;
             }
@@ -103,7 +103,7 @@ impl Intake {
             } else {
                 bytes += row.params_bytes;
                 store.event_params(&mut row).await?;
-                // Read after the events, so that an edit counts for every event inserted after it.
+                // The map is read after the events, so an edit applies to all later events.
                 let map = lookup::map_of(&row);
                 if !current.contains_key(&map) {
                     current.insert(map.clone(), plans.current(store, &map).await?);
@@ -111,53 +111,49 @@ impl Intake {
                 engine
                     .offer(IncomingEvent::new(row, &current[&map]), store.database().clock().now())
             };
-            if lane == Lane::Open {
+            if queue == Lane::Open {
                 let id = id.saturating_add((offer != Offer::NoRoom).into());
-                open.bookmarks.event = Place { sortkey, id };
+                open.offsets.event = Place { sortkey, id };
             }
             match offer {
-                Offer::Taken => in_order += usize::from(lane == Lane::Open),
+                Offer::Taken => in_order += usize::from(queue == Lane::Open),
                 Offer::NoRoom => {
                     self.full = Some((engine.room(), Instant::now()));
                     break;
                 }
-                Offer::Wait(new) if new == lane => {}
+                Offer::Wait(new) if new == queue => {}
                 Offer::Wait(new) => self.file(engine, id, new),
             }
         }
         for (map, plan) in current {
-            if let Some(limit) = self.crowded.get_mut(&map) {
+            if let Some(limit) = self.limited_maps.get_mut(&map) {
                 *limit = plan.ok().and_then(|plan| plan.maxparallel()).or(Some(u32::MAX));
             }
         }
         Ok(in_order)
     }
 
-    fn file(&mut self, engine: &mut Engine, id: i64, lane: Lane) {
-        match &lane {
-            Lane::Until(due) => {
-                self.next_due = Some(self.next_due.map_or(*due, |next| next.min(*due)))
-            }
-            Lane::Map(map) => drop(self.crowded.entry(map.clone()).or_default()),
+    fn file(&mut self, engine: &mut Engine, id: i64, queue: Lane) {
+        match &queue {
+            Lane::Until(due) => self.next_due = Some(self.next_due.unwrap_or(*due).min(*due)),
+            Lane::Map(map) => drop(self.limited_maps.entry(map.clone()).or_default()),
             Lane::Open | Lane::Schedule | Lane::Dismissed => {}
         }
-        self.passed += 1;
-        engine.tick.filed.push((id, lane));
+        self.refiled += 1;
+        engine.tick.filed.push((id, queue));
     }
 
-    /// Moves events whose time has come to the open lane, where they compete by priority. Returns
-    /// whether there were any.
+    /// Moves events whose `runat` has come to the open queue, where they compete by priority.
+    /// Returns whether there were any.
     async fn release_due(&mut self, store: &mut Store, engine: &mut Engine) -> Result<bool> {
         let now = store.database().clock().now();
         if self.next_due.is_some_and(|due| due <= now) {
-            let due = store.due_events(now, BATCH, self.is_wary()).await?;
+            let due = store.due_events(now, BATCH, self.skips_locked()).await?;
             if due.is_empty() {
                 self.next_due = store.next_due_time().await?;
             }
-            let taken = &engine.tick.taken;
-            engine.tick.filed.extend(
-                due.into_iter().filter(|id| !taken.contains(id)).map(|id| (id, Lane::Open)),
-            );
+            let due = due.into_iter().filter(|id| !engine.tick.taken.contains(id));
+            engine.tick.filed.extend(due.map(|id| (id, Lane::Open)));
         }
         if self.next_due.is_some_and(|due| due > now) && self.runats_read.elapsed() > REREAD_PAUSE {
             self.runats_read = Instant::now();
@@ -175,37 +171,37 @@ impl Intake {
         Ok(!engine.tick.filed.is_empty())
     }
 
-    /// The first events of every lane that may move, by priority and then by arrival.
+    /// The first events of each queue that may have room, by priority and then by id.
     async fn candidates(
         &mut self,
         store: &mut Store,
         engine: &Engine,
-        open: &Open<'_>,
+        open: &OpenQueue<'_>,
     ) -> Result<Vec<(Lane, EventRow)>> {
         let batch = if open.is_behind { BATCH_BESIDE_REPORTS } else { BATCH };
-        let most = (engine.room().min(batch.into()) as u32).max(self.passed * 4).clamp(1, BATCH);
-        let mut lanes = Vec::from_iter(open.has_events.then_some((Lane::Open, most)));
+        let count = (engine.room().min(batch.into()) as u32).max(self.refiled * 4).clamp(1, BATCH);
+        let mut queues = Vec::from_iter(open.has_events.then_some((Lane::Open, count)));
         let reread = self.limits_read.elapsed() > REREAD_PAUSE;
         if reread {
             self.limits_read = Instant::now();
         }
-        for (map, limit) in &self.crowded {
+        for (map, limit) in &self.limited_maps {
             let room = limit.map_or(1, |limit| limit.saturating_sub(engine.running_events_of(map)));
             if room > 0 || reread {
-                lanes.push((Lane::Map(map.clone()), room.clamp(1, most)));
+                queues.push((Lane::Map(map.clone()), room.clamp(1, count)));
             }
         }
         let mut rows = Vec::new();
-        for (lane, most) in &lanes {
-            let from = (*lane == Lane::Open && !open.from_start).then_some(open.bookmarks.event);
-            let events = store.waiting_events(lane, from, *most, self.is_wary()).await?;
-            if let Lane::Map(map) = lane
+        for (queue, count) in &queues {
+            let from = (*queue == Lane::Open && !open.from_start).then_some(open.offsets.event);
+            let events = store.waiting_events(queue, from, *count, self.skips_locked()).await?;
+            if let Lane::Map(map) = queue
                 && events.is_empty()
-                && store.waiting_events(lane, None, 1, false).await?.is_empty()
+                && store.waiting_events(queue, None, 1, false).await?.is_empty()
             {
-                self.crowded.remove(map);
+                self.limited_maps.remove(map);
             }
-            rows.extend(events.into_iter().map(|row| (lane.clone(), row)));
+            rows.extend(events.into_iter().map(|row| (queue.clone(), row)));
         }
         rows.sort_by_key(|(_, row)| (row.sortkey, row.id));
         Ok(rows)
