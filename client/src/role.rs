@@ -81,7 +81,7 @@ impl Client {
             log_tasks: settings.log.tasks,
             alerts_map: settings.alerts.map_id().map(Into::into),
             retention: settings.controller.retention.filter(|_| !temporary).map(|it| it.0),
-            guest: temporary,
+            is_temporary: temporary,
             system_properties: settings.controller.system_properties.clone(),
             relaying: relay,
             publishes: settings.broker.outcomes.is_some(),

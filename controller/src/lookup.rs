@@ -3,7 +3,7 @@
 use rowcall_common::operator::Verb;
 use rowcall_common::text::{self, quoted};
 use rowcall_common::{EventStatus, RunId};
-use rowcall_store::{Error, EventRow, Part, Result, Store};
+use rowcall_store::{Error, EventRow, Result, RunPart, Store};
 
 use crate::engine::{CommandContext, IncomingEvent, WalReplay};
 use crate::plan::Plans;
@@ -14,7 +14,7 @@ use crate::schedule::restart_must_wait;
 #[allow(clippy::large_enum_variant, reason = "there is one at a time")]
 pub(crate) enum FoundEvent {
     Waiting(EventRow),
-    Taken(Box<Part>),
+    Taken(Box<RunPart>),
     /// The event was taken so recently that only the write-ahead log has it.
     Unsaved(Box<Run>),
 }
@@ -28,7 +28,7 @@ pub(crate) async fn find(store: &mut Store, eventid: &str) -> Result<Option<Foun
     let row = store.event(eventid).await?;
     let is_taken = row.as_ref().is_some_and(|row| !row.waiting);
     let may_be_unsaved = is_taken && store.event_status(eventid).await?.is_none();
-    let rows = if may_be_unsaved { store.journal().await? } else { Vec::new() };
+    let rows = if may_be_unsaved { store.wal_rows().await? } else { Vec::new() };
     let mut replay = WalReplay::read(rows, None);
     let head = store.head(eventid).await?;
     let unsaved =
@@ -37,7 +37,7 @@ pub(crate) async fn find(store: &mut Store, eventid: &str) -> Result<Option<Foun
         let run = unsaved_run(store, &mut Plans::default(), &mut replay, run).await?;
         return Ok(Some(FoundEvent::Unsaved(Box::new(run))));
     }
-    let has_ended = |head: &Part| head.summary.as_ref().is_some_and(|it| it.status.has_ended());
+    let has_ended = |head: &RunPart| head.summary.as_ref().is_some_and(|it| it.status.has_ended());
     Ok(match (row, head) {
         // The event's row may have been deleted and inserted again.
         (Some(row), Some(head)) if row.waiting && has_ended(&head) => {
@@ -86,7 +86,7 @@ fn damaged(eventid: &str, cause: String) -> Error {
 pub(crate) async fn load_run(
     store: &mut Store,
     plans: &mut Plans,
-    mut head: Part,
+    mut head: RunPart,
     scopes: &[String],
 ) -> Result<Run> {
     let mut parts = Vec::new();
@@ -105,11 +105,11 @@ pub(crate) async fn load_run(
 pub(crate) async fn assemble(
     store: &mut Store,
     plans: &mut Plans,
-    head: Part,
-    parts: Vec<Part>,
+    head: RunPart,
+    parts: Vec<RunPart>,
 ) -> Result<Run> {
     let eventid = head.eventid.clone();
-    rowcall_store::Format::RUN.check_json(head.state.as_deref().unwrap_or_default())?;
+    rowcall_store::StoredFormat::RUN.check_json(head.state.as_deref().unwrap_or_default())?;
     let stored = StoredHead::read(head).map_err(|cause| damaged(&eventid, cause))?;
     let plan = match stored.planid() {
         Some(planid) => Some(plans.stored(store, planid, &eventid).await?),

@@ -1,6 +1,9 @@
 //! A separate runtime for work that other work must not hold up.
 
+use std::time::Duration;
+
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::spawn_blocking;
 
 /// Blocking threads beyond one for each blocking task, for the blocking calls that tasks make.
 const SPARE_THREADS: usize = 512;
@@ -22,6 +25,12 @@ impl BackgroundRuntime {
         let runtime = builder.thread_name(name).enable_all().build();
         let runtime = runtime.expect("a process can start threads");
         Self { handle: runtime.handle().clone(), runtime: Some(runtime) }
+    }
+
+    /// Ends the tasks, and waits up to 1 second for the threads. Dropping it does not wait.
+    pub async fn stop(mut self) {
+        let Some(runtime) = self.runtime.take() else { return };
+        let _ = spawn_blocking(|| runtime.shutdown_timeout(Duration::from_secs(1))).await;
     }
 }
 

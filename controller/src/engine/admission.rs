@@ -7,21 +7,21 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rowcall_common::{RunId, Text, Timestamp};
-use rowcall_store::Lane;
+use rowcall_store::WaitQueue;
 use rustc_hash::FxHashMap;
 
 /// The order of admission: by priority, then by row id. A restart has `None`, and goes first.
 pub(super) type Rank = Option<(Reverse<i32>, i64)>;
 
-/// Runs in [`Lane::Open`] may be able to start. Suspended runs are in [`Lane::Dismissed`].
+/// Runs in [`WaitQueue::Open`] may be able to start. Suspended runs are in [`WaitQueue::Dismissed`].
 #[derive(Default)]
 pub(super) struct AdmissionQueue {
-    queues: BTreeMap<Lane, BTreeSet<(Rank, RunId)>>,
-    positions: FxHashMap<RunId, (Lane, Rank)>,
+    queues: BTreeMap<WaitQueue, BTreeSet<(Rank, RunId)>>,
+    positions: FxHashMap<RunId, (WaitQueue, Rank)>,
 }
 
 impl AdmissionQueue {
-    pub fn file(&mut self, run: RunId, rank: Rank, queue: Lane) {
+    pub fn file(&mut self, run: RunId, rank: Rank, queue: WaitQueue) {
         self.remove(run);
         self.queues.entry(queue.clone()).or_default().insert((rank, run));
         self.positions.insert(run, (queue, rank));
@@ -38,27 +38,27 @@ impl AdmissionQueue {
         }
     }
 
-    fn first(&self, queue: &Lane) -> Option<(Rank, RunId)> {
+    fn first(&self, queue: &WaitQueue) -> Option<(Rank, RunId)> {
         self.queues.get(queue)?.first().copied()
     }
 
     /// Lets the first run that waits for room under this map's `maxparallel` try again.
     pub fn wake_map(&mut self, map: &Text) {
         if !self.positions.is_empty()
-            && let Some((rank, run)) = self.first(&Lane::Map(map.clone()))
+            && let Some((rank, run)) = self.first(&WaitQueue::Map(map.clone()))
         {
-            self.file(run, rank, Lane::Open);
+            self.file(run, rank, WaitQueue::Open);
         }
     }
 
     /// The first run that may start, unless its rank is after `last`.
     pub fn next(&mut self, last: Rank, now: Timestamp) -> Option<(Rank, RunId)> {
-        let due = Lane::Until(Timestamp(i64::MIN))..=Lane::Until(now);
+        let due = WaitQueue::Until(Timestamp(i64::MIN))..=WaitQueue::Until(now);
         while let Some((rank, run)) =
             self.queues.range(due.clone()).find_map(|it| it.1.first().copied())
         {
-            self.file(run, rank, Lane::Open);
+            self.file(run, rank, WaitQueue::Open);
         }
-        self.first(&Lane::Open).filter(|(rank, _)| *rank <= last)
+        self.first(&WaitQueue::Open).filter(|(rank, _)| *rank <= last)
     }
 }

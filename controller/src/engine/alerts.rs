@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rowcall_common::text::shorten;
 use rowcall_common::{Params, Text, Timestamp, limits};
-use rowcall_store::{Entry, OwnEvent};
+use rowcall_store::{GeneratedEvent, InitialState};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
@@ -182,12 +182,12 @@ impl Engine {
             let time = now.to_utc().format("%Y%m%d-%H%M%S");
             let eventid: Text =
                 format!("alert-{}-{time}-{:08x}", kind.as_str(), self.random.u32(..)).into();
-            self.tick.duties.events.push(OwnEvent {
+            self.tick.duties.events.push(GeneratedEvent {
                 eventid: eventid.clone(),
                 nodemapid: nodemapid.clone(),
                 params: params.to_string(),
                 since: now,
-                entry: Entry::Taken,
+                entry: InitialState::Taken,
             });
             let mut request = Request::new(params, 0, i32::MAX, None);
             request.is_alert = true;

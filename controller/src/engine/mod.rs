@@ -20,7 +20,7 @@ use std::collections::BTreeSet;
 use chrono::TimeDelta;
 use rowcall_common::task::Report;
 use rowcall_common::{EventStatus, RunId, Text, Timestamp};
-use rowcall_store::{Lane, Tick};
+use rowcall_store::{Tick, WaitQueue};
 use rustc_hash::FxHashMap;
 
 pub(crate) use alerts::Alerts;
@@ -39,7 +39,7 @@ use wal::{WalState, WalWriter};
 #[derive(Debug, PartialEq)]
 pub(crate) enum Offer {
     Taken,
-    Wait(Lane),
+    Wait(WaitQueue),
     /// The capacity is used up. No later event may be taken either, or this one would starve.
     NoRoom,
 }
@@ -171,11 +171,11 @@ impl Engine {
     fn obstacle(&self, plan: &Plan, request: &Request, now: Timestamp) -> Option<Offer> {
         let map = plan.root();
         if request.behind {
-            Some(Offer::Wait(Lane::Schedule))
+            Some(Offer::Wait(WaitQueue::Schedule))
         } else if let Some(runat) = request.runat.filter(|runat| *runat > now) {
-            Some(Offer::Wait(Lane::Until(runat)))
+            Some(Offer::Wait(WaitQueue::Until(runat)))
         } else if plan.maxparallel().is_some_and(|most| self.running_events_of(&map.id) >= most) {
-            Some(Offer::Wait(Lane::Map(map.id.clone())))
+            Some(Offer::Wait(WaitQueue::Map(map.id.clone())))
         } else if request.is_alert {
             None
         } else if self.queue_is_blocked
@@ -253,7 +253,7 @@ impl Engine {
         // Any change to a waiting run may allow it, or the run behind it, to start.
         if !run.admitted && !run.status.has_ended() {
             let rank = run.request.turn.map(|row| (Reverse(run.request.priority), row));
-            self.queued.file(id, rank, Lane::Open);
+            self.queued.file(id, rank, WaitQueue::Open);
         }
         if run.status.has_ended() {
             self.queued.remove(id);
@@ -289,10 +289,10 @@ impl Engine {
             let map = run.plan.root().id.clone();
             let obstacle = match run.status {
                 EventStatus::Running => self.obstacle(&run.plan, &run.request, now),
-                _ => Some(Offer::Wait(Lane::Dismissed)),
+                _ => Some(Offer::Wait(WaitQueue::Dismissed)),
             };
             match obstacle {
-                Some(Offer::Wait(queue @ Lane::Map(_))) => {
+                Some(Offer::Wait(queue @ WaitQueue::Map(_))) => {
                     self.queued.file(id, rank, queue);
                     continue;
                 }

@@ -3,7 +3,7 @@
 
 use rowcall_common::task::{AttemptRef, Request, Signal, Span};
 use rowcall_common::{RunId, Text, Timestamp};
-use rowcall_store::{Contents, Damage, Inventory};
+use rowcall_store::{Damage, Inventory, TableContents};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Engine, IncomingEvent, WalReplay};
@@ -41,7 +41,7 @@ impl Mismatch {
         runs: &[Run],
         expected: Option<&Inventory>,
         has_gap: bool,
-        contents: &Contents,
+        contents: &TableContents,
     ) -> Option<Self> {
         if let Some(Inventory { unfinished, .. }) = expected {
             let mismatch = if runs.len() < *unfinished { MissingRuns } else { ExtraRuns };
@@ -62,7 +62,7 @@ impl Engine {
         runs: Vec<Run>,
         replay: WalReplay,
         expected: Option<&Inventory>,
-        contents: &Contents,
+        contents: &TableContents,
     ) -> Option<LostEvents> {
         let gap =
             replay.gap.as_ref().map(|gap| format!("its latest history is lost, because {gap}"));
@@ -110,7 +110,7 @@ impl Engine {
 
     /// Counts attempts that are missing from the queue as lost, and ends those that no run awaits.
     /// `contents` must have been read after the last commit, and no input taken since.
-    pub fn reconcile(&mut self, mut contents: Contents, now: Timestamp) {
+    pub fn reconcile(&mut self, mut contents: TableContents, now: Timestamp) {
         // Nobody can tell which tasks a damaged row had, so any that are missing are held.
         let damaged = contents.damage.iter().find(|it| it.is_in_queue());
         let damaged = damaged.map(|it| format!("{it}, and may have had this task or its report"));
@@ -174,7 +174,7 @@ impl Engine {
     /// Creates a suspended run for an event that was taken and has no state left.
     pub fn begin_after_loss(&mut self, event: IncomingEvent, cause: &str, now: Timestamp) -> Run {
         let mut run = self.begin(event, now);
-        run.suspend_after_loss(cause, &Contents::default());
+        run.suspend_after_loss(cause, &TableContents::default());
         run
     }
 
@@ -188,7 +188,7 @@ impl Engine {
     ) -> Run {
         let mut run = event.begin(id, salt.unwrap_or_else(|| self.random.u64(..)), start);
         run.replace_unreadable(remains);
-        run.suspend_after_loss(cause, &Contents::default());
+        run.suspend_after_loss(cause, &TableContents::default());
         run
     }
 

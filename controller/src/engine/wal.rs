@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use rowcall_common::task::{Report, Task};
 use rowcall_common::{Params, RunId, Text, Timestamp};
-use rowcall_store::{Damage, JournalChange};
+use rowcall_store::{Damage, WalChange};
 use serde::{Deserialize, Serialize};
 
 use super::IncomingEvent;
@@ -235,14 +235,14 @@ impl WalWriter {
     }
 
     /// Rows are deleted oldest first, so no entry outlives the `Saved` entry that covers it.
-    pub fn finish_tick(&mut self) -> JournalChange {
+    pub fn finish_tick(&mut self) -> WalChange {
         let kept = self.lagging.front().map_or(self.rows.end, |(.., row)| *row);
         let old_rows = std::mem::replace(&mut self.rows.start, kept)..kept;
         let is_needed = !self.lagging.is_empty() && !self.entries.is_empty();
         let new_row = is_needed.then(|| (self.rows.end, self.entries.clone()));
         self.rows.end += i64::from(is_needed);
         self.entries.clear();
-        JournalChange { new_row, old_rows }
+        WalChange { new_row, old_rows }
     }
 }
 

@@ -3,7 +3,7 @@
 use rowcall_common::operator::{ACCEPTED, Command, Verb};
 use rowcall_common::task::{AttemptRef, Task};
 use rowcall_common::text;
-use rowcall_store::{Claimed, Error, Result};
+use rowcall_store::{ClaimRow, Error, Result};
 use rustc_hash::FxHashSet;
 
 use super::Leader;
@@ -28,7 +28,7 @@ impl Leader<'_> {
             };
             let result =
                 result.map_or_else(|refusal| text::message(&refusal), |()| ACCEPTED.into());
-            if !self.options.guest {
+            if !self.options.is_temporary {
                 let Command { eventid, command, target, issuer, .. } = &command;
                 tracing::info!(event = ?eventid, ?command, ?target, ?issuer, ?result, "an operator's command");
             }
@@ -119,7 +119,7 @@ impl Leader<'_> {
     }
 
     /// The refusal to give while a task of the event is still running from before a loss of state.
-    fn stray_task(&self, eventid: &str, claims: &[Claimed]) -> Option<String> {
+    fn stray_task(&self, eventid: &str, claims: &[ClaimRow]) -> Option<String> {
         let is_stray = |it: &&Task| it.work.eventid == eventid && !self.engine.awaits(&it.id());
         let (task, server) = claims
             .iter()
@@ -134,7 +134,7 @@ impl Leader<'_> {
     async fn running_attempts(
         &mut self,
         verb: Verb,
-        claims: Option<Vec<Claimed>>,
+        claims: Option<Vec<ClaimRow>>,
     ) -> Result<Vec<AttemptRef>> {
         let claims = if let Some(claims) = claims { claims } else { self.store.claims().await? };
         // A task that only waits may be skipped as if it had not started.

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use rowcall_store::{Database, Error, PackedTick, Result, Store, Term, Threads, Tick};
+use rowcall_store::{BackgroundRuntime, Database, Error, PackedTick, Result, Store, Term, Tick};
 use tokio::task::JoinHandle;
 
 /// How often an idle leader renews the lease: a quarter of the shortest lease.
@@ -16,7 +16,7 @@ pub(super) struct Committer {
     spare: Option<Store>,
     committing: Option<JoinHandle<Result<(Term, Store, PackedTick)>>>,
     /// On the leader's thread, the database's replies would go unread while the leader computes.
-    thread: Option<Threads>,
+    thread: Option<BackgroundRuntime>,
     last_write: Instant,
 }
 
@@ -64,8 +64,9 @@ impl Committer {
         self.last_write = Instant::now();
         let mut term = self.term.take().ok_or(Error::Deposed)?;
         let mut store = self.spare.take().unwrap_or_else(|| database.store());
-        let thread =
-            self.thread.get_or_insert_with(|| Threads::start("rowcall-writer", Some(1), 0));
+        let thread = self
+            .thread
+            .get_or_insert_with(|| BackgroundRuntime::start("rowcall-writer", Some(1), 0));
         self.committing = Some(thread.handle.spawn(async move {
             store.apply_tick(&mut term, &tick).await?;
             Ok((term, store, tick))

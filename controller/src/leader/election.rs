@@ -9,15 +9,15 @@ const POLL: Duration = Duration::from_millis(50);
 
 pub(super) struct Election {
     id: Text,
-    guest: bool,
+    is_temporary: bool,
     /// The lease as it was last read, and since when it has been unchanged.
     seen: Option<(Lease, Instant)>,
     is_first_poll: bool,
 }
 
 impl Election {
-    pub fn new(id: Text, guest: bool) -> Self {
-        Self { id, guest, seen: None, is_first_poll: true }
+    pub fn new(id: Text, is_temporary: bool) -> Self {
+        Self { id, is_temporary, seen: None, is_first_poll: true }
     }
 
     /// During an outage the leader cannot renew either, so the wait starts over.
@@ -39,13 +39,14 @@ impl Election {
             _ => asked,
         };
         let is_free = lease.holder.as_ref().is_none_or(|holder| *holder == self.id)
-            || (lease.guest && !self.guest)
+            || (lease.guest && !self.is_temporary)
             || since.elapsed() >= limit;
-        if is_free && let Some(term) = store.take_lease(&lease, &self.id, self.guest).await? {
+        if is_free && let Some(term) = store.take_lease(&lease, &self.id, self.is_temporary).await?
+        {
             self.is_first_poll = false;
             return Ok(Some(term));
         }
-        if std::mem::take(&mut self.is_first_poll) && !self.guest {
+        if std::mem::take(&mut self.is_first_poll) && !self.is_temporary {
             tracing::info!("standing by: another controller leads");
         }
         self.seen = Some((lease, since));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rowcall_common::{Text, Timestamp};
-use rowcall_store::{Bookmarks, EventRow, Lane, Place, Result, Store};
+use rowcall_store::{EventOffset, EventRow, InputOffsets, Result, Store, WaitQueue};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::columns;
@@ -36,7 +36,7 @@ pub(super) struct OpenQueue<'a> {
     pub from_start: bool,
     /// The controller has more reports than it can take in this tick.
     pub is_behind: bool,
-    pub offsets: &'a mut Bookmarks,
+    pub offsets: &'a mut InputOffsets,
 }
 
 pub(super) struct EventPoller {
@@ -99,7 +99,7 @@ impl EventPoller {
             }
             let (id, sortkey) = (row.id, row.sortkey);
             let offer = if row.has_rectime {
-                Offer::Wait(Lane::Dismissed)
+                Offer::Wait(WaitQueue::Dismissed)
             } else {
                 bytes += row.params_bytes;
                 store.event_params(&mut row).await?;
@@ -111,12 +111,12 @@ impl EventPoller {
                 engine
                     .offer(IncomingEvent::new(row, &current[&map]), store.database().clock().now())
             };
-            if queue == Lane::Open {
+            if queue == WaitQueue::Open {
                 let id = id.saturating_add((offer != Offer::NoRoom).into());
-                open.offsets.event = Place { sortkey, id };
+                open.offsets.event = EventOffset { sortkey, id };
             }
             match offer {
-                Offer::Taken => in_order += usize::from(queue == Lane::Open),
+                Offer::Taken => in_order += usize::from(queue == WaitQueue::Open),
                 Offer::NoRoom => {
                     self.full = Some((engine.room(), Instant::now()));
                     break;
@@ -133,11 +133,11 @@ impl EventPoller {
         Ok(in_order)
     }
 
-    fn file(&mut self, engine: &mut Engine, id: i64, queue: Lane) {
+    fn file(&mut self, engine: &mut Engine, id: i64, queue: WaitQueue) {
         match &queue {
-            Lane::Until(due) => self.next_due = Some(self.next_due.unwrap_or(*due).min(*due)),
-            Lane::Map(map) => drop(self.limited_maps.entry(map.clone()).or_default()),
-            Lane::Open | Lane::Schedule | Lane::Dismissed => {}
+            WaitQueue::Until(due) => self.next_due = Some(self.next_due.unwrap_or(*due).min(*due)),
+            WaitQueue::Map(map) => drop(self.limited_maps.entry(map.clone()).or_default()),
+            WaitQueue::Open | WaitQueue::Schedule | WaitQueue::Dismissed => {}
         }
         self.refiled += 1;
         engine.tick.filed.push((id, queue));
@@ -153,7 +153,7 @@ impl EventPoller {
                 self.next_due = store.next_due_time().await?;
             }
             let due = due.into_iter().filter(|id| !engine.tick.taken.contains(id));
-            engine.tick.filed.extend(due.map(|id| (id, Lane::Open)));
+            engine.tick.filed.extend(due.map(|id| (id, WaitQueue::Open)));
         }
         if self.next_due.is_some_and(|due| due > now) && self.runats_read.elapsed() > REREAD_PAUSE {
             self.runats_read = Instant::now();
@@ -164,7 +164,7 @@ impl EventPoller {
             });
             for (row, _) in moved {
                 if !store.is_event_locked(row.id).await? {
-                    engine.tick.filed.push((row.id, Lane::Open));
+                    engine.tick.filed.push((row.id, WaitQueue::Open));
                 }
             }
         }
@@ -177,10 +177,10 @@ impl EventPoller {
         store: &mut Store,
         engine: &Engine,
         open: &OpenQueue<'_>,
-    ) -> Result<Vec<(Lane, EventRow)>> {
+    ) -> Result<Vec<(WaitQueue, EventRow)>> {
         let batch = if open.is_behind { BATCH_BESIDE_REPORTS } else { BATCH };
         let count = (engine.room().min(batch.into()) as u32).max(self.refiled * 4).clamp(1, BATCH);
-        let mut queues = Vec::from_iter(open.has_events.then_some((Lane::Open, count)));
+        let mut queues = Vec::from_iter(open.has_events.then_some((WaitQueue::Open, count)));
         let reread = self.limits_read.elapsed() > REREAD_PAUSE;
         if reread {
             self.limits_read = Instant::now();
@@ -188,14 +188,15 @@ impl EventPoller {
         for (map, limit) in &self.limited_maps {
             let room = limit.map_or(1, |limit| limit.saturating_sub(engine.running_events_of(map)));
             if room > 0 || reread {
-                queues.push((Lane::Map(map.clone()), room.clamp(1, count)));
+                queues.push((WaitQueue::Map(map.clone()), room.clamp(1, count)));
             }
         }
         let mut rows = Vec::new();
         for (queue, count) in &queues {
-            let from = (*queue == Lane::Open && !open.from_start).then_some(open.offsets.event);
+            let from =
+                (*queue == WaitQueue::Open && !open.from_start).then_some(open.offsets.event);
             let events = store.waiting_events(queue, from, *count, self.skips_locked()).await?;
-            if let Lane::Map(map) = queue
+            if let WaitQueue::Map(map) = queue
                 && events.is_empty()
                 && store.waiting_events(queue, None, 1, false).await?.is_empty()
             {

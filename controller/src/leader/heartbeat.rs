@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rowcall_common::Text;
 use rowcall_common::exchange::{Heartbeat, Server};
 use rowcall_common::retry::Outage;
-use rowcall_store::{Database, Relaying, Result, Store};
+use rowcall_store::{Database, RelayState, Result, Store};
 use rustc_hash::FxHashMap;
 
 const LONGEST_PERIOD: Duration = Duration::from_millis(500);
@@ -18,15 +18,15 @@ struct Monitor {
     last_round: Instant,
 }
 
-pub(super) async fn monitor(database: Database, own: Server, relay: Relaying, has_broker: bool) {
+pub(super) async fn monitor(database: Database, own: Server, relay: RelayState, has_broker: bool) {
     let lease = database.lease();
-    let store = database.store().with_patience(lease);
+    let store = database.store().with_timeout(lease);
     let mut monitor = Monitor { store, own, seen: Default::default(), last_round: Instant::now() };
     let mut outage = Outage::of("the controller's heartbeat");
     // A server behind the broker is declared lost only while the leader's own probes show that the
     // broker works. If the leader has no broker, nothing serves that server, so it is lost too.
     let may_lose_relayed =
-        || if has_broker { relay.hears_within(lease / 3) } else { relay.leads() };
+        || if has_broker { relay.probe_returned_within(lease / 3) } else { relay.leads() };
     loop {
         tokio::time::sleep((lease / 20).min(LONGEST_PERIOD)).await;
         match monitor.round(may_lose_relayed).await {
@@ -66,7 +66,7 @@ impl Monitor {
                 tracing::warn!(?name, %role, tasks, "a process has stopped answering, and counts as lost");
             }
         }
-        self.store.write_tally().await;
+        self.store.write_counters().await;
         self.store.revoke_orphaned_claims().await
     }
 }

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use rowcall_common::Text;
 use rowcall_common::exchange::{Role, Server};
 use rowcall_common::retry::{Backoff, Outage};
-use rowcall_store::{Database, Error, Relaying, Result, Threads, Topic, new_server_id};
+use rowcall_store::{BackgroundRuntime, Database, Error, RelayState, Result, Topic, new_server_id};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -44,11 +44,11 @@ pub struct Options {
     /// Whether this is a temporary leader, which leads only while no controller does. It takes only
     /// the events that live task servers name as their `only_event`, and runs no schedules or
     /// alerts.
-    pub guest: bool,
+    pub is_temporary: bool,
     /// What job XML knows as `systemProperties`.
     pub system_properties: rowcall_common::Params,
     /// The state that it shares with its relay to the broker, if it has one.
-    pub relaying: Option<Relaying>,
+    pub relaying: Option<RelayState>,
     /// Whether the ends of events are kept for the broker.
     pub publishes: bool,
 }
@@ -82,7 +82,7 @@ pub async fn serve(
         relaying.clone(),
         has_broker,
     ));
-    if let Some(retention) = options.retention.filter(|_| !options.guest) {
+    if let Some(retention) = options.retention.filter(|_| !options.is_temporary) {
         background.spawn(retention::enforce(
             database.clone(),
             retention,
@@ -90,18 +90,19 @@ pub async fn serve(
         ));
     }
     // A dedicated thread keeps the runs in one allocator heap and one core's cache.
-    let thread = Threads::start("rowcall-leader", Some(1), 0);
+    let thread = BackgroundRuntime::start("rowcall-leader", Some(1), 0);
     let leading =
         lead_when_elected(database.clone(), server.id.clone(), options, relaying.clone(), shutdown);
     if let Err(error) = thread.handle.spawn(leading).await {
         std::panic::resume_unwind(error.into_panic());
     }
     relaying.set_leader(None);
+    thread.stop().await;
     background.shutdown().await;
-    let mut store = database.store().with_patience(database.lease().min(Duration::from_secs(2)));
+    let mut store = database.store().with_timeout(database.lease().min(Duration::from_secs(2)));
     // If the database is down, the lease and the row expire by themselves.
     if store.release_lease(&server.id).await.is_ok() {
-        store.write_tally().await;
+        store.write_counters().await;
         let _ = store.leave(&server.id).await;
     }
     Ok(())
@@ -111,12 +112,12 @@ async fn lead_when_elected(
     database: Database,
     id: Text,
     options: Options,
-    relaying: Relaying,
+    relaying: RelayState,
     shutdown: CancellationToken,
 ) {
     // The leader has its own clock, so that no heartbeat adjusts it in the middle of a tick.
     let mut store = database.clone().with_own_clock().store();
-    let mut election = Election::new(id.clone(), options.guest);
+    let mut election = Election::new(id.clone(), options.is_temporary);
     let mut waiter = database.waiter(Topic::Inputs);
     let mut outage = Outage::of("leading as the controller");
     let mut backoff = Backoff::up_to(LONGEST_BACKOFF.min(database.lease() / 10));
@@ -124,7 +125,7 @@ async fn lead_when_elected(
     while !shutdown.is_cancelled() {
         let attempt = async {
             let elected = shutdown.run_until_cancelled(election.poll(&mut store)).await;
-            let leads = matches!(elected, Some(Ok(Some(_)))) && !options.guest;
+            let leads = matches!(elected, Some(Ok(Some(_)))) && !options.is_temporary;
             relaying.set_leader(leads.then_some(&id));
             let Some(term) = elected.transpose()?.flatten() else { return Ok(()) };
             store.read_clock().await?;
@@ -138,7 +139,7 @@ async fn lead_when_elected(
         };
         match attempt.await {
             Ok(()) => {}
-            Err(Error::Deposed) if options.guest => {}
+            Err(Error::Deposed) if options.is_temporary => {}
             Err(error @ Error::Deposed) => tracing::warn!("{error}; standing by"),
             Err(error) => {
                 outage.failed(&error);
@@ -182,7 +183,7 @@ mod tests {
             log_tasks: false,
             retention: Some(Duration::from_secs(60)),
             alerts_map: None,
-            guest: false,
+            is_temporary: false,
             system_properties: Default::default(),
             relaying: None,
             publishes: false,

@@ -111,11 +111,11 @@ impl Leader<'_> {
     }
 
     async fn read_schedules(&mut self) -> Result<()> {
-        let switches = self.store.switches().await?;
+        let switches = self.store.schedule_toggles().await?;
         let rows = self.store.all_schedules().await?;
         let queued = self.store.queue_lengths().await?.into_iter().map(|(id, _)| id).collect();
         let now = self.now();
-        self.periodic.scheduler.note_switches(switches, &mut self.engine, now);
+        self.periodic.scheduler.note_toggles(switches, &mut self.engine, now);
         self.periodic.scheduler.define(rows, queued, &mut self.engine, now);
         Ok(())
     }
@@ -137,7 +137,7 @@ impl Leader<'_> {
         let Self { store, engine, periodic, poller, .. } = self;
         let (events, queues) = periodic.scheduler.needed_rows(&ids);
         let mut firings =
-            FiringStates { standings: store.standings(&events).await?, ..Default::default() };
+            FiringStates { statuses: store.event_statuses(&events).await?, ..Default::default() };
         firings.first_queued = store.first_queued(&queues).await?;
         for id in &ids {
             let restart = first_restart(store, engine, id).await?;
@@ -170,8 +170,9 @@ impl Leader<'_> {
             let before = (now - deadline).max(Timestamp(0));
             for maps in maps.chunks(MAPS_PER_QUERY) {
                 let maps: Vec<_> = maps.iter().map(Text::as_str).collect();
-                let rows =
-                    store.lingering_events(&maps, before, EVENTS_PER_QUERY, skips_locked).await?;
+                let rows = store
+                    .deadline_candidates(&maps, before, EVENTS_PER_QUERY, skips_locked)
+                    .await?;
                 for row in rows {
                     let since = deadline_start(&row).unwrap_or(now).max(Timestamp(1));
                     let is_late = since + deadline <= now;
@@ -189,7 +190,7 @@ impl Leader<'_> {
 
     /// Raises alerts for lost processes, and for task names that no server has.
     async fn check_servers(&mut self) -> Result<()> {
-        for [id, name, host] in self.store.untold_losses().await? {
+        for [id, name, host] in self.store.unalerted_losses().await? {
             let message = format!("the process {name} on {host} has stopped answering");
             self.engine.alerts.raise(AlertKind::ServerLost, "", &message);
             self.engine.tick.duties.told_servers.push(id);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rowcall_common::Text;
 use rowcall_common::text::quoted;
-use rowcall_store::{Contents, Damage, Error, Inventory, Part, Result, Store, Term};
+use rowcall_store::{Damage, Error, Inventory, Result, RunPart, Store, TableContents, Term};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::de::IgnoredAny;
 
@@ -39,7 +39,7 @@ impl<'a> Leader<'a> {
             Engine::new(options.capacity, options.log_tasks, term.last_run, seed.0 ^ seed.1);
         engine.alerts = Alerts::new(options.alerts_map.clone(), alerts.as_deref());
         let mut leader = Self {
-            poller: EventPoller::new(store.crowded_maps().await?, follows_error),
+            poller: EventPoller::new(store.maps_at_maxparallel().await?, follows_error),
             periodic: PeriodicWork::new(cursors, store.database().lease()),
             committer: Committer::new(term),
             offsets: Default::default(),
@@ -57,7 +57,7 @@ impl<'a> Leader<'a> {
             leader.engine.set_aside(damage);
         }
         leader.reconcile(contents).await?;
-        if !options.guest && !follows_error {
+        if !options.is_temporary && !follows_error {
             tracing::info!(events, "leading");
         }
         Ok(leader)
@@ -78,7 +78,7 @@ impl<'a> Leader<'a> {
         self.reconcile(contents).await
     }
 
-    async fn reconcile(&mut self, contents: Contents) -> Result<()> {
+    async fn reconcile(&mut self, contents: TableContents) -> Result<()> {
         self.store.requeue_firings().await?;
         self.engine.reconcile(contents, self.now());
         self.reconciled = Some(Instant::now());
@@ -89,9 +89,9 @@ impl<'a> Leader<'a> {
     async fn load_runs(
         &mut self,
         expected: Option<&Inventory>,
-        contents: &Contents,
+        contents: &TableContents,
     ) -> Result<usize> {
-        let rows = self.store.journal().await?;
+        let rows = self.store.wal_rows().await?;
         let mut replay = WalReplay::read(rows, expected.map(|it| it.journal.clone()));
         let (mut runs, mut after) = (Vec::new(), 0);
         loop {
@@ -118,7 +118,7 @@ impl<'a> Leader<'a> {
 
     async fn load_page(
         &mut self,
-        heads: Vec<Part>,
+        heads: Vec<RunPart>,
         replay: &mut WalReplay,
         runs: &mut Vec<Run>,
     ) -> Result<()> {

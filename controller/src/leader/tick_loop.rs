@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rowcall_common::exchange::{Role, ServerState};
 use rowcall_common::{Text, Timestamp, limits};
-use rowcall_store::{Bookmarks, Pending, Result, Store, Tick, Waiter};
+use rowcall_store::{InputOffsets, PendingInputs, Result, Store, Tick, Waiter};
 use rustc_hash::FxHashMap;
 use tokio_util::sync::CancellationToken;
 
@@ -34,7 +34,7 @@ pub(super) struct Leader<'a> {
     pub store: &'a mut Store,
     pub options: &'a Options,
     pub committer: Committer,
-    pub offsets: Bookmarks,
+    pub offsets: InputOffsets,
     pub engine: Engine,
     pub plans: Plans,
     pub poller: EventPoller,
@@ -72,7 +72,7 @@ impl Leader<'_> {
                 self.engine.follow_clock_step(step);
             }
             self.reconcile_if_due().await?;
-            if !self.options.guest && self.run_periodic_work().await? {
+            if !self.options.is_temporary && self.run_periodic_work().await? {
                 self.commit_now().await?;
                 waiter.found_work();
             }
@@ -121,14 +121,14 @@ impl Leader<'_> {
         let mut tick = self.engine.finish_tick(self.now());
         tick.publishes = self.options.publishes;
         self.throttle.apply(&mut tick);
-        if !self.options.guest {
+        if !self.options.is_temporary {
             self.periodic.scheduler.note_tick(&tick);
         }
         tick
     }
 
     /// Finds out which inputs are pending, and whether the queues were read from their start.
-    async fn pending_inputs(&mut self) -> Result<(Pending, bool)> {
+    async fn pending_inputs(&mut self) -> Result<(PendingInputs, bool)> {
         let max_age = if self.committer.is_busy() { LONGEST_OVERLAP } else { Duration::ZERO };
         if self.offsets.are_fresh(max_age)
             && let Some(pending) = self.store.pending_after(&self.offsets).await?
@@ -163,7 +163,7 @@ impl Leader<'_> {
         }
         self.engine.advance(self.now());
         let mut in_order = 0;
-        if !self.options.guest {
+        if !self.options.is_temporary {
             let open = OpenQueue {
                 has_events: pending.events,
                 from_start,
@@ -175,8 +175,8 @@ impl Leader<'_> {
             self.engine.advance(self.now());
         }
         // A temporary leader with nothing to do yet is waiting for its own task server to join.
-        let eager = self.options.guest && pending.events && self.engine.is_empty();
-        if (self.options.guest || pending.reports || self.engine.limiters.has_waiting_runs())
+        let eager = self.options.is_temporary && pending.events && self.engine.is_empty();
+        if (self.options.is_temporary || pending.reports || self.engine.limiters.has_waiting_runs())
             && (eager || self.servers_read.is_none_or(|at| at.elapsed() > SERVER_POLL))
         {
             self.read_servers().await?;
@@ -200,7 +200,7 @@ impl Leader<'_> {
                 *slots =
                     slots.saturating_add(if waits { limits::WAITS } else { row.server.capacity });
             }
-            if let Some(eventid) = row.server.only_event.filter(|_| self.options.guest) {
+            if let Some(eventid) = row.server.only_event.filter(|_| self.options.is_temporary) {
                 self.take_named_event(&eventid).await?;
                 schedule::release_restart(self.store, &mut self.engine, &eventid).await?;
             }

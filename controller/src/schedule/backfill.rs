@@ -7,7 +7,7 @@ use chrono::NaiveDate;
 use rowcall_common::firing::{self, Fate};
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text, Timestamp, limits};
-use rowcall_store::{Entry, OwnEvent, Result, Store};
+use rowcall_store::{GeneratedEvent, InitialState, Result, Store};
 
 use super::calendar::Calendars;
 use super::timetable::Firing;
@@ -126,7 +126,10 @@ pub async fn backfill(
             () => None,
         };
         // A backfilled event is known to be late, so it gets no deadline.
-        let event = OwnEvent { since: Timestamp::NEVER, ..schedule.event(firing, Entry::Behind) };
+        let event = GeneratedEvent {
+            since: Timestamp::NEVER,
+            ..schedule.event(firing, InitialState::Behind)
+        };
         steps.push(Step {
             eventid: event.eventid.clone(),
             dates: schedule.dates(firing),

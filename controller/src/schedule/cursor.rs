@@ -9,7 +9,7 @@ use std::time::Duration;
 use chrono::NaiveDate;
 use rowcall_common::firing::{self, Fate, Misfire, Overlap};
 use rowcall_common::{Text, Timestamp, is_default};
-use rowcall_store::{Duties, Entry, Firings, Result, Store};
+use rowcall_store::{FiringRow, InitialState, PeriodicWrites, Result, Store};
 use serde::{Deserialize, Serialize};
 
 use super::Schedule;
@@ -87,7 +87,7 @@ pub(super) struct Blockers {
 
 /// The tick that firings go into.
 pub(super) struct FiringTick<'a> {
-    pub writes: &'a mut Duties,
+    pub writes: &'a mut PeriodicWrites,
     pub now: Timestamp,
     /// A firing that is later than this has been missed.
     pub grace: Duration,
@@ -135,7 +135,7 @@ impl Cursor {
         &mut self,
         schedule: &Schedule,
         until: Timestamp,
-        writes: &mut Duties,
+        writes: &mut PeriodicWrites,
     ) {
         let Some(from) = self.owns_from() else { return };
         let missed = schedule.timetable.starting_at(from).take_while(|it| it.instant <= until);
@@ -159,7 +159,7 @@ impl Cursor {
     }
 
     /// Records the pauses that cover instants which are still to be fired or dropped.
-    pub(super) fn note_switches(
+    pub(super) fn note_toggles(
         &mut self,
         history: &ToggleHistory<'_>,
         was_unwatched: bool,
@@ -180,7 +180,7 @@ impl Cursor {
     pub(super) fn adopt(
         &mut self,
         schedule: &Schedule,
-        writes: &mut Duties,
+        writes: &mut PeriodicWrites,
         now: Timestamp,
     ) -> bool {
         if self.owns_from().is_none() {
@@ -274,14 +274,18 @@ impl Cursor {
             self.days = Some((firing.day, schedule.timetable.stands_for(firing.day)));
             self.is_day_over = firings.peek().is_none_or(|next| next.day > firing.day);
             if is_free || schedule.overlap == Overlap::Allow {
-                tick.writes.events.push(schedule.event(firing, Entry::Open));
+                tick.writes.events.push(schedule.event(firing, InitialState::Open));
                 if !blockers.has_queue {
                     self.set_last(firing.instant, schedule.overlap);
                     (self.is_catching_up, blockers.is_open) = (is_late, false);
                 }
             } else {
-                tick.writes.events.push(schedule.event(firing, Entry::Behind));
-                tick.writes.firings.push(Firings::one(Fate::Queued, &schedule.id, firing.instant));
+                tick.writes.events.push(schedule.event(firing, InitialState::Behind));
+                tick.writes.firings.push(FiringRow::one(
+                    Fate::Queued,
+                    &schedule.id,
+                    firing.instant,
+                ));
                 self.spared = self.spared.or(must_skip.then_some(firing.instant));
                 blockers.has_queue = true;
             }
@@ -292,17 +296,17 @@ impl Cursor {
     }
 
     /// Records a firing as dropped. Consecutive drops with one reason share a row.
-    fn drop(&mut self, id: &str, instant: Timestamp, reason: &str, writes: &mut Duties) {
+    fn drop(&mut self, id: &str, instant: Timestamp, reason: &str, writes: &mut PeriodicWrites) {
         self.done = self.done.max(instant);
         self.dropping.take_if(|(.., earlier)| earlier != reason);
         let (first, count, reason) =
             self.dropping.get_or_insert_with(|| (instant, 0, reason.into()));
         *count += 1;
-        let row = Firings {
+        let row = FiringRow {
             first: *first,
             count: *count,
             reason: reason.clone(),
-            ..Firings::one(Fate::Dropped, id, instant)
+            ..FiringRow::one(Fate::Dropped, id, instant)
         };
         writes.firings.pop_if(|last| {
             (last.fate, &last.scheduleid, last.first) == (row.fate, &row.scheduleid, row.first)

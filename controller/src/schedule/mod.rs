@@ -23,7 +23,7 @@ use rowcall_common::definitions::{Definitions, Fault, RowKey, ScheduleRow};
 use rowcall_common::firing::{self, DayRule, Misfire, Overlap};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text, Timestamp, Zone, limits};
-use rowcall_store::{Entry, OwnEvent};
+use rowcall_store::{GeneratedEvent, InitialState};
 pub(crate) use scheduler::{FiringStates, Scheduler};
 pub use timetable::{Firing, Timetable};
 
@@ -142,10 +142,10 @@ impl Schedule {
         .collect()
     }
 
-    fn event(&self, firing: Firing, entry: Entry) -> OwnEvent {
+    fn event(&self, firing: Firing, entry: InitialState) -> GeneratedEvent {
         let mut params = self.params.clone();
         params.overlay(&self.dates(firing));
-        OwnEvent {
+        GeneratedEvent {
             eventid: firing::eventid(&self.id, firing.instant),
             nodemapid: self.nodemapid.clone(),
             params: params.to_string(),

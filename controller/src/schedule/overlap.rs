@@ -14,8 +14,8 @@ use crate::engine::Engine;
 
 /// Whether a firing may follow an event with this status. The outer `None` means that the event was
 /// purged, and the inner that it has not been taken.
-pub fn allows_next(overlap: Overlap, standing: Option<Option<EventStatus>>) -> bool {
-    match (standing, overlap) {
+pub fn allows_next(overlap: Overlap, event_status: Option<Option<EventStatus>>) -> bool {
+    match (event_status, overlap) {
         (None, _) => true,
         (Some(status), Overlap::AfterSuccess) => {
             matches!(status, Some(EventStatus::Completed | EventStatus::Abandoned))
@@ -34,12 +34,12 @@ pub fn rule_for_restart(overlap: Overlap, restart: Timestamp, other: Timestamp) 
 pub(super) struct OverlapCheck<'a> {
     pub id: &'a str,
     pub overlap: Overlap,
-    pub standings: &'a HashMap<Text, Option<EventStatus>>,
+    pub statuses: &'a HashMap<Text, Option<EventStatus>>,
 }
 
 impl OverlapCheck<'_> {
     fn passes(&self, overlap: Overlap, instant: Timestamp) -> bool {
-        allows_next(overlap, self.standings.get(&firing::eventid(self.id, instant)).copied())
+        allows_next(overlap, self.statuses.get(&firing::eventid(self.id, instant)).copied())
     }
 
     fn is_busy(&self, engine: &Engine) -> bool {
@@ -66,8 +66,7 @@ impl OverlapCheck<'_> {
     /// Forgets the unsettled firings that have completed, or that a completed one has followed.
     pub fn forget_up_to_success(&self, cursor: &mut Cursor) {
         let has_completed = |at: &Timestamp| {
-            self.standings.get(&firing::eventid(self.id, *at))
-                == Some(&Some(EventStatus::Completed))
+            self.statuses.get(&firing::eventid(self.id, *at)) == Some(&Some(EventStatus::Completed))
         };
         let success =
             cursor.unsettled.iter().copied().chain(cursor.last).filter(has_completed).max();
@@ -137,8 +136,8 @@ pub(crate) async fn release_restart(
     }
     let overlap = stored_overlap(store, id).await?.unwrap_or(Overlap::Allow);
     let mut cursor = Cursor::load(store, id).await?;
-    let standings = store.standings(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
-    let check = OverlapCheck { id, overlap, standings: &standings };
+    let statuses = store.event_statuses(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
+    let check = OverlapCheck { id, overlap, statuses: &statuses };
     check.review(&mut cursor);
     if check.try_restart(instant, &mut cursor, engine) {
         engine.tick.duties.cursors.insert(id.into(), Some(cursor.state()));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rowcall_common::Timestamp;
-use rowcall_store::{RowUpdate, Switch};
+use rowcall_store::{RowUpdate, ScheduleToggle};
 use serde::{Deserialize, Serialize};
 
 use super::timetable::Timetable;
@@ -15,7 +15,7 @@ const UNKNOWN: Timestamp = Timestamp(0);
 #[derive(Default)]
 pub(super) struct ToggleHistory<'a> {
     /// Oldest first.
-    pub switches: Vec<&'a Switch>,
+    pub switches: Vec<&'a ScheduleToggle>,
     /// What MySQL says of its row.
     pub row: Option<RowUpdate>,
 }

@@ -9,7 +9,7 @@ use rowcall_common::definitions::{DayRow, Definitions, ScheduleRow};
 use rowcall_common::firing;
 use rowcall_common::text::{self, quoted};
 use rowcall_common::{EventStatus, Text, Timestamp};
-use rowcall_store::{Switches, Tick};
+use rowcall_store::{ScheduleToggles, Tick};
 
 use super::calendar::Calendars;
 use super::cursor::{Blockers, Cursor, FiringTick};
@@ -28,7 +28,7 @@ const RECHECKS: usize = 100;
 #[derive(Default)]
 pub(crate) struct FiringStates {
     /// The status of each event, by eventid. A purged event is left out.
-    pub standings: HashMap<Text, Option<EventStatus>>,
+    pub statuses: HashMap<Text, Option<EventStatus>>,
     pub first_queued: HashMap<Text, Timestamp>,
     /// The earliest restarted event that waits.
     pub first_restart: HashMap<Text, Timestamp>,
@@ -117,7 +117,7 @@ impl Scheduler {
     }
 
     /// Applies the toggles that were read just before the rows. [`Self::define`] must follow.
-    pub fn note_switches(&mut self, switches: Switches, engine: &mut Engine, now: Timestamp) {
+    pub fn note_toggles(&mut self, switches: ScheduleToggles, engine: &mut Engine, now: Timestamp) {
         let mut all = BTreeMap::<&Text, ToggleHistory<'_>>::new();
         for switch in &switches.log {
             all.entry(&switch.scheduleid).or_default().switches.push(switch);
@@ -137,7 +137,7 @@ impl Scheduler {
                 let logged = history.switches.last().filter(|it| !it.enabled).map(|it| it.time);
                 state.disabled_at = logged.or(history.row.and_then(|row| row.updated));
             }
-            state.cursor.note_switches(&history, was_unwatched, now);
+            state.cursor.note_toggles(&history, was_unwatched, now);
             state.save(id, engine);
         }
         engine.tick.duties.switches = switches.log.iter().map(|switch| switch.id).collect();
@@ -251,7 +251,7 @@ impl Scheduler {
             let check = OverlapCheck {
                 id,
                 overlap: overlap_of(state.row.as_ref()),
-                standings: &firings.standings,
+                statuses: &firings.statuses,
             };
             check.review(&mut state.cursor);
             let (first_queued, first_restart) =

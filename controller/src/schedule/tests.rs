@@ -177,7 +177,7 @@ fn edited(
     after: &Schedule,
     until: &str,
 ) -> (Vec<String>, Vec<String>) {
-    let (mut cursor, mut duties) = (Cursor::default(), rowcall_store::Duties::default());
+    let (mut cursor, mut duties) = (Cursor::default(), rowcall_store::PeriodicWrites::default());
     for (schedule, from, to) in [(before, "2027-05-01T00:00:00Z", at), (after, at, until)] {
         assert!(cursor.adopt(schedule, &mut duties, time(from)));
         while let Some(now) = cursor.next.filter(|next| *next <= time(to)) {
@@ -245,7 +245,8 @@ fn two_dates_that_meet_at_the_end_of_a_gap_both_fire() {
     let mut nuuk = schedule("0 0,23 * * *", "America/Nuuk", "", &[]).unwrap();
     (nuuk.overlap, nuuk.misfire) = (Overlap::Skip, Misfire::Latest);
     for ticks in [&["01:00:00", "01:00:01"][..], &["01:00:02"]] {
-        let (mut cursor, mut duties) = (Cursor::default(), rowcall_store::Duties::default());
+        let (mut cursor, mut duties) =
+            (Cursor::default(), rowcall_store::PeriodicWrites::default());
         assert!(cursor.adopt(&nuuk, &mut duties, time("2027-03-27T12:00:00Z")));
         let mut blockers = cursor::Blockers { is_open: true, has_queue: false };
         for tick in ticks {

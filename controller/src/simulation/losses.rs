@@ -10,7 +10,7 @@ use fastrand::Rng;
 use rowcall_common::operator::{Command, Verb};
 use rowcall_common::task::{AttemptRef, Mode, Outcome, Report, Task};
 use rowcall_common::{EventStatus, NodeStatus, RunId, Text, Timestamp};
-use rowcall_store::{Damage, Keep};
+use rowcall_store::{Damage, LiveStatus};
 
 use super::maps::{Body, Maps};
 use super::tables::Tables;
@@ -71,7 +71,10 @@ impl Losses {
             }
             6 => {
                 let unfinished = |run| {
-                    tables.parts.get(&(run, 0)).is_some_and(|it| it.keep == Some(Keep::Unfinished))
+                    tables
+                        .parts
+                        .get(&(run, 0))
+                        .is_some_and(|it| it.keep == Some(LiveStatus::Unfinished))
                 };
                 let open = tables
                     .parts

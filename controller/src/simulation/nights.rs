@@ -11,7 +11,9 @@ use rowcall_common::firing::{self, Fate, Misfire, Overlap};
 use rowcall_common::operator::Verb;
 use rowcall_common::task::{Effect, Outcome, Report};
 use rowcall_common::{EventStatus, Params, Text, Timestamp};
-use rowcall_store::{Entry, EventRow, Firings, OwnEvent, Switch, Switches, Tick};
+use rowcall_store::{
+    EventRow, FiringRow, GeneratedEvent, InitialState, ScheduleToggle, ScheduleToggles, Tick,
+};
 
 use super::tables::Tables;
 use crate::engine::{Alerts, CommandContext, CommandSubject, Engine, IncomingEvent};
@@ -38,12 +40,12 @@ pub struct Night {
     plans: [Arc<Plan>; 2],
     leader: Option<(Engine, Scheduler)>,
     tables: Tables,
-    events: Vec<OwnEvent>,
+    events: Vec<GeneratedEvent>,
     cursor: Option<String>,
-    firings: BTreeMap<(&'static str, Timestamp), Firings>,
+    firings: BTreeMap<(&'static str, Timestamp), FiringRow>,
     alerts: Option<String>,
     /// Those that no leader has taken note of, and all pauses that there have been.
-    switches: Vec<Switch>,
+    switches: Vec<ScheduleToggle>,
     pauses: Vec<(Timestamp, Timestamp)>,
     /// When a leader first committed the schedule's cursor, and when one last looked at it.
     active: Option<(Timestamp, Timestamp)>,
@@ -169,7 +171,12 @@ impl Night {
         let [start, end] = [false, true].map(|enabled| {
             self.now = self.now + Duration::from_millis(self.random.u64(..12_000));
             let id = self.switches.len() as i64;
-            self.switches.push(Switch { id, scheduleid: "s".into(), enabled, time: self.now });
+            self.switches.push(ScheduleToggle {
+                id,
+                scheduleid: "s".into(),
+                enabled,
+                time: self.now,
+            });
             self.now
         });
         self.pauses.push((start, end));
@@ -197,7 +204,7 @@ impl Night {
             id: index as i64,
             eventid: event.eventid.clone(),
             params: Some(event.params.clone().into_bytes()),
-            is_behind: event.entry == Entry::Behind,
+            is_behind: event.entry == InitialState::Behind,
             ..EventRow::default()
         };
         IncomingEvent::new(row, &Ok(self.plans[0].clone()))
@@ -221,8 +228,11 @@ impl Night {
                 0 => {
                     let rows =
                         Definitions { schedules: vec![self.row.clone()], ..Definitions::default() };
-                    let switches = Switches { log: self.switches.clone(), ..Switches::default() };
-                    scheduler.note_switches(switches, &mut engine, now);
+                    let switches = ScheduleToggles {
+                        log: self.switches.clone(),
+                        ..ScheduleToggles::default()
+                    };
+                    scheduler.note_toggles(switches, &mut engine, now);
                     scheduler.define(
                         rows,
                         self.queued().take(1).map(|_| "s".into()).collect(),
@@ -234,7 +244,7 @@ impl Night {
                 1 => {
                     let ids = scheduler.due_schedules(now);
                     let (events, queues) = scheduler.needed_rows(&ids);
-                    let standings =
+                    let statuses =
                         events.into_iter().map(|id| (id.clone(), self.status(&id))).collect();
                     let first_queued = queues.into_iter().zip(self.queued()).collect();
                     let is_restart = |at: &Timestamp| self.queued().all(|it| it != *at);
@@ -244,7 +254,7 @@ impl Night {
                     scheduler.work(
                         &ids,
                         &FiringStates {
-                            standings,
+                            statuses,
                             first_queued,
                             first_restart,
                             ..FiringStates::default()
@@ -295,7 +305,7 @@ impl Night {
             engine.report("server", report, self.now);
         }
         for index in 0..self.events.len() {
-            if self.events[index].entry == Entry::Open
+            if self.events[index].entry == InitialState::Open
                 && !engine.tick.taken.contains(&(index as i64))
             {
                 engine.offer(self.incoming_event(index), self.now);
@@ -305,7 +315,7 @@ impl Night {
 
     fn commit(&mut self, mut tick: Tick) {
         let duties = std::mem::take(&mut tick.duties);
-        tick.taken.iter().for_each(|id| self.events[*id as usize].entry = Entry::Taken);
+        tick.taken.iter().for_each(|id| self.events[*id as usize].entry = InitialState::Taken);
         self.switches.retain(|switch| !duties.switches.contains(&switch.id));
         for event in duties.events {
             assert!(
@@ -328,10 +338,10 @@ impl Night {
         }
         for (id, instant) in duties.released {
             self.firings.remove(&(Fate::Queued.as_str(), instant)).unwrap();
-            let is_it = |it: &&mut OwnEvent| {
-                it.entry == Entry::Behind && it.eventid == firing::eventid(&id, instant)
+            let is_it = |it: &&mut GeneratedEvent| {
+                it.entry == InitialState::Behind && it.eventid == firing::eventid(&id, instant)
             };
-            self.events.iter_mut().filter(is_it).for_each(|it| it.entry = Entry::Open);
+            self.events.iter_mut().filter(is_it).for_each(|it| it.entry = InitialState::Open);
         }
         self.firings
             .extend(duties.firings.into_iter().map(|it| ((it.fate.as_str(), it.first), it)));

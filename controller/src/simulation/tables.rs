@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rowcall_common::task::{AttemptRef, Effect, Outcome, Report, Signal, Task};
 use rowcall_common::{NodeStatus, RunId, Text, Timestamp};
-use rowcall_store::{Contents, Damage, Inventory, Keep, Part, Summary, Tick};
+use rowcall_store::{Damage, Inventory, LiveStatus, RunPart, RunSummary, TableContents, Tick};
 
 use super::servers::effect_of_loss;
 use crate::engine::{Engine, IncomingEvent, WalReplay};
@@ -18,7 +18,7 @@ pub struct Tables {
     inventory: Inventory,
     /// Rows of the queue that cannot be read, and are yet to be set aside.
     pub damage: Vec<Damage>,
-    pub parts: BTreeMap<(RunId, i64), Part>,
+    pub parts: BTreeMap<(RunId, i64), RunPart>,
     plans: BTreeMap<Text, Arc<Plan>>,
     pub ready: Vec<Task>,
     pub reports: BTreeMap<i64, Report>,
@@ -42,13 +42,14 @@ impl Tables {
                 .or_insert_with(|| Arc::new(Plan::from_document(&document).unwrap()));
         }
         for (run, prefix) in tick.dropped_scopes {
-            let inside =
-                |part: &Part| part.scope.as_ref().is_some_and(|scope| scope.starts_with(&prefix));
+            let inside = |part: &RunPart| {
+                part.scope.as_ref().is_some_and(|scope| scope.starts_with(&prefix))
+            };
             self.parts.retain(|_, part| part.run != run || part.number == 0 || !inside(part));
         }
         for part in tick.parts {
             let (key, stored) = ((part.run, part.number), part.stored);
-            let old = self.parts.insert(key, Part { stored: true, ..part });
+            let old = self.parts.insert(key, RunPart { stored: true, ..part });
             assert_eq!(
                 old.is_some(),
                 stored,
@@ -74,33 +75,33 @@ impl Tables {
         }
     }
 
-    pub fn heads(&self) -> impl Iterator<Item = (&Part, &Summary)> {
+    pub fn heads(&self) -> impl Iterator<Item = (&RunPart, &RunSummary)> {
         self.parts.values().filter_map(|part| Some((part, part.summary.as_ref()?)))
     }
 
-    pub fn head(&self, eventid: &str) -> Option<(&Part, &Summary)> {
+    pub fn head(&self, eventid: &str) -> Option<(&RunPart, &RunSummary)> {
         self.heads().find(|(head, _)| head.eventid == eventid)
     }
 
-    fn parts_of(&self, run: RunId) -> impl Iterator<Item = &Part> {
+    fn parts_of(&self, run: RunId) -> impl Iterator<Item = &RunPart> {
         self.parts.range((run, 0)..(run + 1, i64::MIN)).map(|(_, part)| part)
     }
 
     /// What a leader finds in the queue, given the attempts that have a claim.
-    pub fn contents(&self, claimed: impl Iterator<Item = AttemptRef>) -> Contents {
+    pub fn contents(&self, claimed: impl Iterator<Item = AttemptRef>) -> TableContents {
         let ready: Vec<_> = self.ready.iter().map(Task::id).collect();
         let reported = self.reports.values().map(|report| report.id);
         let mut attempts: Vec<_> = ready.iter().copied().chain(claimed).chain(reported).collect();
         attempts.sort_unstable();
         let (signalled, damage) = (self.signals.keys().copied().collect(), self.damage.clone());
         let effects = ["sql", "idempotent"].map(|name| (name.into(), effect_of_loss(name))).into();
-        Contents { attempts, ready, signalled, effects, damage, ..Contents::default() }
+        TableContents { attempts, ready, signalled, effects, damage, ..TableContents::default() }
     }
 
     /// A new leader's engine, with every event that has not ended. No row may have been lost.
     pub fn engine(&self, capacity: u32, seed: u64) -> Engine {
         let (engine, has_lost_events) =
-            self.recover(capacity, seed, &Contents::default(), |eventid| {
+            self.recover(capacity, seed, &TableContents::default(), |eventid| {
                 panic!("{eventid} is unreadable")
             });
         assert!(!has_lost_events);
@@ -112,7 +113,7 @@ impl Tables {
         &self,
         capacity: u32,
         seed: u64,
-        contents: &Contents,
+        contents: &TableContents,
         mut incoming_event: impl FnMut(&str) -> IncomingEvent,
     ) -> (Engine, bool) {
         let mut engine = Engine::new(capacity, true, self.inventory.last_run, seed);
@@ -136,7 +137,7 @@ impl Tables {
         self.load_unfinished(|head| panic!("{} is unreadable", head.eventid))
     }
 
-    fn load_unfinished(&self, mut replace: impl FnMut(&Part) -> Run) -> (Vec<Run>, WalReplay) {
+    fn load_unfinished(&self, mut replace: impl FnMut(&RunPart) -> Run) -> (Vec<Run>, WalReplay) {
         let rows = self.journal.iter().map(|(id, entries)| (*id, Ok(entries.clone()))).collect();
         let mut replay = WalReplay::read(rows, Some(self.inventory.journal.clone()));
         let mut runs = Vec::new();
@@ -166,15 +167,16 @@ impl Tables {
         Some(tables)
     }
 
-    pub fn load(&self, head: &Part, closed_scopes: &[String]) -> Run {
+    pub fn load(&self, head: &RunPart, closed_scopes: &[String]) -> Run {
         self.try_load(head, closed_scopes).unwrap()
     }
 
-    fn try_load(&self, head: &Part, closed_scopes: &[String]) -> Result<Run, String> {
+    fn try_load(&self, head: &RunPart, closed_scopes: &[String]) -> Result<Run, String> {
         let asked_for =
-            |part: &Part| closed_scopes.iter().any(|path| part.scope.as_deref() == Some(path));
-        let wanted =
-            |part: &&Part| part.number > 0 && (part.keep == Some(Keep::Needed) || asked_for(part));
+            |part: &RunPart| closed_scopes.iter().any(|path| part.scope.as_deref() == Some(path));
+        let wanted = |part: &&RunPart| {
+            part.number > 0 && (part.keep == Some(LiveStatus::Needed) || asked_for(part))
+        };
         let parts = self.parts_of(head.run).filter(wanted).cloned().collect();
         let stored = StoredHead::read(head.clone())?;
         let plan = stored.planid().map(|id| self.plans[id].clone());

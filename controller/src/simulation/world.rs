@@ -8,7 +8,7 @@ use fastrand::Rng;
 use rowcall_common::operator::{Command, Verb};
 use rowcall_common::task::{Report, Task};
 use rowcall_common::{EventStatus, NodeStatus, Text, Timestamp};
-use rowcall_store::{Contents, EventRow};
+use rowcall_store::{EventRow, TableContents};
 
 use super::audit::Audit;
 use super::losses::Losses;
@@ -191,7 +191,7 @@ impl World {
         engine
     }
 
-    fn contents(&self) -> Contents {
+    fn contents(&self) -> TableContents {
         let running = self.servers.running.iter().map(Task::id);
         self.tables.contents(running.filter(|it| !self.losses.unclaimed.contains(it)))
     }
