@@ -107,16 +107,8 @@ impl Broker {
         let login = (!url.username().is_empty())
             .then(|| (decoded(url.username()), decoded(url.password().unwrap_or_default())));
         let tls = is_secure.then(|| connector(ca.as_deref())).transpose()?;
-        Ok(Self {
-            hosts,
-            first_host: Arc::default(),
-            login,
-            escapes_login: Arc::default(),
-            tls,
-            lease,
-            prefix: String::new(),
-            outcomes: None,
-        })
+        let (first_host, escapes_login, prefix, outcomes) = Default::default();
+        Ok(Self { hosts, first_host, login, escapes_login, tls, lease, prefix, outcomes })
     }
 
     /// The host's URL, without the password.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::events::{MAP_LANE, SCHEDULE_LANE, TIME_LANE};
 use crate::packing::unpack_tasks;
 use crate::search::Conditions;
-use crate::sql::{Phrases, Row, args};
+use crate::sql::{Row, args};
 use crate::{EventFilter, Result, SearchPage, Store};
 
 /// A listing reaches only this many waiting events.
@@ -70,7 +70,7 @@ impl Store {
         format!(
             "(SELECT {columns} FROM bt_events {} WHERE {lanes} \
              ORDER BY {lane} due, sortkey, id LIMIT ?) front",
-            self.dialect.by_index("bt_events_waiting")
+            self.phrases.by_index("bt_events_waiting")
         )
     }
 
@@ -114,11 +114,11 @@ impl Store {
     pub async fn backlog(&mut self, wait: WaitReason, max: u32) -> Result<Backlog> {
         let sql = format!(
             "SELECT COUNT(*) FROM (SELECT 1 AS one FROM bt_events {} WHERE {} LIMIT ?) counted",
-            self.dialect.by_index("bt_events_waiting"),
+            self.phrases.by_index("bt_events_waiting"),
             wait.lanes()
         );
         let count = self.number(&sql, &args![max]).await?.unwrap_or(0);
-        let [created, runat] = ["createtime", "runat"].map(|it| self.dialect.micros_of(it));
+        let [created, runat] = ["createtime", "runat"].map(|it| self.phrases.micros_of(it));
         let sql = format!(
             "SELECT MIN(CASE WHEN runat > created THEN runat ELSE created END) FROM {}",
             self.front_of(&format!("{created} AS created, {runat} AS runat"), &wait.lanes())

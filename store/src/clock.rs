@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use chrono::TimeDelta;
 use rowcall_common::Timestamp;
 
-use crate::sql::Phrases;
 use crate::{Result, Store};
 
 /// How long [`Store::follow_clock`] trusts a reading.
@@ -27,7 +26,7 @@ impl Store {
     }
 
     async fn set_clock(&mut self) -> Result<(Timestamp, Option<TimeDelta>)> {
-        let (asked, sql) = (Instant::now(), format!("SELECT {}", self.dialect.now_micros()));
+        let (asked, sql) = (Instant::now(), format!("SELECT {}", self.phrases.now_micros));
         let reading = self.number(&sql, &[]).await?.map_or(self.database.clock.now(), Timestamp);
         Ok((reading, self.database.clock.correct(asked, reading)))
     }

@@ -4,8 +4,8 @@ use rowcall_common::operator::{ACCEPTED, Command};
 use rowcall_common::{Text, Timestamp};
 
 use crate::commit_retry::CommitRetry;
-use crate::sql::{Phrases, Row, args};
-use crate::{Dialect, Error, Result, Store, Topic};
+use crate::sql::{Row, args};
+use crate::{Error, Result, Store, Topic};
 
 const COMMANDS_PER_TICK: u32 = 100;
 
@@ -20,14 +20,6 @@ pub struct PastCommand {
 impl PastCommand {
     pub fn was_accepted(&self) -> bool {
         self.result.as_deref() == Some(ACCEPTED)
-    }
-}
-
-/// The SQL condition for a waiting command, spelt exactly as in the index on those.
-pub(crate) fn is_waiting(dialect: Dialect) -> &'static str {
-    match dialect {
-        Dialect::Sqlite => "NULLIF(rectime, '') IS NULL",
-        Dialect::Postgres | Dialect::MySql => "rectime IS NULL",
     }
 }
 
@@ -117,10 +109,10 @@ impl Store {
     /// The oldest commands that have no result yet, with their ids.
     pub async fn waiting_commands(&mut self, skip_locked: bool) -> Result<Vec<(i64, Command)>> {
         let sql = format!(
-            "SELECT {COLUMNS}, id FROM bt_commands {} WHERE {} ORDER BY id LIMIT ? {}",
-            self.dialect.by_index("bt_commands_waiting"),
-            is_waiting(self.dialect),
-            self.dialect.skip_locked(skip_locked)
+            "SELECT {COLUMNS}, id FROM bt_commands {} WHERE {} IS NULL ORDER BY id LIMIT ? {}",
+            self.phrases.by_index("bt_commands_waiting"),
+            self.phrases.rectime,
+            self.phrases.skip_locked(skip_locked)
         );
         self.read(&sql, &args![COMMANDS_PER_TICK], |row| Ok((row.int(7)?, read_command(row)?)))
             .await
@@ -128,7 +120,7 @@ impl Store {
 
     /// All commands for an event, oldest first.
     pub async fn commands_of(&mut self, eventid: &str) -> Result<Vec<PastCommand>> {
-        let created = self.dialect.micros_of("createtime");
+        let created = self.phrases.micros_of("createtime");
         let sql = format!(
             "SELECT {COLUMNS}, {created}, result FROM bt_commands WHERE eventid = ? ORDER BY id"
         );
@@ -143,7 +135,7 @@ impl Store {
         for (id, result) in results {
             let sql = format!(
                 "UPDATE bt_commands SET rectime = {}, result = ? WHERE id = ?",
-                self.dialect.now()
+                self.phrases.now
             );
             if self.execute(&sql, &args![result, *id]).await? == 0 {
                 return Err(Error::Conflict(

@@ -16,7 +16,7 @@ use crate::damage::KeyValue;
 use crate::events::SCHEDULE_LANE;
 use crate::outcomes::ROWS_AT_ONCE;
 use crate::packing::{unpack, unpack_tasks};
-use crate::sql::{Existing, Phrases, Row, args};
+use crate::sql::{Existing, Row, args};
 use crate::{Damage, Error, EventOutcome, FiringRow, LiveStatus, Result, Store};
 
 const ROWS_PER_PAGE: u32 = 64;
@@ -176,7 +176,7 @@ impl Store {
     /// Restores the rows of `bt_firings` that were deleted while their events were still queued. No
     /// tick may commit during this call.
     pub async fn requeue_firings(&mut self) -> Result<()> {
-        let by_index = self.dialect.by_index("bt_events_waiting");
+        let by_index = self.phrases.by_index("bt_events_waiting");
         let waiting = format!("FROM bt_events {by_index} WHERE lane = '{SCHEDULE_LANE}'");
         let counts = format!(
             "(SELECT COUNT(*) {waiting}), (SELECT COUNT(*) FROM bt_firings WHERE outcome = 'QUEUED')"
@@ -200,7 +200,7 @@ impl Store {
     pub async fn last_taken(&mut self) -> Result<Option<Timestamp>> {
         let sql = format!(
             "SELECT {} FROM bt_events WHERE due IS NULL",
-            self.dialect.micros_of("MAX(rectime)")
+            self.phrases.micros_of("MAX(rectime)")
         );
         Ok(self.number(&sql, &[]).await?.map(Timestamp))
     }
@@ -217,7 +217,7 @@ impl Store {
         let Some(last) = self.number(sql, &args![after, EVENTS_PER_PAGE]).await? else {
             return Ok(None);
         };
-        let taken = self.dialect.micros_of("rectime");
+        let taken = self.phrases.micros_of("rectime");
         let sql = format!(
             "SELECT eventid FROM bt_events e WHERE id > ? AND id <= ? AND {taken} >= ? AND {} ORDER BY id",
             self.lacks_run()
@@ -232,7 +232,7 @@ impl Store {
         let sql = format!(
             "SELECT eventid FROM (SELECT id, eventid, rectime, lane, due FROM bt_events \
              ORDER BY id DESC LIMIT {LATEST_EVENTS}) e WHERE {} < ? AND {} ORDER BY id DESC",
-            self.dialect.micros_of("rectime"),
+            self.phrases.micros_of("rectime"),
             self.lacks_run()
         );
         self.read(&sql, &args![before.0], |row| row.text(0)).await

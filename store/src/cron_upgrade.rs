@@ -46,7 +46,7 @@ impl Database {
         if self.older_schema().await? != Some(1) {
             return Ok(Vec::new());
         }
-        let cron = self.dialect().text_of("cron");
+        let cron = Phrases::of(self.dialect()).text_of("cron");
         let sql = format!("SELECT scheduleid, {cron} FROM bt_schedules ORDER BY scheduleid");
         let read = |row: &Row| {
             let (scheduleid, old) = (row.text(0)?, row.string(1)?);

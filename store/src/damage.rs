@@ -4,7 +4,7 @@ use std::fmt;
 
 use rowcall_common::{Text, text};
 
-use crate::sql::{Arg, Phrases, args};
+use crate::sql::{Arg, args};
 use crate::{Error, Result, Store};
 
 /// How much of a row's content is kept. More would not fit a statement on MySQL.
@@ -96,7 +96,7 @@ impl Store {
         let insert = format!(
             "INSERT INTO bt_damage (findtime, tablename, rowkey, cause, content) \
              VALUES ({}, ?, ?, ?, ?)",
-            self.dialect.now()
+            self.phrases.now
         );
         for row in rows {
             let (key, cause) = (row.key_text(), text::message(&row.cause));

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use rowcall_common::{Text, Timestamp, limits};
 
 use crate::sql::{Arg, Phrases, Row, args};
-use crate::{Dialect, Error, Result, Store};
+use crate::{Error, Result, Store};
 
 /// Longer parameters are fetched one event at a time, which bounds the size of a batch.
 const SHORT_PARAMS_BYTES: usize = 2048;
@@ -84,13 +84,9 @@ pub struct EventRow {
     pub refusal: Option<Text>,
 }
 
-fn select(dialect: Dialect) -> String {
-    let (runat, rectime) = match dialect {
-        Dialect::Postgres => ("extract(epoch FROM runat)", "rectime"),
-        Dialect::MySql => ("UNIX_TIMESTAMP(runat)", "rectime"),
-        Dialect::Sqlite => ("runat", "NULLIF(rectime, '')"),
-    };
-    let [weight, priority, runat] = ["weight", "priority", runat].map(|it| dialect.text_of(it));
+fn select(phrases: &Phrases) -> String {
+    let Phrases { rectime, runat, .. } = phrases;
+    let [weight, priority, runat] = ["weight", "priority", runat].map(|it| phrases.text_of(it));
     format!(
         "SELECT id, eventid, nodemapid, \
          CASE WHEN OCTET_LENGTH(params) <= {SHORT_PARAMS_BYTES} THEN params END, OCTET_LENGTH(params), \
@@ -137,10 +133,10 @@ impl Store {
     ) -> Result<Vec<EventRow>> {
         let sql = format!(
             "{} {} WHERE lane = ? AND due = 0 {} ORDER BY sortkey, id LIMIT ? {}",
-            select(self.dialect),
-            self.dialect.by_index("bt_events_waiting"),
+            select(self.phrases),
+            self.phrases.by_index("bt_events_waiting"),
             if from.is_some() { "AND sortkey = ? AND id >= ?" } else { "" },
-            self.dialect.skip_locked(skip_locked)
+            self.phrases.skip_locked(skip_locked)
         );
         let lane = lane.columns().0;
         let offset = from.into_iter().flat_map(|offset| args![offset.sortkey, offset.id]);
@@ -158,18 +154,18 @@ impl Store {
     ) -> Result<Vec<i64>> {
         let sql = format!(
             "SELECT id FROM bt_events {} WHERE lane = ? AND due <= ? ORDER BY due, sortkey, id LIMIT ? {}",
-            self.dialect.by_index("bt_events_waiting"),
-            self.dialect.skip_locked(skip_locked)
+            self.phrases.by_index("bt_events_waiting"),
+            self.phrases.skip_locked(skip_locked)
         );
         self.read(&sql, &args![TIME_LANE, now.0, limit], |row| row.int(0)).await
     }
 
     /// The first events that wait for their `runat`, each with the time that it was filed for.
     pub async fn timed_events(&mut self, limit: u32) -> Result<Vec<(EventRow, Timestamp)>> {
-        let by_index = self.dialect.by_index("bt_events_waiting");
+        let by_index = self.phrases.by_index("bt_events_waiting");
         let sql = format!(
             "{} {by_index} WHERE lane = ? ORDER BY due, sortkey, id LIMIT ?",
-            select(self.dialect)
+            select(self.phrases)
         );
         self.read(&sql, &args![TIME_LANE, limit], |row| Ok((read_event(row)?, row.time(11)?))).await
     }
@@ -189,9 +185,9 @@ impl Store {
             ["", SCHEDULE_LANE].into_iter().chain(of_maps.iter().map(String::as_str)).collect();
         let sql = format!(
             "{} {} WHERE lane IN (?) AND TRIM(nodemapid) IN (?) AND COALESCE(since, 0) BETWEEN 0 AND ? LIMIT ? {}",
-            select(self.dialect),
-            self.dialect.by_index("bt_events_waiting"),
-            self.dialect.skip_locked(skip_locked)
+            select(self.phrases),
+            self.phrases.by_index("bt_events_waiting"),
+            self.phrases.skip_locked(skip_locked)
         );
         self.read(&sql, &args![&lanes[..], maps, before.0, limit], read_event).await
     }
@@ -199,7 +195,7 @@ impl Store {
     /// Whether a tick that changed this row would have to wait.
     pub async fn is_event_locked(&mut self, id: i64) -> Result<bool> {
         let sql =
-            format!("SELECT id FROM bt_events WHERE id = ? {}", self.dialect.skip_locked(true));
+            format!("SELECT id FROM bt_events WHERE id = ? {}", self.phrases.skip_locked(true));
         Ok(self.number(&sql, &args![id]).await?.is_none())
     }
 
@@ -225,7 +221,7 @@ impl Store {
     /// at `end`. A run can end before the tick that took its row commits, but not a whole lease
     /// before.
     pub(crate) fn is_successor(&self, end: &str) -> String {
-        let (taken, lease) = (self.dialect.micros_of("rectime"), self.database.lease().as_micros());
+        let (taken, lease) = (self.phrases.micros_of("rectime"), self.database.lease().as_micros());
         format!(
             "{end} IS NOT NULL AND (lane IS NOT NULL OR COALESCE({taken}, 0) > {end} + {lease})"
         )
@@ -233,7 +229,7 @@ impl Store {
 
     /// The event of this id, taken or not.
     pub async fn event(&mut self, eventid: &str) -> Result<Option<EventRow>> {
-        let sql = format!("{} WHERE eventid = ?", select(self.dialect));
+        let sql = format!("{} WHERE eventid = ?", select(self.phrases));
         Ok(self.read(&sql, &args![eventid], read_event).await?.pop())
     }
 
@@ -249,7 +245,7 @@ impl Store {
 
     pub(crate) async fn take_events(&mut self, ids: &[i64]) -> Result<()> {
         // Clearing `due` keeps the row from growing, which would make MySQL rearrange its page.
-        let set = format!("rectime = {}, lane = NULL, due = NULL", self.dialect.now());
+        let set = format!("rectime = {}, lane = NULL, due = NULL", self.phrases.now);
         if self.update_events(&set, &[], ids).await? < ids.len() as u64 {
             return Err(Error::Conflict("an event was deleted while the controller was taking it"));
         }
@@ -285,7 +281,7 @@ impl Store {
             };
         let sql = format!(
             "UPDATE bt_events {} SET {set} WHERE id {filter}",
-            self.dialect.by_index("PRIMARY")
+            self.phrases.by_index("PRIMARY")
         );
         self.execute(&sql, &[values, which].concat()).await
     }

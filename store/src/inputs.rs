@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use crate::events::EventOffset;
 use crate::rescan::Rescan;
-use crate::sql::{Phrases, args};
-use crate::{Result, Store, commands};
+use crate::sql::args;
+use crate::{Result, Store};
 
 /// The offsets of the first inputs that are not known to be consumed.
 #[derive(Debug, Default)]
@@ -41,17 +41,15 @@ impl InputOffsets {
 
 impl Store {
     fn first_event(&self, column: &str, filter: &str) -> String {
-        let by_index = self.dialect.by_index("bt_events_waiting");
+        let by_index = self.phrases.by_index("bt_events_waiting");
         format!(
             "(SELECT {column} FROM bt_events {by_index} WHERE lane = '' AND due = 0 {filter} ORDER BY sortkey, id LIMIT 1)"
         )
     }
 
     fn first_command(&self) -> String {
-        format!(
-            "(SELECT id FROM bt_commands WHERE {} ORDER BY id LIMIT 1)",
-            commands::is_waiting(self.dialect)
-        )
+        let rectime = self.phrases.rectime;
+        format!("(SELECT id FROM bt_commands WHERE {rectime} IS NULL ORDER BY id LIMIT 1)")
     }
 
     /// Scans the three tables from their start, and moves the offsets to their first rows.

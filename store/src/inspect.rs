@@ -2,7 +2,7 @@
 
 use rowcall_common::{EventStatus, Params, Text};
 
-use crate::sql::{Phrases, args};
+use crate::sql::args;
 use crate::{LiveStatus, Result, RunPart, Store};
 
 #[derive(Clone, Debug)]
@@ -86,7 +86,7 @@ impl Store {
 
     /// The first events that no controller has taken, and how many there are, up to `max`.
     pub async fn untaken_events(&mut self, limit: u32, max: u32) -> Result<(Vec<Text>, i64)> {
-        let by_index = self.dialect.by_index("bt_events_waiting");
+        let by_index = self.phrases.by_index("bt_events_waiting");
         let first = format!(
             "FROM bt_events {by_index} WHERE lane IS NOT NULL ORDER BY lane, due, sortkey, id LIMIT ?"
         );
@@ -111,7 +111,7 @@ impl Store {
     }
 
     pub async fn map_titles(&mut self) -> Result<Vec<MapTitle>> {
-        let kind = self.dialect.text_of("type");
+        let kind = self.phrases.text_of("type");
         let sql = format!("SELECT nodemapid, name, {kind} FROM bt_nodemap ORDER BY 1");
         self.read(&sql, &[], |row| {
             Ok(MapTitle { nodemapid: row.text(0)?, name: row.text(1)?, kind: row.text(2)? })

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rowcall_common::exchange::ServerState;
 use rowcall_common::{Text, Timestamp};
 
-use crate::sql::{Existing, Phrases, Table, args, table};
+use crate::sql::{Existing, Table, args, table};
 use crate::{FiringRow, GeneratedEvent, Result, Store};
 
 const ALERTS: Table<2> = table! { bt_alerts (id) state };
@@ -49,7 +49,7 @@ impl Store {
 
     /// The maps that have a `deadline`, each with that column.
     pub async fn deadlines(&mut self) -> Result<Vec<(Text, Text)>> {
-        let deadline = self.dialect.text_of("deadline");
+        let deadline = self.phrases.text_of("deadline");
         let sql =
             format!("SELECT nodemapid, {deadline} FROM bt_nodemap WHERE deadline IS NOT NULL");
         self.read(&sql, &[], |row| Ok((row.text(0)?, row.text(1)?))).await

@@ -8,7 +8,7 @@ use rowcall_common::task::run_key;
 use rowcall_common::{EventStatus, RunId, Text, Timestamp};
 use serde::Deserialize;
 
-use crate::sql::{Arg, Existing, Phrases, Row, Table, args, table};
+use crate::sql::{Arg, Existing, Row, Table, args, table};
 use crate::{Dialect, Result, Store};
 
 const PURGES: Table<3> = table! { bt_purges (source, runid) runkey };
@@ -153,7 +153,7 @@ impl Store {
         let mut tx = self.begin().await?;
         // Check again under the lock, because an operator may have restarted an event meanwhile.
         let sql =
-            format!("{HEADS} WHERE runid IN (?) AND part = 0 {}", tx.dialect.skip_locked(true));
+            format!("{HEADS} WHERE runid IN (?) AND part = 0 {}", tx.phrases.skip_locked(true));
         let mut heads = tx.read(&sql, &args![runs], read_head).await?;
         heads.retain(|head| filter.covers(head));
         if let Some(first) = heads.first() {

@@ -4,7 +4,7 @@
 use rowcall_common::{EventStatus, RunId, Text, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::sql::{Arg, Existing, Phrases, Row, Table, args, table};
+use crate::sql::{Arg, Existing, Row, Table, args, table};
 use crate::{Error, Result, Store};
 
 const TABLE: Table<16> = table! {
@@ -231,7 +231,7 @@ impl Store {
         for run in runs {
             let sql = format!(
                 "SELECT runid FROM bt_runs WHERE runid = ? AND part = 0 {}",
-                self.dialect.for_update()
+                self.phrases.for_update
             );
             if self.number(&sql, &args![*run]).await?.is_none() {
                 return Err(Error::Conflict(

@@ -6,7 +6,7 @@ use rowcall_common::firing::{self, Fate};
 use rowcall_common::{EventStatus, Text, Timestamp};
 
 use crate::events::SCHEDULE_LANE;
-use crate::sql::{Arg, Existing, Phrases, Row, Table, args, table};
+use crate::sql::{Arg, Existing, Row, Table, args, table};
 use crate::{Error, Result, Store, Topic};
 
 const CURSORS: Table<2> = table! { bt_cursors (scheduleid) state };
@@ -177,7 +177,7 @@ impl Store {
             // One that was taken long ago and has no state has had its history deleted.
             let sql = format!(
                 "SELECT eventid FROM bt_events WHERE eventid IN (?) AND (lane IS NOT NULL OR {} > ?)",
-                self.dialect.micros_of("rectime")
+                self.phrases.micros_of("rectime")
             );
             let recently =
                 self.database.clock().now().0 - 3 * self.database.lease().as_micros() as i64;
@@ -240,7 +240,7 @@ impl Store {
         self.write_rows(&EVENTS, existing, &rows).await?;
         for event in taken {
             let sql =
-                format!("UPDATE bt_events SET rectime = {} WHERE eventid = ?", self.dialect.now());
+                format!("UPDATE bt_events SET rectime = {} WHERE eventid = ?", self.phrases.now);
             self.execute(&sql, &args![&event.eventid]).await?;
         }
         Ok(())

@@ -10,7 +10,7 @@ use rowcall_common::{AttemptStatus, EventStatus, RunId, Text, Timestamp};
 use serde::Deserialize;
 
 use crate::runs::ATTEMPT_PAGE_COUNT;
-use crate::sql::{Arg, Phrases, Row, args};
+use crate::sql::{Arg, Row, args};
 use crate::{LiveStatus, Result, Store};
 
 /// The rows of `bt_runs` in the first batch of a search for events, and in the largest.
@@ -175,7 +175,7 @@ impl Store {
             Some(live) => ("bt_runs_live", format!("live = {} AND", live as i64)),
             None => ("PRIMARY", String::new()),
         };
-        let rows = format!("bt_runs {} WHERE {live}", self.dialect.by_index(index));
+        let rows = format!("bt_runs {} WHERE {live}", self.phrases.by_index(index));
         let mut conditions = Conditions::on_ids(filter);
         conditions.sql.extend(filter.status.map(|status| format!(" AND status = '{status}'")));
         let heads = |runs: &str| {

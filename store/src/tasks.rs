@@ -8,7 +8,7 @@ use rowcall_common::task::{Span, Task};
 use rowcall_common::{RunId, Text};
 
 use crate::packing::{self, pack_tasks, task_bytes, unpack_tasks};
-use crate::sql::{Existing, Phrases, Table, args, table};
+use crate::sql::{Existing, Table, args, table};
 use crate::{Result, Store};
 
 const TABLE: Table<5> = table! { bt_tasks (place) name, firstrun, lastrun, payload };
@@ -68,19 +68,14 @@ pub(crate) fn pack(tasks: Vec<Task>, max_tasks: Option<usize>) -> Vec<ReadyRow> 
     for task in tasks {
         queues.entry((task.work.name.clone(), task.work.priority)).or_default().push(task);
     }
+    let max_tasks = max_tasks.unwrap_or(ROW_TASKS).clamp(1, ROW_TASKS);
     let mut rows = Vec::new();
-    for ((name, priority), queue) in &queues {
-        for tasks in
-            packing::rows(queue, max_tasks.unwrap_or(ROW_TASKS).clamp(1, ROW_TASKS), task_bytes)
-        {
+    for ((name, priority), queue) in queues {
+        for tasks in packing::rows(&queue, max_tasks, task_bytes) {
             let runs = tasks.iter().map(|task| task.work.node.run);
             let runs = (runs.clone().min(), runs.max());
-            rows.push(ReadyRow {
-                priority: *priority,
-                name: name.clone(),
-                runs,
-                payload: pack_tasks(tasks),
-            });
+            let (name, payload) = (name.clone(), pack_tasks(tasks));
+            rows.push(ReadyRow { priority, name, runs, payload });
         }
     }
     rows
@@ -115,6 +110,7 @@ impl Remainders {
 /// One server's claim, as it grows.
 struct Claim<'a> {
     server: &'a Server,
+    halted: HashSet<RunId>,
     free: u32,
     bytes: usize,
     weightless: usize,
@@ -125,10 +121,10 @@ struct Claim<'a> {
 
 impl Claim<'_> {
     /// Gives the task back if it is not taken.
-    fn offer(&mut self, task: Task, halted: &HashSet<RunId>) -> Option<Task> {
+    fn offer(&mut self, task: Task) -> Option<Task> {
         let is_other_event =
             self.server.only_event.as_ref().is_some_and(|only| *only != task.work.eventid);
-        if self.full || is_other_event || halted.contains(&task.work.node.run) {
+        if self.full || is_other_event || self.halted.contains(&task.work.node.run) {
             return Some(task);
         }
         let weight = self.server.weight_of(&task);
@@ -227,21 +223,15 @@ impl Store {
             return Ok(Granted::default());
         };
         let halted = if any_halt || halts { self.halted_runs().await? } else { HashSet::new() };
-        let mut claim = Claim {
-            server,
-            free,
-            bytes: 0,
-            weightless: 0,
-            full: false,
-            granted: Granted::default(),
-        };
+        let (bytes, weightless, full, granted) = Default::default();
+        let mut claim = Claim { server, halted, free, bytes, weightless, full, granted };
         if free > 0 {
-            self.claim_within(&RowFilter::all(server), first, &mut claim, &halted).await?;
+            self.claim_within(&RowFilter::all(server), first, &mut claim).await?;
         }
         if free == 0 || claim.granted.blocked {
             claim.full = false;
             for filter in RowFilter::weightless(server) {
-                self.claim_within(&filter, first, &mut claim, &halted).await?;
+                self.claim_within(&filter, first, &mut claim).await?;
             }
         }
         Ok(claim.granted)
@@ -252,13 +242,12 @@ impl Store {
         filter: &RowFilter<'_>,
         first: i64,
         claim: &mut Claim<'_>,
-        halted: &HashSet<RunId>,
     ) -> Result<()> {
         let mut remainders = Remainders::default();
         let sql = format!(
             "SELECT place, payload FROM bt_tasks WHERE name IN (?) AND place > ? AND place < ? \
              ORDER BY place LIMIT ? {}",
-            self.dialect.skip_locked(true)
+            self.phrases.skip_locked(true)
         );
         let mut after = first - 1;
         let mut limit = claim.free.div_ceil(ROW_TASKS as u32).min(64) + 1;
@@ -273,8 +262,7 @@ impl Store {
                 // The leader sets a damaged row aside.
                 let Ok(tasks) = unpack_tasks(TABLE.name, row.bytes(1)?) else { continue };
                 let before = tasks.len();
-                let left: Vec<_> =
-                    tasks.into_iter().filter_map(|task| claim.offer(task, halted)).collect();
+                let left: Vec<_> = tasks.into_iter().filter_map(|task| claim.offer(task)).collect();
                 remainders.note(after, before, &left);
             }
             if rows.len() < limit as usize {
@@ -299,8 +287,8 @@ impl Store {
             .collect();
         let sql = format!(
             "SELECT place, payload FROM bt_tasks {} WHERE place IN (?) ORDER BY place {}",
-            self.dialect.by_index("PRIMARY"),
-            self.dialect.for_update()
+            self.phrases.by_index("PRIMARY"),
+            self.phrases.for_update
         );
         let wanted = |task: &Task| {
             let spans = by_run.get(&task.work.node.run);

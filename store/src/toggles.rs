@@ -10,7 +10,7 @@ use rowcall_common::definitions::ScheduleRow;
 use rowcall_common::{Text, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::sql::{Phrases, Row, args};
+use crate::sql::{Row, args};
 use crate::{Dialect, Error, Result, Store};
 
 /// A row of `bt_switches`.
@@ -53,7 +53,7 @@ impl Store {
              WHERE scheduleid = ? AND COALESCE(enabled, 1) {comparison} 0"
         );
         let has_changed = tx.execute(&sql, &args![i64::from(enabled), scheduleid]).await? > 0;
-        if has_changed && !tx.dialect.has_triggers() {
+        if has_changed && !tx.phrases.has_triggers {
             tx.log_toggle(scheduleid, enabled).await?;
         }
         // This also mends a value that is neither 0 nor 1.
@@ -97,7 +97,7 @@ impl Store {
     async fn log_toggle(&mut self, scheduleid: &str, enabled: bool) -> Result<()> {
         let sql = format!(
             "INSERT INTO bt_switches (scheduleid, enabled, switchtime) VALUES (?, ?, {})",
-            self.dialect.now_micros()
+            self.phrases.now_micros
         );
         self.execute(&sql, &args![scheduleid, i64::from(enabled)]).await.map(drop)
     }
@@ -106,12 +106,12 @@ impl Store {
     pub async fn schedule_toggles(&mut self) -> Result<ScheduleToggles> {
         let mut updates = Vec::new();
         // Read these before the log, so that an update by Rowcall never appears without its entry.
-        if !self.dialect.has_triggers() {
+        if !self.phrases.has_triggers {
             let sql = format!(
                 "SELECT scheduleid, {}, CAST(CRC32(JSON_ARRAY(nodemapid, cron, timezone, params, \
                  calendar, dayrule, misfire, overlap, enabled)) AS SIGNED), {} FROM bt_schedules",
-                self.dialect.micros_of("updatetime"),
-                self.dialect.micros_of("inserttime")
+                self.phrases.micros_of("updatetime"),
+                self.phrases.micros_of("inserttime")
             );
             let read = |row: &Row| {
                 let (updated, inserted) = (row.optional_time(1)?, row.optional_time(3)?);

@@ -22,8 +22,8 @@ const STEP_TABLES: [&str; 3] = ["bt_treenodemaprela", "bt_layernodemaprela", "bt
 fn branch<R: DefinitionRow>(dialect: Dialect, tag: u8, table: &str, rest: &str) -> String {
     let columns = R::columns(table);
     let cells = (0..NodeRow::FIELDS.len()).map(|index| match columns.get(index) {
-        Some(column) => dialect.text_of(&format!("t.{column}")),
-        None => dialect.text_of("NULL"),
+        Some(column) => Phrases::of(dialect).text_of(&format!("t.{column}")),
+        None => Phrases::of(dialect).text_of("NULL"),
     });
     format!("SELECT {tag}, {} FROM {table} {rest}", cells.collect::<Vec<_>>().join(", "))
 }

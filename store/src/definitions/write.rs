@@ -6,7 +6,7 @@ use rowcall_common::Text;
 use rowcall_common::definitions::Catalog;
 
 use super::DefinitionRow;
-use crate::sql::{Arg, Phrases};
+use crate::sql::Arg;
 use crate::{Dialect, Error, Result, Store};
 
 const ROWS_PER_STATEMENT: usize = 128;
@@ -97,7 +97,7 @@ impl Store {
 
         let mut values: Vec<_> =
             columns.iter().map(|column| placeholder(dialect, column)).collect();
-        if table == "bt_schedules" && !dialect.has_triggers() {
+        if table == "bt_schedules" && !self.phrases.has_triggers {
             // A time here would tell a controller that the schedule had been missing until then.
             columns.push("inserttime");
             values.push("NULL");

@@ -1,7 +1,7 @@
 //! Writing many rows with few statements: arrays on PostgreSQL, multi-row VALUES elsewhere.
 
 use super::bundle::Check;
-use super::{Arg, Phrases, Store, args};
+use super::{Arg, Store, args};
 use crate::{Dialect, Error, Result};
 
 /// Keeps a statement of several rows far below MySQL's packet limit.
@@ -65,7 +65,7 @@ impl Store {
         existing: Existing,
         mut rows: &[[Arg<'_>; N]],
     ) -> Result<()> {
-        let binds_arrays = self.dialect.binds_arrays();
+        let binds_arrays = self.phrases.binds_arrays;
         while !rows.is_empty() {
             let batch;
             (batch, rows) = rows.split_at(self.batch_size(rows));
@@ -96,7 +96,7 @@ impl Store {
         table: &Table<N>,
         rows: &[[Arg<'_>; N]],
     ) -> Result<()> {
-        if !self.dialect.binds_arrays() || rows.len() < MIN_COPY_ROWS {
+        if !self.phrases.binds_arrays || rows.len() < MIN_COPY_ROWS {
             return self.write_rows(table, Existing::Never, rows).await;
         }
         let mut data = BINARY_COPY_HEADER.to_vec();
@@ -118,14 +118,14 @@ impl Store {
     }
 
     fn batch_size<const N: usize>(&self, rows: &[[Arg<'_>; N]]) -> usize {
-        let max_rows = if self.dialect.binds_arrays() { usize::MAX } else { STATEMENT_ROWS };
+        let max_rows = if self.phrases.binds_arrays { usize::MAX } else { STATEMENT_ROWS };
         let mut bytes = 0;
         let fits = |row: &&[Arg; N]| {
             bytes += row.iter().map(Arg::bytes).sum::<usize>();
             bytes <= STATEMENT_BYTES
         };
         let count = rows.iter().take(max_rows).take_while(fits).count().max(1);
-        if self.dialect.binds_arrays() { count } else { 1 << count.ilog2() }
+        if self.phrases.binds_arrays { count } else { 1 << count.ilog2() }
     }
 
     /// Deletes rows by a primary key that is one number.
@@ -133,12 +133,9 @@ impl Store {
         if ids.is_empty() {
             return Ok(());
         }
-        let target = match self.dialect {
-            // Only the multi-table form of DELETE takes an index hint.
-            Dialect::MySql => table,
-            Dialect::Postgres | Dialect::Sqlite => "",
-        };
-        let by_key = self.dialect.by_index("PRIMARY");
+        // Only the multi-table form of DELETE takes an index hint.
+        let target = if self.phrases.needs_index_hints { table } else { "" };
+        let by_key = self.phrases.by_index("PRIMARY");
         let sql = format!("DELETE {target} FROM {table} {by_key} WHERE {key} IN (?)");
         self.write(&sql, &args![ids]).await
     }

@@ -6,6 +6,7 @@ use futures_util::TryStreamExt;
 use rowcall_common::{Text, Timestamp};
 use rowcall_connection::Endpoint;
 use rowcall_connection::sqlite::is_busy;
+use sqlx::database::HasStatementCache;
 use sqlx::mysql::MySqlRow;
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
@@ -71,12 +72,9 @@ impl Driver {
             Self::MySql(connection) if !statement.recurs && statement.args.is_empty() => {
                 connection.execute(AssertSqlSafe(statement.sql)).await?.rows_affected()
             }
-            Self::MySql(connection) => connection
-                .execute(query(&statement).persistent(statement.recurs))
-                .await?
-                .rows_affected(),
+            Self::MySql(connection) => connection.execute(query(&statement)).await?.rows_affected(),
             Self::Sqlite(connection) => loop {
-                match connection.execute(query(&statement).persistent(statement.recurs)).await {
+                match connection.execute(query(&statement)).await {
                     Err(error) if is_busy(&error) => {}
                     result => break result?.rows_affected(),
                 }
@@ -115,12 +113,10 @@ impl Driver {
                 connection.fetch(query).map_ok(Row::Postgres).try_collect().await
             }
             Self::MySql(connection) => {
-                let query = query(&statement).persistent(statement.recurs);
-                connection.fetch(query).map_ok(Row::MySql).try_collect().await
+                connection.fetch(query(&statement)).map_ok(Row::MySql).try_collect().await
             }
             Self::Sqlite(connection) => loop {
-                let query = query(&statement).persistent(statement.recurs);
-                match connection.fetch(query).map_ok(Row::Sqlite).try_collect().await {
+                match connection.fetch(query(&statement)).map_ok(Row::Sqlite).try_collect().await {
                     Err(error) if is_busy(&error) => {}
                     result => return result,
                 }
@@ -129,31 +125,21 @@ impl Driver {
     }
 }
 
-fn query<'q, DB: sqlx::Database>(statement: &Statement<'q>) -> Query<'q, DB, DB::Arguments>
-where
-    Option<i64>: Encode<'q, DB> + Type<DB>,
-    Option<&'q str>: Encode<'q, DB> + Type<DB>,
-    Option<&'q [u8]>: Encode<'q, DB> + Type<DB>,
-{
-    let query = sqlx::query(AssertSqlSafe(statement.sql.as_str()));
-    statement.args.iter().fold(query, bind_scalar)
-}
-
-fn bind_scalar<'q, DB: sqlx::Database>(
-    query: Query<'q, DB, DB::Arguments>,
-    arg: &Arg<'q>,
+fn query<'q, DB: sqlx::Database + HasStatementCache>(
+    statement: &Statement<'q>,
 ) -> Query<'q, DB, DB::Arguments>
 where
     Option<i64>: Encode<'q, DB> + Type<DB>,
     Option<&'q str>: Encode<'q, DB> + Type<DB>,
     Option<&'q [u8]>: Encode<'q, DB> + Type<DB>,
 {
-    match *arg {
+    let query = sqlx::query(AssertSqlSafe(statement.sql.as_str())).persistent(statement.recurs);
+    statement.args.iter().fold(query, |query, arg| match *arg {
         Arg::Int(value) => query.bind(value),
         Arg::Text(value) => query.bind(value),
         Arg::Bytes(value) => query.bind(value),
         _ => unreachable!("lists are written into the statement on this database"),
-    }
+    })
 }
 
 fn postgres_query<'q>(

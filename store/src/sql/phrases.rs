@@ -2,102 +2,98 @@
 
 use crate::Dialect;
 
-pub(crate) trait Phrases: Copy {
+pub(crate) struct Phrases {
     /// The current time, for a column that users read.
-    fn now(self) -> &'static str;
-
+    pub now: &'static str,
     /// The current time in microseconds since 1970.
-    fn now_micros(self) -> &'static str;
+    pub now_micros: &'static str,
+    micros_of: fn(&str) -> String,
+    /// The column `rectime`, spelt exactly as in the index on waiting commands.
+    pub rectime: &'static str,
+    /// The column `runat`, in the form that `EventRow` has it.
+    pub runat: &'static str,
+    text_type: &'static str,
+    /// Ends a query that locks its rows.
+    pub for_update: &'static str,
+    skip_locked: &'static str,
+    pub needs_index_hints: bool,
+    /// Whether a list can be bound as one array, and rows be loaded by COPY, in PostgreSQL's way.
+    pub binds_arrays: bool,
+    /// Whether triggers log the changes to `bt_schedules`.
+    pub has_triggers: bool,
+}
+
+const POSTGRES: Phrases = Phrases {
+    now: "statement_timestamp()",
+    now_micros: "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint",
+    micros_of: |it| {
+        format!("CASE WHEN isfinite({it}) THEN (extract(epoch FROM {it}) * 1000000)::bigint END")
+    },
+    rectime: "rectime",
+    runat: "extract(epoch FROM runat)",
+    text_type: "TEXT",
+    for_update: "FOR UPDATE",
+    skip_locked: "FOR UPDATE SKIP LOCKED",
+    needs_index_hints: false,
+    binds_arrays: true,
+    has_triggers: true,
+};
+
+const MYSQL: Phrases = Phrases {
+    now: "NOW(6)",
+    now_micros: "CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)",
+    micros_of: |it| format!("CAST(UNIX_TIMESTAMP({it}) * 1000000 AS SIGNED)"),
+    rectime: "rectime",
+    runat: "UNIX_TIMESTAMP(runat)",
+    text_type: "CHAR",
+    for_update: "FOR UPDATE",
+    skip_locked: "FOR UPDATE SKIP LOCKED",
+    needs_index_hints: true,
+    binds_arrays: false,
+    has_triggers: false,
+};
+
+const SQLITE: Phrases = Phrases {
+    now: "strftime('%Y-%m-%d %H:%M:%f', 'now')",
+    now_micros: "CAST(unixepoch('subsec') * 1000000 AS INTEGER)",
+    micros_of: |it| format!("CAST(unixepoch({it}, 'subsec') * 1000000 AS INTEGER)"),
+    rectime: "NULLIF(rectime, '')",
+    runat: "runat",
+    text_type: "TEXT",
+    // A transaction has locked the whole database already.
+    for_update: "",
+    skip_locked: "",
+    needs_index_hints: false,
+    binds_arrays: false,
+    has_triggers: true,
+};
+
+impl Phrases {
+    pub fn of(dialect: Dialect) -> &'static Self {
+        match dialect {
+            Dialect::Postgres => &POSTGRES,
+            Dialect::MySql => &MYSQL,
+            Dialect::Sqlite => &SQLITE,
+        }
+    }
 
     /// A time that users read or write, in microseconds since 1970.
-    fn micros_of(self, column: &str) -> String;
+    pub fn micros_of(&self, column: &str) -> String {
+        (self.micros_of)(column)
+    }
 
-    /// A column of any type, as text.
-    fn text_of(self, column: &str) -> String;
-
-    /// Ends a query that locks its rows. A SQLite transaction holds the whole database already.
-    fn for_update(self) -> &'static str;
+    pub fn text_of(&self, column: &str) -> String {
+        format!("CAST({column} AS {})", self.text_type)
+    }
 
     /// If wanted, ends a query that locks its rows and skips those that others have locked.
-    fn skip_locked(self, is_wanted: bool) -> &'static str;
+    pub fn skip_locked(&self, is_wanted: bool) -> &'static str {
+        if is_wanted { self.skip_locked } else { "" }
+    }
 
     /// An index hint, to follow a table's name. Without it MySQL scans a small table, and so waits
     /// for locks on rows that the statement does not concern.
-    fn by_index(self, index: &str) -> String;
-
-    /// Whether a list can be bound as one array, and rows be loaded by COPY, in PostgreSQL's way.
-    fn binds_arrays(self) -> bool;
-
-    /// Whether triggers log the changes to `bt_schedules`.
-    fn has_triggers(self) -> bool;
-}
-
-impl Phrases for Dialect {
-    fn now(self) -> &'static str {
-        match self {
-            Self::Postgres => "statement_timestamp()",
-            Self::MySql => "NOW(6)",
-            Self::Sqlite => "strftime('%Y-%m-%d %H:%M:%f', 'now')",
-        }
-    }
-
-    fn now_micros(self) -> &'static str {
-        match self {
-            Self::Postgres => "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint",
-            Self::MySql => "CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)",
-            Self::Sqlite => "CAST(unixepoch('subsec') * 1000000 AS INTEGER)",
-        }
-    }
-
-    fn micros_of(self, column: &str) -> String {
-        match self {
-            Self::Postgres => format!(
-                "CASE WHEN isfinite({column}) THEN (extract(epoch FROM {column}) * 1000000)::bigint END"
-            ),
-            Self::MySql => format!("CAST(UNIX_TIMESTAMP({column}) * 1000000 AS SIGNED)"),
-            Self::Sqlite => format!("CAST(unixepoch({column}, 'subsec') * 1000000 AS INTEGER)"),
-        }
-    }
-
-    fn text_of(self, column: &str) -> String {
-        match self {
-            Self::MySql => format!("CAST({column} AS CHAR)"),
-            Self::Postgres | Self::Sqlite => format!("CAST({column} AS TEXT)"),
-        }
-    }
-
-    fn for_update(self) -> &'static str {
-        match self {
-            Self::Postgres | Self::MySql => "FOR UPDATE",
-            Self::Sqlite => "",
-        }
-    }
-
-    fn skip_locked(self, is_wanted: bool) -> &'static str {
-        match self {
-            Self::Postgres | Self::MySql if is_wanted => "FOR UPDATE SKIP LOCKED",
-            Self::Postgres | Self::MySql | Self::Sqlite => "",
-        }
-    }
-
-    fn by_index(self, index: &str) -> String {
-        match self {
-            Self::MySql => format!("FORCE INDEX ({index})"),
-            Self::Postgres | Self::Sqlite => String::new(),
-        }
-    }
-
-    fn binds_arrays(self) -> bool {
-        match self {
-            Self::Postgres => true,
-            Self::MySql | Self::Sqlite => false,
-        }
-    }
-
-    fn has_triggers(self) -> bool {
-        match self {
-            Self::Postgres | Self::Sqlite => true,
-            Self::MySql => false,
-        }
+    pub fn by_index(&self, index: &str) -> String {
+        if self.needs_index_hints { format!("FORCE INDEX ({index})") } else { String::new() }
     }
 }

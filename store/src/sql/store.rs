@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rowcall_connection::pool::{Borrower, Pooled};
 
 use super::bundle::{Bundle, Check};
-use super::{Arg, Database, Driver, Row};
+use super::{Arg, Database, Driver, Phrases, Row};
 use crate::rescan::Rescan;
 use crate::{Dialect, Error, Result, Topic};
 
@@ -18,6 +18,7 @@ use crate::{Dialect, Error, Result, Topic};
 pub struct Store {
     pub(crate) database: Database,
     pub(crate) dialect: Dialect,
+    pub(crate) phrases: &'static Phrases,
     /// The `place` in `bt_tasks` at which this store last found a row.
     pub(crate) task_offset: i64,
     pub(crate) task_rescan: Rescan,
@@ -53,6 +54,7 @@ impl Database {
         Store {
             database: self.clone(),
             dialect: self.dialect(),
+            phrases: Phrases::of(self.dialect()),
             task_offset: 0,
             task_rescan: Rescan::default(),
             borrower: Borrower::unique(),
@@ -129,20 +131,12 @@ impl Store {
             Dialect::Postgres => {
                 let local = database.endpoint.is_pooled();
                 let set = if local { "SET LOCAL" } else { "SET" };
-                let timeouts =
-                    ["idle_in_transaction_session_timeout", "lock_timeout", "tcp_user_timeout"];
-                let plans = [
-                    "jit",
-                    "enable_seqscan",
-                    "enable_bitmapscan",
-                    "enable_hashjoin",
-                    "enable_mergejoin",
-                    "enable_sort",
-                ];
-                let timeouts = timeouts.map(|name| format!("{set} {name} = {millis}; ")).concat();
-                let plans = plans.map(|name| format!("{set} {name} = off; ")).concat();
                 format!(
-                    "{timeouts}{plans}{set} plan_cache_mode = force_generic_plan; \
+                    "{set} idle_in_transaction_session_timeout = {millis}; \
+                     {set} lock_timeout = {millis}; {set} tcp_user_timeout = {millis}; \
+                     {set} jit = off; {set} enable_seqscan = off; {set} enable_bitmapscan = off; \
+                     {set} enable_hashjoin = off; {set} enable_mergejoin = off; \
+                     {set} enable_sort = off; {set} plan_cache_mode = force_generic_plan; \
                      {set} default_transaction_isolation = 'read committed'; \
                      SELECT set_config('synchronous_commit', 'on', {local}) \
                      WHERE current_setting('synchronous_commit') = 'off'"
