@@ -117,10 +117,9 @@ macro_rules! reader_config {
 pub(crate) use reader_config;
 
 pub(crate) fn time_notation(format: &Option<String>, zone: &Option<String>) -> Result<Notation> {
-    if format
-        .as_ref()
-        .is_some_and(|it| !it.contains('%') || StrftimeItems::new(it).parse().is_err())
-    {
+    let is_valid =
+        |format: &String| format.contains('%') && StrftimeItems::new(format).parse().is_ok();
+    if !format.iter().all(is_valid) {
         fail!("date_format must be in the manner of strftime, such as \"%d/%m/%y\"");
     }
     let zone = zone.as_deref().map(Zone::named).transpose().map_err(Fault::fatal)?;
@@ -173,13 +172,11 @@ impl Count {
 
     pub fn get(&self, params: &Params) -> Result<u64> {
         let text = fill(&self.template, params)?;
-        text.trim().parse().ok().filter(|it| self.range.contains(it)).ok_or_else(|| {
-            let (key, least, most) = (self.key, self.range.start(), self.range.end());
-            Fault::fatal(format!(
-                "{key} must be a whole number from {least} to {most}, not {}",
-                quoted(&text)
-            ))
-        })
+        let (key, min, max) = (self.key, self.range.start(), self.range.end());
+        match text.trim().parse() {
+            Ok(count) if self.range.contains(&count) => Ok(count),
+            _ => fail!("{key} must be a whole number from {min} to {max}, not {}", quoted(&text)),
+        }
     }
 }
 

@@ -10,20 +10,20 @@ use crate::{Params, Text};
 /// `{x}`, as `{{x}}` is for a single word. `${name}` and all other braces stay as they are. The two
 /// long forms are long so that no program's own text, such as jq's `{"name"}`, is taken for one.
 ///
-/// What is a placeholder never depends on the parameters, or whoever submits an event could replace
-/// a program's own code, such as `{print $1}`, by naming a parameter so.
+/// The parameters never decide what is a placeholder. Otherwise whoever submits an event could
+/// replace a program's own code, such as `{print $1}`, by giving a parameter that name.
 #[derive(Debug)]
 pub struct Template {
     /// The text before each placeholder, and the placeholder's name.
     pieces: Vec<(String, Text)>,
     end: String,
-    /// The names in braces that are not placeholders. If a parameter has such a name, its value was probably meant.
-    unfilled: Vec<Text>,
+    /// The names in braces that are not placeholders. A parameter of such a name is an error.
+    braced: Vec<Text>,
 }
 
 type ValueSpans<'a> = Vec<(&'a Text, Range<usize>)>;
 
-/// Whether `{name}` is a placeholder: words that `-` or `.` join, the first not led by a digit.
+/// Whether `{name}` is a placeholder: words joined by `-` or `.`, with no digit at the start.
 fn is_plain(name: &str) -> bool {
     let is_word =
         |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || c == '_');
@@ -42,7 +42,7 @@ fn long_form(text: &str) -> Option<(&str, &str)> {
     Some((name, rest.strip_prefix('}')?)).filter(|_| check_name(name).is_ok())
 }
 
-/// Which forms are placeholders in a text.
+/// Which forms of placeholder a text may have.
 #[derive(Clone, Copy, PartialEq)]
 enum Forms {
     Both,
@@ -62,12 +62,12 @@ impl Template {
 
     /// For text that takes no parameters: resolves `{literal=…}`, and lists the names in braces.
     pub fn without_placeholders(text: &str) -> (String, Vec<Text>) {
-        let Self { end, unfilled, .. } = Self::parse(text, Forms::Neither);
-        (end, unfilled)
+        let Self { end, braced, .. } = Self::parse(text, Forms::Neither);
+        (end, braced)
     }
 
     fn parse(mut rest: &str, forms: Forms) -> Self {
-        let (mut pieces, mut text, mut unfilled) = (Vec::new(), String::new(), Vec::new());
+        let (mut pieces, mut text, mut braced) = (Vec::new(), String::new(), Vec::new());
         while let Some(brace) = rest.find('{') {
             text.push_str(&rest[..brace]);
             rest = &rest[brace..];
@@ -96,17 +96,17 @@ impl Template {
                 rest = &rest[inside.len() + 2..];
             } else {
                 let name = long.map(|it| it.0).or(inside).filter(|_| !text.ends_with('{'));
-                unfilled.extend(name.filter(|it| check_name(it).is_ok()).map(Text::from));
+                braced.extend(name.filter(|it| check_name(it).is_ok()).map(Text::from));
                 text.push('{');
                 rest = &rest[1..];
             }
         }
-        Self { pieces, end: text + rest, unfilled }
+        Self { pieces, end: text + rest, braced }
     }
 
     /// Text in which nothing is a placeholder.
     pub fn literal(text: &str) -> Self {
-        Self { pieces: Vec::new(), end: text.to_owned(), unfilled: Vec::new() }
+        Self { pieces: Vec::new(), end: text.to_owned(), braced: Vec::new() }
     }
 
     /// The text around the placeholders.
@@ -119,7 +119,6 @@ impl Template {
         self.first_name().filter(|_| self.pieces.len() == 1 && self.texts().all(str::is_empty))
     }
 
-    /// The name of the first placeholder.
     pub fn first_name(&self) -> Option<&Text> {
         self.pieces.first().map(|(_, name)| name)
     }
@@ -164,7 +163,7 @@ impl Template {
         params: &Params,
         encode: impl Fn(&str) -> String,
     ) -> Result<(String, ValueSpans<'_>), String> {
-        if let Some(name) = self.unfilled.iter().find(|name| params.get(name).is_some()) {
+        if let Some(name) = self.braced.iter().find(|name| params.get(name).is_some()) {
             return Err(format!(
                 "{{{name}}} names a parameter, but is no placeholder here; write \
                  {{param=\"{name}\"}} for its value, or {{literal={name}}} to keep the text"

@@ -1,4 +1,4 @@
-//! The texts of a definition in which no parameter is filled in, such as the keys of `json`.
+//! Catches placeholders in texts of a definition that take no parameters, such as `json` keys.
 //!
 //! Whoever writes `{day}` there, in a task that has the parameter `day`, most likely expects its
 //! value. The task then fails, since it would otherwise complete after work with the wrong text.
@@ -7,20 +7,20 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use rowcall_common::Text;
 use rowcall_common::task::{Effect, Mode};
 use rowcall_common::template::Template;
-use rowcall_common::{Params, Text};
 use toml::Spanned;
 use toml::de::{DeString, DeValue};
 
 use crate::attempt::{Attempt, Ending};
 use crate::kinds::{Host, Kind};
 
-/// The names in braces in such texts, each with the keys under which it stands.
+/// The names in braces in such texts, each with the path of keys that leads to it.
 #[derive(Clone, Default)]
 pub(crate) struct Unfilled(Vec<(Text, String)>);
 
-/// Whether the kinds make a [`Template`] of the text under these keys, which then checks itself.
+/// Whether the text under these keys becomes a [`Template`], which has a check of its own.
 /// `part` is the kind of the reader, processor or writer that the text belongs to.
 fn is_template(keys: &[&str], part: &str) -> bool {
     match keys {
@@ -68,25 +68,17 @@ impl Unfilled {
         }
     }
 
-    fn add(&mut self, text: &mut DeString<'_>, place: impl Fn() -> String) {
+    fn add(&mut self, text: &mut DeString<'_>, describe: impl Fn() -> String) {
         if text.contains('{') {
             let (plain, names) = Template::without_placeholders(text);
-            self.0.extend(names.into_iter().map(|name| (name, place())));
+            self.0.extend(names.into_iter().map(|name| (name, describe())));
             *text = plain.into();
         }
     }
 
-    /// The same task, but failing if it has a parameter with one of these names.
+    /// Wraps a task, so that it fails if it has a parameter with one of these names.
     pub fn guard(self, kind: Arc<dyn Kind>) -> Arc<dyn Kind> {
         if self.0.is_empty() { kind } else { Arc::new(Guarded { kind, unfilled: self }) }
-    }
-
-    fn fault(&self, params: &Params) -> Option<String> {
-        let (name, place) = self.0.iter().find(|(name, _)| params.get(name).is_some())?;
-        Some(format!(
-            "{{{name}}} names a parameter, but is no placeholder in {place}; \
-             write {{literal={name}}} to keep the text"
-        ))
     }
 }
 
@@ -110,13 +102,15 @@ impl Kind for Guarded {
 
     fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending> {
         let mode = attempt.task.turn.mode;
+        let (params, mut names) = (attempt.task.params(), self.unfilled.0.iter());
         // Settling an earlier attempt runs nothing, and must always be possible.
-        match self.unfilled.fault(&attempt.task.params()).filter(|_| mode != Mode::Settle) {
-            None => self.kind.run(attempt, host),
-            Some(cause) => {
-                let effect = if mode == Mode::Run { Effect::None } else { self.effect() };
-                Box::pin(std::future::ready(Ending::failed(effect, cause)))
-            }
-        }
+        let found = names.find(|(name, _)| mode != Mode::Settle && params.get(name).is_some());
+        let Some((name, keys)) = found else { return self.kind.run(attempt, host) };
+        let cause = format!(
+            "{{{name}}} names a parameter, but is no placeholder in {keys}; \
+             write {{literal={name}}} to keep the text"
+        );
+        let effect = if mode == Mode::Run { Effect::None } else { self.effect() };
+        Box::pin(std::future::ready(Ending::failed(effect, cause)))
     }
 }

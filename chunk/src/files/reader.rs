@@ -102,7 +102,7 @@ impl<D: Decoder> FileReader<D> {
         Ok(Self { files, sizes, decoder, options, partition: None, end, index: 0, input })
     }
 
-    /// Reads all records, and calls `each` after each. Describes a column that has both decimal
+    /// Reads all records, and calls `each` after every one. Describes a column that has both decimal
     /// separators, if there is one.
     fn scan(&mut self, mut each: impl FnMut(&Self)) -> Result<Option<String>> {
         self.open(None)?;
@@ -167,7 +167,7 @@ impl<D: Decoder> FileReader<D> {
         while head.line < self.options.skip_lines
             && let line @ [_, ..] = head.next_bytes()?
         {
-            // Past the limit only the number of lines matters.
+            // Beyond the limit, a line's text is dropped and only its line break is kept.
             match form.head.len() + line.len() < limits::SKIPPED_RECORD_BYTES {
                 true => form.head += &clean(&encoding.decode_without_bom_handling(line).0),
                 false => form.head.push('\n'),

@@ -43,7 +43,7 @@ pub struct Notation {
     pub prescan: Prescan,
     pub date_order: Option<DateOrder>,
     pub date_format: Option<String>,
-    /// The zone of times that name none. Without one, UTC.
+    /// The zone of times that have no offset. The default is UTC.
     pub zone: Option<rowcall_common::Zone>,
     /// Text is a JSON string, and not a document that has yet to be parsed.
     pub is_json: bool,
@@ -65,7 +65,7 @@ impl Notation {
 
     /// The notation of text that a definition or a processor adds to records of this input.
     pub fn of(&self, author: Author) -> Self {
-        // A processor may as well have copied the input's `1.234` as worked it out.
+        // A processor's `1.234` may be a copy of the input's, or a number that it computed.
         let may_copy = author == Author::Processor;
         let (point_in_doubt, is_json) =
             (may_copy && self.has_decimal_comma(), may_copy && self.is_json);

@@ -95,7 +95,7 @@ fn to_utc(local: NaiveDateTime, notation: &Notation) -> Result<NaiveDateTime> {
     Ok(local + TimeDelta::seconds(zone.first_instant(reading) - reading))
 }
 
-/// How many digits a number must have. Unchecked, `chrono` takes `26` for a year, and `111` for two numbers.
+/// How many digits a number must have. `chrono` would take `26` as a year, and `111` as two numbers.
 fn required_digits(number: &Numeric, touches_another: bool) -> Option<usize> {
     use Numeric::*;
     match number {
@@ -217,7 +217,7 @@ fn parse_freely(text: &str, notation: &Notation) -> Result<ParsedTime> {
     Ok(parsed)
 }
 
-/// `14:05`, `2:05:30.25 PM`, `14:05:30+02:00` and the like.
+/// Parses `14:05`, `2:05:30.25 PM`, `14:05:30+02:00` and the like.
 fn time_of_day(text: &str) -> Option<ParsedTime> {
     let end = text.find(|it: char| !it.is_ascii_digit() && !":.,".contains(it));
     let (clock, rest) = text.split_at(end.unwrap_or(text.len()));

@@ -54,28 +54,23 @@ impl DateTable {
             reader.open(None).map(|()| reader)
         };
         let mut reader = open(None)?;
-        let mut table = Self {
-            names: reader.fields(),
-            rows: Vec::new(),
-            date_format: date_format.map(str::to_owned),
-        };
+        let date_format = date_format.map(str::to_owned);
+        let mut table = Self { names: reader.fields(), rows: Vec::new(), date_format };
         if table.names.iter().any(|name| table.is_date(name) || is_all_numbers(name)) {
             reader = open(Some((0..table.names.len()).map(|it| it.to_string()).collect()))?;
             table.names.fill(String::new());
         }
         let mut record = Record::new();
-        while reader.read(&mut record).map_err(|fault| match fault {
-            Fault::Bad(_) => fault.at(record.label()),
-            other => other,
-        })? {
-            if table.rows.len() == MAX_ROWS {
-                fail!("{} has more than {MAX_ROWS} rows", path.display());
+        loop {
+            match reader.read(&mut record) {
+                Ok(true) if table.rows.len() < MAX_ROWS => {}
+                Ok(true) => fail!("{} has more than {MAX_ROWS} rows", path.display()),
+                Err(fault @ Fault::Bad(_)) => return Err(fault.at(record.label())),
+                end => return end.map(|_| table),
             }
-            table
-                .rows
-                .push((record.line, record.fields().map(|(_, it)| it.text.to_owned()).collect()));
+            let cells = record.row.iter().map(|value| value.text.to_owned());
+            table.rows.push((record.line, cells.collect()));
         }
-        Ok(table)
     }
 
     fn date(&self, text: &str, date_order: Option<DateOrder>) -> Result<String> {
@@ -91,7 +86,7 @@ impl DateTable {
         !text.is_empty() && !matches!(self.date(text, None), Err(Fault::Bad(_)))
     }
 
-    /// A column's dates in ISO form. One 25/12/2030 among them shows the order of day and month for all.
+    /// A column's dates in ISO form. One such as 25/12/2030 decides the order of day and month.
     pub fn dates(&self, column: usize) -> Vec<Result<String>> {
         let all = |order| self.rows.iter().map(move |(_, cells)| self.date(&cells[column], order));
         let misfits = |order| all(Some(order)).filter(Result::is_err).count();
