@@ -40,9 +40,3 @@ pub struct Parts {
     pub writers: BTreeMap<String, (Maker<dyn Writer>, bool)>,
     pub policies: BTreeMap<String, Maker<dyn Policy>>,
 }
-
-impl Parts {
-    pub fn is_empty(&self) -> bool {
-        self.readers.len() + self.processors.len() + self.writers.len() + self.policies.len() == 0
-    }
-}

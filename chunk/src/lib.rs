@@ -1,6 +1,7 @@
 //! Chunk steps read, process and write records, and commit them with a checkpoint.
 //!
-//! `parts` has the traits that the loop calls. `formats`, `processors` and `database` implement
+//! `step` is the loop, and `parts` has the traits that it calls.
+//! `formats`, `processors` and `database` implement
 //! them, and `reader` and `writer` choose among those by a definition's `kind`. This crate knows
 //! its task only through [`TaskContext`], and its definition only through [`config::Definition`].
 
@@ -14,16 +15,19 @@ mod partition;
 pub mod parts;
 pub mod processors;
 mod reader;
+pub mod step;
 #[cfg(test)]
 mod tests;
 mod writer;
 
 pub use context::{Maker, Parts, TaskContext};
 pub use formats::DateTable;
-pub use parts::{Batch, Policy, Position, Processor, Reader, Writer};
+pub use link::Link as BlockingSession; // TEMP
+pub use parts::{Batch, Item, ItemStatus, Policy, Position, Processor, Reader, Writer};
 pub use processors::{ProcessorConfig, ProcessorPlan};
 pub use reader::{ReaderConfig, ReaderPlan};
 pub use rowcall_record::{Fault, Kind, Record, Result, Value};
+pub use step::testing;
 pub use writer::{WriterConfig, WriterPlan};
 
 /// Ends a message about a checkpoint that no longer fits.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowcall_record::classes;
+use rowcall_record::Category;
 use rowcall_store::chunk::{Violation, is_transient};
 use rowcall_store::source::{Fence, MarkKey, Presence, Session, Source, with_notices};
 use tokio::runtime::Handle;
@@ -80,24 +80,23 @@ impl Link {
     }
 }
 
-/// The classes that Java would give a row that a database has refused.
-pub(crate) fn refusal_classes(error: &rowcall_store::Error) -> classes::Ancestry {
+pub(crate) fn rejection_category(error: &rowcall_store::Error) -> Category {
     match Violation::of(error) {
-        Some(Violation::Constraint) => classes::SQL_CONSTRAINT,
-        Some(Violation::Data) => classes::SQL_DATA,
-        None => &[classes::BATCH_UPDATE, classes::SQL_EXCEPTION],
+        Some(Violation::Constraint) => Category::Constraint,
+        Some(Violation::Data) => Category::ColumnValue,
+        None => Category::RejectedRow,
     }
 }
 
 /// Turns a database's error into a fault. Unlike `?`, it tells a transient error from a fatal one.
 pub(crate) fn database_fault(error: rowcall_store::Error) -> Fault {
-    let classes = match &error {
-        _ if is_transient(&error) => return Fault::transient(error),
-        rowcall_store::Error::Sql(_) if Violation::of(&error).is_some() => refusal_classes(&error),
-        rowcall_store::Error::Sql(_) => &[classes::SQL_EXCEPTION],
-        _ => &[],
+    let category = match &error {
+        _ if is_transient(&error) => return Fault::transient(&error).with_source(error),
+        _ if Violation::of(&error).is_some() => Some(rejection_category(&error)),
+        rowcall_store::Error::Sql(_) => Some(Category::Statement),
+        _ => None,
     };
-    Fault::fatal(error.with_details()).with_classes(classes)
+    Fault::fatal(error.with_details()).with_category(category).with_source(error)
 }
 
 /// Blocks until the work is done, or the attempt is ended.

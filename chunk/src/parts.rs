@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::{Fault, Record, Result};
 
-/// Where a part stands, in any form that it likes. It commits with each chunk, so keep it small.
+/// How far a part has come, as any JSON value. It commits with each chunk, so keep it small.
 pub type Position = serde_json::Value;
 
 /// Yields the records.
@@ -15,10 +15,10 @@ pub trait Reader: Send {
     fn open(&mut self, at: Option<&Position>) -> Result<()>;
 
     /// Sets the fields of the next record, or returns `false` at the end. After [`Fault::Bad`], the
-    /// reader must stand behind that record.
+    /// reader must be past that record.
     fn read(&mut self, record: &mut Record) -> Result<bool>;
 
-    /// The position behind the last record read.
+    /// The position after the last record read.
     fn position(&mut self) -> Result<Position>;
 
     /// Called when a try is over, however it went.
@@ -31,10 +31,10 @@ pub trait Reader: Send {
         None
     }
 
-    /// Told, before it is opened, the names that the writer has. They tell a header from a title.
+    /// Called before `open` with the writer's field names, which tell a header from a title.
     fn expect(&mut self, _names: Vec<String>) {}
 
-    /// How messages call the input.
+    /// The input's name in messages.
     fn name(&self) -> String {
         "the input".to_owned()
     }
@@ -57,7 +57,7 @@ pub trait Processor: Send {
         batch.retain(|record| self.process(record))
     }
 
-    /// Called behind the input's last record, before the last chunk commits.
+    /// Called after the input's last record, before the last chunk commits.
     fn finish(&mut self) -> Result<()> {
         Ok(())
     }
@@ -67,7 +67,7 @@ pub trait Processor: Send {
         Ok(())
     }
 
-    /// All that it remembers of the records so far.
+    /// Everything that the processor remembers of the records so far.
     fn position(&mut self) -> Result<Position> {
         Ok(Position::Null)
     }
@@ -77,7 +77,7 @@ pub trait Processor: Send {
         Ok(())
     }
 
-    /// What becomes of [`Reader::fields`], if that is known. A fault shows before the first record.
+    /// The fields that it makes of those given, if known. A fault here comes before any record.
     fn fields(&mut self, _given: Vec<String>) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
@@ -86,7 +86,7 @@ pub trait Processor: Send {
 /// Takes the records, a chunk at a time.
 pub trait Writer: Send {
     /// Whether [`open`](Self::open) undoes, or makes harmless, all that was written after the
-    /// position. Only then does the step try a chunk again, or move to another server, unasked.
+    /// position. Only then does the step retry a chunk, or move to another server, by itself.
     fn rewinds() -> bool
     where
         Self: Sized,
@@ -105,7 +105,7 @@ pub trait Writer: Send {
     /// Writes a chunk's records, of which there may be none.
     fn write(&mut self, batch: &mut Batch<'_>) -> Result<()>;
 
-    /// Makes all that was written durable, and returns the position behind it.
+    /// Makes all that was written durable, and returns the position after it.
     fn position(&mut self) -> Result<Position>;
 
     /// Called after the last chunk has committed, and again if the task is lost meanwhile.
@@ -118,18 +118,18 @@ pub trait Writer: Send {
         Ok(())
     }
 
-    /// Told, before the first chunk, the names that [`Reader::fields`] leads to.
+    /// Called before the first chunk with the fields that the records will have, if known.
     fn expect(&mut self, _fields: Vec<String>) {}
 }
 
 /// Decides where a chunk ends, in place of `commit_every` and `commit_interval`.
 pub trait Policy: Send {
-    /// Asked after each record, which is the chunk's `count`th, with the time since its start.
+    /// Called after each record, with the chunk's number of records and the time since its start.
     fn ends_chunk(&mut self, record: &Record, count: usize, elapsed: Duration) -> bool;
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub enum Fate {
+pub enum ItemStatus {
     #[default]
     Kept,
     Filtered,
@@ -139,16 +139,20 @@ pub enum Fate {
 #[derive(Debug, Default)]
 pub struct Item {
     pub record: Record,
-    pub fate: Fate,
+    pub status: ItemStatus,
 }
 
 impl Item {
-    /// Takes in what a part said of the record. Any fault but a bad record's ends the chunk.
+    pub fn kept(record: Record) -> Self {
+        Self { record, status: ItemStatus::Kept }
+    }
+
+    /// Applies a part's result for the record. Any fault but a bad record's is passed on.
     pub fn judge(&mut self, keep: Result<bool>) -> Result<()> {
         match keep {
             Ok(true) => {}
-            Ok(false) => self.fate = Fate::Filtered,
-            Err(fault) if fault.is_bad() => self.fate = Fate::Bad(fault),
+            Ok(false) => self.status = ItemStatus::Filtered,
+            Err(fault) if fault.is_bad() => self.status = ItemStatus::Bad(fault),
             Err(fault) => return Err(fault.at(self.record.label())),
         }
         Ok(())
@@ -159,15 +163,20 @@ impl Item {
 pub struct Batch<'a> {
     #[doc(hidden)]
     pub items: &'a mut [Item],
-    /// How many more bad records `skip_limit` allows.
+    /// How many more bad records may be skipped.
     #[doc(hidden)]
-    pub allowance: u64,
+    pub skips_left: u64,
 }
 
-impl Batch<'_> {
+impl<'a> Batch<'a> {
+    #[doc(hidden)]
+    pub fn new(items: &'a mut [Item]) -> Self {
+        Self { items, skips_left: u64::MAX }
+    }
+
     /// The records that are neither filtered out nor bad.
     pub fn records(&self) -> impl Iterator<Item = &Record> {
-        self.items.iter().filter(|item| item.fate == Fate::Kept).map(|item| &item.record)
+        self.items.iter().filter(|item| item.status == ItemStatus::Kept).map(|item| &item.record)
     }
 
     /// Visits each record. One for which `each` returns [`Fault::Bad`] is a bad record.
@@ -175,7 +184,7 @@ impl Batch<'_> {
         self.retain(|record| each(record).map(|()| true))
     }
 
-    /// The same, and filters out those for which `keep` returns `false`.
+    /// Like [`for_each`](Self::for_each), but filters out those for which `keep` returns `false`.
     pub fn retain(&mut self, mut keep: impl FnMut(&mut Record) -> Result<bool>) -> Result<()> {
         self.kept().try_for_each(|item| {
             let verdict = keep(&mut item.record);
@@ -185,6 +194,6 @@ impl Batch<'_> {
 
     #[doc(hidden)]
     pub fn kept(&mut self) -> impl Iterator<Item = &mut Item> {
-        self.items.iter_mut().filter(|item| item.fate == Fate::Kept)
+        self.items.iter_mut().filter(|item| item.status == ItemStatus::Kept)
     }
 }

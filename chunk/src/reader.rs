@@ -49,6 +49,10 @@ impl ReaderConfig {
 }
 
 impl ReaderPlan {
+    pub fn is_user_code(&self) -> bool {
+        matches!(self, Self::Rust(_))
+    }
+
     pub fn source(&self) -> Option<&Arc<Source>> {
         if let Self::Sql(sql) = self { Some(&sql.source) } else { None }
     }

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::config::{Command, Definition, PlanContext};
 use crate::parts::Item;
-use crate::{Batch, Fault, Parts, Processor, Reader, Record, Result, Writer};
+use crate::{Batch, Fault, Parts, Record, Result, Writer};
 
 struct TestDefinition(Document, Parts);
 
@@ -56,44 +56,5 @@ pub fn with_config<C: DeserializeOwned, T>(
 }
 
 pub fn write_one(writer: &mut impl Writer, record: Record) {
-    let items = &mut [Item { record, ..Default::default() }];
-    writer.write(&mut Batch { items, allowance: 0 }).unwrap();
-}
-
-// TEMP: until the loop and its checks are in this crate.
-pub mod testing {
-    use super::*;
-    pub fn check_reader<R: Reader>(mut make: impl FnMut() -> R) -> Vec<Record> {
-        let (mut all, mut at) = (Vec::new(), None);
-        loop {
-            let (mut reader, mut record) = (make(), Record::new());
-            reader.open(at.as_ref()).unwrap();
-            match reader.read(&mut record) {
-                Ok(false) => return all,
-                Ok(true) => all.push(record),
-                Err(fault) => assert!(fault.is_bad()),
-            }
-            at = Some(reader.position().unwrap());
-        }
-    }
-    pub fn check_processor<P: Processor>(
-        records: &[Record],
-        mut make: impl FnMut() -> P,
-    ) -> Vec<Record> {
-        let (mut all, mut processor) = (records.to_vec(), make());
-        all.retain_mut(|it| processor.process(it).unwrap_or(false));
-        all
-    }
-    pub fn check_writer<W: Writer, T>(
-        records: &[Record],
-        mut make: impl FnMut() -> W,
-        mut take: impl FnMut() -> T,
-    ) -> T {
-        let mut writer = make();
-        writer.open(None).unwrap();
-        records.iter().for_each(|it| write_one(&mut writer, it.clone()));
-        writer.position().unwrap();
-        writer.finish().unwrap();
-        take()
-    }
+    writer.write(&mut Batch::new(&mut [Item::kept(record)])).unwrap();
 }

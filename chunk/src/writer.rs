@@ -58,6 +58,10 @@ impl WriterConfig {
 type WriterParts = (Option<Box<dyn Processor>>, Box<dyn Writer>);
 
 impl WriterPlan {
+    pub fn is_user_code(&self) -> bool {
+        matches!(self, Self::Rust { .. })
+    }
+
     /// Whether it writes inside the checkpoint's transaction.
     pub fn shares_transaction(&self) -> bool {
         matches!(self, Self::Table(_) | Self::Sql(_))

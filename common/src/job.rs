@@ -5,8 +5,13 @@
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::error_rule::{Classes, ErrorRule, THROWABLE};
 use crate::status::words;
 use crate::{Params, Text, Timestamp, is_default};
+
+pub type Allowance = ErrorRule; // TEMP
+pub type Chunk = ChunkSpec; // TEMP
+pub type Slate = ContextData; // TEMP
 
 /// Users' data, in any form that JSON can hold.
 pub type Data = serde_json::Value;
@@ -45,9 +50,9 @@ pub fn as_parameters(properties: &Params) -> Params {
 }
 
 words! {
-    /// How a job or a step stands, in the words of the specification.
+    /// The status of a job or a step, in the words of the specification.
     BatchStatus {
-        /// Not yet let in by a controller.
+        /// No controller has started it yet.
         Starting = "STARTING",
         /// Under way, or suspended.
         Started = "STARTED",
@@ -57,9 +62,9 @@ words! {
         Stopped = "STOPPED",
         /// Ended by an error or a `fail` element.
         Failed = "FAILED",
-        /// Ended well.
+        /// Ended successfully.
         Completed = "COMPLETED",
-        /// Closed for good.
+        /// It can never be restarted.
         Abandoned = "ABANDONED",
     }
 }
@@ -121,7 +126,7 @@ pub struct StepExecution {
     pub step_name: Text,
     /// The number of the job execution that it belongs to.
     pub execution: u32,
-    /// How it stands.
+    /// Its status.
     pub batch_status: BatchStatus,
     /// `None` while it runs.
     pub exit_status: Option<Text>,
@@ -133,7 +138,7 @@ pub struct StepExecution {
     pub metrics: Metrics,
     /// What its artifacts have kept for a restart.
     pub persistent_data: Data,
-    /// What a command, a query or a chunk step gave.
+    /// The outputs of its command, query or chunk step.
     pub outputs: Params,
 }
 
@@ -147,7 +152,7 @@ pub struct Artifact {
 /// What artifacts can set in the context of a job or a step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Slate {
+pub struct ContextData {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_status: Option<Text>,
     #[serde(skip_serializing_if = "Data::is_null")]
@@ -160,14 +165,14 @@ pub struct Call {
     pub job_name: Text,
     pub job_properties: Params,
     pub job_status: BatchStatus,
-    pub job: Slate,
+    pub job: ContextData,
     /// Empty for a job's own listeners.
     pub step_name: Text,
     pub step_id: u32,
     pub step_properties: Params,
-    pub step: Slate,
+    pub step: ContextData,
     pub persistent: Data,
-    /// The attempt that left `persistent`, or 0. A later one's checkpoint has newer data.
+    /// The attempt that left `persistent`, or 0. A later attempt's checkpoint has newer data.
     pub persistent_attempt: u32,
     pub listeners: Vec<Artifact>,
     /// Set for one partition of a step, whose listeners have run elsewhere.
@@ -177,17 +182,16 @@ pub struct Call {
 }
 
 impl Call {
-    /// One that has nothing but its action.
     pub fn new(job_name: Text, action: Action) -> Self {
         Self {
             job_name,
             job_properties: Params::new(),
             job_status: BatchStatus::Started,
-            job: Slate::default(),
+            job: ContextData::default(),
             step_name: Text::default(),
             step_id: 0,
             step_properties: Params::new(),
-            step: Slate::default(),
+            step: ContextData::default(),
             persistent: Data::Null,
             persistent_attempt: 0,
             listeners: Vec::new(),
@@ -206,9 +210,9 @@ pub enum Action {
     /// An xJCL `exec`: a batchlet whose exit code is a return code, and no failure.
     Native(Artifact),
     Decide(Artifact, Vec<StepExecution>),
-    Chunk(Box<Chunk>),
+    Chunk(Box<ChunkSpec>),
     /// An xJCL step of the user's own class, and its streams.
-    OwnStep(Artifact, Box<Chunk>),
+    OwnStep(Artifact, Box<ChunkSpec>),
     Begin(Begin),
     End(End),
 }
@@ -217,10 +221,10 @@ pub enum Action {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Begin {
     pub plan: PartitionPlan,
-    /// Gives the plan instead.
+    /// If there is a mapper, it gives the plan.
     pub mapper: Option<Artifact>,
     pub reducer: Option<Artifact>,
-    /// The partitions that an earlier execution has left unfinished work in.
+    /// The partitions of an earlier execution that left work unfinished.
     pub earlier: Option<Vec<Params>>,
 }
 
@@ -229,13 +233,13 @@ pub struct Begin {
 pub struct End {
     pub analyzer: Option<Artifact>,
     pub reducer: Option<Artifact>,
-    /// How the start and the partitions went, taken together.
+    /// The combined status of the step's start and its partitions.
     pub status: BatchStatus,
     pub error: Option<Text>,
     pub partitions: Vec<Partition>,
 }
 
-/// What came of one partition.
+/// The result of one partition.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Partition {
     pub batch_status: BatchStatus,
@@ -258,7 +262,7 @@ pub struct PartitionPlan {
 
 /// A chunk step. An xJCL step of the user's own class may have any number of streams.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Chunk {
+pub struct ChunkSpec {
     pub streams: Vec<Stream>,
     pub processor: Option<Artifact>,
     pub item_count: Option<u64>,
@@ -266,8 +270,8 @@ pub struct Chunk {
     pub algorithm: Option<Artifact>,
     /// Seconds that one chunk may take. 0 is no limit.
     pub timeout: u64,
-    pub skip: Allowance,
-    pub retry: Allowance,
+    pub skip: ErrorRule,
+    pub retry: ErrorRule,
     pub no_rollback: Classes,
     pub threshold: Option<Threshold>,
     /// xJCL skips before it retries, and does not retry item by item.
@@ -282,12 +286,12 @@ pub const ERROR_STREAM: &str = "errorStream";
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stream {
     pub logical_name: Text,
-    /// The first of these that the server knows is the one.
+    /// The server uses the first of these names that it knows.
     pub names: Vec<Text>,
     pub properties: Params,
-    /// Takes the place of the step's own.
-    pub skip: Option<Allowance>,
-    /// A file writer keeps what its file holds.
+    /// The stream's own skip rule, which replaces the step's.
+    pub skip: Option<ErrorRule>,
+    /// Whether a file writer appends to its file.
     pub appends: bool,
 }
 
@@ -302,44 +306,11 @@ impl Stream {
     }
 }
 
-/// The filtered records at which a step ends, to be restarted.
+/// How many records may go to the error stream before the step fails.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Threshold {
     Records(u64),
     Percent(u64),
-}
-
-/// Which errors are skipped or retried, and how many.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Allowance {
-    pub classes: Classes,
-    pub limit: Option<u64>,
-}
-
-impl Allowance {
-    pub fn left(&self, used: u64) -> u64 {
-        self.limit.map_or(u64::MAX, |limit| limit.saturating_sub(used))
-    }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Classes {
-    pub include: Vec<Text>,
-    pub exclude: Vec<Text>,
-}
-
-/// The class that every error descends from.
-pub const THROWABLE: &str = "java.lang.Throwable";
-
-impl Classes {
-    /// Judges an error by the nearest of its classes that is listed.
-    pub fn covers<'a>(&self, ancestry: impl IntoIterator<Item = &'a str>) -> bool {
-        let has = |list: &[Text], class: &str| list.iter().any(|listed| listed == class);
-        let mut ancestry = ancestry.into_iter().chain(["java.lang.Exception", THROWABLE]);
-        ancestry
-            .find(|class| has(&self.include, class) || has(&self.exclude, class))
-            .is_some_and(|class| !has(&self.exclude, class))
-    }
 }
 
 /// What an attempt leaves for the rest of its job.
@@ -347,9 +318,9 @@ impl Classes {
 #[serde(default)]
 pub struct Answer {
     #[serde(skip_serializing_if = "is_default")]
-    pub job: Slate,
+    pub job: ContextData,
     #[serde(skip_serializing_if = "is_default")]
-    pub step: Slate,
+    pub step: ContextData,
     #[serde(skip_serializing_if = "is_default")]
     pub persistent: Data,
     #[serde(skip_serializing_if = "is_default")]
@@ -364,10 +335,10 @@ pub struct Answer {
     /// Why the mapper has given no partitions, if its outputs do not say so outright.
     #[serde(skip_serializing_if = "is_default")]
     pub why_no_partitions: Option<Text>,
-    /// From [`Action::End`], which may itself go well though its step has not.
+    /// The step's status, from [`Action::End`], which may succeed though its step has failed.
     #[serde(skip_serializing_if = "is_default")]
     pub status: Option<BatchStatus>,
-    /// The server could not even put the step together.
+    /// Whether the server failed before it could assemble the step.
     #[serde(skip_serializing_if = "is_default")]
     pub uninitialised: bool,
 }

@@ -4,6 +4,7 @@
 mod clock;
 pub mod cron;
 pub mod definitions;
+pub mod error_rule;
 pub mod exchange;
 pub mod firing;
 pub mod job;

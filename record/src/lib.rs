@@ -1,7 +1,6 @@
 //! Rowcall's records: values, column types and exact conversions between them. This crate does no
 //! I/O and knows no database dialect.
 
-pub mod classes;
 mod column;
 pub mod convert;
 mod fault;
@@ -12,7 +11,7 @@ mod row;
 mod shape;
 
 pub use column::{ColumnType, DeclaredType};
-pub use fault::{Fault, Result};
+pub use fault::{BAD_RECORD, Category, Cause, Fault, Result};
 pub use record::{Record, field_and_value, line_label};
 pub use row::{Kind, Row, Value, is_number};
 pub use shape::{FileForm, Origin, Provenance, Shape, ShapeCache};

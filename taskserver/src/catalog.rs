@@ -10,12 +10,12 @@ use rowcall_config::{Document, FileError, Settings, Variables};
 use toml::de::{DeTable, DeValue};
 
 use crate::definitions::{Definition, Environment};
-use crate::job::Artifacts;
+use crate::job::{Artifacts, PartDefinitions};
 use crate::kinds::{KINDS, Kind};
 use crate::registry::Parts;
 use crate::secrets::Secrets;
 use crate::unfilled::Unfilled;
-use crate::{Registry, Sources, chunk};
+use crate::{Registry, Sources};
 
 /// The tables of a file. All but the first are for job XML.
 const SECTIONS: [&str; 4] = ["tasks", "readers", "processors", "writers"];
@@ -127,8 +127,9 @@ pub(crate) fn load(
     sources: &Sources,
     mut registry: Registry,
 ) -> Result<(Kinds, Artifacts, Secrets), Vec<FileError>> {
-    let parts = chunk::job::Definitions::new(&registry.parts, sources);
-    let artifacts = Artifacts { makers: std::mem::take(&mut registry.makers), parts };
+    registry.check().map_err(|error| error.0)?;
+    let parts = PartDefinitions::new(&registry.parts, sources);
+    let artifacts = Artifacts { makers: std::mem::take(&mut registry.artifacts), parts };
     let mut catalog = Catalog { artifacts, ..Catalog::default() };
     for task in registry.take_tasks() {
         let (name, caller) = (task.name.clone(), task.caller);

@@ -80,7 +80,7 @@ impl Definition<'_> {
     /// TOML's floats are doubles, so a number with more digits would be rounded silently.
     fn refuse_rounded_floats(&self, value: &Spanned<DeValue<'_>>) -> Result<(), FileError> {
         match value.get_ref() {
-            DeValue::Float(float) if !crate::chunk::prints_back(float.as_str()) => {
+            DeValue::Float(float) if !rowcall_record::convert::prints_back(float.as_str()) => {
                 let cause = format!(
                     "a TOML float cannot hold {float} exactly; put it in quotes, or give it as a parameter"
                 );

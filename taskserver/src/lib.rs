@@ -6,7 +6,10 @@
 mod attempt;
 
 mod catalog;
-pub mod chunk;
+// TEMP
+pub mod chunk {
+    pub use rowcall_chunk::{DateTable as Sheet, *};
+}
 mod claims;
 mod definitions;
 mod exchange;
@@ -24,7 +27,7 @@ mod sources;
 mod unfilled;
 mod values;
 
-pub use registry::{Context, Registered, Registry};
+pub use registry::{Context, Registered, Registry, RegistryError};
 use rowcall_store::backoff;
 pub use server::TaskServer;
 pub use sources::{SourceError, Sources};

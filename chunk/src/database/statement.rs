@@ -54,7 +54,7 @@ fn projection(shape: &Shape, names: &[String], params: &Params) -> Result<Projec
              drop it with processors = [{{ kind = \"drop\", fields = [{name:?}] }}]",
             quoted(name)
         );
-        return Err(if shape.is_sparse() { Fault::Bad(cause) } else { Fault::Fatal(cause) });
+        return Err(if shape.is_sparse() { Fault::bad(cause) } else { Fault::fatal(cause) });
     }
     Ok(Projection::new(shape, shape.with_names(names.to_vec()), sources))
 }

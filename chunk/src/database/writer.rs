@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use rowcall_store::chunk::{breaks_foreign_key, refusal};
 use rowcall_store::source::Session;
 
-use crate::link::{Link, database_fault, refusal_classes};
-use crate::parts::Fate;
+use crate::link::{Link, database_fault, rejection_category};
+use crate::parts::ItemStatus;
 use crate::{Batch, Fault, Position, Record, Result, Writer};
 
 /// The statements that write some records.
@@ -43,7 +43,7 @@ impl<S: Statements> DatabaseWriter<S> {
             return Ok(None);
         };
         let Some(cause) = refusal(&error) else { return Err(database_fault(error)) };
-        let fault = Fault::Bad(cause).with_classes(refusal_classes(&error));
+        let fault = Fault::bad(cause).with_category(rejection_category(&error));
         match self.link.ask(async |session| session.undo_written().await)? {
             Ok(()) => Ok(Some(Refusal { fault, breaks_foreign_key: breaks_foreign_key(&error) })),
             Err(cut) if cut.is_transient() => Err(database_fault(cut)),
@@ -143,10 +143,10 @@ impl<S: Statements> Writer for DatabaseWriter<S> {
     fn write(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         let all: Vec<_> = batch.records().enumerate().collect();
         let Some(refusal) = self.try_to_write(&all)? else { return Ok(()) };
-        let mut refused = self.isolate(&all, refusal, batch.allowance)?;
+        let mut refused = self.isolate(&all, refusal, batch.skips_left)?;
         for (place, item) in batch.kept().enumerate() {
             if let Some(refusal) = refused.remove(&place) {
-                item.fate = Fate::Bad(refusal.fault);
+                item.status = ItemStatus::Bad(refusal.fault);
             }
         }
         Ok(())

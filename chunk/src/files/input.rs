@@ -9,7 +9,7 @@ use crc32fast::Hasher;
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use flate2::read::MultiGzDecoder;
 use rowcall_common::limits;
-use rowcall_record::{Fault, Result, classes, fail};
+use rowcall_record::{Category, Fault, Result, fail};
 
 use super::location::LocatedFile;
 
@@ -219,7 +219,7 @@ pub(crate) fn ascii_width(encoding: &Encoding) -> usize {
 
 pub(super) fn unreadable(file: &LocatedFile, error: &io::Error) -> Fault {
     Fault::fatal(format!("{} cannot be read: {error}", file.name))
-        .with_classes(classes::of_io_error(error))
+        .with_category(Category::Io(error.kind()))
 }
 
 /// Whether a line holds nothing but spacing, or DOS's end-of-file character.

@@ -14,7 +14,7 @@ use flate2::write::GzEncoder;
 use flate2::{Compression, CrcReader};
 use rowcall_common::text::quoted;
 use rowcall_record::names::{find, hint};
-use rowcall_record::{Row, Shape, ShapeCache, Value, classes, fail, refuse};
+use rowcall_record::{Category, Row, Shape, ShapeCache, Value, fail, refuse};
 use serde::{Deserialize, Serialize};
 
 use super::glob::DRAFT_PREFIX;
@@ -111,7 +111,8 @@ impl Destination {
 
     fn unwritable(&self, error: io::Error) -> Fault {
         Fault::fatal(format!("{} cannot be written: {error}", self.file.path.display()))
-            .with_classes(classes::of_io_error(&error))
+            .with_category(Category::Io(error.kind()))
+            .with_source(error)
     }
 }
 

@@ -171,6 +171,10 @@ fn column_type(declared: &str) -> Result<ColumnType> {
 }
 
 impl ProcessorPlan {
+    pub fn is_user_code(&self) -> bool {
+        matches!(self, Self::Rust(_))
+    }
+
     /// `programs` yields a started program for each [`ProcessorPlan::Program`], in order.
     pub fn make(
         &self,

@@ -8,7 +8,7 @@ use rowcall_record::convert::{
     order_shown, separator_shown,
 };
 use rowcall_record::{
-    ColumnType, Kind, Provenance, Row, Shape, ShapeCache, Value, classes, fail, field_and_value,
+    Category, ColumnType, Kind, Provenance, Row, Shape, ShapeCache, Value, fail, field_and_value,
 };
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +57,7 @@ fn convention_shown(value: Value<'_>, read_as: Kind, notation: &Notation) -> Opt
 
 /// The fault of a record that has no value for a `NOT NULL` column.
 pub(crate) fn missing_value() -> Fault {
-    Fault::bad("the column must have a value").with_classes(classes::SQL_CONSTRAINT)
+    Fault::bad("the column must have a value").with_category(Category::Constraint)
 }
 
 fn check_consistent(

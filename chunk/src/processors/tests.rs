@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::*;
 use crate::Position;
-use crate::tests::testing::check_processor;
+use crate::testing::check_processor;
 use crate::tests::with_config;
 
 /// Lets the check, which takes a processor by value, take a boxed one.

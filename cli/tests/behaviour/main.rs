@@ -71,6 +71,7 @@ mod parameter_names;
 mod parameters;
 mod program;
 mod purge;
+mod registry;
 mod rejected;
 mod rerun;
 mod restart;

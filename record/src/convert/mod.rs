@@ -16,7 +16,7 @@ pub use self::notation::{Author, DateOrder, DecimalSeparator, Notation, Prescan}
 pub use self::number::{Number, prints_back, separator_shown};
 pub use self::separators::{MIXED_SEPARATORS, SeparatorsSeen};
 pub use self::time::order_shown;
-use crate::{ColumnType, Fault, Kind, Result, Value, classes, refuse};
+use crate::{Category, ColumnType, Fault, Kind, Result, Value, refuse};
 
 /// Appends `value` as a column of type `to` holds it, and returns its kind.
 pub fn convert(
@@ -98,14 +98,14 @@ pub fn convert(
 pub fn classified(fault: Fault, value: Value<'_>, to: ColumnType, notation: &Notation) -> Fault {
     use ColumnType as To;
     let is_number = || convert(value, To::NUMBER, notation, &mut String::new()).is_ok();
-    let classes = match to {
+    let category = match to {
         _ if !fault.is_bad() => return fault,
-        To::Integer { .. } | To::BoolOrInteger { .. } => classes::NUMBER_FORMAT,
-        To::Decimal { .. } | To::Float { .. } if !is_number() => classes::NUMBER_FORMAT,
-        To::Date | To::Time(_) | To::Timestamp(_) | To::Instant(_) => classes::DATE_FORMAT,
+        To::Integer { .. } | To::BoolOrInteger { .. } => Category::NumberFormat,
+        To::Decimal { .. } | To::Float { .. } if !is_number() => Category::NumberFormat,
+        To::Date | To::Time(_) | To::Timestamp(_) | To::Instant(_) => Category::DateFormat,
         _ => return fault,
     };
-    fault.with_classes(classes)
+    fault.with_category(category)
 }
 
 /// Whether the text looks like a number or time that a database, if given it unconverted, may

@@ -289,7 +289,7 @@ fn normalize(
     };
     let (whole, fraction) = digits.split_once(point).unwrap_or((digits, ""));
     let whole = ungroup(whole).ok_or_else(|| match separator {
-        Some(_) => Fault::Bad(format!("it is not a number with decimal = \"{point}\"")),
+        Some(_) => Fault::bad(format!("it is not a number with decimal = \"{point}\"")),
         None => no_number(),
     })?;
     let all = format!("{whole}{fraction}");

@@ -91,7 +91,10 @@ fn what_is_ambiguous_is_fatal_until_a_setting_decides() {
         ("date", "03/04/26", "date_format", &short, "2026-03-04"),
     ] {
         let result = plain(declared, text);
-        assert!(matches!(&result, Err(Fault::Fatal(it)) if it.contains(setting)), "{result:?}");
+        assert!(
+            matches!(&result, Err(Fault::Fatal(it)) if it.to_string().contains(setting)),
+            "{result:?}"
+        );
         assert_eq!(fitted(declared, text, notation).unwrap(), right);
     }
     assert_eq!(plain("numeric", "1.234").unwrap(), "1.234");

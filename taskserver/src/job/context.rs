@@ -3,21 +3,24 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
-use rowcall_common::job::{Action, Answer, BatchStatus, Call, Data, Metrics, Slate};
+use rowcall_common::job::{Action, Answer, BatchStatus, Call, ContextData, Data, Metrics};
 use rowcall_common::{Params, Text, limits, text};
+use rowcall_record::{Fault, fail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::artifacts::{Collector, Instance};
+use super::classes::classify;
+use crate::Context;
 use crate::attempt::Attempt;
-use crate::chunk::Fault;
 
-/// Both contexts of one attempt.
+/// The job's and the step's context of one attempt.
 pub(crate) struct Contexts {
     pub call: Call,
-    state: Mutex<State>,
+    state: Mutex<ContextState>,
 }
 
-pub(crate) struct State {
+pub(crate) struct ContextState {
     pub answer: Answer,
     pub status: BatchStatus,
     pub error: Option<Fault>,
@@ -29,39 +32,51 @@ impl Contexts {
         let answer = Answer { job, step, persistent, ..Answer::default() };
         Self {
             call,
-            state: Mutex::new(State { answer, status: BatchStatus::Started, error: None }),
+            state: Mutex::new(ContextState { answer, status: BatchStatus::Started, error: None }),
         }
     }
 
-    /// For a task that is part of no job.
-    fn blank() -> Self {
-        Self::new(Call::new(Text::default(), Action::BeforeJob))
+    /// A task that is part of no job gets blank contexts.
+    pub fn of(attempt: &Attempt) -> &Self {
+        attempt.job.get_or_init(|| Self::new(Call::new(Text::default(), Action::BeforeJob)).into())
     }
 
-    pub fn of(attempt: &Attempt) -> &Arc<Self> {
-        attempt.job.get_or_init(|| Arc::new(Self::blank()))
-    }
-
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, ContextState> {
         crate::lock(&self.state)
     }
 
-    /// Keeps the step's exit status if one has been set.
+    /// Keeps the fault as the step's last error, and returns it with its classes.
+    pub fn note_error(&self, fault: &Fault) -> Fault {
+        self.state().error.insert(classify(fault.clone(), &[])).clone()
+    }
+
+    pub fn note_failure(&self, fault: &Fault) {
+        self.note_error(fault);
+        self.state().status = BatchStatus::Failed;
+    }
+
+    /// Keeps the collector's data for the analyzer.
+    pub fn collect(&self, collector: &Instance<dyn Collector>) -> Result<(), Fault> {
+        let data = crate::lock(collector).collect().map_err(Fault::unskippable)?;
+        self.state().answer.collected.extend((!data.is_null()).then_some(data));
+        Ok(())
+    }
+
+    /// Sets the step's exit status, unless it has one already.
     pub fn suggest_exit_status(&self, exit_status: &str) {
         self.state().answer.step.exit_status.get_or_insert_with(|| text::message(exit_status));
     }
 
-    /// The answer so far as JSON, unless it is too large to travel.
-    pub fn answer_json(&self) -> Result<String, String> {
-        let json =
-            serde_json::to_string(&self.state().answer).map_err(|error| error.to_string())?;
+    /// The answer so far as JSON, unless it is too large for a report.
+    pub fn answer_json(&self) -> Result<String, Fault> {
+        let json = serde_json::to_string(&self.state().answer)?;
         if json.len() > limits::JOB_DATA_BYTES {
-            return Err(format!(
+            fail!(
                 "its transient, persistent and collected data and its outputs take {} bytes, over \
                  the limit of {}; keep large data in a file or table",
                 json.len(),
                 limits::JOB_DATA_BYTES
-            ));
+            );
         }
         Ok(json)
     }
@@ -74,53 +89,63 @@ fn read<T: DeserializeOwned>(data: &Data) -> Result<Option<T>> {
 /// The job that an artifact runs in. Each flow of a split and each partition has a copy of its
 /// own, whose changes stay there.
 #[derive(Clone)]
-pub struct JobContext(pub(crate) Arc<Attempt>);
+pub struct JobContext(Arc<Attempt>);
 
 /// The step, or the partition, that an artifact runs in.
 #[derive(Clone)]
-pub struct StepContext(pub(crate) Arc<Attempt>);
+pub struct StepContext(Arc<Attempt>);
 
-/// What both contexts offer, each on its own [`Slate`].
-macro_rules! slate {
-    ($context:ident, $slate:ident) => {
+impl Context {
+    /// In job XML, the job's context. Anywhere else, it is blank.
+    pub fn job(&self) -> JobContext {
+        JobContext(self.0.clone())
+    }
+
+    /// In job XML, the step's context. Anywhere else, it is blank.
+    pub fn step(&self) -> StepContext {
+        StepContext(self.0.clone())
+    }
+}
+
+/// The methods that both contexts have, each for its own [`ContextData`].
+macro_rules! common_methods {
+    ($context:ident, $field:ident) => {
         impl $context {
             fn contexts(&self) -> &Contexts {
                 Contexts::of(&self.0)
             }
 
-            fn with_slate<T>(&self, work: impl FnOnce(&mut Slate) -> T) -> T {
-                work(&mut self.contexts().state().answer.$slate)
+            fn with_data<T>(&self, work: impl FnOnce(&mut ContextData) -> T) -> T {
+                work(&mut self.contexts().state().answer.$field)
             }
 
-            /// `None` until something sets it.
+            /// The exit status, or `None` until something sets it.
             pub fn exit_status(&self) -> Option<String> {
-                self.with_slate(|slate| slate.exit_status.clone().map(String::from))
+                self.with_data(|it| it.exit_status.clone().map(String::from))
             }
 
             /// Sets the exit status, which otherwise follows from how the work ends.
             pub fn set_exit_status(&self, exit_status: impl AsRef<str>) {
-                self.with_slate(|slate| {
-                    slate.exit_status = Some(text::message(exit_status.as_ref()))
-                });
+                self.with_data(|it| it.exit_status = Some(text::message(exit_status.as_ref())));
             }
 
-            /// What was last set in this execution, on whichever host.
+            /// The transient data that was last set in this execution, on whichever host.
             pub fn transient<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-                self.with_slate(|slate| read(&slate.transient))
+                self.with_data(|it| read(&it.transient))
             }
 
-            /// Keeps a copy, which travels through the database as JSON.
+            /// Keeps a copy of the data, which travels through the database as JSON.
             pub fn set_transient(&self, data: impl Serialize) -> Result<()> {
                 let data = serde_json::to_value(data)?;
-                self.with_slate(|slate| slate.transient = data);
+                self.with_data(|it| it.transient = data);
                 Ok(())
             }
         }
     };
 }
 
-slate!(JobContext, job);
-slate!(StepContext, step);
+common_methods!(JobContext, job);
+common_methods!(StepContext, step);
 
 impl JobContext {
     /// The job's id, which is its map's.
@@ -177,12 +202,12 @@ impl StepContext {
         }
     }
 
-    /// What was last set in this step or partition, also in an earlier execution.
+    /// The data that was last set in this step or partition, even in an earlier execution.
     pub fn persistent<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         read(&self.contexts().state().answer.persistent)
     }
 
-    /// Keeps a copy, which is stored with each checkpoint and at the step's end.
+    /// Keeps a copy of the data, which is stored with each checkpoint and at the step's end.
     pub fn set_persistent(&self, data: impl Serialize) -> Result<()> {
         let data = serde_json::to_value(data)?;
         self.contexts().state().answer.persistent = data;
@@ -194,7 +219,7 @@ impl StepContext {
         self.contexts().state().error.clone()
     }
 
-    /// As of the last commit or rollback.
+    /// The step's counts, as of the last commit or rollback.
     pub fn metrics(&self) -> Metrics {
         self.contexts().state().answer.metrics
     }

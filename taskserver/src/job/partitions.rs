@@ -1,16 +1,14 @@
 //! The two tasks around a step's partitions.
 
-use std::sync::{Arc, Mutex};
-
 use rowcall_common::job::{self, Artifact, BatchStatus, Begin, End, Metrics, PartitionPlan};
 use rowcall_common::params::LIST_SEPARATOR;
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, limits};
+use rowcall_record::{Fault, Result, fail};
 
-use super::driver::{Driver, Shared};
+use super::artifacts::{Analyzer, Instance, Mapper, Reducer};
+use super::driver::Driver;
 use super::listeners::Callback;
-use super::{Reducer, make};
-use crate::chunk::{Fault, Result};
 
 /// Explains a plan without partitions that an empty output has caused. Its author may have meant one
 /// partition with an empty value, and the outputs cannot tell.
@@ -25,16 +23,12 @@ fn explain_empty_output(outputs: &Params) -> Option<String> {
     })
 }
 
-/// A mapper's outputs. Each is a list with one entry for each partition, or one for all. An empty
-/// output is an empty list, unless `partitions` or a longer list shows that it is one for all.
+/// Reads a mapper's outputs. Each is a list with an entry for each partition, or one entry for all.
+/// An empty output is an empty list, unless `partitions` or a longer list shows it to be one entry.
 fn plan_of(mut outputs: Params) -> Result<PartitionPlan> {
     let mut number = |name| {
-        let parse = |it: &str| {
-            it.trim()
-                .parse::<usize>()
-                .map_err(|_| Fault::fatal(format!("its output {name} is no number")))
-        };
-        outputs.remove(name).map(|it| parse(&it)).transpose()
+        let number = outputs.remove(name).map(|it| it.trim().parse::<usize>()).transpose();
+        number.map_err(|_| Fault::fatal(format!("its output {name} is no number")))
     };
     let (count, threads) = (number("partitions")?, number("threads")?.unwrap_or(0));
     let overrides = outputs.remove("override").is_some_and(|it| it == "true");
@@ -47,10 +41,7 @@ fn plan_of(mut outputs: Params) -> Result<PartitionPlan> {
         count.ok_or_else(|| Fault::fatal("it gives neither the output partitions nor a list"))?;
     check_count(count)?;
     if let Some((name, list)) = lists.iter().find(|(_, list)| ![1, count].contains(&list.len())) {
-        let (name, entries) = (quoted(name), list.len());
-        return Err(Fault::Fatal(format!(
-            "its output {name} has {entries} entries for {count} partitions"
-        )));
+        fail!("its output {} has {} entries for {count} partitions", quoted(name), list.len());
     }
     let properties = |index: usize| {
         lists.iter().map(|(name, list)| (name.as_str(), list[index % list.len()].trim())).collect()
@@ -60,73 +51,52 @@ fn plan_of(mut outputs: Params) -> Result<PartitionPlan> {
 
 fn check_count(count: usize) -> Result<()> {
     if count as u64 > limits::PARTITIONS {
-        return Err(Fault::Fatal(format!(
-            "{count} partitions are over the limit of {}",
-            limits::PARTITIONS
-        )));
+        fail!("{count} partitions are over the limit of {}", limits::PARTITIONS);
     }
     Ok(())
 }
 
-type MaybeReducer = Option<Shared<dyn Reducer>>;
-
 impl Driver<'_> {
-    async fn reducer(&self, artifact: Option<Artifact>) -> Result<MaybeReducer> {
-        let Some(artifact) = artifact else { return Ok(None) };
-        let made = self.blocking(move |all, attempt| {
-            make("reducer", &all.makers.reducers, &artifact, attempt)
-        });
-        Ok(Some(Arc::new(Mutex::new(made.await?))))
-    }
-
     async fn reduce(
         &self,
-        reducer: &MaybeReducer,
+        reducer: &Option<Instance<dyn Reducer>>,
         call: impl FnOnce(&mut dyn Reducer) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let Some(reducer) = reducer.clone() else { return Ok(()) };
-        let called = self.blocking(move |_, _| call(&mut **crate::lock(&reducer))).await;
-        called.map_err(|fault| fault.at("the reducer"))
+        let Some(reducer) = reducer else { return Ok(()) };
+        self.call(reducer, |it| call(it)).await.map_err(|fault| fault.at("the reducer"))
     }
 
     async fn map(&self, mapper: Artifact, earlier: Option<&Vec<Params>>) -> Result<PartitionPlan> {
-        let is_own = self.launcher.artifacts.makers.mappers.contains_key(&*mapper.name);
-        match self.launcher.kinds.get(&mapper.name).filter(|_| !is_own) {
-            Some(kind) => {
-                let params = job::as_parameters(&mapper.properties);
-                let outputs = self.run_inside(&**kind, "mapper", params).await?;
-                let reason = explain_empty_output(&outputs);
-                let mut plan = plan_of(outputs)?;
-                if let Some(reason) = reason.filter(|_| plan.partitions.is_empty()) {
-                    self.attempt.print(&format!("there are no partitions: {reason}\n"));
-                    self.contexts.state().answer.why_no_partitions = Some(reason.into());
-                }
-                // Partitions resume by number, and a list of what is left to do would have shifted.
-                if let Some(earlier) = earlier.filter(|_| !plan.overrides) {
-                    plan.partitions.clone_from(earlier);
-                }
-                Ok(plan)
-            }
-            None => {
-                self.blocking(move |all, attempt| {
-                    make("mapper", &all.makers.mappers, &mapper, attempt)?.map()
-                })
-                .await
-            }
+        let is_rust = self.launcher.artifacts.maker::<dyn Mapper>(&mapper.name).is_some();
+        let Some(kind) = self.launcher.kinds.get(&mapper.name).filter(|_| !is_rust) else {
+            return self
+                .blocking(move |all, it| crate::lock(&*all.make::<dyn Mapper>(&mapper, it)?).map())
+                .await;
+        };
+        let params = job::as_parameters(&mapper.properties);
+        let outputs = self.run_inside(&**kind, "mapper", params).await?;
+        let reason = explain_empty_output(&outputs);
+        let mut plan = plan_of(outputs)?;
+        if let Some(reason) = reason.filter(|_| plan.partitions.is_empty()) {
+            self.attempt.print(&format!("there are no partitions: {reason}\n"));
+            self.contexts.state().answer.why_no_partitions = Some(reason.into());
         }
+        // Partitions resume by number, and a list of what is left to do would have shifted.
+        if let Some(earlier) = earlier.filter(|_| !plan.overrides) {
+            plan.partitions.clone_from(earlier);
+        }
+        Ok(plan)
     }
 
-    pub(super) async fn begin_partitions(&self, begin: &Begin) -> Result<()> {
-        self.tell(&self.listeners().await?, Callback::BeforeStep).await?;
-        let reducer = self.reducer(begin.reducer.clone()).await?;
+    pub async fn begin_partitions(&self, begin: &Begin) -> Result<()> {
+        self.notify(&self.listeners().await?, Callback::BeforeStep).await?;
+        let reducer = self.make(begin.reducer.as_ref()).await?;
         self.reduce(&reducer, |it| it.begin()).await?;
-        let mut plan = match begin.mapper.clone() {
-            Some(mapper) => self
-                .map(mapper, begin.earlier.as_ref())
-                .await
-                .map_err(|fault| fault.at("the mapper"))?,
-            None => begin.plan.clone(),
+        let plan = match begin.mapper.clone() {
+            Some(mapper) => self.map(mapper, begin.earlier.as_ref()).await,
+            None => Ok(begin.plan.clone()),
         };
+        let mut plan = plan.map_err(|fault| fault.at("the mapper"))?;
         check_count(plan.partitions.len())?;
         match &begin.earlier {
             Some(_) if plan.overrides => self.reduce(&reducer, |it| it.rollback()).await?,
@@ -137,8 +107,8 @@ impl Driver<'_> {
         Ok(())
     }
 
-    /// Every callback is made, whichever fails. The first fault is the task's.
-    pub(super) async fn end_partitions(&self, end: &End) -> Result<()> {
+    /// Makes every callback, even after one has failed, and returns the first fault.
+    pub async fn end_partitions(&self, end: &End) -> Result<()> {
         let metrics = end.partitions.iter().fold(Metrics::default(), |sum, it| sum + it.metrics);
         {
             let mut state = self.contexts.state();
@@ -154,7 +124,7 @@ impl Driver<'_> {
             state.answer.outputs = counts.map(|(name, count)| (name, count.to_string())).collect();
         }
         let (listeners, reducer) =
-            (self.listeners().await?, self.reducer(end.reducer.clone()).await?);
+            (self.listeners().await?, self.make(end.reducer.as_ref()).await?);
         let mut result = self.analyze(end.clone()).await.map_err(|fault| fault.at("the analyzer"));
         if result.is_ok() && end.status == BatchStatus::Completed {
             result = self.reduce(&reducer, |it| it.before_completion()).await;
@@ -167,15 +137,16 @@ impl Driver<'_> {
         self.contexts.state().status = end.status;
         self.contexts.state().answer.status = Some(end.status);
         if let Err(fault) = &result {
-            self.note_failure(fault);
+            self.contexts.note_failure(fault);
         }
-        result.and(self.tell(&listeners, Callback::AfterStep).await)
+        result.and(self.notify(&listeners, Callback::AfterStep).await)
     }
 
     async fn analyze(&self, end: End) -> Result<()> {
         let Some(artifact) = end.analyzer else { return Ok(()) };
         self.blocking(move |all, attempt| {
-            let mut analyzer = make("analyzer", &all.makers.analyzers, &artifact, attempt)?;
+            let analyzer = all.make::<dyn Analyzer>(&artifact, attempt)?;
+            let mut analyzer = crate::lock(&analyzer);
             end.partitions.iter().try_for_each(|partition| {
                 partition.collected.iter().try_for_each(|data| analyzer.analyze_data(data))?;
                 analyzer.analyze_status(partition.batch_status, &partition.exit_status)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rowcall_chunk::START_OVER;
 use rowcall_common::task::{Effect, Outcome};
 use rowcall_common::text::quoted;
 use rowcall_store::source::{Fence, Fencing, MarkKey, Presence, Session, Source};
@@ -11,7 +12,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::attempt::{Attempt, Ending};
 use crate::backoff::Backoff;
-use crate::chunk::START_OVER;
 
 /// How long a source may be out of reach: enough for a restart or a failover.
 const PATIENCE_LEASES: u32 = 6;

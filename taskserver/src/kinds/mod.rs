@@ -1,5 +1,6 @@
 //! The kinds of task that a definition can name.
 
+pub(crate) mod chunk;
 mod command;
 pub(crate) mod fencing;
 mod http;
@@ -25,7 +26,7 @@ type Build = fn(&Definition<'_>) -> Result<Arc<dyn Kind>, FileError>;
 pub(crate) const KINDS: &[(&str, Build)] = &[
     ("command", command::build),
     ("sql", sql::build),
-    ("chunk", crate::chunk::build),
+    ("chunk", chunk::build),
     ("http", http::build),
     ("wait", wait::build),
     ("noop", noop::build),

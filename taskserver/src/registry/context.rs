@@ -6,11 +6,10 @@ use std::sync::Arc;
 use rowcall_common::{EventStatus, Params};
 
 use crate::attempt::Attempt;
-use crate::job::{JobContext, StepContext};
 
 /// The attempt that a task is running as. It is cheap to clone.
 #[derive(Clone)]
-pub struct Context(pub(super) Arc<Attempt>);
+pub struct Context(pub(crate) Arc<Attempt>);
 
 impl Context {
     pub(crate) fn new(attempt: &Arc<Attempt>) -> Self {
@@ -51,16 +50,6 @@ impl Context {
     /// All the task's parameters, as text.
     pub fn params(&self) -> Params {
         self.0.task.params()
-    }
-
-    /// In job XML, the job's context. Anywhere else, it is blank.
-    pub fn job(&self) -> JobContext {
-        JobContext(self.0.clone())
-    }
-
-    /// In job XML, the step's context. Anywhere else, it is blank.
-    pub fn step(&self) -> StepContext {
-        StepContext(self.0.clone())
     }
 
     /// Adds a line to the attempt's log, which `rowcall logs` shows on any host.

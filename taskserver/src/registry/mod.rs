@@ -2,18 +2,21 @@
 
 #![deny(missing_docs)]
 
+mod check;
 mod context;
-mod job;
 mod parts;
 mod typed;
 
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::panic::Location;
 use std::sync::Arc;
 
+pub use check::RegistryError;
 pub use context::Context;
 use futures_util::future::BoxFuture;
-pub(crate) use parts::Maker;
+pub(crate) use parts::maker;
 pub(crate) use rowcall_chunk::Parts;
 use rowcall_common::task::Effect;
 use rowcall_common::{Params, Text, params};
@@ -71,20 +74,24 @@ use crate::launch::panicked;
 pub struct Registry {
     tasks: Vec<Registered>,
     pub(crate) parts: Parts,
-    pub(crate) makers: crate::job::Makers,
+    pub(crate) artifacts: ArtifactMakers,
+    registrations: Vec<check::Registration>,
 }
+
+/// The `Maker` of each artifact for job XML, by its role and its name.
+pub(crate) type ArtifactMakers = BTreeMap<(&'static str, Text), Box<dyn Any + Send + Sync>>;
 
 /// A task in a [`Registry`].
 pub struct Registered {
     pub(crate) name: Text,
     pub(crate) caller: &'static Location<'static>,
     idempotent: bool,
-    start: Start,
+    spawn: Spawn,
 }
 
-type Start = Box<dyn Fn(Context, &Handle) -> JoinHandle<Result<Params, Failure>> + Send + Sync>;
+type Spawn = Box<dyn Fn(Context, &Handle) -> JoinHandle<Result<Params, TaskError>> + Send + Sync>;
 
-enum Failure {
+enum TaskError {
     /// The function was never called.
     Parameters(String),
     Task(anyhow::Error),
@@ -104,14 +111,17 @@ impl Registry {
         Fut: Future<Output = anyhow::Result<O>> + Send + 'static,
     {
         let task = Arc::new(task);
-        let start: Start = Box::new(move |context, runtime| {
+        let spawn: Spawn = Box::new(move |context, runtime| {
             let task = task.clone();
             runtime.spawn(async move {
-                let params = typed::read(&context.params()).map_err(Failure::Parameters)?;
-                task(params, context).await.and_then(|it| typed::write(&it)).map_err(Failure::Task)
+                let params = typed::read(&context.params()).map_err(TaskError::Parameters)?;
+                task(params, context)
+                    .await
+                    .and_then(|it| typed::write(&it))
+                    .map_err(TaskError::Task)
             })
         });
-        self.add(name, start)
+        self.add(name, spawn)
     }
 
     /// Adds a task that may block, which gets a thread to itself.
@@ -125,15 +135,27 @@ impl Registry {
         O: Serialize,
         F: Fn(P, Context) -> anyhow::Result<O> + Send + Sync + 'static,
     {
+        self.add_blocking(name, Context::params, move |it, context| {
+            typed::write(&task(it, context)?)
+        })
+    }
+
+    #[track_caller]
+    pub(crate) fn add_blocking<P: DeserializeOwned>(
+        &mut self,
+        name: &str,
+        params: fn(&Context) -> Params,
+        task: impl Fn(P, Context) -> anyhow::Result<Params> + Send + Sync + 'static,
+    ) -> &mut Registered {
         let task = Arc::new(task);
-        let start: Start = Box::new(move |context, runtime| {
+        let spawn: Spawn = Box::new(move |context, runtime| {
             let task = task.clone();
             runtime.spawn_blocking(move || {
-                let params = typed::read(&context.params()).map_err(Failure::Parameters)?;
-                task(params, context).and_then(|it| typed::write(&it)).map_err(Failure::Task)
+                let params = typed::read(&params(&context)).map_err(TaskError::Parameters)?;
+                task(params, context).map_err(TaskError::Task)
             })
         });
-        self.add(name, start)
+        self.add(name, spawn)
     }
 
     /// Adds an async task whose values become the `;` list `output`, for a later node's `splitby`.
@@ -157,13 +179,13 @@ impl Registry {
     }
 
     #[track_caller]
-    fn add(&mut self, name: &str, start: Start) -> &mut Registered {
-        let caller = Location::caller();
-        self.tasks.push_mut(Registered { name: name.into(), caller, idempotent: false, start })
+    fn add(&mut self, name: &str, spawn: Spawn) -> &mut Registered {
+        let caller = self.note("task", name);
+        self.tasks.push_mut(Registered { name: name.into(), caller, idempotent: false, spawn })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.tasks.is_empty() && self.parts.is_empty() && self.makers.is_empty()
+        self.registrations.is_empty()
     }
 
     pub(crate) fn take_tasks(&mut self) -> Vec<Registered> {
@@ -188,7 +210,7 @@ impl Kind for Registered {
     fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending> {
         Box::pin(async move {
             let effect = self.effect();
-            let mut running = (self.start)(Context::new(attempt), &host.user_runtime);
+            let mut running = (self.spawn)(Context::new(attempt), &host.user_runtime);
             let returned = tokio::select! {
                 biased;
                 // A task that returns early because it was told to has not done its work.
@@ -205,8 +227,8 @@ impl Kind for Registered {
             match returned.map_err(|error| error.try_into_panic()) {
                 Ok(_) if attempt.end.is_cancelled() => Ending::stopped(effect),
                 Ok(Ok(outputs)) => Ending::completed(outputs),
-                Ok(Err(Failure::Parameters(message))) => Ending::failed(Effect::None, message),
-                Ok(Err(Failure::Task(error))) => Ending::failed(effect, format!("{error:#}")),
+                Ok(Err(TaskError::Parameters(message))) => Ending::failed(Effect::None, message),
+                Ok(Err(TaskError::Task(error))) => Ending::failed(effect, format!("{error:#}")),
                 Err(Ok(payload)) => panicked(effect, &*payload),
                 Err(Err(_)) => Ending::stopped(effect),
             }

@@ -12,7 +12,7 @@ use super::FORMATS;
 use crate::config::PartTable;
 use crate::files::{Destination, FileWriter};
 use crate::partition::PartitionedReader;
-use crate::tests::testing::{check_reader, check_writer};
+use crate::testing::{check_reader, check_writer};
 use crate::tests::with_config;
 use crate::{Position, Reader, ReaderConfig, ReaderPlan, Record, Result, Value, WriterConfig};
 

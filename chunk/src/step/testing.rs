@@ -7,18 +7,24 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use rowcall_common::progress::{Counts, Progress};
+use rowcall_record::{Fault, Record, Result};
 use rowcall_store::chunk::Skipped;
 
-use super::intake::{Boundary, Intake};
-use super::step::{Checkpoint, Control, Ledger, Step};
-use super::{Batch, Fault, Position, Processor, Reader, Record, Result, Writer};
+use super::checkpoint::{Checkpoint, CheckpointStore};
+use super::fill::{Boundary, Pipeline};
+use super::hooks::{NoHooks, Supervisor};
+use super::policy::FaultPolicy;
+use super::run::Step;
+use crate::{Batch, Position, Processor, Reader, Writer};
+
+type Input = (Box<dyn Reader>, Vec<Box<dyn Processor>>);
 
 const CHUNK_SIZES: [usize; 2] = [1, 3];
 
 /// Checks that a reader goes on exactly where it stood. Returns the records of a whole run.
 #[track_caller]
 pub fn check_reader<R: Reader + 'static>(mut reader: impl FnMut() -> R) -> Vec<Record> {
-    check_intake(|count| intake(reader(), count))
+    check_input(|| (Box::new(reader()), Vec::new()))
 }
 
 /// Checks that a processor gives the same for these records, wherever it is interrupted. Returns
@@ -28,11 +34,7 @@ pub fn check_processor<P: Processor + 'static>(
     records: &[Record],
     mut processor: impl FnMut() -> P,
 ) -> Vec<Record> {
-    check_intake(|count| {
-        let mut intake = intake(Listed { records: records.to_vec(), next: 0 }, count);
-        intake.processors.push(Box::new(processor()));
-        intake
-    })
+    check_input(|| (listed(records), vec![Box::new(processor())]))
 }
 
 /// Checks that a writer undoes what it wrote after its position. `take_output` returns all that has
@@ -43,44 +45,46 @@ pub fn check_writer<W: Writer + 'static, T: PartialEq + std::fmt::Debug>(
     mut writer: impl FnMut() -> W,
     take_output: impl FnMut() -> T,
 ) -> T {
-    let listed = || Listed { records: records.to_vec(), next: 0 };
-    check(|count| (intake(listed(), count), Box::new(writer())), take_output)
+    check(|| ((listed(records), Vec::new()), Box::new(writer())), take_output)
 }
 
-fn intake(reader: impl Reader + 'static, count: usize) -> Intake {
-    Intake::new(Box::new(reader), Boundary::After { count, time: Duration::MAX })
+fn listed(records: &[Record]) -> Box<dyn Reader> {
+    Box::new(ListReader { records: records.to_vec(), next: 0 })
 }
 
 #[track_caller]
-fn check_intake(mut intake: impl FnMut(usize) -> Intake) -> Vec<Record> {
-    let collected = Collected::default();
+fn check_input(mut input: impl FnMut() -> Input) -> Vec<Record> {
+    let collected = ListWriter::default();
     let mut last = Vec::new();
     let take_output = || {
         last = collected.with(std::mem::take);
         last.iter().map(|record| (record.line(), record.to_json())).collect::<Vec<_>>()
     };
-    check(|count| (intake(count), Box::new(collected.clone())), take_output);
+    check(|| (input(), Box::new(collected.clone())), take_output);
     last
 }
 
 #[track_caller]
 fn check<T: PartialEq + std::fmt::Debug>(
-    mut parts: impl FnMut(usize) -> (Intake, Box<dyn Writer>),
+    mut parts: impl FnMut() -> (Input, Box<dyn Writer>),
     mut take_output: impl FnMut() -> T,
 ) -> T {
-    let mut run = |count, cut: Option<Cut>| -> Result<(T, Counts, Vec<Skipped>)> {
-        let mut ledger = Memory { cut, ..Default::default() };
+    let mut run = |count, crash: Option<Crash>| -> Result<(T, Counts, Vec<Skipped>)> {
+        let mut store = MemoryStore { crash, ..Default::default() };
         // The last round stands for an attempt that was lost after it had finished.
-        for _ in 0..if cut.is_some() { 3 } else { 1 } {
-            let (intake, writer) = parts(count);
-            let step = Step { intake, writer, skip_limit: u64::MAX, reads_ahead: false };
-            let from = ledger.saved.as_deref().map(serde_json::from_str).transpose()?;
-            match step.run(from, &mut ledger, &Unwatched, &mut Progress::default()) {
+        for _ in 0..if crash.is_some() { 3 } else { 1 } {
+            let ((reader, processors), writer) = parts();
+            let boundary = Boundary::After { count, time: Duration::MAX };
+            let filler = Box::new(Pipeline::new(reader, processors, boundary, true));
+            let (policy, hooks) = (FaultPolicy::skipping(None), Arc::new(NoHooks));
+            let step = Step { filler, writer, policy, hooks, reads_ahead: false };
+            let from = store.saved.as_deref().map(serde_json::from_str).transpose()?;
+            match step.run(from, &mut store, &Unsupervised, &mut Progress::default()) {
                 Err(fault) if fault != cut_off() => return Err(fault),
                 _ => {}
             }
         }
-        Ok((take_output(), ledger.counts, ledger.skipped))
+        Ok((take_output(), store.counts, store.skipped))
     };
     let mut output = None;
     for count in CHUNK_SIZES {
@@ -88,7 +92,7 @@ fn check<T: PartialEq + std::fmt::Debug>(
         for commit in 1..=whole.1.commits {
             for (committed, when) in [(false, "before"), (true, "after")] {
                 let case = format!("cut off {when} commit {commit}, with chunks of {count}");
-                match run(count, Some(Cut { commit, committed })) {
+                match run(count, Some(Crash { commit, committed })) {
                     Ok(resumed) => assert_eq!(resumed, whole, "{case} (left), against a whole run"),
                     Err(fault) => panic!("{case}, it failed: {fault}"),
                 }
@@ -99,8 +103,9 @@ fn check<T: PartialEq + std::fmt::Debug>(
     output.expect("there are chunk sizes")
 }
 
+/// Where a run is cut off: just before or just after this commit.
 #[derive(Clone, Copy)]
-struct Cut {
+struct Crash {
     commit: u64,
     committed: bool,
 }
@@ -110,36 +115,36 @@ fn cut_off() -> Fault {
 }
 
 #[derive(Default)]
-struct Memory {
-    cut: Option<Cut>,
+struct MemoryStore {
+    crash: Option<Crash>,
     saved: Option<String>,
     counts: Counts,
     skipped: Vec<Skipped>,
 }
 
-impl Ledger for Memory {
+impl CheckpointStore for MemoryStore {
     fn commit(&mut self, checkpoint: &Checkpoint, skipped: &[Skipped]) -> Result<()> {
-        let cut = self.cut.take_if(|cut| cut.commit == checkpoint.counts.commits);
-        if cut.is_none_or(|cut| cut.committed) {
+        let crash = self.crash.take_if(|crash| crash.commit == checkpoint.counts.commits);
+        if crash.is_none_or(|crash| crash.committed) {
             self.saved = Some(serde_json::to_string(checkpoint)?);
             self.counts = checkpoint.counts;
             self.skipped.extend_from_slice(skipped);
         }
-        cut.map_or(Ok(()), |_| Err(cut_off()))
+        crash.map_or(Ok(()), |_| Err(cut_off()))
     }
 }
 
-struct Unwatched;
+struct Unsupervised;
 
-impl Control for Unwatched {
-    fn must_give_way(&self) -> bool {
+impl Supervisor for Unsupervised {
+    fn should_stop(&self) -> bool {
         false
     }
 
     fn report(&self, _: &Progress) {}
 }
 
-struct Listed {
+struct ListReader {
     records: Vec<Record>,
     next: usize,
 }
@@ -148,7 +153,7 @@ fn number(at: Option<&Position>) -> usize {
     at.and_then(Position::as_u64).unwrap_or(0) as usize
 }
 
-impl Reader for Listed {
+impl Reader for ListReader {
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
         self.next = number(at);
         Ok(())
@@ -167,15 +172,15 @@ impl Reader for Listed {
 }
 
 #[derive(Clone, Default)]
-struct Collected(Arc<Mutex<Vec<Record>>>);
+struct ListWriter(Arc<Mutex<Vec<Record>>>);
 
-impl Collected {
+impl ListWriter {
     fn with<T>(&self, work: impl FnOnce(&mut Vec<Record>) -> T) -> T {
         work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
-impl Writer for Collected {
+impl Writer for ListWriter {
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
         self.with(|records| records.truncate(number(at)));
         Ok(())
@@ -219,7 +224,7 @@ mod tests {
     }
 
     /// Appends, and never goes back.
-    struct Appending(Collected);
+    struct Appending(ListWriter);
 
     impl Writer for Appending {
         fn open(&mut self, _: Option<&Position>) -> Result<()> {
@@ -254,7 +259,7 @@ mod tests {
     #[test]
     #[should_panic(expected = "cut off before commit 1")]
     fn a_writer_that_does_not_rewind_is_caught() {
-        let output = Collected::default();
+        let output = ListWriter::default();
         let take = || output.with(std::mem::take).len();
         check_writer(&[Record::new()], || Appending(output.clone()), take);
     }

@@ -1,52 +1,65 @@
-//! A Rust program's own artifacts for job XML.
+//! How a Rust program adds its own artifacts for job XML to the registry.
 
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use rowcall_common::Params;
 use rowcall_common::job::{Action, EXIT_STATUS, StepExecution};
+use rowcall_record::Result;
 use serde::de::DeserializeOwned;
 
-use super::parts::maker;
-use super::{Context, Failure, Registered, Registry, Start, typed};
-use crate::chunk::{Fault, Result};
-use crate::job::{
-    Analyzer, Batchlet, CheckpointAlgorithm, Collector, Contexts, JobStep, Listener, Mapper,
-    Reducer,
+use super::artifacts::{
+    Analyzer, Batchlet, CheckpointAlgorithm, Collector, JobStep, Listener, Mapper, Reducer,
 };
+use super::context::Contexts;
+use crate::registry::{Context, Registered, Registry, maker};
+
+/// The trait object of one kind of artifact.
+pub(super) trait Role: Send + 'static {
+    const NAME: &'static str;
+}
 
 macro_rules! registrations {
-    ($($(#[$doc:meta])* $method:ident($makers:ident): $role:ident,)+) => {$(
-        $(#[$doc])*
-        pub fn $method<P: DeserializeOwned, T: $role + 'static>(
-            &mut self,
-            name: &str,
-            make: impl Fn(P, Context) -> anyhow::Result<T> + Send + Sync + 'static,
-        ) {
-            self.makers.$makers.insert(name.to_owned(), maker(make, |it| Box::new(it)));
+    ($($(#[$doc:meta])* $method:ident($name:literal): $role:ident,)+) => {$(
+        impl Role for dyn $role {
+            const NAME: &'static str = $name;
+        }
+
+        impl Registry {
+            $(#[$doc])*
+            /// Job XML refers to it by `name`, and `make` gets only the properties of that `ref`.
+            #[track_caller]
+            pub fn $method<P: DeserializeOwned, T: $role + 'static>(
+                &mut self,
+                name: &str,
+                make: impl Fn(P, Context) -> anyhow::Result<T> + Send + Sync + 'static,
+            ) {
+                let maker = maker::<_, _, dyn $role>(make, |it| Box::new(it));
+                self.note($name, name);
+                self.artifacts.insert(($name, name.into()), Box::new(maker));
+            }
         }
     )+};
 }
 
-/// Each is known to job XML by its name. `make` gets the properties of that `ref`, and no others.
-/// Readers, processors, writers and plain tasks are known to it too.
-impl Registry {
-    registrations! {
-        /// Adds a listener for jobs or steps.
-        listener(listeners): Listener,
-        /// Adds a checkpoint algorithm.
-        checkpoint_algorithm(algorithms): CheckpointAlgorithm,
-        /// Adds a partition mapper, or an xJCL parameterizer.
-        mapper(mappers): Mapper,
-        /// Adds a partition collector.
-        collector(collectors): Collector,
-        /// Adds a partition analyzer.
-        analyzer(analyzers): Analyzer,
-        /// Adds a partition reducer, or an xJCL synchronization.
-        reducer(reducers): Reducer,
-        /// Adds an xJCL step that works on its streams by itself.
-        job_step(steps): JobStep,
-    }
+registrations! {
+    /// Adds a listener for jobs or steps.
+    listener("listener"): Listener,
+    /// Adds a checkpoint algorithm.
+    checkpoint_algorithm("checkpoint algorithm"): CheckpointAlgorithm,
+    /// Adds a partition mapper, or an xJCL parameterizer.
+    mapper("mapper"): Mapper,
+    /// Adds a partition collector.
+    collector("collector"): Collector,
+    /// Adds a partition analyzer.
+    analyzer("analyzer"): Analyzer,
+    /// Adds a partition reducer, or an xJCL synchronization.
+    reducer("reducer"): Reducer,
+    /// Adds an xJCL step that works on its streams by itself.
+    job_step("xJCL step"): JobStep,
+}
 
+impl Registry {
     /// Adds a batchlet. It is a task too, and its properties are then the task's parameters.
     #[track_caller]
     pub fn batchlet<P: DeserializeOwned, B: Batchlet + 'static>(
@@ -94,21 +107,12 @@ impl Registry {
         name: &str,
         work: impl Fn(P, Context) -> Result<Option<String>> + Send + Sync + 'static,
     ) -> &mut Registered {
-        let work = Arc::new(work);
-        let start: Start = Box::new(move |context, runtime| {
-            let work = work.clone();
-            runtime.spawn_blocking(move || {
-                let properties =
-                    typed::read(&context.own_properties()).map_err(Failure::Parameters)?;
-                let exit_status = work(properties, context.clone()).map_err(|fault: Fault| {
-                    let error = anyhow::anyhow!("{fault}");
-                    context.contexts().state().error = Some(fault);
-                    Failure::Task(error)
-                })?;
-                Ok(exit_status.map(|it| (EXIT_STATUS, it)).into_iter().collect())
-            })
-        });
-        self.add(name, start)
+        self.add_blocking(name, Context::own_properties, move |properties, context: Context| {
+            let exit_status = work(properties, context.clone());
+            let exit_status =
+                exit_status.map_err(|it| anyhow!("{}", context.contexts().note_error(&it)))?;
+            Ok(Params::from_iter(exit_status.map(|it| (EXIT_STATUS, it))))
+        })
     }
 }
 
@@ -117,7 +121,7 @@ impl Context {
         Contexts::of(&self.0)
     }
 
-    /// Without the aliases that a task's parameters have.
+    /// The artifact's properties, without the aliases that a task's parameters have.
     fn own_properties(&self) -> Params {
         match &self.contexts().call.action {
             Action::Batchlet(own) | Action::Decide(own, _) if self.0.task.work.job.is_some() => {

@@ -1,0 +1,101 @@
+//! The checkpoint, and its place in the task's commit record.
+
+use std::time::{Duration, Instant};
+
+use rowcall_common::progress::Counts;
+use rowcall_record::{Fault, Result};
+use rowcall_store::chunk::{Owner, Skipped};
+use rowcall_store::source::{Mark, MarkState};
+use serde::{Deserialize, Serialize};
+use tokio::sync::MutexGuard;
+
+use crate::{BlockingSession, Position};
+
+/// SQLite has no queue of writers. After this long, a chunk task steps aside for a moment, in which
+/// heartbeats and other processes can write.
+const SQLITE_TURN: Duration = Duration::from_millis(100);
+const SQLITE_BREAK: Duration = Duration::from_millis(4);
+
+/// All that a later attempt needs in order to go on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub reader: Position,
+    pub processors: Vec<Position>,
+    pub writer: Position,
+    pub counts: Counts,
+    /// Whether the last chunk has committed, so that only the writer's `finish` is left.
+    pub ended: bool,
+    #[serde(rename = "job", default, skip_serializing_if = "Position::is_null")]
+    pub hook_data: Position,
+}
+
+/// Keeps the checkpoint. A writer that shares its transaction commits with it.
+pub trait CheckpointStore {
+    /// Called before the writer is given a chunk.
+    fn begin(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn commit(&mut self, checkpoint: &Checkpoint, skipped: &[Skipped]) -> Result<()>;
+}
+
+/// Keeps the checkpoint in the task's commit record.
+pub struct CommitRecordStore<'a> {
+    target: &'a BlockingSession,
+    /// Whether the writer works inside the commit record's transaction.
+    is_shared: bool,
+    /// The record as it last committed, or is about to.
+    record: Mark,
+    is_open: bool,
+    turn: Option<MutexGuard<'a, ()>>,
+    last_break: Instant,
+}
+
+impl<'a> CommitRecordStore<'a> {
+    pub fn new(target: &'a BlockingSession, is_shared: bool, record: Mark) -> Self {
+        Self { target, is_shared, record, is_open: false, turn: None, last_break: Instant::now() }
+    }
+
+    fn open(&mut self) -> Result<()> {
+        let target = self.target;
+        if !std::mem::replace(&mut self.is_open, true) {
+            self.turn = target.wait(target.source.turn_to_write())?;
+            if !target.call(async |session| session.begin_chunk(&target.fence).await)? {
+                return Err(Fault::transient(
+                    "the task's commit record was changed by somebody else",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, skipped: &[Skipped]) -> Result<()> {
+        self.open()?;
+        let (target, task) = (self.target, &Owner::of(self.target.context.task()));
+        target
+            .call(async |it| it.commit_chunk(&target.fence, &self.record, task, skipped).await)?;
+        self.is_open = false;
+        if let Some(_turn) = self.turn.take().filter(|_| self.last_break.elapsed() > SQLITE_TURN) {
+            std::thread::sleep(SQLITE_BREAK);
+            self.last_break = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// Records that the task is done.
+    pub fn finish(&mut self) -> Result<()> {
+        self.record.state = MarkState::Done;
+        self.close(&[])
+    }
+}
+
+impl CheckpointStore for CommitRecordStore<'_> {
+    fn begin(&mut self) -> Result<()> {
+        if self.is_shared { self.open() } else { Ok(()) }
+    }
+
+    fn commit(&mut self, checkpoint: &Checkpoint, skipped: &[Skipped]) -> Result<()> {
+        self.record.payload = Some(serde_json::to_string(checkpoint)?);
+        self.close(skipped)
+    }
+}

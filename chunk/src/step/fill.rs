@@ -1,0 +1,180 @@
+//! The first half of the loop: reading and processing records until a chunk is full.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rowcall_common::limits;
+use rowcall_record::{Result, Shape};
+
+use super::checkpoint::Checkpoint;
+use super::hooks::{Hooks, Supervisor};
+use crate::parts::{Item, ItemStatus};
+use crate::{Batch, Policy, Position, Processor, Reader};
+
+/// The most records that go through one part before the next part has its turn.
+const STRIDE: usize = 256;
+
+/// Strides shrink when they take longer, so that slow parts still keep to time and pause promptly.
+const STRIDE_TIME: Duration = Duration::from_millis(20);
+
+/// Where a chunk ends.
+pub enum Boundary {
+    After { count: usize, time: Duration },
+    Custom(Box<dyn Policy>),
+}
+
+/// The records of one transaction. Its buffers are used again for a later one.
+#[derive(Default)]
+pub(crate) struct Chunk {
+    items: Vec<Item>,
+    len: usize,
+    /// Whether the input ended in this chunk.
+    pub is_last: bool,
+    pub reader: Position,
+    pub processors: Vec<Position>,
+    pub share_done: Option<f64>,
+    pub reading: Duration,
+    pub processing: Duration,
+}
+
+impl Chunk {
+    pub fn items(&mut self) -> &mut [Item] {
+        &mut self.items[..self.len]
+    }
+}
+
+/// Produces whole chunks. The loop never calls a reader or a processor itself.
+pub(crate) trait Filler: Send {
+    /// Returns the fields to expect, and the share of the input that lies before the checkpoint.
+    fn open(&mut self, at: Option<&Checkpoint>) -> Result<(Vec<String>, Option<f64>)>;
+
+    fn fill(&mut self, chunk: &mut Chunk, hooks: &dyn Hooks, task: &dyn Supervisor) -> Result<()>;
+
+    /// Notes in the chunk the positions that follow its last record.
+    fn take_positions(&mut self, chunk: &mut Chunk, hooks: &dyn Hooks) -> Result<()>;
+
+    fn close(&mut self) -> Result<()>;
+}
+
+/// Fills chunks from a reader and its processors.
+pub(crate) struct Pipeline {
+    reader: Box<dyn Reader>,
+    processors: Vec<Box<dyn Processor>>,
+    boundary: Boundary,
+    /// Whether each record is processed before the next is read, as users' code is promised.
+    one_by_one: bool,
+    /// The shape of a record in which the reader has set no field yet.
+    blank: Arc<Shape>,
+    read: u64,
+    stride: usize,
+}
+
+impl Pipeline {
+    pub fn new(
+        reader: Box<dyn Reader>,
+        processors: Vec<Box<dyn Processor>>,
+        boundary: Boundary,
+        one_by_one: bool,
+    ) -> Self {
+        Self { reader, processors, boundary, one_by_one, blank: Arc::default(), read: 0, stride: 1 }
+    }
+
+    /// Returns the bytes of memory that the record takes.
+    fn read_one(&mut self, chunk: &mut Chunk) -> Result<usize> {
+        if chunk.items.len() == chunk.len {
+            chunk.items.push(Item::default());
+        }
+        let Item { record, status } = &mut chunk.items[chunk.len];
+        // Buffers keep their size, so each would in time grow to that of the largest record.
+        if record.bytes() > 16 << 10 {
+            *record = Default::default();
+        }
+        record.row.clear();
+        record.raw.clear();
+        record.reshape(&self.blank);
+        record.line = self.read + 1;
+        *status = match self.reader.read(record) {
+            Ok(true) => ItemStatus::Kept,
+            Ok(false) => {
+                chunk.is_last = true;
+                return Ok(0);
+            }
+            Err(fault) if fault.is_bad() => ItemStatus::Bad(fault),
+            Err(fault) => return Err(fault),
+        };
+        self.read += 1;
+        chunk.len += 1;
+        Ok(record.bytes())
+    }
+}
+
+impl Filler for Pipeline {
+    fn open(&mut self, at: Option<&Checkpoint>) -> Result<(Vec<String>, Option<f64>)> {
+        self.read = at.map_or(0, |at| at.counts.read);
+        self.reader.open(at.map(|at| &at.reader))?;
+        let mut fields = self.reader.fields();
+        for (index, processor) in self.processors.iter_mut().enumerate() {
+            let position = at.and_then(|at| at.processors.get(index));
+            processor.open(position.filter(|it| !it.is_null()))?;
+            if !fields.is_empty() {
+                fields = processor.fields(fields).map_err(|fault| fault.at(self.reader.name()))?;
+            }
+        }
+        Ok((fields, self.reader.share_done()))
+    }
+
+    fn fill(&mut self, chunk: &mut Chunk, hooks: &dyn Hooks, task: &dyn Supervisor) -> Result<()> {
+        let start = Instant::now();
+        let (mut now, mut bytes) = (start, 0);
+        (chunk.len, chunk.is_last, chunk.reading, chunk.processing) = Default::default();
+        hooks.before_chunk(self.read)?;
+        loop {
+            let first = chunk.len;
+            let stride = match self.boundary {
+                Boundary::After { count, .. } if !self.one_by_one => self.stride.min(count - first),
+                _ => 1,
+            };
+            while chunk.len < first + stride && !chunk.is_last && bytes < limits::CHUNK_BYTES {
+                bytes += self.read_one(chunk)?;
+            }
+            let read = Instant::now();
+            let mut batch = Batch::new(&mut chunk.items[first..chunk.len]);
+            for processor in &mut self.processors {
+                processor.process_all(&mut batch)?;
+                if chunk.is_last {
+                    processor.finish()?;
+                }
+            }
+            let began = std::mem::replace(&mut now, Instant::now());
+            chunk.reading += read - began;
+            chunk.processing += now - read;
+            let next = if now - began < STRIDE_TIME { self.stride * 2 } else { self.stride / 2 };
+            self.stride = next.clamp(1, STRIDE);
+
+            let decided = hooks.ends_chunk()?;
+            let is_full = chunk.is_last
+                || decided.unwrap_or_else(|| match &mut self.boundary {
+                    Boundary::After { count, time } => chunk.len >= *count || now - start >= *time,
+                    Boundary::Custom(policy) => {
+                        policy.ends_chunk(&chunk.items[first].record, chunk.len, now - start)
+                    }
+                });
+            if is_full || bytes >= limits::CHUNK_BYTES || task.should_stop() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn take_positions(&mut self, chunk: &mut Chunk, hooks: &dyn Hooks) -> Result<()> {
+        hooks.before_positions();
+        chunk.reader = self.reader.position()?;
+        chunk.processors =
+            self.processors.iter_mut().map(|it| it.position()).collect::<Result<_>>()?;
+        chunk.share_done = self.reader.share_done();
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.processors.iter_mut().fold(self.reader.close(), |closed, it| closed.and(it.close()))
+    }
+}

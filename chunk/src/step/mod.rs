@@ -1,0 +1,17 @@
+//! The chunk loop. A [`StepPlan`] assembles a [`Step`] for each try, which fills chunks, writes
+//! them, and commits each with its [`Checkpoint`].
+
+mod checkpoint;
+mod fill;
+mod hooks;
+mod plan;
+mod policy;
+mod run;
+pub mod testing;
+
+pub use checkpoint::{Checkpoint, CheckpointStore, CommitRecordStore};
+pub use fill::Boundary;
+pub use hooks::{Hooks, NoHooks, Supervisor};
+pub use plan::{PartFactory, Resources, StepParts, StepPlan};
+pub use policy::{FaultPolicy, Incident, RETRY_LIMIT, Verdict};
+pub use run::Step;

@@ -1,0 +1,90 @@
+//! What a step is made of, and the one place where its parts are put together.
+
+use std::sync::Arc;
+
+use rowcall_record::Result;
+use rowcall_store::source::Source;
+
+use super::fill::{Boundary, Pipeline};
+use super::hooks::Hooks;
+use super::policy::FaultPolicy;
+use super::run::Step;
+use crate::processors::Program;
+use crate::{BlockingSession, Processor, ProcessorPlan, Reader, ReaderPlan, Writer, WriterPlan};
+
+/// A step whose definition has been checked.
+#[derive(Clone)]
+pub struct StepPlan {
+    pub readers: Vec<Arc<ReaderPlan>>,
+    pub processors: Vec<Arc<ProcessorPlan>>,
+    pub writers: Vec<Arc<WriterPlan>>,
+    /// The source that keeps the checkpoint.
+    pub source: Arc<Source>,
+    /// How many transient faults in a row are retried.
+    pub retry_limit: u32,
+    pub hooks: Arc<dyn Hooks>,
+    pub factory: Arc<dyn PartFactory>,
+}
+
+/// What the task provides for one try.
+pub struct Resources {
+    /// The session in the source that keeps the checkpoint.
+    pub target: BlockingSession,
+    /// The session in the readers' source.
+    pub reading: Option<BlockingSession>,
+    /// A started program for each processor that is one, in their order.
+    pub programs: std::vec::IntoIter<Program>,
+}
+
+/// Makes the instances of a plan's parts, with their parameters, for one try.
+pub trait PartFactory: Send + Sync {
+    fn make(&self, plan: &StepPlan, resources: &mut Resources) -> Result<StepParts>;
+}
+
+pub struct StepParts {
+    pub reader: Box<dyn Reader>,
+    pub processors: Vec<Box<dyn Processor>>,
+    pub writer: Box<dyn Writer>,
+    pub boundary: Boundary,
+    pub policy: FaultPolicy,
+    /// Whether something besides the plan's readers and processors watches each record.
+    pub one_by_one: bool,
+    /// False if the hooks or the writer need a chunk to commit before the next is read.
+    pub may_read_ahead: bool,
+}
+
+impl StepPlan {
+    pub fn reading_source(&self) -> Option<&Arc<Source>> {
+        self.readers.iter().find_map(|it| it.source())
+    }
+
+    /// Whether nothing stays of what is written after a checkpoint.
+    pub fn rewinds(&self) -> bool {
+        self.writers.iter().all(|it| it.rewinds())
+    }
+
+    /// Whether a writer works inside the checkpoint's transaction.
+    pub fn shares_transaction(&self) -> bool {
+        self.writers.iter().any(|it| it.shares_transaction())
+    }
+
+    pub fn assemble(&self, mut resources: Resources) -> Result<Step> {
+        let mut parts = self.factory.make(self, &mut resources)?;
+        parts.reader.expect(parts.writer.names());
+        let one_by_one = parts.one_by_one
+            || matches!(parts.boundary, Boundary::Custom(_))
+            || self.readers.iter().any(|it| it.is_user_code())
+            || self.processors.iter().any(|it| it.is_user_code());
+        // A program may look at what the last chunk wrote, and a connection does one thing at a time.
+        let reads_ahead = parts.may_read_ahead
+            && !one_by_one
+            && self.processors.iter().all(|it| matches!(**it, ProcessorPlan::Declared(_)))
+            && resources
+                .reading
+                .is_none_or(|it| !Arc::ptr_eq(&it.session, &resources.target.session));
+        let filler =
+            Box::new(Pipeline::new(parts.reader, parts.processors, parts.boundary, one_by_one));
+        let (writer, policy, hooks) = (parts.writer, parts.policy, self.hooks.clone());
+        Ok(Step { filler, writer, policy, hooks, reads_ahead })
+    }
+}

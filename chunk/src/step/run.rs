@@ -1,0 +1,199 @@
+//! The loop: fill a chunk, write it, and commit it with its checkpoint.
+
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use rowcall_common::limits;
+use rowcall_common::progress::{Counts, Progress};
+use rowcall_common::text::{self, clean, shorten};
+use rowcall_record::{Fault, Record, Result, fail};
+use rowcall_store::chunk::Skipped;
+
+use super::checkpoint::{Checkpoint, CheckpointStore};
+use super::fill::{Chunk, Filler};
+use super::hooks::{Hooks, Supervisor};
+use super::policy::{FaultPolicy, Incident, Verdict};
+use crate::parts::{Item, ItemStatus};
+use crate::{Batch, Writer};
+
+/// A step that is assembled for one try.
+pub struct Step {
+    pub(crate) filler: Box<dyn Filler>,
+    pub(crate) writer: Box<dyn Writer>,
+    pub(crate) policy: FaultPolicy,
+    pub(crate) hooks: Arc<dyn Hooks>,
+    /// Whether the next chunk is read while this one is written.
+    pub(crate) reads_ahead: bool,
+}
+
+impl Step {
+    /// Goes on from a checkpoint. Returns `true` at the input's end, or `false` if told to stop.
+    pub fn run(
+        self,
+        from: Option<Checkpoint>,
+        store: &mut dyn CheckpointStore,
+        task: &dyn Supervisor,
+        progress: &mut Progress,
+    ) -> Result<bool> {
+        let Self { mut filler, writer, policy, hooks, reads_ahead } = self;
+        let (checkpoint, hooks) = (from.clone().unwrap_or_default(), &*hooks);
+        let reads = !checkpoint.ended;
+        let mut run = Loop { writer, store, task, hooks, progress, policy, checkpoint };
+        let worked = run.work(&mut *filler, from, reads_ahead);
+        let closed = run.writer.close().and(if reads { filler.close() } else { Ok(()) });
+        if let Err(fault) = &worked {
+            hooks.try_failed(fault)?;
+        }
+        worked.and(closed).map(|()| run.checkpoint.ended)
+    }
+}
+
+struct Loop<'a> {
+    writer: Box<dyn Writer>,
+    store: &'a mut dyn CheckpointStore,
+    task: &'a dyn Supervisor,
+    hooks: &'a dyn Hooks,
+    progress: &'a mut Progress,
+    policy: FaultPolicy,
+    checkpoint: Checkpoint,
+}
+
+impl Loop<'_> {
+    fn work(&mut self, filler: &mut dyn Filler, at: Option<Checkpoint>, ahead: bool) -> Result<()> {
+        let ended = self.checkpoint.ended;
+        let (fields, share_done) = if ended { (vec![], None) } else { filler.open(at.as_ref())? };
+        self.writer.open(at.as_ref().map(|at| &at.writer))?;
+        self.writer.expect(fields);
+        self.progress.resume(self.checkpoint.counts, share_done);
+        self.task.report(self.progress);
+        if ahead && !ended { self.overlap(filler) } else { self.alternate(filler) }?;
+        if self.checkpoint.ended {
+            let start = Instant::now();
+            self.writer.finish()?;
+            self.progress.writing += start.elapsed();
+        }
+        Ok(())
+    }
+
+    fn goes_on(&self) -> bool {
+        !self.checkpoint.ended && !self.task.should_stop()
+    }
+
+    fn alternate(&mut self, filler: &mut dyn Filler) -> Result<()> {
+        let mut chunk = Chunk::default();
+        while self.goes_on() {
+            filler.fill(&mut chunk, self.hooks, self.task)?;
+            self.write(&mut chunk)?;
+            filler.take_positions(&mut chunk, self.hooks)?;
+            self.commit(&mut chunk)?;
+        }
+        Ok(())
+    }
+
+    /// Two chunks take turns: one is filled on another thread while the other is written.
+    fn overlap(&mut self, filler: &mut dyn Filler) -> Result<()> {
+        let (hooks, task) = (self.hooks, self.task);
+        std::thread::scope(|scope| {
+            let (to_fill, empty) = mpsc::channel();
+            let (to_write, filled) = mpsc::channel();
+            scope.spawn(move || {
+                for mut chunk in [Chunk::default(), Chunk::default()].into_iter().chain(empty) {
+                    let result = filler.fill(&mut chunk, hooks, task);
+                    let result = result.and_then(|()| filler.take_positions(&mut chunk, hooks));
+                    let more = result.is_ok() && !chunk.is_last;
+                    if to_write.send(result.map(|()| chunk)).is_err() || !more {
+                        break;
+                    }
+                }
+            });
+            while self.goes_on() {
+                let mut chunk = filled.recv()??;
+                self.write(&mut chunk)?;
+                self.commit(&mut chunk)?;
+                let _ = to_fill.send(chunk);
+            }
+            Ok(())
+        })
+    }
+
+    fn write(&mut self, chunk: &mut Chunk) -> Result<()> {
+        let (start, filling) = (Instant::now(), chunk.reading + chunk.processing);
+        let items = chunk.items();
+        let skips_left = self.skips_left(items)?;
+        if !items.is_empty() {
+            self.store.begin()?;
+            self.writer.write(&mut Batch { items, skips_left })?;
+            self.skips_left(items)?;
+        }
+        self.progress.writing += start.elapsed();
+        self.hooks.after_write(filling + start.elapsed())
+    }
+
+    fn commit(&mut self, chunk: &mut Chunk) -> Result<()> {
+        let start = Instant::now();
+        let before = self.checkpoint.counts;
+        let mut counts = Counts { commits: before.commits + 1, ..before };
+        let mut skipped = Vec::new();
+        for item in chunk.items() {
+            counts.read += 1;
+            match &item.status {
+                ItemStatus::Kept => counts.written += 1,
+                ItemStatus::Filtered => counts.filtered += 1,
+                ItemStatus::Bad(fault) => {
+                    counts.skipped += 1;
+                    skipped.push(skipped_record(&item.record, counts.read, fault));
+                }
+            }
+        }
+        self.checkpoint = Checkpoint {
+            reader: chunk.reader.take(),
+            processors: std::mem::take(&mut chunk.processors),
+            writer: self.writer.position()?,
+            counts,
+            ended: chunk.is_last,
+            hook_data: self.hooks.checkpoint_data(before, counts)?,
+        };
+        let committed = self.store.commit(&self.checkpoint, &skipped);
+        committed.map_err(|fault| self.hooks.commit_failed(fault, &Batch::new(chunk.items())))?;
+
+        self.progress.counts = counts;
+        self.progress.share_done = if chunk.is_last { Some(1.0) } else { chunk.share_done };
+        self.progress.reading += chunk.reading;
+        self.progress.processing += chunk.processing;
+        self.progress.writing += start.elapsed();
+        self.task.report(self.progress);
+        self.hooks.after_commit(chunk.items().is_empty())
+    }
+
+    /// Puts the bad records to the policy in the order of the input, so that reading ahead cannot
+    /// change which one is blamed. Returns how many more may be skipped.
+    fn skips_left(&self, items: &[Item]) -> Result<u64> {
+        let skips = self.checkpoint.counts.skipped;
+        let mut incident = Incident { is_bad_record: true, skips, ..Incident::default() };
+        for Item { record, status } in items {
+            let ItemStatus::Bad(fault) = status else { continue };
+            if self.policy.decide(&incident) != Verdict::Skip {
+                let limit = self.policy.skip.limit.unwrap_or_default();
+                let mend = "mend it or raise the limit, then restart";
+                fail!("{}: {fault} (skip_limit is {limit}: {mend})", record.label());
+            }
+            incident.skips += 1;
+        }
+        Ok(self.policy.skip.left(incident.skips))
+    }
+}
+
+fn skipped_record(record: &Record, number: u64, fault: &Fault) -> Skipped {
+    let text = match record.raw.trim_end_matches(['\r', '\n']) {
+        "" => record.to_json(),
+        raw => raw.to_owned(),
+    };
+    Skipped {
+        number,
+        file: record.shape.origin.file.clone(),
+        line: record.line,
+        cause: text::message(&fault.to_string()).into(),
+        form: record.shape.origin.form.clone(),
+        record: clean(&shorten(&text, limits::SKIPPED_RECORD_BYTES)).into_owned(),
+    }
+}

@@ -1,0 +1,166 @@
+//! The table of a `chunk` task in a definition file.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowcall_chunk::config::{self, Command, Count, CountConfig, PlanContext, RustConfig, RustPart};
+use rowcall_chunk::step::{
+    Boundary, FaultPolicy, NoHooks, PartFactory, RETRY_LIMIT, Resources, StepParts, StepPlan,
+};
+use rowcall_chunk::{Parts, Policy, ProcessorConfig, ReaderConfig, WriterConfig, WriterPlan};
+use rowcall_common::limits;
+use rowcall_config::{Document, FileError, Seconds};
+use rowcall_record::{Fault, Result};
+use rowcall_store::source::Source;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::partition::{self, PARTITION, Partitioner};
+use super::task::ChunkTask;
+use crate::definitions::Definition;
+use crate::kinds::{Kind, Piped};
+
+const COMMIT_EVERY: u64 = 1000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ChunkConfig {
+    reader: Spanned<ReaderConfig>,
+    #[serde(default)]
+    processors: Vec<Spanned<ProcessorConfig>>,
+    writer: Spanned<WriterConfig>,
+    commit_every: Option<Spanned<CountConfig>>,
+    commit_interval: Option<Seconds>,
+    commit_policy: Option<Spanned<PolicyConfig>>,
+    skip_limit: Option<Spanned<CountConfig>>,
+    retry_limit: Option<u32>,
+    partitions: Option<Spanned<CountConfig>>,
+    root: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase", expecting = "a table with a kind")]
+enum PolicyConfig {
+    Rust(RustConfig),
+}
+
+/// The settings that the task's parameters may fill in.
+struct ChunkSettings {
+    is_partitioned: bool,
+    commit_every: Option<Count>,
+    commit_interval: Option<Duration>,
+    policy: Option<RustPart<dyn Policy>>,
+    skip_limit: Option<Count>,
+}
+
+impl config::Definition for Definition<'_> {
+    fn document(&self) -> &Document {
+        self.document
+    }
+
+    fn error(&self, at: Range<usize>, cause: &dyn Display) -> FileError {
+        self.fault(at, cause)
+    }
+
+    fn source(&self, name: &str) -> Result<Arc<Source>> {
+        self.sources.get(name).cloned().map_err(Fault::fatal)
+    }
+
+    fn parts(&self) -> &Parts {
+        self.parts
+    }
+
+    fn command(
+        &self,
+        at: Range<usize>,
+        run: Vec<String>,
+        env: BTreeMap<String, String>,
+    ) -> Result<Command, FileError> {
+        Ok(Box::new(Piped::new(self, at, run, env)?))
+    }
+}
+
+pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
+    let config: ChunkConfig = definition.parse()?;
+    let root = &definition.root(config.root.as_deref());
+    let context = |at| PlanContext { definition, at, root };
+    let count = |key, config: Option<Spanned<CountConfig>>, range| {
+        let parsed = config.map(|it| (context(it.span()), Count::new(key, it.into_inner(), range)));
+        parsed.map(|(context, count)| count.map_err(|cause| context.error(cause))).transpose()
+    };
+    let (reading, writing) = (context(config.reader.span()), context(config.writer.span()));
+    let reader = Arc::new(config.reader.into_inner().plan(&reading)?);
+    let (writer, source) = config.writer.into_inner().plan(&writing)?;
+    let processors = config.processors.into_iter().map(|it| {
+        let context = context(it.span());
+        it.into_inner().plan(&context).map(Arc::new)
+    });
+    let processors = processors.collect::<Result<_, _>>()?;
+    let policy = config.commit_policy.map(|it| {
+        let (context, PolicyConfig::Rust(it)) = (context(it.span()), it.into_inner());
+        if config.commit_every.is_some() || config.commit_interval.is_some() {
+            let cause = "commit_policy takes the place of commit_every and commit_interval";
+            return Err(context.error(cause));
+        }
+        Ok(it.with(it.look_up(&context, "policy", &definition.parts.policies)?))
+    });
+    let factory = Arc::new(ChunkSettings {
+        is_partitioned: config.partitions.is_some(),
+        policy: policy.transpose()?,
+        commit_every: count("commit_every", config.commit_every, 1..=limits::COUNT.into())?,
+        commit_interval: config.commit_interval.map(|it| it.0),
+        skip_limit: count("skip_limit", config.skip_limit, 0..=i64::MAX as u64)?,
+    });
+    let retry_limit = config.retry_limit.unwrap_or(RETRY_LIMIT);
+    let partitioner =
+        match (count("partitions", config.partitions, 1..=limits::PARTITIONS)?, &writer) {
+            (None, _) => None,
+            _ if reader.is_user_code() => {
+                let mend = "split the node by a parameter that this one takes";
+                return Err(reading
+                    .error(format!("only a built-in reader can be cut into partitions; {mend}")));
+            }
+            (_, WriterPlan::File(path, _)) if !path.mentions(PARTITION) => {
+                let mend = format!("put {{{PARTITION}}} in the path");
+                return Err(
+                    writing.error(format!("each partition writes a file of its own, so {mend}"))
+                );
+            }
+            (Some(count), _) => {
+                Some(Partitioner { reader: reader.clone(), count: count.into(), retry_limit })
+            }
+        };
+    let (readers, writers, hooks) = (vec![reader], vec![writer.into()], Arc::new(NoHooks));
+    let plan = StepPlan { readers, processors, writers, source, retry_limit, hooks, factory };
+    let partitioner = partitioner.map(|it| (partition::SUFFIX, Arc::new(it) as _));
+    Ok(Arc::new(ChunkTask { partitioner, ..ChunkTask::new(plan) }))
+}
+
+impl PartFactory for ChunkSettings {
+    fn make(&self, plan: &StepPlan, resources: &mut Resources) -> Result<StepParts> {
+        let Resources { target, reading, programs } = resources;
+        let (context, params) = (&target.context, &target.context.task().params());
+        let get = |count: &Option<Count>| count.as_ref().map(|it| it.get(params)).transpose();
+        let boundary = match (&self.policy, get(&self.commit_every)?, self.commit_interval) {
+            (Some(policy), ..) => Boundary::Custom(policy.make(context, params)?),
+            (None, None, Some(time)) => Boundary::After { count: usize::MAX, time },
+            (None, count, time) => Boundary::After {
+                count: count.unwrap_or(COMMIT_EVERY) as usize,
+                time: time.unwrap_or(Duration::MAX),
+            },
+        };
+        let part = self.is_partitioned.then(|| partition::own_part(context.task(), params));
+        let reader =
+            plan.readers[0].make(context, params, reading.as_ref(), part.transpose()?.as_ref())?;
+        let processors = plan.processors.iter().map(|it| it.make(context, params, programs));
+        let mut processors = processors.collect::<Result<Vec<_>>>()?;
+        let (mapping, writer) = plan.writers[0].make(params, target, false)?;
+        processors.extend(mapping);
+        let policy = FaultPolicy::skipping(get(&self.skip_limit)?.or(Some(0)));
+        let (one_by_one, may_read_ahead) = (false, true);
+        Ok(StepParts { reader, processors, writer, boundary, policy, one_by_one, may_read_ahead })
+    }
+}

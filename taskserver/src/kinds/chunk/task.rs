@@ -1,0 +1,287 @@
+//! One attempt at a chunk step. Each of its tries starts by raising the fence and reading the
+//! checkpoint, which alone says what has happened.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::{BoxFuture, join_all};
+use rowcall_chunk::processors::Program;
+use rowcall_chunk::step::{Checkpoint, CommitRecordStore, Resources, StepPlan, Supervisor};
+use rowcall_chunk::{BlockingSession, ProcessorPlan};
+use rowcall_common::progress::Progress;
+use rowcall_common::task::{Effect, Mode, Outcome};
+use rowcall_common::text::quoted;
+use rowcall_record::{Fault, Result};
+use rowcall_store::Error;
+use rowcall_store::source::{Fence, Fencing, Mark, MarkKey, MarkState};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use crate::attempt::{Attempt, Ending};
+use crate::backoff::Backoff;
+use crate::kinds::fencing::{self, MarkLoss, Unread};
+use crate::kinds::{Host, Kind, Piped};
+use crate::launch::panic_message;
+
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+/// Runs blocking work on a thread of the runtime. A panic becomes a fault.
+pub(crate) async fn run_blocking<T: Send + 'static>(
+    runtime: &Handle,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    runtime.spawn_blocking(work).await.map_err(|error| {
+        error.try_into_panic().map_or_else(Fault::from, |it| Fault::fatal(panic_message(&*it)))
+    })?
+}
+
+pub(crate) struct ChunkTask {
+    pub(super) plan: Arc<StepPlan>,
+    /// The task that divides the input, with the suffix of its name.
+    pub(super) partitioner: Option<(&'static str, Arc<dyn Kind>)>,
+}
+
+impl Kind for ChunkTask {
+    fn effect(&self) -> Effect {
+        if self.plan.rewinds() { Effect::Unsettled } else { Effect::Possible }
+    }
+
+    fn companion(&self) -> Option<(&'static str, Arc<dyn Kind>)> {
+        self.partitioner.clone()
+    }
+
+    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending> {
+        Box::pin(async move {
+            tokio::task::yield_now().await;
+            let known =
+                if attempt.task.turn.mode == Mode::Run { Effect::None } else { self.effect() };
+            let Some((target, reading)) =
+                attempt.end.run_until_cancelled(self.connect(attempt)).await
+            else {
+                return Ending::stopped(known);
+            };
+            let (reporter, progress) =
+                (Reporter(attempt.clone(), Instant::now()), Progress::default());
+            let mut run =
+                Tries { task: self, attempt, host, target, reading, reporter, known, progress };
+            let ending = run.until_settled().await;
+            if run.progress.began_at.is_some() {
+                attempt.print(&format!("{}\n", run.summary()));
+            }
+            Ending { source: Some(self.plan.source.name().clone()), ..ending }
+        })
+    }
+}
+
+impl ChunkTask {
+    pub fn new(plan: StepPlan) -> Self {
+        Self { plan: Arc::new(plan), partitioner: None }
+    }
+
+    /// The sessions for the checkpoint and for the reader. It connects to sources in name order,
+    /// and never waits for a second connection to the same source, to avoid deadlock.
+    async fn connect(&self, attempt: &Arc<Attempt>) -> (BlockingSession, Option<BlockingSession>) {
+        let target = &self.plan.source;
+        let wrap = |source, session| BlockingSession::for_reading(source, session, attempt.clone());
+        match self.plan.reading_source() {
+            None => (wrap(target, target.session().await), None),
+            Some(source) if source.name() == target.name() => {
+                let first = wrap(target, target.session().await);
+                let second = source.spare_session().map(|session| wrap(source, session));
+                (first.clone(), Some(second.unwrap_or(first)))
+            }
+            Some(source) if source.name() < target.name() => {
+                let reading = wrap(source, source.session().await);
+                (wrap(target, target.session().await), Some(reading))
+            }
+            Some(source) => {
+                (wrap(target, target.session().await), Some(wrap(source, source.session().await)))
+            }
+        }
+    }
+}
+
+/// Passes the loop's progress to an attempt that began at this time.
+#[derive(Clone)]
+struct Reporter(Arc<Attempt>, Instant);
+
+impl Supervisor for Reporter {
+    fn should_stop(&self) -> bool {
+        self.0.should_pause() || self.0.end.is_cancelled()
+    }
+
+    fn report(&self, progress: &Progress) {
+        self.0.note_commits(progress.counts.commits);
+        let progress = Progress { elapsed: self.1.elapsed(), ..*progress };
+        *crate::lock(&self.0.progress) = Some(Box::new(progress));
+    }
+}
+
+/// The checkpoint in a commit record, which must show at least this many commits.
+fn checkpoint_in(record: &Mark, commits: u64) -> Result<Option<Checkpoint>, MarkLoss> {
+    let checkpoint = record.payload.as_deref().map(serde_json::from_str::<Checkpoint>).transpose();
+    let checkpoint = checkpoint
+        .map_err(|error| MarkLoss::Damaged(format!("it holds no checkpoint: {error}")))?;
+    let (shown, ended) = checkpoint.as_ref().map_or((0, false), |it| (it.counts.commits, it.ended));
+    match record.state {
+        _ if shown < commits => Err(MarkLoss::Behind(shown)),
+        MarkState::Open => Ok(checkpoint),
+        MarkState::Done if ended => Ok(checkpoint),
+        _ => Err(MarkLoss::Damaged("its state does not fit its checkpoint".to_owned())),
+    }
+}
+
+/// One attempt, which may take several tries.
+struct Tries<'a> {
+    task: &'a ChunkTask,
+    attempt: &'a Arc<Attempt>,
+    host: &'a Host,
+    target: BlockingSession,
+    reading: Option<BlockingSession>,
+    reporter: Reporter,
+    /// The effect to report if the commit record cannot be read.
+    known: Effect,
+    progress: Progress,
+}
+
+impl Tries<'_> {
+    async fn until_settled(&mut self) -> Ending {
+        let (plan, attempt) = (&self.task.plan, self.attempt);
+        let mut backoff = Backoff::up_to(LONGEST_PAUSE);
+        let (mut last_fault, mut retries) = (None, 0);
+        loop {
+            let (fence, record) = match self.raise_fence(last_fault.as_ref()).await {
+                Ok(raised) => raised,
+                Err(ending) => return ending,
+            };
+            let checkpoint = match checkpoint_in(&record, attempt.commits()) {
+                Ok(checkpoint) => checkpoint,
+                Err(loss) => return loss.ending(&plan.source, attempt),
+            };
+            let counts = checkpoint.as_ref().map(|it| it.counts).unwrap_or_default();
+            attempt.note_commits(counts.commits);
+            plan.hooks.resume(checkpoint.as_ref());
+            if record.state == MarkState::Done {
+                self.progress.counts = counts;
+                return self.completed();
+            }
+            let effect = if last_fault.is_none() || plan.rewinds() {
+                Effect::None
+            } else {
+                Effect::Possible
+            };
+            if attempt.task.turn.mode == Mode::Settle || !attempt.claim_stands().await {
+                BlockingSession::cancel(self.reading.as_ref().filter(|_| last_fault.is_some()))
+                    .await;
+                return Ending::stopped(effect);
+            }
+            match last_fault.take() {
+                Some(fault) if plan.hooks.take_retry() => {
+                    attempt.print(&format!("retrying after record {}: {fault}\n", counts.read));
+                }
+                Some(Fault::Transient(cause))
+                    if effect == Effect::None && retries < plan.retry_limit =>
+                {
+                    retries += 1;
+                    attempt.print(&format!(
+                        "going back to the checkpoint after record {}: {cause}\n",
+                        counts.read
+                    ));
+                    attempt.end.run_until_cancelled(tokio::time::sleep(backoff.pause())).await;
+                }
+                Some(fault) => return Ending::failed(effect, fault),
+                None => {}
+            }
+            self.known = self.task.effect();
+            match self.try_once(fence, record, checkpoint).await {
+                Ok(true) => return self.completed(),
+                Ok(false) if attempt.end.is_cancelled() => return Ending::stopped(Effect::None),
+                Ok(false) => return Ending::new(Outcome::Paused, Effect::None),
+                Err(fault) => last_fault = Some(fault),
+            }
+            if self.progress.counts.commits > counts.commits {
+                retries = 0;
+                backoff.reset();
+            }
+        }
+    }
+
+    async fn raise_fence(&self, last_fault: Option<&Fault>) -> Result<(Fence, Mark), Ending> {
+        let (attempt, name) = (self.attempt, self.task.plan.source.name());
+        let (mut session, key) = (self.target.session.lock().await, MarkKey::of(&attempt.task));
+        session.abandon_work();
+        let before = last_fault.map(|fault| format!("{fault}; then ")).unwrap_or_default();
+        let failed = |effect, cause: String| {
+            Ending::failed(effect, format!("{before}the source {}{cause}", quoted(name)))
+        };
+        match fencing::raise(&mut session, &key, attempt, last_fault.is_some()).await {
+            Ok(Fencing::Raised(fence, record)) => Ok((fence, record)),
+            Ok(Fencing::Superseded) => Err(fencing::superseded()),
+            Ok(Fencing::Missing) => Err(MarkLoss::Missing.ending(&self.target.source, attempt)),
+            Err(Unread::Failed(Error::Damaged { cause, .. })) => {
+                Err(MarkLoss::Damaged(cause).ending(&self.target.source, attempt))
+            }
+            Ok(Fencing::Unavailable { unmarked }) => Err(failed(
+                if unmarked { Effect::None } else { self.known },
+                format!(
+                    " must have the tables bt_marks and bt_skips, for the checkpoint, and its login \
+                     the right to change them: run `rowcall migrate --source {name}`"
+                ),
+            )),
+            Err(Unread::Ended) => Err(Ending::stopped(self.known)),
+            Err(Unread::Failed(error)) => Err(failed(self.known, format!(": {error}"))),
+        }
+    }
+
+    /// Runs the loop on a thread, beside its programs. Returns whether the task is done.
+    async fn try_once(
+        &mut self,
+        fence: Fence,
+        record: Mark,
+        from: Option<Checkpoint>,
+    ) -> Result<bool> {
+        let (attempt, plan) = (self.attempt, self.task.plan.clone());
+        let (mut running, mut programs, mut started) = (Vec::new(), Vec::new(), Ok(()));
+        for processor in &plan.processors {
+            let ProcessorPlan::Program(command, timeout) = &**processor else { continue };
+            let program: &Piped = command.downcast_ref().expect("the definition made it");
+            match program.start(attempt, self.host) {
+                Ok((process, pipes)) => {
+                    running.push(process);
+                    programs.push(Program::new(pipes, *timeout, attempt.clone()));
+                }
+                Err(cause) => started = Err(Fault::fatal(cause)),
+            }
+        }
+        let (target, reading) =
+            (BlockingSession { fence, ..self.target.clone() }, self.reading.clone());
+        let (reporter, mut progress) = (self.reporter.clone(), self.progress);
+        let closed = CancellationToken::new();
+        let closing = closed.clone().drop_guard();
+        let thread = run_blocking(&self.host.user_runtime, move || {
+            let _closing = closing;
+            let result = started.and_then(|()| {
+                let programs = programs.into_iter();
+                let step =
+                    plan.assemble(Resources { target: target.clone(), reading, programs })?;
+                let mut store = CommitRecordStore::new(&target, plan.shares_transaction(), record);
+                let ended = step.run(from, &mut store, &reporter, &mut progress)?;
+                if ended { store.finish().map(|()| true) } else { Ok(false) }
+            });
+            Ok((result, progress))
+        });
+        let attending = join_all(running.into_iter().map(|it| it.attend(attempt, &closed)));
+        let (result, progress) = tokio::join!(thread, attending).0?;
+        self.progress = progress;
+        result
+    }
+
+    fn summary(&self) -> String {
+        format!("{}; {}", self.progress.counts, self.progress.times())
+    }
+
+    fn completed(&self) -> Ending {
+        let outputs = self.progress.counts.named().map(|(name, count)| (name, count.to_string()));
+        Ending::completed(outputs.into_iter().collect()).saying(self.summary())
+    }
+}
