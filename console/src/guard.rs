@@ -3,17 +3,18 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use hyper::header::{self, AsHeaderName, HeaderMap};
-use hyper::http::uri::Authority;
+use axum::http::header::{self, HeaderMap};
+use axum::http::uri::Authority;
 use rowcall_common::Timestamp;
 use rowcall_common::text::quoted;
 use rowcall_config::ConsoleSettings;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::reply::{Answer, Problem};
+use crate::extract::header_text;
+use crate::response::{ApiResult, Problem};
 
-const SESSION: Duration = Duration::from_secs(7 * 24 * 3600);
+const SESSION_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// A shorter token could be guessed over a network.
 const SAFE_TOKEN_CHARS: usize = 16;
@@ -28,13 +29,9 @@ pub enum Access {
 pub struct Guard {
     /// The tokens' hashes, which compare in constant time whatever the tokens' lengths.
     tokens: Vec<(blake3::Hash, Access)>,
-    /// Names in lower case, beside addresses, under which the console may be reached.
+    /// The host names, in lower case, under which the console may be reached.
     hosts: Vec<String>,
     address: SocketAddr,
-}
-
-pub fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
-    headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
 /// The host of a `Host` header, of an origin or of a setting, in lower case and without brackets.
@@ -44,7 +41,7 @@ fn host_of(authority: &str) -> Option<String> {
 }
 
 impl Guard {
-    /// Returns also the token that it made, if the settings have none.
+    /// Also returns the token that it generated, if the settings have none.
     pub fn new(
         settings: &ConsoleSettings,
         listen: &str,
@@ -68,8 +65,8 @@ impl Guard {
         Ok((Self { tokens, hosts, address }, made))
     }
 
-    /// A page of another site whose name has been pointed at this address sends that name.
-    pub fn check_host(&self, headers: &HeaderMap) -> Answer<()> {
+    /// Stops DNS rebinding: a site that points its name at this address still sends that name.
+    pub fn check_host(&self, headers: &HeaderMap) -> ApiResult<()> {
         let given = header_text(headers, header::HOST).unwrap_or_default();
         let is_known = |host: String| match host.parse::<IpAddr>() {
             Ok(ip) if ip.is_loopback() || !self.address.ip().is_loopback() => true,
@@ -78,18 +75,18 @@ impl Guard {
         if host_of(given).is_some_and(is_known) {
             return Ok(());
         }
-        let mend = "if that name is right, add it to console.hosts in the settings";
-        Err(Problem::forbidden(format!("this is not the host {}; {mend}", quoted(given))))
+        let advice = "if that name is right, add it to console.hosts in the settings";
+        Err(Problem::forbidden(format!("this is not the host {}; {advice}", quoted(given))))
     }
 
-    /// Refuses an action that a page of another site has made a browser send.
-    pub fn check_origin(&self, headers: &HeaderMap) -> Answer<()> {
+    /// Stops cross-site request forgery: an action that another site has made a browser send.
+    pub fn check_origin(&self, headers: &HeaderMap) -> ApiResult<()> {
         let host = header_text(headers, header::HOST);
         let is_own =
             match (header_text(headers, "sec-fetch-site"), header_text(headers, header::ORIGIN)) {
                 (Some(site), _) => site == "same-origin",
                 (None, Some(origin)) => origin.split_once("://").map(|(_, rest)| rest) == host,
-                // No browser. A cookie is the one proof that a browser sends by itself.
+                // This is probably a program. It may not rely on a cookie, which browsers send unasked.
                 (None, None) => {
                     headers.contains_key(header::AUTHORIZATION) || self.session(headers).is_none()
                 }
@@ -108,12 +105,14 @@ impl Guard {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
                 self.find(token).map(|(_, access)| *access)
             }
-            // A proxy in front may have a login of its own.
+            // Any other `Authorization` header may be meant for a proxy in front of the console.
             _ => {
-                let (end, seal) = self.session(headers)?.split_once('.')?;
-                let (end, seal) = (end.parse().ok()?, blake3::Hash::from_hex(seal).ok()?);
-                let sealed = self.tokens.iter().find(|(token, _)| Self::seal(token, end) == seal);
-                sealed.filter(|_| now.0 < end).map(|(_, access)| *access)
+                let (expiry, signature) = self.session(headers)?.split_once('.')?;
+                let (expiry, signature) =
+                    (expiry.parse().ok()?, blake3::Hash::from_hex(signature).ok()?);
+                let signer =
+                    self.tokens.iter().find(|(token, _)| Self::sign(token, expiry) == signature);
+                signer.filter(|_| now.0 < expiry).map(|(_, access)| *access)
             }
         }
     }
@@ -123,8 +122,8 @@ impl Guard {
         self.tokens.iter().find(|(known, _)| *known == given)
     }
 
-    fn seal(token: &blake3::Hash, end: i64) -> blake3::Hash {
-        blake3::keyed_hash(token.as_bytes(), &end.to_be_bytes())
+    fn sign(token: &blake3::Hash, expiry: i64) -> blake3::Hash {
+        blake3::keyed_hash(token.as_bytes(), &expiry.to_be_bytes())
     }
 
     /// Browsers share cookies among a host's ports, so each console has a name of its own.
@@ -141,15 +140,13 @@ impl Guard {
             .find_map(|it| it.trim().strip_prefix(&name))
     }
 
-    /// The cookie for a browser that knows this token. It does not hold the token, and needs no
-    /// state here: it ends by itself, or when the token changes.
+    /// The session cookie for a browser that knows this token. It is an expiry time signed with the
+    /// token, so the console stores nothing, and changing the token ends the session.
     pub fn open_session(&self, token: &str, is_secure: bool, now: Timestamp) -> Option<String> {
-        let end = (now + SESSION).0;
-        let seal = Self::seal(&self.find(token)?.0, end);
-        Some(
-            self.cookie(&format!("{end}.{seal}"), SESSION)
-                + if is_secure { "; Secure" } else { "" },
-        )
+        let expiry = (now + SESSION_LIFETIME).0;
+        let signature = Self::sign(&self.find(token)?.0, expiry);
+        let secure = if is_secure { "; Secure" } else { "" };
+        Some(self.cookie(&format!("{expiry}.{signature}"), SESSION_LIFETIME) + secure)
     }
 
     pub fn close_session(&self) -> String {

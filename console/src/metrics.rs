@@ -1,31 +1,33 @@
-//! `/metrics`, in Prometheus's text format. All come from the database, so every process that
-//! serves them tells the same.
+//! `/metrics`, in Prometheus's text format. All metrics come from the database, so every process
+//! that serves them gives the same values.
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
+use std::sync::Arc;
 
-use hyper::StatusCode;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use rowcall_client::inspect::{self, ServerView};
 use rowcall_common::exchange::Role;
 use rowcall_common::tally::{BOUNDS, Histogram};
 use rowcall_common::{AttemptStatus, EventStatus};
-use rowcall_controller::inspect::{self, ServerView};
 use rowcall_store::{Keep, Result, Store, Wait};
 
-use crate::Service;
-use crate::reply::{Answer, Problem, Reply, reply};
-use crate::routes::App;
+use crate::app::{App, Service};
+use crate::response::{ApiResult, Problem};
 
-/// Counts end here, which keeps a scrape quick.
-const COUNTED: u32 = 50_000;
-const COUNTED_STUCK: u32 = 1000;
+/// Counting stops at these limits, which keeps a scrape quick.
+const MAX_COUNT: u32 = 50_000;
+const MAX_STUCK_COUNT: u32 = 1000;
 
 #[derive(Default)]
-struct Page {
+struct MetricsText {
     text: String,
     family: String,
 }
 
-impl Page {
+impl MetricsText {
     fn family(&mut self, name: &str, kind: &str, help: &str) {
         self.family = format!("rowcall_{name}");
         let _ = writeln!(self.text, "# HELP {0} {help}\n# TYPE {0} {kind}", self.family);
@@ -69,36 +71,32 @@ impl Page {
     }
 }
 
-pub async fn metrics(app: &App) -> Answer<Reply> {
+pub async fn metrics(app: State<Arc<App>>) -> ApiResult<impl IntoResponse> {
     if matches!(&app.service, Service::TaskServer(transport) if transport.is_relayed()) {
-        return Err(Problem::missing(
+        return Err(Problem::not_found(
             "this task server has no database; a controller's or console's /metrics has its figures",
         ));
     }
-    let (mut page, mut store) = (Page::default(), app.stores.lend().await?);
+    let (mut out, mut store) = (MetricsText::default(), app.pool.acquire().await?);
     let sees_all = !matches!(app.service, Service::TaskServer(_));
     let leader = if sees_all { store.lease().await?.holder } else { None };
     let servers = inspect::servers(&mut store, leader).await?;
-    add_servers(&mut page, &servers);
+    add_servers(&mut out, &servers);
     let ready = store.ready_by_name().await?;
-    page.labelled("tasks_ready", "Tasks that a server could claim now.", "name", ready);
+    out.labelled("tasks_ready", "Tasks that a server could claim now.", "name", ready);
     if sees_all {
         let help = "1 for the controller that leads, and 0 for a standby.";
-        page.labelled(
-            "leader",
-            help,
-            "server",
-            by_name(&servers, Role::Controller, |it| it.leads.into()),
-        );
+        let leaders = by_name(&servers, Role::Controller, |it| it.leads.into());
+        out.labelled("leader", help, "server", leaders);
         let is_led = servers.iter().any(|it| it.leads && it.is_alive);
-        page.gauge("has_leader", "Whether a live controller leads.", u8::from(is_led));
-        add_events(&mut page, &mut store).await?;
-        add_tallies(&mut page, &mut store).await?;
+        out.gauge("has_leader", "Whether a live controller leads.", u8::from(is_led));
+        add_events(&mut out, &mut store).await?;
+        add_counters(&mut out, &mut store).await?;
     }
-    Ok(reply(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", page.text))
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], out.text))
 }
 
-/// Live processes may share a name, and two samples may not.
+/// Sums the values by name, since live processes may share a name but samples may not.
 fn by_name(
     servers: &[ServerView],
     role: Role,
@@ -111,57 +109,51 @@ fn by_name(
     sums
 }
 
-fn add_servers(page: &mut Page, servers: &[ServerView]) {
+fn add_servers(out: &mut MetricsText, servers: &[ServerView]) {
     let live =
         Role::ALL.iter().map(|role| (role, by_name(servers, *role, |_| 1).values().sum::<u64>()));
-    page.labelled("servers", "Processes that have shown life within their lease.", "role", live);
+    out.labelled("servers", "Processes that have shown life within their lease.", "role", live);
     let mut each = |name, help, value: fn(&ServerView) -> u64| {
-        page.labelled(name, help, "server", by_name(servers, Role::TaskServer, value));
+        out.labelled(name, help, "server", by_name(servers, Role::TaskServer, value));
     };
     each("server_capacity", "A task server's capacity.", |it| it.row.server.capacity.into());
     each("server_load", "The sum of the weights of the tasks that it runs.", |it| it.load);
     each("tasks_running", "The tasks that it runs.", |it| it.running as u64);
 }
 
-async fn add_events(page: &mut Page, store: &mut Store) -> Result<()> {
+async fn add_events(out: &mut MetricsText, store: &mut Store) -> Result<()> {
     let (now, mut depths, mut ages) = (store.database().clock().now(), Vec::new(), Vec::new());
     for wait in Wait::ALL {
         let (backlog, cause) =
-            (store.backlog(wait, COUNTED).await?, format!("{wait:?}").to_lowercase());
+            (store.backlog(wait, MAX_COUNT).await?, format!("{wait:?}").to_lowercase());
         ages.push((cause.clone(), backlog.since.map_or(0.0, |since| (now - since).as_secs_f64())));
         depths.push((cause, backlog.count));
     }
-    page.labelled("events_waiting", "Events that no controller has taken.", "for", depths);
+    out.labelled("events_waiting", "Events that no controller has taken.", "for", depths);
     let help = "How long the oldest at the front of that queue has been due.";
-    page.labelled("oldest_wait_seconds", help, "for", ages);
+    out.labelled("oldest_wait_seconds", help, "for", ages);
 
-    let running = store.count_kept(Keep::Unfinished, COUNTED).await?;
-    page.gauge("events_running", "Events that are running or suspended.", running);
-    let troubled = store.count_kept(Keep::Troubled, COUNTED).await?;
-    page.gauge("events_troubled", "Events that are failed, stopped or rejected.", troubled);
-    let stuck = store.stuck_events(COUNTED_STUCK).await?;
+    let running = store.count_kept(Keep::Unfinished, MAX_COUNT).await?;
+    out.gauge("events_running", "Events that are running or suspended.", running);
+    let troubled = store.count_kept(Keep::Troubled, MAX_COUNT).await?;
+    out.gauge("events_troubled", "Events that are failed, stopped or rejected.", troubled);
+    let stuck = store.stuck_events(MAX_STUCK_COUNT).await?;
     let (held, late) = (stuck.iter().filter(|it| it.is_held), stuck.iter().filter(|it| it.is_late));
-    page.gauge("events_held", "Events with a step that is held for a person.", held.count());
-    page.gauge("events_late", "Events under way that have missed their deadlines.", late.count());
+    out.gauge("events_held", "Events with a step that is held for a person.", held.count());
+    out.gauge("events_late", "Events under way that have missed their deadlines.", late.count());
     Ok(())
 }
 
-async fn add_tallies(page: &mut Page, store: &mut Store) -> Result<()> {
-    let (_, tally) = store.tallies(1).await?.pop().unwrap_or_default();
+async fn add_counters(out: &mut MetricsText, store: &mut Store) -> Result<()> {
+    let (_, counters) = store.tallies(1).await?.pop().unwrap_or_default();
     let ended =
-        EventStatus::ALL.iter().filter(|it| it.has_ended()).map(|it| (it, tally.events(*it)));
-    page.labelled("events_ended_total", "Executions of events that have ended.", "status", ended);
-    let attempts = AttemptStatus::ALL.iter().map(|it| (it, tally.attempts(*it)));
-    page.labelled("attempts_total", "Attempts at tasks that have ended.", "status", attempts);
-    page.histogram(
-        "event_duration_seconds",
-        "From an event's start to its end.",
-        &tally.event_times,
-    );
-    page.histogram(
-        "attempt_duration_seconds",
-        "From an attempt's start to its end.",
-        &tally.attempt_times,
-    );
+        EventStatus::ALL.iter().filter(|it| it.has_ended()).map(|it| (it, counters.events(*it)));
+    out.labelled("events_ended_total", "Executions of events that have ended.", "status", ended);
+    let attempts = AttemptStatus::ALL.iter().map(|it| (it, counters.attempts(*it)));
+    out.labelled("attempts_total", "Attempts at tasks that have ended.", "status", attempts);
+    let help = "From an event's start to its end.";
+    out.histogram("event_duration_seconds", help, &counters.event_times);
+    let help = "From an attempt's start to its end.";
+    out.histogram("attempt_duration_seconds", help, &counters.attempt_times);
     Ok(())
 }

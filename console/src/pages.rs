@@ -1,8 +1,11 @@
 //! The files of the pages, which are built into the binary as they are written.
 
-use hyper::StatusCode;
+use axum::extract::Request;
+use axum::http::{StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{Html, IntoResponse, Response};
 
-use crate::reply::{HTML, Reply, reply};
+use crate::extract::is_read;
 
 macro_rules! assets {
     ($($file:literal),+ $(,)?) => {
@@ -39,22 +42,29 @@ const ASSETS: &[(&str, &str)] = assets![
     "styles/parts.css",
 ];
 
-/// The first steps of the paths that `app.js` draws a page for.
+/// The first segments of the paths that `app.js` draws a page for.
 const SECTIONS: &[&str] = &["", "events", "submit", "maps", "editor", "schedules"];
 
-pub fn asset(path: &str) -> Option<Reply> {
-    let (_, text) = ASSETS.iter().find(|(known, _)| *known == path)?;
-    let content_type = match path.rsplit_once('.') {
-        Some((_, "js")) => "text/javascript; charset=utf-8",
-        Some((_, "css")) => "text/css; charset=utf-8",
-        _ => "image/svg+xml",
-    };
-    Some(reply(StatusCode::OK, content_type, *text))
+pub fn is_page(request: &Request) -> bool {
+    let path = request.uri().path();
+    is_read(request.method()) && !path.starts_with("/api/") && path != "/metrics"
 }
 
-/// The frame of every page.
-pub fn shell(path: &str) -> Reply {
+/// Middleware that answers a request for a page: with an asset, or else with `index.html`.
+pub async fn serve(request: Request, next: Next) -> Response {
+    if !is_page(&request) {
+        return next.run(request).await;
+    }
+    let path = request.uri().path();
+    if let Some((_, text)) = ASSETS.iter().find(|(known, _)| *known == path) {
+        let content_type = match path.rsplit_once('.') {
+            Some((_, "js")) => "text/javascript; charset=utf-8",
+            Some((_, "css")) => "text/css; charset=utf-8",
+            _ => "image/svg+xml",
+        };
+        return ([(header::CONTENT_TYPE, content_type)], *text).into_response();
+    }
     let is_known = path.split('/').nth(1).is_some_and(|section| SECTIONS.contains(&section));
     let status = if is_known { StatusCode::OK } else { StatusCode::NOT_FOUND };
-    reply(status, HTML, include_str!("../assets/index.html"))
+    (status, Html(include_str!("../assets/index.html"))).into_response()
 }

@@ -1,45 +1,54 @@
-//! The listener, on a thread of its own so that no page can hold up a controller beside it.
+//! The listener. It has a thread of its own, so that no page can hold up a controller beside it.
 
-use std::convert::Infallible;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
+use axum::extract::{ConnectInfo, Request};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
-use hyper::service::service_fn;
+use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use rowcall_common::text::quoted;
 use rowcall_config::ConsoleSettings;
 use rowcall_store::Database;
 use tokio::sync::Semaphore;
-use tokio::task::{LocalSet, spawn_local};
 
-use crate::Service;
+use crate::app::{App, Service};
 use crate::guard::Guard;
-use crate::routes::App;
+use crate::router::router;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7070";
 
-const CONNECTIONS: usize = 256;
-const HEAD_BYTES: usize = 64 << 10;
+const MAX_CONNECTIONS: usize = 256;
+const MAX_HEADER_BYTES: usize = 64 << 10;
 
-/// For a request's head, and so also for an idle connection.
-const HEAD_PATIENCE: Duration = Duration::from_secs(15);
+/// How long a request's headers may take. It also limits how long a connection stays idle.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Debug, thiserror::Error)]
+pub enum BindError {
+    #[error("cannot listen on {}: {source}; give a free HOST:PORT of this host, such as {DEFAULT_ADDRESS}", quoted(.address))]
+    Address { address: String, source: io::Error },
+    #[error("{0}")]
+    Token(String),
+}
 
 /// A port that is open, and not yet served.
 pub struct Console {
     listener: TcpListener,
     address: SocketAddr,
     guard: Guard,
-    made_token: Option<String>,
+    generated_token: Option<String>,
 }
 
 impl Console {
-    /// An address that was asked for must be free. The default one gives way to any free port, so
-    /// that a second process on a host still does its work.
-    pub fn bind(listen: Option<&str>, settings: &ConsoleSettings) -> Result<Self, String> {
+    /// An address that was asked for must be free. If the default one is taken, any free port is
+    /// used, so that a second process on a host still does its work.
+    pub fn bind(listen: Option<&str>, settings: &ConsoleSettings) -> Result<Self, BindError> {
         let wanted = listen.unwrap_or(DEFAULT_ADDRESS);
         let bound = match TcpListener::bind(wanted) {
             Err(error) if listen.is_none() && error.kind() == ErrorKind::AddrInUse => {
@@ -50,16 +59,15 @@ impl Console {
             }
             bound => bound,
         };
-        let (address, listener) =
-            bound.and_then(|it| Ok((it.local_addr()?, it))).map_err(|error| {
-                let mend = format!("give a free HOST:PORT of this host, such as {DEFAULT_ADDRESS}");
-                format!("cannot listen on {}: {error}; {mend}", quoted(wanted))
-            })?;
-        let (guard, made_token) = Guard::new(settings, wanted, address)?;
-        Ok(Self { listener, address, guard, made_token })
+        let (address, listener) = bound
+            .and_then(|it| Ok((it.local_addr()?, it)))
+            .map_err(|source| BindError::Address { address: wanted.to_owned(), source })?;
+        let (guard, generated_token) =
+            Guard::new(settings, wanted, address).map_err(BindError::Token)?;
+        Ok(Self { listener, address, guard, generated_token })
     }
 
-    /// Where a browser on this host finds it.
+    /// The URL at which a browser on this host finds the console.
     pub fn url(&self) -> String {
         let mut address = self.address;
         if address.ip().is_unspecified() {
@@ -68,30 +76,28 @@ impl Console {
         format!("http://{address}")
     }
 
-    /// The token that was made because the settings have none.
-    pub fn made_token(&self) -> Option<&str> {
-        self.made_token.as_deref()
+    /// The token that was generated because the settings have none.
+    pub fn generated_token(&self) -> Option<&str> {
+        self.generated_token.as_deref()
     }
 
     /// Serves until the process ends.
-    pub fn start(self, database: Database, service: Service) -> std::io::Result<()> {
+    pub fn start(self, database: Database, service: Service) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         self.listener.set_nonblocking(true)?;
-        let listener = {
-            let _inside = runtime.enter();
-            tokio::net::TcpListener::from_std(self.listener)?
-        };
-        let serve = move || {
-            let app = Rc::new(App::new(database, service, self.guard));
-            LocalSet::new().block_on(&runtime, accept(listener, app));
-        };
+        let entered = runtime.enter();
+        let listener = tokio::net::TcpListener::from_std(self.listener)?;
+        let router = router(&Arc::new(App::new(database, service, self.guard)));
+        drop(entered);
+        let serve = move || runtime.block_on(accept(listener, router));
         std::thread::Builder::new().name("console".to_owned()).spawn(serve).map(drop)
     }
 }
 
-async fn accept(listener: tokio::net::TcpListener, app: Rc<App>) {
-    let room = Arc::new(Semaphore::new(CONNECTIONS));
-    while let Ok(place) = room.clone().acquire_owned().await {
+/// `axum::serve` can neither time out headers nor limit connections, so this loop calls hyper itself.
+async fn accept(listener: tokio::net::TcpListener, router: Router) {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
@@ -101,20 +107,20 @@ async fn accept(listener: tokio::net::TcpListener, app: Rc<App>) {
             }
         };
         let _ = stream.set_nodelay(true);
-        let app = app.clone();
-        let answer = service_fn(move |request| {
-            let app = app.clone();
-            async move { Ok::<_, Infallible>(app.answer(request, peer.ip()).await) }
+        let router = TowerToHyperService::new(router.clone());
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(ConnectInfo(peer));
+            router.call(request)
         });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_PATIENCE)
-            .max_buf_size(HEAD_BYTES)
-            .serve_connection(TokioIo::new(stream), answer);
-        spawn_local(async move {
-            // A client that hangs up or speaks no HTTP is no news.
+            .header_read_timeout(HEADER_TIMEOUT)
+            .max_buf_size(MAX_HEADER_BYTES)
+            .serve_connection(TokioIo::new(stream), service);
+        tokio::spawn(async move {
+            // A client that hangs up or speaks no HTTP is not worth a log line.
             let _ = connection.await;
-            drop(place);
+            drop(permit);
         });
     }
 }

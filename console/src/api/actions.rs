@@ -2,22 +2,22 @@
 
 use std::time::Duration;
 
-use hyper::StatusCode;
+use axum::http::StatusCode;
+use rowcall_client::{Error, inspect};
 use rowcall_common::operator::{self, ACCEPTED, Command, Verb};
 use rowcall_common::submission::{self, Parameters, Submission};
 use rowcall_common::text::quoted;
-use rowcall_controller::inspect;
 use rowcall_store::{NewEvent, Store};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::head_of;
-use crate::endpoint::Call;
-use crate::reply::{Answer, Problem};
-use crate::wire::Rerun;
+use super::common::event_head;
+use super::endpoint::ApiCall;
+use crate::response::{ApiResult, Problem};
+use rowcall_client::json::Rerun;
 
 /// How long a request waits for its command's result.
-const PATIENCE: Duration = Duration::from_secs(5);
+const RESULT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, JsonSchema)]
 pub struct Submitted {
@@ -26,19 +26,19 @@ pub struct Submitted {
     created: bool,
 }
 
-pub async fn submit(call: Call, given: Submission) -> Answer<(StatusCode, Submitted)> {
-    let event = NewEvent::try_from(given).map_err(Problem::bad)?;
+pub async fn submit(call: ApiCall, given: Submission) -> ApiResult<(StatusCode, Submitted)> {
+    let event = NewEvent::try_from(given).map_err(Problem::bad_request)?;
     let mut store = call.store().await?;
-    // Stored, it would only be rejected, and use up its id.
+    // If the event were stored, the controller would reject it, and its id would be used up.
     if !store.has_map(&event.nodemapid).await? && store.event(&event.eventid).await?.is_none() {
         let cause = inspect::no_such_map(&mut store, &event.nodemapid).await;
         return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, cause));
     }
     let advice = format!("it is harmless to repeat with the eventid {}", quoted(&event.eventid));
-    let created = store.submit(&event).await.map_err(|it| Problem::of_request(it, &advice))?;
-    let created = created.map_err(Problem::bad)?;
+    let created = store.submit(&event).await.map_err(|it| Problem::of_write(it, &advice))?;
+    let created = created.map_err(Problem::bad_request)?;
     if !created && let Some(clash) = store.clash(&event).await? {
-        return Err(Problem::refused(clash));
+        return Err(Problem::conflict(clash));
     }
     let status = if created { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, Submitted { eventid: event.eventid, created }))
@@ -77,41 +77,50 @@ pub struct Ordered {
     status: Option<&'static str>,
 }
 
-pub async fn command(call: Call, order: Order) -> Answer<(StatusCode, Ordered)> {
+pub async fn command(call: ApiCall, order: Order) -> ApiResult<(StatusCode, Ordered)> {
     let verb = Verb::parse(&order.command).ok_or_else(|| {
         let (given, known) = (quoted(&order.command), verbs().join(", "));
-        Problem::bad(format!("there is no command {given}; use one of {known}"))
+        Problem::bad_request(format!("there is no command {given}; use one of {known}"))
     })?;
     if order.refresh && verb != Verb::Restart {
-        return Err(Problem::bad("only RESTART takes refresh"));
+        return Err(Problem::bad_request("only RESTART takes refresh"));
     }
-    let note = |what, text| submission::note(what, text).map_err(Problem::bad);
+    let note = |what, text| submission::note(what, text).map_err(Problem::bad_request);
     let name = note("issuer", order.issuer)?;
     let name = if name.trim().is_empty() { "operator" } else { name.trim() };
     let command = Command {
         eventid: call.id.clone(),
         command: verb.to_string(),
         target: note("target", order.target)?,
-        params: submission::params(order.params).map_err(Problem::bad)?.to_string(),
+        params: submission::params(order.params).map_err(Problem::bad_request)?.to_string(),
         issuer: format!("{name}@{} (console)", call.peer),
         reason: note("reason", order.reason)?,
         key: match order.key {
-            Some(key) => operator::checked_key(&key).map_err(Problem::bad)?,
+            Some(key) => operator::checked_key(&key).map_err(Problem::bad_request)?,
             None => Store::new_command_key(),
         },
     };
-    head_of(&mut *call.store().await?, &call.id).await?;
-    // A sender who has given up would send it again.
-    let turn = tokio::time::timeout(PATIENCE * 4, call.app.commands.acquire()).await;
-    let _turn = turn.map_err(|_| {
-        Problem::refused("other commands are under way, and this one was not stored; send it again")
+    event_head(&mut *call.store().await?, &call.id).await?;
+    // The wait is limited, since a sender who has given up would send the command again.
+    let permit = tokio::time::timeout(RESULT_TIMEOUT * 4, call.api.command_permits.acquire()).await;
+    let _permit = permit.map_err(|_| {
+        Problem::conflict(
+            "other commands are under way, and this one was not stored; send it again",
+        )
     })?;
     let advice = format!("it is harmless to repeat with the key {}", quoted(&command.key));
-    let verdict = call.host()?.operate(command, order.refresh, PATIENCE).await;
-    let is_done =
-        verdict.map_err(|it| Problem::of_request(it, &advice))?.map_err(Problem::refused)?;
-    // The command is stored by now, so no failure may be answered in its place.
-    let status = async { Answer::Ok(call.store().await?.event_status(&call.id).await?) };
+    let client = &call.api.client;
+    let result = client
+        .operate(&mut client.database.store(), command, order.refresh, RESULT_TIMEOUT, || {})
+        .await;
+    let is_done = result.map_err(|error| match error {
+        Error::Database(error) | Error::MayBeStored { source: Some(error), .. } => {
+            Problem::of_write(error, &advice)
+        }
+        refusal => Problem::conflict(refusal),
+    })?;
+    // The command is stored by now, so a failure to read the status must not fail the request.
+    let status = async { ApiResult::Ok(call.store().await?.event_status(&call.id).await?) };
     let status = status.await.ok().map(|it| it.map_or("WAITING", |it| it.as_str()));
     let code = if is_done { StatusCode::OK } else { StatusCode::ACCEPTED };
     Ok((code, Ordered { result: is_done.then_some(ACCEPTED), status }))
@@ -119,7 +128,7 @@ pub async fn command(call: Call, order: Order) -> Answer<(StatusCode, Ordered)> 
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Restart {
+pub struct RestartQuery {
     /// The step to run again from.
     target: Option<String>,
     /// Amendments, as in `a=1,b=2`.
@@ -129,7 +138,7 @@ pub struct Restart {
     refresh: bool,
 }
 
-pub async fn preview(call: Call, restart: Restart) -> Answer<Vec<Rerun>> {
+pub async fn preview(call: ApiCall, restart: RestartQuery) -> ApiResult<Vec<Rerun>> {
     let command = Command {
         eventid: call.id.clone(),
         command: Verb::Restart.to_string(),
@@ -138,7 +147,7 @@ pub async fn preview(call: Call, restart: Restart) -> Answer<Vec<Rerun>> {
         ..Command::default()
     };
     let mut store = call.store().await?;
-    head_of(&mut store, &call.id).await?;
+    event_head(&mut store, &call.id).await?;
     let reruns = inspect::preview_restart(&mut store, &command, restart.refresh).await?;
-    Ok(reruns.map_err(Problem::refused)?.into_iter().map(Rerun::from).collect())
+    Ok(reruns.map_err(Problem::conflict)?.into_iter().map(Rerun::from).collect())
 }

@@ -1,27 +1,31 @@
 //! Reading one event.
 
+use axum::http::StatusCode;
+use rowcall_client::inspect::{self, EventView};
 use rowcall_common::text::shorten;
 use rowcall_common::{Text, Timestamp, path};
-use rowcall_controller::inspect::{self, EventView};
 use rowcall_store::{AttemptFilter, AttemptPlace, LogEntry, Store};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::common::{
+    NoInput, event_head, no_such_event, page_size, parse_cursor, parse_path, search_deadline,
+    to_cursor,
+};
+use super::endpoint::ApiCall;
 use super::maps::Graph;
-use super::{Nothing, cursor, deadline, head_of, no_such_event, page_size, place, steps};
-use crate::endpoint::Call;
-use crate::reply::{Answer, Problem};
-use crate::wire::{Event, Time};
+use crate::response::{ApiResult, Problem};
+use rowcall_client::json::{Event, Time};
 
 const BRIEF_BYTES: usize = 2000;
 const BRIEF_VALUES: usize = 500;
 const LISTED_LOGS: u32 = 200;
-const SOURCE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(15);
+const SOURCE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(15);
 const SKIPPED_RECORDS: usize = 25;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Detail {
+pub struct EventQuery {
     /// A branch of a split sub-map, such as `departments[002]`, to list even if it has completed.
     branch: Option<String>,
     /// Keeps the first 500 parameters and outputs, and cuts each to 2,000 bytes.
@@ -40,17 +44,17 @@ pub struct EventDetail {
     now: Time,
 }
 
-async fn view(store: &mut Store, eventid: &str, branch: Option<&str>) -> Answer<EventView> {
-    match inspect::event_with(store, eventid, &steps(branch)?).await? {
+async fn view(store: &mut Store, eventid: &str, branch: Option<&str>) -> ApiResult<EventView> {
+    match inspect::event_with(store, eventid, &parse_path(branch)?).await? {
         Some(view) => Ok(view),
         None => Err(no_such_event(store, eventid).await),
     }
 }
 
-pub async fn event(call: Call, detail: Detail) -> Answer<EventDetail> {
+pub async fn event(call: ApiCall, detail: EventQuery) -> ApiResult<EventDetail> {
     let mut store = call.store().await?;
     let view = view(&mut store, &call.id, detail.branch.as_deref()).await?;
-    let failures = inspect::failures(&mut store, &view, Some(deadline())).await?;
+    let failures = inspect::failures(&mut store, &view, Some(search_deadline())).await?;
     let commands = store.commands_of(&call.id).await?;
     let progress = inspect::progress(&mut store, &view).await?;
     let mut event = Event::new(&view, &failures, &commands, &progress);
@@ -60,24 +64,23 @@ pub async fn event(call: Call, detail: Detail) -> Answer<EventDetail> {
             let first = std::mem::take(values).into_iter().take(BRIEF_VALUES);
             values.extend(first.map(|(name, value)| (name, shorten(&value, BRIEF_BYTES).into())));
         }
-        event
-            .commands
-            .iter_mut()
-            .for_each(|it| it.params = shorten(&it.params, BRIEF_BYTES).into());
+        for command in &mut event.commands {
+            command.params = shorten(&command.params, BRIEF_BYTES).into();
+        }
     }
     let (description, planid) =
         (store.description(&call.id).await?, view.plan.as_ref().map(|it| it.id.clone()));
     Ok(EventDetail { event, description, planid, now: Time(store.database().clock().now()) })
 }
 
-pub async fn graph(call: Call, _: Nothing) -> Answer<Graph> {
+pub async fn graph(call: ApiCall, _: NoInput) -> ApiResult<Graph> {
     let view = view(&mut *call.store().await?, &call.id, None).await?;
     Ok(view.plan.map(|plan| Graph::of(&plan)).unwrap_or_default())
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct AttemptSearch {
+pub struct AttemptQuery {
     /// Only those of this step, task or sub-map.
     target: Option<String>,
     /// Only those that did not complete.
@@ -110,15 +113,17 @@ struct Attempt {
     message: Option<Text>,
 }
 
-pub async fn attempts(call: Call, search: AttemptSearch) -> Answer<AttemptPage> {
-    let filter = AttemptFilter { at: steps(search.target.as_deref())?, bad_only: search.failed };
-    let from =
-        place::<(u32, u32)>(search.cursor.as_deref())?.map(|it| AttemptPlace(it.0.into(), it.1));
+pub async fn attempts(call: ApiCall, search: AttemptQuery) -> ApiResult<AttemptPage> {
+    let filter =
+        AttemptFilter { at: parse_path(search.target.as_deref())?, bad_only: search.failed };
+    let from = parse_cursor::<(u32, u32)>(search.cursor.as_deref())?
+        .map(|it| AttemptPlace(it.0.into(), it.1));
     let (limit, mut store) = (page_size(search.limit)?, call.store().await?);
-    let Some(head) = head_of(&mut store, &call.id).await? else {
+    let Some(head) = event_head(&mut store, &call.id).await? else {
         return Ok(AttemptPage::default());
     };
-    let found = store.find_attempts(head.run, &filter, from, limit, Some(deadline())).await?;
+    let found =
+        store.find_attempts(head.run, &filter, from, limit, Some(search_deadline())).await?;
     let time = |offset| Time(Timestamp(head.start.0 + offset));
     let attempt = |it: rowcall_store::Attempt| Attempt {
         target: it.target(),
@@ -131,13 +136,13 @@ pub async fn attempts(call: Call, search: AttemptSearch) -> Answer<AttemptPage> 
         endtime: time(it.end),
         message: it.message,
     };
-    let next = cursor(found.next.map(|it| (it.0, it.1)));
+    let next = to_cursor(found.next.map(|it| (it.0, it.1)));
     Ok(AttemptPage { items: found.items.into_iter().map(attempt).collect(), next })
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct LogChoice {
+pub struct LogQuery {
     /// Only the logs of this step or task.
     target: Option<String>,
     /// With `attempt`, chooses whose text is given. Without them, it is the first of `items`.
@@ -168,9 +173,9 @@ struct Log {
     size: u64,
 }
 
-pub async fn logs(call: Call, choice: LogChoice) -> Answer<Logs> {
-    let (at, mut store) = (steps(choice.target.as_deref())?, call.store().await?);
-    let Some(head) = head_of(&mut store, &call.id).await? else { return Ok(Logs::default()) };
+pub async fn logs(call: ApiCall, choice: LogQuery) -> ApiResult<Logs> {
+    let (at, mut store) = (parse_path(choice.target.as_deref())?, call.store().await?);
+    let Some(head) = event_head(&mut store, &call.id).await? else { return Ok(Logs::default()) };
     let (node, splitkey) =
         (at.last().map(|_| path::of_node(&at)), at.last().and_then(|it| it.splitkey.as_deref()));
     let mut entries =
@@ -198,7 +203,7 @@ pub async fn logs(call: Call, choice: LogChoice) -> Answer<Logs> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct SkippedSearch {
+pub struct SkippedQuery {
     /// The `next` of the answer before.
     cursor: Option<String>,
 }
@@ -220,22 +225,23 @@ struct SkippedRecord {
     record: String,
 }
 
-pub async fn skipped(call: Call, search: SkippedSearch) -> Answer<SkippedPage> {
+pub async fn skipped(call: ApiCall, search: SkippedQuery) -> ApiResult<SkippedPage> {
     let (from, mut store) =
-        (place(search.cursor.as_deref())?.unwrap_or_default(), call.store().await?);
+        (parse_cursor(search.cursor.as_deref())?.unwrap_or_default(), call.store().await?);
     let Some(marks) = store.marks_of(&call.id).await? else {
-        return head_of(&mut store, &call.id).await.map(|_| SkippedPage::default());
+        return event_head(&mut store, &call.id).await.map(|_| SkippedPage::default());
     };
     drop(store);
-    let found = call.host()?.skipped(&marks, from, SKIPPED_RECORDS);
-    let found = tokio::time::timeout(SOURCE_PATIENCE, found).await;
-    let found = found.unwrap_or_else(|_| Err("a source gives no answer".to_owned()));
-    let found = found.map_err(|cause| Problem::new(hyper::StatusCode::FAILED_DEPENDENCY, cause))?;
+    let records = call.api.client.skipped_records(&marks);
+    let failed = |cause| Problem::new(StatusCode::FAILED_DEPENDENCY, cause);
+    let found = tokio::time::timeout(SOURCE_TIMEOUT, records.page(from, SKIPPED_RECORDS)).await;
+    let found = found.map_err(|_| failed("a source gives no answer".to_owned()))?;
+    let found = found.map_err(|error| failed(error.to_string()))?;
     let items = found.items.into_iter().map(|row| SkippedRecord {
         target: row.path,
         place: row.skipped.place(),
         cause: row.skipped.cause,
         record: row.skipped.record,
     });
-    Ok(SkippedPage { items: items.collect(), next: cursor(found.next) })
+    Ok(SkippedPage { items: items.collect(), next: to_cursor(found.next) })
 }

@@ -6,10 +6,10 @@ use rowcall_store::{EventFilter, Listed, Queued, Wait};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{cursor, deadline, page_size, place};
-use crate::endpoint::Call;
-use crate::reply::{Answer, Problem};
-use crate::wire::{EventLine, Time};
+use super::common::{page_size, parse_cursor, search_deadline, to_cursor};
+use super::endpoint::ApiCall;
+use crate::response::{ApiResult, Problem};
+use rowcall_client::json::{EventLine, Time};
 
 const WAITING: &str = "WAITING";
 
@@ -19,7 +19,7 @@ fn statuses() -> Vec<&'static str> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Search {
+pub struct SearchQuery {
     /// Events that no controller has taken are listed only under `WAITING`, first in line first.
     #[schemars(extend("enum" = statuses()))]
     status: Option<String>,
@@ -43,7 +43,7 @@ pub struct EventPage {
     next: Option<String>,
 }
 
-pub async fn search(call: Call, search: Search) -> Answer<EventPage> {
+pub async fn search(call: ApiCall, search: SearchQuery) -> ApiResult<EventPage> {
     let status = search.status.as_deref().and_then(EventStatus::parse);
     let (from, until) = (search.from.map(|it| it.0), search.until.map(|it| it.0));
     let filter = EventFilter { status, nodemapid: search.nodemapid, text: search.q, from, until };
@@ -51,25 +51,25 @@ pub async fn search(call: Call, search: Search) -> Answer<EventPage> {
     let mut store = call.store().await?;
     match search.status.filter(|_| status.is_none()) {
         None => {
-            let found = store.find_events(&filter, place(after)?, limit, deadline()).await?;
-            Ok(EventPage {
-                items: found.items.into_iter().map(taken).collect(),
-                next: cursor(found.next),
-            })
+            let found =
+                store.find_events(&filter, parse_cursor(after)?, limit, search_deadline()).await?;
+            let items = found.items.into_iter().map(taken).collect();
+            Ok(EventPage { items, next: to_cursor(found.next) })
         }
-        Some(word) if word.eq_ignore_ascii_case(WAITING) && from.or(until).is_some() => {
-            Err(Problem::bad("waiting events have not started; leave out `from` and `until`"))
-        }
+        Some(word) if word.eq_ignore_ascii_case(WAITING) && from.or(until).is_some() => Err(
+            Problem::bad_request("waiting events have not started; leave out `from` and `until`"),
+        ),
         Some(word) if word.eq_ignore_ascii_case(WAITING) => {
-            let found = store.find_queued(&filter, place(after)?, limit).await?;
-            Ok(EventPage {
-                items: found.items.into_iter().map(queued).collect(),
-                next: cursor(found.next),
-            })
+            let found = store.find_queued(&filter, parse_cursor(after)?, limit).await?;
+            let items = found.items.into_iter().map(queued).collect();
+            Ok(EventPage { items, next: to_cursor(found.next) })
         }
         Some(word) => {
             let known = statuses().join(", ");
-            Err(Problem::bad(format!("there is no status {}; use one of {known}", quoted(&word))))
+            Err(Problem::bad_request(format!(
+                "there is no status {}; use one of {known}",
+                quoted(&word)
+            )))
         }
     }
 }
@@ -93,11 +93,5 @@ fn queued(Queued { eventid, nodemapid, wait, .. }: Queued) -> EventLine {
         Wait::Runat => "waits for its runat",
         Wait::Maxparallel => "waits for room under its map's maxparallel",
     };
-    EventLine {
-        eventid,
-        nodemapid,
-        status: WAITING,
-        remark: remark.to_owned(),
-        ..EventLine::default()
-    }
+    EventLine { eventid, nodemapid, status: WAITING, remark: remark.into(), ..EventLine::default() }
 }

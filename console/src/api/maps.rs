@@ -1,24 +1,23 @@
 //! Maps: their graphs and files, and applying a file.
 
-use hyper::StatusCode;
+use axum::http::StatusCode;
+use rowcall_client::{DefinitionFiles, Error, apply_edit, exporter, inspect};
 use rowcall_common::Text;
 use rowcall_common::definitions::MapType;
 use rowcall_common::text::quoted;
 use rowcall_config::Document;
-use rowcall_controller::inspect;
 use rowcall_controller::plan::{self, Body, Map, Plan};
 use rowcall_store::Store;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Nothing;
-use crate::Refusal;
-use crate::endpoint::Call;
-use crate::reply::{Answer, Problem};
-use crate::wire::{Values, values};
+use super::common::NoInput;
+use super::endpoint::ApiCall;
+use crate::response::{ApiResult, Problem};
+use rowcall_client::json::{Values, values};
 
-/// The maps of a checked file that come with their graphs.
-const DRAWN: usize = 20;
+/// How many of a checked file's maps are returned with their graphs.
+const MAX_GRAPHS: usize = 20;
 
 /// A map with its sub-maps.
 #[derive(Default, Serialize, JsonSchema)]
@@ -102,7 +101,7 @@ pub struct MapLine {
     kind: &'static str,
 }
 
-pub async fn list(call: Call, _: Nothing) -> Answer<Vec<MapLine>> {
+pub async fn list(call: ApiCall, _: NoInput) -> ApiResult<Vec<MapLine>> {
     let line = |it: rowcall_store::MapTitle| {
         let kind = match MapType::of(&it.kind) {
             MapType::Layers => "layers",
@@ -116,7 +115,7 @@ pub async fn list(call: Call, _: Nothing) -> Answer<Vec<MapLine>> {
 }
 
 async fn no_such_map(store: &mut Store, map: &str) -> Problem {
-    Problem::missing(inspect::no_such_map(store, map).await)
+    Problem::not_found(inspect::no_such_map(store, map).await)
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -127,7 +126,7 @@ pub struct MapDetail {
     faults: Vec<String>,
 }
 
-pub async fn map(call: Call, _: Nothing) -> Answer<MapDetail> {
+pub async fn map(call: ApiCall, _: NoInput) -> ApiResult<MapDetail> {
     let mut store = call.store().await?;
     if !store.has_map(&call.id).await? {
         return Err(no_such_map(&mut store, &call.id).await);
@@ -158,12 +157,12 @@ fn version_of(text: &str) -> String {
 }
 
 impl Upload {
-    fn document(self) -> Answer<Document> {
+    fn document(self) -> ApiResult<Document> {
         let text = self.text.trim_start_matches('\u{feff}').to_owned();
         let usual = if text.trim_start().starts_with('<') { "job.xml" } else { "maps.toml" };
         let name = self.name.filter(|it| !it.is_empty()).unwrap_or(usual.to_owned());
         if name.contains(['/', '\\']) {
-            return Err(Problem::bad(format!(
+            return Err(Problem::bad_request(format!(
                 "{} is a path; give only the file's name",
                 quoted(&name)
             )));
@@ -179,16 +178,16 @@ pub struct MapFile {
     version: String,
 }
 
-pub async fn file(call: Call, _: Nothing) -> Answer<MapFile> {
-    let (host, mut store) = (call.host()?, call.store().await?);
-    let text = host.exporter(&store.all_definitions().await?)(&call.id);
+pub async fn file(call: ApiCall, _: NoInput) -> ApiResult<MapFile> {
+    let mut store = call.store().await?;
+    let text = exporter(&store.all_definitions().await?)(&call.id);
     match text {
         Some(text) => Ok(MapFile { version: version_of(&text), text }),
         None => Err(no_such_map(&mut store, &call.id).await),
     }
 }
 
-#[derive(Default, Serialize, JsonSchema)]
+#[derive(Serialize, JsonSchema)]
 pub struct Checked {
     /// With any, the file cannot be applied.
     faults: Vec<String>,
@@ -204,27 +203,27 @@ struct CheckedMap {
     graph: Option<Graph>,
 }
 
-pub async fn check(call: Call, upload: Upload) -> Answer<(StatusCode, Checked)> {
+pub async fn check(call: ApiCall, upload: Upload) -> ApiResult<(StatusCode, Checked)> {
     let (file, stored) = (upload.document()?, call.store().await?.all_definitions().await?);
-    let host = call.host()?;
-    let (ids, after) = match host.review(&file, &stored) {
-        Ok(reviewed) => reviewed,
-        Err(faults) => return Ok((StatusCode::OK, Checked { faults, ..Checked::default() })),
+    let files = DefinitionFiles::of(&file);
+    let after = match files.applied_to(&stored) {
+        Ok(after) => after,
+        Err(error) => {
+            return Ok((StatusCode::OK, Checked { faults: error.into_faults(), maps: Vec::new() }));
+        }
     };
-    let (old_file, new_file) = (host.exporter(&stored), host.exporter(&after));
+    let (old_file, new_file) = (exporter(&stored), exporter(&after));
     let map = |(index, nodemapid): (usize, Text)| {
         let change = match old_file(&nodemapid) {
             None => "new",
             before if before == new_file(&nodemapid) => "unchanged",
             _ => "changed",
         };
-        let plan = (index < DRAWN).then(|| plan::compile(&after, &nodemapid).ok()).flatten();
+        let plan = (index < MAX_GRAPHS).then(|| plan::compile(&after, &nodemapid).ok()).flatten();
         CheckedMap { nodemapid, change, graph: plan.map(|plan| Graph::of(&plan)) }
     };
-    Ok((
-        StatusCode::OK,
-        Checked { faults: Vec::new(), maps: ids.into_iter().enumerate().map(map).collect() },
-    ))
+    let maps = files.map_ids().cloned().enumerate().map(map).collect();
+    Ok((StatusCode::OK, Checked { faults: Vec::new(), maps }))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -233,27 +232,28 @@ pub struct Applied {
     changed: bool,
 }
 
-pub async fn apply(call: Call, upload: Upload) -> Answer<(StatusCode, Applied)> {
+pub async fn apply(call: ApiCall, upload: Upload) -> ApiResult<(StatusCode, Applied)> {
     let mut store = call.store().await?;
-    let (host, seen) = (call.host()?, store.catalog().await?);
+    let seen = store.catalog().await?;
     let map = upload.map.clone().unwrap_or_default();
     if upload.version.is_some() && map.is_empty() {
-        return Err(Problem::bad("a version needs the `map` that it belongs to"));
+        return Err(Problem::bad_request("a version needs the `map` that it belongs to"));
     }
-    // The version is that of the same rows which are compared again when the file is stored.
+    // `apply_edit` checks that the tables still hold `seen`, so no edit can slip in after this.
     let is_outdated = upload.version.as_ref().is_some_and(|version| {
-        host.exporter(&seen.definitions)(&map).is_none_or(|text| version_of(&text) != *version)
+        exporter(&seen.definitions)(&map).is_none_or(|text| version_of(&text) != *version)
     });
     let file = upload.document()?;
-    let applied = host.apply(&file, seen, is_outdated, &mut store).await?;
-    let changed = applied.map_err(|refusal| match refusal {
-        Refusal::Faults(faults) => Problem::new(StatusCode::UNPROCESSABLE_ENTITY, faults),
-        Refusal::Outdated => Problem::refused(format!(
+    let applied = apply_edit(&mut store, &file, seen, is_outdated).await;
+    let changed = applied.map_err(|error| match error {
+        Error::Database(error) => error.into(),
+        Error::Outdated => Problem::conflict(format!(
             "{}, its schedules or their calendars have changed since it was opened; copy your edit, and reload",
             quoted(&map)
         )),
-        Refusal::Overtaken(cause) => Problem::refused(cause),
-        Refusal::MayBeStored(cause) => Problem::unavailable(cause),
+        Error::EditConflict(_) => Problem::conflict(error),
+        Error::MayBeStored { .. } => Problem::unavailable(error),
+        _ => Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error),
     })?;
     if changed {
         tracing::info!(file = ?file.file, from = %call.peer, "a file was applied through the console");

@@ -1,37 +1,43 @@
-//! The REST API's operations, and what several of them read from a request.
+//! The REST API: its list of endpoints, and their router.
 
 mod actions;
+mod common;
+mod endpoint;
 mod event;
 mod events;
 mod maps;
+mod openapi;
 mod overview;
-pub mod schedules;
+mod pace;
+mod schedules;
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use hyper::StatusCode;
-use rowcall_common::path::{self, Step};
+use axum::extract::{Extension, Request};
+use axum::http::{StatusCode, Uri, header};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
+use axum::response::Response;
+use axum::{Json, Router, routing};
+use rowcall_client::Client;
 use rowcall_common::text::quoted;
-use rowcall_controller::inspect;
-use rowcall_store::Store;
-use schemars::JsonSchema;
-use serde::Deserialize;
+use tokio::sync::Semaphore;
 
-use crate::endpoint::{DONE, Endpoint, get, post};
-use crate::reply::{Answer, Problem};
+use self::endpoint::{ApiState, Endpoint, ONLY_OK, Successes, get, post};
+use crate::app::{App, retry_stale_connection};
+use crate::extract::is_read;
+use crate::guard::Access;
+use crate::response::{ApiResult, Problem};
 
-/// How long a search goes on before it answers with what it has.
-const SEARCH_TIME: Duration = Duration::from_millis(30);
+/// How many commands may wait for their results at once. Each has a connection of its own.
+const MAX_COMMANDS: usize = 4;
 
-const PAGE_ITEMS: usize = 50;
-const MOST_PAGE_ITEMS: usize = 500;
-
-pub fn endpoints() -> Vec<Endpoint> {
-    const SUBMITTED: &[(StatusCode, &str)] = &[
+/// Endpoints that share a path must be next to each other.
+fn endpoints() -> Vec<Endpoint> {
+    const SUBMITTED: Successes = &[
         (StatusCode::CREATED, "It is stored"),
         (StatusCode::OK, "The same event was submitted before, and nothing has changed"),
     ];
-    const ORDERED: &[(StatusCode, &str)] = &[
+    const COMMANDED: Successes = &[
         (StatusCode::OK, "It has taken effect"),
         (StatusCode::ACCEPTED, "It is stored, and no controller has answered yet"),
     ];
@@ -58,19 +64,24 @@ pub fn endpoints() -> Vec<Endpoint> {
         ),
         get("/api/events/{eventid}/logs", "What its tasks printed", event::logs),
         get("/api/events/{eventid}/skipped", "The bad records that it skipped", event::skipped)
-            .asking_sources(),
+            .unpaced(),
         get("/api/events/{eventid}/restart-preview", "What a restart would run", actions::preview),
         post(
             "/api/events/{eventid}/commands",
             "Give an operator's command",
-            ORDERED,
+            COMMANDED,
             actions::command,
         ),
         get("/api/maps", "The stored maps", maps::list),
-        post("/api/maps", "Apply a map file or job XML", DONE, maps::apply),
+        post("/api/maps", "Apply a map file or job XML", ONLY_OK, maps::apply),
         get("/api/maps/{nodemapid}", "A map's graph, or its faults", maps::map),
         get("/api/maps/{nodemapid}/file", "A map and its sub-maps as a file", maps::file),
-        post("/api/checks", "Validate a map file or job XML, and store nothing", DONE, maps::check),
+        post(
+            "/api/checks",
+            "Validate a map file or job XML, and store nothing",
+            ONLY_OK,
+            maps::check,
+        ),
         get("/api/schedules", "The schedules, each with its next firing", schedules::list),
         get(
             "/api/schedules/{scheduleid}",
@@ -80,56 +91,45 @@ pub fn endpoints() -> Vec<Endpoint> {
         post(
             "/api/schedules/{scheduleid}/switch",
             "Enable or disable a schedule",
-            DONE,
+            ONLY_OK,
             schedules::switch,
         ),
         get("/api/calendar", "A month's firings, by business date", schedules::calendar),
     ]
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Nothing {}
-
-fn deadline() -> Instant {
-    Instant::now() + SEARCH_TIME
-}
-
-fn page_size(limit: Option<usize>) -> Answer<usize> {
-    match limit.unwrap_or(PAGE_ITEMS) {
-        limit @ 1..=MOST_PAGE_ITEMS => Ok(limit),
-        _ => Err(Problem::bad(format!("the limit must be from 1 to {MOST_PAGE_ITEMS}"))),
+pub fn router(app: &Arc<App>, client: &Arc<Client>) -> Router {
+    let retry = from_fn_with_state(app.clone(), retry_stale_connection);
+    let pace = from_fn_with_state(Arc::default(), pace::pace);
+    let document = routing::get(async || Json(openapi::document(&endpoints())));
+    let mut router = Router::new().route("/api/openapi.json", document.fallback(not_found));
+    for same_path in endpoints().chunk_by(|one, other| one.path == other.path) {
+        let allowed = same_path.iter().map(|it| it.method.as_str()).collect::<Vec<_>>().join(", ");
+        let mut methods = routing::any(move || async move {
+            let cause = format!("use {allowed} here");
+            ([(header::ALLOW, allowed)], Problem::new(StatusCode::METHOD_NOT_ALLOWED, cause))
+        });
+        for Endpoint { route, is_paced, .. } in same_path {
+            let route = route.clone().route_layer(retry.clone());
+            methods =
+                methods.merge(if *is_paced { route.route_layer(pace.clone()) } else { route });
+        }
+        router = router.route(same_path[0].path, methods);
     }
+    let command_permits = Semaphore::new(MAX_COMMANDS);
+    let state = ApiState { app: app.clone(), client: client.clone(), command_permits };
+    router.fallback(not_found).layer(from_fn(authorize)).with_state(Arc::new(state))
 }
 
-/// Reads a cursor, which is the JSON of a place.
-fn place<T: serde::de::DeserializeOwned>(cursor: Option<&str>) -> Answer<Option<T>> {
-    let read = |text: &str| {
-        let fault =
-            || Problem::bad(format!("{} is no cursor; pass on an answer's `next`", quoted(text)));
-        // PostgreSQL takes no NUL.
-        serde_json::from_str(text).ok().filter(|_| !text.contains("\\u0000")).ok_or_else(fault)
-    };
-    cursor.map(read).transpose()
-}
-
-fn cursor(place: Option<impl serde::Serialize>) -> Option<String> {
-    place.and_then(|place| serde_json::to_string(&place).ok())
-}
-
-/// No path, or an empty one, has no steps.
-fn steps(path: Option<&str>) -> Answer<Vec<Step>> {
-    path.filter(|it| !it.is_empty()).map_or(Ok(Vec::new()), path::parse_typed).map_err(Problem::bad)
-}
-
-async fn no_such_event(store: &mut Store, eventid: &str) -> Problem {
-    Problem::missing(inspect::no_such_event(store, eventid).await)
-}
-
-/// The head of the event, unless it has yet to be taken.
-async fn head_of(store: &mut Store, eventid: &str) -> Answer<Option<rowcall_store::Part>> {
-    match store.head(eventid).await? {
-        None if store.event(eventid).await?.is_none() => Err(no_such_event(store, eventid).await),
-        head => Ok(head),
+async fn authorize(access: Extension<Access>, request: Request, next: Next) -> ApiResult<Response> {
+    if *access == Access::Viewer && !is_read(request.method()) {
+        return Err(Problem::forbidden(
+            "the viewer's token may only look; acting needs console.token",
+        ));
     }
+    Ok(next.run(request).await)
+}
+
+async fn not_found(uri: Uri) -> Problem {
+    Problem::not_found(format!("there is nothing at {}; see /api/openapi.json", quoted(uri.path())))
 }

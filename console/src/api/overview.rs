@@ -2,21 +2,21 @@
 
 use std::time::Duration;
 
+use rowcall_client::inspect::{self, Entry};
 use rowcall_common::tally::Tally;
 use rowcall_common::{AttemptStatus, EventStatus, Timestamp};
-use rowcall_controller::inspect::{self, Entry};
 use rowcall_store::{Result, Store};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Nothing;
-use crate::endpoint::Call;
+use super::common::NoInput;
+use super::endpoint::ApiCall;
 use crate::guard::Access;
-use crate::reply::Answer;
-use crate::wire::{EventLine, Server, Time};
+use crate::response::ApiResult;
+use rowcall_client::json::{EventLine, Server, Time};
 
-const LISTED: u32 = 8;
-const COUNTED: u32 = 10_000;
+const MAX_LISTED: u32 = 8;
+const MAX_COUNT: u32 = 10_000;
 const MINUTES: u32 = 60;
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -28,8 +28,8 @@ pub struct Session {
     version: &'static str,
 }
 
-pub async fn session(call: Call, _: Nothing) -> Answer<Session> {
-    let database = call.app.stores.database.to_string();
+pub async fn session(call: ApiCall, _: NoInput) -> ApiResult<Session> {
+    let database = call.api.app.pool.database.to_string();
     Ok(Session { access: call.access, database, version: env!("CARGO_PKG_VERSION") })
 }
 
@@ -93,9 +93,9 @@ async fn all_servers(store: &mut Store) -> Result<Vec<Server>> {
     Ok(inspect::servers(store, leader).await?.into_iter().map(Server::from).collect())
 }
 
-pub async fn overview(call: Call, _: Nothing) -> Answer<Overview> {
+pub async fn overview(call: ApiCall, _: NoInput) -> ApiResult<Overview> {
     let mut store = call.store().await?;
-    let all = inspect::overview(&mut store, LISTED, COUNTED).await?;
+    let all = inspect::overview(&mut store, MAX_LISTED, MAX_COUNT).await?;
     let lines = |entries: &[Entry]| entries.iter().map(EventLine::from).collect();
     Ok(Overview {
         now: Time(all.now),
@@ -105,12 +105,12 @@ pub async fn overview(call: Call, _: Nothing) -> Answer<Overview> {
         running: all.running,
         waiting: all.waiting,
         troubled: all.troubled,
-        counted: COUNTED,
+        counted: MAX_COUNT,
         minutes: minutes(&mut store, all.now).await?,
         servers: all_servers(&mut store).await?,
     })
 }
 
-pub async fn servers(call: Call, _: Nothing) -> Answer<Vec<Server>> {
+pub async fn servers(call: ApiCall, _: NoInput) -> ApiResult<Vec<Server>> {
     Ok(all_servers(&mut *call.store().await?).await?)
 }

@@ -1,12 +1,12 @@
 //! `/api/openapi.json`, made from the endpoints themselves.
 
-use hyper::Method;
+use axum::http::Method;
 use schemars::generate::SchemaSettings;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use crate::endpoint::Endpoint;
-use crate::reply::Problem;
+use super::endpoint::Endpoint;
+use crate::response::Problem;
 
 const PROBLEMS: [(&str, &str); 4] = [
     ("401", "The token is missing or wrong"),
@@ -90,7 +90,7 @@ fn operation(
     operation
 }
 
-/// Every one may be left out, and none can be null.
+/// Every query parameter is optional, and none can be null.
 fn query_parameter((name, schema): (&String, &Value)) -> Value {
     let mut schema = schema.clone();
     if let Some(first) = schema["type"].get(0).cloned() {
