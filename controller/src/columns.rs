@@ -1,5 +1,6 @@
-//! Reading the values in users' columns. An empty cell is `None`, and an error names the column.
+//! Parses the values in users' columns. An empty value is `None`, and an error names the column.
 
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -7,84 +8,72 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Timestamp, limits};
 
-pub(crate) fn integer(
+type Parsed<T> = Result<Option<T>, String>;
+
+fn parse<T>(
     column: &str,
-    cell: &str,
-    range: RangeInclusive<i64>,
-) -> Result<Option<i64>, String> {
-    match cell.trim() {
-        "" => Ok(None),
-        text => {
-            text.parse().ok().filter(|number| range.contains(number)).map(Some).ok_or_else(|| {
-                let (least, most) = range.into_inner();
-                format!("{column} is {}; use a whole number from {least} to {most}", quoted(text))
-            })
-        }
-    }
+    value: &str,
+    advice: impl Display,
+    parser: impl Fn(&str) -> Option<T>,
+) -> Parsed<T> {
+    let text = value.trim();
+    let error = || format!("{column} is {}; {advice}", quoted(text));
+    (!text.is_empty()).then(|| parser(text).ok_or_else(error)).transpose()
+}
+
+pub(crate) fn integer(column: &str, value: &str, range: RangeInclusive<i64>) -> Parsed<i64> {
+    let (least, most) = (range.start(), range.end());
+    let advice = format_args!("use a whole number from {least} to {most}");
+    parse(column, value, advice, |text| text.parse().ok().filter(|number| range.contains(number)))
 }
 
 /// A weight or a limit, which is at least 1.
-pub(crate) fn count(column: &str, cell: &str) -> Result<Option<u32>, String> {
-    Ok(integer(column, cell, 1..=limits::COUNT.into())?.map(|number| number as u32))
+pub(crate) fn count(column: &str, value: &str) -> Parsed<u32> {
+    Ok(integer(column, value, 1..=limits::COUNT.into())?.map(|number| number as u32))
 }
 
-pub(crate) fn delay(column: &str, cell: &str) -> Result<Option<Duration>, String> {
-    match cell.trim() {
-        "" => Ok(None),
-        text => match text.parse() {
-            Ok(seconds @ 0.0..=limits::SECONDS) => Ok(Some(Duration::from_secs_f64(seconds))),
-            _ => Err(format!("{column} is {}; use seconds, from 0 up to ten years", quoted(text))),
-        },
-    }
+pub(crate) fn delay(column: &str, value: &str) -> Parsed<Duration> {
+    parse(column, value, "use seconds, from 0 up to ten years", |text| {
+        text.parse()
+            .ok()
+            .filter(|it| (0.0..=limits::SECONDS).contains(it))
+            .map(Duration::from_secs_f64)
+    })
 }
 
 /// Some systems read a timeout of 0 as none and others as at once, so it is refused.
-pub(crate) fn time_limit(column: &str, cell: &str) -> Result<Option<Duration>, String> {
-    match delay(column, cell)? {
-        Some(Duration::ZERO) => {
-            Err(format!("{column} is 0; use more seconds, or NULL for no limit"))
-        }
-        limit => Ok(limit),
+pub(crate) fn time_limit(column: &str, value: &str) -> Parsed<Duration> {
+    let limit = delay(column, value)?;
+    if limit == Some(Duration::ZERO) {
+        return Err(format!("{column} is 0; use more seconds, or NULL for no limit"));
     }
+    Ok(limit)
 }
 
-pub(crate) fn params(cell: &str) -> Result<Params, String> {
-    cell.parse().map_err(|error| format!("params: {error}"))
+pub(crate) fn params(value: &str) -> Result<Params, String> {
+    value.parse().map_err(|error| format!("params: {error}"))
 }
 
-pub(crate) fn id(column: &str, cell: &str) -> Result<(), String> {
-    if cell.trim().is_empty() || cell.chars().count() > limits::ID_CHARS || cell.contains('\0') {
-        let most = limits::ID_CHARS;
-        return Err(format!(
-            "{column} is {}; use 1 to {most} characters, without NUL",
-            quoted(cell)
-        ));
+pub(crate) fn id(column: &str, value: &str) -> Result<(), String> {
+    if value.trim().is_empty() || value.chars().count() > limits::ID_CHARS || value.contains('\0') {
+        let (most, value) = (limits::ID_CHARS, quoted(value));
+        return Err(format!("{column} is {value}; use 1 to {most} characters, without NUL"));
     }
     Ok(())
 }
 
-/// A time as seconds since 1970 or, from SQLite, as its clients store one.
-pub(crate) fn timestamp(column: &str, cell: &str) -> Result<Option<Timestamp>, String> {
-    match cell.trim() {
-        "" => Ok(None),
-        text => {
-            text.parse().map_or_else(|_| written_time(text), numeric_time).map(Some).ok_or_else(
-                || {
-                    format!(
-                        "{column} is {}; write a time such as 2027-01-31 22:00:00+08:00",
-                        quoted(text)
-                    )
-                },
-            )
-        }
-    }
+/// Parses a time as seconds since 1970, or in any form in which SQLite's clients store one.
+pub(crate) fn timestamp(column: &str, value: &str) -> Parsed<Timestamp> {
+    parse(column, value, "write a time such as 2027-01-31 22:00:00+08:00", |text| {
+        text.parse().map_or_else(|_| textual_time(text), numeric_time)
+    })
 }
 
 fn numeric_time(number: f64) -> Option<Timestamp> {
     const JULIAN_DAY_OF_1970: f64 = 2_440_587.5;
     let seconds = match number {
         2_400_000.0..2_600_000.0 => (number - JULIAN_DAY_OF_1970) * 86_400.0,
-        // 20270131 is a date to its writer, but August 1970 as seconds: it would run at once.
+        // 20270131 is meant as a date, but as seconds it is August 1970, and would run at once.
         19_000_000.0..30_000_000.0 => return None,
         ..1e11 => number,
         // JDBC stores milliseconds.
@@ -95,14 +84,11 @@ fn numeric_time(number: f64) -> Option<Timestamp> {
     Some(Timestamp((seconds * 1e6).round() as i64))
 }
 
-fn written_time(text: &str) -> Option<Timestamp> {
+fn textual_time(text: &str) -> Option<Timestamp> {
     let text = text.replacen('T', " ", 1).replace('/', "-");
     let with_time = ["%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M"].into_iter().find_map(|format| {
-        let zoned = DateTime::parse_from_str(&text, &format!("{format} %#z"));
-        zoned
-            .map(|time| time.naive_utc())
-            .or_else(|_| NaiveDateTime::parse_from_str(&text, format))
-            .ok()
+        let zoned = DateTime::parse_from_str(&text, &format!("{format} %#z")).ok();
+        zoned.map(|time| time.naive_utc()).or(NaiveDateTime::parse_from_str(&text, format).ok())
     });
     let midnight =
         || Some(NaiveDate::parse_from_str(&text, "%Y-%m-%d").ok()?.and_time(NaiveTime::MIN));

@@ -1,4 +1,4 @@
-//! From rows to a plan, or to every fault that stands in its way.
+//! Compiles the rows of a map into a plan, or lists every fault that prevents it.
 
 use rowcall_common::definitions::{
     Definitions, Fault, FinallyRow, MapRow, MapType, NodeRow, RelationRow, RowKey,
@@ -7,16 +7,14 @@ use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Text, limits, path};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::rows::{self, Judge};
-use super::{Body, Map, Plan, Relation, order};
+use super::rows::{self, RowChecker};
+use super::{Body, Map, Plan, Relation, dependencies};
 use crate::columns;
 
-/// Compiles the map of this id, with its sub-maps.
 pub fn compile(definitions: &Definitions, nodemapid: &str) -> Result<Plan, Vec<Fault>> {
     Index::new(definitions).compile(nodemapid)
 }
 
-/// Every fault in every map and node.
 pub fn check(definitions: &Definitions) -> Vec<Fault> {
     let index = Index::new(definitions);
     let mut faults = Vec::new();
@@ -26,23 +24,19 @@ pub fn check(definitions: &Definitions) -> Vec<Fault> {
     for node in &definitions.nodes {
         rows::node(node, &mut faults);
     }
-    let relations = [(&definitions.tree, false), (&definitions.layers, true)].into_iter();
-    let keys = relations.flat_map(|(rows, layered)| {
-        rows.iter().map(move |RelationRow { nodemapid, relaid, .. }| {
-            (
-                nodemapid,
-                RowKey::Relation { nodemapid: nodemapid.clone(), relaid: relaid.clone(), layered },
-            )
-        })
-    });
-    for (map, row) in
-        keys.chain(definitions.finally.iter().map(|row| (&row.nodemapid, finally_key(row))))
-    {
+    let mut check_map = |map: &Text, row| {
         if !index.maps.contains_key(map.trim()) {
-            let hint = suggestion(map, index.maps.keys().copied(), &faults);
+            let hint = rows::hint(map, index.maps.keys().copied(), &faults);
             faults.push(Fault { row, cause: format!("its map is not in bt_nodemap{hint}") });
         }
+    };
+    for (rows, layered) in [(&definitions.tree, false), (&definitions.layers, true)] {
+        for row in rows {
+            let (nodemapid, relaid) = (row.nodemapid.clone(), row.relaid.clone());
+            check_map(&row.nodemapid, RowKey::Relation { nodemapid, relaid, layered });
+        }
     }
+    definitions.finally.iter().for_each(|row| check_map(&row.nodemapid, finally_key(row)));
     let mut told = FxHashSet::default();
     faults.retain(|fault| told.insert((fault.row.clone(), fault.cause.clone())));
     faults
@@ -56,15 +50,6 @@ pub fn summarize(faults: &[Fault]) -> String {
         lines.push(format!("and {} more, which `rowcall check` lists", faults.len() - SHOWN));
     }
     lines.join("\n")
-}
-
-/// Each suggestion reads all known ids, so a map with thousands of faults gets only the first.
-pub(super) fn suggestion<'a>(
-    id: &str,
-    known: impl Iterator<Item = &'a str>,
-    faults: &[Fault],
-) -> String {
-    if faults.len() < 20 { did_you_mean(id, known) } else { String::new() }
 }
 
 fn finally_key(row: &FinallyRow) -> RowKey {
@@ -132,7 +117,7 @@ impl<'a> Index<'a> {
     }
 }
 
-/// A map with all its sub-maps, each counted wherever it is used.
+/// The size of a map with its sub-maps, each of which counts once for every use.
 #[derive(Clone, Copy, Default)]
 struct Size {
     relations: usize,
@@ -159,11 +144,8 @@ impl<'a> Compiler<'a> {
         self.plan.maps.push(Map::default());
         self.nesting.push(id);
         let mut map = rows::map(row, &mut self.faults);
-        let mut size = if MapType::of(&row.kind).is_job() {
-            self.add_job(&mut map)
-        } else {
-            self.add_relations(&mut map)
-        };
+        let is_job = MapType::of(&row.kind).is_job();
+        let mut size = if is_job { self.add_job(&mut map) } else { self.add_relations(&mut map) };
         map.first_finally = map.relations.len() as u32;
         self.add_finally(&mut map);
         size.relations += map.relations.len() - map.first_finally as usize;
@@ -175,8 +157,8 @@ impl<'a> Compiler<'a> {
 
     fn add_job(&mut self, map: &mut Map) -> Size {
         if self.index.tree.contains_key(&*map.id) || self.index.layers.contains_key(&*map.id) {
-            let cause = "its document says what runs, so delete its steps".to_owned();
-            self.faults.push(Fault { row: RowKey::Map { nodemapid: map.id.clone() }, cause });
+            let cause = "its document says what runs, so delete its steps";
+            RowChecker::map(&map.id, &mut self.faults).fault(cause);
         }
         if let Some(job) = map.job.take() {
             job.add_relations(map, &mut self.plan.nodes);
@@ -190,41 +172,38 @@ impl<'a> Compiler<'a> {
         let (own, other) = if map.layered { (layers, tree) } else { (tree, layers) };
         let mut rows = own.get(&*map.id).cloned().unwrap_or_default();
         if rows.is_empty() {
-            let mut judge =
-                Judge { row: RowKey::Map { nodemapid: map.id.clone() }, faults: &mut self.faults };
+            let mut checker = RowChecker::map(&map.id, &mut self.faults);
             if other.contains_key(&*map.id) {
                 let (table, kind) = if map.layered { ("tree", 0) } else { ("layer", 1) };
-                judge.fault(format!(
-                    "its steps are in bt_{table}nodemaprela; set its type to {kind}"
-                ));
+                let cause =
+                    format!("its steps are in bt_{table}nodemaprela; set its type to {kind}");
+                checker.fault(cause);
             } else if !finally.contains_key(&*map.id) {
-                judge.fault("it has no steps; give it something to run".to_owned());
+                checker.fault("it has no steps; give it something to run");
             }
         }
         rows.sort_by_key(|row| row.relaid.trim());
         let mut size = Size { relations: rows.len(), levels: 1 };
         for row in &rows {
-            let (mut relation, is_map) =
-                rows::relation(row, &mut order::judge(map, row, &mut self.faults));
-            let source = row.sourceid.trim();
-            let body = if is_map { self.sub_map(source, &mut size) } else { self.node(source) };
-            relation.body = order::judge(map, row, &mut self.faults).value(body);
+            let mut relation =
+                rows::relation(row, &mut RowChecker::relation(map, row, &mut self.faults));
+            let id = row.sourceid.trim();
+            let body = if row.is_sub_map() { self.sub_map(id, &mut size) } else { self.node(id) };
+            relation.body = RowChecker::relation(map, row, &mut self.faults).value(body);
             map.relations.push(relation);
         }
-        order::connect(map, &rows, &mut self.faults);
+        dependencies::connect(map, &rows, &mut self.faults);
         size
     }
 
     fn sub_map(&mut self, id: &str, outer: &mut Size) -> Result<Body, String> {
         let Some(row) = self.index.maps.get(id) else {
-            let hint = suggestion(id, self.index.maps.keys().copied(), &self.faults);
+            let hint = rows::hint(id, self.index.maps.keys().copied(), &self.faults);
             return Err(format!("there is no map {}{hint}", quoted(id)));
         };
         if MapType::of(&row.kind).is_job() {
-            return Err(format!(
-                "{} is job XML, which runs only as an event's own map",
-                quoted(id)
-            ));
+            let id = quoted(id);
+            return Err(format!("{id} is job XML, which runs only as an event's own map"));
         }
         if let Some(first) = self.nesting.iter().position(|outer| *outer == id) {
             let cycle = self.nesting[first..].join(" → ");
@@ -234,10 +213,8 @@ impl<'a> Compiler<'a> {
         }
         let levels = self.maps.get(id).map_or(1, |(_, size)| size.levels);
         if self.nesting.len() + levels > limits::NESTING {
-            return Err(format!(
-                "maps are nested deeper than the limit of {} levels",
-                limits::NESTING
-            ));
+            let most = limits::NESTING;
+            return Err(format!("maps are nested deeper than the limit of {most} levels"));
         }
         let (position, size) = self.add_map(row);
         outer.relations = outer.relations.saturating_add(size.relations).min(limits::RELATIONS + 1);
@@ -247,7 +224,7 @@ impl<'a> Compiler<'a> {
 
     fn node(&mut self, id: &str) -> Result<Body, String> {
         let Some(row) = self.index.nodes.get(id) else {
-            let hint = suggestion(id, self.index.nodes.keys().copied(), &self.faults);
+            let hint = rows::hint(id, self.index.nodes.keys().copied(), &self.faults);
             return Err(format!("there is no node {}{hint}", quoted(id)));
         };
         let position = self.nodes.entry(&row.nodeid).or_insert_with(|| {
@@ -261,16 +238,16 @@ impl<'a> Compiler<'a> {
         let mut relations = Vec::new();
         for row in self.index.finally.get(&*map.id).into_iter().flatten() {
             let body = self.finally_node(row.nodeid.trim());
-            let mut judge = Judge { row: finally_key(row), faults: &mut self.faults };
+            let mut checker = RowChecker { row: finally_key(row), faults: &mut self.faults };
             let order =
                 columns::integer("ordercode", &row.ordercode, i32::MIN.into()..=i32::MAX.into());
-            let order = judge.value(order).unwrap_or(0);
+            let order = checker.value(order).unwrap_or(0);
             if relations.iter().any(|(other, _)| *other == order) {
-                judge.fault("another finally node has this ordercode too".to_owned());
+                checker.fault("another finally node has this ordercode too");
             }
             let key = format!("{}/{order}", path::FINALLY).into();
-            relations
-                .push((order, Relation { key, body: judge.value(body), ..Relation::default() }));
+            let relation = Relation { key, body: checker.value(body), ..Relation::default() };
+            relations.push((order, relation));
         }
         relations.sort_by_key(|(order, _)| *order);
         map.relations.extend(relations.into_iter().map(|(_, relation)| relation));
@@ -278,11 +255,10 @@ impl<'a> Compiler<'a> {
 
     fn finally_node(&mut self, id_or_name: &str) -> Result<Body, String> {
         let named = self.index.nodes_by_name.get(id_or_name);
-        let mut named = named
-            .filter(|_| !self.index.nodes.contains_key(id_or_name))
-            .cloned()
-            .unwrap_or_default();
-        // A map file's own nodes have a / in their ids. Applying one must not break other maps.
+        let named = named.filter(|_| !self.index.nodes.contains_key(id_or_name));
+        let mut named = named.cloned().unwrap_or_default();
+        // The ids of a map file's own nodes contain a /. Applying that file must not break other
+        // maps.
         if named.iter().any(|row| !row.nodeid.contains('/')) {
             named.retain(|row| !row.nodeid.contains('/'));
         }

@@ -1,4 +1,4 @@
-//! `runif`.
+//! The condition in a step's `runif`.
 
 use std::fmt;
 
@@ -11,9 +11,9 @@ use wildmatch::WildMatch;
 /// `name=pattern` or `name!=pattern`, where `*` and `?` match.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Condition {
-    name: Text,
+    pub(crate) name: Text,
     negated: bool,
-    pattern: Text,
+    pub(crate) pattern: Text,
 }
 
 impl Condition {
@@ -24,28 +24,14 @@ impl Condition {
         let name = name.strip_suffix('!').unwrap_or(name).trim();
         let pattern = pattern.strip_prefix('=').unwrap_or(pattern).trim();
         let unquoted = ['"', '\''].into_iter().find_map(|quote| {
-            pattern
-                .strip_prefix(quote)?
-                .strip_suffix(quote)
-                .filter(|inside| !inside.contains(quote))
+            pattern.strip_prefix(quote)?.strip_suffix(quote).filter(|it| !it.contains(quote))
         });
         // `a>=1` and `a=1 and b=2` would parse, and then silently never hold.
-        if name.is_empty()
-            || name.ends_with(['<', '>'])
-            || (unquoted.is_none() && pattern.contains('='))
-        {
+        let is_compound = unquoted.is_none() && pattern.contains('=');
+        if name.is_empty() || name.ends_with(['<', '>']) || is_compound {
             return Err(fault());
         }
         Ok(Self { name: name.into(), negated, pattern: unquoted.unwrap_or(pattern).into() })
-    }
-
-    /// The parameter that it tests.
-    pub(crate) fn name(&self) -> &Text {
-        &self.name
-    }
-
-    pub(crate) fn pattern(&self) -> &str {
-        &self.pattern
     }
 
     /// Whether the pattern fits the whole text, which for `!=` means that it does not hold.
@@ -53,7 +39,7 @@ impl Condition {
         WildMatch::new(&self.pattern).matches(text)
     }
 
-    /// Tells whether it holds for a value, which is taken as a whole.
+    /// Returns a test of the condition that treats a value as a whole, never as a list.
     pub(crate) fn tester(&self) -> impl Fn(&str) -> bool {
         let (pattern, negated) = (WildMatch::new(&self.pattern), self.negated);
         move |value| pattern.matches(value) != negated

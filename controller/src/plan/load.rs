@@ -1,4 +1,4 @@
-//! Getting plans from the database.
+//! Loads plans from the database, and caches them.
 
 use std::sync::Arc;
 
@@ -18,14 +18,14 @@ pub async fn load(store: &mut Store, nodemapid: &str) -> Result<Result<Plan, Vec
         return Ok(Err(vec![Fault::too_many_steps(nodemapid)]));
     };
     match compile(&rows, nodemapid) {
-        // Only all rows can show what a misspelt id was meant to be.
+        // Suggesting a correction for a misspelt id needs the rows of all maps.
         Err(_) => Ok(compile(&store.all_definitions().await?, nodemapid)),
         plan => Ok(plan),
     }
 }
 
-/// Reads `maps`, and again with more until they include all their sub-maps, so that the rows come
-/// from one snapshot. It is `None` if they have too many steps to be worth reading.
+/// Reads `maps`, adds their sub-maps and repeats until none is new, so that all rows come from one
+/// snapshot. Returns `None` if the maps have too many steps to be worth reading.
 async fn read(store: &mut Store, maps: &mut Vec<Text>) -> Result<Option<Definitions>> {
     loop {
         let ids: Vec<_> = maps.iter().map(Text::as_str).collect();
@@ -33,11 +33,8 @@ async fn read(store: &mut Store, maps: &mut Vec<Text>) -> Result<Option<Definiti
         let mut known: FxHashSet<Text> = maps.iter().cloned().collect();
         let count = maps.len();
         let sub_maps = rows.tree.iter().chain(&rows.layers).filter(|row| row.is_sub_map());
-        maps.extend(
-            sub_maps
-                .map(|row| Text::from(row.sourceid.trim()))
-                .filter(|id| known.insert(id.clone())),
-        );
+        let ids = sub_maps.map(|row| Text::from(row.sourceid.trim()));
+        maps.extend(ids.filter(|id| known.insert(id.clone())));
         if maps.len() == count {
             return Ok(Some(rows));
         }
@@ -50,7 +47,7 @@ struct Compiled {
     plan: Result<Arc<Plan>, String>,
 }
 
-/// Plans, compiled and parsed once each.
+/// A cache of plans, so that each is compiled or parsed only once.
 #[derive(Default)]
 pub(crate) struct Plans {
     compiled: FxHashMap<Text, Compiled>,
@@ -85,7 +82,7 @@ impl Plans {
         let mut maps = cached.as_ref().map_or_else(|| vec![nodemapid.into()], |it| it.maps.clone());
         let mut rows = read(store, &mut maps).await?;
         if rows.is_none() && cached.is_some() {
-            // The steps that were counted may be those of maps that are no longer its sub-maps.
+            // The cached list may still name former sub-maps, whose steps do not count.
             maps.truncate(1);
             rows = read(store, &mut maps).await?;
         }

@@ -3,11 +3,11 @@
 mod changed_meaning;
 mod compile;
 mod condition;
+mod dependencies;
+mod drawing;
 pub mod job;
 mod load;
-mod order;
 mod rows;
-mod traits;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -48,7 +48,7 @@ pub struct Map {
     pub relations: Vec<Relation>,
     /// Where in `relations` the finally nodes begin.
     pub first_finally: u32,
-    /// For job XML, which decides by itself when each relation starts.
+    /// The job XML, if the map is a job. A job decides by itself when each relation starts.
     #[serde(skip_serializing_if = "is_default")]
     pub job: Option<Box<job::Job>>,
     #[serde(skip)]
@@ -58,7 +58,7 @@ pub struct Map {
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Relation {
-    /// Its step in a path: the escaped relaid, or `finally/` and the `ordercode`.
+    /// The relation's part of a path: the escaped relaid, or `finally/` and the `ordercode`.
     pub key: Text,
     pub body: Body,
     /// Positions in the map's `relations`.
@@ -70,12 +70,12 @@ pub struct Relation {
     pub splitby: Option<Text>,
     #[serde(skip_serializing_if = "is_default")]
     pub runif: Option<Condition>,
-    /// It calls a job's last listeners, and like a finally node it runs after a halt too.
+    /// The relation ends a job or a partitioned step. Like a finally node, it runs after a halt
+    /// too.
     #[serde(skip_serializing_if = "is_default")]
     pub closing: bool,
 }
 
-/// What a relation runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Body {
@@ -83,7 +83,7 @@ pub enum Body {
     Task(u32),
     /// A position in the plan's `maps`.
     Map(u32),
-    /// Nothing. It stands between two layers, so that they need no edge for each pair.
+    /// Runs nothing. It stands between two layers, so that they need no edge for each pair.
     #[default]
     Barrier,
 }
@@ -109,9 +109,9 @@ pub struct Node {
     pub maxparallel: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub once: bool,
-    /// The first node of the plan whose tasks pass the same gate as this one's.
+    /// The position of the first node in the plan whose tasks share this node's limiter.
     #[serde(skip)]
-    pub(crate) gate: u32,
+    pub(crate) limiter: u32,
 }
 
 /// What follows when a task has used up its attempts.
@@ -137,9 +137,10 @@ impl Plan {
         &self.maps[0]
     }
 
-    /// Whether release 0.1.0 stored it. Until a restart, its events keep that release's rules for
-    /// conditions and outputs, because their journal must replay to the tasks that were issued.
-    pub(crate) fn has_first_rules(&self) -> bool {
+    /// Whether release 0.1.0 stored the plan. Until a restart, its events keep that release's rules
+    /// for conditions and outputs, because the write-ahead log must replay to the tasks that were
+    /// issued.
+    pub(crate) fn has_v1_rules(&self) -> bool {
         self.format == 1
     }
 
@@ -155,7 +156,8 @@ impl Plan {
         Ok(())
     }
 
-    /// How many of its events may run at once. Those of a very large map would fill the memory.
+    /// How many events of the map may run at once. Too many of a very large map would fill the
+    /// memory.
     pub fn maxparallel(&self) -> Option<u32> {
         let relations = self.root().relations.len();
         let by_size = (relations >= limits::LARGE_MAP)
@@ -199,7 +201,7 @@ impl Plan {
         self
     }
 
-    /// Fills in all that the stored form leaves out.
+    /// Fills in the fields that the stored form leaves out.
     fn linked(mut self, document: &str) -> Self {
         self.id = id_of(document);
         for map in &mut self.maps {
@@ -213,7 +215,7 @@ impl Plan {
         }
         let mut windows = FxHashMap::default();
         for (position, node) in (0..).zip(&mut self.nodes) {
-            node.gate = match node.maxparallel {
+            node.limiter = match node.maxparallel {
                 Some(_) => position,
                 None => *windows.entry(node.name.clone()).or_insert(position),
             };
@@ -227,12 +229,11 @@ fn id_of(document: &str) -> Text {
 }
 
 impl Map {
-    /// The position of the relation with this key.
     pub fn position(&self, key: &str) -> Option<u32> {
         self.positions.get(key).copied()
     }
 
-    /// The same, or what to tell whoever typed the key.
+    /// Like [`Self::position`], with an error message for whoever typed the key.
     pub fn find(&self, key: &str) -> Result<u32, String> {
         self.position(key).ok_or_else(|| {
             let hint = did_you_mean(key, self.relations.iter().map(|relation| &relation.key));
@@ -255,7 +256,7 @@ impl Map {
         order
     }
 
-    /// Marks all that can be reached from `from` in one step or more.
+    /// Flags the relations that can be reached from `from` in one step or more.
     pub(crate) fn reach(&self, from: &[u32], next: impl Fn(&Relation) -> &[u32]) -> Vec<bool> {
         let mut reached = vec![false; self.relations.len()];
         let mut stack = from.to_vec();

@@ -1,78 +1,92 @@
-//! Judging single rows.
+//! Checks and converts single rows.
 
 use std::time::Duration;
 
 use rowcall_common::definitions::{Fault, MapRow, MapType, NodeRow, RelationRow, RowKey};
-use rowcall_common::{params, path};
+use rowcall_common::text::did_you_mean;
+use rowcall_common::{Text, params, path};
 
 use super::job::Job;
 use super::{Condition, Map, Node, Relation, Rerun};
 use crate::columns;
 
-/// Notes the faults of one row, so that all of them are told at once.
-pub(super) struct Judge<'a> {
+/// Collects the faults of one row, so that all of them are reported at once.
+pub(super) struct RowChecker<'a> {
     pub row: RowKey,
     pub faults: &'a mut Vec<Fault>,
 }
 
-impl Judge<'_> {
-    pub fn fault(&mut self, cause: String) {
-        self.faults.push(Fault { row: self.row.clone(), cause });
+impl<'a> RowChecker<'a> {
+    pub fn map(id: &Text, faults: &'a mut Vec<Fault>) -> Self {
+        Self { row: RowKey::Map { nodemapid: id.clone() }, faults }
+    }
+
+    pub fn relation(map: &Map, row: &RelationRow, faults: &'a mut Vec<Fault>) -> Self {
+        let (nodemapid, relaid) = (map.id.clone(), row.relaid.clone());
+        Self { row: RowKey::Relation { nodemapid, relaid, layered: map.layered }, faults }
+    }
+
+    pub fn fault(&mut self, cause: impl Into<String>) {
+        self.faults.push(Fault { row: self.row.clone(), cause: cause.into() });
     }
 
     pub fn value<T: Default>(&mut self, value: Result<T, String>) -> T {
-        value.unwrap_or_else(|cause| {
-            self.fault(cause);
-            T::default()
-        })
+        value.map_err(|cause| self.fault(cause)).unwrap_or_default()
     }
+}
+
+/// Each suggestion reads all known ids, so only the first of thousands of faults get one.
+pub(super) fn hint<'a>(id: &str, ids: impl Iterator<Item = &'a str>, all: &[Fault]) -> String {
+    if all.len() < 20 { did_you_mean(id, ids) } else { String::new() }
 }
 
 /// The map without its relations.
 pub(super) fn map(row: &MapRow, faults: &mut Vec<Fault>) -> Map {
-    let mut judge = Judge { row: RowKey::Map { nodemapid: row.nodemapid.clone() }, faults };
-    judge.value(columns::id("nodemapid", &row.nodemapid));
-    judge.value(columns::integer("type", &row.kind, 0..=MapType::Xjcl as i64));
+    let mut checker = RowChecker::map(&row.nodemapid, faults);
+    checker.value(columns::id("nodemapid", &row.nodemapid));
+    checker.value(columns::integer("type", &row.kind, 0..=MapType::Xjcl as i64));
     let kind = MapType::of(&row.kind);
-    let job = if kind.is_job() { job(row, kind, &mut judge) } else { None };
+    let job = if kind.is_job() { job(row, kind, &mut checker) } else { None };
     Map {
         id: row.nodemapid.clone(),
         name: row.name.clone(),
-        params: judge.value(columns::params(&row.params)),
+        params: checker.value(columns::params(&row.params)),
         layered: kind == MapType::Layers,
         job,
-        maxparallel: judge.value(columns::count("maxparallel", &row.maxparallel)),
-        timeout: judge.value(columns::time_limit("timeout", &row.timeout)),
-        deadline: judge.value(columns::time_limit("deadline", &row.deadline)),
+        maxparallel: checker.value(columns::count("maxparallel", &row.maxparallel)),
+        timeout: checker.value(columns::time_limit("timeout", &row.timeout)),
+        deadline: checker.value(columns::time_limit("deadline", &row.deadline)),
         ..Map::default()
     }
 }
 
-fn job(row: &MapRow, kind: MapType, judge: &mut Judge) -> Option<Box<Job>> {
+fn job(row: &MapRow, kind: MapType, checker: &mut RowChecker) -> Option<Box<Job>> {
     match Job::read(&row.document) {
         Ok(job) if job.map_type() == kind => return Some(Box::new(job)),
-        Ok(job) => judge.fault(format!("its document is of the type {}", job.map_type().column())),
-        Err(_) if row.document.trim().is_empty() => {
-            judge.fault(format!("type {} is job XML, and its document is empty", kind.column()));
+        Ok(job) => {
+            checker.fault(format!("its document is of the type {}", job.map_type().column()))
         }
-        Err(flaws) => flaws.iter().for_each(|flaw| judge.fault(flaw.to_string())),
+        Err(_) if row.document.trim().is_empty() => {
+            checker.fault(format!("type {} is job XML, and its document is empty", kind.column()));
+        }
+        Err(flaws) => flaws.iter().for_each(|flaw| checker.fault(flaw.to_string())),
     }
     None
 }
 
 pub(super) fn node(row: &NodeRow, faults: &mut Vec<Fault>) -> Node {
-    let mut judge = Judge { row: RowKey::Node { nodeid: row.nodeid.clone() }, faults };
+    let mut checker = RowChecker { row: RowKey::Node { nodeid: row.nodeid.clone() }, faults };
     let name = Some(row.name.trim()).filter(|name| !name.is_empty()).unwrap_or(&row.nodeid);
-    judge.value(columns::id("name", name));
-    let rerun = judge.value(columns::integer("rerun", &row.rerun, 0..=3));
-    let maxattempts = judge.value(columns::count("maxattempts", &row.maxattempts));
-    let retrydelay = judge.value(columns::delay("retrydelay", &row.retrydelay));
+    checker.value(columns::id("name", name));
+    let rerun = checker.value(columns::integer("rerun", &row.rerun, 0..=3));
+    let maxattempts = checker.value(columns::count("maxattempts", &row.maxattempts));
+    let retrydelay = checker.value(columns::delay("retrydelay", &row.retrydelay));
     Node {
         id: row.nodeid.clone(),
         name: name.into(),
         alias: row.alias.clone(),
-        params: judge.value(columns::params(&row.params)),
-        weight: judge.value(columns::count("weight", &row.weight)).unwrap_or(1),
+        params: checker.value(columns::params(&row.params)),
+        weight: checker.value(columns::count("weight", &row.weight)).unwrap_or(1),
         rerun: match rerun {
             Some(1) => Rerun::Ignore,
             Some(3) => Rerun::Hold,
@@ -80,34 +94,30 @@ pub(super) fn node(row: &NodeRow, faults: &mut Vec<Fault>) -> Node {
         },
         maxattempts: maxattempts.unwrap_or(if rerun == Some(2) { 3 } else { 1 }),
         retrydelay: retrydelay.unwrap_or(Duration::from_secs(1)),
-        timeout: judge.value(columns::time_limit("timeout", &row.timeout)),
-        maxparallel: judge.value(columns::count("maxparallel", &row.maxparallel)),
-        once: judge.value(columns::integer("once", &row.once, 0..=1)) == Some(1),
-        gate: 0,
+        timeout: checker.value(columns::time_limit("timeout", &row.timeout)),
+        maxparallel: checker.value(columns::count("maxparallel", &row.maxparallel)),
+        once: checker.value(columns::integer("once", &row.once, 0..=1)) == Some(1),
+        limiter: 0,
     }
 }
 
-/// The relation without its body and parents, and whether it runs a sub-map.
-pub(super) fn relation(row: &RelationRow, judge: &mut Judge) -> (Relation, bool) {
-    judge.value(columns::id("relaid", &row.relaid));
-    judge.value(columns::integer("type", &row.kind, 0..=1));
-    let is_map = row.is_sub_map();
-    if is_map && row.relaid.trim() == path::FINALLY {
-        judge.fault(
-            "paths that begin with finally/ are the finally nodes'; choose another relaid"
-                .to_owned(),
-        );
+/// The relation without its body and parents.
+pub(super) fn relation(row: &RelationRow, checker: &mut RowChecker) -> Relation {
+    checker.value(columns::id("relaid", &row.relaid));
+    checker.value(columns::integer("type", &row.kind, 0..=1));
+    if row.is_sub_map() && row.relaid.trim() == path::FINALLY {
+        checker
+            .fault("paths that begin with finally/ are the finally nodes'; choose another relaid");
     }
     let splitby = Some(row.splitby.trim()).filter(|name| !name.is_empty());
     if let Some(name) = splitby {
-        judge.value(params::check_name(name).map_err(|error| format!("splitby: {error}")));
+        checker.value(params::check_name(name).map_err(|error| format!("splitby: {error}")));
     }
     let runif = Some(row.runif.trim()).filter(|text| !text.is_empty());
-    let relation = Relation {
+    Relation {
         key: path::escape(row.relaid.trim()).into(),
         splitby: splitby.map(Into::into),
-        runif: judge.value(runif.map(Condition::parse).transpose()),
+        runif: checker.value(runif.map(Condition::parse).transpose()),
         ..Relation::default()
-    };
-    (relation, is_map)
+    }
 }

@@ -1,8 +1,8 @@
-//! The parameters that an operator gives with a command, and the work that they reach.
+//! The parameters that an operator gives with a command, and the work that they apply to.
 //!
-//! An amendment reaches what its command runs: the tasks of a `RETRY`, or all that is unfinished
-//! once a `RESTART` has been applied. It stays with that work until the event has completed. Work
-//! is named by path, because steps may not have started yet, and a refresh moves them.
+//! An amendment applies to what its command runs: the tasks of a `RETRY`, or all that is unfinished
+//! after a `RESTART`. It stays with that work until the event has completed. Work is named by path,
+//! because steps may not have started yet, and a refresh moves them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,10 +12,10 @@ use rowcall_common::text::shorten;
 use rowcall_common::{Params, Text, params};
 use serde::{Deserialize, Serialize};
 
-use super::kept::Kept;
+use super::blobs::Spilled;
 use super::target::Target;
 use super::view::AmendmentView;
-use super::{NodeId, Run};
+use super::{NodeId, Result, Run};
 
 /// How many tasks a description names, and how much of the parameters it shows.
 const NAMED_TASKS: usize = 3;
@@ -24,11 +24,11 @@ const SHOWN_BYTES: usize = 300;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Amendment {
     pub params: Params,
-    /// Whether it reaches only the listed work, or all but that.
+    /// If set, the amendment applies only to the listed work, and otherwise to all but that.
     only_listed: bool,
-    /// By the paths of nodes. Whatever is inside listed work is listed too.
+    /// The keys are the paths of nodes. Whatever is inside listed work counts as listed too.
     listed: BTreeMap<Text, Listed>,
-    /// What it reaches, for people.
+    /// The work that the amendment applies to, in words.
     description: Text,
 }
 
@@ -36,17 +36,17 @@ pub(super) struct Amendment {
 #[serde(rename_all = "lowercase")]
 enum Listed {
     Whole,
-    /// Tasks or branches, and a hash of the split that numbers them so.
+    /// Tasks or branches by number, and a hash of the split that gave them those numbers.
     Items(RangeSet<u32>, Text),
 }
 
 impl Amendment {
-    /// Release 0.1.0 kept one set of amendments, for all that was left of the event.
+    /// Release 0.1.0 stored one set of amendments, for all that was left of the event.
     pub fn of_whole_event(params: Params) -> Self {
         Self { params, description: "the whole event".into(), ..Self::default() }
     }
 
-    /// About how large it is when it is stored.
+    /// The approximate size of the stored form.
     pub fn bytes(&self) -> usize {
         let size = |(path, listed): (&Text, &Listed)| match listed {
             Listed::Whole => path.len() + 10,
@@ -77,7 +77,7 @@ impl Run {
         params: &Params,
         tasks: impl Iterator<Item = (NodeId, Range<u32>)>,
         nodes: &[NodeId],
-    ) -> Result<(), String> {
+    ) -> Result {
         if params.is_empty() {
             return Ok(());
         }
@@ -93,7 +93,7 @@ impl Run {
     }
 
     /// For a `RESTART`: amends all that has not ended well.
-    pub(super) fn amend_unfinished(&mut self, params: &Params) -> Result<(), String> {
+    pub(super) fn amend_unfinished(&mut self, params: &Params) -> Result {
         if params.is_empty() {
             return Ok(());
         }
@@ -104,7 +104,7 @@ impl Run {
             }
             let mut items: RangeSet<u32> =
                 (node.total > 0).then_some(0..node.total).into_iter().collect();
-            node.inner.items.iter().for_each(|(range, _)| items.remove(range.clone()));
+            node.state.items.iter().for_each(|(range, _)| items.remove(range.clone()));
             (!items.is_empty()).then(|| self.listing(id, items))
         };
         let listed = self.node_ids().into_iter().filter_map(finished).collect();
@@ -112,12 +112,12 @@ impl Run {
         self.amend(Amendment { params: params.clone(), only_listed: false, listed, description })
     }
 
-    fn amend(&mut self, amendment: Amendment) -> Result<(), String> {
+    fn amend(&mut self, amendment: Amendment) -> Result {
         let mut all = Params::new();
         self.amendments.iter().for_each(|earlier| all.overlay(&earlier.value.params));
         all.overlay(&amendment.params);
         all.validate().map_err(|error| error.to_string())?;
-        self.amendments.push(Kept::new(amendment));
+        self.amendments.push(Spilled::new(amendment));
         if !self.params_fit() {
             self.amendments.pop();
             return Err(params::too_large(all.bytes() + self.request.params().bytes()));
@@ -130,7 +130,7 @@ impl Run {
     }
 
     fn split_hash(&self, id: NodeId) -> Option<Text> {
-        let split = &self.node(id)?.inner.split.as_ref()?.value;
+        let split = &self.node(id)?.state.split.as_ref()?.value;
         Some(blake3::hash(split.as_bytes()).to_hex()[..16].into())
     }
 
@@ -150,7 +150,7 @@ impl Run {
         }
     }
 
-    /// The amendments that reach one task, or without an item the node as a whole, oldest first.
+    /// The amendments of one task or, without an item, of the whole node. The oldest come first.
     pub(super) fn amendments_of(&self, target: Target) -> impl Iterator<Item = &Amendment> {
         let outer = |inner: &Target| {
             let parent = self.scope(inner.node.scope).parent?;
@@ -159,13 +159,13 @@ impl Run {
         let first = (!self.amendments.is_empty()).then_some(target);
         let levels: Vec<_> =
             std::iter::successors(first, outer).map(|it| (self.path(it.node), it.item)).collect();
-        self.amendments.iter().map(|kept| &kept.value).filter(move |amendment| {
+        self.amendments.iter().map(|stored| &stored.value).filter(move |amendment| {
             levels.iter().any(|(path, item)| amendment.lists(path, *item)) == amendment.only_listed
         })
     }
 
-    /// The first of these items that have the same amendments, and whether those may be others
-    /// than the node's as a whole.
+    /// Returns the leading items that share their amendments, and whether an amendment lists them,
+    /// so that their parameters may differ from those of the whole node.
     pub(super) fn amended_alike(&self, id: NodeId, mut items: Range<u32>) -> (Range<u32>, bool) {
         let mut is_listed = false;
         if !self.amendments.is_empty() {
@@ -183,7 +183,7 @@ impl Run {
     /// The node's unfinished items, in ranges that have the same amendments.
     pub(super) fn unfinished_by_amendments(&self, id: NodeId) -> Vec<(Range<u32>, bool)> {
         let mut all = Vec::new();
-        for (mut rest, _) in self.node(id).map(|node| node.select(None)).unwrap_or_default() {
+        for (mut rest, _) in self.items(id) {
             while !rest.is_empty() {
                 let (alike, is_listed) = self.amended_alike(id, rest.clone());
                 rest.start = alike.end;
@@ -193,7 +193,7 @@ impl Run {
         all
     }
 
-    /// The first few of these tasks, and how many more there are.
+    /// Names the first few of these tasks, and says how many more there are.
     fn name_tasks(&self, ranges: impl Iterator<Item = (NodeId, Range<u32>)>) -> String {
         let ranges: Vec<_> = ranges.collect();
         let count: usize = ranges.iter().map(|(_, range)| range.len()).sum();
@@ -207,7 +207,7 @@ impl Run {
         }
     }
 
-    /// The event's parameters with the amendments of restarts, which were for all that was left.
+    /// The event's parameters, overlaid with the amendments of its restarts.
     pub(super) fn restarted_params(&self) -> Params {
         let mut params = self.request.params().clone();
         let of_restarts = self.amendments.iter().filter(|it| !it.value.only_listed);
@@ -216,9 +216,9 @@ impl Run {
     }
 
     pub(super) fn amendment_views(&self) -> Vec<AmendmentView> {
-        let view = |kept: &Kept<Amendment>| AmendmentView {
-            params: kept.value.params.clone(),
-            reach: kept.value.description.clone(),
+        let view = |stored: &Spilled<Amendment>| AmendmentView {
+            params: stored.value.params.clone(),
+            reach: stored.value.description.clone(),
         };
         self.amendments.iter().map(view).collect()
     }

@@ -1,6 +1,4 @@
-//! Operators' commands. One that is refused changes nothing.
-
-use std::ops::Range;
+//! Operators' commands. A command that is refused changes nothing.
 
 use rowcall_common::operator::{Command, Verb};
 use rowcall_common::path::{self, Step};
@@ -9,23 +7,23 @@ use rowcall_common::text::{self, did_you_mean, quoted};
 use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp};
 
 use super::node::{Bypass, Doubt, Ending, Item, Node, Phase};
+use super::sequencer::Restart;
 use super::target::Target;
-use super::{Halt, NodeId, ROOT, Run};
+use super::{Halt, NodeId, ROOT, Result, Run, Selection};
 use crate::columns;
 use crate::plan::Body;
 
-/// A command that is well formed.
 #[derive(Clone, Debug)]
 pub(crate) struct ParsedCommand {
     pub verb: Verb,
     pub target: Option<Vec<Step>>,
     pub params: Params,
-    /// Who asked and why, to follow "stopped" in a message.
+    /// Who gave the command and why, as in "by ann: wrong date".
     origin: String,
 }
 
 impl ParsedCommand {
-    pub fn parse(command: &Command) -> Result<Self, String> {
+    pub fn parse(command: &Command) -> Result<Self> {
         let verb = Verb::parse(&command.command).ok_or_else(|| {
             let hint = did_you_mean(&command.command, Verb::ALL.iter().map(|verb| verb.as_str()));
             format!("there is no command {}{hint}", quoted(&command.command))
@@ -51,7 +49,7 @@ impl ParsedCommand {
     }
 
     /// Refuses a verb that needs a target and has none, or that takes none and has one.
-    pub fn check_target(verb: Verb, has_target: bool) -> Result<(), String> {
+    pub fn check_target(verb: Verb, has_target: bool) -> Result {
         match verb {
             Verb::Kill | Verb::Skip if !has_target => Err(format!("{verb} needs a target")),
             Verb::Kill | Verb::Skip | Verb::Retry | Verb::Restart => Ok(()),
@@ -60,19 +58,18 @@ impl ParsedCommand {
         }
     }
 
-    /// An order with nothing but its verb.
     pub fn plain(verb: Verb) -> Self {
         Self { verb, target: None, params: Params::new(), origin: String::new() }
     }
 
-    /// The paths of the completed scopes that must be loaded for it.
+    /// The paths of the completed scopes that must be loaded before the command is applied.
     pub fn scopes(&self) -> Vec<String> {
         let steps = self.target.as_deref().filter(|_| self.verb == Verb::Restart);
         steps.map(super::target::scope_paths).unwrap_or_default()
     }
 
-    /// Refuses the order unless the event's status is one that it is for.
-    pub fn check_status(&self, status: EventStatus) -> Result<(), String> {
+    /// Refuses the command if it does not apply to an event with this status.
+    pub fn check_status(&self, status: EventStatus) -> Result {
         use EventStatus::{Completed, Failed, Rejected, Running, Stopped, Suspended};
         let fitting: &[EventStatus] = match self.verb {
             Verb::Suspend => &[Running],
@@ -97,52 +94,45 @@ impl ParsedCommand {
             _ => "",
         };
         let fitting: Vec<_> = fitting.iter().map(|status| status.as_str()).collect();
-        Err(format!(
-            "the event is {status}, and {} is for one that is {}{advice}",
-            self.verb,
-            fitting.join(" or ")
-        ))
+        let (verb, fitting) = (self.verb, fitting.join(" or "));
+        Err(format!("the event is {status}, and {verb} is for one that is {fitting}{advice}"))
     }
 }
 
-/// Some tasks of one node.
-type Selection = (NodeId, Range<u32>, Item);
-
 impl Run {
-    /// Applies any order but `REFRESH`. `running` is sorted, and lists what servers have claimed.
+    /// Applies any command but `REFRESH`. `running` is sorted, and lists what servers have claimed.
     ///
-    /// A refused `RESTART` leaves the run half changed, so it must be one that was loaded for it.
+    /// A refused `RESTART` leaves the run half changed, so apply it only to a run loaded for it.
     pub fn apply(
         &mut self,
-        order: &ParsedCommand,
+        command: &ParsedCommand,
         running: &[AttemptRef],
         now: Timestamp,
-    ) -> Result<(), String> {
+    ) -> Result {
         let unstarted =
             !self.admitted && self.execution == 1 && self.status == EventStatus::Running;
         let is_stopping = self.halt == Some(Halt::Stop) && self.end.is_none();
-        // A job takes other parameters only in a new execution.
-        let goes_on = order.target.is_none() && (order.params.is_empty() || self.job.is_none());
-        match order.verb {
+        let can_amend = command.params.is_empty() || self.sequencer.allows_amendments();
+        let goes_on = command.target.is_none() && can_amend;
+        match command.verb {
             Verb::Abandon if unstarted || is_stopping || self.awaits_decision() => {
                 return self.abandon_unfinished(running, now);
             }
             Verb::Resume | Verb::Restart if goes_on && self.awaits_decision() => {
-                return self.go_on_after_loss(&order.params);
+                return self.go_on_after_loss(&command.params);
             }
-            _ => order.check_status(self.status)?,
+            _ => command.check_status(self.status)?,
         }
-        let target = order.target.as_deref().map(|steps| self.resolve(steps)).transpose()?;
-        match (order.verb, target) {
+        let target = command.target.as_deref().map(|steps| self.resolve(steps)).transpose()?;
+        match (command.verb, target) {
             (Verb::Suspend, _) => self.suspend(),
             (Verb::Resume, _) => self.resume(),
-            (Verb::Stop, _) => self.stop(order)?,
+            (Verb::Stop, _) => self.stop(command)?,
             (Verb::Kill, Some(target)) => self.kill(target, running)?,
-            (Verb::Skip, Some(target)) => self.skip(target, running, order, now)?,
-            (Verb::Retry, _) => self.retry(target, &order.params, now)?,
+            (Verb::Skip, Some(target)) => self.skip(target, running, command, now)?,
+            (Verb::Retry, _) => self.retry(target, &command.params, now)?,
             (Verb::Restart, _) => {
-                self.forget_past_deadlines(now);
-                self.restart(target, &order.params, now)?;
+                self.restart(Restart { target, amendments: &command.params, now })?
             }
             (Verb::Abandon, _) => self.finish(EventStatus::Abandoned, self.end.unwrap_or(now)),
             (Verb::Kill | Verb::Skip | Verb::Refresh, _) => {
@@ -164,13 +154,13 @@ impl Run {
         self.status = EventStatus::Running;
         for (id, range, item) in self.tasks_within(None, |item| item.ending == Some(Ending::Pause))
         {
-            self.edit(id).inner.items.insert(range, Item { ending: None, ..item });
+            self.edit(id).state.items.insert(range, Item { ending: None, ..item });
             self.unsaved.signals = true;
         }
-        self.derive();
+        self.rebuild();
     }
 
-    fn stop(&mut self, order: &ParsedCommand) -> Result<(), String> {
+    fn stop(&mut self, command: &ParsedCommand) -> Result {
         if self.halt == Some(Halt::Stop) {
             let ways =
                 "KILL or SKIP ends a finally node, and ABANDON closes the event without them";
@@ -178,7 +168,7 @@ impl Run {
         }
         let earlier =
             self.message.as_ref().map(|message| format!(", after {message}")).unwrap_or_default();
-        self.message = Some(text::message(&format!("stopped {}{earlier}", order.origin)));
+        self.message = Some(text::message(&format!("stopped {}{earlier}", command.origin)));
         self.resume();
         self.halt_all(Halt::Stop);
         for id in self.node_ids() {
@@ -189,23 +179,16 @@ impl Run {
         Ok(())
     }
 
-    fn tasks_within(
-        &self,
-        target: Option<Target>,
-        wanted: impl Fn(&Item) -> bool,
-    ) -> Vec<Selection> {
+    fn tasks_within(&self, target: Option<Target>, keep: impl Fn(&Item) -> bool) -> Vec<Selection> {
         let mut all = Vec::new();
         for Target { node: id, item } in self.within(target) {
             let node = self.node(id).filter(|_| self.spec(id).is_some());
             let items = node.map(|node| node.select(item)).unwrap_or_default().into_iter();
-            all.extend(
-                items.filter(|(_, item)| wanted(item)).map(|(range, item)| (id, range, item)),
-            );
+            all.extend(items.filter(|it| keep(&it.1)).map(|(range, item)| (id, range, item)));
         }
         all
     }
 
-    /// The tasks within the target that a server is running.
     fn running_within(&self, target: Target, running: &[AttemptRef]) -> Vec<(Target, Item)> {
         let mut all = Vec::new();
         for (id, range, item) in self.tasks_within(Some(target), |item| item.phase == Phase::Issued)
@@ -213,18 +196,14 @@ impl Run {
             let span = self.span(id, range, item.attempt);
             let first =
                 running.partition_point(|it| (it.node, it.item) < (span.node, span.items.start));
-            let near = running[first..]
-                .iter()
-                .take_while(|it| it.node == span.node && it.item < span.items.end);
-            all.extend(
-                near.filter(|it| span.contains(it))
-                    .map(|it| (Target { node: id, item: Some(it.item) }, item)),
-            );
+            let is_near = |it: &&AttemptRef| it.node == span.node && it.item < span.items.end;
+            let found = running[first..].iter().take_while(is_near).filter(|it| span.contains(it));
+            all.extend(found.map(|it| (Target { node: id, item: Some(it.item) }, item)));
         }
         all
     }
 
-    fn kill(&mut self, target: Target, running: &[AttemptRef]) -> Result<(), String> {
+    fn kill(&mut self, target: Target, running: &[AttemptRef]) -> Result {
         let mut tasks = self.running_within(target, running);
         if tasks.is_empty() {
             return Err(format!("no task is running at {}", self.target_path(target)));
@@ -239,12 +218,7 @@ impl Run {
         Ok(())
     }
 
-    fn retry(
-        &mut self,
-        target: Option<Target>,
-        params: &Params,
-        now: Timestamp,
-    ) -> Result<(), String> {
+    fn retry(&mut self, target: Option<Target>, params: &Params, now: Timestamp) -> Result {
         let delayed_too = target.is_some();
         let wanted = |item: &Item| {
             item.phase == Phase::Held || (delayed_too && matches!(item.phase, Phase::Delayed(_)))
@@ -266,7 +240,7 @@ impl Run {
         }
         for (id, range, item) in &tasks {
             let named = target.is_some_and(|target| target.node == *id);
-            if item.effect && !named && self.spec(*id).is_some_and(|spec| spec.once) {
+            if item.effect && !named && self.is_once(*id) {
                 let task = self.target_path(Target { node: *id, item: Some(range.start) });
                 return Err(super::restart::once_refusal(&task, Verb::Retry));
             }
@@ -274,21 +248,18 @@ impl Run {
         if !params.is_empty() {
             let mut nodes: Vec<_> = tasks.iter().map(|(id, ..)| *id).collect();
             nodes.dedup();
-            nodes.into_iter().try_for_each(|id| self.check_premises(id, params))?;
+            nodes.into_iter().try_for_each(|id| self.check_still_applies(id, params))?;
         }
         self.amend_tasks(params, tasks.iter().map(|(id, range, _)| (*id, range.clone())), &faulty)?;
         for (id, range, item) in tasks {
-            let item = if item.phase == Phase::Held {
-                item.afresh()
-            } else {
-                Item { phase: Phase::Ready, ..item }
-            };
-            self.edit(id).inner.items.insert(range, item);
+            let is_held = item.phase == Phase::Held;
+            let item = if is_held { item.afresh() } else { Item { phase: Phase::Ready, ..item } };
+            self.edit(id).state.items.insert(range, item);
         }
         for id in faulty {
             self.start_over(id).start = now;
         }
-        self.derive();
+        self.rebuild();
         Ok(())
     }
 
@@ -296,58 +267,55 @@ impl Run {
         &mut self,
         target: Target,
         running: &[AttemptRef],
-        order: &ParsedCommand,
+        command: &ParsedCommand,
         now: Timestamp,
-    ) -> Result<(), String> {
+    ) -> Result {
         let path = self.target_path(target);
         let node = self.node(target.node);
         let ended = |node: &Node| match target.item {
             Some(_) => node.ended_well() || node.select(target.item).is_empty(),
-            None => node.ended_well() && !self.has_unfinished_partitions(target.node),
+            None => node.ended_well() && !self.sequencer.has_tasks_to_come(self, target.node),
         };
-        // A restart would run a finally node again, and for a `once` node that needs a way out.
+        // A restart reruns finally nodes and refuses a `once` node, so that one can still be
+        // skipped.
         let would_refuse = |node: &Node| {
-            self.end.is_some() && self.is_finally(target.node) && node.inner.once_effect.is_some()
+            self.end.is_some() && self.is_finally(target.node) && node.state.once_effect.is_some()
         };
         if node.is_some_and(|node| ended(node) && !would_refuse(node)) {
             return Err(format!("{path} has ended well already"));
         }
-        if let Some(refusal) = self.job_skip_refusal(target.node) {
-            return Err(refusal);
-        }
-        if self.is_behind_job(target.node) {
-            return Err(format!("the job is ending; SKIP {path} when it has ended"));
-        }
+        self.sequencer.check_skip(self, target)?;
         let running = self.running_within(target, running);
         if let Some((task, _)) = running.iter().find(|(_, item)| !item.settling) {
             return Err(format!("{} is running; KILL it first, or wait", self.target_path(*task)));
         }
         let tasks = self.tasks_within(Some(target), |_| true);
-        let is_marked = node.is_some_and(|node| node.inner.bypass == Some(self.skip_mark()));
-        let awaits_mark =
+        let is_bypassed =
+            node.is_some_and(|node| node.state.bypass == Some(self.operator_bypass()));
+        let awaits_settling =
             |(.., item): &Selection| item.doubt == Some(Doubt::Skipped) && item.ending.is_none();
-        if (is_marked && !tasks.iter().any(awaits_mark))
+        if (is_bypassed && !tasks.iter().any(awaits_settling))
             || (!tasks.is_empty()
                 && tasks.iter().all(|(.., item)| item.ending == Some(Ending::Skip)))
         {
             return Err(format!("{path} is being skipped already"));
         }
-        // Whoever skips a split with a held task means that task, not those yet to run.
+        // An operator who skips a split with a held task means that task, not those yet to run.
         if let Some(node) =
             node.filter(|node| target.item.is_none() && node.status == Some(NodeStatus::Running))
             && let Some((held, _)) =
                 node.select(None).iter().find(|(_, item)| item.phase == Phase::Held)
-            && node.derived.values.is_some()
+            && node.cache.values.is_some()
         {
             let held = self.target_path(Target { item: Some(held.start), ..target });
             return Err(format!("{path} still has work to do; name the held task, such as {held}"));
         }
-        self.bypass(target, &format!("skipped {}", order.origin), now);
+        self.bypass(target, &format!("skipped {}", command.origin), now);
         Ok(())
     }
 
     /// A skip that is given after an event's end is meant for its next execution.
-    fn skip_mark(&self) -> Bypass {
+    fn operator_bypass(&self) -> Bypass {
         Bypass::Operator(self.execution + u32::from(self.end.is_some()))
     }
 
@@ -365,19 +333,19 @@ impl Run {
                     && self.relation(inner).body != Body::Barrier
                     && !status.is_some_and(NodeStatus::ended_well)
                 {
-                    self.bypass(Target { node: inner, item: None }, message, now);
+                    self.bypass(Target::whole(inner), message, now);
                 }
             }
         }
         if self.node(id).is_none_or(|node| node.status.is_none()) {
             self.start_over(id).start = now;
         }
-        // Its review gives it its new status.
+        // The node's review then gives it its final status.
         self.set_status(id, Some(NodeStatus::Running), now);
-        let (is_task, mark) = (self.spec(id).is_some(), self.skip_mark());
+        let (is_task, bypass) = (self.spec(id).is_some(), self.operator_bypass());
         let node = self.edit(id);
         if target.item.is_none() || node.total == 1 {
-            node.inner.bypass = Some(mark);
+            node.state.bypass = Some(bypass);
             node.message = Some(text::message(message));
         }
         for (range, item) in node.select(target.item) {
@@ -385,14 +353,12 @@ impl Run {
             match item.doubt {
                 Some(Doubt::Interrupted | Doubt::Failing) if item.settling || !is_issued => {
                     let phase = if is_issued { Phase::Issued } else { Phase::Ready };
-                    self.edit(id)
-                        .inner
-                        .items
-                        .insert(range, Item { phase, doubt: Some(Doubt::Skipped), ..item });
+                    let item = Item { phase, doubt: Some(Doubt::Skipped), ..item };
+                    self.edit(id).state.items.insert(range, item);
                 }
-                _ if is_issued && is_task => self.recall_items(id, range, item, Some(Ending::Skip)),
+                _ if is_issued && is_task => self.withdraw((id, range, item), Some(Ending::Skip)),
                 doubt if is_task || item.phase == Phase::Ready => {
-                    // A second skip does not wait for the mark, which may never be readable.
+                    // A second skip does not wait for the commit record, which may stay unreadable.
                     if doubt.is_some() {
                         self.note_effect(id);
                     }

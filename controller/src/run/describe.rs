@@ -6,25 +6,14 @@ use super::Run;
 
 impl Run {
     pub fn describe(&self) -> String {
-        let Self {
-            identity,
-            request,
-            status,
-            execution,
-            admitted,
-            halt,
-            end,
-            message,
-            amendments,
-            sources,
-            ..
-        } = self;
+        let Self { identity, request, status, execution, admitted, .. } = self;
+        let Self { halt, end, message, amendments, sources, .. } = self;
         let mut text = format!(
             "{identity:?} {} {request:?} {status} {execution} {admitted} {halt:?} {end:?} {message:?} {amendments:?} {sources:?} {} {} {:?}\n",
             self.plan.id,
             self.last_part,
-            self.history.pages,
-            self.history.latest()
+            self.attempt_log.pages,
+            self.attempt_log.latest()
         );
         let mut scopes: Vec<_> = self.scopes.values().collect();
         scopes.sort_by_key(|scope| scope.id);
@@ -37,10 +26,10 @@ impl Run {
             for (id, node) in scope.node_ids().zip(scope.all_nodes()) {
                 let times = node.status.map(|_| (node.start, node.end));
                 let counts = (node.total, node.done, node.failed);
-                let inner = serde_json::to_string(&node.inner).unwrap();
+                let inner = serde_json::to_string(&node.state).unwrap();
                 let values = (
-                    node.inner.outputs.as_ref().map(|it| it.lists()),
-                    node.inner.split.as_ref().map(|it| &it.value),
+                    node.state.outputs.as_ref().map(|it| it.lists()),
+                    node.state.split.as_ref().map(|it| &it.value),
                 );
                 let _ = writeln!(
                     text,

@@ -1,4 +1,4 @@
-//! A node's tasks or branches, as ranges of those that stand alike.
+//! A node's tasks or branches, as ranges of neighbours with the same state.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use super::node::Item;
 #[derive(Debug, Default)]
 pub(super) struct Items {
     only: Option<(Range<u32>, Item)>,
-    /// `None` while there is an `only`, and never empty.
+    /// This is `None` while `only` is set, and never empty.
     several: Option<Box<RangeMap<u32, Item>>>,
 }
 
@@ -26,10 +26,6 @@ impl Items {
             Some((range, item)) => range.contains(at).then_some(item),
             None => self.several.as_ref()?.get(at),
         }
-    }
-
-    pub fn contains_key(&self, at: &u32) -> bool {
-        self.get(at).is_some()
     }
 
     /// The number of ranges.
@@ -57,7 +53,7 @@ impl Items {
         }
     }
 
-    /// All as a tree, unless it is plain that the range covers all.
+    /// Returns the items as a tree, or `None` if there is no tree and the range covers them all.
     fn tree_beyond(&mut self, range: &Range<u32>) -> Option<&mut RangeMap<u32, Item>> {
         let sticks_out =
             |(only, _): &mut (Range<u32>, Item)| only.start < range.start || only.end > range.end;

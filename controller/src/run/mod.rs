@@ -1,21 +1,21 @@
 //! One event on its way through its plan: a state machine with no I/O, clock or async.
 //!
-//! An input changes nodes and leaves work on the agenda; [`Run::advance`] works that off. Whatever
-//! is not stored can be rebuilt by `derive`, which loading, resuming and restarting all use.
+//! An input changes nodes and leaves reviews on the agenda, which [`Run::advance`] works off. The
+//! run's [`Sequencer`] decides the order of its nodes. `rebuild` restores all that is not stored.
 
 mod advance;
-mod alarms;
+mod alerts;
 mod amendments;
+mod attempt_log;
+mod blobs;
 mod clock_step;
 mod commands;
-mod conditions;
 #[cfg(test)]
 mod describe;
-mod history;
-mod issue;
+mod dispatch;
+mod graph;
 mod items;
 pub(crate) mod job;
-mod kept;
 mod loss;
 mod node;
 mod outputs;
@@ -23,34 +23,39 @@ mod params;
 mod report;
 mod restart;
 mod scope;
-mod scoping;
+mod scope_end;
+mod sequencer;
 mod split;
 mod storage;
 mod target;
 pub(crate) mod view;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
-use rowcall_common::task::{NodeRef, Span};
+use rowcall_common::task::{AttemptRef, NodeRef, Span};
 use rowcall_common::{EventStatus, Params, RunId, Text, Timestamp, is_default};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use alarms::{AlertKind, missed_deadline};
+pub(crate) use alerts::{AlertKind, missed_deadline};
 pub(crate) use commands::ParsedCommand;
-pub(crate) use issue::Queue;
+pub(crate) use dispatch::Queue;
 pub(crate) use loss::SalvagedState;
 pub(crate) use storage::StoredHead;
 pub(crate) use target::scope_paths;
 
 use crate::plan::{self, Body, Map, Plan, Relation};
 use amendments::Amendment;
-use history::History;
-use kept::Kept;
-use node::Node;
-use params::required;
-use scope::{Scope, Scopes};
+use attempt_log::AttemptLog;
+use blobs::Spilled;
+use node::{Item, Node};
+use scope::{Progress, Scope, Scopes};
+use sequencer::Sequencer;
+
+/// An error is a message for the operator.
+type Result<T = (), E = String> = std::result::Result<T, E>;
 
 const ROOT: u32 = 0;
 
@@ -61,22 +66,31 @@ struct NodeId {
     position: u32,
 }
 
+impl From<&AttemptRef> for NodeId {
+    fn from(attempt: &AttemptRef) -> Self {
+        Self { scope: attempt.node.scope, position: attempt.node.node }
+    }
+}
+
+/// Neighbouring tasks or branches of one node that have the same state.
+type Selection = (NodeId, Range<u32>, Item);
+
 /// What an application asked for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Request {
     #[serde(skip_serializing_if = "is_default")]
-    params: Kept<Params>,
+    params: Spilled<Params>,
     #[serde(skip_serializing_if = "is_one")]
     pub weight: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub priority: i32,
     #[serde(skip_serializing_if = "is_default")]
     pub runat: Option<Timestamp>,
-    /// The row's `id`, while an event that a command has reached still waits for its turn.
+    /// The `id` in `bt_events`, while an event that got a command early still waits for its turn.
     #[serde(skip_serializing_if = "is_default")]
     pub turn: Option<i64>,
-    /// Such an event is a firing that its schedule has yet to release.
+    /// The waiting event is a firing that its schedule has yet to release.
     #[serde(skip_serializing_if = "is_default")]
     pub behind: bool,
     /// An alert holds no capacity, so that it never waits behind what it reports.
@@ -90,15 +104,8 @@ fn is_one(number: &u32) -> bool {
 
 impl Request {
     pub fn new(params: Params, weight: u32, priority: i32, runat: Option<Timestamp>) -> Self {
-        Self {
-            params: Kept::new(params),
-            weight,
-            priority,
-            runat,
-            turn: None,
-            behind: false,
-            is_alert: false,
-        }
+        let (params, turn, behind, is_alert) = (Spilled::new(params), None, false, false);
+        Self { params, weight, priority, runat, turn, behind, is_alert }
     }
 
     pub fn params(&self) -> &Params {
@@ -116,7 +123,6 @@ impl Default for Request {
     }
 }
 
-/// What names a run.
 #[derive(Clone, Debug)]
 pub(crate) struct Identity {
     pub id: RunId,
@@ -125,7 +131,7 @@ pub(crate) struct Identity {
     pub start: Timestamp,
 }
 
-/// Why nothing more starts but finally nodes.
+/// Why a run starts no more nodes, except finally nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Halt {
@@ -142,11 +148,11 @@ impl Halt {
     }
 }
 
-/// Work that an input has left for [`Run::advance`].
+/// What [`Run::advance`] has to look at again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Chore {
-    ReviewNode(NodeId),
-    ReviewScope(u32),
+enum Review {
+    Node(NodeId),
+    Scope(u32),
 }
 
 #[derive(Debug)]
@@ -156,34 +162,35 @@ pub(crate) struct Run {
     pub request: Request,
     pub status: EventStatus,
     pub execution: u32,
-    /// It has its share of the controller's capacity and of its map's `maxparallel`. Only an event
-    /// that a command has reached can be without.
+    /// The run has its share of the controller's capacity and of its map's `maxparallel`. Only an
+    /// event that has received a command can be a run without being admitted.
     pub admitted: bool,
-    /// Part of its history has been lost, so a `once` node may have run though it shows no attempt.
+    /// Some history has been lost, so a `once` node may have run although it shows no attempt.
     lost_history: bool,
-    /// Its plan is one of 0.1.0, but since a restart the nodes that start follow today's rules.
+    /// The plan is from 0.1.0, but the nodes that start after a restart follow today's rules.
     upgraded: bool,
     halt: Option<Halt>,
     end: Option<Timestamp>,
     message: Option<Text>,
-    /// Oldest first.
-    amendments: Vec<Kept<Amendment>>,
-    /// Where tasks may have left marks.
+    /// The oldest comes first.
+    amendments: Vec<Spilled<Amendment>>,
+    /// The data sources in which tasks may have left commit records.
     sources: BTreeSet<Text>,
-    /// Those that have not completed.
+    /// The scopes that have not completed.
     scopes: Scopes,
-    history: History,
+    attempt_log: AttemptLog,
     last_part: u32,
-    /// For job XML.
-    job: Option<Box<job::Journal>>,
+    sequencer: &'static dyn Sequencer,
+    /// Only a job has one.
+    execution_log: Option<Box<job::ExecutionLog>>,
 
     /// Nodes whose parents have all ended well.
     reached: VecDeque<NodeId>,
-    agenda: VecDeque<Chore>,
-    timers: BTreeSet<(Timestamp, Chore)>,
-    /// By gate.
+    agenda: VecDeque<Review>,
+    timers: BTreeSet<(Timestamp, Review)>,
+    /// The queues are sorted by limiter.
     pub queues: Vec<Queue>,
-    /// The relations of all scopes in memory.
+    /// The number of relations in all scopes in memory.
     open_relations: usize,
     large_lists: params::LargeLists,
     unsaved: storage::Unsaved,
@@ -192,9 +199,7 @@ pub(crate) struct Run {
 impl Run {
     pub fn new(identity: Identity, plan: Arc<Plan>, request: Request) -> Self {
         let mut run = Self::without_scopes(identity, plan, request);
-        if run.plan.root().job.is_some() {
-            run.begin_execution(run.request.params.value.clone(), run.identity.start, None);
-        }
+        run.sequencer.begin(&mut run);
         run.open_scope(Scope::root(run.plan.root()));
         run
     }
@@ -207,6 +212,7 @@ impl Run {
     }
 
     fn without_scopes(identity: Identity, plan: Arc<Plan>, request: Request) -> Self {
+        let is_job = plan.root().job.is_some();
         Self {
             identity,
             plan,
@@ -222,9 +228,10 @@ impl Run {
             amendments: Vec::new(),
             sources: BTreeSet::new(),
             scopes: Scopes::default(),
-            history: History::default(),
+            attempt_log: AttemptLog::default(),
             last_part: 0,
-            job: None,
+            sequencer: if is_job { &job::JobSequencer } else { &graph::GraphSequencer },
+            execution_log: None,
             reached: VecDeque::new(),
             agenda: VecDeque::new(),
             timers: BTreeSet::new(),
@@ -240,18 +247,17 @@ impl Run {
         self.timers.first().map(|(due, _)| *due)
     }
 
-    /// How many parts it has had beside its head and its pages of attempts.
+    /// How many parts the run has had beside its head and its pages of attempts.
     pub fn part_count(&self) -> u32 {
         self.last_part
     }
 
-    /// It has one scope and no job, so that the same inputs give the same state, in whatever order
-    /// its nodes are reviewed.
+    /// Whether the same inputs give the same state, in whatever order the nodes are reviewed.
     pub fn is_flat(&self) -> bool {
-        self.plan.maps.len() == 1 && self.job.is_none()
+        self.sequencer.is_order_independent(self)
     }
 
-    /// Its schedule has come to it.
+    /// Notes that the event's schedule has released it.
     pub fn release(&mut self) {
         self.request.behind = false;
         self.note_change(ROOT, 0);
@@ -291,14 +297,18 @@ impl Run {
     }
 
     /// Whether the node follows the rules of 0.1.0 for conditions and lists of outputs.
-    fn has_first_rules(&self, id: NodeId) -> bool {
-        self.plan.has_first_rules()
-            && (!self.upgraded || self.node(id).is_some_and(|node| node.inner.first_rules))
+    fn has_v1_rules(&self, id: NodeId) -> bool {
+        self.plan.has_v1_rules()
+            && (!self.upgraded || self.node(id).is_some_and(|node| node.state.first_rules))
     }
 
     fn is_finally(&self, id: NodeId) -> bool {
-        id.position >= self.map(id.scope).first_finally
-            || (self.job.is_some() && self.relation(id).closing)
+        let map = self.map(id.scope);
+        id.position >= map.first_finally || map.relations[id.position as usize].closing
+    }
+
+    fn is_once(&self, id: NodeId) -> bool {
+        self.spec(id).is_some_and(|spec| spec.once)
     }
 
     /// Whether the node may start no more work in this execution.
@@ -324,6 +334,21 @@ impl Run {
         self.scope_mut(id.scope).node_mut(id.position)
     }
 
+    /// The scope's progress, for a change that is to be stored.
+    fn edit_progress(&mut self, scope: u32) -> &mut Progress {
+        self.note_change(scope, 0);
+        &mut self.scope_mut(scope).progress
+    }
+
+    fn items(&self, id: NodeId) -> Vec<(Range<u32>, Item)> {
+        self.node(id).map(|node| node.select(None)).unwrap_or_default()
+    }
+
+    fn open_items(&self) -> Vec<Selection> {
+        let of_node = |id| self.items(id).into_iter().map(move |(range, item)| (id, range, item));
+        self.node_ids().into_iter().flat_map(of_node).collect()
+    }
+
     /// Every node that has any state, by scope and position.
     fn node_ids(&self) -> Vec<NodeId> {
         let mut ids: Vec<_> = self.scopes.values().flat_map(|scope| scope.node_ids()).collect();
@@ -340,7 +365,7 @@ impl Run {
         }
     }
 
-    fn span(&self, id: NodeId, items: std::ops::Range<u32>, attempt: u32) -> Span {
+    fn span(&self, id: NodeId, items: Range<u32>, attempt: u32) -> Span {
         Span { node: self.node_ref(id), items, attempt }
     }
 }

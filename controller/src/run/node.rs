@@ -9,10 +9,10 @@ use rowcall_common::task::Work;
 use rowcall_common::{NodeStatus, Params, Text, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::blobs::Spilled;
 use super::items::Items;
-use super::kept::Kept;
 use super::outputs::Outputs;
-use super::split::Values;
+use super::split::SplitValues;
 use super::{is_default, is_one};
 
 /// A split starts no new tasks while it has this many separate ranges of unfinished ones, which
@@ -30,18 +30,18 @@ pub(super) struct Node {
     pub start: Timestamp,
     pub end: Option<Timestamp>,
     pub message: Option<Text>,
-    pub inner: Inner,
-    pub derived: Derived,
+    pub state: NodeState,
+    pub cache: NodeCache,
 }
 
-/// What is stored beside the columns of `bt_nodesrunlog`. For most finished nodes, nothing.
+/// What is stored beside the columns of `bt_nodesrunlog`. Most finished nodes have the default.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Inner {
+pub(super) struct NodeState {
     /// The unfinished and failed tasks or, for a sub-map, branches.
     #[serde(skip_serializing_if = "Items::is_empty")]
     pub items: Items,
-    /// The number of the first attempt of work that starts anew, above all that were reported.
+    /// The attempt number with which new work starts. It is above all that were reported.
     #[serde(skip_serializing_if = "is_two")]
     pub next_attempt: u32,
     /// `next_attempt` as it was when the node started.
@@ -49,7 +49,7 @@ pub(super) struct Inner {
     pub first_attempt: u32,
     /// The `splitby` parameter as it was when the node started.
     #[serde(skip_serializing_if = "is_default")]
-    pub split: Option<Kept<Text>>,
+    pub split: Option<Spilled<Text>>,
     #[serde(skip_serializing_if = "is_default")]
     pub outputs: Option<Box<Outputs>>,
     /// The names that the split had output before a restart ran it again, with empty values.
@@ -57,7 +57,7 @@ pub(super) struct Inner {
     pub known_outputs: Option<Box<Params>>,
     #[serde(skip_serializing_if = "is_default")]
     pub ignored: u32,
-    /// The first of the ignored tasks.
+    /// Which tasks were ignored, up to a limited number of ranges.
     #[serde(skip_serializing_if = "RangeSet::is_empty")]
     pub ignored_items: RangeSet<u32>,
     /// The items of a split that count as done although they have not run their course.
@@ -68,7 +68,7 @@ pub(super) struct Inner {
     /// The path of a `once` node, this one or one inside it, that may have taken effect.
     #[serde(skip_serializing_if = "is_default")]
     pub once_effect: Option<Text>,
-    /// It started under the rules of 0.1.0, and keeps them although its event has been restarted.
+    /// The node started under the rules of 0.1.0, and keeps them although its event was restarted.
     #[serde(skip_serializing_if = "is_default")]
     pub first_rules: bool,
 }
@@ -77,8 +77,8 @@ fn is_two(number: &u32) -> bool {
     *number == 2
 }
 
-impl Default for Inner {
-    /// As after one attempt that went well.
+impl Default for NodeState {
+    /// The state after one successful attempt.
     fn default() -> Self {
         Self {
             items: Items::default(),
@@ -101,28 +101,27 @@ impl Default for Inner {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Bypass {
-    /// Its `runif` did not hold, or that of all its parents.
+    /// The node's `runif` did not hold, or all its parents were skipped for that reason.
     Condition,
-    /// An operator skipped it, in this execution.
+    /// An operator skipped the node for the execution with this number.
     Operator(u32),
-    /// It could not start, for the reason in its message.
+    /// The node could not start, for the reason in its message.
     Fault,
 }
 
-/// Caches.
 #[derive(Debug, Default)]
-pub(super) struct Derived {
-    pub values: Option<Box<Values>>,
+pub(super) struct NodeCache {
+    pub values: Option<Box<SplitValues>>,
     pub work: Option<Arc<Work>>,
     /// For a sub-map: the outputs of its ancestors in this scope.
     pub inherited: Option<Box<Params>>,
     /// For a sub-map: its branches that have started and not ended.
     pub branches: u32,
-    /// It has started, and waits for parents that a refresh has given it.
+    /// The node has started, and waits for parents that a refresh has given it.
     pub overtaken: bool,
-    /// It stands in its gate's queue.
+    /// The node is in the run's queue for its limiter.
     pub queued: bool,
-    /// Its review is on the agenda.
+    /// The node's review is on the agenda.
     pub listed: bool,
 }
 
@@ -147,19 +146,20 @@ pub(super) struct Item {
     pub effect: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub doubt: Option<Doubt>,
-    /// The attempt under way only reads the mark.
+    /// The attempt under way only reads the commit record.
     #[serde(skip_serializing_if = "is_default")]
     pub settling: bool,
     /// Why the attempt under way is to end.
     #[serde(skip_serializing_if = "is_default")]
     pub ending: Option<Ending>,
-    /// When the first of the attempts began that have been interrupted since the last failure.
+    /// The start of the first interrupted attempt since the last failure. The timeout counts from
+    /// it.
     #[serde(skip_serializing_if = "is_default")]
     pub began: Option<NonZeroU32>,
-    /// A damaged row may have had its attempt, so its next failure holds it, whatever `rerun` says.
+    /// A damaged row may have had the attempt, so the next failure waits for an operator.
     #[serde(skip_serializing_if = "is_default")]
     pub hold: bool,
-    /// How many commits its attempts have reported, which its mark must still show.
+    /// How many commits the attempts have reported. The commit record must still show as many.
     #[serde(skip_serializing_if = "is_default")]
     pub commits: u64,
 }
@@ -196,20 +196,20 @@ pub(super) enum Phase {
     Stopped,
 }
 
-/// An attempt has ended, and only its mark can tell whether it took effect.
+/// An attempt has ended, and only its commit record can tell whether it took effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Doubt {
-    /// If it did not, the task goes on.
+    /// If the attempt took no effect, the task goes on.
     Interrupted,
-    /// If it did not, it has failed.
+    /// If the attempt took no effect, it has failed.
     Failing,
-    /// An operator has skipped it. It counts as done after one try at the mark, which ends what is left
-    /// of the attempt.
+    /// An operator has skipped the task. It counts as done after one try at the commit record,
+    /// whose fence ends what is left of the attempt.
     Skipped,
 }
 
-/// In rising order of force.
+/// Why an attempt is asked to end. A later variant overrides an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Ending {
@@ -221,21 +221,15 @@ pub(super) enum Ending {
 }
 
 impl Item {
-    /// Ready for an attempt that an operator asked for.
+    /// The item, reset for an attempt that an operator has asked for.
     pub fn afresh(self) -> Self {
-        Self {
-            attempt: self.attempt,
-            generation: self.generation,
-            doubt: self.doubt,
-            commits: self.commits,
-            ..Self::default()
-        }
+        let Self { attempt, generation, doubt, commits, .. } = self;
+        Self { attempt, generation, doubt, commits, ..Self::default() }
     }
 }
 
-/// How many items stand how.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct ItemCounts {
     pub ready: u32,
     pub issued: u32,
     pub delayed: u32,
@@ -246,9 +240,8 @@ pub(super) struct Tally {
 }
 
 impl Node {
-    /// A node that has not started, and whose attempts will be numbered from `next_attempt`.
     pub fn unstarted(next_attempt: u32) -> Self {
-        Self { inner: Inner { next_attempt, ..Inner::default() }, ..Self::default() }
+        Self { state: NodeState { next_attempt, ..NodeState::default() }, ..Self::default() }
     }
 
     pub fn ended_well(&self) -> bool {
@@ -259,91 +252,97 @@ impl Node {
         matches!(self.status, Some(NodeStatus::Running | NodeStatus::Held))
     }
 
-    pub fn is_faulty(&self) -> bool {
-        self.inner.bypass == Some(Bypass::Fault)
+    /// The execution for which an operator has skipped the whole node.
+    pub fn skipped_in(&self) -> Option<u32> {
+        let Some(Bypass::Operator(execution)) = self.state.bypass else { return None };
+        Some(execution)
     }
 
-    /// Nothing of it has run.
+    pub fn is_faulty(&self) -> bool {
+        self.state.bypass == Some(Bypass::Fault)
+    }
+
+    /// Whether none of the node's tasks has run.
     pub fn is_untouched(&self) -> bool {
         let whole = |(range, item): (&Range<u32>, &Item)| {
             *range == (0..self.total)
                 && item.phase == Phase::Ready
-                && item.attempt == self.inner.first_attempt
+                && item.attempt == self.state.first_attempt
         };
-        self.inner.items.iter().next().is_some_and(whole)
+        self.state.items.iter().next().is_some_and(whole)
     }
 
     pub fn splitkey(&self, item: u32) -> Option<Text> {
-        self.derived.values.as_ref().map(|values| values.get(item))
+        self.cache.values.as_ref().map(|values| values.get(item))
     }
 
     /// The items that may start now, if there is room.
     pub fn ready(&self) -> impl Iterator<Item = (Range<u32>, Item)> {
-        let crowded = self.inner.items.len() > MOST_RANGES;
-        let is_new = |item: &Item| item.attempt == self.inner.first_attempt;
-        let items = self.inner.items.iter().map(|(range, item)| (range.clone(), *item));
+        let crowded = self.state.items.len() > MOST_RANGES;
+        let is_new = |item: &Item| item.attempt == self.state.first_attempt;
+        let items = self.state.items.iter().map(|(range, item)| (range.clone(), *item));
         items.filter(move |(_, item)| item.phase == Phase::Ready && !(crowded && is_new(item)))
     }
 
-    /// The items within `only`, or all.
+    /// The item with the number `only`, or else all items.
     pub fn select(&self, only: Option<u32>) -> Vec<(Range<u32>, Item)> {
         match only {
-            None => self.inner.items.iter().map(|(range, item)| (range.clone(), *item)).collect(),
+            None => self.state.items.iter().map(|(range, item)| (range.clone(), *item)).collect(),
             Some(at) => {
-                self.inner.items.get(&at).map(|item| (at..at + 1, *item)).into_iter().collect()
+                self.state.items.get(&at).map(|item| (at..at + 1, *item)).into_iter().collect()
             }
         }
     }
 
     pub fn set(&mut self, at: u32, item: Item) {
-        self.inner.items.insert(at..at + 1, item);
+        self.state.items.insert(at..at + 1, item);
     }
 
     pub fn finish(&mut self, items: Range<u32>) {
         self.done += items.end - items.start;
-        self.inner.items.remove(items);
+        self.state.items.remove(items);
     }
 
     /// Counts items as done, and notes that no outputs are to be expected of them.
     pub fn finish_as_skipped(&mut self, items: Range<u32>) {
-        if self.inner.split.is_some() {
-            self.inner.skipped_items.insert(items.clone());
+        if self.state.split.is_some() {
+            self.state.skipped_items.insert(items.clone());
         }
         self.finish(items);
     }
 
     /// How many of a split's items have run their course.
     pub fn completed(&self) -> u32 {
-        let skipped = self.inner.skipped_items.iter().map(|it| it.end - it.start).sum();
+        let skipped = self.state.skipped_items.iter().map(|it| it.end - it.start).sum();
         self.done.saturating_sub(skipped)
     }
 
-    /// Whether some of its work was ignored, or skipped by an operator.
+    /// Whether some of the node's work was ignored, or skipped by an operator.
     pub fn is_cut_short(&self) -> bool {
         self.status == Some(NodeStatus::Ignored)
-            || matches!(self.inner.bypass, Some(Bypass::Operator(_)))
-            || !self.inner.skipped_items.is_empty()
+            || self.skipped_in().is_some()
+            || !self.state.skipped_items.is_empty()
     }
 
-    pub fn tally(&self) -> Tally {
-        let mut tally = Tally::default();
-        for (range, item) in self.inner.items.iter() {
+    pub fn counts(&self) -> ItemCounts {
+        let mut counts = ItemCounts::default();
+        for (range, item) in self.state.items.iter() {
             let count = range.end - range.start;
             match item.phase {
-                Phase::Ready => tally.ready += count,
-                Phase::Issued => tally.issued += count,
-                Phase::Held => tally.held += count,
-                Phase::Failed => tally.failed += count,
+                Phase::Ready => counts.ready += count,
+                Phase::Issued => counts.issued += count,
+                Phase::Held => counts.held += count,
+                Phase::Failed => counts.failed += count,
                 Phase::Stopped => {}
                 Phase::Delayed(due) => {
-                    tally.delayed += count;
-                    tally.first_due = Some(tally.first_due.map_or(due, |first| first.min(due)));
+                    counts.delayed += count;
+                    counts.first_due = Some(counts.first_due.map_or(due, |first| first.min(due)));
                 }
             }
             if item.doubt.is_some() {
-                tally.in_doubt += count;
+                counts.in_doubt += count;
             }
         }
-        tally
+        counts
     }
 }

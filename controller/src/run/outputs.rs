@@ -9,25 +9,26 @@ use rowcall_common::{Params, Text, limits};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::kept::{self, BlobWriter, Blobs, INLINE_BYTES};
+use super::blobs::{self, BlobWriter, Blobs, INLINE_BYTES};
 use super::node::Node;
 use super::split::SparseList;
-use super::{NodeId, Run, is_default};
+use super::{NodeId, Result, Run, is_default};
 
 /// Entries go into a new part once they are this large, so that each part fits a row.
 const PAGE_BYTES: usize = 256 * 1024;
 
-/// What one node's entries may take in memory. Unlike their lists, they repeat the names.
+/// The limit on the memory for one node's entries. Unlike the lists, they repeat the names.
 const MEMORY_BYTES: usize = 8 * limits::PARAMS_BYTES;
 
 /// How many names of a split's outputs are kept through a restart. Each task may have its own.
 const KNOWN_NAMES: usize = 100;
 
-/// A place in the lists and its outputs. A later entry for the same place replaces an earlier one.
-type Entry = (u32, Params);
+/// An entry: a slot in the lists, and its outputs. A later entry for a slot replaces an earlier
+/// one.
+type ItemOutputs = (u32, Params);
 
-/// The same bytes, read without copying.
-type BorrowedEntry<'a> = (u32, Vec<(&'a str, &'a str)>);
+/// An entry that is decoded without copying.
+type BorrowedOutputs<'a> = (u32, Vec<(&'a str, &'a str)>);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -36,14 +37,13 @@ pub(super) struct Outputs {
     #[serde(skip_serializing_if = "is_default")]
     pub parts: Vec<u32>,
     #[serde(skip_serializing_if = "is_default")]
-    recent: Vec<Entry>,
+    recent: Vec<ItemOutputs>,
     /// How many entries each list has, if the lists line up with a split's parameter. It is 0 if
     /// they have only the values that were given.
     #[serde(skip_serializing_if = "is_default")]
     length: u32,
     /// The size of the lists that the entries make.
     bytes: usize,
-    /// The size of `recent`.
     #[serde(skip)]
     recent_bytes: usize,
     /// The contents of `parts`, left encoded because a split can have millions of entries.
@@ -63,9 +63,9 @@ impl PartialEq for Outputs {
 }
 
 impl Outputs {
-    fn add(&mut self, slot: u32, outputs: Params) -> Result<(), String> {
+    fn add(&mut self, slot: u32, outputs: Params) -> Result {
         if self.length > 0 && self.names.is_none() {
-            let recent = kept::encode(&self.recent);
+            let recent = blobs::encode(&self.recent);
             let entries = self.entries(&recent).filter_map(|(_, bytes)| decode(bytes));
             self.names = Some(entries.flatten().map(|(name, _)| name.into()).collect());
         }
@@ -98,7 +98,7 @@ impl Outputs {
     }
 
     fn turn_page(&mut self) {
-        self.pages.push(kept::encode(&std::mem::take(&mut self.recent)));
+        self.pages.push(blobs::encode(&std::mem::take(&mut self.recent)));
         self.recent_bytes = 0;
     }
 
@@ -114,7 +114,7 @@ impl Outputs {
             return only;
         }
         self.lists.get_or_init(|| {
-            let recent = kept::encode(&self.recent);
+            let recent = blobs::encode(&self.recent);
             if self.length == 0 {
                 return join(self.latest(&recent).map(|(_, name, value)| (name, value)));
             }
@@ -126,27 +126,26 @@ impl Outputs {
         })
     }
 
-    /// How many items have given an output of this name.
     fn count_of(&self, wanted: &str) -> u32 {
         if self.lists().get(wanted).is_none() {
             return 0;
         }
-        let recent = kept::encode(&self.recent);
+        let recent = blobs::encode(&self.recent);
         self.latest(&recent).filter(|(_, name, _)| *name == wanted).count() as u32
     }
 
-    /// Each entry's place, and the bytes that begin with the entry. `recent` is encoded as a page.
+    /// Each entry's slot, and the bytes that begin with the entry. `recent` is encoded as a page.
     fn entries<'a>(&'a self, recent: &'a [u8]) -> impl Iterator<Item = (u32, &'a [u8])> {
         self.pages.iter().map(Vec::as_slice).chain([recent]).flat_map(|page| {
             let (count, mut rest) = postcard::take_from_bytes::<usize>(page).unwrap_or_default();
             (0..count).map_while(move |_| {
-                let ((slot, _), after) = postcard::take_from_bytes::<BorrowedEntry>(rest).ok()?;
+                let ((slot, _), after) = postcard::take_from_bytes::<BorrowedOutputs>(rest).ok()?;
                 Some((slot, std::mem::replace(&mut rest, after)))
             })
         })
     }
 
-    /// The place, name and value of each output that has not been replaced, by place.
+    /// The slot, name and value of each output that has not been replaced, sorted by slot.
     fn latest<'a>(&'a self, recent: &'a [u8]) -> impl Iterator<Item = (u32, &'a str, &'a str)> {
         let mut entries: Vec<_> = self.entries(recent).collect();
         entries.sort_by_key(|(slot, _)| *slot);
@@ -171,13 +170,10 @@ impl Outputs {
         }
     }
 
-    pub fn read(&mut self, blobs: &mut Blobs) -> Result<(), String> {
+    pub fn read(&mut self, blobs: &mut Blobs) -> Result {
         self.recent_bytes = self.recent.iter().map(|(_, outputs)| entry_bytes(outputs)).sum();
-        self.pages = self
-            .parts
-            .iter()
-            .map(|part| kept::take_blob(blobs, *part))
-            .collect::<Result<_, _>>()?;
+        let pages = self.parts.iter().map(|part| blobs::take_blob(blobs, *part));
+        self.pages = pages.collect::<Result<_, _>>()?;
         Ok(())
     }
 }
@@ -185,53 +181,47 @@ impl Outputs {
 impl Node {
     /// Where an item's outputs stand in the node's lists.
     fn slot(&self, item: u32) -> u32 {
-        match (&self.inner.outputs, &self.derived.values) {
+        match (&self.state.outputs, &self.cache.values) {
             (Some(outputs), Some(values)) if outputs.length > 0 => values.slot(item),
             _ => item,
         }
     }
 
-    /// What its descendants get from it. If no task of a split has completed, the names that it is
-    /// known to output are empty, so that an ancestor's value does not pass for its result.
+    /// The outputs that the node's descendants get. If no task of a split has completed, its known
+    /// outputs are empty, so that an ancestor's value does not pass for the split's result.
     pub fn outputs(&self) -> impl Iterator<Item = (&Text, &Text)> {
-        let lists = self.inner.outputs.as_ref().map(|outputs| outputs.lists());
-        let known = self.inner.known_outputs.as_deref().filter(|_| self.completed() == 0);
+        let lists = self.state.outputs.as_ref().map(|outputs| outputs.lists());
+        let known = self.state.known_outputs.as_deref().filter(|_| self.completed() == 0);
         let is_missing = move |name: &str| lists.is_none_or(|lists| lists.get(name).is_none());
         let empty = known.into_iter().flat_map(Params::iter).filter(move |it| is_missing(it.0));
         lists.into_iter().flat_map(Params::iter).chain(empty)
     }
 
     pub fn has_outputs(&self) -> bool {
-        self.inner.outputs.is_some() || self.inner.known_outputs.is_some()
+        self.state.outputs.is_some() || self.state.known_outputs.is_some()
     }
 
     pub fn forget_outputs(&mut self, item: u32) {
         let slot = self.slot(item);
-        self.inner.outputs.iter_mut().for_each(|outputs| outputs.forget(slot));
+        self.state.outputs.iter_mut().for_each(|outputs| outputs.forget(slot));
     }
 }
 
 impl Run {
     /// Fails if the node's outputs would be too large.
-    pub(super) fn add_outputs(
-        &mut self,
-        id: NodeId,
-        item: u32,
-        outputs: Params,
-    ) -> Result<(), String> {
+    pub(super) fn add_outputs(&mut self, id: NodeId, item: u32, outputs: Params) -> Result {
         if outputs.is_empty() {
             return Ok(());
         }
         // The node keeps this choice, so that a refresh changes no list that a step has seen.
-        let lines_up = self.job.is_none() && !self.has_first_rules(id);
+        let lines_up = !self.has_v1_rules(id);
         let node = self.edit(id);
-        let length = node.derived.values.as_ref().map(|values| values.length());
+        let length = node.cache.values.as_ref().map(|values| values.length());
         let length = length.filter(|length| lines_up && *length > 1).unwrap_or(0);
-        node.inner
-            .outputs
-            .get_or_insert_with(|| Box::new(Outputs { length, ..Outputs::default() }));
+        let empty = || Box::new(Outputs { length, ..Outputs::default() });
+        node.state.outputs.get_or_insert_with(empty);
         let slot = node.slot(item);
-        node.inner.outputs.as_mut().map_or(Ok(()), |all| all.add(slot, outputs))
+        node.state.outputs.as_mut().map_or(Ok(()), |all| all.add(slot, outputs))
     }
 
     /// Keeps the names of a split's outputs, before a restart forgets their values.
@@ -240,19 +230,19 @@ impl Run {
         let names = node.outputs().map(|(name, _)| name).enumerate();
         let kept = names.filter(|(index, name)| *index < KNOWN_NAMES || *name == own);
         let known: Params = kept.map(|(_, name)| (name.clone(), Text::default())).collect();
-        self.edit(id).inner.known_outputs = (!known.is_empty()).then(|| Box::new(known));
+        self.edit(id).state.known_outputs = (!known.is_empty()).then(|| Box::new(known));
     }
 
     /// Refuses a split whose tasks have all ended if only some of its completed tasks have output the
     /// split's own parameter. Such a step is a filter, and on the day when none of its tasks gave
     /// the output, the steps after it would see the unfiltered list.
-    pub(super) fn check_split_outputs(&self, id: NodeId) -> Result<(), String> {
-        let Some(node) = self.node(id).filter(|it| !it.ended_well() && it.inner.items.is_empty())
+    pub(super) fn check_split_outputs(&self, id: NodeId) -> Result {
+        let Some(node) = self.node(id).filter(|it| !it.ended_well() && it.state.items.is_empty())
         else {
             return Ok(());
         };
         let (Some(outputs), Some(name), None) =
-            (&node.inner.outputs, &self.relation(id).splitby, node.inner.bypass)
+            (&node.state.outputs, &self.relation(id).splitby, node.state.bypass)
         else {
             return Ok(());
         };
@@ -272,9 +262,8 @@ impl Run {
     }
 }
 
-/// The outputs of the entry that these bytes begin with.
 fn decode(bytes: &[u8]) -> Option<Vec<(&str, &str)>> {
-    postcard::from_bytes::<BorrowedEntry>(bytes).ok().map(|(_, outputs)| outputs)
+    postcard::from_bytes::<BorrowedOutputs>(bytes).ok().map(|(_, outputs)| outputs)
 }
 
 fn entry_bytes(outputs: &Params) -> usize {

@@ -8,10 +8,10 @@ use rowcall_common::{Params, Text};
 
 use super::node::Node;
 use super::target::Target;
-use super::{NodeId, Run, outputs};
+use super::{NodeId, Result, Run, outputs};
 
-/// The latest large lists that were joined from several nodes' outputs, with what each was joined
-/// from. All descendants of those nodes then share one copy.
+/// A cache of the latest large lists that were joined from several nodes' outputs, each with its
+/// inputs. It lets all descendants of those nodes share one copy.
 #[derive(Debug, Default)]
 pub(super) struct LargeLists(Mutex<VecDeque<(Vec<Text>, Params)>>);
 
@@ -38,12 +38,7 @@ impl LargeLists {
     }
 }
 
-/// The parameter that a node's `column` names.
-pub(super) fn required<'a>(
-    params: &'a Params,
-    name: &str,
-    column: &str,
-) -> Result<&'a Text, String> {
+pub(super) fn required<'a>(params: &'a Params, name: &str, column: &str) -> Result<&'a Text> {
     params.get(name).ok_or_else(|| {
         let hint = did_you_mean(name, params.iter().map(|(name, _)| name));
         format!("the parameter {} is missing, and {column} needs it{hint}", quoted(name))
@@ -51,9 +46,8 @@ pub(super) fn required<'a>(
 }
 
 impl Run {
-    /// Those of the node as a whole.
     pub(super) fn params(&self, id: NodeId) -> Params {
-        self.params_of(Target { node: id, item: None })
+        self.params_of(Target::whole(id))
     }
 
     /// Later wins: maps, node, event, ancestors' outputs, amendments, enclosing splits' values.
@@ -72,7 +66,7 @@ impl Run {
         }
         params.overlay(&self.request.params.value);
         for branch in &branches {
-            match self.node(branch.node).and_then(|node| node.derived.inherited.as_ref()) {
+            match self.node(branch.node).and_then(|node| node.cache.inherited.as_ref()) {
                 Some(inherited) => params.overlay(inherited),
                 None => params.overlay(&self.outputs_before(branch.node)),
             }
@@ -88,12 +82,6 @@ impl Run {
         params
     }
 
-    /// The outputs of the whole event.
-    pub(super) fn outputs(&self) -> Params {
-        self.job_outputs().unwrap_or_else(|| self.scope_outputs(super::ROOT))
-    }
-
-    /// The outputs of a whole scope.
     pub(super) fn scope_outputs(&self, scope: u32) -> Params {
         self.outputs_before(NodeId { scope, position: self.map(scope).relations.len() as u32 })
     }

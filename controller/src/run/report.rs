@@ -1,53 +1,51 @@
-//! What follows from the end of an attempt.
+//! Applies the report of an attempt: logs it, and finishes, retries, moves or fails its task.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use rowcall_common::task::{Effect, Outcome, Report};
+use rowcall_common::task::{AttemptRef, Effect, Outcome, Report};
 use rowcall_common::{AttemptStatus, Text, Timestamp, limits, path, text};
 
-use super::AlertKind;
-use super::history::Entry;
+use super::attempt_log::AttemptRecord;
 use super::node::{Doubt, Ending, Item, Phase};
-use super::{NodeId, Run};
+use super::{AlertKind, NodeId, Run};
 use crate::plan::Rerun;
 
-/// Doubling stops here, or at `retrydelay` if that is longer.
+/// The retry delay doubles up to this, or stays at `retrydelay` if that is longer.
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(3600);
 
-/// Before another try at a mark that could not be read.
+/// The delay before another try at a commit record that could not be read.
 const SETTLE_DELAY: Duration = Duration::from_secs(1);
 
-/// So that a restart of one ignored task can put the node's counts right.
+/// How many ranges of ignored tasks a node remembers, so that a restart can correct its counts.
 const IGNORED_RANGES: usize = 1000;
 
 impl Run {
-    /// Takes in a report. One that is stale or repeated changes nothing.
-    pub fn report(
-        &mut self,
-        server: &str,
-        mut report: Report,
-        log_successes: bool,
-        now: Timestamp,
-    ) {
-        let id = NodeId { scope: report.id.node.scope, position: report.id.node.node };
-        let at = report.id.item;
-        let awaited =
-            |item: &&Item| item.phase == Phase::Issued && item.attempt == report.id.attempt;
-        let item =
-            self.node(id).and_then(|node| node.inner.items.get(&at)).filter(awaited).copied();
-        let Some(before) = item.filter(|_| report.id.node.execution == self.execution) else {
-            return;
-        };
+    /// Whether the attempt has been issued and not reported, so that its report would count.
+    pub fn awaits(&self, attempt: &AttemptRef) -> bool {
+        self.awaited_item(attempt).is_some()
+    }
+
+    pub(super) fn awaited_item(&self, attempt: &AttemptRef) -> Option<Item> {
+        let item = *self.node(attempt.into())?.state.items.get(&attempt.item)?;
+        let is_current =
+            attempt.node.execution == self.execution && item.attempt == attempt.attempt;
+        (is_current && item.phase == Phase::Issued).then_some(item)
+    }
+
+    /// Applies a report. One that is stale or repeated changes nothing.
+    pub fn report(&mut self, server: &str, mut report: Report, log_success: bool, now: Timestamp) {
+        let (id, at) = (NodeId::from(&report.id), report.id.item);
+        let Some(before) = self.awaited_item(&report.id) else { return };
         let Some(queue) = self.queue_of(id) else { return };
         queue.issued -= 1;
         self.unsaved.signals |= before.ending.is_some();
-        // A task that has completed with a mark has committed, even if its outputs are refused.
+        // A completed task with a commit record has committed, even if its outputs are refused.
         let is_done = report.outcome == Outcome::Completed && report.source.is_some();
         let commits = before.commits.max(report.take_commits()).max(is_done.into());
         self.sources.extend(report.source.take());
         self.list_for_review(id);
-        self.take_answer(id, &mut report, &before);
+        self.sequencer.on_report(self, id, &mut report, &before);
 
         let is_skipped =
             before.ending == Some(Ending::Skip) || before.doubt == Some(Doubt::Skipped);
@@ -55,11 +53,13 @@ impl Run {
             Item { phase: Phase::Ready, settling: false, ending: None, commits, ..before };
         if report.outcome != Outcome::Withdrawn {
             item.attempt += 1;
-            let inner = &mut self.edit(id).inner;
-            inner.next_attempt = inner.next_attempt.max(item.attempt);
+            let state = &mut self.edit(id).state;
+            state.next_attempt = state.next_attempt.max(item.attempt);
             self.take_outputs(id, &mut report, &mut item);
-            self.log(id, server, &mut report, &before, log_successes);
             let completed = report.outcome == Outcome::Completed;
+            if log_success || !completed {
+                self.log_attempt(id, server, &mut report, &before);
+            }
             item.effect |=
                 completed || matches!(report.effect, Effect::Harmless | Effect::Possible);
             if item.effect {
@@ -82,7 +82,7 @@ impl Run {
                 self.edit(id).finish_as_skipped(at..at + 1);
             }
             Outcome::Withdrawn => self.edit(id).set(at, item),
-            _ => self.go_on_after(id, &report, &before, item, now),
+            _ => self.go_on_after(&report, &before, item, now),
         }
     }
 
@@ -98,22 +98,14 @@ impl Run {
         }
     }
 
-    fn log(
-        &mut self,
-        id: NodeId,
-        server: &str,
-        report: &mut Report,
-        item: &Item,
-        log_successes: bool,
-    ) {
+    fn log_attempt(&mut self, id: NodeId, server: &str, report: &mut Report, item: &Item) {
         let mut explain = |status, why: &str| {
             report.message = Some(why.into());
             status
         };
         let status = match (report.outcome, item.ending) {
-            (Outcome::Completed, _) if !log_successes => return,
             (Outcome::Completed, _) => AttemptStatus::Completed,
-            // Reading a mark is no attempt, unless it brings news.
+            // Reading a commit record counts as an attempt only if it finds a possible effect.
             _ if item.settling && report.effect != Effect::Possible => return,
             (Outcome::Failed, _) => AttemptStatus::Failed,
             (Outcome::TimedOut, _) => AttemptStatus::TimedOut,
@@ -128,11 +120,12 @@ impl Run {
         };
         let work = self.current_work(id);
         let splitkey = self.node(id).and_then(|node| node.splitkey(report.id.item));
-        let (origin, job_task) = (self.identity.start.0, self.job_task(id, report.id.item));
-        self.history.add(&Entry(
+        let origin = self.identity.start.0;
+        let name = self.sequencer.prepared_name(self, id, report.id.item);
+        self.attempt_log.add(&AttemptRecord(
             self.execution,
             &work.path,
-            job_task.as_ref().unwrap_or(&work.name),
+            name.as_ref().unwrap_or(&work.name),
             splitkey.as_deref(),
             report.id.attempt,
             status,
@@ -145,26 +138,20 @@ impl Run {
 
     /// Remembers, up to the root, that a `once` node may have taken effect.
     pub(super) fn note_effect(&mut self, id: NodeId) {
-        if self.spec(id).is_some_and(|spec| spec.once) {
+        if self.is_once(id) {
             let path = self.path(id);
             let mut next = Some(id);
             while let Some(id) = next {
-                self.edit(id).inner.once_effect.get_or_insert_with(|| path.clone());
+                self.edit(id).state.once_effect.get_or_insert_with(|| path.clone());
                 next = self.scope(id.scope).parent.map(|parent| parent.node);
             }
         }
     }
 
-    /// Decides between going on, settling the mark and counting a failure.
-    fn go_on_after(
-        &mut self,
-        id: NodeId,
-        report: &Report,
-        before: &Item,
-        mut item: Item,
-        now: Timestamp,
-    ) {
-        let once = self.spec(id).is_some_and(|spec| spec.once);
+    /// Decides whether the task goes on, has its commit record read, or counts a failure.
+    fn go_on_after(&mut self, report: &Report, before: &Item, mut item: Item, now: Timestamp) {
+        let (id, at) = (NodeId::from(&report.id), report.id.item);
+        let once = self.is_once(id);
         let unsafe_to_repeat =
             report.effect == Effect::Possible || (once && report.effect == Effect::Harmless);
         let failed = match (report.outcome, before.ending) {
@@ -177,12 +164,11 @@ impl Run {
                 unsafe_to_repeat || item.hold || item.moves > limits::MOVES
             }
         };
-        let at = report.id.item;
         if failed && (!before.settling || unsafe_to_repeat) {
-            self.note_job_failure(id, report, before);
+            self.sequencer.on_failure(self, id, report, before);
             let failure = self.failure(id, report);
             let node = self.edit(id);
-            // The first task to use up its attempts is the one to look at.
+            // The node keeps the message of the first task that uses up its attempts.
             if node.failed == 0 {
                 node.message = Some(failure);
             }
@@ -217,7 +203,7 @@ impl Run {
         let Some(spec) = self.spec(id) else { return };
         item.failures += 1;
         if item.failures < spec.maxattempts && !(spec.once && item.effect) && !item.hold {
-            // A replay by a later release must come to the same, so no library's hash will do.
+            // A replay by a later release must give the same delay, so this uses no library's hash.
             let mix = |seed: u64, it: u32| {
                 (seed ^ u64::from(it)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32)
             };
@@ -226,20 +212,22 @@ impl Run {
             item.phase = Phase::Delayed(now + back_off(spec.retrydelay, item.failures, seed));
             return self.edit(id).set(at, item);
         }
-        let rerun = if std::mem::take(&mut item.hold) { Rerun::Hold } else { spec.rerun };
+        // A job's step cannot be held. It is lost, which ends the job and so waits for an operator.
+        let holds = std::mem::take(&mut item.hold) && spec.rerun != Rerun::Transition;
+        let rerun = if holds { Rerun::Hold } else { spec.rerun };
         let node = self.edit(id);
         node.failed += 1;
         match rerun {
             Rerun::Hold => {
                 node.set(at, Item { phase: Phase::Held, ..item });
-                self.tell(AlertKind::Held, self.failure(id, report));
+                self.alert(AlertKind::Held, self.failure(id, report));
             }
             Rerun::Transition => node.set(at, Item { phase: Phase::Failed, ..item }),
             Rerun::Ignore => {
-                node.inner.items.remove(at..at + 1);
-                node.inner.ignored += 1;
-                if node.inner.ignored_items.len() < IGNORED_RANGES {
-                    node.inner.ignored_items.insert(at..at + 1);
+                node.state.items.remove(at..at + 1);
+                node.state.ignored += 1;
+                if node.state.ignored_items.len() < IGNORED_RANGES {
+                    node.state.ignored_items.insert(at..at + 1);
                 }
             }
             Rerun::Exit => {

@@ -8,33 +8,35 @@ use super::node::Node;
 use super::{NodeId, ROOT, is_default, is_one};
 use crate::plan::Map;
 
-#[derive(Debug)]
+/// The memory that a scope costs beside its relations, counted in relations.
+pub(super) const SCOPE_OVERHEAD: usize = 4;
+
+#[derive(Debug, Default)]
 pub(super) struct Scope {
-    /// The number of its first part.
+    /// The number of the scope's first part in `bt_runs`.
     pub id: u32,
-    /// What its nodes' paths begin with.
+    /// The prefix of the paths of the scope's nodes.
     pub path: Text,
     /// A position in the plan's `maps`.
     pub map: u32,
     pub parent: Option<Parent>,
-    /// The key of its parent's relation.
+    /// The key of the parent's relation.
     pub key: Text,
     pub progress: Progress,
-    /// By the position of their relations.
+    /// The nodes, by the position of their relations.
     pub nodes: Vec<Option<Box<Node>>>,
-    /// The parts that its nodes are stored in.
     pub pages: Vec<Page>,
 
-    /// For each relation, the parents that have yet to end well.
+    /// For each relation of a graph, how many parents have yet to end well.
     pub blockers: Vec<u32>,
-    /// The relations, finally nodes aside, that have yet to end well.
+    /// How many relations of a graph, finally nodes aside, have yet to end well.
     pub remaining: u32,
     pub running: u32,
     pub held: u32,
     pub has_outputs: bool,
 }
 
-/// The branch that a scope is.
+/// The node and the item of which a scope is the branch.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Parent {
     pub node: NodeId,
@@ -44,27 +46,27 @@ pub(super) struct Parent {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Progress {
-    /// How its relations ended, which is what its finally nodes are told.
+    /// How the scope's relations ended. Its finally nodes are told this.
     #[serde(skip_serializing_if = "is_default")]
     pub outcome: Option<EventStatus>,
-    /// Its finally nodes have ended too.
+    /// The scope's finally nodes have ended too.
     #[serde(skip_serializing_if = "is_default")]
     pub ended: bool,
-    /// When its map's `timeout` is up.
+    /// When the map's `timeout` is up.
     #[serde(skip_serializing_if = "is_default")]
     pub expiry: Option<Timestamp>,
-    /// Above all attempts of earlier scopes at this path.
+    /// An attempt number above all those of earlier scopes at this path.
     #[serde(skip_serializing_if = "is_one")]
     pub first_attempt: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub deadline: Option<Timestamp>,
-    /// That deadline has passed, which has been told.
+    /// The deadline has passed, and its alert has been raised.
     #[serde(skip_serializing_if = "is_default")]
     pub late: bool,
 }
 
 impl Progress {
-    /// All that outlasts an execution.
+    /// The progress that carries over to the next execution.
     pub fn lasting(&self) -> Self {
         Self { outcome: None, ended: false, expiry: None, ..*self }
     }
@@ -85,7 +87,7 @@ impl Default for Progress {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Page {
-    /// `None` until it is first written.
+    /// This is `None` until the page is first written.
     pub part: Option<u32>,
     pub changed: bool,
 }
@@ -96,21 +98,8 @@ impl Scope {
     }
 
     pub fn new(id: u32, path: Text, (position, map): (u32, &Map), parent: Option<Parent>) -> Self {
-        Self {
-            id,
-            path,
-            map: position,
-            parent,
-            key: Text::default(),
-            progress: Progress::default(),
-            nodes: map.relations.iter().map(|_| None).collect(),
-            pages: Vec::new(),
-            blockers: Vec::new(),
-            remaining: 0,
-            running: 0,
-            held: 0,
-            has_outputs: false,
-        }
+        let nodes = map.relations.iter().map(|_| None).collect();
+        Self { id, path, map: position, parent, nodes, ..Self::default() }
     }
 
     pub fn node_id(&self, position: u32) -> NodeId {
@@ -149,10 +138,6 @@ impl Scopes {
         if *id == ROOT { self.root.as_mut() } else { self.others.get_mut(id) }.map(|it| &mut **it)
     }
 
-    pub fn contains_key(&self, id: &u32) -> bool {
-        self.get(id).is_some()
-    }
-
     pub fn insert(&mut self, scope: Scope) {
         match scope.id {
             ROOT => self.root = Some(Box::new(scope)),
@@ -160,7 +145,7 @@ impl Scopes {
         }
     }
 
-    /// The root always stays.
+    /// The root scope is never removed.
     pub fn remove(&mut self, id: &u32) -> Option<Scope> {
         self.others.remove(id).map(|scope| *scope)
     }
@@ -169,8 +154,11 @@ impl Scopes {
         self.others.retain(|_, scope| keep(scope));
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &u32> {
-        self.values().map(|scope| &scope.id)
+    /// The ids in rising order, so that a scope comes after the one around it.
+    pub fn ids(&self) -> Vec<u32> {
+        let mut ids: Vec<_> = self.values().map(|scope| scope.id).collect();
+        ids.sort_unstable();
+        ids
     }
 
     pub fn values(&self) -> impl Iterator<Item = &Scope> {

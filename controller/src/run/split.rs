@@ -7,7 +7,7 @@ use rowcall_common::text::quoted;
 use rowcall_common::{Text, limits};
 
 #[derive(Debug)]
-pub(super) enum Values {
+pub(super) enum SplitValues {
     /// `001..300` keeps its `width`.
     Range { first: i64, count: u32, width: usize },
     List {
@@ -20,7 +20,7 @@ pub(super) enum Values {
     },
 }
 
-impl Values {
+impl SplitValues {
     /// An error completes the sentence "the parameter x …".
     pub fn parse(text: &Text) -> Result<Self, String> {
         let values = Self::read(text)?;
@@ -28,7 +28,7 @@ impl Values {
         Ok(values)
     }
 
-    /// For text that has been parsed before. The check of a long list takes most of the time.
+    /// Parses text that has passed `parse` before, without the slow check of a long list.
     pub fn read(text: &Text) -> Result<Self, String> {
         if let Some((first, last)) = text.split_once("..").map(|(a, b)| (a.trim(), b.trim()))
             && [first, last].into_iter().all(is_integer)
@@ -102,7 +102,7 @@ impl Values {
         }
     }
 
-    /// Which of those entries an item's value is.
+    /// The position of an item's value among all entries, empty ones included.
     pub fn slot(&self, item: u32) -> u32 {
         match self {
             Self::Range { .. } => item,
@@ -206,7 +206,7 @@ mod tests {
     use super::*;
 
     fn values(text: &str) -> Result<String, String> {
-        let values = Values::parse(&text.into())?;
+        let values = SplitValues::parse(&text.into())?;
         let all: Vec<_> = (0..values.count()).map(|item| values.get(item)).collect();
         assert!((0..).zip(&all).all(|(item, value)| values.position(value) == Some(item)));
         Ok(all.join("|"))
@@ -230,7 +230,7 @@ mod tests {
     #[test]
     fn unwanted_values_leave_empty_entries() {
         let odd = |text: &str| {
-            Values::parse(&text.into())?.without_others(|value| value.ends_with(['1', '3']))
+            SplitValues::parse(&text.into())?.without_others(|value| value.ends_with(['1', '3']))
         };
         assert_eq!(odd("01..04"), Ok(Some("01;;03;".into())));
         assert_eq!(odd("2; ; 3"), Ok(Some(";;3".into())));

@@ -1,4 +1,4 @@
-//! A run as parts of `bt_runs`.
+//! Stores a run as parts of `bt_runs`, and loads it.
 //!
 //! Each scope has pages of nodes, and a part for each large value. The root scope's first page is
 //! the head, which also holds the event's own state and its latest attempts. Nodes are stored under
@@ -15,15 +15,14 @@ use rowcall_store::{Format, Keep, Part, Summary, Tick};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::AlertKind;
 use super::amendments::Amendment;
-use super::history::History;
-use super::job::{Journal, Log};
-use super::kept::{BlobWriter, Blobs, Kept};
-use super::node::{Derived, Inner, Node};
+use super::attempt_log::AttemptLog;
+use super::blobs::{BlobWriter, Blobs, Spilled};
+use super::job::{ExecutionLog, StoredLog};
+use super::node::{Node, NodeCache, NodeState};
 use super::scope::{Page, Parent, Progress, Scope};
-use super::split::Values;
-use super::{Halt, Identity, NodeId, ROOT, Request, Run, is_default};
+use super::split::SplitValues;
+use super::{AlertKind, Halt, Identity, NodeId, ROOT, Request, Result, Run, is_default};
 use crate::plan::{Body, Plan};
 
 const PAGE_NODES: usize = 32;
@@ -38,7 +37,7 @@ pub(super) struct Unsaved {
     pub dropped_scopes: Vec<String>,
     pub withdrawals: Vec<Span>,
     pub signals: bool,
-    pub troubles: Vec<(AlertKind, Text)>,
+    pub alerts: Vec<(AlertKind, Text)>,
 }
 
 /// The head's `state`.
@@ -52,16 +51,16 @@ struct Head<'a> {
     request: Cow<'a, Request>,
     /// Only format 1 has these, which are for the whole event.
     #[serde(skip_serializing)]
-    amendments: Kept<Params>,
+    amendments: Spilled<Params>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    amended: Cow<'a, [Kept<Amendment>]>,
+    amended: Cow<'a, [Spilled<Amendment>]>,
     #[serde(skip_serializing_if = "is_default")]
     queued: bool,
     #[serde(skip_serializing_if = "is_default")]
     lost_history: bool,
     #[serde(skip_serializing_if = "is_default")]
     upgraded: bool,
-    /// How many further pages of nodes it needs. A page that was deleted would read as unstarted nodes.
+    /// How many more pages of nodes the run needs. A deleted one would read as unstarted nodes.
     #[serde(skip_serializing_if = "is_default")]
     open_pages: usize,
     #[serde(skip_serializing_if = "is_default")]
@@ -75,7 +74,7 @@ struct Head<'a> {
     #[serde(skip_serializing_if = "is_default")]
     progress: Cow<'a, Progress>,
     #[serde(skip_serializing_if = "is_default")]
-    job: Option<Cow<'a, Log>>,
+    job: Option<Cow<'a, StoredLog>>,
 }
 
 /// The `state` of any other page of nodes.
@@ -95,10 +94,10 @@ enum PageState {
     },
 }
 
-/// Key, name, status, total, done, failed, start, end and message, at the positions where the view
-/// reads them, and then the rest. Times count from the event's start.
+/// Key, name, status, total, done, failed, start, end and message, at the positions where the SQL
+/// view reads them, and then the rest. Times count from the event's start.
 #[derive(Serialize, Deserialize)]
-struct Record<S, I>(
+struct NodeRecord<S, I>(
     S,
     S,
     Option<NodeStatus>,
@@ -113,7 +112,7 @@ struct Record<S, I>(
 
 fn to_json(value: &impl Serialize) -> Option<String> {
     thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::default());
-    // Written in one place and then copied, so that it neither grows in steps nor keeps spare room.
+    // Copying from a reused buffer gives a string that never regrows and has no spare capacity.
     BUFFER.with_borrow_mut(|buffer| {
         buffer.clear();
         serde_json::to_writer(&mut *buffer, value).expect("state is always JSON");
@@ -121,7 +120,7 @@ fn to_json(value: &impl Serialize) -> Option<String> {
     })
 }
 
-fn from_json<T: DeserializeOwned>(json: Option<&str>) -> Result<T, String> {
+fn from_json<T: DeserializeOwned>(json: Option<&str>) -> Result<T> {
     serde_json::from_str(json.unwrap_or("null")).map_err(|error| error.to_string())
 }
 
@@ -142,19 +141,19 @@ impl Run {
         self.unsaved.closed.extend(self.scopes.remove(&id));
     }
 
-    /// Marks all pages of a scope as changed, since their `keep` or the places of its nodes have.
+    /// Marks all pages of a scope as changed, after a change of their `keep` or of node positions.
     pub(super) fn rewrite_scope(&mut self, id: u32) {
         let scope = self.scope(id);
         let pages = scope.pages.len().max(scope.nodes.len().div_ceil(PAGE_NODES));
         (0..pages).for_each(|page| self.note_change(id, (page * PAGE_NODES) as u32));
     }
 
-    /// The values of a completed scope are no longer loaded, so one that goes on writes them anew.
+    /// Rewrites a completed scope that goes on, with its large values, whose parts were released.
     pub(super) fn reopen_scope(&mut self, id: u32) {
         self.rewrite_scope(id);
         for node in self.scope_mut(id).nodes.iter_mut().flatten() {
-            node.inner.outputs.iter_mut().for_each(|outputs| outputs.parts.clear());
-            node.inner.split.iter_mut().for_each(|split| split.part = None);
+            node.state.outputs.iter_mut().for_each(|outputs| outputs.parts.clear());
+            node.state.split.iter_mut().for_each(|split| split.part = None);
         }
     }
 
@@ -162,14 +161,13 @@ impl Run {
         self.unsaved.scopes.len()
     }
 
-    /// Whether nobody waits for anything that a save would write or send: an end, a failure, a signal.
+    /// Whether the save can be put off, since it has no end, failure or signal that someone awaits.
     pub fn can_wait(&self) -> bool {
-        let Unsaved { dropped_scopes, withdrawals, signals, troubles, .. } = &self.unsaved;
+        let Unsaved { dropped_scopes, withdrawals, signals, alerts, .. } = &self.unsaved;
         (self.status, &self.message, *signals) == (EventStatus::Running, &None, false)
-            && dropped_scopes.len() + withdrawals.len() + troubles.len() == 0
+            && dropped_scopes.len() + withdrawals.len() + alerts.len() == 0
     }
 
-    /// Adds all that has changed to the tick.
     pub fn save(&mut self, tick: &mut Tick) {
         if self.unsaved.scopes.is_empty() {
             return;
@@ -195,12 +193,12 @@ impl Run {
                 writer.write_scope(scope, Some(Keep::Needed));
             }
         }
-        for (number, attempts) in self.history.take_pages() {
+        for (number, attempts) in self.attempt_log.take_pages() {
             writer.tick.parts.push(Part { number, attempts: Some(attempts), ..writer.blank() });
         }
         self.request.params.write(Params::bytes, &mut writer.blobs);
         self.amendments.iter_mut().for_each(|it| it.write(Amendment::bytes, &mut writer.blobs));
-        self.job.iter_mut().for_each(|journal| journal.write(&mut writer.blobs));
+        self.execution_log.iter_mut().for_each(|log| log.write(&mut writer.blobs));
         let root = self.scopes.get_mut(&ROOT).expect("the root scope stays");
         root.pages[0].changed = true;
         let head = writer.tick.parts.len();
@@ -210,7 +208,7 @@ impl Run {
 
     fn complete_head(&self, head: &mut Part) {
         let mut message = self.message.clone();
-        let outputs = self.end.map(|_| self.outputs().to_json()).map(|json| {
+        let outputs = self.end.map(|_| self.sequencer.outputs(self).to_json()).map(|json| {
             if json.len() <= limits::PARAMS_BYTES {
                 return json;
             }
@@ -222,8 +220,8 @@ impl Run {
             (self.plan.root().id.clone(), self.status, self.execution);
         head.summary =
             Some(Summary { nodemapid, status, execution, end: self.end, message, outputs });
-        head.attempts = self.history.latest();
-        // An event's end says all else that the root's progress would.
+        head.attempts = self.attempt_log.latest();
+        // The rest of the root's progress follows from the fact that the event has ended.
         let progress = if self.end.is_some() {
             Cow::Owned(self.scope(ROOT).progress.lasting())
         } else {
@@ -235,7 +233,7 @@ impl Run {
             plan: self.plan.id.clone(),
             salt: self.identity.salt,
             request: Cow::Borrowed(&self.request),
-            amendments: Kept::default(),
+            amendments: Spilled::default(),
             amended: Cow::Borrowed(&self.amendments),
             queued: !self.admitted,
             lost_history: self.lost_history,
@@ -244,9 +242,9 @@ impl Run {
             halt: self.halt,
             sources: Cow::Borrowed(&self.sources),
             parts: self.last_part,
-            pages: self.history.pages,
+            pages: self.attempt_log.pages,
             progress,
-            job: self.job.as_ref().map(|journal| Cow::Borrowed(&journal.log)),
+            job: self.execution_log.as_ref().map(|log| Cow::Borrowed(&log.stored)),
         });
     }
 }
@@ -269,8 +267,8 @@ impl PartWriter<'_> {
         if keep.is_none() {
             let values = scope.all_nodes().flat_map(|node| {
                 let outputs =
-                    node.inner.outputs.iter().flat_map(|outputs| outputs.parts.iter().copied());
-                outputs.chain(node.inner.split.as_ref().and_then(|it| it.part))
+                    node.state.outputs.iter().flat_map(|outputs| outputs.parts.iter().copied());
+                outputs.chain(node.state.split.as_ref().and_then(|it| it.part))
             });
             self.tick.released.extend(values.map(|part| (self.identity.id, i64::from(part))));
         }
@@ -293,15 +291,8 @@ impl PartWriter<'_> {
             };
             let nodes = self.page_json(scope, index);
             let (number, scope) = (number.into(), Some(scope.path.clone()));
-            self.tick.parts.push(Part {
-                number,
-                stored,
-                scope,
-                keep,
-                state,
-                nodes,
-                ..self.blank()
-            });
+            let part = Part { number, stored, scope, keep, state, nodes, ..self.blank() };
+            self.tick.parts.push(part);
         }
         for (number, data) in std::mem::take(&mut self.blobs.written) {
             let (number, scope, data) = (number.into(), Some(scope.path.clone()), Some(data));
@@ -312,20 +303,17 @@ impl PartWriter<'_> {
     fn page_json(&mut self, scope: &mut Scope, page: usize) -> Option<String> {
         let relations = &self.plan.maps[scope.map as usize].relations;
         let origin = self.identity.start.0;
-        let plain = Inner::default();
+        let plain = NodeState::default();
         let mut records = Vec::new();
         for (relation, node) in
             relations.iter().zip(&mut scope.nodes).skip(page * PAGE_NODES).take(PAGE_NODES)
         {
             let Some(node) = node else { continue };
-            node.inner.outputs.iter_mut().for_each(|outputs| outputs.write(&mut self.blobs));
-            node.inner
-                .split
-                .iter_mut()
-                .for_each(|split| split.write(|text| text.len(), &mut self.blobs));
-            let Node { status, total, done, failed, start, end, ref message, ref inner, .. } =
+            node.state.outputs.iter_mut().for_each(|outputs| outputs.write(&mut self.blobs));
+            node.state.split.iter_mut().for_each(|it| it.write(|it| it.len(), &mut self.blobs));
+            let Node { status, total, done, failed, start, end, ref message, ref state, .. } =
                 **node;
-            records.push(Record(
+            records.push(NodeRecord(
                 relation.key.as_str(),
                 self.plan.name_of(relation),
                 status,
@@ -335,7 +323,7 @@ impl PartWriter<'_> {
                 if status.is_some() { start.0 - origin } else { 0 },
                 end.map(|end| end.0 - origin),
                 message.as_deref(),
-                (*inner != plain).then_some(inner),
+                (*state != plain).then_some(state),
             ));
         }
         to_json(&records)
@@ -349,7 +337,7 @@ pub(crate) struct StoredHead {
 }
 
 impl StoredHead {
-    pub fn read(part: Part) -> Result<Self, String> {
+    pub fn read(part: Part) -> Result<Self> {
         Ok(Self { head: from_json(part.state.as_deref())?, part })
     }
 
@@ -357,7 +345,7 @@ impl StoredHead {
         self.head.salt
     }
 
-    /// A rejected event has none.
+    /// A rejected event has no plan.
     pub fn planid(&self) -> Option<&Text> {
         (!self.head.plan.is_empty()).then_some(&self.head.plan)
     }
@@ -368,7 +356,7 @@ impl StoredHead {
     }
 
     /// Rebuilds the run from its head and `parts`: all that are needed, and any completed scopes.
-    pub fn into_run(self, plan: Option<Arc<Plan>>, mut parts: Vec<Part>) -> Result<Run, String> {
+    pub fn into_run(self, plan: Option<Arc<Plan>>, mut parts: Vec<Part>) -> Result<Run> {
         let Self { mut part, head } = self;
         let is_open_page = |it: &&Part| it.nodes.is_some() && it.keep == Some(Keep::Needed);
         if parts.iter().filter(is_open_page).count() < head.open_pages {
@@ -376,12 +364,8 @@ impl StoredHead {
         }
         let summary = part.summary.take().ok_or("its head has no status")?;
         let plan = plan.unwrap_or_else(|| Arc::new(Plan::empty(summary.nodemapid)));
-        let identity = Identity {
-            id: part.run,
-            eventid: part.eventid.clone(),
-            salt: head.salt,
-            start: part.start,
-        };
+        let (id, eventid, start) = (part.run, part.eventid.clone(), part.start);
+        let identity = Identity { id, eventid, salt: head.salt, start };
         let mut run = Run {
             status: summary.status,
             execution: summary.execution,
@@ -393,7 +377,7 @@ impl StoredHead {
             message: summary.message,
             amendments: head.amended.into_owned(),
             sources: head.sources.into_owned(),
-            history: History::read(head.pages, part.attempts.take()),
+            attempt_log: AttemptLog::read(head.pages, part.attempts.take()),
             last_part: head.parts,
             ..Run::without_scopes(identity, plan, head.request.into_owned())
         };
@@ -404,10 +388,13 @@ impl StoredHead {
         let mut for_all = head.amendments;
         for_all.read(&mut blobs)?;
         if !for_all.value.is_empty() {
-            run.amendments.push(Kept::new(Amendment::of_whole_event(for_all.value)));
+            run.amendments.push(Spilled::new(Amendment::of_whole_event(for_all.value)));
         }
-        let journal = head.job.map(|log| Journal::read(log.into_owned(), &mut blobs));
-        run.job = journal.transpose()?.map(Box::new);
+        let log = head.job.map(|log| ExecutionLog::read(log.into_owned(), &mut blobs));
+        run.execution_log = log.transpose()?.map(Box::new);
+        if run.execution_log.is_some() != run.plan.root().job.is_some() {
+            return Err("only one of its state and its plan is a job's".to_owned());
+        }
         let mut root = Scope::root(run.plan.root());
         root.progress = Progress { ended: run.end.is_some(), ..head.progress.into_owned() };
         run.scopes.insert(root);
@@ -424,7 +411,7 @@ impl StoredHead {
             };
             run.read_page(scope, page, part, &mut blobs)?;
         }
-        run.derive();
+        run.rebuild();
         Ok(run)
     }
 }
@@ -444,31 +431,26 @@ impl Run {
         self.scopes.insert(Scope { key, progress, ..scope });
     }
 
-    fn read_page(
-        &mut self,
-        scope: u32,
-        page: usize,
-        part: &Part,
-        blobs: &mut Blobs,
-    ) -> Result<(), String> {
+    fn read_page(&mut self, scope: u32, page: usize, part: &Part, blobs: &mut Blobs) -> Result {
         let Some(scope) = self.scopes.get_mut(&scope) else { return Ok(()) };
         scope.pages.resize(scope.pages.len().max(page + 1), Page::default());
         scope.pages[page].part = Some(part.number as u32);
         let time = |offset| Timestamp(self.identity.start.0 + offset);
-        for record in from_json::<Vec<Record<Text, Inner>>>(part.nodes.as_deref())? {
-            let Record(key, _, status, total, done, failed, start, end, message, inner) = record;
+        for record in from_json::<Vec<NodeRecord<Text, NodeState>>>(part.nodes.as_deref())? {
+            let NodeRecord(key, _, status, total, done, failed, start, end, message, state) =
+                record;
             let Some(position) = self.plan.maps[scope.map as usize].position(&key) else {
                 continue;
             };
-            let mut inner = inner.unwrap_or_default();
-            let mut derived = Derived::default();
-            inner.outputs.iter_mut().try_for_each(|outputs| outputs.read(blobs))?;
-            if let Some(split) = &mut inner.split {
+            let mut state = state.unwrap_or_default();
+            let mut cache = NodeCache::default();
+            state.outputs.iter_mut().try_for_each(|outputs| outputs.read(blobs))?;
+            if let Some(split) = &mut state.split {
                 split.read(blobs)?;
-                derived.values = Some(Box::new(Values::read(&split.value)?));
+                cache.values = Some(Box::new(SplitValues::read(&split.value)?));
             }
             let (start, end) = (time(start), end.map(time));
-            let node = Node { status, total, done, failed, start, end, message, inner, derived };
+            let node = Node { status, total, done, failed, start, end, message, state, cache };
             scope.nodes[position as usize] = Some(Box::new(node));
         }
         Ok(())

@@ -1,10 +1,11 @@
-//! Finding what a command's `target` names.
+//! Resolves the `target` of a command.
 
 use rowcall_common::path::{self, Step};
 use rowcall_common::text::quoted;
 
 use super::node::Node;
-use super::{NodeId, ROOT, Run};
+use super::scope::Parent;
+use super::{NodeId, ROOT, Result, Run};
 use crate::plan::Body;
 
 /// A node, or one task or branch of it.
@@ -12,6 +13,12 @@ use crate::plan::Body;
 pub(super) struct Target {
     pub node: NodeId,
     pub item: Option<u32>,
+}
+
+impl Target {
+    pub fn whole(node: NodeId) -> Self {
+        Self { node, item: None }
+    }
 }
 
 /// The path of the scope that each step would open.
@@ -25,7 +32,7 @@ pub(crate) fn scope_paths(steps: &[Step]) -> Vec<String> {
 }
 
 impl Run {
-    pub(super) fn resolve(&self, steps: &[Step]) -> Result<Target, String> {
+    pub(super) fn resolve(&self, steps: &[Step]) -> Result<Target> {
         let mut target = None;
         for step in steps {
             let scope = target.map_or(Ok(ROOT), |outer| self.scope_at(outer))?;
@@ -37,9 +44,9 @@ impl Run {
         target.ok_or_else(|| "the target is empty".to_owned())
     }
 
-    fn item_at(&self, id: NodeId, splitkey: &str) -> Result<u32, String> {
+    fn item_at(&self, id: NodeId, splitkey: &str) -> Result<u32> {
         let path = self.path(id);
-        match self.node(id).and_then(|node| node.derived.values.as_ref()) {
+        match self.node(id).and_then(|node| node.cache.values.as_ref()) {
             Some(values) => values
                 .position(splitkey)
                 .ok_or_else(|| format!("{path} has no split value {}", quoted(splitkey))),
@@ -50,7 +57,7 @@ impl Run {
         }
     }
 
-    fn scope_at(&self, target: Target) -> Result<u32, String> {
+    fn scope_at(&self, target: Target) -> Result<u32> {
         let (relation, path) = (self.relation(target.node), self.target_path(target));
         if !matches!(relation.body, Body::Map(_)) {
             return Err(format!("{path} is no sub-map"));
@@ -61,13 +68,9 @@ impl Run {
         self.branches(target).pop().ok_or_else(|| {
             let at = target.item.unwrap_or(0);
             let is_done =
-                |node: &Node| node.status.is_some() && node.inner.items.get(&at).is_none();
-            let how = if self.node(target.node).is_some_and(is_done) {
-                "has ended"
-            } else {
-                "has not started"
-            };
-            format!("{path} {how}")
+                |node: &Node| node.status.is_some() && node.state.items.get(&at).is_none();
+            let has_ended = self.node(target.node).is_some_and(is_done);
+            format!("{path} has {}", if has_ended { "ended" } else { "not started" })
         })
     }
 
@@ -81,20 +84,18 @@ impl Run {
         if self.spec(target.node).is_some() {
             return Vec::new();
         }
-        let scopes = self.scopes.values().filter_map(|scope| Some((scope.id, scope.parent?)));
-        let mut ids: Vec<_> = scopes
-            .filter(|(_, parent)| {
-                parent.node == target.node && target.item.is_none_or(|it| it == parent.item)
-            })
-            .map(|(id, _)| id)
-            .collect();
+        let is_inside = |parent: Parent| {
+            parent.node == target.node && target.item.is_none_or(|it| it == parent.item)
+        };
+        let inside = self.scopes.values().filter(|scope| scope.parent.is_some_and(is_inside));
+        let mut ids: Vec<_> = inside.map(|scope| scope.id).collect();
         ids.sort_unstable();
         ids
     }
 
     /// The target and every node with any state inside it. Without a target, all of the event's.
     pub(super) fn within(&self, target: Option<Target>) -> Vec<Target> {
-        let whole = |node| Target { node, item: None };
+        let whole = Target::whole;
         let Some(target) = target else { return self.node_ids().into_iter().map(whole).collect() };
         let mut all = vec![target];
         let mut next = 0;

@@ -19,32 +19,32 @@ const LISTED: usize = 20;
 pub struct EventView {
     pub eventid: Text,
     pub nodemapid: Text,
-    /// `None` until a controller has taken the event, and so are `run`, `execution` and `start`.
+    /// This, `run`, `execution` and `start` are `None` until a controller has taken the event.
     pub status: Option<EventStatus>,
     pub run: Option<RunId>,
     pub execution: Option<u32>,
     pub start: Option<Timestamp>,
     pub end: Option<Timestamp>,
-    /// Why it failed, was stopped or was rejected.
+    /// Why the event failed, was stopped or was rejected.
     pub message: Option<Text>,
     /// Why the event as a whole does not move.
     pub waiting: Option<String>,
-    /// By when it should have ended, if its map says so.
+    /// When the event should have ended, if its map has a deadline.
     pub deadline: Option<Timestamp>,
-    /// It had not.
+    /// The event has missed its deadline.
     pub late: bool,
-    /// Only the columns of its head can be read.
+    /// Only the columns of the event's head can be read.
     pub is_unreadable: bool,
-    /// It waits for an operator because part of its history is lost, or all of its state.
+    /// The event waits for an operator, because some of its history or all of its state is lost.
     pub awaits_decision: bool,
-    /// `None` unless it runs job XML and has ended.
+    /// This is `None` unless the event runs job XML and has ended.
     pub job_end: Option<JobEnd>,
-    /// Its own, as restarts have amended them. A job has those of its latest execution.
+    /// The event's parameters as restarts have amended them, or those of a job's latest execution.
     pub params: Params,
-    /// Oldest first.
+    /// The oldest comes first.
     pub amendments: Vec<AmendmentView>,
     pub outputs: Params,
-    /// The definitions that it runs by, or would if it were taken now.
+    /// The definitions that the event runs by, or would if it were taken now.
     pub plan: Option<Arc<Plan>>,
     /// Parents come before their children, and finally nodes last.
     pub nodes: Vec<NodeView>,
@@ -54,7 +54,7 @@ pub struct EventView {
 #[derive(Clone, Debug)]
 pub struct JobEnd {
     pub is_restartable: bool,
-    /// The task that holds it up, if a skip of that would be obeyed.
+    /// The task that holds the job up, if a skip of it would be obeyed.
     pub task_to_skip: Option<String>,
 }
 
@@ -62,7 +62,7 @@ pub struct JobEnd {
 #[derive(Clone, Debug)]
 pub struct AmendmentView {
     pub params: Params,
-    /// The work that gets them, in words.
+    /// The work that gets the parameters, in words.
     pub reach: Text,
 }
 
@@ -74,32 +74,32 @@ pub struct NodeView {
     pub alias: Option<Text>,
     pub is_map: bool,
     pub is_split: bool,
-    /// A `once` node that may have taken effect, so that only a command that names it runs it again.
+    /// The node is `once` and may have taken effect. Only a command that names it runs it again.
     pub guarded: bool,
-    /// Only some of its tasks have output the split's own parameter, so a plain restart is refused.
+    /// Only some tasks have output the split's own parameter, so a plain restart is refused.
     pub lacks_outputs: bool,
-    /// A failed step of a job, whose task also runs the step's listeners.
+    /// The node is a failed step of a job, whose task also runs the step's listeners.
     pub failed_with_listeners: bool,
-    /// `None` until it starts.
+    /// This is `None` until the node starts.
     pub status: Option<NodeStatus>,
     pub total: u32,
     pub done: u32,
     pub failed: u32,
     pub start: Option<Timestamp>,
     pub end: Option<Timestamp>,
-    /// Its first failure, or why it was skipped.
+    /// The node's first failure, or why it was skipped.
     pub message: Option<Text>,
-    /// Why it, or some of its tasks, do not run.
+    /// Why the node, or some of its tasks, do not run.
     pub waiting: Option<String>,
-    /// It has tasks ready, and no live server has a definition of their name.
+    /// The node has tasks ready, and no live server has a definition of their name.
     pub unserved: bool,
     pub running_count: u32,
     pub running: Vec<RunningTask>,
     /// The tasks that are failed or held.
     pub troubled: Vec<TaskView>,
-    /// For a sub-map: its one start or its unfinished branches, those in trouble first.
+    /// The unfinished branches of a sub-map, with the failed ones first. An unsplit one has one.
     pub branches: Vec<BranchView>,
-    /// The first values of its split.
+    /// The first values of the node's split.
     pub values: Vec<Text>,
 }
 
@@ -108,7 +108,7 @@ pub struct TaskView {
     /// What names this task in a command.
     pub target: String,
     pub splitkey: Option<Text>,
-    /// Its latest attempt.
+    /// The number of the task's latest attempt.
     pub attempt: u32,
 }
 
@@ -139,10 +139,10 @@ pub struct Rerun {
     pub amended: Vec<String>,
 }
 
-/// What is going on around a run.
+/// What a view needs to know beside the run itself.
 pub(crate) struct ViewContext {
     pub claims: Vec<Claimed>,
-    /// The task servers that have shown life within their lease.
+    /// The task servers that have sent a heartbeat within their lease.
     pub servers: Vec<ServerRow>,
     pub has_leader: bool,
     pub now: Timestamp,
@@ -155,7 +155,7 @@ pub(crate) const NO_LEADER: &str =
 
 impl Run {
     pub(crate) fn view(&self, around: &ViewContext) -> EventView {
-        EventView {
+        let mut view = EventView {
             eventid: self.identity.eventid.clone(),
             nodemapid: self.plan.root().id.clone(),
             status: Some(self.status),
@@ -167,18 +167,15 @@ impl Run {
             waiting: self.event_wait(around),
             deadline: self.scope(ROOT).progress.deadline.filter(|it| *it < Timestamp::NEVER),
             late: self.scope(ROOT).progress.late,
-            is_unreadable: false,
             awaits_decision: self.awaits_decision(),
-            job_end: (self.job.is_some() && self.status.has_ended()).then(|| JobEnd {
-                is_restartable: !self.forbids_restart(),
-                task_to_skip: self.job_task_to_skip(),
-            }),
-            params: self.job_params().unwrap_or_else(|| self.restarted_params()),
             amendments: self.amendment_views(),
-            outputs: self.outputs(),
+            outputs: self.sequencer.outputs(self),
             plan: Some(self.plan.clone()),
             nodes: self.scope_view(ROOT, around),
-        }
+            ..EventView::default()
+        };
+        self.sequencer.complete_view(self, &mut view);
+        view
     }
 
     fn event_wait(&self, around: &ViewContext) -> Option<String> {
@@ -205,11 +202,8 @@ impl Run {
 
     /// The scope's relations in an order in which they could run.
     fn in_order(&self, scope: u32) -> impl Iterator<Item = NodeId> {
-        let ids = self
-            .map(scope)
-            .running_order()
-            .into_iter()
-            .map(move |it| NodeId { scope, position: it as u32 });
+        let order = self.map(scope).running_order().into_iter();
+        let ids = order.map(move |it| NodeId { scope, position: it as u32 });
         ids.filter(|id| self.relation(*id).body != Body::Barrier)
     }
 
@@ -218,10 +212,10 @@ impl Run {
     }
 
     fn node_view(&self, id: NodeId, around: &ViewContext) -> NodeView {
-        let relation = self.relation(id);
+        let (relation, name) = (self.relation(id), self.sequencer.prepared_name(self, id, 0));
         let mut view = NodeView {
             path: self.path(id),
-            name: self.job_task(id, 0).unwrap_or_else(|| self.plan.name_of(relation).into()),
+            name: name.unwrap_or_else(|| self.plan.name_of(relation).into()),
             alias: self.plan.alias_of(relation).cloned(),
             is_map: self.spec(id).is_none(),
             is_split: relation.splitby.is_some(),
@@ -235,15 +229,12 @@ impl Run {
             (node.status, node.total, node.done, node.failed);
         (view.start, view.end) = (Some(node.start), node.end);
         view.values = (0..node.total).take(LISTED).map_while(|it| node.splitkey(it)).collect();
-        view.guarded = !view.is_map && node.inner.once_effect.is_some();
-        view.failed_with_listeners = node.failed > 0 && self.runs_with_listeners(id);
+        view.guarded = !view.is_map && node.state.once_effect.is_some();
         view.lacks_outputs = self.check_split_outputs(id).is_err();
         view.message = node.message.clone().or_else(|| {
-            let why = relation
-                .runif
-                .as_ref()
-                .map_or("its parents were skipped".into(), |it| format!("runif {it}"));
-            (node.inner.bypass == Some(Bypass::Condition)).then(|| why.into())
+            let runif = relation.runif.as_ref().map(|it| format!("runif {it}"));
+            let why = runif.unwrap_or("its parents were skipped".into());
+            (node.state.bypass == Some(Bypass::Condition)).then(|| why.into())
         });
         if view.is_map {
             view.branches = self.branch_views(id, around);
@@ -264,13 +255,8 @@ impl Run {
         let unfinished = |position: &&u32| {
             !self.node(NodeId { position: **position, ..id }).is_some_and(Node::ended_well)
         };
-        let parents = self
-            .relation(id)
-            .parents
-            .iter()
-            .filter(unfinished)
-            .map(|it| &map.relations[*it as usize]);
-        let keys: Vec<_> = parents.take(4).map(|parent| parent.key.as_str()).collect();
+        let parents = self.relation(id).parents.iter().filter(unfinished).take(4);
+        let keys: Vec<_> = parents.map(|it| map.relations[*it as usize].key.as_str()).collect();
         match keys[..] {
             [] => None,
             _ if map.layered => Some("waits for the layer before".to_owned()),
@@ -280,7 +266,7 @@ impl Run {
     }
 
     fn branch_views(&self, id: NodeId, around: &ViewContext) -> Vec<BranchView> {
-        let mut scopes = self.branches(Target { node: id, item: None });
+        let mut scopes = self.branches(Target::whole(id));
         scopes.sort_by_key(|scope| {
             let scope = self.scope(*scope);
             let is_wanted = around.wanted.iter().any(|path| *path == scope.path);
@@ -303,12 +289,11 @@ impl Run {
             let splitkey = node.splitkey(item);
             TaskView { target: path::of_task(&path, splitkey.as_deref()), splitkey, attempt }
         };
-        let troubled = node
-            .select(None)
+        let mut troubled = node.select(None);
+        troubled.retain(|(_, item)| matches!(item.phase, Phase::Failed | Phase::Held));
+        let troubled = troubled
             .into_iter()
-            .filter(|(_, item)| matches!(item.phase, Phase::Failed | Phase::Held));
-        let troubled =
-            troubled.flat_map(|(items, item)| items.map(move |at| (at, item.attempt - 1)));
+            .flat_map(|(items, item)| items.map(move |at| (at, item.attempt - 1)));
         view.troubled = troubled.take(LISTED).map(|(at, attempt)| task(at, attempt)).collect();
         if node.status != Some(NodeStatus::Running) {
             return;
@@ -319,42 +304,38 @@ impl Run {
                 view.running_count += 1;
                 if view.running.len() < LISTED && running.turn.item < node.total {
                     let task = task(running.turn.item, running.turn.attempt);
-                    view.running.push(RunningTask {
-                        task,
-                        server: claim.server.clone(),
-                        start: claim.start,
-                    });
+                    let (server, start) = (claim.server.clone(), claim.start);
+                    view.running.push(RunningTask { task, server, start });
                 }
             }
         }
-        let tally = node.tally();
-        let unclaimed = tally.ready + tally.issued > view.running_count;
+        let counts = node.counts();
+        let unclaimed = counts.ready + counts.issued > view.running_count;
         let serves = |row: &ServerRow| {
             row.state == ServerState::Live
                 && row.server.catalog.contains_key(&view.name)
                 && row.server.only_event.as_ref().is_none_or(|only| *only == self.identity.eventid)
         };
-        let may_start = self.is_active() && (!self.is_halted(id) || tally.in_doubt > 0);
+        let may_start = self.is_active() && (!self.is_halted(id) || counts.in_doubt > 0);
         view.unserved = may_start && unclaimed && !around.servers.iter().any(serves);
-        let silent = view
-            .running
-            .iter()
-            .find(|it| !around.servers.iter().any(|row| row.server.name == it.server));
-        view.waiting = match (tally.first_due, self.spec(id).and_then(|spec| spec.maxparallel)) {
+        let is_live = |name: &Text| around.servers.iter().any(|row| row.server.name == *name);
+        let silent = view.running.iter().find(|it| !is_live(&it.server));
+        view.waiting = match (counts.first_due, self.spec(id).and_then(|spec| spec.maxparallel)) {
             _ if silent.is_some() => {
                 silent.map(|it| format!("its server, {}, has stopped answering", it.server))
             }
-            _ if node.inner.items.iter().any(|(_, item)| item.doubt == Some(Doubt::Skipped)) => {
-Some("it is skipped once a server has shut out its interrupted attempt; a second skip does not wait for that".to_owned())
-}
-_ if !may_start => None,
+            _ if node.state.items.iter().any(|(_, item)| item.doubt == Some(Doubt::Skipped)) => {
+                let why = "it is skipped once a server has shut out its interrupted attempt";
+                Some(format!("{why}; a second skip does not wait for that"))
+            }
+            _ if !may_start => None,
             _ if view.unserved => {
                 Some(format!("no task server serves the name {}", quoted(&view.name)))
             }
-            _ if unclaimed && tally.in_doubt > 0 => {
-                Some("an interrupted attempt's mark is yet to be read".to_owned())
+            _ if unclaimed && counts.in_doubt > 0 => {
+                Some("an interrupted attempt's commit record is yet to be read".to_owned())
             }
-            (_, Some(most)) if tally.ready > 0 && tally.issued <= view.running_count => {
+            (_, Some(most)) if counts.ready > 0 && counts.issued <= view.running_count => {
                 Some(format!("its maxparallel of {most} is reached"))
             }
             _ if unclaimed && view.running_count == 0 => {
@@ -371,17 +352,14 @@ _ if !may_start => None,
             let is_plain_map = self.spec(*id).is_none() && self.relation(*id).splitby.is_none();
             is_plain_map && self.node(*id).is_some_and(|node| node.done == 1)
         };
-        let closed =
-            self.node_ids().into_iter().filter(is_closed).map(|node| Target { node, item: None });
-        closed
-            .filter(|it| self.branches(*it).is_empty())
-            .map(|it| self.target_path(it) + "/")
-            .collect()
+        let closed = self.node_ids().into_iter().filter(is_closed).map(Target::whole);
+        let unloaded = closed.filter(|it| self.branches(*it).is_empty());
+        unloaded.map(|it| self.target_path(it) + "/").collect()
     }
 
-    /// All that has not ended well.
+    /// The work that the run has yet to do.
     pub(crate) fn work_ahead(&self) -> Vec<Rerun> {
-        if let Some(ahead) = self.steps_ahead() {
+        if let Some(ahead) = self.sequencer.work_ahead(self) {
             return ahead;
         }
         let mut all = Vec::new();
@@ -393,19 +371,14 @@ _ if !may_start => None,
         for id in self.in_order(scope).filter(|id| !self.node(*id).is_some_and(Node::ended_well)) {
             let node = self.node(id).filter(|node| node.status.is_some());
             let left = node.map(|node| node.total - node.done - node.failed);
-            if node.is_some_and(|node| node.inner.items.is_empty()) {
+            if node.is_some_and(|node| node.state.items.is_empty()) {
                 continue;
             }
             let (name, done) =
                 (self.plan.name_of(self.relation(id)).into(), node.map_or(0, |node| node.done));
-            all.push(Rerun {
-                path: self.path(id),
-                name,
-                left,
-                done,
-                amended: self.describe_amendments(id),
-            });
-            for branch in self.branches(Target { node: id, item: None }) {
+            let (path, amended) = (self.path(id), self.describe_amendments(id));
+            all.push(Rerun { path, name, left, done, amended });
+            for branch in self.branches(Target::whole(id)) {
                 self.add_work_ahead(branch, all);
             }
         }

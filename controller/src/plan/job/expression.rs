@@ -3,7 +3,6 @@
 use rowcall_common::text::quoted;
 use rowcall_common::{Text, limits};
 
-/// Where a JSL expression looks its name up.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Operator {
     JobParameters,
@@ -51,19 +50,18 @@ fn append(out: &mut String, text: &str) -> Result<(), String> {
 /// Gives a name's value. Its error counts only where no default follows the expression.
 type LookUp<'a> = &'a dyn Fn(Operator, &str) -> Result<Text, String>;
 
-/// The look-up for which every name is empty.
 pub(super) fn no_values(_: Operator, _: &str) -> Result<Text, String> {
     Ok(Text::default())
 }
 
-/// Substitutes a JSL attribute. Values are never searched for further expressions.
+/// Substitutes a JSL attribute. Substituted text is never searched for further expressions.
 pub(super) fn jsl(text: &str, look_up: LookUp<'_>) -> Result<String, String> {
     let mut out = String::new();
     jsl_until_end(text, look_up, 0, &mut out)?;
     Ok(out)
 }
 
-/// Inside a default, it stops behind the `;` and returns the rest.
+/// Inside a default (`depth` above 0), this stops after the `;` and returns the rest.
 fn jsl_until_end<'a>(
     mut rest: &'a str,
     look_up: LookUp<'_>,
@@ -93,7 +91,7 @@ fn jsl_until_end<'a>(
     append(out, rest).map(|()| "")
 }
 
-/// A variable's value, and whether that may hold variables itself.
+/// A variable's value. A default may contain variables itself, and a given value may not.
 pub(super) enum Variable {
     Given(Text),
     Default(Text),
@@ -137,12 +135,12 @@ pub(super) fn xjcl(
 
 struct Expansion<'a> {
     look_up: &'a dyn Fn(&str) -> Option<Variable>,
-    /// Defaults that name each other twice take exponential time, even if they give no text.
+    /// Counts substitutions, since defaults that name each other twice take exponential time.
     work: usize,
 }
 
 impl Expansion<'_> {
-    /// Inside a name, it stops behind the `}` and returns the rest.
+    /// Inside a variable's name, this stops after the `}` and returns the rest.
     fn until_end<'t>(
         &mut self,
         mut rest: &'t str,

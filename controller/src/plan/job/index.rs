@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Job, Tag};
 
-/// The index, which is built at its first use and is no part of a job's value.
+/// The index is built at its first use, and comparisons of jobs ignore it.
 #[derive(Clone, Debug, Default)]
 pub(super) struct LazyIndex(OnceLock<Index>);
 
@@ -20,8 +20,8 @@ impl PartialEq for LazyIndex {
 #[derive(Clone, Debug)]
 struct Index {
     header: Tag,
-    /// For the id of the job and of each flow and split: the ids of its elements, each with its
-    /// position among the children.
+    /// For each job, flow and split, by id: the position of each of its elements among its
+    /// children.
     scopes: FxHashMap<Text, FxHashMap<Text, usize>>,
     /// The positions of xJCL's steps among the children of the root.
     job_steps: Vec<usize>,
@@ -33,13 +33,10 @@ fn is_element(tag: &Tag) -> bool {
 
 impl Index {
     fn new(root: &Tag) -> Self {
-        let header = Tag {
-            name: root.name.clone(),
-            line: root.line,
-            attributes: root.attributes.clone(),
-            children: root.children.iter().filter(|it| !is_element(it)).cloned().collect(),
-            text: root.text.clone(),
-        };
+        let children = root.children.iter().filter(|it| !is_element(it)).cloned().collect();
+        let (name, attributes, text) =
+            (root.name.clone(), root.attributes.clone(), root.text.clone());
+        let header = Tag { name, line: root.line, attributes, children, text };
         let mut scopes = FxHashMap::<Text, FxHashMap<Text, usize>>::default();
         for scope in root.descendants() {
             for (position, child) in scope.children.iter().enumerate() {

@@ -1,10 +1,10 @@
-//! What the elements of JSL mean.
+//! Turns the elements of JSL into actions and partition plans.
 
 use rowcall_common::job::{self, Action, Allowance, Begin, Chunk, Classes, PartitionPlan, Stream};
 use rowcall_common::{Params, Text, limits};
 
-use super::values::Result;
-use super::{Division, Tag, Values};
+use super::resolver::Result;
+use super::{Partitioning, Resolver, Tag};
 
 const ITEM_COUNT: u64 = 10;
 const TIMEOUT_SECONDS: u64 = 180;
@@ -14,9 +14,8 @@ const TIMEOUT_PROPERTIES: [&str; 2] =
 impl Tag {
     /// The steps, decisions, flows and splits directly inside it.
     pub(crate) fn elements(&self) -> impl Iterator<Item = &Self> {
-        self.children
-            .iter()
-            .filter(|it| matches!(&*it.name, "step" | "decision" | "flow" | "split"))
+        let is_element = |it: &&Self| matches!(&*it.name, "step" | "decision" | "flow" | "split");
+        self.children.iter().filter(is_element)
     }
 
     pub(crate) fn transitions(&self) -> impl Iterator<Item = &Self> {
@@ -24,8 +23,8 @@ impl Tag {
     }
 }
 
-/// Each takes the values inside the step.
-impl Values<'_> {
+/// Call these methods on the resolver for the inside of the step.
+impl Resolver<'_> {
     pub(super) fn jsl_task(&self, step: &Tag) -> Result<Text> {
         let name = |tag: &Tag| self.name(tag, tag.get("ref"));
         match step.listed("chunk", "writer").next() {
@@ -93,7 +92,7 @@ impl Values<'_> {
         Ok(Classes { include: all("include")?, exclude: all("exclude")? })
     }
 
-    pub(super) fn jsl_division(&self, partition: &Tag) -> Result<Division> {
+    pub(super) fn jsl_partitioning(&self, partition: &Tag) -> Result<Partitioning> {
         let begin = Begin {
             plan: self.plan(partition.child("plan").unwrap_or(partition))?,
             mapper: self.optional(partition, "mapper")?,
@@ -101,7 +100,7 @@ impl Values<'_> {
             earlier: None,
         };
         let collector = self.optional(partition, "collector")?;
-        Ok(Division { begin, collector, analyzer: self.optional(partition, "analyzer")? })
+        Ok(Partitioning { begin, collector, analyzer: self.optional(partition, "analyzer")? })
     }
 
     fn plan(&self, tag: &Tag) -> Result<PartitionPlan> {
@@ -116,7 +115,7 @@ impl Values<'_> {
                 return Err(list.flaw("in a <plan>, <properties> needs its partition, from 0"));
             }
             let index = self.as_number(list, "partition", &index, 0..=count - 1)?.unwrap_or(0);
-            partitions[index as usize].overlay(&self.clone().take_in(list.all("property"))?);
+            partitions[index as usize].overlay(&self.clone().resolve_all(list.all("property"))?);
         }
         let threads = self.number(tag, "threads", 0)?.unwrap_or(0) as usize;
         Ok(PartitionPlan { partitions, threads, overrides: false })

@@ -1,14 +1,14 @@
-//! What JSL's grammar cannot say: ids, targets and values.
+//! Checks what JSL's grammar cannot express: ids, targets and values.
 
 use rowcall_common::limits;
 use rowcall_common::text::{did_you_mean, quoted};
 use rustc_hash::FxHashMap;
 
 use super::expression::has_stray_opening;
-use super::{Flaw, Job, Tag, Values, is_substituted};
+use super::{Flaw, Job, Resolver, Tag, is_substituted};
 
 pub(super) fn check(job: &Job, flaws: &mut Vec<Flaw>) {
-    let (root, values) = (&job.root, Values::as_written(job));
+    let (root, values) = (&job.root, Resolver::as_written(job));
     let mut ids = FxHashMap::default();
     for tag in root.descendants() {
         flaws.extend(tag.values().filter_map(|value| values.clone().fill(tag, value).err()));
@@ -18,10 +18,8 @@ pub(super) fn check(job: &Job, flaws: &mut Vec<Flaw>) {
         let id = quoted(tag.id());
         if !is_xml_name(tag.id()) {
             let rule = "begin with a letter or _, and go on with those, digits, - and .";
-            flaws.push(tag.flaw(format!(
-                "{id} is no id: {rule}, for {} characters at most",
-                limits::ID_CHARS
-            )));
+            let most = limits::ID_CHARS;
+            flaws.push(tag.flaw(format!("{id} is no id: {rule}, for {most} characters at most")));
         } else if let Some(first) = ids.insert(tag.id(), tag.line) {
             flaws.push(tag.flaw(format!("the id {id} is in use at line {first}; choose another")));
         }
@@ -29,10 +27,10 @@ pub(super) fn check(job: &Job, flaws: &mut Vec<Flaw>) {
     flaws.extend(values.flag(root, "restartable").err());
     flaws.extend(values.listeners(root).err());
     for step in job.steps() {
-        flaws.extend(values.parts(step).err());
+        flaws.extend(values.step_spec(step).err());
         flaws.extend(values.flag(step, "allow-start-if-complete").err());
         flaws.extend(values.number(step, "start-limit", 0).err());
-        flaws.extend(Job::is_divided(step).then(|| values.division(step).err()).flatten());
+        flaws.extend(Job::is_partitioned(step).then(|| values.partitioning(step).err()).flatten());
     }
     check_first(root, flaws);
     check_scope(job, root, flaws);
@@ -82,7 +80,7 @@ fn check_scope(job: &Job, scope: &Tag, flaws: &mut Vec<Flaw>) {
 }
 
 fn check_target(job: &Job, tag: &Tag, target: &str, scope: &Tag, flaws: &mut Vec<Flaw>) {
-    /// Each suggestion reads all ids.
+    /// Each suggestion reads all ids, so their number is limited.
     const MOST_SUGGESTIONS: usize = 20;
     if !is_substituted(target) && job.position_in(scope, target.trim()).is_none() {
         let known = scope.elements().map(Tag::id).filter(|_| flaws.len() < MOST_SUGGESTIONS);
@@ -92,7 +90,7 @@ fn check_target(job: &Job, tag: &Tag, target: &str, scope: &Tag, flaws: &mut Vec
 }
 
 impl Tag {
-    /// What to say of a transition to an id that is not directly inside it.
+    /// The error message for a transition to an id that is not directly inside this element.
     pub(crate) fn lacks(&self, id: &str) -> String {
         let (id, name, own) = (quoted(id), &self.name, quoted(self.id()));
         format!("there is no element {id} directly in the {name} {own}, so nothing can lead there")
@@ -104,9 +102,8 @@ pub(super) fn notes(job: &Job) -> Vec<Flaw> {
     for tag in job.root.descendants() {
         if tag.values().any(|value| has_stray_opening(value)) {
             let form = "#{jobParameters['name']}?:default;";
-            notes.push(
-                tag.flaw(format!("a #{{ begins no expression like {form} and stays as text")),
-            );
+            let note = format!("a #{{ begins no expression like {form} and stays as text");
+            notes.push(tag.flaw(note));
         }
         let policy = tag.get("checkpoint-policy");
         if let Some(unused) =

@@ -3,18 +3,18 @@
 //! A job is kept as its validated tree, unsubstituted. Each step and decision is also a relation of
 //! the plan, with no parents: `run/job` follows the transitions and starts them.
 
+mod edges;
 mod expression;
 mod grammar;
 mod index;
 mod jsl;
 mod jsl_check;
-mod outline;
+mod resolver;
 mod rules;
 mod secrets;
-mod sketch;
+mod summary;
 #[cfg(test)]
 mod tests;
-mod values;
 mod xjcl;
 mod xjcl_check;
 mod xml;
@@ -27,32 +27,34 @@ use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text, limits, path};
 use serde::{Deserialize, Serialize};
 
-pub use outline::{Need, Outline, Sort, needs};
-pub(crate) use rules::{Rules, is_standard_property};
+pub use edges::Sketch;
+pub(crate) use resolver::Resolver;
+pub(crate) use rules::{Rules, changes_of_tag};
 pub use secrets::Blanked;
-pub use sketch::Sketch;
-pub(crate) use values::Values;
+pub use summary::{Need, Outline, Sort, needs};
 pub use xml::Tag;
 
 use super::{Body, Map, Node, Relation, Rerun};
 
-/// Follow a partitioned step's id in the paths of the tasks around its partitions. Alone, they are
-/// the paths of a job's listeners.
+/// These suffixes of a partitioned step's id name the tasks before and after its partitions.
+/// Without an id, they name the tasks of the job's listeners.
 pub(crate) const BEGIN: &str = ":begin";
 pub(crate) const END: &str = ":end";
 
-/// Stands for the id of an xJCL job's own `<run>`.
+/// Takes the place of a step's id for an xJCL job that runs as subjobs.
 pub(crate) const SUBJOBS: &str = "subjobs";
 
 const JSL_NAMESPACES: [(&str, &str); 2] =
     [("http://xmlns.jcp.org/xml/ns/javaee", "1.0"), ("https://jakarta.ee/xml/ns/jakartaee", "2.0")];
 
-/// What is wrong at one line of a document.
+/// An error or a warning at one line of a document.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Flaw {
     pub line: u32,
     pub cause: String,
 }
+
+impl std::error::Error for Flaw {}
 
 impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -73,14 +75,14 @@ pub struct Job {
     pub root: Tag,
     /// The xJCL variables that name the job or a step, which no event can change.
     fixed: Params,
-    /// The controller's, when the plan was made.
+    /// The controller's system properties at the time when the plan was made.
     pub(crate) system_properties: Params,
     #[serde(skip)]
     index: index::LazyIndex,
 }
 
 /// What a step or decision calls, once its values are substituted.
-pub(crate) struct Parts {
+pub(crate) struct StepSpec {
     /// The name by which its tasks find a server.
     pub task: Text,
     pub properties: Params,
@@ -88,8 +90,9 @@ pub(crate) struct Parts {
     pub action: Action,
 }
 
-/// What stands around the partitions of a step.
-pub(crate) struct Division {
+/// The artifacts that run before, beside and after the partitions of a step.
+#[derive(Debug)]
+pub(crate) struct Partitioning {
     pub begin: Begin,
     pub collector: Option<Artifact>,
     pub analyzer: Option<Artifact>,
@@ -103,7 +106,7 @@ impl Job {
         }
     }
 
-    /// Judges a document by itself, or lists every fault.
+    /// Parses and checks a document without any event's parameters, or lists every error.
     pub fn read(text: &str) -> Result<Self, Vec<Flaw>> {
         Self::read_blanked(&Blanked::new(text))
     }
@@ -135,7 +138,7 @@ impl Job {
         self.root.id()
     }
 
-    /// What is legal, but may not be meant.
+    /// Warnings about what is legal but may not be meant.
     pub fn notes(&self) -> Vec<Flaw> {
         match self.language {
             Language::Jsl => jsl_check::notes(self),
@@ -151,7 +154,6 @@ impl Job {
         }
     }
 
-    /// The same job, as a controller with these system properties runs it.
     #[must_use]
     pub fn with_system_properties(self, system_properties: Params) -> Self {
         Self { system_properties, ..self }
@@ -162,8 +164,7 @@ impl Job {
         self.root.descendants().filter(|tag| matches!(&*tag.name, "step" | "decision" | "job-step"))
     }
 
-    /// Whether a step, or an xJCL job, runs in partitions.
-    pub(crate) fn is_divided(tag: &Tag) -> bool {
+    pub(crate) fn is_partitioned(tag: &Tag) -> bool {
         tag.child("partition").is_some()
             || tag.child("run").is_some_and(|run| run.get("instances") == "multiple")
     }
@@ -186,8 +187,9 @@ impl Job {
             });
             nodes.push(Node { rerun: Rerun::Transition, ..node });
         };
-        let name_of = |step| self.task_as_written(step);
-        let in_subjobs = Self::is_divided(&self.root);
+        // These names keep their substitutions.
+        let name_of = |step| Resolver::as_written(self).task(step).unwrap_or_default();
+        let in_subjobs = Self::is_partitioned(&self.root);
         let frame = match self.root.listed("listeners", "listener").next() {
             Some(listener) => Some(("", listener.get("ref").trim().into())),
             None => self.steps().next().filter(|_| in_subjobs).map(|it| (SUBJOBS, name_of(it))),
@@ -195,7 +197,7 @@ impl Job {
         frame.iter().for_each(|(id, name)| add(format!("{id}{BEGIN}"), name, false));
         for step in self.steps() {
             let (key, name) = (path::escape(step.id()), name_of(step));
-            if Self::is_divided(step) {
+            if Self::is_partitioned(step) {
                 add(format!("{key}{BEGIN}"), &name, false);
                 add(key.to_string(), &name, true);
                 add(format!("{key}{END}"), &name, false);
@@ -204,11 +206,6 @@ impl Job {
             }
         }
         frame.iter().for_each(|(id, name)| add(format!("{id}{END}"), name, false));
-    }
-
-    /// The name of a step's tasks, with any substitutions left in it.
-    fn task_as_written(&self, step: &Tag) -> Text {
-        Values::as_written(self).task(step).unwrap_or_default()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Blanking the passwords in a document, so that none is stored or shown.
+//! Removes the passwords from a document, so that none is stored or shown.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ fn is_secret_name(name: &str) -> bool {
     ["password", "passwd", "pswd", "pwd", "secret"].iter().any(|word| name.ends_with(word))
 }
 
-/// Such as `usePassword="true"`, which only speaks of one.
+/// Whether the property is a switch such as `usePassword="true"`, which holds no password.
 fn is_switch(name: &str, value: &str) -> bool {
     const VERBS: &[&str] =
         &["use", "is", "has", "require", "encrypt", "encode", "hash", "mask", "prompt", "check"];
@@ -34,23 +34,22 @@ fn is_url_with_password(value: &str) -> bool {
     has_login || value.contains("password=") || value.contains("pwd=")
 }
 
-/// The name that a value stands for, if it is one substitution and holds nothing of its own.
+/// The name that the value refers to, if it is a single substitution and nothing else.
 fn reference(value: &str) -> Option<&str> {
     let variable = value.strip_prefix("${").and_then(|it| it.strip_suffix('}'));
     let variable = variable.filter(|name| !name.contains('}'));
     variable.or_else(|| expression(value).filter(|it| it.2.is_empty()).map(|it| it.1))
 }
 
-/// A property that holds a password.
 struct Secret {
     name: String,
     line: u32,
     value: Range<usize>,
-    /// It is neither named as a password nor a URL, so it may be text that the job needs.
+    /// The property is neither named like a password nor a URL, so the job may need its text.
     is_doubtful: bool,
 }
 
-/// In the document's order. One that does not parse has none.
+/// The passwords in the document's order. A document that does not parse has none.
 fn secrets(text: &str) -> Vec<Secret> {
     let Ok(document) = xml::document(text) else { return Vec::new() };
     let properties = document
@@ -90,9 +89,9 @@ fn secrets(text: &str) -> Vec<Secret> {
 pub struct Blanked {
     /// The same text, on the same lines, with an empty `value` in each property that held one.
     pub text: String,
-    /// One for each value that was emptied.
+    /// A warning for each value that was emptied.
     pub notes: Vec<Flaw>,
-    /// The values that can be neither stored nor left blank.
+    /// An error for each value that can be neither stored nor left blank.
     pub(super) flaws: Vec<Flaw>,
 }
 

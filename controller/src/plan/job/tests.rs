@@ -147,7 +147,7 @@ fn substitution_that_doubles_itself_is_cut_short() {
         "{HEAD}><properties>{double}</properties><step id='s'><batchlet ref='b'/></step></job>"
     ));
     let flaw =
-        Values::new(&job.unwrap(), super::Rules::CURRENT, "e", &Params::new()).err().unwrap();
+        Resolver::new(&job.unwrap(), super::Rules::CURRENT, "e", &Params::new()).err().unwrap();
     assert!(flaw.cause.contains("more than the limit"), "{flaw}");
     let defaults: String = (0..40)
         .map(|it| format!("<prop name='v{it}' value='${{v{0}}}${{v{0}}}'/>", it + 1))
@@ -273,8 +273,8 @@ fn fuzzed_documents_give_a_plan_or_faults_with_lines() {
         }
         let params = "a=1,n=x".parse().unwrap();
         drop((job.notes(), job.outline(), needs([&job]), job.check_params(&params)));
-        if let Ok(values) = Values::new(&job, super::Rules::CURRENT, "e", &params) {
-            job.steps().for_each(|step| drop((values.parts(step), values.division(step))));
+        if let Ok(values) = Resolver::new(&job, super::Rules::CURRENT, "e", &params) {
+            job.steps().for_each(|step| drop((values.step_spec(step), values.partitioning(step))));
         }
         true
     });

@@ -1,4 +1,4 @@
-//! What the elements of xJCL mean.
+//! Turns the elements of xJCL into actions and partition plans.
 
 use rowcall_common::job::{
     self, Action, Allowance, Artifact, Begin, Chunk, Classes, PartitionPlan, Stream, Threshold,
@@ -6,8 +6,8 @@ use rowcall_common::job::{
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text, limits};
 
-use super::values::Result;
-use super::{Division, Tag, Values};
+use super::resolver::Result;
+use super::{Partitioning, Resolver, Tag};
 
 const RECORD_COUNT: u64 = 10_000;
 const INTERVAL_SECONDS: u64 = 60;
@@ -19,7 +19,7 @@ const STOCK_STREAMS: &str = "com.ibm.websphere.batch.devframework.datastreams.pa
 const THRESHOLD_STEP: &str = "ThresholdBatchStep";
 const PARALLEL: &str = "com.ibm.websphere.batch.parallel.";
 
-/// Only a task server's settings say where a database is, so these go nowhere.
+/// These props are dropped, because only a task server's settings say where a database is.
 pub(super) const CONNECTION_PROPS: [&str; 6] =
     ["jdbc_url", "jdbc_driver", "userid", "user_id", "pswd", "ds_jndi_name"];
 
@@ -28,7 +28,7 @@ fn simple_name(class: &str) -> &str {
     class.rsplit(['.', '/']).next().unwrap_or(class)
 }
 
-impl Values<'_> {
+impl Resolver<'_> {
     fn class(&self, tag: &Tag) -> Result<Text> {
         let named = ["classname", "impl-class", "jndi-name"].iter().find_map(|it| tag.child(it));
         match (tag.child("exec"), named) {
@@ -62,11 +62,8 @@ impl Values<'_> {
             return self.class(step);
         }
         let class = self.class(self.stream_tag(step, job::OUTPUT_STREAM)?)?;
-        Ok(job::chunk_task(if class.starts_with(STOCK_STREAMS) {
-            job::STOCK_STREAM
-        } else {
-            &class
-        }))
+        let is_stock = class.starts_with(STOCK_STREAMS);
+        Ok(job::chunk_task(if is_stock { job::STOCK_STREAM } else { &class }))
     }
 
     pub(super) fn xjcl_action(&self, step: &Tag, properties: &Params) -> Result<Action> {
@@ -77,22 +74,17 @@ impl Values<'_> {
                 own.properties.set(format!("arg{number}"), self.fill(arg, written)?);
             }
             let variables = step.descendants().filter(|it| it.name == "env-var");
-            own.properties.overlay(&self.clone().take_in(variables)?);
+            own.properties.overlay(&self.clone().resolve_all(variables)?);
             return Ok(Action::Native(own));
         }
-        let mut chunk = Chunk {
-            retry: self
-                .allowance(step, properties, "com.ibm.batch.step.retry.")?
-                .unwrap_or_default(),
-            is_xjcl: true,
-            ..self.checkpoints(step)?
-        };
+        let retry = self.allowance(step, properties, "com.ibm.batch.step.retry.")?;
+        let retry = retry.unwrap_or_default();
+        let mut chunk = Chunk { retry, is_xjcl: true, ..self.checkpoints(step)? };
         for tag in step.listed("batch-data-streams", "bds") {
             let stream = self.stream(tag)?;
             if chunk.streams.iter().any(|it| it.logical_name == stream.logical_name) {
-                return Err(
-                    tag.flaw(format!("two streams are named {}", quoted(&stream.logical_name)))
-                );
+                let name = quoted(&stream.logical_name);
+                return Err(tag.flaw(format!("two streams are named {name}")));
             }
             chunk.streams.push(stream);
         }
@@ -107,9 +99,8 @@ impl Values<'_> {
         needed.iter().try_for_each(|name| self.stream_tag(step, name).map(drop))?;
         if let Some(spare) = chunk.streams.iter().find(|it| !needed.contains(&&*it.logical_name)) {
             let (name, needed) = (quoted(&spare.logical_name), needed.join(", "));
-            return Err(
-                step.flaw(format!("this step would not use the stream {name}, only {needed}"))
-            );
+            let cause = format!("this step would not use the stream {name}, only {needed}");
+            return Err(step.flaw(cause));
         }
         let processor = properties.get("BATCHRECORDPROCESSOR").map(|it| it.trim().into());
         chunk.processor = processor.map(|name| Artifact { name, ..own });
@@ -133,7 +124,7 @@ impl Values<'_> {
         })
     }
 
-    /// The element among `known` that a reference names. `None` while its name is unknown.
+    /// Finds the element of `known` that a reference names, or `None` while the name is unresolved.
     fn referred<'t>(&self, reference: &Tag, known: &[&'t Tag]) -> Result<Option<&'t Tag>> {
         let name = self.text(reference, "name")?;
         let names = known.iter().map(|it| self.text(it, "name")).collect::<Result<Vec<_>>>()?;
@@ -175,7 +166,7 @@ impl Values<'_> {
     fn stream(&self, tag: &Tag) -> Result<Stream> {
         let props =
             tag.listed("props", "prop").filter(|it| !CONNECTION_PROPS.contains(&it.get("name")));
-        let (class, mut properties) = (self.class(tag)?, self.clone().take_in(props)?);
+        let (class, mut properties) = (self.class(tag)?, self.clone().resolve_all(props)?);
         let flag = |name| self.as_flag(tag, name, properties.get(name).map_or("", Text::as_str));
         let appends = flag("append")?.unwrap_or(simple_name(&class) == "FileByteWriter");
         if flag("AppendJobIdToFileName")? == Some(true)
@@ -209,7 +200,7 @@ impl Values<'_> {
         Ok(limit.map(|_| Allowance { classes, limit }))
     }
 
-    pub(super) fn xjcl_division(&self, run: &Tag) -> Result<Division> {
+    pub(super) fn xjcl_partitioning(&self, run: &Tag) -> Result<Partitioning> {
         let props = self.properties(run)?;
         let artifact = |role: &str| {
             let name = props.get(&format!("{PARALLEL}{role}"))?.trim().into();
@@ -227,11 +218,8 @@ impl Values<'_> {
         }
         let mapper = (!is_built_in).then_some(parameterizer);
         let begin = Begin { plan, mapper, reducer: artifact("synchronization"), earlier: None };
-        Ok(Division {
-            begin,
-            collector: artifact("subjobcollector"),
-            analyzer: artifact("subjobanalyzer"),
-        })
+        let (collector, analyzer) = (artifact("subjobcollector"), artifact("subjobanalyzer"));
+        Ok(Partitioning { begin, collector, analyzer })
     }
 
     fn built_in_subjobs(&self, run: &Tag, props: &Params) -> Result<Vec<Params>> {
@@ -278,13 +266,11 @@ impl Values<'_> {
             }
             let number = value.trim().parse::<i64>().ok();
             if number.is_none() && !self.is_unknown(&value) {
-                return Err(
-                    test.flaw(format!("value must be a whole number, not {}", quoted(&value)))
-                );
+                let value = quoted(&value);
+                return Err(test.flaw(format!("value must be a whole number, not {value}")));
             }
-            let operator = self.text(test, "operator")?;
-            let operator =
-                self.one_of(test, "operator", &operator, &["eq", "ne", "lt", "gt", "le", "ge"])?;
+            let known = ["eq", "ne", "lt", "gt", "le", "ge"];
+            let operator = self.one_of(test, "operator", &self.text(test, "operator")?, &known)?;
             verdicts.push(code_of(&name).zip(number).is_some_and(|(code, value)| match operator {
                 Some("ne") => code != value,
                 Some("lt") => code < value,
@@ -301,18 +287,13 @@ impl Values<'_> {
     pub(super) fn check_xjcl_settings(&self) -> Result<()> {
         for tag in self.job.root.descendants() {
             match &*tag.name {
-                "scheduling-mode" => self.one_of(
-                    tag,
-                    "scheduling-mode",
-                    &self.fill(tag, &tag.text)?,
-                    &["sequential"],
-                )?,
-                "results-algorithm" => self.one_of(
-                    tag,
-                    "a results algorithm",
-                    simple_name(&self.class(tag)?),
-                    &["jobsum"],
-                )?,
+                "scheduling-mode" => {
+                    self.one_of(tag, &tag.name, &self.fill(tag, &tag.text)?, &["sequential"])?
+                }
+                "results-algorithm" => {
+                    let class = self.class(tag)?;
+                    self.one_of(tag, "a results algorithm", simple_name(&class), &["jobsum"])?
+                }
                 "run" if !["", "single", "multiple"].contains(&tag.get("instances")) => {
                     return Err(tag.flaw("instances must be written as single or multiple"));
                 }

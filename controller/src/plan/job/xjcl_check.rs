@@ -1,27 +1,27 @@
-//! What xJCL's grammar cannot say: names, references and variables.
+//! Checks what xJCL's grammar cannot express: names, references and variables.
 
 use std::cell::RefCell;
 
 use rowcall_common::text::quoted;
-use rowcall_common::{Params, limits};
+use rowcall_common::{Params, Text, limits};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::expression::{self, Unresolved};
 use super::xjcl::CONNECTION_PROPS;
-use super::{Flaw, Job, Rules, SUBJOBS, Tag, Values};
+use super::{Flaw, Job, Resolver, Rules, SUBJOBS, Tag};
 
 pub(super) fn check(job: &mut Job, flaws: &mut Vec<Flaw>) {
     fix_names(job, flaws);
-    let (root, values) = (&job.root, Values::as_written(job));
+    let (root, values) = (&job.root, Resolver::as_written(job));
     let mut names = FxHashMap::default();
     for step in job.steps() {
         if let Some(first) = names.insert(step.id(), step.line) {
             let name = quoted(step.id());
-            flaws.push(
-                step.flaw(format!("the name {name} is in use at line {first}; choose another")),
-            );
+            let cause = format!("the name {name} is in use at line {first}; choose another");
+            flaws.push(step.flaw(cause));
         }
-        if Job::is_divided(job.header()) && (Job::is_divided(step) || step.id() == SUBJOBS) {
+        if Job::is_partitioned(job.header()) && (Job::is_partitioned(step) || step.id() == SUBJOBS)
+        {
             let cause = "the job runs as subjobs, so a step can have no <run> and not the name";
             flaws.push(step.flaw(format!("{cause} {SUBJOBS}")));
         }
@@ -33,28 +33,28 @@ pub(super) fn check(job: &mut Job, flaws: &mut Vec<Flaw>) {
         flaws.extend(tag.values().filter_map(|value| values.clone().fill(tag, value).err()));
     }
     if flaws.is_empty() {
-        flaws.extend(meanings(&values));
+        flaws.extend(check_values(&values));
     }
 }
 
-/// Every fault in what the values come to.
-fn meanings(values: &Values<'_>) -> Vec<Flaw> {
+/// Lists every error in the job's resolved values.
+fn check_values(values: &Resolver<'_>) -> Vec<Flaw> {
     let job = values.job;
     let mut flaws = Vec::from_iter(values.clone().check_xjcl_settings().err());
     for step in job.steps() {
-        flaws.extend(values.parts(step).err());
+        flaws.extend(values.step_spec(step).err());
         flaws.extend(values.clone().counts_in_jobsum(step).err());
         flaws.extend(values.clone().is_scheduled(step, &|_| None).err());
     }
-    let divided = job.steps().chain([&job.root]).filter(|tag| Job::is_divided(tag));
-    flaws.extend(divided.filter_map(|tag| values.clone().division(tag).err()));
+    let divided = job.steps().chain([&job.root]).filter(|tag| Job::is_partitioned(tag));
+    flaws.extend(divided.filter_map(|tag| values.clone().partitioning(tag).err()));
     flaws
 }
 
-/// The names of the job and its steps are a map's id and paths, so their defaults fix them.
+/// Resolves the names of the job and its steps from the defaults, since they become ids and paths.
 fn fix_names(job: &mut Job, flaws: &mut Vec<Flaw>) {
     let copy = job.clone();
-    let (values, fixed) = (Values::as_written(&copy), RefCell::new(Params::new()));
+    let (values, fixed) = (Resolver::as_written(&copy), RefCell::new(Params::new()));
     let look_up = |name: &str| {
         let value = expression::xjcl(values.scope.get(name)?, &|name| values.variable(name));
         fixed.borrow_mut().set(name, value.unwrap_or_default());
@@ -85,13 +85,13 @@ fn is_name(name: &str) -> bool {
         && !name.contains(|c: char| c == ':' || c.is_control())
 }
 
-/// The variables without a value, outside subjobs, whose parameterizer may yet give them.
-fn unresolved<'a>(values: &'a Values<'_>) -> impl Iterator<Item = (&'a Tag, Unresolved)> {
+/// The variables without a value. Subjobs are left out, since a parameterizer may give theirs.
+fn unresolved<'a>(values: &'a Resolver<'_>) -> impl Iterator<Item = (&'a Tag, Unresolved)> {
     let root = &values.job.root;
     let tags = root.children.iter().flat_map(move |tag| {
         let top = match &*tag.name {
             "substitution-props" => None,
-            "job-step" if Job::is_divided(values.job.header()) || Job::is_divided(tag) => {
+            "job-step" if Job::is_partitioned(values.job.header()) || Job::is_partitioned(tag) => {
                 tag.child("run")
             }
             _ => Some(tag),
@@ -100,38 +100,33 @@ fn unresolved<'a>(values: &'a Values<'_>) -> impl Iterator<Item = (&'a Tag, Unre
     });
     let is_used = |tag: &&Tag| tag.name != "prop" || !CONNECTION_PROPS.contains(&tag.get("name"));
     [root].into_iter().chain(tags).filter(is_used).flat_map(move |tag| {
-        let resolve = move |value: &rowcall_common::Text| {
-            expression::xjcl(value, &|name| values.variable(name)).err()
-        };
+        let resolve = move |it: &Text| expression::xjcl(it, &|name| values.variable(name)).err();
         tag.values().filter_map(resolve).map(move |cause| (tag, cause))
     })
 }
 
 pub(super) fn check_params(job: &Job, params: &Params) -> Result<(), Flaw> {
-    let differs = |(name, value): &(&rowcall_common::Text, _)| {
-        params.get(name).is_some_and(|it| it != *value)
-    };
+    let differs = |(name, value): &(&Text, _)| params.get(name).is_some_and(|it| it != *value);
     if let Some((name, _)) = job.fixed.iter().find(differs) {
         let cause = format!("{} names the job or a step, and must keep its default", quoted(name));
         return Err(job.root.flaw(cause));
     }
-    let values = Values::new(job, Rules::CURRENT, "", params)?;
+    let values = Resolver::new(job, Rules::CURRENT, "", params)?;
     if let Some((tag, cause)) = unresolved(&values).next() {
         return Err(tag.flaw(cause.to_string()));
     }
-    meanings(&values.lenient()).into_iter().next().map_or(Ok(()), Err)
+    check_values(&values.lenient()).into_iter().next().map_or(Ok(()), Err)
 }
 
 pub(super) fn notes(job: &Job) -> Vec<Flaw> {
-    let (values, mut told) = (Values::as_written(job), FxHashSet::default());
+    let (values, mut told) = (Resolver::as_written(job), FxHashSet::default());
     let mut notes = Vec::new();
     for (tag, cause) in unresolved(&values) {
         if let Unresolved::Variable(name) = cause
             && told.insert(name.clone())
         {
-            notes.push(
-                tag.flaw(format!("{} has no default, so each event must give it", quoted(&name))),
-            );
+            let name = quoted(&name);
+            notes.push(tag.flaw(format!("{name} has no default, so each event must give it")));
         }
     }
     let capabilities = job.root.listed("job-scheduling-criteria", "required-capability");

@@ -1,4 +1,4 @@
-//! From text to a tree of elements that know their lines.
+//! Parses XML into a tree of elements that know their line numbers.
 
 use rowcall_common::{Text, limits};
 use serde::{Deserialize, Serialize};
@@ -7,7 +7,7 @@ use super::Flaw;
 
 const SCHEMA_INSTANCE: &str = "http://www.w3.org/2001/XMLSchema-instance";
 
-/// An element. A name from another namespace than the root's stands behind that, in braces.
+/// An element. A name that is not in the root's namespace is written as `{namespace}name`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tag {
@@ -17,7 +17,7 @@ pub struct Tag {
     pub attributes: Vec<(Text, Text)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<Tag>,
-    /// Trimmed.
+    /// The element's text, trimmed.
     #[serde(skip_serializing_if = "str::is_empty")]
     pub text: Text,
 }
@@ -27,12 +27,12 @@ impl Tag {
         self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }
 
-    /// The attribute, or the empty text.
+    /// The attribute's value, which is empty if the attribute is missing.
     pub fn get(&self, name: &str) -> &str {
         self.attribute(name).map_or("", Text::as_str)
     }
 
-    /// What names an element of either language.
+    /// The `id` in JSL, or the `name` in xJCL.
     pub fn id(&self) -> &str {
         self.attribute("id").map_or(self.get("name"), Text::as_str).trim()
     }
@@ -70,7 +70,7 @@ impl Tag {
     }
 }
 
-/// Parses a document that has passed the limits.
+/// Checks the document's limits, and then parses it.
 pub(super) fn document(text: &str) -> Result<roxmltree::Document<'_>, Flaw> {
     if text.len() > limits::JOB_BYTES {
         let cause = format!("the document is over the limit of {} MiB", limits::JOB_BYTES >> 20);
@@ -88,7 +88,7 @@ pub(super) fn document(text: &str) -> Result<roxmltree::Document<'_>, Flaw> {
     })
 }
 
-/// The root, and its namespace.
+/// Returns the root element and its namespace.
 pub(super) fn parse(text: &str) -> Result<(Tag, Option<String>), Flaw> {
     let document = document(text)?;
     let root = document.root_element();
@@ -150,10 +150,8 @@ fn check_markup(text: &str) -> Result<(), Flaw> {
         }
         if depth.max(attributes) > limits::JOB_DEPTH {
             let what = if depth > attributes { "levels of elements" } else { "attributes" };
-            return refuse(format!(
-                "there are more {what} than the limit of {}",
-                limits::JOB_DEPTH
-            ));
+            let most = limits::JOB_DEPTH;
+            return refuse(format!("there are more {what} than the limit of {most}"));
         }
         rest = &rest[end..];
     }

@@ -1,4 +1,4 @@
-//! One task of a job, as a walk meets it: start it, wait for it, or read how it ended.
+//! Evaluates one task of a job: starts it, waits for it, or reads how it ended.
 
 use std::sync::Arc;
 
@@ -7,13 +7,13 @@ use rowcall_common::task::Work;
 use rowcall_common::{NodeStatus, Params, Text, Timestamp, limits, path, text};
 
 use super::cursors::Cursors;
-use super::journal::{Called, Entry, Journal, Place, Role};
-use crate::plan::job::{Flaw, Job, Values};
-use crate::run::kept::Kept;
+use super::execution_log::{CallRecord, ExecutionLog, LogEntry, Role, TaskKey};
+use crate::plan::job::{Flaw, Job, Resolver};
+use crate::run::blobs::Spilled;
 use crate::run::node::{Bypass, Item, Phase};
 use crate::run::split;
 use crate::run::target::Target;
-use crate::run::{NodeId, ROOT, Run};
+use crate::run::{NodeId, Run};
 
 /// How a job, or a flow of a split, ends.
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub(super) struct Verdict {
     pub status: BatchStatus,
     pub message: Option<Text>,
     pub restart_at: Option<Text>,
-    /// A failure that no transition may answer: a task was lost, or the job has a faulty value.
+    /// No transition applies to this failure, because a task was lost or a value is faulty.
     pub is_fatal: bool,
 }
 
@@ -36,7 +36,7 @@ impl Verdict {
     }
 }
 
-/// Why a walk goes no further.
+/// Why an evaluation goes no further.
 pub(super) enum Break {
     Waiting,
     Over(Verdict),
@@ -49,23 +49,29 @@ impl From<Flaw> for Break {
     }
 }
 
-pub(super) type Walked<T> = Result<T, Break>;
+pub(super) type Eval<T> = Result<T, Break>;
 
-/// What a walk carries along one line of the flow.
-#[derive(Clone, Default)]
-pub(super) struct Trail {
+/// The state that an evaluation carries from one element of a flow to the next.
+#[derive(Clone, Debug, Default)]
+pub(super) struct FlowState {
     pub job: Slate,
     /// The exit status of the last element.
     pub exit_status: Text,
-    /// The calls that stand for the step executions which a decider would get.
+    /// The indexes of the calls whose step executions a decider would get.
     pub steps: Vec<usize>,
-    /// Work of an earlier generation is stale, because a restart has named a step before it.
+    /// Work of a generation below this is stale, because a restart has named a step before it.
     pub floor: u32,
 }
 
-/// How a task has ended.
-#[derive(Clone)]
-pub(super) struct Ran {
+impl FlowState {
+    /// The job context that a flow of a split, or a partition, begins with.
+    pub fn branch_context(&self) -> Slate {
+        Slate { exit_status: None, ..self.job.clone() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct TaskResult {
     pub status: BatchStatus,
     pub call: Option<usize>,
     pub answer: Option<Arc<Answer>>,
@@ -74,8 +80,8 @@ pub(super) struct Ran {
     pub is_fatal: bool,
 }
 
-impl Ran {
-    pub fn of(status: BatchStatus, call: Option<(usize, &Called)>) -> Self {
+impl TaskResult {
+    pub fn of(status: BatchStatus, call: Option<(usize, &CallRecord)>) -> Self {
         let answer = call.and_then(|(_, call)| Some(call.answer.as_ref()?.1.clone()));
         Self { status, call: call.map(|(index, _)| index), answer, message: None, is_fatal: false }
     }
@@ -84,7 +90,7 @@ impl Ran {
         Verdict { is_fatal: self.is_fatal, ..Verdict::new(self.status, self.message.clone()) }
     }
 
-    /// The same call, standing for a step that has ended with this verdict.
+    /// Replaces the task's own outcome with the verdict of its step.
     pub fn with_verdict(self, Verdict { status, message, is_fatal, .. }: Verdict) -> Self {
         Self { status, message, is_fatal, ..self }
     }
@@ -94,8 +100,8 @@ impl Ran {
         set.unwrap_or_else(|| self.status.as_str().into())
     }
 
-    /// Ends the walk unless the task has completed.
-    pub fn require(&self) -> Walked<()> {
+    /// Ends the evaluation unless the task has completed.
+    pub fn require(&self) -> Eval<()> {
         match self.status {
             BatchStatus::Completed => Ok(()),
             _ => Err(Break::Over(self.verdict())),
@@ -103,53 +109,48 @@ impl Ran {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct Slot {
     pub id: NodeId,
-    pub place: Place,
+    pub place: TaskKey,
     pub role: Role,
     pub step: Text,
-    /// For a partition: the numbers of all, as a range.
+    /// For a partition, the numbers of all the step's partitions, as a range.
     pub numbers: Option<Text>,
 }
 
-pub(super) struct Walk<'a> {
+pub(super) struct Evaluator<'a> {
     pub run: &'a mut Run,
     pub job: &'a Job,
-    pub values: Values<'a>,
+    pub values: Resolver<'a>,
     pub cursors: &'a mut Cursors,
     pub now: Timestamp,
 }
 
-impl Walk<'_> {
-    pub fn journal(&self) -> &Journal {
-        self.run.job.as_ref().expect("only a job is walked")
+impl Evaluator<'_> {
+    pub fn log(&self) -> &ExecutionLog {
+        self.run.log()
     }
 
     pub fn slot(&self, step: &str, suffix: &str, role: Role) -> Slot {
         #[cfg(test)]
         super::VISITS.set(super::VISITS.get() + 1);
         let key = Text::from(path::escape(step).into_owned() + suffix);
-        let position = self.run.plan.root().position(&key).expect("the job gave its relations");
-        let id = NodeId { scope: ROOT, position };
+        let id = self.run.job_node(&key).expect("the job gave its relations");
         Slot { id, place: (key, 0), role, step: step.into(), numbers: None }
     }
 
-    /// The call in this execution, if there is one.
-    pub fn current(&self, slot: &Slot) -> Option<(usize, &Called)> {
-        self.journal().latest(&slot.place).filter(|(_, it)| it.execution == self.run.execution)
+    /// The slot's call in this execution, with its index.
+    pub fn current(&self, slot: &Slot) -> Option<(usize, &CallRecord)> {
+        self.log().latest(&slot.place).filter(|(_, it)| it.execution == self.run.execution)
     }
 
     fn item(&self, slot: &Slot) -> Option<Item> {
-        self.run.node(slot.id)?.inner.items.get(&slot.place.1).copied()
+        self.run.node(slot.id)?.state.items.get(&slot.place.1).copied()
     }
 
-    /// The execution for which an operator has skipped the whole node.
     pub fn skipped_in(&self, slot: &Slot) -> Option<u32> {
-        match self.run.node(slot.id)?.inner.bypass {
-            Some(Bypass::Operator(execution)) => Some(execution),
-            _ => None,
-        }
+        self.run.node(slot.id)?.skipped_in()
     }
 
     pub fn is_skipped_now(&self, slot: &Slot) -> bool {
@@ -157,20 +158,21 @@ impl Walk<'_> {
     }
 
     /// How the task ended, if it completed in an earlier execution or an operator has skipped it.
-    pub fn done_earlier(&self, slot: &Slot) -> Option<Ran> {
-        let latest = self.journal().latest(&slot.place);
+    pub fn done_earlier(&self, slot: &Slot) -> Option<TaskResult> {
+        let latest = self.log().latest(&slot.place);
         if latest.is_some_and(|(_, call)| matches!(call.end, Some((BatchStatus::Completed, _)))) {
-            return Some(Ran::of(BatchStatus::Completed, latest));
+            return Some(TaskResult::of(BatchStatus::Completed, latest));
         }
         // The end of a partitioned step leaves no item behind, however the step went.
         let is_gone = latest.is_some()
             && slot.role != Role::End
             && self.run.node(slot.id).is_some_and(|node| node.status.is_some())
             && self.item(slot).is_none();
-        (is_gone || self.skipped_in(slot).is_some()).then(|| Ran::of(BatchStatus::Completed, None))
+        (is_gone || self.skipped_in(slot).is_some())
+            .then(|| TaskResult::of(BatchStatus::Completed, None))
     }
 
-    pub fn may_start(&self, slot: &Slot) -> Walked<()> {
+    pub fn may_start(&self, slot: &Slot) -> Eval<()> {
         if self.run.is_halted(slot.id) {
             return Err(Break::Over(Verdict::new(BatchStatus::Stopped, None)));
         }
@@ -179,144 +181,125 @@ impl Walk<'_> {
 
     /// Makes all tasks of the node new work.
     pub fn forget(&mut self, slot: &Slot) {
-        self.run.journal_mut().add(Entry::Forget { key: slot.place.0.clone() });
+        self.run.append(LogEntry::Forget { key: slot.place.0.clone() });
         if self.run.node(slot.id).is_some() && !self.is_skipped_now(slot) {
             self.run.unstart(slot.id);
         }
     }
 
-    /// Shows a step that its condition passes over.
-    pub fn pass_over(&mut self, slot: &Slot) {
+    /// Gives an end to a node that will have no tasks, unless it has a status already.
+    pub fn show_ended(&mut self, slot: &Slot, status: NodeStatus, message: &str) {
         if self.run.node(slot.id).is_none_or(|node| node.status.is_none()) {
             let node = self.run.start_over(slot.id);
-            (node.start, node.inner.bypass) = (self.now, Some(Bypass::Condition));
-            node.message = Some("its step-scheduling does not hold".into());
-            self.run.set_status(slot.id, Some(NodeStatus::Skipped), self.now);
+            (node.start, node.message) = (self.now, Some(text::message(message)));
+            node.state.bypass = (status == NodeStatus::Skipped).then_some(Bypass::Condition);
+            self.run.set_status(slot.id, Some(status), self.now);
         }
     }
 
-    /// Shows a step that has no partitions as completed, with the reason, since none of its tasks will.
-    pub fn show_without_partitions(&mut self, slot: &Slot, reason: Option<&str>) {
-        if self.run.node(slot.id).is_none_or(|node| node.status.is_none()) {
-            let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
-            let node = self.run.start_over(slot.id);
-            node.start = self.now;
-            node.message = Some(text::message(&format!("it has no partitions{reason}")));
-            self.run.set_status(slot.id, Some(NodeStatus::Completed), self.now);
-        }
-    }
-
-    /// A call that has only what all of the job's share.
-    pub fn blank(&self, trail: &Trail, action: Action) -> Result<Call, Flaw> {
-        let (job_properties, job) = (self.values.job_properties()?, trail.job.clone());
+    /// A call with only the fields that all calls of the job share.
+    pub fn new_call(&self, state: &FlowState, action: Action) -> Result<Call, Flaw> {
+        let (job_properties, job) = (self.values.job_properties()?, state.job.clone());
         Ok(Call { job_properties, job, ..Call::new(self.job.id().into(), action) })
     }
 
-    /// Has the task run once in this execution. `make` gives its name and its call.
+    /// Runs the task once in this execution. `make` gives its name and its call.
     pub fn call(
         &mut self,
         slot: &Slot,
-        trail: &mut Trail,
-        make: impl FnOnce(&Self, &Trail) -> Result<(Text, Call), Flaw>,
-    ) -> Walked<Ran> {
+        state: &mut FlowState,
+        make: impl FnOnce(&Self, &FlowState) -> Result<(Text, Call), Flaw>,
+    ) -> Eval<TaskResult> {
         let index = match self.current(slot) {
             Some((index, _)) => index,
-            None if self.is_skipped_now(slot) => return Ok(Ran::of(BatchStatus::Completed, None)),
+            None if self.is_skipped_now(slot) => {
+                return Ok(TaskResult::of(BatchStatus::Completed, None));
+            }
             None => {
                 self.may_start(slot)?;
-                let (task, call) = make(self, trail)?;
-                let index = self.journal().calls.len();
+                let (task, call) = make(self, state)?;
+                let index = self.log().calls.len();
                 self.prepare(slot, index, task.clone(), call)?;
                 self.start(slot, task);
                 return Err(Break::Waiting);
             }
         };
-        let Some(status) = self.settle(slot, index) else {
-            if !self.journal().works.contains_key(&index) {
-                let (task, call) = make(self, trail)?;
+        let Some(status) = self.end_call(slot, index) else {
+            if !self.log().works.contains_key(&index) {
+                let (task, call) = make(self, state)?;
                 self.prepare(slot, index, task, call)?;
             }
             return Err(Break::Waiting);
         };
         let mut message = self.run.node(slot.id).and_then(|node| node.message.clone());
-        let is_fatal = status == BatchStatus::Failed && self.journal().calls[index].lost;
+        let is_fatal = status == BatchStatus::Failed && self.log().calls[index].lost;
         if is_fatal {
             message =
                 Some(self.run.explain_loss(Target { node: slot.id, item: Some(slot.place.1) }));
         }
-        let ran = Ran { message, is_fatal, ..Ran::of(status, self.current(slot)) };
+        let ran = TaskResult { message, is_fatal, ..TaskResult::of(status, self.current(slot)) };
         if let Some(answer) = &ran.answer {
-            trail.job = answer.job.clone();
+            state.job = answer.job.clone();
         }
         Ok(ran)
     }
 
-    fn prepare(
-        &mut self,
-        slot: &Slot,
-        index: usize,
-        name: Text,
-        mut call: Call,
-    ) -> Result<(), Flaw> {
+    fn prepare(&mut self, slot: &Slot, index: usize, name: Text, mut call: Call) -> Eval<()> {
         if call.step_id == 0 {
             call.step_id = index as u32 + 1;
         }
         let params = match &call.action {
             Action::Batchlet(own) | Action::Native(own) => job::as_parameters(&own.properties),
-            Action::Decide(own, steps) => {
-                super::history::decider_parameters(&own.properties, steps)
+            Action::Decide(own, steps) => super::view::decider_parameters(&own.properties, steps),
+            Action::OwnStep(own, chunk) => super::view::step_parameters(&own.properties, chunk),
+            Action::Chunk(chunk) => {
+                let processor = chunk.processor.as_ref();
+                processor.map(|it| job::as_parameters(&it.properties)).unwrap_or_default()
             }
-            Action::OwnStep(own, chunk) => super::history::step_parameters(&own.properties, chunk),
-            Action::Chunk(chunk) => chunk
-                .processor
-                .as_ref()
-                .map(|it| job::as_parameters(&it.properties))
-                .unwrap_or_default(),
             _ => Params::new(),
         };
         let json = serde_json::to_string(&call).expect("a call is always JSON");
         if json.len() + params.bytes() > limits::PARAMS_BYTES {
             let (path, most) = (&slot.place.0, limits::PARAMS_BYTES);
-            return Err(self
-                .job
-                .root
-                .flaw(format!("{path} would be given over {most} bytes of data")));
+            let cause = format!("{path} would be given over {most} bytes of data");
+            return Err(self.job.root.flaw(cause).into());
         }
         let work = Work { name, ..self.run.work_with(slot.id, params, json.into()) };
-        self.run.job.get_or_insert_default().works.insert(index, work.into());
+        self.run.log_mut().works.insert(index, work.into());
         Ok(())
     }
 
     fn start(&mut self, slot: &Slot, task: Text) {
         let (run, now) = (&mut *self.run, self.now);
         let (place, role, step) = (slot.place.clone(), slot.role, slot.step.clone());
-        let (execution, journal) = (run.execution, run.journal_mut());
-        let is_first = journal.latest_of(&place.0).all(|call| call.execution < execution);
-        journal.add(Entry::Start { place, role, step, task, time: now });
-        let generation = journal.calls.last().map_or(execution, |call| call.generation);
+        let execution = run.execution;
+        let is_first = run.log().latest_of(&place.0).all(|call| call.execution < execution);
+        run.append(LogEntry::Start { place, role, step, task, time: now });
+        let generation = run.log().calls.last().map_or(execution, |call| call.generation);
         let node = run.edit(slot.id);
         if is_first {
-            (node.start, node.message, node.failed, node.inner.bypass) = (now, None, 0, None);
-            node.inner.split = slot.numbers.clone().map(Kept::new);
-            node.derived.values =
-                slot.numbers.as_ref().and_then(|it| split::Values::parse(it).ok()).map(Box::new);
+            (node.start, node.message, node.failed, node.state.bypass) = (now, None, 0, None);
+            node.state.split = slot.numbers.clone().map(Spilled::new);
+            node.cache.values = slot
+                .numbers
+                .as_ref()
+                .and_then(|it| split::SplitValues::parse(it).ok())
+                .map(Box::new);
         }
-        node.total = node.derived.values.as_deref().map_or(1, split::Values::count);
+        node.total = node.cache.values.as_deref().map_or(1, split::SplitValues::count);
         node.done = node.done.min(node.total - 1);
-        // The same generation goes on from the same mark.
-        let earlier = node.inner.items.get(&slot.place.1).filter(|it| it.generation == generation);
+        // A task of the same generation continues from the same commit record.
+        let earlier = node.state.items.get(&slot.place.1).filter(|it| it.generation == generation);
         let commits = earlier.map_or(0, |item| item.commits);
-        node.set(
-            slot.place.1,
-            Item { attempt: node.inner.next_attempt, generation, commits, ..Item::default() },
-        );
+        let attempt = node.state.next_attempt;
+        node.set(slot.place.1, Item { attempt, generation, commits, ..Item::default() });
         run.set_status(slot.id, Some(NodeStatus::Running), now);
         run.list_for_review(slot.id);
     }
 
-    /// The call's status, once its node has nothing more to do about it.
-    fn settle(&mut self, slot: &Slot, index: usize) -> Option<BatchStatus> {
-        let call = &self.journal().calls[index];
+    /// Logs and returns the call's status, once its node has nothing more to do about it.
+    fn end_call(&mut self, slot: &Slot, index: usize) -> Option<BatchStatus> {
+        let call = &self.log().calls[index];
         if let Some((status, _)) = call.end {
             return Some(status);
         }
@@ -330,7 +313,7 @@ impl Walk<'_> {
             }
             Some(_) => return None,
         };
-        self.run.journal_mut().add(Entry::End { call: index, status, time: self.now });
+        self.run.append(LogEntry::End { call: index, status, time: self.now });
         Some(status)
     }
 }

@@ -1,10 +1,10 @@
-//! What a job says of a lost task, and that it does not complete without one.
+//! Explains a job's lost tasks, and keeps the job from completing without them.
 
 use rowcall_common::Text;
 use rowcall_common::job::BatchStatus;
 
 use super::calls::Verdict;
-use super::journal::Role;
+use super::execution_log::Role;
 use crate::plan::job::{Job, Rules};
 use crate::run::target::Target;
 use crate::run::{NodeId, Run};
@@ -12,9 +12,9 @@ use crate::run::{NodeId, Run};
 impl Run {
     /// Whether the node's one task runs both a step and its listeners. If that task is lost, nobody
     /// knows which of them it had come to.
-    pub(in crate::run) fn runs_with_listeners(&self, id: NodeId) -> bool {
+    pub(super) fn runs_with_listeners(&self, id: NodeId) -> bool {
         self.tag_of(id).is_some_and(|step| {
-            !Job::is_divided(step) && step.listed("listeners", "listener").next().is_some()
+            !Job::is_partitioned(step) && step.listed("listeners", "listener").next().is_some()
         })
     }
 
@@ -44,11 +44,10 @@ impl Run {
     /// Fails a job that would complete although a step that an earlier execution lost has been
     /// neither run again nor skipped. That happens if a step before it now ends in another way.
     pub(super) fn require_lost_steps(&self, verdict: Verdict) -> Verdict {
-        let rules = self.job.as_ref().map(|journal| journal.rules());
-        if verdict.status != BatchStatus::Completed || rules == Some(Rules::V1) {
+        if verdict.status != BatchStatus::Completed || self.log().rules() == Rules::V1 {
             return verdict;
         }
-        // Deciders and the job's listeners do no work that one execution leaves to the next.
+        // Deciders and the job's listeners leave no work from one execution to the next.
         let mut failed = self.failed_tasks().into_iter();
         let Some(lost) = failed.find(|it| it.call.lost && it.call.role != Role::Other) else {
             return verdict;

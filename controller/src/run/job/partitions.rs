@@ -1,66 +1,67 @@
-//! A step in partitions, or an xJCL job in subjobs: its start, the partitions and its end.
+//! Evaluates a partitioned step, or an xJCL job's subjobs: the start, the partitions and the end.
 
-use rowcall_common::job::{self, Action, Artifact, BatchStatus, Call, End, PartitionPlan, Slate};
+use rowcall_common::NodeStatus;
+use rowcall_common::job::{self, Action, Artifact, BatchStatus, Call, End, PartitionPlan};
 
-use super::calls::{Break, Ran, Slot, Trail, Verdict, Walk, Walked};
+use super::calls::{Break, Eval, Evaluator, FlowState, Slot, TaskResult, Verdict};
 use super::cursors::PartitionsCursor;
-use super::journal::Role;
-use super::steps::{Series, Share, rank, return_code};
+use super::execution_log::Role;
+use super::steps::{Partition, Series, rank, return_code};
 use crate::plan::job::{Job, Language, Rules, Tag};
 use crate::run::node::Phase;
 
-impl Walk<'_> {
+impl Evaluator<'_> {
     /// The relations whose tasks are the partitions of `tag`.
     pub fn partition_slots(&self, tag: &Tag) -> Vec<Slot> {
         let steps = (0..).map_while(|number| self.job.nth_step(tag, number));
         steps.map(|step| self.slot(step.id(), "", Role::Partition)).collect()
     }
 
-    pub fn divided(
+    pub fn partitioned(
         &mut self,
         tag: &Tag,
         begin: &Slot,
         end: &Slot,
-        trail: &mut Trail,
-    ) -> Walked<Ran> {
+        state: &mut FlowState,
+    ) -> Eval<TaskResult> {
         let key = (self.cursors.pass, begin.step.clone());
         let mut cursor = match self.cursors.partitions.remove(&key) {
             Some(cursor) => cursor,
-            None => PartitionsCursor::new(self.values.clone().division(tag)?),
+            None => PartitionsCursor {
+                partitioning: self.values.clone().partitioning(tag)?,
+                ended: None,
+            },
         };
-        let walked = self.continue_divided(tag, (begin, end), &mut cursor, trail);
+        let result = self.continue_partitioned(tag, (begin, end), &mut cursor, state);
         self.cursors.partitions.insert(key, cursor);
-        walked
+        result
     }
 
-    fn continue_divided(
+    fn continue_partitioned(
         &mut self,
         tag: &Tag,
         (begin, end): (&Slot, &Slot),
-        PartitionsCursor { division, ended }: &mut PartitionsCursor,
-        trail: &mut Trail,
-    ) -> Walked<Ran> {
-        let around = |walk: &Self, trail: &Trail, action| {
+        PartitionsCursor { partitioning, ended }: &mut PartitionsCursor,
+        state: &mut FlowState,
+    ) -> Eval<TaskResult> {
+        let around = |this: &Self, state: &FlowState, action| {
             let call = Call {
-                step_properties: walk.values.shared_properties(tag)?,
-                listeners: walk.values.inside(tag)?.listeners(tag)?,
-                ..walk.step_call(&[begin, end], trail.floor, trail, action)?
+                step_properties: this.values.shared_properties(tag)?,
+                listeners: this.values.inside(tag)?.listeners(tag)?,
+                ..this.step_call(&[begin, end], state.floor, state, action)?
             };
-            Ok((walk.values.task(walk.job.nth_step(tag, 0).unwrap_or(tag))?, call))
+            Ok((this.values.task(this.job.nth_step(tag, 0).unwrap_or(tag))?, call))
         };
-        let begun = self.call(begin, trail, |walk, trail| {
-            let journal = walk.journal();
-            let places = [&begin.place];
-            let since =
-                journal.latest(&begin.place).map_or(walk.run.execution, |it| it.1.generation);
-            let earlier = journal.answers(&places, since).find_map(|it| it.1.plan.as_ref());
-            let earlier = earlier.map(|plan| plan.partitions.clone());
-            around(walk, trail, Action::Begin(job::Begin { earlier, ..division.begin.clone() }))
+        let begun = self.call(begin, state, |this, state| {
+            let log = this.log();
+            let since = log.latest(&begin.place).map_or(this.run.execution, |it| it.1.generation);
+            let earlier = log.partitions(&begin.place, since).map(<[_]>::to_vec);
+            around(this, state, Action::Begin(job::Begin { earlier, ..partitioning.begin.clone() }))
         })?;
         let Some(answer) = begun.answer.clone() else {
             let status = if rank(begun.status) == 0 { BatchStatus::Failed } else { begun.status };
             let message = Some(format!("{} gave no partitions", begin.place.0).into());
-            return Ok(Ran { status, message: begun.message.clone().or(message), ..begun });
+            return Ok(TaskResult { status, message: begun.message.clone().or(message), ..begun });
         };
         let step_id = begun.call.map_or(0, |index| index as u32 + 1);
         let (mut worst, mut step, mut partitions) = (begun.verdict(), answer.step.clone(), vec![]);
@@ -70,22 +71,25 @@ impl Walk<'_> {
                 self.forget_earlier_partitions(tag);
             }
             if plan.partitions.is_empty() {
+                let reason = answer.why_no_partitions.as_ref().map(|it| format!(": {it}"));
+                let message = format!("it has no partitions{}", reason.unwrap_or_default());
                 for slot in self.partition_slots(tag) {
-                    self.show_without_partitions(&slot, answer.why_no_partitions.as_deref());
+                    self.show_ended(&slot, NodeStatus::Completed, &message);
                 }
             }
             let ended = ended.get_or_insert_with(|| vec![None; plan.partitions.len()]);
-            self.run_partitions(tag, plan, (step_id, &division.collector), ended, trail)?;
+            self.run_partitions(tag, plan, (step_id, &partitioning.collector), ended, state)?;
             let jobsum = self.sum_up(ended.iter().flatten(), &mut worst, &mut partitions);
             if self.job.language == Language::Xjcl {
                 step.exit_status.get_or_insert(jobsum.to_string().into());
             }
         }
-        let closed = self.call(end, trail, |walk, trail| {
-            let (analyzer, reducer) = (division.analyzer.clone(), division.begin.reducer.clone());
+        let closed = self.call(end, state, |this, state| {
+            let (analyzer, reducer) =
+                (partitioning.analyzer.clone(), partitioning.begin.reducer.clone());
             let (status, error) = (worst.status, worst.message.clone());
             let outcome = End { analyzer, reducer, status, error, partitions };
-            let (task, call) = around(walk, trail, Action::End(outcome))?;
+            let (task, call) = around(this, state, Action::End(outcome))?;
             Ok((task, Call { step, step_id, ..call }))
         })?;
         if closed.is_fatal && !worst.is_fatal {
@@ -103,21 +107,21 @@ impl Walk<'_> {
     fn forget_earlier_partitions(&mut self, tag: &Tag) {
         let execution = self.run.execution;
         for slot in self.partition_slots(tag) {
-            if self.journal().latest_of(&slot.place.0).any(|call| call.execution < execution) {
+            if self.log().latest_of(&slot.place.0).any(|call| call.execution < execution) {
                 self.forget(&slot);
             }
         }
     }
 
-    /// Runs the partitions that have not ended, so many at a time, and waits for all of them.
+    /// Runs the unfinished partitions, at most `threads` at a time, and waits for all of them.
     fn run_partitions(
         &mut self,
         tag: &Tag,
         plan: &PartitionPlan,
         (step_id, collector): (u32, &Option<Artifact>),
         ended: &mut [Option<Series>],
-        trail: &Trail,
-    ) -> Walked<()> {
+        state: &FlowState,
+    ) -> Eval<()> {
         let first = usize::from(self.job.language == Language::Xjcl);
         let numbers = &format!("{first}..{}", (first + plan.partitions.len()) as i64 - 1).into();
         let mut busy = 0;
@@ -133,15 +137,14 @@ impl Walk<'_> {
                 continue;
             }
             let values = self.values.of_partition(properties);
-            let mut own =
-                Trail { job: Slate { exit_status: None, ..trail.job.clone() }, ..Trail::default() };
-            let share = Share { index, numbers, step_id, collector };
-            match self.series(tag, &values, &mut own, Some(&share)) {
+            let mut own = FlowState { job: state.branch_context(), ..FlowState::default() };
+            let partition = Partition { index, numbers, step_id, collector };
+            match self.series(tag, &values, &mut own, Some(&partition)) {
                 Ok(series) => *ended = Some(series),
                 Err(Break::Waiting) => busy += 1,
                 Err(Break::Over(verdict)) => {
                     let is_fatal = verdict.is_fatal && self.values.rules != Rules::V1;
-                    let ran = Ran::of(verdict.status, None);
+                    let ran = TaskResult::of(verdict.status, None);
                     let ran = ran.with_verdict(Verdict { is_fatal, ..verdict });
                     *ended = Some(Series { ran: vec![ran], jobsum: None });
                 }
@@ -150,11 +153,11 @@ impl Walk<'_> {
         if busy > 0 { Err(Break::Waiting) } else { Ok(()) }
     }
 
-    /// Whether the partition's task is still out, so that a walk through it would only wait.
+    /// Whether the partition's task is still issued, so that evaluating it would only wait.
     fn is_partition_running(&self, tag: &Tag, index: u32) -> bool {
         let key = (self.cursors.pass, tag.id().into(), Some(index));
         let awaited = self.cursors.series.get(&key).and_then(|cursor| cursor.awaited);
-        let item = awaited.and_then(|id| self.run.node(id)?.inner.items.get(&index));
+        let item = awaited.and_then(|id| self.run.node(id)?.state.items.get(&index));
         item.is_some_and(|item| item.phase == Phase::Issued)
     }
 
@@ -169,7 +172,8 @@ impl Walk<'_> {
         let mut highest = None;
         for series in ended {
             let Some(last) = series.ran.last() else { continue };
-            let exit_status = match Job::is_divided(self.job.header()) && rank(last.status) == 0 {
+            let exit_status = match Job::is_partitioned(self.job.header()) && rank(last.status) == 0
+            {
                 true => series.jobsum.unwrap_or(0).to_string().into(),
                 false => last.exit_status(),
             };
@@ -177,8 +181,8 @@ impl Walk<'_> {
             if last.verdict().rank() > worst.rank() {
                 *worst = last.verdict();
             }
-            // What finished in an earlier execution was analyzed in that.
-            let is_new = |index: usize| self.journal().calls[index].execution == self.run.execution;
+            // A partition that finished in an earlier execution was analyzed in that execution.
+            let is_new = |index: usize| self.log().calls[index].execution == self.run.execution;
             let new = || series.ran.iter().filter(|it| it.call.map_or(rank(it.status) > 0, is_new));
             let answers = || new().filter_map(|ran| ran.answer.as_ref());
             partitions.extend(new().next().map(|_| job::Partition {

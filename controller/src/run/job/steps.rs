@@ -1,27 +1,27 @@
-//! A step on a walk: whether it runs again, and xJCL's steps in their order.
+//! Evaluates a step: whether it runs again, and the order of xJCL's steps.
 
 use rowcall_common::job::{Action, Artifact, BatchStatus, Call};
 use rowcall_common::text::quoted;
-use rowcall_common::{Text, path};
+use rowcall_common::{NodeStatus, Text, path};
 
-use super::calls::{Ran, Slot, Trail, Walk, Walked};
+use super::calls::{Eval, Evaluator, FlowState, Slot, TaskResult};
 use super::cursors::SeriesCursor;
-use super::journal::Role;
+use super::execution_log::Role;
 use super::skips::step_id;
-use crate::plan::job::{BEGIN, END, Flaw, Job, Rules, Tag, Values};
+use crate::plan::job::{BEGIN, END, Flaw, Job, Resolver, Rules, Tag};
 
-/// The partition that a walk is in.
-pub(super) struct Share<'a> {
+/// The partition that is being evaluated.
+pub(super) struct Partition<'a> {
     pub index: u32,
     pub numbers: &'a Text,
     pub step_id: u32,
     pub collector: &'a Option<Artifact>,
 }
 
-/// The steps that ran one after another, as far as they came.
-#[derive(Clone, Default)]
+/// The results of the steps that have run one after another.
+#[derive(Clone, Debug, Default)]
 pub(super) struct Series {
-    pub ran: Vec<Ran>,
+    pub ran: Vec<TaskResult>,
     /// The highest return code among those that count for `jobsum`.
     pub jobsum: Option<i64>,
 }
@@ -40,48 +40,47 @@ pub(super) fn rank(status: BatchStatus) -> u8 {
     }
 }
 
-impl Walk<'_> {
+impl Evaluator<'_> {
     /// Runs a step, or an xJCL job's subjobs, unless an earlier execution has completed it.
-    pub fn step(&mut self, tag: &Tag, trail: &mut Trail) -> Walked<Ran> {
+    pub fn step(&mut self, tag: &Tag, state: &mut FlowState) -> Eval<TaskResult> {
         let id = step_id(tag);
-        let (head, tail) = match Job::is_divided(tag) {
+        let (head, tail) = match Job::is_partitioned(tag) {
             true => (self.slot(id, BEGIN, Role::Begin), Some(self.slot(id, END, Role::End))),
             false => (self.slot(id, "", Role::Step), None),
         };
-        self.raise_floor(id, trail);
-        let ran = match (self.admit(tag, &head, tail.as_ref(), trail)?, &tail) {
+        self.raise_floor(id, state);
+        let ran = match (self.earlier_result(tag, &head, tail.as_ref(), state)?, &tail) {
             (Some(done), _) => done,
-            (None, Some(end)) => self.divided(tag, &head, end, trail)?,
-            (None, None) => self.plain(tag, &head, &self.values.clone(), trail, None)?,
+            (None, Some(end)) => self.partitioned(tag, &head, end, state)?,
+            (None, None) => self.plain(tag, &head, &self.values.clone(), state, None)?,
         };
-        trail.exit_status = ran.exit_status();
-        trail.steps = Vec::from_iter(self.journal().latest(&head.place).map(|(index, _)| index));
+        state.exit_status = ran.exit_status();
+        state.steps = Vec::from_iter(self.log().latest(&head.place).map(|(index, _)| index));
         Ok(ran)
     }
 
-    pub fn raise_floor(&self, id: &str, trail: &mut Trail) {
-        let redone = self.journal().redone.get(&*path::escape(id));
-        trail.floor = trail.floor.max(redone.copied().unwrap_or(0));
+    pub fn raise_floor(&self, id: &str, state: &mut FlowState) {
+        let redone = self.log().redone.get(&*path::escape(id));
+        state.floor = state.floor.max(redone.copied().unwrap_or(0));
     }
 
-    /// Gives the earlier end of a step that does not run again.
-    /// Only a step in partitions has a `tail`.
-    fn admit(
+    /// The earlier result of a step that does not run again. Only a partitioned step has a `tail`.
+    fn earlier_result(
         &mut self,
         tag: &Tag,
         head: &Slot,
         tail: Option<&Slot>,
-        trail: &Trail,
-    ) -> Walked<Option<Ran>> {
+        state: &FlowState,
+    ) -> Eval<Option<TaskResult>> {
         if self.current(head).is_some() {
             return Ok(None);
         }
         let values = self.values.inside(tag)?;
         let is_stale =
-            self.journal().latest(&head.place).is_some_and(|it| it.1.generation < trail.floor);
-        // Skipping the start of a partitioned step skips it whole. A skip of its end as well must
-        // change nothing, or a later walk would leave the course that an earlier one has taken.
-        let skipped = self.skipped_in(head).map(|_| Ran::of(BatchStatus::Completed, None));
+            self.log().latest(&head.place).is_some_and(|it| it.1.generation < state.floor);
+        // Skipping the start of a partitioned step skips it whole. Skipping its end too must change
+        // nothing, or a later evaluation would leave the course that an earlier one has taken.
+        let skipped = self.skipped_in(head).map(|_| TaskResult::of(BatchStatus::Completed, None));
         let done = self.done_earlier(tail.unwrap_or(head));
         let done = done.filter(|end| tail.is_none() || self.ends_step(tag, head, end));
         let done = done.or(skipped.clone());
@@ -93,7 +92,7 @@ impl Walk<'_> {
             return Ok(skipped);
         }
         self.may_start(head)?;
-        let starts = self.journal().calls_at(&head.place).len() as u64;
+        let starts = self.log().calls_at(&head.place).len() as u64;
         if let Some(limit) =
             values.number(tag, "start-limit", 0)?.filter(|it| (1..=starts).contains(it))
         {
@@ -110,12 +109,12 @@ impl Walk<'_> {
         Ok(None)
     }
 
-    /// Whether this end of a partitioned step stands for all of it. One that an operator has skipped
-    /// does not while partitions are unfinished, unless the step has never started.
-    fn ends_step(&self, tag: &Tag, head: &Slot, end: &Ran) -> bool {
+    /// Whether this result of a partitioned step's end counts for the whole step. A skipped end
+    /// does not count while partitions are unfinished, unless the step has never started.
+    fn ends_step(&self, tag: &Tag, head: &Slot, end: &TaskResult) -> bool {
         end.answer.as_ref().is_some_and(|it| it.status == Some(BatchStatus::Completed))
             || self.values.rules == Rules::V1
-            || self.journal().calls_at(&head.place).is_empty()
+            || self.log().calls_at(&head.place).is_empty()
             || self.run.unfinished_partitions(tag).is_empty()
     }
 
@@ -124,37 +123,37 @@ impl Walk<'_> {
         &self,
         slots: &[&Slot],
         since: u32,
-        trail: &Trail,
+        state: &FlowState,
         action: Action,
     ) -> Result<Call, Flaw> {
         let places: Vec<_> = slots.iter().map(|slot| &slot.place).collect();
-        let mut call = Call { step_name: slots[0].step.clone(), ..self.blank(trail, action)? };
-        if let Some((attempt, answer)) = self.journal().answers(&places, since).next() {
+        let mut call = Call { step_name: slots[0].step.clone(), ..self.new_call(state, action)? };
+        if let Some((attempt, answer)) = self.log().answers(&places, since).next() {
             (call.persistent, call.persistent_attempt) = (answer.persistent.clone(), *attempt);
         }
         Ok(call)
     }
 
-    /// One task that does a step's work.
+    /// Runs the one task that does the work of a step or of a partition.
     fn plain(
         &mut self,
         tag: &Tag,
         slot: &Slot,
-        values: &Values<'_>,
-        trail: &mut Trail,
-        share: Option<&Share<'_>>,
-    ) -> Walked<Ran> {
-        self.call(slot, trail, |walk, trail| {
-            let parts = values.parts(tag)?;
-            let generation = walk.journal().latest(&slot.place).map(|(_, call)| call.generation);
-            let since = share.map_or(trail.floor, |_| generation.unwrap_or(walk.run.execution));
+        values: &Resolver<'_>,
+        state: &mut FlowState,
+        partition: Option<&Partition<'_>>,
+    ) -> Eval<TaskResult> {
+        self.call(slot, state, |this, state| {
+            let parts = values.step_spec(tag)?;
+            let generation = this.log().latest(&slot.place).map(|(_, call)| call.generation);
+            let since = partition.map_or(state.floor, |_| generation.unwrap_or(this.run.execution));
             let call = Call {
-                step_id: share.map_or(0, |share| share.step_id),
+                step_id: partition.map_or(0, |partition| partition.step_id),
                 step_properties: parts.properties,
                 listeners: parts.listeners,
-                is_partition: share.is_some(),
-                collector: share.and_then(|share| share.collector.clone()),
-                ..walk.step_call(&[slot], since, trail, parts.action)?
+                is_partition: partition.is_some(),
+                collector: partition.and_then(|partition| partition.collector.clone()),
+                ..this.step_call(&[slot], since, state, parts.action)?
             };
             Ok((parts.task, call))
         })
@@ -165,17 +164,18 @@ impl Walk<'_> {
     pub fn series(
         &mut self,
         tag: &Tag,
-        values: &Values<'_>,
-        trail: &mut Trail,
-        share: Option<&Share<'_>>,
-    ) -> Walked<Series> {
-        let key = (self.cursors.pass, Text::from(tag.id()), share.map(|share| share.index));
+        values: &Resolver<'_>,
+        state: &mut FlowState,
+        partition: Option<&Partition<'_>>,
+    ) -> Eval<Series> {
+        let key =
+            (self.cursors.pass, Text::from(tag.id()), partition.map(|partition| partition.index));
         let cursor = self.cursors.series.remove(&key);
         let mut cursor =
-            cursor.unwrap_or_else(|| SeriesCursor { trail: trail.clone(), ..Default::default() });
-        trail.clone_from(&cursor.trail);
-        let walked = self.continue_series(tag, values, &mut cursor, trail, share);
-        let series = walked.map(|()| cursor.series.clone());
+            cursor.unwrap_or_else(|| SeriesCursor { state: state.clone(), ..Default::default() });
+        state.clone_from(&cursor.state);
+        let result = self.continue_series(tag, values, &mut cursor, state, partition);
+        let series = result.map(|()| cursor.series.clone());
         self.cursors.series.insert(key, cursor);
         series
     }
@@ -183,27 +183,28 @@ impl Walk<'_> {
     fn continue_series(
         &mut self,
         tag: &Tag,
-        values: &Values<'_>,
+        values: &Resolver<'_>,
         cursor: &mut SeriesCursor,
-        trail: &mut Trail,
-        share: Option<&Share<'_>>,
-    ) -> Walked<()> {
+        state: &mut FlowState,
+        partition: Option<&Partition<'_>>,
+    ) -> Eval<()> {
         let job = self.job;
         while cursor.series.ran.last().is_none_or(|ran| ran.status == BatchStatus::Completed)
             && let Some(step) = job.nth_step(tag, cursor.next)
         {
             let code_of = |id: &str| cursor.codes.get(id).copied();
-            let is_inside_step = share.is_some() && Job::is_divided(step);
+            let is_inside_step = partition.is_some() && Job::is_partitioned(step);
             let mut slot = self.slot(step.id(), "", Role::Partition);
             if is_inside_step || values.clone().is_scheduled(step, &code_of)? {
-                let ran = match share {
-                    None => self.step(step, trail)?,
-                    Some(share) => {
-                        (slot.place.1, slot.numbers) = (share.index, Some(share.numbers.clone()));
+                let ran = match partition {
+                    None => self.step(step, state)?,
+                    Some(partition) => {
+                        (slot.place.1, slot.numbers) =
+                            (partition.index, Some(partition.numbers.clone()));
                         cursor.awaited = Some(slot.id);
                         match self.done_earlier(&slot).filter(|_| self.current(&slot).is_none()) {
                             Some(done) => done,
-                            None => self.plain(step, &slot, values, trail, Some(share))?,
+                            None => self.plain(step, &slot, values, state, Some(partition))?,
                         }
                     }
                 };
@@ -212,12 +213,12 @@ impl Walk<'_> {
                 cursor.codes.insert(step.id().into(), code);
                 cursor.series.jobsum = cursor.series.jobsum.max(counted);
                 cursor.series.ran.push(ran);
-            } else if share.is_none() {
-                self.raise_floor(step.id(), trail);
-                self.pass_over(&slot);
+            } else if partition.is_none() {
+                self.raise_floor(step.id(), state);
+                self.show_ended(&slot, NodeStatus::Skipped, "its step-scheduling does not hold");
             }
             cursor.next += 1;
-            cursor.trail.clone_from(trail);
+            cursor.state.clone_from(state);
         }
         Ok(())
     }

@@ -8,9 +8,9 @@ const HEAD_BYTES: usize = 2048;
 const PAGE_BYTES: usize = 64 * 1024;
 
 /// Execution, path, name, split value, attempt, status, server, start, end and message, at the
-/// positions where the view reads them. Times count from the event's start.
+/// positions where the SQL view reads them. Times count from the event's start.
 #[derive(Serialize)]
-pub(super) struct Entry<'a>(
+pub(super) struct AttemptRecord<'a>(
     pub u32,
     pub &'a str,
     pub &'a str,
@@ -24,22 +24,22 @@ pub(super) struct Entry<'a>(
 );
 
 #[derive(Debug, Default)]
-pub(super) struct History {
-    /// Pages that have been written.
+pub(super) struct AttemptLog {
+    /// How many pages have been written.
     pub pages: u32,
     /// A JSON array without its closing bracket, or nothing.
     latest: Vec<u8>,
     full: Vec<String>,
 }
 
-impl History {
+impl AttemptLog {
     pub fn read(pages: u32, latest: Option<String>) -> Self {
         let mut latest = latest.unwrap_or_default().into_bytes();
         latest.pop();
         Self { pages, latest, full: Vec::new() }
     }
 
-    pub fn add(&mut self, entry: &Entry) {
+    pub fn add(&mut self, entry: &AttemptRecord) {
         self.latest.push(if self.latest.is_empty() { b'[' } else { b',' });
         serde_json::to_writer(&mut self.latest, entry).expect("text and numbers are always JSON");
         self.turn_page_above(PAGE_BYTES);

@@ -1,4 +1,4 @@
-//! A job's values, substituted for one execution and perhaps one partition.
+//! Resolves the substitutions in a job's values, for one execution and perhaps one partition.
 
 use std::cell::Cell;
 use std::ops::RangeInclusive;
@@ -9,14 +9,14 @@ use rowcall_common::{Params, Text, limits};
 
 use super::expression::{self, Operator, Unresolved, Variable};
 use super::rules::is_standard_property;
-use super::{Division, Flaw, Job, Language, Parts, Rules, Tag};
+use super::{Flaw, Job, Language, Partitioning, Rules, StepSpec, Tag};
 
 pub(super) type Result<T> = std::result::Result<T, Flaw>;
 
 static NONE: Params = Params::new();
 
 #[derive(Clone)]
-pub(crate) struct Values<'a> {
+pub(crate) struct Resolver<'a> {
     pub job: &'a Job,
     pub rules: Rules,
     pub(super) eventid: &'a str,
@@ -24,19 +24,19 @@ pub(crate) struct Values<'a> {
     partition: Params,
     /// JSL's properties in scope, or xJCL's defaults.
     pub(super) scope: Params,
-    /// What is not known yet stays as it is written, and passes for any number or flag.
+    /// If set, an unknown substitution stays as it is written, and passes for any number or flag.
     is_lenient: bool,
-    /// The bytes that substitution has given.
+    /// How many bytes substitution has produced, which is limited.
     given: Cell<usize>,
 }
 
-impl<'a> Values<'a> {
+impl<'a> Resolver<'a> {
     pub fn new(job: &'a Job, rules: Rules, eventid: &'a str, params: &'a Params) -> Result<Self> {
         let values = Self { rules, eventid, params, is_lenient: false, ..Self::as_written(job) };
         values.inside(job.header())
     }
 
-    /// For judging and describing a document by itself.
+    /// A resolver for checking and describing a document without any event's parameters.
     pub(super) fn as_written(job: &'a Job) -> Self {
         let defaults = job.header().listed("substitution-props", "prop");
         Self {
@@ -51,12 +51,12 @@ impl<'a> Values<'a> {
         }
     }
 
-    /// The same, for use before a parameterizer has given its variables.
+    /// A lenient copy, for use before a parameterizer has given its variables.
     pub(super) fn lenient(&self) -> Self {
         Self { is_lenient: true, ..self.clone() }
     }
 
-    /// The values of one partition. Call it before [`Self::inside`].
+    /// The resolver for one partition. Call this before [`Self::inside`].
     pub fn of_partition(&self, properties: &Params) -> Self {
         let mut partition = properties.clone();
         if self.job.language == Language::Xjcl {
@@ -69,15 +69,18 @@ impl<'a> Values<'a> {
         Self { partition, ..self.clone() }
     }
 
-    /// The values within a JSL element that has properties.
+    /// The resolver for the inside of a JSL element, where its properties are in scope.
     pub fn inside(&self, tag: &Tag) -> Result<Self> {
         let mut inner = self.clone();
-        inner.take_in(tag.listed("properties", "property"))?;
+        inner.resolve_all(tag.listed("properties", "property"))?;
         Ok(inner)
     }
 
     /// Resolves a list, in which each property sees those before it.
-    pub(super) fn take_in<'t>(&mut self, list: impl Iterator<Item = &'t Tag>) -> Result<Params> {
+    pub(super) fn resolve_all<'t>(
+        &mut self,
+        list: impl Iterator<Item = &'t Tag>,
+    ) -> Result<Params> {
         let mut properties = Params::new();
         for tag in list {
             let (name, value) = (self.text(tag, "name")?, self.text(tag, "value")?);
@@ -89,16 +92,14 @@ impl<'a> Values<'a> {
         Ok(properties)
     }
 
-    /// An element's own properties.
     pub fn properties(&self, tag: &Tag) -> Result<Params> {
         let mut inner = self.clone();
         let all = tag.listed("properties", "property").chain(tag.listed("props", "prop"));
-        let properties = inner.take_in(all)?;
+        let properties = inner.resolve_all(all)?;
         self.given.set(inner.given.get());
         Ok(properties)
     }
 
-    /// The properties of the job itself.
     pub fn job_properties(&self) -> Result<Params> {
         match self.job.language {
             Language::Jsl => Ok(self.scope.clone()),
@@ -109,11 +110,8 @@ impl<'a> Values<'a> {
     pub(super) fn variable(&self, name: &str) -> Option<Variable> {
         let given = self.partition.get(name).or_else(|| self.params.get(name));
         let default = || self.scope.get(name).cloned().map(Variable::Default);
-        given
-            .cloned()
-            .map(Variable::Given)
-            .or_else(default)
-            .or_else(|| self.system_property(name).map(Variable::Given))
+        let system = || self.system_property(name).map(Variable::Given);
+        given.cloned().map(Variable::Given).or_else(default).or_else(system)
     }
 
     fn system_property(&self, name: &str) -> Option<Text> {
@@ -146,7 +144,6 @@ impl<'a> Values<'a> {
         Ok(value.unwrap_or_default())
     }
 
-    /// Substitutes a value of the element.
     pub(super) fn fill(&self, tag: &Tag, written: &str) -> Result<Text> {
         let filled = match self.job.language {
             _ if !super::is_substituted(written) => return Ok(written.into()),
@@ -191,7 +188,7 @@ impl<'a> Values<'a> {
         Ok(choice.map(|it| it == "true"))
     }
 
-    /// The word among `known` that the value is, in either letter case.
+    /// Finds the value among the `known` words, in either letter case.
     pub(super) fn one_of(
         &self,
         tag: &Tag,
@@ -228,7 +225,7 @@ impl<'a> Values<'a> {
         Ok(number)
     }
 
-    /// A name for a task server to look up.
+    /// Resolves and checks the name of an artifact.
     pub(super) fn name(&self, tag: &Tag, written: &str) -> Result<Text> {
         const ROOM_FOR_PREFIX: usize = 10;
         let name = Text::from(self.fill(tag, written)?.trim());
@@ -256,25 +253,29 @@ impl<'a> Values<'a> {
         }
     }
 
-    pub fn parts(&self, step: &Tag) -> Result<Parts> {
+    pub fn step_spec(&self, step: &Tag) -> Result<StepSpec> {
         let values = self.clone();
         let (properties, inner) = (values.properties(step)?, values.inside(step)?);
         let action = match self.job.language {
             Language::Jsl => inner.jsl_action(step, &properties)?,
             Language::Xjcl => inner.xjcl_action(step, &properties)?,
         };
-        Ok(Parts { task: self.task(step)?, listeners: inner.listeners(step)?, properties, action })
+        Ok(StepSpec {
+            task: self.task(step)?,
+            listeners: inner.listeners(step)?,
+            properties,
+            action,
+        })
     }
 
-    /// How a step, or an xJCL job, is divided.
-    pub fn division(&self, tag: &Tag) -> Result<Division> {
+    pub fn partitioning(&self, tag: &Tag) -> Result<Partitioning> {
         match (tag.child("partition"), tag.child("run")) {
-            (Some(partition), _) => self.inside(tag)?.jsl_division(partition),
-            (_, run) => self.xjcl_division(run.unwrap_or(tag)),
+            (Some(partition), _) => self.inside(tag)?.jsl_partitioning(partition),
+            (_, run) => self.xjcl_partitioning(run.unwrap_or(tag)),
         }
     }
 
-    /// A divided step's properties, in which only a partition may know some variables.
+    /// A partitioned step's properties. Variables that only a partition knows stay unresolved.
     pub fn shared_properties(&self, tag: &Tag) -> Result<Params> {
         match self.job.language {
             Language::Jsl => self.properties(tag),

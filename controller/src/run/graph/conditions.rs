@@ -4,26 +4,27 @@ use rowcall_common::params::LIST_SEPARATOR;
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text};
 
-use super::split::Values;
-use super::target::Target;
-use super::{NodeId, Run, required};
 use crate::plan::Condition;
+use crate::run::params::required;
+use crate::run::split::SplitValues;
+use crate::run::target::Target;
+use crate::run::{NodeId, Result, Run};
 
-/// How many values of a range are written out for a `runif`. This bounds the time that it takes.
+/// How many values of a range a `runif` is tried on. This bounds the time that it takes.
 const LISTED_VALUES: u32 = 10_000;
 
-pub(super) enum Decision {
+pub(in crate::run) enum Decision {
     Skip,
     /// The `runif` leaves out every value of the split.
     LeaveAllOut,
     RunOnce,
     /// The split's parameter, with an empty entry for each value that the `runif` leaves out, and
     /// the values that remain.
-    Split(Text, Values),
+    Split(Text, SplitValues),
 }
 
 impl Run {
-    pub(super) fn decide(&self, id: NodeId, params: &Params) -> Result<Decision, String> {
+    pub(in crate::run) fn decide(&self, id: NodeId, params: &Params) -> Result<Decision> {
         let relation = self.relation(id);
         let on_each_value = self.condition_on_each_value(id);
         if let (Some(condition), None) = (&relation.runif, on_each_value)
@@ -34,13 +35,13 @@ impl Run {
         let Some(name) = &relation.splitby else { return Ok(Decision::RunOnce) };
         let fault = |cause| format!("the parameter {} {cause}", quoted(name));
         let mut text = required(params, name, "splitby")?.clone();
-        let mut values = Values::parse(&text).map_err(fault)?;
+        let mut values = SplitValues::parse(&text).map_err(fault)?;
         let runs = match on_each_value {
             None => true,
             Some(condition) if values.count() == 0 => holds_for(condition, &text)?,
             Some(condition) => {
                 if let Some(kept) = values.without_others(condition.tester()).map_err(fault)? {
-                    (values, text) = (Values::read(&kept).map_err(fault)?, kept);
+                    (values, text) = (SplitValues::read(&kept).map_err(fault)?, kept);
                 }
                 values.count() > 0
             }
@@ -51,24 +52,24 @@ impl Run {
     /// The step's `runif`, if it tests the parameter that the step is split by.
     fn condition_on_each_value(&self, id: NodeId) -> Option<&Condition> {
         let relation = self.relation(id);
-        let is_on_split = |it: &&Condition| relation.splitby.as_ref() == Some(it.name());
-        relation.runif.as_ref().filter(is_on_split).filter(|_| !self.has_first_rules(id))
+        let is_on_split = |it: &&Condition| relation.splitby.as_ref() == Some(&it.name);
+        relation.runif.as_ref().filter(is_on_split).filter(|_| !self.has_v1_rules(id))
     }
 
-    fn holds(&self, id: NodeId, condition: &Condition, params: &Params) -> Result<bool, String> {
-        let value = required(params, condition.name(), "runif")?;
-        if self.has_first_rules(id) {
+    fn holds(&self, id: NodeId, condition: &Condition, params: &Params) -> Result<bool> {
+        let value = required(params, &condition.name, "runif")?;
+        if self.has_v1_rules(id) {
             return Ok(condition.tester()(value));
         }
         holds_for(condition, value)
     }
 
-    /// How the node's split differs from one by these parameters. Values that only its `runif` would
-    /// now leave out are no difference, because an operator can skip them.
+    /// Describes how these parameters would split the node differently. Values that only its
+    /// `runif` would now leave out are no difference, because an operator can skip them.
     fn change_of_split(&self, id: NodeId, params: &Params) -> Option<String> {
         let (node, name) = (self.node(id)?, self.relation(id).splitby.as_ref()?);
-        let (split, earlier) = (node.inner.split.as_ref()?, node.derived.values.as_ref()?);
-        let now = Values::parse(params.get(name).filter(|now| **now != split.value)?).ok();
+        let (split, earlier) = (node.state.split.as_ref()?, node.cache.values.as_ref()?);
+        let now = SplitValues::parse(params.get(name).filter(|now| **now != split.value)?).ok();
         let compared = now.and_then(|now| Some((now.items_missing_from(earlier)?, now)));
         let Some((missing, now)) = compared else {
             return Some(format!("by other values of {name}"));
@@ -81,12 +82,12 @@ impl Run {
         Some(format!("without the value {}, which {why}", quoted(&value)))
     }
 
-    /// A node that has started is neither split nor judged by its `runif` again. Going on with it
-    /// is refused if the parameters, with `more`, would now have decided otherwise.
-    pub(super) fn check_premises(&self, id: NodeId, more: &Params) -> Result<(), String> {
+    /// Refuses to continue a started node if the parameters, overlaid with `more`, would now split
+    /// it differently or fail its `runif`. A started node never decides those again.
+    pub(in crate::run) fn check_still_applies(&self, id: NodeId, more: &Params) -> Result {
         let Some(node) = self
             .node(id)
-            .filter(|node| !node.inner.items.is_empty() && node.inner.bypass.is_none())
+            .filter(|node| !node.state.items.is_empty() && node.state.bypass.is_none())
         else {
             return Ok(());
         };
@@ -106,11 +107,11 @@ impl Run {
         let Some(runif) = &relation.runif else { return Ok(()) };
         let unfit = if self.condition_on_each_value(id).is_some() {
             let holds = runif.tester();
-            let mut unfinished = node.inner.items.iter().flat_map(|(range, _)| range.clone());
+            let mut unfinished = node.state.items.iter().flat_map(|(range, _)| range.clone());
             let item = unfinished.find(|it| node.splitkey(*it).is_some_and(|value| !holds(&value)));
             item.map(|item| self.target_path(Target { node: id, item: Some(item) }))
         } else {
-            let is_given = params.get(runif.name()).is_some();
+            let is_given = params.get(&runif.name).is_some();
             (is_given && self.holds(id, runif, &params) != Ok(true)).then(|| path.to_string())
         };
         unfit.map_or(Ok(()), |what| {
@@ -122,11 +123,11 @@ impl Run {
 }
 
 /// A range counts as the list of its values, unless the pattern fits it as it is written.
-fn holds_for(condition: &Condition, value: &Text) -> Result<bool, String> {
-    let Some(range) = Values::as_range(value).filter(|_| !condition.fits(value)) else {
+fn holds_for(condition: &Condition, value: &Text) -> Result<bool> {
+    let Some(range) = SplitValues::as_range(value).filter(|_| !condition.fits(value)) else {
         return condition.holds(value);
     };
-    let pattern = condition.pattern();
+    let pattern = condition.pattern.as_str();
     let is_cut = range.count() > LISTED_VALUES;
     // A pattern without wildcards fits one value at most, so the other values all answer alike.
     let named = range.position(pattern).filter(|item| *item >= LISTED_VALUES);
@@ -140,7 +141,7 @@ fn holds_for(condition: &Condition, value: &Text) -> Result<bool, String> {
             "the parameter {} is a range of more than {LISTED_VALUES} values, too many to try \
              runif {condition} on; split the step by that parameter to decide for each value, or \
              write the pattern without * and ?",
-            quoted(condition.name())
+            quoted(&condition.name)
         ));
     }
     condition.holds(&list)

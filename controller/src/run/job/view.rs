@@ -1,20 +1,20 @@
-//! A job instance in the specification's terms: its executions, and theirs of steps.
+//! A job instance in the specification's terms: its executions and their step executions.
 
 use rowcall_common::job::{self, BatchStatus, Chunk, EXIT_STATUS, StepExecution};
 use rowcall_common::{EventStatus, Params, Text, Timestamp, path};
 
-use super::calls::Ran;
-use super::journal::{Journal, Role};
+use super::calls::TaskResult;
+use super::execution_log::{ExecutionLog, Role};
 use super::steps::rank;
-use crate::plan::job::{Language, SUBJOBS, Values};
+use crate::plan::job::{Language, Resolver, SUBJOBS};
 use crate::run::split::SparseList;
 use crate::run::view::Rerun;
-use crate::run::{Halt, NodeId, ROOT, Run};
+use crate::run::{Halt, Run};
 
 #[derive(Clone, Debug)]
 pub struct JobView {
     pub job_name: Text,
-    /// From the first.
+    /// The oldest comes first.
     pub executions: Vec<ExecutionView>,
 }
 
@@ -29,7 +29,7 @@ pub struct ExecutionView {
 }
 
 impl ExecutionView {
-    /// One that has not run.
+    /// An execution that has not run.
     pub(crate) fn blank(params: Params, batch_status: BatchStatus) -> Self {
         let exit_status =
             (batch_status == BatchStatus::Failed).then(|| batch_status.as_str().into());
@@ -37,25 +37,23 @@ impl ExecutionView {
     }
 }
 
-impl Journal {
+impl ExecutionLog {
     /// The step execution that a call began. `is_past` says that it makes no more calls.
     pub(super) fn step_execution(&self, index: usize, is_past: bool) -> StepExecution {
         let first = &self.calls[index];
         let mut same = self.step_calls_from(index);
         let last = match first.role {
-            // Unless no server ever answered its start, a partitioned step ends with its end.
+            // A partitioned step ends with its `:end` call, unless no server answered its `:begin`.
             Role::Begin if first.answer.is_some() => {
-                // An operator may have skipped that. Then the worst of the other calls counts.
+                // If an operator has skipped the end, the worst of the other calls counts.
                 let worst = same.clone().max_by_key(|it| it.end.map(|end| (rank(end.0), end.1)));
                 same.next_back().filter(|it| it.role == Role::End).or(worst.filter(|_| is_past))
             }
             _ => Some(first),
         };
         let end = last.and_then(|call| call.end);
-        let ran = Ran::of(
-            end.map_or(BatchStatus::Started, |it| it.0),
-            Some((index, last.unwrap_or(first))),
-        );
+        let status = end.map_or(BatchStatus::Started, |it| it.0);
+        let ran = TaskResult::of(status, Some((index, last.unwrap_or(first))));
         let answer = ran.answer.clone().unwrap_or_default();
         StepExecution {
             id: index as u32 + 1,
@@ -80,7 +78,6 @@ impl Journal {
 }
 
 impl Run {
-    /// That of the latest execution.
     pub(super) fn batch_status(&self) -> BatchStatus {
         match self.status {
             EventStatus::Completed => BatchStatus::Completed,
@@ -93,44 +90,41 @@ impl Run {
         }
     }
 
-    /// `None` unless it runs a job, or was rejected before anyone could tell.
+    /// Returns `None` unless the event runs a job, or was rejected before its map's type was known.
     pub(crate) fn job_view(&self) -> Option<JobView> {
         let job_name = self.plan.root().id.clone();
         let rejected = |status| ExecutionView::blank(Params::new(), status);
         let mut executions = vec![rejected(BatchStatus::Failed); self.execution as usize - 1];
         executions.push(rejected(self.batch_status()));
-        let Some(journal) = &self.job else {
+        let Some(log) = &self.execution_log else {
             return self.plan.id.is_empty().then_some(JobView { job_name, executions });
         };
-        for execution in &journal.executions {
+        for execution in &log.executions {
             let (batch_status, end) = execution.closed.unwrap_or((self.batch_status(), self.end));
+            let exit_status = execution.ending.exit_status.clone();
             *executions.get_mut(execution.number as usize - 1)? = ExecutionView {
-                params: Params::clone(&execution.params),
-                batch_status,
-                exit_status: end
-                    .map(|_| execution.exit_status.clone().unwrap_or(batch_status.as_str().into())),
+                exit_status: end.map(|_| exit_status.unwrap_or(batch_status.as_str().into())),
                 start: Some(execution.start),
                 end,
-                steps: Vec::new(),
+                ..ExecutionView::blank(Params::clone(&execution.params), batch_status)
             };
         }
-        for step in journal.step_executions(self.status.has_ended()) {
+        for step in log.step_executions(self.status.has_ended()) {
             executions.get_mut(step.execution as usize - 1)?.steps.push(step);
         }
         Some(JobView { job_name, executions })
     }
 
     /// The steps that a restarted job may run: its transitions decide which of them it does.
-    pub(in crate::run) fn steps_ahead(&self) -> Option<Vec<Rerun>> {
-        let (job, journal) = (self.plan.root().job.as_ref()?, self.job.as_ref()?);
-        let params = journal.params();
-        let values = Values::new(job, journal.rules(), &self.identity.eventid, &params).ok()?;
-        let is_named = |key: &str| journal.redone.get(key) == Some(&self.execution);
+    pub(super) fn steps_ahead(&self) -> Option<Vec<Rerun>> {
+        let (job, log) = (self.job(), self.log());
+        let params = log.params();
+        let values = Resolver::new(job, log.rules(), &self.identity.eventid, &params).ok()?;
+        let is_named = |key: &str| log.redone.get(key) == Some(&self.execution);
         let (mut ahead, mut is_after_target) = (Vec::new(), is_named("") || is_named(SUBJOBS));
         for step in job.steps() {
             let path = Text::from(path::escape(step.id()));
-            let node =
-                self.node(NodeId { scope: ROOT, position: self.plan.root().position(&path)? });
+            let node = self.node(self.job_node(&path)?);
             let is_complete = node.is_some_and(|it| it.ended_well() && it.done >= it.total);
             let allowed =
                 values.inside(step).and_then(|it| it.flag(step, "allow-start-if-complete"));
@@ -142,32 +136,22 @@ impl Run {
                 let node = node.filter(|it| !anew && it.status.is_some());
                 let (left, done) =
                     (node.map(|it| it.total - it.done), node.map_or(0, |it| it.done));
-                ahead.push(Rerun {
-                    name: values.task(step).unwrap_or_default(),
-                    path,
-                    left,
-                    done,
-                    amended: Vec::new(),
-                });
+                let name = values.task(step).unwrap_or_default();
+                ahead.push(Rerun { name, path, left, done, amended: Vec::new() });
             }
         }
         Some(ahead)
     }
 
-    /// The parameters of a job's latest execution.
-    pub(in crate::run) fn job_params(&self) -> Option<Params> {
-        self.job.as_ref().map(|journal| Params::clone(&journal.params()))
-    }
-
     /// The outputs of a job's completed steps, of which later ones win, and its exit status.
-    pub(in crate::run) fn job_outputs(&self) -> Option<Params> {
-        let (job, journal) = (self.plan.root().job.as_ref()?, self.job.as_ref()?);
+    pub(super) fn job_outputs(&self) -> Params {
+        let (job, log) = (self.job(), self.log());
         let mut outputs = Params::new();
-        let steps = journal.step_executions(self.status.has_ended());
+        let steps = log.step_executions(self.status.has_ended());
         for step in steps.filter(|it| it.batch_status == BatchStatus::Completed) {
             outputs.overlay(&step.outputs);
         }
-        let set = journal.executions.last()?.exit_status.clone();
+        let set = log.executions.last().and_then(|it| it.ending.exit_status.clone());
         match (self.status, job.language) {
             (EventStatus::Suspended, Language::Xjcl) => {
                 outputs.set(EXIT_STATUS, super::flow::SUSPENDED)
@@ -175,7 +159,7 @@ impl Run {
             (EventStatus::Running | EventStatus::Suspended, _) => {}
             (status, _) => outputs.set(EXIT_STATUS, set.unwrap_or(status.as_str().into())),
         }
-        Some(outputs)
+        outputs
     }
 }
 
@@ -197,7 +181,7 @@ pub(super) fn decider_parameters(properties: &Params, steps: &[StepExecution]) -
     params
 }
 
-/// For an xJCL step that a definition file gives: its props, and each stream's behind its name.
+/// The parameters of an xJCL step from a definition file: its props, and `stream.prop` for streams.
 pub(super) fn step_parameters(properties: &Params, chunk: &Chunk) -> Params {
     let mut all = properties.clone();
     for stream in &chunk.streams {

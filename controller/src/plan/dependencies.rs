@@ -1,27 +1,21 @@
-//! Which relation waits for which.
+//! Works out which relation waits for which.
 
 use std::collections::BTreeMap;
 
-use rowcall_common::definitions::{Fault, RelationRow, RowKey};
+use rowcall_common::definitions::{Fault, RelationRow};
 use rowcall_common::text::quoted;
 use rustc_hash::FxHashMap;
 
-use super::compile::suggestion;
-use super::rows::Judge;
+use super::rows::{self, RowChecker};
 use super::{Map, Relation};
 use crate::columns;
 
-pub(super) fn judge<'a>(map: &Map, row: &RelationRow, faults: &'a mut Vec<Fault>) -> Judge<'a> {
-    let (nodemapid, relaid) = (map.id.clone(), row.relaid.clone());
-    Judge { row: RowKey::Relation { nodemapid, relaid, layered: map.layered }, faults }
-}
-
-/// Gives the map's relations, which stand for `rows` one by one, their parents.
+/// Sets the parents of the map's relations. `rows` has the row of each relation, in the same order.
 pub(super) fn connect(map: &mut Map, rows: &[&RelationRow], faults: &mut Vec<Fault>) {
     let mut positions = FxHashMap::default();
     for (position, row) in (0..).zip(rows) {
         if positions.insert(row.relaid.trim(), position).is_some() {
-            judge(map, row, faults).fault("another step has this relaid too".to_owned());
+            RowChecker::relation(map, row, faults).fault("another step has this relaid too");
         }
     }
     if map.layered {
@@ -33,10 +27,10 @@ pub(super) fn connect(map: &mut Map, rows: &[&RelationRow], faults: &mut Vec<Fau
             match positions.get(parent) {
                 Some(position) => parents.push(*position),
                 None => {
-                    let hint = suggestion(parent, rows.iter().map(|row| row.relaid.trim()), faults);
+                    let hint = rows::hint(parent, rows.iter().map(|row| row.relaid.trim()), faults);
                     let cause =
                         format!("its parent {} is no step of this map{hint}", quoted(parent));
-                    judge(map, row, faults).fault(cause);
+                    RowChecker::relation(map, row, faults).fault(cause);
                 }
             }
         }
@@ -48,7 +42,7 @@ pub(super) fn connect(map: &mut Map, rows: &[&RelationRow], faults: &mut Vec<Fau
         let ids: Vec<_> = cycle.iter().map(|position| rows[*position].relaid.trim()).collect();
         let cause =
             format!("it waits for itself, in the cycle {}; remove one parent", ids.join(" → "));
-        judge(map, rows[cycle[0]], faults).fault(cause);
+        RowChecker::relation(map, rows[cycle[0]], faults).fault(cause);
     }
 }
 
@@ -56,7 +50,10 @@ fn connect_layers(map: &mut Map, rows: &[&RelationRow], faults: &mut Vec<Fault>)
     let mut layers = BTreeMap::<i64, Vec<u32>>::new();
     for (position, row) in (0..).zip(rows) {
         let layer = columns::integer("layer", &row.after, i32::MIN.into()..=i32::MAX.into());
-        layers.entry(judge(map, row, faults).value(layer).unwrap_or(0)).or_default().push(position);
+        layers
+            .entry(RowChecker::relation(map, row, faults).value(layer).unwrap_or(0))
+            .or_default()
+            .push(position);
     }
     let layers: Vec<_> = layers.into_values().collect();
     for [before, layer] in layers.array_windows() {

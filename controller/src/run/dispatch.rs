@@ -1,4 +1,4 @@
-//! Handing tasks out, and calling them back.
+//! Issues a run's ready tasks to the queue, and recalls them.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -9,19 +9,19 @@ use rowcall_common::{Params, limits};
 
 use super::node::{Doubt, Ending, Item, Phase};
 use super::target::Target;
-use super::{NodeId, Run};
+use super::{NodeId, Result, Run, Selection};
 use crate::plan::Rerun;
 
-/// A run's nodes that have tasks ready for one gate.
+/// A run's nodes that have tasks ready for one limiter.
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
-    /// The position in the plan of the first node with this gate.
+    /// The position of the first node in the plan that has this limiter.
     pub limiter: u32,
-    /// Tasks that are issued and not yet reported.
+    /// How many tasks are issued and not yet reported.
     pub issued: u32,
-    /// How many of them the gate has counted.
+    /// How many of the issued tasks the limiter has counted.
     pub counted: u32,
-    /// The run stands in the gate's line.
+    /// The run is waiting for its turn at the limiter.
     pub is_waiting: bool,
     nodes: VecDeque<NodeId>,
 }
@@ -39,19 +39,17 @@ impl Queue {
 
 impl Run {
     pub(super) fn queue_of(&mut self, id: NodeId) -> Option<&mut Queue> {
-        let gate = self.spec(id)?.gate;
-        let position = self
-            .queues
-            .binary_search_by_key(&gate, |queue| queue.limiter)
-            .unwrap_or_else(|position| {
-                self.queues.insert(position, Queue { limiter: gate, ..Queue::default() });
-                position
-            });
+        let limiter = self.spec(id)?.limiter;
+        let found = self.queues.binary_search_by_key(&limiter, |queue| queue.limiter);
+        let (Ok(position) | Err(position)) = found;
+        if found.is_err() {
+            self.queues.insert(position, Queue { limiter, ..Queue::default() });
+        }
         Some(&mut self.queues[position])
     }
 
     pub(super) fn count_issued(&mut self, id: NodeId) {
-        let issued = self.node(id).map_or(0, |node| node.tally().issued);
+        let issued = self.node(id).map_or(0, |node| node.counts().issued);
         if issued > 0
             && let Some(queue) = self.queue_of(id)
         {
@@ -61,7 +59,7 @@ impl Run {
 
     pub(super) fn enqueue(&mut self, id: NodeId) {
         if self.next_to_issue(id).is_some()
-            && !std::mem::replace(&mut self.derived(id).queued, true)
+            && !std::mem::replace(&mut self.cache(id).queued, true)
             && let Some(queue) = self.queue_of(id)
         {
             queue.nodes.push_back(id);
@@ -70,12 +68,13 @@ impl Run {
 
     /// A halted node still settles its attempts in doubt.
     fn next_to_issue(&self, id: NodeId) -> Option<(Range<u32>, Item)> {
-        let node = self.node(id).filter(|_| self.is_active() && self.is_clear(id))?;
+        let node =
+            self.node(id).filter(|_| self.is_active() && !self.sequencer.is_blocked(self, id))?;
         let halted = self.is_halted(id);
         node.ready().find(|(_, item)| !halted || item.doubt.is_some())
     }
 
-    /// Issues up to `room` tasks from one of `queues`. Its nodes take turns.
+    /// Issues up to `room` tasks from one of `queues`, whose nodes take turns.
     pub fn issue(&mut self, queue: usize, mut room: u32, tasks: &mut Vec<Task>) {
         while room > 0
             && let Some(id) = self.queues[queue].nodes.pop_front()
@@ -87,18 +86,18 @@ impl Run {
             if self.next_to_issue(id).is_some() {
                 self.queues[queue].nodes.push_back(id);
             } else if self.node(id).is_some() {
-                self.derived(id).queued = false;
+                self.cache(id).queued = false;
             }
         }
     }
 
-    /// For a replay: notes that so many of this node of the root scope were issued.
-    pub fn issue_again(&mut self, position: u32, mut tasks: u32) -> Result<(), String> {
+    /// Replays the write-ahead log: counts `tasks` tasks of a node in the root scope as issued.
+    pub fn issue_again(&mut self, position: u32, mut tasks: u32) -> Result {
         let id = NodeId { scope: super::ROOT, position };
         while tasks > 0 {
             let issued = self.issue_from(id, tasks, &mut Vec::new());
             if issued == 0 {
-                return Err("the journal has issued a task that was not ready".to_owned());
+                return Err("the write-ahead log has issued a task that was not ready".to_owned());
             }
             self.queue_of(id).into_iter().for_each(|queue| queue.issued += issued);
             tasks -= issued;
@@ -106,10 +105,10 @@ impl Run {
         Ok(())
     }
 
-    /// Makes it as a run that has just been loaded.
+    /// Resets the queues to those of a run that has just been loaded.
     pub fn forget_queues(&mut self) {
         self.queues.clear();
-        self.derive();
+        self.rebuild();
     }
 
     fn issue_from(&mut self, id: NodeId, room: u32, tasks: &mut Vec<Task>) -> u32 {
@@ -122,8 +121,7 @@ impl Run {
         };
         let settling = mode == Mode::Settle;
         let fatal = !settling && spec.rerun == Rerun::Exit && item.failures + 1 >= spec.maxattempts;
-        // Each task of a job has a call of its own.
-        let (work, room) = match self.job_work(id, range.start) {
+        let (work, room) = match self.sequencer.prepared_work(self, id, range.start) {
             Some(work) => (work, 1),
             None => {
                 let (alike, is_listed) = self.amended_alike(id, range.clone());
@@ -137,30 +135,22 @@ impl Run {
         };
         let range = range.start..range.end.min(range.start.saturating_add(room));
         let node = self.edit(id);
-        tasks.extend(range.clone().map(|at| {
-            let Item { attempt, generation, began, commits, .. } = item;
-            let turn = Turn {
-                item: at,
-                attempt,
-                generation,
-                splitkey: node.splitkey(at),
-                mode,
-                fatal,
-                began,
-                commits,
-            };
+        let Item { attempt, generation, began, commits, .. } = item;
+        tasks.extend(range.clone().map(|item| {
+            let splitkey = node.splitkey(item);
+            let turn = Turn { item, attempt, generation, splitkey, mode, fatal, began, commits };
             Task { work: work.clone(), turn }
         }));
-        node.inner.items.insert(range.clone(), Item { phase: Phase::Issued, settling, ..item });
+        node.state.items.insert(range.clone(), Item { phase: Phase::Issued, settling, ..item });
         range.end - range.start
     }
 
     pub(super) fn current_work(&mut self, id: NodeId) -> Arc<Work> {
-        if let Some(work) = &self.derived(id).work {
+        if let Some(work) = &self.cache(id).work {
             return work.clone();
         }
         let work = self.work(id, self.task_params(id, None));
-        self.derived(id).work.insert(work).clone()
+        self.cache(id).work.insert(work).clone()
     }
 
     fn task_params(&self, id: NodeId, item: Option<u32>) -> Params {
@@ -198,41 +188,30 @@ impl Run {
     }
 
     /// Withdraws the node's issued tasks, or just one. With an `ending`, those that a server has
-    /// claimed get a signal. The settling of a mark goes on.
+    /// claimed get a signal. Attempts that only read a commit record are left alone.
     pub(super) fn recall(&mut self, id: NodeId, only: Option<u32>, ending: Option<Ending>) {
         let Some(node) = self.node(id).filter(|_| self.spec(id).is_some()) else { return };
         for (range, item) in node.select(only) {
             if item.phase == Phase::Issued && !item.settling {
-                self.recall_items(id, range, item, ending);
+                self.withdraw((id, range, item), ending);
             }
         }
     }
 
-    pub(super) fn recall_items(
-        &mut self,
-        id: NodeId,
-        range: Range<u32>,
-        item: Item,
-        ending: Option<Ending>,
-    ) {
+    pub(super) fn withdraw(&mut self, (id, range, item): Selection, ending: Option<Ending>) {
         let span = self.span(id, range.clone(), item.attempt);
         self.unsaved.withdrawals.push(span);
         if ending > item.ending {
-            self.edit(id).inner.items.insert(range, Item { ending, ..item });
+            self.edit(id).state.items.insert(range, Item { ending, ..item });
             self.unsaved.signals = true;
         }
     }
 
-    /// The signals in force.
     pub(super) fn signals(&self) -> Vec<Signal> {
-        let mut signals = Vec::new();
-        for id in self.node_ids() {
-            for (range, item) in self.node(id).map(|node| node.select(None)).unwrap_or_default() {
-                let Some(ending) = item.ending else { continue };
-                let request = if ending == Ending::Pause { Request::Pause } else { Request::End };
-                signals.push(Signal { span: self.span(id, range, item.attempt), request });
-            }
-        }
-        signals
+        let signal = |(id, range, item): Selection| {
+            let request = if item.ending? == Ending::Pause { Request::Pause } else { Request::End };
+            Some(Signal { span: self.span(id, range, item.attempt), request })
+        };
+        self.open_items().into_iter().filter_map(signal).collect()
     }
 }

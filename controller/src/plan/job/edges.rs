@@ -1,4 +1,4 @@
-//! A job's transitions as edges between its map's relations, for drawings that know no flows.
+//! Turns a job's transitions into edges between its map's relations, for drawings without flows.
 
 use rowcall_common::path;
 use rustc_hash::FxHashMap;
@@ -39,7 +39,7 @@ impl Sketch {
         }
     }
 
-    /// Puts the relations that begin and end the element of this key around it, if there are any.
+    /// Connects the `:begin` and `:end` relations of this key around `inner`, if the map has them.
     fn frame(&mut self, map: &Map, key: &str, inner: Ends) -> Ends {
         let [begin, end] = [BEGIN, END].map(|it| map.position(&format!("{key}{it}")));
         let (Some(begin), Some(end)) = (begin, end) else { return inner };

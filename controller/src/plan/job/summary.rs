@@ -1,15 +1,15 @@
-//! A job as people see it: what follows what, and which artifacts it needs.
+//! Summarizes a job for people: what follows what, and which artifacts it needs.
 
 use rowcall_common::job::{self, Action, Artifact, Chunk};
 use rowcall_common::{Params, Text};
 
-use super::{Job, Tag, Values};
+use super::{Job, Resolver, Tag};
 
 /// A step, decision, flow or split.
 #[derive(Debug)]
 pub struct Outline {
     pub id: Text,
-    /// Its sort, and what it calls.
+    /// The kind of element, and what it calls.
     pub runs: String,
     pub notes: Vec<String>,
     /// The siblings that may follow, each with the exit status that leads there.
@@ -17,7 +17,6 @@ pub struct Outline {
     pub inside: Vec<Outline>,
 }
 
-/// What an artifact is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sort {
     Batchlet,
@@ -40,14 +39,14 @@ pub enum Sort {
 pub struct Need {
     pub sort: Sort,
     pub name: Text,
-    /// The name that is tried if there is none of `name`: a stream's own class.
+    /// A stream's own class, which is tried if no artifact has `name`.
     pub fallback: Option<Text>,
     pub properties: Params,
 }
 
 impl Job {
     pub fn outline(&self) -> Vec<Outline> {
-        let values = Values::as_written(self);
+        let values = Resolver::as_written(self);
         let mut outlines = outline(&values, &self.root);
         let mut steps = self.root.all("job-step").peekable();
         while let Some(step) = steps.next() {
@@ -58,17 +57,19 @@ impl Job {
     }
 
     fn add_needs(&self, needs: &mut Needs) {
-        let values = Values::as_written(self);
+        let values = Resolver::as_written(self);
         needs.add(Sort::Listener, values.listeners(&self.root).unwrap_or_default());
         for tag in [&self.root].into_iter().chain(self.steps()) {
-            if let Some(Ok(division)) = Self::is_divided(tag).then(|| values.division(tag)) {
-                needs.add(Sort::Mapper, division.begin.mapper);
-                needs.add(Sort::Collector, division.collector);
-                needs.add(Sort::Analyzer, division.analyzer);
-                needs.add(Sort::Reducer, division.begin.reducer);
+            if let Some(Ok(partitioning)) =
+                Self::is_partitioned(tag).then(|| values.partitioning(tag))
+            {
+                needs.add(Sort::Mapper, partitioning.begin.mapper);
+                needs.add(Sort::Collector, partitioning.collector);
+                needs.add(Sort::Analyzer, partitioning.analyzer);
+                needs.add(Sort::Reducer, partitioning.begin.reducer);
             }
         }
-        for parts in self.steps().filter_map(|step| values.parts(step).ok()) {
+        for parts in self.steps().filter_map(|step| values.step_spec(step).ok()) {
             needs.add(Sort::Listener, parts.listeners);
             match parts.action {
                 Action::Batchlet(it) | Action::Native(it) => needs.add(Sort::Batchlet, [it]),
@@ -117,13 +118,13 @@ impl Needs {
     }
 }
 
-fn outline(values: &Values<'_>, scope: &Tag) -> Vec<Outline> {
+fn outline(values: &Resolver<'_>, scope: &Tag) -> Vec<Outline> {
     scope.elements().map(|element| describe(values, element)).collect()
 }
 
-fn describe(values: &Values<'_>, tag: &Tag) -> Outline {
+fn describe(values: &Resolver<'_>, tag: &Tag) -> Outline {
     let is_scope = matches!(&*tag.name, "flow" | "split");
-    let runs = match (!is_scope).then(|| values.parts(tag).map(|parts| parts.action)) {
+    let runs = match (!is_scope).then(|| values.step_spec(tag).map(|parts| parts.action)) {
         Some(Ok(Action::Chunk(chunk))) => {
             let stream = |name| chunk.streams.iter().find(|it| it.logical_name == name);
             let [reader, writer] =
@@ -137,10 +138,8 @@ fn describe(values: &Values<'_>, tag: &Tag) -> Outline {
         }
         _ => tag.name.to_string(),
     };
-    let mut notes = Vec::from_iter(
-        (Job::is_divided(tag) || Job::is_divided(values.job.header()))
-            .then(|| "in partitions".to_owned()),
-    );
+    let is_partitioned = Job::is_partitioned(tag) || Job::is_partitioned(values.job.header());
+    let mut notes = Vec::from_iter(is_partitioned.then(|| "in partitions".to_owned()));
     for scheduling in tag.all("step-scheduling") {
         let test = |it: &Tag| ["step", "operator", "value"].map(|name| it.get(name)).join(" ");
         let tests: Vec<_> = scheduling.children.iter().map(test).collect();

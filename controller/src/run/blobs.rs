@@ -1,4 +1,4 @@
-//! Values that may be large, and so must not be written again with every change beside them.
+//! Stores large values in parts of their own, so that they are not rewritten with every change.
 
 use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
@@ -37,21 +37,21 @@ pub(super) fn take_blob(blobs: &mut Blobs, part: u32) -> Result<Vec<u8>, String>
     blobs.remove(&part).ok_or_else(|| format!("its part {part} is missing"))
 }
 
-/// A value that is stored in place or, if it is large, once in a part of its own.
+/// A value that is stored inline or, if it is large, spilled to a part of its own.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Kept<T> {
+pub(super) struct Spilled<T> {
     pub value: T,
     pub part: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-enum Stored<T> {
+enum Location<T> {
     Part(u32),
     Inline(T),
 }
 
-impl<T: Serialize + DeserializeOwned> Kept<T> {
+impl<T: Serialize + DeserializeOwned> Spilled<T> {
     pub fn new(value: T) -> Self {
         Self { value, part: None }
     }
@@ -71,17 +71,17 @@ impl<T: Serialize + DeserializeOwned> Kept<T> {
     }
 }
 
-impl<T: Serialize> Serialize for Kept<T> {
+impl<T: Serialize> Serialize for Spilled<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.part.map_or(Stored::Inline(&self.value), Stored::Part).serialize(serializer)
+        self.part.map_or(Location::Inline(&self.value), Location::Part).serialize(serializer)
     }
 }
 
-impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Kept<T> {
+impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Spilled<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(match Stored::deserialize(deserializer)? {
-            Stored::Part(part) => Self { value: T::default(), part: Some(part) },
-            Stored::Inline(value) => Self { value, part: None },
+        Ok(match Location::deserialize(deserializer)? {
+            Location::Part(part) => Self { value: T::default(), part: Some(part) },
+            Location::Inline(value) => Self { value, part: None },
         })
     }
 }

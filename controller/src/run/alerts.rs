@@ -1,12 +1,12 @@
-//! Deadlines, and what else of a run somebody should be told.
+//! The alerts that a run raises, and its deadlines.
 
 use rowcall_common::{Text, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Chore, ROOT, Run};
+use super::{ROOT, Review, Run};
 use crate::plan::Rerun;
 
-/// An alert's parameter `alert`.
+/// The value of an alert's parameter `alert`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum AlertKind {
@@ -33,25 +33,25 @@ impl AlertKind {
     }
 }
 
-/// What an alert says of a deadline.
 pub(crate) fn missed_deadline(what: &str, due: Timestamp) -> String {
     format!("{what} has not ended by its deadline, {due}")
 }
 
 impl Run {
-    /// Sets the event's deadline, if its map has one. `is_late` says that it has been told already.
+    /// Sets the event's deadline, if its map has one. With `is_late`, its alert has been raised
+    /// already.
     pub fn count_deadline_from(&mut self, since: Timestamp, is_late: bool) {
         let deadline = self.plan.root().deadline;
         let progress = &mut self.scope_mut(ROOT).progress;
         (progress.deadline, progress.late) =
             (deadline.map(|it| since + it), is_late && deadline.is_some());
-        self.set_alarm(ROOT);
+        self.set_deadline_timer(ROOT);
     }
 
-    pub(super) fn set_alarm(&mut self, scope: u32) {
+    pub(super) fn set_deadline_timer(&mut self, scope: u32) {
         let progress = &self.scope(scope).progress;
         if let Some(due) = progress.deadline.filter(|_| !progress.late && !progress.ended) {
-            self.timers.insert((due, Chore::ReviewScope(scope)));
+            self.timers.insert((due, Review::Scope(scope)));
         }
     }
 
@@ -62,24 +62,24 @@ impl Run {
         {
             let message = missed_deadline(scope.path.strip_suffix('/').unwrap_or("it"), due);
             self.note_change(id, 0);
-            self.tell(AlertKind::Deadline, message.into());
+            self.alert(AlertKind::Deadline, message.into());
         }
     }
 
-    /// Whoever restarts an event knows what time it is.
+    /// Drops the deadlines that have passed, because an operator who restarts needs no alert of
+    /// them.
     pub(super) fn forget_past_deadlines(&mut self, now: Timestamp) {
         for scope in self.scopes.values_mut().filter(|scope| !scope.progress.late) {
             scope.progress.deadline.take_if(|due| *due <= now);
         }
     }
 
-    pub(super) fn tell(&mut self, trouble: AlertKind, message: Text) {
-        self.unsaved.troubles.push((trouble, message));
+    pub(super) fn alert(&mut self, kind: AlertKind, message: Text) {
+        self.unsaved.alerts.push((kind, message));
     }
 
-    /// What has gone wrong since the last call.
     pub fn take_alerts(&mut self) -> Vec<(AlertKind, Text)> {
-        std::mem::take(&mut self.unsaved.troubles)
+        std::mem::take(&mut self.unsaved.alerts)
     }
 
     /// The names of the tasks that are ready or running.
@@ -87,6 +87,6 @@ impl Run {
         let queues = self.queues.iter().filter(|queue| queue.issued > 0 || queue.has_tasks());
         let nodes = queues.map(|queue| &self.plan.nodes[queue.limiter as usize]);
         let fixed = nodes.filter(|node| node.rerun != Rerun::Transition).map(|node| &node.name);
-        fixed.chain(self.job_tasks())
+        fixed.chain(self.sequencer.prepared_names(self))
     }
 }
