@@ -8,6 +8,7 @@ on_every_database!(a_lost_batchlet_takes_no_transition_and_a_restart_runs_it_aga
 on_databases!([sqlite]:
     a_lost_step_does_not_end_its_job_well_and_can_be_skipped,
     a_lost_partition_takes_no_transition,
+    an_idempotent_step_whose_report_is_damaged_does_not_run_again_unasked,
     skipping_the_end_of_a_step_hides_no_failed_partition,
     a_loss_in_a_split_outranks_the_ends_of_its_other_flows,
     a_lost_xjcl_step_has_no_return_code,
@@ -69,6 +70,32 @@ fn a_lost_partition_takes_no_transition(p: &Project) {
     assert_eq!(p.ended("e"), "FAILED");
     assert_mentions(&p.event("e", "message"), &["a[0] was lost", "SKIP a[0]"]);
     p.obey("e", "SKIP", "a[0]");
+    p.obey("e", "RESTART", "");
+    assert_eq!(p.ended("e"), "COMPLETED");
+    assert_eq!(p.starts(), ["e/a", "e/a", "e/b"]);
+}
+
+fn an_idempotent_step_whose_report_is_damaged_does_not_run_again_unasked(p: &Project) {
+    p.settings("lease = '2s'");
+    p.choose_own_transport();
+    p.tasks(
+        "[tasks.SAFE]\nkind = 'command'\nidempotent = true\n\
+         shell = 'echo start e/a >> trace; flock --shared gates/e/a.hold true'",
+    );
+    p.write("j.xml", &jsl("j", &(step_a(ONWARD).replace("WORK", "SAFE") + B)));
+    p.rowcall(&["apply", "j.xml"]).ok();
+    let ([leader, _], hold) = (p.serve(), p.hold("e/a"));
+    p.submit("e", "j", "");
+    p.wait_for_start("e/a");
+    leader.terminate().ok();
+    hold.release();
+    p.wait_for("SELECT COUNT(*) FROM bt_taskinfos", "1");
+    p.sql("UPDATE bt_taskinfos SET payload = SUBSTR(payload, 1, 7)");
+
+    p.controller();
+    assert_eq!(p.ended("e"), "FAILED");
+    assert_eq!(p.starts(), ["e/a"]);
+    assert_mentions(&p.event("e", "message"), &["a was lost", "bt_taskinfos", "SKIP a"]);
     p.obey("e", "RESTART", "");
     assert_eq!(p.ended("e"), "COMPLETED");
     assert_eq!(p.starts(), ["e/a", "e/a", "e/b"]);
