@@ -22,7 +22,7 @@ impl Client {
             ended_before: older_than.map(|age| now - age),
             eventid: eventid.map(Into::into),
             failed_too,
-            keeps_untold_losses: self.settings.alerts.map_id().is_some(),
+            keeps_unalerted_losses: self.settings.alerts.map_id().is_some(),
         };
         Ok(store.purge(&filter, dry_run).await?)
     }

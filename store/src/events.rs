@@ -252,7 +252,7 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) async fn file_events(&mut self, events: &[(i64, WaitQueue)]) -> Result<()> {
+    pub(crate) async fn move_events(&mut self, events: &[(i64, WaitQueue)]) -> Result<()> {
         let mut lanes = BTreeMap::<&WaitQueue, Vec<i64>>::new();
         for (id, lane) in events {
             lanes.entry(lane).or_default().push(*id);

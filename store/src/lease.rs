@@ -17,7 +17,7 @@ pub struct Lease {
     /// The leader's server id.
     pub holder: Option<Text>,
     /// The leader is temporary: a command that leads while no controller does.
-    pub guest: bool,
+    pub is_temporary: bool,
     pub epoch: i64,
     pub tick: i64,
     pub renewed: Timestamp,
@@ -33,7 +33,8 @@ pub struct Inventory {
     /// No unfinished event was taken before this time.
     pub oldest_start: Option<Timestamp>,
     /// The ids in `bt_journal`.
-    pub journal: Range<i64>,
+    #[serde(rename = "journal")]
+    pub wal: Range<i64>,
 }
 
 /// The right to commit the next tick.
@@ -55,7 +56,7 @@ impl Store {
         let rows = self.read(sql, &[], |row| {
             Ok(Lease {
                 holder: row.optional_text(0)?,
-                guest: row.int(1)? == 1,
+                is_temporary: row.int(1)? == 1,
                 epoch: row.int(2)?,
                 tick: row.int(3)?,
                 renewed: row.time(4)?,
@@ -84,7 +85,7 @@ impl Store {
         &mut self,
         seen: &Lease,
         holder: &Text,
-        guest: bool,
+        is_temporary: bool,
     ) -> Result<Option<Term>> {
         self.refuse_newer_schema().await?;
         if seen.epoch == 0 {
@@ -93,7 +94,7 @@ impl Store {
         }
         let sql = "UPDATE bt_lease SET holder = ?, guest = ?, epoch = epoch + 1, tick = 0, renewtime = ? \
                    WHERE id = 1 AND epoch = ? AND (tick = ? OR guest > ?)";
-        let (guest, now) = (i64::from(guest), self.database.clock().now().0);
+        let (guest, now) = (i64::from(is_temporary), self.database.clock().now().0);
         if self.execute(sql, &args![holder, guest, now, seen.epoch, seen.tick, guest]).await? == 0 {
             return Ok(None);
         }

@@ -20,24 +20,24 @@ pub struct PeriodicWrites {
     /// Each schedule's new cursor, or `None` if the schedule is gone.
     pub cursors: BTreeMap<Text, Option<String>>,
     /// The ids of the rows of `bt_switches` that the cursors have consumed.
-    pub switches: Vec<i64>,
+    pub toggles: Vec<i64>,
     /// Ids in `bt_events`, each with the start of its deadline and whether an alert has been
     /// raised.
     pub deadlines: Vec<(i64, Timestamp, bool)>,
     /// The new state of `bt_alerts`.
     pub alerts: Option<String>,
     /// Lost processes for which an alert has been raised.
-    pub told_servers: Vec<Text>,
+    pub alerted_servers: Vec<Text>,
 }
 
 impl PeriodicWrites {
     /// The other fields change only together with one of these.
     pub fn is_empty(&self) -> bool {
         self.cursors.is_empty()
-            && self.switches.is_empty()
+            && self.toggles.is_empty()
             && self.deadlines.is_empty()
             && self.alerts.is_none()
-            && self.told_servers.is_empty()
+            && self.alerted_servers.is_empty()
     }
 }
 
@@ -70,7 +70,7 @@ impl Store {
         self.release_firings(&writes.released).await?;
         self.write_firings(&writes.firings, Existing::Replace).await?;
         self.write_cursors(&writes.cursors).await?;
-        self.delete_rows("bt_switches", "id", &writes.switches).await?;
+        self.delete_rows("bt_switches", "id", &writes.toggles).await?;
         for alike in writes.deadlines.chunk_by(|a, b| (a.1, a.2) == (b.1, b.2)) {
             let (_, since, is_late) = alike[0];
             let ids: Vec<_> = alike.iter().map(|(id, ..)| *id).collect();
@@ -80,7 +80,7 @@ impl Store {
         if let Some(state) = &writes.alerts {
             self.write_rows(&ALERTS, Existing::Replace, &[args![1_i64, state]]).await?;
         }
-        for serverid in &writes.told_servers {
+        for serverid in &writes.alerted_servers {
             self.write("UPDATE bt_servers SET told = 1 WHERE serverid = ?", &args![serverid])
                 .await?;
         }

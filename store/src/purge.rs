@@ -29,7 +29,7 @@ pub struct PurgeFilter {
     /// Also those that are `FAILED`, `STOPPED` or `REJECTED`, which could still be restarted.
     pub failed_too: bool,
     /// Spares the rows of lost processes until their alerts have been raised.
-    pub keeps_untold_losses: bool,
+    pub keeps_unalerted_losses: bool,
 }
 
 struct Head {
@@ -126,7 +126,7 @@ impl Store {
         if !dry_run && filter.eventid.is_none() {
             let sql = "DELETE FROM bt_servers WHERE state = ? AND beattime < ? AND COALESCE(told, 0) >= ?";
             let before = filter.ended_before.map_or(i64::MAX, |before| before.0);
-            let needs_alert = i64::from(filter.keeps_untold_losses);
+            let needs_alert = i64::from(filter.keeps_unalerted_losses);
             self.execute(sql, &args![ServerState::Lost.as_str(), before, needs_alert]).await?;
             self.purge_dropped_firings(Timestamp(before).min(self.database.clock().now())).await?;
         }

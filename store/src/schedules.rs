@@ -25,7 +25,7 @@ pub struct GeneratedEvent {
     pub params: String,
     /// When its deadline begins to count.
     pub since: Timestamp,
-    pub entry: InitialState,
+    pub state: InitialState,
 }
 
 /// The state in which an [`GeneratedEvent`] is inserted.
@@ -34,7 +34,7 @@ pub enum InitialState {
     /// It waits for a controller, like any other event.
     Open,
     /// It waits until its schedule releases it.
-    Behind,
+    Queued,
     /// The same tick takes it.
     Taken,
 }
@@ -227,16 +227,16 @@ impl Store {
         events: impl Iterator<Item = &GeneratedEvent> + Clone,
         existing: Existing,
     ) -> Result<()> {
-        let lane = |entry| match entry {
+        let lane = |state| match state {
             InitialState::Open => Some(""),
-            InitialState::Behind => Some(SCHEDULE_LANE),
+            InitialState::Queued => Some(SCHEDULE_LANE),
             InitialState::Taken => None,
         };
         let rows: Vec<_> = events
             .clone()
-            .map(|it| args![&it.eventid, &it.nodemapid, &it.params, lane(it.entry), it.since.0])
+            .map(|it| args![&it.eventid, &it.nodemapid, &it.params, lane(it.state), it.since.0])
             .collect();
-        let taken: Vec<_> = events.filter(|event| event.entry == InitialState::Taken).collect();
+        let taken: Vec<_> = events.filter(|event| event.state == InitialState::Taken).collect();
         self.write_rows(&EVENTS, existing, &rows).await?;
         for event in taken {
             let sql =

@@ -20,7 +20,7 @@ pub struct Tick {
     /// The ids of the rows of `bt_events` that the tick takes.
     pub taken: Vec<i64>,
     /// The ids of events that move to another wait queue.
-    pub filed: Vec<(i64, WaitQueue)>,
+    pub moved: Vec<(i64, WaitQueue)>,
     /// Ids in `bt_commands`, with their results.
     pub results: Vec<(i64, Text)>,
     /// Ids in `bt_taskinfos`.
@@ -34,7 +34,7 @@ pub struct Tick {
     pub dropped_scopes: Vec<(RunId, String)>,
     /// The parts of one run must be adjacent.
     pub parts: Vec<RunPart>,
-    pub journal: WalChange,
+    pub wal: WalChange,
     /// Whether to keep the outcomes of ended events for the broker.
     pub publishes: bool,
     /// Large values of sub-maps that have completed, by run and part number.
@@ -48,24 +48,24 @@ pub struct Tick {
     pub withdrawals: Vec<Span>,
     /// All signals now in force for each of these runs.
     pub signals: Vec<(RunId, Vec<Signal>)>,
-    pub duties: PeriodicWrites,
+    pub periodic: PeriodicWrites,
     /// Damaged rows, which are set aside before anything else is written.
     pub damage: Vec<Damage>,
     /// Runs that have ended, and still have rows in `bt_values`.
     pub unused_values: Vec<RunId>,
     pub inventory: Inventory,
     /// The counts of what has ended, which [`Store::write_counters`] writes later.
-    pub tally: Tally,
+    pub counts: Tally,
 }
 
 impl Tick {
     pub fn is_empty(&self) -> bool {
-        let inputs = self.taken.len() + self.filed.len() + self.results.len() + self.reports.len();
+        let inputs = self.taken.len() + self.moved.len() + self.results.len() + self.reports.len();
         let repairs =
             self.damage.len() + self.withdrawals.len() + self.signals.len() + self.plans.len();
         inputs + repairs + self.parts.len() + self.unused_values.len() == 0
-            && self.journal.is_empty()
-            && self.duties.is_empty()
+            && self.wal.is_empty()
+            && self.periodic.is_empty()
             && !self.is_urgent
     }
 }
@@ -81,7 +81,7 @@ pub struct PackedTick {
 impl From<Tick> for PackedTick {
     fn from(mut tick: Tick) -> Self {
         let ended = if tick.publishes { outcomes::rows_of(&tick.parts) } else { Vec::new() };
-        tick.journal = std::mem::take(&mut tick.journal).packed();
+        tick.wal = std::mem::take(&mut tick.wal).packed();
         let values = Values::extract(&mut tick.tasks);
         let ready = tasks::pack(std::mem::take(&mut tick.tasks), tick.row_tasks);
         Self { tick, ready, values, ended }
@@ -99,16 +99,16 @@ impl Store {
         tx.set_damage_aside(&tick.damage).await?;
         tx.lock_heads(&tick.reopened).await?;
         tx.take_events(&tick.taken).await?;
-        tx.file_events(&tick.filed).await?;
+        tx.move_events(&tick.moved).await?;
         tx.answer_commands(&tick.results).await?;
-        tx.write_periodic(&tick.duties).await?;
+        tx.write_periodic(&tick.periodic).await?;
         tx.delete_rows("bt_taskinfos", "id", &tick.reports).await?;
         tx.add_plans(&tick.plans).await?;
         for (run, prefix) in &tick.dropped_scopes {
             tx.drop_scopes(*run, prefix).await?;
         }
         tx.write_parts(&tick.parts).await?;
-        tx.write_wal(&tick.journal).await?;
+        tx.write_wal(&tick.wal).await?;
         tx.release_parts(&tick.released).await?;
         tx.write_signals(&tick.signals).await?;
         if tick.is_urgent || !tick.withdrawals.is_empty() {
@@ -129,7 +129,7 @@ impl Store {
         if !ended.is_empty() {
             self.database.wakeups.wake(Topic::Outcomes);
         }
-        self.database.unwritten_counts().add(&tick.tally);
+        self.database.unwritten_counts().add(&tick.counts);
         Ok(())
     }
 

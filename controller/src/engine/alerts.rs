@@ -182,12 +182,12 @@ impl Engine {
             let time = now.to_utc().format("%Y%m%d-%H%M%S");
             let eventid: Text =
                 format!("alert-{}-{time}-{:08x}", kind.as_str(), self.random.u32(..)).into();
-            self.tick.duties.events.push(GeneratedEvent {
+            self.tick.periodic.events.push(GeneratedEvent {
                 eventid: eventid.clone(),
                 nodemapid: nodemapid.clone(),
                 params: params.to_string(),
                 since: now,
-                entry: InitialState::Taken,
+                state: InitialState::Taken,
             });
             let mut request = Request::new(params, 0, i32::MAX, None);
             request.is_alert = true;

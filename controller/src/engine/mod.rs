@@ -208,7 +208,7 @@ impl Engine {
     }
 
     pub fn report(&mut self, server: &str, report: Report, now: Timestamp) {
-        self.tick.tally.count_report(&report);
+        self.tick.counts.count_report(&report);
         if let Some(active) = self.runs.get_mut(&report.id.node.run) {
             active.mark_touched(&mut self.touched);
             self.wal.note_report(&mut active.wal_state, server, &report, self.log_successes, now);
@@ -328,7 +328,7 @@ impl Engine {
         }
         self.tick.is_urgent = std::mem::take(&mut self.limiters.should_wake_servers);
         self.save_changes(now);
-        self.tick.duties.alerts = self.alerts.save();
+        self.tick.periodic.alerts = self.alerts.save();
         self.tick.inventory = self.inventory();
         std::mem::take(&mut self.tick)
     }

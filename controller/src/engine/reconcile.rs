@@ -199,7 +199,7 @@ impl Engine {
             last_run: self.last_run,
             unfinished: self.runs.len(),
             oldest_start: self.oldest_start,
-            journal: self.wal.rows.clone(),
+            wal: self.wal.rows.clone(),
         }
     }
 }

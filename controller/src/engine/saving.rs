@@ -35,7 +35,7 @@ impl Engine {
             let Some(id) = self.wal.next_overdue(state_of, flushes, now) else { break };
             self.save(id, now);
         }
-        self.tick.journal = self.wal.finish_tick();
+        self.tick.wal = self.wal.finish_tick();
     }
 
     fn save(&mut self, id: RunId, now: Timestamp) {
@@ -51,7 +51,7 @@ impl Engine {
         }
         if !self.tick.reopened.contains(&id) {
             let (event, status) = (&run.identity.eventid, run.status);
-            self.tick.tally.count_event(status, now - run.identity.start);
+            self.tick.counts.count_event(status, now - run.identity.start);
             match run.message() {
                 Some(cause) => tracing::warn!(?event, %status, ?cause, "event ended"),
                 None => tracing::debug!(?event, %status, "event ended"),

@@ -39,7 +39,7 @@ impl Election {
             _ => asked,
         };
         let is_free = lease.holder.as_ref().is_none_or(|holder| *holder == self.id)
-            || (lease.guest && !self.is_temporary)
+            || (lease.is_temporary && !self.is_temporary)
             || since.elapsed() >= limit;
         if is_free && let Some(term) = store.take_lease(&lease, &self.id, self.is_temporary).await?
         {

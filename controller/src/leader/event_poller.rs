@@ -140,7 +140,7 @@ impl EventPoller {
             WaitQueue::Open | WaitQueue::Schedule | WaitQueue::Dismissed => {}
         }
         self.refiled += 1;
-        engine.tick.filed.push((id, queue));
+        engine.tick.moved.push((id, queue));
     }
 
     /// Moves events whose `runat` has come to the open queue, where they compete by priority.
@@ -153,7 +153,7 @@ impl EventPoller {
                 self.next_due = store.next_due_time().await?;
             }
             let due = due.into_iter().filter(|id| !engine.tick.taken.contains(id));
-            engine.tick.filed.extend(due.map(|id| (id, WaitQueue::Open)));
+            engine.tick.moved.extend(due.map(|id| (id, WaitQueue::Open)));
         }
         if self.next_due.is_some_and(|due| due > now) && self.runats_read.elapsed() > REREAD_PAUSE {
             self.runats_read = Instant::now();
@@ -164,11 +164,11 @@ impl EventPoller {
             });
             for (row, _) in moved {
                 if !store.is_event_locked(row.id).await? {
-                    engine.tick.filed.push((row.id, WaitQueue::Open));
+                    engine.tick.moved.push((row.id, WaitQueue::Open));
                 }
             }
         }
-        Ok(!engine.tick.filed.is_empty())
+        Ok(!engine.tick.moved.is_empty())
     }
 
     /// The first events of each queue that may have room, by priority and then by id.

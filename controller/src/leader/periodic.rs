@@ -88,7 +88,7 @@ impl Leader<'_> {
             }
             self.start_alerts(map).await?;
         }
-        Ok(!self.engine.tick.duties.is_empty() || self.engine.alerts.has_changed)
+        Ok(!self.engine.tick.periodic.is_empty() || self.engine.alerts.has_changed)
     }
 
     /// While the map is missing or invalid, the causes of the alerts are kept.
@@ -176,7 +176,7 @@ impl Leader<'_> {
                 for row in rows {
                     let since = deadline_start(&row).unwrap_or(now).max(Timestamp(1));
                     let is_late = since + deadline <= now;
-                    engine.tick.duties.deadlines.push((row.id, since, is_late));
+                    engine.tick.periodic.deadlines.push((row.id, since, is_late));
                     if is_late && !row.has_rectime {
                         let message = missed_deadline("it has not started, and", since + deadline);
                         let (kind, map) = (AlertKind::Deadline, lookup::map_of(&row));
@@ -193,7 +193,7 @@ impl Leader<'_> {
         for [id, name, host] in self.store.unalerted_losses().await? {
             let message = format!("the process {name} on {host} has stopped answering");
             self.engine.alerts.raise(AlertKind::ServerLost, "", &message);
-            self.engine.tick.duties.told_servers.push(id);
+            self.engine.tick.periodic.alerted_servers.push(id);
         }
         let mut servers = self.store.live_servers().await?;
         servers.retain(|row| row.server.role == Role::TaskServer);

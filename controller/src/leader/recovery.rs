@@ -92,7 +92,7 @@ impl<'a> Leader<'a> {
         contents: &TableContents,
     ) -> Result<usize> {
         let rows = self.store.wal_rows().await?;
-        let mut replay = WalReplay::read(rows, expected.map(|it| it.journal.clone()));
+        let mut replay = WalReplay::read(rows, expected.map(|it| it.wal.clone()));
         let (mut runs, mut after) = (Vec::new(), 0);
         loop {
             let heads = self.store.unfinished_heads(after, RUNS_PER_PAGE).await?;

@@ -18,7 +18,7 @@ pub(super) async fn enforce(database: Database, retention: Duration, has_alerts:
             ended_before: Some(before),
             eventid: None,
             failed_too: false,
-            keeps_untold_losses: has_alerts,
+            keeps_unalerted_losses: has_alerts,
         };
         match store.purge(&filter, false).await {
             Ok(events) => {

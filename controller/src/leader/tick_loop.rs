@@ -182,7 +182,7 @@ impl Leader<'_> {
             self.read_servers().await?;
         }
         let tick = &self.engine.tick;
-        Ok(!pending.commands && tick.filed.is_empty() && tick.taken.len() == in_order)
+        Ok(!pending.commands && tick.moved.is_empty() && tick.taken.len() == in_order)
     }
 
     async fn read_servers(&mut self) -> Result<()> {

@@ -128,7 +128,7 @@ pub async fn backfill(
         // A backfilled event is known to be late, so it gets no deadline.
         let event = GeneratedEvent {
             since: Timestamp::NEVER,
-            ..schedule.event(firing, InitialState::Behind)
+            ..schedule.event(firing, InitialState::Queued)
         };
         steps.push(Step {
             eventid: event.eventid.clone(),

@@ -280,7 +280,7 @@ impl Cursor {
                     (self.is_catching_up, blockers.is_open) = (is_late, false);
                 }
             } else {
-                tick.writes.events.push(schedule.event(firing, InitialState::Behind));
+                tick.writes.events.push(schedule.event(firing, InitialState::Queued));
                 tick.writes.firings.push(FiringRow::one(
                     Fate::Queued,
                     &schedule.id,

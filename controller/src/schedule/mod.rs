@@ -142,7 +142,7 @@ impl Schedule {
         .collect()
     }
 
-    fn event(&self, firing: Firing, entry: InitialState) -> GeneratedEvent {
+    fn event(&self, firing: Firing, state: InitialState) -> GeneratedEvent {
         let mut params = self.params.clone();
         params.overlay(&self.dates(firing));
         GeneratedEvent {
@@ -150,7 +150,7 @@ impl Schedule {
             nodemapid: self.nodemapid.clone(),
             params: params.to_string(),
             since: firing.instant,
-            entry,
+            state,
         }
     }
 }

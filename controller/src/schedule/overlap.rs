@@ -140,7 +140,7 @@ pub(crate) async fn release_restart(
     let check = OverlapCheck { id, overlap, statuses: &statuses };
     check.review(&mut cursor);
     if check.try_restart(instant, &mut cursor, engine) {
-        engine.tick.duties.cursors.insert(id.into(), Some(cursor.state()));
+        engine.tick.periodic.cursors.insert(id.into(), Some(cursor.state()));
     }
     Ok(())
 }

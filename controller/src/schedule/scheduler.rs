@@ -140,7 +140,7 @@ impl Scheduler {
             state.cursor.note_toggles(&history, was_unwatched, now);
             state.save(id, engine);
         }
-        engine.tick.duties.switches = switches.log.iter().map(|switch| switch.id).collect();
+        engine.tick.periodic.toggles = switches.log.iter().map(|switch| switch.id).collect();
     }
 
     fn redefine(
@@ -159,7 +159,7 @@ impl Scheduler {
             && let Some(row) = state.row.as_ref().filter(|row| !is_enabled(row))
             && let Ok(schedule) = Schedule::new(row, &self.calendars)
         {
-            state.cursor.drop_missed(&schedule, until.min(now), &mut engine.tick.duties);
+            state.cursor.drop_missed(&schedule, until.min(now), &mut engine.tick.periodic);
         }
         if !state.cursor.unsettled.is_empty() {
             self.to_check.insert(id.clone());
@@ -168,7 +168,7 @@ impl Scheduler {
         match enabled.map(|row| Schedule::new(row, &self.calendars)) {
             None => state.cursor.disable(),
             Some(Err(causes)) => state.report_fault(id, &causes, engine, now),
-            Some(Ok(schedule)) if state.cursor.adopt(&schedule, &mut engine.tick.duties, now) => {
+            Some(Ok(schedule)) if state.cursor.adopt(&schedule, &mut engine.tick.periodic, now) => {
                 state.schedule = Some(schedule)
             }
             Some(Ok(_)) => state.report_exhausted(id, engine, now),
@@ -176,7 +176,7 @@ impl Scheduler {
         self.due.extend(state.cursor.next.map(|next| (next, id.clone())));
         if state.row.is_none() && !self.queued.contains(id) {
             self.states.remove(id);
-            engine.tick.duties.cursors.insert(id.clone(), None);
+            engine.tick.periodic.cursors.insert(id.clone(), None);
         } else {
             state.save(id, engine);
         }
@@ -268,7 +268,7 @@ impl Scheduler {
             {
                 state.cursor.release(*first, check.overlap);
                 blockers.is_open = false;
-                engine.tick.duties.released.push((id.clone(), *first));
+                engine.tick.periodic.released.push((id.clone(), *first));
                 engine.release(id, *first);
                 // An operator may have ended its event while it waited.
                 self.to_check.insert(id.clone());
@@ -277,7 +277,7 @@ impl Scheduler {
                 (state.cursor.next.filter(|next| *next <= now), &state.schedule)
             {
                 self.due.remove(&(next, id.clone()));
-                let (writes, grace) = (&mut engine.tick.duties, self.grace);
+                let (writes, grace) = (&mut engine.tick.periodic, self.grace);
                 let mut tick = FiringTick { writes, now, grace, drops: &mut drops };
                 if !state.cursor.fire(schedule, &mut blockers, &mut tick) {
                     state.report_exhausted(id, engine, now);
@@ -314,7 +314,7 @@ impl ScheduleState {
     fn save(&mut self, id: &Text, engine: &mut Engine) {
         if self.stored.as_ref() != Some(&self.cursor) {
             self.stored = Some(self.cursor.clone());
-            engine.tick.duties.cursors.insert(id.clone(), Some(self.cursor.state()));
+            engine.tick.periodic.cursors.insert(id.clone(), Some(self.cursor.state()));
         }
     }
 }

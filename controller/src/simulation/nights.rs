@@ -204,7 +204,7 @@ impl Night {
             id: index as i64,
             eventid: event.eventid.clone(),
             params: Some(event.params.clone().into_bytes()),
-            is_behind: event.entry == InitialState::Behind,
+            is_behind: event.state == InitialState::Queued,
             ..EventRow::default()
         };
         IncomingEvent::new(row, &Ok(self.plans[0].clone()))
@@ -305,7 +305,7 @@ impl Night {
             engine.report("server", report, self.now);
         }
         for index in 0..self.events.len() {
-            if self.events[index].entry == InitialState::Open
+            if self.events[index].state == InitialState::Open
                 && !engine.tick.taken.contains(&(index as i64))
             {
                 engine.offer(self.incoming_event(index), self.now);
@@ -314,10 +314,10 @@ impl Night {
     }
 
     fn commit(&mut self, mut tick: Tick) {
-        let duties = std::mem::take(&mut tick.duties);
-        tick.taken.iter().for_each(|id| self.events[*id as usize].entry = InitialState::Taken);
-        self.switches.retain(|switch| !duties.switches.contains(&switch.id));
-        for event in duties.events {
+        let writes = std::mem::take(&mut tick.periodic);
+        tick.taken.iter().for_each(|id| self.events[*id as usize].state = InitialState::Taken);
+        self.switches.retain(|switch| !writes.toggles.contains(&switch.id));
+        for event in writes.events {
             assert!(
                 self.events.iter().all(|it| it.eventid != event.eventid),
                 "{} fires twice",
@@ -336,18 +336,18 @@ impl Night {
             }
             self.events.push(event);
         }
-        for (id, instant) in duties.released {
+        for (id, instant) in writes.released {
             self.firings.remove(&(Fate::Queued.as_str(), instant)).unwrap();
             let is_it = |it: &&mut GeneratedEvent| {
-                it.entry == InitialState::Behind && it.eventid == firing::eventid(&id, instant)
+                it.state == InitialState::Queued && it.eventid == firing::eventid(&id, instant)
             };
-            self.events.iter_mut().filter(is_it).for_each(|it| it.entry = InitialState::Open);
+            self.events.iter_mut().filter(is_it).for_each(|it| it.state = InitialState::Open);
         }
         self.firings
-            .extend(duties.firings.into_iter().map(|it| ((it.fate.as_str(), it.first), it)));
+            .extend(writes.firings.into_iter().map(|it| ((it.fate.as_str(), it.first), it)));
         self.cursor =
-            duties.cursors.into_iter().next().map_or(self.cursor.take(), |(_, state)| state);
-        self.alerts = duties.alerts.or(self.alerts.take());
+            writes.cursors.into_iter().next().map_or(self.cursor.take(), |(_, state)| state);
+        self.alerts = writes.alerts.or(self.alerts.take());
         let first_tasks = tick.tasks.iter().filter(|task| task.work.name == "work");
         let starting: BTreeSet<_> = first_tasks.map(|task| task.work.eventid.clone()).collect();
         for part in tick.parts.iter().filter(|part| part.eventid.starts_with("s@")) {

@@ -60,8 +60,8 @@ impl Tables {
             self.parts.get_mut(&key).unwrap().keep = None;
         }
         let has_gap = tick.damage.iter().any(|row| row.table == "bt_journal");
-        tick.journal.old_rows.for_each(|id| assert!(self.journal.remove(&id).is_some() || has_gap));
-        tick.journal
+        tick.wal.old_rows.for_each(|id| assert!(self.journal.remove(&id).is_some() || has_gap));
+        tick.wal
             .new_row
             .into_iter()
             .for_each(|(id, row)| assert!(self.journal.insert(id, row).is_none()));
@@ -139,7 +139,7 @@ impl Tables {
 
     fn load_unfinished(&self, mut replace: impl FnMut(&RunPart) -> Run) -> (Vec<Run>, WalReplay) {
         let rows = self.journal.iter().map(|(id, entries)| (*id, Ok(entries.clone()))).collect();
-        let mut replay = WalReplay::read(rows, Some(self.inventory.journal.clone()));
+        let mut replay = WalReplay::read(rows, Some(self.inventory.wal.clone()));
         let mut runs = Vec::new();
         for (head, _) in self.heads().filter(|(_, summary)| !summary.status.has_ended()) {
             runs.push(match self.try_load(head, &[]) {
