@@ -237,3 +237,26 @@ impl<T: ?Sized> RustPart<T> {
         (self.maker)(&params, task)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::with_config;
+
+    #[test]
+    fn a_parts_own_parameters_keep_their_spelling() {
+        let keys = "kind = 'rust', name = 'a', \
+                    params = { a = 2026-04-03, b = 10:00:00, c = 1.5, d = true, e = '{x}' }";
+        let of_reader = with_config(Path::new("."), keys, |table, it| it.parse(table).unwrap());
+        let of_processor = with_config(Path::new("."), keys, |config, _| match config {
+            crate::ProcessorConfig::Rust(config) => config,
+            _ => unreachable!(),
+        });
+        let maker: Maker<()> = Arc::new(|_, _| Ok(Box::new(())));
+        for config in [of_reader, of_processor] {
+            let (params, given) = (RustConfig::with(&config, &maker).params, [("x", "y")]);
+            let values = params.iter().map(|it| fill(&it.1, &given.into_iter().collect()).unwrap());
+            assert_eq!(values.collect::<Vec<_>>(), ["2026-04-03", "10:00:00", "1.5", "true", "y"]);
+        }
+    }
+}
