@@ -2,7 +2,7 @@
 //! `bt_events`, a controller walks a map of nodes, and task servers on any number of hosts run the
 //! tasks.
 //!
-//! This crate is the `rowcall` binary, and the library for two jobs.
+//! This crate is the `rowcall` binary, and the library for three jobs.
 //!
 //! **Tasks in Rust.** Fill a [`Registry`] and hand it to [`main`]. The program then has the whole
 //! command line (`run`, `taskserver`, `status` and the rest), with its own tasks beside the
@@ -24,7 +24,11 @@
 //! }
 //! ```
 //!
-//! **Submitting.** An [`Event`] is inserted through the application's own [`sqlx`] transaction.
+//! **Servers inside an application.** A [`Project`] starts a [`Controller`] and a [`TaskServer`] on
+//! the application's own tokio runtime, and the application shuts them down.
+//!
+//! **Submitting.** An [`Event`] is inserted through the application's own [`sqlx`] transaction. A
+//! program that only submits needs just the crate `rowcall-submit`.
 
 #![deny(missing_docs)]
 
@@ -33,6 +37,8 @@ pub mod chunk;
 mod commands;
 pub mod job;
 mod logging;
+mod project;
+mod servers;
 mod signals;
 mod terminal;
 
@@ -40,11 +46,13 @@ use std::process::ExitCode;
 
 pub use anyhow::{self, Result};
 use clap::Parser;
+pub use project::{Project, ProjectError};
 use rowcall_client::Error;
 pub use rowcall_common::{EventStatus, Params};
 use rowcall_config::LogFormat;
 pub use rowcall_submit::{Connection, Event, SubmitError};
 pub use rowcall_taskserver::{Context, Registered, Registry};
+pub use servers::{Controller, TaskServer};
 pub use sqlx;
 
 use crate::arguments::{Arguments, Command};

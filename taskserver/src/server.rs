@@ -1,4 +1,4 @@
-//! A task server, from its settings to its last report.
+//! Builds a task server from its settings, and starts its threads.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use rowcall_common::Text;
 use rowcall_common::exchange::{Role, Server};
 use rowcall_config::{FileError, Settings};
 use rowcall_store::{Error, Threads, Transport, hostname, usual_patience};
-
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::backoff::Outage;
@@ -20,7 +20,7 @@ use crate::launch::Launcher;
 use crate::secrets::Secrets;
 use crate::{Registry, Sources, catalog};
 
-/// Marks of purged events are looked for once in this many leases.
+/// The commit records of purged events are deleted once in this many leases.
 const LEASES_PER_CLEANING: u32 = 3;
 
 /// Runs the tasks that it has definitions for.
@@ -33,6 +33,7 @@ pub struct TaskServer {
     secrets: Secrets,
     grace: Duration,
     has_own_tasks: bool,
+    async_runtime: Option<Handle>,
 }
 
 impl TaskServer {
@@ -74,6 +75,7 @@ impl TaskServer {
             secrets,
             grace,
             has_own_tasks,
+            async_runtime: None,
         })
     }
 
@@ -81,6 +83,11 @@ impl TaskServer {
     pub fn only_event(mut self, eventid: impl Into<Text>) -> Self {
         self.profile.only_event = Some(eventid.into());
         self
+    }
+
+    /// Runs the registry's async tasks on this runtime, and not on threads of the server's own.
+    pub fn async_tasks_on(self, runtime: Handle) -> Self {
+        Self { async_runtime: Some(runtime), ..self }
     }
 
     /// The names of the tasks that it can run, in order.
@@ -101,25 +108,25 @@ impl TaskServer {
     /// # Errors
     /// The database is out of reach for a lease when the server is to end.
     pub async fn run(self, drain: CancellationToken, end: CancellationToken) -> Result<(), Error> {
-        let Self { transport, profile, kinds, artifacts, sources, secrets, grace, has_own_tasks } =
-            self;
-
+        let Self { transport, profile, kinds, artifacts, sources, secrets, grace, .. } = self;
         allow_open_files(profile.capacity);
         let heartbeat = Threads::start("rowcall-heartbeat", Some(1), profile.capacity);
         let tasks = Threads::start("rowcall-task", None, profile.capacity);
-        let users = has_own_tasks.then(|| Threads::start("rowcall-user", None, profile.capacity));
+        let users =
+            self.has_own_tasks.then(|| Threads::start("rowcall-user", None, profile.capacity));
         let watcher = (!profile.weightless.is_empty())
             .then(|| Threads::start("rowcall-wait", Some(1), profile.capacity));
+        let user_runtime = users.as_ref().unwrap_or(&tasks).handle.clone();
         let host = Host {
             grace,
-            // Orphans must be gone before their tasks can start elsewhere.
+            // A dead server's commands must be gone before their tasks can start elsewhere.
             processes: Processes::new(grace, grace.min(profile.lease / 2)),
             secrets,
             clock: transport.clock().clone(),
             file_runtime: watcher.as_ref().unwrap_or(&tasks).handle.clone(),
-            user_runtime: users.as_ref().unwrap_or(&tasks).handle.clone(),
+            user_runtime: self.async_runtime.unwrap_or(user_runtime),
         };
-        tasks.handle.spawn(keep_clean(sources, transport.clone(), profile.lease));
+        tasks.handle.spawn(clean_sources(sources, transport.clone(), profile.lease));
         let (sender, finished) = tokio::sync::mpsc::unbounded_channel();
         let launcher = Launcher { kinds, artifacts, host, finished: sender };
         let drain = drain.child_token();
@@ -163,8 +170,8 @@ fn allow_open_files(capacity: u32) {
     }
 }
 
-async fn keep_clean(sources: Sources, transport: Arc<dyn Transport>, lease: Duration) {
-    let mut outage = Outage::of("deleting the marks of purged events");
+async fn clean_sources(sources: Sources, transport: Arc<dyn Transport>, lease: Duration) {
+    let mut outage = Outage::of("deleting the commit records of purged events");
     loop {
         tokio::time::sleep(lease * LEASES_PER_CLEANING).await;
         sources.close_idle();

@@ -40,7 +40,7 @@ fn load_tasks(settings: &Settings, registry: Registry) -> (Vec<Text>, Vec<String
     let mut faults = Vec::new();
     // It is no fault of the file if the broker's URL needs a secret that is not at hand.
     if !matches!(settings.broker.url(), Some(Err(_))) {
-        faults.extend(super::broker::transport(settings).err().map(|it| it.to_string()));
+        faults.extend(crate::servers::broker::transport(settings).err().map(|it| it.to_string()));
     }
     let server = Database::new(&settings.database, settings.lease.0)
         .map_err(Error::from)

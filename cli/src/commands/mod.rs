@@ -1,7 +1,6 @@
 //! One module for each command, or for a few that belong together.
 
 mod backfill;
-mod broker;
 mod check;
 #[cfg_attr(not(feature = "console"), path = "console_left_out.rs")]
 // TEMP: until console.rs calls the client

@@ -1,6 +1,7 @@
 //! `rowcall run`: one event, with a temporary leader and a task server of its own.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use rowcall_client::{
@@ -12,7 +13,6 @@ use rowcall_store::Store;
 use rowcall_taskserver::Registry;
 
 use super::operate::note_unanswered;
-use super::serve;
 use super::submit::repeat_advice;
 use super::watch::Watch;
 use crate::arguments::Run;
@@ -21,7 +21,8 @@ use crate::terminal::{note, note_inline, print_line};
 
 pub async fn run(client: &Client, options: &Run, registry: Registry) -> Result<ExitCode> {
     let (map, files) = options.choice.resolve()?;
-    let server = serve::task_server(client, &options.serving, registry)?;
+    let server =
+        options.serving.task_server(client, Arc::new(client.database.clone()), registry)?;
     let event = &options.event.event(&map);
     let request = RunRequest {
         event,

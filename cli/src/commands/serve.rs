@@ -3,39 +3,30 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use rowcall_client::{Client, Error, RoleHandle, SHUTDOWN_TIMEOUT, process_name};
-use rowcall_common::Text;
+use futures_util::future::OptionFuture;
+use rowcall_client::{Client, process_name};
 use rowcall_store::Transport;
-use rowcall_taskserver::{Registry, TaskServer};
 
-use super::broker;
 use super::console::{start_console, start_metrics};
 use crate::arguments::{Listening, Serving};
+use crate::servers::task_server;
 use crate::signals::Signals;
+use crate::{Controller, Registry, TaskServer};
 
-/// A task server by the settings and flags. It connects to nothing yet.
-pub fn task_server(client: &Client, flags: &Serving, registry: Registry) -> Result<TaskServer> {
-    task_server_on(Arc::new(client.database.clone()), client, flags, registry)
-}
-
-fn task_server_on(
-    transport: Arc<dyn Transport>,
-    client: &Client,
-    flags: &Serving,
-    registry: Registry,
-) -> Result<TaskServer> {
-    let mut settings = client.settings.clone();
-    // Its tasks would write to a SQLite file that nobody has asked for.
-    if transport.is_relayed() && settings.database_is_assumed {
-        let lack = "this task server has no database. Name another source, or set sources.default, \
-                    where a task that writes a file keeps its checkpoint, to the same database \
-                    on all servers";
-        settings.sources.entry("default".into()).and_modify(|it| it.url = Err(lack.into()));
+impl Serving {
+    /// Loads a task server by the settings and these flags. It connects to nothing yet.
+    pub fn task_server(
+        &self,
+        client: &Client,
+        transport: Arc<dyn Transport>,
+        registry: Registry,
+    ) -> Result<rowcall_taskserver::TaskServer> {
+        let mut client = client.clone();
+        let settings = &mut client.settings.taskserver;
+        settings.name = self.name.clone().or(settings.name.take());
+        settings.capacity = self.capacity.unwrap_or(settings.capacity);
+        Ok(task_server::prepare(&client, transport, registry)?)
     }
-    let name = process_name(flags.name.as_deref().or(settings.taskserver.name.as_deref()))?;
-    settings.taskserver.name = Some(name.into());
-    settings.taskserver.capacity = flags.capacity.unwrap_or(settings.taskserver.capacity);
-    Ok(TaskServer::new(transport, &settings, registry).map_err(Error::faults)?)
 }
 
 pub async fn controller(client: &Client, name: Option<&str>, listening: &Listening) -> Result<()> {
@@ -46,13 +37,7 @@ pub async fn controller(client: &Client, name: Option<&str>, listening: &Listeni
     {
         start_metrics(client, address, None)?;
     }
-    supervise(client, signals, lead(client, name).await?, RoleHandle::default()).await
-}
-
-/// A controller, and its relay.
-async fn lead(client: &Client, name: Text) -> Result<[RoleHandle; 2]> {
-    let (relay, relaying) = broker::relay(client).await?.unzip();
-    Ok([client.start_controller(name, relaying), relay.unwrap_or_default()])
+    supervise(signals, Some(Controller::start(client, name).await?), None).await
 }
 
 pub async fn taskserver(
@@ -61,25 +46,15 @@ pub async fn taskserver(
     listening: &Listening,
     registry: Registry,
 ) -> Result<()> {
-    let relayed = match client.settings.taskserver.transport {
-        rowcall_config::Transport::Broker => broker::transport(&client.settings)?,
-        rowcall_config::Transport::Database => None,
-    };
-    let transport = relayed.unwrap_or_else(|| Arc::new(client.database.clone()));
-    let server = task_server_on(transport.clone(), client, flags, registry)?;
+    let transport = task_server::transport(client)?;
+    let server = flags.task_server(client, transport.clone(), registry)?;
     transport.verify().await?;
     let signals = Signals::catch()?;
     if let Some(address) = listening.listen.as_ref().or(client.settings.taskserver.listen.as_ref())
     {
         start_metrics(client, address, Some(transport))?;
     }
-    supervise(
-        client,
-        signals,
-        Default::default(),
-        RoleHandle::start(|drain, end| server.run(drain, end)),
-    )
-    .await
+    supervise(signals, None, Some(TaskServer::start(client, server))).await
 }
 
 pub async fn serve(
@@ -88,44 +63,44 @@ pub async fn serve(
     console: Option<&Listening>,
     registry: Registry,
 ) -> Result<()> {
-    let server = task_server(client, flags, registry)?;
+    let server = flags.task_server(client, Arc::new(client.database.clone()), registry)?;
     let name = process_name(flags.name.as_deref())?;
     client.open_or_create(crate::terminal::note_inline).await?;
     let signals = Signals::catch()?;
     console.map(|listening| start_console(client, listening)).transpose()?;
-    let controller = lead(client, name).await?;
-    supervise(client, signals, controller, RoleHandle::start(|drain, end| server.run(drain, end)))
-        .await
+    let controller = Controller::start(client, name).await?;
+    supervise(signals, Some(controller), Some(TaskServer::start(client, server))).await
 }
 
-/// The first signal drains the task server, and the controller outlives it to take in its last
-/// reports. The second ends the running tasks.
+/// The first signal drains the task server and then stops the controller, which so takes in the
+/// last reports. The second signal ends the running tasks, and the third stops waiting for them.
 async fn supervise(
-    client: &Client,
     mut signals: Signals,
-    [mut controller, mut relay]: [RoleHandle; 2],
-    mut server: RoleHandle,
+    mut controller: Option<Controller>,
+    mut server: Option<TaskServer>,
 ) -> Result<()> {
     let failure = tokio::select! {
         _ = signals.next() => Ok(()),
-        ended = controller.ended() => ended,
-        ended = relay.ended() => ended,
-        ended = server.ended() => ended,
+        Some(error) = OptionFuture::from(controller.as_mut().map(Controller::failed)) => Err(error),
+        Some(error) = OptionFuture::from(server.as_mut().map(TaskServer::failed)) => Err(error),
     };
-    if server.is_running() {
+    let failure = failure.map_err(|error| error.0);
+    if server.as_ref().is_some_and(|server| server.role.is_running()) {
         tracing::info!("draining: running tasks may finish; a second signal ends them");
     }
-    let drain = async { server.finish().await.and(controller.finish().await) };
+    let drain = async {
+        let drained = OptionFuture::from(server.as_mut().map(|it| it.role.finish())).await;
+        let stopped = OptionFuture::from(controller.as_mut().map(|it| it.role.finish())).await;
+        drained.into_iter().chain(stopped).collect()
+    };
     tokio::select! {
         drained = drain => return Ok(failure.and(drained)?),
         _ = signals.next() => {}
     }
-    server.end_tasks.cancel();
-    let timeout = client.settings.taskserver.grace.0 + SHUTDOWN_TIMEOUT;
     tokio::select! {
-        _ = tokio::time::timeout(timeout, server.finish()) => {}
+        _ = OptionFuture::from(server.as_mut().map(TaskServer::end_tasks)) => {}
         _ = signals.next() => {}
     }
-    controller.dismiss().await;
+    OptionFuture::from(controller.as_mut().map(|it| it.role.dismiss())).await;
     Ok(failure?)
 }

@@ -1,13 +1,12 @@
-//! What the roles do differently if the settings have a broker.
+//! Connects the servers to the broker, if the settings name one.
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use rowcall_client::{Client, RoleHandle};
+use rowcall_client::{Client, Result, RoleHandle};
 use rowcall_config::Settings;
 use rowcall_store::{Relaying, Transport};
 
-/// The way for a task server's calls, if that is not the database.
+/// The transport for a task server's calls through the broker.
 #[cfg(feature = "broker")]
 pub fn transport(settings: &Settings) -> Result<Option<Arc<dyn Transport>>> {
     let broker = rowcall_broker::Broker::of(settings)?;
@@ -26,10 +25,10 @@ pub async fn relay(client: &Client) -> Result<Option<(RoleHandle, Relaying)>> {
 
 #[cfg(not(feature = "broker"))]
 pub fn transport(settings: &Settings) -> Result<Option<Arc<dyn Transport>>> {
-    anyhow::ensure!(
-        settings.broker.url().is_none() && settings.broker.outcomes.is_none(),
-        "the settings have a [broker], and this program was built without; turn on rowcall's feature `broker`"
-    );
+    if settings.broker.url().is_some() || settings.broker.outcomes.is_some() {
+        let cause = "the settings have a [broker], and this program was built without; turn on rowcall's feature `broker`";
+        return Err(rowcall_client::Error::Refused(cause.to_owned()));
+    }
     Ok(None)
 }
 
