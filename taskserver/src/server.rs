@@ -124,7 +124,8 @@ impl TaskServer {
             secrets,
             clock: transport.clock().clone(),
             file_runtime: watcher.as_ref().unwrap_or(&tasks).handle.clone(),
-            user_runtime: self.async_runtime.unwrap_or(user_runtime),
+            async_runtime: self.async_runtime.unwrap_or_else(|| user_runtime.clone()),
+            user_runtime,
         };
         tasks.handle.spawn(clean_sources(sources, transport.clone(), profile.lease));
         let (sender, finished) = tokio::sync::mpsc::unbounded_channel();

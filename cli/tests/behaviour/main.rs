@@ -31,6 +31,7 @@ mod cron_lines;
 mod damage;
 mod docs;
 mod durations;
+mod embedded;
 mod end_of_day;
 mod events;
 mod failover;

@@ -65,6 +65,8 @@ pub(crate) struct Host {
     pub file_runtime: tokio::runtime::Handle,
     /// Users' code runs on this runtime, so that it cannot block Rowcall's own tasks.
     pub user_runtime: tokio::runtime::Handle,
+    /// Users' async tasks run on this one: the application's own, or else `user_runtime`.
+    pub async_runtime: tokio::runtime::Handle,
 }
 
 /// What an unfinished attempt at a task without commit records leaves behind.

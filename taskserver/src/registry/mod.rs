@@ -22,7 +22,6 @@ use rowcall_common::task::Effect;
 use rowcall_common::{Params, Text, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use crate::attempt::{Attempt, Ending};
@@ -89,7 +88,7 @@ pub struct Registered {
     spawn: Spawn,
 }
 
-type Spawn = Box<dyn Fn(Context, &Handle) -> JoinHandle<Result<Params, TaskError>> + Send + Sync>;
+type Spawn = Box<dyn Fn(Context, &Host) -> JoinHandle<Result<Params, TaskError>> + Send + Sync>;
 
 enum TaskError {
     /// The function was never called.
@@ -98,7 +97,8 @@ enum TaskError {
 }
 
 impl Registry {
-    /// Adds an async task. It runs on a runtime that only such tasks share.
+    /// Adds an async task. It runs on a runtime that only such tasks share, or on the
+    /// application's own if that has started the task server.
     ///
     /// To end it, Rowcall drops its future. A task that has asked its [`Context`] about
     /// cancellation first gets the server's `grace` to return by itself.
@@ -111,9 +111,9 @@ impl Registry {
         Fut: Future<Output = anyhow::Result<O>> + Send + 'static,
     {
         let task = Arc::new(task);
-        let spawn: Spawn = Box::new(move |context, runtime| {
+        let spawn: Spawn = Box::new(move |context, host| {
             let task = task.clone();
-            runtime.spawn(async move {
+            host.async_runtime.spawn(async move {
                 let params = typed::read(&context.params()).map_err(TaskError::Parameters)?;
                 task(params, context)
                     .await
@@ -148,9 +148,9 @@ impl Registry {
         task: impl Fn(P, Context) -> anyhow::Result<Params> + Send + Sync + 'static,
     ) -> &mut Registered {
         let task = Arc::new(task);
-        let spawn: Spawn = Box::new(move |context, runtime| {
+        let spawn: Spawn = Box::new(move |context, host| {
             let task = task.clone();
-            runtime.spawn_blocking(move || {
+            host.user_runtime.spawn_blocking(move || {
                 let params = typed::read(&params(&context)).map_err(TaskError::Parameters)?;
                 task(params, context).map_err(TaskError::Task)
             })
@@ -210,7 +210,7 @@ impl Kind for Registered {
     fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending> {
         Box::pin(async move {
             let effect = self.effect();
-            let mut running = (self.spawn)(Context::new(attempt), &host.user_runtime);
+            let mut running = (self.spawn)(Context::new(attempt), host);
             let returned = tokio::select! {
                 biased;
                 // A task that returns early because it was told to has not done its work.
