@@ -33,7 +33,7 @@ fn could_be_time_of_day(text: &str) -> bool {
     }
 }
 
-/// Whether the text is like `0600`, `06.00`, `6:00` or `6am`. Nobody pads a number of seconds with zeros.
+/// Whether the text is like `0600`, `06.00`, `6:00` or `6am`. Nobody pads seconds with zeros.
 fn is_written_as_time_of_day(text: &str) -> bool {
     let text = text.to_lowercase();
     let digits = text.strip_suffix("am").or(text.strip_suffix("pm")).unwrap_or(&text).trim_end();

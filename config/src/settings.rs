@@ -297,8 +297,8 @@ fn resolve_url(url: &str, folder: &Path, variables: &mut Variables) -> Result<St
     })
 }
 
-/// Makes the relative paths among a URL's options start at the folder. The URL is not parsed, because
-/// no parser accepts PostgreSQL's list of hosts.
+/// Makes the relative paths among a URL's options start at the folder. The URL is not parsed,
+/// because no parser accepts PostgreSQL's list of hosts.
 fn resolve_files(url: &str, folder: &Path) -> String {
     let Some((address, query)) = url.split_once('?') else { return url.to_owned() };
     let folder = percent_encode(folder.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);

@@ -86,7 +86,7 @@ impl Guard {
             match (header_text(headers, "sec-fetch-site"), header_text(headers, header::ORIGIN)) {
                 (Some(site), _) => site == "same-origin",
                 (None, Some(origin)) => origin.split_once("://").map(|(_, rest)| rest) == host,
-                // This is probably a program. It may not rely on a cookie, which browsers send unasked.
+                // This may be a program. It must not rely on a cookie, which browsers send unasked.
                 (None, None) => {
                     headers.contains_key(header::AUTHORIZATION) || self.session(headers).is_none()
                 }

@@ -14,7 +14,7 @@ use crate::extract::{header_text, is_read};
 use crate::response::{ApiResult, Problem, add_security_headers};
 use crate::{api, login, metrics, pages};
 
-/// The router is built from the inside out: a layer guards only the routes that are added before it.
+/// The router is built from the inside out: a layer guards only the routes added before it.
 pub fn router(app: &Arc<App>) -> Router {
     // A method that the new route lacks goes to the earlier routes, and so passes their layers.
     let add = |earlier: Router, path, route: MethodRouter<Arc<App>>| {

@@ -94,7 +94,7 @@ impl Console {
     }
 }
 
-/// `axum::serve` can neither time out headers nor limit connections, so this loop calls hyper itself.
+/// `axum::serve` can neither time out headers nor limit connections, so this loop calls hyper.
 async fn accept(listener: tokio::net::TcpListener, router: Router) {
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(permit) = permits.clone().acquire_owned().await {

@@ -17,37 +17,32 @@ pub(crate) struct ClaimIndex {
 /// Attempts by the exchange that granted them, as the database keeps them.
 #[derive(Default)]
 pub(crate) struct Claims {
-    grants: BTreeMap<u64, Grant>,
+    grants: BTreeMap<u64, Vec<Option<Arc<Attempt>>>>,
+    /// The grants that attempts have been removed from. It may hold duplicates.
     shrunk: Vec<u64>,
-}
-
-struct Grant {
-    attempts: Vec<Option<Arc<Attempt>>>,
-    has_shrunk: bool,
 }
 
 impl Claims {
     pub fn add(&mut self, exchange: u64, attempts: &[Arc<Attempt>]) {
-        let attempts = attempts.iter().cloned().map(Some).collect();
-        self.grants.insert(exchange, Grant { attempts, has_shrunk: false });
+        self.grants.insert(exchange, attempts.iter().cloned().map(Some).collect());
     }
 
     pub fn remove(&mut self, claim: ClaimIndex) {
         let Some(grant) = self.grants.get_mut(&claim.exchange) else { return };
-        grant.attempts[claim.index] = None;
-        if !std::mem::replace(&mut grant.has_shrunk, true) {
+        grant[claim.index] = None;
+        if self.shrunk.last() != Some(&claim.exchange) {
             self.shrunk.push(claim.exchange);
         }
     }
 
     /// What is left of each grant that has shrunk since the last call.
     pub fn take_shrunk(&mut self) -> Vec<Held> {
+        self.shrunk.sort_unstable();
+        self.shrunk.dedup();
         let mut left = Vec::with_capacity(self.shrunk.len());
         for exchange in self.shrunk.drain(..) {
-            let Some(grant) = self.grants.get_mut(&exchange) else { continue };
-            grant.has_shrunk = false;
-            let tasks: Vec<_> =
-                grant.attempts.iter().flatten().map(|it| it.as_claimed().clone()).collect();
+            let Some(grant) = self.grants.get(&exchange) else { continue };
+            let tasks: Vec<_> = grant.iter().flatten().map(|it| it.as_claimed().clone()).collect();
             if tasks.is_empty() {
                 self.grants.remove(&exchange);
             }
@@ -57,6 +52,6 @@ impl Claims {
     }
 
     pub fn attempts(&self) -> impl Iterator<Item = &Arc<Attempt>> {
-        self.grants.values().flat_map(|grant| grant.attempts.iter().flatten())
+        self.grants.values().flatten().flatten()
     }
 }

@@ -44,7 +44,7 @@ impl Membership {
         self.confirmed.send_modify(|latest| *latest = Some(sent).max(*latest));
     }
 
-    /// Whether such a call was sent within the lease, so that nobody can have declared the server dead.
+    /// Whether such a call was sent within the lease, so nobody can have declared the server dead.
     pub fn is_confirmed(&self) -> bool {
         self.is_recent(*self.confirmed.borrow())
     }

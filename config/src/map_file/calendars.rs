@@ -30,7 +30,7 @@ pub(super) fn weekday(text: &str) -> Option<&'static str> {
 }
 
 /// The rows of `bt_calendars` once `given` has been applied. A calendar from TOML, which always has
-/// rows for weekdays, replaces the stored one. A list of dates replaces only the period that it spans.
+/// rows for weekdays, replaces the stored one. A list of dates replaces only its own period.
 pub(super) fn replace_days(stored: &[DayRow], given: &[DayRow]) -> Vec<DayRow> {
     // Year, month and day. The list is empty for a weekday.
     let numbers = |row: &DayRow| {

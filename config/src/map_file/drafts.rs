@@ -1,7 +1,7 @@
 //! Drafts: the maps, nodes and calendars that `rowcall run` has stored, and so may replace.
 //!
-//! An item is no longer a draft once it has been applied or edited by SQL, and does not count as one
-//! while a schedule or a map that is no draft depends on it.
+//! An item is no longer a draft once it has been applied or edited by SQL, and does not count as
+//! one while a schedule or a map that is no draft depends on it.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 

@@ -10,8 +10,8 @@ use super::columns::{MAP, SCHEDULE, canonical, canonical_node};
 use super::references::NodeIndex;
 
 /// All definitions after `given` has replaced the stored maps of the same ids. Nodes that only the
-/// old versions used are gone. A row whose meaning is unchanged keeps its stored spelling, so applying
-/// a file again changes nothing.
+/// old versions used are gone. A row whose meaning is unchanged keeps its stored spelling, so
+/// applying a file again changes nothing.
 ///
 /// A change to a node that some other map uses is a fault.
 pub fn replace(stored: &Definitions, given: &Definitions) -> Result<Definitions, Vec<Fault>> {

@@ -45,7 +45,7 @@ fn login_password(url: &str, separator: char) -> Option<Range<usize>> {
     Some(url[..end].find(separator)? + 1..end)
 }
 
-/// The ranges of the passwords in the text's URLs: after a user's name, or in the option `password`.
+/// The ranges of the passwords in URLs: after a user's name, or in the option `password`.
 pub(crate) fn url_passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
     const OPTION: &str = "password=";
     let urls = FORMS.into_iter().flat_map(|form| urls(text, form).map(move |at| (at, form.1)));

@@ -9,7 +9,7 @@ const PREFIX: &str = "ROWCALL_PARAM_";
 /// Linux starts no program with a variable of 128 KiB.
 const VARIABLE_BYTES: usize = 100_000;
 
-/// The limit for all parameters together. Arguments and environment share 1 MiB on macOS, and 2 on Linux.
+/// The limit for all parameters. Arguments and environment share 1 MiB on macOS, 2 on Linux.
 const ALL_VARIABLES_BYTES: usize = 500_000;
 
 /// What begins the log of a command that did not get all its parameters as variables.

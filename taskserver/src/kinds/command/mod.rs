@@ -206,7 +206,7 @@ impl Command {
             return Ending::failed(self.effect(), self.cannot_start(line));
         }
         let mut message = describe(status);
-        // A command such as `grep -q` fails silently, so the last output may be from an earlier one.
+        // A command such as `grep -q` fails silently, so the output may be from an earlier one.
         let may_be_earlier = self.script.as_deref().is_some_and(|it| !fails_at_its_end(it, status));
         let link = if may_be_earlier { "; the script's output ends with:" } else { ":" };
         message.extend(cause.map(|cause| format!("{link} {cause}")));
@@ -234,7 +234,7 @@ impl Command {
                 status = tree.wait() => Some(status),
                 () = attempt.end.cancelled() => None,
             };
-            // What a failed command leaves running is ended, or it would run beside the next attempt.
+            // What a failed command leaves running is ended, or it would overlap the next attempt.
             match &status {
                 Some(Ok(status)) if status.success() || !tree.has_members() => tree.release(),
                 _ => tree.end().await,

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 /// An error reply that has a `Retry-After` header.
 pub(super) struct RetryAfter {
     pub pause: Duration,
-    /// Whether the server has surely done nothing. A 503 may come from a gateway that does not know.
+    /// Whether the server has surely done nothing. A gateway that sends a 503 may not know.
     pub is_unprocessed: bool,
 }
 
