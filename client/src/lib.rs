@@ -7,7 +7,9 @@
 mod client;
 mod definitions;
 mod error;
+pub mod inspect;
 pub mod job;
+pub mod json;
 mod logs;
 mod operate;
 pub mod polling;
@@ -21,23 +23,12 @@ pub mod text;
 mod upgrade;
 
 pub use client::{Client, load_settings};
-pub use definitions::{DefinitionFiles, apply_edit, check_files, exporter};
+pub use definitions::{DefinitionFiles, apply_edit, check_files, exporter, no_such_map};
 pub use error::{Cause, Error, Result};
 pub use logs::{AttemptId, LogSink};
-pub use operate::{add_command, new_command, preview_restart};
+pub use operate::{add_command, new_command, refusal};
 pub use role::{RoleHandle, SHUTDOWN_TIMEOUT, process_name};
-pub use rowcall_controller::inspect::wire::SkippedPlace as SkippedCursor; // TEMP
-pub use rowcall_controller::inspect::{self, wire as json};
 pub use run::{RunRequest, RunStep};
 pub use schedules::{backfill, switch_schedule};
-pub use skipped::SkippedRecords;
+pub use skipped::{SkippedCursor, SkippedRecords};
 pub use submit::{Submitted, insert_event};
-
-// TEMP
-pub async fn has_leader(store: &mut rowcall_store::Store) -> rowcall_store::Result<bool> {
-    let (leader, now) = (store.lease().await?.holder, store.database().clock().now());
-    let servers = store.live_servers().await?;
-    Ok(servers
-        .iter()
-        .any(|row| Some(&row.server.id) == leader.as_ref() && inspect::is_alive(row, now)))
-}

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use rowcall_common::retry::Outage;
 use rowcall_common::{Timestamp, path};
-use rowcall_controller::inspect;
 use rowcall_store::{Attempt, AttemptFilter, LogEntry, LogKey, Store};
 
 use crate::polling::pause_after_error;
-use crate::{Cause, Client, Error, Result};
+use crate::{Cause, Client, Error, Result, inspect};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -41,7 +40,7 @@ impl Client {
     ) -> Result<bool> {
         let mut store = self.open().await?;
         if store.event(eventid).await?.is_none() && store.head(eventid).await?.is_none() {
-            return Err(Error::NotFound(inspect::no_such_event(&mut store, eventid).await));
+            return Err(inspect::no_such_event(&mut store, eventid).await);
         }
         let steps = path.map_or(Ok(Vec::new()), path::parse_typed).map_err(Error::Usage)?;
         let mut reader = LogReader { store, eventid, steps, sink, sizes: HashMap::new() };
@@ -102,7 +101,7 @@ impl<S: LogSink> LogReader<'_, S> {
             self.sink.write(id(attempt), "", Some(attempt)).map_err(write_error)?;
         }
         if self.sizes.is_empty() && failed.is_empty() {
-            let plan = inspect::event(&mut self.store, self.eventid).await?.and_then(|it| it.plan);
+            let plan = inspect::event(&mut self.store, self.eventid, &[]).await?.plan;
             plan.map_or(Ok(()), |plan| plan.check_path(&self.steps)).map_err(Error::NotFound)?;
         }
         Ok(true)

@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use rowcall_common::Params;
 use rowcall_common::operator::{ACCEPTED, Command, Verb};
 use rowcall_common::retry::Outage;
 use rowcall_common::text::quoted;
-use rowcall_controller::inspect::{self, Rerun};
+use rowcall_controller::inspect;
+use rowcall_controller::plan::Plan;
 use rowcall_store::Store;
 
 use crate::polling::{pause, pause_after_error};
@@ -31,7 +33,7 @@ fn describe(command: &Command) -> String {
     format!("{} of {}", command.command, quoted(&command.eventid))
 }
 
-pub(crate) fn refusal(command: &Command, cause: &str) -> Error {
+pub fn refusal(command: &Command, cause: &str) -> Error {
     Error::Refused(format!("{} is refused: {cause}", describe(command)))
 }
 
@@ -40,36 +42,29 @@ pub async fn add_command(store: &mut Store, command: &Command) -> Result<i64> {
     store.add_command(command).await.map_err(|error| Error::of_write(error, &describe(command)))
 }
 
-/// Returns what a restart would run, after a `REFRESH` if `refresh` is set. It changes nothing.
-pub async fn preview_restart(
+/// Returns the command, after a `REFRESH` if one is asked for and needed. A restart that needs a
+/// refresh or an `unstored` plan is tried out first, because a refusal must leave nothing changed.
+pub(crate) async fn with_refresh(
     store: &mut Store,
-    restart: &Command,
+    command: Command,
     refresh: bool,
-) -> Result<Vec<Rerun>> {
-    let preview = inspect::preview_restart(store, restart, refresh).await?;
-    preview.map_err(|cause| refusal(restart, &cause))
-}
-
-/// Returns the `REFRESH` that must be given before the restart, if any. The restart is tried out
-/// first, because its refusal must not leave the event refreshed.
-pub(crate) async fn refresh_before(
-    store: &mut Store,
-    restart: &Command,
-    refresh: bool,
-) -> Result<Option<Command>> {
+    unstored: Option<(Plan, Params)>,
+) -> Result<Vec<Command>> {
     // A restart that is being repeated has had its refresh, and cannot be tried out any more.
-    if !inspect::needs_refresh(store, &restart.eventid, refresh).await?
-        || store.find_command(restart).await?.is_some()
-    {
-        return Ok(None);
+    let is_needed = inspect::needs_refresh(store, &command.eventid, refresh).await?
+        && store.find_command(&command).await?.is_none();
+    if is_needed || unstored.is_some() {
+        let preview = inspect::preview_restart(store, &command, refresh, unstored).await?;
+        preview.map_err(|cause| refusal(&command, &cause))?;
     }
-    preview_restart(store, restart, true).await?;
-    Ok(Some(refresh_for(restart)))
-}
-
-pub(crate) fn refresh_for(restart: &Command) -> Command {
-    let (command, target, params) = (Verb::Refresh.to_string(), String::new(), String::new());
-    Command { command, target, params, key: format!("{}/refresh", restart.key), ..restart.clone() }
+    let refresh = is_needed.then(|| Command {
+        command: Verb::Refresh.to_string(),
+        target: String::new(),
+        params: String::new(),
+        key: format!("{}/refresh", command.key),
+        ..command.clone()
+    });
+    Ok(refresh.into_iter().chain([command]).collect())
 }
 
 impl Client {
@@ -86,8 +81,7 @@ impl Client {
         let mut leader = RoleHandle::default();
         let operate = async {
             let mut is_answered = true;
-            let refresh = refresh_before(store, &command, refresh).await?;
-            for command in refresh.into_iter().chain([command]) {
+            for command in with_refresh(store, command, refresh, None).await? {
                 let id = add_command(store, &command).await?;
                 if is_answered {
                     let result = self.await_result(store, id, &command, &mut leader, &on_slow);

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use rowcall_common::operator::{Command, Verb};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{EventStatus, Params};
-use rowcall_controller::inspect::{self, is_alive};
 use rowcall_controller::plan::{self, Plan};
 use rowcall_store::{NewEvent, PastCommand, Store};
 
 use crate::definitions::{Change, DefinitionFiles, Mode};
 use crate::error::ensure_no_faults;
-use crate::operate::{new_command, refresh_before, refresh_for, refusal};
+use crate::inspect::is_alive;
+use crate::operate::{new_command, with_refresh};
 use crate::submit::stored_params;
 use crate::{Client, Error, Result, job};
 
@@ -100,18 +100,9 @@ impl Client {
                 amendments.overlay(&changed);
                 let mut restart = new_command(Verb::Restart, &event.eventid, "rowcall run");
                 restart.params = amendments.to_string();
-                let refresh = match file_plan {
-                    None => refresh_before(store, &restart, refresh).await?,
-                    Some(plan) => {
-                        let properties = self.settings.controller.system_properties.clone();
-                        inspect::preview_restart_with(store, &restart, refresh, plan, properties)
-                            .await?
-                            .map_err(|cause| refusal(&restart, &cause))?;
-                        let needed = inspect::needs_refresh(store, &event.eventid, refresh).await?;
-                        needed.then(|| refresh_for(&restart))
-                    }
-                };
-                Ok(RunStep::Follow(refresh.into_iter().chain([restart]).collect()))
+                let unstored =
+                    file_plan.zip(Some(self.settings.controller.system_properties.clone()));
+                Ok(RunStep::Follow(with_refresh(store, restart, refresh, unstored).await?))
             }
             _ if is_stopping && !status.is_some_and(EventStatus::has_ended) => {
                 Ok(RunStep::AwaitStop)

@@ -7,8 +7,17 @@ use rowcall_common::text::quoted;
 use rowcall_store::chunk::SkippedRow;
 use rowcall_store::{EventMarks, Found};
 use rowcall_taskserver::Sources;
+use serde::{Deserialize, Serialize};
 
-use crate::{Client, Error, Result, SkippedCursor};
+use crate::{Client, Error, Result};
+
+/// Where a listing goes on: after this record of this task, in the source that has this index.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SkippedCursor {
+    source: usize,
+    task: String,
+    number: u64,
+}
 
 pub struct SkippedRecords {
     sources: Sources,

@@ -2,18 +2,18 @@
 
 use rowcall_common::Params;
 use rowcall_common::text::quoted;
-use rowcall_controller::inspect;
 use rowcall_schema::Mismatch;
 use rowcall_store::{Error as StoreError, NewEvent, Store};
 
+use crate::definitions::no_such_map;
 use crate::{Client, Error, Result};
 
 pub enum Submitted {
     New,
     /// The same event was submitted before.
     Repeated,
-    /// The event is stored, but will be rejected because its map is missing. The text says so.
-    WithoutMap(String),
+    /// The event is stored, but will be rejected because its map is missing.
+    WithoutMap(Error),
 }
 
 /// Inserts the event, and returns `false` if its id is taken.
@@ -61,7 +61,7 @@ impl Client {
         if inserted && has_map {
             Ok(Submitted::New)
         } else if inserted {
-            Ok(Submitted::WithoutMap(inspect::no_such_map(store, &event.nodemapid).await))
+            Ok(Submitted::WithoutMap(no_such_map(store, &event.nodemapid).await))
         } else if stored_params(store, event).await?.is_some_and(|it| it != event.params) {
             Err(id_is_taken(event, "other parameters"))
         } else {

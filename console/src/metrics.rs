@@ -8,7 +8,8 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use rowcall_client::inspect::{self, ServerView};
+use rowcall_client::inspect;
+use rowcall_client::json::Server;
 use rowcall_common::exchange::Role;
 use rowcall_common::tally::{BOUNDS, Histogram};
 use rowcall_common::{AttemptStatus, EventStatus};
@@ -86,9 +87,9 @@ pub async fn metrics(app: State<Arc<App>>) -> ApiResult<impl IntoResponse> {
     out.labelled("tasks_ready", "Tasks that a server could claim now.", "name", ready);
     if sees_all {
         let help = "1 for the controller that leads, and 0 for a standby.";
-        let leaders = by_name(&servers, Role::Controller, |it| it.leads.into());
+        let leaders = by_name(&servers, Role::Controller, |it| it.leader.into());
         out.labelled("leader", help, "server", leaders);
-        let is_led = servers.iter().any(|it| it.leads && it.is_alive);
+        let is_led = servers.iter().any(|it| it.leader && it.is_alive());
         out.gauge("has_leader", "Whether a live controller leads.", u8::from(is_led));
         add_events(&mut out, &mut store).await?;
         add_counters(&mut out, &mut store).await?;
@@ -97,26 +98,22 @@ pub async fn metrics(app: State<Arc<App>>) -> ApiResult<impl IntoResponse> {
 }
 
 /// Sums the values by name, since live processes may share a name but samples may not.
-fn by_name(
-    servers: &[ServerView],
-    role: Role,
-    value: impl Fn(&ServerView) -> u64,
-) -> BTreeMap<&str, u64> {
+fn by_name(servers: &[Server], role: Role, value: impl Fn(&Server) -> u64) -> BTreeMap<&str, u64> {
     let mut sums = BTreeMap::new();
-    for server in servers.iter().filter(|it| it.is_alive && it.row.server.role == role) {
-        *sums.entry(server.row.server.name.as_str()).or_default() += value(server);
+    for server in servers.iter().filter(|it| it.is_alive() && it.role == role.as_str()) {
+        *sums.entry(server.name.as_str()).or_default() += value(server);
     }
     sums
 }
 
-fn add_servers(out: &mut MetricsText, servers: &[ServerView]) {
+fn add_servers(out: &mut MetricsText, servers: &[Server]) {
     let live =
         Role::ALL.iter().map(|role| (role, by_name(servers, *role, |_| 1).values().sum::<u64>()));
     out.labelled("servers", "Processes that have shown life within their lease.", "role", live);
-    let mut each = |name, help, value: fn(&ServerView) -> u64| {
+    let mut each = |name, help, value: fn(&Server) -> u64| {
         out.labelled(name, help, "server", by_name(servers, Role::TaskServer, value));
     };
-    each("server_capacity", "A task server's capacity.", |it| it.row.server.capacity.into());
+    each("server_capacity", "A task server's capacity.", |it| it.capacity.into());
     each("server_load", "The sum of the weights of the tasks that it runs.", |it| it.load);
     each("tasks_running", "The tasks that it runs.", |it| it.running as u64);
 }

@@ -90,3 +90,16 @@ impl From<Error> for Problem {
         }
     }
 }
+
+impl From<rowcall_client::Error> for Problem {
+    fn from(error: rowcall_client::Error) -> Self {
+        use rowcall_client::Error::{Database, EditConflict, MayBeStored, NotFound};
+        match error {
+            Database(error) => error.into(),
+            NotFound(_) => Self::not_found(error),
+            EditConflict(_) => Self::conflict(error),
+            MayBeStored { .. } => Self::unavailable(error),
+            _ => Self::new(StatusCode::UNPROCESSABLE_ENTITY, error),
+        }
+    }
+}

@@ -1,50 +1,39 @@
-//! Reading an event's state for people, from any host. Nothing here writes.
+//! Views of events, built from the controller's private state on any host. Nothing here writes.
+//! The client turns them into what people see.
 
-pub mod month;
 mod nodes;
-mod overview;
-mod schedules;
-mod servers;
-mod trouble;
-pub mod wire;
+mod overlap;
 
-use rowcall_common::exchange::Role;
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use overlap::why_behind;
+pub use overlap::{blocking_reason, firing_status};
+use rowcall_common::exchange::{Role, ServerState};
 use rowcall_common::job::BatchStatus;
 use rowcall_common::operator::{Command, Verb};
 use rowcall_common::path::Step;
-use rowcall_common::progress::TaskProgress;
-use rowcall_common::text::{did_you_mean, quoted};
-use rowcall_common::{EventStatus, NodeStatus, Timestamp};
-use rowcall_store::{Error, EventRow, Result, Store};
+use rowcall_common::text::quoted;
+use rowcall_common::{EventStatus, NodeStatus, Params, Text, Timestamp};
+use rowcall_store::{Error, EventRow, Keep, Part, Result, Store};
 
-pub use crate::run::job::{ExecutionView, JobView};
-pub use crate::run::view::{
-    AmendmentView, BranchView, EventView, JobEnd, NodeView, Rerun, RunningTask, TaskView,
-};
-pub use overview::{Entry, Overview, overview};
-pub use schedules::{ScheduleView, Upcoming, schedules};
-pub use servers::{ServerView, is_alive, servers};
-pub use trouble::{
-    Advice, FAILURES_WITH_OUTPUT, Failure, OUTPUT_LINES, advice, failures, fitting_verbs,
-};
-
-use crate::engine::{NO_STATE, apply_command};
+use crate::engine::{NO_STATE, WalReplay, apply_command};
 use crate::lookup::{self, FoundEvent};
-use crate::plan::Plans;
-use crate::run::view::{NO_LEADER, ViewContext};
+use crate::plan::{Plan, Plans};
+pub use crate::run::job::{ExecutionView, JobView};
+use crate::run::view::ViewContext;
+pub use crate::run::view::{EventView, NO_LEADER, NodeView, Rerun, TaskView};
 use crate::run::{ParsedCommand, scope_paths};
-use schedules::why_behind;
+
+/// While a controller leads, `bt_runs` lags behind the write-ahead log by far less than this.
+const WAL_LAG: Duration = Duration::from_secs(3);
 
 /// Completed sub-maps are shown with their nodes unless finding them would mean a long scan.
 const SCANNED_PARTS: u32 = 10_000;
 
-/// Where the event is, and why it waits.
-pub async fn event(store: &mut Store, eventid: &str) -> Result<Option<EventView>> {
-    event_with(store, eventid, &[]).await
-}
-
-/// The same, with the nodes of this branch of a split sub-map even if it has completed.
-pub async fn event_with(
+/// Finds where the event is, and why it waits. A `branch` of a split sub-map is shown with its
+/// nodes even if it has completed.
+pub async fn find_event(
     store: &mut Store,
     eventid: &str,
     branch: &[Step],
@@ -53,11 +42,11 @@ pub async fn event_with(
     let head = match lookup::find(store, eventid).await? {
         None => return Ok(None),
         Some(FoundEvent::Waiting(row)) => {
-            let around = surroundings(store, false).await?;
-            return waiting_view(store, &mut plans, row, &around).await.map(Some);
+            let context = view_context(store, false).await?;
+            return waiting_view(store, &mut plans, row, &context).await.map(Some);
         }
         Some(FoundEvent::Unsaved(run)) => {
-            return Ok(Some(run.view(&surroundings(store, true).await?)));
+            return Ok(Some(run.view(&view_context(store, true).await?)));
         }
         Some(FoundEvent::Taken(head)) => head,
     };
@@ -65,7 +54,7 @@ pub async fn event_with(
     let run = loop {
         let run = match lookup::load_run(store, &mut plans, (*head).clone(), &scopes).await {
             Err(error @ Error::Damaged { .. }) => {
-                return Ok(Some(Entry::of_unreadable(*head, &error).view));
+                return Ok(Some(unreadable_view(*head, &error)));
             }
             run => run?,
         };
@@ -79,8 +68,8 @@ pub async fn event_with(
         }
         scopes.append(&mut closed);
     };
-    let around = surroundings(store, !run.status.has_ended()).await?;
-    let mut view = run.view(&ViewContext { wanted: scope_paths(branch), ..around });
+    let context = view_context(store, !run.status.has_ended()).await?;
+    let mut view = run.view(&ViewContext { wanted: scope_paths(branch), ..context });
     if run.request.behind && run.status == EventStatus::Running {
         view.waiting = Some(why_behind(store, &run.identity.eventid).await?);
         show_as_waiting(&mut view.nodes);
@@ -97,34 +86,86 @@ fn show_as_waiting(nodes: &mut [NodeView]) {
     }
 }
 
-/// What to say of an id that no event has.
-pub async fn no_such_event(store: &mut Store, eventid: &str) -> String {
-    let recent = store.latest_heads(100).await.unwrap_or_default();
-    lookup::unknown_event(eventid) + &did_you_mean(eventid, recent.iter().map(|it| &it.eventid))
+/// Shows only what the columns of a run's head say, without decoding its state.
+pub fn head_view(head: Part) -> EventView {
+    let summary = head.summary.as_ref();
+    EventView {
+        eventid: head.eventid,
+        nodemapid: summary.map(|it| it.nodemapid.clone()).unwrap_or_default(),
+        status: summary.map(|it| it.status),
+        start: Some(head.start),
+        end: summary.and_then(|it| it.end),
+        message: summary.and_then(|it| it.message.clone()),
+        ..EventView::default()
+    }
 }
 
-/// What to say of an id that no map has.
-pub async fn no_such_map(store: &mut Store, map: &str) -> String {
-    let help = match did_you_mean(map, store.map_ids().await.unwrap_or_default()) {
-        none if none.is_empty() => "; store one with `rowcall apply FILE`".to_owned(),
-        suggestion => suggestion,
-    };
-    format!("there is no map {} in {}{help}", quoted(map), store.database())
+fn unreadable_view(head: Part, error: &Error) -> EventView {
+    let (run, message) = (Some(head.run), Some(error.to_string().into()));
+    EventView { is_unreadable: true, run, message, ..head_view(head) }
 }
 
-/// How far the event's running chunk tasks have come.
-pub async fn progress(store: &mut Store, view: &EventView) -> Result<Vec<TaskProgress>> {
-    let Some(run) = view.run.filter(|_| view.end.is_none()) else { return Ok(Vec::new()) };
-    let mut tasks = store.progress(run).await?;
-    tasks.sort_by_key(|task| task.id);
-    Ok(tasks)
+/// Returns up to `limit` unfinished events of each sort: held or late, running, unserved, and
+/// without any state. The `untaken` events are included if they still wait.
+pub async fn unfinished_events(
+    store: &mut Store,
+    untaken: Vec<Text>,
+    limit: u32,
+) -> Result<Vec<EventView>> {
+    let mut heads = Vec::new();
+    for stuck in store.stuck_events(limit).await? {
+        heads.extend(store.head(&stuck.eventid).await?);
+    }
+    heads.extend(store.kept_heads(Keep::Unfinished, limit).await?);
+    let listed = heads.len();
+    let context = view_context(store, listed > 0).await?;
+    let serving = context
+        .servers
+        .iter()
+        .filter(|row| row.state == ServerState::Live && row.server.only_event.is_none());
+    let served: HashSet<_> = serving.flat_map(|row| row.server.catalog.keys()).collect();
+    let ready = store.ready_runs().await?.into_iter().filter(|(name, _)| !served.contains(name));
+    let unserved: BTreeSet<_> = ready.flat_map(|(_, runs)| runs).collect();
+    for run in unserved.into_iter().take(limit as usize) {
+        heads.extend(store.unfinished_heads(run - 1, 1).await?);
+    }
+
+    let (mut plans, mut seen, mut views) = (Plans::default(), HashSet::new(), Vec::new());
+    for (index, head) in heads.into_iter().enumerate() {
+        if !seen.insert(head.eventid.clone()) {
+            continue;
+        }
+        let view = match lookup::load_run(store, &mut plans, head.clone(), &[]).await {
+            Err(error) if error.is_unreadable() => unreadable_view(head, &error),
+            run => run?.view(&context),
+        };
+        views.extend((index < listed || view.concern().is_some()).then_some(view));
+    }
+    for eventid in untaken.into_iter().filter(|id| seen.insert(id.clone())) {
+        if let Some(row) = store.event(&eventid).await?.filter(|row| row.waiting) {
+            views.push(waiting_view(store, &mut plans, row, &context).await?);
+        }
+    }
+    // Under load, the latest events are only in the write-ahead log.
+    let mut stateless = store.latest_events_without_runs(context.now - WAL_LAG).await?;
+    if !stateless.is_empty() {
+        let replay = WalReplay::read(store.journal().await?, None);
+        let logged: HashSet<_> = replay.unsaved_starts().map(|(_, it)| &it.eventid).collect();
+        stateless.retain(|eventid| !logged.contains(eventid));
+    }
+    for eventid in stateless.into_iter().filter(|id| seen.insert(id.clone())).take(limit as usize) {
+        if let Some(FoundEvent::Waiting(row)) = lookup::find(store, &eventid).await? {
+            views.push(waiting_view(store, &mut plans, row, &context).await?);
+        }
+    }
+    Ok(views)
 }
 
-async fn has_leader(store: &mut Store) -> Result<bool> {
-    Ok(surroundings(store, false).await?.has_leader)
+pub async fn has_leader(store: &mut Store) -> Result<bool> {
+    Ok(view_context(store, false).await?.has_leader)
 }
 
-/// The event as a job instance, unless there is none or its map is no job XML.
+/// Shows the event as a job instance, unless there is no such event or its map is no job XML.
 pub async fn job(store: &mut Store, eventid: &str) -> Result<Option<JobView>> {
     let mut plans = Plans::default();
     Ok(match lookup::find(store, eventid).await? {
@@ -133,20 +174,19 @@ pub async fn job(store: &mut Store, eventid: &str) -> Result<Option<JobView>> {
             lookup::load_run(store, &mut plans, *head, &[]).await?.job_view()
         }
         Some(FoundEvent::Waiting(row)) => {
-            let arrival = lookup::incoming_event(store, &mut plans, row).await?;
-            let params = match arrival.validated {
+            let event = lookup::incoming_event(store, &mut plans, row).await?;
+            let params = match event.validated {
                 Ok((plan, _)) if plan.root().job.is_none() => return Ok(None),
-                validated => {
-                    validated.map(|(_, request)| request.into_params()).unwrap_or_default()
-                }
+                Ok((_, request)) => request.into_params(),
+                Err(_) => Params::new(),
             };
             let executions = vec![ExecutionView::blank(params, BatchStatus::Starting)];
-            Some(JobView { job_name: arrival.nodemapid, executions })
+            Some(JobView { job_name: event.nodemapid, executions })
         }
     })
 }
 
-async fn surroundings(store: &mut Store, with_tasks: bool) -> Result<ViewContext> {
+async fn view_context(store: &mut Store, with_tasks: bool) -> Result<ViewContext> {
     let now = store.read_clock().await?;
     let mut servers = store.live_servers().await?;
     servers.retain(|row| now - row.last_heartbeat < row.server.lease);
@@ -161,27 +201,24 @@ async fn waiting_view(
     store: &mut Store,
     plans: &mut Plans,
     row: EventRow,
-    around: &ViewContext,
+    context: &ViewContext,
 ) -> Result<EventView> {
-    let EventRow { waits_for_map: filed_for_map, has_rectime, was_taken, is_behind, .. } = row;
-    let arrival = lookup::incoming_event(store, plans, row).await?;
-    let limit = arrival.validated.as_ref().ok().and_then(|(plan, _)| plan.root().deadline);
-    let deadline = arrival
-        .since
-        .zip(limit)
-        .map(|(since, limit)| since + limit)
-        .filter(|it| *it < Timestamp::NEVER);
-    let waiting = match &arrival.validated {
+    let EventRow { waits_for_map, has_rectime, was_taken, is_behind, .. } = row;
+    let event = lookup::incoming_event(store, plans, row).await?;
+    let limit = event.validated.as_ref().ok().and_then(|(plan, _)| plan.root().deadline);
+    let deadline = event.since.zip(limit).map(|(since, limit)| since + limit);
+    let deadline = deadline.filter(|it| *it < Timestamp::NEVER);
+    let waiting = match &event.validated {
         _ if was_taken => format!(
             "{NO_STATE}; `rowcall restart` runs all of it anew, and `rowcall abandon` closes it"
         ),
         _ if has_rectime => "it has a rectime, so no controller will take it".to_owned(),
-        _ if is_behind => why_behind(store, &arrival.eventid).await?,
+        _ if is_behind => why_behind(store, &event.eventid).await?,
         Err(cause) => format!("it will be rejected: {cause}"),
         Ok((plan, request)) => match (request.runat, plan.maxparallel()) {
-            (Some(runat), _) if runat > around.now => format!("its runat is {runat}"),
-            _ if !around.has_leader => NO_LEADER.to_owned(),
-            (_, Some(most)) if filed_for_map => {
+            (Some(runat), _) if runat > context.now => format!("its runat is {runat}"),
+            _ if !context.has_leader => NO_LEADER.to_owned(),
+            (_, Some(most)) if waits_for_map => {
                 format!("its map's maxparallel of {most} is reached")
             }
             _ => format!(
@@ -190,76 +227,67 @@ async fn waiting_view(
             ),
         },
     };
-    let plan = arrival.validated.as_ref().ok().map(|(plan, _)| plan.clone());
-    let params = arrival.validated.map(|(_, request)| request.into_params()).unwrap_or_default();
-    let (eventid, nodemapid) = (arrival.eventid, arrival.nodemapid);
+    let (plan, params) = event.validated.ok().map(|(plan, it)| (plan, it.into_params())).unzip();
     Ok(EventView {
-        eventid,
-        nodemapid,
+        eventid: event.eventid,
+        nodemapid: event.nodemapid,
         waiting: Some(waiting),
         awaits_decision: was_taken,
-        params,
+        params: params.unwrap_or_default(),
         plan,
         deadline,
-        late: deadline.is_some_and(|it| it <= around.now),
+        late: deadline.is_some_and(|it| it <= context.now),
         ..EventView::default()
     })
 }
 
-/// A rejected event reads today's definitions by itself.
+/// Whether a `REFRESH` that was asked for is needed. A rejected event reads today's definitions anyway.
 pub async fn needs_refresh(store: &mut Store, eventid: &str, asked: bool) -> Result<bool> {
     Ok(asked && store.event_status(eventid).await? != Some(EventStatus::Rejected))
 }
 
-/// What a `RESTART` would run, or why it would be refused. With `refresh`, after a `REFRESH`.
+/// Returns what a `RESTART` would run, after a `REFRESH` if `refresh` is set, or why it would be
+/// refused. `unstored` has a plan to treat as if it were stored, and the system properties for it.
 pub async fn preview_restart(
     store: &mut Store,
     restart: &Command,
     refresh: bool,
+    unstored: Option<(Plan, Params)>,
 ) -> Result<Result<Vec<Rerun>, String>> {
-    preview(store, Plans::default(), restart, refresh).await
-}
-
-/// The same as it would be once the definitions of this plan have been stored.
-pub async fn preview_restart_with(
-    store: &mut Store,
-    restart: &Command,
-    refresh: bool,
-    plan: crate::plan::Plan,
-    system_properties: rowcall_common::Params,
-) -> Result<Result<Vec<Rerun>, String>> {
-    preview(store, Plans::new(system_properties).assuming(plan), restart, refresh).await
-}
-
-async fn preview(
-    store: &mut Store,
-    mut plans: Plans,
-    restart: &Command,
-    refresh: bool,
-) -> Result<Result<Vec<Rerun>, String>> {
+    let mut plans =
+        unstored.map_or_else(Plans::default, |(plan, it)| Plans::new(it).assuming(plan));
+    let refuse = |state: &str| Ok(Err(format!("{} {state}", quoted(&restart.eventid))));
     let head = match lookup::find(store, &restart.eventid).await? {
         None => return Ok(Err(lookup::unknown_event(&restart.eventid))),
-        Some(FoundEvent::Waiting(_)) => {
-            return Ok(Err(format!("{} has not started", quoted(&restart.eventid))));
-        }
-        Some(FoundEvent::Unsaved(_)) => {
-            return Ok(Err(format!("{} is running", quoted(&restart.eventid))));
-        }
+        Some(FoundEvent::Waiting(_)) => return refuse("has not started"),
+        Some(FoundEvent::Unsaved(_)) => return refuse("is running"),
         Some(FoundEvent::Taken(head)) => *head,
     };
     let restart = match ParsedCommand::parse(restart) {
-        Ok(order) => order,
+        Ok(parsed) => parsed,
         Err(refusal) => return Ok(Err(refusal)),
     };
     let refresh = needs_refresh(store, &head.eventid, refresh).await?;
     let mut run = lookup::load_run(store, &mut plans, head, &restart.scopes()).await?;
     let refresh = refresh.then(|| ParsedCommand::plain(Verb::Refresh));
-    for order in refresh.iter().chain([&restart]) {
-        let facts = lookup::command_context(store, &mut plans, order, Some(&run)).await?;
-        if let Err(refusal) = apply_command(&mut run, order, facts, store.database().clock().now())
-        {
+    for command in refresh.iter().chain([&restart]) {
+        let context = lookup::command_context(store, &mut plans, command, Some(&run)).await?;
+        let now = store.database().clock().now();
+        if let Err(refusal) = apply_command(&mut run, command, context, now) {
             return Ok(Err(refusal));
         }
     }
     Ok(Ok(run.work_ahead()))
+}
+
+/// Lists the commands that an event of this status accepts, with a target or without one.
+pub fn accepted_verbs(status: Option<EventStatus>, with_target: bool) -> Vec<Verb> {
+    let fits = |verb: &Verb| {
+        let mut command = ParsedCommand::plain(*verb);
+        command.target = with_target.then(Vec::new);
+        let for_waiting = matches!(verb, Verb::Suspend | Verb::Stop | Verb::Abandon);
+        ParsedCommand::check_target(*verb, with_target).is_ok()
+            && status.map_or(for_waiting, |it| command.check_status(it).is_ok())
+    };
+    Verb::ALL.iter().copied().filter(fits).collect()
 }

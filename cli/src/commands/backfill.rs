@@ -21,7 +21,11 @@ pub async fn backfill(client: &Client, options: &Backfill) -> Result<()> {
     let verb = if dry_run { "would run" } else { "queued" };
     let row = |step: &Step| {
         let fate = step.passed_over.map_or(verb.to_owned(), |why| format!("left out: {why}"));
-        [inline(&step.eventid).into_owned(), super::schedules::dates(&step.dates), fate]
+        [
+            inline(&step.eventid).into_owned(),
+            super::schedules::dates(&rowcall_client::json::values(&step.dates)),
+            fate,
+        ]
     };
     if !steps.is_empty() {
         print_line(columns(&steps.iter().map(row).collect::<Vec<_>>()).join("\n"))?;
@@ -30,7 +34,7 @@ pub async fn backfill(client: &Client, options: &Backfill) -> Result<()> {
     note(format!("{runs} of {} {verb}.", count(steps.len(), "firing")));
     // The firings are stored by now, so a failure to read the schedule must not fail the command.
     let views = inspect::schedules(&mut store, Some(schedule), 0).await;
-    let view = views.ok().and_then(|views| views.ok()?.pop());
+    let view = views.ok().and_then(|mut views| views.pop());
     if let Some(why) = view.and_then(|view| view.blocked).filter(|_| runs > 0) {
         note(inline(&format!("They wait for now: {why}")));
     }

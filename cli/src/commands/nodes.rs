@@ -41,8 +41,8 @@ fn add_rows(nodes: &[&NodeView], outer: &TreePrefix, now: Timestamp, rows: &mut 
         rows.push([
             prefix.label(&inline(&node.path)),
             inline(&format!("{}{alias}", node.name)).into(),
-            terminal::status(node.word()),
-            node.tally(),
+            terminal::status(node.status_name()),
+            node.counts(),
             terminal::elapsed(node.start, node.end, now),
             remarks(node),
         ]);

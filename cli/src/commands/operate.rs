@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rowcall_client::inspect::Rerun;
-use rowcall_client::{Client, json, new_command, preview_restart};
+use rowcall_client::json::Rerun;
+use rowcall_client::{Client, inspect, new_command, refusal};
 use rowcall_common::operator::{ACCEPTED, Command, Verb};
 
-use super::status::{self, all_steps, describe_steps};
+use super::status::{all_steps, describe_steps};
 use crate::arguments::{EventCommand, RerunCommand, Restart, TargetedCommand};
 use crate::terminal::{self, columns, inline, note, print_json, print_line, shell_word};
 
@@ -47,7 +47,7 @@ pub async fn operate(client: &Client, command: Command, refresh: bool) -> Result
     given.await.map_err(|error| error.with_advice(&advice))?;
     let Command { eventid, command, .. } = &command;
     let standing = async {
-        let view = status::view(&mut store, eventid).await?;
+        let view = inspect::event(&mut store, eventid, &[]).await?;
         anyhow::Ok((all_steps(&mut store, &view).await?, view))
     };
     // The command has taken effect, so a failure to read the event must not look like a refusal.
@@ -58,7 +58,7 @@ pub async fn operate(client: &Client, command: Command, refresh: bool) -> Result
             return print_line(format!("{ACCEPTED}: {command} has taken effect."));
         }
     };
-    let (id, status) = (inline(eventid), terminal::status(view.word()));
+    let (id, status) = (inline(eventid), terminal::status(view.status_name()));
     print_line(format!("{ACCEPTED}: after {command}, {id} is {status}."))?;
     describe_steps(&steps).into_iter().for_each(note);
     Ok(())
@@ -69,9 +69,12 @@ pub async fn restart(client: &Client, options: &Restart) -> Result<()> {
     if !options.dry_run {
         return operate(client, restart, options.refresh).await;
     }
-    let reruns = preview_restart(&mut client.open().await?, &restart, options.refresh).await?;
+    let store = &mut client.open().await?;
+    let reruns = inspect::preview_restart(store, &restart, options.refresh, None).await?;
+    let reruns = reruns.map_err(|cause| refusal(&restart, &cause))?;
+    let reruns: Vec<_> = reruns.into_iter().map(Rerun::from).collect();
     if options.json {
-        return print_json(&reruns.into_iter().map(json::Rerun::from).collect::<Vec<_>>());
+        return print_json(&reruns);
     }
     let row = |it: &Rerun| {
         let work = match it.left {

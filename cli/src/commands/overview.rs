@@ -1,8 +1,9 @@
 //! `rowcall status` without an id: what needs a person, what runs or waits, and the latest.
 
 use anyhow::Result;
-use rowcall_client::inspect::{self, Entry, Overview};
-use rowcall_client::{Client, json};
+use rowcall_client::Client;
+use rowcall_client::inspect::{self, Overview};
+use rowcall_client::json::EventLine;
 use rowcall_common::Timestamp;
 use rowcall_common::text::shorten;
 
@@ -13,43 +14,44 @@ use crate::terminal::{self, columns, inline, local_time, note, print_json, print
 const COUNTED: u32 = 100_000;
 const REMARK_BYTES: usize = 160;
 
-fn row(Entry { view, remark, concern }: &Entry, now: Timestamp) -> [String; 6] {
-    let late = if view.late && concern.is_some() { "past its deadline; " } else { "" };
+fn row(event: &EventLine, now: Timestamp) -> [String; 6] {
+    let late = if event.late && event.concern.is_some() { "past its deadline; " } else { "" };
+    let (start, end) = (event.starttime.map(|it| it.0), event.endtime.map(|it| it.0));
     [
-        format!("  {}", inline(&view.eventid)),
-        inline(&view.nodemapid).into(),
-        terminal::status(view.word()),
-        view.start.map(local_time).unwrap_or_default(),
-        terminal::elapsed(view.start, view.end, now),
-        format!("{late}{}", inline(&shorten(remark, REMARK_BYTES))),
+        format!("  {}", inline(&event.eventid)),
+        inline(&event.nodemapid).into(),
+        terminal::status(event.status),
+        start.map(local_time).unwrap_or_default(),
+        terminal::elapsed(start, end, now),
+        format!("{late}{}", inline(&shorten(&event.remark, REMARK_BYTES))),
     ]
 }
 
 pub async fn overview(client: &Client, options: &Status) -> Result<()> {
     let (mut store, limit) = (client.open().await?, options.limit);
-    let Overview { now, attention, active, latest, running, waiting, troubled } =
+    let Overview { now, attention, active, latest, running, waiting, ended_badly } =
         inspect::overview(&mut store, limit, COUNTED).await?;
-    let concerning = attention.iter().filter(|entry| entry.concern.is_some()).count();
+    let concerning = attention.iter().filter(|event| event.concern.is_some()).count();
     let unlisted_active = running + waiting - (concerning + active.len()) as i64;
-    let unlisted_troubled = troubled - (attention.len() - concerning) as i64;
+    let unlisted_ended_badly = ended_badly - (attention.len() - concerning) as i64;
 
     let sections = [
-        ("attention", "Needs a person", attention, unlisted_troubled),
+        ("attention", "Needs a person", attention, unlisted_ended_badly),
         ("active", "Running or waiting", active, unlisted_active),
         ("latest", "Latest", latest, 0),
     ];
     if options.format.json {
         let mut all = Vec::new();
-        for (list, _, entries, _) in &sections {
-            for entry in entries {
-                let mut line = serde_json::to_value(json::EventLine::from(entry))?;
+        for (list, _, events, _) in &sections {
+            for event in events {
+                let mut line = serde_json::to_value(event)?;
                 line["list"] = (*list).into();
                 all.push(line);
             }
         }
         return print_json(&all);
     }
-    let rows: Vec<_> = sections.iter().flat_map(|it| &it.2).map(|entry| row(entry, now)).collect();
+    let rows: Vec<_> = sections.iter().flat_map(|it| &it.2).map(|event| row(event, now)).collect();
     if rows.is_empty() {
         note(format!(
             "There are no events. Start one with: {}",
@@ -59,9 +61,9 @@ pub async fn overview(client: &Client, options: &Status) -> Result<()> {
     }
     let mut lines = columns(&rows).into_iter();
     let mut parts = Vec::new();
-    for (_, title, entries, unlisted) in sections.iter().filter(|it| !it.2.is_empty() || it.3 > 0) {
+    for (_, title, events, unlisted) in sections.iter().filter(|it| !it.2.is_empty() || it.3 > 0) {
         let mut part = vec![console::style(title).bold().to_string()];
-        part.extend(lines.by_ref().take(entries.len()));
+        part.extend(lines.by_ref().take(events.len()));
         let bound = if *unlisted + i64::from(limit) >= COUNTED.into() { "at least " } else { "" };
         part.extend(
             (*unlisted > 0).then(|| format!("  and {bound}{unlisted} more; --limit shows them")),

@@ -1,10 +1,8 @@
 //! `rowcall schedules`.
 
-use anyhow::{Result, anyhow};
-use rowcall_client::inspect::{self, ScheduleView, Upcoming};
-use rowcall_client::{Client, json, switch_schedule};
-use rowcall_common::Params;
-use rowcall_store::Firings;
+use anyhow::Result;
+use rowcall_client::json::{Dropped, Schedule, Values};
+use rowcall_client::{Client, inspect, switch_schedule};
 
 use crate::arguments::Schedules;
 use crate::terminal::{self, columns, count, inline, note, print_json, print_line};
@@ -15,14 +13,9 @@ pub async fn schedules(client: &Client, options: &Schedules) -> Result<()> {
         switch_schedule(&mut store, id, options.enable).await?;
     }
     let upcoming = options.next.unwrap_or(if only.is_some() { 5 } else { 1 });
-    let views = inspect::schedules(&mut store, only, upcoming.into())
-        .await?
-        .map_err(|cause| anyhow!(cause))?;
-    match views.as_slice() {
-        [view] if options.format.json && only.is_some() => print_json(&json::Schedule::from(view)),
-        _ if options.format.json => {
-            print_json(&views.iter().map(json::Schedule::from).collect::<Vec<_>>())
-        }
+    match &inspect::schedules(&mut store, only, upcoming.into()).await?[..] {
+        [view] if options.format.json && only.is_some() => print_json(view),
+        views if options.format.json => print_json(&views),
         [view] if only.is_some() => print_line(detail(view)),
         [] => {
             note(
@@ -30,38 +23,40 @@ pub async fn schedules(client: &Client, options: &Schedules) -> Result<()> {
             );
             Ok(())
         }
-        _ => print_line(list(&views)),
+        views => print_line(list(views)),
     }
 }
 
 /// Formats a firing's business date, for people.
-pub fn dates(params: &Params) -> String {
+pub fn dates(params: &Values) -> String {
     let value = |name| params.get(name).map_or("", |it| it.as_str());
     let month_end = if value("month_end") == "yes" { ", month end" } else { "" };
     format!("bizdate {}{month_end}", value("bizdate"))
 }
 
-fn firing(view: &ScheduleView, next: &Upcoming) -> String {
-    let time = next.local.format("%a %Y-%m-%d %H:%M:%S");
-    format!("{time} {}, {}", inline(view.zone()), dates(&next.dates))
+fn firings(view: &Schedule) -> impl Iterator<Item = String> {
+    view.local_times.iter().zip(&view.next).map(|(time, next)| {
+        let time = time.format("%a %Y-%m-%d %H:%M:%S");
+        format!("{time} {}, {}", inline(&view.timezone), dates(next))
+    })
 }
 
-fn blocked(view: &ScheduleView) -> Option<String> {
+fn blocked(view: &Schedule) -> Option<String> {
     let queued = (view.queued > 0).then(|| format!("{} queued", count(view.queued, "firing")));
     let parts: Vec<_> = queued.into_iter().chain(view.blocked.clone()).collect();
     (!parts.is_empty()).then(|| parts.join(": "))
 }
 
-fn list(views: &[ScheduleView]) -> String {
+fn list(views: &[Schedule]) -> String {
     let mut table = vec![["SCHEDULE", "MAP", "STATE", "LAST", "NEXT", ""].map(String::from)];
     for view in views {
-        let mut next = view.next.iter().filter(|_| view.enabled).map(|next| firing(view, next));
+        let mut next = firings(view).filter(|_| view.enabled);
         let remark = view.fault.clone().or(blocked(view)).or(view.note.clone());
         table.push([
-            inline(&view.row.scheduleid).into(),
-            inline(&view.row.nodemapid).into(),
-            terminal::status(view.state()),
-            view.last.as_ref().map(|(_, word)| terminal::status(word)).unwrap_or_default(),
+            inline(&view.scheduleid).into(),
+            inline(&view.nodemapid).into(),
+            terminal::status(view.state),
+            view.last.as_ref().map(|it| terminal::status(it.status)).unwrap_or_default(),
             next.next().unwrap_or_default(),
             inline(&remark.unwrap_or_default()).into(),
         ]);
@@ -70,31 +65,29 @@ fn list(views: &[ScheduleView]) -> String {
     columns(&table).join("\n")
 }
 
-fn detail(view: &ScheduleView) -> String {
-    let row = &view.row;
+fn detail(view: &Schedule) -> String {
     let cells = [
-        ("map", &row.nodemapid),
-        ("cron", &row.cron),
-        ("timezone", &row.timezone),
-        ("calendar", &row.calendar),
-        ("dayrule", &row.dayrule),
-        ("misfire", &row.misfire),
-        ("overlap", &row.overlap),
-        ("params", &row.params),
+        ("map", &*view.nodemapid),
+        ("cron", &view.cron),
+        ("timezone", if view.has_timezone { &*view.timezone } else { "" }),
+        ("calendar", &view.calendar),
+        ("dayrule", &view.dayrule),
+        ("misfire", &view.misfire),
+        ("overlap", &view.overlap),
+        ("params", &view.params),
     ];
-    let dropped = |it: &Firings| match it.count {
+    let dropped = |it: &Dropped| match it.count {
         1 => format!("{}: {}", it.first, it.reason),
         count => format!("{count} from {} to {}: {}", it.first, it.last, it.reason),
     };
-    let next = view.next.iter().map(|next| firing(view, next)).collect();
     let mut facts = cells.map(|(label, cell)| (label, vec![cell.to_string()])).to_vec();
     facts.extend([
         ("fault", Vec::from_iter(view.fault.clone())),
-        ("last", view.last.iter().map(|(eventid, word)| format!("{eventid} {word}")).collect()),
+        ("last", view.last.iter().map(|it| format!("{} {}", it.eventid, it.status)).collect()),
         ("blocked", Vec::from_iter(blocked(view))),
         ("dropped", view.dropped.iter().map(dropped).collect()),
-        (if view.enabled { "next" } else { "if enabled" }, next),
+        (if view.enabled { "next" } else { "if enabled" }, firings(view).collect()),
         ("note", Vec::from_iter(view.note.clone())),
     ]);
-    terminal::fact_sheet(&row.scheduleid, view.state(), &facts)
+    terminal::fact_sheet(&view.scheduleid, view.state, &facts)
 }

@@ -1,9 +1,8 @@
 //! `rowcall servers`.
 
 use anyhow::Result;
-use rowcall_client::inspect::{self, ServerView};
-use rowcall_client::{Client, json};
-use rowcall_common::exchange::{Role, ServerState};
+use rowcall_client::{Client, inspect};
+use rowcall_common::exchange::Role;
 
 use crate::arguments::Format;
 use crate::terminal::{self, columns, inline, note, print_json, print_line};
@@ -14,7 +13,7 @@ pub async fn servers(client: &Client, format: Format) -> Result<()> {
     let rows = inspect::servers(&mut store, leader).await?;
     let now = client.database.clock().now();
     if format.json {
-        return print_json(&rows.into_iter().map(json::Server::from).collect::<Vec<_>>());
+        return print_json(&rows);
     }
     if rows.is_empty() {
         note(format!(
@@ -25,27 +24,28 @@ pub async fn servers(client: &Client, format: Format) -> Result<()> {
     }
     let mut table =
         vec![["NAME", "ROLE", "STATE", "HOST", "PID", "LOAD", "HEARD", "DOES"].map(String::from)];
-    for ServerView { row, state, leads, load, .. } in &rows {
-        let names: Vec<_> = row.server.catalog.keys().map(|name| name.as_str()).collect();
-        let (load, mut does) = match row.server.role {
-            Role::Controller if row.state == ServerState::Lost => Default::default(),
-            Role::Controller => (String::new(), if *leads { "leader" } else { "standby" }.into()),
-            Role::TaskServer => (format!("{load}/{}", row.server.capacity), names.join(", ")),
+    for server in &rows {
+        let (load, mut does) = if server.role == Role::TaskServer.as_str() {
+            (format!("{}/{}", server.load, server.capacity), server.tasks.join(", "))
+        } else if server.state == "LOST" {
+            Default::default()
+        } else {
+            (String::new(), if server.leader { "leader" } else { "standby" }.into())
         };
-        if row.server.is_relayed {
+        if server.relayed {
             does = format!("through the broker: {does}");
         }
-        if let Some(eventid) = &row.server.only_event {
+        if let Some(eventid) = &server.only_event {
             does = format!("only for event {eventid}: {does}");
         }
         table.push([
-            inline(&row.server.name).into(),
-            row.server.role.to_string(),
-            terminal::status(state),
-            inline(&row.host).into(),
-            row.pid.to_string(),
+            inline(&server.name).into(),
+            server.role.to_owned(),
+            terminal::status(server.state),
+            inline(&server.host).into(),
+            server.pid.to_string(),
             load,
-            format!("{} ago", terminal::duration(now - row.last_heartbeat)),
+            format!("{} ago", terminal::duration(now - server.heartbeat.0)),
             inline(&does).into(),
         ]);
     }

@@ -1,10 +1,9 @@
 //! `rowcall status EVENTID`: where an event is, why it waits, and what to type next.
 
 use anyhow::Result;
-use rowcall_client::inspect::{
-    self, Advice, EventView, FAILURES_WITH_OUTPUT, Failure, OUTPUT_LINES,
-};
-use rowcall_client::{Client, Error, json};
+use rowcall_client::Client;
+use rowcall_client::inspect::{self, EventView, FAILURES_WITH_OUTPUT, OUTPUT_LINES};
+use rowcall_client::json::{Advice, Failure};
 use rowcall_common::text::shorten;
 use rowcall_common::{EventStatus, Params, Timestamp};
 use rowcall_store::{PastCommand, Store};
@@ -22,22 +21,15 @@ const VALUE_BYTES: usize = 300;
 
 pub async fn status(client: &Client, eventid: &str, format: Format) -> Result<()> {
     let mut store = client.open().await?;
-    let view = view(&mut store, eventid).await?;
+    let view = inspect::event(&mut store, eventid, &[]).await?;
     print_line(report(&mut store, &view, format.json).await?)
-}
-
-pub async fn view(store: &mut Store, eventid: &str) -> Result<EventView> {
-    match inspect::event(store, eventid).await? {
-        Some(view) => Ok(view),
-        None => Err(Error::NotFound(inspect::no_such_event(store, eventid).await).into()),
-    }
 }
 
 /// Returns command lines that would get the event moving, each with what it does.
 pub fn next_steps(view: &EventView) -> Vec<[String; 2]> {
-    let step = |Advice { verb, target, effect }| {
-        let verb = verb.as_str().to_lowercase();
-        let words: Vec<_> = [&*verb, &*view.eventid].into_iter().chain(target).collect();
+    let step = |Advice { command, target, effect }| {
+        let verb = command.to_lowercase();
+        let words: Vec<_> = [&*verb, &*view.eventid].into_iter().chain(target.as_deref()).collect();
         [suggested_command(&words), effect.to_owned()]
     };
     inspect::advice(view).into_iter().map(step).collect()
@@ -46,7 +38,7 @@ pub fn next_steps(view: &EventView) -> Vec<[String; 2]> {
 /// Like [`next_steps`], but also says how to go on with an event if no controller leads.
 pub async fn all_steps(store: &mut Store, view: &EventView) -> Result<Vec<[String; 2]>> {
     let mut steps = next_steps(view);
-    if view.status == Some(EventStatus::Running) && !rowcall_client::has_leader(store).await? {
+    if view.status == Some(EventStatus::Running) && !inspect::has_leader(store).await? {
         let run = suggested_command(&["run", &view.nodemapid, "--event-id", &view.eventid]);
         steps.insert(0, [run, "go on, with no controller".to_owned()]);
     }
@@ -61,26 +53,24 @@ pub fn describe_steps(steps: &[[String; 2]]) -> Option<String> {
 
 /// Describes the event in full, for people or as JSON.
 pub async fn report(store: &mut Store, view: &EventView, json: bool) -> Result<String> {
-    let failures = inspect::failures(store, view, None).await?;
-    let commands = store.commands_of(&view.eventid).await?;
     let steps = all_steps(store, view).await?;
-    let chunks = inspect::progress(store, view).await?;
     if json {
-        let mut event =
-            serde_json::to_value(json::Event::new(view, &failures, &commands, &chunks))?;
+        let mut event = serde_json::to_value(inspect::describe(store, view, None).await?)?;
         event["next"] = steps.iter().map(|[line, _]| line.as_str()).collect();
         return Ok(serde_json::to_string_pretty(&event)?);
     }
-    let now = store.database().clock().now();
+    let failures = inspect::failures(store, view, None).await?;
+    let commands = store.commands_of(&view.eventid).await?;
+    let (chunks, now) = (inspect::progress(store, view).await?, store.database().clock().now());
     let mut parts = vec![summary(view, &commands, now)];
     parts.extend((!view.nodes.is_empty()).then(|| tree(&view.nodes, now).join("\n")));
     parts.extend((!chunks.is_empty()).then(|| progress::lines(&chunks).join("\n")));
     parts.extend(failures.iter().take(FAILURES_WITH_OUTPUT).map(|it| describe_failure(view, it)));
     if let Some(more) = failures.get(FAILURES_WITH_OUTPUT..).filter(|more| !more.is_empty()) {
-        let targets: Vec<_> = more.iter().map(|failure| inline(failure.target())).collect();
+        let targets: Vec<_> = more.iter().map(|failure| inline(&failure.target)).collect();
         parts.push(format!("Also in trouble: {}", targets.join(", ")));
     }
-    if failures.iter().any(|failure| failure.is_lost) {
+    if failures.iter().any(|failure| failure.lost) {
         parts.push("A LOST task may have taken effect. Look before you run it again.".to_owned());
     }
     parts.extend(describe_steps(&steps));
@@ -113,7 +103,7 @@ fn summary(view: &EventView, commands: &[PastCommand], now: Timestamp) -> String
     facts.extend(amendments.map(|text| ("amended", vec![text])));
     facts.push(("outputs", values(&view.outputs)));
     facts.push(("commands", last(commands, COMMANDS).iter().map(describe_command).collect()));
-    terminal::fact_sheet(&view.eventid, view.word(), &facts)
+    terminal::fact_sheet(&view.eventid, view.status_name(), &facts)
 }
 
 fn last<T>(all: &[T], count: usize) -> &[T] {
@@ -143,11 +133,10 @@ fn describe_command(past: &PastCommand) -> String {
 }
 
 fn describe_failure(view: &EventView, failure: &Failure) -> String {
-    let attempt =
-        failure.task.map(|task| format!(" in attempt {}", task.attempt)).unwrap_or_default();
-    let (target, name) = (failure.target(), &failure.node.name);
-    let ending = if failure.is_lost { "was LOST" } else { "failed" };
-    let heading = format!("{target} ({name}) {ending}{attempt}: {}", failure.message);
+    let Failure { target, name, message, .. } = failure;
+    let attempt = failure.attempt.map(|it| format!(" in attempt {it}")).unwrap_or_default();
+    let ending = if failure.lost { "was LOST" } else { "failed" };
+    let heading = format!("{target} ({name}) {ending}{attempt}: {message}");
     let mut lines = vec![inline(&heading).into_owned()];
     let output = block(&failure.output);
     lines.extend(output.lines().map(|line| format!("  | {}", shorten(line, VALUE_BYTES))));

@@ -77,7 +77,7 @@ impl<'a> Watch<'a> {
         }
         let asked = Instant::now();
         if asked >= *next_frame {
-            let Some(view) = inspect::event(&mut self.store, self.eventid).await? else {
+            let Some(view) = inspect::find_event(&mut self.store, self.eventid, &[]).await? else {
                 return Ok(None);
             };
             let bars = progress::lines(&inspect::progress(&mut self.store, &view).await?);
@@ -95,16 +95,17 @@ impl<'a> Watch<'a> {
             Display::Live(bar) => {
                 bar.set_message(frame(&view, tree(&view.nodes, now), bars, advice))
             }
-            Display::Plain(lines) => {
-                lines.print_changes(&view, news, advice, now);
-                lines.print_bars(&bars);
+            Display::Plain(plain) => {
+                let mut changes = Vec::new();
+                plain.add_changes(&view.nodes, now, &mut changes);
+                plain.print([changes, news].concat(), advice, bars);
             }
         }
     }
 
     /// Ends the display, and returns the event's report and the exit code for its status.
     pub async fn conclude(mut self, json: bool) -> Result<(String, ExitCode)> {
-        let view = status::view(&mut self.store, self.eventid).await?;
+        let view = inspect::event(&mut self.store, self.eventid, &[]).await?;
         match &self.display {
             Display::Live(bar) => bar.finish_and_clear(),
             Display::Plain(_) => self.show(view.clone(), Vec::new()),
@@ -175,27 +176,16 @@ struct PlainLines {
 }
 
 impl PlainLines {
-    fn print_bars(&mut self, bars: &[String]) {
-        let now = Instant::now();
-        if !bars.is_empty() && *self.bars_due.get_or_insert(now + SHOW_WAIT_AFTER) <= now {
-            self.bars_due = Some(now + COUNTS_PERIOD);
-            note(bars.join("\n"));
-        }
-    }
-
-    fn print_changes(
-        &mut self,
-        view: &EventView,
-        waits: Vec<String>,
-        advice: Option<String>,
-        now: Timestamp,
-    ) {
-        let mut lines = Vec::new();
-        self.add_changes(&view.nodes, now, &mut lines);
-        lines.extend(waits);
+    /// Prints the lines, the advice if it has changed, and the bars if they are due.
+    fn print(&mut self, mut lines: Vec<String>, advice: Option<String>, bars: Vec<String>) {
         if advice != self.advice {
             self.advice = advice;
             lines.extend(self.advice.clone());
+        }
+        let now = Instant::now();
+        if !bars.is_empty() && *self.bars_due.get_or_insert(now + SHOW_WAIT_AFTER) <= now {
+            self.bars_due = Some(now + COUNTS_PERIOD);
+            lines.extend(bars);
         }
         if !lines.is_empty() {
             note(lines.join("\n"));
@@ -206,13 +196,13 @@ impl PlainLines {
     fn add_changes(&mut self, nodes: &[NodeView], now: Timestamp, lines: &mut Vec<String>) {
         for node in nodes {
             let Some(status) = node.status else { continue };
-            let counts = node.tally();
+            let counts = node.counts();
             let is_news = self.printed.get(&node.path).is_none_or(|(was, counted, when)| {
                 *was != status || (*counted != counts && when.elapsed() >= COUNTS_PERIOD)
             });
             if is_news {
                 let took = node.end.map(|_| format!("in {}", elapsed(node.start, node.end, now)));
-                let words = [Some(node.word()), Some(&counts), took.as_deref()];
+                let words = [Some(node.status_name()), Some(&counts), took.as_deref()];
                 let words: Vec<_> =
                     words.into_iter().flatten().filter(|it| !it.is_empty()).collect();
                 let why = node.cause().map(|it| format!(": {it}")).unwrap_or_default();

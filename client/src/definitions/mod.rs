@@ -12,8 +12,8 @@ pub use check::check_files;
 pub use files::DefinitionFiles;
 use rowcall_common::Params;
 use rowcall_common::definitions::{Catalog, Definitions, MapType};
+use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_config::{Document, map_file};
-use rowcall_controller::inspect::no_such_map;
 use rowcall_controller::plan::{self, Plan};
 use rowcall_store::Store;
 
@@ -53,7 +53,7 @@ impl Client {
         let text = exporter(&store.all_definitions().await?)(map.trim());
         match text {
             Some(text) => Ok(text),
-            None => Err(Error::NotFound(no_such_map(&mut store, map).await)),
+            None => Err(no_such_map(&mut store, map).await),
         }
     }
 
@@ -62,9 +62,16 @@ impl Client {
         match plan::load(store, map).await? {
             Ok(plan) => Ok(plan),
             Err(faults) if store.has_map(map).await? => Err(Error::faults(faults)),
-            Err(_) => Err(Error::NotFound(no_such_map(store, map).await)),
+            Err(_) => Err(no_such_map(store, map).await),
         }
     }
+}
+
+pub async fn no_such_map(store: &mut Store, map: &str) -> Error {
+    let suggestion = did_you_mean(map, store.map_ids().await.unwrap_or_default());
+    let help =
+        if suggestion.is_empty() { "; store one with `rowcall apply FILE`" } else { &suggestion };
+    Error::NotFound(format!("there is no map {} in {}{help}", quoted(map), store.database()))
 }
 
 /// Stores an edited file in tables that held `seen`, and returns whether that changed anything. An

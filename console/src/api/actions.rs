@@ -31,7 +31,7 @@ pub async fn submit(call: ApiCall, given: Submission) -> ApiResult<(StatusCode, 
     let mut store = call.store().await?;
     // If the event were stored, the controller would reject it, and its id would be used up.
     if !store.has_map(&event.nodemapid).await? && store.event(&event.eventid).await?.is_none() {
-        let cause = inspect::no_such_map(&mut store, &event.nodemapid).await;
+        let cause = rowcall_client::no_such_map(&mut store, &event.nodemapid).await;
         return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, cause));
     }
     let advice = format!("it is harmless to repeat with the eventid {}", quoted(&event.eventid));
@@ -148,6 +148,6 @@ pub async fn preview(call: ApiCall, restart: RestartQuery) -> ApiResult<Vec<Reru
     };
     let mut store = call.store().await?;
     event_head(&mut store, &call.id).await?;
-    let reruns = inspect::preview_restart(&mut store, &command, restart.refresh).await?;
+    let reruns = inspect::preview_restart(&mut store, &command, restart.refresh, None).await?;
     Ok(reruns.map_err(Problem::conflict)?.into_iter().map(Rerun::from).collect())
 }

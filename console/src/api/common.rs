@@ -58,17 +58,15 @@ pub fn parse_path(path: Option<&str>) -> ApiResult<Vec<Step>> {
         .map_err(Problem::bad_request)
 }
 
-pub async fn no_such_event(store: &mut Store, eventid: &str) -> Problem {
-    Problem::not_found(inspect::no_such_event(store, eventid).await)
-}
-
 /// The event's first row in `bt_runs`, or `None` if no controller has taken the event yet.
 pub async fn event_head(
     store: &mut Store,
     eventid: &str,
 ) -> ApiResult<Option<rowcall_store::Part>> {
     match store.head(eventid).await? {
-        None if store.event(eventid).await?.is_none() => Err(no_such_event(store, eventid).await),
+        None if store.event(eventid).await?.is_none() => {
+            Err(inspect::no_such_event(store, eventid).await.into())
+        }
         head => Ok(head),
     }
 }

@@ -9,8 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::common::{
-    NoInput, event_head, no_such_event, page_size, parse_cursor, parse_path, search_deadline,
-    to_cursor,
+    NoInput, event_head, page_size, parse_cursor, parse_path, search_deadline, to_cursor,
 };
 use super::endpoint::ApiCall;
 use super::maps::Graph;
@@ -45,19 +44,13 @@ pub struct EventDetail {
 }
 
 async fn view(store: &mut Store, eventid: &str, branch: Option<&str>) -> ApiResult<EventView> {
-    match inspect::event_with(store, eventid, &parse_path(branch)?).await? {
-        Some(view) => Ok(view),
-        None => Err(no_such_event(store, eventid).await),
-    }
+    Ok(inspect::event(store, eventid, &parse_path(branch)?).await?)
 }
 
 pub async fn event(call: ApiCall, detail: EventQuery) -> ApiResult<EventDetail> {
     let mut store = call.store().await?;
     let view = view(&mut store, &call.id, detail.branch.as_deref()).await?;
-    let failures = inspect::failures(&mut store, &view, Some(search_deadline())).await?;
-    let commands = store.commands_of(&call.id).await?;
-    let progress = inspect::progress(&mut store, &view).await?;
-    let mut event = Event::new(&view, &failures, &commands, &progress);
+    let mut event = inspect::describe(&mut store, &view, Some(search_deadline())).await?;
     if detail.brief {
         let amended = event.amendments.iter_mut().map(|it| &mut it.params);
         for values in amended.chain([&mut event.params, &mut event.outputs]) {

@@ -1,13 +1,12 @@
 //! Maps: their graphs and files, and applying a file.
 
 use axum::http::StatusCode;
-use rowcall_client::{DefinitionFiles, Error, apply_edit, exporter, inspect};
+use rowcall_client::{DefinitionFiles, Error, apply_edit, exporter, no_such_map};
 use rowcall_common::Text;
 use rowcall_common::definitions::MapType;
 use rowcall_common::text::quoted;
 use rowcall_config::Document;
 use rowcall_controller::plan::{self, Body, Map, Plan};
-use rowcall_store::Store;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -114,10 +113,6 @@ pub async fn list(call: ApiCall, _: NoInput) -> ApiResult<Vec<MapLine>> {
     Ok(call.store().await?.map_titles().await?.into_iter().map(line).collect())
 }
 
-async fn no_such_map(store: &mut Store, map: &str) -> Problem {
-    Problem::not_found(inspect::no_such_map(store, map).await)
-}
-
 #[derive(Serialize, JsonSchema)]
 pub struct MapDetail {
     /// It has no maps if there are faults.
@@ -129,7 +124,7 @@ pub struct MapDetail {
 pub async fn map(call: ApiCall, _: NoInput) -> ApiResult<MapDetail> {
     let mut store = call.store().await?;
     if !store.has_map(&call.id).await? {
-        return Err(no_such_map(&mut store, &call.id).await);
+        return Err(no_such_map(&mut store, &call.id).await.into());
     }
     Ok(match plan::load(&mut store, &call.id).await? {
         Ok(plan) => MapDetail { graph: Graph::of(&plan), faults: Vec::new() },
@@ -183,7 +178,7 @@ pub async fn file(call: ApiCall, _: NoInput) -> ApiResult<MapFile> {
     let text = exporter(&store.all_definitions().await?)(&call.id);
     match text {
         Some(text) => Ok(MapFile { version: version_of(&text), text }),
-        None => Err(no_such_map(&mut store, &call.id).await),
+        None => Err(no_such_map(&mut store, &call.id).await.into()),
     }
 }
 
@@ -246,14 +241,11 @@ pub async fn apply(call: ApiCall, upload: Upload) -> ApiResult<(StatusCode, Appl
     let file = upload.document()?;
     let applied = apply_edit(&mut store, &file, seen, is_outdated).await;
     let changed = applied.map_err(|error| match error {
-        Error::Database(error) => error.into(),
         Error::Outdated => Problem::conflict(format!(
             "{}, its schedules or their calendars have changed since it was opened; copy your edit, and reload",
             quoted(&map)
         )),
-        Error::EditConflict(_) => Problem::conflict(error),
-        Error::MayBeStored { .. } => Problem::unavailable(error),
-        _ => Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error),
+        error => error.into(),
     })?;
     if changed {
         tracing::info!(file = ?file.file, from = %call.peer, "a file was applied through the console");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowcall_client::inspect::{self, Entry};
+use rowcall_client::inspect;
 use rowcall_common::tally::Tally;
 use rowcall_common::{AttemptStatus, EventStatus, Timestamp};
 use rowcall_store::{Result, Store};
@@ -90,21 +90,20 @@ async fn minutes(store: &mut Store, now: Timestamp) -> Result<Vec<Minute>> {
 
 async fn all_servers(store: &mut Store) -> Result<Vec<Server>> {
     let leader = store.lease().await?.holder;
-    Ok(inspect::servers(store, leader).await?.into_iter().map(Server::from).collect())
+    inspect::servers(store, leader).await
 }
 
 pub async fn overview(call: ApiCall, _: NoInput) -> ApiResult<Overview> {
     let mut store = call.store().await?;
     let all = inspect::overview(&mut store, MAX_LISTED, MAX_COUNT).await?;
-    let lines = |entries: &[Entry]| entries.iter().map(EventLine::from).collect();
     Ok(Overview {
         now: Time(all.now),
-        attention: lines(&all.attention),
-        active: lines(&all.active),
-        latest: lines(&all.latest),
+        attention: all.attention,
+        active: all.active,
+        latest: all.latest,
         running: all.running,
         waiting: all.waiting,
-        troubled: all.troubled,
+        troubled: all.ended_badly,
         counted: MAX_COUNT,
         minutes: minutes(&mut store, all.now).await?,
         servers: all_servers(&mut store).await?,

@@ -1,18 +1,15 @@
-//! What views of events and nodes tell beyond their fields.
+//! What can be derived from the fields of an event's and a node's view.
 
-use std::collections::{HashMap, HashSet};
+use rowcall_common::{EventStatus, NodeStatus};
 
-use rowcall_common::{EventStatus, NodeStatus, Timestamp};
-
-use super::{EventView, NodeView};
-use crate::plan::{Body, Map, Plan};
+use crate::run::view::{EventView, NodeView};
 
 impl EventView {
-    pub fn word(&self) -> &'static str {
+    pub fn status_name(&self) -> &'static str {
         self.status.map_or("WAITING", EventStatus::as_str)
     }
 
-    /// Why it needs a person although it has not ended: `HELD`, `UNSERVED` or `LATE`.
+    /// Says why the event needs a person although it has not ended: `HELD`, `UNSERVED` or `LATE`.
     pub fn concern(&self) -> Option<&'static str> {
         let nodes = self.all_nodes();
         let concerns = [
@@ -23,7 +20,7 @@ impl EventView {
         concerns.into_iter().find(|(holds, _)| *holds).map(|(_, word)| word)
     }
 
-    /// Every node, each before those inside it.
+    /// Lists every node, each before those inside it.
     pub fn all_nodes(&self) -> Vec<&NodeView> {
         let mut all = Vec::new();
         let mut stack: Vec<_> = self.nodes.iter().rev().collect();
@@ -33,72 +30,21 @@ impl EventView {
         }
         all
     }
-
-    /// The paths of the nodes that the event's end has waited for: the one that ended last, the
-    /// last of those that it came after, and so on back to the start.
-    pub fn critical_path(&self) -> HashSet<&str> {
-        let mut path = HashSet::new();
-        if let Some(plan) = &self.plan {
-            add_critical(plan, plan.root(), ("", &self.nodes), &mut path);
-        }
-        path
-    }
-}
-
-/// Orders nodes that have started by their ends. Those that are under way end last.
-fn lateness(node: &NodeView) -> Option<(Timestamp, Timestamp)> {
-    node.start.map(|start| (node.end.unwrap_or(Timestamp(i64::MAX)), start))
-}
-
-fn add_critical<'a>(
-    plan: &Plan,
-    map: &Map,
-    (scope, nodes): (&str, &'a [NodeView]),
-    path: &mut HashSet<&'a str>,
-) {
-    let place = |node: &'a NodeView| Some((map.position(node.path.strip_prefix(scope)?)?, node));
-    let mut started: HashMap<_, _> =
-        nodes.iter().filter(|it| it.start.is_some()).filter_map(place).collect();
-    let mut candidates: Vec<_> = started.keys().copied().collect();
-    let predecessors = map.predecessors();
-    loop {
-        let ends = candidates.iter().filter_map(|it| Some((lateness(started.get(it)?), *it)));
-        let Some((position, node)) = ends.max().and_then(|(_, it)| started.remove_entry(&it))
-        else {
-            return;
-        };
-        path.insert(&node.path);
-        let relation = &map.relations[position as usize];
-        let last_branch = node.branches.iter().max_by_key(|it| it.nodes.iter().map(lateness).max());
-        if let (Body::Map(inner), Some(branch)) = (relation.body, last_branch) {
-            let scope = format!("{}/", branch.target);
-            add_critical(plan, &plan.maps[inner as usize], (&scope, &branch.nodes), path);
-        }
-        let behind_barrier = |parent: &u32| match &map.relations[*parent as usize] {
-            barrier if barrier.body == Body::Barrier => barrier.parents.clone(),
-            _ => vec![*parent],
-        };
-        candidates = if position >= map.first_finally {
-            (0..position).collect()
-        } else {
-            predecessors[position as usize].iter().flat_map(behind_barrier).collect()
-        };
-    }
 }
 
 impl NodeView {
-    pub fn word(&self) -> &'static str {
+    pub fn status_name(&self) -> &'static str {
         self.status.map_or("PENDING", NodeStatus::as_str)
     }
 
-    /// It, or some task of it, waits for an operator.
+    /// Whether the node, or one of its tasks, waits for an operator.
     pub fn is_held(&self) -> bool {
         self.status == Some(NodeStatus::Held)
             || (self.status == Some(NodeStatus::Running) && !self.troubled.is_empty())
     }
 
-    /// How far a split has come.
-    pub fn tally(&self) -> String {
+    /// Says how far a split has come, such as `3/10, 1 failed`.
+    pub fn counts(&self) -> String {
         if !self.is_split || self.status.is_none() {
             return String::new();
         }
@@ -106,14 +52,14 @@ impl NodeView {
         format!("{}/{}{}", self.done, self.total, failed.unwrap_or_default())
     }
 
-    /// Its message, without its own path before it.
+    /// Returns the node's message without the path at its start.
     pub fn cause(&self) -> Option<&str> {
         let message = self.message.as_deref()?;
         let rest = message.strip_prefix(&*self.path).and_then(|it| it.strip_prefix(" failed: "));
         Some(rest.unwrap_or(message))
     }
 
-    /// What names its first task in trouble, or else itself, in a command.
+    /// Returns the target of the node's first failed or held task, or else that of the node.
     pub fn first_target(&self) -> &str {
         self.troubled.first().map_or(&self.path, |task| &task.target)
     }

@@ -150,7 +150,7 @@ pub(crate) struct ViewContext {
     pub wanted: Vec<String>,
 }
 
-pub(crate) const NO_LEADER: &str =
+pub const NO_LEADER: &str =
     "no controller is running; start one with `rowcall controller` or `rowcall serve`";
 
 impl Run {

@@ -1,0 +1,316 @@
+//! The JSON of the API and of `--json`. The comments go into the OpenAPI document.
+
+use std::collections::BTreeMap;
+
+use chrono::NaiveDateTime;
+pub use rowcall_common::submission::Time;
+use rowcall_common::{Params, Text};
+use rowcall_controller::inspect;
+use serde::Serialize;
+
+pub type Values = BTreeMap<Text, Text>;
+
+pub fn values(params: &Params) -> Values {
+    params.iter().map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// An event, as a list shows it.
+#[derive(Default, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct EventLine {
+    pub eventid: Text,
+    pub nodemapid: Text,
+    /// The status in `bt_eventsrunlog`, or `WAITING` for an event that no controller has taken.
+    pub status: &'static str,
+    pub starttime: Option<Time>,
+    pub endtime: Option<Time>,
+    /// Why it ended badly, why it waits, or where it is.
+    pub remark: String,
+    /// In the overview, why an event that has not ended needs a person.
+    pub concern: Option<&'static str>,
+    /// In the overview, how much of an event under way is done, from 0 to 1.
+    pub share_done: Option<f64>,
+    #[serde(skip)]
+    pub late: bool,
+}
+
+/// All that is known of one event.
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Event {
+    pub eventid: Text,
+    pub nodemapid: Text,
+    /// The status in `bt_eventsrunlog`, or `WAITING` for an event that no controller has taken.
+    pub status: &'static str,
+    /// Why it needs a person although it has not ended: `HELD`, `UNSERVED` or `LATE`.
+    pub concern: Option<&'static str>,
+    pub execution: Option<u32>,
+    /// Why it does not move.
+    pub waiting: Option<String>,
+    /// Why it failed, was stopped or was rejected.
+    pub message: Option<Text>,
+    pub starttime: Option<Time>,
+    pub endtime: Option<Time>,
+    /// By when it should have ended, if its map says so.
+    pub deadline: Option<Time>,
+    /// Whether it has missed its deadline.
+    pub late: bool,
+    /// Its parameters, as restarts have amended them. A job has those of its latest execution.
+    pub params: Values,
+    /// What operators gave with `RETRY` and `RESTART`, oldest first.
+    pub amendments: Vec<Amendment>,
+    pub outputs: Values,
+    /// Each step comes before those inside it. Of a split sub-map, up to 20 branches are listed.
+    pub nodes: Vec<Node>,
+    pub failures: Vec<Failure>,
+    /// The audit trail, oldest first.
+    pub commands: Vec<Command>,
+    /// Its running chunk tasks.
+    pub progress: Vec<Progress>,
+    /// Commands that would get it moving.
+    pub advice: Vec<Advice>,
+    /// The commands that it accepts now without a target.
+    pub takes: Vec<&'static str>,
+    /// The commands that it accepts now with a target.
+    pub takes_with_target: Vec<&'static str>,
+}
+
+/// Parameters that an operator gave for a part of an event.
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Amendment {
+    pub params: Values,
+    /// The work that gets them, in words.
+    pub reach: Text,
+}
+
+/// A step of an event.
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Node {
+    pub path: Text,
+    /// The task's name, or the sub-map's id.
+    pub name: Text,
+    pub alias: Option<Text>,
+    pub submap: bool,
+    pub split: bool,
+    /// The status in `bt_nodesrunlog`, or `PENDING` for a step that has not started.
+    pub status: &'static str,
+    pub total: u32,
+    pub done: u32,
+    pub failed: u32,
+    pub starttime: Option<Time>,
+    pub endtime: Option<Time>,
+    pub message: Option<Text>,
+    /// Why it, or some of its tasks, do not run.
+    pub waiting: Option<String>,
+    /// Whether it has ready tasks that no live server defines.
+    pub unserved: bool,
+    /// Whether it is on the chain of steps that the event's end has waited for.
+    pub critical: bool,
+    /// How many of its tasks run.
+    pub running: u32,
+    /// Up to 20 of its running tasks.
+    pub tasks: Vec<RunningTask>,
+    /// The paths of the branches whose steps are listed. Failed and held ones come first.
+    pub branches: Vec<String>,
+    /// The paths of its split's first 20 tasks or branches.
+    pub first_targets: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct RunningTask {
+    pub target: String,
+    pub attempt: u32,
+    pub server: Text,
+    pub starttime: Time,
+}
+
+/// A task that has failed or is held, or a step that could not start one. Up to 20 for each step.
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Failure {
+    /// The path of its step.
+    pub path: Text,
+    pub target: Text,
+    pub attempt: Option<u32>,
+    pub message: String,
+    /// For the first three failures, the end of what the attempt printed.
+    pub output: String,
+    /// Whether its server died, so that it may have taken effect.
+    pub lost: bool,
+    /// The name of the task or sub-map.
+    #[serde(skip)]
+    pub name: Text,
+}
+
+/// A row of `bt_commands`.
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Command {
+    pub command: String,
+    pub target: String,
+    pub params: String,
+    pub issuer: String,
+    pub reason: String,
+    pub createtime: Option<Time>,
+    /// `OK` or why it was refused, once a controller has taken it.
+    pub result: Option<Text>,
+}
+
+/// A command that would get an event moving.
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Advice {
+    pub command: &'static str,
+    pub target: Option<Text>,
+    /// What it does. Each text continues that of the advice before.
+    pub effect: &'static str,
+}
+
+/// How far a running chunk task has come.
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Progress {
+    pub target: String,
+    pub attempt: u32,
+    /// Records read, written, filtered and skipped, and commits.
+    pub counts: BTreeMap<&'static str, u64>,
+    pub share_done: Option<f64>,
+    pub records_per_second: f64,
+    pub seconds_left: Option<f64>,
+    pub seconds_reading: f64,
+    pub seconds_processing: f64,
+    pub seconds_writing: f64,
+}
+
+/// Work that a restart would do.
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Rerun {
+    pub path: Text,
+    pub name: Text,
+    /// The tasks or branches that are left, or null for a step that would run from its start.
+    pub left: Option<u32>,
+    /// How many stay finished.
+    pub done: u32,
+    /// The amended values that it would get, and which of its tasks would if not all.
+    pub amended: Vec<String>,
+}
+
+impl From<inspect::Rerun> for Rerun {
+    fn from(inspect::Rerun { path, name, left, done, amended }: inspect::Rerun) -> Self {
+        Self { path, name, left, done, amended }
+    }
+}
+
+/// A controller or a task server.
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Server {
+    pub name: Text,
+    /// `controller` or `taskserver`.
+    pub role: &'static str,
+    /// `LIVE`, `DRAINING`, `SILENT` or `LOST`.
+    pub state: &'static str,
+    pub leader: bool,
+    pub host: Text,
+    pub pid: i64,
+    pub capacity: u32,
+    /// The sum of the weights of the tasks that it runs.
+    pub load: u64,
+    pub running: usize,
+    pub only_event: Option<Text>,
+    /// Whether its calls come through the broker.
+    pub relayed: bool,
+    /// The names that it serves.
+    pub tasks: Vec<Text>,
+    pub starttime: Time,
+    pub heartbeat: Time,
+}
+
+impl Server {
+    pub fn is_alive(&self) -> bool {
+        !matches!(self.state, "SILENT" | "LOST")
+    }
+}
+
+/// A row of `bt_schedules`, with its state.
+#[derive(Default, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Schedule {
+    pub scheduleid: Text,
+    pub nodemapid: Text,
+    pub cron: Text,
+    pub timezone: Text,
+    pub calendar: Text,
+    pub dayrule: Text,
+    pub misfire: Text,
+    pub overlap: Text,
+    pub params: Text,
+    pub enabled: bool,
+    /// `ENABLED`, `DISABLED`, `BLOCKED` or `FAULTY`.
+    pub state: &'static str,
+    /// Why it cannot fire, or why its events would be rejected.
+    pub fault: Option<String>,
+    pub last: Option<LastFiring>,
+    /// How many firings wait for the last one.
+    pub queued: i64,
+    /// Why the queued firings, or the next one, cannot start.
+    pub blocked: Option<String>,
+    /// A warning that its calendar lists no day in the year of a coming firing.
+    pub note: Option<String>,
+    /// For each firing to come: `scheduled_at`, `bizdate`, `prev_bizdate` and `month_end`.
+    pub next: Vec<Values>,
+    /// The dropped firings, the latest first. A list of schedules leaves them out.
+    pub dropped: Vec<Dropped>,
+    /// The times of the firings in `next`, in the schedule's zone.
+    #[serde(skip)]
+    pub local_times: Vec<NaiveDateTime>,
+    /// Whether `timezone` is the row's own, and not the default.
+    #[serde(skip)]
+    pub has_timezone: bool,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct LastFiring {
+    pub eventid: Text,
+    /// The status of its event, or `PURGED`.
+    pub status: &'static str,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Dropped {
+    pub first: String,
+    pub last: String,
+    pub count: i64,
+    pub reason: Text,
+}
+
+/// A day of the schedules' calendar.
+#[derive(Default, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Day {
+    /// The business date, in each schedule's own zone.
+    pub date: String,
+    /// For one schedule: whether its calendar has this as a working day.
+    pub working: Option<bool>,
+    pub description: Option<Text>,
+    /// The first firings of each schedule. Past ones are listed only if they have an event.
+    pub firings: Vec<Firing>,
+    /// Whether some schedule fires more often than is listed.
+    pub more: bool,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Firing {
+    pub scheduleid: Text,
+    pub time: Time,
+    pub eventid: Text,
+    /// The status of its event, once there is one.
+    pub status: Option<&'static str>,
+}
