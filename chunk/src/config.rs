@@ -13,9 +13,9 @@ use rowcall_common::template::Template;
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Zone};
 use rowcall_config::{Document, FileError};
+use rowcall_datasource::DataSource;
 use rowcall_record::convert::Notation;
 use rowcall_record::fail;
-use rowcall_store::source::Source;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Error};
 
@@ -32,7 +32,7 @@ pub trait Definition {
     /// An error at these bytes of the document, which names the definition.
     fn error(&self, at: Range<usize>, cause: &dyn Display) -> FileError;
 
-    fn source(&self, name: &str) -> Result<Arc<Source>>;
+    fn source(&self, name: &str) -> Result<Arc<DataSource>>;
 
     fn parts(&self) -> &Parts;
 
@@ -58,7 +58,7 @@ impl PlanContext<'_> {
         self.definition.error(self.at.clone(), &cause)
     }
 
-    pub(crate) fn source(&self, name: Option<&str>) -> Result<Arc<Source>> {
+    pub(crate) fn source(&self, name: Option<&str>) -> Result<Arc<DataSource>> {
         self.definition.source(name.unwrap_or("default"))
     }
 

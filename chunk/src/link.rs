@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rowcall_datasource::{CommitKey, DataSource, Fence, Session, Violation, with_notices};
 use rowcall_record::Category;
-use rowcall_store::chunk::{Violation, is_transient};
-use rowcall_store::source::{Fence, MarkKey, Presence, Session, Source, with_notices};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
@@ -16,7 +15,7 @@ const STOP_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Link {
-    pub source: Arc<Source>,
+    pub source: Arc<DataSource>,
     pub session: Arc<Mutex<Session>>,
     /// Names the lock that its statements hold.
     pub fence: Fence,
@@ -27,14 +26,14 @@ pub struct Link {
 impl Link {
     /// A link whose lock is that of the attempt's queries.
     pub fn for_reading(
-        source: &Arc<Source>,
+        source: &Arc<DataSource>,
         session: Session,
         context: Arc<dyn TaskContext>,
     ) -> Self {
         Self {
             source: source.clone(),
             session: Arc::new(Mutex::new(session)),
-            fence: Fence::for_reading(&MarkKey::of(context.task()), context.task().turn.attempt),
+            fence: Fence::for_reading(&CommitKey::of(context.task()), context.task().turn.attempt),
             context,
             runtime: Handle::current(),
         }
@@ -43,8 +42,7 @@ impl Link {
     /// Ends a query that may still run on the server. If that fails, it only runs on unheard.
     pub async fn cancel(link: Option<&Self>) {
         if let Some(link) = link {
-            let (mut session, lease) = (link.session.lock().await, link.context.lease());
-            let _ = tokio::time::timeout(lease, session.end_holder(&link.fence)).await;
+            link.session.lock().await.cancel(&link.fence, link.context.lease()).await;
         }
     }
 
@@ -52,8 +50,8 @@ impl Link {
     /// The inner error is the database's answer.
     pub fn ask<T>(
         &self,
-        work: impl AsyncFnOnce(&mut Session) -> rowcall_store::Result<T>,
-    ) -> Result<rowcall_store::Result<T>> {
+        work: impl AsyncFnOnce(&mut Session) -> rowcall_datasource::Result<T>,
+    ) -> Result<rowcall_datasource::Result<T>> {
         self.wait(async {
             let mut session = self.session.lock().await;
             let printer = self.context.clone();
@@ -61,7 +59,7 @@ impl Link {
             let answer = tokio::select! {
                 biased;
                 answer = work => answer,
-                silence = desertion(&self.source, &self.fence, self.context.lease()) => Err(silence),
+                error = self.source.until_connection_lost(&self.fence, self.context.lease()) => Err(error),
             };
             session.park();
             answer
@@ -70,7 +68,7 @@ impl Link {
 
     pub fn call<T>(
         &self,
-        work: impl AsyncFnOnce(&mut Session) -> rowcall_store::Result<T>,
+        work: impl AsyncFnOnce(&mut Session) -> rowcall_datasource::Result<T>,
     ) -> Result<T> {
         self.ask(work)?.map_err(database_fault)
     }
@@ -80,23 +78,22 @@ impl Link {
     }
 }
 
-pub(crate) fn rejection_category(error: &rowcall_store::Error) -> Category {
-    match Violation::of(error) {
-        Some(Violation::Constraint) => Category::Constraint,
-        Some(Violation::Data) => Category::ColumnValue,
-        None => Category::RejectedRow,
+pub(crate) fn violation_category(violation: Violation) -> Category {
+    match violation {
+        Violation::Constraint => Category::Constraint,
+        Violation::Data => Category::ColumnValue,
     }
 }
 
 /// Turns a database's error into a fault. Unlike `?`, it tells a transient error from a fatal one.
-pub(crate) fn database_fault(error: rowcall_store::Error) -> Fault {
-    let category = match &error {
-        _ if is_transient(&error) => return Fault::transient(&error).with_source(error),
-        _ if Violation::of(&error).is_some() => Some(rejection_category(&error)),
-        rowcall_store::Error::Sql(_) => Some(Category::Statement),
-        _ => None,
-    };
-    Fault::fatal(error.with_details()).with_category(category).with_source(error)
+pub(crate) fn database_fault(error: rowcall_datasource::Error) -> Fault {
+    if error.is_transient_for_chunks() {
+        return Fault::transient(&error).with_source(error);
+    }
+    let violation = error.rejection().and_then(|it| it.violation).map(violation_category);
+    let statement =
+        matches!(error, rowcall_datasource::Error::Sql(_)).then_some(Category::Statement);
+    Fault::fatal(&error).with_category(violation.or(statement)).with_source(error)
 }
 
 /// Blocks until the work is done, or the attempt is ended.
@@ -116,19 +113,4 @@ pub(crate) fn wait<T>(
             () = ended => Err(Fault::fatal("the task was ended")),
         }
     })
-}
-
-// TEMP: the same as the task server's, until the source offers it.
-async fn desertion(source: &Arc<Source>, fence: &Fence, lease: Duration) -> rowcall_store::Error {
-    let (period, mut absences, mut misses) = (lease * 3, 0, 0);
-    while absences < 2 && misses < 64 {
-        tokio::time::sleep(period).await;
-        match Box::pin(source.look_for(fence)).await {
-            Presence::Working => (absences, misses) = (0, 0),
-            Presence::Gone => absences += 1,
-            Presence::Unreached(0 | 1) => {}
-            Presence::Unreached(connections) => misses += connections,
-        }
-    }
-    rowcall_store::Error::Silent(period)
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rowcall_common::Params;
 use rowcall_config::FileError;
+use rowcall_datasource::DataSource;
 use rowcall_record::fail;
-use rowcall_store::source::Source;
 use serde::Deserialize;
 
 use crate::config::{PartTable, PlanContext, RustConfig, RustPart};
@@ -53,7 +53,7 @@ impl ReaderPlan {
         matches!(self, Self::Rust(_))
     }
 
-    pub fn source(&self) -> Option<&Arc<Source>> {
+    pub fn source(&self) -> Option<&Arc<DataSource>> {
         if let Self::Sql(sql) = self { Some(&sql.source) } else { None }
     }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rowcall_config::{Document, FileError};
-use rowcall_store::source::Source;
+use rowcall_datasource::DataSource;
 use serde::de::DeserializeOwned;
 
 use crate::config::{Command, Definition, PlanContext};
@@ -25,7 +25,7 @@ impl Definition for TestDefinition {
         self.0.fault(Some(at), cause.to_string())
     }
 
-    fn source(&self, _: &str) -> Result<Arc<Source>> {
+    fn source(&self, _: &str) -> Result<Arc<DataSource>> {
         Err(Fault::fatal("these tests have no source"))
     }
 

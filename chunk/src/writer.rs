@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rowcall_common::{Params, path};
 use rowcall_config::FileError;
+use rowcall_datasource::{CommitKey, DataSource, Script};
 use rowcall_record::fail;
-use rowcall_store::source::{MarkKey, Script, Source};
 use serde::Deserialize;
 
 use crate::config::{PartTable, PlanContext, RustConfig, RustPart};
@@ -29,7 +29,10 @@ pub enum WriterPlan {
 
 impl WriterConfig {
     /// Returns the plan, and the source that keeps the checkpoint.
-    pub fn plan(self, context: &PlanContext<'_>) -> Result<(WriterPlan, Arc<Source>), FileError> {
+    pub fn plan(
+        self,
+        context: &PlanContext<'_>,
+    ) -> Result<(WriterPlan, Arc<DataSource>), FileError> {
         let formats = FORMATS.iter().filter_map(|(kind, _, writer)| Some((*kind, (*writer)?)));
         let with_default_source = |plan| Ok((plan, context.source(None)?));
         let plan = match &*self.0.kind {
@@ -99,7 +102,7 @@ fn claim(file: &LocatedFile, link: &Link) -> Result<()> {
     }
     let node: Vec<_> = steps.iter().map(|step| &step.key).collect();
     let key =
-        MarkKey::of_claim(task, &format!("{node:?} {} {:?}", task.turn.generation, file.path));
+        CommitKey::of_claim(task, &format!("{node:?} {} {:?}", task.turn.generation, file.path));
     let owner = link.call(async |session| session.claim(&key, &own).await)?;
     if owner != own {
         fail!(

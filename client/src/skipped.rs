@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rowcall_common::Text;
 use rowcall_common::text::quoted;
-use rowcall_store::chunk::SkippedRow;
+use rowcall_datasource::SkippedRow;
 use rowcall_store::{EventMarks, Found};
 use rowcall_taskserver::Sources;
 use serde::{Deserialize, Serialize};
@@ -49,7 +49,7 @@ impl SkippedRecords {
         let mut databases = BTreeSet::new();
         for (index, name) in names.iter().enumerate() {
             let source = sources.get(name)?;
-            if !databases.insert(source.database().to_string()) || index < from.source {
+            if !databases.insert(source.address()) || index < from.source {
                 continue;
             }
             let after = if index == from.source { (&*from.task, from.number) } else { ("", 0) };

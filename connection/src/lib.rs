@@ -19,6 +19,7 @@ pub use class::{Classify, ErrorClass, is_data_error};
 pub use error::{ConnectError, describe};
 pub use mysql::{Isolation, MySql};
 pub use postgres::Postgres;
+pub use postgres::copy::{BINARY_COPY_HEADER, copy_statement};
 pub use sqlite::Sqlite;
 
 use self::error::Result;

@@ -3,8 +3,8 @@
 mod migrate;
 mod scripts;
 
-pub use migrate::{Mismatch, Session, migrate, migrate_source, verify};
-pub use scripts::{VERSION, script, source_script};
+pub use migrate::{Mismatch, Session, migrate, verify};
+pub use scripts::{SOURCE_TABLES, VERSION, script};
 
 /// The kinds of SQL that Rowcall speaks. MariaDB speaks MySQL's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -71,23 +71,6 @@ pub async fn migrate<S: Session>(session: &mut S) -> Result<usize, S::Error> {
     Ok(found)
 }
 
-/// Creates the table of marks in a source. The session must be closed afterwards.
-pub async fn migrate_source<S: Session>(session: &mut S) -> Result<(), S::Error> {
-    lock(session).await?;
-    let tables = tables(session).await?;
-    source_tables_are_ours(session, &tables).await?;
-    session.run(&scripts::source_script(session.dialect())).await?;
-    session.run("COMMIT").await
-}
-
-async fn source_tables_are_ours<S: Session>(
-    session: &mut S,
-    tables: &[String],
-) -> Result<(), S::Error> {
-    is_ours(session, tables, "bt_marks", "taskkey").await?;
-    is_ours(session, tables, "bt_skips", "taskkey").await.map(drop)
-}
-
 async fn lock<S: Session>(session: &mut S) -> Result<(), S::Error> {
     match session.dialect() {
         Dialect::Sqlite => session.run("BEGIN IMMEDIATE").await,
@@ -110,7 +93,8 @@ async fn lock<S: Session>(session: &mut S) -> Result<(), S::Error> {
 async fn version<S: Session>(session: &mut S) -> Result<usize, S::Error> {
     let tables = tables(session).await?;
     if !is_ours(session, &tables, "bt_migrations", "applytime").await? {
-        source_tables_are_ours(session, &tables).await?;
+        is_ours(session, &tables, "bt_marks", "taskkey").await?;
+        is_ours(session, &tables, "bt_skips", "taskkey").await?;
         let taken: Vec<_> =
             tables.into_iter().filter(|name| scripts::creates(&name.to_lowercase())).collect();
         return if taken.is_empty() {

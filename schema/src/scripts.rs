@@ -5,7 +5,8 @@ use crate::Dialect;
 /// The version of the schema that this build works with.
 pub const VERSION: usize = MIGRATIONS.len();
 
-struct PerDialect {
+/// One script, as each kind of database spells it.
+pub struct PerDialect {
     postgres: &'static str,
     mysql: &'static str,
     sqlite: &'static str,
@@ -23,7 +24,9 @@ macro_rules! per_dialect {
 
 const MIGRATIONS: [PerDialect; 2] =
     [per_dialect!("0001_tables.sql"), per_dialect!("0002_upgrade.sql")];
-const MARKS: PerDialect = per_dialect!("marks.sql");
+
+/// Creates `bt_marks` and `bt_skips`, which tasks need in order to write to a database.
+pub const SOURCE_TABLES: PerDialect = per_dialect!("marks.sql");
 
 /// MySQL and MariaDB share no collation that is both exact and free of padding.
 const EXACT_COLLATION: &str =
@@ -56,16 +59,24 @@ const PUBLIC_TABLES: [&str; 16] = [
 ];
 
 impl PerDialect {
+    pub fn postgres(&self) -> String {
+        self.postgres.to_owned()
+    }
+
+    pub fn mysql(&self) -> String {
+        let lines = self.mysql.lines().filter(|line| !line.starts_with("-- {exact}"));
+        lines.map(|line| line.replace("{exact}", EXACT_COLLATION) + "\n").collect()
+    }
+
+    pub fn sqlite(&self) -> String {
+        self.sqlite.to_owned()
+    }
+
     fn sql(&self, dialect: Dialect) -> String {
         match dialect {
-            Dialect::Postgres => self.postgres.to_owned(),
-            Dialect::Sqlite => self.sqlite.to_owned(),
-            Dialect::MySql => self
-                .mysql
-                .lines()
-                .filter(|line| !line.starts_with("-- {exact}"))
-                .map(|line| line.replace("{exact}", EXACT_COLLATION) + "\n")
-                .collect(),
+            Dialect::Postgres => self.postgres(),
+            Dialect::MySql => self.mysql(),
+            Dialect::Sqlite => self.sqlite(),
         }
     }
 }
@@ -78,7 +89,7 @@ pub(crate) fn creates(name: &str) -> bool {
 
 /// The SQL that takes a database from version `from` (0 for none) to [`VERSION`].
 pub fn script(dialect: Dialect, from: usize) -> String {
-    let mut sql = format!("{VERSIONS_TABLE}\n{}", source_script(dialect));
+    let mut sql = format!("{VERSIONS_TABLE}\n{}", SOURCE_TABLES.sql(dialect));
     for (done, migration) in MIGRATIONS.iter().enumerate().skip(from) {
         sql += &format!("\n{}\n", migration.sql(dialect));
         match dialect {
@@ -88,11 +99,6 @@ pub fn script(dialect: Dialect, from: usize) -> String {
         sql += &format!("INSERT INTO bt_migrations (version) VALUES ({});\n", done + 1);
     }
     sql
-}
-
-/// The SQL that prepares a source for tasks that write to it.
-pub fn source_script(dialect: Dialect) -> String {
-    MARKS.sql(dialect)
 }
 
 fn upper_case_views() -> String {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use rowcall_connection::{Classify, ConnectError, ErrorClass, describe, is_data_error};
-use sqlx::postgres::PgDatabaseError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -78,20 +77,6 @@ impl Error {
     /// Whether the database refused a value, and so would refuse it again.
     pub fn is_data_error(&self) -> bool {
         matches!(self, Self::Sql(error) if is_data_error(error))
-    }
-
-    /// The message with PostgreSQL's DETAIL and HINT. Those quote rows, so they suit a task's
-    /// message and not a process's log.
-    pub fn with_details(&self) -> String {
-        let mut message = self.to_string();
-        if let Self::Sql(sqlx::Error::Database(error)) = self
-            && let Some(error) = error.try_downcast_ref::<PgDatabaseError>()
-        {
-            for (label, text) in [("DETAIL", error.detail()), ("HINT", error.hint())] {
-                message.extend(text.map(|text| format!("; {label}: {text}")));
-            }
-        }
-        message
     }
 
     /// Turns the error of a commit into [`Error::InDoubt`], unless it is a definite refusal.

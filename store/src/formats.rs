@@ -18,8 +18,6 @@ impl StoredFormat {
     /// The version in an event's head also applies to its other parts.
     pub const RUN: Self = Self { table: "bt_runs", version: 2 };
     pub(crate) const WAL: Self = Self { table: "bt_journal", version: 2 };
-    /// A mark, with its outputs or its checkpoint.
-    pub(crate) const MARK: Self = Self { table: "bt_marks", version: 1 };
 
     pub(crate) fn check(self, found: i64) -> Result<()> {
         let Self { table, version: known } = self;

@@ -33,7 +33,7 @@ mod runtime;
 mod schedules;
 mod search;
 mod servers;
-pub mod source;
+mod source_purges;
 mod sql;
 mod submit;
 mod task_logs;
@@ -73,7 +73,7 @@ pub use search::{
     AttemptFilter, AttemptOffset, EventFilter, EventListing, FinishedAttempt, SearchPage,
 };
 pub use servers::{ServerRow, hostname, new_server_id};
-pub use source::chunk;
+pub use source_purges::Purge;
 pub use sql::{Database, Store, default_timeout};
 pub use task_logs::{LogKey, LogRow, LogText};
 pub use tick::{PackedTick, Tick};

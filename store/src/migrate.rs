@@ -45,12 +45,6 @@ impl Database {
         Ok(found)
     }
 
-    /// Creates the table of marks, which tasks need in order to write to this source.
-    pub async fn migrate_source(&self) -> Result<()> {
-        self.endpoint.prepare_migration(Isolation::ServerDefault).await?;
-        rowcall_schema::migrate_source(&mut MigrationSession(self.connect().await?)).await
-    }
-
     /// Fails, saying what to do, unless the database can be reached and has this build's schema.
     pub async fn verify_schema(&self) -> Result<()> {
         const TIMEOUT: Duration = Duration::from_secs(30);

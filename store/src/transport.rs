@@ -8,7 +8,7 @@ use rowcall_common::exchange::{Exchange, Granted, Heartbeat, Pulse, Revoked, Ser
 use rowcall_common::{Clock, RunId};
 use serde::{Deserialize, Serialize};
 
-use crate::source::Purge;
+use crate::source_purges::Purge;
 use crate::{Database, Error, Result, Store, Topic, Waiter, hostname};
 
 /// Everything that a task server asks of the database. Each call is safe to repeat. The order of

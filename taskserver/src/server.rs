@@ -176,7 +176,7 @@ async fn clean_sources(sources: Sources, transport: Arc<dyn Transport>, lease: D
     loop {
         tokio::time::sleep(lease * LEASES_PER_CLEANING).await;
         sources.close_idle();
-        match sources.clean_marks(&mut transport.line(usual_patience(lease))).await {
+        match sources.delete_purged_records(&mut transport.line(usual_patience(lease))).await {
             Ok(_) => outage.succeeded(),
             Err(error) => outage.failed(&error),
         }

@@ -5,67 +5,64 @@ use std::sync::Arc;
 
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_config::Settings;
-use rowcall_store::source::Source;
-use rowcall_store::{Database, Dialect, Error, Line};
+use rowcall_datasource::DataSource;
+use rowcall_store::Channel;
+
+type Cause = Arc<dyn std::error::Error + Send + Sync>;
 
 /// The sources that the settings name. Each connects when it is first used.
-pub struct Sources(BTreeMap<String, Result<Arc<Source>, String>>);
+pub struct Sources(BTreeMap<String, Result<Arc<DataSource>, SourceError>>);
 
-/// What is wrong with a source, by its name.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct SourceError(String);
+/// What is wrong with a source.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SourceError {
+    #[error("the settings have no {} under [sources]{suggestion}", quoted(.name))]
+    Unknown { name: String, suggestion: String },
+    #[error("the source {}: {source}", quoted(.name))]
+    Failed { name: String, source: Cause },
+}
 
-impl SourceError {
-    fn new(name: &str, cause: impl std::fmt::Display) -> Self {
-        Self(format!("the source {}: {cause}", quoted(name)))
-    }
+fn failed(name: &str, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> SourceError {
+    SourceError::Failed { name: name.to_owned(), source: cause.into().into() }
 }
 
 impl Sources {
     /// A source whose URL is faulty is an error only for those who use it.
     pub fn new(settings: &Settings) -> Self {
-        let open = |name: &str, source: &rowcall_config::Source| {
-            let database = Database::new(source.url.as_ref()?, settings.lease.0);
-            let database = database.map_err(|error| error.to_string())?;
-            Ok(Arc::new(Source::new(name, database, source.max_connections)))
-        };
-        Self(settings.sources.iter().map(|(name, it)| (name.clone(), open(name, it))).collect())
+        let sources = settings.sources.iter().map(|(name, config)| {
+            let url = config.url.as_ref().map_err(|cause| failed(name, cause.as_str()));
+            let open = |url: &String| DataSource::new(name, url, config.max_connections);
+            let source = url.and_then(|url| open(url).map_err(|error| failed(name, error)));
+            (name.clone(), source.map(Arc::new))
+        });
+        Self(sources.collect())
     }
 
-    /// The source of this name.
-    pub fn get(&self, name: &str) -> Result<&Arc<Source>, SourceError> {
-        let source = self.0.get(name).ok_or_else(|| {
-            let suggestion = did_you_mean(name, self.0.keys());
-            SourceError(format!(
-                "the settings have no {} under [sources]{suggestion}",
-                quoted(name)
-            ))
+    pub fn get(&self, name: &str) -> Result<&Arc<DataSource>, SourceError> {
+        let source = self.0.get(name).ok_or_else(|| SourceError::Unknown {
+            name: name.to_owned(),
+            suggestion: did_you_mean(name, self.0.keys()),
         })?;
-        source.as_ref().map_err(|cause| SourceError::new(name, cause))
+        source.as_ref().map_err(Clone::clone)
     }
 
-    /// The kind of SQL that a source speaks.
-    pub fn dialect(&self, name: &str) -> Result<Dialect, SourceError> {
-        Ok(self.get(name)?.database().dialect())
-    }
-
-    /// Creates the table of marks in a source, unless it is there.
+    /// Creates Rowcall's tables in a source, unless they are there.
     pub async fn migrate(&self, name: &str) -> Result<(), SourceError> {
-        self.get(name)?.migrate().await.map_err(|error| SourceError::new(name, error))
+        self.get(name)?.migrate().await.map_err(|error| failed(name, error))
     }
 
-    /// Deletes the marks of purged events from the sources that this process has, and returns
-    /// the number of events, counted once for each source. One that fails holds no other back.
-    pub async fn clean_marks(&self, line: &mut Line) -> Result<usize, SourceError> {
-        let (mut cleaned, mut failure) = (0, None);
+    /// Deletes the commit records of purged events from every source, even after one has failed.
+    /// Returns the number of events, counted once for each source.
+    pub async fn delete_purged_records(&self, queue: &mut Channel) -> Result<usize, SourceError> {
+        let (mut events, mut failure) = (0, None);
         for source in self.0.values().flatten() {
-            match clean(source, line).await {
-                Ok(count) => cleaned += count,
-                Err(error) => failure = failure.or(Some(SourceError::new(source.name(), error))),
+            match purge(source, queue).await {
+                Ok(count) => events += count,
+                Err(error) => failure = failure.or(Some(error)),
             }
         }
-        failure.map_or(Ok(cleaned), Err)
+        failure.map_or(Ok(events), Err)
     }
 
     pub(crate) fn close_idle(&self) {
@@ -73,15 +70,15 @@ impl Sources {
     }
 }
 
-async fn clean(source: &Arc<Source>, line: &mut Line) -> Result<usize, Error> {
-    let (mut cleaned, mut purges) = (0, Vec::new());
+async fn purge(source: &Arc<DataSource>, queue: &mut Channel) -> Result<usize, SourceError> {
+    let (name, mut events, mut purges) = (source.name(), 0, Vec::new());
     loop {
-        purges = line.next_purges(source.name(), &purges).await?;
+        purges = queue.next_purges(name, &purges).await.map_err(|error| failed(name, error))?;
         if purges.is_empty() {
-            return Ok(cleaned);
+            return Ok(events);
         }
-        source.session().await.delete_marks(&purges).await?;
-
-        cleaned += purges.len();
+        let run_keys: Vec<_> = purges.iter().map(|purge| purge.runkey.as_str()).collect();
+        let deleted = source.session().await.delete_commit_records(&run_keys).await;
+        events += deleted.map(|()| purges.len()).map_err(|error| failed(name, error))?;
     }
 }

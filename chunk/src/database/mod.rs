@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_common::Params;
+use rowcall_datasource::{DataSource, Script};
 use rowcall_record::convert::Notation;
 use rowcall_record::fail;
-use rowcall_store::source::{Script, Source};
 use serde::Deserialize;
 
 use self::reader::SqlReader;
@@ -22,16 +22,10 @@ use crate::{Fault, Processor, Result, Writer};
 
 const PAGE_ROWS: usize = 5000;
 
-fn parse_sql(source: &Source, sql: &str) -> Result<Script> {
-    let mut script = Script::new(source.database().dialect(), true);
-    script.add(sql, false).map_err(|error| Fault::fatal(error.cause))?;
-    Ok(script)
-}
-
 reader_config!(QueryConfig { source: Option<String>, sql: String, key: Names, page_size: Option<u32>, });
 
 pub struct SqlReaderPlan {
-    pub(crate) source: Arc<Source>,
+    pub(crate) source: Arc<DataSource>,
     script: Script,
     key: Vec<String>,
     page_size: usize,
@@ -42,7 +36,8 @@ impl SqlReaderPlan {
     pub(crate) fn new(context: &PlanContext<'_>, table: PartTable) -> Result<Self> {
         let config: QueryConfig = context.parse(table)?;
         let (source, notation) = (context.source(config.source.as_deref())?, config.notation()?);
-        let (script, key) = (parse_sql(&source, &config.sql)?, Vec::from(config.key));
+        let (script, key) =
+            (source.parse(&config.sql).map_err(Fault::fatal)?, Vec::from(config.key));
         if !script.is_one_query() || key.is_empty() {
             fail!("a reader takes one query, and at least one column as its key");
         }
@@ -88,7 +83,10 @@ pub struct TablePlan {
 }
 
 impl TablePlan {
-    pub(crate) fn new(context: &PlanContext<'_>, table: PartTable) -> Result<(Self, Arc<Source>)> {
+    pub(crate) fn new(
+        context: &PlanContext<'_>,
+        table: PartTable,
+    ) -> Result<(Self, Arc<DataSource>)> {
         let TableConfig { source, table: name, mode, key, columns } = context.parse(table)?;
         let (source, upserts) = (context.source(source.as_deref())?, mode == Some(Mode::Upsert));
         if key.is_some() && !upserts {
@@ -114,10 +112,10 @@ struct StatementsConfig {
 pub(crate) fn plan_statements(
     context: &PlanContext<'_>,
     table: PartTable,
-) -> Result<(Arc<Script>, Arc<Source>)> {
+) -> Result<(Arc<Script>, Arc<DataSource>)> {
     let config: StatementsConfig = context.parse(table)?;
     let source = context.source(config.source.as_deref())?;
-    let script = parse_sql(&source, &config.sql)?;
+    let script = source.parse(&config.sql).map_err(Fault::fatal)?;
     if !script.only_changes_rows() {
         fail!(
             "a writer's statements must be INSERT, UPDATE, DELETE, MERGE or SELECT, \

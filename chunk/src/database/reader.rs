@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rowcall_common::Params;
 use rowcall_common::text::quoted;
-use rowcall_store::chunk::{Key, KeyRange, Kind, Query, Row};
-use rowcall_store::source::Script;
+use rowcall_datasource::{Key, KeyRange, Query, Script};
+use rowcall_record::{Kind, Row};
 use serde::{Deserialize, Serialize};
 
 use crate::link::Link;
@@ -17,21 +17,20 @@ use rowcall_record::fail;
 use rowcall_record::{Origin, Shape, names::find, names::hint};
 
 #[derive(Default, Serialize, Deserialize)]
-struct Bookmark {
+struct ReaderPosition {
     /// The names of the key's columns.
     key: Vec<String>,
     /// The key of the last row read.
     last: Option<Key>,
     read: u64,
-    /// The highest key when it began. A reader that sees what its task writes would never end.
+    /// The highest key at the start. Without it, reading what the task writes would never end.
     end: Option<Key>,
     /// The checksum of the query, with its values.
     query: u32,
 }
 
-/// The rows of one partition.
 #[derive(Serialize, Deserialize)]
-struct Part {
+struct Partition {
     range: KeyRange,
     query: u32,
 }
@@ -47,7 +46,7 @@ pub(crate) struct SqlReader {
     page: std::vec::IntoIter<Row>,
     /// The last row read.
     last: Row,
-    at: Bookmark,
+    at: ReaderPosition,
     total: u64,
 }
 
@@ -84,18 +83,18 @@ impl SqlReader {
             query.key.push(index);
         }
         let checksum = crc32fast::hash(query.text().as_bytes());
-        let at = Bookmark { key: key.to_vec(), query: checksum, ..Default::default() };
+        let at = ReaderPosition { key: key.to_vec(), query: checksum, ..Default::default() };
         let shape = Shape::new(names, Origin { notation, ..Default::default() });
         let (range, page, last) = Default::default();
         let reader =
             Self { link, query, shape, page_size, range, more: true, page, last, at, total: 0 };
-        if reader.query.has_unfit_key() {
-            return Err(reader.unfit("is an ENUM or SET, which sorts otherwise than it compares"));
+        if reader.query.has_misordered_key() {
+            return Err(reader.bad_key("is an ENUM or SET, which sorts otherwise than it compares"));
         }
         Ok(reader)
     }
 
-    fn unfit(&self, fault: &str) -> Fault {
+    fn bad_key(&self, fault: &str) -> Fault {
         let key = quoted(&self.at.key.join(", "));
         Fault::fatal(format!(
             "the reader's key {key} {fault}; give a key that is unique and never NULL, \
@@ -105,7 +104,7 @@ impl SqlReader {
 
     fn repeated(&self, key: &Key) -> Fault {
         let values: Vec<_> = key.iter().map(|(_, text)| text.as_str()).collect();
-        self.unfit(&format!("is {} in several rows", quoted(&values.join(", "))))
+        self.bad_key(&format!("is {} in several rows", quoted(&values.join(", "))))
     }
 
     fn last_key(&self) -> Result<Option<Key>> {
@@ -113,13 +112,14 @@ impl SqlReader {
         let last = link.call(async |session| session.last_key(query, &link.fence).await)?;
         let Some(key) = &last else { return Ok(None) };
         if key.iter().any(|(kind, _)| *kind == Kind::Null) {
-            return Err(self.unfit("is NULL in some rows"));
+            return Err(self.bad_key("is NULL in some rows"));
         }
         // A key that does not find its own row would lose rows between pages.
         let range = KeyRange { after: last.clone(), last: last.clone() };
-        if !link.call(async |it| it.read_page(query, &range, (0, 1), &link.fence).await)?.has_key {
+        let page = link.call(async |it| it.read_page(query, &range, (0, 1), &link.fence).await)?;
+        if page.rows_at_start == 0 {
             let cause =
-                self.unfit("does not find its last row again, unless that was just deleted");
+                self.bad_key("does not find its last row again, unless that was just deleted");
             return Err(Fault::transient(cause));
         }
         Ok(last)
@@ -129,14 +129,14 @@ impl SqlReader {
         let Self { link, query, range, .. } = self;
         let count =
             link.call(async |session| session.count_rows(query, range, &link.fence).await)?;
-        count.ok_or_else(|| self.unfit("is NULL in some rows"))
+        count.ok_or_else(|| self.bad_key("is NULL in some rows"))
     }
 
     fn fetch(&mut self, skip: u64, size: usize) -> Result<Vec<Row>> {
         let Self { link, query, range, .. } = &*self;
         let page =
             link.call(async |it| it.read_page(query, range, (skip, size), &link.fence).await)?;
-        if let Some(key) = range.after.as_ref().filter(|_| page.repeats_key) {
+        if let Some(key) = range.after.as_ref().filter(|_| page.rows_at_start > 1) {
             return Err(self.repeated(key));
         }
         self.more = page.more;
@@ -151,8 +151,8 @@ fn changed(since: &str) -> Fault {
 }
 
 impl PartitionedReader for SqlReader {
-    /// Divides the keys into up to `count` ranges with about as many rows. They meet, so a
-    /// row that comes later lies in at most one.
+    /// Divides the keys into up to `count` ranges with about as many rows. The ranges adjoin, so
+    /// a row that is inserted later lies in at most one.
     fn partition(&mut self, count: u64) -> Result<Vec<Position>> {
         let size = self.count()?.div_ceil(count).max(1);
         let (mut parts, end) = (Vec::new(), self.last_key()?);
@@ -164,7 +164,7 @@ impl PartitionedReader for SqlReader {
             let last = page.first().filter(|_| page.len() > 1).map(|row| self.query.key_of(row));
             let after = std::mem::replace(&mut self.range.after, last.clone());
             let range = KeyRange { after, last: last.or_else(|| end.clone()) };
-            parts.push(serde_json::to_value(Part { range, query: self.at.query })?);
+            parts.push(serde_json::to_value(Partition { range, query: self.at.query })?);
             if self.range.after.is_none() {
                 return Ok(parts);
             }
@@ -172,7 +172,7 @@ impl PartitionedReader for SqlReader {
     }
 
     fn restrict(&mut self, partition: &Position) -> Result<()> {
-        let Part { range, query } = Part::deserialize(partition)?;
+        let Partition { range, query } = Partition::deserialize(partition)?;
         self.range = range;
         if query == self.at.query { Ok(()) } else { Err(changed("it was cut into partitions")) }
     }
@@ -181,7 +181,7 @@ impl PartitionedReader for SqlReader {
 impl Reader for SqlReader {
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
         if let Some(at) = at {
-            let at = Bookmark::deserialize(at).ok().filter(|at| at.key == self.at.key);
+            let at = ReaderPosition::deserialize(at).ok().filter(|at| at.key == self.at.key);
             let Some(at) = at else {
                 fail!(
                     "the reader's key has changed since the checkpoint. Put it back, or {}",
@@ -209,7 +209,7 @@ impl Reader for SqlReader {
             if let Some(last) = rows.last() {
                 self.range.after = Some(self.query.key_of(last));
             }
-            // Large rows were fetched in vain.
+            // The page was cut short because its rows are large, so fetch fewer from now on.
             if self.more && rows.len() < self.page_size {
                 self.page_size = rows.len().max(1);
             }
@@ -218,7 +218,7 @@ impl Reader for SqlReader {
         let Some(row) = self.page.next() else { return Ok(false) };
         let key = &self.query.key;
         if key.iter().any(|it| row.get(*it).is_null()) {
-            return Err(self.unfit("is NULL in some rows"));
+            return Err(self.bad_key("is NULL in some rows"));
         } else if key.iter().all(|it| row.get(*it) == self.last.get(*it)) {
             return Err(self.repeated(&self.query.key_of(&row)));
         }

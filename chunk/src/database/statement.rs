@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rowcall_common::Params;
 use rowcall_common::text::quoted;
-use rowcall_store::chunk::{Kind, Row, Value};
-use rowcall_store::source::{Script, Session};
+use rowcall_datasource::{Script, Session};
+use rowcall_record::{Kind, Row, Value};
 
 use super::writer::{DatabaseWriter, Statements};
 use crate::link::Link;
@@ -16,7 +16,7 @@ use rowcall_record::convert::{Notation, may_be_misread};
 use rowcall_record::fail;
 use rowcall_record::{Shape, names::find, names::hint};
 
-/// The writer, and the last processor, which lines the values up for it.
+/// The writer, and the last processor, which puts the values in the order of the parameters.
 pub(crate) fn parts(
     link: Link,
     script: Arc<Script>,
@@ -59,7 +59,7 @@ fn projection(shape: &Shape, names: &[String], params: &Params) -> Result<Projec
     Ok(Projection::new(shape, shape.with_names(names.to_vec()), sources))
 }
 
-/// Without a column's type, nothing tells whether `1.234` is to be respelt or is a code.
+/// Without a column's type, nothing tells whether `1.234` is a localised number or a code.
 fn is_plain(value: Value<'_>, notation: &Notation) -> Result<()> {
     if value.kind == Kind::Text && may_be_misread(value.text, notation) {
         fail!(
@@ -76,7 +76,11 @@ impl Statements for Arc<Script> {
         names.into_iter().collect()
     }
 
-    async fn run(&self, session: &mut Session, records: &[&Record]) -> rowcall_store::Result<()> {
+    async fn run(
+        &self,
+        session: &mut Session,
+        records: &[&Record],
+    ) -> rowcall_datasource::Result<()> {
         let rows: Vec<&Row> = records.iter().map(|record| &record.row).collect();
         session.run_for_each(self, &rows).await
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_common::text::quoted;
-use rowcall_store::chunk::{Choices, DEFAULT, Insert, Kind, Table, Value};
-use rowcall_store::source::Session;
+use rowcall_datasource::{Choices, DEFAULT, Insert, Session, Table};
+use rowcall_record::{Kind, Value};
 
 use super::writer::{DatabaseWriter, Statements};
 use crate::link::Link;
@@ -27,8 +27,8 @@ struct Target {
     key: Vec<usize>,
 }
 
-/// The writer, and the last processor, which fits records to the table. `upsert` holds the key's
-/// columns, or none for the primary key. `renames` leads from fields to columns.
+/// The writer, and the last processor, which maps fields to columns. `upsert` holds the key's
+/// columns, or none for the primary key. `renames` maps fields to columns of other names.
 pub(super) fn parts(
     link: Link,
     name: &str,
@@ -103,7 +103,11 @@ impl Statements for Target {
         self.columns.iter().chain(renamed).cloned().collect()
     }
 
-    async fn run(&self, session: &mut Session, records: &[&Record]) -> rowcall_store::Result<()> {
+    async fn run(
+        &self,
+        session: &mut Session,
+        records: &[&Record],
+    ) -> rowcall_datasource::Result<()> {
         let alike = |a: &&Record, b: &&Record| {
             Arc::ptr_eq(&a.shape, &b.shape) || a.shape.names == b.shape.names
         };
@@ -134,13 +138,13 @@ struct ColumnMapping {
     target: Target,
     renames: Vec<(String, usize)>,
     /// The columns that any record has had. A record without one gives NULL or `DEFAULT` for it
-    /// where that comes to the same, so that sparse records share a statement.
+    /// where that has the same effect, so that sparse records share a statement.
     seen: Vec<bool>,
 }
 
 impl ColumnMapping {
     fn projection(&mut self, shape: &Shape) -> Result<Projection> {
-        // Where every record has the same fields, it is the definition that is at fault.
+        // If every record has the same fields, the definition is at fault and not the record.
         self.try_projection(shape)
             .map_err(|fault| if shape.is_sparse() { fault } else { Fault::fatal(fault) })
     }
@@ -155,7 +159,7 @@ impl ColumnMapping {
                 Some(_) if column.computed => {
                     fail!("{table_name} computes its column {name} itself; drop the field with a processor")
                 }
-                Some(_) if let Some(part) = &column.rounding_part => {
+                Some(_) if let Some(part) = &column.rounding_member => {
                     fail!(
                         "the column {name} of {table_name} has a part of the type {part}, which may round \
                          without a word; write it with a sql writer, from fields that you convert"
@@ -164,7 +168,7 @@ impl ColumnMapping {
                 Some(field) => {
                     self.seen[index] = true;
                     let nullable = column.nullable && !key.contains(&index);
-                    match Choices::declared(&column.declared) {
+                    match column.choices.clone() {
                         Some(choices) => one_of(choices, field, nullable),
                         None => FieldSource::Converted { field, to: column.holds, nullable },
                     }

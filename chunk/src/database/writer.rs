@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use rowcall_store::chunk::{breaks_foreign_key, refusal};
-use rowcall_store::source::Session;
+use rowcall_datasource::{Rejection, Session};
+use rowcall_record::Category;
 
-use crate::link::{Link, database_fault, rejection_category};
+use crate::link::{Link, database_fault, violation_category};
 use crate::parts::ItemStatus;
 use crate::{Batch, Fault, Position, Record, Result, Writer};
 
@@ -14,7 +14,11 @@ pub(super) trait Statements: Send {
     /// See [`Writer::names`].
     fn names(&self) -> Vec<String>;
 
-    async fn run(&self, session: &mut Session, records: &[&Record]) -> rowcall_store::Result<()>;
+    async fn run(
+        &self,
+        session: &mut Session,
+        records: &[&Record],
+    ) -> rowcall_datasource::Result<()>;
 }
 
 pub(super) struct DatabaseWriter<S> {
@@ -22,65 +26,57 @@ pub(super) struct DatabaseWriter<S> {
     pub statements: S,
 }
 
-/// A record, and its place among those of its chunk.
-type Placed<'a> = (usize, &'a Record);
+/// A record, and its index among those of its chunk.
+type Indexed<'a> = (usize, &'a Record);
 
-#[derive(Clone)]
-struct Refusal {
-    fault: Fault,
-    /// The row that it refers to may come later in the chunk.
-    breaks_foreign_key: bool,
-}
-
-/// The refusals of single records, by their places.
-type Refused = BTreeMap<usize, Refusal>;
+/// The rejections of single records, by their indexes.
+type Rejections = BTreeMap<usize, Rejection>;
 
 impl<S: Statements> DatabaseWriter<S> {
     /// Returns the database's reason if it refuses a record. Nothing is written then.
-    fn try_to_write(&self, placed: &[Placed<'_>]) -> Result<Option<Refusal>> {
-        let records: Vec<_> = placed.iter().map(|(_, record)| *record).collect();
+    fn try_to_write(&self, some: &[Indexed<'_>]) -> Result<Option<Rejection>> {
+        let records: Vec<_> = some.iter().map(|(_, record)| *record).collect();
         let Err(error) = self.link.ask(async |it| self.statements.run(it, &records).await)? else {
             return Ok(None);
         };
-        let Some(cause) = refusal(&error) else { return Err(database_fault(error)) };
-        let fault = Fault::bad(cause).with_category(rejection_category(&error));
+        let Some(rejection) = error.rejection() else { return Err(database_fault(error)) };
         match self.link.ask(async |session| session.undo_written().await)? {
-            Ok(()) => Ok(Some(Refusal { fault, breaks_foreign_key: breaks_foreign_key(&error) })),
+            Ok(()) => Ok(Some(rejection)),
             Err(cut) if cut.is_transient() => Err(database_fault(cut)),
             // A SQLite trigger or constraint has rolled the whole transaction back.
             Err(_) => Err(database_fault(error)),
         }
     }
 
-    fn try_to_keep(&self, placed: &[Placed<'_>]) -> Result<Option<Refusal>> {
-        let refusal = self.try_to_write(placed)?;
-        if refusal.is_none() {
+    fn try_to_keep(&self, some: &[Indexed<'_>]) -> Result<Option<Rejection>> {
+        let rejection = self.try_to_write(some)?;
+        if rejection.is_none() {
             self.link.call(async |session| session.keep_written().await)?;
         }
-        Ok(refusal)
+        Ok(rejection)
     }
 
     /// Halves the records that were refused together, until each bad one stands alone. It stops
     /// once those that are certainly bad exceed the allowance, as the chunk will not commit then.
-    fn halve(
+    fn bisect(
         &self,
-        placed: &[Placed<'_>],
-        refusal: Refusal,
+        some: &[Indexed<'_>],
+        rejection: Rejection,
         allowance: &mut Option<u64>,
-        refused: &mut Refused,
+        refused: &mut Rejections,
     ) -> Result<()> {
-        if let [(place, _)] = placed {
-            let cost = u64::from(!refusal.breaks_foreign_key);
+        if let [(index, _)] = some {
+            let cost = u64::from(!rejection.breaks_foreign_key);
             *allowance = allowance.and_then(|left| left.checked_sub(cost));
-            refused.insert(*place, refusal);
+            refused.insert(*index, rejection);
             return Ok(());
         }
-        let (first, second) = placed.split_at(placed.len() / 2);
+        let (first, second) = some.split_at(some.len() / 2);
         for half in [first, second] {
             if allowance.is_some()
-                && let Some(refusal) = self.try_to_keep(half)?
+                && let Some(rejection) = self.try_to_keep(half)?
             {
-                self.halve(half, refusal, allowance, refused)?;
+                self.bisect(half, rejection, allowance, refused)?;
             }
         }
         Ok(())
@@ -88,12 +84,16 @@ impl<S: Statements> DatabaseWriter<S> {
 
     /// Tries the records that broke a foreign key again, now that the later ones are there, and
     /// returns those that are refused still.
-    fn try_orphans_again(&self, all: &[Placed<'_>], mut refused: Refused) -> Result<Refused> {
+    fn try_orphans_again(
+        &self,
+        all: &[Indexed<'_>],
+        mut refused: Rejections,
+    ) -> Result<Rejections> {
         loop {
             let orphans = refused.iter().filter(|(_, it)| it.breaks_foreign_key);
-            let orphans: Vec<_> = orphans.map(|(place, _)| all[*place]).collect();
+            let orphans: Vec<_> = orphans.map(|(index, _)| all[*index]).collect();
             let before = refused.len();
-            // They may refer to each other.
+            // The orphans may refer to each other.
             if orphans.len() > 1 && self.try_to_keep(&orphans)?.is_none() {
                 refused.retain(|_, it| !it.breaks_foreign_key);
                 return Ok(refused);
@@ -110,11 +110,16 @@ impl<S: Statements> DatabaseWriter<S> {
     }
 
     /// Writes all but the bad records of a chunk that was refused, and returns those.
-    fn isolate(&self, all: &[Placed<'_>], refusal: Refusal, allowed: u64) -> Result<Refused> {
+    fn isolate(
+        &self,
+        all: &[Indexed<'_>],
+        rejection: Rejection,
+        allowed: u64,
+    ) -> Result<Rejections> {
         let undo_trial = || self.link.call(async |session| session.undo_trial().await);
         self.link.call(async |session| session.begin_trial().await)?;
-        let (mut refused, mut allowance) = (Refused::new(), Some(allowed));
-        self.halve(all, refusal.clone(), &mut allowance, &mut refused)?;
+        let (mut refused, mut allowance) = (Rejections::new(), Some(allowed));
+        self.bisect(all, rejection.clone(), &mut allowance, &mut refused)?;
         if allowance.is_none() {
             refused.retain(|_, it| !it.breaks_foreign_key);
             return Ok(refused);
@@ -123,15 +128,15 @@ impl<S: Statements> DatabaseWriter<S> {
         if still.len() == refused.len() {
             return Ok(refused);
         }
-        // Those went in out of turn, which could put an older value over a newer one.
+        // The orphans were written out of order, which could put an older value over a newer one.
         undo_trial()?;
         let good: Vec<_> = all.iter().filter(|it| !still.contains_key(&it.0)).copied().collect();
         if self.try_to_write(&good)?.is_none() {
             return Ok(still);
         }
-        // The database checks each row as it comes, and so refuses them in any chunk.
+        // The database checks each row as it comes, so it would refuse the orphans in any chunk.
         refused.clear();
-        self.halve(all, refusal, &mut Some(allowed), &mut refused).map(|()| refused)
+        self.bisect(all, rejection, &mut Some(allowed), &mut refused).map(|()| refused)
     }
 }
 
@@ -142,11 +147,13 @@ impl<S: Statements> Writer for DatabaseWriter<S> {
 
     fn write(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         let all: Vec<_> = batch.records().enumerate().collect();
-        let Some(refusal) = self.try_to_write(&all)? else { return Ok(()) };
-        let mut refused = self.isolate(&all, refusal, batch.skips_left)?;
-        for (place, item) in batch.kept().enumerate() {
-            if let Some(refusal) = refused.remove(&place) {
-                item.status = ItemStatus::Bad(refusal.fault);
+        let Some(rejection) = self.try_to_write(&all)? else { return Ok(()) };
+        let mut refused = self.isolate(&all, rejection, batch.skips_left)?;
+        for (index, item) in batch.kept().enumerate() {
+            if let Some(rejection) = refused.remove(&index) {
+                let category =
+                    rejection.violation.map_or(Category::RejectedRow, violation_category);
+                item.status = ItemStatus::Bad(Fault::bad(rejection.cause).with_category(category));
             }
         }
         Ok(())

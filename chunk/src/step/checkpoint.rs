@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 
 use rowcall_common::progress::Counts;
+use rowcall_datasource::{CommitRecord, CommitState, Skipped};
 use rowcall_record::{Fault, Result};
-use rowcall_store::chunk::{Owner, Skipped};
-use rowcall_store::source::{Mark, MarkState};
 use serde::{Deserialize, Serialize};
 use tokio::sync::MutexGuard;
 
@@ -45,21 +44,21 @@ pub struct CommitRecordStore<'a> {
     /// Whether the writer works inside the commit record's transaction.
     is_shared: bool,
     /// The record as it last committed, or is about to.
-    record: Mark,
+    record: CommitRecord,
     is_open: bool,
     turn: Option<MutexGuard<'a, ()>>,
     last_break: Instant,
 }
 
 impl<'a> CommitRecordStore<'a> {
-    pub fn new(target: &'a BlockingSession, is_shared: bool, record: Mark) -> Self {
+    pub fn new(target: &'a BlockingSession, is_shared: bool, record: CommitRecord) -> Self {
         Self { target, is_shared, record, is_open: false, turn: None, last_break: Instant::now() }
     }
 
     fn open(&mut self) -> Result<()> {
         let target = self.target;
         if !std::mem::replace(&mut self.is_open, true) {
-            self.turn = target.wait(target.source.turn_to_write())?;
+            self.turn = target.wait(target.source.write_turn())?;
             if !target.call(async |session| session.begin_chunk(&target.fence).await)? {
                 return Err(Fault::transient(
                     "the task's commit record was changed by somebody else",
@@ -71,7 +70,7 @@ impl<'a> CommitRecordStore<'a> {
 
     fn close(&mut self, skipped: &[Skipped]) -> Result<()> {
         self.open()?;
-        let (target, task) = (self.target, &Owner::of(self.target.context.task()));
+        let (target, task) = (self.target, self.target.context.task());
         target
             .call(async |it| it.commit_chunk(&target.fence, &self.record, task, skipped).await)?;
         self.is_open = false;
@@ -84,7 +83,7 @@ impl<'a> CommitRecordStore<'a> {
 
     /// Records that the task is done.
     pub fn finish(&mut self) -> Result<()> {
-        self.record.state = MarkState::Done;
+        self.record.state = CommitState::Done;
         self.close(&[])
     }
 }

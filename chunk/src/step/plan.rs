@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use rowcall_datasource::DataSource;
 use rowcall_record::Result;
-use rowcall_store::source::Source;
 
 use super::fill::{Boundary, Pipeline};
 use super::hooks::Hooks;
@@ -19,7 +19,7 @@ pub struct StepPlan {
     pub processors: Vec<Arc<ProcessorPlan>>,
     pub writers: Vec<Arc<WriterPlan>>,
     /// The source that keeps the checkpoint.
-    pub source: Arc<Source>,
+    pub source: Arc<DataSource>,
     /// How many transient faults in a row are retried.
     pub retry_limit: u32,
     pub hooks: Arc<dyn Hooks>,
@@ -54,7 +54,7 @@ pub struct StepParts {
 }
 
 impl StepPlan {
-    pub fn reading_source(&self) -> Option<&Arc<Source>> {
+    pub fn reading_source(&self) -> Option<&Arc<DataSource>> {
         self.readers.iter().find_map(|it| it.source())
     }
 

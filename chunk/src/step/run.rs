@@ -6,8 +6,8 @@ use std::time::Instant;
 use rowcall_common::limits;
 use rowcall_common::progress::{Counts, Progress};
 use rowcall_common::text::{self, clean, shorten};
+use rowcall_datasource::Skipped;
 use rowcall_record::{Fault, Record, Result, fail};
-use rowcall_store::chunk::Skipped;
 
 use super::checkpoint::{Checkpoint, CheckpointStore};
 use super::fill::{Chunk, Filler};

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use rowcall_common::progress::{Counts, Progress};
+use rowcall_datasource::Skipped;
 use rowcall_record::{Fault, Record, Result};
-use rowcall_store::chunk::Skipped;
 
 use super::checkpoint::{Checkpoint, CheckpointStore};
 use super::fill::{Boundary, Pipeline};

@@ -23,7 +23,7 @@ pub async fn migrate(client: &Client, options: &Migrate) -> Result<()> {
             client.changed_maps(found).await?.into_iter().try_for_each(print_line)
         }
         (Some(source), true) => {
-            print(&rowcall_schema::source_script(Sources::new(&client.settings).dialect(source)?))
+            print(&Sources::new(&client.settings).get(source)?.migration_script())
         }
         (Some(source), false) => {
             Sources::new(&client.settings).migrate(source).await?;

@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 use encoding_rs::{Encoding, UTF_8};
 use rowcall_client::{Client, Error, SkippedCursor, inspect};
 use rowcall_common::path;
-use rowcall_store::chunk::{self, FileForm, SkippedRow};
+use rowcall_datasource::{Skipped as SkippedRecord, SkippedRow};
+use rowcall_record::FileForm;
 
 use crate::arguments::Skipped;
 use crate::terminal::{self, block, count, inline, note, print_line};
@@ -39,7 +40,7 @@ pub async fn skipped(client: &Client, options: &Skipped) -> Result<()> {
 }
 
 /// Returns the record's bytes, after its file's header unless the `last` file had the same.
-fn as_in_file(skipped: &chunk::Skipped, last: &mut Option<FileForm>) -> Vec<u8> {
+fn as_in_file(skipped: &SkippedRecord, last: &mut Option<FileForm>) -> Vec<u8> {
     let form = &skipped.form;
     let encoding = Encoding::for_label(form.encoding.as_bytes()).unwrap_or(UTF_8);
     let mut text = String::new();
@@ -66,7 +67,7 @@ fn describe(row: &SkippedRow, options: &Skipped) -> Result<String> {
     } else if options.records {
         block(&skipped.record)
     } else {
-        let heading = format!("{}: {}: {}", row.path, skipped.place(), skipped.cause);
+        let heading = format!("{}: {}: {}", row.path, skipped.label(), skipped.cause);
         format!("{}\n  | {}", inline(&heading), inline(skipped.record.trim_end()))
     })
 }

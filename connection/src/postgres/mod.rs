@@ -1,5 +1,6 @@
 //! Connecting to the first of a PostgreSQL URL's hosts that answers and is of the kind asked for.
 
+pub mod copy;
 mod url;
 
 use std::io;

@@ -232,7 +232,7 @@ pub async fn skipped(call: ApiCall, search: SkippedQuery) -> ApiResult<SkippedPa
     let found = found.map_err(|error| failed(error.to_string()))?;
     let items = found.items.into_iter().map(|row| SkippedRecord {
         target: row.path,
-        place: row.skipped.place(),
+        place: row.skipped.label(),
         cause: row.skipped.cause,
         record: row.skipped.record,
     });

@@ -1,5 +1,7 @@
 //! Writing many rows with few statements: arrays on PostgreSQL, multi-row VALUES elsewhere.
 
+use rowcall_connection::{BINARY_COPY_HEADER, copy_statement};
+
 use super::bundle::Check;
 use super::{Arg, Store, args};
 use crate::{Dialect, Error, Result};
@@ -11,18 +13,6 @@ const STATEMENT_BYTES: usize = 1 << 20;
 const STATEMENT_ROWS: usize = 256;
 
 const MIN_COPY_ROWS: usize = 64;
-
-pub(crate) const BINARY_COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-
-/// PostgreSQL's COPY sets up a buffer of up to 1,000 rows, at a quadratic cost that only a long
-/// COPY earns back. A volatile condition turns the buffer off. On PostgreSQL 15, 1,000 rows then
-/// take the server 1.5 ms instead of 2.5.
-const UNBUFFERED_ROWS: std::ops::Range<usize> = 300..2500;
-
-pub(crate) fn copy_statement(target: &str, format: &str, rows: usize) -> String {
-    let unbuffered = if UNBUFFERED_ROWS.contains(&rows) { "WHERE random() < 2" } else { "" };
-    format!("COPY {target} FROM STDIN (FORMAT {format}) {unbuffered}")
-}
 
 /// A table, with the columns that rows are written to. The first `keys` are its primary key.
 pub(crate) struct Table<const N: usize> {

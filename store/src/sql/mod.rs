@@ -9,10 +9,9 @@ mod phrases;
 mod statement;
 mod store;
 
-pub(crate) use bulk::{BINARY_COPY_HEADER, Existing, Table, copy_statement, table};
+pub(crate) use bulk::{Existing, Table, table};
 pub use database::Database;
 pub(crate) use driver::{Driver, Row};
 pub(crate) use phrases::Phrases;
-pub(crate) use rowcall_connection::sqlite::is_busy; // TEMP source
 pub(crate) use statement::{Arg, args};
 pub use store::{Store, default_timeout};

@@ -9,7 +9,7 @@ use rowcall_chunk::{
 };
 use rowcall_common::Text;
 use rowcall_config::FileError;
-use rowcall_store::source::Source;
+use rowcall_datasource::DataSource;
 use serde::de::DeserializeOwned;
 
 use crate::Sources;
@@ -30,8 +30,8 @@ pub(crate) struct PartDefinitions {
     /// Each name stands for a chain of processors.
     pub(super) processors: DefinedParts<Vec<Arc<ProcessorPlan>>>,
     /// Each writer comes with the source that keeps the checkpoint.
-    pub(super) writers: DefinedParts<(Arc<WriterPlan>, Arc<Source>)>,
-    pub(super) default_source: Option<Arc<Source>>,
+    pub(super) writers: DefinedParts<(Arc<WriterPlan>, Arc<DataSource>)>,
+    pub(super) default_source: Option<Arc<DataSource>>,
 }
 
 fn registered<P>(name: &str, plan: P) -> (Text, Defined<P>) {

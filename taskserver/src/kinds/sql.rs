@@ -9,20 +9,18 @@ use rowcall_common::task::{Effect, Mode, Outcome};
 use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
 use rowcall_config::FileError;
-use rowcall_store::source::{
-    Fence, Fencing, MarkKey, MarkState, Script, Session, Source, WorkError, with_notices,
-};
-use rowcall_store::{Dialect, Error};
+use rowcall_datasource::{CommitKey, CommitState, DataSource, Error, Fence, Fencing};
+use rowcall_datasource::{Script, Session, with_notices};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use tokio::time::sleep;
 use toml::Spanned;
 
-use super::fencing::{self, MarkLoss, Unread};
+use super::fencing::{self, RaiseError, RecordLoss};
 use super::{Host, Kind};
 use crate::attempt::{Attempt, Ending};
-use crate::backoff::Backoff;
 use crate::definitions::Definition;
+use rowcall_common::retry::Backoff;
 
 /// How often one attempt starts over after a cut connection or a deadlock.
 const TRIES: u32 = 20;
@@ -30,7 +28,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct SqlConfig {
     source: Option<Spanned<String>>,
     sql: Spanned<Statements>,
     transaction: Option<bool>,
@@ -66,31 +64,31 @@ impl<'de> Deserialize<'de> for Statements {
 }
 
 struct Sql {
-    source: Arc<Source>,
+    source: Arc<DataSource>,
     script: Script,
     transaction: bool,
 }
 
 pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
-    let written: Written = definition.parse()?;
-    let name = written.source.unwrap_or_else(|| Spanned::new(definition.span(), "default".into()));
+    let config: SqlConfig = definition.parse()?;
+    let name = config.source.unwrap_or_else(|| Spanned::new(definition.span(), "default".into()));
     let source = definition.sources.get(name.get_ref());
     let source = source.map_err(|error| definition.fault(name.span(), error))?.clone();
-    let (at, transaction) = (written.sql.span(), written.transaction.unwrap_or(true));
-    let (texts, is_list) = match written.sql.into_inner() {
+    let (at, transaction) = (config.sql.span(), config.transaction.unwrap_or(true));
+    let (texts, is_list) = match config.sql.into_inner() {
         Statements::Text(sql) => (vec![Spanned::new(at.clone(), sql)], false),
         Statements::List(list) if list.is_empty() => {
             return Err(definition.fault(at, "the list holds no statement"));
         }
         Statements::List(list) => (list, true),
     };
-    let mut script = Script::new(source.database().dialect(), transaction);
+    let mut script = source.script(transaction);
     for text in texts {
         script.add(text.get_ref(), is_list).map_err(|error| {
             // Counted from the end, because TOML drops a line break after the opening quotes.
             let lines_after = text.get_ref().matches('\n').count() - error.line;
-            let written = &definition.document.text[text.span()];
-            let line = written.rmatch_indices('\n').nth(lines_after).map_or(0, |(at, _)| at + 1);
+            let spelt = &definition.document.text[text.span()];
+            let line = spelt.rmatch_indices('\n').nth(lines_after).map_or(0, |(at, _)| at + 1);
             definition.fault(text.span().start + line..text.span().end, error.cause)
         })?;
     }
@@ -117,24 +115,24 @@ impl Kind for Sql {
             if let (Some(message), Mode::Run) = (&missing, mode) {
                 return Ending::failed(Effect::None, message);
             }
-            // No function of SQLite's writes, so its queries need neither a mark nor the lock.
-            let only_reads =
-                self.source.database().dialect() == Dialect::Sqlite && self.script.only_queries();
+            // A script that cannot write needs neither a commit record nor a turn to write.
+            let only_reads = self.script.cannot_write();
             let turn = async {
-                let writer = if only_reads { None } else { self.source.turn_to_write().await };
+                let writer = if only_reads { None } else { self.source.write_turn().await };
                 (writer, self.source.session().await)
             };
             let known = if mode == Mode::Run { Effect::None } else { Effect::Unsettled };
             let Some((_writer, session)) = attempt.end.run_until_cancelled(turn).await else {
                 return Ending::stopped(known);
             };
-            let (key, backoff) = (MarkKey::of(&attempt.task), Backoff::up_to(LONGEST_PAUSE));
-            let mut run = Run { sql: self, attempt, params, missing, key, session, backoff, known };
+            let (key, backoff) = (CommitKey::of(&attempt.task), Backoff::up_to(LONGEST_PAUSE));
+            let mut run =
+                SqlAttempt { sql: self, attempt, params, missing, key, session, backoff, known };
             if only_reads {
                 return run
                     .read_only(Effect::None)
                     .await
-                    .unwrap_or_else(|error| run.lacks_marks(Effect::None, &error));
+                    .unwrap_or_else(|error| run.lacks_tables(Effect::None, &error));
             }
             run.exactly_once().await
         })
@@ -142,28 +140,28 @@ impl Kind for Sql {
 }
 
 /// One attempt, which may take several tries.
-struct Run<'a> {
+struct SqlAttempt<'a> {
     sql: &'a Sql,
     attempt: &'a Arc<Attempt>,
     params: Params,
-    /// What to say if the statements would have to run without one of their parameters.
+    /// The error message, if the task lacks one of the statements' parameters.
     missing: Option<String>,
-    key: MarkKey,
+    key: CommitKey,
     session: Session,
     backoff: Backoff,
-    /// The effect to report if the mark cannot be read.
+    /// The effect to report if the commit record cannot be read.
     known: Effect,
 }
 
 /// Why a try did not complete.
-enum Break {
+enum TryError {
     Ended,
-    Failed(WorkError),
+    Failed(Error),
 }
 
-impl Break {
+impl TryError {
     fn is_transient(&self) -> bool {
-        matches!(self, Self::Failed(error) if error.cause().is_some_and(Error::is_transient_for_writes))
+        matches!(self, Self::Failed(error) if error.is_transient_for_writes())
     }
 
     fn ending(&self, effect: Effect) -> Ending {
@@ -173,7 +171,7 @@ impl Break {
         }
     }
 
-    /// The ending when the mark says that statements have committed by themselves.
+    /// The ending when the commit record says that statements have committed by themselves.
     fn partial_ending(this: Option<&Self>) -> Ending {
         const PARTIAL: &str = "statements that commit by themselves may have taken effect";
         let lost = Ending::new(Outcome::Lost, Effect::Possible);
@@ -190,28 +188,28 @@ impl Break {
     }
 }
 
-impl Run<'_> {
+impl SqlAttempt<'_> {
     /// Every try, and every end but a clean commit, starts by raising the fence and reading the
-    /// mark: only the mark says what has happened.
+    /// commit record, which alone says what has happened.
     async fn exactly_once(&mut self) -> Ending {
         let (attempt, mode) = (self.attempt, self.attempt.task.turn.mode);
-        let mut broke: Option<Break> = None;
+        let mut failure: Option<TryError> = None;
         let (mut tries, mut tries_reading, mut last_fence) = (0, true, None);
         let ending = loop {
-            let in_doubt = broke.is_some();
+            let in_doubt = failure.is_some();
             let may_pass =
                 if tries_reading { Error::is_transient } else { Error::is_transient_for_writes };
             let raised =
-                fencing::raise_through(may_pass, &mut self.session, &self.key, attempt, in_doubt);
-            let (fence, mark) = match raised.await {
-                Ok(Fencing::Raised(fence, mark)) => (fence, mark),
-                Ok(Fencing::Unavailable { unmarked }) if !in_doubt => {
-                    let is_clean = unmarked || self.sql.script.only_queries();
+                fencing::raise_despite(may_pass, &mut self.session, &self.key, attempt, in_doubt);
+            let (fence, record) = match raised.await {
+                Ok(Fencing::Raised(fence, record)) => (fence, record),
+                Ok(Fencing::Unavailable { has_no_record }) if !in_doubt => {
+                    let is_clean = has_no_record || self.sql.script.only_queries();
                     let effect = if is_clean { Effect::None } else { self.known };
                     let ending = self.read_only(effect).await;
-                    return ending.unwrap_or_else(|error| self.lacks_marks(effect, &error));
+                    return ending.unwrap_or_else(|error| self.lacks_tables(effect, &error));
                 }
-                Err(Unread::Failed(error)) if error.is_read_only() && tries_reading => {
+                Err(RaiseError::Failed(error)) if error.is_read_only() && tries_reading => {
                     if self.suits_replica()
                         && let Ok(ending) = self.read_only(Effect::None).await
                     {
@@ -220,45 +218,45 @@ impl Run<'_> {
                     tries_reading = false;
                     continue;
                 }
-                Err(Unread::Failed(error)) if error.is_read_only() => {
+                Err(RaiseError::Failed(error)) if error.is_read_only() => {
                     self.sql.source.set_writable(false);
-                    break self.unread(broke, &format!("it has stayed read-only: {error}"));
+                    break self.unraised(failure, &format!("it has stayed read-only: {error}"));
                 }
                 Ok(Fencing::Unavailable { .. }) => {
-                    break self.unread(broke, &"the table bt_marks can no longer be used");
+                    break self.unraised(failure, &"the table bt_marks can no longer be used");
                 }
                 Ok(Fencing::Superseded) => break fencing::superseded(),
                 Ok(Fencing::Missing) => {
-                    break self.lose(MarkLoss::Missing, broke, last_fence).await;
+                    break self.lose(RecordLoss::Missing, failure, last_fence).await;
                 }
-                Err(Unread::Failed(Error::Damaged { cause, .. })) => {
-                    break self.lose(MarkLoss::Damaged(cause), broke, last_fence).await;
+                Err(RaiseError::Failed(Error::Damaged(cause))) => {
+                    break self.lose(RecordLoss::Damaged(cause), failure, last_fence).await;
                 }
-                Err(Unread::Ended) => break Ending::stopped(self.known),
-                Err(Unread::Failed(error)) => break self.unread(broke, &error),
+                Err(RaiseError::Ended) => break Ending::stopped(self.known),
+                Err(RaiseError::Failed(error)) => break self.unraised(failure, &error),
             };
-            let has_begun = match mark.state {
-                MarkState::Done => {
+            let has_begun = match record.state {
+                CommitState::Done => {
                     let damaged = |_| {
-                        MarkLoss::Damaged("its outputs cannot be read".to_owned())
+                        RecordLoss::Damaged("its outputs cannot be read".to_owned())
                             .ending(&self.sql.source, attempt)
                     };
-                    break mark.outputs().map_or_else(damaged, Ending::completed);
+                    break record.outputs().map_or_else(damaged, Ending::completed);
                 }
                 _ if attempt.commits() > 0 => {
-                    break MarkLoss::Behind(0).ending(&self.sql.source, attempt);
+                    break RecordLoss::Behind(0).ending(&self.sql.source, attempt);
                 }
-                MarkState::Begun if in_doubt || mode != Mode::Run => {
-                    break Break::partial_ending(broke.as_ref());
+                CommitState::Begun if in_doubt || mode != Mode::Run => {
+                    break TryError::partial_ending(failure.as_ref());
                 }
-                state => state == MarkState::Begun,
+                state => state == CommitState::Begun,
             };
-            match &broke {
-                Some(Break::Failed(error @ WorkError::Undone)) => {
+            match &failure {
+                Some(TryError::Failed(error @ Error::RolledBack)) => {
                     break Ending::failed(Effect::Possible, error);
                 }
-                Some(broke) if !broke.is_transient() || tries == TRIES => {
-                    break broke.ending(Effect::None);
+                Some(failure) if !failure.is_transient() || tries == TRIES => {
+                    break failure.ending(Effect::None);
                 }
                 Some(_) => sleep(self.backoff.pause()).await,
                 None => {}
@@ -277,38 +275,44 @@ impl Run<'_> {
             };
             match sql.watch(work, &fence, attempt).await {
                 Ok(outputs) => break Ending::completed(outputs),
-                Err(cause) => broke = Some(cause),
+                Err(cause) => failure = Some(cause),
             }
             self.session.abandon_work();
             last_fence = Some(fence);
         };
-        // The attempt can still fail, by a job's listener, and the next must find the mark done.
+        // A job's listener can still fail the attempt. The next must then find the record `done`.
         if ending.outcome == Outcome::Completed {
             attempt.note_commits(1);
         }
         Ending { source: Some(self.sql.source.name().clone()), ..ending }
     }
 
-    /// The ending when the mark is lost. Without it, raising the fence has not ended the last try.
-    async fn lose(&mut self, loss: MarkLoss, broke: Option<Break>, fence: Option<Fence>) -> Ending {
+    /// The ending when the commit record is lost. Raising the fence has then not ended the last try.
+    async fn lose(
+        &mut self,
+        loss: RecordLoss,
+        failure: Option<TryError>,
+        fence: Option<Fence>,
+    ) -> Ending {
         if let Some(fence) = fence {
             self.cancel(&fence).await;
         }
         let ending = loss.ending(&self.sql.source, self.attempt);
-        let was_cut_off = broke.is_some_and(|it| matches!(it, Break::Ended) || it.is_transient());
+        let was_cut_off =
+            failure.is_some_and(|it| matches!(it, TryError::Ended) || it.is_transient());
         if was_cut_off { Ending { outcome: Outcome::Lost, ..ending } } else { ending }
     }
 
     /// Whether a source that is read-only may be a replica, on which this script is meant to run.
     /// If it is failing over instead, a routine might hide that its writes were refused, and a
-    /// standby might not yet have an earlier attempt's mark.
+    /// standby might not yet have an earlier attempt's commit record.
     fn suits_replica(&self) -> bool {
         let Sql { source, script, .. } = self.sql;
         let is_first = self.attempt.task.turn.mode == Mode::Run;
         !source.was_writable() && !script.calls_routine() && (is_first || script.only_queries())
     }
 
-    fn lacks_marks(&self, effect: Effect, error: &WorkError) -> Ending {
+    fn lacks_tables(&self, effect: Effect, error: &Error) -> Ending {
         let name = self.sql.source.name();
         let message = format!(
             "{error}; to write to the source {}, a task needs the table bt_marks there and the \
@@ -318,12 +322,12 @@ impl Run<'_> {
         Ending::failed(effect, message)
     }
 
-    fn unread(&self, broke: Option<Break>, cause: &dyn std::fmt::Display) -> Ending {
+    fn unraised(&self, failure: Option<TryError>, cause: &dyn std::fmt::Display) -> Ending {
         let cause = format!("the source {}: {cause}", quoted(self.sql.source.name()));
-        match broke {
+        match failure {
             None => Ending::failed(self.known, cause),
-            Some(Break::Ended) => Ending::stopped(self.known).saying(cause),
-            Some(Break::Failed(error)) => {
+            Some(TryError::Ended) => Ending::stopped(self.known).saying(cause),
+            Some(TryError::Failed(error)) => {
                 Ending::failed(self.known, format!("{error}; then {cause}"))
             }
         }
@@ -336,14 +340,14 @@ impl Run<'_> {
         self.missing.as_ref().map(|message| Ending::failed(effect, message))
     }
 
-    /// Runs without a mark. `effect` is what earlier attempts may have left. The error says that
-    /// the script has tried to write.
-    async fn read_only(&mut self, effect: Effect) -> Result<Ending, WorkError> {
+    /// Runs without a commit record. `effect` is what earlier attempts may have left. An error
+    /// means that the script has tried to write.
+    async fn read_only(&mut self, effect: Effect) -> Result<Ending, Error> {
         let (attempt, turn) = (self.attempt, &self.attempt.task.turn);
         if turn.mode != Mode::Run {
-            self.cancel(&Fence::without_mark(&self.key, turn.attempt.saturating_sub(1))).await;
+            self.cancel(&Fence::without_record(&self.key, turn.attempt.saturating_sub(1))).await;
         }
-        let fence = Fence::without_mark(&self.key, turn.attempt);
+        let fence = Fence::without_record(&self.key, turn.attempt);
         let mut tries = 0;
         loop {
             if let Some(ending) = self.reason_not_to_start(effect).await {
@@ -351,28 +355,28 @@ impl Run<'_> {
             }
             tries += 1;
             let work = self.session.run_read_only(&self.sql.script, &self.params, &fence);
-            let broke = match self.sql.watch(work, &fence, attempt).await {
+            let failure = match self.sql.watch(work, &fence, attempt).await {
                 Ok(outputs) => return Ok(Ending::completed(outputs)),
-                Err(broke) => broke,
+                Err(failure) => failure,
             };
             self.session.abandon_work();
-            match broke {
-                Break::Ended => self.cancel(&fence).await,
-                Break::Failed(error) if error.cause().is_some_and(Error::is_read_only) => {
+            match failure {
+                TryError::Ended => self.cancel(&fence).await,
+                TryError::Failed(error) if error.is_read_only() => {
                     return Err(error);
                 }
-                _ if broke.is_transient() && tries < TRIES => {
+                _ if failure.is_transient() && tries < TRIES => {
                     sleep(self.backoff.pause()).await;
                     continue;
                 }
-                Break::Failed(_) => {}
+                TryError::Failed(_) => {}
             }
-            return Ok(broke.ending(effect));
+            return Ok(failure.ending(effect));
         }
     }
 
     async fn cancel(&mut self, fence: &Fence) {
-        fencing::cancel_query(&self.sql.source, &mut self.session, fence, self.attempt).await;
+        self.session.cancel(fence, self.attempt.membership.server.lease).await;
     }
 }
 
@@ -380,20 +384,19 @@ impl Sql {
     /// Runs work until it ends, the attempt is ended, or its connection turns out to be dead.
     async fn watch(
         &self,
-        work: impl Future<Output = Result<Params, WorkError>>,
+        work: impl Future<Output = Result<Params, Error>>,
         fence: &Fence,
         attempt: &Arc<Attempt>,
-    ) -> Result<Params, Break> {
+    ) -> Result<Params, TryError> {
         let printer = attempt.clone();
         let work = with_notices(move |line| printer.print(line), work);
+        let lost = self.source.until_connection_lost(fence, attempt.membership.server.lease);
         let holds_lock = self.transaction || !self.source.is_pooled();
         tokio::select! {
             biased;
-            outputs = work => outputs.map_err(Break::Failed),
-            () = attempt.end.cancelled() => Err(Break::Ended),
-            silence = fencing::desertion(&self.source, fence, attempt), if holds_lock => {
-                Err(Break::Failed(silence.into()))
-            }
+            outputs = work => outputs.map_err(TryError::Failed),
+            () = attempt.end.cancelled() => Err(TryError::Ended),
+            error = lost, if holds_lock => Err(TryError::Failed(error)),
         }
     }
 }

@@ -18,8 +18,8 @@ use rowcall_chunk::{Maker, Processor, Reader, ReaderPlan, Writer, WriterPlan};
 use rowcall_common::Params;
 use rowcall_common::job::{self, Action, Stream};
 use rowcall_common::text::quoted;
+use rowcall_datasource::DataSource;
 use rowcall_record::{Fault, Result, fail};
-use rowcall_store::source::Source;
 use streams::{Fanout, Feed, Iterations, OutputStream};
 
 use super::artifacts::{Buffer, Collector, Instance, JobStep, Listener, Streams};
@@ -58,7 +58,7 @@ struct JobParts {
     readers: Vec<BoundStream<Arc<ReaderPlan>, dyn Reader>>,
     /// The processor's `error_class`, and a cache for each member of its chain.
     processors: (Vec<String>, Vec<Cache<dyn Processor>>),
-    writers: Vec<BoundStream<(Arc<WriterPlan>, Arc<Source>), dyn Writer>>,
+    writers: Vec<BoundStream<(Arc<WriterPlan>, Arc<DataSource>), dyn Writer>>,
     own_step: Option<(Maker<dyn JobStep>, Params)>,
     own_step_cache: Cache<dyn JobStep>,
 }
@@ -122,8 +122,8 @@ pub(super) fn plan(
 
 fn one_source<'a>(
     verb: &str,
-    mut sources: impl Iterator<Item = &'a Arc<Source>>,
-) -> Result<Option<&'a Arc<Source>>> {
+    mut sources: impl Iterator<Item = &'a Arc<DataSource>>,
+) -> Result<Option<&'a Arc<DataSource>>> {
     let Some(first) = sources.next() else { return Ok(None) };
     if let Some(other) = sources.find(|other| other.name() != first.name()) {
         let (first, other) = (quoted(first.name()), quoted(other.name()));

@@ -13,8 +13,8 @@ use rowcall_chunk::step::{
 use rowcall_chunk::{Parts, Policy, ProcessorConfig, ReaderConfig, WriterConfig, WriterPlan};
 use rowcall_common::limits;
 use rowcall_config::{Document, FileError, Seconds};
+use rowcall_datasource::DataSource;
 use rowcall_record::{Fault, Result};
-use rowcall_store::source::Source;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -65,7 +65,7 @@ impl config::Definition for Definition<'_> {
         self.fault(at, cause)
     }
 
-    fn source(&self, name: &str) -> Result<Arc<Source>> {
+    fn source(&self, name: &str) -> Result<Arc<DataSource>> {
         self.sources.get(name).cloned().map_err(Fault::fatal)
     }
 

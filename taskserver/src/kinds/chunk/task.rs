@@ -11,15 +11,14 @@ use rowcall_chunk::{BlockingSession, ProcessorPlan};
 use rowcall_common::progress::Progress;
 use rowcall_common::task::{Effect, Mode, Outcome};
 use rowcall_common::text::quoted;
+use rowcall_datasource::{CommitKey, CommitRecord, CommitState, Error, Fence, Fencing};
 use rowcall_record::{Fault, Result};
-use rowcall_store::Error;
-use rowcall_store::source::{Fence, Fencing, Mark, MarkKey, MarkState};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::attempt::{Attempt, Ending};
 use crate::backoff::Backoff;
-use crate::kinds::fencing::{self, MarkLoss, Unread};
+use crate::kinds::fencing::{self, RaiseError, RecordLoss};
 use crate::kinds::{Host, Kind, Piped};
 use crate::launch::panic_message;
 
@@ -118,16 +117,16 @@ impl Supervisor for Reporter {
 }
 
 /// The checkpoint in a commit record, which must show at least this many commits.
-fn checkpoint_in(record: &Mark, commits: u64) -> Result<Option<Checkpoint>, MarkLoss> {
+fn checkpoint_in(record: &CommitRecord, commits: u64) -> Result<Option<Checkpoint>, RecordLoss> {
     let checkpoint = record.payload.as_deref().map(serde_json::from_str::<Checkpoint>).transpose();
     let checkpoint = checkpoint
-        .map_err(|error| MarkLoss::Damaged(format!("it holds no checkpoint: {error}")))?;
+        .map_err(|error| RecordLoss::Damaged(format!("it holds no checkpoint: {error}")))?;
     let (shown, ended) = checkpoint.as_ref().map_or((0, false), |it| (it.counts.commits, it.ended));
     match record.state {
-        _ if shown < commits => Err(MarkLoss::Behind(shown)),
-        MarkState::Open => Ok(checkpoint),
-        MarkState::Done if ended => Ok(checkpoint),
-        _ => Err(MarkLoss::Damaged("its state does not fit its checkpoint".to_owned())),
+        _ if shown < commits => Err(RecordLoss::Behind(shown)),
+        CommitState::Open => Ok(checkpoint),
+        CommitState::Done if ended => Ok(checkpoint),
+        _ => Err(RecordLoss::Damaged("its state does not fit its checkpoint".to_owned())),
     }
 }
 
@@ -161,7 +160,7 @@ impl Tries<'_> {
             let counts = checkpoint.as_ref().map(|it| it.counts).unwrap_or_default();
             attempt.note_commits(counts.commits);
             plan.hooks.resume(checkpoint.as_ref());
-            if record.state == MarkState::Done {
+            if record.state == CommitState::Done {
                 self.progress.counts = counts;
                 return self.completed();
             }
@@ -206,9 +205,12 @@ impl Tries<'_> {
         }
     }
 
-    async fn raise_fence(&self, last_fault: Option<&Fault>) -> Result<(Fence, Mark), Ending> {
+    async fn raise_fence(
+        &self,
+        last_fault: Option<&Fault>,
+    ) -> Result<(Fence, CommitRecord), Ending> {
         let (attempt, name) = (self.attempt, self.task.plan.source.name());
-        let (mut session, key) = (self.target.session.lock().await, MarkKey::of(&attempt.task));
+        let (mut session, key) = (self.target.session.lock().await, CommitKey::of(&attempt.task));
         session.abandon_work();
         let before = last_fault.map(|fault| format!("{fault}; then ")).unwrap_or_default();
         let failed = |effect, cause: String| {
@@ -217,19 +219,19 @@ impl Tries<'_> {
         match fencing::raise(&mut session, &key, attempt, last_fault.is_some()).await {
             Ok(Fencing::Raised(fence, record)) => Ok((fence, record)),
             Ok(Fencing::Superseded) => Err(fencing::superseded()),
-            Ok(Fencing::Missing) => Err(MarkLoss::Missing.ending(&self.target.source, attempt)),
-            Err(Unread::Failed(Error::Damaged { cause, .. })) => {
-                Err(MarkLoss::Damaged(cause).ending(&self.target.source, attempt))
+            Ok(Fencing::Missing) => Err(RecordLoss::Missing.ending(&self.target.source, attempt)),
+            Err(RaiseError::Failed(Error::Damaged(cause))) => {
+                Err(RecordLoss::Damaged(cause).ending(&self.target.source, attempt))
             }
-            Ok(Fencing::Unavailable { unmarked }) => Err(failed(
-                if unmarked { Effect::None } else { self.known },
+            Ok(Fencing::Unavailable { has_no_record }) => Err(failed(
+                if has_no_record { Effect::None } else { self.known },
                 format!(
                     " must have the tables bt_marks and bt_skips, for the checkpoint, and its login \
                      the right to change them: run `rowcall migrate --source {name}`"
                 ),
             )),
-            Err(Unread::Ended) => Err(Ending::stopped(self.known)),
-            Err(Unread::Failed(error)) => Err(failed(self.known, format!(": {error}"))),
+            Err(RaiseError::Ended) => Err(Ending::stopped(self.known)),
+            Err(RaiseError::Failed(error)) => Err(failed(self.known, format!(": {error}"))),
         }
     }
 
@@ -237,7 +239,7 @@ impl Tries<'_> {
     async fn try_once(
         &mut self,
         fence: Fence,
-        record: Mark,
+        record: CommitRecord,
         from: Option<Checkpoint>,
     ) -> Result<bool> {
         let (attempt, plan) = (self.attempt, self.task.plan.clone());

@@ -9,7 +9,7 @@ use rowcall_chunk::files::PathTemplate;
 use rowcall_common::Params;
 use rowcall_common::template::Template;
 use rowcall_common::text::quoted;
-use rowcall_store::chunk::is_number;
+use rowcall_record::is_number;
 
 pub(super) enum Body {
     None,

@@ -6,27 +6,25 @@ use std::time::Duration;
 use rowcall_common::Params;
 use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
-use rowcall_store::Error;
-use rowcall_store::source::{Fence, MarkKey, Script, Session, Source};
+use rowcall_datasource::{CommitKey, DataSource, Fence, Script, Session};
 use tokio::sync::Semaphore;
 
 use super::Pace;
 use crate::attempt::Attempt;
 use crate::definitions::Definition;
-use crate::kinds::fencing;
 
 /// However many tasks wait, a definition takes no more connections than this.
-const LOOKS_AT_ONCE: usize = 2;
+const MAX_CONNECTIONS: usize = 2;
 
 pub(super) struct Query {
-    source: Arc<Source>,
+    source: Arc<DataSource>,
     script: Script,
     every: Option<Duration>,
     turns: Semaphore,
 }
 
 fn fence(attempt: &Attempt) -> Fence {
-    Fence::without_mark(&MarkKey::of(&attempt.task), attempt.task.turn.attempt)
+    Fence::without_record(&CommitKey::of(&attempt.task), attempt.task.turn.attempt)
 }
 
 impl Query {
@@ -38,12 +36,11 @@ impl Query {
     ) -> Result<Self, String> {
         let source = definition.sources.get(source.unwrap_or("default"));
         let source = source.map_err(|error| error.to_string())?.clone();
-        let mut script = Script::new(source.database().dialect(), true);
-        script.add(sql, false).map_err(|error| error.cause)?;
+        let script = source.parse(sql).map_err(|error| error.cause)?;
         if !script.is_one_query() {
             return Err("a wait's sql is one query, which changes nothing".to_owned());
         }
-        Ok(Self { source, script, every, turns: Semaphore::new(LOOKS_AT_ONCE) })
+        Ok(Self { source, script, every, turns: Semaphore::new(MAX_CONNECTIONS) })
     }
 
     pub fn describe(&self, params: &Params) -> Result<String, String> {
@@ -55,7 +52,7 @@ impl Query {
         }
     }
 
-    /// While a look is under way, its session is in `at_work`, for [`Self::cancel`].
+    /// While the query runs, its session is in `at_work`, for [`Self::cancel`].
     pub async fn wait(
         &self,
         params: &Params,
@@ -63,25 +60,23 @@ impl Query {
         at_work: &mut Option<Box<Session>>,
     ) -> Result<Params, String> {
         let (pace, fence) = (Pace::new(self.every), fence(attempt));
-        let mut is_away = false;
+        let (lease, mut is_away) = (attempt.membership.server.lease, false);
         loop {
             let turn = self.turns.acquire().await;
             let session = at_work.insert(Box::new(self.source.session().await));
-            let look = Box::pin(async {
+            let query = Box::pin(async {
                 tokio::select! {
                     biased;
                     row = session.first_row(&self.script, params, &fence) => row,
-                    silence = fencing::desertion(&self.source, &fence, attempt) => Err(silence.into()),
+                    error = self.source.until_connection_lost(&fence, lease) => Err(error),
                 }
             });
-            let row = look.await;
+            let row = query.await;
             drop((at_work.take(), turn));
             match row {
                 Ok(Some(row)) => return Ok(row),
                 Ok(None) => is_away = false,
-                Err(error) if !error.cause().is_some_and(Error::is_transient) => {
-                    return Err(error.to_string());
-                }
+                Err(error) if !error.is_transient() => return Err(error.to_string()),
                 Err(_) if std::mem::replace(&mut is_away, true) => {}
                 Err(error) => attempt.print(&format!("{error}; trying again\n")),
             }
@@ -90,7 +85,6 @@ impl Query {
     }
 
     pub async fn cancel(&self, mut session: Session, attempt: &Attempt) {
-        session.abandon_work();
-        fencing::cancel_query(&self.source, &mut session, &fence(attempt), attempt).await;
+        session.cancel(&fence(attempt), attempt.membership.server.lease).await;
     }
 }

@@ -1,0 +1,33 @@
+//! Work in the users' own databases, and the commit records that make it take effect exactly once.
+//!
+//! Callers take a [`Session`] from a [`DataSource`], and never learn what kind of database it is.
+//! `session/` holds the logic that all kinds share. Whatever differs lies behind the trait in
+//! `backend.rs`, which `postgres/`, `mysql/` and `sqlite/` implement. A new kind is one more such
+//! folder, named in the list in `dispatch.rs`.
+
+mod backend;
+mod dispatch;
+mod error;
+mod fence;
+mod mysql;
+mod notices;
+mod outputs;
+mod postgres;
+mod query;
+mod script;
+mod session;
+mod sqlite;
+mod syntax;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tokens;
+
+pub use error::{Error, Rejection, Result, Violation};
+pub use fence::{CommitKey, CommitRecord, CommitState, Fence};
+pub use notices::with_notices;
+pub use query::{Key, KeyRange, Page, Query};
+pub use script::{Script, ScriptError};
+pub use session::{DataSource, Fencing, Session, Skipped, SkippedRow};
+pub use syntax::DEFAULT;
+pub use table::{Choices, Column, Insert, Table};

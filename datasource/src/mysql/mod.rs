@@ -1,0 +1,263 @@
+//! MySQL and MariaDB.
+
+mod statement;
+mod syntax;
+mod table;
+
+use std::fmt::Write;
+use std::sync::PoisonError;
+use std::time::{Duration, Instant};
+
+use rowcall_common::Params;
+use rowcall_record::{ColumnType, Kind, Row};
+use rowcall_schema::Mismatch;
+use sqlx::error::DatabaseError;
+use sqlx::mysql::{MySqlConnection, MySqlDatabaseError, MySqlRow};
+use sqlx::{AssertSqlSafe, Column, Connection, Executor, Row as _};
+use sqlx::{SqlSafeStr, Statement, Type, TypeInfo};
+
+use crate::backend::{Backend, RowSink, ScriptRun, insert_values, select, select_value};
+use crate::error::{Rejection, Result, Violation};
+use crate::fence::{Fence, StateChange};
+use crate::notices;
+use crate::outputs::Outputs;
+use crate::query::{QueryColumn, push_bytes, push_text};
+use crate::script::Script;
+use crate::syntax::Syntax;
+use crate::table::{Insert, Table, TableName};
+
+/// How long the answer of [`Backend::can_roll_back`] is kept. Asking costs more than a small task.
+const ROLLBACK_CHECK: Duration = Duration::from_secs(1);
+
+/// Whatever the server's own mode, no value is cut to fit, and 0 is no request for a new id.
+const STRICT_MODE: &str = "SET sql_mode = \
+    CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')";
+
+const RELEASE: &str = "DO RELEASE_ALL_LOCKS(), LAST_INSERT_ID(0)";
+
+pub(crate) struct MySql(MySqlConnection);
+
+impl Backend for MySql {
+    type Endpoint = rowcall_connection::MySql;
+    const SYNTAX: &'static Syntax = &syntax::SYNTAX;
+
+    async fn connect(endpoint: &Self::Endpoint) -> Result<Self> {
+        Ok(Self(endpoint.connect().await?))
+    }
+
+    async fn initialize(&mut self) -> Result<String> {
+        // The driver's own mode gives `||` another meaning than the user's client does.
+        let sql = "SET autocommit = 1, sql_mode = DEFAULT; \
+                   SELECT CONCAT_WS(' ', @@hostname, @@port, @@server_id, @@datadir)";
+        Ok(select_value(self, sql).await?.unwrap_or_default())
+    }
+
+    async fn reset(&mut self, was_dml: bool) -> Result<bool> {
+        // The driver cannot reset a session, so one that may hold state is closed.
+        Ok(was_dml
+            && self.execute(&format!("SET autocommit = 1; {RELEASE}")).await.map(|()| true)?)
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<()> {
+        Ok(self.0.execute(sqlx::raw_sql(AssertSqlSafe(sql))).await.map(drop)?)
+    }
+
+    async fn fetch(&mut self, sql: &str, mut sink: RowSink<'_>) -> Result<()> {
+        // The server answers an unprepared query in text, which is exact for every type.
+        sink.drain(self.0.fetch(sqlx::raw_sql(AssertSqlSafe(sql))), cell).await
+    }
+
+    async fn commit_at_once(&mut self, sql: &str) -> Result<()> {
+        let set = "SET innodb_lock_wait_timeout";
+        self.execute(&format!("{set} = 1; {sql}; {set} = DEFAULT")).await
+    }
+
+    async fn begin_migration(&mut self) -> Result<()> {
+        let lock = "SELECT GET_LOCK(LEFT(CONCAT('rowcall migrate ', DATABASE()), 64), 600)";
+        let is_locked = select_value(self, lock).await?.is_some_and(|it| it == "1");
+        let busy = "another `rowcall migrate` has held the database for ten minutes";
+        if is_locked { Ok(()) } else { Err(Mismatch::Unfit(busy.to_owned()).into()) }
+    }
+
+    async fn find_commit_table(&mut self, _: bool) -> Result<Option<String>> {
+        select_value(self, "SELECT CONCAT('`', REPLACE(DATABASE(), '`', '``'), '`.bt_marks')").await
+    }
+
+    async fn change_state(&mut self, change: StateChange<'_>) -> Result<u64> {
+        Ok(self.0.execute(change.query::<sqlx::MySql>(["?"; 6])).await?.rows_affected())
+    }
+
+    async fn has_lock_holder(&mut self, fence: &Fence) -> Result<bool> {
+        let sql = format!("SELECT IS_USED_LOCK('{}')", fence.lock_name());
+        Ok(select_value(self, &sql).await?.is_some())
+    }
+
+    async fn end_lock_holder(&mut self, fence: &Fence) -> Result<bool> {
+        let sql = format!("KILL CONNECTION IS_USED_LOCK('{}')", fence.lock_name());
+        self.execute(&sql).await.map(|()| true)
+    }
+
+    /// It cannot if the script names a table without transactions, such as a MyISAM one.
+    async fn can_roll_back(&mut self, script: &Script) -> Result<bool> {
+        let check = || script.rollback_check.lock().unwrap_or_else(PoisonError::into_inner);
+        if script.only_queries() {
+            return Ok(true);
+        } else if let Some((_, answer)) = check().filter(|it| it.0.elapsed() < ROLLBACK_CHECK) {
+            return Ok(answer);
+        }
+        let names = script.names.iter().map(String::as_str).collect::<Vec<_>>().join(",");
+        let sql = "SELECT 1 FROM information_schema.tables \
+             WHERE (table_schema = DATABASE() OR FIND_IN_SET(LOWER(table_schema), ?)) \
+             AND table_schema NOT IN ('information_schema', 'performance_schema') \
+             AND FIND_IN_SET(LOWER(table_name), ?) AND engine IN \
+             (SELECT engine FROM information_schema.engines WHERE transactions = 'NO') LIMIT 1";
+        let answer = self.0.fetch_all(sqlx::query(sql).bind(&names).bind(&names)).await?.is_empty();
+        *check() = Some((Instant::now(), answer));
+        Ok(answer)
+    }
+
+    async fn run(&mut self, run: ScriptRun<'_>, commit_table: &str) -> Result<Params> {
+        let script = run.script;
+        let is_atomic = script.transaction && self.can_roll_back(script).await?;
+        self.begin(run.fence).await?;
+        run.record_begun(self, commit_table).await?;
+        if !is_atomic {
+            self.execute("COMMIT").await?;
+        }
+        if !script.transaction {
+            self.execute("SET autocommit = 1").await?;
+        }
+        let outputs = self.run_statements(run).await?.finish()?;
+        if !script.transaction {
+            self.execute("BEGIN").await?;
+        }
+        if !script.only_changes_rows() {
+            self.execute("SET NAMES utf8mb4").await?;
+        }
+        run.record_done(self, commit_table, &outputs).await?;
+        self.execute("COMMIT").await.map(|()| outputs)
+    }
+
+    async fn run_read_only(&mut self, run: ScriptRun<'_>) -> Result<Outputs> {
+        // The whole session is read-only, since DDL would end a mere transaction and then run.
+        let lock = get_lock(run.fence);
+        self.execute(&format!("SET SESSION TRANSACTION READ ONLY; {lock}; BEGIN")).await?;
+        let outputs = self.run_statements(run).await?;
+        self.execute("ROLLBACK; SET SESSION TRANSACTION READ WRITE").await.map(|()| outputs)
+    }
+
+    async fn describe_table(&mut self, name: TableName<'_>) -> Result<Option<Table>> {
+        table::describe(self, name).await
+    }
+
+    async fn describe_query(&mut self, sql: &str, lock: &Fence) -> Result<Vec<QueryColumn>> {
+        self.begin(lock).await?;
+        let statement = self.0.prepare(AssertSqlSafe(sql).into_sql_str()).await?;
+        self.0.clear_cached_statements().await?;
+        self.execute("COMMIT").await?;
+        let columns = statement.columns().iter().map(|it| {
+            let declared = it.type_info().name();
+            // The driver calls text binary if its collation is.
+            let is_text = <str as Type<sqlx::MySql>>::compatible(it.type_info())
+                && (declared.ends_with("BINARY") || declared.ends_with("BLOB"));
+            QueryColumn {
+                // The server prints only six digits of a FLOAT, but all those of a DOUBLE.
+                cast: if declared == "FLOAT" { " + 0e0" } else { "" },
+                is_widened: declared == "FLOAT",
+                is_misordered: matches!(declared, "ENUM" | "SET"),
+                ..QueryColumn::new(Self::SYNTAX, it.name(), if is_text { "TEXT" } else { declared })
+            }
+        });
+        Ok(columns.collect())
+    }
+
+    async fn read_page(&mut self, sql: &str, lock: &Fence, sink: RowSink<'_>) -> Result<()> {
+        self.begin(lock).await?;
+        self.fetch(sql, sink).await?;
+        self.execute("COMMIT").await
+    }
+
+    async fn begin_chunk(&mut self, fence: &Fence, record: &str) -> Result<bool> {
+        let begin = format!("{STRICT_MODE}; {}; BEGIN", get_lock(fence));
+        let sql = format!("{begin}; {record} FOR UPDATE; SAVEPOINT rowcall");
+        Ok(select(self, &sql).await?.len() == 1)
+    }
+
+    async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<()> {
+        let upsert = table::on_duplicate_key(insert).unwrap_or_default();
+        insert_values(self, insert, rows, ["", &upsert]).await
+    }
+
+    async fn commit_chunk(&mut self, sql: String) -> Result<()> {
+        self.execute(&(sql + "; COMMIT; SET sql_mode = DEFAULT; " + RELEASE)).await
+    }
+
+    fn rejection(error: &dyn DatabaseError) -> Option<Rejection> {
+        match error.try_downcast_ref::<MySqlDatabaseError>()?.number() {
+            // These have no fitting SQLSTATE. The first are for truncated and incorrect values.
+            1265 | 1366 => Some(Rejection::new(error, Some(Violation::Data))),
+            1364 | 1369 | 1526 | 3819 => Some(Rejection::new(error, None)),
+            1242 => {
+                let cause =
+                    error.message().to_owned() + ", or an upsert's row repeats another unique key";
+                Some(Rejection { cause, ..Rejection::new(error, None) })
+            }
+            _ => Rejection::by_sqlstate(error),
+        }
+    }
+}
+
+impl MySql {
+    /// Unlike BEGIN, this also makes a transaction of what follows a statement that commits.
+    async fn begin(&mut self, fence: &Fence) -> Result<()> {
+        self.execute(&format!("{}; SET autocommit = 0", get_lock(fence))).await
+    }
+
+    async fn run_statements(&mut self, run: ScriptRun<'_>) -> Result<Outputs> {
+        let (mut outputs, mut printed) = (Outputs::default(), Vec::new());
+        // SHOW WARNINGS must not come between a statement and one that asks about it.
+        let looks_back = run.script.statements.iter().any(|it| it.looks_back);
+        for call in run.calls() {
+            outputs = statement::run(&mut self.0, &call).await.map_err(|it| call.numbered(it))?;
+            if notices::are_wanted() && (call.is_last || !looks_back) {
+                let warnings = select(self, "SHOW WARNINGS").await?;
+                let lines =
+                    warnings.iter().map(|row| [0, 1, 2].map(|at| row.get(at).text.to_owned()));
+                let lines: Vec<_> = lines.collect();
+                // MariaDB keeps its warnings until a statement uses a table.
+                for [level, code, text] in lines.iter().filter(|_| lines != printed) {
+                    notices::print(&format!("{level} {code}"), text);
+                }
+                printed = lines;
+            }
+        }
+        Ok(outputs)
+    }
+}
+
+fn get_lock(fence: &Fence) -> String {
+    format!("DO GET_LOCK('{}', 0)", fence.lock_name())
+}
+
+fn cell(
+    row: &MySqlRow,
+    at: usize,
+    column: Option<&QueryColumn>,
+    out: &mut String,
+) -> sqlx::Result<Kind> {
+    let Some(bytes) = row.try_get_unchecked::<Option<&[u8]>, _>(at)? else { return Ok(Kind::Null) };
+    let _ = match (column, str::from_utf8(bytes)) {
+        (Some(column), _) if column.declared == "bit" => {
+            write!(out, "{}", bytes.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
+        }
+        (None, _) => return Ok(push_text(ColumnType::Other, &String::from_utf8_lossy(bytes), out)),
+        (Some(QueryColumn { holds: ColumnType::Bytes { .. }, .. }), _) | (_, Err(_)) => {
+            return Ok(push_bytes(bytes, out));
+        }
+        (Some(column), Ok(text)) => match column.is_widened.then(|| text.parse::<f64>()) {
+            Some(Ok(double)) => write!(out, "{}", double as f32),
+            _ => return Ok(push_text(column.holds, text, out)),
+        },
+    };
+    Ok(Kind::Number)
+}

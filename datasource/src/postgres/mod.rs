@@ -1,0 +1,271 @@
+//! PostgreSQL, reached directly or through a pooler in transaction mode.
+
+mod copy;
+mod rounding;
+mod statement;
+mod syntax;
+mod table;
+
+use rowcall_common::Params;
+use rowcall_record::{ColumnType, Kind, Row};
+use sqlx::error::DatabaseError;
+use sqlx::postgres::{PgConnection, PgDatabaseError, PgRow};
+use sqlx::{AssertSqlSafe, Column, Executor, Row as _, SqlSafeStr, Statement, TypeInfo};
+
+use crate::backend::{Backend, Call, RowSink, ScriptRun, insert_values, select, select_value};
+use crate::error::{Rejection, Result};
+use crate::fence::{Fence, StateChange};
+use crate::outputs::Outputs;
+use crate::query::{QueryColumn, push_text};
+use crate::script::Script;
+use crate::syntax::Syntax;
+use crate::table::{Insert, Table, TableName};
+
+/// Undoes a task's settings from inside its transaction, because a pooler hands the session on at
+/// the commit. Deferred triggers run first, while the task's settings still hold.
+const RESET_SETTINGS: &str = "SET CONSTRAINTS ALL IMMEDIATE; CLOSE ALL; \
+     SET SESSION AUTHORIZATION DEFAULT; RESET ALL; \
+     SET client_encoding = 'UTF8'; SET DateStyle = 'ISO, MDY'; SET TimeZone = 'UTC'";
+
+pub(crate) struct Postgres {
+    connection: PgConnection,
+    /// Behind a pooler, nothing outlasts a transaction: no lock, setting or prepared statement.
+    is_pooled: bool,
+}
+
+impl Backend for Postgres {
+    type Endpoint = rowcall_connection::Postgres;
+    const SYNTAX: &'static Syntax = &syntax::SYNTAX;
+
+    async fn connect(endpoint: &Self::Endpoint) -> Result<Self> {
+        // Cached statements would survive neither a pooler nor DISCARD ALL.
+        let connection = endpoint.clone().without_statement_cache().connect().await?;
+        Ok(Self { connection, is_pooled: endpoint.is_pooled() })
+    }
+
+    async fn initialize(&mut self) -> Result<String> {
+        // A replica differs from its primary in little else.
+        let sql = "SELECT extract(epoch FROM pg_postmaster_start_time())::text";
+        Ok(select_value(self, sql).await?.unwrap_or_default())
+    }
+
+    async fn reset(&mut self, _: bool) -> Result<bool> {
+        Ok(self.is_pooled || self.execute("DISCARD ALL").await.map(|()| true)?)
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<()> {
+        Ok(self.connection.execute(sqlx::raw_sql(AssertSqlSafe(sql))).await.map(drop)?)
+    }
+
+    async fn fetch(&mut self, sql: &str, mut sink: RowSink<'_>) -> Result<()> {
+        // The server answers an unprepared query in text, which is exact for every type.
+        sink.drain(self.connection.fetch(sqlx::raw_sql(AssertSqlSafe(sql))), cell).await
+    }
+
+    async fn commit_at_once(&mut self, sql: &str) -> Result<()> {
+        let begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 1000";
+        self.execute(&format!("{begin}; {sql}; COMMIT")).await
+    }
+
+    async fn begin_migration(&mut self) -> Result<()> {
+        let lock = "SELECT pg_advisory_xact_lock(hashtext('rowcall migrate'))";
+        self.execute(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; {lock}")).await
+    }
+
+    async fn find_commit_table(&mut self, _: bool) -> Result<Option<String>> {
+        let sql = "SELECT relnamespace::regnamespace::text || '.bt_marks' FROM pg_class \
+                   WHERE oid = to_regclass('bt_marks')";
+        select_value(self, sql).await
+    }
+
+    async fn change_state(&mut self, change: StateChange<'_>) -> Result<u64> {
+        let query = change.query::<sqlx::Postgres>(["$1", "$2", "$3", "$4", "$5", "$6"]);
+        Ok(self.connection.execute(query.persistent(!self.is_pooled)).await?.rows_affected())
+    }
+
+    async fn has_lock_holder(&mut self, fence: &Fence) -> Result<bool> {
+        let sql = self.select_lock_holders(fence);
+        Ok(!select(self, &sql).await?.is_empty())
+    }
+
+    async fn end_lock_holder(&mut self, fence: &Fence) -> Result<bool> {
+        let holders = self.select_lock_holders(fence);
+        let sql = format!("SELECT pg_terminate_backend(pid) FROM ({holders}) holders");
+        Ok(!select(self, &sql).await?.is_empty())
+    }
+
+    async fn can_roll_back(&mut self, _: &Script) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn run(&mut self, run: ScriptRun<'_>, commit_table: &str) -> Result<Params> {
+        let in_transaction = run.script.transaction;
+        let lock = match in_transaction || self.is_pooled {
+            true => transaction_lock(run.fence),
+            false => format!("SELECT pg_advisory_lock({})", lock_number(run.fence)),
+        };
+        self.execute(&format!("BEGIN; {lock}")).await?;
+        run.record_begun(self, commit_table).await?;
+        if !in_transaction {
+            self.execute("COMMIT").await?;
+        }
+        let outputs = self.run_statements(run, in_transaction).await?.finish()?;
+        if !in_transaction {
+            self.execute("BEGIN").await?;
+        }
+        self.execute(RESET_SETTINGS).await?;
+        run.record_done(self, commit_table, &outputs).await?;
+        self.end("COMMIT", run.script.only_changes_rows()).await.map(|()| outputs)
+    }
+
+    async fn run_read_only(&mut self, run: ScriptRun<'_>) -> Result<Outputs> {
+        self.execute(&format!("BEGIN READ ONLY; {}", transaction_lock(run.fence))).await?;
+        let outputs = self.run_statements(run, true).await?;
+        self.end("ROLLBACK", run.script.only_changes_rows()).await.map(|()| outputs)
+    }
+
+    async fn describe_table(&mut self, name: TableName<'_>) -> Result<Option<Table>> {
+        table::describe(self, name).await
+    }
+
+    async fn describe_query(&mut self, sql: &str, lock: &Fence) -> Result<Vec<QueryColumn>> {
+        self.execute(&format!("BEGIN; {}", transaction_lock(lock))).await?;
+        let statement = self.connection.prepare(AssertSqlSafe(sql).into_sql_str()).await?;
+        self.end("COMMIT", true).await?;
+        let columns = statement.columns().iter().map(|it| {
+            let column = QueryColumn::new(Self::SYNTAX, it.name(), it.type_info().name());
+            QueryColumn {
+                cast: if column.declared == "money" { "::numeric" } else { "" },
+                ..column
+            }
+        });
+        Ok(columns.collect())
+    }
+
+    async fn read_page(&mut self, sql: &str, lock: &Fence, sink: RowSink<'_>) -> Result<()> {
+        self.execute(&format!("BEGIN; {}", transaction_lock(lock))).await?;
+        self.fetch(sql, sink).await?;
+        self.end("COMMIT", true).await
+    }
+
+    async fn begin_chunk(&mut self, fence: &Fence, record: &str) -> Result<bool> {
+        // A constraint that waited for the commit would not tell which row broke it.
+        let begin = format!("BEGIN; SET CONSTRAINTS ALL IMMEDIATE; {}", transaction_lock(fence));
+        let sql = format!("{begin}; {record} FOR UPDATE; SAVEPOINT rowcall");
+        // The first row is the lock's.
+        Ok(select(self, &sql).await?.len() == 2)
+    }
+
+    async fn insert(&mut self, insert: Insert<'_>, mut rows: &[&Row]) -> Result<()> {
+        for check in rounding::checks(Self::SYNTAX, insert, rows) {
+            self.execute(&check).await?;
+        }
+        if table::can_copy(insert, rows) {
+            return Ok(copy::send(&mut self.connection, insert, rows).await?);
+        }
+        while !rows.is_empty() {
+            let (first, rest) = rows.split_at(table::distinct_keys(insert, rows));
+            // COPY sets an identity column too.
+            let clauses = ["OVERRIDING SYSTEM VALUE", &insert.on_conflict()];
+            insert_values(self, insert, first, clauses).await?;
+            rows = rest;
+        }
+        Ok(())
+    }
+
+    async fn commit_chunk(&mut self, sql: String) -> Result<()> {
+        self.execute(&(sql + "; COMMIT")).await
+    }
+
+    fn rejection(error: &dyn DatabaseError) -> Option<Rejection> {
+        let detail = error.try_downcast_ref::<PgDatabaseError>()?.detail();
+        let mut rejection = Rejection::by_sqlstate(error)?;
+        rejection.cause.extend(detail.map(|detail| format!(". {detail}")));
+        Some(rejection)
+    }
+}
+
+impl Postgres {
+    async fn run_statements(
+        &mut self,
+        run: ScriptRun<'_>,
+        in_transaction: bool,
+    ) -> Result<Outputs> {
+        let mut outputs = Outputs::default();
+        for call in run.calls() {
+            let result = match in_transaction || !self.is_pooled {
+                true => statement::run(&mut self.connection, &call, "", in_transaction).await,
+                false => self.run_alone_behind_pooler(&call, &label(run.fence)).await,
+            };
+            outputs = result.map_err(|error| call.numbered(error))?;
+        }
+        Ok(outputs)
+    }
+
+    /// A prepared statement gets a transaction, or the pooler could switch servers midway.
+    async fn run_alone_behind_pooler(&mut self, call: &Call<'_>, label: &str) -> Result<Outputs> {
+        if call.statement.parameters.is_empty() && !call.statement.is_dml {
+            self.execute(&format!("{label}{}", call.statement.text)).await?;
+            return Ok(Outputs::default());
+        }
+        self.execute("BEGIN").await?;
+        let outputs = statement::run(&mut self.connection, call, label, true).await?;
+        self.execute(&format!("{RESET_SETTINGS}; COMMIT")).await.map(|()| outputs)
+    }
+
+    /// Ends the transaction with `end`. Behind a pooler, the session must be cleaned before that.
+    async fn end(&mut self, end: &str, was_dml: bool) -> Result<()> {
+        if self.is_pooled {
+            // Newer poolers keep their own statements in a session, so deallocate only if needed.
+            let deallocate = if was_dml { "" } else { "DEALLOCATE ALL; " };
+            let clean = format!("{deallocate}DISCARD TEMP; SELECT pg_advisory_unlock_all()");
+            self.execute(&clean).await?;
+        }
+        self.execute(end).await
+    }
+
+    fn select_lock_holders(&self, fence: &Fence) -> String {
+        let (high, low) = (lock_number(fence) >> 32, lock_number(fence) as u32);
+        let mut sql = format!(
+            "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted \
+             AND classid = {high} AND objid = {low} AND objsubid = 1"
+        );
+        if self.is_pooled {
+            sql += " UNION SELECT pid FROM pg_stat_activity WHERE state <> 'idle'";
+            sql += &format!(" AND starts_with(query, '{}')", label(fence));
+        }
+        sql
+    }
+}
+
+fn lock_number(fence: &Fence) -> u64 {
+    let hash = blake3::hash(fence.lock_name().as_bytes());
+    hash.as_bytes()[..8].iter().fold(0, |number, byte| number << 8 | u64::from(*byte)) >> 1
+}
+
+fn transaction_lock(fence: &Fence) -> String {
+    format!("SELECT pg_try_advisory_xact_lock({})", lock_number(fence))
+}
+
+/// Behind a pooler, a statement outside a transaction holds no lock. It begins with this instead.
+fn label(fence: &Fence) -> String {
+    format!("/* {} */", fence.lock_name())
+}
+
+fn cell(
+    row: &PgRow,
+    at: usize,
+    column: Option<&QueryColumn>,
+    out: &mut String,
+) -> sqlx::Result<Kind> {
+    let Some(text) = row.try_get_unchecked::<Option<&str>, _>(at)? else { return Ok(Kind::Null) };
+    Ok(match column {
+        Some(QueryColumn { holds: ColumnType::Bytes { .. }, .. }) => {
+            out.push_str(text);
+            Kind::Bytes
+        }
+        // The other databases do not pad `char(n)`.
+        Some(it) if it.declared == "char" => push_text(it.holds, text.trim_end_matches(' '), out),
+        _ => push_text(column.map_or(ColumnType::Other, |it| it.holds), text, out),
+    })
+}

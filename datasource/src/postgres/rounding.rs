@@ -1,0 +1,72 @@
+//! Checks for the types that silently round or truncate, and whose values only the server can
+//! parse: arrays, intervals and a few more.
+
+use rowcall_record::Row;
+
+use crate::syntax::Syntax;
+use crate::table::{Column, Insert};
+
+/// Finds the columns of the table `?` whose composite type has a member that may round, at any
+/// depth, and gives that member's type. The server cannot check such values for us.
+pub(super) const COMPOSITES: &str = "\
+    WITH RECURSIVE part (name, id, modifier, is_member) AS ( \
+        SELECT attname::text, atttypid, atttypmod, false FROM pg_attribute \
+        WHERE attrelid = ? AND attnum > 0 AND NOT attisdropped \
+        UNION \
+        SELECT name, COALESCE(m.atttypid, NULLIF(t.typbasetype, 0), t.typelem), \
+               COALESCE(m.atttypmod, NULLIF(t.typtypmod, -1), modifier), \
+               is_member OR m.atttypid IS NOT NULL \
+        FROM part JOIN pg_type t ON t.oid = id \
+        LEFT JOIN pg_attribute m ON m.attrelid = t.typrelid AND m.attnum > 0 AND NOT m.attisdropped \
+        WHERE t.typtype IN ('c', 'd') OR t.typcategory = 'A') \
+    SELECT name, format_type(id, modifier) FROM part JOIN pg_type t ON t.oid = id \
+    WHERE is_member AND (t.typname IN ('float4', 'float8', 'money', 'date', 'name', 'char') \
+                         OR modifier >= 0 AND t.typcategory IN ('N', 'D', 'T'))";
+
+/// The type that holds exactly what `declared` might round or cut.
+fn wider_type(declared: &str) -> Option<String> {
+    let element = declared.trim_end_matches("[]");
+    let brackets = &declared[element.len()..];
+    let (name, modifier) = element.split_once('(').unwrap_or((element, ""));
+    let (is_array, is_limited) = (!brackets.is_empty(), !modifier.is_empty());
+    let wider = match name {
+        "name" | "\"char\"" => "text",
+        "numeric" if modifier.contains('-') || is_array && is_limited => "numeric",
+        "time" if modifier.ends_with("with time zone") => "timetz",
+        "interval" if is_limited => "interval",
+        _ if name.starts_with("interval ") => "interval",
+        _ if !is_array => return None,
+        "real" | "double precision" => "numeric",
+        "timestamp" if modifier.ends_with("with time zone") => "timestamptz",
+        "timestamp" | "date" => "timestamp",
+        "time" => "time",
+        "character varying" if is_limited => "text",
+        _ => return None,
+    };
+    Some(format!("{wider}{brackets}"))
+}
+
+/// Statements that fail if a column would change one of the values. Most types need none.
+pub(super) fn checks(syntax: &Syntax, insert: Insert<'_>, rows: &[&Row]) -> Vec<String> {
+    insert.given().enumerate().filter_map(|(at, column)| check(syntax, column, at, rows)).collect()
+}
+
+fn check(syntax: &Syntax, column: &Column, at: usize, rows: &[&Row]) -> Option<String> {
+    let Column { name, declared, .. } = column;
+    let wider = wider_type(declared)?;
+    let string = |text: &str| syntax.string(text);
+    let values = rows.iter().map(|row| row.get(at)).filter(|it| !it.is_null());
+    let values: Vec<_> = values.map(|it| string(it.text)).collect();
+    let block = format!(
+        "DECLARE changed text := (SELECT v FROM unnest(ARRAY[{}]::text[]) AS v \
+             WHERE v::{declared}::text::{wider} <> v::{wider} LIMIT 1); \
+         BEGIN IF changed IS NOT NULL THEN \
+             RAISE 'column %, value %: the type % would round or cut it', \
+                 quote_literal({}), quote_literal(left(changed, 80)), {}; \
+         END IF; END",
+        values.join(","),
+        string(name),
+        string(declared)
+    );
+    Some(format!("DO {}", string(&block)))
+}

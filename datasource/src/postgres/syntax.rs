@@ -1,0 +1,44 @@
+//! How PostgreSQL spells its SQL.
+
+use rowcall_record::DeclaredType;
+
+use crate::syntax::Syntax;
+use crate::tokens::{
+    TokenKind, comment_length, in_word, length_while, quote_length, scan_standard,
+};
+
+pub(super) static SYNTAX: Syntax = Syntax {
+    scan,
+    placeholders: |first| if first.is("PREPARE") { "" } else { "$" },
+    session_variables: "",
+    has_compound_statements: false,
+    name_quote: "\"",
+    escaped_string: |text| {
+        format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''").replace('\0', "\\000"))
+    },
+    // The server reads a quoted value as the type that it wants.
+    literal: |syntax, value, _, sql| syntax.push_string(value.text, sql),
+    column_type: DeclaredType::standard,
+    converts_text_to_numbers: false,
+    indexes_row_comparisons: true,
+    // It does so on a table without statistics.
+    misjudges_closed_ranges: true,
+    has_delete_limit: false,
+    keep_existing_record: "ON CONFLICT DO NOTHING",
+    create_tables: || rowcall_schema::SOURCE_TABLES.postgres(),
+    is_server: true,
+    has_one_writer: false,
+    queries_can_write: true,
+};
+
+fn scan(before: &str, rest: &str) -> Option<(TokenKind, usize)> {
+    match rest.as_bytes() {
+        [b'/', b'*', ..] => Some((TokenKind::Blank, comment_length(rest, true)?)),
+        [b'e' | b'E', b'\'', ..] => Some((TokenKind::Quoted, 1 + quote_length(&rest[1..], true)?)),
+        [b'$', ..] if rest[1..].trim_start_matches(in_word).starts_with('$') => {
+            let (tag, body) = rest.split_at(length_while(&rest[1..], in_word) + 2);
+            Some((TokenKind::Quoted, body.find(tag)? + 2 * tag.len()))
+        }
+        _ => scan_standard(before, rest),
+    }
+}

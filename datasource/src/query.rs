@@ -1,0 +1,192 @@
+//! A user's query: the SQL that reads it in pages by a key, and the values of its rows.
+
+use rowcall_record::{ColumnType, DeclaredType, Kind, Row, Value, is_number};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::syntax::Syntax;
+
+/// The values of a row's key.
+pub type Key = Vec<(Kind, String)>;
+
+/// The rows after one key, up to and including another. Either end may be open.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KeyRange {
+    pub after: Option<Key>,
+    pub last: Option<Key>,
+}
+
+/// A query with its values, and its columns.
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub(crate) syntax: &'static Syntax,
+    pub(crate) sql: String,
+    pub(crate) columns: Vec<QueryColumn>,
+    /// The columns that order the rows and tell them apart.
+    pub key: Vec<usize>,
+}
+
+#[derive(Debug, Default)]
+pub struct Page {
+    pub rows: Vec<Row>,
+    /// Whether the range may have further rows.
+    pub more: bool,
+    /// How many rows have the key that the range begins after, as the database compares keys.
+    pub rows_at_start: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct QueryColumn {
+    pub name: String,
+    /// The name of its type, in lower case.
+    pub declared: String,
+    pub holds: ColumnType,
+    /// What must follow its name in the select list, so that its text is exact and plain.
+    pub cast: &'static str,
+    /// Whether it is a 32-bit float that the database widens to a double before comparing.
+    pub is_widened: bool,
+    /// Whether it sorts in another order than it compares in.
+    pub is_misordered: bool,
+}
+
+impl QueryColumn {
+    /// A column without peculiarities.
+    pub fn new(syntax: &Syntax, name: &str, declared: &str) -> Self {
+        let parsed = DeclaredType::parse(declared);
+        let (name, holds) = (name.to_owned(), (syntax.column_type)(&parsed));
+        Self {
+            name,
+            declared: parsed.text,
+            holds,
+            cast: "",
+            is_widened: false,
+            is_misordered: false,
+        }
+    }
+}
+
+impl Query {
+    pub fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|column| column.name.clone()).collect()
+    }
+
+    /// The query's SQL, with its values in it.
+    pub fn text(&self) -> &str {
+        &self.sql
+    }
+
+    /// Whether the key sorts in another order than it compares in, as MySQL's ENUM does.
+    pub fn has_misordered_key(&self) -> bool {
+        self.key.iter().any(|it| self.columns[*it].is_misordered)
+    }
+
+    pub fn key_of(&self, row: &Row) -> Key {
+        self.key.iter().map(|it| row.get(*it)).map(|it| (it.kind, it.text.to_owned())).collect()
+    }
+
+    fn key_names(&self) -> Vec<String> {
+        self.key
+            .iter()
+            .map(|it| format!("q.{}", self.syntax.name(&self.columns[*it].name)))
+            .collect()
+    }
+
+    fn select_list(&self) -> String {
+        let selected = |it: &QueryColumn| format!("q.{}{}", self.syntax.name(&it.name), it.cast);
+        self.columns.iter().map(selected).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The condition that a row's key equals `key`, or lies beyond it if `sign` is `<` or `>`.
+    fn compare(&self, sign: &str, key: &Key) -> String {
+        let literal = |(index, (kind, text)): (&usize, &(Kind, String))| {
+            let (column, mut sql) = (&self.columns[*index], String::new());
+            match column.is_widened.then(|| text.parse::<f32>()) {
+                Some(Ok(float)) => sql = format!("{:e}", f64::from(float)),
+                _ => self.syntax.push_value(Value::new(*kind, text), column.holds, &mut sql),
+            }
+            sql
+        };
+        let names = self.key_names();
+        let values: Vec<_> = self.key.iter().zip(key).map(literal).collect();
+        if self.syntax.indexes_row_comparisons || sign.is_empty() {
+            return format!("({}) {sign}= ({})", names.join(", "), values.join(", "));
+        }
+        let mut pairs = names.iter().zip(&values).rev();
+        let last = pairs.next().map(|(name, value)| format!("{name} {sign}= {value}"));
+        pairs.fold(last.unwrap_or_default(), |rest, (name, value)| {
+            format!("({name} {sign} {value} OR {name} = {value} AND {rest})")
+        })
+    }
+
+    /// Three conditions: that a row is at or after the range's start, that it is not past the
+    /// range's end, and that it has the key which the range begins after.
+    fn conditions(&self, KeyRange { after, last }: &KeyRange) -> [String; 3] {
+        [(">", after, "1 = 1"), ("<", last, "1 = 1"), ("", after, "1 = 0")]
+            .map(|(sign, key, open)| key.as_ref().map_or(open.into(), |it| self.compare(sign, it)))
+    }
+
+    /// Selects rows of the range. An added last column flags those that the range begins after.
+    pub(crate) fn select_page(&self, range: &KeyRange, skip: u64, size: usize) -> String {
+        let ([from, to, is_start], sql) = (self.conditions(range), &self.sql);
+        let list = format!("{}, CASE WHEN {is_start} THEN 1 END", self.select_list());
+        let order = format!("ORDER BY {}", self.key_names().join(", "));
+        let limit = format!("{order} LIMIT {size} OFFSET {skip}");
+        if self.syntax.misjudges_closed_ranges {
+            let page = format!("SELECT * FROM ({sql}) AS q WHERE {from} {limit}");
+            return format!("SELECT {list} FROM ({page}) AS q WHERE {from} AND {to} {order}");
+        }
+        format!("SELECT {list} FROM ({sql}) AS q WHERE {from} AND {to} {limit}")
+    }
+
+    /// Selects the number of rows with NULL in their key, and the number of rows in the range.
+    pub(crate) fn select_counts(&self, range: &KeyRange) -> String {
+        let ([from, to, is_start], sql) = (self.conditions(range), &self.sql);
+        let nulls = self.key_names().join(" IS NULL OR ") + " IS NULL";
+        format!(
+            "SELECT count(CASE WHEN {nulls} THEN 1 END), \
+             count(*) - count(CASE WHEN {is_start} THEN 1 END) \
+             FROM ({sql}) AS q WHERE {from} AND {to} OR {nulls}"
+        )
+    }
+
+    pub(crate) fn select_last(&self) -> String {
+        let (list, order) = (self.select_list(), self.key_names().join(" DESC, "));
+        format!("SELECT {list} FROM ({}) AS q ORDER BY {order} DESC LIMIT 1", self.sql)
+    }
+}
+
+pub(crate) fn push_bytes(bytes: &[u8], out: &mut String) -> Kind {
+    out.extend(["\\x", &hex::encode(bytes)]);
+    Kind::Bytes
+}
+
+/// Appends a value that a database has given as text, in the spelling of its [`Kind`]. A value
+/// that no kind can spell, such as `NaN`, stays text.
+pub(crate) fn push_text(holds: ColumnType, text: &str, out: &mut String) -> Kind {
+    use ColumnType as Type;
+    fn without_zeros(time: &str) -> &str {
+        if time.contains('.') { time.trim_end_matches('0').trim_end_matches('.') } else { time }
+    }
+    let is_day = || text.get(4..5) == Some("-") && !text.contains("-00") && !text.ends_with("BC");
+    let (kind, text) = match holds {
+        Type::Bool if matches!(text, "t" | "1") => (Kind::Bool, "true"),
+        Type::Bool if matches!(text, "f" | "0") => (Kind::Bool, "false"),
+        Type::Bool | Type::Integer { .. } | Type::Decimal { .. } | Type::Float { .. }
+            if is_number(text) =>
+        {
+            (Kind::Number, text)
+        }
+        Type::Date if text.len() == 10 && is_day() => (Kind::Date, text),
+        Type::Time(_) => (Kind::Time, without_zeros(text)),
+        Type::Timestamp(_) if is_day() => (Kind::Timestamp, without_zeros(text)),
+        // Sessions are in UTC.
+        Type::Instant(_) if is_day() => {
+            out.extend([&without_zeros(text.trim_end_matches("+00")).replacen(' ', "T", 1), "Z"]);
+            return Kind::Instant;
+        }
+        Type::Json { .. } if serde_json::from_str::<IgnoredAny>(text).is_ok() => (Kind::Json, text),
+        _ => (Kind::Text, text),
+    };
+    out.push_str(text);
+    kind
+}

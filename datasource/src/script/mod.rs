@@ -1,0 +1,275 @@
+//! A task's SQL, split into statements and parameters.
+
+mod usage;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Mutex;
+use std::time::Instant;
+
+use rowcall_common::Text;
+use rowcall_record::{ColumnType, Kind, Value, is_number};
+
+pub(crate) use self::usage::Usage;
+use self::usage::{is_matched, usage};
+use crate::syntax::Syntax;
+use crate::tokens::{Token, TokenKind, tokenize};
+
+/// The statements of a `sql` task, a reader or a writer.
+#[derive(Debug)]
+pub struct Script {
+    syntax: &'static Syntax,
+    pub(crate) statements: Vec<Statement>,
+    /// Whether the statements run in one transaction.
+    pub(crate) transaction: bool,
+    /// Every word that could name a table or schema, in lower case.
+    pub(crate) names: BTreeSet<String>,
+    /// When the database was last asked whether it can roll the script back, and its answer.
+    pub(crate) rollback_check: Mutex<Option<(Instant, bool)>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Statement {
+    pub text: String,
+    pub parameters: Vec<Parameter>,
+    /// Whether it only reads or changes rows, and so leaves nothing behind in its session.
+    pub is_dml: bool,
+    /// Whether it changes nothing, unless a function that it calls does.
+    pub is_query: bool,
+    sets_session: bool,
+    calls_routine: bool,
+    /// Whether it asks the server about the statement before it.
+    pub looks_back: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Parameter {
+    pub name: Text,
+    at: Range<usize>,
+    pub usage: Usage,
+    /// Whether a condition tests it for equality with a column.
+    is_matched: bool,
+}
+
+/// What is wrong with a task's SQL.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+pub struct ScriptError {
+    /// The line within the text, from 0.
+    pub line: usize,
+    pub cause: &'static str,
+}
+
+impl Script {
+    pub(crate) fn new(syntax: &'static Syntax, transaction: bool) -> Self {
+        let (statements, names, rollback_check) = Default::default();
+        Self { syntax, statements, transaction, names, rollback_check }
+    }
+
+    /// Adds the statements of a text. In an entry of a list, the definition of a routine or
+    /// trigger reaches to the entry's end, whatever its body looks like.
+    pub fn add(&mut self, sql: &str, is_list_entry: bool) -> Result<(), ScriptError> {
+        let error = |at: usize, cause| ScriptError { line: sql[..at].matches('\n').count(), cause };
+        let tokens = tokenize(sql, self.syntax.scan)
+            .map_err(|at| error(at, "a quote or comment in the SQL is never closed"))?;
+        let before = self.statements.len();
+        let mut rest = &tokens[..];
+        while !rest.is_empty() {
+            let has_body = has_body(rest, self.syntax);
+            let length = match has_body && is_list_entry && self.syntax.has_compound_statements {
+                true => rest.len(),
+                false => statement_length(rest, has_body),
+            };
+            let tokens = &rest[..length];
+            rest = rest.get(length + 1..).unwrap_or_default();
+            if !has_body && let Some((at, cause)) = forbidden(tokens, self.syntax) {
+                return Err(error(at, cause));
+            }
+            let names = tokens.iter().filter(|it| !it.text.starts_with('\''));
+            let names = names.filter(|it| matches!(it.kind, TokenKind::Word | TokenKind::Quoted));
+            self.names.extend(names.map(|it| it.text.trim_matches(['`', '"']).to_lowercase()));
+            self.statements.extend(Statement::new(sql, tokens, has_body, self.syntax));
+        }
+        if self.statements.len() == before {
+            return Err(error(0, "the SQL holds no statement"));
+        }
+        Ok(())
+    }
+
+    /// The names of the parameters, as often as they occur.
+    pub fn parameters(&self) -> impl Iterator<Item = &Text> {
+        self.statements.iter().flat_map(|it| &it.parameters).map(|it| &it.name)
+    }
+
+    pub fn only_queries(&self) -> bool {
+        self.statements.iter().all(|statement| statement.is_query)
+    }
+
+    pub fn is_one_query(&self) -> bool {
+        self.statements.len() == 1 && self.only_queries()
+    }
+
+    /// Whether it is certain to write nothing, even through a function.
+    pub fn cannot_write(&self) -> bool {
+        !self.syntax.queries_can_write && self.only_queries()
+    }
+
+    /// Whether all statements only read or change rows, so that none commits by itself.
+    pub fn only_changes_rows(&self) -> bool {
+        self.statements.iter().all(|statement| statement.is_dml)
+    }
+
+    /// Whether a statement changes a setting of its session, outside any transaction.
+    pub fn needs_own_session(&self) -> bool {
+        !self.transaction && self.statements.iter().any(|statement| statement.sets_session)
+    }
+
+    /// Whether it runs a procedure or a block. Those may catch errors, and so succeed although
+    /// their writes were refused.
+    pub fn calls_routine(&self) -> bool {
+        self.statements.iter().any(|statement| statement.calls_routine)
+    }
+
+    /// The statements with values in place of their parameters. `value` gives the value for each
+    /// index into [`Script::parameters`].
+    pub(crate) fn with_values<'a>(&self, value: impl Fn(usize) -> Value<'a>) -> String {
+        let (mut script, mut first) = (String::new(), 0);
+        for statement in &self.statements {
+            let sql = statement.render(|index, it| it.literal(self.syntax, value(first + index)));
+            script = if script.is_empty() { sql } else { script + ";" + &sql };
+            first += statement.parameters.len();
+        }
+        script
+    }
+
+    /// Where the row begins, if the script is just an INSERT of one row that neither calls nor
+    /// selects anything. Many rows can then share one statement, which is several times quicker.
+    pub(crate) fn values_offset(&self) -> Option<usize> {
+        let [statement] = self.statements.as_slice() else { return None };
+        let tokens = tokenize(&statement.text, self.syntax.scan).ok()?;
+        let (head, row) = tokens.split_at(tokens.iter().position(|it| it.is("VALUES"))? + 1);
+        let [open, inside @ .., close] = row else { return None };
+        let is_plain = head[0].is("INSERT")
+            && !head.iter().any(|it| it.kind == TokenKind::Parameter || it.is("SELECT ON"))
+            && open.is("(")
+            && close.is(")")
+            && !inside.iter().any(|it| it.is("( )"));
+        is_plain.then_some(open.at.start)
+    }
+}
+
+impl Statement {
+    fn new(sql: &str, tokens: &[Token<'_>], has_body: bool, syntax: &Syntax) -> Option<Self> {
+        let (first, last) = (tokens.first()?, tokens.last()?);
+        let start = first.at.start;
+        let parameters = tokens.iter().enumerate();
+        let parameters = parameters.filter(|(_, it)| it.kind == TokenKind::Parameter && !has_body);
+        let parameters = parameters.map(|(index, token)| Parameter {
+            name: token.text[1..].trim_matches('"').into(),
+            at: token.at.start - start..token.at.end - start,
+            usage: usage(&tokens[..index], &tokens[index + 1..]),
+            is_matched: is_matched(&tokens[..index], &tokens[index + 1..]),
+        });
+        let keeps_state = |it: &Token<'_>| {
+            it.kind == TokenKind::ExecutableComment || it.is(syntax.session_variables)
+        };
+        let writes =
+            |pair: &[Token<'_>]| pair[0].is("INSERT UPDATE DELETE MERGE INTO") && !pair[1].is("(");
+        Some(Self {
+            text: sql[start..last.at.end].to_owned(),
+            parameters: parameters.collect(),
+            is_dml: first.is("( SELECT WITH VALUES TABLE INSERT UPDATE DELETE REPLACE MERGE")
+                && !tokens.iter().any(keeps_state),
+            is_query: first.is("( SELECT WITH VALUES TABLE SHOW") && !tokens.windows(2).any(writes),
+            sets_session: first.is("SET"),
+            calls_routine: first.is("CALL DO BEGIN"),
+            looks_back: tokens.iter().any(|it| it.is("ROW_COUNT FOUND_ROWS DIAGNOSTICS")),
+        })
+    }
+
+    /// The text, with what `placeholder` makes of each parameter and its index.
+    pub fn render(&self, mut placeholder: impl FnMut(usize, &Parameter) -> String) -> String {
+        let mut sql = String::with_capacity(self.text.len());
+        let mut done = 0;
+        for (index, parameter) in self.parameters.iter().enumerate() {
+            sql += &self.text[done..parameter.at.start];
+            sql += &placeholder(index, parameter);
+            done = parameter.at.end;
+        }
+        sql + &self.text[done..]
+    }
+}
+
+impl Parameter {
+    fn literal(&self, syntax: &Syntax, mut value: Value<'_>) -> String {
+        let is_text = self.is_matched && syntax.converts_text_to_numbers;
+        value.kind = match (self.usage, value.kind) {
+            (Usage::Other, Kind::Number) if is_text => Kind::Text,
+            // A database would refuse to count with text, or compute with it in floating point.
+            (usage, Kind::Text) if usage != Usage::Other && is_number(value.text) => Kind::Number,
+            (_, kind) => kind,
+        };
+        // The blanks keep it from joining a word, and two minus signs from beginning a comment.
+        let mut sql = " ".to_owned();
+        syntax.push_value(value, ColumnType::NumberOrText, &mut sql);
+        sql + " "
+    }
+}
+
+/// Whether the statement that starts here may hold statements of its own.
+fn has_body(tokens: &[Token<'_>], syntax: &Syntax) -> bool {
+    match tokens {
+        [first, rest @ ..] if first.is("CREATE ALTER") => {
+            let routines = "TRIGGER PROCEDURE FUNCTION EVENT";
+            let others = "; TABLE VIEW INDEX SCHEMA DATABASE SEQUENCE TYPE AS ON";
+            let object = rest.iter().find(|it| it.is(routines) || it.is(others));
+            object.is_some_and(|it| it.is(routines))
+        }
+        [begin, not, ..] => syntax.has_compound_statements && begin.is("BEGIN") && not.is("NOT"),
+        _ => false,
+    }
+}
+
+/// The number of tokens before the `;` that ends the first statement.
+fn statement_length(tokens: &[Token<'_>], has_body: bool) -> usize {
+    let (mut brackets, mut blocks) = (0, 0);
+    for (index, token) in tokens.iter().enumerate() {
+        let follows = |words| index > 0 && tokens[index - 1].is(words);
+        let precedes = |words| tokens.get(index + 1).is_some_and(|it| it.is(words));
+        match token.text {
+            ";" if brackets <= 0 && blocks <= 0 => return index,
+            "(" => brackets += 1,
+            ")" => brackets -= 1,
+            _ if !has_body || brackets > 0 || follows(". @ END") && !token.is("END") => {}
+            _ if token.is("BEGIN CASE") => blocks += 1,
+            _ if token.is("END") && !follows(". @") && !precedes("IF LOOP WHILE REPEAT FOR =") => {
+                blocks -= 1;
+            }
+            _ => {}
+        }
+    }
+    tokens.len()
+}
+
+/// The offset of something that a task's statement may not hold, and the reason.
+fn forbidden(tokens: &[Token<'_>], syntax: &Syntax) -> Option<(usize, &'static str)> {
+    let first = tokens.first()?;
+    let mentions = |words| tokens.iter().any(|it| it.is(words));
+    let controls_transaction = first.is("BEGIN COMMIT END ABORT XA")
+        || first.is("ROLLBACK") && !mentions("TO")
+        || first.is("START PREPARE") && tokens.get(1).is_some_and(|it| it.is("TRANSACTION"))
+        || first.is("SET") && mentions("autocommit");
+    if controls_transaction {
+        let cause = "Rowcall begins and ends the task's transaction; take BEGIN, COMMIT and \
+                     ROLLBACK out, and set transaction = false if each statement is to commit";
+        return Some((first.at.start, cause));
+    }
+    if first.is("DELIMITER") {
+        return Some((
+            first.at.start,
+            "DELIMITER is not needed: end a routine with END and a plain ;",
+        ));
+    }
+    let token = tokens.iter().find(|it| it.is((syntax.placeholders)(first)))?;
+    Some((token.at.start, "write a parameter as :name"))
+}

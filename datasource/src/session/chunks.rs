@@ -1,0 +1,98 @@
+//! A chunk's transaction: it locks the commit record, writes rows, and stores the checkpoint.
+//!
+//! Beginning and committing are one message each, since round trips are much of a chunk's cost.
+
+use rowcall_common::task::Task;
+use rowcall_record::Row;
+
+use super::Session;
+use super::skips::Skipped;
+use crate::backend::Backend;
+use crate::dispatch::dispatch;
+use crate::error::Result;
+use crate::fence::{CommitRecord, Fence};
+use crate::script::Script;
+use crate::table::{Insert, MESSAGE_BYTES, Table, TableName};
+
+impl Session {
+    /// Looks up `name` or `schema.name`.
+    pub async fn find_table(&mut self, name: &str) -> Result<Option<Table>> {
+        let table = dispatch!(self.start().await?, |it| it.describe_table(TableName::parse(name)))?;
+        self.finish(table)
+    }
+
+    /// Whether a rollback would undo all that the script writes.
+    pub async fn can_roll_back(&mut self, script: &Script) -> Result<bool> {
+        let answer = dispatch!(self.start().await?, |it| it.can_roll_back(script))?;
+        self.finish(answer)
+    }
+
+    /// Begins a transaction, with a savepoint. Returns `false` if the fence has been raised.
+    pub async fn begin_chunk(&mut self, fence: &Fence) -> Result<bool> {
+        let connection = self.start_under(fence).await?;
+        let (table, mine) = (connection.commit_table().await?, fence.condition());
+        let select = format!("SELECT 1 FROM {table} WHERE {mine} AND state = 'open'");
+        dispatch!(connection, |it| it.begin_chunk(fence, &select))
+    }
+
+    /// Moves the savepoint behind what has been written.
+    pub async fn keep_written(&mut self) -> Result<()> {
+        self.connection()?.execute("RELEASE SAVEPOINT rowcall; SAVEPOINT rowcall").await
+    }
+
+    /// Goes back to the savepoint.
+    pub async fn undo_written(&mut self) -> Result<()> {
+        self.connection()?.execute("ROLLBACK TO SAVEPOINT rowcall").await
+    }
+
+    /// Sets an outer savepoint, which [`Session::keep_written`] does not move.
+    pub async fn begin_trial(&mut self) -> Result<()> {
+        self.connection()?.execute("SAVEPOINT rowcall_trial; SAVEPOINT rowcall").await
+    }
+
+    /// Goes back to the outer savepoint.
+    pub async fn undo_trial(&mut self) -> Result<()> {
+        self.connection()?.execute("ROLLBACK TO SAVEPOINT rowcall_trial; SAVEPOINT rowcall").await
+    }
+
+    pub async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<()> {
+        dispatch!(self.connection()?, |it| it.insert(insert, rows))
+    }
+
+    /// Runs the script for each row, which has a value for each of [`Script::parameters`].
+    pub async fn run_for_each(&mut self, script: &Script, rows: &[&Row]) -> Result<()> {
+        let (mut sql, values_offset) = (String::new(), script.values_offset());
+        for (index, row) in rows.iter().enumerate() {
+            let filled = script.with_values(|at| row.get(at));
+            match values_offset {
+                _ if sql.is_empty() => sql = filled,
+                Some(at) => sql.extend([",", &filled[at..]]),
+                None => sql.extend([";", &filled]),
+            }
+            if sql.len() > MESSAGE_BYTES || index + 1 == rows.len() {
+                self.connection()?.execute(&std::mem::take(&mut sql)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Commits what has been written, together with the commit record and the skipped records.
+    pub async fn commit_chunk(
+        &mut self,
+        fence: &Fence,
+        CommitRecord { state, payload }: &CommitRecord,
+        task: &Task,
+        skipped: &[Skipped],
+    ) -> Result<()> {
+        let table = self.connection()?.commit_table().await?;
+        self.insert_skipped(&table, task, skipped).await?;
+        let payload = self.source.syntax.string(payload.as_deref().unwrap_or_default());
+        let (state, mine) = (state.as_str(), fence.condition());
+        let sql = format!(
+            "RELEASE SAVEPOINT rowcall; \
+             UPDATE {table} SET state = '{state}', payload = {payload} WHERE {mine}"
+        );
+        dispatch!(self.connection()?, |it| it.commit_chunk(sql))?;
+        self.finish(())
+    }
+}

@@ -1,0 +1,120 @@
+//! Running a task's script, and reading a query page by page. No transaction outlasts a page.
+
+use rowcall_common::{Params, limits};
+use rowcall_record::Row;
+
+use super::Session;
+use crate::backend::{Backend, RowSink, ScriptRun};
+use crate::dispatch::dispatch;
+use crate::error::Result;
+use crate::fence::Fence;
+use crate::outputs::Outputs;
+use crate::query::{Key, KeyRange, Page, Query};
+use crate::script::Script;
+
+impl Session {
+    /// Runs the script, commits its record as `done` with it, and returns its outputs.
+    pub async fn run_script(
+        &mut self,
+        script: &Script,
+        params: &Params,
+        fence: &Fence,
+    ) -> Result<Params> {
+        let run = ScriptRun { script, params, fence, first_row_only: false };
+        let connection = self.start_under(fence).await?;
+        let table = connection.commit_table().await?;
+        let outputs = dispatch!(connection, |it| it.run(run, &table))?;
+        self.reset(script.only_changes_rows(), outputs).await
+    }
+
+    /// Runs the script in a transaction that refuses writes, with no commit record.
+    pub async fn run_read_only(
+        &mut self,
+        script: &Script,
+        params: &Params,
+        fence: &Fence,
+    ) -> Result<Params> {
+        self.read_only(ScriptRun { script, params, fence, first_row_only: false }).await?.finish()
+    }
+
+    /// The same, for the first row of a query.
+    pub async fn first_row(
+        &mut self,
+        script: &Script,
+        params: &Params,
+        fence: &Fence,
+    ) -> Result<Option<Params>> {
+        self.read_only(ScriptRun { script, params, fence, first_row_only: true }).await?.into_row()
+    }
+
+    async fn read_only(&mut self, run: ScriptRun<'_>) -> Result<Outputs> {
+        let outputs = dispatch!(self.start_under(run.fence).await?, |it| it.run_read_only(run))?;
+        self.reset(run.script.only_changes_rows(), outputs).await
+    }
+
+    /// Finds the columns of a script that [is one query](Script::is_one_query).
+    pub async fn describe(
+        &mut self,
+        script: &Script,
+        params: &Params,
+        lock: &Fence,
+    ) -> Result<Query> {
+        let values: Vec<_> = script.parameters().map(|name| params.look_up(name)).collect();
+        let sql = script.with_values(|index| values[index].map_or("", |it| it).into());
+        let all = format!("SELECT * FROM ({sql}) AS q");
+        let columns = dispatch!(self.start_under(lock).await?, |it| it.describe_query(&all, lock))?;
+        self.reset(true, Query { syntax: self.source.syntax, sql, columns, key: Vec::new() }).await
+    }
+
+    /// How many rows the range has, or `None` if a row's key is NULL and so lies in no range.
+    pub async fn count_rows(
+        &mut self,
+        query: &Query,
+        range: &KeyRange,
+        lock: &Fence,
+    ) -> Result<Option<u64>> {
+        let mut counts = Row::default();
+        let sink = RowSink { columns: &[], each: &mut |row| counts = row };
+        self.read_rows(&query.select_counts(range), lock, sink).await?;
+        Ok(counts.get(1).text.parse().ok().filter(|_| counts.get(0).text == "0"))
+    }
+
+    /// The highest key, unless there are no rows.
+    pub async fn last_key(&mut self, query: &Query, lock: &Fence) -> Result<Option<Key>> {
+        let mut last = None;
+        let each = &mut |row| last = Some(query.key_of(&row));
+        self.read_rows(&query.select_last(), lock, RowSink { columns: &query.columns, each })
+            .await?;
+        Ok(last)
+    }
+
+    /// Up to `size` rows of the range, after passing over `skip`. Large rows make a page shorter.
+    pub async fn read_page(
+        &mut self,
+        query: &Query,
+        range: &KeyRange,
+        (skip, size): (u64, usize),
+        lock: &Fence,
+    ) -> Result<Page> {
+        let (mut page, mut fetched, mut bytes) = (Page::default(), 0, 0);
+        let each = &mut |mut row: Row| {
+            fetched += 1;
+            let flag = row.len() - 1;
+            if !row.get(flag).is_null() {
+                page.rows_at_start += 1;
+            } else if bytes < limits::CHUNK_BYTES / 4 {
+                row.remove(flag);
+                bytes += row.bytes();
+                page.rows.push(row);
+            }
+        };
+        let sql = query.select_page(range, skip, size + 1);
+        self.read_rows(&sql, lock, RowSink { columns: &query.columns, each }).await?;
+        Ok(Page { more: fetched > size || fetched > page.rows.len() + page.rows_at_start, ..page })
+    }
+
+    async fn read_rows(&mut self, sql: &str, lock: &Fence, sink: RowSink<'_>) -> Result<()> {
+        dispatch!(self.start_under(lock).await?, |it| it.read_page(sql, lock, sink))?;
+        self.reset(true, ()).await
+    }
+}

@@ -1,0 +1,56 @@
+//! How SQLite spells its SQL.
+
+use rowcall_record::{ColumnType, DeclaredType, Kind};
+
+use crate::syntax::Syntax;
+use crate::tokens::{TokenKind, quote_length, scan_standard};
+
+pub(super) static SYNTAX: Syntax = Syntax {
+    scan: |before, rest| match rest.as_bytes() {
+        [b'`', ..] => Some((TokenKind::Quoted, quote_length(rest, false)?)),
+        [b'[', ..] => Some((TokenKind::Quoted, rest.find(']')? + 1)),
+        _ => scan_standard(before, rest),
+    },
+    placeholders: |_| "? $ @",
+    session_variables: "",
+    has_compound_statements: false,
+    name_quote: "\"",
+    escaped_string: |text| format!("CAST(X'{}' AS TEXT)", hex::encode(text)),
+    literal: |syntax, value, holds, sql| match (value.kind, holds) {
+        // A bare number would be rounded on its way into a decimal that is kept as text.
+        (Kind::Number, ColumnType::Decimal { as_double: false, .. }) => {
+            syntax.push_string(value.text, sql);
+        }
+        _ => syntax.push_typed(value, sql),
+    },
+    column_type,
+    converts_text_to_numbers: false,
+    indexes_row_comparisons: true,
+    misjudges_closed_ranges: false,
+    has_delete_limit: false,
+    keep_existing_record: "ON CONFLICT DO NOTHING",
+    create_tables: || rowcall_schema::SOURCE_TABLES.sqlite(),
+    is_server: false,
+    has_one_writer: true,
+    queries_can_write: false,
+};
+
+fn column_type(declared: &DeclaredType) -> ColumnType {
+    use ColumnType::*;
+    let has = |parts: &[&str]| parts.iter().any(|part| declared.text.contains(part));
+    let standard = match declared.name() {
+        "int" | "integer" | "int4" | "real" | "float4" => Other,
+        "money" | "name" | "binary" | "varbinary" => Other,
+        _ => declared.standard(),
+    };
+    match standard {
+        Decimal { size, .. } => Decimal { size, as_double: !declared.has("text") },
+        _ if standard != Other || declared.text.ends_with("[]") => standard,
+        // The rest follow SQLite's own rules of type affinity.
+        _ if has(&["int"]) => ColumnType::integer(64),
+        _ if has(&["char", "clob", "text"]) => Text { chars: None },
+        _ if declared.text.is_empty() || has(&["blob"]) => Other,
+        _ if has(&["real", "floa", "doub"]) => Float { single: false, size: None },
+        _ => NumberOrText,
+    }
+}

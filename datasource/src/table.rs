@@ -1,0 +1,197 @@
+//! A user's table: its columns, and the statements that insert or upsert many rows.
+
+use rowcall_record::{ColumnType, DeclaredType, Row};
+
+use crate::syntax::Syntax;
+
+/// Keeps one message to the server far below MySQL's packet limit.
+pub(crate) const MESSAGE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub columns: Vec<Column>,
+    /// What the table is, in words for a message, if a rollback would not undo its rows.
+    pub not_transactional: Option<String>,
+    /// The table's unique keys, if the database would upsert by other columns without an error.
+    pub(crate) unique_keys: Option<Vec<Vec<String>>>,
+    /// Whether the database's bulk load has the same effect on it as an INSERT.
+    pub(crate) takes_bulk_load: bool,
+    pub(crate) sql_name: String,
+    syntax: &'static Syntax,
+}
+
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub name: String,
+    /// The type as the database spells it.
+    pub(crate) declared: String,
+    pub holds: ColumnType,
+    pub nullable: bool,
+    /// Whether leaving it out of an INSERT gives something other than NULL.
+    pub has_default: bool,
+    /// Whether `DEFAULT` in a row has the same effect as leaving the column out.
+    pub takes_default: bool,
+    /// Whether the database computes it, and takes no value for it.
+    pub computed: bool,
+    pub in_primary_key: bool,
+    /// The type of a member that may round, if the column is of a composite type.
+    pub rounding_member: Option<String>,
+    pub choices: Option<Choices>,
+}
+
+/// The values of an `enum` or `set` column, in a database that would also take their numbers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choices {
+    pub members: Vec<String>,
+    /// Whether a value lists any number of members, with commas between.
+    pub is_set: bool,
+}
+
+impl Choices {
+    pub fn admits(&self, text: &str) -> bool {
+        let is_member = |text: &str| self.members.iter().any(|member| member == text);
+        if self.is_set {
+            text.is_empty() || text.split(',').all(is_member)
+        } else {
+            is_member(text)
+        }
+    }
+}
+
+/// `name` or `schema.name`, without quotes.
+#[derive(Clone, Copy)]
+pub(crate) struct TableName<'a> {
+    pub schema: Option<&'a str>,
+    pub table: &'a str,
+}
+
+impl<'a> TableName<'a> {
+    pub fn parse(name: &'a str) -> Self {
+        let bare = |part: &'a str| part.trim().trim_matches(['"', '`']);
+        let (schema, table) = name.split_once('.').map_or((None, name), |it| (Some(it.0), it.1));
+        Self { schema: schema.map(bare), table: bare(table) }
+    }
+
+    pub fn quoted(self, syntax: &Syntax) -> String {
+        let schema = self.schema.map(|schema| syntax.name(schema) + ".");
+        schema.unwrap_or_default() + &syntax.name(self.table)
+    }
+}
+
+impl Table {
+    /// Makes an ordinary table from a catalog's rows. Each begins with a column's name and type,
+    /// and then has 1 or 0 for each of [`Column`]'s five flags, in their order.
+    pub(crate) fn new(syntax: &'static Syntax, sql_name: String, rows: &[Row]) -> Self {
+        let column = |row: &Row| {
+            let [nullable, has_default, takes_default, computed, in_primary_key] =
+                [2, 3, 4, 5, 6].map(|index| row.get(index).text == "1");
+            Column {
+                name: row.get(0).text.to_owned(),
+                declared: row.get(1).text.to_owned(),
+                holds: (syntax.column_type)(&DeclaredType::parse(row.get(1).text)),
+                nullable,
+                has_default,
+                takes_default,
+                computed,
+                in_primary_key,
+                rounding_member: None,
+                choices: None,
+            }
+        };
+        let (not_transactional, unique_keys, takes_bulk_load) = Default::default();
+        let columns = rows.iter().map(column).collect();
+        Self { columns, not_transactional, unique_keys, takes_bulk_load, sql_name, syntax }
+    }
+
+    /// `false` if these columns are known not to be a unique key.
+    pub fn may_be_unique(&self, key: &[usize]) -> bool {
+        let is_key = |names: &Vec<String>| {
+            names.len() == key.len() && key.iter().all(|it| names.contains(&self.columns[*it].name))
+        };
+        self.unique_keys.as_ref().is_none_or(|keys| keys.iter().any(is_key))
+    }
+}
+
+/// Where the values of some rows go.
+#[derive(Clone, Copy)]
+pub struct Insert<'a> {
+    pub table: &'a Table,
+    /// The index of the table's column for each of a row's values.
+    pub columns: &'a [usize],
+    /// For an upsert, the columns that tell which row to update. Otherwise it is empty.
+    pub key: &'a [usize],
+}
+
+impl Insert<'_> {
+    /// The columns that the rows have values for.
+    pub(crate) fn given(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().map(|index| &self.table.columns[*index])
+    }
+
+    /// The table and its list of columns, as they follow `INSERT INTO`.
+    pub(crate) fn target(&self) -> String {
+        let names = [self.names(self.columns), self.required_but_absent()].concat();
+        format!("{} ({})", self.table.sql_name, names.join(", "))
+    }
+
+    /// Takes as many rows off the front as fit one message, and gives their list for `VALUES`.
+    pub(crate) fn push_rows(&self, rows: &mut &[&Row], sql: &mut String) {
+        let (absent, mut separator) = (self.required_but_absent(), "(");
+        while let [row, rest @ ..] = *rows
+            && (separator == "(" || sql.len() + row.bytes() <= MESSAGE_BYTES)
+        {
+            sql.push_str(separator);
+            for (value, column) in row.iter().zip(self.given()) {
+                self.table.syntax.push_value(value, column.holds, sql);
+                sql.push(',');
+            }
+            absent.iter().for_each(|name| sql.extend([&self.current_value(name, row), ","]));
+            sql.pop();
+            sql.push(')');
+            (*rows, separator) = (rest, ",(");
+        }
+    }
+
+    /// For an upsert, the quoted names of the key's columns and of those that it updates.
+    pub(crate) fn upsert_names(&self) -> Option<(Vec<String>, Vec<String>)> {
+        let others: Vec<_> =
+            self.columns.iter().copied().filter(|it| !self.key.contains(it)).collect();
+        (!self.key.is_empty()).then(|| (self.names(self.key), self.names(&others)))
+    }
+
+    /// The `ON CONFLICT` clause of an upsert, or nothing for a plain insert.
+    pub(crate) fn on_conflict(&self) -> String {
+        let Some((key, others)) = self.upsert_names() else { return String::new() };
+        let set: Vec<_> = others.iter().map(|it| format!("{it} = excluded.{it}")).collect();
+        let action = if set.is_empty() { "NOTHING" } else { "UPDATE SET " };
+        format!("ON CONFLICT ({}) DO {action}{}", key.join(", "), set.join(", "))
+    }
+
+    /// The columns that an upsert leaves alone, but that must have a value. Databases check that
+    /// before they look for the row to update.
+    fn required_but_absent(&self) -> Vec<String> {
+        let is_required = |it: &Column| !(it.nullable || it.has_default || it.computed);
+        let columns = self.table.columns.iter().enumerate().filter(|_| !self.key.is_empty());
+        let absent = columns.filter(|(index, it)| is_required(it) && !self.columns.contains(index));
+        absent.map(|(_, column)| self.table.syntax.name(&column.name)).collect()
+    }
+
+    /// A subquery for what a column now holds under the row's key.
+    fn current_value(&self, name: &str, row: &Row) -> String {
+        let (Table { columns, sql_name, syntax, .. }, mut same_key) = (self.table, Vec::new());
+        for (value, index) in row.iter().zip(self.columns).filter(|it| self.key.contains(it.1)) {
+            let mut condition = syntax.name(&columns[*index].name) + " = ";
+            syntax.push_value(value, columns[*index].holds, &mut condition);
+            same_key.push(condition);
+        }
+        let same_key = same_key.join(" AND ");
+        // MySQL reads the table that it writes only through a derived table.
+        format!(
+            "(SELECT * FROM (SELECT {name} FROM {sql_name} WHERE {same_key} LIMIT 1) AS present)"
+        )
+    }
+
+    fn names(&self, columns: &[usize]) -> Vec<String> {
+        columns.iter().map(|it| self.table.syntax.name(&self.table.columns[*it].name)).collect()
+    }
+}
