@@ -26,7 +26,7 @@ pub use link::Link as BlockingSession; // TEMP
 pub use parts::{Batch, Item, ItemStatus, Policy, Position, Processor, Reader, Writer};
 pub use processors::{ProcessorConfig, ProcessorPlan};
 pub use reader::{ReaderConfig, ReaderPlan};
-pub use rowcall_record::{Fault, Kind, Record, Result, Value};
+pub use rowcall_record::{Cause, Fault, Kind, Record, Result, Value};
 pub use step::testing;
 pub use writer::{WriterConfig, WriterPlan};
 

@@ -4,5 +4,6 @@
 //! [`testing`] checks that a part goes on correctly from any checkpoint.
 
 pub use rowcall_taskserver::chunk::{
-    Batch, Fault, Kind, Policy, Position, Processor, Reader, Record, Result, Value, Writer, testing,
+    Batch, Cause, Fault, Kind, Policy, Position, Processor, Reader, Record, Result, Value, Writer,
+    testing,
 };

@@ -51,7 +51,7 @@ use rowcall_client::Error;
 pub use rowcall_common::{EventStatus, Params};
 use rowcall_config::LogFormat;
 pub use rowcall_submit::{Connection, Event, SubmitError};
-pub use rowcall_taskserver::{Context, Registered, Registry};
+pub use rowcall_taskserver::{Context, Registered, Registry, RegistryError};
 pub use servers::{Controller, TaskServer};
 pub use sqlx;
 

@@ -9,7 +9,6 @@ use rowcall_common::{Params, Text};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::job::Contexts;
 use crate::log::AttemptLog;
 use crate::membership::Membership;
 
@@ -23,7 +22,8 @@ pub(crate) struct Attempt {
     /// Boxed, because few tasks have any.
     pub progress: Mutex<Option<Box<Progress>>>,
     pub membership: Arc<Membership>,
-    pub job: OnceLock<Arc<Contexts>>,
+    /// The contexts of job XML, whose type only the module `job` knows.
+    pub job: OnceLock<Arc<dyn std::any::Any + Send + Sync>>,
     /// Cancelled by a signal, the timeout, the server's shutdown or the revocation of its claims.
     pub end: CancellationToken,
     commits: AtomicU64,

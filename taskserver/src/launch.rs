@@ -100,7 +100,9 @@ impl Launcher {
         }
         let running = match &attempt.task.work.job {
             None => kind.run(attempt, &self.host),
-            Some(call) => Box::pin(job::run(self, kind, attempt, call)),
+            Some(call) => {
+                Box::pin(job::run(&self.kinds, &self.artifacts, &self.host, kind, attempt, call))
+            }
         };
         let running = AssertUnwindSafe(running).catch_unwind();
         let mut running = running.map(|ending| ending.unwrap_or_else(|it| panicked(effect, &*it)));

@@ -4,9 +4,10 @@
 
 use rowcall::chunk::{Batch, Policy, Position, Processor, Reader, Record, Result, Writer};
 use rowcall::job::{Listener, Reducer};
+use rowcall::{Registry, RegistryError};
 use rowcall_config::{Settings, Variables};
 use rowcall_store::Database;
-use rowcall_taskserver::{Registry, RegistryError, TaskServer};
+use rowcall_taskserver::TaskServer;
 use rowcall_testkit::{Project, on_databases};
 
 on_databases!([sqlite]: a_task_server_refuses_a_name_that_is_registered_twice);

@@ -1,39 +1,43 @@
 //! From a job's call to its answer.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rowcall_common::job::{self, Action, Answer, BatchStatus, Call};
 use rowcall_common::task::{Effect, Mode, Outcome};
-use rowcall_common::{Params, text};
+use rowcall_common::{Params, Text, text};
 use rowcall_record::{Fault, Result};
 
 use super::artifacts::{Collector, Instance, JobStep};
+use super::catalog::Artifacts;
 use super::chunk;
 use super::context::Contexts;
 use super::driver::Driver;
 use super::listeners::{AnyListener, Callback};
 use crate::attempt::{Attempt, Ending};
-use crate::kinds::Kind;
 use crate::kinds::chunk::ChunkTask;
-use crate::launch::{Launcher, unrepeatable};
+use crate::kinds::{Host, Kind};
+use crate::launch::unrepeatable;
 
 /// Runs one attempt at a job's task. However that ends, its outputs are the answer.
 pub(crate) async fn run(
-    launcher: &Launcher,
+    kinds: &BTreeMap<Text, Arc<dyn Kind>>,
+    artifacts: &Arc<Artifacts>,
+    host: &Host,
     kind: &dyn Kind,
     attempt: &Arc<Attempt>,
     call: &str,
 ) -> Ending {
     tokio::task::yield_now().await;
     let contexts = match serde_json::from_str::<Call>(call) {
-        Ok(call) => attempt.job.get_or_init(|| Arc::new(Contexts::new(call))),
+        Ok(call) => Contexts::attach(attempt, || call),
         Err(error) => {
             return Ending::failed(Effect::None, format!("its call cannot be read: {error}"));
         }
     };
     let (source, has_lost_task) = Default::default();
-    let driver = Driver { launcher, attempt, contexts, kind, source, has_lost_task };
+    let driver = Driver { kinds, artifacts, host, attempt, contexts, kind, source, has_lost_task };
     let mut ending = driver.answer().await;
     // An attempt whose commit record is unread has to be settled first, which `Possible` would prevent.
     if driver.has_lost_task.load(Relaxed)
@@ -83,7 +87,7 @@ impl Driver<'_> {
     }
 
     async fn decide(&self) -> Ending {
-        let ending = self.kind.run(self.attempt, &self.launcher.host).await;
+        let ending = self.kind.run(self.attempt, self.host).await;
         match ending.outputs.get(job::EXIT_STATUS) {
             Some(decision) => {
                 self.contexts.state().answer.step.exit_status = Some(text::message(decision));
@@ -159,8 +163,7 @@ impl Driver<'_> {
         listeners: &[AnyListener],
         collector: Option<Instance<dyn Collector>>,
     ) -> Ending {
-        let (Launcher { host, artifacts, .. }, action) =
-            (self.launcher, &self.contexts.call.action);
+        let (Self { host, artifacts, .. }, action) = (self, &self.contexts.call.action);
         let is_chunk = match action {
             Action::OwnStep(own, _) => artifacts.maker::<dyn JobStep>(&own.name).is_some(),
             action => matches!(action, Action::Chunk(_)),

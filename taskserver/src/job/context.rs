@@ -27,18 +27,21 @@ pub(crate) struct ContextState {
 }
 
 impl Contexts {
-    pub fn new(call: Call) -> Self {
-        let Call { job, step, persistent, .. } = call.clone();
-        let answer = Answer { job, step, persistent, ..Answer::default() };
-        Self {
-            call,
-            state: Mutex::new(ContextState { answer, status: BatchStatus::Started, error: None }),
-        }
+    /// The attempt's contexts, which are made from `call` if it has none yet.
+    pub fn attach(attempt: &Attempt, call: impl FnOnce() -> Call) -> &Self {
+        let contexts = attempt.job.get_or_init(|| {
+            let call = call();
+            let Call { job, step, persistent, .. } = call.clone();
+            let answer = Answer { job, step, persistent, ..Answer::default() };
+            let state = ContextState { answer, status: BatchStatus::Started, error: None };
+            Arc::new(Self { call, state: state.into() })
+        });
+        contexts.downcast_ref().expect("only contexts are stored there")
     }
 
     /// A task that is part of no job gets blank contexts.
     pub fn of(attempt: &Attempt) -> &Self {
-        attempt.job.get_or_init(|| Self::new(Call::new(Text::default(), Action::BeforeJob)).into())
+        Self::attach(attempt, || Call::new(Text::default(), Action::BeforeJob))
     }
 
     pub fn state(&self) -> MutexGuard<'_, ContextState> {

@@ -1,5 +1,6 @@
 //! Runs users' code and other tasks on behalf of one call.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -13,12 +14,13 @@ use super::catalog::Artifacts;
 use super::context::Contexts;
 use super::registration::Role;
 use crate::attempt::Attempt;
-use crate::kinds::Kind;
 use crate::kinds::chunk::run_blocking;
-use crate::launch::Launcher;
+use crate::kinds::{Host, Kind};
 
 pub(super) struct Driver<'a> {
-    pub launcher: &'a Launcher,
+    pub kinds: &'a BTreeMap<Text, Arc<dyn Kind>>,
+    pub artifacts: &'a Arc<Artifacts>,
+    pub host: &'a Host,
     pub attempt: &'a Arc<Attempt>,
     pub contexts: &'a Contexts,
     /// The task that the call names.
@@ -35,8 +37,8 @@ impl Driver<'_> {
         &self,
         work: impl FnOnce(&Artifacts, &Arc<Attempt>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (artifacts, attempt) = (self.launcher.artifacts.clone(), self.attempt.clone());
-        run_blocking(&self.launcher.host.user_runtime, move || work(&artifacts, &attempt)).await
+        let (artifacts, attempt) = (self.artifacts.clone(), self.attempt.clone());
+        run_blocking(&self.host.user_runtime, move || work(&artifacts, &attempt)).await
     }
 
     /// Makes an instance of the artifact, if there is one.
@@ -75,7 +77,7 @@ impl Driver<'_> {
             inner.end = outer.end.child_token();
         }
         let inner = Arc::new(inner);
-        let ending = kind.run(&inner, &self.launcher.host).await;
+        let ending = kind.run(&inner, self.host).await;
         if let Some(log) = crate::lock(&inner.log).snapshot(&inner.task) {
             outer.print(&(log.head + &log.tail));
         }

@@ -55,11 +55,11 @@ impl AnyListener {
 impl Driver<'_> {
     /// Makes the call's listeners, in the order of the document.
     pub async fn listeners(&self) -> Result<Vec<AnyListener>> {
-        let (known, mut listeners) = (&self.launcher.artifacts, Vec::new());
+        let (known, mut listeners) = (self.artifacts, Vec::new());
         for artifact @ Artifact { name, .. } in &self.contexts.call.listeners {
             if known.maker::<dyn Listener>(name).is_some() {
                 listeners.extend(self.make(Some(artifact)).await?.map(AnyListener::Rust));
-            } else if let Some(kind) = self.launcher.kinds.get(name) {
+            } else if let Some(kind) = self.kinds.get(name) {
                 listeners.push(AnyListener::Task(kind.clone(), artifact.clone()));
             } else {
                 return Err(undefined("listener", name, known.names_of::<dyn Listener>()));

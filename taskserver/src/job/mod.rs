@@ -23,6 +23,5 @@ pub use artifacts::{
 };
 pub(crate) use call::run;
 pub(crate) use catalog::Artifacts;
-pub(crate) use context::Contexts;
 pub use context::{JobContext, StepContext};
 pub(crate) use definitions::PartDefinitions;

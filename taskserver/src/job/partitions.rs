@@ -67,8 +67,8 @@ impl Driver<'_> {
     }
 
     async fn map(&self, mapper: Artifact, earlier: Option<&Vec<Params>>) -> Result<PartitionPlan> {
-        let is_rust = self.launcher.artifacts.maker::<dyn Mapper>(&mapper.name).is_some();
-        let Some(kind) = self.launcher.kinds.get(&mapper.name).filter(|_| !is_rust) else {
+        let is_rust = self.artifacts.maker::<dyn Mapper>(&mapper.name).is_some();
+        let Some(kind) = self.kinds.get(&mapper.name).filter(|_| !is_rust) else {
             return self
                 .blocking(move |all, it| crate::lock(&*all.make::<dyn Mapper>(&mapper, it)?).map())
                 .await;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use rowcall_chunk::Maker;
 use rowcall_common::Params;
 use rowcall_common::job::{Action, EXIT_STATUS, StepExecution};
 use rowcall_record::Result;
@@ -12,37 +13,31 @@ use super::artifacts::{
     Analyzer, Batchlet, CheckpointAlgorithm, Collector, JobStep, Listener, Mapper, Reducer,
 };
 use super::context::Contexts;
-use crate::registry::{Context, Registered, Registry, maker};
+use crate::registry::{Context, Registered, Registry, maker, registrations};
 
 /// The trait object of one kind of artifact.
 pub(super) trait Role: Send + 'static {
     const NAME: &'static str;
 }
 
-macro_rules! registrations {
+macro_rules! roles {
     ($($(#[$doc:meta])* $method:ident($name:literal): $role:ident,)+) => {$(
         impl Role for dyn $role {
             const NAME: &'static str = $name;
         }
 
         impl Registry {
-            $(#[$doc])*
-            /// Job XML refers to it by `name`, and `make` gets only the properties of that `ref`.
-            #[track_caller]
-            pub fn $method<P: DeserializeOwned, T: $role + 'static>(
-                &mut self,
-                name: &str,
-                make: impl Fn(P, Context) -> anyhow::Result<T> + Send + Sync + 'static,
-            ) {
-                let maker = maker::<_, _, dyn $role>(make, |it| Box::new(it));
-                self.note($name, name);
-                self.artifacts.insert(($name, name.into()), Box::new(maker));
+            registrations! {
+                $(#[$doc])*
+                /// Job XML refers to it by `name`, and `make` gets only that `ref`'s properties.
+                $method: $role as $name =>
+                    |it, name, maker| it.artifacts.insert(($name, name.into()), Box::new(maker));
             }
         }
     )+};
 }
 
-registrations! {
+roles! {
     /// Adds a listener for jobs or steps.
     listener("listener"): Listener,
     /// Adds a checkpoint algorithm.

@@ -18,51 +18,39 @@ pub(crate) fn maker<P: DeserializeOwned, T: 'static, Part: ?Sized + 'static>(
     })
 }
 
+/// Declares methods of the registry. Each hands `store` the name and a maker of its type `T`.
+macro_rules! registrations {
+    ($($(#[$doc:meta])* $method:ident: $role:ident as $noun:literal => $store:expr;)+) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $method<P: DeserializeOwned, T: $role + 'static>(
+            &mut self,
+            name: &str,
+            make: impl Fn(P, Context) -> anyhow::Result<T> + Send + Sync + 'static,
+        ) {
+            let store: fn(&mut Self, String, Maker<dyn $role>) -> _ = $store;
+            self.note($noun, name);
+            store(self, name.to_owned(), maker(make, |it| Box::new(it)));
+        }
+    )+};
+}
+
+pub(crate) use registrations;
+
 /// A `chunk` definition names a part as `{ kind = "rust", name = "…", params = { … } }`. `make` is
 /// called each time that the step starts or goes back to its checkpoint, with the task's parameters
 /// and the part's own.
 impl Registry {
-    /// Adds a reader.
-    #[track_caller]
-    pub fn reader<P: DeserializeOwned, R: Reader + 'static>(
-        &mut self,
-        name: &str,
-        make: impl Fn(P, Context) -> anyhow::Result<R> + Send + Sync + 'static,
-    ) {
-        self.note("reader", name);
-        self.parts.readers.insert(name.to_owned(), maker(make, |it| Box::new(it)));
-    }
-
-    /// Adds a processor.
-    #[track_caller]
-    pub fn processor<P: DeserializeOwned, R: Processor + 'static>(
-        &mut self,
-        name: &str,
-        make: impl Fn(P, Context) -> anyhow::Result<R> + Send + Sync + 'static,
-    ) {
-        self.note("processor", name);
-        self.parts.processors.insert(name.to_owned(), maker(make, |it| Box::new(it)));
-    }
-
-    /// Adds a writer.
-    #[track_caller]
-    pub fn writer<P: DeserializeOwned, W: Writer + 'static>(
-        &mut self,
-        name: &str,
-        make: impl Fn(P, Context) -> anyhow::Result<W> + Send + Sync + 'static,
-    ) {
-        self.note("writer", name);
-        self.parts.writers.insert(name.to_owned(), (maker(make, |it| Box::new(it)), W::rewinds()));
-    }
-
-    /// Adds a policy for where chunks end.
-    #[track_caller]
-    pub fn policy<P: DeserializeOwned, R: Policy + 'static>(
-        &mut self,
-        name: &str,
-        make: impl Fn(P, Context) -> anyhow::Result<R> + Send + Sync + 'static,
-    ) {
-        self.note("policy", name);
-        self.parts.policies.insert(name.to_owned(), maker(make, |it| Box::new(it)));
+    registrations! {
+        /// Adds a reader.
+        reader: Reader as "reader" => |it, name, maker| it.parts.readers.insert(name, maker);
+        /// Adds a processor.
+        processor: Processor as "processor" =>
+            |it, name, maker| it.parts.processors.insert(name, maker);
+        /// Adds a writer.
+        writer: Writer as "writer" =>
+            |it, name, maker| it.parts.writers.insert(name, (maker, T::rewinds()));
+        /// Adds a policy for where chunks end.
+        policy: Policy as "policy" => |it, name, maker| it.parts.policies.insert(name, maker);
     }
 }

@@ -1,4 +1,4 @@
-//! Between text values and a task's own types.
+//! Converts between text parameters and a task's own types.
 
 use std::fmt::Display;
 
@@ -11,11 +11,11 @@ use serde::de::value::SeqDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserializer, Serialize, forward_to_deserialize_any};
 
-/// Fills a task's type from its parameters, or says which of them is at fault.
+/// Fills a task's type from its parameters, or says which of them is wrong.
 pub(super) fn read<T: DeserializeOwned>(params: &Params) -> Result<T, String> {
-    T::deserialize(All(params)).map_err(|fault| match fault {
-        Fault::Missing(name) => missing_parameter(name, params),
-        Fault::Unfit(message) => message,
+    T::deserialize(All(params)).map_err(|error| match error {
+        ParamError::Missing(name) => missing_parameter(name, params),
+        ParamError::Unfit(message) => message,
     })
 }
 
@@ -30,14 +30,14 @@ pub(super) fn write<T: Serialize>(outputs: &T) -> anyhow::Result<Params> {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+enum ParamError {
     #[error("{0} is missing")]
     Missing(&'static str),
     #[error("{0}")]
     Unfit(String),
 }
 
-impl de::Error for Fault {
+impl de::Error for ParamError {
     fn custom<T: Display>(message: T) -> Self {
         Self::Unfit(message.to_string())
     }
@@ -47,17 +47,18 @@ impl de::Error for Fault {
     }
 }
 
+/// All parameters, as a map.
 struct All<'a>(&'a Params);
 
 impl<'de> Deserializer<'de> for All<'de> {
-    type Error = Fault;
+    type Error = ParamError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParamError> {
         let values = self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        visitor.visit_map(Entries { values, current: ("", "") })
+        visitor.visit_map(ParamEntries { values, current: ("", "") })
     }
 
-    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParamError> {
         visitor.visit_unit()
     }
 
@@ -67,29 +68,32 @@ impl<'de> Deserializer<'de> for All<'de> {
     }
 }
 
-/// Puts the parameter's name to whatever its type complains of.
-struct Entries<'a, I> {
+/// Adds the parameter's name to any error in its value.
+struct ParamEntries<'a, I> {
     values: I,
     current: (&'a str, &'a str),
 }
 
-impl<'de, I: Iterator<Item = (&'de str, &'de str)>> MapAccess<'de> for Entries<'de, I> {
-    type Error = Fault;
+impl<'de, I: Iterator<Item = (&'de str, &'de str)>> MapAccess<'de> for ParamEntries<'de, I> {
+    type Error = ParamError;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(
         &mut self,
         seed: K,
-    ) -> Result<Option<K::Value>, Fault> {
+    ) -> Result<Option<K::Value>, ParamError> {
         let Some(entry) = self.values.next() else { return Ok(None) };
         self.current = entry;
         seed.deserialize(Value(entry.0)).map(Some)
     }
 
-    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
+    fn next_value_seed<V: DeserializeSeed<'de>>(
+        &mut self,
+        seed: V,
+    ) -> Result<V::Value, ParamError> {
         let (name, value) = self.current;
-        seed.deserialize(Value(value)).map_err(|fault| {
-            Fault::Unfit(format!(
-                "the parameter {} cannot be {}: {fault}",
+        seed.deserialize(Value(value)).map_err(|error| {
+            ParamError::Unfit(format!(
+                "the parameter {} cannot be {}: {error}",
                 quoted(name),
                 quoted(value)
             ))
@@ -97,9 +101,10 @@ impl<'de, I: Iterator<Item = (&'de str, &'de str)>> MapAccess<'de> for Entries<'
     }
 }
 
+/// One parameter's text.
 struct Value<'a>(&'a str);
 
-impl<'de> IntoDeserializer<'de, Fault> for Value<'de> {
+impl<'de> IntoDeserializer<'de, ParamError> for Value<'de> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -109,37 +114,41 @@ impl<'de> IntoDeserializer<'de, Fault> for Value<'de> {
 
 macro_rules! numbers {
     ($($deserialize:ident $visit:ident $type:ty),*) => {$(
-        fn $deserialize<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        fn $deserialize<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParamError> {
             let expected = concat!("expected a number that fits ", stringify!($type));
-            visitor.$visit(self.0.trim().parse().map_err(|_| Fault::Unfit(expected.to_owned()))?)
+            visitor.$visit(self.0.trim().parse().map_err(|_| ParamError::Unfit(expected.to_owned()))?)
         }
     )*};
 }
 
 impl<'de> Deserializer<'de> for Value<'de> {
-    type Error = Fault;
+    type Error = ParamError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParamError> {
         visitor.visit_borrowed_str(self.0)
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParamError> {
         match rowcall_common::text::boolean(self.0.trim()) {
             Some(flag) => visitor.visit_bool(flag),
-            None => Err(Fault::Unfit("expected true, yes, 1, false, no or 0".to_owned())),
+            None => Err(ParamError::Unfit("expected true, yes, 1, false, no or 0".to_owned())),
         }
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParamError> {
         if self.0.is_empty() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ParamError> {
         let entries = self.0.split(LIST_SEPARATOR).filter(|_| !self.0.is_empty());
         SeqDeserializer::new(entries.map(|entry| Value(entry.trim()))).deserialize_any(visitor)
     }
 
-    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_tuple<V: Visitor<'de>>(
+        self,
+        _: usize,
+        visitor: V,
+    ) -> Result<V::Value, ParamError> {
         self.deserialize_seq(visitor)
     }
 
@@ -147,7 +156,7 @@ impl<'de> Deserializer<'de> for Value<'de> {
         self,
         _: &'static str,
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ParamError> {
         visitor.visit_newtype_struct(self)
     }
 
@@ -156,7 +165,7 @@ impl<'de> Deserializer<'de> for Value<'de> {
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ParamError> {
         visitor.visit_enum(self.0.into_deserializer())
     }
 

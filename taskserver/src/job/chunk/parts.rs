@@ -29,6 +29,15 @@ pub(super) fn obtain<T: ?Sized>(
     Ok(part.try_lock_owned()?)
 }
 
+/// Declares methods that only call the same method of `self.part`.
+macro_rules! forward {
+    ($($name:ident(self: $self:ty $(, $argument:ident: $type:ty)*) $(-> $result:ty)?;)+) => {$(
+        fn $name(self: $self $(, $argument: $type)*) $(-> $result)? {
+            self.part.$name($($argument),*)
+        }
+    )+};
+}
+
 pub(super) struct WithListeners<T> {
     part: T,
     hooks: Arc<JobHooks>,
@@ -85,28 +94,13 @@ impl Reader for WithListeners<Locked<dyn Reader>> {
         }
     }
 
-    fn position(&mut self) -> Result<Position> {
-        self.part.position()
-    }
-
-    fn close(&mut self) -> Result<()> {
-        self.part.close()
-    }
-
-    fn share_done(&self) -> Option<f64> {
-        self.part.share_done()
-    }
-
-    fn expect(&mut self, names: Vec<String>) {
-        self.part.expect(names);
-    }
-
-    fn name(&self) -> String {
-        self.part.name()
-    }
-
-    fn fields(&self) -> Vec<String> {
-        self.part.fields()
+    forward! {
+        position(self: &mut Self) -> Result<Position>;
+        close(self: &mut Self) -> Result<()>;
+        share_done(self: &Self) -> Option<f64>;
+        expect(self: &mut Self, names: Vec<String>);
+        name(self: &Self) -> String;
+        fields(self: &Self) -> Vec<String>;
     }
 }
 
@@ -181,10 +175,6 @@ impl Writer for WithListeners<Locked<dyn Writer>> {
         self.part.open(at.filter(|it| !it.is_null()))
     }
 
-    fn names(&self) -> Vec<String> {
-        self.part.names()
-    }
-
     fn write(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         fn items<'a>(batch: &'a Batch<'_>) -> Vec<&'a Record> {
             batch.records().collect()
@@ -208,19 +198,11 @@ impl Writer for WithListeners<Locked<dyn Writer>> {
         }
     }
 
-    fn position(&mut self) -> Result<Position> {
-        self.part.position()
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        self.part.finish()
-    }
-
-    fn close(&mut self) -> Result<()> {
-        self.part.close()
-    }
-
-    fn expect(&mut self, fields: Vec<String>) {
-        self.part.expect(fields);
+    forward! {
+        names(self: &Self) -> Vec<String>;
+        position(self: &mut Self) -> Result<Position>;
+        finish(self: &mut Self) -> Result<()>;
+        close(self: &mut Self) -> Result<()>;
+        expect(self: &mut Self, fields: Vec<String>);
     }
 }
