@@ -3,6 +3,7 @@
 use std::io::{ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
@@ -21,7 +22,7 @@ pub static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new)
 static READER_LEFT: AtomicBool = AtomicBool::new(false);
 
 /// The `--config` and `--database` that this process was given, quoted for a shell.
-pub static SETTINGS_FLAGS: OnceLock<String> = OnceLock::new();
+static SETTINGS_FLAGS: OnceLock<String> = OnceLock::new();
 
 /// Writes to stdout. A closed pipe or terminal is no error: the command goes on, and keeps its exit code.
 pub fn print(text: &str) -> Result<()> {
@@ -82,10 +83,16 @@ pub fn shell_word(text: &str) -> String {
     inline(&shlex::try_quote(text).unwrap_or_default()).into_owned()
 }
 
+pub fn remember_settings(config: Option<&Path>, url: Option<&str>) {
+    let config = config.map(|it| format!(" --config {}", shell_word(&it.to_string_lossy())));
+    let url = url.map(|it| format!(" --database {}", shell_word(&without_passwords(it))));
+    let _ = SETTINGS_FLAGS.set(config.into_iter().chain(url).collect());
+}
+
 /// Spells a command for a person to type next, which reaches the same database as this one.
 pub fn suggested_command(words: &[&str]) -> String {
     // A program with its own tasks is not called `rowcall`.
-    let called = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let called = PathBuf::from(std::env::args_os().next().unwrap_or_default());
     let folders = std::env::var_os("PATH").unwrap_or_default();
     let on_path = |name| std::env::split_paths(&folders).any(|folder| folder.join(name) == called);
     let program = called.file_name().filter(|name| on_path(*name)).unwrap_or(called.as_os_str());

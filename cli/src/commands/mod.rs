@@ -3,7 +3,6 @@
 mod backfill;
 mod check;
 #[cfg_attr(not(feature = "console"), path = "console_left_out.rs")]
-// TEMP: until console.rs calls the client
 mod console;
 mod graph;
 mod init;
@@ -14,7 +13,6 @@ mod migrate;
 mod nodes;
 mod operate;
 mod overview;
-mod progress;
 mod purge;
 mod run;
 mod schedules;
@@ -33,17 +31,11 @@ use rowcall_common::operator::Verb;
 use rowcall_taskserver::Registry;
 
 use crate::arguments::{Arguments, Command, Status};
-use crate::terminal::{SETTINGS_FLAGS, shell_word, without_passwords};
+use crate::terminal;
 
 pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCode> {
     let global = &arguments.global;
-    let config =
-        global.config.iter().map(|it| format!(" --config {}", shell_word(&it.to_string_lossy())));
-    let url = global
-        .database
-        .iter()
-        .map(|it| format!(" --database {}", shell_word(&without_passwords(it))));
-    let _ = SETTINGS_FLAGS.set(config.chain(url).collect());
+    terminal::remember_settings(global.config.as_deref(), global.database.as_deref());
     let client = || global.client();
     match &arguments.command {
         Command::Run(options) => return run::run(&client()?, options, registry).await,
@@ -51,7 +43,7 @@ pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCod
         Command::Init { dir } => init::init(dir),
         Command::Migrate(options) => migrate::migrate(&client()?, options).await,
         Command::Apply { files } => maps::apply(&client()?, files).await,
-        Command::Export { map } => crate::terminal::print(&client()?.export(map).await?),
+        Command::Export { map } => terminal::print(&client()?.export(map).await?),
         Command::Check { files, artifacts, skeleton } if *artifacts || *skeleton => {
             check::print_artifacts(files, *skeleton)
         }

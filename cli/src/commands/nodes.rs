@@ -1,7 +1,8 @@
-//! An event's nodes as lines of text.
+//! An event's nodes and progress as lines of text.
 
 use rowcall_client::inspect::NodeView;
 use rowcall_common::Timestamp;
+use rowcall_common::progress::{Progress, TaskProgress};
 use rowcall_common::text::shorten;
 
 use crate::terminal::{self, TreePrefix, columns, inline};
@@ -9,6 +10,8 @@ use crate::terminal::{self, TreePrefix, columns, inline};
 /// Of a split sub-map's unfinished branches, this many are drawn.
 const BRANCHES: usize = 4;
 const NOTE_BYTES: usize = 200;
+const BARS: usize = 8;
+const BAR_WIDTH: usize = 20;
 
 /// Says where a node runs, why it waits and what went wrong.
 fn remarks(node: &NodeView) -> String {
@@ -49,4 +52,23 @@ fn add_rows(nodes: &[&NodeView], outer: &TreePrefix, now: Timestamp, rows: &mut 
         let inner: Vec<_> = node.branches.iter().take(BRANCHES).flat_map(|it| &it.nodes).collect();
         add_rows(&inner, &prefix, now, rows);
     }
+}
+
+fn bar(progress: &Progress) -> String {
+    let rate = format!("{:.0} records/s", progress.rate());
+    let Some(share) = progress.share_done else { return rate };
+    let full = ((share * BAR_WIDTH as f64) as usize).min(BAR_WIDTH);
+    let left = progress.time_left().map(|it| format!(", {} left", terminal::duration(it)));
+    let bar = "█".repeat(full) + &"░".repeat(BAR_WIDTH - full);
+    format!("{bar} {:3.0}%  {rate}{}", (share * 100.0).floor(), left.unwrap_or_default())
+}
+
+/// Shows how far running chunk tasks have come.
+pub fn progress_bars(tasks: &[TaskProgress]) -> Vec<String> {
+    let lines = |TaskProgress { path, progress, .. }: &TaskProgress| {
+        let counts = format!("  {}", progress.counts);
+        [format!("{}  {}", inline(path), bar(progress)), counts, format!("  {}", progress.times())]
+    };
+    let more = (tasks.len() > BARS).then(|| format!("and {} more", tasks.len() - BARS));
+    tasks.iter().take(BARS).flat_map(lines).chain(more).collect()
 }

@@ -46,13 +46,13 @@ pub async fn operate(client: &Client, command: Command, refresh: bool) -> Result
         client.operate(&mut store, command.clone(), refresh, Duration::MAX, note_unanswered);
     given.await.map_err(|error| error.with_advice(&advice))?;
     let Command { eventid, command, .. } = &command;
-    let standing = async {
+    let read = async {
         let view = inspect::event(&mut store, eventid, &[]).await?;
         anyhow::Ok((all_steps(&mut store, &view).await?, view))
     };
     // The command has taken effect, so a failure to read the event must not look like a refusal.
-    let (steps, view) = match standing.await {
-        Ok(standing) => standing,
+    let (steps, view) = match read.await {
+        Ok(read) => read,
         Err(error) => {
             tracing::warn!("cannot show the event: {error}");
             return print_line(format!("{ACCEPTED}: {command} has taken effect."));

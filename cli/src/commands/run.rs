@@ -32,8 +32,8 @@ pub async fn run(client: &Client, options: &Run, registry: Registry) -> Result<E
         tasks: server.names().map(String::from).collect(),
         artifacts: server.artifact_names().map(String::from).collect(),
     };
-    let mut store = client.open_or_create(note_inline).await?;
-    let mut step = client.prepare_run(&mut store, &request).await?;
+    let store = &mut client.open_or_create(note_inline).await?;
+    let mut step = client.prepare_run(store, &request).await?;
     let (mut watch, mut signals) = (Watch::new(client, &event.eventid), Signals::catch()?);
     let id = quoted(&event.eventid);
     if !matches!(step, RunStep::Ended(_)) {
@@ -41,7 +41,7 @@ pub async fn run(client: &Client, options: &Run, registry: Registry) -> Result<E
             note("The file's schedules are left out; `rowcall apply` stores them.");
         }
         if step == RunStep::Submit {
-            let inserted = insert_event(&mut store, event).await;
+            let inserted = insert_event(store, event).await;
             let inserted = inserted.map_err(|error| error.with_advice(&repeat_advice(event)))?;
             ensure!(inserted, "another process has just submitted {id}");
         }
@@ -55,10 +55,8 @@ pub async fn run(client: &Client, options: &Run, registry: Registry) -> Result<E
                     if let RunStep::Follow(commands) = &step { &commands[..] } else { &[] };
                 for command in commands {
                     let give = async {
-                        let id = add_command(&mut store, command).await?;
-                        client
-                            .await_result(&mut store, id, command, &mut leader, note_unanswered)
-                            .await
+                        let id = add_command(store, command).await?;
+                        client.await_result(store, id, command, &mut leader, note_unanswered).await
                     };
                     tokio::select! {
                         given = give => given.map_err(|error| error.with_advice(&repeat_advice(event)))?,
@@ -66,11 +64,11 @@ pub async fn run(client: &Client, options: &Run, registry: Registry) -> Result<E
                     }
                 }
                 let roles = (&mut server, &mut leader);
-                let signalled = follow(&mut store, &event.eventid, &mut watch, roles, &mut signals);
+                let signalled = follow(store, &event.eventid, &mut watch, roles, &mut signals);
                 if signalled.await? || step != RunStep::AwaitStop {
                     break;
                 }
-                step = client.next_run_step(&mut store, &request, None).await?;
+                step = client.next_run_step(store, &request, None).await?;
             }
             anyhow::Ok(())
         };

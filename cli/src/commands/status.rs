@@ -8,8 +8,7 @@ use rowcall_common::text::shorten;
 use rowcall_common::{EventStatus, Params, Timestamp};
 use rowcall_store::{PastCommand, Store};
 
-use super::nodes::tree;
-use super::progress;
+use super::nodes::{progress_bars, tree};
 use crate::arguments::Format;
 use crate::terminal::{self, block, columns, inline, local_time, print_line, suggested_command};
 
@@ -64,7 +63,7 @@ pub async fn report(store: &mut Store, view: &EventView, json: bool) -> Result<S
     let (chunks, now) = (inspect::progress(store, view).await?, store.database().clock().now());
     let mut parts = vec![summary(view, &commands, now)];
     parts.extend((!view.nodes.is_empty()).then(|| tree(&view.nodes, now).join("\n")));
-    parts.extend((!chunks.is_empty()).then(|| progress::lines(&chunks).join("\n")));
+    parts.extend((!chunks.is_empty()).then(|| progress_bars(&chunks).join("\n")));
     parts.extend(failures.iter().take(FAILURES_WITH_OUTPUT).map(|it| describe_failure(view, it)));
     if let Some(more) = failures.get(FAILURES_WITH_OUTPUT..).filter(|more| !more.is_empty()) {
         let targets: Vec<_> = more.iter().map(|failure| inline(&failure.target)).collect();

@@ -15,8 +15,7 @@ use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, NodeStatus, Text, Timestamp};
 use rowcall_store::{Error, Store};
 
-use super::nodes::tree;
-use super::progress;
+use super::nodes::{progress_bars, tree};
 use super::status::{self, describe_steps, next_steps};
 use crate::terminal::{PROGRESS, elapsed, inline, note};
 
@@ -80,7 +79,7 @@ impl<'a> Watch<'a> {
             let Some(view) = inspect::find_event(&mut self.store, self.eventid, &[]).await? else {
                 return Ok(None);
             };
-            let bars = progress::lines(&inspect::progress(&mut self.store, &view).await?);
+            let bars = progress_bars(&inspect::progress(&mut self.store, &view).await?);
             self.show(view, bars);
             *next_frame = Instant::now() + FRAME.max(asked.elapsed() * REST_PER_READ);
         }
