@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rowcall_common::retry::Outage;
 use rowcall_common::{Timestamp, path};
-use rowcall_store::{Attempt, AttemptFilter, LogEntry, LogKey, Store};
+use rowcall_store::{AttemptFilter, FinishedAttempt, LogKey, LogRow, Store};
 
 use crate::polling::pause_after_error;
 use crate::{Cause, Client, Error, Result, inspect};
@@ -22,7 +22,12 @@ pub type AttemptId = (String, u32, u32);
 
 pub trait LogSink {
     /// Takes more of an attempt's output. `failure` comes with the last of one that did not complete.
-    fn write(&mut self, id: AttemptId, text: &str, failure: Option<&Attempt>) -> Result<(), Cause>;
+    fn write(
+        &mut self,
+        id: AttemptId,
+        text: &str,
+        failure: Option<&FinishedAttempt>,
+    ) -> Result<(), Cause>;
 
     /// Whether nobody wants any more.
     fn is_closed(&self) -> bool;
@@ -89,7 +94,7 @@ impl<S: LogSink> LogReader<'_, S> {
     /// Passes on all that is left, and each attempt that did not complete.
     async fn finish(mut self) -> Result<bool> {
         let Some(head) = self.store.head(self.eventid).await? else { return Ok(false) };
-        let id = |it: &Attempt| (it.target(), it.execution, it.attempt);
+        let id = |it: &FinishedAttempt| (it.target(), it.execution, it.attempt);
         let filter = AttemptFilter { at: self.steps.clone(), bad_only: true };
         let mut failed =
             self.store.find_attempts(head.run, &filter, None, usize::MAX, None).await?.items;
@@ -111,10 +116,10 @@ impl<S: LogSink> LogReader<'_, S> {
         &mut self,
         run: i64,
         since: Timestamp,
-        failures: &mut HashMap<AttemptId, &Attempt>,
+        failures: &mut HashMap<AttemptId, &FinishedAttempt>,
     ) -> Result<()> {
         let Self { store, steps, sink, sizes, .. } = self;
-        let task = |entry: &LogEntry| path::of_task(&entry.path, entry.splitkey.as_deref());
+        let task = |entry: &LogRow| path::of_task(&entry.path, entry.splitkey.as_deref());
         let mut entries =
             store.log_entries(run, steps.first().map_or("", |it| &it.key), since).await?;
         entries.retain(|it| sizes.get(&it.key) < Some(&it.size) && path::covers(steps, &task(it)));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowcall_store::{Line, PurgeFilter, Store};
+use rowcall_store::{Channel, PurgeFilter, Store};
 use rowcall_taskserver::{SourceError, Sources};
 
 use crate::{Client, Result};
@@ -29,6 +29,6 @@ impl Client {
 
     /// Deletes purged events' commit records from the sources. Task servers also do this.
     pub async fn clean_sources(&self, store: Store) -> Result<usize, SourceError> {
-        Sources::new(&self.settings).delete_purged_records(&mut Line::new(store)).await
+        Sources::new(&self.settings).delete_purged_records(&mut Channel::new(store)).await
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rowcall_common::text::quoted;
 use rowcall_common::{Text, limits};
 use rowcall_controller::Options;
-use rowcall_store::Relaying;
+use rowcall_store::RelayState;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -64,7 +64,7 @@ impl RoleHandle {
 }
 
 impl Client {
-    pub fn start_controller(&self, name: Text, relaying: Option<Relaying>) -> RoleHandle {
+    pub fn start_controller(&self, name: Text, relaying: Option<RelayState>) -> RoleHandle {
         self.spawn_controller(name, false, relaying)
     }
 
@@ -73,7 +73,12 @@ impl Client {
         self.spawn_controller(default_name(), true, None)
     }
 
-    fn spawn_controller(&self, name: Text, temporary: bool, relay: Option<Relaying>) -> RoleHandle {
+    fn spawn_controller(
+        &self,
+        name: Text,
+        temporary: bool,
+        relay: Option<RelayState>,
+    ) -> RoleHandle {
         let Self { settings, database } = self;
         let options = Options {
             name,

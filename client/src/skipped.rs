@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rowcall_common::Text;
 use rowcall_common::text::quoted;
 use rowcall_datasource::SkippedRow;
-use rowcall_store::{EventMarks, Found};
+use rowcall_store::{EventSources, SearchPage};
 use rowcall_taskserver::Sources;
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,7 @@ pub struct SkippedRecords {
 }
 
 impl Client {
-    pub fn skipped_records(&self, marks: &EventMarks) -> SkippedRecords {
+    pub fn skipped_records(&self, marks: &EventSources) -> SkippedRecords {
         // A task reports which source it used only when it ends.
         let every_source = || self.settings.sources.keys().map(Into::into).collect();
         let names = if marks.has_ended { marks.sources.clone() } else { every_source() };
@@ -44,7 +44,7 @@ impl SkippedRecords {
         &self,
         from: SkippedCursor,
         limit: usize,
-    ) -> Result<Found<SkippedRow, SkippedCursor>> {
+    ) -> Result<SearchPage<SkippedRow, SkippedCursor>> {
         let Self { sources, names, run_key } = self;
         let mut databases = BTreeSet::new();
         for (index, name) in names.iter().enumerate() {
@@ -58,12 +58,12 @@ impl SkippedRecords {
                 rows.map_err(|it| Error::other(format!("the source {}", quoted(name)), it))?;
             if let Some(last) = items.last() {
                 let (task, number) = (last.taskkey.clone(), last.skipped.number);
-                return Ok(Found {
+                return Ok(SearchPage {
                     items,
                     next: Some(SkippedCursor { source: index, task, number }),
                 });
             }
         }
-        Ok(Found { items: Vec::new(), next: None })
+        Ok(SearchPage { items: Vec::new(), next: None })
     }
 }

@@ -13,7 +13,7 @@ use rowcall_client::json::Server;
 use rowcall_common::exchange::Role;
 use rowcall_common::tally::{BOUNDS, Histogram};
 use rowcall_common::{AttemptStatus, EventStatus};
-use rowcall_store::{Keep, Result, Store, Wait};
+use rowcall_store::{LiveStatus, Result, Store, WaitReason};
 
 use crate::app::{App, Service};
 use crate::response::{ApiResult, Problem};
@@ -120,7 +120,7 @@ fn add_servers(out: &mut MetricsText, servers: &[Server]) {
 
 async fn add_events(out: &mut MetricsText, store: &mut Store) -> Result<()> {
     let (now, mut depths, mut ages) = (store.database().clock().now(), Vec::new(), Vec::new());
-    for wait in Wait::ALL {
+    for wait in WaitReason::ALL {
         let (backlog, cause) =
             (store.backlog(wait, MAX_COUNT).await?, format!("{wait:?}").to_lowercase());
         ages.push((cause.clone(), backlog.since.map_or(0.0, |since| (now - since).as_secs_f64())));
@@ -130,9 +130,9 @@ async fn add_events(out: &mut MetricsText, store: &mut Store) -> Result<()> {
     let help = "How long the oldest at the front of that queue has been due.";
     out.labelled("oldest_wait_seconds", help, "for", ages);
 
-    let running = store.count_kept(Keep::Unfinished, MAX_COUNT).await?;
+    let running = store.count_live(LiveStatus::Unfinished, MAX_COUNT).await?;
     out.gauge("events_running", "Events that are running or suspended.", running);
-    let troubled = store.count_kept(Keep::Troubled, MAX_COUNT).await?;
+    let troubled = store.count_live(LiveStatus::NeedsOperator, MAX_COUNT).await?;
     out.gauge("events_troubled", "Events that are failed, stopped or rejected.", troubled);
     let stuck = store.stuck_events(MAX_STUCK_COUNT).await?;
     let (held, late) = (stuck.iter().filter(|it| it.is_held), stuck.iter().filter(|it| it.is_late));
@@ -142,7 +142,7 @@ async fn add_events(out: &mut MetricsText, store: &mut Store) -> Result<()> {
 }
 
 async fn add_counters(out: &mut MetricsText, store: &mut Store) -> Result<()> {
-    let (_, counters) = store.tallies(1).await?.pop().unwrap_or_default();
+    let (_, counters) = store.counters(1).await?.pop().unwrap_or_default();
     let ended =
         EventStatus::ALL.iter().filter(|it| it.has_ended()).map(|it| (it, counters.events(*it)));
     out.labelled("events_ended_total", "Executions of events that have ended.", "status", ended);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rowcall_store::{Database, Line, Store, Transport};
+use rowcall_store::{Channel, Database, Store, Transport};
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::response::{ApiResult, Problem};
@@ -19,7 +19,7 @@ pub struct StorePool {
     /// Each connects when it is first used.
     stores: [Mutex<Store>; 3],
     /// The health check's connection, and the time and result of the last check.
-    health: Mutex<(Line, Option<(Instant, bool)>)>,
+    health: Mutex<(Channel, Option<(Instant, bool)>)>,
 }
 
 pub type PooledStore<'a> = MutexGuard<'a, Store>;
@@ -27,7 +27,7 @@ pub type PooledStore<'a> = MutexGuard<'a, Store>;
 impl StorePool {
     /// The health check pings `transport`.
     pub fn new(database: Database, transport: &dyn Transport) -> Self {
-        let health = Mutex::new((transport.line(HEALTH_TIMEOUT), None));
+        let health = Mutex::new((transport.channel(HEALTH_TIMEOUT), None));
         let stores = std::array::from_fn(|_| Mutex::new(database.store().with_timeout(TIMEOUT)));
         Self { database, stores, health }
     }

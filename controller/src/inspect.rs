@@ -15,7 +15,7 @@ use rowcall_common::operator::{Command, Verb};
 use rowcall_common::path::Step;
 use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, NodeStatus, Params, Text, Timestamp};
-use rowcall_store::{Error, EventRow, Keep, Part, Result, Store};
+use rowcall_store::{Error, EventRow, LiveStatus, Result, RunPart, Store};
 
 use crate::engine::{NO_STATE, WalReplay, apply_command};
 use crate::lookup::{self, FoundEvent};
@@ -87,7 +87,7 @@ fn show_as_waiting(nodes: &mut [NodeView]) {
 }
 
 /// Shows only what the columns of a run's head say, without decoding its state.
-pub fn head_view(head: Part) -> EventView {
+pub fn head_view(head: RunPart) -> EventView {
     let summary = head.summary.as_ref();
     EventView {
         eventid: head.eventid,
@@ -100,7 +100,7 @@ pub fn head_view(head: Part) -> EventView {
     }
 }
 
-fn unreadable_view(head: Part, error: &Error) -> EventView {
+fn unreadable_view(head: RunPart, error: &Error) -> EventView {
     let (run, message) = (Some(head.run), Some(error.to_string().into()));
     EventView { is_unreadable: true, run, message, ..head_view(head) }
 }
@@ -116,7 +116,7 @@ pub async fn unfinished_events(
     for stuck in store.stuck_events(limit).await? {
         heads.extend(store.head(&stuck.eventid).await?);
     }
-    heads.extend(store.kept_heads(Keep::Unfinished, limit).await?);
+    heads.extend(store.live_heads(LiveStatus::Unfinished, limit).await?);
     let listed = heads.len();
     let context = view_context(store, listed > 0).await?;
     let serving = context
@@ -149,7 +149,7 @@ pub async fn unfinished_events(
     // Under load, the latest events are only in the write-ahead log.
     let mut stateless = store.latest_events_without_runs(context.now - WAL_LAG).await?;
     if !stateless.is_empty() {
-        let replay = WalReplay::read(store.journal().await?, None);
+        let replay = WalReplay::read(store.wal_rows().await?, None);
         let logged: HashSet<_> = replay.unsaved_starts().map(|(_, it)| &it.eventid).collect();
         stateless.retain(|eventid| !logged.contains(eventid));
     }

@@ -25,7 +25,7 @@ impl CommitRetry {
     /// Pauses and returns `Ok` if the request should be repeated after this error. Once a commit is
     /// in doubt, the only error that it returns is [`Error::InDoubt`].
     pub async fn repeat_after(&mut self, error: Error) -> Result<()> {
-        let is_timeout = matches!(error, Error::Silent(_));
+        let is_timeout = matches!(error, Error::Timeout(_));
         let (cause, repeats) = match (self.open.take(), error) {
             (Some(open), _) => open,
             (None, Error::InDoubt(cause)) => (cause, 0),

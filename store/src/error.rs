@@ -15,7 +15,7 @@ pub enum Error {
     #[error("{}", describe(.0))]
     Sql(sqlx::Error),
     #[error("the database gave no answer within {0:?}")]
-    Silent(Duration),
+    Timeout(Duration),
     /// The answer to a commit was lost, so the database may or may not have carried it out.
     #[error("the database did not confirm it ({0})")]
     InDoubt(Box<Error>),
@@ -40,7 +40,7 @@ impl From<sqlx::Error> for Error {
 impl Classify for Error {
     fn class(&self) -> ErrorClass {
         match self {
-            Self::Silent(_) => ErrorClass::Connection,
+            Self::Timeout(_) => ErrorClass::Connection,
             Self::Sql(cause) => cause.class(),
             Self::Connect(cause) => cause.class(),
             _ => ErrorClass::Other,
@@ -52,16 +52,6 @@ impl Error {
     /// Whether the same work may succeed on a new connection.
     pub fn is_transient(&self) -> bool {
         self.class().is_transient()
-    }
-
-    /// See [`ErrorClass::is_transient_for_writes`].
-    pub fn is_transient_for_writes(&self) -> bool {
-        self.class().is_transient_for_writes()
-    }
-
-    /// Whether a write was refused because the transaction or the database is read-only.
-    pub fn is_read_only(&self) -> bool {
-        self.class() == ErrorClass::ReadOnly
     }
 
     /// Whether the login lacks a privilege.

@@ -55,6 +55,6 @@ impl Database {
             rowcall_schema::verify(&mut session).await?;
             session.run("ROLLBACK").await
         };
-        tokio::time::timeout(TIMEOUT, verify).await.unwrap_or(Err(Error::Silent(TIMEOUT)))
+        tokio::time::timeout(TIMEOUT, verify).await.unwrap_or(Err(Error::Timeout(TIMEOUT)))
     }
 }

@@ -28,7 +28,7 @@ pub enum LiveStatus {
     /// Another part that the event needs in order to go on.
     Needed = 2,
     /// The head of an event that ended badly and waits for an operator.
-    Troubled = 3,
+    NeedsOperator = 3,
 }
 
 impl LiveStatus {
@@ -37,7 +37,7 @@ impl LiveStatus {
         match status {
             EventStatus::Running | EventStatus::Suspended => Some(Self::Unfinished),
             EventStatus::Failed | EventStatus::Stopped | EventStatus::Rejected => {
-                Some(Self::Troubled)
+                Some(Self::NeedsOperator)
             }
             EventStatus::Completed | EventStatus::Abandoned => None,
         }
@@ -127,7 +127,7 @@ impl RunPart {
             start: row.time(3)?,
             scope: row.optional_text(4)?,
             data: row.optional_bytes(5)?.map(<[u8]>::to_vec),
-            keep: [LiveStatus::Unfinished, LiveStatus::Needed, LiveStatus::Troubled]
+            keep: [LiveStatus::Unfinished, LiveStatus::Needed, LiveStatus::NeedsOperator]
                 .into_iter()
                 .find(|it| *it as i64 == live),
             summary,

@@ -2,7 +2,7 @@
 
 use rowcall_common::{RunId, Text};
 
-use crate::sql::args;
+use crate::sql::{Row, args};
 use crate::{Result, Store};
 
 /// How many rows one statement reads.
@@ -19,10 +19,8 @@ impl Store {
     /// Some of the purges that wait for this source.
     pub async fn purges(&mut self, source: &str) -> Result<Vec<Purge>> {
         let sql = "SELECT runid, runkey FROM bt_purges WHERE source = ? ORDER BY runid LIMIT ?";
-        self.read(sql, &args![source, BATCH], |row| {
-            Ok(Purge { run: row.int(0)?, runkey: row.text(1)? })
-        })
-        .await
+        let read = |row: &Row| Ok(Purge { run: row.int(0)?, runkey: row.text(1)? });
+        self.read(sql, &args![source, BATCH], read).await
     }
 
     /// Forgets purges whose commit records are gone.

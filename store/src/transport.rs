@@ -51,11 +51,6 @@ pub trait Transport: Send + Sync {
     fn clock(&self) -> &Clock;
 
     fn is_relayed(&self) -> bool;
-
-    // TEMP
-    fn line(&self, timeout: Duration) -> Channel {
-        self.channel(timeout)
-    }
 }
 
 /// Answers the calls of one channel, one at a time. A call is safe to cancel.

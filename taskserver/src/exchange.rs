@@ -7,19 +7,19 @@ use futures_util::FutureExt;
 use rowcall_common::exchange::{Exchange, Granted, Revoked, Server};
 use rowcall_common::task::Task;
 use rowcall_store::values::references;
-use rowcall_store::{Error, Line, Result, Transport, Waiter, new_server_id};
+use rowcall_store::{Channel, Error, Result, Transport, Waiter, new_server_id};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::attempt::Attempt;
-use crate::backoff::{Backoff, Outage};
 use crate::claims::Claims;
 use crate::launch::{EndedAttempt, Launcher};
 use crate::membership::Membership;
 use crate::values::ValueCache;
 use crate::{heartbeat, lock};
+use rowcall_common::retry::{Backoff, Outage};
 
 /// The longest pause after claims that found only tasks which this server may not take.
 const MAX_IDLE_PAUSE: Duration = Duration::from_millis(100);
@@ -45,7 +45,7 @@ const JOIN_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Loop {
     pub transport: Arc<dyn Transport>,
-    pub line: Line,
+    pub line: Channel,
     pub waiter: Waiter,
     pub launcher: Arc<Launcher>,
     pub finished: UnboundedReceiver<Vec<EndedAttempt>>,
@@ -100,7 +100,7 @@ impl Loop {
             if !self.join(&membership.server).await {
                 break;
             }
-            let line = self.transport.line(profile.lease / 2);
+            let line = self.transport.channel(profile.lease / 2);
             let beats = heartbeat::beat(line, membership.clone(), state.claims.clone());
             self.heartbeat_runtime
                 .spawn(membership.revoked.clone().run_until_cancelled_owned(beats));
@@ -150,7 +150,7 @@ impl Loop {
 
     async fn leave(&mut self, server: &Server) {
         let left = timeout(server.lease, self.line.leave(&server.id)).await;
-        if let Err(error) = left.unwrap_or(Err(Error::Silent(server.lease))) {
+        if let Err(error) = left.unwrap_or(Err(Error::Timeout(server.lease))) {
             tracing::warn!("the task server could not sign off, and will count as lost: {error}");
         }
     }
@@ -303,7 +303,7 @@ impl Loop {
             biased;
             () = membership.revoked.cancelled() => Err(Revoked),
             reply = send => reply,
-            () = give_up => return Err(Error::Silent(server.lease)),
+            () = give_up => return Err(Error::Timeout(server.lease)),
         };
         self.outage.succeeded();
         Ok(reply)

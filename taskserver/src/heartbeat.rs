@@ -7,13 +7,13 @@ use std::time::Instant;
 use rowcall_common::exchange::{Heartbeat, Revoked};
 use rowcall_common::progress::TaskProgress;
 use rowcall_common::task::{NodeRef, Signal};
-use rowcall_store::Line;
+use rowcall_store::Channel;
 
 use crate::attempt::Attempt;
-use crate::backoff::Outage;
 use crate::claims::Claims;
 use crate::lock;
 use crate::membership::Membership;
+use rowcall_common::retry::Outage;
 
 const BEATS_PER_LEASE: u32 = 20;
 
@@ -21,7 +21,11 @@ const BEATS_PER_LEASE: u32 = 20;
 const LOGS_PER_BEAT: usize = 16;
 
 /// Beats until the future is dropped or the server's claims are revoked.
-pub(crate) async fn beat(mut line: Line, membership: Arc<Membership>, claims: Arc<Mutex<Claims>>) {
+pub(crate) async fn beat(
+    mut line: Channel,
+    membership: Arc<Membership>,
+    claims: Arc<Mutex<Claims>>,
+) {
     let lease = membership.server.lease;
     let mut outage = Outage::of("the heartbeat");
     for number in 1.. {

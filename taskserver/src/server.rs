@@ -8,17 +8,17 @@ use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use rowcall_common::Text;
 use rowcall_common::exchange::{Role, Server};
 use rowcall_config::{FileError, Settings};
-use rowcall_store::{Error, Threads, Transport, hostname, usual_patience};
+use rowcall_store::{BackgroundRuntime, Error, Transport, default_timeout, hostname};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use crate::backoff::Outage;
 use crate::exchange::Loop;
 use crate::job::Artifacts;
 use crate::kinds::{Host, Kind, Processes};
 use crate::launch::Launcher;
 use crate::secrets::Secrets;
 use crate::{Registry, Sources, catalog};
+use rowcall_common::retry::Outage;
 
 /// The commit records of purged events are deleted once in this many leases.
 const LEASES_PER_CLEANING: u32 = 3;
@@ -110,12 +110,13 @@ impl TaskServer {
     pub async fn run(self, drain: CancellationToken, end: CancellationToken) -> Result<(), Error> {
         let Self { transport, profile, kinds, artifacts, sources, secrets, grace, .. } = self;
         allow_open_files(profile.capacity);
-        let heartbeat = Threads::start("rowcall-heartbeat", Some(1), profile.capacity);
-        let tasks = Threads::start("rowcall-task", None, profile.capacity);
-        let users =
-            self.has_own_tasks.then(|| Threads::start("rowcall-user", None, profile.capacity));
+        let heartbeat = BackgroundRuntime::start("rowcall-heartbeat", Some(1), profile.capacity);
+        let tasks = BackgroundRuntime::start("rowcall-task", None, profile.capacity);
+        let users = self
+            .has_own_tasks
+            .then(|| BackgroundRuntime::start("rowcall-user", None, profile.capacity));
         let watcher = (!profile.weightless.is_empty())
-            .then(|| Threads::start("rowcall-wait", Some(1), profile.capacity));
+            .then(|| BackgroundRuntime::start("rowcall-wait", Some(1), profile.capacity));
         let user_runtime = users.as_ref().unwrap_or(&tasks).handle.clone();
         let host = Host {
             grace,
@@ -132,7 +133,7 @@ impl TaskServer {
         let launcher = Launcher { kinds, artifacts, host, finished: sender };
         let drain = drain.child_token();
         let exchanges = Loop {
-            line: transport.line(usual_patience(profile.lease)),
+            line: transport.channel(default_timeout(profile.lease)),
             waiter: transport.task_waiter(),
             transport,
             launcher: Arc::new(launcher),
@@ -176,7 +177,7 @@ async fn clean_sources(sources: Sources, transport: Arc<dyn Transport>, lease: D
     loop {
         tokio::time::sleep(lease * LEASES_PER_CLEANING).await;
         sources.close_idle();
-        match sources.delete_purged_records(&mut transport.line(usual_patience(lease))).await {
+        match sources.delete_purged_records(&mut transport.channel(default_timeout(lease))).await {
             Ok(_) => outage.succeeded(),
             Err(error) => outage.failed(&error),
         }

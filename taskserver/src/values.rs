@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rowcall_common::task::Task;
 use rowcall_common::{Params, Text};
 use rowcall_store::values::{read_value, references, with_values};
-use rowcall_store::{Line, Result};
+use rowcall_store::{Channel, Result};
 
 /// A value is forgotten once no new task has used it for this long.
 const MAX_IDLE: Duration = Duration::from_secs(10);
@@ -33,7 +33,11 @@ impl ValueCache {
 
     /// The task with all its parameters, or why they cannot be read. The outer error is the
     /// connection's, and the call can be repeated.
-    pub async fn resolve(&mut self, line: &mut Line, task: &Task) -> Result<Result<Task, String>> {
+    pub async fn resolve(
+        &mut self,
+        line: &mut Channel,
+        task: &Task,
+    ) -> Result<Result<Task, String>> {
         let mut values = Vec::new();
         for hash in references(&task.work) {
             let params = match self.by_hash.remove(hash) {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rowcall_client::{AttemptId, Cause, Client, LogSink};
-use rowcall_store::Attempt;
+use rowcall_store::FinishedAttempt;
 use serde_json::json;
 
 use crate::arguments::Logs;
@@ -36,7 +36,7 @@ impl LogSink for Printer {
         &mut self,
         attempt: AttemptId,
         text: &str,
-        ending: Option<&Attempt>,
+        ending: Option<&FinishedAttempt>,
     ) -> Result<(), Cause> {
         let is_new = self.current.as_ref() != Some(&attempt);
         let (task, execution, number) = self.current.insert(attempt);
@@ -57,7 +57,7 @@ impl LogSink for Printer {
         if !lines.is_empty() {
             self.mid_line = !lines.ends_with('\n');
         }
-        if let Some(Attempt { status, server, message, .. }) = ending {
+        if let Some(FinishedAttempt { status, server, message, .. }) = ending {
             lines += if std::mem::take(&mut self.mid_line) { "\n" } else { "" };
             let (server, message) =
                 (inline(server), inline(message.as_deref().unwrap_or_default()));

@@ -18,7 +18,7 @@ pub async fn skipped(client: &Client, options: &Skipped) -> Result<()> {
     let at =
         options.path.as_deref().map_or(Ok(Vec::new()), path::parse_typed).map_err(Error::Usage)?;
     let mut store = client.open().await?;
-    let Some(marks) = store.marks_of(&options.eventid).await? else {
+    let Some(marks) = store.event_sources(&options.eventid).await? else {
         bail!(inspect::no_such_event(&mut store, &options.eventid).await);
     };
     let records = client.skipped_records(&marks);

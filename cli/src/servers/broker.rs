@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rowcall_client::{Client, Result, RoleHandle};
 use rowcall_config::Settings;
-use rowcall_store::{Relaying, Transport};
+use rowcall_store::{RelayState, Transport};
 
 /// The transport for a task server's calls through the broker.
 #[cfg(feature = "broker")]
@@ -15,9 +15,9 @@ pub fn transport(settings: &Settings) -> Result<Option<Arc<dyn Transport>>> {
 
 /// A controller's relay, and what the two share.
 #[cfg(feature = "broker")]
-pub async fn relay(client: &Client) -> Result<Option<(RoleHandle, Relaying)>> {
+pub async fn relay(client: &Client) -> Result<Option<(RoleHandle, RelayState)>> {
     let Some(broker) = rowcall_broker::Broker::of(&client.settings)? else { return Ok(None) };
-    let relaying = Relaying::default();
+    let relaying = RelayState::default();
     let relay =
         rowcall_broker::Relay::new(broker, client.database.clone(), relaying.clone()).await?;
     Ok(Some((RoleHandle::start(|shutdown, _| relay.run(shutdown)), relaying)))
@@ -33,6 +33,6 @@ pub fn transport(settings: &Settings) -> Result<Option<Arc<dyn Transport>>> {
 }
 
 #[cfg(not(feature = "broker"))]
-pub async fn relay(client: &Client) -> Result<Option<(RoleHandle, Relaying)>> {
+pub async fn relay(client: &Client) -> Result<Option<(RoleHandle, RelayState)>> {
     transport(&client.settings).map(|_| None)
 }

@@ -4,8 +4,8 @@
 use rowcall_common::Params;
 use rowcall_common::definitions::{Catalog, Definitions};
 use rowcall_config::{Settings, map_file};
+use rowcall_store::CommitRetry;
 use rowcall_store::Store;
-use rowcall_store::backoff::Doubt;
 
 use super::files::DefinitionFiles;
 use crate::error::ensure_no_faults;
@@ -76,7 +76,7 @@ impl<'a> Change<'a> {
     /// Makes the change, and returns [`Change::is_edit`]. If others have changed the tables
     /// meanwhile, it is checked again.
     pub async fn commit(mut self, store: &mut Store) -> Result<bool> {
-        let mut doubt = Doubt::default();
+        let mut doubt = CommitRetry::default();
         while self.seen != self.wanted {
             let latest = match store.swap_catalog(&self.seen, &self.wanted).await {
                 Ok(true) => break,

@@ -43,7 +43,7 @@ pub async fn month(store: &mut Store, first: NaiveDate, only: Option<&str>) -> R
     }
     let past = days.iter().flat_map(|day| &day.firings).filter(|it| it.time.0 <= now);
     let past: Vec<_> = past.map(|it| it.eventid.clone()).collect();
-    let standings = store.standings(&past).await?;
+    let standings = store.event_statuses(&past).await?;
     for Day { firings, more, .. } in &mut days {
         firings.retain_mut(|it| {
             it.status = standings.get(&it.eventid).map(|status| firing_status(Some(*status)));

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use rowcall_common::{NodeStatus, Timestamp};
 use rowcall_controller::inspect::{EventView, NodeView, head_view, unfinished_events};
-use rowcall_store::{Keep, Part, Result, Store};
+use rowcall_store::{LiveStatus, Result, RunPart, Store};
 
 use crate::json::{EventLine, Time};
 
@@ -23,13 +23,13 @@ pub struct Overview {
 /// Each list has up to `limit` events of each sort, and each count stops at `counted`.
 pub async fn overview(store: &mut Store, limit: u32, counted: u32) -> Result<Overview> {
     let (untaken, waiting) = store.untaken_events(limit, counted).await?;
-    let running = store.count_kept(Keep::Unfinished, counted).await?;
-    let ended_badly = store.count_kept(Keep::Troubled, counted).await?;
+    let running = store.count_live(LiveStatus::Unfinished, counted).await?;
+    let ended_badly = store.count_live(LiveStatus::NeedsOperator, counted).await?;
     let views = unfinished_events(store, untaken, limit).await?;
     let mut seen: HashSet<_> = views.iter().map(|view| view.eventid.clone()).collect();
     let (mut attention, active): (Vec<_>, _) =
         views.into_iter().map(line).partition(|it| it.concern.is_some());
-    let mut unseen = |heads: Vec<Part>| -> Vec<_> {
+    let mut unseen = |heads: Vec<RunPart>| -> Vec<_> {
         heads
             .into_iter()
             .filter(|it| seen.insert(it.eventid.clone()))
@@ -37,7 +37,7 @@ pub async fn overview(store: &mut Store, limit: u32, counted: u32) -> Result<Ove
             .map(line)
             .collect()
     };
-    attention.extend(unseen(store.kept_heads(Keep::Troubled, limit).await?));
+    attention.extend(unseen(store.live_heads(LiveStatus::NeedsOperator, limit).await?));
     let latest = unseen(store.latest_closed_heads(limit).await?);
     let now = store.database().clock().now();
     Ok(Overview { now, attention, active, latest, running, waiting, ended_badly })

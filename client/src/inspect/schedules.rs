@@ -8,7 +8,7 @@ use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, Timestamp};
 use rowcall_controller::inspect::{NO_LEADER, blocking_reason, firing_status, has_leader};
 use rowcall_controller::schedule::{self, Calendars, Cursor, Schedule, is_enabled, overlap_of};
-use rowcall_store::{Firings, Store};
+use rowcall_store::{FiringRow, Store};
 
 use crate::{Error, Result, json};
 
@@ -34,7 +34,7 @@ pub async fn schedules(
     let cursors = store.cursors(only).await?.into_iter();
     let cursors: HashMap<_, _> = cursors.map(|(id, state)| (id, Cursor::read(&state))).collect();
     let watched = cursors.iter().flat_map(|(id, cursor)| cursor.watched_events(id));
-    let standings = store.standings(&watched.collect::<Vec<_>>()).await?;
+    let standings = store.event_statuses(&watched.collect::<Vec<_>>()).await?;
 
     let mut views = Vec::new();
     for row in rows.schedules {
@@ -97,7 +97,7 @@ pub async fn schedules(
     Ok(views)
 }
 
-fn dropped_firings(Firings { first, last, count, reason, .. }: Firings) -> json::Dropped {
+fn dropped_firings(FiringRow { first, last, count, reason, .. }: FiringRow) -> json::Dropped {
     json::Dropped { first: first.to_string(), last: last.to_string(), count, reason }
 }
 

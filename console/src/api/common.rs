@@ -62,7 +62,7 @@ pub fn parse_path(path: Option<&str>) -> ApiResult<Vec<Step>> {
 pub async fn event_head(
     store: &mut Store,
     eventid: &str,
-) -> ApiResult<Option<rowcall_store::Part>> {
+) -> ApiResult<Option<rowcall_store::RunPart>> {
     match store.head(eventid).await? {
         None if store.event(eventid).await?.is_none() => {
             Err(inspect::no_such_event(store, eventid).await.into())

@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use rowcall_client::inspect::{self, EventView};
 use rowcall_common::text::shorten;
 use rowcall_common::{Text, Timestamp, path};
-use rowcall_store::{AttemptFilter, AttemptPlace, LogEntry, Store};
+use rowcall_store::{AttemptFilter, AttemptOffset, LogRow, Store};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -110,7 +110,7 @@ pub async fn attempts(call: ApiCall, search: AttemptQuery) -> ApiResult<AttemptP
     let filter =
         AttemptFilter { at: parse_path(search.target.as_deref())?, bad_only: search.failed };
     let from = parse_cursor::<(u32, u32)>(search.cursor.as_deref())?
-        .map(|it| AttemptPlace(it.0.into(), it.1));
+        .map(|it| AttemptOffset(it.0.into(), it.1));
     let (limit, mut store) = (page_size(search.limit)?, call.store().await?);
     let Some(head) = event_head(&mut store, &call.id).await? else {
         return Ok(AttemptPage::default());
@@ -118,7 +118,7 @@ pub async fn attempts(call: ApiCall, search: AttemptQuery) -> ApiResult<AttemptP
     let found =
         store.find_attempts(head.run, &filter, from, limit, Some(search_deadline())).await?;
     let time = |offset| Time(Timestamp(head.start.0 + offset));
-    let attempt = |it: rowcall_store::Attempt| Attempt {
+    let attempt = |it: rowcall_store::FinishedAttempt| Attempt {
         target: it.target(),
         name: it.name,
         execution: it.execution,
@@ -174,7 +174,7 @@ pub async fn logs(call: ApiCall, choice: LogQuery) -> ApiResult<Logs> {
     let mut entries =
         store.latest_log_entries(head.run, node.as_deref(), splitkey, LISTED_LOGS).await?;
 
-    let shown = entries.iter().position(|LogEntry { key, .. }| {
+    let shown = entries.iter().position(|LogRow { key, .. }| {
         choice.execution.is_none_or(|it| it == key.execution)
             && choice.attempt.is_none_or(|it| it == key.attempt)
     });
@@ -184,7 +184,7 @@ pub async fn logs(call: ApiCall, choice: LogQuery) -> ApiResult<Logs> {
     {
         (entry.size, text) = (log.size, log.text_from(choice.from.into()));
     }
-    let log = |it: LogEntry| Log {
+    let log = |it: LogRow| Log {
         target: path::of_task(&it.path, it.splitkey.as_deref()),
         execution: it.key.execution,
         attempt: it.key.attempt,
@@ -221,7 +221,7 @@ struct SkippedRecord {
 pub async fn skipped(call: ApiCall, search: SkippedQuery) -> ApiResult<SkippedPage> {
     let (from, mut store) =
         (parse_cursor(search.cursor.as_deref())?.unwrap_or_default(), call.store().await?);
-    let Some(marks) = store.marks_of(&call.id).await? else {
+    let Some(marks) = store.event_sources(&call.id).await? else {
         return event_head(&mut store, &call.id).await.map(|_| SkippedPage::default());
     };
     drop(store);

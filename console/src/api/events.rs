@@ -2,7 +2,7 @@
 
 use rowcall_common::EventStatus;
 use rowcall_common::text::quoted;
-use rowcall_store::{EventFilter, Listed, Queued, Wait};
+use rowcall_store::{EventFilter, EventListing, QueuedEvent, WaitReason};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -74,7 +74,9 @@ pub async fn search(call: ApiCall, search: SearchQuery) -> ApiResult<EventPage> 
     }
 }
 
-fn taken(Listed { eventid, nodemapid, status, start, end, message, .. }: Listed) -> EventLine {
+fn taken(
+    EventListing { eventid, nodemapid, status, start, end, message, .. }: EventListing,
+) -> EventLine {
     EventLine {
         eventid,
         nodemapid,
@@ -86,12 +88,12 @@ fn taken(Listed { eventid, nodemapid, status, start, end, message, .. }: Listed)
     }
 }
 
-fn queued(Queued { eventid, nodemapid, wait, .. }: Queued) -> EventLine {
+fn queued(QueuedEvent { eventid, nodemapid, wait, .. }: QueuedEvent) -> EventLine {
     let remark = match wait {
-        Wait::Controller => "waits for a controller to take it",
-        Wait::Schedule => "waits for an earlier firing of its schedule",
-        Wait::Runat => "waits for its runat",
-        Wait::Maxparallel => "waits for room under its map's maxparallel",
+        WaitReason::Controller => "waits for a controller to take it",
+        WaitReason::Schedule => "waits for an earlier firing of its schedule",
+        WaitReason::Runat => "waits for its runat",
+        WaitReason::Maxparallel => "waits for room under its map's maxparallel",
     };
     EventLine { eventid, nodemapid, status: WAITING, remark: remark.into(), ..EventLine::default() }
 }

@@ -68,7 +68,7 @@ struct Minute {
 }
 
 async fn minutes(store: &mut Store, now: Timestamp) -> Result<Vec<Minute>> {
-    let (tallies, none) = (store.tallies(MINUTES + 2).await?, Tally::default());
+    let (tallies, none) = (store.counters(MINUTES + 2).await?, Tally::default());
     let before = |time| tallies.iter().find(|(minute, _)| *minute < time).map_or(&none, |it| &it.1);
     let length = MINUTE.as_micros() as i64;
     let minute = |ago: u32| {

@@ -37,7 +37,7 @@ pub(super) async fn why_behind(store: &mut Store, eventid: &str) -> Result<Strin
     let restart = firing.map(|(_, instant)| instant).filter(|_| !is_queued);
     let overlap = stored_overlap(store, id).await?.unwrap_or(overlap_of(None));
     let cursor = Cursor::load(store, id).await?;
-    let standings = store.standings(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
+    let standings = store.event_statuses(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
 
     let (mut blocker, mut goes_first) = (None, None);
     for at in cursor.watched().collect::<BTreeSet<_>>() {

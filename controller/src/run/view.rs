@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rowcall_common::exchange::ServerState;
 use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, NodeStatus, Params, RunId, Text, Timestamp, path};
-use rowcall_store::{Claimed, ServerRow};
+use rowcall_store::{ClaimRow, ServerRow};
 
 use super::node::{Bypass, Doubt, Node, Phase};
 use super::target::Target;
@@ -141,7 +141,7 @@ pub struct Rerun {
 
 /// What a view needs to know beside the run itself.
 pub(crate) struct ViewContext {
-    pub claims: Vec<Claimed>,
+    pub claims: Vec<ClaimRow>,
     /// The task servers that have sent a heartbeat within their lease.
     pub servers: Vec<ServerRow>,
     pub has_leader: bool,

@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
 use rowcall_connection::pool::{Borrower, Pooled};
+use rowcall_connection::{Classify, ErrorClass};
 
 use super::bundle::{Bundle, Check};
 use super::{Arg, Database, Driver, Phrases, Row};
@@ -44,7 +45,7 @@ macro_rules! call {
             $store.driver = Some($driver);
             Ok(result)
         };
-        tokio::time::timeout(timeout, work).await.unwrap_or(Err(Error::Silent(timeout)))
+        tokio::time::timeout(timeout, work).await.unwrap_or(Err(Error::Timeout(timeout)))
     }};
 }
 
@@ -102,11 +103,10 @@ impl Store {
     /// Closes all connections after a read-only error. A store that only reads would otherwise
     /// never learn that a failover has left it on the old server.
     fn on_error(&self, error: sqlx::Error) -> Error {
-        let error = Error::from(error);
-        if error.is_read_only() {
+        if error.class() == ErrorClass::ReadOnly {
             self.database.pool.close_all();
         }
-        error
+        error.into()
     }
 
     fn release(&mut self) {

@@ -13,8 +13,8 @@ use tokio::runtime::Handle;
 
 use super::task::{LONGEST_PAUSE, run_blocking};
 use crate::attempt::{Attempt, Ending};
-use crate::backoff::Backoff;
 use crate::kinds::{Host, Kind};
+use rowcall_common::retry::Backoff;
 
 /// Added to a task's name, it names the task that divides the input.
 pub(super) const SUFFIX: &str = ".cut";

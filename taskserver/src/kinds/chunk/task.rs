@@ -17,10 +17,10 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::attempt::{Attempt, Ending};
-use crate::backoff::Backoff;
 use crate::kinds::fencing::{self, RaiseError, RecordLoss};
 use crate::kinds::{Host, Kind, Piped};
 use crate::launch::panic_message;
+use rowcall_common::retry::Backoff;
 
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
