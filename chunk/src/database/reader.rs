@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use rowcall_common::Params;
+use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
 use rowcall_datasource::{Key, KeyRange, Query, Script};
-use rowcall_record::{Kind, Row};
+use rowcall_record::convert::Notation;
+use rowcall_record::names::{find, hint};
+use rowcall_record::{Kind, Origin, Row, Shape, fail};
 use serde::{Deserialize, Serialize};
 
 use crate::link::Link;
 use crate::partition::PartitionedReader;
 use crate::{Fault, Position, Reader, Record, Result, START_OVER};
-use rowcall_common::template::missing_parameter;
-use rowcall_record::convert::Notation;
-use rowcall_record::fail;
-use rowcall_record::{Origin, Shape, names::find, names::hint};
 
 #[derive(Default, Serialize, Deserialize)]
 struct ReaderPosition {

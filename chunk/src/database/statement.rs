@@ -5,16 +5,15 @@ use std::sync::Arc;
 
 use rowcall_common::Params;
 use rowcall_common::text::quoted;
-use rowcall_datasource::{Script, Session};
-use rowcall_record::{Kind, Row, Value};
+use rowcall_datasource::{Error, Script, Session};
+use rowcall_record::convert::{Notation, may_be_misread};
+use rowcall_record::names::{find, hint};
+use rowcall_record::{Kind, Row, Shape, Value, fail};
 
 use super::writer::{DatabaseWriter, Statements};
 use crate::link::Link;
 use crate::processors::{FieldSource, Projection, Projector};
 use crate::{Fault, Processor, Record, Result, Writer};
-use rowcall_record::convert::{Notation, may_be_misread};
-use rowcall_record::fail;
-use rowcall_record::{Shape, names::find, names::hint};
 
 /// The writer, and the last processor, which puts the values in the order of the parameters.
 pub(crate) fn parts(
@@ -76,11 +75,7 @@ impl Statements for Arc<Script> {
         names.into_iter().collect()
     }
 
-    async fn run(
-        &self,
-        session: &mut Session,
-        records: &[&Record],
-    ) -> rowcall_datasource::Result<()> {
+    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<(), Error> {
         let rows: Vec<&Row> = records.iter().map(|record| &record.row).collect();
         session.run_for_each(self, &rows).await
     }

@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_common::text::quoted;
-use rowcall_datasource::{Choices, DEFAULT, Insert, Session, Table};
-use rowcall_record::{Kind, Value};
+use rowcall_datasource::{Choices, DEFAULT, Error, Insert, Session, Table};
+use rowcall_record::convert::Notation;
+use rowcall_record::names::{find, hint};
+use rowcall_record::{Kind, Shape, Value, fail, refuse};
 
 use super::writer::{DatabaseWriter, Statements};
 use crate::link::Link;
 use crate::processors::{FieldSource, Projection, Projector, missing_value};
 use crate::{Fault, Processor, Record, Result, Writer};
-use rowcall_record::convert::Notation;
-use rowcall_record::{Shape, names::find, names::hint};
-use rowcall_record::{fail, refuse};
 
 /// A table, and how records go into it.
 #[derive(Clone)]
@@ -103,11 +102,7 @@ impl Statements for Target {
         self.columns.iter().chain(renamed).cloned().collect()
     }
 
-    async fn run(
-        &self,
-        session: &mut Session,
-        records: &[&Record],
-    ) -> rowcall_datasource::Result<()> {
+    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<(), Error> {
         let alike = |a: &&Record, b: &&Record| {
             Arc::ptr_eq(&a.shape, &b.shape) || a.shape.names == b.shape.names
         };
@@ -115,9 +110,8 @@ impl Statements for Target {
             let columns: Vec<_> =
                 run[0].shape.names.iter().filter_map(|it| find(&self.columns, it)).collect();
             let rows: Vec<_> = run.iter().map(|record| &record.row).collect();
-            session
-                .insert(Insert { table: &self.table, columns: &columns, key: &self.key }, &rows)
-                .await?;
+            let insert = Insert { table: &self.table, columns: &columns, key: &self.key };
+            session.insert(insert, &rows).await?;
         }
         Ok(())
     }

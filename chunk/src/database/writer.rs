@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rowcall_datasource::{Rejection, Session};
+use rowcall_datasource::{Error, Rejection, Session};
 use rowcall_record::Category;
 
 use crate::link::{Link, database_fault, violation_category};
@@ -14,11 +14,7 @@ pub(super) trait Statements: Send {
     /// See [`Writer::names`].
     fn names(&self) -> Vec<String>;
 
-    async fn run(
-        &self,
-        session: &mut Session,
-        records: &[&Record],
-    ) -> rowcall_datasource::Result<()>;
+    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<(), Error>;
 }
 
 pub(super) struct DatabaseWriter<S> {
@@ -109,7 +105,7 @@ impl<S: Statements> DatabaseWriter<S> {
         }
     }
 
-    /// Writes all but the bad records of a chunk that was refused, and returns those.
+    /// Writes the good records of a chunk that was refused, and returns the bad ones.
     fn isolate(
         &self,
         all: &[Indexed<'_>],

@@ -109,7 +109,7 @@ impl Session {
         }
     }
 
-    /// Deletes the commit records and skipped records of these events, one batch to a transaction.
+    /// Deletes the commit records and skipped records of one or more events, in batches.
     pub async fn delete_commit_records(&mut self, run_keys: &[&str]) -> Result<()> {
         let keys: Vec<_> = run_keys.iter().map(|key| self.source.syntax.string(key)).collect();
         let (source, condition) = (self.source.clone(), format!("runkey IN ({})", keys.join(", ")));

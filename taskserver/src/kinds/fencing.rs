@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use rowcall_chunk::START_OVER;
+use rowcall_common::retry::Backoff;
 use rowcall_common::task::{Effect, Outcome};
 use rowcall_common::text::quoted;
 use rowcall_datasource::{CommitKey, DataSource, Error, Fencing, Session};
 use tokio::time::sleep;
 
 use crate::attempt::{Attempt, Ending};
-use rowcall_common::retry::Backoff;
 
 /// How long a source may be out of reach: enough for a restart or a failover.
 const OUTAGE_LEASES: u32 = 6;

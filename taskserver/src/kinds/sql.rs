@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use rowcall_common::Params;
+use rowcall_common::retry::Backoff;
 use rowcall_common::task::{Effect, Mode, Outcome};
 use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
@@ -20,7 +21,6 @@ use super::fencing::{self, RaiseError, RecordLoss};
 use super::{Host, Kind};
 use crate::attempt::{Attempt, Ending};
 use crate::definitions::Definition;
-use rowcall_common::retry::Backoff;
 
 /// How often one attempt starts over after a cut connection or a deadlock.
 const TRIES: u32 = 20;
@@ -287,7 +287,7 @@ impl SqlAttempt<'_> {
         Ending { source: Some(self.sql.source.name().clone()), ..ending }
     }
 
-    /// The ending when the commit record is lost. Raising the fence has then not ended the last try.
+    /// The ending when the commit record is lost, so that no fence has ended the last try.
     async fn lose(
         &mut self,
         loss: RecordLoss,
