@@ -8,7 +8,7 @@ use rowcall_client::job::{artifact_kind, skeleton};
 use rowcall_client::{Client, DefinitionFiles, Error};
 use rowcall_common::Text;
 use rowcall_config::Settings;
-use rowcall_controller::plan::job::{Need, needs};
+use rowcall_controller::plan::job::{ArtifactUse, needs};
 use rowcall_store::Database;
 use rowcall_taskserver::{Registry, TaskServer};
 
@@ -59,7 +59,7 @@ pub fn print_artifacts(paths: &[PathBuf], as_skeleton: bool) -> Result<()> {
     if as_skeleton {
         return print(&skeleton(&needs));
     }
-    let row = |need: &Need| {
+    let row = |need: &ArtifactUse| {
         let properties: Vec<_> = need.properties.iter().map(|(name, _)| name.as_str()).collect();
         [&*artifact_kind(need), &need.name, &properties.join(", ")].map(|it| inline(it).into())
     };

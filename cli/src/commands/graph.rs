@@ -3,7 +3,7 @@
 use Language::{Dot, Mermaid};
 use anyhow::Result;
 use rowcall_client::Error;
-use rowcall_controller::plan::job::Outline;
+use rowcall_controller::plan::job::Summary;
 use rowcall_controller::plan::{self, Body, Map, Plan, Relation};
 
 use crate::arguments::{Global, Graph, GraphFormat};
@@ -20,7 +20,7 @@ pub async fn graph(global: &Global, options: &Graph) -> Result<()> {
         }
     };
     let draw = |language: Language| match &plan.root().job {
-        Some(job) => language.draw_job(&job.outline(), "n"),
+        Some(job) => language.draw_job(&job.summary(), "n"),
         None => language.draw_map(&plan, plan.root(), "n"),
     };
     print(&match options.format {
@@ -42,7 +42,7 @@ fn runs(plan: &Plan, relation: &Relation) -> String {
 fn tree(plan: &Plan) -> String {
     let mut rows = Vec::new();
     match &plan.root().job {
-        Some(job) => add_job_rows(&job.outline(), &TreePrefix::default(), &mut rows),
+        Some(job) => add_job_rows(&job.summary(), &TreePrefix::default(), &mut rows),
         None => add_rows(plan, plan.root(), &TreePrefix::default(), &mut rows),
     }
     let Map { id, name, .. } = plan.root();
@@ -58,7 +58,7 @@ fn add_rows(plan: &Plan, map: &Map, outer: &TreePrefix, rows: &mut Vec<[String; 
         let parents: Vec<_> = parents
             .map(|it| if it.body == Body::Barrier { "the layer before" } else { &it.key })
             .collect();
-        let mut notes = plan.traits_of(relation);
+        let mut notes = plan.annotations(relation);
         notes.extend((!parents.is_empty()).then(|| format!("after {}", parents.join(", "))));
         let cells = [prefix.label(&relation.key), runs(plan, relation), notes.join("; ")];
         rows.push(cells.map(|cell| inline(&cell).into_owned()));
@@ -68,7 +68,7 @@ fn add_rows(plan: &Plan, map: &Map, outer: &TreePrefix, rows: &mut Vec<[String; 
     }
 }
 
-fn add_job_rows(elements: &[Outline], outer: &TreePrefix, rows: &mut Vec<[String; 3]>) {
+fn add_job_rows(elements: &[Summary], outer: &TreePrefix, rows: &mut Vec<[String; 3]>) {
     for (element, prefix) in outer.children(elements) {
         let next = element.next.iter().map(|(on, to)| match on {
             Some(on) => format!("on {on} to {to}"),
@@ -92,7 +92,7 @@ enum Language {
 
 impl Language {
     /// A transition that depends on an exit status is dashed, and its step's label says on which.
-    fn draw_job(self, elements: &[Outline], prefix: &str) -> String {
+    fn draw_job(self, elements: &[Summary], prefix: &str) -> String {
         let end = |index: usize| (format!("{prefix}_{index}"), !elements[index].inside.is_empty());
         let (mut nodes, mut edges) = (Vec::new(), Vec::new());
         for (index, element) in elements.iter().enumerate() {
@@ -121,7 +121,7 @@ impl Language {
         for position in map.running_order() {
             let (relation, id) = (&map.relations[position], end(position).0);
             let mut label = vec![relation.key.to_string(), runs(plan, relation)];
-            label.extend(plan.traits_of(relation));
+            label.extend(plan.annotations(relation));
             nodes.push(match (relation.body, self) {
                 (Body::Task(_), _) => self.node(&id, &label),
                 (Body::Barrier, Mermaid) => format!("{id}((\" \"))"),

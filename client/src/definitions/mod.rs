@@ -95,7 +95,7 @@ pub fn exporter(stored: &Definitions) -> impl Fn(&str) -> Option<String> {
     let exporter = map_file::Exporter::new(stored);
     move |map| {
         exporter.row(map).map(|row| match MapType::of(&row.kind) {
-            MapType::Jsl | MapType::Xjcl => plan::job::Blanked::new(&row.document).text,
+            MapType::Jsl | MapType::Xjcl => plan::job::Redacted::new(&row.document).text,
             MapType::Tree | MapType::Layers => exporter.file(row),
         })
     }

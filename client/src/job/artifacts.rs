@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use rowcall_common::job;
 use rowcall_common::text::quoted;
-use rowcall_controller::plan::job::{Job, Need, Sort, is_substituted, needs};
+use rowcall_controller::plan::job::{ArtifactKind, ArtifactUse, Job, is_substituted, needs};
 
 use crate::text::inline;
 
@@ -16,12 +16,12 @@ pub(crate) fn undefined_artifacts(job: &Job, names: &[&str]) -> Vec<String> {
     needs.iter().map(|it| format!("the {} {}", artifact_kind(it), quoted(&it.name))).collect()
 }
 
-pub fn artifact_kind(need: &Need) -> String {
-    format!("{:?}", need.sort).to_lowercase()
+pub fn artifact_kind(need: &ArtifactUse) -> String {
+    format!("{:?}", need.kind).to_lowercase()
 }
 
 /// Writes task definitions that pass `check`, and fail when they run until someone fills them in.
-pub fn skeleton(needs: &[Need]) -> String {
+pub fn skeleton(needs: &[ArtifactUse]) -> String {
     let (mut text, mut headers) = (String::new(), Vec::new());
     for need in needs {
         let about = format!("The {} {}", artifact_kind(need), quoted(&need.name));
@@ -54,26 +54,33 @@ pub fn skeleton(needs: &[Need]) -> String {
 }
 
 /// Returns the section and the keys of a definition, or `None` if only Rust can supply the artifact.
-fn definition(need: &Need) -> Option<(&'static str, String)> {
+fn definition(need: &ArtifactUse) -> Option<(&'static str, String)> {
     let is_database = [Some(&need.name), need.fallback.as_ref()]
         .iter()
         .flatten()
         .any(|it| it.to_lowercase().contains("jdbc"));
     let path =
         if need.properties.get("FILENAME").is_some() { "{FILENAME}" } else { "FILL-IN/file.csv" };
-    Some(match need.sort {
-        Sort::Reader if is_database => {
+    Some(match need.kind {
+        ArtifactKind::Reader if is_database => {
             ("readers", "kind = \"sql\"\nsql = \"select * from FILL_IN\"\nkey = \"id\"".into())
         }
-        Sort::Reader => ("readers", format!("kind = \"csv\"\npath = \"{path}\"")),
-        Sort::Writer if is_database || path != "{FILENAME}" => {
+        ArtifactKind::Reader => ("readers", format!("kind = \"csv\"\npath = \"{path}\"")),
+        ArtifactKind::Writer if is_database || path != "{FILENAME}" => {
             ("writers", "kind = \"table\"\ntable = \"FILL_IN\"".into())
         }
-        Sort::Writer => ("writers", format!("kind = \"csv\"\npath = \"{path}\"")),
-        Sort::Processor => ("processors", "kind = \"program\"\nrun = [\"./FILL-IN\"]".into()),
-        Sort::Batchlet | Sort::Decider | Sort::Step | Sort::Listener | Sort::Mapper => {
-            ("tasks", "kind = \"command\"\nrun = [\"./FILL-IN\"]".into())
+        ArtifactKind::Writer => ("writers", format!("kind = \"csv\"\npath = \"{path}\"")),
+        ArtifactKind::Processor => {
+            ("processors", "kind = \"program\"\nrun = [\"./FILL-IN\"]".into())
         }
-        Sort::Collector | Sort::Analyzer | Sort::Reducer | Sort::Algorithm => return None,
+        ArtifactKind::Batchlet
+        | ArtifactKind::Decider
+        | ArtifactKind::Step
+        | ArtifactKind::Listener
+        | ArtifactKind::Mapper => ("tasks", "kind = \"command\"\nrun = [\"./FILL-IN\"]".into()),
+        ArtifactKind::Collector
+        | ArtifactKind::Analyzer
+        | ArtifactKind::Reducer
+        | ArtifactKind::Algorithm => return None,
     })
 }

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use rowcall_common::Params;
 use rowcall_common::definitions::{Definitions, MapRow};
 use rowcall_config::{Document, FileError, Settings};
-use rowcall_controller::plan::job::{Blanked, Flaw, Job};
+use rowcall_controller::plan::job::{Job, Redacted, XmlError};
 
 pub struct JobFile {
     pub file: PathBuf,
     pub job: Job,
-    notes: Vec<Flaw>,
+    notes: Vec<XmlError>,
 }
 
 pub fn is_xml(document: &Document) -> bool {
@@ -22,7 +22,7 @@ pub fn has_xml_name(file: &Path) -> bool {
     file.extension().is_some_and(|it| ["xml", "xjcl"].iter().any(|x| it.eq_ignore_ascii_case(x)))
 }
 
-fn in_file(file: &Path, fault: &Flaw) -> FileError {
+fn in_file(file: &Path, fault: &XmlError) -> FileError {
     FileError { file: file.to_owned(), line: Some(fault.line as usize), cause: fault.cause.clone() }
 }
 
@@ -32,7 +32,7 @@ pub(super) fn check_params(
     mut defaults: Params,
     given: &Params,
     settings: &Settings,
-) -> Result<(), Flaw> {
+) -> Result<(), XmlError> {
     defaults.overlay(given);
     let properties = settings.controller.system_properties.clone();
     job.clone().with_system_properties(properties).check_params(&defaults)
@@ -41,8 +41,8 @@ pub(super) fn check_params(
 impl JobFile {
     /// Returns the job and the row that stores it, or every fault.
     pub(crate) fn read(document: &Document) -> Result<(Self, MapRow), Vec<FileError>> {
-        let (file, blanked) = (document.file.clone(), Blanked::new(&document.text));
-        let job = Job::read_blanked(&blanked)
+        let (file, blanked) = (document.file.clone(), Redacted::new(&document.text));
+        let job = Job::read_redacted(&blanked)
             .map_err(|faults| faults.iter().map(|it| in_file(&file, it)).collect::<Vec<_>>())?;
         let row = MapRow {
             nodemapid: job.id().into(),

@@ -61,7 +61,7 @@ impl Graph {
 impl GraphMap {
     fn of(plan: &Plan, map: &Map) -> Self {
         let after = map.predecessors();
-        let transitions = map.job.as_ref().map(|job| job.sketch(map).notes);
+        let transitions = map.job.as_ref().map(|job| job.edges(map).notes);
         let step = |(position, relation): (u32, &plan::Relation)| {
             let (kind, inner) = match relation.body {
                 Body::Task(_) => ("task", None),
@@ -77,9 +77,10 @@ impl GraphMap {
                 after: after[position as usize].clone(),
                 finally: position >= map.first_finally,
                 splitby: relation.splitby.clone(),
-                traits: transitions
-                    .as_ref()
-                    .map_or_else(|| plan.traits_of(relation), |all| all[position as usize].clone()),
+                traits: transitions.as_ref().map_or_else(
+                    || plan.annotations(relation),
+                    |all| all[position as usize].clone(),
+                ),
             }
         };
         let steps = (0..).zip(&map.relations).map(step).collect();

@@ -12,11 +12,11 @@ use super::{Body, Map, Plan, Relation, dependencies};
 use crate::columns;
 
 pub fn compile(definitions: &Definitions, nodemapid: &str) -> Result<Plan, Vec<Fault>> {
-    Index::new(definitions).compile(nodemapid)
+    RowIndex::new(definitions).compile(nodemapid)
 }
 
 pub fn check(definitions: &Definitions) -> Vec<Fault> {
-    let index = Index::new(definitions);
+    let index = RowIndex::new(definitions);
     let mut faults = Vec::new();
     for map in &definitions.maps {
         faults.extend(index.compile(&map.nodemapid).err().into_iter().flatten());
@@ -66,7 +66,7 @@ fn group<'a, T>(rows: &'a [T], key: impl Fn(&T) -> &Text) -> Groups<'a, T> {
     groups
 }
 
-struct Index<'a> {
+struct RowIndex<'a> {
     maps: FxHashMap<&'a str, &'a MapRow>,
     nodes: FxHashMap<&'a str, &'a NodeRow>,
     nodes_by_name: Groups<'a, NodeRow>,
@@ -75,7 +75,7 @@ struct Index<'a> {
     finally: Groups<'a, FinallyRow>,
 }
 
-impl<'a> Index<'a> {
+impl<'a> RowIndex<'a> {
     fn new(all: &'a Definitions) -> Self {
         Self {
             maps: all.maps.iter().map(|row| (row.nodemapid.as_str(), row)).collect(),
@@ -125,7 +125,7 @@ struct Size {
 }
 
 struct Compiler<'a> {
-    index: &'a Index<'a>,
+    index: &'a RowIndex<'a>,
     plan: Plan,
     faults: Vec<Fault>,
     maps: FxHashMap<&'a str, (u32, Size)>,
@@ -168,7 +168,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn add_relations(&mut self, map: &mut Map) -> Size {
-        let Index { tree, layers, finally, .. } = self.index;
+        let RowIndex { tree, layers, finally, .. } = self.index;
         let (own, other) = if map.layered { (layers, tree) } else { (tree, layers) };
         let mut rows = own.get(&*map.id).cloned().unwrap_or_default();
         if rows.is_empty() {

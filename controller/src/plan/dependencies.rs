@@ -50,10 +50,8 @@ fn connect_layers(map: &mut Map, rows: &[&RelationRow], faults: &mut Vec<Fault>)
     let mut layers = BTreeMap::<i64, Vec<u32>>::new();
     for (position, row) in (0..).zip(rows) {
         let layer = columns::integer("layer", &row.after, i32::MIN.into()..=i32::MAX.into());
-        layers
-            .entry(RowChecker::relation(map, row, faults).value(layer).unwrap_or(0))
-            .or_default()
-            .push(position);
+        let layer = RowChecker::relation(map, row, faults).value(layer).unwrap_or(0);
+        layers.entry(layer).or_default().push(position);
     }
     let layers: Vec<_> = layers.into_values().collect();
     for [before, layer] in layers.array_windows() {

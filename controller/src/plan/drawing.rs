@@ -6,7 +6,7 @@ use super::{Body, Map, Plan, Relation, Rerun};
 
 impl Plan {
     /// How the relation differs from one that simply runs once, in words.
-    pub fn traits_of(&self, relation: &Relation) -> Vec<String> {
+    pub fn annotations(&self, relation: &Relation) -> Vec<String> {
         let mut all = Vec::new();
         all.extend(relation.splitby.iter().map(|name| format!("for each {name}")));
         all.extend(relation.runif.iter().map(|condition| format!("if {condition}")));
@@ -26,7 +26,7 @@ impl Map {
     /// else, and then each other.
     pub fn predecessors(&self) -> Vec<Vec<u32>> {
         if let Some(job) = &self.job {
-            return job.sketch(self).after;
+            return job.edges(self).after;
         }
         let is_last = |position: &u32| self.relations[*position as usize].children.is_empty();
         let of = |(position, relation): (u32, &Relation)| match position.cmp(&self.first_finally) {

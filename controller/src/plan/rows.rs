@@ -69,7 +69,7 @@ fn job(row: &MapRow, kind: MapType, checker: &mut RowChecker) -> Option<Box<Job>
         Err(_) if row.document.trim().is_empty() => {
             checker.fault(format!("type {} is job XML, and its document is empty", kind.column()));
         }
-        Err(flaws) => flaws.iter().for_each(|flaw| checker.fault(flaw.to_string())),
+        Err(errors) => errors.iter().for_each(|error| checker.fault(error.to_string())),
     }
     None
 }

@@ -149,15 +149,6 @@ impl Run {
 
     /// Decides whether the node runs, and with which split values.
     fn prepare(&mut self, id: NodeId) -> Result<bool> {
-        let relation = self.relation(id);
-        let skipped = |position: &u32| {
-            let parent = self.node(NodeId { position: *position, ..id });
-            parent.is_some_and(|parent| parent.state.bypass == Some(Bypass::Condition))
-        };
-        if !relation.parents.is_empty() && relation.parents.iter().all(skipped) {
-            self.edit(id).state.known_outputs = None;
-            return Ok(false);
-        }
         let mut params = self.params(id);
         match self.decide(id, &params)? {
             Decision::Skip => {
@@ -168,7 +159,7 @@ impl Run {
             Decision::LeaveAllOut => return Ok(false),
             Decision::RunOnce => {}
             Decision::Split(text, values) => {
-                relation.splitby.as_ref().map(|name| params.remove(name));
+                self.relation(id).splitby.as_ref().map(|name| params.remove(name));
                 let node = self.edit(id);
                 (node.state.split, node.cache.values) =
                     (Some(Spilled::new(text)), Some(Box::new(values)));
@@ -260,11 +251,9 @@ impl Run {
 
     /// Starts what the node can start, and brings its status up to date.
     fn review_node(&mut self, id: NodeId, now: Timestamp) {
-        if self.node(id).is_none() {
-            return;
-        }
+        let Some(is_open) = self.node(id).map(Node::is_open) else { return };
         self.cache(id).listed = false;
-        if !self.node(id).is_some_and(Node::is_open) {
+        if !is_open {
             return;
         }
         self.cache(id).overtaken = self.sequencer.is_blocked(self, id);

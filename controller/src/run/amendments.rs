@@ -197,10 +197,9 @@ impl Run {
     fn name_tasks(&self, ranges: impl Iterator<Item = (NodeId, Range<u32>)>) -> String {
         let ranges: Vec<_> = ranges.collect();
         let count: usize = ranges.iter().map(|(_, range)| range.len()).sum();
-        let tasks = ranges
-            .into_iter()
-            .flat_map(|(node, range)| range.map(move |it| Target { node, item: Some(it) }));
-        let names: Vec<_> = tasks.take(NAMED_TASKS).map(|it| self.target_path(it)).collect();
+        let tasks = ranges.into_iter().flat_map(|(id, range)| range.map(move |it| (id, Some(it))));
+        let path = |(node, item)| self.target_path(Target { node, item });
+        let names: Vec<_> = tasks.take(NAMED_TASKS).map(path).collect();
         match count - names.len() {
             0 => names.join(", "),
             more => format!("{} and {more} more", names.join(", ")),
@@ -240,13 +239,8 @@ impl Run {
         }
         let line = |(values, ranges): (&String, &Vec<Range<u32>>)| {
             let values = shorten(values, SHOWN_BYTES);
-            match groups.len() {
-                1 => values.to_string(),
-                _ => format!(
-                    "{values} for {}",
-                    self.name_tasks(ranges.iter().map(|it| (id, it.clone())))
-                ),
-            }
+            let tasks = || self.name_tasks(ranges.iter().map(|it| (id, it.clone())));
+            if groups.len() == 1 { values.to_string() } else { format!("{values} for {}", tasks()) }
         };
         groups.iter().filter(|(values, _)| !values.is_empty()).map(line).collect()
     }

@@ -18,26 +18,16 @@ impl Run {
         let mut scopes: Vec<_> = self.scopes.values().collect();
         scopes.sort_by_key(|scope| scope.id);
         for scope in scopes {
-            let _ = writeln!(
-                text,
-                "{} {} {} {:?} {:?}",
-                scope.id, scope.path, scope.map, scope.parent, scope.progress
-            );
+            let super::Scope { id, path, map, parent, progress, .. } = scope;
+            let _ = writeln!(text, "{id} {path} {map} {parent:?} {progress:?}");
             for (id, node) in scope.node_ids().zip(scope.all_nodes()) {
                 let times = node.status.map(|_| (node.start, node.end));
                 let counts = (node.total, node.done, node.failed);
                 let inner = serde_json::to_string(&node.state).unwrap();
-                let values = (
-                    node.state.outputs.as_ref().map(|it| it.lists()),
-                    node.state.split.as_ref().map(|it| &it.value),
-                );
-                let _ = writeln!(
-                    text,
-                    "  {} {:?} {counts:?} {times:?} {:?} {inner} {values:?}",
-                    self.path(id),
-                    node.status,
-                    node.message
-                );
+                let outputs = node.state.outputs.as_ref().map(|it| it.lists());
+                let split = node.state.split.as_ref().map(|it| &it.value);
+                let rest = (node.status, counts, times, &node.message, outputs, split);
+                let _ = writeln!(text, "  {} {inner} {rest:?}", self.path(id));
             }
         }
         text

@@ -340,6 +340,10 @@ impl Run {
         &mut self.scope_mut(scope).progress
     }
 
+    fn item(&self, id: NodeId, at: u32) -> Option<Item> {
+        self.node(id)?.state.items.get(&at).copied()
+    }
+
     fn items(&self, id: NodeId) -> Vec<(Range<u32>, Item)> {
         self.node(id).map(|node| node.select(None)).unwrap_or_default()
     }

@@ -27,7 +27,7 @@ impl Run {
     }
 
     pub(super) fn awaited_item(&self, attempt: &AttemptRef) -> Option<Item> {
-        let item = *self.node(attempt.into())?.state.items.get(&attempt.item)?;
+        let item = self.item(attempt.into(), attempt.item)?;
         let is_current =
             attempt.node.execution == self.execution && item.attempt == attempt.attempt;
         (is_current && item.phase == Phase::Issued).then_some(item)

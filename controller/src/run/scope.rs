@@ -111,10 +111,7 @@ impl Scope {
     }
 
     pub fn node_ids(&self) -> impl Iterator<Item = NodeId> {
-        (0..)
-            .zip(&self.nodes)
-            .filter(|(_, node)| node.is_some())
-            .map(|(position, _)| self.node_id(position))
+        (0..).zip(&self.nodes).filter_map(|(at, node)| node.as_ref().map(|_| self.node_id(at)))
     }
 
     pub fn all_nodes(&self) -> impl Iterator<Item = &Node> {

@@ -71,11 +71,8 @@ impl SplitValues {
         let Self::List { text, entries, .. } = self else { return Ok(()) };
         let value = |entry: &Range<u32>| &text[entry.start as usize..entry.end as usize];
         if let Some(long) = entries.iter().find(|entry| entry.len() > limits::SPLIT_VALUE_BYTES) {
-            let most = limits::SPLIT_VALUE_BYTES;
-            return Err(format!(
-                "has a value over the limit of {most} bytes: {}",
-                quoted(value(long))
-            ));
+            let (most, long) = (limits::SPLIT_VALUE_BYTES, quoted(value(long)));
+            return Err(format!("has a value over the limit of {most} bytes: {long}"));
         }
         let mut sorted = entries.clone();
         sorted.sort_unstable_by_key(value);

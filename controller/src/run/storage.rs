@@ -72,7 +72,7 @@ struct Head<'a> {
     #[serde(skip_serializing_if = "is_default")]
     pages: u32,
     #[serde(skip_serializing_if = "is_default")]
-    progress: Cow<'a, Progress>,
+    progress: Progress,
     #[serde(skip_serializing_if = "is_default")]
     job: Option<Cow<'a, StoredLog>>,
 }
@@ -222,11 +222,8 @@ impl Run {
             Some(Summary { nodemapid, status, execution, end: self.end, message, outputs });
         head.attempts = self.attempt_log.latest();
         // The rest of the root's progress follows from the fact that the event has ended.
-        let progress = if self.end.is_some() {
-            Cow::Owned(self.scope(ROOT).progress.lasting())
-        } else {
-            Cow::Borrowed(&self.scope(ROOT).progress)
-        };
+        let progress = &self.scope(ROOT).progress;
+        let progress = if self.end.is_some() { progress.lasting() } else { progress.clone() };
         let pages = self.scopes.values().flat_map(|scope| &scope.pages);
         head.state = to_json(&Head {
             format: Format::RUN.version,
@@ -396,7 +393,7 @@ impl StoredHead {
             return Err("only one of its state and its plan is a job's".to_owned());
         }
         let mut root = Scope::root(run.plan.root());
-        root.progress = Progress { ended: run.end.is_some(), ..head.progress.into_owned() };
+        root.progress = Progress { ended: run.end.is_some(), ..head.progress };
         run.scopes.insert(root);
         run.read_page(ROOT, 0, &part, &mut blobs)?;
         // A scope's number is above its parent's and below those of its further pages.

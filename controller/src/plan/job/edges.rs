@@ -3,11 +3,11 @@
 use rowcall_common::path;
 use rustc_hash::FxHashMap;
 
-use super::{BEGIN, END, Job, Outline, SUBJOBS};
+use super::{BEGIN, END, Job, SUBJOBS, Summary};
 use crate::plan::Map;
 
 /// For each of the map's relations: those that it may follow, and its transitions in words.
-pub struct Sketch {
+pub struct Edges {
     pub after: Vec<Vec<u32>>,
     pub notes: Vec<Vec<String>>,
 }
@@ -20,17 +20,17 @@ struct Ends {
 }
 
 impl Job {
-    pub fn sketch(&self, map: &Map) -> Sketch {
+    pub fn edges(&self, map: &Map) -> Edges {
         let count = map.relations.len();
-        let mut sketch = Sketch { after: vec![Vec::new(); count], notes: vec![Vec::new(); count] };
-        let whole = sketch.add_scope(map, &self.outline(), false);
-        let listened = sketch.frame(map, "", whole);
-        sketch.frame(map, SUBJOBS, listened);
-        sketch
+        let mut edges = Edges { after: vec![Vec::new(); count], notes: vec![Vec::new(); count] };
+        let whole = edges.add_scope(map, &self.summary(), false);
+        let listened = edges.frame(map, "", whole);
+        edges.frame(map, SUBJOBS, listened);
+        edges
     }
 }
 
-impl Sketch {
+impl Edges {
     fn join(&mut self, from: &[u32], to: &[u32]) {
         for after in to.iter().map(|to| *to as usize) {
             self.after[after].extend(from);
@@ -48,7 +48,7 @@ impl Sketch {
         Ends { first: vec![begin], last: vec![end] }
     }
 
-    fn add_element(&mut self, map: &Map, element: &Outline) -> Ends {
+    fn add_element(&mut self, map: &Map, element: &Summary) -> Ends {
         let key = path::escape(&element.id);
         let Some(step) = map.position(&key).filter(|_| element.inside.is_empty()) else {
             return self.add_scope(map, &element.inside, element.runs == "split");
@@ -60,7 +60,7 @@ impl Sketch {
     }
 
     /// A split's flows all begin at once. Any other scope begins with its first element.
-    fn add_scope(&mut self, map: &Map, elements: &[Outline], is_split: bool) -> Ends {
+    fn add_scope(&mut self, map: &Map, elements: &[Summary], is_split: bool) -> Ends {
         let ends: Vec<_> = elements.iter().map(|it| self.add_element(map, it)).collect();
         let by_id: FxHashMap<_, _> = elements.iter().map(|it| &*it.id).zip(&ends).collect();
         let mut whole = Ends::default();

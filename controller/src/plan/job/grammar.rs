@@ -2,7 +2,7 @@
 
 use rowcall_common::text::{did_you_mean, quoted};
 
-use super::{Flaw, Tag};
+use super::{Tag, XmlError};
 
 /// An element, its attributes and its children. Both lists are words, each with `?` if it may be
 /// left out or `*` if it may also repeat. `a|b` is a choice, and the child `#text` allows text.
@@ -126,46 +126,46 @@ fn unknown(what: &str, name: &str, parent: &Tag, known: &'static str) -> String 
 }
 
 impl Grammar {
-    pub fn check(&self, tag: &Tag, flaws: &mut Vec<Flaw>) {
+    pub fn check(&self, tag: &Tag, errors: &mut Vec<XmlError>) {
         let is_its = |rule: &&Rule| rule.0.split('|').any(|name| name == tag.name);
         let Some(&(_, attributes, children)) = self.rules.iter().find(is_its) else { return };
         for (name, _) in &tag.attributes {
             if !terms(attributes).any(|term| term.has(name)) {
-                flaws.push(tag.flaw(unknown("attribute", name, tag, attributes)));
+                errors.push(tag.error(unknown("attribute", name, tag, attributes)));
             }
         }
         for term in terms(attributes).filter(|it| it.required && tag.attribute(it.names).is_none())
         {
-            flaws.push(tag.flaw(format!("<{}> needs the attribute '{}'", tag.name, term.names)));
+            errors.push(tag.error(format!("<{}> needs the attribute '{}'", tag.name, term.names)));
         }
         if !tag.text.is_empty() && children != "#text" {
-            flaws.push(tag.flaw(format!("<{}> holds text, which has no place there", tag.name)));
+            errors.push(tag.error(format!("<{}> holds text, which has no place there", tag.name)));
         }
-        self.check_children(tag, children, flaws);
+        self.check_children(tag, children, errors);
     }
 
-    fn check_children(&self, tag: &Tag, rule: &'static str, flaws: &mut Vec<Flaw>) {
+    fn check_children(&self, tag: &Tag, rule: &'static str, errors: &mut Vec<XmlError>) {
         let terms: Vec<_> = terms(rule).filter(|term| term.names != "#text").collect();
         let mut seen = vec![false; terms.len()];
         let mut furthest = (0, "");
         for child in &tag.children {
             let (name, parent) = (&child.name, &tag.name);
             let Some(place) = terms.iter().position(|term| term.has(name)) else {
-                flaws.push(child.flaw(unknown("element", name, tag, rule)));
+                errors.push(child.error(unknown("element", name, tag, rule)));
                 continue;
             };
             if std::mem::replace(&mut seen[place], true) && !terms[place].repeats {
                 let names = terms[place].names.replace('|', "> or <");
-                flaws.push(child.flaw(format!("<{parent}> takes only one <{names}>")));
+                errors.push(child.error(format!("<{parent}> takes only one <{names}>")));
             } else if self.ordered && place < furthest.0 {
-                flaws.push(child.flaw(format!("<{name}> must come before <{}>", furthest.1)));
+                errors.push(child.error(format!("<{name}> must come before <{}>", furthest.1)));
             }
             furthest = furthest.max((place, name.as_str()));
-            self.check(child, flaws);
+            self.check(child, errors);
         }
         for (term, _) in terms.iter().zip(seen).filter(|(term, seen)| term.required && !seen) {
             let names = term.names.replace('|', "> or <");
-            flaws.push(tag.flaw(format!("<{}> needs a <{names}>", tag.name)));
+            errors.push(tag.error(format!("<{}> needs a <{names}>", tag.name)));
         }
     }
 }

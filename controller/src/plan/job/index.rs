@@ -27,20 +27,16 @@ struct Index {
     job_steps: Vec<usize>,
 }
 
-fn is_element(tag: &Tag) -> bool {
-    matches!(&*tag.name, "step" | "decision" | "flow" | "split" | "job-step")
-}
-
 impl Index {
     fn new(root: &Tag) -> Self {
-        let children = root.children.iter().filter(|it| !is_element(it)).cloned().collect();
+        let children = root.children.iter().filter(|it| !it.is_element()).cloned().collect();
         let (name, attributes, text) =
             (root.name.clone(), root.attributes.clone(), root.text.clone());
         let header = Tag { name, line: root.line, attributes, children, text };
         let mut scopes = FxHashMap::<Text, FxHashMap<Text, usize>>::default();
         for scope in root.descendants() {
             for (position, child) in scope.children.iter().enumerate() {
-                if is_element(child) {
+                if child.is_element() {
                     let elements = scopes.entry(scope.id().into()).or_default();
                     elements.entry(child.id().into()).or_insert(position);
                 }

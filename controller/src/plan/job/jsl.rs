@@ -14,8 +14,11 @@ const TIMEOUT_PROPERTIES: [&str; 2] =
 impl Tag {
     /// The steps, decisions, flows and splits directly inside it.
     pub(crate) fn elements(&self) -> impl Iterator<Item = &Self> {
-        let is_element = |it: &&Self| matches!(&*it.name, "step" | "decision" | "flow" | "split");
-        self.children.iter().filter(is_element)
+        self.children.iter().filter(|it| it.is_element())
+    }
+
+    pub(super) fn is_element(&self) -> bool {
+        matches!(&*self.name, "step" | "decision" | "flow" | "split" | "job-step")
     }
 
     pub(crate) fn transitions(&self) -> impl Iterator<Item = &Self> {
@@ -62,7 +65,7 @@ impl Resolver<'_> {
             self.one_of(tag, "checkpoint-policy", &policy, &["item", "custom"])? == Some("custom");
         let algorithm = self.optional(tag, "checkpoint-algorithm")?;
         if is_custom && algorithm.is_none() {
-            return Err(tag.flaw("checkpoint-policy=\"custom\" needs a <checkpoint-algorithm>"));
+            return Err(tag.error("checkpoint-policy=\"custom\" needs a <checkpoint-algorithm>"));
         }
         let timeout =
             TIMEOUT_PROPERTIES.iter().find_map(|name| Some((name, step_properties.get(name)?)));
@@ -112,7 +115,7 @@ impl Resolver<'_> {
         for list in tag.all("properties").filter(|_| count > 0) {
             let index = self.text(list, "partition")?;
             if index.is_empty() {
-                return Err(list.flaw("in a <plan>, <properties> needs its partition, from 0"));
+                return Err(list.error("in a <plan>, <properties> needs its partition, from 0"));
             }
             let index = self.as_number(list, "partition", &index, 0..=count - 1)?.unwrap_or(0);
             partitions[index as usize].overlay(&self.clone().resolve_all(list.all("property"))?);

@@ -5,13 +5,13 @@ use rowcall_common::text::{did_you_mean, quoted};
 use rustc_hash::FxHashMap;
 
 use super::expression::has_stray_opening;
-use super::{Flaw, Job, Resolver, Tag, is_substituted};
+use super::{Job, Resolver, Tag, XmlError, is_substituted};
 
-pub(super) fn check(job: &Job, flaws: &mut Vec<Flaw>) {
+pub(super) fn check(job: &Job, errors: &mut Vec<XmlError>) {
     let (root, values) = (&job.root, Resolver::as_written(job));
     let mut ids = FxHashMap::default();
     for tag in root.descendants() {
-        flaws.extend(tag.values().filter_map(|value| values.clone().fill(tag, value).err()));
+        errors.extend(tag.values().filter_map(|value| values.clone().fill(tag, value).err()));
         if tag.attribute("id").is_none() {
             continue;
         }
@@ -19,21 +19,22 @@ pub(super) fn check(job: &Job, flaws: &mut Vec<Flaw>) {
         if !is_xml_name(tag.id()) {
             let rule = "begin with a letter or _, and go on with those, digits, - and .";
             let most = limits::ID_CHARS;
-            flaws.push(tag.flaw(format!("{id} is no id: {rule}, for {most} characters at most")));
+            errors.push(tag.error(format!("{id} is no id: {rule}, for {most} characters at most")));
         } else if let Some(first) = ids.insert(tag.id(), tag.line) {
-            flaws.push(tag.flaw(format!("the id {id} is in use at line {first}; choose another")));
+            errors
+                .push(tag.error(format!("the id {id} is in use at line {first}; choose another")));
         }
     }
-    flaws.extend(values.flag(root, "restartable").err());
-    flaws.extend(values.listeners(root).err());
+    errors.extend(values.flag(root, "restartable").err());
+    errors.extend(values.listeners(root).err());
     for step in job.steps() {
-        flaws.extend(values.step_spec(step).err());
-        flaws.extend(values.flag(step, "allow-start-if-complete").err());
-        flaws.extend(values.number(step, "start-limit", 0).err());
-        flaws.extend(Job::is_partitioned(step).then(|| values.partitioning(step).err()).flatten());
+        errors.extend(values.step_spec(step).err());
+        errors.extend(values.flag(step, "allow-start-if-complete").err());
+        errors.extend(values.number(step, "start-limit", 0).err());
+        errors.extend(Job::is_partitioned(step).then(|| values.partitioning(step).err()).flatten());
     }
-    check_first(root, flaws);
-    check_scope(job, root, flaws);
+    check_first(root, errors);
+    check_scope(job, root, errors);
 }
 
 fn is_xml_name(id: &str) -> bool {
@@ -42,21 +43,21 @@ fn is_xml_name(id: &str) -> bool {
         && id.chars().count() <= limits::ID_CHARS
 }
 
-fn check_first(scope: &Tag, flaws: &mut Vec<Flaw>) {
+fn check_first(scope: &Tag, errors: &mut Vec<XmlError>) {
     let count = if scope.name == "split" { usize::MAX } else { 1 };
     for first in scope.elements().take(count) {
         if first.name == "decision" {
             let cause = "a decision cannot run first, with no step to decide on; put one before it";
-            flaws.push(first.flaw(cause));
+            errors.push(first.error(cause));
         }
-        check_first(first, flaws);
+        check_first(first, errors);
     }
 }
 
-fn check_scope(job: &Job, scope: &Tag, flaws: &mut Vec<Flaw>) {
+fn check_scope(job: &Job, scope: &Tag, errors: &mut Vec<XmlError>) {
     if scope.elements().next().is_none() {
         let (name, id) = (&scope.name, quoted(scope.id()));
-        flaws.push(scope.flaw(format!("the {name} {id} has nothing to run; give it a step")));
+        errors.push(scope.error(format!("the {name} {id} has nothing to run; give it a step")));
     }
     for element in scope.elements() {
         let id = quoted(element.id());
@@ -65,27 +66,27 @@ fn check_scope(job: &Job, scope: &Tag, flaws: &mut Vec<Flaw>) {
         for (tag, to) in attribute.into_iter().chain(children) {
             if scope.name == "split" {
                 let cause = format!("the flow {id} is in a split, and so cannot have a next");
-                flaws.push(tag.flaw(format!("{cause}; give that to the split")));
+                errors.push(tag.error(format!("{cause}; give that to the split")));
             } else {
-                check_target(job, tag, to, scope, flaws);
+                check_target(job, tag, to, scope, errors);
             }
         }
         for stop in element.all("stop").filter(|stop| !stop.get("restart").is_empty()) {
-            check_target(job, stop, stop.get("restart"), &job.root, flaws);
+            check_target(job, stop, stop.get("restart"), &job.root, errors);
         }
         if matches!(&*element.name, "flow" | "split") {
-            check_scope(job, element, flaws);
+            check_scope(job, element, errors);
         }
     }
 }
 
-fn check_target(job: &Job, tag: &Tag, target: &str, scope: &Tag, flaws: &mut Vec<Flaw>) {
+fn check_target(job: &Job, tag: &Tag, target: &str, scope: &Tag, errors: &mut Vec<XmlError>) {
     /// Each suggestion reads all ids, so their number is limited.
     const MOST_SUGGESTIONS: usize = 20;
     if !is_substituted(target) && job.position_in(scope, target.trim()).is_none() {
-        let known = scope.elements().map(Tag::id).filter(|_| flaws.len() < MOST_SUGGESTIONS);
+        let known = scope.elements().map(Tag::id).filter(|_| errors.len() < MOST_SUGGESTIONS);
         let hint = did_you_mean(target, known);
-        flaws.push(tag.flaw(format!("{}{hint}", scope.lacks(target))));
+        errors.push(tag.error(format!("{}{hint}", scope.lacks(target))));
     }
 }
 
@@ -97,19 +98,20 @@ impl Tag {
     }
 }
 
-pub(super) fn notes(job: &Job) -> Vec<Flaw> {
+pub(super) fn notes(job: &Job) -> Vec<XmlError> {
     let mut notes = Vec::new();
     for tag in job.root.descendants() {
         if tag.values().any(|value| has_stray_opening(value)) {
             let form = "#{jobParameters['name']}?:default;";
             let note = format!("a #{{ begins no expression like {form} and stays as text");
-            notes.push(tag.flaw(note));
+            notes.push(tag.error(note));
         }
         let policy = tag.get("checkpoint-policy");
         if let Some(unused) =
             tag.child("checkpoint-algorithm").filter(|_| ["", "item"].contains(&policy))
         {
-            notes.push(unused.flaw("the algorithm is used only with checkpoint-policy=\"custom\""));
+            notes
+                .push(unused.error("the algorithm is used only with checkpoint-policy=\"custom\""));
         }
     }
     notes

@@ -27,11 +27,11 @@ use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text, limits, path};
 use serde::{Deserialize, Serialize};
 
-pub use edges::Sketch;
+pub use edges::Edges;
 pub(crate) use resolver::Resolver;
 pub(crate) use rules::{Rules, changes_of_tag};
-pub use secrets::Blanked;
-pub use summary::{Need, Outline, Sort, needs};
+pub use secrets::Redacted;
+pub use summary::{ArtifactKind, ArtifactUse, Summary, needs};
 pub use xml::Tag;
 
 use super::{Body, Map, Node, Relation, Rerun};
@@ -49,14 +49,14 @@ const JSL_NAMESPACES: [(&str, &str); 2] =
 
 /// An error or a warning at one line of a document.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Flaw {
+pub struct XmlError {
     pub line: u32,
     pub cause: String,
 }
 
-impl std::error::Error for Flaw {}
+impl std::error::Error for XmlError {}
 
-impl fmt::Display for Flaw {
+impl fmt::Display for XmlError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "line {}: {}", self.line, self.cause)
     }
@@ -107,31 +107,31 @@ impl Job {
     }
 
     /// Parses and checks a document without any event's parameters, or lists every error.
-    pub fn read(text: &str) -> Result<Self, Vec<Flaw>> {
-        Self::read_blanked(&Blanked::new(text))
+    pub fn read(text: &str) -> Result<Self, Vec<XmlError>> {
+        Self::read_redacted(&Redacted::new(text))
     }
 
-    pub fn read_blanked(document: &Blanked) -> Result<Self, Vec<Flaw>> {
-        let (root, namespace) = xml::parse(&document.text).map_err(|flaw| vec![flaw])?;
-        let language = language(&root, namespace.as_deref()).map_err(|it| vec![root.flaw(it)])?;
+    pub fn read_redacted(document: &Redacted) -> Result<Self, Vec<XmlError>> {
+        let (root, namespace) = xml::parse(&document.text).map_err(|error| vec![error])?;
+        let language = language(&root, namespace.as_deref()).map_err(|it| vec![root.error(it)])?;
         let (fixed, system_properties, index) = Default::default();
         let mut job = Self { language, root, fixed, system_properties, index };
-        let mut flaws = document.flaws.clone();
+        let mut errors = document.errors.clone();
         let grammar = if language == Language::Jsl { grammar::JSL } else { grammar::XJCL };
-        grammar.check(&job.root, &mut flaws);
+        grammar.check(&job.root, &mut errors);
         if let Some(step) = job.steps().nth(limits::JOB_STEPS) {
             let most = limits::JOB_STEPS;
-            flaws.push(step.flaw(format!("a job may have {most} steps and decisions at most")));
+            errors.push(step.error(format!("a job may have {most} steps and decisions at most")));
         }
-        if flaws.is_empty() {
+        if errors.is_empty() {
             match language {
-                Language::Jsl => jsl_check::check(&job, &mut flaws),
-                Language::Xjcl => xjcl_check::check(&mut job, &mut flaws),
+                Language::Jsl => jsl_check::check(&job, &mut errors),
+                Language::Xjcl => xjcl_check::check(&mut job, &mut errors),
             }
         }
-        flaws.sort();
-        flaws.dedup();
-        if flaws.is_empty() { Ok(job) } else { Err(flaws) }
+        errors.sort();
+        errors.dedup();
+        if errors.is_empty() { Ok(job) } else { Err(errors) }
     }
 
     pub fn id(&self) -> &str {
@@ -139,7 +139,7 @@ impl Job {
     }
 
     /// Warnings about what is legal but may not be meant.
-    pub fn notes(&self) -> Vec<Flaw> {
+    pub fn notes(&self) -> Vec<XmlError> {
         match self.language {
             Language::Jsl => jsl_check::notes(self),
             Language::Xjcl => xjcl_check::notes(self),
@@ -147,7 +147,7 @@ impl Job {
     }
 
     /// Refuses parameters that leave an xJCL variable without a value.
-    pub fn check_params(&self, params: &Params) -> Result<(), Flaw> {
+    pub fn check_params(&self, params: &Params) -> Result<(), XmlError> {
         match self.language {
             Language::Jsl => Ok(()),
             Language::Xjcl => xjcl_check::check_params(self, params),

@@ -9,9 +9,9 @@ use rowcall_common::{Params, Text, limits};
 
 use super::expression::{self, Operator, Unresolved, Variable};
 use super::rules::is_standard_property;
-use super::{Flaw, Job, Language, Partitioning, Rules, StepSpec, Tag};
+use super::{Job, Language, Partitioning, Rules, StepSpec, Tag, XmlError};
 
-pub(super) type Result<T> = std::result::Result<T, Flaw>;
+pub(super) type Result<T> = std::result::Result<T, XmlError>;
 
 static NONE: Params = Params::new();
 
@@ -158,10 +158,10 @@ impl<'a> Resolver<'a> {
                 filled => filled.map_err(|cause| cause.to_string()),
             },
         };
-        let filled = filled.map_err(|cause| tag.flaw(cause))?;
+        let filled = filled.map_err(|cause| tag.error(cause))?;
         self.given.set(self.given.get() + filled.len());
         if self.given.get() > limits::JOB_BYTES {
-            return Err(tag.flaw(expression::too_large()));
+            return Err(tag.error(expression::too_large()));
         }
         Ok(filled.into())
     }
@@ -199,7 +199,7 @@ impl<'a> Resolver<'a> {
         let found = known.iter().copied().find(|it| it.eq_ignore_ascii_case(value.trim()));
         if found.is_none() && !value.trim().is_empty() && !self.is_unknown(value) {
             let known = known.join(" or ");
-            return Err(tag.flaw(format!("{name} must be {known}, not {}", quoted(value))));
+            return Err(tag.error(format!("{name} must be {known}, not {}", quoted(value))));
         }
         Ok(found)
     }
@@ -220,7 +220,7 @@ impl<'a> Resolver<'a> {
             let (least, most, value) = (range.start(), range.end(), quoted(value));
             let cause =
                 format!("{name} must be a whole number from {least} to {most}, not {value}");
-            return Err(tag.flaw(cause));
+            return Err(tag.error(cause));
         }
         Ok(number)
     }
@@ -232,7 +232,7 @@ impl<'a> Resolver<'a> {
         let most = limits::ID_CHARS - ROOM_FOR_PREFIX;
         if !(1..=most).contains(&name.chars().count()) && !self.is_unknown(&name) {
             let cause = format!("<{}> must name an artifact, in 1 to {most} characters", tag.name);
-            return Err(tag.flaw(format!("{cause}, but names {}", quoted(&name))));
+            return Err(tag.error(format!("{cause}, but names {}", quoted(&name))));
         }
         Ok(name)
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rowcall_common::text::quoted;
 
 use super::expression::expression;
-use super::{Flaw, xml};
+use super::{XmlError, xml};
 
 fn is_secret_name(name: &str) -> bool {
     let name = name.to_lowercase();
@@ -58,9 +58,8 @@ fn secrets(text: &str) -> Vec<Secret> {
     let is_harmless = |name, value: &str| value.is_empty() || is_switch(name, value);
     let mut open: Vec<_> =
         properties.filter(|(name, value)| !is_harmless(name, value.value())).collect();
-    let mut secret: Vec<_> = open
-        .extract_if(.., |(name, value)| is_secret_name(name) || is_url_with_password(value.value()))
-        .collect();
+    let is_secret = |name, value| is_secret_name(name) || is_url_with_password(value);
+    let mut secret: Vec<_> = open.extract_if(.., |it| is_secret(it.0, it.1.value())).collect();
     let (mut found, mut followed) = (Vec::new(), rustc_hash::FxHashSet::default());
     while let Some((name, value)) = secret.pop() {
         match reference(value.value()) {
@@ -86,21 +85,21 @@ fn secrets(text: &str) -> Vec<Secret> {
 
 /// A document without its passwords.
 #[derive(Default)]
-pub struct Blanked {
+pub struct Redacted {
     /// The same text, on the same lines, with an empty `value` in each property that held one.
     pub text: String,
     /// A warning for each value that was emptied.
-    pub notes: Vec<Flaw>,
+    pub notes: Vec<XmlError>,
     /// An error for each value that can be neither stored nor left blank.
-    pub(super) flaws: Vec<Flaw>,
+    pub(super) errors: Vec<XmlError>,
 }
 
-impl Blanked {
+impl Redacted {
     pub fn new(text: &str) -> Self {
-        let (mut blanked, mut copied) = (Self::default(), 0);
+        let (mut redacted, mut copied) = (Self::default(), 0);
         for Secret { name, line, value, is_doubtful } in secrets(text) {
-            blanked.text.extend([&text[copied..value.start], "value=\"\""]);
-            blanked.text.extend(text[value.clone()].matches('\n'));
+            redacted.text.extend([&text[copied..value.start], "value=\"\""]);
+            redacted.text.extend(text[value.clone()].matches('\n'));
             copied = value.end;
             let name = quoted(&name);
             if is_doubtful {
@@ -108,15 +107,15 @@ impl Blanked {
                     "the value of {name} may hold a password, which is never stored; \
                      move it into the artifact's definition"
                 );
-                blanked.flaws.push(Flaw { line, cause });
+                redacted.errors.push(XmlError { line, cause });
             } else {
                 let cause = format!(
                     "{name} is taken for a password, so it is not stored and its artifact gets an empty value"
                 );
-                blanked.notes.push(Flaw { line, cause });
+                redacted.notes.push(XmlError { line, cause });
             }
         }
-        blanked.text += &text[copied..];
-        blanked
+        redacted.text += &text[copied..];
+        redacted
     }
 }

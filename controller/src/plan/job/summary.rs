@@ -7,18 +7,18 @@ use super::{Job, Resolver, Tag};
 
 /// A step, decision, flow or split.
 #[derive(Debug)]
-pub struct Outline {
+pub struct Summary {
     pub id: Text,
     /// The kind of element, and what it calls.
     pub runs: String,
     pub notes: Vec<String>,
     /// The siblings that may follow, each with the exit status that leads there.
     pub next: Vec<(Option<Text>, Text)>,
-    pub inside: Vec<Outline>,
+    pub inside: Vec<Summary>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sort {
+pub enum ArtifactKind {
     Batchlet,
     Decider,
     /// An xJCL step of the user's own class.
@@ -36,8 +36,8 @@ pub enum Sort {
 
 /// An artifact that a task server must have.
 #[derive(Debug)]
-pub struct Need {
-    pub sort: Sort,
+pub struct ArtifactUse {
+    pub kind: ArtifactKind,
     pub name: Text,
     /// A stream's own class, which is tried if no artifact has `name`.
     pub fallback: Option<Text>,
@@ -45,38 +45,39 @@ pub struct Need {
 }
 
 impl Job {
-    pub fn outline(&self) -> Vec<Outline> {
+    pub fn summary(&self) -> Vec<Summary> {
         let values = Resolver::as_written(self);
-        let mut outlines = outline(&values, &self.root);
-        let mut steps = self.root.all("job-step").peekable();
-        while let Some(step) = steps.next() {
-            let next = steps.peek().map(|next| (None, next.id().into()));
-            outlines.push(Outline { next: next.into_iter().collect(), ..describe(&values, step) });
+        let mut summaries = summarize(&values, &self.root);
+        // xJCL's steps simply follow each other.
+        for (summary, next) in summaries.iter_mut().zip(self.root.all("job-step").skip(1)) {
+            summary.next = vec![(None, next.id().into())];
         }
-        outlines
+        summaries
     }
 
     fn add_needs(&self, needs: &mut Needs) {
         let values = Resolver::as_written(self);
-        needs.add(Sort::Listener, values.listeners(&self.root).unwrap_or_default());
+        needs.add(ArtifactKind::Listener, values.listeners(&self.root).unwrap_or_default());
         for tag in [&self.root].into_iter().chain(self.steps()) {
             if let Some(Ok(partitioning)) =
                 Self::is_partitioned(tag).then(|| values.partitioning(tag))
             {
-                needs.add(Sort::Mapper, partitioning.begin.mapper);
-                needs.add(Sort::Collector, partitioning.collector);
-                needs.add(Sort::Analyzer, partitioning.analyzer);
-                needs.add(Sort::Reducer, partitioning.begin.reducer);
+                needs.add(ArtifactKind::Mapper, partitioning.begin.mapper);
+                needs.add(ArtifactKind::Collector, partitioning.collector);
+                needs.add(ArtifactKind::Analyzer, partitioning.analyzer);
+                needs.add(ArtifactKind::Reducer, partitioning.begin.reducer);
             }
         }
         for parts in self.steps().filter_map(|step| values.step_spec(step).ok()) {
-            needs.add(Sort::Listener, parts.listeners);
+            needs.add(ArtifactKind::Listener, parts.listeners);
             match parts.action {
-                Action::Batchlet(it) | Action::Native(it) => needs.add(Sort::Batchlet, [it]),
-                Action::Decide(it, _) => needs.add(Sort::Decider, [it]),
+                Action::Batchlet(it) | Action::Native(it) => {
+                    needs.add(ArtifactKind::Batchlet, [it])
+                }
+                Action::Decide(it, _) => needs.add(ArtifactKind::Decider, [it]),
                 Action::Chunk(chunk) => needs.add_chunk(*chunk),
                 Action::OwnStep(it, chunk) => {
-                    needs.add(Sort::Step, [it]);
+                    needs.add(ArtifactKind::Step, [it]);
                     needs.add_chunk(*chunk);
                 }
                 _ => {}
@@ -86,43 +87,44 @@ impl Job {
 }
 
 /// Each artifact of the jobs once, with the properties of all its uses.
-pub fn needs<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Vec<Need> {
+pub fn needs<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Vec<ArtifactUse> {
     let mut needs = Needs::default();
     jobs.into_iter().for_each(|job| job.add_needs(&mut needs));
     needs.0.into_values().collect()
 }
 
 #[derive(Default)]
-struct Needs(std::collections::BTreeMap<(Sort, Text), Need>);
+struct Needs(std::collections::BTreeMap<(ArtifactKind, Text), ArtifactUse>);
 
 impl Needs {
-    fn need(&mut self, sort: Sort, name: &Text, properties: &Params) -> &mut Need {
-        let blank = Need { sort, name: name.clone(), fallback: None, properties: Params::new() };
-        let need = self.0.entry((sort, name.clone())).or_insert(blank);
+    fn need(&mut self, kind: ArtifactKind, name: &Text, properties: &Params) -> &mut ArtifactUse {
+        let blank =
+            ArtifactUse { kind, name: name.clone(), fallback: None, properties: Params::new() };
+        let need = self.0.entry((kind, name.clone())).or_insert(blank);
         need.properties.overlay(properties);
         need
     }
 
-    fn add(&mut self, sort: Sort, artifacts: impl IntoIterator<Item = Artifact>) {
-        artifacts.into_iter().for_each(|it| _ = self.need(sort, &it.name, &it.properties));
+    fn add(&mut self, kind: ArtifactKind, artifacts: impl IntoIterator<Item = Artifact>) {
+        artifacts.into_iter().for_each(|it| _ = self.need(kind, &it.name, &it.properties));
     }
 
     fn add_chunk(&mut self, chunk: Chunk) {
-        self.add(Sort::Processor, chunk.processor);
-        self.add(Sort::Algorithm, chunk.algorithm);
+        self.add(ArtifactKind::Processor, chunk.processor);
+        self.add(ArtifactKind::Algorithm, chunk.algorithm);
         for stream in chunk.streams {
-            let sort = if stream.writes() { Sort::Writer } else { Sort::Reader };
-            self.need(sort, &stream.names[0], &stream.properties).fallback =
+            let kind = if stream.writes() { ArtifactKind::Writer } else { ArtifactKind::Reader };
+            self.need(kind, &stream.names[0], &stream.properties).fallback =
                 stream.names.get(1).cloned();
         }
     }
 }
 
-fn outline(values: &Resolver<'_>, scope: &Tag) -> Vec<Outline> {
+fn summarize(values: &Resolver<'_>, scope: &Tag) -> Vec<Summary> {
     scope.elements().map(|element| describe(values, element)).collect()
 }
 
-fn describe(values: &Resolver<'_>, tag: &Tag) -> Outline {
+fn describe(values: &Resolver<'_>, tag: &Tag) -> Summary {
     let is_scope = matches!(&*tag.name, "flow" | "split");
     let runs = match (!is_scope).then(|| values.step_spec(tag).map(|parts| parts.action)) {
         Some(Ok(Action::Chunk(chunk))) => {
@@ -150,5 +152,5 @@ fn describe(values: &Resolver<'_>, tag: &Tag) -> Outline {
     notes.extend(ends.map(|it| format!("{} on {}", it.name, it.get("on"))));
     let next = tag.all("next").map(|it| (Some(it.get("on").into()), it.get("to").into()));
     let next = next.chain(tag.attribute("next").map(|to| (None, to.clone()))).collect();
-    Outline { id: tag.id().into(), runs, notes, next, inside: outline(values, tag) }
+    Summary { id: tag.id().into(), runs, notes, next, inside: summarize(values, tag) }
 }

@@ -71,9 +71,9 @@ const TOKENS: [&str; 28] = [
     " ",
 ];
 
-fn flaws(text: &str) -> String {
-    let flaws = Job::read(text).unwrap_err();
-    flaws.iter().map(Flaw::to_string).collect::<Vec<_>>().join("\n")
+fn errors(text: &str) -> String {
+    let errors = Job::read(text).unwrap_err();
+    errors.iter().map(XmlError::to_string).collect::<Vec<_>>().join("\n")
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_fault_has_its_line_and_cause() {
             "line 4: a name is fixed when the job is applied",
         ),
     ] {
-        assert!(flaws(&text).contains(expected), "{expected}: {}", flaws(&text));
+        assert!(errors(&text).contains(expected), "{expected}: {}", errors(&text));
     }
 }
 
@@ -146,9 +146,9 @@ fn substitution_that_doubles_itself_is_cut_short() {
     let job = Job::read(&format!(
         "{HEAD}><properties>{double}</properties><step id='s'><batchlet ref='b'/></step></job>"
     ));
-    let flaw =
+    let error =
         Resolver::new(&job.unwrap(), super::Rules::CURRENT, "e", &Params::new()).err().unwrap();
-    assert!(flaw.cause.contains("more than the limit"), "{flaw}");
+    assert!(error.cause.contains("more than the limit"), "{error}");
     let defaults: String = (0..40)
         .map(|it| format!("<prop name='v{it}' value='${{v{0}}}${{v{0}}}'/>", it + 1))
         .collect();
@@ -156,12 +156,12 @@ fn substitution_that_doubles_itself_is_cut_short() {
         "<substitution-props>",
         &format!("<substitution-props>{defaults}<prop name='v40' value=''/>"),
     );
-    assert!(flaws(&document).contains("over 1000 substitutions"));
+    assert!(errors(&document).contains("over 1000 substitutions"));
 }
 
 #[test]
 fn passwords_are_blanked_wherever_they_are_written() {
-    for (written, blanked) in [
+    for (written, redacted) in [
         ("<p name='pswd' value='a\nb'/>", "<p name='pswd' value=\"\"\n/>"),
         ("<p value='&lt;' name='db.Password'/>", "<p value=\"\" name='db.Password'/>"),
         ("<p name='url' value='jdbc:x://h/d?password=a'/>", "<p name='url' value=\"\"/>"),
@@ -175,8 +175,8 @@ fn passwords_are_blanked_wherever_they_are_written() {
         ("<p name='db.usePassword' value='true'/>", ""),
         ("<p name='to' value='a@b'/><p name='url' value='http://h:1/a@b'/>", ""),
     ] {
-        let expected = if blanked.is_empty() { written } else { blanked };
-        assert_eq!(Blanked::new(&format!("<j>{written}</j>")).text, format!("<j>{expected}</j>"));
+        let expected = if redacted.is_empty() { written } else { redacted };
+        assert_eq!(Redacted::new(&format!("<j>{written}</j>")).text, format!("<j>{expected}</j>"));
     }
 }
 
@@ -253,14 +253,16 @@ fn fuzzed_documents_give_a_plan_or_faults_with_lines() {
     fuzz(&[JSL, XJCL], 3000, |text| {
         let job = match Job::read(text) {
             Ok(job) => job,
-            Err(flaws) => {
+            Err(errors) => {
                 let lines = 1..=text.matches('\n').count() as u32 + 1;
-                assert!(!flaws.is_empty() && flaws.iter().all(|flaw| lines.contains(&flaw.line)));
+                assert!(
+                    !errors.is_empty() && errors.iter().all(|error| lines.contains(&error.line))
+                );
                 return false;
             }
         };
         let (kind, document) =
-            ((job.language as u8).to_string().into(), Blanked::new(text).text.into());
+            ((job.language as u8).to_string().into(), Redacted::new(text).text.into());
         let row = MapRow { nodemapid: job.id().into(), kind, document, ..MapRow::default() };
         let plan =
             plan::compile(&Definitions { maps: vec![row], ..Definitions::default() }, job.id())
@@ -272,7 +274,7 @@ fn fuzzed_documents_give_a_plan_or_faults_with_lines() {
             assert_eq!(path::parse(&relation.key).map(|steps| steps.len()), Some(1));
         }
         let params = "a=1,n=x".parse().unwrap();
-        drop((job.notes(), job.outline(), needs([&job]), job.check_params(&params)));
+        drop((job.notes(), job.summary(), needs([&job]), job.check_params(&params)));
         if let Ok(values) = Resolver::new(&job, super::Rules::CURRENT, "e", &params) {
             job.steps().for_each(|step| drop((values.step_spec(step), values.partitioning(step))));
         }

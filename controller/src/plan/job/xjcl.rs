@@ -34,7 +34,7 @@ impl Resolver<'_> {
         match (tag.child("exec"), named) {
             (Some(exec), _) => self.name(exec, exec.get("executable")),
             (_, Some(named)) => self.name(named, &named.text),
-            _ => Err(tag.flaw("<job-step> needs a <classname>, a <jndi-name> or an <exec>")),
+            _ => Err(tag.error("<job-step> needs a <classname>, a <jndi-name> or an <exec>")),
         }
     }
 
@@ -50,7 +50,7 @@ impl Resolver<'_> {
                 return Ok(stream);
             }
         }
-        Err(step.flaw(format!("this step needs a <bds> with the logical-name {logical_name}")))
+        Err(step.error(format!("this step needs a <bds> with the logical-name {logical_name}")))
     }
 
     fn logical_name(&self, stream: &Tag) -> Result<Text> {
@@ -84,7 +84,7 @@ impl Resolver<'_> {
             let stream = self.stream(tag)?;
             if chunk.streams.iter().any(|it| it.logical_name == stream.logical_name) {
                 let name = quoted(&stream.logical_name);
-                return Err(tag.flaw(format!("two streams are named {name}")));
+                return Err(tag.error(format!("two streams are named {name}")));
             }
             chunk.streams.push(stream);
         }
@@ -100,7 +100,7 @@ impl Resolver<'_> {
         if let Some(spare) = chunk.streams.iter().find(|it| !needed.contains(&&*it.logical_name)) {
             let (name, needed) = (quoted(&spare.logical_name), needed.join(", "));
             let cause = format!("this step would not use the stream {name}, only {needed}");
-            return Err(step.flaw(cause));
+            return Err(step.error(cause));
         }
         let processor = properties.get("BATCHRECORDPROCESSOR").map(|it| it.trim().into());
         chunk.processor = processor.map(|name| Artifact { name, ..own });
@@ -132,7 +132,9 @@ impl Resolver<'_> {
         if found.is_none() && !self.is_unknown(&name) && !names.iter().any(|it| self.is_unknown(it))
         {
             let hint = did_you_mean(&name, &names);
-            return Err(reference.flaw(format!("the job has no algorithm {}{hint}", quoted(&name))));
+            return Err(
+                reference.error(format!("the job has no algorithm {}{hint}", quoted(&name)))
+            );
         }
         Ok(found)
     }
@@ -194,7 +196,7 @@ impl Resolver<'_> {
         if classes.include.is_empty() {
             classes.include.push(job::THROWABLE.into());
         } else if !classes.exclude.is_empty() {
-            return Err(tag.flaw(format!("give {prefix}include or {prefix}exclude, but not both")));
+            return Err(tag.error(format!("give {prefix}include or {prefix}exclude, but not both")));
         }
         let limit = self.count(tag, props, &format!("{prefix}count"), 0)?;
         Ok(limit.map(|_| Allowance { classes, limit }))
@@ -207,7 +209,7 @@ impl Resolver<'_> {
             Some(Artifact { name, properties: props.clone() })
         };
         let parameterizer = artifact("parameterizer")
-            .ok_or_else(|| run.flaw(format!("<run> needs the prop {PARALLEL}parameterizer")))?;
+            .ok_or_else(|| run.error(format!("<run> needs the prop {PARALLEL}parameterizer")))?;
         let threads =
             self.count(run, &props, "com.ibm.ws.batch.parallel.MAXIMUM_CONCURRENT_SUBJOBS", 0)?;
         let mut plan =
@@ -225,7 +227,7 @@ impl Resolver<'_> {
     fn built_in_subjobs(&self, run: &Tag, props: &Params) -> Result<Vec<Params>> {
         const JOBS: &str = "com.ibm.wsspi.batch.parallel.jobs";
         let jobs =
-            props.get(JOBS).ok_or_else(|| run.flaw(format!("<run> needs the prop {JOBS}")))?;
+            props.get(JOBS).ok_or_else(|| run.error(format!("<run> needs the prop {JOBS}")))?;
         let allowed = self.rules.fewest_partitions()..=limits::PARTITIONS;
         let count = self.as_number(run, JOBS, jobs, allowed)?.unwrap_or(limits::PARTITIONS);
         let mut subjobs = vec![Params::new(); count as usize];
@@ -262,12 +264,12 @@ impl Resolver<'_> {
             if !self.is_unknown(&name) && !is_earlier {
                 let earlier = self.job.steps().take_while(|it| it.id() != step.id()).map(Tag::id);
                 let (hint, name) = (did_you_mean(&name, earlier), quoted(&name));
-                return Err(test.flaw(format!("no step {name} comes before this one{hint}")));
+                return Err(test.error(format!("no step {name} comes before this one{hint}")));
             }
             let number = value.trim().parse::<i64>().ok();
             if number.is_none() && !self.is_unknown(&value) {
                 let value = quoted(&value);
-                return Err(test.flaw(format!("value must be a whole number, not {value}")));
+                return Err(test.error(format!("value must be a whole number, not {value}")));
             }
             let known = ["eq", "ne", "lt", "gt", "le", "ge"];
             let operator = self.one_of(test, "operator", &self.text(test, "operator")?, &known)?;
@@ -295,7 +297,7 @@ impl Resolver<'_> {
                     self.one_of(tag, "a results algorithm", simple_name(&class), &["jobsum"])?
                 }
                 "run" if !["", "single", "multiple"].contains(&tag.get("instances")) => {
-                    return Err(tag.flaw("instances must be written as single or multiple"));
+                    return Err(tag.error("instances must be written as single or multiple"));
                 }
                 "run" => {
                     self.one_of(tag, "jvm", &self.text(tag, "jvm")?, &["single", "multiple"])?

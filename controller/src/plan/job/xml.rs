@@ -3,7 +3,7 @@
 use rowcall_common::{Text, limits};
 use serde::{Deserialize, Serialize};
 
-use super::Flaw;
+use super::XmlError;
 
 const SCHEMA_INSTANCE: &str = "http://www.w3.org/2001/XMLSchema-instance";
 
@@ -65,16 +65,16 @@ impl Tag {
         self.attributes.iter().map(|(_, value)| value).chain([&self.text])
     }
 
-    pub fn flaw(&self, cause: impl Into<String>) -> Flaw {
-        Flaw { line: self.line, cause: cause.into() }
+    pub fn error(&self, cause: impl Into<String>) -> XmlError {
+        XmlError { line: self.line, cause: cause.into() }
     }
 }
 
 /// Checks the document's limits, and then parses it.
-pub(super) fn document(text: &str) -> Result<roxmltree::Document<'_>, Flaw> {
+pub(super) fn document(text: &str) -> Result<roxmltree::Document<'_>, XmlError> {
     if text.len() > limits::JOB_BYTES {
         let cause = format!("the document is over the limit of {} MiB", limits::JOB_BYTES >> 20);
-        return Err(Flaw { line: 1, cause });
+        return Err(XmlError { line: 1, cause });
     }
     check_markup(text)?;
     roxmltree::Document::parse(text).map_err(|error| {
@@ -84,12 +84,12 @@ pub(super) fn document(text: &str) -> Result<roxmltree::Document<'_>, Flaw> {
             }
             _ => error.pos().row,
         };
-        Flaw { line, cause: format!("the XML is malformed: {error}") }
+        XmlError { line, cause: format!("the XML is malformed: {error}") }
     })
 }
 
 /// Returns the root element and its namespace.
-pub(super) fn parse(text: &str) -> Result<(Tag, Option<String>), Flaw> {
+pub(super) fn parse(text: &str) -> Result<(Tag, Option<String>), XmlError> {
     let document = document(text)?;
     let root = document.root_element();
     let breaks: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
@@ -119,12 +119,12 @@ fn convert(node: roxmltree::Node, home: Option<&str>, breaks: &[usize]) -> Tag {
 
 /// The parser recurses, and compares an element's attributes in pairs, so depth and width are
 /// measured before it is called.
-fn check_markup(text: &str) -> Result<(), Flaw> {
+fn check_markup(text: &str) -> Result<(), XmlError> {
     let (mut rest, mut depth) = (text, 0_usize);
     while let Some(start) = rest.find('<') {
         rest = &rest[start..];
         let before = &text[..text.len() - rest.len()];
-        let refuse = |cause| Err(Flaw { line: 1 + before.matches('\n').count() as u32, cause });
+        let refuse = |cause| Err(XmlError { line: 1 + before.matches('\n').count() as u32, cause });
         let opaque = [("<!--", "-->"), ("<![CDATA[", "]]>"), ("<?", "?>")];
         if let Some((open, close)) = opaque.iter().find(|(open, _)| rest.starts_with(open)) {
             rest = rest[open.len()..].split_once(close).map_or("", |(_, after)| after);

@@ -46,9 +46,7 @@ impl Run {
     }
 
     fn set_branch(&mut self, parent: Parent, phase: Phase) {
-        let item =
-            self.node(parent.node).and_then(|node| node.state.items.get(&parent.item)).copied();
-        if let Some(item) = item.filter(|item| item.phase != phase) {
+        if let Some(item) = self.item(parent.node, parent.item).filter(|it| it.phase != phase) {
             self.edit(parent.node).set(parent.item, Item { phase, ..item });
             self.list_for_review(parent.node);
         }

@@ -5,6 +5,7 @@ use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text};
 
 use crate::plan::Condition;
+use crate::run::node::{Bypass, Node};
 use crate::run::params::required;
 use crate::run::split::SplitValues;
 use crate::run::target::Target;
@@ -26,6 +27,13 @@ pub(in crate::run) enum Decision {
 impl Run {
     pub(in crate::run) fn decide(&self, id: NodeId, params: &Params) -> Result<Decision> {
         let relation = self.relation(id);
+        let is_skipped = |position: &u32| {
+            let parent = self.node(NodeId { position: *position, ..id });
+            parent.is_some_and(|parent| parent.state.bypass == Some(Bypass::Condition))
+        };
+        if !relation.parents.is_empty() && relation.parents.iter().all(is_skipped) {
+            return Ok(Decision::Skip);
+        }
         let on_each_value = self.condition_on_each_value(id);
         if let (Some(condition), None) = (&relation.runif, on_each_value)
             && !self.holds(id, condition, params)?
@@ -85,12 +93,8 @@ impl Run {
     /// Refuses to continue a started node if the parameters, overlaid with `more`, would now split
     /// it differently or fail its `runif`. A started node never decides those again.
     pub(in crate::run) fn check_still_applies(&self, id: NodeId, more: &Params) -> Result {
-        let Some(node) = self
-            .node(id)
-            .filter(|node| !node.state.items.is_empty() && node.state.bypass.is_none())
-        else {
-            return Ok(());
-        };
+        let has_work = |node: &&Node| !node.state.items.is_empty() && node.state.bypass.is_none();
+        let Some(node) = self.node(id).filter(has_work) else { return Ok(()) };
         let (relation, path) = (self.relation(id), self.path(id));
         if relation.splitby.is_none() && relation.runif.is_none() {
             return Ok(());
@@ -114,11 +118,8 @@ impl Run {
             let is_given = params.get(&runif.name).is_some();
             (is_given && self.holds(id, runif, &params) != Ok(true)).then(|| path.to_string())
         };
-        unfit.map_or(Ok(()), |what| {
-            Err(format!(
-                "{path} has started, and its runif {runif} no longer holds; SKIP {what} first"
-            ))
-        })
+        let Some(what) = unfit else { return Ok(()) };
+        Err(format!("{path} has started, and its runif {runif} no longer holds; SKIP {what} first"))
     }
 }
 

@@ -123,10 +123,8 @@ impl Run {
         node.state.skipped_items.remove(at..at + 1);
         node.forget_outputs(at);
         node.state.bypass = None;
-        node.set(
-            at,
-            Item { phase, attempt: node.state.next_attempt, generation, ..Item::default() },
-        );
+        let attempt = node.state.next_attempt;
+        node.set(at, Item { phase, attempt, generation, ..Item::default() });
         self.set_status(id, Some(NodeStatus::Running), Timestamp::default());
     }
 }

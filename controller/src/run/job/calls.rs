@@ -8,10 +8,10 @@ use rowcall_common::{NodeStatus, Params, Text, Timestamp, limits, path, text};
 
 use super::cursors::Cursors;
 use super::execution_log::{CallRecord, ExecutionLog, LogEntry, Role, TaskKey};
-use crate::plan::job::{Flaw, Job, Resolver};
+use crate::plan::job::{Job, Resolver, XmlError};
 use crate::run::blobs::Spilled;
 use crate::run::node::{Bypass, Item, Phase};
-use crate::run::split;
+use crate::run::split::SplitValues;
 use crate::run::target::Target;
 use crate::run::{NodeId, Run};
 
@@ -42,9 +42,9 @@ pub(super) enum Break {
     Over(Verdict),
 }
 
-impl From<Flaw> for Break {
-    fn from(flaw: Flaw) -> Self {
-        let verdict = Verdict::new(BatchStatus::Failed, Some(flaw.to_string().into()));
+impl From<XmlError> for Break {
+    fn from(error: XmlError) -> Self {
+        let verdict = Verdict::new(BatchStatus::Failed, Some(error.to_string().into()));
         Self::Over(Verdict { is_fatal: true, ..verdict })
     }
 }
@@ -145,10 +145,6 @@ impl Evaluator<'_> {
         self.log().latest(&slot.place).filter(|(_, it)| it.execution == self.run.execution)
     }
 
-    fn item(&self, slot: &Slot) -> Option<Item> {
-        self.run.node(slot.id)?.state.items.get(&slot.place.1).copied()
-    }
-
     pub fn skipped_in(&self, slot: &Slot) -> Option<u32> {
         self.run.node(slot.id)?.skipped_in()
     }
@@ -167,7 +163,7 @@ impl Evaluator<'_> {
         let is_gone = latest.is_some()
             && slot.role != Role::End
             && self.run.node(slot.id).is_some_and(|node| node.status.is_some())
-            && self.item(slot).is_none();
+            && self.run.item(slot.id, slot.place.1).is_none();
         (is_gone || self.skipped_in(slot).is_some())
             .then(|| TaskResult::of(BatchStatus::Completed, None))
     }
@@ -198,7 +194,7 @@ impl Evaluator<'_> {
     }
 
     /// A call with only the fields that all calls of the job share.
-    pub fn new_call(&self, state: &FlowState, action: Action) -> Result<Call, Flaw> {
+    pub fn new_call(&self, state: &FlowState, action: Action) -> Result<Call, XmlError> {
         let (job_properties, job) = (self.values.job_properties()?, state.job.clone());
         Ok(Call { job_properties, job, ..Call::new(self.job.id().into(), action) })
     }
@@ -208,7 +204,7 @@ impl Evaluator<'_> {
         &mut self,
         slot: &Slot,
         state: &mut FlowState,
-        make: impl FnOnce(&Self, &FlowState) -> Result<(Text, Call), Flaw>,
+        make: impl FnOnce(&Self, &FlowState) -> Result<(Text, Call), XmlError>,
     ) -> Eval<TaskResult> {
         let index = match self.current(slot) {
             Some((index, _)) => index,
@@ -262,7 +258,7 @@ impl Evaluator<'_> {
         if json.len() + params.bytes() > limits::PARAMS_BYTES {
             let (path, most) = (&slot.place.0, limits::PARAMS_BYTES);
             let cause = format!("{path} would be given over {most} bytes of data");
-            return Err(self.job.root.flaw(cause).into());
+            return Err(self.job.root.error(cause).into());
         }
         let work = Work { name, ..self.run.work_with(slot.id, params, json.into()) };
         self.run.log_mut().works.insert(index, work.into());
@@ -280,13 +276,10 @@ impl Evaluator<'_> {
         if is_first {
             (node.start, node.message, node.failed, node.state.bypass) = (now, None, 0, None);
             node.state.split = slot.numbers.clone().map(Spilled::new);
-            node.cache.values = slot
-                .numbers
-                .as_ref()
-                .and_then(|it| split::SplitValues::parse(it).ok())
-                .map(Box::new);
+            let values = slot.numbers.as_ref().and_then(|it| SplitValues::parse(it).ok());
+            node.cache.values = values.map(Box::new);
         }
-        node.total = node.cache.values.as_deref().map_or(1, split::SplitValues::count);
+        node.total = node.cache.values.as_deref().map_or(1, SplitValues::count);
         node.done = node.done.min(node.total - 1);
         // A task of the same generation continues from the same commit record.
         let earlier = node.state.items.get(&slot.place.1).filter(|it| it.generation == generation);
@@ -303,7 +296,7 @@ impl Evaluator<'_> {
         if let Some((status, _)) = call.end {
             return Some(status);
         }
-        let status = match self.item(slot) {
+        let status = match self.run.item(slot.id, slot.place.1) {
             None => {
                 call.answer.as_ref().and_then(|it| it.1.status).unwrap_or(BatchStatus::Completed)
             }

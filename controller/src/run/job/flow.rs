@@ -35,10 +35,7 @@ impl Run {
                 Evaluator { run: self, job, values, cursors: &mut cursors, now }.job(&mut state)
             });
         self.keep_cursors(cursors, matches!(result, Err(Break::Waiting)));
-        let verdict = match result {
-            Ok(verdict) | Err(Break::Over(verdict)) => verdict,
-            Err(Break::Waiting) => return false,
-        };
+        let (Ok(verdict) | Err(Break::Over(verdict))) = result else { return false };
         if self.scope(ROOT).running > 0 {
             return false;
         }
@@ -143,11 +140,8 @@ impl<'a> Evaluator<'a> {
             ran.require().map(|()| return_code(&ran.exit_status()))?
         } else {
             let series = self.series(header, &self.values.clone(), state, None)?;
-            series
-                .ran
-                .iter()
-                .try_for_each(TaskResult::require)
-                .map(|()| series.jobsum.unwrap_or(0))?
+            series.ran.iter().try_for_each(TaskResult::require)?;
+            series.jobsum.unwrap_or(0)
         };
         state.job.exit_status = Some(code.to_string().into());
         Ok(())
@@ -198,11 +192,11 @@ impl<'a> Evaluator<'a> {
             let source = cursor.source.as_ref().and_then(|id| self.job.element(scope, id));
             let source = source.unwrap_or(scope);
             let element = self.job.element(scope, &id);
-            let element = element.ok_or_else(|| source.flaw(scope.lacks(&id)))?;
+            let element = element.ok_or_else(|| source.error(scope.lacks(&id)))?;
             if cursor.passed.contains(&id) {
                 let cause =
                     format!("{} is reached a second time, and a job may not loop", quoted(&id));
-                return Err(source.flaw(cause).into());
+                return Err(source.error(cause).into());
             }
             let mut error = Ok(());
             match &*element.name {
@@ -238,12 +232,8 @@ impl<'a> Evaluator<'a> {
                 "fail" => BatchStatus::Failed,
                 _ => BatchStatus::Stopped,
             };
-            let cause = match error {
-                Err(Break::Over(Verdict { message: Some(cause), .. })) => {
-                    format!(", after {cause}")
-                }
-                _ => String::new(),
-            };
+            let failure = verdict_of(error).ok().and_then(|verdict| verdict.message);
+            let cause = failure.map(|cause| format!(", after {cause}")).unwrap_or_default();
             let (name, id, exit_status) = (&tag.name, element.id(), quoted(&state.exit_status));
             let message =
                 format!("the <{name}> of {id} matches the exit status {exit_status}{cause}");

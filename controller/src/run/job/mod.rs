@@ -220,8 +220,8 @@ impl Run {
 
     /// Why the job cannot run with the parameters of this execution.
     pub fn job_refusal(&self) -> Option<String> {
-        let flaw = self.plan.root().job.as_ref()?.check_params(&self.log().params()).err()?;
-        Some(format!("bt_nodemap {}: {flaw}", quoted(&self.plan.root().id)))
+        let error = self.plan.root().job.as_ref()?.check_params(&self.log().params()).err()?;
+        Some(format!("bt_nodemap {}: {error}", quoted(&self.plan.root().id)))
     }
 
     fn forbids_restart(&self) -> bool {

@@ -6,7 +6,7 @@ use rowcall_common::job::{self, Action, Artifact, BatchStatus, Call, End, Partit
 use super::calls::{Break, Eval, Evaluator, FlowState, Slot, TaskResult, Verdict};
 use super::cursors::PartitionsCursor;
 use super::execution_log::Role;
-use super::steps::{Partition, Series, rank, return_code};
+use super::steps::{PartitionInfo, Series, rank, return_code};
 use crate::plan::job::{Job, Language, Rules, Tag};
 use crate::run::node::Phase;
 
@@ -138,7 +138,7 @@ impl Evaluator<'_> {
             }
             let values = self.values.of_partition(properties);
             let mut own = FlowState { job: state.branch_context(), ..FlowState::default() };
-            let partition = Partition { index, numbers, step_id, collector };
+            let partition = PartitionInfo { index, numbers, step_id, collector };
             match self.series(tag, &values, &mut own, Some(&partition)) {
                 Ok(series) => *ended = Some(series),
                 Err(Break::Waiting) => busy += 1,
@@ -157,7 +157,7 @@ impl Evaluator<'_> {
     fn is_partition_running(&self, tag: &Tag, index: u32) -> bool {
         let key = (self.cursors.pass, tag.id().into(), Some(index));
         let awaited = self.cursors.series.get(&key).and_then(|cursor| cursor.awaited);
-        let item = awaited.and_then(|id| self.run.node(id)?.state.items.get(&index));
+        let item = awaited.and_then(|id| self.run.item(id, index));
         item.is_some_and(|item| item.phase == Phase::Issued)
     }
 

@@ -85,10 +85,8 @@ impl Run {
             let (index, call) = self.latest_call(node, item)?;
             Some(FailedTask { target: Target { node, item: Some(item) }, index, call })
         };
-        failed
-            .flat_map(|(node, range, _)| range.map(move |it| (node, it)))
-            .filter_map(task)
-            .collect()
+        let items = failed.flat_map(|(node, range, _)| range.map(move |it| (node, it)));
+        items.filter_map(task).collect()
     }
 
     /// The task whose skip would get a job that has ended moving again. That is a lost one, or else

@@ -8,10 +8,10 @@ use super::calls::{Eval, Evaluator, FlowState, Slot, TaskResult};
 use super::cursors::SeriesCursor;
 use super::execution_log::Role;
 use super::skips::step_id;
-use crate::plan::job::{BEGIN, END, Flaw, Job, Resolver, Rules, Tag};
+use crate::plan::job::{BEGIN, END, Job, Resolver, Rules, Tag, XmlError};
 
 /// The partition that is being evaluated.
-pub(super) struct Partition<'a> {
+pub(super) struct PartitionInfo<'a> {
     pub index: u32,
     pub numbers: &'a Text,
     pub step_id: u32,
@@ -98,7 +98,7 @@ impl Evaluator<'_> {
         {
             let cause =
                 format!("the step {} has used up its start-limit of {limit}", quoted(tag.id()));
-            return Err(tag.flaw(cause).into());
+            return Err(tag.error(cause).into());
         }
         if done.is_some() || is_stale {
             self.forget(head);
@@ -125,7 +125,7 @@ impl Evaluator<'_> {
         since: u32,
         state: &FlowState,
         action: Action,
-    ) -> Result<Call, Flaw> {
+    ) -> Result<Call, XmlError> {
         let places: Vec<_> = slots.iter().map(|slot| &slot.place).collect();
         let mut call = Call { step_name: slots[0].step.clone(), ..self.new_call(state, action)? };
         if let Some((attempt, answer)) = self.log().answers(&places, since).next() {
@@ -141,7 +141,7 @@ impl Evaluator<'_> {
         slot: &Slot,
         values: &Resolver<'_>,
         state: &mut FlowState,
-        partition: Option<&Partition<'_>>,
+        partition: Option<&PartitionInfo<'_>>,
     ) -> Eval<TaskResult> {
         self.call(slot, state, |this, state| {
             let parts = values.step_spec(tag)?;
@@ -166,7 +166,7 @@ impl Evaluator<'_> {
         tag: &Tag,
         values: &Resolver<'_>,
         state: &mut FlowState,
-        partition: Option<&Partition<'_>>,
+        partition: Option<&PartitionInfo<'_>>,
     ) -> Eval<Series> {
         let key =
             (self.cursors.pass, Text::from(tag.id()), partition.map(|partition| partition.index));
@@ -186,7 +186,7 @@ impl Evaluator<'_> {
         values: &Resolver<'_>,
         cursor: &mut SeriesCursor,
         state: &mut FlowState,
-        partition: Option<&Partition<'_>>,
+        partition: Option<&PartitionInfo<'_>>,
     ) -> Eval<()> {
         let job = self.job;
         while cursor.series.ran.last().is_none_or(|ran| ran.status == BatchStatus::Completed)
