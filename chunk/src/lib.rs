@@ -10,11 +10,15 @@ mod context;
 mod database;
 pub mod files;
 mod formats;
-pub mod link;
 mod partition;
 pub mod parts;
 pub mod processors;
 mod reader;
+mod session;
+// TEMP
+mod link {
+    pub(crate) use crate::session::{BlockingSession as Link, *};
+}
 pub mod step;
 #[cfg(test)]
 mod tests;
@@ -22,11 +26,11 @@ mod writer;
 
 pub use context::{Maker, Parts, TaskContext};
 pub use formats::DateTable;
-pub use link::Link as BlockingSession; // TEMP
 pub use parts::{Batch, Item, ItemStatus, Policy, Position, Processor, Reader, Writer};
 pub use processors::{ProcessorConfig, ProcessorPlan};
 pub use reader::{ReaderConfig, ReaderPlan};
 pub use rowcall_record::{Cause, Fault, Kind, Record, Result, Value};
+pub use session::BlockingSession;
 pub use step::testing;
 pub use writer::{WriterConfig, WriterPlan};
 

@@ -11,8 +11,8 @@ use serde::Deserialize;
 use crate::config::{PartTable, PlanContext, RustConfig, RustPart};
 use crate::database::SqlReaderPlan;
 use crate::formats::{FORMATS, FileReaderPlan};
-use crate::link::Link;
 use crate::partition::PartitionedReader;
+use crate::session::BlockingSession;
 use crate::{Position, Reader, Result, TaskContext};
 
 #[derive(Deserialize)]
@@ -57,19 +57,19 @@ impl ReaderPlan {
         if let Self::Sql(sql) = self { Some(&sql.source) } else { None }
     }
 
-    /// `link` leads to its [source](Self::source). `partition` is one that
+    /// `session` leads to its [source](Self::source). `partition` is one that
     /// [`partition`](Self::partition) returned.
     pub fn make(
         &self,
         task: &Arc<dyn TaskContext>,
         params: &Params,
-        link: Option<&Link>,
+        session: Option<&BlockingSession>,
         partition: Option<&Position>,
     ) -> Result<Box<dyn Reader>> {
         if let Self::Rust(rust) = self {
             return rust.make(task, params);
         }
-        let mut reader = self.built_in(&**task, params, link)?;
+        let mut reader = self.built_in(&**task, params, session)?;
         partition.map_or(Ok(()), |partition| reader.restrict(partition))?;
         Ok(reader)
     }
@@ -79,21 +79,21 @@ impl ReaderPlan {
         &self,
         task: &dyn TaskContext,
         params: &Params,
-        link: Option<&Link>,
+        session: Option<&BlockingSession>,
         count: u64,
     ) -> Result<Vec<Position>> {
-        self.built_in(task, params, link)?.partition(count)
+        self.built_in(task, params, session)?.partition(count)
     }
 
     fn built_in(
         &self,
         task: &dyn TaskContext,
         params: &Params,
-        link: Option<&Link>,
+        session: Option<&BlockingSession>,
     ) -> Result<Box<dyn PartitionedReader>> {
-        match (self, link) {
+        match (self, session) {
             (Self::Files(make), _) => make(params, task.end()),
-            (Self::Sql(sql), Some(link)) => sql.make(link, params),
+            (Self::Sql(sql), Some(session)) => sql.make(session, params),
             _ => fail!("this reader runs no query"),
         }
     }

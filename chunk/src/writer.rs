@@ -12,7 +12,7 @@ use crate::config::{PartTable, PlanContext, RustConfig, RustPart};
 use crate::database::{TablePlan, plan_statements, statement};
 use crate::files::{Destination, Encoder, FileWriter, LocatedFile, PathTemplate};
 use crate::formats::FORMATS;
-use crate::link::Link;
+use crate::session::BlockingSession;
 use crate::{Fault, Processor, Result, Writer};
 
 #[derive(Deserialize)]
@@ -75,27 +75,33 @@ impl WriterPlan {
         !matches!(self, Self::Rust { rewinds: false, .. })
     }
 
-    /// `link` leads to the source that keeps the checkpoint. With `appends`, an existing file
+    /// `session` leads to the source that keeps the checkpoint. With `appends`, an existing file
     /// keeps its contents.
-    pub fn make(&self, params: &Params, link: &Link, appends: bool) -> Result<WriterParts> {
+    pub fn make(
+        &self,
+        params: &Params,
+        session: &BlockingSession,
+        appends: bool,
+    ) -> Result<WriterParts> {
         let (processor, writer) = match self {
-            Self::Table(table) => table.make(link)?,
-            Self::Sql(script) => statement::parts(link.clone(), script.clone(), params.clone())?,
+            Self::Table(table) => table.make(session)?,
+            Self::Sql(script) => statement::parts(session.clone(), script.clone(), params.clone())?,
             Self::File(path, encoder) => {
-                let (file, task) = (path.fill(params).map_err(Fault::fatal)?, link.context.task());
-                claim(&file, link)?;
+                let (file, task) =
+                    (path.fill(params).map_err(Fault::fatal)?, session.context.task());
+                claim(&file, session)?;
                 let to = Destination { file, key: task.key(), attempt: task.turn.attempt, appends };
                 return Ok((None, Box::new(FileWriter::new(to, encoder.clone()))));
             }
-            Self::Rust { rust, .. } => return Ok((None, rust.make(&link.context, params)?)),
+            Self::Rust { rust, .. } => return Ok((None, rust.make(&session.context, params)?)),
         };
         Ok((Some(processor), writer))
     }
 }
 
 /// Fails if another task of the same split writes this file, since one would replace the other's.
-fn claim(file: &LocatedFile, link: &Link) -> Result<()> {
-    let (task, own) = (link.context.task(), link.context.task().path());
+fn claim(file: &LocatedFile, session: &BlockingSession) -> Result<()> {
+    let (task, own) = (session.context.task(), session.context.task().path());
     let steps = path::parse(&own).unwrap_or_default();
     if steps.iter().all(|step| step.splitkey.is_none()) {
         return Ok(());
@@ -103,7 +109,7 @@ fn claim(file: &LocatedFile, link: &Link) -> Result<()> {
     let node: Vec<_> = steps.iter().map(|step| &step.key).collect();
     let key =
         CommitKey::of_claim(task, &format!("{node:?} {} {:?}", task.turn.generation, file.path));
-    let owner = link.call(async |session| session.claim(&key, &own).await)?;
+    let owner = session.call(async |it| it.claim(&key, &own).await)?;
     if owner != own {
         fail!(
             "{owner} writes {} too, and the file would keep the records of only one; \

@@ -3,7 +3,7 @@
 //!
 //! [`testing`] checks that a part goes on correctly from any checkpoint.
 
-pub use rowcall_taskserver::chunk::{
+pub use rowcall_chunk::{
     Batch, Cause, Fault, Kind, Policy, Position, Processor, Reader, Record, Result, Value, Writer,
     testing,
 };

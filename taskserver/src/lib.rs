@@ -6,10 +6,6 @@
 mod attempt;
 
 mod catalog;
-// TEMP
-pub mod chunk {
-    pub use rowcall_chunk::{DateTable as Sheet, *};
-}
 mod claims;
 mod definitions;
 mod exchange;

@@ -16,8 +16,8 @@ use serde::Deserialize;
 
 use self::reader::SqlReader;
 use crate::config::{Names, PartTable, PlanContext, reader_config};
-use crate::link::Link;
 use crate::partition::PartitionedReader;
+use crate::session::BlockingSession;
 use crate::{Fault, Processor, Result, Writer};
 
 const PAGE_ROWS: usize = 5000;
@@ -45,10 +45,14 @@ impl SqlReaderPlan {
         Ok(Self { source, script, key, page_size, notation })
     }
 
-    pub(crate) fn make(&self, link: &Link, params: &Params) -> Result<Box<dyn PartitionedReader>> {
+    pub(crate) fn make(
+        &self,
+        session: &BlockingSession,
+        params: &Params,
+    ) -> Result<Box<dyn PartitionedReader>> {
         let Self { script, key, page_size, notation, .. } = self;
         Ok(Box::new(SqlReader::new(
-            link.clone(),
+            session.clone(),
             script,
             params,
             key,
@@ -96,8 +100,11 @@ impl TablePlan {
         Ok((Self { name, upsert, columns }, source))
     }
 
-    pub(crate) fn make(&self, link: &Link) -> Result<(Box<dyn Processor>, Box<dyn Writer>)> {
-        table::parts(link.clone(), &self.name, self.upsert.as_deref(), &self.columns)
+    pub(crate) fn make(
+        &self,
+        session: &BlockingSession,
+    ) -> Result<(Box<dyn Processor>, Box<dyn Writer>)> {
+        table::parts(session.clone(), &self.name, self.upsert.as_deref(), &self.columns)
     }
 }
 

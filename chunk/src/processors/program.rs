@@ -14,7 +14,7 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use crate::link::wait;
+use crate::session::wait;
 use crate::{Batch, Fault, Processor, Record, Result, TaskContext};
 
 const PROTOCOL: &str = "it must answer each line with one line: an object, null, or a cause as a \

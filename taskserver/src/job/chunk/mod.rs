@@ -22,7 +22,7 @@ use rowcall_datasource::DataSource;
 use rowcall_record::{Fault, Result, fail};
 use streams::{Fanout, Feed, Iterations, OutputStream};
 
-use super::artifacts::{Buffer, Collector, Instance, JobStep, Listener, Streams};
+use super::artifacts::{Collector, Instance, JobStep, Listener, Streams};
 use super::catalog::{Artifacts, undefined};
 use super::classes::{self, Ancestry};
 use super::context::Contexts;
@@ -138,14 +138,11 @@ impl JobParts {
     fn inputs(&self, resources: &Resources) -> Result<Streams> {
         let (mut streams, context) = (Streams::default(), &resources.target.context);
         for bound @ BoundStream { stream, defined, cache } in &self.readers {
-            let is_own = defined.plan.is_user_code();
+            let (plan, is_own) = (&*defined.plan, defined.plan.is_user_code());
             let params = parameters(&stream.properties, is_own);
-            let make = || defined.plan.make(context, &params, resources.reading.as_ref(), None);
-            let built_in = if matches!(*defined.plan, ReaderPlan::Files(_)) {
-                classes::MALFORMED
-            } else {
-                &[]
-            };
+            let make = || plan.make(context, &params, resources.reading.as_ref(), None);
+            let built_in =
+                if matches!(plan, ReaderPlan::Files(_)) { classes::MALFORMED } else { &[] };
             let rules = bound.rules(&self.hooks, is_own, built_in);
             let reader =
                 WithListeners::new(obtain(is_own.then_some(cache), make)?, &self.hooks, rules);
@@ -190,10 +187,9 @@ impl JobParts {
                 }
                 Ok(writer)
             })?;
+            let buffer = (name.clone(), Arc::default());
             let feed = match &self.own_step {
-                Some(_) => Feed::Buffer(
-                    streams.buffers.push_mut((name.clone(), Buffer::default())).1.clone(),
-                ),
+                Some(_) => Feed::Buffer(streams.buffers.push_mut(buffer).1.clone()),
                 None if name == job::ERROR_STREAM => Feed::Filtered,
                 None => Feed::Kept,
             };

@@ -1,4 +1,4 @@
-//! A source's session, for the loop's threads.
+//! A session in a user's database, for the loop's blocking threads.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,21 +10,21 @@ use tokio::sync::Mutex;
 
 use crate::{Fault, Result, TaskContext};
 
-/// How long a statement has to end by itself once its task is to end.
+/// How long a statement has to end by itself once its task is being ended.
 const STOP_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Link {
+pub struct BlockingSession {
     pub source: Arc<DataSource>,
     pub session: Arc<Mutex<Session>>,
-    /// Names the lock that its statements hold.
+    /// Names the lock that the session's statements hold.
     pub fence: Fence,
     pub context: Arc<dyn TaskContext>,
     pub runtime: Handle,
 }
 
-impl Link {
-    /// A link whose lock is that of the attempt's queries.
+impl BlockingSession {
+    /// Wraps a session, with the fence under which the attempt runs its queries.
     pub fn for_reading(
         source: &Arc<DataSource>,
         session: Session,
@@ -39,10 +39,10 @@ impl Link {
         }
     }
 
-    /// Ends a query that may still run on the server. If that fails, it only runs on unheard.
-    pub async fn cancel(link: Option<&Self>) {
-        if let Some(link) = link {
-            link.session.lock().await.cancel(&link.fence, link.context.lease()).await;
+    /// Ends a query that may still run on the server. If that fails, its result is just ignored.
+    pub async fn cancel(this: Option<&Self>) {
+        if let Some(Self { session, fence, context, .. }) = this {
+            session.lock().await.cancel(fence, context.lease()).await;
         }
     }
 
