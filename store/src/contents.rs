@@ -42,6 +42,13 @@ pub struct TableContents {
     pub damage: Vec<Damage>,
 }
 
+/// The stored state of schedules and alerts, as JSON, and which of its rows are damaged.
+pub struct PeriodicState {
+    pub cursors: Vec<(Text, String)>,
+    pub alerts: Option<String>,
+    pub damage: Vec<Damage>,
+}
+
 impl TableContents {
     pub fn has(&self, attempt: &AttemptRef) -> bool {
         self.attempts.binary_search(attempt).is_ok()
@@ -148,16 +155,20 @@ impl Store {
         }
     }
 
-    /// The damaged rows of the tables that a leader reads only when its term begins.
-    pub async fn damaged_state(&mut self) -> Result<Vec<Damage>> {
-        let mut all = TableContents::default();
+    /// Reads the tables that a leader reads only when it takes over.
+    pub async fn periodic_state(&mut self) -> Result<PeriodicState> {
+        let (mut all, mut cursors, mut alerts) = (TableContents::default(), Vec::new(), None);
         for row in self.fetch("SELECT scheduleid, state FROM bt_cursors", &[]).await? {
             let key = [text("scheduleid", &row, 0)?];
             all.decode(("bt_cursors", &key), row.bytes(1)?, from_json::<IgnoredAny>);
+            cursors.push((row.text(0)?, row.string(1)?));
         }
         for row in self.fetch("SELECT id, state FROM bt_alerts", &[]).await? {
             let key = [number("id", &row, 0)?];
             all.decode(("bt_alerts", &key), row.bytes(1)?, from_json::<IgnoredAny>);
+            if row.int(0)? == 1 {
+                alerts = Some(row.string(1)?);
+            }
         }
         let sql = "SELECT outcome, scheduleid, firsttime FROM bt_firings WHERE outcome = 'QUEUED'";
         for row in self.fetch(sql, &[]).await? {
@@ -170,7 +181,7 @@ impl Store {
                 all.damage.push(Damage::new("bt_firings", key, "its time is malformed", &[]));
             }
         }
-        Ok(all.damage)
+        Ok(PeriodicState { cursors, alerts, damage: all.damage })
     }
 
     /// Restores the rows of `bt_firings` that were deleted while their events were still queued. No

@@ -42,11 +42,6 @@ impl PeriodicWrites {
 }
 
 impl Store {
-    pub async fn alerts(&mut self) -> Result<Option<String>> {
-        let sql = "SELECT state FROM bt_alerts WHERE id = 1";
-        Ok(self.read(sql, &[], |row| row.string(0)).await?.pop())
-    }
-
     /// The maps that have a `deadline`, each with that column.
     pub async fn deadlines(&mut self) -> Result<Vec<(Text, Text)>> {
         let deadline = self.phrases.text_of("deadline");

@@ -33,14 +33,13 @@ impl<'a> Leader<'a> {
         follows_error: bool,
     ) -> Result<Self> {
         let (seed, expected) = (uuid::Uuid::new_v4().as_u64_pair(), term.inventory.clone());
-        let (cursors, alerts) = (store.cursors(None).await?, store.alerts().await?);
-        let damage = store.damaged_state().await?;
+        let stored = store.periodic_state().await?;
         let mut engine =
             Engine::new(options.capacity, options.log_tasks, term.last_run, seed.0 ^ seed.1);
-        engine.alerts = Alerts::new(options.alerts_map.clone(), alerts.as_deref());
+        engine.alerts = Alerts::new(options.alerts_map.clone(), stored.alerts.as_deref());
         let mut leader = Self {
             poller: EventPoller::new(store.maps_at_maxparallel().await?, follows_error),
-            periodic: PeriodicWork::new(cursors, store.database().lease()),
+            periodic: PeriodicWork::new(stored.cursors, store.database().lease()),
             committer: Committer::new(term),
             offsets: Default::default(),
             plans: Plans::new(options.system_properties.clone()),
@@ -53,7 +52,7 @@ impl<'a> Leader<'a> {
         };
         let contents = leader.store.contents().await?;
         let events = leader.load_runs(expected.as_ref(), &contents).await?;
-        for damage in damage.into_iter().chain(leader.plans.take_damage()) {
+        for damage in stored.damage.into_iter().chain(leader.plans.take_damage()) {
             leader.engine.set_aside(damage);
         }
         leader.reconcile(contents).await?;
