@@ -48,7 +48,7 @@ mod wal;
 pub use backlog::{Backlog, QueueOffset, QueuedEvent, WaitReason};
 pub use commands::PastCommand;
 pub use commit_retry::CommitRetry;
-pub use contents::TableContents;
+pub use contents::{PeriodicState, TableContents};
 pub use cron_upgrade::CronRewrite;
 pub use damage::{Damage, KeyValue};
 pub use error::{Error, Result};

@@ -32,7 +32,8 @@ pub struct Losses {
 }
 
 impl Losses {
-    /// Does one harm. For some the leader must be away, and it is then dropped.
+    /// Deletes or damages one row, or steps the clock. Some of these need a takeover, and so drop
+    /// the engine.
     pub fn inflict(
         &mut self,
         random: &mut Rng,
@@ -59,12 +60,12 @@ impl Losses {
             }),
             3 => tables.signals.pop_first().map(|_| "bt_signals"),
             4 | 5 => {
-                let rows: Vec<_> = tables.journal.keys().copied().collect();
+                let rows: Vec<_> = tables.wal.keys().copied().collect();
                 let Some(&row) = random.choice(&rows) else { return };
                 match (damages, random.bool()) {
-                    (true, _) => tables.journal.get_mut(&row).unwrap().push(0xff),
-                    (false, true) => drop(tables.journal.remove(&row)),
-                    (false, false) => tables.journal.clear(),
+                    (true, _) => tables.wal.get_mut(&row).unwrap().push(0xff),
+                    (false, true) => drop(tables.wal.remove(&row)),
+                    (false, false) => tables.wal.clear(),
                 }
                 (*engine, self.count) = (None, self.count + 1);
                 None
@@ -132,14 +133,14 @@ impl Losses {
         let is_known = self.fresh.remove(&id).is_some() & !self.unclaimed.remove(&id);
         if report.outcome == Outcome::Completed {
             self.completed.insert((eventid.clone(), task.work.path.clone()));
-            // Another attempt at a `sql` task only reads its mark.
+            // Another attempt at a `sql` task only reads its commit record.
             if is_known && task.work.name != "sql" {
                 self.protected.insert((eventid.clone(), task.path()), id);
             }
         }
     }
 
-    /// Every single task that a completed event shows as completed has been.
+    /// Checks that every task which a completed event shows as completed has really completed.
     pub fn check(&self, tables: &Tables, maps: &Maps) {
         for (head, _) in tables.heads().filter(|(_, it)| it.status == EventStatus::Completed) {
             for (path, status) in tables.nodes(head.run, None) {

@@ -44,7 +44,7 @@ pub struct Night {
     cursor: Option<String>,
     firings: BTreeMap<(&'static str, Timestamp), FiringRow>,
     alerts: Option<String>,
-    /// Those that no leader has taken note of, and all pauses that there have been.
+    /// The toggles that no leader has read yet, and all pauses so far.
     switches: Vec<ScheduleToggle>,
     pauses: Vec<(Timestamp, Timestamp)>,
     /// When a leader first committed the schedule's cursor, and when one last looked at it.
@@ -219,7 +219,7 @@ impl Night {
         )
     }
 
-    /// As a leader has them: a tick for the rows, one for the firings, and one for the inputs.
+    /// Runs the three ticks of a leader: for the rows, for the firings, and for the inputs.
     fn tick(&mut self, storm: bool, command: Option<(usize, Verb)>) {
         let (mut engine, mut scheduler) = self.leader.take().unwrap_or_else(|| self.rebuild());
         let now = self.now;
@@ -401,7 +401,7 @@ impl Night {
         }
     }
 
-    /// Clears the way for the first event that needs it or, in a storm, meddles with any.
+    /// Unblocks the first event that needs it or, in a storm, gives a command to any event.
     fn apply_command(&mut self, storm: bool) {
         let open: Vec<_> = (0..self.events.len())
             .filter(|it| !self.is_closed(&self.events[*it].eventid))

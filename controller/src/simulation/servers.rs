@@ -1,4 +1,4 @@
-//! Task servers, and the marks that their `sql` tasks leave.
+//! Task servers, and the commit records that their `sql` tasks leave.
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;

@@ -14,7 +14,7 @@ use crate::run::{Run, SalvagedState, StoredHead};
 
 #[derive(Clone, Default)]
 pub struct Tables {
-    pub journal: BTreeMap<i64, Vec<u8>>,
+    pub wal: BTreeMap<i64, Vec<u8>>,
     inventory: Inventory,
     /// Rows of the queue that cannot be read, and are yet to be set aside.
     pub damage: Vec<Damage>,
@@ -60,11 +60,11 @@ impl Tables {
             self.parts.get_mut(&key).unwrap().keep = None;
         }
         let has_gap = tick.damage.iter().any(|row| row.table == "bt_journal");
-        tick.wal.old_rows.for_each(|id| assert!(self.journal.remove(&id).is_some() || has_gap));
+        tick.wal.old_rows.for_each(|id| assert!(self.wal.remove(&id).is_some() || has_gap));
         tick.wal
             .new_row
             .into_iter()
-            .for_each(|(id, row)| assert!(self.journal.insert(id, row).is_none()));
+            .for_each(|(id, row)| assert!(self.wal.insert(id, row).is_none()));
         self.signals.extend(tick.signals);
         self.signals.retain(|_, signals| !signals.is_empty());
         self.ready.extend(tick.tasks);
@@ -108,7 +108,7 @@ impl Tables {
         engine
     }
 
-    /// The same whatever is lost, with whether events have no state left.
+    /// A new leader's engine after any loss of rows, and whether some events have no state left.
     pub fn recover(
         &self,
         capacity: u32,
@@ -138,7 +138,7 @@ impl Tables {
     }
 
     fn load_unfinished(&self, mut replace: impl FnMut(&RunPart) -> Run) -> (Vec<Run>, WalReplay) {
-        let rows = self.journal.iter().map(|(id, entries)| (*id, Ok(entries.clone()))).collect();
+        let rows = self.wal.iter().map(|(id, entries)| (*id, Ok(entries.clone()))).collect();
         let mut replay = WalReplay::read(rows, Some(self.inventory.wal.clone()));
         let mut runs = Vec::new();
         for (head, _) in self.heads().filter(|(_, summary)| !summary.status.has_ended()) {
@@ -155,14 +155,14 @@ impl Tables {
         (runs, replay)
     }
 
-    /// As they would be once `bt_runs` had caught up with the write-ahead log, unless it has.
+    /// The tables once `bt_runs` has caught up with the write-ahead log, or `None` if it has.
     pub fn caught_up(&self) -> Option<Self> {
-        if self.journal.is_empty() {
+        if self.wal.is_empty() {
             return None;
         }
         let (mut tables, mut tick) = (self.clone(), Tick::default());
         self.unfinished_runs().0.iter_mut().for_each(|run| run.save(&mut tick));
-        tables.journal.clear();
+        tables.wal.clear();
         tables.commit(tick, Timestamp::default());
         Some(tables)
     }
