@@ -261,8 +261,7 @@ fn fuzzed_documents_give_a_plan_or_faults_with_lines() {
                 return false;
             }
         };
-        let (kind, document) =
-            ((job.language as u8).to_string().into(), Redacted::new(text).text.into());
+        let (kind, document) = (job.map_type().column(), Redacted::new(text).text.into());
         let row = MapRow { nodemapid: job.id().into(), kind, document, ..MapRow::default() };
         let plan =
             plan::compile(&Definitions { maps: vec![row], ..Definitions::default() }, job.id())
