@@ -23,14 +23,14 @@ pub struct MapTitle {
 
 impl Store {
     /// The heads of the newest events that are under way, or that wait for an operator.
-    pub async fn live_heads(&mut self, keep: LiveStatus, limit: u32) -> Result<Vec<RunPart>> {
-        self.parts("live = ? ORDER BY runid DESC LIMIT ?", &args![keep as i64, limit]).await
+    pub async fn live_heads(&mut self, live: LiveStatus, limit: u32) -> Result<Vec<RunPart>> {
+        self.parts("live = ? ORDER BY runid DESC LIMIT ?", &args![live as i64, limit]).await
     }
 
     /// Counts the parts with this value of `live`, up to `max`.
-    pub async fn count_live(&mut self, keep: LiveStatus, max: u32) -> Result<i64> {
+    pub async fn count_live(&mut self, live: LiveStatus, max: u32) -> Result<i64> {
         let sql = "SELECT COUNT(*) FROM (SELECT live FROM bt_runs WHERE live = ? LIMIT ?) kept";
-        Ok(self.number(sql, &args![keep as i64, max]).await?.unwrap_or(0))
+        Ok(self.number(sql, &args![live as i64, max]).await?.unwrap_or(0))
     }
 
     /// The newest unfinished events that may have a held node, have lost their history, or are

@@ -81,6 +81,3 @@ pub use toggles::{RowUpdate, ScheduleToggle, ScheduleToggles};
 pub use transport::{CallHandler, Channel, StoreAnswer, StoreCall, Transport};
 pub use wake::{Topic, Waiter};
 pub use wal::{WalChange, WalRow};
-
-mod temp; // TEMP
-pub use temp::*; // TEMP

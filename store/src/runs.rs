@@ -69,7 +69,7 @@ pub struct RunPart {
     pub start: Timestamp,
     /// The path of the scope that the part's nodes belong to. Pages of attempts have none.
     pub scope: Option<Text>,
-    pub keep: Option<LiveStatus>,
+    pub live: Option<LiveStatus>,
     /// Only the head has a summary.
     pub summary: Option<RunSummary>,
     /// A JSON object. A purge reads the keys `salt` and `sources` of the head's.
@@ -93,7 +93,7 @@ impl RunPart {
             self.scope.as_deref(),
             self.data.as_deref(),
             summary.map(|it| it.nodemapid.as_str()),
-            self.keep.map(|keep| keep as i64),
+            self.live.map(|live| live as i64),
             summary.map(|it| it.status.as_str()),
             summary.map(|it| i64::from(it.execution)),
             summary.and_then(|it| it.end).map(|end| end.0),
@@ -118,7 +118,7 @@ impl RunPart {
                 outputs: string(12)?,
             }),
         };
-        let live = row.int(7)?;
+        let stored = row.int(7)?;
         Ok(Self {
             run: row.int(0)?,
             number: row.int(1)?,
@@ -127,9 +127,9 @@ impl RunPart {
             start: row.time(3)?,
             scope: row.optional_text(4)?,
             data: row.optional_bytes(5)?.map(<[u8]>::to_vec),
-            keep: [LiveStatus::Unfinished, LiveStatus::Needed, LiveStatus::NeedsOperator]
+            live: [LiveStatus::Unfinished, LiveStatus::Needed, LiveStatus::NeedsOperator]
                 .into_iter()
-                .find(|it| *it as i64 == live),
+                .find(|it| *it as i64 == stored),
             summary,
             state: string(13)?,
             nodes: string(14)?,

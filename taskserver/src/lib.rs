@@ -24,7 +24,6 @@ mod unfilled;
 mod values;
 
 pub use registry::{Context, Registered, Registry, RegistryError};
-use rowcall_store::backoff;
 pub use server::TaskServer;
 pub use sources::{SourceError, Sources};
 

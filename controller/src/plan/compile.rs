@@ -95,7 +95,7 @@ impl<'a> RowIndex<'a> {
         };
         let mut compiler = Compiler {
             index: self,
-            plan: Plan { format: rowcall_store::Format::PLAN.version, ..Plan::default() },
+            plan: Plan { format: rowcall_store::StoredFormat::PLAN.version, ..Plan::default() },
             faults: Vec::new(),
             maps: FxHashMap::default(),
             nodes: FxHashMap::default(),

@@ -135,7 +135,7 @@ impl Plans {
 
     async fn read_stored(&mut self, store: &mut Store, planid: &Text) -> Result<Arc<Plan>> {
         let document = store.plan_document(planid).await?;
-        rowcall_store::Format::PLAN.check_json(&document)?;
+        rowcall_store::StoredFormat::PLAN.check_json(&document)?;
         Plan::from_document(&document).map(Arc::new).map_err(|cause| {
             let key = [("planid", KeyValue::Text(planid.clone()))];
             let damage = Damage::new("bt_plans", key, &cause, document.as_bytes());

@@ -2,7 +2,7 @@
 
 use rowcall_common::task::{AttemptRef, Effect, Outcome, Report};
 use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp, text};
-use rowcall_store::Contents;
+use rowcall_store::TableContents;
 
 use super::attempt_log::AttemptLog;
 use super::node::{Item, Node, Phase};
@@ -32,7 +32,7 @@ impl Run {
     }
 
     /// The issued attempts that are in none of the queue's tables.
-    pub fn missing_attempts(&self, contents: &Contents) -> Vec<AttemptRef> {
+    pub fn missing_attempts(&self, contents: &TableContents) -> Vec<AttemptRef> {
         let mut missing = Vec::new();
         for (id, range, Item { phase, attempt, .. }) in self.open_items() {
             if phase == Phase::Issued && self.spec(id).is_some() {
@@ -49,7 +49,7 @@ impl Run {
     pub fn lose(
         &mut self,
         attempt: AttemptRef,
-        contents: &Contents,
+        contents: &TableContents,
         (cause, hold): (&str, bool),
         now: Timestamp,
     ) {
@@ -91,7 +91,7 @@ impl Run {
 
     /// Whether the run may have gone further than this state says. If every task that it waits for
     /// is still in the queue, nothing can have happened to it.
-    pub fn may_have_moved(&self, contents: &Contents) -> bool {
+    pub fn may_have_moved(&self, contents: &TableContents) -> bool {
         let may_start =
             |(.., item): (_, _, Item)| matches!(item.phase, Phase::Ready | Phase::Delayed(_));
         self.is_going_on()
@@ -110,7 +110,7 @@ impl Run {
 
     /// Suspends a run that may have done more than its state says, until an operator decides. It
     /// gives up its capacity meanwhile, so the engine must not have adopted it yet.
-    pub fn suspend_after_loss(&mut self, cause: &str, contents: &Contents) {
+    pub fn suspend_after_loss(&mut self, cause: &str, contents: &TableContents) {
         self.lost_history = true;
         for id in self.scopes.ids() {
             let progress = self.edit_progress(id);

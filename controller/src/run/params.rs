@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, PoisonError};
 
+use rowcall_common::limits::LARGE_PARAM_BYTES;
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text};
 
@@ -16,12 +17,11 @@ use super::{NodeId, Result, Run, outputs};
 pub(super) struct LargeLists(Mutex<VecDeque<(Vec<Text>, Params)>>);
 
 impl LargeLists {
-    const LARGE_BYTES: usize = 32 << 10;
     const KEPT: usize = 8;
 
     fn join(&self, name: &Text, values: &[&Text]) -> Params {
         let join = || outputs::join(values.iter().map(|value| (name.as_str(), value.as_str())));
-        if values.iter().map(|value| value.len()).sum::<usize>() < Self::LARGE_BYTES {
+        if values.iter().map(|value| value.len()).sum::<usize>() < LARGE_PARAM_BYTES {
             return join();
         }
         let mut lists = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -136,7 +136,7 @@ mod tests {
     #[test]
     fn a_large_list_is_joined_once() {
         let (lists, name) = (LargeLists::default(), Text::from("x"));
-        let [a, b] = ["a", "b"].map(|it| Text::from(it.repeat(LargeLists::LARGE_BYTES)));
+        let [a, b] = ["a", "b"].map(|it| Text::from(it.repeat(LARGE_PARAM_BYTES)));
         let join = |values: &[&Text]| lists.join(&name, values).get("x").unwrap().clone();
         let (first, other, again) = (join(&[&a, &b]), join(&[&b, &a]), join(&[&a, &b]));
         assert_eq!((&*first, &*other), (&*format!("{a};{b}"), &*format!("{b};{a}")));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rowcall_common::task::{Report, Work};
 use rowcall_common::{EventStatus, NodeStatus, Params, Text, Timestamp};
-use rowcall_store::Contents;
+use rowcall_store::TableContents;
 
 use super::node::Item;
 use super::target::Target;
@@ -43,7 +43,7 @@ pub(super) trait Sequencer: std::fmt::Debug + Sync {
     fn on_failure(&self, _: &mut Run, _: NodeId, _: &Report, _before: &Item) {}
 
     /// Is called when the run may have done more than its stored state says.
-    fn on_lost_history(&self, _: &mut Run, _: &Contents) {}
+    fn on_lost_history(&self, _: &mut Run, _: &TableContents) {}
 
     /// Whether the node has to wait for others before it may start any work.
     fn is_blocked(&self, _: &Run, _: NodeId) -> bool {

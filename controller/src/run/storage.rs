@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use rowcall_common::task::Span;
 use rowcall_common::{EventStatus, NodeStatus, Params, Text, Timestamp, limits};
-use rowcall_store::{Format, Keep, Part, Summary, Tick};
+use rowcall_store::{LiveStatus, RunPart, RunSummary, StoredFormat, Tick};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -190,11 +190,11 @@ impl Run {
         }
         for id in self.unsaved.scopes.drain(..).filter(|id| *id != ROOT) {
             if let Some(scope) = self.scopes.get_mut(&id) {
-                writer.write_scope(scope, Some(Keep::Needed));
+                writer.write_scope(scope, Some(LiveStatus::Needed));
             }
         }
         for (number, attempts) in self.attempt_log.take_pages() {
-            writer.tick.parts.push(Part { number, attempts: Some(attempts), ..writer.blank() });
+            writer.tick.parts.push(RunPart { number, attempts: Some(attempts), ..writer.blank() });
         }
         self.request.params.write(Params::bytes, &mut writer.blobs);
         self.amendments.iter_mut().for_each(|it| it.write(Amendment::bytes, &mut writer.blobs));
@@ -202,11 +202,11 @@ impl Run {
         let root = self.scopes.get_mut(&ROOT).expect("the root scope stays");
         root.pages[0].changed = true;
         let head = writer.tick.parts.len();
-        writer.write_scope(root, Some(Keep::Needed));
+        writer.write_scope(root, Some(LiveStatus::Needed));
         self.complete_head(&mut tick.parts[head]);
     }
 
-    fn complete_head(&self, head: &mut Part) {
+    fn complete_head(&self, head: &mut RunPart) {
         let mut message = self.message.clone();
         let outputs = self.end.map(|_| self.sequencer.outputs(self).to_json()).map(|json| {
             if json.len() <= limits::PARAMS_BYTES {
@@ -215,18 +215,18 @@ impl Run {
             message.get_or_insert_with(|| "the event's outputs are too large for this row".into());
             Params::new().to_json()
         });
-        head.keep = Keep::of_head(self.status);
+        head.live = LiveStatus::of_head(self.status);
         let (nodemapid, status, execution) =
             (self.plan.root().id.clone(), self.status, self.execution);
         head.summary =
-            Some(Summary { nodemapid, status, execution, end: self.end, message, outputs });
+            Some(RunSummary { nodemapid, status, execution, end: self.end, message, outputs });
         head.attempts = self.attempt_log.latest();
         // The rest of the root's progress follows from the fact that the event has ended.
         let progress = &self.scope(ROOT).progress;
         let progress = if self.end.is_some() { progress.lasting() } else { progress.clone() };
         let pages = self.scopes.values().flat_map(|scope| &scope.pages);
         head.state = to_json(&Head {
-            format: Format::RUN.version,
+            format: StoredFormat::RUN.version,
             plan: self.plan.id.clone(),
             salt: self.identity.salt,
             request: Cow::Borrowed(&self.request),
@@ -254,14 +254,14 @@ struct PartWriter<'a> {
 }
 
 impl PartWriter<'_> {
-    fn blank(&self) -> Part {
+    fn blank(&self) -> RunPart {
         let Identity { id, eventid, start, .. } = self.identity;
-        Part { run: *id, eventid: eventid.clone(), start: *start, ..Part::default() }
+        RunPart { run: *id, eventid: eventid.clone(), start: *start, ..RunPart::default() }
     }
 
     /// Writes the changed pages in order, then the new large values.
-    fn write_scope(&mut self, scope: &mut Scope, keep: Option<Keep>) {
-        if keep.is_none() {
+    fn write_scope(&mut self, scope: &mut Scope, live: Option<LiveStatus>) {
+        if live.is_none() {
             let values = scope.all_nodes().flat_map(|node| {
                 let outputs =
                     node.state.outputs.iter().flat_map(|outputs| outputs.parts.iter().copied());
@@ -288,12 +288,12 @@ impl PartWriter<'_> {
             };
             let nodes = self.page_json(scope, index);
             let (number, scope) = (number.into(), Some(scope.path.clone()));
-            let part = Part { number, stored, scope, keep, state, nodes, ..self.blank() };
+            let part = RunPart { number, stored, scope, live, state, nodes, ..self.blank() };
             self.tick.parts.push(part);
         }
         for (number, data) in std::mem::take(&mut self.blobs.written) {
             let (number, scope, data) = (number.into(), Some(scope.path.clone()), Some(data));
-            self.tick.parts.push(Part { number, scope, keep, data, ..self.blank() });
+            self.tick.parts.push(RunPart { number, scope, live, data, ..self.blank() });
         }
     }
 
@@ -329,12 +329,12 @@ impl PartWriter<'_> {
 
 /// A run's head, read far enough to tell what else it needs.
 pub(crate) struct StoredHead {
-    part: Part,
+    part: RunPart,
     head: Head<'static>,
 }
 
 impl StoredHead {
-    pub fn read(part: Part) -> Result<Self> {
+    pub fn read(part: RunPart) -> Result<Self> {
         Ok(Self { head: from_json(part.state.as_deref())?, part })
     }
 
@@ -348,14 +348,15 @@ impl StoredHead {
     }
 
     /// Whether a run has had any parts beside this head and its pages of attempts.
-    pub fn has_more_parts(head: &Part) -> bool {
+    pub fn has_more_parts(head: &RunPart) -> bool {
         from_json::<Head>(head.state.as_deref()).is_ok_and(|head| head.parts > 0)
     }
 
     /// Rebuilds the run from its head and `parts`: all that are needed, and any completed scopes.
-    pub fn into_run(self, plan: Option<Arc<Plan>>, mut parts: Vec<Part>) -> Result<Run> {
+    pub fn into_run(self, plan: Option<Arc<Plan>>, mut parts: Vec<RunPart>) -> Result<Run> {
         let Self { mut part, head } = self;
-        let is_open_page = |it: &&Part| it.nodes.is_some() && it.keep == Some(Keep::Needed);
+        let is_open_page =
+            |it: &&RunPart| it.nodes.is_some() && it.live == Some(LiveStatus::Needed);
         if parts.iter().filter(is_open_page).count() < head.open_pages {
             return Err("one of its parts is missing".to_owned());
         }
@@ -415,7 +416,14 @@ impl StoredHead {
 
 impl Run {
     /// A completed branch is left out if new definitions have no place for it.
-    fn read_branch(&mut self, part: &Part, outer: u32, key: Text, item: u32, progress: Progress) {
+    fn read_branch(
+        &mut self,
+        part: &RunPart,
+        outer: u32,
+        key: Text,
+        item: u32,
+        progress: Progress,
+    ) {
         let Some(position) = self.scopes.get(&outer).and_then(|_| self.map(outer).position(&key))
         else {
             return;
@@ -428,7 +436,7 @@ impl Run {
         self.scopes.insert(Scope { key, progress, ..scope });
     }
 
-    fn read_page(&mut self, scope: u32, page: usize, part: &Part, blobs: &mut Blobs) -> Result {
+    fn read_page(&mut self, scope: u32, page: usize, part: &RunPart, blobs: &mut Blobs) -> Result {
         let Some(scope) = self.scopes.get_mut(&scope) else { return Ok(()) };
         scope.pages.resize(scope.pages.len().max(page + 1), Page::default());
         scope.pages[page].part = Some(part.number as u32);

@@ -75,12 +75,12 @@ impl Losses {
                     tables
                         .parts
                         .get(&(run, 0))
-                        .is_some_and(|it| it.keep == Some(LiveStatus::Unfinished))
+                        .is_some_and(|it| it.live == Some(LiveStatus::Unfinished))
                 };
                 let open = tables
                     .parts
                     .iter()
-                    .filter(|(key, part)| part.keep.is_some() && unfinished(key.0));
+                    .filter(|(key, part)| part.live.is_some() && unfinished(key.0));
                 let Some((run, number)) =
                     random.choice(open.map(|(key, _)| *key).collect::<Vec<_>>())
                 else {

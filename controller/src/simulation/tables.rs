@@ -57,7 +57,7 @@ impl Tables {
             );
         }
         for key in tick.released {
-            self.parts.get_mut(&key).unwrap().keep = None;
+            self.parts.get_mut(&key).unwrap().live = None;
         }
         let has_gap = tick.damage.iter().any(|row| row.table == "bt_journal");
         tick.wal.old_rows.for_each(|id| assert!(self.wal.remove(&id).is_some() || has_gap));
@@ -175,7 +175,7 @@ impl Tables {
         let asked_for =
             |part: &RunPart| closed_scopes.iter().any(|path| part.scope.as_deref() == Some(path));
         let wanted = |part: &&RunPart| {
-            part.number > 0 && (part.keep == Some(LiveStatus::Needed) || asked_for(part))
+            part.number > 0 && (part.live == Some(LiveStatus::Needed) || asked_for(part))
         };
         let parts = self.parts_of(head.run).filter(wanted).cloned().collect();
         let stored = StoredHead::read(head.clone())?;

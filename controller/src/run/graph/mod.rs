@@ -6,7 +6,7 @@ mod restart;
 
 use rowcall_common::task::AttemptRef;
 use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp};
-use rowcall_store::Contents;
+use rowcall_store::TableContents;
 
 use super::advance::ONCE_HAS_RUN;
 use super::loss::ATTEMPT_GAP;
@@ -68,7 +68,7 @@ impl Sequencer for GraphSequencer {
         }
     }
 
-    fn on_lost_history(&self, run: &mut Run, contents: &Contents) {
+    fn on_lost_history(&self, run: &mut Run, contents: &TableContents) {
         for (id, range, item) in run.open_items() {
             if matches!(item.phase, Phase::Ready | Phase::Delayed(_)) {
                 run.renumber(id, range, item);
