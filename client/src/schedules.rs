@@ -1,6 +1,6 @@
 //! Switching and backfilling schedules.
 
-use rowcall_controller::schedule::{self, Backfill, Step};
+use rowcall_controller::schedule::{self, Backfill, BackfillFiring};
 use rowcall_store::Store;
 
 use crate::{Error, Result};
@@ -14,7 +14,7 @@ pub async fn switch_schedule(store: &mut Store, id: &str, enabled: bool) -> Resu
 }
 
 /// Queues the instants of a period that have not run, and returns all instants of the period.
-pub async fn backfill(store: &mut Store, request: &Backfill<'_>) -> Result<Vec<Step>> {
+pub async fn backfill(store: &mut Store, request: &Backfill<'_>) -> Result<Vec<BackfillFiring>> {
     let in_doubt = |error| Error::of_write(error, "the backfill").with_advice(HARMLESS);
     schedule::backfill(store, request).await.map_err(in_doubt)?.map_err(Error::Refused)
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rowcall_client::Client;
 use rowcall_client::inspect;
-use rowcall_controller::schedule::{self, Step};
+use rowcall_controller::schedule::{self, BackfillFiring};
 use serde_json::json;
 
 use crate::arguments::Backfill;
@@ -15,11 +15,11 @@ pub async fn backfill(client: &Client, options: &Backfill) -> Result<()> {
     let request = schedule::Backfill { scheduleid: schedule, from, to, dry_run, purged_too };
     let steps = rowcall_client::backfill(&mut store, &request).await?;
     if format.json {
-        let entry = |step: &Step| json!({ "eventid": step.eventid, "params": step.dates, "runs": step.passed_over.is_none(), "reason": step.passed_over });
+        let entry = |step: &BackfillFiring| json!({ "eventid": step.eventid, "params": step.dates, "runs": step.passed_over.is_none(), "reason": step.passed_over });
         return print_json(&steps.iter().map(entry).collect::<Vec<_>>());
     }
     let verb = if dry_run { "would run" } else { "queued" };
-    let row = |step: &Step| {
+    let row = |step: &BackfillFiring| {
         let fate = step.passed_over.map_or(verb.to_owned(), |why| format!("left out: {why}"));
         [
             inline(&step.eventid).into_owned(),

@@ -31,7 +31,7 @@ pub struct Backfill<'a> {
 }
 
 /// One instant of the period.
-pub struct Step {
+pub struct BackfillFiring {
     pub eventid: Text,
     pub dates: Params,
     /// Why it does not run.
@@ -43,7 +43,7 @@ pub struct Step {
 pub async fn backfill(
     store: &mut Store,
     request: &Backfill<'_>,
-) -> Result<Result<Vec<Step>, String>> {
+) -> Result<Result<Vec<BackfillFiring>, String>> {
     let (id, rows) = (request.scheduleid, store.all_schedules().await?);
     let Some(row) = rows.schedules.iter().find(|row| row.scheduleid == id) else {
         return Ok(Err(no_such_schedule(id, &rows.schedules)));
@@ -130,7 +130,7 @@ pub async fn backfill(
             since: Timestamp::NEVER,
             ..schedule.event(firing, InitialState::Queued)
         };
-        steps.push(Step {
+        steps.push(BackfillFiring {
             eventid: event.eventid.clone(),
             dates: schedule.dates(firing),
             passed_over,

@@ -14,7 +14,7 @@ mod timetable;
 
 use std::collections::HashSet;
 
-pub use backfill::{Backfill, Bound, Step, backfill};
+pub use backfill::{Backfill, BackfillFiring, Bound, backfill};
 pub use calendar::{Calendar, Calendars, parse_date};
 pub use cursor::Cursor;
 pub use overlap::{allows_next, rule_for_restart, stored_overlap};
