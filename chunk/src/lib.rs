@@ -15,10 +15,6 @@ pub mod parts;
 pub mod processors;
 mod reader;
 mod session;
-// TEMP
-mod link {
-    pub(crate) use crate::session::{BlockingSession as Link, *};
-}
 pub mod step;
 #[cfg(test)]
 mod tests;

@@ -9,10 +9,6 @@ pub use crate::error_rule::{Classes, ErrorRule, THROWABLE};
 use crate::status::words;
 use crate::{Params, Text, Timestamp, is_default};
 
-pub type Allowance = ErrorRule; // TEMP
-pub type Chunk = ChunkSpec; // TEMP
-pub type Slate = ContextData; // TEMP
-
 /// Users' data, in any form that JSON can hold.
 pub type Data = serde_json::Value;
 

@@ -11,8 +11,8 @@ use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Origin, Row, Shape, fail};
 use serde::{Deserialize, Serialize};
 
-use crate::link::Link;
 use crate::partition::PartitionedReader;
+use crate::session::BlockingSession;
 use crate::{Fault, Position, Reader, Record, Result, START_OVER};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ struct Partition {
 }
 
 pub(crate) struct SqlReader {
-    link: Link,
+    session: BlockingSession,
     query: Query,
     shape: Arc<Shape>,
     page_size: usize,
@@ -51,7 +51,7 @@ pub(crate) struct SqlReader {
 
 impl SqlReader {
     pub fn new(
-        link: Link,
+        session: BlockingSession,
         script: &Script,
         params: &Params,
         key: &[String],
@@ -61,8 +61,7 @@ impl SqlReader {
         if let Some(name) = script.parameters().find(|name| params.look_up(name).is_none()) {
             fail!("{}", missing_parameter(name, params));
         }
-        let described =
-            link.call(async |session| session.describe(script, params, &link.fence).await);
+        let described = session.call(async |it| it.describe(script, params, &session.fence).await);
         let mut query = described.map_err(|fault| fault.at("the reader's query"))?;
         let names = query.names();
         if let Some(twice) = (0..names.len()).find(|it| names[..*it].contains(&names[*it])) {
@@ -86,7 +85,7 @@ impl SqlReader {
         let shape = Shape::new(names, Origin { notation, ..Default::default() });
         let (range, page, last) = Default::default();
         let reader =
-            Self { link, query, shape, page_size, range, more: true, page, last, at, total: 0 };
+            Self { session, query, shape, page_size, range, more: true, page, last, at, total: 0 };
         if reader.query.has_misordered_key() {
             return Err(reader.bad_key("is an ENUM or SET, which sorts otherwise than it compares"));
         }
@@ -107,15 +106,16 @@ impl SqlReader {
     }
 
     fn last_key(&self) -> Result<Option<Key>> {
-        let Self { link, query, .. } = self;
-        let last = link.call(async |session| session.last_key(query, &link.fence).await)?;
+        let Self { session, query, .. } = self;
+        let last = session.call(async |it| it.last_key(query, &session.fence).await)?;
         let Some(key) = &last else { return Ok(None) };
         if key.iter().any(|(kind, _)| *kind == Kind::Null) {
             return Err(self.bad_key("is NULL in some rows"));
         }
         // A key that does not find its own row would lose rows between pages.
         let range = KeyRange { after: last.clone(), last: last.clone() };
-        let page = link.call(async |it| it.read_page(query, &range, (0, 1), &link.fence).await)?;
+        let page =
+            session.call(async |it| it.read_page(query, &range, (0, 1), &session.fence).await)?;
         if page.rows_at_start == 0 {
             let cause =
                 self.bad_key("does not find its last row again, unless that was just deleted");
@@ -125,16 +125,15 @@ impl SqlReader {
     }
 
     fn count(&self) -> Result<u64> {
-        let Self { link, query, range, .. } = self;
-        let count =
-            link.call(async |session| session.count_rows(query, range, &link.fence).await)?;
+        let Self { session, query, range, .. } = self;
+        let count = session.call(async |it| it.count_rows(query, range, &session.fence).await)?;
         count.ok_or_else(|| self.bad_key("is NULL in some rows"))
     }
 
     fn fetch(&mut self, skip: u64, size: usize) -> Result<Vec<Row>> {
-        let Self { link, query, range, .. } = &*self;
-        let page =
-            link.call(async |it| it.read_page(query, range, (skip, size), &link.fence).await)?;
+        let Self { session, query, range, .. } = &*self;
+        let page = session
+            .call(async |it| it.read_page(query, range, (skip, size), &session.fence).await)?;
         if let Some(key) = range.after.as_ref().filter(|_| page.rows_at_start > 1) {
             return Err(self.repeated(key));
         }

@@ -11,24 +11,24 @@ use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Row, Shape, Value, fail};
 
 use super::writer::{DatabaseWriter, Statements};
-use crate::link::Link;
 use crate::processors::{FieldSource, Projection, Projector};
+use crate::session::BlockingSession;
 use crate::{Fault, Processor, Record, Result, Writer};
 
 /// The writer, and the last processor, which puts the values in the order of the parameters.
 pub(crate) fn parts(
-    link: Link,
+    session: BlockingSession,
     script: Arc<Script>,
     params: Params,
 ) -> Result<(Box<dyn Processor>, Box<dyn Writer>)> {
-    if !link.call(async |session| session.can_roll_back(&script).await)? {
+    if !session.call(async |it| it.can_roll_back(&script).await)? {
         fail!(
             "the writer's SQL names a table without transactions, such as a MyISAM one, whose rows could not commit together with a checkpoint"
         );
     }
     let names: Vec<_> = script.parameters().map(|name| name.to_string()).collect();
     let projector = Projector::new(move |shape: &Shape| projection(shape, &names, &params));
-    Ok((Box::new(projector), Box::new(DatabaseWriter { link, statements: script })))
+    Ok((Box::new(projector), Box::new(DatabaseWriter { session, statements: script })))
 }
 
 fn projection(shape: &Shape, names: &[String], params: &Params) -> Result<Projection> {

@@ -10,8 +10,8 @@ use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Shape, Value, fail, refuse};
 
 use super::writer::{DatabaseWriter, Statements};
-use crate::link::Link;
 use crate::processors::{FieldSource, Projection, Projector, missing_value};
+use crate::session::BlockingSession;
 use crate::{Fault, Processor, Record, Result, Writer};
 
 /// A table, and how records go into it.
@@ -29,15 +29,15 @@ struct Target {
 /// The writer, and the last processor, which maps fields to columns. `upsert` holds the key's
 /// columns, or none for the primary key. `renames` maps fields to columns of other names.
 pub(super) fn parts(
-    link: Link,
+    session: BlockingSession,
     name: &str,
     upsert: Option<&[String]>,
     renames: &BTreeMap<String, String>,
 ) -> Result<(Box<dyn Processor>, Box<dyn Writer>)> {
-    let Some(table) = link.call(async |session| session.find_table(name).await)? else {
+    let Some(table) = session.call(async |it| it.find_table(name).await)? else {
         fail!(
             "the source {} has no table {}, or its login may not see it",
-            quoted(link.source.name()),
+            quoted(session.source.name()),
             quoted(name)
         );
     };
@@ -63,7 +63,7 @@ pub(super) fn parts(
         mapping.renames.push((field.clone(), target.column(column)?));
     }
     let projector = Projector::new(move |shape: &Shape| mapping.projection(shape));
-    Ok((Box::new(projector), Box::new(DatabaseWriter { link, statements: target })))
+    Ok((Box::new(projector), Box::new(DatabaseWriter { session, statements: target })))
 }
 
 impl Target {

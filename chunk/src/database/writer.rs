@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use rowcall_datasource::{Error, Rejection, Session};
 use rowcall_record::Category;
 
-use crate::link::{Link, database_fault, violation_category};
 use crate::parts::ItemStatus;
+use crate::session::{BlockingSession, database_fault, violation_category};
 use crate::{Batch, Fault, Position, Record, Result, Writer};
 
 /// The statements that write some records.
@@ -18,7 +18,7 @@ pub(super) trait Statements: Send {
 }
 
 pub(super) struct DatabaseWriter<S> {
-    pub link: Link,
+    pub session: BlockingSession,
     pub statements: S,
 }
 
@@ -32,11 +32,12 @@ impl<S: Statements> DatabaseWriter<S> {
     /// Returns the database's reason if it refuses a record. Nothing is written then.
     fn try_to_write(&self, some: &[Indexed<'_>]) -> Result<Option<Rejection>> {
         let records: Vec<_> = some.iter().map(|(_, record)| *record).collect();
-        let Err(error) = self.link.ask(async |it| self.statements.run(it, &records).await)? else {
+        let Err(error) = self.session.ask(async |it| self.statements.run(it, &records).await)?
+        else {
             return Ok(None);
         };
         let Some(rejection) = error.rejection() else { return Err(database_fault(error)) };
-        match self.link.ask(async |session| session.undo_written().await)? {
+        match self.session.ask(async |it| it.undo_written().await)? {
             Ok(()) => Ok(Some(rejection)),
             Err(cut) if cut.is_transient() => Err(database_fault(cut)),
             // A SQLite trigger or constraint has rolled the whole transaction back.
@@ -47,7 +48,7 @@ impl<S: Statements> DatabaseWriter<S> {
     fn try_to_keep(&self, some: &[Indexed<'_>]) -> Result<Option<Rejection>> {
         let rejection = self.try_to_write(some)?;
         if rejection.is_none() {
-            self.link.call(async |session| session.keep_written().await)?;
+            self.session.call(async |it| it.keep_written().await)?;
         }
         Ok(rejection)
     }
@@ -112,8 +113,8 @@ impl<S: Statements> DatabaseWriter<S> {
         rejection: Rejection,
         allowed: u64,
     ) -> Result<Rejections> {
-        let undo_trial = || self.link.call(async |session| session.undo_trial().await);
-        self.link.call(async |session| session.begin_trial().await)?;
+        let undo_trial = || self.session.call(async |it| it.undo_trial().await);
+        self.session.call(async |it| it.begin_trial().await)?;
         let (mut refused, mut allowance) = (Rejections::new(), Some(allowed));
         self.bisect(all, rejection.clone(), &mut allowance, &mut refused)?;
         if allowance.is_none() {

@@ -1,6 +1,8 @@
 //! Turns the elements of JSL into actions and partition plans.
 
-use rowcall_common::job::{self, Action, Allowance, Begin, Chunk, Classes, PartitionPlan, Stream};
+use rowcall_common::job::{
+    self, Action, Begin, ChunkSpec, Classes, ErrorRule, PartitionPlan, Stream,
+};
 use rowcall_common::{Params, Text, limits};
 
 use super::resolver::Result;
@@ -51,14 +53,14 @@ impl Resolver<'_> {
         tag.child(child).map(|it| self.artifact(it)).transpose()
     }
 
-    fn chunk(&self, tag: &Tag, step_properties: &Params) -> Result<Chunk> {
+    fn chunk(&self, tag: &Tag, step_properties: &Params) -> Result<ChunkSpec> {
         let stream = |child, logical_name: &str| {
             let job::Artifact { name, properties } = self.optional(tag, child)?.unwrap_or_default();
             let logical_name = logical_name.into();
             Ok(Stream { logical_name, names: vec![name], properties, ..Stream::default() })
         };
-        let allowance = |list, limit| {
-            Ok(Allowance { classes: self.classes(tag, list)?, limit: self.number(tag, limit, 0)? })
+        let error_rule = |list, limit| {
+            Ok(ErrorRule { classes: self.classes(tag, list)?, limit: self.number(tag, limit, 0)? })
         };
         let policy = self.text(tag, "checkpoint-policy")?;
         let is_custom =
@@ -71,7 +73,7 @@ impl Resolver<'_> {
             TIMEOUT_PROPERTIES.iter().find_map(|name| Some((name, step_properties.get(name)?)));
         let timeout =
             timeout.map(|(name, it)| self.as_number(tag, name, it, 0..=limits::COUNT.into()));
-        Ok(Chunk {
+        Ok(ChunkSpec {
             streams: vec![
                 stream("reader", job::INPUT_STREAM)?,
                 stream("writer", job::OUTPUT_STREAM)?,
@@ -81,10 +83,10 @@ impl Resolver<'_> {
             seconds: self.number(tag, "time-limit", 0)?.filter(|it| *it > 0),
             algorithm: algorithm.filter(|_| is_custom || self.is_unknown(&policy)),
             timeout: timeout.transpose()?.flatten().unwrap_or(TIMEOUT_SECONDS),
-            skip: allowance("skippable-exception-classes", "skip-limit")?,
-            retry: allowance("retryable-exception-classes", "retry-limit")?,
+            skip: error_rule("skippable-exception-classes", "skip-limit")?,
+            retry: error_rule("retryable-exception-classes", "retry-limit")?,
             no_rollback: self.classes(tag, "no-rollback-exception-classes")?,
-            ..Chunk::default()
+            ..ChunkSpec::default()
         })
     }
 

@@ -1,6 +1,6 @@
 //! Summarizes a job for people: what follows what, and which artifacts it needs.
 
-use rowcall_common::job::{self, Action, Artifact, Chunk};
+use rowcall_common::job::{self, Action, Artifact, ChunkSpec};
 use rowcall_common::{Params, Text};
 
 use super::{Job, Resolver, Tag};
@@ -109,7 +109,7 @@ impl Needs {
         artifacts.into_iter().for_each(|it| _ = self.need(kind, &it.name, &it.properties));
     }
 
-    fn add_chunk(&mut self, chunk: Chunk) {
+    fn add_chunk(&mut self, chunk: ChunkSpec) {
         self.add(ArtifactKind::Processor, chunk.processor);
         self.add(ArtifactKind::Algorithm, chunk.algorithm);
         for stream in chunk.streams {

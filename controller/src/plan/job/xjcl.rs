@@ -1,7 +1,7 @@
 //! Turns the elements of xJCL into actions and partition plans.
 
 use rowcall_common::job::{
-    self, Action, Allowance, Artifact, Begin, Chunk, Classes, PartitionPlan, Stream, Threshold,
+    self, Action, Artifact, Begin, ChunkSpec, Classes, ErrorRule, PartitionPlan, Stream, Threshold,
 };
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text, limits};
@@ -77,9 +77,9 @@ impl Resolver<'_> {
             own.properties.overlay(&self.clone().resolve_all(variables)?);
             return Ok(Action::Native(own));
         }
-        let retry = self.allowance(step, properties, "com.ibm.batch.step.retry.")?;
+        let retry = self.error_rule(step, properties, "com.ibm.batch.step.retry.")?;
         let retry = retry.unwrap_or_default();
-        let mut chunk = Chunk { retry, is_xjcl: true, ..self.checkpoints(step)? };
+        let mut chunk = ChunkSpec { retry, is_xjcl: true, ..self.checkpoints(step)? };
         for tag in step.listed("batch-data-streams", "bds") {
             let stream = self.stream(tag)?;
             if chunk.streams.iter().any(|it| it.logical_name == stream.logical_name) {
@@ -139,9 +139,12 @@ impl Resolver<'_> {
         Ok(found)
     }
 
-    fn checkpoints(&self, step: &Tag) -> Result<Chunk> {
-        let mut chunk =
-            Chunk { item_count: Some(RECORD_COUNT), timeout: TIMEOUT_SECONDS, ..Chunk::default() };
+    fn checkpoints(&self, step: &Tag) -> Result<ChunkSpec> {
+        let mut chunk = ChunkSpec {
+            item_count: Some(RECORD_COUNT),
+            timeout: TIMEOUT_SECONDS,
+            ..ChunkSpec::default()
+        };
         let known: Vec<_> = self.job.header().all("checkpoint-algorithm").collect();
         let reference = step.child("checkpoint-algorithm-ref");
         let Some(tag) = reference.map(|it| self.referred(it, &known)).transpose()?.flatten() else {
@@ -180,13 +183,13 @@ impl Resolver<'_> {
         Ok(Stream {
             logical_name: self.logical_name(tag)?,
             names: pattern.map(|it| it.trim().into()).into_iter().chain([class]).collect(),
-            skip: self.allowance(tag, &properties, "com.ibm.batch.bds.skip.")?,
+            skip: self.error_rule(tag, &properties, "com.ibm.batch.bds.skip.")?,
             properties,
             appends,
         })
     }
 
-    fn allowance(&self, tag: &Tag, props: &Params, prefix: &str) -> Result<Option<Allowance>> {
+    fn error_rule(&self, tag: &Tag, props: &Params, prefix: &str) -> Result<Option<ErrorRule>> {
         let list = |sort: &str| -> Vec<Text> {
             let start = format!("{prefix}{sort}.exception.class.");
             let listed = props.iter().filter(|(name, _)| name.starts_with(&start));
@@ -199,7 +202,7 @@ impl Resolver<'_> {
             return Err(tag.error(format!("give {prefix}include or {prefix}exclude, but not both")));
         }
         let limit = self.count(tag, props, &format!("{prefix}count"), 0)?;
-        Ok(limit.map(|_| Allowance { classes, limit }))
+        Ok(limit.map(|_| ErrorRule { classes, limit }))
     }
 
     pub(super) fn xjcl_partitioning(&self, run: &Tag) -> Result<Partitioning> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rowcall_common::job::{self, Action, Answer, BatchStatus, Call, Slate};
+use rowcall_common::job::{self, Action, Answer, BatchStatus, Call, ContextData};
 use rowcall_common::task::Work;
 use rowcall_common::{NodeStatus, Params, Text, Timestamp, limits, path, text};
 
@@ -54,7 +54,7 @@ pub(super) type Eval<T> = Result<T, Break>;
 /// The state that an evaluation carries from one element of a flow to the next.
 #[derive(Clone, Debug, Default)]
 pub(super) struct FlowState {
-    pub job: Slate,
+    pub job: ContextData,
     /// The exit status of the last element.
     pub exit_status: Text,
     /// The indexes of the calls whose step executions a decider would get.
@@ -65,8 +65,8 @@ pub(super) struct FlowState {
 
 impl FlowState {
     /// The job context that a flow of a split, or a partition, begins with.
-    pub fn branch_context(&self) -> Slate {
-        Slate { exit_status: None, ..self.job.clone() }
+    pub fn branch_context(&self) -> ContextData {
+        ContextData { exit_status: None, ..self.job.clone() }
     }
 }
 

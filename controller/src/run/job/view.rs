@@ -1,6 +1,6 @@
 //! A job instance in the specification's terms: its executions and their step executions.
 
-use rowcall_common::job::{self, BatchStatus, Chunk, EXIT_STATUS, StepExecution};
+use rowcall_common::job::{self, BatchStatus, ChunkSpec, EXIT_STATUS, StepExecution};
 use rowcall_common::{EventStatus, Params, Text, Timestamp, path};
 
 use super::calls::TaskResult;
@@ -182,7 +182,7 @@ pub(super) fn decider_parameters(properties: &Params, steps: &[StepExecution]) -
 }
 
 /// The parameters of an xJCL step from a definition file: its props, and `stream.prop` for streams.
-pub(super) fn step_parameters(properties: &Params, chunk: &Chunk) -> Params {
+pub(super) fn step_parameters(properties: &Params, chunk: &ChunkSpec) -> Params {
     let mut all = properties.clone();
     for stream in &chunk.streams {
         for (name, value) in stream.properties.iter() {
