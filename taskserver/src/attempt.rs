@@ -1,10 +1,11 @@
 //! One attempt at a task, as the kind that runs it sees it.
 
+use std::any::Any;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rowcall_common::progress::Progress;
-use rowcall_common::task::{Effect, Outcome, Request, Task};
+use rowcall_common::task::{Effect, Mode, Outcome, Request, Task};
 use rowcall_common::{Params, Text};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -27,7 +28,7 @@ pub(crate) struct Attempt {
     /// Cancelled by a signal, the timeout, the server's shutdown or the revocation of its claims.
     pub end: CancellationToken,
     commits: AtomicU64,
-    heeds_end: AtomicBool,
+    watches_end: AtomicBool,
     pause: AtomicBool,
     pause_asked: Notify,
 }
@@ -44,7 +45,7 @@ impl Attempt {
             membership: membership.clone(),
             job: OnceLock::new(),
             end: membership.end.child_token(),
-            heeds_end: AtomicBool::new(false),
+            watches_end: AtomicBool::new(false),
             pause: AtomicBool::new(false),
             pause_asked: Notify::new(),
         }
@@ -74,13 +75,13 @@ impl Attempt {
     }
 
     /// Gives `end` to users' code. Code that asks for it is given a grace period to return in.
-    pub fn heed_end(&self) -> &CancellationToken {
-        self.heeds_end.store(true, Relaxed);
+    pub fn watch_end(&self) -> &CancellationToken {
+        self.watches_end.store(true, Relaxed);
         &self.end
     }
 
-    pub fn heeds_end(&self) -> bool {
-        self.heeds_end.load(Relaxed)
+    pub fn watches_end(&self) -> bool {
+        self.watches_end.load(Relaxed)
     }
 
     /// Whether the task should pause at its next checkpoint.
@@ -95,7 +96,7 @@ impl Attempt {
 
     /// Waits until the claim is known to be valid, so that a server that was frozen starts no task
     /// that another has taken over. Returns false if the attempt is ended first.
-    pub async fn claim_stands(&self) -> bool {
+    pub async fn confirm_claim(&self) -> bool {
         if !self.membership.is_confirmed() {
             // Boxed, because this is rare and every task carries the future's size.
             Box::pin(self.end.run_until_cancelled(self.membership.confirmation())).await;
@@ -112,7 +113,7 @@ impl Attempt {
 
 /// How a kind says that an attempt ended.
 #[derive(Debug)]
-pub(crate) struct Ending {
+pub(crate) struct AttemptResult {
     pub outcome: Outcome,
     pub effect: Effect,
     pub message: Option<String>,
@@ -121,7 +122,7 @@ pub(crate) struct Ending {
     pub source: Option<Text>,
 }
 
-impl Ending {
+impl AttemptResult {
     pub fn new(outcome: Outcome, effect: Effect) -> Self {
         Self { outcome, effect, message: None, outputs: Params::new(), source: None }
     }
@@ -131,7 +132,7 @@ impl Ending {
     }
 
     pub fn failed(effect: Effect, message: impl ToString) -> Self {
-        Self::new(Outcome::Failed, effect).saying(message)
+        Self::new(Outcome::Failed, effect).with_message(message)
     }
 
     /// For an attempt whose `end` was cancelled, whatever the reason.
@@ -139,7 +140,30 @@ impl Ending {
         Self::new(Outcome::Stopped, effect)
     }
 
-    pub fn saying(self, message: impl ToString) -> Self {
+    pub fn with_message(self, message: impl ToString) -> Self {
         Self { message: Some(message.to_string()), ..self }
     }
+}
+
+/// Gives `Lost` if an earlier attempt may have had an effect, and nothing can tell whether it had.
+pub(crate) fn unrepeatable(attempt: &Attempt, effect: Effect) -> Option<AttemptResult> {
+    let is_unknowable = matches!(
+        (attempt.task.turn.mode, effect),
+        (Mode::Resume, Effect::Possible) | (Mode::Settle, Effect::Possible | Effect::Harmless)
+    );
+    is_unknowable.then(|| {
+        let cause = "an earlier attempt ended unreported, and the task keeps no commit record that \
+                     would tell how far it came";
+        AttemptResult::new(Outcome::Lost, Effect::Possible).with_message(cause)
+    })
+}
+
+pub(crate) fn panicked(effect: Effect, payload: &(dyn Any + Send)) -> AttemptResult {
+    AttemptResult::failed(effect, panic_message(payload))
+}
+
+pub(crate) fn panic_message(payload: &(dyn Any + Send)) -> String {
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    let words = owned.or_else(|| payload.downcast_ref::<&str>().copied());
+    format!("the task panicked: {}", words.unwrap_or("with no message"))
 }

@@ -11,7 +11,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::definitions::{Definition, Environment};
 use crate::job::{Artifacts, PartDefinitions};
-use crate::kinds::{KINDS, Kind};
+use crate::kinds::{KINDS, TaskKind};
 use crate::registry::Parts;
 use crate::secrets::Secrets;
 use crate::unfilled::Unfilled;
@@ -20,7 +20,7 @@ use crate::{Registry, Sources};
 /// The tables of a file. All but the first are for job XML.
 const SECTIONS: [&str; 4] = ["tasks", "readers", "processors", "writers"];
 
-fn build_kind(mut definition: Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
+fn build_kind(mut definition: Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
     let known = || KINDS.iter().map(|(name, _)| *name);
     let choice = || known().collect::<Vec<_>>().join(", ");
     let DeValue::Table(table) = definition.table.get_mut() else {
@@ -41,7 +41,7 @@ fn build_kind(mut definition: Definition<'_>) -> Result<Arc<dyn Kind>, FileError
     Ok(unfilled.guard(build(&definition)?))
 }
 
-type Kinds = BTreeMap<Text, Arc<dyn Kind>>;
+type Kinds = BTreeMap<Text, Arc<dyn TaskKind>>;
 
 /// The tasks found so far, and the faults.
 #[derive(Default)]
@@ -69,7 +69,7 @@ impl Catalog {
         }
     }
 
-    fn add(&mut self, name: &str, location: FileError, kind: Result<Arc<dyn Kind>, FileError>) {
+    fn add(&mut self, name: &str, location: FileError, kind: Result<Arc<dyn TaskKind>, FileError>) {
         self.define("task", name, location);
         match kind {
             Ok(kind) => drop(self.kinds.insert(name.into(), kind)),

@@ -43,7 +43,7 @@ const SLOW_TASK: Duration = Duration::from_millis(50);
 /// How long a server that is shutting down still waits for the reply to its `join`.
 const JOIN_GRACE: Duration = Duration::from_secs(2);
 
-pub(crate) struct Loop {
+pub(crate) struct ExchangeLoop {
     pub transport: Arc<dyn Transport>,
     pub line: Channel,
     pub waiter: Waiter,
@@ -83,7 +83,7 @@ impl Drop for LoopState {
     }
 }
 
-impl Loop {
+impl ExchangeLoop {
     /// Serves until it has drained, under a new id each time that it was declared dead.
     pub async fn run(mut self, profile: Server) -> Result<()> {
         while !self.drain.is_cancelled() {

@@ -1,6 +1,5 @@
 //! Runs a claimed task and makes its report. This is the part that all kinds share.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -13,10 +12,10 @@ use rowcall_common::{Text, Timestamp, text};
 use rowcall_config::Seconds;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::attempt::{Attempt, Ending};
+use crate::attempt::{Attempt, AttemptResult, panicked, unrepeatable};
 use crate::claims::ClaimIndex;
 use crate::job::{self, Artifacts};
-use crate::kinds::{Host, Kind};
+use crate::kinds::{ServerContext, TaskKind};
 
 pub(crate) struct EndedAttempt {
     pub attempt: Arc<Attempt>,
@@ -26,9 +25,9 @@ pub(crate) struct EndedAttempt {
 }
 
 pub(crate) struct Launcher {
-    pub kinds: BTreeMap<Text, Arc<dyn Kind>>,
+    pub kinds: BTreeMap<Text, Arc<dyn TaskKind>>,
     pub artifacts: Arc<Artifacts>,
-    pub host: Host,
+    pub host: ServerContext,
     pub finished: UnboundedSender<Vec<EndedAttempt>>,
 }
 
@@ -56,16 +55,16 @@ impl Launcher {
     async fn supervise(self: Arc<Self>, attempt: Arc<Attempt>, claim: ClaimIndex) -> EndedAttempt {
         let task = &attempt.task;
         let start = self.host.clock.now();
-        let ending = match self.kinds.get(&task.work.name) {
+        let result = match self.kinds.get(&task.work.name) {
             Some(kind) => self.run(&**kind, &attempt).await,
-            None => Ending::failed(Effect::None, "this server has no such task"),
+            None => AttemptResult::failed(Effect::None, "this server has no such task"),
         };
         let time = start..self.host.clock.now().max(start);
         let mut report = Report {
-            message: ending.message.map(|it| text::message(&self.host.secrets.mask.apply(&it))),
-            outputs: ending.outputs,
-            source: ending.source,
-            ..Report::new(task, ending.outcome, ending.effect, time)
+            message: result.message.map(|it| text::message(&self.host.secrets.mask.apply(&it))),
+            outputs: result.outputs,
+            source: result.source,
+            ..Report::new(task, result.outcome, result.effect, time)
         };
         if report.outcome != Outcome::Completed && attempt.commits() > task.turn.commits {
             report.set_commits(attempt.commits());
@@ -75,7 +74,7 @@ impl Launcher {
     }
 
     /// A wait's timeout counts from its first start, even if it has moved to another server.
-    fn time_left(&self, kind: &dyn Kind, attempt: &Attempt, timeout: Duration) -> Duration {
+    fn time_left(&self, kind: &dyn TaskKind, attempt: &Attempt, timeout: Duration) -> Duration {
         /// An overdue wait still checks once, since its file or row may have come in the meantime.
         const MIN_TIME_LEFT: Duration = Duration::from_secs(1);
         let Some(began) = attempt.task.turn.began.filter(|_| kind.only_waits()) else {
@@ -85,15 +84,16 @@ impl Launcher {
         (end - self.host.clock.now()).max(MIN_TIME_LEFT).min(timeout)
     }
 
-    async fn run(&self, kind: &dyn Kind, attempt: &Arc<Attempt>) -> Ending {
+    async fn run(&self, kind: &dyn TaskKind, attempt: &Arc<Attempt>) -> AttemptResult {
         let (mode, effect) = (attempt.task.turn.mode, kind.effect());
-        let unstarted = || Ending::stopped(if mode == Mode::Run { Effect::None } else { effect });
-        if !attempt.claim_stands().await {
+        let unstarted =
+            || AttemptResult::stopped(if mode == Mode::Run { Effect::None } else { effect });
+        if !attempt.confirm_claim().await {
             return unstarted();
         }
         // The controller stores the parameters again with the next attempt.
         if let Some(cause) = &attempt.params_error {
-            return unstarted().saying(cause);
+            return unstarted().with_message(cause);
         }
         if let Some(lost) = unrepeatable(attempt, effect) {
             return lost;
@@ -105,13 +105,13 @@ impl Launcher {
             }
         };
         let running = AssertUnwindSafe(running).catch_unwind();
-        let mut running = running.map(|ending| ending.unwrap_or_else(|it| panicked(effect, &*it)));
-        let ending = match attempt.task.work.timeout {
+        let mut running = running.map(|result| result.unwrap_or_else(|it| panicked(effect, &*it)));
+        let result = match attempt.task.work.timeout {
             None => running.await,
             Some(timeout) => {
                 let left = self.time_left(kind, attempt, timeout);
                 match Box::pin(tokio::time::timeout(left, &mut running)).await {
-                    Ok(ending) => ending,
+                    Ok(result) => result,
                     Err(_) if attempt.end.is_cancelled() => running.await,
                     Err(_) => {
                         attempt.end.cancel();
@@ -120,44 +120,22 @@ impl Launcher {
                 }
             }
         };
-        match ending.outputs.validate() {
-            Ok(()) => ending,
-            Err(error) => Ending {
-                source: ending.source,
-                ..Ending::failed(effect, format!("the outputs cannot be kept: {error}"))
+        match result.outputs.validate() {
+            Ok(()) => result,
+            Err(error) => AttemptResult {
+                source: result.source,
+                ..AttemptResult::failed(effect, format!("the outputs cannot be kept: {error}"))
             },
         }
     }
 }
 
-/// Gives `Lost` if an earlier attempt may have had an effect, and nothing can tell whether it had.
-pub(crate) fn unrepeatable(attempt: &Attempt, effect: Effect) -> Option<Ending> {
-    let is_unknowable = matches!(
-        (attempt.task.turn.mode, effect),
-        (Mode::Resume, Effect::Possible) | (Mode::Settle, Effect::Possible | Effect::Harmless)
-    );
-    is_unknowable.then(|| {
-        Ending::new(Outcome::Lost, Effect::Possible)
-            .saying("an earlier attempt ended unreported, and the task keeps no commit record that would tell how far it came")
-    })
-}
-
 /// An attempt that completed or failed by itself as the timeout came keeps its outcome.
-fn timed_out(ending: Ending, timeout: Seconds) -> Ending {
-    if !matches!(ending.outcome, Outcome::Stopped | Outcome::Lost) {
-        return ending;
+fn timed_out(result: AttemptResult, timeout: Seconds) -> AttemptResult {
+    if !matches!(result.outcome, Outcome::Stopped | Outcome::Lost) {
+        return result;
     }
-    let more = ending.message.as_ref().map(|it| format!("; {it}")).unwrap_or_default();
-    Ending { outcome: Outcome::TimedOut, ..ending }
-        .saying(format!("it ran past its timeout of {timeout}{more}"))
-}
-
-pub(crate) fn panicked(effect: Effect, payload: &(dyn Any + Send)) -> Ending {
-    Ending::failed(effect, panic_message(payload))
-}
-
-pub(crate) fn panic_message(payload: &(dyn Any + Send)) -> String {
-    let owned = payload.downcast_ref::<String>().map(String::as_str);
-    let words = owned.or_else(|| payload.downcast_ref::<&str>().copied());
-    format!("the task panicked: {}", words.unwrap_or("with no message"))
+    let more = result.message.as_ref().map(|it| format!("; {it}")).unwrap_or_default();
+    AttemptResult { outcome: Outcome::TimedOut, ..result }
+        .with_message(format!("it ran past its timeout of {timeout}{more}"))
 }

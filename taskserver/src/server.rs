@@ -12,9 +12,9 @@ use rowcall_store::{BackgroundRuntime, Error, Transport, default_timeout, hostna
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use crate::exchange::Loop;
+use crate::exchange::ExchangeLoop;
 use crate::job::Artifacts;
-use crate::kinds::{Host, Kind, Processes};
+use crate::kinds::{Processes, ServerContext, TaskKind};
 use crate::launch::Launcher;
 use crate::secrets::Secrets;
 use crate::{Registry, Sources, catalog};
@@ -27,7 +27,7 @@ const LEASES_PER_CLEANING: u32 = 3;
 pub struct TaskServer {
     transport: Arc<dyn Transport>,
     profile: Server,
-    kinds: BTreeMap<Text, Arc<dyn Kind>>,
+    kinds: BTreeMap<Text, Arc<dyn TaskKind>>,
     artifacts: Arc<Artifacts>,
     sources: Sources,
     secrets: Secrets,
@@ -118,7 +118,7 @@ impl TaskServer {
         let watcher = (!profile.weightless.is_empty())
             .then(|| BackgroundRuntime::start("rowcall-wait", Some(1), profile.capacity));
         let user_runtime = users.as_ref().unwrap_or(&tasks).handle.clone();
-        let host = Host {
+        let host = ServerContext {
             grace,
             // A dead server's commands must be gone before their tasks can start elsewhere.
             processes: Processes::new(grace, grace.min(profile.lease / 2)),
@@ -132,7 +132,7 @@ impl TaskServer {
         let (sender, finished) = tokio::sync::mpsc::unbounded_channel();
         let launcher = Launcher { kinds, artifacts, host, finished: sender };
         let drain = drain.child_token();
-        let exchanges = Loop {
+        let exchanges = ExchangeLoop {
             line: transport.channel(default_timeout(profile.lease)),
             waiter: transport.task_waiter(),
             transport,

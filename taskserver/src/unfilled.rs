@@ -13,8 +13,8 @@ use rowcall_common::template::Template;
 use toml::Spanned;
 use toml::de::{DeString, DeValue};
 
-use crate::attempt::{Attempt, Ending};
-use crate::kinds::{Host, Kind};
+use crate::attempt::{Attempt, AttemptResult};
+use crate::kinds::{ServerContext, TaskKind};
 
 /// The names in braces in such texts, each with the path of keys that leads to it.
 #[derive(Clone, Default)]
@@ -77,17 +77,17 @@ impl Unfilled {
     }
 
     /// Wraps a task, so that it fails if it has a parameter with one of these names.
-    pub fn guard(self, kind: Arc<dyn Kind>) -> Arc<dyn Kind> {
+    pub fn guard(self, kind: Arc<dyn TaskKind>) -> Arc<dyn TaskKind> {
         if self.0.is_empty() { kind } else { Arc::new(Guarded { kind, unfilled: self }) }
     }
 }
 
 struct Guarded {
-    kind: Arc<dyn Kind>,
+    kind: Arc<dyn TaskKind>,
     unfilled: Unfilled,
 }
 
-impl Kind for Guarded {
+impl TaskKind for Guarded {
     fn effect(&self) -> Effect {
         self.kind.effect()
     }
@@ -96,11 +96,15 @@ impl Kind for Guarded {
         self.kind.only_waits()
     }
 
-    fn companion(&self) -> Option<(&'static str, Arc<dyn Kind>)> {
+    fn companion(&self) -> Option<(&'static str, Arc<dyn TaskKind>)> {
         self.kind.companion().map(|(suffix, kind)| (suffix, self.unfilled.clone().guard(kind)))
     }
 
-    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending> {
+    fn run<'a>(
+        &'a self,
+        attempt: &'a Arc<Attempt>,
+        host: &'a ServerContext,
+    ) -> BoxFuture<'a, AttemptResult> {
         let mode = attempt.task.turn.mode;
         let (params, mut names) = (attempt.task.params(), self.unfilled.0.iter());
         // Settling an earlier attempt runs nothing, and must always be possible.
@@ -111,6 +115,6 @@ impl Kind for Guarded {
              write {{literal={name}}} to keep the text"
         );
         let effect = if mode == Mode::Run { Effect::None } else { self.effect() };
-        Box::pin(std::future::ready(Ending::failed(effect, cause)))
+        Box::pin(std::future::ready(AttemptResult::failed(effect, cause)))
     }
 }

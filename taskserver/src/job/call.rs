@@ -15,25 +15,27 @@ use super::chunk;
 use super::context::Contexts;
 use super::driver::Driver;
 use super::listeners::{AnyListener, Callback};
-use crate::attempt::{Attempt, Ending};
+use crate::attempt::{Attempt, AttemptResult, unrepeatable};
 use crate::kinds::chunk::ChunkTask;
-use crate::kinds::{Host, Kind};
-use crate::launch::unrepeatable;
+use crate::kinds::{ServerContext, TaskKind};
 
 /// Runs one attempt at a job's task. However that ends, its outputs are the answer.
 pub(crate) async fn run(
-    kinds: &BTreeMap<Text, Arc<dyn Kind>>,
+    kinds: &BTreeMap<Text, Arc<dyn TaskKind>>,
     artifacts: &Arc<Artifacts>,
-    host: &Host,
-    kind: &dyn Kind,
+    host: &ServerContext,
+    kind: &dyn TaskKind,
     attempt: &Arc<Attempt>,
     call: &str,
-) -> Ending {
+) -> AttemptResult {
     tokio::task::yield_now().await;
     let contexts = match serde_json::from_str::<Call>(call) {
         Ok(call) => Contexts::attach(attempt, || call),
         Err(error) => {
-            return Ending::failed(Effect::None, format!("its call cannot be read: {error}"));
+            return AttemptResult::failed(
+                Effect::None,
+                format!("its call cannot be read: {error}"),
+            );
         }
     };
     let (source, has_lost_task) = Default::default();
@@ -54,18 +56,18 @@ pub(crate) async fn run(
         let Call { job, persistent, .. } = contexts.call.clone();
         serde_json::to_string(&Answer { job, persistent, ..Answer::default() }).unwrap_or_default()
     });
-    Ending { outputs: Params::from_iter([(job::ANSWER, json)]), ..ending }
+    AttemptResult { outputs: Params::from_iter([(job::ANSWER, json)]), ..ending }
 }
 
 impl Driver<'_> {
-    async fn answer(&self) -> Ending {
+    async fn answer(&self) -> AttemptResult {
         let is_settling = self.attempt.task.turn.mode == Mode::Settle;
         let result = match &self.contexts.call.action {
             Action::Decide(..) => return self.decide().await,
             Action::Batchlet(_) | Action::Native(_) | Action::Chunk(_) | Action::OwnStep(..) => {
                 return if is_settling { self.work(&[], None).await } else { self.step().await };
             }
-            _ if is_settling => return Ending::stopped(Effect::None),
+            _ if is_settling => return AttemptResult::stopped(Effect::None),
             Action::BeforeJob => self.notify_job(Callback::BeforeJob).await,
             Action::AfterJob => self.notify_job(Callback::AfterJob).await,
             Action::Begin(begin) => self.begin_partitions(begin).await,
@@ -73,20 +75,20 @@ impl Driver<'_> {
         };
         result.map_or_else(
             |it| self.failed(Effect::Harmless, it),
-            |()| Ending::completed(Params::new()),
+            |()| AttemptResult::completed(Params::new()),
         )
     }
 
-    fn failed(&self, effect: Effect, fault: Fault) -> Ending {
+    fn failed(&self, effect: Effect, fault: Fault) -> AttemptResult {
         let is_ended = self.attempt.end.is_cancelled();
-        if is_ended { Ending::stopped(effect) } else { Ending::failed(effect, fault) }
+        if is_ended { AttemptResult::stopped(effect) } else { AttemptResult::failed(effect, fault) }
     }
 
     async fn notify_job(&self, callback: Callback) -> Result<()> {
         self.notify(&self.listeners().await?, callback).await
     }
 
-    async fn decide(&self) -> Ending {
+    async fn decide(&self) -> AttemptResult {
         let ending = self.kind.run(self.attempt, self.host).await;
         match ending.outputs.get(job::EXIT_STATUS) {
             Some(decision) => {
@@ -94,14 +96,14 @@ impl Driver<'_> {
             }
             None if ending.outcome == Outcome::Completed => {
                 let cause = format!("a decider must give the output {}", job::EXIT_STATUS);
-                return Ending { outcome: Outcome::Failed, ..ending }.saying(cause);
+                return AttemptResult { outcome: Outcome::Failed, ..ending }.with_message(cause);
             }
             None => {}
         }
         ending
     }
 
-    async fn step(&self) -> Ending {
+    async fn step(&self) -> AttemptResult {
         let call = &self.contexts.call;
         // An attempt that does not get to its work reports what an earlier one may have left.
         let is_first = self.attempt.task.turn.mode == Mode::Run;
@@ -148,7 +150,7 @@ impl Driver<'_> {
         };
         match after {
             Err(fault) if status != BatchStatus::Failed => {
-                Ending { outcome: Outcome::Failed, ..ending }.saying(fault)
+                AttemptResult { outcome: Outcome::Failed, ..ending }.with_message(fault)
             }
             Err(fault) => {
                 self.attempt.print(&format!("after the failure: {fault}\n"));
@@ -162,7 +164,7 @@ impl Driver<'_> {
         &self,
         listeners: &[AnyListener],
         collector: Option<Instance<dyn Collector>>,
-    ) -> Ending {
+    ) -> AttemptResult {
         let (Self { host, artifacts, .. }, action) = (self, &self.contexts.call.action);
         let is_chunk = match action {
             Action::OwnStep(own, _) => artifacts.maker::<dyn JobStep>(&own.name).is_some(),
@@ -179,14 +181,14 @@ impl Driver<'_> {
                 // The checkpoint is out of reach, so reading it again would settle nothing.
                 Err(fault) => {
                     self.contexts.state().answer.uninitialised = true;
-                    Ending::failed(Effect::None, fault)
+                    AttemptResult::failed(Effect::None, fault)
                 }
             }
         } else {
             self.kind.run(self.attempt, host).await
         };
         if let (Action::Native(_), Some(code)) = (action, ending.outputs.remove(job::EXIT_CODE)) {
-            ending = Ending { outcome: Outcome::Completed, ..ending };
+            ending = AttemptResult { outcome: Outcome::Completed, ..ending };
             ending.outputs.set(job::EXIT_STATUS, code);
         }
         if ending.outcome == Outcome::Completed {

@@ -14,8 +14,8 @@ use rowcall_record::{Fault, Result};
 use super::artifacts::{Instance, JobStep, Listener};
 use super::definitions::PartDefinitions;
 use super::registration::Role;
-use crate::attempt::{Attempt, Ending};
-use crate::kinds::{Host, Kind};
+use crate::attempt::{Attempt, AttemptResult};
+use crate::kinds::{ServerContext, TaskKind};
 use crate::registry::ArtifactMakers;
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub(crate) struct Artifacts {
 
 impl Artifacts {
     /// Adds the task names under which a job's calls arrive for these artifacts.
-    pub fn announce(&self, kinds: &mut BTreeMap<Text, Arc<dyn Kind>>) {
+    pub fn announce(&self, kinds: &mut BTreeMap<Text, Arc<dyn TaskKind>>) {
         let writers = self.parts.writers.keys().map(Text::as_str);
         let stock = (!self.parts.writers.is_empty()).then_some(job::STOCK_STREAM);
         let chunks = writers.chain(stock).map(job::chunk_task);
@@ -66,16 +66,20 @@ impl Artifacts {
 /// Stands among the server's tasks for an artifact that is not a task by itself.
 struct Placeholder(Effect);
 
-impl Kind for Placeholder {
+impl TaskKind for Placeholder {
     fn effect(&self) -> Effect {
         self.0
     }
 
-    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, _: &'a Host) -> BoxFuture<'a, Ending> {
+    fn run<'a>(
+        &'a self,
+        attempt: &'a Arc<Attempt>,
+        _: &'a ServerContext,
+    ) -> BoxFuture<'a, AttemptResult> {
         let name = quoted(&attempt.task.work.name);
         let cause =
             format!("{name} is a listener, a writer or an xJCL step, and cannot run as a task");
-        Box::pin(async { Ending::failed(Effect::None, cause) })
+        Box::pin(async { AttemptResult::failed(Effect::None, cause) })
     }
 }
 

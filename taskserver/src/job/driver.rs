@@ -15,16 +15,16 @@ use super::context::Contexts;
 use super::registration::Role;
 use crate::attempt::Attempt;
 use crate::kinds::chunk::run_blocking;
-use crate::kinds::{Host, Kind};
+use crate::kinds::{ServerContext, TaskKind};
 
 pub(super) struct Driver<'a> {
-    pub kinds: &'a BTreeMap<Text, Arc<dyn Kind>>,
+    pub kinds: &'a BTreeMap<Text, Arc<dyn TaskKind>>,
     pub artifacts: &'a Arc<Artifacts>,
-    pub host: &'a Host,
+    pub host: &'a ServerContext,
     pub attempt: &'a Arc<Attempt>,
     pub contexts: &'a Contexts,
     /// The task that the call names.
-    pub kind: &'a dyn Kind,
+    pub kind: &'a dyn TaskKind,
     /// The source in which a listener or a mapper has left a commit record.
     pub source: Mutex<Option<Text>>,
     /// Whether a listener or a mapper was cut off from work that commits by itself.
@@ -60,7 +60,12 @@ impl Driver<'_> {
     }
 
     /// Runs a task as part of this attempt. It has a key of its own, which is new in each execution.
-    pub async fn run_inside(&self, kind: &dyn Kind, label: &str, params: Params) -> Result<Params> {
+    pub async fn run_inside(
+        &self,
+        kind: &dyn TaskKind,
+        label: &str,
+        params: Params,
+    ) -> Result<Params> {
         let outer = self.attempt;
         let path = format!("{}/{label}", outer.task.work.path).into();
         let work = Work { path, params, job: None, ..Work::clone(&outer.task.work) };

@@ -9,7 +9,7 @@ use rowcall_record::Result;
 use super::artifacts::{Instance, Listener};
 use super::catalog::undefined;
 use super::driver::Driver;
-use crate::kinds::Kind;
+use crate::kinds::TaskKind;
 
 /// The callbacks that a task can receive as well as a Rust listener.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +42,7 @@ impl Callback {
 
 pub(super) enum AnyListener {
     Rust(Instance<dyn Listener>),
-    Task(Arc<dyn Kind>, Artifact),
+    Task(Arc<dyn TaskKind>, Artifact),
 }
 
 impl AnyListener {
@@ -81,7 +81,7 @@ impl Driver<'_> {
 
     async fn notify_task(
         &self,
-        kind: &dyn Kind,
+        kind: &dyn TaskKind,
         artifact: &Artifact,
         index: usize,
         callback: Callback,

@@ -9,7 +9,7 @@ use rowcall_common::text::quoted;
 use rowcall_datasource::{CommitKey, DataSource, Error, Fencing, Session};
 use tokio::time::sleep;
 
-use crate::attempt::{Attempt, Ending};
+use crate::attempt::{Attempt, AttemptResult};
 
 /// How long a source may be out of reach: enough for a restart or a failover.
 const OUTAGE_LEASES: u32 = 6;
@@ -32,7 +32,7 @@ pub(crate) enum RecordLoss {
 
 impl RecordLoss {
     /// Fails the attempt. Later ones fail too, until the record is back or the task is new work.
-    pub fn ending(self, source: &DataSource, attempt: &Attempt) -> Ending {
+    pub fn ending(self, source: &DataSource, attempt: &Attempt) -> AttemptResult {
         // The commit that was under way when the record was lost may have been the first.
         attempt.note_commits(1);
         let cause = match self {
@@ -47,7 +47,7 @@ impl RecordLoss {
              could do its work twice. To run it anew, {START_OVER}",
             quoted(source.name())
         );
-        Ending::failed(Effect::Possible, message)
+        AttemptResult::failed(Effect::Possible, message)
     }
 }
 
@@ -114,6 +114,7 @@ pub(crate) async fn raise_despite(
 }
 
 /// The ending of an attempt that finds a later one's fence.
-pub(crate) fn superseded() -> Ending {
-    Ending::new(Outcome::Lost, Effect::Unsettled).saying("a later attempt has taken the task over")
+pub(crate) fn superseded() -> AttemptResult {
+    AttemptResult::new(Outcome::Lost, Effect::Unsettled)
+        .with_message("a later attempt has taken the task over")
 }

@@ -11,17 +11,17 @@ mod wait;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use command::{Piped, Processes};
+pub(crate) use command::{PipedProgram, Processes};
 use futures_util::future::BoxFuture;
 use rowcall_common::Clock;
 use rowcall_common::task::Effect;
 use rowcall_config::FileError;
 
-use crate::attempt::{Attempt, Ending};
+use crate::attempt::{Attempt, AttemptResult};
 use crate::definitions::Definition;
 use crate::secrets::Secrets;
 
-type Build = fn(&Definition<'_>) -> Result<Arc<dyn Kind>, FileError>;
+type Build = fn(&Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError>;
 
 pub(crate) const KINDS: &[(&str, Build)] = &[
     ("command", command::build),
@@ -33,7 +33,7 @@ pub(crate) const KINDS: &[(&str, Build)] = &[
 ];
 
 /// A task definition that is ready to run.
-pub(crate) trait Kind: Send + Sync {
+pub(crate) trait TaskKind: Send + Sync {
     /// What an attempt leaves behind if its server dies. `Unsettled` says that the kind keeps
     /// commit records, and so handles every `Mode` itself.
     fn effect(&self) -> Effect;
@@ -44,18 +44,22 @@ pub(crate) trait Kind: Send + Sync {
     }
 
     /// A second task that the definition defines, with the suffix that its name adds to this one's.
-    fn companion(&self) -> Option<(&'static str, Arc<dyn Kind>)> {
+    fn companion(&self) -> Option<(&'static str, Arc<dyn TaskKind>)> {
         None
     }
 
     /// Runs one attempt. The future is not dropped: it returns soon after `attempt.end` is
     /// cancelled, once its work has really ended. Its first poll is shared with the other tasks
     /// of its grant, so it yields before it does anything slow.
-    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending>;
+    fn run<'a>(
+        &'a self,
+        attempt: &'a Arc<Attempt>,
+        host: &'a ServerContext,
+    ) -> BoxFuture<'a, AttemptResult>;
 }
 
 /// What a running server offers to all its tasks.
-pub(crate) struct Host {
+pub(crate) struct ServerContext {
     /// How long a task that is being ended has to clean up.
     pub grace: Duration,
     pub processes: Processes,
@@ -70,6 +74,6 @@ pub(crate) struct Host {
 }
 
 /// What an unfinished attempt at a task without commit records leaves behind.
-pub(crate) fn effect_without_marks(idempotent: bool) -> Effect {
+pub(crate) fn effect_without_commit_records(idempotent: bool) -> Effect {
     if idempotent { Effect::Harmless } else { Effect::Possible }
 }

@@ -8,28 +8,32 @@ use rowcall_common::task::{Effect, Mode};
 use rowcall_config::FileError;
 use serde::Deserialize;
 
-use super::{Host, Kind};
-use crate::attempt::{Attempt, Ending};
+use super::{ServerContext, TaskKind};
+use crate::attempt::{Attempt, AttemptResult};
 use crate::definitions::Definition;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Noop {}
 
-pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
+pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
     Ok(Arc::new(definition.parse::<Noop>()?))
 }
 
-impl Kind for Noop {
+impl TaskKind for Noop {
     fn effect(&self) -> Effect {
         Effect::None
     }
 
-    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, _: &'a Host) -> BoxFuture<'a, Ending> {
+    fn run<'a>(
+        &'a self,
+        attempt: &'a Arc<Attempt>,
+        _: &'a ServerContext,
+    ) -> BoxFuture<'a, AttemptResult> {
         Box::pin(async {
             match attempt.task.turn.mode {
-                Mode::Run | Mode::Resume => Ending::completed(Params::new()),
-                Mode::Settle => Ending::stopped(Effect::None),
+                Mode::Run | Mode::Resume => AttemptResult::completed(Params::new()),
+                Mode::Settle => AttemptResult::stopped(Effect::None),
             }
         })
     }

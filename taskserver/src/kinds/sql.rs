@@ -18,8 +18,8 @@ use tokio::time::sleep;
 use toml::Spanned;
 
 use super::fencing::{self, RaiseError, RecordLoss};
-use super::{Host, Kind};
-use crate::attempt::{Attempt, Ending};
+use super::{ServerContext, TaskKind};
+use crate::attempt::{Attempt, AttemptResult};
 use crate::definitions::Definition;
 
 /// How often one attempt starts over after a cut connection or a deadlock.
@@ -69,7 +69,7 @@ struct Sql {
     transaction: bool,
 }
 
-pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
+pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
     let config: SqlConfig = definition.parse()?;
     let name = config.source.unwrap_or_else(|| Spanned::new(definition.span(), "default".into()));
     let source = definition.sources.get(name.get_ref());
@@ -100,12 +100,16 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileEr
     Ok(Arc::new(Sql { source, script, transaction }))
 }
 
-impl Kind for Sql {
+impl TaskKind for Sql {
     fn effect(&self) -> Effect {
         Effect::Unsettled
     }
 
-    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, _: &'a Host) -> BoxFuture<'a, Ending> {
+    fn run<'a>(
+        &'a self,
+        attempt: &'a Arc<Attempt>,
+        _: &'a ServerContext,
+    ) -> BoxFuture<'a, AttemptResult> {
         Box::pin(async move {
             tokio::task::yield_now().await;
             let params = attempt.task.params();
@@ -113,7 +117,7 @@ impl Kind for Sql {
             let missing = self.script.parameters().find(|name| params.look_up(name).is_none());
             let missing = missing.map(|name| missing_parameter(name, &params));
             if let (Some(message), Mode::Run) = (&missing, mode) {
-                return Ending::failed(Effect::None, message);
+                return AttemptResult::failed(Effect::None, message);
             }
             // A script that cannot write needs neither a commit record nor a turn to write.
             let only_reads = self.script.cannot_write();
@@ -123,7 +127,7 @@ impl Kind for Sql {
             };
             let known = if mode == Mode::Run { Effect::None } else { Effect::Unsettled };
             let Some((_writer, session)) = attempt.end.run_until_cancelled(turn).await else {
-                return Ending::stopped(known);
+                return AttemptResult::stopped(known);
             };
             let (key, backoff) = (CommitKey::of(&attempt.task), Backoff::up_to(LONGEST_PAUSE));
             let mut run =
@@ -164,25 +168,27 @@ impl TryError {
         matches!(self, Self::Failed(error) if error.is_transient_for_writes())
     }
 
-    fn ending(&self, effect: Effect) -> Ending {
+    fn ending(&self, effect: Effect) -> AttemptResult {
         match self {
-            Self::Ended => Ending::stopped(effect),
-            Self::Failed(error) => Ending::failed(effect, error),
+            Self::Ended => AttemptResult::stopped(effect),
+            Self::Failed(error) => AttemptResult::failed(effect, error),
         }
     }
 
     /// The ending when the commit record says that statements have committed by themselves.
-    fn partial_ending(this: Option<&Self>) -> Ending {
+    fn partial_ending(this: Option<&Self>) -> AttemptResult {
         const PARTIAL: &str = "statements that commit by themselves may have taken effect";
-        let lost = Ending::new(Outcome::Lost, Effect::Possible);
+        let lost = AttemptResult::new(Outcome::Lost, Effect::Possible);
         match this {
-            None => lost.saying(format!("an earlier attempt was interrupted, and its {PARTIAL}")),
-            Some(Self::Ended) => lost.saying(format!("it was ended, and {PARTIAL}")),
+            None => {
+                lost.with_message(format!("an earlier attempt was interrupted, and its {PARTIAL}"))
+            }
+            Some(Self::Ended) => lost.with_message(format!("it was ended, and {PARTIAL}")),
             Some(cut @ Self::Failed(error)) if cut.is_transient() => {
-                lost.saying(format!("{error}; {PARTIAL}"))
+                lost.with_message(format!("{error}; {PARTIAL}"))
             }
             Some(Self::Failed(error)) => {
-                Ending::failed(Effect::Possible, format!("{error}; {PARTIAL}"))
+                AttemptResult::failed(Effect::Possible, format!("{error}; {PARTIAL}"))
             }
         }
     }
@@ -191,7 +197,7 @@ impl TryError {
 impl SqlAttempt<'_> {
     /// Every try, and every end but a clean commit, starts by raising the fence and reading the
     /// commit record, which alone says what has happened.
-    async fn exactly_once(&mut self) -> Ending {
+    async fn exactly_once(&mut self) -> AttemptResult {
         let (attempt, mode) = (self.attempt, self.attempt.task.turn.mode);
         let mut failure: Option<TryError> = None;
         let (mut tries, mut tries_reading, mut last_fence) = (0, true, None);
@@ -232,7 +238,7 @@ impl SqlAttempt<'_> {
                 Err(RaiseError::Failed(Error::Damaged(cause))) => {
                     break self.lose(RecordLoss::Damaged(cause), failure, last_fence).await;
                 }
-                Err(RaiseError::Ended) => break Ending::stopped(self.known),
+                Err(RaiseError::Ended) => break AttemptResult::stopped(self.known),
                 Err(RaiseError::Failed(error)) => break self.unraised(failure, &error),
             };
             let has_begun = match record.state {
@@ -241,7 +247,7 @@ impl SqlAttempt<'_> {
                         RecordLoss::Damaged("its outputs cannot be read".to_owned())
                             .ending(&self.sql.source, attempt)
                     };
-                    break record.outputs().map_or_else(damaged, Ending::completed);
+                    break record.outputs().map_or_else(damaged, AttemptResult::completed);
                 }
                 _ if attempt.commits() > 0 => {
                     break RecordLoss::Behind(0).ending(&self.sql.source, attempt);
@@ -253,7 +259,7 @@ impl SqlAttempt<'_> {
             };
             match &failure {
                 Some(TryError::Failed(error @ Error::RolledBack)) => {
-                    break Ending::failed(Effect::Possible, error);
+                    break AttemptResult::failed(Effect::Possible, error);
                 }
                 Some(failure) if !failure.is_transient() || tries == TRIES => {
                     break failure.ending(Effect::None);
@@ -274,7 +280,7 @@ impl SqlAttempt<'_> {
                 session.run_script(&sql.script, params, &fence).await
             };
             match sql.watch(work, &fence, attempt).await {
-                Ok(outputs) => break Ending::completed(outputs),
+                Ok(outputs) => break AttemptResult::completed(outputs),
                 Err(cause) => failure = Some(cause),
             }
             self.session.abandon_work();
@@ -284,7 +290,7 @@ impl SqlAttempt<'_> {
         if ending.outcome == Outcome::Completed {
             attempt.note_commits(1);
         }
-        Ending { source: Some(self.sql.source.name().clone()), ..ending }
+        AttemptResult { source: Some(self.sql.source.name().clone()), ..ending }
     }
 
     /// The ending when the commit record is lost, so that no fence has ended the last try.
@@ -293,14 +299,14 @@ impl SqlAttempt<'_> {
         loss: RecordLoss,
         failure: Option<TryError>,
         fence: Option<Fence>,
-    ) -> Ending {
+    ) -> AttemptResult {
         if let Some(fence) = fence {
             self.cancel(&fence).await;
         }
         let ending = loss.ending(&self.sql.source, self.attempt);
         let was_cut_off =
             failure.is_some_and(|it| matches!(it, TryError::Ended) || it.is_transient());
-        if was_cut_off { Ending { outcome: Outcome::Lost, ..ending } } else { ending }
+        if was_cut_off { AttemptResult { outcome: Outcome::Lost, ..ending } } else { ending }
     }
 
     /// Whether a source that is read-only may be a replica, on which this script is meant to run.
@@ -312,37 +318,37 @@ impl SqlAttempt<'_> {
         !source.was_writable() && !script.calls_routine() && (is_first || script.only_queries())
     }
 
-    fn lacks_tables(&self, effect: Effect, error: &Error) -> Ending {
+    fn lacks_tables(&self, effect: Effect, error: &Error) -> AttemptResult {
         let name = self.sql.source.name();
         let message = format!(
             "{error}; to write to the source {}, a task needs the table bt_marks there and the \
              right to change it: run `rowcall migrate --source {name}`",
             quoted(name)
         );
-        Ending::failed(effect, message)
+        AttemptResult::failed(effect, message)
     }
 
-    fn unraised(&self, failure: Option<TryError>, cause: &dyn std::fmt::Display) -> Ending {
+    fn unraised(&self, failure: Option<TryError>, cause: &dyn std::fmt::Display) -> AttemptResult {
         let cause = format!("the source {}: {cause}", quoted(self.sql.source.name()));
         match failure {
-            None => Ending::failed(self.known, cause),
-            Some(TryError::Ended) => Ending::stopped(self.known).saying(cause),
+            None => AttemptResult::failed(self.known, cause),
+            Some(TryError::Ended) => AttemptResult::stopped(self.known).with_message(cause),
             Some(TryError::Failed(error)) => {
-                Ending::failed(self.known, format!("{error}; then {cause}"))
+                AttemptResult::failed(self.known, format!("{error}; then {cause}"))
             }
         }
     }
 
-    async fn reason_not_to_start(&self, effect: Effect) -> Option<Ending> {
-        if self.attempt.task.turn.mode == Mode::Settle || !self.attempt.claim_stands().await {
-            return Some(Ending::stopped(effect));
+    async fn reason_not_to_start(&self, effect: Effect) -> Option<AttemptResult> {
+        if self.attempt.task.turn.mode == Mode::Settle || !self.attempt.confirm_claim().await {
+            return Some(AttemptResult::stopped(effect));
         }
-        self.missing.as_ref().map(|message| Ending::failed(effect, message))
+        self.missing.as_ref().map(|message| AttemptResult::failed(effect, message))
     }
 
     /// Runs without a commit record. `effect` is what earlier attempts may have left. An error
     /// means that the script has tried to write.
-    async fn read_only(&mut self, effect: Effect) -> Result<Ending, Error> {
+    async fn read_only(&mut self, effect: Effect) -> Result<AttemptResult, Error> {
         let (attempt, turn) = (self.attempt, &self.attempt.task.turn);
         if turn.mode != Mode::Run {
             self.cancel(&Fence::without_record(&self.key, turn.attempt.saturating_sub(1))).await;
@@ -356,7 +362,7 @@ impl SqlAttempt<'_> {
             tries += 1;
             let work = self.session.run_read_only(&self.sql.script, &self.params, &fence);
             let failure = match self.sql.watch(work, &fence, attempt).await {
-                Ok(outputs) => return Ok(Ending::completed(outputs)),
+                Ok(outputs) => return Ok(AttemptResult::completed(outputs)),
                 Err(failure) => failure,
             };
             self.session.abandon_work();

@@ -60,11 +60,11 @@ impl Context {
     /// Whether the attempt is to end: by an operator, its timeout or its server's shutdown. From
     /// then on it counts as not completed, whatever the task returns.
     pub fn is_cancelled(&self) -> bool {
-        self.0.heed_end().is_cancelled()
+        self.0.watch_end().is_cancelled()
     }
 
     /// Waits until [`Self::is_cancelled`].
     pub async fn cancelled(&self) {
-        self.0.heed_end().cancelled().await;
+        self.0.watch_end().cancelled().await;
     }
 }

@@ -24,9 +24,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
 
-use crate::attempt::{Attempt, Ending};
-use crate::kinds::{Host, Kind, effect_without_marks};
-use crate::launch::panicked;
+use crate::attempt::{Attempt, AttemptResult, panicked};
+use crate::kinds::{ServerContext, TaskKind, effect_without_commit_records};
 
 /// The tasks that a Rust program offers, by the names that nodes call them.
 ///
@@ -88,7 +87,8 @@ pub struct Registered {
     spawn: Spawn,
 }
 
-type Spawn = Box<dyn Fn(Context, &Host) -> JoinHandle<Result<Params, TaskError>> + Send + Sync>;
+type Spawn =
+    Box<dyn Fn(Context, &ServerContext) -> JoinHandle<Result<Params, TaskError>> + Send + Sync>;
 
 enum TaskError {
     /// The function was never called.
@@ -202,12 +202,16 @@ impl Registered {
     }
 }
 
-impl Kind for Registered {
+impl TaskKind for Registered {
     fn effect(&self) -> Effect {
-        effect_without_marks(self.idempotent)
+        effect_without_commit_records(self.idempotent)
     }
 
-    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending> {
+    fn run<'a>(
+        &'a self,
+        attempt: &'a Arc<Attempt>,
+        host: &'a ServerContext,
+    ) -> BoxFuture<'a, AttemptResult> {
         Box::pin(async move {
             let effect = self.effect();
             let mut running = (self.spawn)(Context::new(attempt), host);
@@ -215,22 +219,26 @@ impl Kind for Registered {
                 biased;
                 // A task that returns early because it was told to has not done its work.
                 () = attempt.end.cancelled() => {
-                    let grace = if attempt.heeds_end() { host.grace } else { Default::default() };
+                    let grace = if attempt.watches_end() { host.grace } else { Default::default() };
                     if grace.is_zero() || tokio::time::timeout(grace, &mut running).await.is_err() {
                         running.abort();
                         let _ = running.await;
                     }
-                    return Ending::stopped(effect);
+                    return AttemptResult::stopped(effect);
                 }
                 returned = &mut running => returned,
             };
             match returned.map_err(|error| error.try_into_panic()) {
-                Ok(_) if attempt.end.is_cancelled() => Ending::stopped(effect),
-                Ok(Ok(outputs)) => Ending::completed(outputs),
-                Ok(Err(TaskError::Parameters(message))) => Ending::failed(Effect::None, message),
-                Ok(Err(TaskError::Task(error))) => Ending::failed(effect, format!("{error:#}")),
+                Ok(_) if attempt.end.is_cancelled() => AttemptResult::stopped(effect),
+                Ok(Ok(outputs)) => AttemptResult::completed(outputs),
+                Ok(Err(TaskError::Parameters(message))) => {
+                    AttemptResult::failed(Effect::None, message)
+                }
+                Ok(Err(TaskError::Task(error))) => {
+                    AttemptResult::failed(effect, format!("{error:#}"))
+                }
                 Err(Ok(payload)) => panicked(effect, &*payload),
-                Err(Err(_)) => Ending::stopped(effect),
+                Err(Err(_)) => AttemptResult::stopped(effect),
             }
         })
     }

@@ -21,7 +21,7 @@ use toml::Spanned;
 use super::partition::{self, PARTITION, Partitioner};
 use super::task::ChunkTask;
 use crate::definitions::Definition;
-use crate::kinds::{Kind, Piped};
+use crate::kinds::{PipedProgram, TaskKind};
 
 const COMMIT_EVERY: u64 = 1000;
 
@@ -79,11 +79,11 @@ impl config::Definition for Definition<'_> {
         run: Vec<String>,
         env: BTreeMap<String, String>,
     ) -> Result<Command, FileError> {
-        Ok(Box::new(Piped::new(self, at, run, env)?))
+        Ok(Box::new(PipedProgram::new(self, at, run, env)?))
     }
 }
 
-pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
+pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
     let config: ChunkConfig = definition.parse()?;
     let root = &definition.root(config.root.as_deref());
     let context = |at| PlanContext { definition, at, root };

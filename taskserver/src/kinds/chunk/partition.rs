@@ -12,8 +12,8 @@ use rowcall_record::{Fault, Result};
 use tokio::runtime::Handle;
 
 use super::task::{LONGEST_PAUSE, run_blocking};
-use crate::attempt::{Attempt, Ending};
-use crate::kinds::{Host, Kind};
+use crate::attempt::{Attempt, AttemptResult};
+use crate::kinds::{ServerContext, TaskKind};
 use rowcall_common::retry::Backoff;
 
 /// Added to a task's name, it names the task that divides the input.
@@ -59,17 +59,21 @@ impl Partitioner {
     }
 }
 
-impl Kind for Partitioner {
+impl TaskKind for Partitioner {
     fn effect(&self) -> Effect {
         Effect::Harmless
     }
 
-    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, _: &'a Host) -> BoxFuture<'a, Ending> {
+    fn run<'a>(
+        &'a self,
+        attempt: &'a Arc<Attempt>,
+        _: &'a ServerContext,
+    ) -> BoxFuture<'a, AttemptResult> {
         Box::pin(async move {
             let mut session = None;
             if let Some(source) = self.reader.source() {
                 let Some(it) = attempt.end.run_until_cancelled(source.session()).await else {
-                    return Ending::stopped(Effect::None);
+                    return AttemptResult::stopped(Effect::None);
                 };
                 session = Some(BlockingSession::for_reading(source, it, attempt.clone()));
             }
@@ -78,17 +82,17 @@ impl Kind for Partitioner {
                 let (this, task, reading) = (self.clone(), attempt.clone(), session.clone());
                 let work = move || this.outputs(&task, reading.as_ref());
                 match run_blocking(&Handle::current(), work).await {
-                    Ok(outputs) => return Ending::completed(outputs),
+                    Ok(outputs) => return AttemptResult::completed(outputs),
                     Err(_) if attempt.end.is_cancelled() => {
                         BlockingSession::cancel(session.as_ref()).await;
-                        return Ending::stopped(Effect::None);
+                        return AttemptResult::stopped(Effect::None);
                     }
                     Err(Fault::Transient(cause)) if retries < self.retry_limit => {
                         retries += 1;
                         attempt.print(&format!("{cause}; trying again\n"));
                         attempt.end.run_until_cancelled(tokio::time::sleep(backoff.pause())).await;
                     }
-                    Err(fault) => return Ending::failed(Effect::None, fault),
+                    Err(fault) => return AttemptResult::failed(Effect::None, fault),
                 }
             }
         })

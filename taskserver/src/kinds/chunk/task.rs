@@ -16,10 +16,9 @@ use rowcall_record::{Fault, Result};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use crate::attempt::{Attempt, Ending};
+use crate::attempt::{Attempt, AttemptResult, panic_message};
 use crate::kinds::fencing::{self, RaiseError, RecordLoss};
-use crate::kinds::{Host, Kind, Piped};
-use crate::launch::panic_message;
+use crate::kinds::{PipedProgram, ServerContext, TaskKind};
 use rowcall_common::retry::Backoff;
 
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -37,19 +36,23 @@ pub(crate) async fn run_blocking<T: Send + 'static>(
 pub(crate) struct ChunkTask {
     pub(super) plan: Arc<StepPlan>,
     /// The task that divides the input, with the suffix of its name.
-    pub(super) partitioner: Option<(&'static str, Arc<dyn Kind>)>,
+    pub(super) partitioner: Option<(&'static str, Arc<dyn TaskKind>)>,
 }
 
-impl Kind for ChunkTask {
+impl TaskKind for ChunkTask {
     fn effect(&self) -> Effect {
         if self.plan.rewinds() { Effect::Unsettled } else { Effect::Possible }
     }
 
-    fn companion(&self) -> Option<(&'static str, Arc<dyn Kind>)> {
+    fn companion(&self) -> Option<(&'static str, Arc<dyn TaskKind>)> {
         self.partitioner.clone()
     }
 
-    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending> {
+    fn run<'a>(
+        &'a self,
+        attempt: &'a Arc<Attempt>,
+        host: &'a ServerContext,
+    ) -> BoxFuture<'a, AttemptResult> {
         Box::pin(async move {
             tokio::task::yield_now().await;
             let known =
@@ -57,7 +60,7 @@ impl Kind for ChunkTask {
             let Some((target, reading)) =
                 attempt.end.run_until_cancelled(self.connect(attempt)).await
             else {
-                return Ending::stopped(known);
+                return AttemptResult::stopped(known);
             };
             let (reporter, progress) =
                 (Reporter(attempt.clone(), Instant::now()), Progress::default());
@@ -67,7 +70,7 @@ impl Kind for ChunkTask {
             if run.progress.began_at.is_some() {
                 attempt.print(&format!("{}\n", run.summary()));
             }
-            Ending { source: Some(self.plan.source.name().clone()), ..ending }
+            AttemptResult { source: Some(self.plan.source.name().clone()), ..ending }
         })
     }
 }
@@ -134,7 +137,7 @@ fn checkpoint_in(record: &CommitRecord, commits: u64) -> Result<Option<Checkpoin
 struct Tries<'a> {
     task: &'a ChunkTask,
     attempt: &'a Arc<Attempt>,
-    host: &'a Host,
+    host: &'a ServerContext,
     target: BlockingSession,
     reading: Option<BlockingSession>,
     reporter: Reporter,
@@ -144,7 +147,7 @@ struct Tries<'a> {
 }
 
 impl Tries<'_> {
-    async fn until_settled(&mut self) -> Ending {
+    async fn until_settled(&mut self) -> AttemptResult {
         let (plan, attempt) = (&self.task.plan, self.attempt);
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         let (mut last_fault, mut retries) = (None, 0);
@@ -169,10 +172,10 @@ impl Tries<'_> {
             } else {
                 Effect::Possible
             };
-            if attempt.task.turn.mode == Mode::Settle || !attempt.claim_stands().await {
+            if attempt.task.turn.mode == Mode::Settle || !attempt.confirm_claim().await {
                 BlockingSession::cancel(self.reading.as_ref().filter(|_| last_fault.is_some()))
                     .await;
-                return Ending::stopped(effect);
+                return AttemptResult::stopped(effect);
             }
             match last_fault.take() {
                 Some(fault) if plan.hooks.take_retry() => {
@@ -188,14 +191,16 @@ impl Tries<'_> {
                     ));
                     attempt.end.run_until_cancelled(tokio::time::sleep(backoff.pause())).await;
                 }
-                Some(fault) => return Ending::failed(effect, fault),
+                Some(fault) => return AttemptResult::failed(effect, fault),
                 None => {}
             }
             self.known = self.task.effect();
             match self.try_once(fence, record, checkpoint).await {
                 Ok(true) => return self.completed(),
-                Ok(false) if attempt.end.is_cancelled() => return Ending::stopped(Effect::None),
-                Ok(false) => return Ending::new(Outcome::Paused, Effect::None),
+                Ok(false) if attempt.end.is_cancelled() => {
+                    return AttemptResult::stopped(Effect::None);
+                }
+                Ok(false) => return AttemptResult::new(Outcome::Paused, Effect::None),
                 Err(fault) => last_fault = Some(fault),
             }
             if self.progress.counts.commits > counts.commits {
@@ -208,13 +213,13 @@ impl Tries<'_> {
     async fn raise_fence(
         &self,
         last_fault: Option<&Fault>,
-    ) -> Result<(Fence, CommitRecord), Ending> {
+    ) -> Result<(Fence, CommitRecord), AttemptResult> {
         let (attempt, name) = (self.attempt, self.task.plan.source.name());
         let (mut session, key) = (self.target.session.lock().await, CommitKey::of(&attempt.task));
         session.abandon_work();
         let before = last_fault.map(|fault| format!("{fault}; then ")).unwrap_or_default();
         let failed = |effect, cause: String| {
-            Ending::failed(effect, format!("{before}the source {}{cause}", quoted(name)))
+            AttemptResult::failed(effect, format!("{before}the source {}{cause}", quoted(name)))
         };
         match fencing::raise(&mut session, &key, attempt, last_fault.is_some()).await {
             Ok(Fencing::Raised(fence, record)) => Ok((fence, record)),
@@ -230,7 +235,7 @@ impl Tries<'_> {
                      the right to change them: run `rowcall migrate --source {name}`"
                 ),
             )),
-            Err(RaiseError::Ended) => Err(Ending::stopped(self.known)),
+            Err(RaiseError::Ended) => Err(AttemptResult::stopped(self.known)),
             Err(RaiseError::Failed(error)) => Err(failed(self.known, format!(": {error}"))),
         }
     }
@@ -246,7 +251,7 @@ impl Tries<'_> {
         let (mut running, mut programs, mut started) = (Vec::new(), Vec::new(), Ok(()));
         for processor in &plan.processors {
             let ProcessorPlan::Program(command, timeout) = &**processor else { continue };
-            let program: &Piped = command.downcast_ref().expect("the definition made it");
+            let program: &PipedProgram = command.downcast_ref().expect("the definition made it");
             match program.start(attempt, self.host) {
                 Ok((process, pipes)) => {
                     running.push(process);
@@ -282,8 +287,8 @@ impl Tries<'_> {
         format!("{}; {}", self.progress.counts, self.progress.times())
     }
 
-    fn completed(&self) -> Ending {
+    fn completed(&self) -> AttemptResult {
         let outputs = self.progress.counts.named().map(|(name, count)| (name, count.to_string()));
-        Ending::completed(outputs.into_iter().collect()).saying(self.summary())
+        AttemptResult::completed(outputs.into_iter().collect()).with_message(self.summary())
     }
 }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use nix::sys::signal::Signal;
-pub(crate) use piped::Piped;
+pub(crate) use piped::PipedProgram;
 pub(crate) use processes::Processes;
 use rowcall_common::job::EXIT_CODE;
 use rowcall_common::task::Effect;
@@ -32,8 +32,8 @@ use self::environment::ParamVariables;
 use self::files::CommandFiles;
 use self::output::OutputPipe;
 use self::processes::ProcessTree;
-use super::{Host, Kind, effect_without_marks};
-use crate::attempt::{Attempt, Ending};
+use super::{ServerContext, TaskKind, effect_without_commit_records};
+use crate::attempt::{Attempt, AttemptResult};
 use crate::definitions::Definition;
 use crate::secrets::is_secret_name;
 
@@ -63,7 +63,7 @@ struct Command {
     idempotent: bool,
 }
 
-pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
+pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
     Ok(Arc::new(Command::new(definition, definition.parse()?)?))
 }
 
@@ -109,31 +109,35 @@ impl Command {
     }
 }
 
-impl Kind for Command {
+impl TaskKind for Command {
     fn effect(&self) -> Effect {
-        effect_without_marks(self.idempotent)
+        effect_without_commit_records(self.idempotent)
     }
 
-    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending> {
+    fn run<'a>(
+        &'a self,
+        attempt: &'a Arc<Attempt>,
+        host: &'a ServerContext,
+    ) -> BoxFuture<'a, AttemptResult> {
         Box::pin(async move {
             tokio::task::yield_now().await;
-            if !attempt.claim_stands().await {
-                return Ending::stopped(Effect::None);
+            if !attempt.confirm_claim().await {
+                return AttemptResult::stopped(Effect::None);
             }
             match self.start(attempt, host, None) {
                 Ok((tree, output, files)) => self.supervise(tree, output, &files, attempt).await,
-                Err(message) => Ending::failed(Effect::None, message),
+                Err(message) => AttemptResult::failed(Effect::None, message),
             }
         })
     }
 }
 
 impl Command {
-    /// `pipes` become the program's standard input and output, if it is a [`Piped`] one.
+    /// `pipes` become the program's standard input and output, if it is a [`PipedProgram`].
     fn start<'a>(
         &self,
         attempt: &Attempt,
-        host: &'a Host,
+        host: &'a ServerContext,
         pipes: Option<(PipeReader, PipeWriter)>,
     ) -> Result<(ProcessTree<'a>, OutputPipe, CommandFiles), String> {
         let task = &attempt.task;
@@ -196,14 +200,14 @@ impl Command {
     }
 
     /// Describes a command that has exited by itself with a failure.
-    fn failure(&self, status: ExitStatus, attempt: &Attempt) -> Ending {
+    fn failure(&self, status: ExitStatus, attempt: &Attempt) -> AttemptResult {
         let output = crate::lock(&attempt.log).end();
         let cause = cause::find(environment::without_note(&output));
         if let (Some(code), Some(line)) = (status.code(), &cause)
             && self.script.is_none()
             && session::is_failure_to_start(code, line)
         {
-            return Ending::failed(self.effect(), self.cannot_start(line));
+            return AttemptResult::failed(self.effect(), self.cannot_start(line));
         }
         let mut message = describe(status);
         // A command such as `grep -q` fails silently, so the output may be from an earlier one.
@@ -217,7 +221,7 @@ impl Command {
         }
         let code = status.code().filter(|_| attempt.task.work.job.is_some());
         let outputs = code.map(|code| (EXIT_CODE, code.to_string())).into_iter().collect();
-        Ending { outputs, ..Ending::failed(self.effect(), message) }
+        AttemptResult { outputs, ..AttemptResult::failed(self.effect(), message) }
     }
 
     /// Copies the command's output to the log until the command exits or the attempt is ended.
@@ -227,7 +231,7 @@ impl Command {
         mut output: OutputPipe,
         files: &CommandFiles,
         attempt: &Attempt,
-    ) -> Ending {
+    ) -> AttemptResult {
         let waiting = async {
             let status = tokio::select! {
                 biased;
@@ -249,11 +253,13 @@ impl Command {
         output.finish(attempt);
         let effect = self.effect();
         match status {
-            None => Ending::stopped(effect),
-            Some(Err(error)) => Ending::failed(effect, format!("cannot wait for it: {error}")),
+            None => AttemptResult::stopped(effect),
+            Some(Err(error)) => {
+                AttemptResult::failed(effect, format!("cannot wait for it: {error}"))
+            }
             Some(Ok(status)) if status.success() => match files.read_outputs() {
-                Ok(outputs) => Ending::completed(outputs),
-                Err(cause) => Ending::failed(effect, format!("$ROWCALL_OUTPUT {cause}")),
+                Ok(outputs) => AttemptResult::completed(outputs),
+                Err(cause) => AttemptResult::failed(effect, format!("$ROWCALL_OUTPUT {cause}")),
             },
             Some(Ok(status)) => self.failure(status, attempt),
         }

@@ -17,10 +17,10 @@ use super::processes::ProcessTree;
 use super::{Command, CommandConfig, describe};
 use crate::attempt::Attempt;
 use crate::definitions::Definition;
-use crate::kinds::Host;
+use crate::kinds::ServerContext;
 
 /// The program starts as a `command` task does: in the same folder, with the same variables.
-pub(crate) struct Piped(Command);
+pub(crate) struct PipedProgram(Command);
 
 pub(crate) struct RunningProgram<'a> {
     exit: oneshot::Sender<Result<(), String>>,
@@ -30,7 +30,7 @@ pub(crate) struct RunningProgram<'a> {
     _files: CommandFiles,
 }
 
-impl Piped {
+impl PipedProgram {
     /// `at` is the program's range in the task file.
     pub fn new(
         definition: &Definition<'_>,
@@ -51,7 +51,7 @@ impl Piped {
     pub fn start<'a>(
         &self,
         attempt: &Attempt,
-        host: &'a Host,
+        host: &'a ServerContext,
     ) -> Result<(RunningProgram<'a>, Pipes), String> {
         let pipes = || -> std::io::Result<_> {
             let ((input, sender), (receiver, output)) = (std::io::pipe()?, std::io::pipe()?);

@@ -23,8 +23,8 @@ use toml::Spanned;
 
 use self::body::{Body, JsonTemplate};
 use self::reply::{OutputSelector, RetryAfter};
-use super::{Host, Kind, effect_without_marks};
-use crate::attempt::{Attempt, Ending};
+use super::{ServerContext, TaskKind, effect_without_commit_records};
+use crate::attempt::{Attempt, AttemptResult};
 use crate::definitions::Definition;
 use crate::mask::{Mask, basic_login};
 
@@ -90,7 +90,7 @@ struct Http {
     mask: Mask,
 }
 
-pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
+pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
     let config: HttpConfig = definition.parse()?;
     let used = RefCell::new(Vec::new());
     let expand = |text: &str, encode: &dyn Fn(&str, &str) -> String| {
@@ -196,25 +196,29 @@ fn describe(error: reqwest::Error) -> String {
     format!("{:#}", anyhow::Error::from(error.without_url()))
 }
 
-impl Kind for Http {
+impl TaskKind for Http {
     fn effect(&self) -> Effect {
-        effect_without_marks(self.idempotent)
+        effect_without_commit_records(self.idempotent)
     }
 
-    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, _: &'a Host) -> BoxFuture<'a, Ending> {
+    fn run<'a>(
+        &'a self,
+        attempt: &'a Arc<Attempt>,
+        _: &'a ServerContext,
+    ) -> BoxFuture<'a, AttemptResult> {
         Box::pin(async move {
             tokio::task::yield_now().await;
             let deadline = Instant::now() + self.timeout;
             // What the requests so far may have left behind.
             let mut effect = Effect::None;
             loop {
-                let (ending, retry_after) = self.send(attempt, deadline, effect).await;
-                let Some(RetryAfter { pause, is_unprocessed }) = retry_after else { return ending };
+                let (result, retry_after) = self.send(attempt, deadline, effect).await;
+                let Some(RetryAfter { pause, is_unprocessed }) = retry_after else { return result };
                 let pause = pause.max(SHORTEST_PAUSE);
                 let may_repeat = (is_unprocessed || self.idempotent)
                     && pause < deadline.saturating_duration_since(Instant::now());
                 if !may_repeat {
-                    return delay_failure(ending, pause, attempt).await;
+                    return delay_failure(result, pause, attempt).await;
                 }
                 if !is_unprocessed {
                     effect = self.effect();
@@ -227,22 +231,22 @@ impl Kind for Http {
 }
 
 /// Delays a failure, so that the node's next attempt comes no sooner than the server asked.
-async fn delay_failure(ending: Ending, pause: Duration, attempt: &Attempt) -> Ending {
+async fn delay_failure(result: AttemptResult, pause: Duration, attempt: &Attempt) -> AttemptResult {
     if !attempt.task.turn.fatal {
         let pause = pause.min(LONGEST_PAUSE);
         attempt.print(&format!("waiting {} before the attempt fails\n", Seconds(pause)));
         tokio::select! {
             () = tokio::time::sleep(pause) => {}
             () = attempt.paused() => {}
-            () = attempt.end.cancelled() => return Ending { outcome: Outcome::Stopped, ..ending },
+            () = attempt.end.cancelled() => return AttemptResult { outcome: Outcome::Stopped, ..result },
         }
     }
-    ending
+    result
 }
 
 impl Http {
-    fn failed(&self, effect: Effect, cause: &str) -> Ending {
-        Ending::failed(effect, format!("{}: {}", self.shown, self.mask.apply(cause)))
+    fn failed(&self, effect: Effect, cause: &str) -> AttemptResult {
+        AttemptResult::failed(effect, format!("{}: {}", self.shown, self.mask.apply(cause)))
     }
 
     /// Sends one request. `unsent` is the attempt's effect if this one does not reach the server.
@@ -251,13 +255,13 @@ impl Http {
         attempt: &Attempt,
         deadline: Instant,
         unsent: Effect,
-    ) -> (Ending, Option<RetryAfter>) {
+    ) -> (AttemptResult, Option<RetryAfter>) {
         let request = match self.request(&attempt.task).await {
             Ok(request) => request.timeout(deadline.saturating_duration_since(Instant::now())),
             Err(cause) => return (self.failed(unsent, &cause), None),
         };
-        if !attempt.claim_stands().await {
-            return (Ending::stopped(unsent), None);
+        if !attempt.confirm_claim().await {
+            return (AttemptResult::stopped(unsent), None);
         }
         let mut retry_after = None;
         let send = async {
@@ -265,9 +269,9 @@ impl Http {
             retry_after = RetryAfter::of(&reply).filter(|_| !self.accepts(reply.status()));
             self.read_reply(reply, attempt).await
         };
-        let ending = match attempt.end.run_until_cancelled(send).await {
-            None => Ending::stopped(self.effect()),
-            Some(Ok(Ok(outputs))) => Ending::completed(outputs),
+        let result = match attempt.end.run_until_cancelled(send).await {
+            None => AttemptResult::stopped(self.effect()),
+            Some(Ok(Ok(outputs))) => AttemptResult::completed(outputs),
             Some(Ok(Err(cause))) => self.failed(self.effect(), &cause),
             Some(Err(error)) if error.is_connect() => self.failed(unsent, &describe(error)),
             Some(Err(error)) if error.is_timeout() => self.failed(
@@ -276,7 +280,7 @@ impl Http {
             ),
             Some(Err(error)) => self.failed(self.effect(), &describe(error)),
         };
-        (ending, retry_after)
+        (result, retry_after)
     }
 
     fn accepts(&self, status: StatusCode) -> bool {

@@ -8,9 +8,9 @@ use rowcall_chunk::files::{FileVersion, LocatedFile, PathTemplate};
 use rowcall_common::{Params, params};
 use tokio::task::JoinSet;
 
-use super::Pace;
+use super::PollInterval;
 use crate::attempt::Attempt;
-use crate::kinds::Host;
+use crate::kinds::ServerContext;
 
 #[derive(Clone)]
 pub(super) struct FileWait {
@@ -27,7 +27,7 @@ impl FileWait {
         &self,
         params: &Params,
         attempt: &Arc<Attempt>,
-        host: &Host,
+        host: &ServerContext,
     ) -> Result<Params, String> {
         // Dropping the set ends the watch.
         let mut watch = JoinSet::new();
@@ -38,7 +38,7 @@ impl FileWait {
 
     /// `stable_for` is timed on this host's clock, since a copied file may keep an old mtime.
     async fn watch(self, params: Params, attempt: Arc<Attempt>) -> Result<Params, String> {
-        let pace = Pace::new(self.every);
+        let pace = PollInterval::new(self.every);
         let (mut seen, mut since) = (Vec::new(), Instant::now());
         // The path is resolved once, since that costs several times as much as checking it.
         let only = self.path.only_match(&params)?;

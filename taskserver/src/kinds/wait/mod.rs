@@ -17,8 +17,8 @@ use serde::Deserialize;
 use self::file::FileWait;
 use self::query::Query;
 use self::until::TimeWait;
-use super::{Host, Kind};
-use crate::attempt::{Attempt, Ending};
+use super::{ServerContext, TaskKind};
+use crate::attempt::{Attempt, AttemptResult};
 use crate::definitions::Definition;
 
 /// A file that is still being written must not pass for one that has arrived.
@@ -47,7 +47,7 @@ enum Wait {
     Until(TimeWait),
 }
 
-pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileError> {
+pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
     let WaitConfig { file, root, stable_for, sql, source, until, timezone, every } =
         definition.parse()?;
     let fault = |cause: String| definition.fault(definition.span(), cause);
@@ -85,12 +85,12 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn Kind>, FileEr
 }
 
 /// The pauses between polls.
-struct Pace {
+struct PollInterval {
     start: Instant,
     every: Option<Duration>,
 }
 
-impl Pace {
+impl PollInterval {
     fn new(every: Option<Duration>) -> Self {
         Self { start: Instant::now(), every }
     }
@@ -114,7 +114,7 @@ impl Wait {
     }
 }
 
-impl Kind for Wait {
+impl TaskKind for Wait {
     fn effect(&self) -> Effect {
         Effect::None
     }
@@ -123,15 +123,19 @@ impl Kind for Wait {
         true
     }
 
-    fn run<'a>(&'a self, attempt: &'a Arc<Attempt>, host: &'a Host) -> BoxFuture<'a, Ending> {
+    fn run<'a>(
+        &'a self,
+        attempt: &'a Arc<Attempt>,
+        host: &'a ServerContext,
+    ) -> BoxFuture<'a, AttemptResult> {
         Box::pin(async move {
             if attempt.task.turn.mode == Mode::Settle {
-                return Ending::stopped(Effect::None);
+                return AttemptResult::stopped(Effect::None);
             }
             let params = attempt.task.params();
             let waiting = match self.describe(&params) {
                 Ok(what) => format!("waiting for {what}"),
-                Err(cause) => return Ending::failed(Effect::None, cause),
+                Err(cause) => return AttemptResult::failed(Effect::None, cause),
             };
             attempt.print(&format!("{waiting}\n"));
             let mut session = None;
@@ -145,13 +149,14 @@ impl Kind for Wait {
                 () = attempt.end.cancelled() => Outcome::Stopped,
                 () = attempt.paused() => Outcome::Paused,
                 arrived = arrival => {
-                    return arrived.map_or_else(|cause| Ending::failed(Effect::None, cause), Ending::completed);
+                    return arrived.map_or_else(|cause| AttemptResult::failed(Effect::None, cause), AttemptResult::completed);
                 }
             };
             if let (Self::Query(query), Some(session)) = (self, session) {
                 Box::pin(query.cancel(*session, attempt)).await;
             }
-            Ending::new(outcome, Effect::None).saying(format!("it was still {waiting}"))
+            AttemptResult::new(outcome, Effect::None)
+                .with_message(format!("it was still {waiting}"))
         })
     }
 }

@@ -9,7 +9,7 @@ use rowcall_common::text::quoted;
 use rowcall_datasource::{CommitKey, DataSource, Fence, Script, Session};
 use tokio::sync::Semaphore;
 
-use super::Pace;
+use super::PollInterval;
 use crate::attempt::Attempt;
 use crate::definitions::Definition;
 
@@ -59,7 +59,7 @@ impl Query {
         attempt: &Attempt,
         at_work: &mut Option<Box<Session>>,
     ) -> Result<Params, String> {
-        let (pace, fence) = (Pace::new(self.every), fence(attempt));
+        let (pace, fence) = (PollInterval::new(self.every), fence(attempt));
         let (lease, mut is_away) = (attempt.membership.server.lease, false);
         loop {
             let turn = self.turns.acquire().await;
