@@ -199,8 +199,8 @@ pub struct Rerun {
     pub amended: Vec<String>,
 }
 
-impl From<inspect::Rerun> for Rerun {
-    fn from(inspect::Rerun { path, name, left, done, amended }: inspect::Rerun) -> Self {
+impl From<inspect::WorkAhead> for Rerun {
+    fn from(inspect::WorkAhead { path, name, left, done, amended }: inspect::WorkAhead) -> Self {
         Self { path, name, left, done, amended }
     }
 }

@@ -22,7 +22,7 @@ use crate::lookup::{self, FoundEvent};
 use crate::plan::{Plan, Plans};
 pub use crate::run::job::{ExecutionView, JobView};
 use crate::run::view::ViewContext;
-pub use crate::run::view::{EventView, NO_LEADER, NodeView, Rerun, TaskView};
+pub use crate::run::view::{EventView, NO_LEADER, NodeView, TaskView, WorkAhead};
 use crate::run::{ParsedCommand, scope_paths};
 
 /// While a controller leads, `bt_runs` lags behind the write-ahead log by far less than this.
@@ -253,7 +253,7 @@ pub async fn preview_restart(
     restart: &Command,
     refresh: bool,
     unstored: Option<(Plan, Params)>,
-) -> Result<Result<Vec<Rerun>, String>> {
+) -> Result<Result<Vec<WorkAhead>, String>> {
     let mut plans =
         unstored.map_or_else(Plans::default, |(plan, it)| Plans::new(it).assuming(plan));
     let refuse = |state: &str| Ok(Err(format!("{} {state}", quoted(&restart.eventid))));

@@ -11,7 +11,7 @@ use rowcall_store::TableContents;
 
 use super::node::Item;
 use super::target::Target;
-use super::view::{EventView, Rerun};
+use super::view::{EventView, WorkAhead};
 use super::{NodeId, Result, Run};
 
 /// Decides when a run's nodes start. It has no state of its own: that is in the run.
@@ -87,7 +87,7 @@ pub(super) trait Sequencer: std::fmt::Debug + Sync {
     fn complete_view(&self, run: &Run, view: &mut EventView);
 
     /// The work that a restarted run would do, unless that is simply all its unfinished nodes.
-    fn work_ahead(&self, _: &Run) -> Option<Vec<Rerun>> {
+    fn work_ahead(&self, _: &Run) -> Option<Vec<WorkAhead>> {
         None
     }
 }

@@ -128,7 +128,7 @@ pub struct BranchView {
 
 /// Work that a restart would do.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Rerun {
+pub struct WorkAhead {
     pub path: Text,
     pub name: Text,
     /// The tasks or branches that are left. `None` for a node that would run from its start.
@@ -358,7 +358,7 @@ impl Run {
     }
 
     /// The work that the run has yet to do.
-    pub(crate) fn work_ahead(&self) -> Vec<Rerun> {
+    pub(crate) fn work_ahead(&self) -> Vec<WorkAhead> {
         if let Some(ahead) = self.sequencer.work_ahead(self) {
             return ahead;
         }
@@ -367,7 +367,7 @@ impl Run {
         all
     }
 
-    fn add_work_ahead(&self, scope: u32, all: &mut Vec<Rerun>) {
+    fn add_work_ahead(&self, scope: u32, all: &mut Vec<WorkAhead>) {
         for id in self.in_order(scope).filter(|id| !self.node(*id).is_some_and(Node::ended_well)) {
             let node = self.node(id).filter(|node| node.status.is_some());
             let left = node.map(|node| node.total - node.done - node.failed);
@@ -377,7 +377,7 @@ impl Run {
             let (name, done) =
                 (self.plan.name_of(self.relation(id)).into(), node.map_or(0, |node| node.done));
             let (path, amended) = (self.path(id), self.describe_amendments(id));
-            all.push(Rerun { path, name, left, done, amended });
+            all.push(WorkAhead { path, name, left, done, amended });
             for branch in self.branches(Target::whole(id)) {
                 self.add_work_ahead(branch, all);
             }

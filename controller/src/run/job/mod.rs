@@ -31,7 +31,7 @@ pub use view::{ExecutionView, JobView};
 use super::node::{Ending, Item, Phase};
 use super::sequencer::{Restart, Sequencer};
 use super::target::Target;
-use super::view::{EventView, JobEnd, Rerun};
+use super::view::{EventView, JobEnd, WorkAhead};
 use super::{Halt, NodeId, ROOT, Result, Review, Run};
 use crate::plan::job::{BEGIN, END, Job, Resolver, Rules, SUBJOBS};
 
@@ -178,7 +178,7 @@ impl Sequencer for JobSequencer {
         }
     }
 
-    fn work_ahead(&self, run: &Run) -> Option<Vec<Rerun>> {
+    fn work_ahead(&self, run: &Run) -> Option<Vec<WorkAhead>> {
         run.steps_ahead()
     }
 }

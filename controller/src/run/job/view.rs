@@ -8,7 +8,7 @@ use super::execution_log::{ExecutionLog, Role};
 use super::steps::rank;
 use crate::plan::job::{Language, Resolver, SUBJOBS};
 use crate::run::split::SparseList;
-use crate::run::view::Rerun;
+use crate::run::view::WorkAhead;
 use crate::run::{Halt, Run};
 
 #[derive(Clone, Debug)]
@@ -116,7 +116,7 @@ impl Run {
     }
 
     /// The steps that a restarted job may run: its transitions decide which of them it does.
-    pub(super) fn steps_ahead(&self) -> Option<Vec<Rerun>> {
+    pub(super) fn steps_ahead(&self) -> Option<Vec<WorkAhead>> {
         let (job, log) = (self.job(), self.log());
         let params = log.params();
         let values = Resolver::new(job, log.rules(), &self.identity.eventid, &params).ok()?;
@@ -137,7 +137,7 @@ impl Run {
                 let (left, done) =
                     (node.map(|it| it.total - it.done), node.map_or(0, |it| it.done));
                 let name = values.task(step).unwrap_or_default();
-                ahead.push(Rerun { name, path, left, done, amended: Vec::new() });
+                ahead.push(WorkAhead { name, path, left, done, amended: Vec::new() });
             }
         }
         Some(ahead)
