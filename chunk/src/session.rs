@@ -33,7 +33,7 @@ impl BlockingSession {
         Self {
             source: source.clone(),
             session: Arc::new(Mutex::new(session)),
-            fence: Fence::for_reading(&CommitKey::of(context.task()), context.task().turn.attempt),
+            fence: Fence::for_reading(&CommitKey::of(context.task()), context.task().spec.attempt),
             context,
             runtime: Handle::current(),
         }

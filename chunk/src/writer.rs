@@ -90,7 +90,7 @@ impl WriterPlan {
                 let (file, task) =
                     (path.fill(params).map_err(Fault::fatal)?, session.context.task());
                 claim(&file, session)?;
-                let to = Destination { file, key: task.key(), attempt: task.turn.attempt, appends };
+                let to = Destination { file, key: task.key(), attempt: task.spec.attempt, appends };
                 return Ok((None, Box::new(FileWriter::new(to, encoder.clone()))));
             }
             Self::Rust { rust, .. } => return Ok((None, rust.make(&session.context, params)?)),
@@ -108,7 +108,7 @@ fn claim(file: &LocatedFile, session: &BlockingSession) -> Result<()> {
     }
     let node: Vec<_> = steps.iter().map(|step| &step.key).collect();
     let key =
-        CommitKey::of_claim(task, &format!("{node:?} {} {:?}", task.turn.generation, file.path));
+        CommitKey::of_claim(task, &format!("{node:?} {} {:?}", task.spec.generation, file.path));
     let owner = session.call(async |it| it.claim(&key, &own).await)?;
     if owner != own {
         fail!(

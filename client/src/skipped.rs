@@ -26,14 +26,14 @@ pub struct SkippedRecords {
 }
 
 impl Client {
-    pub fn skipped_records(&self, marks: &EventSources) -> SkippedRecords {
+    pub fn skipped_records(&self, sources: &EventSources) -> SkippedRecords {
         // A task reports which source it used only when it ends.
         let every_source = || self.settings.sources.keys().map(Into::into).collect();
-        let names = if marks.has_ended { marks.sources.clone() } else { every_source() };
+        let names = if sources.has_ended { sources.sources.clone() } else { every_source() };
         SkippedRecords {
             sources: Sources::new(&self.settings),
             names,
-            run_key: marks.run_key.clone(),
+            run_key: sources.run_key.clone(),
         }
     }
 }

@@ -66,7 +66,7 @@ pub struct Exchange {
     pub number: u64,
     pub reports: Vec<Report>,
     /// What is left unreported of each earlier exchange that claimed one of the reported tasks.
-    pub still_held: Vec<Held>,
+    pub still_held: Vec<UnreportedTasks>,
     /// What the reported tasks printed, where they printed anything.
     pub logs: Vec<TaskLog>,
     /// The weight that the server can start now, or `None` if it is draining.
@@ -75,7 +75,7 @@ pub struct Exchange {
 
 /// The tasks that one exchange claimed and that have not been reported yet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Held {
+pub struct UnreportedTasks {
     pub exchange: u64,
     #[serde(with = "grouped")]
     pub tasks: Vec<Task>,
@@ -83,7 +83,7 @@ pub struct Held {
 
 /// The reply to an [`Exchange`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Granted {
+pub struct ExchangeReply {
     /// The claimed tasks, which fit `free`. An idle server may get one task above its capacity.
     #[serde(with = "grouped")]
     pub tasks: Vec<Task>,
@@ -103,7 +103,7 @@ pub struct Heartbeat {
 
 /// The reply to a [`Heartbeat`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Pulse {
+pub struct HeartbeatReply {
     /// The signals for all servers. Each is repeated until its attempts are reported.
     pub signals: Vec<Signal>,
 }

@@ -7,7 +7,7 @@ use crate::{Text, Timestamp};
 
 words! {
     /// The state of a range of firings in `bt_firings`.
-    Fate {
+    FiringState {
         /// Its event waits for an earlier one of the schedule.
         Queued = "QUEUED",
         /// They never ran.

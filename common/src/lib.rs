@@ -2,6 +2,7 @@
 //! the host's time zones.
 
 mod clock;
+pub mod counters;
 pub mod cron;
 pub mod definitions;
 pub mod error_rule;
@@ -16,7 +17,6 @@ pub mod progress;
 pub mod retry;
 pub mod status;
 pub mod submission;
-pub mod tally;
 pub mod task;
 pub mod template;
 pub mod text;

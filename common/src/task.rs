@@ -31,13 +31,13 @@ pub struct AttemptRef {
 
 /// One attempt number at a range of a node's tasks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Span {
+pub struct AttemptRange {
     pub node: NodeRef,
     pub items: Range<u32>,
     pub attempt: u32,
 }
 
-impl Span {
+impl AttemptRange {
     pub fn contains(&self, id: &AttemptRef) -> bool {
         self.node == id.node && self.attempt == id.attempt && self.items.contains(&id.item)
     }
@@ -79,8 +79,8 @@ pub enum Mode {
 
 /// What sets one task apart from the others of its node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "packed::Turn", into = "packed::Turn")]
-pub struct Turn {
+#[serde(from = "packed::AttemptSpec", into = "packed::AttemptSpec")]
+pub struct AttemptSpec {
     pub item: u32,
     pub attempt: u32,
     /// Raised when the task is to run again as new work.
@@ -99,12 +99,12 @@ pub struct Turn {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
     pub work: Arc<Work>,
-    pub turn: Turn,
+    pub spec: AttemptSpec,
 }
 
 impl Task {
     pub fn id(&self) -> AttemptRef {
-        AttemptRef { node: self.work.node, item: self.turn.item, attempt: self.turn.attempt }
+        AttemptRef { node: self.work.node, item: self.spec.item, attempt: self.spec.attempt }
     }
 
     pub fn shares_work(&self, other: &Self) -> bool {
@@ -114,7 +114,7 @@ impl Task {
     /// Every parameter, with this task's own split value.
     pub fn params(&self) -> Params {
         let mut params = self.work.params.clone();
-        if let (Some(name), Some(value)) = (&self.work.splitby, &self.turn.splitkey) {
+        if let (Some(name), Some(value)) = (&self.work.splitby, &self.spec.splitkey) {
             params.set(name.clone(), value.clone());
         }
         params
@@ -122,7 +122,7 @@ impl Task {
 
     /// The path by which an operator names this task.
     pub fn path(&self) -> String {
-        path::of_task(&self.work.path, self.turn.splitkey.as_deref())
+        path::of_task(&self.work.path, self.spec.splitkey.as_deref())
     }
 
     /// The prefix of the keys of all commit records of this task's event.
@@ -132,7 +132,7 @@ impl Task {
 
     /// The idempotency key: the same over all attempts, and different for any other work.
     pub fn key(&self) -> String {
-        let identity = format!("{}/{}/{}", self.run_key(), self.turn.generation, self.path());
+        let identity = format!("{}/{}/{}", self.run_key(), self.spec.generation, self.path());
         blake3::hash(identity.as_bytes()).to_hex()[..32].to_owned()
     }
 }
@@ -141,20 +141,20 @@ impl Task {
 pub mod grouped {
     use serde::{Deserializer, Serializer};
 
-    use super::{Arc, Deserialize, Serialize, Task, Turn, Work};
+    use super::{Arc, AttemptSpec, Deserialize, Serialize, Task, Work};
 
     pub fn serialize<S: Serializer>(tasks: &[Task], serializer: S) -> Result<S::Ok, S::Error> {
-        let groups: Vec<(&Work, Vec<&Turn>)> = tasks
+        let groups: Vec<(&Work, Vec<&AttemptSpec>)> = tasks
             .chunk_by(Task::shares_work)
-            .map(|group| (&*group[0].work, group.iter().map(|task| &task.turn).collect()))
+            .map(|group| (&*group[0].work, group.iter().map(|task| &task.spec).collect()))
             .collect();
         groups.serialize(serializer)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Task>, D::Error> {
-        let groups = Vec::<(Arc<Work>, Vec<Turn>)>::deserialize(deserializer)?;
-        let tasks_of = |(work, turns): (Arc<Work>, Vec<Turn>)| {
-            turns.into_iter().map(move |turn| Task { work: work.clone(), turn })
+        let groups = Vec::<(Arc<Work>, Vec<AttemptSpec>)>::deserialize(deserializer)?;
+        let tasks_of = |(work, specs): (Arc<Work>, Vec<AttemptSpec>)| {
+            specs.into_iter().map(move |spec| Task { work: work.clone(), spec })
         };
         Ok(groups.into_iter().flat_map(tasks_of).collect())
     }
@@ -206,7 +206,7 @@ pub struct Report {
     pub id: AttemptRef,
     pub outcome: Outcome,
     pub effect: Effect,
-    /// Copied from [`Turn::fatal`].
+    /// Copied from [`AttemptSpec::fatal`].
     pub fatal: bool,
     pub start: Timestamp,
     pub end: Timestamp,
@@ -223,7 +223,7 @@ impl Report {
             id: task.id(),
             outcome,
             effect,
-            fatal: task.turn.fatal,
+            fatal: task.spec.fatal,
             start: time.start,
             end: time.end,
             message: None,
@@ -260,12 +260,12 @@ impl Report {
 /// The controller's request to a server about attempts that it runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signal {
-    pub span: Span,
-    pub request: Request,
+    pub span: AttemptRange,
+    pub request: SignalKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Request {
+pub enum SignalKind {
     /// Pause at the next checkpoint. A task without checkpoints keeps running.
     Pause,
     /// End now, with all child processes and SQL.

@@ -11,7 +11,11 @@ pub enum ConnectError {
     #[error("the database URL is not usable: {0}")]
     Url(String),
     #[error("cannot connect to {address}: {}", describe(.cause))]
-    Failed { address: String, cause: sqlx::Error },
+    Failed {
+        address: String,
+        #[source]
+        cause: sqlx::Error,
+    },
     #[error(
         "there is no database file {0}; create it with `rowcall migrate`, or name another with --database"
     )]

@@ -10,8 +10,8 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use rowcall_client::inspect;
 use rowcall_client::json::Server;
+use rowcall_common::counters::{BOUNDS, Histogram};
 use rowcall_common::exchange::Role;
-use rowcall_common::tally::{BOUNDS, Histogram};
 use rowcall_common::{AttemptStatus, EventStatus};
 use rowcall_store::{LiveStatus, Result, Store, WaitReason};
 

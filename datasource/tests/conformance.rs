@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowcall_common::Params;
-use rowcall_common::task::{Mode, NodeRef, Task, Turn, Work};
+use rowcall_common::task::{AttemptSpec, Mode, NodeRef, Task, Work};
 use rowcall_connection::{Classify, ErrorClass};
 use rowcall_datasource::{
     CommitKey, CommitRecord, CommitState, DataSource, Error, Fence, Fencing, Insert, KeyRange,
@@ -124,7 +124,7 @@ fn task(run: i64) -> Task {
         event_status: None,
         job: None,
     };
-    let turn = Turn {
+    let spec = AttemptSpec {
         item: 0,
         attempt: 1,
         generation: 0,
@@ -134,7 +134,7 @@ fn task(run: i64) -> Task {
         began: None,
         commits: 0,
     };
-    Task { work: Arc::new(work), turn }
+    Task { work: Arc::new(work), spec }
 }
 
 fn params() -> Params {

@@ -5,9 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rowcall_common::counters::Counters;
 use rowcall_common::exchange::Server;
-use rowcall_common::firing::{self, Fate};
-use rowcall_common::tally::Tally;
+use rowcall_common::firing::{self, FiringState};
 use rowcall_common::task::{AttemptRef, Effect, Report, Signal, Task};
 use rowcall_common::{RunId, Text, Timestamp};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -121,7 +121,7 @@ impl Store {
         }
         for row in self.fetch("SELECT minute, counts FROM bt_tallies", &[]).await? {
             let key = [number("minute", &row, 0)?];
-            all.decode(("bt_tallies", &key), row.bytes(1)?, from_json::<Tally>);
+            all.decode(("bt_tallies", &key), row.bytes(1)?, from_json::<Counters>);
         }
         let sql = "SELECT DISTINCT runid FROM bt_values";
         all.with_values = self.read(sql, &[], |row| row.int(0)).await?;
@@ -203,7 +203,7 @@ impl Store {
             self.read(&format!("SELECT eventid {waiting}"), &[], |row| row.text(0)).await?;
         let firings = eventids.iter().filter_map(|id| firing::of_event(id));
         let firings: Vec<_> =
-            firings.map(|(id, at)| FiringRow::one(Fate::Queued, id, at)).collect();
+            firings.map(|(id, at)| FiringRow::one(FiringState::Queued, id, at)).collect();
         self.write_firings(&firings, Existing::Keep).await
     }
 

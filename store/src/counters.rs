@@ -5,7 +5,7 @@
 //! second. Only charts and metrics use them.
 
 use rowcall_common::Timestamp;
-use rowcall_common::tally::Tally;
+use rowcall_common::counters::Counters;
 
 use crate::sql::{Existing, Row, Table, args, table};
 use crate::{Result, Store};
@@ -17,7 +17,7 @@ const MINUTE: i64 = 60_000_000;
 
 impl Store {
     /// The latest totals, newest first, each with its minute. Damaged rows are skipped.
-    pub async fn counters(&mut self, limit: u32) -> Result<Vec<(Timestamp, Tally)>> {
+    pub async fn counters(&mut self, limit: u32) -> Result<Vec<(Timestamp, Counters)>> {
         let sql = "SELECT minute, counts FROM bt_tallies ORDER BY minute DESC LIMIT ?";
         let read =
             |row: &Row| Ok(Some(row.time(0)?).zip(serde_json::from_slice(row.bytes(1)?).ok()));
@@ -33,11 +33,11 @@ impl Store {
     }
 
     async fn add_unwritten(&mut self) -> Result<()> {
-        let (latest, mut tally) = self.counters(2).await?.into_iter().next().unwrap_or_default();
-        tally.add(&std::mem::take(&mut *self.database.unwritten_counts()));
+        let (latest, mut counters) = self.counters(2).await?.into_iter().next().unwrap_or_default();
+        counters.add(&std::mem::take(&mut *self.database.unwritten_counts()));
         let minute = (self.database.clock().now().0 / MINUTE * MINUTE).max(latest.0);
-        let counts = serde_json::to_string(&tally).expect("numbers are always JSON");
-        let row = args![minute, &counts, tally.total() as i64];
+        let counts = serde_json::to_string(&counters).expect("numbers are always JSON");
+        let row = args![minute, &counts, counters.total() as i64];
         self.write_rows(&TABLE, Existing::ReplaceSmaller, &[row]).await?;
         if minute > latest.0 {
             let sql = "SELECT minute FROM bt_tallies ORDER BY minute DESC LIMIT 1 OFFSET ?";

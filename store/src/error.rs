@@ -13,12 +13,12 @@ pub enum Error {
     #[error(transparent)]
     Schema(#[from] rowcall_schema::Mismatch),
     #[error("{}", describe(.0))]
-    Sql(sqlx::Error),
+    Sql(#[from] sqlx::Error),
     #[error("the database gave no answer within {0:?}")]
     Timeout(Duration),
     /// The answer to a commit was lost, so the database may or may not have carried it out.
     #[error("the database did not confirm it ({0})")]
-    InDoubt(Box<Error>),
+    InDoubt(#[source] Box<Error>),
     /// Rows changed between reading and writing. Nothing was committed.
     #[error("{0}")]
     Conflict(&'static str),
@@ -29,12 +29,6 @@ pub enum Error {
     Deposed,
     #[error("a row of {table} cannot be read: {cause}")]
     Damaged { table: &'static str, cause: String },
-}
-
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        Self::Sql(error)
-    }
 }
 
 impl Classify for Error {

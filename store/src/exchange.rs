@@ -1,6 +1,8 @@
 //! A task server's `exchange`, and the claims that it keeps in `bt_claims`.
 
-use rowcall_common::exchange::{Exchange, Granted, Held, Revoked, Server, ServerState};
+use rowcall_common::exchange::{
+    Exchange, ExchangeReply, Revoked, Server, ServerState, UnreportedTasks,
+};
 use rowcall_common::task::{Report, Task};
 use rowcall_common::{Text, Timestamp};
 
@@ -24,7 +26,7 @@ pub struct ClaimRow {
 fn running_json(tasks: &[Task]) -> String {
     let entries: Vec<_> = tasks
         .iter()
-        .map(|Task { work, turn }| (&work.eventid, &work.path, &turn.splitkey, turn.attempt))
+        .map(|Task { work, spec }| (&work.eventid, &work.path, &spec.splitkey, spec.attempt))
         .collect();
     serde_json::to_string(&entries).expect("text and numbers are always JSON")
 }
@@ -36,7 +38,7 @@ impl Store {
         &mut self,
         server: &Server,
         exchange: &Exchange,
-    ) -> Result<Result<Granted, Revoked>> {
+    ) -> Result<Result<ExchangeReply, Revoked>> {
         match self.exchange_once(server, exchange).await {
             Err(Error::Conflict(OUT_OF_TURN)) => {
                 self.repeat_reply(server, exchange.number as i64).await
@@ -45,7 +47,11 @@ impl Store {
         }
     }
 
-    async fn exchange_once(&mut self, server: &Server, exchange: &Exchange) -> Result<Granted> {
+    async fn exchange_once(
+        &mut self,
+        server: &Server,
+        exchange: &Exchange,
+    ) -> Result<ExchangeReply> {
         let number = exchange.number as i64;
         let mut tx = self.begin().await?;
         let sql = "UPDATE bt_servers SET exchanges = ? WHERE serverid = ? AND exchanges = ? AND state <> ?";
@@ -57,7 +63,7 @@ impl Store {
         let halts = exchange.reports.iter().any(Report::halts_event);
         let granted = match exchange.free {
             Some(free) => tx.claim_tasks(server, free, halts).await?,
-            None => Granted::default(),
+            None => ExchangeReply::default(),
         };
         if !granted.tasks.is_empty() {
             let sql = "INSERT INTO bt_claims (serverid, exchange, server, starttime, running, payload) \
@@ -78,7 +84,7 @@ impl Store {
         &mut self,
         server: &Server,
         number: i64,
-    ) -> Result<Result<Granted, Revoked>> {
+    ) -> Result<Result<ExchangeReply, Revoked>> {
         let sql = "SELECT s.exchanges, c.payload FROM bt_servers s \
                    LEFT JOIN bt_claims c ON c.serverid = s.serverid AND c.exchange = s.exchanges \
                    WHERE s.serverid = ? AND s.state <> ?";
@@ -91,11 +97,15 @@ impl Store {
             return Err(Error::Conflict("the database has lost exchanges that it had committed"));
         }
         let tasks = row.optional_bytes(1)?.map(|payload| unpack_tasks(CLAIMS, payload));
-        Ok(Ok(Granted { tasks: tasks.transpose()?.unwrap_or_default(), blocked: false }))
+        Ok(Ok(ExchangeReply { tasks: tasks.transpose()?.unwrap_or_default(), blocked: false }))
     }
 
-    async fn shrink_claims(&mut self, server: &Server, still_held: &[Held]) -> Result<()> {
-        for Held { exchange, tasks } in still_held {
+    async fn shrink_claims(
+        &mut self,
+        server: &Server,
+        still_held: &[UnreportedTasks],
+    ) -> Result<()> {
+        for UnreportedTasks { exchange, tasks } in still_held {
             let number = *exchange as i64;
             if tasks.is_empty() {
                 let sql = "DELETE FROM bt_claims WHERE serverid = ? AND exchange = ?";

@@ -75,7 +75,7 @@ pub(crate) fn unpack_tasks(table: &'static str, payload: &[u8]) -> Result<Vec<Ta
 /// Estimates the bytes that a task adds to a row after `previous`.
 pub(crate) fn task_bytes(previous: Option<&Task>, task: &Task) -> usize {
     let shared = previous.is_some_and(|previous| previous.shares_work(task));
-    let own = task.work.path.len() + task.turn.splitkey.as_ref().map_or(0, |key| key.len());
+    let own = task.work.path.len() + task.spec.splitkey.as_ref().map_or(0, |key| key.len());
     let work = || task.work.params.bytes() + task.work.job.as_ref().map_or(0, |call| call.len());
     task.work.eventid.len() + own + if shared { 0 } else { work() }
 }

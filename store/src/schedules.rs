@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use rowcall_common::firing::{self, Fate};
+use rowcall_common::firing::{self, FiringState};
 use rowcall_common::{EventStatus, Text, Timestamp};
 
 use crate::events::SCHEDULE_LANE;
@@ -42,7 +42,7 @@ pub enum InitialState {
 /// A row of `bt_firings`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FiringRow {
-    pub fate: Fate,
+    pub fate: FiringState,
     pub scheduleid: Text,
     pub first: Timestamp,
     pub last: Timestamp,
@@ -51,7 +51,7 @@ pub struct FiringRow {
 }
 
 impl FiringRow {
-    pub fn one(fate: Fate, scheduleid: &str, instant: Timestamp) -> Self {
+    pub fn one(fate: FiringState, scheduleid: &str, instant: Timestamp) -> Self {
         let (scheduleid, reason) = (scheduleid.into(), Text::default());
         Self { fate, scheduleid, first: instant, last: instant, count: 1, reason }
     }
@@ -84,7 +84,8 @@ impl Store {
     pub async fn queue_lengths(&mut self) -> Result<Vec<(Text, i64)>> {
         let sql =
             "SELECT scheduleid, COUNT(*) FROM bt_firings WHERE outcome = ? GROUP BY scheduleid";
-        self.read(sql, &args![Fate::Queued.as_str()], |row| Ok((row.text(0)?, row.int(1)?))).await
+        self.read(sql, &args![FiringState::Queued.as_str()], |row| Ok((row.text(0)?, row.int(1)?)))
+            .await
     }
 
     /// The earliest queued firing of each of these schedules that has any.
@@ -114,7 +115,7 @@ impl Store {
         let time = instant.to_string();
         let sql =
             "SELECT firings FROM bt_firings WHERE outcome = ? AND scheduleid = ? AND firsttime = ?";
-        let values = args![Fate::Queued.as_str(), scheduleid, &time];
+        let values = args![FiringState::Queued.as_str(), scheduleid, &time];
         Ok(self.number(sql, &values).await?.is_some())
     }
 
@@ -139,7 +140,7 @@ impl Store {
     pub async fn firings(
         &mut self,
         scheduleid: &str,
-        fate: Fate,
+        fate: FiringState,
         limit: u32,
     ) -> Result<Vec<FiringRow>> {
         let sql = "SELECT firsttime, lasttime, firings, reason FROM bt_firings \
@@ -208,8 +209,10 @@ impl Store {
         scheduleid: &str,
         events: &[(Timestamp, GeneratedEvent)],
     ) -> Result<bool> {
-        let queued: Vec<_> =
-            events.iter().map(|(at, _)| FiringRow::one(Fate::Queued, scheduleid, *at)).collect();
+        let queued: Vec<_> = events
+            .iter()
+            .map(|(at, _)| FiringRow::one(FiringState::Queued, scheduleid, *at))
+            .collect();
         let mut tx = self.begin().await?;
         let written = async {
             tx.add_events(events.iter().map(|(_, event)| event), Existing::Never).await?;
@@ -266,7 +269,7 @@ impl Store {
         for (scheduleid, instant) in firings {
             let sql =
                 "DELETE FROM bt_firings WHERE outcome = ? AND scheduleid = ? AND firsttime = ?";
-            self.write(sql, &args![Fate::Queued.as_str(), scheduleid, &instant.to_string()])
+            self.write(sql, &args![FiringState::Queued.as_str(), scheduleid, &instant.to_string()])
                 .await?;
             // SUBSTR keeps a planner from reading the whole wait queue.
             let sql = format!(
@@ -302,18 +305,18 @@ impl Store {
             if self.number(sql, &args![scheduleid]).await?.is_none() {
                 continue;
             }
-            let earlier = self.firings(scheduleid, Fate::Purged, u32::MAX).await?;
+            let earlier = self.firings(scheduleid, FiringState::Purged, u32::MAX).await?;
             let mut all = FiringRow {
                 last,
                 count: own.len() as i64,
-                ..FiringRow::one(Fate::Purged, scheduleid, first)
+                ..FiringRow::one(FiringState::Purged, scheduleid, first)
             };
             for row in earlier {
                 (all.first, all.last) = (all.first.min(row.first), all.last.max(row.last));
                 all.count += row.count;
                 let sql = "DELETE FROM bt_firings WHERE outcome = ? AND scheduleid = ? AND firsttime = ? AND lasttime = ?";
                 let [first, last] = [row.first, row.last].map(|it| it.to_string());
-                let key = args![Fate::Purged.as_str(), scheduleid, &first, &last];
+                let key = args![FiringState::Purged.as_str(), scheduleid, &first, &last];
                 if self.execute(sql, &key).await? == 0 {
                     return Err(Error::Conflict(
                         "another purge is at the same schedule's events; try again",
@@ -327,6 +330,8 @@ impl Store {
 
     pub(crate) async fn purge_dropped_firings(&mut self, before: Timestamp) -> Result<()> {
         let sql = "DELETE FROM bt_firings WHERE outcome = ? AND lasttime < ?";
-        self.execute(sql, &args![Fate::Dropped.as_str(), &before.to_string()]).await.map(drop)
+        self.execute(sql, &args![FiringState::Dropped.as_str(), &before.to_string()])
+            .await
+            .map(drop)
     }
 }

@@ -1,6 +1,6 @@
 //! `bt_servers`: processes join, send heartbeats, and leave or are declared lost.
 
-use rowcall_common::exchange::{Heartbeat, Pulse, Revoked, Server, ServerState};
+use rowcall_common::exchange::{Heartbeat, HeartbeatReply, Revoked, Server, ServerState};
 use rowcall_common::progress::TaskProgress;
 use rowcall_common::task::{Effect, Outcome, Report, Signal, Task};
 use rowcall_common::{RunId, Text, Timestamp};
@@ -78,7 +78,7 @@ impl Store {
         &mut self,
         serverid: &str,
         heartbeat: &Heartbeat,
-    ) -> Result<Result<Pulse, Revoked>> {
+    ) -> Result<Result<HeartbeatReply, Revoked>> {
         let now = self.read_clock().await?.0;
         let state = if heartbeat.draining { ServerState::Draining } else { ServerState::Live };
         let sql = "UPDATE bt_servers SET beats = beats + 1, beattime = ?, state = ?, progress = ? \
@@ -95,7 +95,7 @@ impl Store {
         let read =
             |row: &Row| Ok(unpack::<Vec<Signal>>("bt_signals", row.bytes(0)?).unwrap_or_default());
         let signals = self.read("SELECT payload FROM bt_signals", &[], read).await?;
-        Ok(Ok(Pulse { signals: signals.concat() }))
+        Ok(Ok(HeartbeatReply { signals: signals.concat() }))
     }
 
     /// How far the running chunk tasks of an event had come at their servers' last heartbeats.

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
-use rowcall_common::exchange::{Granted, Server};
-use rowcall_common::task::{Span, Task};
+use rowcall_common::exchange::{ExchangeReply, Server};
+use rowcall_common::task::{AttemptRange, Task};
 use rowcall_common::{RunId, Text};
 
 use crate::packing::{self, pack_tasks, task_bytes, unpack_tasks};
@@ -116,7 +116,7 @@ struct Claim<'a> {
     weightless: usize,
     /// The claim takes no more tasks.
     full: bool,
-    granted: Granted,
+    granted: ExchangeReply,
 }
 
 impl Claim<'_> {
@@ -218,9 +218,9 @@ impl Store {
         server: &Server,
         free: u32,
         halts: bool,
-    ) -> Result<Granted> {
+    ) -> Result<ExchangeReply> {
         let Some((first, any_halt)) = self.first_task_row(server).await? else {
-            return Ok(Granted::default());
+            return Ok(ExchangeReply::default());
         };
         let halted = if any_halt || halts { self.halted_runs().await? } else { HashSet::new() };
         let (bytes, weightless, full, granted) = Default::default();
@@ -274,8 +274,8 @@ impl Store {
     }
 
     /// Removes those of the attempts that are still unclaimed, and returns them.
-    pub(crate) async fn withdraw_tasks(&mut self, spans: &[Span]) -> Result<Vec<Task>> {
-        let mut by_run = BTreeMap::<RunId, Vec<&Span>>::new();
+    pub(crate) async fn withdraw_tasks(&mut self, spans: &[AttemptRange]) -> Result<Vec<Task>> {
+        let mut by_run = BTreeMap::<RunId, Vec<&AttemptRange>>::new();
         for span in spans {
             by_run.entry(span.node.run).or_default().push(span);
         }

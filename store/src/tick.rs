@@ -1,7 +1,7 @@
 //! A tick: the transaction in which the leader commits a batch of its work.
 
-use rowcall_common::tally::Tally;
-use rowcall_common::task::{Effect, Outcome, Report, Signal, Span, Task};
+use rowcall_common::counters::Counters;
+use rowcall_common::task::{AttemptRange, Effect, Outcome, Report, Signal, Task};
 use rowcall_common::{RunId, Text};
 
 use crate::packing::pack;
@@ -45,7 +45,7 @@ pub struct Tick {
     /// The most tasks that a row should hold, if that is less than a row can.
     pub row_tasks: Option<usize>,
     /// Those of these attempts that are unclaimed come back as [`Outcome::Withdrawn`] reports.
-    pub withdrawals: Vec<Span>,
+    pub withdrawals: Vec<AttemptRange>,
     /// All signals now in force for each of these runs.
     pub signals: Vec<(RunId, Vec<Signal>)>,
     pub periodic: PeriodicWrites,
@@ -55,7 +55,7 @@ pub struct Tick {
     pub unused_values: Vec<RunId>,
     pub inventory: Inventory,
     /// The counts of what has ended, which [`Store::write_counters`] writes later.
-    pub counts: Tally,
+    pub counts: Counters,
 }
 
 impl Tick {

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use rowcall_common::exchange::{Exchange, Granted, Heartbeat, Pulse, Revoked, Server};
+use rowcall_common::exchange::{
+    Exchange, ExchangeReply, Heartbeat, HeartbeatReply, Revoked, Server,
+};
 use rowcall_common::{Clock, RunId};
 use serde::{Deserialize, Serialize};
 
@@ -29,8 +31,10 @@ pub enum StoreCall<'a> {
 pub enum StoreAnswer {
     Done,
     HasTasks(bool),
-    Granted(Granted),
-    Pulse(Pulse),
+    #[serde(rename = "Granted")]
+    ExchangeReply(ExchangeReply),
+    #[serde(rename = "Pulse")]
+    HeartbeatReply(HeartbeatReply),
     Revoked,
     /// The database's count of exchanges is not the server's, for this reason.
     OutOfStep(String),
@@ -89,10 +93,10 @@ impl Channel {
         &mut self,
         server: &Server,
         exchange: &Exchange,
-    ) -> Result<Result<Granted, Revoked>> {
+    ) -> Result<Result<ExchangeReply, Revoked>> {
         let (server, exchange) = (Cow::Borrowed(server), Cow::Borrowed(exchange));
         match self.0.answer(StoreCall::Exchange { server, exchange }).await? {
-            StoreAnswer::Granted(granted) => Ok(Ok(granted)),
+            StoreAnswer::ExchangeReply(granted) => Ok(Ok(granted)),
             StoreAnswer::Revoked => Ok(Err(Revoked)),
             StoreAnswer::OutOfStep(cause) => {
                 tracing::error!("{cause}");
@@ -106,10 +110,10 @@ impl Channel {
         &mut self,
         serverid: &str,
         heartbeat: &Heartbeat,
-    ) -> Result<Result<Pulse, Revoked>> {
+    ) -> Result<Result<HeartbeatReply, Revoked>> {
         let (serverid, heartbeat) = (serverid.into(), Cow::Borrowed(heartbeat));
         match self.0.answer(StoreCall::Heartbeat { serverid, heartbeat }).await? {
-            StoreAnswer::Pulse(pulse) => Ok(Ok(pulse)),
+            StoreAnswer::HeartbeatReply(reply) => Ok(Ok(reply)),
             StoreAnswer::Revoked => Ok(Err(Revoked)),
             _ => Err(MISMATCH),
         }
@@ -151,12 +155,12 @@ impl CallHandler for Store {
             StoreCall::Exchange { server, exchange } => Box::pin(async move {
                 match self.exchange(&server, &exchange).await {
                     Err(Error::Conflict(cause)) => Ok(StoreAnswer::OutOfStep(cause.to_owned())),
-                    reply => Ok(reply?.map_or(StoreAnswer::Revoked, StoreAnswer::Granted)),
+                    reply => Ok(reply?.map_or(StoreAnswer::Revoked, StoreAnswer::ExchangeReply)),
                 }
             }),
             StoreCall::Heartbeat { serverid, heartbeat } => Box::pin(async move {
                 let reply = self.heartbeat(&serverid, &heartbeat).await?;
-                Ok(reply.map_or(StoreAnswer::Revoked, StoreAnswer::Pulse))
+                Ok(reply.map_or(StoreAnswer::Revoked, StoreAnswer::HeartbeatReply))
             }),
             StoreCall::Value { run, hash } => {
                 Box::pin(async move { self.value(run, &hash).await.map(StoreAnswer::Value) })

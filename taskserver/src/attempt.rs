@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rowcall_common::progress::Progress;
-use rowcall_common::task::{Effect, Mode, Outcome, Request, Task};
+use rowcall_common::task::{Effect, Mode, Outcome, SignalKind, Task};
 use rowcall_common::{Params, Text};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -36,7 +36,7 @@ pub(crate) struct Attempt {
 impl Attempt {
     pub fn new(task: Task, membership: &Arc<Membership>) -> Self {
         Self {
-            commits: AtomicU64::new(task.turn.commits),
+            commits: AtomicU64::new(task.spec.commits),
             task,
             claimed: None,
             params_error: None,
@@ -64,13 +64,13 @@ impl Attempt {
         self.commits.fetch_max(commits, Relaxed);
     }
 
-    pub fn handle_request(&self, request: Request) {
+    pub fn handle_request(&self, request: SignalKind) {
         match request {
-            Request::Pause => {
+            SignalKind::Pause => {
                 self.pause.store(true, Relaxed);
                 self.pause_asked.notify_one();
             }
-            Request::End => self.end.cancel(),
+            SignalKind::End => self.end.cancel(),
         }
     }
 
@@ -148,7 +148,7 @@ impl AttemptResult {
 /// Gives `Lost` if an earlier attempt may have had an effect, and nothing can tell whether it had.
 pub(crate) fn unrepeatable(attempt: &Attempt, effect: Effect) -> Option<AttemptResult> {
     let is_unknowable = matches!(
-        (attempt.task.turn.mode, effect),
+        (attempt.task.spec.mode, effect),
         (Mode::Resume, Effect::Possible) | (Mode::Settle, Effect::Possible | Effect::Harmless)
     );
     is_unknowable.then(|| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rowcall_common::exchange::Held;
+use rowcall_common::exchange::UnreportedTasks;
 
 use crate::attempt::Attempt;
 
@@ -36,7 +36,7 @@ impl Claims {
     }
 
     /// What is left of each grant that has shrunk since the last call.
-    pub fn take_shrunk(&mut self) -> Vec<Held> {
+    pub fn take_shrunk(&mut self) -> Vec<UnreportedTasks> {
         self.shrunk.sort_unstable();
         self.shrunk.dedup();
         let mut left = Vec::with_capacity(self.shrunk.len());
@@ -46,7 +46,7 @@ impl Claims {
             if tasks.is_empty() {
                 self.grants.remove(&exchange);
             }
-            left.push(Held { exchange, tasks });
+            left.push(UnreportedTasks { exchange, tasks });
         }
         left
     }

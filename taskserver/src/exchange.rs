@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use rowcall_common::exchange::{Exchange, Granted, Revoked, Server};
+use rowcall_common::exchange::{Exchange, ExchangeReply, Revoked, Server};
 use rowcall_common::task::Task;
 use rowcall_store::values::references;
 use rowcall_store::{Channel, Error, Result, Transport, Waiter, new_server_id};
@@ -272,7 +272,7 @@ impl ExchangeLoop {
 
     /// Sends the next exchange until it is answered. It gives up only when the server is shutting
     /// down and the database has been away for a lease. The tasks are then recovered as lost.
-    async fn exchange(&mut self, state: &mut LoopState) -> Result<Result<Granted, Revoked>> {
+    async fn exchange(&mut self, state: &mut LoopState) -> Result<Result<ExchangeReply, Revoked>> {
         let (membership, exchange) = (&state.membership, &mut state.next);
         let server = &membership.server;
         exchange.still_held = lock(&state.claims).take_shrunk();

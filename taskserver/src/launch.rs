@@ -66,7 +66,7 @@ impl Launcher {
             source: result.source,
             ..Report::new(task, result.outcome, result.effect, time)
         };
-        if report.outcome != Outcome::Completed && attempt.commits() > task.turn.commits {
+        if report.outcome != Outcome::Completed && attempt.commits() > task.spec.commits {
             report.set_commits(attempt.commits());
         }
         let log = crate::lock(&attempt.log).snapshot(task).map(Box::new);
@@ -77,7 +77,7 @@ impl Launcher {
     fn time_left(&self, kind: &dyn TaskKind, attempt: &Attempt, timeout: Duration) -> Duration {
         /// An overdue wait still checks once, since its file or row may have come in the meantime.
         const MIN_TIME_LEFT: Duration = Duration::from_secs(1);
-        let Some(began) = attempt.task.turn.began.filter(|_| kind.only_waits()) else {
+        let Some(began) = attempt.task.spec.began.filter(|_| kind.only_waits()) else {
             return timeout;
         };
         let end = Timestamp::from_second(began.get().into()) + timeout;
@@ -85,7 +85,7 @@ impl Launcher {
     }
 
     async fn run(&self, kind: &dyn TaskKind, attempt: &Arc<Attempt>) -> AttemptResult {
-        let (mode, effect) = (attempt.task.turn.mode, kind.effect());
+        let (mode, effect) = (attempt.task.spec.mode, kind.effect());
         let unstarted =
             || AttemptResult::stopped(if mode == Mode::Run { Effect::None } else { effect });
         if !attempt.confirm_claim().await {

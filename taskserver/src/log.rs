@@ -46,7 +46,7 @@ impl AttemptLog {
         (self.size > 0).then(|| TaskLog {
             id: task.id(),
             path: task.work.path.clone(),
-            splitkey: task.turn.splitkey.clone(),
+            splitkey: task.spec.splitkey.clone(),
             size: self.size,
             head: self.head.clone(),
             tail: last_bytes(&self.tail, LOG_TAIL_BYTES).to_owned(),

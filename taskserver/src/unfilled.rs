@@ -105,7 +105,7 @@ impl TaskKind for Guarded {
         attempt: &'a Arc<Attempt>,
         host: &'a ServerContext,
     ) -> BoxFuture<'a, AttemptResult> {
-        let mode = attempt.task.turn.mode;
+        let mode = attempt.task.spec.mode;
         let (params, mut names) = (attempt.task.params(), self.unfilled.0.iter());
         // Settling an earlier attempt runs nothing, and must always be possible.
         let found = names.find(|(name, _)| mode != Mode::Settle && params.get(name).is_some());

@@ -55,6 +55,6 @@ impl ValueCache {
             values.push(params);
         }
         let work = Arc::new(with_values(&task.work, &values));
-        Ok(Ok(Task { work, turn: task.turn.clone() }))
+        Ok(Ok(Task { work, spec: task.spec.clone() }))
     }
 }

@@ -18,10 +18,10 @@ pub async fn skipped(client: &Client, options: &Skipped) -> Result<()> {
     let at =
         options.path.as_deref().map_or(Ok(Vec::new()), path::parse_typed).map_err(Error::Usage)?;
     let mut store = client.open().await?;
-    let Some(marks) = store.event_sources(&options.eventid).await? else {
+    let Some(sources) = store.event_sources(&options.eventid).await? else {
         bail!(inspect::no_such_event(&mut store, &options.eventid).await);
     };
-    let records = client.skipped_records(&marks);
+    let records = client.skipped_records(&sources);
     let (mut cursor, mut total, mut form) = (Some(SkippedCursor::default()), 0, None);
     while let Some(from) = cursor.filter(|_| !terminal::reader_has_left()) {
         let found = records.page(from, PAGE_ROWS).await?;

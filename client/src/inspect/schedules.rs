@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use chrono::Datelike;
-use rowcall_common::firing::{self, Fate};
+use rowcall_common::firing::{self, FiringState};
 use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, Timestamp};
 use rowcall_controller::inspect::{NO_LEADER, blocking_reason, firing_status, has_leader};
@@ -62,7 +62,7 @@ pub async fn schedules(
             Err(causes) => Some(causes.join("; ")),
         };
         let dropped = match only {
-            Some(id) => store.firings(id, Fate::Dropped, DROPS_SHOWN).await?,
+            Some(id) => store.firings(id, FiringState::Dropped, DROPS_SHOWN).await?,
             None => Vec::new(),
         };
         let zone = Some(row.timezone.trim()).filter(|it| !it.is_empty());

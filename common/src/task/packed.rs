@@ -1,4 +1,4 @@
-//! The stored form of a turn. Postcard has no optional fields, but an enum can gain a variant at its
+//! The stored form of an `AttemptSpec`. Postcard has no optional fields, but an enum can gain a variant at its
 //! end, so the count of commits is stored with the mode and rows of the first format still open.
 
 use std::num::NonZeroU32;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Text;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Turn {
+pub(super) struct AttemptSpec {
     item: u32,
     attempt: u32,
     generation: u32,
@@ -26,9 +26,10 @@ enum Mode {
     AfterCommits(super::Mode, u64),
 }
 
-impl From<super::Turn> for Turn {
-    fn from(turn: super::Turn) -> Self {
-        let super::Turn { item, attempt, generation, splitkey, mode, fatal, began, commits } = turn;
+impl From<super::AttemptSpec> for AttemptSpec {
+    fn from(spec: super::AttemptSpec) -> Self {
+        let super::AttemptSpec { item, attempt, generation, splitkey, mode, fatal, began, commits } =
+            spec;
         let mode = match (mode, commits) {
             (super::Mode::Run, 0) => Mode::Run,
             (super::Mode::Resume, 0) => Mode::Resume,
@@ -39,8 +40,10 @@ impl From<super::Turn> for Turn {
     }
 }
 
-impl From<Turn> for super::Turn {
-    fn from(Turn { item, attempt, generation, splitkey, mode, fatal, began }: Turn) -> Self {
+impl From<AttemptSpec> for super::AttemptSpec {
+    fn from(
+        AttemptSpec { item, attempt, generation, splitkey, mode, fatal, began }: AttemptSpec,
+    ) -> Self {
         let (mode, commits) = match mode {
             Mode::Run => (super::Mode::Run, 0),
             Mode::Resume => (super::Mode::Resume, 0),

@@ -221,11 +221,11 @@ struct SkippedRecord {
 pub async fn skipped(call: ApiCall, search: SkippedQuery) -> ApiResult<SkippedPage> {
     let (from, mut store) =
         (parse_cursor(search.cursor.as_deref())?.unwrap_or_default(), call.store().await?);
-    let Some(marks) = store.event_sources(&call.id).await? else {
+    let Some(sources) = store.event_sources(&call.id).await? else {
         return event_head(&mut store, &call.id).await.map(|_| SkippedPage::default());
     };
     drop(store);
-    let records = call.api.client.skipped_records(&marks);
+    let records = call.api.client.skipped_records(&sources);
     let failed = |cause| Problem::new(StatusCode::FAILED_DEPENDENCY, cause);
     let found = tokio::time::timeout(SOURCE_TIMEOUT, records.page(from, SKIPPED_RECORDS)).await;
     let found = found.map_err(|_| failed("a source gives no answer".to_owned()))?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rowcall_client::inspect;
-use rowcall_common::tally::Tally;
+use rowcall_common::counters::Counters;
 use rowcall_common::{AttemptStatus, EventStatus, Timestamp};
 use rowcall_store::{Result, Store};
 use schemars::JsonSchema;
@@ -68,8 +68,8 @@ struct Minute {
 }
 
 async fn minutes(store: &mut Store, now: Timestamp) -> Result<Vec<Minute>> {
-    let (tallies, none) = (store.counters(MINUTES + 2).await?, Tally::default());
-    let before = |time| tallies.iter().find(|(minute, _)| *minute < time).map_or(&none, |it| &it.1);
+    let (totals, none) = (store.counters(MINUTES + 2).await?, Counters::default());
+    let before = |time| totals.iter().find(|(minute, _)| *minute < time).map_or(&none, |it| &it.1);
     let length = MINUTE.as_micros() as i64;
     let minute = |ago: u32| {
         let time = Timestamp((now.0 / length - i64::from(ago)) * length);

@@ -1,7 +1,7 @@
 //! Bringing the engine and the queue's tables back into agreement after rows were deleted, damaged
 //! or restored.
 
-use rowcall_common::task::{AttemptRef, Request, Signal, Span};
+use rowcall_common::task::{AttemptRange, AttemptRef, Signal, SignalKind};
 use rowcall_common::{RunId, Text, Timestamp};
 use rowcall_store::{Damage, Inventory, TableContents};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -120,7 +120,7 @@ impl Engine {
         }
         // A task that no run waits for must not start.
         let strays = contents.ready.iter().filter(|it| !self.awaits(it));
-        let span = |it: &AttemptRef| Span {
+        let span = |it: &AttemptRef| AttemptRange {
             node: it.node,
             items: it.item..it.item + 1,
             attempt: it.attempt,
@@ -139,7 +139,7 @@ impl Engine {
         let was_signalled = contents.signalled.remove(&NO_RUN);
         if was_signalled || !strays.is_empty() {
             let end =
-                |(it, _): &(AttemptRef, Text)| Signal { span: span(it), request: Request::End };
+                |(it, _): &(AttemptRef, Text)| Signal { span: span(it), request: SignalKind::End };
             self.tick.signals.push((NO_RUN, strays.into_iter().map(end).collect()));
         }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use rowcall_common::task::{Mode, Request, Signal, Task, Turn, Work};
+use rowcall_common::task::{AttemptSpec, Mode, Signal, SignalKind, Task, Work};
 use rowcall_common::{Params, limits};
 
 use super::node::{Doubt, Ending, Item, Phase};
@@ -74,7 +74,7 @@ impl Run {
         node.ready().find(|(_, item)| !halted || item.doubt.is_some())
     }
 
-    /// Issues up to `room` tasks from one of `queues`, whose nodes take turns.
+    /// Issues up to `room` tasks from one of `queues`, whose nodes take specs.
     pub fn issue(&mut self, queue: usize, mut room: u32, tasks: &mut Vec<Task>) {
         while room > 0
             && let Some(id) = self.queues[queue].nodes.pop_front()
@@ -138,8 +138,9 @@ impl Run {
         let Item { attempt, generation, began, commits, .. } = item;
         tasks.extend(range.clone().map(|item| {
             let splitkey = node.splitkey(item);
-            let turn = Turn { item, attempt, generation, splitkey, mode, fatal, began, commits };
-            Task { work: work.clone(), turn }
+            let spec =
+                AttemptSpec { item, attempt, generation, splitkey, mode, fatal, began, commits };
+            Task { work: work.clone(), spec }
         }));
         node.state.items.insert(range.clone(), Item { phase: Phase::Issued, settling, ..item });
         range.end - range.start
@@ -209,7 +210,8 @@ impl Run {
 
     pub(super) fn signals(&self) -> Vec<Signal> {
         let signal = |(id, range, item): Selection| {
-            let request = if item.ending? == Ending::Pause { Request::Pause } else { Request::End };
+            let request =
+                if item.ending? == Ending::Pause { SignalKind::Pause } else { SignalKind::End };
             Some(Signal { span: self.span(id, range, item.attempt), request })
         };
         self.open_items().into_iter().filter_map(signal).collect()

@@ -34,7 +34,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use rowcall_common::task::{AttemptRef, NodeRef, Span};
+use rowcall_common::task::{AttemptRange, AttemptRef, NodeRef};
 use rowcall_common::{EventStatus, Params, RunId, Text, Timestamp, is_default};
 
 use serde::{Deserialize, Serialize};
@@ -369,7 +369,7 @@ impl Run {
         }
     }
 
-    fn span(&self, id: NodeId, items: Range<u32>, attempt: u32) -> Span {
-        Span { node: self.node_ref(id), items, attempt }
+    fn span(&self, id: NodeId, items: Range<u32>, attempt: u32) -> AttemptRange {
+        AttemptRange { node: self.node_ref(id), items, attempt }
     }
 }

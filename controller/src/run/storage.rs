@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rowcall_common::task::Span;
+use rowcall_common::task::AttemptRange;
 use rowcall_common::{EventStatus, NodeStatus, Params, Text, Timestamp, limits};
 use rowcall_store::{LiveStatus, RunPart, RunSummary, StoredFormat, Tick};
 use serde::de::DeserializeOwned;
@@ -35,7 +35,7 @@ pub(super) struct Unsaved {
     /// Scopes that have completed, and leave memory once they are written.
     closed: Vec<Scope>,
     pub dropped_scopes: Vec<String>,
-    pub withdrawals: Vec<Span>,
+    pub withdrawals: Vec<AttemptRange>,
     pub signals: bool,
     pub alerts: Vec<(AlertKind, Text)>,
 }

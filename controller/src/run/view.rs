@@ -302,8 +302,8 @@ impl Run {
         for claim in &around.claims {
             for running in claim.tasks.iter().filter(|task| task.work.node == node_ref) {
                 view.running_count += 1;
-                if view.running.len() < LISTED && running.turn.item < node.total {
-                    let task = task(running.turn.item, running.turn.attempt);
+                if view.running.len() < LISTED && running.spec.item < node.total {
+                    let task = task(running.spec.item, running.spec.attempt);
                     let (server, start) = (claim.server.clone(), claim.start);
                     view.running.push(RunningTask { task, server, start });
                 }

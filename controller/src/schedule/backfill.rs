@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chrono::NaiveDate;
-use rowcall_common::firing::{self, Fate};
+use rowcall_common::firing::{self, FiringState};
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text, Timestamp, limits};
 use rowcall_store::{GeneratedEvent, InitialState, Result, Store};
@@ -92,7 +92,7 @@ pub async fn backfill(
         store.fired_between(id, around.0, around.1).await?.into_iter().collect();
     let mut purged = Vec::new();
     if !request.purged_too {
-        purged = store.firings(id, Fate::Purged, u32::MAX).await?;
+        purged = store.firings(id, FiringState::Purged, u32::MAX).await?;
     }
     let date = |at| timetable.firing_at(at).map_or_else(|| zone.local(at).date(), |it| it.day);
     let mut otherwise_run = BTreeSet::new();

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chrono::NaiveDate;
-use rowcall_common::firing::{self, Fate, Misfire, Overlap};
+use rowcall_common::firing::{self, FiringState, Misfire, Overlap};
 use rowcall_common::{Text, Timestamp, is_default};
 use rowcall_store::{FiringRow, InitialState, PeriodicWrites, Result, Store};
 use serde::{Deserialize, Serialize};
@@ -282,7 +282,7 @@ impl Cursor {
             } else {
                 tick.writes.events.push(schedule.event(firing, InitialState::Queued));
                 tick.writes.firings.push(FiringRow::one(
-                    Fate::Queued,
+                    FiringState::Queued,
                     &schedule.id,
                     firing.instant,
                 ));
@@ -306,7 +306,7 @@ impl Cursor {
             first: *first,
             count: *count,
             reason: reason.clone(),
-            ..FiringRow::one(Fate::Dropped, id, instant)
+            ..FiringRow::one(FiringState::Dropped, id, instant)
         };
         writes.firings.pop_if(|last| {
             (last.fate, &last.scheduleid, last.first) == (row.fate, &row.scheduleid, row.first)

@@ -177,12 +177,12 @@ fn edited(
     after: &Schedule,
     until: &str,
 ) -> (Vec<String>, Vec<String>) {
-    let (mut cursor, mut duties) = (Cursor::default(), rowcall_store::PeriodicWrites::default());
+    let (mut cursor, mut writes) = (Cursor::default(), rowcall_store::PeriodicWrites::default());
     for (schedule, from, to) in [(before, "2027-05-01T00:00:00Z", at), (after, at, until)] {
-        assert!(cursor.adopt(schedule, &mut duties, time(from)));
+        assert!(cursor.adopt(schedule, &mut writes, time(from)));
         while let Some(now) = cursor.next.filter(|next| *next <= time(to)) {
-            let mut turn = cursor::FiringTick {
-                writes: &mut duties,
+            let mut tick = cursor::FiringTick {
+                writes: &mut writes,
                 now,
                 grace: Default::default(),
                 drops: &mut 0,
@@ -190,12 +190,12 @@ fn edited(
             cursor.fire(
                 schedule,
                 &mut cursor::Blockers { is_open: true, has_queue: false },
-                &mut turn,
+                &mut tick,
             );
         }
     }
-    let fired = duties.events.iter().map(|event| event.eventid[7..12].to_owned()).collect();
-    (fired, duties.firings.iter().map(|it| it.first.to_string()[5..16].to_owned()).collect())
+    let fired = writes.events.iter().map(|event| event.eventid[7..12].to_owned()).collect();
+    (fired, writes.firings.iter().map(|it| it.first.to_string()[5..16].to_owned()).collect())
 }
 
 #[test]
@@ -245,19 +245,19 @@ fn two_dates_that_meet_at_the_end_of_a_gap_both_fire() {
     let mut nuuk = schedule("0 0,23 * * *", "America/Nuuk", "", &[]).unwrap();
     (nuuk.overlap, nuuk.misfire) = (Overlap::Skip, Misfire::Latest);
     for ticks in [&["01:00:00", "01:00:01"][..], &["01:00:02"]] {
-        let (mut cursor, mut duties) =
+        let (mut cursor, mut writes) =
             (Cursor::default(), rowcall_store::PeriodicWrites::default());
-        assert!(cursor.adopt(&nuuk, &mut duties, time("2027-03-27T12:00:00Z")));
+        assert!(cursor.adopt(&nuuk, &mut writes, time("2027-03-27T12:00:00Z")));
         let mut blockers = cursor::Blockers { is_open: true, has_queue: false };
         for tick in ticks {
             let (now, grace) =
                 (time(&format!("2027-03-28T{tick}Z")), std::time::Duration::from_secs(9));
-            let mut turn = cursor::FiringTick { writes: &mut duties, now, grace, drops: &mut 0 };
-            cursor.fire(&nuuk, &mut blockers, &mut turn);
+            let mut tick = cursor::FiringTick { writes: &mut writes, now, grace, drops: &mut 0 };
+            cursor.fire(&nuuk, &mut blockers, &mut tick);
         }
-        let ids: Vec<_> = duties.events.iter().map(|it| it.eventid.as_str()).collect();
+        let ids: Vec<_> = writes.events.iter().map(|it| it.eventid.as_str()).collect();
         assert_eq!(ids, ["s@2027-03-28T01:00:00Z", "s@2027-03-28T01:00:01Z"]);
-        assert!(duties.events[1].params.contains("bizdate=2027-03-28"));
+        assert!(writes.events[1].params.contains("bizdate=2027-03-28"));
     }
 
     let busy = schedule("0-2 0 0,23 * * *", "America/Nuuk", "", &[]).unwrap();

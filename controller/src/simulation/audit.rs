@@ -120,9 +120,9 @@ impl Audit {
             });
             assert!(is_within, "{path} has the amendment of a retry of {target}");
         }
-        assert!(task.turn.attempt > story.last_attempt, "{path} uses an attempt's number again");
-        story.last_attempt = task.turn.attempt;
-        story.skipped &= task.turn.mode == Mode::Settle;
+        assert!(task.spec.attempt > story.last_attempt, "{path} uses an attempt's number again");
+        story.last_attempt = task.spec.attempt;
+        story.skipped &= task.spec.mode == Mode::Settle;
         assert!(
             !story.completed_keys.contains(&task.key()),
             "{path} has completed, and starts again"
@@ -131,8 +131,11 @@ impl Audit {
             !story.completed_in.contains(&work.node.execution),
             "{path} runs twice in one execution"
         );
-        assert!(!story.in_doubt || task.turn.mode != Mode::Run, "{path} runs with its mark unread");
-        if task.turn.mode != Mode::Settle {
+        assert!(
+            !story.in_doubt || task.spec.mode != Mode::Run,
+            "{path} runs with its commit record unread"
+        );
+        if task.spec.mode != Mode::Settle {
             assert!(story.failures < node.maxattempts, "{path} starts again unasked");
             assert!(
                 !(node.once && story.took_effect),
@@ -165,7 +168,7 @@ impl Audit {
         let event = &self.events[&work.eventid];
         let (_, summary) = tables.head(&work.eventid).unwrap();
         assert_eq!(summary.status, EventStatus::Running, "{} starts", work.path);
-        let excused = work.event_status.is_some() || task.turn.mode == Mode::Settle;
+        let excused = work.event_status.is_some() || task.spec.mode == Mode::Settle;
         assert!(summary.message.is_none() || excused, "{} starts in a halted event", work.path);
         let mut inner = String::new();
         for level in path::parse(&work.path).unwrap() {

@@ -211,11 +211,11 @@ impl Course {
     fn serve(&mut self, task: &Task) -> Report {
         let call: Call = serde_json::from_str(task.work.job.as_ref().unwrap()).unwrap();
         let report = |outcome, effect| Report::new(task, outcome, effect, self.now..self.now);
-        if task.turn.mode == Mode::Settle {
+        if task.spec.mode == Mode::Settle {
             return report(Outcome::Stopped, Effect::None);
         }
         let is_rough = matches!(self.weather, Weather::Rough | Weather::Meddling);
-        if is_rough && task.turn.mode == Mode::Run && self.random.u8(..8) == 0 {
+        if is_rough && task.spec.mode == Mode::Run && self.random.u8(..8) == 0 {
             return report(Outcome::Lost, Effect::Unsettled);
         }
         let fate = blake3::hash(

@@ -122,7 +122,7 @@ impl Losses {
         assert_eq!(owner, eventid, "two events have one run id");
         let repeats = self.protected.contains_key(&(eventid.clone(), path.clone()));
         assert!(
-            !repeats || task.turn.mode == Mode::Settle,
+            !repeats || task.spec.mode == Mode::Settle,
             "{path} has completed, and runs again unasked"
         );
         self.fresh.insert(task.id(), eventid.clone());

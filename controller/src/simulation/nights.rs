@@ -7,7 +7,7 @@ use std::time::Duration;
 use chrono::TimeDelta;
 use fastrand::Rng;
 use rowcall_common::definitions::{Definitions, MapRow, NodeRow, RelationRow, ScheduleRow};
-use rowcall_common::firing::{self, Fate, Misfire, Overlap};
+use rowcall_common::firing::{self, FiringState, Misfire, Overlap};
 use rowcall_common::operator::Verb;
 use rowcall_common::task::{Effect, Outcome, Report};
 use rowcall_common::{EventStatus, Params, Text, Timestamp};
@@ -195,7 +195,7 @@ impl Night {
     }
 
     fn queued(&self) -> impl Iterator<Item = Timestamp> {
-        self.firings.values().filter(|it| it.fate == Fate::Queued).map(|it| it.first)
+        self.firings.values().filter(|it| it.fate == FiringState::Queued).map(|it| it.first)
     }
 
     fn incoming_event(&self, index: usize) -> IncomingEvent {
@@ -337,7 +337,7 @@ impl Night {
             self.events.push(event);
         }
         for (id, instant) in writes.released {
-            self.firings.remove(&(Fate::Queued.as_str(), instant)).unwrap();
+            self.firings.remove(&(FiringState::Queued.as_str(), instant)).unwrap();
             let is_it = |it: &&mut GeneratedEvent| {
                 it.state == InitialState::Queued && it.eventid == firing::eventid(&id, instant)
             };

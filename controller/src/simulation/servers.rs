@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
-use rowcall_common::task::{Effect, Mode, Outcome, Report, Request, Task};
+use rowcall_common::task::{Effect, Mode, Outcome, Report, SignalKind, Task};
 use rowcall_common::{Params, Timestamp};
 use rustc_hash::FxBuildHasher;
 
@@ -46,29 +46,32 @@ pub struct Servers {
     pub script: Script,
     pub running: Vec<Task>,
     /// The keys of `sql` tasks that have committed, with their outputs.
-    marks: BTreeMap<String, Params>,
+    commit_records: BTreeMap<String, Params>,
     /// How often each task has run, by event and path.
     runs: BTreeMap<(String, String), u32>,
 }
 
 impl Servers {
     pub fn new(script: Script) -> Self {
-        Self { script, running: Vec::new(), marks: BTreeMap::new(), runs: BTreeMap::new() }
+        Self { script, running: Vec::new(), commit_records: BTreeMap::new(), runs: BTreeMap::new() }
     }
 
     /// Runs the task to its end, or ends it as a signal asks.
-    pub fn finish(&mut self, task: &Task, request: Option<Request>, now: Timestamp) -> Report {
+    pub fn finish(&mut self, task: &Task, request: Option<SignalKind>, now: Timestamp) -> Report {
         let is_sql = task.work.name == "sql";
         let report = |outcome, effect| Report::new(task, outcome, effect, now..now);
         let left = if is_sql { Effect::None } else { effect_of_loss(&task.work.name) };
-        assert!(is_sql || task.turn.mode == Mode::Run, "only a task with marks is ever in doubt");
-        if let Some(outputs) = self.marks.get(&task.key()) {
+        assert!(
+            is_sql || task.spec.mode == Mode::Run,
+            "only a task with commit records is ever in doubt"
+        );
+        if let Some(outputs) = self.commit_records.get(&task.key()) {
             return Report { outputs: outputs.clone(), ..report(Outcome::Completed, Effect::None) };
         }
         match request {
-            _ if task.turn.mode == Mode::Settle => return report(Outcome::Stopped, Effect::None),
-            Some(Request::End) => return report(Outcome::Stopped, left),
-            Some(Request::Pause) if is_sql => return report(Outcome::Paused, Effect::None),
+            _ if task.spec.mode == Mode::Settle => return report(Outcome::Stopped, Effect::None),
+            Some(SignalKind::End) => return report(Outcome::Stopped, left),
+            Some(SignalKind::Pause) if is_sql => return report(Outcome::Paused, Effect::None),
             _ => {}
         }
         let (eventid, path) = (task.work.eventid.as_str(), task.path());
@@ -79,7 +82,7 @@ impl Servers {
         }
         let outputs = self.script.outputs(eventid, &path);
         if is_sql {
-            self.marks.insert(task.key(), outputs.clone());
+            self.commit_records.insert(task.key(), outputs.clone());
         }
         Report { outputs, ..report(Outcome::Completed, Effect::None) }
     }

@@ -318,7 +318,7 @@ impl World {
         accepted.iter().for_each(|command| self.audit.accepted(command));
         reports.iter().for_each(|(_, report)| self.audit.reported(report));
         for task in tasks {
-            trace!(self, "  issued {} {} {:?}", task.work.eventid, task.path(), task.turn);
+            trace!(self, "  issued {} {} {:?}", task.work.eventid, task.path(), task.spec);
             self.audit.issued(task, &self.tables);
         }
         for (head, summary) in self.tables.heads().filter(|(_, summary)| summary.status.has_ended())

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rowcall_common::Clock;
-use rowcall_common::tally::Tally;
+use rowcall_common::counters::Counters;
 use rowcall_connection::pool::Pool;
 use rowcall_connection::{Endpoint, Postgres};
 use tokio::sync::watch;
@@ -20,7 +20,7 @@ pub struct Database {
     pub(crate) endpoint: Arc<Endpoint>,
     pub(crate) pool: Arc<Pool<Driver>>,
     pub(crate) wakeups: Wakeups,
-    unwritten: Arc<Mutex<Tally>>,
+    unwritten: Arc<Mutex<Counters>>,
     lease: Duration,
     pub(crate) clock: Clock,
 }
@@ -81,7 +81,7 @@ impl Database {
     }
 
     /// What this process's ticks have counted since the counters were last written.
-    pub(crate) fn unwritten_counts(&self) -> MutexGuard<'_, Tally> {
+    pub(crate) fn unwritten_counts(&self) -> MutexGuard<'_, Counters> {
         self.unwritten.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

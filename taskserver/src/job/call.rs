@@ -61,7 +61,7 @@ pub(crate) async fn run(
 
 impl Driver<'_> {
     async fn answer(&self) -> AttemptResult {
-        let is_settling = self.attempt.task.turn.mode == Mode::Settle;
+        let is_settling = self.attempt.task.spec.mode == Mode::Settle;
         let result = match &self.contexts.call.action {
             Action::Decide(..) => return self.decide().await,
             Action::Batchlet(_) | Action::Native(_) | Action::Chunk(_) | Action::OwnStep(..) => {
@@ -106,7 +106,7 @@ impl Driver<'_> {
     async fn step(&self) -> AttemptResult {
         let call = &self.contexts.call;
         // An attempt that does not get to its work reports what an earlier one may have left.
-        let is_first = self.attempt.task.turn.mode == Mode::Run;
+        let is_first = self.attempt.task.spec.mode == Mode::Run;
         let earlier = if is_first { Effect::None } else { self.kind.effect() };
         let (listeners, collector) =
             match (self.listeners().await, self.make(call.collector.as_ref()).await) {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use rowcall_common::job::Artifact;
-use rowcall_common::task::{Mode, Outcome, Task, Turn, Work};
+use rowcall_common::task::{AttemptSpec, Mode, Outcome, Task, Work};
 use rowcall_common::{Params, Text};
 use rowcall_record::{Fault, Result};
 
@@ -69,13 +69,13 @@ impl Driver<'_> {
         let outer = self.attempt;
         let path = format!("{}/{label}", outer.task.work.path).into();
         let work = Work { path, params, job: None, ..Work::clone(&outer.task.work) };
-        let turn = Turn {
+        let spec = AttemptSpec {
             mode: Mode::Run,
             generation: work.node.execution,
             commits: 0,
-            ..outer.task.turn.clone()
+            ..outer.task.spec.clone()
         };
-        let mut inner = Attempt::new(Task { work: work.into(), turn }, &outer.membership);
+        let mut inner = Attempt::new(Task { work: work.into(), spec }, &outer.membership);
         inner.job = outer.job.clone();
         // A listener that is told of a stop must not be ended by that stop.
         if !outer.end.is_cancelled() {

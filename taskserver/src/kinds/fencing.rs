@@ -85,7 +85,7 @@ pub(crate) async fn raise_despite(
         let mut backoff = Backoff::up_to(lease / 10);
         let (mut since, mut is_waiting) = (Instant::now(), false);
         loop {
-            let error = match session.raise_fence(key, attempt.task.turn.attempt, had_record).await
+            let error = match session.raise_fence(key, attempt.task.spec.attempt, had_record).await
             {
                 Err(error) if may_pass(&error) => error,
                 fencing => {

@@ -31,7 +31,7 @@ impl TaskKind for Noop {
         _: &'a ServerContext,
     ) -> BoxFuture<'a, AttemptResult> {
         Box::pin(async {
-            match attempt.task.turn.mode {
+            match attempt.task.spec.mode {
                 Mode::Run | Mode::Resume => AttemptResult::completed(Params::new()),
                 Mode::Settle => AttemptResult::stopped(Effect::None),
             }

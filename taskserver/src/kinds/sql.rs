@@ -113,7 +113,7 @@ impl TaskKind for Sql {
         Box::pin(async move {
             tokio::task::yield_now().await;
             let params = attempt.task.params();
-            let mode = attempt.task.turn.mode;
+            let mode = attempt.task.spec.mode;
             let missing = self.script.parameters().find(|name| params.look_up(name).is_none());
             let missing = missing.map(|name| missing_parameter(name, &params));
             if let (Some(message), Mode::Run) = (&missing, mode) {
@@ -198,7 +198,7 @@ impl SqlAttempt<'_> {
     /// Every try, and every end but a clean commit, starts by raising the fence and reading the
     /// commit record, which alone says what has happened.
     async fn exactly_once(&mut self) -> AttemptResult {
-        let (attempt, mode) = (self.attempt, self.attempt.task.turn.mode);
+        let (attempt, mode) = (self.attempt, self.attempt.task.spec.mode);
         let mut failure: Option<TryError> = None;
         let (mut tries, mut tries_reading, mut last_fence) = (0, true, None);
         let ending = loop {
@@ -314,7 +314,7 @@ impl SqlAttempt<'_> {
     /// standby might not yet have an earlier attempt's commit record.
     fn suits_replica(&self) -> bool {
         let Sql { source, script, .. } = self.sql;
-        let is_first = self.attempt.task.turn.mode == Mode::Run;
+        let is_first = self.attempt.task.spec.mode == Mode::Run;
         !source.was_writable() && !script.calls_routine() && (is_first || script.only_queries())
     }
 
@@ -340,7 +340,7 @@ impl SqlAttempt<'_> {
     }
 
     async fn reason_not_to_start(&self, effect: Effect) -> Option<AttemptResult> {
-        if self.attempt.task.turn.mode == Mode::Settle || !self.attempt.confirm_claim().await {
+        if self.attempt.task.spec.mode == Mode::Settle || !self.attempt.confirm_claim().await {
             return Some(AttemptResult::stopped(effect));
         }
         self.missing.as_ref().map(|message| AttemptResult::failed(effect, message))
@@ -349,11 +349,11 @@ impl SqlAttempt<'_> {
     /// Runs without a commit record. `effect` is what earlier attempts may have left. An error
     /// means that the script has tried to write.
     async fn read_only(&mut self, effect: Effect) -> Result<AttemptResult, Error> {
-        let (attempt, turn) = (self.attempt, &self.attempt.task.turn);
-        if turn.mode != Mode::Run {
-            self.cancel(&Fence::without_record(&self.key, turn.attempt.saturating_sub(1))).await;
+        let (attempt, spec) = (self.attempt, &self.attempt.task.spec);
+        if spec.mode != Mode::Run {
+            self.cancel(&Fence::without_record(&self.key, spec.attempt.saturating_sub(1))).await;
         }
-        let fence = Fence::without_record(&self.key, turn.attempt);
+        let fence = Fence::without_record(&self.key, spec.attempt);
         let mut tries = 0;
         loop {
             if let Some(ending) = self.reason_not_to_start(effect).await {

@@ -28,12 +28,12 @@ impl Context {
 
     /// This task's value, if its node is split.
     pub fn split_value(&self) -> Option<&str> {
-        self.0.task.turn.splitkey.as_deref()
+        self.0.task.spec.splitkey.as_deref()
     }
 
     /// The attempt's number, from 1.
     pub fn attempt(&self) -> u32 {
-        self.0.task.turn.attempt
+        self.0.task.spec.attempt
     }
 
     /// An idempotency key: the same over all attempts at this task, and different for any other

@@ -11,7 +11,7 @@ pub(super) fn punctuation(key: &str, text: &str) -> Result<u8> {
     match text.as_bytes() {
         b"\\t" | b"tab" => Ok(b'\t'),
         [byte] if !byte.is_ascii_alphanumeric() && !b"\r\n".contains(byte) => Ok(*byte),
-        _ => fail!("{key} must be one ASCII mark, such as \";\" or \"\\t\""),
+        _ => fail!("{key} must be one ASCII character, such as \";\" or \"\\t\""),
     }
 }
 

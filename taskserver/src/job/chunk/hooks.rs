@@ -173,7 +173,7 @@ impl Hooks for JobHooks {
         };
         state.next_metrics = answer.metrics;
         let task = &self.attempt.task;
-        let (execution, attempt) = (task.work.node.execution, task.turn.attempt);
+        let (execution, attempt) = (task.work.node.execution, task.spec.attempt);
         Ok(serde_json::to_value(SavedStep { execution, attempt, retries: state.retries, answer })?)
     }
 

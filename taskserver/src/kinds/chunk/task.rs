@@ -56,7 +56,7 @@ impl TaskKind for ChunkTask {
         Box::pin(async move {
             tokio::task::yield_now().await;
             let known =
-                if attempt.task.turn.mode == Mode::Run { Effect::None } else { self.effect() };
+                if attempt.task.spec.mode == Mode::Run { Effect::None } else { self.effect() };
             let Some((target, reading)) =
                 attempt.end.run_until_cancelled(self.connect(attempt)).await
             else {
@@ -172,7 +172,7 @@ impl Tries<'_> {
             } else {
                 Effect::Possible
             };
-            if attempt.task.turn.mode == Mode::Settle || !attempt.confirm_claim().await {
+            if attempt.task.spec.mode == Mode::Settle || !attempt.confirm_claim().await {
                 BlockingSession::cancel(self.reading.as_ref().filter(|_| last_fault.is_some()))
                     .await;
                 return AttemptResult::stopped(effect);

@@ -176,7 +176,7 @@ impl Command {
             .env("PWD", &self.folder)
             .env("ROWCALL_EVENT_ID", &*task.work.eventid)
             .env("ROWCALL_NODE", &*task.work.path)
-            .env("ROWCALL_ATTEMPT", task.turn.attempt.to_string())
+            .env("ROWCALL_ATTEMPT", task.spec.attempt.to_string())
             .env("ROWCALL_TASK_KEY", task.key())
             .envs(task.work.event_status.map(|it| ("ROWCALL_EVENT_STATUS", it.as_str())));
         command.env("ROWCALL_PARAMS", &files.params).env("ROWCALL_OUTPUT", &files.outputs);

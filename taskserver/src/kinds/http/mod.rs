@@ -232,7 +232,7 @@ impl TaskKind for Http {
 
 /// Delays a failure, so that the node's next attempt comes no sooner than the server asked.
 async fn delay_failure(result: AttemptResult, pause: Duration, attempt: &Attempt) -> AttemptResult {
-    if !attempt.task.turn.fatal {
+    if !attempt.task.spec.fatal {
         let pause = pause.min(LONGEST_PAUSE);
         attempt.print(&format!("waiting {} before the attempt fails\n", Seconds(pause)));
         tokio::select! {

@@ -129,7 +129,7 @@ impl TaskKind for Wait {
         host: &'a ServerContext,
     ) -> BoxFuture<'a, AttemptResult> {
         Box::pin(async move {
-            if attempt.task.turn.mode == Mode::Settle {
+            if attempt.task.spec.mode == Mode::Settle {
                 return AttemptResult::stopped(Effect::None);
             }
             let params = attempt.task.params();

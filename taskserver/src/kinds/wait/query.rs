@@ -24,7 +24,7 @@ pub(super) struct Query {
 }
 
 fn fence(attempt: &Attempt) -> Fence {
-    Fence::without_record(&CommitKey::of(&attempt.task), attempt.task.turn.attempt)
+    Fence::without_record(&CommitKey::of(&attempt.task), attempt.task.spec.attempt)
 }
 
 impl Query {

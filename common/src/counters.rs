@@ -32,7 +32,7 @@ impl Histogram {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct Counters {
     /// Indexed by status.
     events: [u64; EventStatus::ALL.len()],
     attempts: [u64; AttemptStatus::ALL.len()],
@@ -44,7 +44,7 @@ fn add_each(counts: &mut [u64], more: &[u64]) {
     counts.iter_mut().zip(more).for_each(|(count, more)| *count += more);
 }
 
-impl Tally {
+impl Counters {
     pub fn count_event(&mut self, status: EventStatus, took: Duration) {
         self.events[status as usize] += 1;
         self.event_times.count(took);
