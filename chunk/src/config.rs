@@ -84,7 +84,7 @@ impl PlanContext<'_> {
 /// The table of a reader or writer. Its kind decides how the other keys are parsed.
 #[derive(Deserialize)]
 #[serde(expecting = "a table with a kind")]
-pub(crate) struct PartTable {
+pub struct PartTable {
     pub kind: String,
     #[serde(flatten)]
     keys: toml::Table,
@@ -127,7 +127,7 @@ pub(crate) fn time_notation(format: &Option<String>, zone: &Option<String>) -> R
 }
 
 /// One name, or a list of them.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "expected a text or a list of texts")]
 pub enum Names {
     One(String),
@@ -202,15 +202,10 @@ pub struct RustPart<T: ?Sized> {
 
 impl RustConfig {
     /// Finds what is registered under the name. `role` is for the error message.
-    pub fn look_up<'a, T>(
-        &self,
-        context: &PlanContext<'_>,
-        role: &str,
-        known: &'a BTreeMap<String, T>,
-    ) -> Result<&'a T, FileError> {
+    pub fn look_up<'a, T>(&self, role: &str, known: &'a BTreeMap<String, T>) -> Result<&'a T> {
         known.get(&self.name).ok_or_else(|| {
             let (name, suggestion) = (quoted(&self.name), did_you_mean(&self.name, known.keys()));
-            context.error(format!("this program registers no {role} {name}{suggestion}"))
+            Fault::fatal(format!("this program registers no {role} {name}{suggestion}"))
         })
     }
 

@@ -1,16 +1,15 @@
 //! Chunk steps read, process and write records, and commit them with a checkpoint.
 //!
-//! `step` is the loop, and `parts` has the traits that it calls.
-//! `formats`, `processors` and `database` implement
-//! them, and `reader` and `writer` choose among those by a definition's `kind`. This crate knows
-//! its task only through [`TaskContext`], and its definition only through [`config::Definition`].
+//! `step` is the loop, and `parts` has the traits that it calls. `formats`, `processors` and
+//! `database` implement them, and `reader` and `writer` choose among those by a definition's `kind`.
+//! This crate knows its task only through [`TaskContext`], and its definition only through
+//! [`config::Definition`].
 
 pub mod config;
 mod context;
 mod database;
 pub mod files;
 mod formats;
-mod partition;
 pub mod parts;
 pub mod processors;
 mod reader;
@@ -24,11 +23,11 @@ pub use context::{Maker, Parts, TaskContext};
 pub use formats::DateTable;
 pub use parts::{Batch, Item, ItemStatus, Policy, Position, Processor, Reader, Writer};
 pub use processors::{ProcessorConfig, ProcessorPlan};
-pub use reader::{ReaderConfig, ReaderPlan};
+pub use reader::ReaderPlan;
 pub use rowcall_record::{Cause, Fault, Kind, Record, Result, Value};
 pub use session::BlockingSession;
 pub use step::testing;
-pub use writer::{WriterConfig, WriterPlan};
+pub use writer::WriterPlan;
 
 /// Ends a message about a checkpoint that no longer fits.
 pub const START_OVER: &str = "start over: undo what the task has written so far, \

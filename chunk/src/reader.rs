@@ -6,18 +6,13 @@ use rowcall_common::Params;
 use rowcall_config::FileError;
 use rowcall_datasource::DataSource;
 use rowcall_record::fail;
-use serde::Deserialize;
 
 use crate::config::{PartTable, PlanContext, RustConfig, RustPart};
-use crate::database::SqlReaderPlan;
+use crate::database::reader::{SqlReader, SqlReaderPlan};
 use crate::formats::{FORMATS, FileReaderPlan};
-use crate::partition::PartitionedReader;
+use crate::parts::PartitionedReader;
 use crate::session::BlockingSession;
 use crate::{Position, Reader, Result, TaskContext};
-
-#[derive(Deserialize)]
-#[serde(transparent)]
-pub struct ReaderConfig(PartTable);
 
 /// A reader that has been checked, and can be made for any attempt.
 pub enum ReaderPlan {
@@ -26,29 +21,26 @@ pub enum ReaderPlan {
     Rust(RustPart<dyn Reader>),
 }
 
-impl ReaderConfig {
-    pub fn plan(self, context: &PlanContext<'_>) -> Result<ReaderPlan, FileError> {
+impl ReaderPlan {
+    pub fn new(table: PartTable, context: &PlanContext<'_>) -> Result<Self, FileError> {
         let formats = FORMATS.iter().filter_map(|(kind, reader, _)| Some((*kind, (*reader)?)));
-        let plan = match &*self.0.kind {
-            "sql" => SqlReaderPlan::new(context, self.0).map(ReaderPlan::Sql),
-            "rust" => {
-                let rust: RustConfig = context.parse(self.0).map_err(|it| context.error(it))?;
-                let maker = rust.look_up(context, "reader", &context.definition.parts().readers)?;
-                Ok(ReaderPlan::Rust(rust.with(maker)))
-            }
+        let plan = match &*table.kind {
+            "sql" => SqlReaderPlan::new(context, table).map(Self::Sql),
+            "rust" => context.parse(table).and_then(|rust: RustConfig| {
+                let maker = rust.look_up("reader", &context.definition.parts().readers)?;
+                Ok(Self::Rust(rust.with(maker)))
+            }),
             kind if let Some((_, plan)) = formats.clone().find(|it| it.0 == kind) => {
-                plan(context, self.0).map(ReaderPlan::Files)
+                plan(context, table).map(Self::Files)
             }
             _ => {
                 let known: Vec<_> = formats.map(|it| it.0).chain(["sql", "rust"]).collect();
-                Err(context.unknown_kind(&self.0, &known))
+                Err(context.unknown_kind(&table, &known))
             }
         };
         plan.map_err(|cause| context.error(cause))
     }
-}
 
-impl ReaderPlan {
     pub fn is_user_code(&self) -> bool {
         matches!(self, Self::Rust(_))
     }
@@ -58,7 +50,7 @@ impl ReaderPlan {
     }
 
     /// `session` leads to its [source](Self::source). `partition` is one that
-    /// [`partition`](Self::partition) returned.
+    /// [`PartitionedReader::partition`] returned.
     pub fn make(
         &self,
         task: &Arc<dyn TaskContext>,
@@ -74,18 +66,8 @@ impl ReaderPlan {
         Ok(reader)
     }
 
-    /// Divides the input into up to `count` partitions.
-    pub fn partition(
-        &self,
-        task: &dyn TaskContext,
-        params: &Params,
-        session: Option<&BlockingSession>,
-        count: u64,
-    ) -> Result<Vec<Position>> {
-        self.built_in(task, params, session)?.partition(count)
-    }
-
-    fn built_in(
+    /// A built-in reader, which can divide its input.
+    pub fn built_in(
         &self,
         task: &dyn TaskContext,
         params: &Params,
@@ -93,7 +75,7 @@ impl ReaderPlan {
     ) -> Result<Box<dyn PartitionedReader>> {
         match (self, session) {
             (Self::Files(make), _) => make(params, task.end()),
-            (Self::Sql(sql), Some(session)) => sql.make(session, params),
+            (Self::Sql(sql), Some(session)) => Ok(Box::new(SqlReader::new(sql, session, params)?)),
             _ => fail!("this reader runs no query"),
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowcall_datasource::{CommitKey, DataSource, Fence, Session, Violation, with_notices};
+use rowcall_datasource::{CommitKey, DataSource, Error, Fence, Session, with_notices};
 use rowcall_record::Category;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
@@ -50,8 +50,8 @@ impl BlockingSession {
     /// The inner error is the database's answer.
     pub fn ask<T>(
         &self,
-        work: impl AsyncFnOnce(&mut Session) -> rowcall_datasource::Result<T>,
-    ) -> Result<rowcall_datasource::Result<T>> {
+        work: impl AsyncFnOnce(&mut Session) -> Result<T, Error>,
+    ) -> Result<Result<T, Error>> {
         self.wait(async {
             let mut session = self.session.lock().await;
             let printer = self.context.clone();
@@ -66,10 +66,7 @@ impl BlockingSession {
         })
     }
 
-    pub fn call<T>(
-        &self,
-        work: impl AsyncFnOnce(&mut Session) -> rowcall_datasource::Result<T>,
-    ) -> Result<T> {
+    pub fn call<T>(&self, work: impl AsyncFnOnce(&mut Session) -> Result<T, Error>) -> Result<T> {
         self.ask(work)?.map_err(database_fault)
     }
 
@@ -78,21 +75,14 @@ impl BlockingSession {
     }
 }
 
-pub(crate) fn violation_category(violation: Violation) -> Category {
-    match violation {
-        Violation::Constraint => Category::Constraint,
-        Violation::Data => Category::ColumnValue,
-    }
-}
-
 /// Turns a database's error into a fault. Unlike `?`, it tells a transient error from a fatal one.
-pub(crate) fn database_fault(error: rowcall_datasource::Error) -> Fault {
+pub(crate) fn database_fault(error: Error) -> Fault {
     if error.is_transient_for_chunks() {
         return Fault::transient(&error).with_source(error);
     }
-    let violation = error.rejection().and_then(|it| it.violation).map(violation_category);
-    let statement =
-        matches!(error, rowcall_datasource::Error::Sql(_)).then_some(Category::Statement);
+    let violation =
+        error.rejection().map(|it| it.category).filter(|it| *it != Category::RejectedRow);
+    let statement = matches!(error, Error::Sql(_)).then_some(Category::Statement);
     Fault::fatal(&error).with_category(violation.or(statement)).with_source(error)
 }
 

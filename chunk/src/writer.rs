@@ -6,61 +6,53 @@ use rowcall_common::{Params, path};
 use rowcall_config::FileError;
 use rowcall_datasource::{CommitKey, DataSource, Script};
 use rowcall_record::fail;
-use serde::Deserialize;
 
 use crate::config::{PartTable, PlanContext, RustConfig, RustPart};
-use crate::database::{TablePlan, plan_statements, statement};
+use crate::database::statement;
+use crate::database::table::TableConfig;
 use crate::files::{Destination, Encoder, FileWriter, LocatedFile, PathTemplate};
 use crate::formats::FORMATS;
 use crate::session::BlockingSession;
 use crate::{Fault, Processor, Result, Writer};
 
-#[derive(Deserialize)]
-#[serde(transparent)]
-pub struct WriterConfig(PartTable);
-
 /// A writer that has been checked, and can be made for any attempt.
 pub enum WriterPlan {
-    Table(TablePlan),
+    Table(TableConfig),
     Sql(Arc<Script>),
     File(PathTemplate, Arc<dyn Encoder>),
     Rust { rust: RustPart<dyn Writer>, rewinds: bool },
-}
-
-impl WriterConfig {
-    /// Returns the plan, and the source that keeps the checkpoint.
-    pub fn plan(
-        self,
-        context: &PlanContext<'_>,
-    ) -> Result<(WriterPlan, Arc<DataSource>), FileError> {
-        let formats = FORMATS.iter().filter_map(|(kind, _, writer)| Some((*kind, (*writer)?)));
-        let with_default_source = |plan| Ok((plan, context.source(None)?));
-        let plan = match &*self.0.kind {
-            "table" => TablePlan::new(context, self.0).map(|it| (WriterPlan::Table(it.0), it.1)),
-            "sql" => plan_statements(context, self.0).map(|it| (WriterPlan::Sql(it.0), it.1)),
-            "rust" => {
-                let rust: RustConfig = context.parse(self.0).map_err(|it| context.error(it))?;
-                let writers = &context.definition.parts().writers;
-                let (maker, rewinds) = rust.look_up(context, "writer", writers)?;
-                with_default_source(WriterPlan::Rust { rust: rust.with(maker), rewinds: *rewinds })
-            }
-            kind if let Some((_, plan)) = formats.clone().find(|it| it.0 == kind) => {
-                plan(context, self.0)
-                    .and_then(|it| with_default_source(WriterPlan::File(it.0, it.1)))
-            }
-            _ => {
-                let known = ["table", "sql"].into_iter().chain(formats.map(|it| it.0));
-                Err(context.unknown_kind(&self.0, &known.chain(["rust"]).collect::<Vec<_>>()))
-            }
-        };
-        plan.map_err(|cause| context.error(cause))
-    }
 }
 
 /// A writer, and a last processor that prepares records for it while it writes the previous chunk.
 type WriterParts = (Option<Box<dyn Processor>>, Box<dyn Writer>);
 
 impl WriterPlan {
+    /// Returns the plan, and the source that keeps the checkpoint.
+    pub fn new(
+        table: PartTable,
+        context: &PlanContext<'_>,
+    ) -> Result<(Self, Arc<DataSource>), FileError> {
+        let formats = FORMATS.iter().filter_map(|(kind, _, writer)| Some((*kind, (*writer)?)));
+        let with_default_source = |plan| Ok((plan, context.source(None)?));
+        let plan = match &*table.kind {
+            "table" => TableConfig::plan(context, table).map(|it| (Self::Table(it.0), it.1)),
+            "sql" => statement::plan(context, table).map(|it| (Self::Sql(it.0), it.1)),
+            "rust" => context.parse(table).and_then(|rust: RustConfig| {
+                let (maker, rewinds) =
+                    rust.look_up("writer", &context.definition.parts().writers)?;
+                with_default_source(Self::Rust { rust: rust.with(maker), rewinds: *rewinds })
+            }),
+            kind if let Some((_, plan)) = formats.clone().find(|it| it.0 == kind) => {
+                plan(context, table).and_then(|it| with_default_source(Self::File(it.0, it.1)))
+            }
+            _ => {
+                let known = ["table", "sql"].into_iter().chain(formats.map(|it| it.0));
+                Err(context.unknown_kind(&table, &known.chain(["rust"]).collect::<Vec<_>>()))
+            }
+        };
+        plan.map_err(|cause| context.error(cause))
+    }
+
     pub fn is_user_code(&self) -> bool {
         matches!(self, Self::Rust { .. })
     }
@@ -84,7 +76,7 @@ impl WriterPlan {
         appends: bool,
     ) -> Result<WriterParts> {
         let (processor, writer) = match self {
-            Self::Table(table) => table.make(session)?,
+            Self::Table(table) => table.parts(session.clone())?,
             Self::Sql(script) => statement::parts(session.clone(), script.clone(), params.clone())?,
             Self::File(path, encoder) => {
                 let (file, task) =

@@ -22,21 +22,20 @@ pub enum ErrorClass {
     Other,
 }
 
-impl ErrorClass {
+pub trait Classify {
+    fn class(&self) -> ErrorClass;
+
     /// Whether the same work may succeed on a new connection.
-    pub fn is_transient(self) -> bool {
-        matches!(self, Self::Connection | Self::ConnectionLimit | Self::Conflict)
+    fn is_transient(&self) -> bool {
+        use ErrorClass::{Conflict, Connection, ConnectionLimit};
+        matches!(self.class(), Connection | ConnectionLimit | Conflict)
     }
 
     /// Whether a write may succeed on a new connection. That includes a write that was refused as
     /// read-only, because the old primary is read-only for a moment in every failover.
-    pub fn is_transient_for_writes(self) -> bool {
-        self.is_transient() || self == Self::ReadOnly
+    fn is_transient_for_writes(&self) -> bool {
+        self.is_transient() || self.class() == ErrorClass::ReadOnly
     }
-}
-
-pub trait Classify {
-    fn class(&self) -> ErrorClass;
 }
 
 impl Classify for sqlx::Error {
@@ -50,14 +49,6 @@ impl Classify for sqlx::Error {
             _ => ErrorClass::Other,
         }
     }
-}
-
-/// Whether the database refused a value, and so would refuse it again. These are SQLSTATE's data
-/// exceptions, constraint violations and exceeded limits.
-pub fn is_data_error(error: &sqlx::Error) -> bool {
-    let sqlx::Error::Database(error) = error else { return false };
-    error.is_check_violation()
-        || error.code().is_some_and(|it| it.len() == 5 && ["22", "23", "54"].contains(&&it[..2]))
 }
 
 fn class_of_mysql(error: &MySqlDatabaseError) -> ErrorClass {

@@ -1,6 +1,7 @@
 //! Errors of connecting, and the text of sqlx's errors. No message contains a password.
 
 use sqlx::mysql::MySqlDatabaseError;
+use sqlx::postgres::PgDatabaseError;
 
 use crate::class::{Classify, ErrorClass};
 
@@ -55,4 +56,15 @@ pub fn describe(error: &sqlx::Error) -> String {
         }
         other => other.to_string(),
     }
+}
+
+/// The server's message, with the DETAIL and HINT that it has sent along.
+pub fn describe_with_details(error: &sqlx::Error) -> String {
+    let mut message = describe(error);
+    let error = error.as_database_error().and_then(|it| it.try_downcast_ref::<PgDatabaseError>());
+    for (label, text) in error.iter().flat_map(|it| [("DETAIL", it.detail()), ("HINT", it.hint())])
+    {
+        message.extend(text.map(|text| format!("; {label}: {text}")));
+    }
+    message
 }

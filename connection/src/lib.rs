@@ -15,8 +15,8 @@ mod tunnel;
 
 use std::path::Path;
 
-pub use class::{Classify, ErrorClass, is_data_error};
-pub use error::{ConnectError, describe};
+pub use class::{Classify, ErrorClass};
+pub use error::{ConnectError, describe, describe_with_details};
 pub use mysql::{Isolation, MySql};
 pub use postgres::Postgres;
 pub use postgres::copy::{BINARY_COPY_HEADER, copy_statement};
@@ -54,7 +54,7 @@ impl Endpoint {
 
     /// Whether connections pass through a pooler in transaction mode, and so keep no state.
     pub fn is_pooled(&self) -> bool {
-        matches!(self, Self::Postgres(it) if it.is_pooled())
+        matches!(self, Self::Postgres(it) if it.is_pooled)
     }
 
     /// The file of a SQLite database.

@@ -86,8 +86,8 @@ impl MySql {
     async fn open_tunnel(&self, tls: &Tls, socket: LocalSocket) -> sqlx::Result<()> {
         let host = self.options.get_host().trim_matches(['[', ']']);
         let mut driver = socket.accept().await?;
-        let mut server = match self.options.get_socket() {
-            Some(path) => tunnel::connect_unix(path).await?,
+        let mut server: Box<dyn Stream> = match self.options.get_socket() {
+            Some(path) => Box::new(tokio::net::UnixStream::connect(path).await?),
             None => tunnel::connect_tcp(host, self.options.get_port()).await?,
         };
         let greeting = Packet::read(&mut server).await?;

@@ -8,9 +8,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use rowcall_common::lock;
 use rowcall_common::retry::Outage;
 use tokio::sync::oneshot;
 
@@ -49,10 +50,6 @@ fn make_room(login: &str) -> bool {
 
 fn is_limit(error: &impl Classify) -> bool {
     error.class() == ErrorClass::ConnectionLimit
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Identifies a store or a task, so that it gets its own connection back.

@@ -6,7 +6,7 @@
 //! without TLS to a Unix socket of this process, and a task passes the bytes on.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use tempfile::TempDir;
 use tokio::io::BufReader;
@@ -52,10 +52,6 @@ pub async fn connect_tcp(host: &str, port: u16) -> io::Result<Box<dyn Stream>> {
     let stream = TcpStream::connect((host, port)).await?;
     stream.set_nodelay(true)?;
     Ok(Box::new(stream))
-}
-
-pub async fn connect_unix(path: &Path) -> io::Result<Box<dyn Stream>> {
-    Ok(Box::new(UnixStream::connect(path).await?))
 }
 
 /// Passes bytes both ways until either side closes, and then closes the other.

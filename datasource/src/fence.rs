@@ -5,7 +5,7 @@
 //! ends the connection that holds the previous fence's lock. So a stale attempt can neither block
 //! its successor nor end it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rowcall_common::task::Task;
 use rowcall_common::{Params, Text};
@@ -78,7 +78,8 @@ impl CommitState {
 pub struct Fence {
     pub(crate) key: CommitKey,
     pub(crate) value: i64,
-    server: Arc<Mutex<Option<Text>>>,
+    /// The server on which the fence's lock was last taken. Clones share it.
+    pub(crate) server: Arc<Mutex<Option<Text>>>,
 }
 
 impl Fence {
@@ -94,11 +95,6 @@ impl Fence {
     /// Names the lock of an attempt's queries, which differs from the locks of all its tries.
     pub fn for_reading(key: &CommitKey, attempt: u32) -> Self {
         Self::new(key, -i64::from(attempt))
-    }
-
-    /// The server on which the fence's lock was last taken. Clones share it.
-    pub(crate) fn server(&self) -> MutexGuard<'_, Option<Text>> {
-        self.server.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn condition(&self) -> String {

@@ -23,10 +23,11 @@ mod table;
 mod tests;
 mod tokens;
 
-pub use error::{Error, Rejection, Result, Violation};
+pub use error::{Error, Rejection, Result};
 pub use fence::{CommitKey, CommitRecord, CommitState, Fence};
 pub use notices::with_notices;
 pub use query::{Key, KeyRange, Page, Query};
+pub use rowcall_connection::Classify;
 pub use script::{Script, ScriptError};
 pub use session::{DataSource, Fencing, Session, Skipped, SkippedRow};
 pub use syntax::DEFAULT;

@@ -20,7 +20,7 @@ pub struct KeyRange {
 #[derive(Clone, Debug)]
 pub struct Query {
     pub(crate) syntax: &'static Syntax,
-    pub(crate) sql: String,
+    pub sql: String,
     pub(crate) columns: Vec<QueryColumn>,
     /// The columns that order the rows and tell them apart.
     pub key: Vec<usize>,
@@ -68,11 +68,6 @@ impl QueryColumn {
 impl Query {
     pub fn names(&self) -> Vec<String> {
         self.columns.iter().map(|column| column.name.clone()).collect()
-    }
-
-    /// The query's SQL, with its values in it.
-    pub fn text(&self) -> &str {
-        &self.sql
     }
 
     /// Whether the key sorts in another order than it compares in, as MySQL's ENUM does.

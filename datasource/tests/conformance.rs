@@ -10,9 +10,9 @@ use rowcall_common::task::{AttemptSpec, Mode, NodeRef, Task, Work};
 use rowcall_connection::{Classify, ErrorClass};
 use rowcall_datasource::{
     CommitKey, CommitRecord, CommitState, DataSource, Error, Fence, Fencing, Insert, KeyRange,
-    Query, Result, Session, Skipped, Violation,
+    Query, Result, Session, Skipped,
 };
-use rowcall_record::{ColumnType, FileForm, Kind as ValueKind, Row, Value};
+use rowcall_record::{Category, ColumnType, FileForm, Kind as ValueKind, Row, Value};
 use rowcall_testkit::{Database, Kind, assert_mentions, on_every_kind};
 use tokio::runtime::Runtime;
 
@@ -383,10 +383,10 @@ fn a_rejected_row_is_told_from_other_errors(kind: Kind) {
     let rejection = |rows: &[Row]| f.insert(&[], rows).unwrap_err().rejection().unwrap();
     for rows in [vec![item(&["1", "a"]), item(&["1", "b"])], vec![item(&["1", ""])]] {
         let rejection = rejection(&rows);
-        assert_eq!(rejection.violation, Some(Violation::Constraint));
+        assert_eq!(rejection.category, Category::Constraint);
         assert!(!rejection.breaks_foreign_key);
     }
-    assert_eq!(rejection(&[item(&["one", "a"])]).violation, Some(Violation::Data));
+    assert_eq!(rejection(&[item(&["one", "a"])]).category, Category::ColumnValue);
 
     f.db.sql("CREATE TABLE parts (item INTEGER, FOREIGN KEY (item) REFERENCES items (id))");
     let error = |sql| f.run(sql, true, &f.raise(1).0).unwrap_err();

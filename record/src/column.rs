@@ -49,11 +49,6 @@ impl ColumnType {
     /// A decimal of any size.
     pub const NUMBER: Self = Self::Decimal { size: None, as_double: false };
 
-    /// Reads a type as standard SQL and PostgreSQL spell it.
-    pub fn standard(declared: &str) -> Self {
-        DeclaredType::parse(declared).standard()
-    }
-
     /// A signed integer of this many bits.
     pub fn integer(bits: u32) -> Self {
         Self::Integer { min: -(1 << (bits - 1)), max: (1 << (bits - 1)) - 1 }

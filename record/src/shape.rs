@@ -102,13 +102,8 @@ impl Shape {
 }
 
 /// Caches a value computed from a shape, until a record has a different shape.
+#[derive(Default)]
 pub struct ShapeCache<T>(Option<(Arc<Shape>, T)>);
-
-impl<T> Default for ShapeCache<T> {
-    fn default() -> Self {
-        Self(None)
-    }
-}
 
 impl<T> ShapeCache<T> {
     pub fn get(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowcall_connection::{Classify, ConnectError, ErrorClass, describe, is_data_error};
+use rowcall_connection::{Classify, ConnectError, ErrorClass, describe};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -45,7 +45,7 @@ impl Classify for Error {
 impl Error {
     /// Whether the same work may succeed on a new connection.
     pub fn is_transient(&self) -> bool {
-        self.class().is_transient()
+        Classify::is_transient(self)
     }
 
     /// Whether the login lacks a privilege.
@@ -58,9 +58,12 @@ impl Error {
         matches!(self, Self::Sql(sqlx::Error::Database(error)) if error.is_unique_violation())
     }
 
-    /// Whether the database refused a value, and so would refuse it again.
+    /// Whether the database refused a value, and so would refuse it again. These are SQLSTATE's
+    /// data exceptions, constraint violations and exceeded limits.
     pub fn is_data_error(&self) -> bool {
-        matches!(self, Self::Sql(error) if is_data_error(error))
+        let Self::Sql(sqlx::Error::Database(error)) = self else { return false };
+        let is_refusal = |code: &str| code.len() == 5 && ["22", "23", "54"].contains(&&code[..2]);
+        error.is_check_violation() || error.code().is_some_and(|code| is_refusal(&code))
     }
 
     /// Turns the error of a commit into [`Error::InDoubt`], unless it is a definite refusal.

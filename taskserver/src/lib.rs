@@ -24,10 +24,6 @@ mod unfilled;
 mod values;
 
 pub use registry::{Context, Registered, Registry, RegistryError};
+use rowcall_common::lock;
 pub use server::TaskServer;
 pub use sources::{SourceError, Sources};
-
-/// Locks data that stays whole even if a holder panics.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -5,15 +5,42 @@ use std::sync::Arc;
 use rowcall_common::Params;
 use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
-use rowcall_datasource::{Key, KeyRange, Query, Script};
+use rowcall_datasource::{DataSource, Key, KeyRange, Query, Script};
 use rowcall_record::convert::Notation;
 use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Origin, Row, Shape, fail};
 use serde::{Deserialize, Serialize};
 
-use crate::partition::PartitionedReader;
+use crate::config::{Names, PartTable, PlanContext, reader_config};
+use crate::parts::PartitionedReader;
 use crate::session::BlockingSession;
 use crate::{Fault, Position, Reader, Record, Result, START_OVER};
+
+const PAGE_ROWS: usize = 5000;
+
+reader_config!(QueryConfig { source: Option<String>, sql: String, key: Names, page_size: Option<u32>, });
+
+pub struct SqlReaderPlan {
+    pub(crate) source: Arc<DataSource>,
+    script: Script,
+    key: Vec<String>,
+    page_size: usize,
+    notation: Notation,
+}
+
+impl SqlReaderPlan {
+    pub(crate) fn new(context: &PlanContext<'_>, table: PartTable) -> Result<Self> {
+        let config: QueryConfig = context.parse(table)?;
+        let (source, notation) = (context.source(config.source.as_deref())?, config.notation()?);
+        let (script, key) =
+            (source.parse(&config.sql).map_err(Fault::fatal)?, Vec::from(config.key));
+        if !script.is_one_query() || key.is_empty() {
+            fail!("a reader takes one query, and at least one column as its key");
+        }
+        let page_size = config.page_size.map_or(PAGE_ROWS, |it| it.max(1) as usize);
+        Ok(Self { source, script, key, page_size, notation })
+    }
+}
 
 #[derive(Default, Serialize, Deserialize)]
 struct ReaderPosition {
@@ -50,14 +77,8 @@ pub(crate) struct SqlReader {
 }
 
 impl SqlReader {
-    pub fn new(
-        session: BlockingSession,
-        script: &Script,
-        params: &Params,
-        key: &[String],
-        page_size: usize,
-        notation: Notation,
-    ) -> Result<Self> {
+    pub fn new(plan: &SqlReaderPlan, session: &BlockingSession, params: &Params) -> Result<Self> {
+        let SqlReaderPlan { script, key, notation, .. } = plan;
         if let Some(name) = script.parameters().find(|name| params.look_up(name).is_none()) {
             fail!("{}", missing_parameter(name, params));
         }
@@ -80,10 +101,11 @@ impl SqlReader {
             };
             query.key.push(index);
         }
-        let checksum = crc32fast::hash(query.text().as_bytes());
+        let checksum = crc32fast::hash(query.sql.as_bytes());
         let at = ReaderPosition { key: key.to_vec(), query: checksum, ..Default::default() };
-        let shape = Shape::new(names, Origin { notation, ..Default::default() });
+        let shape = Shape::new(names, Origin { notation: notation.clone(), ..Default::default() });
         let (range, page, last) = Default::default();
+        let (session, page_size) = (session.clone(), plan.page_size);
         let reader =
             Self { session, query, shape, page_size, range, more: true, page, last, at, total: 0 };
         if reader.query.has_misordered_key() {
@@ -142,9 +164,11 @@ impl SqlReader {
     }
 }
 
-fn changed(since: &str) -> Fault {
+const QUERY: &str = "query, or a parameter in it,";
+
+fn changed(what: &str, since: &str) -> Fault {
     Fault::fatal(format!(
-        "the reader's query, or a parameter in it, has changed since {since}. Put it back, or {START_OVER}"
+        "the reader's {what} has changed since {since}. Put it back, or {START_OVER}"
     ))
 }
 
@@ -172,7 +196,11 @@ impl PartitionedReader for SqlReader {
     fn restrict(&mut self, partition: &Position) -> Result<()> {
         let Partition { range, query } = Partition::deserialize(partition)?;
         self.range = range;
-        if query == self.at.query { Ok(()) } else { Err(changed("it was cut into partitions")) }
+        if query == self.at.query {
+            Ok(())
+        } else {
+            Err(changed(QUERY, "it was cut into partitions"))
+        }
     }
 }
 
@@ -180,14 +208,9 @@ impl Reader for SqlReader {
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
         if let Some(at) = at {
             let at = ReaderPosition::deserialize(at).ok().filter(|at| at.key == self.at.key);
-            let Some(at) = at else {
-                fail!(
-                    "the reader's key has changed since the checkpoint. Put it back, or {}",
-                    START_OVER
-                );
-            };
+            let at = at.ok_or_else(|| changed("key", "the checkpoint"))?;
             if at.query != self.at.query {
-                return Err(changed("the checkpoint"));
+                return Err(changed(QUERY, "the checkpoint"));
             }
             self.range.after = at.last.clone().or(self.range.after.take());
             self.at = at;

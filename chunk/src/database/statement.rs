@@ -5,15 +5,40 @@ use std::sync::Arc;
 
 use rowcall_common::Params;
 use rowcall_common::text::quoted;
-use rowcall_datasource::{Error, Script, Session};
+use rowcall_datasource::{DataSource, Error, Script, Session};
 use rowcall_record::convert::{Notation, may_be_misread};
 use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Row, Shape, Value, fail};
 
 use super::writer::{DatabaseWriter, Statements};
+use crate::config::{PartTable, PlanContext};
 use crate::processors::{FieldSource, Projection, Projector};
 use crate::session::BlockingSession;
 use crate::{Fault, Processor, Record, Result, Writer};
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StatementsConfig {
+    source: Option<String>,
+    sql: String,
+}
+
+/// Checks the definition of a `sql` writer.
+pub(crate) fn plan(
+    context: &PlanContext<'_>,
+    table: PartTable,
+) -> Result<(Arc<Script>, Arc<DataSource>)> {
+    let config: StatementsConfig = context.parse(table)?;
+    let source = context.source(config.source.as_deref())?;
+    let script = source.parse(&config.sql).map_err(Fault::fatal)?;
+    if !script.only_changes_rows() {
+        fail!(
+            "a writer's statements must be INSERT, UPDATE, DELETE, MERGE or SELECT, \
+             since others may commit ahead of the checkpoint"
+        );
+    }
+    Ok((Arc::new(script), source))
+}
 
 /// The writer, and the last processor, which puts the values in the order of the parameters.
 pub(crate) fn parts(

@@ -4,66 +4,92 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_common::text::quoted;
-use rowcall_datasource::{Choices, DEFAULT, Error, Insert, Session, Table};
+use rowcall_datasource::{Choices, DEFAULT, DataSource, Error, Insert, Session, Table};
 use rowcall_record::convert::Notation;
 use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Shape, Value, fail, refuse};
+use serde::Deserialize;
 
 use super::writer::{DatabaseWriter, Statements};
+use crate::config::{Names, PartTable, PlanContext};
 use crate::processors::{FieldSource, Projection, Projector, missing_value};
 use crate::session::BlockingSession;
 use crate::{Fault, Processor, Record, Result, Writer};
 
-/// A table, and how records go into it.
-#[derive(Clone)]
-struct Target {
-    name: String,
-    table: Arc<Table>,
-    columns: Vec<String>,
-    /// The fields that go to columns of other names.
-    renamed: Vec<String>,
-    /// Empty unless it upserts.
-    key: Vec<usize>,
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Mode {
+    Insert,
+    Upsert,
 }
 
-/// The writer, and the last processor, which maps fields to columns. `upsert` holds the key's
-/// columns, or none for the primary key. `renames` maps fields to columns of other names.
-pub(super) fn parts(
-    session: BlockingSession,
-    name: &str,
-    upsert: Option<&[String]>,
-    renames: &BTreeMap<String, String>,
-) -> Result<(Box<dyn Processor>, Box<dyn Writer>)> {
-    let Some(table) = session.call(async |it| it.find_table(name).await)? else {
-        fail!(
-            "the source {} has no table {}, or its login may not see it",
-            quoted(session.source.name()),
-            quoted(name)
-        );
-    };
-    if let Some(sort) = &table.not_transactional {
-        fail!(
-            "{} is {sort}, so its rows could not commit together with a checkpoint",
-            quoted(name)
-        );
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TableConfig {
+    source: Option<String>,
+    table: String,
+    mode: Option<Mode>,
+    /// The columns to upsert by, in place of the primary key.
+    key: Option<Names>,
+    /// Maps fields to columns of other names.
+    #[serde(default)]
+    columns: BTreeMap<String, String>,
+}
+
+impl TableConfig {
+    pub(crate) fn plan(
+        context: &PlanContext<'_>,
+        table: PartTable,
+    ) -> Result<(Self, Arc<DataSource>)> {
+        let config: Self = context.parse(table)?;
+        let source = context.source(config.source.as_deref())?;
+        if config.key.is_some() && config.mode != Some(Mode::Upsert) {
+            fail!("a key is for mode = \"upsert\"");
+        }
+        Ok((config, source))
     }
-    let columns = table.columns.iter().map(|column| column.name.clone()).collect();
-    let renamed = renames.keys().cloned().collect();
-    let mut target =
-        Target { name: quoted(name), table: Arc::new(table), columns, renamed, key: Vec::new() };
-    if let Some(key) = upsert {
-        target.key = target.upsert_key(key)?;
+
+    /// The writer, and the last processor, which maps fields to columns.
+    pub(crate) fn parts(
+        &self,
+        session: BlockingSession,
+    ) -> Result<(Box<dyn Processor>, Box<dyn Writer>)> {
+        let name = quoted(&self.table);
+        let Some(table) = session.call(async |it| it.find_table(&self.table).await)? else {
+            let source = quoted(session.source.name());
+            fail!("the source {source} has no table {name}, or its login may not see it");
+        };
+        if let Some(sort) = &table.not_transactional {
+            fail!("{name} is {sort}, so its rows could not commit together with a checkpoint");
+        }
+        let columns = table.columns.iter().map(|column| column.name.clone()).collect();
+        let mut target = Target { name, table, columns, renames: Vec::new(), key: Vec::new() };
+        if self.mode == Some(Mode::Upsert) {
+            target.key = target.upsert_key(&self.key.clone().map(Vec::from).unwrap_or_default())?;
+        }
+        for (field, column) in &self.columns {
+            target.renames.push((field.clone(), target.column(column)?));
+        }
+        let (mut seen, target) = (vec![false; target.columns.len()], Arc::new(target));
+        let writer = DatabaseWriter { session, statements: target.clone() };
+        let projector = Projector::new(move |shape: &Shape| {
+            // If every record has the same fields, the definition is at fault and not the record.
+            let blame = |fault| if shape.is_sparse() { fault } else { Fault::fatal(fault) };
+            target.projection(shape, &mut seen).map_err(blame)
+        });
+        Ok((Box::new(projector), Box::new(writer)))
     }
-    let mut mapping = ColumnMapping {
-        seen: vec![false; target.columns.len()],
-        renames: Vec::new(),
-        target: target.clone(),
-    };
-    for (field, column) in renames {
-        mapping.renames.push((field.clone(), target.column(column)?));
-    }
-    let projector = Projector::new(move |shape: &Shape| mapping.projection(shape));
-    Ok((Box::new(projector), Box::new(DatabaseWriter { session, statements: target })))
+}
+
+/// A table, and how records go into it.
+struct Target {
+    name: String,
+    table: Table,
+    columns: Vec<String>,
+    /// The fields that go to columns of other names, each with its column.
+    renames: Vec<(String, usize)>,
+    /// Empty unless it upserts.
+    key: Vec<usize>,
 }
 
 impl Target {
@@ -94,57 +120,11 @@ impl Target {
         }
         Ok(key)
     }
-}
 
-impl Statements for Target {
-    fn names(&self) -> Vec<String> {
-        let renamed = self.renamed.iter().filter(|it| find(&self.columns, it).is_none());
-        self.columns.iter().chain(renamed).cloned().collect()
-    }
-
-    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<(), Error> {
-        let alike = |a: &&Record, b: &&Record| {
-            Arc::ptr_eq(&a.shape, &b.shape) || a.shape.names == b.shape.names
-        };
-        for run in records.chunk_by(alike) {
-            let columns: Vec<_> =
-                run[0].shape.names.iter().filter_map(|it| find(&self.columns, it)).collect();
-            let rows: Vec<_> = run.iter().map(|record| &record.row).collect();
-            let insert = Insert { table: &self.table, columns: &columns, key: &self.key };
-            session.insert(insert, &rows).await?;
-        }
-        Ok(())
-    }
-}
-
-fn one_of(choices: Choices, field: usize, nullable: bool) -> FieldSource {
-    let check = move |value: Value<'_>, _: &Notation| match value.is_null() {
-        true if !nullable => Err(missing_value()),
-        false if !choices.admits(value.text) => {
-            refuse!("the column holds only {}", quoted(&choices.members.join(", ")))
-        }
-        _ => Ok(()),
-    };
-    FieldSource::Checked(field, Box::new(check))
-}
-
-struct ColumnMapping {
-    target: Target,
-    renames: Vec<(String, usize)>,
-    /// The columns that any record has had. A record without one gives NULL or `DEFAULT` for it
-    /// where that has the same effect, so that sparse records share a statement.
-    seen: Vec<bool>,
-}
-
-impl ColumnMapping {
-    fn projection(&mut self, shape: &Shape) -> Result<Projection> {
-        // If every record has the same fields, the definition is at fault and not the record.
-        self.try_projection(shape)
-            .map_err(|fault| if shape.is_sparse() { fault } else { Fault::fatal(fault) })
-    }
-
-    fn try_projection(&mut self, shape: &Shape) -> Result<Projection> {
-        let Target { name: table_name, table, key, .. } = &self.target;
+    /// `seen` has the columns that any record has had. A record without one gives NULL or `DEFAULT`
+    /// for it where that has the same effect, so that sparse records share a statement.
+    fn projection(&self, shape: &Shape, seen: &mut [bool]) -> Result<Projection> {
+        let Self { name: table_name, table, key, .. } = self;
         let fields = self.field_of_each_column(shape)?;
         let (mut names, mut sources) = (Vec::new(), Vec::new());
         for (index, (column, field)) in table.columns.iter().zip(fields).enumerate() {
@@ -160,7 +140,7 @@ impl ColumnMapping {
                     )
                 }
                 Some(field) => {
-                    self.seen[index] = true;
+                    seen[index] = true;
                     let nullable = column.nullable && !key.contains(&index);
                     match column.choices.clone() {
                         Some(choices) => one_of(choices, field, nullable),
@@ -168,11 +148,11 @@ impl ColumnMapping {
                     }
                 }
                 None if key.contains(&index) => refuse!("no field gives the key column {name}"),
-                None if self.seen[index] && column.has_default && column.takes_default && key.is_empty() => {
+                None if seen[index] && column.has_default && column.takes_default && key.is_empty() => {
                     FieldSource::Constant(DEFAULT.kind, DEFAULT.text.to_owned())
                 }
                 None if column.has_default || column.computed || !column.nullable || !key.is_empty() => continue,
-                None if self.seen[index] => FieldSource::Constant(Kind::Null, String::new()),
+                None if seen[index] => FieldSource::Constant(Kind::Null, String::new()),
                 None => continue,
             });
             names.push(column.name.clone());
@@ -184,7 +164,7 @@ impl ColumnMapping {
     }
 
     fn field_of_each_column(&self, shape: &Shape) -> Result<Vec<Option<usize>>> {
-        let Target { name: table, columns, .. } = &self.target;
+        let Self { name: table, columns, .. } = self;
         let mut wanted: Vec<_> = shape.names.iter().map(|name| find(columns, name)).collect();
         for (name, column) in &self.renames {
             if let Some(field) = shape
@@ -214,4 +194,37 @@ impl ColumnMapping {
         }
         Ok(fields)
     }
+}
+
+impl Statements for Arc<Target> {
+    fn names(&self) -> Vec<String> {
+        let renamed = self.renames.iter().map(|(field, _)| field);
+        let renamed = renamed.filter(|it| find(&self.columns, it).is_none());
+        self.columns.iter().chain(renamed).cloned().collect()
+    }
+
+    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<(), Error> {
+        let alike = |a: &&Record, b: &&Record| {
+            Arc::ptr_eq(&a.shape, &b.shape) || a.shape.names == b.shape.names
+        };
+        for run in records.chunk_by(alike) {
+            let columns: Vec<_> =
+                run[0].shape.names.iter().filter_map(|it| find(&self.columns, it)).collect();
+            let rows: Vec<_> = run.iter().map(|record| &record.row).collect();
+            let insert = Insert { table: &self.table, columns: &columns, key: &self.key };
+            session.insert(insert, &rows).await?;
+        }
+        Ok(())
+    }
+}
+
+fn one_of(choices: Choices, field: usize, nullable: bool) -> FieldSource {
+    let check = move |value: Value<'_>, _: &Notation| match value.is_null() {
+        true if !nullable => Err(missing_value()),
+        false if !choices.admits(value.text) => {
+            refuse!("the column holds only {}", quoted(&choices.members.join(", ")))
+        }
+        _ => Ok(()),
+    };
+    FieldSource::Checked(field, Box::new(check))
 }

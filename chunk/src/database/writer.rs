@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use rowcall_datasource::{Error, Rejection, Session};
-use rowcall_record::Category;
+use rowcall_datasource::{Classify, Error, Rejection, Session};
 
 use crate::parts::ItemStatus;
-use crate::session::{BlockingSession, database_fault, violation_category};
+use crate::session::{BlockingSession, database_fault};
 use crate::{Batch, Fault, Position, Record, Result, Writer};
 
 /// The statements that write some records.
@@ -147,10 +146,8 @@ impl<S: Statements> Writer for DatabaseWriter<S> {
         let Some(rejection) = self.try_to_write(&all)? else { return Ok(()) };
         let mut refused = self.isolate(&all, rejection, batch.skips_left)?;
         for (index, item) in batch.kept().enumerate() {
-            if let Some(rejection) = refused.remove(&index) {
-                let category =
-                    rejection.violation.map_or(Category::RejectedRow, violation_category);
-                item.status = ItemStatus::Bad(Fault::bad(rejection.cause).with_category(category));
+            if let Some(Rejection { cause, category, .. }) = refused.remove(&index) {
+                item.status = ItemStatus::Bad(Fault::bad(cause).with_category(category));
             }
         }
         Ok(())

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::input::{Input, unreadable};
 use super::location::LocatedFile;
-use crate::partition::PartitionedReader;
+use crate::parts::PartitionedReader;
 use crate::{Fault, Position, Reader, Record, Result, START_OVER};
 
 /// The reading half of a format: it turns a file's bytes into records.

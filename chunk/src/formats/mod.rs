@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::csv::DateTable;
 use crate::config::{PartTable, PlanContext};
 use crate::files::{Decoder, Encoder, FileReader, PathTemplate, ReadOptions};
-use crate::partition::PartitionedReader;
+use crate::parts::PartitionedReader;
 use crate::{Fault, Result};
 
 /// Each format's `kind`, and the functions that plan its reader and its writer.

@@ -80,17 +80,12 @@ impl Comparison {
     }
 }
 
-/// The operand, as the type that both sides are converted to.
-struct TypedOperand {
-    as_type: ColumnType,
-    text: String,
-}
-
 pub(crate) struct Filter {
     comparison: Comparison,
     operand: String,
-    /// The operand for each kind of value that the field has had.
-    typed: Vec<(Kind, TypedOperand)>,
+    /// For each kind of value that the field has had: the type that both sides are converted to,
+    /// and the operand as that type.
+    typed: Vec<(Kind, (ColumnType, String))>,
     pattern: WildMatch,
     index: ShapeCache<Option<usize>>,
     converted: String,
@@ -108,7 +103,7 @@ impl Filter {
         kind: Kind,
         is_equality: bool,
         notation: &Notation,
-    ) -> Result<TypedOperand> {
+    ) -> Result<(ColumnType, String)> {
         let (operand, is_quoted) = (self.operand.as_str(), self.comparison.is_text);
         let digits = operand.trim_start_matches(['-', '+']).as_bytes();
         let is_code = matches!(digits, [b'0', rest @ ..] if !rest.is_empty() && rest.iter().all(u8::is_ascii_digit));
@@ -133,14 +128,14 @@ impl Filter {
             let mut text = String::new();
             match convert(operand.into(), as_type, &notation, &mut text) {
                 Ok(Kind::Null) | Err(Fault::Bad(_)) => {}
-                Ok(_) => return Ok(TypedOperand { as_type, text }),
+                Ok(_) => return Ok((as_type, text)),
                 Err(doubt) => fail!("the filter's value {named}: {doubt}{advice}"),
             }
         }
         if !is_equality || is_typed && !is_quoted {
             fail!("the filter's value {named} is no {sort}{advice}");
         }
-        Ok(TypedOperand { as_type: ColumnType::Other, text: operand.to_owned() })
+        Ok((ColumnType::Other, operand.to_owned()))
     }
 
     fn holds(&mut self, value: Value<'_>, notation: &Notation) -> Result<bool> {
@@ -159,13 +154,12 @@ impl Filter {
             let is_equality = differs || orders == [Ordering::Equal];
             self.typed.push((value.kind, self.operand_for(value.kind, is_equality, notation)?));
         }
-        let TypedOperand { as_type, text: operand } = &self.typed[index].1;
+        let (as_type, operand) = &self.typed[index].1;
         self.converted.clear();
         let order = match convert(value, *as_type, notation, &mut self.converted) {
             Ok(Kind::Null) => return Ok(differs),
             Ok(_) if *as_type == ColumnType::NUMBER => {
-                let pair = Number::plain(&self.converted).zip(Number::plain(operand));
-                pair.map_or(Ordering::Equal, |(value, operand)| value.compare(&operand))
+                Number::compare(&self.converted, operand).unwrap_or(Ordering::Equal)
             }
             // The `Z` would sort after a fraction of a second.
             Ok(Kind::Instant) => {

@@ -15,7 +15,7 @@ use rowcall_common::Params;
 use rowcall_common::template::Template;
 use rowcall_common::text::quoted;
 use rowcall_config::{FileError, Seconds};
-use rowcall_record::{ColumnType, Kind, Shape, fail, is_number};
+use rowcall_record::{ColumnType, DeclaredType, Kind, Shape, fail, is_number};
 use serde::Deserialize;
 
 use self::fields::FieldEdit;
@@ -111,8 +111,8 @@ impl ProcessorConfig {
                 Ok(ProcessorPlan::Program(command, timeout.map_or(PROGRAM_TIMEOUT, |it| it.0)))
             }
             Self::Rust(rust) => {
-                let known = &context.definition.parts().processors;
-                Ok(ProcessorPlan::Rust(rust.with(rust.look_up(context, "processor", known)?)))
+                let maker = rust.look_up("processor", &context.definition.parts().processors);
+                maker.map(|maker| ProcessorPlan::Rust(rust.with(maker)))
             }
         };
         plan.map_err(|cause| context.error(cause))
@@ -160,7 +160,7 @@ fn constant((name, value): (String, toml::Value)) -> Result<(String, Kind, Templ
 }
 
 fn column_type(declared: &str) -> Result<ColumnType> {
-    match ColumnType::standard(declared) {
+    match DeclaredType::parse(declared).standard() {
         ColumnType::Other => fail!(
             "{} is none of the types text, varchar(n), integer, bigint, decimal(p, s), double, \
              boolean, date, time, timestamp, timestamptz, json and blob",

@@ -29,6 +29,7 @@ pub(crate) enum FieldSource {
     Constant(Kind, String),
 }
 
+#[derive(Default)]
 pub(crate) struct Projection {
     shape: Arc<Shape>,
     sources: Vec<FieldSource>,
@@ -148,12 +149,8 @@ pub(crate) struct Projector<F> {
 
 impl<F: FnMut(&Shape) -> Result<Projection>> Projector<F> {
     pub fn new(make: F) -> Self {
-        Self {
-            make,
-            current: ShapeCache::default(),
-            spare: Row::default(),
-            conventions: BTreeMap::new(),
-        }
+        let (current, spare, conventions) = Default::default();
+        Self { make, current, spare, conventions }
     }
 }
 

@@ -43,20 +43,7 @@ impl Chunk {
     }
 }
 
-/// Produces whole chunks. The loop never calls a reader or a processor itself.
-pub(crate) trait Filler: Send {
-    /// Returns the fields to expect, and the share of the input that lies before the checkpoint.
-    fn open(&mut self, at: Option<&Checkpoint>) -> Result<(Vec<String>, Option<f64>)>;
-
-    fn fill(&mut self, chunk: &mut Chunk, hooks: &dyn Hooks, task: &dyn Supervisor) -> Result<()>;
-
-    /// Notes in the chunk the positions that follow its last record.
-    fn take_positions(&mut self, chunk: &mut Chunk, hooks: &dyn Hooks) -> Result<()>;
-
-    fn close(&mut self) -> Result<()>;
-}
-
-/// Fills chunks from a reader and its processors.
+/// Fills chunks from a reader and its processors. The loop never calls those itself.
 pub(crate) struct Pipeline {
     reader: Box<dyn Reader>,
     processors: Vec<Box<dyn Processor>>,
@@ -106,10 +93,9 @@ impl Pipeline {
         chunk.len += 1;
         Ok(record.bytes())
     }
-}
 
-impl Filler for Pipeline {
-    fn open(&mut self, at: Option<&Checkpoint>) -> Result<(Vec<String>, Option<f64>)> {
+    /// Returns the fields to expect, and the share of the input that lies before the checkpoint.
+    pub fn open(&mut self, at: Option<&Checkpoint>) -> Result<(Vec<String>, Option<f64>)> {
         self.read = at.map_or(0, |at| at.counts.read);
         self.reader.open(at.map(|at| &at.reader))?;
         let mut fields = self.reader.fields();
@@ -123,7 +109,12 @@ impl Filler for Pipeline {
         Ok((fields, self.reader.share_done()))
     }
 
-    fn fill(&mut self, chunk: &mut Chunk, hooks: &dyn Hooks, task: &dyn Supervisor) -> Result<()> {
+    pub fn fill(
+        &mut self,
+        chunk: &mut Chunk,
+        hooks: &dyn Hooks,
+        task: &dyn Supervisor,
+    ) -> Result<()> {
         let start = Instant::now();
         let (mut now, mut bytes) = (start, 0);
         (chunk.len, chunk.is_last, chunk.reading, chunk.processing) = Default::default();
@@ -165,7 +156,8 @@ impl Filler for Pipeline {
         }
     }
 
-    fn take_positions(&mut self, chunk: &mut Chunk, hooks: &dyn Hooks) -> Result<()> {
+    /// Notes in the chunk the positions that follow its last record.
+    pub fn take_positions(&mut self, chunk: &mut Chunk, hooks: &dyn Hooks) -> Result<()> {
         hooks.before_positions();
         chunk.reader = self.reader.position()?;
         chunk.processors =
@@ -174,7 +166,7 @@ impl Filler for Pipeline {
         Ok(())
     }
 
-    fn close(&mut self) -> Result<()> {
+    pub fn close(&mut self) -> Result<()> {
         self.processors.iter_mut().fold(self.reader.close(), |closed, it| closed.and(it.close()))
     }
 }

@@ -82,8 +82,7 @@ impl StepPlan {
             && resources
                 .reading
                 .is_none_or(|it| !Arc::ptr_eq(&it.session, &resources.target.session));
-        let filler =
-            Box::new(Pipeline::new(parts.reader, parts.processors, parts.boundary, one_by_one));
+        let filler = Pipeline::new(parts.reader, parts.processors, parts.boundary, one_by_one);
         let (writer, policy, hooks) = (parts.writer, parts.policy, self.hooks.clone());
         Ok(Step { filler, writer, policy, hooks, reads_ahead })
     }

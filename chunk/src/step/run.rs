@@ -10,7 +10,7 @@ use rowcall_datasource::Skipped;
 use rowcall_record::{Fault, Record, Result, fail};
 
 use super::checkpoint::{Checkpoint, CheckpointStore};
-use super::fill::{Chunk, Filler};
+use super::fill::{Chunk, Pipeline};
 use super::hooks::{Hooks, Supervisor};
 use super::policy::{FaultPolicy, Incident, Verdict};
 use crate::parts::{Item, ItemStatus};
@@ -18,7 +18,7 @@ use crate::{Batch, Writer};
 
 /// A step that is assembled for one try.
 pub struct Step {
-    pub(crate) filler: Box<dyn Filler>,
+    pub(crate) filler: Pipeline,
     pub(crate) writer: Box<dyn Writer>,
     pub(crate) policy: FaultPolicy,
     pub(crate) hooks: Arc<dyn Hooks>,
@@ -39,7 +39,7 @@ impl Step {
         let (checkpoint, hooks) = (from.clone().unwrap_or_default(), &*hooks);
         let reads = !checkpoint.ended;
         let mut run = Loop { writer, store, task, hooks, progress, policy, checkpoint };
-        let worked = run.work(&mut *filler, from, reads_ahead);
+        let worked = run.work(&mut filler, from, reads_ahead);
         let closed = run.writer.close().and(if reads { filler.close() } else { Ok(()) });
         if let Err(fault) = &worked {
             hooks.try_failed(fault)?;
@@ -59,7 +59,7 @@ struct Loop<'a> {
 }
 
 impl Loop<'_> {
-    fn work(&mut self, filler: &mut dyn Filler, at: Option<Checkpoint>, ahead: bool) -> Result<()> {
+    fn work(&mut self, filler: &mut Pipeline, at: Option<Checkpoint>, ahead: bool) -> Result<()> {
         let ended = self.checkpoint.ended;
         let (fields, share_done) = if ended { (vec![], None) } else { filler.open(at.as_ref())? };
         self.writer.open(at.as_ref().map(|at| &at.writer))?;
@@ -79,7 +79,7 @@ impl Loop<'_> {
         !self.checkpoint.ended && !self.task.should_stop()
     }
 
-    fn alternate(&mut self, filler: &mut dyn Filler) -> Result<()> {
+    fn alternate(&mut self, filler: &mut Pipeline) -> Result<()> {
         let mut chunk = Chunk::default();
         while self.goes_on() {
             filler.fill(&mut chunk, self.hooks, self.task)?;
@@ -91,7 +91,7 @@ impl Loop<'_> {
     }
 
     /// Two chunks take turns: one is filled on another thread while the other is written.
-    fn overlap(&mut self, filler: &mut dyn Filler) -> Result<()> {
+    fn overlap(&mut self, filler: &mut Pipeline) -> Result<()> {
         let (hooks, task) = (self.hooks, self.task);
         std::thread::scope(|scope| {
             let (to_fill, empty) = mpsc::channel();

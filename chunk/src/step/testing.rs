@@ -3,9 +3,10 @@
 //!
 //! Each check drives the real loop, and panics with what differs. Give it a few dozen records.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rowcall_common::lock;
 use rowcall_common::progress::{Counts, Progress};
 use rowcall_datasource::Skipped;
 use rowcall_record::{Fault, Record, Result};
@@ -57,7 +58,7 @@ fn check_input(mut input: impl FnMut() -> Input) -> Vec<Record> {
     let collected = ListWriter::default();
     let mut last = Vec::new();
     let take_output = || {
-        last = collected.with(std::mem::take);
+        last = std::mem::take(&mut *lock(&collected.0));
         last.iter().map(|record| (record.line(), record.to_json())).collect::<Vec<_>>()
     };
     check(|| (input(), Box::new(collected.clone())), take_output);
@@ -75,7 +76,7 @@ fn check<T: PartialEq + std::fmt::Debug>(
         for _ in 0..if crash.is_some() { 3 } else { 1 } {
             let ((reader, processors), writer) = parts();
             let boundary = Boundary::After { count, time: Duration::MAX };
-            let filler = Box::new(Pipeline::new(reader, processors, boundary, true));
+            let filler = Pipeline::new(reader, processors, boundary, true);
             let (policy, hooks) = (FaultPolicy::skipping(None), Arc::new(NoHooks));
             let step = Step { filler, writer, policy, hooks, reads_ahead: false };
             let from = store.saved.as_deref().map(serde_json::from_str).transpose()?;
@@ -174,25 +175,19 @@ impl Reader for ListReader {
 #[derive(Clone, Default)]
 struct ListWriter(Arc<Mutex<Vec<Record>>>);
 
-impl ListWriter {
-    fn with<T>(&self, work: impl FnOnce(&mut Vec<Record>) -> T) -> T {
-        work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-}
-
 impl Writer for ListWriter {
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
-        self.with(|records| records.truncate(number(at)));
+        lock(&self.0).truncate(number(at));
         Ok(())
     }
 
     fn write(&mut self, batch: &mut Batch<'_>) -> Result<()> {
-        self.with(|records| records.extend(batch.records().cloned()));
+        lock(&self.0).extend(batch.records().cloned());
         Ok(())
     }
 
     fn position(&mut self) -> Result<Position> {
-        Ok(self.with(|records| records.len()).into())
+        Ok(lock(&self.0).len().into())
     }
 }
 
@@ -260,7 +255,7 @@ mod tests {
     #[should_panic(expected = "cut off before commit 1")]
     fn a_writer_that_does_not_rewind_is_caught() {
         let output = ListWriter::default();
-        let take = || output.with(std::mem::take).len();
+        let take = || std::mem::take(&mut *lock(&output.0)).len();
         check_writer(&[Record::new()], || Appending(output.clone()), take);
     }
 }

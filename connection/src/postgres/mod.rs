@@ -4,9 +4,10 @@ pub mod copy;
 mod url;
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use rowcall_common::lock;
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions, PgSslMode};
 use sqlx::{ConnectOptions, Connection, Executor, PgConnection, Row};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -35,7 +36,8 @@ pub struct Postgres {
     roles: &'static [ServerRole],
     /// The timeout applies to each host separately.
     timeout: Duration,
-    is_pooled: bool,
+    /// Whether connections pass through a pooler in transaction mode, and so keep no state.
+    pub is_pooled: bool,
 }
 
 #[derive(Clone)]
@@ -68,11 +70,6 @@ impl Postgres {
             host.options = host.options.clone().statement_cache_capacity(0);
         }
         self
-    }
-
-    /// Whether connections pass through a pooler in transaction mode, and so keep no state.
-    pub fn is_pooled(&self) -> bool {
-        self.is_pooled
     }
 
     pub fn login(&self) -> String {
@@ -110,13 +107,13 @@ impl Postgres {
             failures.clear();
             let mut hosts: Vec<_> = self.hosts.iter().collect();
             hosts.sort_by_cached_key(|host| {
-                host.unresponsive_at().is_some_and(|at| at.elapsed() < DEMOTION)
+                lock(&host.unresponsive_at).is_some_and(|at| at.elapsed() < DEMOTION)
             });
             for host in hosts {
                 match with_timeout(self.timeout, host.connect(*role)).await {
                     Ok(connection) => return Ok((host, connection)),
                     // As in libpq, a login that one host refuses is not offered to the next.
-                    Err(cause @ sqlx::Error::Database(_)) if !cause.class().is_transient() => {
+                    Err(cause @ sqlx::Error::Database(_)) if !cause.is_transient() => {
                         return Err(cause);
                     }
                     Err(cause) => failures.push((host, cause)),
@@ -142,7 +139,7 @@ fn combined(mut failures: Vec<(&Host, sqlx::Error)>) -> sqlx::Error {
     }
     let causes = failures.iter().map(|(host, cause)| format!("{host}: {}", describe(cause)));
     let causes = causes.collect::<Vec<_>>().join("; ");
-    if failures.iter().any(|(_, cause)| cause.class().is_transient()) {
+    if failures.iter().any(|(_, cause)| cause.is_transient()) {
         io::Error::other(causes).into()
     } else {
         tls_error(causes)
@@ -150,16 +147,12 @@ fn combined(mut failures: Vec<(&Host, sqlx::Error)>) -> sqlx::Error {
 }
 
 impl Host {
-    fn unresponsive_at(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.unresponsive_at.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn connect(&self, role: ServerRole) -> sqlx::Result<PgConnection> {
         let mut pending = PendingAttempt { host: self, since: Some(Instant::now()) };
         let connection = self.open(|options| async move { options.connect().await }).await;
         pending.since = None;
         let mut connection = connection?;
-        *self.unresponsive_at() = None;
+        *lock(&self.unresponsive_at) = None;
         if let Some(mismatch) = role.mismatch(&mut connection).await? {
             connection.close().await?;
             let cause = format!("the server is {mismatch}, which target_session_attrs rules out");
@@ -208,7 +201,7 @@ struct PendingAttempt<'a> {
 impl Drop for PendingAttempt<'_> {
     fn drop(&mut self) {
         if self.since.is_some_and(|since| since.elapsed() > UNRESPONSIVE_AFTER) {
-            *self.host.unresponsive_at() = Some(Instant::now());
+            *lock(&self.host.unresponsive_at) = Some(Instant::now());
         }
     }
 }

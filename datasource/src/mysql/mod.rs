@@ -5,11 +5,10 @@ mod syntax;
 mod table;
 
 use std::fmt::Write;
-use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use rowcall_common::Params;
-use rowcall_record::{ColumnType, Kind, Row};
+use rowcall_record::{Category, ColumnType, Kind, Row};
 use rowcall_schema::Mismatch;
 use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlConnection, MySqlDatabaseError, MySqlRow};
@@ -17,7 +16,7 @@ use sqlx::{AssertSqlSafe, Column, Connection, Executor, Row as _};
 use sqlx::{SqlSafeStr, Statement, Type, TypeInfo};
 
 use crate::backend::{Backend, RowSink, ScriptRun, insert_values, select, select_value};
-use crate::error::{Rejection, Result, Violation};
+use crate::error::{Rejection, Result};
 use crate::fence::{Fence, StateChange};
 use crate::notices;
 use crate::outputs::Outputs;
@@ -99,7 +98,7 @@ impl Backend for MySql {
 
     /// It cannot if the script names a table without transactions, such as a MyISAM one.
     async fn can_roll_back(&mut self, script: &Script) -> Result<bool> {
-        let check = || script.rollback_check.lock().unwrap_or_else(PoisonError::into_inner);
+        let check = || rowcall_common::lock(&script.rollback_check);
         if script.only_queries() {
             return Ok(true);
         } else if let Some((_, answer)) = check().filter(|it| it.0.elapsed() < ROLLBACK_CHECK) {
@@ -195,12 +194,12 @@ impl Backend for MySql {
     fn rejection(error: &dyn DatabaseError) -> Option<Rejection> {
         match error.try_downcast_ref::<MySqlDatabaseError>()?.number() {
             // These have no fitting SQLSTATE. The first are for truncated and incorrect values.
-            1265 | 1366 => Some(Rejection::new(error, Some(Violation::Data))),
-            1364 | 1369 | 1526 | 3819 => Some(Rejection::new(error, None)),
+            1265 | 1366 => Some(Rejection::new(error, Category::ColumnValue)),
+            1364 | 1369 | 1526 | 3819 => Some(Rejection::new(error, Category::RejectedRow)),
             1242 => {
                 let cause =
                     error.message().to_owned() + ", or an upsert's row repeats another unique key";
-                Some(Rejection { cause, ..Rejection::new(error, None) })
+                Some(Rejection { cause, ..Rejection::new(error, Category::RejectedRow) })
             }
             _ => Rejection::by_sqlstate(error),
         }

@@ -40,7 +40,7 @@ impl Backend for Postgres {
     async fn connect(endpoint: &Self::Endpoint) -> Result<Self> {
         // Cached statements would survive neither a pooler nor DISCARD ALL.
         let connection = endpoint.clone().without_statement_cache().connect().await?;
-        Ok(Self { connection, is_pooled: endpoint.is_pooled() })
+        Ok(Self { connection, is_pooled: endpoint.is_pooled })
     }
 
     async fn initialize(&mut self) -> Result<String> {
@@ -157,7 +157,9 @@ impl Backend for Postgres {
     }
 
     async fn insert(&mut self, insert: Insert<'_>, mut rows: &[&Row]) -> Result<()> {
-        for check in rounding::checks(Self::SYNTAX, insert, rows) {
+        let checks =
+            insert.given().enumerate().filter_map(|(at, it)| rounding::check(it, at, rows));
+        for check in checks.collect::<Vec<_>>() {
             self.execute(&check).await?;
         }
         if table::can_copy(insert, rows) {

@@ -3,8 +3,8 @@
 
 use rowcall_record::Row;
 
-use crate::syntax::Syntax;
-use crate::table::{Column, Insert};
+use super::syntax::SYNTAX;
+use crate::table::Column;
 
 /// Finds the columns of the table `?` whose composite type has a member that may round, at any
 /// depth, and gives that member's type. The server cannot check such values for us.
@@ -46,17 +46,12 @@ fn wider_type(declared: &str) -> Option<String> {
     Some(format!("{wider}{brackets}"))
 }
 
-/// Statements that fail if a column would change one of the values. Most types need none.
-pub(super) fn checks(syntax: &Syntax, insert: Insert<'_>, rows: &[&Row]) -> Vec<String> {
-    insert.given().enumerate().filter_map(|(at, column)| check(syntax, column, at, rows)).collect()
-}
-
-fn check(syntax: &Syntax, column: &Column, at: usize, rows: &[&Row]) -> Option<String> {
+/// A statement that fails if the column would change one of the values at `at`. Most types need none.
+pub(super) fn check(column: &Column, at: usize, rows: &[&Row]) -> Option<String> {
     let Column { name, declared, .. } = column;
     let wider = wider_type(declared)?;
-    let string = |text: &str| syntax.string(text);
     let values = rows.iter().map(|row| row.get(at)).filter(|it| !it.is_null());
-    let values: Vec<_> = values.map(|it| string(it.text)).collect();
+    let values: Vec<_> = values.map(|it| SYNTAX.string(it.text)).collect();
     let block = format!(
         "DECLARE changed text := (SELECT v FROM unnest(ARRAY[{}]::text[]) AS v \
              WHERE v::{declared}::text::{wider} <> v::{wider} LIMIT 1); \
@@ -65,8 +60,8 @@ fn check(syntax: &Syntax, column: &Column, at: usize, rows: &[&Row]) -> Option<S
                  quote_literal({}), quote_literal(left(changed, 80)), {}; \
          END IF; END",
         values.join(","),
-        string(name),
-        string(declared)
+        SYNTAX.string(name),
+        SYNTAX.string(declared)
     );
-    Some(format!("DO {}", string(&block)))
+    Some(format!("DO {}", SYNTAX.string(&block)))
 }

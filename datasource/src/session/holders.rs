@@ -7,6 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rowcall_common::lock;
 use rowcall_connection::{Classify, ErrorClass};
 
 use super::{Connection, DataSource, Session};
@@ -59,7 +60,8 @@ impl DataSource {
             let ask = async {
                 let connection = session.start().await?;
                 let has_holder = dispatch!(connection, |it| it.has_lock_holder(fence))?;
-                Ok((has_holder, fence.server().as_ref().is_none_or(|it| *it == connection.server)))
+                let server = lock(&fence.server);
+                Ok((has_holder, server.as_ref().is_none_or(|it| *it == connection.server)))
             };
             let Ok((has_holder, is_its_server)) = self.with_timeout(ask).await else { break };
             // Connections to other servers are closed, or the next search would ask on them again.
@@ -85,7 +87,7 @@ impl Session {
                 let mut other = if asked.is_empty() { None } else { source.spare_session() };
                 let connection = other.as_mut().unwrap_or(&mut *self).start().await?;
                 if connection.end_lock_holder(fence).await?
-                    || fence.server().as_ref() == Some(&connection.server)
+                    || lock(&fence.server).as_ref() == Some(&connection.server)
                 {
                     break;
                 }

@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use rowcall_common::Text;
+use rowcall_common::{Text, lock};
 use rowcall_connection::pool::{Borrower, Pool, Pooled};
-use rowcall_connection::{ConnectError, Endpoint, Isolation};
+use rowcall_connection::{Classify, ConnectError, Endpoint, Isolation};
 use rowcall_record::Row;
 use rowcall_schema::Mismatch;
 use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore};
@@ -242,7 +242,7 @@ impl Session {
     /// Starts an operation that takes the fence's lock, and notes on which server that will be.
     async fn start_under(&mut self, fence: &Fence) -> Result<&mut Connection> {
         let connection = self.start().await?;
-        *fence.server() = Some(connection.server.clone());
+        *lock(&fence.server) = Some(connection.server.clone());
         Ok(connection)
     }
 

@@ -9,13 +9,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rowcall_common::Params;
 use rowcall_connection::sqlite::is_busy;
-use rowcall_record::Row;
+use rowcall_record::{Category, Row};
 use sqlx::error::DatabaseError;
 use sqlx::sqlite::{SqliteConnection, SqliteError};
 use sqlx::{AssertSqlSafe, Executor};
 
 use crate::backend::{Backend, RowSink, ScriptRun, insert_values, select, select_value};
-use crate::error::{Error, Rejection, Result, Violation};
+use crate::error::{Error, Rejection, Result};
 use crate::fence::{Fence, StateChange};
 use crate::outputs::Outputs;
 use crate::query::QueryColumn;
@@ -175,9 +175,9 @@ impl Backend for Sqlite {
     fn rejection(error: &dyn DatabaseError) -> Option<Rejection> {
         match error.try_downcast_ref::<SqliteError>()?.code()?.parse::<u32>().ok()? {
             // These are TOOBIG, MISMATCH, and CONSTRAINT_DATATYPE from a strict table.
-            18 | 20 | 3091 => Some(Rejection::new(error, Some(Violation::Data))),
+            18 | 20 | 3091 => Some(Rejection::new(error, Category::ColumnValue)),
             // The low byte of an extended code is its primary code, here CONSTRAINT.
-            code => (code & 0xff == 19).then(|| Rejection::new(error, None)),
+            code => (code & 0xff == 19).then(|| Rejection::new(error, Category::RejectedRow)),
         }
     }
 }

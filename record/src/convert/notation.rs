@@ -91,7 +91,7 @@ type Scan = Box<dyn FnOnce() -> Result<Option<String>> + Send>;
 
 /// Looks through a whole input for a column that has both decimal separators. The scan runs only
 /// when a number such as `1.234` first needs its answer.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Prescan(Option<Arc<LazyLock<Result<Option<String>>, Scan>>>);
 
 impl Prescan {
@@ -107,11 +107,5 @@ impl Prescan {
             Some(Err(fault)) => Err(fault.clone()),
             _ => Ok(()),
         }
-    }
-}
-
-impl fmt::Debug for Prescan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Prescan")
     }
 }

@@ -54,14 +54,13 @@ impl<'a> Number<'a> {
         self.significant_digits() <= DOUBLE_DIGITS && self.whole.len() + self.fraction.len() < 300
     }
 
-    pub fn compare(&self, other: &Self) -> Ordering {
+    /// Compares two numbers that are written plainly.
+    pub fn compare(one: &'a str, other: &'a str) -> Option<Ordering> {
+        let (one, other) = (Self::plain(one)?, Self::plain(other)?);
         let size = |it: &Self| (it.whole.len(), it.whole, it.needed_fraction());
-        let by_size = size(self).cmp(&size(other));
-        other.negative.cmp(&self.negative).then(if self.negative {
-            by_size.reverse()
-        } else {
-            by_size
-        })
+        let by_size = size(&one).cmp(&size(&other));
+        let within_sign = if one.negative { by_size.reverse() } else { by_size };
+        Some(other.negative.cmp(&one.negative).then(within_sign))
     }
 
     fn as_integer(&self) -> Option<i128> {
@@ -180,27 +179,23 @@ fn survives_float(number: &Number<'_>, single: bool) -> bool {
     let float = nearest_float(&text, single);
     let digits = number.significant_digits().saturating_sub(1);
     let shortest = if single { format!("{:e}", float as f32) } else { format!("{float:e}") };
-    [format!("{float:.digits$e}"), shortest].iter().any(|printed| {
-        let printed = without_exponent(printed);
-        Number::plain(&printed).is_some_and(|printed| printed.compare(number).is_eq())
-    })
+    [format!("{float:.digits$e}"), shortest].iter().any(|printed| is_same_number(printed, &text))
 }
 
 fn nearest_float(text: &str, single: bool) -> f64 {
     if single { text.parse::<f32>().map(f64::from) } else { text.parse() }.unwrap_or(f64::NAN)
 }
 
-/// Rewrites a printed float without its exponent. The result is empty if it is no number.
-fn without_exponent(text: &str) -> String {
-    normalize(text, Some(DecimalSeparator::Point), false, &Notation::default()).unwrap_or_default()
+/// Whether two printed floats, which may have exponents, are the same number.
+fn is_same_number(one: &str, other: &str) -> bool {
+    let plain = |text| normalize(text, Some(DecimalSeparator::Point), false, &Notation::default());
+    let [one, other] = [one, other].map(|text| plain(text).unwrap_or_default());
+    Number::compare(&one, &other) == Some(Ordering::Equal)
 }
 
 /// Whether the nearest double, printed as briefly as it can be, is the number again.
 pub fn prints_back(text: &str) -> bool {
-    let (written, printed) =
-        (without_exponent(text), without_exponent(&format!("{:e}", nearest_float(text, false))));
-    let pair = Number::plain(&written).zip(Number::plain(&printed));
-    pair.is_some_and(|(written, printed)| written.compare(&printed).is_eq())
+    is_same_number(text, &format!("{:e}", nearest_float(text, false)))
 }
 
 /// The first number in a valid document that neither an integer nor a double holds.
@@ -245,10 +240,7 @@ pub(super) fn may_be_misread(text: &str, notation: &Notation) -> bool {
     }
     let mut meant = String::new();
     match convert(text.into(), ColumnType::NUMBER, notation, &mut meant) {
-        Ok(_) => {
-            let pair = Number::plain(text).zip(Number::plain(&meant));
-            pair.is_none_or(|(taken, meant)| taken.compare(&meant).is_ne())
-        }
+        Ok(_) => Number::compare(text, &meant) != Some(Ordering::Equal),
         Err(fault) => matches!(fault, Fault::Fatal(_)),
     }
 }

@@ -7,7 +7,7 @@ fn converted(to: ColumnType, text: &str, notation: &Notation) -> Result<String> 
 }
 
 fn fitted(declared: &str, text: &str, notation: &Notation) -> Result<String> {
-    converted(ColumnType::standard(declared), text, notation)
+    converted(crate::DeclaredType::parse(declared).standard(), text, notation)
 }
 
 fn plain(declared: &str, text: &str) -> Result<String> {

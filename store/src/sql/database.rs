@@ -75,7 +75,7 @@ impl Database {
     /// The server, if it can pass wake-ups to other processes.
     pub(crate) fn notifier(&self) -> Option<&Postgres> {
         match &*self.endpoint {
-            Endpoint::Postgres(it) => (!it.is_pooled()).then_some(it),
+            Endpoint::Postgres(it) => (!it.is_pooled).then_some(it),
             Endpoint::MySql(_) | Endpoint::Sqlite(_) => None,
         }
     }

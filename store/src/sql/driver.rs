@@ -31,7 +31,7 @@ impl Driver {
     pub async fn connect(endpoint: &Endpoint) -> Result<Self> {
         Ok(match endpoint {
             Endpoint::Postgres(it) => {
-                Self::Postgres { connection: it.connect().await?, pooled: it.is_pooled() }
+                Self::Postgres { connection: it.connect().await?, pooled: it.is_pooled }
             }
             Endpoint::MySql(it) => Self::MySql(it.connect().await?),
             Endpoint::Sqlite(it) => Self::Sqlite(it.connect().await?),

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_chunk::config::{Names, PlanContext, RustPart};
-use rowcall_chunk::{
-    Parts, ProcessorConfig, ProcessorPlan, ReaderConfig, ReaderPlan, WriterConfig, WriterPlan,
-};
+use rowcall_chunk::{Parts, ProcessorConfig, ProcessorPlan, ReaderPlan, WriterPlan};
 use rowcall_common::Text;
 use rowcall_config::FileError;
 use rowcall_datasource::DataSource;
@@ -75,10 +73,10 @@ impl PartDefinitions {
     /// Adds a table of the section `readers`, `processors` or `writers`.
     pub fn add(&mut self, section: &str, name: &str, it: Definition<'_>) -> Result<(), FileError> {
         if section == "readers" {
-            let (plan, classes) = parse(it, ReaderConfig::plan)?;
+            let (plan, classes) = parse(it, ReaderPlan::new)?;
             self.readers.insert(name.into(), Defined { plan: plan.into(), classes });
         } else if section == "writers" {
-            let ((plan, source), classes) = parse(it, WriterConfig::plan)?;
+            let ((plan, source), classes) = parse(it, WriterPlan::new)?;
             self.writers.insert(name.into(), Defined { plan: (plan.into(), source), classes });
         } else {
             let mut chain = Defined { plan: Vec::new(), classes: Vec::new() };

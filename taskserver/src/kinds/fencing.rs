@@ -6,7 +6,7 @@ use rowcall_chunk::START_OVER;
 use rowcall_common::retry::Backoff;
 use rowcall_common::task::{Effect, Outcome};
 use rowcall_common::text::quoted;
-use rowcall_datasource::{CommitKey, DataSource, Error, Fencing, Session};
+use rowcall_datasource::{Classify, CommitKey, DataSource, Error, Fencing, Session};
 use tokio::time::sleep;
 
 use crate::attempt::{Attempt, AttemptResult};

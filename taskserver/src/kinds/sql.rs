@@ -10,7 +10,7 @@ use rowcall_common::task::{Effect, Mode, Outcome};
 use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
 use rowcall_config::FileError;
-use rowcall_datasource::{CommitKey, CommitState, DataSource, Error, Fence, Fencing};
+use rowcall_datasource::{Classify, CommitKey, CommitState, DataSource, Error, Fence, Fencing};
 use rowcall_datasource::{Script, Session, with_notices};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};

@@ -11,10 +11,10 @@ use tokio_util::sync::CancellationToken;
 use super::FORMATS;
 use crate::config::PartTable;
 use crate::files::{Destination, FileWriter};
-use crate::partition::PartitionedReader;
+use crate::parts::PartitionedReader;
 use crate::testing::{check_reader, check_writer};
 use crate::tests::with_config;
-use crate::{Position, Reader, ReaderConfig, ReaderPlan, Record, Result, Value, WriterConfig};
+use crate::{Position, Reader, ReaderPlan, Record, Result, Value, WriterPlan};
 
 /// Lets the checks, which take a reader by value, take a boxed one.
 struct Boxed(Box<dyn PartitionedReader>);
@@ -42,7 +42,7 @@ impl Reader for Boxed {
 
 /// A reader of all files in a folder.
 fn try_reader(folder: impl AsRef<Path>, keys: &str) -> Result<Boxed> {
-    let plan = with_config(folder.as_ref(), &format!("{keys}, path = '*'"), ReaderConfig::plan);
+    let plan = with_config(folder.as_ref(), &format!("{keys}, path = '*'"), ReaderPlan::new);
     let Ok(ReaderPlan::Files(make)) = plan else { panic!("{keys}: {:?}", plan.err()) };
     make(&Params::new(), &CancellationToken::new()).map(Boxed)
 }
@@ -146,8 +146,8 @@ fn positions_keep_their_stored_form() {
 #[test]
 fn a_misspelt_kind_or_key_gets_a_suggestion() {
     let root = Path::new(".");
-    let of_reader = |keys| with_config(root, keys, ReaderConfig::plan).err().unwrap().cause;
-    let of_writer = |keys| with_config(root, keys, WriterConfig::plan).err().unwrap().cause;
+    let of_reader = |keys| with_config(root, keys, ReaderPlan::new).err().unwrap().cause;
+    let of_writer = |keys| with_config(root, keys, WriterPlan::new).err().unwrap().cause;
     assert_eq!(of_reader("kind = 'cvs'"), "unknown value 'cvs'; did you mean 'csv'?");
     assert!(of_reader("kind = 'zzzzzz'").ends_with("here: csv, tsv, fixed, jsonl, sql, rust"));
     assert_eq!(of_reader("kind = 'csv'"), "missing key 'path'");

@@ -6,11 +6,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowcall_chunk::config::{self, Command, Count, CountConfig, PlanContext, RustConfig, RustPart};
+use rowcall_chunk::config::{self, Command, Count, CountConfig, PartTable, PlanContext};
+use rowcall_chunk::config::{RustConfig, RustPart};
 use rowcall_chunk::step::{
     Boundary, FaultPolicy, NoHooks, PartFactory, RETRY_LIMIT, Resources, StepParts, StepPlan,
 };
-use rowcall_chunk::{Parts, Policy, ProcessorConfig, ReaderConfig, WriterConfig, WriterPlan};
+use rowcall_chunk::{Parts, Policy, ProcessorConfig, ReaderPlan, WriterPlan};
 use rowcall_common::limits;
 use rowcall_config::{Document, FileError, Seconds};
 use rowcall_datasource::DataSource;
@@ -28,10 +29,10 @@ const COMMIT_EVERY: u64 = 1000;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ChunkConfig {
-    reader: Spanned<ReaderConfig>,
+    reader: Spanned<PartTable>,
     #[serde(default)]
     processors: Vec<Spanned<ProcessorConfig>>,
-    writer: Spanned<WriterConfig>,
+    writer: Spanned<PartTable>,
     commit_every: Option<Spanned<CountConfig>>,
     commit_interval: Option<Seconds>,
     commit_policy: Option<Spanned<PolicyConfig>>,
@@ -92,8 +93,8 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
         parsed.map(|(context, count)| count.map_err(|cause| context.error(cause))).transpose()
     };
     let (reading, writing) = (context(config.reader.span()), context(config.writer.span()));
-    let reader = Arc::new(config.reader.into_inner().plan(&reading)?);
-    let (writer, source) = config.writer.into_inner().plan(&writing)?;
+    let reader = Arc::new(ReaderPlan::new(config.reader.into_inner(), &reading)?);
+    let (writer, source) = WriterPlan::new(config.writer.into_inner(), &writing)?;
     let processors = config.processors.into_iter().map(|it| {
         let context = context(it.span());
         it.into_inner().plan(&context).map(Arc::new)
@@ -105,7 +106,8 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
             let cause = "commit_policy takes the place of commit_every and commit_interval";
             return Err(context.error(cause));
         }
-        Ok(it.with(it.look_up(&context, "policy", &definition.parts.policies)?))
+        let maker = it.look_up("policy", &definition.parts.policies);
+        Ok(it.with(maker.map_err(|cause| context.error(cause))?))
     });
     let factory = Arc::new(ChunkSettings {
         is_partitioned: config.partitions.is_some(),

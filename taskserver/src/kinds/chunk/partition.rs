@@ -52,7 +52,8 @@ pub(super) struct Partitioner {
 impl Partitioner {
     fn outputs(&self, attempt: &Attempt, session: Option<&BlockingSession>) -> Result<Params> {
         let params = attempt.task.params();
-        let parts = self.reader.partition(attempt, &params, session, self.count.get(&params)?)?;
+        let count = self.count.get(&params)?;
+        let parts = self.reader.built_in(attempt, &params, session)?.partition(count)?;
         let numbers = format!("1..{}", parts.len());
         let bounds = serde_json::to_string(&(attempt.task.work.name.strip_suffix(SUFFIX), parts))?;
         Ok(Params::from_iter([(PARTITION, numbers), (BOUNDS, bounds)]))

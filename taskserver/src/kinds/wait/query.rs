@@ -6,7 +6,7 @@ use std::time::Duration;
 use rowcall_common::Params;
 use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
-use rowcall_datasource::{CommitKey, DataSource, Fence, Script, Session};
+use rowcall_datasource::{Classify, CommitKey, DataSource, Fence, Script, Session};
 use tokio::sync::Semaphore;
 
 use super::PollInterval;
