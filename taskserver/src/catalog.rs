@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use rowcall_chunk::Parts;
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Text, limits};
 use rowcall_config::{Document, FileError, Settings, Variables};
@@ -12,7 +13,6 @@ use toml::de::{DeTable, DeValue};
 use crate::definitions::{Definition, Environment};
 use crate::job::{Artifacts, PartDefinitions};
 use crate::kinds::{KINDS, TaskKind};
-use crate::registry::Parts;
 use crate::secrets::Secrets;
 use crate::unfilled::Unfilled;
 use crate::{Registry, Sources};

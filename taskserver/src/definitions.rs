@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use rowcall_chunk::Parts;
 use rowcall_common::text::quoted;
 use rowcall_config::{Document, FileError, Variables};
 use serde::de::DeserializeOwned;
@@ -12,7 +13,6 @@ use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
 use crate::Sources;
-use crate::registry::Parts;
 
 /// One `[tasks.NAME]` table, with what its kind needs in order to read it.
 #[derive(Clone)]

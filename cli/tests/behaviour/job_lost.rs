@@ -9,6 +9,7 @@ on_databases!([sqlite]:
     a_lost_step_does_not_end_its_job_well_and_can_be_skipped,
     a_lost_partition_takes_no_transition,
     an_idempotent_step_whose_report_is_damaged_does_not_run_again_unasked,
+    a_restored_job_holds_its_finally_node_that_runs_once,
     skipping_the_end_of_a_step_hides_no_failed_partition,
     a_loss_in_a_split_outranks_the_ends_of_its_other_flows,
     a_lost_xjcl_step_has_no_return_code,
@@ -82,7 +83,7 @@ fn an_idempotent_step_whose_report_is_damaged_does_not_run_again_unasked(p: &Pro
         "[tasks.SAFE]\nkind = 'command'\nidempotent = true\n\
          shell = 'echo start e/a >> trace; flock --shared gates/e/a.hold true'",
     );
-    p.write("j.xml", &jsl("j", &(step_a(ONWARD).replace("WORK", "SAFE") + B)));
+    p.write("j.xml", jsl("j", &(step_a(ONWARD).replace("WORK", "SAFE") + B)));
     p.rowcall(&["apply", "j.xml"]).ok();
     let ([leader, _], hold) = (p.serve(), p.hold("e/a"));
     p.submit("e", "j", "");
@@ -99,6 +100,29 @@ fn an_idempotent_step_whose_report_is_damaged_does_not_run_again_unasked(p: &Pro
     p.obey("e", "RESTART", "");
     assert_eq!(p.ended("e"), "COMPLETED");
     assert_eq!(p.starts(), ["e/a", "e/a", "e/b"]);
+}
+
+fn a_restored_job_holds_its_finally_node_that_runs_once(p: &Project) {
+    p.settings("lease = '2s'");
+    p.write("j.xml", jsl("j", B));
+    p.rowcall(&["apply", "j.xml"]).ok();
+    p.sql("INSERT INTO bt_nodes (nodeid, name, once, maxparallel) VALUES ('post', 'WORK', 1, 1)");
+    p.sql("INSERT INTO bt_finynoderela (nodemapid, ordercode, nodeid) VALUES ('j', 1, 'post')");
+    let (_processes, hold) = (p.serve(), p.hold("first/finally/1"));
+    p.submit("first", "j", "");
+    p.wait_for_start("first/finally/1");
+    p.submit("e", "j", "");
+    let finally = "SELECT status FROM bt_nodesrunlog WHERE eventid = 'e' AND path = 'finally/1'";
+    p.wait_for(finally, "RUNNING");
+    p.sql("CREATE TABLE backup AS SELECT * FROM bt_runs");
+    hold.release();
+    assert_eq!(p.ended("e"), "COMPLETED");
+
+    p.sql("BEGIN; DELETE FROM bt_runs; INSERT INTO bt_runs SELECT * FROM backup; COMMIT");
+    p.wait_for("SELECT status FROM bt_eventsrunlog WHERE eventid = 'e'", "SUSPENDED");
+    p.obey("e", "RESUME", "");
+    p.wait_for(finally, "HELD");
+    assert_eq!(p.starts(), ["first/b", "first/finally/1", "e/b", "e/finally/1"]);
 }
 
 fn a_loss_in_a_split_outranks_the_ends_of_its_other_flows(p: &Project) {

@@ -4,13 +4,14 @@ use rowcall_common::task::{AttemptRef, Effect, Outcome, Report};
 use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp, text};
 use rowcall_store::TableContents;
 
+use super::advance::ONCE_HAS_RUN;
 use super::attempt_log::AttemptLog;
-use super::node::{Item, Node, Phase};
+use super::node::{Doubt, Item, Node, Phase};
 use super::{AlertKind, NodeId, ROOT, Result, Run};
 
 /// After a loss of history, attempts are numbered this much higher. Their fences then shut out the
 /// attempts that were forgotten, and no report of those is taken for a new one's.
-pub(super) const ATTEMPT_GAP: u32 = 1000;
+const ATTEMPT_GAP: u32 = 1000;
 
 /// What is still known of a run whose state cannot be read.
 #[derive(Clone, Debug, Default)]
@@ -125,7 +126,7 @@ impl Run {
             self.message = Some(text::message(&message));
             return;
         }
-        self.sequencer.on_lost_history(self, contents);
+        self.renumber_unfinished(contents);
         self.admitted = false;
         self.rebuild();
         self.suspend();
@@ -133,6 +134,40 @@ impl Run {
             text::message(&format!("{cause}, so steps that it shows as unfinished may have run"));
         self.alert(AlertKind::Held, message.clone());
         self.message = Some(message);
+    }
+
+    fn renumber_unfinished(&mut self, contents: &TableContents) {
+        for (id, range, item) in self.open_items() {
+            if self.sequencer.numbers_attempts(self, id) {
+                continue;
+            }
+            if matches!(item.phase, Phase::Ready | Phase::Delayed(_)) {
+                self.renumber(id, range, item);
+            } else if item.phase == Phase::Issued && self.spec(id).is_some() {
+                let (node, attempt) = (self.node_ref(id), item.attempt);
+                for at in range.filter(|&item| !contents.has(&AttemptRef { node, item, attempt })) {
+                    self.renumber(id, at..at + 1, item);
+                }
+            }
+        }
+    }
+
+    /// Renumbers tasks that may have had unknown attempts. They become ready or, if `once`, held.
+    fn renumber(&mut self, id: NodeId, range: std::ops::Range<u32>, item: Item) {
+        let attempt = item.attempt + ATTEMPT_GAP;
+        let mut item = Item { phase: Phase::Ready, attempt, settling: false, ending: None, ..item };
+        if self.is_once(id) {
+            self.note_effect(id);
+            item.effect = true;
+            match item.doubt {
+                Some(_) => (item.doubt, item.hold) = (Some(Doubt::Failing), true),
+                None => item.phase = Phase::Held,
+            }
+            self.edit(id).message = Some(ONCE_HAS_RUN.into());
+        }
+        let state = &mut self.edit(id).state;
+        state.next_attempt = state.next_attempt.max(attempt + 1);
+        state.items.insert(range, item);
     }
 
     /// Whether [`Run::suspend_after_loss`] has suspended the run, and no operator has decided yet.

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use rowcall_common::task::{Report, Work};
 use rowcall_common::{EventStatus, NodeStatus, Params, Text, Timestamp};
-use rowcall_store::TableContents;
 
 use super::node::Item;
 use super::target::Target;
@@ -42,8 +41,10 @@ pub(super) trait Sequencer: std::fmt::Debug + Sync {
     /// Is called when a report counts as a failure of its task.
     fn on_failure(&self, _: &mut Run, _: NodeId, _: &Report, _before: &Item) {}
 
-    /// Is called when the run may have done more than its stored state says.
-    fn on_lost_history(&self, _: &mut Run, _: &TableContents) {}
+    /// Whether the sequencer keeps the numbers of the node's attempts, so that they must not change.
+    fn numbers_attempts(&self, _: &Run, _: NodeId) -> bool {
+        false
+    }
 
     /// Whether the node has to wait for others before it may start any work.
     fn is_blocked(&self, _: &Run, _: NodeId) -> bool {

@@ -17,7 +17,7 @@ pub use check::RegistryError;
 pub use context::Context;
 use futures_util::future::BoxFuture;
 pub(crate) use parts::{maker, registrations};
-pub(crate) use rowcall_chunk::Parts;
+use rowcall_chunk::Parts;
 use rowcall_common::task::Effect;
 use rowcall_common::{Params, Text, params};
 use serde::Serialize;

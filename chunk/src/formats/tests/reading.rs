@@ -52,7 +52,7 @@ fn drain(mut reader: impl Reader) -> Vec<String> {
 }
 
 fn read_csv(text: impl AsRef<[u8]>) -> Vec<String> {
-    drain(reader(&folder(&[text.as_ref()]), CSV))
+    drain(reader(folder(&[text.as_ref()]).path(), CSV))
 }
 
 fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
@@ -123,7 +123,7 @@ fn only_a_change_in_the_part_already_read_is_refused() {
         (0..2).for_each(|_| assert!(reader.read(&mut Record::new()).unwrap()));
         reader.position().unwrap()
     };
-    let reopen = |at: &Position, files: &[&[u8]]| reader(&folder(files), CSV).open(Some(at));
+    let reopen = |at: &Position, files: &[&[u8]]| reader(folder(files).path(), CSV).open(Some(at));
     let at = position_after(b"id\n2\n3\n");
     assert_eq!(reopen(&at, &[b"id\n1\n", b"id\n2\n4\n5\n", b"id\n6"]), Ok(()));
     let changed: [&[&[u8]]; 5] = [
@@ -140,7 +140,7 @@ fn only_a_change_in_the_part_already_read_is_refused() {
     assert_eq!(reopen(&at, &[b"id\n1\n", b"id\n2\n3"]), Ok(()));
     assert!(reopen(&at, &[b"id\n1\n", b"id\n23"]).is_err());
 
-    let parts = reader(&folder(&[b"id\n1\n2\n"]), CSV).0.partition(2).unwrap();
+    let parts = reader(folder(&[b"id\n1\n2\n"]).path(), CSV).0.partition(2).unwrap();
     let replaced = folder(&[b"id\n1\n3\n"]);
     assert!(reader(&replaced, CSV).within(&parts[1]).open(None).is_err());
 }
@@ -310,6 +310,6 @@ fn what_cannot_be_read_says_where_and_why() {
     let zipped = gzip(b"a\n1\n2\n");
     let cut_short = folder(&[&zipped[..zipped.len() - 4]]);
     assert!(try_reader(&cut_short, CSV).is_err());
-    let short = drain(reader(&folder(&[b" 1-abcd  2-a"]), &fixed("record_bytes = 8")));
+    let short = drain(reader(folder(&[b" 1-abcd  2-a"]).path(), &fixed("record_bytes = 8")));
     assert!(short[1].contains("ends after 4 of the record's 8 bytes"), "{short:?}");
 }

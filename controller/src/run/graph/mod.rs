@@ -4,13 +4,9 @@ mod branches;
 pub(super) mod conditions;
 mod restart;
 
-use rowcall_common::task::AttemptRef;
 use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp};
-use rowcall_store::TableContents;
 
-use super::advance::ONCE_HAS_RUN;
-use super::loss::ATTEMPT_GAP;
-use super::node::{Doubt, Item, Node, Phase};
+use super::node::Node;
 use super::sequencer::{Restart, Sequencer};
 use super::view::EventView;
 use super::{NodeId, ROOT, Result, Review, Run};
@@ -65,19 +61,6 @@ impl Sequencer for GraphSequencer {
         if *blockers == REACHED {
             *blockers = 0;
             run.pass(id);
-        }
-    }
-
-    fn on_lost_history(&self, run: &mut Run, contents: &TableContents) {
-        for (id, range, item) in run.open_items() {
-            if matches!(item.phase, Phase::Ready | Phase::Delayed(_)) {
-                run.renumber(id, range, item);
-            } else if item.phase == Phase::Issued && run.spec(id).is_some() {
-                let (node, attempt) = (run.node_ref(id), item.attempt);
-                for at in range.filter(|&item| !contents.has(&AttemptRef { node, item, attempt })) {
-                    run.renumber(id, at..at + 1, item);
-                }
-            }
         }
     }
 
@@ -146,23 +129,5 @@ impl Run {
         if scope.remaining == 0 {
             self.agenda.push_back(Review::Scope(id.scope));
         }
-    }
-
-    /// Renumbers tasks that may have had unknown attempts. They become ready or, if `once`, held.
-    fn renumber(&mut self, id: NodeId, range: std::ops::Range<u32>, item: Item) {
-        let attempt = item.attempt + ATTEMPT_GAP;
-        let mut item = Item { phase: Phase::Ready, attempt, settling: false, ending: None, ..item };
-        if self.is_once(id) {
-            self.note_effect(id);
-            item.effect = true;
-            match item.doubt {
-                Some(_) => (item.doubt, item.hold) = (Some(Doubt::Failing), true),
-                None => item.phase = Phase::Held,
-            }
-            self.edit(id).message = Some(ONCE_HAS_RUN.into());
-        }
-        let state = &mut self.edit(id).state;
-        state.next_attempt = state.next_attempt.max(attempt + 1);
-        state.items.insert(range, item);
     }
 }

@@ -39,6 +39,10 @@ use crate::plan::job::{BEGIN, END, Job, Resolver, Rules, SUBJOBS};
 pub(super) struct JobSequencer;
 
 impl Sequencer for JobSequencer {
+    fn numbers_attempts(&self, run: &Run, id: NodeId) -> bool {
+        !run.is_finally(id)
+    }
+
     fn begin(&self, run: &mut Run) {
         run.execution_log = None;
         run.begin_execution(run.request.params().clone(), run.identity.start, None);

@@ -53,12 +53,14 @@ fn parameters(properties: &Params, is_user_code: bool) -> Params {
     if is_user_code { properties.clone() } else { job::as_parameters(properties) }
 }
 
+type BoundWriter = BoundStream<(Arc<WriterPlan>, Arc<DataSource>), dyn Writer>;
+
 struct JobParts {
     hooks: Arc<JobHooks>,
     readers: Vec<BoundStream<Arc<ReaderPlan>, dyn Reader>>,
     /// The processor's `error_class`, and a cache for each member of its chain.
     processors: (Vec<String>, Vec<Cache<dyn Processor>>),
-    writers: Vec<BoundStream<(Arc<WriterPlan>, Arc<DataSource>), dyn Writer>>,
+    writers: Vec<BoundWriter>,
     own_step: Option<(Maker<dyn JobStep>, Params)>,
     own_step_cache: Cache<dyn JobStep>,
 }
