@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use rowcall_client::{Client, load_settings};
+use rowcall_client::Client;
 use rowcall_common::{Params, Timestamp, params};
-use rowcall_config::{FileError, Seconds, Settings};
+use rowcall_config::Seconds;
 use rowcall_controller::schedule::Bound;
 
 /// A batch framework whose queue is your own database.
@@ -23,7 +23,7 @@ pub struct Arguments {
     #[arg(long, global = true, help_heading = "Settings")]
     pub log_json: bool,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
 }
 
 #[derive(Args)]
@@ -38,17 +38,13 @@ pub struct Global {
 }
 
 impl Global {
-    pub fn settings(&self) -> Result<Settings, FileError> {
-        load_settings(self.config.as_deref(), self.database.as_deref())
-    }
-
     pub fn client(&self) -> rowcall_client::Result<Client> {
-        Client::new(self.settings()?)
+        Client::load(self.config.as_deref(), self.database.as_deref())
     }
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Write a working project, overwriting nothing
     #[command(after_help = "Example:\n  rowcall init demo")]
     Init {
@@ -58,7 +54,7 @@ pub enum Command {
     },
     /// Create or upgrade the tables
     #[command(after_help = "Example:\n  rowcall migrate --database postgres://owner@db/batch")]
-    Migrate(Migrate),
+    Migrate(MigrateArgs),
     /// Store the maps, schedules and calendars of these files, in one transaction
     #[command(after_help = "Example:\n  rowcall apply annual-report.toml")]
     Apply {
@@ -87,7 +83,7 @@ pub enum Command {
     },
     /// Draw a map as a tree, or for Mermaid or Graphviz
     #[command(after_help = "Example:\n  rowcall graph annual-report --format mermaid")]
-    Graph(Graph),
+    Graph(GraphArgs),
 
     /// Take events and walk their maps; one controller leads and the others stand by
     #[command(after_help = "Example:\n  rowcall controller --config /etc/rowcall/rowcall.toml")]
@@ -127,30 +123,30 @@ pub enum Command {
         Exits with 0 if the event is COMPLETED, 2 for a usage error, otherwise 1.\n\
         Ctrl-C stops the event and runs its finally nodes; a second one ends at once."
     )]
-    Run(Run),
+    Run(RunArgs),
     /// Insert an event, and print its id
     #[command(after_help = "Example:\n  rowcall submit annual-report -p 'dtpnum=001;002' --wait")]
-    Submit(Submit),
+    Submit(SubmitArgs),
     /// Show where an event is and why it waits or, with no id, what needs attention
     #[command(after_help = "Example:\n  rowcall status RPT2025")]
-    Status(Status),
+    Status(StatusArgs),
     /// Print what an event's tasks printed
     #[command(after_help = "Example:\n  rowcall logs RPT2025 'departments[001]/finance' -f")]
-    Logs(Logs),
+    Logs(LogsArgs),
     /// Print the bad records that an event's chunk tasks skipped, each with its line and cause
     #[command(after_help = "Example:\n  rowcall skipped LOAD0412 load --records > to-mend.csv")]
-    Skipped(Skipped),
+    Skipped(SkippedArgs),
     /// List the controllers and task servers
     #[command(after_help = "Example:\n  rowcall servers --json")]
     Servers(Format),
     /// Show how schedules last went, when they fire next and what blocks them
     #[command(after_help = "Example:\n  rowcall schedules end-of-day --next 20")]
-    Schedules(Schedules),
+    Schedules(SchedulesArgs),
     /// Run a schedule's past instants that have not run, in order
     #[command(
         after_help = "Example:\n  rowcall backfill end-of-day --from 2026-03-01 --to 2026-03-31 --dry-run"
     )]
-    Backfill(Backfill),
+    Backfill(BackfillArgs),
 
     /// Start nothing new of an event, until it is resumed
     #[command(after_help = "Example:\n  rowcall suspend RPT2025 --reason 'ERP is down'")]
@@ -174,13 +170,13 @@ pub enum Command {
     Skip(TargetedCommand),
     /// Go on with a failed, stopped or rejected event or, with a target, run it again from there
     #[command(after_help = "Example:\n  rowcall restart RPT2025 total --dry-run")]
-    Restart(Restart),
+    Restart(RestartArgs),
     /// Close an ended event for good
     #[command(after_help = "Example:\n  rowcall abandon RPT2025 --reason 'replaced by RPT2025b'")]
     Abandon(EventCommand),
     /// Delete the history of ended events
     #[command(after_help = "Example:\n  rowcall purge --older-than 90d --dry-run")]
-    Purge(Purge),
+    Purge(PurgeArgs),
 
     /// Print the completions for a shell
     #[command(
@@ -199,7 +195,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Migrate {
+pub struct MigrateArgs {
     /// Print the SQL and run none: that which upgrades the database, or else that for an empty one
     #[arg(long)]
     pub print: bool,
@@ -219,7 +215,7 @@ pub struct MapChoice {
 }
 
 #[derive(Args)]
-pub struct Graph {
+pub struct GraphArgs {
     #[command(flatten)]
     pub choice: MapChoice,
     /// How to draw it
@@ -253,13 +249,13 @@ pub struct Listening {
 }
 
 #[derive(Args)]
-pub struct Parameters {
+pub struct ParamArgs {
     /// Set one parameter; repeat it for more
     #[arg(short = 'p', long = "param", value_name = "NAME=VALUE", value_parser = parameter)]
     pairs: Vec<(String, String)>,
 }
 
-impl Parameters {
+impl ParamArgs {
     pub fn all(&self) -> Params {
         self.pairs.iter().cloned().collect()
     }
@@ -268,7 +264,7 @@ impl Parameters {
 #[derive(Args)]
 pub struct EventOptions {
     #[command(flatten)]
-    pub params: Parameters,
+    pub params: ParamArgs,
     /// The event's id; repeating one never starts a second event [default: the map's id and the time]
     #[arg(long, value_name = "ID")]
     pub event_id: Option<String>,
@@ -284,7 +280,7 @@ pub struct EventOptions {
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     #[command(flatten)]
     pub choice: MapChoice,
     #[command(flatten)]
@@ -302,7 +298,7 @@ pub struct Run {
 }
 
 #[derive(Args)]
-pub struct Submit {
+pub struct SubmitArgs {
     /// A stored map's id
     pub map: String,
     #[command(flatten)]
@@ -323,7 +319,7 @@ pub struct Format {
 }
 
 #[derive(Args)]
-pub struct Status {
+pub struct StatusArgs {
     /// The event's id
     pub eventid: Option<String>,
     /// Without an id: the most events in each list
@@ -334,7 +330,7 @@ pub struct Status {
 }
 
 #[derive(Args)]
-pub struct Logs {
+pub struct LogsArgs {
     /// The event's id
     pub eventid: String,
     /// Only this step, task or sub-map, as `rowcall status` spells it
@@ -347,7 +343,7 @@ pub struct Logs {
 }
 
 #[derive(Args)]
-pub struct Skipped {
+pub struct SkippedArgs {
     /// The event's id
     pub eventid: String,
     /// Only this step, task or sub-map, as `rowcall status` spells it
@@ -360,7 +356,7 @@ pub struct Skipped {
 }
 
 #[derive(Args)]
-pub struct Schedules {
+pub struct SchedulesArgs {
     /// Only the schedule of this id, in detail
     pub schedule: Option<String>,
     /// How many coming firings to show [default: 1 in the list, 5 in detail]
@@ -377,7 +373,7 @@ pub struct Schedules {
 }
 
 #[derive(Args)]
-pub struct Backfill {
+pub struct BackfillArgs {
     /// The schedule's id
     pub schedule: String,
     /// The first day, in the schedule's zone, or a time with its own zone
@@ -423,11 +419,11 @@ pub struct RerunCommand {
     /// The path of a step or task, as `rowcall status` spells it
     pub target: Option<String>,
     #[command(flatten)]
-    pub params: Parameters,
+    pub params: ParamArgs,
 }
 
 #[derive(Args)]
-pub struct Restart {
+pub struct RestartArgs {
     #[command(flatten)]
     pub command: RerunCommand,
     /// Give the event today's definitions first
@@ -442,7 +438,7 @@ pub struct Restart {
 }
 
 #[derive(Args)]
-pub struct Purge {
+pub struct PurgeArgs {
     /// Only this event, however it ended
     #[arg(required_unless_present = "older_than")]
     pub eventid: Option<String>,

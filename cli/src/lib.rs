@@ -47,7 +47,7 @@ use std::process::ExitCode;
 pub use anyhow::{self, Result};
 use clap::Parser;
 pub use project::{Project, ProjectError};
-use rowcall_client::Error;
+use rowcall_client::{Error, load_settings};
 pub use rowcall_common::{EventStatus, Params};
 use rowcall_config::LogFormat;
 pub use rowcall_submit::{Connection, Event, SubmitError};
@@ -55,7 +55,7 @@ pub use rowcall_taskserver::{Context, Registered, Registry, RegistryError};
 pub use servers::{Controller, TaskServer};
 pub use sqlx;
 
-use crate::arguments::{Arguments, Command};
+use crate::arguments::{Arguments, CliCommand};
 use crate::terminal::{block, count, note, without_passwords};
 
 const USAGE_ERROR: u8 = 2;
@@ -79,13 +79,14 @@ pub fn main(registry: Registry) -> ExitCode {
     };
     let is_server = matches!(
         arguments.command,
-        Command::Controller { .. }
-            | Command::Taskserver { .. }
-            | Command::Serve { .. }
-            | Command::Console(_)
+        CliCommand::Controller { .. }
+            | CliCommand::Taskserver { .. }
+            | CliCommand::Serve { .. }
+            | CliCommand::Console(_)
     );
+    let (config, url) = (arguments.global.config.as_deref(), arguments.global.database.as_deref());
     let set_to_json =
-        || arguments.global.settings().is_ok_and(|it| it.log.format == LogFormat::Json);
+        || load_settings(config, url).is_ok_and(|it| it.log.format == LogFormat::Json);
     let logs_json = arguments.log_json || (is_server && set_to_json());
     logging::start(is_server, logs_json);
     execute(arguments, registry).unwrap_or_else(|error| report(&error, logs_json))

@@ -7,28 +7,22 @@ use tracing_subscriber::{EnvFilter, filter, fmt};
 
 use crate::terminal;
 
-/// Gathers one record, and writes it in one piece.
-struct Record {
-    bytes: Vec<u8>,
+/// The subscriber passes each record whole, in one write.
+struct LogWriter {
     is_json: bool,
 }
 
-impl Write for Record {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.bytes.write(bytes)
+impl Write for LogWriter {
+    fn write(&mut self, record: &[u8]) -> std::io::Result<usize> {
+        let text = String::from_utf8_lossy(record);
+        let line = text.trim_end();
+        // JSON has escapes of its own, which others would break.
+        terminal::note(if self.is_json { line.into() } else { terminal::inline(line) });
+        Ok(record.len())
     }
 
     fn flush(&mut self) -> std::io::Result<()> {
         Ok(())
-    }
-}
-
-impl Drop for Record {
-    fn drop(&mut self) {
-        let text = String::from_utf8_lossy(&self.bytes);
-        let line = text.trim_end();
-        // JSON has escapes of its own, which others would break.
-        terminal::note(if self.is_json { line.into() } else { terminal::inline(line) });
     }
 }
 
@@ -40,10 +34,8 @@ pub fn start(is_server: bool, is_json: bool) {
     let wanted = EnvFilter::new(wanted.as_deref().unwrap_or(default));
     // sqlx logs lines of ~/.pgpass and options of URLs, with their passwords.
     let not_sqlx = filter::filter_fn(|record| !record.target().starts_with("sqlx"));
-    let layer = fmt::layer()
-        .with_ansi(false)
-        .with_target(false)
-        .with_writer(move || Record { bytes: Vec::new(), is_json });
+    let layer =
+        fmt::layer().with_ansi(false).with_target(false).with_writer(move || LogWriter { is_json });
     let layer = if is_json { layer.json().flatten_event(true).boxed() } else { layer.boxed() };
     let subscriber = tracing_subscriber::registry().with(wanted).with(not_sqlx).with(layer);
     let _ = tracing::subscriber::set_global_default(subscriber);

@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use console::{Style, measure_text_width};
 use indicatif::MultiProgress;
+use rowcall_client::json::Time;
 use rowcall_client::text::escape_controls;
 pub use rowcall_client::text::inline;
 use rowcall_common::Timestamp;
@@ -160,7 +161,7 @@ impl TreePrefix {
 }
 
 /// Formats a time in this host's zone.
-pub fn local_time(time: Timestamp) -> String {
+pub fn local_time(Time(time): Time) -> String {
     time.to_utc().with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M:%S %z").to_string()
 }
 
@@ -176,8 +177,8 @@ pub fn duration(duration: Duration) -> String {
 }
 
 /// Formats the time from `start` until `end`, or until `now` if there is no end yet.
-pub fn elapsed(start: Option<Timestamp>, end: Option<Timestamp>, now: Timestamp) -> String {
-    start.map(|start| duration(end.unwrap_or(now) - start)).unwrap_or_default()
+pub fn elapsed(start: Option<Time>, end: Option<Time>, now: Timestamp) -> String {
+    start.map(|start| duration(end.map_or(now, |end| end.0) - start.0)).unwrap_or_default()
 }
 
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {

@@ -22,7 +22,7 @@ const CRATES: &[(&str, &[&str])] = &[
     ("controller", &["rowcall-record"]),
     ("taskserver", &["rowcall-controller"]),
     ("broker", &["rowcall-controller", "rowcall-taskserver"]),
-    ("client", &["clap", "axum"]),
+    ("client", &["clap", "axum", "rowcall-taskserver"]),
     ("console", &["clap"]),
     ("cli", &[]),
 ];

@@ -21,13 +21,10 @@ pub fn load_settings(file: Option<&Path>, url: Option<&str>) -> Result<Settings,
 }
 
 impl Client {
-    pub fn new(settings: Settings) -> Result<Self> {
-        Ok(Self { database: Database::new(&settings.database, settings.lease.0)?, settings })
-    }
-
     /// Takes the settings from [`load_settings`].
     pub fn load(file: Option<&Path>, url: Option<&str>) -> Result<Self> {
-        Self::new(load_settings(file, url)?)
+        let settings = load_settings(file, url)?;
+        Ok(Self { database: Database::new(&settings.database, settings.lease.0)?, settings })
     }
 
     /// Whether the settings name a broker and no database, as those of a remote task server do.

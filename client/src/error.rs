@@ -1,5 +1,6 @@
 //! Why a request fails.
 
+use rowcall_common::text::quoted;
 use rowcall_config::{FileError, map_file};
 
 use crate::text::inline;
@@ -17,7 +18,7 @@ pub enum Error {
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]
-    Source(#[from] rowcall_taskserver::SourceError),
+    Source(#[from] rowcall_datasource::SourceError),
     /// The faults of some definitions, each on one line.
     #[error("{}", .0.join("\n"))]
     Faults(Vec<String>),
@@ -30,6 +31,8 @@ pub enum Error {
     /// The request does not fit the present state of the database.
     #[error("{0}")]
     Refused(String),
+    #[error("event {} has not ended", quoted(.0))]
+    NotEnded(String),
     #[error("the stored version has changed since this edit of it was begun")]
     Outdated,
     #[error(

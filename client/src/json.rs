@@ -5,13 +5,27 @@ use std::collections::BTreeMap;
 use chrono::NaiveDateTime;
 pub use rowcall_common::submission::Time;
 use rowcall_common::{Params, Text};
-use rowcall_controller::inspect;
+use rowcall_controller::inspect::EventView;
+pub use rowcall_controller::inspect::WorkAhead;
 use serde::Serialize;
 
-pub type Values = BTreeMap<Text, Text>;
-
-pub fn values(params: &Params) -> Values {
-    params.iter().map(|(name, value)| (name.clone(), value.clone())).collect()
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct EventLists {
+    /// On the database's clock.
+    pub now: Time,
+    pub attention: Vec<EventLine>,
+    /// Running or waiting.
+    pub active: Vec<EventLine>,
+    /// Completed or abandoned.
+    pub latest: Vec<EventLine>,
+    /// Events that are running or suspended.
+    pub running: i64,
+    /// Events that no controller has taken.
+    pub waiting: i64,
+    /// Events that are failed, stopped or rejected.
+    #[serde(rename = "troubled")]
+    pub ended_badly: i64,
 }
 
 /// An event, as a list shows it.
@@ -38,93 +52,19 @@ pub struct EventLine {
 #[derive(Serialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Event {
-    pub eventid: Text,
-    pub nodemapid: Text,
-    /// The status in `bt_eventsrunlog`, or `WAITING` for an event that no controller has taken.
-    pub status: &'static str,
-    /// Why it needs a person although it has not ended: `HELD`, `UNSERVED` or `LATE`.
-    pub concern: Option<&'static str>,
-    pub execution: Option<u32>,
-    /// Why it does not move.
-    pub waiting: Option<String>,
-    /// Why it failed, was stopped or was rejected.
-    pub message: Option<Text>,
-    pub starttime: Option<Time>,
-    pub endtime: Option<Time>,
-    /// By when it should have ended, if its map says so.
-    pub deadline: Option<Time>,
-    /// Whether it has missed its deadline.
-    pub late: bool,
-    /// Its parameters, as restarts have amended them. A job has those of its latest execution.
-    pub params: Values,
-    /// What operators gave with `RETRY` and `RESTART`, oldest first.
-    pub amendments: Vec<Amendment>,
-    pub outputs: Values,
-    /// Each step comes before those inside it. Of a split sub-map, up to 20 branches are listed.
-    pub nodes: Vec<Node>,
+    #[serde(flatten)]
+    pub view: EventView,
     pub failures: Vec<Failure>,
     /// The audit trail, oldest first.
-    pub commands: Vec<Command>,
+    pub commands: Vec<AuditEntry>,
     /// Its running chunk tasks.
-    pub progress: Vec<Progress>,
+    pub progress: Vec<ChunkProgress>,
     /// Commands that would get it moving.
     pub advice: Vec<Advice>,
     /// The commands that it accepts now without a target.
     pub takes: Vec<&'static str>,
     /// The commands that it accepts now with a target.
     pub takes_with_target: Vec<&'static str>,
-}
-
-/// Parameters that an operator gave for a part of an event.
-#[derive(Serialize)]
-#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
-pub struct Amendment {
-    pub params: Values,
-    /// The work that gets them, in words.
-    pub reach: Text,
-}
-
-/// A step of an event.
-#[derive(Serialize)]
-#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
-pub struct Node {
-    pub path: Text,
-    /// The task's name, or the sub-map's id.
-    pub name: Text,
-    pub alias: Option<Text>,
-    pub submap: bool,
-    pub split: bool,
-    /// The status in `bt_nodesrunlog`, or `PENDING` for a step that has not started.
-    pub status: &'static str,
-    pub total: u32,
-    pub done: u32,
-    pub failed: u32,
-    pub starttime: Option<Time>,
-    pub endtime: Option<Time>,
-    pub message: Option<Text>,
-    /// Why it, or some of its tasks, do not run.
-    pub waiting: Option<String>,
-    /// Whether it has ready tasks that no live server defines.
-    pub unserved: bool,
-    /// Whether it is on the chain of steps that the event's end has waited for.
-    pub critical: bool,
-    /// How many of its tasks run.
-    pub running: u32,
-    /// Up to 20 of its running tasks.
-    pub tasks: Vec<RunningTask>,
-    /// The paths of the branches whose steps are listed. Failed and held ones come first.
-    pub branches: Vec<String>,
-    /// The paths of its split's first 20 tasks or branches.
-    pub first_targets: Vec<String>,
-}
-
-#[derive(Serialize)]
-#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
-pub struct RunningTask {
-    pub target: String,
-    pub attempt: u32,
-    pub server: Text,
-    pub starttime: Time,
 }
 
 /// A task that has failed or is held, or a step that could not start one. Up to 20 for each step.
@@ -147,8 +87,8 @@ pub struct Failure {
 
 /// A row of `bt_commands`.
 #[derive(Serialize)]
-#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
-pub struct Command {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(rename = "Command"))]
+pub struct AuditEntry {
     pub command: String,
     pub target: String,
     pub params: String,
@@ -171,8 +111,8 @@ pub struct Advice {
 
 /// How far a running chunk task has come.
 #[derive(Serialize)]
-#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
-pub struct Progress {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(rename = "Progress"))]
+pub struct ChunkProgress {
     pub target: String,
     pub attempt: u32,
     /// Records read, written, filtered and skipped, and commits.
@@ -183,26 +123,6 @@ pub struct Progress {
     pub seconds_reading: f64,
     pub seconds_processing: f64,
     pub seconds_writing: f64,
-}
-
-/// Work that a restart would do.
-#[derive(Serialize)]
-#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
-pub struct Rerun {
-    pub path: Text,
-    pub name: Text,
-    /// The tasks or branches that are left, or null for a step that would run from its start.
-    pub left: Option<u32>,
-    /// How many stay finished.
-    pub done: u32,
-    /// The amended values that it would get, and which of its tasks would if not all.
-    pub amended: Vec<String>,
-}
-
-impl From<inspect::WorkAhead> for Rerun {
-    fn from(inspect::WorkAhead { path, name, left, done, amended }: inspect::WorkAhead) -> Self {
-        Self { path, name, left, done, amended }
-    }
 }
 
 /// A controller or a task server.
@@ -262,7 +182,7 @@ pub struct Schedule {
     /// A warning that its calendar lists no day in the year of a coming firing.
     pub note: Option<String>,
     /// For each firing to come: `scheduled_at`, `bizdate`, `prev_bizdate` and `month_end`.
-    pub next: Vec<Values>,
+    pub next: Vec<Params>,
     /// The dropped firings, the latest first. A list of schedules leaves them out.
     pub dropped: Vec<Dropped>,
     /// The times of the firings in `next`, in the schedule's zone.

@@ -23,7 +23,9 @@ pub mod text;
 mod upgrade;
 
 pub use client::{Client, load_settings};
-pub use definitions::{DefinitionFiles, apply_edit, check_files, exporter, no_such_map};
+pub use definitions::{
+    DefinitionFiles, apply_edit, check_files, choose_map, export, exporter, no_such_map,
+};
 pub use error::{Cause, Error, Result};
 pub use logs::{AttemptId, LogSink};
 pub use operate::{add_command, new_command, refusal};
@@ -31,4 +33,4 @@ pub use role::{RoleHandle, SHUTDOWN_TIMEOUT, process_name};
 pub use run::{RunRequest, RunStep};
 pub use schedules::{backfill, switch_schedule};
 pub use skipped::{SkippedCursor, SkippedRecords};
-pub use submit::{Submitted, insert_event};
+pub use submit::{SubmitOutcome, insert_event};

@@ -44,9 +44,7 @@ impl Client {
         sink: &mut impl LogSink,
     ) -> Result<bool> {
         let mut store = self.open().await?;
-        if store.event(eventid).await?.is_none() && store.head(eventid).await?.is_none() {
-            return Err(inspect::no_such_event(&mut store, eventid).await);
-        }
+        inspect::event_head(&mut store, eventid).await?;
         let steps = path.map_or(Ok(Vec::new()), path::parse_typed).map_err(Error::Usage)?;
         let mut reader = LogReader { store, eventid, steps, sink, sizes: HashMap::new() };
         let (mut since, mut outage) = (Timestamp(0), Outage::of("reading the logs"));

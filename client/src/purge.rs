@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use rowcall_common::EventStatus;
+use rowcall_datasource::{SourceError, Sources};
 use rowcall_store::{Channel, PurgeFilter, Store};
-use rowcall_taskserver::{SourceError, Sources};
 
-use crate::{Client, Result};
+use crate::{Client, Error, Result, inspect};
 
 impl Client {
     /// Purges the ended events that match, or only counts them in a dry run. Returns their number.
@@ -17,6 +18,14 @@ impl Client {
         failed_too: bool,
         dry_run: bool,
     ) -> Result<u64> {
+        if let Some(eventid) = eventid {
+            let status = store.event_status(eventid).await?;
+            if status.is_none() && store.event(eventid).await?.is_none() {
+                return Err(inspect::no_such_event(store, eventid).await);
+            } else if !status.is_some_and(EventStatus::has_ended) {
+                return Err(Error::NotEnded(eventid.to_owned()));
+            }
+        }
         let now = store.read_clock().await?;
         let filter = PurgeFilter {
             ended_before: older_than.map(|age| now - age),
@@ -28,7 +37,13 @@ impl Client {
     }
 
     /// Deletes purged events' commit records from the sources. Task servers also do this.
-    pub async fn clean_sources(&self, store: Store) -> Result<usize, SourceError> {
-        Sources::new(&self.settings).delete_purged_records(&mut Channel::new(store)).await
+    pub async fn clean_sources(&self, store: Store) -> Result<(), SourceError> {
+        let (sources, queue) = (Sources::new(&self.settings), &mut Channel::new(store));
+        let deleted = sources.delete_purged_records(
+            queue,
+            |queue, source, done| Box::pin(queue.next_purges(source, done)),
+            |purge| &purge.runkey,
+        );
+        deleted.await
     }
 }

@@ -64,16 +64,12 @@ impl RoleHandle {
 }
 
 impl Client {
-    pub fn start_controller(&self, name: Text, relaying: Option<RelayState>) -> RoleHandle {
-        self.spawn_controller(name, false, relaying)
-    }
-
     /// Starts a controller that leads only while no other wants to.
     pub fn start_temporary_leader(&self) -> RoleHandle {
-        self.spawn_controller(default_name(), true, None)
+        self.start_controller(default_name(), true, None)
     }
 
-    fn spawn_controller(
+    pub fn start_controller(
         &self,
         name: Text,
         temporary: bool,

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use rowcall_common::Text;
 use rowcall_common::text::quoted;
-use rowcall_datasource::SkippedRow;
+use rowcall_datasource::{SkippedRow, Sources};
 use rowcall_store::{EventSources, SearchPage};
-use rowcall_taskserver::Sources;
 use serde::{Deserialize, Serialize};
 
 use crate::{Client, Error, Result};

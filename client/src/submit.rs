@@ -8,7 +8,7 @@ use rowcall_store::{Error as StoreError, NewEvent, Store};
 use crate::definitions::no_such_map;
 use crate::{Client, Error, Result};
 
-pub enum Submitted {
+pub enum SubmitOutcome {
     New,
     /// The same event was submitted before.
     Repeated,
@@ -42,7 +42,7 @@ fn id_is_taken(event: &NewEvent, difference: &str) -> Error {
 
 impl Client {
     /// Submits an event. Unless the caller `will_read` the event, the right to INSERT is enough.
-    pub async fn submit(&self, event: &NewEvent, will_read: bool) -> Result<Submitted> {
+    pub async fn submit(&self, event: &NewEvent, will_read: bool) -> Result<SubmitOutcome> {
         // A user who may only INSERT can read neither the schema's version nor the maps.
         let schema_error = match self.database.verify_schema().await {
             Err(error @ (StoreError::Sql(_) | StoreError::Schema(Mismatch::Foreign(_))))
@@ -59,13 +59,13 @@ impl Client {
             error => error,
         })?;
         if inserted && has_map {
-            Ok(Submitted::New)
+            Ok(SubmitOutcome::New)
         } else if inserted {
-            Ok(Submitted::WithoutMap(no_such_map(store, &event.nodemapid).await))
+            Ok(SubmitOutcome::WithoutMap(no_such_map(store, &event.nodemapid).await))
         } else if stored_params(store, event).await?.is_some_and(|it| it != event.params) {
             Err(id_is_taken(event, "other parameters"))
         } else {
-            Ok(Submitted::Repeated)
+            Ok(SubmitOutcome::Repeated)
         }
     }
 }

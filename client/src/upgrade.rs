@@ -4,6 +4,7 @@ use rowcall_common::cron::rewritten_from_first_release;
 use rowcall_common::definitions::ScheduleRow;
 use rowcall_common::text::quoted;
 use rowcall_controller::plan::changed_maps;
+use rowcall_datasource::Sources;
 use rowcall_store::{CronRewrite, Store};
 
 use crate::text::inline;
@@ -46,6 +47,15 @@ impl Client {
         let comments = describe_rewrites(&rewrites).map(|line| format!("-- {line}\n"));
         let tables = rowcall_schema::script(database.dialect(), older.unwrap_or(0));
         Ok(comments.chain(rewrites.iter().map(CronRewrite::sql)).chain([tables]).collect())
+    }
+
+    /// Creates Rowcall's tables in a source, unless they are there.
+    pub async fn migrate_source(&self, name: &str) -> Result<()> {
+        Ok(Sources::new(&self.settings).migrate(name).await?)
+    }
+
+    pub fn source_migration_script(&self, name: &str) -> Result<String> {
+        Ok(Sources::new(&self.settings).get(name)?.migration_script())
     }
 
     /// Describes the stored maps whose meaning is changed by an upgrade from this schema version.

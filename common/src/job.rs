@@ -112,6 +112,50 @@ impl std::ops::Add for Metrics {
     }
 }
 
+/// Names one execution of an instance.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ExecutionId {
+    /// The event's `eventid`.
+    pub instance: String,
+    /// The first execution is 1, and each restart adds 1.
+    pub number: u32,
+}
+
+impl std::fmt::Display for ExecutionId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "execution {} of {}", self.number, crate::text::quoted(&self.instance))
+    }
+}
+
+/// An execution as it stood when it was read.
+#[derive(Clone, Debug)]
+pub struct JobExecution {
+    /// Its instance and number.
+    pub id: ExecutionId,
+    /// The job's id, which is the event's `nodemapid`.
+    pub job_name: String,
+    /// An event that was rejected has `FAILED`.
+    pub batch_status: BatchStatus,
+    /// `None` until it has ended. In xJCL, it is the return code.
+    pub exit_status: Option<String>,
+    /// The parameters that the job's substitutions see.
+    pub parameters: Params,
+    /// `None` until a controller has taken the event.
+    pub start: Option<Timestamp>,
+    /// `None` until it has ended.
+    pub end: Option<Timestamp>,
+}
+
+impl JobExecution {
+    /// Whether it is starting, started or stopping.
+    pub fn is_running(&self) -> bool {
+        matches!(
+            self.batch_status,
+            BatchStatus::Starting | BatchStatus::Started | BatchStatus::Stopping
+        )
+    }
+}
+
 /// One start of a step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[deny(missing_docs)]

@@ -15,6 +15,7 @@ pub const LIST_SEPARATOR: char = ';';
 
 /// Named text values, written as `a=1,note="x,y"` or as a JSON object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(inline, description = ""))]
 #[serde(transparent)]
 pub struct Params(BTreeMap<Text, Text>);
 

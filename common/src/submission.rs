@@ -59,7 +59,7 @@ pub fn note(what: &str, text: Option<String>) -> Result<String, String> {
 }
 
 /// An instant, in RFC 3339.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Time(pub Timestamp);
 
 impl Serialize for Time {

@@ -80,8 +80,7 @@ pub async fn metrics(app: State<Arc<App>>) -> ApiResult<impl IntoResponse> {
     }
     let (mut out, mut store) = (MetricsText::default(), app.pool.acquire().await?);
     let sees_all = !matches!(app.service, Service::TaskServer(_));
-    let leader = if sees_all { store.lease().await?.holder } else { None };
-    let servers = inspect::servers(&mut store, leader).await?;
+    let servers = inspect::servers(&mut store, sees_all).await?;
     add_servers(&mut out, &servers);
     let ready = store.ready_by_name().await?;
     out.labelled("tasks_ready", "Tasks that a server could claim now.", "name", ready);
@@ -132,8 +131,8 @@ async fn add_events(out: &mut MetricsText, store: &mut Store) -> Result<()> {
 
     let running = store.count_live(LiveStatus::Unfinished, MAX_COUNT).await?;
     out.gauge("events_running", "Events that are running or suspended.", running);
-    let troubled = store.count_live(LiveStatus::NeedsOperator, MAX_COUNT).await?;
-    out.gauge("events_troubled", "Events that are failed, stopped or rejected.", troubled);
+    let ended_badly = store.count_live(LiveStatus::NeedsOperator, MAX_COUNT).await?;
+    out.gauge("events_troubled", "Events that are failed, stopped or rejected.", ended_badly);
     let stuck = store.stuck_events(MAX_STUCK_COUNT).await?;
     let (held, late) = (stuck.iter().filter(|it| it.is_held), stuck.iter().filter(|it| it.is_late));
     out.gauge("events_held", "Events with a step that is held for a person.", held.count());

@@ -42,7 +42,8 @@ pub struct Console {
     listener: TcpListener,
     address: SocketAddr,
     guard: Guard,
-    generated_token: Option<String>,
+    /// The token that was generated because the settings have none.
+    pub generated_token: Option<String>,
 }
 
 impl Console {
@@ -74,11 +75,6 @@ impl Console {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
         format!("http://{address}")
-    }
-
-    /// The token that was generated because the settings have none.
-    pub fn generated_token(&self) -> Option<&str> {
-        self.generated_token.as_deref()
     }
 
     /// Serves until the process ends.

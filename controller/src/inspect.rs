@@ -1,7 +1,6 @@
 //! Views of events, built from the controller's private state on any host. Nothing here writes.
 //! The client turns them into what people see.
 
-mod nodes;
 mod overlap;
 
 use std::collections::{BTreeSet, HashSet};
@@ -10,9 +9,10 @@ use std::time::Duration;
 use overlap::why_behind;
 pub use overlap::{blocking_reason, firing_status};
 use rowcall_common::exchange::{Role, ServerState};
-use rowcall_common::job::BatchStatus;
+use rowcall_common::job::{BatchStatus, ExecutionId};
 use rowcall_common::operator::{Command, Verb};
 use rowcall_common::path::Step;
+use rowcall_common::submission::Time;
 use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, NodeStatus, Params, Text, Timestamp};
 use rowcall_store::{Error, EventRow, LiveStatus, Result, RunPart, Store};
@@ -73,6 +73,7 @@ pub async fn find_event(
     if run.request.behind && run.status == EventStatus::Running {
         view.waiting = Some(why_behind(store, &run.identity.eventid).await?);
         show_as_waiting(&mut view.nodes);
+        view = view.with_concern();
     }
     Ok(Some(view))
 }
@@ -80,7 +81,7 @@ pub async fn find_event(
 /// A restart makes its nodes ready at once, but they start only in the event's turn.
 fn show_as_waiting(nodes: &mut [NodeView]) {
     for node in nodes.iter_mut().filter(|node| node.status == Some(NodeStatus::Running)) {
-        (node.status, node.start) = (None, None);
+        (node.status, node.starttime) = (None, None);
         node.waiting = Some("waits for the event's turn".to_owned());
         node.branches.iter_mut().for_each(|branch| show_as_waiting(&mut branch.nodes));
     }
@@ -93,8 +94,8 @@ pub fn head_view(head: RunPart) -> EventView {
         eventid: head.eventid,
         nodemapid: summary.map(|it| it.nodemapid.clone()).unwrap_or_default(),
         status: summary.map(|it| it.status),
-        start: Some(head.start),
-        end: summary.and_then(|it| it.end),
+        starttime: Some(Time(head.start)),
+        endtime: summary.and_then(|it| it.end).map(Time),
         message: summary.and_then(|it| it.message.clone()),
         ..EventView::default()
     }
@@ -139,7 +140,7 @@ pub async fn unfinished_events(
             Err(error) if error.is_unreadable() => unreadable_view(head, &error),
             run => run?.view(&context),
         };
-        views.extend((index < listed || view.concern().is_some()).then_some(view));
+        views.extend((index < listed || view.concern.is_some()).then_some(view));
     }
     for eventid in untaken.into_iter().filter(|id| seen.insert(id.clone())) {
         if let Some(row) = store.event(&eventid).await?.filter(|row| row.waiting) {
@@ -165,7 +166,7 @@ pub async fn has_leader(store: &mut Store) -> Result<bool> {
     Ok(view_context(store, false).await?.has_leader)
 }
 
-/// Shows the event as a job instance, unless there is no such event or its map is no job XML.
+/// Lists the executions of the event's job, unless there is no such event or its map is no job XML.
 pub async fn job(store: &mut Store, eventid: &str) -> Result<Option<JobView>> {
     let mut plans = Plans::default();
     Ok(match lookup::find(store, eventid).await? {
@@ -180,8 +181,8 @@ pub async fn job(store: &mut Store, eventid: &str) -> Result<Option<JobView>> {
                 Ok((_, request)) => request.into_params(),
                 Err(_) => Params::new(),
             };
-            let executions = vec![ExecutionView::blank(params, BatchStatus::Starting)];
-            Some(JobView { job_name: event.nodemapid, executions })
+            let id = ExecutionId { instance: eventid.to_owned(), number: 1 };
+            Some(vec![ExecutionView::blank(id, &event.nodemapid, params, BatchStatus::Starting)])
         }
     })
 }
@@ -228,17 +229,18 @@ async fn waiting_view(
         },
     };
     let (plan, params) = event.validated.ok().map(|(plan, it)| (plan, it.into_params())).unzip();
-    Ok(EventView {
+    let view = EventView {
         eventid: event.eventid,
         nodemapid: event.nodemapid,
         waiting: Some(waiting),
         awaits_decision: was_taken,
         params: params.unwrap_or_default(),
         plan,
-        deadline,
+        deadline: deadline.map(Time),
         late: deadline.is_some_and(|it| it <= context.now),
         ..EventView::default()
-    })
+    };
+    Ok(view.with_concern())
 }
 
 /// Whether a `REFRESH` that was asked for is needed. A rejected event reads today's definitions anyway.

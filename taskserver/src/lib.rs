@@ -19,11 +19,10 @@ mod membership;
 mod registry;
 mod secrets;
 mod server;
-mod sources;
 mod unfilled;
 mod values;
 
 pub use registry::{Context, Registered, Registry, RegistryError};
 use rowcall_common::lock;
+use rowcall_datasource::Sources;
 pub use server::TaskServer;
-pub use sources::{SourceError, Sources};

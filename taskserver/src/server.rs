@@ -8,6 +8,7 @@ use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use rowcall_common::Text;
 use rowcall_common::exchange::{Role, Server};
 use rowcall_config::{FileError, Settings};
+use rowcall_datasource::Sources;
 use rowcall_store::{BackgroundRuntime, Error, Transport, default_timeout, hostname};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -17,7 +18,7 @@ use crate::job::Artifacts;
 use crate::kinds::{Processes, ServerContext, TaskKind};
 use crate::launch::Launcher;
 use crate::secrets::Secrets;
-use crate::{Registry, Sources, catalog};
+use crate::{Registry, catalog};
 use rowcall_common::retry::Outage;
 
 /// The commit records of purged events are deleted once in this many leases.
@@ -177,8 +178,14 @@ async fn clean_sources(sources: Sources, transport: Arc<dyn Transport>, lease: D
     loop {
         tokio::time::sleep(lease * LEASES_PER_CLEANING).await;
         sources.close_idle();
-        match sources.delete_purged_records(&mut transport.channel(default_timeout(lease))).await {
-            Ok(_) => outage.succeeded(),
+        let queue = &mut transport.channel(default_timeout(lease));
+        let deleted = sources.delete_purged_records(
+            queue,
+            |queue, source, done| Box::pin(queue.next_purges(source, done)),
+            |purge| &purge.runkey,
+        );
+        match deleted.await {
+            Ok(()) => outage.succeeded(),
             Err(error) => outage.failed(&error),
         }
     }

@@ -1,17 +1,14 @@
-//! `rowcall backfill`.
-
 use anyhow::Result;
-use rowcall_client::Client;
-use rowcall_client::inspect;
+use rowcall_client::{Client, inspect};
 use rowcall_controller::schedule::{self, BackfillFiring};
 use serde_json::json;
 
-use crate::arguments::Backfill;
+use crate::arguments::BackfillArgs;
 use crate::terminal::{columns, count, inline, note, print_json, print_line};
 
-pub async fn backfill(client: &Client, options: &Backfill) -> Result<()> {
+pub async fn backfill(client: &Client, options: &BackfillArgs) -> Result<()> {
     let mut store = client.open().await?;
-    let &Backfill { ref schedule, from, to, dry_run, purged_too, format } = options;
+    let &BackfillArgs { ref schedule, from, to, dry_run, purged_too, format } = options;
     let request = schedule::Backfill { scheduleid: schedule, from, to, dry_run, purged_too };
     let steps = rowcall_client::backfill(&mut store, &request).await?;
     if format.json {
@@ -21,11 +18,7 @@ pub async fn backfill(client: &Client, options: &Backfill) -> Result<()> {
     let verb = if dry_run { "would run" } else { "queued" };
     let row = |step: &BackfillFiring| {
         let fate = step.passed_over.map_or(verb.to_owned(), |why| format!("left out: {why}"));
-        [
-            inline(&step.eventid).into_owned(),
-            super::schedules::dates(&rowcall_client::json::values(&step.dates)),
-            fate,
-        ]
+        [inline(&step.eventid).into_owned(), super::schedules::dates(&step.dates), fate]
     };
     if !steps.is_empty() {
         print_line(columns(&steps.iter().map(row).collect::<Vec<_>>()).join("\n"))?;

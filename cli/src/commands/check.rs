@@ -1,5 +1,3 @@
-//! `rowcall check`.
-
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,7 +6,7 @@ use rowcall_client::job::{artifact_kind, skeleton};
 use rowcall_client::{Client, DefinitionFiles, Error};
 use rowcall_common::Text;
 use rowcall_config::Settings;
-use rowcall_controller::plan::job::{ArtifactUse, needs};
+use rowcall_controller::plan::job::ArtifactUse;
 use rowcall_store::Database;
 use rowcall_taskserver::{Registry, TaskServer};
 
@@ -51,11 +49,7 @@ fn load_tasks(settings: &Settings, registry: Registry) -> (Vec<Text>, Vec<String
 
 /// Prints the artifacts that the files' jobs need: as a list, or as definitions to fill in.
 pub fn print_artifacts(paths: &[PathBuf], as_skeleton: bool) -> Result<()> {
-    let files = DefinitionFiles::read(paths)?;
-    files.applied_to(&Default::default())?;
-    let usage = "--artifacts and --skeleton are for a file of job XML";
-    ensure!(!files.jobs.is_empty(), Error::Usage(usage.to_owned()));
-    let needs = needs(files.jobs.iter().map(|it| &it.job));
+    let needs = DefinitionFiles::read(paths)?.artifacts()?;
     if as_skeleton {
         return print(&skeleton(&needs));
     }

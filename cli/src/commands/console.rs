@@ -48,7 +48,7 @@ fn listen(
 ) -> Result<(String, Option<String>)> {
     let console =
         Console::bind(address, &client.settings.console).map_err(|error| anyhow!("{error}"))?;
-    let mut reached = (console.url(), console.generated_token().map(str::to_owned));
+    let mut reached = (console.url(), console.generated_token.clone());
     if reached.1.take_if(|_| is_stdout_a_journal()).is_some() {
         tracing::warn!(
             "nobody can log in, as a token would be printed into the journal; set console.token"

@@ -1,19 +1,15 @@
-//! `rowcall graph`.
-
 use Language::{Dot, Mermaid};
 use anyhow::Result;
-use rowcall_client::Error;
+use rowcall_client::choose_map;
 use rowcall_controller::plan::job::Summary;
-use rowcall_controller::plan::{self, Body, Map, Plan, Relation};
+use rowcall_controller::plan::{Body, Map, Plan, Relation};
 
-use crate::arguments::{Global, Graph, GraphFormat};
+use crate::arguments::{Global, GraphArgs, GraphFormat};
 use crate::terminal::{TreePrefix, columns, inline, print};
 
-pub async fn graph(global: &Global, options: &Graph) -> Result<()> {
-    let plan = match options.choice.resolve()? {
-        (map, Some(files)) => {
-            plan::compile(&files.applied_to(&Default::default())?, &map).map_err(Error::faults)?
-        }
+pub async fn graph(global: &Global, options: &GraphArgs) -> Result<()> {
+    let plan = match choose_map(&options.choice.map_or_file, options.choice.map.as_deref())? {
+        (map, Some(files)) => files.plan(&map)?,
         (map, None) => {
             let client = global.client()?;
             client.stored_plan(&mut client.open().await?, &map).await?

@@ -1,5 +1,3 @@
-//! `rowcall init`.
-
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::Path;

@@ -1,14 +1,12 @@
-//! `rowcall logs`.
-
 use anyhow::Result;
 use rowcall_client::{AttemptId, Cause, Client, LogSink};
 use rowcall_store::FinishedAttempt;
 use serde_json::json;
 
-use crate::arguments::Logs;
+use crate::arguments::LogsArgs;
 use crate::terminal::{self, block, inline, note, print, print_line};
 
-pub async fn logs(client: &Client, options: &Logs) -> Result<()> {
+pub async fn logs(client: &Client, options: &LogsArgs) -> Result<()> {
     let mut printer = Printer { json: options.format.json, current: None, mid_line: false };
     let path = options.path.as_deref();
     if !client.read_logs(&options.eventid, path, options.follow, &mut printer).await? {

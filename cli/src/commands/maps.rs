@@ -1,32 +1,14 @@
-//! `rowcall apply`, and how other commands find a map in a file.
+//! `rowcall apply`.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use rowcall_client::job::has_xml_name;
-use rowcall_client::{Client, DefinitionFiles, Error};
+use rowcall_client::{Client, DefinitionFiles};
 use rowcall_common::Text;
 use rowcall_common::definitions::Definitions;
 
-use crate::arguments::MapChoice;
 use crate::terminal::{count, inline, note_inline, print_line};
-
-impl MapChoice {
-    /// Returns the map's id and, if a file was named, that file's definitions.
-    pub fn resolve(&self) -> Result<(Text, Option<DefinitionFiles>), Error> {
-        let file = Path::new(&self.map_or_file);
-        let is_toml = file.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"));
-        if is_toml || has_xml_name(file) || (self.map_or_file.contains('/') && file.exists()) {
-            let files = DefinitionFiles::read(&[file.to_owned()])?;
-            Ok((files.main_map(file, self.map.as_deref())?, Some(files)))
-        } else if self.map.is_some() {
-            Err(Error::Usage("--map chooses among the maps of a .toml file".to_owned()))
-        } else {
-            Ok((self.map_or_file.trim().into(), None))
-        }
-    }
-}
 
 pub async fn apply(client: &Client, paths: &[PathBuf]) -> Result<()> {
     let files = DefinitionFiles::read(paths)?;

@@ -1,14 +1,11 @@
-//! `rowcall migrate`.
-
 use anyhow::Result;
 use rowcall_client::Client;
 use rowcall_schema::VERSION;
-use rowcall_taskserver::Sources;
 
-use crate::arguments::Migrate;
+use crate::arguments::MigrateArgs;
 use crate::terminal::{inline, note_inline, print, print_line};
 
-pub async fn migrate(client: &Client, options: &Migrate) -> Result<()> {
+pub async fn migrate(client: &Client, options: &MigrateArgs) -> Result<()> {
     let database = &client.database;
     match (&options.source, options.print) {
         (None, true) => print(&client.migration_script(note_inline).await?),
@@ -22,11 +19,9 @@ pub async fn migrate(client: &Client, options: &Migrate) -> Result<()> {
             })?;
             client.changed_maps(found).await?.into_iter().try_for_each(print_line)
         }
-        (Some(source), true) => {
-            print(&Sources::new(&client.settings).get(source)?.migration_script())
-        }
+        (Some(source), true) => print(&client.source_migration_script(source)?),
         (Some(source), false) => {
-            Sources::new(&client.settings).migrate(source).await?;
+            client.migrate_source(source).await?;
             print_line(format!(
                 "The source {} has its tables bt_marks and bt_skips.",
                 inline(source)

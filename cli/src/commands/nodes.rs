@@ -15,7 +15,7 @@ const BAR_WIDTH: usize = 20;
 
 /// Says where a node runs, why it waits and what went wrong.
 fn remarks(node: &NodeView) -> String {
-    let running = match (node.running_count, node.running.first()) {
+    let running = match (node.running, node.tasks.first()) {
         (1, Some(only)) => {
             let value =
                 only.task.splitkey.as_ref().map_or(String::new(), |key| format!("[{key}] "));
@@ -46,7 +46,7 @@ fn add_rows(nodes: &[&NodeView], outer: &TreePrefix, now: Timestamp, rows: &mut 
             inline(&format!("{}{alias}", node.name)).into(),
             terminal::status(node.status_name()),
             node.counts(),
-            terminal::elapsed(node.start, node.end, now),
+            terminal::elapsed(node.starttime, node.endtime, now),
             remarks(node),
         ]);
         let inner: Vec<_> = node.branches.iter().take(BRANCHES).flat_map(|it| &it.nodes).collect();

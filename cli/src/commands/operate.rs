@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rowcall_client::json::Rerun;
+use rowcall_client::json::WorkAhead;
 use rowcall_client::{Client, inspect, new_command, refusal};
 use rowcall_common::operator::{ACCEPTED, Command, Verb};
 
 use super::status::{all_steps, describe_steps};
-use crate::arguments::{EventCommand, RerunCommand, Restart, TargetedCommand};
+use crate::arguments::{EventCommand, RerunCommand, RestartArgs, TargetedCommand};
 use crate::terminal::{self, columns, inline, note, print_json, print_line, shell_word};
 
 impl EventCommand {
@@ -64,7 +64,7 @@ pub async fn operate(client: &Client, command: Command, refresh: bool) -> Result
     Ok(())
 }
 
-pub async fn restart(client: &Client, options: &Restart) -> Result<()> {
+pub async fn restart(client: &Client, options: &RestartArgs) -> Result<()> {
     let restart = options.command.command(Verb::Restart);
     if !options.dry_run {
         return operate(client, restart, options.refresh).await;
@@ -72,11 +72,10 @@ pub async fn restart(client: &Client, options: &Restart) -> Result<()> {
     let store = &mut client.open().await?;
     let reruns = inspect::preview_restart(store, &restart, options.refresh, None).await?;
     let reruns = reruns.map_err(|cause| refusal(&restart, &cause))?;
-    let reruns: Vec<_> = reruns.into_iter().map(Rerun::from).collect();
     if options.json {
         return print_json(&reruns);
     }
-    let row = |it: &Rerun| {
+    let row = |it: &WorkAhead| {
         let work = match it.left {
             None => "from its start".to_owned(),
             Some(left) if it.done == 0 => format!("{left} left"),

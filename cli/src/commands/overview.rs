@@ -1,13 +1,12 @@
 //! `rowcall status` without an id: what needs a person, what runs or waits, and the latest.
 
 use anyhow::Result;
-use rowcall_client::Client;
-use rowcall_client::inspect::{self, Overview};
-use rowcall_client::json::EventLine;
+use rowcall_client::json::{EventLine, EventLists};
+use rowcall_client::{Client, inspect};
 use rowcall_common::Timestamp;
 use rowcall_common::text::shorten;
 
-use crate::arguments::Status;
+use crate::arguments::StatusArgs;
 use crate::terminal::{self, columns, inline, local_time, note, print_json, print_line};
 
 /// A backlog is counted only this far, which keeps the listing quick.
@@ -16,20 +15,19 @@ const REMARK_BYTES: usize = 160;
 
 fn row(event: &EventLine, now: Timestamp) -> [String; 6] {
     let late = if event.late && event.concern.is_some() { "past its deadline; " } else { "" };
-    let (start, end) = (event.starttime.map(|it| it.0), event.endtime.map(|it| it.0));
     [
         format!("  {}", inline(&event.eventid)),
         inline(&event.nodemapid).into(),
         terminal::status(event.status),
-        start.map(local_time).unwrap_or_default(),
-        terminal::elapsed(start, end, now),
+        event.starttime.map(local_time).unwrap_or_default(),
+        terminal::elapsed(event.starttime, event.endtime, now),
         format!("{late}{}", inline(&shorten(&event.remark, REMARK_BYTES))),
     ]
 }
 
-pub async fn overview(client: &Client, options: &Status) -> Result<()> {
+pub async fn overview(client: &Client, options: &StatusArgs) -> Result<()> {
     let (mut store, limit) = (client.open().await?, options.limit);
-    let Overview { now, attention, active, latest, running, waiting, ended_badly } =
+    let EventLists { now, attention, active, latest, running, waiting, ended_badly } =
         inspect::overview(&mut store, limit, COUNTED).await?;
     let concerning = attention.iter().filter(|event| event.concern.is_some()).count();
     let unlisted_active = running + waiting - (concerning + active.len()) as i64;
@@ -51,7 +49,8 @@ pub async fn overview(client: &Client, options: &Status) -> Result<()> {
         }
         return print_json(&all);
     }
-    let rows: Vec<_> = sections.iter().flat_map(|it| &it.2).map(|event| row(event, now)).collect();
+    let rows: Vec<_> =
+        sections.iter().flat_map(|it| &it.2).map(|event| row(event, now.0)).collect();
     if rows.is_empty() {
         note(format!(
             "There are no events. Start one with: {}",

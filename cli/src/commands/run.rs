@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use rowcall_client::{
-    Client, RoleHandle, RunRequest, RunStep, add_command, insert_event, new_command,
+    Client, RoleHandle, RunRequest, RunStep, add_command, choose_map, insert_event, new_command,
 };
 use rowcall_common::operator::Verb;
 use rowcall_common::text::quoted;
@@ -15,12 +15,12 @@ use rowcall_taskserver::Registry;
 use super::operate::note_unanswered;
 use super::submit::repeat_advice;
 use super::watch::Watch;
-use crate::arguments::Run;
+use crate::arguments::RunArgs;
 use crate::signals::{Signal, Signals};
 use crate::terminal::{note, note_inline, print_line};
 
-pub async fn run(client: &Client, options: &Run, registry: Registry) -> Result<ExitCode> {
-    let (map, files) = options.choice.resolve()?;
+pub async fn run(client: &Client, options: &RunArgs, registry: Registry) -> Result<ExitCode> {
+    let (map, files) = choose_map(&options.choice.map_or_file, options.choice.map.as_deref())?;
     let server =
         options.serving.task_server(client, Arc::new(client.database.clone()), registry)?;
     let event = &options.event.event(&map);

@@ -1,13 +1,12 @@
-//! `rowcall schedules`.
-
 use anyhow::Result;
-use rowcall_client::json::{Dropped, Schedule, Values};
+use rowcall_client::json::{Dropped, Schedule};
 use rowcall_client::{Client, inspect, switch_schedule};
+use rowcall_common::Params;
 
-use crate::arguments::Schedules;
+use crate::arguments::SchedulesArgs;
 use crate::terminal::{self, columns, count, inline, note, print_json, print_line};
 
-pub async fn schedules(client: &Client, options: &Schedules) -> Result<()> {
+pub async fn schedules(client: &Client, options: &SchedulesArgs) -> Result<()> {
     let (mut store, only) = (client.open().await?, options.schedule.as_deref());
     if let Some(id) = only.filter(|_| options.enable || options.disable) {
         switch_schedule(&mut store, id, options.enable).await?;
@@ -28,7 +27,7 @@ pub async fn schedules(client: &Client, options: &Schedules) -> Result<()> {
 }
 
 /// Formats a firing's business date, for people.
-pub fn dates(params: &Values) -> String {
+pub fn dates(params: &Params) -> String {
     let value = |name| params.get(name).map_or("", |it| it.as_str());
     let month_end = if value("month_end") == "yes" { ", month end" } else { "" };
     format!("bizdate {}{month_end}", value("bizdate"))

@@ -1,5 +1,3 @@
-//! `rowcall servers`.
-
 use anyhow::Result;
 use rowcall_client::{Client, inspect};
 use rowcall_common::exchange::Role;
@@ -9,8 +7,7 @@ use crate::terminal::{self, columns, inline, note, print_json, print_line};
 
 pub async fn servers(client: &Client, format: Format) -> Result<()> {
     let mut store = client.open().await?;
-    let leader = store.lease().await?.holder;
-    let rows = inspect::servers(&mut store, leader).await?;
+    let rows = inspect::servers(&mut store, true).await?;
     let now = client.database.clock().now();
     if format.json {
         return print_json(&rows);

@@ -9,12 +9,12 @@ use rowcall_common::path;
 use rowcall_datasource::{Skipped as SkippedRecord, SkippedRow};
 use rowcall_record::FileForm;
 
-use crate::arguments::Skipped;
+use crate::arguments::SkippedArgs;
 use crate::terminal::{self, block, count, inline, note, print_line};
 
 const PAGE_ROWS: usize = 200;
 
-pub async fn skipped(client: &Client, options: &Skipped) -> Result<()> {
+pub async fn skipped(client: &Client, options: &SkippedArgs) -> Result<()> {
     let at =
         options.path.as_deref().map_or(Ok(Vec::new()), path::parse_typed).map_err(Error::Usage)?;
     let mut store = client.open().await?;
@@ -60,7 +60,7 @@ fn as_in_file(skipped: &SkippedRecord, last: &mut Option<FileForm>) -> Vec<u8> {
     encoding.encode(&text).0.into_owned()
 }
 
-fn describe(row: &SkippedRow, options: &Skipped) -> Result<String> {
+fn describe(row: &SkippedRow, options: &SkippedArgs) -> Result<String> {
     let skipped = &row.skipped;
     Ok(if options.format.json {
         serde_json::to_string(row)?

@@ -21,7 +21,7 @@ const VALUE_BYTES: usize = 300;
 pub async fn status(client: &Client, eventid: &str, format: Format) -> Result<()> {
     let mut store = client.open().await?;
     let view = inspect::event(&mut store, eventid, &[]).await?;
-    print_line(report(&mut store, &view, format.json).await?)
+    print_line(report(&mut store, view, format.json).await?)
 }
 
 /// Returns command lines that would get the event moving, each with what it does.
@@ -51,13 +51,14 @@ pub fn describe_steps(steps: &[[String; 2]]) -> Option<String> {
 }
 
 /// Describes the event in full, for people or as JSON.
-pub async fn report(store: &mut Store, view: &EventView, json: bool) -> Result<String> {
-    let steps = all_steps(store, view).await?;
+pub async fn report(store: &mut Store, view: EventView, json: bool) -> Result<String> {
+    let steps = all_steps(store, &view).await?;
     if json {
         let mut event = serde_json::to_value(inspect::describe(store, view, None).await?)?;
         event["next"] = steps.iter().map(|[line, _]| line.as_str()).collect();
         return Ok(serde_json::to_string_pretty(&event)?);
     }
+    let view = &view;
     let failures = inspect::failures(store, view, None).await?;
     let commands = store.commands_of(&view.eventid).await?;
     let (chunks, now) = (inspect::progress(store, view).await?, store.database().clock().now());
@@ -78,9 +79,10 @@ pub async fn report(store: &mut Store, view: &EventView, json: bool) -> Result<S
 
 fn summary(view: &EventView, commands: &[PastCommand], now: Timestamp) -> String {
     let started = |start| {
-        let (time, took) = (local_time(start), terminal::elapsed(view.start, view.end, now));
+        let (time, took) =
+            (local_time(start), terminal::elapsed(view.starttime, view.endtime, now));
         let execution = view.execution.filter(|it| *it > 1).map(|it| format!("; execution {it}"));
-        let text = match view.end {
+        let text = match view.endtime {
             Some(_) => format!("{time}, and ended {took} later"),
             None => format!("{time}, {took} ago"),
         };
@@ -93,7 +95,7 @@ fn summary(view: &EventView, commands: &[PastCommand], now: Timestamp) -> String
     });
     let mut facts = vec![
         ("map", vec![view.nodemapid.to_string()]),
-        ("started", Vec::from_iter(view.start.map(started))),
+        ("started", Vec::from_iter(view.starttime.map(started))),
         ("deadline", Vec::from_iter(view.deadline.map(deadline))),
         ("waiting", lines(view.waiting.as_deref())),
         ("message", lines(view.message.as_deref())),

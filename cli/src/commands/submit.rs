@@ -1,14 +1,12 @@
-//! `rowcall submit`.
-
 use std::process::ExitCode;
 
 use anyhow::Result;
-use rowcall_client::{Client, Submitted};
+use rowcall_client::{Client, SubmitOutcome};
 use rowcall_common::text::quoted;
 use rowcall_store::NewEvent;
 
 use super::watch::Watch;
-use crate::arguments::{EventOptions, Submit};
+use crate::arguments::{EventOptions, SubmitArgs};
 use crate::terminal::{inline, note, note_inline, print_line, shell_word};
 
 impl EventOptions {
@@ -30,14 +28,14 @@ pub fn repeat_advice(event: &NewEvent) -> String {
     format!("it is harmless to repeat with --event-id {}", shell_word(&event.eventid))
 }
 
-pub async fn submit(client: &Client, options: &Submit) -> Result<ExitCode> {
+pub async fn submit(client: &Client, options: &SubmitArgs) -> Result<ExitCode> {
     let event = NewEvent { runat: options.runat, ..options.event.event(&options.map) };
     let (submitted, id) = (client.submit(&event, options.wait).await, quoted(&event.eventid));
     match submitted.map_err(|error| error.with_advice(&repeat_advice(&event)))? {
-        Submitted::Repeated => {
+        SubmitOutcome::Repeated => {
             note_inline(format!("Event {id} exists already, and is not submitted again."))
         }
-        Submitted::WithoutMap(cause) if !options.wait => {
+        SubmitOutcome::WithoutMap(cause) if !options.wait => {
             note_inline(format!("warning: the event will be rejected: {cause}"));
         }
         _ => {}

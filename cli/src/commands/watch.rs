@@ -89,7 +89,7 @@ impl<'a> Watch<'a> {
     fn show(&mut self, mut view: EventView, bars: Vec<String>) {
         let now = self.store.database().clock().now();
         let news = self.waits.keep_lasting(&mut view);
-        let advice = describe_steps(&next_steps(&view)).filter(|_| view.end.is_none());
+        let advice = describe_steps(&next_steps(&view)).filter(|_| view.endtime.is_none());
         match &mut self.display {
             Display::Live(bar) => {
                 bar.set_message(frame(&view, tree(&view.nodes, now), bars, advice))
@@ -109,8 +109,8 @@ impl<'a> Watch<'a> {
             Display::Live(bar) => bar.finish_and_clear(),
             Display::Plain(_) => self.show(view.clone(), Vec::new()),
         }
-        let report = status::report(&mut self.store, &view, json).await?;
         let completed = view.status == Some(EventStatus::Completed);
+        let report = status::report(&mut self.store, view, json).await?;
         Ok((report, if completed { ExitCode::SUCCESS } else { ExitCode::FAILURE }))
     }
 }
@@ -200,7 +200,9 @@ impl PlainLines {
                 *was != status || (*counted != counts && when.elapsed() >= COUNTS_PERIOD)
             });
             if is_news {
-                let took = node.end.map(|_| format!("in {}", elapsed(node.start, node.end, now)));
+                let took = node
+                    .endtime
+                    .map(|_| format!("in {}", elapsed(node.starttime, node.endtime, now)));
                 let words = [Some(node.status_name()), Some(&counts), took.as_deref()];
                 let words: Vec<_> =
                     words.into_iter().flatten().filter(|it| !it.is_empty()).collect();
@@ -208,7 +210,7 @@ impl PlainLines {
                 lines.push(inline(&format!("{} {}{why}", node.path, words.join(" "))).into_owned());
                 self.printed.insert(node.path.clone(), (status, counts, Instant::now()));
             }
-            for branch in node.branches.iter().filter(|_| !node.is_split) {
+            for branch in node.branches.iter().filter(|_| !node.split) {
                 self.add_changes(&branch.nodes, now, lines);
             }
         }

@@ -16,7 +16,8 @@ pub struct Controller {
 impl Controller {
     pub(crate) async fn start(client: &Client, name: Text) -> Result<Self> {
         let (relay, relaying) = broker::relay(client).await?.unzip();
-        Ok(Self { role: client.start_controller(name, relaying), relay: relay.unwrap_or_default() })
+        let role = client.start_controller(name, false, relaying);
+        Ok(Self { role, relay: relay.unwrap_or_default() })
     }
 
     /// Waits until the controller has stopped by itself, which it does only if it cannot register

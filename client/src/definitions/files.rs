@@ -8,10 +8,12 @@ use rowcall_common::definitions::{Definitions, RowKey};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_config::map_file::{self, MapFiles};
 use rowcall_config::{Document, FileError};
+use rowcall_controller::plan::job::{ArtifactUse, needs};
+use rowcall_controller::plan::{self, Plan};
 
 use super::calendar_csv;
 use crate::error::ensure_no_faults;
-use crate::job::{JobFile, is_xml};
+use crate::job::{JobFile, has_xml_name, is_xml};
 use crate::{Error, Result};
 
 /// The definitions in some files, as far as those could be read.
@@ -19,8 +21,23 @@ use crate::{Error, Result};
 pub struct DefinitionFiles {
     pub(super) files: MapFiles,
     /// Those of the maps that are job XML.
-    pub jobs: Vec<JobFile>,
+    pub(super) jobs: Vec<JobFile>,
     faults: Vec<FileError>,
+}
+
+/// Returns the id of the map that a person means by an id or a file's name, and the definitions in
+/// that file. `chosen` picks one of a file's maps.
+pub fn choose_map(name: &str, chosen: Option<&str>) -> Result<(Text, Option<DefinitionFiles>)> {
+    let file = Path::new(name);
+    let is_toml = file.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"));
+    if is_toml || has_xml_name(file) || (name.contains('/') && file.exists()) {
+        let files = DefinitionFiles::read(&[file.to_owned()])?;
+        Ok((files.main_map(file, chosen)?, Some(files)))
+    } else if chosen.is_some() {
+        Err(Error::Usage("--map chooses among the maps of a .toml file".to_owned()))
+    } else {
+        Ok((name.trim().into(), None))
+    }
 }
 
 impl DefinitionFiles {
@@ -85,6 +102,21 @@ impl DefinitionFiles {
         self.part_applied_to(&self.files.definitions, stored)
     }
 
+    /// Compiles one of the files' maps, without any stored definition.
+    pub fn plan(&self, map: &str) -> Result<Plan> {
+        plan::compile(&self.applied_to(&Definitions::default())?, map).map_err(Error::faults)
+    }
+
+    /// Lists the artifacts that the files' jobs need.
+    pub fn artifacts(&self) -> Result<Vec<ArtifactUse>> {
+        self.applied_to(&Definitions::default())?;
+        if self.jobs.is_empty() {
+            let usage = "--artifacts and --skeleton are for a file of job XML";
+            return Err(Error::Usage(usage.to_owned()));
+        }
+        Ok(needs(self.jobs.iter().map(|it| &it.job)))
+    }
+
     /// Like [`Self::applied_to`], for a part of the files' definitions.
     pub(super) fn part_applied_to(
         &self,
@@ -126,7 +158,7 @@ impl DefinitionFiles {
     }
 
     /// Returns the map that a person means by naming this file, or the one `chosen` from it.
-    pub fn main_map(&self, file: &Path, chosen: Option<&str>) -> Result<Text> {
+    fn main_map(&self, file: &Path, chosen: Option<&str>) -> Result<Text> {
         let Definitions { maps, tree, layers, .. } = self.definitions();
         let usage = |cause: String| Error::Usage(format!("{} {cause}", file.display()));
         if maps.is_empty() {

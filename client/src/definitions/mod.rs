@@ -9,7 +9,7 @@ use std::path::Path;
 
 pub(crate) use change::{Change, Mode};
 pub use check::check_files;
-pub use files::DefinitionFiles;
+pub use files::{DefinitionFiles, choose_map};
 use rowcall_common::Params;
 use rowcall_common::definitions::{Catalog, Definitions, MapType};
 use rowcall_common::text::{did_you_mean, quoted};
@@ -48,15 +48,6 @@ impl Client {
         change.commit(store).await.map(|_| name)
     }
 
-    pub async fn export(&self, map: &str) -> Result<String> {
-        let mut store = self.open().await?;
-        let text = exporter(&store.all_definitions().await?)(map.trim());
-        match text {
-            Some(text) => Ok(text),
-            None => Err(no_such_map(&mut store, map).await),
-        }
-    }
-
     /// Compiles a map as it is stored now.
     pub async fn stored_plan(&self, store: &mut Store, map: &str) -> Result<Plan> {
         match plan::load(store, map).await? {
@@ -64,6 +55,15 @@ impl Client {
             Err(faults) if store.has_map(map).await? => Err(Error::faults(faults)),
             Err(_) => Err(no_such_map(store, map).await),
         }
+    }
+}
+
+/// Returns a stored map as the file that would make it.
+pub async fn export(store: &mut Store, map: &str) -> Result<String> {
+    let text = exporter(&store.all_definitions().await?)(map);
+    match text {
+        Some(text) => Ok(text),
+        None => Err(no_such_map(store, map).await),
     }
 }
 

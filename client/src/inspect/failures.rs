@@ -28,8 +28,8 @@ fn failed_work(view: &EventView) -> Vec<FailedWork<'_>> {
     let mut all = Vec::new();
     for node in view.all_nodes() {
         let is_bad = matches!(node.status, Some(NodeStatus::Failed | NodeStatus::Held));
-        let by_itself = is_bad && node.troubled.is_empty() && node.branches.is_empty();
-        all.extend(node.troubled.iter().map(|task| (node, Some(task))));
+        let by_itself = is_bad && node.failed_or_held.is_empty() && node.branches.is_empty();
+        all.extend(node.failed_or_held.iter().map(|task| (node, Some(task))));
         all.extend(by_itself.then_some((node, None)));
     }
     all

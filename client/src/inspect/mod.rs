@@ -7,10 +7,10 @@ mod overview;
 mod schedules;
 mod servers;
 
-pub use event::{describe, event, no_such_event, progress};
+pub use event::{describe, event, event_head, no_such_event, progress};
 pub use failures::{FAILURES_WITH_OUTPUT, OUTPUT_LINES, advice, failures};
 pub use month::month;
-pub use overview::{Overview, overview};
+pub use overview::overview;
 pub use rowcall_controller::inspect::{
     EventView, NodeView, find_event, has_leader, preview_restart,
 };

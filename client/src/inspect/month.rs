@@ -43,10 +43,10 @@ pub async fn month(store: &mut Store, first: NaiveDate, only: Option<&str>) -> R
     }
     let past = days.iter().flat_map(|day| &day.firings).filter(|it| it.time.0 <= now);
     let past: Vec<_> = past.map(|it| it.eventid.clone()).collect();
-    let standings = store.event_statuses(&past).await?;
+    let statuses = store.event_statuses(&past).await?;
     for Day { firings, more, .. } in &mut days {
         firings.retain_mut(|it| {
-            it.status = standings.get(&it.eventid).map(|status| firing_status(Some(*status)));
+            it.status = statuses.get(&it.eventid).map(|status| firing_status(Some(*status)));
             it.status.is_some() || it.time.0 > now
         });
         firings.sort_by_key(|it| it.time.0);

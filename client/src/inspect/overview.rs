@@ -2,26 +2,14 @@
 
 use std::collections::HashSet;
 
-use rowcall_common::{NodeStatus, Timestamp};
+use rowcall_common::NodeStatus;
 use rowcall_controller::inspect::{EventView, NodeView, head_view, unfinished_events};
 use rowcall_store::{LiveStatus, Result, RunPart, Store};
 
-use crate::json::{EventLine, Time};
-
-pub struct Overview {
-    pub now: Timestamp,
-    pub attention: Vec<EventLine>,
-    pub active: Vec<EventLine>,
-    /// Completed or abandoned events.
-    pub latest: Vec<EventLine>,
-    /// How many events are under way, how many have yet to be taken, and how many have ended badly.
-    pub running: i64,
-    pub waiting: i64,
-    pub ended_badly: i64,
-}
+use crate::json::{EventLine, EventLists, Time};
 
 /// Each list has up to `limit` events of each sort, and each count stops at `counted`.
-pub async fn overview(store: &mut Store, limit: u32, counted: u32) -> Result<Overview> {
+pub async fn overview(store: &mut Store, limit: u32, counted: u32) -> Result<EventLists> {
     let (untaken, waiting) = store.untaken_events(limit, counted).await?;
     let running = store.count_live(LiveStatus::Unfinished, counted).await?;
     let ended_badly = store.count_live(LiveStatus::NeedsOperator, counted).await?;
@@ -39,8 +27,8 @@ pub async fn overview(store: &mut Store, limit: u32, counted: u32) -> Result<Ove
     };
     attention.extend(unseen(store.live_heads(LiveStatus::NeedsOperator, limit).await?));
     let latest = unseen(store.latest_closed_heads(limit).await?);
-    let now = store.database().clock().now();
-    Ok(Overview { now, attention, active, latest, running, waiting, ended_badly })
+    let now = Time(store.database().clock().now());
+    Ok(EventLists { now, attention, active, latest, running, waiting, ended_badly })
 }
 
 fn line(view: EventView) -> EventLine {
@@ -51,10 +39,10 @@ fn line(view: EventView) -> EventLine {
     let steps = view.nodes.len() as f64;
     EventLine {
         status: view.status_name(),
-        starttime: view.start.map(Time),
-        endtime: view.end.map(Time),
+        starttime: view.starttime,
+        endtime: view.endtime,
         remark: remark(&view).unwrap_or_default(),
-        concern: view.concern(),
+        concern: view.concern,
         share_done: (steps > 0.0).then(|| view.nodes.iter().map(share).sum::<f64>() / steps),
         late: view.late,
         eventid: view.eventid,

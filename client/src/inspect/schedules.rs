@@ -34,26 +34,26 @@ pub async fn schedules(
     let cursors = store.cursors(only).await?.into_iter();
     let cursors: HashMap<_, _> = cursors.map(|(id, state)| (id, Cursor::read(&state))).collect();
     let watched = cursors.iter().flat_map(|(id, cursor)| cursor.watched_events(id));
-    let standings = store.event_statuses(&watched.collect::<Vec<_>>()).await?;
+    let statuses = store.event_statuses(&watched.collect::<Vec<_>>()).await?;
 
     let mut views = Vec::new();
     for row in rows.schedules {
         let (id, enabled, overlap) = (&row.scheduleid, is_enabled(&row), overlap_of(Some(&row)));
         let cursor = cursors.get(id);
-        let with_standing = |instant| {
+        let with_status = |instant| {
             let eventid = firing::eventid(id, instant);
-            let standing = standings.get(&eventid).copied();
-            (eventid, standing)
+            let status = statuses.get(&eventid).copied();
+            (eventid, status)
         };
-        let last = cursor.and_then(|cursor| cursor.last).map(with_standing);
+        let last = cursor.and_then(|cursor| cursor.last).map(with_status);
         let last =
             last.map(|(eventid, it)| json::LastFiring { eventid, status: firing_status(it) });
         let queued = queues.get(id).copied().unwrap_or(0);
-        let blocked = (cursor.into_iter().flat_map(Cursor::watched).map(with_standing))
+        let blocked = (cursor.into_iter().flat_map(Cursor::watched).map(with_status))
             .filter(|(_, it)| {
                 queued > 0 || (enabled && it.flatten().is_some_and(EventStatus::has_ended))
             })
-            .find_map(|(eventid, standing)| blocking_reason(overlap, &eventid, standing))
+            .find_map(|(eventid, status)| blocking_reason(overlap, &eventid, status))
             .or_else(|| (!has_leader && (enabled || queued > 0)).then(|| NO_LEADER.to_owned()));
         let schedule = Schedule::validate(&row, &calendars, now);
         let fault = match &schedule {
@@ -110,6 +110,6 @@ fn add_upcoming(view: &mut json::Schedule, schedule: &Schedule, now: Timestamp, 
             view.note.get_or_insert(format!("the calendar {calendar} lists no day of {year}"));
         }
         view.local_times.push(timetable.zone.local(firing.instant));
-        view.next.push(json::values(&schedule.dates(firing)));
+        view.next.push(schedule.dates(firing));
     }
 }

@@ -1,7 +1,7 @@
 //! The controllers and task servers, with their load.
 
+use rowcall_common::Timestamp;
 use rowcall_common::exchange::ServerState;
-use rowcall_common::{Text, Timestamp};
 use rowcall_store::{Result, ServerRow, Store};
 
 use crate::json::{Server, Time};
@@ -10,8 +10,10 @@ pub fn is_alive(row: &ServerRow, now: Timestamp) -> bool {
     row.state != ServerState::Lost && now - row.last_heartbeat <= row.server.lease
 }
 
-/// Lists all processes, oldest first. `leader` is the lease's holder.
-pub async fn servers(store: &mut Store, leader: Option<Text>) -> Result<Vec<Server>> {
+/// Lists all processes, oldest first. A task server's login may not read the lease, so
+/// the leader is found only if `with_leader` is set.
+pub async fn servers(store: &mut Store, with_leader: bool) -> Result<Vec<Server>> {
+    let leader = if with_leader { store.lease().await?.holder } else { None };
     let now = store.read_clock().await?;
     let (rows, claims) = (store.all_servers().await?, store.claims().await?);
     let view = |row: ServerRow| {

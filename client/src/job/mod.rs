@@ -7,6 +7,7 @@ mod types;
 
 pub(crate) use artifacts::undefined_artifacts;
 pub use artifacts::{artifact_kind, skeleton};
-pub use file::{JobFile, has_xml_name, is_xml};
+pub(crate) use file::{JobFile, has_xml_name, is_xml};
 pub use operator::JobOperator;
-pub use types::{ExecutionId, JobExecution, JobInstance, OperatorError};
+pub use rowcall_common::job::{ExecutionId, JobExecution};
+pub use types::{JobInstance, OperatorError};

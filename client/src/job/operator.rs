@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rowcall_common::job::{BatchStatus, REPLACE, StepExecution};
+use rowcall_common::job::{BatchStatus, ExecutionId, JobExecution, REPLACE, StepExecution};
 use rowcall_common::operator::Verb;
 use rowcall_common::{Params, Text};
 use rowcall_controller::inspect::{self, ExecutionView};
@@ -11,7 +11,7 @@ use rowcall_store::{NewEvent, Store};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::file::check_params;
-use super::types::{ExecutionId, JobExecution, JobInstance, OperatorError as Error};
+use super::types::{JobInstance, OperatorError as Error};
 use crate::polling::pause;
 use crate::{Cause, Client, new_command};
 
@@ -41,13 +41,9 @@ impl JobOperator {
         Ok(Self { store: Mutex::new(client.open().await.map_err(unavailable)?), client })
     }
 
-    async fn store(&self) -> MutexGuard<'_, Store> {
-        self.store.lock().await
-    }
-
     /// Submits a new instance of a job that has been applied.
     pub async fn start(&self, job_name: &str, parameters: &Params) -> Result<ExecutionId> {
-        let store = &mut *self.store().await;
+        let store = &mut *self.store.lock().await;
         let not_started = |error| Error::classify(error, Error::JobStart);
         let refuse = |cause: String| Error::JobStart(cause.into());
         let plan = self.client.stored_plan(store, job_name).await.map_err(not_started)?;
@@ -74,7 +70,7 @@ impl JobOperator {
         parameters: &Params,
     ) -> Result<ExecutionId> {
         let stored =
-            self.client.store_job(&mut *self.store().await, file.as_ref(), parameters).await;
+            self.client.store_job(&mut *self.store.lock().await, file.as_ref(), parameters).await;
         self.start(&stored.map_err(|it| Error::classify(it, Error::JobStart))?, parameters).await
     }
 
@@ -143,11 +139,11 @@ impl JobOperator {
 
     /// The names of the jobs that have been applied, sorted.
     pub async fn job_names(&self) -> Result<Vec<String>> {
-        Ok(self.store().await.job_names().await?.into_iter().map(String::from).collect())
+        Ok(self.store.lock().await.job_names().await?.into_iter().map(String::from).collect())
     }
 
     async fn store_having_job(&self, job_name: &str) -> Result<MutexGuard<'_, Store>> {
-        let mut store = self.store().await;
+        let mut store = self.store.lock().await;
         let is_known = store.job_names().await?.iter().any(|name| name == job_name);
         if is_known { Ok(store) } else { Err(Error::NoSuchJob(job_name.to_owned())) }
     }
@@ -180,41 +176,30 @@ impl JobOperator {
 
     /// An instance's executions, from the first.
     pub async fn executions(&self, instance: &str) -> Result<Vec<JobExecution>> {
-        let view = inspect::job(&mut *self.store().await, instance).await?;
-        let view = view.ok_or_else(|| Error::NoSuchJobInstance(instance.to_owned()))?;
-        let execution = |(number, it): (u32, ExecutionView)| JobExecution {
-            id: ExecutionId { instance: instance.to_owned(), number },
-            job_name: view.job_name.to_string(),
-            batch_status: it.batch_status,
-            exit_status: it.exit_status.map(String::from),
-            parameters: it.params,
-            start: it.start,
-            end: it.end,
-        };
-        Ok((1..).zip(view.executions.iter().cloned()).map(execution).collect())
+        let all = inspect::job(&mut *self.store.lock().await, instance).await?;
+        let all = all.ok_or_else(|| Error::NoSuchJobInstance(instance.to_owned()))?;
+        Ok(all.into_iter().map(|it| it.execution).collect())
     }
 
     /// The execution, and whether it is its instance's latest.
-    async fn find(&self, id: &ExecutionId) -> Result<(JobExecution, bool)> {
-        let all = match self.executions(&id.instance).await {
-            Err(Error::NoSuchJobInstance(_)) => Vec::new(),
-            all => all?,
-        };
+    async fn find(&self, id: &ExecutionId) -> Result<(ExecutionView, bool)> {
+        let all =
+            inspect::job(&mut *self.store.lock().await, &id.instance).await?.unwrap_or_default();
         let is_latest = all.len() == id.number as usize;
-        let found = all.into_iter().find(|it| it.id == *id);
+        let found = all.into_iter().find(|it| it.execution.id.number == id.number);
         Ok((found.ok_or_else(|| Error::NoSuchJobExecution(id.clone()))?, is_latest))
     }
 
     async fn latest(&self, id: &ExecutionId) -> Result<JobExecution> {
         match self.find(id).await? {
-            (execution, true) => Ok(execution),
+            (view, true) => Ok(view.execution),
             _ => Err(Error::JobExecutionNotMostRecent(id.clone())),
         }
     }
 
     /// One execution, with its statuses, times and parameters.
     pub async fn execution(&self, id: &ExecutionId) -> Result<JobExecution> {
-        Ok(self.find(id).await?.0)
+        Ok(self.find(id).await?.0.execution)
     }
 
     /// The instance that an execution belongs to.
@@ -224,9 +209,6 @@ impl JobOperator {
 
     /// The steps that an execution has started, in that order.
     pub async fn step_executions(&self, id: &ExecutionId) -> Result<Vec<StepExecution>> {
-        let view = inspect::job(&mut *self.store().await, &id.instance).await?;
-        let executions = view.into_iter().flat_map(|view| view.executions);
-        let found = (1..).zip(executions).find(|(number, _)| *number == id.number);
-        found.map(|(_, it)| it.steps).ok_or_else(|| Error::NoSuchJobExecution(id.clone()))
+        Ok(self.find(id).await?.0.steps)
     }
 }

@@ -1,9 +1,6 @@
 //! What a [`JobOperator`](super::JobOperator) takes and gives.
 
-use std::fmt;
-
-use rowcall_common::job::BatchStatus;
-use rowcall_common::{Params, Timestamp};
+use rowcall_common::job::ExecutionId;
 
 use crate::{Cause, Error};
 
@@ -14,50 +11,6 @@ pub struct JobInstance {
     pub id: String,
     /// The job's id, which is the event's `nodemapid`.
     pub job_name: String,
-}
-
-/// Names one execution of an instance.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ExecutionId {
-    /// The event's `eventid`.
-    pub instance: String,
-    /// The first execution is 1, and each restart adds 1.
-    pub number: u32,
-}
-
-impl fmt::Display for ExecutionId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "execution {} of {}", self.number, rowcall_common::text::quoted(&self.instance))
-    }
-}
-
-/// An execution as it stood when it was read.
-#[derive(Clone, Debug)]
-pub struct JobExecution {
-    /// Its instance and number.
-    pub id: ExecutionId,
-    /// The job's id, which is the event's `nodemapid`.
-    pub job_name: String,
-    /// An event that was rejected has `FAILED`.
-    pub batch_status: BatchStatus,
-    /// `None` until it has ended. In xJCL, it is the return code.
-    pub exit_status: Option<String>,
-    /// The parameters that the job's substitutions see.
-    pub parameters: Params,
-    /// `None` until a controller has taken the event.
-    pub start: Option<Timestamp>,
-    /// `None` until it has ended.
-    pub end: Option<Timestamp>,
-}
-
-impl JobExecution {
-    /// Whether it is starting, started or stopping.
-    pub fn is_running(&self) -> bool {
-        matches!(
-            self.batch_status,
-            BatchStatus::Starting | BatchStatus::Started | BatchStatus::Stopping
-        )
-    }
 }
 
 /// The specification's exceptions.

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use rowcall_client::{Error, inspect};
+use rowcall_client::Error;
+use rowcall_client::inspect::{self, event_head};
+use rowcall_client::json::WorkAhead;
 use rowcall_common::operator::{self, ACCEPTED, Command, Verb};
 use rowcall_common::submission::{self, Parameters, Submission};
 use rowcall_common::text::quoted;
@@ -11,10 +13,8 @@ use rowcall_store::{NewEvent, Store};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::event_head;
 use super::endpoint::ApiCall;
 use crate::response::{ApiResult, Problem};
-use rowcall_client::json::Rerun;
 
 /// How long a request waits for its command's result.
 const RESULT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -138,7 +138,7 @@ pub struct RestartQuery {
     refresh: bool,
 }
 
-pub async fn preview(call: ApiCall, restart: RestartQuery) -> ApiResult<Vec<Rerun>> {
+pub async fn preview(call: ApiCall, restart: RestartQuery) -> ApiResult<Vec<WorkAhead>> {
     let command = Command {
         eventid: call.id.clone(),
         command: Verb::Restart.to_string(),
@@ -149,5 +149,5 @@ pub async fn preview(call: ApiCall, restart: RestartQuery) -> ApiResult<Vec<Reru
     let mut store = call.store().await?;
     event_head(&mut store, &call.id).await?;
     let reruns = inspect::preview_restart(&mut store, &command, restart.refresh, None).await?;
-    Ok(reruns.map_err(Problem::conflict)?.into_iter().map(Rerun::from).collect())
+    reruns.map_err(Problem::conflict)
 }

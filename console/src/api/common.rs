@@ -1,11 +1,9 @@
-//! What several endpoints read from a request: pages, cursors, paths and events.
+//! What several endpoints read from a request: pages, cursors and paths.
 
 use std::time::{Duration, Instant};
 
-use rowcall_client::inspect;
 use rowcall_common::path::{self, Step};
 use rowcall_common::text::quoted;
-use rowcall_store::Store;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -34,17 +32,11 @@ pub fn page_size(limit: Option<usize>) -> ApiResult<usize> {
 
 /// A cursor is the JSON of the position at which a search goes on.
 pub fn parse_cursor<T: serde::de::DeserializeOwned>(cursor: Option<&str>) -> ApiResult<Option<T>> {
-    let read = |text: &str| {
-        let fault = || {
-            Problem::bad_request(format!(
-                "{} is no cursor; pass on an answer's `next`",
-                quoted(text)
-            ))
-        };
-        // PostgreSQL refuses NUL in text.
-        serde_json::from_str(text).ok().filter(|_| !text.contains("\\u0000")).ok_or_else(fault)
-    };
-    cursor.map(read).transpose()
+    let Some(text) = cursor else { return Ok(None) };
+    // PostgreSQL refuses NUL in text.
+    let position = serde_json::from_str(text).ok().filter(|_| !text.contains("\\u0000"));
+    let fault = || format!("{} is no cursor; pass on an answer's `next`", quoted(text));
+    position.map(Some).ok_or_else(fault).map_err(Problem::bad_request)
 }
 
 pub fn to_cursor(position: Option<impl serde::Serialize>) -> Option<String> {
@@ -56,17 +48,4 @@ pub fn parse_path(path: Option<&str>) -> ApiResult<Vec<Step>> {
     path.filter(|it| !it.is_empty())
         .map_or(Ok(Vec::new()), path::parse_typed)
         .map_err(Problem::bad_request)
-}
-
-/// The event's first row in `bt_runs`, or `None` if no controller has taken the event yet.
-pub async fn event_head(
-    store: &mut Store,
-    eventid: &str,
-) -> ApiResult<Option<rowcall_store::RunPart>> {
-    match store.head(eventid).await? {
-        None if store.event(eventid).await?.is_none() => {
-            Err(inspect::no_such_event(store, eventid).await.into())
-        }
-        head => Ok(head),
-    }
 }

@@ -118,14 +118,6 @@ where
     });
     let (input, output) =
         (SchemaGenerator::subschema_for::<I>, SchemaGenerator::subschema_for::<O>);
-    Endpoint {
-        method: Method::POST,
-        path,
-        summary,
-        successes,
-        input,
-        output,
-        route,
-        is_paced: false,
-    }
+    let method = Method::POST;
+    Endpoint { method, path, summary, successes, input, output, route, is_paced: false }
 }

@@ -1,20 +1,18 @@
 //! Reading one event.
 
 use axum::http::StatusCode;
-use rowcall_client::inspect::{self, EventView};
+use rowcall_client::inspect::{self, event_head};
+use rowcall_client::json::{Event, Time};
 use rowcall_common::text::shorten;
 use rowcall_common::{Text, Timestamp, path};
-use rowcall_store::{AttemptFilter, AttemptOffset, LogRow, Store};
+use rowcall_store::{AttemptFilter, AttemptOffset, LogRow};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::{
-    NoInput, event_head, page_size, parse_cursor, parse_path, search_deadline, to_cursor,
-};
+use super::common::{NoInput, page_size, parse_cursor, parse_path, search_deadline, to_cursor};
 use super::endpoint::ApiCall;
 use super::maps::Graph;
 use crate::response::{ApiResult, Problem};
-use rowcall_client::json::{Event, Time};
 
 const BRIEF_BYTES: usize = 2000;
 const BRIEF_VALUES: usize = 500;
@@ -43,31 +41,28 @@ pub struct EventDetail {
     now: Time,
 }
 
-async fn view(store: &mut Store, eventid: &str, branch: Option<&str>) -> ApiResult<EventView> {
-    Ok(inspect::event(store, eventid, &parse_path(branch)?).await?)
-}
-
 pub async fn event(call: ApiCall, detail: EventQuery) -> ApiResult<EventDetail> {
     let mut store = call.store().await?;
-    let view = view(&mut store, &call.id, detail.branch.as_deref()).await?;
-    let mut event = inspect::describe(&mut store, &view, Some(search_deadline())).await?;
+    let view = inspect::event(&mut store, &call.id, &parse_path(detail.branch.as_deref())?).await?;
+    let mut event = inspect::describe(&mut store, view, Some(search_deadline())).await?;
     if detail.brief {
-        let amended = event.amendments.iter_mut().map(|it| &mut it.params);
-        for values in amended.chain([&mut event.params, &mut event.outputs]) {
-            let first = std::mem::take(values).into_iter().take(BRIEF_VALUES);
-            values.extend(first.map(|(name, value)| (name, shorten(&value, BRIEF_BYTES).into())));
+        let amended = event.view.amendments.iter_mut().map(|it| &mut it.params);
+        for values in amended.chain([&mut event.view.params, &mut event.view.outputs]) {
+            let first = values.iter().take(BRIEF_VALUES);
+            *values =
+                first.map(|(name, value)| (name.clone(), shorten(value, BRIEF_BYTES))).collect();
         }
         for command in &mut event.commands {
             command.params = shorten(&command.params, BRIEF_BYTES).into();
         }
     }
     let (description, planid) =
-        (store.description(&call.id).await?, view.plan.as_ref().map(|it| it.id.clone()));
+        (store.description(&call.id).await?, event.view.plan.as_ref().map(|it| it.id.clone()));
     Ok(EventDetail { event, description, planid, now: Time(store.database().clock().now()) })
 }
 
 pub async fn graph(call: ApiCall, _: NoInput) -> ApiResult<Graph> {
-    let view = view(&mut *call.store().await?, &call.id, None).await?;
+    let view = inspect::event(&mut *call.store().await?, &call.id, &[]).await?;
     Ok(view.plan.map(|plan| Graph::of(&plan)).unwrap_or_default())
 }
 
@@ -222,7 +217,7 @@ pub async fn skipped(call: ApiCall, search: SkippedQuery) -> ApiResult<SkippedPa
     let (from, mut store) =
         (parse_cursor(search.cursor.as_deref())?.unwrap_or_default(), call.store().await?);
     let Some(sources) = store.event_sources(&call.id).await? else {
-        return event_head(&mut store, &call.id).await.map(|_| SkippedPage::default());
+        return Ok(event_head(&mut store, &call.id).await.map(|_| SkippedPage::default())?);
     };
     drop(store);
     let records = call.api.client.skipped_records(&sources);

@@ -1,10 +1,10 @@
 //! Maps: their graphs and files, and applying a file.
 
 use axum::http::StatusCode;
-use rowcall_client::{DefinitionFiles, Error, apply_edit, exporter, no_such_map};
-use rowcall_common::Text;
+use rowcall_client::{DefinitionFiles, Error, apply_edit, export, exporter, no_such_map};
 use rowcall_common::definitions::MapType;
 use rowcall_common::text::quoted;
+use rowcall_common::{Params, Text};
 use rowcall_config::Document;
 use rowcall_controller::plan::{self, Body, Map, Plan};
 use schemars::JsonSchema;
@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use super::common::NoInput;
 use super::endpoint::ApiCall;
 use crate::response::{ApiResult, Problem};
-use rowcall_client::json::{Values, values};
 
 /// How many of a checked file's maps are returned with their graphs.
 const MAX_GRAPHS: usize = 20;
@@ -29,7 +28,7 @@ pub struct Graph {
 struct GraphMap {
     nodemapid: Text,
     name: Text,
-    params: Values,
+    params: Params,
     steps: Vec<GraphStep>,
 }
 
@@ -87,7 +86,7 @@ impl GraphMap {
         Self {
             nodemapid: map.id.clone(),
             name: map.name.clone(),
-            params: values(&map.params),
+            params: map.params.clone(),
             steps,
         }
     }
@@ -175,12 +174,8 @@ pub struct MapFile {
 }
 
 pub async fn file(call: ApiCall, _: NoInput) -> ApiResult<MapFile> {
-    let mut store = call.store().await?;
-    let text = exporter(&store.all_definitions().await?)(&call.id);
-    match text {
-        Some(text) => Ok(MapFile { version: version_of(&text), text }),
-        None => Err(no_such_map(&mut store, &call.id).await.into()),
-    }
+    let text = export(&mut *call.store().await?, &call.id).await?;
+    Ok(MapFile { version: version_of(&text), text })
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use rowcall_client::inspect;
+use rowcall_client::json::{EventLists, Server, Time};
 use rowcall_common::counters::Counters;
 use rowcall_common::{AttemptStatus, EventStatus, Timestamp};
 use rowcall_store::{Result, Store};
@@ -13,7 +14,6 @@ use super::common::NoInput;
 use super::endpoint::ApiCall;
 use crate::guard::Access;
 use crate::response::ApiResult;
-use rowcall_client::json::{EventLine, Server, Time};
 
 const MAX_LISTED: u32 = 8;
 const MAX_COUNT: u32 = 10_000;
@@ -35,19 +35,8 @@ pub async fn session(call: ApiCall, _: NoInput) -> ApiResult<Session> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Overview {
-    /// On the database's clock.
-    now: Time,
-    attention: Vec<EventLine>,
-    /// Running or waiting.
-    active: Vec<EventLine>,
-    /// Completed or abandoned.
-    latest: Vec<EventLine>,
-    /// Events that are running or suspended.
-    running: i64,
-    /// Events that no controller has taken.
-    waiting: i64,
-    /// Events that are failed, stopped or rejected.
-    troubled: i64,
+    #[serde(flatten)]
+    events: EventLists,
     /// Where those three counts end.
     counted: u32,
     /// The last hour, oldest first.
@@ -88,28 +77,14 @@ async fn minutes(store: &mut Store, now: Timestamp) -> Result<Vec<Minute>> {
     Ok((0..MINUTES).rev().map(minute).collect())
 }
 
-async fn all_servers(store: &mut Store) -> Result<Vec<Server>> {
-    let leader = store.lease().await?.holder;
-    inspect::servers(store, leader).await
-}
-
 pub async fn overview(call: ApiCall, _: NoInput) -> ApiResult<Overview> {
     let mut store = call.store().await?;
-    let all = inspect::overview(&mut store, MAX_LISTED, MAX_COUNT).await?;
-    Ok(Overview {
-        now: Time(all.now),
-        attention: all.attention,
-        active: all.active,
-        latest: all.latest,
-        running: all.running,
-        waiting: all.waiting,
-        troubled: all.ended_badly,
-        counted: MAX_COUNT,
-        minutes: minutes(&mut store, all.now).await?,
-        servers: all_servers(&mut store).await?,
-    })
+    let events = inspect::overview(&mut store, MAX_LISTED, MAX_COUNT).await?;
+    let minutes = minutes(&mut store, events.now.0).await?;
+    let servers = inspect::servers(&mut store, true).await?;
+    Ok(Overview { events, counted: MAX_COUNT, minutes, servers })
 }
 
 pub async fn servers(call: ApiCall, _: NoInput) -> ApiResult<Vec<Server>> {
-    Ok(all_servers(&mut *call.store().await?).await?)
+    Ok(inspect::servers(&mut *call.store().await?, true).await?)
 }

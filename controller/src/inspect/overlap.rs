@@ -13,20 +13,19 @@ use crate::run::view::NO_LEADER;
 use crate::schedule::{Cursor, allows_next, overlap_of, rule_for_restart, stored_overlap};
 
 /// Names the status of a firing's event. `None` is a purged event, and `Some(None)` an untaken one.
-pub fn firing_status(standing: Option<Option<EventStatus>>) -> &'static str {
-    standing.map_or("PURGED", |status| status.map_or("WAITING", EventStatus::as_str))
+pub fn firing_status(status: Option<Option<EventStatus>>) -> &'static str {
+    status.map_or("PURGED", |it| it.map_or("WAITING", EventStatus::as_str))
 }
 
 /// Says why the event `last` blocks the next firing, if it does.
 pub fn blocking_reason(
     overlap: Overlap,
     last: &str,
-    standing: Option<Option<EventStatus>>,
+    status: Option<Option<EventStatus>>,
 ) -> Option<String> {
-    let has_ended = standing.flatten().is_some_and(EventStatus::has_ended);
+    let has_ended = status.flatten().is_some_and(EventStatus::has_ended);
     let advice = if has_ended { "; restart it, or abandon it" } else { "" };
-    (!allows_next(overlap, standing))
-        .then(|| format!("{last} is {}{advice}", firing_status(standing)))
+    (!allows_next(overlap, status)).then(|| format!("{last} is {}{advice}", firing_status(status)))
 }
 
 /// Says why a firing's event waits for its schedule.
@@ -37,13 +36,13 @@ pub(super) async fn why_behind(store: &mut Store, eventid: &str) -> Result<Strin
     let restart = firing.map(|(_, instant)| instant).filter(|_| !is_queued);
     let overlap = stored_overlap(store, id).await?.unwrap_or(overlap_of(None));
     let cursor = Cursor::load(store, id).await?;
-    let standings = store.event_statuses(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
+    let statuses = store.event_statuses(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
 
     let (mut blocker, mut goes_first) = (None, None);
     for at in cursor.watched().collect::<BTreeSet<_>>() {
         let other = firing::eventid(id, at);
         let rule = restart.map_or(overlap, |restart| rule_for_restart(overlap, restart, at));
-        let why = blocking_reason(rule, &other, standings.get(&other).copied());
+        let why = blocking_reason(rule, &other, statuses.get(&other).copied());
         if other == eventid || why.is_none() {
             continue;
         }

@@ -1,11 +1,16 @@
 //! A run as people see it: where it is, and why it waits.
+//!
+//! The views are also the JSON of the API and of `--json`. The comments on whatever is serialized
+//! go into the OpenAPI document.
 
 use std::sync::Arc;
 
 use rowcall_common::exchange::ServerState;
+use rowcall_common::submission::Time;
 use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, NodeStatus, Params, RunId, Text, Timestamp, path};
 use rowcall_store::{ClaimRow, ServerRow};
+use serde::{Serialize, Serializer};
 
 use super::node::{Bypass, Doubt, Node, Phase};
 use super::target::Target;
@@ -15,39 +20,51 @@ use crate::plan::{Body, Plan};
 /// Lists of tasks and branches are cut after this many. The counts beside them are whole.
 const LISTED: usize = 20;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct EventView {
     pub eventid: Text,
     pub nodemapid: Text,
-    /// This, `run`, `execution` and `start` are `None` until a controller has taken the event.
+    /// The status in `bt_eventsrunlog`, or `WAITING` for an event that no controller has taken.
+    #[serde(serialize_with = "event_status")]
+    #[cfg_attr(feature = "schemars", schemars(with = "String"))]
     pub status: Option<EventStatus>,
-    pub run: Option<RunId>,
+    /// Why it needs a person although it has not ended: `HELD`, `UNSERVED` or `LATE`.
+    pub concern: Option<&'static str>,
     pub execution: Option<u32>,
-    pub start: Option<Timestamp>,
-    pub end: Option<Timestamp>,
-    /// Why the event failed, was stopped or was rejected.
-    pub message: Option<Text>,
-    /// Why the event as a whole does not move.
+    /// Why it does not move.
     pub waiting: Option<String>,
-    /// When the event should have ended, if its map has a deadline.
-    pub deadline: Option<Timestamp>,
-    /// The event has missed its deadline.
+    /// Why it failed, was stopped or was rejected.
+    pub message: Option<Text>,
+    pub starttime: Option<Time>,
+    pub endtime: Option<Time>,
+    /// By when it should have ended, if its map says so.
+    pub deadline: Option<Time>,
+    /// Whether it has missed its deadline.
     pub late: bool,
-    /// Only the columns of the event's head can be read.
-    pub is_unreadable: bool,
-    /// The event waits for an operator, because some of its history or all of its state is lost.
-    pub awaits_decision: bool,
-    /// This is `None` unless the event runs job XML and has ended.
-    pub job_end: Option<JobEnd>,
-    /// The event's parameters as restarts have amended them, or those of a job's latest execution.
+    /// Its parameters, as restarts have amended them. A job has those of its latest execution.
     pub params: Params,
-    /// The oldest comes first.
+    /// What operators gave with `RETRY` and `RESTART`, oldest first.
     pub amendments: Vec<AmendmentView>,
     pub outputs: Params,
-    /// The definitions that the event runs by, or would if it were taken now.
-    pub plan: Option<Arc<Plan>>,
-    /// Parents come before their children, and finally nodes last.
+    /// Each step comes before those inside it. Of a split sub-map, up to 20 branches are listed.
+    #[serde(serialize_with = "with_inner_nodes")]
     pub nodes: Vec<NodeView>,
+    /// This, `status`, `execution` and `starttime` are `None` until a controller takes the event.
+    #[serde(skip)]
+    pub run: Option<RunId>,
+    /// Only the columns of the event's head can be read.
+    #[serde(skip)]
+    pub is_unreadable: bool,
+    /// The event waits for an operator, because some of its history or all of its state is lost.
+    #[serde(skip)]
+    pub awaits_decision: bool,
+    /// This is `None` unless the event runs job XML and has ended.
+    #[serde(skip)]
+    pub job_end: Option<JobEnd>,
+    /// The definitions that the event runs by, or would if it were taken now.
+    #[serde(skip)]
+    pub plan: Option<Arc<Plan>>,
 }
 
 /// What an operator can do about a job that has ended.
@@ -58,85 +75,179 @@ pub struct JobEnd {
     pub task_to_skip: Option<String>,
 }
 
-/// The parameters that an operator gave with a command.
-#[derive(Clone, Debug)]
+/// Parameters that an operator gave for a part of an event.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(rename = "Amendment"))]
 pub struct AmendmentView {
     pub params: Params,
-    /// The work that gets the parameters, in words.
+    /// The work that gets them, in words.
     pub reach: Text,
 }
 
-#[derive(Clone, Debug, Default)]
+/// A step of an event.
+#[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(rename = "Node"))]
 pub struct NodeView {
     pub path: Text,
     /// The task's name, or the sub-map's id.
     pub name: Text,
     pub alias: Option<Text>,
-    pub is_map: bool,
-    pub is_split: bool,
-    /// The node is `once` and may have taken effect. Only a command that names it runs it again.
-    pub guarded: bool,
-    /// Only some tasks have output the split's own parameter, so a plain restart is refused.
-    pub lacks_outputs: bool,
-    /// The node is a failed step of a job, whose task also runs the step's listeners.
-    pub failed_with_listeners: bool,
-    /// This is `None` until the node starts.
+    pub submap: bool,
+    pub split: bool,
+    /// The status in `bt_nodesrunlog`, or `PENDING` for a step that has not started.
+    #[serde(serialize_with = "node_status")]
+    #[cfg_attr(feature = "schemars", schemars(with = "String"))]
     pub status: Option<NodeStatus>,
     pub total: u32,
     pub done: u32,
     pub failed: u32,
-    pub start: Option<Timestamp>,
-    pub end: Option<Timestamp>,
-    /// The node's first failure, or why it was skipped.
+    pub starttime: Option<Time>,
+    pub endtime: Option<Time>,
+    // The node's first failure, or why it was skipped.
     pub message: Option<Text>,
-    /// Why the node, or some of its tasks, do not run.
+    /// Why it, or some of its tasks, do not run.
     pub waiting: Option<String>,
-    /// The node has tasks ready, and no live server has a definition of their name.
+    /// Whether it has ready tasks that no live server defines.
     pub unserved: bool,
-    pub running_count: u32,
-    pub running: Vec<RunningTask>,
-    /// The tasks that are failed or held.
-    pub troubled: Vec<TaskView>,
-    /// The unfinished branches of a sub-map, with the failed ones first. An unsplit one has one.
+    /// Whether it is on the chain of steps that the event's end has waited for.
+    pub critical: bool, // The client sets it, and only for the JSON.
+    /// How many of its tasks run.
+    pub running: u32,
+    /// Up to 20 of its running tasks.
+    pub tasks: Vec<RunningTask>,
+    /// The paths of the branches whose steps are listed. Failed and held ones come first.
     pub branches: Vec<BranchView>,
-    /// The first values of the node's split.
-    pub values: Vec<Text>,
+    /// The paths of its split's first 20 tasks or branches.
+    pub first_targets: Vec<String>,
+    #[serde(skip)]
+    pub failed_or_held: Vec<TaskView>,
+    /// The node is `once` and may have taken effect. Only a command that names it runs it again.
+    #[serde(skip)]
+    pub guarded: bool,
+    /// Only some tasks have output the split's own parameter, so a plain restart is refused.
+    #[serde(skip)]
+    pub lacks_outputs: bool,
+    /// The node is a failed step of a job, whose task also runs the step's listeners.
+    #[serde(skip)]
+    pub failed_with_listeners: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct TaskView {
-    /// What names this task in a command.
     pub target: String,
+    #[serde(skip)]
     pub splitkey: Option<Text>,
-    /// The number of the task's latest attempt.
     pub attempt: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct RunningTask {
+    #[serde(flatten)]
     pub task: TaskView,
     pub server: Text,
-    pub start: Timestamp,
+    pub starttime: Time,
 }
 
-#[derive(Clone, Debug)]
+// A sub-map that is not split has one branch.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[serde(transparent)]
 pub struct BranchView {
     pub target: String,
-    pub splitkey: Option<Text>,
+    #[serde(skip)]
     pub nodes: Vec<NodeView>,
 }
 
 /// Work that a restart would do.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(rename = "Rerun"))]
 pub struct WorkAhead {
     pub path: Text,
     pub name: Text,
-    /// The tasks or branches that are left. `None` for a node that would run from its start.
+    /// The tasks or branches that are left, or null for a step that would run from its start.
     pub left: Option<u32>,
     /// How many stay finished.
     pub done: u32,
     /// The amended values that it would get, and which of its tasks would if not all.
     pub amended: Vec<String>,
+}
+
+fn event_status<S: Serializer>(status: &Option<EventStatus>, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(status.map_or("WAITING", EventStatus::as_str))
+}
+
+fn node_status<S: Serializer>(status: &Option<NodeStatus>, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(status.map_or("PENDING", NodeStatus::as_str))
+}
+
+fn with_inner_nodes<S: Serializer>(nodes: &[NodeView], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(depth_first(nodes))
+}
+
+fn depth_first(nodes: &[NodeView]) -> Vec<&NodeView> {
+    let mut all = Vec::new();
+    let mut stack: Vec<_> = nodes.iter().rev().collect();
+    while let Some(node) = stack.pop() {
+        all.push(node);
+        stack.extend(node.branches.iter().flat_map(|branch| &branch.nodes).rev());
+    }
+    all
+}
+
+impl EventView {
+    pub fn status_name(&self) -> &'static str {
+        self.status.map_or("WAITING", EventStatus::as_str)
+    }
+
+    pub(crate) fn with_concern(self) -> Self {
+        let nodes = self.all_nodes();
+        let concerns = [
+            (self.awaits_decision || nodes.iter().any(|node| node.is_held()), "HELD"),
+            (nodes.iter().any(|node| node.unserved), "UNSERVED"),
+            (self.late && self.endtime.is_none(), "LATE"),
+        ];
+        Self { concern: concerns.into_iter().find(|it| it.0).map(|it| it.1), ..self }
+    }
+
+    /// Lists every node, each before those inside it.
+    pub fn all_nodes(&self) -> Vec<&NodeView> {
+        depth_first(&self.nodes)
+    }
+}
+
+impl NodeView {
+    pub fn status_name(&self) -> &'static str {
+        self.status.map_or("PENDING", NodeStatus::as_str)
+    }
+
+    /// Whether the node, or one of its tasks, waits for an operator.
+    pub fn is_held(&self) -> bool {
+        self.status == Some(NodeStatus::Held)
+            || (self.status == Some(NodeStatus::Running) && !self.failed_or_held.is_empty())
+    }
+
+    /// Says how far a split has come, such as `3/10, 1 failed`.
+    pub fn counts(&self) -> String {
+        if !self.split || self.status.is_none() {
+            return String::new();
+        }
+        let failed = (self.failed > 0).then(|| format!(", {} failed", self.failed));
+        format!("{}/{}{}", self.done, self.total, failed.unwrap_or_default())
+    }
+
+    /// Returns the node's message without the path at its start.
+    pub fn cause(&self) -> Option<&str> {
+        let message = self.message.as_deref()?;
+        let rest = message.strip_prefix(&*self.path).and_then(|it| it.strip_prefix(" failed: "));
+        Some(rest.unwrap_or(message))
+    }
+
+    /// Returns the target of the node's first failed or held task, or else that of the node.
+    pub fn first_target(&self) -> &str {
+        self.failed_or_held.first().map_or(&self.path, |task| &task.target)
+    }
 }
 
 /// What a view needs to know beside the run itself.
@@ -161,11 +272,16 @@ impl Run {
             status: Some(self.status),
             run: Some(self.identity.id),
             execution: Some(self.execution),
-            start: Some(self.identity.start),
-            end: self.end,
+            starttime: Some(Time(self.identity.start)),
+            endtime: self.end.map(Time),
             message: self.message.clone(),
             waiting: self.event_wait(around),
-            deadline: self.scope(ROOT).progress.deadline.filter(|it| *it < Timestamp::NEVER),
+            deadline: self
+                .scope(ROOT)
+                .progress
+                .deadline
+                .filter(|it| *it < Timestamp::NEVER)
+                .map(Time),
             late: self.scope(ROOT).progress.late,
             awaits_decision: self.awaits_decision(),
             amendments: self.amendment_views(),
@@ -175,7 +291,7 @@ impl Run {
             ..EventView::default()
         };
         self.sequencer.complete_view(self, &mut view);
-        view
+        view.with_concern()
     }
 
     fn event_wait(&self, around: &ViewContext) -> Option<String> {
@@ -217,8 +333,8 @@ impl Run {
             path: self.path(id),
             name: name.unwrap_or_else(|| self.plan.name_of(relation).into()),
             alias: self.plan.alias_of(relation).cloned(),
-            is_map: self.spec(id).is_none(),
-            is_split: relation.splitby.is_some(),
+            submap: self.spec(id).is_none(),
+            split: relation.splitby.is_some(),
             ..NodeView::default()
         };
         let Some(node) = self.node(id).filter(|node| node.status.is_some()) else {
@@ -227,16 +343,17 @@ impl Run {
         };
         (view.status, view.total, view.done, view.failed) =
             (node.status, node.total, node.done, node.failed);
-        (view.start, view.end) = (Some(node.start), node.end);
-        view.values = (0..node.total).take(LISTED).map_while(|it| node.splitkey(it)).collect();
-        view.guarded = !view.is_map && node.state.once_effect.is_some();
+        (view.starttime, view.endtime) = (Some(Time(node.start)), node.end.map(Time));
+        let values = (0..node.total).take(LISTED).map_while(|it| node.splitkey(it));
+        view.first_targets = values.map(|it| path::of_task(&view.path, Some(&it))).collect();
+        view.guarded = !view.submap && node.state.once_effect.is_some();
         view.lacks_outputs = self.check_split_outputs(id).is_err();
         view.message = node.message.clone().or_else(|| {
             let runif = relation.runif.as_ref().map(|it| format!("runif {it}"));
             let why = runif.unwrap_or("its parents were skipped".into());
             (node.state.bypass == Some(Bypass::Condition)).then(|| why.into())
         });
-        if view.is_map {
+        if view.submap {
             view.branches = self.branch_views(id, around);
         } else {
             self.add_tasks(&mut view, id, node, around);
@@ -276,7 +393,6 @@ impl Run {
             let item = self.scope(scope).parent.map(|parent| parent.item);
             BranchView {
                 target: self.target_path(Target { node: id, item }),
-                splitkey: self.node(id).zip(item).and_then(|(node, item)| node.splitkey(item)),
                 nodes: self.scope_view(scope, around),
             }
         };
@@ -289,28 +405,27 @@ impl Run {
             let splitkey = node.splitkey(item);
             TaskView { target: path::of_task(&path, splitkey.as_deref()), splitkey, attempt }
         };
-        let mut troubled = node.select(None);
-        troubled.retain(|(_, item)| matches!(item.phase, Phase::Failed | Phase::Held));
-        let troubled = troubled
-            .into_iter()
-            .flat_map(|(items, item)| items.map(move |at| (at, item.attempt - 1)));
-        view.troubled = troubled.take(LISTED).map(|(at, attempt)| task(at, attempt)).collect();
+        let mut items = node.select(None);
+        items.retain(|(_, item)| matches!(item.phase, Phase::Failed | Phase::Held));
+        let items =
+            items.into_iter().flat_map(|(range, item)| range.map(move |at| (at, item.attempt - 1)));
+        view.failed_or_held = items.take(LISTED).map(|(at, attempt)| task(at, attempt)).collect();
         if node.status != Some(NodeStatus::Running) {
             return;
         }
         let node_ref = self.node_ref(id);
         for claim in &around.claims {
             for running in claim.tasks.iter().filter(|task| task.work.node == node_ref) {
-                view.running_count += 1;
-                if view.running.len() < LISTED && running.spec.item < node.total {
+                view.running += 1;
+                if view.tasks.len() < LISTED && running.spec.item < node.total {
                     let task = task(running.spec.item, running.spec.attempt);
-                    let (server, start) = (claim.server.clone(), claim.start);
-                    view.running.push(RunningTask { task, server, start });
+                    let (server, starttime) = (claim.server.clone(), Time(claim.start));
+                    view.tasks.push(RunningTask { task, server, starttime });
                 }
             }
         }
         let counts = node.counts();
-        let unclaimed = counts.ready + counts.issued > view.running_count;
+        let unclaimed = counts.ready + counts.issued > view.running;
         let serves = |row: &ServerRow| {
             row.state == ServerState::Live
                 && row.server.catalog.contains_key(&view.name)
@@ -319,7 +434,7 @@ impl Run {
         let may_start = self.is_active() && (!self.is_halted(id) || counts.in_doubt > 0);
         view.unserved = may_start && unclaimed && !around.servers.iter().any(serves);
         let is_live = |name: &Text| around.servers.iter().any(|row| row.server.name == *name);
-        let silent = view.running.iter().find(|it| !is_live(&it.server));
+        let silent = view.tasks.iter().find(|it| !is_live(&it.server));
         view.waiting = match (counts.first_due, self.spec(id).and_then(|spec| spec.maxparallel)) {
             _ if silent.is_some() => {
                 silent.map(|it| format!("its server, {}, has stopped answering", it.server))
@@ -335,10 +450,10 @@ impl Run {
             _ if unclaimed && counts.in_doubt > 0 => {
                 Some("an interrupted attempt's commit record is yet to be read".to_owned())
             }
-            (_, Some(most)) if counts.ready > 0 && counts.issued <= view.running_count => {
+            (_, Some(most)) if counts.ready > 0 && counts.issued <= view.running => {
                 Some(format!("its maxparallel of {most} is reached"))
             }
-            _ if unclaimed && view.running_count == 0 => {
+            _ if unclaimed && view.running == 0 => {
                 Some("waits for a task server with free capacity".to_owned())
             }
             (Some(due), _) => Some(format!("will be tried again at {due}")),

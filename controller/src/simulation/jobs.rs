@@ -304,13 +304,12 @@ impl Course {
             }
         }
         let mut lines = Vec::new();
-        for execution in self.run.job_view().unwrap().executions {
-            let open = execution.steps.iter().find(|it| it.batch_status == BatchStatus::Started);
+        for view in self.run.job_view().unwrap() {
+            let execution = &view.execution;
+            let open = view.steps.iter().find(|it| it.batch_status == BatchStatus::Started);
             assert!(open.is_none(), "{open:?} outlives its job");
-            let steps = execution
-                .steps
-                .iter()
-                .map(|it| (&it.step_name, (it.batch_status, &it.exit_status)));
+            let steps =
+                view.steps.iter().map(|it| (&it.step_name, (it.batch_status, &it.exit_status)));
             let steps: BTreeMap<_, _> = steps.collect();
             lines.push(format!("{} {:?} {steps:?}", execution.batch_status, execution.exit_status));
         }

@@ -1,7 +1,9 @@
 //! A job instance in the specification's terms: its executions and their step executions.
 
-use rowcall_common::job::{self, BatchStatus, ChunkSpec, EXIT_STATUS, StepExecution};
-use rowcall_common::{EventStatus, Params, Text, Timestamp, path};
+use rowcall_common::job::{
+    self, BatchStatus, ChunkSpec, EXIT_STATUS, ExecutionId, JobExecution, StepExecution,
+};
+use rowcall_common::{EventStatus, Params, Text, path};
 
 use super::calls::TaskResult;
 use super::execution_log::{ExecutionLog, Role};
@@ -11,29 +13,28 @@ use crate::run::split::SparseList;
 use crate::run::view::WorkAhead;
 use crate::run::{Halt, Run};
 
-#[derive(Clone, Debug)]
-pub struct JobView {
-    pub job_name: Text,
-    /// The oldest comes first.
-    pub executions: Vec<ExecutionView>,
-}
+/// A job instance's executions, oldest first.
+pub type JobView = Vec<ExecutionView>;
 
 #[derive(Clone, Debug)]
 pub struct ExecutionView {
-    pub params: Params,
-    pub batch_status: BatchStatus,
-    pub exit_status: Option<Text>,
-    pub start: Option<Timestamp>,
-    pub end: Option<Timestamp>,
+    pub execution: JobExecution,
     pub steps: Vec<StepExecution>,
 }
 
 impl ExecutionView {
     /// An execution that has not run.
-    pub(crate) fn blank(params: Params, batch_status: BatchStatus) -> Self {
-        let exit_status =
-            (batch_status == BatchStatus::Failed).then(|| batch_status.as_str().into());
-        Self { params, batch_status, exit_status, start: None, end: None, steps: Vec::new() }
+    pub(crate) fn blank(id: ExecutionId, job: &str, params: Params, status: BatchStatus) -> Self {
+        let execution = JobExecution {
+            id,
+            job_name: job.to_owned(),
+            batch_status: status,
+            exit_status: (status == BatchStatus::Failed).then(|| status.as_str().into()),
+            parameters: params,
+            start: None,
+            end: None,
+        };
+        Self { execution, steps: Vec::new() }
     }
 }
 
@@ -92,27 +93,29 @@ impl Run {
 
     /// Returns `None` unless the event runs a job, or was rejected before its map's type was known.
     pub(crate) fn job_view(&self) -> Option<JobView> {
-        let job_name = self.plan.root().id.clone();
-        let rejected = |status| ExecutionView::blank(Params::new(), status);
-        let mut executions = vec![rejected(BatchStatus::Failed); self.execution as usize - 1];
-        executions.push(rejected(self.batch_status()));
-        let Some(log) = &self.execution_log else {
-            return self.plan.id.is_empty().then_some(JobView { job_name, executions });
+        let rejected = |number| {
+            let id = ExecutionId { instance: self.identity.eventid.to_string(), number };
+            let status =
+                if number < self.execution { BatchStatus::Failed } else { self.batch_status() };
+            ExecutionView::blank(id, &self.plan.root().id, Params::new(), status)
         };
-        for execution in &log.executions {
-            let (batch_status, end) = execution.closed.unwrap_or((self.batch_status(), self.end));
-            let exit_status = execution.ending.exit_status.clone();
-            *executions.get_mut(execution.number as usize - 1)? = ExecutionView {
-                exit_status: end.map(|_| exit_status.unwrap_or(batch_status.as_str().into())),
-                start: Some(execution.start),
-                end,
-                ..ExecutionView::blank(Params::clone(&execution.params), batch_status)
-            };
+        let mut executions: Vec<_> = (1..=self.execution).map(rejected).collect();
+        let Some(log) = &self.execution_log else {
+            return self.plan.id.is_empty().then_some(executions);
+        };
+        for logged in &log.executions {
+            let view = &mut executions.get_mut(logged.number as usize - 1)?.execution;
+            (view.batch_status, view.end) =
+                logged.closed.unwrap_or((self.batch_status(), self.end));
+            let exit_status =
+                logged.ending.exit_status.as_deref().unwrap_or(view.batch_status.as_str());
+            view.exit_status = view.end.map(|_| exit_status.to_owned());
+            (view.start, view.parameters) = (Some(logged.start), Params::clone(&logged.params));
         }
         for step in log.step_executions(self.status.has_ended()) {
             executions.get_mut(step.execution as usize - 1)?.steps.push(step);
         }
-        Some(JobView { job_name, executions })
+        Some(executions)
     }
 
     /// The steps that a restarted job may run: its transitions decide which of them it does.

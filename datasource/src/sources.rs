@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_config::Settings;
-use rowcall_datasource::DataSource;
-use rowcall_store::Channel;
+
+use crate::DataSource;
 
 type Cause = Arc<dyn std::error::Error + Send + Sync>;
 
 /// The sources that the settings name. Each connects when it is first used.
 pub struct Sources(BTreeMap<String, Result<Arc<DataSource>, SourceError>>);
 
-/// What is wrong with a source.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SourceError {
@@ -53,32 +53,33 @@ impl Sources {
     }
 
     /// Deletes the commit records of purged events from every source, even after one has failed.
-    /// Returns the number of events, counted once for each source.
-    pub async fn delete_purged_records(&self, queue: &mut Channel) -> Result<usize, SourceError> {
-        let (mut events, mut failure) = (0, None);
+    /// `next` tells the queue which purges are done in a source, and returns those to do next.
+    pub async fn delete_purged_records<Q, P, E: std::error::Error + Send + Sync + 'static>(
+        &self,
+        queue: &mut Q,
+        next: for<'a> fn(&'a mut Q, &'a str, &'a [P]) -> BoxFuture<'a, Result<Vec<P>, E>>,
+        run_key: fn(&P) -> &str,
+    ) -> Result<(), SourceError> {
+        let mut result = Ok(());
         for source in self.0.values().flatten() {
-            match purge(source, queue).await {
-                Ok(count) => events += count,
-                Err(error) => failure = failure.or(Some(error)),
-            }
+            let (name, mut purges) = (source.name(), Vec::new());
+            let delete = async {
+                loop {
+                    purges = next(queue, name, &purges).await.map_err(|it| failed(name, it))?;
+                    if purges.is_empty() {
+                        return Ok(());
+                    }
+                    let run_keys: Vec<_> = purges.iter().map(run_key).collect();
+                    let deleted = source.session().await.delete_commit_records(&run_keys).await;
+                    deleted.map_err(|error| failed(name, error))?;
+                }
+            };
+            result = result.and(delete.await);
         }
-        failure.map_or(Ok(events), Err)
+        result
     }
 
-    pub(crate) fn close_idle(&self) {
+    pub fn close_idle(&self) {
         self.0.values().flatten().for_each(|source| source.close_idle());
-    }
-}
-
-async fn purge(source: &Arc<DataSource>, queue: &mut Channel) -> Result<usize, SourceError> {
-    let (name, mut events, mut purges) = (source.name(), 0, Vec::new());
-    loop {
-        purges = queue.next_purges(name, &purges).await.map_err(|error| failed(name, error))?;
-        if purges.is_empty() {
-            return Ok(events);
-        }
-        let run_keys: Vec<_> = purges.iter().map(|purge| purge.runkey.as_str()).collect();
-        let deleted = source.session().await.delete_commit_records(&run_keys).await;
-        events += deleted.map(|()| purges.len()).map_err(|error| failed(name, error))?;
     }
 }
