@@ -6,11 +6,12 @@
 use std::io::{self, Read, Take};
 
 use crc32fast::Hasher;
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::UTF_16LE;
 use flate2::read::MultiGzDecoder;
 use rowcall_common::limits;
 use rowcall_record::{Category, Fault, Result, fail};
 
+use super::encoding::Encoding;
 use super::location::LocatedFile;
 
 const BLOCK_BYTES: usize = 128 << 10;
@@ -23,7 +24,7 @@ enum Stream {
 
 pub(crate) struct Input {
     pub file: LocatedFile,
-    pub encoding: &'static Encoding,
+    pub encoding: Encoding,
     /// Bytes taken so far, counted after any decompression.
     pub offset: u64,
     /// Lines taken so far.
@@ -38,13 +39,15 @@ pub(crate) struct Input {
 
 impl Input {
     /// Opens the file at its first byte. Its checksum continues from `checksum`.
-    pub fn open(file: &LocatedFile, encoding: &'static Encoding, checksum: u32) -> Result<Self> {
+    pub fn open(file: &LocatedFile, encoding: Encoding, checksum: u32) -> Result<Self> {
         let open = || -> io::Result<_> {
             let mut magic = Vec::new();
             file.open(0)?.take(3).read_to_end(&mut magic)?;
             let bytes = file.open(0)?;
             Ok(match magic.as_slice() {
-                [0x1f, 0x8b, 8] => Stream::Gzip(MultiGzDecoder::new(bytes.take(u64::MAX)).into()),
+                [0x1f, 0x8b, 8] | [0x1f, 0x8b] => {
+                    Stream::Gzip(MultiGzDecoder::new(bytes.take(u64::MAX)).into())
+                }
                 _ => Stream::Plain(bytes),
             })
         };
@@ -60,6 +63,7 @@ impl Input {
             checksum: Hasher::new_with_initial(checksum),
         };
         input.refill()?;
+        refuse_container(&input.buffer).map_err(|fault| fault.at(&file.name))?;
         input.encoding = Encoding::for_bom(&input.buffer).map_or(encoding, |it| it.0);
         Ok(input)
     }
@@ -94,7 +98,29 @@ impl Input {
             Stream::Plain(file) => file.take(more).read_to_end(&mut self.buffer),
             Stream::Gzip(decoder) => decoder.take(more).read_to_end(&mut self.buffer),
         };
-        Ok(read.map_err(|error| unreadable(&self.file, &error))? > 0)
+        let fault = |error: io::Error| match (&self.stream, error.kind()) {
+            (Stream::Gzip(_), kind @ io::ErrorKind::UnexpectedEof) => {
+                Fault::fatal("the gzip file is cut short; has all of it arrived?")
+                    .at(&self.file.name)
+                    .with_category(Category::Io(kind))
+            }
+            _ => unreadable(&self.file, &error),
+        };
+        Ok(read.map_err(fault)? > 0)
+    }
+
+    /// Whether at most `count` bytes are left.
+    #[inline]
+    pub fn ends_within(&mut self, count: usize) -> Result<bool> {
+        while self.unread().len() <= count && self.refill()? {}
+        Ok(self.unread().len() <= count)
+    }
+
+    /// Whether the next line has nothing but delimiters and padding.
+    #[inline]
+    pub fn is_before_empty_row(&self) -> bool {
+        let is_filler = |it: &&u8| matches!(it, b' ' | b'\t' | b',' | b';' | b'|' | b'"' | 0);
+        matches!(self.unread().iter().find(|it| !is_filler(it)), Some(b'\r' | b'\n'))
     }
 
     fn unread(&self) -> &[u8] {
@@ -131,7 +157,7 @@ impl Input {
     /// Whether the last line taken had no line break, and more has been written onto it since.
     pub fn is_inside_line(&mut self) -> Result<bool> {
         let around = |bytes: &[u8]| bytes.iter().any(|it| matches!(it, b'\r' | b'\n'));
-        let unit = ascii_width(self.encoding);
+        let unit = self.encoding.ascii_width();
         let after_break = around(&self.buffer[self.taken.saturating_sub(unit)..self.taken]);
         if self.unread().len() < unit {
             self.refill()?;
@@ -141,9 +167,11 @@ impl Input {
 
     /// The length of the next line with its LF, CRLF or CR, if the buffer holds all of it.
     fn line_length(&self) -> Option<usize> {
-        let (bytes, unit) = (self.unread(), ascii_width(self.encoding));
+        let (bytes, unit) = (self.unread(), self.encoding.ascii_width());
         let character = |at: usize| match (unit, bytes.get(at..at + unit)?) {
-            (2, &[low, high]) if self.encoding == UTF_16LE => Some(u16::from_le_bytes([low, high])),
+            (2, &[low, high]) if self.encoding == Encoding::Standard(UTF_16LE) => {
+                Some(u16::from_le_bytes([low, high]))
+            }
             (2, &[high, low]) => Some(u16::from_be_bytes([high, low])),
             (_, bytes) => Some(bytes[0].into()),
         };
@@ -192,7 +220,7 @@ impl Input {
     pub fn next_line(&mut self, text: &mut String) -> Result<bool> {
         let encoding = self.encoding;
         let bytes = self.next_bytes()?;
-        match encoding.decode_without_bom_handling_and_without_replacement(bytes) {
+        match encoding.decode(bytes) {
             Some(line) => {
                 text.push_str(&line);
                 Ok(!line.is_empty())
@@ -212,9 +240,18 @@ impl Input {
     }
 }
 
-/// How many bytes an ASCII character takes.
-pub(crate) fn ascii_width(encoding: &Encoding) -> usize {
-    if encoding == UTF_16LE || encoding == UTF_16BE { 2 } else { 1 }
+/// Fails if these first bytes are those of a workbook or an archive, which some encodings decode.
+fn refuse_container(head: &[u8]) -> Result<()> {
+    let is_zip = head.starts_with(b"PK\x03\x04");
+    let has = |part: &str| memchr::memmem::find(head, part.as_bytes()).is_some();
+    if head.starts_with(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1")
+        || is_zip && ["xl/work", "xl/_rels", "opendocument.spreadsheet"].into_iter().any(has)
+    {
+        fail!("this is a workbook, not a text file; save its sheet as CSV");
+    } else if is_zip {
+        fail!("this is a ZIP archive, not a text file; unpack it first");
+    }
+    Ok(())
 }
 
 pub(super) fn unreadable(file: &LocatedFile, error: &io::Error) -> Fault {

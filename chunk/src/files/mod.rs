@@ -1,5 +1,7 @@
 //! What all file formats share: finding files, checkpoints in them, and publishing a written one.
 
+mod encoding;
+mod footer;
 mod glob;
 mod input;
 mod location;
@@ -7,7 +9,8 @@ mod path;
 mod reader;
 mod writer;
 
-pub(crate) use input::{Input, ascii_width, is_blank};
+pub use encoding::Encoding;
+pub(crate) use input::{Input, is_blank};
 pub(crate) use location::LocalFiles;
 pub use location::{FileVersion, LocatedFile, Location};
 pub use path::PathTemplate;

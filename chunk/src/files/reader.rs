@@ -1,7 +1,6 @@
 //! Reads records from a list of files, in any format that is read from start to end. It provides
 //! the checkpoints and the partitions.
 
-use encoding_rs::Encoding;
 use rowcall_common::limits;
 use rowcall_common::text::clean;
 use rowcall_record::convert::{Notation, Prescan, SeparatorsSeen};
@@ -9,6 +8,8 @@ use rowcall_record::{FileForm, Origin, fail};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
+use super::encoding::Encoding;
+use super::footer::{self, Lookahead};
 use super::input::{Input, unreadable};
 use super::location::LocatedFile;
 use crate::parts::PartitionedReader;
@@ -21,6 +22,16 @@ pub(crate) trait Decoder: Clone + Send + 'static {
     fn begin(&mut self, head: &mut Input, origin: Origin) -> Result<(u64, u64)>;
 
     fn read(&mut self, input: &mut Input, record: &mut Record) -> Result<bool>;
+
+    /// Goes past the next row, which need not be a good record, or returns `false` at the end.
+    fn pass_over(&mut self, input: &mut Input, record: &mut Record) -> Result<bool> {
+        self.read(input, record).or_else(|fault| if fault.is_bad() { Ok(true) } else { Err(fault) })
+    }
+
+    /// Whether [`begin`](Self::begin) compares a file's header with those of the files before.
+    fn has_header(&self) -> bool {
+        false
+    }
 
     /// See [`Reader::fields`].
     fn fields(&self) -> Vec<String> {
@@ -39,9 +50,11 @@ pub(crate) trait Decoder: Clone + Send + 'static {
 /// The settings that all such formats have.
 #[derive(Clone)]
 pub(crate) struct ReadOptions {
-    pub encoding: &'static Encoding,
+    pub encoding: Encoding,
     pub notation: Notation,
     pub skip_lines: u64,
+    /// The rows at the end of each file that are no records. If not given, a total is refused.
+    pub skip_last: Option<u64>,
 }
 
 /// A point between two records.
@@ -83,6 +96,10 @@ pub(crate) struct FileReader<D> {
     end: CancellationToken,
     index: usize,
     input: Input,
+    /// Set if `skip_last` leaves rows out.
+    lookahead: Option<Lookahead<D>>,
+    /// The point before the file's first record, until the file is known to end in no total.
+    unchecked_from: Option<Cursor>,
 }
 
 impl<D: Decoder> FileReader<D> {
@@ -99,7 +116,18 @@ impl<D: Decoder> FileReader<D> {
         }
         let Some(first) = files.first() else { fail!("there is no file to read") };
         let input = Input::open(first, options.encoding, 0)?;
-        Ok(Self { files, sizes, decoder, options, partition: None, end, index: 0, input })
+        Ok(Self {
+            files,
+            sizes,
+            decoder,
+            options,
+            partition: None,
+            end,
+            index: 0,
+            input,
+            lookahead: None,
+            unchecked_from: None,
+        })
     }
 
     /// Reads all records, and calls `each` after every one. Describes a column that has both decimal
@@ -157,8 +185,8 @@ impl<D: Decoder> FileReader<D> {
         if input.offset == to.offset { Ok(input) } else { Err(self.changed()) }
     }
 
-    /// Continues with `input`, which is file `index`, after skipping any title and header.
-    fn enter(&mut self, index: usize, mut input: Input) -> Result<()> {
+    /// Shows the decoder the start of a file, and returns the point after any title and header.
+    fn begin(&mut self, index: usize) -> Result<Cursor> {
         let mut head = self.open_file(index, 0)?;
         head.skip_bom();
         let (encoding, has_blocks) = (head.encoding, !self.decoder.has_lines());
@@ -169,19 +197,58 @@ impl<D: Decoder> FileReader<D> {
         {
             // Beyond the limit, a line's text is dropped and only its line break is kept.
             match form.head.len() + line.len() < limits::SKIPPED_RECORD_BYTES {
-                true => form.head += &clean(&encoding.decode_without_bom_handling(line).0),
+                true => form.head += &clean(&encoding.decode_lossy(line)),
                 false => form.head.push('\n'),
             }
         }
         let origin =
             Origin { file: head.file.name.clone(), notation: self.options.notation.clone(), form };
         let (offset, line) = self.decoder.begin(&mut head, origin)?;
-        if input.offset < offset {
-            input.read_to(offset)?;
-            input.line = line;
+        Ok(Cursor { file: index, offset, line })
+    }
+
+    /// Continues with `input`, which is file `index`, after skipping any title and header.
+    fn enter(&mut self, index: usize, mut input: Input) -> Result<()> {
+        let start = self.begin(index)?;
+        if input.offset < start.offset {
+            input.read_to(start.offset)?;
+            input.line = start.line;
         }
         (self.index, self.input) = (index, input);
+        if let Some(rows @ 1..) = self.options.skip_last {
+            let (decoder, at) = (self.decoder.clone(), self.cursor());
+            let input = self.read_between(at, at)?;
+            self.lookahead = Some(Lookahead::new(decoder, input, rows, at.offset == start.offset)?);
+        }
+        // The task that cut the partitions has looked for totals already.
+        let is_decided = self.options.skip_last.is_some() || self.partition.is_some();
+        self.unchecked_from = (!is_decided).then_some(start);
         Ok(())
+    }
+
+    /// Reads the current file's next record, or returns `false` at its footer or its end.
+    fn read_in_file(&mut self, record: &mut Record) -> Result<bool> {
+        if let Some(lookahead) = &mut self.lookahead
+            && !lookahead.advance()?
+        {
+            return Ok(false);
+        }
+        let read = self.decoder.read(&mut self.input, record);
+        match (self.unchecked_from, read) {
+            (Some(start), Ok(true)) if footer::may_be_total(record, &mut self.input)? => {
+                self.unchecked_from = None;
+                let input = self.read_between(start, start)?;
+                footer::refuse_total(self.decoder.clone(), input, &self.end).map(|()| true)
+            }
+            (Some(_), Err(fault @ Fault::Bad(_)))
+                if footer::may_be_total(record, &mut self.input)? =>
+            {
+                Err(fault.map_message(|it| {
+                    format!("{it}; if it is a footer, give the reader skip_last")
+                }))
+            }
+            (_, read) => read,
+        }
     }
 
     fn changed(&self) -> Fault {
@@ -221,6 +288,15 @@ impl<D: Decoder> Reader for FileReader<D> {
             (None, None) => (Cursor::default(), self.open_file(0, 0)?),
         };
         self.options.notation.prescan = self.prescan();
+        // A file with other columns is found now, before the records of the first have committed.
+        if self.decoder.has_header() && self.partition.is_none() && self.files.len() > 1 {
+            for index in 0..self.files.len() {
+                if self.end.is_cancelled() {
+                    fail!("the task was ended");
+                }
+                self.begin(index)?;
+            }
+        }
         self.enter(cursor.file, input)
     }
 
@@ -229,12 +305,14 @@ impl<D: Decoder> Reader for FileReader<D> {
             if self.partition.as_ref().is_some_and(|part| self.cursor() >= part.to) {
                 return Ok(false);
             }
-            if self.decoder.read(&mut self.input, record)? {
+            if self.read_in_file(record)? {
                 return Ok(true);
             }
             if self.index + 1 == self.files.len() {
                 return Ok(false);
             }
+            // The checksum covers a footer too.
+            self.input.read_to(u64::MAX)?;
             let checksum = self.input.checksum();
             self.enter(self.index + 1, self.open_file(self.index + 1, checksum)?)?;
         }

@@ -1,18 +1,17 @@
 //! Fixed-width records: lines, or blocks of one length.
 
+mod read;
+
 use std::sync::Arc;
 
-use encoding_rs::Encoding;
-use rowcall_common::text::quoted;
-use rowcall_record::{
-    Kind, Origin, Record, Result, Row, Shape, Value, fail, field_and_value, refuse,
-};
+use rowcall_record::{Kind, Result, Row, Value, fail, field_and_value, refuse};
 use serde::Deserialize;
 
-use super::text::{Charset, LineEnd, text_reader_config};
-use super::{FileReaderPlan, FileWriterPlan, decoding};
+pub(super) use self::read::reader;
+use super::FileWriterPlan;
+use super::text::{Charset, LineEnd};
 use crate::config::{PartTable, PlanContext};
-use crate::files::{Decoder, Encoder, Input, ascii_width, is_blank};
+use crate::files::Encoder;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -74,137 +73,6 @@ impl RecordLayout {
     }
 }
 
-text_reader_config!(FixedReaderConfig {
-    fields: Vec<FixedField>,
-    widths_in: Option<WidthUnit>,
-    record_bytes: Option<usize>,
-    short_lines: Option<bool>,
-});
-
-pub(super) fn reader(context: &PlanContext<'_>, table: PartTable) -> Result<FileReaderPlan> {
-    let config: FixedReaderConfig = context.parse(table)?;
-    let (options, short_lines) = (config.options()?, config.short_lines.unwrap_or(false));
-    let layout = RecordLayout::new(config.fields, config.widths_in, config.record_bytes)?;
-    let decoder = FixedDecoder { layout, short_lines, shape: Arc::default(), bytes: Vec::new() };
-    Ok(decoding(context.path(&config.path), decoder, options))
-}
-
-#[derive(Clone)]
-struct FixedDecoder {
-    layout: RecordLayout,
-    /// Whether the blanks at the ends of lines may have been trimmed.
-    short_lines: bool,
-    shape: Arc<Shape>,
-    bytes: Vec<u8>,
-}
-
-impl FixedDecoder {
-    fn allow_short(&self, name: &str, spec: &FixedField, field: &str) -> Result<()> {
-        let fills_its_end = spec.zeros || spec.align == Some(Align::Right);
-        if fills_its_end && !is_blank(field) {
-            refuse!("the line ends inside the field {}, after {}", quoted(name), quoted(field));
-        } else if !self.short_lines {
-            refuse!(
-                "the line ends before the field {} does; if only blanks are missing, \
-                 give the reader short_lines = true",
-                quoted(name)
-            );
-        }
-        Ok(())
-    }
-
-    fn split(&self, encoding: &'static Encoding, record: &mut Record) -> Result<()> {
-        let mut rest = record.raw.trim_end_matches(['\r', '\n']);
-        let mut offset = 0;
-        let line_bytes = self.bytes.len().saturating_sub(match self.layout.record_bytes {
-            Some(_) => 0,
-            None => (record.raw.len() - rest.len()) * ascii_width(encoding),
-        });
-        for spec in &self.layout.fields {
-            let length = match self.layout.unit {
-                WidthUnit::Characters => {
-                    rest.char_indices().nth(spec.width).map_or(rest.len(), |it| it.0)
-                }
-                WidthUnit::Bytes => {
-                    let start = offset.min(self.bytes.len());
-                    offset += spec.width;
-                    let bytes = &self.bytes[start..offset.min(self.bytes.len())];
-                    match encoding.decode_without_bom_handling_and_without_replacement(bytes) {
-                        Some(text) => text.len().min(rest.len()),
-                        None => {
-                            refuse!("the field that ends at byte {offset} cuts a character in two")
-                        }
-                    }
-                }
-            };
-            let field;
-            (field, rest) = rest.split_at(rest.floor_char_boundary(length));
-            if let Some(name) = &spec.name {
-                let is_short = rest.is_empty()
-                    && match self.layout.unit {
-                        WidthUnit::Characters => field.chars().count() < spec.width,
-                        WidthUnit::Bytes => line_bytes < offset,
-                    };
-                if is_short {
-                    self.allow_short(name, spec, field)?;
-                }
-                record.row.push(match field.trim() {
-                    "" => Value::NULL,
-                    text => text.into(),
-                });
-            }
-        }
-        if !is_blank(rest) {
-            refuse!(
-                "{} stands behind the last field; add a field for it, with no name to drop it",
-                quoted(rest.trim())
-            );
-        }
-        Ok(())
-    }
-}
-
-impl Decoder for FixedDecoder {
-    fn begin(&mut self, head: &mut Input, origin: Origin) -> Result<(u64, u64)> {
-        self.shape = Shape::new(self.layout.names(), origin);
-        Ok((head.offset, head.line))
-    }
-
-    fn read(&mut self, input: &mut Input, record: &mut Record) -> Result<bool> {
-        record.reshape(&self.shape);
-        let encoding = input.encoding;
-        while is_blank(&record.raw) {
-            self.bytes.clear();
-            self.bytes.extend(match self.layout.record_bytes {
-                Some(count) => input.next_block(count)?,
-                None => input.next_bytes()?,
-            });
-            if self.bytes.is_empty() {
-                return Ok(false);
-            }
-            let text = encoding.decode_without_bom_handling_and_without_replacement(&self.bytes);
-            record.raw.clear();
-            record.raw.push_str(&text.ok_or_else(|| input.undecodable())?);
-        }
-        record.line = input.line;
-        if let Some(count) = self.layout.record_bytes.filter(|count| self.bytes.len() < *count) {
-            let (label, found) = (record.label(), self.bytes.len());
-            fail!(
-                "{label}: the file ends after {found} of the record's {count} bytes; is it whole, and is record_bytes right?"
-            );
-        }
-        self.split(encoding, record).map(|()| true)
-    }
-
-    fn fields(&self) -> Vec<String> {
-        self.layout.names()
-    }
-
-    fn has_lines(&self) -> bool {
-        self.layout.record_bytes.is_none()
-    }
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct FixedWriterConfig {
@@ -258,6 +126,13 @@ impl FixedEncoder {
 impl Encoder for FixedEncoder {
     fn columns(&self) -> Option<Vec<String>> {
         Some(self.layout.names())
+    }
+
+    fn header(&self, _: &[String], out: &mut Vec<u8>) -> Result<()> {
+        if self.charset.bom {
+            out.extend("\u{feff}".as_bytes());
+        }
+        Ok(())
     }
 
     fn record(&self, _: &[String], row: &Row, out: &mut Vec<u8>) -> Result<()> {

@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::WINDOWS_1252;
 use rowcall_common::text::quoted;
 use rowcall_record::{Fault, Result, fail, refuse};
 use serde::Deserialize;
+
+use crate::files::Encoding;
 
 /// Declares the config of a text format's reader, with the keys that all of them have.
 macro_rules! text_reader_config {
@@ -14,6 +16,7 @@ macro_rules! text_reader_config {
             path: String,
             encoding: Option<String>,
             skip_lines: Option<u64>,
+            skip_last: Option<u64>,
             $($keys)*
         });
 
@@ -23,6 +26,7 @@ macro_rules! text_reader_config {
                     encoding: $crate::formats::text::encoding(self.encoding.as_deref())?,
                     notation: self.notation()?,
                     skip_lines: self.skip_lines.unwrap_or(0),
+                    skip_last: self.skip_last,
                 })
             }
         }
@@ -31,11 +35,10 @@ macro_rules! text_reader_config {
 
 pub(super) use text_reader_config;
 
-pub(super) fn encoding(label: Option<&str>) -> Result<&'static Encoding> {
+pub(super) fn encoding(label: Option<&str>) -> Result<Encoding> {
     let label = label.unwrap_or("utf-8");
-    let find = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
-    find(label).or_else(|| find(&label.replace(['-', '_'], ""))).ok_or_else(|| {
-        let some = "utf-8, utf-16le, gbk, gb18030, big5, shift_jis, euc-kr or windows-1252";
+    Encoding::for_label(label).ok_or_else(|| {
+        let some = "utf-8, utf-16le, gbk, gb18030, big5, shift_jis, euc-kr, cp850 or windows-1252";
         Fault::fatal(format!("{} is no known encoding, such as {some}", quoted(label)))
     })
 }
@@ -43,7 +46,9 @@ pub(super) fn encoding(label: Option<&str>) -> Result<&'static Encoding> {
 /// The encoding of an output.
 #[derive(Clone, Copy)]
 pub(super) struct Charset {
-    pub encoding: &'static Encoding,
+    pub encoding: Encoding,
+    /// Whether the file starts with a byte order mark.
+    pub bom: bool,
     /// The highest character to allow, since `encoding_rs` treats ASCII and Latin-1 as windows-1252.
     highest: char,
 }
@@ -51,25 +56,26 @@ pub(super) struct Charset {
 impl Charset {
     pub fn new(label: Option<&str>) -> Result<Self> {
         let encoding = encoding(label)?;
-        if !encoding.is_ascii_compatible() {
+        if matches!(encoding, Encoding::Standard(it) if !it.is_ascii_compatible()) {
             fail!("{} can be read, but not written", encoding.name());
         }
         let label = label.unwrap_or_default().to_ascii_lowercase();
-        let highest = match encoding == WINDOWS_1252 && !label.contains("1252") {
+        let highest = match encoding == Encoding::Standard(WINDOWS_1252) && !label.contains("1252")
+        {
             true if label.contains("ascii") || label.starts_with("ansi") => '\x7f',
             true => '\u{ff}',
             false => char::MAX,
         };
-        Ok(Self { encoding, highest })
+        Ok(Self { encoding, bom: Encoding::has_bom(&label), highest })
     }
 
     /// Refuses text that would not read back. Shift_JIS, for one, would write `\` for `¥`.
     pub fn encode(self, text: &str) -> Result<Cow<'_, [u8]>> {
-        if self.encoding == UTF_8 || text.is_ascii() {
+        if self.encoding == Encoding::UTF_8 || text.is_ascii() {
             return Ok(text.as_bytes().into());
         }
-        let bytes = self.encoding.encode(text).0;
-        let reads_back = self.encoding.decode_without_bom_handling(&bytes).0 == text;
+        let bytes = self.encoding.encode_lossy(text);
+        let reads_back = self.encoding.decode_lossy(&bytes) == text;
         if !reads_back || text.chars().any(|it| it > self.highest) {
             refuse!("it has a character that the writer's encoding does not hold");
         }

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use anyhow::{Result, bail};
-use encoding_rs::{Encoding, UTF_8};
+use rowcall_chunk::files::Encoding;
 use rowcall_client::{Client, Error, SkippedCursor, inspect};
 use rowcall_common::path;
 use rowcall_datasource::{Skipped as SkippedRecord, SkippedRow};
@@ -42,7 +42,7 @@ pub async fn skipped(client: &Client, options: &SkippedArgs) -> Result<()> {
 /// Returns the record's bytes, after its file's header unless the `last` file had the same.
 fn as_in_file(skipped: &SkippedRecord, last: &mut Option<FileForm>) -> Vec<u8> {
     let form = &skipped.form;
-    let encoding = Encoding::for_label(form.encoding.as_bytes()).unwrap_or(UTF_8);
+    let encoding = Encoding::for_label(&form.encoding).unwrap_or(Encoding::UTF_8);
     let mut text = String::new();
     if last.as_ref() != Some(form) {
         if last.replace(form.clone()).is_some() {
@@ -52,12 +52,12 @@ fn as_in_file(skipped: &SkippedRecord, last: &mut Option<FileForm>) -> Vec<u8> {
             ));
         }
         // UTF-16 comes out as UTF-8, and a reader trusts a BOM more than its setting.
-        text.extend((encoding.output_encoding() != encoding).then_some('\u{feff}'));
+        text.extend(encoding.is_utf16().then_some('\u{feff}'));
         text += &form.head;
     }
     text += &skipped.record;
     text.extend((!form.has_blocks).then_some('\n'));
-    encoding.encode(&text).0.into_owned()
+    encoding.encode_lossy(&text).into_owned()
 }
 
 fn describe(row: &SkippedRow, options: &SkippedArgs) -> Result<String> {

@@ -45,12 +45,15 @@ fn a_schedule_and_its_calendar_come_back_as_they_went_in(p: &Project) {
 
 fn untidy_files_give_the_same_days(p: &Project) {
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
-    let files: [Vec<u8>; 6] = [
+    let files: [Vec<u8>; 9] = [
         "calendar,day,working,description\nbank,2027-02-03,0,a\nbank,2027-02-04,0,a\nbank,2027-02-14,1,b\n".into(),
         "\u{feff}Holidays 2027\r\n\r\nDate;Day;Name;Is Holiday\r\n03.02.2027;Wed;a;Yes\r\n;;;\r\n04.02.2027;Thu;a;yes\r\n14.02.2027;Sun;b;No\r\n".into(),
         "2/3/2027,holiday\n2/4/2027,Holiday\n2/14/2027,Make-up day\n".into(),
         "From,To,Type\n3 Feb 2027,4 Feb 2027,off\n\"Feb 14, 2027\",,workday\n".into(),
         "序号,日期,类型\n1,2027年2月3日,休\n2,2027年2月4日,休\n3,2027年2月14日,班\n".into(),
+        "Datum;Arbeitstag\n03.02.2027;nein\n04.02.2027;Nein\n14.02.2027;ja\n".into(),
+        "Date;Jour férié\n03/02/2027;oui\n04/02/2027;oui\n14/02/2027;non\n".into(),
+        "Datum;Tag;Art\n03.02.2027;Mi;Feiertag\n04.02.2027;Do;frei\n14.02.2027;So;Arbeitstag\n".into(),
         utf16("\u{feff}DATE\tWORKING\n20270203\t\n20270204\t\n20270214\tx\n"),
     ];
     for (number, file) in files.iter().enumerate() {
@@ -76,6 +79,12 @@ fn doubtful_files_are_refused(p: &Project) {
             "both the column 'date' and the column 'observed' hold dates",
         ),
         ("date,flag\n2027-01-01,1\n", "the column 'flag' may say either"),
+        ("Datum;Kein Arbeitstag\n16.01.2027;ja\n", "'Kein Arbeitstag' may say either"),
+        ("Datum;Arbeitstag\n16.01.2027;halb\n", "'halb' does not say whether"),
+        ("16.01.2027;ja\n", "column 2 may say either"),
+        ("Päivä;Työpäivä\n16.01.2027;Kyllä\n", "'Työpäivä' may say either"),
+        ("Tarih;Mesai\n16.01.2027;evet\n18.01.2027;hayır\n", "'Mesai' may say either"),
+        ("date,type\n2027-01-16,W\n2027-01-18,H\n", "'type' may say either"),
         ("date,name\n2027-02-14,春节补班\n", "looks like a working day"),
         ("date,working\n2027-01-01,0\n2027/1/1,1\n", "bank.csv:2 says the opposite of 2027-01-01"),
         (

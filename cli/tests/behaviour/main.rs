@@ -14,6 +14,7 @@ mod chunk_examples;
 mod chunk_guards;
 mod chunk_restart;
 mod chunk_rust;
+mod chunk_structure;
 mod chunk_support;
 mod chunk_values;
 mod clock_steps;

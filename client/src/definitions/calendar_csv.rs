@@ -1,5 +1,6 @@
 //! Calendars as people keep them in a spreadsheet: a column of dates, and perhaps more.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use chrono::{NaiveDate, Weekday};
@@ -9,16 +10,30 @@ use rowcall_common::text::{self, boolean, quoted};
 use rowcall_config::FileError;
 use rowcall_config::map_file::{CalendarFile, MapFiles};
 
-const WORKING_HEADERS: &str = "working workday workingday isworking isworkday isworkingday open 是否上班 是否工作日 上班 工作日";
-const RESTING_HEADERS: &str =
-    "holiday isholiday off isoff isoffday dayoff closed 是否放假 是否休息 是否节假日";
-const DESCRIPTION_HEADERS: &str =
-    "description name holiday holidayname title reason note 名称 节日 节日名称 说明 备注";
+const WORKING_HEADERS: &str = "working workday workingday isworking isworkday isworkingday open businessday \
+    isbusinessday tradingday istradingday arbeitstag bankarbeitstag geschäftstag handelstag werktag \
+    werkdag ouvré jourouvré laborable díalaborable díahábil diaútil lavorativo giornolavorativo \
+    是否上班 是否工作日 上班 工作日 交易日 是否交易日 営業日";
+const RESTING_HEADERS: &str = "holiday isholiday off isoff isoffday dayoff closed nonworking nonworkingday \
+    feiertag arbeitsfrei férié jourférié festivo feriado 是否放假 是否休息 是否节假日";
+const DESCRIPTION_HEADERS: &str = "description name holiday holidayname title reason note feiertag \
+    bezeichnung beschreibung 名称 节日 节日名称 说明 备注";
+const ID_HEADERS: &str = "no nr id number 序号";
 const LENGTH_HEADERS: &str = "days duration length 天数";
+const CALENDAR_HEADERS: &str = "calendar 日历";
 const END_HEADERS: &str = "to end enddate until lastday 结束 结束日期";
 
-const WORKING_WORDS: &str = "work working workday workingday makeup makeupday makeupworkday open 班 上班 补班 调休上班 工作日";
-const RESTING_WORDS: &str = "holiday publicholiday bankholiday off dayoff rest restday closed 休 假 休息 放假 节假日 法定节假日";
+/// A header with one of these in it is about work, though perhaps negated.
+const WORK_STEMS: &str = "work business trading banking settle open arbeit arbet arbejd werk geschäft \
+    handel ouvr travail labor lavor hábil útil trabaj trabalh robocz pracov munka työ рабоч робоч \
+    班 工作 交易 营业 営業 勤 稼働 근무 영업";
+
+const WORKING_WORDS: &str = "work working workday workingday businessday makeup makeupday makeupworkday open \
+    arbeitstag werktag werkdag ouvré jourouvré laborable lavorativo 班 上班 补班 调休上班 工作日 営業日";
+const RESTING_WORDS: &str = "holiday publicholiday bankholiday off dayoff rest restday closed nonworking \
+    nonworkingday feiertag frei arbeitsfrei férié jourférié festivo feriado 休 假 休息 放假 节假日 法定节假日";
+const YES_WORDS: &str = "x ja j wahr oui vrai si sí sì sim да 是 はい";
+const NO_WORDS: &str = "nein nee nej falsch non faux não nao нет 否 いいえ";
 
 /// The most days in one range. A longer range most likely has a mistyped year.
 const LONGEST_RANGE: usize = 92;
@@ -42,8 +57,8 @@ fn is_among(text: &str, words: &str) -> bool {
 
 fn yes_or_no(text: &str) -> Option<bool> {
     match &*normalize(text) {
-        "x" | "是" => Some(true),
-        "否" => Some(false),
+        word if is_among(word, YES_WORDS) => Some(true),
+        word if is_among(word, NO_WORDS) => Some(false),
         // "Off" means a day off, even in a column that is headed "holiday".
         "on" | "off" => None,
         word => boolean(word),
@@ -54,6 +69,30 @@ fn yes_or_no(text: &str) -> Option<bool> {
 fn names_working_day(text: &str) -> Option<bool> {
     let is_working = is_among(text, WORKING_WORDS);
     (is_working || is_among(text, RESTING_WORDS)).then_some(is_working)
+}
+
+fn is_weekday(text: &str) -> bool {
+    text.parse::<Weekday>().is_ok()
+        || text.starts_with(['周', '星'])
+        || is_among(text, "mo di mi do fr sa so 一 二 三 四 五 六 日 月 火 水 木 金 土")
+}
+
+/// Whether a column that is not understood may still tell working days from others, in any language:
+/// its header speaks of work, or it has only one or two signs or short words that are not names.
+fn may_be_flag<'a>(header: &str, values: impl Iterator<Item = &'a str>) -> bool {
+    let values: BTreeSet<_> = values.collect();
+    let is_sign = |text: &&str| match text.chars().count() {
+        1 => !is_weekday(text),
+        2..=5 => text.chars().all(char::is_lowercase) && !is_weekday(text),
+        _ => false,
+    };
+    let speaks_of_work = WORK_STEMS.split(' ').any(|stem| normalize(header).contains(stem));
+    let is_understood = is_among(header, DESCRIPTION_HEADERS)
+        || is_among(header, ID_HEADERS)
+        || is_among(header, LENGTH_HEADERS)
+        || is_among(header, CALENDAR_HEADERS)
+        || values.iter().all(|text| names_working_day(text) == Some(false));
+    !is_understood && (speaks_of_work || values.len() <= 2 && values.iter().all(is_sign))
 }
 
 /// The index of each column that has a meaning.
@@ -88,6 +127,8 @@ impl Columns {
             [day, last] if is_called(last, END_HEADERS) => (day, Some(last)),
             [a, b, ..] => return ambiguous(a, b, "hold dates; keep one, or call them from and to"),
         };
+        const EITHER: &str =
+            "may say either of a day; head it working, holiday or description, or take it out";
         let mut flag = None;
         let has_working_column = all().any(|column| is_called(column, WORKING_HEADERS));
         for column in all().filter(|it| *it != day) {
@@ -104,12 +145,12 @@ impl Columns {
                 false
             } else if is_resting && values(column).count() * 2 < table.rows.len() {
                 return refuse("is mostly empty; list only the holidays, or add a column working");
-            } else if is_yes_or_no && !is_called(column, "no nr id number 序号") {
-                return refuse(
-                    "may say either of a day; head it working or holiday, or take it out",
-                );
+            } else if is_yes_or_no && !is_called(column, ID_HEADERS) {
+                return refuse(EITHER);
             } else if values(column).any(|text| names_working_day(text) == Some(true)) {
                 true
+            } else if may_be_flag(&table.names[column], values(column)) {
+                return refuse(EITHER);
             } else {
                 continue;
             };
@@ -117,10 +158,8 @@ impl Columns {
                 return ambiguous(other, column, "say whether a day is a working day; keep one");
             }
         }
-        let calendar = all().find(|it| is_called(*it, "calendar 日历"));
+        let calendar = all().find(|it| is_called(*it, CALENDAR_HEADERS));
         let taken = [Some(day), last_day, flag.map(|it| it.0), calendar];
-        let is_weekday =
-            |text: &str| text.parse::<Weekday>().is_ok() || text.starts_with(['周', '星']);
         let others: Vec<_> =
             all().filter(|it| !taken.contains(&Some(*it)) && !mostly(*it, &is_weekday)).collect();
         let named = others.iter().find(|it| is_called(**it, DESCRIPTION_HEADERS));
@@ -132,8 +171,9 @@ impl Columns {
         let Some((column, yes_means)) = self.flag else {
             let says_work = |cell: &&String| {
                 let mut words = cell.split([' ', '(', ')', ',']);
-                words.any(|it| is_among(it, "working workday business makeup"))
-                    || cell.contains('班')
+                words.any(|it| {
+                    is_among(it, "working workday business makeup arbeitstag werktag ouvré")
+                }) || cell.contains('班')
                     || cell.contains("工作日")
             };
             let advice = "looks like a working day; add a column working, with 1 or 0 in each row";
@@ -150,6 +190,7 @@ impl Columns {
 
 /// Rewords the CSV reader's advice, which names keys of a task definition that a calendar lacks.
 fn reword(cause: &str) -> String {
+    let cause = cause.split_once(", or give the reader quote").map_or(cause, |it| it.0);
     let cause = match cause.split_once("give the reader skip_lines") {
         Some((start, _)) => format!("{start}take any title out"),
         None => cause.replace("give the reader a delimiter", "put the texts in quotes"),

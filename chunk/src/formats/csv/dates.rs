@@ -45,10 +45,18 @@ impl DateTable {
                 delimiters: DELIMITERS.to_vec(),
                 header: names.is_none(),
                 names,
+                is_header_stated: true,
                 seek_header: true,
+                is_quote_stated: false,
+                optional: Vec::new(),
                 keep_empty_rows: false,
             });
-            let options = ReadOptions { encoding, notation: Notation::default(), skip_lines: 0 };
+            let options = ReadOptions {
+                encoding,
+                notation: Notation::default(),
+                skip_lines: 0,
+                skip_last: Some(0),
+            };
             let mut reader = FileReader::new(vec![file.clone()], decoder, options, <_>::default())?;
             reader.expect(USUAL_NAMES.map(String::from).into());
             reader.open(None).map(|()| reader)

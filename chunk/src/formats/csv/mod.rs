@@ -1,6 +1,8 @@
 //! CSV and TSV.
 
+mod cell_type;
 mod dates;
+mod header;
 mod read;
 mod sniff;
 mod split;

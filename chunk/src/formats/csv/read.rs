@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use rowcall_common::text::{clean, quoted};
-use rowcall_record::{Fault, Origin, Record, Result, Row, Shape, Value, fail, refuse};
+use rowcall_common::text::clean;
+use rowcall_record::names::find;
+use rowcall_record::{Fault, Origin, Record, Result, Shape, Value, fail, refuse};
 
-use super::sniff::{Candidate, CsvOptions, SampleLine, SampleRecord, is_empty};
+use super::header::{Columns, FileHeader};
+use super::sniff::{Candidate, CsvOptions, SampleLine, is_empty};
 use super::split::{Syntax, punctuation};
 use crate::config::{Names, PartTable, PlanContext};
 use crate::files::{Decoder, Input, is_blank};
@@ -24,6 +26,7 @@ text_reader_config!(CsvReaderConfig {
     quote: Option<String>,
     header: Option<bool>,
     fields: Option<Vec<String>>,
+    optional: Option<Names>,
     null: Option<Names>,
     trim: Option<bool>,
     keep_empty_rows: Option<bool>,
@@ -41,14 +44,26 @@ pub(crate) fn reader(context: &PlanContext<'_>, table: PartTable) -> Result<File
         (None, Some(_)) => fail!("with fields, say header = true or false"),
         (header, _) => header.unwrap_or(true),
     };
+    if config.optional.is_some() && config.fields.is_some() {
+        fail!("optional is for the names of a header, so it cannot stand beside fields");
+    }
     let options = config.options()?;
     let nulls = config.null.map_or_else(|| vec![String::new()], Into::into);
+    let has_fields = config.fields.is_some();
     let decoder = CsvDecoder::new(CsvOptions {
         syntax: Syntax { delimiter: usual[0], quote, trim: config.trim.unwrap_or(true), nulls },
         delimiters: delimiter.map_or_else(|| usual.to_vec(), |it| vec![it]),
         names: config.fields,
         header,
+        // Fields require the key, so beside them only skip_lines vouches for a header.
+        is_header_stated: if has_fields {
+            config.skip_lines.is_some()
+        } else {
+            config.header.is_some()
+        },
         seek_header: config.skip_lines.is_none(),
+        is_quote_stated: config.quote.is_some(),
+        optional: config.optional.map_or(Vec::new(), Into::into),
         keep_empty_rows: config.keep_empty_rows.unwrap_or(false),
     });
     Ok(decoding(context.path(&config.path), decoder, options))
@@ -59,8 +74,9 @@ pub(super) struct CsvDecoder {
     options: CsvOptions,
     shape: Arc<Shape>,
     header: String,
-    /// The empty, unnamed columns that spreadsheets leave behind, from last to first.
-    unused: Vec<usize>,
+    columns: Columns,
+    /// The header of the first file that was begun.
+    first_header: Option<FileHeader>,
     /// The names that the writer takes.
     expected: Vec<String>,
 }
@@ -77,102 +93,31 @@ fn has_decimal_comma(value: Value<'_>) -> bool {
 
 impl CsvDecoder {
     pub fn new(options: CsvOptions) -> Self {
-        let (shape, header, unused, expected) = Default::default();
-        Self { options, shape, header, unused, expected }
+        let (shape, header, columns, expected) = Default::default();
+        Self { options, shape, header, columns, first_header: None, expected }
     }
 
-    fn names_in(&mut self, header: &SampleRecord, below: &[SampleRecord]) -> Result<Vec<String>> {
-        if header.raw.contains('\0') {
-            fail!(
-                "it holds NUL characters; if it is UTF-16, give the reader encoding = \"utf-16le\""
-            );
-        } else if header.row.is_empty() {
-            fail!("its quotes are not in pairs around whole fields");
+    fn compare_with_first(&mut self, header: FileHeader) -> Result<()> {
+        let first = self.first_header.get_or_insert_with(|| header.clone());
+        match &self.options.names {
+            Some(fields) => header.has_order_of(first, fields),
+            None => header.has_columns_of(first, &self.options.optional),
         }
-        let mut names: Vec<String> = Vec::new();
-        let mut seen = std::collections::HashSet::new();
-        for (index, value) in header.row.iter().enumerate() {
-            match value.text.trim() {
-                "" if below.iter().all(|it| is_empty(it.row.get(index))) => {
-                    self.unused.insert(0, index)
-                }
-                "" => names.push(format!("column_{}", index + 1)),
-                name if !seen.insert(name) => {
-                    fail!("it names {} twice; give the reader other names as fields", quoted(name))
-                }
-                name => names.push(name.to_owned()),
-            }
-        }
-        Ok(names)
     }
 
-    /// Takes out the columns without a name, which must be empty.
-    fn fit_to_header(&self, row: &mut Row) -> Result<()> {
-        let (found, named) = (row.len(), self.shape.names.len());
-        for index in self.unused.iter().filter(|index| **index < found) {
-            match row.get(*index) {
-                value if is_empty(value) => row.remove(*index),
-                value => {
-                    refuse!("column {} has no name, and holds {}", index + 1, quoted(value.text))
-                }
-            }
+    /// The records of a file that lacks an optional column are sparse, like JSON objects.
+    fn shape_of(&self, origin: Origin) -> Arc<Shape> {
+        let (names, optional) = (&self.columns.names, &self.options.optional);
+        if optional.iter().all(|name| find(names, name).is_some()) {
+            return Shape::new(names.clone(), origin);
         }
-        while row.len() > named && is_empty(row.get(row.len() - 1)) {
-            row.remove(row.len() - 1);
-        }
-        if row.len() != named {
-            let delimiter = char::from(self.options.syntax.delimiter);
-            let expected = found + named - row.len();
-            refuse!(
-                "the number of its fields is {found}, not {expected}, with delimiter = {delimiter:?}"
-            );
-        }
-        Ok(())
-    }
-}
-
-impl Decoder for CsvDecoder {
-    fn begin(&mut self, head: &mut Input, mut origin: Origin) -> Result<(u64, u64)> {
-        let mut start = (head.offset, head.line);
-        let (mut lines, mut bytes) = (Vec::new(), 0);
-        while lines.len() < SAMPLE_LINES && bytes < SAMPLE_BYTES {
-            let mut text = String::new();
-            match head.next_line(&mut text) {
-                Ok(true) if lines.is_empty() && is_blank(&text) => continue,
-                Ok(true) => bytes += text.len(),
-                Err(fault) if lines.len() < 2 => return Err(fault),
-                // A fault further on is reported when the reader gets there.
-                Ok(false) | Err(_) => break,
-            }
-            lines.push(SampleLine { text, end: (head.offset, head.line) });
-        }
-        let best = Candidate::best(&lines, &self.options, &self.expected, origin.notation.decimal);
-        let Candidate { delimiter, records, .. } =
-            best.map_err(|fault| fault.at(&head.file.name))?;
-        self.options.syntax.delimiter = delimiter;
-        origin.notation.point_in_doubt = self.options.syntax.delimiter == b';'
-            || records.iter().any(|record| record.row.iter().any(has_decimal_comma));
-
-        let mut names = self.options.names.clone();
-        (self.header, self.unused) = Default::default();
-        if let Some((header, below)) = records.split_first().filter(|_| self.options.header) {
-            (start, self.header) = (header.end, header.raw.trim_end().to_owned());
-            let above = lines.iter().take_while(|it| it.end <= start);
-            origin.form.head.extend(above.map(|it| clean(&it.text)));
-            if names.is_none() {
-                let label = format!("{}, line {} (the header)", head.file.name, start.1);
-                names = Some(self.names_in(header, below).map_err(|fault| fault.at(label))?);
-            }
-        }
-        // An export that found no rows still has a header, so an empty file means that it failed.
-        let Some(names) = names else {
-            fail!("{} is empty: it has not even a header", head.file.name)
-        };
-        self.shape = Shape::new(names, origin);
-        Ok(start)
+        let possible = names.iter().chain(optional).cloned().collect();
+        Arc::new(Shape::sparse(possible, Arc::new(origin)).with_names(names.clone()))
     }
 
-    fn read(&mut self, input: &mut Input, record: &mut Record) -> Result<bool> {
+    /// Splits the next row that is not empty, or returns `false` at the end.
+    #[inline]
+    fn next_row(&self, input: &mut Input, record: &mut Record) -> Result<bool> {
         record.reshape(&self.shape);
         loop {
             record.raw.clear();
@@ -194,16 +139,82 @@ impl Decoder for CsvDecoder {
                 break;
             }
         }
+        if input.line > record.line
+            && !self.options.is_quote_stated
+            && self.options.syntax.may_be_several(&record.raw, self.columns.width(), &self.header)
+        {
+            fail!(
+                "{}: a quote joins it with the lines down to {}, which look like records of their own; \
+                 take that quote out, or give the reader quote = \"\" if the file has no quoting, \
+                 or quote = '\"' if they are one record",
+                record.label(),
+                input.line
+            );
+        }
+        Ok(true)
+    }
+}
+
+impl Decoder for CsvDecoder {
+    fn begin(&mut self, head: &mut Input, mut origin: Origin) -> Result<(u64, u64)> {
+        let mut start = (head.offset, head.line);
+        let (mut lines, mut bytes) = (Vec::new(), 0);
+        while lines.len() < SAMPLE_LINES && bytes < SAMPLE_BYTES {
+            let mut text = String::new();
+            match head.next_line(&mut text) {
+                Ok(true) if lines.is_empty() && is_blank(&text) => continue,
+                Ok(true) => bytes += text.len(),
+                Err(fault) if lines.len() < 2 => return Err(fault),
+                // A fault further on is reported when the reader gets there.
+                Ok(false) | Err(_) => break,
+            }
+            lines.push(SampleLine { text, end: (head.offset, head.line) });
+        }
+        let best = Candidate::best(&lines, &self.options, &self.expected, &origin.notation);
+        let Candidate { delimiter, records, .. } =
+            best.map_err(|fault| fault.at(&head.file.name))?;
+        self.options.syntax.delimiter = delimiter;
+        origin.notation.point_in_doubt = self.options.syntax.delimiter == b';'
+            || records.iter().any(|record| record.row.iter().any(has_decimal_comma));
+
+        let mut columns = self.options.names.as_deref().map(Columns::by_place);
+        self.header.clear();
+        if let Some((header, below)) = records.split_first().filter(|_| self.options.header) {
+            (start, self.header) = (header.end, header.raw.trim_end().to_owned());
+            let above = lines.iter().take_while(|it| it.end <= start);
+            origin.form.head.extend(above.map(|it| clean(&it.text)));
+            let found = match &self.options.names {
+                Some(fields) => Columns::of_fields(fields, header),
+                None => Columns::of_header(header, below),
+            };
+            let label = format!("{}, line {} (the header)", head.file.name, start.1);
+            columns = Some(found.map_err(|fault| fault.at(label))?);
+            self.compare_with_first(FileHeader::new(&head.file.name, header))?;
+        }
+        // An export that found no rows still has a header, so an empty file means that it failed.
+        let Some(columns) = columns else {
+            fail!("{} is empty: it has not even a header", head.file.name)
+        };
+        self.columns = columns;
+        self.shape = self.shape_of(origin);
+        Ok(start)
+    }
+
+    fn read(&mut self, input: &mut Input, record: &mut Record) -> Result<bool> {
+        if !self.next_row(input, record)? {
+            return Ok(false);
+        }
         if record.raw.starts_with(&self.header)
             && record.row.len() > 1
             && record.raw.trim_end() == self.header
         {
             refuse!("it repeats the header");
         }
-        if record.row.len() != self.shape.names.len() || !self.unused.is_empty() {
-            self.fit_to_header(&mut record.row)?;
-        }
-        Ok(true)
+        self.columns.arrange(&mut record.row, self.options.syntax.delimiter).map(|()| true)
+    }
+
+    fn has_header(&self) -> bool {
+        self.options.header
     }
 
     fn expect(&mut self, names: Vec<String>) {

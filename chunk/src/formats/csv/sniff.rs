@@ -3,10 +3,11 @@
 
 use std::cmp::Reverse;
 
-use rowcall_record::convert::DecimalSeparator;
+use rowcall_record::convert::{DecimalSeparator, Notation};
 use rowcall_record::names::find;
 use rowcall_record::{Fault, Result, Row, Value, fail};
 
+use super::cell_type::{CellType, Typing};
 use super::split::Syntax;
 use crate::files::is_blank;
 
@@ -18,8 +19,14 @@ pub(super) struct CsvOptions {
     /// The fields' names, in place of a header's.
     pub names: Option<Vec<String>>,
     pub header: bool,
+    /// Whether the definition vouches for a header that looks like a record.
+    pub is_header_stated: bool,
     /// Whether there may be a title above the header.
     pub seek_header: bool,
+    /// Whether the definition vouches for quotes that join lines which look like records.
+    pub is_quote_stated: bool,
+    /// The columns that a file may lack.
+    pub optional: Vec<String>,
     pub keep_empty_rows: bool,
 }
 
@@ -40,6 +47,12 @@ impl SampleRecord {
     /// The number of fields up to the last one that is not empty.
     fn used_width(&self) -> usize {
         (0..self.row.len()).rfind(|index| !is_empty(self.row.get(*index))).map_or(0, |it| it + 1)
+    }
+
+    /// Whether it is a row of so many fields, apart from empty ones behind them.
+    fn fits(&self, width: usize) -> bool {
+        let padded = self.used_width()..self.row.len();
+        self.row.len() == width || width > 1 && padded.contains(&width)
     }
 
     /// How many of its fields are among the names.
@@ -97,9 +110,8 @@ fn likely_header(records: &[SampleRecord]) -> usize {
         let (titles, header, below) = (&records[..*index], &records[*index], &records[index + 1..]);
         let width = header.used_width();
         let is_title = |title: &SampleRecord| {
-            let agreeing = |with: &SampleRecord| {
-                below.iter().filter(|it| it.row.len() == with.row.len()).count()
-            };
+            let agreeing =
+                |with: &SampleRecord| below.iter().filter(|it| it.fits(with.row.len())).count();
             let used = title.used_width();
             used < width && (used <= 1 || agreeing(header) >= agreeing(title).max(1))
         };
@@ -141,6 +153,16 @@ fn seek_header(records: &[SampleRecord], known: &[String]) -> (usize, bool) {
     (index, is_certain)
 }
 
+fn two_headers(first: &SampleRecord, second: &SampleRecord) -> Fault {
+    let (first, second) = (first.end.1, second.end.1);
+    Fault::fatal(format!(
+        "its header may be line {first}, or line {second} below a title; \
+         give the reader skip_lines = {} for the first or {} for the second",
+        first - 1,
+        second - 1
+    ))
+}
+
 /// The first lines of a file, as they read with one of the possible delimiters.
 pub(super) struct Candidate {
     pub delimiter: u8,
@@ -163,7 +185,7 @@ impl Candidate {
         let header = records.first().filter(|_| options.header);
         let header_width = header.map(|it| it.row.len());
         let width = options.names.as_ref().map(Vec::len).or(header_width).unwrap_or(0);
-        let agreeing_rows = records.iter().filter(|it| it.row.len() == width).count();
+        let agreeing_rows = records.iter().filter(|it| it.fits(width)).count();
         let splits = width > 1 && agreeing_rows > 0 && header_width.is_none_or(|it| it > 1);
         let evidence = (header.map_or(0, |it| it.significant_matches(known)), splits);
         Self { delimiter, records, doubtful_title, evidence, agreeing_rows }
@@ -175,18 +197,22 @@ impl Candidate {
         lines: &[SampleLine],
         options: &CsvOptions,
         expected: &[String],
-        decimal: Option<DecimalSeparator>,
+        notation: &Notation,
     ) -> Result<Self> {
         let known = options.names.as_deref().unwrap_or(expected);
         let read = |delimiter: &u8| Self::new(lines, *delimiter, options, known);
         let mut candidates: Vec<_> = options.delimiters.iter().map(read).collect();
         candidates.sort_by_key(|it| Reverse((it.evidence, it.agreeing_rows)));
+        let typing = Typing::new(&options.syntax.nulls, notation);
+        let splitting =
+            candidates.iter().skip(1).find(|it| !it.evidence.1 && it.splits_most_rows(&typing));
+        let splitting = splitting.map(|it| char::from(it.delimiter));
         let (evidence, most) =
             candidates.first().map(|it| (it.evidence, it.agreeing_rows)).unwrap_or_default();
         candidates.retain(|it| it.evidence == evidence && it.agreeing_rows * 3 >= most * 2);
         if !evidence.1 {
             candidates.truncate(1);
-        } else if candidates.len() > 1 && decimal == Some(DecimalSeparator::Comma) {
+        } else if candidates.len() > 1 && notation.decimal == Some(DecimalSeparator::Comma) {
             candidates.retain(|it| it.delimiter != b',');
         }
         if let [one, other, ..] = candidates.as_slice() {
@@ -194,19 +220,78 @@ impl Candidate {
             fail!("its fields may end at {one:?} or at {other:?}; give the reader a delimiter");
         }
         let best = candidates.pop().ok_or_else(|| Fault::fatal("the reader has no delimiter"))?;
-        best.check_header(options).map(|()| best)
+        best.check_header(options)?;
+        if options.header && best.evidence.0 == 0 {
+            best.check_unknown_header(options, &typing, splitting)?;
+        }
+        Ok(best)
+    }
+
+    /// Whether most rows below the first have several fields, and are not one value such as `12,50`.
+    fn splits_most_rows(&self, typing: &Typing<'_>) -> bool {
+        let below = self.records.get(1..).unwrap_or_default();
+        let splits = |it: &&SampleRecord| {
+            it.used_width() > 1 && typing.of_cell(it.raw.trim()) == Some(CellType::Text)
+        };
+        below.iter().filter(splits).count() * 2 > below.len()
+    }
+
+    /// Checks a header that no known name confirms: it may be a record, or a title. `splitting` is
+    /// another delimiter, which splits most rows but not the first.
+    fn check_unknown_header(
+        &self,
+        options: &CsvOptions,
+        typing: &Typing<'_>,
+        splitting: Option<char>,
+    ) -> Result<()> {
+        let Some((header, below)) = self.records.split_first() else { return Ok(()) };
+        let line = header.end.1;
+        if !options.is_header_stated && typing.is_record(header, below) {
+            let otherwise = match options.names {
+                Some(_) => format!("skip_lines = {}", line - 1),
+                None => "header = true".to_owned(),
+            };
+            fail!(
+                "line {line} looks like a record, not a header; give the reader header = false and \
+                 the names as fields, or {otherwise} if it is the header"
+            );
+        } else if !options.seek_header {
+            return Ok(());
+        }
+        let is_header = |index: &usize| {
+            let (above, row, rest) = (&below[..*index], &below[*index], &below[index + 1..]);
+            let is_double_spaced = rest.get(1).is_some_and(|it| it.follows_empty_row);
+            (row.follows_empty_row && !is_double_spaced || !header.could_be_header())
+                && row.could_be_header()
+                && row.raw.trim() != header.raw.trim()
+                && typing.begins_table(above, row, rest)
+        };
+        if let Some(index) = (0..below.len()).find(is_header) {
+            return Err(two_headers(header, &below[index]));
+        }
+        if let Some(delimiter) = splitting.filter(|_| header.row.len() == 1) {
+            fail!(
+                "line {line} has one field, and {delimiter:?} splits most lines below it; give the \
+                 reader skip_lines for the lines of a title, or skip_lines = {} if the file has one column",
+                line - 1
+            );
+        }
+        Ok(())
     }
 
     fn check_header(&self, options: &CsvOptions) -> Result<()> {
         let Some(header) = self.records.first() else { return Ok(()) };
         let line = header.end.1;
         if let Some(title) = &self.doubtful_title {
+            return Err(two_headers(title, header));
+        }
+        if let Some(names) =
+            options.names.as_ref().filter(|_| !options.header && options.seek_header)
+            && header.matches(names) == names.len()
+        {
             fail!(
-                "its header may be line {}, or line {line} below a title; \
-                 give the reader skip_lines = {} for the first or {} for the second",
-                title.end.1,
-                title.end.1 - 1,
-                line - 1
+                "line {line} has the names of the fields; give the reader header = true, or \
+                 skip_lines = 0 if it is a record"
             );
         }
         // With `fields` the header is skipped unread, so nothing else would notice if it were a record.

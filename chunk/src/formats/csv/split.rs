@@ -50,9 +50,30 @@ impl Syntax {
                 None | Some(b'\r' | b'\n') => return Ok(()),
                 Some(byte) if *byte == self.delimiter => at += 1,
                 // The lines between may be good records, so this one cannot just be skipped.
-                _ if raw.len() > first_line => fail!("{UNCLOSED}"),
+                _ if raw.len() > first_line => fail!("{UNCLOSED}; {CLOSE_IT}"),
                 _ => refuse!("text follows the closing quote of field {}; {DOUBLE_IT}", row.len()),
             }
+        }
+    }
+
+    /// Whether a record of several lines also reads as one record a line, each of `width` fields. Its
+    /// quotes may then be plain characters, as in `"Heroes` and `12"`.
+    pub fn may_be_several(&self, raw: &str, width: usize, header: &str) -> bool {
+        let Some(quote) = self.quote.filter(|_| width > 1) else { return false };
+        let delimiter = char::from(self.delimiter);
+        let has = |text: &str, pair: [u8; 2]| text.as_bytes().windows(2).any(|it| it == pair);
+        // In prose a blank follows each comma, and in a file only if its header has that too.
+        let spaced = [self.delimiter, b' '];
+        let shows_prose = matches!(delimiter, ',' | ';') && !has(header, spaced);
+        let is_record = |line: &&str| {
+            let fields = |line: &str| line.split(delimiter).count();
+            (fields(line.trim_end_matches(delimiter))..=fields(line)).contains(&width)
+        };
+        let mut lines = raw.split(['\r', '\n']).filter(|line| !line.is_empty());
+        // Only a program that quotes its fields doubles a quote.
+        lines.next().as_ref().is_some_and(is_record) && !has(raw, [quote; 2]) && {
+            let records = lines.clone().filter(is_record);
+            records.filter(|line| !(shows_prose && has(line, spaced))).count() * 2 > lines.count()
         }
     }
 
@@ -73,6 +94,7 @@ impl Syntax {
 }
 
 const DOUBLE_IT: &str = "write a quote inside quotes twice, or give the reader quote = \"\"";
+const CLOSE_IT: &str = "close it, or give the reader quote = \"\" if the file has no quoting";
 const UNCLOSED: &str = "a quote that opens on this line is not closed at the end of its field";
 
 /// Reads from after an opening quote, and returns the offset after the closing one.
@@ -89,9 +111,12 @@ fn quoted_field(
                 text.push_str(&raw[at..]);
                 at = raw.len();
                 if at > limits::RECORD_BYTES {
-                    fail!("{UNCLOSED}, within the limit of {} MiB", limits::RECORD_BYTES >> 20);
+                    fail!(
+                        "{UNCLOSED}, within the limit of {} MiB; {CLOSE_IT}",
+                        limits::RECORD_BYTES >> 20
+                    );
                 } else if !more(raw)? {
-                    fail!("{UNCLOSED}");
+                    fail!("{UNCLOSED}; {CLOSE_IT}");
                 }
                 continue;
             };

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use encoding_rs::UTF_8;
 use rowcall_record::{Fault, Result, Row, Value, fail, field_and_value, refuse};
 use serde::Deserialize;
 
 use super::split::punctuation;
 use crate::config::{PartTable, PlanContext};
-use crate::files::Encoder;
+use crate::files::{Encoder, Encoding};
 use crate::formats::FileWriterPlan;
 use crate::formats::text::{Charset, LineEnd};
 
@@ -34,7 +33,7 @@ pub(crate) fn writer(context: &PlanContext<'_>, table: PartTable) -> Result<File
     let config: CsvWriterConfig = context.parse(table)?;
     let delimiter = punctuation("delimiter", config.delimiter.as_deref().unwrap_or(default))?;
     let charset = Charset::new(config.encoding.as_deref())?;
-    if config.bom && charset.encoding != UTF_8 {
+    if config.bom && charset.encoding != Encoding::UTF_8 {
         fail!("only UTF-8 has a bom");
     }
     Ok((context.path(&config.path), Arc::new(CsvEncoder { config, delimiter, charset })))
@@ -87,7 +86,7 @@ impl Encoder for CsvEncoder {
     }
 
     fn header(&self, columns: &[String], out: &mut Vec<u8>) -> Result<()> {
-        if self.config.bom {
+        if self.config.bom || self.charset.bom {
             out.extend("\u{feff}".as_bytes());
         }
         if self.config.header.unwrap_or(true) && !columns.is_empty() {

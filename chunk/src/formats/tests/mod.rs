@@ -1,6 +1,7 @@
 //! One suite for all formats. A new format adds a line to `ROUND_TRIPS`.
 
 mod reading;
+mod structure;
 mod writing;
 
 use std::path::Path;

@@ -8,7 +8,7 @@ use super::*;
 use crate::Fault;
 
 /// Files named `0`, `1` and so on.
-fn folder(files: &[&[u8]]) -> TempDir {
+pub(super) fn folder(files: &[&[u8]]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     for (index, bytes) in files.iter().enumerate() {
         std::fs::write(folder.path().join(index.to_string()), bytes).unwrap();
@@ -16,11 +16,11 @@ fn folder(files: &[&[u8]]) -> TempDir {
     folder
 }
 
-const CSV: &str = "kind = 'csv'";
+pub(super) const CSV: &str = "kind = 'csv'";
 const COMMA: &str = "kind = 'csv', decimal = ','";
-const JSONL: &str = "kind = 'jsonl'";
+pub(super) const JSONL: &str = "kind = 'jsonl'";
 
-fn csv_with(fields: &str, header: bool) -> String {
+pub(super) fn csv_with(fields: &str, header: bool) -> String {
     format!("{CSV}, fields = {:?}, header = {header}", names(fields))
 }
 
@@ -34,7 +34,7 @@ fn fixed(more: &str) -> String {
 }
 
 /// Each record as its values, or its fault.
-fn drain(mut reader: impl Reader) -> Vec<String> {
+pub(super) fn drain(mut reader: impl Reader) -> Vec<String> {
     let mut all: Vec<_> = reader.open(None).err().iter().map(Fault::to_string).collect();
     let mut goes_on = all.is_empty();
     while goes_on {
@@ -55,11 +55,11 @@ fn read_csv(text: impl AsRef<[u8]>) -> Vec<String> {
     drain(reader(folder(&[text.as_ref()]).path(), CSV))
 }
 
-fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
+pub(super) fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
     format!("\u{feff}{text}").encode_utf16().flat_map(order).collect()
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub(super) fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
@@ -167,7 +167,7 @@ fn a_file_as_people_save_it_gives_the_rows_of_a_clean_one() {
 }
 
 /// The records, or the fault, with `|` between them.
-fn read_for(columns: &str, keys: &str, text: &str) -> String {
+pub(super) fn read_for(columns: &str, keys: &str, text: &str) -> String {
     let folder = folder(&[text.as_bytes()]);
     let mut reader = reader(&folder, keys);
     reader.0.expect(names(columns));

@@ -1,0 +1,102 @@
+//! Tells names from values by their look, since a header has names above columns of values.
+
+use rowcall_record::convert::{DecimalSeparator, Notation, convert};
+use rowcall_record::{ColumnType, Fault};
+
+use super::sniff::SampleRecord;
+use crate::files::is_blank;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CellType {
+    Text,
+    Number,
+    Time,
+    Bool,
+}
+
+/// Finds the types of a sample's cells and columns.
+pub(super) struct Typing<'a> {
+    nulls: &'a [String],
+    times: Notation,
+}
+
+impl<'a> Typing<'a> {
+    pub fn new(nulls: &'a [String], notation: &Notation) -> Self {
+        // The reader's own notation may scan the input, which would sample this file again.
+        let times = Notation { date_format: notation.date_format.clone(), ..Notation::default() };
+        Self { nulls, times }
+    }
+
+    /// Returns `None` for an empty cell or a NULL.
+    pub fn of_cell(&self, text: &str) -> Option<CellType> {
+        // A value that could mean two things is still of the type.
+        let fits = |to, notation: &Notation| {
+            !matches!(convert(text.into(), to, notation, &mut String::new()), Err(Fault::Bad(_)))
+        };
+        let is_number = |decimal| {
+            fits(ColumnType::NUMBER, &Notation { decimal: Some(decimal), ..Notation::default() })
+        };
+        Some(if is_blank(text) || self.nulls.iter().any(|null| null == text) {
+            return None;
+        } else if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
+            CellType::Bool
+        } else if !text.contains(|it: char| it.is_ascii_digit()) {
+            CellType::Text
+        } else if is_number(DecimalSeparator::Point) || is_number(DecimalSeparator::Comma) {
+            CellType::Number
+        } else if fits(ColumnType::Timestamp(9), &self.times)
+            || fits(ColumnType::Time(9), &self.times)
+        {
+            CellType::Time
+        } else {
+            CellType::Text
+        })
+    }
+
+    /// The type of most of a column's values, so that a bad record does not change it.
+    pub fn of_column(&self, records: &[SampleRecord], column: usize) -> Option<CellType> {
+        let types: Vec<_> =
+            records.iter().filter_map(|it| self.of_cell(it.row.get(column).text)).collect();
+        let is_usual =
+            |one: &CellType| types.iter().filter(|it| *it == one).count() * 2 > types.len();
+        let usual = [CellType::Number, CellType::Time, CellType::Bool].into_iter().find(is_usual);
+        (!types.is_empty()).then_some(usual.unwrap_or(CellType::Text))
+    }
+
+    /// Whether every cell of the row has its column's type, and some are not text.
+    pub fn is_record(&self, row: &SampleRecord, below: &[SampleRecord]) -> bool {
+        let cells = row.row.iter().enumerate();
+        let cells: Vec<_> =
+            cells.filter_map(|(at, it)| Some((at, self.of_cell(it.text)?))).collect();
+        if cells.iter().all(|(_, cell)| *cell == CellType::Text) {
+            return false;
+        }
+        let mut has_value = false;
+        for (at, cell) in cells {
+            let stands_below = || below.iter().any(|it| it.row.get(at) == row.row.get(at));
+            match self.of_column(below, at).unwrap_or(cell) {
+                CellType::Text => {}
+                column if column == cell => has_value = true,
+                // It is a word for "no value", such as `n/a`.
+                _ if stands_below() => {}
+                _ => return false,
+            }
+        }
+        has_value
+    }
+
+    /// Whether the row has a name on top of a column of values that begins only there.
+    pub fn begins_table(
+        &self,
+        above: &[SampleRecord],
+        row: &SampleRecord,
+        below: &[SampleRecord],
+    ) -> bool {
+        row.row.iter().enumerate().any(|(at, cell)| {
+            self.of_cell(cell.text) == Some(CellType::Text)
+                && self.of_column(below, at).is_some_and(|column| {
+                    column != CellType::Text && self.of_column(above, at) != Some(column)
+                })
+        })
+    }
+}

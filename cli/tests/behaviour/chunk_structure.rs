@@ -1,0 +1,51 @@
+//! Files with footers, other columns and other encodings, loaded by real tasks.
+
+use rowcall_testkit::{Project, assert_mentions, on_databases};
+
+use crate::chunk_support::{LOAD, chunk, failure};
+
+on_databases!([sqlite]:
+    a_total_is_refused_and_skip_last_loads_the_rest,
+    a_file_that_lacks_a_column_stops_the_load_before_it_begins,
+    skipped_records_come_back_in_their_code_page,
+);
+
+fn a_total_is_refused_and_skip_last_loads_the_rest(p: &Project) {
+    p.sql("CREATE TABLE t (id INTEGER, name TEXT, amount INTEGER)");
+    p.write("in.csv", "id,name,amount\n1,Ann,10\n2,Bob,20\n,Total,30\n");
+    chunk(p, "PLAIN", LOAD);
+    chunk(p, "SKIPPING", &LOAD.replace("path", "skip_last = 1, path"));
+    p.serve();
+    assert_mentions(&failure(p, "plain", "PLAIN", ""), &["in.csv, line 4", "skip_last = 1"]);
+    assert_eq!(p.run("skipping", "SKIPPING", ""), "COMPLETED");
+    assert_eq!(p.rows("SELECT COUNT(*), SUM(amount) FROM t"), ["2|30"]);
+}
+
+fn a_file_that_lacks_a_column_stops_the_load_before_it_begins(p: &Project) {
+    p.sql("CREATE TABLE t (id INTEGER, note TEXT DEFAULT 'none')");
+    p.write("in/a.csv", "id,note\n1,x\n2,y\n");
+    p.write("in/b.csv", "id\n3\n");
+    let load = format!("commit_every = 1\n{}", LOAD.replace("in.csv", "in/*"));
+    chunk(p, "PLAIN", &load);
+    chunk(p, "OPTIONAL", &load.replace("path", "optional = 'note', path"));
+    p.serve();
+    assert_mentions(&failure(p, "plain", "PLAIN", ""), &["in/b.csv lacks the column 'note'"]);
+    assert_eq!(p.count("t"), 0);
+    assert_eq!(p.run("optional", "OPTIONAL", ""), "COMPLETED");
+    assert_eq!(p.rows("SELECT id, note FROM t ORDER BY id"), ["1|x", "2|y", "3|none"]);
+}
+
+fn skipped_records_come_back_in_their_code_page(p: &Project) {
+    p.sql("CREATE TABLE t (id INTEGER, name TEXT)");
+    p.write("in.csv", b"id,name\n1,M\x81ller\nx,S\x94ren\n");
+    chunk(
+        p,
+        "LOAD",
+        &format!("skip_limit = 1\n{}", LOAD.replace("path", "encoding = 'cp850', path")),
+    );
+    p.serve();
+    assert_eq!(p.run("e", "LOAD", ""), "COMPLETED");
+    assert_eq!(p.rows("SELECT id, name FROM t"), ["1|Müller"]);
+    let output = p.command(&["skipped", "e", "--records"]).output().expect("rowcall");
+    assert_eq!(output.stdout, b"id,name\nx,S\x94ren\n");
+}
