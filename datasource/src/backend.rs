@@ -81,6 +81,9 @@ pub(crate) trait Backend: Sized {
     /// the savepoint `rowcall`. Returns whether there was such a row.
     async fn begin_chunk(&mut self, fence: &Fence, select: &str) -> Result<bool>;
 
+    /// Whether other connections may be unable to read until a transaction that writes has ended.
+    async fn writer_blocks_readers(&mut self) -> Result<bool>;
+
     async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<()>;
 
     /// Runs the chunk's last statements, commits, and leaves the connection as good as new.

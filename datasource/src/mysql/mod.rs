@@ -176,6 +176,10 @@ impl Backend for MySql {
         self.execute("COMMIT").await
     }
 
+    async fn writer_blocks_readers(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
     async fn begin_chunk(&mut self, fence: &Fence, record: &str) -> Result<bool> {
         let begin = format!("{STRICT_MODE}; {}; BEGIN", get_lock(fence));
         let sql = format!("{begin}; {record} FOR UPDATE; SAVEPOINT rowcall");

@@ -148,6 +148,10 @@ impl Backend for Postgres {
         self.end("COMMIT", true).await
     }
 
+    async fn writer_blocks_readers(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
     async fn begin_chunk(&mut self, fence: &Fence, record: &str) -> Result<bool> {
         // A constraint that waited for the commit would not tell which row broke it.
         let begin = format!("BEGIN; SET CONSTRAINTS ALL IMMEDIATE; {}", transaction_lock(fence));

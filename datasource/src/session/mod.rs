@@ -1,6 +1,7 @@
 //! A source's pool of connections, and the operations on one of them. Nothing here depends on the
 //! kind of database.
 
+mod atomic;
 mod chunks;
 mod fencing;
 mod holders;
@@ -37,6 +38,7 @@ pub struct DataSource {
     name: Text,
     endpoint: Endpoint,
     syntax: &'static Syntax,
+    max_sessions: usize,
     permits: Arc<Semaphore>,
     pool: Arc<Pool<Connection>>,
     was_writable: AtomicBool,
@@ -47,10 +49,20 @@ impl DataSource {
     /// Reads the URL, without connecting.
     pub fn new(name: &str, url: &str, max_connections: Option<NonZeroU32>) -> Result<Self> {
         let endpoint = Endpoint::parse(url)?;
-        let permits = max_connections.map_or(Semaphore::MAX_PERMITS, |it| it.get() as usize);
-        let (permits, pool) = (Arc::new(Semaphore::new(permits)), Pool::new(endpoint.login(), 0));
+        let max_sessions = max_connections.map_or(Semaphore::MAX_PERMITS, |it| it.get() as usize);
+        let (permits, pool) =
+            (Arc::new(Semaphore::new(max_sessions)), Pool::new(endpoint.login(), 0));
         let (syntax, (was_writable, writer)) = (dispatch::syntax(&endpoint), Default::default());
-        Ok(Self { name: name.into(), endpoint, syntax, permits, pool, was_writable, writer })
+        Ok(Self {
+            name: name.into(),
+            endpoint,
+            syntax,
+            max_sessions,
+            permits,
+            pool,
+            was_writable,
+            writer,
+        })
     }
 
     pub fn name(&self) -> &Text {

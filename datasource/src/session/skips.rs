@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::Session;
 use crate::error::Result;
+use crate::fence::CommitKey;
 
 /// How many rows one statement deletes.
 const BATCH: u32 = 1000;
@@ -84,12 +85,26 @@ impl Session {
         limit: usize,
     ) -> Result<Vec<SkippedRow>> {
         let [run, task] = [run_key, task].map(|it| self.source.syntax.string(it));
+        let condition = format!("runkey = {run} AND (taskkey, number) > ({task}, {number})");
+        self.select_skipped(&condition, limit).await
+    }
+
+    /// Up to `limit` of the records that one task skipped, in order, starting after this number.
+    pub async fn skipped_by(
+        &mut self,
+        task: &CommitKey,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<SkippedRow>> {
+        self.select_skipped(&format!("{} AND number > {after}", task.condition()), limit).await
+    }
+
+    async fn select_skipped(&mut self, condition: &str, limit: usize) -> Result<Vec<SkippedRow>> {
         let connection = self.start().await?;
         let Some(table) = connection.find_commit_table(false).await? else { return Ok(Vec::new()) };
         let sql = format!(
             "SELECT taskkey, path, file, cause, record, head, encoding, number, line, blocks \
-             FROM {} WHERE runkey = {run} AND (taskkey, number) > ({task}, {number}) \
-             ORDER BY taskkey, number LIMIT {limit}",
+             FROM {} WHERE {condition} ORDER BY taskkey, number LIMIT {limit}",
             skips_table(&table)
         );
         let read = |row: &Row| {

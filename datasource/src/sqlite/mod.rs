@@ -160,6 +160,12 @@ impl Backend for Sqlite {
         self.fetch(sql, sink).await
     }
 
+    async fn writer_blocks_readers(&mut self) -> Result<bool> {
+        // A connection learns of a change of mode only when it reads the file.
+        let sql = "SELECT 1 FROM main.sqlite_master LIMIT 1; PRAGMA main.journal_mode";
+        Ok(select_value(self, sql).await?.is_none_or(|mode| mode != "wal"))
+    }
+
     async fn begin_chunk(&mut self, _: &Fence, record: &str) -> Result<bool> {
         Ok(select(self, &format!("BEGIN IMMEDIATE; {record}; SAVEPOINT rowcall")).await?.len() == 1)
     }
@@ -169,7 +175,9 @@ impl Backend for Sqlite {
     }
 
     async fn commit_chunk(&mut self, sql: String) -> Result<()> {
-        self.execute(&(sql + "; COMMIT")).await
+        // Without a write-ahead log, COMMIT waits for readers, and only it may be repeated.
+        self.execute(&sql).await?;
+        self.execute("COMMIT").await
     }
 
     fn rejection(error: &dyn DatabaseError) -> Option<Rejection> {
