@@ -9,6 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use chrono::format::StrftimeItems;
+use rowcall_common::task::{EVENT_PARAM, PATH_PARAM, TASK_KEY_PARAM};
 use rowcall_common::template::Template;
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Zone};
@@ -226,6 +227,10 @@ impl<T: ?Sized> RustPart<T> {
 
     pub fn make(&self, task: &Arc<dyn TaskContext>, given: &Params) -> Result<Box<T>> {
         let mut params = given.clone();
+        // Users' code has these from its context, and may refuse parameters that it does not know.
+        for name in [EVENT_PARAM, PATH_PARAM, TASK_KEY_PARAM] {
+            params.remove(name);
+        }
         for (name, template) in &self.params {
             params.set(name, fill(template, given)?);
         }

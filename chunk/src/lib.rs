@@ -30,5 +30,6 @@ pub use step::testing;
 pub use writer::WriterPlan;
 
 /// Ends a message about a checkpoint that no longer fits.
-pub const START_OVER: &str = "start over: undo what the task has written so far, \
-                              then run `rowcall restart EVENTID PATH` with its node's path";
+pub const START_OVER: &str = "start over with `rowcall restart EVENTID PATH` and its node's path. \
+                              A chunk task's `undo` or `undone_by` then removes the rows that it \
+                              has written; or undo its work yourself, and add --write-again";

@@ -62,6 +62,15 @@ impl WriterPlan {
         matches!(self, Self::Table(_) | Self::Sql(_))
     }
 
+    /// Whether writing the same records as new work may add their rows to a database again. Nothing
+    /// tells what a user's SQL does: even an upsert may add to a sum.
+    pub fn may_insert_twice(&self) -> bool {
+        match self {
+            Self::Table(table) => !table.upserts(),
+            _ => self.shares_transaction(),
+        }
+    }
+
     /// Whether a restart undoes what was written after the checkpoint.
     pub fn rewinds(&self) -> bool {
         !matches!(self, Self::Rust { rewinds: false, .. })

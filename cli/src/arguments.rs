@@ -429,6 +429,9 @@ pub struct RestartArgs {
     /// Give the event today's definitions first
     #[arg(long)]
     pub refresh: bool,
+    /// Let loads insert the rows that they have committed again
+    #[arg(long)]
+    pub write_again: bool,
     /// Show what would run again, and change nothing
     #[arg(long)]
     pub dry_run: bool,

@@ -95,6 +95,8 @@ pub struct AuditEntry {
     pub issuer: String,
     pub reason: String,
     pub createtime: Option<Time>,
+    /// Whether a `RESTART` let loads insert their committed rows again.
+    pub write_again: bool,
     /// `OK` or why it was refused, once a controller has taken it.
     pub result: Option<Text>,
 }

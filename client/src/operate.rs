@@ -45,6 +45,7 @@ pub async fn add_command(store: &mut Store, command: &Command) -> Result<i64> {
 /// Returns the command, after a `REFRESH` if one is asked for and needed. A restart that needs a
 /// refresh or an `unstored` plan is tried out first, because a refusal must leave nothing changed.
 pub(crate) async fn with_refresh(
+    client: &Client,
     store: &mut Store,
     command: Command,
     refresh: bool,
@@ -54,13 +55,21 @@ pub(crate) async fn with_refresh(
     let is_needed = inspect::needs_refresh(store, &command.eventid, refresh).await?
         && store.find_command(&command).await?.is_none();
     if is_needed || unstored.is_some() {
-        let preview = inspect::preview_restart(store, &command, refresh, unstored).await?;
+        let preview = inspect::preview_restart(
+            store,
+            &command,
+            refresh,
+            unstored,
+            client.settings.declared_undos(),
+        )
+        .await?;
         preview.map_err(|cause| refusal(&command, &cause))?;
     }
     let refresh = is_needed.then(|| Command {
         command: Verb::Refresh.to_string(),
         target: String::new(),
         params: String::new(),
+        write_again: false,
         key: format!("{}/refresh", command.key),
         ..command.clone()
     });
@@ -81,7 +90,7 @@ impl Client {
         let mut leader = RoleHandle::default();
         let operate = async {
             let mut is_answered = true;
-            for command in with_refresh(store, command, refresh, None).await? {
+            for command in with_refresh(self, store, command, refresh, None).await? {
                 let id = add_command(store, &command).await?;
                 if is_answered {
                     let result = self.await_result(store, id, &command, &mut leader, &on_slow);

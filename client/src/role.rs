@@ -86,6 +86,8 @@ impl Client {
             system_properties: settings.controller.system_properties.clone(),
             relaying: relay,
             publishes: settings.broker.outcomes.is_some(),
+            // A controller runs for long, and would go by files that have changed since.
+            local_undos: if temporary { settings.declared_undos() } else { Default::default() },
         };
         RoleHandle::start(|stop, _| rowcall_controller::serve(database.clone(), options, stop))
     }

@@ -102,7 +102,7 @@ impl Client {
                 restart.params = amendments.to_string();
                 let unstored =
                     file_plan.zip(Some(self.settings.controller.system_properties.clone()));
-                Ok(RunStep::Follow(with_refresh(store, restart, refresh, unstored).await?))
+                Ok(RunStep::Follow(with_refresh(self, store, restart, refresh, unstored).await?))
             }
             _ if is_stopping && !status.is_some_and(EventStatus::has_ended) => {
                 Ok(RunStep::AwaitStop)

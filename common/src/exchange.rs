@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Text;
+use crate::load::Undos;
 use crate::progress::TaskProgress;
 use crate::status::words;
 use crate::task::{AttemptRef, Effect, Report, Signal, Task, grouped};
@@ -45,6 +46,9 @@ pub struct Server {
     pub weightless: BTreeSet<Text>,
     /// A task server whose calls come through the broker.
     pub is_relayed: bool,
+    /// What its definitions declare about undoing their loads.
+    #[serde(default)]
+    pub undos: Undos,
 }
 
 impl Server {

@@ -10,6 +10,7 @@ pub mod exchange;
 pub mod firing;
 pub mod job;
 pub mod limits;
+pub mod load;
 pub mod operator;
 pub mod params;
 pub mod path;

@@ -31,6 +31,8 @@ pub struct Command {
     pub reason: String,
     /// Chosen by the sender. An event has at most one command with a given key.
     pub key: String,
+    /// For `RESTART`: loads may write their committed rows again.
+    pub write_again: bool,
 }
 
 /// Characters in a key, which leaves room in its column for the suffix of a `REFRESH`.

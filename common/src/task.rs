@@ -9,7 +9,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::load::LoadReport;
 use crate::{EventStatus, Params, RunId, Text, Timestamp, path, text};
+
+/// The names under which SQL and templates find a task's event, path and key.
+pub const EVENT_PARAM: &str = "rowcall_event";
+pub const PATH_PARAM: &str = "rowcall_path";
+pub const TASK_KEY_PARAM: &str = "rowcall_task_key";
+
+/// The entry of [`Work::params`] with the step's [earlier loads](crate::load::EarlierLoad), as
+/// JSON. No parameter can have this name.
+pub const EARLIER_LOADS: &str = "=earlier";
 
 /// One node in one execution of an event. Only the controller knows what the numbers mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -114,9 +124,23 @@ impl Task {
     /// Every parameter, with this task's own split value.
     pub fn params(&self) -> Params {
         let mut params = self.work.params.clone();
+        params.remove(EARLIER_LOADS);
         if let (Some(name), Some(value)) = (&self.work.splitby, &self.spec.splitkey) {
             params.set(name.clone(), value.clone());
         }
+        params
+    }
+
+    /// The parameters for SQL and templates: the task's own, and its event, path and key.
+    pub fn template_params(&self) -> Params {
+        self.with_keys(self.params())
+    }
+
+    /// Adds the task's event, path and key. They win, so that no submitter can forge them.
+    pub fn with_keys(&self, mut params: Params) -> Params {
+        params.set(EVENT_PARAM, self.work.eventid.clone());
+        params.set(PATH_PARAM, self.path());
+        params.set(TASK_KEY_PARAM, self.key());
         params
     }
 
@@ -200,6 +224,9 @@ pub enum Effect {
 /// can have this name. A field of [`Report`] would change the format of every stored report.
 const COMMITS: &str = "=commits";
 
+/// Likewise, the output in which a load reports its rows.
+const LOAD: &str = "=load";
+
 /// The end of one attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -244,6 +271,15 @@ impl Report {
     /// Takes out what [`Self::set_commits`] has put in, or gives 0.
     pub fn take_commits(&mut self) -> u64 {
         self.outputs.remove(COMMITS).and_then(|commits| commits.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn set_load(&mut self, load: &LoadReport) {
+        self.outputs.set(LOAD, serde_json::to_string(load).expect("a load is always JSON"));
+    }
+
+    /// Takes out what [`Self::set_load`] has put in.
+    pub fn take_load(&mut self) -> Option<LoadReport> {
+        serde_json::from_str(&self.outputs.remove(LOAD)?).ok()
     }
 
     /// Whether nothing more of the event may be claimed once this report is stored.

@@ -6,6 +6,7 @@ mod document;
 mod duration;
 pub mod map_file;
 mod settings;
+mod undos;
 mod variables;
 
 pub use broker::{BrokerSettings, Transport};

@@ -10,6 +10,7 @@ use overlap::why_behind;
 pub use overlap::{blocking_reason, firing_status};
 use rowcall_common::exchange::{Role, ServerState};
 use rowcall_common::job::{BatchStatus, ExecutionId};
+use rowcall_common::load::Undos;
 use rowcall_common::operator::{Command, Verb};
 use rowcall_common::path::Step;
 use rowcall_common::submission::Time;
@@ -250,12 +251,15 @@ pub async fn needs_refresh(store: &mut Store, eventid: &str, asked: bool) -> Res
 
 /// Returns what a `RESTART` would run, after a `REFRESH` if `refresh` is set, or why it would be
 /// refused. `unstored` has a plan to treat as if it were stored, and the system properties for it.
+/// `local_undos` count as they would for a temporary leader.
 pub async fn preview_restart(
     store: &mut Store,
     restart: &Command,
     refresh: bool,
     unstored: Option<(Plan, Params)>,
+    local_undos: Undos,
 ) -> Result<Result<Vec<WorkAhead>, String>> {
+    let undos = if has_leader(store).await? { Undos::new() } else { local_undos };
     let mut plans =
         unstored.map_or_else(Plans::default, |(plan, it)| Plans::new(it).assuming(plan));
     let refuse = |state: &str| Ok(Err(format!("{} {state}", quoted(&restart.eventid))));
@@ -273,7 +277,8 @@ pub async fn preview_restart(
     let mut run = lookup::load_run(store, &mut plans, head, &restart.scopes()).await?;
     let refresh = refresh.then(|| ParsedCommand::plain(Verb::Refresh));
     for command in refresh.iter().chain([&restart]) {
-        let context = lookup::command_context(store, &mut plans, command, Some(&run)).await?;
+        let context =
+            lookup::command_context(store, &mut plans, command, Some(&run), &undos).await?;
         let now = store.database().clock().now();
         if let Err(refusal) = apply_command(&mut run, command, context, now) {
             return Ok(Err(refusal));

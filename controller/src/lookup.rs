@@ -1,5 +1,6 @@
 //! Loading events and runs from the database, for the leader and for clients.
 
+use rowcall_common::load::Undos;
 use rowcall_common::operator::Verb;
 use rowcall_common::text::{self, quoted};
 use rowcall_common::{EventStatus, RunId};
@@ -118,12 +119,14 @@ pub(crate) async fn assemble(
     stored.into_run(plan, parts).map_err(|cause| damaged(&eventid, cause))
 }
 
-/// What a `REFRESH` or `RESTART` needs to know about an event that has ended.
+/// What a `REFRESH` or `RESTART` needs to know about an event that has ended. `local_undos` are
+/// those of this host's task files, which count where no live server has the definition.
 pub(crate) async fn command_context(
     store: &mut Store,
     plans: &mut Plans,
     command: &ParsedCommand,
     ended: Option<&Run>,
+    local_undos: &Undos,
 ) -> Result<CommandContext> {
     let mut context = CommandContext::default();
     let Some(run) = ended else { return Ok(context) };
@@ -136,6 +139,34 @@ pub(crate) async fn command_context(
             context.current_row = Some(incoming_event(store, plans, row).await?);
         }
         context.is_behind = restart_must_wait(store, &run.identity.eventid).await?;
+        context.undos = local_undos.clone();
+        context.undos.extend(served_undos(store).await?);
+    }
+    let drops_scopes = command.verb == Verb::Refresh || !command.scopes().is_empty();
+    if drops_scopes && run.may_have_closed_loads() {
+        context.loads = Some(whole_run(store, plans, run).await?.loads());
     }
     Ok(context)
+}
+
+/// What the live servers declare. Where they differ, one has just been given a declaration and the
+/// other is about to go. A server that cannot undo a load fails its task, and writes nothing.
+async fn served_undos(store: &mut Store) -> Result<Undos> {
+    let (mut undos, now) = (Undos::new(), store.database().clock().now());
+    let mut servers = store.live_servers().await?;
+    servers.retain(|row| now - row.last_heartbeat < row.server.lease);
+    for (name, undo) in servers.into_iter().flat_map(|row| row.server.undos) {
+        let known = undos.entry(name).or_default();
+        *known = undo.max(std::mem::take(known));
+    }
+    Ok(undos)
+}
+
+/// A copy of a stored run with all its completed scopes, which is only to be looked at.
+async fn whole_run(store: &mut Store, plans: &mut Plans, run: &Run) -> Result<Run> {
+    let mut parts = store.open_parts(run.identity.id).await?;
+    let head = parts.iter().position(|part| part.number == 0).map(|it| parts.swap_remove(it));
+    let head = head.ok_or_else(|| damaged(&run.identity.eventid, "its head is gone".to_owned()))?;
+    parts.extend(store.all_closed_parts(run.identity.id).await?);
+    assemble(store, plans, head, parts).await
 }

@@ -23,7 +23,8 @@ impl PastCommand {
     }
 }
 
-const COLUMNS: &str = "eventid, command, target, params, issuer, reason, commandkey";
+const COLUMNS: &str = "eventid, command, target, params, issuer, reason, commandkey, \
+                       CASE WHEN writeagain = 1 THEN 'yes' ELSE 'no' END";
 
 /// Reads a row that begins with [`COLUMNS`].
 fn read_command(row: &Row) -> Result<Command> {
@@ -35,6 +36,7 @@ fn read_command(row: &Row) -> Result<Command> {
         issuer: row.string(4)?,
         reason: row.string(5)?,
         key: row.string(6)?,
+        write_again: row.string(7)? == "yes",
     })
 }
 
@@ -56,13 +58,14 @@ impl Store {
     }
 
     async fn insert_command(&mut self, given: &Command) -> Result<i64> {
-        let insert = "INSERT INTO bt_commands (eventid, command, target, params, issuer, reason, commandkey) \
-                      VALUES (?, ?, NULLIF(?, ''), NULLIF(?, ''), NULLIF(?, ''), NULLIF(?, ''), ?)";
-        let Command { eventid, command, target, params, issuer, reason, key } = given;
+        let insert = "INSERT INTO bt_commands (eventid, command, target, params, issuer, reason, commandkey, writeagain) \
+                      VALUES (?, ?, NULLIF(?, ''), NULLIF(?, ''), NULLIF(?, ''), NULLIF(?, ''), ?, NULLIF(?, 0))";
+        let Command { eventid, command, target, params, issuer, reason, key, write_again } = given;
         if let Some(id) = self.find_command(given).await? {
             return Ok(id);
         }
-        let values = args![eventid, command, target, params, issuer, reason, key];
+        let values =
+            args![eventid, command, target, params, issuer, reason, key, i64::from(*write_again)];
         let mut tx = self.begin().await?;
         let id = match tx.execute(insert, &values).await {
             // Another insert of the same command committed after the lookup above.
@@ -82,21 +85,21 @@ impl Store {
 
     /// The id under which this command is stored. It is an error if another command has its key.
     pub async fn find_command(&mut self, given: &Command) -> Result<Option<i64>> {
-        let sql = "SELECT id, command, target, params FROM bt_commands \
-                   WHERE eventid = ? AND commandkey = ?";
-        let Some(row) = self.fetch(sql, &args![&given.eventid, &given.key]).await?.pop() else {
+        let sql =
+            format!("SELECT {COLUMNS}, id FROM bt_commands WHERE eventid = ? AND commandkey = ?");
+        let Some(row) = self.fetch(&sql, &args![&given.eventid, &given.key]).await?.pop() else {
             return Ok(None);
         };
-        if row.string(1)? != given.command
-            || row.string(2)? != given.target
-            || row.string(3)? != given.params
+        let Command { command, target, params, write_again, .. } = &read_command(&row)?;
+        if (command, target, params) != (&given.command, &given.target, &given.params)
+            || *write_again != given.write_again
         {
             return Err(Error::Conflict(
                 "the event has another command with this key, so this one is not stored; give each \
                  command a key of its own",
             ));
         }
-        row.optional_int(0)
+        row.optional_int(8)
     }
 
     /// The command's result, once a controller has given it one.
@@ -114,7 +117,7 @@ impl Store {
             self.phrases.rectime,
             self.phrases.skip_locked(skip_locked)
         );
-        self.read(&sql, &args![COMMANDS_PER_TICK], |row| Ok((row.int(7)?, read_command(row)?)))
+        self.read(&sql, &args![COMMANDS_PER_TICK], |row| Ok((row.int(8)?, read_command(row)?)))
             .await
     }
 
@@ -125,7 +128,7 @@ impl Store {
             "SELECT {COLUMNS}, {created}, result FROM bt_commands WHERE eventid = ? ORDER BY id"
         );
         let read = |row: &Row| {
-            let (created, result) = (row.optional_time(7)?, row.optional_text(8)?);
+            let (created, result) = (row.optional_time(8)?, row.optional_text(9)?);
             Ok(PastCommand { command: read_command(row)?, created, result })
         };
         self.read(&sql, &args![eventid], read).await

@@ -183,6 +183,12 @@ impl Store {
             .await
     }
 
+    /// The parts of all sub-maps that have completed.
+    pub async fn all_closed_parts(&mut self, run: RunId) -> Result<Vec<RunPart>> {
+        let filter = "runid = ? AND part > 0 AND live IS NULL AND scope IS NOT NULL";
+        self.parts(filter, &args![run]).await
+    }
+
     pub async fn plan_document(&mut self, planid: &str) -> Result<String> {
         let sql = "SELECT document FROM bt_plans WHERE planid = ?";
         let document = self.read(sql, &args![planid], |row| row.string(0)).await?.pop();

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use rowcall_common::load::LoadReport;
 use rowcall_common::progress::Progress;
 use rowcall_common::task::{Effect, Mode, Outcome, SignalKind, Task};
 use rowcall_common::{Params, Text};
@@ -22,6 +23,8 @@ pub(crate) struct Attempt {
     pub log: Mutex<AttemptLog>,
     /// Boxed, because few tasks have any.
     pub progress: Mutex<Option<Box<Progress>>>,
+    /// What a load has found in its commit record.
+    pub load: OnceLock<Box<LoadReport>>,
     pub membership: Arc<Membership>,
     /// The contexts of job XML, whose type only the module `job` knows.
     pub job: OnceLock<Arc<dyn std::any::Any + Send + Sync>>,
@@ -42,6 +45,7 @@ impl Attempt {
             params_error: None,
             log: Mutex::default(),
             progress: Mutex::default(),
+            load: OnceLock::new(),
             membership: membership.clone(),
             job: OnceLock::new(),
             end: membership.end.child_token(),

@@ -69,6 +69,9 @@ impl Launcher {
         if report.outcome != Outcome::Completed && attempt.commits() > task.spec.commits {
             report.set_commits(attempt.commits());
         }
+        if let Some(load) = attempt.load.get() {
+            report.set_load(load);
+        }
         let log = crate::lock(&attempt.log).snapshot(task).map(Box::new);
         EndedAttempt { attempt, claim, report, log }
     }

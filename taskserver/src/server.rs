@@ -65,6 +65,7 @@ impl TaskServer {
                 .map(|it| it.0.clone())
                 .collect(),
             is_relayed: transport.is_relayed(),
+            undos: settings.declared_undos(),
         };
         let grace = settings.taskserver.grace.0;
         Ok(Self {

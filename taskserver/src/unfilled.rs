@@ -46,7 +46,7 @@ impl Unfilled {
 
     fn visit(&mut self, value: &mut DeValue<'_>, keys: &[&str], part: &str) {
         match value {
-            DeValue::String(_) if matches!(keys, [.., "shell" | "sql"]) => {}
+            DeValue::String(_) if matches!(keys, [.., "shell" | "sql" | "undo"]) => {}
             DeValue::String(text) if !is_template(keys, part) => {
                 self.add(text, || keys.join("."));
             }
@@ -106,7 +106,7 @@ impl TaskKind for Guarded {
         host: &'a ServerContext,
     ) -> BoxFuture<'a, AttemptResult> {
         let mode = attempt.task.spec.mode;
-        let (params, mut names) = (attempt.task.params(), self.unfilled.0.iter());
+        let (params, mut names) = (attempt.task.template_params(), self.unfilled.0.iter());
         // Settling an earlier attempt runs nothing, and must always be possible.
         let found = names.find(|(name, _)| mode != Mode::Settle && params.get(name).is_some());
         let Some((name, keys)) = found else { return self.kind.run(attempt, host) };

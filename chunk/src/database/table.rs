@@ -37,6 +37,10 @@ pub struct TableConfig {
 }
 
 impl TableConfig {
+    pub(crate) fn upserts(&self) -> bool {
+        self.mode == Some(Mode::Upsert)
+    }
+
     pub(crate) fn plan(
         context: &PlanContext<'_>,
         table: PartTable,

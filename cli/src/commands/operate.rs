@@ -65,12 +65,14 @@ pub async fn operate(client: &Client, command: Command, refresh: bool) -> Result
 }
 
 pub async fn restart(client: &Client, options: &RestartArgs) -> Result<()> {
-    let restart = options.command.command(Verb::Restart);
+    let restart =
+        Command { write_again: options.write_again, ..options.command.command(Verb::Restart) };
     if !options.dry_run {
         return operate(client, restart, options.refresh).await;
     }
     let store = &mut client.open().await?;
-    let reruns = inspect::preview_restart(store, &restart, options.refresh, None).await?;
+    let undos = client.settings.declared_undos();
+    let reruns = inspect::preview_restart(store, &restart, options.refresh, None, undos).await?;
     let reruns = reruns.map_err(|cause| refusal(&restart, &cause))?;
     if options.json {
         return print_json(&reruns);
@@ -82,7 +84,8 @@ pub async fn restart(client: &Client, options: &RestartArgs) -> Result<()> {
             Some(left) => format!("{left} left; {} done already", it.done),
         };
         let amended: String = it.amended.iter().map(|values| format!("; with {values}")).collect();
-        let work = work + &inline(&amended);
+        let rows: String = it.earlier_rows.iter().map(|note| format!("; {note}")).collect();
+        let work = work + &inline(&(amended + &rows));
         [format!("  {}", inline(&it.path)), inline(&it.name).into(), work]
     };
     let rows = columns(&reruns.iter().map(row).collect::<Vec<_>>());

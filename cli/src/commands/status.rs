@@ -120,9 +120,11 @@ fn values(params: &Params) -> Vec<String> {
 
 fn describe_command(past: &PastCommand) -> String {
     let command = &past.command;
+    let flag = if command.write_again { "--write-again" } else { "" }.to_owned();
     let parts = [
         ("", &command.command, ""),
         (" ", &command.target, ""),
+        (" ", &flag, ""),
         (" by ", &command.issuer, ""),
         (" (", &command.reason, ")"),
     ];

@@ -58,7 +58,7 @@ fn a_restart_goes_on_behind_the_last_commit(p: &Project) {
     mend_and_restart(p);
     assert_eq!((ids_in(p, "t"), counts(p, "e")), (TEN.into(), "10 10 0 0 4".into()));
 
-    p.obey("e", "RESTART", "a");
+    p.rowcall(&["restart", "e", "a", "--write-again"]).ok();
     assert_eq!(p.ended("e"), "COMPLETED");
     assert_eq!(p.count("t"), 20);
 }

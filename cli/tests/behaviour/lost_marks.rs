@@ -56,7 +56,7 @@ fn a_chunk_task_whose_mark_is_deleted_under_it_writes_no_more(p: &Project) {
 
     p.sql("DELETE FROM t");
     for name in ["table", "file"] {
-        p.obey(name, "RESTART", "a");
+        p.rowcall(&["restart", name, "a", "--write-again"]).ok();
         assert_eq!(p.ended(name), "COMPLETED");
     }
     assert_eq!(ids_in(p, "t"), "1 2 3 4 5 6 7 8");
@@ -138,7 +138,7 @@ fn a_jobs_steps_and_partitions_notice_lost_marks(p: &Project) {
             assert_eq!(p.count("t"), 6 * tasks);
         }
         p.sql("DELETE FROM t");
-        p.obey(name, "RESTART", "a");
+        p.rowcall(&["restart", name, "a", "--write-again"]).ok();
         assert_eq!(p.ended(name), "COMPLETED");
         assert_eq!(p.count("t"), 8 * tasks);
         p.sql("DELETE FROM t");

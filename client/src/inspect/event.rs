@@ -74,8 +74,9 @@ pub async fn describe(
 
 fn command(past: PastCommand) -> json::AuditEntry {
     let (createtime, result) = (past.created.map(Time), past.result);
-    let operator::Command { command, target, params, issuer, reason, .. } = past.command;
-    json::AuditEntry { command, target, params, issuer, reason, createtime, result }
+    let operator::Command { command, target, params, issuer, reason, write_again, .. } =
+        past.command;
+    json::AuditEntry { command, target, params, issuer, reason, createtime, write_again, result }
 }
 
 fn task_progress(TaskProgress { id, path, progress }: TaskProgress) -> json::ChunkProgress {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rowcall_common::job::{BatchStatus, ExecutionId, JobExecution, REPLACE, StepExecution};
-use rowcall_common::operator::Verb;
+use rowcall_common::operator::{Command, Verb};
 use rowcall_common::{Params, Text};
 use rowcall_controller::inspect::{self, ExecutionView};
 use rowcall_store::{NewEvent, Store};
@@ -22,6 +22,10 @@ type Result<T> = std::result::Result<T, Error>;
 pub struct JobOperator {
     client: Client,
     store: Mutex<Store>,
+}
+
+fn command(verb: Verb, id: &ExecutionId) -> Command {
+    new_command(verb, &id.instance, "JobOperator")
 }
 
 impl JobOperator {
@@ -75,14 +79,34 @@ impl JobOperator {
     }
 
     /// Adds an execution to a stopped or failed instance. It sees these parameters and no earlier
-    /// ones.
+    /// ones. It is refused if a step would insert its committed rows again.
     pub async fn restart(&self, id: &ExecutionId, parameters: &Params) -> Result<ExecutionId> {
+        self.add_execution(id, parameters, false).await
+    }
+
+    /// Like [`Self::restart`], but lets steps that run again insert their committed rows again.
+    pub async fn restart_writing_again(
+        &self,
+        id: &ExecutionId,
+        parameters: &Params,
+    ) -> Result<ExecutionId> {
+        self.add_execution(id, parameters, true).await
+    }
+
+    async fn add_execution(
+        &self,
+        id: &ExecutionId,
+        parameters: &Params,
+        write_again: bool,
+    ) -> Result<ExecutionId> {
         if self.latest(id).await?.batch_status == BatchStatus::Completed {
             return Err(Error::JobExecutionAlreadyComplete(id.clone()));
         }
         let mut replacing = parameters.clone();
         replacing.set(REPLACE, id.number.to_string());
-        self.operate(Verb::Restart, id, &replacing, Error::JobRestart).await?;
+        let restart =
+            Command { params: replacing.to_string(), write_again, ..command(Verb::Restart, id) };
+        self.operate(restart, Error::JobRestart).await?;
         Ok(ExecutionId { number: id.number + 1, ..id.clone() })
     }
 
@@ -92,7 +116,7 @@ impl JobOperator {
         match self.execution(id).await?.batch_status {
             BatchStatus::Stopping => Ok(()),
             BatchStatus::Starting | BatchStatus::Started => {
-                self.operate(Verb::Stop, id, &Params::new(), |_| not_running()).await
+                self.operate(command(Verb::Stop, id), |_| not_running()).await
             }
             _ => Err(not_running()),
         }
@@ -104,20 +128,12 @@ impl JobOperator {
         match self.latest(id).await? {
             latest if latest.is_running() => Err(is_running()),
             latest if latest.batch_status == BatchStatus::Abandoned => Ok(()),
-            _ => self.operate(Verb::Abandon, id, &Params::new(), |_| is_running()).await,
+            _ => self.operate(command(Verb::Abandon, id), |_| is_running()).await,
         }
     }
 
     /// Gives a command and waits for its result, on its own connection so that queries can go on.
-    async fn operate(
-        &self,
-        verb: Verb,
-        id: &ExecutionId,
-        params: &Params,
-        refused: impl FnOnce(Cause) -> Error,
-    ) -> Result<()> {
-        let mut command = new_command(verb, &id.instance, "JobOperator");
-        command.params = params.to_string();
+    async fn operate(&self, command: Command, refused: impl FnOnce(Cause) -> Error) -> Result<()> {
         let store = &mut self.client.database.store();
         let on_slow = || tracing::warn!("no controller has answered yet; the command is stored");
         let result = self.client.operate(store, command, false, Duration::MAX, on_slow).await;

@@ -40,6 +40,7 @@ const closed = () => ({
   target: "",
   params: "",
   refresh: false,
+  write_again: false,
   key: newKey(),
   isBusy: false,
   fault: "",
@@ -54,19 +55,18 @@ export function commandButton(verb, target, { isNamed, isFirst } = {}) {
 }
 
 /** @type {(eventid: string, state: ReturnType<typeof closed>) => Content} */
-function preview(eventid, { target, params, refresh }) {
+function preview(eventid, { target, params, refresh, write_again }) {
+  const query = { target, params, refresh, write_again };
   /** @type {Resource<Api.Rerun[]>} */
-  const reruns = use(address(`${eventPath(eventid)}/restart-preview`, { target, params, refresh }), {
-    slot: "preview",
-  });
+  const reruns = use(address(`${eventPath(eventid)}/restart-preview`, query), { slot: "preview" });
   if (reruns.problem) return fault(reruns.problem.message);
   /** @type {(rerun: Api.Rerun) => Content} */
-  function row({ path, left, done, amended }) {
+  function row({ path, left, done, amended, earlier_rows }) {
     const work =
       left === null
         ? "from its start"
         : `${number(left)} left${done ? `; ${number(done)} done already` : ""}`;
-    const note = [work, ...amended.map((values) => `with ${values}`)].join("; ");
+    const note = [work, ...amended.map((values) => `with ${values}`), ...earlier_rows].join("; ");
     return h("li.between", null, code(path), h("span.muted", null, note));
   }
   const list = loaded(reruns, (all) => [
@@ -85,13 +85,14 @@ export function commandDialog(event) {
   /** @type {(fields: Record<string, string>) => Promise<void>} */
   async function give({ reason, issuer }) {
     localStorage.setItem("issuer", issuer);
-    const { target, params, refresh, key } = state;
+    const { target, params, refresh, write_again, key } = state;
     /** @type {Api.Ordered} */
     const { result, status } = await send(`${eventPath(event.eventid)}/commands`, {
       command: verb,
       target,
       params,
       refresh,
+      write_again,
       reason,
       issuer,
       key,
@@ -143,6 +144,9 @@ export function commandDialog(event) {
         field("Amend parameters", input("params", { placeholder: "name=value,other=value" })),
       verb === "RESTART" && [
         checkbox("Use today’s definitions", state.refresh, (refresh) => change(state, { refresh })),
+        checkbox("Write committed rows again", state.write_again, (write_again) =>
+          change(state, { write_again }),
+        ),
         preview(event.eventid, state),
       ],
       h(

@@ -116,6 +116,7 @@ export function auditView({ commands }) {
           it.target && code(it.target),
           " ",
           it.params && code(it.params),
+          it.write_again && h("div", null, "Writing committed rows again"),
           it.reason && h("div.muted", null, it.reason),
         ],
         it.issuer,

@@ -60,6 +60,9 @@ pub struct Order {
     /// For `RESTART`: gives the event today's definitions first.
     #[serde(default)]
     refresh: bool,
+    /// For `RESTART`: lets loads insert the rows that they have committed again.
+    #[serde(default)]
+    write_again: bool,
     /// Why, for the audit trail.
     reason: Option<String>,
     /// Who. The audit trail adds the address that the request came from.
@@ -95,6 +98,7 @@ pub async fn command(call: ApiCall, order: Order) -> ApiResult<(StatusCode, Orde
         params: submission::params(order.params).map_err(Problem::bad_request)?.to_string(),
         issuer: format!("{name}@{} (console)", call.peer),
         reason: note("reason", order.reason)?,
+        write_again: order.write_again,
         key: match order.key {
             Some(key) => operator::checked_key(&key).map_err(Problem::bad_request)?,
             None => Store::new_command_key(),
@@ -136,6 +140,9 @@ pub struct RestartQuery {
     /// With today's definitions.
     #[serde(default)]
     refresh: bool,
+    /// Even if loads insert their committed rows again.
+    #[serde(default)]
+    write_again: bool,
 }
 
 pub async fn preview(call: ApiCall, restart: RestartQuery) -> ApiResult<Vec<WorkAhead>> {
@@ -144,10 +151,13 @@ pub async fn preview(call: ApiCall, restart: RestartQuery) -> ApiResult<Vec<Work
         command: Verb::Restart.to_string(),
         target: restart.target.unwrap_or_default(),
         params: restart.params.unwrap_or_default(),
+        write_again: restart.write_again,
         ..Command::default()
     };
     let mut store = call.store().await?;
     event_head(&mut store, &call.id).await?;
-    let reruns = inspect::preview_restart(&mut store, &command, restart.refresh, None).await?;
+    let undos = call.api.client.settings.declared_undos();
+    let reruns =
+        inspect::preview_restart(&mut store, &command, restart.refresh, None, undos).await?;
     reruns.map_err(Problem::conflict)
 }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use rowcall_common::load::Undos;
 use rowcall_common::operator::Verb;
 use rowcall_common::task::AttemptRef;
 use rowcall_common::{EventStatus, RunId, Timestamp};
 
 use super::{Engine, IncomingEvent, NO_STATE};
 use crate::plan::Plan;
-use crate::run::{ParsedCommand, Run};
+use crate::run::{Load, ParsedCommand, Run};
 
 /// The event that a command is for.
 pub(crate) enum CommandSubject {
@@ -34,6 +35,10 @@ pub(crate) struct CommandContext {
     pub is_behind: bool,
     /// For `RESUME` and `RESTART`: an earlier command has amended the event's parameters.
     pub was_amended: bool,
+    /// For `REFRESH` and `RESTART`: all the event's loads, if some may be in completed sub-maps.
+    pub loads: Option<Vec<Load>>,
+    /// For `RESTART`: what today's definitions declare about undoing loads.
+    pub undos: Undos,
 }
 
 /// Applies a command to a run, or says why it is refused. After a refusal, a run that had ended may
@@ -57,7 +62,10 @@ pub(crate) fn apply_command(
     match (command.verb, run.status) {
         (Verb::Refresh, status) => {
             command.check_status(status)?;
-            run.refresh(context.current_plan.ok_or("the event's map is unknown")??)
+            let loads = context.loads.unwrap_or_else(|| run.loads());
+            run.refresh(context.current_plan.ok_or("the event's map is unknown")??)?;
+            run.account_for_refresh(loads);
+            Ok(())
         }
         (Verb::Restart, EventStatus::Rejected) => {
             command.check_status(EventStatus::Rejected)?;
@@ -67,6 +75,11 @@ pub(crate) fn apply_command(
             request.behind = context.is_behind;
             *run = run.mended(plan, request, &command.params)?;
             Ok(())
+        }
+        (Verb::Restart, status) if status.has_ended() => {
+            let loads = context.loads.unwrap_or_else(|| run.loads());
+            run.apply(command, &context.running, now)?;
+            run.account_for_restart((loads, status), &context.undos, command)
         }
         _ => run.apply(command, &context.running, now),
     }

@@ -65,8 +65,9 @@ impl Leader<'_> {
             CommandSubject::Stateless(_) => (None, true),
             CommandSubject::Waiting(_) => (None, false),
         };
+        let undos = &self.options.local_undos;
         let mut context =
-            lookup::command_context(self.store, &mut self.plans, &command, ended).await?;
+            lookup::command_context(self.store, &mut self.plans, &command, ended, undos).await?;
         if reruns && has_lost_amendments {
             let past = self.store.commands_of(eventid).await?;
             context.was_amended =

@@ -51,6 +51,8 @@ pub struct Options {
     pub relaying: Option<RelayState>,
     /// Whether the ends of events are kept for the broker.
     pub publishes: bool,
+    /// What this host's task files declare about undoing loads, in case no task server runs.
+    pub local_undos: rowcall_common::load::Undos,
 }
 
 /// Runs a controller until `shutdown`. Once it has started, it outlasts every database error.
@@ -70,6 +72,7 @@ pub async fn serve(
         catalog: BTreeMap::new(),
         only_event: None,
         weightless: Default::default(),
+        undos: Default::default(),
         is_relayed: false,
     };
     database.store().join(&server).await?;
@@ -187,6 +190,7 @@ mod tests {
             system_properties: Default::default(),
             relaying: None,
             publishes: false,
+            local_undos: Default::default(),
         };
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {

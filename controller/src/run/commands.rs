@@ -18,6 +18,7 @@ pub(crate) struct ParsedCommand {
     pub verb: Verb,
     pub target: Option<Vec<Step>>,
     pub params: Params,
+    pub write_again: bool,
     /// Who gave the command and why, as in "by ann: wrong date".
     origin: String,
 }
@@ -39,13 +40,17 @@ impl ParsedCommand {
         if !params.is_empty() && !matches!(verb, Verb::Retry | Verb::Restart) {
             return Err(format!("{verb} takes no params; only RETRY and RESTART do"));
         }
+        let write_again = command.write_again;
+        if write_again && verb != Verb::Restart {
+            return Err(format!("{verb} takes no writeagain; only RESTART does"));
+        }
         let issuer =
             Some(command.issuer.trim()).filter(|it| !it.is_empty()).unwrap_or("an operator");
         let origin = match command.reason.trim() {
             "" => format!("by {issuer}"),
             reason => format!("by {issuer}: {reason}"),
         };
-        Ok(Self { verb, target, params, origin })
+        Ok(Self { verb, target, params, write_again, origin })
     }
 
     /// Refuses a verb that needs a target and has none, or that takes none and has one.
@@ -59,7 +64,13 @@ impl ParsedCommand {
     }
 
     pub fn plain(verb: Verb) -> Self {
-        Self { verb, target: None, params: Params::new(), origin: String::new() }
+        Self {
+            verb,
+            target: None,
+            params: Params::new(),
+            write_again: false,
+            origin: String::new(),
+        }
     }
 
     /// The paths of the completed scopes that must be loaded before the command is applied.

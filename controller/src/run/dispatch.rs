@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use rowcall_common::task::{AttemptSpec, Mode, Signal, SignalKind, Task, Work};
+use rowcall_common::task::{AttemptSpec, EARLIER_LOADS, Mode, Signal, SignalKind, Task, Work};
 use rowcall_common::{Params, limits};
 
 use super::node::{Doubt, Ending, Item, Phase};
@@ -170,8 +170,11 @@ impl Run {
         })
     }
 
-    pub(super) fn work(&self, id: NodeId, params: Params) -> Arc<Work> {
+    pub(super) fn work(&self, id: NodeId, mut params: Params) -> Arc<Work> {
         let spec = self.spec(id).expect("only task nodes have work");
+        if let Some(loads) = self.earlier_loads_for(id) {
+            params.set(EARLIER_LOADS, loads);
+        }
         Arc::new(Work {
             node: self.node_ref(id),
             salt: self.identity.salt,

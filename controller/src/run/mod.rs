@@ -13,9 +13,11 @@ mod commands;
 #[cfg(test)]
 mod describe;
 mod dispatch;
+mod earlier_loads;
 mod graph;
 mod items;
 pub(crate) mod job;
+mod loads;
 mod loss;
 mod node;
 mod outputs;
@@ -30,7 +32,7 @@ mod storage;
 mod target;
 pub(crate) mod view;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -42,6 +44,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use alerts::{AlertKind, missed_deadline};
 pub(crate) use commands::ParsedCommand;
 pub(crate) use dispatch::Queue;
+pub(crate) use loads::Load;
 pub(crate) use loss::SalvagedState;
 pub(crate) use storage::StoredHead;
 pub(crate) use target::scope_paths;
@@ -176,6 +179,12 @@ pub(crate) struct Run {
     amendments: Vec<Spilled<Amendment>>,
     /// The data sources in which tasks may have left commit records.
     sources: BTreeSet<Text>,
+    /// A node has, or had, an account of committed rows.
+    has_loads: bool,
+    /// For each step, the loads that its tasks are to undo, as the JSON that those are given.
+    earlier_loads: BTreeMap<Text, Spilled<Text>>,
+    /// What a restart that has just been applied does about earlier loads, by their paths.
+    load_notes: Vec<(Text, String)>,
     /// The scopes that have not completed.
     scopes: Scopes,
     attempt_log: AttemptLog,
@@ -227,6 +236,9 @@ impl Run {
             message: None,
             amendments: Vec::new(),
             sources: BTreeSet::new(),
+            has_loads: false,
+            earlier_loads: BTreeMap::new(),
+            load_notes: Vec::new(),
             scopes: Scopes::default(),
             attempt_log: AttemptLog::default(),
             last_part: 0,

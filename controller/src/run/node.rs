@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blobs::Spilled;
 use super::items::Items;
+use super::loads::Written;
 use super::outputs::Outputs;
 use super::split::SplitValues;
 use super::{is_default, is_one};
@@ -71,6 +72,9 @@ pub(super) struct NodeState {
     /// The node started under the rules of 0.1.0, and keeps them although its event was restarted.
     #[serde(skip_serializing_if = "is_default")]
     pub first_rules: bool,
+    /// The rows that the node's tasks have committed, if they are loads.
+    #[serde(skip_serializing_if = "is_default")]
+    pub written: Option<Box<Written>>,
 }
 
 fn is_two(number: &u32) -> bool {
@@ -93,6 +97,7 @@ impl Default for NodeState {
             bypass: None,
             once_effect: None,
             first_rules: false,
+            written: None,
         }
     }
 }

@@ -44,6 +44,7 @@ impl Run {
         let is_done = report.outcome == Outcome::Completed && report.source.is_some();
         let commits = before.commits.max(report.take_commits()).max(is_done.into());
         self.sources.extend(report.source.take());
+        self.note_rows(id, &mut report, before.generation);
         self.list_for_review(id);
         self.sequencer.on_report(self, id, &mut report, &before);
 

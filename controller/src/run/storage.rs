@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rowcall_common::task::AttemptRange;
@@ -67,6 +67,10 @@ struct Head<'a> {
     halt: Option<Halt>,
     #[serde(skip_serializing_if = "is_default")]
     sources: Cow<'a, BTreeSet<Text>>,
+    #[serde(skip_serializing_if = "is_default")]
+    has_loads: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    earlier_loads: Cow<'a, BTreeMap<Text, Spilled<Text>>>,
     #[serde(skip_serializing_if = "is_default")]
     parts: u32,
     #[serde(skip_serializing_if = "is_default")]
@@ -198,6 +202,7 @@ impl Run {
         }
         self.request.params.write(Params::bytes, &mut writer.blobs);
         self.amendments.iter_mut().for_each(|it| it.write(Amendment::bytes, &mut writer.blobs));
+        self.earlier_loads.values_mut().for_each(|it| it.write(|it| it.len(), &mut writer.blobs));
         self.execution_log.iter_mut().for_each(|log| log.write(&mut writer.blobs));
         let root = self.scopes.get_mut(&ROOT).expect("the root scope stays");
         root.pages[0].changed = true;
@@ -238,6 +243,8 @@ impl Run {
             open_pages: pages.filter(|page| page.part.is_some_and(|part| part != ROOT)).count(),
             halt: self.halt,
             sources: Cow::Borrowed(&self.sources),
+            has_loads: self.has_loads,
+            earlier_loads: Cow::Borrowed(&self.earlier_loads),
             parts: self.last_part,
             pages: self.attempt_log.pages,
             progress,
@@ -375,6 +382,8 @@ impl StoredHead {
             message: summary.message,
             amendments: head.amended.into_owned(),
             sources: head.sources.into_owned(),
+            has_loads: head.has_loads,
+            earlier_loads: head.earlier_loads.into_owned(),
             attempt_log: AttemptLog::read(head.pages, part.attempts.take()),
             last_part: head.parts,
             ..Run::without_scopes(identity, plan, head.request.into_owned())
@@ -383,6 +392,7 @@ impl StoredHead {
             parts.iter_mut().filter_map(|it| Some((it.number as u32, it.data.take()?))).collect();
         run.request.params.read(&mut blobs)?;
         run.amendments.iter_mut().try_for_each(|amendment| amendment.read(&mut blobs))?;
+        run.earlier_loads.values_mut().try_for_each(|loads| loads.read(&mut blobs))?;
         let mut for_all = head.amendments;
         for_all.read(&mut blobs)?;
         if !for_all.value.is_empty() {

@@ -172,6 +172,8 @@ pub struct WorkAhead {
     pub done: u32,
     /// The amended values that it would get, and which of its tasks would if not all.
     pub amended: Vec<String>,
+    /// What becomes of the rows that it has committed before.
+    pub earlier_rows: Vec<String>,
 }
 
 fn event_status<S: Serializer>(status: &Option<EventStatus>, to: S) -> Result<S::Ok, S::Error> {
@@ -474,11 +476,12 @@ impl Run {
 
     /// The work that the run has yet to do.
     pub(crate) fn work_ahead(&self) -> Vec<WorkAhead> {
-        if let Some(ahead) = self.sequencer.work_ahead(self) {
-            return ahead;
-        }
-        let mut all = Vec::new();
-        self.add_work_ahead(ROOT, &mut all);
+        let mut all = self.sequencer.work_ahead(self).unwrap_or_else(|| {
+            let mut all = Vec::new();
+            self.add_work_ahead(ROOT, &mut all);
+            all
+        });
+        self.add_load_notes(&mut all);
         all
     }
 
@@ -492,7 +495,7 @@ impl Run {
             let (name, done) =
                 (self.plan.name_of(self.relation(id)).into(), node.map_or(0, |node| node.done));
             let (path, amended) = (self.path(id), self.describe_amendments(id));
-            all.push(WorkAhead { path, name, left, done, amended });
+            all.push(WorkAhead { path, name, left, done, amended, earlier_rows: Vec::new() });
             for branch in self.branches(Target::whole(id)) {
                 self.add_work_ahead(branch, all);
             }

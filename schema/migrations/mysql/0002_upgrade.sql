@@ -9,6 +9,14 @@ SET @ddl = IF(
   'ALTER TABLE bt_commands ADD COLUMN commandkey VARCHAR(200), ADD UNIQUE KEY bt_commands_key (eventid, commandkey)');
 PREPARE ddl FROM @ddl; EXECUTE ddl;
 
+-- 1 lets a RESTART write the committed rows of loads again.
+SET @ddl = IF(
+  EXISTS (SELECT 1 FROM information_schema.columns
+          WHERE table_schema = DATABASE() AND table_name = 'bt_commands' AND column_name = 'writeagain'),
+  'DO 0',
+  'ALTER TABLE bt_commands ADD COLUMN writeagain INTEGER');
+PREPARE ddl FROM @ddl; EXECUTE ddl;
+
 -- The maps, nodes and calendars that `rowcall run` has stored, each with a hash of what it stored.
 CREATE TABLE IF NOT EXISTS bt_drafts (
   sort        VARCHAR(20) NOT NULL,

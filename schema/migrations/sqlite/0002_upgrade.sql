@@ -4,6 +4,9 @@
 ALTER TABLE bt_commands ADD COLUMN commandkey TEXT;
 CREATE UNIQUE INDEX bt_commands_key ON bt_commands (eventid, commandkey);
 
+-- 1 lets a RESTART write the committed rows of loads again.
+ALTER TABLE bt_commands ADD COLUMN writeagain INTEGER;
+
 -- The maps, nodes and calendars that `rowcall run` has stored, each with a hash of what it stored.
 CREATE TABLE bt_drafts (
   sort        TEXT NOT NULL,

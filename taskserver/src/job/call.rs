@@ -16,7 +16,6 @@ use super::context::Contexts;
 use super::driver::Driver;
 use super::listeners::{AnyListener, Callback};
 use crate::attempt::{Attempt, AttemptResult, unrepeatable};
-use crate::kinds::chunk::ChunkTask;
 use crate::kinds::{ServerContext, TaskKind};
 
 /// Runs one attempt at a job's task. However that ends, its outputs are the answer.
@@ -174,7 +173,7 @@ impl Driver<'_> {
             let listeners = listeners.iter().filter_map(AnyListener::as_rust).collect();
             let plan =
                 self.blocking(|all, attempt| chunk::plan(all, attempt, listeners, collector));
-            match plan.await.map(ChunkTask::new) {
+            match plan.await {
                 // The server has announced that every chunk step can move, not knowing its writer.
                 Ok(task) if let Some(lost) = unrepeatable(self.attempt, task.effect()) => lost,
                 Ok(task) => task.run(self.attempt, host).await,

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Sources;
 use crate::definitions::Definition;
+use crate::kinds::chunk::{LoadPlan, UndoConfig};
 
 /// A part, and the classes that its bad records have for `skippable-exception-classes`.
 #[derive(Clone)]
@@ -29,6 +30,8 @@ pub(crate) struct PartDefinitions {
     pub(super) processors: DefinedParts<Vec<Arc<ProcessorPlan>>>,
     /// Each writer comes with the source that keeps the checkpoint.
     pub(super) writers: DefinedParts<(Arc<WriterPlan>, Arc<DataSource>)>,
+    /// The writers that may insert their rows twice, or have an `undo`.
+    pub(super) loads: BTreeMap<Text, LoadPlan>,
     pub(super) default_source: Option<Arc<DataSource>>,
 }
 
@@ -66,17 +69,25 @@ impl PartDefinitions {
             readers: readers.collect(),
             processors: processors.collect(),
             writers,
+            loads: BTreeMap::new(),
             default_source,
         }
     }
 
     /// Adds a table of the section `readers`, `processors` or `writers`.
-    pub fn add(&mut self, section: &str, name: &str, it: Definition<'_>) -> Result<(), FileError> {
+    pub fn add(
+        &mut self,
+        section: &str,
+        name: &str,
+        mut it: Definition<'_>,
+    ) -> Result<(), FileError> {
         if section == "readers" {
             let (plan, classes) = parse(it, ReaderPlan::new)?;
             self.readers.insert(name.into(), Defined { plan: plan.into(), classes });
         } else if section == "writers" {
-            let ((plan, source), classes) = parse(it, WriterPlan::new)?;
+            let undo = UndoConfig::take(&mut it)?;
+            let ((plan, source), classes) = parse(it.clone(), WriterPlan::new)?;
+            self.loads.extend(undo.plan(&it, &plan, &source)?.map(|load| (name.into(), load)));
             self.writers.insert(name.into(), Defined { plan: (plan.into(), source), classes });
         } else {
             let mut chain = Defined { plan: Vec::new(), classes: Vec::new() };

@@ -112,7 +112,7 @@ impl TaskKind for Sql {
     ) -> BoxFuture<'a, AttemptResult> {
         Box::pin(async move {
             tokio::task::yield_now().await;
-            let params = attempt.task.params();
+            let params = attempt.task.template_params();
             let mode = attempt.task.spec.mode;
             let missing = self.script.parameters().find(|name| params.look_up(name).is_none());
             let missing = missing.map(|name| missing_parameter(name, &params));

@@ -177,10 +177,11 @@ impl Evaluator<'_> {
 
     /// Makes all tasks of the node new work.
     pub fn forget(&mut self, slot: &Slot) {
-        self.run.append(LogEntry::Forget { key: slot.place.0.clone() });
         if self.run.node(slot.id).is_some() && !self.is_skipped_now(slot) {
+            self.run.replace_loads(slot.id);
             self.run.unstart(slot.id);
         }
+        self.run.append(LogEntry::Forget { key: slot.place.0.clone() });
     }
 
     /// Gives an end to a node that will have no tasks, unless it has a status already.

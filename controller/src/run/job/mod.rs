@@ -9,6 +9,7 @@ mod calls;
 mod cursors;
 mod execution_log;
 mod flow;
+mod loads;
 mod losses;
 mod partitions;
 mod skips;

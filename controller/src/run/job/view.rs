@@ -140,7 +140,14 @@ impl Run {
                 let (left, done) =
                     (node.map(|it| it.total - it.done), node.map_or(0, |it| it.done));
                 let name = values.task(step).unwrap_or_default();
-                ahead.push(WorkAhead { name, path, left, done, amended: Vec::new() });
+                ahead.push(WorkAhead {
+                    name,
+                    path,
+                    left,
+                    done,
+                    amended: Vec::new(),
+                    earlier_rows: Vec::new(),
+                });
             }
         }
         Some(ahead)

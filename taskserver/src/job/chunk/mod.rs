@@ -26,8 +26,9 @@ use super::artifacts::{Collector, Instance, JobStep, Listener, Streams};
 use super::catalog::{Artifacts, undefined};
 use super::classes::{self, Ancestry};
 use super::context::Contexts;
-use super::definitions::{Defined, DefinedParts};
+use super::definitions::{Defined, DefinedParts, PartDefinitions};
 use crate::attempt::Attempt;
+use crate::kinds::chunk::{ChunkTask, LoadPlan};
 
 /// A stream of the call, and the definition that it names.
 struct BoundStream<P, T: ?Sized> {
@@ -49,8 +50,17 @@ impl<P: Clone, T: ?Sized> BoundStream<P, T> {
     }
 }
 
-fn parameters(properties: &Params, is_user_code: bool) -> Params {
-    if is_user_code { properties.clone() } else { job::as_parameters(properties) }
+/// What the step does about its earlier rows. No one writer can speak for several that insert.
+fn load_of<'a>(
+    known: &PartDefinitions,
+    writers: impl Iterator<Item = &'a Stream>,
+) -> Option<LoadPlan> {
+    let mut loads = writers.filter_map(|stream| {
+        let name = stream.names.iter().find(|name| known.writers.contains_key(*name))?;
+        Some(known.loads.get(name)?.clone().with_params(job::as_parameters(&stream.properties)))
+    });
+    let first = loads.next()?;
+    Some(if loads.next().is_some() { LoadPlan::default() } else { first })
 }
 
 type BoundWriter = BoundStream<(Arc<WriterPlan>, Arc<DataSource>), dyn Writer>;
@@ -65,13 +75,13 @@ struct JobParts {
     own_step_cache: Cache<dyn JobStep>,
 }
 
-/// The plan of the attempt's chunk step.
+/// The attempt's chunk step.
 pub(super) fn plan(
     artifacts: &Artifacts,
     attempt: &Arc<Attempt>,
     listeners: Vec<Instance<dyn Listener>>,
     collector: Option<Instance<dyn Collector>>,
-) -> Result<StepPlan> {
+) -> Result<ChunkTask> {
     let (own, spec) = match &Contexts::of(attempt).call.action {
         Action::Chunk(spec) => (None, spec),
         Action::OwnStep(own, spec) => (Some(own), spec),
@@ -107,6 +117,7 @@ pub(super) fn plan(
         ((**spec).clone(), attempt.clone(), 0.into(), Default::default());
     let hooks =
         Arc::new(JobHooks { spec, attempt, listeners, algorithm, collector, last_item, state });
+    let load = load_of(known, writers.iter().map(|it| &it.stream));
     let parts = JobParts {
         hooks: hooks.clone(),
         readers,
@@ -119,7 +130,9 @@ pub(super) fn plan(
     let readers = parts.readers.iter().map(|it| it.defined.plan.clone()).collect();
     let writers = parts.writers.iter().map(|it| it.defined.plan.0.clone()).collect();
     let factory = Arc::new(parts);
-    Ok(StepPlan { readers, processors, writers, source, retry_limit: RETRY_LIMIT, hooks, factory })
+    let plan =
+        StepPlan { readers, processors, writers, source, retry_limit: RETRY_LIMIT, hooks, factory };
+    Ok(ChunkTask::new(plan).with_load(load))
 }
 
 fn one_source<'a>(
@@ -137,11 +150,16 @@ fn one_source<'a>(
 }
 
 impl JobParts {
+    fn parameters(&self, properties: &Params, is_user_code: bool) -> Params {
+        let params = if is_user_code { properties.clone() } else { job::as_parameters(properties) };
+        self.hooks.attempt.task.with_keys(params)
+    }
+
     fn inputs(&self, resources: &Resources) -> Result<Streams> {
         let (mut streams, context) = (Streams::default(), &resources.target.context);
         for bound @ BoundStream { stream, defined, cache } in &self.readers {
             let (plan, is_own) = (&*defined.plan, defined.plan.is_user_code());
-            let params = parameters(&stream.properties, is_own);
+            let params = self.parameters(&stream.properties, is_own);
             let make = || plan.make(context, &params, resources.reading.as_ref(), None);
             let built_in =
                 if matches!(plan, ReaderPlan::Files(_)) { classes::MALFORMED } else { &[] };
@@ -161,7 +179,7 @@ impl JobParts {
         let Some(artifact) = &self.hooks.spec.processor else { return Ok(None) };
         let ((declared, caches), mut processors) = (&self.processors, Vec::new());
         for (plan, cache) in plan.processors.iter().zip(caches) {
-            let params = parameters(&artifact.properties, plan.is_user_code());
+            let params = self.parameters(&artifact.properties, plan.is_user_code());
             let make = || plan.make(&resources.target.context, &params, &mut resources.programs);
             processors.push(obtain(plan.is_user_code().then_some(cache), make)?);
         }
@@ -178,7 +196,7 @@ impl JobParts {
             let (plan, name, mut mapping) = (&defined.plan.0, &stream.logical_name, None);
             let is_own = plan.is_user_code();
             let writer = obtain(is_own.then_some(cache), || {
-                let params = parameters(&stream.properties, is_own);
+                let params = self.parameters(&stream.properties, is_own);
                 let (processor, writer) = plan.make(&params, &resources.target, stream.appends)?;
                 if let Some(processor) = processor {
                     let processors = vec![obtain(None, || Ok(processor))?];

@@ -21,6 +21,7 @@ use toml::Spanned;
 
 use super::partition::{self, PARTITION, Partitioner};
 use super::task::ChunkTask;
+use super::undo::UndoConfig;
 use crate::definitions::Definition;
 use crate::kinds::{PipedProgram, TaskKind};
 
@@ -85,6 +86,8 @@ impl config::Definition for Definition<'_> {
 }
 
 pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
+    let mut definition = definition.clone();
+    let (undo, definition) = (UndoConfig::take(&mut definition)?, &definition);
     let config: ChunkConfig = definition.parse()?;
     let root = &definition.root(config.root.as_deref());
     let context = |at| PlanContext { definition, at, root };
@@ -95,6 +98,7 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
     let (reading, writing) = (context(config.reader.span()), context(config.writer.span()));
     let reader = Arc::new(ReaderPlan::new(config.reader.into_inner(), &reading)?);
     let (writer, source) = WriterPlan::new(config.writer.into_inner(), &writing)?;
+    let load = undo.plan(definition, &writer, &source)?;
     let processors = config.processors.into_iter().map(|it| {
         let context = context(it.span());
         it.into_inner().plan(&context).map(Arc::new)
@@ -138,13 +142,13 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
     let (readers, writers, hooks) = (vec![reader], vec![writer.into()], Arc::new(NoHooks));
     let plan = StepPlan { readers, processors, writers, source, retry_limit, hooks, factory };
     let partitioner = partitioner.map(|it| (partition::SUFFIX, Arc::new(it) as _));
-    Ok(Arc::new(ChunkTask { partitioner, ..ChunkTask::new(plan) }))
+    Ok(Arc::new(ChunkTask { partitioner, load, ..ChunkTask::new(plan) }))
 }
 
 impl PartFactory for ChunkSettings {
     fn make(&self, plan: &StepPlan, resources: &mut Resources) -> Result<StepParts> {
         let Resources { target, reading, programs } = resources;
-        let (context, params) = (&target.context, &target.context.task().params());
+        let (context, params) = (&target.context, &target.context.task().template_params());
         let get = |count: &Option<Count>| count.as_ref().map(|it| it.get(params)).transpose();
         let boundary = match (&self.policy, get(&self.commit_every)?, self.commit_interval) {
             (Some(policy), ..) => Boundary::Custom(policy.make(context, params)?),

@@ -4,6 +4,8 @@ mod context;
 mod definition;
 mod partition;
 mod task;
+mod undo;
 
 pub(super) use definition::build;
 pub(crate) use task::{ChunkTask, run_blocking};
+pub(crate) use undo::{LoadPlan, UndoConfig};

@@ -51,7 +51,7 @@ pub(super) struct Partitioner {
 
 impl Partitioner {
     fn outputs(&self, attempt: &Attempt, session: Option<&BlockingSession>) -> Result<Params> {
-        let params = attempt.task.params();
+        let params = attempt.task.template_params();
         let count = self.count.get(&params)?;
         let parts = self.reader.built_in(attempt, &params, session)?.partition(count)?;
         let numbers = format!("1..{}", parts.len());

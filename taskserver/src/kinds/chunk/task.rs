@@ -8,14 +8,16 @@ use futures_util::future::{BoxFuture, join_all};
 use rowcall_chunk::processors::Program;
 use rowcall_chunk::step::{Checkpoint, CommitRecordStore, Resources, StepPlan, Supervisor};
 use rowcall_chunk::{BlockingSession, ProcessorPlan};
-use rowcall_common::progress::Progress;
-use rowcall_common::task::{Effect, Mode, Outcome};
+use rowcall_common::load::LoadReport;
+use rowcall_common::progress::{Counts, Progress};
+use rowcall_common::task::{EARLIER_LOADS, Effect, Mode, Outcome};
 use rowcall_common::text::quoted;
 use rowcall_datasource::{CommitKey, CommitRecord, CommitState, Error, Fence, Fencing};
 use rowcall_record::{Fault, Result};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use super::undo::{LoadPlan, stored_rows};
 use crate::attempt::{Attempt, AttemptResult, panic_message};
 use crate::kinds::fencing::{self, RaiseError, RecordLoss};
 use crate::kinds::{PipedProgram, ServerContext, TaskKind};
@@ -37,6 +39,8 @@ pub(crate) struct ChunkTask {
     pub(super) plan: Arc<StepPlan>,
     /// The task that divides the input, with the suffix of its name.
     pub(super) partitioner: Option<(&'static str, Arc<dyn TaskKind>)>,
+    /// This is `None` unless the step may insert its rows twice, or has an `undo`.
+    pub(super) load: Option<LoadPlan>,
 }
 
 impl TaskKind for ChunkTask {
@@ -64,9 +68,20 @@ impl TaskKind for ChunkTask {
             };
             let (reporter, progress) =
                 (Reporter(attempt.clone(), Instant::now()), Progress::default());
-            let mut run =
-                Tries { task: self, attempt, host, target, reading, reporter, known, progress };
+            let mut run = Tries {
+                task: self,
+                attempt,
+                host,
+                target,
+                reading,
+                reporter,
+                known,
+                progress,
+                committed: None,
+                has_undone: false,
+            };
             let ending = run.until_settled().await;
+            run.report_load(&ending);
             if run.progress.began_at.is_some() {
                 attempt.print(&format!("{}\n", run.summary()));
             }
@@ -77,7 +92,11 @@ impl TaskKind for ChunkTask {
 
 impl ChunkTask {
     pub fn new(plan: StepPlan) -> Self {
-        Self { plan: Arc::new(plan), partitioner: None }
+        Self { plan: Arc::new(plan), partitioner: None, load: None }
+    }
+
+    pub fn with_load(self, load: Option<LoadPlan>) -> Self {
+        Self { load, ..self }
     }
 
     /// The sessions for the checkpoint and for the reader. It connects to sources in name order,
@@ -144,6 +163,10 @@ struct Tries<'a> {
     /// The effect to report if the commit record cannot be read.
     known: Effect,
     progress: Progress,
+    /// What the task is known to have committed, once its commit record has been read.
+    committed: Option<Counts>,
+    /// Nothing is left to do about the step's earlier loads.
+    has_undone: bool,
 }
 
 impl Tries<'_> {
@@ -162,6 +185,7 @@ impl Tries<'_> {
             };
             let counts = checkpoint.as_ref().map(|it| it.counts).unwrap_or_default();
             attempt.note_commits(counts.commits);
+            self.committed = Some(counts);
             plan.hooks.resume(checkpoint.as_ref());
             if record.state == CommitState::Done {
                 self.progress.counts = counts;
@@ -195,7 +219,14 @@ impl Tries<'_> {
                 None => {}
             }
             self.known = self.task.effect();
-            match self.try_once(fence, record, checkpoint).await {
+            let tried = match self.undo_earlier_loads(&fence).await {
+                Ok(()) => self.try_once(fence, record, checkpoint).await,
+                Err(fault) => Err(fault),
+            };
+            if self.progress.counts.commits > counts.commits {
+                self.committed = Some(self.progress.counts);
+            }
+            match tried {
                 Ok(true) => return self.completed(),
                 Ok(false) if attempt.end.is_cancelled() => {
                     return AttemptResult::stopped(Effect::None);
@@ -238,6 +269,31 @@ impl Tries<'_> {
             Err(RaiseError::Ended) => Err(AttemptResult::stopped(self.known)),
             Err(RaiseError::Failed(error)) => Err(failed(self.known, format!(": {error}"))),
         }
+    }
+
+    async fn undo_earlier_loads(&mut self, fence: &Fence) -> Result<()> {
+        let earlier = self.attempt.task.work.params.get(EARLIER_LOADS).filter(|_| !self.has_undone);
+        if let (Some(load), Some(earlier)) = (&self.task.load, earlier) {
+            let target = BlockingSession { fence: fence.clone(), ..self.target.clone() };
+            let (load, earlier) = (load.clone(), earlier.clone());
+            run_blocking(&self.host.user_runtime, move || load.undo_earlier(&target, &earlier))
+                .await?;
+            self.has_undone = true;
+        }
+        Ok(())
+    }
+
+    /// Tells the controller how many rows a restart from the beginning would write again.
+    fn report_load(&self, ending: &AttemptResult) {
+        let Some(load) = &self.task.load else { return };
+        let rows = match (self.committed.map(stored_rows), ending.effect) {
+            // The commit record is lost.
+            (None | Some(Some(0)), Effect::Possible) => None,
+            (None, _) => return,
+            (Some(rows), _) => rows,
+        };
+        let (origin, has_undone) = (load.origin(&self.attempt.task), self.has_undone);
+        self.attempt.load.get_or_init(|| Box::new(LoadReport { origin, rows, has_undone }));
     }
 
     /// Runs the loop on a thread, beside its programs. Returns whether the task is done.

@@ -142,6 +142,7 @@ impl Command {
     ) -> Result<(ProcessTree<'a>, OutputPipe, CommandFiles), String> {
         let task = &attempt.task;
         let params = task.params();
+        let for_templates = task.with_keys(params.clone());
         let variables = ParamVariables::new(&params);
         self.arguments.iter().flat_map(Template::texts).try_for_each(|it| variables.check(it))?;
         if let Some(note) = variables.note() {
@@ -157,13 +158,13 @@ impl Command {
         // Clearing the environment, or any hook before exec, would cost a fork of this process.
         let mut command = session::command(&self.program, reservation.guards_group);
         for argument in &self.arguments {
-            command.arg(argument.fill(&params)?);
+            command.arg(argument.fill(&for_templates)?);
         }
         for name in &host.secrets.withheld {
             command.env_remove(name);
         }
         for (name, value) in &self.env {
-            command.env(name, value.fill(&params)?);
+            command.env(name, value.fill(&for_templates)?);
         }
         let path = command.as_std().get_envs().find(|(name, _)| *name == "PATH");
         let path = path.and_then(|(_, value)| value).map(ToOwned::to_owned);

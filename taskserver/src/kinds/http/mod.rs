@@ -288,7 +288,7 @@ impl Http {
     }
 
     async fn request(&self, task: &Task) -> Result<RequestBuilder, String> {
-        let params = task.params();
+        let params = task.template_params();
         // `fill_path` refuses `..` as a segment, which a URL parser resolves even if it is encoded.
         let url = self.url.fill_path(&params, url::encode)?;
         let mut headers = HeaderMap::new();

@@ -132,7 +132,7 @@ impl TaskKind for Wait {
             if attempt.task.spec.mode == Mode::Settle {
                 return AttemptResult::stopped(Effect::None);
             }
-            let params = attempt.task.params();
+            let params = attempt.task.template_params();
             let waiting = match self.describe(&params) {
                 Ok(what) => format!("waiting for {what}"),
                 Err(cause) => return AttemptResult::failed(Effect::None, cause),

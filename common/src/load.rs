@@ -1,0 +1,149 @@
+//! What keeps a restart from writing a load's rows twice.
+//!
+//! A *load* is a chunk task that inserts rows. It tells the controller how many it has committed.
+//! When a restart makes such a task new work, the controller refuses, or hands the earlier load to
+//! the step's new tasks, which undo it before they write.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::task::{AttemptSpec, Task, Work};
+use crate::{Params, Text, is_default};
+
+/// Longer values are lists or documents, which identify no rows and would swell the run's state.
+const KEPT_VALUE_BYTES: usize = 256;
+const KEPT_PARAMS_BYTES: usize = 8192;
+
+/// What a definition says about the rows of its earlier loads.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Undo {
+    #[default]
+    Undeclared,
+    /// The key `undo`.
+    Statement,
+    /// The key `undone_by`.
+    Step(Text),
+    /// The key `idempotent`.
+    Needless,
+}
+
+impl Undo {
+    /// What the keys `undo`, `undone_by` and `idempotent` declare.
+    pub fn of(has_statement: bool, undone_by: Option<Text>, is_idempotent: bool) -> Self {
+        match undone_by {
+            _ if has_statement => Self::Statement,
+            Some(step) => Self::Step(step),
+            None if is_idempotent => Self::Needless,
+            None => Self::Undeclared,
+        }
+    }
+}
+
+/// Declarations by the names of their definitions, such as `tasks.LOAD` or `writers.ledger`.
+pub type Undos = BTreeMap<Text, Undo>;
+
+/// What a load ran with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoadOrigin {
+    /// This is `None` if no one definition speaks for the load.
+    pub definition: Option<Text>,
+    /// What the definition declared then. It counts only if today's definition is not known.
+    #[serde(skip_serializing_if = "is_default")]
+    pub undo: Undo,
+    /// The parameters for an `undo` statement, which a restart's amendments must not change.
+    #[serde(skip_serializing_if = "is_default")]
+    pub params: Params,
+}
+
+/// The parameters that are short enough for a [`LoadOrigin`].
+pub fn kept_params(params: &Params) -> Params {
+    let mut short: Vec<_> = params.iter().filter(|it| it.1.len() <= KEPT_VALUE_BYTES).collect();
+    short.retain(|(name, _)| !name.starts_with('='));
+    short.sort_by_key(|(name, value)| name.len() + value.len());
+    let mut bytes = 0;
+    let kept = short.into_iter().take_while(|(name, value)| {
+        bytes += name.len() + value.len();
+        bytes <= KEPT_PARAMS_BYTES
+    });
+    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// What an attempt at a load has found in its commit record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoadReport {
+    pub origin: LoadOrigin,
+    /// The rows of all the task's attempts, or `None` if there may be some and nothing tells how many.
+    pub rows: Option<u64>,
+    /// Nothing is left to do about the earlier loads that the task was given.
+    pub has_undone: bool,
+}
+
+/// Tasks of one node that have committed rows, and that have been made new work since.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EarlierLoad {
+    /// The node's path.
+    pub path: Text,
+    pub splitby: Option<Text>,
+    /// The tasks' split values. A node that is not split has none.
+    pub values: Vec<Text>,
+    pub generation: u32,
+    pub origin: LoadOrigin,
+    /// This is 0 if the number is not known.
+    pub rows: u64,
+    /// No report says what the tasks have committed, so their commit records must be read.
+    pub is_unsettled: bool,
+    /// The execution that made the tasks new work. All of a step's that share it are undone at once.
+    pub replaced_in: u32,
+    /// The parameters of the splits whose other values keep their rows.
+    pub partial_splits: Vec<Text>,
+}
+
+impl EarlierLoad {
+    /// The tasks as they were, so that they give their keys and parameters. `successor` is any task
+    /// of the same event.
+    pub fn tasks<'a>(&'a self, successor: &'a Task) -> impl Iterator<Item = Task> + 'a {
+        let work = Arc::new(Work {
+            path: self.path.clone(),
+            params: self.origin.params.clone(),
+            splitby: self.splitby.clone(),
+            ..Work::clone(&successor.work)
+        });
+        let unsplit = self.values.is_empty().then_some(None);
+        self.values.iter().cloned().map(Some).chain(unsplit).map(move |splitkey| {
+            let generation = self.generation;
+            let spec = AttemptSpec { generation, splitkey, ..successor.spec.clone() };
+            Task { work: work.clone(), spec }
+        })
+    }
+}
+
+/// A number of rows in words. 0 stands for a number that is not known.
+pub fn describe_rows(rows: u64) -> String {
+    match rows {
+        0 => "an unknown number of rows".to_owned(),
+        1 => "1 row".to_owned(),
+        _ => format!("{rows} rows"),
+    }
+}
+
+/// How to run a load anew although it has committed rows.
+pub fn ways_forward(definition: Option<&str>) -> String {
+    let declare = definition.map(|name| {
+        format!(
+            "give [{name}] an `undo` statement that removes the rows, or an `undone_by` step \
+             before it that does and that the restart also runs (a task server reads both when it \
+             starts); or, "
+        )
+    });
+    format!(
+        "{}if the rows are gone or wanted twice, restart with --write-again (`write_again` in the \
+         API, `writeagain = 1` in bt_commands)",
+        declare.unwrap_or_default()
+    )
+}

@@ -1,0 +1,367 @@
+//! Decides what becomes of the rows of loads that a restart makes new work.
+//!
+//! The restart is refused unless something removes those rows or an operator wants them twice. Loads
+//! that an `undo` statement is to remove stay with the run until a task of their step reports that
+//! it has. They are kept by step, because a split may have other values when it runs again.
+
+use std::collections::BTreeMap;
+
+use rowcall_common::load::{EarlierLoad, Undo, Undos, describe_rows, ways_forward};
+use rowcall_common::path::{self, Step};
+use rowcall_common::text::quoted;
+use rowcall_common::{EventStatus, Text};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::blobs::Spilled;
+use super::loads::Load;
+use super::node::Node;
+use super::view::WorkAhead;
+use super::{NodeId, ParsedCommand, ROOT, Result, Run, scope_paths};
+use crate::plan::{Body, Relation, Rerun};
+
+/// How many steps a refusal names.
+const NAMED_STEPS: usize = 3;
+
+/// The scopes in memory, by path.
+type ScopeIndex = FxHashMap<Text, u32>;
+
+/// What a path leads to after a restart or a refresh.
+enum Place {
+    /// A node that has started.
+    Started(NodeId),
+    /// A node that will start from nothing. It is this one, or lies inside it.
+    Unstarted(NodeId),
+    /// A branch of this node that will start from nothing.
+    NewBranch(NodeId),
+    /// A branch that stays finished, or a step that the map no longer has.
+    Past,
+}
+
+/// What a restart does about an earlier load.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Decision {
+    /// The step's tasks undo it or, if it is unsettled, read its commit records first.
+    HandOn,
+    UndoneBy(Text),
+    WriteAgain,
+    Refuse,
+}
+
+/// The path without its split values.
+fn step_of(path: &str) -> Text {
+    let keys: Vec<_> = path::parse(path).into_iter().flatten().map(|step| step.key).collect();
+    keys.join("/").into()
+}
+
+impl Run {
+    /// The earlier loads of the node's step, as its tasks are given them.
+    pub(super) fn earlier_loads_for(&self, id: NodeId) -> Option<Text> {
+        let all = Some(&self.earlier_loads).filter(|all| !all.is_empty())?;
+        all.get(&step_of(&self.path(id))).map(|json| json.value.clone())
+    }
+
+    pub(super) fn forget_earlier_loads(&mut self, id: NodeId) {
+        if self.earlier_loads_for(id).is_some() {
+            self.earlier_loads.remove(&step_of(&self.path(id)));
+            self.note_change(ROOT, 0);
+        }
+    }
+
+    fn take_earlier_loads(&mut self) -> Result<Vec<EarlierLoad>> {
+        let mut all = Vec::new();
+        for json in std::mem::take(&mut self.earlier_loads).into_values() {
+            let loads = serde_json::from_str::<Vec<_>>(&json.value);
+            all.extend(loads.map_err(|error| format!("its earlier loads are damaged: {error}"))?);
+        }
+        Ok(all)
+    }
+
+    /// Keeps these loads for their steps' tasks, beside those that are kept already.
+    pub(super) fn add_earlier_loads(&mut self, loads: Vec<EarlierLoad>) {
+        let mut by_step = BTreeMap::<Text, Vec<EarlierLoad>>::new();
+        for load in loads {
+            by_step.entry(step_of(&load.path)).or_default().push(load);
+        }
+        for (step, loads) in by_step {
+            let mut json = serde_json::to_string(&loads).expect("loads are always JSON");
+            if let Some(kept) = self.earlier_loads.get(&step).and_then(|it| it.value.get(1..)) {
+                // Two JSON arrays become one.
+                json.pop();
+                json.extend([",", kept]);
+            }
+            self.earlier_loads.insert(step, Spilled::new(json.into()));
+            self.note_change(ROOT, 0);
+        }
+    }
+
+    /// Keeps those of the loads from before a refresh that it has made new work. The next restart
+    /// decides about them.
+    pub fn account_for_refresh(&mut self, before: Vec<Load>) {
+        let scopes = self.scope_index();
+        let replaced = before.into_iter().filter_map(|Load { whole, .. }| {
+            let partial_splits = self.partial_splits(&self.place(&whole.path, &scopes))?;
+            Some(EarlierLoad { replaced_in: self.execution + 1, partial_splits, ..whole })
+        });
+        let replaced = replaced.collect();
+        self.add_earlier_loads(replaced);
+    }
+
+    /// Refuses a restart that has just been applied if it would write committed rows again. `before`
+    /// are the loads that the run had, `was` is the status that it had, and `undos` is what today's
+    /// definitions declare.
+    pub fn account_for_restart(
+        &mut self,
+        (before, was): (Vec<Load>, EventStatus),
+        undos: &Undos,
+        command: &ParsedCommand,
+    ) -> Result {
+        let scopes = self.scope_index();
+        let (mut due, mut kept) = (Vec::new(), Vec::new());
+        for mut load in self.take_earlier_loads()? {
+            match self.place(&load.path, &scopes) {
+                Place::Past => kept.push(load),
+                Place::Started(id) if self.node(id).is_some_and(Node::ended_well) => {
+                    kept.push(load)
+                }
+                place => {
+                    if let Some(splits) = self.partial_splits(&place) {
+                        load.partial_splits.retain(|name| splits.contains(name));
+                    }
+                    due.push(load);
+                }
+            }
+        }
+        // A preview applies a refresh without storing it, and so finds the refresh's loads twice.
+        let identity = |it: &EarlierLoad| (it.path.clone(), it.generation, it.is_unsettled);
+        let refreshed: FxHashSet<_> =
+            due.iter().filter(|it| it.replaced_in == self.execution).map(identity).collect();
+        let ahead = self.sequencer.work_ahead(self);
+        let mut foreseen = Vec::new();
+        for load in before.into_iter().filter(|it| !refreshed.contains(&identity(&it.whole))) {
+            let is_ahead = |it: &WorkAhead| it.path == load.whole.path && it.left.is_none();
+            match self.replaced_part(&load, &scopes) {
+                Some(part) => due.push(EarlierLoad { replaced_in: self.execution, ..part }),
+                None if ahead.iter().flatten().any(is_ahead) => foreseen.push(load.whole),
+                None => {}
+            }
+        }
+
+        let mut decided = BTreeMap::<(Decision, Text), (u64, EarlierLoad)>::new();
+        let all = due.into_iter().map(|it| (it, true));
+        for (mut load, is_due) in all.chain(foreseen.into_iter().map(|it| (it, false))) {
+            if let Some(undo) = load.origin.definition.as_ref().and_then(|it| undos.get(it)) {
+                load.origin.undo = undo.clone();
+            }
+            let is_sure_to_run = |step: &str| match &ahead {
+                Some(ahead) => runs_before(ahead, step, &load.path),
+                None => self.has_new_ancestor(&load.path, step, &scopes),
+            };
+            let decision = match &load.origin.undo {
+                Undo::Needless => continue,
+                Undo::Statement => Decision::HandOn,
+                Undo::Step(step) if is_sure_to_run(step) => Decision::UndoneBy(step.clone()),
+                _ if command.write_again => Decision::WriteAgain,
+                _ if load.is_unsettled => Decision::HandOn,
+                _ => Decision::Refuse,
+            };
+            if !load.is_unsettled {
+                let key = (decision.clone(), step_of(&load.path));
+                let (rows, first) = decided.entry(key).or_insert_with(|| (0, load.clone()));
+                *rows += load.rows;
+                if first.path != load.path {
+                    first.path = step_of(&load.path);
+                }
+            }
+            match decision {
+                Decision::HandOn if is_due => kept.push(load),
+                Decision::WriteAgain if !is_due => self.waive(&load.path, &scopes),
+                _ => {}
+            }
+        }
+        let refused = decided.iter().filter(|((decision, _), _)| *decision == Decision::Refuse);
+        let can_go_on = command.target.is_some() && was != EventStatus::Completed;
+        if let Some(refusal) = refusal(refused.map(|(_, it)| it).collect(), can_go_on) {
+            return Err(refusal);
+        }
+        self.load_notes = decided.into_iter().map(note).collect();
+        self.add_earlier_loads(kept);
+        if ahead.is_some() {
+            self.declare_anew(undos);
+        }
+        Ok(())
+    }
+
+    /// A job makes a step new work only when it reaches it, and needs today's declarations then.
+    fn declare_anew(&mut self, undos: &Undos) {
+        for id in self.node_ids() {
+            if self.node(id).is_some_and(|node| node.state.written.is_some()) {
+                for origin in self.edit(id).state.written.iter_mut().flat_map(|it| it.origins_mut())
+                {
+                    if let Some(undo) = origin.definition.as_ref().and_then(|it| undos.get(it)) {
+                        origin.undo = undo.clone();
+                    }
+                }
+            }
+        }
+    }
+
+    fn waive(&mut self, path: &str, scopes: &ScopeIndex) {
+        if let Place::Started(id) = self.place(path, scopes) {
+            self.edit(id).state.written.get_or_insert_default().is_waived = true;
+        }
+    }
+
+    fn scope_index(&self) -> ScopeIndex {
+        self.scopes.values().map(|scope| (scope.path.clone(), scope.id)).collect()
+    }
+
+    /// The steps of a path, each with the scope that it is in if that is in memory.
+    fn steps_in_scopes(path: &str, scopes: &ScopeIndex) -> Vec<(Step, Option<u32>)> {
+        let steps = path::parse(path).unwrap_or_default();
+        let inner = scope_paths(&steps).into_iter().map(|it| scopes.get(it.as_str()).copied());
+        steps.into_iter().zip([Some(ROOT)].into_iter().chain(inner)).collect()
+    }
+
+    fn place(&self, path: &str, scopes: &ScopeIndex) -> Place {
+        let steps = Self::steps_in_scopes(path, scopes);
+        let known = steps.iter().map_while(|(step, scope)| Some((step, (*scope)?)));
+        let Some((depth, (step, scope))) = known.enumerate().last() else { return Place::Past };
+        let Some(position) = self.map(scope).position(&step.key) else { return Place::Past };
+        let id = NodeId { scope, position };
+        let Some(node) = self.node(id).filter(|node| node.status.is_some()) else {
+            return Place::Unstarted(id);
+        };
+        if depth + 1 == steps.len() {
+            return Place::Started(id);
+        }
+        let is_finished = || match (&step.splitkey, &node.cache.values) {
+            (Some(value), Some(values)) => {
+                values.position(value).is_some_and(|at| node.state.items.get(&at).is_none())
+            }
+            _ => false,
+        };
+        if node.state.items.is_empty() || is_finished() {
+            Place::Past
+        } else {
+            Place::NewBranch(id)
+        }
+    }
+
+    /// If all at this place is new work, the parameters of the splits around it that are not.
+    fn partial_splits(&self, place: &Place) -> Option<Vec<Text>> {
+        match *place {
+            Place::Unstarted(id) => Some(self.splits_around(self.parent_of(id))),
+            Place::NewBranch(id) => Some(self.splits_around(Some(id))),
+            Place::Started(_) | Place::Past => None,
+        }
+    }
+
+    fn parent_of(&self, id: NodeId) -> Option<NodeId> {
+        self.scope(id.scope).parent.map(|parent| parent.node)
+    }
+
+    /// The parameters by which this node, and the sub-maps around it, are split into several values.
+    fn splits_around(&self, id: Option<NodeId>) -> Vec<Text> {
+        let nodes = std::iter::successors(id, |id| self.parent_of(*id));
+        let several = nodes.filter(|id| self.node(*id).is_some_and(|node| node.total > 1));
+        several.filter_map(|id| self.relation(id).splitby.clone()).collect()
+    }
+
+    /// The part of a load that the restart has made new work, which its node then forgets.
+    fn replaced_part(&mut self, load: &Load, scopes: &ScopeIndex) -> Option<EarlierLoad> {
+        let place = self.place(&load.whole.path, scopes);
+        let Place::Started(id) = place else {
+            let partial_splits = self.partial_splits(&place)?;
+            return Some(EarlierLoad { partial_splits, ..load.whole.clone() });
+        };
+        // Of a node that stays started, only the restart's target can be new work.
+        let (target, _) =
+            self.items(id).into_iter().find(|(_, item)| item.generation == self.execution)?;
+        let part = load.part(target.start)?;
+        self.edit(id).state.written.iter_mut().for_each(|written| written.remove(target.start));
+        Some(EarlierLoad { partial_splits: self.splits_around(Some(id)), ..part })
+    }
+
+    /// Whether a step or task of this name has yet to run, and to succeed, before the node can start.
+    fn has_new_ancestor(&self, path: &str, name: &str, scopes: &ScopeIndex) -> bool {
+        let is_certain = |relation: &Relation| {
+            let may_fail = matches!(relation.body, Body::Task(node)
+                if self.plan.nodes[node as usize].rerun == Rerun::Ignore);
+            relation.runif.is_none() && !may_fail
+        };
+        let mut map = self.plan.root();
+        for (step, scope) in Self::steps_in_scopes(path, scopes) {
+            // A finally node runs whether or not the steps before it have.
+            let Some(position) = map.position(&step.key).filter(|it| *it < map.first_finally)
+            else {
+                return false;
+            };
+            let is_ancestor = map.reach(&[position], |relation| &relation.parents);
+            let is_found =
+                (0..).zip(&map.relations).zip(is_ancestor).any(|((at, it), is_before)| {
+                    let node = scope.and_then(|scope| self.node(NodeId { scope, position: at }));
+                    is_before
+                        && (it.key == path::escape(name).as_ref() || self.plan.name_of(it) == name)
+                        && is_certain(it)
+                        && node.is_none_or(|node| node.status.is_none())
+                });
+            match map.relations[position as usize].body {
+                Body::Map(inner) if !is_found => map = &self.plan.maps[inner as usize],
+                _ => return is_found,
+            }
+        }
+        false
+    }
+
+    /// Adds what the restart does about earlier loads to the work that is nearest to each.
+    pub(super) fn add_load_notes(&self, ahead: &mut [WorkAhead]) {
+        for (path, note) in &self.load_notes {
+            let covers = |it: &&mut WorkAhead| {
+                path::parse(&it.path).is_some_and(|steps| path::covers(&steps, path))
+            };
+            if let Some(work) = ahead.iter_mut().rfind(covers) {
+                let inner = if work.path == *path { String::new() } else { format!("{path}: ") };
+                work.earlier_rows.push(inner + note);
+            }
+        }
+    }
+}
+
+/// Whether a job would run a step or task of this name from its start, before the step at `path`.
+fn runs_before(ahead: &[WorkAhead], name: &str, path: &str) -> bool {
+    let mut before = ahead.iter().take_while(|it| it.path != path);
+    before
+        .any(|it| it.left.is_none() && (it.path == path::escape(name).as_ref() || it.name == name))
+}
+
+fn note(((decision, _), (rows, load)): ((Decision, Text), (u64, EarlierLoad))) -> (Text, String) {
+    let rows = describe_rows(rows);
+    let note = match decision {
+        Decision::HandOn => format!("first undoes {rows}"),
+        Decision::UndoneBy(step) => format!("{rows} undone by {step}"),
+        Decision::WriteAgain | Decision::Refuse => format!("writes {rows} again"),
+    };
+    (load.path, note)
+}
+
+fn refusal(refused: Vec<&(u64, EarlierLoad)>, can_go_on: bool) -> Option<String> {
+    let origin = &refused.first()?.1.origin;
+    let describe = |(rows, load): &&(u64, EarlierLoad)| {
+        format!("{} has committed {}", load.path, describe_rows(*rows))
+    };
+    let mut named: Vec<_> = refused.iter().take(NAMED_STEPS).map(describe).collect();
+    if refused.len() > NAMED_STEPS {
+        named.push(format!("and so have {} more steps", refused.len() - NAMED_STEPS));
+    }
+    let mut message = format!("{}, which the restart would write again. ", named.join(", "));
+    if let Undo::Step(step) = &origin.undo {
+        message += &format!(
+            "Its `undone_by`, {}, must be a step before it that the restart runs whole, with no \
+             `runif` and no rerun = \"ignore\". ",
+            quoted(step)
+        );
+    }
+    let go_on = "restart without a target, which goes on from the checkpoint; or ";
+    let go_on = if can_go_on { go_on } else { "" };
+    Some(format!("{message}To go forward: {go_on}{}", ways_forward(origin.definition.as_deref())))
+}

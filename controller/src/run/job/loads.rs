@@ -1,0 +1,34 @@
+//! Keeps the loads of a step that a job runs again, for its new tasks to undo.
+
+use rowcall_common::job::BatchStatus;
+use rowcall_common::load::{EarlierLoad, Undo};
+
+use crate::run::{NodeId, Run};
+
+impl Run {
+    /// Is called before the node's tasks become new work. A restart cannot foresee every course that
+    /// a job takes, so a load that nothing undoes is handed on too, and fails the new tasks.
+    pub(super) fn replace_loads(&mut self, id: NodeId) {
+        let written = self.node(id).and_then(|node| node.state.written.as_ref());
+        if written.is_some_and(|written| written.is_waived) {
+            return;
+        }
+        let log = self.log();
+        let last_run = log.latest_of(&self.relation(id).key).map(|call| call.execution).max();
+        let has_run_since = |name: &str| {
+            log.calls.iter().any(|call| {
+                (call.step == name || call.task == name)
+                    && Some(call.generation) > last_run
+                    && matches!(call.end, Some((BatchStatus::Completed, _)))
+            })
+        };
+        let loads = self.loads_of(id, self.execution - 1).into_iter().map(|load| load.whole);
+        let left = loads.filter(|load| match &load.origin.undo {
+            Undo::Needless => false,
+            Undo::Step(name) => !has_run_since(name),
+            Undo::Statement | Undo::Undeclared => true,
+        });
+        let left = left.map(|load| EarlierLoad { replaced_in: self.execution, ..load }).collect();
+        self.add_earlier_loads(left);
+    }
+}
