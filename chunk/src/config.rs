@@ -100,16 +100,23 @@ macro_rules! reader_config {
         struct $name {
             $($key: $type,)*
             decimal: Option<rowcall_record::convert::DecimalSeparator>,
+            exact_exponents: Option<bool>,
             date_order: Option<rowcall_record::convert::DateOrder>,
-            date_format: Option<String>,
+            date_format: Option<$crate::config::Names>,
+            years_from: Option<u16>,
             timezone: Option<String>,
         }
 
         impl $name {
             fn notation(&self) -> $crate::Result<rowcall_record::convert::Notation> {
                 let rest = $crate::config::time_notation(&self.date_format, &self.timezone)?;
-                let (decimal, date_order) = (self.decimal, self.date_order);
-                Ok(rowcall_record::convert::Notation { decimal, date_order, ..rest })
+                Ok(rowcall_record::convert::Notation {
+                    decimal: self.decimal,
+                    exact_exponents: self.exact_exponents.unwrap_or(false),
+                    date_order: self.date_order,
+                    years_from: $crate::config::first_year(self.years_from)?,
+                    ..rest
+                })
             }
         }
     };
@@ -117,14 +124,22 @@ macro_rules! reader_config {
 
 pub(crate) use reader_config;
 
-pub(crate) fn time_notation(format: &Option<String>, zone: &Option<String>) -> Result<Notation> {
+pub(crate) fn first_year(year: Option<u16>) -> Result<Option<u16>> {
+    if year.is_some_and(|it| !(1000..=9900).contains(&it)) {
+        fail!("years_from must be a year in full, such as 1930");
+    }
+    Ok(year)
+}
+
+pub(crate) fn time_notation(formats: &Option<Names>, zone: &Option<String>) -> Result<Notation> {
+    let date_formats = formats.clone().map(Vec::from).unwrap_or_default();
     let is_valid =
         |format: &String| format.contains('%') && StrftimeItems::new(format).parse().is_ok();
-    if !format.iter().all(is_valid) {
+    if !date_formats.iter().all(is_valid) {
         fail!("date_format must be in the manner of strftime, such as \"%d/%m/%y\"");
     }
     let zone = zone.as_deref().map(Zone::named).transpose().map_err(Fault::fatal)?;
-    Ok(Notation { date_format: format.clone(), zone, ..Notation::default() })
+    Ok(Notation { date_formats, zone, ..Notation::default() })
 }
 
 /// One name, or a list of them.
@@ -190,9 +205,9 @@ pub(crate) fn fill(template: &Template, params: &Params) -> Result<String> {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RustConfig {
-    name: String,
+    pub(crate) name: String,
     #[serde(default)]
-    params: BTreeMap<String, toml::Value>,
+    pub(crate) params: BTreeMap<String, toml::Value>,
 }
 
 /// The plan of a user's part.

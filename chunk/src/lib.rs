@@ -10,9 +10,11 @@ mod context;
 mod database;
 pub mod files;
 mod formats;
+mod own_reader;
 pub mod parts;
 pub mod processors;
 mod reader;
+mod scan;
 mod session;
 pub mod step;
 #[cfg(test)]

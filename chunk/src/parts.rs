@@ -91,6 +91,12 @@ pub trait Processor: Send {
     fn fields(&mut self, _given: Vec<String>) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
+
+    /// Whether its results so far are known to belong to their records. No chunk ends until they are.
+    #[doc(hidden)]
+    fn is_confirmed(&self) -> bool {
+        true
+    }
 }
 
 /// Takes the records, a chunk at a time.

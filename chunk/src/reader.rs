@@ -5,11 +5,13 @@ use std::sync::Arc;
 use rowcall_common::Params;
 use rowcall_config::FileError;
 use rowcall_datasource::DataSource;
+use rowcall_record::convert::Notation;
 use rowcall_record::fail;
 
-use crate::config::{PartTable, PlanContext, RustConfig, RustPart};
+use crate::config::{PartTable, PlanContext, RustPart};
 use crate::database::reader::{SqlReader, SqlReaderPlan};
 use crate::formats::{FORMATS, FileReaderPlan};
+use crate::own_reader::{self, OwnReader};
 use crate::parts::PartitionedReader;
 use crate::session::BlockingSession;
 use crate::{Position, Reader, Result, TaskContext};
@@ -18,7 +20,7 @@ use crate::{Position, Reader, Result, TaskContext};
 pub enum ReaderPlan {
     Files(FileReaderPlan),
     Sql(SqlReaderPlan),
-    Rust(RustPart<dyn Reader>),
+    Rust(RustPart<dyn Reader>, Notation),
 }
 
 impl ReaderPlan {
@@ -26,10 +28,7 @@ impl ReaderPlan {
         let formats = FORMATS.iter().filter_map(|(kind, reader, _)| Some((*kind, (*reader)?)));
         let plan = match &*table.kind {
             "sql" => SqlReaderPlan::new(context, table).map(Self::Sql),
-            "rust" => context.parse(table).and_then(|rust: RustConfig| {
-                let maker = rust.look_up("reader", &context.definition.parts().readers)?;
-                Ok(Self::Rust(rust.with(maker)))
-            }),
+            "rust" => own_reader::plan(context, table),
             kind if let Some((_, plan)) = formats.clone().find(|it| it.0 == kind) => {
                 plan(context, table).map(Self::Files)
             }
@@ -42,7 +41,7 @@ impl ReaderPlan {
     }
 
     pub fn is_user_code(&self) -> bool {
-        matches!(self, Self::Rust(_))
+        matches!(self, Self::Rust(..))
     }
 
     pub fn source(&self) -> Option<&Arc<DataSource>> {
@@ -58,10 +57,16 @@ impl ReaderPlan {
         session: Option<&BlockingSession>,
         partition: Option<&Position>,
     ) -> Result<Box<dyn Reader>> {
-        if let Self::Rust(rust) = self {
-            return rust.make(task, params);
-        }
-        let mut reader = self.built_in(&**task, params, session)?;
+        let mut reader: Box<dyn PartitionedReader> = match (self, session) {
+            (Self::Rust(rust, notation), _) => {
+                return Ok(Box::new(OwnReader::new(rust.make(task, params)?, notation)));
+            }
+            (Self::Sql(sql), Some(session)) => {
+                let sql = sql.with_prescan(session, params, partition.is_some());
+                Box::new(SqlReader::new(&sql, session, params)?)
+            }
+            _ => self.built_in(&**task, params, session)?,
+        };
         partition.map_or(Ok(()), |partition| reader.restrict(partition))?;
         Ok(reader)
     }

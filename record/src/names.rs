@@ -8,6 +8,11 @@ fn letters(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(move |it| !is_spacing(it)).flat_map(char::to_lowercase)
 }
 
+/// A text that is the same for all names that are alike.
+pub(crate) fn key(name: &str) -> String {
+    letters(name).collect()
+}
+
 pub fn is_alike(one: &str, other: &str) -> bool {
     letters(one).eq(letters(other))
 }

@@ -45,6 +45,8 @@ pub struct Shape {
     pub provenances: Vec<Provenance>,
     /// For sparse records, such as JSON objects: the fields that any of them is known to have.
     pub possible: Option<Arc<Vec<String>>>,
+    /// The fields that processors have renamed, each with its name in the input.
+    pub input_names: Vec<(String, String)>,
 }
 
 impl Shape {
@@ -63,7 +65,14 @@ impl Shape {
 
     pub fn with_names(&self, names: Vec<String>) -> Self {
         let (origin, possible) = (self.origin.clone(), self.possible.clone());
-        Self { names, origin, possible, provenances: Vec::new() }
+        let input_names = self.input_names.clone();
+        Self { names, origin, possible, provenances: Vec::new(), input_names }
+    }
+
+    /// The name under which the reader gave a field.
+    pub fn input_name(&self, field: usize) -> &str {
+        let name = &self.names[field];
+        self.input_names.iter().find(|(now, _)| now == name).map_or(name, |(_, then)| then)
     }
 
     /// The index of a field that a definition names. Only a sparse record may lack it, and only if

@@ -6,13 +6,14 @@ use rowcall_common::Params;
 use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
 use rowcall_datasource::{DataSource, Key, KeyRange, Query, Script};
-use rowcall_record::convert::Notation;
+use rowcall_record::convert::{Notation, Prescan};
 use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Origin, Row, Shape, fail};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Names, PartTable, PlanContext, reader_config};
 use crate::parts::PartitionedReader;
+use crate::scan::scan;
 use crate::session::BlockingSession;
 use crate::{Fault, Position, Reader, Record, Result, START_OVER};
 
@@ -20,9 +21,10 @@ const PAGE_ROWS: usize = 5000;
 
 reader_config!(QueryConfig { source: Option<String>, sql: String, key: Names, page_size: Option<u32>, });
 
+#[derive(Clone)]
 pub struct SqlReaderPlan {
     pub(crate) source: Arc<DataSource>,
-    script: Script,
+    script: Arc<Script>,
     key: Vec<String>,
     page_size: usize,
     notation: Notation,
@@ -38,7 +40,23 @@ impl SqlReaderPlan {
             fail!("a reader takes one query, and at least one column as its key");
         }
         let page_size = config.page_size.map_or(PAGE_ROWS, |it| it.max(1) as usize);
-        Ok(Self { source, script, key, page_size, notation })
+        Ok(Self { source, script: Arc::new(script), key, page_size, notation })
+    }
+
+    /// The plan for a reader that runs the whole query once more if its text is read as numbers.
+    /// For each of many partitions that would cost too much, so they wait for a doubtful number.
+    pub(crate) fn with_prescan(
+        &self,
+        session: &BlockingSession,
+        params: &Params,
+        is_partition: bool,
+    ) -> Self {
+        let (plan, session, params) = (self.clone(), session.clone(), params.clone());
+        let scan_all = move || {
+            scan(&mut SqlReader::new(&plan, &session, &params)?, session.context.end(), |_| ())
+        };
+        let prescan = Prescan::new(move || !is_partition, scan_all);
+        Self { notation: Notation { prescan, ..self.notation.clone() }, ..self.clone() }
     }
 }
 

@@ -6,6 +6,7 @@ mod glob;
 mod input;
 mod location;
 mod path;
+mod points;
 mod reader;
 mod writer;
 

@@ -3,7 +3,7 @@
 
 use rowcall_common::limits;
 use rowcall_common::text::clean;
-use rowcall_record::convert::{Notation, Prescan, SeparatorsSeen};
+use rowcall_record::convert::{Conflicts, Notation, Prescan};
 use rowcall_record::{FileForm, Origin, fail};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -12,7 +12,9 @@ use super::encoding::Encoding;
 use super::footer::{self, Lookahead};
 use super::input::{Input, unreadable};
 use super::location::LocatedFile;
+use super::points::may_have_doubtful_point;
 use crate::parts::PartitionedReader;
+use crate::scan::scan;
 use crate::{Fault, Position, Reader, Record, Result, START_OVER};
 
 /// The reading half of a format: it turns a file's bytes into records.
@@ -81,7 +83,10 @@ struct Partition {
     /// Its start and end among the stored bytes, and the total size of all files.
     disk: [u64; 3],
     /// The result of the [`Prescan`] of all partitions.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Conflicts::is_empty")]
+    conflicts: Conflicts,
+    /// The same, as version 0.1.0 stored it.
+    #[serde(default, skip_serializing)]
     conflict: Option<String>,
 }
 
@@ -130,33 +135,22 @@ impl<D: Decoder> FileReader<D> {
         })
     }
 
-    /// Reads all records, and calls `each` after every one. Describes a column that has both decimal
-    /// separators, if there is one.
-    fn scan(&mut self, mut each: impl FnMut(&Self)) -> Result<Option<String>> {
-        self.open(None)?;
-        let (mut record, mut separators) = (Record::new(), SeparatorsSeen::default());
-        while !self.end.is_cancelled() {
-            record.row.clear();
-            record.raw.clear();
-            match self.read(&mut record) {
-                Ok(false) => return Ok(separators.conflict()),
-                Ok(true) => separators.note(&record),
-                Err(Fault::Bad(_)) => {}
-                Err(fault) => return Err(fault),
-            }
-            each(self);
-        }
-        fail!("the task was ended")
-    }
-
     /// Unless partitioning has scanned the input already, a second reader does so on demand.
     fn prescan(&self) -> Prescan {
-        if let Some(conflict) = self.partition.as_ref().map(|it| it.conflict.clone()) {
-            return Prescan::new(|| Ok(conflict));
+        if let Some(Partition { conflicts, conflict, .. }) = &self.partition {
+            let found = conflict.clone().map_or_else(|| conflicts.clone(), Conflicts::somewhere);
+            return Prescan::new(|| true, || Ok(found));
         }
+        let (files, encoding, end) = (self.files.clone(), self.options.encoding, self.end.clone());
+        let is_due = move || {
+            let search = |file| may_have_doubtful_point(Input::open(file, encoding, 0)?, &end);
+            files.iter().any(|file| search(file) == Ok(true))
+        };
         let (files, decoder) = (self.files.clone(), self.decoder.clone());
         let (options, end) = (self.options.clone(), self.end.clone());
-        Prescan::new(|| Self::new(files, decoder, options, end)?.scan(|_| ()))
+        let scan_all =
+            move || scan(&mut Self::new(files, decoder, options, end.clone())?, &end, |_| ());
+        Prescan::new(is_due, scan_all)
     }
 
     fn cursor(&self) -> Cursor {
@@ -351,7 +345,8 @@ impl<D: Decoder> PartitionedReader for FileReader<D> {
     fn partition(&mut self, count: u64) -> Result<Vec<Position>> {
         let total = self.sizes[self.files.len()];
         let mut bounds = vec![(Cursor::default(), 0)];
-        let conflict = self.scan(|reader| {
+        let end = self.end.clone();
+        let conflicts = scan(self, &end, |reader| {
             let (made, disk) = (bounds.len() as u64, reader.disk_offset());
             if made < count && disk * count >= total * made {
                 bounds.push((reader.cursor(), disk));
@@ -361,8 +356,8 @@ impl<D: Decoder> PartitionedReader for FileReader<D> {
         let describe = |pair: &[(Cursor, u64)]| {
             let ((from, start), (to, end)) = (pair[0], pair[1]);
             let checksum = self.read_between(from, to)?.checksum();
-            let (disk, conflict) = ([start, end, total], conflict.clone());
-            Ok(serde_json::to_value(Partition { from, to, checksum, disk, conflict })?)
+            let (disk, conflicts, conflict) = ([start, end, total], conflicts.clone(), None);
+            Ok(serde_json::to_value(Partition { from, to, checksum, disk, conflicts, conflict })?)
         };
         bounds.windows(2).map(describe).collect()
     }

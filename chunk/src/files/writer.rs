@@ -13,13 +13,14 @@ use std::time::SystemTime;
 use flate2::write::GzEncoder;
 use flate2::{Compression, CrcReader};
 use rowcall_common::text::quoted;
+use rowcall_record::convert::Notation;
 use rowcall_record::names::{find, hint};
 use rowcall_record::{Category, Row, Shape, ShapeCache, Value, fail, refuse};
 use serde::{Deserialize, Serialize};
 
 use super::glob::DRAFT_PREFIX;
 use super::location::LocatedFile;
-use crate::{Batch, Fault, Position, Result, START_OVER, Writer};
+use crate::{Batch, Fault, Position, Record, Result, START_OVER, Writer};
 
 /// The writing half of a format: it turns records into bytes.
 pub trait Encoder: Send + Sync {
@@ -37,7 +38,23 @@ pub trait Encoder: Send + Sync {
         Ok(())
     }
 
+    /// Checks what only the whole record shows, before [`record`](Self::record) gets its values.
+    fn check(&self, _record: &Record) -> Result<()> {
+        Ok(())
+    }
+
     fn record(&self, columns: &[String], row: &Row, out: &mut Vec<u8>) -> Result<()>;
+
+    /// Like [`record`](Self::record), for a format that needs the reader's settings.
+    fn record_in(
+        &self,
+        _notation: &Notation,
+        columns: &[String],
+        row: &Row,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        self.record(columns, row, out)
+    }
 
     /// Whether the final file is composed from the draft. Otherwise the draft is the file.
     fn is_composed(&self) -> bool {
@@ -261,10 +278,16 @@ impl Writer for FileWriter {
         let mut ordered = Row::default();
         batch.for_each(|record| {
             self.begin(&record.shape.names)?;
+            self.encoder.check(record)?;
             let columns = self.at.columns.as_deref().unwrap_or_default();
-            let start = self.pending.len();
+            let (start, notation) = (self.pending.len(), &record.shape.origin.notation);
             let written = if !self.encoder.has_columns() || columns == record.shape.names {
-                self.encoder.record(&record.shape.names, &record.row, &mut self.pending)
+                self.encoder.record_in(
+                    notation,
+                    &record.shape.names,
+                    &record.row,
+                    &mut self.pending,
+                )
             } else {
                 ordered.clear();
                 let order = |shape: &Shape| {
@@ -276,7 +299,7 @@ impl Writer for FileWriter {
                 for index in self.order.get(&record.shape, order)? {
                     ordered.push(index.map_or(Value::NULL, |index| record.row.get(index)));
                 }
-                self.encoder.record(columns, &ordered, &mut self.pending)
+                self.encoder.record_in(notation, columns, &ordered, &mut self.pending)
             };
             written.inspect_err(|_| self.pending.truncate(start))
         })

@@ -4,11 +4,12 @@ mod read;
 
 use std::sync::Arc;
 
-use rowcall_record::{Kind, Result, Row, Value, fail, field_and_value, refuse};
+use rowcall_record::{Kind, Record, Result, Row, Value, fail, field_and_value, refuse};
 use serde::Deserialize;
 
 pub(super) use self::read::reader;
 use super::FileWriterPlan;
+use super::decimal::Decimal;
 use super::text::{Charset, LineEnd};
 use crate::config::{PartTable, PlanContext};
 use crate::files::Encoder;
@@ -83,19 +84,23 @@ struct FixedWriterConfig {
     encoding: Option<String>,
     #[serde(default)]
     line_end: LineEnd,
+    #[serde(default)]
+    decimal: Decimal,
 }
 
 pub(super) fn writer(context: &PlanContext<'_>, table: PartTable) -> Result<FileWriterPlan> {
     let config: FixedWriterConfig = context.parse(table)?;
     let layout = RecordLayout::new(config.fields, config.widths_in, config.record_bytes)?;
     let (charset, line_end) = (Charset::new(config.encoding.as_deref())?, config.line_end);
-    Ok((context.path(&config.path), Arc::new(FixedEncoder { layout, charset, line_end })))
+    let encoder = FixedEncoder { layout, charset, line_end, decimal: config.decimal };
+    Ok((context.path(&config.path), Arc::new(encoder)))
 }
 
 struct FixedEncoder {
     layout: RecordLayout,
     charset: Charset,
     line_end: LineEnd,
+    decimal: Decimal,
 }
 
 impl FixedEncoder {
@@ -116,9 +121,11 @@ impl FixedEncoder {
             true => (b'0', usize::from(bytes.starts_with(b"-"))),
             false => (b' ', if right { 0 } else { bytes.len() }),
         };
+        let start = out.len();
         out.extend(&bytes[..before]);
         out.resize(out.len() + spare, filler);
         out.extend(&bytes[before..]);
+        self.decimal.apply(value, &mut out[start..]);
         Ok(())
     }
 }
@@ -133,6 +140,10 @@ impl Encoder for FixedEncoder {
             out.extend("\u{feff}".as_bytes());
         }
         Ok(())
+    }
+
+    fn check(&self, record: &Record) -> Result<()> {
+        self.decimal.check(record)
     }
 
     fn record(&self, _: &[String], row: &Row, out: &mut Vec<u8>) -> Result<()> {

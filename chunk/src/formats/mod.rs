@@ -4,6 +4,7 @@
 //! partitions from [`FileReader`]. Any other format implements [`PartitionedReader`] itself.
 
 mod csv;
+mod decimal;
 mod fixed;
 mod jsonl;
 #[cfg(test)]

@@ -1,14 +1,16 @@
 //! Excel workbooks. A workbook cannot be appended to, so the draft holds the rows as JSON, and the
 //! workbook is made from it at the end, in constant memory.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::sync::Arc;
 
-use rowcall_record::convert::Number;
-use rowcall_record::{Kind, Result, Row, fail, field_and_value, refuse};
-use rust_xlsxwriter::{ExcelDateTime, Format, Workbook, Worksheet, XlsxError};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, Timelike};
+use rowcall_record::convert::{Notation, Number, convert};
+use rowcall_record::{ColumnType, Kind, Result, Row, Value, fail, field_and_value, refuse};
+use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 
 use super::FileWriterPlan;
 use crate::config::{PartTable, PlanContext};
@@ -21,6 +23,12 @@ const CELL_CHARS: usize = 32_767;
 
 /// How many rows decide the columns' widths.
 const MEASURED_ROWS: usize = 1000;
+
+/// The last year in which a cell's double still tells each microsecond from the next.
+const LAST_YEAR_OF_MICROSECONDS: i32 = 2078;
+
+/// Excel's number for 1970-01-01.
+const EPOCH_DAY: i64 = 25_569;
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -55,6 +63,16 @@ impl Encoder for XlsxEncoder {
     }
 
     fn record(&self, columns: &[String], row: &Row, out: &mut Vec<u8>) -> Result<()> {
+        self.record_in(&Notation::default(), columns, row, out)
+    }
+
+    fn record_in(
+        &self,
+        notation: &Notation,
+        columns: &[String],
+        row: &Row,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         for (name, value) in columns.iter().zip(row.iter()) {
             if value.text.len() > CELL_CHARS && value.text.encode_utf16().count() > CELL_CHARS {
                 refuse!(
@@ -63,7 +81,7 @@ impl Encoder for XlsxEncoder {
                 );
             }
         }
-        let cells: Vec<_> = row.iter().map(|value| (value.kind, value.text)).collect();
+        let cells: Vec<_> = row.iter().map(|value| cell(value, notation)).collect();
         serde_json::to_writer(&mut *out, &cells)?;
         out.push(b'\n');
         Ok(())
@@ -85,7 +103,7 @@ impl Encoder for XlsxEncoder {
             widths
                 .iter_mut()
                 .zip(row?)
-                .for_each(|(most, (_, text))| *most = width(&text).max(*most));
+                .for_each(|(most, (kind, text))| *most = cell_width(kind, &text).max(*most));
         }
 
         let mut workbook = Workbook::new();
@@ -119,9 +137,39 @@ impl Encoder for XlsxEncoder {
     }
 }
 
+/// A cell has no zone, so an instant goes into the reader's, as it does in a column without one.
+fn cell<'a>(value: Value<'a>, notation: &Notation) -> (Kind, Cow<'a, str>) {
+    let mut local = String::new();
+    let is_local = value.kind == Kind::Instant
+        && notation.zone.is_some()
+        && convert(value, ColumnType::Timestamp(9), notation, &mut local).is_ok();
+    if is_local { (Kind::Timestamp, local.into()) } else { (value.kind, value.text.into()) }
+}
+
 /// East Asian characters are twice as wide.
 fn width(text: &str) -> u32 {
     text.chars().take(100).map(|it| if it >= '\u{2e80}' { 2 } else { 1 }).sum()
+}
+
+/// Excel shows `####` for a time that is wider than its column, so there is room for its style.
+fn cell_width(kind: Kind, text: &str) -> u32 {
+    let style = match kind {
+        Kind::Timestamp if text.contains('.') => ".000",
+        Kind::Instant => ".000 UTC",
+        _ => return width(text),
+    };
+    width("yyyy-mm-dd hh:mm:ss") + width(style)
+}
+
+/// The days since Excel's first, if a cell holds the time exactly. Excel takes 1900 for a leap year.
+fn serial_number(time: NaiveDateTime) -> Option<f64> {
+    let finest = if time.year() <= LAST_YEAR_OF_MICROSECONDS { 1000 } else { 1_000_000 };
+    let is_held = (time.year(), time.month()) >= (1900, 3)
+        && time.year() <= 9999
+        && time.nanosecond().is_multiple_of(finest);
+    let days = time.and_utc().timestamp().div_euclid(86_400) + EPOCH_DAY;
+    let seconds = f64::from(time.num_seconds_from_midnight()) + f64::from(time.nanosecond()) / 1e9;
+    is_held.then_some(days as f64 + seconds / 86_400.0)
 }
 
 struct Styles {
@@ -129,7 +177,9 @@ struct Styles {
     /// Keeps text as text also when somebody edits the cell.
     text: Format,
     date: Format,
-    timestamp: Format,
+    /// Each without and with a fraction of a second.
+    timestamps: [Format; 2],
+    instants: [Format; 2],
     /// Indexed by the number of decimals.
     numbers: Vec<Format>,
 }
@@ -138,13 +188,31 @@ impl Styles {
     fn new() -> Self {
         let style = |pattern: &str| Format::new().set_num_format(pattern);
         let number = |scale| style(format!("0.{}", "0".repeat(scale)).trim_end_matches('.'));
+        let times = |end| ["", ".000"].map(|it| style(&format!("yyyy-mm-dd hh:mm:ss{it}{end}")));
         Self {
             header: style("@").set_bold(),
             text: style("@"),
             date: style("yyyy-mm-dd"),
-            timestamp: style("yyyy-mm-dd hh:mm:ss"),
+            timestamps: times(""),
+            // Nobody must take these for local times.
+            instants: times(" \"UTC\""),
             numbers: (0..=30).map(number).collect(),
         }
+    }
+
+    /// The number and the style of a date, a timestamp or an instant.
+    fn time(&self, kind: Kind, text: &str) -> Option<(f64, &Format)> {
+        let (time, styles) = match kind {
+            Kind::Date => {
+                return Some((serial_number(text.parse::<NaiveDate>().ok()?.into())?, &self.date));
+            }
+            Kind::Timestamp => (
+                NaiveDateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S%.f").ok()?,
+                &self.timestamps,
+            ),
+            _ => (DateTime::parse_from_rfc3339(text).ok()?.naive_utc(), &self.instants),
+        };
+        Some((serial_number(time)?, &styles[usize::from(time.nanosecond() > 0)]))
     }
 
     /// Whatever Excel would round, or has no type for, is written as text.
@@ -160,16 +228,11 @@ impl Styles {
             let number = Number::plain(&text).filter(Number::survives_double)?;
             Some((text.parse::<f64>().ok()?, self.numbers.get(number.fraction.len())?))
         };
-        let day = |style| {
-            let exact = text.as_str() >= "1900-03" && !text.contains('.');
-            Some((ExcelDateTime::parse_from_str(&text).ok().filter(|_| exact)?.to_excel(), style))
-        };
         let number = match kind {
             Kind::Null => return Ok(()),
             Kind::Bool => return sheet.write_boolean(line, column, text == "true").map(drop),
             Kind::Number => number(),
-            Kind::Date => day(&self.date),
-            Kind::Timestamp => day(&self.timestamp),
+            Kind::Date | Kind::Timestamp | Kind::Instant => self.time(kind, &text),
             _ => None,
         };
         match number {

@@ -2,12 +2,14 @@
 
 use std::cmp::Ordering;
 
+use rowcall_common::template::Template;
 use rowcall_common::text::quoted;
-use rowcall_record::convert::{Author, Notation, Number, classified, convert};
-use rowcall_record::{ColumnType, Kind, ShapeCache, Value, fail, field_and_value};
+use rowcall_record::convert::{Author, Conventions, Notation, Number, classified, convert};
+use rowcall_record::names::is_alike;
+use rowcall_record::{ColumnType, Kind, Shape, ShapeCache, Value, fail, field_and_value};
 use wildmatch::WildMatch;
 
-use crate::{Fault, Processor, Record, Result};
+use crate::{Fault, Position, Processor, Record, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Operator {
@@ -43,6 +45,8 @@ pub(crate) struct Comparison {
     operator: Operator,
     /// Whether the operand stands in quotes, and so is compared as text with a text field.
     is_text: bool,
+    /// The words of an operand without quotes, which may be meant as the names of fields.
+    bare_words: Vec<String>,
 }
 
 impl Comparison {
@@ -75,9 +79,36 @@ impl Comparison {
         {
             return Err(usage());
         }
-        let comparison = Self { field: field.to_owned(), operator, is_text: in_quotes.is_some() };
-        Ok((comparison, in_quotes.unwrap_or(operand)))
+        let is_pattern = matches!(operator, Operator::Like(_)) && operand.contains(['*', '?']);
+        let (field, is_text) = (field.to_owned(), in_quotes.is_some());
+        let bare_words = if is_text || is_pattern { Vec::new() } else { words(operand) };
+        Ok((Self { field, operator, is_text, bare_words }, in_quotes.unwrap_or(operand)))
     }
+
+    /// The index of its field. Fails if the operand names a field too, since it is never that
+    /// field's value.
+    fn field_in(&self, shape: &Shape) -> Result<Option<usize>> {
+        let mut names = shape.names.iter().chain(shape.possible.iter().flat_map(|it| it.iter()));
+        if let Some(name) = names.find(|name| self.bare_words.iter().any(|it| is_alike(it, name))) {
+            fail!(
+                "the filter's value names the field {}, and a filter cannot compare two fields; \
+                 if it is meant as text, put it in quotes",
+                quoted(name)
+            );
+        }
+        shape.optional(&self.field)
+    }
+}
+
+/// The operand and each word in it, as in `limit*2`. A parameter is always a value.
+fn words(operand: &str) -> Vec<String> {
+    let (template, is_sign) =
+        (Template::new(operand), |it: char| !it.is_alphanumeric() && it != '_');
+    let whole = template.first_name().is_none().then_some(operand);
+    let words = whole.into_iter().chain(template.texts().flat_map(|it| it.split(is_sign)));
+    let is_name =
+        |word: &&str| word.contains(char::is_alphabetic) && !matches!(*word, "true" | "false");
+    words.filter(is_name).map(str::to_owned).collect()
 }
 
 pub(crate) struct Filter {
@@ -89,12 +120,16 @@ pub(crate) struct Filter {
     pattern: WildMatch,
     index: ShapeCache<Option<usize>>,
     converted: String,
+    /// The kind that the last value was converted to, if it was compared.
+    read_as: Option<Kind>,
+    conventions: Conventions,
 }
 
 impl Filter {
     pub fn new(comparison: Comparison, operand: &str) -> Self {
         let (pattern, (typed, index, converted)) = (WildMatch::new(operand), Default::default());
-        Self { comparison, operand: operand.to_owned(), typed, pattern, index, converted }
+        let (operand, read_as, conventions) = (operand.to_owned(), None, Conventions::default());
+        Self { comparison, operand, typed, pattern, index, converted, read_as, conventions }
     }
 
     /// Converts the operand to the field's type. For a text field, its own spelling decides the type.
@@ -156,7 +191,9 @@ impl Filter {
         }
         let (as_type, operand) = &self.typed[index].1;
         self.converted.clear();
-        let order = match convert(value, *as_type, notation, &mut self.converted) {
+        let converted = convert(value, *as_type, notation, &mut self.converted);
+        self.read_as = converted.as_ref().ok().copied();
+        let order = match converted {
             Ok(Kind::Null) => return Ok(differs),
             Ok(_) if *as_type == ColumnType::NUMBER => {
                 Number::compare(&self.converted, operand).unwrap_or(Ordering::Equal)
@@ -183,10 +220,25 @@ impl Filter {
 
 impl Processor for Filter {
     fn process(&mut self, record: &mut Record) -> Result<bool> {
-        let index =
-            *self.index.get(&record.shape, |shape| shape.optional(&self.comparison.field))?;
-        let field = index.unwrap_or(record.row.len());
-        self.holds(record.row.get(field), &record.shape.notation(field))
+        let Record { shape, row, .. } = &*record;
+        let index = *self.index.get(shape, |shape| self.comparison.field_in(shape))?;
+        let field = index.unwrap_or(row.len());
+        let (value, notation) = (row.get(field), shape.notation(field));
+        let holds = self.holds(value, &notation)?;
+        if let Some(kind) = self.read_as.take() {
+            let agrees = self.conventions.check((shape, field), value, kind, &notation);
+            agrees.map_err(|it| it.at(field_and_value(&self.comparison.field, value.text)))?;
+        }
+        Ok(holds)
+    }
+
+    fn open(&mut self, at: Option<&Position>) -> Result<()> {
+        self.conventions = Conventions::at(at);
+        Ok(())
+    }
+
+    fn position(&mut self) -> Result<Position> {
+        self.conventions.position()
     }
 
     fn fields(&mut self, given: Vec<String>) -> Result<Vec<String>> {
@@ -258,6 +310,35 @@ mod tests {
             {
                 assert_eq!(filter.holds(value.into(), &shanghai), Ok(right), "{value}");
             }
+        }
+    }
+
+    #[test]
+    fn a_fields_name_is_not_taken_for_text() {
+        let keeps = |comparison| {
+            let (comparison, operand) = Comparison::parse(comparison).unwrap();
+            let mut record = Record::new();
+            record.set("account", "account");
+            record.set("Credit Limit", "5");
+            Filter::new(comparison, operand).process(&mut record)
+        };
+        for comparison in [
+            "account = account",
+            "account != ACCOUNT",
+            "account like account",
+            "account = credit_limit*2",
+            "account = upper(account)",
+        ] {
+            let fault = keeps(comparison).unwrap_err();
+            assert!(!fault.is_bad() && fault.to_string().contains("two fields"), "{fault}");
+        }
+        for comparison in [
+            "account = 'account'",
+            "account != open",
+            "account like account*",
+            "account != {account}",
+        ] {
+            assert_eq!(keeps(comparison), Ok(true), "{comparison}");
         }
     }
 

@@ -49,6 +49,8 @@ pub struct Program {
     shape: Arc<Shape>,
     /// The answers taken so far.
     taken: u64,
+    /// How many of them are known to be those of their records.
+    confirmed: u64,
     spare: Row,
 }
 
@@ -64,6 +66,7 @@ impl Program {
             answered: Arc::default(),
             shape: Arc::default(),
             taken: 0,
+            confirmed: 0,
             spare: Row::default(),
         }
     }
@@ -117,6 +120,7 @@ impl Program {
         if !Arc::ptr_eq(&self.shape.origin, &record.shape.origin) {
             let possible = record.shape.possible.iter().flat_map(|it| it.iter()).cloned().collect();
             self.shape = Shape::sparse(possible, record.shape.origin.clone());
+            Arc::make_mut(&mut self.shape).input_names.clone_from(&record.shape.input_names);
             self.answered = Arc::default();
         }
         let earlier = self.answered.clone();
@@ -153,6 +157,7 @@ impl Program {
                 "the program answered for another record, so it wrote too many lines or too few; {PROTOCOL}"
             );
         }
+        self.confirmed = self.taken;
         self.spare.remove(field);
         Ok(field)
     }
@@ -232,7 +237,10 @@ impl Processor for Program {
         let ending = async { tokio::time::timeout(*timeout, ending).await };
         match wait(&self.runtime, &*self.task, ending)? {
             _ if self.has_more_output() => Err(too_many_lines()),
-            Ok(Ok(())) => Ok(()),
+            Ok(Ok(())) => {
+                self.confirmed = self.taken;
+                Ok(())
+            }
             Ok(Err(how)) => fail!(
                 "the program failed at the input's end, with {how}; the task's log has its last words"
             ),
@@ -241,6 +249,10 @@ impl Processor for Program {
                 Seconds(self.timeout)
             ),
         }
+    }
+
+    fn is_confirmed(&self) -> bool {
+        self.confirmed == self.taken
     }
 
     fn process_all(&mut self, batch: &mut Batch<'_>) -> Result<()> {

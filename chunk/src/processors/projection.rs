@@ -1,16 +1,11 @@
 //! Makes records of one shape from those of another. Names are resolved once for each shape.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rowcall_record::convert::{
-    Author, DateOrder, DecimalSeparator, MIXED_SEPARATORS, Notation, classified, convert,
-    order_shown, separator_shown,
-};
+use rowcall_record::convert::{Author, Conventions, Notation, check_untyped, classified, convert};
 use rowcall_record::{
-    Category, ColumnType, Kind, Provenance, Row, Shape, ShapeCache, Value, fail, field_and_value,
+    Category, ColumnType, Kind, Provenance, Row, Shape, ShapeCache, Value, field_and_value,
 };
-use serde::{Deserialize, Serialize};
 
 use crate::{Fault, Position, Processor, Record, Result};
 
@@ -35,48 +30,9 @@ pub(crate) struct Projection {
     sources: Vec<FieldSource>,
 }
 
-/// How a field's values have been parsed, where the reader's settings leave that open. It is part
-/// of the checkpoint, and all later values of the field must agree with it.
-#[derive(PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-enum Convention {
-    Order(DateOrder),
-    Separator(DecimalSeparator),
-}
-
-type Conventions = BTreeMap<String, Convention>;
-
-fn convention_shown(value: Value<'_>, read_as: Kind, notation: &Notation) -> Option<Convention> {
-    match read_as {
-        Kind::Date | Kind::Timestamp | Kind::Instant => {
-            order_shown(value.text, notation).map(Convention::Order)
-        }
-        Kind::Number => separator_shown(value, notation).map(Convention::Separator),
-        _ => None,
-    }
-}
-
 /// The fault of a record that has no value for a `NOT NULL` column.
 pub(crate) fn missing_value() -> Fault {
     Fault::bad("the column must have a value").with_category(Category::Constraint)
-}
-
-fn check_consistent(
-    conventions: &mut Conventions,
-    name: &str,
-    convention: Convention,
-) -> Result<()> {
-    match (conventions.get(name), convention) {
-        (None, convention) => drop(conventions.insert(name.to_owned(), convention)),
-        (Some(earlier), convention) if *earlier == convention => {}
-        (_, Convention::Order(_)) => fail!(
-            "earlier dates have day and month the other way round; give the reader a date_order"
-        ),
-        (_, Convention::Separator(_)) => {
-            fail!("{MIXED_SEPARATORS}, and check the rows that are written")
-        }
-    }
-    Ok(())
 }
 
 impl Projection {
@@ -92,6 +48,17 @@ impl Projection {
             }
         };
         to.provenances = sources.iter().map(provenance).collect();
+        let renamed = |(name, source): (&String, &FieldSource)| match *source {
+            FieldSource::Field(field)
+            | FieldSource::Checked(field, _)
+            | FieldSource::Converted { field, .. }
+                if from.input_name(field) != name =>
+            {
+                Some((name.clone(), from.input_name(field).to_owned()))
+            }
+            _ => None,
+        };
+        to.input_names = to.names.iter().zip(&sources).filter_map(renamed).collect();
         Self { shape: Arc::new(to), sources }
     }
 
@@ -110,24 +77,24 @@ impl Projection {
                 FieldSource::Field(index) => spare.push(row.get(index)),
                 FieldSource::Constant(kind, ref text) => spare.push(Value::new(kind, text)),
                 FieldSource::Checked(field, ref check) => {
-                    check(row.get(field), &shape.notation(field))
+                    let (value, notation) = (row.get(field), shape.notation(field));
+                    check(value, &notation)
+                        .and_then(|()| check_untyped((shape, field), value, &notation))
                         .map_err(|it| it.at(label(field)))?;
-                    spare.push(row.get(field));
+                    spare.push(value);
                 }
                 FieldSource::Converted { field, to, nullable } => {
                     let (value, notation) = (row.get(field), shape.notation(field));
                     let write = |out: &mut String| match convert(value, to, &notation, out) {
                         Ok(Kind::Null) if !nullable => Err(missing_value()),
-                        Ok(kind)
-                            if let Some(convention) = convention_shown(value, kind, &notation) =>
-                        {
-                            if convention == Convention::Separator(DecimalSeparator::Point) {
-                                notation.prescan.allows_point()?;
-                            }
-                            check_consistent(conventions, &shape.names[field], convention)
-                                .map(|()| kind)
+                        Ok(kind) => {
+                            conventions.check((shape, field), value, kind, &notation).map(|()| kind)
                         }
-                        converted => converted.map_err(|it| classified(it, value, to, &notation)),
+                        // No record is to blame for a constant.
+                        Err(fault) if notation.author == Author::Definition => {
+                            Err(fault.unskippable())
+                        }
+                        Err(fault) => Err(classified(fault, value, to, &notation)),
                     };
                     spare.push_with(write).map_err(|it| it.at(label(field)))?;
                 }
@@ -161,12 +128,12 @@ impl<F: FnMut(&Shape) -> Result<Projection> + Send> Processor for Projector<F> {
     }
 
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
-        self.conventions = at.and_then(|at| Conventions::deserialize(at).ok()).unwrap_or_default();
+        self.conventions = Conventions::at(at);
         Ok(())
     }
 
     fn position(&mut self) -> Result<Position> {
-        Ok(serde_json::to_value(Some(&self.conventions).filter(|it| !it.is_empty()))?)
+        self.conventions.position()
     }
 
     fn fields(&mut self, given: Vec<String>) -> Result<Vec<String>> {

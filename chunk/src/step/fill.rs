@@ -7,6 +7,7 @@ use rowcall_common::limits;
 use rowcall_record::{Result, Shape};
 
 use super::checkpoint::Checkpoint;
+use super::confirm::Dropped;
 use super::hooks::{Hooks, Supervisor};
 use crate::parts::{Item, ItemStatus};
 use crate::{Batch, Policy, Position, Processor, Reader};
@@ -26,8 +27,11 @@ pub enum Boundary {
 /// The records of one transaction. Its buffers are used again for a later one.
 #[derive(Default)]
 pub(crate) struct Chunk {
-    items: Vec<Item>,
-    len: usize,
+    pub(super) items: Vec<Item>,
+    pub(super) len: usize,
+    pub dropped: Dropped,
+    /// Whether the task was told to stop at a point where the chunk cannot commit.
+    pub is_abandoned: bool,
     /// Whether the input ended in this chunk.
     pub is_last: bool,
     pub reader: Position,
@@ -49,11 +53,13 @@ pub(crate) struct Pipeline {
     processors: Vec<Box<dyn Processor>>,
     boundary: Boundary,
     /// Whether each record is processed before the next is read, as users' code is promised.
-    one_by_one: bool,
+    pub(super) one_by_one: bool,
     /// The shape of a record in which the reader has set no field yet.
     blank: Arc<Shape>,
     read: u64,
-    stride: usize,
+    pub(super) stride: usize,
+    /// When the last stride ended, or the chunk began.
+    now: Instant,
 }
 
 impl Pipeline {
@@ -63,7 +69,40 @@ impl Pipeline {
         boundary: Boundary,
         one_by_one: bool,
     ) -> Self {
-        Self { reader, processors, boundary, one_by_one, blank: Arc::default(), read: 0, stride: 1 }
+        let (blank, now) = (Arc::default(), Instant::now());
+        Self { reader, processors, boundary, one_by_one, blank, read: 0, stride: 1, now }
+    }
+
+    pub(super) fn is_confirmed(&self) -> bool {
+        self.processors.iter().all(|it| it.is_confirmed())
+    }
+
+    /// Reads and processes up to `stride` records, or fewer if they take `room` bytes of memory.
+    /// Returns how many bytes they take.
+    pub(super) fn advance(
+        &mut self,
+        chunk: &mut Chunk,
+        stride: usize,
+        room: usize,
+    ) -> Result<usize> {
+        let (began, first, mut bytes) = (self.now, chunk.len, 0);
+        while chunk.len < first + stride && !chunk.is_last && bytes < room {
+            bytes += self.read_one(chunk)?;
+        }
+        let read = Instant::now();
+        let mut batch = Batch::new(&mut chunk.items[first..chunk.len]);
+        for processor in &mut self.processors {
+            processor.process_all(&mut batch)?;
+            if chunk.is_last {
+                processor.finish()?;
+            }
+        }
+        self.now = Instant::now();
+        chunk.reading += read - began;
+        chunk.processing += self.now - read;
+        let next = if self.now - began < STRIDE_TIME { self.stride * 2 } else { self.stride / 2 };
+        self.stride = next.clamp(1, STRIDE);
+        Ok(bytes)
     }
 
     /// Returns the bytes of memory that the record takes.
@@ -115,8 +154,8 @@ impl Pipeline {
         hooks: &dyn Hooks,
         task: &dyn Supervisor,
     ) -> Result<()> {
-        let start = Instant::now();
-        let (mut now, mut bytes) = (start, 0);
+        self.now = Instant::now();
+        let (start, mut bytes) = (self.now, 0);
         (chunk.len, chunk.is_last, chunk.reading, chunk.processing) = Default::default();
         hooks.before_chunk(self.read)?;
         loop {
@@ -125,23 +164,8 @@ impl Pipeline {
                 Boundary::After { count, .. } if !self.one_by_one => self.stride.min(count - first),
                 _ => 1,
             };
-            while chunk.len < first + stride && !chunk.is_last && bytes < limits::CHUNK_BYTES {
-                bytes += self.read_one(chunk)?;
-            }
-            let read = Instant::now();
-            let mut batch = Batch::new(&mut chunk.items[first..chunk.len]);
-            for processor in &mut self.processors {
-                processor.process_all(&mut batch)?;
-                if chunk.is_last {
-                    processor.finish()?;
-                }
-            }
-            let began = std::mem::replace(&mut now, Instant::now());
-            chunk.reading += read - began;
-            chunk.processing += now - read;
-            let next = if now - began < STRIDE_TIME { self.stride * 2 } else { self.stride / 2 };
-            self.stride = next.clamp(1, STRIDE);
-
+            bytes += self.advance(chunk, stride, limits::CHUNK_BYTES - bytes)?;
+            let now = self.now;
             let decided = hooks.ends_chunk()?;
             let is_full = chunk.is_last
                 || decided.unwrap_or_else(|| match &mut self.boundary {
@@ -151,7 +175,7 @@ impl Pipeline {
                     }
                 });
             if is_full || bytes >= limits::CHUNK_BYTES || task.should_stop() {
-                return Ok(());
+                return self.confirm(chunk, bytes, hooks, task);
             }
         }
     }

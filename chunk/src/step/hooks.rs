@@ -34,6 +34,11 @@ pub trait Hooks: Send + Sync {
         Ok(None)
     }
 
+    /// Whether a writer takes the records that are filtered out.
+    fn writes_filtered(&self) -> bool {
+        false
+    }
+
     /// `took` is the time spent on filling and writing the chunk.
     fn after_write(&self, took: Duration) -> Result<()> {
         Ok(())

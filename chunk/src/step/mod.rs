@@ -2,6 +2,7 @@
 //! them, and commits each with its [`Checkpoint`].
 
 mod checkpoint;
+mod confirm;
 mod fill;
 mod hooks;
 mod plan;

@@ -83,6 +83,9 @@ impl Loop<'_> {
         let mut chunk = Chunk::default();
         while self.goes_on() {
             filler.fill(&mut chunk, self.hooks, self.task)?;
+            if chunk.is_abandoned {
+                break;
+            }
             self.write(&mut chunk)?;
             filler.take_positions(&mut chunk, self.hooks)?;
             self.commit(&mut chunk)?;
@@ -134,17 +137,21 @@ impl Loop<'_> {
         let before = self.checkpoint.counts;
         let mut counts = Counts { commits: before.commits + 1, ..before };
         let mut skipped = Vec::new();
-        for item in chunk.items() {
+        let dropped = std::mem::take(&mut chunk.dropped);
+        for (index, item) in chunk.items().iter().enumerate() {
             counts.read += 1;
             match &item.status {
                 ItemStatus::Kept => counts.written += 1,
                 ItemStatus::Filtered => counts.filtered += 1,
                 ItemStatus::Bad(fault) => {
                     counts.skipped += 1;
-                    skipped.push(skipped_record(&item.record, counts.read, fault));
+                    let number = counts.read + dropped.before(index);
+                    skipped.push(skipped_record(&item.record, number, fault));
                 }
             }
         }
+        counts.read += dropped.count;
+        counts.filtered += dropped.count;
         self.checkpoint = Checkpoint {
             reader: chunk.reader.take(),
             processors: std::mem::take(&mut chunk.processors),

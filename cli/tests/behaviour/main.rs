@@ -12,6 +12,7 @@ mod capacity;
 mod changed_maps;
 mod chunk_examples;
 mod chunk_guards;
+mod chunk_numbers;
 mod chunk_restart;
 mod chunk_rust;
 mod chunk_structure;

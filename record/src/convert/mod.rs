@@ -3,19 +3,24 @@
 //! A value that the type cannot hold exactly is a bad record. One that could mean two things is a
 //! fatal fault, because skipping it would hide a wrong setting.
 
+#[cfg(test)]
+mod ambiguity_tests;
+mod conventions;
+mod currency;
+mod date_format;
 mod notation;
 mod number;
-mod separators;
+mod prescan;
 #[cfg(test)]
 mod tests;
 mod time;
 
 use rowcall_common::text::{boolean, quoted};
 
-pub use self::notation::{Author, DateOrder, DecimalSeparator, Notation, Prescan};
-pub use self::number::{Number, prints_back, separator_shown};
-pub use self::separators::{MIXED_SEPARATORS, SeparatorsSeen};
-pub use self::time::order_shown;
+pub use self::conventions::{Conventions, check_untyped};
+pub use self::notation::{Author, DateOrder, DecimalSeparator, Notation};
+pub use self::number::{Number, has_decimal_point, prints_back};
+pub use self::prescan::{Conflicts, NumbersSeen, Prescan};
 use crate::{Category, ColumnType, Fault, Kind, Result, Value, refuse};
 
 /// Appends `value` as a column of type `to` holds it, and returns its kind.

@@ -1,11 +1,10 @@
 //! How an input spells numbers and times.
 
 use std::fmt;
-use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, fail};
+use super::Prescan;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DecimalSeparator {
@@ -41,8 +40,12 @@ pub struct Notation {
     pub point_in_doubt: bool,
     /// Tells whether the rest of the input raises that doubt.
     pub prescan: Prescan,
+    /// The zeros that an exponent stands for are the number's own, and no rounded digits.
+    pub exact_exponents: bool,
     pub date_order: Option<DateOrder>,
-    pub date_format: Option<String>,
+    pub date_formats: Vec<String>,
+    /// The first of the hundred years that two digits can stand for.
+    pub years_from: Option<u16>,
     /// The zone of times that have no offset. The default is UTC.
     pub zone: Option<rowcall_common::Zone>,
     /// Text is a JSON string, and not a document that has yet to be parsed.
@@ -56,7 +59,7 @@ impl Notation {
         self.decimal.is_some()
             || self.point_in_doubt
             || self.date_order.is_some()
-            || self.date_format.is_some()
+            || !self.date_formats.is_empty()
     }
 
     pub(super) fn has_decimal_comma(&self) -> bool {
@@ -69,7 +72,8 @@ impl Notation {
         let may_copy = author == Author::Processor;
         let (point_in_doubt, is_json) =
             (may_copy && self.has_decimal_comma(), may_copy && self.is_json);
-        Self { point_in_doubt, is_json, zone: self.zone.clone(), author, ..Self::default() }
+        let (exact_exponents, zone) = (!may_copy || self.exact_exponents, self.zone.clone());
+        Self { point_in_doubt, exact_exponents, is_json, zone, author, ..Self::default() }
     }
 
     /// Tells the user how to resolve an ambiguity. `setting` does so for the reader's input.
@@ -83,29 +87,6 @@ impl Notation {
                 "the processor must give a number as such, not as text, and a date as in 2026-04-13"
                     .to_owned()
             }
-        }
-    }
-}
-
-type Scan = Box<dyn FnOnce() -> Result<Option<String>> + Send>;
-
-/// Looks through a whole input for a column that has both decimal separators. The scan runs only
-/// when a number such as `1.234` first needs its answer.
-#[derive(Clone, Debug, Default)]
-pub struct Prescan(Option<Arc<LazyLock<Result<Option<String>>, Scan>>>);
-
-impl Prescan {
-    /// `scan` returns the description of such a column, if there is one.
-    pub fn new(scan: impl FnOnce() -> Result<Option<String>> + Send + 'static) -> Self {
-        Self(Some(Arc::new(LazyLock::new(Box::new(scan)))))
-    }
-
-    /// Fails unless `1.234` is safe to read as a fraction.
-    pub fn allows_point(&self) -> Result<()> {
-        match self.0.as_deref().map(LazyLock::force) {
-            Some(Ok(Some(conflict))) => fail!("it is in doubt, because of {conflict}"),
-            Some(Err(fault)) => Err(fault.clone()),
-            _ => Ok(()),
         }
     }
 }

@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::fmt::Write;
+use std::net::Ipv4Addr;
 
-use super::{DecimalSeparator, Notation};
+use super::currency::{currency_shown, without_currency};
+use super::{Author, DecimalSeparator, Notation};
 use crate::{ColumnType, Fault, Kind, Result, Value, fail, refuse};
 
 /// It exceeds the exponent of any `double`, and is low enough to write all digits out.
@@ -12,6 +14,9 @@ const LARGEST_EXPONENT: u32 = 1000;
 
 /// The digits that always survive a `double`.
 const DOUBLE_DIGITS: usize = 15;
+
+/// Spreadsheets write a whole number of this many digits with an exponent, and round it.
+const SPREADSHEET_DIGITS: usize = 12;
 
 /// A number written plainly, such as `-12.50`.
 #[derive(Clone, Copy, Debug)]
@@ -110,17 +115,37 @@ pub(super) fn convert(
         Some(DecimalSeparator::Comma) => number.fraction.is_empty(),
         None => !point_in_doubt || number.fraction.len() != 3,
     });
-    let normalized;
-    let number = match as_written {
-        Some(number) => number,
-        None => {
-            normalized = normalize(text, separator, point_in_doubt, notation)?;
-            Number::plain(&normalized).ok_or_else(no_number)?
-        }
-    };
+    if let Some(number) = as_written {
+        number.write(checked_scale(&number, to)?, out);
+        return Ok(Kind::Number);
+    }
+    // A constant has no column to share its currency with.
+    let amount = without_currency(text).filter(|_| notation.author != Author::Definition);
+    let text = amount.as_deref().unwrap_or(text);
+    // Few currencies have three decimals, so `12.500 €` is in doubt by itself.
+    let normalized = normalize(text, separator, point_in_doubt || amount.is_some(), notation)?;
+    let number = Number::plain(&normalized).ok_or_else(no_number)?;
     let scale = checked_scale(&number, to)?;
+    let is_whole =
+        matches!(to, ColumnType::Integer { .. } | ColumnType::Decimal { size: Some((_, 0)), .. });
+    let is_printed = value.kind == Kind::Text || notation.is_json;
+    if is_whole && is_printed && !notation.exact_exponents && may_be_rounded(text, &number) {
+        fail!(
+            "its exponent may hide digits that were rounded away; export the number in full or, \
+             if it is {normalized} exactly, give the reader exact_exponents = true"
+        );
+    }
     number.write(scale, out);
     Ok(Kind::Number)
+}
+
+/// Whether an exponent adds zeros as it does where a spreadsheet or `%g` has rounded. Round numbers
+/// such as `1.2e3` and `1e+06` are taken at their word.
+fn may_be_rounded(text: &str, number: &Number<'_>) -> bool {
+    let Some((mantissa, exponent)) = text.split_once(['e', 'E']) else { return false };
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit);
+    let (written, length) = (digits.skip_while(|it| *it == b'0').count(), number.whole.len());
+    written < length && (length >= SPREADSHEET_DIGITS || exponent.starts_with('+') && written > 2)
 }
 
 /// Checks that the type holds the number, and returns how many decimals to write.
@@ -213,9 +238,9 @@ pub(super) fn rounded_in_json(document: &str) -> Option<&str> {
         .find(|it| it.parse::<i64>().is_err() && it.parse::<u64>().is_err() && !prints_back(it))
 }
 
-/// The number's decimal separator, if it matters to other values of the column: a comma, or a
-/// point that could also separate thousands.
-pub fn separator_shown(value: Value<'_>, notation: &Notation) -> Option<DecimalSeparator> {
+/// The number's decimal separator, if it matters to other values of the column: a comma, which
+/// `1.234.567` shows as well as `12,50` does, or a point that could also separate thousands.
+pub(super) fn separator_shown(value: Value<'_>, notation: &Notation) -> Option<DecimalSeparator> {
     if notation.decimal.is_some() || value.kind != Kind::Text {
         return None;
     }
@@ -225,24 +250,46 @@ pub fn separator_shown(value: Value<'_>, notation: &Notation) -> Option<DecimalS
     let may_group = || {
         let digits = |part: &[u8]| part.iter().filter(|it| it.is_ascii_digit()).count();
         let is_round = before.iter().all(|it| !matches!(it, b'1'..=b'9'));
-        digits(last) == 3 && digits(before) <= 3 && !is_round
+        digits(&last[..4]) == 3 && digits(last) == 3 && digits(before) <= 3 && !is_round
     };
     match last[0] {
         b',' => (!before.contains(&b',')).then_some(DecimalSeparator::Comma),
-        _ => (last.len() > 3 && may_group()).then_some(DecimalSeparator::Point),
+        _ if last.len() < 4 => None,
+        _ if before.contains(&b'.') => Some(DecimalSeparator::Comma),
+        _ => may_group().then_some(DecimalSeparator::Point),
     }
 }
 
+/// Whether the text is a number whose point marks decimals.
+pub fn has_decimal_point(text: &str, notation: &Notation) -> bool {
+    let may_group = notation.decimal == Some(DecimalSeparator::Comma);
+    let point = Some(DecimalSeparator::Point);
+    text.contains('.')
+        && !text.contains(|it: char| it.is_alphabetic())
+        && normalize(text, point, false, notation).is_ok()
+        && !(may_group && normalize(text, notation.decimal, false, notation).is_ok())
+}
+
 pub(super) fn may_be_misread(text: &str, notation: &Notation) -> bool {
-    let has_comma = notation.has_decimal_comma();
-    if !(text.contains(',') || text.ends_with('-') || has_comma && text.contains('.')) {
-        return false;
+    let convert = |to, meant: &mut String| convert(text.into(), to, notation, meant);
+    let is_fatal = |fault: Fault| matches!(fault, Fault::Fatal(_));
+    let whole = ColumnType::Decimal { size: Some((usize::MAX, 0)), as_double: false };
+    if text.contains("E+") && convert(whole, &mut String::new()).is_err_and(is_fatal) {
+        return true;
     }
+    let has_groups = || {
+        !text.starts_with(char::is_alphabetic)
+            && text.find('.') != text.rfind('.')
+            && text.parse::<Ipv4Addr>().is_err()
+    };
+    let is_unusual = text.contains(',')
+        || text.ends_with('-')
+        || text.contains('.') && (notation.has_decimal_comma() || has_groups())
+        || currency_shown(text).is_some();
     let mut meant = String::new();
-    match convert(text.into(), ColumnType::NUMBER, notation, &mut meant) {
-        Ok(_) => Number::compare(text, &meant) != Some(Ordering::Equal),
-        Err(fault) => matches!(fault, Fault::Fatal(_)),
-    }
+    is_unusual
+        && convert(ColumnType::NUMBER, &mut meant)
+            .map_or_else(is_fatal, |_| Number::compare(text, &meant) != Some(Ordering::Equal))
 }
 
 /// Whether SQLite, which stores the text as a number if it can, would give other text back.
@@ -265,6 +312,9 @@ fn normalize(
     notation: &Notation,
 ) -> Result<String> {
     let text = text.trim();
+    if text.ends_with(",-") || text.ends_with(".-") {
+        refuse!("its dash may be a minus, or stand for no cents");
+    }
     let negated = (text.strip_prefix(['-', '−']))
         .or_else(|| text.strip_suffix('-'))
         .or_else(|| text.strip_prefix('(')?.strip_suffix(')'));

@@ -82,7 +82,7 @@ fn what_is_ambiguous_is_fatal_until_a_setting_decides() {
     let comma = Notation { decimal: Some(DecimalSeparator::Comma), ..Default::default() };
     let point = Notation { decimal: Some(DecimalSeparator::Point), ..Default::default() };
     let dmy = Notation { date_order: Some(DateOrder::Dmy), ..Default::default() };
-    let short = Notation { date_format: Some("%m/%d/%y".to_owned()), ..Default::default() };
+    let short = Notation { date_formats: vec!["%m/%d/%y".to_owned()], ..Default::default() };
     for (declared, text, setting, notation, right) in [
         ("numeric", "1,234", "decimal", &comma, "1.234"),
         ("numeric", "1,234", "decimal", &point, "1234"),
@@ -155,7 +155,7 @@ fn a_json_string_stays_a_string() {
 #[test]
 fn a_date_format_is_kept_to_the_digit() {
     let fit = |format: &str, text| {
-        let notation = Notation { date_format: Some(format.to_owned()), ..Default::default() };
+        let notation = Notation { date_formats: vec![format.to_owned()], ..Default::default() };
         fitted("timestamptz", text, &notation)
     };
     for (format, text) in [

@@ -2,19 +2,19 @@
 
 use std::fmt::Write;
 
-use chrono::format::{Fixed, Item, Numeric, Parsed, StrftimeItems};
 use chrono::{Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike, Weekday};
 
+use super::date_format::parse_by_formats;
 use super::{DateOrder, Notation};
 use crate::{ColumnType, Fault, Kind, Result, Value, fail, refuse};
 
 /// The parts of a date and time that a text gives.
-#[derive(Default)]
-struct ParsedTime {
-    date: Option<NaiveDate>,
-    time: Option<NaiveTime>,
+#[derive(Default, PartialEq)]
+pub(super) struct ParsedTime {
+    pub date: Option<NaiveDate>,
+    pub time: Option<NaiveTime>,
     /// Seconds east of UTC.
-    offset: Option<i32>,
+    pub offset: Option<i32>,
 }
 
 pub(super) fn convert(
@@ -23,12 +23,13 @@ pub(super) fn convert(
     notation: &Notation,
     out: &mut String,
 ) -> Result<Kind> {
-    let format = notation.date_format.as_deref().filter(|_| value.kind == Kind::Text);
-    if to == ColumnType::Date && format.is_none() && iso_date(value.text).is_some() {
+    let has_formats = !notation.date_formats.is_empty() && value.kind == Kind::Text;
+    if to == ColumnType::Date && !has_formats && iso_date(value.text).is_some() {
         out.push_str(value.text);
         return Ok(Kind::Date);
     }
-    let parsed = match format.and_then(|format| parse_with_format(value.text, format)) {
+    let by_format = if has_formats { parse_by_formats(value.text, notation)? } else { None };
+    let parsed = match by_format {
         Some(parsed) => parsed,
         None => parse_freely(value.text, notation)?,
     };
@@ -95,55 +96,6 @@ fn to_utc(local: NaiveDateTime, notation: &Notation) -> Result<NaiveDateTime> {
     Ok(local + TimeDelta::seconds(zone.first_instant(reading) - reading))
 }
 
-/// How many digits a number must have. `chrono` would take `26` as a year, and `111` as two numbers.
-fn required_digits(number: &Numeric, touches_another: bool) -> Option<usize> {
-    use Numeric::*;
-    match number {
-        Year | IsoYear => Some(4),
-        YearMod100 | IsoYearMod100 | YearDiv100 => Some(2),
-        Ordinal => touches_another.then_some(3),
-        Month | Day | Hour | Hour12 | Minute | Second | IsoWeek => touches_another.then_some(2),
-        _ => None,
-    }
-}
-
-fn parse_strictly(mut rest: &str, format: &str) -> Option<Parsed> {
-    let mut parsed = Parsed::new();
-    let (mut items, mut follows_number) = (StrftimeItems::new(format).peekable(), false);
-    while let Some(item) = items.next() {
-        if item == Item::Fixed(Fixed::TimezoneName) {
-            // Names such as CST stand for several zones, so only UTC's are read.
-            let zone;
-            (zone, rest) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
-            parsed
-                .set_offset(offset(&zone.to_ascii_uppercase())?.into())
-                .ok()
-                .filter(|()| !zone.is_empty())?;
-            continue;
-        }
-        let after =
-            chrono::format::parse_and_remainder(&mut parsed, rest, [&item].into_iter()).ok()?;
-        if let Item::Numeric(number, _) = &item {
-            let touches_another = follows_number || matches!(items.peek(), Some(Item::Numeric(..)));
-            let taken = rest.len() - after.len();
-            let is_whole =
-                |digits| digits == rest[..taken].trim_start().len() || digits == 2 && taken == 2;
-            required_digits(number, touches_another).is_none_or(is_whole).then_some(())?;
-        }
-        (rest, follows_number) = (after, matches!(item, Item::Numeric(..)));
-    }
-    rest.is_empty().then_some(parsed)
-}
-
-fn parse_with_format(text: &str, format: &str) -> Option<ParsedTime> {
-    let mut parsed = parse_strictly(text, format)?;
-    if parsed.hour_mod_12().is_some() && parsed.minute().is_none() {
-        parsed.set_minute(0).ok()?;
-    }
-    let time = parsed.hour_mod_12().map(|_| parsed.to_naive_time()).transpose().ok()?;
-    Some(ParsedTime { date: Some(parsed.to_naive_date().ok()?), time, offset: parsed.offset() })
-}
-
 fn number(digits: &str) -> Option<u32> {
     let digit =
         |sum: u32, digit: u8| digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit - b'0'));
@@ -176,9 +128,9 @@ fn day_and_month(text: &str) -> Option<(u32, u32)> {
 
 /// The order of day and month, if the date allows only one and no setting gives it.
 #[inline]
-pub fn order_shown(text: &str, notation: &Notation) -> Option<DateOrder> {
+pub(super) fn order_shown(text: &str, notation: &Notation) -> Option<DateOrder> {
     match day_and_month(text)
-        .filter(|_| notation.date_order.is_none() && notation.date_format.is_none())?
+        .filter(|_| notation.date_order.is_none() && notation.date_formats.is_empty())?
     {
         (13.., _) => Some(DateOrder::Dmy),
         (_, 13..) => Some(DateOrder::Mdy),
@@ -187,8 +139,7 @@ pub fn order_shown(text: &str, notation: &Notation) -> Option<DateOrder> {
 }
 
 pub(super) fn may_be_misread(text: &str, notation: &Notation) -> bool {
-    let by_format =
-        notation.date_format.as_deref().and_then(|format| parse_with_format(text, format));
+    let Ok(by_format) = parse_by_formats(text, notation) else { return true };
     let is_iso = |parsed: &ParsedTime| text.get(..10).and_then(iso_date) == parsed.date;
     let lacks_zone = |parsed: ParsedTime| {
         parsed.date.is_some() && parsed.time.is_some() && parsed.offset.is_none()
@@ -241,7 +192,7 @@ fn time_of_day(text: &str) -> Option<ParsedTime> {
     Some(ParsedTime { date: None, time: Some(time), offset })
 }
 
-fn offset(zone: &str) -> Option<i32> {
+pub(super) fn offset(zone: &str) -> Option<i32> {
     let rest = ["UTC", "GMT", "Z"].iter().find_map(|it| zone.strip_prefix(it)).unwrap_or(zone);
     if rest.is_empty() {
         return Some(0);
@@ -280,7 +231,9 @@ fn date(text: &str, notation: &Notation) -> Result<NaiveDate> {
             calendar(all / 10_000, all / 100 % 100, all % 100)
         }
         // A value that the given format does not fit must not be read the other way round.
-        _ if notation.date_format.is_some() => refuse!("it does not fit the reader's date_format"),
+        _ if !notation.date_formats.is_empty() => {
+            refuse!("it does not fit the reader's date_format")
+        }
         (None, &[(first, 1 | 2), (second, 1 | 2), (year, 4)]) => {
             match (
                 notation.date_order,

@@ -55,8 +55,9 @@ impl PartDefinitions {
     pub fn new(parts: &Parts, sources: &Sources) -> Self {
         let default_source = sources.get("default").ok().cloned();
         let readers = parts.readers.iter();
-        let readers =
-            readers.map(|(name, it)| registered(name, ReaderPlan::Rust(RustPart::new(it)).into()));
+        let readers = readers.map(|(name, maker)| {
+            registered(name, ReaderPlan::Rust(RustPart::new(maker), Default::default()).into())
+        });
         let processors = parts.processors.iter().map(|(name, maker)| {
             registered(name, vec![ProcessorPlan::Rust(RustPart::new(maker)).into()])
         });

@@ -23,7 +23,7 @@ pub(super) struct Typing<'a> {
 impl<'a> Typing<'a> {
     pub fn new(nulls: &'a [String], notation: &Notation) -> Self {
         // The reader's own notation may scan the input, which would sample this file again.
-        let times = Notation { date_format: notation.date_format.clone(), ..Notation::default() };
+        let times = Notation { date_formats: notation.date_formats.clone(), ..Notation::default() };
         Self { nulls, times }
     }
 

@@ -82,8 +82,9 @@ impl DateTable {
     }
 
     fn date(&self, text: &str, date_order: Option<DateOrder>) -> Result<String> {
-        let notation =
-            Notation { date_order, date_format: self.date_format.clone(), ..Notation::default() };
+        // A calendar lists days to come, so a year such as 45 is in no doubt.
+        let (date_formats, years_from) = (Vec::from_iter(self.date_format.clone()), Some(1970));
+        let notation = Notation { date_order, date_formats, years_from, ..Notation::default() };
         let mut date = String::new();
         convert(text.into(), ColumnType::Date, &notation, &mut date)?;
         Ok(date)

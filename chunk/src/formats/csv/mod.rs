@@ -2,6 +2,7 @@
 
 mod cell_type;
 mod dates;
+mod formulas;
 mod header;
 mod read;
 mod sniff;

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use rowcall_record::{Fault, Result, Row, Value, fail, field_and_value, refuse};
+use rowcall_record::{Fault, Record, Result, Row, Value, fail, field_and_value, refuse};
 use serde::Deserialize;
 
+use super::formulas::{Formulas, is_formula};
 use super::split::punctuation;
 use crate::config::{PartTable, PlanContext};
 use crate::files::{Encoder, Encoding};
 use crate::formats::FileWriterPlan;
+use crate::formats::decimal::Decimal;
 use crate::formats::text::{Charset, LineEnd};
 
 #[derive(Deserialize)]
@@ -26,6 +28,9 @@ struct CsvWriterConfig {
     encoding: Option<String>,
     #[serde(default)]
     line_end: LineEnd,
+    #[serde(default)]
+    decimal: Decimal,
+    formulas: Option<Formulas>,
 }
 
 pub(crate) fn writer(context: &PlanContext<'_>, table: PartTable) -> Result<FileWriterPlan> {
@@ -46,8 +51,29 @@ struct CsvEncoder {
 }
 
 impl CsvEncoder {
-    /// Quotes whatever a reader could take for something else: NULL, padding or another delimiter.
     fn field(&self, value: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
+        let CsvWriterConfig { decimal, formulas, .. } = self.config;
+        if decimal.changes(value) {
+            let quote = (self.delimiter == b',' || value.text.as_bytes().contains(&self.delimiter))
+                .then_some(b'"');
+            let start = out.len();
+            out.extend(quote.into_iter().chain(value.text.bytes()).chain(quote));
+            decimal.apply(value, &mut out[start..]);
+            return Ok(());
+        }
+        match formulas {
+            Some(Formulas::Keep) => self.text(value, out),
+            _ if !is_formula(value.text) => self.text(value, out),
+            Some(Formulas::Escape) => self.text(Value::from(&format!("'{}", value.text)), out),
+            None => fail!(
+                "a spreadsheet would run it as a formula; give the writer formulas = \"escape\" \
+                 to put a ' before it, or formulas = \"keep\" if only programs read the file"
+            ),
+        }
+    }
+
+    /// Quotes whatever a reader could take for something else: NULL, padding or another delimiter.
+    fn text(&self, value: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
         let text = value.text;
         let is_special = |it: u8| it == self.delimiter || b"\"\r\n,;\t|".contains(&it);
         if value.is_null() {
@@ -94,6 +120,10 @@ impl Encoder for CsvEncoder {
             line.map_err(|fault| Fault::fatal(fault).at("the header"))?;
         }
         Ok(())
+    }
+
+    fn check(&self, record: &Record) -> Result<()> {
+        self.config.decimal.check(record)
     }
 
     fn record(&self, columns: &[String], row: &Row, out: &mut Vec<u8>) -> Result<()> {

@@ -1,6 +1,8 @@
 //! One suite for all formats. A new format adds a line to `ROUND_TRIPS`.
 
+mod numbers;
 mod reading;
+mod spreadsheets;
 mod structure;
 mod writing;
 

@@ -26,7 +26,7 @@ fn records() -> Vec<Record> {
     names.into_iter().zip(-1..).map(record).collect()
 }
 
-const CSV: &str = "kind = 'csv', bom = true";
+const CSV: &str = "kind = 'csv', bom = true, formulas = 'keep'";
 const XLSX: &str = "kind = 'xlsx', sheet = 'a'";
 
 /// What `read` makes of the file, which is the same wherever the writer is cut off, whether the

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rowcall_chunk::step::{Checkpoint, Hooks};
 use rowcall_chunk::{Batch, Position};
-use rowcall_common::job::{Answer, ChunkSpec, Metrics, Threshold};
+use rowcall_common::job::{Answer, ChunkSpec, ERROR_STREAM, Metrics, Threshold};
 use rowcall_common::progress::Counts;
 use rowcall_record::{Fault, Result, fail};
 use serde::{Deserialize, Serialize};
@@ -143,6 +143,10 @@ impl Hooks for JobHooks {
     fn before_positions(&self) {
         let state = &mut *self.state();
         state.filled.push_back(state.skips);
+    }
+
+    fn writes_filtered(&self) -> bool {
+        self.spec.streams.iter().any(|it| it.logical_name == ERROR_STREAM)
     }
 
     fn after_write(&self, took: Duration) -> Result<()> {

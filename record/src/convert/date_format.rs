@@ -1,0 +1,96 @@
+//! Parses a date or time by one of the reader's `date_format`s.
+
+use chrono::format::{Fixed, Item, Numeric, Parsed, StrftimeItems};
+
+use super::Notation;
+use super::time::{ParsedTime, offset};
+use crate::{Result, fail};
+
+/// Without `years_from`, these years of two digits could be a birth as well as a maturity.
+const DOUBTFUL_YEARS: std::ops::Range<i32> = 40..70;
+
+/// What the formats that fit the text make of it. They must agree.
+pub(super) fn parse_by_formats(text: &str, notation: &Notation) -> Result<Option<ParsedTime>> {
+    let mut found: Option<(&String, ParsedTime)> = None;
+    for format in &notation.date_formats {
+        let Some(mut parsed) = parse_strictly(text, format) else { continue };
+        add_century(&mut parsed, notation)?;
+        match (&found, complete(parsed)) {
+            (None, Some(time)) => found = Some((format, time)),
+            (Some((first, earlier)), Some(time)) if *earlier != time => fail!(
+                "the formats {first:?} and {format:?} read it differently; \
+                 take one out of the reader's date_format"
+            ),
+            _ => {}
+        }
+    }
+    Ok(found.map(|(_, time)| time))
+}
+
+fn add_century(parsed: &mut Parsed, notation: &Notation) -> Result<()> {
+    let in_full = |year: i32| match notation.years_from.map(i32::from) {
+        Some(first) => Ok(i64::from(first + (year - first).rem_euclid(100))),
+        None if DOUBTFUL_YEARS.contains(&year) => fail!(
+            "its year may be 19{year} or 20{year}; {}",
+            notation.advice("years_from, such as 1930 for the years 1930 to 2029")
+        ),
+        None => Ok(i64::from(year + if year < DOUBTFUL_YEARS.start { 2000 } else { 1900 })),
+    };
+    if parsed.year().or(parsed.year_div_100()).or(parsed.isoyear()).is_some() {
+        return Ok(());
+    }
+    match (parsed.year_mod_100(), parsed.isoyear_mod_100()) {
+        (Some(year), _) => parsed.set_year(in_full(year)?)?,
+        (_, Some(year)) => parsed.set_isoyear(in_full(year)?)?,
+        _ => {}
+    }
+    Ok(())
+}
+
+fn complete(mut parsed: Parsed) -> Option<ParsedTime> {
+    if parsed.hour_mod_12().is_some() && parsed.minute().is_none() {
+        parsed.set_minute(0).ok()?;
+    }
+    let time = parsed.hour_mod_12().map(|_| parsed.to_naive_time()).transpose().ok()?;
+    Some(ParsedTime { date: Some(parsed.to_naive_date().ok()?), time, offset: parsed.offset() })
+}
+
+/// How many digits a number must have. `chrono` would take `26` as a year, and `111` as two numbers.
+fn required_digits(number: &Numeric, touches_another: bool) -> Option<usize> {
+    use Numeric::*;
+    match number {
+        Year | IsoYear => Some(4),
+        YearMod100 | IsoYearMod100 | YearDiv100 => Some(2),
+        Ordinal => touches_another.then_some(3),
+        Month | Day | Hour | Hour12 | Minute | Second | IsoWeek => touches_another.then_some(2),
+        _ => None,
+    }
+}
+
+fn parse_strictly(mut rest: &str, format: &str) -> Option<Parsed> {
+    let mut parsed = Parsed::new();
+    let (mut items, mut follows_number) = (StrftimeItems::new(format).peekable(), false);
+    while let Some(item) = items.next() {
+        if item == Item::Fixed(Fixed::TimezoneName) {
+            // Names such as CST stand for several zones, so only UTC's are read.
+            let zone;
+            (zone, rest) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
+            parsed
+                .set_offset(offset(&zone.to_ascii_uppercase())?.into())
+                .ok()
+                .filter(|()| !zone.is_empty())?;
+            continue;
+        }
+        let after =
+            chrono::format::parse_and_remainder(&mut parsed, rest, [&item].into_iter()).ok()?;
+        if let Item::Numeric(number, _) = &item {
+            let touches_another = follows_number || matches!(items.peek(), Some(Item::Numeric(..)));
+            let taken = rest.len() - after.len();
+            let is_whole =
+                |digits| digits == rest[..taken].trim_start().len() || digits == 2 && taken == 2;
+            required_digits(number, touches_another).is_none_or(is_whole).then_some(())?;
+        }
+        (rest, follows_number) = (after, matches!(item, Item::Numeric(..)));
+    }
+    rest.is_empty().then_some(parsed)
+}
