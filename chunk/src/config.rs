@@ -91,6 +91,13 @@ pub struct PartTable {
     keys: toml::Table,
 }
 
+impl PartTable {
+    /// The key `path`, which all parts that read or write files have.
+    pub(crate) fn path(&self) -> Option<&str> {
+        self.keys.get("path")?.as_str()
+    }
+}
+
 /// Declares a reader's config, and adds the keys that all readers have. Serde's `flatten` would
 /// not do, because it cannot refuse an unknown key.
 macro_rules! reader_config {

@@ -10,6 +10,7 @@ use rowcall_record::fail;
 
 use crate::config::{PartTable, PlanContext, RustPart};
 use crate::database::reader::{SqlReader, SqlReaderPlan};
+use crate::files::refuse_url;
 use crate::formats::{FORMATS, FileReaderPlan};
 use crate::own_reader::{self, OwnReader};
 use crate::parts::PartitionedReader;
@@ -25,6 +26,7 @@ pub enum ReaderPlan {
 
 impl ReaderPlan {
     pub fn new(table: PartTable, context: &PlanContext<'_>) -> Result<Self, FileError> {
+        table.path().map_or(Ok(()), refuse_url).map_err(|cause| context.error(cause))?;
         let formats = FORMATS.iter().filter_map(|(kind, reader, _)| Some((*kind, (*reader)?)));
         let plan = match &*table.kind {
             "sql" => SqlReaderPlan::new(context, table).map(Self::Sql),

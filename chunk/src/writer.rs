@@ -10,7 +10,7 @@ use rowcall_record::fail;
 use crate::config::{PartTable, PlanContext, RustConfig, RustPart};
 use crate::database::statement;
 use crate::database::table::TableConfig;
-use crate::files::{Destination, Encoder, FileWriter, LocatedFile, PathTemplate};
+use crate::files::{Destination, Encoder, FileWriter, LocatedFile, PathTemplate, refuse_url};
 use crate::formats::FORMATS;
 use crate::session::BlockingSession;
 use crate::{Fault, Processor, Result, Writer};
@@ -32,6 +32,7 @@ impl WriterPlan {
         table: PartTable,
         context: &PlanContext<'_>,
     ) -> Result<(Self, Arc<DataSource>), FileError> {
+        table.path().map_or(Ok(()), refuse_url).map_err(|cause| context.error(cause))?;
         let formats = FORMATS.iter().filter_map(|(kind, _, writer)| Some((*kind, (*writer)?)));
         let with_default_source = |plan| Ok((plan, context.source(None)?));
         let plan = match &*table.kind {
@@ -101,7 +102,7 @@ impl WriterPlan {
 }
 
 /// Fails if another task of the same split writes this file, since one would replace the other's.
-fn claim(file: &LocatedFile, session: &BlockingSession) -> Result<()> {
+pub(crate) fn claim(file: &LocatedFile, session: &BlockingSession) -> Result<()> {
     let (task, own) = (session.context.task(), session.context.task().path());
     let steps = path::parse(&own).unwrap_or_default();
     if steps.iter().all(|step| step.splitkey.is_none()) {
@@ -114,7 +115,7 @@ fn claim(file: &LocatedFile, session: &BlockingSession) -> Result<()> {
     if owner != own {
         fail!(
             "{owner} writes {} too, and the file would keep the records of only one; \
-             give each a file of its own, by a parameter in the writer's path",
+             give each a file of its own, by a parameter in its path",
             file.name
         );
     }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use rowcall_chunk::Parts;
+use rowcall_chunk::files::{PathTemplate, refuse_url};
 use rowcall_common::text::quoted;
 use rowcall_config::{Document, FileError, Variables};
 use serde::de::DeserializeOwned;
@@ -73,8 +74,16 @@ impl Definition<'_> {
     }
 
     /// The folder at which the task's paths start: its key `root`, or else its file's folder.
-    pub fn root(&self, root: Option<&str>) -> PathBuf {
-        self.document.folder().join(root.unwrap_or_default())
+    pub fn root(&self, root: Option<&str>) -> Result<PathBuf, FileError> {
+        let root = root.unwrap_or_default();
+        refuse_url(root).map_err(|cause| self.fault(self.span(), cause))?;
+        Ok(self.document.folder().join(root))
+    }
+
+    /// One of the task's own paths, which starts at its key `root`.
+    pub fn path(&self, path: &str, root: Option<&str>) -> Result<PathTemplate, FileError> {
+        refuse_url(path).map_err(|cause| self.fault(self.span(), cause))?;
+        Ok(PathTemplate::new(path, &self.root(root)?))
     }
 
     /// TOML's floats are doubles, so a number with more digits would be rounded silently.

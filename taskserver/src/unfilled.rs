@@ -25,6 +25,7 @@ pub(crate) struct Unfilled(Vec<(Text, String)>);
 fn is_template(keys: &[&str], part: &str) -> bool {
     match keys {
         ["run" | "url" | "file" | "until" | "commit_every" | "skip_limit" | "partitions"]
+        | ["done" | "rejects"]
         | ["env" | "headers" | "form", _]
         | ["json", ..]
         | ["reader" | "writer", "path"]

@@ -19,6 +19,12 @@ const OPTIONS: MatchOptions = MatchOptions {
     require_literal_leading_dot: true,
 };
 
+/// Whether a path is the one that a pattern spells, or is among its matches.
+pub(crate) fn could_match(pattern: &str, path: &str) -> bool {
+    let [pattern, path] = [pattern, path].map(|it| it.trim_start_matches("./"));
+    pattern == path || Pattern::new(pattern).is_ok_and(|it| it.matches_with(path, OPTIONS))
+}
+
 pub(super) fn matches(root: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     Pattern::new(pattern).map_err(|error| error.to_string())?;
     let mut paths = vec![if pattern.starts_with('/') { "/".into() } else { root.to_owned() }];

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::glob;
+use super::{glob, processes};
 
 /// A store of files, such as the local file system. Its methods may block.
 pub trait Location: Send + Sync {
@@ -15,6 +15,9 @@ pub trait Location: Send + Sync {
     fn list(&self, root: &Path, pattern: &str) -> io::Result<Vec<PathBuf>>;
 
     fn version(&self, path: &Path) -> io::Result<FileVersion>;
+
+    /// Describes who has the file open for writing, if anybody is known to.
+    fn writer(&self, path: &Path) -> Option<String>;
 
     fn open(&self, path: &Path, offset: u64) -> io::Result<Box<dyn Read + Send>>;
 
@@ -49,6 +52,10 @@ impl LocatedFile {
         self.location.version(&self.path)
     }
 
+    pub fn writer(&self) -> Option<String> {
+        self.location.writer(&self.path)
+    }
+
     pub fn open(&self, offset: u64) -> io::Result<Box<dyn Read + Send>> {
         self.location.open(&self.path, offset)
     }
@@ -75,6 +82,10 @@ impl Location for LocalFiles {
         let file = path.metadata()?;
         let (id, length, modified) = (file.ino(), file.len(), file.modified()?);
         Ok(FileVersion { id, length, modified, is_folder: file.is_dir() })
+    }
+
+    fn writer(&self, path: &Path) -> Option<String> {
+        processes::writer_of(path)
     }
 
     fn open(&self, path: &Path, offset: u64) -> io::Result<Box<dyn Read + Send>> {

@@ -7,14 +7,17 @@ mod input;
 mod location;
 mod path;
 mod points;
+mod processes;
 mod reader;
+mod versions;
 mod writer;
 
+pub(crate) use self::glob::could_match;
 pub use encoding::Encoding;
 pub(crate) use input::{Input, is_blank};
 pub(crate) use location::LocalFiles;
 pub use location::{FileVersion, LocatedFile, Location};
-pub use path::PathTemplate;
+pub use path::{PathTemplate, refuse_url};
 pub(crate) use reader::{Decoder, FileReader, ReadOptions};
 pub use writer::Encoder;
 pub(crate) use writer::{Destination, FileWriter};

@@ -34,6 +34,26 @@ fn normalize(path: &Path) -> PathBuf {
     normal
 }
 
+/// Refuses a URL, which the file system would take for a folder with a colon in its name. The
+/// message has only the scheme, since the rest may hold a password.
+pub fn refuse_url(path: &str) -> Result<(), String> {
+    let is_in_scheme = |it: char| it.is_ascii_alphanumeric() || "+-.".contains(it);
+    for (colon, _) in path.match_indices(":/") {
+        let before = path[..colon].trim_end_matches(is_in_scheme);
+        let scheme = &path[before.len()..=colon];
+        // Java writes `file:/data`, with one slash, and a Windows drive looks the same.
+        let begins_path = before.is_empty() && scheme.starts_with(char::is_alphabetic);
+        if begins_path || path[colon..].starts_with("://") {
+            return Err(format!(
+                "a path with {} is a URL, but Rowcall reads and writes only local or mounted \
+                 files; copy the file with a command task before or after this one",
+                quoted(scheme)
+            ));
+        }
+    }
+    Ok(())
+}
+
 impl PathTemplate {
     pub fn new(text: &str, root: &Path) -> Self {
         Self {
@@ -48,7 +68,9 @@ impl PathTemplate {
     }
 
     pub fn fill(&self, params: &Params) -> Result<LocatedFile, String> {
-        self.confine(self.root.join(self.template.fill(params)?))
+        let path = self.template.fill(params)?;
+        refuse_url(&path)?;
+        self.confine(self.root.join(path))
     }
 
     /// The file of exactly this name, or else those that match it as a glob, sorted by name.
@@ -105,6 +127,16 @@ impl PathTemplate {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_url_is_refused_and_other_colons_are_not() {
+        for url in ["s3://b/a", "sftp://u:hunter2@h/a", "file:/a", "out/gs://b/a", "{scheme}://a"] {
+            assert!(!refuse_url(url).unwrap_err().contains("hunter2"), "{url}");
+        }
+        for path in ["out/12:30.csv", "a:b/c", "./s3:/a", "/mnt/host:/a", "12:/a", "in//a"] {
+            assert_eq!(refuse_url(path), Ok(()));
+        }
+    }
 
     #[test]
     fn a_value_stays_inside_its_folder_and_is_no_pattern() {

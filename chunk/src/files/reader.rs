@@ -10,9 +10,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::encoding::Encoding;
 use super::footer::{self, Lookahead};
-use super::input::{Input, unreadable};
+use super::input::Input;
 use super::location::LocatedFile;
 use super::points::may_have_doubtful_point;
+use super::versions::Versions;
 use crate::parts::PartitionedReader;
 use crate::scan::scan;
 use crate::{Fault, Position, Reader, Record, Result, START_OVER};
@@ -94,6 +95,9 @@ pub(crate) struct FileReader<D> {
     files: Vec<LocatedFile>,
     /// The stored bytes before each file, followed by the total.
     sizes: Vec<u64>,
+    versions: Versions,
+    /// Whether the last record has been read.
+    has_ended: bool,
     decoder: D,
     options: ReadOptions,
     partition: Option<Partition>,
@@ -114,9 +118,8 @@ impl<D: Decoder> FileReader<D> {
         options: ReadOptions,
         end: CancellationToken,
     ) -> Result<Self> {
-        let mut sizes = vec![0];
-        for file in &files {
-            let size = file.version().map_err(|error| unreadable(file, &error))?.length;
+        let (versions, mut sizes) = (Versions::new(&files)?, vec![0]);
+        for size in versions.lengths() {
             sizes.push(sizes[sizes.len() - 1] + size);
         }
         let Some(first) = files.first() else { fail!("there is no file to read") };
@@ -124,6 +127,8 @@ impl<D: Decoder> FileReader<D> {
         Ok(Self {
             files,
             sizes,
+            versions,
+            has_ended: false,
             decoder,
             options,
             partition: None,
@@ -297,12 +302,15 @@ impl<D: Decoder> Reader for FileReader<D> {
     fn read(&mut self, record: &mut Record) -> Result<bool> {
         loop {
             if self.partition.as_ref().is_some_and(|part| self.cursor() >= part.to) {
+                self.has_ended = true;
                 return Ok(false);
             }
             if self.read_in_file(record)? {
                 return Ok(true);
             }
+            self.versions.check(self.index)?;
             if self.index + 1 == self.files.len() {
+                self.has_ended = true;
                 return Ok(false);
             }
             // The checksum covers a footer too.
@@ -313,6 +321,8 @@ impl<D: Decoder> Reader for FileReader<D> {
     }
 
     fn position(&mut self) -> Result<Position> {
+        // The last record of a file that grows may be cut short, so it must not commit.
+        if self.has_ended { self.versions.check_all() } else { self.versions.check(self.index) }?;
         Ok(serde_json::to_value(ReaderPosition {
             cursor: self.cursor(),
             checksum: self.input.checksum(),
@@ -359,7 +369,8 @@ impl<D: Decoder> PartitionedReader for FileReader<D> {
             let (disk, conflicts, conflict) = ([start, end, total], conflicts.clone(), None);
             Ok(serde_json::to_value(Partition { from, to, checksum, disk, conflicts, conflict })?)
         };
-        bounds.windows(2).map(describe).collect()
+        let partitions = bounds.windows(2).map(describe).collect();
+        self.versions.check_all().and(partitions)
     }
 
     fn restrict(&mut self, partition: &Position) -> Result<()> {

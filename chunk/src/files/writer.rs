@@ -150,6 +150,12 @@ impl FileWriter {
         Self { to, encoder, draft, at, order, pending }
     }
 
+    /// Removes the drafts of a file that no checkpoint refers to.
+    pub fn discard(&mut self) {
+        self.draft = None;
+        self.to.remove_drafts(|attempt| attempt <= self.to.attempt);
+    }
+
     fn copy_old_file(&mut self) -> io::Result<()> {
         let (Some(draft), true) = (&mut self.draft, self.to.file.version().is_ok()) else {
             return Ok(());

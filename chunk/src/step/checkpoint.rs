@@ -30,6 +30,11 @@ pub struct Checkpoint {
 
 /// Keeps the checkpoint. A writer that shares its transaction commits with it.
 pub trait CheckpointStore {
+    /// Whether only the last chunk really commits, and takes all the others with it.
+    fn is_atomic(&self) -> bool {
+        false
+    }
+
     /// Called before the writer is given a chunk.
     fn begin(&mut self) -> Result<()> {
         Ok(())
@@ -43,6 +48,7 @@ pub struct CommitRecordStore<'a> {
     target: &'a BlockingSession,
     /// Whether the writer works inside the commit record's transaction.
     is_shared: bool,
+    is_atomic: bool,
     /// The record as it last committed, or is about to.
     record: CommitRecord,
     is_open: bool,
@@ -52,7 +58,20 @@ pub struct CommitRecordStore<'a> {
 
 impl<'a> CommitRecordStore<'a> {
     pub fn new(target: &'a BlockingSession, is_shared: bool, record: CommitRecord) -> Self {
-        Self { target, is_shared, record, is_open: false, turn: None, last_break: Instant::now() }
+        Self {
+            target,
+            is_shared,
+            is_atomic: false,
+            record,
+            is_open: false,
+            turn: None,
+            last_break: Instant::now(),
+        }
+    }
+
+    /// With `is_atomic`, one transaction stays open from the first chunk to the last.
+    pub fn atomic(self, is_atomic: bool) -> Self {
+        Self { is_atomic, ..self }
     }
 
     fn open(&mut self) -> Result<()> {
@@ -63,6 +82,9 @@ impl<'a> CommitRecordStore<'a> {
                 return Err(Fault::transient(
                     "the task's commit record was changed by somebody else",
                 ));
+            }
+            if self.is_atomic {
+                target.call(async |session| session.expect_more_chunks().await)?;
             }
         }
         Ok(())
@@ -81,6 +103,16 @@ impl<'a> CommitRecordStore<'a> {
         Ok(())
     }
 
+    /// Ends a chunk, and leaves the transaction open.
+    fn keep(&mut self, skipped: &[Skipped]) -> Result<()> {
+        if !self.is_open && skipped.is_empty() {
+            return Ok(());
+        }
+        self.open()?;
+        let task = self.target.context.task();
+        self.target.call(async |session| session.keep_chunk(task, skipped).await)
+    }
+
     /// Records that the task is done.
     pub fn finish(&mut self) -> Result<()> {
         self.record.state = CommitState::Done;
@@ -89,11 +121,18 @@ impl<'a> CommitRecordStore<'a> {
 }
 
 impl CheckpointStore for CommitRecordStore<'_> {
+    fn is_atomic(&self) -> bool {
+        self.is_atomic
+    }
+
     fn begin(&mut self) -> Result<()> {
         if self.is_shared { self.open() } else { Ok(()) }
     }
 
     fn commit(&mut self, checkpoint: &Checkpoint, skipped: &[Skipped]) -> Result<()> {
+        if self.is_atomic && !checkpoint.ended {
+            return self.keep(skipped);
+        }
         self.record.payload = Some(serde_json::to_string(checkpoint)?);
         self.close(skipped)
     }

@@ -99,19 +99,29 @@ impl Loop<'_> {
         std::thread::scope(|scope| {
             let (to_fill, empty) = mpsc::channel();
             let (to_write, filled) = mpsc::channel();
-            scope.spawn(move || {
+            let filling = scope.spawn(move || {
                 for mut chunk in [Chunk::default(), Chunk::default()].into_iter().chain(empty) {
-                    let result = filler.fill(&mut chunk, hooks, task);
-                    let result = result.and_then(|()| filler.take_positions(&mut chunk, hooks));
+                    let mut result = filler.fill(&mut chunk, hooks, task);
+                    if result.is_ok() && !chunk.is_last {
+                        result = filler.take_positions(&mut chunk, hooks);
+                    }
                     let more = result.is_ok() && !chunk.is_last;
                     if to_write.send(result.map(|()| chunk)).is_err() || !more {
                         break;
                     }
                 }
+                filler
             });
             while self.goes_on() {
                 let mut chunk = filled.recv()??;
                 self.write(&mut chunk)?;
+                if chunk.is_last {
+                    // A reader notices a changed input when it gives its position, so that is
+                    // left until just before the last commit.
+                    let filler = filling.join().unwrap_or_else(|it| std::panic::resume_unwind(it));
+                    filler.take_positions(&mut chunk, hooks)?;
+                    return self.commit(&mut chunk);
+                }
                 self.commit(&mut chunk)?;
                 let _ = to_fill.send(chunk);
             }
@@ -135,7 +145,8 @@ impl Loop<'_> {
     fn commit(&mut self, chunk: &mut Chunk) -> Result<()> {
         let start = Instant::now();
         let before = self.checkpoint.counts;
-        let mut counts = Counts { commits: before.commits + 1, ..before };
+        let commits = before.commits + u64::from(chunk.is_last || !self.store.is_atomic());
+        let mut counts = Counts { commits, ..before };
         let mut skipped = Vec::new();
         let dropped = std::mem::take(&mut chunk.dropped);
         for (index, item) in chunk.items().iter().enumerate() {

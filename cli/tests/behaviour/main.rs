@@ -5,14 +5,17 @@
 mod alerts;
 mod amendments;
 mod annual_report;
+mod arriving_files;
 mod broker_events;
 mod broker_tasks;
 mod calendars;
 mod capacity;
 mod changed_maps;
+mod chunk_atomic;
 mod chunk_examples;
 mod chunk_guards;
 mod chunk_numbers;
+mod chunk_rejects;
 mod chunk_restart;
 mod chunk_rust;
 mod chunk_structure;

@@ -46,7 +46,7 @@ fn parse<C: DeserializeOwned, P>(
 ) -> Result<(P, Vec<String>), FileError> {
     let classes = table.take::<Names>("error_class")?.map(Into::into).unwrap_or_default();
     let root = table.take::<String>("root")?;
-    let (at, root) = (table.span(), &table.root(root.as_deref()));
+    let (at, root) = (table.span(), &table.root(root.as_deref())?);
     Ok((plan(table.parse()?, &PlanContext { definition: &table, at, root })?, classes))
 }
 

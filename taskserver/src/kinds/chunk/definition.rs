@@ -11,7 +11,7 @@ use rowcall_chunk::config::{RustConfig, RustPart};
 use rowcall_chunk::step::{
     Boundary, FaultPolicy, NoHooks, PartFactory, RETRY_LIMIT, Resources, StepParts, StepPlan,
 };
-use rowcall_chunk::{Parts, Policy, ProcessorConfig, ReaderPlan, WriterPlan};
+use rowcall_chunk::{Parts, Policy, ProcessorConfig, ReaderPlan, RejectsPlan, WriterPlan};
 use rowcall_common::limits;
 use rowcall_config::{Document, FileError, Seconds};
 use rowcall_datasource::DataSource;
@@ -19,6 +19,7 @@ use rowcall_record::{Fault, Result};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::atomic;
 use super::partition::{self, PARTITION, Partitioner};
 use super::task::ChunkTask;
 use super::undo::UndoConfig;
@@ -38,7 +39,9 @@ struct ChunkConfig {
     commit_interval: Option<Seconds>,
     commit_policy: Option<Spanned<PolicyConfig>>,
     skip_limit: Option<Spanned<CountConfig>>,
+    rejects: Option<Spanned<String>>,
     retry_limit: Option<u32>,
+    atomic: Option<Spanned<bool>>,
     partitions: Option<Spanned<CountConfig>>,
     root: Option<String>,
 }
@@ -89,12 +92,24 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
     let mut definition = definition.clone();
     let (undo, definition) = (UndoConfig::take(&mut definition)?, &definition);
     let config: ChunkConfig = definition.parse()?;
-    let root = &definition.root(config.root.as_deref());
+    let root = &definition.root(config.root.as_deref())?;
     let context = |at| PlanContext { definition, at, root };
     let count = |key, config: Option<Spanned<CountConfig>>, range| {
         let parsed = config.map(|it| (context(it.span()), Count::new(key, it.into_inner(), range)));
         parsed.map(|(context, count)| count.map_err(|cause| context.error(cause))).transpose()
     };
+    let is_partitioned = config.partitions.is_some();
+    let rejects = config.rejects.map(|path| {
+        let (context, parts) = (context(path.span()), [&config.reader, &config.writer]);
+        let plan = RejectsPlan::new(path.get_ref(), parts.map(Spanned::get_ref), &context);
+        match plan.map_err(|cause| context.error(cause))? {
+            plan if is_partitioned && !plan.path.mentions(PARTITION) => {
+                Err(context.error(partition::NEEDS_OWN_FILE))
+            }
+            plan => Ok(Arc::new(plan)),
+        }
+    });
+    let rejects = rejects.transpose()?;
     let (reading, writing) = (context(config.reader.span()), context(config.writer.span()));
     let reader = Arc::new(ReaderPlan::new(config.reader.into_inner(), &reading)?);
     let (writer, source) = WriterPlan::new(config.writer.into_inner(), &writing)?;
@@ -114,7 +129,7 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
         Ok(it.with(maker.map_err(|cause| context.error(cause))?))
     });
     let factory = Arc::new(ChunkSettings {
-        is_partitioned: config.partitions.is_some(),
+        is_partitioned,
         policy: policy.transpose()?,
         commit_every: count("commit_every", config.commit_every, 1..=limits::COUNT.into())?,
         commit_interval: config.commit_interval.map(|it| it.0),
@@ -130,10 +145,7 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
                     .error(format!("only a built-in reader can be cut into partitions; {mend}")));
             }
             (_, WriterPlan::File(path, _)) if !path.mentions(PARTITION) => {
-                let mend = format!("put {{{PARTITION}}} in the path");
-                return Err(
-                    writing.error(format!("each partition writes a file of its own, so {mend}"))
-                );
+                return Err(writing.error(partition::NEEDS_OWN_FILE));
             }
             (Some(count), _) => {
                 Some(Partitioner { reader: reader.clone(), count: count.into(), retry_limit })
@@ -141,8 +153,19 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
         };
     let (readers, writers, hooks) = (vec![reader], vec![writer.into()], Arc::new(NoHooks));
     let plan = StepPlan { readers, processors, writers, source, retry_limit, hooks, factory };
+    let atomic = config.atomic.filter(|it| *it.get_ref());
+    if let Some(key) = &atomic {
+        let checked = atomic::check_plan(&plan, is_partitioned);
+        checked.map_err(|cause| context(key.span()).error(cause))?;
+    }
     let partitioner = partitioner.map(|it| (partition::SUFFIX, Arc::new(it) as _));
-    Ok(Arc::new(ChunkTask { partitioner, load, ..ChunkTask::new(plan) }))
+    Ok(Arc::new(ChunkTask {
+        partitioner,
+        is_atomic: atomic.is_some(),
+        rejects,
+        load,
+        ..ChunkTask::new(plan)
+    }))
 }
 
 impl PartFactory for ChunkSettings {

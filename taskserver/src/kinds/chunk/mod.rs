@@ -1,5 +1,6 @@
 //! `chunk`: runs the loop of `rowcall_chunk` as a task.
 
+mod atomic;
 mod context;
 mod definition;
 mod partition;

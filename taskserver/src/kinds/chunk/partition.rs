@@ -22,6 +22,10 @@ pub(super) const SUFFIX: &str = ".cut";
 /// The output to split by: the partitions' numbers, from 1.
 pub(super) const PARTITION: &str = "partition";
 
+/// The fault of a path that all partitions would share.
+pub(super) const NEEDS_OWN_FILE: &str =
+    "each partition writes a file of its own, so put {partition} in the path";
+
 /// The output that says where each partition begins and ends, as a JSON list.
 const BOUNDS: &str = "partition_bounds";
 

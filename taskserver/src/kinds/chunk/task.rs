@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::{BoxFuture, join_all};
 use rowcall_chunk::processors::Program;
 use rowcall_chunk::step::{Checkpoint, CommitRecordStore, Resources, StepPlan, Supervisor};
-use rowcall_chunk::{BlockingSession, ProcessorPlan};
+use rowcall_chunk::{BlockingSession, ProcessorPlan, RejectsPlan};
 use rowcall_common::load::LoadReport;
 use rowcall_common::progress::{Counts, Progress};
 use rowcall_common::task::{EARLIER_LOADS, Effect, Mode, Outcome};
@@ -17,6 +17,7 @@ use rowcall_record::{Fault, Result};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use super::atomic;
 use super::undo::{LoadPlan, stored_rows};
 use crate::attempt::{Attempt, AttemptResult, panic_message};
 use crate::kinds::fencing::{self, RaiseError, RecordLoss};
@@ -39,6 +40,9 @@ pub(crate) struct ChunkTask {
     pub(super) plan: Arc<StepPlan>,
     /// The task that divides the input, with the suffix of its name.
     pub(super) partitioner: Option<(&'static str, Arc<dyn TaskKind>)>,
+    /// Whether all chunks commit in one transaction.
+    pub(super) is_atomic: bool,
+    pub(super) rejects: Option<Arc<RejectsPlan>>,
     /// This is `None` unless the step may insert its rows twice, or has an `undo`.
     pub(super) load: Option<LoadPlan>,
 }
@@ -66,8 +70,8 @@ impl TaskKind for ChunkTask {
             else {
                 return AttemptResult::stopped(known);
             };
-            let (reporter, progress) =
-                (Reporter(attempt.clone(), Instant::now()), Progress::default());
+            let (began, progress) = (Instant::now(), Progress::default());
+            let reporter = Reporter { attempt: attempt.clone(), began, pauses: !self.is_atomic };
             let mut run = Tries {
                 task: self,
                 attempt,
@@ -92,7 +96,13 @@ impl TaskKind for ChunkTask {
 
 impl ChunkTask {
     pub fn new(plan: StepPlan) -> Self {
-        Self { plan: Arc::new(plan), partitioner: None, load: None }
+        Self {
+            plan: Arc::new(plan),
+            partitioner: None,
+            is_atomic: false,
+            rejects: None,
+            load: None,
+        }
     }
 
     pub fn with_load(self, load: Option<LoadPlan>) -> Self {
@@ -100,13 +110,20 @@ impl ChunkTask {
     }
 
     /// The sessions for the checkpoint and for the reader. It connects to sources in name order,
-    /// and never waits for a second connection to the same source, to avoid deadlock.
+    /// and never holds one connection while it waits for a second to the same source, to avoid
+    /// deadlock.
     async fn connect(&self, attempt: &Arc<Attempt>) -> (BlockingSession, Option<BlockingSession>) {
         let target = &self.plan.source;
         let wrap = |source, session| BlockingSession::for_reading(source, session, attempt.clone());
         match self.plan.reading_source() {
             None => (wrap(target, target.session().await), None),
             Some(source) if source.name() == target.name() => {
+                // The reader cannot share a connection whose transaction outlasts a chunk.
+                if self.is_atomic
+                    && let Some((first, second)) = target.two_sessions().await
+                {
+                    return (wrap(target, first), Some(wrap(source, second)));
+                }
                 let first = wrap(target, target.session().await);
                 let second = source.spare_session().map(|session| wrap(source, session));
                 (first.clone(), Some(second.unwrap_or(first)))
@@ -122,19 +139,24 @@ impl ChunkTask {
     }
 }
 
-/// Passes the loop's progress to an attempt that began at this time.
+/// Passes the loop's progress to an attempt.
 #[derive(Clone)]
-struct Reporter(Arc<Attempt>, Instant);
+struct Reporter {
+    attempt: Arc<Attempt>,
+    began: Instant,
+    /// An atomic task has no checkpoint to pause at before its end.
+    pauses: bool,
+}
 
 impl Supervisor for Reporter {
     fn should_stop(&self) -> bool {
-        self.0.should_pause() || self.0.end.is_cancelled()
+        self.pauses && self.attempt.should_pause() || self.attempt.end.is_cancelled()
     }
 
     fn report(&self, progress: &Progress) {
-        self.0.note_commits(progress.counts.commits);
-        let progress = Progress { elapsed: self.1.elapsed(), ..*progress };
-        *crate::lock(&self.0.progress) = Some(Box::new(progress));
+        self.attempt.note_commits(progress.counts.commits);
+        let progress = Progress { elapsed: self.began.elapsed(), ..*progress };
+        *crate::lock(&self.attempt.progress) = Some(Box::new(progress));
     }
 }
 
@@ -225,6 +247,9 @@ impl Tries<'_> {
             };
             if self.progress.counts.commits > counts.commits {
                 self.committed = Some(self.progress.counts);
+            } else {
+                // An atomic try has counted records that are now rolled back.
+                self.progress.counts = counts;
             }
             match tried {
                 Ok(true) => return self.completed(),
@@ -319,17 +344,26 @@ impl Tries<'_> {
         let (target, reading) =
             (BlockingSession { fence, ..self.target.clone() }, self.reading.clone());
         let (reporter, mut progress) = (self.reporter.clone(), self.progress);
+        let (is_atomic, rejects) = (self.task.is_atomic, self.task.rejects.clone());
         let closed = CancellationToken::new();
         let closing = closed.clone().drop_guard();
         let thread = run_blocking(&self.host.user_runtime, move || {
             let _closing = closing;
             let result = started.and_then(|()| {
+                if is_atomic {
+                    atomic::check_sessions(&target, reading.as_ref())?;
+                }
+                let rejects = rejects.map(|it| it.prepare(&target)).transpose()?;
                 let programs = programs.into_iter();
                 let step =
                     plan.assemble(Resources { target: target.clone(), reading, programs })?;
-                let mut store = CommitRecordStore::new(&target, plan.shares_transaction(), record);
-                let ended = step.run(from, &mut store, &reporter, &mut progress)?;
-                if ended { store.finish().map(|()| true) } else { Ok(false) }
+                let mut store = CommitRecordStore::new(&target, plan.shares_transaction(), record)
+                    .atomic(is_atomic);
+                if !step.run(from, &mut store, &reporter, &mut progress)? {
+                    return Ok(false);
+                }
+                rejects.map_or(Ok(()), |it| it.publish(progress.counts.skipped))?;
+                store.finish().map(|()| true)
             });
             Ok((result, progress))
         });

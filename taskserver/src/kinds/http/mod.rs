@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode};
-use rowcall_chunk::files::PathTemplate;
 use rowcall_common::task::{Effect, Outcome, Task};
 use rowcall_common::template::Template;
 use rowcall_common::text::{quoted, shorten};
@@ -166,8 +165,8 @@ impl HttpConfig {
         definition: &Definition<'_>,
         template: &mut impl FnMut(&str, std::ops::Range<usize>) -> Result<Template, FileError>,
     ) -> Result<Body, FileError> {
-        let root = definition.root(self.root.as_deref());
-        let file = self.file.as_deref().map(|path| PathTemplate::new(path, &root));
+        let file = self.file.as_deref().map(|it| definition.path(it, self.root.as_deref()));
+        let file = file.transpose()?;
         Ok(match (&self.json, file, &self.file_field, &self.form) {
             (None, None, None, None) => Body::None,
             (None, Some(file), None, None) => Body::File(file),

@@ -1,11 +1,13 @@
-//! Waiting for a file to be there, and to have stopped growing.
+//! Waiting for files to be there, and to be complete.
 
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rowcall_chunk::files::{FileVersion, LocatedFile, PathTemplate};
 use rowcall_common::{Params, params};
+use rowcall_config::Seconds;
 use tokio::task::JoinSet;
 
 use super::PollInterval;
@@ -15,14 +17,21 @@ use crate::kinds::ServerContext;
 #[derive(Clone)]
 pub(super) struct FileWait {
     pub path: Arc<PathTemplate>,
+    /// The marker file, which the sender writes after the others.
+    pub done: Option<Arc<PathTemplate>>,
     pub stable_for: Duration,
     pub every: Option<Duration>,
 }
 
-/// A file's name and version.
-type FileState = (String, FileVersion);
+type FileState = (LocatedFile, FileVersion);
 
 impl FileWait {
+    pub fn describe(&self, params: &Params) -> Result<String, String> {
+        let file = format!("the file {}", self.path.fill(params)?.name);
+        let Some(done) = &self.done else { return Ok(file) };
+        Ok(format!("{file} and the marker {}", done.fill(params)?.name))
+    }
+
     pub async fn wait(
         &self,
         params: &Params,
@@ -39,43 +48,91 @@ impl FileWait {
     /// `stable_for` is timed on this host's clock, since a copied file may keep an old mtime.
     async fn watch(self, params: Params, attempt: Arc<Attempt>) -> Result<Params, String> {
         let pace = PollInterval::new(self.every);
-        let (mut seen, mut since) = (Vec::new(), Instant::now());
-        // The path is resolved once, since that costs several times as much as checking it.
-        let only = self.path.only_match(&params)?;
-        let mut has_named_folder = false;
+        let mut files = Listing::new(&self.path, &params)?;
+        let mut markers = self.done.as_ref().map(|it| Listing::new(it, &params)).transpose()?;
+        let (mut seen, mut since, mut told) = (Vec::new(), Instant::now(), String::new());
         loop {
-            let is_absent =
-                only.as_ref().is_some_and(|path| matches!(path.try_exists(), Ok(false)));
-            let (found, folder) = if is_absent { (Vec::new(), None) } else { self.poll(&params)? };
-            if let Some(folder) = folder.filter(|_| found.is_empty() && !has_named_folder) {
-                // That a folder exists does not show that its files have arrived.
-                if only.is_some() {
-                    return Err(folder.not_a_file());
-                }
-                attempt.print(&format!("no file matches yet: {}\n", folder.not_a_file()));
-                has_named_folder = true;
-            }
-            if found != seen {
+            // The markers are listed first, so that all files that came before them are found.
+            let markers = markers.as_mut().map(|it| it.poll(&attempt)).transpose()?;
+            let mut found = files.poll(&attempt)?;
+            found.retain(|(file, _)| markers.iter().flatten().all(|it| it.0.name != file.name));
+            if !found.iter().map(identity).eq(seen.iter().map(identity)) {
                 (seen, since) = (found, Instant::now());
             }
-            let left = self.stable_for.saturating_sub(since.elapsed());
-            if !seen.is_empty() && left.is_zero() {
-                let names = params::list("found", seen.iter().map(|(name, _)| name.as_str()));
-                let names = names.map_err(|error| error.to_string())?;
-                return Ok(Params::from_iter([("found", names)]));
+            let (mut pause, left) = (pace.pause(), self.stable_for.saturating_sub(since.elapsed()));
+            if !seen.is_empty() {
+                let Some(reason) = self.reason_to_wait(&seen, markers.as_deref(), left) else {
+                    let names = params::list("found", seen.iter().map(|it| it.0.name.as_str()));
+                    let names = names.map_err(|error| error.to_string())?;
+                    return Ok(Params::from_iter([("found", names)]));
+                };
+                if reason != told {
+                    attempt.print(&format!("{reason}\n"));
+                    told = reason;
+                }
+                if !left.is_zero() {
+                    pause = pause.min(left);
+                }
             }
-            tokio::time::sleep(if seen.is_empty() { pace.pause() } else { pace.pause().min(left) })
-                .await;
+            tokio::time::sleep(pause).await;
         }
     }
 
-    /// Returns the files that match, and the first folder that matches.
-    fn poll(&self, params: &Params) -> Result<(Vec<FileState>, Option<LocatedFile>), String> {
+    /// Why files that are there may not be complete. `left` is what remains of `stable_for`.
+    fn reason_to_wait(
+        &self,
+        files: &[FileState],
+        markers: Option<&[FileState]>,
+        left: Duration,
+    ) -> Option<String> {
+        if let Some(markers) = markers {
+            let Some((marker, marked)) = markers.iter().max_by_key(|it| it.1.modified) else {
+                return Some("the file is there, but its marker is not".to_owned());
+            };
+            if let Some((file, _)) = files.iter().find(|it| it.1.modified > marked.modified) {
+                return Some(format!(
+                    "the marker {} is older than {}, so it does not show that this is complete",
+                    marker.name, file.name
+                ));
+            }
+        }
+        if !left.is_zero() {
+            let time = Seconds(self.stable_for);
+            return Some(format!("the file is there, and must not change for {time} (stable_for)"));
+        }
+        files.iter().find_map(|(file, _)| {
+            Some(format!("{} is still open for writing in {}", file.name, file.writer()?))
+        })
+    }
+}
+
+fn identity((file, version): &FileState) -> (&str, &FileVersion) {
+    (&file.name, version)
+}
+
+/// Lists the files that match one path.
+struct Listing<'a> {
+    path: &'a PathTemplate,
+    params: &'a Params,
+    /// The path is resolved once, since that costs several times as much as checking it.
+    only: Option<PathBuf>,
+    has_named_folder: bool,
+}
+
+impl<'a> Listing<'a> {
+    fn new(path: &'a PathTemplate, params: &'a Params) -> Result<Self, String> {
+        Ok(Self { path, params, only: path.only_match(params)?, has_named_folder: false })
+    }
+
+    fn poll(&mut self, attempt: &Attempt) -> Result<Vec<FileState>, String> {
         let (mut states, mut folder) = (Vec::new(), None);
-        for file in self.path.find_any(params)? {
+        if self.only.as_ref().is_some_and(|path| matches!(path.try_exists(), Ok(false))) {
+            return Ok(states);
+        }
+        for file in self.path.find_any(self.params)? {
             match file.version() {
                 Ok(it) if it.is_folder => folder = folder.or(Some(file)),
-                Ok(version) => states.push((file.name, version)),
+                Ok(version) => states.push((file, version)),
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     return Err(format!("{}: {error}", file.name));
                 }
@@ -83,6 +140,14 @@ impl FileWait {
                 Err(_) => {}
             }
         }
-        Ok((states, folder))
+        if let Some(folder) = folder.filter(|_| states.is_empty() && !self.has_named_folder) {
+            // That a folder exists does not show that its files have arrived.
+            if self.only.is_some() {
+                return Err(folder.not_a_file());
+            }
+            attempt.print(&format!("no file matches yet: {}\n", folder.not_a_file()));
+            self.has_named_folder = true;
+        }
+        Ok(states)
     }
 }

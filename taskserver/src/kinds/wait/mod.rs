@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use rowcall_chunk::files::PathTemplate;
 use rowcall_common::task::{Effect, Mode, Outcome};
 use rowcall_common::{Params, Timestamp};
 use rowcall_config::{FileError, Seconds};
@@ -21,8 +20,9 @@ use super::{ServerContext, TaskKind};
 use crate::attempt::{Attempt, AttemptResult};
 use crate::definitions::Definition;
 
-/// A file that is still being written must not pass for one that has arrived.
-const DEFAULT_STABLE_FOR: Duration = Duration::from_secs(2);
+/// An upload stalls for many seconds when packets are lost or its client connects again, and the
+/// process that receives it is often one that Rowcall cannot see.
+const DEFAULT_STABLE_FOR: Duration = Duration::from_secs(30);
 
 /// Polling begins at this interval, which doubles as the wait grows long.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(125);
@@ -32,6 +32,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 #[serde(deny_unknown_fields)]
 struct WaitConfig {
     file: Option<String>,
+    done: Option<String>,
     root: Option<String>,
     stable_for: Option<Seconds>,
     sql: Option<String>,
@@ -48,11 +49,12 @@ enum Wait {
 }
 
 pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
-    let WaitConfig { file, root, stable_for, sql, source, until, timezone, every } =
+    let WaitConfig { file, done, root, stable_for, sql, source, until, timezone, every } =
         definition.parse()?;
     let fault = |cause: String| definition.fault(definition.span(), cause);
     // Each optional key, with the key that it needs.
     let dependent_keys = [
+        ("done", done.is_some(), "file", file.is_some()),
         ("root", root.is_some(), "file", file.is_some()),
         ("stable_for", stable_for.is_some(), "file", file.is_some()),
         ("source", source.is_some(), "sql", sql.is_some()),
@@ -60,14 +62,19 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
         ("every", every.is_some(), "file or sql", until.is_none()),
     ];
     let every = every.map(|it| it.0.max(Duration::from_millis(10)));
-    let wait = match (file, sql, until) {
-        (Some(file), None, None) if file.ends_with('/') => {
-            let cause = format!("{file} is a folder; name a file in it, or all of them as {file}*");
+    let path = |path: &str| {
+        if path.ends_with('/') {
+            let cause = format!("{path} is a folder; name a file in it, or all of them as {path}*");
             return Err(fault(cause));
         }
+        definition.path(path, root.as_deref()).map(Arc::new)
+    };
+    let default_stable_for = if done.is_some() { Duration::ZERO } else { DEFAULT_STABLE_FOR };
+    let wait = match (file, sql, until) {
         (Some(file), None, None) => Wait::File(FileWait {
-            path: Arc::new(PathTemplate::new(&file, &definition.root(root.as_deref()))),
-            stable_for: stable_for.map_or(DEFAULT_STABLE_FOR, |it| it.0),
+            path: path(&file)?,
+            done: done.as_deref().map(path).transpose()?,
+            stable_for: stable_for.map_or(default_stable_for, |it| it.0),
             every,
         }),
         (None, Some(sql), None) => {
@@ -107,7 +114,7 @@ impl PollInterval {
 impl Wait {
     fn describe(&self, params: &Params) -> Result<String, String> {
         Ok(match self {
-            Self::File(file) => format!("the file {}", file.path.fill(params)?.name),
+            Self::File(file) => file.describe(params)?,
             Self::Query(query) => query.describe(params)?,
             Self::Until(until) => until.instant(params)?.to_string(),
         })

@@ -1,0 +1,44 @@
+//! What a task needs in order to write all its records in one transaction.
+
+use rowcall_chunk::BlockingSession;
+use rowcall_chunk::step::StepPlan;
+use rowcall_common::text::quoted;
+use rowcall_record::{Result, fail};
+
+/// Checks the definition of an atomic task.
+pub(super) fn check_plan(plan: &StepPlan, is_partitioned: bool) -> Result<()> {
+    if is_partitioned {
+        fail!(
+            "atomic does not go with partitions, since each partition is a task that commits by itself"
+        );
+    }
+    if plan.writers.iter().any(|it| it.is_user_code()) {
+        fail!("atomic needs a built-in writer, since a rust writer is outside the transaction");
+    }
+    let name = plan.source.name();
+    if plan.reading_source().is_some_and(|it| it.name() == name && !it.allows_two_sessions()) {
+        fail!(
+            "an atomic task reads on one connection while its transaction is open on another; \
+             give the source {} a max_connections of 2 or more",
+            quoted(name)
+        );
+    }
+    Ok(())
+}
+
+/// Fails if the reader's query would wait for the transaction, which waits for the reader.
+pub(super) fn check_sessions(
+    target: &BlockingSession,
+    reading: Option<&BlockingSession>,
+) -> Result<()> {
+    if reading.is_some_and(|it| it.source.address() == target.source.address())
+        && target.call(async |it| it.writer_blocks_readers().await)?
+    {
+        fail!(
+            "an atomic task cannot read the source {} while its own transaction locks it; \
+             run `PRAGMA journal_mode = WAL` on that database once",
+            quoted(target.source.name())
+        );
+    }
+    Ok(())
+}
