@@ -85,18 +85,19 @@ impl<'a> Typing<'a> {
         has_value
     }
 
-    /// Whether the row has a name on top of a column of values that begins only there.
-    pub fn begins_table(
+    /// The row's texts that stand on top of a column of values which begins only there.
+    pub fn labels<'r>(
         &self,
         above: &[SampleRecord],
-        row: &SampleRecord,
+        row: &'r SampleRecord,
         below: &[SampleRecord],
-    ) -> bool {
-        row.row.iter().enumerate().any(|(at, cell)| {
-            self.of_cell(cell.text) == Some(CellType::Text)
-                && self.of_column(below, at).is_some_and(|column| {
-                    column != CellType::Text && self.of_column(above, at) != Some(column)
+    ) -> Vec<&'r str> {
+        let is_label = |(at, text): &(usize, &str)| {
+            self.of_cell(text) == Some(CellType::Text)
+                && self.of_column(below, *at).is_some_and(|column| {
+                    column != CellType::Text && self.of_column(above, *at) != Some(column)
                 })
-        })
+        };
+        row.row.iter().map(|it| it.text).enumerate().filter(is_label).map(|it| it.1).collect()
     }
 }

@@ -49,6 +49,10 @@ impl SampleRecord {
         (0..self.row.len()).rfind(|index| !is_empty(self.row.get(*index))).map_or(0, |it| it + 1)
     }
 
+    fn filled_fields(&self) -> usize {
+        self.row.iter().filter(|it| !is_empty(*it)).count()
+    }
+
     /// Whether it is a row of so many fields, apart from empty ones behind them.
     fn fits(&self, width: usize) -> bool {
         let padded = self.used_width()..self.row.len();
@@ -62,8 +66,8 @@ impl SampleRecord {
 
     /// Like [`matches`](Self::matches), but 0 if so few might match by chance.
     fn significant_matches(&self, names: &[String]) -> usize {
-        let (found, filled) = (self.matches(names), self.row.iter().filter(|it| !is_empty(*it)));
-        if found > 1 || self.could_be_header() && found * 2 >= filled.count() { found } else { 0 }
+        let (found, filled) = (self.matches(names), self.filled_fields());
+        if found > 1 || self.could_be_header() && found * 2 >= filled { found } else { 0 }
     }
 
     fn could_be_header(&self) -> bool {
@@ -151,6 +155,31 @@ fn seek_header(records: &[SampleRecord], known: &[String]) -> (usize, bool) {
         _ => header.follows_empty_row && has_numeric_column(header, below),
     };
     (index, is_certain)
+}
+
+/// A row of names below the header, which makes a title of what stands above it.
+fn second_header<'a>(
+    header: &SampleRecord,
+    below: &'a [SampleRecord],
+    typing: &Typing<'_>,
+) -> Option<&'a SampleRecord> {
+    let is_header = |index: &usize| {
+        let (above, row, rest) = (&below[..*index], &below[*index], &below[index + 1..]);
+        let is_double_spaced = rest.get(1).is_some_and(|it| it.follows_empty_row);
+        let is_set_apart = row.follows_empty_row && !is_double_spaced
+            || !header.could_be_header()
+            || above.is_empty() && header.filled_fields() < row.filled_fields();
+        if !(is_set_apart || above.is_empty())
+            || !row.could_be_header()
+            || row.raw.trim() == header.raw.trim()
+        {
+            return false;
+        }
+        // A record may have a word such as `n/a` for its missing values, but hardly two such words.
+        let labels = typing.labels(above, row, rest);
+        labels.iter().any(|label| is_set_apart || *label != labels[0])
+    };
+    (0..below.len()).find(is_header).map(|index| &below[index])
 }
 
 fn two_headers(first: &SampleRecord, second: &SampleRecord) -> Fault {
@@ -258,16 +287,18 @@ impl Candidate {
         } else if !options.seek_header {
             return Ok(());
         }
-        let is_header = |index: &usize| {
-            let (above, row, rest) = (&below[..*index], &below[*index], &below[index + 1..]);
-            let is_double_spaced = rest.get(1).is_some_and(|it| it.follows_empty_row);
-            (row.follows_empty_row && !is_double_spaced || !header.could_be_header())
-                && row.could_be_header()
-                && row.raw.trim() != header.raw.trim()
-                && typing.begins_table(above, row, rest)
-        };
-        if let Some(index) = (0..below.len()).find(is_header) {
-            return Err(two_headers(header, &below[index]));
+        if let Some(second) = second_header(header, below, typing) {
+            return Err(two_headers(header, second));
+        } else if let Some((first, rest)) = below.split_first()
+            && header.row.len() > 1
+            && (1..=typing.labels(&[], first, rest).len()).contains(&first.filled_fields())
+        {
+            fail!(
+                "line {0} has only texts above columns of values, like a row of units; give the reader \
+                 skip_lines = {0}, header = false and the names as fields, or skip_lines = {1} if it is a record",
+                first.end.1,
+                line - 1
+            );
         }
         if let Some(delimiter) = splitting.filter(|_| header.row.len() == 1) {
             fail!(

@@ -32,7 +32,7 @@ fn a_first_record_is_not_taken_for_the_header() {
         SHOPS,
         "2026-04-13,Shop A,12.50\n",
         "7\n8\n",
-        "Ann;1.234,50;\nBob;7,00;x\n",
+        "Ann;1.234,50;\nBob;7;x\nCy;8;y\n",
         "6/12/15,Ann\r6/13/15,Bob\r",
         "13 Apr 2026,Ann\n14 Apr 2026,Bob\n",
         "Ann,true\nBob,false\n",
@@ -67,15 +67,20 @@ fn a_title_is_not_taken_for_the_header() {
     for (title, lines) in [
         ("Account,DE01,EUR\nFrom,2026-04-01,\n\n", 3),
         ("Report,2026-04-30,EUR\n", 1),
+        ("Booking,,Values\n", 1),
+        ("Bank,Branch,Town\n", 1),
         ("Bank,Branch,Town,Country\n\n", 2),
     ] {
         let text = format!("{title}date,text,amount\n{SHOPS}");
         assert_refused(csv("", &text), &format!("skip_lines = 0 for the first or {lines} for"));
         assert_eq!(csv(&format!(", skip_lines = {lines}"), &text), SHOP_RECORDS);
-        assert_eq!(read_for("date text amount", CSV, &text), SHOP_RECORDS);
+        let known = read_for("date text amount", CSV, &text);
+        assert!(if lines == 1 { known.contains("skip_lines") } else { known == SHOP_RECORDS });
     }
     assert_refused(csv("", &format!("Statement\n\n{SHOPS}")), "skip_lines");
     assert_refused(csv("", "Statement\n\namount\n5\n7\n"), "skip_lines");
+    assert_refused(csv("", &format!("date,text,amount\n,,EUR\n{SHOPS}")), "a row of units");
+    assert_eq!(csv("", "a,b,c\nx,n/a,n/a\ny,1,2\n"), "a=x b=n/a c=n/a|a=y b=1 c=2");
     assert_eq!(csv("", "amount\n12,50\n7,25\n"), "amount=12,50|amount=7,25");
     assert_eq!(csv("", "a,b\nx,1\n\ny,n/a\nz,2\n"), "a=x b=1|a=y b=n/a|a=z b=2");
 }
@@ -242,8 +247,8 @@ fn a_line_that_may_be_laid_out_in_bytes_is_refused() {
         assert!(gbk(", widths_in = 'bytes'", text).ends_with(right));
     }
     assert_refused(fixed("", "Müll 1250     \n".as_bytes()), "widths_in");
-    assert_refused(fixed("", "张三  1250     \n".as_bytes()), "a wide character counts twice");
-    for text in ["张三    1250     \n", "张三    1250\n", "Ann   0001 \n张三    1250 \n"] {
+    assert_refused(fixed("", "A张三 1250     \n".as_bytes()), "a wide character counts twice");
+    for text in ["张三    1250     \n", "张三    1250\n", "Ann   0001  \n张三    1250  \n"] {
         assert!(gbk("", text).ends_with(right), "{text:?}");
         assert!(fixed("", text.as_bytes()).ends_with(right), "{text:?}");
     }
