@@ -46,6 +46,7 @@ declare namespace Api {
     reason: string;
     result: string | null;
     target: string;
+    write_again: boolean;
   };
   type Day = {
     date: string;
@@ -224,6 +225,7 @@ declare namespace Api {
   type Rerun = {
     amended: string[];
     done: number;
+    earlier_rows: string[];
     left: number | null;
     name: string;
     path: string;

@@ -21,6 +21,7 @@ on_databases!([sqlite]:
     an_ancestor_undoes_only_if_it_runs,
     work_that_repeats_harmlessly_is_not_refused,
     a_finally_node_and_a_refresh_are_guarded_too,
+    a_refresh_loses_no_count,
     a_jobs_chunk_step_is_guarded,
     a_jobs_writer_can_be_undone,
     faulty_declarations_are_refused,
@@ -287,6 +288,33 @@ fn a_finally_node_and_a_refresh_are_guarded_too(p: &Project) {
     p.fail("f/a");
     assert_eq!(p.run("f", "closing", "day=1"), "FAILED");
     assert_mentions(&p.order("f", "RESTART", "", ""), &["finally/1 has committed 6 rows"]);
+}
+
+fn a_refresh_loses_no_count(p: &Project) {
+    prepare(p);
+    define(p, "LOAD", &stamped(BY_KEY));
+    p.map("renamed").step("a", "LOAD");
+    p.map("inner").step("a", "LOAD");
+    let map = p.map("m");
+    let (flat, nested) = (map.step("flat", "LOAD"), map.submap("nested", "inner"));
+    flat.splitby("day");
+    nested.splitby("day").after("flat");
+    map.step("last", "WORK").after("nested");
+    p.serve();
+    assert_eq!(p.run("renamed", "renamed", "day=1"), "FAILED");
+    p.sql("UPDATE bt_treenodemaprela SET relaid = 'b' WHERE nodemapid = 'renamed'; DELETE FROM t");
+    let refusal = p.rowcall(&["restart", "renamed", "--refresh"]).exits(1);
+    assert_mentions(&refusal, &["a has committed 4 rows", "--write-again"]);
+
+    // Steps that have completed are split by something else from now on.
+    mend(p);
+    p.fail("e/last");
+    assert_eq!((p.run("e", "m", "day=1;2,one=1"), p.count("t")), ("FAILED".into(), 24));
+    p.mend("e/last");
+    flat.splitby("one");
+    nested.splitby("one");
+    assert_eq!((restart(p, &["--refresh"]), p.count("t")), ("COMPLETED".into(), 24));
+    assert_eq!((restart(p, &["flat"]), p.count("t")), ("COMPLETED".into(), 12));
 }
 
 /// Stops the server after it has committed four rows of the event, of which it has told nobody.

@@ -3,9 +3,10 @@
 use rowcall_testkit::{Project, on_databases, on_every_database};
 
 use crate::chunk_support::{define, ids};
+use crate::kind_http::{Web, header};
 
 on_every_database!(sql_has_the_tasks_keys);
-on_databases!([sqlite]: templates_have_the_tasks_keys);
+on_databases!([sqlite]: templates_have_the_tasks_keys, a_request_has_the_tasks_keys);
 
 const KEYS: &str = ":rowcall_event, :rowcall_path, :rowcall_task_key";
 
@@ -52,4 +53,17 @@ fn templates_have_the_tasks_keys(p: &Project) {
     p.serve();
     assert_eq!(p.run("e", "m", ""), "COMPLETED");
     assert_eq!(p.read("out/e.csv"), "id,at\n1,a\n");
+}
+
+fn a_request_has_the_tasks_keys(p: &Project) {
+    let web = Web::start();
+    let keys = "headers = { x-key = '{rowcall_task_key}' }";
+    web.task(p, "CALL", "/{rowcall_event}/{rowcall_path}", keys, "maxattempts = 1");
+    p.controller();
+    p.spawn(p.command(&["taskserver"]).env("NO_PROXY", "127.0.0.1"));
+    p.submit("e", "CALL", "");
+    let request = web.answer("200 OK", "");
+    assert!(request.contains(" /e/a "), "{request}");
+    assert_eq!(header(&request, "x-key"), header(&request, "idempotency-key"));
+    assert_eq!(p.ended("e"), "COMPLETED");
 }

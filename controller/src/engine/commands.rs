@@ -62,9 +62,9 @@ pub(crate) fn apply_command(
     match (command.verb, run.status) {
         (Verb::Refresh, status) => {
             command.check_status(status)?;
-            let loads = context.loads.unwrap_or_else(|| run.loads());
+            let (loads, old) = (context.loads.unwrap_or_else(|| run.loads()), run.plan.clone());
             run.refresh(context.current_plan.ok_or("the event's map is unknown")??)?;
-            run.account_for_refresh(loads);
+            run.account_for_refresh(loads, &old);
             Ok(())
         }
         (Verb::Restart, EventStatus::Rejected) => {

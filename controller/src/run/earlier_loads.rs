@@ -17,10 +17,14 @@ use super::loads::Load;
 use super::node::Node;
 use super::view::WorkAhead;
 use super::{NodeId, ParsedCommand, ROOT, Result, Run, scope_paths};
-use crate::plan::{Body, Relation, Rerun};
+use crate::plan::{Body, Plan, Relation, Rerun};
 
 /// How many steps a refusal names.
 const NAMED_STEPS: usize = 3;
+
+/// The `replaced_in` of a load whose node stays finished, but no longer has it on its own account.
+/// No task is given it until a restart runs that node again.
+const NOT_REPLACED: u32 = 0;
 
 /// The scopes in memory, by path.
 type ScopeIndex = FxHashMap<Text, u32>;
@@ -80,7 +84,9 @@ impl Run {
     pub(super) fn add_earlier_loads(&mut self, loads: Vec<EarlierLoad>) {
         let mut by_step = BTreeMap::<Text, Vec<EarlierLoad>>::new();
         for load in loads {
-            by_step.entry(step_of(&load.path)).or_default().push(load);
+            let is_replaced = load.replaced_in != NOT_REPLACED;
+            let step = if is_replaced { step_of(&load.path) } else { Text::default() };
+            by_step.entry(step).or_default().push(load);
         }
         for (step, loads) in by_step {
             let mut json = serde_json::to_string(&loads).expect("loads are always JSON");
@@ -94,16 +100,72 @@ impl Run {
         }
     }
 
-    /// Keeps those of the loads from before a refresh that it has made new work. The next restart
-    /// decides about them.
-    pub fn account_for_refresh(&mut self, before: Vec<Load>) {
-        let scopes = self.scope_index();
-        let replaced = before.into_iter().filter_map(|Load { whole, .. }| {
-            let partial_splits = self.partial_splits(&self.place(&whole.path, &scopes))?;
-            Some(EarlierLoad { replaced_in: self.execution + 1, partial_splits, ..whole })
-        });
-        let replaced = replaced.collect();
-        self.add_earlier_loads(replaced);
+    /// Keeps those of the loads from before a refresh that their nodes have forgotten. The next
+    /// restart decides about them.
+    pub fn account_for_refresh(&mut self, before: Vec<Load>, old: &Plan) {
+        let (scopes, mut kept) = (self.scope_index(), Vec::new());
+        let (next, added) = (self.execution + 1, added_tasks(old, &self.plan));
+        let dropped = self.unsaved.dropped_scopes.clone();
+        for Load { whole: mut load, .. } in before {
+            let place = self.place(&load.path, &scopes);
+            if let Some(partial_splits) = self.partial_splits(&place) {
+                kept.push(EarlierLoad { replaced_in: next, partial_splits, ..load });
+            } else if !self.has_step(&load.path) {
+                // If a new step runs the same task, this one may only have been renamed or moved.
+                // No definition can undo it, since no task will be of its step.
+                let is_moved = load.origin.definition.take().is_some_and(|it| added.contains(&it));
+                if is_moved && !load.is_unsettled && load.origin.undo != Undo::Needless {
+                    load.origin.undo = Undo::Undeclared;
+                    kept.push(EarlierLoad { replaced_in: next, ..load });
+                }
+            } else if let Place::Started(id) = place {
+                let has_values = self.node(id).is_some_and(|node| node.cache.values.is_some());
+                if self.spec(id).is_none() || !(has_values || load.values.is_empty()) {
+                    self.edit(id).state.written = None;
+                    kept.push(EarlierLoad { replaced_in: NOT_REPLACED, ..load });
+                }
+            } else if dropped.iter().any(|prefix| load.path.starts_with(prefix.as_str())) {
+                kept.push(EarlierLoad { replaced_in: NOT_REPLACED, ..load });
+            }
+        }
+        self.add_earlier_loads(kept);
+    }
+
+    fn has_step(&self, path: &str) -> bool {
+        path::parse(&step_of(path)).is_some_and(|steps| self.plan.check_path(&steps).is_ok())
+    }
+
+    /// Takes out the kept loads, as those whose steps have yet to run, and the others.
+    fn sort_earlier_loads(
+        &mut self,
+        scopes: &ScopeIndex,
+    ) -> Result<(Vec<EarlierLoad>, Vec<EarlierLoad>)> {
+        let (mut due, mut others) = (Vec::new(), Vec::new());
+        for mut load in self.take_earlier_loads()? {
+            let place = self.place(&load.path, scopes);
+            let stays_finished = match place {
+                Place::Past => load.replaced_in != self.execution || self.has_step(&load.path),
+                Place::Started(id) => self.node(id).is_some_and(Node::ended_well),
+                Place::Unstarted(_) | Place::NewBranch(_) => false,
+            };
+            if stays_finished {
+                others.push(EarlierLoad { replaced_in: NOT_REPLACED, ..load });
+                continue;
+            }
+            let splits = self.partial_splits(&place);
+            if load.replaced_in == NOT_REPLACED {
+                let own = || match place {
+                    Place::Started(id) => self.splits_around(Some(id)),
+                    _ => Vec::new(),
+                };
+                (load.replaced_in, load.partial_splits) =
+                    (self.execution, splits.unwrap_or_else(own));
+            } else if let Some(splits) = splits {
+                load.partial_splits.retain(|name| splits.contains(name));
+            }
+            due.push(load);
+        }
+        Ok((due, others))
     }
 
     /// Refuses a restart that has just been applied if it would write committed rows again. `before`
@@ -116,21 +178,7 @@ impl Run {
         command: &ParsedCommand,
     ) -> Result {
         let scopes = self.scope_index();
-        let (mut due, mut kept) = (Vec::new(), Vec::new());
-        for mut load in self.take_earlier_loads()? {
-            match self.place(&load.path, &scopes) {
-                Place::Past => kept.push(load),
-                Place::Started(id) if self.node(id).is_some_and(Node::ended_well) => {
-                    kept.push(load)
-                }
-                place => {
-                    if let Some(splits) = self.partial_splits(&place) {
-                        load.partial_splits.retain(|name| splits.contains(name));
-                    }
-                    due.push(load);
-                }
-            }
-        }
+        let (mut due, mut kept) = self.sort_earlier_loads(&scopes)?;
         // A preview applies a refresh without storing it, and so finds the refresh's loads twice.
         let identity = |it: &EarlierLoad| (it.path.clone(), it.generation, it.is_unsettled);
         let refreshed: FxHashSet<_> =
@@ -325,6 +373,15 @@ impl Run {
             }
         }
     }
+}
+
+/// The definitions of the tasks that steps of the new plan run, which the old plan does not have.
+fn added_tasks(old: &Plan, new: &Plan) -> FxHashSet<Text> {
+    let steps = |plan: &Plan| -> FxHashSet<(Text, Text, Text)> {
+        let all = plan.maps.iter().flat_map(|map| map.relations.iter().map(move |it| (map, it)));
+        all.map(|(map, it)| (map.id.clone(), it.key.clone(), plan.name_of(it).into())).collect()
+    };
+    steps(new).difference(&steps(old)).map(|(.., name)| format!("tasks.{name}").into()).collect()
 }
 
 /// Whether a job would run a step or task of this name from its start, before the step at `path`.
