@@ -117,6 +117,20 @@ pub struct Source {
     /// The URL, or why it cannot be expanded. That fails only a process that uses the source.
     pub url: Result<String, String>,
     pub max_connections: Option<NonZeroU32>,
+    /// The zone of its sessions, in place of the database's own.
+    pub timezone: Option<String>,
+}
+
+const NO_URL: &str = "it has no url";
+
+impl Source {
+    fn at(url: &str) -> Self {
+        Self { url: Ok(url.to_owned()), max_connections: None, timezone: None }
+    }
+
+    fn lacks_url(&self) -> bool {
+        self.url.as_ref().is_err_and(|cause| cause == NO_URL)
+    }
 }
 
 impl Default for Settings {
@@ -208,7 +222,7 @@ impl Settings {
         settings.database_is_assumed = !names_database
             && database.is_none()
             && settings.database.is_empty()
-            && !sources.contains_key("default");
+            && sources.get("default").is_none_or(Source::lacks_url);
         if let Some(database) = database {
             settings.database = database.to_owned();
         } else if settings.database.is_empty() {
@@ -217,8 +231,10 @@ impl Settings {
         if settings.lease.0 < SHORTEST_LEASE {
             return Err(fault_at("lease", "lease must be at least 1s".to_owned()));
         }
-        let own = Source { url: Ok(settings.database.clone()), max_connections: None };
-        sources.entry("default".to_owned()).or_insert(own);
+        let own = sources.entry("default".to_owned()).or_insert(Source::at(&settings.database));
+        if own.lacks_url() {
+            own.url = Ok(settings.database.clone());
+        }
         settings.console.expand_tokens(&mut variables);
         Ok(Self { sources, secret_variables: variables.used().clone(), ..settings })
     }
@@ -275,8 +291,7 @@ fn override_sources(sources: &mut BTreeMap<String, Source>, variables: &Variable
         let known =
             sources.keys().find(|name| is_variable_for(variable, &format!("sources.{name}")));
         let name = known.cloned().unwrap_or_else(|| rest.trim_start_matches('_').to_lowercase());
-        let max_connections = sources.get(&name).and_then(|source| source.max_connections);
-        sources.insert(name, Source { url: Ok(url.to_owned()), max_connections });
+        sources.entry(name).or_insert(Source::at(url)).url = Ok(url.to_owned());
     }
 }
 
@@ -321,22 +336,24 @@ impl<'de> Deserialize<'de> for Source {
             type Value = Source;
 
             fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str("a URL, or a table with url and max_connections")
+                f.write_str("a URL, or a table with url, max_connections and timezone")
             }
 
             fn visit_str<E: de::Error>(self, url: &str) -> Result<Source, E> {
-                Ok(Source { url: Ok(url.to_owned()), max_connections: None })
+                Ok(Source::at(url))
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Source, A::Error> {
                 #[derive(Deserialize)]
                 #[serde(deny_unknown_fields)]
                 struct Table {
-                    url: String,
+                    url: Option<String>,
                     max_connections: Option<NonZeroU32>,
+                    timezone: Option<String>,
                 }
-                let table = Table::deserialize(MapAccessDeserializer::new(map))?;
-                Ok(Source { url: Ok(table.url), max_connections: table.max_connections })
+                let Table { url, max_connections, timezone } =
+                    Table::deserialize(MapAccessDeserializer::new(map))?;
+                Ok(Source { url: url.ok_or_else(|| NO_URL.to_owned()), max_connections, timezone })
             }
         }
 

@@ -18,8 +18,8 @@ use std::path::Path;
 pub use class::{Classify, ErrorClass};
 pub use error::{ConnectError, describe, describe_with_details};
 pub use mysql::{Isolation, MySql};
-pub use postgres::Postgres;
 pub use postgres::copy::{BINARY_COPY_HEADER, copy_statement};
+pub use postgres::{Postgres, ServerDefaults};
 pub use sqlite::Sqlite;
 
 use self::error::Result;

@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::error::{ConnectError, Result, bad_url, failed};
 use crate::options::{CONNECT_TIMEOUT, STATEMENT_CACHE, option, server_url, with_timeout};
-use crate::tls::{Stream, Tls, tls_error};
+use crate::tls::{Stream, Tls, Trust, tls_error};
 use crate::tunnel::{self, LocalSocket};
 
 const KEYS: &[&str] = &["socket", "ssl-ca", "ssl-cert", "ssl-key", "ssl-mode"];
@@ -48,7 +48,7 @@ impl MySql {
         let mode = option(&url, "ssl-mode").map(|_| options.get_ssl_mode());
         let ca = file("ssl-ca").filter(|_| !matches!(mode, Some(MySqlSslMode::Disabled)));
         let tls = ca.map(|ca| Tls {
-            ca,
+            trust: Trust::File(ca),
             client_certificate: file("ssl-cert"),
             client_key: file("ssl-key"),
             is_required: !matches!(mode, Some(MySqlSslMode::Preferred)),
@@ -62,6 +62,13 @@ impl MySql {
     pub(crate) fn login(&self) -> String {
         let it = &self.options;
         format!("mysql://{}@{}:{}", it.get_username(), it.get_host(), it.get_port())
+    }
+
+    /// Keeps the driver from changing the time zone and `sql_mode` that the server gives a session.
+    pub fn with_server_defaults(mut self) -> Self {
+        let options = self.options.timezone(None).pipes_as_concat(false);
+        self.options = Box::new(options.no_engine_substitution(false));
+        self
     }
 
     pub async fn connect(&self) -> Result<MySqlConnection> {

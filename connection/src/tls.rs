@@ -1,4 +1,4 @@
-//! TLS that trusts one file of CA certificates, and nothing else.
+//! TLS that Rowcall sets up itself. Unlike the driver's, it can trust one file of CAs alone.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -21,11 +21,20 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
-/// The TLS settings of a URL that names a CA. The files are read for each connection, so that
+/// Who must have signed the server's certificate.
+#[derive(Clone)]
+pub enum Trust {
+    File(PathBuf),
+    SystemRoots,
+    /// The URL asks for encryption without a check.
+    Anyone,
+}
+
+/// The TLS settings of a URL. The files are read for each connection, so that
 /// renewed certificates need no restart.
 #[derive(Clone)]
 pub struct Tls {
-    pub ca: PathBuf,
+    pub trust: Trust,
     pub client_certificate: Option<PathBuf>,
     pub client_key: Option<PathBuf>,
     /// Whether a server that offers no TLS is refused.
@@ -47,10 +56,13 @@ impl Tls {
         let name = ServerName::try_from(host.to_owned()).map_err(tls_error)?;
         match TlsConnector::from(Arc::new(self.config()?)).connect(name, stream).await {
             Ok(stream) => Ok(Box::new(stream)),
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(tls_error(format!(
-                "{error}; the server's certificate is checked against {} alone",
-                self.ca.display()
-            ))),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => match &self.trust {
+                Trust::File(ca) => Err(tls_error(format!(
+                    "{error}; the server's certificate is checked against {} alone",
+                    ca.display()
+                ))),
+                _ => Err(tls_error(error)),
+            },
             Err(error) => Err(error.into()),
         }
     }
@@ -58,10 +70,16 @@ impl Tls {
     fn config(&self) -> sqlx::Result<ClientConfig> {
         #[allow(deprecated, reason = "the database drivers bring this provider, and one is enough")]
         let provider = rustls::crypto::ring::default_provider();
-        let (trusted, mut roots) = (certificates(&self.ca)?, RootCertStore::empty());
+        let trusted = match &self.trust {
+            Trust::File(ca) => certificates(ca)?,
+            Trust::SystemRoots => rustls_native_certs::load_native_certs().certs,
+            Trust::Anyone => Vec::new(),
+        };
+        let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
         let algorithms = provider.signature_verification_algorithms;
-        let verifier = Verifier { trusted, roots, algorithms, checks_host: self.checks_host };
+        let (checks_signer, checks_host) = (!matches!(self.trust, Trust::Anyone), self.checks_host);
+        let verifier = Verifier { trusted, roots, algorithms, checks_signer, checks_host };
         let builder = ClientConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()
             .map_err(tls_error)?
@@ -101,6 +119,7 @@ struct Verifier {
     trusted: Vec<CertificateDer<'static>>,
     roots: RootCertStore,
     algorithms: WebPkiSupportedAlgorithms,
+    checks_signer: bool,
     checks_host: bool,
 }
 
@@ -113,6 +132,9 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        if !self.checks_signer {
+            return Ok(ServerCertVerified::assertion());
+        }
         let parsed = ParsedCertificate::try_from(certificate)?;
         let (roots, algorithms) = (&self.roots, self.algorithms.all);
         let signed = verify_server_cert_signed_by_trust_anchor(

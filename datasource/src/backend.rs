@@ -9,10 +9,11 @@ use sqlx::error::DatabaseError;
 use crate::error::{Error, Rejection, Result};
 use crate::fence::{CommitState, Fence, StateChange};
 use crate::outputs::Outputs;
-use crate::query::QueryColumn;
+use crate::query::{Query, QueryColumn};
 use crate::script::{Parameter, Script, Statement};
 use crate::syntax::Syntax;
 use crate::table::{Insert, Table, TableName};
+use crate::zone::Timezone;
 
 /// One connection to one kind of database. No method has a default.
 ///
@@ -27,6 +28,14 @@ pub(crate) trait Backend: Sized {
 
     /// Sets a new session up. Returns what tells its server from others behind the same address.
     async fn initialize(&mut self) -> Result<String>;
+
+    /// Gives a new session the settings that the database's own client would have, but for the
+    /// source's `timezone`. Returns the name of the session's zone, unless that is UTC.
+    async fn settle(&mut self, timezone: Option<&Timezone>) -> Result<Option<String>>;
+
+    /// Respells instants for a statement, which may take them as times in the session's zone.
+    /// Returns `None` if the rows will do as they are.
+    async fn localize(&mut self, rows: &[&Row]) -> Result<Option<Vec<Row>>>;
 
     /// Follows a script or a query that has succeeded. `was_dml` tells whether it only read or
     /// changed rows. Returns whether the connection is as good as new.
@@ -75,7 +84,22 @@ pub(crate) trait Backend: Sized {
     async fn describe_query(&mut self, sql: &str, lock: &Fence) -> Result<Vec<QueryColumn>>;
 
     /// Like [`Backend::fetch`] for one query, in a transaction of its own under the fence's lock.
-    async fn read_page(&mut self, sql: &str, lock: &Fence, sink: RowSink<'_>) -> Result<()>;
+    async fn read_page(
+        &mut self,
+        query: &Query,
+        sql: &str,
+        lock: &Fence,
+        sink: RowSink<'_>,
+    ) -> Result<()>;
+
+    /// Checks and mends the rows that `sql` has given. Returns `false` if they must be read again.
+    async fn check_page(
+        &mut self,
+        query: &Query,
+        sql: &str,
+        lock: &Fence,
+        rows: &mut [Row],
+    ) -> Result<bool>;
 
     /// Begins a transaction under the fence's lock, locks the row that `select` finds, and sets
     /// the savepoint `rowcall`. Returns whether there was such a row.

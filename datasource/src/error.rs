@@ -37,6 +37,9 @@ pub enum Error {
     Aborted,
     #[error("the outputs cannot be kept: {0}")]
     Outputs(String),
+    /// The database cannot do exactly what is asked. The text says what to change.
+    #[error("{0}")]
+    Unfit(String),
     #[error(
         "the task's transaction was ended before its last statement, by a ROLLBACK in a procedure \
          or by a later attempt"

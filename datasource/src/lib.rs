@@ -17,12 +17,14 @@ mod query;
 mod script;
 mod session;
 mod sources;
+mod special;
 mod sqlite;
 mod syntax;
 mod table;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod zone;
 
 pub use error::{Error, Rejection, Result};
 pub use fence::{CommitKey, CommitRecord, CommitState, Fence};
@@ -34,3 +36,4 @@ pub use session::{DataSource, Fencing, Session, Skipped, SkippedRow};
 pub use sources::{SourceError, Sources};
 pub use syntax::DEFAULT;
 pub use table::{Choices, Column, Insert, Table};
+pub use zone::Timezone;

@@ -1,5 +1,8 @@
 //! A user's query: the SQL that reads it in pages by a key, and the values of its rows.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
 use rowcall_record::{ColumnType, DeclaredType, Kind, Row, Value, is_number};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -24,6 +27,8 @@ pub struct Query {
     pub(crate) columns: Vec<QueryColumn>,
     /// The columns that order the rows and tell them apart.
     pub key: Vec<usize>,
+    /// How long a key must be sorted whole, in a database that sorts by a prefix.
+    pub(crate) sorted_key_bytes: Arc<AtomicUsize>,
 }
 
 #[derive(Debug, Default)]
@@ -41,10 +46,10 @@ pub(crate) struct QueryColumn {
     /// The name of its type, in lower case.
     pub declared: String,
     pub holds: ColumnType,
-    /// What must follow its name in the select list, so that its text is exact and plain.
-    pub cast: &'static str,
-    /// Whether it is a 32-bit float that the database widens to a double before comparing.
-    pub is_widened: bool,
+    /// How to select it so that its text is exact and plain. `{}` stands for its name.
+    pub selected: &'static str,
+    /// Spells a key's value, if the database would misread its usual literal.
+    pub key_literal: fn(Value<'_>) -> Option<String>,
     /// Whether it sorts in another order than it compares in.
     pub is_misordered: bool,
 }
@@ -58,8 +63,8 @@ impl QueryColumn {
             name,
             declared: parsed.text,
             holds,
-            cast: "",
-            is_widened: false,
+            selected: "{}",
+            key_literal: |_| None,
             is_misordered: false,
         }
     }
@@ -87,19 +92,21 @@ impl Query {
     }
 
     fn select_list(&self) -> String {
-        let selected = |it: &QueryColumn| format!("q.{}{}", self.syntax.name(&it.name), it.cast);
+        let selected = |it: &QueryColumn| {
+            it.selected.replace("{}", &format!("q.{}", self.syntax.name(&it.name)))
+        };
         self.columns.iter().map(selected).collect::<Vec<_>>().join(", ")
     }
 
     /// The condition that a row's key equals `key`, or lies beyond it if `sign` is `<` or `>`.
     fn compare(&self, sign: &str, key: &Key) -> String {
         let literal = |(index, (kind, text)): (&usize, &(Kind, String))| {
-            let (column, mut sql) = (&self.columns[*index], String::new());
-            match column.is_widened.then(|| text.parse::<f32>()) {
-                Some(Ok(float)) => sql = format!("{:e}", f64::from(float)),
-                _ => self.syntax.push_value(Value::new(*kind, text), column.holds, &mut sql),
-            }
-            sql
+            let (column, value) = (&self.columns[*index], Value::new(*kind, text));
+            (column.key_literal)(value).unwrap_or_else(|| {
+                let mut sql = String::new();
+                self.syntax.push_value(value, column.holds, &mut sql);
+                sql
+            })
         };
         let names = self.key_names();
         let values: Vec<_> = self.key.iter().zip(key).map(literal).collect();
@@ -144,9 +151,10 @@ impl Query {
         )
     }
 
+    /// Selects the row with the highest key, in the columns of a page.
     pub(crate) fn select_last(&self) -> String {
         let (list, order) = (self.select_list(), self.key_names().join(" DESC, "));
-        format!("SELECT {list} FROM ({}) AS q ORDER BY {order} DESC LIMIT 1", self.sql)
+        format!("SELECT {list}, NULL FROM ({}) AS q ORDER BY {order} DESC LIMIT 1", self.sql)
     }
 }
 
@@ -172,9 +180,10 @@ pub(crate) fn push_text(holds: ColumnType, text: &str, out: &mut String) -> Kind
             (Kind::Number, text)
         }
         Type::Date if text.len() == 10 && is_day() => (Kind::Date, text),
+        Type::Bits(_) => (Kind::Bits, text),
         Type::Time(_) => (Kind::Time, without_zeros(text)),
         Type::Timestamp(_) if is_day() => (Kind::Timestamp, without_zeros(text)),
-        // Sessions are in UTC.
+        // The backend has it printed in UTC.
         Type::Instant(_) if is_day() => {
             out.extend([&without_zeros(text.trim_end_matches("+00")).replacen(' ', "T", 1), "Z"]);
             return Kind::Instant;

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_config::Settings;
 
-use crate::DataSource;
+use crate::{DataSource, Timezone};
 
 type Cause = Arc<dyn std::error::Error + Send + Sync>;
 
@@ -28,13 +28,15 @@ fn failed(name: &str, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>
 }
 
 impl Sources {
-    /// A source whose URL is faulty is an error only for those who use it.
+    /// A source whose URL or timezone is faulty is an error only for those who use it.
     pub fn new(settings: &Settings) -> Self {
         let sources = settings.sources.iter().map(|(name, config)| {
             let url = config.url.as_ref().map_err(|cause| failed(name, cause.as_str()));
             let open = |url: &String| DataSource::new(name, url, config.max_connections);
             let source = url.and_then(|url| open(url).map_err(|error| failed(name, error)));
-            (name.clone(), source.map(Arc::new))
+            let timezone = config.timezone.as_deref().map(Timezone::named).transpose();
+            let timezone = timezone.map_err(|cause| failed(name, cause));
+            (name.clone(), source.and_then(|it| Ok(Arc::new(it.with_timezone(timezone?)))))
         });
         Self(sources.collect())
     }

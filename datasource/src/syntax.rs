@@ -2,6 +2,7 @@
 //!
 //! Values go into a statement's text, because many rows are quicker to send that way than bound.
 
+use rowcall_record::convert::Special;
 use rowcall_record::{ColumnType, DeclaredType, Kind, Value, is_number};
 
 use crate::tokens::{Scanner, Token};
@@ -20,12 +21,13 @@ pub(crate) struct Syntax {
     /// Whether `IF` and loops are statements, which a routine may hold without `BEGIN … END`.
     pub has_compound_statements: bool,
     pub name_quote: &'static str,
-    /// Spells a string that holds a quote, a backslash or NUL. It must mean the same under every
+    /// Spells a string that is empty, or holds a quote, a backslash or NUL. It must mean the same under every
     /// setting of the session.
     pub escaped_string: fn(&str) -> String,
     /// Appends a value other than NULL, for a column of this type.
     pub literal: fn(&Syntax, Value<'_>, ColumnType, &mut String),
     pub column_type: fn(&DeclaredType) -> ColumnType,
+    pub special: Special,
     /// Whether a number that is compared with a text column converts the column: 7 finds '007'.
     pub converts_text_to_numbers: bool,
     /// Whether an index serves a condition such as `(a, b) >= (1, 2)`.
@@ -55,7 +57,7 @@ impl Syntax {
     }
 
     pub fn push_string(&self, text: &str, sql: &mut String) {
-        if text.bytes().any(|it| matches!(it, b'\'' | b'\\' | 0)) {
+        if text.is_empty() || text.bytes().any(|it| matches!(it, b'\'' | b'\\' | 0)) {
             sql.push_str(&(self.escaped_string)(text));
         } else {
             sql.extend(["'", text, "'"]);

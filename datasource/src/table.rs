@@ -1,5 +1,6 @@
 //! A user's table: its columns, and the statements that insert or upsert many rows.
 
+use rowcall_record::convert::Special;
 use rowcall_record::{ColumnType, DeclaredType, Row};
 
 use crate::syntax::Syntax;
@@ -26,6 +27,9 @@ pub struct Column {
     /// The type as the database spells it.
     pub(crate) declared: String,
     pub holds: ColumnType,
+    pub special: Special,
+    /// What must follow a value's literal, so that no setting changes its meaning.
+    pub(crate) cast: &'static str,
     pub nullable: bool,
     /// Whether leaving it out of an INSERT gives something other than NULL.
     pub has_default: bool,
@@ -89,6 +93,8 @@ impl Table {
                 name: row.get(0).text.to_owned(),
                 declared: row.get(1).text.to_owned(),
                 holds: (syntax.column_type)(&DeclaredType::parse(row.get(1).text)),
+                special: syntax.special,
+                cast: "",
                 nullable,
                 has_default,
                 takes_default,
@@ -143,6 +149,7 @@ impl Insert<'_> {
             sql.push_str(separator);
             for (value, column) in row.iter().zip(self.given()) {
                 self.table.syntax.push_value(value, column.holds, sql);
+                sql.push_str(if value.is_null() { "" } else { column.cast });
                 sql.push(',');
             }
             absent.iter().for_each(|name| sql.extend([&self.current_value(name, row), ","]));
@@ -182,7 +189,7 @@ impl Insert<'_> {
         for (value, index) in row.iter().zip(self.columns).filter(|it| self.key.contains(it.1)) {
             let mut condition = syntax.name(&columns[*index].name) + " = ";
             syntax.push_value(value, columns[*index].holds, &mut condition);
-            same_key.push(condition);
+            same_key.push(condition + columns[*index].cast);
         }
         let same_key = same_key.join(" AND ");
         // MySQL reads the table that it writes only through a derived table.

@@ -39,6 +39,10 @@ pub enum ColumnType {
         /// MySQL keeps a document's fractions and large numbers in doubles.
         as_doubles: bool,
     },
+    /// A string of bits, with its length unless that varies.
+    Bits(Option<usize>),
+    /// MySQL's `bit(n)`, which holds a number of that many bits.
+    BitField(usize),
     /// A type that only the database can validate.
     Other,
     /// A type unknown to SQLite, which stores text that looks like a number as that number.
@@ -117,6 +121,8 @@ impl DeclaredType {
             }
             "tinytext" | "mediumtext" | "longtext" => Text { chars: None },
             "name" => Text { chars: Some(63) },
+            "bit" if !self.has("varying") => Bits(self.size.or(Some(1))),
+            "bit" | "varbit" => Bits(None),
             "binary" | "varbinary" => Bytes { most: self.size },
             "bytea" | "blob" | "tinyblob" | "mediumblob" | "longblob" => Bytes { most: None },
             _ => Other,

@@ -26,6 +26,8 @@ pub enum Kind {
     Bytes,
     /// A JSON document.
     Json,
+    /// `00000011`, a string of bits.
+    Bits,
 }
 
 /// One field's value.

@@ -4,6 +4,7 @@
 //! dropped by a panic prints its processes' logs.
 
 mod broker;
+mod client;
 mod clock;
 mod console;
 mod database;

@@ -19,7 +19,14 @@ pub struct Server {
 impl Server {
     /// Starts a server with durable commits, and these options of its own.
     pub fn start(kind: Kind, options: &[&str]) -> Self {
-        Self::launch(Some(kind), &[&["start", kind.name()], options].concat())
+        Self::with_variables(kind, options, &[])
+    }
+
+    /// The same with these variables in its environment, such as `TZ`. A restart loses them.
+    pub fn with_variables(kind: Kind, options: &[&str], variables: &[(&str, &str)]) -> Self {
+        let mut start = Command::new(SCRIPT);
+        start.args(["start", kind.name()]).args(options).envs(variables.iter().copied());
+        Self::at(Some(kind), printed(&mut start))
     }
 
     /// Starts a server whose certificate is for `localhost` and signed by its file `ca.pem`.
@@ -39,7 +46,10 @@ impl Server {
     }
 
     fn launch(kind: Option<Kind>, args: &[&str]) -> Self {
-        let folder = dbserver(args);
+        Self::at(kind, dbserver(args))
+    }
+
+    fn at(kind: Option<Kind>, folder: String) -> Self {
         Self { kind, url: dbserver(&["url", &folder]), folder }
     }
 
@@ -69,7 +79,11 @@ impl Drop for Server {
 }
 
 fn dbserver(args: &[&str]) -> String {
-    let output = Command::new(SCRIPT).args(args).output().expect("scripts/dbserver");
+    printed(Command::new(SCRIPT).args(args))
+}
+
+fn printed(script: &mut Command) -> String {
+    let output = script.output().expect("scripts/dbserver");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }

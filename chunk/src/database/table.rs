@@ -14,6 +14,7 @@ use super::writer::{DatabaseWriter, Statements};
 use crate::config::{Names, PartTable, PlanContext};
 use crate::processors::{FieldSource, Projection, Projector, missing_value};
 use crate::session::BlockingSession;
+use crate::step::StepZone;
 use crate::{Fault, Processor, Record, Result, Writer};
 
 #[derive(PartialEq, Deserialize)]
@@ -66,6 +67,7 @@ impl TableConfig {
         if let Some(sort) = &table.not_transactional {
             fail!("{name} is {sort}, so its rows could not commit together with a checkpoint");
         }
+        let zone = StepZone::of([&session])?;
         let columns = table.columns.iter().map(|column| column.name.clone()).collect();
         let mut target = Target { name, table, columns, renames: Vec::new(), key: Vec::new() };
         if self.mode == Some(Mode::Upsert) {
@@ -81,7 +83,7 @@ impl TableConfig {
             let blame = |fault| if shape.is_sparse() { fault } else { Fault::fatal(fault) };
             target.projection(shape, &mut seen).map_err(blame)
         });
-        Ok((Box::new(projector), Box::new(writer)))
+        Ok((Box::new(projector.in_zone(zone)), Box::new(writer)))
     }
 }
 
@@ -148,7 +150,7 @@ impl Target {
                     let nullable = column.nullable && !key.contains(&index);
                     match column.choices.clone() {
                         Some(choices) => one_of(choices, field, nullable),
-                        None => FieldSource::Converted { field, to: column.holds, nullable },
+                        None => FieldSource::Converted { field, to: column.holds, nullable, special: Some(column.special) },
                     }
                 }
                 None if key.contains(&index) => refuse!("no field gives the key column {name}"),

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, Timelike};
-use rowcall_record::convert::{Notation, Number, convert};
+use rowcall_record::convert::{DefaultZone, Notation, Number, convert};
 use rowcall_record::{ColumnType, Kind, Result, Row, Value, fail, field_and_value, refuse};
 use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 
@@ -137,11 +137,11 @@ impl Encoder for XlsxEncoder {
     }
 }
 
-/// A cell has no zone, so an instant goes into the reader's, as it does in a column without one.
+/// A cell has no zone, so an instant goes into the step's, as it does in a column without one.
 fn cell<'a>(value: Value<'a>, notation: &Notation) -> (Kind, Cow<'a, str>) {
     let mut local = String::new();
     let is_local = value.kind == Kind::Instant
-        && notation.zone.is_some()
+        && (notation.zone.is_some() || matches!(notation.default_zone, DefaultZone::Known(_)))
         && convert(value, ColumnType::Timestamp(9), notation, &mut local).is_ok();
     if is_local { (Kind::Timestamp, local.into()) } else { (value.kind, value.text.into()) }
 }

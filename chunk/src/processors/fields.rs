@@ -56,8 +56,12 @@ impl FieldEdit {
             Self::Convert(types) => {
                 for (name, to) in types {
                     if let Some(index) = shape.optional(name)? {
-                        fields[index].1 =
-                            FieldSource::Converted { field: index, to: *to, nullable: true };
+                        fields[index].1 = FieldSource::Converted {
+                            field: index,
+                            to: *to,
+                            nullable: true,
+                            special: None,
+                        };
                     }
                 }
             }

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use rowcall_record::convert::{Author, Conventions, Notation, check_untyped, classified, convert};
+use rowcall_record::convert::{
+    Author, Conventions, Notation, Special, check_untyped, classified, convert,
+};
 use rowcall_record::{
     Category, ColumnType, Kind, Provenance, Row, Shape, ShapeCache, Value, field_and_value,
 };
 
+use crate::step::StepZone;
 use crate::{Fault, Position, Processor, Record, Result};
 
 pub(crate) type Check = Box<dyn Fn(Value<'_>, &Notation) -> Result<()> + Send>;
@@ -20,6 +23,8 @@ pub(crate) enum FieldSource {
         field: usize,
         to: ColumnType,
         nullable: bool,
+        /// Takes the values that only the column's own database has.
+        special: Option<Special>,
     },
     Constant(Kind, String),
 }
@@ -83,18 +88,29 @@ impl Projection {
                         .map_err(|it| it.at(label(field)))?;
                     spare.push(value);
                 }
-                FieldSource::Converted { field, to, nullable } => {
+                FieldSource::Converted { field, to, nullable, special } => {
                     let (value, notation) = (row.get(field), shape.notation(field));
-                    let write = |out: &mut String| match convert(value, to, &notation, out) {
-                        Ok(Kind::Null) if !nullable => Err(missing_value()),
-                        Ok(kind) => {
-                            conventions.check((shape, field), value, kind, &notation).map(|()| kind)
+                    let write = |out: &mut String| {
+                        let start = out.len();
+                        match convert(value, to, &notation, out) {
+                            Ok(Kind::Null) if !nullable => Err(missing_value()),
+                            Ok(kind) => conventions
+                                .check((shape, field), value, kind, &notation)
+                                .map(|()| kind),
+                            Err(Fault::Bad(_))
+                                if let Some(text) =
+                                    special.and_then(|it| it(value.text.trim_ascii(), to)) =>
+                            {
+                                out.truncate(start);
+                                out.push_str(&text);
+                                Ok(Kind::Text)
+                            }
+                            // No record is to blame for a constant.
+                            Err(fault) if notation.author == Author::Definition => {
+                                Err(fault.unskippable())
+                            }
+                            Err(fault) => Err(classified(fault, value, to, &notation)),
                         }
-                        // No record is to blame for a constant.
-                        Err(fault) if notation.author == Author::Definition => {
-                            Err(fault.unskippable())
-                        }
-                        Err(fault) => Err(classified(fault, value, to, &notation)),
                     };
                     spare.push_with(write).map_err(|it| it.at(label(field)))?;
                 }
@@ -112,17 +128,24 @@ pub(crate) struct Projector<F> {
     current: ShapeCache<Projection>,
     spare: Row,
     conventions: Conventions,
+    zone: StepZone,
 }
 
 impl<F: FnMut(&Shape) -> Result<Projection>> Projector<F> {
     pub fn new(make: F) -> Self {
-        let (current, spare, conventions) = Default::default();
-        Self { make, current, spare, conventions }
+        let (current, spare, conventions, zone) = Default::default();
+        Self { make, current, spare, conventions, zone }
+    }
+
+    /// Gives the zone to records that users' code has made, and that so have none from the reader.
+    pub fn in_zone(self, zone: StepZone) -> Self {
+        Self { zone, ..self }
     }
 }
 
 impl<F: FnMut(&Shape) -> Result<Projection> + Send> Processor for Projector<F> {
     fn process(&mut self, record: &mut Record) -> Result<bool> {
+        self.zone.apply(record)?;
         let projection = self.current.get(&record.shape, &mut self.make)?;
         projection.apply(record, &mut self.spare, &mut self.conventions).map(|()| true)
     }

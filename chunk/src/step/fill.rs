@@ -9,6 +9,7 @@ use rowcall_record::{Result, Shape};
 use super::checkpoint::Checkpoint;
 use super::confirm::Dropped;
 use super::hooks::{Hooks, Supervisor};
+use super::zone::StepZone;
 use crate::parts::{Item, ItemStatus};
 use crate::{Batch, Policy, Position, Processor, Reader};
 
@@ -56,6 +57,7 @@ pub(crate) struct Pipeline {
     pub(super) one_by_one: bool,
     /// The shape of a record in which the reader has set no field yet.
     blank: Arc<Shape>,
+    zone: StepZone,
     read: u64,
     pub(super) stride: usize,
     /// When the last stride ended, or the chunk began.
@@ -68,9 +70,10 @@ impl Pipeline {
         processors: Vec<Box<dyn Processor>>,
         boundary: Boundary,
         one_by_one: bool,
+        zone: StepZone,
     ) -> Self {
         let (blank, now) = (Arc::default(), Instant::now());
-        Self { reader, processors, boundary, one_by_one, blank, read: 0, stride: 1, now }
+        Self { reader, processors, boundary, one_by_one, blank, zone, read: 0, stride: 1, now }
     }
 
     pub(super) fn is_confirmed(&self) -> bool {
@@ -128,6 +131,7 @@ impl Pipeline {
             Err(fault) if fault.is_bad() => ItemStatus::Bad(fault),
             Err(fault) => return Err(fault),
         };
+        self.zone.apply(record)?;
         self.read += 1;
         chunk.len += 1;
         Ok(record.bytes())

@@ -9,6 +9,7 @@ mod plan;
 mod policy;
 mod run;
 pub mod testing;
+mod zone;
 
 pub use checkpoint::{Checkpoint, CheckpointStore, CommitRecordStore};
 pub use fill::Boundary;
@@ -16,3 +17,4 @@ pub use hooks::{Hooks, NoHooks, Supervisor};
 pub use plan::{PartFactory, Resources, StepParts, StepPlan};
 pub use policy::{FaultPolicy, Incident, RETRY_LIMIT, Verdict};
 pub use run::Step;
+pub(crate) use zone::StepZone;

@@ -9,6 +9,7 @@ use super::fill::{Boundary, Pipeline};
 use super::hooks::Hooks;
 use super::policy::FaultPolicy;
 use super::run::Step;
+use super::zone::StepZone;
 use crate::processors::Program;
 use crate::{BlockingSession, Processor, ProcessorPlan, Reader, ReaderPlan, Writer, WriterPlan};
 
@@ -71,6 +72,8 @@ impl StepPlan {
     pub fn assemble(&self, mut resources: Resources) -> Result<Step> {
         let mut parts = self.factory.make(self, &mut resources)?;
         parts.reader.expect(parts.writer.names());
+        let target = self.shares_transaction().then_some(&resources.target);
+        let zone = StepZone::of(resources.reading.iter().chain(target))?;
         let one_by_one = parts.one_by_one
             || matches!(parts.boundary, Boundary::Custom(_))
             || self.readers.iter().any(|it| it.is_user_code())
@@ -82,7 +85,8 @@ impl StepPlan {
             && resources
                 .reading
                 .is_none_or(|it| !Arc::ptr_eq(&it.session, &resources.target.session));
-        let filler = Pipeline::new(parts.reader, parts.processors, parts.boundary, one_by_one);
+        let filler =
+            Pipeline::new(parts.reader, parts.processors, parts.boundary, one_by_one, zone);
         let (writer, policy, hooks) = (parts.writer, parts.policy, self.hooks.clone());
         Ok(Step { filler, writer, policy, hooks, reads_ahead })
     }

@@ -76,7 +76,7 @@ fn check<T: PartialEq + std::fmt::Debug>(
         for _ in 0..if crash.is_some() { 3 } else { 1 } {
             let ((reader, processors), writer) = parts();
             let boundary = Boundary::After { count, time: Duration::MAX };
-            let filler = Pipeline::new(reader, processors, boundary, true);
+            let filler = Pipeline::new(reader, processors, boundary, true, Default::default());
             let (policy, hooks) = (FaultPolicy::skipping(None), Arc::new(NoHooks));
             let step = Step { filler, writer, policy, hooks, reads_ahead: false };
             let from = store.saved.as_deref().map(serde_json::from_str).transpose()?;

@@ -39,6 +39,11 @@ const EXACT: &str = "id,code,adj_close,ok,day,stamp,moment,ratio,raw\n\
     3,,,,,,,,\n\
     9223372036854775807,\" a'\\\"\"中\t\n?\",100000000.00000,true,2026-04-03,,,,\\x616263\n";
 
+/// [`EXACT`] as a database gives it. MySQL's BOOLEAN is a small number.
+fn exported(kind: Kind) -> String {
+    kind.pick(EXACT.into(), EXACT.into(), EXACT.replace("true", "1").replace("false", "0"))
+}
+
 fn export(source: &str) -> String {
     format!(
         "reader = {{ kind = 'sql', source = '{source}', sql = 'select * from t', key = 'id' }}\n\
@@ -58,7 +63,7 @@ fn values_convert_by_declared_type_and_come_back_exactly(p: &Project) {
         p.write("in.csv", input);
         assert_eq!(p.run(&format!("in{round}"), "LOAD", ""), "COMPLETED");
         assert_eq!(p.run(&format!("out{round}"), "EXPORT", ""), "COMPLETED");
-        assert_eq!(p.read("out/default.csv"), EXACT);
+        assert_eq!(p.read("out/default.csv"), exported(p.kind));
     }
     assert_eq!(counts(p, "in0"), "4 4 0 0 1");
     assert_eq!(p.count("t WHERE code IS NULL"), 1);
@@ -93,7 +98,7 @@ fn rows_cross_between_all_databases(p: &Project) {
     map.step("export", "EXPORT").after(from);
     p.serve();
     assert_eq!(p.run("e", "m", ""), "COMPLETED");
-    assert_eq!(p.read("out/mariadb.csv"), EXACT);
+    assert_eq!(p.read("out/mariadb.csv"), exported(Kind::MariaDb));
 }
 
 fn a_value_that_its_column_cannot_hold_is_a_bad_record(p: &Project) {

@@ -1,6 +1,7 @@
 //! Connecting to the first of a PostgreSQL URL's hosts that answers and is of the kind asked for.
 
 pub mod copy;
+mod defaults;
 mod url;
 
 use std::io;
@@ -11,11 +12,13 @@ use rowcall_common::lock;
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions, PgSslMode};
 use sqlx::{ConnectOptions, Connection, Executor, PgConnection, Row};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
 
+pub use self::defaults::ServerDefaults;
 use crate::class::{Classify, ErrorClass};
 use crate::error::{Result, describe, failed};
 use crate::options::with_timeout;
-use crate::tls::{Tls, tls_error};
+use crate::tls::{Stream, Tls, Trust, tls_error};
 use crate::tunnel::{self, LocalSocket};
 
 /// The message that asks for TLS: its length, and a magic number.
@@ -47,10 +50,12 @@ struct Host {
     name: String,
     /// The IP address, if the name is not to be looked up.
     address: Option<String>,
-    /// Set if a CA is given.
+    /// Set unless TLS is ruled out.
     tls: Option<Tls>,
     /// When an attempt to connect to the host last got no answer.
     unresponsive_at: Arc<Mutex<Option<Instant>>>,
+    /// The server's defaults, and when they were read.
+    defaults: Arc<Mutex<Option<(Instant, ServerDefaults)>>>,
 }
 
 /// The kinds of server that `target_session_attrs` can ask for.
@@ -64,10 +69,12 @@ enum ServerRole {
 }
 
 impl Postgres {
-    /// Named statements survive neither a pooler nor DISCARD ALL.
-    pub fn without_statement_cache(mut self) -> Self {
+    /// Sets connections up for users' SQL. They cache no statements, which would survive neither a
+    /// pooler nor a reset, and print floats as the server has it.
+    pub fn for_users_sql(mut self) -> Self {
         for host in &mut self.hosts {
-            host.options = host.options.clone().statement_cache_capacity(0);
+            host.options =
+                host.options.clone().statement_cache_capacity(0).extra_float_digits(None);
         }
         self
     }
@@ -78,7 +85,17 @@ impl Postgres {
     }
 
     pub async fn connect(&self) -> Result<PgConnection> {
-        Ok(self.choose_host().await.map_err(|cause| failed(self, cause))?.1)
+        let chosen = self.choose_host(|host, role| host.connect(role)).await;
+        chosen.map_err(|cause| failed(self, cause))
+    }
+
+    /// Connects, and tells which settings the driver has replaced in the session.
+    pub async fn connect_with_defaults(&self) -> Result<(PgConnection, ServerDefaults)> {
+        let chosen = self.choose_host(|host, role| async move {
+            let defaults = host.watched(host.defaults()).await?;
+            Ok((host.connect(role).await?, defaults))
+        });
+        chosen.await.map_err(|cause| failed(self, cause))
     }
 
     /// A connection for notifications, to the host that other connections go to.
@@ -86,7 +103,9 @@ impl Postgres {
         let host = match &self.hosts[..] {
             [host] => host,
             _ => {
-                let (host, connection) = self.choose_host().await?;
+                let chosen = self
+                    .choose_host(|host, role| async move { Ok((host, host.connect(role).await?)) });
+                let (host, connection) = chosen.await?;
                 connection.close().await?;
                 host
             }
@@ -101,7 +120,13 @@ impl Postgres {
         Ok(listener)
     }
 
-    async fn choose_host(&self) -> sqlx::Result<(&Host, PgConnection)> {
+    async fn choose_host<'a, T, F>(
+        &'a self,
+        connect: impl Fn(&'a Host, ServerRole) -> F,
+    ) -> sqlx::Result<T>
+    where
+        F: Future<Output = sqlx::Result<T>>,
+    {
         let mut failures = Vec::new();
         for role in self.roles {
             failures.clear();
@@ -110,8 +135,8 @@ impl Postgres {
                 lock(&host.unresponsive_at).is_some_and(|at| at.elapsed() < DEMOTION)
             });
             for host in hosts {
-                match with_timeout(self.timeout, host.connect(*role)).await {
-                    Ok(connection) => return Ok((host, connection)),
+                match with_timeout(self.timeout, connect(host, *role)).await {
+                    Ok(connected) => return Ok(connected),
                     // As in libpq, a login that one host refuses is not offered to the next.
                     Err(cause @ sqlx::Error::Database(_)) if !cause.is_transient() => {
                         return Err(cause);
@@ -147,11 +172,17 @@ fn combined(mut failures: Vec<(&Host, sqlx::Error)>) -> sqlx::Error {
 }
 
 impl Host {
-    async fn connect(&self, role: ServerRole) -> sqlx::Result<PgConnection> {
+    /// Notes whether the host answers.
+    async fn watched<T>(&self, attempt: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
         let mut pending = PendingAttempt { host: self, since: Some(Instant::now()) };
-        let connection = self.open(|options| async move { options.connect().await }).await;
+        let result = attempt.await;
         pending.since = None;
-        let mut connection = connection?;
+        result
+    }
+
+    async fn connect(&self, role: ServerRole) -> sqlx::Result<PgConnection> {
+        let connect = self.open(|options| async move { options.connect().await });
+        let mut connection = self.watched(connect).await?;
         *lock(&self.unresponsive_at) = None;
         if let Some(mismatch) = role.mismatch(&mut connection).await? {
             connection.close().await?;
@@ -166,23 +197,38 @@ impl Host {
     where
         F: Future<Output = sqlx::Result<T>>,
     {
-        let options = self.options.clone();
-        let Some(tls) = &self.tls else { return connect(options).await };
-        let (name, port) = (self.name.trim_matches(['[', ']']), options.get_port());
-        let mut server = tunnel::connect_tcp(self.address.as_deref().unwrap_or(name), port).await?;
-        server.write_all(&SSL_REQUEST).await?;
-        match server.read_u8().await? {
-            b'S' => server = tls.handshake(name, server).await?,
-            b'N' => tls.allow_plain_text()?,
-            _ => return Err(io::Error::other("the server failed before TLS began").into()),
+        if !matches!(self.tls, Some(Tls { trust: Trust::File(_), .. })) {
+            return connect(self.options.clone()).await;
         }
-        let socket = LocalSocket::new(&format!(".s.PGSQL.{port}"))?;
-        let options = options.socket(&socket.folder).ssl_mode(PgSslMode::Disable);
+        let (server, socket, options) = self.open_tunnel().await?;
         let relay = async {
             tunnel::relay(socket.accept().await?, server);
             Ok(())
         };
         Ok(tokio::try_join!(relay, connect(options))?.1)
+    }
+
+    /// Reaches the server. The driver is to connect to the socket, with these options.
+    async fn open_tunnel(&self) -> sqlx::Result<(Box<dyn Stream>, LocalSocket, PgConnectOptions)> {
+        let (name, port) = (self.name.trim_matches(['[', ']']), self.options.get_port());
+        let socket_name = format!(".s.PGSQL.{port}");
+        let mut server: Box<dyn Stream> = match self.address.as_deref().unwrap_or(name) {
+            folder if folder.starts_with('/') => {
+                Box::new(UnixStream::connect(format!("{folder}/{socket_name}")).await?)
+            }
+            address => tunnel::connect_tcp(address, port).await?,
+        };
+        if let Some(tls) = &self.tls {
+            server.write_all(&SSL_REQUEST).await?;
+            match server.read_u8().await? {
+                b'S' => server = tls.handshake(name, server).await?,
+                b'N' => tls.allow_plain_text()?,
+                _ => return Err(io::Error::other("the server failed before TLS began").into()),
+            }
+        }
+        let socket = LocalSocket::new(&socket_name)?;
+        let options = self.options.clone().socket(&socket.folder).ssl_mode(PgSslMode::Disable);
+        Ok((server, socket, options))
     }
 }
 

@@ -12,7 +12,7 @@ use url::Url;
 use super::{Host, Postgres, ServerRole};
 use crate::error::{Result, bad_url};
 use crate::options::{CONNECT_TIMEOUT, STATEMENT_CACHE, option, server_url};
-use crate::tls::Tls;
+use crate::tls::{Tls, Trust};
 
 const KEYS: &[&str] = &[
     "application_name",
@@ -94,7 +94,8 @@ impl Postgres {
                 .disable_statement_logging();
             let tls = tls.clone().filter(|_| !is_socket);
             let HostEntry { name, address, .. } = entry;
-            Ok(Host { options, name, address, tls, unresponsive_at: <_>::default() })
+            let (unresponsive_at, defaults) = Default::default();
+            Ok(Host { options, name, address, tls, unresponsive_at, defaults })
         };
         let hosts = settings.host_entries(listed)?.into_iter().map(host).collect::<Result<_>>()?;
         let roles = settings.choice("target_session_attrs", "PGTARGETSESSIONATTRS", ROLES)?;
@@ -173,22 +174,27 @@ impl Settings {
         }
     }
 
-    /// The mode for the driver, and what replaces the driver's TLS if a CA is given.
+    /// The mode for the driver, and the same for a tunnel, unless it rules TLS out.
     fn tls(&self) -> Result<(PgSslMode, Option<Tls>)> {
         let mode = self.choice("sslmode", "PGSSLMODE", SSL_MODES)?;
         let ca = self.value("sslrootcert", "PGSSLROOTCERT");
-        if ca.as_deref() == Some("system") {
-            // Anybody can have a certificate from the system's roots, for a name of their own.
-            return match mode {
-                None | Some(PgSslMode::VerifyFull) => Ok((PgSslMode::VerifyFull, None)),
-                Some(_) => Err(bad_url("sslrootcert=system needs sslmode=verify-full")),
-            };
-        }
+        let is_system = ca.as_deref() == Some("system");
+        // Anybody can have a certificate from the system's roots, for a name of their own.
+        let mode = match mode {
+            None | Some(PgSslMode::VerifyFull) if is_system => Some(PgSslMode::VerifyFull),
+            _ if is_system => return Err(bad_url("sslrootcert=system needs sslmode=verify-full")),
+            mode => mode,
+        };
         // libpq still takes this older spelling of `PGSSLMODE=require`.
         let is_required = std::env::var("PGREQUIRESSL").is_ok_and(|it| it.starts_with('1'));
         let mode = mode.unwrap_or(if is_required { PgSslMode::Require } else { PgSslMode::Prefer });
-        let tls = ca.filter(|_| !matches!(mode, PgSslMode::Disable)).map(|ca| Tls {
-            ca: ca.into(),
+        let trust = match (ca.filter(|_| !is_system), mode) {
+            (Some(ca), _) => Trust::File(ca.into()),
+            (None, PgSslMode::VerifyCa | PgSslMode::VerifyFull) => Trust::SystemRoots,
+            (None, _) => Trust::Anyone,
+        };
+        let tls = (!matches!(mode, PgSslMode::Disable)).then(|| Tls {
+            trust,
             client_certificate: self.value("sslcert", "PGSSLCERT").map(PathBuf::from),
             client_key: self.value("sslkey", "PGSSLKEY").map(PathBuf::from),
             is_required: !matches!(mode, PgSslMode::Prefer),

@@ -1,8 +1,10 @@
 //! MySQL and MariaDB.
 
+mod sorting;
 mod statement;
 mod syntax;
 mod table;
+mod zone;
 
 use std::fmt::Write;
 use std::time::{Duration, Instant};
@@ -11,7 +13,7 @@ use rowcall_common::Params;
 use rowcall_record::{Category, ColumnType, Kind, Row};
 use rowcall_schema::Mismatch;
 use sqlx::error::DatabaseError;
-use sqlx::mysql::{MySqlConnection, MySqlDatabaseError, MySqlRow};
+use sqlx::mysql::{MySqlColumn, MySqlConnection, MySqlDatabaseError, MySqlRow};
 use sqlx::{AssertSqlSafe, Column, Connection, Executor, Row as _};
 use sqlx::{SqlSafeStr, Statement, Type, TypeInfo};
 
@@ -20,10 +22,11 @@ use crate::error::{Rejection, Result};
 use crate::fence::{Fence, StateChange};
 use crate::notices;
 use crate::outputs::Outputs;
-use crate::query::{QueryColumn, push_bytes, push_text};
+use crate::query::{Query, QueryColumn, push_bytes, push_text};
 use crate::script::Script;
 use crate::syntax::Syntax;
 use crate::table::{Insert, Table, TableName};
+use crate::zone::Timezone;
 
 /// How long the answer of [`Backend::can_roll_back`] is kept. Asking costs more than a small task.
 const ROLLBACK_CHECK: Duration = Duration::from_secs(1);
@@ -34,21 +37,37 @@ const STRICT_MODE: &str = "SET sql_mode = \
 
 const RELEASE: &str = "DO RELEASE_ALL_LOCKS(), LAST_INSERT_ID(0)";
 
-pub(crate) struct MySql(MySqlConnection);
+pub(crate) struct MySql(MySqlConnection, Settings);
+
+/// What the session had at its start.
+#[derive(Default)]
+struct Settings {
+    is_utc: bool,
+    /// The statements that set its `time_zone` and its `sql_mode` again.
+    restore_zone: String,
+    restore_mode: String,
+}
 
 impl Backend for MySql {
     type Endpoint = rowcall_connection::MySql;
     const SYNTAX: &'static Syntax = &syntax::SYNTAX;
 
     async fn connect(endpoint: &Self::Endpoint) -> Result<Self> {
-        Ok(Self(endpoint.connect().await?))
+        Ok(Self(endpoint.clone().with_server_defaults().connect().await?, Settings::default()))
     }
 
     async fn initialize(&mut self) -> Result<String> {
-        // The driver's own mode gives `||` another meaning than the user's client does.
-        let sql = "SET autocommit = 1, sql_mode = DEFAULT; \
+        let sql = "SET autocommit = 1; \
                    SELECT CONCAT_WS(' ', @@hostname, @@port, @@server_id, @@datadir)";
         Ok(select_value(self, sql).await?.unwrap_or_default())
+    }
+
+    async fn settle(&mut self, timezone: Option<&Timezone>) -> Result<Option<String>> {
+        self.settle_zone(timezone).await
+    }
+
+    async fn localize(&mut self, rows: &[&Row]) -> Result<Option<Vec<Row>>> {
+        self.local_parameters(rows).await
     }
 
     async fn reset(&mut self, was_dml: bool) -> Result<bool> {
@@ -128,7 +147,7 @@ impl Backend for MySql {
         }
         let outputs = self.run_statements(run).await?.finish()?;
         if !script.transaction {
-            self.execute("BEGIN").await?;
+            self.execute("START TRANSACTION").await?;
         }
         if !script.only_changes_rows() {
             self.execute("SET NAMES utf8mb4").await?;
@@ -140,7 +159,8 @@ impl Backend for MySql {
     async fn run_read_only(&mut self, run: ScriptRun<'_>) -> Result<Outputs> {
         // The whole session is read-only, since DDL would end a mere transaction and then run.
         let lock = get_lock(run.fence);
-        self.execute(&format!("SET SESSION TRANSACTION READ ONLY; {lock}; BEGIN")).await?;
+        self.execute(&format!("SET SESSION TRANSACTION READ ONLY; {lock}; START TRANSACTION"))
+            .await?;
         let outputs = self.run_statements(run).await?;
         self.execute("ROLLBACK; SET SESSION TRANSACTION READ WRITE").await.map(|()| outputs)
     }
@@ -154,26 +174,33 @@ impl Backend for MySql {
         let statement = self.0.prepare(AssertSqlSafe(sql).into_sql_str()).await?;
         self.0.clear_cached_statements().await?;
         self.execute("COMMIT").await?;
-        let columns = statement.columns().iter().map(|it| {
-            let declared = it.type_info().name();
-            // The driver calls text binary if its collation is.
-            let is_text = <str as Type<sqlx::MySql>>::compatible(it.type_info())
-                && (declared.ends_with("BINARY") || declared.ends_with("BLOB"));
-            QueryColumn {
-                // The server prints only six digits of a FLOAT, but all those of a DOUBLE.
-                cast: if declared == "FLOAT" { " + 0e0" } else { "" },
-                is_widened: declared == "FLOAT",
-                is_misordered: matches!(declared, "ENUM" | "SET"),
-                ..QueryColumn::new(Self::SYNTAX, it.name(), if is_text { "TEXT" } else { declared })
-            }
-        });
-        Ok(columns.collect())
+        Ok(statement.columns().iter().map(query_column).collect())
     }
 
-    async fn read_page(&mut self, sql: &str, lock: &Fence, sink: RowSink<'_>) -> Result<()> {
-        self.begin(lock).await?;
+    async fn read_page(
+        &mut self,
+        query: &Query,
+        sql: &str,
+        lock: &Fence,
+        sink: RowSink<'_>,
+    ) -> Result<()> {
+        let (sorting, lock) = (sorting::prepare(query), get_lock(lock));
+        self.execute(&format!("{sorting}; {lock}; SET autocommit = 0")).await?;
         self.fetch(sql, sink).await?;
-        self.execute("COMMIT").await
+        self.execute(&format!("COMMIT; {}", sorting::RESTORE)).await
+    }
+
+    async fn check_page(
+        &mut self,
+        query: &Query,
+        sql: &str,
+        lock: &Fence,
+        rows: &mut [Row],
+    ) -> Result<bool> {
+        if !sorting::was_whole(query, rows)? {
+            return Ok(false);
+        }
+        self.mend_repeated_hours(query, sql, lock, rows).await.map(|()| true)
     }
 
     async fn writer_blocks_readers(&mut self) -> Result<bool> {
@@ -181,18 +208,34 @@ impl Backend for MySql {
     }
 
     async fn begin_chunk(&mut self, fence: &Fence, record: &str) -> Result<bool> {
-        let begin = format!("{STRICT_MODE}; {}; BEGIN", get_lock(fence));
+        let begin = format!("{STRICT_MODE}; {}; START TRANSACTION", get_lock(fence));
         let sql = format!("{begin}; {record} FOR UPDATE; SAVEPOINT rowcall");
         Ok(select(self, &sql).await?.len() == 1)
     }
 
     async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<()> {
         let upsert = table::on_duplicate_key(insert).unwrap_or_default();
-        insert_values(self, insert, rows, ["", &upsert]).await
+        let runs = self.local_rows(rows).await?;
+        if runs.is_empty() {
+            return insert_values(self, insert, rows, ["", &upsert]).await;
+        }
+        for zone::LocalRows { offset, rows } in &runs {
+            if offset.is_some() {
+                self.set_offset(*offset).await?;
+            }
+            let rows: Vec<_> = rows.iter().collect();
+            let inserted = insert_values(self, insert, &rows, ["", &upsert]).await;
+            // A rollback to the savepoint would not bring the zone back.
+            if offset.is_some() {
+                self.set_offset(None).await?;
+            }
+            inserted?;
+        }
+        Ok(())
     }
 
     async fn commit_chunk(&mut self, sql: String) -> Result<()> {
-        self.execute(&(sql + "; COMMIT; SET sql_mode = DEFAULT; " + RELEASE)).await
+        self.execute(&format!("{sql}; COMMIT; {}; {RELEASE}", self.1.restore_mode)).await
     }
 
     fn rejection(error: &dyn DatabaseError) -> Option<Rejection> {
@@ -242,6 +285,38 @@ fn get_lock(fence: &Fence) -> String {
     format!("DO GET_LOCK('{}', 0)", fence.lock_name())
 }
 
+fn query_column(column: &MySqlColumn) -> QueryColumn {
+    let (info, of) = (column.type_info(), |it| QueryColumn::new(MySql::SYNTAX, column.name(), it));
+    match info.name() {
+        // The server prints only six digits of a FLOAT, and widens it to a DOUBLE to compare it.
+        "FLOAT" => QueryColumn {
+            selected: "{} + 0e0",
+            key_literal: |it| Some(format!("{:e}", f64::from(it.text.parse::<f32>().ok()?))),
+            ..of("FLOAT")
+        },
+        "TIMESTAMP" => QueryColumn {
+            selected: zone::AS_SECONDS,
+            key_literal: zone::instant_literal,
+            ..of("TIMESTAMP")
+        },
+        "BIT" => QueryColumn { selected: "{} + 0", ..of("BIGINT UNSIGNED") },
+        // This is the driver's name for `tinyint(1)`, which holds any small number.
+        "BOOLEAN" => of("TINYINT"),
+        // The driver shows its flags for these two in no other way.
+        name if ["ENUM", "SET"].iter().any(|flag| format!("{info:?}").contains(flag)) => {
+            QueryColumn { is_misordered: true, ..of(if name == "ENUM" { name } else { "TEXT" }) }
+        }
+        // The driver calls text binary if its collation is.
+        "BINARY" if <str as Type<sqlx::MySql>>::compatible(info) => of("CHAR"),
+        "VARBINARY" | "TINYBLOB" | "BLOB" | "MEDIUMBLOB" | "LONGBLOB"
+            if <str as Type<sqlx::MySql>>::compatible(info) =>
+        {
+            of("TEXT")
+        }
+        name => of(name),
+    }
+}
+
 fn cell(
     row: &MySqlRow,
     at: usize,
@@ -249,18 +324,22 @@ fn cell(
     out: &mut String,
 ) -> sqlx::Result<Kind> {
     let Some(bytes) = row.try_get_unchecked::<Option<&[u8]>, _>(at)? else { return Ok(Kind::Null) };
-    let _ = match (column, str::from_utf8(bytes)) {
-        (Some(column), _) if column.declared == "bit" => {
-            write!(out, "{}", bytes.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
-        }
-        (None, _) => return Ok(push_text(ColumnType::Other, &String::from_utf8_lossy(bytes), out)),
-        (Some(QueryColumn { holds: ColumnType::Bytes { .. }, .. }), _) | (_, Err(_)) => {
-            return Ok(push_bytes(bytes, out));
-        }
-        (Some(column), Ok(text)) => match column.is_widened.then(|| text.parse::<f64>()) {
-            Some(Ok(double)) => write!(out, "{}", double as f32),
-            _ => return Ok(push_text(column.holds, text, out)),
-        },
+    let Some(column) = column else {
+        return Ok(push_text(ColumnType::Other, &String::from_utf8_lossy(bytes), out));
     };
-    Ok(Kind::Number)
+    Ok(match (column.holds, str::from_utf8(bytes)) {
+        (ColumnType::Bytes { .. }, _) | (_, Err(_)) => push_bytes(bytes, out),
+        (ColumnType::Instant(_), Ok(seconds)) => zone::push_instant(seconds, out),
+        (ColumnType::Float { single: true, .. }, Ok(text))
+            if let Ok(double) = text.parse::<f64>() =>
+        {
+            let _ = write!(out, "{}", double as f32);
+            Kind::Number
+        }
+        // One `sql_mode` pads it.
+        (holds, Ok(text)) if column.declared == "char" => {
+            push_text(holds, text.trim_end_matches(' '), out)
+        }
+        (holds, Ok(text)) => push_text(holds, text, out),
+    })
 }

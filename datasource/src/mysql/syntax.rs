@@ -1,9 +1,17 @@
 //! How MySQL and MariaDB spell their SQL.
 
+use std::fmt::Write;
+
 use rowcall_record::{ColumnType, DeclaredType, Kind, Value};
 
+use crate::special::{clock, date};
 use crate::syntax::Syntax;
 use crate::tokens::{TokenKind, comment_length, length_while, quote_length, scan_standard};
+
+/// The longest DECIMAL has 65 digits, a sign, a point and perhaps a nought before that.
+const DECIMAL_CHARACTERS: usize = 68;
+
+const YEAR: ColumnType = ColumnType::Integer { min: 1901, max: 2155 };
 
 pub(super) static SYNTAX: Syntax = Syntax {
     scan,
@@ -14,6 +22,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     escaped_string: |text| format!("_utf8mb4 X'{}'", hex::encode(text)),
     literal,
     column_type,
+    special,
     converts_text_to_numbers: true,
     indexes_row_comparisons: false,
     misjudges_closed_ranges: false,
@@ -42,10 +51,41 @@ fn scan(before: &str, rest: &str) -> Option<(TokenKind, usize)> {
 fn literal(syntax: &Syntax, value: Value<'_>, holds: ColumnType, sql: &mut String) {
     match (value.kind, holds) {
         // An ENUM would take a number for an index into its members.
-        (Kind::Number | Kind::Bool, ColumnType::Other) => syntax.push_string(value.text, sql),
+        (Kind::Number | Kind::Bool | Kind::Bits, ColumnType::Other) => {
+            syntax.push_string(value.text, sql)
+        }
+        // The server would round it twice, and take the greatest FLOAT for too great.
+        (Kind::Number, ColumnType::Float { single: true, size: None })
+            if let Ok(float) = value.text.parse::<f32>() =>
+        {
+            let _ = write!(sql, "{:e}", f64::from(float));
+        }
+        // Without an exponent a number is read as a DECIMAL, and cut to fit. A string is not.
+        (Kind::Number, _) if value.text.len() > DECIMAL_CHARACTERS => {
+            syntax.push_string(value.text, sql)
+        }
+        (Kind::Bits, _) if value.text.bytes().all(|it| it.is_ascii_digit()) => {
+            sql.extend(["b'", value.text, "'"])
+        }
         (Kind::Instant, _) => syntax.push_string(value.text.trim_end_matches('Z'), sql),
         _ => syntax.push_typed(value, sql),
     }
+}
+
+/// The server refuses a zero date if its `sql_mode` forbids them, and a time beyond 838 hours.
+fn special(text: &str, holds: ColumnType) -> Option<String> {
+    let (day, time) = text.split_once(' ').unwrap_or((text, "00:00"));
+    let has_zero = || date(day).is_some_and(|it| it.contains(&0));
+    let is_midnight = || clock(time, 0) == Some([0; 4]);
+    let is_held = match holds {
+        ColumnType::Time(digits) => clock(text.strip_prefix('-').unwrap_or(text), digits).is_some(),
+        ColumnType::Date => has_zero() && is_midnight(),
+        ColumnType::Timestamp(digits) => has_zero() && clock(time, digits).is_some(),
+        ColumnType::Instant(_) => date(day) == Some([0; 3]) && is_midnight(),
+        YEAR => text == "0000",
+        _ => false,
+    };
+    is_held.then(|| text.to_owned())
 }
 
 fn column_type(declared: &DeclaredType) -> ColumnType {
@@ -59,8 +99,8 @@ fn column_type(declared: &DeclaredType) -> ColumnType {
     match (declared.name(), declared.size) {
         ("tinyint", Some(1)) => BoolOrInteger { min: range(8).0, max: range(8).1 },
         ("bit", Some(1)) => Bool,
-        ("bit", bits) => integer((0, (1 << bits.unwrap_or(1).min(64)) - 1)),
-        ("year", _) => integer((1901, 2155)),
+        ("bit", bits) => BitField(bits.unwrap_or(1).min(64)),
+        ("year", _) => YEAR,
         ("tinyint", _) => integer(range(8)),
         ("smallint", _) => integer(range(16)),
         ("mediumint", _) => integer(range(24)),

@@ -79,6 +79,9 @@ fn encoder(declared: &str) -> Option<Encoder> {
 }
 
 fn days(text: &str) -> Option<i32> {
+    if text.ends_with("BC") {
+        return None;
+    }
     let part = |range: Range<usize>| text.get(range)?.parse::<u32>().ok();
     let date = NaiveDate::from_ymd_opt(part(0..4)? as i32, part(5..7)?, part(8..10)?)?;
     Some(date.num_days_from_ce() - EPOCH_DAY)
@@ -96,6 +99,8 @@ fn micros(text: &str) -> Option<i64> {
 /// Writes a header, then the digits in groups of four, counted both ways from the decimal point.
 fn numeric(text: &str, out: &mut Vec<u8>) -> Option<()> {
     let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    // `NaN` and `Infinity` go as text.
+    digits.first().filter(|it| it.is_ascii_digit())?;
     let point = digits.iter().position(|it| *it == b'.').unwrap_or(digits.len());
     let (whole, fraction) = (&digits[..point], digits.get(point + 1..).unwrap_or_default());
     let (before, after) = (whole.len().div_ceil(4), fraction.len().div_ceil(4));

@@ -2,35 +2,43 @@
 
 mod copy;
 mod rounding;
+mod settings;
 mod statement;
 mod syntax;
 mod table;
 
 use rowcall_common::Params;
-use rowcall_record::{ColumnType, Kind, Row};
+use rowcall_record::{ColumnType, Kind, Row, Value};
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgConnection, PgDatabaseError, PgRow};
 use sqlx::{AssertSqlSafe, Column, Executor, Row as _, SqlSafeStr, Statement, TypeInfo};
 
+use self::settings::Settings;
 use crate::backend::{Backend, Call, RowSink, ScriptRun, insert_values, select, select_value};
 use crate::error::{Rejection, Result};
 use crate::fence::{Fence, StateChange};
 use crate::outputs::Outputs;
-use crate::query::{QueryColumn, push_text};
+use crate::query::{Query, QueryColumn, push_text};
 use crate::script::Script;
 use crate::syntax::Syntax;
 use crate::table::{Insert, Table, TableName};
+use crate::zone::{Timezone, is_utc};
 
 /// Undoes a task's settings from inside its transaction, because a pooler hands the session on at
 /// the commit. Deferred triggers run first, while the task's settings still hold.
 const RESET_SETTINGS: &str = "SET CONSTRAINTS ALL IMMEDIATE; CLOSE ALL; \
-     SET SESSION AUTHORIZATION DEFAULT; RESET ALL; \
-     SET client_encoding = 'UTF8'; SET DateStyle = 'ISO, MDY'; SET TimeZone = 'UTC'";
+     SET SESSION AUTHORIZATION DEFAULT; RESET ALL; SET client_encoding = 'UTF8'";
+
+/// What `DISCARD ALL` stands for. That cannot share a message with the settings that must follow.
+const DISCARD_ALL: &str = "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; \
+     DEALLOCATE ALL; UNLISTEN *; SELECT pg_advisory_unlock_all(); DISCARD PLANS; DISCARD TEMP; \
+     DISCARD SEQUENCES";
 
 pub(crate) struct Postgres {
     connection: PgConnection,
     /// Behind a pooler, nothing outlasts a transaction: no lock, setting or prepared statement.
     is_pooled: bool,
+    settings: Settings,
 }
 
 impl Backend for Postgres {
@@ -38,9 +46,9 @@ impl Backend for Postgres {
     const SYNTAX: &'static Syntax = &syntax::SYNTAX;
 
     async fn connect(endpoint: &Self::Endpoint) -> Result<Self> {
-        // Cached statements would survive neither a pooler nor DISCARD ALL.
-        let connection = endpoint.clone().without_statement_cache().connect().await?;
-        Ok(Self { connection, is_pooled: endpoint.is_pooled })
+        let (connection, own) = endpoint.clone().for_users_sql().connect_with_defaults().await?;
+        let settings = Settings { time_zone: own.time_zone, date_style: own.date_style };
+        Ok(Self { connection, is_pooled: endpoint.is_pooled, settings })
     }
 
     async fn initialize(&mut self) -> Result<String> {
@@ -49,8 +57,23 @@ impl Backend for Postgres {
         Ok(select_value(self, sql).await?.unwrap_or_default())
     }
 
+    async fn settle(&mut self, timezone: Option<&Timezone>) -> Result<Option<String>> {
+        if let Some(timezone) = timezone {
+            self.settings.time_zone.clone_from(&timezone.name);
+        }
+        self.execute(&self.settings.apply()).await?;
+        Ok(Some(self.settings.time_zone.clone()).filter(|name| !is_utc(name)))
+    }
+
+    async fn localize(&mut self, rows: &[&Row]) -> Result<Option<Vec<Row>>> {
+        settings::with_local_offsets(self, rows).await
+    }
+
     async fn reset(&mut self, _: bool) -> Result<bool> {
-        Ok(self.is_pooled || self.execute("DISCARD ALL").await.map(|()| true)?)
+        if !self.is_pooled {
+            self.execute(&format!("{DISCARD_ALL}; {}", self.settings.apply())).await?;
+        }
+        Ok(true)
     }
 
     async fn execute(&mut self, sql: &str) -> Result<()> {
@@ -113,7 +136,7 @@ impl Backend for Postgres {
         if !in_transaction {
             self.execute("BEGIN").await?;
         }
-        self.execute(RESET_SETTINGS).await?;
+        self.execute(&format!("{RESET_SETTINGS}; {}", self.settings.apply())).await?;
         run.record_done(self, commit_table, &outputs).await?;
         self.end("COMMIT", run.script.only_changes_rows()).await.map(|()| outputs)
     }
@@ -134,17 +157,26 @@ impl Backend for Postgres {
         self.end("COMMIT", true).await?;
         let columns = statement.columns().iter().map(|it| {
             let column = QueryColumn::new(Self::SYNTAX, it.name(), it.type_info().name());
-            QueryColumn {
-                cast: if column.declared == "money" { "::numeric" } else { "" },
-                ..column
+            if column.declared != "money" {
+                return column;
             }
+            // Its text follows `lc_monetary`, both ways.
+            let key_literal: fn(Value<'_>) -> _ =
+                |it| Some(Self::SYNTAX.string(it.text) + table::AS_MONEY);
+            QueryColumn { selected: "{}::numeric", key_literal, ..column }
         });
         Ok(columns.collect())
     }
 
-    async fn read_page(&mut self, sql: &str, lock: &Fence, sink: RowSink<'_>) -> Result<()> {
+    async fn read_page(
+        &mut self,
+        _: &Query,
+        sql: &str,
+        lock: &Fence,
+        sink: RowSink<'_>,
+    ) -> Result<()> {
         self.execute(&format!("BEGIN; {}", transaction_lock(lock))).await?;
-        self.fetch(sql, sink).await?;
+        self.fetch(&settings::printed_plainly(sql, sink.columns), sink).await?;
         self.end("COMMIT", true).await
     }
 
@@ -152,10 +184,16 @@ impl Backend for Postgres {
         Ok(false)
     }
 
+    async fn check_page(&mut self, _: &Query, _: &str, _: &Fence, _: &mut [Row]) -> Result<bool> {
+        Ok(true)
+    }
+
     async fn begin_chunk(&mut self, fence: &Fence, record: &str) -> Result<bool> {
         // A constraint that waited for the commit would not tell which row broke it.
         let begin = format!("BEGIN; SET CONSTRAINTS ALL IMMEDIATE; {}", transaction_lock(fence));
-        let sql = format!("{begin}; {record} FOR UPDATE; SAVEPOINT rowcall");
+        // Without `array_nulls`, an array's NULL would be stored as a word.
+        let sql =
+            format!("{begin}; SET LOCAL array_nulls = on; {record} FOR UPDATE; SAVEPOINT rowcall");
         // The first row is the lock's.
         Ok(select(self, &sql).await?.len() == 2)
     }
@@ -204,6 +242,9 @@ impl Postgres {
                 false => self.run_alone_behind_pooler(&call, &label(run.fence)).await,
             };
             outputs = result.map_err(|error| call.numbered(error))?;
+            if call.statement.resets_setting {
+                self.execute(&self.settings.restore()).await?;
+            }
         }
         Ok(outputs)
     }
@@ -216,7 +257,9 @@ impl Postgres {
         }
         self.execute("BEGIN").await?;
         let outputs = statement::run(&mut self.connection, call, label, true).await?;
-        self.execute(&format!("{RESET_SETTINGS}; COMMIT")).await.map(|()| outputs)
+        self.execute(&format!("{RESET_SETTINGS}; {}; COMMIT", self.settings.apply()))
+            .await
+            .map(|()| outputs)
     }
 
     /// Ends the transaction with `end`. Behind a pooler, the session must be cleaned before that.

@@ -52,13 +52,20 @@ pub(super) fn check(column: &Column, at: usize, rows: &[&Row]) -> Option<String>
     let wider = wider_type(declared)?;
     let values = rows.iter().map(|row| row.get(at)).filter(|it| !it.is_null());
     let values: Vec<_> = values.map(|it| SYNTAX.string(it.text)).collect();
+    // The values pass through text, which must be exact whatever the session's settings.
     let block = format!(
-        "DECLARE changed text := (SELECT v FROM unnest(ARRAY[{}]::text[]) AS v \
+        "DECLARE digits text := current_setting('extra_float_digits'); \
+             style text := current_setting('DateStyle'); \
+             plain text := set_config('extra_float_digits', '3', true) \
+                 || set_config('DateStyle', 'ISO', true); \
+             changed text := (SELECT v FROM unnest(ARRAY[{}]::text[]) AS v \
              WHERE v::{declared}::text::{wider} <> v::{wider} LIMIT 1); \
          BEGIN IF changed IS NOT NULL THEN \
              RAISE 'column %, value %: the type % would round or cut it', \
                  quote_literal({}), quote_literal(left(changed, 80)), {}; \
-         END IF; END",
+         END IF; \
+         PERFORM set_config('extra_float_digits', digits, true), \
+             set_config('DateStyle', style, true); END",
         values.join(","),
         SYNTAX.string(name),
         SYNTAX.string(declared)

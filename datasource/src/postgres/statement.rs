@@ -8,6 +8,7 @@ use sqlx::postgres::{PgArgumentBuffer, PgConnection, PgRow, PgTypeInfo, PgTypeKi
 use sqlx::{AssertSqlSafe, Column, Either, Encode, Executor, Postgres, Row, SqlSafeStr};
 use sqlx::{Statement, Type, TypeInfo};
 
+use super::settings;
 use crate::backend::Call;
 use crate::error::Result;
 use crate::outputs::Outputs;
@@ -50,7 +51,13 @@ pub(super) async fn run(
     }
     drop(stream);
     match columns {
-        Some(outputs) => into_text(connection, &cells, outputs).await,
+        Some(outputs) => {
+            if cells.iter().any(Cell::follows_settings) {
+                let plain = settings::plain_outputs(in_transaction);
+                connection.execute(sqlx::raw_sql(AssertSqlSafe(plain))).await?;
+            }
+            into_text(connection, &cells, outputs).await
+        }
         None if call.statement.is_dml => {
             let texts = vec![<&str as Type<Postgres>>::type_info(); types.len()];
             Ok(Outputs::of(connection.prepare_with(sql, &texts).await?.columns()))
@@ -137,6 +144,11 @@ impl Cell {
             }
             _ => Self::Binary(Box::new(Binary { info: info.clone(), bytes: bytes.to_vec() })),
         })
+    }
+
+    /// Whether a setting of the session may change its text.
+    fn follows_settings(&self) -> bool {
+        matches!(self, Self::Binary(it) if !matches!(it.info.name(), "NUMERIC" | "BOOL" | "UUID"))
     }
 
     /// A lower bound for the length of the cell's text and its separator.

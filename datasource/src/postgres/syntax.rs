@@ -1,7 +1,8 @@
 //! How PostgreSQL spells its SQL.
 
-use rowcall_record::DeclaredType;
+use rowcall_record::ColumnType;
 
+use crate::special::{clock, date, infinity};
 use crate::syntax::Syntax;
 use crate::tokens::{
     TokenKind, comment_length, in_word, length_while, quote_length, scan_standard,
@@ -18,7 +19,11 @@ pub(super) static SYNTAX: Syntax = Syntax {
     },
     // The server reads a quoted value as the type that it wants.
     literal: |syntax, value, _, sql| syntax.push_string(value.text, sql),
-    column_type: DeclaredType::standard,
+    column_type: |declared| match declared.text.as_str() {
+        "citext" | "xml" => ColumnType::Text { chars: None },
+        _ => declared.standard(),
+    },
+    special,
     converts_text_to_numbers: false,
     indexes_row_comparisons: true,
     // It does so on a table without statistics.
@@ -30,6 +35,26 @@ pub(super) static SYNTAX: Syntax = Syntax {
     has_one_writer: false,
     queries_can_write: true,
 };
+
+fn special(text: &str, holds: ColumnType) -> Option<String> {
+    use ColumnType::{Date, Decimal, Float, Instant, Time, Timestamp};
+    let moment = text.strip_suffix(" BC").unwrap_or(text);
+    let is_far = |day: &str| date(day).is_some_and(|[year, ..]| year > 9999 || moment != text);
+    let is_far_moment = |moment: &str, digits| {
+        moment
+            .split_once(' ')
+            .is_some_and(|(day, time)| is_far(day) && clock(time, digits).is_some())
+    };
+    let is_held = match holds {
+        Float { .. } | Decimal { .. } => text == "NaN",
+        Time(digits) => return (clock(text, digits)? == [24, 0, 0, 0]).then(|| text.to_owned()),
+        Date => is_far(moment),
+        Timestamp(digits) => is_far_moment(moment, digits),
+        Instant(digits) => moment.strip_suffix("+00").is_some_and(|it| is_far_moment(it, digits)),
+        _ => return None,
+    };
+    if is_held { Some(text.to_owned()) } else { infinity(text) }
+}
 
 fn scan(before: &str, rest: &str) -> Option<(TokenKind, usize)> {
     match rest.as_bytes() {

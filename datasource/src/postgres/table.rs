@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use rowcall_record::Row;
+use rowcall_record::{ColumnType, Row};
 
 use super::rounding;
 use super::syntax::SYNTAX;
 use crate::backend::{Backend, select};
 use crate::error::Result;
 use crate::syntax::DEFAULT;
-use crate::table::{Insert, Table, TableName};
+use crate::table::{Column, Insert, Table, TableName};
 
 /// Gives what [`Table::new`] takes, with the type beneath any domain. Then come the table's name
 /// as SQL, whether it is a foreign table, and whether COPY can fill it.
@@ -33,6 +33,9 @@ const COLUMNS: &str = "\
     FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid JOIN pg_type t ON t.oid = a.atttypid \
     WHERE a.attnum > 0 AND NOT a.attisdropped";
 
+/// Follows a number's literal, so that `lc_monetary` has no say in reading it.
+pub(super) const AS_MONEY: &str = "::numeric::money";
+
 /// Looks for the name as it is spelt, and then in lower case.
 pub(super) async fn describe(
     backend: &mut impl Backend,
@@ -51,7 +54,25 @@ pub(super) async fn describe(
             column.rounding_member = Some(row.get(1).text.to_owned());
         }
     }
+    describe_money(backend, &mut table).await?;
     Ok(Some(table))
+}
+
+/// `lc_monetary` decides how many decimals `money` holds, and whether a point sets them off.
+async fn describe_money(backend: &mut impl Backend, table: &mut Table) -> Result<()> {
+    let is_money = |it: &Column| it.declared == "money";
+    if !table.columns.iter().any(is_money) {
+        return Ok(());
+    }
+    let sql = "SELECT scale(0::money::numeric), 1::money::text LIKE '%1.0%'";
+    let row = select(backend, sql).await?.pop().unwrap_or_default();
+    let (scale, has_point) = (row.get(0).text.parse().unwrap_or(0), row.get(1).text == "t");
+    table.takes_bulk_load &= has_point;
+    for column in table.columns.iter_mut().filter(|it| is_money(it)) {
+        column.holds = ColumnType::Decimal { size: Some((19, scale)), as_double: false };
+        column.cast = AS_MONEY;
+    }
+    Ok(())
 }
 
 /// COPY can neither upsert nor leave a value to its default.

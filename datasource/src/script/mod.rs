@@ -37,6 +37,8 @@ pub(crate) struct Statement {
     /// Whether it changes nothing, unless a function that it calls does.
     pub is_query: bool,
     sets_session: bool,
+    /// Whether it may set a setting of its session back to the default.
+    pub resets_setting: bool,
     calls_routine: bool,
     /// Whether it asks the server about the statement before it.
     pub looks_back: bool,
@@ -182,6 +184,8 @@ impl Statement {
                 && !tokens.iter().any(keeps_state),
             is_query: first.is("( SELECT WITH VALUES TABLE SHOW") && !tokens.windows(2).any(writes),
             sets_session: first.is("SET"),
+            resets_setting: first.is("RESET DISCARD")
+                || first.is("SET") && last.is("DEFAULT LOCAL"),
             calls_routine: first.is("CALL DO BEGIN"),
             looks_back: tokens.iter().any(|it| it.is("ROW_COUNT FOUND_ROWS DIAGNOSTICS")),
         })

@@ -61,6 +61,14 @@ impl Session {
 
     /// Runs the script for each row, which has a value for each of [`Script::parameters`].
     pub async fn run_for_each(&mut self, script: &Script, rows: &[&Row]) -> Result<()> {
+        let local = match self.connection()? {
+            connection if connection.zone.is_some() => {
+                dispatch!(connection, |it| it.localize(rows))?
+            }
+            _ => None,
+        };
+        let local: Option<Vec<_>> = local.as_ref().map(|rows| rows.iter().collect());
+        let rows = local.as_deref().unwrap_or(rows);
         let (mut sql, values_offset) = (String::new(), script.values_offset());
         for (index, row) in rows.iter().enumerate() {
             let filled = script.with_values(|at| row.get(at));

@@ -29,6 +29,7 @@ use crate::fence::Fence;
 use crate::script::{Script, ScriptError};
 use crate::syntax::Syntax;
 use crate::table::TableName;
+use crate::zone::Timezone;
 
 /// How long one of Rowcall's own short statements may go unanswered.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,6 +39,7 @@ pub struct DataSource {
     name: Text,
     endpoint: Endpoint,
     syntax: &'static Syntax,
+    timezone: Option<Timezone>,
     max_sessions: usize,
     permits: Arc<Semaphore>,
     pool: Arc<Pool<Connection>>,
@@ -55,6 +57,7 @@ impl DataSource {
         let (syntax, (was_writable, writer)) = (dispatch::syntax(&endpoint), Default::default());
         Ok(Self {
             name: name.into(),
+            timezone: None,
             endpoint,
             syntax,
             max_sessions,
@@ -63,6 +66,15 @@ impl DataSource {
             was_writable,
             writer,
         })
+    }
+
+    /// Gives its sessions this zone in place of the database's own.
+    pub fn with_timezone(self, timezone: Option<Timezone>) -> Self {
+        Self { timezone, ..self }
+    }
+
+    pub fn timezone(&self) -> Option<&Timezone> {
+        self.timezone.as_ref()
     }
 
     pub fn name(&self) -> &Text {
@@ -152,10 +164,14 @@ impl DataSource {
             Err(Error::Connect(ConnectError::NoFile(file))) => {
                 return Err(Error::NoFile { file, name: self.name.to_string() });
             }
-            backend => Connection { backend: backend?, commit_table: None, server: "".into() },
+            backend => {
+                Connection { backend: backend?, commit_table: None, server: "".into(), zone: None }
+            }
         };
         let initialize = async { dispatch!(connection, |it| it.initialize()) };
         connection.server = self.with_timeout(initialize).await?.into();
+        let settle = async { dispatch!(connection, |it| it.settle(self.timezone())) };
+        connection.zone = self.with_timeout(settle).await?;
         Ok(connection)
     }
 
@@ -179,6 +195,8 @@ struct Connection {
     commit_table: Option<String>,
     /// Tells this server from others behind the same address.
     server: Text,
+    /// The name of the session's time zone, unless that is UTC.
+    zone: Option<String>,
 }
 
 impl Connection {
@@ -220,6 +238,12 @@ pub struct Session {
 }
 
 impl Session {
+    /// The name of the time zone that SQL runs in, unless that is UTC.
+    pub async fn zone(&mut self) -> Result<Option<String>> {
+        let zone = self.start().await?.zone.clone();
+        self.finish(zone)
+    }
+
     /// Closes the connection if it is unclean. A server may run its statement on, until the fence
     /// is raised or [`Session::cancel`] ends it.
     pub fn abandon_work(&mut self) {

@@ -63,7 +63,8 @@ impl Session {
         let sql = script.with_values(|index| values[index].map_or("", |it| it).into());
         let all = format!("SELECT * FROM ({sql}) AS q");
         let columns = dispatch!(self.start_under(lock).await?, |it| it.describe_query(&all, lock))?;
-        self.reset(true, Query { syntax: self.source.syntax, sql, columns, key: Vec::new() }).await
+        let (syntax, (key, sorted_key_bytes)) = (self.source.syntax, Default::default());
+        self.reset(true, Query { syntax, sql, columns, key, sorted_key_bytes }).await
     }
 
     /// How many rows the range has, or `None` if a row's key is NULL and so lies in no range.
@@ -75,17 +76,16 @@ impl Session {
     ) -> Result<Option<u64>> {
         let mut counts = Row::default();
         let sink = RowSink { columns: &[], each: &mut |row| counts = row };
-        self.read_rows(&query.select_counts(range), lock, sink).await?;
+        let sql = query.select_counts(range);
+        dispatch!(self.start_under(lock).await?, |it| it.read_page(query, &sql, lock, sink))?;
+        self.reset(true, ()).await?;
         Ok(counts.get(1).text.parse().ok().filter(|_| counts.get(0).text == "0"))
     }
 
     /// The highest key, unless there are no rows.
     pub async fn last_key(&mut self, query: &Query, lock: &Fence) -> Result<Option<Key>> {
-        let mut last = None;
-        let each = &mut |row| last = Some(query.key_of(&row));
-        self.read_rows(&query.select_last(), lock, RowSink { columns: &query.columns, each })
-            .await?;
-        Ok(last)
+        let page = self.read_rows(query, &query.select_last(), 1, lock).await?;
+        Ok(page.rows.first().map(|row| query.key_of(row)))
     }
 
     /// Up to `size` rows of the range, after passing over `skip`. Large rows make a page shorter.
@@ -96,25 +96,36 @@ impl Session {
         (skip, size): (u64, usize),
         lock: &Fence,
     ) -> Result<Page> {
-        let (mut page, mut fetched, mut bytes) = (Page::default(), 0, 0);
-        let each = &mut |mut row: Row| {
-            fetched += 1;
-            let flag = row.len() - 1;
-            if !row.get(flag).is_null() {
-                page.rows_at_start += 1;
-            } else if bytes < limits::CHUNK_BYTES / 4 {
-                row.remove(flag);
-                bytes += row.bytes();
-                page.rows.push(row);
-            }
-        };
-        let sql = query.select_page(range, skip, size + 1);
-        self.read_rows(&sql, lock, RowSink { columns: &query.columns, each }).await?;
-        Ok(Page { more: fetched > size || fetched > page.rows.len() + page.rows_at_start, ..page })
+        self.read_rows(query, &query.select_page(range, skip, size + 1), size, lock).await
     }
 
-    async fn read_rows(&mut self, sql: &str, lock: &Fence, sink: RowSink<'_>) -> Result<()> {
-        dispatch!(self.start_under(lock).await?, |it| it.read_page(sql, lock, sink))?;
-        self.reset(true, ()).await
+    async fn read_rows(
+        &mut self,
+        query: &Query,
+        sql: &str,
+        size: usize,
+        lock: &Fence,
+    ) -> Result<Page> {
+        let connection = self.start_under(lock).await?;
+        loop {
+            let (mut page, mut fetched, mut bytes) = (Page::default(), 0, 0);
+            let each = &mut |mut row: Row| {
+                fetched += 1;
+                let flag = row.len() - 1;
+                if !row.get(flag).is_null() {
+                    page.rows_at_start += 1;
+                } else if bytes < limits::CHUNK_BYTES / 4 {
+                    row.remove(flag);
+                    bytes += row.bytes();
+                    page.rows.push(row);
+                }
+            };
+            let sink = RowSink { columns: &query.columns, each };
+            dispatch!(connection, |it| it.read_page(query, sql, lock, sink))?;
+            if dispatch!(connection, |it| it.check_page(query, sql, lock, &mut page.rows))? {
+                page.more = fetched > size || fetched > page.rows.len() + page.rows_at_start;
+                return self.reset(true, page).await;
+            }
+        }
     }
 }

@@ -18,10 +18,11 @@ use crate::backend::{Backend, RowSink, ScriptRun, insert_values, select, select_
 use crate::error::{Error, Rejection, Result};
 use crate::fence::{Fence, StateChange};
 use crate::outputs::Outputs;
-use crate::query::QueryColumn;
+use crate::query::{Query, QueryColumn};
 use crate::script::Script;
 use crate::syntax::Syntax;
 use crate::table::{Insert, Table, TableName};
+use crate::zone::Timezone;
 
 /// A statement checks after this many steps whether its connection has been closed.
 const STEPS: i32 = 10_000;
@@ -63,6 +64,15 @@ impl Backend for Sqlite {
         let goes_on = move || !is_closed.load(Relaxed);
         self.connection.lock_handle().await?.set_progress_handler(STEPS, goes_on);
         Ok(String::new())
+    }
+
+    /// A session has no zone.
+    async fn settle(&mut self, _: Option<&Timezone>) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    async fn localize(&mut self, _: &[&Row]) -> Result<Option<Vec<Row>>> {
+        Ok(None)
     }
 
     async fn reset(&mut self, was_dml: bool) -> Result<bool> {
@@ -156,7 +166,13 @@ impl Backend for Sqlite {
         Ok(rows.iter().map(column).collect())
     }
 
-    async fn read_page(&mut self, sql: &str, _: &Fence, sink: RowSink<'_>) -> Result<()> {
+    async fn read_page(
+        &mut self,
+        _: &Query,
+        sql: &str,
+        _: &Fence,
+        sink: RowSink<'_>,
+    ) -> Result<()> {
         self.fetch(sql, sink).await
     }
 
@@ -164,6 +180,10 @@ impl Backend for Sqlite {
         // A connection learns of a change of mode only when it reads the file.
         let sql = "SELECT 1 FROM main.sqlite_master LIMIT 1; PRAGMA main.journal_mode";
         Ok(select_value(self, sql).await?.is_none_or(|mode| mode != "wal"))
+    }
+
+    async fn check_page(&mut self, _: &Query, _: &str, _: &Fence, _: &mut [Row]) -> Result<bool> {
+        Ok(true)
     }
 
     async fn begin_chunk(&mut self, _: &Fence, record: &str) -> Result<bool> {

@@ -2,6 +2,7 @@
 
 use rowcall_record::{ColumnType, DeclaredType, Kind};
 
+use crate::special::infinity;
 use crate::syntax::Syntax;
 use crate::tokens::{TokenKind, quote_length, scan_standard};
 
@@ -21,9 +22,14 @@ pub(super) static SYNTAX: Syntax = Syntax {
         (Kind::Number, ColumnType::Decimal { as_double: false, .. }) => {
             syntax.push_string(value.text, sql);
         }
+        (Kind::Text, ColumnType::Float { .. }) if value.text == "Infinity" => sql.push_str("9e999"),
+        (Kind::Text, ColumnType::Float { .. }) if value.text == "-Infinity" => {
+            sql.push_str("-9e999")
+        }
         _ => syntax.push_typed(value, sql),
     },
     column_type,
+    special: |text, holds| infinity(text).filter(|_| matches!(holds, ColumnType::Float { .. })),
     converts_text_to_numbers: false,
     indexes_row_comparisons: true,
     misjudges_closed_ranges: false,
@@ -40,7 +46,7 @@ fn column_type(declared: &DeclaredType) -> ColumnType {
     let has = |parts: &[&str]| parts.iter().any(|part| declared.text.contains(part));
     let standard = match declared.name() {
         "int" | "integer" | "int4" | "real" | "float4" => Other,
-        "money" | "name" | "binary" | "varbinary" => Other,
+        "money" | "name" | "binary" | "varbinary" | "bit" | "varbit" => Other,
         _ => declared.standard(),
     };
     match standard {

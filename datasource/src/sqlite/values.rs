@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Write;
 
 use futures_util::TryStreamExt;
+use rowcall_common::text::quoted;
 use rowcall_record::{ColumnType, Kind};
 use sqlx::sqlite::{SqliteConnection, SqliteRow};
 use sqlx::{AssertSqlSafe, Executor, Row, SqlSafeStr, Statement, TypeInfo, ValueRef};
@@ -63,11 +64,24 @@ pub(super) fn cell(
         _ if value.is_null() => return Ok(Kind::Null),
         "INTEGER" => match (row.try_get_unchecked::<i64, _>(at)?, holds) {
             (flag @ (0 | 1), Bool) => return Ok(push_text(Bool, ["0", "1"][flag as usize], out)),
+            (number, Bool) => {
+                let name = quoted(column.map_or("", |it| &it.name));
+                let cause = format!(
+                    "the boolean column {name} holds {number}; to read it as numbers, select it with + 0"
+                );
+                return Err(sqlx::Error::Decode(cause.into()));
+            }
             (number, _) => write!(out, "{number}"),
         },
         "REAL" => match row.try_get_unchecked::<f64, _>(at)? {
             number if number.is_finite() => write!(out, "{number}"),
-            infinite => return Ok(push_text(Other, &infinite.to_string(), out)),
+            infinite => {
+                return Ok(push_text(
+                    Other,
+                    if infinite < 0.0 { "-Infinity" } else { "Infinity" },
+                    out,
+                ));
+            }
         },
         storage => {
             let bytes: &[u8] = row.try_get_unchecked(at)?;

@@ -5,6 +5,7 @@
 
 #[cfg(test)]
 mod ambiguity_tests;
+mod binary;
 mod conventions;
 mod currency;
 mod date_format;
@@ -14,6 +15,7 @@ mod prescan;
 #[cfg(test)]
 mod tests;
 mod time;
+mod zone;
 
 use rowcall_common::text::{boolean, quoted};
 
@@ -21,7 +23,12 @@ pub use self::conventions::{Conventions, check_untyped};
 pub use self::notation::{Author, DateOrder, DecimalSeparator, Notation};
 pub use self::number::{Number, has_decimal_point, prints_back};
 pub use self::prescan::{Conflicts, NumbersSeen, Prescan};
+pub use self::zone::DefaultZone;
 use crate::{Category, ColumnType, Fault, Kind, Result, Value, refuse};
+
+/// Spells a value that [`convert`] refuses but one database's column of that type holds, such as
+/// `NaN` or a zero date.
+pub type Special = fn(&str, ColumnType) -> Option<String>;
 
 /// Appends `value` as a column of type `to` holds it, and returns its kind.
 pub fn convert(
@@ -32,6 +39,15 @@ pub fn convert(
 ) -> Result<Kind> {
     use ColumnType as To;
     let text = match to {
+        To::Text { .. } if value.kind == Kind::Bytes => {
+            return binary::bytes_as_text(value.text, to, notation, out);
+        }
+        To::Integer { .. } | To::Decimal { .. } | To::Float { .. } | To::BoolOrInteger { .. }
+            if value.kind == Kind::Bits =>
+        {
+            return binary::bits_as_number(value.text, to, notation, out);
+        }
+        To::Bits(None) => value.text,
         To::Text { .. } | To::Bytes { .. } | To::Other | To::NumberOrText => value.text,
         To::Json { .. } if notation.is_json && value.kind == Kind::Text => {
             out.push_str(&serde_json::to_string(value.text)?);
@@ -70,6 +86,11 @@ pub fn convert(
             }
             Err(error) => refuse!("it is not JSON: {error}"),
         },
+        To::Bits(length) => binary::to_bit_string(value, length, out),
+        To::BitField(bits) => binary::to_bit_field(value, bits, notation, out),
+        To::Bytes { .. } if value.kind == Kind::Bits => {
+            refuse!("it is a string of bits; convert it to a number or to text first")
+        }
         To::Bytes { most } => {
             let digits = text.strip_prefix("\\x").filter(|digits| {
                 digits.len() % 2 == 0 && digits.bytes().all(|it| it.is_ascii_hexdigit())
@@ -85,7 +106,9 @@ pub fn convert(
         To::Text { chars: Some(most) } if text.len() > most && text.chars().count() > most => {
             refuse!("it has {} characters, and the column holds {most}", text.chars().count())
         }
-        To::NumberOrText if value.kind == Kind::Text && number::changes_as_number(text) => {
+        To::NumberOrText
+            if matches!(value.kind, Kind::Text | Kind::Bits) && number::changes_as_number(text) =>
+        {
             refuse!("SQLite would store it as a number; declare the column TEXT")
         }
         To::Text { .. } => {

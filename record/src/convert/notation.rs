@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Prescan;
+use super::{DefaultZone, Prescan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DecimalSeparator {
@@ -46,8 +46,9 @@ pub struct Notation {
     pub date_formats: Vec<String>,
     /// The first of the hundred years that two digits can stand for.
     pub years_from: Option<u16>,
-    /// The zone of times that have no offset. The default is UTC.
+    /// The zone of times that have no offset. Without it, `default_zone` decides.
     pub zone: Option<rowcall_common::Zone>,
+    pub default_zone: DefaultZone,
     /// Text is a JSON string, and not a document that has yet to be parsed.
     pub is_json: bool,
     pub author: Author,
@@ -73,7 +74,8 @@ impl Notation {
         let (point_in_doubt, is_json) =
             (may_copy && self.has_decimal_comma(), may_copy && self.is_json);
         let (exact_exponents, zone) = (!may_copy || self.exact_exponents, self.zone.clone());
-        Self { point_in_doubt, exact_exponents, is_json, zone, author, ..Self::default() }
+        let rest = Self { default_zone: self.default_zone.clone(), ..Self::default() };
+        Self { point_in_doubt, exact_exponents, is_json, zone, author, ..rest }
     }
 
     /// Tells the user how to resolve an ambiguity. `setting` does so for the reader's input.

@@ -2,9 +2,10 @@
 
 use std::fmt::Write;
 
-use chrono::{Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike, Weekday};
+use chrono::{Datelike, Month, NaiveDate, NaiveTime, TimeDelta, Timelike, Weekday};
 
 use super::date_format::parse_by_formats;
+use super::zone::{to_local, to_utc};
 use super::{DateOrder, Notation};
 use crate::{ColumnType, Fault, Kind, Result, Value, fail, refuse};
 
@@ -45,12 +46,16 @@ pub(super) fn convert(
         (ColumnType::Instant(digits), Some(utc)) => (Kind::Instant, utc, digits),
         (ColumnType::Instant(digits), None) => (Kind::Instant, to_utc(written, notation)?, digits),
         (ColumnType::Timestamp(digits), Some(utc)) => {
-            (Kind::Timestamp, to_local(utc, notation), digits)
+            (Kind::Timestamp, to_local(utc, notation)?, digits)
         }
         (ColumnType::Timestamp(digits), None) => (Kind::Timestamp, written, digits),
-        _ if written.time() == NaiveTime::MIN => (Kind::Date, written, 0),
-        _ => refuse!("it has a time of day, and the column holds only a date"),
+        // An instant from a database has lost the offset that it was written with.
+        (_, Some(utc)) if value.kind == Kind::Instant => (Kind::Date, to_local(utc, notation)?, 0),
+        _ => (Kind::Date, written, 0),
     };
+    if kind == Kind::Date && at.time() != NaiveTime::MIN {
+        refuse!("it has a time of day, and the column holds only a date");
+    }
     if !(1..=9999).contains(&at.year()) {
         refuse!("its year is not between 1 and 9999");
     }
@@ -80,20 +85,6 @@ fn write_time(time: NaiveTime, digits: usize, out: &mut String) -> Result<()> {
         out.extend([".", needed]);
     }
     Ok(())
-}
-
-fn to_local(utc: NaiveDateTime, notation: &Notation) -> NaiveDateTime {
-    let offset = notation.zone.as_ref().map_or(0, |zone| zone.offset(utc.and_utc().timestamp()));
-    utc + TimeDelta::seconds(offset)
-}
-
-fn to_utc(local: NaiveDateTime, notation: &Notation) -> Result<NaiveDateTime> {
-    let Some(zone) = &notation.zone else { return Ok(local) };
-    let reading = local.and_utc().timestamp();
-    if !zone.is_unambiguous(reading) {
-        refuse!("clocks in the reader's timezone skip or repeat this time; write its offset");
-    }
-    Ok(local + TimeDelta::seconds(zone.first_instant(reading) - reading))
 }
 
 fn number(digits: &str) -> Option<u32> {
