@@ -109,10 +109,15 @@ impl Program {
         wait(&self.runtime, &*self.task, async {
             tokio::select! { () = take => {}, () = send => {} }
         })?;
-        if let Some(last @ Ok(_)) = taken.last_mut().filter(|_| self.has_more_output()) {
-            *last = Err(too_many_lines());
-        }
         Ok(taken)
+    }
+
+    /// Applies an answer. Output behind an exchange's last one is a fault, but the answer's own
+    /// fault comes first, so that the message does not depend on how fast the program is.
+    fn take(&mut self, answer: Result<String>, is_last: bool, record: &mut Record) -> Result<bool> {
+        let verdict = self.apply(&answer?, record);
+        let is_fatal = verdict.as_ref().is_err_and(|it| !it.is_bad());
+        if is_last && !is_fatal && self.has_more_output() { Err(too_many_lines()) } else { verdict }
     }
 
     fn apply(&mut self, answer: &str, record: &mut Record) -> Result<bool> {
@@ -219,8 +224,8 @@ async fn answer(answers: &mut BufReader<Receiver>, timeout: Duration) -> Result<
 
 impl Processor for Program {
     fn process(&mut self, record: &mut Record) -> Result<bool> {
-        let answer = self.exchange(&self.requests([&*record].into_iter())?, 1)?.remove(0)?;
-        self.apply(&answer, record)
+        let answer = self.exchange(&self.requests([&*record].into_iter())?, 1)?.remove(0);
+        self.take(answer, true, record)
     }
 
     /// Closes the program's input. It must then say nothing more, and succeed.
@@ -258,8 +263,9 @@ impl Processor for Program {
     fn process_all(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         let lines = self.requests(batch.records())?;
         let answers = self.exchange(&lines, batch.records().count())?;
-        batch.kept().zip(answers).try_for_each(|(item, answer)| {
-            let verdict = answer.and_then(|answer| self.apply(&answer, &mut item.record));
+        let count = answers.len();
+        batch.kept().zip(answers).zip(1..).try_for_each(|((item, answer), number)| {
+            let verdict = self.take(answer, number == count, &mut item.record);
             item.judge(verdict)
         })
     }

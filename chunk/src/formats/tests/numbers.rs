@@ -113,3 +113,9 @@ fn a_column_has_one_currency() {
         }
     }
 }
+
+#[test]
+fn no_record_is_bad_for_a_constant() {
+    let set = "kind = 'set', fields = { amount = 'ten' }";
+    assert_fails_at_once(&load(CSV, &["id\n1\n"], &[set, CONVERT]), &["not a number"]);
+}
