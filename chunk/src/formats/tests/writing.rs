@@ -5,7 +5,7 @@ use rowcall_record::Row;
 
 use super::*;
 use crate::tests::write_one;
-use crate::{Fault, Writer};
+use crate::{Batch, Fault, Item, Writer};
 
 fn records() -> Vec<Record> {
     let names = [
@@ -166,4 +166,16 @@ fn a_step_of_the_clock_neither_hides_a_published_file_nor_passes_off_an_old_one(
     check("a.csv", CSV);
     check("a.csv.gz", CSV);
     check("a.xlsx", XLSX);
+}
+
+#[test]
+fn a_field_that_the_writers_fields_leave_out_is_no_bad_record() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut writer = writer(&folder.path().join("out"), 1, "kind = 'csv', fields = ['n']");
+    writer.open(None).unwrap();
+    let fault = writer.write(&mut Batch::new(&mut [Item::kept(records().remove(0))])).unwrap_err();
+    assert!(
+        !fault.is_bad() && fault.to_string().contains("no column for the field 'name'"),
+        "{fault}"
+    );
 }
