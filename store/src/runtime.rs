@@ -29,13 +29,33 @@ impl BackgroundRuntime {
 
     /// Ends the tasks, and waits up to 1 second for the threads. Dropping it does not wait.
     pub async fn stop(mut self) {
-        let Some(runtime) = self.runtime.take() else { return };
-        let _ = spawn_blocking(|| runtime.shutdown_timeout(Duration::from_secs(1))).await;
+        // A runtime that is shutting down drops the closure unrun, so it must own all of `self`.
+        let _ = spawn_blocking(move || self.wait_for_threads()).await;
+    }
+
+    fn wait_for_threads(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_timeout(Duration::from_secs(1));
+        }
     }
 }
 
 impl Drop for BackgroundRuntime {
     fn drop(&mut self) {
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stopping_from_a_runtime_that_has_shut_down_ends_the_tasks_without_a_panic() {
+        let ended = Runtime::new().unwrap().handle().clone();
+        let background = BackgroundRuntime::start("test", Some(1), 0);
+        let task = background.handle.spawn(std::future::pending::<()>());
+        ended.block_on(background.stop());
+        assert!(ended.block_on(task).unwrap_err().is_cancelled());
     }
 }
