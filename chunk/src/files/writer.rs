@@ -333,6 +333,8 @@ impl Writer for FileWriter {
             self.begin(&self.at.expected.clone())?;
             self.flush()?;
         }
+        // Readers and waits take a file that is open for writing to be incomplete.
+        self.draft = None;
         let draft = self.to.draft(self.to.attempt);
         let composed = draft.with_extension("whole");
         let columns = self.at.columns.as_deref().unwrap_or_default();

@@ -213,9 +213,10 @@ fn an_atomic_load_needs_no_memory_for_its_size(p: &Project) {
 }
 
 fn an_atomic_export_starts_over(p: &Project) {
-    p.write("in.csv", ids(10).replace('8', "8,8"));
+    p.write("in.csv", ids(10).replace('8', "eight"));
+    let convert = "processors = [{ kind = 'convert', fields = { id = 'integer' } }]";
     let keys = LOAD.replace("'table', table = 't'", "'csv', path = 'out/a.csv'");
-    chunk(p, "COPY", &format!("atomic = true\ncommit_every = 3\n{keys}"));
+    chunk(p, "COPY", &format!("atomic = true\ncommit_every = 3\n{convert}\n{keys}"));
     p.serve();
     failure(p, "e", "COPY", "");
     let corrected = ids(10).replace('2', "22");

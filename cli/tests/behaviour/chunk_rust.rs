@@ -14,6 +14,7 @@ on_databases!([sqlite]:
     parts_are_called_in_order,
     a_policy_ends_chunks_and_a_transient_fault_goes_back,
     a_writer_that_does_not_rewind_is_not_tried_again,
+    a_writer_in_rust_cannot_be_atomic,
 );
 
 /// Plays every role, and notes each call.
@@ -147,4 +148,13 @@ fn a_writer_that_does_not_rewind_is_not_tried_again(p: &Project) {
         "{}",
         part.calls()
     );
+}
+
+fn a_writer_in_rust_cannot_be_atomic(p: &Project) {
+    chunk(p, "OWN", &format!("atomic = true\n{READING}\n{WRITING}"));
+    let project = rowcall::Project::load(p.path("rowcall.toml")).expect("the settings");
+    let runtime = tokio::runtime::Runtime::new().expect("a runtime");
+    let started = runtime.block_on(project.start_task_server(Part::default().registry()));
+    let error = anyhow::Error::from(started.err().expect("a refusal"));
+    assert_mentions(&format!("{error:#}"), &["atomic needs a built-in writer"]);
 }
