@@ -136,6 +136,12 @@ pub trait Writer: Send {
 
     /// Called before the first chunk with the fields that the records will have, if known.
     fn expect(&mut self, _fields: Vec<String>) {}
+
+    /// How many of the records written since the last call have changed nothing in a database.
+    #[doc(hidden)]
+    fn take_discarded(&mut self) -> u64 {
+        0
+    }
 }
 
 /// Decides where a chunk ends, in place of `commit_every` and `commit_interval`.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rowcall_common::path;
 use rowcall_datasource::{CommitKey, DataSource, Error, Fence, Session, with_notices};
 use rowcall_record::Category;
 use tokio::runtime::Handle;
@@ -68,6 +69,15 @@ impl BlockingSession {
 
     pub fn call<T>(&self, work: impl AsyncFnOnce(&mut Session) -> Result<T, Error>) -> Result<T> {
         self.ask(work)?.map_err(database_fault)
+    }
+
+    /// The key of a claim that all tasks of this one's split have in common, if it is in a split.
+    pub(crate) fn key_in_split(&self, what: impl std::fmt::Debug) -> Option<CommitKey> {
+        let (task, own) = (self.context.task(), self.context.task().path());
+        let steps = path::parse(&own).unwrap_or_default();
+        let node: Vec<_> = steps.iter().map(|step| &step.key).collect();
+        let what = format!("{node:?} {} {what:?}", task.spec.generation);
+        steps.iter().any(|step| step.splitkey.is_some()).then(|| CommitKey::of_claim(task, &what))
     }
 
     pub fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T> {

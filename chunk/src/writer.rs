@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use rowcall_common::{Params, path};
+use rowcall_common::Params;
 use rowcall_config::FileError;
-use rowcall_datasource::{CommitKey, DataSource, Script};
+use rowcall_datasource::DataSource;
 use rowcall_record::fail;
 
 use crate::config::{PartTable, PlanContext, RustConfig, RustPart};
-use crate::database::statement;
+use crate::database::statement::StatementsPlan;
 use crate::database::table::TableConfig;
 use crate::files::{Destination, Encoder, FileWriter, LocatedFile, PathTemplate, refuse_url};
 use crate::formats::FORMATS;
@@ -18,7 +18,7 @@ use crate::{Fault, Processor, Result, Writer};
 /// A writer that has been checked, and can be made for any attempt.
 pub enum WriterPlan {
     Table(TableConfig),
-    Sql(Arc<Script>),
+    Sql(StatementsPlan),
     File(PathTemplate, Arc<dyn Encoder>),
     Rust { rust: RustPart<dyn Writer>, rewinds: bool },
 }
@@ -37,7 +37,7 @@ impl WriterPlan {
         let with_default_source = |plan| Ok((plan, context.source(None)?));
         let plan = match &*table.kind {
             "table" => TableConfig::plan(context, table).map(|it| (Self::Table(it.0), it.1)),
-            "sql" => statement::plan(context, table).map(|it| (Self::Sql(it.0), it.1)),
+            "sql" => StatementsPlan::new(context, table).map(|it| (Self::Sql(it.0), it.1)),
             "rust" => context.parse(table).and_then(|rust: RustConfig| {
                 let (maker, rewinds) =
                     rust.look_up("writer", &context.definition.parts().writers)?;
@@ -87,7 +87,7 @@ impl WriterPlan {
     ) -> Result<WriterParts> {
         let (processor, writer) = match self {
             Self::Table(table) => table.parts(session.clone())?,
-            Self::Sql(script) => statement::parts(session.clone(), script.clone(), params.clone())?,
+            Self::Sql(statements) => statements.parts(session.clone(), params.clone())?,
             Self::File(path, encoder) => {
                 let (file, task) =
                     (path.fill(params).map_err(Fault::fatal)?, session.context.task());
@@ -103,14 +103,8 @@ impl WriterPlan {
 
 /// Fails if another task of the same split writes this file, since one would replace the other's.
 pub(crate) fn claim(file: &LocatedFile, session: &BlockingSession) -> Result<()> {
-    let (task, own) = (session.context.task(), session.context.task().path());
-    let steps = path::parse(&own).unwrap_or_default();
-    if steps.iter().all(|step| step.splitkey.is_none()) {
-        return Ok(());
-    }
-    let node: Vec<_> = steps.iter().map(|step| &step.key).collect();
-    let key =
-        CommitKey::of_claim(task, &format!("{node:?} {} {:?}", task.spec.generation, file.path));
+    let Some(key) = session.key_in_split(&file.path) else { return Ok(()) };
+    let own = session.context.task().path();
     let owner = session.call(async |it| it.claim(&key, &own).await)?;
     if owner != own {
         fail!(

@@ -20,7 +20,8 @@ impl Sqlite {
         }
         let options = SqliteConnectOptions::new()
             .filename(path)
-            .synchronous(SqliteSynchronous::Full)
+            // With a rollback journal, FULL can still lose the last commit to a power cut.
+            .synchronous(SqliteSynchronous::Extra)
             // SQLite's own waits grow to 100 ms, which starves a process beside a busy one.
             .busy_timeout(Duration::from_millis(1))
             .statement_cache_capacity(STATEMENT_CACHE)

@@ -10,9 +10,10 @@ use crate::error::{Error, Rejection, Result};
 use crate::fence::{CommitState, Fence, StateChange};
 use crate::outputs::Outputs;
 use crate::query::{Query, QueryColumn};
+use crate::reach::Catalog;
 use crate::script::{Parameter, Script, Statement};
 use crate::syntax::Syntax;
-use crate::table::{Insert, Table, TableName};
+use crate::table::{Insert, Sequence, Table, TableName};
 use crate::zone::Timezone;
 
 /// One connection to one kind of database. No method has a default.
@@ -23,6 +24,7 @@ use crate::zone::Timezone;
 pub(crate) trait Backend: Sized {
     type Endpoint;
     const SYNTAX: &'static Syntax;
+    const CATALOG: &'static Catalog;
 
     async fn connect(endpoint: &Self::Endpoint) -> Result<Self>;
 
@@ -43,6 +45,9 @@ pub(crate) trait Backend: Sized {
 
     /// Runs any number of statements in one round trip.
     async fn execute(&mut self, sql: &str) -> Result<()>;
+
+    /// The same, returning how many rows each statement has matched.
+    async fn count_changes(&mut self, sql: &str) -> Result<Vec<u64>>;
 
     /// The same, handing each row of each statement to the sink.
     async fn fetch(&mut self, sql: &str, sink: RowSink<'_>) -> Result<()>;
@@ -108,7 +113,17 @@ pub(crate) trait Backend: Sized {
     /// Whether other connections may be unable to read until a transaction that writes has ended.
     async fn writer_blocks_readers(&mut self) -> Result<bool>;
 
-    async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<()>;
+    /// Returns how many rows the database says it has changed.
+    async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64>;
+
+    /// See [`Session::advance_sequence`](crate::Session::advance_sequence).
+    async fn advance_sequence(&mut self, sequence: &Sequence, id: i64) -> Result<bool>;
+
+    /// Whether the database says that a rollback would leave some of the transaction's rows.
+    async fn has_lasting_writes(&mut self) -> Result<bool>;
+
+    /// A text that changes whenever the server has emptied its unlogged tables.
+    async fn recovery_stamp(&mut self) -> Result<String>;
 
     /// Runs the chunk's last statements, commits, and leaves the connection as good as new.
     async fn commit_chunk(&mut self, sql: String) -> Result<()>;
@@ -234,17 +249,19 @@ impl RowSink<'_> {
     }
 }
 
-/// Inserts rows by statements of the form `INSERT INTO … {modifier} VALUES … {upsert}`.
+/// Inserts rows by statements of the form `INSERT INTO … {modifier} VALUES … {upsert}`, and
+/// returns how many rows they have changed.
 pub(crate) async fn insert_values(
     backend: &mut impl Backend,
     insert: Insert<'_>,
     mut rows: &[&Row],
     [modifier, upsert]: [&str; 2],
-) -> Result<()> {
+) -> Result<u64> {
+    let mut changed = 0;
     while !rows.is_empty() {
         let mut sql = format!("INSERT INTO {} {modifier} VALUES ", insert.target());
         insert.push_rows(&mut rows, &mut sql);
-        backend.execute(&(sql + " " + upsert)).await?;
+        changed += backend.count_changes(&(sql + " " + upsert)).await?.iter().sum::<u64>();
     }
-    Ok(())
+    Ok(changed)
 }

@@ -1,5 +1,7 @@
 //! A user's table: its columns, and the statements that insert or upsert many rows.
 
+use std::ops::RangeInclusive;
+
 use rowcall_record::convert::Special;
 use rowcall_record::{ColumnType, DeclaredType, Row};
 
@@ -11,8 +13,8 @@ pub(crate) const MESSAGE_BYTES: usize = 1 << 20;
 #[derive(Clone, Debug)]
 pub struct Table {
     pub columns: Vec<Column>,
-    /// What the table is, in words for a message, if a rollback would not undo its rows.
-    pub not_transactional: Option<String>,
+    /// Whether the database tells how many rows a statement has changed in it.
+    pub counts_changes: bool,
     /// The table's unique keys, if the database would upsert by other columns without an error.
     pub(crate) unique_keys: Option<Vec<Vec<String>>>,
     /// Whether the database's bulk load has the same effect on it as an INSERT.
@@ -41,6 +43,36 @@ pub struct Column {
     /// The type of a member that may round, if the column is of a composite type.
     pub rounding_member: Option<String>,
     pub choices: Option<Choices>,
+    /// Whether an INSERT without a list of columns passes it over.
+    pub(crate) is_hidden: bool,
+    pub sequence: Option<Sequence>,
+    /// Whether the database reads `12.50` for it as another number, unless that is cast.
+    pub misreads_point: bool,
+}
+
+/// What gives a column its ids, if it takes no notice of the ids that rows bring along.
+#[derive(Clone, Debug)]
+pub struct Sequence {
+    /// Its name in SQL.
+    pub name: String,
+    pub(crate) range: RangeInclusive<i64>,
+    pub(crate) increment: i64,
+    /// SQL for the value before its next, for a backend that needs it. It may give NULL.
+    pub(crate) last_value: String,
+    pub(crate) may_update: bool,
+}
+
+impl Sequence {
+    /// Reads a whole number, which a decimal column prints with zeros after the point.
+    pub fn parse_id(text: &str) -> Option<i64> {
+        text.split('.').next()?.trim().parse().ok()
+    }
+
+    /// The id that it would reach last, of those that it can reach at all.
+    pub fn furthest(&self, ids: impl Iterator<Item = i64>) -> Option<i64> {
+        let ids = ids.filter(|id| self.range.contains(id));
+        if self.increment < 0 { ids.min() } else { ids.max() }
+    }
 }
 
 /// The values of an `enum` or `set` column, in a database that would also take their numbers.
@@ -102,11 +134,14 @@ impl Table {
                 in_primary_key,
                 rounding_member: None,
                 choices: None,
+                is_hidden: false,
+                sequence: None,
+                misreads_point: false,
             }
         };
-        let (not_transactional, unique_keys, takes_bulk_load) = Default::default();
+        let (unique_keys, takes_bulk_load) = Default::default();
         let columns = rows.iter().map(column).collect();
-        Self { columns, not_transactional, unique_keys, takes_bulk_load, sql_name, syntax }
+        Self { columns, counts_changes: true, unique_keys, takes_bulk_load, sql_name, syntax }
     }
 
     /// `false` if these columns are known not to be a unique key.
@@ -164,6 +199,12 @@ impl Insert<'_> {
         let others: Vec<_> =
             self.columns.iter().copied().filter(|it| !self.key.contains(it)).collect();
         (!self.key.is_empty()).then(|| (self.names(self.key), self.names(&others)))
+    }
+
+    /// Whether each row that is taken counts as a change. An upsert of nothing but the key has
+    /// nothing to change in a row that is there.
+    pub(crate) fn counts_changes(&self) -> bool {
+        self.table.counts_changes && self.columns.iter().any(|it| !self.key.contains(it))
     }
 
     /// The `ON CONFLICT` clause of an upsert, or nothing for a plain insert.

@@ -286,7 +286,9 @@ fn a_table_is_described(kind: Kind) {
     assert_eq!((name.holds, day.holds), (ColumnType::Text { chars: Some(40) }, ColumnType::Date));
     assert!(matches!(price.holds, ColumnType::Decimal { size: Some((8, 2)), .. }));
     assert!(price.has_default && !day.has_default);
-    assert!(table.not_transactional.is_none() && table.may_be_unique(&[0]));
+    assert!(table.counts_changes && table.may_be_unique(&[0]));
+    let reach = f.with(async |it| it.reach_of_table(&table, true).await).unwrap();
+    assert_eq!((reach.not_transactional, reach.unlogged, reach.has_triggers), (None, None, false));
 }
 
 fn rows_are_inserted_and_upserted_exactly(kind: Kind) {

@@ -1,6 +1,9 @@
 //! The readers and writers that work in a source.
 
 pub(crate) mod reader;
+mod rounding;
+mod sequences;
 pub(crate) mod statement;
 pub(crate) mod table;
+mod unlogged;
 mod writer;

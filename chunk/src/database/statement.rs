@@ -1,16 +1,21 @@
 //! The writer that runs the user's SQL for each record.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rowcall_common::Params;
 use rowcall_common::text::quoted;
-use rowcall_datasource::{DataSource, Error, Script, Session};
+use rowcall_datasource::{
+    Assignment, DataSource, Error, Expression, ExpressionKind, Script, Session,
+};
 use rowcall_record::convert::{Notation, may_be_misread};
 use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Row, Shape, Value, fail};
 
-use super::writer::{DatabaseWriter, Statements};
+use super::rounding::RoundingCheck;
+use super::sequences::{IdColumn, Sequences};
+use super::writer::{DatabaseWriter, Statements, is_constant_field};
 use crate::config::{PartTable, PlanContext};
 use crate::processors::{FieldSource, Projection, Projector};
 use crate::session::BlockingSession;
@@ -21,46 +26,116 @@ use crate::{Fault, Processor, Record, Result, Writer};
 struct StatementsConfig {
     source: Option<String>,
     sql: String,
+    #[serde(default)]
+    sequences: Sequences,
 }
 
-/// Checks the definition of a `sql` writer.
-pub(crate) fn plan(
-    context: &PlanContext<'_>,
-    table: PartTable,
-) -> Result<(Arc<Script>, Arc<DataSource>)> {
-    let config: StatementsConfig = context.parse(table)?;
-    let source = context.source(config.source.as_deref())?;
-    let script = source.parse(&config.sql).map_err(Fault::fatal)?;
-    if !script.only_changes_rows() {
-        fail!(
-            "a writer's statements must be INSERT, UPDATE, DELETE, MERGE or SELECT, \
-             since others may commit ahead of the checkpoint"
-        );
-    }
-    Ok((Arc::new(script), source))
-}
-
-/// The writer, and the last processor, which puts the values in the order of the parameters.
-pub(crate) fn parts(
-    session: BlockingSession,
+/// The definition of a `sql` writer, once it has been checked.
+pub struct StatementsPlan {
     script: Arc<Script>,
-    params: Params,
-) -> Result<(Box<dyn Processor>, Box<dyn Writer>)> {
-    if !session.call(async |it| it.can_roll_back(&script).await)? {
-        fail!(
-            "the writer's SQL names a table without transactions, such as a MyISAM one, whose rows could not commit together with a checkpoint"
-        );
-    }
-    let names: Vec<_> = script.parameters().map(|name| name.to_string()).collect();
-    let projector = Projector::new(move |shape: &Shape| projection(shape, &names, &params));
-    Ok((Box::new(projector), Box::new(DatabaseWriter { session, statements: script })))
+    sequences: Sequences,
 }
 
-fn projection(shape: &Shape, names: &[String], params: &Params) -> Result<Projection> {
+impl StatementsPlan {
+    pub(crate) fn new(
+        context: &PlanContext<'_>,
+        table: PartTable,
+    ) -> Result<(Self, Arc<DataSource>)> {
+        let config: StatementsConfig = context.parse(table)?;
+        let source = context.source(config.source.as_deref())?;
+        let script = source.parse(&config.sql).map_err(Fault::fatal)?;
+        if !script.only_changes_rows() {
+            fail!(
+                "a writer's statements must be INSERT, UPDATE, DELETE, MERGE or SELECT, \
+                 since others may commit ahead of the checkpoint"
+            );
+        }
+        Ok((Self { script: Arc::new(script), sequences: config.sequences }, source))
+    }
+
+    /// The writer, and the last processor, which puts the values in the order of the parameters.
+    pub(crate) fn parts(
+        &self,
+        session: BlockingSession,
+        params: Params,
+    ) -> Result<(Box<dyn Processor>, Box<dyn Writer>)> {
+        let script = self.script.clone();
+        let reach = session.call(async |it| it.reach_of_script(&script).await)?;
+        if reach.not_transactional.is_none()
+            && !session.call(async |it| it.can_roll_back(&script).await)?
+        {
+            fail!(
+                "the writer's SQL names a table without transactions, such as a MyISAM one, whose \
+                 rows could not commit together with a checkpoint"
+            );
+        }
+        let assignments = session.call(async |it| it.find_assignments(&script).await)?;
+        assignments.iter().try_for_each(check_point_is_understood)?;
+        let advanced = assignments.iter().filter(|_| self.sequences == Sequences::Advance);
+        let ids = advanced.flat_map(id_columns).collect();
+        let names: Vec<_> = script.parameters().map(|name| name.to_string()).collect();
+        let statements = ForEachRecord { script, assignments: assignments.clone() };
+        let writer = DatabaseWriter::new(session, statements, reach, ids)?;
+        let projector =
+            Projector::new(move |shape: &Shape| projection(shape, &names, &params, &assignments));
+        Ok((Box::new(projector), Box::new(writer)))
+    }
+}
+
+/// PostgreSQL's `money` takes a point for a separator of thousands under some `lc_monetary`.
+fn check_point_is_understood(Assignment { table, column, value }: &Assignment) -> Result<()> {
+    let column = &table.columns[*column];
+    if let Some(name) =
+        value.whole.iter().chain(&value.terms).next().filter(|_| column.misreads_point)
+    {
+        fail!(
+            "the database would misread a decimal point in the column {}; write :{name}::numeric::money",
+            quoted(&column.name)
+        );
+    }
+    Ok(())
+}
+
+/// The ways in which an assignment brings ids to a column that has a sequence.
+fn id_columns(Assignment { table, column, value }: &Assignment) -> Vec<IdColumn> {
+    match &value.whole[..] {
+        _ if value.kind == ExpressionKind::Default => Vec::new(),
+        [] => IdColumn::new(table, *column, None).into_iter().collect(),
+        fields => fields.iter().filter_map(|it| IdColumn::new(table, *column, Some(it))).collect(),
+    }
+}
+
+fn projection(
+    shape: &Shape,
+    names: &[String],
+    params: &Params,
+    assignments: &[Assignment],
+) -> Result<Projection> {
     let source = |name: &String| match (find(&shape.names, name), params.look_up(name)) {
-        (Some(index), _) if shape.provenance(index).is_converted => Ok(FieldSource::Field(index)),
-        (Some(index), _) => Ok(FieldSource::Checked(index, Box::new(is_plain))),
-        (_, Some(value)) => Ok(FieldSource::Constant(Kind::Text, value.to_string())),
+        (Some(index), _) => {
+            let is_converted = shape.provenance(index).is_converted;
+            let rounding = RoundingCheck::new(name, assignments);
+            if is_converted && rounding.is_needless() {
+                return Ok(FieldSource::Field(index));
+            }
+            let rounding = RefCell::new(rounding);
+            let check = move |value: Value<'_>, notation: &Notation| {
+                if !is_converted {
+                    is_plain(value, notation)?;
+                }
+                rounding.borrow_mut().check(value)
+            };
+            Ok(FieldSource::Checked(index, Box::new(check)))
+        }
+        (_, Some(value)) => {
+            let value = value.to_string();
+            match RoundingCheck::new(name, assignments).check(Value::from(&value)) {
+                Ok(()) => Ok(FieldSource::Constant(Kind::Text, value)),
+                Err(fault) => {
+                    fail!("the parameter {} is {}: {fault}", quoted(name), quoted(&value))
+                }
+            }
+        }
         _ if shape.is_sparse() => {
             shape.optional(name).map(|_| FieldSource::Constant(Kind::Null, String::new()))
         }
@@ -83,7 +158,7 @@ fn projection(shape: &Shape, names: &[String], params: &Params) -> Result<Projec
     Ok(Projection::new(shape, shape.with_names(names.to_vec()), sources))
 }
 
-/// Without a column's type, nothing tells whether `1.234` is a localised number or a code.
+/// The database parses the text, and nothing tells it whether `1.234` is a localised number or a code.
 fn is_plain(value: Value<'_>, notation: &Notation) -> Result<()> {
     if value.kind == Kind::Text && may_be_misread(value.text, notation) {
         fail!(
@@ -94,14 +169,44 @@ fn is_plain(value: Value<'_>, notation: &Notation) -> Result<()> {
     Ok(())
 }
 
-impl Statements for Arc<Script> {
+struct ForEachRecord {
+    script: Arc<Script>,
+    assignments: Vec<Assignment>,
+}
+
+impl Statements for ForEachRecord {
     fn names(&self) -> Vec<String> {
-        let names: BTreeSet<_> = self.parameters().map(|name| name.to_string()).collect();
+        let names: BTreeSet<_> = self.script.parameters().map(|name| name.to_string()).collect();
         names.into_iter().collect()
     }
 
-    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<(), Error> {
+    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<u64, Error> {
         let rows: Vec<&Row> = records.iter().map(|record| &record.row).collect();
-        session.run_for_each(self, &rows).await
+        let unchanged = session.run_for_each(&self.script, &rows).await?;
+        Ok(if self.assignments.iter().all(|it| it.table.counts_changes) { unchanged } else { 0 })
+    }
+
+    fn is_constant(&self, column: &str, shape: &Shape) -> bool {
+        let to_column =
+            self.assignments.iter().filter(|it| it.table.columns[it.column].name == column);
+        let mut values = to_column.map(|it| &it.value).peekable();
+        values.peek().is_some()
+            && values.all(|Expression { kind, whole, .. }| match kind {
+                ExpressionKind::Default | ExpressionKind::Literal => true,
+                ExpressionKind::Parameter => whole.iter().all(|it| is_constant_field(shape, it)),
+                ExpressionKind::Computed => false,
+            })
+    }
+
+    async fn explain(&self, session: &mut Session, record: &Record) -> Result<(), Error> {
+        let mut constants = Row::default();
+        for (name, value) in record.shape.names.iter().zip(record.row.iter()) {
+            constants.push(if is_constant_field(&record.shape, name) {
+                value
+            } else {
+                Value::NULL
+            });
+        }
+        session.explain(&self.script, &constants).await
     }
 }

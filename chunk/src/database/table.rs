@@ -10,7 +10,8 @@ use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Shape, Value, fail, refuse};
 use serde::Deserialize;
 
-use super::writer::{DatabaseWriter, Statements};
+use super::sequences::{IdColumn, Sequences};
+use super::writer::{DatabaseWriter, Statements, is_constant_field};
 use crate::config::{Names, PartTable, PlanContext};
 use crate::processors::{FieldSource, Projection, Projector, missing_value};
 use crate::session::BlockingSession;
@@ -35,6 +36,8 @@ pub struct TableConfig {
     /// Maps fields to columns of other names.
     #[serde(default)]
     columns: BTreeMap<String, String>,
+    #[serde(default)]
+    sequences: Sequences,
 }
 
 impl TableConfig {
@@ -64,20 +67,23 @@ impl TableConfig {
             let source = quoted(session.source.name());
             fail!("the source {source} has no table {name}, or its login may not see it");
         };
-        if let Some(sort) = &table.not_transactional {
-            fail!("{name} is {sort}, so its rows could not commit together with a checkpoint");
-        }
+        let (table, upserts) = (Arc::new(table), self.mode == Some(Mode::Upsert));
+        let reach = session.call(async |it| it.reach_of_table(&table, upserts).await)?;
+        let advanced =
+            table.columns.iter().enumerate().filter(|_| self.sequences == Sequences::Advance);
+        let ids =
+            advanced.filter_map(|(at, it)| IdColumn::new(&table, at, Some(&it.name))).collect();
         let zone = StepZone::of([&session])?;
         let columns = table.columns.iter().map(|column| column.name.clone()).collect();
         let mut target = Target { name, table, columns, renames: Vec::new(), key: Vec::new() };
-        if self.mode == Some(Mode::Upsert) {
+        if upserts {
             target.key = target.upsert_key(&self.key.clone().map(Vec::from).unwrap_or_default())?;
         }
         for (field, column) in &self.columns {
             target.renames.push((field.clone(), target.column(column)?));
         }
         let (mut seen, target) = (vec![false; target.columns.len()], Arc::new(target));
-        let writer = DatabaseWriter { session, statements: target.clone() };
+        let writer = DatabaseWriter::new(session, target.clone(), reach, ids)?;
         let projector = Projector::new(move |shape: &Shape| {
             // If every record has the same fields, the definition is at fault and not the record.
             let blame = |fault| if shape.is_sparse() { fault } else { Fault::fatal(fault) };
@@ -90,7 +96,7 @@ impl TableConfig {
 /// A table, and how records go into it.
 struct Target {
     name: String,
-    table: Table,
+    table: Arc<Table>,
     columns: Vec<String>,
     /// The fields that go to columns of other names, each with its column.
     renames: Vec<(String, usize)>,
@@ -209,7 +215,8 @@ impl Statements for Arc<Target> {
         self.columns.iter().chain(renamed).cloned().collect()
     }
 
-    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<(), Error> {
+    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<u64, Error> {
+        let mut discarded = 0;
         let alike = |a: &&Record, b: &&Record| {
             Arc::ptr_eq(&a.shape, &b.shape) || a.shape.names == b.shape.names
         };
@@ -218,8 +225,22 @@ impl Statements for Arc<Target> {
                 run[0].shape.names.iter().filter_map(|it| find(&self.columns, it)).collect();
             let rows: Vec<_> = run.iter().map(|record| &record.row).collect();
             let insert = Insert { table: &self.table, columns: &columns, key: &self.key };
-            session.insert(insert, &rows).await?;
+            discarded += session.insert(insert, &rows).await?;
         }
+        Ok(discarded)
+    }
+
+    fn is_constant(&self, column: &str, shape: &Shape) -> bool {
+        let column = self.table.columns.iter().find(|it| it.name == column && !it.computed);
+        column.is_some_and(|column| match shape.names.contains(&column.name) {
+            true => is_constant_field(shape, &column.name),
+            // Other records may have the field, and an upsert may find the value in the table.
+            false => !shape.is_sparse() && self.key.is_empty(),
+        })
+    }
+
+    /// Its statements have no values but those of the records.
+    async fn explain(&self, _: &mut Session, _: &Record) -> Result<(), Error> {
         Ok(())
     }
 }

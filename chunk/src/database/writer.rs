@@ -1,9 +1,16 @@
 //! Writing inside the checkpoint's transaction, and finding the rows that the database refuses.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use rowcall_datasource::{Classify, Error, Rejection, Session};
+use rowcall_common::text::quoted;
+use rowcall_datasource::{Classify, Error, Reach, Rejection, Session};
+use rowcall_record::convert::Author;
+use rowcall_record::{Category, Shape, fail};
+use serde::Deserialize;
 
+use super::sequences::IdColumn;
+use super::unlogged::Unlogged;
 use crate::parts::ItemStatus;
 use crate::session::{BlockingSession, database_fault};
 use crate::{Batch, Fault, Position, Record, Result, Writer};
@@ -13,12 +20,32 @@ pub(super) trait Statements: Send {
     /// See [`Writer::names`].
     fn names(&self) -> Vec<String>;
 
-    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<(), Error>;
+    /// Returns how many of the records have changed nothing.
+    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<u64, Error>;
+
+    /// Whether the column gets its value from something other than the records of this shape.
+    fn is_constant(&self, column: &str, shape: &Shape) -> bool;
+
+    /// Has the database check the statements without the values that the record has from its input.
+    async fn explain(&self, session: &mut Session, record: &Record) -> Result<(), Error>;
+}
+
+/// Whether a field is a constant or a parameter. In a sparse record, it may stand for a missing key.
+pub(super) fn is_constant_field(shape: &Shape, name: &str) -> bool {
+    let field = shape.names.iter().position(|it| it == name).filter(|_| !shape.is_sparse());
+    field.is_some_and(|field| shape.provenance(field).author == Author::Definition)
 }
 
 pub(super) struct DatabaseWriter<S> {
-    pub session: BlockingSession,
-    pub statements: S,
+    session: BlockingSession,
+    statements: S,
+    id_columns: Vec<IdColumn>,
+    has_triggers: bool,
+    unlogged: Option<Unlogged>,
+    /// How many of the chunk's records have changed nothing so far.
+    discarded: Cell<u64>,
+    /// Whether [`Statements::explain`] has been asked.
+    is_explained: Cell<bool>,
 }
 
 /// A record, and its index among those of its chunk.
@@ -28,20 +55,102 @@ type Indexed<'a> = (usize, &'a Record);
 type Rejections = BTreeMap<usize, Rejection>;
 
 impl<S: Statements> DatabaseWriter<S> {
+    /// Fails if the statements can change rows that the checkpoint's transaction does not hold.
+    pub fn new(
+        session: BlockingSession,
+        statements: S,
+        Reach { not_transactional, unlogged, has_triggers }: Reach,
+        id_columns: Vec<IdColumn>,
+    ) -> Result<Self> {
+        if let Some(table) = not_transactional {
+            fail!(
+                "the writer reaches {table}, so its rows could not commit together with a checkpoint"
+            );
+        }
+        let unlogged = unlogged.map(|table| Unlogged::new(&session, table)).transpose()?;
+        let (discarded, is_explained) = Default::default();
+        Ok(Self {
+            session,
+            statements,
+            id_columns,
+            has_triggers,
+            unlogged,
+            discarded,
+            is_explained,
+        })
+    }
+
     /// Returns the database's reason if it refuses a record. Nothing is written then.
     fn try_to_write(&self, some: &[Indexed<'_>]) -> Result<Option<Rejection>> {
         let records: Vec<_> = some.iter().map(|(_, record)| *record).collect();
-        let Err(error) = self.session.ask(async |it| self.statements.run(it, &records).await)?
-        else {
-            return Ok(None);
+        let error = match self.session.ask(async |it| self.statements.run(it, &records).await)? {
+            Ok(discarded) => {
+                self.discarded.set(self.discarded.get() + discarded);
+                return Ok(None);
+            }
+            Err(error) => error,
         };
         let Some(rejection) = error.rejection() else { return Err(database_fault(error)) };
         match self.session.ask(async |it| it.undo_written().await)? {
-            Ok(()) => Ok(Some(rejection)),
-            Err(cut) if cut.is_transient() => Err(database_fault(cut)),
+            Ok(()) => {}
+            Err(cut) if cut.is_transient() => return Err(database_fault(cut)),
             // A SQLite trigger or constraint has rolled the whole transaction back.
-            Err(_) => Err(database_fault(error)),
+            Err(_) => return Err(database_fault(error)),
         }
+        match self.fault_of_statements(&rejection, &records)? {
+            Some(fault) => Err(database_fault(error).map_message(|it| format!("{it}; {fault}"))),
+            None => Ok(Some(rejection)),
+        }
+    }
+
+    /// Says so if the database refuses a value that no record has brought. Every record would be
+    /// skipped for that.
+    fn fault_of_statements(
+        &self,
+        rejection: &Rejection,
+        records: &[&Record],
+    ) -> Result<Option<String>> {
+        if let Some(column) = &rejection.column {
+            let is_constant = !self.has_triggers
+                && records.iter().all(|it| self.statements.is_constant(column, &it.shape));
+            return Ok(is_constant.then(|| {
+                format!(
+                    "no record is to blame, since the input gives no value to {}",
+                    quoted(column)
+                )
+            }));
+        }
+        let Some(record) = records.first() else { return Ok(None) };
+        if rejection.category != Category::ColumnValue || self.is_explained.replace(true) {
+            return Ok(None);
+        }
+        let cause = match self.session.ask(async |it| self.statements.explain(it, record).await)? {
+            Ok(()) => return Ok(None),
+            Err(error) if error.is_transient_for_chunks() => return Err(database_fault(error)),
+            Err(error) => error.rejection().filter(|it| it.category == Category::ColumnValue),
+        };
+        self.session.call(async |it| it.undo_written().await)?;
+        Ok(cause.map(|Rejection { cause, .. }| match cause == rejection.cause {
+            true => "no record is to blame, since the SQL fails without one".to_owned(),
+            false => format!("the SQL also fails without any record: {cause}"),
+        }))
+    }
+
+    /// Writes the batch's good records, and marks the bad ones.
+    fn write_or_mark(&self, batch: &mut Batch<'_>) -> Result<()> {
+        let all: Vec<_> = batch.records().enumerate().collect();
+        let Some(rejection) = self.try_to_write(&all)? else { return Ok(()) };
+        let mut refused = self.isolate(&all, rejection, batch.skips_left)?;
+        for (index, item) in batch.kept().enumerate() {
+            if let Some(Rejection { cause, category, .. }) = refused.remove(&index) {
+                item.status = ItemStatus::Bad(Fault::bad(cause).with_category(category));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_unlogged(&mut self) -> Result<()> {
+        self.unlogged.as_mut().map_or(Ok(()), |it| it.check(&self.session))
     }
 
     fn try_to_keep(&self, some: &[Indexed<'_>]) -> Result<Option<Rejection>> {
@@ -126,6 +235,7 @@ impl<S: Statements> DatabaseWriter<S> {
         }
         // The orphans were written out of order, which could put an older value over a newer one.
         undo_trial()?;
+        self.discarded.set(0);
         let good: Vec<_> = all.iter().filter(|it| !still.contains_key(&it.0)).copied().collect();
         if self.try_to_write(&good)?.is_none() {
             return Ok(still);
@@ -137,20 +247,38 @@ impl<S: Statements> DatabaseWriter<S> {
 }
 
 impl<S: Statements> Writer for DatabaseWriter<S> {
-    fn open(&mut self, _: Option<&Position>) -> Result<()> {
+    fn open(&mut self, at: Option<&Position>) -> Result<()> {
+        // The table may have been made a logged one since the crash, which brings no rows back.
+        if let Some(stored) = at.and_then(|at| Unlogged::deserialize(at).ok()) {
+            self.unlogged = Some(stored);
+        }
         Ok(())
     }
 
     fn write(&mut self, batch: &mut Batch<'_>) -> Result<()> {
-        let all: Vec<_> = batch.records().enumerate().collect();
-        let Some(rejection) = self.try_to_write(&all)? else { return Ok(()) };
-        let mut refused = self.isolate(&all, rejection, batch.skips_left)?;
-        for (index, item) in batch.kept().enumerate() {
-            if let Some(Rejection { cause, category, .. }) = refused.remove(&index) {
-                item.status = ItemStatus::Bad(Fault::bad(cause).with_category(category));
-            }
+        self.check_unlogged()?;
+        self.discarded.set(0);
+        self.write_or_mark(batch)?;
+        if self.session.call(async |it| it.has_lasting_writes().await)? {
+            fail!(
+                "a view, trigger or routine has written to a table without transactions, such as a \
+                 MyISAM one, whose rows cannot commit together with a checkpoint; the rows of \
+                 this chunk stay there"
+            );
+        }
+        if !self.id_columns.is_empty() {
+            let written: Vec<_> = batch.records().collect();
+            self.id_columns.iter().try_for_each(|it| it.advance(&self.session, &written))?;
         }
         Ok(())
+    }
+
+    fn take_discarded(&mut self) -> u64 {
+        self.discarded.take()
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.check_unlogged()
     }
 
     fn names(&self) -> Vec<String> {
@@ -158,6 +286,6 @@ impl<S: Statements> Writer for DatabaseWriter<S> {
     }
 
     fn position(&mut self) -> Result<Position> {
-        Ok(Position::Null)
+        Ok(serde_json::to_value(&self.unlogged)?)
     }
 }

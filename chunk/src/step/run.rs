@@ -161,6 +161,9 @@ impl Loop<'_> {
                 }
             }
         }
+        let discarded = self.writer.take_discarded().min(counts.written);
+        counts.written -= discarded;
+        counts.filtered += discarded;
         counts.read += dropped.count;
         counts.filtered += dropped.count;
         self.checkpoint = Checkpoint {

@@ -50,14 +50,15 @@ fn warnings_are_logged(p: &Project) {
     assert_mentions(&p.event("count", "outputs"), &["\"2\""]);
 }
 
-/// Makes the first insert into the table fail with 3101, and the second with 1047.
+/// Makes the first insert into the table fail with 3101, and the second with 1047. The counter
+/// of `AUTO_INCREMENT` tells them apart, since no rollback sets it back.
 fn fail_twice(p: &Project, table: &str) {
     let (faults, signal) = (format!("{table}_faults"), "SIGNAL SQLSTATE");
-    p.sql(&format!("CREATE TABLE {faults} (n INTEGER) ENGINE = MyISAM"));
+    p.sql(&format!("CREATE TABLE {faults} (n INTEGER AUTO_INCREMENT PRIMARY KEY)"));
     p.sql(&format!(
         "CREATE TRIGGER {faults} BEFORE INSERT ON {table} FOR EACH ROW BEGIN \
-         INSERT INTO {faults} VALUES (1); \
-         CASE (SELECT COUNT(*) FROM {faults}) \
+         INSERT INTO {faults} VALUES (NULL); \
+         CASE LAST_INSERT_ID() \
          WHEN 1 THEN {signal} '40000' SET MYSQL_ERRNO = 3101; \
          WHEN 2 THEN {signal} '08S01' SET MYSQL_ERRNO = 1047; \
          ELSE BEGIN END; END CASE; END"

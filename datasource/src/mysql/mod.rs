@@ -1,5 +1,8 @@
 //! MySQL and MariaDB.
 
+mod catalog;
+mod rejection;
+mod sequence;
 mod sorting;
 mod statement;
 mod syntax;
@@ -7,13 +10,13 @@ mod table;
 mod zone;
 
 use std::fmt::Write;
-use std::time::{Duration, Instant};
 
+use futures_util::TryStreamExt;
 use rowcall_common::Params;
-use rowcall_record::{Category, ColumnType, Kind, Row};
+use rowcall_record::{ColumnType, Kind, Row};
 use rowcall_schema::Mismatch;
 use sqlx::error::DatabaseError;
-use sqlx::mysql::{MySqlColumn, MySqlConnection, MySqlDatabaseError, MySqlRow};
+use sqlx::mysql::{MySqlColumn, MySqlConnection, MySqlRow};
 use sqlx::{AssertSqlSafe, Column, Connection, Executor, Row as _};
 use sqlx::{SqlSafeStr, Statement, Type, TypeInfo};
 
@@ -23,13 +26,11 @@ use crate::fence::{Fence, StateChange};
 use crate::notices;
 use crate::outputs::Outputs;
 use crate::query::{Query, QueryColumn, push_bytes, push_text};
-use crate::script::Script;
+use crate::reach::{self, Catalog};
+use crate::script::{Effects, Script};
 use crate::syntax::Syntax;
-use crate::table::{Insert, Table, TableName};
+use crate::table::{Insert, Sequence, Table, TableName};
 use crate::zone::Timezone;
-
-/// How long the answer of [`Backend::can_roll_back`] is kept. Asking costs more than a small task.
-const ROLLBACK_CHECK: Duration = Duration::from_secs(1);
 
 /// Whatever the server's own mode, no value is cut to fit, and 0 is no request for a new id.
 const STRICT_MODE: &str = "SET sql_mode = \
@@ -51,6 +52,7 @@ struct Settings {
 impl Backend for MySql {
     type Endpoint = rowcall_connection::MySql;
     const SYNTAX: &'static Syntax = &syntax::SYNTAX;
+    const CATALOG: &'static Catalog = &catalog::CATALOG;
 
     async fn connect(endpoint: &Self::Endpoint) -> Result<Self> {
         Ok(Self(endpoint.clone().with_server_defaults().connect().await?, Settings::default()))
@@ -78,6 +80,11 @@ impl Backend for MySql {
 
     async fn execute(&mut self, sql: &str) -> Result<()> {
         Ok(self.0.execute(sqlx::raw_sql(AssertSqlSafe(sql))).await.map(drop)?)
+    }
+
+    async fn count_changes(&mut self, sql: &str) -> Result<Vec<u64>> {
+        let results = self.0.execute_many(sqlx::raw_sql(AssertSqlSafe(sql)));
+        Ok(results.map_ok(|it| it.rows_affected()).try_collect().await?)
     }
 
     async fn fetch(&mut self, sql: &str, mut sink: RowSink<'_>) -> Result<()> {
@@ -115,14 +122,16 @@ impl Backend for MySql {
         self.execute(&sql).await.map(|()| true)
     }
 
-    /// It cannot if the script names a table without transactions, such as a MyISAM one.
+    /// It cannot if the script names or reaches a table without transactions, such as a MyISAM one.
     async fn can_roll_back(&mut self, script: &Script) -> Result<bool> {
-        let check = || rowcall_common::lock(&script.rollback_check);
-        if script.only_queries() {
-            return Ok(true);
-        } else if let Some((_, answer)) = check().filter(|it| it.0.elapsed() < ROLLBACK_CHECK) {
+        if let Some(answer) = script.recent_rollback_check() {
             return Ok(answer);
         }
+        let reach = reach::follow(self, Effects::of(script)).await?;
+        if reach.not_transactional.is_some() || script.only_queries() {
+            return Ok(script.note_rollback_check(reach.not_transactional.is_none()));
+        }
+        // Other statements write too, such as LOAD DATA.
         let names = script.names.iter().map(String::as_str).collect::<Vec<_>>().join(",");
         let sql = "SELECT 1 FROM information_schema.tables \
              WHERE (table_schema = DATABASE() OR FIND_IN_SET(LOWER(table_schema), ?)) \
@@ -130,8 +139,7 @@ impl Backend for MySql {
              AND FIND_IN_SET(LOWER(table_name), ?) AND engine IN \
              (SELECT engine FROM information_schema.engines WHERE transactions = 'NO') LIMIT 1";
         let answer = self.0.fetch_all(sqlx::query(sql).bind(&names).bind(&names)).await?.is_empty();
-        *check() = Some((Instant::now(), answer));
-        Ok(answer)
+        Ok(script.note_rollback_check(answer))
     }
 
     async fn run(&mut self, run: ScriptRun<'_>, commit_table: &str) -> Result<Params> {
@@ -213,12 +221,13 @@ impl Backend for MySql {
         Ok(select(self, &sql).await?.len() == 1)
     }
 
-    async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<()> {
+    async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64> {
         let upsert = table::on_duplicate_key(insert).unwrap_or_default();
         let runs = self.local_rows(rows).await?;
         if runs.is_empty() {
             return insert_values(self, insert, rows, ["", &upsert]).await;
         }
+        let mut changed = 0;
         for zone::LocalRows { offset, rows } in &runs {
             if offset.is_some() {
                 self.set_offset(*offset).await?;
@@ -229,9 +238,22 @@ impl Backend for MySql {
             if offset.is_some() {
                 self.set_offset(None).await?;
             }
-            inserted?;
+            changed += inserted?;
         }
-        Ok(())
+        Ok(changed)
+    }
+
+    async fn advance_sequence(&mut self, sequence: &Sequence, id: i64) -> Result<bool> {
+        sequence::advance(self, sequence, id).await
+    }
+
+    async fn has_lasting_writes(&mut self) -> Result<bool> {
+        let warnings = select(self, catalog::EMPTY_ROLLBACK).await?;
+        Ok(warnings.iter().any(|it| it.get(1).text == catalog::INCOMPLETE_ROLLBACK))
+    }
+
+    async fn recovery_stamp(&mut self) -> Result<String> {
+        Ok(String::new())
     }
 
     async fn commit_chunk(&mut self, sql: String) -> Result<()> {
@@ -239,17 +261,7 @@ impl Backend for MySql {
     }
 
     fn rejection(error: &dyn DatabaseError) -> Option<Rejection> {
-        match error.try_downcast_ref::<MySqlDatabaseError>()?.number() {
-            // These have no fitting SQLSTATE. The first are for truncated and incorrect values.
-            1265 | 1366 => Some(Rejection::new(error, Category::ColumnValue)),
-            1364 | 1369 | 1526 | 3819 => Some(Rejection::new(error, Category::RejectedRow)),
-            1242 => {
-                let cause =
-                    error.message().to_owned() + ", or an upsert's row repeats another unique key";
-                Some(Rejection { cause, ..Rejection::new(error, Category::RejectedRow) })
-            }
-            _ => Rejection::by_sqlstate(error),
-        }
+        rejection::of(error)
     }
 }
 

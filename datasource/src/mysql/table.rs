@@ -2,23 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use super::sequence;
 use super::syntax::SYNTAX;
-use crate::backend::{Backend, select, select_value};
+use crate::backend::{Backend, select};
 use crate::error::Result;
 use crate::table::{Choices, Insert, Table, TableName};
 
-/// Gives what [`Table::new`] takes.
+/// Gives what [`Table::new`] takes, then whether the column is invisible, and its default.
 const COLUMNS: &str = "\
     SELECT column_name, column_type, is_nullable = 'YES', \
            COALESCE(column_default, 'NULL') <> 'NULL' OR extra LIKE '%auto_increment%', \
            extra NOT LIKE '%auto_increment%', COALESCE(generation_expression, '') <> '', \
-           column_key = 'PRI' \
+           column_key = 'PRI', extra LIKE '%INVISIBLE%', column_default \
     FROM information_schema.columns";
 const UNIQUE_KEYS: &str = "\
     SELECT index_name, column_name FROM information_schema.statistics WHERE non_unique = 0";
-const ENGINE_WITHOUT_TRANSACTIONS: &str = "\
-    SELECT CONCAT('stored by ', t.engine) FROM information_schema.tables t \
-    JOIN information_schema.engines e ON e.engine = t.engine AND e.transactions <> 'YES'";
 
 pub(super) async fn describe(
     backend: &mut impl Backend,
@@ -33,8 +31,10 @@ pub(super) async fn describe(
     }
     let mut table = Table::new(&SYNTAX, name.quoted(&SYNTAX), &rows);
     table.columns.iter_mut().for_each(|column| column.choices = choices(&column.declared));
-    let engine = format!("{ENGINE_WITHOUT_TRANSACTIONS} WHERE {this}");
-    table.not_transactional = select_value(backend, &engine).await?;
+    for (column, row) in table.columns.iter_mut().zip(&rows) {
+        column.is_hidden = row.get(7).text == "1";
+        column.sequence = sequence::describe(backend, row.get(8).text).await?;
+    }
     let mut keys = BTreeMap::<_, Vec<_>>::new();
     for row in select(backend, &format!("{UNIQUE_KEYS} AND {this}")).await? {
         keys.entry(row.get(0).text.to_owned()).or_default().push(row.get(1).text.to_owned());

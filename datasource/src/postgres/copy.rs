@@ -19,12 +19,13 @@ const ROWS_PER_MESSAGE: usize = 128;
 type Encoder = fn(&str, &mut Vec<u8>) -> Option<()>;
 
 /// Copies in binary as far as the types and values allow, and sends the remaining rows as text.
+/// Returns how many rows the server has kept.
 pub(super) async fn send(
     connection: &mut PgConnection,
     insert: Insert<'_>,
     mut rows: &[&Row],
-) -> sqlx::Result<()> {
-    let (target, count) = (insert.target(), rows.len());
+) -> sqlx::Result<u64> {
+    let (target, count, mut kept) = (insert.target(), rows.len(), 0);
     let sql = |format| copy_statement(&target, format, count);
     let encoders: Option<Vec<_>> = insert.given().map(|it| encoder(&it.declared)).collect();
     if let Some(encoders) = encoders {
@@ -44,14 +45,14 @@ pub(super) async fn send(
         }
         data.extend((-1_i16).to_be_bytes());
         copy.send(data).await?;
-        copy.finish().await?;
+        kept += copy.finish().await?;
     }
     if !rows.is_empty() {
         let mut copy = connection.copy_in_raw(&sql("text")).await?;
         copy.send(text(rows)).await?;
-        copy.finish().await?;
+        kept += copy.finish().await?;
     }
-    Ok(())
+    Ok(kept)
 }
 
 fn encoder(declared: &str) -> Option<Encoder> {

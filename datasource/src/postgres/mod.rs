@@ -1,16 +1,20 @@
 //! PostgreSQL, reached directly or through a pooler in transaction mode.
 
+mod catalog;
 mod copy;
+mod rejection;
 mod rounding;
+mod sequence;
 mod settings;
 mod statement;
 mod syntax;
 mod table;
 
+use futures_util::TryStreamExt;
 use rowcall_common::Params;
 use rowcall_record::{ColumnType, Kind, Row, Value};
 use sqlx::error::DatabaseError;
-use sqlx::postgres::{PgConnection, PgDatabaseError, PgRow};
+use sqlx::postgres::{PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, Column, Executor, Row as _, SqlSafeStr, Statement, TypeInfo};
 
 use self::settings::Settings;
@@ -19,9 +23,10 @@ use crate::error::{Rejection, Result};
 use crate::fence::{Fence, StateChange};
 use crate::outputs::Outputs;
 use crate::query::{Query, QueryColumn, push_text};
-use crate::script::Script;
+use crate::reach::{self, Catalog};
+use crate::script::{Effects, Script};
 use crate::syntax::Syntax;
-use crate::table::{Insert, Table, TableName};
+use crate::table::{Insert, Sequence, Table, TableName};
 use crate::zone::{Timezone, is_utc};
 
 /// Undoes a task's settings from inside its transaction, because a pooler hands the session on at
@@ -34,6 +39,11 @@ const DISCARD_ALL: &str = "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET A
      DEALLOCATE ALL; UNLISTEN *; SELECT pg_advisory_unlock_all(); DISCARD PLANS; DISCARD TEMP; \
      DISCARD SEQUENCES";
 
+/// Commits, and waits for the disk even if the server, the login or a task has asked not to. That
+/// saves all earlier commits too. The setting ends with the transaction, so it suits a pooler.
+const DURABLE_COMMIT: &str = "SELECT set_config('synchronous_commit', 'on', true) \
+     WHERE current_setting('synchronous_commit') = 'off'; COMMIT";
+
 pub(crate) struct Postgres {
     connection: PgConnection,
     /// Behind a pooler, nothing outlasts a transaction: no lock, setting or prepared statement.
@@ -44,6 +54,7 @@ pub(crate) struct Postgres {
 impl Backend for Postgres {
     type Endpoint = rowcall_connection::Postgres;
     const SYNTAX: &'static Syntax = &syntax::SYNTAX;
+    const CATALOG: &'static Catalog = &catalog::CATALOG;
 
     async fn connect(endpoint: &Self::Endpoint) -> Result<Self> {
         let (connection, own) = endpoint.clone().for_users_sql().connect_with_defaults().await?;
@@ -80,6 +91,11 @@ impl Backend for Postgres {
         Ok(self.connection.execute(sqlx::raw_sql(AssertSqlSafe(sql))).await.map(drop)?)
     }
 
+    async fn count_changes(&mut self, sql: &str) -> Result<Vec<u64>> {
+        let results = self.connection.execute_many(sqlx::raw_sql(AssertSqlSafe(sql)));
+        Ok(results.map_ok(|it| it.rows_affected()).try_collect().await?)
+    }
+
     async fn fetch(&mut self, sql: &str, mut sink: RowSink<'_>) -> Result<()> {
         // The server answers an unprepared query in text, which is exact for every type.
         sink.drain(self.connection.fetch(sqlx::raw_sql(AssertSqlSafe(sql))), cell).await
@@ -87,7 +103,7 @@ impl Backend for Postgres {
 
     async fn commit_at_once(&mut self, sql: &str) -> Result<()> {
         let begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = 1000";
-        self.execute(&format!("{begin}; {sql}; COMMIT")).await
+        self.execute(&format!("{begin}; {sql}; {DURABLE_COMMIT}")).await
     }
 
     async fn begin_migration(&mut self) -> Result<()> {
@@ -117,12 +133,19 @@ impl Backend for Postgres {
         Ok(!select(self, &sql).await?.is_empty())
     }
 
-    async fn can_roll_back(&mut self, _: &Script) -> Result<bool> {
-        Ok(true)
+    /// It cannot if the script reaches a foreign table, whose server commits on its own.
+    async fn can_roll_back(&mut self, script: &Script) -> Result<bool> {
+        if let Some(answer) = script.recent_rollback_check() {
+            return Ok(answer);
+        }
+        let answer = select(self, "SELECT 1 FROM pg_foreign_table LIMIT 1").await?.is_empty()
+            || reach::follow(self, Effects::of(script)).await?.not_transactional.is_none();
+        Ok(script.note_rollback_check(answer))
     }
 
     async fn run(&mut self, run: ScriptRun<'_>, commit_table: &str) -> Result<Params> {
         let in_transaction = run.script.transaction;
+        let is_atomic = in_transaction && self.can_roll_back(run.script).await?;
         let lock = match in_transaction || self.is_pooled {
             true => transaction_lock(run.fence),
             false => format!("SELECT pg_advisory_lock({})", lock_number(run.fence)),
@@ -130,7 +153,9 @@ impl Backend for Postgres {
         self.execute(&format!("BEGIN; {lock}")).await?;
         run.record_begun(self, commit_table).await?;
         if !in_transaction {
-            self.execute("COMMIT").await?;
+            self.execute(DURABLE_COMMIT).await?;
+        } else if !is_atomic {
+            self.execute(&format!("{DURABLE_COMMIT}; BEGIN; {lock}")).await?;
         }
         let outputs = self.run_statements(run, in_transaction).await?.finish()?;
         if !in_transaction {
@@ -138,7 +163,7 @@ impl Backend for Postgres {
         }
         self.execute(&format!("{RESET_SETTINGS}; {}", self.settings.apply())).await?;
         run.record_done(self, commit_table, &outputs).await?;
-        self.end("COMMIT", run.script.only_changes_rows()).await.map(|()| outputs)
+        self.end(DURABLE_COMMIT, run.script.only_changes_rows()).await.map(|()| outputs)
     }
 
     async fn run_read_only(&mut self, run: ScriptRun<'_>) -> Result<Outputs> {
@@ -198,7 +223,7 @@ impl Backend for Postgres {
         Ok(select(self, &sql).await?.len() == 2)
     }
 
-    async fn insert(&mut self, insert: Insert<'_>, mut rows: &[&Row]) -> Result<()> {
+    async fn insert(&mut self, insert: Insert<'_>, mut rows: &[&Row]) -> Result<u64> {
         let checks =
             insert.given().enumerate().filter_map(|(at, it)| rounding::check(it, at, rows));
         for check in checks.collect::<Vec<_>>() {
@@ -207,25 +232,35 @@ impl Backend for Postgres {
         if table::can_copy(insert, rows) {
             return Ok(copy::send(&mut self.connection, insert, rows).await?);
         }
+        let mut changed = 0;
         while !rows.is_empty() {
             let (first, rest) = rows.split_at(table::distinct_keys(insert, rows));
             // COPY sets an identity column too.
             let clauses = ["OVERRIDING SYSTEM VALUE", &insert.on_conflict()];
-            insert_values(self, insert, first, clauses).await?;
+            changed += insert_values(self, insert, first, clauses).await?;
             rows = rest;
         }
-        Ok(())
+        Ok(changed)
+    }
+
+    async fn advance_sequence(&mut self, sequence: &Sequence, id: i64) -> Result<bool> {
+        sequence::advance(self, sequence, id).await
+    }
+
+    async fn has_lasting_writes(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn recovery_stamp(&mut self) -> Result<String> {
+        Ok(select_value(self, catalog::RECOVERY_STAMP).await?.unwrap_or_default())
     }
 
     async fn commit_chunk(&mut self, sql: String) -> Result<()> {
-        self.execute(&(sql + "; COMMIT")).await
+        self.execute(&(sql + "; " + DURABLE_COMMIT)).await
     }
 
     fn rejection(error: &dyn DatabaseError) -> Option<Rejection> {
-        let detail = error.try_downcast_ref::<PgDatabaseError>()?.detail();
-        let mut rejection = Rejection::by_sqlstate(error)?;
-        rejection.cause.extend(detail.map(|detail| format!(". {detail}")));
-        Some(rejection)
+        rejection::of(error)
     }
 }
 

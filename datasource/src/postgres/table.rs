@@ -4,15 +4,15 @@ use std::collections::HashSet;
 
 use rowcall_record::{ColumnType, Row};
 
-use super::rounding;
 use super::syntax::SYNTAX;
+use super::{rounding, sequence};
 use crate::backend::{Backend, select};
 use crate::error::Result;
 use crate::syntax::DEFAULT;
 use crate::table::{Column, Insert, Table, TableName};
 
 /// Gives what [`Table::new`] takes, with the type beneath any domain. Then come the table's name
-/// as SQL, whether it is a foreign table, and whether COPY can fill it.
+/// as SQL, and whether COPY can fill it.
 const COLUMNS: &str = "\
     SELECT a.attname, \
            (WITH RECURSIVE base (id, modifier, brackets, depth) AS ( \
@@ -28,7 +28,7 @@ const COLUMNS: &str = "\
            1, (a.attgenerated <> '')::int, \
            (SELECT count(*) FROM pg_index i \
             WHERE i.indrelid = c.oid AND i.indisprimary AND a.attnum = ANY(i.indkey)), \
-           c.oid::regclass, c.relkind = 'f', \
+           c.oid::regclass, \
            NOT (c.relkind IN ('f', 'v') OR c.relrowsecurity OR c.relhasrules) \
     FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid JOIN pg_type t ON t.oid = a.atttypid \
     WHERE a.attnum > 0 AND NOT a.attisdropped";
@@ -47,8 +47,8 @@ pub(super) async fn describe(
     let rows = select(backend, &format!("{COLUMNS} AND c.oid = {oid} ORDER BY a.attnum")).await?;
     let Some(first) = rows.first() else { return Ok(None) };
     let mut table = Table::new(&SYNTAX, first.get(7).text.to_owned(), &rows);
-    table.not_transactional = (first.get(8).text == "t").then(|| "a foreign table".to_owned());
-    table.takes_bulk_load = first.get(9).text == "t";
+    table.takes_bulk_load = first.get(8).text == "t";
+    sequence::describe(backend, &oid, &mut table).await?;
     for row in select(backend, &rounding::COMPOSITES.replace('?', &oid)).await? {
         for column in table.columns.iter_mut().filter(|it| it.name == row.get(0).text) {
             column.rounding_member = Some(row.get(1).text.to_owned());
@@ -71,6 +71,7 @@ async fn describe_money(backend: &mut impl Backend, table: &mut Table) -> Result
     for column in table.columns.iter_mut().filter(|it| is_money(it)) {
         column.holds = ColumnType::Decimal { size: Some((19, scale)), as_double: false };
         column.cast = AS_MONEY;
+        column.misreads_point = !has_point;
     }
     Ok(())
 }

@@ -1,19 +1,29 @@
 //! A task's SQL, split into statements and parameters.
 
+mod assignments;
+mod changes;
+mod parts;
 mod usage;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Mutex;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use rowcall_common::Text;
-use rowcall_record::{ColumnType, Kind, Value, is_number};
+use rowcall_common::{Text, lock};
+use rowcall_record::{ColumnType, Kind, Row, Value, is_number};
 
+pub use self::assignments::{Assignment, Expression, ExpressionKind};
+pub(crate) use self::changes::{Effects, Operation};
+pub(crate) use self::parts::Name;
 pub(crate) use self::usage::Usage;
 use self::usage::{is_matched, usage};
 use crate::syntax::Syntax;
 use crate::tokens::{Token, TokenKind, tokenize};
+
+/// How long it is remembered whether a script can be rolled back. Asking costs more than a small
+/// task does.
+const ROLLBACK_CHECK: Duration = Duration::from_secs(1);
 
 /// The statements of a `sql` task, a reader or a writer.
 #[derive(Debug)]
@@ -25,7 +35,7 @@ pub struct Script {
     /// Every word that could name a table or schema, in lower case.
     pub(crate) names: BTreeSet<String>,
     /// When the database was last asked whether it can roll the script back, and its answer.
-    pub(crate) rollback_check: Mutex<Option<(Instant, bool)>>,
+    rollback_check: Mutex<Option<(Instant, bool)>>,
 }
 
 #[derive(Debug)]
@@ -36,6 +46,8 @@ pub(crate) struct Statement {
     pub is_dml: bool,
     /// Whether it changes nothing, unless a function that it calls does.
     pub is_query: bool,
+    /// Whether the number of rows that the database reports for it is all that it has changed.
+    reports_changes: bool,
     sets_session: bool,
     /// Whether it may set a setting of its session back to the default.
     pub resets_setting: bool,
@@ -132,6 +144,32 @@ impl Script {
         self.statements.iter().any(|statement| statement.calls_routine)
     }
 
+    /// Whether it has changed nothing if each statement reports no rows.
+    pub(crate) fn reports_changes(&self) -> bool {
+        self.statements.iter().all(|statement| statement.reports_changes)
+    }
+
+    /// Whether the database can roll it back, if that has been asked a moment ago.
+    pub(crate) fn recent_rollback_check(&self) -> Option<bool> {
+        lock(&self.rollback_check).filter(|it| it.0.elapsed() < ROLLBACK_CHECK).map(|it| it.1)
+    }
+
+    pub(crate) fn note_rollback_check(&self, answer: bool) -> bool {
+        *lock(&self.rollback_check) = Some((Instant::now(), answer));
+        answer
+    }
+
+    /// Each statement after EXPLAIN, with the row's values in place of the parameters.
+    pub(crate) fn explained(&self, row: &Row) -> String {
+        let mut values = row.iter();
+        let explained = self.statements.iter().map(|statement| {
+            let sql = statement
+                .render(|_, it| it.literal(self.syntax, values.next().unwrap_or(Value::NULL)));
+            format!("EXPLAIN {sql}")
+        });
+        explained.collect::<Vec<_>>().join(";")
+    }
+
     /// The statements with values in place of their parameters. `value` gives the value for each
     /// index into [`Script::parameters`].
     pub(crate) fn with_values<'a>(&self, value: impl Fn(usize) -> Value<'a>) -> String {
@@ -183,6 +221,7 @@ impl Statement {
             is_dml: first.is("( SELECT WITH VALUES TABLE INSERT UPDATE DELETE REPLACE MERGE")
                 && !tokens.iter().any(keeps_state),
             is_query: first.is("( SELECT WITH VALUES TABLE SHOW") && !tokens.windows(2).any(writes),
+            reports_changes: first.is("INSERT UPDATE DELETE REPLACE MERGE"),
             sets_session: first.is("SET"),
             resets_setting: first.is("RESET DISCARD")
                 || first.is("SET") && last.is("DEFAULT LOCAL"),

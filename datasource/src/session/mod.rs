@@ -7,6 +7,7 @@ mod fencing;
 mod holders;
 mod scripts;
 mod skips;
+mod writes;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;

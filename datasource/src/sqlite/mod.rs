@@ -1,12 +1,14 @@
 //! SQLite. It runs inside this process, so closing a connection ends its statement, and a fence
 //! needs no lock.
 
+mod catalog;
 mod syntax;
 mod values;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use futures_util::TryStreamExt;
 use rowcall_common::Params;
 use rowcall_connection::sqlite::is_busy;
 use rowcall_record::{Category, Row};
@@ -19,9 +21,10 @@ use crate::error::{Error, Rejection, Result};
 use crate::fence::{Fence, StateChange};
 use crate::outputs::Outputs;
 use crate::query::{Query, QueryColumn};
+use crate::reach::Catalog;
 use crate::script::Script;
 use crate::syntax::Syntax;
-use crate::table::{Insert, Table, TableName};
+use crate::table::{Insert, Sequence, Table, TableName};
 use crate::zone::Timezone;
 
 /// A statement checks after this many steps whether its connection has been closed.
@@ -54,6 +57,7 @@ impl Drop for Sqlite {
 impl Backend for Sqlite {
     type Endpoint = rowcall_connection::Sqlite;
     const SYNTAX: &'static Syntax = &syntax::SYNTAX;
+    const CATALOG: &'static Catalog = &catalog::CATALOG;
 
     async fn connect(endpoint: &Self::Endpoint) -> Result<Self> {
         Ok(Self { connection: endpoint.connect().await?, is_closed: Arc::default() })
@@ -81,6 +85,11 @@ impl Backend for Sqlite {
 
     async fn execute(&mut self, sql: &str) -> Result<()> {
         while_busy!(self.connection.execute(sqlx::raw_sql(AssertSqlSafe(sql)))).map(drop)
+    }
+
+    async fn count_changes(&mut self, sql: &str) -> Result<Vec<u64>> {
+        let results = self.connection.execute_many(sqlx::raw_sql(AssertSqlSafe(sql)));
+        Ok(results.map_ok(|it| it.rows_affected()).try_collect().await?)
     }
 
     async fn fetch(&mut self, sql: &str, mut sink: RowSink<'_>) -> Result<()> {
@@ -131,6 +140,8 @@ impl Backend for Sqlite {
         }
         let outputs = self.run_statements(run).await?.finish()?;
         if !run.script.transaction {
+            // Only outside a transaction can the statements have changed this.
+            self.execute("PRAGMA synchronous = EXTRA").await?;
             self.execute("BEGIN IMMEDIATE").await?;
         }
         run.record_done(self, commit_table, &outputs).await?;
@@ -149,11 +160,17 @@ impl Backend for Sqlite {
             [name.table, name.schema.unwrap_or("main")].map(|it| syntax.string(it));
         let sql = format!(
             "SELECT name, type, NOT (\"notnull\" OR pk), \
-             dflt_value IS NOT NULL OR (pk AND upper(type) = 'INTEGER'), 0, hidden > 0, pk > 0 \
+             dflt_value IS NOT NULL OR (pk AND upper(type) = 'INTEGER'), 0, hidden > 0, pk > 0, \
+             EXISTS (SELECT 1 FROM pragma_table_list({table}) WHERE type = 'view') \
              FROM pragma_table_xinfo({table}, {schema}) ORDER BY cid"
         );
         let rows = select(self, &sql).await?;
-        Ok((!rows.is_empty()).then(|| Table::new(syntax, name.quoted(syntax), &rows)))
+        let Some(first) = rows.first() else { return Ok(None) };
+        let mut table = Table::new(syntax, name.quoted(syntax), &rows);
+        // What the triggers of a view do is not counted.
+        table.counts_changes = first.get(7).text == "0";
+        table.columns.iter_mut().for_each(|column| column.is_hidden = column.computed);
+        Ok(Some(table))
     }
 
     async fn describe_query(&mut self, sql: &str, _: &Fence) -> Result<Vec<QueryColumn>> {
@@ -190,8 +207,21 @@ impl Backend for Sqlite {
         Ok(select(self, &format!("BEGIN IMMEDIATE; {record}; SAVEPOINT rowcall")).await?.len() == 1)
     }
 
-    async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<()> {
+    async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64> {
         insert_values(self, insert, rows, ["", &insert.on_conflict()]).await
+    }
+
+    /// The ids that SQLite gives follow those of the rows.
+    async fn advance_sequence(&mut self, _: &Sequence, _: i64) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn has_lasting_writes(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn recovery_stamp(&mut self) -> Result<String> {
+        Ok(String::new())
     }
 
     async fn commit_chunk(&mut self, sql: String) -> Result<()> {
@@ -201,12 +231,21 @@ impl Backend for Sqlite {
     }
 
     fn rejection(error: &dyn DatabaseError) -> Option<Rejection> {
-        match error.try_downcast_ref::<SqliteError>()?.code()?.parse::<u32>().ok()? {
+        let code = error.try_downcast_ref::<SqliteError>()?.code()?.parse::<u32>().ok()?;
+        let category = match code {
             // These are TOOBIG, MISMATCH, and CONSTRAINT_DATATYPE from a strict table.
-            18 | 20 | 3091 => Some(Rejection::new(error, Category::ColumnValue)),
+            18 | 20 | 3091 => Category::ColumnValue,
             // The low byte of an extended code is its primary code, here CONSTRAINT.
-            code => (code & 0xff == 19).then(|| Rejection::new(error, Category::RejectedRow)),
-        }
+            _ if code & 0xff == 19 => Category::RejectedRow,
+            _ => return None,
+        };
+        // The messages of NOT NULL, the two kinds of key and a strict type end in `table.column`.
+        let has_column = matches!(code, 1299 | 1555 | 2067 | 3091);
+        let column = error.message().split_once('.').filter(|_| has_column);
+        Some(Rejection {
+            column: column.map(|it| it.1.to_owned()),
+            ..Rejection::new(error, category)
+        })
     }
 }
 

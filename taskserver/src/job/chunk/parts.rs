@@ -208,5 +208,6 @@ impl Writer for WithListeners<Locked<dyn Writer>> {
         finish(self: &mut Self) -> Result<()>;
         close(self: &mut Self) -> Result<()>;
         expect(self: &mut Self, fields: Vec<String>);
+        take_discarded(self: &mut Self) -> u64;
     }
 }

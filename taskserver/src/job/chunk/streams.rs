@@ -119,6 +119,11 @@ impl Writer for Fanout {
         self.0.iter_mut().map(|it| it.writer.position()).collect()
     }
 
+    fn take_discarded(&mut self) -> u64 {
+        let main = self.0.iter_mut().find(|it| matches!(it.feed, Feed::Kept));
+        main.map_or(0, |it| it.writer.take_discarded())
+    }
+
     fn finish(&mut self) -> Result<()> {
         self.0.iter_mut().try_for_each(|it| it.writer.finish())
     }

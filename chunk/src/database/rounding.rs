@@ -1,0 +1,99 @@
+//! Refuses the values that a column would round or cut as a `sql` writer's statement stores them.
+//! The database itself judges everything else about them.
+
+use rowcall_common::text::quoted;
+use rowcall_datasource::Assignment;
+use rowcall_record::convert::{Notation, convert};
+use rowcall_record::{ColumnType, Kind, Value, refuse};
+
+use crate::Result;
+
+/// More digits before the point than any column holds.
+const WIDE: usize = 2000;
+
+/// The columns that one parameter goes to, of those that can round.
+pub(super) struct RoundingCheck {
+    columns: Vec<(String, ColumnType)>,
+    notation: Notation,
+    scratch: String,
+}
+
+impl RoundingCheck {
+    pub fn new(parameter: &str, assignments: &[Assignment]) -> Self {
+        let columns = assignments.iter().filter_map(|Assignment { table, column, value }| {
+            let is_whole = value.whole.iter().any(|it| it == parameter);
+            let column = &table.columns[*column];
+            let is_stored = is_whole || value.terms.iter().any(|it| it == parameter);
+            Some((quoted(&column.name), limit(column.holds, is_whole).filter(|_| is_stored)?))
+        });
+        Self { columns: columns.collect(), notation: Notation::default(), scratch: String::new() }
+    }
+
+    pub fn is_needless(&self) -> bool {
+        self.columns.is_empty()
+    }
+
+    pub fn check(&mut self, value: Value<'_>) -> Result<()> {
+        let Self { columns, notation, scratch } = self;
+        for (name, holds) in columns.iter().filter(|_| !value.is_null()) {
+            let mut as_number = |to| {
+                scratch.clear();
+                convert(Value::new(Kind::Number, value.text), to, notation, scratch)
+            };
+            let result = match *holds {
+                ColumnType::Date => check_date(value.text),
+                ColumnType::Time(digits)
+                | ColumnType::Timestamp(digits)
+                | ColumnType::Instant(digits) => check_seconds(value.text, digits),
+                to => match as_number(to) {
+                    Err(fault) if as_number(ColumnType::NUMBER).is_ok() => Err(fault),
+                    _ => Ok(()),
+                },
+            };
+            result.map_err(|fault| {
+                fault.map_message(|cause| {
+                    format!(
+                        "{cause}; to store it in {name} all the same, round or cast it in the SQL"
+                    )
+                })
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// The type that has the column's decimals and any size, since a term may lie outside the range of
+/// its sum.
+fn limit(holds: ColumnType, is_whole: bool) -> Option<ColumnType> {
+    use ColumnType::*;
+    match holds {
+        Integer { .. } | BoolOrInteger { .. } => Some(Integer { min: i128::MIN, max: i128::MAX }),
+        Decimal { size, as_double } => {
+            Some(Decimal { size: size.map(|(_, scale)| (WIDE + scale, scale)), as_double })
+        }
+        Float { .. } | Date | Time(_) | Timestamp(_) | Instant(_) if is_whole => Some(holds),
+        _ => None,
+    }
+}
+
+/// The time of day in a text, such as `14:05:00.25`.
+fn time_of_day(text: &str) -> &str {
+    let Some((before, _)) = text.split_once(':') else { return "" };
+    let time = &text[before.trim_end_matches(|it: char| it.is_ascii_digit()).len()..];
+    time.split(|it| !matches!(it, '0'..='9' | ':' | '.')).next().unwrap_or_default()
+}
+
+fn check_date(text: &str) -> Result<()> {
+    if time_of_day(text).contains(|it| matches!(it, '1'..='9')) {
+        refuse!("it has a time of day, and the column holds only a date");
+    }
+    Ok(())
+}
+
+fn check_seconds(text: &str, digits: usize) -> Result<()> {
+    let needed = time_of_day(text).split_once('.').map_or(0, |it| it.1.trim_end_matches('0').len());
+    if needed > digits {
+        refuse!("it has {needed} decimals of a second, and the column holds {digits}");
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! What PostgreSQL's catalog tells of where a write leads.
+
+use super::syntax::SYNTAX;
+use crate::reach::Catalog;
+use crate::script::{Name, Operation};
+
+pub(super) static CATALOG: Catalog = Catalog { write, routines: Some(routines) };
+
+/// Changes whenever the server has emptied its UNLOGGED tables, and not with a clean restart.
+/// Recovery from a crash resets the statistics, and a standby that is promoted begins a timeline.
+/// The server's start time would not do, since it survives the crash of a single process.
+pub(super) const RECOVERY_STAMP: &str = "\
+    SELECT concat(extract(epoch FROM stats_reset), ' ', \
+                  left(pg_walfile_name(pg_current_wal_insert_lsn()), 8)) \
+    FROM pg_stat_archiver";
+
+/// The SQL of the routine `p`. One that is written with BEGIN ATOMIC keeps no source.
+const BODY: &str = "CASE p.prosrc WHEN '' THEN pg_get_functiondef(p.oid) ELSE p.prosrc END";
+
+/// The name as it is spelt and in lower case, as a list for `IN`.
+fn spellings(name: &str) -> String {
+    format!("{}, {}", SYNTAX.string(name), SYNTAX.string(&name.to_ascii_lowercase()))
+}
+
+fn is_named(column: &str, Name { qualifier, name }: &Name) -> String {
+    let schema = qualifier.as_ref().map(|it| format!(" AND n.nspname IN ({})", spellings(it)));
+    format!("{column} IN ({}){}", spellings(name), schema.unwrap_or_default())
+}
+
+/// A bare name that the session cannot see may be in any schema, since a routine can have its own
+/// search path. An INSERT goes on to partitions, and other changes to all tables that inherit.
+fn write(table: &Name, operation: Operation) -> String {
+    let (trigger_bit, rule_type, cascade) = match operation {
+        Operation::Insert => (4, '3', "NULL"),
+        Operation::Update => (16, '2', "k.confupdtype"),
+        Operation::Delete => (8, '4', "k.confdeltype"),
+    };
+    let named = is_named("c.relname", table);
+    format!(
+        "WITH RECURSIVE named AS ( \
+             SELECT c.oid, pg_table_is_visible(c.oid) AS is_visible \
+             FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+             WHERE c.relkind IN ('r', 'p', 'v', 'f') AND {named}), \
+         reached (id) AS ( \
+             SELECT oid FROM named WHERE is_visible OR NOT EXISTS (SELECT FROM named WHERE is_visible) \
+             UNION SELECT i.inhrelid FROM reached JOIN pg_inherits i ON i.inhparent = id \
+             JOIN pg_class c ON c.oid = id WHERE c.relkind = 'p' OR '{rule_type}' <> '3'), \
+         triggers AS ( \
+             SELECT id, t.tgfoid, t.tgtype & 64 > 0 AS is_instead \
+             FROM reached JOIN pg_trigger t ON t.tgrelid = id \
+             WHERE t.tgenabled <> 'D' AND t.tgtype & {trigger_bit} > 0), \
+         rules AS ( \
+             SELECT id, r.oid, r.is_instead FROM reached JOIN pg_rewrite r ON r.ev_class = id \
+             WHERE r.ev_enabled <> 'D' AND r.ev_type = '{rule_type}') \
+         SELECT 'not transactional', id::regclass || ', which is a foreign table' \
+         FROM reached JOIN pg_class c ON c.oid = id WHERE c.relkind = 'f' \
+         UNION SELECT 'unlogged', id::regclass::text \
+         FROM reached JOIN pg_class c ON c.oid = id WHERE c.relkind = 'r' AND c.relpersistence = 'u' \
+         UNION SELECT 'view', pg_get_viewdef(id) \
+         FROM reached JOIN pg_class c ON c.oid = id WHERE c.relkind = 'v' AND id NOT IN \
+             (SELECT id FROM triggers WHERE is_instead UNION SELECT id FROM rules WHERE is_instead) \
+         UNION SELECT 'trigger', {BODY} FROM triggers JOIN pg_proc p ON p.oid = tgfoid \
+         WHERE p.pronamespace <> 'pg_catalog'::regnamespace \
+         UNION SELECT 'trigger', pg_get_ruledef(oid) FROM rules \
+         UNION SELECT 'sql', format(CASE WHEN '{rule_type}' = '4' AND {cascade} = 'c' \
+             THEN 'DELETE FROM %s' ELSE 'UPDATE %s SET' END, k.conrelid::regclass) \
+         FROM reached JOIN pg_constraint k ON k.confrelid = id WHERE {cascade} IN ('c', 'n', 'd')"
+    )
+}
+
+fn routines(names: &[Name]) -> String {
+    let named: Vec<_> = names.iter().map(|it| is_named("p.proname", it)).collect();
+    format!(
+        "SELECT 'sql', {BODY} FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace \
+         WHERE n.nspname <> 'pg_catalog' AND p.prokind IN ('f', 'p') AND ({})",
+        named.join(" OR ")
+    )
+}

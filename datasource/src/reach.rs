@@ -1,0 +1,66 @@
+//! Follows a write through views, partitions, rules, triggers and routines, as far as the catalog
+//! shows them to the login, to learn whether a commit or a rollback decides all of its rows.
+
+use crate::backend::{Backend, select};
+use crate::error::Result;
+use crate::script::{Effects, Name, Operation};
+
+/// The queries that ask one kind of database what a write leads to.
+///
+/// Each row of an answer has one of these words, a text, and the schema of the text's bare names,
+/// unless that is the session's:
+///
+/// - `not transactional` or `unlogged`, with words for a message;
+/// - `view`, with the query whose tables take the write;
+/// - `trigger` for a trigger or a rule, and `sql` for anything else that runs, with its SQL.
+pub(crate) struct Catalog {
+    pub write: fn(&Name, Operation) -> String,
+    /// `None` if the database has no routines.
+    pub routines: Option<fn(&[Name]) -> String>,
+}
+
+/// What matters about the tables that a write can change.
+#[derive(Debug, Default)]
+pub struct Reach {
+    /// A table whose rows a rollback would not undo, and the reason, in words for a message.
+    pub not_transactional: Option<String>,
+    /// A table that a crash of the server empties.
+    pub unlogged: Option<String>,
+    /// Whether a trigger or a rule may give columns other values than the statement does.
+    pub has_triggers: bool,
+}
+
+pub(crate) async fn follow<B: Backend>(backend: &mut B, mut pending: Effects) -> Result<Reach> {
+    let (mut reach, mut seen) = (Reach::default(), Effects::default());
+    while let Some((sql, operation)) = next_query(B::CATALOG, &mut pending, &mut seen) {
+        for row in select(backend, &sql).await? {
+            let (text, schema) = (row.get(1).text, row.get(2).text);
+            match (row.get(0).text, operation) {
+                ("not transactional", _) => reach.not_transactional = Some(text.to_owned()),
+                ("unlogged", _) => reach.unlogged = Some(text.to_owned()),
+                ("view", Some(operation)) => pending.add_view(B::SYNTAX, text, operation),
+                (word, _) => {
+                    reach.has_triggers |= word == "trigger";
+                    pending.add(B::SYNTAX, text, (!schema.is_empty()).then_some(schema));
+                }
+            }
+        }
+    }
+    Ok(reach)
+}
+
+/// Asks about one write that is new, or else about all new routines at once.
+fn next_query(
+    catalog: &Catalog,
+    pending: &mut Effects,
+    seen: &mut Effects,
+) -> Option<(String, Option<Operation>)> {
+    while let Some((table, operation)) = pending.writes.pop_first() {
+        if seen.writes.insert((table.clone(), operation)) {
+            return Some(((catalog.write)(&table, operation), Some(operation)));
+        }
+    }
+    let calls = std::mem::take(&mut pending.calls).into_iter();
+    let calls: Vec<_> = calls.filter(|it| seen.calls.insert(it.clone())).collect();
+    catalog.routines.filter(|_| !calls.is_empty()).map(|query| (query(&calls), None))
+}

@@ -1,0 +1,92 @@
+//! What a writer needs to know of the tables that it changes, and the upkeep of their sequences.
+
+use std::sync::Arc;
+
+use rowcall_record::Row;
+
+use super::Session;
+use crate::backend::Backend;
+use crate::dispatch::dispatch;
+use crate::error::Result;
+use crate::reach::{self, Reach};
+use crate::script::{Assignment, Effects, Operation, Script};
+use crate::table::{Column, Sequence, Table, TableName};
+
+impl Session {
+    /// Where the rows go that are inserted, or upserted, into the table.
+    pub async fn reach_of_table(&mut self, table: &Table, upserts: bool) -> Result<Reach> {
+        let mut effects = Effects::default();
+        effects.add_write(self.source.syntax, &table.sql_name, Operation::Insert);
+        if upserts {
+            effects.add_write(self.source.syntax, &table.sql_name, Operation::Update);
+        }
+        self.follow(effects).await
+    }
+
+    /// Where the script can change rows.
+    pub async fn reach_of_script(&mut self, script: &Script) -> Result<Reach> {
+        self.follow(Effects::of(script)).await
+    }
+
+    async fn follow(&mut self, effects: Effects) -> Result<Reach> {
+        let reach = dispatch!(self.start().await?, |it| reach::follow(it, effects))?;
+        self.finish(reach)
+    }
+
+    /// What the script gives to each column that it inserts or sets.
+    pub async fn find_assignments(&mut self, script: &Script) -> Result<Vec<Assignment>> {
+        let (connection, mut found) = (self.start().await?, Vec::new());
+        for statement in script.assignments() {
+            for target in &statement.targets {
+                let (schema, table) = (target.table.qualifier.as_deref(), &target.table.name);
+                let name = TableName { schema, table };
+                if let Some(table) = dispatch!(connection, |it| it.describe_table(name))? {
+                    found.extend(statement.to(target, &Arc::new(table)));
+                }
+            }
+        }
+        self.finish(found)
+    }
+
+    /// A text that changes whenever the server has emptied its unlogged tables. It can be asked for
+    /// in a chunk's transaction, or between two.
+    pub async fn recovery_stamp(&mut self) -> Result<String> {
+        if !self.is_clean {
+            return dispatch!(self.connection()?, |it| it.recovery_stamp());
+        }
+        let stamp = dispatch!(self.start().await?, |it| it.recovery_stamp())?;
+        self.finish(stamp)
+    }
+
+    /// Whether the chunk has changed rows that a rollback would not undo. This notices what the
+    /// catalog hides, but only once it has happened.
+    pub async fn has_lasting_writes(&mut self) -> Result<bool> {
+        dispatch!(self.connection()?, |it| it.has_lasting_writes())
+    }
+
+    /// Has the database plan the script with these values, and not run it. An error may spoil the
+    /// chunk's transaction back to its savepoint.
+    pub async fn explain(&mut self, script: &Script, row: &Row) -> Result<()> {
+        let sql = script.explained(row);
+        self.connection()?.execute(&sql).await
+    }
+
+    /// Sees to it, in a chunk's transaction, that the sequence gives no id up to this one. Returns
+    /// `false` if it may have to move for that, and the login may not move it.
+    pub async fn advance_sequence(&mut self, sequence: &Sequence, id: i64) -> Result<bool> {
+        dispatch!(self.connection()?, |it| it.advance_sequence(sequence, id))
+    }
+
+    /// The stored id that the column's sequence would reach last, as a chunk's transaction sees it.
+    pub async fn furthest_id(&mut self, table: &Table, column: &Column) -> Result<Option<i64>> {
+        let Some(Sequence { range, increment, .. }) = &column.sequence else { return Ok(None) };
+        let (name, furthest) =
+            (self.source.syntax.name(&column.name), if *increment < 0 { "MIN" } else { "MAX" });
+        let (table, start, end) = (&table.sql_name, range.start(), range.end());
+        let sql = format!(
+            "SELECT {furthest}({name}) FROM {table} WHERE {name} BETWEEN {start} AND {end}"
+        );
+        let row = self.connection()?.select(&sql).await?.pop();
+        Ok(row.and_then(|row| Sequence::parse_id(row.get(0).text)))
+    }
+}
