@@ -1,10 +1,5 @@
 //! Going on with an event that has ended.
 
-#[path = "restart_loads.rs"]
-mod restart_loads;
-#[path = "task_keys.rs"]
-mod task_keys;
-
 use rowcall_testkit::{Project, Signal, assert_mentions, on_every_database};
 
 on_every_database!(
