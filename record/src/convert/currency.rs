@@ -11,6 +11,15 @@ const CURRENCIES: &[&str] = &[
 /// The currency of `$12.50`, `-12,50 €` or `(USD 12.50)`.
 #[inline]
 pub(super) fn currency_shown(text: &str) -> Option<&'static str> {
+    match text.as_bytes() {
+        [b'0'..=b'9'] | [b'0'..=b'9', .., b'0'..=b'9'] | [b'-', b'0'..=b'9', .., b'0'..=b'9'] => {
+            None
+        }
+        _ => currency_around(text),
+    }
+}
+
+fn currency_around(text: &str) -> Option<&'static str> {
     let is_digit = |it: char| it.is_ascii_digit();
     let is_punctuation = |it: char| it.is_whitespace() || "+-−().,".contains(it);
     let before = text[..text.find(is_digit)?].trim_matches(is_punctuation);
