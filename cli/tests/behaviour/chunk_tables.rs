@@ -15,6 +15,7 @@ on_databases!([postgres]:
     a_write_that_reaches_a_foreign_table_is_refused,
     a_row_that_a_policy_refuses_is_a_bad_record,
     a_sequence_is_found_and_never_moved_back,
+    no_record_is_blamed_for_a_sequence,
     ids_are_refused_if_the_login_may_not_advance_their_sequence,
 );
 on_databases!([mariadb, mysql]:
@@ -339,6 +340,19 @@ fn a_sequence_is_found_and_never_moved_back(p: &Project) {
     for (name, owner, next) in cases {
         assert_eq!((completed(p, name), next_id(p, owner)), ("2 2 0 0 1".into(), next.into()));
     }
+}
+
+fn no_record_is_blamed_for_a_sequence(p: &Project) {
+    p.sql(
+        "CREATE TABLE behind (id SERIAL PRIMARY KEY, n INTEGER); INSERT INTO behind VALUES (2, 0);
+         CREATE TABLE spent (id INTEGER GENERATED ALWAYS AS IDENTITY (MAXVALUE 2), n INTEGER)",
+    );
+    p.write("in.csv", "n\n1\n2\n3\n");
+    load(p, "behind", &table("behind"));
+    load(p, "spent", &table("spent"));
+    p.serve();
+    assert_mentions(&failure(p, "behind", "behind", ""), &["no record is to blame", "'id'"]);
+    assert_mentions(&failure(p, "spent", "spent", ""), &["reached maximum value"]);
 }
 
 fn ids_are_refused_if_the_login_may_not_advance_their_sequence(p: &Project) {

@@ -294,6 +294,11 @@ fn money_is_copied_under_any_lc_monetary() {
         "reader = { kind = 'sql', source = 'euros', sql = 'table t', key = 'amount', page_size = 1 }
          writer = { kind = 'csv', path = 'out.csv' }",
     );
+    for (name, cast) in [("BARE", ""), ("CAST", "::numeric::money")] {
+        let writer =
+            format!("'sql', source = 'euros', sql = 'insert into t values (:amount{cast})'");
+        chunk(p, name, &LOAD.replace("'table', table = 't'", &writer));
+    }
     p.serve();
     for map in ["euros", "kronur", "EXPORT"] {
         assert_eq!(p.run(map, map, ""), "COMPLETED");
@@ -302,4 +307,9 @@ fn money_is_copied_under_any_lc_monetary() {
     assert_eq!(euros.client(stored), "-0.01\n12.50\n13.00\n1234.00");
     assert_eq!(kronur.client(stored), "13\n1234");
     assert_eq!(p.read("out.csv"), amounts);
+
+    euros.sql("DELETE FROM t");
+    assert_mentions(&failure(p, "BARE", "BARE", ""), &[":amount::numeric::money"]);
+    assert_eq!(p.run("CAST", "CAST", ""), "COMPLETED");
+    assert_eq!(euros.client(stored), "-0.01\n12.50\n13.00\n1234.00");
 }
