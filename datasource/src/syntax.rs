@@ -28,6 +28,8 @@ pub(crate) struct Syntax {
     pub literal: fn(&Syntax, Value<'_>, ColumnType, &mut String),
     pub column_type: fn(&DeclaredType) -> ColumnType,
     pub special: Special,
+    /// Whether a text column takes the literal of bytes or bits for encoded text.
+    pub decodes_binary: bool,
     /// Whether a number that is compared with a text column converts the column: 7 finds '007'.
     pub converts_text_to_numbers: bool,
     /// Whether an index serves a condition such as `(a, b) >= (1, 2)`.

@@ -30,6 +30,8 @@ pub struct Column {
     pub(crate) declared: String,
     pub holds: ColumnType,
     pub special: Special,
+    /// Whether, as a text column, it would take bytes or bits for encoded text.
+    pub decodes_binary: bool,
     /// What must follow a value's literal, so that no setting changes its meaning.
     pub(crate) cast: &'static str,
     pub nullable: bool,
@@ -126,6 +128,7 @@ impl Table {
                 declared: row.get(1).text.to_owned(),
                 holds: (syntax.column_type)(&DeclaredType::parse(row.get(1).text)),
                 special: syntax.special,
+                decodes_binary: syntax.decodes_binary,
                 cast: "",
                 nullable,
                 has_default,

@@ -1,5 +1,6 @@
 //! The readers and writers that work in a source.
 
+mod meaning;
 pub(crate) mod reader;
 mod rounding;
 mod sequences;

@@ -13,6 +13,7 @@ use rowcall_record::convert::{Notation, may_be_misread};
 use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Row, Shape, Value, fail};
 
+use super::meaning::MeaningCheck;
 use super::rounding::RoundingCheck;
 use super::sequences::{IdColumn, Sequences};
 use super::writer::{DatabaseWriter, Statements, is_constant_field};
@@ -115,7 +116,8 @@ fn projection(
         (Some(index), _) => {
             let is_converted = shape.provenance(index).is_converted;
             let rounding = RoundingCheck::new(name, assignments);
-            if is_converted && rounding.is_needless() {
+            let meaning = MeaningCheck::new(name, assignments);
+            if is_converted && rounding.is_needless() && meaning.is_needless() {
                 return Ok(FieldSource::Field(index));
             }
             let rounding = RefCell::new(rounding);
@@ -123,6 +125,7 @@ fn projection(
                 if !is_converted {
                     is_plain(value, notation)?;
                 }
+                meaning.check(value, notation)?;
                 rounding.borrow_mut().check(value)
             };
             Ok(FieldSource::Checked(index, Box::new(check)))

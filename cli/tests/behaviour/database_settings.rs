@@ -51,7 +51,7 @@ fn check_shanghai(p: &Project, source: &str, database: &Connection) {
     let reader =
         format!("reader = {{ kind = 'sql', {source}, key = 'id', sql = 'select id, at {day}' }}");
     chunk(p, "TABLE", &format!("{reader}\nwriter = {{ kind = 'table', {source}, table = 't' }}"));
-    let insert = "insert into t (id, at) values (:id, :at); update t set wall = :at where id = :id";
+    let insert = "insert into t (id, at) values (:id, :at); update t set wall = at where id = :id";
     chunk(p, "SQL", &format!("{reader}\nwriter = {{ kind = 'sql', {source}, sql = '{insert}' }}"));
     p.serve();
 
@@ -83,6 +83,12 @@ fn check_refusal(p: &Project) {
         assert_mentions(&message, &["line 2", "'default' is in the zone", "timezone"]);
         assert_eq!(p.run(&format!("{file}2"), "NAMED", &format!("file={file}")), "COMPLETED");
     }
+    for file in ["zoneless", "zoned"] {
+        assert_mentions(
+            &failure(p, &format!("{file}3"), file, ""),
+            &["without a zone", "timezone"],
+        );
+    }
     assert_mentions(&failure(p, "filter", "FILTER", ""), &["not in UTC"]);
     assert_eq!(p.run("alike", "FILE", "file=alike"), "COMPLETED");
     assert_eq!(p.count("t WHERE at = '2026-04-12 17:00:00'"), 2);
@@ -92,6 +98,10 @@ fn check_refusal(p: &Project) {
 fn define_refused(p: &Project) {
     let load = format!("skip_limit = 9\n{}", LOAD.replace("in.csv", "{file}.csv"));
     chunk(p, "FILE", &load);
+    for (file, column) in [("zoneless", "at"), ("zoned", "wall")] {
+        let insert = format!("'sql', sql = 'insert into t (id, {column}) values (:id, :{column})'");
+        chunk(p, file, &load.replace("{file}", file).replace("'table', table = 't'", &insert));
+    }
     chunk(p, "NAMED", &load.replace("path", "timezone = 'Asia/Shanghai', path"));
     chunk(
         p,
@@ -130,7 +140,15 @@ fn a_source_may_set_its_timezone(p: &Project) {
     p.settings("[sources]\ndefault = { timezone = 'Asia/Shanghai' }");
     p.write("in.csv", "id,at,wall\n9,2026-04-13 01:00:00,2026-04-12T17:00:00Z\n");
     chunk(p, "LOAD", LOAD);
+    chunk(
+        p,
+        "WALL",
+        "reader = { kind = 'sql', sql = 'select id, at from sales', key = 'id' }
+         writer = { kind = 'sql', sql = 'insert into t (id, wall) values (:id + 10, :at)' }",
+    );
     check_shanghai(p, "default", p);
+    assert_eq!(p.run("wall", "WALL", ""), "COMPLETED");
+    assert_eq!(p.text("SELECT wall FROM t WHERE id = 11"), "2026-04-13 01:00:00");
     assert_eq!(p.run("e", "LOAD", ""), "COMPLETED");
     assert_eq!(
         p.count("t WHERE id = 9 AND at = '2026-04-12 17:00' AND wall = '2026-04-13 01:00'"),

@@ -28,10 +28,18 @@ fn bytes_become_the_text_that_they_encode(p: &Project) {
          INSERT INTO s VALUES (1, {open}68c3a9'), (2, {open}ff')"
     ));
     chunk(p, "COPY", &format!("skip_limit = 1\n{}", copy("select * from s", "id", INTO_T)));
+    let statement = "kind = 'sql', sql = 'insert into t values (:id, :note)'";
+    chunk(p, "SQL", &copy("select * from s where id = 1", "id", statement));
     p.serve();
     assert_eq!(p.run("e", "COPY", ""), "COMPLETED");
     assert_eq!(p.rows("SELECT * FROM t"), ["1|hé"]);
     assert_mentions(&p.rowcall(&["skipped", "e"]).ok(), &["not UTF-8"]);
+    if matches!(p.kind, Kind::MariaDb | Kind::MySql) {
+        assert_eq!(p.run("f", "SQL", ""), "COMPLETED");
+        assert_eq!(p.rows("SELECT * FROM t"), ["1|hé"; 2]);
+    } else {
+        assert_mentions(&failure(p, "f", "SQL", ""), &["another value", "convert"]);
+    }
 }
 
 fn long_keys_lose_no_rows(p: &Project) {
@@ -66,6 +74,8 @@ fn bits_keep_their_value_between_databases(p: &Project) {
     chunk(p, "SQL", &from_postgres("kind = 'sql', sql = 'insert into s values (:id, :bits)'"));
     chunk(p, "BACK", &copy("select * from t", "id", &format!("source = 'pg', {INTO_T}")));
     chunk(p, "LOAD", LOAD);
+    let statement = "'sql', sql = 'insert into t values (:id, :bits)'";
+    chunk(p, "TEXT", &LOAD.replace("'table', table = 't'", statement));
     p.serve();
     for map in ["THERE", "SQL", "BACK"] {
         assert_eq!(p.run(map, map, ""), "COMPLETED");
@@ -75,7 +85,9 @@ fn bits_keep_their_value_between_databases(p: &Project) {
     }
     assert_eq!(postgres.rows("SELECT bits FROM t ORDER BY id"), ["00000011", "00001010"]);
     p.write("in.csv", "id,bits\n3,00000011\n");
-    assert_mentions(&failure(p, "e", "LOAD", ""), &["'00000011'", "varbit"]);
+    for map in ["LOAD", "TEXT"] {
+        assert_mentions(&failure(p, map, map, ""), &["'00000011'", "varbit"]);
+    }
 }
 
 fn small_flags_are_numbers(p: &Project) {

@@ -23,6 +23,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     literal,
     column_type,
     special,
+    decodes_binary: true,
     converts_text_to_numbers: true,
     indexes_row_comparisons: false,
     misjudges_closed_ranges: false,

@@ -24,6 +24,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
         _ => declared.standard(),
     },
     special,
+    decodes_binary: false,
     converts_text_to_numbers: false,
     indexes_row_comparisons: true,
     // It does so on a table without statistics.

@@ -11,13 +11,14 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use rowcall_common::{Text, lock};
+use rowcall_record::convert::prints_back;
 use rowcall_record::{ColumnType, Kind, Row, Value, is_number};
 
 pub use self::assignments::{Assignment, Expression, ExpressionKind};
 pub(crate) use self::changes::{Effects, Operation};
 pub(crate) use self::parts::Name;
 pub(crate) use self::usage::Usage;
-use self::usage::{is_matched, usage};
+use self::usage::{is_matched, is_stored, usage};
 use crate::syntax::Syntax;
 use crate::tokens::{Token, TokenKind, tokenize};
 
@@ -63,6 +64,8 @@ pub(crate) struct Parameter {
     pub usage: Usage,
     /// Whether a condition tests it for equality with a column.
     is_matched: bool,
+    /// Whether it is by itself the value that a column is given.
+    is_stored: bool,
 }
 
 /// What is wrong with a task's SQL.
@@ -209,6 +212,7 @@ impl Statement {
             at: token.at.start - start..token.at.end - start,
             usage: usage(&tokens[..index], &tokens[index + 1..]),
             is_matched: is_matched(&tokens[..index], &tokens[index + 1..]),
+            is_stored: is_stored(&tokens[..index], &tokens[index + 1..]),
         });
         let keeps_state = |it: &Token<'_>| {
             it.kind == TokenKind::ExecutableComment || it.is(syntax.session_variables)
@@ -252,9 +256,16 @@ impl Parameter {
             (usage, Kind::Text) if usage != Usage::Other && is_number(value.text) => Kind::Number,
             (_, kind) => kind,
         };
+        // SQLite reads a bare number into a double, even for a column that would keep every digit.
+        let is_long =
+            |text: &str| text.len() > 15 && text.parse::<i64>().is_err() && !prints_back(text);
+        let holds = match self.is_stored && value.kind == Kind::Number && is_long(value.text) {
+            true => ColumnType::NUMBER,
+            false => ColumnType::NumberOrText,
+        };
         // The blanks keep it from joining a word, and two minus signs from beginning a comment.
         let mut sql = " ".to_owned();
-        syntax.push_value(value, ColumnType::NumberOrText, &mut sql);
+        syntax.push_value(value, holds, &mut sql);
         sql + " "
     }
 }

@@ -92,6 +92,25 @@ pub(super) fn is_matched(before: &[Token<'_>], after: &[Token<'_>]) -> bool {
             || leads_to_equal_name(after.iter()))
 }
 
+/// Whether the parameter between these tokens is a whole item of `VALUES`, or a whole value in `SET`.
+pub(super) fn is_stored(before: &[Token<'_>], after: &[Token<'_>]) -> bool {
+    let mut depth = 0;
+    let opens = |it: &Token<'_>| {
+        depth += i32::from(it.is(")")) - i32::from(it.is("("));
+        depth < 0
+    };
+    let is_given = match (before.last(), before.iter().rposition(opens)) {
+        (Some(last), Some(open)) if last.is("( ,") => {
+            before[..open].last().is_some_and(|it| it.is("VALUES"))
+        }
+        (Some(last), None) if last.is("=") => {
+            before.iter().rfind(|it| it.is("SET WHERE ON HAVING")).is_some_and(|it| it.is("SET"))
+        }
+        _ => false,
+    };
+    is_given && after.first().is_none_or(|it| it.is(", ) FROM WHERE RETURNING"))
+}
+
 fn is_name(token: &Token<'_>) -> bool {
     token.kind == TokenKind::Word || token.text.starts_with('`')
 }

@@ -30,6 +30,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     },
     column_type,
     special: |text, holds| infinity(text).filter(|_| matches!(holds, ColumnType::Float { .. })),
+    decodes_binary: false,
     converts_text_to_numbers: false,
     indexes_row_comparisons: true,
     misjudges_closed_ranges: false,

@@ -6,7 +6,7 @@ mod portable;
 
 use rowcall_testkit::{Database, Kind, Project, Server};
 
-use self::portable::{COLUMNS, REPEATED_HOUR_ROWS};
+use self::portable::COLUMNS;
 use crate::chunk_support::define;
 
 const FORMATS: [&str; 4] = ["csv", "tsv", "jsonl", "fixed"];
@@ -74,14 +74,15 @@ impl Copied<'_> {
         format!("{}_{}_{}_{}", self.original, self.from.kind.name(), self.way, self.to.kind.name())
     }
 
-    /// A fixed-width file pads text, and cannot hold a line break.
     fn columns(&self) -> Vec<&'static portable::Column> {
-        COLUMNS.iter().filter(|it| self.way != "fixed" || it.width > 0).collect()
-    }
-
-    /// The rows to copy. A statement on MySQL cannot name an instant in a repeated hour.
-    fn rows(&self, table: &str) -> String {
-        format!("{table} WHERE id > {}", if self.way == "sql" { REPEATED_HOUR_ROWS } else { 0 })
+        let fits = |column: &&portable::Column| match self.way {
+            // Such a file pads text, and cannot hold a line break.
+            "fixed" => column.width > 0,
+            // A statement on MySQL cannot name an instant in a repeated hour.
+            "sql" => self.to.kind.pick(true, true, column.name != "moment"),
+            _ => true,
+        };
+        COLUMNS.iter().filter(fits).collect()
     }
 
     /// The keys of the tasks that make the copy, in their order.
@@ -96,7 +97,7 @@ impl Copied<'_> {
         let reader = format!(
             "reader = {{ kind = 'sql', source = '{from}', key = 'id', page_size = 17, \
              sql = 'SELECT {list} FROM {}' }}",
-            self.rows(self.original)
+            self.original
         );
         let writer = format!("writer = {{ kind = 'table', source = '{to}', table = '{table}' }}");
         match self.way {
@@ -127,7 +128,7 @@ impl Copied<'_> {
     fn print(&self, database: &Database, table: &str) -> Vec<String> {
         match self.original {
             "native" => native::print(database, table),
-            _ => portable::print(database, &self.columns(), &self.rows(table)),
+            _ => portable::print(database, &self.columns(), table),
         }
     }
 }

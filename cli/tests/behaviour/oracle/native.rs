@@ -53,6 +53,7 @@ const MYSQL: Types = &[
     ("varchar(9) CHARACTER SET latin1", "'é€'"),
     ("varchar(9) CHARACTER SET gbk COLLATE gbk_bin", "'中文'"),
     ("float(7,2)", "12345.67"),
+    ("float", "3.4028234663852886e38"),
 ];
 
 fn types(kind: Kind) -> Types {

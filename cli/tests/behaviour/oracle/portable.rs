@@ -7,13 +7,11 @@ use super::client;
 
 const ROWS: usize = 60;
 
-/// In so many rows at the start, clocks in Berlin show the instant's time twice.
-pub const REPEATED_HOUR_ROWS: usize = 3;
-
 /// How a value is spelt for the client, and how the client's spelling is made comparable.
 #[derive(Clone, Copy)]
 enum Spelling {
     Plain,
+    Decimal,
     Price,
     Flag,
     Double,
@@ -79,7 +77,7 @@ pub static COLUMNS: [Column; 16] = [
         name: "amount",
         types: ["DECIMAL TEXT(65,30)", "NUMERIC(65,30)", "DECIMAL(65,30)"],
         width: 67,
-        spelling: Spelling::Plain,
+        spelling: Spelling::Decimal,
         edges: &[
             "-99999999999999999999999999999999999.999999999999999999999999999999",
             "0.000000000000000000000000000001",
@@ -118,7 +116,7 @@ pub static COLUMNS: [Column; 16] = [
         types: ["REAL", "REAL", "FLOAT"],
         width: 60,
         spelling: Spelling::Single,
-        edges: &["3.4028235e38", "-1.1754944e-38", "0.1", "16777216", "1.0000001"],
+        edges: &["3.402823e38", "-1.1754944e-38", "0.1", "16777216", "1.0000001"],
         random: |rng| format!("{:e}", (rng.f32() - 0.5) * 10_f32.powi(rng.i32(-30..30))),
     },
     Column {
@@ -190,6 +188,7 @@ pub static COLUMNS: [Column; 16] = [
         types: ["TIMESTAMPTZ", "TIMESTAMPTZ", "TIMESTAMP(6) NULL"],
         width: 27,
         spelling: Spelling::Time,
+        // Clocks in Berlin went back on the first of these days, and forward on the second.
         edges: &[
             "2025-10-26 00:30:00.5",
             "2025-10-26 01:30:00.5",
@@ -220,9 +219,8 @@ fn text(rng: &mut Rng, most: usize) -> String {
     std::iter::once('x').chain(rest).collect()
 }
 
-/// It leaves out the months in which clocks go back.
 fn date(rng: &mut Rng, years: std::ops::Range<u32>) -> String {
-    format!("{:04}-{:02}-{:02}", rng.u32(years), rng.u8(1..9), rng.u8(1..29))
+    format!("{:04}-{:02}-{:02}", rng.u32(years), rng.u8(1..=12), rng.u8(1..29))
 }
 
 fn clock(rng: &mut Rng) -> String {
@@ -261,7 +259,7 @@ impl Column {
 
     fn selected(&self, kind: Kind) -> String {
         let sql = match self.spelling {
-            Spelling::Plain | Spelling::Time => "@",
+            Spelling::Plain | Spelling::Decimal | Spelling::Time => "@",
             Spelling::Price => kind.pick("printf('%.2f', @)", "@", "@"),
             Spelling::Flag => kind.pick("@", "@::int", "@"),
             Spelling::Double => kind.pick("hex(ieee754_to_blob(@))", "@", "@"),
@@ -286,7 +284,13 @@ impl Column {
         };
         match self.spelling {
             _ if printed == "NULL" => printed.to_owned(),
-            Spelling::Plain | Spelling::Price | Spelling::Flag => printed.to_owned(),
+            // SQLite respells a number that a statement gives it.
+            Spelling::Decimal if printed.len() < 30 => {
+                format!("{:.30}", printed.parse::<f64>().expect("a number"))
+            }
+            Spelling::Plain | Spelling::Decimal | Spelling::Price | Spelling::Flag => {
+                printed.to_owned()
+            }
             Spelling::Double => format!("{:e}", float()),
             Spelling::Single => format!("{:e}", float() as f32),
             Spelling::Text | Spelling::Bytes => format!("'{}'", decoded().escape_ascii()),
@@ -325,12 +329,12 @@ pub fn fill(kind: Kind, seed: u64) -> String {
     format!("INSERT INTO portable VALUES {}", rows.join(",\n"))
 }
 
-/// Each value of the rows, with its place. `rows` is what follows FROM.
-pub fn print(database: &Database, columns: &[&Column], rows: &str) -> Vec<String> {
+/// Each value of the table, with its place.
+pub fn print(database: &Database, columns: &[&Column], table: &str) -> Vec<String> {
     let kind = database.kind;
     let list: Vec<_> = columns.iter().map(|it| it.selected(kind)).collect();
     let printed =
-        client(database, &format!("SELECT {}, id FROM {rows} ORDER BY id", list.join(", ")));
+        client(database, &format!("SELECT {}, id FROM {table} ORDER BY id", list.join(", ")));
     let mut values = Vec::new();
     for (line, id) in printed.lines().filter_map(|line| line.rsplit_once('\t')) {
         for (column, value) in columns.iter().zip(line.split('\t')) {

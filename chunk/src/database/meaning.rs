@@ -1,0 +1,74 @@
+//! Refuses the values that would take another meaning as a `sql` writer's statement stores them.
+
+use std::sync::LazyLock;
+
+use rowcall_common::text::quoted;
+use rowcall_datasource::{Assignment, Column};
+use rowcall_record::convert::{DefaultZone, Notation, convert};
+use rowcall_record::{ColumnType, Kind, Value, fail};
+
+use crate::{Fault, Result};
+
+/// Under this notation, a conversion is fatal if it needs a zone.
+static WITHOUT_ZONE: LazyLock<Notation> = LazyLock::new(|| Notation {
+    default_zone: DefaultZone::InDoubt("".into()),
+    ..Notation::default()
+});
+
+/// The columns that take one parameter as it is.
+pub(super) struct MeaningCheck(Vec<Column>);
+
+impl MeaningCheck {
+    pub fn new(parameter: &str, assignments: &[Assignment]) -> Self {
+        let whole = assignments.iter().filter(|it| it.value.whole.iter().any(|it| it == parameter));
+        Self(whole.map(|it| it.table.columns[it.column].clone()).collect())
+    }
+
+    pub fn is_needless(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn check(&self, value: Value<'_>, notation: &Notation) -> Result<()> {
+        self.0.iter().try_for_each(|column| {
+            check_binary(value, column).and_then(|()| check_zone(value, column, notation))
+        })
+    }
+}
+
+fn check_binary(value: Value<'_>, column: &Column) -> Result<()> {
+    use ColumnType::{BitField, Bits, Text};
+    let to = match (value.kind, column.holds) {
+        (Kind::Bytes, Text { .. }) if !column.decodes_binary => "text",
+        (Kind::Bits, Text { .. }) if column.decodes_binary => "text",
+        (Kind::Bits, Text { .. } | Bits(_) | BitField(_)) => return Ok(()),
+        (Kind::Bits, _) => "decimal\" or \"text",
+        (Kind::Text, BitField(_)) => "decimal\" or \"varbit",
+        (Kind::Number, Bits(_)) if value.text.len() > 1 => "bit(N)",
+        _ => return Ok(()),
+    };
+    fail!(
+        "the column {} would store another value; convert the field to \"{to}\"",
+        quoted(&column.name)
+    )
+}
+
+/// The database converts by its session's zone, which must not differ from the step's.
+fn check_zone(value: Value<'_>, column: &Column, notation: &Notation) -> Result<()> {
+    let is_open =
+        notation.zone.is_some() || matches!(notation.default_zone, DefaultZone::InDoubt(_));
+    let to = match column.holds {
+        ColumnType::Timestamp(_) if is_open => ColumnType::Timestamp(9),
+        ColumnType::Instant(_) if is_open => ColumnType::Instant(9),
+        _ => return Ok(()),
+    };
+    let is_fatal =
+        |notation| matches!(convert(value, to, notation, &mut String::new()), Err(Fault::Fatal(_)));
+    if is_fatal(&WITHOUT_ZONE) {
+        fail!(
+            "the column {} would convert it between times with and without a zone; set the \
+             source's timezone, or give the reader one and convert the field to the column's type",
+            quoted(&column.name)
+        );
+    }
+    Ok(())
+}
