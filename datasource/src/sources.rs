@@ -27,6 +27,9 @@ fn failed(name: &str, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>
     SourceError::Failed { name: name.to_owned(), source: cause.into().into() }
 }
 
+type NextPurges<Q, P, E> =
+    for<'a> fn(&'a mut Q, &'a str, &'a [P]) -> BoxFuture<'a, Result<Vec<P>, E>>;
+
 impl Sources {
     /// A source whose URL or timezone is faulty is an error only for those who use it.
     pub fn new(settings: &Settings) -> Self {
@@ -59,7 +62,7 @@ impl Sources {
     pub async fn delete_purged_records<Q, P, E: std::error::Error + Send + Sync + 'static>(
         &self,
         queue: &mut Q,
-        next: for<'a> fn(&'a mut Q, &'a str, &'a [P]) -> BoxFuture<'a, Result<Vec<P>, E>>,
+        next: NextPurges<Q, P, E>,
         run_key: fn(&P) -> &str,
     ) -> Result<(), SourceError> {
         let mut result = Ok(());

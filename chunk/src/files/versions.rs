@@ -98,8 +98,8 @@ mod tests {
 
     #[test]
     fn no_checkpoint_covers_a_changed_file() {
-        let changes: [(fn(&Path), &str); 4] = [
-            (append, "a.csv grew from 6 to 8 bytes"),
+        let changes = [
+            (append as fn(&Path), "a.csv grew from 6 to 8 bytes"),
             (overwrite, "a.csv was changed"),
             (replace, "a.csv was replaced"),
             (remove, "a.csv cannot be read"),

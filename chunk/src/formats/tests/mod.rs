@@ -1,5 +1,10 @@
 //! One suite for all formats. A new format adds a line to `ROUND_TRIPS`.
 
+#![allow(
+    clippy::needless_borrows_for_generic_args,
+    reason = "a temporary folder that is passed by value is deleted before it is read"
+)]
+
 mod numbers;
 mod reading;
 mod spreadsheets;
