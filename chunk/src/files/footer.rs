@@ -1,29 +1,17 @@
-//! The rows at a file's end that are no records: `skip_last` leaves them out, and without it a row
-//! of totals is refused.
+//! The rows at a file's end that are no records: `skip_last` leaves them out, and a row of totals
+//! that it does not leave out is refused.
 
-use std::collections::{BTreeMap, VecDeque};
-
-use rowcall_record::convert::{DecimalSeparator, Notation, convert};
-use rowcall_record::{ColumnType, Value, fail, field_and_value, line_label};
+use rowcall_record::{fail, line_label};
 use tokio_util::sync::CancellationToken;
 
 use super::input::Input;
 use super::reader::Decoder;
-use crate::{Fault, Record, Result};
+use super::totals::{Sums, has_number, label};
+use crate::{Record, Result};
 
 /// A row of totals may have a few more rows below it, such as the time of printing.
-const FOOTER_ROWS: usize = 5;
+const FOOTER_ROWS: u64 = 5;
 const FOOTER_BYTES: usize = 4 << 10;
-
-const TOTAL_WORDS: &str = "total totals subtotal grandtotal sum summe gesamt gesamtsumme gesamtbetrag \
-    endsumme insgesamt totale totali totaal totaux totales totalt somme somma soma suma summa razem \
-    celkem toplam yhteensä összesen итого итог всего";
-
-/// These languages put no blanks between words.
-const TOTAL_SYLLABLES: &str = "合计 总计 共计 小计 汇总 总额 合計 總計 総計 小計 합계 총계";
-
-/// Sums are exact to this many decimals.
-const SUM_SCALE: usize = 9;
 
 /// A second reading of a file, which stays `skip_last` rows ahead of the first. The first is at the
 /// footer when this one is at the end, so a position needs to say nothing of the footer.
@@ -63,119 +51,80 @@ impl<D: Decoder> Lookahead<D> {
 }
 
 /// Whether the row that was just read deserves [`refuse_total`]. It is cheap enough for every row.
+/// The row before it ended in `line_above`.
 #[inline]
-pub(super) fn may_be_total(record: &Record, input: &mut Input) -> Result<bool> {
-    Ok((input.ends_within(FOOTER_BYTES)? || input.is_before_empty_row()) && names_total(record))
+pub(super) fn may_be_total(record: &Record, line_above: u64, input: &mut Input) -> Result<bool> {
+    Ok((input.ends_within(FOOTER_BYTES)? || input.is_before_empty_row())
+        && label(record, line_above).is_some())
 }
 
-fn names_total(record: &Record) -> bool {
-    let has_word = |text: &str| {
-        let is_total = |word: &str| {
-            let lower = || word.chars().flat_map(char::to_lowercase);
-            TOTAL_WORDS.split(' ').any(|it| it.chars().eq(lower()))
-                || !word.is_ascii() && TOTAL_SYLLABLES.split(' ').any(|it| word.contains(it))
-        };
-        text.split(|it: char| !it.is_alphabetic()).any(|word| word.len() > 2 && is_total(word))
-    };
-    // A word may lie across fixed-width fields, and the text of a JSON object includes its keys.
-    let is_json = record.shape.origin.notation.is_json;
-    !is_json && has_word(&record.raw) || record.row.iter().any(|value| has_word(value.text))
-}
-
-/// Reads a file from its first record, and fails if one of the last rows has a word for a total and
-/// a column's sum.
-pub(super) fn refuse_total(
-    mut decoder: impl Decoder,
+/// Reads a file from its first record, and fails if one of the last rows is a total. `lookahead`
+/// ends the reading above the `skip_last` rows.
+pub(super) fn refuse_total<D: Decoder>(
+    mut decoder: D,
     mut input: Input,
+    mut lookahead: Option<Lookahead<D>>,
+    skip_last: u64,
     end: &CancellationToken,
 ) -> Result<()> {
-    let (mut sums, mut last) = (Sums::default(), VecDeque::<Option<Record>>::new());
-    loop {
+    let (mut sums, mut record) = (Sums::default(), Record::new());
+    // Rows count from 1.
+    let (mut rows, mut first_total, mut last_total, mut last_record) = (0, None, 0, 0);
+    // Several labelled rows may turn out to be one total, which then begins at the first of them.
+    let (mut run_line, mut last_record_above_run) = (0, 0);
+    while lookahead.as_mut().map_or(Ok(true), Lookahead::advance)? {
         if end.is_cancelled() {
             fail!("the task was ended");
         }
-        let mut record = Record::new();
-        last.push_back(match decoder.read(&mut input, &mut record) {
+        let line_above = input.line;
+        record.row.clear();
+        record.raw.clear();
+        let is_good = match decoder.read(&mut input, &mut record) {
             Ok(false) => break,
-            Ok(true) => Some(record),
-            Err(Fault::Bad(_)) => None,
-            Err(fault) => return Err(fault),
-        });
-        if last.len() > FOOTER_ROWS
-            && let Some(record) = last.pop_front().flatten()
-        {
-            sums.add(&record);
-        }
-    }
-    for (index, record) in last.iter().enumerate() {
-        let Some(record) = record else { continue };
-        if names_total(record)
-            && let Some(field) = sums.found_in(record)
-        {
-            fail!(
-                "{}: it looks like a row of totals, with the sum of the rows above in {field}; \
-                 give the reader skip_last = {} to leave the footer out, or 0 if it is a record",
-                record.label(),
-                last.len() - index
-            );
-        }
-        sums.add(record);
-    }
-    Ok(())
-}
-
-/// The sums of the columns so far.
-#[derive(Default)]
-struct Sums {
-    /// Each column that has had a number other than 0, summed with each decimal separator.
-    columns: BTreeMap<String, [Option<i128>; 2]>,
-    /// The most values that a row has had.
-    fullest_row: usize,
-}
-
-impl Sums {
-    fn add(&mut self, record: &Record) {
-        self.fullest_row = self.fullest_row.max(filled_fields(record));
-        for (name, value) in record.fields() {
-            for (index, number) in readings(value).into_iter().enumerate() {
-                if let Some(number) = number.filter(|it| *it != 0) {
-                    let sum = &mut self.columns.entry(name.to_owned()).or_default()[index];
-                    *sum = Some(number.saturating_add(sum.unwrap_or(0)));
-                }
-            }
-        }
-    }
-
-    /// Names a field of the record that holds its column's sum.
-    fn found_in(&self, record: &Record) -> Option<String> {
-        let is_sum = |(name, value): &(&str, Value<'_>)| match self.columns.get(*name) {
-            Some(sums) => readings(*value).iter().zip(sums).any(|(number, sum)| {
-                // A spreadsheet sums in floating point, and prints the result rounded to cents.
-                let half_cent = 5 * 10_u128.pow(SUM_SCALE as u32 - 3);
-                number.zip(*sum).is_some_and(|(number, sum)| number.abs_diff(sum) <= half_cent)
-            }),
-            None => self.fullest_row == 0 && readings(*value).contains(&Some(0)),
+            Err(fault) if !fault.is_bad() => return Err(fault),
+            read => read.is_ok(),
         };
-        let numbers = record.fields().filter(|(_, value)| readings(*value) != [None; 2]);
-        let (sums, others): (Vec<_>, Vec<_>) = numbers.partition(is_sum);
-        // In a whole record, one number may be a sum by chance, as the id 3 is below 1 and 2.
-        let is_record = !others.is_empty() && filled_fields(record) >= self.fullest_row;
-        sums.first().filter(|_| !is_record).map(|(name, value)| field_and_value(name, value.text))
+        rows += 1;
+        let label = if is_good { label(&record, line_above) } else { None };
+        if sums.run_rows() == 0 {
+            (run_line, last_record_above_run) = (record.line, last_record);
+        }
+        if !is_good {
+            sums.end_run();
+        } else if let Some(total) = sums.add(&record, label) {
+            if total.rows > 1 {
+                last_record = last_record_above_run;
+            }
+            let row = rows + 1 - total.rows;
+            first_total.get_or_insert((
+                row,
+                if total.rows > 1 { run_line } else { record.line },
+                total,
+            ));
+            last_total = rows;
+            continue;
+        }
+        if has_number(&record) {
+            last_record = rows;
+        }
     }
-}
-
-fn filled_fields(record: &Record) -> usize {
-    record.row.iter().filter(|value| !value.text.is_empty()).count()
-}
-
-/// The value as a number with a decimal point and with a decimal comma, scaled by [`SUM_SCALE`].
-fn readings(value: Value<'_>) -> [Option<i128>; 2] {
-    [DecimalSeparator::Point, DecimalSeparator::Comma].map(|decimal| {
-        value.text.find(|it: char| it.is_ascii_digit())?;
-        let notation = Notation { decimal: Some(decimal), ..Notation::default() };
-        let mut plain = String::new();
-        convert(value, ColumnType::NUMBER, &notation, &mut plain).ok()?;
-        let (whole, fraction) = plain.split_once('.').unwrap_or((&plain, ""));
-        format!("{whole}{fraction:0<SUM_SCALE$.SUM_SCALE$}").parse().ok()
-    })
+    let Some((row, line, total)) = first_total else { return Ok(()) };
+    // A total that records follow may be a record itself, so it takes more to refuse it.
+    let is_doubtful = skip_last > 0 || total.may_be_chance && last_total == row;
+    if rows - last_total >= FOOTER_ROWS || last_record > last_total && is_doubtful {
+        return Ok(());
+    }
+    let (place, field) = (line_label(&input.file.name, line), total.field);
+    if last_record > row {
+        fail!(
+            "{place}: it looks like a subtotal, with the sum of the rows above in {field}, and records \
+             follow it; drop all such rows with a filter, and give the reader skip_last = 0. \
+             Chunks that have committed may hold some of them"
+        );
+    }
+    fail!(
+        "{place}: it looks like a row of totals, with the sum of the rows above in {field}; give the \
+         reader skip_last = {} if the footer begins here and holds no record, or 0 to read every row",
+        rows - row + 1 + skip_last
+    )
 }

@@ -9,6 +9,7 @@ mod path;
 mod points;
 mod processes;
 mod reader;
+mod totals;
 mod versions;
 mod writer;
 

@@ -56,7 +56,7 @@ pub(crate) struct ReadOptions {
     pub encoding: Encoding,
     pub notation: Notation,
     pub skip_lines: u64,
-    /// The rows at the end of each file that are no records. If not given, a total is refused.
+    /// The rows at the end of each file that are no records. Unless it is 0, a total is refused.
     pub skip_last: Option<u64>,
 }
 
@@ -214,15 +214,18 @@ impl<D: Decoder> FileReader<D> {
             input.line = start.line;
         }
         (self.index, self.input) = (index, input);
-        if let Some(rows @ 1..) = self.options.skip_last {
-            let (decoder, at) = (self.decoder.clone(), self.cursor());
-            let input = self.read_between(at, at)?;
-            self.lookahead = Some(Lookahead::new(decoder, input, rows, at.offset == start.offset)?);
-        }
+        self.lookahead = self.look_ahead(self.cursor(), start)?;
         // The task that cut the partitions has looked for totals already.
-        let is_decided = self.options.skip_last.is_some() || self.partition.is_some();
+        let is_decided = self.options.skip_last == Some(0) || self.partition.is_some();
         self.unchecked_from = (!is_decided).then_some(start);
         Ok(())
+    }
+
+    /// `start` is the point before the file's first record.
+    fn look_ahead(&self, at: Cursor, start: Cursor) -> Result<Option<Lookahead<D>>> {
+        let Some(rows @ 1..) = self.options.skip_last else { return Ok(None) };
+        let input = self.read_between(at, at)?;
+        Lookahead::new(self.decoder.clone(), input, rows, at.offset == start.offset).map(Some)
     }
 
     /// Reads the current file's next record, or returns `false` at its footer or its end.
@@ -232,15 +235,19 @@ impl<D: Decoder> FileReader<D> {
         {
             return Ok(false);
         }
+        let above = self.input.line;
         let read = self.decoder.read(&mut self.input, record);
         match (self.unchecked_from, read) {
-            (Some(start), Ok(true)) if footer::may_be_total(record, &mut self.input)? => {
+            (Some(start), Ok(true)) if footer::may_be_total(record, above, &mut self.input)? => {
                 self.unchecked_from = None;
                 let input = self.read_between(start, start)?;
-                footer::refuse_total(self.decoder.clone(), input, &self.end).map(|()| true)
+                let (decoder, lookahead) = (self.decoder.clone(), self.look_ahead(start, start)?);
+                let skip_last = self.options.skip_last.unwrap_or(0);
+                footer::refuse_total(decoder, input, lookahead, skip_last, &self.end).map(|()| true)
             }
             (Some(_), Err(fault @ Fault::Bad(_)))
-                if footer::may_be_total(record, &mut self.input)? =>
+                if self.lookahead.is_none()
+                    && footer::may_be_total(record, above, &mut self.input)? =>
             {
                 Err(fault.map_message(|it| {
                     format!("{it}; if it is a footer, give the reader skip_last")

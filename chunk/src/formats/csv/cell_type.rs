@@ -63,7 +63,8 @@ impl<'a> Typing<'a> {
         (!types.is_empty()).then_some(usual.unwrap_or(CellType::Text))
     }
 
-    /// Whether every cell of the row has its column's type, and some are not text.
+    /// Whether the row's cells have their columns' types, and some are not text. One cell may differ,
+    /// unless the only value is a whole number, as in the header `id,2025`.
     pub fn is_record(&self, row: &SampleRecord, below: &[SampleRecord]) -> bool {
         let cells = row.row.iter().enumerate();
         let cells: Vec<_> =
@@ -71,18 +72,22 @@ impl<'a> Typing<'a> {
         if cells.iter().all(|(_, cell)| *cell == CellType::Text) {
             return false;
         }
-        let mut has_value = false;
+        let (mut values, mut misfits) = (Vec::new(), 0);
         for (at, cell) in cells {
             let stands_below = || below.iter().any(|it| it.row.get(at) == row.row.get(at));
             match self.of_column(below, at).unwrap_or(cell) {
                 CellType::Text => {}
-                column if column == cell => has_value = true,
+                column if column == cell => values.push(row.row.get(at).text),
                 // It is a word for "no value", such as `n/a`.
                 _ if stands_below() => {}
-                _ => return false,
+                _ => misfits += 1,
             }
         }
-        has_value
+        match values[..] {
+            [] => false,
+            [only] if only.bytes().all(|it| it.is_ascii_digit()) => misfits == 0,
+            _ => misfits <= 1,
+        }
     }
 
     /// The row's texts that stand on top of a column of values which begins only there.

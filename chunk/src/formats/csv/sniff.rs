@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 
+use rowcall_common::text::quoted;
 use rowcall_record::convert::{DecimalSeparator, Notation};
 use rowcall_record::names::find;
 use rowcall_record::{Fault, Result, Row, Value, fail};
@@ -157,12 +158,12 @@ fn seek_header(records: &[SampleRecord], known: &[String]) -> (usize, bool) {
     (index, is_certain)
 }
 
-/// A row of names below the header, which makes a title of what stands above it.
-fn second_header<'a>(
+/// The rows of names below the header, each of which makes a title of what stands above it.
+fn other_headers<'a>(
     header: &SampleRecord,
     below: &'a [SampleRecord],
     typing: &Typing<'_>,
-) -> Option<&'a SampleRecord> {
+) -> Vec<&'a SampleRecord> {
     let is_header = |index: &usize| {
         let (above, row, rest) = (&below[..*index], &below[*index], &below[index + 1..]);
         let is_double_spaced = rest.get(1).is_some_and(|it| it.follows_empty_row);
@@ -179,7 +180,7 @@ fn second_header<'a>(
         let labels = typing.labels(above, row, rest);
         labels.iter().any(|label| is_set_apart || *label != labels[0])
     };
-    (0..below.len()).find(is_header).map(|index| &below[index])
+    (0..below.len()).filter(is_header).map(|index| &below[index]).collect()
 }
 
 fn two_headers(first: &SampleRecord, second: &SampleRecord) -> Fault {
@@ -189,6 +190,16 @@ fn two_headers(first: &SampleRecord, second: &SampleRecord) -> Fault {
          give the reader skip_lines = {} for the first or {} for the second",
         first - 1,
         second - 1
+    ))
+}
+
+fn several_headers(first: &SampleRecord, others: &[&SampleRecord]) -> Fault {
+    let choice = |it: &SampleRecord| format!("{} for {}", it.end.1 - 1, quoted(it.raw.trim()));
+    let others: Vec<_> = others.iter().map(|it| choice(it)).collect();
+    Fault::fatal(format!(
+        "several lines may be its header; give the reader skip_lines = {}, or {}",
+        choice(first),
+        others.join(", or ")
     ))
 }
 
@@ -282,14 +293,17 @@ impl Candidate {
             };
             fail!(
                 "line {line} looks like a record, not a header; give the reader header = false and \
-                 the names as fields, or {otherwise} if it is the header"
+                 the names as fields, or {otherwise} if it is the header, or skip_lines if it begins a title"
             );
         } else if !options.seek_header {
             return Ok(());
         }
-        if let Some(second) = second_header(header, below, typing) {
-            return Err(two_headers(header, second));
-        } else if let Some((first, rest)) = below.split_first()
+        match other_headers(header, below, typing).as_slice() {
+            [] => {}
+            [second] => return Err(two_headers(header, second)),
+            others => return Err(several_headers(header, others)),
+        }
+        if let Some((first, rest)) = below.split_first()
             && header.row.len() > 1
             && (1..=typing.labels(&[], first, rest).len()).contains(&first.filled_fields())
         {

@@ -70,10 +70,16 @@ impl Syntax {
             (fields(line.trim_end_matches(delimiter))..=fields(line)).contains(&width)
         };
         let mut lines = raw.split(['\r', '\n']).filter(|line| !line.is_empty());
+        let Some(first) = lines.next().filter(is_record) else { return false };
+        let is_plain_record = |line: &&str| is_record(line) && !(shows_prose && has(line, spaced));
         // Only a program that quotes its fields doubles a quote.
-        lines.next().as_ref().is_some_and(is_record) && !has(raw, [quote; 2]) && {
-            let records = lines.clone().filter(is_record);
-            records.filter(|line| !(shows_prose && has(line, spaced))).count() * 2 > lines.count()
+        !has(raw, [quote; 2]) && {
+            let last = lines.clone().next_back();
+            let ends_are_records =
+                is_plain_record(&first) && last.as_ref().is_some_and(is_plain_record);
+            // The two lines with the quotes decide a tie.
+            lines.clone().filter(is_plain_record).count() * 2 + usize::from(ends_are_records)
+                > lines.count()
         }
     }
 

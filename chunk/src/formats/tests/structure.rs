@@ -36,6 +36,8 @@ fn a_first_record_is_not_taken_for_the_header() {
         "6/12/15,Ann\r6/13/15,Bob\r",
         "13 Apr 2026,Ann\n14 Apr 2026,Bob\n",
         "Ann,true\nBob,false\n",
+        "2026-01-02,GUEST,10.50\n2026-01-03,1002,11.00\n2026-01-04,1003,12.00\n",
+        "GUEST,10.50\n1002,11.00\n1003,12.00\n",
         "1,1,n/a\n2,2,5\n3,3,n/a\n4,4,6\n5,x,7\n",
     ] {
         assert_refused(csv("", text), "header = false");
@@ -77,6 +79,10 @@ fn a_title_is_not_taken_for_the_header() {
         let known = read_for("date text amount", CSV, &text);
         assert!(if lines == 1 { known.contains("skip_lines") } else { known == SHOP_RECORDS });
     }
+    let pairs = "Account,12345\nPeriod,Jan\n\nshop,amount\nA,1\nB,2\n";
+    assert_refused(csv("", pairs), "1 for 'Period,Jan', or 3 for 'shop,amount'");
+    assert_eq!(csv(", skip_lines = 3", pairs), "shop=A amount=1|shop=B amount=2");
+    assert_refused(csv("", &format!("{pairs}C,3\nD,4\n")), "skip_lines");
     assert_refused(csv("", &format!("Statement\n\n{SHOPS}")), "skip_lines");
     assert_refused(csv("", "Statement\n\namount\n5\n7\n"), "skip_lines");
     assert_refused(csv("", &format!("date,text,amount\n,,EUR\n{SHOPS}")), "a row of units");
@@ -143,7 +149,15 @@ fn stray_quotes_do_not_join_records() {
     // Joined, these rows would be one bad record, and `skip_limit` would let all of them go.
     assert_refused(csv("", "a\tb\tc\n1\t\"x\ty\n2\tx\ty\n3\tx\t12\"\n"), "quote = \"\"");
     assert_refused(csv("", "a\tb\n1\t\"x\n2\ty\n"), "quote = \"\"");
-    for value in ["1 Main St\nTown, ST", "a\nb\nc", "a,b\nc,d", "a\n\nb,c\nd\ne"] {
+    for ragged in ["2,Plain", "2,Nuts, salted,1"] {
+        let text = format!("id,name,qty\n1,\"Heroes,4\n{ragged}\n3,Vinyl 12\",5\n4,x,1\n");
+        assert_refused(csv("", &text), "quote = \"\"");
+    }
+    assert_eq!(
+        csv("", "to,id\n\"2, Elm Rd\nSoho\nLondon\",1\n"),
+        "to=2, Elm Rd\nSoho\nLondon id=1"
+    );
+    for value in ["a\n1,000\nb", "1 Main St\nTown, ST", "a\nb\nc", "a,b\nc,d", "a\n\nb,c\nd\ne"] {
         assert_eq!(csv("", &format!("id,to\n1,\"{value}\"\n")), format!("id=1 to={value}"));
     }
 }
@@ -182,6 +196,62 @@ fn a_row_of_totals_is_refused() {
     }
     assert_eq!(read(JSONL, &[b"{\"total\":1}\n{\"total\":1}\n"]), "total=1|total=1");
     assert!(csv("", &format!("{rows}Total,31\n")).ends_with("give the reader skip_last"));
+}
+
+#[test]
+fn one_sum_makes_a_total_whatever_the_other_numbers_are() {
+    for text in [
+        "shop,qty,price\nA,2,1.50\nB,4,2.50\nTotal,6,2.17\n",
+        "shop,qty,price\nA,2,1.50\nB,4,2.50\nGrand Total,6,2.17\n",
+        "shop,amount,margin\nA,100,12.5\nB,250,10.1\nNorth Total,350,10.8\n",
+        "text,amount,balance\nA,100,600\nB,250,850\nTotal,350,850\n",
+        "id,shop,amount\n101,A,100\n102,B,250\n999,Total,350\n",
+        "shop,qty,amount\nA,1,10.33\nB,2,10.33\nC,4,10.33\nTotal,7,31.00\n",
+        "shop,qty,amount\nA,1,10.50\nB,4,20.25\n,,\n,5,30.75\n",
+        "shop,qty\nA,1\nB,1\nDaily Total,2\n",
+    ] {
+        assert_refused(csv("", text), "skip_last = 1 ");
+    }
+    for word in ["Gesamtergebnis", "Eindtotaal", "I alt", "Jumlah", "Σύνολο", "Tổng cộng"]
+    {
+        assert_refused(csv("", &format!("a,b\nx,10\ny,20\n{word},30\n")), "skip_last = 1 ");
+    }
+    let currencies = "a,b,c\nx,EUR,10\ny,USD,5\nz,EUR,20\nTotal,EUR,30\nTotal,USD,5\n";
+    assert_refused(csv("", currencies), "line 5: it looks like a row of totals");
+    assert_refused(csv("", currencies), "skip_last = 2 ");
+}
+
+#[test]
+fn a_small_quantity_that_adds_up_by_chance_makes_no_total() {
+    for (text, last) in [
+        ("a,b,c\nMilk,1,0.99\nTea,1,2.49\nColgate Total,2,3.29\n", "a=Colgate Total b=2 c=3.29"),
+        ("a,b\nRice,1\nTea,2\nDim Sum,3\nSoup,1\n", "a=Soup b=1"),
+        ("a,b\n1,10\n\n2,20\n\n3,30\n", "a=3 b=30"),
+    ] {
+        assert!(csv("", text).ends_with(last), "{text:?}");
+    }
+}
+
+#[test]
+fn subtotals_are_refused_with_advice_that_loses_no_record() {
+    let north = format!("shop,amount\n{}Subtotal,60\n", "A,10\n".repeat(6));
+    let both = format!("{north}{}Subtotal,120\n", "B,20\n".repeat(6));
+    let grand = format!("{both}Total,180\n");
+    let nested = format!("{both}East Total,180\nC,11\nSubtotal,11\nWest Total,11\nTotal,191\n");
+    let advice = "with a filter, and give the reader skip_last = 0";
+    for text in [&format!("{north}C,5\n"), &format!("{north}C,5,x\n"), &both, &grand, &nested] {
+        assert_refused(csv("", text), advice);
+        assert_refused(csv("", text), "line 8: it looks like a subtotal");
+    }
+    assert_refused(csv(", skip_last = 1", &grand), advice);
+    assert!(csv(", skip_last = 0", &grand).ends_with("shop=Total amount=180"));
+}
+
+#[test]
+fn a_total_that_skip_last_leaves_over_is_refused() {
+    let text = "shop,amount\nA,10\nB,20\nTotal,30\nPrinted by Ann,\n";
+    assert_refused(csv(", skip_last = 1", text), "skip_last = 2 ");
+    assert_eq!(csv(", skip_last = 2", text), "shop=A amount=10|shop=B amount=20");
 }
 
 #[test]
