@@ -7,7 +7,7 @@ use rowcall_common::text::quoted;
 
 use crate::convert::{Author, Notation};
 use crate::names::{find, hint, is_alike};
-use crate::{Result, fail};
+use crate::{Fault, Result, fail};
 
 /// What is needed to write skipped records to a file that reads like the original.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,6 +61,12 @@ impl Shape {
 
     pub fn is_sparse(&self) -> bool {
         self.possible.is_some()
+    }
+
+    /// The fault of a record whose fields do not fit. If every record has the same fields, the
+    /// definition is at fault, and no record may be skipped for it.
+    pub fn blame(&self, fault: Fault) -> Fault {
+        if self.is_sparse() { fault } else { fault.unskippable() }
     }
 
     pub fn with_names(&self, names: Vec<String>) -> Self {

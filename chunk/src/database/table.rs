@@ -16,7 +16,7 @@ use crate::config::{Names, PartTable, PlanContext};
 use crate::processors::{FieldSource, Projection, Projector, missing_value};
 use crate::session::BlockingSession;
 use crate::step::StepZone;
-use crate::{Fault, Processor, Record, Result, Writer};
+use crate::{Processor, Record, Result, Writer};
 
 #[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -85,9 +85,7 @@ impl TableConfig {
         let (mut seen, target) = (vec![false; target.columns.len()], Arc::new(target));
         let writer = DatabaseWriter::new(session, target.clone(), reach, ids)?;
         let projector = Projector::new(move |shape: &Shape| {
-            // If every record has the same fields, the definition is at fault and not the record.
-            let blame = |fault| if shape.is_sparse() { fault } else { Fault::fatal(fault) };
-            target.projection(shape, &mut seen).map_err(blame)
+            target.projection(shape, &mut seen).map_err(|it| shape.blame(it))
         });
         Ok((Box::new(projector.in_zone(zone)), Box::new(writer)))
     }

@@ -300,9 +300,7 @@ impl Writer for FileWriter {
                     for name in self.encoder.columns().unwrap_or_default() {
                         shape.optional(&name).map_err(|it| it.at("the writer's fields"))?;
                     }
-                    // If every record has the same fields, the definition is at fault.
-                    order(&shape.names, columns)
-                        .map_err(|it| if shape.is_sparse() { it } else { it.unskippable() })
+                    order(&shape.names, columns).map_err(|it| shape.blame(it))
                 };
                 for index in self.order.get(&record.shape, order)? {
                     ordered.push(index.map_or(Value::NULL, |index| record.row.get(index)));
