@@ -1,6 +1,7 @@
 //! The readers and writers that work in a source.
 
 mod meaning;
+mod numbers;
 pub(crate) mod reader;
 mod rounding;
 mod sequences;

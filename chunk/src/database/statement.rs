@@ -9,11 +9,12 @@ use rowcall_common::text::quoted;
 use rowcall_datasource::{
     Assignment, DataSource, Error, Expression, ExpressionKind, Script, Session,
 };
-use rowcall_record::convert::{Notation, may_be_misread};
+use rowcall_record::convert::{Author, Notation, may_be_misread, time_may_be_misread};
 use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Row, Shape, Value, fail};
 
 use super::meaning::MeaningCheck;
+use super::numbers::{NumberReader, stays_text};
 use super::rounding::RoundingCheck;
 use super::sequences::{IdColumn, Sequences};
 use super::writer::{DatabaseWriter, Statements, is_constant_field};
@@ -74,11 +75,10 @@ impl StatementsPlan {
         assignments.iter().try_for_each(check_point_is_understood)?;
         let advanced = assignments.iter().filter(|_| self.sequences == Sequences::Advance);
         let ids = advanced.flat_map(id_columns).collect();
-        let names: Vec<_> = script.parameters().map(|name| name.to_string()).collect();
-        let statements = ForEachRecord { script, assignments: assignments.clone() };
+        let statements = ForEachRecord { script: script.clone(), assignments: assignments.clone() };
         let writer = DatabaseWriter::new(session, statements, reach, ids)?;
         let projector =
-            Projector::new(move |shape: &Shape| projection(shape, &names, &params, &assignments));
+            Projector::new(move |shape: &Shape| projection(shape, &script, &params, &assignments));
         Ok((Box::new(projector), Box::new(writer)))
     }
 }
@@ -108,10 +108,11 @@ fn id_columns(Assignment { table, column, value }: &Assignment) -> Vec<IdColumn>
 
 fn projection(
     shape: &Shape,
-    names: &[String],
+    script: &Script,
     params: &Params,
     assignments: &[Assignment],
 ) -> Result<Projection> {
+    let names: Vec<_> = script.parameters().map(|name| name.to_string()).collect();
     let source = |name: &String| match (find(&shape.names, name), params.look_up(name)) {
         (Some(index), _) => {
             let is_converted = shape.provenance(index).is_converted;
@@ -121,19 +122,29 @@ fn projection(
                 return Ok(FieldSource::Field(index));
             }
             let rounding = RefCell::new(rounding);
-            let check = move |value: Value<'_>, notation: &Notation| {
-                if !is_converted {
-                    is_plain(value, notation)?;
-                }
+            let is_stored_whole = move |value: Value<'_>, notation: &Notation| {
                 meaning.check(value, notation)?;
                 rounding.borrow_mut().check(value)
+            };
+            if !is_converted && let Some(reader) = NumberReader::new(name, script, assignments) {
+                let respell = move |value: Value<'_>, notation: &Notation, out: &mut String| {
+                    reader.read(value, notation, out, |it| is_stored_whole(it, notation))
+                };
+                return Ok(FieldSource::Number(index, Box::new(respell)));
+            }
+            let is_text = stays_text(name, script, assignments);
+            let check = move |value: Value<'_>, notation: &Notation| {
+                if !is_converted {
+                    is_plain(value, notation, is_text)?;
+                }
+                is_stored_whole(value, notation)
             };
             Ok(FieldSource::Checked(index, Box::new(check)))
         }
         (_, Some(value)) => {
             let value = value.to_string();
-            match RoundingCheck::new(name, assignments).check(Value::from(&value)) {
-                Ok(()) => Ok(FieldSource::Constant(Kind::Text, value)),
+            match constant(name, &value, script, assignments) {
+                Ok(source) => Ok(source),
                 Err(fault) => {
                     fail!("the parameter {} is {}: {fault}", quoted(name), quoted(&value))
                 }
@@ -156,14 +167,33 @@ fn projection(
              drop it with processors = [{{ kind = \"drop\", fields = [{name:?}] }}]",
             quoted(name)
         );
-        return Err(if shape.is_sparse() { Fault::bad(cause) } else { Fault::fatal(cause) });
+        return Err(shape.blame(Fault::bad(cause)));
     }
-    Ok(Projection::new(shape, shape.with_names(names.to_vec()), sources))
+    Ok(Projection::new(shape, shape.with_names(names), sources))
+}
+
+/// The source of a value that is a parameter of the task.
+fn constant(
+    name: &str,
+    text: &str,
+    script: &Script,
+    assignments: &[Assignment],
+) -> Result<FieldSource> {
+    let mut rounding = RoundingCheck::new(name, assignments);
+    let Some(reader) = NumberReader::new(name, script, assignments) else {
+        rounding.check(text.into())?;
+        return Ok(FieldSource::Constant(Kind::Text, text.to_owned()));
+    };
+    let (notation, mut number) = (Notation::default().of(Author::Definition), String::new());
+    let kind = reader.read(text.into(), &notation, &mut number, |it| rounding.check(it))?;
+    Ok(FieldSource::Constant(kind, number))
 }
 
 /// The database parses the text, and nothing tells it whether `1.234` is a localised number or a code.
-fn is_plain(value: Value<'_>, notation: &Notation) -> Result<()> {
-    if value.kind == Kind::Text && may_be_misread(value.text, notation) {
+/// A column of text reads no number, but it is where SQLite keeps dates.
+fn is_plain(value: Value<'_>, notation: &Notation, stays_text: bool) -> Result<()> {
+    let is_in_doubt = if stays_text { time_may_be_misread } else { may_be_misread };
+    if value.kind == Kind::Text && is_in_doubt(value.text, notation) {
         fail!(
             "the database may misread it; give the field a type, be it text, with a processor \
              such as {{ kind = \"convert\", fields = {{ amount = \"decimal\", day = \"date\" }} }}"

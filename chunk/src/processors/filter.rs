@@ -191,7 +191,12 @@ impl Filter {
         }
         let (as_type, operand) = &self.typed[index].1;
         self.converted.clear();
-        let converted = convert(value, *as_type, notation, &mut self.converted);
+        let mut converted = convert(value, *as_type, notation, &mut self.converted);
+        // A filter stores nothing, and `5.97E+24` may be on its way to a floating-point column.
+        if matches!(converted, Err(Fault::Fatal(_))) && value.text.contains("E+") {
+            let exact = Notation { exact_exponents: true, ..notation.clone() };
+            converted = convert(value, *as_type, &exact, &mut self.converted);
+        }
         self.read_as = converted.as_ref().ok().copied();
         let order = match converted {
             Ok(Kind::Null) => return Ok(differs),

@@ -14,11 +14,15 @@ use crate::{Fault, Position, Processor, Record, Result};
 
 pub(crate) type Check = Box<dyn Fn(Value<'_>, &Notation) -> Result<()> + Send>;
 
+pub(crate) type Respell = Box<dyn Fn(Value<'_>, &Notation, &mut String) -> Result<Kind> + Send>;
+
 /// Where a field's value comes from.
 pub(crate) enum FieldSource {
     Field(usize),
     /// A field as it is, if it passes the check.
     Checked(usize, Check),
+    /// A field that is read as a number, as the function spells it.
+    Number(usize, Respell),
     Converted {
         field: usize,
         to: ColumnType,
@@ -45,7 +49,7 @@ impl Projection {
     pub fn new(from: &Shape, mut to: Shape, sources: Vec<FieldSource>) -> Self {
         let provenance = |source: &FieldSource| match *source {
             FieldSource::Field(field) | FieldSource::Checked(field, _) => from.provenance(field),
-            FieldSource::Converted { field, .. } => {
+            FieldSource::Converted { field, .. } | FieldSource::Number(field, _) => {
                 Provenance { is_converted: true, ..from.provenance(field) }
             }
             FieldSource::Constant(..) => {
@@ -56,6 +60,7 @@ impl Projection {
         let renamed = |(name, source): (&String, &FieldSource)| match *source {
             FieldSource::Field(field)
             | FieldSource::Checked(field, _)
+            | FieldSource::Number(field, _)
             | FieldSource::Converted { field, .. }
                 if from.input_name(field) != name =>
             {
@@ -87,6 +92,19 @@ impl Projection {
                         .and_then(|()| check_untyped((shape, field), value, &notation))
                         .map_err(|it| it.at(label(field)))?;
                     spare.push(value);
+                }
+                FieldSource::Number(field, ref respell) => {
+                    let (value, notation) = (row.get(field), shape.notation(field));
+                    let write = |out: &mut String| match respell(value, &notation, out) {
+                        Ok(kind) => conventions
+                            .check((shape, field), value, Kind::Number, &notation)
+                            .map(|()| kind),
+                        Err(fault) if notation.author == Author::Definition => {
+                            Err(fault.unskippable())
+                        }
+                        Err(fault) => Err(fault),
+                    };
+                    spare.push_with(write).map_err(|it| it.at(label(field)))?;
                 }
                 FieldSource::Converted { field, to, nullable, special } => {
                     let (value, notation) = (row.get(field), shape.notation(field));

@@ -8,9 +8,11 @@ use crate::chunk_support::{LOAD, chunk, counts, failure, ids, ids_in};
 use crate::job_support::Jobs;
 use crate::program::serve;
 
-on_every_database!(a_querys_text_has_one_convention);
+on_every_database!(a_querys_text_has_one_convention, a_statement_stores_numbers_as_a_table_does);
 on_databases!([sqlite]:
     no_writer_commits_beside_a_doubt,
+    a_statement_tells_text_from_numbers,
+    a_rounded_exponent_goes_only_to_a_float,
     an_own_reader_gives_no_doubtful_number,
     settings_decide_exponents_and_short_years,
     a_stray_null_at_a_chunks_end_loses_no_record,
@@ -62,6 +64,67 @@ fn no_writer_commits_beside_a_doubt(p: &Project) {
         assert_mentions(&failure(p, name, name, ""), &["line 3", "'12.500'", "decimal ="]);
     }
     assert!(p.count("t") == 0 && !p.path("out.xlsx").exists());
+}
+
+fn statement(p: &Project, name: &str, sql: &str) {
+    let load = LOAD.replace("'table', table = 't'", &format!("'sql', sql = \"{sql}\""));
+    chunk(p, name, &format!("skip_limit = 9\n{load}"));
+}
+
+fn a_statement_stores_numbers_as_a_table_does(p: &Project) {
+    p.sql("CREATE TABLE t (amount DECIMAL(12,2), id INTEGER)");
+    p.write(
+        "in.csv",
+        "id,amount\n1,(12.50)\n2,1'234.50\n3,−5.00\n4,2 234.50\n5,\"12,-\"\n6,12.50 CR\n7,n/a\n\
+         8,€1.00\n9,2.00 EUR\n",
+    );
+    let cases = [
+        ("PLAIN", ":amount", "-12.5, 1234.5, -5, 2234.5, 1, 2"),
+        ("SUM", "100.0 + :amount", "87.5, 1334.5, 95, 2334.5, 101, 102"),
+        ("TWICE", ":amount * 2.0", "-25, 2469, -10, 4469, 2, 4"),
+    ];
+    for (name, value, _) in cases {
+        statement(p, name, &format!("insert into t values ({value}, :id)"));
+    }
+    p.serve();
+    for (name, _, amounts) in cases {
+        assert_eq!(p.run(name, name, ""), "COMPLETED");
+        assert_eq!(counts(p, name), "9 6 0 3 1");
+        assert_eq!(p.count(&format!("t WHERE amount IN ({amounts})")), 6, "{name}");
+        p.sql("DELETE FROM t");
+    }
+}
+
+fn a_statement_tells_text_from_numbers(p: &Project) {
+    p.sql("CREATE TABLE t (note TEXT, amount DECIMAL(12,2))");
+    p.write("in.csv", "a,b\n612 345 678,n/a\n(12),3\n$20,4\n");
+    statement(p, "TEXT", "insert into t values (trim(:a), nullif(:b, 'n/a'))");
+    statement(p, "FIND", "update t set note = :b where amount = :a");
+    statement(p, "BOTH", "insert into t values (:a, :a); select :b");
+    statement(p, "FEE", "insert into t values (:a || :b, :fee)");
+    p.serve();
+    assert_eq!(p.run("a", "TEXT", ""), "COMPLETED");
+    let stored = p.rows("SELECT note, coalesce(amount, 0) FROM t");
+    assert_eq!(stored, ["612 345 678|0", "(12)|3", "$20|4"]);
+    for name in ["FIND", "BOTH"] {
+        assert_mentions(&failure(p, name, name, ""), &["line 2", "may misread", "convert"]);
+    }
+    assert_mentions(&failure(p, "b", "FEE", "fee=5x"), &["parameter 'fee'", "not a number"]);
+}
+
+fn a_rounded_exponent_goes_only_to_a_float(p: &Project) {
+    p.sql("CREATE TABLE t (amount NUMERIC); CREATE TABLE f (amount DOUBLE)");
+    p.write("in.csv", "amount\n4.00638E+12\n");
+    chunk(p, "TABLE", LOAD);
+    statement(p, "SQL", "insert into t values (:amount)");
+    let filter = "processors = [{ kind = 'filter', keep = 'amount > 1' }]";
+    chunk(p, "FLOAT", &format!("{filter}\n{}", LOAD.replace("'t'", "'f'")));
+    p.serve();
+    for name in ["TABLE", "SQL"] {
+        assert_mentions(&failure(p, name, name, ""), &["line 2", "exact_exponents"]);
+    }
+    assert_eq!(p.run("a", "FLOAT", ""), "COMPLETED");
+    assert_eq!(p.count("f WHERE amount = 4006380000000"), 1);
 }
 
 struct Amounts(usize);

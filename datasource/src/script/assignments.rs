@@ -16,6 +16,9 @@ const CHOOSING_FUNCTIONS: &str = "COALESCE IFNULL NULLIF GREATEST LEAST ABS";
 /// A cast to one of these, without a size, asks for no rounding.
 const EXACT_TYPES: &str = "NUMERIC DECIMAL TIME TIMESTAMP TIMESTAMPTZ";
 
+/// An expression with one of these may read its parameters as numbers.
+const ARITHMETIC: &str = "+ - * / % < > :: CAST CONVERT ROUND ABS FLOOR CEIL PRINTF FORMAT SELECT";
+
 /// What a statement gives to one column.
 #[derive(Clone, Debug)]
 pub struct Assignment {
@@ -32,6 +35,10 @@ pub struct Expression {
     pub whole: Vec<String>,
     /// The parameters that are added or subtracted, as in `balance - :amount`.
     pub terms: Vec<String>,
+    /// The parameters that are multiplied, divided or rounded, as in `:amount * 1.19`.
+    pub factors: Vec<String>,
+    /// All parameters, if there is no sign of arithmetic, as in `upper(:name)`.
+    pub texts: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -205,6 +212,16 @@ impl Expression {
             _ => ExpressionKind::Computed,
         });
         expression.add(tokens, true, aliases, targets);
+        let has_arithmetic = tokens.iter().any(|it| it.is(ARITHMETIC));
+        for (at, token) in tokens.iter().enumerate() {
+            match token.kind {
+                TokenKind::Parameter if !has_arithmetic => expression.texts.push(name_of(token)),
+                TokenKind::Parameter if is_factor(&tokens[..at], &tokens[at + 1..]) => {
+                    expression.factors.push(name_of(token));
+                }
+                _ => {}
+            }
+        }
         expression
     }
 
@@ -225,7 +242,7 @@ impl Expression {
                 && only.kind == TokenKind::Parameter
             {
                 let list = if is_whole { &mut self.whole } else { &mut self.terms };
-                list.push(only.text[1..].trim_matches('"').to_owned());
+                list.push(name_of(only));
             } else if let Some((Name { qualifier, name }, [])) = Name::parse(term) {
                 let is_stored =
                     qualifier.is_some_and(|it| targets.iter().any(|to| to.is_called(&it)));
@@ -240,6 +257,17 @@ impl Expression {
             }
         }
     }
+}
+
+fn name_of(parameter: &Token<'_>) -> String {
+    parameter.text[1..].trim_matches('"').to_owned()
+}
+
+/// Whether the parameter between these tokens is multiplied, divided or rounded as it is.
+fn is_factor(before: &[Token<'_>], after: &[Token<'_>]) -> bool {
+    let is_rounded = matches!(before, [.., function, open] if function.is("ROUND") && open.is("("));
+    !after.first().is_some_and(|it| it.is(":: |"))
+        && (is_rounded || before.last().into_iter().chain(after.first()).any(|it| it.is("* /")))
 }
 
 /// The expressions whose value the term may have.

@@ -18,7 +18,7 @@ pub use self::assignments::{Assignment, Expression, ExpressionKind};
 pub(crate) use self::changes::{Effects, Operation};
 pub(crate) use self::parts::Name;
 pub(crate) use self::usage::Usage;
-use self::usage::{is_matched, is_stored, usage};
+use self::usage::{compared_literals, is_matched, is_stored, usage};
 use crate::syntax::Syntax;
 use crate::tokens::{Token, TokenKind, tokenize};
 
@@ -116,6 +116,27 @@ impl Script {
     /// The names of the parameters, as often as they occur.
     pub fn parameters(&self) -> impl Iterator<Item = &Text> {
         self.statements.iter().flat_map(|it| &it.parameters).map(|it| &it.name)
+    }
+
+    /// How often the parameter occurs, other than in a test for equality with a column.
+    pub fn unmatched_uses(&self, name: &str) -> usize {
+        let all = self.statements.iter().flat_map(|it| &it.parameters);
+        all.filter(|it| *it.name == *name && !it.is_matched).count()
+    }
+
+    /// The strings that the statements compare the parameter with.
+    pub fn literals_compared_with(&self, name: &str) -> Vec<String> {
+        let mut found = Vec::new();
+        for statement in &self.statements {
+            let tokens = tokenize(&statement.text, self.syntax.scan).unwrap_or_default();
+            for (at, token) in tokens.iter().enumerate() {
+                if token.kind == TokenKind::Parameter && token.text[1..].trim_matches('"') == name {
+                    let compared = compared_literals(&tokens[..at], &tokens[at + 1..]);
+                    found.extend(compared.map(str::to_owned));
+                }
+            }
+        }
+        found
     }
 
     pub fn only_queries(&self) -> bool {

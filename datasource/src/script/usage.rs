@@ -111,6 +111,20 @@ pub(super) fn is_stored(before: &[Token<'_>], after: &[Token<'_>]) -> bool {
     is_given && after.first().is_none_or(|it| it.is(", ) FROM WHERE RETURNING"))
 }
 
+/// The strings that the parameter between these tokens is compared with, as in `nullif(:a, 'x')`,
+/// `:a <> 'x'`, `:a in ('x', 'y')` and `case :a when 'x'`.
+pub(super) fn compared_literals<'a>(
+    before: &[Token<'_>],
+    after: &'a [Token<'a>],
+) -> impl Iterator<Item = &'a str> {
+    let is_compared = matches!(before, [.., function, _] if function.is("NULLIF"))
+        || after.first().is_some_and(|it| it.is("= < ! NOT IN WHEN"));
+    let list = after.iter().take_while(move |it| {
+        is_compared && (it.text.starts_with('\'') || it.is("= < > ! NOT IN WHEN ( ,"))
+    });
+    list.filter_map(|it| it.text.strip_prefix('\'')?.strip_suffix('\''))
+}
+
 fn is_name(token: &Token<'_>) -> bool {
     token.kind == TokenKind::Word || token.text.starts_with('`')
 }

@@ -101,11 +101,65 @@ fn several_formats_must_agree() {
 
 #[test]
 fn a_database_is_left_no_grouped_number_currency_or_rounded_exponent() {
-    for text in ["1.234.567", "$20.00", "4.11111E+15"] {
+    for text in [
+        "1.234.567",
+        "$20.00",
+        "4.11111E+15",
+        "(12.50)",
+        "1'234.50",
+        "−5.00",
+        "1 234.50",
+        "1\u{a0}234",
+        "12,-",
+        "12,- €",
+        "1'200.-",
+    ] {
         assert!(may_be_misread(text, &Notation::default()), "{text}");
     }
-    for text in ["192.168.100.200", "1.5E+3", "2.5e-90", "$HOME", "paid $20"] {
+    for text in [
+        "192.168.100.200",
+        "1.5E+3",
+        "2.5e-90",
+        "$HOME",
+        "paid $20",
+        " 12 ",
+        "+49 30 123",
+        "(030) 1234",
+        "so,-",
+    ] {
         assert!(!may_be_misread(text, &Notation::default()), "{text}");
     }
     assert!(may_be_misread("010265", &with_formats(&["%d%m%y"], None)));
+}
+
+#[test]
+fn a_spreadsheets_exponent_is_in_doubt_in_any_decimal() {
+    for declared in ["numeric", "numeric(30,2)"] {
+        assert_asks_for("exact_exponents", plain(declared, "4.00638E+12"));
+        for text in ["6.02e23", "1.5E+06", "4.006381333931E+12"] {
+            assert!(plain(declared, text).is_ok(), "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_sign_and_its_code_are_one_currency() {
+    let are_one = |one, other| currency::currency_shown(one) == currency::currency_shown(other);
+    assert!(are_one("€1.00", "2.00 EUR") && are_one("US$1", "USD 2") && are_one("¥1", "￥2"));
+    assert!(!are_one("€1.00", "2.00 GBP") && !are_one("$1", "USD 2"));
+}
+
+#[test]
+fn the_advised_format_fits_the_date() {
+    for (text, format) in [
+        ("13.04.26", "%d.%m.%y"),
+        ("4/13/26", "%m/%d/%y"),
+        ("13-Apr-26", "%d-%b-%y"),
+        ("April 13, 26", "%B %d, %y"),
+        ("13.04.26 14:05", "%d.%m.%y %H:%M"),
+        ("4/13/26 2:05:30 PM", "%m/%d/%y %I:%M:%S %p"),
+    ] {
+        assert_asks_for(&format!("{format:?}"), plain("timestamp", text));
+        assert!(fitted("timestamp", text, &with_formats(&[format], None)).is_ok(), "{text}");
+    }
 }

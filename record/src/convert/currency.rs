@@ -8,9 +8,35 @@ const CURRENCIES: &[&str] = &[
     "USD", "ZAR",
 ];
 
-/// The currency of `$12.50`, `-12,50 €` or `(USD 12.50)`.
+/// The signs that stand for just one of those codes. `$` and `¥` stand for several.
+const CODES: &[(&str, &str)] = &[
+    ("€", "EUR"),
+    ("£", "GBP"),
+    ("₹", "INR"),
+    ("₩", "KRW"),
+    ("円", "JPY"),
+    ("元", "CNY"),
+    ("zł", "PLN"),
+    ("Kč", "CZK"),
+    ("US$", "USD"),
+    ("A$", "AUD"),
+    ("C$", "CAD"),
+    ("HK$", "HKD"),
+    ("NZ$", "NZD"),
+    ("R$", "BRL"),
+    ("S$", "SGD"),
+    ("￥", "¥"),
+];
+
+/// The currency of `$12.50`, `-12,50 €` or `(USD 12.50)`, under one name for all its spellings.
 #[inline]
 pub(super) fn currency_shown(text: &str) -> Option<&'static str> {
+    let written = currency_written(text)?;
+    Some(CODES.iter().find(|it| it.0 == written).map_or(written, |it| it.1))
+}
+
+#[inline]
+fn currency_written(text: &str) -> Option<&'static str> {
     match text.as_bytes() {
         [b'0'..=b'9'] | [b'0'..=b'9', .., b'0'..=b'9'] | [b'-', b'0'..=b'9', .., b'0'..=b'9'] => {
             None
@@ -33,7 +59,7 @@ fn currency_around(text: &str) -> Option<&'static str> {
 
 /// The amount alone, if the text has a currency.
 pub(super) fn without_currency(text: &str) -> Option<String> {
-    let currency = currency_shown(text)?;
+    let currency = currency_written(text)?;
     let (before, behind) = text.split_once(currency)?;
     // The point of `EUR.50` may end an abbreviation.
     let is_clear = !(currency.ends_with(char::is_alphabetic) && behind.starts_with(['.', ',']));

@@ -2,8 +2,8 @@
 
 use chrono::format::{Fixed, Item, Numeric, Parsed, StrftimeItems};
 
-use super::Notation;
 use super::time::{ParsedTime, offset};
+use super::{DateOrder, Notation};
 use crate::{Result, fail};
 
 /// Without `years_from`, these years of two digits could be a birth as well as a maturity.
@@ -25,6 +25,37 @@ pub(super) fn parse_by_formats(text: &str, notation: &Notation) -> Result<Option
         }
     }
     Ok(found.map(|(_, time)| time))
+}
+
+/// A format that fits a date whose year has two digits, if one of the usual ones does.
+pub(super) fn format_for_short_year(text: &str, order: Option<DateOrder>) -> Option<String> {
+    let mut dates = [["%d", "%m", "%y"].as_slice(), &["%m", "%d", "%y"], &["%d", "%y"]];
+    if order == Some(DateOrder::Mdy) {
+        dates.swap(0, 1);
+    }
+    let hour = if text.to_ascii_uppercase().ends_with('M') { "%I" } else { "%H" };
+    let sort = |it: &char| (it.is_ascii_digit(), it.is_ascii_alphabetic());
+    let (letters, clock): (Vec<char>, _) = (text.chars().collect(), [hour, "%M", "%S"]);
+    let mut formats = dates.into_iter().filter_map(|date| {
+        let mut numbers = date.iter().chain(&clock);
+        let parts = letters.chunk_by(|one, next| sort(one) == sort(next)).map(|run| {
+            let word: String = run.iter().collect();
+            Some(match word.to_ascii_uppercase().as_str() {
+                _ if run[0].is_ascii_digit() => numbers.next()?.to_string(),
+                "AM" | "PM" => "%p".to_owned(),
+                name if name.parse::<chrono::Month>().is_ok() => {
+                    if name.len() == 3 { "%b" } else { "%B" }.to_owned()
+                }
+                _ => word.clone(),
+            })
+        });
+        parts.collect::<Option<String>>()
+    });
+    let notation = Notation { years_from: Some(2000), ..Notation::default() };
+    formats.find(|format| {
+        let notation = Notation { date_formats: vec![format.clone()], ..notation.clone() };
+        matches!(parse_by_formats(text, &notation), Ok(Some(_)))
+    })
 }
 
 fn add_century(parsed: &mut Parsed, notation: &Notation) -> Result<()> {

@@ -23,6 +23,7 @@ pub use self::conventions::{Conventions, check_untyped};
 pub use self::notation::{Author, DateOrder, DecimalSeparator, Notation};
 pub use self::number::{Number, has_decimal_point, prints_back};
 pub use self::prescan::{Conflicts, NumbersSeen, Prescan};
+pub use self::time::time_may_be_misread;
 pub use self::zone::DefaultZone;
 use crate::{Category, ColumnType, Fault, Kind, Result, Value, refuse};
 
@@ -139,5 +140,5 @@ pub fn classified(fault: Fault, value: Value<'_>, to: ColumnType, notation: &Not
 /// Whether the text looks like a number or time that a database, if given it unconverted, may
 /// parse differently from the notation.
 pub fn may_be_misread(text: &str, notation: &Notation) -> bool {
-    number::may_be_misread(text, notation) || time::may_be_misread(text, notation)
+    number::may_be_misread(text, notation) || time_may_be_misread(text, notation)
 }

@@ -126,10 +126,8 @@ pub(super) fn convert(
     let normalized = normalize(text, separator, point_in_doubt || amount.is_some(), notation)?;
     let number = Number::plain(&normalized).ok_or_else(no_number)?;
     let scale = checked_scale(&number, to)?;
-    let is_whole =
-        matches!(to, ColumnType::Integer { .. } | ColumnType::Decimal { size: Some((_, 0)), .. });
     let is_printed = value.kind == Kind::Text || notation.is_json;
-    if is_whole && is_printed && !notation.exact_exponents && may_be_rounded(text, &number) {
+    if is_printed && !notation.exact_exponents && may_be_rounded(text, &number, to) {
         fail!(
             "its exponent may hide digits that were rounded away; export the number in full or, \
              if it is {normalized} exactly, give the reader exact_exponents = true"
@@ -140,12 +138,21 @@ pub(super) fn convert(
 }
 
 /// Whether an exponent adds zeros as it does where a spreadsheet or `%g` has rounded. Round numbers
-/// such as `1.2e3` and `1e+06` are taken at their word.
-fn may_be_rounded(text: &str, number: &Number<'_>) -> bool {
+/// such as `1.2e3` and `1e+06` are taken at their word. A column with decimals may hold
+/// measurements such as `6.02e23`, so only a spreadsheet's own spelling is in doubt there.
+fn may_be_rounded(text: &str, number: &Number<'_>, to: ColumnType) -> bool {
     let Some((mantissa, exponent)) = text.split_once(['e', 'E']) else { return false };
     let digits = mantissa.bytes().filter(u8::is_ascii_digit);
     let (written, length) = (digits.skip_while(|it| *it == b'0').count(), number.whole.len());
-    written < length && (length >= SPREADSHEET_DIGITS || exponent.starts_with('+') && written > 2)
+    let is_long = length >= SPREADSHEET_DIGITS;
+    written < length
+        && match to {
+            ColumnType::Integer { .. } | ColumnType::Decimal { size: Some((_, 0)), .. } => {
+                is_long || exponent.starts_with('+') && written > 2
+            }
+            ColumnType::Decimal { .. } => is_long && text.contains("E+"),
+            _ => false,
+        }
 }
 
 /// Checks that the type holds the number, and returns how many decimals to write.
@@ -282,14 +289,32 @@ pub(super) fn may_be_misread(text: &str, notation: &Notation) -> bool {
             && text.find('.') != text.rfind('.')
             && text.parse::<Ipv4Addr>().is_err()
     };
+    let is_dressed = || {
+        let is_mark = |it: char| "(−'’".contains(it) || it.is_whitespace();
+        let text = text.trim_ascii();
+        text.chars().all(|it| it.is_ascii_digit() || ")+-.eE".contains(it) || is_mark(it))
+            && (text.contains(is_mark) || text.ends_with('-'))
+    };
     let is_unusual = text.contains(',')
         || text.ends_with('-')
+        || is_dressed()
         || text.contains('.') && (notation.has_decimal_comma() || has_groups())
         || currency_shown(text).is_some();
     let mut meant = String::new();
     is_unusual
-        && convert(ColumnType::NUMBER, &mut meant)
-            .map_or_else(is_fatal, |_| Number::compare(text, &meant) != Some(Ordering::Equal))
+        && convert(ColumnType::NUMBER, &mut meant).map_or_else(
+            |fault| is_fatal(fault) || has_dash_for_cents(text),
+            |_| Number::compare(text, &meant) != Some(Ordering::Equal),
+        )
+}
+
+/// Whether the text is an amount such as `12,-` or `CHF 1'200.-`.
+fn has_dash_for_cents(text: &str) -> bool {
+    let amount = without_currency(text);
+    let amount = amount.as_deref().unwrap_or(text).trim();
+    let whole = amount.strip_suffix(",-").or_else(|| amount.strip_suffix(".-"));
+    let digits = whole.and_then(|it| ungroup(it.trim_start_matches(['-', '−'])));
+    digits.is_some_and(|it| Number::plain(&it).is_some())
 }
 
 /// Whether SQLite, which stores the text as a number if it can, would give other text back.

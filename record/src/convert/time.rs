@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use chrono::{Datelike, Month, NaiveDate, NaiveTime, TimeDelta, Timelike, Weekday};
 
-use super::date_format::parse_by_formats;
+use super::date_format::{format_for_short_year, parse_by_formats};
 use super::zone::{to_local, to_utc};
 use super::{DateOrder, Notation};
 use crate::{ColumnType, Fault, Kind, Result, Value, fail, refuse};
@@ -129,7 +129,8 @@ pub(super) fn order_shown(text: &str, notation: &Notation) -> Option<DateOrder> 
     }
 }
 
-pub(super) fn may_be_misread(text: &str, notation: &Notation) -> bool {
+/// Whether a database, if given the text unconverted, may take it for another time than is meant.
+pub fn time_may_be_misread(text: &str, notation: &Notation) -> bool {
     let Ok(by_format) = parse_by_formats(text, notation) else { return true };
     let is_iso = |parsed: &ParsedTime| text.get(..10).and_then(iso_date) == parsed.date;
     let lacks_zone = |parsed: ParsedTime| {
@@ -154,7 +155,7 @@ fn parse_freely(text: &str, notation: &Notation) -> Result<ParsedTime> {
     };
     let day = day.strip_suffix('T').filter(|_| !clock.is_empty()).unwrap_or(day).trim();
     if !day.is_empty() {
-        parsed.date = Some(iso_date(day).map_or_else(|| date(day, notation), Ok)?);
+        parsed.date = Some(iso_date(day).map_or_else(|| date(day, text, notation), Ok)?);
     }
     Ok(parsed)
 }
@@ -199,7 +200,8 @@ pub(super) fn offset(zone: &str) -> Option<i32> {
     Some(if rest.starts_with('-') { -seconds } else { seconds })
 }
 
-fn date(text: &str, notation: &Notation) -> Result<NaiveDate> {
+/// Parses `text`, which is the part of `whole` before any time of day.
+fn date(text: &str, whole: &str, notation: &Notation) -> Result<NaiveDate> {
     let mut month = None;
     let mut numbers = Vec::new();
     for word in text.split(|it: char| it.is_whitespace() || "-/.,年月日".contains(it)) {
@@ -240,10 +242,9 @@ fn date(text: &str, notation: &Notation) -> Result<NaiveDate> {
             }
         }
         (None, [(_, 1 | 2), (_, 1 | 2), (_, 2)]) | (Some(_), [(_, 1 | 2), (_, 2)]) => {
-            fail!(
-                "its year has two digits; {}",
-                notation.advice("a date_format, such as \"%d/%m/%y\"")
-            )
+            let example = format_for_short_year(whole, notation.date_order)
+                .map_or_else(String::new, |it| format!(", such as {it:?}"));
+            fail!("its year has two digits; {}", notation.advice(format!("a date_format{example}")))
         }
         _ => return Err(no_date()),
     };
