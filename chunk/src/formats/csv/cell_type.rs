@@ -64,7 +64,7 @@ impl<'a> Typing<'a> {
     }
 
     /// Whether the row's cells have their columns' types, and some are not text. One cell may differ,
-    /// unless the only value is a whole number, as in the header `id,2025`.
+    /// unless the values are whole numbers behind a name, as in the header `shop,2025,2026,total`.
     pub fn is_record(&self, row: &SampleRecord, below: &[SampleRecord]) -> bool {
         let cells = row.row.iter().enumerate();
         let cells: Vec<_> =
@@ -72,22 +72,22 @@ impl<'a> Typing<'a> {
         if cells.iter().all(|(_, cell)| *cell == CellType::Text) {
             return false;
         }
-        let (mut values, mut misfits) = (Vec::new(), 0);
+        let (mut has_value, mut has_unlikely_name, mut misfits) = (false, false, 0);
         for (at, cell) in cells {
             let stands_below = || below.iter().any(|it| it.row.get(at) == row.row.get(at));
             match self.of_column(below, at).unwrap_or(cell) {
                 CellType::Text => {}
-                column if column == cell => values.push(row.row.get(at).text),
+                column if column == cell => {
+                    has_value = true;
+                    has_unlikely_name |=
+                        at == 0 || !row.row.get(at).text.bytes().all(|it| it.is_ascii_digit());
+                }
                 // It is a word for "no value", such as `n/a`.
                 _ if stands_below() => {}
                 _ => misfits += 1,
             }
         }
-        match values[..] {
-            [] => false,
-            [only] if only.bytes().all(|it| it.is_ascii_digit()) => misfits == 0,
-            _ => misfits <= 1,
-        }
+        has_value && misfits <= usize::from(has_unlikely_name)
     }
 
     /// The row's texts that stand on top of a column of values which begins only there.

@@ -37,6 +37,7 @@ fn a_first_record_is_not_taken_for_the_header() {
         "13 Apr 2026,Ann\n14 Apr 2026,Bob\n",
         "Ann,true\nBob,false\n",
         "2026-01-02,GUEST,10.50\n2026-01-03,1002,11.00\n2026-01-04,1003,12.00\n",
+        "1001,GUEST,5\n1002,77,6\n1003,78,7\n",
         "GUEST,10.50\n1002,11.00\n1003,12.00\n",
         "1,1,n/a\n2,2,5\n3,3,n/a\n4,4,6\n5,x,7\n",
     ] {
@@ -52,6 +53,7 @@ fn a_first_record_is_not_taken_for_the_header() {
     assert_refused(csv("", years), "header = true");
     assert_eq!(csv(", header = true", years), "name=Ann 2025=1 2026=2");
     assert_eq!(read_for("name 2025 2026", CSV, years), "name=Ann 2025=1 2026=2");
+    assert_eq!(csv("", "a,2025,2026,all\nx,1,2,3\n"), "a=x 2025=1 2026=2 all=3");
     assert_eq!(csv("", "id,2025\n1,2\n"), "id=1 2025=2");
     assert_eq!(csv("", "name,2026-01-31,0-30\nAnn,1,2\n"), "name=Ann 2026-01-31=1 0-30=2");
 }
