@@ -35,6 +35,8 @@ pub struct FileVersion {
     pub id: u64,
     pub length: u64,
     pub modified: SystemTime,
+    /// Differs after any write, even one that sets `modified` back, as `cp -p` does.
+    pub revision: (i64, i64),
     pub is_folder: bool,
 }
 
@@ -81,7 +83,13 @@ impl Location for LocalFiles {
     fn version(&self, path: &Path) -> io::Result<FileVersion> {
         let file = path.metadata()?;
         let (id, length, modified) = (file.ino(), file.len(), file.modified()?);
-        Ok(FileVersion { id, length, modified, is_folder: file.is_dir() })
+        Ok(FileVersion {
+            id,
+            length,
+            modified,
+            revision: (file.ctime(), file.ctime_nsec()),
+            is_folder: file.is_dir(),
+        })
     }
 
     fn writer(&self, path: &Path) -> Option<String> {

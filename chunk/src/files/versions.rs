@@ -63,11 +63,11 @@ mod tests {
     use std::fs::{self, File};
     use std::io::Write;
     use std::path::Path;
-    use std::time::SystemTime;
 
     use rowcall_common::Params;
     use tokio_util::sync::CancellationToken;
 
+    use crate::files::location::{LocalFiles, Location};
     use crate::parts::PartitionedReader;
     use crate::tests::with_config;
     use crate::{ReaderPlan, Record, Result};
@@ -83,8 +83,13 @@ mod tests {
     }
 
     fn overwrite(path: &Path) {
-        fs::write(path, "id\n7\n8").unwrap();
-        File::open(path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        let version = || LocalFiles.version(path).unwrap();
+        let before = version();
+        // A file system's clock may advance only every few milliseconds.
+        while version().revision == before.revision {
+            fs::write(path, "id\n7\n8").unwrap();
+            File::open(path).unwrap().set_modified(before.modified).unwrap();
+        }
     }
 
     fn replace(path: &Path) {
