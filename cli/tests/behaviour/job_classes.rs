@@ -190,7 +190,7 @@ fn an_io_error_of_a_built_in_reader_is_retried_but_never_skipped(p: &Project) {
     };
     let jobs = Jobs::new(p);
     let retried = jobs.run(&body("retryable"), "include=java.io.IOException,limit=1").is("FAILED");
-    assert_mentions(&jobs.message(&retried), &["cannot be read"]);
+    assert_mentions(&jobs.message(&retried), &["the gzip file is cut short"]);
     assert_eq!(retried.step("a").metrics.rollback, 2);
     jobs.run(&body("skippable"), "include=java.io.IOException").is("FAILED");
 }
