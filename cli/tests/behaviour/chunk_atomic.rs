@@ -193,7 +193,8 @@ fn an_atomic_load_of_rowcalls_own_file_outlasts_the_lease(p: &Project) {
 }
 
 fn an_atomic_load_needs_no_memory_for_its_size(p: &Project) {
-    const MEGABYTES: usize = 80;
+    // A third of this must be well above what the allocator keeps back, which can be 30 MiB.
+    const MEGABYTES: usize = 192;
     p.sql("CREATE TABLE t (id INTEGER CHECK (id % 2 = 0), note TEXT)");
     chunk(p, "LOAD", &format!("atomic = true\ncommit_every = 20\nskip_limit = 9999\n{LOAD}"));
     let [_, server] = p.serve();
@@ -209,7 +210,7 @@ fn an_atomic_load_needs_no_memory_for_its_size(p: &Project) {
     };
     let (small, large) = (peak_after("small", 320), peak_after("large", MEGABYTES << 5));
     assert!(large < small + MEGABYTES / 3, "from {small} to {large} MiB");
-    assert_eq!(counts(p, "large"), "2560 1280 0 1280 1");
+    assert_eq!(counts(p, "large"), "6144 3072 0 3072 1");
 }
 
 fn an_atomic_export_starts_over(p: &Project) {
