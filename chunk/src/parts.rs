@@ -142,6 +142,12 @@ pub trait Writer: Send {
     fn take_discarded(&mut self) -> u64 {
         0
     }
+
+    /// While a database has refused every record of this try: a refusal that may be no record's fault.
+    #[doc(hidden)]
+    fn doubt(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// Decides where a chunk ends, in place of `commit_every` and `commit_interval`.

@@ -50,22 +50,23 @@ impl ReaderPlan {
         if let Self::Sql(sql) = self { Some(&sql.source) } else { None }
     }
 
-    /// `session` leads to its [source](Self::source). `partition` is one that
-    /// [`PartitionedReader::partition`] returned.
+    /// `target` keeps the checkpoint, and `session` leads to the reader's [source](Self::source).
+    /// `partition` is one that [`PartitionedReader::partition`] returned.
     pub fn make(
         &self,
-        task: &Arc<dyn TaskContext>,
+        target: &BlockingSession,
         params: &Params,
         session: Option<&BlockingSession>,
         partition: Option<&Position>,
     ) -> Result<Box<dyn Reader>> {
+        let task = &target.context;
         let mut reader: Box<dyn PartitionedReader> = match (self, session) {
             (Self::Rust(rust, notation), _) => {
                 return Ok(Box::new(OwnReader::new(rust.make(task, params)?, notation)));
             }
             (Self::Sql(sql), Some(session)) => {
                 let sql = sql.with_prescan(session, params, partition.is_some());
-                Box::new(SqlReader::new(&sql, session, params)?)
+                Box::new(SqlReader::new(&sql, session, params)?.watching_for_crashes(Some(target))?)
             }
             _ => self.built_in(&**task, params, session)?,
         };
@@ -82,7 +83,9 @@ impl ReaderPlan {
     ) -> Result<Box<dyn PartitionedReader>> {
         match (self, session) {
             (Self::Files(make), _) => make(params, task.end()),
-            (Self::Sql(sql), Some(session)) => Ok(Box::new(SqlReader::new(sql, session, params)?)),
+            (Self::Sql(sql), Some(session)) => {
+                Ok(Box::new(SqlReader::new(sql, session, params)?.watching_for_crashes(None)?))
+            }
             _ => fail!("this reader runs no query"),
         }
     }

@@ -87,6 +87,7 @@ pub struct Rejection {
     pub category: Category,
     /// The row that it refers to may yet come later in the same chunk.
     pub breaks_foreign_key: bool,
+    pub repeats_key: bool,
     /// The column whose value is refused, if the database names one.
     pub column: Option<String>,
 }
@@ -99,6 +100,7 @@ impl Rejection {
             cause: error.message().to_owned(),
             category: if is_constraint { Category::Constraint } else { category },
             breaks_foreign_key: error.is_foreign_key_violation(),
+            repeats_key: error.is_unique_violation(),
             column: None,
         }
     }

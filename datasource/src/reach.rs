@@ -17,6 +17,8 @@ pub(crate) struct Catalog {
     pub write: fn(&Name, Operation) -> String,
     /// `None` if the database has no routines.
     pub routines: Option<fn(&[Name]) -> String>,
+    /// Selects the name of a table that a query reads and a crash empties, if there can be one.
+    pub unlogged_input: Option<fn(&str) -> String>,
 }
 
 /// What matters about the tables that a write can change.

@@ -61,7 +61,9 @@ pub struct Sequence {
     pub(crate) increment: i64,
     /// SQL for the value before its next, for a backend that needs it. It may give NULL.
     pub(crate) last_value: String,
-    pub(crate) may_update: bool,
+    pub may_update: bool,
+    /// Whether the login sees all ids in the column, and an index finds them.
+    pub has_visible_ids: bool,
 }
 
 impl Sequence {

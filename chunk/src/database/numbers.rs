@@ -5,8 +5,8 @@ use std::cmp::Ordering;
 
 use rowcall_common::text::quoted;
 use rowcall_datasource::{Assignment, ExpressionKind, Script};
-use rowcall_record::convert::{Notation, Number, Special, classified, convert};
-use rowcall_record::{ColumnType, Kind, Value, fail};
+use rowcall_record::convert::{Notation, Number, Special, classified, convert, may_be_misread};
+use rowcall_record::{ColumnType, Kind, Value, fail, is_number};
 
 use crate::{Fault, Result};
 
@@ -18,6 +18,10 @@ pub(super) struct NumberReader {
     placeholders: Vec<String>,
     /// A column that takes the same parameter as it is spelt.
     verbatim_column: Option<String>,
+    /// Whether the statement picks the records whose value goes to the column.
+    is_routed: bool,
+    /// Whether the column gets the value of every record.
+    is_sure: bool,
 }
 
 impl NumberReader {
@@ -42,6 +46,8 @@ impl NumberReader {
         };
         Some(Self {
             to,
+            is_routed: value.routes(parameter),
+            is_sure: value.surely_stores(parameter),
             special: (column.special, column.holds),
             placeholders: script.literals_compared_with(parameter),
             verbatim_column: verbatim.map(|it| quoted(&it.table.columns[it.column].name)),
@@ -67,6 +73,17 @@ impl NumberReader {
             Err(Fault::Bad(_)) if let Some(text) = special(value.text.trim_ascii(), holds) => {
                 out.push_str(&text);
                 return Ok(Kind::Text);
+            }
+            Err(Fault::Bad(_)) if self.is_routed && !may_be_misread(value.text, notation) => {
+                out.truncate(start);
+                out.push_str(value.text);
+                return check(value).map(|()| Kind::Text);
+            }
+            // The record may be a good one whose value never reaches the column.
+            Err(fault @ Fault::Bad(_))
+                if self.is_routed || !self.is_sure && is_number(value.text) =>
+            {
+                return Err(Fault::fatal(fault));
             }
             Err(fault) => return Err(classified(fault, value, self.to, notation)),
         }

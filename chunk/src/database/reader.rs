@@ -11,6 +11,7 @@ use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Origin, Row, Shape, fail};
 use serde::{Deserialize, Serialize};
 
+use super::unlogged::Unlogged;
 use crate::config::{Names, PartTable, PlanContext, reader_config};
 use crate::parts::PartitionedReader;
 use crate::scan::scan;
@@ -71,12 +72,16 @@ struct ReaderPosition {
     end: Option<Key>,
     /// The checksum of the query, with its values.
     query: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unlogged: Option<Unlogged>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Partition {
     range: KeyRange,
     query: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unlogged: Option<Unlogged>,
 }
 
 pub(crate) struct SqlReader {
@@ -92,6 +97,26 @@ pub(crate) struct SqlReader {
     last: Row,
     at: ReaderPosition,
     total: u64,
+    page_ends: PageEnds,
+}
+
+/// Notices pages that go round in a circle of any length, by Brent's method.
+#[derive(Default)]
+struct PageEnds {
+    count: u64,
+    landmark: Option<Key>,
+}
+
+impl PageEnds {
+    /// Whether a page has ended at this key before. It may take a few rounds to tell.
+    fn is_repeated(&mut self, end: &Key) -> bool {
+        let is_repeated = self.landmark.as_ref() == Some(end);
+        self.count += 1;
+        if self.count.is_power_of_two() {
+            self.landmark = Some(end.clone());
+        }
+        is_repeated
+    }
 }
 
 impl SqlReader {
@@ -122,14 +147,40 @@ impl SqlReader {
         let checksum = crc32fast::hash(query.sql.as_bytes());
         let at = ReaderPosition { key: key.to_vec(), query: checksum, ..Default::default() };
         let shape = Shape::new(names, Origin { notation: notation.clone(), ..Default::default() });
-        let (range, page, last) = Default::default();
+        let (range, page, last, page_ends) = Default::default();
         let (session, page_size) = (session.clone(), plan.page_size);
-        let reader =
-            Self { session, query, shape, page_size, range, more: true, page, last, at, total: 0 };
+        let reader = Self {
+            session,
+            query,
+            shape,
+            page_size,
+            range,
+            more: true,
+            page,
+            last,
+            at,
+            total: 0,
+            page_ends,
+        };
         if reader.query.has_misordered_key() {
-            return Err(reader.bad_key("is an ENUM or SET, which sorts otherwise than it compares"));
+            return Err(reader
+                .bad_key("is JSON, or an ENUM or SET, which sorts otherwise than it compares"));
         }
         Ok(reader)
+    }
+
+    /// Makes the reader fail once a crash has emptied a table of its query. `target` is the
+    /// session that keeps the checkpoint, if there is one.
+    pub fn watching_for_crashes(mut self, target: Option<&BlockingSession>) -> Result<Self> {
+        let Self { session, query, .. } = &self;
+        let table = session.call(async |it| it.unlogged_input(query, &session.fence).await);
+        let table = table.map_err(|fault| fault.at("the reader's query"))?;
+        self.at.unlogged = table.map(|it| Unlogged::of_input(session, target, it)).transpose()?;
+        Ok(self)
+    }
+
+    fn check_unlogged(&mut self) -> Result<()> {
+        self.at.unlogged.as_mut().map_or(Ok(()), |it| it.check(&self.session))
     }
 
     fn bad_key(&self, fault: &str) -> Fault {
@@ -178,6 +229,7 @@ impl SqlReader {
             return Err(self.repeated(key));
         }
         self.more = page.more;
+        self.check_unlogged()?;
         Ok(page.rows)
     }
 }
@@ -204,7 +256,8 @@ impl PartitionedReader for SqlReader {
             let last = page.first().filter(|_| page.len() > 1).map(|row| self.query.key_of(row));
             let after = std::mem::replace(&mut self.range.after, last.clone());
             let range = KeyRange { after, last: last.or_else(|| end.clone()) };
-            parts.push(serde_json::to_value(Partition { range, query: self.at.query })?);
+            let (query, unlogged) = (self.at.query, self.at.unlogged.clone());
+            parts.push(serde_json::to_value(Partition { range, query, unlogged })?);
             if self.range.after.is_none() {
                 return Ok(parts);
             }
@@ -212,7 +265,8 @@ impl PartitionedReader for SqlReader {
     }
 
     fn restrict(&mut self, partition: &Position) -> Result<()> {
-        let Partition { range, query } = Partition::deserialize(partition)?;
+        let Partition { range, query, unlogged } = Partition::deserialize(partition)?;
+        self.at.unlogged = unlogged.or(self.at.unlogged.take());
         self.range = range;
         if query == self.at.query {
             Ok(())
@@ -231,7 +285,9 @@ impl Reader for SqlReader {
                 return Err(changed(QUERY, "the checkpoint"));
             }
             self.range.after = at.last.clone().or(self.range.after.take());
-            self.at = at;
+            // The table may have been made a logged one since the crash, which brings no rows back.
+            let unlogged = at.unlogged.or(self.at.unlogged.take());
+            self.at = ReaderPosition { unlogged, ..at };
         }
         if self.range.last.is_none() {
             self.at.end =
@@ -245,9 +301,13 @@ impl Reader for SqlReader {
     fn read(&mut self, record: &mut Record) -> Result<bool> {
         if self.page.len() == 0 && self.more {
             let rows = self.fetch(0, self.page_size)?;
-            if let Some(last) = rows.last() {
-                self.range.after = Some(self.query.key_of(last));
+            let end = rows.last().map(|last| self.query.key_of(last));
+            let is_stuck =
+                |end| self.range.after.as_ref() == Some(end) || self.page_ends.is_repeated(end);
+            if end.as_ref().map_or(self.more, is_stuck) {
+                return Err(self.bad_key("does not advance from one page to the next"));
             }
+            self.range.after = end.or(self.range.after.take());
             // The page was cut short because its rows are large, so fetch fewer from now on.
             if self.more && rows.len() < self.page_size {
                 self.page_size = rows.len().max(1);
@@ -281,5 +341,19 @@ impl Reader for SqlReader {
 
     fn fields(&self) -> Vec<String> {
         self.shape.names.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_pages_that_go_round_are_noticed() {
+        let goes_round = |circle: u32| {
+            let mut ends = PageEnds::default();
+            (0..100).any(|it| ends.is_repeated(&vec![(Kind::Number, (it % circle).to_string())]))
+        };
+        assert_eq!([1, 2, 7, 100].map(goes_round), [true, true, true, false]);
     }
 }

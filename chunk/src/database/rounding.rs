@@ -6,59 +6,81 @@ use rowcall_datasource::Assignment;
 use rowcall_record::convert::{Notation, convert};
 use rowcall_record::{ColumnType, Kind, Value, refuse};
 
-use crate::Result;
+use crate::{Fault, Result};
 
 /// More digits before the point than any column holds.
 const WIDE: usize = 2000;
 
 /// The columns that one parameter goes to, of those that can round.
+#[derive(Default)]
 pub(super) struct RoundingCheck {
-    columns: Vec<(String, ColumnType)>,
+    sure: Vec<(String, ColumnType)>,
+    /// Those that it reaches only if, say, a row matches.
+    unsure: Vec<(String, ColumnType)>,
     notation: Notation,
     scratch: String,
 }
 
 impl RoundingCheck {
     pub fn new(parameter: &str, assignments: &[Assignment]) -> Self {
-        let columns = assignments.iter().filter_map(|Assignment { table, column, value }| {
+        let mut check = Self::default();
+        for Assignment { table, column, value } in assignments {
             let is_whole = value.whole.iter().any(|it| it == parameter);
             let column = &table.columns[*column];
             let is_stored = is_whole || value.terms.iter().any(|it| it == parameter);
-            Some((quoted(&column.name), limit(column.holds, is_whole).filter(|_| is_stored)?))
-        });
-        Self { columns: columns.collect(), notation: Notation::default(), scratch: String::new() }
+            if !is_stored || value.routes(parameter) {
+                continue;
+            }
+            let list =
+                if value.surely_stores(parameter) { &mut check.sure } else { &mut check.unsure };
+            list.extend(limit(column.holds, is_whole).map(|it| (quoted(&column.name), it)));
+        }
+        check
     }
 
     pub fn is_needless(&self) -> bool {
-        self.columns.is_empty()
+        self.sure.is_empty() && self.unsure.is_empty()
     }
 
     pub fn check(&mut self, value: Value<'_>) -> Result<()> {
-        let Self { columns, notation, scratch } = self;
-        for (name, holds) in columns.iter().filter(|_| !value.is_null()) {
-            let mut as_number = |to| {
-                scratch.clear();
-                convert(Value::new(Kind::Number, value.text), to, notation, scratch)
-            };
-            let result = match *holds {
-                ColumnType::Date => check_date(value.text),
-                ColumnType::Time(digits)
-                | ColumnType::Timestamp(digits)
-                | ColumnType::Instant(digits) => check_seconds(value.text, digits),
-                to => match as_number(to) {
-                    Err(fault) if as_number(ColumnType::NUMBER).is_ok() => Err(fault),
-                    _ => Ok(()),
-                },
-            };
-            result.map_err(|fault| {
+        let Self { sure, unsure, notation, scratch } = self;
+        if value.is_null() {
+            return Ok(());
+        }
+        let mut check = |(name, holds): &(String, ColumnType)| {
+            check_fit(value.text, *holds, notation, scratch).map_err(|fault| {
                 fault.map_message(|cause| {
                     format!(
                         "{cause}; to store it in {name} all the same, round or cast it in the SQL"
                     )
                 })
-            })?;
+            })
+        };
+        sure.iter().try_for_each(&mut check)?;
+        // The record may be a good one, so it is neither skipped nor left to be rounded.
+        unsure.iter().try_for_each(check).map_err(Fault::fatal)
+    }
+}
+
+fn check_fit(
+    text: &str,
+    holds: ColumnType,
+    notation: &Notation,
+    scratch: &mut String,
+) -> Result<()> {
+    let mut as_number = |to| {
+        scratch.clear();
+        convert(Value::new(Kind::Number, text), to, notation, scratch)
+    };
+    match holds {
+        ColumnType::Date => check_date(text),
+        ColumnType::Time(digits) | ColumnType::Timestamp(digits) | ColumnType::Instant(digits) => {
+            check_seconds(text, digits)
         }
-        Ok(())
+        to => match as_number(to) {
+            Err(fault) if as_number(ColumnType::NUMBER).is_ok() => Err(fault),
+            _ => Ok(()),
+        },
     }
 }
 

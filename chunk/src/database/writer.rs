@@ -36,6 +36,18 @@ pub(super) fn is_constant_field(shape: &Shape, name: &str) -> bool {
     field.is_some_and(|field| shape.provenance(field).author == Author::Definition)
 }
 
+/// Whether the database names a key, a column or a value of the record as its reason.
+fn points_at(rejection: &Rejection, record: &Record) -> bool {
+    let Rejection { cause, column, breaks_foreign_key, repeats_key, .. } = rejection;
+    let is_quoted = |text| ['"', '\''].iter().any(|it| cause.contains(&format!("{it}{text}{it}")));
+    let mut fields = record.shape.names.iter().zip(record.row.iter());
+    *breaks_foreign_key
+        || *repeats_key
+        || column.is_some()
+        || fields
+            .any(|(name, value)| !is_constant_field(&record.shape, name) && is_quoted(value.text))
+}
+
 pub(super) struct DatabaseWriter<S> {
     session: BlockingSession,
     statements: S,
@@ -46,6 +58,10 @@ pub(super) struct DatabaseWriter<S> {
     discarded: Cell<u64>,
     /// Whether [`Statements::explain`] has been asked.
     is_explained: Cell<bool>,
+    /// Whether the database has taken a record in this try.
+    has_taken_any: bool,
+    /// The first refusal that may be the fault of the statements.
+    doubt: Option<String>,
 }
 
 /// A record, and its index among those of its chunk.
@@ -77,6 +93,8 @@ impl<S: Statements> DatabaseWriter<S> {
             unlogged,
             discarded,
             is_explained,
+            has_taken_any: false,
+            doubt: None,
         })
     }
 
@@ -137,12 +155,16 @@ impl<S: Statements> DatabaseWriter<S> {
     }
 
     /// Writes the batch's good records, and marks the bad ones.
-    fn write_or_mark(&self, batch: &mut Batch<'_>) -> Result<()> {
+    fn write_or_mark(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         let all: Vec<_> = batch.records().enumerate().collect();
         let Some(rejection) = self.try_to_write(&all)? else { return Ok(()) };
         let mut refused = self.isolate(&all, rejection, batch.skips_left)?;
         for (index, item) in batch.kept().enumerate() {
-            if let Some(Rejection { cause, category, .. }) = refused.remove(&index) {
+            if let Some(rejection) = refused.remove(&index) {
+                if self.doubt.is_none() && !points_at(&rejection, &item.record) {
+                    self.doubt = Some(format!("{}: {}", item.record.label(), rejection.cause));
+                }
+                let Rejection { cause, category, .. } = rejection;
                 item.status = ItemStatus::Bad(Fault::bad(cause).with_category(category));
             }
         }
@@ -258,7 +280,9 @@ impl<S: Statements> Writer for DatabaseWriter<S> {
     fn write(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         self.check_unlogged()?;
         self.discarded.set(0);
+        self.id_columns.iter_mut().try_for_each(|it| it.note_old_ids(&self.session, batch))?;
         self.write_or_mark(batch)?;
+        self.has_taken_any |= batch.records().next().is_some();
         if self.session.call(async |it| it.has_lasting_writes().await)? {
             fail!(
                 "a view, trigger or routine has written to a table without transactions, such as a \
@@ -268,13 +292,19 @@ impl<S: Statements> Writer for DatabaseWriter<S> {
         }
         if !self.id_columns.is_empty() {
             let written: Vec<_> = batch.records().collect();
-            self.id_columns.iter().try_for_each(|it| it.advance(&self.session, &written))?;
+            self.id_columns
+                .iter()
+                .try_for_each(|it| it.advance(&self.session, &written, self.has_triggers))?;
         }
         Ok(())
     }
 
     fn take_discarded(&mut self) -> u64 {
         self.discarded.take()
+    }
+
+    fn doubt(&self) -> Option<&str> {
+        self.doubt.as_deref().filter(|_| !self.has_taken_any)
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -41,6 +41,11 @@ pub trait CheckpointStore {
     }
 
     fn commit(&mut self, checkpoint: &Checkpoint, skipped: &[Skipped]) -> Result<()>;
+
+    /// Ends a chunk that has written nothing, and leaves the checkpoint where it is.
+    fn pass(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Keeps the checkpoint in the task's commit record.
@@ -127,6 +132,15 @@ impl CheckpointStore for CommitRecordStore<'_> {
 
     fn begin(&mut self) -> Result<()> {
         if self.is_shared { self.open() } else { Ok(()) }
+    }
+
+    fn pass(&mut self) -> Result<()> {
+        if self.is_atomic || !self.is_open {
+            return self.keep(&[]);
+        }
+        self.target.call(async |session| session.pass_chunk().await)?;
+        (self.is_open, self.turn) = (false, None);
+        Ok(())
     }
 
     fn commit(&mut self, checkpoint: &Checkpoint, skipped: &[Skipped]) -> Result<()> {

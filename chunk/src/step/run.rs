@@ -16,6 +16,9 @@ use super::policy::{FaultPolicy, Incident, Verdict};
 use crate::parts::{Item, ItemStatus};
 use crate::{Batch, Writer};
 
+/// How many skipped records may wait in memory for the database to take a first one.
+const DOUBTFUL_SKIPS: usize = 10_000;
+
 /// A step that is assembled for one try.
 pub struct Step {
     pub(crate) filler: Pipeline,
@@ -38,7 +41,8 @@ impl Step {
         let Self { mut filler, writer, policy, hooks, reads_ahead } = self;
         let (checkpoint, hooks) = (from.clone().unwrap_or_default(), &*hooks);
         let reads = !checkpoint.ended;
-        let mut run = Loop { writer, store, task, hooks, progress, policy, checkpoint };
+        let mut run =
+            Loop { writer, store, task, hooks, progress, policy, checkpoint, held: Vec::new() };
         let worked = run.work(&mut filler, from, reads_ahead);
         let closed = run.writer.close().and(if reads { filler.close() } else { Ok(()) });
         if let Err(fault) = &worked {
@@ -56,6 +60,8 @@ struct Loop<'a> {
     progress: &'a mut Progress,
     policy: FaultPolicy,
     checkpoint: Checkpoint,
+    /// The skipped records that have yet to commit.
+    held: Vec<Skipped>,
 }
 
 impl Loop<'_> {
@@ -147,7 +153,7 @@ impl Loop<'_> {
         let before = self.checkpoint.counts;
         let commits = before.commits + u64::from(chunk.is_last || !self.store.is_atomic());
         let mut counts = Counts { commits, ..before };
-        let mut skipped = Vec::new();
+        let mut skipped = std::mem::take(&mut self.held);
         let dropped = std::mem::take(&mut chunk.dropped);
         for (index, item) in chunk.items().iter().enumerate() {
             counts.read += 1;
@@ -174,16 +180,34 @@ impl Loop<'_> {
             ended: chunk.is_last,
             hook_data: self.hooks.checkpoint_data(before, counts)?,
         };
-        let committed = self.store.commit(&self.checkpoint, &skipped);
+        let committed = self.commit_unless_in_doubt(skipped, before.commits);
         committed.map_err(|fault| self.hooks.commit_failed(fault, &Batch::new(chunk.items())))?;
 
-        self.progress.counts = counts;
+        self.progress.counts = self.checkpoint.counts;
         self.progress.share_done = if chunk.is_last { Some(1.0) } else { chunk.share_done };
         self.progress.reading += chunk.reading;
         self.progress.processing += chunk.processing;
         self.progress.writing += start.elapsed();
         self.task.report(self.progress);
         self.hooks.after_commit(chunk.items().is_empty())
+    }
+
+    /// Until the database has taken a record, its refusals may be the fault of the statement. The
+    /// stored checkpoint stays before them, so that a restart reads those records again.
+    fn commit_unless_in_doubt(&mut self, skipped: Vec<Skipped>, commits_before: u64) -> Result<()> {
+        let Checkpoint { counts, ended, .. } = self.checkpoint;
+        let Some(doubt) = self.writer.doubt().filter(|_| counts.written == 0) else {
+            return self.store.commit(&self.checkpoint, &skipped);
+        };
+        if ended || skipped.len() > DOUBTFUL_SKIPS {
+            fail!(
+                "{doubt}; the database has refused every record so far, so none is skipped: \
+                 mend the SQL, its parameters, the table or the input, then restart"
+            );
+        }
+        self.held = skipped;
+        self.checkpoint.counts.commits = commits_before;
+        self.store.pass()
     }
 
     /// Puts the bad records to the policy in the order of the input, so that reading ahead cannot

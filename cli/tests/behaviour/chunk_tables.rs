@@ -7,15 +7,19 @@ use crate::chunk_support::{chunk, counts, failure, ids, ids_in};
 on_every_database!(
     an_error_of_the_statement_is_no_bad_record,
     a_statement_rounds_nothing_unasked,
+    a_value_that_may_not_reach_a_column_is_never_skipped_for_it,
+    refusals_are_skipped_only_once_a_record_is_taken,
     a_record_that_changes_no_row_is_not_written,
     the_next_id_follows_those_that_were_loaded,
 );
 on_databases!([sqlite, postgres]: rows_that_a_trigger_discards_are_not_written);
+on_databases!([postgres, mariadb, mysql]: a_statement_that_fails_for_every_record_loses_none);
 on_databases!([postgres]:
     a_write_that_reaches_a_foreign_table_is_refused,
     a_row_that_a_policy_refuses_is_a_bad_record,
     a_sequence_is_found_and_never_moved_back,
     no_record_is_blamed_for_a_sequence,
+    only_ids_that_arrive_concern_the_sequence,
     ids_are_refused_if_the_login_may_not_advance_their_sequence,
 );
 on_databases!([mariadb, mysql]:
@@ -377,4 +381,84 @@ fn ids_are_refused_if_the_login_may_not_advance_their_sequence(p: &Project) {
     p.sql(&format!("GRANT UPDATE ON t_id_seq TO {user}"));
     p.obey("new", "RESTART", "");
     assert_eq!((p.ended("new"), next_id(p, "t")), ("COMPLETED".into(), "8".into()));
+}
+
+fn only_ids_that_arrive_concern_the_sequence(p: &Project) {
+    let user = limited_source(p);
+    p.sql(&format!(
+        "CREATE TABLE t (id SERIAL PRIMARY KEY, n INTEGER UNIQUE); \
+         GRANT SELECT, INSERT, UPDATE ON t TO {user}"
+    ));
+    load(p, "drop", &sql("insert into t values (:id, :n) on conflict do nothing"));
+    load(p, "upsert", &limited(&format!("mode = 'upsert', {}", table("t"))));
+    p.serve();
+    p.write("in.csv", "id,n\n5,1\n2147483647,1\n");
+    assert_eq!((completed(p, "drop"), next_id(p, "t")), ("2 1 1 0 1".into(), "6".into()));
+    p.write("in.csv", "id,n\n5,2\n");
+    assert_eq!(completed(p, "upsert"), "1 1 0 0 1");
+    p.write("in.csv", "id,n\n5,2\n7,3\n");
+    assert_mentions(&failure(p, "new", "upsert", ""), &["such as 7", "t_id_seq"]);
+}
+
+/// Like [`load`], in chunks of two records.
+fn load_in_pairs(p: &Project, name: &str, writer: &str) {
+    let reader = "commit_every = 2\nreader = { kind = 'csv', path = 'in.csv' }";
+    chunk(p, name, &format!("skip_limit = 99\n{reader}\nwriter = {{ {writer} }}"));
+}
+
+fn a_statement_that_fails_for_every_record_loses_none(p: &Project) {
+    p.sql("CREATE TABLE t (id INTEGER, n INTEGER, day DATE)");
+    p.sql("CREATE TABLE rates (n INTEGER); INSERT INTO rates VALUES (1), (2)");
+    p.write("in.csv", ids(5));
+    load_in_pairs(p, "rate", &sql("insert into t (id, n) values (:id, :id * 1.0 / :rate)"));
+    load_in_pairs(p, "day", &sql("insert into t (id, day) values (:id, cast(:day as date))"));
+    load_in_pairs(p, "many", &sql("insert into t (id, n) values (:id, (select n from rates))"));
+    p.serve();
+    for map in ["rate", "day", "many"] {
+        let message = failure(p, map, map, if map == "day" { "day=2026-02-30" } else { "rate=0" });
+        // PostgreSQL reads a constant before it runs anything.
+        let is_plain = map == "day" && p.kind == Kind::Postgres;
+        assert_mentions(
+            &message,
+            &[if is_plain { "no record is to blame" } else { "refused every record" }],
+        );
+    }
+    assert_eq!(p.count("t") + p.count("bt_skips"), 0);
+    p.sql("DELETE FROM rates WHERE n = 2");
+    p.obey("many", "RESTART", "");
+    assert_eq!((p.ended("many"), ids_in(p, "t")), ("COMPLETED".into(), "1 2 3 4 5".into()));
+}
+
+fn refusals_are_skipped_only_once_a_record_is_taken(p: &Project) {
+    p.sql("CREATE TABLE t (id INTEGER PRIMARY KEY, CHECK (id > 4))");
+    load_in_pairs(p, "load", &table("t"));
+    p.serve();
+    p.write("in.csv", ids(4));
+    assert_mentions(&failure(p, "none", "load", ""), &["line 2", "refused every record"]);
+    p.write("in.csv", ids(5));
+    assert_eq!((completed(p, "load"), p.count("bt_skips")), ("5 1 0 4 1".into(), 4));
+    p.write("in.csv", "id\n5\n");
+    assert_eq!(p.run("duplicates", "load", ""), "COMPLETED");
+}
+
+fn a_value_that_may_not_reach_a_column_is_never_skipped_for_it(p: &Project) {
+    p.sql("CREATE TABLE t (id INTEGER, cash DECIMAL(9,2), units DECIMAL(9,4))");
+    p.write("in.csv", "id,k,v\n1,C,10.50\n2,U,3.1415\n");
+    let (cash, units) =
+        ("case when :k = 'C' then :v else 0.0 end", "case when :k = 'U' then :v else 0.0 end");
+    load(p, "case", &sql(&format!("insert into t values (:id, {cash}, {units})")));
+    let routed = "insert into t (id, cash) select :id, :v where :k = 'C'; \
+                  insert into t (id, units) select :id, :v where :k = 'U'";
+    load(p, "where", &sql(routed));
+    load(p, "whole", &sql("insert into t (id) select :v where :k = 'X' and :id > 0"));
+    load(p, "keyed", &sql("update t set cash = :v where id = :id"));
+    p.serve();
+    assert_eq!([completed(p, "case"), completed(p, "where")], ["2 2 0 0 1"; 2]);
+    assert_eq!(p.count("t WHERE cash = 10.5 OR units = 3.1415"), 4);
+    // PostgreSQL casts a parameter before it looks at a condition.
+    if p.kind != Kind::Postgres {
+        assert_eq!(completed(p, "whole"), "2 0 2 0 1");
+    }
+    p.write("in.csv", "id,v\n1,1.005\n");
+    assert_mentions(&failure(p, "keyed", "keyed", ""), &["3 decimals"]);
 }

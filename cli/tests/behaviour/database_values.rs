@@ -128,3 +128,12 @@ fn a_set_is_no_key(p: &Project) {
     p.serve();
     assert_mentions(&failure(p, "e", "EXPORT", ""), &["ENUM or SET"]);
 }
+
+on_databases!([mysql]: json_is_no_key);
+
+fn json_is_no_key(p: &Project) {
+    p.sql("CREATE TABLE s (d JSON); INSERT INTO s VALUES ('[1]'), ('[2]'), ('[10]')");
+    chunk(p, "EXPORT", &copy("select d->\"$[0]\" as k from s", "k", INTO_FILE));
+    p.serve();
+    assert_mentions(&failure(p, "e", "EXPORT", ""), &["key 'k' is JSON"]);
+}

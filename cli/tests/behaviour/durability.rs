@@ -9,6 +9,7 @@ on_databases!([postgres]:
     commits_are_durable_whatever_synchronous_commit_says,
     a_load_into_an_unlogged_table_notices_a_crash,
     a_split_notices_a_crash_between_its_tasks,
+    a_reader_of_an_unlogged_table_notices_a_crash,
 );
 
 const READ: &str = "reader = { kind = 'csv', path = 'in.csv' }";
@@ -136,4 +137,46 @@ fn a_split_notices_a_crash_between_its_tasks(p: &Project) {
     p.obey("e", "RESTART", "");
     assert_eq!(p.ended("e"), "FAILED");
     assert_mentions(&p.attempts("e", "message").concat(), &["UNLOGGED table t"]);
+}
+
+fn a_reader_of_an_unlogged_table_notices_a_crash(p: &Project) {
+    let server = Server::start(Kind::Postgres, &[]);
+    let bouncer = server.pgbouncer();
+    let erp = sources(p, &server, &bouncer);
+    erp.sql(
+        "CREATE TABLE parted (id INTEGER) PARTITION BY RANGE (id); \
+         CREATE UNLOGGED TABLE part PARTITION OF parted DEFAULT; \
+         CREATE VIEW v AS SELECT * FROM parted; INSERT INTO v SELECT generate_series(1, 9); \
+         CREATE TABLE logged AS SELECT * FROM v",
+    );
+    p.sql("CREATE TABLE t (id INTEGER)");
+    // The first has no checkpoint yet when the server crashes.
+    let loads = [
+        ("early", "direct", "v", 99),
+        ("late", "pooled", "part", 2),
+        ("safe", "direct", "logged", 2),
+    ];
+    for (name, source, table, count) in loads {
+        let reader =
+            format!("source = '{source}', sql = 'select id + {count}00 as id from {table}'");
+        let keys = format!(
+            "commit_every = {count}\nprocessors = [{GATE}]\nwriter = {{ kind = 'table', table = 't' }}\n\
+             reader = {{ kind = 'sql', {reader}, key = 'id', page_size = 2 }}"
+        );
+        chunk(p, name, &keys);
+    }
+    let gates = [Gate::at(p, 9901), Gate::at(p, 203)];
+    p.serve();
+    for (name, ..) in loads {
+        p.submit(name, name, "");
+    }
+    gates[0].reached();
+    p.wait_for("SELECT count(*) FROM t", "4");
+    crash(&server, &erp);
+    gates.iter().for_each(Gate::open);
+    for name in ["early", "late"] {
+        assert_eq!(p.ended(name), "FAILED");
+        assert_mentions(&p.attempts(name, "message").concat(), &["UNLOGGED table part"]);
+    }
+    assert_eq!(p.ended("safe"), "COMPLETED");
 }

@@ -5,7 +5,8 @@ use super::syntax::SYNTAX;
 use crate::reach::Catalog;
 use crate::script::{Name, Operation};
 
-pub(super) static CATALOG: Catalog = Catalog { write, routines: Some(routines) };
+pub(super) static CATALOG: Catalog =
+    Catalog { unlogged_input: None, write, routines: Some(routines) };
 
 /// Any rollback gives [`INCOMPLETE_ROLLBACK`] once its transaction has changed a table without
 /// transactions, even if there is nothing to undo.

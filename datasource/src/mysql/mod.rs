@@ -314,6 +314,8 @@ fn query_column(column: &MySqlColumn) -> QueryColumn {
         "BIT" => QueryColumn { selected: "{} + 0", ..of("BIGINT UNSIGNED") },
         // This is the driver's name for `tinyint(1)`, which holds any small number.
         "BOOLEAN" => of("TINYINT"),
+        // A literal is compared with it as a JSON string, whatever it spells.
+        "JSON" => QueryColumn { is_misordered: true, ..of("JSON") },
         // The driver shows its flags for these two in no other way.
         name if ["ENUM", "SET"].iter().any(|flag| format!("{info:?}").contains(flag)) => {
             QueryColumn { is_misordered: true, ..of(if name == "ENUM" { name } else { "TEXT" }) }

@@ -27,6 +27,7 @@ pub(super) async fn describe(
         increment: number(2).unwrap_or(1),
         last_value: String::new(),
         may_update: true,
+        has_visible_ids: false,
     }))
 }
 

@@ -4,7 +4,8 @@ use super::syntax::SYNTAX;
 use crate::reach::Catalog;
 use crate::script::{Name, Operation};
 
-pub(super) static CATALOG: Catalog = Catalog { write, routines: Some(routines) };
+pub(super) static CATALOG: Catalog =
+    Catalog { write, routines: Some(routines), unlogged_input: Some(unlogged_input) };
 
 /// Changes whenever the server has emptied its UNLOGGED tables, and not with a clean restart.
 /// Recovery from a crash resets the statistics, and a standby that is promoted begins a timeline.
@@ -74,5 +75,15 @@ fn routines(names: &[Name]) -> String {
         "SELECT 'sql', {BODY} FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace \
          WHERE n.nspname <> 'pg_catalog' AND p.prokind IN ('f', 'p') AND ({})",
         named.join(" OR ")
+    )
+}
+
+/// Planning a query locks all its tables, also those behind views and partitions.
+fn unlogged_input(query: &str) -> String {
+    format!(
+        "SELECT FROM ({query}) AS q LIMIT 0; \
+         SELECT c.oid::regclass::text FROM pg_locks l JOIN pg_class c ON c.oid = l.relation \
+         WHERE l.pid = pg_backend_pid() AND c.relkind = 'r' AND c.relpersistence = 'u' \
+         ORDER BY 1 LIMIT 1"
     )
 }

@@ -26,7 +26,11 @@ const SEQUENCES: &str = "\
         WHERE depth < 32) \
     SELECT o.name, s.seqrelid::regclass, s.seqmin, s.seqmax, s.seqincrement, \
            has_schema_privilege(c.relnamespace, 'USAGE'), has_sequence_privilege(c.oid, 'SELECT'), \
-           has_sequence_privilege(c.oid, 'USAGE'), has_sequence_privilege(c.oid, 'UPDATE') \
+           has_sequence_privilege(c.oid, 'USAGE'), has_sequence_privilege(c.oid, 'UPDATE'), \
+           EXISTS (SELECT FROM pg_attribute a \
+                   JOIN pg_index i ON i.indrelid = a.attrelid AND i.indkey[0] = a.attnum \
+                   WHERE a.attrelid = ? AND a.attname = o.name AND NOT row_security_active(a.attrelid) \
+                   AND has_column_privilege(a.attrelid, a.attnum, 'SELECT')) \
     FROM origin o, \
     LATERAL (SELECT objid FROM pg_depend \
              WHERE classid = 'pg_class'::regclass AND refclassid = classid AND deptype = 'i' \
@@ -62,7 +66,8 @@ pub(super) async fn describe(
             _ => "NULL".to_owned(),
         };
         let (name, range) = (name.to_owned(), min..=max);
-        let sequence = Sequence { name, range, increment, last_value, may_update };
+        let has_visible_ids = row.get(9).text == "t";
+        let sequence = Sequence { name, range, increment, last_value, may_update, has_visible_ids };
         if let Some(column) = table.columns.iter_mut().find(|it| it.name == row.get(0).text) {
             column.sequence = Some(sequence);
         }

@@ -1,8 +1,11 @@
 //! Finds what a script gives to which column, and which parameters get there without arithmetic
 //! that could change their decimals.
 
+mod certainty;
+
 use std::sync::Arc;
 
+use self::certainty::{Certainty, Stored};
 use super::Script;
 use super::changes::{Change, Target};
 use super::parts::{Name, Tokens, after, before, find, identifier, inside};
@@ -35,6 +38,8 @@ pub struct Expression {
     pub whole: Vec<String>,
     /// The parameters that are added or subtracted, as in `balance - :amount`.
     pub terms: Vec<String>,
+    /// The parameters of `whole` and `terms`, and how certainly each reaches the column.
+    stored: Stored,
     /// The parameters that are multiplied, divided or rounded, as in `:amount * 1.19`.
     pub factors: Vec<String>,
     /// All parameters, if there is no sign of arithmetic, as in `upper(:name)`.
@@ -83,7 +88,19 @@ impl Script {
 
 impl Assignments {
     fn new<'a>(Change { verb, targets, clauses }: Change<'a>, aliases: &Aliases<'a>) -> Self {
-        let value = |tokens: Tokens<'a>| Expression::parse(tokens, aliases, &targets);
+        let parse = |tokens: Tokens<'a>, limit: Certainty| {
+            let mut value = Expression::parse(tokens, aliases, &targets);
+            value.stored.iter_mut().for_each(|it| it.1 = it.1.min(limit));
+            value
+        };
+        let of_rows = match verb.is("INSERT REPLACE") {
+            true => certainty::of_clauses(before(clauses, "CONFLICT DUPLICATE")),
+            false => certainty::of_clauses(clauses),
+        };
+        let may_miss = targets.len() > 1 || find(clauses, "UPDATE").is_some();
+        let of_named =
+            if may_miss { certainty::of_clauses(clauses).min(Certainty::Unsure) } else { of_rows };
+        let value = |tokens: Tokens<'a>| parse(tokens, of_rows);
         let inserts = match verb.is("INSERT REPLACE") {
             true => vec![before(clauses, "SET")],
             // These are the clauses of a MERGE.
@@ -111,7 +128,7 @@ impl Assignments {
                 };
                 for (left, right) in pairs {
                     let column = Name::parse(left).filter(|(_, rest)| rest.is_empty());
-                    named.extend(column.map(|(column, _)| (column, value(right))));
+                    named.extend(column.map(|(column, _)| (column, parse(right, of_named))));
                 }
             }
         }
@@ -158,7 +175,7 @@ fn inserted_rows(insert: Tokens<'_>) -> Vec<(Tokens<'_>, Vec<Tokens<'_>>)> {
     if insert[at].is("SELECT") {
         let lists = split(source, "SELECT").split_off(1).into_iter().map(select_list);
         return lists
-            .map(|it| (head, it.into_iter().map(|it| before(it, "AS")).collect()))
+            .map(|it| (head, it.into_iter().map(|it| split_alias(it).0).collect()))
             .collect();
     }
     let rows = split(before(&source[1..], "ON RETURNING AS WHEN"), ",").into_iter();
@@ -168,6 +185,21 @@ fn inserted_rows(insert: Tokens<'_>) -> Vec<(Tokens<'_>, Vec<Tokens<'_>>)> {
 /// The items that follow the word SELECT.
 fn select_list(tokens: Tokens<'_>) -> Vec<Tokens<'_>> {
     split(before(skip(tokens, "ALL DISTINCT"), "FROM WHERE UNION ON RETURNING )"), ",")
+}
+
+/// The value of a select list's item, and the name that it is given, with or without AS.
+fn split_alias(item: Tokens<'_>) -> (Tokens<'_>, Option<String>) {
+    if let Some(name) = after(item, "AS") {
+        return (before(item, "AS"), name.first().and_then(identifier));
+    }
+    let ends_value =
+        |it: &Token<'_>| it.kind == TokenKind::Parameter || it.is(")") || identifier(it).is_some();
+    match item {
+        [.., end, name] if ends_value(end) && !name.is("END") && identifier(name).is_some() => {
+            (&item[..item.len() - 1], identifier(name))
+        }
+        _ => (item, None),
+    }
 }
 
 /// The names in the brackets that the tokens begin with.
@@ -182,8 +214,8 @@ fn aliases(tokens: Tokens<'_>) -> Vec<(String, Tokens<'_>)> {
         let Some([first, rest @ ..]) = inside(&tokens[at..]) else { continue };
         if first.is("SELECT") {
             for item in select_list(rest) {
-                let name = after(item, "AS").and_then(|it| identifier(it.first()?));
-                aliases.extend(name.map(|name| (name, before(item, "AS"))));
+                let (value, name) = split_alias(item);
+                aliases.extend(name.map(|name| (name, value)));
             }
         } else if first.is("VALUES")
             && let Some(row) = inside(skip(rest, "ROW"))
@@ -196,6 +228,20 @@ fn aliases(tokens: Tokens<'_>) -> Vec<(String, Tokens<'_>)> {
 }
 
 impl Expression {
+    /// Whether the column gets the parameter, whole or as a term, from every record.
+    pub fn surely_stores(&self, parameter: &str) -> bool {
+        self.certainty(parameter) == Some(Certainty::Sure)
+    }
+
+    /// Whether the statement gives the parameter to the column only for records that it picks.
+    pub fn routes(&self, parameter: &str) -> bool {
+        self.certainty(parameter) == Some(Certainty::Routed)
+    }
+
+    fn certainty(&self, parameter: &str) -> Option<Certainty> {
+        self.stored.iter().filter(|it| it.0 == parameter).map(|it| it.1).max()
+    }
+
     fn of(kind: ExpressionKind) -> Self {
         Self { kind, ..Self::default() }
     }
@@ -211,7 +257,7 @@ impl Expression {
             _ if tokens.iter().all(is_literal) => ExpressionKind::Literal,
             _ => ExpressionKind::Computed,
         });
-        expression.add(tokens, true, aliases, targets);
+        expression.stored = expression.add(tokens, true, aliases, targets);
         let has_arithmetic = tokens.iter().any(|it| it.is(ARITHMETIC));
         for (at, token) in tokens.iter().enumerate() {
             match token.kind {
@@ -231,9 +277,10 @@ impl Expression {
         is_whole: bool,
         aliases: &Aliases<'_>,
         targets: &[Target],
-    ) {
+    ) -> Stored {
+        let mut stored = Stored::new();
         if find(tokens, "SELECT = < > |").is_some() {
-            return;
+            return stored;
         }
         let terms = split(tokens, "+ -");
         let is_whole = is_whole && terms.len() == 1;
@@ -243,19 +290,21 @@ impl Expression {
             {
                 let list = if is_whole { &mut self.whole } else { &mut self.terms };
                 list.push(name_of(only));
+                stored.push((name_of(only), Certainty::Sure));
             } else if let Some((Name { qualifier, name }, [])) = Name::parse(term) {
                 let is_stored =
                     qualifier.is_some_and(|it| targets.iter().any(|to| to.is_called(&it)));
                 let alias = aliases.iter().find(|it| it.0.eq_ignore_ascii_case(&name));
                 if let Some((_, value)) = alias.filter(|_| !is_stored) {
-                    self.add(value, is_whole, &[], targets);
+                    stored.extend(self.add(value, is_whole, &[], targets));
                 }
             } else {
-                for choice in choices(term) {
-                    self.add(choice, is_whole, aliases, targets);
-                }
+                let each =
+                    choices(term).into_iter().map(|it| self.add(it, is_whole, aliases, targets));
+                stored.extend(certainty::of_choices(term, &each.collect::<Vec<_>>()));
             }
         }
+        stored
     }
 }
 
@@ -337,8 +386,34 @@ mod tests {
                 "b=x b+y",
             ),
             ("update t set a = s.n from (select :x as n) s", "a=x"),
+            ("update t set a = s.n, b = m from (select :x::numeric n, :y m) s", "a=x b=y"),
+            ("insert into t select :x n, abs(:y) m", "a=x b=y"),
         ] {
             assert_eq!(stored(sql), expected, "{sql}");
+        }
+    }
+
+    #[test]
+    fn a_condition_makes_a_parameter_uncertain() {
+        use Certainty::{Routed, Sure, Unsure};
+        for (sql, expected) in [
+            ("insert into t values (coalesce(nullif(:x, ''), :y))", &[Sure, Unsure][..]),
+            ("insert into t values (nullif(:x, 9.999), least(:y, 1))", &[Routed, Unsure]),
+            ("insert into t values (case when :k = 'C' then :x end)", &[Routed]),
+            ("insert into t values (case when :k = 'C' then :x else -:x end)", &[Sure, Sure]),
+            ("insert into t select :x where :k in ('C', 'D')", &[Routed]),
+            ("insert into t values (:x) on conflict (a) do update set b = :y", &[Sure, Unsure]),
+            ("update t set a = :x", &[Sure]),
+            ("update t set a = :x where id = :id and b <> 'C'", &[Unsure]),
+            ("update t set a = :x where id = :id and :k <> 'C'", &[Routed]),
+        ] {
+            let mut script = Script::new(Postgres::SYNTAX, true);
+            script.add(sql, false).unwrap();
+            let Assignments { rows, named, .. } = script.assignments().remove(0);
+            let inserted = rows.into_iter().flat_map(|it| it.values.unwrap());
+            let values = inserted.chain(named.into_iter().map(|it| it.1));
+            let found: Vec<_> = values.flat_map(|it| it.stored).map(|it| it.1).collect();
+            assert_eq!(found, expected, "{sql}");
         }
     }
 

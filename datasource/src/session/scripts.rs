@@ -67,6 +67,23 @@ impl Session {
         self.reset(true, Query { syntax, sql, columns, key, sorted_key_bytes }).await
     }
 
+    /// A table that the query reads, and that a crash of the server empties.
+    pub async fn unlogged_input(&mut self, query: &Query, lock: &Fence) -> Result<Option<String>> {
+        async fn find<B: Backend>(
+            it: &mut B,
+            query: &Query,
+            lock: &Fence,
+        ) -> Result<Option<String>> {
+            let Some(select) = B::CATALOG.unlogged_input else { return Ok(None) };
+            let mut table = None;
+            let each = &mut |row: Row| table = Some(row.get(0).text.to_owned());
+            it.read_page(query, &select(&query.sql), lock, RowSink { columns: &[], each }).await?;
+            Ok(table)
+        }
+        let table = dispatch!(self.start_under(lock).await?, |it| find(it, query, lock))?;
+        self.reset(true, table).await
+    }
+
     /// How many rows the range has, or `None` if a row's key is NULL and so lies in no range.
     pub async fn count_rows(
         &mut self,

@@ -1,5 +1,6 @@
 //! What a writer needs to know of the tables that it changes, and the upkeep of their sequences.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rowcall_record::Row;
@@ -75,6 +76,32 @@ impl Session {
     /// `false` if it may have to move for that, and the login may not move it.
     pub async fn advance_sequence(&mut self, sequence: &Sequence, id: i64) -> Result<bool> {
         dispatch!(self.connection()?, |it| it.advance_sequence(sequence, id))
+    }
+
+    /// Ends the transaction of a chunk that has written nothing, and leaves the commit record alone.
+    pub async fn pass_chunk(&mut self) -> Result<()> {
+        dispatch!(self.connection()?, |it| it
+            .commit_chunk("RELEASE SAVEPOINT rowcall".to_owned()))?;
+        self.finish(())
+    }
+
+    /// Those of the ids that the column has, as a chunk's transaction sees it.
+    pub async fn stored_ids(
+        &mut self,
+        table: &Table,
+        column: &Column,
+        ids: &[i64],
+    ) -> Result<BTreeSet<i64>> {
+        if ids.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let (name, table) = (self.source.syntax.name(&column.name), &table.sql_name);
+        // Without quotes, they could not be compared with a column of text.
+        let list: Vec<_> = ids.iter().map(|id| format!("'{id}'")).collect();
+        let sql =
+            format!("SELECT DISTINCT {name} FROM {table} WHERE {name} IN ({})", list.join(", "));
+        let rows = self.connection()?.select(&sql).await?;
+        Ok(rows.iter().filter_map(|row| Sequence::parse_id(row.get(0).text)).collect())
     }
 
     /// The stored id that the column's sequence would reach last, as a chunk's transaction sees it.

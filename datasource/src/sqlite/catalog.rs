@@ -4,6 +4,7 @@ use super::syntax::SYNTAX;
 use crate::reach::Catalog;
 
 pub(super) static CATALOG: Catalog = Catalog {
+    unlogged_input: None,
     write: |table, _| {
         format!(
             "SELECT 'trigger', '' FROM sqlite_master \

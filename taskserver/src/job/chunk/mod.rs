@@ -156,11 +156,11 @@ impl JobParts {
     }
 
     fn inputs(&self, resources: &Resources) -> Result<Streams> {
-        let (mut streams, context) = (Streams::default(), &resources.target.context);
+        let (mut streams, target) = (Streams::default(), &resources.target);
         for bound @ BoundStream { stream, defined, cache } in &self.readers {
             let (plan, is_own) = (&*defined.plan, defined.plan.is_user_code());
             let params = self.parameters(&stream.properties, is_own);
-            let make = || plan.make(context, &params, resources.reading.as_ref(), None);
+            let make = || plan.make(target, &params, resources.reading.as_ref(), None);
             let built_in =
                 if matches!(plan, ReaderPlan::Files(_)) { classes::MALFORMED } else { &[] };
             let rules = bound.rules(&self.hooks, is_own, built_in);

@@ -183,7 +183,7 @@ impl PartFactory for ChunkSettings {
         };
         let part = self.is_partitioned.then(|| partition::own_part(context.task(), params));
         let reader =
-            plan.readers[0].make(context, params, reading.as_ref(), part.transpose()?.as_ref())?;
+            plan.readers[0].make(target, params, reading.as_ref(), part.transpose()?.as_ref())?;
         let processors = plan.processors.iter().map(|it| it.make(context, params, programs));
         let mut processors = processors.collect::<Result<Vec<_>>>()?;
         let (mapping, writer) = plan.writers[0].make(params, target, false)?;
