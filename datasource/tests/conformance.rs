@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -109,10 +110,15 @@ impl Fixture {
     }
 }
 
+thread_local! {
+    /// The names of locks derive from it, and tests that share a server must not share those.
+    static SALT: u64 = RandomState::new().hash_one(());
+}
+
 fn task(run: i64) -> Task {
     let work = Work {
         node: NodeRef { run, execution: 0, scope: 0, node: 0 },
-        salt: 7,
+        salt: SALT.with(|salt| *salt),
         eventid: "event".into(),
         path: "load".into(),
         name: "LOAD".into(),
