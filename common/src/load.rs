@@ -102,6 +102,24 @@ pub struct EarlierLoad {
     pub replaced_in: u32,
     /// The parameters of the splits whose other values keep their rows.
     pub partial_splits: Vec<Text>,
+    /// The other steps that run the same definition, each with the parameters that differ there.
+    #[serde(skip_serializing_if = "is_default")]
+    pub other_steps: BTreeMap<Text, Vec<Text>>,
+    /// The path of the scope whose `undone_by` step has yet to remove the rows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cleared_in: Option<Text>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub waiver: Option<Waiver>,
+}
+
+/// What has come of an operator's leave to write a load's rows again.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Waiver {
+    /// It was given for this execution, and lapses if the step commits nothing in it.
+    Given(u32),
+    /// The rows no longer stand in a restart's way, but an `undo` still removes them.
+    Used,
 }
 
 impl EarlierLoad {

@@ -11,6 +11,7 @@ on_every_database!(
     a_half_done_load_is_not_written_again,
     an_undo_runs_once_with_the_earlier_keys_and_parameters,
     an_undo_covers_partitions_that_no_longer_exist,
+    replaced_work_has_no_skipped_records,
 );
 on_databases!([sqlite]:
     every_interface_refuses_and_can_write_again,
@@ -25,6 +26,12 @@ on_databases!([sqlite]:
     a_jobs_chunk_step_is_guarded,
     a_jobs_writer_can_be_undone,
     faulty_declarations_are_refused,
+    a_load_counts_as_cleared_only_once_the_step_has_run,
+    each_branch_waits_for_its_own_clearing_step,
+    an_undo_must_spare_other_steps_of_its_task,
+    each_statement_must_spare_the_rest_of_a_split,
+    an_event_fails_if_no_task_undoes_the_rows,
+    write_again_holds_for_one_restart_and_forgets_no_rows,
 );
 on_databases!([postgres]: the_commit_record_tells_what_a_lost_attempt_wrote);
 
@@ -416,4 +423,140 @@ fn faulty_declarations_are_refused(p: &Project) {
     define(p, "FILE", &format!("{BY_KEY}\n{to_file}"));
     let faults = p.rowcall(&["check", "taskdefine.toml"]).exits(1);
     assert_mentions(&faults, &["only one of undo", "undo takes only DELETE", "table or sql"]);
+}
+
+fn a_load_counts_as_cleared_only_once_the_step_has_run(p: &Project) {
+    prepare(p);
+    mend(p);
+    p.sql("CREATE TABLE other (id INTEGER)");
+    p.tasks("[tasks.CLEAR]\nkind = 'sql'\nsql = 'delete from t; delete from other'");
+    define(p, "LOAD", &stamped("undone_by = 'clear'"));
+    let map = p.map("m");
+    map.step("first", "NOOP");
+    map.step("clear", "CLEAR").after("first").splitby("part");
+    map.step("a", "LOAD").after("clear");
+    p.serve();
+    assert_eq!(p.run("e", "m", "day=1,part=x"), "COMPLETED");
+    assert_eq!((restart(p, &["clear", "-p", "part="]), p.count("t")), ("FAILED".into(), 6));
+    assert_mentions(&p.event("e", "message"), &["6 rows", "'clear', has not run", "--write-again"]);
+
+    // A step that has failed may go on, but not be skipped.
+    p.sql("DROP TABLE other");
+    assert_eq!(restart(p, &["clear", "-p", "part=x"]), "FAILED");
+    p.sql("CREATE TABLE other (id INTEGER)");
+    assert_eq!((restart(p, &[]), p.count("t")), ("COMPLETED".into(), 6));
+    p.sql("DROP TABLE other");
+    assert_eq!(restart(p, &["clear", "-p", "part=x"]), "FAILED");
+    p.obey("e", "SKIP", "clear");
+    assert_mentions(&p.order("e", "RESTART", "", ""), &["a has committed 6 rows"]);
+}
+
+fn each_branch_waits_for_its_own_clearing_step(p: &Project) {
+    prepare(p);
+    mend(p);
+    p.tasks("[tasks.CLEAR]\nkind = 'sql'\nsql = 'delete from t where day = :day'");
+    define(p, "LOAD", &stamped("undone_by = 'CLEAR'"));
+    let inner = p.map("inner");
+    inner.step("first", "WORK");
+    inner.step("clear", "CLEAR").after("first");
+    inner.step("load", "LOAD").after("clear");
+    p.map("m").submap("days", "inner").splitby("day");
+    p.serve();
+    assert_eq!(p.run("e", "m", "day=1;2;3"), "COMPLETED");
+    for target in ["days", "days[2]", "days[3]/clear"] {
+        assert_eq!((restart(p, &[target]), p.count("t")), ("COMPLETED".into(), 18));
+    }
+    assert_eq!((restart(p, &["days", "-p", "day=1;2"]), p.count("t")), ("FAILED".into(), 18));
+    assert_mentions(&p.event("e", "message"), &["days/load has committed 6 rows"]);
+}
+
+fn an_undo_must_spare_other_steps_of_its_task(p: &Project) {
+    prepare(p);
+    mend(p);
+    define(p, "LOAD", &stamped("undo = 'delete from t where day = :day'"));
+    for (name, day) in [("same", 1), ("different", 2)] {
+        let map = p.map(name);
+        map.step("a", "LOAD").set("params = 'day=1'");
+        map.step("b", "LOAD").after("a").set(&format!("params = 'day={day}'"));
+    }
+    p.serve();
+    assert_eq!(p.run("e", "same", ""), "COMPLETED");
+    for (target, other) in [("b", "the step a loads"), ("a", "the step b loads")] {
+        assert_eq!((restart(p, &[target]), p.count("t")), ("FAILED".into(), 12));
+        assert_mentions(&p.event("e", "message"), &[other, ":rowcall_path"]);
+    }
+    p.sql("DELETE FROM t");
+    assert_eq!(p.run("f", "different", ""), "COMPLETED");
+    p.obey("f", "RESTART", "a");
+    assert_eq!((p.ended("f"), p.count("t")), ("COMPLETED".into(), 12));
+}
+
+fn each_statement_must_spare_the_rest_of_a_split(p: &Project) {
+    prepare(p);
+    mend(p);
+    define(p, "LOAD", &stamped("undo = 'delete from t; delete from t where day = :day'"));
+    p.map("m").step("a", "LOAD").splitby("day");
+    p.serve();
+    assert_eq!(p.run("e", "m", "day=1;2"), "COMPLETED");
+    assert_eq!((restart(p, &["a[1]"]), p.count("t")), ("FAILED".into(), 12));
+    assert_mentions(&p.event("e", "message"), &["have each statement use"]);
+}
+
+fn an_event_fails_if_no_task_undoes_the_rows(p: &Project) {
+    prepare(p);
+    mend(p);
+    define(p, "LOAD", &stamped(BY_KEY));
+    let map = p.map("m");
+    map.step("first", "NOOP");
+    map.step("a", "LOAD").after("first").splitby("day").runif("go=1");
+    p.serve();
+    assert_eq!(p.run("e", "m", "day=1;2,go=1"), "COMPLETED");
+    for args in [&["first", "-p", "day="][..], &["first", "-p", "go=0"], &[]] {
+        assert_eq!(restart(p, args), "FAILED");
+        assert_mentions(&p.event("e", "message"), &["a has committed 12 rows", "--write-again"]);
+    }
+    assert_eq!((restart(p, &["--write-again"]), p.count("t")), ("COMPLETED".into(), 12));
+    assert_eq!((restart(p, &["first", "-p", "day=3"]), p.count("t")), ("COMPLETED".into(), 6));
+}
+
+fn write_again_holds_for_one_restart_and_forgets_no_rows(p: &Project) {
+    prepare(p);
+    mend(p);
+    define(p, "LOAD", &stamped(""));
+    let map = p.map("m");
+    map.step("first", "WORK");
+    map.step("a", "LOAD").after("first").splitby("day");
+    let servers = p.serve();
+    assert_eq!(p.run("e", "m", "day=1;2"), "COMPLETED");
+    p.fail("e/first");
+    assert_eq!(restart(p, &["first", "--write-again"]), "FAILED");
+    p.mend("e/first");
+    assert_mentions(&p.order("e", "RESTART", "first", ""), &["a has committed 12 rows"]);
+    assert_eq!((restart(p, &["--write-again"]), p.count("t")), ("COMPLETED".into(), 24));
+
+    for server in servers.iter().rev() {
+        server.terminate();
+    }
+    let tasks = p.read("taskdefine.toml");
+    p.write(
+        "taskdefine.toml",
+        tasks.replace("commit_every = 2", &format!("commit_every = 2\n{BY_KEY}")),
+    );
+    let run = |target| {
+        p.rowcall(&["restart", "e", target]).ok();
+        p.rowcall(&["run", "m", "--event-id", "e", "-p", "day=1;2"]).ok();
+        p.count("t")
+    };
+    assert_eq!([run("a[1]"), run("a")], [18, 12]);
+}
+
+fn replaced_work_has_no_skipped_records(p: &Project) {
+    prepare(p);
+    chunk(p, "LOAD", &stamped("skip_limit = 1"));
+    p.serve();
+    let listed = || p.rowcall(&["skipped", "e", "--records"]).ok().matches("five").count();
+    assert_eq!((p.run("e", "LOAD", "day=1"), listed()), ("COMPLETED".into(), 1));
+    assert_eq!((restart(p, &["a", "--write-again"]), listed()), ("COMPLETED".into(), 1));
+    mend(p);
+    assert_eq!((restart(p, &["a", "--write-again"]), listed()), ("COMPLETED".into(), 0));
 }

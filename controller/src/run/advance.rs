@@ -242,6 +242,9 @@ impl Run {
         let change = |of| i32::from(status == Some(of)) - i32::from(old == Some(of));
         scope.running = scope.running.saturating_add_signed(change(NodeStatus::Running));
         scope.held = scope.held.saturating_add_signed(change(NodeStatus::Held));
+        if status == Some(NodeStatus::Completed) {
+            self.forget_cleared_loads(id);
+        }
         if status.is_some_and(NodeStatus::ended_well) {
             self.sequencer.on_node_ended_well(self, id);
         }

@@ -6,15 +6,17 @@
 
 use std::collections::BTreeMap;
 
-use rowcall_common::load::{EarlierLoad, Undo, Undos, describe_rows, ways_forward};
+use rowcall_common::load::{EarlierLoad, Undo, Undos, Waiver, describe_rows, ways_forward};
 use rowcall_common::path::{self, Step};
 use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, Text};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blobs::Spilled;
+use super::left_rows::{awaiting_key, had_its_turn};
 use super::loads::Load;
 use super::node::Node;
+use super::shared_tasks::SharedTasks;
 use super::view::WorkAhead;
 use super::{NodeId, ParsedCommand, ROOT, Result, Run, scope_paths};
 use crate::plan::{Body, Plan, Relation, Rerun};
@@ -27,7 +29,7 @@ const NAMED_STEPS: usize = 3;
 const NOT_REPLACED: u32 = 0;
 
 /// The scopes in memory, by path.
-type ScopeIndex = FxHashMap<Text, u32>;
+pub(super) type ScopeIndex = FxHashMap<Text, u32>;
 
 /// What a path leads to after a restart or a refresh.
 enum Place {
@@ -52,21 +54,27 @@ enum Decision {
 }
 
 /// The path without its split values.
-fn step_of(path: &str) -> Text {
+pub(super) fn step_of(path: &str) -> Text {
     let keys: Vec<_> = path::parse(path).into_iter().flatten().map(|step| step.key).collect();
     keys.join("/").into()
+}
+
+/// Makes one JSON array of two.
+fn join_arrays(first: &str, second: &str) -> String {
+    format!("{},{}", first.trim_end_matches(']'), second.trim_start_matches('['))
 }
 
 impl Run {
     /// The earlier loads of the node's step, as its tasks are given them.
     pub(super) fn earlier_loads_for(&self, id: NodeId) -> Option<Text> {
-        let all = Some(&self.earlier_loads).filter(|all| !all.is_empty())?;
-        all.get(&step_of(&self.path(id))).map(|json| json.value.clone())
+        let keys = self.keys_of_earlier_loads(id);
+        let arrays = keys.iter().map(|key| self.earlier_loads[key].value.clone());
+        arrays.reduce(|all, more| join_arrays(&all, &more).into())
     }
 
     pub(super) fn forget_earlier_loads(&mut self, id: NodeId) {
-        if self.earlier_loads_for(id).is_some() {
-            self.earlier_loads.remove(&step_of(&self.path(id)));
+        for key in self.keys_of_earlier_loads(id) {
+            self.earlier_loads.remove(&key);
             self.note_change(ROOT, 0);
         }
     }
@@ -85,15 +93,14 @@ impl Run {
         let mut by_step = BTreeMap::<Text, Vec<EarlierLoad>>::new();
         for load in loads {
             let is_replaced = load.replaced_in != NOT_REPLACED;
-            let step = if is_replaced { step_of(&load.path) } else { Text::default() };
+            let key = || awaiting_key(&load).unwrap_or_else(|| step_of(&load.path));
+            let step = if is_replaced { key() } else { Text::default() };
             by_step.entry(step).or_default().push(load);
         }
         for (step, loads) in by_step {
             let mut json = serde_json::to_string(&loads).expect("loads are always JSON");
-            if let Some(kept) = self.earlier_loads.get(&step).and_then(|it| it.value.get(1..)) {
-                // Two JSON arrays become one.
-                json.pop();
-                json.extend([",", kept]);
+            if let Some(kept) = self.earlier_loads.get(&step) {
+                json = join_arrays(&json, &kept.value);
             }
             self.earlier_loads.insert(step, Spilled::new(json.into()));
             self.note_change(ROOT, 0);
@@ -135,21 +142,52 @@ impl Run {
         path::parse(&step_of(path)).is_some_and(|steps| self.plan.check_path(&steps).is_ok())
     }
 
-    /// Takes out the kept loads, as those whose steps have yet to run, and the others.
+    /// Whether a load that was to be removed, and whose step has ended well, was passed by unnoticed.
+    pub(super) fn is_left(&self, load: &EarlierLoad, scopes: &ScopeIndex) -> bool {
+        let was_noticed = || match self.place(&load.path, scopes) {
+            Place::Started(id) => self.node(id).is_some_and(had_its_turn),
+            _ => false,
+        };
+        load.replaced_in != NOT_REPLACED && !load.is_unsettled && !was_noticed()
+    }
+
+    /// Takes out the kept loads, as those whose steps have yet to run, and the others. `current` are
+    /// the loads that the nodes had on their own account.
     fn sort_earlier_loads(
         &mut self,
         scopes: &ScopeIndex,
+        current: &[Load],
+        write_again: bool,
     ) -> Result<(Vec<EarlierLoad>, Vec<EarlierLoad>)> {
         let (mut due, mut others) = (Vec::new(), Vec::new());
+        let mut last_written = FxHashMap::<Text, u32>::default();
+        for load in current.iter().map(|it| &it.whole).filter(|it| !it.is_unsettled) {
+            let last = last_written.entry(step_of(&load.path)).or_default();
+            *last = load.generation.max(*last);
+        }
         for mut load in self.take_earlier_loads()? {
             let place = self.place(&load.path, scopes);
+            if let Some(Waiver::Given(execution)) = load.waiver {
+                let last = last_written.get(&step_of(&load.path));
+                load.waiver = last.is_some_and(|it| *it >= execution).then_some(Waiver::Used);
+            }
+            if load.waiver.is_some() && self.partial_splits(&place).is_none() {
+                due.extend(self.take_target_part(&mut load, &place));
+                let is_empty = load.splitby.is_some() && load.values.is_empty();
+                others.extend((!is_empty && load.waiver.is_some()).then_some(load));
+                continue;
+            }
             let stays_finished = match place {
                 Place::Past => load.replaced_in != self.execution || self.has_step(&load.path),
                 Place::Started(id) => self.node(id).is_some_and(Node::ended_well),
                 Place::Unstarted(_) | Place::NewBranch(_) => false,
             };
             if stays_finished {
-                others.push(EarlierLoad { replaced_in: NOT_REPLACED, ..load });
+                let is_owed = load.replaced_in != self.execution && self.is_left(&load, scopes);
+                if write_again || !is_owed {
+                    (load.replaced_in, load.cleared_in) = (NOT_REPLACED, None);
+                }
+                others.push(load);
                 continue;
             }
             let splits = self.partial_splits(&place);
@@ -168,6 +206,26 @@ impl Run {
         Ok((due, others))
     }
 
+    /// Takes from a load that was written again the task that the restart's target makes new work.
+    /// If that is all of it, the load is left without its waiver.
+    fn take_target_part(&self, load: &mut EarlierLoad, place: &Place) -> Option<EarlierLoad> {
+        let Place::Started(id) = *place else { return None };
+        let (target, _) =
+            self.items(id).into_iter().find(|(_, item)| item.generation == self.execution)?;
+        let partial_splits = self.splits_around(Some(id));
+        let mut part = EarlierLoad { replaced_in: self.execution, partial_splits, ..load.clone() };
+        match self.node(id)?.splitkey(target.start) {
+            Some(value) => {
+                let at = load.values.iter().position(|it| *it == value)?;
+                part.rows /= load.values.len() as u64;
+                part.values = vec![load.values.remove(at)];
+                load.rows -= part.rows;
+            }
+            None => load.waiver = None,
+        }
+        Some(part)
+    }
+
     /// Refuses a restart that has just been applied if it would write committed rows again. `before`
     /// are the loads that the run had, `was` is the status that it had, and `undos` is what today's
     /// definitions declare.
@@ -178,7 +236,9 @@ impl Run {
         command: &ParsedCommand,
     ) -> Result {
         let scopes = self.scope_index();
-        let (mut due, mut kept) = self.sort_earlier_loads(&scopes)?;
+        let (mut due, mut kept) = self.sort_earlier_loads(&scopes, &before, command.write_again)?;
+        let shared = SharedTasks::of(before.iter().map(|it| &it.whole).chain(&due).chain(&kept));
+        self.end_waivers();
         // A preview applies a refresh without storing it, and so finds the refresh's loads twice.
         let identity = |it: &EarlierLoad| (it.path.clone(), it.generation, it.is_unsettled);
         let refreshed: FxHashSet<_> =
@@ -200,14 +260,26 @@ impl Run {
             if let Some(undo) = load.origin.definition.as_ref().and_then(|it| undos.get(it)) {
                 load.origin.undo = undo.clone();
             }
-            let is_sure_to_run = |step: &str| match &ahead {
-                Some(ahead) => runs_before(ahead, step, &load.path),
-                None => self.has_new_ancestor(&load.path, step, &scopes),
+            // A step that an earlier restart has made new work may go on from where it was.
+            let is_awaited = load.cleared_in.is_some();
+            load.cleared_in = match (&load.origin.undo, &ahead) {
+                (Undo::Step(step), Some(ahead)) => {
+                    runs_before(ahead, step, &load.path, is_awaited).then(Text::default)
+                }
+                (Undo::Step(step), None) => {
+                    self.scope_of_new_ancestor(&load.path, step, &scopes, is_awaited)
+                }
+                _ => None,
             };
+            if load.waiver.is_some() && load.origin.undo != Undo::Statement {
+                kept.push(EarlierLoad { replaced_in: NOT_REPLACED, cleared_in: None, ..load });
+                continue;
+            }
+            load.waiver = None;
             let decision = match &load.origin.undo {
                 Undo::Needless => continue,
                 Undo::Statement => Decision::HandOn,
-                Undo::Step(step) if is_sure_to_run(step) => Decision::UndoneBy(step.clone()),
+                Undo::Step(step) if load.cleared_in.is_some() => Decision::UndoneBy(step.clone()),
                 _ if command.write_again => Decision::WriteAgain,
                 _ if load.is_unsettled => Decision::HandOn,
                 _ => Decision::Refuse,
@@ -221,7 +293,15 @@ impl Run {
                 }
             }
             match decision {
-                Decision::HandOn if is_due => kept.push(load),
+                Decision::HandOn if is_due && load.origin.undo == Undo::Statement => {
+                    let other_steps = shared.others(&load, ahead.is_none().then_some(&*self.plan));
+                    kept.push(EarlierLoad { other_steps, ..load });
+                }
+                Decision::HandOn | Decision::UndoneBy(_) if is_due => kept.push(load),
+                Decision::WriteAgain if is_due && !load.is_unsettled => {
+                    let waiver = Some(Waiver::Given(self.execution));
+                    kept.push(EarlierLoad { replaced_in: NOT_REPLACED, waiver, ..load });
+                }
                 Decision::WriteAgain if !is_due => self.waive(&load.path, &scopes),
                 _ => {}
             }
@@ -253,13 +333,23 @@ impl Run {
         }
     }
 
+    /// `--write-again` holds for the restart that it was given to.
+    fn end_waivers(&mut self) {
+        for id in self.node_ids() {
+            let written = self.node(id).and_then(|node| node.state.written.as_ref());
+            if written.is_some_and(|written| written.is_waived) {
+                self.edit(id).state.written.iter_mut().for_each(|it| it.is_waived = false);
+            }
+        }
+    }
+
     fn waive(&mut self, path: &str, scopes: &ScopeIndex) {
         if let Place::Started(id) = self.place(path, scopes) {
             self.edit(id).state.written.get_or_insert_default().is_waived = true;
         }
     }
 
-    fn scope_index(&self) -> ScopeIndex {
+    pub(super) fn scope_index(&self) -> ScopeIndex {
         self.scopes.values().map(|scope| (scope.path.clone(), scope.id)).collect()
     }
 
@@ -304,7 +394,7 @@ impl Run {
         }
     }
 
-    fn parent_of(&self, id: NodeId) -> Option<NodeId> {
+    pub(super) fn parent_of(&self, id: NodeId) -> Option<NodeId> {
         self.scope(id.scope).parent.map(|parent| parent.node)
     }
 
@@ -330,20 +420,27 @@ impl Run {
         Some(EarlierLoad { partial_splits: self.splits_around(Some(id)), ..part })
     }
 
-    /// Whether a step or task of this name has yet to run, and to succeed, before the node can start.
-    fn has_new_ancestor(&self, path: &str, name: &str, scopes: &ScopeIndex) -> bool {
+    /// The path of the scope in which a step or task of this name has yet to run before the node can
+    /// start.
+    fn scope_of_new_ancestor(
+        &self,
+        path: &str,
+        name: &str,
+        scopes: &ScopeIndex,
+        may_have_begun: bool,
+    ) -> Option<Text> {
         let is_certain = |relation: &Relation| {
             let may_fail = matches!(relation.body, Body::Task(node)
                 if self.plan.nodes[node as usize].rerun == Rerun::Ignore);
             relation.runif.is_none() && !may_fail
         };
         let mut map = self.plan.root();
-        for (step, scope) in Self::steps_in_scopes(path, scopes) {
+        let paths = [String::new()].into_iter().chain(scope_paths(&path::parse(path)?));
+        for ((step, scope), scope_path) in
+            Self::steps_in_scopes(path, scopes).into_iter().zip(paths)
+        {
             // A finally node runs whether or not the steps before it have.
-            let Some(position) = map.position(&step.key).filter(|it| *it < map.first_finally)
-            else {
-                return false;
-            };
+            let position = map.position(&step.key).filter(|it| *it < map.first_finally)?;
             let is_ancestor = map.reach(&[position], |relation| &relation.parents);
             let is_found =
                 (0..).zip(&map.relations).zip(is_ancestor).any(|((at, it), is_before)| {
@@ -351,14 +448,16 @@ impl Run {
                     is_before
                         && (it.key == path::escape(name).as_ref() || self.plan.name_of(it) == name)
                         && is_certain(it)
-                        && node.is_none_or(|node| node.status.is_none())
+                        && node.is_none_or(|node| {
+                            node.status.is_none() || (may_have_begun && !node.ended_well())
+                        })
                 });
             match map.relations[position as usize].body {
                 Body::Map(inner) if !is_found => map = &self.plan.maps[inner as usize],
-                _ => return is_found,
+                _ => return is_found.then(|| scope_path.into()),
             }
         }
-        false
+        None
     }
 
     /// Adds what the restart does about earlier loads to the work that is nearest to each.
@@ -385,10 +484,12 @@ fn added_tasks(old: &Plan, new: &Plan) -> FxHashSet<Text> {
 }
 
 /// Whether a job would run a step or task of this name from its start, before the step at `path`.
-fn runs_before(ahead: &[WorkAhead], name: &str, path: &str) -> bool {
+fn runs_before(ahead: &[WorkAhead], name: &str, path: &str, may_have_begun: bool) -> bool {
     let mut before = ahead.iter().take_while(|it| it.path != path);
-    before
-        .any(|it| it.left.is_none() && (it.path == path::escape(name).as_ref() || it.name == name))
+    before.any(|it| {
+        (may_have_begun || it.left.is_none())
+            && (it.path == path::escape(name).as_ref() || it.name == name)
+    })
 }
 
 fn note(((decision, _), (rows, load)): ((Decision, Text), (u64, EarlierLoad))) -> (Text, String) {

@@ -137,3 +137,10 @@ fn leads_to_equal_name<'a>(tokens: impl Iterator<Item = &'a Token<'a>>) -> bool 
     ["=", "!=", "=!", "<>", "><", "<=>", ">=<"].contains(&&*operator)
         && tokens.next().is_some_and(is_name)
 }
+
+impl super::Script {
+    /// Whether each statement has a parameter whose name passes the test.
+    pub fn all_statements_use(&self, test: impl Fn(&str) -> bool) -> bool {
+        self.statements.iter().all(|it| it.parameters.iter().any(|it| test(&it.name)))
+    }
+}

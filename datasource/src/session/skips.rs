@@ -124,6 +124,25 @@ impl Session {
         }
     }
 
+    /// Deletes the records that these tasks skipped.
+    pub async fn delete_skipped(&mut self, tasks: &[CommitKey]) -> Result<()> {
+        for task in tasks {
+            let connection = self.start().await?;
+            if let Some(table) = connection.find_commit_table(false).await? {
+                let rows = format!("FROM {} WHERE {}", skips_table(&table), task.condition());
+                match connection.select(&format!("SELECT number {rows} LIMIT 1")).await {
+                    // A task that skips nothing needs neither the table nor a right to it.
+                    Err(it) if matches!(it.class(), ErrorClass::NoTable | ErrorClass::Denied) => {}
+                    Err(error) => return Err(error),
+                    Ok(found) if found.is_empty() => {}
+                    Ok(_) => connection.commit_at_once(&format!("DELETE {rows}")).await?,
+                }
+            }
+            self.finish(())?;
+        }
+        Ok(())
+    }
+
     /// Deletes the commit records and skipped records of one or more events, in batches.
     pub async fn delete_commit_records(&mut self, run_keys: &[&str]) -> Result<()> {
         let keys: Vec<_> = run_keys.iter().map(|key| self.source.syntax.string(key)).collect();

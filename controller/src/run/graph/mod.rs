@@ -38,6 +38,10 @@ impl Sequencer for GraphSequencer {
     }
 
     fn review_scope(&self, run: &mut Run, id: u32, _: Timestamp) -> Option<EventStatus> {
+        let is_through = id == ROOT && run.scope(id).remaining == 0;
+        if is_through && run.halt.is_none() && !run.earlier_loads.is_empty() {
+            run.fail_if_rows_are_left();
+        }
         let scope = run.scope(id);
         match run.halt {
             Some(halt) if scope.remaining == 0 && id == ROOT => Some(halt.status()),

@@ -3,6 +3,7 @@
 use rowcall_common::job::BatchStatus;
 use rowcall_common::load::{EarlierLoad, Undo};
 
+use crate::run::shared_tasks::SharedTasks;
 use crate::run::{NodeId, Run};
 
 impl Run {
@@ -28,7 +29,12 @@ impl Run {
             Undo::Step(name) => !has_run_since(name),
             Undo::Statement | Undo::Undeclared => true,
         });
-        let left = left.map(|load| EarlierLoad { replaced_in: self.execution, ..load }).collect();
+        let mut left: Vec<_> =
+            left.map(|load| EarlierLoad { replaced_in: self.execution, ..load }).collect();
+        if left.iter().any(|load| load.origin.undo == Undo::Statement) {
+            let shared = SharedTasks::of(self.loads().iter().map(|load| &load.whole));
+            left.iter_mut().for_each(|load| load.other_steps = shared.others(load, None));
+        }
         self.add_earlier_loads(left);
     }
 }

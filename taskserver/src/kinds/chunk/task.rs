@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::atomic;
-use super::undo::{LoadPlan, stored_rows};
+use super::undo::{LoadPlan, delete_skipped, replaced_keys, stored_rows};
 use crate::attempt::{Attempt, AttemptResult, panic_message};
 use crate::kinds::fencing::{self, RaiseError, RecordLoss};
 use crate::kinds::{PipedProgram, ServerContext, TaskKind};
@@ -304,6 +304,11 @@ impl Tries<'_> {
             run_blocking(&self.host.user_runtime, move || load.undo_earlier(&target, &earlier))
                 .await?;
             self.has_undone = true;
+        }
+        let keys = replaced_keys(&self.attempt.task);
+        if !keys.is_empty() {
+            let target = BlockingSession { fence: fence.clone(), ..self.target.clone() };
+            run_blocking(&self.host.user_runtime, move || delete_skipped(&target, &keys)).await?;
         }
         Ok(())
     }

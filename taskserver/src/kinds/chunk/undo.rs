@@ -1,6 +1,7 @@
 //! `undo`, `undone_by` and `idempotent`: what a load does about the rows of its earlier runs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::slice;
 use std::sync::Arc;
 
 use rowcall_chunk::step::Checkpoint;
@@ -10,7 +11,7 @@ use rowcall_common::load::{
 };
 use rowcall_common::params::underscored;
 use rowcall_common::progress::Counts;
-use rowcall_common::task::{PATH_PARAM, TASK_KEY_PARAM, Task};
+use rowcall_common::task::{AttemptSpec, PATH_PARAM, TASK_KEY_PARAM, Task};
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text, path};
 use rowcall_config::FileError;
@@ -100,6 +101,16 @@ impl LoadPlan {
         }
         for (execution, loads) in by_restart.into_iter().rev() {
             let rows = describe_rows(count_rows(&loads));
+            if let Some(load) = loads.iter().find(|it| it.cleared_in.is_some())
+                && let Undo::Step(step) = &load.origin.undo
+            {
+                fail!(
+                    "an earlier run of this step has committed {rows}, and its `undone_by`, {}, has \
+                     not run whole since. To go forward: {}",
+                    quoted(step),
+                    ways_forward(self.definition.as_deref())
+                );
+            }
             let Some(script) = &self.script else {
                 fail!(
                     "an earlier run of this step has committed {rows}, which it would write again. \
@@ -113,6 +124,8 @@ impl LoadPlan {
                     fault => Fault::fatal(format!("undo: {fault}")),
                 });
             if has_run? {
+                let tasks = loads.iter().flat_map(|it| it.tasks(target.context.task()));
+                delete_skipped(target, &tasks.map(|it| CommitKey::of(&it)).collect::<Vec<_>>())?;
                 target.context.print(&format!("undo has run, for {rows} written earlier\n"));
             }
         }
@@ -198,20 +211,44 @@ fn values(script: &Script, earlier: &Task) -> Result<Vec<Text>> {
     script.parameters().map(value).collect()
 }
 
-/// Fails if the script would also remove the rows of tasks that do not run again.
+/// Fails if one of the statements would also remove the rows of other tasks.
 fn check_reach(script: &Script, load: &EarlierLoad) -> Result<()> {
-    let uses = |name: &str| {
-        script.parameters().any(|it| it == name || *it == underscored(name, char::is_alphanumeric))
+    let tells_apart = |names: &[Text]| {
+        script.all_statements_use(|used| {
+            let is_named =
+                |it: &Text| *it == *used || underscored(it, char::is_alphanumeric) == used;
+            used == TASK_KEY_PARAM || used == PATH_PARAM || names.iter().any(is_named)
+        })
     };
-    if let Some(name) = load.partial_splits.iter().find(|name| !uses(name))
-        && !uses(TASK_KEY_PARAM)
-        && !uses(PATH_PARAM)
-    {
+    if let Some(name) = load.partial_splits.iter().find(|it| !tells_apart(slice::from_ref(*it))) {
         fail!(
-            "only part of the split by {name} runs again, and the statement would remove the other \
-             parts' rows too; restart the whole split, or have the statement use :{TASK_KEY_PARAM}, \
-             :{PATH_PARAM} or :{name}"
+            "only part of the split by {name} runs again, and a statement would remove the other \
+             parts' rows too; restart the whole split, or have each statement use \
+             :{TASK_KEY_PARAM}, :{PATH_PARAM} or :{name}"
+        );
+    }
+    if let Some((step, _)) = load.other_steps.iter().find(|(_, names)| !tells_apart(names)) {
+        fail!(
+            "the step {step} loads with the same definition, and a statement would remove its rows \
+             too; have each statement use :{TASK_KEY_PARAM}, :{PATH_PARAM} or a parameter that \
+             differs between the steps, or replace `undo` with an `undone_by` step before both"
         );
     }
     Ok(())
+}
+
+/// The keys under which the task ran before restarts made it new work.
+pub(super) fn replaced_keys(task: &Task) -> Vec<CommitKey> {
+    let key = |generation| {
+        let spec = AttemptSpec { generation, ..task.spec.clone() };
+        CommitKey::of(&Task { work: task.work.clone(), spec })
+    };
+    (1..task.spec.generation).map(key).collect()
+}
+
+/// Deletes the skipped records of replaced work, which would be booked twice if they were mended and
+/// loaded.
+pub(super) fn delete_skipped(target: &BlockingSession, keys: &[CommitKey]) -> Result<()> {
+    let _turn = target.wait(target.source.write_turn())?;
+    target.call(async |it| it.delete_skipped(keys).await)
 }
