@@ -11,7 +11,7 @@ use crate::fence::{CommitState, Fence, StateChange};
 use crate::outputs::Outputs;
 use crate::query::{Query, QueryColumn};
 use crate::reach::Catalog;
-use crate::script::{Parameter, Script, Statement};
+use crate::script::{Parameter, Script, Statement, decimal_parts};
 use crate::syntax::Syntax;
 use crate::table::{Insert, Sequence, Table, TableName};
 use crate::zone::Timezone;
@@ -192,12 +192,8 @@ impl Call<'_> {
 
     /// The number of digits after the point, if the parameter's value is a plain decimal number.
     pub fn scale(&self, parameter: &Parameter) -> Option<usize> {
-        let text = self.value(parameter);
-        let digits = text.strip_prefix('-').unwrap_or(text);
-        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-        let fits = (1..=35).contains(&whole.len()) && fraction.len() <= 30;
-        (fits && whole.chars().chain(fraction.chars()).all(|c| c.is_ascii_digit()))
-            .then_some(fraction.len())
+        let (_, whole, fraction) = decimal_parts(self.value(parameter))?;
+        (whole.len() <= 35 && fraction.len() <= 30).then_some(fraction.len())
     }
 
     /// Adds the statement's number to the database's error, if the script has several.

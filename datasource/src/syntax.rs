@@ -32,6 +32,10 @@ pub(crate) struct Syntax {
     pub decodes_binary: bool,
     /// Whether a number that is compared with a text column converts the column: 7 finds '007'.
     pub converts_text_to_numbers: bool,
+    /// Whether a string takes the type of what stands beside it, as the `'9.50'` in `a < '9.50'`.
+    pub infers_types: bool,
+    /// The statement that shows whether a DELETE has misread a value, if that need not fail it.
+    pub check_of_delete: Option<&'static str>,
     /// Whether an index serves a condition such as `(a, b) >= (1, 2)`.
     pub indexes_row_comparisons: bool,
     /// Whether the planner may take a closed range of keys for a few rows, and so sort all of it

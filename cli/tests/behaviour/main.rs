@@ -35,6 +35,7 @@ mod console_safety;
 mod crashes;
 mod cron_lines;
 mod damage;
+mod database_parameters;
 mod database_settings;
 mod database_values;
 mod docs;

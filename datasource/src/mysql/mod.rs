@@ -1,6 +1,7 @@
 //! MySQL and MariaDB.
 
 mod catalog;
+mod misreading;
 mod rejection;
 mod sequence;
 mod sorting;
@@ -11,7 +12,6 @@ mod zone;
 
 use std::fmt::Write;
 
-use futures_util::TryStreamExt;
 use rowcall_common::Params;
 use rowcall_record::{ColumnType, Kind, Row};
 use rowcall_schema::Mismatch;
@@ -83,8 +83,7 @@ impl Backend for MySql {
     }
 
     async fn count_changes(&mut self, sql: &str) -> Result<Vec<u64>> {
-        let results = self.0.execute_many(sqlx::raw_sql(AssertSqlSafe(sql)));
-        Ok(results.map_ok(|it| it.rows_affected()).try_collect().await?)
+        self.count_unless_misread(sql).await
     }
 
     async fn fetch(&mut self, sql: &str, mut sink: RowSink<'_>) -> Result<()> {
@@ -277,6 +276,9 @@ impl MySql {
         let looks_back = run.script.statements.iter().any(|it| it.looks_back);
         for call in run.calls() {
             outputs = statement::run(&mut self.0, &call).await.map_err(|it| call.numbered(it))?;
+            if let Some(check) = run.script.check_after(call.statement) {
+                self.count_unless_misread(check).await.map_err(|it| call.numbered(it))?;
+            }
             if notices::are_wanted() && (call.is_last || !looks_back) {
                 let warnings = select(self, "SHOW WARNINGS").await?;
                 let lines =

@@ -25,6 +25,8 @@ pub(super) static SYNTAX: Syntax = Syntax {
     special,
     decodes_binary: true,
     converts_text_to_numbers: true,
+    infers_types: false,
+    check_of_delete: Some("SHOW WARNINGS"),
     indexes_row_comparisons: false,
     misjudges_closed_ranges: false,
     has_delete_limit: true,

@@ -26,7 +26,11 @@ pub(super) async fn run(
     in_transaction: bool,
 ) -> Result<Outputs> {
     let types = parameter_types(connection, call, in_transaction).await?;
-    let sql = call.statement.render(|index, _| format!("CAST(${} AS {})", index + 1, types[index]));
+    let sql = call.statement.render(|index, parameter| {
+        // The server prefers the `round` of a double, which takes 2.5 to 2.
+        let is_exact = parameter.place.is_argument && types[index] == "double precision";
+        format!("CAST(${} AS {})", index + 1, if is_exact { "numeric" } else { &types[index] })
+    });
     let sql = AssertSqlSafe(format!("{label}{sql}")).into_sql_str();
     let query = sqlx::query(sql.clone()).persistent(false);
     let query = call.statement.parameters.iter().fold(query, |q, it| q.bind(call.value(it)));

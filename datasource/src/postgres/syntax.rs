@@ -26,6 +26,8 @@ pub(super) static SYNTAX: Syntax = Syntax {
     special,
     decodes_binary: false,
     converts_text_to_numbers: false,
+    infers_types: true,
+    check_of_delete: None,
     indexes_row_comparisons: true,
     // It does so on a table without statistics.
     misjudges_closed_ranges: true,

@@ -2,7 +2,9 @@
 
 mod assignments;
 mod changes;
+mod numbers;
 mod parts;
+mod place;
 mod usage;
 
 use std::collections::BTreeSet;
@@ -16,7 +18,9 @@ use rowcall_record::{ColumnType, Kind, Row, Value, is_number};
 
 pub use self::assignments::{Assignment, Expression, ExpressionKind};
 pub(crate) use self::changes::{Effects, Operation};
+pub(crate) use self::numbers::decimal_parts;
 pub(crate) use self::parts::Name;
+use self::place::Place;
 pub(crate) use self::usage::Usage;
 use self::usage::{compared_literals, is_matched, is_stored, usage};
 use crate::syntax::Syntax;
@@ -55,6 +59,8 @@ pub(crate) struct Statement {
     calls_routine: bool,
     /// Whether it asks the server about the statement before it.
     pub looks_back: bool,
+    /// Whether it is a DELETE with parameters, which does not ask to ignore errors.
+    deletes_by_value: bool,
 }
 
 #[derive(Debug)]
@@ -62,6 +68,7 @@ pub(crate) struct Parameter {
     pub name: Text,
     at: Range<usize>,
     pub usage: Usage,
+    pub place: Place,
     /// Whether a condition tests it for equality with a column.
     is_matched: bool,
     /// Whether it is by itself the value that a column is given.
@@ -201,9 +208,24 @@ impl Script {
         for statement in &self.statements {
             let sql = statement.render(|index, it| it.literal(self.syntax, value(first + index)));
             script = if script.is_empty() { sql } else { script + ";" + &sql };
+            if let Some(check) = self.check_after(statement) {
+                script.extend([";", check]);
+            }
             first += statement.parameters.len();
         }
         script
+    }
+
+    /// What has to follow the statement to find out whether a value was misread. It must not come
+    /// before a statement that asks about the one before it.
+    pub(crate) fn check_after(&self, statement: &Statement) -> Option<&'static str> {
+        let looks_back = || self.statements.iter().any(|it| it.looks_back);
+        self.syntax.check_of_delete.filter(|_| statement.deletes_by_value && !looks_back())
+    }
+
+    /// How many statements [`Script::with_values`] gives.
+    pub(crate) fn sent_statements(&self) -> usize {
+        self.statements.len() + self.statements.iter().filter_map(|it| self.check_after(it)).count()
     }
 
     /// Where the row begins, if the script is just an INSERT of one row that neither calls nor
@@ -228,12 +250,20 @@ impl Statement {
         let start = first.at.start;
         let parameters = tokens.iter().enumerate();
         let parameters = parameters.filter(|(_, it)| it.kind == TokenKind::Parameter && !has_body);
-        let parameters = parameters.map(|(index, token)| Parameter {
-            name: token.text[1..].trim_matches('"').into(),
-            at: token.at.start - start..token.at.end - start,
-            usage: usage(&tokens[..index], &tokens[index + 1..]),
-            is_matched: is_matched(&tokens[..index], &tokens[index + 1..]),
-            is_stored: is_stored(&tokens[..index], &tokens[index + 1..]),
+        let parameters = parameters.map(|(index, token)| {
+            let place = Place::new(tokens, index);
+            let usage = match usage(&tokens[..index], &tokens[index + 1..]) {
+                Usage::Other | Usage::Threshold if place.wants_number => Usage::Operand,
+                usage => usage,
+            };
+            Parameter {
+                name: token.text[1..].trim_matches('"').into(),
+                at: token.at.start - start..token.at.end - start,
+                usage,
+                place,
+                is_matched: is_matched(&tokens[..index], &tokens[index + 1..]),
+                is_stored: is_stored(&tokens[..index], &tokens[index + 1..]),
+            }
         });
         let keeps_state = |it: &Token<'_>| {
             it.kind == TokenKind::ExecutableComment || it.is(syntax.session_variables)
@@ -252,6 +282,9 @@ impl Statement {
                 || first.is("SET") && last.is("DEFAULT LOCAL"),
             calls_routine: first.is("CALL DO BEGIN"),
             looks_back: tokens.iter().any(|it| it.is("ROW_COUNT FOUND_ROWS DIAGNOSTICS")),
+            deletes_by_value: first.is("DELETE")
+                && tokens.iter().any(|it| it.kind == TokenKind::Parameter)
+                && !tokens.iter().take(4).any(|it| it.is("IGNORE")),
         })
     }
 
@@ -270,6 +303,9 @@ impl Statement {
 
 impl Parameter {
     fn literal(&self, syntax: &Syntax, mut value: Value<'_>) -> String {
+        if let Some(sql) = self.exact_number(syntax, value) {
+            return sql;
+        }
         let is_text = self.is_matched && syntax.converts_text_to_numbers;
         value.kind = match (self.usage, value.kind) {
             (Usage::Other, Kind::Number) if is_text => Kind::Text,

@@ -75,6 +75,7 @@ impl Session {
         let (mut sql, values_offset) = (String::new(), script.values_offset());
         let mut changes = Vec::new();
         for (index, row) in rows.iter().enumerate() {
+            script.check_values(|at| row.get(at))?;
             let filled = script.with_values(|at| row.get(at));
             match values_offset {
                 _ if sql.is_empty() => sql = filled,
@@ -89,7 +90,7 @@ impl Session {
         Ok(match values_offset {
             Some(_) => (rows.len() as u64).saturating_sub(changes.iter().sum()),
             None if script.reports_changes() => {
-                let of_each_row = changes.chunks(script.statements.len());
+                let of_each_row = changes.chunks(script.sent_statements());
                 of_each_row.filter(|counts| counts.iter().all(|it| *it == 0)).count() as u64
             }
             None => 0,

@@ -20,6 +20,7 @@ impl Session {
         params: &Params,
         fence: &Fence,
     ) -> Result<Params> {
+        script.check_params(params)?;
         let run = ScriptRun { script, params, fence, first_row_only: false };
         let connection = self.start_under(fence).await?;
         let table = connection.commit_table().await?;
@@ -48,6 +49,7 @@ impl Session {
     }
 
     async fn read_only(&mut self, run: ScriptRun<'_>) -> Result<Outputs> {
+        run.script.check_params(run.params)?;
         let outputs = dispatch!(self.start_under(run.fence).await?, |it| it.run_read_only(run))?;
         self.reset(run.script.only_changes_rows(), outputs).await
     }
@@ -59,6 +61,7 @@ impl Session {
         params: &Params,
         lock: &Fence,
     ) -> Result<Query> {
+        script.check_params(params)?;
         let values: Vec<_> = script.parameters().map(|name| params.look_up(name)).collect();
         let sql = script.with_values(|index| values[index].map_or("", |it| it).into());
         let all = format!("SELECT * FROM ({sql}) AS q");

@@ -32,6 +32,8 @@ pub(super) static SYNTAX: Syntax = Syntax {
     special: |text, holds| infinity(text).filter(|_| matches!(holds, ColumnType::Float { .. })),
     decodes_binary: false,
     converts_text_to_numbers: false,
+    infers_types: false,
+    check_of_delete: None,
     indexes_row_comparisons: true,
     misjudges_closed_ranges: false,
     has_delete_limit: false,
