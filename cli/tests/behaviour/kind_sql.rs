@@ -26,7 +26,10 @@ on_databases!([postgres, mariadb, mysql]:
     max_connections_makes_tasks_wait,
 );
 on_databases!([mariadb, mysql]: a_table_without_transactions_is_never_written_twice);
-on_databases!([sqlite]: a_missing_file_is_not_made_up, an_unreachable_source_fails_in_the_end);
+on_databases!([sqlite]: a_missing_file_is_not_made_up);
+on_databases!(ignore = "needs a database server: run scripts/test", [sqlite]:
+    an_unreachable_source_fails_in_the_end
+);
 
 const POST: &str = "INSERT INTO ledger VALUES (:n)";
 
