@@ -36,16 +36,10 @@ pub(super) fn is_constant_field(shape: &Shape, name: &str) -> bool {
     field.is_some_and(|field| shape.provenance(field).author == Author::Definition)
 }
 
-/// Whether the database names a key, a column or a value of the record as its reason.
-fn points_at(rejection: &Rejection, record: &Record) -> bool {
-    let Rejection { cause, column, breaks_foreign_key, repeats_key, .. } = rejection;
-    let is_quoted = |text| ['"', '\''].iter().any(|it| cause.contains(&format!("{it}{text}{it}")));
-    let mut fields = record.shape.names.iter().zip(record.row.iter());
-    *breaks_foreign_key
-        || *repeats_key
-        || column.is_some()
-        || fields
-            .any(|(name, value)| !is_constant_field(&record.shape, name) && is_quoted(value.text))
+/// Whether the database names a key or a column as its reason. A value in its message proves nothing,
+/// since the statement may have given that value the wrong type.
+fn points_at_record(rejection: &Rejection) -> bool {
+    rejection.breaks_foreign_key || rejection.repeats_key || rejection.column.is_some()
 }
 
 pub(super) struct DatabaseWriter<S> {
@@ -161,7 +155,7 @@ impl<S: Statements> DatabaseWriter<S> {
         let mut refused = self.isolate(&all, rejection, batch.skips_left)?;
         for (index, item) in batch.kept().enumerate() {
             if let Some(rejection) = refused.remove(&index) {
-                if self.doubt.is_none() && !points_at(&rejection, &item.record) {
+                if self.doubt.is_none() && !points_at_record(&rejection) {
                     self.doubt = Some(format!("{}: {}", item.record.label(), rejection.cause));
                 }
                 let Rejection { cause, category, .. } = rejection;

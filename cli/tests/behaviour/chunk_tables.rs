@@ -412,6 +412,8 @@ fn a_statement_that_fails_for_every_record_loses_none(p: &Project) {
     p.write("in.csv", ids(5));
     load_in_pairs(p, "rate", &sql("insert into t (id, n) values (:id, :id * 1.0 / :rate)"));
     load_in_pairs(p, "day", &sql("insert into t (id, day) values (:id, cast(:day as date))"));
+    let typed = "insert into t (day) values (cast(concat('x', :id) as date))";
+    load_in_pairs(p, "typed", &sql(p.kind.pick("", "insert into t (day) values (:id)", typed)));
     load_in_pairs(p, "many", &sql("insert into t (id, n) values (:id, (select n from rates))"));
     p.serve();
     for map in ["rate", "day", "many"] {
@@ -424,6 +426,7 @@ fn a_statement_that_fails_for_every_record_loses_none(p: &Project) {
         );
     }
     assert_eq!(p.count("t") + p.count("bt_skips"), 0);
+    assert_mentions(&failure(p, "typed", "typed", ""), &["refused every record"]);
     p.sql("DELETE FROM rates WHERE n = 2");
     p.obey("many", "RESTART", "");
     assert_eq!((p.ended("many"), ids_in(p, "t")), ("COMPLETED".into(), "1 2 3 4 5".into()));
