@@ -40,6 +40,12 @@ impl SqlReaderPlan {
         if !script.is_one_query() || key.is_empty() {
             fail!("a reader takes one query, and at least one column as its key");
         }
+        if script.assigns_variable() {
+            fail!(
+                "a reader's query runs many times, so it cannot assign to a variable; for a \
+                 running total, use a window function such as sum(amount) over (order by id)"
+            );
+        }
         let page_size = config.page_size.map_or(PAGE_ROWS, |it| it.max(1) as usize);
         Ok(Self { source, script: Arc::new(script), key, page_size, notation })
     }

@@ -35,7 +35,8 @@ pub struct FileVersion {
     pub id: u64,
     pub length: u64,
     pub modified: SystemTime,
-    /// Differs after any write, even one that sets `modified` back, as `cp -p` does.
+    /// When it arrived or last changed in any way, in seconds and nanoseconds. Unlike `modified`,
+    /// no `cp -p` can set this back.
     pub revision: (i64, i64),
     pub is_folder: bool,
 }

@@ -129,6 +129,20 @@ fn a_set_is_no_key(p: &Project) {
     assert_mentions(&failure(p, "e", "EXPORT", ""), &["ENUM or SET"]);
 }
 
+on_databases!([mariadb, mysql]: a_running_total_needs_a_window_function);
+
+fn a_running_total_needs_a_window_function(p: &Project) {
+    p.sql("CREATE TABLE s (id INT PRIMARY KEY); INSERT INTO s VALUES (1), (2), (3)");
+    let total = |sum: &str| copy(&format!("select id, {sum} as total from s"), "id", INTO_FILE);
+    p.write("a.toml", format!("[tasks.A]\nkind = 'chunk'\n{}", total("@t:=coalesce(@t, 0) + id")));
+    assert_mentions(&p.rowcall(&["check", "a.toml"]).exits(1), &["cannot assign to a variable"]);
+
+    chunk(p, "EXPORT", &total("sum(id) over (order by id)"));
+    p.serve();
+    assert_eq!(p.run("e", "EXPORT", ""), "COMPLETED");
+    assert_eq!(p.read("out.csv"), "id,total\n1,1\n2,3\n3,6\n");
+}
+
 on_databases!([mysql]: json_is_no_key);
 
 fn json_is_no_key(p: &Project) {

@@ -146,6 +146,16 @@ impl Script {
         found
     }
 
+    /// Whether it assigns to a variable of the session, as in MySQL's `@total := @total + amount`.
+    pub fn assigns_variable(&self) -> bool {
+        let assigns = |it: &[Token<'_>]| {
+            it[0].is(self.syntax.session_variables) && it[2].is(":") && it[3].is("=")
+        };
+        self.statements.iter().any(|statement| {
+            tokenize(&statement.text, self.syntax.scan).is_ok_and(|it| it.windows(4).any(assigns))
+        })
+    }
+
     pub fn only_queries(&self) -> bool {
         self.statements.iter().all(|statement| statement.is_query)
     }

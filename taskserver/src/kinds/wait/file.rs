@@ -89,7 +89,7 @@ impl FileWait {
             let Some((marker, marked)) = markers.iter().max_by_key(|it| it.1.modified) else {
                 return Some("the file is there, but its marker is not".to_owned());
             };
-            if let Some((file, _)) = files.iter().find(|it| it.1.modified > marked.modified) {
+            if let Some((file, _)) = files.iter().find(|it| came_after(&it.1, marked)) {
                 return Some(format!(
                     "the marker {} is older than {}, so it does not show that this is complete",
                     marker.name, file.name
@@ -104,6 +104,13 @@ impl FileWait {
             Some(format!("{} is still open for writing in {}", file.name, file.writer()?))
         })
     }
+}
+
+/// A copy can keep the time of its original, so the time of its arrival counts too. A marker may
+/// arrive a little before its files, as when a whole folder is moved.
+fn came_after(file: &FileVersion, marker: &FileVersion) -> bool {
+    const SAME_DELIVERY_SECONDS: i64 = 600;
+    file.modified > marker.modified || file.revision.0 > marker.revision.0 + SAME_DELIVERY_SECONDS
 }
 
 fn identity((file, version): &FileState) -> (&str, &FileVersion) {
@@ -149,5 +156,26 @@ impl<'a> Listing<'a> {
             self.has_named_folder = true;
         }
         Ok(states)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::UNIX_EPOCH;
+
+    use super::*;
+
+    #[test]
+    fn an_old_marker_does_not_cover_a_new_file_that_has_kept_an_older_time() {
+        let version = |modified, arrived| FileVersion {
+            id: 1,
+            length: 0,
+            modified: UNIX_EPOCH + Duration::from_secs(modified),
+            revision: (arrived, 0),
+            is_folder: false,
+        };
+        let marker = version(1000, 1000);
+        assert!(came_after(&version(900, 1000 + 86_400), &marker));
+        assert!(!came_after(&version(900, 1001), &marker));
     }
 }
