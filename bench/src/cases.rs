@@ -2,7 +2,7 @@
 
 use crate::report::Results;
 use crate::rig::Rig;
-use crate::{console, extremes, growth, load, night, rates};
+use crate::{bulk, console, extremes, growth, inserts, load, night, rates};
 
 pub struct Case {
     pub group: &'static str,
@@ -12,19 +12,26 @@ pub struct Case {
 }
 
 pub fn all() -> Vec<Case> {
+    let work = |name, about, run| Case { group: "work", name, about, run };
     let rate = |name, about, run| Case { group: "rates", name, about, run };
     let growth = |name, about, run| Case { group: "growth", name, about, run };
     let chunks = |name, about, run| Case { group: "chunks", name, about, run };
     let console = |name, about, run| Case { group: "console", name, about, run };
     vec![
+        work("sql", "a split of 20,000 sql tasks with one INSERT each", inserts::sql),
+        work("load", "600,000 CSV lines into a table", bulk::load),
+        work("upsert", "the same, upserting into a full table", bulk::upsert),
+        work("update-each", "the same, as one UPDATE for each record", bulk::update_each),
+        work("update", "the same, in the table writer's update mode", bulk::update),
+        work("export", "that table to CSV, by its key", bulk::export),
+        work("job-steps", "a job of 1,000 steps with one INSERT each", inserts::job_steps),
+        work("job-partitions", "the same as 1,000 partitions", inserts::job_partitions),
         rate("graph", "80,000 events of a six-task graph", rates::graph),
         rate("split", "one split of 1,000,000", rates::split),
         rate("events", "200,000 events of one task", rates::events),
         rate("default", "the graph at the default capacity", rates::default_capacity),
         rate("latency", "one graph on an idle system", rates::latency),
         rate("command", "command tasks that run `true`", rates::command),
-        rate("load", "the Echo load of 600,000 lines", load::echo),
-        chunks("longload", "the Echo load of 6,000,000 lines", load::long_echo),
         chunks("jobload", "the Echo load as a JSL chunk step", load::job_echo),
         chunks("parts", "every other reader and writer", load::parts),
         growth(

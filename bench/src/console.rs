@@ -152,7 +152,7 @@ pub fn watchers(rig: &Rig, results: &mut Results) {
         is_done.store(true, Relaxed);
         timing
     });
-    let figure = Figure::new("Graph beside ten open consoles", TASKS).against(GRAPH.name, "0.9");
+    let figure = Figure::new("Graph beside ten open consoles", TASKS).against(GRAPH.name, 0.9);
     results.add(figure, rig.kind, timing.tasks_per_second);
     results.add_highest(MEMORY, rig.kind, usage::peak_megabytes(console.process.pid()));
 }

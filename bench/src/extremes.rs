@@ -31,7 +31,7 @@ pub fn large_parameter(rig: &Rig, results: &mut Results) {
 
 pub fn suspended(rig: &Rig, results: &mut Results) {
     const ALONE: Figure = Figure::new("Controller's CPU for 50,000 events", "s");
-    let beside = Figure::new("The same beside 10,000 suspended ones", "s").against(ALONE.name, "1");
+    let beside = Figure::new("The same beside 10,000 suspended ones", "s").against(ALONE.name, 1.0);
     for (figure, waiting) in [(ALONE, 1), (beside, rig.scaled(10_000))] {
         let bench = rig.bench(Some(CAPACITY));
         bench.insert("later", "one", (waiting, 1), &[("runat", "'2037-01-01 00:00:00'")]);
@@ -50,7 +50,7 @@ pub fn suspended(rig: &Rig, results: &mut Results) {
 
 pub fn long_job(rig: &Rig, results: &mut Results) {
     const SHORT: Figure = Figure::new("Controller's CPU for a job of 250 steps", "s");
-    let long = Figure::new("The same for 1,000 steps", "s").against(SHORT.name, "4");
+    let long = Figure::new("The same for 1,000 steps", "s").against(SHORT.name, 0.25);
     for (figure, steps) in [(SHORT, rig.scaled(250)), (long, rig.scaled(1000))] {
         let bench = rig.bench(None);
         let step = |number: usize| {

@@ -28,7 +28,7 @@ pub fn sleeper() -> ExitCode {
 
 fn add(rig: &Rig, results: &mut Results, name: &'static str, base: Figure, timing: Timing) {
     results.add(
-        Figure::new(name, TASKS).against(base.name, "0.8"),
+        Figure::new(name, TASKS).against(base.name, 0.8),
         rig.kind,
         timing.tasks_per_second,
     );
@@ -162,8 +162,8 @@ pub fn snapshot(rig: &Rig, results: &mut Results) {
         rate = batch.tasks as f64 * 1000.0 / millis(|| bench.await_batch(&batch));
         bench.verify(&batch);
     }
-    let figure = Figure::new("Graph with a snapshot held for five minutes", TASKS)
-        .against(GRAPH.name, "0.5");
+    let figure =
+        Figure::new("Graph with a snapshot held for five minutes", TASKS).against(GRAPH.name, 0.5);
     results.add(figure, rig.kind, rate);
 }
 

@@ -1,26 +1,22 @@
-//! Chunk steps: the Echo load beside the peers', and every other reader and writer.
+//! Chunk steps on a running task server: job XML's, and every reader and writer.
 
 use std::time::{Duration, Instant};
 
+use crate::prices::{COLUMNS, LINES, Prices, ROWS, assignments};
 use crate::report::{Figure, Results};
-use crate::rig::{Bench, Rig};
-use crate::{peers, usage};
+use crate::rig::Rig;
+use crate::usage;
 
-const ROWS: &str = "rows/s";
-const LINES: usize = 600_000;
 const PART_LINES: usize = 200_000;
 
-const GENERATE: &str = include_str!("../../examples/echo/generate.sh");
 const JOB: &str = r#"<job id="job" xmlns="https://jakarta.ee/xml/ns/jakartaee" version="2.0">
   <step id="load"><chunk item-count="1000"><reader ref="lines"/><writer ref="rows"/></chunk></step>
 </job>"#;
 const TABLE: &str = "kind = 'table', table = 'prices'";
-const PRICES: [&str; 5] = ["open", "high", "low", "close", "adj_close"];
 
-/// A project that has the Echo input.
+/// A project that has the Echo input and a controller.
 struct Load<'a> {
-    bench: Bench<'a>,
-    lines: usize,
+    prices: Prices<'a>,
     runs: usize,
 }
 
@@ -31,8 +27,7 @@ struct Timing {
 }
 
 fn file(kind: &str, path: &str) -> String {
-    let names = ["date", "volume"].iter().chain(&PRICES);
-    let fields: Vec<_> = names.map(|name| format!("{{ name = '{name}', width = 11 }}")).collect();
+    let fields = COLUMNS.map(|name| format!("{{ name = '{name}', width = 11 }}"));
     let fields =
         if kind == "fixed" { format!(", fields = [{}]", fields.join(", ")) } else { String::new() };
     format!("kind = '{kind}', path = '{path}'{fields}")
@@ -40,12 +35,9 @@ fn file(kind: &str, path: &str) -> String {
 
 impl<'a> Load<'a> {
     fn new(rig: &'a Rig, lines: usize) -> Self {
-        let (bench, lines) = (rig.bench(None), rig.scaled(lines));
-        let args = ["-c", GENERATE, "generate", &lines.to_string(), "prices.csv"];
-        assert!(bench.program("sh", &args).status().expect("a shell").success());
-        bench.map("load").step("load", "LOAD");
-        bench.controller();
-        Self { bench, lines, runs: 0 }
+        let prices = Prices::new(rig, lines);
+        prices.bench.controller();
+        Self { prices, runs: 0 }
     }
 
     fn time(&mut self, reader: &str, writer: &str, more: &str) -> Timing {
@@ -58,15 +50,15 @@ impl<'a> Load<'a> {
 
     /// Times a map from the INSERT of its event until that shows as completed.
     fn time_map(&mut self, map: &str, definitions: &str) -> Timing {
-        let bench = &self.bench;
+        let bench = &self.prices.bench;
         bench.write("taskdefine.toml", definitions);
         let server = bench.ready_taskserver();
         self.runs += 1;
         let (eventid, start) = (self.runs.to_string(), Instant::now());
         bench.submit(&eventid, map, "");
         bench.await_event(&eventid, Duration::from_millis(10));
-        let rows_per_second = self.lines as f64 / start.elapsed().as_secs_f64();
-        let cpu = usage::cpu_seconds(server.pid()) * 1e6 / self.lines as f64;
+        let rows_per_second = self.prices.lines as f64 / start.elapsed().as_secs_f64();
+        let cpu = usage::cpu_seconds(server.pid()) * 1e6 / self.prices.lines as f64;
         eprintln!(
             "         task server's CPU {cpu:.2} µs a row; {}",
             bench.attempts(&eventid, "message").concat()
@@ -74,65 +66,33 @@ impl<'a> Load<'a> {
         let megabytes = usage::peak_megabytes(server.pid());
         server.terminate().ok();
         assert!(
-            bench.event(&eventid, "outputs").contains(&format!("\"written\":\"{}\"", self.lines))
+            bench
+                .event(&eventid, "outputs")
+                .contains(&format!("\"written\":\"{}\"", self.prices.lines))
         );
         Timing { rows_per_second, megabytes }
     }
 
-    fn create(&self, table: &str, key: &str) {
-        let prices = PRICES.map(|name| format!("{name} DECIMAL(12,2)")).join(", ");
-        self.bench.sql(&format!(
-            "DROP TABLE IF EXISTS {table}; CREATE TABLE {table} (date DATE, {prices}, volume BIGINT {key})"
-        ));
-    }
-
-    /// The volume of line n is 1,000,000 + 7n.
-    fn verify(&self, table: &str) {
-        let n = self.lines;
-        let expected = format!("{n}|{}", 1_000_000 * n + 7 * n * (n + 1) / 2);
-        assert_eq!(
-            self.bench.text(&format!("SELECT COUNT(*), SUM(volume) FROM {table}")),
-            expected
-        );
-    }
-
-    /// Into a new table without an index, as the peers' is.
+    /// Into a new table without an index.
     fn fill_table(&mut self, reader: &str, more: &str) -> Timing {
-        self.create("prices", "");
+        self.prices.create("prices", "");
         let timing = self.time(reader, TABLE, more);
-        self.verify("prices");
+        self.prices.verify_table("prices");
         timing
-    }
-}
-
-pub fn echo(rig: &Rig, results: &mut Results) {
-    let timing = Load::new(rig, LINES).fill_table(&file("csv", "prices.csv"), "");
-    results.add(
-        Figure::new("600,000-line load", ROWS).against("jdbc", "3"),
-        rig.kind,
-        timing.rows_per_second,
-    );
-    results.add_highest(
-        Figure::new("Task server's memory in the load", "MB"),
-        rig.kind,
-        timing.megabytes,
-    );
-    for peer in ["jdbc", "psql-copy"] {
-        peers::time(rig, results, Figure::new(peer, ROWS), "load", LINES, "per_second");
     }
 }
 
 pub fn job_echo(rig: &Rig, results: &mut Results) {
     let (mut load, csv) = (Load::new(rig, LINES), file("csv", "prices.csv"));
-    load.bench.write("job.xml", JOB);
-    load.bench.rowcall(&["apply", "job.xml"]).ok();
+    load.prices.bench.write("job.xml", JOB);
+    load.prices.bench.rowcall(&["apply", "job.xml"]).ok();
     let native = load.fill_table(&csv, "");
-    load.create("prices", "");
+    load.prices.create("prices", "");
     let parts = format!("readers.lines = {{ {csv} }}\nwriters.rows = {{ {TABLE} }}");
     let job = load.time_map("job", &parts);
-    load.verify("prices");
+    load.prices.verify_table("prices");
     let base = Figure::new("The load as a chunk task", ROWS);
-    let as_job = Figure::new("The load as a JSL chunk step", ROWS).against(base.name, "0.9");
+    let as_job = Figure::new("The load as a JSL chunk step", ROWS).against(base.name, 0.9);
     results.add(base, rig.kind, native.rows_per_second);
     results.add(as_job, rig.kind, job.rows_per_second);
     for (name, timing) in [
@@ -141,16 +101,6 @@ pub fn job_echo(rig: &Rig, results: &mut Results) {
     ] {
         results.add_highest(Figure::new(name, "MB"), rig.kind, timing.megabytes);
     }
-}
-
-pub fn long_echo(rig: &Rig, results: &mut Results) {
-    let timing = Load::new(rig, LINES * 10).fill_table(&file("csv", "prices.csv"), "");
-    results.add(Figure::new("6,000,000-line load", ROWS), rig.kind, timing.rows_per_second);
-    results.add_highest(
-        Figure::new("Task server's memory in the long load", "MB"),
-        rig.kind,
-        timing.megabytes,
-    );
 }
 
 pub fn parts(rig: &Rig, results: &mut Results) {
@@ -164,22 +114,21 @@ pub fn parts(rig: &Rig, results: &mut Results) {
         );
     };
     let csv = file("csv", "prices.csv");
-    let values = PRICES.join(", :");
-    let statement =
-        format!("kind = 'sql', sql = 'insert into keyed values (:date, :{values}, :volume)'");
-    let update = "kind = 'sql', sql = 'update keyed set close = :open where volume = :volume'";
-    let select = "processors = [{ kind = 'select', fields = ['open', 'volume'] }]";
+    let values = COLUMNS.join(", :");
+    let statement = format!("kind = 'sql', sql = 'insert into keyed values (:{values})'");
+    let update = format!("update keyed set {} where volume = :volume", assignments(":"));
+    let update = format!("kind = 'sql', sql = '{update}'");
     for (name, writer, anew) in [
         ("CSV to an INSERT statement", statement.as_str(), true),
-        ("CSV to an UPDATE for each record", update, false),
+        ("CSV to an UPDATE for each record", update.as_str(), false),
         ("CSV to a table with a key", "kind = 'table', table = 'keyed'", true),
         ("CSV to a table, upserting", "kind = 'table', table = 'keyed', mode = 'upsert'", false),
     ] {
         if anew {
-            load.create("keyed", "PRIMARY KEY");
+            load.prices.create("keyed", "PRIMARY KEY");
         }
-        add(name, load.time(&csv, writer, if writer == update { select } else { "" }));
-        load.verify("keyed");
+        add(name, load.time(&csv, writer, ""));
+        load.prices.verify_table("keyed");
     }
     let query = "kind = 'sql', sql = 'select * from keyed', key = 'volume'";
     add("Query to XLSX", load.time(query, &file("xlsx", "out.xlsx"), ""));

@@ -2,53 +2,64 @@
 //!
 //! Every measurement has a fresh database, and checks afterwards that all work was done and logged.
 
+mod bulk;
 mod cases;
+mod chart;
 mod console;
 mod extremes;
 mod growth;
+mod inserts;
 mod load;
 mod night;
 mod peers;
+mod prices;
 mod rates;
+mod relay;
 mod report;
 mod rig;
 mod usage;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 use rowcall_testkit::Kind;
 
-use report::Results;
-use rig::Rig;
+use cases::Case;
+use report::{Figure, Results};
+use rig::{Distance, Options, Rig};
+
+const ROUND_TRIP: Figure = Figure::new("SELECT 1", "ms");
 
 /// Times Rowcall and its peers in turns, and prints the medians with their ratios.
 #[derive(Parser)]
 #[command(name = "bench/run")]
 struct Arguments {
-    /// Cases, or the groups `rates`, `growth`, `chunks` and `console`
-    #[arg(default_value = "rates")]
+    /// Cases or groups, as `--list` shows them. With `-far` behind its name, a case has 1 ms more
+    /// in every round trip to the database
+    #[arg(default_value = "work")]
     cases: Vec<String>,
-    /// The folder whose `run` script times the peers; without it, they are left out
-    #[arg(long)]
-    peers: Option<PathBuf>,
     #[arg(long, value_delimiter = ',', default_value = "postgres,mariadb,mysql,sqlite")]
     databases: Vec<Kind>,
     #[arg(long, default_value_t = 3)]
     rounds: usize,
-    /// Multiplies every size, for a quick look
-    #[arg(long, default_value_t = 1.0)]
-    scale: f64,
+    #[command(flatten)]
+    options: Options,
     /// Draws the comparison with the peers into this SVG file
     #[arg(long)]
     chart: Option<PathBuf>,
-    /// Shows the statements that took PostgreSQL longest, which slows it a little
-    #[arg(long)]
-    profile: bool,
     /// Lists the cases
     #[arg(long)]
     list: bool,
+}
+
+/// The cases that a name stands for, each with its distance.
+fn named<'a>(name: &str, all: &'a [Case]) -> Vec<(&'a Case, Distance)> {
+    let (name, distance) =
+        name.strip_suffix("-far").map_or((name, Distance::Near), |name| (name, Distance::Far));
+    let cases = all.iter().filter(|case| name == case.name || name == case.group);
+    cases.map(|case| (case, distance)).collect()
 }
 
 fn main() -> ExitCode {
@@ -57,28 +68,40 @@ fn main() -> ExitCode {
     }
     let arguments = Arguments::parse();
     let all = cases::all();
-    let asks_for = |name: &String, case: &cases::Case| name == case.name || name == case.group;
-    let unknown = arguments.cases.iter().any(|name| !all.iter().any(|case| asks_for(name, case)));
+    let unknown = arguments.cases.iter().any(|name| named(name, &all).is_empty());
     if arguments.list || unknown {
         for case in &all {
-            println!("{:8}{:12}{}", case.group, case.name, case.about);
+            println!("{:8}{:16}{}", case.group, case.name, case.about);
         }
         return ExitCode::from(if unknown { 2 } else { 0 });
     }
-    let chosen: Vec<_> =
-        all.iter().filter(|case| arguments.cases.iter().any(|name| asks_for(name, case))).collect();
-    let mut results = Results::default();
-    for kind in &arguments.databases {
-        let rig = Rig::new(*kind, arguments.scale, arguments.peers.clone(), arguments.profile);
+    let chosen: Vec<_> = arguments.cases.iter().flat_map(|name| named(name, &all)).collect();
+    let (mut results, mut failed) = (Results::default(), Vec::new());
+    for &kind in &arguments.databases {
+        let mut rig = Rig::new(kind, arguments.options.clone());
         for _ in 0..arguments.rounds {
-            for case in &chosen {
-                (case.run)(&rig, &mut results);
+            for &(case, distance) in &chosen {
+                (rig.distance, results.distance) = (distance, distance);
+                if distance == Distance::Far {
+                    // SQLite has no server to be far from.
+                    let Some(millis) = rig.round_trip() else { continue };
+                    results.add(ROUND_TRIP, kind, millis);
+                }
+                // One failure should not cost a long run its other figures.
+                if catch_unwind(AssertUnwindSafe(|| (case.run)(&rig, &mut results))).is_err() {
+                    failed.push(format!("{} on {}", case.name, kind.name()));
+                }
             }
         }
     }
-    print!("{}", results.table(&arguments.databases));
+    print!("{}", results.tables(&arguments.databases));
+    if !failed.is_empty() {
+        println!("\nThese failed, so their figures do not count: {}", failed.join(", "));
+        return ExitCode::FAILURE;
+    }
     if let Some(file) = arguments.chart {
-        std::fs::write(file, results.chart()).expect("the chart's file can be written");
+        let chart = chart::draw(&results.outcomes(&arguments.databases));
+        std::fs::write(file, chart).expect("the chart's file can be written");
     }
     ExitCode::SUCCESS
 }

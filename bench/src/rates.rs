@@ -1,31 +1,26 @@
 //! Rates and latency, each beside the best peer at that work.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rowcall_testkit::{Broker, Server};
 
-use crate::peers;
+use crate::peers::Peer;
 use crate::report::{Figure, Results, median};
 use crate::rig::{CAPACITY, GRAPH_TASKS, Rig};
 
 pub const TASKS: &str = "tasks/s";
-pub const GRAPH: Figure = Figure::new("Six-task graph", TASKS).against("graphile-rs", "2");
-pub const SPLIT: Figure = Figure::new("One split of 1,000,000", TASKS).against("graphile-rs", "4");
-const BROKER: Figure =
-    Figure::new("The graph through the broker", TASKS).against(GRAPH.name, "0.5");
+pub const GRAPH: Figure = Figure::new("Six-task graphs that do nothing", TASKS);
+pub const SPLIT: Figure =
+    Figure::new("A split of tasks that do nothing", TASKS).against("graphile-rs", 4.0);
+const BROKER: Figure = Figure::new("The graph through the broker", TASKS).against(GRAPH.name, 0.5);
 pub const GRAPH_EVENTS: usize = 80_000;
 pub const SPLIT_TASKS: usize = 1_000_000;
-
-fn peer_rate(rig: &Rig, results: &mut Results, peer: &'static str, jobs: usize) {
-    peers::time(rig, results, Figure::new(peer, "jobs/s"), "single", jobs, "per_second");
-}
 
 pub fn time_graph(rig: &Rig, results: &mut Results) {
     let bench = rig.bench(Some(CAPACITY));
     let timing =
         bench.time(&bench.insert("e", "graph", (rig.scaled(GRAPH_EVENTS), GRAPH_TASKS), &[]));
-    results.add(GRAPH, rig.kind, timing.tasks_per_second);
+    results.add_with_cost(GRAPH, rig.kind, timing.tasks_per_second, timing.cost);
     results.add(
         Figure::new("Controller's memory in the graph", "MB"),
         rig.kind,
@@ -35,8 +30,8 @@ pub fn time_graph(rig: &Rig, results: &mut Results) {
 
 pub fn graph(rig: &Rig, results: &mut Results) {
     time_graph(rig, results);
-    peer_rate(rig, results, "graphile-rs", 200_000);
-    peer_rate(rig, results, "graphile", 200_000);
+    Peer::new("graphile-rs", "graphile-rs", GRAPH).goal(2.0).time(rig, results, "single", 200_000);
+    Peer::new("graphile", "graphile", GRAPH).time(rig, results, "single", 200_000);
 }
 
 /// The broker is new, and works off one batch first, for its JVM to compile.
@@ -59,7 +54,7 @@ pub fn graph_through_broker(rig: &Rig, results: &mut Results) {
 pub fn split(rig: &Rig, results: &mut Results) {
     let bench = rig.bench(Some(CAPACITY));
     let timing = bench.time(&bench.insert_split("e", "split", rig.scaled(SPLIT_TASKS)));
-    results.add(SPLIT, rig.kind, timing.tasks_per_second);
+    results.add_with_cost(SPLIT, rig.kind, timing.tasks_per_second, timing.cost);
     results.add(
         Figure::new("Controller's memory in the split", "MB"),
         rig.kind,
@@ -70,21 +65,21 @@ pub fn split(rig: &Rig, results: &mut Results) {
 pub fn events(rig: &Rig, results: &mut Results) {
     let bench = rig.bench(Some(CAPACITY));
     let timing = bench.time(&bench.insert("e", "one", (rig.scaled(200_000), 1), &[]));
-    results.add(
-        Figure::new("One-task events", TASKS).against("pg-boss", "2"),
-        rig.kind,
-        timing.tasks_per_second,
-    );
-    peer_rate(rig, results, "pg-boss", 200_000);
+    let figure = Figure::new("One-task events that do nothing", TASKS);
+    results.add_with_cost(figure, rig.kind, timing.tasks_per_second, timing.cost);
+    drop(bench);
+    for (program, label) in [("pg-boss", "pg-boss"), ("river", "River")] {
+        Peer::new(program, label, figure).goal(2.0).time(rig, results, "single", 200_000);
+    }
 }
 
 pub fn default_capacity(rig: &Rig, results: &mut Results) {
     let bench = rig.bench(None);
     let timing = bench.time(&bench.insert("e", "graph", (rig.scaled(5000), GRAPH_TASKS), &[]));
-    let figure =
-        Figure::new("Graph at the default capacity", TASKS).against("graphile-default", "4");
-    results.add(figure, rig.kind, timing.tasks_per_second);
-    peer_rate(rig, results, "graphile-default", 10_000);
+    let figure = Figure::new("Graphs that do nothing, at the default capacity", TASKS);
+    results.add_with_cost(figure, rig.kind, timing.tasks_per_second, timing.cost);
+    let peer = Peer::new("graphile-default", "graphile-default", figure).goal(4.0);
+    peer.time(rig, results, "single", 10_000);
 }
 
 /// From before a plain INSERT until a query shows `COMPLETED`: back to back, as the peers are
@@ -93,8 +88,7 @@ pub fn latency(rig: &Rig, results: &mut Results) {
     const WARM_UP: usize = 20;
     let bench = rig.bench(None);
     let _processes = (bench.controller(), bench.ready_taskserver());
-    let back_to_back =
-        Figure::new("One graph, INSERT to COMPLETED", "ms").against("pgflow", "0.5 at most");
+    let back_to_back = Figure::new("One graph of tasks that do nothing, INSERT to COMPLETED", "ms");
     let after_pause = Figure::new("The same after a pause", "ms");
     for (prefix, figure, runs, pause) in [("a", back_to_back, 200, 0), ("b", after_pause, 20, 250)]
     {
@@ -120,8 +114,9 @@ pub fn latency(rig: &Rig, results: &mut Results) {
         results.add(figure, rig.kind, median(millis).expect("a run"));
     }
     drop(bench);
-    for peer in ["pgflow", "dbos"] {
-        peers::time(rig, results, Figure::new(peer, "ms"), "dag-latency", 200, "p50_ms");
+    let pgflow = Peer::new("pgflow", "pgflow", back_to_back).goal(2.0).far_goal(2.0);
+    for peer in [pgflow, Peer::new("dbos", "DBOS", back_to_back)] {
+        peer.time(rig, results, "dag-latency", 200);
     }
 }
 
@@ -132,19 +127,12 @@ pub fn command(rig: &Rig, results: &mut Results) {
     bench.tasks("[tasks.TRUE]\nkind = 'command'\nrun = ['true']");
     bench.map("true").step("A", "TRUE").splitby("n");
     let timing = bench.time(&bench.insert_split("e", "true", tasks));
-    results.add(
-        Figure::new("Commands that run true", TASKS).against("xargs", "0.7"),
-        rig.kind,
-        timing.tasks_per_second,
-    );
-    let start = Instant::now();
-    let status = Command::new("sh")
-        .args(["-c", &format!("seq {tasks} | xargs -n 1 -P {SLOTS} true")])
-        .status();
-    assert!(status.expect("a shell").success());
-    results.add(
-        Figure::new("xargs", TASKS),
-        rig.kind,
-        tasks as f64 / start.elapsed().as_secs_f64(),
-    );
+    let figure = Figure::new("Commands that do nothing", TASKS);
+    results.add_with_cost(figure, rig.kind, timing.tasks_per_second, timing.cost);
+    let xargs = Peer::new("xargs", "xargs", figure).goal(0.7);
+    if xargs.is_wanted(rig) {
+        let script = format!("seq {tasks} | xargs -n 1 -P {SLOTS} true");
+        let run = bench.time_whole(&bench.program("sh", &["-c", &script]));
+        xargs.record(results, rig.kind, tasks as f64 / run.seconds, run.cost);
+    }
 }

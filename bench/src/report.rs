@@ -1,16 +1,19 @@
-//! Medians, ratios and the chart.
+//! Medians, ratios and goals, as tables in Markdown.
 
 use std::fmt::Write;
 
 use rowcall_testkit::Kind;
 
-/// One line of the table.
+use crate::rig::Distance;
+use crate::usage::Cost;
+
+/// Something that is measured. More is better if its unit ends in `/s`, and otherwise less.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Figure {
     pub name: &'static str,
     pub unit: &'static str,
-    /// The figure to divide it by, and the ratio that it should reach.
-    pub against: Option<(&'static str, &'static str)>,
+    /// Another figure, and how many times as fast as that this one should be.
+    against: Option<(&'static str, f64)>,
 }
 
 impl Figure {
@@ -18,15 +21,53 @@ impl Figure {
         Self { name, unit, against: None }
     }
 
-    pub const fn against(self, other: &'static str, goal: &'static str) -> Self {
-        Self { against: Some((other, goal)), ..self }
+    pub const fn against(self, other: &'static str, speed: f64) -> Self {
+        Self { against: Some((other, speed)), ..self }
     }
+}
+
+/// The least ratio of speeds at each distance.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Goals {
+    pub near: Option<f64>,
+    pub far: Option<f64>,
+}
+
+#[derive(PartialEq)]
+struct Comparison {
+    work: Figure,
+    other: &'static str,
+    goals: Goals,
+    distance: Distance,
+}
+
+/// A comparison on one database, with its medians.
+pub struct Outcome {
+    pub work: String,
+    pub unit: &'static str,
+    pub kind: Kind,
+    pub own: f64,
+    pub other: &'static str,
+    pub other_value: f64,
+    pub goal: Option<f64>,
+}
+
+/// A figure's name at one distance, on one database.
+type Key = (&'static str, Distance, Kind);
+
+struct Sample {
+    key: Key,
+    value: f64,
+    cost: Option<Cost>,
 }
 
 #[derive(Default)]
 pub struct Results {
-    figures: Vec<Figure>,
-    samples: Vec<(&'static str, Kind, f64)>,
+    /// That of the figures that are added next.
+    pub distance: Distance,
+    figures: Vec<(Figure, Distance)>,
+    comparisons: Vec<Comparison>,
+    samples: Vec<Sample>,
 }
 
 pub fn median(mut values: Vec<f64>) -> Option<f64> {
@@ -35,7 +76,7 @@ pub fn median(mut values: Vec<f64>) -> Option<f64> {
 }
 
 /// Three significant digits, with thousands separated.
-fn rounded(value: f64) -> String {
+pub fn rounded(value: f64) -> String {
     match value {
         ..10.0 => format!("{value:.2}"),
         ..100.0 => format!("{value:.1}"),
@@ -48,81 +89,139 @@ fn rounded(value: f64) -> String {
     }
 }
 
+fn title(name: &str, distance: Distance) -> String {
+    match distance {
+        Distance::Near => name.to_owned(),
+        Distance::Far => format!("With 1 ms: {name}"),
+    }
+}
+
 impl Results {
     pub fn add(&mut self, figure: Figure, kind: Kind, value: f64) {
-        eprintln!("{:9}{:50}{:>10} {}", kind.name(), figure.name, rounded(value), figure.unit);
-        if !self.figures.contains(&figure) {
-            self.figures.push(figure);
-        }
-        self.samples.push((figure.name, kind, value));
+        self.push(figure, kind, value, None);
+    }
+
+    pub fn add_with_cost(&mut self, figure: Figure, kind: Kind, value: f64, cost: Cost) {
+        self.push(figure, kind, value, Some(cost));
     }
 
     /// For a figure that is the highest of its samples, not their median.
     pub fn add_highest(&mut self, figure: Figure, kind: Kind, value: f64) {
-        let highest = self.median(figure.name, kind).unwrap_or(value).max(value);
-        self.samples.retain(|it| it.0 != figure.name || it.1 != kind);
+        let key = (figure.name, self.distance, kind);
+        let highest = self.median(key).unwrap_or(value).max(value);
+        self.samples.retain(|it| it.key != key);
         self.add(figure, kind, highest);
     }
 
-    fn median(&self, name: &str, kind: Kind) -> Option<f64> {
-        median(
-            self.samples.iter().filter(|it| it.0 == name && it.1 == kind).map(|it| it.2).collect(),
-        )
+    fn push(&mut self, figure: Figure, kind: Kind, value: f64, cost: Option<Cost>) {
+        let (name, used) = (title(figure.name, self.distance), cost.map(|it| format!("; {it}")));
+        let (shown, used) = (rounded(value), used.unwrap_or_default());
+        eprintln!("{:9}{name:55}{shown:>10} {}{used}", kind.name(), figure.unit);
+        if !self.figures.contains(&(figure, self.distance)) {
+            self.figures.push((figure, self.distance));
+        }
+        if let Some((other, speed)) = figure.against {
+            self.compare(figure, other, Goals { near: Some(speed), far: None });
+        }
+        self.samples.push(Sample { key: (figure.name, self.distance, kind), value, cost });
     }
 
-    /// Markdown. Ratios are those of the first database.
-    pub fn table(&self, kinds: &[Kind]) -> String {
+    /// Holds the work against another figure, on every database that has both.
+    pub fn compare(&mut self, work: Figure, other: &'static str, goals: Goals) {
+        let comparison = Comparison { work, other, goals, distance: self.distance };
+        if !self.comparisons.contains(&comparison) {
+            self.comparisons.push(comparison);
+        }
+    }
+
+    fn samples(&self, key: Key) -> impl Iterator<Item = &Sample> {
+        self.samples.iter().filter(move |it| it.key == key)
+    }
+
+    fn median(&self, key: Key) -> Option<f64> {
+        median(self.samples(key).map(|it| it.value).collect())
+    }
+
+    pub fn outcomes(&self, kinds: &[Kind]) -> Vec<Outcome> {
+        let outcome = |it: &Comparison, kind| {
+            Some(Outcome {
+                work: title(it.work.name, it.distance),
+                unit: it.work.unit,
+                kind,
+                own: self.median((it.work.name, it.distance, kind))?,
+                other: it.other,
+                other_value: self.median((it.other, it.distance, kind))?,
+                goal: if it.distance == Distance::Far { it.goals.far } else { it.goals.near },
+            })
+        };
+        let on = |kind: Kind| self.comparisons.iter().filter_map(move |it| outcome(it, kind));
+        kinds.iter().copied().flat_map(on).collect()
+    }
+
+    /// All figures, what the runs used, and last the comparisons.
+    pub fn tables(&self, kinds: &[Kind]) -> String {
         let names: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();
-        let mut table = format!("| Figure | Unit | {} | Ratio | Goal |\n", names.join(" | "));
-        table += &format!("|---|---|{}---|---|\n", "--:|".repeat(kinds.len()));
-        for Figure { name, unit, against } in &self.figures {
-            let cells: Vec<_> = kinds
-                .iter()
-                .map(|kind| self.median(name, *kind).map(rounded).unwrap_or_default())
-                .collect();
-            let ratio = against.and_then(|(other, goal)| {
-                let ratio = self.median(name, kinds[0])? / self.median(other, kinds[0])?;
-                Some((format!("{ratio:.2} × {other}"), goal))
-            });
-            let (ratio, goal) = ratio.unwrap_or_default();
-            let _ =
-                writeln!(table, "| {name} | {unit} | {} | {ratio} | {goal} |", cells.join(" | "));
-        }
-        table
+        let figures = format!(
+            "| Figure | Unit | {} |\n|---|---|{}",
+            names.join(" | "),
+            "--:|".repeat(kinds.len())
+        );
+        let costs = "| Run | Database | Its CPU, s | The database's, s | Peak memory, MB |\n\
+                     |---|---|--:|--:|--:|";
+        let ratios = "| Work | Database | Unit | Rowcall | Compared with | Its figure | Speed | Goal | |\n\
+                      |---|---|---|--:|---|--:|--:|--:|---|";
+        let tables = [
+            (figures.as_str(), self.figure_rows(kinds)),
+            (costs, self.cost_rows(kinds)),
+            (ratios, self.ratio_rows(kinds)),
+        ];
+        let filled = tables.iter().filter(|(_, rows)| !rows.is_empty());
+        filled.map(|(head, rows)| format!("{head}\n{rows}")).collect::<Vec<_>>().join("\n")
     }
 
-    /// A pair of bars for each figure that has one to be held against, on PostgreSQL.
-    pub fn chart(&self) -> String {
-        const WIDTH: f64 = 380.0;
-        let mut body = String::new();
-        let mut top = 8;
-        for Figure { name, unit, against } in &self.figures {
-            let Some((other, _)) = against else { continue };
-            let [Some(own), Some(peer)] = [name, other].map(|it| self.median(it, Kind::Postgres))
-            else {
-                continue;
-            };
-            let _ = writeln!(
-                body,
-                r#"<text x="12" y="{}" font-weight="bold">{name} ({unit})</text>"#,
-                top + 14
-            );
-            for (label, value, colour) in [("Rowcall", own, "#1f6feb"), (*other, peer, "#8c959f")] {
-                top += 20;
-                let width = WIDTH * value / own.max(peer);
-                let _ = writeln!(
-                    body,
-                    r#"<text x="134" y="{y}" text-anchor="end">{label}</text><rect x="140" y="{top}" width="{width:.0}" height="16" fill="{colour}"/><text x="{x:.0}" y="{y}">{value}</text>"#,
-                    y = top + 13,
-                    x = 146.0 + width,
-                    value = rounded(value)
-                );
-            }
-            top += 26;
+    fn figure_rows(&self, kinds: &[Kind]) -> String {
+        let mut rows = String::new();
+        for &(Figure { name, unit, .. }, distance) in &self.figures {
+            let cell = |kind: &Kind| self.median((name, distance, *kind)).map(rounded);
+            let cells: Vec<_> = kinds.iter().map(|kind| cell(kind).unwrap_or_default()).collect();
+            let _ =
+                writeln!(rows, "| {} | {unit} | {} |", title(name, distance), cells.join(" | "));
         }
-        format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"600\" height=\"{top}\" font-family=\"sans-serif\" font-size=\"13\">\n\
-             <rect width=\"600\" height=\"{top}\" fill=\"white\"/>\n{body}</svg>\n"
-        )
+        rows
+    }
+
+    /// The medians of the CPU times, and the highest memory.
+    fn cost_rows(&self, kinds: &[Kind]) -> String {
+        let mut rows = String::new();
+        for &kind in kinds {
+            for &(Figure { name, .. }, distance) in &self.figures {
+                let costs = || self.samples((name, distance, kind)).filter_map(|it| it.cost);
+                let own = median(costs().map(|it| it.cpu_seconds).collect());
+                let database = median(costs().map(|it| it.database_cpu_seconds).collect());
+                let Some((own, database)) = own.zip(database) else { continue };
+                let memory = costs().map(|it| it.megabytes).fold(0.0, f64::max);
+                let (name, kind) = (title(name, distance), kind.name());
+                let _ =
+                    writeln!(rows, "| {name} | {kind} | {own:.2} | {database:.2} | {memory:.0} |");
+            }
+        }
+        rows
+    }
+
+    fn ratio_rows(&self, kinds: &[Kind]) -> String {
+        let mut rows = String::new();
+        for Outcome { work, unit, kind, own, other, other_value, goal } in self.outcomes(kinds) {
+            let speed = if unit.ends_with("/s") { own / other_value } else { other_value / own };
+            let verdict = goal.map_or("", |goal| if speed >= goal { "met" } else { "**missed**" });
+            let _ = writeln!(
+                rows,
+                "| {work} | {} | {unit} | {} | {other} | {} | {speed:.2} | {} | {verdict} |",
+                kind.name(),
+                rounded(own),
+                rounded(other_value),
+                goal.map(|goal| goal.to_string()).unwrap_or_default()
+            );
+        }
+        rows
     }
 }

@@ -1,58 +1,204 @@
 //! A database server, and projects on it whose work can be timed and checked.
 
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rowcall_testkit::{Database, Kind, Process, Project, Server};
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+use rowcall_testkit::{Connection, Database, Kind, Process, Project, Server};
+use tempfile::TempDir;
+use url::Url;
 
-use crate::usage;
+use crate::peers::{DRIVERS, TOOLS};
+use crate::relay;
+use crate::report::median;
+use crate::usage::{self, Cost};
 
 /// The capacity of the task server wherever a case does not say otherwise.
 pub const CAPACITY: usize = 4000;
 
 pub const GRAPH_TASKS: usize = 6;
 
+/// What the relay adds to a round trip.
+const FAR: Duration = Duration::from_millis(1);
+
+/// Whether all connections to the database go through the relay.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Distance {
+    #[default]
+    Near,
+    Far,
+}
+
+#[derive(Args, Clone)]
+pub struct Options {
+    /// The peers to time. `tools` is psql, pgbench, mariadb and xargs, which are the quick ones
+    #[arg(long, value_delimiter = ',', default_value = "all", value_parser = peer_names())]
+    peers: Vec<String>,
+    /// Peers to leave out
+    #[arg(long, value_delimiter = ',', value_parser = peer_names(), hide_possible_values = true)]
+    without: Vec<String>,
+    /// Multiplies every size
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// Shows the statements that took PostgreSQL longest, which slows it a little
+    #[arg(long)]
+    profile: bool,
+    /// Another build of rowcall to time
+    #[arg(long)]
+    rowcall: Option<PathBuf>,
+}
+
+fn peer_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(["all", "none", "tools"].into_iter().chain(TOOLS).chain(DRIVERS))
+}
+
+impl Options {
+    pub fn wants(&self, peer: &str) -> bool {
+        let names_it = |name: &String| {
+            name == peer || name == "all" || name == "tools" && TOOLS.contains(&peer)
+        };
+        self.peers.iter().any(names_it) && !self.without.iter().any(names_it)
+    }
+}
+
 pub struct Rig {
     pub kind: Kind,
-    pub peers: Option<PathBuf>,
-    server: Option<Server>,
-    scale: f64,
-    profile: bool,
+    pub options: Options,
+    pub distance: Distance,
+    /// With the administrator's URL by way of the relay. SQLite has neither.
+    server: Option<(Server, String)>,
+    inputs: TempDir,
+}
+
+/// A program that has run to its end.
+pub struct Run {
+    pub seconds: f64,
+    pub stdout: String,
+    pub cost: Cost,
+}
+
+fn with_relay(server: Server) -> (Server, String) {
+    let mut url = Url::parse(&server.url).expect("a server's URL");
+    let port = relay::start(url.port().expect("a port"), FAR).expect("a free port");
+    url.set_port(Some(port)).expect("a URL with a host");
+    (server, url.into())
 }
 
 impl Rig {
     /// Commits are durable, as each server has them by default. None writes a replication log.
-    pub fn new(kind: Kind, scale: f64, peers: Option<PathBuf>, profile: bool) -> Self {
+    pub fn new(kind: Kind, mut options: Options) -> Self {
+        options.profile &= kind == Kind::Postgres;
         let (buffers, log) = ("--shared-buffers=1GB", "--max-wal-size=4GB");
         let pool = "--innodb-buffer-pool-size=1G";
-        let options: &[&str] = match kind {
+        let settings: &[&str] = match kind {
             Kind::Sqlite => &[],
-            Kind::Postgres if profile => {
+            Kind::Postgres if options.profile => {
                 &[buffers, log, "--shared-preload-libraries=pg_stat_statements"]
             }
             Kind::Postgres => &[buffers, log],
             Kind::MariaDb => &[pool, "--innodb-log-file-size=1G"],
-            Kind::MySql => &[pool, "--innodb-redo-log-capacity=1G", "--skip-log-bin"],
+            Kind::MySql => {
+                &[pool, "--innodb-redo-log-capacity=1G", "--skip-log-bin", "--local-infile"]
+            }
         };
-        let server = (kind != Kind::Sqlite).then(|| Server::start(kind, options));
-        Self { kind, peers, server, scale, profile: profile && kind == Kind::Postgres }
+        let server = (kind != Kind::Sqlite).then(|| with_relay(Server::start(kind, settings)));
+        let inputs = TempDir::with_prefix("rowcall-inputs.").expect("a temporary folder");
+        Self { kind, options, distance: Distance::Near, server, inputs }
     }
 
     pub fn scaled(&self, size: usize) -> usize {
-        (size as f64 * self.scale).ceil() as usize
+        (size as f64 * self.options.scale).ceil() as usize
+    }
+
+    /// A folder for files that several measurements read.
+    pub fn inputs(&self) -> &Path {
+        self.inputs.path()
+    }
+
+    /// The administrator's URL at the present distance.
+    fn server_url(&self) -> Option<&str> {
+        let (server, relayed) = self.server.as_ref()?;
+        Some(if self.distance == Distance::Far { relayed } else { &server.url })
     }
 
     pub fn database(&self) -> Database {
-        self.server.as_ref().map_or_else(|| Database::new(self.kind), Server::database)
+        let on_server = |url| Database::on_server(self.kind, url);
+        self.server_url().map_or_else(|| Database::new(self.kind), on_server)
+    }
+
+    /// The median time of `SELECT 1`, in milliseconds.
+    pub fn round_trip(&self) -> Option<f64> {
+        let session = Connection::new(self.kind, self.server_url()?);
+        let once = |_| {
+            let start = Instant::now();
+            session.sql("SELECT 1");
+            start.elapsed().as_secs_f64() * 1000.0
+        };
+        median((0..100).map(once).collect())
+    }
+
+    /// Runs a program from its start to its exit, under GNU time for its CPU and memory.
+    pub fn time_whole(&self, database: &Connection, program: &Command) -> Run {
+        let mut timed = Command::new("time");
+        timed.args(["-f", "\n%U %S %M"]).arg(program.get_program()).args(program.get_args());
+        timed.current_dir(program.get_current_dir().unwrap_or(Path::new(".")));
+        for (name, value) in program.get_envs() {
+            match value {
+                Some(value) => timed.env(name, value),
+                None => timed.env_remove(name),
+            };
+        }
+        self.prepare(database);
+        let (database_cpu, relay_cpu) = (self.server_cpu_seconds(), usage::own_cpu_seconds());
+        let start = Instant::now();
+        let output = timed.output().expect("GNU time");
+        let seconds = start.elapsed().as_secs_f64();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into_owned());
+        assert!(output.status.success(), "{program:?} failed:\n{stdout}{stderr}");
+        let used = stderr.lines().last().unwrap_or_default().split(' ');
+        let used: Vec<f64> = used.map(|it| it.parse().expect("GNU time's figures")).collect();
+        let cost = Cost {
+            cpu_seconds: used[0] + used[1],
+            database_cpu_seconds: self.server_cpu_seconds() - database_cpu,
+            relay_cpu_seconds: usage::own_cpu_seconds() - relay_cpu,
+            megabytes: used[2] * 1024.0 / 1e6,
+        };
+        self.show_profile(database);
+        Run { seconds, stdout, cost }
+    }
+
+    /// No side should pay for writing out what the one before it has left in the cache.
+    fn prepare(&self, database: &Connection) {
+        if self.kind == Kind::Postgres {
+            database.sql("CHECKPOINT");
+        }
+        if self.options.profile {
+            database.sql(
+                "CREATE EXTENSION IF NOT EXISTS pg_stat_statements; SELECT pg_stat_statements_reset()",
+            );
+        }
+    }
+
+    fn show_profile(&self, database: &Connection) {
+        if self.options.profile {
+            let top = "SELECT round(total_exec_time) || ' ms', calls || ' calls', rows || ' rows', left(query, 110) \
+                       FROM pg_stat_statements ORDER BY total_exec_time DESC LIMIT 12";
+            eprintln!("{}", database.text(top));
+        }
     }
 
     /// A project with the maps `graph`, `one` and `split`, whose tasks do nothing.
     pub fn bench(&self, capacity: Option<usize>) -> Bench<'_> {
-        let program =
-            std::env::current_exe().expect("this program's path").with_file_name("rowcall");
-        let project = Project::on(program, self.database());
+        let program = match &self.options.rowcall {
+            Some(program) => std::path::absolute(program),
+            None => std::env::current_exe().map(|own| own.with_file_name("rowcall")),
+        };
+        let project = Project::on(program.expect("rowcall's path"), self.database());
         project.settings(
             &capacity.map(|it| format!("[taskserver]\ncapacity = {it}")).unwrap_or_default(),
         );
@@ -71,7 +217,7 @@ impl Rig {
         let pid = self
             .server
             .as_ref()
-            .and_then(|server| std::fs::read_to_string(server.path("pid")).ok());
+            .and_then(|(server, _)| std::fs::read_to_string(server.path("pid")).ok());
         pid.and_then(|pid| pid.trim().parse().ok()).map_or(0.0, usage::cpu_seconds)
     }
 }
@@ -100,6 +246,8 @@ pub struct Batch {
 pub struct Timing {
     pub tasks_per_second: f64,
     pub controller_megabytes: f64,
+    /// That of the controller and the task server.
+    pub cost: Cost,
 }
 
 impl Bench<'_> {
@@ -140,16 +288,18 @@ impl Bench<'_> {
         server
     }
 
+    pub fn time_whole(&self, program: &Command) -> Run {
+        self.rig.time_whole(self, program)
+    }
+
     /// Times the batch from the start of the controller, as the peers are from their workers'.
     pub fn time(&self, batch: &Batch) -> Timing {
         if self.kind == Kind::Postgres {
             self.sql("VACUUM ANALYZE");
         }
-        if self.rig.profile {
-            self.sql("CREATE EXTENSION IF NOT EXISTS pg_stat_statements; SELECT pg_stat_statements_reset()");
-        }
+        self.rig.prepare(self);
         let server = self.ready_taskserver();
-        let database_cpu = self.rig.server_cpu_seconds();
+        let (database_cpu, relay_cpu) = (self.rig.server_cpu_seconds(), usage::own_cpu_seconds());
         let start = Instant::now();
         let controller = self.controller();
         self.await_batch(batch);
@@ -165,20 +315,18 @@ impl Bench<'_> {
             "         CPU µs a task: controller {controller_cpu:.1}, task server {server_cpu:.1}, database {database_cpu:.1}"
         );
         let controller_megabytes = usage::peak_megabytes(controller.pid());
-        eprintln!(
-            "         the task server's memory: {:.0} MB",
-            usage::peak_megabytes(server.pid())
-        );
+        let cost = Cost {
+            cpu_seconds: used[0] + used[1],
+            database_cpu_seconds: used[2],
+            relay_cpu_seconds: usage::own_cpu_seconds() - relay_cpu,
+            megabytes: controller_megabytes.max(usage::peak_megabytes(server.pid())),
+        };
         for process in [server, controller] {
             process.terminate().ok();
         }
-        if self.rig.profile {
-            let top = "SELECT round(total_exec_time) || ' ms', calls || ' calls', rows || ' rows', left(query, 110) \
-                       FROM pg_stat_statements ORDER BY total_exec_time DESC LIMIT 12";
-            eprintln!("{}", self.text(top));
-        }
+        self.rig.show_profile(self);
         self.verify(batch);
-        Timing { tasks_per_second: batch.tasks as f64 / seconds, controller_megabytes }
+        Timing { tasks_per_second: batch.tasks as f64 / seconds, controller_megabytes, cost }
     }
 
     /// Waits for the last event, and then for any that were overtaken.
