@@ -55,14 +55,9 @@ pub(crate) async fn with_refresh(
     let is_needed = inspect::needs_refresh(store, &command.eventid, refresh).await?
         && store.find_command(&command).await?.is_none();
     if is_needed || unstored.is_some() {
-        let preview = inspect::preview_restart(
-            store,
-            &command,
-            refresh,
-            unstored,
-            client.settings.declared_undos(),
-        )
-        .await?;
+        let preview =
+            inspect::preview_restart(store, &command, refresh, unstored, client.declared_undos())
+                .await?;
         preview.map_err(|cause| refusal(&command, &cause))?;
     }
     let refresh = is_needed.then(|| Command {

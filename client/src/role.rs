@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use rowcall_common::load::Undos;
 use rowcall_common::text::quoted;
 use rowcall_common::{Text, limits};
 use rowcall_controller::Options;
-use rowcall_store::RelayState;
+use rowcall_datasource::Sources;
+use rowcall_store::{RelayState, default_name};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -66,35 +68,43 @@ impl RoleHandle {
 impl Client {
     /// Starts a controller that leads only while no other wants to.
     pub fn start_temporary_leader(&self) -> RoleHandle {
-        self.start_controller(default_name(), true, None)
+        self.serve(Options {
+            retention: None,
+            is_temporary: true,
+            local_undos: self.declared_undos(),
+            ..self.controller_options(default_name())
+        })
     }
 
-    pub fn start_controller(
-        &self,
-        name: Text,
-        temporary: bool,
-        relay: Option<RelayState>,
-    ) -> RoleHandle {
-        let Self { settings, database } = self;
-        let options = Options {
+    pub fn start_controller(&self, name: Text, relay: Option<RelayState>) -> RoleHandle {
+        self.serve(Options { relaying: relay, ..self.controller_options(name) })
+    }
+
+    /// What this host's task files tell a restart.
+    pub fn declared_undos(&self) -> Undos {
+        Sources::new(&self.settings).declared_undos(&self.settings)
+    }
+
+    fn controller_options(&self, name: Text) -> Options {
+        let settings = &self.settings;
+        Options {
             name,
             capacity: settings.controller.capacity.get(),
             log_tasks: settings.log.tasks,
             alerts_map: settings.alerts.map_id().map(Into::into),
-            retention: settings.controller.retention.filter(|_| !temporary).map(|it| it.0),
-            is_temporary: temporary,
+            retention: settings.controller.retention.map(|it| it.0),
+            is_temporary: false,
             system_properties: settings.controller.system_properties.clone(),
-            relaying: relay,
+            relaying: None,
             publishes: settings.broker.outcomes.is_some(),
             // A controller runs for long, and would go by files that have changed since.
-            local_undos: if temporary { settings.declared_undos() } else { Default::default() },
-        };
-        RoleHandle::start(|stop, _| rowcall_controller::serve(database.clone(), options, stop))
+            local_undos: Undos::new(),
+        }
     }
-}
 
-fn default_name() -> Text {
-    format!("{}-{}", rowcall_store::hostname(), std::process::id()).into()
+    fn serve(&self, options: Options) -> RoleHandle {
+        RoleHandle::start(|stop, _| rowcall_controller::serve(self.database.clone(), options, stop))
+    }
 }
 
 /// Checks the name that was given to this process. Without one, it is `HOST-PID`.

@@ -1,6 +1,6 @@
 //! What keeps a restart from writing a load's rows twice.
 //!
-//! A *load* is a chunk task that inserts rows. It tells the controller how many it has committed.
+//! A *load* is a task that inserts rows. It tells the controller what it has committed.
 //! When a restart makes such a task new work, the controller refuses, or hands the earlier load to
 //! the step's new tasks, which undo it before they write.
 
@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::task::{AttemptSpec, Task, Work};
+use crate::text::quoted;
 use crate::{Params, Text, is_default};
 
 /// Longer values are lists or documents, which identify no rows and would swell the run's state.
@@ -26,7 +27,7 @@ pub enum Undo {
     Statement,
     /// The key `undone_by`.
     Step(Text),
-    /// The key `idempotent`.
+    /// The key `idempotent`, or SQL that inserts no row twice.
     Needless,
 }
 
@@ -42,8 +43,29 @@ impl Undo {
     }
 }
 
+/// What today's definition of a task or a writer tells a restart.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Declaration {
+    pub undo: Undo,
+    /// The parameters that it uses, or `None` if it may use any.
+    pub params: Option<Vec<Text>>,
+}
+
 /// Declarations by the names of their definitions, such as `tasks.LOAD` or `writers.ledger`.
-pub type Undos = BTreeMap<Text, Undo>;
+pub type Undos = BTreeMap<Text, Declaration>;
+
+/// What writes a load's rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LoadKind {
+    /// A writer of the kind `table` or `sql`.
+    #[default]
+    Chunks,
+    /// A writer of the kind `rust`.
+    OwnWriter,
+    /// A `sql` task.
+    Script,
+}
 
 /// What a load ran with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -51,25 +73,63 @@ pub type Undos = BTreeMap<Text, Undo>;
 pub struct LoadOrigin {
     /// This is `None` if no one definition speaks for the load.
     pub definition: Option<Text>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub kind: LoadKind,
     /// What the definition declared then. It counts only if today's definition is not known.
     #[serde(skip_serializing_if = "is_default")]
     pub undo: Undo,
     /// The parameters for an `undo` statement, which a restart's amendments must not change.
     #[serde(skip_serializing_if = "is_default")]
     pub params: Params,
+    /// The [`digest`] of each parameter that is too long to keep.
+    #[serde(skip_serializing_if = "is_default")]
+    pub digests: Params,
 }
 
-/// The parameters that are short enough for a [`LoadOrigin`].
-pub fn kept_params(params: &Params) -> Params {
-    let mut short: Vec<_> = params.iter().filter(|it| it.1.len() <= KEPT_VALUE_BYTES).collect();
-    short.retain(|(name, _)| !name.starts_with('='));
-    short.sort_by_key(|(name, value)| name.len() + value.len());
-    let mut bytes = 0;
-    let kept = short.into_iter().take_while(|(name, value)| {
-        bytes += name.len() + value.len();
-        bytes <= KEPT_PARAMS_BYTES
-    });
-    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+impl LoadOrigin {
+    pub fn with_params(mut self, params: &Params) -> Self {
+        let mut all: Vec<_> = params.iter().filter(|(name, _)| !name.starts_with('=')).collect();
+        all.sort_by_key(|(name, value)| name.len() + value.len());
+        let mut bytes = 0;
+        for (name, value) in all {
+            if value.len() <= KEPT_VALUE_BYTES {
+                bytes += name.len() + value.len();
+            }
+            if value.len() <= KEPT_VALUE_BYTES && bytes <= KEPT_PARAMS_BYTES {
+                self.params.set(name.clone(), value.clone());
+            } else {
+                self.digests.set(name.clone(), digest(value));
+            }
+        }
+        self
+    }
+
+    /// How to run the load anew although it has committed rows.
+    pub fn ways_forward(&self) -> String {
+        let own_way = match self.kind {
+            LoadKind::Chunks => "an `undo` statement that removes the rows",
+            LoadKind::OwnWriter => "`idempotent = true` if its writer can safely repeat",
+            LoadKind::Script => {
+                "a DELETE of the rows before its INSERT, `idempotent = true` if it can safely repeat"
+            }
+        };
+        let declare = self.definition.as_ref().map(|name| {
+            format!(
+                "give [{name}] {own_way}, or an `undone_by` step before it that removes them and \
+                 that the restart also runs (a task server reads these when it starts); or, "
+            )
+        });
+        format!(
+            "{}if the rows are gone or wanted twice, restart with --write-again (`write_again` in \
+             the API, `writeagain = 1` in bt_commands)",
+            declare.unwrap_or_default()
+        )
+    }
+}
+
+/// Tells a long value from others.
+pub fn digest(value: &str) -> Text {
+    blake3::hash(value.as_bytes()).to_hex()[..16].into()
 }
 
 /// What an attempt at a load has found in its commit record.
@@ -90,7 +150,7 @@ pub struct EarlierLoad {
     /// The node's path.
     pub path: Text,
     pub splitby: Option<Text>,
-    /// The tasks' split values. A node that is not split has none.
+    /// The tasks' split values. A node that is not split has none, and neither has a `sql` task's.
     pub values: Vec<Text>,
     pub generation: u32,
     pub origin: LoadOrigin,
@@ -108,6 +168,9 @@ pub struct EarlierLoad {
     /// The path of the scope whose `undone_by` step has yet to remove the rows.
     #[serde(skip_serializing_if = "is_default")]
     pub cleared_in: Option<Text>,
+    /// The parameters that this step uses, or `None` if it may use any.
+    #[serde(skip_serializing_if = "is_default")]
+    pub clearing_params: Option<Vec<Text>>,
     #[serde(skip_serializing_if = "is_default")]
     pub waiver: Option<Waiver>,
 }
@@ -123,6 +186,23 @@ pub enum Waiver {
 }
 
 impl EarlierLoad {
+    /// Why a task that cannot undo this load, of so many rows, fails before it writes.
+    pub fn obstacle(&self, rows: u64) -> String {
+        let cause = match &self.origin.undo {
+            Undo::Step(step) if self.cleared_in.is_some() => format!(
+                "and its `undone_by`, {}, has not run whole since, with the parameters that they \
+                 were written with",
+                quoted(step)
+            ),
+            _ => "which it would write again".to_owned(),
+        };
+        format!(
+            "an earlier run of this step has committed {}, {cause}. To go forward: {}",
+            describe_rows(rows),
+            self.origin.ways_forward()
+        )
+    }
+
     /// The tasks as they were, so that they give their keys and parameters. `successor` is any task
     /// of the same event.
     pub fn tasks<'a>(&'a self, successor: &'a Task) -> impl Iterator<Item = Task> + 'a {
@@ -148,20 +228,4 @@ pub fn describe_rows(rows: u64) -> String {
         1 => "1 row".to_owned(),
         _ => format!("{rows} rows"),
     }
-}
-
-/// How to run a load anew although it has committed rows.
-pub fn ways_forward(definition: Option<&str>) -> String {
-    let declare = definition.map(|name| {
-        format!(
-            "give [{name}] an `undo` statement that removes the rows, or an `undone_by` step \
-             before it that does and that the restart also runs (a task server reads both when it \
-             starts); or, "
-        )
-    });
-    format!(
-        "{}if the rows are gone or wanted twice, restart with --write-again (`write_again` in the \
-         API, `writeagain = 1` in bt_commands)",
-        declare.unwrap_or_default()
-    )
 }

@@ -17,4 +17,5 @@ pub use settings::{
     AlertSettings, ControllerSettings, DEFAULT_FILE, LogFormat, LogSettings, Settings, Source,
     TaskServerSettings,
 };
+pub use undos::UndoKeys;
 pub use variables::Variables;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rowcall_common::Text;
-use rowcall_common::load::{Undo, Undos};
+use rowcall_common::load::Undo;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -12,33 +12,56 @@ use crate::{Document, Settings};
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct TaskFile {
-    tasks: BTreeMap<String, Keys>,
-    writers: BTreeMap<String, Keys>,
+    tasks: BTreeMap<String, UndoKeys>,
+    writers: BTreeMap<String, UndoKeys>,
 }
 
+/// The keys of a task or a writer that matter to a restart.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Keys {
-    kind: String,
+pub struct UndoKeys {
+    pub kind: String,
+    pub source: Option<String>,
+    sql: Option<Sql>,
     undo: Option<IgnoredAny>,
     undone_by: Option<Text>,
     idempotent: bool,
 }
 
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Sql {
+    Text(String),
+    List(Vec<String>),
+}
+
+impl UndoKeys {
+    pub fn undo(&self) -> Undo {
+        Undo::of(self.undo.is_some(), self.undone_by.clone(), self.idempotent)
+    }
+
+    /// The texts of the key `sql`, and whether they are the entries of a list.
+    pub fn sql(&self) -> (&[String], bool) {
+        match &self.sql {
+            None => (&[], false),
+            Some(Sql::Text(text)) => (std::slice::from_ref(text), false),
+            Some(Sql::List(list)) => (list, true),
+        }
+    }
+}
+
 impl Settings {
-    /// What the chunk tasks and writers of the task files declare. This needs none of their
-    /// variables or Rust parts, and passes over a file that it cannot read.
-    pub fn declared_undos(&self) -> Undos {
+    /// The tasks and writers of the task files, by names such as `tasks.LOAD`. This needs none of
+    /// their variables or Rust parts, and passes over a file that it cannot read.
+    pub fn undo_keys(&self) -> Vec<(Text, UndoKeys)> {
         let documents = self.taskserver.task_files.iter().flat_map(|file| Document::read(file));
-        let mut undos = Undos::new();
+        let mut all = Vec::new();
         for file in documents.flat_map(|it| toml::from_str::<TaskFile>(&it.text)) {
-            let tasks = file.tasks.into_iter().filter(|(_, keys)| keys.kind == "chunk");
-            let writers = file.writers.into_iter().map(|it| ("writers", it));
-            for (section, (name, keys)) in tasks.map(|it| ("tasks", it)).chain(writers) {
-                let undo = Undo::of(keys.undo.is_some(), keys.undone_by, keys.idempotent);
-                undos.insert(format!("{section}.{name}").into(), undo);
+            for (section, tables) in [("tasks", file.tasks), ("writers", file.writers)] {
+                let named = |(name, keys)| (Text::from(format!("{section}.{name}")), keys);
+                all.extend(tables.into_iter().map(named));
             }
         }
-        undos
+        all
     }
 }

@@ -191,7 +191,8 @@ pub async fn job(store: &mut Store, eventid: &str) -> Result<Option<JobView>> {
 async fn view_context(store: &mut Store, with_tasks: bool) -> Result<ViewContext> {
     let now = store.read_clock().await?;
     let mut servers = store.live_servers().await?;
-    servers.retain(|row| now - row.last_heartbeat < row.server.lease);
+    let latest = store.heartbeat_time(&servers, now).await?;
+    servers.retain(|row| latest - row.last_heartbeat < row.server.lease);
     let holder = store.lease().await?.holder;
     let has_leader = servers.iter().any(|row| Some(&row.server.id) == holder.as_ref());
     servers.retain(|row| row.server.role == Role::TaskServer);

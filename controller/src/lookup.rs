@@ -155,9 +155,9 @@ async fn served_undos(store: &mut Store) -> Result<Undos> {
     let (mut undos, now) = (Undos::new(), store.database().clock().now());
     let mut servers = store.live_servers().await?;
     servers.retain(|row| now - row.last_heartbeat < row.server.lease);
-    for (name, undo) in servers.into_iter().flat_map(|row| row.server.undos) {
+    for (name, declaration) in servers.into_iter().flat_map(|row| row.server.undos) {
         let known = undos.entry(name).or_default();
-        *known = undo.max(std::mem::take(known));
+        *known = declaration.max(std::mem::take(known));
     }
     Ok(undos)
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use rowcall_common::load::{Declaration, Undo, Undos};
 use rowcall_common::text::{did_you_mean, quoted};
-use rowcall_config::Settings;
+use rowcall_config::{Settings, UndoKeys};
 
 use crate::{DataSource, Timezone};
 
@@ -50,6 +51,39 @@ impl Sources {
             suggestion: did_you_mean(name, self.0.keys()),
         })?;
         source.as_ref().map_err(Clone::clone)
+    }
+
+    /// What the task files tell a restart.
+    pub fn declared_undos(&self, settings: &Settings) -> Undos {
+        let declared = settings.undo_keys().into_iter().filter_map(|(name, keys)| {
+            let declaration = match &*keys.kind {
+                "sql" if name.starts_with("tasks.") => self.declaration_of_script(&keys),
+                "noop" => Declaration { undo: Undo::Needless, params: Some(Vec::new()) },
+                kind if kind == "chunk" || name.starts_with("writers.") => {
+                    Declaration { undo: keys.undo(), params: None }
+                }
+                _ => return None,
+            };
+            Some((name, declaration))
+        });
+        declared.collect()
+    }
+
+    /// What a `sql` task declares, by its keys and by its statements.
+    pub fn declaration_of_script(&self, keys: &UndoKeys) -> Declaration {
+        let (texts, is_list) = keys.sql();
+        let source = self.get(keys.source.as_deref().unwrap_or("default")).ok();
+        let script = source.and_then(|source| {
+            let mut script = source.script(true);
+            texts.iter().try_for_each(|text| script.add(text, is_list)).ok().map(|()| script)
+        });
+        let undo = match keys.undo() {
+            Undo::Undeclared if script.as_ref().is_some_and(|it| !it.may_insert_twice()) => {
+                Undo::Needless
+            }
+            undo => undo,
+        };
+        Declaration { undo, params: script.map(|it| it.parameters().cloned().collect()) }
     }
 
     /// Creates Rowcall's tables in a source, unless they are there.

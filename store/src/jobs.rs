@@ -1,6 +1,7 @@
 //! Listings by map, for the library's `JobOperator`.
 
 use rowcall_common::Text;
+use rowcall_common::definitions::MapType;
 
 use crate::sql::args;
 use crate::{LiveStatus, Result, Store};
@@ -8,8 +9,8 @@ use crate::{LiveStatus, Result, Store};
 impl Store {
     /// The ids of the maps that are job XML.
     pub async fn job_names(&mut self) -> Result<Vec<Text>> {
-        let sql = "SELECT nodemapid FROM bt_nodemap WHERE type IN (2, 3) ORDER BY 1";
-        self.read(sql, &[], |row| row.text(0)).await
+        let sql = "SELECT nodemapid FROM bt_nodemap WHERE type IN (?, ?) ORDER BY 1";
+        self.read(sql, &args![MapType::Jsl as i64, MapType::Xjcl as i64], |row| row.text(0)).await
     }
 
     pub async fn count_events_of(&mut self, map: &str) -> Result<i64> {

@@ -20,6 +20,7 @@ mod inputs;
 mod inspect;
 mod jobs;
 mod lease;
+mod liveness;
 mod migrate;
 mod outcomes;
 mod packing;
@@ -72,7 +73,7 @@ pub use schedules::{FiringRow, GeneratedEvent, InitialState};
 pub use search::{
     AttemptFilter, AttemptOffset, EventFilter, EventListing, FinishedAttempt, SearchPage,
 };
-pub use servers::{ServerRow, hostname, new_server_id};
+pub use servers::{ServerRow, default_name, hostname, new_server_id};
 pub use source_purges::Purge;
 pub use sql::{Database, Store, default_timeout};
 pub use task_logs::{LogKey, LogRow, LogText};

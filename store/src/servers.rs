@@ -48,6 +48,11 @@ pub fn hostname() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// `HOST-PID`, for a process that was given no name.
+pub fn default_name() -> Text {
+    format!("{}-{}", hostname(), std::process::id()).into()
+}
+
 /// An id for a process that starts, or that goes on after it was declared dead.
 pub fn new_server_id() -> Text {
     uuid::Uuid::new_v4().simple().to_string()[..20].into()

@@ -9,7 +9,7 @@ use rowcall_common::Text;
 use rowcall_common::exchange::{Role, Server};
 use rowcall_config::{FileError, Settings};
 use rowcall_datasource::Sources;
-use rowcall_store::{BackgroundRuntime, Error, Transport, default_timeout, hostname};
+use rowcall_store::{BackgroundRuntime, Error, Transport, default_name, default_timeout};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -53,7 +53,7 @@ impl TaskServer {
         let name = settings.taskserver.name.clone();
         let profile = Server {
             id: Text::default(),
-            name: name.unwrap_or_else(|| format!("{}-{}", hostname(), std::process::id())).into(),
+            name: name.map_or_else(default_name, Text::from),
             role: Role::TaskServer,
             capacity: settings.taskserver.capacity.get(),
             lease: settings.lease.0,
@@ -65,7 +65,7 @@ impl TaskServer {
                 .map(|it| it.0.clone())
                 .collect(),
             is_relayed: transport.is_relayed(),
-            undos: settings.declared_undos(),
+            undos: sources.declared_undos(settings),
         };
         let grace = settings.taskserver.grace.0;
         Ok(Self {

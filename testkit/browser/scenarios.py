@@ -112,6 +112,28 @@ def mend_a_failure(page):
     expect(page.get_by_label("Token")).to_be_visible()
 
 
+def write_rows_again(page):
+    log_in(page)
+    page.goto("/events/e")
+    step(page, "a").press("Enter")
+    click(page, "button", "Restart from here")
+    dialog = page.get_by_role("dialog")
+    refusal = dialog.get_by_text("a has committed 6 rows")
+    expect(refusal).to_have_count(1)
+    click(dialog, "button", "Restart")
+    expect(refusal).to_have_count(2)
+
+    click(dialog, "checkbox", "Write committed rows again")
+    expect(page.get_by_label("What will run")).to_contain_text("writes 6 rows again")
+    click(dialog, "button", "Restart")
+    expect(page.get_by_text("Execution 2")).to_be_visible()
+
+    # The leave holds for one restart.
+    expect(page.get_by_role("heading", level=1)).to_have_text("eCompleted")
+    click(page, "button", "Restart from here")
+    expect(dialog.get_by_role("checkbox", name="Write committed")).not_to_be_checked()
+
+
 def see_markup_as_text(page):
     log_in(page)
     name = quote(MARKUP, safe="")

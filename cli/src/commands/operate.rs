@@ -7,7 +7,7 @@ use rowcall_client::json::WorkAhead;
 use rowcall_client::{Client, inspect, new_command, refusal};
 use rowcall_common::operator::{ACCEPTED, Command, Verb};
 
-use super::status::{all_steps, describe_steps};
+use super::status::{all_steps, describe_left_rows, describe_steps};
 use crate::arguments::{EventCommand, RerunCommand, RestartArgs, TargetedCommand};
 use crate::terminal::{self, columns, inline, note, print_json, print_line, shell_word};
 
@@ -60,6 +60,7 @@ pub async fn operate(client: &Client, command: Command, refresh: bool) -> Result
     };
     let (id, status) = (inline(eventid), terminal::status(view.status_name()));
     print_line(format!("{ACCEPTED}: after {command}, {id} is {status}."))?;
+    describe_left_rows(&view).into_iter().try_for_each(print_line)?;
     describe_steps(&steps).into_iter().for_each(note);
     Ok(())
 }
@@ -71,7 +72,7 @@ pub async fn restart(client: &Client, options: &RestartArgs) -> Result<()> {
         return operate(client, restart, options.refresh).await;
     }
     let store = &mut client.open().await?;
-    let undos = client.settings.declared_undos();
+    let undos = client.declared_undos();
     let reruns = inspect::preview_restart(store, &restart, options.refresh, None, undos).await?;
     let reruns = reruns.map_err(|cause| refusal(&restart, &cause))?;
     if options.json {

@@ -50,6 +50,14 @@ pub fn describe_steps(steps: &[[String; 2]]) -> Option<String> {
     (!steps.is_empty()).then(|| format!("Next:\n{}", columns(&rows).join("\n")))
 }
 
+/// Says which steps were skipped or ignored after they had committed rows.
+pub fn describe_left_rows(view: &EventView) -> Option<String> {
+    let lines = view.all_nodes().into_iter().filter_map(|node| {
+        Some(format!("{} is unfinished, and {}.", inline(&node.path), node.left_rows.as_ref()?))
+    });
+    Some(lines.collect::<Vec<_>>().join("\n")).filter(|it| !it.is_empty())
+}
+
 /// Describes the event in full, for people or as JSON.
 pub async fn report(store: &mut Store, view: EventView, json: bool) -> Result<String> {
     let steps = all_steps(store, &view).await?;
@@ -73,6 +81,7 @@ pub async fn report(store: &mut Store, view: EventView, json: bool) -> Result<St
     if failures.iter().any(|failure| failure.lost) {
         parts.push("A LOST task may have taken effect. Look before you run it again.".to_owned());
     }
+    parts.extend(describe_left_rows(view));
     parts.extend(describe_steps(&steps));
     Ok(parts.join("\n\n"))
 }

@@ -16,7 +16,7 @@ pub struct Controller {
 impl Controller {
     pub(crate) async fn start(client: &Client, name: Text) -> Result<Self> {
         let (relay, relaying) = broker::relay(client).await?.unzip();
-        let role = client.start_controller(name, false, relaying);
+        let role = client.start_controller(name, relaying);
         Ok(Self { role, relay: relay.unwrap_or_default() })
     }
 

@@ -1,8 +1,10 @@
 //! `atomic = true`: all of a chunk task's rows appear, or none.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use rowcall_testkit::{
-    Database, Kind, Project, Proxy, Signal, assert_mentions, on_databases, on_every_database,
-    wait_until,
+    Connection, Database, Kind, Project, Proxy, Server, Signal, assert_mentions, on_databases,
+    on_every_database, wait_until,
 };
 
 use crate::chunk_support::{GATE, Gate, LOAD, chunk, counts, define, failure, ids, ids_in};
@@ -13,6 +15,8 @@ on_every_database!(
     an_atomic_load_that_is_killed_arrives_once,
     an_atomic_load_that_times_out_leaves_nothing,
     an_atomic_task_reads_the_source_that_it_writes,
+    an_atomic_reload_keeps_the_old_rows_until_it_commits,
+    an_atomic_split_is_undone_once,
 );
 on_databases!([postgres, mariadb, mysql]:
     an_atomic_load_is_stopped_but_not_paused,
@@ -20,6 +24,7 @@ on_databases!([postgres, mariadb, mysql]:
     a_lost_reply_repeats_no_atomic_load,
 );
 on_databases!([postgres]: an_atomic_load_keeps_no_lock_for_each_chunk);
+on_databases!(ignore = "needs PgBouncer: run scripts/test", [postgres]: an_atomic_reload_works_behind_a_pooler);
 on_databases!([sqlite]:
     an_atomic_load_of_rowcalls_own_file_outlasts_the_lease,
     an_atomic_load_needs_no_memory_for_its_size,
@@ -185,6 +190,13 @@ fn an_atomic_load_of_rowcalls_own_file_outlasts_the_lease(p: &Project) {
     gate.reached();
     // This heartbeat gives up after a whole lease, in which the server's could not be stored either.
     controller.wait_for_log("the controller's heartbeat failed");
+    wait_until("a heartbeat to be overdue", || {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).expect("a time").as_micros();
+        p.count(&format!("bt_servers WHERE beattime > {}", now - 2_000_000)) == 0
+    });
+    let shown = p.rowcall(&["status", "e"]).ok() + &p.rowcall(&["servers"]).ok();
+    let alarms = ["stopped answering", "no controller", "SILENT"];
+    assert!(!alarms.iter().any(|it| shown.contains(it)), "{shown}");
     gate.open();
     assert_loaded_once(p);
     controller.wait_for_log("the controller's heartbeat works again");
@@ -276,10 +288,61 @@ fn what_cannot_be_atomic_is_refused(p: &Project) {
     let head = "kind = 'chunk'\natomic = true";
     p.write(
         "a.toml",
-        format!("[tasks.A]\n{head}\npartitions = 2\n{LOAD}\n[tasks.B]\n{head}\n{copy}"),
+        format!(
+            "[tasks.A]\n{head}\npartitions = 2\n{LOAD}\n[tasks.B]\n{head}\n{copy}\n\
+                 [tasks.C]\n{head}\nundo = 'delete from t'\n{}",
+            copy.replace("from s", "from t")
+        ),
     );
     assert_mentions(
         &p.rowcall(&["check", "a.toml"]).exits(1),
-        &["atomic does not go with partitions", "'one' a max_connections of 2"],
+        &[
+            "atomic does not go with partitions",
+            "'one' a max_connections of 2",
+            "would still see the rows",
+        ],
     );
+}
+
+fn an_atomic_reload_keeps_the_old_rows_until_it_commits(p: &Project) {
+    check_reload(p, p, "default");
+}
+
+fn an_atomic_reload_works_behind_a_pooler(p: &Project) {
+    let server = Server::start(p.kind, &[]);
+    let (pooler, direct) = (server.pgbouncer(), Connection::new(p.kind, &server.url));
+    p.settings(&format!("[sources]\npooled = '{}?pgbouncer=true'", pooler.url));
+    p.rowcall(&["migrate", "--source", "pooled"]).ok();
+    check_reload(p, &direct, "pooled");
+}
+
+fn check_reload(p: &Project, database: &Connection, source: &str) {
+    database.sql("CREATE TABLE t (id INTEGER CHECK (id <> 13))");
+    let load = LOAD.replace("table = 't'", &format!("table = 't', source = '{source}'"));
+    let keys = "atomic = true\ncommit_every = 3\nskip_limit = 1\nundo = 'delete from t'";
+    chunk(p, "LOAD", &format!("{keys}\n{load}"));
+    p.write("in.csv", "id\n1\n13\n2\n");
+    p.serve();
+    assert_eq!(p.run("e", "LOAD", ""), "COMPLETED");
+    let reload = |target, input: &str| {
+        p.write("in.csv", input);
+        p.obey("e", "RESTART", target);
+        let status = p.ended("e");
+        format!("{status}: {}; {} skipped", ids_in(database, "t"), database.count("bt_skips"))
+    };
+    for target in ["a", "", "a"] {
+        assert_eq!(reload(target, "id\n3\n4\n5\n6\nx\ny\n"), "FAILED: 1 2; 1 skipped");
+    }
+    // The search for the bad row rolls the first chunk back, but not the undo.
+    assert_eq!(reload("", "id\n13\n3\n4\n5\n"), "COMPLETED: 3 4 5; 1 skipped");
+    assert_eq!(reload("a", "id\n"), "COMPLETED: ; 0 skipped");
+}
+
+fn an_atomic_split_is_undone_once(p: &Project) {
+    ten_rows(p, "undo = 'delete from t'");
+    p.map("m").step("a", "LOAD").splitby("n");
+    p.serve();
+    assert_eq!(p.run("e", "m", "n=1..3"), "COMPLETED");
+    p.obey("e", "RESTART", "a");
+    assert_eq!((p.ended("e"), p.count("t")), ("COMPLETED".into(), 30));
 }

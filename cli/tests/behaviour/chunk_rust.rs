@@ -15,6 +15,7 @@ on_databases!([sqlite]:
     a_policy_ends_chunks_and_a_transient_fault_goes_back,
     a_writer_that_does_not_rewind_is_not_tried_again,
     a_writer_in_rust_cannot_be_atomic,
+    a_writer_in_rust_is_not_given_its_records_again_unasked,
 );
 
 /// Plays every role, and notes each call.
@@ -157,4 +158,15 @@ fn a_writer_in_rust_cannot_be_atomic(p: &Project) {
     let started = runtime.block_on(project.start_task_server(Part::default().registry()));
     let error = anyhow::Error::from(started.err().expect("a refusal"));
     assert_mentions(&format!("{error:#}"), &["atomic needs a built-in writer"]);
+}
+
+fn a_writer_in_rust_is_not_given_its_records_again_unasked(p: &Project) {
+    chunk(p, "OWN", &format!("{READING}\n{WRITING}"));
+    chunk(p, "SAFE", &format!("idempotent = true\n{READING}\n{WRITING}"));
+    let _program = serve(p, Part::default().registry());
+    assert_eq!([p.run("e", "OWN", "count=4"), p.run("f", "SAFE", "count=4")], ["COMPLETED"; 2]);
+    let refusal = p.order("e", "RESTART", "a", "");
+    assert_mentions(&refusal, &["a has committed", "`idempotent = true`", "--write-again"]);
+    assert!(!refusal.contains("`undo`"), "{refusal}");
+    assert_eq!(p.order("f", "RESTART", "a", ""), "OK");
 }

@@ -90,7 +90,7 @@ fn everything_works_through_pgbouncer_in_transaction_mode() {
     assert_eq!(p.ended("cut"), "COMPLETED");
     leader.kill();
     p.rowcall(&["submit", "m", "-p", "n=201..300", "--wait"]).ok();
-    p.rowcall(&["restart", "plain", "a[1]"]).ok();
+    p.rowcall(&["restart", "plain", "a[1]", "--write-again"]).ok();
     assert_eq!(p.ended("plain"), "COMPLETED");
     assert_mentions(&p.rowcall(&["status", "cut"]).ok(), &["COMPLETED"]);
     assert_eq!(p.text("SELECT COUNT(*), COUNT(DISTINCT n) FROM ledger"), "301|300");

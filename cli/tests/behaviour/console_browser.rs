@@ -4,7 +4,9 @@ use std::sync::Mutex;
 
 use rowcall_testkit::{Console, Process, Project, Proxy, on_databases, wait_until};
 
-on_databases!(ignore = "needs Chromium: run scripts/test", [sqlite]: an_operator_mends_a_failure, markup_stays_text, maps_are_edited_and_schedules_switched);
+use crate::chunk_support::{LOAD, chunk, ids};
+
+on_databases!(ignore = "needs Chromium: run scripts/test", [sqlite]: an_operator_mends_a_failure, rows_are_written_again_only_when_ticked, markup_stays_text, maps_are_edited_and_schedules_switched);
 on_databases!(ignore = "needs Chromium: run scripts/test", [postgres]: an_outage_shows_and_heals);
 
 /// Runs the scenario to its end, and `beside` it.
@@ -39,6 +41,17 @@ fn an_operator_mends_a_failure(p: &Project) {
         ["RETRY|read[2]|the file has come", "RESTART|ledger|NULL"]
     );
     assert_eq!(p.starts(), ["night-1/ledger/post"; 2]);
+}
+
+fn rows_are_written_again_only_when_ticked(p: &Project) {
+    p.sql("CREATE TABLE t (id INTEGER)");
+    p.write("in.csv", ids(6));
+    chunk(p, "LOAD", LOAD);
+    let console = p.listen(&["serve"]);
+    assert_eq!(p.run("e", "LOAD", ""), "COMPLETED");
+    browse(p, &console, "write_rows_again", |_| {});
+    assert_eq!((p.ended("e"), p.count("t")), ("COMPLETED".into(), 12));
+    assert_eq!(p.rows("SELECT result = 'OK' FROM bt_commands ORDER BY id"), ["0", "1"]);
 }
 
 fn markup_stays_text(p: &Project) {

@@ -80,6 +80,7 @@ fn a_target_and_all_after_it_are_new_work(p: &Project) {
 [tasks.POST]
 kind = "sql"
 sql = "insert into ledger values (:entry)"
+idempotent = true
 
 [tasks.KEY]
 kind = "command"

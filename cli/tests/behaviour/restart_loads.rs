@@ -35,27 +35,27 @@ on_databases!([sqlite]:
 );
 on_databases!([postgres]: the_commit_record_tells_what_a_lost_attempt_wrote);
 
-const SIX: &str = "1 2 3 4 5 6";
-const BY_KEY: &str = "undo = 'delete from t where k = :rowcall_task_key'";
+pub const SIX: &str = "1 2 3 4 5 6";
+pub const BY_KEY: &str = "undo = 'delete from t where k = :rowcall_task_key'";
 
 /// The keys that load `in.csv` two records at a time, and stamp each row.
-fn stamped(keys: &str) -> String {
+pub fn stamped(keys: &str) -> String {
     let set = "{ kind = 'set', fields = { k = '{rowcall_task_key}', day = '{day}' } }";
     format!("{keys}\ncommit_every = 2\nprocessors = [{set}]\n{LOAD}")
 }
 
 /// Makes the table, and a file of six records whose fifth is bad.
-fn prepare(p: &Project) {
+pub fn prepare(p: &Project) {
     p.sql("CREATE TABLE t (id INTEGER, k VARCHAR(40), day VARCHAR(10))");
     p.write("in.csv", ids(6).replace('5', "five"));
 }
 
-fn mend(p: &Project) {
+pub fn mend(p: &Project) {
     p.write("in.csv", ids(6));
 }
 
 #[track_caller]
-fn restart(p: &Project, args: &[&str]) -> String {
+pub fn restart(p: &Project, args: &[&str]) -> String {
     p.rowcall(&[&["restart", "e"], args].concat()).ok();
     p.ended("e")
 }
@@ -437,8 +437,7 @@ fn a_load_counts_as_cleared_only_once_the_step_has_run(p: &Project) {
     map.step("a", "LOAD").after("clear");
     p.serve();
     assert_eq!(p.run("e", "m", "day=1,part=x"), "COMPLETED");
-    assert_eq!((restart(p, &["clear", "-p", "part="]), p.count("t")), ("FAILED".into(), 6));
-    assert_mentions(&p.event("e", "message"), &["6 rows", "'clear', has not run", "--write-again"]);
+    assert_mentions(&p.order("e", "RESTART", "clear", "part="), &["6 rows", "value of 'part'"]);
 
     // A step that has failed may go on, but not be skipped.
     p.sql("DROP TABLE other");
@@ -466,8 +465,8 @@ fn each_branch_waits_for_its_own_clearing_step(p: &Project) {
     for target in ["days", "days[2]", "days[3]/clear"] {
         assert_eq!((restart(p, &[target]), p.count("t")), ("COMPLETED".into(), 18));
     }
-    assert_eq!((restart(p, &["days", "-p", "day=1;2"]), p.count("t")), ("FAILED".into(), 18));
-    assert_mentions(&p.event("e", "message"), &["days/load has committed 6 rows"]);
+    let refusal = p.order("e", "RESTART", "days", "day=1;2");
+    assert_mentions(&refusal, &["days[3]/load has committed 6 rows", "value of 'day'"]);
 }
 
 fn an_undo_must_spare_other_steps_of_its_task(p: &Project) {

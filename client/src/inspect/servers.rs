@@ -16,6 +16,7 @@ pub async fn servers(store: &mut Store, with_leader: bool) -> Result<Vec<Server>
     let leader = if with_leader { store.lease().await?.holder } else { None };
     let now = store.read_clock().await?;
     let (rows, claims) = (store.all_servers().await?, store.claims().await?);
+    let now = store.heartbeat_time(&rows, now).await?;
     let view = |row: ServerRow| {
         let own = claims.iter().filter(|claim| claim.serverid == row.server.id);
         let weights = own.flat_map(|claim| &claim.tasks).map(|task| u64::from(task.work.weight));

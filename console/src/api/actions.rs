@@ -156,7 +156,7 @@ pub async fn preview(call: ApiCall, restart: RestartQuery) -> ApiResult<Vec<Work
     };
     let mut store = call.store().await?;
     event_head(&mut store, &call.id).await?;
-    let undos = call.api.client.settings.declared_undos();
+    let undos = call.api.client.declared_undos();
     let reruns =
         inspect::preview_restart(&mut store, &command, restart.refresh, None, undos).await?;
     reruns.map_err(Problem::conflict)

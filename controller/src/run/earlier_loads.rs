@@ -6,52 +6,24 @@
 
 use std::collections::BTreeMap;
 
-use rowcall_common::load::{EarlierLoad, Undo, Undos, Waiver, describe_rows, ways_forward};
-use rowcall_common::path::{self, Step};
-use rowcall_common::text::quoted;
-use rowcall_common::{EventStatus, Text};
+use rowcall_common::load::{EarlierLoad, Undo, Undos, Waiver};
+use rowcall_common::{EventStatus, Text, path};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blobs::Spilled;
 use super::left_rows::{awaiting_key, had_its_turn};
+use super::load_notes::{Decision, note, refusal};
 use super::loads::Load;
 use super::node::Node;
+use super::places::{Place, ScopeIndex};
 use super::shared_tasks::SharedTasks;
 use super::view::WorkAhead;
-use super::{NodeId, ParsedCommand, ROOT, Result, Run, scope_paths};
-use crate::plan::{Body, Plan, Relation, Rerun};
-
-/// How many steps a refusal names.
-const NAMED_STEPS: usize = 3;
+use super::{NodeId, ParsedCommand, ROOT, Result, Run};
+use crate::plan::Plan;
 
 /// The `replaced_in` of a load whose node stays finished, but no longer has it on its own account.
 /// No task is given it until a restart runs that node again.
 const NOT_REPLACED: u32 = 0;
-
-/// The scopes in memory, by path.
-pub(super) type ScopeIndex = FxHashMap<Text, u32>;
-
-/// What a path leads to after a restart or a refresh.
-enum Place {
-    /// A node that has started.
-    Started(NodeId),
-    /// A node that will start from nothing. It is this one, or lies inside it.
-    Unstarted(NodeId),
-    /// A branch of this node that will start from nothing.
-    NewBranch(NodeId),
-    /// A branch that stays finished, or a step that the map no longer has.
-    Past,
-}
-
-/// What a restart does about an earlier load.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Decision {
-    /// The step's tasks undo it or, if it is unsettled, read its commit records first.
-    HandOn,
-    UndoneBy(Text),
-    WriteAgain,
-    Refuse,
-}
 
 /// The path without its split values.
 pub(super) fn step_of(path: &str) -> Text {
@@ -255,21 +227,15 @@ impl Run {
         }
 
         let mut decided = BTreeMap::<(Decision, Text), (u64, EarlierLoad)>::new();
+        let mut changed = None;
         let all = due.into_iter().map(|it| (it, true));
         for (mut load, is_due) in all.chain(foreseen.into_iter().map(|it| (it, false))) {
-            if let Some(undo) = load.origin.definition.as_ref().and_then(|it| undos.get(it)) {
-                load.origin.undo = undo.clone();
+            if let Some(today) = load.origin.definition.as_ref().and_then(|it| undos.get(it)) {
+                load.origin.undo = today.undo.clone();
             }
-            // A step that an earlier restart has made new work may go on from where it was.
-            let is_awaited = load.cleared_in.is_some();
-            load.cleared_in = match (&load.origin.undo, &ahead) {
-                (Undo::Step(step), Some(ahead)) => {
-                    runs_before(ahead, step, &load.path, is_awaited).then(Text::default)
-                }
-                (Undo::Step(step), None) => {
-                    self.scope_of_new_ancestor(&load.path, step, &scopes, is_awaited)
-                }
-                _ => None,
+            let other_value = match &ahead {
+                Some(ahead) => self.await_job_step(&mut load, ahead),
+                None => self.await_ancestor(&mut load, &scopes, undos, &command.params),
             };
             if load.waiver.is_some() && load.origin.undo != Undo::Statement {
                 kept.push(EarlierLoad { replaced_in: NOT_REPLACED, cleared_in: None, ..load });
@@ -284,6 +250,9 @@ impl Run {
                 _ if load.is_unsettled => Decision::HandOn,
                 _ => Decision::Refuse,
             };
+            if decision == Decision::Refuse {
+                changed = changed.or(other_value);
+            }
             if !load.is_unsettled {
                 let key = (decision.clone(), step_of(&load.path));
                 let (rows, first) = decided.entry(key).or_insert_with(|| (0, load.clone()));
@@ -308,7 +277,7 @@ impl Run {
         }
         let refused = decided.iter().filter(|((decision, _), _)| *decision == Decision::Refuse);
         let can_go_on = command.target.is_some() && was != EventStatus::Completed;
-        if let Some(refusal) = refusal(refused.map(|(_, it)| it).collect(), can_go_on) {
+        if let Some(refusal) = refusal(refused.map(|(_, it)| it).collect(), changed, can_go_on) {
             return Err(refusal);
         }
         self.load_notes = decided.into_iter().map(note).collect();
@@ -325,8 +294,8 @@ impl Run {
             if self.node(id).is_some_and(|node| node.state.written.is_some()) {
                 for origin in self.edit(id).state.written.iter_mut().flat_map(|it| it.origins_mut())
                 {
-                    if let Some(undo) = origin.definition.as_ref().and_then(|it| undos.get(it)) {
-                        origin.undo = undo.clone();
+                    if let Some(today) = origin.definition.as_ref().and_then(|it| undos.get(it)) {
+                        origin.undo = today.undo.clone();
                     }
                 }
             }
@@ -349,62 +318,6 @@ impl Run {
         }
     }
 
-    pub(super) fn scope_index(&self) -> ScopeIndex {
-        self.scopes.values().map(|scope| (scope.path.clone(), scope.id)).collect()
-    }
-
-    /// The steps of a path, each with the scope that it is in if that is in memory.
-    fn steps_in_scopes(path: &str, scopes: &ScopeIndex) -> Vec<(Step, Option<u32>)> {
-        let steps = path::parse(path).unwrap_or_default();
-        let inner = scope_paths(&steps).into_iter().map(|it| scopes.get(it.as_str()).copied());
-        steps.into_iter().zip([Some(ROOT)].into_iter().chain(inner)).collect()
-    }
-
-    fn place(&self, path: &str, scopes: &ScopeIndex) -> Place {
-        let steps = Self::steps_in_scopes(path, scopes);
-        let known = steps.iter().map_while(|(step, scope)| Some((step, (*scope)?)));
-        let Some((depth, (step, scope))) = known.enumerate().last() else { return Place::Past };
-        let Some(position) = self.map(scope).position(&step.key) else { return Place::Past };
-        let id = NodeId { scope, position };
-        let Some(node) = self.node(id).filter(|node| node.status.is_some()) else {
-            return Place::Unstarted(id);
-        };
-        if depth + 1 == steps.len() {
-            return Place::Started(id);
-        }
-        let is_finished = || match (&step.splitkey, &node.cache.values) {
-            (Some(value), Some(values)) => {
-                values.position(value).is_some_and(|at| node.state.items.get(&at).is_none())
-            }
-            _ => false,
-        };
-        if node.state.items.is_empty() || is_finished() {
-            Place::Past
-        } else {
-            Place::NewBranch(id)
-        }
-    }
-
-    /// If all at this place is new work, the parameters of the splits around it that are not.
-    fn partial_splits(&self, place: &Place) -> Option<Vec<Text>> {
-        match *place {
-            Place::Unstarted(id) => Some(self.splits_around(self.parent_of(id))),
-            Place::NewBranch(id) => Some(self.splits_around(Some(id))),
-            Place::Started(_) | Place::Past => None,
-        }
-    }
-
-    pub(super) fn parent_of(&self, id: NodeId) -> Option<NodeId> {
-        self.scope(id.scope).parent.map(|parent| parent.node)
-    }
-
-    /// The parameters by which this node, and the sub-maps around it, are split into several values.
-    fn splits_around(&self, id: Option<NodeId>) -> Vec<Text> {
-        let nodes = std::iter::successors(id, |id| self.parent_of(*id));
-        let several = nodes.filter(|id| self.node(*id).is_some_and(|node| node.total > 1));
-        several.filter_map(|id| self.relation(id).splitby.clone()).collect()
-    }
-
     /// The part of a load that the restart has made new work, which its node then forgets.
     fn replaced_part(&mut self, load: &Load, scopes: &ScopeIndex) -> Option<EarlierLoad> {
         let place = self.place(&load.whole.path, scopes);
@@ -419,59 +332,6 @@ impl Run {
         self.edit(id).state.written.iter_mut().for_each(|written| written.remove(target.start));
         Some(EarlierLoad { partial_splits: self.splits_around(Some(id)), ..part })
     }
-
-    /// The path of the scope in which a step or task of this name has yet to run before the node can
-    /// start.
-    fn scope_of_new_ancestor(
-        &self,
-        path: &str,
-        name: &str,
-        scopes: &ScopeIndex,
-        may_have_begun: bool,
-    ) -> Option<Text> {
-        let is_certain = |relation: &Relation| {
-            let may_fail = matches!(relation.body, Body::Task(node)
-                if self.plan.nodes[node as usize].rerun == Rerun::Ignore);
-            relation.runif.is_none() && !may_fail
-        };
-        let mut map = self.plan.root();
-        let paths = [String::new()].into_iter().chain(scope_paths(&path::parse(path)?));
-        for ((step, scope), scope_path) in
-            Self::steps_in_scopes(path, scopes).into_iter().zip(paths)
-        {
-            // A finally node runs whether or not the steps before it have.
-            let position = map.position(&step.key).filter(|it| *it < map.first_finally)?;
-            let is_ancestor = map.reach(&[position], |relation| &relation.parents);
-            let is_found =
-                (0..).zip(&map.relations).zip(is_ancestor).any(|((at, it), is_before)| {
-                    let node = scope.and_then(|scope| self.node(NodeId { scope, position: at }));
-                    is_before
-                        && (it.key == path::escape(name).as_ref() || self.plan.name_of(it) == name)
-                        && is_certain(it)
-                        && node.is_none_or(|node| {
-                            node.status.is_none() || (may_have_begun && !node.ended_well())
-                        })
-                });
-            match map.relations[position as usize].body {
-                Body::Map(inner) if !is_found => map = &self.plan.maps[inner as usize],
-                _ => return is_found.then(|| scope_path.into()),
-            }
-        }
-        None
-    }
-
-    /// Adds what the restart does about earlier loads to the work that is nearest to each.
-    pub(super) fn add_load_notes(&self, ahead: &mut [WorkAhead]) {
-        for (path, note) in &self.load_notes {
-            let covers = |it: &&mut WorkAhead| {
-                path::parse(&it.path).is_some_and(|steps| path::covers(&steps, path))
-            };
-            if let Some(work) = ahead.iter_mut().rfind(covers) {
-                let inner = if work.path == *path { String::new() } else { format!("{path}: ") };
-                work.earlier_rows.push(inner + note);
-            }
-        }
-    }
 }
 
 /// The definitions of the tasks that steps of the new plan run, which the old plan does not have.
@@ -481,45 +341,4 @@ fn added_tasks(old: &Plan, new: &Plan) -> FxHashSet<Text> {
         all.map(|(map, it)| (map.id.clone(), it.key.clone(), plan.name_of(it).into())).collect()
     };
     steps(new).difference(&steps(old)).map(|(.., name)| format!("tasks.{name}").into()).collect()
-}
-
-/// Whether a job would run a step or task of this name from its start, before the step at `path`.
-fn runs_before(ahead: &[WorkAhead], name: &str, path: &str, may_have_begun: bool) -> bool {
-    let mut before = ahead.iter().take_while(|it| it.path != path);
-    before.any(|it| {
-        (may_have_begun || it.left.is_none())
-            && (it.path == path::escape(name).as_ref() || it.name == name)
-    })
-}
-
-fn note(((decision, _), (rows, load)): ((Decision, Text), (u64, EarlierLoad))) -> (Text, String) {
-    let rows = describe_rows(rows);
-    let note = match decision {
-        Decision::HandOn => format!("first undoes {rows}"),
-        Decision::UndoneBy(step) => format!("{rows} undone by {step}"),
-        Decision::WriteAgain | Decision::Refuse => format!("writes {rows} again"),
-    };
-    (load.path, note)
-}
-
-fn refusal(refused: Vec<&(u64, EarlierLoad)>, can_go_on: bool) -> Option<String> {
-    let origin = &refused.first()?.1.origin;
-    let describe = |(rows, load): &&(u64, EarlierLoad)| {
-        format!("{} has committed {}", load.path, describe_rows(*rows))
-    };
-    let mut named: Vec<_> = refused.iter().take(NAMED_STEPS).map(describe).collect();
-    if refused.len() > NAMED_STEPS {
-        named.push(format!("and so have {} more steps", refused.len() - NAMED_STEPS));
-    }
-    let mut message = format!("{}, which the restart would write again. ", named.join(", "));
-    if let Undo::Step(step) = &origin.undo {
-        message += &format!(
-            "Its `undone_by`, {}, must be a step before it that the restart runs whole, with no \
-             `runif` and no rerun = \"ignore\". ",
-            quoted(step)
-        );
-    }
-    let go_on = "restart without a target, which goes on from the checkpoint; or ";
-    let go_on = if can_go_on { go_on } else { "" };
-    Some(format!("{message}To go forward: {go_on}{}", ways_forward(origin.definition.as_deref())))
 }

@@ -1,14 +1,50 @@
 //! Holds on to an earlier load until its rows have really been removed.
 //!
 //! A restart only foresees that an `undone_by` step or an `undo` will run. The step may then be
-//! skipped, left out, split over nothing or removed.
+//! skipped, left out, split over nothing or removed. Rows that stay because a load itself is skipped,
+//! or its failure ignored, are counted for the operator.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rowcall_common::load::{EarlierLoad, Undo, describe_rows};
-use rowcall_common::{Text, path};
+use rowcall_common::{Text, is_default, path};
+use serde::{Deserialize, Serialize};
 
 use super::earlier_loads::step_of;
 use super::node::{Bypass, Node};
-use super::{NodeId, ROOT, Run};
+use super::scope::Parent;
+use super::target::Target;
+use super::{NodeId, Run};
+
+/// What the completed branches of a sub-map have left undone. It outlasts their scopes in memory.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Omissions {
+    /// A step did not run whole while loads were waiting to be removed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_gaps: bool,
+    /// The rows that skipped or ignored loads have left, by branch. 0 stands for an unknown number.
+    #[serde(skip_serializing_if = "is_default")]
+    rows: BTreeMap<u32, u64>,
+}
+
+impl Omissions {
+    pub fn forget(&mut self, branch: u32) {
+        self.rows.remove(&branch);
+    }
+}
+
+/// Whether the node had tasks, and all of them and all steps inside it have run their course.
+pub(super) fn has_run_whole(node: &Node) -> bool {
+    let has_gaps = node.state.omissions.as_ref().is_some_and(|it| it.has_gaps);
+    node.total > 0 && !node.is_cut_short() && !has_gaps
+}
+
+/// Adds up counts of rows, of which 0 stands for an unknown number.
+fn total(counts: impl Iterator<Item = u64>) -> Option<u64> {
+    counts.reduce(|sum, rows| if sum == 0 || rows == 0 { 0 } else { sum + rows })
+}
 
 /// The key under which a load is kept while it waits for its `undone_by` step. The scope of that
 /// step comes first, so that one branch of a split finds its own loads only.
@@ -25,7 +61,7 @@ pub(super) fn had_its_turn(node: &Node) -> bool {
 }
 
 impl Run {
-    fn keys_with_prefix(&self, prefix: &str) -> Vec<Text> {
+    pub(super) fn keys_with_prefix(&self, prefix: &str) -> Vec<Text> {
         let keys = self.earlier_loads.range(Text::from(prefix)..).map(|(key, _)| key);
         keys.take_while(|key| key.starts_with(prefix)).cloned().collect()
     }
@@ -45,18 +81,52 @@ impl Run {
         keys
     }
 
-    /// Forgets the loads that wait for this node, which has just completed, if all of it has run.
-    pub(super) fn forget_cleared_loads(&mut self, id: NodeId) {
-        let has_run = |node: &Node| node.total > 0 && node.state.skipped_items.is_empty();
-        if self.earlier_loads.is_empty() || !self.node(id).is_some_and(has_run) {
+    /// The rows that the node's skipped or ignored tasks have committed, or were to remove. For a
+    /// sub-map, those of the branches that are not in memory.
+    pub(super) fn left_rows(&self, id: NodeId) -> Option<u64> {
+        let node = self.node(id)?;
+        if let Some(omissions) = &node.state.omissions {
+            let is_closed = |at: u32| self.branches(Target { node: id, item: Some(at) }).is_empty();
+            return total(omissions.rows.iter().filter(|it| is_closed(*it.0)).map(|it| *it.1));
+        }
+        if !node.is_cut_short() && node.state.ignored == 0 {
+            return None;
+        }
+        let mut unfinished = node.state.skipped_items.clone();
+        unfinished.extend(node.state.ignored_items.iter().cloned());
+        unfinished.extend((node.total == 1).then_some(0..1));
+        let mut counts = Vec::new();
+        for load in self.loads_of(id, self.execution).iter().filter(|it| !it.whole.is_unsettled) {
+            for (tasks, rows) in &load.tasks {
+                let count = |it: &Range<u32>| it.end.min(tasks.end) - it.start.max(tasks.start);
+                counts.extend(unfinished.overlapping(tasks).map(|it| u64::from(count(it)) * rows));
+            }
+        }
+        let earlier = self.earlier_loads_for(id).map(|it| serde_json::from_str(&it));
+        let (earlier, path): (Vec<EarlierLoad>, _) =
+            (earlier.and_then(Result::ok).unwrap_or_default(), self.path(id));
+        counts.extend(
+            earlier.iter().filter(|it| it.path == path && !it.is_unsettled).map(|it| it.rows),
+        );
+        total(counts.into_iter())
+    }
+
+    /// Is called when a branch has completed, before its scope leaves memory.
+    pub(super) fn note_omissions(&mut self, scope: u32, parent: Parent) {
+        if !self.has_loads {
             return;
         }
-        for key in self.keys_with_prefix(&format!("\n{}\n", self.scope(id.scope).path)) {
-            let (name, relation) = (key.rsplit('\n').next().unwrap_or_default(), self.relation(id));
-            if relation.key == path::escape(name).as_ref() || self.plan.name_of(relation) == name {
-                self.earlier_loads.remove(&key);
-                self.note_change(ROOT, 0);
-            }
+        let ids = || self.scope(scope).node_ids();
+        let is_gap = |id: NodeId| {
+            let node = self.node(id).filter(|_| !self.is_finally(id));
+            node.is_some_and(|node| node.status.is_some() && !has_run_whole(node))
+        };
+        let has_gaps = !self.earlier_loads.is_empty() && ids().any(is_gap);
+        let rows = total(ids().filter_map(|id| self.left_rows(id)));
+        if has_gaps || rows.is_some() {
+            let omissions = self.edit(parent.node).state.omissions.get_or_insert_default();
+            omissions.has_gaps |= has_gaps;
+            omissions.rows.extend(rows.map(|rows| (parent.item, rows)));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
-use rowcall_common::load::{EarlierLoad, LoadOrigin, LoadReport, kept_params};
+use rowcall_common::load::{EarlierLoad, LoadKind, LoadOrigin, LoadReport};
 use rowcall_common::task::{Effect, Outcome, Report};
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,20 @@ pub(super) struct Written {
     /// An operator has allowed a job to write these rows again.
     #[serde(skip_serializing_if = "is_default")]
     pub is_waived: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    inserts: Option<Inserts>,
+}
+
+/// Says that the node's tasks are `sql` tasks that insert. Only the first few of a split report that.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Inserts {
+    /// The latest in which a task has ended.
+    generation: u32,
+    /// It has no parameters, since a copy would swell the state of every small event.
+    origin: LoadOrigin,
+    /// The tasks that have reported that they may have committed.
+    tasks: RangeSet<u32>,
 }
 
 /// Rows that were written in one generation, with the same parameters.
@@ -42,6 +56,12 @@ struct Group {
 
 impl Written {
     fn add(&mut self, at: u32, generation: u32, report: LoadReport) {
+        if report.origin.kind == LoadKind::Script {
+            let inserts = self.inserts.get_or_insert_default();
+            inserts.generation = inserts.generation.max(generation);
+            inserts.origin = report.origin;
+            return inserts.tasks.extend(report.rows.is_none().then_some(at..at + 1));
+        }
         self.reported.insert(at..at + 1);
         let groups = &mut self.groups;
         let known: u64 = groups.iter().filter_map(|group| group.rows.get(&at)).sum();
@@ -76,10 +96,18 @@ impl Written {
         self.groups.iter_mut().for_each(|group| group.rows.remove(at..at + 1));
         self.groups.retain(|group| !group.rows.is_empty());
         self.unsettled.remove(at..at + 1);
+        self.inserts.iter_mut().for_each(|it| it.tasks.remove(at..at + 1));
+    }
+
+    /// Notes the completion of a task that has reported no rows.
+    fn complete(&mut self, at: u32, generation: u32) {
+        self.unsettled.remove(at..at + 1);
+        self.inserts.iter_mut().for_each(|it| it.generation = it.generation.max(generation));
     }
 
     pub fn origins_mut(&mut self) -> impl Iterator<Item = &mut LoadOrigin> {
-        self.groups.iter_mut().map(|group| &mut group.origin)
+        let inserts = self.inserts.iter_mut().map(|it| &mut it.origin);
+        self.groups.iter_mut().map(|group| &mut group.origin).chain(inserts)
     }
 }
 
@@ -88,16 +116,17 @@ impl Written {
 pub(crate) struct Load {
     /// What is left to undo if all the tasks are made new work.
     pub(super) whole: EarlierLoad,
-    /// Each task's index and rows, in the order of the split values.
-    pub(super) tasks: Vec<(u32, u64)>,
+    /// The tasks' indexes and the rows of each, in the order of the split values.
+    pub(super) tasks: Vec<(Range<u32>, u64)>,
 }
 
 impl Load {
     /// What is left to undo if only the task with this index is made new work.
     pub(super) fn part(&self, at: u32) -> Option<EarlierLoad> {
-        let index = self.tasks.iter().position(|(task, _)| *task == at)?;
-        let values = self.whole.values.get(index).cloned().into_iter().collect();
-        Some(EarlierLoad { values, rows: self.tasks[index].1, ..self.whole.clone() })
+        let (_, rows) = self.tasks.iter().find(|(range, _)| range.contains(&at))?;
+        let before = self.tasks.iter().map(|(range, _)| (range.start..range.end.min(at)).len());
+        let values = self.whole.values.get(before.sum::<usize>()).cloned().into_iter().collect();
+        Some(EarlierLoad { values, rows: *rows, ..self.whole.clone() })
     }
 }
 
@@ -114,7 +143,7 @@ impl Run {
             let has_state = self.node(id).is_some_and(|node| node.state.written.is_some());
             if is_completed && has_state {
                 let written = &mut self.edit(id).state.written;
-                written.iter_mut().for_each(|written| written.unsettled.remove(at..at + 1));
+                written.iter_mut().for_each(|written| written.complete(at, generation));
                 written.take_if(|written| **written == Written::default());
             }
             return;
@@ -152,19 +181,24 @@ impl Run {
         let (Some(node), Some(spec)) = (self.node(id), self.spec(id)) else { return Vec::new() };
         let (nothing, splitby) = (Written::default(), &self.relation(id).splitby);
         let written = node.state.written.as_deref().unwrap_or(&nothing);
-        let load = |generation, origin, tasks: Vec<(u32, u64)>| {
-            let values = tasks.iter().filter_map(|(at, _)| node.splitkey(*at)).collect();
+        let load = |generation, origin, tasks: Vec<(Range<u32>, u64)>| {
+            let indexes = tasks.iter().flat_map(|(range, _)| range.clone());
+            let values = indexes.filter_map(|at| node.splitkey(at)).collect();
             let (path, splitby) = (self.path(id), splitby.clone());
-            let rows = tasks.iter().map(|(_, rows)| rows).sum();
+            let rows = tasks.iter().map(|(range, rows)| range.len() as u64 * rows).sum();
             let blank = EarlierLoad::default();
             let whole = EarlierLoad { path, splitby, values, generation, origin, rows, ..blank };
             Load { whole, tasks }
         };
         let mut loads = Vec::new();
         for Group { generation, origin, rows, further_rows } in &written.groups {
-            let tasks = rows.iter().flat_map(|(range, rows)| range.clone().map(|at| (at, *rows)));
+            let tasks = rows.iter().map(|(range, rows)| (range.clone(), *rows));
             loads.push_mut(load(*generation, origin.clone(), tasks.collect())).whole.rows +=
                 further_rows;
+        }
+        if let Some(inserts) = &written.inserts {
+            loads.extend(self.load_of_inserts(id, inserts, &written.unsettled));
+            return loads;
         }
         let mut unsettled: Vec<(Range<u32>, u32)> =
             written.unsettled.iter().map(|(range, it)| (range.clone(), *it)).collect();
@@ -177,12 +211,36 @@ impl Run {
             let mut params = self.params(id);
             splitby.as_ref().map(|name| params.remove(name));
             let definition = Some(format!("tasks.{}", spec.name).into());
-            let origin =
-                LoadOrigin { definition, params: kept_params(&params), ..LoadOrigin::default() };
-            let tasks = range.map(|at| (at, 0)).collect();
+            let origin = LoadOrigin { definition, ..LoadOrigin::default() }.with_params(&params);
+            let tasks = vec![(range, 0)];
             loads.push_mut(load(generation, origin, tasks)).whole.is_unsettled = true;
         }
         loads
+    }
+
+    /// The node's `sql` tasks that have committed, or may have. Nothing undoes them one by one, so
+    /// their split values are not listed.
+    fn load_of_inserts(
+        &self,
+        id: NodeId,
+        inserts: &Inserts,
+        unsettled: &RangeMap<u32, u32>,
+    ) -> Option<Load> {
+        let (node, mut tasks) = (self.node(id)?, RangeSet::new());
+        if node.total > 1 && self.execution_log.is_none() {
+            tasks.insert(0..node.total);
+            let state = &node.state;
+            let idle = state.items.iter().filter(|(_, item)| !item.effect).map(|it| it.0);
+            for range in idle.chain(state.skipped_items.iter()).chain(state.ignored_items.iter()) {
+                tasks.remove(range.clone());
+            }
+        }
+        tasks.extend(inserts.tasks.iter().chain(unsettled.iter().map(|it| it.0)).cloned());
+        let tasks: Vec<_> = tasks.into_iter().map(|range| (range, 0)).collect();
+        tasks.first()?;
+        let origin = inserts.origin.clone().with_params(&self.params(id));
+        let (path, generation) = (self.path(id), inserts.generation);
+        Some(Load { whole: EarlierLoad { path, generation, origin, ..Default::default() }, tasks })
     }
 }
 

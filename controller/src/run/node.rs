@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blobs::Spilled;
 use super::items::Items;
+use super::left_rows::Omissions;
 use super::loads::Written;
 use super::outputs::Outputs;
 use super::split::SplitValues;
@@ -75,6 +76,9 @@ pub(super) struct NodeState {
     /// The rows that the node's tasks have committed, if they are loads.
     #[serde(skip_serializing_if = "is_default")]
     pub written: Option<Box<Written>>,
+    /// For a sub-map: what its completed branches have left undone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub omissions: Option<Box<Omissions>>,
 }
 
 fn is_two(number: &u32) -> bool {
@@ -98,6 +102,7 @@ impl Default for NodeState {
             once_effect: None,
             first_rules: false,
             written: None,
+            omissions: None,
         }
     }
 }

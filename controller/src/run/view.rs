@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use rowcall_common::exchange::ServerState;
+use rowcall_common::load::describe_rows;
 use rowcall_common::submission::Time;
 use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, NodeStatus, Params, RunId, Text, Timestamp, path};
@@ -130,6 +131,9 @@ pub struct NodeView {
     /// The node is a failed step of a job, whose task also runs the step's listeners.
     #[serde(skip)]
     pub failed_with_listeners: bool,
+    /// Says how many rows its skipped or ignored tasks had committed. Its `message` does too.
+    #[serde(skip)]
+    pub left_rows: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -355,6 +359,12 @@ impl Run {
             let why = runif.unwrap_or("its parents were skipped".into());
             (node.state.bypass == Some(Bypass::Condition)).then(|| why.into())
         });
+        view.left_rows =
+            self.left_rows(id).map(|it| format!("leaves {} behind", describe_rows(it)));
+        if let Some(left) = &view.left_rows {
+            let earlier = view.message.map(|it| format!("{it}; ")).unwrap_or_default();
+            view.message = Some(format!("{earlier}it {left}").into());
+        }
         if view.submap {
             view.branches = self.branch_views(id, around);
         } else {

@@ -161,7 +161,7 @@ impl Effects {
 }
 
 /// The text of a string in single quotes or between dollar tags.
-fn string(token: &Token<'_>) -> Option<String> {
+pub(super) fn string(token: &Token<'_>) -> Option<String> {
     let text = Some(token.text).filter(|_| token.kind == TokenKind::Quoted)?;
     match text.strip_prefix('$') {
         Some(rest) => {

@@ -5,6 +5,7 @@ mod changes;
 mod numbers;
 mod parts;
 mod place;
+mod repetition;
 mod usage;
 
 use std::collections::BTreeSet;

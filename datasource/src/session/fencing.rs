@@ -3,15 +3,11 @@
 use std::time::Duration;
 
 use rowcall_connection::{Classify, ErrorClass};
-use rowcall_record::Row;
 use rowcall_schema::Mismatch;
 
 use super::{Connection, Session};
-use crate::backend::Backend;
-use crate::dispatch::dispatch;
 use crate::error::{Error, Result};
 use crate::fence::{CommitKey, CommitRecord, CommitState, FORMAT, Fence, TRY_BITS};
-use crate::script::Script;
 
 /// The pause before looking again at a connection that was told to end.
 const ENDING_PAUSE: Duration = Duration::from_millis(10);
@@ -79,40 +75,6 @@ impl Session {
         connection.commit_at_once(&insert).await?;
         let found = connection.read_record(&table, key).await?;
         self.finish(found.and_then(|(_, record)| record.payload).unwrap_or_default())
-    }
-
-    /// Runs the script for each row, in a transaction that also makes the commit record `key`,
-    /// unless that exists. Tasks that come at the same time wait for the first one's commit.
-    ///
-    /// Returns whether this call ran it, or `None` if the caller's own fence has been raised.
-    pub async fn run_once(
-        &mut self,
-        fence: &Fence,
-        key: &CommitKey,
-        script: &Script,
-        rows: &[&Row],
-    ) -> Result<Option<bool>> {
-        if !self.begin_chunk(fence).await? {
-            return Ok(None);
-        }
-        let (syntax, CommitKey { run, task }) = (self.source.syntax, key);
-        let (owner, keep_existing) =
-            (syntax.string(&fence.lock_name()), syntax.keep_existing_record);
-        let connection = self.connection()?;
-        let table = connection.commit_table().await?;
-        let insert = format!(
-            "INSERT INTO {table} (runkey, taskkey, format, fence, state, payload) \
-             VALUES ('{run}', '{task}', {FORMAT}, 0, 'done', {owner}) {keep_existing}"
-        );
-        connection.execute(&insert).await?;
-        let own = format!("SELECT 1 FROM {table} WHERE {} AND payload = {owner}", key.condition());
-        let is_first = !connection.select(&own).await?.is_empty();
-        if is_first {
-            self.run_for_each(script, rows).await?;
-        }
-        let release = "RELEASE SAVEPOINT rowcall".to_owned();
-        dispatch!(self.connection()?, |it| it.commit_chunk(release))?;
-        self.finish(Some(is_first))
     }
 
     /// Forgets that an earlier attempt had begun, for one that was asked to run all the same.

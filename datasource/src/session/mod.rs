@@ -7,6 +7,7 @@ mod fencing;
 mod holders;
 mod scripts;
 mod skips;
+mod undo;
 mod writes;
 
 use std::num::NonZeroU32;

@@ -4,6 +4,7 @@ pub(crate) mod chunk;
 mod command;
 pub(crate) mod fencing;
 mod http;
+mod inserts;
 mod noop;
 mod sql;
 mod wait;
@@ -25,7 +26,7 @@ type Build = fn(&Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError>;
 
 pub(crate) const KINDS: &[(&str, Build)] = &[
     ("command", command::build),
-    ("sql", sql::build),
+    ("sql", inserts::build),
     ("chunk", chunk::build),
     ("http", http::build),
     ("wait", wait::build),

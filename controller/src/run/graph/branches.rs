@@ -70,6 +70,7 @@ impl Run {
         if completed {
             match self.add_outputs(parent.node, parent.item, outputs) {
                 Ok(()) => {
+                    self.note_omissions(id, parent);
                     let (node, item) = (self.edit(parent.node), parent.item..parent.item + 1);
                     if is_excused {
                         node.finish_as_skipped(item);

@@ -121,6 +121,7 @@ impl Run {
             node.done -= 1;
         }
         node.state.skipped_items.remove(at..at + 1);
+        node.state.omissions.iter_mut().for_each(|it| it.forget(at));
         node.forget_outputs(at);
         node.state.bypass = None;
         let attempt = node.state.next_attempt;

@@ -1,5 +1,6 @@
 //! Keeps the loads of a step that a job runs again, for its new tasks to undo.
 
+use rowcall_common::Text;
 use rowcall_common::job::BatchStatus;
 use rowcall_common::load::{EarlierLoad, Undo};
 
@@ -7,6 +8,15 @@ use crate::run::shared_tasks::SharedTasks;
 use crate::run::{NodeId, Run};
 
 impl Run {
+    /// A parameter that has not had its present value in all executions from this one on.
+    pub(in crate::run) fn job_param_changed_since(&self, execution: u32) -> Option<Text> {
+        let (log, now) = (self.log(), self.log().params());
+        log.executions.iter().filter(|it| it.number >= execution).find_map(|earlier| {
+            let mut names = earlier.params.iter().chain(now.iter()).map(|(name, _)| name);
+            names.find(|name| earlier.params.get(name) != now.get(name)).cloned()
+        })
+    }
+
     /// Is called before the node's tasks become new work. A restart cannot foresee every course that
     /// a job takes, so a load that nothing undoes is handed on too, and fails the new tasks.
     pub(super) fn replace_loads(&mut self, id: NodeId) {

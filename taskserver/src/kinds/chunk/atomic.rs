@@ -1,9 +1,12 @@
 //! What a task needs in order to write all its records in one transaction.
 
 use rowcall_chunk::BlockingSession;
-use rowcall_chunk::step::StepPlan;
+use rowcall_chunk::step::{Checkpoint, CheckpointStore, StepPlan};
 use rowcall_common::text::quoted;
+use rowcall_datasource::Skipped;
 use rowcall_record::{Result, fail};
+
+use super::undo::DueUndo;
 
 /// Checks the definition of an atomic task.
 pub(super) fn check_plan(plan: &StepPlan, is_partitioned: bool) -> Result<()> {
@@ -41,4 +44,42 @@ pub(super) fn check_sessions(
         );
     }
     Ok(())
+}
+
+/// Makes `undo` the first work of an atomic task's transaction, so that the old rows stay if the
+/// task fails.
+pub(super) struct UndoFirst<'a> {
+    pub store: &'a mut dyn CheckpointStore,
+    pub target: &'a BlockingSession,
+    pub due: Option<&'a DueUndo>,
+    pub has_run: bool,
+}
+
+impl CheckpointStore for UndoFirst<'_> {
+    fn is_atomic(&self) -> bool {
+        self.store.is_atomic()
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.store.begin()?;
+        if let Some(undo) = self.due.take() {
+            self.has_run = undo.run(self.target)?;
+            // The search for a bad row must not go back to before the undo.
+            let task = self.target.context.task();
+            self.target.call(async |it| it.keep_chunk(task, &[]).await)?;
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, checkpoint: &Checkpoint, skipped: &[Skipped]) -> Result<()> {
+        // An input without records replaces the old rows too.
+        if self.due.is_some() {
+            self.begin()?;
+        }
+        self.store.commit(checkpoint, skipped)
+    }
+
+    fn pass(&mut self) -> Result<()> {
+        self.store.pass()
+    }
 }

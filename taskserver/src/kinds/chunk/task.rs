@@ -17,8 +17,8 @@ use rowcall_record::{Fault, Result};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::atomic;
-use super::undo::{LoadPlan, delete_skipped, replaced_keys, stored_rows};
+use super::atomic::{self, UndoFirst};
+use super::undo::{DueUndo, LoadPlan, delete_skipped, replaced_keys, stored_rows};
 use crate::attempt::{Attempt, AttemptResult, panic_message};
 use crate::kinds::fencing::{self, RaiseError, RecordLoss};
 use crate::kinds::{PipedProgram, ServerContext, TaskKind};
@@ -242,9 +242,10 @@ impl Tries<'_> {
             }
             self.known = self.task.effect();
             let tried = match self.undo_earlier_loads(&fence).await {
-                Ok(()) => self.try_once(fence, record, checkpoint).await,
+                Ok(due) => self.try_once(fence, record, checkpoint, due).await,
                 Err(fault) => Err(fault),
             };
+            self.has_undone |= matches!(tried, Ok(true));
             if self.progress.counts.commits > counts.commits {
                 self.committed = Some(self.progress.counts);
             } else {
@@ -296,21 +297,27 @@ impl Tries<'_> {
         }
     }
 
-    async fn undo_earlier_loads(&mut self, fence: &Fence) -> Result<()> {
+    /// An atomic task keeps all that is old until it commits, and so gets its undo back to run.
+    async fn undo_earlier_loads(&mut self, fence: &Fence) -> Result<Option<DueUndo>> {
         let earlier = self.attempt.task.work.params.get(EARLIER_LOADS).filter(|_| !self.has_undone);
+        let (runtime, is_atomic) = (&self.host.user_runtime, self.task.is_atomic);
+        let target = BlockingSession { fence: fence.clone(), ..self.target.clone() };
         if let (Some(load), Some(earlier)) = (&self.task.load, earlier) {
-            let target = BlockingSession { fence: fence.clone(), ..self.target.clone() };
-            let (load, earlier) = (load.clone(), earlier.clone());
-            run_blocking(&self.host.user_runtime, move || load.undo_earlier(&target, &earlier))
-                .await?;
+            let (load, earlier, target) = (load.clone(), earlier.clone(), target.clone());
+            let due = run_blocking(runtime, move || match load.prepare(&target, &earlier)? {
+                Some(due) if !is_atomic => due.commit(&target).map(|()| None),
+                due => Ok(due),
+            });
+            if let Some(due) = due.await? {
+                return Ok(Some(due));
+            }
             self.has_undone = true;
         }
         let keys = replaced_keys(&self.attempt.task);
-        if !keys.is_empty() {
-            let target = BlockingSession { fence: fence.clone(), ..self.target.clone() };
-            run_blocking(&self.host.user_runtime, move || delete_skipped(&target, &keys)).await?;
+        if !keys.is_empty() && !is_atomic {
+            run_blocking(runtime, move || delete_skipped(&target, &keys)).await?;
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Tells the controller how many rows a restart from the beginning would write again.
@@ -332,6 +339,7 @@ impl Tries<'_> {
         fence: Fence,
         record: CommitRecord,
         from: Option<Checkpoint>,
+        due: Option<DueUndo>,
     ) -> Result<bool> {
         let (attempt, plan) = (self.attempt, self.task.plan.clone());
         let (mut running, mut programs, mut started) = (Vec::new(), Vec::new(), Ok(()));
@@ -364,8 +372,15 @@ impl Tries<'_> {
                     plan.assemble(Resources { target: target.clone(), reading, programs })?;
                 let mut store = CommitRecordStore::new(&target, plan.shares_transaction(), record)
                     .atomic(is_atomic);
-                if !step.run(from, &mut store, &reporter, &mut progress)? {
+                let due = due.as_ref();
+                let mut first =
+                    UndoFirst { store: &mut store, target: &target, due, has_run: false };
+                if !step.run(from, &mut first, &reporter, &mut progress)? {
                     return Ok(false);
+                }
+                due.filter(|_| first.has_run).map_or(Ok(()), |it| it.conclude(&target))?;
+                if is_atomic {
+                    delete_skipped(&target, &replaced_keys(target.context.task()))?;
                 }
                 rejects.map_or(Ok(()), |it| it.publish(progress.counts.skipped))?;
                 store.finish().map(|()| true)

@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use rowcall_chunk::step::Checkpoint;
 use rowcall_chunk::{BlockingSession, WriterPlan};
-use rowcall_common::load::{
-    EarlierLoad, LoadOrigin, Undo, describe_rows, kept_params, ways_forward,
-};
+use rowcall_common::load::{EarlierLoad, LoadKind, LoadOrigin, Undo, describe_rows};
 use rowcall_common::params::underscored;
 use rowcall_common::progress::Counts;
 use rowcall_common::task::{AttemptSpec, PATH_PARAM, TASK_KEY_PARAM, Task};
@@ -17,6 +15,7 @@ use rowcall_common::{Params, Text, path};
 use rowcall_config::FileError;
 use rowcall_datasource::{CommitKey, DataSource, Fencing, Script};
 use rowcall_record::{Fault, Result, Row, fail};
+use serde::Deserialize;
 use toml::Spanned;
 
 use crate::definitions::Definition;
@@ -26,6 +25,44 @@ pub(crate) struct UndoConfig {
     undo: Option<Spanned<String>>,
     undone_by: Option<Text>,
     idempotent: bool,
+}
+
+/// The keys of a chunk task or of one of its parts that say which tables it uses.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tables {
+    source: Option<String>,
+    table: Option<String>,
+    sql: Option<String>,
+    atomic: bool,
+    reader: Option<Box<Self>>,
+    writer: Option<Box<Self>>,
+}
+
+impl Tables {
+    /// The most rows that the writer puts into the table for one record, if that is known.
+    fn rows_per_record(&self, table: &str, source: &DataSource) -> Option<u64> {
+        match (&self.writer, &self.table) {
+            (Some(writer), _) => writer.rows_per_record(table, source),
+            (_, Some(own)) => {
+                let name = own.rsplit('.').next()?.trim_matches(['"', '`']);
+                name.eq_ignore_ascii_case(table).then_some(1)
+            }
+            _ => source.parse(self.sql.as_ref()?).ok()?.most_rows_inserted(table),
+        }
+    }
+
+    /// Whether the reader of an atomic task queries the table that its writer fills.
+    fn reads_uncommitted(&self, source: &DataSource) -> bool {
+        let Some(reader) = self.reader.as_ref().filter(|_| self.atomic) else { return false };
+        let mut words = reader.sql.iter().flat_map(|it| it.split(|c: char| !is_in_name(c)));
+        reader.source.as_deref().unwrap_or("default") == source.name().as_str()
+            && words.any(|word| self.rows_per_record(word, source).is_some())
+    }
+}
+
+fn is_in_name(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
 }
 
 impl UndoConfig {
@@ -48,8 +85,12 @@ impl UndoConfig {
         if (removes_rows && self.idempotent) || (self.undo.is_some() && self.undone_by.is_some()) {
             return refuse("give only one of undo, undone_by and idempotent");
         }
-        if removes_rows && !writer.shares_transaction() {
-            return refuse("undo and undone_by are for a writer of the kind table or sql");
+        let kind = if writer.is_user_code() { LoadKind::OwnWriter } else { LoadKind::Chunks };
+        if self.undo.is_some() && !writer.shares_transaction() {
+            return refuse("undo is for a writer of the kind table or sql");
+        }
+        if removes_rows && !writer.shares_transaction() && !writer.is_user_code() {
+            return refuse("undone_by is for a writer of the kind table, sql or rust");
         }
         let parse = |sql: Spanned<String>| match source.parse(sql.get_ref()) {
             Ok(script) if script.only_changes_rows() => Ok(Arc::new(script)),
@@ -61,9 +102,21 @@ impl UndoConfig {
             Err(error) => Err(definition.fault(sql.span(), error)),
         };
         let script = self.undo.map(parse).transpose()?;
-        let is_load = writer.may_insert_twice() || script.is_some();
+        let mut limits = Vec::new();
+        if let Some(script) = &script {
+            let tables: Tables = definition.parse()?;
+            if tables.reads_uncommitted(source) {
+                return refuse(
+                    "the reader queries the writer's table, and would still see the rows that undo \
+                     removes, since an atomic task commits that at its end; use undone_by",
+                );
+            }
+            let limit = |table: Option<String>| tables.rows_per_record(&table?, source);
+            limits.extend(script.unkeyed_deletes().into_iter().map(limit));
+        }
+        let is_load = writer.may_insert_twice() || writer.is_user_code() || script.is_some();
         let definition = Some(format!("{}s.{}", definition.noun, definition.name).into());
-        Ok(is_load.then_some(LoadPlan { definition, undo, script, params: None }))
+        Ok(is_load.then_some(LoadPlan { definition, kind, undo, script, limits, params: None }))
     }
 }
 
@@ -71,8 +124,11 @@ impl UndoConfig {
 #[derive(Clone, Default)]
 pub(crate) struct LoadPlan {
     definition: Option<Text>,
+    kind: LoadKind,
     undo: Undo,
     script: Option<Arc<Script>>,
+    /// For each statement of the script, how many rows it may delete for each record that it undoes.
+    limits: Vec<Option<u64>>,
     /// The writer's parameters, if they are not the task's.
     params: Option<Params>,
 }
@@ -83,53 +139,123 @@ impl LoadPlan {
     }
 
     pub(super) fn origin(&self, task: &Task) -> LoadOrigin {
-        let params = kept_params(self.params.as_ref().unwrap_or(&task.work.params));
-        LoadOrigin { definition: self.definition.clone(), undo: self.undo.clone(), params }
+        let (definition, undo) = (self.definition.clone(), self.undo.clone());
+        LoadOrigin { definition, kind: self.kind, undo, ..LoadOrigin::default() }
+            .with_params(self.params.as_ref().unwrap_or(&task.work.params))
     }
 
-    /// Undoes the earlier loads, unless another task has, or fails if their rows would stay.
-    pub(super) fn undo_earlier(&self, target: &BlockingSession, json: &str) -> Result<()> {
+    /// Finds what there is to undo of the earlier loads, or fails if their rows would stay.
+    pub(super) fn prepare(&self, target: &BlockingSession, json: &str) -> Result<Option<DueUndo>> {
         if self.undo == Undo::Needless {
-            return Ok(());
+            return Ok(None);
         }
-        let mut by_restart = BTreeMap::<u32, Vec<EarlierLoad>>::new();
+        let mut loads = Vec::new();
         for load in serde_json::from_str::<Vec<EarlierLoad>>(json)? {
-            let loads = if load.is_unsettled { settle(target, &load)? } else { vec![load] };
-            for load in loads {
-                by_restart.entry(load.replaced_in).or_default().push(load);
+            loads.extend(if load.is_unsettled { settle(target, &load)? } else { vec![load] });
+        }
+        let (Some(first), task) = (loads.first(), target.context.task()) else { return Ok(None) };
+        let awaiting = loads.iter().find(|it| it.cleared_in.is_some());
+        let (Some(script), None) = (&self.script, awaiting) else {
+            let mut load = awaiting.unwrap_or(first).clone();
+            (load.origin.definition, load.origin.kind) = (self.definition.clone(), self.kind);
+            fail!("{}", load.obstacle(count_rows(&loads)));
+        };
+        // Tasks that the statement cannot tell apart are undone by one run of it.
+        let mut values = BTreeMap::<u32, BTreeSet<Vec<Text>>>::new();
+        for load in &loads {
+            check_reach(script, load).map_err(in_undo)?;
+            for earlier in load.tasks(task) {
+                let of_task = values_of(script, &earlier).map_err(in_undo)?;
+                values.entry(load.replaced_in).or_default().insert(of_task);
             }
         }
-        for (execution, loads) in by_restart.into_iter().rev() {
-            let rows = describe_rows(count_rows(&loads));
-            if let Some(load) = loads.iter().find(|it| it.cleared_in.is_some())
-                && let Undo::Step(step) = &load.origin.undo
-            {
-                fail!(
-                    "an earlier run of this step has committed {rows}, and its `undone_by`, {}, has \
-                     not run whole since. To go forward: {}",
-                    quoted(step),
-                    ways_forward(self.definition.as_deref())
-                );
+        if !target.call(async |it| it.can_roll_back(script).await)? {
+            fail!(
+                "undo: it reaches a table without transactions, so it could not run exactly once"
+            );
+        }
+        Ok(Some(DueUndo { script: script.clone(), limits: self.limits.clone(), loads, values }))
+    }
+}
+
+/// Earlier loads that a task undoes before it writes, unless another task of its step has.
+pub(super) struct DueUndo {
+    script: Arc<Script>,
+    limits: Vec<Option<u64>>,
+    loads: Vec<EarlierLoad>,
+    /// The values for each run of the script, by the execution that replaced the work.
+    values: BTreeMap<u32, BTreeSet<Vec<Text>>>,
+}
+
+impl DueUndo {
+    /// Runs it in a transaction of its own.
+    pub fn commit(&self, target: &BlockingSession) -> Result<()> {
+        let turn = target.wait(target.source.write_turn())?;
+        if !target.call(async |it| it.begin_chunk(&target.fence).await)? {
+            return Err(Fault::transient("the task's commit record was changed by somebody else"));
+        }
+        let has_run = self.run(target)?;
+        target.call(async |it| it.commit_undo().await).map_err(in_undo)?;
+        drop(turn);
+        if has_run { self.conclude(target) } else { Ok(()) }
+    }
+
+    /// Runs it in the transaction that is open. Returns false if it had run already.
+    pub fn run(&self, target: &BlockingSession) -> Result<bool> {
+        let task = target.context.task();
+        let step: Vec<_> =
+            path::parse(&task.work.path).into_iter().flatten().map(|it| it.key).collect();
+        let row = |values: &Vec<Text>| {
+            let mut row = Row::default();
+            values.iter().for_each(|value| row.push(value.as_str().into()));
+            row
+        };
+        let (mut deleted, mut has_run) = (vec![0; self.limits.len()], false);
+        for (execution, values) in self.values.iter().rev() {
+            let key = CommitKey::of_claim(task, &format!("undo {execution} {}", step.join("/")));
+            let rows: Vec<_> = values.iter().map(row).collect();
+            let changes = target
+                .call(async |it| it.undo_once(&target.fence, &key, &self.script, &rows).await);
+            if let Some(changes) = changes.map_err(in_undo)? {
+                deleted.iter_mut().zip(changes).for_each(|(total, more)| *total += more);
+                has_run = true;
             }
-            let Some(script) = &self.script else {
+        }
+        self.check_deleted(&deleted).map(|()| has_run)
+    }
+
+    /// Fails if a statement has deleted more rows from the writer's table than the loads put there.
+    /// No statement's text could tell which other steps, events or programs write that table.
+    fn check_deleted(&self, deleted: &[u64]) -> Result<()> {
+        let counts = self.loads.iter().map(|it| (it.rows > 0).then_some(it.rows));
+        let Some(records) = counts.sum::<Option<u64>>() else { return Ok(()) };
+        for (deleted, limit) in deleted.iter().zip(&self.limits) {
+            if let Some(written) = limit.map(|it| it * records).filter(|it| it < deleted) {
                 fail!(
-                    "an earlier run of this step has committed {rows}, which it would write again. \
-                     To go forward: {}",
-                    ways_forward(self.definition.as_deref())
+                    "undo: a statement would delete {deleted} rows, but this step has written only \
+                     {written}, so the others are another step's or event's; nothing is undone. \
+                     Narrow the statement, as by :{TASK_KEY_PARAM}; or, if all those rows are to \
+                     go, replace `undo` with an `undone_by` step, or delete them yourself"
                 );
-            };
-            let has_run =
-                run_once(target, script, execution, &loads).map_err(|fault| match fault {
-                    Fault::Transient(_) => fault,
-                    fault => Fault::fatal(format!("undo: {fault}")),
-                });
-            if has_run? {
-                let tasks = loads.iter().flat_map(|it| it.tasks(target.context.task()));
-                delete_skipped(target, &tasks.map(|it| CommitKey::of(&it)).collect::<Vec<_>>())?;
-                target.context.print(&format!("undo has run, for {rows} written earlier\n"));
             }
         }
         Ok(())
+    }
+
+    /// Follows the commit of the transaction in which it has run.
+    pub fn conclude(&self, target: &BlockingSession) -> Result<()> {
+        let tasks = self.loads.iter().flat_map(|it| it.tasks(target.context.task()));
+        delete_skipped(target, &tasks.map(|it| CommitKey::of(&it)).collect::<Vec<_>>())?;
+        let rows = describe_rows(count_rows(&self.loads));
+        target.context.print(&format!("undo has run, for {rows} written earlier\n"));
+        Ok(())
+    }
+}
+
+fn in_undo(fault: Fault) -> Fault {
+    match fault {
+        Fault::Transient(_) => fault,
+        fault => Fault::fatal(format!("undo: {fault}")),
     }
 }
 
@@ -163,42 +289,8 @@ fn settle(target: &BlockingSession, load: &EarlierLoad) -> Result<Vec<EarlierLoa
     Ok(found)
 }
 
-/// Runs the script for all these loads in one transaction. Returns false if it had run already.
-fn run_once(
-    target: &BlockingSession,
-    script: &Script,
-    execution: u32,
-    loads: &[EarlierLoad],
-) -> Result<bool> {
-    let task = target.context.task();
-    // Tasks that the statement cannot tell apart are undone by one run of it.
-    let mut distinct = BTreeSet::new();
-    for load in loads {
-        check_reach(script, load)?;
-        for earlier in load.tasks(task) {
-            distinct.insert(values(script, &earlier)?);
-        }
-    }
-    let row = |values: &Vec<Text>| {
-        let mut row = Row::default();
-        values.iter().for_each(|value| row.push(value.as_str().into()));
-        row
-    };
-    let rows: Vec<_> = distinct.iter().map(row).collect();
-    let rows: Vec<_> = rows.iter().collect();
-    if !target.call(async |it| it.can_roll_back(script).await)? {
-        fail!("it reaches a table without transactions, so it could not run exactly once");
-    }
-    let step: Vec<_> =
-        path::parse(&task.work.path).into_iter().flatten().map(|it| it.key).collect();
-    let key = CommitKey::of_claim(task, &format!("undo {execution} {}", step.join("/")));
-    let _turn = target.wait(target.source.write_turn())?;
-    let has_run = target.call(async |it| it.run_once(&target.fence, &key, script, &rows).await)?;
-    has_run.ok_or_else(|| Fault::transient("the task's commit record was changed by somebody else"))
-}
-
 /// The earlier task's value for each of the script's parameters.
-fn values(script: &Script, earlier: &Task) -> Result<Vec<Text>> {
+fn values_of(script: &Script, earlier: &Task) -> Result<Vec<Text>> {
     let params = earlier.template_params();
     let value = |name: &Text| match params.look_up(name) {
         Some(value) => Ok(value.clone()),
@@ -249,6 +341,9 @@ pub(super) fn replaced_keys(task: &Task) -> Vec<CommitKey> {
 /// Deletes the skipped records of replaced work, which would be booked twice if they were mended and
 /// loaded.
 pub(super) fn delete_skipped(target: &BlockingSession, keys: &[CommitKey]) -> Result<()> {
+    if keys.is_empty() {
+        return Ok(());
+    }
     let _turn = target.wait(target.source.write_turn())?;
     target.call(async |it| it.delete_skipped(keys).await)
 }

@@ -27,6 +27,11 @@ pub fn prepare(site: &Site) {
              sql = 'insert into ledger values (:batch, :step, :n)'"
         ));
     }
+    // Each execution of an event is meant to add a row.
+    p.tasks(
+        "[tasks.close]\nkind = 'sql'\nidempotent = true\n\
+         sql = 'insert into ledger values (:batch, :step, :n)'",
+    );
     site.bank.sql("CREATE TABLE ticks (scheduled_at VARCHAR(20))");
     p.tasks("[tasks.tick]\nkind = 'sql'\nsource = 'bank'\nsql = 'insert into ticks values (:scheduled_at)'");
     p.rowcall(&["migrate", "--source", "bank"]).ok();
@@ -36,7 +41,7 @@ pub fn prepare(site: &Site) {
     map.step("credit", "bank").splitby("n").set(&split("credit"));
     map.step("total", "bank").after("debit,credit").set("params = 'step=total,n=1'");
     add_chunk_steps(site, &map);
-    map.finally(1, "default").set("params = 'step=close,n=1'");
+    map.finally(1, "close").set("params = 'step=close,n=1'");
     let small = p.map("small");
     small.step("wait", "NOOP");
     small.step("post", "bank").after("wait").set("params = 'step=small,n=1'");
