@@ -12,6 +12,7 @@ use crate::outputs::Outputs;
 use crate::query::{Query, QueryColumn};
 use crate::reach::Catalog;
 use crate::script::{Parameter, Script, Statement, decimal_parts};
+use crate::session::{FirstTry, FirstTryEnd};
 use crate::syntax::Syntax;
 use crate::table::{Insert, Sequence, Table, TableName};
 use crate::zone::Timezone;
@@ -79,6 +80,11 @@ pub(crate) trait Backend: Sized {
     /// statements, [`ScriptRun::record_done`] and the commit. If statements commit by themselves,
     /// the state `begun` must commit before them.
     async fn run(&mut self, run: ScriptRun<'_>, commit_table: &str) -> Result<Params>;
+
+    /// Does a task's whole transaction under the fence's lock, beginning with
+    /// [`FirstTry::insert_record`], and resets the session. The script [can be rolled
+    /// back](Backend::can_roll_back).
+    async fn run_first_try(&mut self, first: FirstTry<'_>) -> Result<FirstTryEnd>;
 
     /// Runs the statements under the fence's lock, in a transaction that refuses writes.
     async fn run_read_only(&mut self, run: ScriptRun<'_>) -> Result<Outputs>;

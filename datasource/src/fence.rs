@@ -92,6 +92,12 @@ impl Fence {
         Self::new(key, i64::from(attempt) << TRY_BITS)
     }
 
+    /// For the first try of a task's first attempt, if that commits no fence. It is below all
+    /// fences that are raised.
+    pub fn of_first_try(key: &CommitKey) -> Self {
+        Self::new(key, 1)
+    }
+
     /// Names the lock of an attempt's queries, which differs from the locks of all its tries.
     pub fn for_reading(key: &CommitKey, attempt: u32) -> Self {
         Self::new(key, -i64::from(attempt))

@@ -24,6 +24,7 @@ on_every_kind!(
     a_lost_or_damaged_commit_record_is_never_made_anew,
     a_claim_stays_with_its_first_owner,
     a_script_commits_with_its_record_and_outputs,
+    a_first_try_needs_its_claim_and_no_record,
     a_failed_script_leaves_only_what_its_record_shows,
     a_read_only_script_cannot_write,
     a_table_is_described,
@@ -238,6 +239,30 @@ fn a_script_commits_with_its_record_and_outputs(kind: Kind) {
     assert_eq!(f.run(sql, true, &f.raise(1).0).unwrap(), params());
     let (_, record) = f.raise(2);
     assert_eq!((record.state, record.outputs().unwrap()), (CommitState::Done, params()));
+}
+
+fn a_first_try_needs_its_claim_and_no_record(kind: Kind) {
+    let f = Fixture::new(kind);
+    let script = f.source.parse("INSERT INTO items (id, name) VALUES (:id, 'a')").unwrap();
+    let commits = |key: &CommitKey, holds_claim: bool| {
+        let (params, fence, holds_claim) = (params(), Fence::of_first_try(key), || holds_claim);
+        let tried =
+            f.with(async |it| it.run_first_try(&script, &params, &fence, &holds_claim).await);
+        tried.unwrap().is_some()
+    };
+    f.raise(2);
+    assert!(!commits(&f.key, true), "a later attempt has raised its fence");
+    let purged = CommitKey::of(&task(2));
+    assert!(!commits(&purged, false));
+    assert_eq!((f.ids().as_str(), f.db.count("bt_marks")), ("", 1));
+
+    let new = CommitKey::of(&task(3));
+    assert!(commits(&new, true));
+    f.db.sql("UPDATE items SET id = 8");
+    assert!(!commits(&new, true), "it is done");
+    let found = f.with(async |it| it.raise_fence(&new, 2, false).await).unwrap();
+    assert!(matches!(found, Fencing::Raised(_, record) if record.state == CommitState::Done));
+    assert_eq!(f.ids(), "8");
 }
 
 fn a_failed_script_leaves_only_what_its_record_shows(kind: Kind) {

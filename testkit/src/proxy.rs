@@ -31,6 +31,7 @@ struct Faults {
     commits: AtomicUsize,
     lose_every: AtomicUsize,
     lost: AtomicUsize,
+    round_trips: AtomicUsize,
     refuse_after_loss: AtomicBool,
 }
 
@@ -105,6 +106,11 @@ impl Proxy {
         self.faults.lost.load(SeqCst)
     }
 
+    /// How many requests have been answered, on all connections.
+    pub fn round_trips(&self) -> usize {
+        self.faults.round_trips.load(SeqCst)
+    }
+
     /// Ends all faults.
     pub fn heal(&self) {
         self.faults.refusing.store(false, SeqCst);
@@ -131,12 +137,13 @@ impl Faults {
         server.set_nodelay(true)?;
         let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
             (client.split(), server.split());
-        let reply_is_doomed = AtomicBool::new(false);
+        let (reply_is_doomed, awaits_reply) = (AtomicBool::new(false), AtomicBool::new(false));
         let requests = async {
             let mut bytes = Vec::with_capacity(1 << 16);
             while from_client.read_buf(&mut bytes).await? > 0 {
                 self.dawdle().await;
                 reply_is_doomed.fetch_or(self.dooms(&bytes), SeqCst);
+                awaits_reply.store(true, SeqCst);
                 to_server.write_all(&bytes).await?;
                 bytes.clear();
             }
@@ -154,6 +161,7 @@ impl Faults {
                     break;
                 }
                 self.dawdle().await;
+                self.round_trips.fetch_add(awaits_reply.swap(false, SeqCst).into(), SeqCst);
                 to_client.write_all(&bytes).await?;
                 bytes.clear();
             }

@@ -96,6 +96,7 @@ mod schedules;
 mod second_thoughts;
 mod secrets;
 mod splits;
+mod sql_first_try;
 mod sql_messages;
 mod stored_data;
 mod stored_in_flight;

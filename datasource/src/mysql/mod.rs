@@ -1,6 +1,7 @@
 //! MySQL and MariaDB.
 
 mod catalog;
+mod first_try;
 mod misreading;
 mod rejection;
 mod sequence;
@@ -28,6 +29,7 @@ use crate::outputs::Outputs;
 use crate::query::{Query, QueryColumn, push_bytes, push_text};
 use crate::reach::{self, Catalog};
 use crate::script::{Effects, Script};
+use crate::session::{FirstTry, FirstTryEnd};
 use crate::syntax::Syntax;
 use crate::table::{Insert, Sequence, Table, TableName};
 use crate::zone::Timezone;
@@ -161,6 +163,10 @@ impl Backend for MySql {
         }
         run.record_done(self, commit_table, &outputs).await?;
         self.execute("COMMIT").await.map(|()| outputs)
+    }
+
+    async fn run_first_try(&mut self, first: FirstTry<'_>) -> Result<FirstTryEnd> {
+        first_try::run(self, first).await
     }
 
     async fn run_read_only(&mut self, run: ScriptRun<'_>) -> Result<Outputs> {

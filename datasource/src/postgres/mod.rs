@@ -2,6 +2,8 @@
 
 mod catalog;
 mod copy;
+mod first_try;
+mod literals;
 mod rejection;
 mod rounding;
 mod sequence;
@@ -25,6 +27,7 @@ use crate::outputs::Outputs;
 use crate::query::{Query, QueryColumn, push_text};
 use crate::reach::{self, Catalog};
 use crate::script::{Effects, Script};
+use crate::session::{FirstTry, FirstTryEnd};
 use crate::syntax::Syntax;
 use crate::table::{Insert, Sequence, Table, TableName};
 use crate::zone::{Timezone, is_utc};
@@ -43,6 +46,11 @@ const DISCARD_ALL: &str = "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET A
 /// saves all earlier commits too. The setting ends with the transaction, so it suits a pooler.
 const DURABLE_COMMIT: &str = "SELECT set_config('synchronous_commit', 'on', true) \
      WHERE current_setting('synchronous_commit') = 'off'; COMMIT";
+
+/// The rest of `DISCARD ALL` and then [`DURABLE_COMMIT`], in one query, since queries cost most.
+const CLEAN_COMMIT: &str = "UNLISTEN *; DISCARD PLANS; DISCARD TEMP; DISCARD SEQUENCES; \
+     SELECT pg_advisory_unlock_all(), CASE current_setting('synchronous_commit') \
+     WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END; COMMIT";
 
 pub(crate) struct Postgres {
     connection: PgConnection,
@@ -161,9 +169,13 @@ impl Backend for Postgres {
         if !in_transaction {
             self.execute("BEGIN").await?;
         }
-        self.execute(&format!("{RESET_SETTINGS}; {}", self.settings.apply())).await?;
+        self.reset_settings().await?;
         run.record_done(self, commit_table, &outputs).await?;
-        self.end(DURABLE_COMMIT, run.script.only_changes_rows()).await.map(|()| outputs)
+        self.commit_script(run.script.only_changes_rows()).await.map(|()| outputs)
+    }
+
+    async fn run_first_try(&mut self, first: FirstTry<'_>) -> Result<FirstTryEnd> {
+        first_try::run(self, first).await
     }
 
     async fn run_read_only(&mut self, run: ScriptRun<'_>) -> Result<Outputs> {
@@ -295,6 +307,18 @@ impl Postgres {
         self.execute(&format!("{RESET_SETTINGS}; {}; COMMIT", self.settings.apply()))
             .await
             .map(|()| outputs)
+    }
+
+    async fn reset_settings(&mut self) -> Result<()> {
+        self.execute(&format!("{RESET_SETTINGS}; {}", self.settings.apply())).await
+    }
+
+    /// Undoes all that a script has done to the session, and commits.
+    async fn commit_script(&mut self, was_dml: bool) -> Result<()> {
+        // Newer poolers keep their own statements in a session, so deallocate only if needed.
+        let deallocate = if self.is_pooled && was_dml { "" } else { "DEALLOCATE ALL; " };
+        let settings = self.settings.apply();
+        self.execute(&format!("{RESET_SETTINGS}; {settings}; {deallocate}{CLEAN_COMMIT}")).await
     }
 
     /// Ends the transaction with `end`. Behind a pooler, the session must be cleaned before that.

@@ -1,6 +1,8 @@
 //! Runs one of the user's statements with text for its parameters and its results. That takes
 //! extra steps, because the driver knows only the binary forms of types.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use futures_util::TryStreamExt;
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
@@ -26,6 +28,10 @@ pub(super) async fn run(
     in_transaction: bool,
 ) -> Result<Outputs> {
     let types = parameter_types(connection, call, in_transaction).await?;
+    // A literal for a column such as `interval minute` would be read in that unit.
+    if types.iter().any(|it| it == "interval") {
+        call.statement.needs_binding.store(true, Relaxed);
+    }
     let sql = call.statement.render(|index, parameter| {
         // The server prefers the `round` of a double, which takes 2.5 to 2.
         let is_exact = parameter.place.is_argument && types[index] == "double precision";

@@ -11,6 +11,7 @@ mod usage;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use rowcall_common::{Text, lock};
@@ -62,6 +63,8 @@ pub(crate) struct Statement {
     pub looks_back: bool,
     /// Whether it is a DELETE with parameters, which does not ask to ignore errors.
     deletes_by_value: bool,
+    /// Whether the database has shown that a task's values must be bound, and not be literals.
+    pub needs_binding: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -289,6 +292,7 @@ impl Statement {
             is_query: first.is("( SELECT WITH VALUES TABLE SHOW") && !tokens.windows(2).any(writes),
             reports_changes: first.is("INSERT UPDATE DELETE REPLACE MERGE"),
             sets_session: first.is("SET"),
+            needs_binding: AtomicBool::new(false),
             resets_setting: first.is("RESET DISCARD")
                 || first.is("SET") && last.is("DEFAULT LOCAL"),
             calls_routine: first.is("CALL DO BEGIN"),

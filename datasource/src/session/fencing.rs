@@ -38,9 +38,12 @@ impl Session {
         had_record: bool,
     ) -> Result<Fencing> {
         let source = self.source.clone();
+        // Looking for a first try costs a round trip, so a first attempt does it only if blocked.
+        let mut may_follow_first_try = attempt > 1;
         loop {
             let connection = self.start().await?;
-            match source.with_timeout(connection.try_to_raise(key, attempt, had_record)).await {
+            let raise = connection.try_to_raise(key, attempt, had_record, may_follow_first_try);
+            match source.with_timeout(raise).await {
                 Ok(Some(fencing @ Fencing::Unavailable { has_no_record })) => {
                     // Only a statement that has failed leaves the connection unclean.
                     self.is_clean = connection.commit_table.is_none();
@@ -56,7 +59,9 @@ impl Session {
                 }
                 Ok(None) => {}
                 // The holder took its lock after we looked, or is still rolling back.
-                Err(error) if error.class() == ErrorClass::LockTimeout => {}
+                Err(error) if error.class() == ErrorClass::LockTimeout => {
+                    may_follow_first_try = true
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -97,6 +102,7 @@ impl Connection {
         key: &CommitKey,
         attempt: u32,
         had_record: bool,
+        may_follow_first_try: bool,
     ) -> Result<Option<Fencing>> {
         let unavailable = |has_no_record| Ok(Some(Fencing::Unavailable { has_no_record }));
         let Some(table) = self.find_commit_table(true).await? else { return unavailable(true) };
@@ -111,6 +117,9 @@ impl Connection {
                 // This changes no row. A standby, which may not have the record yet, refuses it.
                 let write = format!("UPDATE {table} SET fence = fence WHERE {}", fence.condition());
                 return self.commit_at_once(&write).await.map(|()| Some(Fencing::Missing));
+            }
+            if may_follow_first_try {
+                self.end_lock_holder(&Fence::of_first_try(key)).await?;
             }
             let insert = format!(
                 "INSERT INTO {table} (runkey, taskkey, format, fence, state) \

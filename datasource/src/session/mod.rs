@@ -4,6 +4,7 @@
 mod atomic;
 mod chunks;
 mod fencing;
+mod first_try;
 mod holders;
 mod scripts;
 mod skips;
@@ -23,6 +24,7 @@ use rowcall_schema::Mismatch;
 use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore};
 
 pub use self::fencing::Fencing;
+pub(crate) use self::first_try::{FirstTry, FirstTryEnd};
 pub use self::skips::{Skipped, SkippedRow};
 use crate::backend::{Backend, select};
 use crate::dispatch::{self, AnyBackend, dispatch};

@@ -2,6 +2,7 @@
 //! needs no lock.
 
 mod catalog;
+mod first_try;
 mod syntax;
 mod values;
 
@@ -23,6 +24,7 @@ use crate::outputs::Outputs;
 use crate::query::{Query, QueryColumn};
 use crate::reach::Catalog;
 use crate::script::Script;
+use crate::session::{FirstTry, FirstTryEnd};
 use crate::syntax::Syntax;
 use crate::table::{Insert, Sequence, Table, TableName};
 use crate::zone::Timezone;
@@ -146,6 +148,10 @@ impl Backend for Sqlite {
         }
         run.record_done(self, commit_table, &outputs).await?;
         self.execute("COMMIT").await.map(|()| outputs)
+    }
+
+    async fn run_first_try(&mut self, first: FirstTry<'_>) -> Result<FirstTryEnd> {
+        first_try::run(self, first).await
     }
 
     async fn run_read_only(&mut self, run: ScriptRun<'_>) -> Result<Outputs> {

@@ -61,16 +61,19 @@ pub(crate) async fn raise(
     attempt: &Attempt,
     has_worked: bool,
 ) -> Result<Fencing, RaiseError> {
-    raise_despite(Error::is_transient_for_writes, session, key, attempt, has_worked).await
+    let may_pass = Error::is_transient_for_writes;
+    raise_despite(may_pass, session, key, attempt, has_worked, has_worked).await
 }
 
-/// The same, but it waits only after the errors for which `may_pass` holds.
+/// The same, but it waits only after the errors for which `may_pass` holds. A first try has
+/// worked although it has no fence, and so may have left no record.
 pub(crate) async fn raise_despite(
     may_pass: fn(&Error) -> bool,
     session: &mut Session,
     key: &CommitKey,
     attempt: &Attempt,
     has_worked: bool,
+    had_fence: bool,
 ) -> Result<Fencing, RaiseError> {
     let lease = attempt.membership.server.lease;
     let give_up = async {
@@ -79,7 +82,7 @@ pub(crate) async fn raise_despite(
             sleep(lease).await;
         }
     };
-    let had_record = has_worked || attempt.commits() > 0;
+    let had_record = had_fence || attempt.commits() > 0;
     let persist = async {
         let limit = (lease * OUTAGE_LEASES).max(SHORTEST_OUTAGE_LIMIT);
         let mut backoff = Backoff::up_to(lease / 10);

@@ -1,7 +1,8 @@
-//! `sql`: statements that take effect exactly once.
+//! One attempt at a `sql` task: its tries, and what its commit record says between them.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use rowcall_common::Params;
@@ -9,96 +10,21 @@ use rowcall_common::retry::Backoff;
 use rowcall_common::task::{Effect, Mode, Outcome};
 use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
-use rowcall_config::FileError;
-use rowcall_datasource::{Classify, CommitKey, CommitState, DataSource, Error, Fence, Fencing};
-use rowcall_datasource::{Script, Session, with_notices};
-use serde::Deserialize;
-use serde::de::{self, Deserializer, SeqAccess, Visitor};
+use rowcall_datasource::{Classify, CommitKey, CommitState, Error, Fence, Fencing};
+use rowcall_datasource::{Session, with_notices};
 use tokio::time::sleep;
-use toml::Spanned;
 
-use super::fencing::{self, RaiseError, RecordLoss};
-use super::{ServerContext, TaskKind};
+use super::Sql;
 use crate::attempt::{Attempt, AttemptResult};
-use crate::definitions::Definition;
+use crate::kinds::fencing::{self, RaiseError, RecordLoss};
+use crate::kinds::{ServerContext, TaskKind};
 
 /// How often one attempt starts over after a cut connection or a deadlock.
 const TRIES: u32 = 20;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct SqlConfig {
-    source: Option<Spanned<String>>,
-    sql: Spanned<Statements>,
-    transaction: Option<bool>,
-}
-
-enum Statements {
-    Text(String),
-    List(Vec<Spanned<String>>),
-}
-
-impl<'de> Deserialize<'de> for Statements {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct TextOrList;
-
-        impl<'de> Visitor<'de> for TextOrList {
-            type Value = Statements;
-
-            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str("SQL, or a list of statements")
-            }
-
-            fn visit_str<E: de::Error>(self, sql: &str) -> Result<Statements, E> {
-                Ok(Statements::Text(sql.to_owned()))
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Statements, A::Error> {
-                Vec::deserialize(de::value::SeqAccessDeserializer::new(list)).map(Statements::List)
-            }
-        }
-
-        deserializer.deserialize_any(TextOrList)
-    }
-}
-
-struct Sql {
-    source: Arc<DataSource>,
-    script: Script,
-    transaction: bool,
-}
-
-pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
-    let config: SqlConfig = definition.parse()?;
-    let name = config.source.unwrap_or_else(|| Spanned::new(definition.span(), "default".into()));
-    let source = definition.sources.get(name.get_ref());
-    let source = source.map_err(|error| definition.fault(name.span(), error))?.clone();
-    let (at, transaction) = (config.sql.span(), config.transaction.unwrap_or(true));
-    let (texts, is_list) = match config.sql.into_inner() {
-        Statements::Text(sql) => (vec![Spanned::new(at.clone(), sql)], false),
-        Statements::List(list) if list.is_empty() => {
-            return Err(definition.fault(at, "the list holds no statement"));
-        }
-        Statements::List(list) => (list, true),
-    };
-    let mut script = source.script(transaction);
-    for text in texts {
-        script.add(text.get_ref(), is_list).map_err(|error| {
-            // Counted from the end, because TOML drops a line break after the opening quotes.
-            let lines_after = text.get_ref().matches('\n').count() - error.line;
-            let spelt = &definition.document.text[text.span()];
-            let line = spelt.rmatch_indices('\n').nth(lines_after).map_or(0, |(at, _)| at + 1);
-            definition.fault(text.span().start + line..text.span().end, error.cause)
-        })?;
-    }
-    if source.is_pooled() && script.needs_own_session() {
-        let cause = "behind a pooler, SET outside a transaction would reach other clients and \
-                     not this task; name a source that connects directly";
-        return Err(definition.fault(at, cause));
-    }
-    Ok(Arc::new(Sql { source, script, transaction }))
-}
+/// A task is quick if this many of it would fit into a lease.
+const QUICK_TASKS_PER_LEASE: u32 = 10;
 
 impl TaskKind for Sql {
     fn effect(&self) -> Effect {
@@ -133,8 +59,7 @@ impl TaskKind for Sql {
             let mut run =
                 SqlAttempt { sql: self, attempt, params, missing, key, session, backoff, known };
             if only_reads {
-                return run
-                    .read_only(Effect::None)
+                return Box::pin(run.read_only(Effect::None))
                     .await
                     .unwrap_or_else(|error| run.lacks_tables(Effect::None, &error));
             }
@@ -155,6 +80,12 @@ struct SqlAttempt<'a> {
     backoff: Backoff,
     /// The effect to report if the commit record cannot be read.
     known: Effect,
+}
+
+enum Ending {
+    WithRecord(AttemptResult),
+    /// The source takes no commit record, so the task has run in a read-only transaction.
+    ReadOnly(AttemptResult),
 }
 
 /// Why a try did not complete.
@@ -195,31 +126,75 @@ impl TryError {
 }
 
 impl SqlAttempt<'_> {
-    /// Every try, and every end but a clean commit, starts by raising the fence and reading the
-    /// commit record, which alone says what has happened.
     async fn exactly_once(&mut self) -> AttemptResult {
+        let (sql, attempt, start) = (self.sql, self.attempt, Instant::now());
+        let ending = match self.first_try().await {
+            Ok(Some(outputs)) => AttemptResult::completed(outputs),
+            // Boxed, because every task carries the future's size.
+            unfinished => match Box::pin(self.fenced_tries(unfinished.err())).await {
+                Ending::WithRecord(ending) => ending,
+                Ending::ReadOnly(ending) => {
+                    sql.is_quick.store(false, Relaxed);
+                    return ending;
+                }
+            },
+        };
+        let has_completed = ending.outcome == Outcome::Completed;
+        let was_quick = start.elapsed() * QUICK_TASKS_PER_LEASE < attempt.membership.server.lease;
+        sql.is_quick.store(has_completed && was_quick, Relaxed);
+        // A job's listener can still fail the attempt. The next must then find the record `done`.
+        if has_completed {
+            attempt.note_commits(1);
+        }
+        AttemptResult { source: Some(sql.source.name().clone()), ..ending }
+    }
+
+    /// Tries the task with one commit, if it is new work. `None` means that nothing has been done.
+    async fn first_try(&mut self) -> Result<Option<Params>, TryError> {
+        let (sql, attempt, spec) = (self.sql, self.attempt, &self.attempt.task.spec);
+        let is_new = spec.attempt == 1 && spec.mode == Mode::Run && attempt.commits() == 0;
+        let holds_claim = || attempt.membership.is_confirmed() && !attempt.end.is_cancelled();
+        if !is_new || self.missing.is_some() || !sql.is_quick.load(Relaxed) || !holds_claim() {
+            return Ok(None);
+        }
+        let fence = Fence::of_first_try(&self.key);
+        let work = self.session.run_first_try(&sql.script, &self.params, &fence, &holds_claim);
+        let tried = sql.watch(work, &fence, attempt).await;
+        if tried.is_err() {
+            self.known = Effect::Unsettled;
+            Box::pin(self.cancel(&fence)).await;
+        }
+        self.session.abandon_work();
+        tried
+    }
+
+    /// Every try, and every end but a clean commit, starts by raising the fence and reading the
+    /// commit record, which alone says what has happened. `failure` is that of the first try.
+    async fn fenced_tries(&mut self, mut failure: Option<TryError>) -> Ending {
         let (attempt, mode) = (self.attempt, self.attempt.task.spec.mode);
-        let mut failure: Option<TryError> = None;
-        let (mut tries, mut tries_reading, mut last_fence) = (0, true, None);
-        let ending = loop {
+        let (mut tries, mut tries_reading) = (u32::from(failure.is_some()), failure.is_none());
+        let mut last_fence = None;
+        Ending::WithRecord(loop {
             let in_doubt = failure.is_some();
             let may_pass =
                 if tries_reading { Error::is_transient } else { Error::is_transient_for_writes };
+            let (session, key, had_fence) = (&mut self.session, &self.key, last_fence.is_some());
             let raised =
-                fencing::raise_despite(may_pass, &mut self.session, &self.key, attempt, in_doubt);
+                fencing::raise_despite(may_pass, session, key, attempt, in_doubt, had_fence);
             let (fence, record) = match raised.await {
                 Ok(Fencing::Raised(fence, record)) => (fence, record),
                 Ok(Fencing::Unavailable { has_no_record }) if !in_doubt => {
                     let is_clean = has_no_record || self.sql.script.only_queries();
                     let effect = if is_clean { Effect::None } else { self.known };
                     let ending = self.read_only(effect).await;
-                    return ending.unwrap_or_else(|error| self.lacks_tables(effect, &error));
+                    let ending = ending.unwrap_or_else(|error| self.lacks_tables(effect, &error));
+                    return Ending::ReadOnly(ending);
                 }
                 Err(RaiseError::Failed(error)) if error.is_read_only() && tries_reading => {
                     if self.suits_replica()
                         && let Ok(ending) = self.read_only(Effect::None).await
                     {
-                        return ending;
+                        return Ending::ReadOnly(ending);
                     }
                     tries_reading = false;
                     continue;
@@ -285,12 +260,7 @@ impl SqlAttempt<'_> {
             }
             self.session.abandon_work();
             last_fence = Some(fence);
-        };
-        // A job's listener can still fail the attempt. The next must then find the record `done`.
-        if ending.outcome == Outcome::Completed {
-            attempt.note_commits(1);
-        }
-        AttemptResult { source: Some(self.sql.source.name().clone()), ..ending }
+        })
     }
 
     /// The ending when the commit record is lost, so that no fence has ended the last try.
@@ -388,12 +358,12 @@ impl SqlAttempt<'_> {
 
 impl Sql {
     /// Runs work until it ends, the attempt is ended, or its connection turns out to be dead.
-    async fn watch(
+    async fn watch<T>(
         &self,
-        work: impl Future<Output = Result<Params, Error>>,
+        work: impl Future<Output = Result<T, Error>>,
         fence: &Fence,
         attempt: &Arc<Attempt>,
-    ) -> Result<Params, TryError> {
+    ) -> Result<T, TryError> {
         let printer = attempt.clone();
         let work = with_notices(move |line| printer.print(line), work);
         let lost = self.source.until_connection_lost(fence, attempt.membership.server.lease);

@@ -1,0 +1,56 @@
+//! A task's first try, with one commit. If its statements take literals, it has two round trips.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::TryStreamExt;
+use rowcall_common::Params;
+use sqlx::postgres::{PgDatabaseError, PgErrorPosition};
+use sqlx::{AssertSqlSafe, Executor};
+
+use super::{Postgres, literals, lock_number};
+use crate::error::Result;
+use crate::session::{FirstTry, FirstTryEnd};
+
+/// BEGIN and the record's INSERT come before the script's statements.
+const OWN_STATEMENTS: usize = 2;
+
+pub(super) async fn run(backend: &mut Postgres, first: FirstTry<'_>) -> Result<FirstTryEnd> {
+    let run = first.run;
+    let (insert, lock) = (first.insert_record(), lock_number(run.fence));
+    let mut sql = format!("BEGIN; {insert} FROM pg_try_advisory_xact_lock({lock})");
+    let statements = literals::statements(run);
+    sql.extend(statements.iter().flatten().flat_map(|it| ["; ", it.as_str()]));
+    let mut finished = 0_usize;
+    let results = backend.connection.execute_many(sqlx::raw_sql(AssertSqlSafe(sql)));
+    if let Err(error) = results.map_ok(|_| finished += 1).try_collect::<()>().await {
+        return match finished.checked_sub(OWN_STATEMENTS).and_then(|at| run.calls().nth(at)) {
+            // A bound value may still do, as 1.5 does beside an integer.
+            Some(call) if arose_in_parsing(&error) => {
+                call.statement.needs_binding.store(true, Relaxed);
+                Ok(FirstTryEnd::Abandoned)
+            }
+            Some(call) => Err(call.numbered(error.into())),
+            None if error.as_database_error().is_some() => Ok(FirstTryEnd::Abandoned),
+            None => Err(error.into()),
+        };
+    }
+    if !(first.holds_claim)() {
+        return Ok(FirstTryEnd::Abandoned);
+    }
+    let outputs = match statements {
+        Some(_) => Params::new(),
+        None => backend.run_statements(run, true).await?.finish()?,
+    };
+    if !outputs.is_empty() {
+        backend.reset_settings().await?;
+        first.store_outputs(backend, &outputs).await?;
+    }
+    backend.commit_script(run.script.only_changes_rows()).await?;
+    Ok(FirstTryEnd::Committed { outputs, is_clean: true })
+}
+
+/// Whether the error points into the text that was sent, so that its statement has not run.
+fn arose_in_parsing(error: &sqlx::Error) -> bool {
+    let error = error.as_database_error().and_then(|it| it.try_downcast_ref::<PgDatabaseError>());
+    matches!(error.and_then(PgDatabaseError::position), Some(PgErrorPosition::Original(_)))
+}
