@@ -84,6 +84,9 @@ pub struct LoadOrigin {
     /// The [`digest`] of each parameter that is too long to keep.
     #[serde(skip_serializing_if = "is_default")]
     pub digests: Params,
+    /// The parameters that its processors and its writer use, and that so decide its rows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub row_params: Vec<Text>,
 }
 
 impl LoadOrigin {

@@ -207,7 +207,8 @@ fn check_no_transaction(p: &Project, erp: &Database) {
     assert_mentions(&failure(p, "e", "m", "n=1"), &["statement 3: ", "may have taken effect"]);
     assert_eq!(erp.count("ledger"), 1);
     erp.sql("CREATE TABLE later (n INTEGER)");
-    p.obey("e", "RESTART", "");
+    assert_mentions(&p.order("e", "RESTART", "", ""), &["commit by themselves", "--write-again"]);
+    p.rowcall(&["restart", "e", "--write-again"]).ok();
     assert_eq!(p.ended("e"), "COMPLETED");
     assert_eq!(erp.count("ledger"), 2, "an operator asked for it");
 }

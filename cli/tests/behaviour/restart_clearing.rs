@@ -14,6 +14,7 @@ on_databases!([sqlite]:
     a_clearing_sub_map_must_run_whole,
     a_jobs_clearing_step_needs_the_same_parameters,
     the_rows_of_a_skipped_or_ignored_load_are_counted,
+    a_half_done_load_goes_on_only_with_the_values_of_its_rows,
 );
 
 const BY_DAY: &str = "[tasks.CLEAR]\nkind = 'sql'\nsql = 'delete from t where day = :day'";
@@ -151,4 +152,21 @@ fn the_rows_of_a_skipped_or_ignored_load_are_counted(p: &Project) {
 
     assert_eq!(p.run("f", "m", "day=1;2"), "COMPLETED");
     assert_mentions(&status("f"), &["days is unfinished, and leaves 8 rows behind"]);
+}
+
+fn a_half_done_load_goes_on_only_with_the_values_of_its_rows(p: &Project) {
+    prepare(p);
+    chunk(p, "LOAD", &stamped("skip_limit = '{skips}'"));
+    p.map("held").step("a", "LOAD").set("rerun = 3");
+    p.serve();
+    let refused = ["a has committed 4 rows with another value of 'day'", "the target 'a'"];
+    assert_eq!(p.run("e", "LOAD", "day=1,skips=0"), "FAILED");
+    assert_mentions(&p.order("e", "RESTART", "", "day=2"), &refused);
+    assert_completes(p, &["-p", "skips=1", "-p", "day=1"], "5");
+
+    p.submit("f", "held", "day=1,skips=0");
+    p.wait_for_node("f", "a", "HELD");
+    assert_mentions(&p.order("f", "RETRY", "a", "day=2"), &refused);
+    assert_eq!(p.order("f", "RETRY", "a", "skips=1"), "OK");
+    assert_eq!((p.ended("f"), p.count("t WHERE day = '1'")), ("COMPLETED".into(), 10));
 }

@@ -152,7 +152,7 @@ fn an_undo_runs_once_with_the_earlier_keys_and_parameters(p: &Project) {
     assert_mentions(&dry_run(p, &["a"]), &["first undoes 4 rows"]);
     assert_eq!(restart(p, &["a", "-p", "day=2"]), "FAILED");
     mend(p);
-    assert_eq!(restart(p, &["-p", "day=3"]), "COMPLETED");
+    assert_eq!(restart(p, &["-p", "day=3", "--write-again"]), "COMPLETED");
     assert_eq!(p.rows("SELECT * FROM undone"), ["e|a|1"]);
     assert_eq!(p.rows("SELECT day FROM t ORDER BY id"), ["2", "2", "2", "2", "3", "3"]);
 

@@ -260,6 +260,7 @@ impl Run {
             let mut nodes: Vec<_> = tasks.iter().map(|(id, ..)| *id).collect();
             nodes.dedup();
             nodes.into_iter().try_for_each(|id| self.check_still_applies(id, params))?;
+            self.check_rows_stay_alike(&tasks, params)?;
         }
         self.amend_tasks(params, tasks.iter().map(|(id, range, _)| (*id, range.clone())), &faulty)?;
         for (id, range, item) in tasks {

@@ -280,6 +280,9 @@ impl Run {
         if let Some(refusal) = refusal(refused.map(|(_, it)| it).collect(), changed, can_go_on) {
             return Err(refusal);
         }
+        if !command.write_again && self.has_loads {
+            self.check_going_on(&command.params, undos)?;
+        }
         self.load_notes = decided.into_iter().map(note).collect();
         self.add_earlier_loads(kept);
         if ahead.is_some() {

@@ -15,6 +15,7 @@ mod commands;
 mod describe;
 mod dispatch;
 mod earlier_loads;
+mod going_on;
 mod graph;
 mod items;
 pub(crate) mod job;

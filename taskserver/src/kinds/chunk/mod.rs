@@ -3,6 +3,7 @@
 mod atomic;
 mod context;
 mod definition;
+mod part_keys;
 mod partition;
 mod task;
 mod undo;

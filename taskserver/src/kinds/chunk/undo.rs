@@ -15,9 +15,9 @@ use rowcall_common::{Params, Text, path};
 use rowcall_config::FileError;
 use rowcall_datasource::{CommitKey, DataSource, Fencing, Script};
 use rowcall_record::{Fault, Result, Row, fail};
-use serde::Deserialize;
 use toml::Spanned;
 
+use super::part_keys::PartKeys;
 use crate::definitions::Definition;
 
 /// The keys, in a `chunk` task or in a writer of job XML.
@@ -25,44 +25,6 @@ pub(crate) struct UndoConfig {
     undo: Option<Spanned<String>>,
     undone_by: Option<Text>,
     idempotent: bool,
-}
-
-/// The keys of a chunk task or of one of its parts that say which tables it uses.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Tables {
-    source: Option<String>,
-    table: Option<String>,
-    sql: Option<String>,
-    atomic: bool,
-    reader: Option<Box<Self>>,
-    writer: Option<Box<Self>>,
-}
-
-impl Tables {
-    /// The most rows that the writer puts into the table for one record, if that is known.
-    fn rows_per_record(&self, table: &str, source: &DataSource) -> Option<u64> {
-        match (&self.writer, &self.table) {
-            (Some(writer), _) => writer.rows_per_record(table, source),
-            (_, Some(own)) => {
-                let name = own.rsplit('.').next()?.trim_matches(['"', '`']);
-                name.eq_ignore_ascii_case(table).then_some(1)
-            }
-            _ => source.parse(self.sql.as_ref()?).ok()?.most_rows_inserted(table),
-        }
-    }
-
-    /// Whether the reader of an atomic task queries the table that its writer fills.
-    fn reads_uncommitted(&self, source: &DataSource) -> bool {
-        let Some(reader) = self.reader.as_ref().filter(|_| self.atomic) else { return false };
-        let mut words = reader.sql.iter().flat_map(|it| it.split(|c: char| !is_in_name(c)));
-        reader.source.as_deref().unwrap_or("default") == source.name().as_str()
-            && words.any(|word| self.rows_per_record(word, source).is_some())
-    }
-}
-
-fn is_in_name(character: char) -> bool {
-    character.is_alphanumeric() || character == '_'
 }
 
 impl UndoConfig {
@@ -102,21 +64,29 @@ impl UndoConfig {
             Err(error) => Err(definition.fault(sql.span(), error)),
         };
         let script = self.undo.map(parse).transpose()?;
-        let mut limits = Vec::new();
+        let (keys, mut limits) = (definition.parse::<PartKeys>()?, Vec::new());
         if let Some(script) = &script {
-            let tables: Tables = definition.parse()?;
-            if tables.reads_uncommitted(source) {
+            if keys.reads_uncommitted(source) {
                 return refuse(
                     "the reader queries the writer's table, and would still see the rows that undo \
                      removes, since an atomic task commits that at its end; use undone_by",
                 );
             }
-            let limit = |table: Option<String>| tables.rows_per_record(&table?, source);
+            let limit = |table: Option<String>| keys.rows_per_record(&table?, source);
             limits.extend(script.unkeyed_deletes().into_iter().map(limit));
         }
         let is_load = writer.may_insert_twice() || writer.is_user_code() || script.is_some();
         let definition = Some(format!("{}s.{}", definition.noun, definition.name).into());
-        Ok(is_load.then_some(LoadPlan { definition, kind, undo, script, limits, params: None }))
+        let (row_params, params) = (keys.row_params(source), None);
+        Ok(is_load.then_some(LoadPlan {
+            definition,
+            kind,
+            undo,
+            script,
+            limits,
+            row_params,
+            params,
+        }))
     }
 }
 
@@ -129,6 +99,7 @@ pub(crate) struct LoadPlan {
     script: Option<Arc<Script>>,
     /// For each statement of the script, how many rows it may delete for each record that it undoes.
     limits: Vec<Option<u64>>,
+    row_params: Vec<Text>,
     /// The writer's parameters, if they are not the task's.
     params: Option<Params>,
 }
@@ -140,8 +111,14 @@ impl LoadPlan {
 
     pub(super) fn origin(&self, task: &Task) -> LoadOrigin {
         let (definition, undo) = (self.definition.clone(), self.undo.clone());
-        LoadOrigin { definition, kind: self.kind, undo, ..LoadOrigin::default() }
-            .with_params(self.params.as_ref().unwrap_or(&task.work.params))
+        let params = self.params.as_ref().unwrap_or(&task.work.params);
+        let is_used = |name: &&Text| {
+            let alias = underscored(name, char::is_alphanumeric);
+            self.row_params.iter().any(|it| it == *name || *it == alias)
+        };
+        let row_params = params.iter().map(|(name, _)| name).filter(is_used).cloned().collect();
+        LoadOrigin { definition, kind: self.kind, undo, row_params, ..LoadOrigin::default() }
+            .with_params(params)
     }
 
     /// Finds what there is to undo of the earlier loads, or fails if their rows would stay.

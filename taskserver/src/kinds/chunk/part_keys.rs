@@ -1,0 +1,64 @@
+//! What the text of a load's definition tells about its rows.
+
+use rowcall_common::Text;
+use rowcall_common::template::Template;
+use rowcall_datasource::DataSource;
+use serde::Deserialize;
+use toml::Value;
+
+/// The keys of a chunk task or of one of its parts that decide which rows it writes.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct PartKeys {
+    source: Option<String>,
+    table: Option<String>,
+    sql: Option<String>,
+    atomic: bool,
+    reader: Option<Box<Self>>,
+    writer: Option<Box<Self>>,
+    processors: Vec<Value>,
+    params: Option<Value>,
+}
+
+impl PartKeys {
+    /// The most rows that the writer puts into the table for one record, if that is known.
+    pub fn rows_per_record(&self, table: &str, source: &DataSource) -> Option<u64> {
+        match (&self.writer, &self.table) {
+            (Some(writer), _) => writer.rows_per_record(table, source),
+            (_, Some(own)) => {
+                let name = own.rsplit('.').next()?.trim_matches(['"', '`']);
+                name.eq_ignore_ascii_case(table).then_some(1)
+            }
+            _ => source.parse(self.sql.as_ref()?).ok()?.most_rows_inserted(table),
+        }
+    }
+
+    /// The names that a task's processors and writer take values by.
+    pub fn row_params(&self, source: &DataSource) -> Vec<Text> {
+        let Some(writer) = &self.writer else { return Vec::new() };
+        let script = writer.sql.as_ref().and_then(|sql| source.parse(sql).ok());
+        let mut names: Vec<_> = script.iter().flat_map(|it| it.parameters()).cloned().collect();
+        let mut values: Vec<_> = self.processors.iter().chain(&writer.params).collect();
+        while let Some(value) = values.pop() {
+            match value {
+                Value::String(text) => names.extend(Template::new(text).names().cloned()),
+                Value::Array(items) => values.extend(items),
+                Value::Table(table) => values.extend(table.values()),
+                _ => {}
+            }
+        }
+        names
+    }
+
+    /// Whether the reader of an atomic task queries the table that its writer fills.
+    pub fn reads_uncommitted(&self, source: &DataSource) -> bool {
+        let Some(reader) = self.reader.as_ref().filter(|_| self.atomic) else { return false };
+        let mut words = reader.sql.iter().flat_map(|it| it.split(|c: char| !is_in_name(c)));
+        reader.source.as_deref().unwrap_or("default") == source.name().as_str()
+            && words.any(|word| self.rows_per_record(word, source).is_some())
+    }
+}
+
+fn is_in_name(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
+}
