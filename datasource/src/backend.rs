@@ -3,15 +3,16 @@
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 use rowcall_common::Params;
-use rowcall_record::{Kind, Row};
+use rowcall_record::{Kind, Row, Value};
 use sqlx::error::DatabaseError;
 
 use crate::error::{Error, Rejection, Result};
 use crate::fence::{CommitState, Fence, StateChange};
+use crate::for_each::{ForEach, ScriptTypes};
 use crate::outputs::Outputs;
 use crate::query::{Query, QueryColumn};
 use crate::reach::Catalog;
-use crate::script::{Parameter, Script, Statement, decimal_parts};
+use crate::script::{Script, Statement};
 use crate::session::{FirstTry, FirstTryEnd};
 use crate::syntax::Syntax;
 use crate::table::{Insert, Sequence, Table, TableName};
@@ -122,6 +123,17 @@ pub(crate) trait Backend: Sized {
     /// Returns how many rows the database says it has changed.
     async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64>;
 
+    /// The types that the database infers for the script's parameters, if it infers any. With a
+    /// lock, it asks in a transaction of its own, and otherwise in the chunk's.
+    async fn parameter_types(
+        &mut self,
+        script: &Script,
+        lock: Option<&Fence>,
+    ) -> Result<ScriptTypes>;
+
+    /// See [`Session::run_for_each`](crate::Session::run_for_each).
+    async fn run_for_each(&mut self, each: ForEach<'_>) -> Result<u64>;
+
     /// See [`Session::advance_sequence`](crate::Session::advance_sequence).
     async fn advance_sequence(&mut self, sequence: &Sequence, id: i64) -> Result<bool>;
 
@@ -192,14 +204,28 @@ impl Call<'_> {
         self.is_last && !(has_one && self.run.first_row_only)
     }
 
-    pub fn value(&self, parameter: &Parameter) -> &str {
-        self.run.params.look_up(&parameter.name).map_or("", |value| value)
+    /// The value of the statement's parameter with this index: text, or NULL.
+    pub fn value(&self, index: usize) -> Value<'_> {
+        let parameter = &self.statement.parameters[index];
+        parameter.given(self.run.params.look_up(&parameter.name).map_or("", |value| value).into())
     }
 
-    /// The number of digits after the point, if the parameter's value is a plain decimal number.
-    pub fn scale(&self, parameter: &Parameter) -> Option<usize> {
-        let (_, whole, fraction) = decimal_parts(self.value(parameter))?;
-        (whole.len() <= 35 && fraction.len() <= 30).then_some(fraction.len())
+    /// The same, as the driver binds it.
+    pub fn text(&self, index: usize) -> Option<&str> {
+        Some(self.value(index)).filter(|it| !it.is_null()).map(|it| it.text)
+    }
+
+    /// The SQL and the values to bind, for a database that takes a value's type from its spelling.
+    /// Numbers go into the SQL, and `placeholder` stands for each other value.
+    pub fn with_numbers(&self, syntax: &Syntax, placeholder: &str) -> (String, Vec<Option<&str>>) {
+        let mut texts = Vec::new();
+        let sql = self.statement.render(|index, parameter| {
+            parameter.number(syntax, self.value(index)).unwrap_or_else(|| {
+                texts.push(self.text(index));
+                placeholder.to_owned()
+            })
+        });
+        (sql, texts)
     }
 
     /// Adds the statement's number to the database's error, if the script has several.

@@ -9,6 +9,7 @@ mod backend;
 mod dispatch;
 mod error;
 mod fence;
+mod for_each;
 mod mysql;
 mod notices;
 mod outputs;
@@ -29,6 +30,7 @@ mod zone;
 
 pub use error::{Error, Rejection, Result};
 pub use fence::{CommitKey, CommitRecord, CommitState, Fence};
+pub use for_each::Preparation;
 pub use notices::with_notices;
 pub use query::{Key, KeyRange, Page, Query};
 pub use reach::Reach;

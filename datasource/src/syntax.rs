@@ -34,7 +34,7 @@ pub(crate) struct Syntax {
     pub converts_text_to_numbers: bool,
     /// Whether a string takes the type of what stands beside it, as the `'9.50'` in `a < '9.50'`.
     pub infers_types: bool,
-    /// The statement that shows whether a DELETE has misread a value, if that need not fail it.
+    /// The statement that shows whether the one before it has misread a value with a mere warning.
     pub check_of_delete: Option<&'static str>,
     /// Whether an index serves a condition such as `(a, b) >= (1, 2)`.
     pub indexes_row_comparisons: bool,

@@ -13,7 +13,7 @@ pub(crate) const MESSAGE_BYTES: usize = 1 << 20;
 #[derive(Clone, Debug)]
 pub struct Table {
     pub columns: Vec<Column>,
-    /// Whether the database tells how many rows a statement has changed in it.
+    /// Whether a statement's own count tells how many rows it has changed in it.
     pub counts_changes: bool,
     /// The table's unique keys, if the database would upsert by other columns without an error.
     pub(crate) unique_keys: Option<Vec<Vec<String>>>,
@@ -50,6 +50,14 @@ pub struct Column {
     pub sequence: Option<Sequence>,
     /// Whether the database reads `12.50` for it as another number, unless that is cast.
     pub misreads_point: bool,
+}
+
+impl Column {
+    /// Whether its values are made of times with a zone, as those of a range or an array may be.
+    pub fn has_zoned_parts(&self) -> bool {
+        self.holds == ColumnType::Other
+            && (self.declared.starts_with("tstz") || self.declared.contains("with time zone"))
+    }
 }
 
 /// What gives a column its ids, if it takes no notice of the ids that rows bring along.
@@ -209,7 +217,7 @@ impl Insert<'_> {
     /// Whether each row that is taken counts as a change. An upsert of nothing but the key has
     /// nothing to change in a row that is there.
     pub(crate) fn counts_changes(&self) -> bool {
-        self.table.counts_changes && self.columns.iter().any(|it| !self.key.contains(it))
+        self.columns.iter().any(|it| !self.key.contains(it))
     }
 
     /// The `ON CONFLICT` clause of an upsert, or nothing for a plain insert.

@@ -78,6 +78,32 @@ fn neighbours_tell_numbers_from_text() {
 }
 
 #[test]
+fn a_number_becomes_a_literal_only_where_one_is_needed() {
+    for (syntax, sql, expected) in [
+        (
+            MYSQL,
+            "select nullif(:a, '') * b, nullif(:a, '')",
+            "select 7.0 * b, nullif( '07.0' , '')",
+        ),
+        (MYSQL, "select 1 where b = :a or :a like 7", "select 1 where b = '07.0' or '07.0' like 7"),
+        (MYSQL, "select coalesce(:a, 0), b div :a", "select coalesce( '07.0' , 0), b div 7.0"),
+        (
+            SQLITE,
+            "select 1 in (:a), b in (:a) limit :a",
+            "select 1 in ( 7.0 ), b in ( '07.0' ) limit 7",
+        ),
+        (
+            SQLITE,
+            "with p as (select :a as n, :a as m) select b * 1 > p.n, q.m + 1 from p, q",
+            "with p as (select 7.0 as n, '07.0' as m) select b * 1 > p.n, q.m + 1 from p, q",
+        ),
+    ] {
+        let filled = parse(syntax, sql).unwrap().with_values(&[], |_| "07.0".into());
+        assert_eq!(filled.split_whitespace().collect::<Vec<_>>().join(" "), expected);
+    }
+}
+
+#[test]
 fn faults_have_a_line_and_a_cause() {
     for (syntax, sql, line, cause) in [
         (POSTGRES, "select 1;\ncommit", 1, "take BEGIN"),

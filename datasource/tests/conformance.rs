@@ -340,21 +340,22 @@ fn rows_are_inserted_and_upserted_exactly(kind: Kind) {
 fn a_chunk_commits_whole_or_not_at_all(kind: Kind) {
     let f = Fixture::new(kind);
     let script = f.source.parse("INSERT INTO items (id, name) VALUES (:id, :name)").unwrap();
+    let known = rowcall_datasource::Preparation::default();
     let [a, b, c, d] = ["1", "2", "3", "4"].map(|id| item(&[id, AWKWARD]));
     let (fence, _) = f.raise(1);
     let chunks = f.with(async |it| {
         assert!(it.can_roll_back(&script).await? && it.begin_chunk(&fence).await?);
-        it.run_for_each(&script, &[&a, &b]).await?;
+        it.run_for_each(&script, &known, &[&a, &b]).await?;
         it.keep_written().await?;
-        it.run_for_each(&script, &[&c, &a]).await.unwrap_err();
+        it.run_for_each(&script, &known, &[&c, &a]).await.unwrap_err();
         it.undo_written().await?;
         it.begin_trial().await?;
-        it.run_for_each(&script, &[&c]).await?;
+        it.run_for_each(&script, &known, &[&c]).await?;
         it.keep_written().await?;
         it.undo_trial().await?;
         it.commit_chunk(&fence, &checkpoint(AWKWARD), &f.task, &[]).await?;
         it.begin_chunk(&fence).await?;
-        it.run_for_each(&script, &[&d]).await
+        it.run_for_each(&script, &known, &[&d]).await
     });
     chunks.unwrap();
     assert_eq!((f.raise(2).1.payload.unwrap().as_str(), f.ids().as_str()), (AWKWARD, "1 2"));

@@ -52,10 +52,33 @@ fn check_binary(value: Value<'_>, column: &Column) -> Result<()> {
     )
 }
 
+pub(super) fn may_differ_from_session(notation: &Notation) -> bool {
+    notation.zone.is_some() || matches!(notation.default_zone, DefaultZone::InDoubt(_))
+}
+
+/// Only the database reads a range or an array, and it takes their times to be in its own zone.
+pub(super) fn check_parts_have_zones(value: Value<'_>, _: &Notation) -> Result<()> {
+    let has_zone = |time: &str| {
+        let clock = time.split_once(':').map_or("", |it| it.1).replace("BC", "");
+        clock.contains(|it: char| matches!(it, '+' | '-') || it.is_alphabetic())
+    };
+    // An array may begin with its bounds.
+    let text = value.text.rsplit('=').next().unwrap_or_default();
+    if text.split(',').any(|it| it.contains(|it: char| it.is_ascii_digit()) && !has_zone(it)) {
+        fail!(
+            "it has a time without a zone, which the database would read in its session's; give \
+             each time its offset, or give the timezone to the source and not to the reader"
+        );
+    }
+    Ok(())
+}
+
 /// The database converts by its session's zone, which must not differ from the step's.
 fn check_zone(value: Value<'_>, column: &Column, notation: &Notation) -> Result<()> {
-    let is_open =
-        notation.zone.is_some() || matches!(notation.default_zone, DefaultZone::InDoubt(_));
+    let is_open = may_differ_from_session(notation);
+    if is_open && column.has_zoned_parts() {
+        return check_parts_have_zones(value, notation);
+    }
     let to = match column.holds {
         ColumnType::Timestamp(_) if is_open => ColumnType::Timestamp(9),
         ColumnType::Instant(_) if is_open => ColumnType::Instant(9),

@@ -2,11 +2,11 @@
 //! The database itself judges everything else about them.
 
 use rowcall_common::text::quoted;
-use rowcall_datasource::Assignment;
+use rowcall_datasource::{Assignment, Expression, Script};
 use rowcall_record::convert::{Notation, convert};
-use rowcall_record::{ColumnType, Kind, Value, refuse};
+use rowcall_record::{ColumnType, Kind, Value, fail, field_and_value, refuse};
 
-use crate::{Fault, Result};
+use crate::{Fault, Record, Result};
 
 /// More digits before the point than any column holds.
 const WIDE: usize = 2000;
@@ -59,6 +59,68 @@ impl RoundingCheck {
         sure.iter().try_for_each(&mut check)?;
         // The record may be a good one, so it is neither skipped nor left to be rounded.
         unsure.iter().try_for_each(check).map_err(Fault::fatal)
+    }
+}
+
+/// Checks the values that a statement stores only for records that it picks, as in
+/// `case when :kind = 'C' then :amount end`. That takes the other values of the record.
+pub(super) struct RoutedCheck {
+    /// The names of a row's values.
+    names: Vec<String>,
+    routes: Vec<Route>,
+}
+
+struct Route {
+    /// An index into a row.
+    at: usize,
+    column: String,
+    limit: ColumnType,
+    expression: Expression,
+}
+
+impl RoutedCheck {
+    pub fn new(script: &Script, assignments: &[Assignment]) -> Self {
+        let names: Vec<_> = script.parameters().map(|name| name.to_string()).collect();
+        let mut routes = Vec::new();
+        for Assignment { table, column, value } in assignments {
+            let column = &table.columns[*column];
+            for (at, name) in names.iter().enumerate() {
+                if value.routes(name)
+                    && !names[..at].contains(name)
+                    && let Some(limit) = limit(column.holds, value.whole.contains(name))
+                {
+                    let (column, expression) = (quoted(&column.name), value.clone());
+                    routes.push(Route { at, column, limit, expression });
+                }
+            }
+        }
+        Self { names, routes }
+    }
+
+    /// The fault is fatal, since a condition that only the database can test may spare the value.
+    pub fn check(&self, records: &[&Record]) -> Result<()> {
+        let (notation, mut scratch) = (Notation::default(), String::new());
+        for Route { at, column, limit, expression } in &self.routes {
+            for record in records {
+                let (name, value) = (&self.names[*at], record.row.get(*at));
+                let value_of = |name: &str| {
+                    let at = self.names.iter().position(|it| it == name);
+                    at.map_or(Value::NULL, |at| record.row.get(at))
+                };
+                if !value.is_null()
+                    && let Err(cause) = check_fit(value.text, *limit, &notation, &mut scratch)
+                    && expression.may_store(name, value_of)
+                {
+                    fail!(
+                        "{}: {}: {cause}; to store it in {column} all the same, round or cast it in \
+                         the SQL",
+                        record.label(),
+                        field_and_value(name, value.text)
+                    );
+                }
+            }
+        }
+        Ok(())
     }
 }
 

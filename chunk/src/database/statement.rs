@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rowcall_common::Params;
 use rowcall_common::text::quoted;
 use rowcall_datasource::{
-    Assignment, DataSource, Error, Expression, ExpressionKind, Script, Session,
+    Assignment, DataSource, Error, Expression, ExpressionKind, Preparation, Script, Session,
 };
 use rowcall_record::convert::{Author, Notation, may_be_misread, time_may_be_misread};
 use rowcall_record::names::{find, hint};
@@ -15,7 +15,7 @@ use rowcall_record::{Kind, Row, Shape, Value, fail};
 
 use super::meaning::MeaningCheck;
 use super::numbers::{NumberReader, stays_text};
-use super::rounding::RoundingCheck;
+use super::rounding::{RoundingCheck, RoutedCheck};
 use super::sequences::{IdColumn, Sequences};
 use super::writer::{DatabaseWriter, Statements, is_constant_field};
 use crate::config::{PartTable, PlanContext};
@@ -75,7 +75,12 @@ impl StatementsPlan {
         assignments.iter().try_for_each(check_point_is_understood)?;
         let advanced = assignments.iter().filter(|_| self.sequences == Sequences::Advance);
         let ids = advanced.flat_map(id_columns).collect();
-        let statements = ForEachRecord { script: script.clone(), assignments: assignments.clone() };
+        let statements = ForEachRecord {
+            script: script.clone(),
+            preparation: Preparation::new(assignments.iter().all(|it| it.table.counts_changes)),
+            routed: RoutedCheck::new(&script, &assignments),
+            assignments: assignments.clone(),
+        };
         let writer = DatabaseWriter::new(session, statements, reach, ids)?;
         let projector =
             Projector::new(move |shape: &Shape| projection(shape, &script, &params, &assignments));
@@ -193,7 +198,8 @@ fn constant(
 /// A column of text reads no number, but it is where SQLite keeps dates.
 fn is_plain(value: Value<'_>, notation: &Notation, stays_text: bool) -> Result<()> {
     let is_in_doubt = if stays_text { time_may_be_misread } else { may_be_misread };
-    if value.kind == Kind::Text && is_in_doubt(value.text, notation) {
+    let has_suffix = || !stays_text && is_amount_with_suffix(value.text);
+    if value.kind == Kind::Text && (is_in_doubt(value.text, notation) || has_suffix()) {
         fail!(
             "the database may misread it; give the field a type, be it text, with a processor \
              such as {{ kind = \"convert\", fields = {{ amount = \"decimal\", day = \"date\" }} }}"
@@ -202,8 +208,24 @@ fn is_plain(value: Value<'_>, notation: &Notation, stays_text: bool) -> Result<(
     Ok(())
 }
 
+/// Whether the text is an amount that letters mark as a credit or a debit, such as `12.50 CR`.
+fn is_amount_with_suffix(text: &str) -> bool {
+    let text = text.trim_ascii();
+    let amount = text.trim_end_matches(|it: char| it.is_ascii_alphabetic());
+    let suffixes: &[&str] = match amount.contains(['.', ',']) {
+        true => &["CR", "DR", "DB", "C", "D", "S", "H"],
+        false => &["CR", "DR"],
+    };
+    suffixes.iter().any(|it| it.eq_ignore_ascii_case(&text[amount.len()..]))
+        && amount.starts_with(|it: char| it.is_ascii_digit())
+        && amount.contains(['.', ',', ' '])
+        && amount.bytes().all(|it| it.is_ascii_digit() || b"., '".contains(&it))
+}
+
 struct ForEachRecord {
     script: Arc<Script>,
+    preparation: Preparation,
+    routed: RoutedCheck,
     assignments: Vec<Assignment>,
 }
 
@@ -215,8 +237,8 @@ impl Statements for ForEachRecord {
 
     async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<u64, Error> {
         let rows: Vec<&Row> = records.iter().map(|record| &record.row).collect();
-        let unchanged = session.run_for_each(&self.script, &rows).await?;
-        Ok(if self.assignments.iter().all(|it| it.table.counts_changes) { unchanged } else { 0 })
+        self.routed.check(records).map_err(|fault| Error::Unfit(fault.to_string()))?;
+        session.run_for_each(&self.script, &self.preparation, &rows).await
     }
 
     fn is_constant(&self, column: &str, shape: &Shape) -> bool {
@@ -240,6 +262,6 @@ impl Statements for ForEachRecord {
                 Value::NULL
             });
         }
-        session.explain(&self.script, &constants).await
+        session.explain(&self.script, &self.preparation, &constants).await
     }
 }

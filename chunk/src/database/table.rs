@@ -10,6 +10,7 @@ use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Shape, Value, fail, refuse};
 use serde::Deserialize;
 
+use super::meaning::{check_parts_have_zones, may_differ_from_session};
 use super::sequences::{IdColumn, Sequences};
 use super::writer::{DatabaseWriter, Statements, is_constant_field};
 use crate::config::{Names, PartTable, PlanContext};
@@ -154,6 +155,9 @@ impl Target {
                     let nullable = column.nullable && !key.contains(&index);
                     match column.choices.clone() {
                         Some(choices) => one_of(choices, field, nullable),
+                        None if column.has_zoned_parts() && may_differ_from_session(&shape.notation(field)) => {
+                            FieldSource::Checked(field, Box::new(check_parts_have_zones))
+                        }
                         None => FieldSource::Converted { field, to: column.holds, nullable, special: Some(column.special) },
                     }
                 }

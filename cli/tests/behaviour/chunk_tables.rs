@@ -152,13 +152,13 @@ fn rows_that_a_trigger_discards_are_not_written(p: &Project) {
     load(p, "rows", &sql("insert into t values (:id)"));
     load(p, "each", &sql("insert into t values (abs(:id + 0))"));
     load(p, "view", &table("v"));
+    load(p, "through", &sql("insert into v values (:id)"));
     p.serve();
     for map in ["table", "rows", "each"] {
         assert_eq!((completed(p, map), ids_in(p, "t")), ("7 3 3 1 1".into(), "1 3 7".into()));
         p.sql("DELETE FROM t");
     }
-    // SQLite does not tell what a view's trigger has done.
-    assert_eq!(completed(p, "view"), p.kind.pick("7 6 0 1 1", "7 3 3 1 1", ""));
+    assert_eq!([completed(p, "view"), completed(p, "through")], ["7 3 3 1 1"; 2]);
 }
 
 fn a_row_that_a_policy_refuses_is_a_bad_record(p: &Project) {

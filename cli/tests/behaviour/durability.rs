@@ -147,12 +147,15 @@ fn a_reader_of_an_unlogged_table_notices_a_crash(p: &Project) {
         "CREATE TABLE parted (id INTEGER) PARTITION BY RANGE (id); \
          CREATE UNLOGGED TABLE part PARTITION OF parted DEFAULT; \
          CREATE VIEW v AS SELECT * FROM parted; INSERT INTO v SELECT generate_series(1, 9); \
-         CREATE TABLE logged AS SELECT * FROM v",
+         CREATE TABLE logged AS SELECT * FROM v; \
+         CREATE FUNCTION f() RETURNS SETOF integer LANGUAGE plpgsql \
+         AS 'BEGIN RETURN QUERY SELECT id FROM v; END'",
     );
     p.sql("CREATE TABLE t (id INTEGER)");
     // The first has no checkpoint yet when the server crashes.
     let loads = [
         ("early", "direct", "v", 99),
+        ("inside", "direct", "f() AS id", 88),
         ("late", "pooled", "part", 2),
         ("safe", "direct", "logged", 2),
     ];
@@ -165,16 +168,17 @@ fn a_reader_of_an_unlogged_table_notices_a_crash(p: &Project) {
         );
         chunk(p, name, &keys);
     }
-    let gates = [Gate::at(p, 9901), Gate::at(p, 203)];
+    let gates = [Gate::at(p, 9901), Gate::at(p, 8801), Gate::at(p, 203)];
     p.serve();
     for (name, ..) in loads {
         p.submit(name, name, "");
     }
     gates[0].reached();
+    gates[1].reached();
     p.wait_for("SELECT count(*) FROM t", "4");
     crash(&server, &erp);
     gates.iter().for_each(Gate::open);
-    for name in ["early", "late"] {
+    for name in ["early", "inside", "late"] {
         assert_eq!(p.ended(name), "FAILED");
         assert_mentions(&p.attempts(name, "message").concat(), &["UNLOGGED table part"]);
     }

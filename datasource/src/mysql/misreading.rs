@@ -1,5 +1,5 @@
-//! Fails a DELETE whose value the server has misread. MariaDB takes `abc` for 0 there with a mere
-//! warning, even in strict mode, where it refuses an UPDATE.
+//! Fails a statement whose value the server has misread or cut with a mere warning. Even in strict
+//! mode, MariaDB's DELETE takes `abc` for 0, and an `INSERT IGNORE` stores the nearest value that fits.
 
 use futures_util::TryStreamExt;
 use sqlx::mysql::MySqlRow;
@@ -11,6 +11,9 @@ use crate::error::Result;
 
 /// The longest message that SIGNAL takes.
 const MESSAGE_CHARACTERS: usize = 128;
+
+/// The warnings of a NULL, and of a value that is out of range, cut or incorrect.
+const CODES: [&str; 6] = ["1048", "1264", "1265", "1292", "1366", "1406"];
 
 impl MySql {
     /// Gives the count of each statement. Those that show warnings count 0.
@@ -36,7 +39,10 @@ impl MySql {
 /// The message, if the row is a warning about an incorrect value.
 fn misreading(row: &MySqlRow) -> Option<String> {
     let text = |at: usize| row.try_get_unchecked::<&str, _>(at).ok();
-    if row.columns().first()?.name() != "Level" || text(0)? != "Warning" || text(1)? != "1292" {
+    if row.columns().first()?.name() != "Level"
+        || text(0)? != "Warning"
+        || !CODES.contains(&text(1)?)
+    {
         return None;
     }
     Some(text(2)?.chars().take(MESSAGE_CHARACTERS).collect())

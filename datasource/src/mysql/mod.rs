@@ -24,6 +24,7 @@ use sqlx::{SqlSafeStr, Statement, Type, TypeInfo};
 use crate::backend::{Backend, RowSink, ScriptRun, insert_values, select, select_value};
 use crate::error::{Rejection, Result};
 use crate::fence::{Fence, StateChange};
+use crate::for_each::{ForEach, ScriptTypes};
 use crate::notices;
 use crate::outputs::Outputs;
 use crate::query::{Query, QueryColumn, push_bytes, push_text};
@@ -250,6 +251,14 @@ impl Backend for MySql {
 
     async fn advance_sequence(&mut self, sequence: &Sequence, id: i64) -> Result<bool> {
         sequence::advance(self, sequence, id).await
+    }
+
+    async fn parameter_types(&mut self, _: &Script, _: Option<&Fence>) -> Result<ScriptTypes> {
+        Ok(ScriptTypes::default())
+    }
+
+    async fn run_for_each(&mut self, each: ForEach<'_>) -> Result<u64> {
+        each.send_as_text(self).await
     }
 
     async fn has_lasting_writes(&mut self) -> Result<bool> {

@@ -8,18 +8,14 @@ use sqlx::mysql::types::MySqlTime;
 use sqlx::mysql::{MySqlConnection, MySqlRow};
 use sqlx::{AssertSqlSafe, Either, Executor, Row, SqlSafeStr, Statement, TypeInfo, ValueRef};
 
+use super::syntax::SYNTAX;
 use crate::backend::Call;
 use crate::error::Result;
 use crate::outputs::Outputs;
-use crate::script::Usage;
 
 pub(super) async fn run(connection: &mut MySqlConnection, call: &Call<'_>) -> Result<Outputs> {
     let statement = call.statement;
-    let sql = statement.render(|_, parameter| match (parameter.usage, call.scale(parameter)) {
-        // MySQL would compute with a string in floating point.
-        (Usage::Operand, Some(scale)) => format!("CAST(? AS DECIMAL(65, {scale}))"),
-        _ => "?".to_owned(),
-    });
+    let (sql, texts) = call.with_numbers(&SYNTAX, "?");
     let sql = AssertSqlSafe(sql).into_sql_str();
     let mut results = if statement.parameters.is_empty() && !statement.is_dml {
         // Some statements cannot be prepared.
@@ -27,12 +23,7 @@ pub(super) async fn run(connection: &mut MySqlConnection, call: &Call<'_>) -> Re
     } else {
         // A cached statement would stay bound to the database that was in use.
         let query = sqlx::query(sql.clone()).persistent(false);
-        connection.fetch_many(statement.parameters.iter().fold(query, |query, parameter| {
-            match (parameter.usage, call.value(parameter).parse::<u64>()) {
-                (Usage::Count, Ok(count)) => query.bind(count),
-                _ => query.bind(call.value(parameter)),
-            }
-        }))
+        connection.fetch_many(texts.into_iter().fold(query, |query, text| query.bind(text)))
     };
     // A procedure may give several results, of which the last with rows counts.
     let (mut finished, mut growing) = (None, None);

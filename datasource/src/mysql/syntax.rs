@@ -63,6 +63,13 @@ fn literal(syntax: &Syntax, value: Value<'_>, holds: ColumnType, sql: &mut Strin
         {
             let _ = write!(sql, "{:e}", f64::from(float));
         }
+        // Only a double has a negative zero. In a column of decimals, it is the usual one.
+        (Kind::Number, ColumnType::Float { .. } | ColumnType::NumberOrText)
+            if value.text.starts_with('-')
+                && value.text.trim_matches(['-', '0', '.']).is_empty() =>
+        {
+            sql.push_str("-0e0")
+        }
         // Without an exponent a number is read as a DECIMAL, and cut to fit. A string is not.
         (Kind::Number, _) if value.text.len() > DECIMAL_CHARACTERS => {
             syntax.push_string(value.text, sql)

@@ -78,12 +78,44 @@ fn routines(names: &[Name]) -> String {
     )
 }
 
-/// Planning a query locks all its tables, also those behind views and partitions.
+/// What separates the words of some SQL, as a regular expression.
+const NO_WORD: &str = r#"[][\s.,;:()"'=<>+*/|-]+"#;
+
+/// Planning a query locks all its tables, also those behind views and partitions. It does not look
+/// into functions, so each word of theirs is taken for a name, and `EXECUTE` for that of any table.
+/// Compiling this query would take a hundred times as long as running it.
 fn unlogged_input(query: &str) -> String {
+    let (text, no_word) = (SYNTAX.string(query), SYNTAX.string(NO_WORD));
+    let words =
+        |code: &str| format!("regexp_split_to_table(lower({code}) COLLATE \"C\", {no_word})");
+    let first_word = |name: &str| {
+        format!("(regexp_split_to_array(lower({name}::text) COLLATE \"C\", {no_word}))[1]")
+    };
+    let [routine, table] = ["p.proname", "c.relname"].map(first_word);
+    let (outer, inner) = (words("code"), words("COALESCE(code, pg_get_viewdef(view_id))"));
     format!(
-        "SELECT FROM ({query}) AS q LIMIT 0; \
-         SELECT c.oid::regclass::text FROM pg_locks l JOIN pg_class c ON c.oid = l.relation \
-         WHERE l.pid = pg_backend_pid() AND c.relkind = 'r' AND c.relpersistence = 'u' \
-         ORDER BY 1 LIMIT 1"
+        "SELECT FROM ({query}) AS q LIMIT 0; SET LOCAL jit = off; \
+         WITH RECURSIVE unlogged AS ( \
+             SELECT c.oid, {table} AS name FROM pg_class c \
+             WHERE c.relkind = 'r' AND c.relpersistence = 'u'), \
+         locked AS MATERIALIZED ( \
+             SELECT c.oid, c.relkind FROM pg_locks l JOIN pg_class c ON c.oid = l.relation \
+             WHERE l.pid = pg_backend_pid() AND c.relnamespace <> 'pg_catalog'::regnamespace), \
+         named (name, is_routine, code, view_id) AS MATERIALIZED ( \
+             SELECT {routine}, true, {BODY}, NULL::oid FROM pg_proc p \
+             WHERE p.pronamespace <> 'pg_catalog'::regnamespace AND p.prokind IN ('f', 'p') \
+             UNION ALL SELECT {table}, false, NULL, c.oid FROM pg_class c WHERE c.relkind = 'v' \
+             AND c.relnamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace) \
+             UNION ALL SELECT {table}, false, i.inhrelid::regclass::text, NULL \
+             FROM pg_inherits i JOIN pg_class c ON c.oid = i.inhparent), \
+         words (word, is_inside) AS ( \
+             SELECT word, false FROM (SELECT {text}::text UNION ALL \
+                 SELECT pg_get_viewdef(oid) FROM locked WHERE relkind = 'v') AS s (code), {outer} word \
+             UNION SELECT found, true \
+             FROM words JOIN named ON name = word AND (is_inside OR is_routine), {inner} found) \
+         SELECT oid::regclass::text FROM unlogged \
+         WHERE oid IN (SELECT oid FROM locked) \
+         OR EXISTS (SELECT FROM words WHERE is_inside AND word IN (name, 'execute')) \
+         ORDER BY oid IN (SELECT oid FROM locked) DESC, 1 LIMIT 1"
     )
 }

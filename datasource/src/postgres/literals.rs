@@ -5,10 +5,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::syntax::SYNTAX;
 use crate::backend::{Call, ScriptRun};
 use crate::script::Statement;
-use crate::tokens::{Token, TokenKind, tokenize};
+use crate::tokens::{Token, TokenKind};
 
 /// A longer value is bound, which keeps it out of the server's log of statements.
 const LONGEST_VALUE: usize = 8192;
@@ -24,14 +23,16 @@ fn with_literals(call: &Call<'_>) -> Option<String> {
     let is_plain = |text: &str| text.len() <= LONGEST_VALUE && !text.contains(['\\', '\0']);
     let is_fit = !statement.needs_binding.load(Relaxed)
         && is_plain(&statement.text)
-        && statement.parameters.iter().all(|it| is_plain(call.value(it)))
+        && (0..statement.parameters.len()).all(|index| call.text(index).is_some_and(is_plain))
         && takes_literals(statement);
-    is_fit.then(|| statement.render(|_, it| format!("('{}')", call.value(it).replace('\'', "''"))))
+    is_fit.then(|| {
+        statement.render(|index, _| format!("('{}')", call.value(index).text.replace('\'', "''")))
+    })
 }
 
 /// Whether it only changes rows, and a column or a cast gives each parameter its type.
 fn takes_literals(statement: &Statement) -> bool {
-    let Ok(tokens) = tokenize(&statement.text, SYNTAX.scan) else { return false };
+    let tokens = statement.tokens();
     let (mut depth, mut is_in_values) = (0, false);
     for (at, token) in tokens.iter().enumerate() {
         let (before, after) = (&tokens[..at], tokens.get(at + 1));
@@ -66,6 +67,7 @@ fn follows_column(before: &[Token<'_>]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::postgres::syntax::SYNTAX;
     use crate::script::Script;
 
     fn takes(sql: &str) -> bool {

@@ -3,7 +3,9 @@
 mod catalog;
 mod copy;
 mod first_try;
+mod for_each;
 mod literals;
+mod parameters;
 mod rejection;
 mod rounding;
 mod sequence;
@@ -23,6 +25,7 @@ use self::settings::Settings;
 use crate::backend::{Backend, Call, RowSink, ScriptRun, insert_values, select, select_value};
 use crate::error::{Rejection, Result};
 use crate::fence::{Fence, StateChange};
+use crate::for_each::{ForEach, ScriptTypes};
 use crate::outputs::Outputs;
 use crate::query::{Query, QueryColumn, push_text};
 use crate::reach::{self, Catalog};
@@ -257,6 +260,18 @@ impl Backend for Postgres {
 
     async fn advance_sequence(&mut self, sequence: &Sequence, id: i64) -> Result<bool> {
         sequence::advance(self, sequence, id).await
+    }
+
+    async fn parameter_types(
+        &mut self,
+        script: &Script,
+        lock: Option<&Fence>,
+    ) -> Result<ScriptTypes> {
+        parameters::of_script(self, script, lock).await
+    }
+
+    async fn run_for_each(&mut self, each: ForEach<'_>) -> Result<u64> {
+        for_each::run(self, each).await
     }
 
     async fn has_lasting_writes(&mut self) -> Result<bool> {

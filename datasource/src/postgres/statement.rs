@@ -6,19 +6,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::TryStreamExt;
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
-use sqlx::postgres::{PgArgumentBuffer, PgConnection, PgRow, PgTypeInfo, PgTypeKind};
-use sqlx::{AssertSqlSafe, Column, Either, Encode, Executor, Postgres, Row, SqlSafeStr};
+use sqlx::postgres::{PgArgumentBuffer, PgConnection, PgRow, PgTypeInfo};
+use sqlx::{AssertSqlSafe, Column, Encode, Executor, Postgres, Row, SqlSafeStr};
 use sqlx::{Statement, Type, TypeInfo};
 
-use super::settings;
+use super::{parameters, settings};
 use crate::backend::Call;
 use crate::error::Result;
 use crate::outputs::Outputs;
 
 /// How many cells the server turns into text in one statement.
 const CELLS: usize = 5000;
-
-const INDETERMINATE_TYPE: &str = "42P18";
 
 /// Runs a statement, with `label` before it.
 pub(super) async fn run(
@@ -27,19 +25,18 @@ pub(super) async fn run(
     label: &str,
     in_transaction: bool,
 ) -> Result<Outputs> {
-    let types = parameter_types(connection, call, in_transaction).await?;
+    let types = parameters::infer(connection, call.statement, in_transaction).await?;
     // A literal for a column such as `interval minute` would be read in that unit.
-    if types.iter().any(|it| it == "interval") {
+    if types.iter().any(|it| it.name == "interval") {
         call.statement.needs_binding.store(true, Relaxed);
     }
-    let sql = call.statement.render(|index, parameter| {
-        // The server prefers the `round` of a double, which takes 2.5 to 2.
-        let is_exact = parameter.place.is_argument && types[index] == "double precision";
-        format!("CAST(${} AS {})", index + 1, if is_exact { "numeric" } else { &types[index] })
+    let sql = call.statement.render(|index, _| {
+        let name = call.statement.type_of(index, &types, |at| call.value(at));
+        format!("CAST(${} AS {name})", index + 1)
     });
     let sql = AssertSqlSafe(format!("{label}{sql}")).into_sql_str();
     let query = sqlx::query(sql.clone()).persistent(false);
-    let query = call.statement.parameters.iter().fold(query, |q, it| q.bind(call.value(it)));
+    let query = (0..types.len()).fold(query, |query, index| query.bind(call.text(index)));
     if !call.is_last {
         connection.execute(query).await?;
         return Ok(Outputs::default());
@@ -73,60 +70,6 @@ pub(super) async fn run(
             Ok(Outputs::of(connection.prepare_with(sql, &texts).await?.columns()))
         }
         None => Ok(Outputs::default()),
-    }
-}
-
-/// The type that the server expects at each parameter, named without a length: a cast to
-/// `char(1)` would cut the value short.
-async fn parameter_types(
-    connection: &mut PgConnection,
-    call: &Call<'_>,
-    in_transaction: bool,
-) -> sqlx::Result<Vec<String>> {
-    let mut is_text = vec![false; call.statement.parameters.len()];
-    if is_text.is_empty() {
-        return Ok(Vec::new());
-    }
-    if in_transaction {
-        connection.execute("SAVEPOINT rowcall_describe").await?;
-    }
-    let described = loop {
-        let cast = |index: usize| if is_text[index] { "::text" } else { "" };
-        let sql = call.statement.render(|index, _| format!("(${}{})", index + 1, cast(index)));
-        let error = match connection.prepare(AssertSqlSafe(sql).into_sql_str()).await {
-            Ok(described) => break described,
-            Err(error) => error,
-        };
-        // Where any type would do, as in `:a IS NULL`, the server picks none.
-        match indeterminate(&error).and_then(|index| is_text.get_mut(index)) {
-            Some(is_text) if !*is_text => *is_text = true,
-            _ => return Err(error),
-        }
-        if in_transaction {
-            connection.execute("ROLLBACK TO rowcall_describe").await?;
-        }
-    };
-    let types = described.parameters().and_then(Either::left).unwrap_or_default();
-    let names = types.iter().map(|it| format!("format_type({}, -1)", base_oid(it)));
-    let release = if in_transaction { "RELEASE rowcall_describe; " } else { "" };
-    let sql = format!("{release}SELECT unnest(ARRAY[{}])", names.collect::<Vec<_>>().join(", "));
-    let rows = connection.fetch_all(sqlx::raw_sql(AssertSqlSafe(sql))).await?;
-    rows.iter().map(|row| row.try_get(0)).collect()
-}
-
-fn indeterminate(error: &sqlx::Error) -> Option<usize> {
-    let error = error
-        .as_database_error()
-        .filter(|it| it.code().is_some_and(|code| code == INDETERMINATE_TYPE))?;
-    let (_, after) = error.message().split_once('$')?;
-    after.split(|c: char| !c.is_ascii_digit()).next()?.parse::<usize>().ok()?.checked_sub(1)
-}
-
-/// The type beneath any domains, since a domain may limit the length too.
-fn base_oid(info: &PgTypeInfo) -> u32 {
-    match info.kind() {
-        PgTypeKind::Domain(base) => base_oid(base),
-        _ => info.oid().map_or(0, |oid| oid.0),
     }
 }
 

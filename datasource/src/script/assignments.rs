@@ -2,8 +2,11 @@
 //! that could change their decimals.
 
 mod certainty;
+mod conditions;
 
 use std::sync::Arc;
+
+use rowcall_record::Value;
 
 use self::certainty::{Certainty, Stored};
 use super::Script;
@@ -11,7 +14,7 @@ use super::changes::{Change, Target};
 use super::parts::{Name, Tokens, after, before, find, identifier, inside};
 use super::parts::{part_length, skip, split};
 use crate::table::Table;
-use crate::tokens::{Token, TokenKind, tokenize};
+use crate::tokens::{Token, TokenKind};
 
 /// The functions that give one of their arguments, apart from its sign.
 const CHOOSING_FUNCTIONS: &str = "COALESCE IFNULL NULLIF GREATEST LEAST ABS";
@@ -78,7 +81,7 @@ impl Script {
     pub(crate) fn assignments(&self) -> Vec<Assignments> {
         let mut all = Vec::new();
         for statement in &self.statements {
-            let tokens = tokenize(&statement.text, self.syntax.scan).unwrap_or_default();
+            let tokens = statement.tokens();
             let aliases = aliases(&tokens);
             all.extend(Change::all(&tokens).map(|change| Assignments::new(change, &aliases)));
         }
@@ -90,7 +93,11 @@ impl Assignments {
     fn new<'a>(Change { verb, targets, clauses }: Change<'a>, aliases: &Aliases<'a>) -> Self {
         let parse = |tokens: Tokens<'a>, limit: Certainty| {
             let mut value = Expression::parse(tokens, aliases, &targets);
-            value.stored.iter_mut().for_each(|it| it.1 = it.1.min(limit));
+            let conditions = conditions::of_where(clauses, tokens);
+            for (_, certainty, own) in &mut value.stored {
+                *certainty = limit.min(*certainty);
+                own.extend_from_slice(&conditions);
+            }
             value
         };
         let of_rows = match verb.is("INSERT REPLACE") {
@@ -238,6 +245,12 @@ impl Expression {
         self.certainty(parameter) == Some(Certainty::Routed)
     }
 
+    /// Whether the column may get the parameter from a record. `value` gives its values by name.
+    pub fn may_store<'a>(&self, parameter: &str, value: impl Fn(&str) -> Value<'a>) -> bool {
+        let mut ways = self.stored.iter().filter(|it| it.0 == parameter);
+        ways.any(|(.., conditions)| conditions.iter().all(|it| it.may_hold(&value)))
+    }
+
     fn certainty(&self, parameter: &str) -> Option<Certainty> {
         self.stored.iter().filter(|it| it.0 == parameter).map(|it| it.1).max()
     }
@@ -290,7 +303,7 @@ impl Expression {
             {
                 let list = if is_whole { &mut self.whole } else { &mut self.terms };
                 list.push(name_of(only));
-                stored.push((name_of(only), Certainty::Sure));
+                stored.push((name_of(only), Certainty::Sure, Vec::new()));
             } else if let Some((Name { qualifier, name }, [])) = Name::parse(term) {
                 let is_stored =
                     qualifier.is_some_and(|it| targets.iter().any(|to| to.is_called(&it)));

@@ -2,10 +2,12 @@
 
 mod assignments;
 mod changes;
+mod comparison;
 mod numbers;
 mod parts;
 mod place;
 mod repetition;
+mod types;
 mod usage;
 
 use std::collections::BTreeSet;
@@ -16,17 +18,17 @@ use std::time::{Duration, Instant};
 
 use rowcall_common::{Text, lock};
 use rowcall_record::convert::prints_back;
-use rowcall_record::{ColumnType, Kind, Row, Value, is_number};
+use rowcall_record::{ColumnType, Kind, Row, Value};
 
 pub use self::assignments::{Assignment, Expression, ExpressionKind};
 pub(crate) use self::changes::{Effects, Operation};
-pub(crate) use self::numbers::decimal_parts;
 pub(crate) use self::parts::Name;
 use self::place::Place;
+pub(crate) use self::types::Inferred;
 pub(crate) use self::usage::Usage;
 use self::usage::{compared_literals, is_matched, is_stored, usage};
 use crate::syntax::Syntax;
-use crate::tokens::{Token, TokenKind, tokenize};
+use crate::tokens::{Scanner, Token, TokenKind, tokenize};
 
 /// How long it is remembered whether a script can be rolled back. Asking costs more than a small
 /// task does.
@@ -48,6 +50,7 @@ pub struct Script {
 #[derive(Debug)]
 pub(crate) struct Statement {
     pub text: String,
+    scan: Scanner,
     pub parameters: Vec<Parameter>,
     /// Whether it only reads or changes rows, and so leaves nothing behind in its session.
     pub is_dml: bool,
@@ -61,8 +64,10 @@ pub(crate) struct Statement {
     calls_routine: bool,
     /// Whether it asks the server about the statement before it.
     pub looks_back: bool,
-    /// Whether it is a DELETE with parameters, which does not ask to ignore errors.
-    deletes_by_value: bool,
+    /// Whether MySQL may misread or cut one of its values with a mere warning.
+    only_warns: bool,
+    /// Whether it changes rows and gives none back.
+    pub gives_no_rows: bool,
     /// Whether the database has shown that a task's values must be bound, and not be literals.
     pub needs_binding: AtomicBool,
 }
@@ -70,7 +75,10 @@ pub(crate) struct Statement {
 #[derive(Debug)]
 pub(crate) struct Parameter {
     pub name: Text,
+    /// The text that its value replaces.
     at: Range<usize>,
+    /// Its index among the tokens.
+    token: usize,
     pub usage: Usage,
     pub place: Place,
     /// Whether a condition tests it for equality with a column.
@@ -139,7 +147,7 @@ impl Script {
     pub fn literals_compared_with(&self, name: &str) -> Vec<String> {
         let mut found = Vec::new();
         for statement in &self.statements {
-            let tokens = tokenize(&statement.text, self.syntax.scan).unwrap_or_default();
+            let tokens = statement.tokens();
             for (at, token) in tokens.iter().enumerate() {
                 if token.kind == TokenKind::Parameter && token.text[1..].trim_matches('"') == name {
                     let compared = compared_literals(&tokens[..at], &tokens[at + 1..]);
@@ -155,9 +163,7 @@ impl Script {
         let assigns = |it: &[Token<'_>]| {
             it[0].is(self.syntax.session_variables) && it[2].is(":") && it[3].is("=")
         };
-        self.statements.iter().any(|statement| {
-            tokenize(&statement.text, self.syntax.scan).is_ok_and(|it| it.windows(4).any(assigns))
-        })
+        self.statements.iter().any(|statement| statement.tokens().windows(4).any(assigns))
     }
 
     pub fn only_queries(&self) -> bool {
@@ -204,28 +210,39 @@ impl Script {
         answer
     }
 
+    /// Each statement, and the indexes of its parameters in [`Script::parameters`].
+    pub(crate) fn parts(&self) -> impl Iterator<Item = (&Statement, Range<usize>)> {
+        self.statements.iter().scan(0, |end, statement| {
+            let start = std::mem::replace(end, *end + statement.parameters.len());
+            Some((statement, start..*end))
+        })
+    }
+
     /// Each statement after EXPLAIN, with the row's values in place of the parameters.
-    pub(crate) fn explained(&self, row: &Row) -> String {
-        let mut values = row.iter();
-        let explained = self.statements.iter().map(|statement| {
-            let sql = statement
-                .render(|_, it| it.literal(self.syntax, values.next().unwrap_or(Value::NULL)));
-            format!("EXPLAIN {sql}")
+    pub(crate) fn explained(&self, types: &[Inferred], row: &Row) -> String {
+        let explained = self.parts().map(|(statement, own)| {
+            let value = |at| row.get(own.start + at);
+            let types = types.get(own.clone()).unwrap_or_default();
+            format!("EXPLAIN {}", statement.with_values(self.syntax, types, value))
         });
         explained.collect::<Vec<_>>().join(";")
     }
 
     /// The statements with values in place of their parameters. `value` gives the value for each
-    /// index into [`Script::parameters`].
-    pub(crate) fn with_values<'a>(&self, value: impl Fn(usize) -> Value<'a>) -> String {
-        let (mut script, mut first) = (String::new(), 0);
-        for statement in &self.statements {
-            let sql = statement.render(|index, it| it.literal(self.syntax, value(first + index)));
+    /// index into [`Script::parameters`]. `types` is empty unless the database has inferred them.
+    pub(crate) fn with_values<'a>(
+        &self,
+        types: &[Inferred],
+        value: impl Fn(usize) -> Value<'a>,
+    ) -> String {
+        let mut script = String::new();
+        for (statement, own) in self.parts() {
+            let types = types.get(own.clone()).unwrap_or_default();
+            let sql = statement.with_values(self.syntax, types, |at| value(own.start + at));
             script = if script.is_empty() { sql } else { script + ";" + &sql };
             if let Some(check) = self.check_after(statement) {
                 script.extend([";", check]);
             }
-            first += statement.parameters.len();
         }
         script
     }
@@ -234,7 +251,7 @@ impl Script {
     /// before a statement that asks about the one before it.
     pub(crate) fn check_after(&self, statement: &Statement) -> Option<&'static str> {
         let looks_back = || self.statements.iter().any(|it| it.looks_back);
-        self.syntax.check_of_delete.filter(|_| statement.deletes_by_value && !looks_back())
+        self.syntax.check_of_delete.filter(|_| statement.only_warns && !looks_back())
     }
 
     /// How many statements [`Script::with_values`] gives.
@@ -246,11 +263,12 @@ impl Script {
     /// selects anything. Many rows can then share one statement, which is several times quicker.
     pub(crate) fn values_offset(&self) -> Option<usize> {
         let [statement] = self.statements.as_slice() else { return None };
-        let tokens = tokenize(&statement.text, self.syntax.scan).ok()?;
+        let tokens = statement.tokens();
         let (head, row) = tokens.split_at(tokens.iter().position(|it| it.is("VALUES"))? + 1);
         let [open, inside @ .., close] = row else { return None };
         let is_plain = head[0].is("INSERT")
             && !head.iter().any(|it| it.kind == TokenKind::Parameter || it.is("SELECT ON"))
+            && self.check_after(statement).is_none()
             && open.is("(")
             && close.is(")")
             && !inside.iter().any(|it| it.is("( )"));
@@ -266,19 +284,23 @@ impl Statement {
         let parameters = parameters.filter(|(_, it)| it.kind == TokenKind::Parameter && !has_body);
         let parameters = parameters.map(|(index, token)| {
             let place = Place::new(tokens, index);
-            let usage = match usage(&tokens[..index], &tokens[index + 1..]) {
-                Usage::Other | Usage::Threshold if place.wants_number => Usage::Operand,
-                usage => usage,
-            };
+            let at = tokens[place.span.start].at.start..tokens[place.span.end - 1].at.end;
             Parameter {
                 name: token.text[1..].trim_matches('"').into(),
-                at: token.at.start - start..token.at.end - start,
-                usage,
+                at: at.start - start..at.end - start,
+                token: index,
+                usage: usage(&tokens[..index], &tokens[index + 1..]),
                 place,
                 is_matched: is_matched(&tokens[..index], &tokens[index + 1..]),
                 is_stored: is_stored(&tokens[..index], &tokens[index + 1..]),
             }
         });
+        let parameters: Vec<_> = parameters.collect();
+        let only_warns = match tokens.iter().take(4).any(|it| it.is("IGNORE")) {
+            true => first.is("INSERT UPDATE") && parameters.iter().any(|it| it.is_stored),
+            false => first.is("DELETE") && !parameters.is_empty(),
+        };
+        let reports_changes = first.is("INSERT UPDATE DELETE REPLACE MERGE");
         let keeps_state = |it: &Token<'_>| {
             it.kind == TokenKind::ExecutableComment || it.is(syntax.session_variables)
         };
@@ -286,20 +308,44 @@ impl Statement {
             |pair: &[Token<'_>]| pair[0].is("INSERT UPDATE DELETE MERGE INTO") && !pair[1].is("(");
         Some(Self {
             text: sql[start..last.at.end].to_owned(),
-            parameters: parameters.collect(),
+            scan: syntax.scan,
+            parameters,
             is_dml: first.is("( SELECT WITH VALUES TABLE INSERT UPDATE DELETE REPLACE MERGE")
                 && !tokens.iter().any(keeps_state),
             is_query: first.is("( SELECT WITH VALUES TABLE SHOW") && !tokens.windows(2).any(writes),
-            reports_changes: first.is("INSERT UPDATE DELETE REPLACE MERGE"),
+            reports_changes,
             sets_session: first.is("SET"),
             needs_binding: AtomicBool::new(false),
             resets_setting: first.is("RESET DISCARD")
                 || first.is("SET") && last.is("DEFAULT LOCAL"),
             calls_routine: first.is("CALL DO BEGIN"),
             looks_back: tokens.iter().any(|it| it.is("ROW_COUNT FOUND_ROWS DIAGNOSTICS")),
-            deletes_by_value: first.is("DELETE")
-                && tokens.iter().any(|it| it.kind == TokenKind::Parameter)
-                && !tokens.iter().take(4).any(|it| it.is("IGNORE")),
+            only_warns,
+            gives_no_rows: reports_changes && !tokens.iter().any(|it| it.is("RETURNING")),
+        })
+    }
+
+    pub fn tokens(&self) -> Vec<Token<'_>> {
+        // The text is made of whole tokens, so it has no open quote.
+        tokenize(&self.text, self.scan).unwrap_or_default()
+    }
+
+    fn with_values<'a>(
+        &self,
+        syntax: &Syntax,
+        types: &[Inferred],
+        value: impl Fn(usize) -> Value<'a>,
+    ) -> String {
+        self.render(|index, parameter| {
+            let given = parameter.given(value(index));
+            let literal = || parameter.literal(syntax, given);
+            let Some(inferred) = types.get(index) else {
+                return parameter.number(syntax, given).unwrap_or_else(literal);
+            };
+            match self.type_of(index, types, &value) {
+                name if name == inferred.name && !inferred.is_guessed => literal(),
+                name => format!(" CAST({}AS {name}) ", literal()),
+            }
         })
     }
 
@@ -318,16 +364,9 @@ impl Statement {
 
 impl Parameter {
     fn literal(&self, syntax: &Syntax, mut value: Value<'_>) -> String {
-        if let Some(sql) = self.exact_number(syntax, value) {
-            return sql;
+        if value.kind == Kind::Number && self.is_matched && syntax.converts_text_to_numbers {
+            value.kind = Kind::Text;
         }
-        let is_text = self.is_matched && syntax.converts_text_to_numbers;
-        value.kind = match (self.usage, value.kind) {
-            (Usage::Other, Kind::Number) if is_text => Kind::Text,
-            // A database would refuse to count with text, or compute with it in floating point.
-            (usage, Kind::Text) if usage != Usage::Other && is_number(value.text) => Kind::Number,
-            (_, kind) => kind,
-        };
         // SQLite reads a bare number into a double, even for a column that would keep every digit.
         let is_long =
             |text: &str| text.len() > 15 && text.parse::<i64>().is_err() && !prints_back(text);
@@ -335,7 +374,7 @@ impl Parameter {
             true => ColumnType::NUMBER,
             false => ColumnType::NumberOrText,
         };
-        // The blanks keep it from joining a word, and two minus signs from beginning a comment.
+        // The blanks keep it apart from its neighbours.
         let mut sql = " ".to_owned();
         syntax.push_value(value, holds, &mut sql);
         sql + " "

@@ -1,18 +1,24 @@
-//! Spells a parameter's number so that the database computes with it exactly, and refuses the
-//! values for which no reading is certain.
+//! One rule for numbers: where a place wants one, a value that is a decimal number behaves as that
+//! number's literal would in the database's own client. Values that have no certain reading are
+//! refused.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use rowcall_common::Params;
 use rowcall_common::text::quoted;
+use rowcall_record::convert::Number;
 use rowcall_record::{Kind, Value, is_number};
 
-use super::{Parameter, Script, Statement};
+use super::{Parameter, Script, Statement, Usage};
 use crate::error::{Error, Result};
 use crate::syntax::Syntax;
 
+/// MySQL would cut a longer literal to fit a DECIMAL.
+const LITERAL_CHARACTERS: usize = 67;
+
 /// The sign, the whole part and the decimals of a number without an exponent, as files spell it.
-pub(crate) fn decimal_parts(text: &str) -> Option<(&str, &str, &str)> {
+pub(super) fn decimal_parts(text: &str) -> Option<(&str, &str, &str)> {
     let text = text.trim_ascii();
     let (sign, digits) = match text.strip_prefix('-') {
         Some(digits) => ("-", digits),
@@ -24,22 +30,41 @@ pub(crate) fn decimal_parts(text: &str) -> Option<(&str, &str, &str)> {
 }
 
 impl Parameter {
-    /// The literal of a number that the ordinary one would give another type.
-    pub(super) fn exact_number(&self, syntax: &Syntax, value: Value<'_>) -> Option<String> {
-        let (Value { kind, text }, place) = (value, &self.place);
-        if !syntax.infers_types {
-            let is_padded = place.wants_number && kind == Kind::Text && !is_number(text);
-            let (sign, whole, fraction) = is_padded.then(|| decimal_parts(text))??;
-            let point = if fraction.is_empty() { "" } else { "." };
-            return Some(format!(" {sign}0{}{point}{fraction} ", whole.trim_start_matches('0')));
+    /// The value that takes the parameter's place, which is NULL if a `nullif` around it says so.
+    pub fn given<'a>(&self, value: Value<'a>) -> Value<'a> {
+        if self.place.null_words.iter().any(|it| it == value.text) { Value::NULL } else { value }
+    }
+
+    /// The value as the literal of a number, if it is one and the place takes it for one.
+    pub fn number(&self, syntax: &Syntax, Value { kind, text }: Value<'_>) -> Option<String> {
+        let is_wanted = self.place.wants_number
+            || match kind {
+                Kind::Number if self.place.peers.is_some() => true,
+                _ if syntax.infers_types => false,
+                // Zeros in front suggest a code, and SQLite would not convert a column of text.
+                _ if self.place.is_among_columns => {
+                    self.usage != Usage::Other || syntax.converts_text_to_numbers && is_number(text)
+                }
+                _ => self.usage != Usage::Other,
+            };
+        if !is_wanted || !matches!(kind, Kind::Text | Kind::Number) {
+            return None;
         }
-        match kind {
-            Kind::Number | Kind::Text if place.is_argument && decimal_parts(text).is_some() => {
-                Some(format!(" CAST('{text}' AS numeric) "))
+        let literal = match decimal_parts(text) {
+            Some((sign, whole, fraction)) => {
+                let whole = whole.trim_start_matches('0');
+                let whole = if whole.is_empty() { "0" } else { whole };
+                let is_count = self.usage == Usage::Count && fraction.bytes().all(|it| it == b'0');
+                match fraction.is_empty() || is_count {
+                    true => format!("{sign}{whole}"),
+                    false => format!("{sign}{whole}.{fraction}"),
+                }
             }
-            Kind::Number if place.needs_type && is_number(text) => Some(format!(" ({text}) ")),
-            _ => None,
-        }
+            None => is_number(text).then(|| text.to_owned())?,
+        };
+        // The blanks keep it from joining a word, and two minus signs from beginning a comment.
+        let is_cut = syntax.converts_text_to_numbers && literal.len() > LITERAL_CHARACTERS;
+        (!is_cut).then(|| format!(" {literal} "))
     }
 }
 
@@ -47,15 +72,13 @@ impl Script {
     /// Fails if the result depends on a type that a value does not have. `value` gives the value
     /// for each index into [`Script::parameters`].
     pub(crate) fn check_values<'a>(&self, value: impl Fn(usize) -> Value<'a>) -> Result<()> {
-        let mut first = 0;
-        for statement in &self.statements {
+        for (statement, Range { start, .. }) in self.parts() {
             for (index, Parameter { name, .. }) in statement.parameters.iter().enumerate() {
-                if let Some(doubt) = statement.doubt(index, self.syntax, |at| value(first + at)) {
-                    let text = quoted(value(first + index).text);
+                if let Some(doubt) = statement.doubt(index, self.syntax, |at| value(start + at)) {
+                    let text = quoted(value(start + index).text);
                     return Err(Error::Unfit(format!(":{name} is {text}, {doubt}")));
                 }
             }
-            first += statement.parameters.len();
         }
         Ok(())
     }
@@ -68,44 +91,67 @@ impl Script {
 }
 
 impl Statement {
+    /// The indexes of the parameters among these tokens.
+    pub(super) fn parameters_within(&self, range: &Range<usize>) -> impl Iterator<Item = usize> {
+        let (all, range) = (self.parameters.iter().enumerate(), range.clone());
+        all.filter(move |(_, it)| range.contains(&it.token)).map(|(index, _)| index)
+    }
+
     fn doubt<'a>(
         &self,
         index: usize,
         syntax: &Syntax,
         value: impl Fn(usize) -> Value<'a>,
     ) -> Option<&'static str> {
-        let (place, Value { kind, text }) = (&self.parameters[index].place, value(index));
-        let value = &value;
-        let within = |range: Range<usize>| {
-            let all = self.parameters.iter().enumerate();
-            all.filter(move |(_, it)| range.contains(&it.place.at))
-                .map(move |(at, _)| value(at).text)
-        };
-        let is_untyped = || kind == Kind::Text && decimal_parts(text).is_some();
+        let parameter = &self.parameters[index];
+        let (place, own @ Value { kind, text }) = (&parameter.place, parameter.given(value(index)));
         if kind == Kind::Number && syntax.infers_types {
-            let is_whole = within(place.division.clone()?).all(|it| !it.contains(['.', 'e', 'E']));
-            return is_whole.then_some(
+            let mut terms = self.parameters_within(place.division.as_ref()?);
+            return terms.all(|it| !value(it).text.contains(['.', 'e', 'E'])).then_some(
                 "which the database divides without a remainder if it is an integer; cast it, \
                  as in :amount::numeric or :count::bigint",
             );
         }
-        if place.is_kept_as_text && syntax.converts_text_to_numbers && is_untyped() {
+        let is_watched = place.wants_number
+            || place.is_kept_as_text
+            || place.is_among_columns
+            || place.peers.is_some();
+        if kind != Kind::Text || !is_watched {
+            return None;
+        }
+        if decimal_parts(text).is_none() {
+            // The database would read the `12.50` of `12.50 CR`, and 0 for a word.
+            let digits = text.trim_start_matches([' ', '-', '+', '(', '.']);
+            let is_time = text.contains(':') || text.matches('-').count() > 1;
+            let is_amount = digits.starts_with(|it: char| it.is_ascii_digit()) && !is_time;
+            let is_misread = place.refuses_text || is_amount;
+            let is_computed = place.wants_number && !place.takes_other_text && !syntax.infers_types;
+            return (is_computed && is_misread && !is_number(text))
+                .then_some("which the database would misread where the SQL needs a number");
+        }
+        if place.is_kept_as_text && syntax.converts_text_to_numbers {
             return Some(
                 "which nullif passes on as text where a number is needed; cast its result, as in \
                  cast(nullif(:amount, '') as decimal(20,6))",
             );
         }
-        let range = place.ordering.clone().filter(|_| is_untyped())?;
-        let is_made_number = place.wants_number && !syntax.infers_types;
-        let is_in_doubt = match place.is_among_columns {
-            true => !syntax.infers_types,
-            false => within(range).any(|other| orders_differ(text, other)),
+        let differs = if place.is_ordered { orders_differ } else { spellings_differ };
+        let is_in_doubt = match &place.peers {
+            _ if place.is_among_columns => !syntax.infers_types,
+            Some(peers) => self.parameters_within(peers).any(|it| differs(text, value(it).text)),
+            None => false,
         };
-        (is_in_doubt && !is_made_number).then_some(
+        let is_made_number = || !syntax.infers_types && parameter.number(syntax, own).is_some();
+        (is_in_doubt && !is_made_number()).then_some(
             "which may be compared as text or as a number; cast it to the type that is meant, as \
              in cast(:amount as decimal(12,2)), or convert a writer's field to \"decimal\"",
         )
     }
+}
+
+/// Whether two texts are the same number, spelt in two ways.
+fn spellings_differ(a: &str, b: &str) -> bool {
+    a != b && Number::compare(a, b) == Some(Ordering::Equal)
 }
 
 /// Whether two numbers may have another order as text. Only those of one layout cannot.

@@ -22,7 +22,7 @@ impl Script {
     /// means.
     pub fn unkeyed_deletes(&self) -> Vec<Option<String>> {
         let tables = self.statements.iter().map(|statement| {
-            let tokens = tokenize(&statement.text, self.syntax.scan).ok()?;
+            let tokens = statement.tokens();
             let is_keyed = statement.parameters.iter().any(|it| it.name == TASK_KEY_PARAM);
             let delete = Change::all(&tokens[find(&tokens, "DELETE")?..]).next()?;
             Some(delete.targets.first().filter(|_| !is_keyed)?.table.name.clone())
@@ -35,7 +35,7 @@ impl Script {
     pub fn most_rows_inserted(&self, table: &str) -> Option<u64> {
         let mut rows = 0;
         for statement in &self.statements {
-            let tokens = tokenize(&statement.text, self.syntax.scan).ok()?;
+            let tokens = statement.tokens();
             for Change { verb, targets, clauses } in Change::all(&tokens) {
                 let is_target = targets.iter().any(|it| it.table.name.eq_ignore_ascii_case(table));
                 if !is_target || !verb.is("INSERT REPLACE") {

@@ -92,7 +92,7 @@ pub(super) fn is_matched(before: &[Token<'_>], after: &[Token<'_>]) -> bool {
             || leads_to_equal_name(after.iter()))
 }
 
-/// Whether the parameter between these tokens is a whole item of `VALUES`, or a whole value in `SET`.
+/// Whether the parameter between these tokens is a whole item of `VALUES` or `SELECT`, or a whole value in `SET`.
 pub(super) fn is_stored(before: &[Token<'_>], after: &[Token<'_>]) -> bool {
     let mut depth = 0;
     let opens = |it: &Token<'_>| {
@@ -103,6 +103,10 @@ pub(super) fn is_stored(before: &[Token<'_>], after: &[Token<'_>]) -> bool {
         (Some(last), Some(open)) if last.is("( ,") => {
             before[..open].last().is_some_and(|it| it.is("VALUES"))
         }
+        (Some(last), None) if last.is("SELECT ,") => before
+            .iter()
+            .rfind(|it| it.is("SELECT FROM WHERE SET"))
+            .is_some_and(|it| it.is("SELECT")),
         (Some(last), None) if last.is("=") => {
             before.iter().rfind(|it| it.is("SET WHERE ON HAVING")).is_some_and(|it| it.is("SET"))
         }

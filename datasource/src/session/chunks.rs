@@ -12,7 +12,7 @@ use crate::dispatch::dispatch;
 use crate::error::Result;
 use crate::fence::{CommitRecord, Fence};
 use crate::script::Script;
-use crate::table::{Insert, MESSAGE_BYTES, Table, TableName};
+use crate::table::{Insert, Table, TableName};
 
 impl Session {
     /// Looks up `name` or `schema.name`.
@@ -59,42 +59,6 @@ impl Session {
     pub async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64> {
         let changed = dispatch!(self.connection()?, |it| it.insert(insert, rows))?;
         Ok(if insert.counts_changes() { (rows.len() as u64).saturating_sub(changed) } else { 0 })
-    }
-
-    /// Runs the script for each row, which has a value for each of [`Script::parameters`].
-    /// Returns for how many of them it is known to have changed nothing.
-    pub async fn run_for_each(&mut self, script: &Script, rows: &[&Row]) -> Result<u64> {
-        let local = match self.connection()? {
-            connection if connection.zone.is_some() => {
-                dispatch!(connection, |it| it.localize(rows))?
-            }
-            _ => None,
-        };
-        let local: Option<Vec<_>> = local.as_ref().map(|rows| rows.iter().collect());
-        let rows = local.as_deref().unwrap_or(rows);
-        let (mut sql, values_offset) = (String::new(), script.values_offset());
-        let mut changes = Vec::new();
-        for (index, row) in rows.iter().enumerate() {
-            script.check_values(|at| row.get(at))?;
-            let filled = script.with_values(|at| row.get(at));
-            match values_offset {
-                _ if sql.is_empty() => sql = filled,
-                Some(at) => sql.extend([",", &filled[at..]]),
-                None => sql.extend([";", &filled]),
-            }
-            if sql.len() > MESSAGE_BYTES || index + 1 == rows.len() {
-                changes.extend(dispatch!(self.connection()?, |it| it.count_changes(&sql))?);
-                sql.clear();
-            }
-        }
-        Ok(match values_offset {
-            Some(_) => (rows.len() as u64).saturating_sub(changes.iter().sum()),
-            None if script.reports_changes() => {
-                let of_each_row = changes.chunks(script.sent_statements());
-                of_each_row.filter(|counts| counts.iter().all(|it| *it == 0)).count() as u64
-            }
-            None => 0,
-        })
     }
 
     /// Commits what has been written, together with the commit record and the skipped records.

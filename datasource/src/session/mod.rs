@@ -5,6 +5,7 @@ mod atomic;
 mod chunks;
 mod fencing;
 mod first_try;
+mod for_each;
 mod holders;
 mod scripts;
 mod skips;

@@ -63,7 +63,13 @@ impl Session {
     ) -> Result<Query> {
         script.check_params(params)?;
         let values: Vec<_> = script.parameters().map(|name| params.look_up(name)).collect();
-        let sql = script.with_values(|index| values[index].map_or("", |it| it).into());
+        let mut types = Vec::new();
+        if !values.is_empty() {
+            let connection = self.start_under(lock).await?;
+            let asked = dispatch!(connection, |it| it.parameter_types(script, Some(lock)))?;
+            types = self.finish(asked.inferred)?;
+        }
+        let sql = script.with_values(&types, |index| values[index].map_or("", |it| it).into());
         let all = format!("SELECT * FROM ({sql}) AS q");
         let columns = dispatch!(self.start_under(lock).await?, |it| it.describe_query(&all, lock))?;
         let (syntax, (key, sorted_key_bytes)) = (self.source.syntax, Default::default());

@@ -36,9 +36,10 @@ impl Session {
             return Ok(None);
         }
         let mut totals = vec![0; script.statements.len()];
+        let types = dispatch!(connection, |it| it.parameter_types(script, None))?;
         for row in rows {
             script.check_values(|at| row.get(at))?;
-            let sql = script.with_values(|at| row.get(at));
+            let sql = script.with_values(&types.inferred, |at| row.get(at));
             let mut changes = dispatch!(connection, |it| it.count_changes(&sql))?.into_iter();
             for (total, statement) in totals.iter_mut().zip(&script.statements) {
                 *total += changes.next().unwrap_or(0);

@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rowcall_record::Row;
-
 use super::Session;
 use crate::backend::Backend;
 use crate::dispatch::dispatch;
@@ -63,13 +61,6 @@ impl Session {
     /// catalog hides, but only once it has happened.
     pub async fn has_lasting_writes(&mut self) -> Result<bool> {
         dispatch!(self.connection()?, |it| it.has_lasting_writes())
-    }
-
-    /// Has the database plan the script with these values, and not run it. An error may spoil the
-    /// chunk's transaction back to its savepoint.
-    pub async fn explain(&mut self, script: &Script, row: &Row) -> Result<()> {
-        let sql = script.explained(row);
-        self.connection()?.execute(&sql).await
     }
 
     /// Sees to it, in a chunk's transaction, that the sequence gives no id up to this one. Returns

@@ -5,6 +5,7 @@ mod catalog;
 mod first_try;
 mod syntax;
 mod values;
+mod views;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -20,6 +21,7 @@ use sqlx::{AssertSqlSafe, Executor};
 use crate::backend::{Backend, RowSink, ScriptRun, insert_values, select, select_value};
 use crate::error::{Error, Rejection, Result};
 use crate::fence::{Fence, StateChange};
+use crate::for_each::{ForEach, ScriptTypes};
 use crate::outputs::Outputs;
 use crate::query::{Query, QueryColumn};
 use crate::reach::Catalog;
@@ -214,12 +216,27 @@ impl Backend for Sqlite {
     }
 
     async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64> {
+        if !insert.table.counts_changes {
+            return views::insert(self, insert, rows).await;
+        }
         insert_values(self, insert, rows, ["", &insert.on_conflict()]).await
     }
 
     /// The ids that SQLite gives follow those of the rows.
     async fn advance_sequence(&mut self, _: &Sequence, _: i64) -> Result<bool> {
         Ok(true)
+    }
+
+    async fn parameter_types(&mut self, _: &Script, _: Option<&Fence>) -> Result<ScriptTypes> {
+        Ok(ScriptTypes::default())
+    }
+
+    async fn run_for_each(&mut self, each: ForEach<'_>) -> Result<u64> {
+        if !each.is_uncounted {
+            return each.send_as_text(self).await;
+        }
+        let changing = views::count_changing(self, each.rows, |row| each.filled(row)).await?;
+        Ok((each.rows.len() as u64).saturating_sub(changing))
     }
 
     async fn has_lasting_writes(&mut self) -> Result<bool> {

@@ -9,22 +9,18 @@ use rowcall_record::{ColumnType, Kind};
 use sqlx::sqlite::{SqliteConnection, SqliteRow};
 use sqlx::{AssertSqlSafe, Executor, Row, SqlSafeStr, Statement, TypeInfo, ValueRef};
 
+use super::syntax::SYNTAX;
 use crate::backend::Call;
 use crate::error::Result;
 use crate::outputs::Outputs;
 use crate::query::{QueryColumn, push_bytes, push_text};
-use crate::script::Usage;
 
 /// Runs one of the user's statements with text for its parameters and its results.
 pub(super) async fn run(connection: &mut SqliteConnection, call: &Call<'_>) -> Result<Outputs> {
-    // A bare parameter has no affinity, so its text would never equal a computed number.
-    let sql = call.statement.render(|_, parameter| {
-        let is_number = parameter.usage != Usage::Other && call.scale(parameter).is_some();
-        format!("CAST(? AS {})", if is_number { "NUMERIC" } else { "TEXT" })
-    });
+    let (sql, texts) = call.with_numbers(&SYNTAX, "CAST(? AS TEXT)");
     let sql = AssertSqlSafe(sql).into_sql_str();
     let query = sqlx::query(sql.clone()).persistent(false);
-    let query = call.statement.parameters.iter().fold(query, |q, it| q.bind(call.value(it)));
+    let query = texts.into_iter().fold(query, |query, text| query.bind(text));
     let (mut rows, mut outputs) = (connection.fetch(query), None);
     while let Some(row) = rows.try_next().await? {
         if call.keeps_row(outputs.is_some()) {

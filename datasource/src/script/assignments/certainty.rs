@@ -1,5 +1,6 @@
 //! Tells whether a parameter that is meant for a column gets there for every record.
 
+use super::conditions::{self, Condition};
 use crate::script::parts::{Tokens, after, find, inside, skip};
 use crate::tokens::{Token, TokenKind};
 
@@ -12,8 +13,8 @@ pub(super) enum Certainty {
     Sure,
 }
 
-/// Parameters, and how certainly each is stored.
-pub(super) type Stored = Vec<(String, Certainty)>;
+/// Parameters, how certainly each is stored, and some of the conditions for that.
+pub(super) type Stored = Vec<(String, Certainty, Vec<Condition>)>;
 
 /// Whether the clauses of a statement change a row for every record.
 pub(super) fn of_clauses(clauses: Tokens<'_>) -> Certainty {
@@ -61,7 +62,10 @@ pub(super) fn of_choices(term: Tokens<'_>, choices: &[Stored]) -> Stored {
     };
     let mut stored = Stored::new();
     for (index, choice) in choices.iter().enumerate() {
-        stored.extend(choice.iter().map(|(name, it)| (name.clone(), limit(index, name).min(*it))));
+        let outer = conditions::of_choice(term, index);
+        stored.extend(choice.iter().map(|(name, certainty, inner)| {
+            (name.clone(), limit(index, name).min(*certainty), [&inner[..], &outer[..]].concat())
+        }));
     }
     stored
 }
