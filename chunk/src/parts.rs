@@ -92,6 +92,12 @@ pub trait Processor: Send {
         Ok(Vec::new())
     }
 
+    /// Whether it only renames, picks, sets or converts fields, and drops no record.
+    #[doc(hidden)]
+    fn is_projection(&self) -> bool {
+        false
+    }
+
     /// Whether its results so far are known to belong to their records. No chunk ends until they are.
     #[doc(hidden)]
     fn is_confirmed(&self) -> bool {

@@ -53,6 +53,14 @@ impl ColumnType {
     /// A decimal of any size.
     pub const NUMBER: Self = Self::Decimal { size: None, as_double: false };
 
+    pub fn is_number(self) -> bool {
+        matches!(self, Self::Integer { .. } | Self::Decimal { .. } | Self::Float { .. })
+    }
+
+    pub fn has_date(self) -> bool {
+        matches!(self, Self::Date | Self::Timestamp(_) | Self::Instant(_))
+    }
+
     /// A signed integer of this many bits.
     pub fn integer(bits: u32) -> Self {
         Self::Integer { min: -(1 << (bits - 1)), max: (1 << (bits - 1)) - 1 }

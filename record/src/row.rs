@@ -1,5 +1,7 @@
 //! Values, and the row that holds those of one record.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 /// The type of a value. Every value is held as text, so none is ever rounded.
@@ -149,6 +151,33 @@ impl Row {
         let kind = write(&mut self.text)?;
         self.cells.push(Cell { kind, start, end: self.text.len() });
         Ok(())
+    }
+
+    /// Keeps a text whose parts are to be values, and returns the offset at which it lies.
+    #[inline]
+    pub fn store(&mut self, text: &str) -> usize {
+        self.text.push_str(text);
+        self.text.len() - text.len()
+    }
+
+    /// Adds a value whose text has been [stored](Self::store).
+    #[inline]
+    pub fn push_stored(&mut self, kind: Kind, Range { start, end }: Range<usize>) {
+        self.cells.push(Cell { kind, start, end });
+    }
+
+    /// Takes all values out, and stores the text of another row for [`push_from`](Self::push_from).
+    #[inline]
+    pub fn clear_with_text_of(&mut self, other: &Self) {
+        self.clear();
+        self.text.push_str(&other.text);
+    }
+
+    /// Adds a value of the row whose text was stored, as one of this kind.
+    #[inline]
+    pub fn push_from(&mut self, other: &Self, index: usize, kind: Kind) {
+        let (start, end) = other.cells.get(index).map_or((0, 0), |it| (it.start, it.end));
+        self.cells.push(Cell { kind, start, end });
     }
 
     /// Replaces a value, which must exist.

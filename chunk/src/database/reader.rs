@@ -60,9 +60,12 @@ impl SqlReaderPlan {
     ) -> Self {
         let (plan, session, params) = (self.clone(), session.clone(), params.clone());
         let scan_all = move || {
-            scan(&mut SqlReader::new(&plan, &session, &params)?, session.context.end(), |_| ())
+            let mut reader = SqlReader::new(&plan, &session, &params)?;
+            reader.open(None)?;
+            scan(&mut reader, session.context.end(), |_, _, _| Ok(()))
         };
-        let prescan = Prescan::new(move || !is_partition, scan_all);
+        let is_due = !is_partition && self.notation.decimal.is_none();
+        let prescan = Prescan::new(move || is_due, scan_all);
         Self { notation: Notation { prescan, ..self.notation.clone() }, ..self.clone() }
     }
 }

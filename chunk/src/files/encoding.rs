@@ -56,6 +56,10 @@ impl Encoding {
         matches!(self, Self::Standard(it) if it == UTF_16LE || it == UTF_16BE)
     }
 
+    pub(crate) fn is_single_byte(self) -> bool {
+        !matches!(self, Self::Standard(it) if !it.is_single_byte())
+    }
+
     /// How many bytes an ASCII character takes.
     pub(crate) fn ascii_width(self) -> usize {
         if self.is_utf16() { 2 } else { 1 }

@@ -116,14 +116,36 @@ impl Input {
         Ok(self.unread().len() <= count)
     }
 
-    /// Whether the next line has nothing but delimiters and padding.
-    #[inline]
-    pub fn is_before_empty_row(&self) -> bool {
-        let is_filler = |it: &&u8| matches!(it, b' ' | b'\t' | b',' | b';' | b'|' | b'"' | 0);
-        matches!(self.unread().iter().find(|it| !is_filler(it)), Some(b'\r' | b'\n'))
+    /// Takes the next bytes that are not among the last `tail`, without adding them to the checksum.
+    pub fn next_before_tail(&mut self, tail: usize) -> Result<&[u8]> {
+        let count = if self.ends_within(tail)? { 0 } else { self.unread().len() - tail };
+        self.summed = self.taken + count;
+        Ok(self.take(count))
     }
 
-    fn unread(&self) -> &[u8] {
+    /// Whether [`seek`](Self::seek) is quick.
+    pub fn can_seek(&self) -> bool {
+        matches!(self.stream, Stream::Plain(_))
+    }
+
+    /// Fails if the file's start is UTF-8, which an encoding of single bytes would turn into `Ã¼`.
+    pub fn check_encoding(&self) -> Result<()> {
+        // The buffer may end inside a character.
+        let is_utf8 =
+            || str::from_utf8(&self.buffer).err().is_none_or(|it| it.error_len().is_none());
+        let has_accent = || self.buffer.windows(2).any(|it| matches!(it, [0xc3, 0x80..=0xbf]));
+        if self.encoding.is_single_byte() && is_utf8() && has_accent() {
+            fail!(
+                "{} is in UTF-8, not in {}; give the reader encoding = \"utf-8\", or convert the file",
+                self.file.name,
+                self.encoding.name()
+            );
+        }
+        Ok(())
+    }
+
+    /// What has been read ahead.
+    pub fn unread(&self) -> &[u8] {
         &self.buffer[self.taken..]
     }
 

@@ -1,14 +1,17 @@
 //! What all file formats share: finding files, checkpoints in them, and publishing a written one.
 
 mod encoding;
-mod footer;
 mod glob;
 mod input;
 mod location;
+mod lookahead;
 mod path;
-mod points;
 mod processes;
 mod reader;
+mod search;
+mod sums;
+mod survey;
+mod total_labels;
 mod totals;
 mod versions;
 mod writer;

@@ -3,20 +3,22 @@
 
 use rowcall_common::limits;
 use rowcall_common::text::clean;
-use rowcall_record::convert::{Conflicts, Notation, Prescan};
+use rowcall_record::convert::{Conflicts, Doubts, Findings, Notation, Prescan};
 use rowcall_record::{FileForm, Origin, fail};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::encoding::Encoding;
-use super::footer::{self, Lookahead};
 use super::input::Input;
 use super::location::LocatedFile;
-use super::points::may_have_doubtful_point;
+use super::lookahead::Lookahead;
+use super::total_labels::{Label, label};
 use super::versions::Versions;
 use crate::parts::PartitionedReader;
-use crate::scan::scan;
 use crate::{Fault, Position, Reader, Record, Result, START_OVER};
+
+/// A bad record this near to a file's end may be its footer.
+const FOOTER_BYTES: usize = 4 << 10;
 
 /// The reading half of a format: it turns a file's bytes into records.
 pub(crate) trait Decoder: Clone + Send + 'static {
@@ -26,13 +28,21 @@ pub(crate) trait Decoder: Clone + Send + 'static {
 
     fn read(&mut self, input: &mut Input, record: &mut Record) -> Result<bool>;
 
-    /// Goes past the next row, which need not be a good record, or returns `false` at the end.
-    fn pass_over(&mut self, input: &mut Input, record: &mut Record) -> Result<bool> {
-        self.read(input, record).or_else(|fault| if fault.is_bad() { Ok(true) } else { Err(fault) })
+    /// Reads a row that need not be a record, or returns `None` at the end. The inner fault says why
+    /// it is none, and the outer one that the row's end cannot be found.
+    fn read_any_row(
+        &mut self,
+        input: &mut Input,
+        record: &mut Record,
+    ) -> Result<Option<Result<()>>> {
+        match self.read(input, record) {
+            Err(fault) if fault.is_bad() => Ok(Some(Err(fault))),
+            read => Ok(read?.then_some(Ok(()))),
+        }
     }
 
-    /// Whether [`begin`](Self::begin) compares a file's header with those of the files before.
-    fn has_header(&self) -> bool {
+    /// Whether a comma outside quotes ends a value, in the file that was begun last.
+    fn splits_at_commas(&self) -> bool {
         false
     }
 
@@ -44,9 +54,9 @@ pub(crate) trait Decoder: Clone + Send + 'static {
     /// See [`Reader::expect`].
     fn expect(&mut self, _names: Vec<String>) {}
 
-    /// Whether records end at line breaks.
-    fn has_lines(&self) -> bool {
-        true
+    /// The length of each record, if records do not end at line breaks.
+    fn block_bytes(&self) -> Option<usize> {
+        None
     }
 }
 
@@ -62,10 +72,10 @@ pub(crate) struct ReadOptions {
 
 /// A point between two records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Cursor {
-    file: usize,
-    offset: u64,
-    line: u64,
+pub(super) struct Cursor {
+    pub file: usize,
+    pub offset: u64,
+    pub line: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,32 +93,28 @@ struct Partition {
     checksum: u32,
     /// Its start and end among the stored bytes, and the total size of all files.
     disk: [u64; 3],
-    /// The result of the [`Prescan`] of all partitions.
-    #[serde(default, skip_serializing_if = "Conflicts::is_empty")]
+    /// The [`Findings`] of all partitions.
+    #[serde(default, alias = "conflict", skip_serializing_if = "Conflicts::is_empty")]
     conflicts: Conflicts,
-    /// The same, as version 0.1.0 stored it.
-    #[serde(default, skip_serializing)]
-    conflict: Option<String>,
+    #[serde(default, skip_serializing_if = "Doubts::is_empty")]
+    doubts: Doubts,
 }
 
 pub(crate) struct FileReader<D> {
-    files: Vec<LocatedFile>,
+    pub(super) files: Vec<LocatedFile>,
     /// The stored bytes before each file, followed by the total.
-    sizes: Vec<u64>,
+    pub(super) sizes: Vec<u64>,
     versions: Versions,
     /// Whether the last record has been read.
     has_ended: bool,
-    decoder: D,
-    options: ReadOptions,
+    pub(super) decoder: D,
+    pub(super) options: ReadOptions,
     partition: Option<Partition>,
     /// Interrupts a scan of the whole input.
-    end: CancellationToken,
+    pub(super) end: CancellationToken,
     index: usize,
     input: Input,
-    /// Set if `skip_last` leaves rows out.
-    lookahead: Option<Lookahead<D>>,
-    /// The point before the file's first record, until the file is known to end in no total.
-    unchecked_from: Option<Cursor>,
+    lookahead: Lookahead,
 }
 
 impl<D: Decoder> FileReader<D> {
@@ -118,7 +124,17 @@ impl<D: Decoder> FileReader<D> {
         options: ReadOptions,
         end: CancellationToken,
     ) -> Result<Self> {
-        let (versions, mut sizes) = (Versions::new(&files)?, vec![0]);
+        Self::of_versions(Versions::new(&files)?, files, decoder, options, end)
+    }
+
+    fn of_versions(
+        versions: Versions,
+        files: Vec<LocatedFile>,
+        decoder: D,
+        options: ReadOptions,
+        end: CancellationToken,
+    ) -> Result<Self> {
+        let mut sizes = vec![0];
         for size in versions.lengths() {
             sizes.push(sizes[sizes.len() - 1] + size);
         }
@@ -135,31 +151,62 @@ impl<D: Decoder> FileReader<D> {
             end,
             index: 0,
             input,
-            lookahead: None,
-            unchecked_from: None,
+            lookahead: Lookahead::default(),
         })
     }
 
-    /// Unless partitioning has scanned the input already, a second reader does so on demand.
-    fn prescan(&self) -> Prescan {
-        if let Some(Partition { conflicts, conflict, .. }) = &self.partition {
-            let found = conflict.clone().map_or_else(|| conflicts.clone(), Conflicts::somewhere);
-            return Prescan::new(|| true, || Ok(found));
-        }
-        let (files, encoding, end) = (self.files.clone(), self.options.encoding, self.end.clone());
-        let is_due = move || {
-            let search = |file| may_have_doubtful_point(Input::open(file, encoding, 0)?, &end);
-            files.iter().any(|file| search(file) == Ok(true))
-        };
-        let (files, decoder) = (self.files.clone(), self.decoder.clone());
-        let (options, end) = (self.options.clone(), self.end.clone());
-        let scan_all =
-            move || scan(&mut Self::new(files, decoder, options, end.clone())?, &end, |_| ());
-        Prescan::new(is_due, scan_all)
+    /// Another reader of the same files, which has yet to [`start`](Self::start).
+    pub(super) fn second_reader(&self) -> Result<Self> {
+        let Self { versions, files, decoder, options, end, .. } = self;
+        Self::of_versions(
+            versions.clone(),
+            files.clone(),
+            decoder.clone(),
+            options.clone(),
+            end.clone(),
+        )
     }
 
-    fn cursor(&self) -> Cursor {
-        Cursor { file: self.index, offset: self.input.offset, line: self.input.line }
+    /// Goes to the first record, without looking ahead.
+    pub(super) fn start(&mut self) -> Result<()> {
+        self.enter(0, self.open_file(0, 0)?)
+    }
+
+    /// Finds the point to go on from, and fails if what was read before has changed.
+    fn locate(&self, at: Option<&Position>) -> Result<(Cursor, Input)> {
+        let saved = at.map(ReaderPosition::deserialize).transpose().map_err(|_| self.changed())?;
+        Ok(match (&self.partition, saved) {
+            (Some(part), saved) => {
+                if part.disk[2] != self.sizes[self.files.len()]
+                    || self.read_between(part.from, part.to)?.checksum() != part.checksum
+                {
+                    return Err(self.changed());
+                }
+                let cursor = saved.map_or(part.from, |saved| saved.cursor);
+                (cursor, self.read_between(cursor, cursor)?)
+            }
+            (None, Some(ReaderPosition { cursor, checksum })) => {
+                let mut input = self.read_between(Cursor::default(), cursor)?;
+                let has_lines = self.decoder.block_bytes().is_none() && cursor.line > 0;
+                if input.checksum() != checksum || has_lines && input.is_inside_line()? {
+                    return Err(self.changed());
+                }
+                (cursor, input)
+            }
+            (None, None) => (Cursor::default(), self.open_file(0, 0)?),
+        })
+    }
+
+    #[inline]
+    pub(super) fn cursor(&self) -> Cursor {
+        let Input { offset, line, .. } = self.input;
+        let (offset, line) =
+            self.lookahead.point().map_or((offset, line), |it| (it.offset, it.line));
+        Cursor { file: self.index, offset, line }
+    }
+
+    pub(super) fn skip_last(&self) -> u64 {
+        self.options.skip_last.unwrap_or(0)
     }
 
     fn disk_offset(&self) -> u64 {
@@ -172,7 +219,7 @@ impl<D: Decoder> FileReader<D> {
     }
 
     /// Returns an input that stands at `to`, with the checksum of the bytes since `from`.
-    fn read_between(&self, from: Cursor, to: Cursor) -> Result<Input> {
+    pub(super) fn read_between(&self, from: Cursor, to: Cursor) -> Result<Input> {
         let mut input = self.open_file(from.file, 0)?;
         input.seek(from.offset)?;
         for index in from.file + 1..=to.file {
@@ -185,10 +232,11 @@ impl<D: Decoder> FileReader<D> {
     }
 
     /// Shows the decoder the start of a file, and returns the point after any title and header.
-    fn begin(&mut self, index: usize) -> Result<Cursor> {
+    pub(super) fn begin(&mut self, index: usize) -> Result<Cursor> {
         let mut head = self.open_file(index, 0)?;
+        head.check_encoding()?;
         head.skip_bom();
-        let (encoding, has_blocks) = (head.encoding, !self.decoder.has_lines());
+        let (encoding, has_blocks) = (head.encoding, self.decoder.block_bytes().is_some());
         let mut form =
             FileForm { head: String::new(), encoding: encoding.name().into(), has_blocks };
         while head.line < self.options.skip_lines
@@ -213,47 +261,27 @@ impl<D: Decoder> FileReader<D> {
             input.read_to(start.offset)?;
             input.line = start.line;
         }
+        let (count, is_at_start) = (self.skip_last(), input.offset == start.offset);
+        self.lookahead = Lookahead::new(&mut self.decoder, &mut input, count, is_at_start)?;
         (self.index, self.input) = (index, input);
-        self.lookahead = self.look_ahead(self.cursor(), start)?;
-        // The task that cut the partitions has looked for totals already.
-        let is_decided = self.options.skip_last == Some(0) || self.partition.is_some();
-        self.unchecked_from = (!is_decided).then_some(start);
         Ok(())
     }
 
-    /// `start` is the point before the file's first record.
-    fn look_ahead(&self, at: Cursor, start: Cursor) -> Result<Option<Lookahead<D>>> {
-        let Some(rows @ 1..) = self.options.skip_last else { return Ok(None) };
-        let input = self.read_between(at, at)?;
-        Lookahead::new(self.decoder.clone(), input, rows, at.offset == start.offset).map(Some)
-    }
-
     /// Reads the current file's next record, or returns `false` at its footer or its end.
+    #[inline]
     fn read_in_file(&mut self, record: &mut Record) -> Result<bool> {
-        if let Some(lookahead) = &mut self.lookahead
-            && !lookahead.advance()?
-        {
-            return Ok(false);
-        }
         let above = self.input.line;
-        let read = self.decoder.read(&mut self.input, record);
-        match (self.unchecked_from, read) {
-            (Some(start), Ok(true)) if footer::may_be_total(record, above, &mut self.input)? => {
-                self.unchecked_from = None;
-                let input = self.read_between(start, start)?;
-                let (decoder, lookahead) = (self.decoder.clone(), self.look_ahead(start, start)?);
-                let skip_last = self.options.skip_last.unwrap_or(0);
-                footer::refuse_total(decoder, input, lookahead, skip_last, &self.end).map(|()| true)
-            }
-            (Some(_), Err(fault @ Fault::Bad(_)))
-                if self.lookahead.is_none()
-                    && footer::may_be_total(record, above, &mut self.input)? =>
+        match self.lookahead.read(&mut self.decoder, &mut self.input, record) {
+            Err(fault @ Fault::Bad(_))
+                if self.options.skip_last.is_none()
+                    && self.input.ends_within(FOOTER_BYTES)?
+                    && label(record, above) >= Label::SetApart =>
             {
                 Err(fault.map_message(|it| {
                     format!("{it}; if it is a footer, give the reader skip_last")
                 }))
             }
-            (_, read) => read,
+            read => read,
         }
     }
 
@@ -272,37 +300,14 @@ impl<D: Decoder> FileReader<D> {
 
 impl<D: Decoder> Reader for FileReader<D> {
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
-        let saved = at.map(ReaderPosition::deserialize).transpose().map_err(|_| self.changed())?;
-        let (cursor, input) = match (&self.partition, saved) {
-            (Some(part), saved) => {
-                if part.disk[2] != self.sizes[self.files.len()]
-                    || self.read_between(part.from, part.to)?.checksum() != part.checksum
-                {
-                    return Err(self.changed());
-                }
-                let cursor = saved.map_or(part.from, |saved| saved.cursor);
-                (cursor, self.read_between(cursor, cursor)?)
+        let (cursor, input) = self.locate(at)?;
+        self.options.notation.prescan = match &self.partition {
+            // The task that cut the partitions has scanned the input, and looked for totals.
+            Some(Partition { conflicts, doubts, .. }) => {
+                Prescan::done(Findings { conflicts: conflicts.clone(), doubts: doubts.clone() })
             }
-            (None, Some(ReaderPosition { cursor, checksum })) => {
-                let mut input = self.read_between(Cursor::default(), cursor)?;
-                let has_lines = self.decoder.has_lines() && cursor.line > 0;
-                if input.checksum() != checksum || has_lines && input.is_inside_line()? {
-                    return Err(self.changed());
-                }
-                (cursor, input)
-            }
-            (None, None) => (Cursor::default(), self.open_file(0, 0)?),
+            None => self.survey()?,
         };
-        self.options.notation.prescan = self.prescan();
-        // A file with other columns is found now, before the records of the first have committed.
-        if self.decoder.has_header() && self.partition.is_none() && self.files.len() > 1 {
-            for index in 0..self.files.len() {
-                if self.end.is_cancelled() {
-                    fail!("the task was ended");
-                }
-                self.begin(index)?;
-            }
-        }
         self.enter(cursor.file, input)
     }
 
@@ -330,10 +335,9 @@ impl<D: Decoder> Reader for FileReader<D> {
     fn position(&mut self) -> Result<Position> {
         // The last record of a file that grows may be cut short, so it must not commit.
         if self.has_ended { self.versions.check_all() } else { self.versions.check(self.index) }?;
-        Ok(serde_json::to_value(ReaderPosition {
-            cursor: self.cursor(),
-            checksum: self.input.checksum(),
-        })?)
+        let checksum =
+            self.lookahead.point().map_or_else(|| self.input.checksum(), |it| it.checksum);
+        Ok(serde_json::to_value(ReaderPosition { cursor: self.cursor(), checksum })?)
     }
 
     fn share_done(&self) -> Option<f64> {
@@ -362,8 +366,8 @@ impl<D: Decoder> PartitionedReader for FileReader<D> {
     fn partition(&mut self, count: u64) -> Result<Vec<Position>> {
         let total = self.sizes[self.files.len()];
         let mut bounds = vec![(Cursor::default(), 0)];
-        let end = self.end.clone();
-        let conflicts = scan(self, &end, |reader| {
+        let samples = self.sample_files()?;
+        let Findings { conflicts, doubts } = self.scan_files(&samples, |reader| {
             let (made, disk) = (bounds.len() as u64, reader.disk_offset());
             if made < count && disk * count >= total * made {
                 bounds.push((reader.cursor(), disk));
@@ -373,8 +377,9 @@ impl<D: Decoder> PartitionedReader for FileReader<D> {
         let describe = |pair: &[(Cursor, u64)]| {
             let ((from, start), (to, end)) = (pair[0], pair[1]);
             let checksum = self.read_between(from, to)?.checksum();
-            let (disk, conflicts, conflict) = ([start, end, total], conflicts.clone(), None);
-            Ok(serde_json::to_value(Partition { from, to, checksum, disk, conflicts, conflict })?)
+            let (disk, conflicts, doubts) =
+                ([start, end, total], conflicts.clone(), doubts.clone());
+            Ok(serde_json::to_value(Partition { from, to, checksum, disk, conflicts, doubts })?)
         };
         let partitions = bounds.windows(2).map(describe).collect();
         self.versions.check_all().and(partitions)

@@ -14,6 +14,7 @@ const CLOSING_PAUSES: u32 = 20;
 const REMEDY: &str = "Restart the task when the file is complete; a `wait` task can wait for that";
 
 /// The files of an input, as they were when the reading began.
+#[derive(Clone)]
 pub(super) struct Versions(Vec<(LocatedFile, FileVersion)>);
 
 impl Versions {

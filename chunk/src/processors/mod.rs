@@ -84,6 +84,10 @@ impl Processor for Pass {
         Ok(true)
     }
 
+    fn is_projection(&self) -> bool {
+        true
+    }
+
     fn fields(&mut self, given: Vec<String>) -> Result<Vec<String>> {
         Ok(given)
     }

@@ -1,9 +1,11 @@
 //! Makes records of one shape from those of another. Names are resolved once for each shape.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use rowcall_record::convert::{
-    Author, Conventions, Notation, Special, check_untyped, classified, convert,
+    Author, Conventions, Notation, Special, check_ahead, check_untyped, classified, convert,
+    unchanged,
 };
 use rowcall_record::{
     Category, ColumnType, Kind, Provenance, Row, Shape, ShapeCache, Value, field_and_value,
@@ -37,6 +39,8 @@ pub(crate) enum FieldSource {
 pub(crate) struct Projection {
     shape: Arc<Shape>,
     sources: Vec<FieldSource>,
+    /// The sources whose columns have yet to be checked for values in doubt.
+    unchecked: RefCell<Vec<usize>>,
 }
 
 /// The fault of a record that has no value for a `NOT NULL` column.
@@ -69,7 +73,34 @@ impl Projection {
             _ => None,
         };
         to.input_names = to.names.iter().zip(&sources).filter_map(renamed).collect();
-        Self { shape: Arc::new(to), sources }
+        Self { shape: Arc::new(to), unchecked: RefCell::new((0..sources.len()).collect()), sources }
+    }
+
+    /// Fails now if a later value of a column would.
+    #[cold]
+    fn check_columns(&self, Record { shape, row, .. }: &Record) -> Result<()> {
+        for index in self.unchecked.take() {
+            let source = &self.sources[index];
+            let (field, is_number) = match *source {
+                FieldSource::Number(field, _) => (field, true),
+                FieldSource::Converted { field, to, .. } if to.is_number() => (field, true),
+                FieldSource::Converted { field, to, .. } if to.has_date() => (field, false),
+                _ => continue,
+            };
+            let (value, notation) = (row.get(field), shape.notation(field));
+            let read = |value: Value<'_>| match source {
+                FieldSource::Converted { to, .. } => {
+                    convert(value, *to, &notation, &mut String::new())
+                }
+                FieldSource::Number(_, respell) => respell(value, &notation, &mut String::new()),
+                _ => Ok(value.kind),
+            };
+            let checked = check_ahead((shape, field), value, is_number, read);
+            if !checked.map_err(|it| it.at(field_and_value(&shape.names[field], value.text)))? {
+                self.unchecked.borrow_mut().push(index);
+            }
+        }
+        Ok(())
     }
 
     /// Leaves the record as it was if it fails.
@@ -79,19 +110,19 @@ impl Projection {
         spare: &mut Row,
         conventions: &mut Conventions,
     ) -> Result<()> {
-        spare.clear();
         let Record { shape, row, .. } = &*record;
+        spare.clear_with_text_of(row);
         let label = |field: usize| field_and_value(&shape.names[field], row.get(field).text);
         for source in &self.sources {
             match *source {
-                FieldSource::Field(index) => spare.push(row.get(index)),
+                FieldSource::Field(index) => spare.push_from(row, index, row.get(index).kind),
                 FieldSource::Constant(kind, ref text) => spare.push(Value::new(kind, text)),
                 FieldSource::Checked(field, ref check) => {
                     let (value, notation) = (row.get(field), shape.notation(field));
                     check(value, &notation)
                         .and_then(|()| check_untyped((shape, field), value, &notation))
                         .map_err(|it| it.at(label(field)))?;
-                    spare.push(value);
+                    spare.push_from(row, field, value.kind);
                 }
                 FieldSource::Number(field, ref respell) => {
                     let (value, notation) = (row.get(field), shape.notation(field));
@@ -105,6 +136,13 @@ impl Projection {
                         Err(fault) => Err(fault),
                     };
                     spare.push_with(write).map_err(|it| it.at(label(field)))?;
+                }
+                FieldSource::Converted { field, ref to, .. }
+                    if shape.provenance(field).author == Author::Input
+                        && let Some(kind) =
+                            unchanged(row.get(field), to, &shape.origin.notation) =>
+                {
+                    spare.push_from(row, field, kind);
                 }
                 FieldSource::Converted { field, to, nullable, special } => {
                     let (value, notation) = (row.get(field), shape.notation(field));
@@ -133,6 +171,9 @@ impl Projection {
                     spare.push_with(write).map_err(|it| it.at(label(field)))?;
                 }
             }
+        }
+        if !self.unchecked.borrow().is_empty() {
+            self.check_columns(record)?;
         }
         std::mem::swap(&mut record.row, spare);
         record.reshape(&self.shape);
@@ -175,6 +216,10 @@ impl<F: FnMut(&Shape) -> Result<Projection> + Send> Processor for Projector<F> {
 
     fn position(&mut self) -> Result<Position> {
         self.conventions.position()
+    }
+
+    fn is_projection(&self) -> bool {
+        true
     }
 
     fn fields(&mut self, given: Vec<String>) -> Result<Vec<String>> {

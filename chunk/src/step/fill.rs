@@ -95,6 +95,11 @@ impl Pipeline {
         let read = Instant::now();
         let mut batch = Batch::new(&mut chunk.items[first..chunk.len]);
         for processor in &mut self.processors {
+            if !processor.is_projection()
+                && let Some(record) = batch.records().next()
+            {
+                record.shape.origin.notation.prescan.note_edits();
+            }
             processor.process_all(&mut batch)?;
             if chunk.is_last {
                 processor.finish()?;

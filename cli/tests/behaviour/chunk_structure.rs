@@ -6,6 +6,7 @@ use crate::chunk_support::{LOAD, chunk, failure};
 
 on_databases!([sqlite]:
     a_total_is_refused_and_skip_last_loads_the_rest,
+    a_late_doubt_commits_nothing_unless_a_filter_may_drop_it,
     a_file_that_lacks_a_column_stops_the_load_before_it_begins,
     skipped_records_come_back_in_their_code_page,
 );
@@ -19,6 +20,28 @@ fn a_total_is_refused_and_skip_last_loads_the_rest(p: &Project) {
     assert_mentions(&failure(p, "plain", "PLAIN", ""), &["in.csv, line 4", "skip_last = 1"]);
     assert_eq!(p.run("skipping", "SKIPPING", ""), "COMPLETED");
     assert_eq!(p.rows("SELECT COUNT(*), SUM(amount) FROM t"), ["2|30"]);
+}
+
+fn a_late_doubt_commits_nothing_unless_a_filter_may_drop_it(p: &Project) {
+    p.sql("CREATE TABLE t (name TEXT, amount BIGINT)");
+    let rows = format!("name,amount\n{}", "Ann,7\n".repeat(9000));
+    p.write("total.csv", format!("{rows},63000\n"));
+    p.write("in.csv", format!("{rows}Bob,4.11111E+15\n"));
+    let statement = "'sql', sql = 'insert into t values (:name, :amount)'";
+    chunk(p, "TOTAL", &LOAD.replace("in.csv", "total.csv"));
+    chunk(p, "TABLE", LOAD);
+    chunk(p, "SQL", &LOAD.replace("'table', table = 't'", statement));
+    chunk(
+        p,
+        "FILTER",
+        &format!("processors = [{{ kind = 'filter', keep = 'name = Ann' }}]\n{LOAD}"),
+    );
+    p.serve();
+    for (name, setting) in [("TOTAL", "skip_last"), ("TABLE", "exact_exp"), ("SQL", "exact_exp")] {
+        assert_mentions(&failure(p, name, name, ""), &["line 9002", setting]);
+    }
+    assert_eq!(p.count("t"), 0);
+    assert_eq!((p.run("e", "FILTER", ""), p.count("t")), ("COMPLETED".into(), 9000));
 }
 
 fn a_file_that_lacks_a_column_stops_the_load_before_it_begins(p: &Project) {

@@ -42,6 +42,15 @@ fn an_amount_may_have_a_currency() {
 }
 
 #[test]
+fn a_plus_may_follow_an_amount_but_not_an_age() {
+    assert_eq!(plain("numeric", "100.00+").as_deref(), Ok("100.00"));
+    assert_eq!(plain("numeric", "00012345+").as_deref(), Ok("12345"));
+    for text in ["18+", "4.5+", "-1.00+"] {
+        assert!(matches!(plain("numeric", text), Err(Fault::Bad(_))), "{text}");
+    }
+}
+
+#[test]
 fn an_exponent_hides_no_digits_of_a_whole_number() {
     let exact = Notation { exact_exponents: true, ..Default::default() };
     for (text, right) in [
@@ -69,12 +78,20 @@ fn an_exponent_hides_no_digits_of_a_whole_number() {
 #[test]
 fn a_short_year_is_given_no_doubtful_century() {
     let date = |text, from| fitted("date", text, &with_formats(&["%d.%m.%y"], from));
-    for text in ["01.02.40", "01.02.65", "01.02.69"] {
-        assert_asks_for("years_from", date(text, None));
+    let this_year = chrono::Datelike::year(&chrono::Utc::now());
+    let short = |offset: i32, format: &str| {
+        let text = format.replace(['y', 'g'], &format!("{:02}", (this_year + offset) % 100));
+        let text = text.replace("%d", "01").replace("%m", "02").replace("%V-%u", "10-1");
+        fitted("date", &text.replace('%', ""), &with_formats(&[format], None))
+    };
+    for offset in [3, 8, 38, 49] {
+        assert_asks_for("years_from", short(offset, "%d.%m.%y"));
+        assert_asks_for("years_from", short(offset, "%g-%V-%u"));
+    }
+    for offset in [-48, -12, 0, 1] {
+        assert_eq!(short(offset, "%d.%m.%y"), Ok(format!("{}-02-01", this_year + offset)));
     }
     for (text, from, right) in [
-        ("01.02.26", None, "2026-02-01"),
-        ("01.02.85", None, "1985-02-01"),
         ("01.02.65", Some(1930), "1965-02-01"),
         ("01.02.30", Some(1930), "1930-02-01"),
         ("01.02.29", Some(1930), "2029-02-01"),
@@ -84,7 +101,6 @@ fn a_short_year_is_given_no_doubtful_century() {
     }
     assert!(date("29.02.00", Some(1900)).is_err_and(|it| it.is_bad()));
     assert_asks_for("years_from", fitted("date", "02/01/65", &with_formats(&["%D"], None)));
-    assert_asks_for("years_from", fitted("date", "65-10-1", &with_formats(&["%g-%V-%u"], None)));
 }
 
 #[test]

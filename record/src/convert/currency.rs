@@ -28,6 +28,11 @@ const CODES: &[(&str, &str)] = &[
     ("￥", "¥"),
 ];
 
+/// Whether the word is a currency's sign or code.
+pub fn is_currency(word: &str) -> bool {
+    CURRENCIES.contains(&word)
+}
+
 /// The currency of `$12.50`, `-12,50 €` or `(USD 12.50)`, under one name for all its spellings.
 #[inline]
 pub(super) fn currency_shown(text: &str) -> Option<&'static str> {

@@ -1,13 +1,16 @@
 //! Parses a date or time by one of the reader's `date_format`s.
 
 use chrono::format::{Fixed, Item, Numeric, Parsed, StrftimeItems};
+use chrono::{Datelike, Utc};
 
 use super::time::{ParsedTime, offset};
 use super::{DateOrder, Notation};
 use crate::{Result, fail};
 
-/// Without `years_from`, these years of two digits could be a birth as well as a maturity.
-const DOUBTFUL_YEARS: std::ops::Range<i32> = 40..70;
+/// Without `years_from`, two digits stand only for these years before and after the present one. Any
+/// later year could be a birth as well as a maturity, and so could one that is 50 years away.
+const YEARS_BACK: i32 = 49;
+const YEARS_AHEAD: i32 = 1;
 
 /// What the formats that fit the text make of it. They must agree.
 pub(super) fn parse_by_formats(text: &str, notation: &Notation) -> Result<Option<ParsedTime>> {
@@ -59,13 +62,17 @@ pub(super) fn format_for_short_year(text: &str, order: Option<DateOrder>) -> Opt
 }
 
 fn add_century(parsed: &mut Parsed, notation: &Notation) -> Result<()> {
-    let in_full = |year: i32| match notation.years_from.map(i32::from) {
-        Some(first) => Ok(i64::from(first + (year - first).rem_euclid(100))),
-        None if DOUBTFUL_YEARS.contains(&year) => fail!(
-            "its year may be 19{year} or 20{year}; {}",
-            notation.advice("years_from, such as 1930 for the years 1930 to 2029")
-        ),
-        None => Ok(i64::from(year + if year < DOUBTFUL_YEARS.start { 2000 } else { 1900 })),
+    let in_full = |year: i32| {
+        let first = notation.years_from.map_or_else(|| Utc::now().year() - YEARS_BACK, i32::from);
+        let full = first + (year - first).rem_euclid(100);
+        if notation.years_from.is_none() && full - first > YEARS_BACK + YEARS_AHEAD {
+            fail!(
+                "its year may be {} or {full}; {}",
+                full - 100,
+                notation.advice("years_from, such as 1930 for the years 1930 to 2029")
+            );
+        }
+        Ok(i64::from(full))
     };
     if parsed.year().or(parsed.year_div_100()).or(parsed.isoyear()).is_some() {
         return Ok(());

@@ -9,21 +9,26 @@ mod binary;
 mod conventions;
 mod currency;
 mod date_format;
+mod doubts;
 mod notation;
 mod number;
 mod prescan;
 #[cfg(test)]
 mod tests;
 mod time;
+mod unchanged;
 mod zone;
 
 use rowcall_common::text::{boolean, quoted};
 
 pub use self::conventions::{Conventions, check_untyped};
+pub use self::currency::is_currency;
+pub use self::doubts::Doubts;
 pub use self::notation::{Author, DateOrder, DecimalSeparator, Notation};
 pub use self::number::{Number, has_decimal_point, prints_back};
-pub use self::prescan::{Conflicts, NumbersSeen, Prescan};
+pub use self::prescan::{Conflicts, Findings, Prescan, ValuesSeen, check_ahead};
 pub use self::time::time_may_be_misread;
+pub use self::unchanged::unchanged;
 pub use self::zone::DefaultZone;
 use crate::{Category, ColumnType, Fault, Kind, Result, Value, refuse};
 

@@ -63,6 +63,19 @@ impl Notation {
             || !self.date_formats.is_empty()
     }
 
+    /// Whether nothing tells the day from the month in `03/04/2026`.
+    pub fn lacks_date_order(&self) -> bool {
+        self.date_order.is_none() && self.date_formats.is_empty()
+    }
+
+    /// Whether a value may fit its formats in two ways, or leave its century open.
+    pub fn has_doubtful_formats(&self) -> bool {
+        let has_short_year =
+            |it: &String| ["%y", "%g", "%D", "%x"].iter().any(|year| it.contains(year));
+        self.date_formats.len() > 1
+            || self.years_from.is_none() && self.date_formats.iter().any(has_short_year)
+    }
+
     pub(super) fn has_decimal_comma(&self) -> bool {
         self.decimal.map_or(self.point_in_doubt, |it| it == DecimalSeparator::Comma)
     }

@@ -293,7 +293,7 @@ pub(super) fn may_be_misread(text: &str, notation: &Notation) -> bool {
         let is_mark = |it: char| "(−'’".contains(it) || it.is_whitespace();
         let text = text.trim_ascii();
         text.chars().all(|it| it.is_ascii_digit() || ")+-.eE".contains(it) || is_mark(it))
-            && (text.contains(is_mark) || text.ends_with('-'))
+            && (text.contains(is_mark) || text.ends_with(['-', '+']))
     };
     let is_unusual = text.contains(',')
         || text.ends_with('-')
@@ -343,7 +343,11 @@ fn normalize(
     let negated = (text.strip_prefix(['-', '−']))
         .or_else(|| text.strip_suffix('-'))
         .or_else(|| text.strip_prefix('(')?.strip_suffix(')'));
-    let unsigned = negated.or_else(|| text.strip_prefix('+')).unwrap_or(text);
+    // A plus behind `18` or `4.5` may mean "or more", which it does not behind `0018` or `4.50`.
+    let is_amount =
+        |it: &&str| matches!(it.as_bytes(), [b'0', b'0'..=b'9', ..] | [.., b'.' | b',', _, _]);
+    let positive = || text.strip_prefix('+').or_else(|| text.strip_suffix('+').filter(is_amount));
+    let unsigned = negated.or_else(positive).unwrap_or(text);
     let (digits, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
     let exponent: i32 = exponent.parse().map_err(|_| no_number())?;
     if exponent.unsigned_abs() > LARGEST_EXPONENT {

@@ -97,13 +97,14 @@ fn calendar(year: u32, month: u32, day: u32) -> Option<NaiveDate> {
     NaiveDate::from_ymd_opt(year as i32, month, day).filter(|_| year > 0)
 }
 
-fn iso_date(text: &str) -> Option<NaiveDate> {
+#[inline]
+pub(super) fn iso_date(text: &str) -> Option<NaiveDate> {
     let [_, _, _, _, b'-', _, _, b'-', _, _] = text.as_bytes() else { return None };
     calendar(number(&text[..4])?, number(&text[5..7])?, number(&text[8..])?)
 }
 
 /// The first two numbers of `13/04/2026` or `4.13.26`.
-fn day_and_month(text: &str) -> Option<(u32, u32)> {
+pub(super) fn day_and_month(text: &str) -> Option<(u32, u32)> {
     let separator = *text.as_bytes().iter().take(3).find(|it| b"/.-".contains(it))?;
     let mut parts = text.splitn(3, char::from(separator));
     let (first, second) = (number(parts.next()?)?, number(parts.next()?)?);
@@ -120,9 +121,7 @@ fn day_and_month(text: &str) -> Option<(u32, u32)> {
 /// The order of day and month, if the date allows only one and no setting gives it.
 #[inline]
 pub(super) fn order_shown(text: &str, notation: &Notation) -> Option<DateOrder> {
-    match day_and_month(text)
-        .filter(|_| notation.date_order.is_none() && notation.date_formats.is_empty())?
-    {
+    match day_and_month(text).filter(|_| notation.lacks_date_order())? {
         (13.., _) => Some(DateOrder::Dmy),
         (_, 13..) => Some(DateOrder::Mdy),
         _ => None,

@@ -1,7 +1,7 @@
 //! Tells names from values by their look, since a header has names above columns of values.
 
 use rowcall_record::convert::{DecimalSeparator, Notation, convert};
-use rowcall_record::{ColumnType, Fault};
+use rowcall_record::{ColumnType, Fault, Value};
 
 use super::sniff::SampleRecord;
 use crate::files::is_blank;
@@ -12,6 +12,28 @@ pub(super) enum CellType {
     Number,
     Time,
     Bool,
+}
+
+/// Whether the text has what few names have.
+fn is_code(text: &str) -> bool {
+    text.contains(|it: char| it.is_ascii_digit()) || text.contains('@') && text.contains('.')
+}
+
+/// The text with each run of capitals, small letters or digits as one sign. All mail addresses
+/// have the same pattern.
+fn pattern(text: &str) -> Vec<char> {
+    if text.contains('@') {
+        return vec!['@'];
+    }
+    let sort = |it: char| match it {
+        _ if it.is_ascii_digit() => '9',
+        _ if it.is_uppercase() => 'A',
+        _ if it.is_alphabetic() => 'a',
+        _ => it,
+    };
+    let mut signs: Vec<_> = text.chars().map(sort).collect();
+    signs.dedup();
+    signs
 }
 
 /// Finds the types of a sample's cells and columns.
@@ -88,6 +110,39 @@ impl<'a> Typing<'a> {
             }
         }
         has_value && misfits <= usize::from(has_unlikely_name)
+    }
+
+    /// Whether a row of texts is like those below it: a cell recurs in its column or has the pattern
+    /// of that column's codes, and no column sets it apart.
+    pub fn is_like_records(&self, row: &SampleRecord, below: &[SampleRecord]) -> bool {
+        let is_alike = |(at, cell): (usize, Value<'_>)| {
+            let others = below.iter().filter(|it| !it.raw.trim().ends_with(row.raw.trim()));
+            let texts: Vec<_> = self.texts(others, at).collect();
+            let own = pattern(cell.text);
+            let alike = texts.iter().filter(|it| pattern(it) == own).count();
+            texts.contains(&cell.text) || is_code(cell.text) && alike * 3 > texts.len() * 2
+        };
+        row.row.iter().enumerate().any(is_alike) && !self.stands_apart(row, below)
+    }
+
+    /// Whether a cell is a word above a column of values or codes, as only a name is.
+    pub fn stands_apart(&self, row: &SampleRecord, below: &[SampleRecord]) -> bool {
+        row.row.iter().enumerate().any(|(at, cell)| {
+            let codes = self.texts(below.iter(), at).filter(|it| is_code(it)).count();
+            self.of_cell(cell.text) == Some(CellType::Text)
+                && (self.of_column(below, at).is_some_and(|it| it != CellType::Text)
+                    || !is_code(cell.text) && codes * 2 > self.texts(below.iter(), at).count())
+        })
+    }
+
+    /// A column's cells, but for the empty ones and NULLs.
+    fn texts<'r>(
+        &self,
+        records: impl Iterator<Item = &'r SampleRecord>,
+        column: usize,
+    ) -> impl Iterator<Item = &'r str> {
+        let is_value = |text: &&str| !is_blank(text) && !self.nulls.iter().any(|it| it == text);
+        records.map(move |it| it.row.get(column).text).filter(is_value)
     }
 
     /// The row's texts that stand on top of a column of values which begins only there.

@@ -16,6 +16,8 @@ pub(super) struct Columns {
     unused: Vec<usize>,
     /// Each field's place among the other columns. It is empty if they are in order.
     order: Vec<usize>,
+    /// How many fields most rows have, with the empty ones that some programs put behind them.
+    usual_width: usize,
     scratch: Row,
 }
 
@@ -82,6 +84,16 @@ impl Columns {
         Ok(Self { unused, order, ..Self::by_place(fields) })
     }
 
+    /// Allows as many empty fields behind the last column as most of these records have. In any other
+    /// row, they show that a value has a delimiter without quotes.
+    pub fn padded_like(self, records: &[SampleRecord]) -> Self {
+        let mut widths: Vec<_> = records.iter().map(|it| it.row.len()).collect();
+        widths.retain(|it| *it >= self.names.len());
+        widths.sort_unstable();
+        let median = widths.get(widths.len().saturating_sub(1) / 2);
+        Self { usual_width: median.copied().unwrap_or(0), ..self }
+    }
+
     /// The number of fields in a row of the file.
     pub fn width(&self) -> usize {
         self.names.len() + self.unused.len()
@@ -112,7 +124,8 @@ impl Columns {
                 }
             }
         }
-        while row.len() > named && is_empty(row.get(row.len() - 1)) {
+        let may_be_padded = found <= self.usual_width;
+        while may_be_padded && row.len() > named && is_empty(row.get(row.len() - 1)) {
             row.remove(row.len() - 1);
         }
         if row.len() != named {

@@ -74,6 +74,8 @@ pub(super) struct CsvDecoder {
     options: CsvOptions,
     shape: Arc<Shape>,
     header: String,
+    /// The line in which the header ends.
+    header_line: Option<u64>,
     columns: Columns,
     /// The header of the first file that was begun.
     first_header: Option<FileHeader>,
@@ -91,10 +93,16 @@ fn has_decimal_comma(value: Value<'_>) -> bool {
     })
 }
 
+/// Whether a row is a line of dashes, such as `sqlcmd` prints.
+fn is_rule(record: &Record) -> bool {
+    let is_dashes = |it: Value<'_>| !it.text.is_empty() && it.text.bytes().all(|it| it == b'-');
+    record.raw.contains("---") && record.row.iter().all(is_dashes)
+}
+
 impl CsvDecoder {
     pub fn new(options: CsvOptions) -> Self {
         let (shape, header, columns, expected) = Default::default();
-        Self { options, shape, header, columns, first_header: None, expected }
+        Self { options, shape, header, header_line: None, columns, first_header: None, expected }
     }
 
     fn compare_with_first(&mut self, header: FileHeader) -> Result<()> {
@@ -125,6 +133,10 @@ impl CsvDecoder {
             record.line = input.line + 1;
             if !input.next_line(&mut record.raw)? {
                 return Ok(false);
+            }
+            // Files that were joined may each have had a BOM.
+            if record.raw.starts_with('\u{feff}') {
+                record.raw.remove(0);
             }
             let mut unreadable = false;
             let more = |raw: &mut String| input.next_line(raw).inspect_err(|_| unreadable = true);
@@ -179,6 +191,7 @@ impl Decoder for CsvDecoder {
 
         let mut columns = self.options.names.as_deref().map(Columns::by_place);
         self.header.clear();
+        self.header_line = self.options.header.then_some(records.first().map_or(0, |it| it.end.1));
         if let Some((header, below)) = records.split_first().filter(|_| self.options.header) {
             (start, self.header) = (header.end, header.raw.trim_end().to_owned());
             let above = lines.iter().take_while(|it| it.end <= start);
@@ -195,7 +208,8 @@ impl Decoder for CsvDecoder {
         let Some(columns) = columns else {
             fail!("{} is empty: it has not even a header", head.file.name)
         };
-        self.columns = columns;
+        self.columns = columns
+            .padded_like(records.get(usize::from(self.options.header)..).unwrap_or_default());
         self.shape = self.shape_of(origin);
         Ok(start)
     }
@@ -209,12 +223,14 @@ impl Decoder for CsvDecoder {
             && record.raw.trim_end() == self.header
         {
             refuse!("it repeats the header");
+        } else if self.header_line == Some(record.line - 1) && is_rule(record) {
+            refuse!("it only underlines the header");
         }
         self.columns.arrange(&mut record.row, self.options.syntax.delimiter).map(|()| true)
     }
 
-    fn has_header(&self) -> bool {
-        self.options.header
+    fn splits_at_commas(&self) -> bool {
+        self.options.syntax.delimiter == b','
     }
 
     fn expect(&mut self, names: Vec<String>) {

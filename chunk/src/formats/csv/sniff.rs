@@ -286,7 +286,15 @@ impl Candidate {
     ) -> Result<()> {
         let Some((header, below)) = self.records.split_first() else { return Ok(()) };
         let line = header.end.1;
-        if !options.is_header_stated && typing.is_record(header, below) {
+        // Nothing else confirms a header that `fields` replace, since it is skipped unread.
+        let is_unconfirmed = |names: &Vec<String>| {
+            header.matches(names) == 0 && !below.is_empty() && !typing.stands_apart(header, below)
+        };
+        if !options.is_header_stated
+            && (typing.is_record(header, below)
+                || typing.is_like_records(header, below)
+                || options.names.as_ref().is_some_and(is_unconfirmed))
+        {
             let otherwise = match options.names {
                 Some(_) => format!("skip_lines = {}", line - 1),
                 None => "header = true".to_owned(),

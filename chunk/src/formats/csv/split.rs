@@ -3,6 +3,8 @@
 //! The `csv` crate would not do: it cannot tell `""` from nothing, which is how empty text differs
 //! from NULL, and it reads an unclosed quote as one long field.
 
+use std::ops::Range;
+
 use rowcall_common::limits;
 use rowcall_record::{Kind, Result, Row, Value, fail, refuse};
 
@@ -36,6 +38,9 @@ impl Syntax {
         mut more: impl FnMut(&mut String) -> Result<bool>,
     ) -> Result<()> {
         let first_line = raw.len();
+        // Most fields are parts of the first line, which is therefore copied only once.
+        let line = raw.trim_end_matches(['\r', '\n']);
+        let (line_end, copy) = (line.len(), row.store(line));
         let mut at = 0;
         loop {
             let start = self.skip_padding(raw, at);
@@ -44,7 +49,21 @@ impl Syntax {
                     let end = quoted_field(quote, raw, start + 1, row, &mut more)?;
                     self.skip_padding(raw, end)
                 }
-                None => self.bare_field(raw, at, row),
+                None if raw.len() == first_line => {
+                    let (text, end) = self.bare_field(&raw[..line_end], at);
+                    match text {
+                        Some(text) => {
+                            row.push_stored(Kind::Text, copy + text.start..copy + text.end)
+                        }
+                        None => row.push(Value::NULL),
+                    }
+                    end
+                }
+                None => {
+                    let (text, end) = self.bare_field(raw.trim_end_matches(['\r', '\n']), at);
+                    row.push(text.map_or(Value::NULL, |text| raw[text].into()));
+                    end
+                }
             };
             match raw.as_bytes().get(at) {
                 None | Some(b'\r' | b'\n') => return Ok(()),
@@ -83,20 +102,41 @@ impl Syntax {
         }
     }
 
+    #[inline]
     fn skip_padding(&self, raw: &str, at: usize) -> usize {
         let is_padding = |it: &&u8| matches!(it, b' ' | b'\t') && **it != self.delimiter;
         at + raw.as_bytes()[at..].iter().take_while(is_padding).count()
     }
 
-    /// Returns where the field ends.
-    fn bare_field(&self, raw: &str, at: usize, row: &mut Row) -> usize {
-        let ends = |it: &u8| *it == self.delimiter || matches!(it, b'\r' | b'\n');
-        let end = raw.as_bytes()[at..].iter().position(ends).map_or(raw.len(), |it| at + it);
-        let text = if self.trim { raw[at..end].trim_ascii().trim() } else { &raw[at..end] };
-        let is_null = self.nulls.iter().any(|null| null == text);
-        row.push(if is_null { Value::NULL } else { text.into() });
-        end
+    /// Returns where the field's text lies, unless it is NULL, and where the field ends.
+    #[inline]
+    fn bare_field(&self, line: &str, at: usize) -> (Option<Range<usize>>, usize) {
+        let end = at + length_before(self.delimiter, &line.as_bytes()[at..]);
+        let mut text = at..end;
+        if self.trim && !matches!(line.as_bytes()[at..end], [b'!'..=b'~', .., b'!'..=b'~']) {
+            let rest = line[at..end].trim_ascii_end().trim_end();
+            text = at + rest.len() - rest.trim_start().len()..at + rest.len();
+        }
+        let is_null =
+            self.nulls.iter().any(|null| *null.as_bytes() == line.as_bytes()[text.clone()]);
+        ((!is_null).then_some(text), end)
     }
+}
+
+/// How many bytes come before the first `wanted` one, or the end. It tests eight at a time, since
+/// fields are too short for `memchr` to pay.
+#[inline]
+fn length_before(wanted: u8, bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(wanted));
+        let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
+        if zeros != 0 {
+            return index * 8 + zeros.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + rest.iter().take_while(|it| **it != wanted).count()
 }
 
 const DOUBLE_IT: &str = "write a quote inside quotes twice, or give the reader quote = \"\"";

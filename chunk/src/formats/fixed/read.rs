@@ -60,6 +60,46 @@ fn without_line_end(raw: &str) -> &str {
 }
 
 impl FixedDecoder {
+    fn next_row(&mut self, input: &mut Input, record: &mut Record) -> Result<bool> {
+        record.reshape(&self.shape);
+        while is_blank(&record.raw) {
+            self.bytes.clear();
+            self.bytes.extend(match self.layout.record_bytes {
+                Some(count) => input.next_block(count)?,
+                None => input.next_bytes()?,
+            });
+            if self.bytes.is_empty() {
+                return Ok(false);
+            }
+            let Some(text) = input.encoding.decode(&self.bytes) else {
+                self.check_block(input, &input.encoding.decode_lossy(&self.bytes))?;
+                return Err(input.undecodable());
+            };
+            record.raw.clear();
+            record.raw.push_str(&text);
+        }
+        record.line = input.line;
+        if self.layout.record_bytes.is_some() {
+            self.check_block(input, &record.raw)?;
+        }
+        Ok(true)
+    }
+
+    fn split_row(&self, input: &Input, record: &mut Record) -> Result<()> {
+        if let Some(count) = self.layout.record_bytes.filter(|count| self.bytes.len() < *count) {
+            let (label, found) = (record.label(), self.bytes.len());
+            fail!(
+                "{label}: the file ends after {found} of the record's {count} bytes; is it whole, and is record_bytes right?"
+            );
+        }
+        let encoding = input.encoding;
+        let split = self.split(self.layout.unit, encoding, &record.raw, &mut record.row);
+        if self.is_unit_assumed && !self.bytes.is_ascii() && !encoding.is_utf16() {
+            self.check_unit(encoding, record, split.is_ok())?;
+        }
+        split
+    }
+
     fn allow_short(&self, name: &str, spec: &FixedField, field: &str) -> Result<()> {
         let fills_its_end = spec.zeros || spec.align == Some(Align::Right);
         if fills_its_end && !is_blank(field) {
@@ -202,53 +242,22 @@ impl Decoder for FixedDecoder {
     }
 
     fn read(&mut self, input: &mut Input, record: &mut Record) -> Result<bool> {
-        if !self.pass_over(input, record)? {
-            return Ok(false);
-        }
-        if let Some(count) = self.layout.record_bytes.filter(|count| self.bytes.len() < *count) {
-            let (label, found) = (record.label(), self.bytes.len());
-            fail!(
-                "{label}: the file ends after {found} of the record's {count} bytes; is it whole, and is record_bytes right?"
-            );
-        }
-        let encoding = input.encoding;
-        let split = self.split(self.layout.unit, encoding, &record.raw, &mut record.row);
-        if self.is_unit_assumed && !self.bytes.is_ascii() && !encoding.is_utf16() {
-            self.check_unit(encoding, record, split.is_ok())?;
-        }
-        split.map(|()| true)
+        self.read_any_row(input, record)?.map_or(Ok(false), |verdict| verdict.map(|()| true))
     }
 
-    fn pass_over(&mut self, input: &mut Input, record: &mut Record) -> Result<bool> {
-        record.reshape(&self.shape);
-        while is_blank(&record.raw) {
-            self.bytes.clear();
-            self.bytes.extend(match self.layout.record_bytes {
-                Some(count) => input.next_block(count)?,
-                None => input.next_bytes()?,
-            });
-            if self.bytes.is_empty() {
-                return Ok(false);
-            }
-            let Some(text) = input.encoding.decode(&self.bytes) else {
-                self.check_block(input, &input.encoding.decode_lossy(&self.bytes))?;
-                return Err(input.undecodable());
-            };
-            record.raw.clear();
-            record.raw.push_str(&text);
-        }
-        record.line = input.line;
-        if self.layout.record_bytes.is_some() {
-            self.check_block(input, &record.raw)?;
-        }
-        Ok(true)
+    fn read_any_row(
+        &mut self,
+        input: &mut Input,
+        record: &mut Record,
+    ) -> Result<Option<Result<()>>> {
+        Ok(self.next_row(input, record)?.then(|| self.split_row(input, record)))
     }
 
     fn fields(&self) -> Vec<String> {
         self.layout.names()
     }
 
-    fn has_lines(&self) -> bool {
-        self.layout.record_bytes.is_none()
+    fn block_bytes(&self) -> Option<usize> {
+        self.layout.record_bytes
     }
 }

@@ -9,6 +9,7 @@ mod numbers;
 mod reading;
 mod spreadsheets;
 mod structure;
+mod totals;
 mod writing;
 
 use std::path::Path;

@@ -72,11 +72,42 @@ fn a_doubt_is_found_in_any_file_and_at_any_offset() {
     let files = ["amount\n950\n1.234.567\n", "Amount\n12.500\n"];
     assert_fails_at_once(&load(CSV, &files, &[CONVERT]), &["0, line 3", "1, line 2"]);
     assert_fails_at_once(&load(CSV, &["id;amount\n1;950\n2;12.500\n"], &[CONVERT]), &["line 3"]);
-    // The search reads blocks of 64 KiB.
-    for length in 65_495..65_525 {
+    // The search reads blocks of 128 KiB.
+    for length in 131_030..131_060 {
         let text = format!("note,amount\n{},1.234.567\nx,12.500\n", "x".repeat(length));
         assert_fails_at_once(&load(CSV, &[&text], &[CONVERT]), &["'12.500'"]);
     }
+}
+
+#[test]
+fn a_late_value_in_doubt_fails_the_first_record() {
+    for (to, keys, first, late, setting) in [
+        ("bigint", "", "7", "4.11111E+15", "exact_exponents"),
+        ("bigint", "", "7", "1.000", "decimal ="),
+        ("double", "", "7", "\"1,234\"", "decimal ="),
+        ("decimal", "", "7", "$5\n1,5 EUR", "two currencies"),
+        ("date", "", "13/04/2026", "03/04/2026", "date_order"),
+        ("date", "", "13/04/2026", "04/14/2026", "date_order"),
+        ("date", ", date_format = '%d%m%y'", "2026-04-13", &doubtful_date(), "years_from"),
+    ] {
+        let (keys, convert) = (format!("{CSV}{keys}"), CONVERT.replace("decimal", to));
+        for first in [first, ""] {
+            let text = format!("id,amount\n1,{first}\n1,{late}\n1,13/04/2026\n");
+            let folder = folder(&[&text]);
+            assert_fails_at_once(&amounts(reader(&folder, &keys), &[&convert]), &[setting]);
+            let partitions = reader(&folder, &keys).0.partition(2).unwrap();
+            let partition = reader(&folder, &keys).within(&partitions[0]);
+            assert_fails_at_once(&amounts(partition, &[&convert]), &["line 3", setting]);
+        }
+    }
+    let text = "code,amount\n4.11111E+15,4.11111E+15\n03/04/2026,7\n";
+    let (float, whole) =
+        (CONVERT.replace("decimal", "double"), CONVERT.replace("decimal", "bigint"));
+    assert_eq!(load(CSV, &[text], &[&float, &whole]), ["4111110000000000", "7"]);
+}
+
+fn doubtful_date() -> String {
+    format!("0102{:02}", (chrono::Datelike::year(&chrono::Utc::now()) + 8) % 100)
 }
 
 #[test]

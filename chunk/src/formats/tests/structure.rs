@@ -6,18 +6,18 @@ use super::reading::{CSV, JSONL, csv_with, drain, folder, gzip, read_for, utf16}
 use super::*;
 
 /// The records of the files, or the fault, with `|` between them.
-fn read(keys: &str, files: &[&[u8]]) -> String {
+pub(super) fn read(keys: &str, files: &[&[u8]]) -> String {
     let folder = folder(files);
     try_reader(&folder, keys).map_or_else(|fault| fault.to_string(), |it| drain(it).join("|"))
 }
 
-fn csv(more: &str, text: &str) -> String {
+pub(super) fn csv(more: &str, text: &str) -> String {
     read(&format!("{CSV}{more}"), &[text.as_bytes()])
 }
 
 /// Asserts that the reading ends in a fault that fails the task, and has these words.
 #[track_caller]
-fn assert_refused(read: String, words: &str) {
+pub(super) fn assert_refused(read: String, words: &str) {
     let last = read.rsplit('|').next().unwrap();
     assert!(last.contains(words) && !last.starts_with("line "), "no {words:?} in: {read}");
 }
@@ -56,6 +56,49 @@ fn a_first_record_is_not_taken_for_the_header() {
     assert_eq!(csv("", "a,2025,2026,all\nx,1,2,3\n"), "a=x 2025=1 2026=2 all=3");
     assert_eq!(csv("", "id,2025\n1,2\n"), "id=1 2025=2");
     assert_eq!(csv("", "name,2026-01-31,0-30\nAnn,1,2\n"), "name=Ann 2026-01-31=1 0-30=2");
+}
+
+#[test]
+fn a_first_record_of_texts_is_not_taken_for_the_header_where_anything_tells() {
+    for text in [
+        "Anna,Berlin\nBob,Paris\nCy,Berlin\n",
+        "DE01,Anna\nFR760,Bob\n",
+        "Anna,a.b@example.org\nBob,bob@example.com\n",
+    ] {
+        assert_refused(csv("", text), "header = false");
+        assert!(!csv(", header = true", text).contains("header"));
+    }
+    let (text, fields) = ("Anna,Berlin\nBob,Paris\n", csv_with("name city", true));
+    assert_refused(read_for("", &fields, text), "header = false");
+    assert_eq!(read_for("", &format!("{fields}, skip_lines = 0"), text), "name=Bob city=Paris");
+    assert_eq!(csv("", text), "anna=Bob berlin=Paris");
+    assert_eq!(csv("", "id,type\n1,type\n"), "id=1 type=type");
+    assert_eq!(csv("", "line1,city\n2 Elm Rd,Rome\n"), "line1=2 Elm Rd city=Rome");
+}
+
+#[test]
+fn an_empty_field_too_many_is_padding_only_where_most_rows_have_it() {
+    let shifted = "line 3: the number of its fields is";
+    assert!(csv("", "id,name,city\n1,Ann,Rome\n2,Smith, John,\n").contains(shifted));
+    let padded = csv("", "id,sum,note\n1,5,x,\n2,1,234.50,,\n3,7,,\n4,8,\n");
+    assert!(padded.starts_with(&format!("id=1 sum=5 note=x|{shifted}")), "{padded}");
+    assert!(padded.ends_with("|id=3 sum=7 note=NULL|id=4 sum=8 note=NULL"), "{padded}");
+}
+
+#[test]
+fn a_second_header_and_an_underline_are_no_records() {
+    let joined = "\u{feff}a,b\nx,y\n".repeat(2);
+    assert_eq!(csv("", &joined), "a=x b=y|line 3: it repeats the header|a=x b=y");
+    let underlined = csv("", "name,b\n----,-\n---,-\n");
+    assert_eq!(underlined, "line 2: it only underlines the header|name=--- b=-");
+}
+
+#[test]
+fn utf_8_is_not_read_as_single_bytes() {
+    let keys = format!("{CSV}, encoding = 'windows-1252'");
+    let (western, unicode) = (b"name\nM\xfcller\n".as_slice(), "name\nMüller\n".as_bytes());
+    assert_eq!(read(&keys, &[western, b"name\ngro\xdf\x93\n"]), "name=Müller|name=groß“");
+    assert!(read(&keys, &[western, unicode]).starts_with("1 is in UTF-8, not in windows-1252"));
 }
 
 #[test]
@@ -164,7 +207,7 @@ fn stray_quotes_do_not_join_records() {
     }
 }
 
-const FIXED: &str =
+pub(super) const FIXED: &str =
     "kind = 'fixed', fields = [{ name = 'name', width = 6 }, { name = 'sum', width = 3 }]";
 
 #[test]
@@ -180,7 +223,7 @@ fn a_row_of_totals_is_refused() {
         assert_refused(csv("", &format!("{rows}{footer}")), &format!("skip_last = {count} "));
     }
     let total = format!("{rows},Total,30\n");
-    assert!(csv("", &total).starts_with("id=1 name=Ann sum=10|id=2 name=Bob sum=20|0, line 4: "));
+    assert!(csv("", &total).starts_with("0, line 4: "));
     assert!(csv(", skip_last = 0", &total).ends_with("|id=NULL name=Total sum=30"));
     assert_refused(read(CSV, &[&gzip(total.as_bytes()), rows.as_bytes()]), "0, line 4");
     assert_refused(read(CSV, &[&utf16(&total, u16::to_be_bytes)]), "skip_last");
@@ -270,8 +313,8 @@ fn a_reader_that_goes_on_still_refuses_the_total_and_then_takes_skip_last() {
         reader.open(Some(at)).and_then(|()| reader.read(&mut Record::new()))
     };
     let (skipping, keeping) = (format!("{CSV}, skip_last = 1"), format!("{CSV}, skip_last = 0"));
-    assert_refused(next(CSV, &after(CSV, 2)).unwrap_err().to_string(), "skip_last = 1");
-    assert_eq!(next(&skipping, &after(CSV, 2)), Ok(false));
+    assert_refused(next(CSV, &after(&keeping, 2)).unwrap_err().to_string(), "skip_last = 1");
+    assert_eq!(next(&skipping, &after(&keeping, 2)), Ok(false));
     assert_refused(next(&skipping, &after(&keeping, 3)).unwrap_err().to_string(), "already read");
 }
 

@@ -157,6 +157,10 @@ impl Processor for WithListeners<Chain> {
         self.part.processors.iter_mut().try_for_each(|it| it.close())
     }
 
+    fn is_projection(&self) -> bool {
+        self.part.processors.iter().all(|it| it.is_projection())
+    }
+
     fn is_confirmed(&self) -> bool {
         self.part.processors.iter().all(|it| it.is_confirmed())
     }
