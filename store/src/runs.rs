@@ -7,13 +7,18 @@ use serde::{Deserialize, Serialize};
 use crate::sql::{Arg, Existing, Row, Table, args, table};
 use crate::{Error, Result, Store};
 
-const TABLE: Table<16> = table! {
+const TABLE: Table<17> = table! {
     bt_runs (runid, part) eventid, starttime, scope, data, nodemapid, live, status, execution,
-    endtime, message, outputs, state, nodes, attempts
+    endtime, message, outputs, state, nodes, attempts, unusual
 };
 
 /// The columns before `nodemapid` never change.
 const FIRST_CHANGING: usize = 6;
+
+/// Statuses as the JSON has them.
+const UNUSUAL_STEPS: [&str; 5] =
+    ["\"RUNNING\"", "\"HELD\"", "\"FAILED\"", "\"IGNORED\"", "\"STOPPED\""];
+const UNUSUAL_ATTEMPTS: [&str; 4] = ["\"FAILED\"", "\"TIMEDOUT\"", "\"LOST\"", "\"STOPPED\""];
 
 const PLANS: Table<2> = table! { bt_plans (planid) document };
 
@@ -83,7 +88,7 @@ pub struct RunPart {
 }
 
 impl RunPart {
-    fn row(&self) -> [Arg<'_>; 16] {
+    fn row(&self) -> [Arg<'_>; 17] {
         let summary = self.summary.as_ref();
         args![
             self.run,
@@ -102,7 +107,19 @@ impl RunPart {
             self.state.as_deref(),
             self.nodes.as_deref(),
             self.attempts.as_deref(),
+            self.is_unusual().then_some(1_i64),
         ]
+    }
+
+    /// Whether the part has a status other than `COMPLETED` and `SKIPPED`. The run logs look for
+    /// those only in such parts. A name that reads like a status merely costs them a look.
+    fn is_unusual(&self) -> bool {
+        let has_any = |json: &Option<String>, words: &[&str]| {
+            json.as_ref().is_some_and(|json| words.iter().any(|word| json.contains(word)))
+        };
+        self.summary.as_ref().is_some_and(|it| it.status != EventStatus::Completed)
+            || has_any(&self.nodes, &UNUSUAL_STEPS)
+            || has_any(&self.attempts, &UNUSUAL_ATTEMPTS)
     }
 
     fn read(row: &Row) -> Result<Self> {
@@ -218,7 +235,7 @@ impl Store {
         for of_run in parts.chunk_by(|a, b| a.0 == b.0) {
             let numbers: Vec<_> = of_run.iter().map(|(_, number)| *number).collect();
             let sql = "UPDATE bt_runs SET live = NULL WHERE runid = ? AND part IN (?)";
-            self.execute(sql, &args![of_run[0].0, &numbers[..]]).await?;
+            self.write(sql, &args![of_run[0].0, &numbers[..]]).await?;
         }
         Ok(())
     }

@@ -2,7 +2,10 @@
 
 use rowcall_testkit::{Project, assert_mentions, on_every_database};
 
+use crate::docs::blocks;
+
 on_every_database!(
+    the_documented_reports_find_their_rows,
     the_logs_follow_an_event_from_start_to_end,
     successful_attempts_can_be_left_out,
     unprintable_output_spoils_no_other_report,
@@ -51,6 +54,31 @@ fn the_logs_follow_an_event_from_start_to_end(p: &Project) {
     for table in ["bt_running", "bt_tasks", "bt_taskinfos"] {
         assert_eq!(p.count(table), 0, "{table}");
     }
+}
+
+fn the_documented_reports_find_their_rows(p: &Project) {
+    p.map("m").step("a", "WORK");
+    p.map("holding").step("a", "WORK").set("rerun = 3");
+    p.fail("bad/a");
+    p.fail("held/a");
+    p.serve();
+    assert_eq!([p.run("good", "m", ""), p.run("bad", "m", "")], ["COMPLETED", "FAILED"]);
+    p.submit("held", "holding", "");
+    p.wait_for_node("held", "a", "HELD");
+
+    let mut queries = blocks("docs/tables.md", "sql");
+    queries.retain(|block| block.starts_with("-- The latest events"));
+    queries.extend(blocks("docs/tables.md", p.kind.pick("sqlite", "postgresql", "mysql")));
+    let events_of = |query: &str| {
+        let rows = p.rows(query);
+        let mut events: Vec<_> = rows.iter().filter_map(|row| row.split('|').next()).collect();
+        if !query.contains("ORDER BY") {
+            events.sort_unstable();
+        }
+        events.join(" ")
+    };
+    let found: Vec<_> = queries.concat().split_terminator(";\n").map(events_of).collect();
+    assert_eq!(found, ["held bad good", "bad", "bad held", "held", "good"]);
 }
 
 fn successful_attempts_can_be_left_out(p: &Project) {

@@ -77,6 +77,10 @@ fn finish(p: &Project) {
     assert_mentions(&p.rowcall(&["logs", "failed"]).ok(), &["failed/work was told to fail"]);
     assert_mentions(&p.rowcall(&["status", "night"]).ok(), &["HELD"]);
     assert_mentions(&p.rowcall(&["schedules", "yearly"]).ok(), &[FIRING, "bank"]);
+    assert_eq!(p.rows("SELECT eventid FROM bt_eventsrunlog WHERE status = 'FAILED'"), ["failed"]);
+    assert_eq!(p.rows("SELECT path FROM bt_nodesrunlog WHERE status = 'HELD'"), ["held"]);
+    let failures = "SELECT path FROM bt_tasksrunlog WHERE status = 'FAILED' ORDER BY eventstart";
+    assert_eq!(p.rows(failures), ["work", "held"]);
     p.serve();
 
     // The claimed command may have taken effect, so it waits for a person.

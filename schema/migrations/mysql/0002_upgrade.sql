@@ -73,21 +73,41 @@ SET @ddl = (SELECT IF(COUNT(*) = 0, 'ALTER TABLE bt_lease ADD inventory VARCHAR(
             WHERE table_schema = DATABASE() AND table_name = 'bt_lease' AND column_name = 'inventory');
 PREPARE ddl FROM @ddl; EXECUTE ddl;
 
--- The run logs as before, but refusing writes. A subquery makes a view read-only, and costs nothing
+-- 1 if the row has an event, a step or an attempt whose status is neither COMPLETED nor SKIPPED.
+-- `started` is `starttime` as the run logs show it, since no index can be on an expression that depends on the zone.
+SET @zone = @@time_zone, time_zone = '+00:00';
+SET @ddl = IF(
+  EXISTS (SELECT 1 FROM information_schema.columns
+          WHERE table_schema = DATABASE() AND table_name = 'bt_runs' AND column_name = 'unusual'),
+  'DO 0',
+  'ALTER TABLE bt_runs ADD unusual TINYINT, ADD started TIMESTAMP(6) NULL DEFAULT (
+     CASE WHEN starttime BETWEEN 1000000 AND 2147483647000000 THEN FROM_UNIXTIME(starttime * 0.000001) END),
+   ADD KEY bt_runs_unusual (unusual), ADD KEY bt_runs_start (started)');
+PREPARE ddl FROM @ddl; EXECUTE ddl;
+SET time_zone = @zone;
+UPDATE bt_runs SET unusual = 1
+WHERE status <> 'COMPLETED'
+   OR nodes LIKE '%"RUNNING"%' OR nodes LIKE '%"HELD"%' OR nodes LIKE '%"FAILED"%'
+   OR nodes LIKE '%"IGNORED"%' OR nodes LIKE '%"STOPPED"%'
+   OR attempts LIKE '%"FAILED"%' OR attempts LIKE '%"TIMEDOUT"%'
+   OR attempts LIKE '%"LOST"%' OR attempts LIKE '%"STOPPED"%';
+
+-- The conditions on `unusual` always hold. They let a query for one status use its index.
+-- The run logs refuse writes. A subquery makes a view read-only, and costs nothing
 -- once it is planned. Beside JSON_TABLE, MariaDB needs it in FROM, and MySQL in WHERE.
 
 CREATE OR REPLACE VIEW bt_eventsrunlog AS
 SELECT eventid, nodemapid, status, execution,
-       FROM_UNIXTIME(starttime * 0.000001) AS starttime, FROM_UNIXTIME(endtime * 0.000001) AS endtime,
+       started AS starttime, FROM_UNIXTIME(endtime * 0.000001) AS endtime,
        message, outputs
 FROM (SELECT * FROM bt_runs) r
-WHERE part = 0;
+WHERE part = 0 AND (status = 'COMPLETED' OR unusual = 1);
 
 CREATE OR REPLACE VIEW bt_nodesrunlog AS
 SELECT r.eventid, CONCAT(r.scope, n.relaid) AS path, n.name, n.status, n.total, n.done, n.failed,
        FROM_UNIXTIME((r.starttime + n.started) * 0.000001) AS starttime,
        FROM_UNIXTIME((r.starttime + n.ended) * 0.000001) AS endtime,
-       n.message
+       n.message, r.started AS eventstart
 FROM /*M! (SELECT * FROM */ bt_runs /*M! ) */ r, JSON_TABLE(r.nodes, '$[*]' COLUMNS (
   relaid  VARCHAR(400) {exact} PATH '$[0]',
   name    VARCHAR(200) {exact} PATH '$[1]',
@@ -98,13 +118,14 @@ FROM /*M! (SELECT * FROM */ bt_runs /*M! ) */ r, JSON_TABLE(r.nodes, '$[*]' COLU
   started BIGINT PATH '$[6]',
   ended   BIGINT PATH '$[7]',
   message TEXT {exact} PATH '$[8]')) n
-WHERE n.status IS NOT NULL /*!80000 AND (TRUE OR EXISTS (SELECT 1 FROM bt_runs)) */;
+WHERE n.status IS NOT NULL AND (n.status = 'COMPLETED' OR n.status = 'SKIPPED' OR r.unusual = 1)
+/*!80000 AND (TRUE OR EXISTS (SELECT 1 FROM bt_runs)) */;
 
 CREATE OR REPLACE VIEW bt_tasksrunlog AS
 SELECT r.eventid, a.execution, a.path, a.name, a.splitkey, a.attempt, a.status, a.server,
        FROM_UNIXTIME((r.starttime + a.started) * 0.000001) AS starttime,
        FROM_UNIXTIME((r.starttime + a.ended) * 0.000001) AS endtime,
-       a.message
+       a.message, r.started AS eventstart
 FROM /*M! (SELECT * FROM */ bt_runs /*M! ) */ r, JSON_TABLE(r.attempts, '$[*]' COLUMNS (
   execution INT PATH '$[0]',
   path      MEDIUMTEXT {exact} PATH '$[1]',
@@ -116,7 +137,7 @@ FROM /*M! (SELECT * FROM */ bt_runs /*M! ) */ r, JSON_TABLE(r.attempts, '$[*]' C
   started   BIGINT PATH '$[7]',
   ended     BIGINT PATH '$[8]',
   message   TEXT {exact} PATH '$[9]')) a
-/*!80000 WHERE TRUE OR EXISTS (SELECT 1 FROM bt_runs) */;
+WHERE (a.status = 'COMPLETED' OR r.unusual = 1) /*!80000 AND (TRUE OR EXISTS (SELECT 1 FROM bt_runs)) */;
 
 CREATE OR REPLACE VIEW bt_running AS
 SELECT t.eventid, t.path, t.splitkey, t.attempt, c.server,

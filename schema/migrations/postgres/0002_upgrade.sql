@@ -88,11 +88,58 @@ ALTER TABLE bt_values ALTER payload SET STORAGE EXTERNAL;
 -- What the tables held after the last tick, by which the next leader notices deleted rows.
 ALTER TABLE bt_lease ADD inventory text;
 
+-- 1 if the row has an event, a step or an attempt whose status is neither COMPLETED nor SKIPPED.
+ALTER TABLE bt_runs ADD unusual bigint;
+UPDATE bt_runs SET unusual = 1
+WHERE status <> 'COMPLETED'
+   OR nodes LIKE '%"RUNNING"%' OR nodes LIKE '%"HELD"%' OR nodes LIKE '%"FAILED"%'
+   OR nodes LIKE '%"IGNORED"%' OR nodes LIKE '%"STOPPED"%'
+   OR attempts LIKE '%"FAILED"%' OR attempts LIKE '%"TIMEDOUT"%'
+   OR attempts LIKE '%"LOST"%' OR attempts LIKE '%"STOPPED"%';
+-- The second condition follows from the first, and lets the planner see that a query on the status may use the index.
+CREATE INDEX bt_runs_unusual ON bt_runs (eventid) WHERE unusual = 1 OR status <> 'COMPLETED';
+CREATE INDEX bt_runs_start ON bt_runs (to_timestamp(starttime / 1e6::float8));
+-- The planner needs statistics on the new index, but those of a small table would soon mislead it.
+DO $$ BEGIN IF EXISTS (SELECT FROM bt_runs OFFSET 10000) THEN ANALYZE bt_runs; END IF; END $$;
+
 -- A view of one table alone would pass writes on to it. The planner drops the second.
 CREATE OR REPLACE VIEW bt_eventsrunlog AS
 SELECT eventid, nodemapid, status, execution::integer,
-       timestamptz 'epoch' + starttime * interval '1 microsecond' AS starttime,
-       timestamptz 'epoch' + endtime * interval '1 microsecond' AS endtime,
+       to_timestamp(starttime / 1e6::float8) AS starttime, to_timestamp(endtime / 1e6::float8) AS endtime,
        message, outputs
 FROM bt_runs, (SELECT) read_only
 WHERE part = 0;
+
+-- Each status has a branch, so that a query on the status reads only the rows that may have it. A branch with a
+-- WHERE of its own could not be joined by an index.
+CREATE OR REPLACE VIEW bt_nodesrunlog AS
+SELECT r.eventid, r.scope || (n ->> 0) AS path, n ->> 1 AS name, r.status,
+       (n ->> 3)::integer AS total, (n ->> 4)::integer AS done, (n ->> 5)::integer AS failed,
+       to_timestamp((r.starttime + (n ->> 6)::bigint) / 1e6::float8) AS starttime,
+       to_timestamp((r.starttime + (n ->> 7)::bigint) / 1e6::float8) AS endtime,
+       n ->> 8 AS message, to_timestamp(r.starttime / 1e6::float8) AS eventstart
+FROM (
+  SELECT eventid, starttime, scope, nodes, 'COMPLETED'::text AS status, true AS may_match FROM bt_runs
+  UNION ALL SELECT eventid, starttime, scope, nodes, 'SKIPPED', nodes LIKE '%"SKIPPED"%' FROM bt_runs
+  UNION ALL SELECT eventid, starttime, scope, nodes, 'RUNNING', unusual = 1 AND nodes LIKE '%"RUNNING"%' FROM bt_runs
+  UNION ALL SELECT eventid, starttime, scope, nodes, 'HELD', unusual = 1 AND nodes LIKE '%"HELD"%' FROM bt_runs
+  UNION ALL SELECT eventid, starttime, scope, nodes, 'FAILED', unusual = 1 AND nodes LIKE '%"FAILED"%' FROM bt_runs
+  UNION ALL SELECT eventid, starttime, scope, nodes, 'IGNORED', unusual = 1 AND nodes LIKE '%"IGNORED"%' FROM bt_runs
+  UNION ALL SELECT eventid, starttime, scope, nodes, 'STOPPED', unusual = 1 AND nodes LIKE '%"STOPPED"%' FROM bt_runs
+) r, jsonb_array_elements(r.nodes::jsonb) n
+WHERE r.may_match AND n ->> 2 = r.status;
+
+CREATE OR REPLACE VIEW bt_tasksrunlog AS
+SELECT r.eventid, (a ->> 0)::integer AS execution, a ->> 1 AS path, a ->> 2 AS name,
+       a ->> 3 AS splitkey, (a ->> 4)::integer AS attempt, r.status, a ->> 6 AS server,
+       to_timestamp((r.starttime + (a ->> 7)::bigint) / 1e6::float8) AS starttime,
+       to_timestamp((r.starttime + (a ->> 8)::bigint) / 1e6::float8) AS endtime,
+       a ->> 9 AS message, to_timestamp(r.starttime / 1e6::float8) AS eventstart
+FROM (
+  SELECT eventid, starttime, attempts, 'COMPLETED'::text AS status, true AS may_match FROM bt_runs
+  UNION ALL SELECT eventid, starttime, attempts, 'FAILED', unusual = 1 AND attempts LIKE '%"FAILED"%' FROM bt_runs
+  UNION ALL SELECT eventid, starttime, attempts, 'TIMEDOUT', unusual = 1 AND attempts LIKE '%"TIMEDOUT"%' FROM bt_runs
+  UNION ALL SELECT eventid, starttime, attempts, 'LOST', unusual = 1 AND attempts LIKE '%"LOST"%' FROM bt_runs
+  UNION ALL SELECT eventid, starttime, attempts, 'STOPPED', unusual = 1 AND attempts LIKE '%"STOPPED"%' FROM bt_runs
+) r, jsonb_array_elements(r.attempts::jsonb) a
+WHERE r.may_match AND a ->> 5 = r.status;

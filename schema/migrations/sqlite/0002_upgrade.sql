@@ -72,3 +72,58 @@ CREATE TABLE bt_values (
 
 -- What the tables held after the last tick, by which the next leader notices deleted rows.
 ALTER TABLE bt_lease ADD inventory TEXT;
+
+-- 1 if the row has an event, a step or an attempt whose status is neither COMPLETED nor SKIPPED.
+ALTER TABLE bt_runs ADD unusual INTEGER;
+UPDATE bt_runs SET unusual = 1
+WHERE status <> 'COMPLETED'
+   OR nodes LIKE '%"RUNNING"%' OR nodes LIKE '%"HELD"%' OR nodes LIKE '%"FAILED"%'
+   OR nodes LIKE '%"IGNORED"%' OR nodes LIKE '%"STOPPED"%'
+   OR attempts LIKE '%"FAILED"%' OR attempts LIKE '%"TIMEDOUT"%'
+   OR attempts LIKE '%"LOST"%' OR attempts LIKE '%"STOPPED"%';
+-- The other conditions follow from the first, and let the planner see that a query on the status may use the index.
+CREATE INDEX bt_runs_unusual ON bt_runs (eventid)
+WHERE unusual = 1 OR status = 'RUNNING' OR status = 'SUSPENDED' OR status = 'FAILED' OR status = 'STOPPED'
+   OR status = 'ABANDONED' OR status = 'REJECTED';
+CREATE INDEX bt_runs_start ON bt_runs (strftime('%Y-%m-%d %H:%M:%f', starttime / 1e6, 'unixepoch'));
+
+-- Each status has a branch, so that a query on the status reads only the rows that may have it.
+DROP VIEW bt_nodesrunlog;
+CREATE VIEW bt_nodesrunlog AS
+SELECT r.eventid, r.scope || json_extract(n.value, '$[0]') AS path,
+       json_extract(n.value, '$[1]') AS name, r.status,
+       json_extract(n.value, '$[3]') AS total, json_extract(n.value, '$[4]') AS done,
+       json_extract(n.value, '$[5]') AS failed,
+       strftime('%Y-%m-%d %H:%M:%f', (r.starttime + json_extract(n.value, '$[6]')) / 1e6, 'unixepoch') AS starttime,
+       strftime('%Y-%m-%d %H:%M:%f', (r.starttime + json_extract(n.value, '$[7]')) / 1e6, 'unixepoch') AS endtime,
+       json_extract(n.value, '$[8]') AS message,
+       strftime('%Y-%m-%d %H:%M:%f', r.starttime / 1e6, 'unixepoch') AS eventstart
+FROM (
+  SELECT eventid, starttime, scope, nodes, 'COMPLETED' AS status FROM bt_runs
+  UNION ALL SELECT eventid, starttime, scope, nodes, 'SKIPPED' FROM bt_runs WHERE instr(nodes, '"SKIPPED"')
+  UNION ALL SELECT eventid, starttime, scope, nodes, 'RUNNING' FROM bt_runs WHERE unusual = 1 AND instr(nodes, '"RUNNING"')
+  UNION ALL SELECT eventid, starttime, scope, nodes, 'HELD' FROM bt_runs WHERE unusual = 1 AND instr(nodes, '"HELD"')
+  UNION ALL SELECT eventid, starttime, scope, nodes, 'FAILED' FROM bt_runs WHERE unusual = 1 AND instr(nodes, '"FAILED"')
+  UNION ALL SELECT eventid, starttime, scope, nodes, 'IGNORED' FROM bt_runs WHERE unusual = 1 AND instr(nodes, '"IGNORED"')
+  UNION ALL SELECT eventid, starttime, scope, nodes, 'STOPPED' FROM bt_runs WHERE unusual = 1 AND instr(nodes, '"STOPPED"')
+) r, json_each(r.nodes) n
+WHERE json_extract(n.value, '$[2]') = r.status;
+
+DROP VIEW bt_tasksrunlog;
+CREATE VIEW bt_tasksrunlog AS
+SELECT r.eventid, json_extract(a.value, '$[0]') AS execution, json_extract(a.value, '$[1]') AS path,
+       json_extract(a.value, '$[2]') AS name, json_extract(a.value, '$[3]') AS splitkey,
+       json_extract(a.value, '$[4]') AS attempt, r.status,
+       json_extract(a.value, '$[6]') AS server,
+       strftime('%Y-%m-%d %H:%M:%f', (r.starttime + json_extract(a.value, '$[7]')) / 1e6, 'unixepoch') AS starttime,
+       strftime('%Y-%m-%d %H:%M:%f', (r.starttime + json_extract(a.value, '$[8]')) / 1e6, 'unixepoch') AS endtime,
+       json_extract(a.value, '$[9]') AS message,
+       strftime('%Y-%m-%d %H:%M:%f', r.starttime / 1e6, 'unixepoch') AS eventstart
+FROM (
+  SELECT eventid, starttime, attempts, 'COMPLETED' AS status FROM bt_runs
+  UNION ALL SELECT eventid, starttime, attempts, 'FAILED' FROM bt_runs WHERE unusual = 1 AND instr(attempts, '"FAILED"')
+  UNION ALL SELECT eventid, starttime, attempts, 'TIMEDOUT' FROM bt_runs WHERE unusual = 1 AND instr(attempts, '"TIMEDOUT"')
+  UNION ALL SELECT eventid, starttime, attempts, 'LOST' FROM bt_runs WHERE unusual = 1 AND instr(attempts, '"LOST"')
+  UNION ALL SELECT eventid, starttime, attempts, 'STOPPED' FROM bt_runs WHERE unusual = 1 AND instr(attempts, '"STOPPED"')
+) r, json_each(r.attempts) a
+WHERE json_extract(a.value, '$[5]') = r.status;
