@@ -3,7 +3,7 @@
 mod migrate;
 mod scripts;
 
-pub use migrate::{Mismatch, Session, migrate, verify};
+pub use migrate::{MYSQL_LOCK, Mismatch, POSTGRES_BEGIN, Session, migrate, verify};
 pub use scripts::{SOURCE_TABLES, VERSION, script};
 
 /// The kinds of SQL that Rowcall speaks. MariaDB speaks MySQL's.

@@ -3,6 +3,13 @@
 use crate::Dialect;
 use crate::scripts::{self, VERSION};
 
+/// Begins a migration's transaction on PostgreSQL, once no other migration runs.
+pub const POSTGRES_BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('rowcall migrate'))";
+
+/// Takes the migration's lock on MySQL, and answers `1` unless another migration keeps it.
+pub const MYSQL_LOCK: &str =
+    "SELECT CAST(GET_LOCK(LEFT(CONCAT('rowcall migrate ', DATABASE()), 64), 600) AS CHAR)";
+
 /// Why a database's tables are not those that this build works with.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Mismatch {
@@ -28,6 +35,8 @@ pub enum Mismatch {
          database or schema of its own, or rename them"
     )]
     Foreign(String),
+    #[error("another `rowcall migrate` has held the database for ten minutes")]
+    Locked,
     #[error("{0}")]
     Unfit(String),
 }
@@ -74,18 +83,9 @@ pub async fn migrate<S: Session>(session: &mut S) -> Result<usize, S::Error> {
 async fn lock<S: Session>(session: &mut S) -> Result<(), S::Error> {
     match session.dialect() {
         Dialect::Sqlite => session.run("BEGIN IMMEDIATE").await,
-        Dialect::Postgres => {
-            let lock = "SELECT pg_advisory_xact_lock(hashtext('rowcall migrate'))";
-            session.run(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; {lock}")).await
-        }
-        Dialect::MySql => {
-            let lock = "SELECT CAST(GET_LOCK(LEFT(CONCAT('rowcall migrate ', DATABASE()), 64), 600) AS CHAR)";
-            if session.column(lock).await? == ["1"] {
-                return Ok(());
-            }
-            let busy = "another `rowcall migrate` has held the database for ten minutes";
-            Err(Mismatch::Unfit(busy.to_owned()).into())
-        }
+        Dialect::Postgres => session.run(POSTGRES_BEGIN).await,
+        Dialect::MySql if session.column(MYSQL_LOCK).await? == ["1"] => Ok(()),
+        Dialect::MySql => Err(Mismatch::Locked.into()),
     }
 }
 
