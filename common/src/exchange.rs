@@ -93,6 +93,8 @@ pub struct ExchangeReply {
     pub tasks: Vec<Task>,
     /// The next task does not fit, so the server claims nothing until it has room for that task.
     pub blocked: bool,
+    /// There may be more tasks that fit, so the next exchange should follow at once.
+    pub has_more: bool,
 }
 
 /// Shows that a process is alive.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rowcall_common::{Text, Timestamp, limits};
 
-use crate::sql::{Arg, Phrases, Row, args};
+use crate::sql::{Arg, Check, Phrases, Row, args};
 use crate::{Error, Result, Store};
 
 /// Longer parameters are fetched one event at a time, which bounds the size of a batch.
@@ -246,10 +246,9 @@ impl Store {
     pub(crate) async fn take_events(&mut self, ids: &[i64]) -> Result<()> {
         // Clearing `due` keeps the row from growing, which would make MySQL rearrange its page.
         let set = format!("rectime = {}, lane = NULL, due = NULL", self.phrases.now);
-        if self.update_events(&set, &[], ids).await? < ids.len() as u64 {
-            return Err(Error::Conflict("an event was deleted while the controller was taking it"));
-        }
-        Ok(())
+        let otherwise =
+            || Error::Conflict("an event was deleted while the controller was taking it");
+        self.update_events(&set, &[], ids, Some(Check { rows: ids.len(), otherwise })).await
     }
 
     pub(crate) async fn move_events(&mut self, events: &[(i64, WaitQueue)]) -> Result<()> {
@@ -259,7 +258,8 @@ impl Store {
         }
         for (lane, ids) in lanes {
             let (name, due) = lane.columns();
-            self.update_events("lane = ?, due = ?", &args![name.as_deref(), due], &ids).await?;
+            self.update_events("lane = ?, due = ?", &args![name.as_deref(), due], &ids, None)
+                .await?;
         }
         Ok(())
     }
@@ -269,9 +269,10 @@ impl Store {
         set: &str,
         values: &[Arg<'_>],
         ids: &[i64],
-    ) -> Result<u64> {
+        check: Option<Check>,
+    ) -> Result<()> {
         if ids.is_empty() {
-            return Ok(0);
+            return Ok(());
         }
         // A range scan is cheaper than a lookup for each id.
         let (filter, which) =
@@ -283,6 +284,6 @@ impl Store {
             "UPDATE bt_events {} SET {set} WHERE id {filter}",
             self.phrases.by_index("PRIMARY")
         );
-        self.execute(&sql, &[values, which].concat()).await
+        self.write_checked(&sql, &[values, which].concat(), check).await
     }
 }

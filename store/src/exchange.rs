@@ -7,7 +7,9 @@ use rowcall_common::task::{Report, Task};
 use rowcall_common::{Text, Timestamp};
 
 use crate::packing::{pack_tasks, unpack_tasks};
+use crate::queue_head::Swap;
 use crate::sql::args;
+use crate::tasks::ROW_TASKS;
 use crate::{Error, Result, Store, Topic};
 
 const CLAIMS: &str = "bt_claims";
@@ -60,24 +62,67 @@ impl Store {
         tx.add_reports(&server.name, &exchange.reports).await?;
         tx.write_logs(&exchange.logs).await?;
         tx.shrink_claims(server, &exchange.still_held).await?;
+        let has_reports = !exchange.reports.is_empty();
         let halts = exchange.reports.iter().any(Report::halts_event);
-        let granted = match exchange.free {
-            Some(free) => tx.claim_tasks(server, free, halts).await?,
-            None => ExchangeReply::default(),
+        let free = exchange.free.filter(|_| !server.catalog.is_empty());
+        // An exchange without reports is made because there are tasks, whatever is remembered.
+        let swap = free
+            .filter(|_| !halts)
+            .and_then(|free| tx.queue_head.plan_swap(server, free))
+            .filter(|swap| has_reports || !swap.granted.tasks.is_empty());
+        let locked = match (&swap, free) {
+            (None, Some(free)) => tx.claim_tasks(server, free).await?,
+            _ => ExchangeReply::default(),
         };
-        if !granted.tasks.is_empty() {
-            let sql = "INSERT INTO bt_claims (serverid, exchange, server, starttime, running, payload) \
-                       VALUES (?, ?, ?, ?, ?, ?)";
-            let now = tx.database.clock().now().0;
-            let (running, payload) = (running_json(&granted.tasks), pack_tasks(&granted.tasks));
-            tx.write(sql, &args![&server.id, number, &server.name, now, &running, &payload])
-                .await?;
-        }
+        let tasks = &swap.as_ref().map_or(&locked, |swap| &swap.granted).tasks;
+        tx.add_claim(server, number, tasks, swap.as_ref()).await?;
         // While the server finds more work, the controller is busy too, and polls by itself.
-        let wakes =
-            !exchange.reports.is_empty() && (halts || granted.tasks.len() < exchange.reports.len());
-        tx.commit(if wakes { &[Topic::Inputs] } else { &[] }).await?;
-        Ok(granted)
+        let wakes = has_reports && (halts || tasks.len() < exchange.reports.len());
+        let topics: &[_] = if wakes { &[Topic::Inputs] } else { &[] };
+        let has_room = swap.as_ref().is_some_and(|swap| !swap.is_full);
+        // A large claim needs more rows than are remembered, and its round trips matter little.
+        let is_small = free.is_some() && tasks.len() <= ROW_TASKS;
+        let mut has_more = false;
+        if has_room || (is_small && tx.queue_head.runs_low(server)) {
+            let query = tx.queue_head.query(tx.phrases, server);
+            let rows = tx.fetch_and_commit(&query.sql, &query.args(), topics).await?;
+            let first = self.queue_head.read(&query, &rows)?;
+            self.queue_head.remember(server, &first);
+            has_more = has_room && first.first_place().is_some();
+        } else {
+            tx.commit(topics).await?;
+        }
+        let Some(Swap { mut granted, .. }) = swap else { return Ok(locked) };
+        if !granted.tasks.is_empty() {
+            let has_held = self.last_matched > 0;
+            self.queue_head.note_swap(has_held);
+            if !has_held {
+                granted.tasks.clear();
+                has_more = true;
+            }
+        }
+        Ok(ExchangeReply { has_more, ..granted })
+    }
+
+    async fn add_claim(
+        &mut self,
+        server: &Server,
+        number: i64,
+        tasks: &[Task],
+        swap: Option<&Swap>,
+    ) -> Result<()> {
+        if tasks.is_empty() {
+            return Ok(());
+        }
+        let insert =
+            "INSERT INTO bt_claims (serverid, exchange, server, starttime, running, payload)";
+        let now = self.database.clock().now().0;
+        let (running, payload) = (running_json(tasks), pack_tasks(tasks));
+        let values = args![&server.id, number, &server.name, now, &running, &payload];
+        match swap {
+            Some(swap) => self.write_swap(server, swap, (insert, &values)).await,
+            None => self.write(&format!("{insert} VALUES (?, ?, ?, ?, ?, ?)"), &values).await,
+        }
     }
 
     async fn repeat_reply(
@@ -97,7 +142,10 @@ impl Store {
             return Err(Error::Conflict("the database has lost exchanges that it had committed"));
         }
         let tasks = row.optional_bytes(1)?.map(|payload| unpack_tasks(CLAIMS, payload));
-        Ok(Ok(ExchangeReply { tasks: tasks.transpose()?.unwrap_or_default(), blocked: false }))
+        Ok(Ok(ExchangeReply {
+            tasks: tasks.transpose()?.unwrap_or_default(),
+            ..Default::default()
+        }))
     }
 
     async fn shrink_claims(

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::events::EventOffset;
 use crate::rescan::Rescan;
 use crate::sql::args;
-use crate::{Result, Store};
+use crate::{Reports, Result, Store};
 
 /// The offsets of the first inputs that are not known to be consumed.
 #[derive(Debug, Default)]
@@ -19,12 +19,13 @@ pub struct InputOffsets {
     rescan: Rescan,
 }
 
-/// Which kinds of input are waiting.
-#[derive(Clone, Copy, Debug, Default)]
+/// Whether events and commands are waiting, and the oldest reports. Those stay in their table until
+/// a tick consumes them.
+#[derive(Debug, Default)]
 pub struct PendingInputs {
     pub events: bool,
     pub commands: bool,
-    pub reports: bool,
+    pub reports: Reports,
 }
 
 impl InputOffsets {
@@ -66,26 +67,45 @@ impl Store {
             offsets.event = EventOffset { sortkey, id: i64::MIN };
         }
         offsets.report = report.unwrap_or(offsets.report);
-        Ok(PendingInputs {
-            events: sortkey.is_some(),
-            commands: command.is_some(),
-            reports: report.is_some(),
-        })
+        let rows = match report {
+            Some(first) => self.fetch(&Reports::query(""), &args![first]).await?,
+            None => Vec::new(),
+        };
+        let reports = Reports::read(&rows)?;
+        Ok(PendingInputs { events: sortkey.is_some(), commands: command.is_some(), reports })
     }
 
-    /// Reads from the offsets on. Returns `None` if the next event has another priority.
+    /// Reads from the offsets on, in one round trip. Returns `None` if the next event has another
+    /// priority.
     pub async fn pending_after(&mut self, offsets: &InputOffsets) -> Result<Option<PendingInputs>> {
         let sql = format!(
-            "{}, {}, {}, {}, (SELECT id FROM bt_taskinfos WHERE id >= ? ORDER BY id LIMIT 1)",
+            "SELECT NULL, NULL, NULL, {}, {}, {}, {} UNION ALL {}({})",
             self.first_event("id", "AND sortkey < ?"),
             self.first_event("id", "AND sortkey = ? AND id >= ?"),
             self.first_event("id", "AND sortkey > ?"),
-            self.first_command()
+            self.first_command(),
+            self.phrases.union_member,
+            Reports::query(", NULL, NULL, NULL, NULL")
         );
         let EventOffset { sortkey, id } = offsets.event;
-        let found =
-            self.numbers(&sql, &args![sortkey, sortkey, id, sortkey, offsets.report]).await?;
-        let [higher, events, lower, commands, reports] = found.map(|id| id.is_some());
-        Ok((!higher && (events || !lower)).then_some(PendingInputs { events, commands, reports }))
+        let rows = self.fetch(&sql, &args![sortkey, sortkey, id, sortkey, offsets.report]).await?;
+        let (mut found, mut reports) = ([false; 4], Vec::new());
+        for row in &rows {
+            match row.optional_int(0)? {
+                Some(id) => reports.push((id, row)),
+                None => {
+                    for (column, is_found) in (3..).zip(&mut found) {
+                        *is_found = row.optional_int(column)?.is_some();
+                    }
+                }
+            }
+        }
+        let [higher, events, lower, commands] = found;
+        if higher || (lower && !events) {
+            return Ok(None);
+        }
+        reports.sort_unstable_by_key(|(id, _)| *id);
+        let reports = Reports::read(reports.into_iter().map(|(_, row)| row))?;
+        Ok(Some(PendingInputs { events, commands, reports }))
     }
 }

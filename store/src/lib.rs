@@ -26,6 +26,7 @@ mod outcomes;
 mod packing;
 mod periodic;
 mod purge;
+mod queue_head;
 mod relay_state;
 mod reports;
 mod rescan;

@@ -69,8 +69,13 @@ impl Store {
         for alike in writes.deadlines.chunk_by(|a, b| (a.1, a.2) == (b.1, b.2)) {
             let (_, since, is_late) = alike[0];
             let ids: Vec<_> = alike.iter().map(|(id, ..)| *id).collect();
-            self.update_events("since = ?", &args![if is_late { -since.0 } else { since.0 }], &ids)
-                .await?;
+            self.update_events(
+                "since = ?",
+                &args![if is_late { -since.0 } else { since.0 }],
+                &ids,
+                None,
+            )
+            .await?;
         }
         if let Some(state) = &writes.alerts {
             self.write_rows(&ALERTS, Existing::Replace, &[args![1_i64, state]]).await?;

@@ -6,7 +6,7 @@ use rowcall_common::task::Report;
 use rowcall_common::{RunId, Text};
 
 use crate::packing::{self, pack, unpack};
-use crate::sql::{Existing, Table, args, table};
+use crate::sql::{Existing, Row, Table, args, table};
 use crate::{Result, Store};
 
 const TABLE: Table<3> = table! { bt_taskinfos () server, halts, payload };
@@ -35,14 +35,20 @@ pub struct Reports {
     pub has_damage: bool,
 }
 
-impl Store {
-    /// The oldest reports from the row `first` on. They stay until a tick consumes them.
-    pub async fn reports(&mut self, first: i64) -> Result<Reports> {
-        let sql = "SELECT id, server, payload FROM bt_taskinfos WHERE id >= ? ORDER BY id LIMIT ?";
-        let (mut all, mut count) = (Reports::default(), 0);
-        for row in self.fetch(sql, &args![first, ROWS_PER_TICK]).await? {
+impl Reports {
+    /// A query for the oldest rows from an id on, with `more` after the three columns of its own.
+    pub(crate) fn query(more: &str) -> String {
+        format!(
+            "SELECT id, server, payload{more} FROM bt_taskinfos WHERE id >= ? ORDER BY id LIMIT {ROWS_PER_TICK}"
+        )
+    }
+
+    /// Reads as many of that query's rows as one tick takes.
+    pub(crate) fn read<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Result<Self> {
+        let (mut all, mut count) = (Self::default(), 0);
+        for row in rows {
             if count >= REPORTS_PER_TICK {
-                return Ok(Reports { has_more: true, ..all });
+                return Ok(Self { has_more: true, ..all });
             }
             let Ok(reports) = unpack::<Vec<Report>>(TABLE.name, row.bytes(2)?) else {
                 all.has_damage = true;
@@ -53,7 +59,9 @@ impl Store {
         }
         Ok(all)
     }
+}
 
+impl Store {
     pub(crate) async fn add_reports(&mut self, server: &str, reports: &[Report]) -> Result<()> {
         let bytes = |_: Option<&Report>, report: &Report| {
             report.outputs.bytes() + report.message.as_ref().map_or(0, |text| text.len())

@@ -1,7 +1,6 @@
 //! `bt_tasks`: adding ready tasks, claiming them and taking them back.
 
 use std::collections::{BTreeMap, HashSet};
-use std::time::{Duration, Instant};
 
 use rowcall_common::exchange::{ExchangeReply, Server};
 use rowcall_common::task::{AttemptRange, Task};
@@ -14,7 +13,7 @@ use crate::{Result, Store};
 const TABLE: Table<5> = table! { bt_tasks (place) name, firstrun, lastrun, payload };
 
 /// A small claim reads and rewrites a whole row, so rows stay small.
-const ROW_TASKS: usize = 128;
+pub(crate) const ROW_TASKS: usize = 128;
 
 /// A claim takes no further task once it is this large, so that it fits one row.
 const CLAIM_BYTES: usize = 1 << 20;
@@ -29,6 +28,11 @@ const HIGHEST_PRIORITY: i32 = 1_000_000;
 fn place(priority: i32, serial: i64) -> i64 {
     let rank = HIGHEST_PRIORITY - priority.clamp(-HIGHEST_PRIORITY, HIGHEST_PRIORITY);
     i64::from(rank) << SERIAL_BITS | serial
+}
+
+/// The lowest `place` that has the same priority as this one.
+pub(crate) fn first_of_priority(place: i64) -> i64 {
+    place >> SERIAL_BITS << SERIAL_BITS
 }
 
 /// Selects the rows that have one of these names and a `place` below `before`.
@@ -51,7 +55,7 @@ impl<'a> RowFilter<'a> {
     }
 }
 
-fn names(server: &Server) -> Vec<&str> {
+pub(crate) fn names(server: &Server) -> Vec<&str> {
     server.catalog.keys().map(Text::as_str).collect()
 }
 
@@ -108,18 +112,28 @@ impl Remainders {
 }
 
 /// One server's claim, as it grows.
-struct Claim<'a> {
+pub(crate) struct Claim<'a> {
     server: &'a Server,
     halted: HashSet<RunId>,
     free: u32,
     bytes: usize,
     weightless: usize,
     /// The claim takes no more tasks.
-    full: bool,
-    granted: ExchangeReply,
+    pub full: bool,
+    pub granted: ExchangeReply,
 }
 
-impl Claim<'_> {
+impl<'a> Claim<'a> {
+    pub fn new(server: &'a Server, free: u32, halted: HashSet<RunId>) -> Self {
+        let (bytes, weightless, full, granted) = Default::default();
+        Self { server, halted, free, bytes, weightless, full, granted }
+    }
+
+    /// Takes what it can of a row's tasks, and returns the others.
+    pub fn take_from(&mut self, tasks: Vec<Task>) -> Vec<Task> {
+        tasks.into_iter().filter_map(|task| self.offer(task)).collect()
+    }
+
     /// Gives the task back if it is not taken.
     fn offer(&mut self, task: Task) -> Option<Task> {
         let is_other_event =
@@ -152,8 +166,12 @@ impl Store {
     /// Whether any ready task is one that the server could take with this much capacity free.
     /// It takes no lock.
     pub async fn has_tasks_for(&mut self, server: &Server, free: u32) -> Result<bool> {
-        if free > 0 {
-            return Ok(self.first_task_row(server).await?.is_some());
+        if free > 0 && !server.catalog.is_empty() {
+            let query = self.queue_head.query(self.phrases, server);
+            let rows = self.fetch(&query.sql, &query.args()).await?;
+            let first = self.queue_head.read(&query, &rows)?;
+            self.queue_head.remember(server, &first);
+            return Ok(first.first_place().is_some());
         }
         for RowFilter { names, before } in RowFilter::weightless(server) {
             let sql =
@@ -163,35 +181,6 @@ impl Store {
             }
         }
         Ok(false)
-    }
-
-    /// Returns the `place` of the first row for the server, and whether any event is being halted.
-    async fn first_task_row(&mut self, server: &Server) -> Result<Option<(i64, bool)>> {
-        if server.catalog.is_empty() {
-            return Ok(None);
-        }
-        let first = |range| {
-            format!(
-                "(SELECT place FROM bt_tasks WHERE name IN (?) AND place {range} ? ORDER BY place LIMIT 1)"
-            )
-        };
-        let sql = format!(
-            "{}, {}, (SELECT 1 FROM bt_taskinfos WHERE halts IS NOT NULL LIMIT 1)",
-            first("<"),
-            first(">=")
-        );
-        // Within a priority, rows commit in the order of their places. So reading on from the last
-        // row found misses only a new leader's rows, and skips the dead rows of a held snapshot.
-        let from_start = self.task_rescan.is_due(Duration::ZERO);
-        let offset = if from_start { 0 } else { self.task_offset };
-        let (names, start) = (names(server), Instant::now());
-        let values = args![&names[..], offset >> SERIAL_BITS << SERIAL_BITS, &names[..], offset];
-        let [higher, next, halt] = self.numbers(&sql, &values).await?;
-        if from_start {
-            self.task_rescan.note(start);
-        }
-        self.task_offset = higher.or(next).unwrap_or(self.task_offset);
-        Ok(higher.or(next).map(|place| (place, halt.is_some())))
     }
 
     pub(crate) async fn last_task_serial(&mut self) -> Result<i64> {
@@ -211,20 +200,19 @@ impl Store {
         self.write_rows(&TABLE, Existing::Never, &rows).await
     }
 
-    /// Takes the first tasks that the server can start now out of the table.
-    /// `halts` says that this very transaction has stored a fatal report.
+    /// Locks the first rows for the server, and takes out the tasks that it can start now.
     pub(crate) async fn claim_tasks(
         &mut self,
         server: &Server,
         free: u32,
-        halts: bool,
     ) -> Result<ExchangeReply> {
-        let Some((first, any_halt)) = self.first_task_row(server).await? else {
-            return Ok(ExchangeReply::default());
-        };
-        let halted = if any_halt || halts { self.halted_runs().await? } else { HashSet::new() };
-        let (bytes, weightless, full, granted) = Default::default();
-        let mut claim = Claim { server, halted, free, bytes, weightless, full, granted };
+        self.queue_head.forget();
+        let query = self.queue_head.query(self.phrases, server);
+        let rows = self.fetch_after_writes(&query.sql, &query.args()).await?;
+        let head = self.queue_head.read(&query, &rows)?;
+        let Some(first) = head.first_place() else { return Ok(ExchangeReply::default()) };
+        let halted = if head.is_halting { self.halted_runs().await? } else { HashSet::new() };
+        let mut claim = Claim::new(server, free, halted);
         if free > 0 {
             self.claim_within(&RowFilter::all(server), first, &mut claim).await?;
         }
@@ -262,8 +250,7 @@ impl Store {
                 // The leader sets a damaged row aside.
                 let Ok(tasks) = unpack_tasks(TABLE.name, row.bytes(1)?) else { continue };
                 let before = tasks.len();
-                let left: Vec<_> = tasks.into_iter().filter_map(|task| claim.offer(task)).collect();
-                remainders.note(after, before, &left);
+                remainders.note(after, before, &claim.take_from(tasks));
             }
             if rows.len() < limit as usize {
                 break;

@@ -95,7 +95,11 @@ impl Waiter {
     pub async fn wait(&mut self) -> bool {
         let idle = self.last_work.elapsed();
         let longest = if idle > IDLE_AFTER { self.longest.max(IDLE_POLL) } else { self.longest };
-        let pause = (idle / 8).clamp(SHORTEST_POLL, longest);
+        self.wait_at_most((idle / 8).clamp(SHORTEST_POLL, longest)).await
+    }
+
+    /// Like [`Waiter::wait`], for a caller that knows when to poll again.
+    pub async fn wait_at_most(&mut self, pause: Duration) -> bool {
         let is_woken = tokio::time::timeout(pause, self.woken.changed()).await.is_ok();
         if is_woken {
             self.found_work();

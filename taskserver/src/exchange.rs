@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
 use rowcall_common::exchange::{Exchange, ExchangeReply, Revoked, Server};
 use rowcall_common::task::Task;
 use rowcall_store::values::references;
@@ -40,6 +39,10 @@ const MAX_GATHERING: Duration = Duration::from_millis(10);
 /// that tasks which began with it can share its exchange.
 const SLOW_TASK: Duration = Duration::from_millis(50);
 
+/// A task is brief if it takes no longer than this many exchanges. Brief tasks that were claimed
+/// together are reported together, or the exchanges would cost more than the tasks.
+const EXCHANGES_PER_BRIEF_TASK: u32 = 8;
+
 /// How long a server that is shutting down still waits for the reply to its `join`.
 const JOIN_GRACE: Duration = Duration::from_secs(2);
 
@@ -66,11 +69,15 @@ struct LoopState {
     membership: Arc<Membership>,
     claims: Arc<Mutex<Claims>>,
     next: Exchange,
-    latest: LatestGrant,
+    /// The last two grants, latest first.
+    recent: [Grant; 2],
+    /// How long the last exchange took.
+    exchange_time: Duration,
     values: ValueCache,
 }
 
-struct LatestGrant {
+#[derive(Clone, Copy)]
+struct Grant {
     time: Instant,
     exchange: u64,
     running: usize,
@@ -93,7 +100,8 @@ impl ExchangeLoop {
                 membership: Arc::new(Membership::new(server, mask, &self.drain, &self.end)),
                 next: Exchange { number: 1, ..Exchange::default() },
                 claims: Arc::default(),
-                latest: LatestGrant { time: Instant::now(), exchange: 0, running: 0 },
+                recent: [Grant { time: Instant::now(), exchange: 0, running: 0 }; 2],
+                exchange_time: Duration::ZERO,
                 values: ValueCache::default(),
             };
             let membership = state.membership.clone();
@@ -160,8 +168,7 @@ impl ExchangeLoop {
         let server = &membership.server;
         let mut idle_backoff = Backoff::up_to(MAX_IDLE_PAUSE);
         let mut idle_pause = Duration::ZERO;
-        // If the last wake-up brought tasks, the next one claims without checking for tasks first.
-        let mut trusts_wakeups = false;
+        let mut has_more = false;
         loop {
             self.gather(state).await;
             if membership.revoked.is_cancelled() {
@@ -170,35 +177,34 @@ impl ExchangeLoop {
             let draining = self.drain.is_cancelled();
             let free = server.capacity.saturating_sub(self.load);
             state.next.free = (!draining).then_some(free);
-            let mut is_woken = false;
-            if state.next.reports.is_empty() {
+            if (!std::mem::take(&mut has_more) || draining) && state.next.reports.is_empty() {
                 if draining && self.running == 0 {
                     return Ok(Ok(()));
                 }
                 state.values.forget_unused();
                 let pause = if free == 0 { FULL_PAUSE } else { idle_pause };
-                let Some(woken) = self.wait_to_poll(state, pause).await else { continue };
-                is_woken = woken;
-                if !(is_woken && std::mem::take(&mut trusts_wakeups)) {
-                    let ready = self.line.has_tasks_for(server, free);
-                    match self.drain.run_until_cancelled(ready).await {
-                        Some(Ok(true)) => {}
-                        Some(Err(error)) => {
-                            self.outage.failed(&error);
-                            idle_pause = idle_backoff.pause();
-                            continue;
-                        }
-                        Some(Ok(false)) | None => {
-                            self.outage.succeeded();
-                            idle_backoff.reset();
-                            idle_pause = Duration::ZERO;
-                            continue;
-                        }
+                if !self.wait_to_poll(state, pause).await {
+                    continue;
+                }
+                let ready = self.line.has_tasks_for(server, free);
+                match self.drain.run_until_cancelled(ready).await {
+                    Some(Ok(true)) => {}
+                    Some(Err(error)) => {
+                        self.outage.failed(&error);
+                        idle_pause = idle_backoff.pause();
+                        continue;
+                    }
+                    Some(Ok(false)) | None => {
+                        self.outage.succeeded();
+                        idle_backoff.reset();
+                        idle_pause = Duration::ZERO;
+                        continue;
                     }
                 }
             }
+            let sent = Instant::now();
             let Ok(granted) = self.exchange(state).await? else { return Ok(Err(Revoked)) };
-            trusts_wakeups |= is_woken && !granted.tasks.is_empty();
+            (state.exchange_time, has_more) = (sent.elapsed(), granted.has_more);
             idle_pause = if granted.blocked {
                 BLOCKED_PAUSE
             } else if granted.tasks.is_empty() && state.next.reports.is_empty() {
@@ -212,25 +218,25 @@ impl ExchangeLoop {
         }
     }
 
-    /// Waits until it is time to look for tasks, and returns whether a wake-up ended the wait.
-    /// Returns `None` if a task finished, or the server was revoked or told to drain.
-    async fn wait_to_poll(&mut self, state: &mut LoopState, idle_pause: Duration) -> Option<bool> {
+    /// Waits until it is time to look for tasks. Returns false if a task finished first, or the
+    /// server was revoked or told to drain.
+    async fn wait_to_poll(&mut self, state: &mut LoopState, idle_pause: Duration) -> bool {
         let pause = async {
             if idle_pause.is_zero() {
-                self.waiter.wait().await
+                self.waiter.wait().await;
             } else {
-                sleep(idle_pause).map(|()| false).await
+                sleep(idle_pause).await;
             }
         };
         let finished = tokio::select! {
             biased;
             Some(finished) = self.finished.recv() => finished,
-            () = state.membership.revoked.cancelled() => return None,
-            () = self.drain.cancelled(), if state.next.free.is_some() => return None,
-            is_woken = pause, if state.next.free.is_some() => return Some(is_woken),
+            () = state.membership.revoked.cancelled() => return false,
+            () = self.drain.cancelled(), if state.next.free.is_some() => return false,
+            () = pause, if state.next.free.is_some() => return true,
         };
         self.add_reports(state, finished);
-        None
+        false
     }
 
     /// Puts the finished reports into the next exchange, and waits briefly for more if that pays.
@@ -240,16 +246,22 @@ impl ExchangeLoop {
             while let Ok(finished) = self.finished.try_recv() {
                 self.add_reports(state, finished);
             }
-            let LatestGrant { time, running, .. } = state.latest;
+            let Grant { time, running, .. } = state.recent[0];
             let Some(first) = state.next.reports.first() else { return };
+            let duration = first.end - first.start;
             let are_many = running >= MIN_TASKS_TO_GATHER && time.elapsed() < MAX_GATHERING;
-            let is_slow = self.running > 0
-                && first.end - first.start >= SLOW_TASK
-                && start.elapsed() < GATHERING_GAP * 2;
-            if !are_many && !is_slow {
+            let is_slow =
+                self.running > 0 && duration >= SLOW_TASK && start.elapsed() < GATHERING_GAP * 2;
+            let brief = (state.exchange_time * EXCHANGES_PER_BRIEF_TASK).min(SLOW_TASK);
+            let may_end_soon = |grant: &Grant| grant.running > 0 && grant.time.elapsed() < brief;
+            let gap = if duration < brief && state.recent.iter().any(may_end_soon) {
+                GATHERING_GAP.max(brief / EXCHANGES_PER_BRIEF_TASK / 2)
+            } else if are_many || is_slow {
+                GATHERING_GAP
+            } else {
                 return;
-            }
-            let Ok(Some(finished)) = timeout(GATHERING_GAP, self.finished.recv()).await else {
+            };
+            let Ok(Some(finished)) = timeout(gap, self.finished.recv()).await else {
                 return;
             };
             self.add_reports(state, finished);
@@ -263,7 +275,9 @@ impl ExchangeLoop {
             self.running -= 1;
             if Arc::ptr_eq(&attempt.membership, &state.membership) {
                 claims.remove(claim);
-                state.latest.running -= usize::from(claim.exchange == state.latest.exchange);
+                for grant in &mut state.recent {
+                    grant.running -= usize::from(claim.exchange == grant.exchange);
+                }
                 state.next.reports.push(report);
                 state.next.logs.extend(log.map(|log| *log));
             }
@@ -341,7 +355,8 @@ impl ExchangeLoop {
         }
         self.load += tasks.iter().map(|task| membership.server.weight_of(task)).sum::<u32>();
         self.running += tasks.len();
-        state.latest = LatestGrant { time: Instant::now(), exchange: number, running: tasks.len() };
+        let grant = Grant { time: Instant::now(), exchange: number, running: tasks.len() };
+        state.recent = [grant, state.recent[0]];
         let mut attempts = Vec::with_capacity(tasks.len());
         for task in tasks {
             let mut attempt = Attempt::new(task, &membership);

@@ -83,6 +83,9 @@ pub(crate) struct Limiters {
     pub servers: usize,
     /// Whether a task has been issued for which a server may be idle, and should be woken.
     pub should_wake_servers: bool,
+    /// The shortest backlog among the limiters whose tasks were issued or reported since this was
+    /// taken: the tasks that were in flight already, for each slot of their servers.
+    pub backlog: Option<u32>,
     limiters: FxHashMap<LimiterKey, Limiter>,
     /// The limiters at which runs wait.
     contended: BTreeSet<LimiterKey>,
@@ -125,11 +128,13 @@ impl Limiters {
         limiter.in_flight =
             limiter.in_flight + queue.issued - std::mem::replace(&mut queue.counted, queue.issued);
         limiter.recent_reports += f64::from(reported);
-        if queue.issued > before && !self.should_wake_servers {
-            let ahead = limiter.in_flight - (queue.issued - before);
+        let ahead = limiter.in_flight - (queue.issued - before);
+        if self.backlog != Some(0) || !self.should_wake_servers {
+            let backlog = self.slots.get(&node.name).and_then(|slots| ahead.checked_div(*slots));
+            let backlog = backlog.unwrap_or(0);
+            self.backlog = Some(self.backlog.map_or(backlog, |shortest| shortest.min(backlog)));
             // Allow twice the slots, since some of the tasks ahead may have ended unreported.
-            self.should_wake_servers =
-                self.slots.get(&node.name).is_none_or(|slots| ahead / 2 < *slots);
+            self.should_wake_servers |= queue.issued > before && backlog < 2;
         }
         if joins {
             queue.is_waiting = true;

@@ -26,6 +26,11 @@ const LONGEST_OVERLAP: Duration = Duration::from_millis(400);
 /// After a small tick whose tasks only joined a backlog, the leader lets reports collect this long.
 const BATCHING_DELAY: Duration = Duration::from_millis(5);
 
+/// It waits longer behind a long backlog, unless it is woken: this much for each task that a slot has
+/// before it, which is about the least that an exchange takes. A tick costs as much as ten tasks.
+const DELAY_PER_TASK_AHEAD: Duration = Duration::from_micros(500);
+const LONGEST_DELAY: Duration = Duration::from_millis(20);
+
 /// How often the task servers' rows are read while there is work.
 const SERVER_POLL: Duration = Duration::from_millis(50);
 
@@ -43,6 +48,25 @@ pub(super) struct Leader<'a> {
     pub servers_read: Option<Instant>,
     /// When the engine was last compared with the tables. `None` makes that due at once.
     pub reconciled: Option<Instant>,
+}
+
+struct TakenInputs {
+    /// The offsets are past all of them, so the next can be read before this tick has committed.
+    may_overlap: bool,
+    /// More reports are waiting.
+    is_behind: bool,
+}
+
+/// Pauses after a tick for which no task server waits.
+async fn let_reports_collect(waiter: &mut Waiter, has_issued_tasks: bool, backlog: u32) {
+    let mut delay = (DELAY_PER_TASK_AHEAD * backlog.saturating_sub(1)).min(LONGEST_DELAY);
+    if has_issued_tasks {
+        tokio::time::sleep(BATCHING_DELAY).await;
+        delay = delay.saturating_sub(BATCHING_DELAY);
+    }
+    if !delay.is_zero() {
+        waiter.wait_at_most(delay).await;
+    }
 }
 
 impl Leader<'_> {
@@ -76,8 +100,9 @@ impl Leader<'_> {
                 self.commit_now().await?;
                 waiter.found_work();
             }
-            let may_overlap = self.take_inputs().await?;
+            let TakenInputs { may_overlap, is_behind } = self.take_inputs().await?;
             let tick = self.finish_tick();
+            let backlog = self.engine.limiters.backlog.take().filter(|_| !is_behind).unwrap_or(0);
             let was_busy = self.committer.is_busy();
             if tick.is_empty() {
                 self.committer.idle(self.store).await?;
@@ -89,10 +114,10 @@ impl Leader<'_> {
                 if may_overlap && tick.parts.len() + tick.tasks.len() >= WORTH_OVERLAPPING {
                     self.committer.commit_in_background(self.store.database(), tick).await?;
                 } else {
-                    let may_pause = !tick.is_urgent && !tick.tasks.is_empty();
+                    let (is_urgent, has_tasks) = (tick.is_urgent, !tick.tasks.is_empty());
                     self.committer.commit(self.store, tick).await?;
-                    if may_pause {
-                        tokio::time::sleep(BATCHING_DELAY).await;
+                    if !is_urgent {
+                        let_reports_collect(waiter, has_tasks, backlog).await;
                     }
                 }
             }
@@ -139,26 +164,22 @@ impl Leader<'_> {
         Ok((self.store.pending(&mut self.offsets).await?, true))
     }
 
-    /// Gives the engine the pending inputs. Returns whether the offsets are past all of them, so
-    /// that the next inputs can be read before this tick has committed.
-    async fn take_inputs(&mut self) -> Result<bool> {
+    /// Gives the engine the pending inputs.
+    async fn take_inputs(&mut self) -> Result<TakenInputs> {
         let (pending, from_start) = self.pending_inputs().await?;
         if pending.commands {
             self.flush().await?;
             self.take_commands().await?;
         }
-        let mut is_behind = false;
-        if pending.reports {
-            let reports = self.store.reports(self.offsets.report).await?;
-            is_behind = reports.has_more;
-            self.reconciled.take_if(|_| reports.has_damage);
-            let now = self.now();
-            for batch in reports.batches {
-                self.offsets.report = batch.id + 1;
-                self.engine.tick.reports.push(batch.id);
-                for report in batch.reports {
-                    self.engine.report(&batch.server, report, now);
-                }
+        let (has_reports, is_behind) =
+            (!pending.reports.batches.is_empty(), pending.reports.has_more);
+        self.reconciled.take_if(|_| pending.reports.has_damage);
+        let now = self.now();
+        for batch in pending.reports.batches {
+            self.offsets.report = batch.id + 1;
+            self.engine.tick.reports.push(batch.id);
+            for report in batch.reports {
+                self.engine.report(&batch.server, report, now);
             }
         }
         self.engine.advance(self.now());
@@ -176,13 +197,15 @@ impl Leader<'_> {
         }
         // A temporary leader with nothing to do yet is waiting for its own task server to join.
         let eager = self.options.is_temporary && pending.events && self.engine.is_empty();
-        if (self.options.is_temporary || pending.reports || self.engine.limiters.has_waiting_runs())
+        if (self.options.is_temporary || has_reports || self.engine.limiters.has_waiting_runs())
             && (eager || self.servers_read.is_none_or(|at| at.elapsed() > SERVER_POLL))
         {
             self.read_servers().await?;
         }
         let tick = &self.engine.tick;
-        Ok(!pending.commands && tick.moved.is_empty() && tick.taken.len() == in_order)
+        let may_overlap =
+            !pending.commands && tick.moved.is_empty() && tick.taken.len() == in_order;
+        Ok(TakenInputs { may_overlap, is_behind })
     }
 
     async fn read_servers(&mut self) -> Result<()> {

@@ -2,8 +2,7 @@
 
 use rowcall_connection::{BINARY_COPY_HEADER, copy_statement};
 
-use super::bundle::Check;
-use super::{Arg, Store, args};
+use super::{Arg, Check, Store, args};
 use crate::{Dialect, Error, Result};
 
 /// Keeps a statement of several rows far below MySQL's packet limit.

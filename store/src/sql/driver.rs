@@ -11,9 +11,10 @@ use sqlx::mysql::MySqlRow;
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{Arguments, AssertSqlSafe, Encode, Executor, Row as _, Type};
+use sqlx::{Arguments, AssertSqlSafe, Column, Either, Encode, Executor, Row as _, Type, TypeInfo};
 use sqlx::{MySqlConnection, PgConnection, Postgres, SqliteConnection};
 
+use super::flight::{Flight, Prepared};
 use super::statement::{Arg, Statement};
 use crate::{Dialect, Result};
 
@@ -22,6 +23,7 @@ pub(crate) enum Driver {
     Postgres {
         connection: PgConnection,
         pooled: bool,
+        prepared: Prepared,
     },
     MySql(MySqlConnection),
     Sqlite(SqliteConnection),
@@ -31,7 +33,8 @@ impl Driver {
     pub async fn connect(endpoint: &Endpoint) -> Result<Self> {
         Ok(match endpoint {
             Endpoint::Postgres(it) => {
-                Self::Postgres { connection: it.connect().await?, pooled: it.is_pooled }
+                let (connection, prepared) = (it.connect().await?, Prepared::default());
+                Self::Postgres { connection, pooled: it.is_pooled, prepared }
             }
             Endpoint::MySql(it) => Self::MySql(it.connect().await?),
             Endpoint::Sqlite(it) => Self::Sqlite(it.connect().await?),
@@ -66,7 +69,7 @@ impl Driver {
     pub async fn execute(&mut self, sql: &str, args: &[Arg<'_>]) -> sqlx::Result<u64> {
         let statement = Statement::new(self.dialect(), sql, args);
         Ok(match self {
-            Self::Postgres { connection, pooled } => {
+            Self::Postgres { connection, pooled, .. } => {
                 connection.execute(postgres_query(&statement, *pooled)?).await?.rows_affected()
             }
             Self::MySql(connection) if !statement.recurs && statement.args.is_empty() => {
@@ -82,17 +85,45 @@ impl Driver {
         })
     }
 
-    /// Runs a PostgreSQL query of one row whose arguments are bound already.
-    pub(super) async fn fetch_bound(
+    /// What a flight needs to know of the session that it is written for.
+    pub(super) fn session(&mut self) -> (Dialect, Option<&mut Prepared>) {
+        match self {
+            Self::Postgres { pooled, prepared, .. } => {
+                (Dialect::Postgres, (!*pooled).then_some(prepared))
+            }
+            other => (other.dialect(), None),
+        }
+    }
+
+    /// Sends the flight, and returns the rows of its query. `matched` gets the row count of each
+    /// statement that succeeds.
+    pub(super) async fn send(
         &mut self,
-        sql: String,
-        arguments: PgArguments,
-    ) -> sqlx::Result<Row> {
-        let Self::Postgres { connection, pooled } = self else {
-            unreachable!("only PostgreSQL bundles")
-        };
-        let query = sqlx::query_with(AssertSqlSafe(sql), arguments).persistent(!*pooled);
-        connection.fetch_one(query).await.map(Row::Postgres)
+        flight: &Flight,
+        matched: &mut Vec<u64>,
+    ) -> sqlx::Result<Vec<Row>> {
+        let sql = sqlx::raw_sql(AssertSqlSafe(flight.sql.as_str()));
+        let mut rows = Vec::new();
+        macro_rules! receive {
+            ($connection:ident, |$row:ident| $convert:expr) => {{
+                let mut answers = $connection.fetch_many(sql);
+                while let Some(answer) = answers.try_next().await? {
+                    match answer {
+                        Either::Left(done) => matched.push(done.rows_affected()),
+                        Either::Right($row) if flight.query == Some(matched.len()) => {
+                            rows.push($convert)
+                        }
+                        Either::Right(_) => {}
+                    }
+                }
+            }};
+        }
+        match self {
+            Self::Postgres { connection, .. } => receive!(connection, |row| Row::from_text(&row)?),
+            Self::MySql(connection) => receive!(connection, |row| Row::MySql(row)),
+            Self::Sqlite(_) => unreachable!("SQLite has no round trips to save"),
+        }
+        Ok(rows)
     }
 
     /// Runs PostgreSQL's COPY with this data.
@@ -108,7 +139,7 @@ impl Driver {
     pub async fn fetch(&mut self, sql: &str, args: &[Arg<'_>]) -> sqlx::Result<Vec<Row>> {
         let statement = Statement::new(self.dialect(), sql, args);
         match self {
-            Self::Postgres { connection, pooled } => {
+            Self::Postgres { connection, pooled, .. } => {
                 let query = postgres_query(&statement, *pooled)?;
                 connection.fetch(query).map_ok(Row::Postgres).try_collect().await
             }
@@ -151,7 +182,7 @@ fn postgres_query<'q>(
     Ok(sqlx::query_with(AssertSqlSafe(statement.sql.as_str()), arguments).persistent(!pooled))
 }
 
-pub(super) fn bind_postgres(arguments: &mut PgArguments, args: &[Arg<'_>]) -> sqlx::Result<()> {
+fn bind_postgres(arguments: &mut PgArguments, args: &[Arg<'_>]) -> sqlx::Result<()> {
     let bind = |arg: &Arg<'_>| match *arg {
         Arg::Int(value) => arguments.add(value),
         Arg::Text(value) => arguments.add(value),
@@ -181,14 +212,17 @@ pub(super) fn bind_postgres(arguments: &mut PgArguments, args: &[Arg<'_>]) -> sq
 /// or as empty.
 pub(crate) enum Row {
     Postgres(PgRow),
+    /// A row that PostgreSQL has sent as text, with its `bytea` decoded.
+    Text(Vec<Option<Vec<u8>>>),
     MySql(MySqlRow),
     Sqlite(SqliteRow),
 }
 
 macro_rules! cell {
-    ($row:expr, $index:expr) => {
+    ($row:expr, $index:expr, $from_text:expr) => {
         Ok(match $row {
             Row::Postgres(row) => row.try_get_unchecked($index)?,
+            Row::Text(cells) => cells[$index].as_deref().and_then($from_text),
             Row::MySql(row) => row.try_get_unchecked($index)?,
             Row::Sqlite(row) => row.try_get_unchecked($index)?,
         })
@@ -196,8 +230,19 @@ macro_rules! cell {
 }
 
 impl Row {
+    fn from_text(row: &PgRow) -> sqlx::Result<Self> {
+        let cells = row.columns().iter().map(|column| match column.type_info().name() {
+            "BYTEA" => row.try_get_unchecked(column.ordinal()),
+            _ => {
+                let text: Option<String> = row.try_get_unchecked(column.ordinal())?;
+                Ok(text.map(String::into_bytes))
+            }
+        });
+        cells.collect::<sqlx::Result<_>>().map(Self::Text)
+    }
+
     pub fn optional_int(&self, index: usize) -> Result<Option<i64>> {
-        cell!(self, index)
+        cell!(self, index, |digits| str::from_utf8(digits).ok()?.parse().ok())
     }
 
     pub fn int(&self, index: usize) -> Result<i64> {
@@ -213,7 +258,7 @@ impl Row {
     }
 
     pub fn optional_bytes(&self, index: usize) -> Result<Option<&[u8]>> {
-        cell!(self, index)
+        cell!(self, index, Some)
     }
 
     pub fn bytes(&self, index: usize) -> Result<&[u8]> {

@@ -2,9 +2,10 @@
 //! on every kind of database.
 
 mod bulk;
-mod bundle;
 mod database;
 mod driver;
+mod flight;
+mod literal;
 mod phrases;
 mod statement;
 mod store;
@@ -12,6 +13,7 @@ mod store;
 pub(crate) use bulk::{Existing, Table, table};
 pub use database::Database;
 pub(crate) use driver::{Driver, Row};
+pub(crate) use flight::Check;
 pub(crate) use phrases::Phrases;
 pub(crate) use statement::{Arg, args};
 pub use store::{Store, default_timeout};

@@ -16,6 +16,12 @@ pub(crate) struct Phrases {
     /// Ends a query that locks its rows.
     pub for_update: &'static str,
     skip_locked: &'static str,
+    /// Precedes a member of a `UNION` that stands in parentheses.
+    pub union_member: &'static str,
+    /// Stands between `SELECT` and `WHERE` in a query that reads no table.
+    pub from_nothing: &'static str,
+    /// Whether statements cross a network, so that sending several at once pays.
+    pub has_round_trips: bool,
     pub needs_index_hints: bool,
     /// Whether a list can be bound as one array, and rows be loaded by COPY, in PostgreSQL's way.
     pub binds_arrays: bool,
@@ -34,6 +40,9 @@ const POSTGRES: Phrases = Phrases {
     text_type: "TEXT",
     for_update: "FOR UPDATE",
     skip_locked: "FOR UPDATE SKIP LOCKED",
+    union_member: "",
+    from_nothing: "",
+    has_round_trips: true,
     needs_index_hints: false,
     binds_arrays: true,
     has_triggers: true,
@@ -48,6 +57,9 @@ const MYSQL: Phrases = Phrases {
     text_type: "CHAR",
     for_update: "FOR UPDATE",
     skip_locked: "FOR UPDATE SKIP LOCKED",
+    union_member: "",
+    from_nothing: "FROM DUAL",
+    has_round_trips: true,
     needs_index_hints: true,
     binds_arrays: false,
     has_triggers: false,
@@ -63,6 +75,9 @@ const SQLITE: Phrases = Phrases {
     // A transaction has locked the whole database already.
     for_update: "",
     skip_locked: "",
+    union_member: "SELECT * FROM ",
+    from_nothing: "",
+    has_round_trips: false,
     needs_index_hints: false,
     binds_arrays: false,
     has_triggers: true,

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use rowcall_common::Text;
 
+use super::literal::write_literal;
 use crate::Dialect;
 
 /// A value for one `?`. A list is for `IN (?)`, and must not be empty.
@@ -57,7 +58,18 @@ impl Arg<'_> {
             Self::Text(Some(text)) => text.len(),
             Self::Bytes(Some(bytes)) => bytes.len(),
             Self::Column { cells, stride } => cells.iter().step_by(*stride).map(Self::bytes).sum(),
+            Self::Ints(numbers) => size_of_val(*numbers),
+            Self::Texts(texts) => texts.iter().map(|text| text.len()).sum(),
             _ => size_of::<i64>(),
+        }
+    }
+
+    pub(super) fn has_nul(&self) -> bool {
+        match self {
+            Self::Text(Some(text)) => text.contains('\0'),
+            Self::Texts(texts) => texts.iter().any(|text| text.contains('\0')),
+            Self::Column { cells, stride } => cells.iter().step_by(*stride).any(Self::has_nul),
+            _ => false,
         }
     }
 }
@@ -68,24 +80,28 @@ pub(super) struct Statement<'a> {
     pub args: Vec<Arg<'a>>,
     /// Whether the same text will come again, so that preparing it pays.
     pub recurs: bool,
-    /// How many of PostgreSQL's numbered placeholders precede this SQL.
-    bound: usize,
+    /// Whether arguments are written into the text.
+    has_literals: bool,
 }
 
 impl<'a> Statement<'a> {
     /// Every `?` in `sql` is a placeholder, so it must be Rowcall's own SQL.
     pub fn new(dialect: Dialect, sql: &str, args: &[Arg<'a>]) -> Self {
-        Self::after(0, dialect, sql, args)
+        Self::build(dialect, sql, args, false)
     }
 
-    /// Like [`Statement::new`], for SQL that is appended to SQL with `bound` arguments.
-    pub fn after(bound: usize, dialect: Dialect, sql: &str, args: &[Arg<'a>]) -> Self {
+    /// The SQL with its arguments written into it.
+    pub fn with_literals(dialect: Dialect, sql: &str, args: &[Arg<'a>]) -> String {
+        Self::build(dialect, sql, args, true).sql
+    }
+
+    fn build(dialect: Dialect, sql: &str, args: &[Arg<'a>], has_literals: bool) -> Self {
         let mut pieces = sql.split('?');
         let mut statement = Self {
             sql: String::with_capacity(sql.len() + 32),
             args: Vec::with_capacity(args.len()),
             recurs: true,
-            bound,
+            has_literals,
         };
         statement.sql.push_str(pieces.next().unwrap_or_default());
         for (piece, arg) in pieces.zip(args) {
@@ -103,8 +119,7 @@ impl<'a> Statement<'a> {
                 {
                     self.sql.replace_range(at.., "= ANY(");
                 }
-                self.args.push(arg);
-                let _ = write!(self.sql, "${}", self.bound + self.args.len());
+                self.push_value(dialect, arg);
             }
             (Dialect::MySql | Dialect::Sqlite, Arg::Ints([only])) => {
                 self.push(dialect, Arg::Int(Some(*only)))
@@ -118,15 +133,23 @@ impl<'a> Statement<'a> {
             }
             (Dialect::MySql | Dialect::Sqlite, Arg::Texts(texts)) => {
                 for text in texts {
-                    self.args.push(Arg::Text(Some(text)));
-                    self.sql.push_str("?,");
+                    self.push_value(dialect, Arg::Text(Some(text)));
+                    self.sql.push(',');
                 }
                 self.sql.pop();
             }
-            (Dialect::MySql | Dialect::Sqlite, _) => {
-                self.args.push(arg);
-                self.sql.push('?');
-            }
+            (Dialect::MySql | Dialect::Sqlite, _) => self.push_value(dialect, arg),
+        }
+    }
+
+    fn push_value(&mut self, dialect: Dialect, arg: Arg<'a>) {
+        if self.has_literals {
+            return write_literal(&mut self.sql, dialect, arg);
+        }
+        self.args.push(arg);
+        match dialect {
+            Dialect::Postgres => drop(write!(self.sql, "${}", self.args.len())),
+            Dialect::MySql | Dialect::Sqlite => self.sql.push('?'),
         }
     }
 }

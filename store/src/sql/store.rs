@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use rowcall_connection::pool::{Borrower, Pooled};
 use rowcall_connection::{Classify, ErrorClass};
 
-use super::bundle::{Bundle, Check};
-use super::{Arg, Database, Driver, Phrases, Row};
-use crate::rescan::Rescan;
+use super::flight::Flight;
+use super::{Arg, Check, Database, Driver, Phrases, Row};
+use crate::queue_head::QueueHead;
 use crate::{Dialect, Error, Result, Topic};
 
 /// One connection to Rowcall's database, with every operation as a method.
@@ -20,18 +20,21 @@ pub struct Store {
     pub(crate) database: Database,
     pub(crate) dialect: Dialect,
     pub(crate) phrases: &'static Phrases,
-    /// The `place` in `bt_tasks` at which this store last found a row.
-    pub(crate) task_offset: i64,
-    pub(crate) task_rescan: Rescan,
+    pub(crate) queue_head: QueueHead,
     borrower: Borrower,
     /// Between transactions the connection is in the pool.
     driver: Option<Pooled<Driver>>,
     in_transaction: bool,
     /// The transaction has called MySQL's `GET_LOCK`, whose lock a commit does not release.
     pub(crate) holds_named_lock: bool,
-    bundle: Bundle,
+    /// The statements of the transaction that have not been sent.
+    flight: Flight,
+    /// How many rows the last unchecked write has matched, once it has been sent.
+    pub(crate) last_matched: u64,
     timeout: Duration,
 }
+
+const FAILED: Error = Error::Conflict("the transaction has already failed");
 
 /// Runs one call of the driver under the store's timeout. The driver is taken out of the store
 /// meanwhile, so an error or a dropped future closes it.
@@ -56,13 +59,13 @@ impl Database {
             database: self.clone(),
             dialect: self.dialect(),
             phrases: Phrases::of(self.dialect()),
-            task_offset: 0,
-            task_rescan: Rescan::default(),
+            queue_head: QueueHead::default(),
             borrower: Borrower::unique(),
             driver: None,
             in_transaction: false,
             holds_named_lock: false,
-            bundle: Bundle::default(),
+            flight: Flight::default(),
+            last_matched: 0,
             timeout: default_timeout(self.lease()),
         }
     }
@@ -86,7 +89,7 @@ impl Store {
 
     async fn take_driver(&mut self) -> Result<Pooled<Driver>> {
         if self.in_transaction {
-            return self.driver.take().ok_or(Error::Conflict("the transaction has already failed"));
+            return self.driver.take().ok_or(FAILED);
         }
         loop {
             let (database, pool) = (&self.database, &self.database.pool);
@@ -137,7 +140,7 @@ impl Store {
                      {set} jit = off; {set} enable_seqscan = off; {set} enable_bitmapscan = off; \
                      {set} enable_hashjoin = off; {set} enable_mergejoin = off; \
                      {set} enable_sort = off; {set} plan_cache_mode = force_generic_plan; \
-                     {set} default_transaction_isolation = 'read committed'; \
+                     {set} bytea_output = hex; {set} default_transaction_isolation = 'read committed'; \
                      SELECT set_config('synchronous_commit', 'on', {local}) \
                      WHERE current_setting('synchronous_commit') = 'off'"
                 )
@@ -157,27 +160,29 @@ impl Store {
         }
     }
 
-    /// Runs a write without returning its row count. In a transaction it may be deferred until the
-    /// next statement of another kind, so it must not touch the same row as another deferred write.
+    /// Runs a write without returning its row count. In a transaction, a small write is deferred
+    /// until a statement of another kind or the commit, which then returns its error.
     pub(crate) async fn write(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<()> {
         self.write_checked(sql, args, None).await
     }
 
     /// Like [`Store::write`]. If the check fails, this call or a later one returns its error.
-    pub(super) async fn write_checked(
+    pub(crate) async fn write_checked(
         &mut self,
         sql: &str,
         args: &[Arg<'_>],
         check: Option<Check>,
     ) -> Result<()> {
-        if !self.bundles() {
-            let matched = self.execute(sql, args).await? as usize;
-            return check.filter(|it| matched < it.rows).map_or(Ok(()), |it| Err((it.otherwise)()));
+        if !(self.in_transaction && self.phrases.has_round_trips && Flight::takes(args)) {
+            self.last_matched = self.execute(sql, args).await?;
+            let failed = check.filter(|check| self.last_matched < check.rows as u64);
+            return failed.map_or(Ok(()), |check| Err((check.otherwise)()));
         }
-        if self.bundle.is_full() {
-            self.send_writes().await?;
+        if self.flight.is_full() {
+            self.send_flight().await?;
         }
-        self.bundle.add(sql, args, check)
+        self.flight.add_write(self.driver.as_mut().ok_or(FAILED)?.session(), sql, args, check);
+        Ok(())
     }
 
     /// A write that must match a row. If it does not, this or a later call fails with `otherwise`.
@@ -187,44 +192,51 @@ impl Store {
         args: &[Arg<'_>],
         otherwise: fn() -> Error,
     ) -> Result<()> {
-        self.send_writes().await?;
         self.write_checked(sql, args, Some(Check { rows: 1, otherwise })).await
     }
 
-    fn bundles(&self) -> bool {
-        match self.dialect {
-            Dialect::Postgres => self.in_transaction,
-            Dialect::MySql | Dialect::Sqlite => false,
+    /// Sends the deferred statements, and returns the rows of the query among them.
+    async fn send_flight(&mut self) -> Result<Vec<Row>> {
+        if self.flight.is_empty() {
+            return Ok(Vec::new());
         }
+        let (flight, mut matched) = (std::mem::take(&mut self.flight), Vec::new());
+        let rows = call!(self, |driver| driver.send(&flight, &mut matched).await);
+        if let Some(count) = flight.last_write.and_then(|index| matched.get(index)) {
+            self.last_matched = *count;
+        }
+        rows.map_err(|error| flight.explain(matched.len(), error))
     }
 
-    async fn send_writes(&mut self) -> Result<()> {
-        if !self.bundle.is_empty() {
-            self.send_bundle("", &[], 0).await?;
+    /// Adds the query to the deferred statements if it can. Otherwise it runs it.
+    async fn defer_query(&mut self, sql: &str, args: &[Arg<'_>]) -> Result<Option<Vec<Row>>> {
+        if self.flight.is_empty() || !Flight::takes(args) {
+            return self.fetch(sql, args).await.map(Some);
         }
-        Ok(())
+        self.flight.add_query(self.driver.as_mut().ok_or(FAILED)?.session(), sql, args);
+        Ok(None)
     }
 
-    async fn send_bundle(&mut self, columns: &str, args: &[Arg<'_>], count: usize) -> Result<Row> {
-        let bundle = std::mem::take(&mut self.bundle);
-        let checks = bundle.checks();
-        let (sql, arguments) = bundle.finish(columns, args)?;
-        let row: Row = call!(self, |driver| driver.fetch_bound(sql, arguments).await)?;
-        for (column, check) in (count..).zip(checks) {
-            if row.int(column)? < check.rows as i64 {
-                return Err((check.otherwise)());
-            }
+    /// Like [`Store::fetch`], in one round trip with the deferred writes. The rows may come as
+    /// text, so they should be small, and their numbers must be integers.
+    pub(crate) async fn fetch_after_writes(
+        &mut self,
+        sql: &str,
+        args: &[Arg<'_>],
+    ) -> Result<Vec<Row>> {
+        match self.defer_query(sql, args).await? {
+            Some(rows) => Ok(rows),
+            None => self.send_flight().await,
         }
-        Ok(row)
     }
 
     pub(super) async fn copy(&mut self, sql: &str, data: &[u8]) -> Result<()> {
-        self.send_writes().await?;
+        self.send_flight().await?;
         call!(self, |driver| driver.copy(sql, data).await)
     }
 
     pub(crate) async fn run(&mut self, sql: &str) -> Result<()> {
-        self.send_writes().await?;
+        self.send_flight().await?;
         call!(self, |driver| driver.run(sql).await)
     }
 
@@ -255,17 +267,13 @@ impl Store {
         Ok(self.read(sql, args, |row| row.optional_int(0)).await?.into_iter().next().flatten())
     }
 
-    /// Selects one row of numbers, which may not see the transaction's latest [`Store::write`]s.
+    /// Selects one row of numbers.
     pub(crate) async fn numbers<const N: usize>(
         &mut self,
         columns: &str,
         args: &[Arg<'_>],
     ) -> Result<[Option<i64>; N]> {
-        let rows = if self.bundle.is_empty() {
-            self.fetch(&format!("SELECT {columns}"), args).await?
-        } else {
-            vec![self.send_bundle(columns, args, N).await?]
-        };
+        let rows = self.fetch(&format!("SELECT {columns}"), args).await?;
         let mut numbers = [None; N];
         for row in rows {
             for (index, number) in numbers.iter_mut().enumerate() {
@@ -277,7 +285,7 @@ impl Store {
 
     /// A pooler may switch servers in the middle of a statement that stands outside a transaction.
     async fn begin_if_pooled(&mut self) -> Result<bool> {
-        self.send_writes().await?;
+        self.send_flight().await?;
         let wrap = self.database.endpoint.is_pooled() && !self.in_transaction;
         if wrap {
             self.run(&self.begin_statement()).await?;
@@ -313,20 +321,32 @@ impl Store {
     }
 
     pub(crate) async fn begin(&mut self) -> Result<Transaction<'_>> {
-        self.run(&self.begin_statement()).await?;
+        if self.phrases.has_round_trips {
+            // The flight is written for one connection, so this only takes that.
+            call!(self, |driver| Ok::<_, sqlx::Error>(()))?;
+            self.flight.add_plain(&self.begin_statement());
+        } else {
+            self.run(&self.begin_statement()).await?;
+        }
         self.in_transaction = true;
         Ok(Transaction(self))
     }
 
-    async fn end_transaction(&mut self, sql: &str) -> Result<()> {
-        self.run(sql).await?;
+    /// Returns the rows of a deferred query.
+    async fn end_transaction(&mut self, sql: &str) -> Result<Vec<Row>> {
+        let rows = if self.flight.is_empty() {
+            self.run(sql).await.map(|()| Vec::new())?
+        } else {
+            self.flight.add_plain(sql);
+            self.send_flight().await?
+        };
         if std::mem::take(&mut self.holds_named_lock) {
             // The transaction is over. A failure here closes the connection, which also unlocks.
             let _ = self.run("DO RELEASE_ALL_LOCKS()").await;
         }
         self.in_transaction = false;
         self.release();
-        Ok(())
+        Ok(rows)
     }
 }
 
@@ -347,18 +367,34 @@ impl Transaction<'_> {
     /// Commits, then wakes whoever waits on the topics. After an error, nobody knows whether the
     /// commit happened.
     pub async fn commit(self, topics: &[Topic]) -> Result<()> {
+        self.send_commit(topics).await.map(drop)
+    }
+
+    /// Runs a last query as [`Store::fetch_after_writes`] does, and commits in the same round trip.
+    pub async fn fetch_and_commit(
+        self,
+        sql: &str,
+        args: &[Arg<'_>],
+        topics: &[Topic],
+    ) -> Result<Vec<Row>> {
+        let fetched = self.0.defer_query(sql, args).await?;
+        let deferred = self.send_commit(topics).await?;
+        Ok(fetched.unwrap_or(deferred))
+    }
+
+    async fn send_commit(self, topics: &[Topic]) -> Result<Vec<Row>> {
         let mut sql = "COMMIT".to_owned();
         if self.database.notifier().is_some() {
             // After the commit, because a transaction that notifies holds a server-wide lock.
             sql.extend(topics.iter().map(|topic| format!("; NOTIFY {}", topic.channel())));
         }
-        self.0.end_transaction(&sql).await?;
+        let rows = self.0.end_transaction(&sql).await?;
         topics.iter().for_each(|topic| self.database.wakeups.wake(*topic));
-        Ok(())
+        Ok(rows)
     }
 
     pub async fn roll_back(self) -> Result<()> {
-        self.0.end_transaction("ROLLBACK").await
+        self.0.end_transaction("ROLLBACK").await.map(drop)
     }
 }
 
@@ -366,7 +402,7 @@ impl Drop for Transaction<'_> {
     fn drop(&mut self) {
         if std::mem::take(&mut self.0.in_transaction) {
             self.0.driver = None;
-            self.0.bundle = Bundle::default();
+            self.0.flight = Flight::default();
         }
     }
 }
