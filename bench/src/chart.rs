@@ -8,16 +8,15 @@ use crate::report::{Outcome, rounded};
 
 const WIDTH: usize = 720;
 const BARS_START: f64 = 250.0;
-const LONGEST_BAR: f64 = 400.0;
+const LONGEST_BAR: f64 = 380.0;
 
 /// Work whose tasks do nothing says so in its name.
 pub const NO_WORK: &str = "that do nothing";
 
-/// For each kind of work on PostgreSQL, a bar for Rowcall and one for each peer that it has a goal
-/// against. Real work comes first, and tasks that do nothing last.
+/// For each kind of work on PostgreSQL, a bar for Rowcall and one for each peer. Real work comes first,
+/// and tasks that do nothing last.
 pub fn draw(outcomes: &[Outcome]) -> String {
-    let mut shown: Vec<_> =
-        outcomes.iter().filter(|it| it.kind == Kind::Postgres && it.goal.is_some()).collect();
+    let mut shown: Vec<_> = outcomes.iter().filter(|it| it.kind == Kind::Postgres).collect();
     shown.sort_by_key(|it| it.work.contains(NO_WORK));
     let (mut body, mut top) = (String::new(), 8);
     for group in shown.chunk_by(|a, b| a.work == b.work) {

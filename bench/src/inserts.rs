@@ -51,7 +51,10 @@ pub fn sql(rig: &Rig, results: &mut Results) {
     }
     let river = Peer::new("river", "River, one INSERT each", SQL).goal(2.0);
     if river.is_wanted(rig) {
-        turn(&bench, tasks, || river.time_in(&bench, results, &["insert", &tasks.to_string()]));
+        let generic = Peer::new("river", "River, with generic plans", SQL);
+        for (peer, workload) in [(river, "insert"), (generic, "insert-generic")] {
+            turn(&bench, tasks, || peer.time_in(&bench, results, &[workload, &tasks.to_string()]));
+        }
     }
 }
 
@@ -61,7 +64,7 @@ fn time_pgbench(bench: &Bench, results: &mut Results, peer: Peer, rows: usize) {
     bench.write("insert.sql", format!("{number}\n{INSERT}\n"));
     let options = format!("-n -f insert.sql -D i=0 -c {CONNECTIONS} -t {}", rows / CONNECTIONS);
     let args: Vec<_> = options.split(' ').chain([bench.url.as_str()]).collect();
-    let run = bench.time_whole(&bench.program("pgbench", &args));
+    let run = bench.time_whole(&bench.postgres_tool("pgbench", &args));
     let rate = run.stdout.split("tps = ").nth(1).and_then(|it| it.split(' ').next()?.parse().ok());
     peer.record(results, Kind::Postgres, rate.expect("pgbench's rate"), run.cost);
 }
@@ -84,7 +87,7 @@ fn batchlet(number: &str) -> String {
     )
 }
 
-/// Times a job as a whole `rowcall run`. JBeret gets the same file.
+/// Times a job as a whole `rowcall run`.
 fn job(rig: &Rig, results: &mut Results, workload: &str, peers: [Peer; 2], steps: &str) {
     let (bench, parts) = (project(rig), rig.scaled(JOB_PARTS));
     let head = r#"id="job" xmlns="https://jakarta.ee/xml/ns/jakartaee" version="2.0""#;
@@ -94,8 +97,7 @@ fn job(rig: &Rig, results: &mut Results, workload: &str, peers: [Peer; 2], steps
         results.add_with_cost(peers[0].work, rig.kind, parts as f64 / run.seconds, run.cost);
     });
     for peer in peers.into_iter().filter(|peer| peer.is_wanted(rig)) {
-        let args = [workload, &parts.to_string(), "job.xml"];
-        turn(&bench, parts, || peer.time_in(&bench, results, &args));
+        turn(&bench, parts, || peer.time_in(&bench, results, &[workload, &parts.to_string()]));
     }
 }
 

@@ -99,7 +99,7 @@ pub fn job_echo(rig: &Rig, results: &mut Results) {
         ("Task server's memory in the chunk task", native),
         ("Task server's memory in the JSL step", job),
     ] {
-        results.add_highest(Figure::new(name, "MB"), rig.kind, timing.megabytes);
+        results.add_highest(Figure::new(name, "MB").at_most(100.0), rig.kind, timing.megabytes);
     }
 }
 
@@ -108,7 +108,7 @@ pub fn parts(rig: &Rig, results: &mut Results) {
     let mut add = |name, timing: Timing| {
         results.add(Figure::new(name, ROWS), rig.kind, timing.rows_per_second);
         results.add_highest(
-            Figure::new("Task server's memory with any part", "MB"),
+            Figure::new("Task server's memory with any part", "MB").at_most(100.0),
             rig.kind,
             timing.megabytes,
         );

@@ -82,10 +82,11 @@ fn main() -> ExitCode {
         for _ in 0..arguments.rounds {
             for &(case, distance) in &chosen {
                 (rig.distance, results.distance) = (distance, distance);
-                if distance == Distance::Far {
+                match rig.round_trip() {
+                    Some(millis) => results.add(ROUND_TRIP, kind, millis),
                     // SQLite has no server to be far from.
-                    let Some(millis) = rig.round_trip() else { continue };
-                    results.add(ROUND_TRIP, kind, millis);
+                    None if distance == Distance::Far => continue,
+                    None => {}
                 }
                 // One failure should not cost a long run its other figures.
                 if catch_unwind(AssertUnwindSafe(|| (case.run)(&rig, &mut results))).is_err() {

@@ -60,7 +60,7 @@ impl Peer {
             "mariadb" => matches!(rig.kind, Kind::MariaDb | Kind::MySql),
             _ => rig.kind == Kind::Postgres,
         };
-        runs_there && rig.options.wants(self.program)
+        runs_there && rig.options.wants(self.program, self.goals.at(rig.distance).is_some())
     }
 
     pub fn record(&self, results: &mut Results, kind: Kind, value: f64, cost: Cost) {
@@ -96,7 +96,7 @@ impl Peer {
 
 /// psql, set to run these commands in one session.
 pub fn psql(bench: &Bench, commands: &[&str]) -> Command {
-    let mut psql = bench.program("psql", &["-Xq", "-v", "ON_ERROR_STOP=1", "-d", &bench.url]);
+    let mut psql = bench.postgres_tool("psql", &["-Xq", "-v", "ON_ERROR_STOP=1", "-d", &bench.url]);
     psql.args(commands.iter().flat_map(|command| ["-c", command]));
     psql
 }

@@ -64,3 +64,27 @@ fn deliver(in_flight: Receiver<(Instant, Vec<u8>)>, mut client: &TcpStream) {
     }
     let _ = client.shutdown(Shutdown::Both);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_bytes_and_the_end_of_the_stream_pass_both_ways() -> io::Result<()> {
+        let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let port = start(server.local_addr()?.port(), Duration::from_millis(1))?;
+        thread::spawn(move || {
+            let (stream, _) = server.accept()?;
+            io::copy(&mut &stream, &mut &stream)
+        });
+        let sent: Vec<u8> = (0..=250).cycle().take(8 * BUFFER_BYTES).collect();
+        let mut client = &TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+        let (mut echoed, bytes) = (Vec::new(), sent.as_slice());
+        thread::scope(|scope| {
+            scope.spawn(move || client.write_all(bytes).and(client.shutdown(Shutdown::Write)));
+            client.read_to_end(&mut echoed)
+        })?;
+        assert!(echoed == sent);
+        Ok(())
+    }
+}

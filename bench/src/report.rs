@@ -14,15 +14,21 @@ pub struct Figure {
     pub unit: &'static str,
     /// Another figure, and how many times as fast as that this one should be.
     against: Option<(&'static str, f64)>,
+    limit: Option<f64>,
 }
 
 impl Figure {
     pub const fn new(name: &'static str, unit: &'static str) -> Self {
-        Self { name, unit, against: None }
+        Self { name, unit, against: None, limit: None }
     }
 
     pub const fn against(self, other: &'static str, speed: f64) -> Self {
         Self { against: Some((other, speed)), ..self }
+    }
+
+    /// Gives it a goal of its own, in its unit.
+    pub const fn at_most(self, limit: f64) -> Self {
+        Self { limit: Some(limit), ..self }
     }
 }
 
@@ -31,6 +37,15 @@ impl Figure {
 pub struct Goals {
     pub near: Option<f64>,
     pub far: Option<f64>,
+}
+
+impl Goals {
+    pub fn at(self, distance: Distance) -> Option<f64> {
+        match distance {
+            Distance::Near => self.near,
+            Distance::Far => self.far,
+        }
+    }
 }
 
 #[derive(PartialEq)]
@@ -96,6 +111,10 @@ fn title(name: &str, distance: Distance) -> String {
     }
 }
 
+fn verdict(is_met: Option<bool>) -> &'static str {
+    is_met.map_or("", |is_met| if is_met { "met" } else { "**missed**" })
+}
+
 impl Results {
     pub fn add(&mut self, figure: Figure, kind: Kind, value: f64) {
         self.push(figure, kind, value, None);
@@ -151,7 +170,7 @@ impl Results {
                 own: self.median((it.work.name, it.distance, kind))?,
                 other: it.other,
                 other_value: self.median((it.other, it.distance, kind))?,
-                goal: if it.distance == Distance::Far { it.goals.far } else { it.goals.near },
+                goal: it.goals.at(it.distance),
             })
         };
         let on = |kind: Kind| self.comparisons.iter().filter_map(move |it| outcome(it, kind));
@@ -162,7 +181,7 @@ impl Results {
     pub fn tables(&self, kinds: &[Kind]) -> String {
         let names: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();
         let figures = format!(
-            "| Figure | Unit | {} |\n|---|---|{}",
+            "| Figure | Unit | {} | Goal | |\n|---|---|{}--:|---|",
             names.join(" | "),
             "--:|".repeat(kinds.len())
         );
@@ -181,11 +200,13 @@ impl Results {
 
     fn figure_rows(&self, kinds: &[Kind]) -> String {
         let mut rows = String::new();
-        for &(Figure { name, unit, .. }, distance) in &self.figures {
-            let cell = |kind: &Kind| self.median((name, distance, *kind)).map(rounded);
-            let cells: Vec<_> = kinds.iter().map(|kind| cell(kind).unwrap_or_default()).collect();
-            let _ =
-                writeln!(rows, "| {} | {unit} | {} |", title(name, distance), cells.join(" | "));
+        for &(Figure { name, unit, limit, .. }, distance) in &self.figures {
+            let medians = || kinds.iter().map(|kind| self.median((name, distance, *kind)));
+            let cells: Vec<_> = medians().map(|it| it.map(rounded).unwrap_or_default()).collect();
+            let goal = limit.map(|limit| format!("{limit} at most")).unwrap_or_default();
+            let verdict = verdict(limit.map(|limit| medians().flatten().all(|it| it <= limit)));
+            let (name, cells) = (title(name, distance), cells.join(" | "));
+            let _ = writeln!(rows, "| {name} | {unit} | {cells} | {goal} | {verdict} |");
         }
         rows
     }
@@ -212,7 +233,7 @@ impl Results {
         let mut rows = String::new();
         for Outcome { work, unit, kind, own, other, other_value, goal } in self.outcomes(kinds) {
             let speed = if unit.ends_with("/s") { own / other_value } else { other_value / own };
-            let verdict = goal.map_or("", |goal| if speed >= goal { "met" } else { "**missed**" });
+            let verdict = verdict(goal.map(|goal| speed >= goal));
             let _ = writeln!(
                 rows,
                 "| {work} | {} | {unit} | {} | {other} | {} | {speed:.2} | {} | {verdict} |",
@@ -223,5 +244,29 @@ impl Results {
             );
         }
         rows
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_distance_has_its_own_medians_and_goal() {
+        let (work, peer) = (Figure::new("Work", "ms"), Figure::new("Peer", "ms"));
+        let mut results = Results::default();
+        for (distance, rounds) in [(Distance::Near, [1.0, 90.0, 4.0]), (Distance::Far, [8.0; 3])] {
+            results.distance = distance;
+            for millis in rounds {
+                results.add(work, Kind::Postgres, millis);
+                results.add(peer, Kind::Postgres, 12.0);
+                results.compare(work, peer.name, Goals { near: Some(3.0), far: Some(2.0) });
+            }
+        }
+        assert_eq!(
+            results.ratio_rows(&Kind::ALL),
+            "| Work | postgres | ms | 4.00 | Peer | 12.0 | 3.00 | 3 | met |\n\
+             | With 1 ms: Work | postgres | ms | 8.00 | Peer | 12.0 | 1.50 | 2 | **missed** |\n"
+        );
     }
 }

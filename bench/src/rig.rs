@@ -35,8 +35,9 @@ pub enum Distance {
 
 #[derive(Args, Clone)]
 pub struct Options {
-    /// The peers to time. `tools` is psql, pgbench, mariadb and xargs, which are the quick ones
-    #[arg(long, value_delimiter = ',', default_value = "all", value_parser = peer_names())]
+    /// The peers to time. `tools` is psql, pgbench, mariadb and xargs, which are the quick ones;
+    /// `goals` is those, and the others where Rowcall has a goal against them
+    #[arg(long, value_delimiter = ',', default_value = "goals", value_parser = peer_names())]
     peers: Vec<String>,
     /// Peers to leave out
     #[arg(long, value_delimiter = ',', value_parser = peer_names(), hide_possible_values = true)]
@@ -53,13 +54,16 @@ pub struct Options {
 }
 
 fn peer_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(["all", "none", "tools"].into_iter().chain(TOOLS).chain(DRIVERS))
+    let sets = ["none", "tools", "goals", "all"];
+    PossibleValuesParser::new(sets.into_iter().chain(TOOLS).chain(DRIVERS))
 }
 
 impl Options {
-    pub fn wants(&self, peer: &str) -> bool {
-        let names_it = |name: &String| {
-            name == peer || name == "all" || name == "tools" && TOOLS.contains(&peer)
+    pub fn wants(&self, peer: &str, has_goal: bool) -> bool {
+        let names_it = |name: &String| match name.as_str() {
+            "tools" => TOOLS.contains(&peer),
+            "goals" => TOOLS.contains(&peer) || has_goal,
+            name => name == "all" || name == peer,
         };
         self.peers.iter().any(names_it) && !self.without.iter().any(names_it)
     }
@@ -213,12 +217,13 @@ impl Rig {
         Bench { rig: self, project }
     }
 
+    fn server_pid(&self) -> Option<u32> {
+        let (server, _) = self.server.as_ref()?;
+        std::fs::read_to_string(server.path("pid")).ok()?.trim().parse().ok()
+    }
+
     pub fn server_cpu_seconds(&self) -> f64 {
-        let pid = self
-            .server
-            .as_ref()
-            .and_then(|(server, _)| std::fs::read_to_string(server.path("pid")).ok());
-        pid.and_then(|pid| pid.trim().parse().ok()).map_or(0.0, usage::cpu_seconds)
+        self.server_pid().map_or(0.0, usage::cpu_seconds)
     }
 }
 
@@ -286,6 +291,14 @@ impl Bench<'_> {
             server.wait_for_log("ready");
         }
         server
+    }
+
+    /// The program that lies beside the server's. The one on Debian's PATH is a Perl script,
+    /// whose start would count against it.
+    pub fn postgres_tool(&self, name: &str, args: &[&str]) -> Command {
+        let pid = self.rig.server_pid().expect("a server");
+        let server = std::fs::read_link(format!("/proc/{pid}/exe")).expect("the server's program");
+        self.program(server.with_file_name(name), args)
     }
 
     pub fn time_whole(&self, program: &Command) -> Run {
