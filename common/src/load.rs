@@ -49,6 +49,8 @@ pub struct Declaration {
     pub undo: Undo,
     /// The parameters that it uses, or `None` if it may use any.
     pub params: Option<Vec<Text>>,
+    /// The `table` of a task's writer.
+    pub table: Option<Text>,
 }
 
 /// Declarations by the names of their definitions, such as `tasks.LOAD` or `writers.ledger`.
@@ -87,6 +89,9 @@ pub struct LoadOrigin {
     /// The parameters that its processors and its writer use, and that so decide its rows.
     #[serde(skip_serializing_if = "is_default")]
     pub row_params: Vec<Text>,
+    /// The `table` of its writer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub table: Option<Text>,
 }
 
 impl LoadOrigin {

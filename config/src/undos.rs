@@ -23,9 +23,15 @@ pub struct UndoKeys {
     pub kind: String,
     pub source: Option<String>,
     sql: Option<Sql>,
+    writer: WriterKeys,
     undo: Option<IgnoredAny>,
     undone_by: Option<Text>,
     idempotent: bool,
+}
+
+#[derive(Default, Deserialize)]
+struct WriterKeys {
+    table: Option<Text>,
 }
 
 #[derive(Deserialize)]
@@ -38,6 +44,10 @@ enum Sql {
 impl UndoKeys {
     pub fn undo(&self) -> Undo {
         Undo::of(self.undo.is_some(), self.undone_by.clone(), self.idempotent)
+    }
+
+    pub fn table(&self) -> Option<Text> {
+        self.writer.table.clone()
     }
 
     /// The texts of the key `sql`, and whether they are the entries of a list.

@@ -58,9 +58,11 @@ impl Sources {
         let declared = settings.undo_keys().into_iter().filter_map(|(name, keys)| {
             let declaration = match &*keys.kind {
                 "sql" if name.starts_with("tasks.") => self.declaration_of_script(&keys),
-                "noop" => Declaration { undo: Undo::Needless, params: Some(Vec::new()) },
+                "noop" => {
+                    Declaration { undo: Undo::Needless, params: Some(Vec::new()), table: None }
+                }
                 kind if kind == "chunk" || name.starts_with("writers.") => {
-                    Declaration { undo: keys.undo(), params: None }
+                    Declaration { undo: keys.undo(), params: None, table: keys.table() }
                 }
                 _ => return None,
             };
@@ -83,7 +85,11 @@ impl Sources {
             }
             undo => undo,
         };
-        Declaration { undo, params: script.map(|it| it.parameters().cloned().collect()) }
+        Declaration {
+            undo,
+            params: script.map(|it| it.parameters().cloned().collect()),
+            table: None,
+        }
     }
 
     /// Creates Rowcall's tables in a source, unless they are there.

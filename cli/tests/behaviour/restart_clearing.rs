@@ -15,6 +15,7 @@ on_databases!([sqlite]:
     a_jobs_clearing_step_needs_the_same_parameters,
     the_rows_of_a_skipped_or_ignored_load_are_counted,
     a_half_done_load_goes_on_only_with_the_values_of_its_rows,
+    a_half_done_load_goes_on_only_in_its_table,
 );
 
 const BY_DAY: &str = "[tasks.CLEAR]\nkind = 'sql'\nsql = 'delete from t where day = :day'";
@@ -169,4 +170,18 @@ fn a_half_done_load_goes_on_only_with_the_values_of_its_rows(p: &Project) {
     assert_mentions(&p.order("f", "RETRY", "a", "day=2"), &refused);
     assert_eq!(p.order("f", "RETRY", "a", "skips=1"), "OK");
     assert_eq!((p.ended("f"), p.count("t WHERE day = '1'")), ("COMPLETED".into(), 10));
+}
+
+fn a_half_done_load_goes_on_only_in_its_table(p: &Project) {
+    prepare(p);
+    chunk(p, "LOAD", &stamped(""));
+    let run = || p.rowcall(&["run", "LOAD", "--event-id", "e", "-p", "day=1"]);
+    run().exits(1);
+    mend(p);
+    p.sql("ALTER TABLE t RENAME TO renamed");
+    p.write("taskdefine.toml", p.read("taskdefine.toml").replace("'t'", "'renamed'"));
+    assert_mentions(&run().exits(1), &["a has committed 4 rows with another value of `table`"]);
+    p.rowcall(&["restart", "e", "--write-again"]).ok();
+    run().ok();
+    assert_eq!(p.count("renamed"), 6);
 }

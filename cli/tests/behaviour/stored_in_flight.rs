@@ -173,7 +173,7 @@ fn what_a_restart_starts_anew_follows_today_s_rules(p: &Project) {
     // The change of rules is stored, so the next controller goes on with it.
     assert_eq!(p.ended("saved"), "COMPLETED");
     let gate = p.hold("reports");
-    p.obey("saved", "RESTART", "give");
+    p.rowcall(&["restart", "saved", "give", "--write-again"]).ok();
     controller.terminate().ok();
     gate.release();
     p.controller();

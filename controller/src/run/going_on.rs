@@ -23,12 +23,19 @@ impl Run {
             });
         }
         self.check_rows_stay_alike(&tasks, amendments)?;
+        let today = |load: &Load| undos.get(load.whole.origin.definition.as_ref()?);
+        let has_other_table = |load: &Load, _: &Item| {
+            let tables =
+                today(load).and_then(|it| it.table.as_ref().zip(load.whole.origin.table.as_ref()));
+            tables.is_some_and(|(now, earlier)| now != earlier)
+        };
+        if let Some((path, load)) = self.find_half_done(&tasks, has_other_table) {
+            return Err(mixed_rows(&path, &load, "`table`"));
+        }
         // A task that has made its commit record `done` would not run its statements again.
         let is_partial = |load: &Load, item: &Item| {
-            let origin = &load.whole.origin;
-            let today = origin.definition.as_ref().and_then(|it| undos.get(it));
-            origin.kind == LoadKind::Script
-                && today.is_none_or(|it| it.undo != Undo::Needless)
+            load.whole.origin.kind == LoadKind::Script
+                && today(load).is_none_or(|it| it.undo != Undo::Needless)
                 && item.commits == 0
                 && item.doubt.is_none()
         };
@@ -50,16 +57,7 @@ impl Run {
                 origin.row_params.contains(name) && origin.params.get(name) != Some(value)
             };
             let Some((path, load)) = self.find_half_done(tasks, differs) else { continue };
-            return Err(format!(
-                "{} has committed {} with another value of {}, and would write the rest with the new \
-                 one. To go forward: restart the event with the target {}, which loads all of it \
-                 anew; or, if the rows are meant to differ, restart it with --write-again and no \
-                 target",
-                load.whole.path,
-                describe_rows(load.whole.rows),
-                quoted(name),
-                quoted(&path)
-            ));
+            return Err(mixed_rows(&path, &load, &quoted(name)));
         }
         Ok(())
     }
@@ -85,4 +83,16 @@ impl Run {
             })
         })
     }
+}
+
+/// The refusal to go on with the task at `path` after this parameter or key has changed.
+fn mixed_rows(path: &str, load: &Load, changed: &str) -> String {
+    format!(
+        "{} has committed {} with another value of {changed}, and would write the rest with the new \
+         one. To go forward: restart the event with the target {}, which loads all of it anew; or, \
+         if the rows are meant to differ, restart it with --write-again and no target",
+        load.whole.path,
+        describe_rows(load.whole.rows),
+        quoted(path)
+    )
 }

@@ -33,6 +33,11 @@ impl PartKeys {
         }
     }
 
+    /// The `table` of a task's writer.
+    pub fn table(&self) -> Option<Text> {
+        self.writer.as_ref()?.table.as_deref().map(Text::from)
+    }
+
     /// The names that a task's processors and writer take values by.
     pub fn row_params(&self, source: &DataSource) -> Vec<Text> {
         let Some(writer) = &self.writer else { return Vec::new() };

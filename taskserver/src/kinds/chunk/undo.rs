@@ -77,7 +77,7 @@ impl UndoConfig {
         }
         let is_load = writer.may_insert_twice() || writer.is_user_code() || script.is_some();
         let definition = Some(format!("{}s.{}", definition.noun, definition.name).into());
-        let (row_params, params) = (keys.row_params(source), None);
+        let (row_params, table, params) = (keys.row_params(source), keys.table(), None);
         Ok(is_load.then_some(LoadPlan {
             definition,
             kind,
@@ -85,6 +85,7 @@ impl UndoConfig {
             script,
             limits,
             row_params,
+            table,
             params,
         }))
     }
@@ -100,6 +101,7 @@ pub(crate) struct LoadPlan {
     /// For each statement of the script, how many rows it may delete for each record that it undoes.
     limits: Vec<Option<u64>>,
     row_params: Vec<Text>,
+    table: Option<Text>,
     /// The writer's parameters, if they are not the task's.
     params: Option<Params>,
 }
@@ -110,14 +112,15 @@ impl LoadPlan {
     }
 
     pub(super) fn origin(&self, task: &Task) -> LoadOrigin {
-        let (definition, undo) = (self.definition.clone(), self.undo.clone());
+        let (definition, undo, table) =
+            (self.definition.clone(), self.undo.clone(), self.table.clone());
         let params = self.params.as_ref().unwrap_or(&task.work.params);
         let is_used = |name: &&Text| {
             let alias = underscored(name, char::is_alphanumeric);
             self.row_params.iter().any(|it| it == *name || *it == alias)
         };
         let row_params = params.iter().map(|(name, _)| name).filter(is_used).cloned().collect();
-        LoadOrigin { definition, kind: self.kind, undo, row_params, ..LoadOrigin::default() }
+        LoadOrigin { definition, kind: self.kind, undo, row_params, table, ..LoadOrigin::default() }
             .with_params(params)
     }
 
