@@ -67,7 +67,7 @@ impl WriterPlan {
     /// tells what a user's SQL does: even an upsert may add to a sum.
     pub fn may_insert_twice(&self) -> bool {
         match self {
-            Self::Table(table) => !table.upserts(),
+            Self::Table(table) => table.inserts(),
             _ => self.shares_transaction(),
         }
     }

@@ -19,6 +19,7 @@ pub use class::{Classify, ErrorClass};
 pub use error::{ConnectError, describe, describe_with_details};
 pub use mysql::{Isolation, MySql};
 pub use postgres::copy::{BINARY_COPY_HEADER, copy_statement};
+pub use postgres::pipeline::{Pending, Pipeline, Request};
 pub use postgres::{Postgres, ServerDefaults};
 pub use sqlite::Sqlite;
 
@@ -55,6 +56,13 @@ impl Endpoint {
     /// Whether connections pass through a pooler in transaction mode, and so keep no state.
     pub fn is_pooled(&self) -> bool {
         matches!(self, Self::Postgres(it) if it.is_pooled)
+    }
+
+    /// The same database, for connections with a [`Pipeline`], if it can have them. A pooler in
+    /// transaction mode may give the server away while a request is on its way.
+    pub fn with_pipeline(&self) -> Option<Self> {
+        let Self::Postgres(it) = self else { return None };
+        (!it.is_pooled).then(|| Self::Postgres(it.clone().with_pipeline()))
     }
 
     /// The file of a SQLite database.

@@ -14,7 +14,7 @@ use tokio::net::{TcpStream, UnixListener, UnixStream};
 
 use crate::tls::Stream;
 
-const BUFFER_BYTES: usize = 64 << 10;
+pub const BUFFER_BYTES: usize = 64 << 10;
 
 /// The socket that the driver connects to, once.
 pub struct LocalSocket {

@@ -16,6 +16,7 @@ use crate::script::{Script, Statement};
 use crate::session::{FirstTry, FirstTryEnd};
 use crate::syntax::Syntax;
 use crate::table::{Insert, Sequence, Table, TableName};
+use crate::update::UpdateStep;
 use crate::zone::Timezone;
 
 /// One connection to one kind of database. No method has a default.
@@ -117,6 +118,15 @@ pub(crate) trait Backend: Sized {
     /// the savepoint `rowcall`. Returns whether there was such a row.
     async fn begin_chunk(&mut self, fence: &Fence, select: &str) -> Result<bool>;
 
+    /// Whether [`Backend::send_ahead`] sends anything on this connection.
+    async fn has_pipeline(&mut self) -> bool;
+
+    /// Sends the step, and does not wait for its answer. Without a pipeline it returns `false`.
+    async fn send_ahead(&mut self, step: ChunkStep<'_>) -> Result<bool>;
+
+    /// Waits for the steps that were sent ahead. Returns `false` if one has not found its row.
+    async fn confirm(&mut self) -> Result<bool>;
+
     /// Whether other connections may be unable to read until a transaction that writes has ended.
     async fn writer_blocks_readers(&mut self) -> Result<bool>;
 
@@ -134,6 +144,17 @@ pub(crate) trait Backend: Sized {
     /// See [`Session::run_for_each`](crate::Session::run_for_each).
     async fn run_for_each(&mut self, each: ForEach<'_>) -> Result<u64>;
 
+    /// The columns of each unique index that holds for all rows which an UPDATE can reach.
+    async fn unique_keys(&mut self, table: &Table) -> Result<Vec<Vec<String>>>;
+
+    /// Does the step for the table's rows that have the keys of these, and returns its counts.
+    async fn update(
+        &mut self,
+        update: Insert<'_>,
+        rows: &[&Row],
+        step: UpdateStep,
+    ) -> Result<Vec<u64>>;
+
     /// See [`Session::advance_sequence`](crate::Session::advance_sequence).
     async fn advance_sequence(&mut self, sequence: &Sequence, id: i64) -> Result<bool>;
 
@@ -148,6 +169,13 @@ pub(crate) trait Backend: Sized {
 
     /// `None` unless the error comes from this kind of database and concerns a row's values.
     fn rejection(error: &dyn DatabaseError) -> Option<Rejection>;
+}
+
+/// The arguments of [`Backend::begin_chunk`] or of [`Backend::commit_chunk`].
+#[derive(Clone, Copy)]
+pub(crate) enum ChunkStep<'a> {
+    Begin { fence: &'a Fence, select: &'a str },
+    Commit(&'a str),
 }
 
 /// One try at a script.

@@ -26,6 +26,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod update;
 mod zone;
 
 pub use error::{Error, Rejection, Result};
@@ -36,8 +37,8 @@ pub use query::{Key, KeyRange, Page, Query};
 pub use reach::Reach;
 pub use rowcall_connection::Classify;
 pub use script::{Assignment, Expression, ExpressionKind, Script, ScriptError};
-pub use session::{DataSource, Fencing, Session, Skipped, SkippedRow};
+pub use session::{DataSource, Fencing, RowGroup, Session, Skipped, SkippedRow, Unchanged};
 pub use sources::{SourceError, Sources};
 pub use syntax::DEFAULT;
-pub use table::{Choices, Column, Insert, Sequence, Table};
+pub use table::{Choices, Column, Insert, Sequence, Table, WriteMode};
 pub use zone::Timezone;

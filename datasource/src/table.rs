@@ -1,9 +1,11 @@
 //! A user's table: its columns, and the statements that insert or upsert many rows.
 
+use std::collections::{BTreeMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeInclusive;
 
 use rowcall_record::convert::Special;
-use rowcall_record::{ColumnType, DeclaredType, Row};
+use rowcall_record::{ColumnType, DeclaredType, Row, Value};
 
 use crate::syntax::Syntax;
 
@@ -19,8 +21,11 @@ pub struct Table {
     pub(crate) unique_keys: Option<Vec<Vec<String>>>,
     /// Whether the database's bulk load has the same effect on it as an INSERT.
     pub(crate) takes_bulk_load: bool,
+    /// Whether it is known to have no trigger, not even a foreign key's. Several statements then
+    /// have the effect of one.
+    pub(crate) is_without_triggers: bool,
     pub(crate) sql_name: String,
-    syntax: &'static Syntax,
+    pub(crate) syntax: &'static Syntax,
 }
 
 #[derive(Clone, Debug)]
@@ -152,9 +157,23 @@ impl Table {
                 misreads_point: false,
             }
         };
-        let (unique_keys, takes_bulk_load) = Default::default();
+        let (unique_keys, takes_bulk_load, is_without_triggers) = Default::default();
         let columns = rows.iter().map(column).collect();
-        Self { columns, counts_changes: true, unique_keys, takes_bulk_load, sql_name, syntax }
+        Self {
+            columns,
+            counts_changes: true,
+            unique_keys,
+            takes_bulk_load,
+            is_without_triggers,
+            sql_name,
+            syntax,
+        }
+    }
+
+    /// Appends the literal of a value for one of its columns.
+    pub(crate) fn push_literal(&self, value: Value<'_>, column: &Column, sql: &mut String) {
+        self.syntax.push_value(value, column.holds, sql);
+        sql.push_str(if value.is_null() { "" } else { column.cast });
     }
 
     /// `false` if these columns are known not to be a unique key.
@@ -166,13 +185,32 @@ impl Table {
     }
 }
 
+/// The columns of each index, from rows with an index's name and a column's.
+pub(crate) fn group_keys(rows: &[Row]) -> Vec<Vec<String>> {
+    let mut keys = BTreeMap::<_, Vec<_>>::new();
+    for row in rows {
+        keys.entry(row.get(0).text).or_default().push(row.get(1).text.to_owned());
+    }
+    keys.into_values().collect()
+}
+
+/// What a writer does with each record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WriteMode {
+    #[default]
+    Insert,
+    Upsert,
+    Update,
+}
+
 /// Where the values of some rows go.
 #[derive(Clone, Copy)]
 pub struct Insert<'a> {
     pub table: &'a Table,
     /// The index of the table's column for each of a row's values.
     pub columns: &'a [usize],
-    /// For an upsert, the columns that tell which row to update. Otherwise it is empty.
+    /// The columns that tell which row to update. It is empty for a plain insert.
     pub key: &'a [usize],
 }
 
@@ -196,8 +234,7 @@ impl Insert<'_> {
         {
             sql.push_str(separator);
             for (value, column) in row.iter().zip(self.given()) {
-                self.table.syntax.push_value(value, column.holds, sql);
-                sql.push_str(if value.is_null() { "" } else { column.cast });
+                self.table.push_literal(value, column, sql);
                 sql.push(',');
             }
             absent.iter().for_each(|name| sql.extend([&self.current_value(name, row), ","]));
@@ -205,6 +242,27 @@ impl Insert<'_> {
             sql.push(')');
             (*rows, separator) = (rest, ",(");
         }
+    }
+
+    /// Cuts the rows wherever a key repeats, since one statement cannot update a row twice.
+    pub(crate) fn runs_of_distinct_keys<'a>(&self, mut rows: &'a [&'a Row]) -> Vec<&'a [&'a Row]> {
+        if self.key.is_empty() {
+            return vec![rows];
+        }
+        let in_key = (0..self.columns.len()).filter(|at| self.key.contains(&self.columns[*at]));
+        let (in_key, mut runs): (Vec<_>, _) = (in_key.collect(), Vec::new());
+        // Two keys with one hash only make a needless cut.
+        let hash = |row: &Row| {
+            let mut hasher = DefaultHasher::new();
+            in_key.iter().for_each(|at| row.get(*at).text.hash(&mut hasher));
+            hasher.finish()
+        };
+        while !rows.is_empty() {
+            let mut seen = HashSet::new();
+            let distinct = rows.iter().take_while(|row| seen.insert(hash(row))).count();
+            runs.extend(rows.split_off(..distinct));
+        }
+        runs
     }
 
     /// For an upsert, the quoted names of the key's columns and of those that it updates.
@@ -230,7 +288,7 @@ impl Insert<'_> {
 
     /// The columns that an upsert leaves alone, but that must have a value. Databases check that
     /// before they look for the row to update.
-    fn required_but_absent(&self) -> Vec<String> {
+    pub(crate) fn required_but_absent(&self) -> Vec<String> {
         let is_required = |it: &Column| !(it.nullable || it.has_default || it.computed);
         let columns = self.table.columns.iter().enumerate().filter(|_| !self.key.is_empty());
         let absent = columns.filter(|(index, it)| is_required(it) && !self.columns.contains(index));

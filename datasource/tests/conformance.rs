@@ -11,7 +11,7 @@ use rowcall_common::task::{AttemptSpec, Mode, NodeRef, Task, Work};
 use rowcall_connection::{Classify, ErrorClass};
 use rowcall_datasource::{
     CommitKey, CommitRecord, CommitState, DataSource, Error, Fence, Fencing, Insert, KeyRange,
-    Query, Result, Session, Skipped,
+    Query, Result, Session, Skipped, WriteMode,
 };
 use rowcall_record::{Category, ColumnType, FileForm, Kind as ValueKind, Row, Value};
 use rowcall_testkit::{Database, Kind, assert_mentions, on_every_kind};
@@ -318,7 +318,7 @@ fn a_table_is_described(kind: Kind) {
     assert!(matches!(price.holds, ColumnType::Decimal { size: Some((8, 2)), .. }));
     assert!(price.has_default && !day.has_default);
     assert!(table.counts_changes && table.may_be_unique(&[0]));
-    let reach = f.with(async |it| it.reach_of_table(&table, true).await).unwrap();
+    let reach = f.with(async |it| it.reach_of_table(&table, WriteMode::Upsert).await).unwrap();
     assert_eq!((reach.not_transactional, reach.unlogged, reach.has_triggers), (None, None, false));
 }
 

@@ -30,6 +30,8 @@ pub(super) struct IdColumn {
     field: Option<String>,
     /// The chunk's ids that the column had before, if [`IdColumn::note_old_ids`] has looked.
     old: BTreeSet<i64>,
+    /// Whether a record that is written may still leave no row with its id.
+    may_be_dropped: bool,
 }
 
 impl IdColumn {
@@ -42,7 +44,13 @@ impl IdColumn {
             sequence,
             field: field.map(str::to_owned),
             old: BTreeSet::new(),
+            may_be_dropped: true,
         })
+    }
+
+    /// For statements that drop no record, which spares each chunk a query.
+    pub fn always_stored(self) -> Self {
+        Self { may_be_dropped: false, ..self }
     }
 
     /// Called before the records are written. Ids that are there already need no rights on the
@@ -86,6 +94,7 @@ impl IdColumn {
         let furthest = self.sequence.furthest(new());
         // A trigger may have sent the row to another table with the same sequence.
         if has_triggers
+            || !self.may_be_dropped
             || !self.sequence.has_visible_ids
             || !self.stored(session, furthest)?.is_empty()
         {

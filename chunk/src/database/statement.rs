@@ -8,6 +8,7 @@ use rowcall_common::Params;
 use rowcall_common::text::quoted;
 use rowcall_datasource::{
     Assignment, DataSource, Error, Expression, ExpressionKind, Preparation, Script, Session,
+    Unchanged,
 };
 use rowcall_record::convert::{Author, Notation, may_be_misread, time_may_be_misread};
 use rowcall_record::names::{find, hint};
@@ -235,10 +236,10 @@ impl Statements for ForEachRecord {
         names.into_iter().collect()
     }
 
-    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<u64, Error> {
+    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<Unchanged, Error> {
         let rows: Vec<&Row> = records.iter().map(|record| &record.row).collect();
         self.routed.check(records).map_err(|fault| Error::Unfit(fault.to_string()))?;
-        session.run_for_each(&self.script, &self.preparation, &rows).await
+        session.run_for_each(&self.script, &self.preparation, &rows).await.map(Into::into)
     }
 
     fn is_constant(&self, column: &str, shape: &Shape) -> bool {

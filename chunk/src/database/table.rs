@@ -1,10 +1,12 @@
-//! The writer that inserts or upserts each record as a row.
+//! The writer that inserts, upserts or updates a row for each record.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_common::text::quoted;
-use rowcall_datasource::{Choices, DEFAULT, DataSource, Error, Insert, Session, Table};
+use rowcall_datasource::{
+    Choices, DEFAULT, DataSource, Error, Insert, RowGroup, Session, Table, Unchanged, WriteMode,
+};
 use rowcall_record::convert::Notation;
 use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Shape, Value, fail, refuse};
@@ -19,20 +21,14 @@ use crate::session::BlockingSession;
 use crate::step::StepZone;
 use crate::{Processor, Record, Result, Writer};
 
-#[derive(PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Mode {
-    Insert,
-    Upsert,
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TableConfig {
     source: Option<String>,
     table: String,
-    mode: Option<Mode>,
-    /// The columns to upsert by, in place of the primary key.
+    #[serde(default)]
+    mode: WriteMode,
+    /// The columns to upsert or update by, in place of the primary key.
     key: Option<Names>,
     /// Maps fields to columns of other names.
     #[serde(default)]
@@ -42,8 +38,8 @@ pub struct TableConfig {
 }
 
 impl TableConfig {
-    pub(crate) fn upserts(&self) -> bool {
-        self.mode == Some(Mode::Upsert)
+    pub(crate) fn inserts(&self) -> bool {
+        self.mode == WriteMode::Insert
     }
 
     pub(crate) fn plan(
@@ -52,8 +48,8 @@ impl TableConfig {
     ) -> Result<(Self, Arc<DataSource>)> {
         let config: Self = context.parse(table)?;
         let source = context.source(config.source.as_deref())?;
-        if config.key.is_some() && config.mode != Some(Mode::Upsert) {
-            fail!("a key is for mode = \"upsert\"");
+        if config.key.is_some() && config.inserts() {
+            fail!("a key is for mode = \"upsert\" or \"update\"");
         }
         Ok((config, source))
     }
@@ -68,18 +64,17 @@ impl TableConfig {
             let source = quoted(session.source.name());
             fail!("the source {source} has no table {name}, or its login may not see it");
         };
-        let (table, upserts) = (Arc::new(table), self.mode == Some(Mode::Upsert));
-        let reach = session.call(async |it| it.reach_of_table(&table, upserts).await)?;
-        let advanced =
-            table.columns.iter().enumerate().filter(|_| self.sequences == Sequences::Advance);
-        let ids =
-            advanced.filter_map(|(at, it)| IdColumn::new(&table, at, Some(&it.name))).collect();
+        let (table, mode) = (Arc::new(table), self.mode);
+        let reach = session.call(async |it| it.reach_of_table(&table, mode).await)?;
         let zone = StepZone::of([&session])?;
         let columns = table.columns.iter().map(|column| column.name.clone()).collect();
-        let mut target = Target { name, table, columns, renames: Vec::new(), key: Vec::new() };
-        if upserts {
-            target.key = target.upsert_key(&self.key.clone().map(Vec::from).unwrap_or_default())?;
+        let mut target =
+            Target { name, table, mode, columns, renames: Vec::new(), key: Vec::new() };
+        if !self.inserts() {
+            let names = self.key.clone().map(Vec::from).unwrap_or_default();
+            target.key = target.unique_key(&names, &session)?;
         }
+        let ids = if self.sequences == Sequences::Advance { target.id_columns() } else { vec![] };
         for (field, column) in &self.columns {
             target.renames.push((field.clone(), target.column(column)?));
         }
@@ -96,10 +91,11 @@ impl TableConfig {
 struct Target {
     name: String,
     table: Arc<Table>,
+    mode: WriteMode,
     columns: Vec<String>,
     /// The fields that go to columns of other names, each with its column.
     renames: Vec<(String, usize)>,
-    /// Empty unless it upserts.
+    /// Empty if it only inserts.
     key: Vec<usize>,
 }
 
@@ -116,20 +112,34 @@ impl Target {
         }
     }
 
-    fn upsert_key(&self, names: &[String]) -> Result<Vec<usize>> {
+    fn unique_key(&self, names: &[String], session: &BlockingSession) -> Result<Vec<usize>> {
         let key: Vec<_> = match names {
             [] => (0..self.columns.len())
                 .filter(|it| self.table.columns[*it].in_primary_key)
                 .collect(),
             names => names.iter().map(|name| self.column(name)).collect::<Result<_>>()?,
         };
-        if key.is_empty() || !self.table.may_be_unique(&key) {
+        let (verb, is_unique) = match self.mode {
+            WriteMode::Update => {
+                ("update", session.call(async |it| it.is_unique(&self.table, &key).await)?)
+            }
+            _ => ("upsert into", self.table.may_be_unique(&key)),
+        };
+        if key.is_empty() || !is_unique {
             fail!(
-                "to upsert into {}, the writer's key must name the columns of its primary key or of a unique index",
+                "to {verb} {}, the writer's key must name the columns of its primary key or of a unique index",
                 self.name
             );
         }
         Ok(key)
+    }
+
+    /// The columns with a sequence that can get new ids. An update leaves its key as it is.
+    fn id_columns(&self) -> Vec<IdColumn> {
+        let is_written = |at: &usize| self.mode != WriteMode::Update || !self.key.contains(at);
+        let written = (0..self.columns.len()).filter(is_written);
+        let ids = written.filter_map(|at| IdColumn::new(&self.table, at, Some(&self.columns[at])));
+        ids.map(IdColumn::always_stored).collect()
     }
 
     /// `seen` has the columns that any record has had. A record without one gives NULL or `DEFAULT`
@@ -174,7 +184,14 @@ impl Target {
         if shape.names.is_empty() {
             refuse!("it has no fields");
         }
+        if self.mode == WriteMode::Update && names.iter().all(|it| self.is_in_key(it)) {
+            refuse!("there is nothing to update in {table_name}, since all fields are of the key");
+        }
         Ok(Projection::new(shape, shape.with_names(names), sources))
+    }
+
+    fn is_in_key(&self, column: &str) -> bool {
+        self.key.iter().any(|it| self.columns[*it] == column)
     }
 
     fn field_of_each_column(&self, shape: &Shape) -> Result<Vec<Option<usize>>> {
@@ -217,19 +234,33 @@ impl Statements for Arc<Target> {
         self.columns.iter().chain(renamed).cloned().collect()
     }
 
-    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<u64, Error> {
-        let mut discarded = 0;
+    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<Unchanged, Error> {
         let alike = |a: &&Record, b: &&Record| {
             Arc::ptr_eq(&a.shape, &b.shape) || a.shape.names == b.shape.names
         };
-        for run in records.chunk_by(alike) {
-            let columns: Vec<_> =
-                run[0].shape.names.iter().filter_map(|it| find(&self.columns, it)).collect();
-            let rows: Vec<_> = run.iter().map(|record| &record.row).collect();
-            let insert = Insert { table: &self.table, columns: &columns, key: &self.key };
+        let columns_of = |run: &[&Record]| -> Vec<_> {
+            run[0].shape.names.iter().filter_map(|it| find(&self.columns, it)).collect()
+        };
+        let runs: Vec<_> = records.chunk_by(alike).map(|run| (columns_of(run), run)).collect();
+        let groups = runs.iter().map(|(columns, run)| -> RowGroup<'_> {
+            let rows = run.iter().map(|record| &record.row).collect();
+            (Insert { table: &self.table, columns, key: &self.key }, rows)
+        });
+        if self.mode == WriteMode::Update {
+            return session.update(&groups.collect::<Vec<_>>()).await;
+        }
+        let mut discarded = 0;
+        for (insert, rows) in groups {
             discarded += session.insert(insert, &rows).await?;
         }
-        Ok(discarded)
+        Ok(discarded.into())
+    }
+
+    fn unmatched(&self, record: &Record) -> String {
+        let values = record.shape.names.iter().zip(record.row.iter());
+        let key = values.filter(|(name, _)| self.is_in_key(name));
+        let key: Vec<_> = key.map(|(name, it)| format!("{name} = {}", quoted(it.text))).collect();
+        format!("no row of {} has {}", self.name, key.join(" and "))
     }
 
     fn is_constant(&self, column: &str, shape: &Shape) -> bool {

@@ -1,10 +1,10 @@
 //! Writing inside the checkpoint's transaction, and finding the rows that the database refuses.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 
 use rowcall_common::text::quoted;
-use rowcall_datasource::{Classify, Error, Reach, Rejection, Session};
+use rowcall_datasource::{Classify, Error, Reach, Rejection, Session, Unchanged};
 use rowcall_record::convert::Author;
 use rowcall_record::{Category, Shape, fail};
 use serde::Deserialize;
@@ -20,8 +20,13 @@ pub(super) trait Statements: Send {
     /// See [`Writer::names`].
     fn names(&self) -> Vec<String>;
 
-    /// Returns how many of the records have changed nothing.
-    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<u64, Error>;
+    /// Writes the records, just behind the chunk's savepoint.
+    async fn run(&self, session: &mut Session, records: &[&Record]) -> Result<Unchanged, Error>;
+
+    /// Why a record is bad that [`Statements::run`] has returned as unmatched.
+    fn unmatched(&self, _: &Record) -> String {
+        "it matches no row".to_owned()
+    }
 
     /// Whether the column gets its value from something other than the records of this shape.
     fn is_constant(&self, column: &str, shape: &Shape) -> bool;
@@ -48,8 +53,8 @@ pub(super) struct DatabaseWriter<S> {
     id_columns: Vec<IdColumn>,
     has_triggers: bool,
     unlogged: Option<Unlogged>,
-    /// How many of the chunk's records have changed nothing so far.
-    discarded: Cell<u64>,
+    /// The chunk's records that have changed nothing so far.
+    unchanged: RefCell<Unchanged>,
     /// Whether [`Statements::explain`] has been asked.
     is_explained: Cell<bool>,
     /// Whether the database has taken a record in this try.
@@ -78,14 +83,14 @@ impl<S: Statements> DatabaseWriter<S> {
             );
         }
         let unlogged = unlogged.map(|table| Unlogged::new(&session, table)).transpose()?;
-        let (discarded, is_explained) = Default::default();
+        let (unchanged, is_explained) = Default::default();
         Ok(Self {
             session,
             statements,
             id_columns,
             has_triggers,
             unlogged,
-            discarded,
+            unchanged,
             is_explained,
             has_taken_any: false,
             doubt: None,
@@ -96,8 +101,10 @@ impl<S: Statements> DatabaseWriter<S> {
     fn try_to_write(&self, some: &[Indexed<'_>]) -> Result<Option<Rejection>> {
         let records: Vec<_> = some.iter().map(|(_, record)| *record).collect();
         let error = match self.session.ask(async |it| self.statements.run(it, &records).await)? {
-            Ok(discarded) => {
-                self.discarded.set(self.discarded.get() + discarded);
+            Ok(Unchanged { discarded, unmatched }) => {
+                let mut so_far = self.unchanged.borrow_mut();
+                so_far.discarded += discarded;
+                so_far.unmatched.extend(unmatched.into_iter().map(|at| some[at].0));
                 return Ok(None);
             }
             Err(error) => error,
@@ -151,10 +158,19 @@ impl<S: Statements> DatabaseWriter<S> {
     /// Writes the batch's good records, and marks the bad ones.
     fn write_or_mark(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         let all: Vec<_> = batch.records().enumerate().collect();
-        let Some(rejection) = self.try_to_write(&all)? else { return Ok(()) };
-        let mut refused = self.isolate(&all, rejection, batch.skips_left)?;
+        let mut refused = match self.try_to_write(&all)? {
+            Some(rejection) => self.isolate(&all, rejection, batch.skips_left)?,
+            None => Rejections::new(),
+        };
+        let unmatched = BTreeSet::from_iter(self.unchanged.get_mut().unmatched.drain(..));
+        if refused.is_empty() && unmatched.is_empty() {
+            return Ok(());
+        }
         for (index, item) in batch.kept().enumerate() {
-            if let Some(rejection) = refused.remove(&index) {
+            if unmatched.contains(&index) {
+                let fault = Fault::bad(self.statements.unmatched(&item.record));
+                item.status = ItemStatus::Bad(fault.with_category(Category::RejectedRow));
+            } else if let Some(rejection) = refused.remove(&index) {
                 if self.doubt.is_none() && !points_at_record(&rejection) {
                     self.doubt = Some(format!("{}: {}", item.record.label(), rejection.cause));
                 }
@@ -251,7 +267,7 @@ impl<S: Statements> DatabaseWriter<S> {
         }
         // The orphans were written out of order, which could put an older value over a newer one.
         undo_trial()?;
-        self.discarded.set(0);
+        self.unchanged.take();
         let good: Vec<_> = all.iter().filter(|it| !still.contains_key(&it.0)).copied().collect();
         if self.try_to_write(&good)?.is_none() {
             return Ok(still);
@@ -273,7 +289,7 @@ impl<S: Statements> Writer for DatabaseWriter<S> {
 
     fn write(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         self.check_unlogged()?;
-        self.discarded.set(0);
+        self.unchanged.take();
         self.id_columns.iter_mut().try_for_each(|it| it.note_old_ids(&self.session, batch))?;
         self.write_or_mark(batch)?;
         self.has_taken_any |= batch.records().next().is_some();
@@ -294,7 +310,7 @@ impl<S: Statements> Writer for DatabaseWriter<S> {
     }
 
     fn take_discarded(&mut self) -> u64 {
-        self.discarded.take()
+        self.unchanged.take().discarded
     }
 
     fn doubt(&self) -> Option<&str> {

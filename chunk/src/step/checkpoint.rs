@@ -15,6 +15,10 @@ use crate::{BlockingSession, Position};
 const SQLITE_TURN: Duration = Duration::from_millis(100);
 const SQLITE_BREAK: Duration = Duration::from_millis(4);
 
+/// A task that sends its chunks ahead still waits for a commit this often. Only then is its
+/// connection free for others, should the database allow no more.
+const LONGEST_HOLD: Duration = Duration::from_millis(100);
+
 /// All that a later attempt needs in order to go on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -33,6 +37,22 @@ pub trait CheckpointStore {
     /// Whether only the last chunk really commits, and takes all the others with it.
     fn is_atomic(&self) -> bool {
         false
+    }
+
+    /// From now on, `begin` and `commit` may return before their answers, but for the last commit.
+    /// The loop calls `confirm` between any two commits.
+    fn send_ahead(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether all that has been sent is known to have succeeded.
+    fn is_confirmed(&self) -> bool {
+        true
+    }
+
+    /// Waits until that is so.
+    fn confirm(&mut self) -> Result<()> {
+        Ok(())
     }
 
     /// Called before the writer is given a chunk.
@@ -57,6 +77,10 @@ pub struct CommitRecordStore<'a> {
     /// The record as it last committed, or is about to.
     record: CommitRecord,
     is_open: bool,
+    sends_ahead: bool,
+    is_confirmed: bool,
+    /// When it last waited for a commit although it sends ahead.
+    last_wait: Option<Instant>,
     turn: Option<MutexGuard<'a, ()>>,
     last_break: Instant,
 }
@@ -69,6 +93,9 @@ impl<'a> CommitRecordStore<'a> {
             is_atomic: false,
             record,
             is_open: false,
+            sends_ahead: false,
+            is_confirmed: true,
+            last_wait: None,
             turn: None,
             last_break: Instant::now(),
         }
@@ -83,11 +110,11 @@ impl<'a> CommitRecordStore<'a> {
         let target = self.target;
         if !std::mem::replace(&mut self.is_open, true) {
             self.turn = target.wait(target.source.write_turn())?;
-            if !target.call(async |session| session.begin_chunk(&target.fence).await)? {
-                return Err(Fault::transient(
-                    "the task's commit record was changed by somebody else",
-                ));
-            }
+            let follows_commit = !std::mem::replace(&mut self.is_confirmed, !self.sends_ahead);
+            check_fence(target.call(async |session| match self.sends_ahead {
+                true => session.send_begin(&target.fence, follows_commit).await,
+                false => session.begin_chunk(&target.fence).await,
+            })?)?;
             if self.is_atomic {
                 target.call(async |session| session.expect_more_chunks().await)?;
             }
@@ -95,12 +122,25 @@ impl<'a> CommitRecordStore<'a> {
         Ok(())
     }
 
-    fn close(&mut self, skipped: &[Skipped]) -> Result<()> {
+    /// Commits. With `may_defer`, the answer may be left to [`CheckpointStore::confirm`].
+    fn close(&mut self, skipped: &[Skipped], may_defer: bool) -> Result<()> {
         self.open()?;
+        if !skipped.is_empty() {
+            // Otherwise their INSERT could fail for a beginning that has failed, and hide its cause.
+            self.confirm()?;
+        }
         let (target, task) = (self.target, self.target.context.task());
-        target
-            .call(async |it| it.commit_chunk(&target.fence, &self.record, task, skipped).await)?;
-        self.is_open = false;
+        let (fence, record) = (&target.fence, &self.record);
+        let is_pending = target.call(async |session| match self.sends_ahead {
+            true => session.send_commit(fence, record, task, skipped).await,
+            false => session.commit_chunk(fence, record, task, skipped).await.map(|()| false),
+        })?;
+        (self.is_open, self.is_confirmed) = (false, !is_pending);
+        if is_pending && (!may_defer || self.last_wait.is_none_or(|at| at.elapsed() > LONGEST_HOLD))
+        {
+            self.confirm()?;
+            self.last_wait = Some(Instant::now());
+        }
         if let Some(_turn) = self.turn.take().filter(|_| self.last_break.elapsed() > SQLITE_TURN) {
             std::thread::sleep(SQLITE_BREAK);
             self.last_break = Instant::now();
@@ -121,13 +161,35 @@ impl<'a> CommitRecordStore<'a> {
     /// Records that the task is done.
     pub fn finish(&mut self) -> Result<()> {
         self.record.state = CommitState::Done;
-        self.close(&[])
+        self.close(&[], false)
     }
+}
+
+fn check_fence(is_own: bool) -> Result<()> {
+    let changed = || Fault::transient("the task's commit record was changed by somebody else");
+    is_own.then_some(()).ok_or_else(changed)
 }
 
 impl CheckpointStore for CommitRecordStore<'_> {
     fn is_atomic(&self) -> bool {
         self.is_atomic
+    }
+
+    fn send_ahead(&mut self) -> Result<()> {
+        // An atomic task begins and commits only once, but its rows gain from the pipeline too.
+        self.sends_ahead = !self.is_atomic;
+        self.target.call(async |session| session.prefer_pipeline().await)
+    }
+
+    fn is_confirmed(&self) -> bool {
+        self.is_confirmed
+    }
+
+    fn confirm(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.is_confirmed, true) {
+            return Ok(());
+        }
+        check_fence(self.target.call(async |session| session.confirm(self.is_open).await)?)
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -148,6 +210,6 @@ impl CheckpointStore for CommitRecordStore<'_> {
             return self.keep(skipped);
         }
         self.record.payload = Some(serde_json::to_string(checkpoint)?);
-        self.close(skipped)
+        self.close(skipped, !checkpoint.ended)
     }
 }

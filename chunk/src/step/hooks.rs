@@ -18,7 +18,8 @@ pub trait Supervisor: Sync {
 }
 
 /// Callbacks around each chunk, listed in the order of their calls. If the step reads ahead,
-/// another thread calls `before_chunk`, `ends_chunk` and `before_positions` for the next chunk.
+/// another thread calls `before_chunk`, `ends_chunk` and `before_positions` for the next chunk,
+/// and `after_commit` may come only after that chunk's `after_write`.
 #[allow(unused_variables, reason = "the names tell an implementer what is given")]
 pub trait Hooks: Send + Sync {
     /// Called before each try, with the last checkpoint that has committed.

@@ -88,6 +88,8 @@ impl StepPlan {
         let filler =
             Pipeline::new(parts.reader, parts.processors, parts.boundary, one_by_one, zone);
         let (writer, policy, hooks) = (parts.writer, parts.policy, self.hooks.clone());
-        Ok(Step { filler, writer, policy, hooks, reads_ahead })
+        // A user's writer is promised that the last chunk has committed when it gets the next.
+        let sends_ahead = reads_ahead && !self.writers.iter().any(|it| it.is_user_code());
+        Ok(Step { filler, writer, policy, hooks, reads_ahead, sends_ahead })
     }
 }

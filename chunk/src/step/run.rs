@@ -1,7 +1,7 @@
 //! The loop: fill a chunk, write it, and commit it with its checkpoint.
 
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rowcall_common::limits;
 use rowcall_common::progress::{Counts, Progress};
@@ -19,6 +19,9 @@ use crate::{Batch, Writer};
 /// How many skipped records may wait in memory for the database to take a first one.
 const DOUBTFUL_SKIPS: usize = 10_000;
 
+/// How long a commit may stay unconfirmed while the loop waits for the next chunk.
+const CONFIRM_AFTER: Duration = Duration::from_millis(5);
+
 /// A step that is assembled for one try.
 pub struct Step {
     pub(crate) filler: Pipeline,
@@ -27,6 +30,8 @@ pub struct Step {
     pub(crate) hooks: Arc<dyn Hooks>,
     /// Whether the next chunk is read while this one is written.
     pub(crate) reads_ahead: bool,
+    /// Whether the next chunk may be written before this one's commit is confirmed.
+    pub(crate) sends_ahead: bool,
 }
 
 impl Step {
@@ -38,11 +43,21 @@ impl Step {
         task: &dyn Supervisor,
         progress: &mut Progress,
     ) -> Result<bool> {
-        let Self { mut filler, writer, policy, hooks, reads_ahead } = self;
+        let Self { mut filler, writer, policy, hooks, reads_ahead, sends_ahead } = self;
         let (checkpoint, hooks) = (from.clone().unwrap_or_default(), &*hooks);
         let reads = !checkpoint.ended;
-        let mut run =
-            Loop { writer, store, task, hooks, progress, policy, checkpoint, held: Vec::new() };
+        let mut run = Loop {
+            writer,
+            store,
+            task,
+            hooks,
+            progress,
+            policy,
+            checkpoint,
+            held: Vec::new(),
+            sends_ahead,
+            sent: None,
+        };
         let worked = run.work(&mut filler, from, reads_ahead);
         let closed = run.writer.close().and(if reads { filler.close() } else { Ok(()) });
         if let Err(fault) = &worked {
@@ -62,6 +77,14 @@ struct Loop<'a> {
     checkpoint: Checkpoint,
     /// The skipped records that have yet to commit.
     held: Vec<Skipped>,
+    sends_ahead: bool,
+    /// The chunk of the checkpoint, until its commit is confirmed.
+    sent: Option<SentChunk>,
+}
+
+struct SentChunk {
+    share_done: Option<f64>,
+    is_empty: bool,
 }
 
 impl Loop<'_> {
@@ -102,7 +125,7 @@ impl Loop<'_> {
     /// Two chunks take turns: one is filled on another thread while the other is written.
     fn overlap(&mut self, filler: &mut Pipeline) -> Result<()> {
         let (hooks, task) = (self.hooks, self.task);
-        std::thread::scope(|scope| {
+        let worked = std::thread::scope(|scope| {
             let (to_fill, empty) = mpsc::channel();
             let (to_write, filled) = mpsc::channel();
             let filling = scope.spawn(move || {
@@ -119,8 +142,15 @@ impl Loop<'_> {
                 filler
             });
             while self.goes_on() {
-                let mut chunk = filled.recv()??;
-                self.write(&mut chunk)?;
+                let mut chunk = match filled.recv_timeout(CONFIRM_AFTER) {
+                    Ok(chunk) => chunk?,
+                    Err(_) => self.confirm().and_then(|()| filled.recv()?)?,
+                };
+                if !chunk.is_last && std::mem::take(&mut self.sends_ahead) {
+                    self.store.send_ahead()?;
+                }
+                let written = self.write(&mut chunk);
+                self.confirm_before(written)?;
                 if chunk.is_last {
                     // A reader notices a changed input when it gives its position, so that is
                     // left until just before the last commit.
@@ -132,7 +162,29 @@ impl Loop<'_> {
                 let _ = to_fill.send(chunk);
             }
             Ok(())
-        })
+        });
+        self.confirm_before(worked)
+    }
+
+    /// Confirms what the store has sent ahead, whose failure may be the cause of this result. After
+    /// a transient fault no answer may come, and the next try reads the checkpoint anyway.
+    fn confirm_before(&mut self, result: Result<()>) -> Result<()> {
+        if !matches!(result, Err(Fault::Transient(_))) {
+            self.confirm()?;
+        }
+        result
+    }
+
+    /// Waits for what the store has sent. Only then does a commit count, and is it reported.
+    fn confirm(&mut self) -> Result<()> {
+        let (start, sent) = (Instant::now(), self.sent.take());
+        let confirmed = self.store.confirm();
+        self.progress.writing += start.elapsed();
+        let Some(SentChunk { share_done, is_empty }) = sent else { return confirmed };
+        confirmed.map_err(|fault| self.hooks.commit_failed(fault, &Batch::new(&mut [])))?;
+        (self.progress.counts, self.progress.share_done) = (self.checkpoint.counts, share_done);
+        self.task.report(self.progress);
+        self.hooks.after_commit(is_empty)
     }
 
     fn write(&mut self, chunk: &mut Chunk) -> Result<()> {
@@ -183,13 +235,12 @@ impl Loop<'_> {
         let committed = self.commit_unless_in_doubt(skipped, before.commits);
         committed.map_err(|fault| self.hooks.commit_failed(fault, &Batch::new(chunk.items())))?;
 
-        self.progress.counts = self.checkpoint.counts;
-        self.progress.share_done = if chunk.is_last { Some(1.0) } else { chunk.share_done };
         self.progress.reading += chunk.reading;
         self.progress.processing += chunk.processing;
         self.progress.writing += start.elapsed();
-        self.task.report(self.progress);
-        self.hooks.after_commit(chunk.items().is_empty())
+        let share_done = if chunk.is_last { Some(1.0) } else { chunk.share_done };
+        self.sent = Some(SentChunk { share_done, is_empty: chunk.items().is_empty() });
+        if self.store.is_confirmed() { self.confirm() } else { Ok(()) }
     }
 
     /// Until the database has taken a record, its refusals may be the fault of the statement. The

@@ -78,7 +78,8 @@ fn check<T: PartialEq + std::fmt::Debug>(
             let boundary = Boundary::After { count, time: Duration::MAX };
             let filler = Pipeline::new(reader, processors, boundary, true, Default::default());
             let (policy, hooks) = (FaultPolicy::skipping(None), Arc::new(NoHooks));
-            let step = Step { filler, writer, policy, hooks, reads_ahead: false };
+            let step =
+                Step { filler, writer, policy, hooks, reads_ahead: false, sends_ahead: false };
             let from = store.saved.as_deref().map(serde_json::from_str).transpose()?;
             match step.run(from, &mut store, &Unsupervised, &mut Progress::default()) {
                 Err(fault) if fault != cut_off() => return Err(fault),

@@ -9,7 +9,7 @@ use console::Term;
 use indicatif::{ProgressBar, ProgressStyle};
 use rowcall_client::Client;
 use rowcall_client::inspect::{self, EventView, NodeView};
-use rowcall_client::polling::{pause, pause_after_error};
+use rowcall_client::polling::{EndPacer, pause_after_error};
 use rowcall_common::retry::Outage;
 use rowcall_common::text::quoted;
 use rowcall_common::{EventStatus, NodeStatus, Text, Timestamp};
@@ -55,10 +55,10 @@ impl<'a> Watch<'a> {
 
     /// Keeps waiting through an outage of the database. It is safe to cancel.
     pub async fn until_ended(&mut self) -> Result<()> {
-        let (start, mut outage) = (Instant::now(), Outage::of("reading the event"));
-        let mut next_frame = start + FRAME;
+        let (mut pacer, mut outage) = (EndPacer::new(&self.store), Outage::of("reading the event"));
+        let mut next_frame = Instant::now() + FRAME;
         loop {
-            pause(start).await;
+            pacer.pause().await;
             match self.poll(&mut next_frame).await {
                 Ok(Some(true)) => return Ok(()),
                 Ok(Some(false)) => outage.succeeded(),

@@ -2,6 +2,7 @@
 
 pub mod copy;
 mod defaults;
+pub mod pipeline;
 mod url;
 
 use std::io;
@@ -15,6 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
 pub use self::defaults::ServerDefaults;
+use self::pipeline::Pipeline;
 use crate::class::{Classify, ErrorClass};
 use crate::error::{Result, describe, failed};
 use crate::options::with_timeout;
@@ -41,6 +43,7 @@ pub struct Postgres {
     timeout: Duration,
     /// Whether connections pass through a pooler in transaction mode, and so keep no state.
     pub is_pooled: bool,
+    has_pipeline: bool,
 }
 
 #[derive(Clone)]
@@ -79,6 +82,10 @@ impl Postgres {
         self
     }
 
+    pub(crate) fn with_pipeline(self) -> Self {
+        Self { has_pipeline: true, ..self }
+    }
+
     pub fn login(&self) -> String {
         let hosts: Vec<_> = self.hosts.iter().map(ToString::to_string).collect();
         format!("postgres://{}@{}", self.hosts[0].options.get_username(), hosts.join(","))
@@ -90,10 +97,16 @@ impl Postgres {
     }
 
     /// Connects, and tells which settings the driver has replaced in the session.
-    pub async fn connect_with_defaults(&self) -> Result<(PgConnection, ServerDefaults)> {
+    pub async fn connect_with_defaults(
+        &self,
+    ) -> Result<(PgConnection, Option<Pipeline>, ServerDefaults)> {
         let chosen = self.choose_host(|host, role| async move {
             let defaults = host.watched(host.defaults()).await?;
-            Ok((host.connect(role).await?, defaults))
+            if !self.has_pipeline {
+                return Ok((host.connect(role).await?, None, defaults));
+            }
+            let (connection, pipeline) = host.watched(host.open_with_pipeline()).await?;
+            Ok((host.accept(connection, role).await?, Some(pipeline), defaults))
         });
         chosen.await.map_err(|cause| failed(self, cause))
     }
@@ -182,7 +195,15 @@ impl Host {
 
     async fn connect(&self, role: ServerRole) -> sqlx::Result<PgConnection> {
         let connect = self.open(|options| async move { options.connect().await });
-        let mut connection = self.watched(connect).await?;
+        self.accept(self.watched(connect).await?, role).await
+    }
+
+    /// Takes a new connection, if the server has the role.
+    async fn accept(
+        &self,
+        mut connection: PgConnection,
+        role: ServerRole,
+    ) -> sqlx::Result<PgConnection> {
         *lock(&self.unresponsive_at) = None;
         if let Some(mismatch) = role.mismatch(&mut connection).await? {
             connection.close().await?;

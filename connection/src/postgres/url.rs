@@ -100,7 +100,7 @@ impl Postgres {
         let hosts = settings.host_entries(listed)?.into_iter().map(host).collect::<Result<_>>()?;
         let roles = settings.choice("target_session_attrs", "PGTARGETSESSIONATTRS", ROLES)?;
         let (roles, timeout) = (roles.unwrap_or(&[ServerRole::Any]), settings.timeout()?);
-        Ok(Self { hosts, roles, timeout, is_pooled: pooled })
+        Ok(Self { hosts, roles, timeout, is_pooled: pooled, has_pipeline: false })
     }
 }
 

@@ -9,6 +9,7 @@ mod sorting;
 mod statement;
 mod syntax;
 mod table;
+mod write;
 mod zone;
 
 use std::fmt::Write;
@@ -21,7 +22,7 @@ use sqlx::mysql::{MySqlColumn, MySqlConnection, MySqlRow};
 use sqlx::{AssertSqlSafe, Column, Connection, Executor, Row as _};
 use sqlx::{SqlSafeStr, Statement, Type, TypeInfo};
 
-use crate::backend::{Backend, RowSink, ScriptRun, insert_values, select, select_value};
+use crate::backend::{Backend, ChunkStep, RowSink, ScriptRun, select, select_value};
 use crate::error::{Rejection, Result};
 use crate::fence::{Fence, StateChange};
 use crate::for_each::{ForEach, ScriptTypes};
@@ -33,6 +34,7 @@ use crate::script::{Effects, Script};
 use crate::session::{FirstTry, FirstTryEnd};
 use crate::syntax::Syntax;
 use crate::table::{Insert, Sequence, Table, TableName};
+use crate::update::UpdateStep;
 use crate::zone::Timezone;
 
 /// Whatever the server's own mode, no value is cut to fit, and 0 is no request for a new id.
@@ -227,26 +229,33 @@ impl Backend for MySql {
         Ok(select(self, &sql).await?.len() == 1)
     }
 
+    async fn has_pipeline(&mut self) -> bool {
+        false
+    }
+
+    async fn send_ahead(&mut self, _: ChunkStep<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn confirm(&mut self) -> Result<bool> {
+        Ok(true)
+    }
+
     async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64> {
-        let upsert = table::on_duplicate_key(insert).unwrap_or_default();
-        let runs = self.local_rows(rows).await?;
-        if runs.is_empty() {
-            return insert_values(self, insert, rows, ["", &upsert]).await;
-        }
-        let mut changed = 0;
-        for zone::LocalRows { offset, rows } in &runs {
-            if offset.is_some() {
-                self.set_offset(*offset).await?;
-            }
-            let rows: Vec<_> = rows.iter().collect();
-            let inserted = insert_values(self, insert, &rows, ["", &upsert]).await;
-            // A rollback to the savepoint would not bring the zone back.
-            if offset.is_some() {
-                self.set_offset(None).await?;
-            }
-            changed += inserted?;
-        }
-        Ok(changed)
+        Ok(self.write_rows(insert, rows, None).await?.iter().sum())
+    }
+
+    async fn unique_keys(&mut self, table: &Table) -> Result<Vec<Vec<String>>> {
+        Ok(table.unique_keys.clone().unwrap_or_default())
+    }
+
+    async fn update(
+        &mut self,
+        update: Insert<'_>,
+        rows: &[&Row],
+        step: UpdateStep,
+    ) -> Result<Vec<u64>> {
+        self.write_rows(update, rows, Some(step)).await
     }
 
     async fn advance_sequence(&mut self, sequence: &Sequence, id: i64) -> Result<bool> {

@@ -1,12 +1,10 @@
 //! Describing a table, and upserting into it.
 
-use std::collections::BTreeMap;
-
 use super::sequence;
 use super::syntax::SYNTAX;
 use crate::backend::{Backend, select};
 use crate::error::Result;
-use crate::table::{Choices, Insert, Table, TableName};
+use crate::table::{Choices, Insert, Table, TableName, group_keys};
 
 /// Gives what [`Table::new`] takes, then whether the column is invisible, and its default.
 const COLUMNS: &str = "\
@@ -35,11 +33,8 @@ pub(super) async fn describe(
         column.is_hidden = row.get(7).text == "1";
         column.sequence = sequence::describe(backend, row.get(8).text).await?;
     }
-    let mut keys = BTreeMap::<_, Vec<_>>::new();
-    for row in select(backend, &format!("{UNIQUE_KEYS} AND {this}")).await? {
-        keys.entry(row.get(0).text.to_owned()).or_default().push(row.get(1).text.to_owned());
-    }
-    table.unique_keys = Some(keys.into_values().collect());
+    let keys = select(backend, &format!("{UNIQUE_KEYS} AND {this}")).await?;
+    table.unique_keys = Some(group_keys(&keys));
     Ok(Some(table))
 }
 

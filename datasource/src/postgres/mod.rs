@@ -1,6 +1,8 @@
 //! PostgreSQL, reached directly or through a pooler in transaction mode.
 
+mod binary;
 mod catalog;
+mod chunk;
 mod copy;
 mod first_try;
 mod for_each;
@@ -13,16 +15,18 @@ mod settings;
 mod statement;
 mod syntax;
 mod table;
+mod write;
 
 use futures_util::TryStreamExt;
 use rowcall_common::Params;
+use rowcall_connection::{Pending, Pipeline};
 use rowcall_record::{ColumnType, Kind, Row, Value};
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, Column, Executor, Row as _, SqlSafeStr, Statement, TypeInfo};
 
 use self::settings::Settings;
-use crate::backend::{Backend, Call, RowSink, ScriptRun, insert_values, select, select_value};
+use crate::backend::{Backend, Call, ChunkStep, RowSink, ScriptRun, select, select_value};
 use crate::error::{Rejection, Result};
 use crate::fence::{Fence, StateChange};
 use crate::for_each::{ForEach, ScriptTypes};
@@ -33,6 +37,7 @@ use crate::script::{Effects, Script};
 use crate::session::{FirstTry, FirstTryEnd};
 use crate::syntax::Syntax;
 use crate::table::{Insert, Sequence, Table, TableName};
+use crate::update::UpdateStep;
 use crate::zone::{Timezone, is_utc};
 
 /// Undoes a task's settings from inside its transaction, because a pooler hands the session on at
@@ -60,6 +65,9 @@ pub(crate) struct Postgres {
     /// Behind a pooler, nothing outlasts a transaction: no lock, setting or prepared statement.
     is_pooled: bool,
     settings: Settings,
+    pipeline: Option<Pipeline>,
+    /// The steps that were sent ahead, and for each whether it begins a chunk.
+    unconfirmed: Vec<(Pending, bool)>,
 }
 
 impl Backend for Postgres {
@@ -68,9 +76,16 @@ impl Backend for Postgres {
     const CATALOG: &'static Catalog = &catalog::CATALOG;
 
     async fn connect(endpoint: &Self::Endpoint) -> Result<Self> {
-        let (connection, own) = endpoint.clone().for_users_sql().connect_with_defaults().await?;
+        let (connection, pipeline, own) =
+            endpoint.clone().for_users_sql().connect_with_defaults().await?;
         let settings = Settings { time_zone: own.time_zone, date_style: own.date_style };
-        Ok(Self { connection, is_pooled: endpoint.is_pooled, settings })
+        Ok(Self {
+            connection,
+            is_pooled: endpoint.is_pooled,
+            settings,
+            pipeline,
+            unconfirmed: Vec::new(),
+        })
     }
 
     async fn initialize(&mut self) -> Result<String> {
@@ -229,33 +244,38 @@ impl Backend for Postgres {
     }
 
     async fn begin_chunk(&mut self, fence: &Fence, record: &str) -> Result<bool> {
-        // A constraint that waited for the commit would not tell which row broke it.
-        let begin = format!("BEGIN; SET CONSTRAINTS ALL IMMEDIATE; {}", transaction_lock(fence));
-        // Without `array_nulls`, an array's NULL would be stored as a word.
-        let sql =
-            format!("{begin}; SET LOCAL array_nulls = on; {record} FOR UPDATE; SAVEPOINT rowcall");
+        let sql = chunk::begin(fence, &format!("{record} FOR UPDATE"));
         // The first row is the lock's.
         Ok(select(self, &sql).await?.len() == 2)
     }
 
-    async fn insert(&mut self, insert: Insert<'_>, mut rows: &[&Row]) -> Result<u64> {
-        let checks =
-            insert.given().enumerate().filter_map(|(at, it)| rounding::check(it, at, rows));
-        for check in checks.collect::<Vec<_>>() {
-            self.execute(&check).await?;
-        }
-        if table::can_copy(insert, rows) {
-            return Ok(copy::send(&mut self.connection, insert, rows).await?);
-        }
-        let mut changed = 0;
-        while !rows.is_empty() {
-            let (first, rest) = rows.split_at(table::distinct_keys(insert, rows));
-            // COPY sets an identity column too.
-            let clauses = ["OVERRIDING SYSTEM VALUE", &insert.on_conflict()];
-            changed += insert_values(self, insert, first, clauses).await?;
-            rows = rest;
-        }
-        Ok(changed)
+    async fn has_pipeline(&mut self) -> bool {
+        self.pipeline.is_some()
+    }
+
+    async fn send_ahead(&mut self, step: ChunkStep<'_>) -> Result<bool> {
+        self.send_step(step).await
+    }
+
+    async fn confirm(&mut self) -> Result<bool> {
+        self.confirm_steps().await
+    }
+
+    async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64> {
+        self.insert_rows(insert, rows).await
+    }
+
+    async fn unique_keys(&mut self, table: &Table) -> Result<Vec<Vec<String>>> {
+        table::unique_keys(self, table).await
+    }
+
+    async fn update(
+        &mut self,
+        update: Insert<'_>,
+        rows: &[&Row],
+        step: UpdateStep,
+    ) -> Result<Vec<u64>> {
+        self.update_rows(update, rows, step).await
     }
 
     async fn advance_sequence(&mut self, sequence: &Sequence, id: i64) -> Result<bool> {

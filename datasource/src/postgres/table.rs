@@ -1,18 +1,15 @@
-//! Describing a table, and choosing how rows go into it.
+//! Describing a table.
 
-use std::collections::HashSet;
-
-use rowcall_record::{ColumnType, Row};
+use rowcall_record::ColumnType;
 
 use super::syntax::SYNTAX;
 use super::{rounding, sequence};
 use crate::backend::{Backend, select};
 use crate::error::Result;
-use crate::syntax::DEFAULT;
-use crate::table::{Column, Insert, Table, TableName};
+use crate::table::{Column, Table, TableName, group_keys};
 
 /// Gives what [`Table::new`] takes, with the type beneath any domain. Then come the table's name
-/// as SQL, and whether COPY can fill it.
+/// as SQL, whether COPY can fill it, and whether it is a plain table without triggers.
 const COLUMNS: &str = "\
     SELECT a.attname, \
            (WITH RECURSIVE base (id, modifier, brackets, depth) AS ( \
@@ -29,7 +26,8 @@ const COLUMNS: &str = "\
            (SELECT count(*) FROM pg_index i \
             WHERE i.indrelid = c.oid AND i.indisprimary AND a.attnum = ANY(i.indkey)), \
            c.oid::regclass, \
-           NOT (c.relkind IN ('f', 'v') OR c.relrowsecurity OR c.relhasrules) \
+           NOT (c.relkind IN ('f', 'v') OR c.relrowsecurity OR c.relhasrules), \
+           c.relkind = 'r' AND NOT c.relhastriggers \
     FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid JOIN pg_type t ON t.oid = a.atttypid \
     WHERE a.attnum > 0 AND NOT a.attisdropped";
 
@@ -48,6 +46,7 @@ pub(super) async fn describe(
     let Some(first) = rows.first() else { return Ok(None) };
     let mut table = Table::new(&SYNTAX, first.get(7).text.to_owned(), &rows);
     table.takes_bulk_load = first.get(8).text == "t";
+    table.is_without_triggers = first.get(9).text == "t";
     sequence::describe(backend, &oid, &mut table).await?;
     for row in select(backend, &rounding::COMPOSITES.replace('?', &oid)).await? {
         for column in table.columns.iter_mut().filter(|it| it.name == row.get(0).text) {
@@ -76,21 +75,18 @@ async fn describe_money(backend: &mut impl Backend, table: &mut Table) -> Result
     Ok(())
 }
 
-/// COPY can neither upsert nor leave a value to its default.
-pub(super) fn can_copy(insert: Insert<'_>, rows: &[&Row]) -> bool {
-    let mut with_defaults = insert.given().enumerate().filter(|(_, column)| column.has_default);
-    insert.table.takes_bulk_load
-        && insert.key.is_empty()
-        && !with_defaults.any(|(at, _)| rows.iter().any(|row| row.get(at) == DEFAULT))
-}
-
-/// How many of the rows one statement can take, given that an upsert may update no row twice.
-pub(super) fn distinct_keys(Insert { columns, key, .. }: Insert<'_>, rows: &[&Row]) -> usize {
-    if key.is_empty() {
-        return rows.len();
-    }
-    let in_key: Vec<_> = (0..columns.len()).filter(|at| key.contains(&columns[*at])).collect();
-    let mut seen = HashSet::<Vec<_>>::new();
-    let keys = rows.iter().map(|row| in_key.iter().map(|at| row.get(*at).text).collect());
-    keys.map(|key| seen.insert(key)).take_while(|is_new| *is_new).count()
+/// An UPDATE also reaches the tables that inherit from this one, which its indexes do not cover.
+pub(super) async fn unique_keys(
+    backend: &mut impl Backend,
+    table: &Table,
+) -> Result<Vec<Vec<String>>> {
+    let sql = format!(
+        "SELECT i.indexrelid, a.attname FROM pg_index i JOIN pg_class c ON c.oid = i.indrelid \
+         CROSS JOIN generate_series(0, i.indnkeyatts - 1) AS n \
+         LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = i.indkey[n] \
+         WHERE c.oid = {}::regclass AND i.indisunique AND i.indisvalid AND i.indpred IS NULL \
+         AND (c.relkind = 'p' OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid))",
+        SYNTAX.string(&table.sql_name)
+    );
+    Ok(group_keys(&select(backend, &sql).await?))
 }

@@ -5,8 +5,8 @@
 use rowcall_common::task::Task;
 use rowcall_record::Row;
 
-use super::Session;
 use super::skips::Skipped;
+use super::{Connection, Session};
 use crate::backend::Backend;
 use crate::dispatch::dispatch;
 use crate::error::Result;
@@ -30,8 +30,7 @@ impl Session {
     /// Begins a transaction, with a savepoint. Returns `false` if the fence has been raised.
     pub async fn begin_chunk(&mut self, fence: &Fence) -> Result<bool> {
         let connection = self.start_under(fence).await?;
-        let (table, mine) = (connection.commit_table().await?, fence.condition());
-        let select = format!("SELECT 1 FROM {table} WHERE {mine} AND state = 'open'");
+        let select = connection.select_open_record(fence).await?;
         dispatch!(connection, |it| it.begin_chunk(fence, &select))
     }
 
@@ -65,19 +64,38 @@ impl Session {
     pub async fn commit_chunk(
         &mut self,
         fence: &Fence,
-        CommitRecord { state, payload }: &CommitRecord,
+        record: &CommitRecord,
         task: &Task,
         skipped: &[Skipped],
     ) -> Result<()> {
+        let sql = self.prepare_commit(fence, record, task, skipped).await?;
+        dispatch!(self.connection()?, |it| it.commit_chunk(sql))?;
+        self.finish(())
+    }
+
+    /// Inserts the skipped records, and returns the chunk's last statements.
+    pub(super) async fn prepare_commit(
+        &mut self,
+        fence: &Fence,
+        CommitRecord { state, payload }: &CommitRecord,
+        task: &Task,
+        skipped: &[Skipped],
+    ) -> Result<String> {
         let table = self.connection()?.commit_table().await?;
         self.insert_skipped(&table, task, skipped).await?;
         let payload = self.source.syntax.string(payload.as_deref().unwrap_or_default());
         let (state, mine) = (state.as_str(), fence.condition());
-        let sql = format!(
+        Ok(format!(
             "RELEASE SAVEPOINT rowcall; \
              UPDATE {table} SET state = '{state}', payload = {payload} WHERE {mine}"
-        );
-        dispatch!(self.connection()?, |it| it.commit_chunk(sql))?;
-        self.finish(())
+        ))
+    }
+}
+
+impl Connection {
+    /// A query that finds the commit record, unless the fence has been raised.
+    pub(super) async fn select_open_record(&mut self, fence: &Fence) -> Result<String> {
+        let (table, mine) = (self.commit_table().await?, fence.condition());
+        Ok(format!("SELECT 1 FROM {table} WHERE {mine} AND state = 'open'"))
     }
 }

@@ -7,9 +7,11 @@ mod fencing;
 mod first_try;
 mod for_each;
 mod holders;
+mod pipeline;
 mod scripts;
 mod skips;
 mod undo;
+mod updates;
 mod writes;
 
 use std::num::NonZeroU32;
@@ -27,6 +29,7 @@ use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore};
 pub use self::fencing::Fencing;
 pub(crate) use self::first_try::{FirstTry, FirstTryEnd};
 pub use self::skips::{Skipped, SkippedRow};
+pub use self::updates::{RowGroup, Unchanged};
 use crate::backend::{Backend, select};
 use crate::dispatch::{self, AnyBackend, dispatch};
 use crate::error::{Error, Result};
@@ -165,7 +168,11 @@ impl DataSource {
     }
 
     async fn connect(&self) -> Result<Connection> {
-        let mut connection = match Box::pin(dispatch::connect(&self.endpoint)).await {
+        self.connect_to(&self.endpoint).await
+    }
+
+    async fn connect_to(&self, endpoint: &Endpoint) -> Result<Connection> {
+        let mut connection = match Box::pin(dispatch::connect(endpoint)).await {
             Err(Error::Connect(ConnectError::NoFile(file))) => {
                 return Err(Error::NoFile { file, name: self.name.to_string() });
             }

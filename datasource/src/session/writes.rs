@@ -9,14 +9,16 @@ use crate::dispatch::dispatch;
 use crate::error::Result;
 use crate::reach::{self, Reach};
 use crate::script::{Assignment, Effects, Operation, Script};
-use crate::table::{Column, Sequence, Table, TableName};
+use crate::table::{Column, Sequence, Table, TableName, WriteMode};
 
 impl Session {
-    /// Where the rows go that are inserted, or upserted, into the table.
-    pub async fn reach_of_table(&mut self, table: &Table, upserts: bool) -> Result<Reach> {
+    /// Where the rows go that are written to the table.
+    pub async fn reach_of_table(&mut self, table: &Table, mode: WriteMode) -> Result<Reach> {
         let mut effects = Effects::default();
-        effects.add_write(self.source.syntax, &table.sql_name, Operation::Insert);
-        if upserts {
+        if mode != WriteMode::Update {
+            effects.add_write(self.source.syntax, &table.sql_name, Operation::Insert);
+        }
+        if mode != WriteMode::Insert {
             effects.add_write(self.source.syntax, &table.sql_name, Operation::Update);
         }
         self.follow(effects).await

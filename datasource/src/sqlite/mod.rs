@@ -4,6 +4,7 @@
 mod catalog;
 mod first_try;
 mod syntax;
+mod update;
 mod values;
 mod views;
 
@@ -18,7 +19,7 @@ use sqlx::error::DatabaseError;
 use sqlx::sqlite::{SqliteConnection, SqliteError};
 use sqlx::{AssertSqlSafe, Executor};
 
-use crate::backend::{Backend, RowSink, ScriptRun, insert_values, select, select_value};
+use crate::backend::{Backend, ChunkStep, RowSink, ScriptRun, insert_values, select, select_value};
 use crate::error::{Error, Rejection, Result};
 use crate::fence::{Fence, StateChange};
 use crate::for_each::{ForEach, ScriptTypes};
@@ -29,6 +30,7 @@ use crate::script::Script;
 use crate::session::{FirstTry, FirstTryEnd};
 use crate::syntax::Syntax;
 use crate::table::{Insert, Sequence, Table, TableName};
+use crate::update::UpdateStep;
 use crate::zone::Timezone;
 
 /// A statement checks after this many steps whether its connection has been closed.
@@ -215,11 +217,36 @@ impl Backend for Sqlite {
         Ok(select(self, &format!("BEGIN IMMEDIATE; {record}; SAVEPOINT rowcall")).await?.len() == 1)
     }
 
+    async fn has_pipeline(&mut self) -> bool {
+        false
+    }
+
+    async fn send_ahead(&mut self, _: ChunkStep<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn confirm(&mut self) -> Result<bool> {
+        Ok(true)
+    }
+
     async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64> {
         if !insert.table.counts_changes {
             return views::insert(self, insert, rows).await;
         }
         insert_values(self, insert, rows, ["", &insert.on_conflict()]).await
+    }
+
+    async fn unique_keys(&mut self, table: &Table) -> Result<Vec<Vec<String>>> {
+        self.find_unique_keys(table).await
+    }
+
+    async fn update(
+        &mut self,
+        update: Insert<'_>,
+        rows: &[&Row],
+        step: UpdateStep,
+    ) -> Result<Vec<u64>> {
+        self.update_rows(update, rows, step).await
     }
 
     /// The ids that SQLite gives follow those of the rows.

@@ -43,7 +43,8 @@ pub(super) struct HookState {
     /// The metrics that hold once the current chunk has committed.
     next_metrics: Metrics,
     has_resumed: bool,
-    is_in_chunk: bool,
+    /// The chunks that have begun and not committed. There are several if the step reads ahead.
+    open_chunks: u32,
     timeout: u64,
 }
 
@@ -128,7 +129,8 @@ impl Hooks for JobHooks {
         self.ask_algorithm(|it| it.begin())?;
         let mut state = self.state();
         state.timeout = timeout.filter(|it| *it > 0).unwrap_or(self.spec.timeout);
-        (state.is_single_item, state.is_in_chunk) = (read < state.single_items_until, true);
+        state.is_single_item = read < state.single_items_until;
+        state.open_chunks += 1;
         drop(state);
         self.notify(|it| it.before_chunk())
     }
@@ -187,7 +189,8 @@ impl Hooks for JobHooks {
 
     fn after_commit(&self, is_empty: bool) -> Result<()> {
         let mut state = self.state();
-        (state.is_in_chunk, state.retries_since_commit) = (false, 0);
+        state.open_chunks = state.open_chunks.saturating_sub(1);
+        state.retries_since_commit = 0;
         let metrics @ Metrics { filter, read, .. } = state.next_metrics;
         drop(state);
         self.contexts().state().answer.metrics = metrics;
@@ -209,7 +212,7 @@ impl Hooks for JobHooks {
 
     fn try_failed(&self, fault: &Fault) -> Result<()> {
         let fault = self.contexts().note_error(fault);
-        if !std::mem::take(&mut self.state().is_in_chunk) {
+        if std::mem::take(&mut self.state().open_chunks) == 0 {
             return Ok(());
         }
         let notified = self.notify(|it| it.on_chunk_error(&fault));

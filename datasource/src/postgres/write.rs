@@ -1,0 +1,137 @@
+//! Inserting, upserting and updating rows. Their values go in binary where that takes one round
+//! trip, and as literals otherwise.
+
+use rowcall_connection::{Request, copy_statement};
+use rowcall_record::Row;
+
+use super::{Postgres, binary, copy, rounding};
+use crate::backend::{Backend, insert_values};
+use crate::error::Result;
+use crate::syntax::DEFAULT;
+use crate::table::Insert;
+use crate::update::{self, UpdateStep};
+
+/// COPY sets an identity column too.
+const OVERRIDING: &str = "OVERRIDING SYSTEM VALUE";
+
+/// The cost of setting up a COPY's buffer grows with the square of its rows. On PostgreSQL 15,
+/// 1,000 rows take the server 0.55 ms in eight COPYs, 1.25 ms in one, and 0.7 ms without a buffer.
+const ROWS_PER_COPY: usize = 125;
+
+/// A COPY of more rows than this earns its buffer back.
+const LONG_COPY_ROWS: usize = 10_000;
+
+impl Postgres {
+    pub(super) async fn insert_rows(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64> {
+        self.check_rounding(insert, rows).await?;
+        if can_copy(insert, rows) {
+            return self.copy(insert, rows).await;
+        }
+        let (mut changed, on_conflict) = (0, insert.on_conflict());
+        for rows in insert.runs_of_distinct_keys(rows) {
+            let statement = |given: &str| {
+                format!("INSERT INTO {} {OVERRIDING} {given} {on_conflict}", insert.target())
+            };
+            let takes_arrays = !insert.key.is_empty() && insert.required_but_absent().is_empty();
+            changed += if takes_arrays
+                && let Some(count) = self.with_arrays(insert, rows, statement).await?
+            {
+                count
+            } else {
+                insert_values(self, insert, rows, [OVERRIDING, &on_conflict]).await?
+            };
+        }
+        Ok(changed)
+    }
+
+    pub(super) async fn update_rows(
+        &mut self,
+        update: Insert<'_>,
+        rows: &[&Row],
+        step: UpdateStep,
+    ) -> Result<Vec<u64>> {
+        if step != UpdateStep::Lock {
+            self.check_rounding(update, rows).await?;
+        }
+        if step != UpdateStep::Together {
+            return update::row_by_row(self, update, rows, step, "FOR NO KEY UPDATE").await;
+        }
+        // The literals take their types from a first row, which matches nothing.
+        let types: Vec<_> = update.given().map(|it| format!("NULL::{}", it.declared)).collect();
+        let (types, mut counts) = (types.join(", "), Vec::new());
+        for mut rows in update.runs_of_distinct_keys(rows) {
+            let statement = |given: &str| update::joined(update, given);
+            if let Some(count) = self.with_arrays(update, rows, statement).await? {
+                counts.push(count);
+                continue;
+            }
+            while !rows.is_empty() {
+                // The planner takes a limit that it cannot see for a tenth of the rows.
+                let given = format!(
+                    "VALUES ({types}), {} LIMIT (SELECT NULL::bigint)",
+                    update::take_values(update, &mut rows)
+                );
+                counts.extend(self.count_changes(&statement(&given)).await?);
+            }
+        }
+        Ok(counts)
+    }
+
+    async fn check_rounding(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<()> {
+        let checks =
+            insert.given().enumerate().filter_map(|(at, it)| rounding::check(it, at, rows));
+        for check in checks.collect::<Vec<_>>() {
+            self.execute(&check).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns how many rows the server has kept.
+    async fn copy(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64> {
+        let (target, types) = (insert.target(), binary::types_of(insert));
+        let encode = |rows: &[&Row]| {
+            let (format, data) = copy::encode(rows, types.as_deref());
+            (copy_statement(&target, format, rows.len()), data)
+        };
+        let Some(pipeline) = &self.pipeline else {
+            let (sql, data) = encode(rows);
+            let mut copy = self.connection.copy_in_raw(&sql).await?;
+            copy.send(data).await?;
+            return Ok(copy.finish().await?);
+        };
+        let splits = insert.table.is_without_triggers && rows.len() <= LONG_COPY_ROWS;
+        let size = if splits { ROWS_PER_COPY } else { usize::MAX };
+        let (statements, data): (Vec<_>, Vec<_>) = rows.chunks(size).map(encode).unzip();
+        let mut request = Request::query(&statements.join("; "));
+        data.into_iter().for_each(|data| request.push_copy(&data));
+        let pending = pipeline.send(&mut self.connection, request).await?;
+        Ok(pipeline.answer(&mut self.connection, pending).await?)
+    }
+
+    /// Runs the statement that is made of a query for the rows, which gets an array for each
+    /// column. Gives `None`, and does nothing, without a pipeline or if a value has no binary form.
+    async fn with_arrays(
+        &mut self,
+        insert: Insert<'_>,
+        rows: &[&Row],
+        statement: impl Fn(&str) -> String,
+    ) -> Result<Option<u64>> {
+        let Some(pipeline) = &self.pipeline else { return Ok(None) };
+        let Some(arrays) = binary::arrays(insert, rows) else { return Ok(None) };
+        // The planner takes an array that it cannot see for ten rows. Otherwise it may read a whole
+        // table for each chunk, in place of its index.
+        let columns = (1..=arrays.len()).map(|n| format!("unnest((SELECT ${n})) AS column{n}"));
+        let given = format!("SELECT {}", columns.collect::<Vec<_>>().join(", "));
+        let request = Request::statement(&statement(&given), &arrays);
+        let pending = pipeline.send(&mut self.connection, request).await?;
+        Ok(Some(pipeline.answer(&mut self.connection, pending).await?))
+    }
+}
+
+/// COPY can neither upsert nor leave a value to its default.
+fn can_copy(insert: Insert<'_>, rows: &[&Row]) -> bool {
+    let mut with_defaults = insert.given().enumerate().filter(|(_, column)| column.has_default);
+    insert.table.takes_bulk_load
+        && insert.key.is_empty()
+        && !with_defaults.any(|(at, _)| rows.iter().any(|row| row.get(at) == DEFAULT))
+}
