@@ -11,6 +11,7 @@ on_every_database!(
     a_value_that_a_case_picks_is_not_rounded,
     each_record_sees_those_before_it,
 );
+on_databases!([postgres, mysql]: a_float_keeps_the_sign_of_zero);
 on_databases!([mariadb, mysql]: insert_ignore_cuts_no_value);
 on_databases!([postgres, mariadb, mysql]: functions_get_exact_numbers, junk_deletes_no_row);
 on_databases!([postgres]:
@@ -254,6 +255,16 @@ fn insert_ignore_cuts_no_value(p: &Project) {
     p.serve();
     assert_eq!(p.run("e", "WRITE", ""), "COMPLETED");
     assert_eq!((counts(p, "e"), p.count("t")), ("4 1 1 2 1".into(), 1));
+}
+
+fn a_float_keeps_the_sign_of_zero(p: &Project) {
+    p.sql("CREATE TABLE s (id INTEGER, a DOUBLE PRECISION); INSERT INTO s VALUES (1, '-0.0')");
+    p.sql("CREATE TABLE t (id INTEGER, a DOUBLE PRECISION)");
+    chunk(p, "TABLE", &format!("{QUERY}\nwriter = {{ kind = 'table', table = 't' }}"));
+    writer(p, "SQL", QUERY, "insert into t values (:id, :a)");
+    p.serve();
+    assert_eq!([p.run("e", "TABLE", ""), p.run("f", "SQL", "")], ["COMPLETED"; 2]);
+    assert_eq!(p.count("t WHERE atan2(a, -1) < 0"), 2);
 }
 
 fn ranges_and_arrays_do_not_ignore_a_readers_timezone(p: &Project) {

@@ -9,6 +9,7 @@ use crate::job_support::{Jobs, expand, registry};
 on_every_database!(
     rows_that_the_database_refuses_are_sql_exceptions,
     a_subclass_of_sql_exception_skips_only_its_own_rows,
+    a_step_fails_if_the_database_takes_no_record,
 );
 on_databases!([sqlite]:
     malformed_lines_numbers_and_dates_have_their_classes,
@@ -69,6 +70,15 @@ fn rows_that_the_database_refuses_are_sql_exceptions(p: &Project) {
     assert_eq!(load(&jobs, "2,b,surplus", &excluded, "COMPLETED"), "1 3");
 }
 
+fn a_step_fails_if_the_database_takes_no_record(p: &Project) {
+    define(p);
+    let jobs = Jobs::new(p);
+    p.write("in.csv", "id,name\n13,a\n13,b\n");
+    let ended = jobs.run(&chunk("skippable"), &format!("include={SQL},writer=insert"));
+    assert_mentions(&jobs.message(&ended.is("FAILED")), &["refused every record"]);
+    assert_eq!(p.count("bt_skips"), 0);
+}
+
 fn a_subclass_of_sql_exception_skips_only_its_own_rows(p: &Project) {
     define(p);
     let (jobs, constraints) = (Jobs::new(p), format!("include={CONSTRAINT},exclude={SQL}"));
@@ -116,7 +126,7 @@ fn a_refused_row_is_retried_by_its_class_but_not_for_ever(p: &Project) {
 
 fn an_xjcl_stream_can_exclude_sql_exceptions(p: &Project) {
     define(p);
-    p.write("in.csv", "id,name\n13,chk\n");
+    p.write("in.csv", "id,name\n1,a\n13,chk\n");
     let document = r#"<job name="x"><job-step name="a"><classname>GenericXDBatchStep</classname><batch-data-streams>
         <bds><logical-name>inputStream</logical-name><impl-class>in</impl-class></bds>
         <bds><logical-name>outputStream</logical-name><impl-class>table</impl-class>

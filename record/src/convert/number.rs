@@ -116,6 +116,13 @@ pub(super) fn convert(
         None => !point_in_doubt || number.fraction.len() != 3,
     });
     if let Some(number) = as_written {
+        // Only a float has a negative zero.
+        if matches!(to, ColumnType::Float { size: None, .. })
+            && !number.negative
+            && text.starts_with('-')
+        {
+            out.push('-');
+        }
         number.write(checked_scale(&number, to)?, out);
         return Ok(Kind::Number);
     }

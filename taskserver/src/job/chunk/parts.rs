@@ -213,5 +213,6 @@ impl Writer for WithListeners<Locked<dyn Writer>> {
         close(self: &mut Self) -> Result<()>;
         expect(self: &mut Self, fields: Vec<String>);
         take_discarded(self: &mut Self) -> u64;
+        doubt(self: &Self) -> Option<&str>;
     }
 }
