@@ -102,8 +102,8 @@ fn keys_that_the_database_takes_for_equal_are_updated_in_order(p: &Project) {
 fn a_job_updates_a_table(p: &Project) {
     accounts(p);
     p.tasks(
-        "readers.lines = { kind = 'csv', path = 'in.csv' }\n\
-         writers.rows = { kind = 'table', table = 't', mode = 'update' }",
+        "[readers.lines]\nkind = 'csv'\npath = 'in.csv'\n\
+         [writers.rows]\nkind = 'table'\ntable = 't'\nmode = 'update'",
     );
     p.write(
         "job.xml",

@@ -60,6 +60,18 @@ impl CheckpointStore for UndoFirst<'_> {
         self.store.is_atomic()
     }
 
+    fn send_ahead(&mut self) -> Result<()> {
+        self.store.send_ahead()
+    }
+
+    fn is_confirmed(&self) -> bool {
+        self.store.is_confirmed()
+    }
+
+    fn confirm(&mut self) -> Result<()> {
+        self.store.confirm()
+    }
+
     fn begin(&mut self) -> Result<()> {
         self.store.begin()?;
         if let Some(undo) = self.due.take() {
