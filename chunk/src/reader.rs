@@ -66,7 +66,11 @@ impl ReaderPlan {
             }
             (Self::Sql(sql), Some(session)) => {
                 let sql = sql.with_prescan(session, params, partition.is_some());
-                Box::new(SqlReader::new(&sql, session, params)?.watching_for_crashes(Some(target))?)
+                Box::new(
+                    SqlReader::new(&sql, session, params)?
+                        .beside(target)
+                        .watching_for_crashes(Some(target))?,
+                )
             }
             _ => self.built_in(&**task, params, session)?,
         };

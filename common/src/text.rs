@@ -52,6 +52,22 @@ pub fn did_you_mean<S: AsRef<str>>(word: &str, known: impl IntoIterator<Item = S
         .unwrap_or_default()
 }
 
+/// How many bytes come before the first `wanted` one, or the end. It tests eight at a time, since
+/// fields are too short for `memchr` to pay.
+#[inline]
+pub fn length_before(wanted: u8, bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(wanted));
+        let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
+        if zeros != 0 {
+            return index * 8 + zeros.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + rest.iter().take_while(|it| **it != wanted).count()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -270,7 +270,7 @@ impl Call<'_> {
 /// All rows of Rowcall's own statements, with their values as text.
 pub(crate) async fn select(backend: &mut impl Backend, sql: &str) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    backend.fetch(sql, RowSink { columns: &[], each: &mut |row| rows.push(row) }).await?;
+    backend.fetch(sql, RowSink { columns: &[], each: &mut |row| rows.push(row.clone()) }).await?;
     Ok(rows)
 }
 
@@ -283,7 +283,7 @@ pub(crate) async fn select_value(backend: &mut impl Backend, sql: &str) -> Resul
 /// Takes the rows of a query. Values past `columns` are text.
 pub(crate) struct RowSink<'a> {
     pub columns: &'a [QueryColumn],
-    pub each: &'a mut (dyn FnMut(Row) + Send),
+    pub each: &'a mut (dyn FnMut(&Row) + Send),
 }
 
 impl RowSink<'_> {
@@ -299,7 +299,7 @@ impl RowSink<'_> {
             for at in 0..row.len() {
                 scratch.push_with(|out| cell(&row, at, self.columns.get(at), out))?;
             }
-            (self.each)(scratch.clone());
+            (self.each)(&scratch);
         }
         Ok(())
     }

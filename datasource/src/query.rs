@@ -1,13 +1,17 @@
 //! A user's query: the SQL that reads it in pages by a key, and the values of its rows.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex};
 
+use rowcall_common::lock;
 use rowcall_record::{ColumnType, DeclaredType, Kind, Row, Value, is_number};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::syntax::Syntax;
+
+/// A larger row is not kept for another page, or each would in time grow to the size of the largest.
+const SPARE_ROW_BYTES: usize = 512;
 
 /// The values of a row's key.
 pub type Key = Vec<(Kind, String)>;
@@ -29,11 +33,15 @@ pub struct Query {
     pub key: Vec<usize>,
     /// How long a key must be sorted whole, in a database that sorts by a prefix.
     pub(crate) sorted_key_bytes: Arc<AtomicUsize>,
+    /// Rows whose buffers the next page may use.
+    pub(crate) spare_rows: Arc<Mutex<Vec<Row>>>,
 }
 
 #[derive(Debug, Default)]
 pub struct Page {
     pub rows: Vec<Row>,
+    /// The memory that the rows take.
+    pub bytes: usize,
     /// Whether the range may have further rows.
     pub more: bool,
     /// How many rows have the key that the range begins after, as the database compares keys.
@@ -82,6 +90,12 @@ impl Query {
 
     pub fn key_of(&self, row: &Row) -> Key {
         self.key.iter().map(|it| row.get(*it)).map(|it| (it.kind, it.text.to_owned())).collect()
+    }
+
+    /// Takes the rows of a page back, which saves a later page two allocations for each.
+    pub fn recycle(&self, mut rows: Vec<Row>) {
+        rows.retain(|it| it.bytes() <= SPARE_ROW_BYTES);
+        *lock(&self.spare_rows) = rows;
     }
 
     fn key_names(&self) -> Vec<String> {
@@ -151,6 +165,12 @@ impl Query {
         )
     }
 
+    /// Selects a row that has NULL in its key. With an index, that reads no other row.
+    pub(crate) fn select_null_key(&self) -> String {
+        let nulls = self.key_names().join(" IS NULL OR ");
+        format!("SELECT 1 FROM ({}) AS q WHERE {nulls} IS NULL LIMIT 1", self.sql)
+    }
+
     /// Selects the row with the highest key, in the columns of a page.
     pub(crate) fn select_last(&self) -> String {
         let (list, order) = (self.select_list(), self.key_names().join(" DESC, "));
@@ -170,7 +190,10 @@ pub(crate) fn push_text(holds: ColumnType, text: &str, out: &mut String) -> Kind
     fn without_zeros(time: &str) -> &str {
         if time.contains('.') { time.trim_end_matches('0').trim_end_matches('.') } else { time }
     }
-    let is_day = || text.get(4..5) == Some("-") && !text.contains("-00") && !text.ends_with("BC");
+    let is_day = || match text.as_bytes() {
+        [_, _, _, _, b'-', b'0', b'0', ..] | [_, _, _, _, _, _, _, b'-', b'0', b'0', ..] => false,
+        day => day.get(4) == Some(&b'-') && !day.ends_with(b"BC"),
+    };
     let (kind, text) = match holds {
         Type::Bool if matches!(text, "t" | "1") => (Kind::Bool, "true"),
         Type::Bool if matches!(text, "f" | "0") => (Kind::Bool, "false"),
@@ -185,7 +208,11 @@ pub(crate) fn push_text(holds: ColumnType, text: &str, out: &mut String) -> Kind
         Type::Timestamp(_) if is_day() => (Kind::Timestamp, without_zeros(text)),
         // The backend has it printed in UTC.
         Type::Instant(_) if is_day() => {
-            out.extend([&without_zeros(text.trim_end_matches("+00")).replacen(' ', "T", 1), "Z"]);
+            let moment = without_zeros(text.strip_suffix("+00").unwrap_or(text));
+            match moment.split_once(' ') {
+                Some((day, time)) => out.extend([day, "T", time, "Z"]),
+                None => out.extend([moment, "Z"]),
+            }
             return Kind::Instant;
         }
         Type::Json { .. } if serde_json::from_str::<IgnoredAny>(text).is_ok() => (Kind::Json, text),

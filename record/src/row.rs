@@ -78,9 +78,25 @@ impl From<bool> for Value<'_> {
 
 /// Whether the text is a number as both SQL and JSON write one.
 pub fn is_number(text: &str) -> bool {
-    text.starts_with(|it: char| it == '-' || it.is_ascii_digit())
-        && text.ends_with(|it: char| it.is_ascii_digit())
-        && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
+    fn after_digits(text: &[u8]) -> Option<&[u8]> {
+        let count = text.iter().take_while(|it| it.is_ascii_digit()).count();
+        (count > 0).then(|| &text[count..])
+    }
+    let rest = match text.strip_prefix('-').unwrap_or(text).as_bytes() {
+        [b'0', rest @ ..] => Some(rest),
+        unsigned => after_digits(unsigned),
+    };
+    let rest = match rest {
+        Some([b'.', fraction @ ..]) => after_digits(fraction),
+        rest => rest,
+    };
+    let rest = match rest {
+        Some([b'e' | b'E', b'+' | b'-', digits @ ..] | [b'e' | b'E', digits @ ..]) => {
+            after_digits(digits)
+        }
+        rest => rest,
+    };
+    matches!(rest, Some([]))
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -114,6 +130,7 @@ impl Row {
     }
 
     /// The memory that the values take.
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.text.len() + size_of_val(self.cells.as_slice())
     }
@@ -180,6 +197,13 @@ impl Row {
         self.cells.push(Cell { kind, start, end });
     }
 
+    /// Becomes a copy of another row, in its own buffers.
+    #[inline]
+    pub fn copy_from(&mut self, other: &Self) {
+        self.clear_with_text_of(other);
+        self.cells.extend_from_slice(&other.cells);
+    }
+
     /// Replaces a value, which must exist.
     pub fn set(&mut self, index: usize, value: Value<'_>) {
         self.push(value);
@@ -187,7 +211,24 @@ impl Row {
     }
 
     /// Takes a value out, which must exist.
+    #[inline]
     pub fn remove(&mut self, index: usize) {
         self.cells.remove(index);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_is_what_json_takes_for_one() {
+        for text in "0 -0 7 -12.50 1e5 1E+20 2.5e-90 0.5 - 01 -01 1. .5 +1 1e 1e+ 1.e5 --1 1x NaN"
+            .split(' ')
+        {
+            let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+            assert_eq!(is_number(text), is_json, "{text}");
+        }
+        assert!(!is_number("") && !is_number(" 1"));
     }
 }

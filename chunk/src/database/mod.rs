@@ -2,6 +2,7 @@
 
 mod meaning;
 mod numbers;
+mod pages;
 pub(crate) mod reader;
 mod rounding;
 mod sequences;

@@ -5,20 +5,19 @@ use std::sync::Arc;
 use rowcall_common::Params;
 use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
-use rowcall_datasource::{DataSource, Key, KeyRange, Query, Script};
+use rowcall_datasource::{DataSource, Key, KeyRange, Page, Query, Script};
 use rowcall_record::convert::{Notation, Prescan};
 use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Origin, Row, Shape, fail};
 use serde::{Deserialize, Serialize};
 
+use super::pages::Pages;
 use super::unlogged::Unlogged;
 use crate::config::{Names, PartTable, PlanContext, reader_config};
 use crate::parts::PartitionedReader;
 use crate::scan::scan;
 use crate::session::BlockingSession;
 use crate::{Fault, Position, Reader, Record, Result, START_OVER};
-
-const PAGE_ROWS: usize = 5000;
 
 reader_config!(QueryConfig { source: Option<String>, sql: String, key: Names, page_size: Option<u32>, });
 
@@ -27,7 +26,7 @@ pub struct SqlReaderPlan {
     pub(crate) source: Arc<DataSource>,
     script: Arc<Script>,
     key: Vec<String>,
-    page_size: usize,
+    page_size: Option<usize>,
     notation: Notation,
 }
 
@@ -46,7 +45,7 @@ impl SqlReaderPlan {
                  running total, use a window function such as sum(amount) over (order by id)"
             );
         }
-        let page_size = config.page_size.map_or(PAGE_ROWS, |it| it.max(1) as usize);
+        let page_size = config.page_size.map(|it| it.max(1) as usize);
         Ok(Self { source, script: Arc::new(script), key, page_size, notation })
     }
 
@@ -79,6 +78,9 @@ struct ReaderPosition {
     read: u64,
     /// The highest key at the start. Without it, reading what the task writes would never end.
     end: Option<Key>,
+    /// The key of the first row, if that is one number, by which the progress is estimated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    first: Option<f64>,
     /// The checksum of the query, with its values.
     query: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -97,15 +99,18 @@ pub(crate) struct SqlReader {
     session: BlockingSession,
     query: Query,
     shape: Arc<Shape>,
-    page_size: usize,
+    pages: Pages,
     /// What has yet to be fetched.
     range: KeyRange,
     more: bool,
-    page: std::vec::IntoIter<Row>,
-    /// The last row read.
+    page: Vec<Row>,
+    /// How many rows of the page have been read.
+    taken: usize,
+    /// The last row of the page before.
     last: Row,
     at: ReaderPosition,
-    total: u64,
+    /// The number of rows, if they were counted.
+    total: Option<u64>,
     page_ends: PageEnds,
 }
 
@@ -157,18 +162,19 @@ impl SqlReader {
         let at = ReaderPosition { key: key.to_vec(), query: checksum, ..Default::default() };
         let shape = Shape::new(names, Origin { notation: notation.clone(), ..Default::default() });
         let (range, page, last, page_ends) = Default::default();
-        let (session, page_size) = (session.clone(), plan.page_size);
+        let (session, pages) = (session.clone(), Pages::new(plan.page_size));
         let reader = Self {
             session,
             query,
             shape,
-            page_size,
+            pages,
             range,
             more: true,
             page,
+            taken: 0,
             last,
             at,
-            total: 0,
+            total: None,
             page_ends,
         };
         if reader.query.has_misordered_key() {
@@ -186,6 +192,12 @@ impl SqlReader {
         let table = table.map_err(|fault| fault.at("the reader's query"))?;
         self.at.unlogged = table.map(|it| Unlogged::of_input(session, target, it)).transpose()?;
         Ok(self)
+    }
+
+    /// Lets the reader fetch a page while the last is read, unless `target` has its connection.
+    pub fn beside(mut self, target: &BlockingSession) -> Self {
+        self.pages.may_fetch_ahead = !Arc::ptr_eq(&self.session.session, &target.session);
+        self
     }
 
     fn check_unlogged(&mut self) -> Result<()> {
@@ -230,17 +242,52 @@ impl SqlReader {
         count.ok_or_else(|| self.bad_key("is NULL in some rows"))
     }
 
-    fn fetch(&mut self, skip: u64, size: usize) -> Result<Vec<Row>> {
+    /// The row that follows `skip` others, and the next one if there is any.
+    fn row_after(&mut self, skip: u64) -> Result<Vec<Row>> {
         let Self { session, query, range, .. } = &*self;
-        let page = session
-            .call(async |it| it.read_page(query, range, (skip, size), &session.fence).await)?;
-        if let Some(key) = range.after.as_ref().filter(|_| page.rows_at_start > 1) {
+        let page =
+            session.call(async |it| it.read_page(query, range, (skip, 1), &session.fence).await)?;
+        self.check(&page).map(|()| page.rows)
+    }
+
+    fn check(&mut self, page: &Page) -> Result<()> {
+        if let Some(key) = self.range.after.as_ref().filter(|_| page.rows_at_start > 1) {
             return Err(self.repeated(key));
         }
-        self.more = page.more;
-        self.check_unlogged()?;
-        Ok(page.rows)
+        self.check_unlogged()
     }
+
+    fn turn_page(&mut self) -> Result<()> {
+        let page = self.pages.take(&self.session, &self.query, &self.range)?;
+        self.check(&page)?;
+        let end = page.rows.last().map(|last| self.query.key_of(last));
+        let is_stuck =
+            |end| self.range.after.as_ref() == Some(end) || self.page_ends.is_repeated(end);
+        if end.as_ref().map_or(page.more, is_stuck) {
+            return Err(self.bad_key("does not advance from one page to the next"));
+        }
+        if self.at.read == 0 {
+            self.at.first = page.rows.first().and_then(|row| as_number(&self.query.key_of(row)));
+        }
+        self.range.after = end.or(self.range.after.take());
+        self.last = self.last_row().clone();
+        self.query.recycle(std::mem::replace(&mut self.page, page.rows));
+        (self.taken, self.more) = (0, page.more);
+        if self.more {
+            self.pages.fetch_ahead(&self.session, &self.query, &self.range);
+        }
+        Ok(())
+    }
+
+    /// The last row read. It is empty if there is none.
+    fn last_row(&self) -> &Row {
+        self.taken.checked_sub(1).map_or(&self.last, |index| &self.page[index])
+    }
+}
+
+fn as_number(key: &Key) -> Option<f64> {
+    let [(Kind::Number, text)] = key.as_slice() else { return None };
+    text.parse().ok().filter(|it: &f64| it.is_finite())
 }
 
 const QUERY: &str = "query, or a parameter in it,";
@@ -261,7 +308,7 @@ impl PartitionedReader for SqlReader {
             // A page begins with the row that its range begins after.
             let skip = size - u64::from(self.range.after.is_none());
             let page =
-                if parts.len() as u64 + 1 < count { self.fetch(skip, 1)? } else { Vec::new() };
+                if parts.len() as u64 + 1 < count { self.row_after(skip)? } else { Vec::new() };
             let last = page.first().filter(|_| page.len() > 1).map(|row| self.query.key_of(row));
             let after = std::mem::replace(&mut self.range.after, last.clone());
             let range = KeyRange { after, last: last.or_else(|| end.clone()) };
@@ -303,49 +350,54 @@ impl Reader for SqlReader {
                 self.at.end.take().map_or_else(|| self.last_key(), |end| Ok(Some(end)))?;
             self.range.last.clone_from(&self.at.end);
         }
-        self.total = self.at.read + self.count()?;
+        // Counting takes a fifth of the time of reading, and a number tells the progress without it.
+        let is_estimable = self.range.last.as_ref().and_then(as_number).is_some()
+            && (self.at.read == 0 || self.at.first.is_some());
+        let Self { session, query, .. } = &*self;
+        if !is_estimable {
+            self.total = Some(self.at.read + self.count()?);
+        } else if session.call(async |it| it.has_null_key(query, &session.fence).await)? {
+            return Err(self.bad_key("is NULL in some rows"));
+        }
         Ok(())
     }
 
     fn read(&mut self, record: &mut Record) -> Result<bool> {
-        if self.page.len() == 0 && self.more {
-            let rows = self.fetch(0, self.page_size)?;
-            let end = rows.last().map(|last| self.query.key_of(last));
-            let is_stuck =
-                |end| self.range.after.as_ref() == Some(end) || self.page_ends.is_repeated(end);
-            if end.as_ref().map_or(self.more, is_stuck) {
-                return Err(self.bad_key("does not advance from one page to the next"));
-            }
-            self.range.after = end.or(self.range.after.take());
-            // The page was cut short because its rows are large, so fetch fewer from now on.
-            if self.more && rows.len() < self.page_size {
-                self.page_size = rows.len().max(1);
-            }
-            self.page = rows.into_iter();
+        if self.taken == self.page.len() && self.more {
+            self.turn_page()?;
         }
-        let Some(row) = self.page.next() else { return Ok(false) };
-        let key = &self.query.key;
+        let Some(row) = self.page.get(self.taken) else { return Ok(false) };
+        let (key, last) = (&self.query.key, self.last_row());
         if key.iter().any(|it| row.get(*it).is_null()) {
             return Err(self.bad_key("is NULL in some rows"));
-        } else if key.iter().all(|it| row.get(*it) == self.last.get(*it)) {
-            return Err(self.repeated(&self.query.key_of(&row)));
+        } else if key.iter().all(|it| row.get(*it) == last.get(*it)) {
+            return Err(self.repeated(&self.query.key_of(row)));
         }
         record.reshape(&self.shape);
-        row.iter().for_each(|value| record.row.push(value));
-        self.last = row;
+        record.row.copy_from(row);
+        self.taken += 1;
         self.at.read += 1;
         Ok(true)
     }
 
     fn position(&mut self) -> Result<Position> {
-        if !self.last.is_empty() {
-            self.at.last = Some(self.query.key_of(&self.last));
+        if !self.last_row().is_empty() {
+            self.at.last = Some(self.query.key_of(self.last_row()));
         }
         Ok(serde_json::to_value(&self.at)?)
     }
 
     fn share_done(&self) -> Option<f64> {
-        (self.total > 0).then(|| (self.at.read as f64 / self.total as f64).min(1.0))
+        let total = match self.total {
+            None if !self.more => Some(self.at.read + (self.page.len() - self.taken) as u64),
+            total => total,
+        };
+        if let Some(total) = total {
+            return (total > 0).then(|| (self.at.read as f64 / total as f64).min(1.0));
+        }
+        let (Some(first), Some(last)) = (self.at.first, &self.at.last) else { return Some(0.0) };
+        let (last, end) = (as_number(last)?, as_number(self.range.last.as_ref()?)?);
+        Some(((last - first + 1.0) / (end - first + 1.0)).clamp(0.0, 1.0)).filter(|it| !it.is_nan())
     }
 
     fn fields(&self) -> Vec<String> {

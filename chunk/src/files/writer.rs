@@ -139,15 +139,17 @@ pub(crate) struct FileWriter {
     /// `None` if the committed draft is gone, as it is once an earlier attempt has published it.
     draft: Option<File>,
     at: WriterPosition,
-    /// For each column, the field that fills it.
-    order: ShapeCache<Vec<Option<usize>>>,
+    /// For each column, the field that fills it, unless the fields are in order.
+    order: ShapeCache<Option<Vec<Option<usize>>>>,
     pending: Vec<u8>,
+    /// Why the draft could not be written. It fails the commit, since a job may skip or retry a write.
+    failure: Option<Fault>,
 }
 
 impl FileWriter {
     pub fn new(to: Destination, encoder: Arc<dyn Encoder>) -> Self {
         let (draft, at, order, pending) = Default::default();
-        Self { to, encoder, draft, at, order, pending }
+        Self { to, encoder, draft, at, order, pending, failure: None }
     }
 
     /// Removes the drafts of a file that no checkpoint refers to.
@@ -287,28 +289,33 @@ impl Writer for FileWriter {
             self.encoder.check(record)?;
             let columns = self.at.columns.as_deref().unwrap_or_default();
             let (start, notation) = (self.pending.len(), &record.shape.origin.notation);
-            let written = if !self.encoder.has_columns() || columns == record.shape.names {
-                self.encoder.record_in(
-                    notation,
-                    &record.shape.names,
-                    &record.row,
-                    &mut self.pending,
-                )
-            } else {
-                ordered.clear();
-                let order = |shape: &Shape| {
-                    for name in self.encoder.columns().unwrap_or_default() {
-                        shape.optional(&name).map_err(|it| it.at("the writer's fields"))?;
-                    }
-                    order(&shape.names, columns).map_err(|it| shape.blame(it))
-                };
-                for index in self.order.get(&record.shape, order)? {
-                    ordered.push(index.map_or(Value::NULL, |index| record.row.get(index)));
+            let order = |shape: &Shape| {
+                if !self.encoder.has_columns() || columns == shape.names {
+                    return Ok(None);
                 }
-                self.encoder.record_in(notation, columns, &ordered, &mut self.pending)
+                for name in self.encoder.columns().unwrap_or_default() {
+                    shape.optional(&name).map_err(|it| it.at("the writer's fields"))?;
+                }
+                order(&shape.names, columns).map(Some).map_err(|it| shape.blame(it))
             };
+            let (names, row) = match self.order.get(&record.shape, order)? {
+                None => (&*record.shape.names, &record.row),
+                Some(order) => {
+                    ordered.clear();
+                    for index in order {
+                        ordered.push(index.map_or(Value::NULL, |index| record.row.get(index)));
+                    }
+                    (columns, &ordered)
+                }
+            };
+            let written = self.encoder.record_in(notation, names, row, &mut self.pending);
             written.inspect_err(|_| self.pending.truncate(start))
-        })
+        })?;
+        // The previous chunk's checkpoint may still be committing, so waiting for the disk is cheapest now.
+        if !self.pending.is_empty() && self.failure.is_none() {
+            self.failure = self.flush().err();
+        }
+        Ok(())
     }
 
     fn names(&self) -> Vec<String> {
@@ -316,7 +323,9 @@ impl Writer for FileWriter {
     }
 
     fn position(&mut self) -> Result<Position> {
-        if !self.pending.is_empty() || self.draft.is_none() {
+        if let Some(fault) = &self.failure {
+            return Err(fault.clone());
+        } else if !self.pending.is_empty() || self.draft.is_none() {
             self.flush()?;
         }
         Ok(serde_json::to_value(&self.at)?)

@@ -10,7 +10,7 @@ use serde::Deserialize;
 pub(super) struct Decimal(Option<DecimalSeparator>);
 
 impl Decimal {
-    fn is_comma(self) -> bool {
+    pub fn is_comma(self) -> bool {
         self.0 == Some(DecimalSeparator::Comma)
     }
 

@@ -13,6 +13,7 @@ mod capacity;
 mod changed_maps;
 mod chunk_atomic;
 mod chunk_examples;
+mod chunk_exports;
 mod chunk_guards;
 mod chunk_numbers;
 mod chunk_pipeline;

@@ -247,8 +247,8 @@ impl MySql {
             in_doubt.insert(key_of(row), row);
         }
         for offset in candidates {
-            let each = &mut |again: Row| {
-                let key = key_of(&again);
+            let each = &mut |again: &Row| {
+                let key = key_of(again);
                 let is_alike = |row: &Row| {
                     row.iter().zip(again.iter()).all(|(a, b)| a == b || repeated(a).is_some())
                 };

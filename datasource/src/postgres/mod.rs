@@ -7,6 +7,7 @@ mod copy;
 mod first_try;
 mod for_each;
 mod literals;
+mod page;
 mod parameters;
 mod rejection;
 mod rounding;
@@ -20,7 +21,7 @@ mod write;
 use futures_util::TryStreamExt;
 use rowcall_common::Params;
 use rowcall_connection::{Pending, Pipeline};
-use rowcall_record::{ColumnType, Kind, Row, Value};
+use rowcall_record::{Kind, Row, Value};
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, Column, Executor, Row as _, SqlSafeStr, Statement, TypeInfo};
@@ -31,7 +32,7 @@ use crate::error::{Rejection, Result};
 use crate::fence::{Fence, StateChange};
 use crate::for_each::{ForEach, ScriptTypes};
 use crate::outputs::Outputs;
-use crate::query::{Query, QueryColumn, push_text};
+use crate::query::{Query, QueryColumn};
 use crate::reach::{self, Catalog};
 use crate::script::{Effects, Script};
 use crate::session::{FirstTry, FirstTryEnd};
@@ -231,7 +232,12 @@ impl Backend for Postgres {
         sink: RowSink<'_>,
     ) -> Result<()> {
         self.execute(&format!("BEGIN; {}", transaction_lock(lock))).await?;
-        self.fetch(&settings::printed_plainly(sql, sink.columns), sink).await?;
+        if sink.columns.is_empty() {
+            self.fetch(sql, sink).await?;
+        } else {
+            let sql = self.settings.printed_plainly(sql, sink.columns);
+            page::copy_out(&mut self.connection, &sql, sink).await?;
+        }
         self.end("COMMIT", true).await
     }
 
@@ -402,13 +408,5 @@ fn cell(
     out: &mut String,
 ) -> sqlx::Result<Kind> {
     let Some(text) = row.try_get_unchecked::<Option<&str>, _>(at)? else { return Ok(Kind::Null) };
-    Ok(match column {
-        Some(QueryColumn { holds: ColumnType::Bytes { .. }, .. }) => {
-            out.push_str(text);
-            Kind::Bytes
-        }
-        // The other databases do not pad `char(n)`.
-        Some(it) if it.declared == "char" => push_text(it.holds, text.trim_end_matches(' '), out),
-        _ => push_text(column.map_or(ColumnType::Other, |it| it.holds), text, out),
-    })
+    Ok(page::push_value(text, column, out))
 }

@@ -9,7 +9,7 @@ use super::syntax::SYNTAX;
 use crate::backend::{Backend, select};
 use crate::error::Result;
 use crate::query::QueryColumn;
-use crate::zone::{instants, respelt};
+use crate::zone::{instants, is_utc, respelt};
 
 /// Under these settings a value's text is exact, and means the same to any server.
 const PLAIN_OUTPUT: &str = "set_config('DateStyle', 'ISO', true), \
@@ -24,6 +24,27 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    /// Makes a query print its rows plainly and in UTC, unless it does so anyway. The count has all
+    /// rows computed under the database's settings, before those change for printing.
+    pub fn printed_plainly(&self, sql: &str, columns: &[QueryColumn]) -> String {
+        use ColumnType::{Bool, Date, Decimal, Instant, Integer, Json, Text, Time, Timestamp};
+        let is_iso = self.date_style.starts_with("ISO");
+        let is_plain = |it: &QueryColumn| match it.holds {
+            Text { .. } | Integer { .. } | Decimal { .. } | Bool | Json { .. } | Time(_) => true,
+            Date | Timestamp(_) => is_iso,
+            Instant(_) => is_iso && is_utc(&self.time_zone),
+            _ => it.declared == "uuid",
+        };
+        if columns.iter().all(is_plain) {
+            return sql.to_owned();
+        }
+        format!(
+            "WITH page AS MATERIALIZED ({sql}) SELECT * FROM page WHERE ( \
+             SELECT concat({PLAIN_OUTPUT}, set_config('TimeZone', 'UTC', true)) \
+             FROM page HAVING count(*) >= 0) IS NOT NULL"
+        )
+    }
+
     /// Statements that set them.
     pub fn apply(&self) -> String {
         let (zone, style) = (SYNTAX.string(&self.time_zone), SYNTAX.string(&self.date_style));
@@ -48,22 +69,6 @@ pub(super) fn plain_outputs(in_transaction: bool) -> String {
         true => format!("SET CONSTRAINTS ALL IMMEDIATE; SELECT {PLAIN_OUTPUT}"),
         false => format!("SELECT {}", PLAIN_OUTPUT.replace("true", "false")),
     }
-}
-
-/// Makes a query print its rows plainly and in UTC, unless no setting affects its columns. The
-/// count has all rows computed under the database's settings, before those change for printing.
-pub(super) fn printed_plainly(sql: &str, columns: &[QueryColumn]) -> String {
-    use ColumnType::{Bool, Decimal, Integer, Text};
-    let is_plain =
-        |it: &QueryColumn| matches!(it.holds, Text { .. } | Integer { .. } | Decimal { .. } | Bool);
-    if columns.iter().all(is_plain) {
-        return sql.to_owned();
-    }
-    format!(
-        "WITH page AS MATERIALIZED ({sql}) SELECT * FROM page WHERE ( \
-         SELECT concat({PLAIN_OUTPUT}, set_config('TimeZone', 'UTC', true)) \
-         FROM page HAVING count(*) >= 0) IS NOT NULL"
-    )
 }
 
 /// Spells instants with the session's offset, since a column without a zone drops the offset.

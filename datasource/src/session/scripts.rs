@@ -72,8 +72,9 @@ impl Session {
         let sql = script.with_values(&types, |index| values[index].map_or("", |it| it).into());
         let all = format!("SELECT * FROM ({sql}) AS q");
         let columns = dispatch!(self.start_under(lock).await?, |it| it.describe_query(&all, lock))?;
-        let (syntax, (key, sorted_key_bytes)) = (self.source.syntax, Default::default());
-        self.reset(true, Query { syntax, sql, columns, key, sorted_key_bytes }).await
+        let (syntax, (key, sorted_key_bytes, spare_rows)) =
+            (self.source.syntax, Default::default());
+        self.reset(true, Query { syntax, sql, columns, key, sorted_key_bytes, spare_rows }).await
     }
 
     /// A table that the query reads, and that a crash of the server empties.
@@ -85,7 +86,7 @@ impl Session {
         ) -> Result<Option<String>> {
             let Some(select) = B::CATALOG.unlogged_input else { return Ok(None) };
             let mut table = None;
-            let each = &mut |row: Row| table = Some(row.get(0).text.to_owned());
+            let each = &mut |row: &Row| table = Some(row.get(0).text.to_owned());
             it.read_page(query, &select(&query.sql), lock, RowSink { columns: &[], each }).await?;
             Ok(table)
         }
@@ -101,11 +102,19 @@ impl Session {
         lock: &Fence,
     ) -> Result<Option<u64>> {
         let mut counts = Row::default();
-        let sink = RowSink { columns: &[], each: &mut |row| counts = row };
+        let sink = RowSink { columns: &[], each: &mut |row| counts.copy_from(row) };
         let sql = query.select_counts(range);
         dispatch!(self.start_under(lock).await?, |it| it.read_page(query, &sql, lock, sink))?;
         self.reset(true, ()).await?;
         Ok(counts.get(1).text.parse().ok().filter(|_| counts.get(0).text == "0"))
+    }
+
+    /// Whether a row's key is NULL, and so lies in no range.
+    pub async fn has_null_key(&mut self, query: &Query, lock: &Fence) -> Result<bool> {
+        let (sql, mut is_found) = (query.select_null_key(), false);
+        let sink = RowSink { columns: &[], each: &mut |_| is_found = true };
+        dispatch!(self.start_under(lock).await?, |it| it.read_page(query, &sql, lock, sink))?;
+        self.reset(true, is_found).await
     }
 
     /// The highest key, unless there are no rows.
@@ -134,20 +143,25 @@ impl Session {
     ) -> Result<Page> {
         let connection = self.start_under(lock).await?;
         loop {
-            let (mut page, mut fetched, mut bytes) = (Page::default(), 0, 0);
-            let each = &mut |mut row: Row| {
+            let rows = std::mem::take(&mut *rowcall_common::lock(&query.spare_rows));
+            let (mut page, mut fetched, mut kept) = (Page { rows, ..Page::default() }, 0, 0);
+            let each = &mut |row: &Row| {
                 fetched += 1;
                 let flag = row.len() - 1;
                 if !row.get(flag).is_null() {
                     page.rows_at_start += 1;
-                } else if bytes < limits::CHUNK_BYTES / 4 {
-                    row.remove(flag);
-                    bytes += row.bytes();
-                    page.rows.push(row);
+                } else if page.bytes < limits::CHUNK_BYTES / 4 {
+                    if kept == page.rows.len() {
+                        page.rows.push(Row::default());
+                    }
+                    page.rows[kept].copy_from(row);
+                    page.rows[kept].remove(flag);
+                    (kept, page.bytes) = (kept + 1, page.bytes + row.bytes());
                 }
             };
             let sink = RowSink { columns: &query.columns, each };
             dispatch!(connection, |it| it.read_page(query, sql, lock, sink))?;
+            page.rows.truncate(kept);
             if dispatch!(connection, |it| it.check_page(query, sql, lock, &mut page.rows))? {
                 page.more = fetched > size || fetched > page.rows.len() + page.rows_at_start;
                 return self.reset(true, page).await;

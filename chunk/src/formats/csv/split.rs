@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use rowcall_common::limits;
+use rowcall_common::text::length_before;
 use rowcall_record::{Kind, Result, Row, Value, fail, refuse};
 
 /// Parses the value of the key `delimiter` or `quote`.
@@ -121,22 +122,6 @@ impl Syntax {
             self.nulls.iter().any(|null| *null.as_bytes() == line.as_bytes()[text.clone()]);
         ((!is_null).then_some(text), end)
     }
-}
-
-/// How many bytes come before the first `wanted` one, or the end. It tests eight at a time, since
-/// fields are too short for `memchr` to pay.
-#[inline]
-fn length_before(wanted: u8, bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let (words, rest) = bytes.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(wanted));
-        let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
-        if zeros != 0 {
-            return index * 8 + zeros.trailing_zeros() as usize / 8;
-        }
-    }
-    words.len() * 8 + rest.iter().take_while(|it| **it != wanted).count()
 }
 
 const DOUBLE_IT: &str = "write a quote inside quotes twice, or give the reader quote = \"\"";

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rowcall_record::{Fault, Record, Result, Row, Value, fail, field_and_value, refuse};
+use rowcall_record::{Fault, Kind, Record, Result, Row, Value, fail, field_and_value, refuse};
 use serde::Deserialize;
 
 use super::formulas::{Formulas, is_formula};
@@ -41,13 +41,21 @@ pub(crate) fn writer(context: &PlanContext<'_>, table: PartTable) -> Result<File
     if config.bom && charset.encoding != Encoding::UTF_8 {
         fail!("only UTF-8 has a bom");
     }
-    Ok((context.path(&config.path), Arc::new(CsvEncoder { config, delimiter, charset })))
+    let is_special =
+        std::array::from_fn(|it| it as u8 == delimiter || b"\"\r\n,;\t|".contains(&(it as u8)));
+    let has_bare_numbers = !b"+-.".contains(&delimiter) && !config.decimal.is_comma();
+    let path = context.path(&config.path);
+    Ok((path, Arc::new(CsvEncoder { config, delimiter, charset, is_special, has_bare_numbers })))
 }
 
 struct CsvEncoder {
     config: CsvWriterConfig,
     delimiter: u8,
     charset: Charset,
+    /// The bytes that a text needs quotes for.
+    is_special: [bool; 256],
+    /// Whether numbers and dates can be written as they are.
+    has_bare_numbers: bool,
 }
 
 impl CsvEncoder {
@@ -75,15 +83,18 @@ impl CsvEncoder {
     /// Quotes whatever a reader could take for something else: NULL, padding or another delimiter.
     fn text(&self, value: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
         let text = value.text;
-        let is_special = |it: u8| it == self.delimiter || b"\"\r\n,;\t|".contains(&it);
         if value.is_null() {
             out.extend(self.config.null.as_bytes());
         } else if text.is_empty()
             || text == self.config.null
-            || text.trim() != text
-            || text.bytes().any(is_special)
+            || text.trim().len() < text.len()
+            || text.bytes().any(|it| self.is_special[usize::from(it)])
         {
-            out.extend(&*self.charset.encode(&format!("\"{}\"", text.replace('"', "\"\"")))?);
+            for part in text.split('"') {
+                out.push(b'"');
+                out.extend(&*self.charset.encode(part)?);
+                out.push(b'"');
+            }
         } else {
             out.extend(&*self.charset.encode(text)?);
         }
@@ -97,7 +108,16 @@ impl CsvEncoder {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         for (index, value) in values.enumerate() {
-            out.extend((index > 0).then_some(self.delimiter));
+            if index > 0 {
+                out.push(self.delimiter);
+            }
+            if matches!(value.kind, Kind::Number | Kind::Date)
+                && self.has_bare_numbers
+                && value.text != self.config.null
+            {
+                out.extend_from_slice(value.text.as_bytes());
+                continue;
+            }
             self.field(value, out)
                 .map_err(|fault| fault.at(field_and_value(&names[index], value.text)))?;
         }
