@@ -4,6 +4,8 @@
 use rowcall_testkit::{Connection, Database, Kind, Project, Proxy, Server, Signal};
 use rowcall_testkit::{assert_mentions, on_databases, on_every_database};
 
+use crate::job_support::jsl;
+
 on_every_database!(
     a_first_try_commits_once_with_its_outputs,
     a_failed_first_try_leaves_nothing,
@@ -16,14 +18,20 @@ on_databases!([postgres, mariadb, mysql]:
     a_timeout_cancels_a_first_try,
     a_frozen_first_try_gives_way,
     a_first_try_follows_a_changed_column,
+    a_first_try_computes_exactly,
+    values_stay_values_in_a_first_try,
+    the_steps_of_a_job_make_first_tries,
     a_first_try_notices_that_its_table_of_records_is_gone,
 );
 on_databases!([postgres]:
-    a_first_try_takes_values_as_later_tries_do,
+    a_first_try_types_values_as_later_tries_do,
     a_deferred_constraint_fails_a_first_try,
     a_first_try_leaves_nothing_in_its_session,
 );
-on_databases!([mariadb, mysql]: what_commits_by_itself_always_has_a_fence);
+on_databases!([mariadb, mysql]:
+    what_commits_by_itself_always_has_a_fence,
+    a_first_try_heeds_warnings,
+);
 
 const POST: &str = "INSERT INTO ledger VALUES (:n)";
 const PASS_GATE: &str = "UPDATE gate SET n = n + 1";
@@ -136,7 +144,7 @@ fn a_quick_task_takes_few_round_trips(p: &Project) {
     let before = proxy.round_trips();
     complete(p, "e", "m", &format!("n=1..{TASKS}"));
     // The remainder is for the catalog, which is asked once a second.
-    assert_eq!((proxy.round_trips() - before) / TASKS, p.kind.pick(0, 2, 5));
+    assert_eq!((proxy.round_trips() - before) / TASKS, 2);
     assert_eq!(erp.text("SELECT SUM(n) FROM ledger"), "5050");
 }
 
@@ -241,41 +249,93 @@ fn a_first_try_notices_that_its_table_of_records_is_gone(p: &Project) {
     assert_eq!(posted(&erp), "");
 }
 
-fn a_first_try_takes_values_as_later_tries_do(p: &Project) {
-    let erp = erp(p);
-    erp.sql(&format!("ALTER DATABASE {} SET standard_conforming_strings = off", erp.name()));
-    erp.sql("CREATE TABLE notes (id SERIAL, note TEXT); CREATE TABLE spans (span INTERVAL MINUTE)");
-    define(p, "note", "INSERT INTO notes (note) VALUES (:note)");
-    define(p, "span", "INSERT INTO spans VALUES (:span)");
-    define(
-        p,
-        "guard",
-        "INSERT INTO ledger SELECT CASE WHEN :n::text = 'x' THEN 0 ELSE :n::int END",
-    );
+fn values_stay_values_in_a_first_try(p: &Project) {
+    let option =
+        p.kind.pick("", "--standard-conforming-strings=off", "--sql-mode=NO_BACKSLASH_ESCAPES");
+    let server = Server::start(p.kind, &[option]);
+    let erp = prepare(p, server.database());
+    erp.sql("CREATE TABLE notes (id INTEGER, note TEXT)");
+    define(p, "note", "INSERT INTO notes VALUES (:id, :note)");
     p.serve();
 
-    let notes = ["first", "'); DROP TABLE notes; --年", "\\'); DROP TABLE notes; --", "a\\nb"];
+    let notes = ["first", "'); DROP TABLE notes; --年", "\\'); DROP TABLE notes; --", "a\\nb", ""];
     for (at, note) in notes.iter().enumerate() {
-        p.rowcall(&[
-            "submit",
-            "note",
-            "--event-id",
-            &format!("e{at}"),
-            "-p",
-            &format!("note={note}"),
-        ])
-        .ok();
-        assert_eq!(p.ended(&format!("e{at}")), "COMPLETED");
+        let (event, id, note) = (format!("e{at}"), format!("id={at}"), format!("note={note}"));
+        p.rowcall(&["submit", "note", "--event-id", &event, "-p", &id, "-p", &note]).ok();
+        assert_eq!(p.ended(&event), "COMPLETED");
     }
     assert_eq!(erp.rows("SELECT note FROM notes ORDER BY id"), notes);
-    assert_eq!(erp.count(FIRST_TRIES), 3);
+    assert_eq!(erp.count(FIRST_TRIES), 4);
+}
+
+fn a_first_try_computes_exactly(p: &Project) {
+    let erp = erp(p);
+    erp.sql("CREATE TABLE accounts (id BIGINT, balance DECIMAL(30, 2))");
+    erp.sql("INSERT INTO accounts VALUES (9007199254740992, 0), (9007199254740993, 0)");
+    define(p, "pay", "UPDATE accounts SET balance = balance + :amount WHERE id = :id");
+    p.serve();
+
+    for event in ["e", "f"] {
+        complete(p, event, "pay", "id=9007199254740993,amount=12345678901234567890.01");
+    }
+    let balances = erp.rows("SELECT CONCAT(balance + 1, '') FROM accounts ORDER BY id");
+    assert_eq!(balances, ["1.00", "24691357802469135781.02"]);
+    assert_eq!(erp.count(FIRST_TRIES), 1);
+}
+
+fn a_first_try_types_values_as_later_tries_do(p: &Project) {
+    let erp = erp(p);
+    erp.sql("CREATE TABLE spans (span INTERVAL MINUTE)");
+    erp.sql("CREATE TABLE prices (a SMALLINT, b INTEGER, small BIGINT, whole NUMERIC)");
+    erp.sql("INSERT INTO prices VALUES (30000, 3)");
+    let tasks = [
+        ("span", "INSERT INTO spans VALUES (:n)", "120"),
+        (
+            "guard",
+            "INSERT INTO ledger SELECT CASE WHEN :n::text = 'x' THEN 0 ELSE :n::int END",
+            "x",
+        ),
+        ("small", "UPDATE prices SET small = a * :n", "2"),
+        ("whole", "UPDATE prices SET whole = b * :n", "1.5"),
+    ];
+    tasks.iter().for_each(|(name, sql, _)| define(p, name, sql));
+    p.serve();
 
     for round in 1..=3 {
-        complete(p, &format!("span{round}"), "span", "span=120");
-        complete(p, &format!("guard{round}"), "guard", "n=x");
+        for (name, _, value) in tasks {
+            complete(p, &format!("{name}{round}"), name, &format!("n={value}"));
+        }
     }
     assert_eq!(erp.rows("SELECT DISTINCT span::text FROM spans").len(), 1);
     assert_eq!(erp.count("ledger WHERE n = 0"), 3);
+    assert_eq!(erp.text("SELECT small, whole::text FROM prices"), "60000|4.5");
+}
+
+fn a_first_try_heeds_warnings(p: &Project) {
+    let erp = erp(p);
+    erp.sql("CREATE TABLE cents (amount DECIMAL(5, 2))");
+    define(p, "post", "INSERT INTO cents VALUES (:n); DELETE FROM ledger WHERE n = :gone");
+    p.serve();
+    complete(p, "first", "post", "n=1,gone=1");
+    erp.sql("INSERT INTO ledger VALUES (0)");
+
+    complete(p, "rounded", "post", "n=1.234,gone=1");
+    assert_mentions(&p.rowcall(&["logs", "rounded"]).ok(), &["1265", "amount"]);
+    assert_eq!(p.run("misread", "post", "n=1,gone=abc"), "FAILED");
+    assert_eq!([erp.count("ledger"), erp.count("cents"), erp.count(FIRST_TRIES)], [1, 2, 1]);
+}
+
+fn the_steps_of_a_job_make_first_tries(p: &Project) {
+    let erp = erp(p);
+    define(p, "post", "INSERT INTO ledger VALUES (1)");
+    let steps = "<step id='a' next='b'><batchlet ref='post'/></step>\
+                 <step id='b'><batchlet ref='post'/></step>";
+    p.write("j.xml", jsl("j", steps));
+    p.rowcall(&["apply", "j.xml"]).ok();
+    p.serve();
+
+    complete(p, "e", "j", "");
+    assert_eq!((posted(&erp), erp.count(FIRST_TRIES)), ("1 1".into(), 1));
 }
 
 fn a_deferred_constraint_fails_a_first_try(p: &Project) {

@@ -1,10 +1,7 @@
 //! A task's first try, with one commit. If its statements take literals, it has two round trips.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use futures_util::TryStreamExt;
 use rowcall_common::Params;
-use sqlx::postgres::{PgDatabaseError, PgErrorPosition};
 use sqlx::{AssertSqlSafe, Executor};
 
 use super::{Postgres, literals, lock_number};
@@ -18,15 +15,15 @@ pub(super) async fn run(backend: &mut Postgres, first: FirstTry<'_>) -> Result<F
     let run = first.run;
     let (insert, lock) = (first.insert_record(), lock_number(run.fence));
     let mut sql = format!("BEGIN; {insert} FROM pg_try_advisory_xact_lock({lock})");
-    let statements = literals::statements(run);
+    let statements = run.script.with_literals(run.params);
     sql.extend(statements.iter().flatten().flat_map(|it| ["; ", it.as_str()]));
     let mut finished = 0_usize;
     let results = backend.connection.execute_many(sqlx::raw_sql(AssertSqlSafe(sql)));
     if let Err(error) = results.map_ok(|_| finished += 1).try_collect::<()>().await {
         return match finished.checked_sub(OWN_STATEMENTS).and_then(|at| run.calls().nth(at)) {
             // A bound value may still do, as 1.5 does beside an integer.
-            Some(call) if arose_in_parsing(&error) => {
-                call.statement.needs_binding.store(true, Relaxed);
+            Some(call) if literals::arose_in_parsing(&error) => {
+                call.statement.refuse_literals();
                 Ok(FirstTryEnd::Abandoned)
             }
             Some(call) => Err(call.numbered(error.into())),
@@ -47,10 +44,4 @@ pub(super) async fn run(backend: &mut Postgres, first: FirstTry<'_>) -> Result<F
     }
     backend.commit_script(run.script.only_changes_rows()).await?;
     Ok(FirstTryEnd::Committed { outputs, is_clean: true })
-}
-
-/// Whether the error points into the text that was sent, so that its statement has not run.
-fn arose_in_parsing(error: &sqlx::Error) -> bool {
-    let error = error.as_database_error().and_then(|it| it.try_downcast_ref::<PgDatabaseError>());
-    matches!(error.and_then(PgDatabaseError::position), Some(PgErrorPosition::Original(_)))
 }

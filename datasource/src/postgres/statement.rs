@@ -1,8 +1,6 @@
 //! Runs one of the user's statements with text for its parameters and its results. That takes
 //! extra steps, because the driver knows only the binary forms of types.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use futures_util::TryStreamExt;
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
@@ -10,7 +8,7 @@ use sqlx::postgres::{PgArgumentBuffer, PgConnection, PgRow, PgTypeInfo};
 use sqlx::{AssertSqlSafe, Column, Encode, Executor, Postgres, Row, SqlSafeStr};
 use sqlx::{Statement, Type, TypeInfo};
 
-use super::{parameters, settings};
+use super::{literals, parameters, settings};
 use crate::backend::Call;
 use crate::error::Result;
 use crate::outputs::Outputs;
@@ -26,10 +24,7 @@ pub(super) async fn run(
     in_transaction: bool,
 ) -> Result<Outputs> {
     let types = parameters::infer(connection, call.statement, in_transaction).await?;
-    // A literal for a column such as `interval minute` would be read in that unit.
-    if types.iter().any(|it| it.name == "interval") {
-        call.statement.needs_binding.store(true, Relaxed);
-    }
+    literals::check_types(call.statement, &types);
     let sql = call.statement.render(|index, _| {
         let name = call.statement.type_of(index, &types, |at| call.value(at));
         format!("CAST(${} AS {name})", index + 1)

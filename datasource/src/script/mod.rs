@@ -3,6 +3,7 @@
 mod assignments;
 mod changes;
 mod comparison;
+mod literals;
 mod numbers;
 mod parts;
 mod place;
@@ -68,8 +69,8 @@ pub(crate) struct Statement {
     only_warns: bool,
     /// Whether it changes rows and gives none back.
     pub gives_no_rows: bool,
-    /// Whether the database has shown that a task's values must be bound, and not be literals.
-    pub needs_binding: AtomicBool,
+    /// Whether a task's values must be bound, and not be literals.
+    needs_binding: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -315,7 +316,7 @@ impl Statement {
             is_query: first.is("( SELECT WITH VALUES TABLE SHOW") && !tokens.windows(2).any(writes),
             reports_changes,
             sets_session: first.is("SET"),
-            needs_binding: AtomicBool::new(false),
+            needs_binding: AtomicBool::new(!literals::takes_literals(tokens)),
             resets_setting: first.is("RESET DISCARD")
                 || first.is("SET") && last.is("DEFAULT LOCAL"),
             calls_routine: first.is("CALL DO BEGIN"),
