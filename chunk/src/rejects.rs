@@ -12,6 +12,7 @@ use rowcall_record::fail;
 use crate::config::{PartTable, PlanContext};
 use crate::files::{Destination, Encoder, FileWriter, PathTemplate, could_match, refuse_url};
 use crate::formats::FORMATS;
+use crate::session::check_not_ended;
 use crate::writer::claim;
 use crate::{Batch, BlockingSession, Fault, Item, Record, Result, Value, Writer};
 
@@ -83,9 +84,7 @@ impl Rejects {
     fn write(&mut self, count: u64) -> Result<()> {
         let (key, mut written, mut after) = (CommitKey::of(self.target.context.task()), 0, 0);
         while written < count {
-            if self.target.context.end().is_cancelled() {
-                fail!("the task was ended");
-            }
+            check_not_ended(self.target.context.end())?;
             let page = self.target.call(async |it| it.skipped_by(&key, after, PAGE_ROWS).await)?;
             let Some(last) = page.last() else {
                 fail!(

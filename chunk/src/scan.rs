@@ -1,9 +1,9 @@
 //! Reads a whole input ahead of its task, to see how its numbers and times are written.
 
 use rowcall_record::convert::{Findings, ValuesSeen};
-use rowcall_record::fail;
 use tokio_util::sync::CancellationToken;
 
+use crate::session::check_not_ended;
 use crate::{Fault, Reader, Record, Result};
 
 /// Reads all records of an open reader, and calls `each` with every one and whether it is good.
@@ -12,9 +12,13 @@ pub(crate) fn scan<R: Reader>(
     end: &CancellationToken,
     mut each: impl FnMut(&R, &Record, bool) -> Result<()>,
 ) -> Result<Findings> {
-    let (mut record, mut values) = (Record::new(), ValuesSeen::default());
-    // Asking for the end takes a lock.
-    for _ in (0_u64..).take_while(|count| count % 256 > 0 || !end.is_cancelled()) {
+    let (mut record, mut values, mut count) = (Record::new(), ValuesSeen::default(), 0_u64);
+    loop {
+        // Asking for the end takes a lock.
+        if count % 256 == 0 {
+            check_not_ended(end)?;
+        }
+        count += 1;
         record.row.clear();
         record.raw.clear();
         record.line += 1;
@@ -25,5 +29,4 @@ pub(crate) fn scan<R: Reader>(
             Err(fault) => return Err(fault),
         }
     }
-    fail!("the task was ended")
 }

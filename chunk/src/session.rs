@@ -8,6 +8,7 @@ use rowcall_datasource::{CommitKey, DataSource, Error, Fence, Session, with_noti
 use rowcall_record::Category;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use crate::{Fault, Result, TaskContext};
 
@@ -96,6 +97,15 @@ pub(crate) fn database_fault(error: Error) -> Fault {
     Fault::fatal(&error).with_category(violation.or(statement)).with_source(error)
 }
 
+/// Fails if the attempt has been told to end. Long work asks between its steps.
+pub(crate) fn check_not_ended(end: &CancellationToken) -> Result<()> {
+    if end.is_cancelled() { Err(task_ended()) } else { Ok(()) }
+}
+
+fn task_ended() -> Fault {
+    Fault::fatal("the task was ended")
+}
+
 /// Blocks until the work is done, or the attempt is ended.
 pub(crate) fn wait<T>(
     runtime: &Handle,
@@ -110,7 +120,7 @@ pub(crate) fn wait<T>(
         tokio::select! {
             biased;
             done = work => Ok(done),
-            () = ended => Err(Fault::fatal("the task was ended")),
+            () = ended => Err(task_ended()),
         }
     })
 }

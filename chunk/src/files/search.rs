@@ -3,12 +3,12 @@
 //! file, and spares most files a scan of their records.
 
 use rowcall_record::convert::{Notation, is_currency};
-use rowcall_record::fail;
 use tokio_util::sync::CancellationToken;
 
 use super::encoding::Encoding;
 use super::input::Input;
 use crate::Result;
+use crate::session::check_not_ended;
 
 /// How many bytes are tested at once, with no branch, so that the compiler uses vector instructions.
 const STEP: usize = 64;
@@ -47,9 +47,7 @@ impl Search {
         let (encoding, mut window) = (input.encoding, vec![b' '; REACH]);
         let mut is_found = self.is_needless || encoding.is_utf16();
         while !is_found || tail > 0 {
-            if end.is_cancelled() {
-                fail!("the task was ended");
-            }
+            check_not_ended(end)?;
             let block = input.next_before_tail(tail)?;
             if block.is_empty() {
                 window.extend(input.unread().iter().chain(&[b' '; STEP + REACH]));

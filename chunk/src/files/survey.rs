@@ -5,7 +5,6 @@
 //! whether it may have such a value. Only then are all records scanned, once for both.
 
 use rowcall_record::convert::{Findings, Prescan};
-use rowcall_record::fail;
 
 use super::input::Input;
 use super::lookahead::Lookahead;
@@ -15,6 +14,7 @@ use super::sums::Sums;
 use super::total_labels::{Label, label};
 use super::totals::{FOOTER_ROWS, TotalFinder};
 use crate::scan::scan;
+use crate::session::check_not_ended;
 use crate::{Record, Result};
 
 /// How much of a file's end is sampled. A file that is no longer is checked whole.
@@ -87,9 +87,7 @@ impl<D: Decoder> FileReader<D> {
     }
 
     fn sample(&mut self, index: usize) -> Result<Sample> {
-        if self.end.is_cancelled() {
-            fail!("the task was ended");
-        }
+        check_not_ended(&self.end)?;
         let start = self.begin(index)?;
         let search = Search::new(&self.options.notation, self.decoder.splits_at_commas());
         let mut sample = Sample { may_have_total: false, search, may_have_doubt: None };
