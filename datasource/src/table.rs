@@ -9,6 +9,9 @@ use rowcall_record::{ColumnType, DeclaredType, Row, Value};
 
 use crate::syntax::Syntax;
 
+/// Rows are encoded for one request only up to this size, since that takes memory beside them.
+pub(crate) const REQUEST_BYTES: usize = 2 << 20;
+
 /// Keeps one message to the server far below MySQL's packet limit.
 pub(crate) const MESSAGE_BYTES: usize = 1 << 20;
 
@@ -244,7 +247,8 @@ impl Insert<'_> {
         }
     }
 
-    /// Cuts the rows wherever a key repeats, since one statement cannot update a row twice.
+    /// Cuts the rows wherever a key repeats, since one statement cannot update a row twice, and
+    /// after [`REQUEST_BYTES`].
     pub(crate) fn runs_of_distinct_keys<'a>(&self, mut rows: &'a [&'a Row]) -> Vec<&'a [&'a Row]> {
         if self.key.is_empty() {
             return vec![rows];
@@ -258,8 +262,13 @@ impl Insert<'_> {
             hasher.finish()
         };
         while !rows.is_empty() {
-            let mut seen = HashSet::new();
-            let distinct = rows.iter().take_while(|row| seen.insert(hash(row))).count();
+            let (mut seen, mut bytes) = (HashSet::new(), 0);
+            let fits = |row: &&&Row| {
+                let has_room = bytes < REQUEST_BYTES;
+                bytes += row.bytes();
+                has_room && seen.insert(hash(row))
+            };
+            let distinct = rows.iter().take_while(fits).count();
             runs.extend(rows.split_off(..distinct));
         }
         runs

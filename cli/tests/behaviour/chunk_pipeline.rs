@@ -1,6 +1,6 @@
 //! A load on PostgreSQL sends a chunk before the commit of the last one is answered.
 
-use rowcall_testkit::{Project, assert_mentions, on_databases};
+use rowcall_testkit::{Connection, Project, Proxy, Server, assert_mentions, on_databases};
 
 use crate::chunk_support::{LOAD, chunk, counts, failure, ids, ids_in, trigger};
 
@@ -9,7 +9,15 @@ on_databases!([postgres]:
     a_chunk_that_begins_behind_a_raised_fence_writes_nothing,
     errors_and_notices_of_pipelined_rows_are_reported,
     only_a_table_without_triggers_takes_a_chunk_in_several_statements,
+    a_pipeline_passes_through_tls_and_avoids_an_undeclared_pooler,
+    lost_answers_to_pipelined_commits_repeat_no_row,
+    a_chunk_that_is_too_large_for_one_request_is_written_whole,
 );
+
+/// How many statements have written the rows of `t`, and how many rows there are.
+fn statements(database: &Connection) -> String {
+    database.text("SELECT COUNT(DISTINCT (xmin::text, cmin::text)), COUNT(*) FROM t")
+}
 
 fn in_chunks_of(p: &Project, size: usize, records: usize) {
     p.write("in.csv", ids(records));
@@ -77,14 +85,65 @@ fn only_a_table_without_triggers_takes_a_chunk_in_several_statements(p: &Project
     p.sql("CREATE TABLE t (id INTEGER, began TIMESTAMPTZ DEFAULT statement_timestamp())");
     in_chunks_of(p, 300, 700);
     p.serve();
-    let statements = || p.text("SELECT COUNT(DISTINCT (xmin::text, cmin::text)), COUNT(*) FROM t");
     assert_eq!(p.run("e", "load", ""), "COMPLETED");
-    assert_eq!(statements(), "7|700");
+    assert_eq!(statements(p), "7|700");
     // The statements of one message share their time.
     assert_eq!(p.text("SELECT COUNT(DISTINCT began) FROM t"), "3");
 
     p.sql("DELETE FROM t");
     trigger(p, "INSERT ON t", "false");
     assert_eq!(p.run("f", "load", ""), "COMPLETED");
-    assert_eq!(statements(), "3|700");
+    assert_eq!(statements(p), "3|700");
+}
+
+fn a_pipeline_passes_through_tls_and_avoids_an_undeclared_pooler(p: &Project) {
+    let server = Server::with_tls(p.kind);
+    let (pooler, direct) = (server.pgbouncer(), Connection::new(p.kind, &server.url));
+    p.settings(&format!(
+        "[sources]\ntls = '{}?sslmode=require'\npooled = '{}'",
+        server.url, pooler.url
+    ));
+    p.rowcall(&["migrate", "--source", "tls"]).ok();
+    direct.sql("CREATE TABLE t (id INTEGER)");
+    p.write("in.csv", ids(700));
+    for source in ["tls", "pooled"] {
+        let load = LOAD.replace("'t'", &format!("'t', source = '{source}'"));
+        chunk(p, source, &format!("commit_every = 300\n{load}"));
+    }
+    p.serve();
+    for (source, expected) in [("tls", "7|700"), ("pooled", "3|700")] {
+        direct.sql("DELETE FROM t");
+        assert_eq!(p.run(source, source, ""), "COMPLETED");
+        assert_eq!(statements(&direct), expected);
+    }
+}
+
+fn lost_answers_to_pipelined_commits_repeat_no_row(p: &Project) {
+    let proxy = Proxy::before(p);
+    p.settings(&format!("[sources]\nfar = '{}'", proxy.url));
+    p.sql("CREATE TABLE t (id INTEGER)");
+    p.write("in.csv", ids(31));
+    chunk(p, "load", &format!("commit_every = 2\n{}", LOAD.replace("'t'", "'t', source = 'far'")));
+    proxy.lose_commit_replies(5);
+    p.serve();
+    assert_eq!(p.run("e", "load", ""), "COMPLETED");
+    assert!(proxy.lost_replies() > 3);
+    assert_eq!(counts(p, "e"), "31 31 0 0 16");
+    assert_eq!(p.text("SELECT COUNT(*), COUNT(DISTINCT id) FROM t"), "31|31");
+}
+
+fn a_chunk_that_is_too_large_for_one_request_is_written_whole(p: &Project) {
+    p.sql("CREATE TABLE t (id INTEGER PRIMARY KEY, note TEXT)");
+    let modes = ["insert", "upsert", "update"];
+    for mode in modes {
+        let load = LOAD.replace("'t'", &format!("'t', mode = '{mode}'"));
+        chunk(p, mode, &format!("commit_every = 30\n{load}"));
+    }
+    p.serve();
+    for mode in modes {
+        let lines: String = (1..=40).map(|id| format!("{id},{}\n", mode.repeat(15_000))).collect();
+        p.write("in.csv", format!("id,note\n{lines}"));
+        assert_eq!(p.run(mode, mode, ""), "COMPLETED");
+        assert_eq!(p.count(&format!("t WHERE note = repeat('{mode}', 15000)")), 40);
+    }
 }

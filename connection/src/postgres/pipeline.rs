@@ -6,10 +6,10 @@
 //! so that they are reported as all others are.
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rowcall_common::lock;
-use sqlx::{ConnectOptions, Connection, PgConnection};
+use sqlx::{ConnectOptions, Connection, Executor, PgConnection, Row};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::io::{BufReader, WriteHalf};
 use tokio::net::UnixStream;
@@ -78,6 +78,8 @@ struct Shared {
     to_server: tokio::sync::Mutex<WriteHalf<Box<dyn Stream>>>,
     /// Messages that the driver gets before its next answer.
     for_driver: Mutex<Vec<u8>>,
+    /// The id of the server's process, as the other end has named it at the login.
+    process_id: OnceLock<i32>,
 }
 
 /// The way past the driver. Each method must be given the connection that it was made with.
@@ -124,16 +126,28 @@ fn closed() -> io::Error {
 }
 
 impl Host {
+    /// Fails if the other end is a pooler, even one that the URL does not declare. It could give
+    /// the server to another client between two requests.
     pub(super) async fn open_with_pipeline(&self) -> sqlx::Result<(PgConnection, Pipeline)> {
         let (server, socket, options) = self.open_tunnel().await?;
         let pipeline = async { Ok(start_tunnel(socket.accept().await?, server)) };
-        tokio::try_join!(options.connect(), pipeline)
+        let (mut driver, pipeline) = tokio::try_join!(options.connect(), pipeline)?;
+        // A pooler names a process of its own invention.
+        let row = driver.fetch_one(sqlx::raw_sql("SELECT pg_backend_pid()")).await?;
+        if pipeline.shared.process_id.get() != Some(&row.try_get(0)?) {
+            return Err(io::Error::other("a pooler takes no pipeline").into());
+        }
+        Ok((driver, pipeline))
     }
 }
 
 fn start_tunnel(mut driver: UnixStream, server: Box<dyn Stream>) -> Pipeline {
     let (from_server, to_server) = tokio::io::split(server);
-    let shared = Arc::new(Shared { to_server: to_server.into(), for_driver: Mutex::default() });
+    let shared = Arc::new(Shared {
+        to_server: to_server.into(),
+        for_driver: Mutex::default(),
+        process_id: OnceLock::new(),
+    });
     let ((requests, unanswered), own) = (mpsc::unbounded_channel(), shared.clone());
     let tunnel = tokio::spawn(async move {
         let (from_driver, to_driver) = driver.split();
@@ -175,6 +189,9 @@ async fn route_answers(
         message.extend(length.to_be_bytes());
         message.resize(1 + length.max(4) as usize, 0);
         server.read_exact(&mut message[5..]).await?;
+        if let (b'K', Some(id)) = (kind, message[5..].first_chunk()) {
+            shared.process_id.get_or_init(|| i32::from_be_bytes(*id));
+        }
         request = request.or_else(|| unanswered.try_recv().ok());
         match kind {
             _ if request.is_none() => {

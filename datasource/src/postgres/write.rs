@@ -1,25 +1,18 @@
 //! Inserting, upserting and updating rows. Their values go in binary where that takes one round
 //! trip, and as literals otherwise.
 
-use rowcall_connection::{Request, copy_statement};
+use rowcall_connection::Request;
 use rowcall_record::Row;
 
 use super::{Postgres, binary, copy, rounding};
 use crate::backend::{Backend, insert_values};
 use crate::error::Result;
 use crate::syntax::DEFAULT;
-use crate::table::Insert;
+use crate::table::{Insert, REQUEST_BYTES};
 use crate::update::{self, UpdateStep};
 
 /// COPY sets an identity column too.
 const OVERRIDING: &str = "OVERRIDING SYSTEM VALUE";
-
-/// The cost of setting up a COPY's buffer grows with the square of its rows. On PostgreSQL 15,
-/// 1,000 rows take the server 0.55 ms in eight COPYs, 1.25 ms in one, and 0.7 ms without a buffer.
-const ROWS_PER_COPY: usize = 125;
-
-/// A COPY of more rows than this earns its buffer back.
-const LONG_COPY_ROWS: usize = 10_000;
 
 impl Postgres {
     pub(super) async fn insert_rows(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64> {
@@ -88,22 +81,11 @@ impl Postgres {
 
     /// Returns how many rows the server has kept.
     async fn copy(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64> {
-        let (target, types) = (insert.target(), binary::types_of(insert));
-        let encode = |rows: &[&Row]| {
-            let (format, data) = copy::encode(rows, types.as_deref());
-            (copy_statement(&target, format, rows.len()), data)
+        let fits = rows.iter().map(|row| row.bytes()).sum::<usize>() <= REQUEST_BYTES;
+        let Some(pipeline) = self.pipeline.as_ref().filter(|_| fits) else {
+            return Ok(copy::stream(&mut self.connection, insert, rows).await?);
         };
-        let Some(pipeline) = &self.pipeline else {
-            let (sql, data) = encode(rows);
-            let mut copy = self.connection.copy_in_raw(&sql).await?;
-            copy.send(data).await?;
-            return Ok(copy.finish().await?);
-        };
-        let splits = insert.table.is_without_triggers && rows.len() <= LONG_COPY_ROWS;
-        let size = if splits { ROWS_PER_COPY } else { usize::MAX };
-        let (statements, data): (Vec<_>, Vec<_>) = rows.chunks(size).map(encode).unzip();
-        let mut request = Request::query(&statements.join("; "));
-        data.into_iter().for_each(|data| request.push_copy(&data));
+        let request = copy::request(insert, rows);
         let pending = pipeline.send(&mut self.connection, request).await?;
         Ok(pipeline.answer(&mut self.connection, pending).await?)
     }
