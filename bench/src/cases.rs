@@ -2,7 +2,7 @@
 
 use crate::report::Results;
 use crate::rig::Rig;
-use crate::{bulk, console, extremes, growth, inserts, load, night, rates};
+use crate::{bulk, console, extremes, growth, inserts, load, night, rates, reports};
 
 pub struct Case {
     pub group: &'static str,
@@ -41,6 +41,7 @@ pub fn all() -> Vec<Case> {
         ),
         growth("tenfold", "the graph and the split at ten times the size", growth::tenfold),
         growth("history", "the graph and look-ups after 10,000,000 attempts", growth::history),
+        growth("reports", "reports on the run logs of 1,000,000 events", reports::reports),
         growth("backlog", "the graph beside 1,000,000 waiting events", growth::backlog),
         growth("wide", "a map of 10,000 relations", growth::wide),
         growth("snapshot", "the graph while a snapshot is held for five minutes", growth::snapshot),

@@ -16,6 +16,7 @@ mod prices;
 mod rates;
 mod relay;
 mod report;
+mod reports;
 mod rig;
 mod usage;
 
