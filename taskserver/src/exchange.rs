@@ -39,8 +39,9 @@ const MAX_GATHERING: Duration = Duration::from_millis(10);
 /// that tasks which began with it can share its exchange.
 const SLOW_TASK: Duration = Duration::from_millis(50);
 
-/// A task is brief if it takes no longer than this many exchanges. Brief tasks that were claimed
-/// together are reported together, or the exchanges would cost more than the tasks.
+/// A task is brief if it takes no longer than this many exchanges. Reports of brief tasks wait until
+/// half the capacity is free. Smaller exchanges would cost more than their tasks, and during larger
+/// ones nothing would run.
 const EXCHANGES_PER_BRIEF_TASK: u32 = 8;
 
 /// How long a server that is shutting down still waits for the reply to its `join`.
@@ -254,7 +255,8 @@ impl ExchangeLoop {
                 self.running > 0 && duration >= SLOW_TASK && start.elapsed() < GATHERING_GAP * 2;
             let brief = (state.exchange_time * EXCHANGES_PER_BRIEF_TASK).min(SLOW_TASK);
             let may_end_soon = |grant: &Grant| grant.running > 0 && grant.time.elapsed() < brief;
-            let gap = if duration < brief && state.recent.iter().any(may_end_soon) {
+            let is_busy = self.load > state.membership.server.capacity / 2;
+            let gap = if is_busy && duration < brief && state.recent.iter().any(may_end_soon) {
                 GATHERING_GAP.max(brief / EXCHANGES_PER_BRIEF_TASK / 2)
             } else if are_many || is_slow {
                 GATHERING_GAP

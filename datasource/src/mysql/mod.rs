@@ -16,7 +16,7 @@ use std::fmt::Write;
 
 use rowcall_common::Params;
 use rowcall_record::{ColumnType, Kind, Row};
-use rowcall_schema::Mismatch;
+use rowcall_schema::{MYSQL_LOCK, Mismatch};
 use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlColumn, MySqlConnection, MySqlRow};
 use sqlx::{AssertSqlSafe, Column, Connection, Executor, Row as _};
@@ -102,10 +102,8 @@ impl Backend for MySql {
     }
 
     async fn begin_migration(&mut self) -> Result<()> {
-        let lock = "SELECT GET_LOCK(LEFT(CONCAT('rowcall migrate ', DATABASE()), 64), 600)";
-        let is_locked = select_value(self, lock).await?.is_some_and(|it| it == "1");
-        let busy = "another `rowcall migrate` has held the database for ten minutes";
-        if is_locked { Ok(()) } else { Err(Mismatch::Unfit(busy.to_owned()).into()) }
+        let is_locked = select_value(self, MYSQL_LOCK).await?.is_some_and(|it| it == "1");
+        if is_locked { Ok(()) } else { Err(Mismatch::Locked.into()) }
     }
 
     async fn find_commit_table(&mut self, _: bool) -> Result<Option<String>> {

@@ -134,8 +134,7 @@ impl Backend for Postgres {
     }
 
     async fn begin_migration(&mut self) -> Result<()> {
-        let lock = "SELECT pg_advisory_xact_lock(hashtext('rowcall migrate'))";
-        self.execute(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; {lock}")).await
+        self.execute(rowcall_schema::POSTGRES_BEGIN).await
     }
 
     async fn find_commit_table(&mut self, _: bool) -> Result<Option<String>> {
