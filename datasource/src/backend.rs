@@ -124,8 +124,9 @@ pub(crate) trait Backend: Sized {
     /// Sends the step, and does not wait for its answer. Without a pipeline it returns `false`.
     async fn send_ahead(&mut self, step: ChunkStep<'_>) -> Result<bool>;
 
-    /// Waits for the steps that were sent ahead. Returns `false` if one has not found its row.
-    async fn confirm(&mut self) -> Result<bool>;
+    /// Waits for the steps that were sent ahead: all of them, or those up to the last commit.
+    /// Returns `false` if one has not found its row.
+    async fn confirm(&mut self, with_open_chunk: bool) -> Result<bool>;
 
     /// Whether other connections may be unable to read until a transaction that writes has ended.
     async fn writer_blocks_readers(&mut self) -> Result<bool>;
@@ -174,7 +175,12 @@ pub(crate) trait Backend: Sized {
 /// The arguments of [`Backend::begin_chunk`] or of [`Backend::commit_chunk`].
 #[derive(Clone, Copy)]
 pub(crate) enum ChunkStep<'a> {
-    Begin { fence: &'a Fence, select: &'a str },
+    /// With `takes_rows`, the chunk's rows may be sent ahead too.
+    Begin {
+        fence: &'a Fence,
+        select: &'a str,
+        takes_rows: bool,
+    },
     Commit(&'a str),
 }
 

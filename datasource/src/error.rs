@@ -35,6 +35,9 @@ pub enum Error {
     TableDropped,
     #[error("the transaction has already failed")]
     Aborted,
+    /// Only writing them again, and waiting for the answer, tells which row is at fault and why.
+    #[error("the database has refused rows that were sent ahead")]
+    RefusedAhead,
     #[error("the outputs cannot be kept: {0}")]
     Outputs(String),
     /// The database cannot do exactly what is asked. The text says what to change.

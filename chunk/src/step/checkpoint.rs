@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rowcall_common::progress::Counts;
-use rowcall_datasource::{CommitRecord, CommitState, Skipped};
+use rowcall_datasource::{CommitRecord, CommitState, Error, Skipped};
 use rowcall_record::{Fault, Result};
 use serde::{Deserialize, Serialize};
 use tokio::sync::MutexGuard;
@@ -50,9 +50,14 @@ pub trait CheckpointStore {
         true
     }
 
-    /// Waits until that is so.
+    /// Waits until the last commit has succeeded.
     fn confirm(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    /// Waits until all that has been sent of the open chunk has succeeded too.
+    fn confirm_all(&mut self) -> Result<()> {
+        self.confirm()
     }
 
     /// Called before the writer is given a chunk.
@@ -78,6 +83,7 @@ pub struct CommitRecordStore<'a> {
     record: CommitRecord,
     is_open: bool,
     sends_ahead: bool,
+    sends_rows_ahead: bool,
     is_confirmed: bool,
     /// When it last waited for a commit although it sends ahead.
     last_wait: Option<Instant>,
@@ -94,6 +100,7 @@ impl<'a> CommitRecordStore<'a> {
             record,
             is_open: false,
             sends_ahead: false,
+            sends_rows_ahead: false,
             is_confirmed: true,
             last_wait: None,
             turn: None,
@@ -106,13 +113,21 @@ impl<'a> CommitRecordStore<'a> {
         Self { is_atomic, ..self }
     }
 
+    /// With `sends_rows_ahead`, a writer need not wait for the database to take a chunk's rows. If
+    /// it does not take them, the try ends in a fault that [`is_refused_ahead`].
+    pub fn sending_rows_ahead(self, sends_rows_ahead: bool) -> Self {
+        Self { sends_rows_ahead, ..self }
+    }
+
     fn open(&mut self) -> Result<()> {
         let target = self.target;
         if !std::mem::replace(&mut self.is_open, true) {
             self.turn = target.wait(target.source.write_turn())?;
             let follows_commit = !std::mem::replace(&mut self.is_confirmed, !self.sends_ahead);
             check_fence(target.call(async |session| match self.sends_ahead {
-                true => session.send_begin(&target.fence, follows_commit).await,
+                true => {
+                    session.send_begin(&target.fence, follows_commit, self.sends_rows_ahead).await
+                }
                 false => session.begin_chunk(&target.fence).await,
             })?)?;
             if self.is_atomic {
@@ -127,7 +142,7 @@ impl<'a> CommitRecordStore<'a> {
         self.open()?;
         if !skipped.is_empty() {
             // Otherwise their INSERT could fail for a beginning that has failed, and hide its cause.
-            self.confirm()?;
+            self.confirm_all()?;
         }
         let (target, task) = (self.target, self.target.context.task());
         let (fence, record) = (&target.fence, &self.record);
@@ -165,6 +180,11 @@ impl<'a> CommitRecordStore<'a> {
     }
 }
 
+/// Whether the try must be made again without sending rows ahead, to learn what is wrong with them.
+pub fn is_refused_ahead(fault: &Fault) -> bool {
+    matches!(fault.source().and_then(|it| it.downcast_ref()), Some(Error::RefusedAhead))
+}
+
 fn check_fence(is_own: bool) -> Result<()> {
     let changed = || Fault::transient("the task's commit record was changed by somebody else");
     is_own.then_some(()).ok_or_else(changed)
@@ -189,7 +209,17 @@ impl CheckpointStore for CommitRecordStore<'_> {
         if std::mem::replace(&mut self.is_confirmed, true) {
             return Ok(());
         }
-        check_fence(self.target.call(async |session| session.confirm(self.is_open).await)?)
+        check_fence(self.target.call(async |session| session.confirm(self.is_open).await)?)?;
+        self.is_confirmed = !self.is_open;
+        Ok(())
+    }
+
+    fn confirm_all(&mut self) -> Result<()> {
+        self.confirm()?;
+        if std::mem::replace(&mut self.is_confirmed, true) {
+            return Ok(());
+        }
+        check_fence(self.target.call(async |session| session.confirm_open_chunk().await)?)
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -200,6 +230,7 @@ impl CheckpointStore for CommitRecordStore<'_> {
         if self.is_atomic || !self.is_open {
             return self.keep(&[]);
         }
+        self.confirm_all()?;
         self.target.call(async |session| session.pass_chunk().await)?;
         (self.is_open, self.turn) = (false, None);
         Ok(())

@@ -11,7 +11,7 @@ mod run;
 pub mod testing;
 mod zone;
 
-pub use checkpoint::{Checkpoint, CheckpointStore, CommitRecordStore};
+pub use checkpoint::{Checkpoint, CheckpointStore, CommitRecordStore, is_refused_ahead};
 pub use fill::Boundary;
 pub use hooks::{Hooks, NoHooks, Supervisor};
 pub use plan::{PartFactory, Resources, StepParts, StepPlan};

@@ -171,6 +171,9 @@ impl Loop<'_> {
     fn confirm_before(&mut self, result: Result<()>) -> Result<()> {
         if !matches!(result, Err(Fault::Transient(_))) {
             self.confirm()?;
+            if result.is_err() {
+                self.store.confirm_all()?;
+            }
         }
         result
     }

@@ -11,6 +11,7 @@ on_databases!([postgres]:
     only_a_table_without_triggers_takes_a_chunk_in_several_statements,
     a_pipeline_passes_through_tls_and_avoids_an_undeclared_pooler,
     lost_answers_to_pipelined_commits_repeat_no_row,
+    rows_that_are_refused_after_their_commit_was_sent_are_found_and_skipped,
     a_chunk_that_is_too_large_for_one_request_is_written_whole,
 );
 
@@ -130,6 +131,30 @@ fn lost_answers_to_pipelined_commits_repeat_no_row(p: &Project) {
     assert!(proxy.lost_replies() > 3);
     assert_eq!(counts(p, "e"), "31 31 0 0 16");
     assert_eq!(p.text("SELECT COUNT(*), COUNT(DISTINCT id) FROM t"), "31|31");
+}
+
+fn rows_that_are_refused_after_their_commit_was_sent_are_found_and_skipped(p: &Project) {
+    p.sql("CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER CHECK (n <> 0))");
+    let modes = [("insert", 1), ("upsert", 2), ("update", 3)];
+    for (mode, _) in modes {
+        let load = LOAD.replace("'t'", &format!("'t', mode = '{mode}'"));
+        chunk(p, mode, &format!("commit_every = 3\nskip_limit = 1\nretry_limit = 0\n{load}"));
+    }
+    p.serve();
+    // In the first chunk, in a later one, and in the last.
+    for bad in [2, 14, 31] {
+        p.sql("DELETE FROM t");
+        for (mode, n) in modes {
+            // The update finds no row, which the database takes for no error.
+            let value = |id| if id == bad && mode != "update" { 0 } else { n };
+            let lines: String = (1..=31).map(|id| format!("{id},{}\n", value(id))).collect();
+            p.write("in.csv", format!("id,n\n{lines}"));
+            let event = format!("{mode}-{bad}");
+            assert_eq!(p.run(&event, mode, ""), "COMPLETED");
+            assert_eq!(counts(p, &event), "31 30 0 1 11");
+            assert_eq!(p.count(&format!("t WHERE n = {n} AND id <> {bad}")), 30);
+        }
+    }
 }
 
 fn a_chunk_that_is_too_large_for_one_request_is_written_whole(p: &Project) {

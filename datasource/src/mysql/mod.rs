@@ -235,7 +235,7 @@ impl Backend for MySql {
         Ok(false)
     }
 
-    async fn confirm(&mut self) -> Result<bool> {
+    async fn confirm(&mut self, _: bool) -> Result<bool> {
         Ok(true)
     }
 

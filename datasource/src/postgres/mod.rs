@@ -20,7 +20,7 @@ mod write;
 
 use futures_util::TryStreamExt;
 use rowcall_common::Params;
-use rowcall_connection::{Pending, Pipeline};
+use rowcall_connection::Pipeline;
 use rowcall_record::{Kind, Row, Value};
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgConnection, PgRow};
@@ -57,7 +57,8 @@ const DURABLE_COMMIT: &str = "SELECT set_config('synchronous_commit', 'on', true
      WHERE current_setting('synchronous_commit') = 'off'; COMMIT";
 
 /// The rest of `DISCARD ALL` and then [`DURABLE_COMMIT`], in one query, since queries cost most.
-const CLEAN_COMMIT: &str = "UNLISTEN *; DISCARD PLANS; DISCARD TEMP; DISCARD SEQUENCES; \
+/// Plans are kept, or each task would plan its triggers and the checks of its foreign keys again.
+const CLEAN_COMMIT: &str = "UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; \
      SELECT pg_advisory_unlock_all(), CASE current_setting('synchronous_commit') \
      WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END; COMMIT";
 
@@ -67,8 +68,7 @@ pub(crate) struct Postgres {
     is_pooled: bool,
     settings: Settings,
     pipeline: Option<Pipeline>,
-    /// The steps that were sent ahead, and for each whether it begins a chunk.
-    unconfirmed: Vec<(Pending, bool)>,
+    unconfirmed: chunk::Unconfirmed,
 }
 
 impl Backend for Postgres {
@@ -85,7 +85,7 @@ impl Backend for Postgres {
             is_pooled: endpoint.is_pooled,
             settings,
             pipeline,
-            unconfirmed: Vec::new(),
+            unconfirmed: Default::default(),
         })
     }
 
@@ -115,6 +115,8 @@ impl Backend for Postgres {
     }
 
     async fn execute(&mut self, sql: &str) -> Result<()> {
+        // A rollback to a savepoint would hide that such rows were refused.
+        self.confirm_rows().await?;
         Ok(self.connection.execute(sqlx::raw_sql(AssertSqlSafe(sql))).await.map(drop)?)
     }
 
@@ -262,8 +264,8 @@ impl Backend for Postgres {
         self.send_step(step).await
     }
 
-    async fn confirm(&mut self) -> Result<bool> {
-        self.confirm_steps().await
+    async fn confirm(&mut self, with_open_chunk: bool) -> Result<bool> {
+        self.confirm_steps(with_open_chunk).await
     }
 
     async fn insert(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64> {

@@ -4,7 +4,7 @@
 use rowcall_connection::Request;
 use rowcall_record::Row;
 
-use super::{Postgres, binary, copy, rounding};
+use super::{Postgres, binary, chunk, copy, rounding};
 use crate::backend::{Backend, insert_values};
 use crate::error::Result;
 use crate::syntax::DEFAULT;
@@ -54,7 +54,12 @@ impl Postgres {
         let (types, mut counts) = (types.join(", "), Vec::new());
         for mut rows in update.runs_of_distinct_keys(rows) {
             let statement = |given: &str| update::joined(update, given);
-            if let Some(count) = self.with_arrays(update, rows, statement).await? {
+            let is_sent_ahead = self.sends_ahead(update);
+            let checked = |given: &str| match is_sent_ahead {
+                true => chunk::changing_exactly(rows.len(), &statement(given)),
+                false => statement(given),
+            };
+            if let Some(count) = self.with_arrays(update, rows, checked).await? {
                 counts.push(count);
                 continue;
             }
@@ -82,12 +87,16 @@ impl Postgres {
     /// Returns how many rows the server has kept.
     async fn copy(&mut self, insert: Insert<'_>, rows: &[&Row]) -> Result<u64> {
         let fits = rows.iter().map(|row| row.bytes()).sum::<usize>() <= REQUEST_BYTES;
-        let Some(pipeline) = self.pipeline.as_ref().filter(|_| fits) else {
+        if self.pipeline.is_none() || !fits {
             return Ok(copy::stream(&mut self.connection, insert, rows).await?);
-        };
-        let request = copy::request(insert, rows);
-        let pending = pipeline.send(&mut self.connection, request).await?;
-        Ok(pipeline.answer(&mut self.connection, pending).await?)
+        }
+        let certain = self.sends_ahead(insert).then_some(rows.len());
+        self.send_rows(copy::request(insert, rows), certain).await
+    }
+
+    /// Without a trigger, nothing discards a row unnoticed.
+    fn sends_ahead(&self, insert: Insert<'_>) -> bool {
+        self.unconfirmed.takes_rows && insert.table.is_without_triggers
     }
 
     /// Runs the statement that is made of a query for the rows, which gets an array for each
@@ -98,15 +107,14 @@ impl Postgres {
         rows: &[&Row],
         statement: impl Fn(&str) -> String,
     ) -> Result<Option<u64>> {
-        let Some(pipeline) = &self.pipeline else { return Ok(None) };
-        let Some(arrays) = binary::arrays(insert, rows) else { return Ok(None) };
+        let arrays = self.pipeline.as_ref().and_then(|_| binary::arrays(insert, rows));
+        let Some(arrays) = arrays else { return Ok(None) };
         // The planner takes an array that it cannot see for ten rows. Otherwise it may read a whole
         // table for each chunk, in place of its index.
         let columns = (1..=arrays.len()).map(|n| format!("unnest((SELECT ${n})) AS column{n}"));
         let given = format!("SELECT {}", columns.collect::<Vec<_>>().join(", "));
         let request = Request::statement(&statement(&given), &arrays);
-        let pending = pipeline.send(&mut self.connection, request).await?;
-        Ok(Some(pipeline.answer(&mut self.connection, pending).await?))
+        self.send_rows(request, self.sends_ahead(insert).then_some(rows.len())).await.map(Some)
     }
 }
 

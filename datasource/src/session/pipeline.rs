@@ -1,7 +1,7 @@
 //! Beginning and committing chunks without waiting for the answers, on a connection that allows it.
 //!
 //! The server still does one thing after another, and each commit waits for the disk. If a
-//! beginning fails, the server refuses the rest of that chunk. It knows nothing of a commit that has
+//! beginning or a row fails, the server refuses the rest of that chunk. It knows nothing of a commit that has
 //! failed, so no commit may be sent before the one before it is confirmed.
 
 use rowcall_common::task::Task;
@@ -32,13 +32,23 @@ impl Session {
     }
 
     /// Like [`Session::begin_chunk`], but with a pipeline only [`Session::confirm`] tells of a
-    /// failure. `follows_commit` says that the last commit has not been confirmed.
-    pub async fn send_begin(&mut self, fence: &Fence, follows_commit: bool) -> Result<bool> {
+    /// failure. `follows_commit` says that the last commit has not been confirmed. With
+    /// `takes_rows`, a write may count its rows as taken, and a later call then fails with
+    /// [`Error::RefusedAhead`](crate::Error::RefusedAhead) if they were not.
+    pub async fn send_begin(
+        &mut self,
+        fence: &Fence,
+        follows_commit: bool,
+        takes_rows: bool,
+    ) -> Result<bool> {
         let connection =
             if follows_commit { self.connection()? } else { self.start_under(fence).await? };
         let select = &connection.select_open_record(fence).await?;
-        Ok(dispatch!(connection, |it| it.send_ahead(ChunkStep::Begin { fence, select }))?
-            || dispatch!(connection, |it| it.begin_chunk(fence, select))?)
+        Ok(dispatch!(connection, |it| it.send_ahead(ChunkStep::Begin {
+            fence,
+            select,
+            takes_rows
+        }))? || dispatch!(connection, |it| it.begin_chunk(fence, select))?)
     }
 
     /// Like [`Session::commit_chunk`]. Returns whether the commit has yet to be confirmed.
@@ -58,10 +68,15 @@ impl Session {
         self.finish(false)
     }
 
-    /// Waits for the answers to all that has been sent. Returns `false` if the fence was raised
-    /// before a chunk began. `is_in_chunk` says that a chunk has begun since the last commit.
+    /// Waits for the answers up to the last commit. Returns `false` if the fence was raised before
+    /// a chunk began. `is_in_chunk` says that a chunk has begun since the last commit.
     pub async fn confirm(&mut self, is_in_chunk: bool) -> Result<bool> {
-        let has_fence = dispatch!(self.connection()?, |it| it.confirm())?;
+        let has_fence = dispatch!(self.connection()?, |it| it.confirm(false))?;
         if has_fence && !is_in_chunk { self.finish(true) } else { Ok(has_fence) }
+    }
+
+    /// The same for all that has been sent of the open chunk.
+    pub async fn confirm_open_chunk(&mut self) -> Result<bool> {
+        dispatch!(self.connection()?, |it| it.confirm(true))
     }
 }

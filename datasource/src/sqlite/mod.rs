@@ -225,7 +225,7 @@ impl Backend for Sqlite {
         Ok(false)
     }
 
-    async fn confirm(&mut self) -> Result<bool> {
+    async fn confirm(&mut self, _: bool) -> Result<bool> {
         Ok(true)
     }
 

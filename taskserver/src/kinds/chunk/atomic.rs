@@ -72,6 +72,10 @@ impl CheckpointStore for UndoFirst<'_> {
         self.store.confirm()
     }
 
+    fn confirm_all(&mut self) -> Result<()> {
+        self.store.confirm_all()
+    }
+
     fn begin(&mut self) -> Result<()> {
         self.store.begin()?;
         if let Some(undo) = self.due.take() {

@@ -28,6 +28,9 @@ use crate::kinds::{PipedProgram, TaskKind};
 
 const COMMIT_EVERY: u64 = 1000;
 
+/// Nobody sees a file before its end, and each of its chunks waits for the disk twice.
+const COMMIT_FILE_EVERY: u64 = 5000;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ChunkConfig {
@@ -162,6 +165,7 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
     Ok(Arc::new(ChunkTask {
         partitioner,
         is_atomic: atomic.is_some(),
+        sends_rows_ahead: true,
         rejects,
         load,
         ..ChunkTask::new(plan)
@@ -173,11 +177,13 @@ impl PartFactory for ChunkSettings {
         let Resources { target, reading, programs } = resources;
         let (context, params) = (&target.context, &target.context.task().template_params());
         let get = |count: &Option<Count>| count.as_ref().map(|it| it.get(params)).transpose();
+        let is_file = matches!(*plan.writers[0], WriterPlan::File(..));
+        let default = if is_file { COMMIT_FILE_EVERY } else { COMMIT_EVERY };
         let boundary = match (&self.policy, get(&self.commit_every)?, self.commit_interval) {
             (Some(policy), ..) => Boundary::Custom(policy.make(context, params)?),
             (None, None, Some(time)) => Boundary::After { count: usize::MAX, time },
             (None, count, time) => Boundary::After {
-                count: count.unwrap_or(COMMIT_EVERY) as usize,
+                count: count.unwrap_or(default) as usize,
                 time: time.unwrap_or(Duration::MAX),
             },
         };

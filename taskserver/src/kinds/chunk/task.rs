@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, join_all};
 use rowcall_chunk::processors::Program;
-use rowcall_chunk::step::{Checkpoint, CommitRecordStore, Resources, StepPlan, Supervisor};
+use rowcall_chunk::step::{
+    Checkpoint, CommitRecordStore, Resources, StepPlan, Supervisor, is_refused_ahead,
+};
 use rowcall_chunk::{BlockingSession, ProcessorPlan, RejectsPlan};
 use rowcall_common::load::LoadReport;
 use rowcall_common::progress::{Counts, Progress};
@@ -42,6 +44,8 @@ pub(crate) struct ChunkTask {
     pub(super) partitioner: Option<(&'static str, Arc<dyn TaskKind>)>,
     /// Whether all chunks commit in one transaction.
     pub(super) is_atomic: bool,
+    /// A job's step does not, since it times the writing of each chunk.
+    pub(super) sends_rows_ahead: bool,
     pub(super) rejects: Option<Arc<RejectsPlan>>,
     /// This is `None` unless the step may insert its rows twice, or has an `undo`.
     pub(super) load: Option<LoadPlan>,
@@ -83,6 +87,7 @@ impl TaskKind for ChunkTask {
                 progress,
                 committed: None,
                 has_undone: false,
+                sends_rows_ahead: self.sends_rows_ahead,
             };
             let ending = run.until_settled().await;
             run.report_load(&ending);
@@ -100,6 +105,7 @@ impl ChunkTask {
             plan: Arc::new(plan),
             partitioner: None,
             is_atomic: false,
+            sends_rows_ahead: false,
             rejects: None,
             load: None,
         }
@@ -189,6 +195,8 @@ struct Tries<'a> {
     committed: Option<Counts>,
     /// Nothing is left to do about the step's earlier loads.
     has_undone: bool,
+    /// This ends when the database refuses such rows.
+    sends_rows_ahead: bool,
 }
 
 impl Tries<'_> {
@@ -224,6 +232,7 @@ impl Tries<'_> {
                 return AttemptResult::stopped(effect);
             }
             match last_fault.take() {
+                Some(fault) if is_refused_ahead(&fault) => self.sends_rows_ahead = false,
                 Some(fault) if plan.hooks.take_retry() => {
                     attempt.print(&format!("retrying after record {}: {fault}\n", counts.read));
                 }
@@ -358,7 +367,7 @@ impl Tries<'_> {
             (BlockingSession { fence, ..self.target.clone() }, self.reading.clone());
         let (reporter, mut progress) = (self.reporter.clone(), self.progress);
         let (is_atomic, rejects) = (self.task.is_atomic, self.task.rejects.clone());
-        let closed = CancellationToken::new();
+        let (sends_rows_ahead, closed) = (self.sends_rows_ahead, CancellationToken::new());
         let closing = closed.clone().drop_guard();
         let thread = run_blocking(&self.host.user_runtime, move || {
             let _closing = closing;
@@ -371,7 +380,8 @@ impl Tries<'_> {
                 let step =
                     plan.assemble(Resources { target: target.clone(), reading, programs })?;
                 let mut store = CommitRecordStore::new(&target, plan.shares_transaction(), record)
-                    .atomic(is_atomic);
+                    .atomic(is_atomic)
+                    .sending_rows_ahead(sends_rows_ahead);
                 let due = due.as_ref();
                 let mut first =
                     UndoFirst { store: &mut store, target: &target, due, has_run: false };
