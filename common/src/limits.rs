@@ -89,5 +89,12 @@ pub const JOB_DEPTH: usize = 50;
 /// Steps and decisions in a job.
 pub const JOB_STEPS: usize = 1000;
 
-/// Bytes of JSON in the transient, persistent and collected data and the outputs of one task.
+/// Partitions of a job's step. The task that ends the step is given the results of all.
+pub const JOB_PARTITIONS: u64 = 10_000;
+
+/// Partitions of a step that run at once. Each tick looks at all of these, and stores them.
+pub const JOB_THREADS: usize = 1000;
+
+/// Bytes of JSON in the transient, persistent and collected data, the outputs and the partition plan
+/// of one task.
 pub const JOB_DATA_BYTES: usize = 1 << 20;

@@ -16,6 +16,8 @@ on_databases!([sqlite]:
     r50_only_the_analyzer_gives_the_step_an_exit_status,
     r51_a_restart_runs_the_unfinished_partitions_of_the_old_count,
     r52_an_overriding_mapper_starts_all_partitions_anew,
+    a_step_has_up_to_10000_partitions,
+    at_most_1000_partitions_run_at_once,
 );
 
 /// A partition whose artifacts each fail at the call that the parameter `call` names.
@@ -173,4 +175,40 @@ fn a_failing_analyzer_fails_the_job_only_when_all_partitions_have_ended(p: &Proj
     p.let_others_pass();
     assert_eq!(running.status().as_str(), "STARTED");
     running.release().end().is("FAILED").restart("").is("COMPLETED").noted("do", "");
+}
+
+fn a_step_has_up_to_10000_partitions(p: &Project) {
+    p.settings("taskserver.capacity = 100");
+    let jobs = Jobs::new(p);
+    let mapper = r#"<mapper ref="probe">{{count=P(count)}}</mapper>"#;
+    let body = step("a", "fail=P(fail)", &format!("<partition>{mapper}</partition>"));
+    let first = jobs.run(&body, "count=10000,fail=9999").is("FAILED");
+    let mut notes = first.notes("do");
+    assert_eq!(notes.len(), 10_000);
+    notes.sort_unstable();
+    notes.dedup();
+    assert_eq!(notes.len(), 10_000);
+    assert_eq!(p.rows("SELECT DISTINCT attempt FROM bt_tasksrunlog"), ["1"]);
+    first.restart("count=10000").is("COMPLETED").noted("do", "do a @9999");
+
+    let refused = jobs.run(&body, "count=10001").is("FAILED").noted("do", "");
+    assert_mentions(&jobs.message(&refused), &["10001 partitions are over the limit of 10000"]);
+}
+
+fn at_most_1000_partitions_run_at_once(p: &Project) {
+    let jobs = Jobs::new(p);
+    // No server has the task of the first 999 partitions, so those never end.
+    let served = [999, 1000].map(|index| {
+        format!(
+            r#"<properties partition="{index}"><property name="task" value="do"/></properties>"#
+        )
+    });
+    let plan =
+        format!(r#"<partition><plan partitions="1001">{}</plan></partition>"#, served.concat());
+    let body = step("a", "hold=yes", &plan)
+        .replace(r#"ref="do""#, r##"ref="#{partitionPlan['task']}?:absent;""##);
+    let running = jobs.start(&body, "").reaches("holding @999", 1);
+    p.let_others_pass();
+    assert_eq!(p.count("bt_running"), 1);
+    running.release().reaches("holding @1000", 1).stop().end().is("STOPPED");
 }

@@ -72,10 +72,12 @@ impl Contexts {
 
     /// The answer so far as JSON, unless it is too large for a report.
     pub fn answer_json(&self) -> Result<String, Fault> {
-        let json = serde_json::to_string(&self.state().answer)?;
+        let answer = &self.state().answer;
+        let json = serde_json::to_string(answer)?;
         if json.len() > limits::JOB_DATA_BYTES {
+            let last = if answer.plan.is_some() { "partitions' properties" } else { "outputs" };
             fail!(
-                "its transient, persistent and collected data and its outputs take {} bytes, over \
+                "its transient, persistent and collected data and its {last} take {} bytes, over \
                  the limit of {}; keep large data in a file or table",
                 json.len(),
                 limits::JOB_DATA_BYTES

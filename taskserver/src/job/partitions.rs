@@ -50,8 +50,8 @@ fn plan_of(mut outputs: Params) -> Result<PartitionPlan> {
 }
 
 fn check_count(count: usize) -> Result<()> {
-    if count as u64 > limits::PARTITIONS {
-        fail!("{count} partitions are over the limit of {}", limits::PARTITIONS);
+    if count as u64 > limits::JOB_PARTITIONS {
+        fail!("{count} partitions are over the limit of {}", limits::JOB_PARTITIONS);
     }
     Ok(())
 }

@@ -110,9 +110,10 @@ impl Resolver<'_> {
 
     fn plan(&self, tag: &Tag) -> Result<PartitionPlan> {
         let written = self.text(tag, "partitions")?;
-        let allowed = self.rules.fewest_partitions()..=limits::PARTITIONS;
+        let allowed = self.rules.fewest_partitions()..=limits::JOB_PARTITIONS;
         let count = self.as_number(tag, "partitions", &written, allowed)?;
-        let count = count.unwrap_or(if self.is_unknown(&written) { limits::PARTITIONS } else { 1 });
+        let count =
+            count.unwrap_or(if self.is_unknown(&written) { limits::JOB_PARTITIONS } else { 1 });
         let mut partitions = vec![Params::new(); count as usize];
         for list in tag.all("properties").filter(|_| count > 0) {
             let index = self.text(list, "partition")?;

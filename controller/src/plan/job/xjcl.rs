@@ -231,8 +231,8 @@ impl Resolver<'_> {
         const JOBS: &str = "com.ibm.wsspi.batch.parallel.jobs";
         let jobs =
             props.get(JOBS).ok_or_else(|| run.error(format!("<run> needs the prop {JOBS}")))?;
-        let allowed = self.rules.fewest_partitions()..=limits::PARTITIONS;
-        let count = self.as_number(run, JOBS, jobs, allowed)?.unwrap_or(limits::PARTITIONS);
+        let allowed = self.rules.fewest_partitions()..=limits::JOB_PARTITIONS;
+        let count = self.as_number(run, JOBS, jobs, allowed)?.unwrap_or(limits::JOB_PARTITIONS);
         let mut subjobs = vec![Params::new(); count as usize];
         for (prop, value) in props.iter().filter(|_| count > 0) {
             let Some(own) = prop.strip_prefix("com.ibm.wsspi.batch.parallel.prop.") else {

@@ -271,6 +271,7 @@ impl Evaluator<'_> {
         let (place, role, step) = (slot.place.clone(), slot.role, slot.step.clone());
         let execution = run.execution;
         let is_first = run.log().latest_of(&place.0).all(|call| call.execution < execution);
+        let is_new = !run.lost_history && run.log().calls_at(&place).is_empty();
         run.append(LogEntry::Start { place, role, step, task, time: now });
         let generation = run.log().calls.last().map_or(execution, |call| call.generation);
         let node = run.edit(slot.id);
@@ -285,7 +286,8 @@ impl Evaluator<'_> {
         // A task of the same generation continues from the same commit record.
         let earlier = node.state.items.get(&slot.place.1).filter(|it| it.generation == generation);
         let commits = earlier.map_or(0, |item| item.commits);
-        let attempt = node.state.next_attempt;
+        // The node's count also rises with the attempts of its other partitions.
+        let attempt = if is_new { 1 } else { node.state.next_attempt };
         node.set(slot.place.1, Item { attempt, generation, commits, ..Item::default() });
         run.set_status(slot.id, Some(NodeStatus::Running), now);
         run.list_for_review(slot.id);

@@ -1,7 +1,7 @@
 //! Evaluates a partitioned step, or an xJCL job's subjobs: the start, the partitions and the end.
 
-use rowcall_common::NodeStatus;
 use rowcall_common::job::{self, Action, Artifact, BatchStatus, Call, End, PartitionPlan};
+use rowcall_common::{NodeStatus, limits};
 
 use super::calls::{Break, Eval, Evaluator, FlowState, Slot, TaskResult, Verdict};
 use super::cursors::PartitionsCursor;
@@ -124,9 +124,10 @@ impl Evaluator<'_> {
     ) -> Eval<()> {
         let first = usize::from(self.job.language == Language::Xjcl);
         let numbers = &format!("{first}..{}", (first + plan.partitions.len()) as i64 - 1).into();
+        let threads = if plan.threads == 0 { usize::MAX } else { plan.threads };
         let mut busy = 0;
         for ((index, properties), ended) in (0..).zip(&plan.partitions).zip(ended) {
-            if busy > 0 && busy == plan.threads {
+            if busy == threads.min(limits::JOB_THREADS) {
                 break;
             }
             if ended.is_some() {
