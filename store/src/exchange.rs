@@ -83,7 +83,9 @@ impl Store {
         // A large claim needs more rows than are remembered, and its round trips matter little.
         let is_small = free.is_some() && tasks.len() <= ROW_TASKS;
         let mut has_more = false;
-        if has_room || (is_small && tx.queue_head.runs_low(server)) {
+        // An exchange without reports follows a look at the rows, so another would show nothing new.
+        let is_known = has_room && !has_reports;
+        if !is_known && (has_room || (is_small && tx.queue_head.runs_low(server))) {
             let query = tx.queue_head.query(tx.phrases, server);
             let rows = tx.fetch_and_commit(&query.sql, &query.args(), topics).await?;
             let first = self.queue_head.read(&query, &rows)?;

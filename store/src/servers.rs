@@ -65,6 +65,7 @@ impl Store {
     }
 
     pub(crate) async fn join_from(&mut self, server: &Server, host: &str, pid: u32) -> Result<()> {
+        self.database.wakeups.note_joined(server);
         let now = self.read_clock().await?.0;
         let profile = serde_json::to_string(server).expect("a profile is always JSON");
         let live = ServerState::Live.as_str();

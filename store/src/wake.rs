@@ -1,12 +1,17 @@
 //! Waiting for work. Polling alone is correct; wake-ups only make it prompt.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use rowcall_common::Text;
+use rowcall_common::exchange::{Role, Server};
 use rowcall_connection::Postgres;
 use rowcall_connection::pool::{self, Holder};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
+
+use crate::{Database, ServerRow};
 
 const SHORTEST_POLL: Duration = Duration::from_millis(1);
 
@@ -44,15 +49,59 @@ impl Topic {
 
 /// Wake-ups inside this process, one for each topic.
 #[derive(Clone, Default)]
-pub(crate) struct Wakeups(Arc<[watch::Sender<()>; 3]>);
+pub(crate) struct Wakeups {
+    senders: Arc<[watch::Sender<()>; 3]>,
+    local: Arc<Mutex<LocalWaiters>>,
+}
+
+/// What is known of who waits in this process. If it is wrong, somebody waits until the next poll.
+#[derive(Default)]
+struct LocalWaiters {
+    /// The ids under which this process has joined.
+    servers: HashSet<Text>,
+    /// For each topic, the time until which no other process needs to be notified.
+    alone_until: [Option<Instant>; 3],
+}
 
 impl Wakeups {
     pub fn wake(&self, topic: Topic) {
-        self.0[topic as usize].send_replace(());
+        self.senders[topic as usize].send_replace(());
     }
 
     pub fn subscribe(&self, topic: Topic) -> watch::Receiver<()> {
-        self.0[topic as usize].subscribe()
+        self.senders[topic as usize].subscribe()
+    }
+
+    fn local(&self) -> MutexGuard<'_, LocalWaiters> {
+        self.local.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn note_joined(&self, server: &Server) {
+        if !server.is_relayed {
+            self.local().servers.insert(server.id.clone());
+        }
+    }
+
+    /// Whether another process may wait for the topic.
+    pub fn needs_notify(&self, topic: Topic) -> bool {
+        self.local().alone_until[topic as usize].is_none_or(|until| until <= Instant::now())
+    }
+}
+
+impl Database {
+    /// Notes that this process leads, and that these are the live processes. For the next `period`,
+    /// its commits send no `NOTIFY` that only the process itself would act on.
+    pub fn note_leading(&self, live: &[ServerRow], period: Duration) {
+        let (mut local, until) = (self.wakeups.local(), Instant::now() + period);
+        // The relay passes this process's wake-ups on to the servers behind the broker.
+        let is_woken = |server: &Server| {
+            server.role != Role::TaskServer
+                || server.is_relayed
+                || local.servers.contains(&server.id)
+        };
+        let wakes_all = live.iter().all(|row| is_woken(&row.server));
+        local.alone_until[Topic::Inputs as usize] = Some(until);
+        local.alone_until[Topic::Tasks as usize] = wakes_all.then_some(until);
     }
 }
 
@@ -143,5 +192,60 @@ async fn listen(server: Postgres, topic: Topic, wakeups: Wakeups, close_signal: 
             _ = closed => RECONNECT_DELAY,
         };
         tokio::time::sleep(pause).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rowcall_common::exchange::ServerState;
+
+    use super::*;
+
+    fn row(id: &str, role: Role, is_relayed: bool) -> ServerRow {
+        let (name, capacity, lease, catalog, only_event, weightless, undos) = Default::default();
+        let id = id.into();
+        let server = Server {
+            id,
+            name,
+            role,
+            capacity,
+            lease,
+            catalog,
+            only_event,
+            weightless,
+            is_relayed,
+            undos,
+        };
+        let (host, pid, signs_of_life, start, last_heartbeat) = Default::default();
+        ServerRow {
+            server,
+            host,
+            pid,
+            state: ServerState::Live,
+            signs_of_life,
+            start,
+            last_heartbeat,
+        }
+    }
+
+    #[test]
+    fn a_leader_notifies_only_if_another_process_waits() {
+        let long = Duration::from_secs(3600);
+        let database = Database::new("postgres://localhost/unused", long).unwrap();
+        let notifies = || [Topic::Inputs, Topic::Tasks].map(|it| database.wakeups.needs_notify(it));
+        let live = [
+            row("own", Role::TaskServer, false),
+            row("standby", Role::Controller, false),
+            row("relayed", Role::TaskServer, true),
+            row("remote", Role::TaskServer, false),
+        ];
+        database.wakeups.note_joined(&live[0].server);
+        assert_eq!(notifies(), [true, true]);
+        database.note_leading(&live[..3], long);
+        assert_eq!(notifies(), [false, false]);
+        database.note_leading(&live, long);
+        assert_eq!(notifies(), [false, true]);
+        database.note_leading(&live[..3], Duration::ZERO);
+        assert_eq!(notifies(), [true, true]);
     }
 }

@@ -55,6 +55,8 @@ struct TakenInputs {
     may_overlap: bool,
     /// More reports are waiting.
     is_behind: bool,
+    /// There was nothing but reports, and all of them were taken.
+    are_all: bool,
 }
 
 /// Pauses after a tick for which no task server waits.
@@ -100,7 +102,7 @@ impl Leader<'_> {
                 self.commit_now().await?;
                 waiter.found_work();
             }
-            let TakenInputs { may_overlap, is_behind } = self.take_inputs().await?;
+            let TakenInputs { may_overlap, is_behind, are_all } = self.take_inputs().await?;
             let tick = self.finish_tick();
             let backlog = self.engine.limiters.backlog.take().filter(|_| !is_behind).unwrap_or(0);
             let was_busy = self.committer.is_busy();
@@ -118,6 +120,9 @@ impl Leader<'_> {
                     self.committer.commit(self.store, tick).await?;
                     if !is_urgent {
                         let_reports_collect(waiter, has_tasks, backlog).await;
+                    } else if are_all {
+                        // A poll now would find nothing, and compete with the server's claim.
+                        waiter.wait().await;
                     }
                 }
             }
@@ -205,14 +210,17 @@ impl Leader<'_> {
         let tick = &self.engine.tick;
         let may_overlap =
             !pending.commands && tick.moved.is_empty() && tick.taken.len() == in_order;
-        Ok(TakenInputs { may_overlap, is_behind })
+        let are_all = !(pending.commands || pending.events || is_behind);
+        Ok(TakenInputs { may_overlap, is_behind, are_all })
     }
 
     async fn read_servers(&mut self) -> Result<()> {
         self.servers_read = Some(Instant::now());
         let mut slots = FxHashMap::<Text, u32>::default();
         let mut capacities = Vec::new();
-        for row in self.store.live_servers().await? {
+        let live = self.store.live_servers().await?;
+        self.store.database().note_leading(&live, SERVER_POLL * 2);
+        for row in live {
             if row.server.role != Role::TaskServer || row.state != ServerState::Live {
                 continue;
             }

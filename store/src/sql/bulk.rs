@@ -13,6 +13,11 @@ const STATEMENT_ROWS: usize = 256;
 
 const MIN_COPY_ROWS: usize = 64;
 
+/// PostgreSQL updates this many rows one by one in less time than it takes to unpack their arrays.
+const MAX_SINGLE_UPDATES: usize = 3;
+
+const DELETED: fn() -> Error = || Error::Conflict("rows of an unfinished event have been deleted");
+
 /// A table, with the columns that rows are written to. The first `keys` are its primary key.
 pub(crate) struct Table<const N: usize> {
     pub name: &'static str,
@@ -55,14 +60,23 @@ impl Store {
         mut rows: &[[Arg<'_>; N]],
     ) -> Result<()> {
         let binds_arrays = self.phrases.binds_arrays;
+        if let Existing::Always { from } = existing
+            && binds_arrays
+            && rows.len() <= MAX_SINGLE_UPDATES
+        {
+            for row in rows {
+                let values = [&row[from..], &row[..table.keys]].concat();
+                self.write_if(&table.update_of_one(from), &values, DELETED).await?;
+            }
+            return Ok(());
+        }
         while !rows.is_empty() {
             let batch;
             (batch, rows) = rows.split_at(self.batch_size(rows));
             let cells = batch.as_flattened();
             // An UPDATE misses a row that somebody has deleted, while an upsert inserts it again.
             let updates = binds_arrays && matches!(existing, Existing::Always { .. });
-            let otherwise = || Error::Conflict("rows of an unfinished event have been deleted");
-            let check = updates.then_some(Check { rows: batch.len(), otherwise });
+            let check = updates.then_some(Check { rows: batch.len(), otherwise: DELETED });
             if binds_arrays && batch.len() > 1 {
                 let columns: [Arg; N] =
                     std::array::from_fn(|index| Arg::Column { cells: &cells[index..], stride: N });
@@ -131,6 +145,13 @@ impl Store {
 }
 
 impl<const N: usize> Table<N> {
+    /// Its arguments are the columns from the index `from` on, and then the key.
+    fn update_of_one(&self, from: usize) -> String {
+        let (set, key) = (&self.columns[from..], &self.columns[..self.keys]);
+        let (set, key) = (set.join(" = ?, "), key.join(" = ? AND "));
+        format!("UPDATE {} SET {set} = ? WHERE {key} = ?", self.name)
+    }
+
     fn statement(&self, dialect: Dialect, existing: Existing, source: &str) -> String {
         let Self { name, columns, keys } = self;
         let all = columns.join(", ");

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use super::Arg;
-use super::literal::{postgres_type, write_literal};
+use super::literal::{postgres_type, write_parameter};
 use super::statement::Statement;
 use crate::{Dialect, Error};
 
@@ -132,7 +132,7 @@ impl Flight {
                 let text = self.next_statement();
                 let _ = write!(text, "EXECUTE rowcall_{number}(");
                 for arg in args {
-                    write_literal(text, dialect, *arg);
+                    write_parameter(text, *arg);
                     text.push(',');
                 }
                 text.pop();

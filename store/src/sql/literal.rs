@@ -27,6 +27,14 @@ pub(super) fn write_literal(sql: &mut String, dialect: Dialect, arg: Arg<'_>) {
     }
 }
 
+/// Writes an argument of `EXECUTE`, which gives a single value its type more cheaply than a cast.
+pub(super) fn write_parameter(sql: &mut String, arg: Arg<'_>) {
+    match arg {
+        Arg::Int(_) | Arg::Text(_) | Arg::Bytes(_) => write_postgres(sql, arg),
+        _ => write_literal(sql, Dialect::Postgres, arg),
+    }
+}
+
 /// An `E` string reads the same whatever `standard_conforming_strings` and `backslash_quote` say.
 fn write_postgres(sql: &mut String, arg: Arg<'_>) {
     match arg {

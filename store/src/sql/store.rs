@@ -386,7 +386,8 @@ impl Transaction<'_> {
         let mut sql = "COMMIT".to_owned();
         if self.database.notifier().is_some() {
             // After the commit, because a transaction that notifies holds a server-wide lock.
-            sql.extend(topics.iter().map(|topic| format!("; NOTIFY {}", topic.channel())));
+            let remote = topics.iter().filter(|topic| self.database.wakeups.needs_notify(**topic));
+            sql.extend(remote.map(|topic| format!("; NOTIFY {}", topic.channel())));
         }
         let rows = self.0.end_transaction(&sql).await?;
         topics.iter().for_each(|topic| self.database.wakeups.wake(*topic));
