@@ -4,7 +4,7 @@
 use rowcall_common::limits;
 use rowcall_common::text::clean;
 use rowcall_record::convert::{Conflicts, Doubts, Findings, Notation, Prescan};
-use rowcall_record::{FileForm, Origin, fail};
+use rowcall_record::{Category, FileForm, Origin, fail};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
@@ -107,6 +107,9 @@ pub(crate) struct FileReader<D> {
     versions: Versions,
     /// Whether the last record has been read.
     has_ended: bool,
+    /// An I/O error from looking ahead. It belongs to the first read, since job XML's retry classes
+    /// do not apply while a part opens.
+    unreadable: Option<Fault>,
     pub(super) decoder: D,
     pub(super) options: ReadOptions,
     partition: Option<Partition>,
@@ -145,6 +148,7 @@ impl<D: Decoder> FileReader<D> {
             sizes,
             versions,
             has_ended: false,
+            unreadable: None,
             decoder,
             options,
             partition: None,
@@ -306,12 +310,21 @@ impl<D: Decoder> Reader for FileReader<D> {
             Some(Partition { conflicts, doubts, .. }) => {
                 Prescan::done(Findings { conflicts: conflicts.clone(), doubts: doubts.clone() })
             }
-            None => self.survey()?,
+            None => match self.survey() {
+                Err(fault) if matches!(fault.category(), Some(Category::Io(_))) => {
+                    self.unreadable = Some(fault);
+                    Prescan::default()
+                }
+                prescan => prescan?,
+            },
         };
         self.enter(cursor.file, input)
     }
 
     fn read(&mut self, record: &mut Record) -> Result<bool> {
+        if let Some(fault) = &self.unreadable {
+            return Err(fault.clone());
+        }
         loop {
             if self.partition.as_ref().is_some_and(|part| self.cursor() >= part.to) {
                 self.has_ended = true;
