@@ -61,10 +61,24 @@ impl Process {
     }
 
     /// Sends the signal, unless the process has ended and its id may be another's.
+    ///
+    /// After SIGSTOP it waits until all threads have stopped. The kernel tells only one of them, and
+    /// the others run on until that one gets a processor.
     pub fn signal(&self, signal: Signal) {
         if self.is_running() {
             kill(Pid::from_raw(self.pid.cast_signed()), signal).expect("a signal to a child");
         }
+        if signal == Signal::SIGSTOP {
+            wait_until("a process to stop", || !self.is_running() || self.is_stopped());
+        }
+    }
+
+    fn is_stopped(&self) -> bool {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten();
+        threads.flatten().all(|thread| {
+            let stat = fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
+            stat.rsplit_once(") ").is_none_or(|(_, state)| state.starts_with(['T', 'Z']))
+        })
     }
 
     /// `kill -9`, and waits until it is gone.
