@@ -51,6 +51,16 @@ pub struct Declaration {
     pub params: Option<Vec<Text>>,
     /// The `table` of a task's writer.
     pub table: Option<Text>,
+    /// Whether `undo` is [`Undo::Needless`] only because the text of its SQL inserts no row twice.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_inferred: bool,
+}
+
+impl Declaration {
+    /// What it says about the rows of this load. No text speaks for what a routine inserts.
+    pub fn undo_for(&self, origin: &LoadOrigin) -> Undo {
+        if self.is_inferred && origin.is_by_routine { Undo::Undeclared } else { self.undo.clone() }
+    }
 }
 
 /// Declarations by the names of their definitions, such as `tasks.LOAD` or `writers.ledger`.
@@ -77,6 +87,9 @@ pub struct LoadOrigin {
     pub definition: Option<Text>,
     #[serde(skip_serializing_if = "is_default")]
     pub kind: LoadKind,
+    /// Whether it is a `sql` task whose rows are inserted by a routine that it calls.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_by_routine: bool,
     /// What the definition declared then. It counts only if today's definition is not known.
     #[serde(skip_serializing_if = "is_default")]
     pub undo: Undo,
@@ -112,15 +125,23 @@ impl LoadOrigin {
         self
     }
 
-    /// How to run the load anew although it has committed rows.
-    pub fn ways_forward(&self) -> String {
-        let own_way = match self.kind {
+    /// What the load's own definition can be given, so that it may run anew.
+    pub fn own_way(&self) -> &'static str {
+        match self.kind {
             LoadKind::Chunks => "an `undo` statement that removes the rows",
             LoadKind::OwnWriter => "`idempotent = true` if its writer can safely repeat",
+            LoadKind::Script if self.is_by_routine => {
+                "`idempotent = true` if the routine that inserts its rows can safely repeat"
+            }
             LoadKind::Script => {
                 "a DELETE of the rows before its INSERT, `idempotent = true` if it can safely repeat"
             }
-        };
+        }
+    }
+
+    /// How to run the load anew although it has committed rows.
+    pub fn ways_forward(&self) -> String {
+        let own_way = self.own_way();
         let declare = self.definition.as_ref().map(|name| {
             format!(
                 "give [{name}] {own_way}, or an `undone_by` step before it that removes them and \

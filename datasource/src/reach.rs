@@ -3,7 +3,7 @@
 
 use crate::backend::{Backend, select};
 use crate::error::Result;
-use crate::script::{Effects, Name, Operation};
+use crate::script::{Effects, Name, Operation, Routines, Script};
 
 /// The queries that ask one kind of database what a write leads to.
 ///
@@ -15,7 +15,8 @@ use crate::script::{Effects, Name, Operation};
 /// - `trigger` for a trigger or a rule, and `sql` for anything else that runs, with its SQL.
 pub(crate) struct Catalog {
     pub write: fn(&Name, Operation) -> String,
-    /// `None` if the database has no routines.
+    /// `None` if the database has no routines. Each row goes on with the routine's name, and with 1
+    /// if its SQL is hidden from the login and may change rows.
     pub routines: Option<fn(&[Name]) -> String>,
     /// Selects the name of a table that a query reads and a crash empties, if there can be one.
     pub unlogged_input: Option<fn(&str) -> String>,
@@ -49,6 +50,23 @@ pub(crate) async fn follow<B: Backend>(backend: &mut B, mut pending: Effects) ->
         }
     }
     Ok(reach)
+}
+
+/// The routines that the script calls, and those that they call.
+pub(crate) async fn routines<B: Backend>(backend: &mut B, script: &Script) -> Result<Routines> {
+    let (mut found, mut seen) = (Routines::default(), Effects::default());
+    let mut pending = Effects::of(script);
+    pending.writes.clear();
+    while let Some((sql, _)) = next_query(B::CATALOG, &mut pending, &mut seen) {
+        for row in select(backend, &sql).await? {
+            let (text, schema) = (row.get(1).text, row.get(2).text);
+            pending.add(B::SYNTAX, text, (!schema.is_empty()).then_some(schema));
+            let body = (row.get(4).text != "1").then(|| text.to_owned());
+            found.entry(row.get(3).text.to_lowercase()).or_default().push(body);
+        }
+        pending.writes.clear();
+    }
+    Ok(found)
 }
 
 /// Asks about one write that is new, or else about all new routines at once.

@@ -58,11 +58,13 @@ impl Sources {
         let declared = settings.undo_keys().into_iter().filter_map(|(name, keys)| {
             let declaration = match &*keys.kind {
                 "sql" if name.starts_with("tasks.") => self.declaration_of_script(&keys),
-                "noop" => {
-                    Declaration { undo: Undo::Needless, params: Some(Vec::new()), table: None }
-                }
+                "noop" => Declaration {
+                    undo: Undo::Needless,
+                    params: Some(Vec::new()),
+                    ..Default::default()
+                },
                 kind if kind == "chunk" || name.starts_with("writers.") => {
-                    Declaration { undo: keys.undo(), params: None, table: keys.table() }
+                    Declaration { undo: keys.undo(), table: keys.table(), ..Default::default() }
                 }
                 _ => return None,
             };
@@ -79,14 +81,11 @@ impl Sources {
             let mut script = source.script(true);
             texts.iter().try_for_each(|text| script.add(text, is_list)).ok().map(|()| script)
         });
-        let undo = match keys.undo() {
-            Undo::Undeclared if script.as_ref().is_some_and(|it| !it.may_insert_twice()) => {
-                Undo::Needless
-            }
-            undo => undo,
-        };
+        let is_inferred = keys.undo() == Undo::Undeclared
+            && script.as_ref().is_some_and(|it| !it.may_insert_twice());
         Declaration {
-            undo,
+            undo: if is_inferred { Undo::Needless } else { keys.undo() },
+            is_inferred,
             params: script.map(|it| it.parameters().cloned().collect()),
             table: None,
         }

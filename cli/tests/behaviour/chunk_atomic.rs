@@ -17,6 +17,7 @@ on_every_database!(
     an_atomic_task_reads_the_source_that_it_writes,
     an_atomic_reload_keeps_the_old_rows_until_it_commits,
     an_atomic_split_is_undone_once,
+    an_atomic_split_completes_only_once_each_part_is_loaded_again,
 );
 on_databases!([postgres, mariadb, mysql]:
     an_atomic_load_is_stopped_but_not_paused,
@@ -345,4 +346,28 @@ fn an_atomic_split_is_undone_once(p: &Project) {
     assert_eq!(p.run("e", "m", "n=1..3"), "COMPLETED");
     p.obey("e", "RESTART", "a");
     assert_eq!((p.ended("e"), p.count("t")), ("COMPLETED".into(), 30));
+}
+
+fn an_atomic_split_completes_only_once_each_part_is_loaded_again(p: &Project) {
+    p.sql("CREATE TABLE t (id INTEGER)");
+    let load = LOAD.replace("in.csv", "in{n}.csv");
+    chunk(p, "LOAD", &format!("atomic = true\nundo = 'delete from t'\n{load}"));
+    p.map("m").step("a", "LOAD").splitby("n").set("maxparallel = 1");
+    let write = |first: &str, second: &str| {
+        p.write("in1.csv", format!("id\n{first}\n"));
+        p.write("in2.csv", format!("id\n{second}\n"));
+    };
+    let reload = |target| {
+        p.obey("e", "RESTART", target);
+        format!("{}: {}", p.ended("e"), ids_in(p, "t"))
+    };
+    write("1", "2");
+    p.serve();
+    assert_eq!(p.run("e", "m", "n=1..2"), "COMPLETED");
+    write("x", "4");
+    assert_eq!(reload("a"), "FAILED: 1 2");
+    write("3", "x");
+    assert_eq!(reload(""), "FAILED: 3");
+    write("3", "4");
+    assert_eq!(reload(""), "COMPLETED: 3 4");
 }

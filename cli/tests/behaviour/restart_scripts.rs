@@ -6,6 +6,9 @@ use crate::job_support::jsl;
 use crate::restart_loads::restart;
 
 on_every_database!(a_script_restarts_freely_only_if_it_cannot_insert_twice);
+on_databases!([postgres, mariadb, mysql]: a_script_is_guarded_by_what_its_routines_insert);
+on_databases!([mariadb, mysql]: a_procedure_that_the_login_cannot_read_is_guarded);
+on_databases!([postgres]: every_statement_that_adds_rows_is_guarded);
 on_databases!([sqlite]:
     every_completed_task_of_a_split_is_guarded,
     a_script_that_is_mended_counts_with_no_server_running,
@@ -50,6 +53,91 @@ fn a_script_restarts_freely_only_if_it_cannot_insert_twice(p: &Project) {
     server.terminate();
     assert_mentions(&p.order("e", "RESTART", "post", ""), &refused);
     assert_eq!(p.rows("SELECT n FROM ledger ORDER BY n"), ["1", "2", "2", "9", "9"]);
+}
+
+/// Runs a task of this SQL as an event of its own, and tells whether a restart of it is refused.
+fn refusals<const N: usize>(p: &Project, tasks: [(&str, &str); N]) -> [bool; N] {
+    for (at, (sql, keys)) in tasks.iter().enumerate() {
+        let name = format!("T{at}");
+        p.tasks(&format!("[tasks.{name}]\nkind = 'sql'\nsql = \"{sql}\"\n{keys}"));
+        p.map(&name).step("a", &name);
+    }
+    p.serve();
+    std::array::from_fn(|at| {
+        let name = format!("T{at}");
+        assert_eq!(p.run(&name, &name, &format!("n={at}")), "COMPLETED");
+        let is_refused = p.order(&name, "RESTART", "a", "").contains("a has committed");
+        assert_eq!(p.ended(&name), "COMPLETED");
+        assert_eq!(p.event(&name, "execution"), if is_refused { "1" } else { "2" });
+        is_refused
+    })
+}
+
+fn a_script_is_guarded_by_what_its_routines_insert(p: &Project) {
+    p.sql("CREATE TABLE ledger (n INTEGER)");
+    let procedure = |name: &str, body: &str| {
+        let (open, close) = p.kind.pick(("", ""), ("LANGUAGE plpgsql AS $$", "$$"), ("", ""));
+        p.sql(&format!("CREATE PROCEDURE {name}(x INTEGER) {open} BEGIN {body}; END {close}"));
+    };
+    procedure("post", "INSERT INTO ledger VALUES (x)");
+    procedure("night", "CALL post(x)");
+    procedure("repost", "DELETE FROM ledger WHERE n = x; CALL post(x)");
+    let (open, close) =
+        p.kind.pick(("", ""), ("LANGUAGE plpgsql AS $$", "$$"), ("DETERMINISTIC", ""));
+    p.sql(&format!(
+        "CREATE FUNCTION book(x INTEGER) RETURNS INTEGER {open} \
+         BEGIN INSERT INTO ledger VALUES (x); RETURN 1; END {close}"
+    ));
+    let tasks = [
+        ("call night(:n)", ""),
+        ("select book(:n) as booked", ""),
+        ("call repost(:n)", ""),
+        ("delete from ledger where n = :n; call night(:n)", ""),
+        ("call night(:n)", "idempotent = true"),
+        ("select count(*) as entries from ledger", ""),
+    ];
+    assert_eq!(refusals(p, tasks), [true, true, false, false, false, false]);
+    assert_eq!(p.rows("SELECT n FROM ledger ORDER BY n"), ["0", "1", "2", "3", "4", "4"]);
+    let ways = ["the routine that inserts", "idempotent", "--write-again"];
+    assert_mentions(&p.rowcall(&["restart", "T0", "a", "--dry-run"]).exits(1), &ways);
+}
+
+fn a_procedure_that_the_login_cannot_read_is_guarded(p: &Project) {
+    p.sql("CREATE TABLE ledger (n INTEGER)");
+    p.sql("CREATE PROCEDURE post(x INTEGER) INSERT INTO ledger VALUES (x)");
+    p.sql("CREATE FUNCTION twice(x INTEGER) RETURNS INTEGER DETERMINISTIC RETURN 2 * x");
+    p.settings(&format!("sources.limited = '{}'", p.create_user().url));
+    for right in ["ALL ON bt_marks", "EXECUTE ON PROCEDURE post", "EXECUTE ON FUNCTION twice"] {
+        p.sql(&format!("GRANT {right} TO {}", p.grantee()));
+    }
+    let tasks = ["call post(:n)", "select twice(2) as four"].map(|sql| (sql, "source = 'limited'"));
+    assert_eq!((refusals(p, tasks), p.count("ledger")), ([true, false], 1));
+}
+
+fn every_statement_that_adds_rows_is_guarded(p: &Project) {
+    p.sql("CREATE TABLE ledger (id SERIAL, n INTEGER)");
+    let merge = |on: &str| {
+        format!(
+            "merge into ledger l using (select :n::int + 100 as n) s on {on} \
+             when not matched then insert (n) values (s.n)"
+        )
+    };
+    let mut statements = vec![
+        "copy ledger (n) from program 'echo 0'".to_owned(),
+        "with i as (insert into ledger (n) values (:n) returning n) select n from i".to_owned(),
+    ];
+    // MERGE came with PostgreSQL 15.
+    let has_merge =
+        p.text("SELECT current_setting('server_version_num')::int / 10000 >= 15") == "t";
+    let plain =
+        "insert into ledger (n) select 103 where not exists (select from ledger where n = 103)";
+    statements.extend(match has_merge {
+        true => [merge("l.id = s.n"), merge("l.n = s.n")],
+        false => ["insert into ledger (n) values (102)".to_owned(), plain.to_owned()],
+    });
+    let tasks: [_; 4] = std::array::from_fn(|at| (statements[at].as_str(), ""));
+    assert_eq!(refusals(p, tasks), [true, true, true, false]);
+    assert_eq!(p.rows("SELECT n FROM ledger ORDER BY n"), ["0", "1", "102", "103"]);
 }
 
 fn every_completed_task_of_a_split_is_guarded(p: &Project) {

@@ -231,7 +231,7 @@ impl Run {
         let all = due.into_iter().map(|it| (it, true));
         for (mut load, is_due) in all.chain(foreseen.into_iter().map(|it| (it, false))) {
             if let Some(today) = load.origin.definition.as_ref().and_then(|it| undos.get(it)) {
-                load.origin.undo = today.undo.clone();
+                load.origin.undo = today.undo_for(&load.origin);
             }
             let other_value = match &ahead {
                 Some(ahead) => self.await_job_step(&mut load, ahead),
@@ -298,7 +298,7 @@ impl Run {
                 for origin in self.edit(id).state.written.iter_mut().flat_map(|it| it.origins_mut())
                 {
                     if let Some(today) = origin.definition.as_ref().and_then(|it| undos.get(it)) {
-                        origin.undo = today.undo.clone();
+                        origin.undo = today.undo_for(origin);
                     }
                 }
             }

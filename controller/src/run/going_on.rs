@@ -35,17 +35,18 @@ impl Run {
         // A task that has made its commit record `done` would not run its statements again.
         let is_partial = |load: &Load, item: &Item| {
             load.whole.origin.kind == LoadKind::Script
-                && today(load).is_none_or(|it| it.undo != Undo::Needless)
+                && today(load).is_none_or(|it| it.undo_for(&load.whole.origin) != Undo::Needless)
                 && item.commits == 0
                 && item.doubt.is_none()
         };
         let Some((path, load)) = self.find_half_done(&tasks, is_partial) else { return Ok(()) };
+        let own_way = load.whole.origin.own_way();
         let definition = load.whole.origin.definition.unwrap_or_default();
         Err(format!(
             "{path} has run statements that commit by themselves, and the restart may insert their \
-             rows again. To go forward: SKIP it, if its work is done; give [{definition}] a DELETE \
-             of the rows before its INSERT, or `idempotent = true` (a task server reads these when \
-             it starts); or, if the rows are gone or wanted twice, restart with --write-again"
+             rows again. To go forward: SKIP it, if its work is done; give [{definition}] \
+             {own_way} (a task server reads this when it starts); or, if the rows are gone or \
+             wanted twice, restart with --write-again"
         ))
     }
 

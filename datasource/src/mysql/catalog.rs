@@ -44,7 +44,10 @@ fn routines(names: &[Name]) -> String {
         format!("routine_schema = {schema} AND routine_name = {name}")
     };
     format!(
-        "SELECT 'sql', routine_definition, routine_schema FROM information_schema.routines WHERE {}",
+        "SELECT 'sql', routine_definition, routine_schema, routine_name, \
+             COALESCE(routine_definition, '') = '' AND (sql_data_access = 'MODIFIES SQL DATA' \
+             OR sql_data_access = 'CONTAINS SQL' AND (routine_type = 'PROCEDURE' OR is_deterministic = 'NO')) \
+         FROM information_schema.routines WHERE {}",
         names.iter().map(is_named).collect::<Vec<_>>().join(" OR ")
     )
 }

@@ -72,7 +72,8 @@ fn write(table: &Name, operation: Operation) -> String {
 fn routines(names: &[Name]) -> String {
     let named: Vec<_> = names.iter().map(|it| is_named("p.proname", it)).collect();
     format!(
-        "SELECT 'sql', {BODY} FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace \
+        "SELECT 'sql', {BODY}, '', p.proname \
+         FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace \
          WHERE n.nspname <> 'pg_catalog' AND p.prokind IN ('f', 'p') AND ({})",
         named.join(" OR ")
     )

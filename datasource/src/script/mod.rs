@@ -3,6 +3,7 @@
 mod assignments;
 mod changes;
 mod comparison;
+mod existing_rows;
 mod literals;
 mod numbers;
 mod parts;
@@ -25,6 +26,7 @@ pub use self::assignments::{Assignment, Expression, ExpressionKind};
 pub(crate) use self::changes::{Effects, Operation};
 pub(crate) use self::parts::Name;
 use self::place::Place;
+pub(crate) use self::repetition::Routines;
 pub(crate) use self::types::Inferred;
 pub(crate) use self::usage::Usage;
 use self::usage::{compared_literals, is_matched, is_stored, usage};

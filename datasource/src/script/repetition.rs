@@ -1,21 +1,36 @@
 //! What a script does to the rows that an earlier run has inserted, as far as its text tells.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rowcall_common::task::TASK_KEY_PARAM;
 
 use super::Script;
-use super::changes::{Change, string};
-use super::parts::{Name, Tokens, after, before, find, identifier, skip, split};
+use super::changes::{Change, Effects, string};
+use super::existing_rows::{adds_again, replaces_conflicts};
+use super::parts::{Name, Tokens, after, before, find, part_length, skip, split};
 use crate::syntax::Syntax;
-use crate::tokens::{Token, tokenize};
+use crate::tokens::tokenize;
+
+/// The SQL of the routines with each name, in lower case. It is `None` where it is hidden.
+pub(crate) type Routines = BTreeMap<String, Vec<Option<String>>>;
 
 impl Script {
     /// Whether a second run would insert the rows of the first again. It does not look into
     /// routines or triggers.
     pub fn may_insert_twice(&self) -> bool {
-        let mut emptied = BTreeSet::new();
-        self.statements.iter().any(|it| inserts_twice(self.syntax, &it.text, &mut emptied))
+        self.may_insert_twice_with(&Routines::new())
+    }
+
+    /// The same, if it calls these routines.
+    pub(crate) fn may_insert_twice_with(&self, routines: &Routines) -> bool {
+        let (entered, emptied) = Default::default();
+        let mut walk = Walk { syntax: self.syntax, routines, entered, emptied };
+        self.statements.iter().any(|it| walk.inserts_twice(&it.tokens()))
+    }
+
+    /// Whether it has a name that only the catalog can tell from that of a routine.
+    pub fn may_call_routine(&self) -> bool {
+        self.syntax.is_server && !Effects::of(self).calls.is_empty()
     }
 
     /// For each statement, the table that it deletes from, unless it names the task whose rows it
@@ -52,61 +67,113 @@ impl Script {
     }
 }
 
-/// `emptied` holds the tables that the statements so far have removed rows from, or made anew.
-fn inserts_twice(syntax: &Syntax, sql: &str, emptied: &mut BTreeSet<String>) -> bool {
-    let tokens = tokenize(sql, syntax.scan).unwrap_or_default();
-    // The body of a routine or trigger does not run when it is defined.
-    if tokens.first().is_none_or(|it| it.is("CREATE ALTER GRANT REVOKE EXPLAIN")) {
-        emptied.extend(emptied_tables(&tokens));
-        return false;
+/// Goes through statements in their order, and into the routines that they call.
+struct Walk<'a> {
+    syntax: &'a Syntax,
+    routines: &'a Routines,
+    /// The routines that have been gone through.
+    entered: BTreeSet<String>,
+    /// The tables that the statements so far have removed rows from, or made anew.
+    emptied: BTreeSet<String>,
+}
+
+impl Walk<'_> {
+    /// For a statement of the script itself.
+    fn inserts_twice(&mut self, tokens: Tokens<'_>) -> bool {
+        let Some(first) = tokens.first() else { return false };
+        let only_plans = first.is("EXPLAIN") && !tokens.iter().any(|it| it.is("ANALYZE ANALYSE"));
+        // The body of a routine or trigger does not run when it is defined.
+        if only_plans || first.is("CREATE ALTER DROP GRANT REVOKE COMMENT") {
+            self.emptied.extend(emptied_tables(tokens));
+            return false;
+        }
+        self.in_block(tokens, first.is("DO"))
     }
-    if tokens[0].is("DO") {
-        return tokens.iter().filter_map(string).any(|body| inserts_twice(syntax, &body, emptied));
+
+    /// `runs_strings` tells that any string in the text may be SQL that runs.
+    fn in_text(&mut self, sql: &str, runs_strings: bool) -> bool {
+        // A routine in another language may not pass for SQL.
+        self.in_block(&tokenize(sql, self.syntax.scan).unwrap_or_default(), runs_strings)
     }
-    for statement in tokens.split(|it| it.is(";")) {
-        emptied.extend(emptied_tables(statement));
-        for Change { verb, targets, clauses } in Change::all(statement) {
-            let mut tables = targets.iter().map(|it| it.table.name.to_lowercase());
-            if verb.is("DELETE") {
-                emptied.extend(tables);
-            } else if verb.is("MERGE") {
-                break;
-            } else if verb.is("INSERT")
-                && tables.any(|it| !emptied.contains(&it) && !avoids(statement, clauses, &it))
+
+    fn in_block(&mut self, tokens: Tokens<'_>, runs_strings: bool) -> bool {
+        let runs_strings = runs_strings || tokens.iter().any(|it| it.is("EXECUTE PREPARE"));
+        tokens.split(|it| it.is(";")).any(|statement| {
+            self.emptied.extend(emptied_tables(statement));
+            let mut strings = statement.iter().filter_map(string).filter(|_| runs_strings);
+            strings.any(|sql| self.in_text(&sql, false))
+                || self.in_calls(statement)
+                || self.in_changes(statement)
+        })
+    }
+
+    fn in_calls(&mut self, statement: Tokens<'_>) -> bool {
+        let routines = self.routines;
+        (0..statement.len()).any(|at| {
+            let Some((Name { name, .. }, rest)) = Name::parse(&statement[at..]) else {
+                return false;
+            };
+            let follows = |words| statement[..at].last().is_some_and(|it| it.is(words));
+            let is_call = follows("CALL") || rest.first().is_some_and(|it| it.is("("));
+            let name = name.to_lowercase();
+            let bodies = routines.get(&name).filter(|_| is_call && !follows(". INTO"));
+            let bodies = bodies.filter(|_| self.entered.insert(name));
+            let mut bodies = bodies.into_iter().flatten();
+            bodies.any(|body| body.as_ref().is_none_or(|sql| self.in_text(sql, false)))
+        })
+    }
+
+    fn in_changes(&mut self, statement: Tokens<'_>) -> bool {
+        // The table of SQL that is put together as it runs is not known.
+        if matches!(statement, [insert, into, rest @ ..]
+            if insert.is("INSERT") && into.is("INTO") && Name::parse(rest).is_none())
+        {
+            return !replaces_conflicts(statement);
+        }
+        for change in Change::all(statement) {
+            let mut tables = change.targets.iter().map(|it| it.table.name.to_lowercase());
+            if change.verb.is("DELETE") {
+                self.emptied.extend(tables);
+            } else if tables.any(|it| !self.emptied.contains(&it) && adds_again(statement, &change))
             {
                 return true;
             }
         }
+        table_loaded_from_file(statement).is_some_and(|it| !self.emptied.contains(&it))
     }
-    false
+}
+
+/// The table of a `COPY … FROM`, or of a `LOAD DATA` that does not pass over or replace its rows.
+fn table_loaded_from_file(statement: Tokens<'_>) -> Option<String> {
+    let (name, _) =
+        match after(statement, "COPY").filter(|_| find(statement, "SELECT UPDATE").is_none()) {
+            Some(rest) => Name::parse(rest).filter(|(_, rest)| {
+                let has_columns = rest.first().is_some_and(|it| it.is("("));
+                let next = rest.get(if has_columns { part_length(rest) } else { 0 });
+                next.is_some_and(|it| it.is("FROM"))
+            }),
+            None => {
+                let rest = after(after(statement, "LOAD")?, "INFILE")?;
+                let is_plain = find(before(rest, "INTO"), "IGNORE REPLACE").is_none();
+                Name::parse(after(rest, "TABLE")?).filter(|_| is_plain)
+            }
+        }?;
+    Some(name.name.to_lowercase())
 }
 
 /// The tables that a statement truncates, drops or creates without condition.
 fn emptied_tables(statement: Tokens<'_>) -> Vec<String> {
-    let list = match statement {
-        [create, rest @ ..] if create.is("CREATE") => {
+    let list = match after(statement, "CREATE") {
+        Some(rest) => {
             let head = before(rest, "( AS");
             let is_new = find(head, "TEMP TEMPORARY").is_some() || find(head, "EXISTS").is_none();
             after(head, "TABLE").filter(|_| is_new)
         }
-        _ => after(statement, "TRUNCATE").or_else(|| after(after(statement, "DROP")?, "TABLE")),
+        None => after(statement, "TRUNCATE").or_else(|| after(after(statement, "DROP")?, "TABLE")),
     };
     let names = split(list.unwrap_or_default(), ",").into_iter();
     let names = names.filter_map(|it| Name::parse(skip(it, "TABLE ONLY IF NOT EXISTS")));
     names.map(|(it, _)| it.name.to_lowercase()).collect()
-}
-
-/// Whether an INSERT passes over or replaces the rows that its table has already.
-fn avoids(statement: Tokens<'_>, clauses: Tokens<'_>, table: &str) -> bool {
-    let has = |first: &str, second: &str| {
-        statement.windows(2).any(|it| it[0].is(first) && it[1].is(second))
-    };
-    let is_table = |it: &&Token<'_>| identifier(it).is_some_and(|it| it.to_lowercase() == table);
-    let reads_table = statement.iter().filter(is_table).count() > 1;
-    let excludes = has("NOT", "EXISTS IN") || has("EXCEPT", "SELECT ALL (");
-    clauses.windows(2).any(|it| it[0].is("ON") && it[1].is("CONFLICT DUPLICATE"))
-        || has("INSERT OR LOW_PRIORITY HIGH_PRIORITY", "IGNORE REPLACE")
-        || reads_table && (excludes || has("LEFT", "JOIN OUTER") && has("IS", "NULL"))
 }
 
 #[cfg(test)]
@@ -132,6 +199,26 @@ mod tests {
             "insert into t select a from u where not exists (select 1 from v)",
             "insert into t values (1) on conflict do nothing; insert into u values (1)",
             "do $$ begin insert into t values (1); end $$",
+            "do $$ begin execute format('insert into %I values (1)', 't'); end $$",
+            "do $$ declare q text := 'insert into t values (1)'; begin execute q; end $$",
+            "prepare q from 'insert into t values (1)'; execute q",
+            "explain (analyze) insert into t values (1)",
+            "insert into t select a + 10 from t where a not in (1, 2)",
+            "with i as (insert into t select a from u returning a) select count(*) from i",
+            "with i as (insert into t select a from u returning a) \
+             delete from u where a not in (select a from i)",
+            "with i as (insert into t select a from u returning a) \
+             insert into v select a from t where not exists (select 1 from v)",
+            "with m as (merge into t using u on t.a = u.a when matched then delete) \
+             insert into v values (1)",
+            "merge into t using u on false when not matched then insert values (u.a)",
+            "merge into t using u on t.id = u.id when not matched then insert (a) values (u.a)",
+            "merge into t x using u on x.a = u.a and x.day = :day \
+             when not matched then insert (a, day) values (u.a, now())",
+            "merge into t using u on t.a = u.a when not matched then insert default values",
+            "copy t from '/in.csv' (format csv)",
+            "copy s.t (a, b) from program 'cat in.csv'",
+            "load data infile 'in.csv' into table t ignore 1 lines",
         ] {
             assert!(script(sql).may_insert_twice(), "{sql}");
         }
@@ -151,8 +238,41 @@ mod tests {
             "merge into t using u on t.a = u.a when not matched then insert values (u.a)",
             "create trigger x after insert on u begin insert into t values (1); end",
             "do $$ begin truncate t; insert into t values (1); end $$",
+            "do $$ begin create temp table t (a int); insert into t values (1); end $$",
+            "do $$ begin if not exists (select from t) then insert into t values (1); end if; end $$",
+            "explain insert into t values (1)",
+            "insert into t select a from u except select a from t",
+            "with have as (select a from t) \
+             insert into t select a from u where a not in (select a from have)",
+            "merge into t x using (select * from u join v on u.k = v.k) s \
+             on (s.a = x.a and x.day is not distinct from :day and x.is_open) \
+             when matched then update set b = s.b \
+             when not matched then insert (day, a, b, is_open) values (:day, a, s.b, true)",
+            "merge into t using u on t.a = u.a when matched then update set b = u.b",
+            "delete from t; merge into t using u on false when not matched then insert values (1)",
+            "copy t to '/out.csv'; copy (select a from t) to '/out.csv'; select copy a from t",
+            "truncate t; copy t from '/in.csv'",
+            "load data infile 'in.csv' replace into table t",
         ] {
             assert!(!script(sql).may_insert_twice(), "{sql}");
+        }
+    }
+
+    #[test]
+    fn routines_count_as_if_their_statements_stood_at_the_call() {
+        let routines = [
+            ("fill", Some("begin insert into t values (1); end")),
+            ("clear", Some("begin delete from t; end")),
+            ("outer", Some("begin perform outer(); perform s.fill(); end")),
+            ("hidden", None),
+        ];
+        let routines = routines.map(|(name, sql)| (name.into(), vec![sql.map(str::to_owned)]));
+        let repeats = |sql| script(sql).may_insert_twice_with(&routines.clone().into());
+        for sql in ["call fill", "select OUTER()", "call fill(); call clear()", "call hidden()"] {
+            assert!(repeats(sql), "{sql}");
+        }
+        for sql in ["call clear(); call outer()", "delete from t; call fill()", "select fill"] {
+            assert!(!repeats(sql), "{sql}");
         }
     }
 

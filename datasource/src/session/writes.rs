@@ -29,6 +29,14 @@ impl Session {
         self.follow(Effects::of(script)).await
     }
 
+    /// Whether a second run of the script would have a routine insert the rows of the first again.
+    pub async fn routine_may_insert_twice(&mut self, script: &Script) -> Result<bool> {
+        let source = self.source.clone();
+        let routines = async { dispatch!(self.start().await?, |it| reach::routines(it, script)) };
+        let routines = source.with_timeout(routines).await?;
+        self.finish(script.may_insert_twice_with(&routines))
+    }
+
     async fn follow(&mut self, effects: Effects) -> Result<Reach> {
         let reach = dispatch!(self.start().await?, |it| reach::follow(it, effects))?;
         self.finish(reach)

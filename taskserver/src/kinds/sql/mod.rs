@@ -11,7 +11,6 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use toml::Spanned;
 
-use super::TaskKind;
 use crate::definitions::Definition;
 
 #[derive(Deserialize)]
@@ -51,16 +50,16 @@ impl<'de> Deserialize<'de> for Statements {
     }
 }
 
-struct Sql {
-    source: Arc<DataSource>,
-    script: Script,
+pub(super) struct Sql {
+    pub source: Arc<DataSource>,
+    pub script: Script,
     transaction: bool,
     /// Whether the latest task has completed quickly, so that the next makes a first try without a
     /// fence. A slow task would gain nothing, and lose much if it had to start over.
     is_quick: AtomicBool,
 }
 
-pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
+pub(super) fn build(definition: &Definition<'_>) -> Result<Sql, FileError> {
     let config: SqlConfig = definition.parse()?;
     let name = config.source.unwrap_or_else(|| Spanned::new(definition.span(), "default".into()));
     let source = definition.sources.get(name.get_ref());
@@ -88,5 +87,5 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
                      not this task; name a source that connects directly";
         return Err(definition.fault(at, cause));
     }
-    Ok(Arc::new(Sql { source, script, transaction, is_quick: AtomicBool::new(false) }))
+    Ok(Sql { source, script, transaction, is_quick: AtomicBool::new(false) })
 }
