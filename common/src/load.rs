@@ -202,6 +202,9 @@ pub struct EarlierLoad {
     pub clearing_params: Option<Vec<Text>>,
     #[serde(skip_serializing_if = "is_default")]
     pub waiver: Option<Waiver>,
+    /// The restart had `--write-again`, so an `undo` need not find the rows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_be_gone: bool,
 }
 
 /// What has come of an operator's leave to write a load's rows again.

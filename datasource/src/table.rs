@@ -61,6 +61,13 @@ pub struct Column {
 }
 
 impl Column {
+    /// Whether its values are made of dates, as those of a range or an array may be.
+    pub fn has_dated_parts(&self) -> bool {
+        let types =
+            ["date[", "daterange", "datemultirange", "timestamp", "tsrange", "tsmulti", "tstz"];
+        self.holds == ColumnType::Other && types.iter().any(|it| self.declared.starts_with(it))
+    }
+
     /// Whether its values are made of times with a zone, as those of a range or an array may be.
     pub fn has_zoned_parts(&self) -> bool {
         self.holds == ColumnType::Other

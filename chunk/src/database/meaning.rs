@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use rowcall_common::text::quoted;
 use rowcall_datasource::{Assignment, Column};
-use rowcall_record::convert::{DefaultZone, Notation, convert};
+use rowcall_record::convert::{DefaultZone, Notation, convert, time_may_be_misread};
 use rowcall_record::{ColumnType, Kind, Value, fail};
 
 use crate::{Fault, Result};
@@ -30,7 +30,9 @@ impl MeaningCheck {
 
     pub fn check(&self, value: Value<'_>, notation: &Notation) -> Result<()> {
         self.0.iter().try_for_each(|column| {
-            check_binary(value, column).and_then(|()| check_zone(value, column, notation))
+            check_binary(value, column)?;
+            check_zone(value, column, notation)?;
+            check_time(value, column, notation)
         })
     }
 }
@@ -52,12 +54,52 @@ fn check_binary(value: Value<'_>, column: &Column) -> Result<()> {
     )
 }
 
+/// The database reads the text, and may guess where Rowcall would not.
+fn check_time(value: Value<'_>, column: &Column, notation: &Notation) -> Result<()> {
+    use ColumnType::{Date, Instant, Timestamp};
+    let text = value.text.trim_ascii();
+    let cause = match column.holds {
+        _ if value.kind != Kind::Text => return Ok(()),
+        Date | Timestamp(_) | Instant(_)
+            if text.len() == 6 && text.bytes().all(|it| it.is_ascii_digit()) =>
+        {
+            "would guess which digits are the year; give the reader a date_format, and"
+        }
+        Timestamp(_) if changes_with_offset(text, notation) => "may drop its offset;",
+        ColumnType::Other if column.has_dated_parts() => {
+            return check_parts_have_plain_dates(value, notation);
+        }
+        _ => return Ok(()),
+    };
+    fail!("the column {} {cause} convert the field to the column's type", quoted(&column.name))
+}
+
+/// Whether the time has an offset, and another time of day in the step's zone.
+fn changes_with_offset(text: &str, notation: &Notation) -> bool {
+    let Some(colon) = text.find(':').filter(|at| text[*at..].contains(['+', '-', 'Z'])) else {
+        return false;
+    };
+    let mut local = String::new();
+    convert(text.into(), ColumnType::Timestamp(9), notation, &mut local).is_ok()
+        && local.get(11..16) != text.get(colon.saturating_sub(2)..colon + 3)
+}
+
+/// Only the database reads a range or an array, and it knows nothing of the reader's `date_order`.
+pub(super) fn check_parts_have_plain_dates(value: Value<'_>, _: &Notation) -> Result<()> {
+    let mut parts = value.text.split([',', '{', '}', '[', ']', '(', ')', '"']);
+    if parts.any(|it| time_may_be_misread(it.trim_ascii(), &Notation::default())) {
+        fail!("the database may swap day and month inside a range or an array; write 2026-04-13");
+    }
+    Ok(())
+}
+
 pub(super) fn may_differ_from_session(notation: &Notation) -> bool {
     notation.zone.is_some() || matches!(notation.default_zone, DefaultZone::InDoubt(_))
 }
 
 /// Only the database reads a range or an array, and it takes their times to be in its own zone.
-pub(super) fn check_parts_have_zones(value: Value<'_>, _: &Notation) -> Result<()> {
+pub(super) fn check_parts_have_zones(value: Value<'_>, notation: &Notation) -> Result<()> {
+    check_parts_have_plain_dates(value, notation)?;
     let has_zone = |time: &str| {
         let clock = time.split_once(':').map_or("", |it| it.1).replace("BC", "");
         clock.contains(|it: char| matches!(it, '+' | '-') || it.is_alphabetic())

@@ -147,7 +147,8 @@ fn projection(
             };
             Ok(FieldSource::Checked(index, Box::new(check)))
         }
-        (_, Some(value)) => {
+        // A field that other records have is NULL here, whatever the parameters are called.
+        (_, Some(value)) if shape.optional(name).is_err() => {
             let value = value.to_string();
             match constant(name, &value, script, assignments) {
                 Ok(source) => Ok(source),

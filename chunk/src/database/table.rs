@@ -12,7 +12,9 @@ use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Shape, Value, fail, refuse};
 use serde::Deserialize;
 
-use super::meaning::{check_parts_have_zones, may_differ_from_session};
+use super::meaning::{
+    check_parts_have_plain_dates, check_parts_have_zones, may_differ_from_session,
+};
 use super::sequences::{IdColumn, Sequences};
 use super::writer::{DatabaseWriter, Statements, is_constant_field};
 use crate::config::{Names, PartTable, PlanContext};
@@ -168,6 +170,7 @@ impl Target {
                         None if column.has_zoned_parts() && may_differ_from_session(&shape.notation(field)) => {
                             FieldSource::Checked(field, Box::new(check_parts_have_zones))
                         }
+                        None if column.has_dated_parts() => FieldSource::Checked(field, Box::new(check_parts_have_plain_dates)),
                         None => FieldSource::Converted { field, to: column.holds, nullable, special: Some(column.special) },
                     }
                 }
@@ -208,11 +211,12 @@ impl Target {
         let mut fields = vec![None; columns.len()];
         for (field, (name, column)) in shape.names.iter().zip(wanted).enumerate() {
             let Some(column) = column else {
+                let hint = hint(name, columns);
+                let stop = if hint.ends_with('?') { "" } else { "." };
                 refuse!(
-                    "the field {} matches no column of {table}{}. Give it one in the writer's columns, \
+                    "the field {} matches no column of {table}{hint}{stop} Give it one in the writer's columns, \
                      or drop it with processors = [{{ kind = \"drop\", fields = [{name:?}] }}]",
-                    quoted(name),
-                    hint(name, columns)
+                    quoted(name)
                 );
             };
             if let Some(other) = fields[column].replace(field) {

@@ -1,6 +1,7 @@
 //! The encodings of text files.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use encoding_rs::{BIG5, EUC_KR, GBK, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE};
 use yore::code_pages::CP850;
@@ -58,6 +59,25 @@ impl Encoding {
 
     pub(crate) fn is_single_byte(self) -> bool {
         !matches!(self, Self::Standard(it) if !it.is_single_byte())
+    }
+
+    /// Whether the start of a file is UTF-8 although this is another encoding, and not by chance, as
+    /// a few characters of GBK can be.
+    pub(crate) fn would_garble_utf8(self, start: &[u8]) -> bool {
+        // The start may end inside a character.
+        let is_utf8 = || str::from_utf8(start).err().is_none_or(|it| it.error_len().is_none());
+        if self == Self::UTF_8 || self.is_utf16() || !is_utf8() {
+            return false;
+        }
+        let has_accent = start.windows(3).any(|it| match it {
+            [0xc3, _, letter] | [letter, 0xc3, _] => {
+                self.is_single_byte() || letter.is_ascii_lowercase()
+            }
+            _ => false,
+        });
+        let text = start.utf8_chunks().next().map_or("", |it| it.valid());
+        let others: BTreeSet<_> = text.chars().filter(|it| !it.is_ascii()).collect();
+        has_accent || others.len() >= 4 || others.iter().filter(|it| it.len_utf8() > 2).count() >= 2
     }
 
     /// How many bytes an ASCII character takes.

@@ -130,11 +130,7 @@ impl Input {
 
     /// Fails if the file's start is UTF-8, which an encoding of single bytes would turn into `Ã¼`.
     pub fn check_encoding(&self) -> Result<()> {
-        // The buffer may end inside a character.
-        let is_utf8 =
-            || str::from_utf8(&self.buffer).err().is_none_or(|it| it.error_len().is_none());
-        let has_accent = || self.buffer.windows(2).any(|it| matches!(it, [0xc3, 0x80..=0xbf]));
-        if self.encoding.is_single_byte() && is_utf8() && has_accent() {
+        if self.encoding.would_garble_utf8(&self.buffer) {
             fail!(
                 "{} is in UTF-8, not in {}; give the reader encoding = \"utf-8\", or convert the file",
                 self.file.name,

@@ -16,6 +16,9 @@ const ONE: i128 = 10_i128.pow(SUM_SCALE);
 /// A spreadsheet sums in floating point, and prints the result rounded to cents.
 const HALF_CENT: i128 = ONE / 200;
 
+/// What a trailer with a count and a sum begins with. A record may too, so it proves nothing.
+const TRAILER_TYPES: [&str; 4] = ["T", "TRL", "TRAILER", "FOOTER"];
+
 pub(super) struct Total {
     /// The field that holds the sum, for a message.
     pub field: String,
@@ -96,8 +99,16 @@ struct Match {
 impl Match {
     /// Whether so many numbers, or so many digits, hardly add up by chance.
     fn is_unlikely(&self) -> bool {
-        let digits = self.number.unsigned_abs().to_string().trim_end_matches('0').len();
-        self.exceeds_all && (self.count >= 10 || self.count >= 3 && digits >= 3)
+        self.exceeds_all && (self.count >= 10 || self.count >= 3 && self.digits() >= 3)
+    }
+
+    /// The same, in a row that also has the number of the records.
+    fn is_unlikely_beside_count(&self) -> bool {
+        self.number != 0 && (self.count >= 10 || self.count >= 2 && self.digits() >= 3)
+    }
+
+    fn digits(&self) -> usize {
+        self.number.unsigned_abs().to_string().trim_end_matches('0').len()
     }
 }
 
@@ -174,8 +185,10 @@ impl Sums {
                 number.unsigned_abs() >= sum.of_all_rows.unsigned_abs().max(2 * sum.largest)
             })
         };
-        let is_marked =
-            label >= Label::SetApart || label == Label::Wordless && self.is_emptiest(record);
+        let first = record.row.get(0).text;
+        let is_marked = TRAILER_TYPES.iter().any(|it| it.eq_ignore_ascii_case(first))
+            || label >= Label::SetApart
+            || label == Label::Wordless && self.is_emptiest(record);
         is_marked && has_number(record) || record.fields().any(is_large)
     }
 
@@ -207,6 +220,7 @@ impl Sums {
         is_sum: fn(&Sum, i128, i128) -> bool,
     ) -> Option<Total> {
         let (mut found, mut has_other_number, mut has_own_digits) = (Vec::new(), false, false);
+        let (count, mut has_count) = (i128::from(self.rows) * ONE, false);
         for (place, ((name, value), numbers)) in record.fields().zip(numbers).enumerate() {
             let matched = match self.columns.get(name) {
                 Some(sums) => numbers.iter().zip(sums).find_map(|(number, sum)| {
@@ -226,8 +240,11 @@ impl Sums {
             if matched.is_none() {
                 has_other_number |= *numbers != [None; 2];
                 // A trailer may count the records. A date or an id belongs to a record.
-                let is_count =
-                    [0, i128::from(self.rows) * ONE].iter().any(|it| numbers.contains(&Some(*it)));
+                let is_count = [0, count].iter().any(|it| numbers.contains(&Some(*it)));
+                // So does an id that counts from 0.
+                let mut sums = self.columns.get(name).into_iter().flatten().flatten();
+                has_count |= numbers.contains(&Some(count))
+                    && !sums.any(|it| it.largest == (count - ONE).unsigned_abs());
                 has_own_digits |= !is_count && value.text.contains(|it: char| it.is_ascii_digit());
             }
             found.extend(matched);
@@ -247,6 +264,12 @@ impl Sums {
                 !(is_full && (is_product || has_other_number && (is_chance || is_third_id)))
             }
             Label::SetApart if !is_full => true,
+            _ if has_count
+                && !has_own_digits
+                && found.iter().any(Match::is_unlikely_beside_count) =>
+            {
+                true
+            }
             _ if self.is_emptiest(record) => found.iter().any(|it| {
                 it.is_unlikely() || label != Label::Other && it.exceeds_all && !has_own_digits
             }),

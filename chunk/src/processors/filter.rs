@@ -79,10 +79,36 @@ impl Comparison {
         {
             return Err(usage());
         }
+        if operand.eq_ignore_ascii_case("null") {
+            return Err(format!(
+                "{} would look for the text {operand}; write `is empty` or `is not empty`, or put \
+                 the text in quotes",
+                quoted(text)
+            ));
+        }
         let is_pattern = matches!(operator, Operator::Like(_)) && operand.contains(['*', '?']);
         let (field, is_text) = (field.to_owned(), in_quotes.is_some());
         let bare_words = if is_text || is_pattern { Vec::new() } else { words(operand) };
-        Ok((Self { field, operator, is_text, bare_words }, in_quotes.unwrap_or(operand)))
+        let (comparison, operand) =
+            (Self { field, operator, is_text, bare_words }, in_quotes.unwrap_or(operand));
+        if Template::new(operand).first_name().is_none() {
+            comparison.check_operand(operand)?;
+        }
+        Ok((comparison, operand))
+    }
+
+    /// Refuses an operand that was most likely meant as SQL's pattern, or as a list.
+    fn check_operand(&self, operand: &str) -> Result<(), String> {
+        let cause = match self.operator {
+            Operator::Like(_) if operand.contains('%') && !operand.contains(['*', '?']) => {
+                "has a %, which is no wildcard here; write * for any text and ? for one character"
+            }
+            Operator::Compare(_) if operand.contains(';') && !self.is_text => {
+                "is a list, and a filter compares with one value; if it is one text, put it in quotes"
+            }
+            _ => return Ok(()),
+        };
+        Err(format!("the filter's value {} {cause}", quoted(operand)))
     }
 
     /// The index of its field. Fails if the operand names a field too, since it is never that
@@ -239,7 +265,7 @@ impl Processor for Filter {
 
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
         self.conventions = Conventions::at(at);
-        Ok(())
+        self.comparison.check_operand(&self.operand).map_err(Fault::fatal)
     }
 
     fn position(&mut self) -> Result<Position> {
@@ -345,6 +371,23 @@ mod tests {
         ] {
             assert_eq!(keeps(comparison), Ok(true), "{comparison}");
         }
+    }
+
+    #[test]
+    fn sqls_patterns_nulls_and_lists_are_refused() {
+        for (comparison, mend) in [
+            ("a like x%", "write *"),
+            ("a not like 'x%'", "write *"),
+            ("a != null", "is not empty"),
+            ("a = x;y", "is a list"),
+        ] {
+            assert!(Comparison::parse(comparison).unwrap_err().contains(mend), "{comparison}");
+        }
+        for (comparison, value) in [("a like *%", "5%"), ("a = 'null'", "null"), ("a = ';'", ";")] {
+            assert_eq!(holds(comparison, value.into()), Ok(true), "{comparison}");
+        }
+        let (comparison, _) = Comparison::parse("a = {shops}").unwrap();
+        assert!(Filter::new(comparison, "x;y").open(None).is_err());
     }
 
     #[test]

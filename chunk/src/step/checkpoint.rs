@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use rowcall_common::progress::Counts;
 use rowcall_datasource::{CommitRecord, CommitState, Error, Skipped};
-use rowcall_record::{Fault, Result};
+use rowcall_record::{Fault, Result, fail};
 use serde::{Deserialize, Serialize};
 use tokio::sync::MutexGuard;
 
-use crate::{BlockingSession, Position};
+use crate::{BlockingSession, Position, START_OVER};
 
 /// SQLite has no queue of writers. After this long, a chunk task steps aside for a moment, in which
 /// heartbeats and other processes can write.
@@ -30,6 +30,15 @@ pub struct Checkpoint {
     pub ended: bool,
     #[serde(rename = "job", default, skip_serializing_if = "Position::is_null")]
     pub hook_data: Position,
+}
+
+/// The payload of a commit record.
+#[derive(Serialize)]
+struct Payload<'a> {
+    #[serde(flatten)]
+    checkpoint: &'a Checkpoint,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    meanings: &'a [String],
 }
 
 /// Keeps the checkpoint. A writer that shares its transaction commits with it.
@@ -81,6 +90,7 @@ pub struct CommitRecordStore<'a> {
     is_atomic: bool,
     /// The record as it last committed, or is about to.
     record: CommitRecord,
+    meanings: Vec<String>,
     is_open: bool,
     sends_ahead: bool,
     sends_rows_ahead: bool,
@@ -98,6 +108,7 @@ impl<'a> CommitRecordStore<'a> {
             is_shared,
             is_atomic: false,
             record,
+            meanings: Vec::new(),
             is_open: false,
             sends_ahead: false,
             sends_rows_ahead: false,
@@ -117,6 +128,25 @@ impl<'a> CommitRecordStore<'a> {
     /// it does not take them, the try ends in a fault that [`is_refused_ahead`].
     pub fn sending_rows_ahead(self, sends_rows_ahead: bool) -> Self {
         Self { sends_rows_ahead, ..self }
+    }
+
+    /// Stores these settings with each checkpoint, and fails if the last had one that is now gone:
+    /// the rest of the records would not fit those that have committed. Each begins with its key.
+    pub fn with_meanings(self, meanings: Vec<String>) -> Result<Self> {
+        let stored: Position =
+            serde_json::from_str(self.record.payload.as_deref().unwrap_or("{}"))?;
+        let earlier = stored["meanings"].as_array().into_iter().flatten();
+        let gone =
+            earlier.filter_map(Position::as_str).find(|it| !meanings.iter().any(|now| now == it));
+        if let Some((key, _)) =
+            gone.filter(|_| stored["ended"] != true).and_then(|it| it.split_once(' '))
+        {
+            fail!(
+                "`{key}` has changed since the checkpoint, so the rest of the records would not fit \
+                 those that have committed. Put it back, or {START_OVER}"
+            );
+        }
+        Ok(Self { meanings, ..self })
     }
 
     fn open(&mut self) -> Result<()> {
@@ -240,7 +270,8 @@ impl CheckpointStore for CommitRecordStore<'_> {
         if self.is_atomic && !checkpoint.ended {
             return self.keep(skipped);
         }
-        self.record.payload = Some(serde_json::to_string(checkpoint)?);
+        let payload = Payload { checkpoint, meanings: &self.meanings };
+        self.record.payload = Some(serde_json::to_string(&payload)?);
         self.close(skipped, !checkpoint.ended)
     }
 }

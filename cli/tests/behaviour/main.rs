@@ -17,6 +17,7 @@ mod chunk_exports;
 mod chunk_guards;
 mod chunk_numbers;
 mod chunk_pipeline;
+mod chunk_refusals;
 mod chunk_rejects;
 mod chunk_restart;
 mod chunk_rust;

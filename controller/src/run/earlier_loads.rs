@@ -241,6 +241,7 @@ impl Run {
                 kept.push(EarlierLoad { replaced_in: NOT_REPLACED, cleared_in: None, ..load });
                 continue;
             }
+            load.may_be_gone = command.write_again || load.waiver.is_some();
             load.waiver = None;
             let decision = match &load.origin.undo {
                 Undo::Needless => continue,

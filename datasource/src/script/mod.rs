@@ -6,6 +6,7 @@ mod comparison;
 mod existing_rows;
 mod literals;
 mod numbers;
+mod paging;
 mod parts;
 mod place;
 mod repetition;
@@ -23,7 +24,8 @@ use rowcall_record::convert::prints_back;
 use rowcall_record::{ColumnType, Kind, Row, Value};
 
 pub use self::assignments::{Assignment, Expression, ExpressionKind};
-pub(crate) use self::changes::{Effects, Operation};
+pub(crate) use self::changes::Effects;
+pub use self::changes::Operation;
 pub(crate) use self::parts::Name;
 use self::place::Place;
 pub(crate) use self::repetition::Routines;

@@ -17,6 +17,9 @@ use crate::syntax::Syntax;
 /// MySQL would cut a longer literal to fit a DECIMAL.
 const LITERAL_CHARACTERS: usize = 67;
 
+/// A double tells apart all numbers of so many digits.
+const DOUBLE_DIGITS: usize = 15;
+
 /// The sign, the whole part and the decimals of a number without an exponent, as files spell it.
 pub(super) fn decimal_parts(text: &str) -> Option<(&str, &str, &str)> {
     let text = text.trim_ascii();
@@ -112,6 +115,32 @@ impl Statement {
                  as in :amount::numeric or :count::bigint",
             );
         }
+        if place.list_length == Some(1) && kind == Kind::Text && text.contains(';') {
+            return Some(
+                "which IN would take for one value and not for a list; split the step by it, or \
+                 write = if it is one value",
+            );
+        }
+        // Among three or more operands, MariaDB compares a string with a DECIMAL as doubles.
+        let is_among_several = place.is_in_range || place.list_length > Some(1);
+        let is_string = || match kind {
+            Kind::Text => parameter.number(syntax, own).is_none() && place.peers.is_none(),
+            kind => kind == Kind::Number && parameter.is_matched,
+        };
+        let is_long = |(_, whole, fraction): (_, &str, &str)| {
+            whole.trim_start_matches('0').len() + fraction.trim_end_matches('0').len()
+                > DOUBLE_DIGITS
+        };
+        if is_among_several
+            && syntax.converts_text_to_numbers
+            && decimal_parts(text).is_some_and(is_long)
+            && is_string()
+        {
+            return Some(
+                "which IN and BETWEEN may compare with a DECIMAL by its first 15 digits only; cast \
+                 it to the column's type, as in cast(:card as decimal(30)) or cast(:card as char)",
+            );
+        }
         let is_watched = place.wants_number
             || place.is_kept_as_text
             || place.is_among_columns
@@ -159,4 +188,36 @@ fn orders_differ(a: &str, b: &str) -> bool {
     let layout = |it: u8| if it.is_ascii_digit() { b'0' } else { it };
     let is_alike = a.bytes().map(layout).eq(b.bytes().map(layout)) && !a.contains('-');
     decimal_parts(b).is_some() && a != b && !is_alike
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::Backend;
+    use crate::mysql::MySql;
+
+    fn passes(condition: &str, value: &str) -> bool {
+        let mut script = Script::new(MySql::SYNTAX, true);
+        script.add(&format!("delete from t where {condition}"), false).expect("SQL");
+        script.check_values(|_| value.into()).is_ok()
+    }
+
+    #[test]
+    fn a_long_number_among_several_operands_needs_a_cast() {
+        const CARD: &str = "6222021234567890123";
+        for condition in
+            ["k in (:a, 5)", "k between :a and :b", ":a between lo and hi", ":a in (j, k)"]
+        {
+            assert!(!passes(condition, CARD) && passes(condition, "622202"), "{condition}");
+        }
+        for condition in ["k = :a", "k in (:a)", "k between cast(:a as decimal(30)) and hi"] {
+            assert!(passes(condition, CARD), "{condition}");
+        }
+    }
+
+    #[test]
+    fn a_list_is_not_taken_for_one_item_of_in() {
+        assert!(!passes("id in (:a)", "1;2") && !passes("id not in (:a)", "x;y"));
+        assert!(passes("code = :a", "x;y") && passes("code in (:a, :b)", "x;y"));
+    }
 }

@@ -44,6 +44,10 @@ pub(crate) struct Place {
     pub peers: Option<Range<usize>>,
     /// Whether the peers are put in order, rather than tested for equality.
     pub(super) is_ordered: bool,
+    /// How many items the list of an `IN` has, if the parameter is one of them or is looked for in it.
+    pub(super) list_length: Option<usize>,
+    /// Whether it is an operand of `BETWEEN`.
+    pub(super) is_in_range: bool,
     /// The division that drops its remainder if the parameter is an integer.
     pub(super) division: Option<Range<usize>>,
 }
@@ -102,6 +106,11 @@ impl Place {
                 Some(outer) if is_whole("( ,", ") ,") => outer,
                 _ if let Some(compared) = comparison(tokens, &span) => {
                     let operands = || compared.operands.iter().map(|it| &tokens[it.clone()]);
+                    match compared.operands.len() - 1 {
+                        1 => {}
+                        _ if compared.is_ordered => self.is_in_range = true,
+                        items => self.list_length = Some(items),
+                    }
                     if operands().any(is_number) {
                         break false;
                     } else if operands().all(is_typeless) {
@@ -149,6 +158,7 @@ impl Place {
                     (span, is_chosen) = (outer.start - 1..outer.end, true);
                 }
                 Some(it) if it.is("IN") => {
+                    self.list_length = Some(arguments.len());
                     let all = pieces(tokens, outer.start);
                     match all.iter().rfind(|it| it.end < outer.start) {
                         Some(tested) if is_number(&tokens[tested.clone()]) => break false,

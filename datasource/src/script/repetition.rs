@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use rowcall_common::task::TASK_KEY_PARAM;
 
 use super::Script;
-use super::changes::{Change, Effects, string};
+use super::changes::{Change, Effects, Operation, string};
 use super::existing_rows::{adds_again, replaces_conflicts};
-use super::parts::{Name, Tokens, after, before, find, part_length, skip, split};
+use super::parts::{Name, Tokens, after, before, find, identifier, part_length, skip, split};
 use crate::syntax::Syntax;
 use crate::tokens::tokenize;
 
@@ -43,6 +43,12 @@ impl Script {
             Some(delete.targets.first().filter(|_| !is_keyed)?.table.name.clone())
         });
         tables.collect()
+    }
+
+    /// The tables that its statements change in this way.
+    pub fn tables_with(&self, operation: Operation) -> Vec<String> {
+        let writes = Effects::of(self).writes.into_iter();
+        writes.filter(|it| it.1 == operation).map(|it| it.0.name).collect()
     }
 
     /// The most rows that one run inserts into the table, or `None` if it inserts none there or a
@@ -131,9 +137,9 @@ impl Walk<'_> {
             return !replaces_conflicts(statement);
         }
         for change in Change::all(statement) {
-            let mut tables = change.targets.iter().map(|it| it.table.name.to_lowercase());
+            let mut tables = change.targets.iter().map(|it| full_name(&it.table));
             if change.verb.is("DELETE") {
-                self.emptied.extend(tables);
+                self.emptied.extend(deleted_tables(statement, &change));
             } else if tables.any(|it| !self.emptied.contains(&it) && adds_again(statement, &change))
             {
                 return true;
@@ -141,6 +147,25 @@ impl Walk<'_> {
         }
         table_loaded_from_file(statement).is_some_and(|it| !self.emptied.contains(&it))
     }
+}
+
+/// A table's name in lower case, with its schema unless that is the usual one.
+fn full_name(Name { qualifier, name }: &Name) -> String {
+    match qualifier.as_ref().map(|it| it.to_lowercase()) {
+        Some(schema) if schema != "public" && schema != "main" => format!("{schema}.{name}"),
+        _ => name.clone(),
+    }
+    .to_lowercase()
+}
+
+/// MySQL's `DELETE a FROM a JOIN b` only reads the tables that it does not name first.
+fn deleted_tables(statement: Tokens<'_>, delete: &Change<'_>) -> Vec<String> {
+    let rest = &statement[statement.partition_point(|it| it.at.start <= delete.verb.at.start)..];
+    let named = skip(before(rest, "FROM"), "LOW_PRIORITY QUICK IGNORE");
+    let tables = delete.targets.iter().filter(|target| {
+        named.is_empty() || named.iter().filter_map(identifier).any(|it| target.is_called(&it))
+    });
+    tables.map(|it| full_name(&it.table)).collect()
 }
 
 /// The table of a `COPY … FROM`, or of a `LOAD DATA` that does not pass over or replace its rows.
@@ -158,7 +183,7 @@ fn table_loaded_from_file(statement: Tokens<'_>) -> Option<String> {
                 Name::parse(after(rest, "TABLE")?).filter(|_| is_plain)
             }
         }?;
-    Some(name.name.to_lowercase())
+    Some(full_name(&name))
 }
 
 /// The tables that a statement truncates, drops or creates without condition.
@@ -173,7 +198,7 @@ fn emptied_tables(statement: Tokens<'_>) -> Vec<String> {
     };
     let names = split(list.unwrap_or_default(), ",").into_iter();
     let names = names.filter_map(|it| Name::parse(skip(it, "TABLE ONLY IF NOT EXISTS")));
-    names.map(|(it, _)| it.name.to_lowercase()).collect()
+    names.map(|(it, _)| full_name(&it)).collect()
 }
 
 #[cfg(test)]
@@ -194,6 +219,8 @@ mod tests {
             "insert into t select * from u",
             "insert into t values (1); delete from t where a = 2",
             "delete from u; insert into t values (1)",
+            "delete from staging.t; insert into t values (1)",
+            "delete u from u join t on u.a = t.a; insert into t values (1)",
             "create table if not exists t (a int); insert into t values (1)",
             "with d as (delete from u returning a) insert into t select a from d",
             "insert into t select a from u where not exists (select 1 from v)",
@@ -224,7 +251,8 @@ mod tests {
         }
         for sql in [
             "update t set a = 1; select 'insert into t'",
-            "delete from s.T where a = :a; insert into t values (:a)",
+            "delete from public.T where a = :a; insert into t values (:a)",
+            "delete x from s.t x join u on x.a = u.a; insert into s.t values (1)",
             "truncate table u, t; insert into t values (1)",
             "drop table if exists t; create table if not exists t (a int); insert into t values (1)",
             "create temp table t (a int); insert into t values (1)",

@@ -74,6 +74,7 @@ pub(super) struct CsvDecoder {
     options: CsvOptions,
     shape: Arc<Shape>,
     header: String,
+    header_cells: Vec<String>,
     /// The line in which the header ends.
     header_line: Option<u64>,
     columns: Columns,
@@ -101,8 +102,28 @@ fn is_rule(record: &Record) -> bool {
 
 impl CsvDecoder {
     pub fn new(options: CsvOptions) -> Self {
-        let (shape, header, columns, expected) = Default::default();
-        Self { options, shape, header, header_line: None, columns, first_header: None, expected }
+        let (shape, header, header_cells, columns, expected) = Default::default();
+        let (header_line, first_header) = (None, None);
+        Self { options, shape, header, header_cells, header_line, columns, first_header, expected }
+    }
+
+    /// Refuses a row that has the header's names, as where two files were joined.
+    #[inline]
+    fn check_is_no_header(&self, record: &Record) -> Result<()> {
+        let (row, cells) = (&record.row, &self.header_cells);
+        let has = |cell: &String| row.iter().any(|it| it.text.eq_ignore_ascii_case(cell));
+        let is_cell = |it: Value<'_>| cells.iter().any(|cell| it.text.eq_ignore_ascii_case(cell));
+        if row.len() < 2 || !row.iter().all(is_cell) || !cells.iter().all(has) {
+            return Ok(());
+        }
+        if row.iter().zip(cells).all(|(it, cell)| it.text.eq_ignore_ascii_case(cell)) {
+            refuse!("it repeats the header");
+        }
+        fail!(
+            "{}: it has the header's names in another order, so the rows below would go to the \
+             wrong columns; make them a file of their own",
+            record.label()
+        )
     }
 
     fn compare_with_first(&mut self, header: FileHeader) -> Result<()> {
@@ -191,9 +212,11 @@ impl Decoder for CsvDecoder {
 
         let mut columns = self.options.names.as_deref().map(Columns::by_place);
         self.header.clear();
+        self.header_cells.clear();
         self.header_line = self.options.header.then_some(records.first().map_or(0, |it| it.end.1));
         if let Some((header, below)) = records.split_first().filter(|_| self.options.header) {
             (start, self.header) = (header.end, header.raw.trim_end().to_owned());
+            self.header_cells.extend(header.row.iter().map(|it| it.text.to_owned()));
             let above = lines.iter().take_while(|it| it.end <= start);
             origin.form.head.extend(above.map(|it| clean(&it.text)));
             let found = match &self.options.names {
@@ -218,12 +241,8 @@ impl Decoder for CsvDecoder {
         if !self.next_row(input, record)? {
             return Ok(false);
         }
-        if record.raw.starts_with(&self.header)
-            && record.row.len() > 1
-            && record.raw.trim_end() == self.header
-        {
-            refuse!("it repeats the header");
-        } else if self.header_line == Some(record.line - 1) && is_rule(record) {
+        self.check_is_no_header(record)?;
+        if self.header_line == Some(record.line - 1) && is_rule(record) {
             refuse!("it only underlines the header");
         }
         self.columns.arrange(&mut record.row, self.options.syntax.delimiter).map(|()| true)

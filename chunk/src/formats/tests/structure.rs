@@ -89,6 +89,9 @@ fn an_empty_field_too_many_is_padding_only_where_most_rows_have_it() {
 fn a_second_header_and_an_underline_are_no_records() {
     let joined = "\u{feff}a,b\nx,y\n".repeat(2);
     assert_eq!(csv("", &joined), "a=x b=y|line 3: it repeats the header|a=x b=y");
+    assert_eq!(csv("", "a,b\n1,2\n\"A\",B\n"), "a=1 b=2|line 3: it repeats the header");
+    let swapped = csv("", "id,debit,credit\n1,5,\nid,credit,debit\n3,7,\n");
+    assert!(swapped.contains("in another order") && !swapped.contains("id=3"), "{swapped}");
     let underlined = csv("", "name,b\n----,-\n---,-\n");
     assert_eq!(underlined, "line 2: it only underlines the header|name=--- b=-");
 }
@@ -99,6 +102,14 @@ fn utf_8_is_not_read_as_single_bytes() {
     let (western, unicode) = (b"name\nM\xfcller\n".as_slice(), "name\nMüller\n".as_bytes());
     assert_eq!(read(&keys, &[western, b"name\ngro\xdf\x93\n"]), "name=Müller|name=groß“");
     assert!(read(&keys, &[western, unicode]).starts_with("1 is in UTF-8, not in windows-1252"));
+    for (label, text) in [("gbk", "中国银行"), ("shift_jis", "Müller"), ("windows-1251", "Банк")]
+    {
+        let (keys, text) = (format!("{CSV}, encoding = '{label}'"), format!("name\n{text}\n"));
+        assert!(read(&keys, &[text.as_bytes()]).starts_with("0 is in UTF-8"), "{label}");
+    }
+    // These bytes happen to be UTF-8 too.
+    let chinese = b"name\n\xc5\xae\n\xc3\xb1\n\xc5\xae\n".as_slice();
+    assert_eq!(read(&format!("{CSV}, encoding = 'gbk'"), &[chinese]), "name=女|name=帽|name=女");
 }
 
 #[test]

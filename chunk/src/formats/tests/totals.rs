@@ -35,6 +35,21 @@ fn a_total_needs_no_label() {
 }
 
 #[test]
+fn a_trailer_with_a_count_and_a_sum_is_refused() {
+    let short = "type,account,amount\nD,1001,50.10\nD,1002,51.20\nT,2,101.30\n";
+    assert_refused(csv("", short), "skip_last = 1 ");
+    for pairs in [10, 3000] {
+        let rows = "D,70001,50.00\nD,70002,-50.01\n".repeat(pairs);
+        let trailer = format!("TRL,{},-{}.{:02}", 2 * pairs, pairs / 100, pairs % 100);
+        assert_refused(
+            csv("", &format!("type,account,amount\n{rows}{trailer}\n")),
+            "skip_last = 1 ",
+        );
+    }
+    assert!(csv("", "id,amount\n0,50.10\n1,51.20\n2,101.30\n").ends_with("amount=101.30"));
+}
+
+#[test]
 fn a_total_at_the_top_is_refused_with_advice_that_works() {
     for first in ["Total,60.75", ",60.75", "World,60.75"] {
         let text = format!("shop,amount\n{first}\n{ITEMS}");

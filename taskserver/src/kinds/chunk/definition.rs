@@ -20,6 +20,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::atomic;
+use super::part_keys::PartKeys;
 use super::partition::{self, PARTITION, Partitioner};
 use super::task::ChunkTask;
 use super::undo::UndoConfig;
@@ -117,6 +118,10 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
     let reader = Arc::new(ReaderPlan::new(config.reader.into_inner(), &reading)?);
     let (writer, source) = WriterPlan::new(config.writer.into_inner(), &writing)?;
     let load = undo.plan(definition, &writer, &source)?;
+    let keys = definition.parse::<PartKeys>()?;
+    if let Some(queried) = reader.source() {
+        keys.check_paging(queried, &source).map_err(|cause| reading.error(cause))?;
+    }
     let processors = config.processors.into_iter().map(|it| {
         let context = context(it.span());
         it.into_inner().plan(&context).map(Arc::new)
@@ -168,6 +173,7 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
         sends_rows_ahead: true,
         rejects,
         load,
+        meanings: keys.meanings(),
         ..ChunkTask::new(plan)
     }))
 }

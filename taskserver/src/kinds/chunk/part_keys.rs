@@ -1,8 +1,10 @@
 //! What the text of a load's definition tells about its rows.
 
 use rowcall_common::Text;
+use rowcall_common::load::digest;
 use rowcall_common::template::Template;
-use rowcall_datasource::DataSource;
+use rowcall_common::text::quoted;
+use rowcall_datasource::{DataSource, Operation};
 use serde::Deserialize;
 use toml::Value;
 
@@ -13,11 +15,19 @@ pub(super) struct PartKeys {
     source: Option<String>,
     table: Option<String>,
     sql: Option<String>,
+    key: Option<Value>,
+    mode: Option<String>,
     atomic: bool,
     reader: Option<Box<Self>>,
     writer: Option<Box<Self>>,
     processors: Vec<Value>,
     params: Option<Value>,
+    encoding: Option<Value>,
+    decimal: Option<Value>,
+    date_order: Option<Value>,
+    date_format: Option<Value>,
+    years_from: Option<Value>,
+    timezone: Option<Value>,
 }
 
 impl PartKeys {
@@ -55,6 +65,77 @@ impl PartKeys {
         names
     }
 
+    /// The settings that say what a task's values mean and which records it keeps. Each is its key
+    /// and a digest of one value, so a list of formats may grow.
+    pub fn meanings(&self) -> Vec<String> {
+        let mut settings = Vec::new();
+        for part in self.reader.iter().chain(&self.writer) {
+            settings.extend([
+                ("encoding", part.encoding.as_ref()),
+                ("decimal", part.decimal.as_ref()),
+                ("date_order", part.date_order.as_ref()),
+                ("date_format", part.date_format.as_ref()),
+                ("years_from", part.years_from.as_ref()),
+                ("timezone", part.timezone.as_ref()),
+            ]);
+        }
+        settings.extend(self.processors.iter().map(|it| ("keep", it.get("keep"))));
+        let mut meanings = Vec::new();
+        for (key, value) in settings {
+            let text = |it: &Value| it.as_str().map_or_else(|| it.to_string(), str::to_owned);
+            meanings.extend(items(value).iter().map(|it| format!("{key} {}", digest(&text(it)))));
+        }
+        meanings
+    }
+
+    /// Fails if the pages of the reader's query, which runs in `reading`, would not add up to what
+    /// one run of it gives.
+    pub fn check_paging(&self, reading: &DataSource, target: &DataSource) -> Result<(), String> {
+        let (Some(reader), Some(writer)) = (&self.reader, &self.writer) else { return Ok(()) };
+        let Some(Ok(query)) = reader.sql.as_ref().map(|it| reading.parse(it)) else {
+            return Ok(());
+        };
+        let key = items(reader.key.as_ref()).iter().filter_map(Value::as_str);
+        let key: Vec<_> = key.map(str::to_owned).collect();
+        let only_inserts =
+            writer.table.is_some() && writer.mode.as_ref().is_none_or(|it| it == "insert");
+        if !only_inserts && query.has_other_order(&key) {
+            return Err("the reader gives its rows in the rising order of its key, and not in that of \
+                        the query's ORDER BY; begin key with the columns to sort by, as in key = \
+                        [\"rank\", \"id\"] with `-amount as rank`, and take ORDER BY out or into a subquery"
+                .to_owned());
+        }
+        // The reader of an atomic task sees none of its rows.
+        if self.atomic || reading.address() != target.address() {
+            return Ok(());
+        }
+        let script = writer.sql.as_ref().and_then(|sql| target.parse(sql).ok());
+        let does = |operation, table: &str| match &script {
+            Some(script) => {
+                script.tables_with(operation).iter().any(|it| it.eq_ignore_ascii_case(table))
+            }
+            None => {
+                let does_it =
+                    operation != Operation::Insert || writer.mode.as_deref() != Some("update");
+                does_it && writer.rows_per_record(table, target).is_some()
+            }
+        };
+        let is_changed = |table: &str| {
+            [Operation::Insert, Operation::Update, Operation::Delete]
+                .iter()
+                .any(|it| does(*it, table))
+        };
+        match query.table_read_back(&key, |it| does(Operation::Insert, it), is_changed) {
+            None => Ok(()),
+            Some(table) => Err(format!(
+                "the reader's query looks at {}, which the writer changes, so its later pages would \
+                 see this task's own work; say atomic = true, or have an earlier sql task look at \
+                 that table and output a parameter",
+                quoted(&table)
+            )),
+        }
+    }
+
     /// Whether the reader of an atomic task queries the table that its writer fills.
     pub fn reads_uncommitted(&self, source: &DataSource) -> bool {
         let Some(reader) = self.reader.as_ref().filter(|_| self.atomic) else { return false };
@@ -66,4 +147,12 @@ impl PartKeys {
 
 fn is_in_name(character: char) -> bool {
     character.is_alphanumeric() || character == '_'
+}
+
+/// The items of a key that takes one value or a list.
+fn items(value: Option<&Value>) -> &[Value] {
+    match value {
+        Some(Value::Array(items)) => items,
+        value => value.map_or(&[], std::slice::from_ref),
+    }
 }

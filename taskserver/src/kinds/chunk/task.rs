@@ -49,6 +49,8 @@ pub(crate) struct ChunkTask {
     pub(super) rejects: Option<Arc<RejectsPlan>>,
     /// This is `None` unless the step may insert its rows twice, or has an `undo`.
     pub(super) load: Option<LoadPlan>,
+    /// See [`CommitRecordStore::with_meanings`].
+    pub(super) meanings: Vec<String>,
 }
 
 impl TaskKind for ChunkTask {
@@ -108,6 +110,7 @@ impl ChunkTask {
             sends_rows_ahead: false,
             rejects: None,
             load: None,
+            meanings: Vec::new(),
         }
     }
 
@@ -368,6 +371,7 @@ impl Tries<'_> {
         let (reporter, mut progress) = (self.reporter.clone(), self.progress);
         let (is_atomic, rejects) = (self.task.is_atomic, self.task.rejects.clone());
         let (sends_rows_ahead, closed) = (self.sends_rows_ahead, CancellationToken::new());
+        let meanings = self.task.meanings.clone();
         let closing = closed.clone().drop_guard();
         let thread = run_blocking(&self.host.user_runtime, move || {
             let _closing = closing;
@@ -381,7 +385,8 @@ impl Tries<'_> {
                     plan.assemble(Resources { target: target.clone(), reading, programs })?;
                 let mut store = CommitRecordStore::new(&target, plan.shares_transaction(), record)
                     .atomic(is_atomic)
-                    .sending_rows_ahead(sends_rows_ahead);
+                    .sending_rows_ahead(sends_rows_ahead)
+                    .with_meanings(meanings)?;
                 let due = due.as_ref();
                 let mut first =
                     UndoFirst { store: &mut store, target: &target, due, has_run: false };

@@ -13,7 +13,7 @@ use rowcall_common::task::{AttemptSpec, PATH_PARAM, TASK_KEY_PARAM, Task};
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text, path};
 use rowcall_config::FileError;
-use rowcall_datasource::{CommitKey, DataSource, Fencing, Script};
+use rowcall_datasource::{CommitKey, DataSource, Fencing, Operation, Script};
 use rowcall_record::{Fault, Result, Row, fail};
 use toml::Spanned;
 
@@ -75,6 +75,8 @@ impl UndoConfig {
             let limit = |table: Option<String>| keys.rows_per_record(&table?, source);
             limits.extend(script.unkeyed_deletes().into_iter().map(limit));
         }
+        let mut deleted = script.iter().flat_map(|it| it.tables_with(Operation::Delete));
+        let deletes_own_rows = deleted.any(|it| keys.rows_per_record(&it, source).is_some());
         let is_load = writer.may_insert_twice() || writer.is_user_code() || script.is_some();
         let definition = Some(format!("{}s.{}", definition.noun, definition.name).into());
         let (row_params, table, params) = (keys.row_params(source), keys.table(), None);
@@ -84,6 +86,7 @@ impl UndoConfig {
             undo,
             script,
             limits,
+            deletes_own_rows,
             row_params,
             table,
             params,
@@ -100,6 +103,8 @@ pub(crate) struct LoadPlan {
     script: Option<Arc<Script>>,
     /// For each statement of the script, how many rows it may delete for each record that it undoes.
     limits: Vec<Option<u64>>,
+    /// Whether the script deletes from the writer's table.
+    deletes_own_rows: bool,
     row_params: Vec<Text>,
     table: Option<Text>,
     /// The writer's parameters, if they are not the task's.
@@ -154,7 +159,10 @@ impl LoadPlan {
                 "undo: it reaches a table without transactions, so it could not run exactly once"
             );
         }
-        Ok(Some(DueUndo { script: script.clone(), limits: self.limits.clone(), loads, values }))
+        let must_find_rows =
+            self.deletes_own_rows && loads.iter().all(|it| it.rows > 0 && !it.may_be_gone);
+        let (script, limits) = (script.clone(), self.limits.clone());
+        Ok(Some(DueUndo { script, limits, must_find_rows, loads, values }))
     }
 }
 
@@ -162,6 +170,8 @@ impl LoadPlan {
 pub(super) struct DueUndo {
     script: Arc<Script>,
     limits: Vec<Option<u64>>,
+    /// Whether it has missed the loads' rows if it changes none.
+    must_find_rows: bool,
     loads: Vec<EarlierLoad>,
     /// The values for each run of the script, by the execution that replaced the work.
     values: BTreeMap<u32, BTreeSet<Vec<Text>>>,
@@ -200,6 +210,13 @@ impl DueUndo {
                 deleted.iter_mut().zip(changes).for_each(|(total, more)| *total += more);
                 has_run = true;
             }
+        }
+        if has_run && self.must_find_rows && deleted.iter().all(|it| *it == 0) {
+            fail!(
+                "undo: it finds none of the {} that this step has written, so the load would add \
+                 them again. Mend the statement; or, if the rows are gone, restart with --write-again",
+                describe_rows(count_rows(&self.loads))
+            );
         }
         self.check_deleted(&deleted).map(|()| has_run)
     }
