@@ -15,7 +15,7 @@ use crate::formats::{FORMATS, FileReaderPlan};
 use crate::own_reader::{self, OwnReader};
 use crate::parts::PartitionedReader;
 use crate::session::BlockingSession;
-use crate::{Position, Reader, Result, TaskContext};
+use crate::{Position, Reader, Result, TaskContext, WriterPlan};
 
 /// A reader that has been checked, and can be made for any attempt.
 pub enum ReaderPlan {
@@ -55,16 +55,22 @@ impl ReaderPlan {
     pub fn make(
         &self,
         target: &BlockingSession,
+        writers: &[Arc<WriterPlan>],
         params: &Params,
         session: Option<&BlockingSession>,
         partition: Option<&Position>,
     ) -> Result<Box<dyn Reader>> {
         let task = &target.context;
+        if partition.is_some() {
+            let key = if let Self::Sql(sql) = self { Some(sql.key()) } else { None };
+            writers.iter().try_for_each(|it| it.check_partitions(target, key))?;
+        }
         let mut reader: Box<dyn PartitionedReader> = match (self, session) {
             (Self::Rust(rust, notation), _) => {
                 return Ok(Box::new(OwnReader::new(rust.make(task, params)?, notation)));
             }
             (Self::Sql(sql), Some(session)) => {
+                let sql = sql.for_writers(session, (writers, target), partition.is_some())?;
                 let sql = sql.with_prescan(session, params, partition.is_some());
                 Box::new(
                     SqlReader::new(&sql, session, params)?

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rowcall_common::Params;
 use rowcall_config::FileError;
-use rowcall_datasource::DataSource;
+use rowcall_datasource::{ChangedTables, DataSource};
 use rowcall_record::fail;
 
 use crate::config::{PartTable, PlanContext, RustConfig, RustPart};
@@ -70,6 +70,36 @@ impl WriterPlan {
             Self::Table(table) => table.inserts(),
             _ => self.shares_transaction(),
         }
+    }
+
+    /// Whether the order of its records makes no difference.
+    pub(crate) fn ignores_order(&self) -> bool {
+        matches!(self, Self::Table(table) if table.inserts())
+    }
+
+    /// Adds the tables that it changes, for a `sql` reader with this key.
+    pub(crate) fn add_changes(
+        &self,
+        session: &BlockingSession,
+        key: &[String],
+        changed: &mut ChangedTables,
+    ) -> Result<()> {
+        match self {
+            Self::Table(table) => table.add_changes(session, key, changed),
+            Self::Sql(StatementsPlan { script, .. }) => {
+                session.call(async |it| it.add_changes_of_script(script, key, changed).await)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if its result may depend on the order of partitions. `key` is a `sql` reader's.
+    pub(crate) fn check_partitions(
+        &self,
+        session: &BlockingSession,
+        key: Option<&[String]>,
+    ) -> Result<()> {
+        if let Self::Table(table) = self { table.check_partitions(session, key) } else { Ok(()) }
     }
 
     /// Whether a restart undoes what was written after the checkpoint.

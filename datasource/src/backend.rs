@@ -241,7 +241,7 @@ impl Call<'_> {
     /// The value of the statement's parameter with this index: text, or NULL.
     pub fn value(&self, index: usize) -> Value<'_> {
         let parameter = &self.statement.parameters[index];
-        parameter.given(self.run.params.look_up(&parameter.name).map_or("", |value| value).into())
+        parameter.given(parameter.value_in(self.run.params))
     }
 
     /// The same, as the driver binds it.
@@ -253,9 +253,11 @@ impl Call<'_> {
     /// Numbers go into the SQL, and `placeholder` stands for each other value.
     pub fn with_numbers(&self, syntax: &Syntax, placeholder: &str) -> (String, Vec<Option<&str>>) {
         let mut texts = Vec::new();
-        let sql = self.statement.render(|index, parameter| {
-            parameter.number(syntax, self.value(index)).unwrap_or_else(|| {
-                texts.push(self.text(index));
+        let (statement, _) = self.statement.exact_for(&|index| self.value(index));
+        let sql = statement.render(|_, parameter| {
+            let value = parameter.given(parameter.value_in(self.run.params));
+            parameter.number(syntax, value).unwrap_or_else(|| {
+                texts.push((!value.is_null()).then_some(value.text));
                 placeholder.to_owned()
             })
         });

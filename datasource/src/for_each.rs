@@ -6,6 +6,7 @@ use rowcall_record::Row;
 
 use crate::backend::Backend;
 use crate::error::Result;
+use crate::reach::Reach;
 use crate::script::{Inferred, Script};
 use crate::table::MESSAGE_BYTES;
 
@@ -14,12 +15,15 @@ use crate::table::MESSAGE_BYTES;
 pub struct Preparation {
     /// Whether it changes a table that does not [count its changes](crate::Table::counts_changes).
     pub(crate) is_uncounted: bool,
+    /// See [`Reach::counts_statements`].
+    pub(crate) counts_statements: bool,
     pub(crate) types: OnceLock<ScriptTypes>,
 }
 
 impl Preparation {
-    pub fn new(counts_changes: bool) -> Self {
-        Self { is_uncounted: !counts_changes, types: OnceLock::new() }
+    pub fn new(counts_changes: bool, reach: &Reach) -> Self {
+        let counts_statements = reach.counts_statements;
+        Self { is_uncounted: !counts_changes, counts_statements, types: OnceLock::new() }
     }
 }
 
@@ -38,6 +42,8 @@ pub(crate) struct ForEach<'a> {
     pub script: &'a Script,
     pub types: &'a ScriptTypes,
     pub is_uncounted: bool,
+    /// See [`Script::values_offset`]. It is `None` if each row needs its own statement.
+    pub values_offset: Option<usize>,
     pub rows: &'a [&'a Row],
 }
 
@@ -50,9 +56,8 @@ impl ForEach<'_> {
     /// Sends the statements with their values in their text, and returns for how many rows they are
     /// known to have changed nothing.
     pub async fn send_as_text(self, backend: &mut impl Backend) -> Result<u64> {
-        let Self { script, rows, .. } = self;
-        let (mut sql, values_offset) = (String::new(), script.values_offset());
-        let mut changes = Vec::new();
+        let Self { script, rows, values_offset, .. } = self;
+        let (mut sql, mut changes) = (String::new(), Vec::new());
         for (index, row) in rows.iter().enumerate() {
             let filled = self.filled(row);
             match values_offset {

@@ -36,8 +36,10 @@ pub use notices::with_notices;
 pub use query::{Key, KeyRange, Page, Query};
 pub use reach::Reach;
 pub use rowcall_connection::Classify;
-pub use script::{Assignment, Expression, ExpressionKind, Operation, Script, ScriptError};
-pub use session::{DataSource, Fencing, RowGroup, Session, Skipped, SkippedRow, Unchanged};
+pub use script::{Assignment, Expression, ExpressionKind, Script, ScriptError};
+pub use session::{
+    ChangedTables, DataSource, Fencing, RowGroup, Session, Skipped, SkippedRow, Unchanged,
+};
 pub use sources::{SourceError, Sources};
 pub use syntax::DEFAULT;
 pub use table::{Choices, Column, Insert, Sequence, Table, WriteMode};

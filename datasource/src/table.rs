@@ -62,10 +62,11 @@ pub struct Column {
 
 impl Column {
     /// Whether its values are made of dates, as those of a range or an array may be.
-    pub fn has_dated_parts(&self) -> bool {
-        let types =
-            ["date[", "daterange", "datemultirange", "timestamp", "tsrange", "tsmulti", "tstz"];
-        self.holds == ColumnType::Other && types.iter().any(|it| self.declared.starts_with(it))
+    pub fn has_date_parts(&self) -> bool {
+        let name = self.declared.split(['(', '[', ' ']).next().unwrap_or_default();
+        let ranged = name.strip_suffix("multirange").or(name.strip_suffix("range"));
+        self.holds == ColumnType::Other
+            && matches!(ranged.unwrap_or(name), "date" | "timestamp" | "ts" | "tstz")
     }
 
     /// Whether its values are made of times with a zone, as those of a range or an array may be.

@@ -30,9 +30,7 @@ impl MeaningCheck {
 
     pub fn check(&self, value: Value<'_>, notation: &Notation) -> Result<()> {
         self.0.iter().try_for_each(|column| {
-            check_binary(value, column)?;
-            check_zone(value, column, notation)?;
-            check_time(value, column, notation)
+            check_binary(value, column).and_then(|()| check_zone(value, column, notation))
         })
     }
 }
@@ -54,52 +52,31 @@ fn check_binary(value: Value<'_>, column: &Column) -> Result<()> {
     )
 }
 
-/// The database reads the text, and may guess where Rowcall would not.
-fn check_time(value: Value<'_>, column: &Column, notation: &Notation) -> Result<()> {
-    use ColumnType::{Date, Instant, Timestamp};
-    let text = value.text.trim_ascii();
-    let cause = match column.holds {
-        _ if value.kind != Kind::Text => return Ok(()),
-        Date | Timestamp(_) | Instant(_)
-            if text.len() == 6 && text.bytes().all(|it| it.is_ascii_digit()) =>
-        {
-            "would guess which digits are the year; give the reader a date_format, and"
-        }
-        Timestamp(_) if changes_with_offset(text, notation) => "may drop its offset;",
-        ColumnType::Other if column.has_dated_parts() => {
-            return check_parts_have_plain_dates(value, notation);
-        }
-        _ => return Ok(()),
-    };
-    fail!("the column {} {cause} convert the field to the column's type", quoted(&column.name))
-}
-
-/// Whether the time has an offset, and another time of day in the step's zone.
-fn changes_with_offset(text: &str, notation: &Notation) -> bool {
-    let Some(colon) = text.find(':').filter(|at| text[*at..].contains(['+', '-', 'Z'])) else {
-        return false;
-    };
-    let mut local = String::new();
-    convert(text.into(), ColumnType::Timestamp(9), notation, &mut local).is_ok()
-        && local.get(11..16) != text.get(colon.saturating_sub(2)..colon + 3)
-}
-
-/// Only the database reads a range or an array, and it knows nothing of the reader's `date_order`.
-pub(super) fn check_parts_have_plain_dates(value: Value<'_>, _: &Notation) -> Result<()> {
-    let mut parts = value.text.split([',', '{', '}', '[', ']', '(', ')', '"']);
-    if parts.any(|it| time_may_be_misread(it.trim_ascii(), &Notation::default())) {
-        fail!("the database may swap day and month inside a range or an array; write 2026-04-13");
-    }
-    Ok(())
-}
-
 pub(super) fn may_differ_from_session(notation: &Notation) -> bool {
     notation.zone.is_some() || matches!(notation.default_zone, DefaultZone::InDoubt(_))
 }
 
-/// Only the database reads a range or an array, and it takes their times to be in its own zone.
+/// Only the database reads a range or an array, and it knows nothing of the reader's keys.
+pub(super) fn check_parts_are_plain(value: Value<'_>, notation: &Notation) -> Result<()> {
+    let is_in_doubt = |part: &str| {
+        let read =
+            convert(part.into(), ColumnType::Instant(9), &Notation::default(), &mut String::new());
+        matches!(read, Err(Fault::Fatal(_)))
+            || part.len() == 6 && part.bytes().all(|it| it.is_ascii_digit())
+            || !notation.date_formats.is_empty() && time_may_be_misread(part, notation)
+    };
+    if value.text.split(|it| "{}[](),\"\\".contains(it)).map(str::trim).any(is_in_doubt) {
+        fail!(
+            "it has a date that the database may misread, since the reader's keys do not apply \
+             inside an array or a range; write each date as 2026-04-13"
+        );
+    }
+    Ok(())
+}
+
+/// The database also takes their times to be in its own zone.
 pub(super) fn check_parts_have_zones(value: Value<'_>, notation: &Notation) -> Result<()> {
-    check_parts_have_plain_dates(value, notation)?;
+    check_parts_are_plain(value, notation)?;
     let has_zone = |time: &str| {
         let clock = time.split_once(':').map_or("", |it| it.1).replace("BC", "");
         clock.contains(|it: char| matches!(it, '+' | '-') || it.is_alphabetic())
@@ -115,20 +92,25 @@ pub(super) fn check_parts_have_zones(value: Value<'_>, notation: &Notation) -> R
     Ok(())
 }
 
+/// Whether it takes a zone to give the value this type.
+pub(super) fn needs_zone(value: Value<'_>, to: ColumnType) -> bool {
+    matches!(convert(value, to, &WITHOUT_ZONE, &mut String::new()), Err(Fault::Fatal(_)))
+}
+
 /// The database converts by its session's zone, which must not differ from the step's.
 fn check_zone(value: Value<'_>, column: &Column, notation: &Notation) -> Result<()> {
     let is_open = may_differ_from_session(notation);
     if is_open && column.has_zoned_parts() {
         return check_parts_have_zones(value, notation);
+    } else if column.has_date_parts() {
+        return check_parts_are_plain(value, notation);
     }
     let to = match column.holds {
         ColumnType::Timestamp(_) if is_open => ColumnType::Timestamp(9),
         ColumnType::Instant(_) if is_open => ColumnType::Instant(9),
         _ => return Ok(()),
     };
-    let is_fatal =
-        |notation| matches!(convert(value, to, notation, &mut String::new()), Err(Fault::Fatal(_)));
-    if is_fatal(&WITHOUT_ZONE) {
+    if needs_zone(value, to) {
         fail!(
             "the column {} would convert it between times with and without a zone; set the \
              source's timezone, or give the reader one and convert the field to the column's type",

@@ -5,21 +5,22 @@ use std::sync::Arc;
 use rowcall_common::Params;
 use rowcall_common::template::missing_parameter;
 use rowcall_common::text::quoted;
-use rowcall_datasource::{DataSource, Key, KeyRange, Page, Query, Script};
+use rowcall_datasource::{ChangedTables, DataSource, Key, KeyRange, Page, Query, Script};
 use rowcall_record::convert::{Notation, Prescan};
 use rowcall_record::names::{find, hint};
 use rowcall_record::{Kind, Origin, Row, Shape, fail};
 use serde::{Deserialize, Serialize};
 
 use super::pages::Pages;
+use super::snapshot::Snapshot;
 use super::unlogged::Unlogged;
 use crate::config::{Names, PartTable, PlanContext, reader_config};
 use crate::parts::PartitionedReader;
 use crate::scan::scan;
 use crate::session::BlockingSession;
-use crate::{Fault, Position, Reader, Record, Result, START_OVER};
+use crate::{Fault, Position, Reader, Record, Result, START_OVER, WriterPlan};
 
-reader_config!(QueryConfig { source: Option<String>, sql: String, key: Names, page_size: Option<u32>, });
+reader_config!(QueryConfig { source: Option<String>, sql: String, key: Names, page_size: Option<u32>, snapshot: Option<bool>, });
 
 #[derive(Clone)]
 pub struct SqlReaderPlan {
@@ -28,6 +29,10 @@ pub struct SqlReaderPlan {
     key: Vec<String>,
     page_size: Option<usize>,
     notation: Notation,
+    /// Whether the query runs once, and not for each page. `None` leaves that to the writers.
+    snapshot: Option<bool>,
+    /// Whether the order of the rows makes no difference to the writers.
+    ignores_order: bool,
 }
 
 impl SqlReaderPlan {
@@ -46,7 +51,53 @@ impl SqlReaderPlan {
             );
         }
         let page_size = config.page_size.map(|it| it.max(1) as usize);
-        Ok(Self { source, script: Arc::new(script), key, page_size, notation })
+        let (script, snapshot) = (Arc::new(script), config.snapshot);
+        Ok(Self { source, script, key, page_size, notation, snapshot, ignores_order: true })
+    }
+
+    pub(crate) fn key(&self) -> &[String] {
+        &self.key
+    }
+
+    /// The plan for a step with these writers, which write through `target`.
+    pub(crate) fn for_writers(
+        &self,
+        session: &BlockingSession,
+        (writers, target): (&[Arc<WriterPlan>], &BlockingSession),
+        is_partition: bool,
+    ) -> Result<Self> {
+        let need = match self.snapshot {
+            None => self.need_for_snapshot(session, writers, target)?,
+            Some(wanted) => wanted.then(|| "has snapshot = true".to_owned()),
+        };
+        if let Some(need) = need.as_ref().filter(|_| is_partition) {
+            fail!(
+                "the reader's query {need}, so it must be read in one statement, which partitions \
+                 cannot share. Take partitions out, or give the reader snapshot = false if every \
+                 run of the query has the same rows under the keys that are yet to be read"
+            );
+        }
+        let ignores_order = writers.iter().all(|it| it.ignores_order());
+        Ok(Self { snapshot: Some(need.is_some()), ignores_order, ..self.clone() })
+    }
+
+    /// Why one page's run of the query may not fit another's.
+    fn need_for_snapshot(
+        &self,
+        session: &BlockingSession,
+        writers: &[Arc<WriterPlan>],
+        target: &BlockingSession,
+    ) -> Result<Option<String>> {
+        let Self { script, key, .. } = self;
+        if let Some(part) = script.unrepeatable_part() {
+            return Ok(Some(format!("has {part}")));
+        } else if !writers.iter().any(|it| it.shares_transaction()) {
+            return Ok(None);
+        }
+        let mut changed = ChangedTables::default();
+        writers.iter().try_for_each(|it| it.add_changes(target, key, &mut changed))?;
+        let table = session.call(async |it| it.overlap(script, key, &changed).await)?;
+        Ok(table.map(|it| format!("may depend on {}, which the writer changes", quoted(&it))))
     }
 
     /// The plan for a reader that runs the whole query once more if its text is read as numbers.
@@ -85,6 +136,9 @@ struct ReaderPosition {
     query: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     unlogged: Option<Unlogged>,
+    /// The checksum of a snapshot's rows that have yet to be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rest: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,6 +154,9 @@ pub(crate) struct SqlReader {
     query: Query,
     shape: Arc<Shape>,
     pages: Pages,
+    wants_snapshot: bool,
+    /// Once it is taken, the pages come from it.
+    snapshot: Option<Snapshot>,
     /// What has yet to be fetched.
     range: KeyRange,
     more: bool,
@@ -158,6 +215,13 @@ impl SqlReader {
             };
             query.key.push(index);
         }
+        if !plan.ignores_order && !script.is_in_order_of(&names, &query.key) {
+            fail!(
+                "the reader gives rows in the order of its key, and the query's ORDER BY asks for \
+                 another; take that out, or select the order as the key, as in \
+                 row_number() over (order by amount desc, id) as place with key = \"place\""
+            );
+        }
         let checksum = crc32fast::hash(query.sql.as_bytes());
         let at = ReaderPosition { key: key.to_vec(), query: checksum, ..Default::default() };
         let shape = Shape::new(names, Origin { notation: notation.clone(), ..Default::default() });
@@ -168,6 +232,8 @@ impl SqlReader {
             query,
             shape,
             pages,
+            wants_snapshot: plan.snapshot == Some(true),
+            snapshot: None,
             range,
             more: true,
             page,
@@ -257,8 +323,37 @@ impl SqlReader {
         self.check_unlogged()
     }
 
+    /// After a checkpoint, the query must still give the rest of the first snapshot.
+    fn take_snapshot(&mut self) -> Result<()> {
+        self.range.last.clone_from(&self.at.end);
+        let snapshot = Snapshot::take(&self.session, &self.query, &self.range)?;
+        self.check_unlogged()?;
+        let contents = snapshot.contents();
+        match &contents.bad_key {
+            Some(key) if key.iter().any(|it| it.0 == Kind::Null) => {
+                return Err(self.bad_key("is NULL in some rows"));
+            }
+            Some(key) => return Err(self.repeated(key)),
+            None => {}
+        }
+        if self.at.read > 0 && self.at.rest != Some(contents.checksum) {
+            fail!(
+                "the rows that the reader's query has yet to give have changed since its snapshot, \
+                 perhaps by the task's own commits; atomic = true avoids that. To go on with the \
+                 rows as they are now, give the reader snapshot = false. Otherwise {START_OVER}"
+            );
+        }
+        self.at.end = self.at.end.take().or_else(|| contents.last_key.clone());
+        (self.at.rest, self.total) = (Some(contents.checksum), Some(self.at.read + contents.rows));
+        self.snapshot = Some(snapshot);
+        Ok(())
+    }
+
     fn turn_page(&mut self) -> Result<()> {
-        let page = self.pages.take(&self.session, &self.query, &self.range)?;
+        let page = match &mut self.snapshot {
+            Some(snapshot) => snapshot.page(&self.session, &self.query, &self.range)?,
+            None => self.pages.take(&self.session, &self.query, &self.range)?,
+        };
         self.check(&page)?;
         let end = page.rows.last().map(|last| self.query.key_of(last));
         let is_stuck =
@@ -273,7 +368,7 @@ impl SqlReader {
         self.last = self.last_row().clone();
         self.query.recycle(std::mem::replace(&mut self.page, page.rows));
         (self.taken, self.more) = (0, page.more);
-        if self.more {
+        if self.more && self.snapshot.is_none() {
             self.pages.fetch_ahead(&self.session, &self.query, &self.range);
         }
         Ok(())
@@ -345,6 +440,11 @@ impl Reader for SqlReader {
             let unlogged = at.unlogged.or(self.at.unlogged.take());
             self.at = ReaderPosition { unlogged, ..at };
         }
+        // A task that has begun without a snapshot goes on without one.
+        if self.wants_snapshot && (self.at.read == 0 || self.at.rest.is_some()) {
+            return self.take_snapshot();
+        }
+        self.at.rest = None;
         if self.range.last.is_none() {
             self.at.end =
                 self.at.end.take().map_or_else(|| self.last_key(), |end| Ok(Some(end)))?;
@@ -375,6 +475,9 @@ impl Reader for SqlReader {
         }
         record.reshape(&self.shape);
         record.row.copy_from(row);
+        if let (Some(snapshot), Some(rest)) = (&self.snapshot, &mut self.at.rest) {
+            *rest = rest.wrapping_sub(snapshot.checksums[self.taken]);
+        }
         self.taken += 1;
         self.at.read += 1;
         Ok(true)

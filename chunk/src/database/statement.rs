@@ -11,13 +11,14 @@ use rowcall_datasource::{
     Unchanged,
 };
 use rowcall_record::convert::{Author, Notation, may_be_misread, time_may_be_misread};
-use rowcall_record::names::{find, hint};
+use rowcall_record::names::{find, hint, is_alike};
 use rowcall_record::{Kind, Row, Shape, Value, fail};
 
 use super::meaning::MeaningCheck;
 use super::numbers::{NumberReader, stays_text};
 use super::rounding::{RoundingCheck, RoutedCheck};
 use super::sequences::{IdColumn, Sequences};
+use super::times::TimeReader;
 use super::writer::{DatabaseWriter, Statements, is_constant_field};
 use crate::config::{PartTable, PlanContext};
 use crate::processors::{FieldSource, Projection, Projector};
@@ -35,7 +36,7 @@ struct StatementsConfig {
 
 /// The definition of a `sql` writer, once it has been checked.
 pub struct StatementsPlan {
-    script: Arc<Script>,
+    pub(crate) script: Arc<Script>,
     sequences: Sequences,
 }
 
@@ -78,7 +79,10 @@ impl StatementsPlan {
         let ids = advanced.flat_map(id_columns).collect();
         let statements = ForEachRecord {
             script: script.clone(),
-            preparation: Preparation::new(assignments.iter().all(|it| it.table.counts_changes)),
+            preparation: Preparation::new(
+                assignments.iter().all(|it| it.table.counts_changes),
+                &reach,
+            ),
             routed: RoutedCheck::new(&script, &assignments),
             assignments: assignments.clone(),
         };
@@ -119,7 +123,11 @@ fn projection(
     assignments: &[Assignment],
 ) -> Result<Projection> {
     let names: Vec<_> = script.parameters().map(|name| name.to_string()).collect();
-    let source = |name: &String| match (find(&shape.names, name), params.look_up(name)) {
+    // A field that other records have is NULL in this one, whatever the parameters are.
+    let is_field =
+        |name: &str| shape.possible.iter().any(|all| all.iter().any(|it| is_alike(it, name)));
+    let parameter = |name: &str| params.look_up(name).filter(|_| !is_field(name));
+    let source = |name: &String| match (find(&shape.names, name), parameter(name)) {
         (Some(index), _) => {
             let is_converted = shape.provenance(index).is_converted;
             let rounding = RoundingCheck::new(name, assignments);
@@ -145,10 +153,15 @@ fn projection(
                 }
                 is_stored_whole(value, notation)
             };
+            if !is_converted && let Some(reader) = TimeReader::new(name, script, assignments) {
+                let respell = move |value: Value<'_>, notation: &Notation, out: &mut String| {
+                    check(value, notation).and_then(|()| reader.read(value, notation, out))
+                };
+                return Ok(FieldSource::Respelled(index, Box::new(respell)));
+            }
             Ok(FieldSource::Checked(index, Box::new(check)))
         }
-        // A field that other records have is NULL here, whatever the parameters are called.
-        (_, Some(value)) if shape.optional(name).is_err() => {
+        (_, Some(value)) => {
             let value = value.to_string();
             match constant(name, &value, script, assignments) {
                 Ok(source) => Ok(source),
@@ -186,6 +199,7 @@ fn constant(
     script: &Script,
     assignments: &[Assignment],
 ) -> Result<FieldSource> {
+    script.check_single(name, text).map_err(Fault::fatal)?;
     let mut rounding = RoundingCheck::new(name, assignments);
     let Some(reader) = NumberReader::new(name, script, assignments) else {
         rounding.check(text.into())?;

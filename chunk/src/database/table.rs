@@ -5,16 +5,15 @@ use std::sync::Arc;
 
 use rowcall_common::text::quoted;
 use rowcall_datasource::{
-    Choices, DEFAULT, DataSource, Error, Insert, RowGroup, Session, Table, Unchanged, WriteMode,
+    ChangedTables, Choices, DEFAULT, DataSource, Error, Insert, RowGroup, Session, Table,
+    Unchanged, WriteMode,
 };
 use rowcall_record::convert::Notation;
-use rowcall_record::names::{find, hint};
+use rowcall_record::names::{find, hint, is_alike};
 use rowcall_record::{Kind, Shape, Value, fail, refuse};
 use serde::Deserialize;
 
-use super::meaning::{
-    check_parts_have_plain_dates, check_parts_have_zones, may_differ_from_session,
-};
+use super::meaning::{check_parts_are_plain, check_parts_have_zones, may_differ_from_session};
 use super::sequences::{IdColumn, Sequences};
 use super::writer::{DatabaseWriter, Statements, is_constant_field};
 use crate::config::{Names, PartTable, PlanContext};
@@ -37,6 +36,9 @@ pub struct TableConfig {
     columns: BTreeMap<String, String>,
     #[serde(default)]
     sequences: Sequences,
+    /// Says that no two records have the same key.
+    #[serde(default)]
+    distinct_keys: bool,
 }
 
 impl TableConfig {
@@ -56,17 +58,64 @@ impl TableConfig {
         Ok((config, source))
     }
 
+    fn find(&self, session: &BlockingSession) -> Result<Table> {
+        let Some(table) = session.call(async |it| it.find_table(&self.table).await)? else {
+            let (source, name) = (quoted(session.source.name()), quoted(&self.table));
+            fail!("the source {source} has no table {name}, or its login may not see it");
+        };
+        Ok(table)
+    }
+
+    /// Whether these fields are part of the key by which it updates or upserts.
+    fn has_in_key(&self, table: &Table, fields: &[String]) -> bool {
+        let primary = table.columns.iter().filter(|it| it.in_primary_key).map(|it| it.name.clone());
+        let key: Vec<_> = self.key.clone().map_or_else(|| primary.collect(), Vec::from);
+        let is_in_key = |field: &String| {
+            let renamed = self.columns.iter().find(|it| is_alike(it.0, field));
+            find(&key, renamed.map_or(field, |it| it.1)).is_some()
+        };
+        !self.inserts() && fields.iter().all(is_in_key)
+    }
+
+    /// See [`WriterPlan::add_changes`](crate::WriterPlan::add_changes).
+    pub(crate) fn add_changes(
+        &self,
+        session: &BlockingSession,
+        key: &[String],
+        changed: &mut ChangedTables,
+    ) -> Result<()> {
+        let table = self.find(session)?;
+        let is_renamed = key.iter().any(|field| self.columns.keys().any(|it| is_alike(it, field)));
+        let is_by_key = self.has_in_key(&table, key) && !is_renamed;
+        session.call(async |it| {
+            let reach = it.reach_of_table(&table, self.mode).await?;
+            it.add_changes(reach, is_by_key, changed).await
+        })
+    }
+
+    /// See [`WriterPlan::check_partitions`](crate::WriterPlan::check_partitions).
+    pub(crate) fn check_partitions(
+        &self,
+        session: &BlockingSession,
+        key: Option<&[String]>,
+    ) -> Result<()> {
+        match key {
+            _ if self.inserts() || self.distinct_keys => Ok(()),
+            Some(key) if self.has_in_key(&self.find(session)?, key) => Ok(()),
+            _ => fail!(
+                "partitions run in any order, so of two records with the same key the earlier may \
+                 win; take partitions out, or give the writer distinct_keys = true if no key \
+                 occurs twice"
+            ),
+        }
+    }
+
     /// The writer, and the last processor, which maps fields to columns.
     pub(crate) fn parts(
         &self,
         session: BlockingSession,
     ) -> Result<(Box<dyn Processor>, Box<dyn Writer>)> {
-        let name = quoted(&self.table);
-        let Some(table) = session.call(async |it| it.find_table(&self.table).await)? else {
-            let source = quoted(session.source.name());
-            fail!("the source {source} has no table {name}, or its login may not see it");
-        };
-        let (table, mode) = (Arc::new(table), self.mode);
+        let (name, table, mode) = (quoted(&self.table), Arc::new(self.find(&session)?), self.mode);
         let reach = session.call(async |it| it.reach_of_table(&table, mode).await)?;
         let zone = StepZone::of([&session])?;
         let columns = table.columns.iter().map(|column| column.name.clone()).collect();
@@ -170,7 +219,7 @@ impl Target {
                         None if column.has_zoned_parts() && may_differ_from_session(&shape.notation(field)) => {
                             FieldSource::Checked(field, Box::new(check_parts_have_zones))
                         }
-                        None if column.has_dated_parts() => FieldSource::Checked(field, Box::new(check_parts_have_plain_dates)),
+                        None if column.has_date_parts() => FieldSource::Checked(field, Box::new(check_parts_are_plain)),
                         None => FieldSource::Converted { field, to: column.holds, nullable, special: Some(column.special) },
                     }
                 }
@@ -211,12 +260,11 @@ impl Target {
         let mut fields = vec![None; columns.len()];
         for (field, (name, column)) in shape.names.iter().zip(wanted).enumerate() {
             let Some(column) = column else {
-                let hint = hint(name, columns);
-                let stop = if hint.ends_with('?') { "" } else { "." };
                 refuse!(
-                    "the field {} matches no column of {table}{hint}{stop} Give it one in the writer's columns, \
+                    "the field {} matches no column of {table}{}. Give it one in the writer's columns, \
                      or drop it with processors = [{{ kind = \"drop\", fields = [{name:?}] }}]",
-                    quoted(name)
+                    quoted(name),
+                    hint(name, columns)
                 );
             };
             if let Some(other) = fields[column].replace(field) {

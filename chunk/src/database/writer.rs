@@ -15,6 +15,9 @@ use crate::parts::ItemStatus;
 use crate::session::{BlockingSession, database_fault};
 use crate::{Batch, Fault, Position, Record, Result, Writer};
 
+const DEFERRED: &str = "; this deferred constraint is checked at the end of each chunk, and with \
+                        atomic = true only at the end of the task";
+
 /// The statements that write some records.
 pub(super) trait Statements: Send {
     /// See [`Writer::names`].
@@ -52,6 +55,8 @@ pub(super) struct DatabaseWriter<S> {
     statements: S,
     id_columns: Vec<IdColumn>,
     has_triggers: bool,
+    /// See [`Reach::deferred`].
+    deferred: Vec<String>,
     unlogged: Option<Unlogged>,
     /// The chunk's records that have changed nothing so far.
     unchanged: RefCell<Unchanged>,
@@ -74,7 +79,7 @@ impl<S: Statements> DatabaseWriter<S> {
     pub fn new(
         session: BlockingSession,
         statements: S,
-        Reach { not_transactional, unlogged, has_triggers }: Reach,
+        Reach { not_transactional, unlogged, has_triggers, deferred, .. }: Reach,
         id_columns: Vec<IdColumn>,
     ) -> Result<Self> {
         if let Some(table) = not_transactional {
@@ -89,6 +94,7 @@ impl<S: Statements> DatabaseWriter<S> {
             statements,
             id_columns,
             has_triggers,
+            deferred,
             unlogged,
             unchanged,
             is_explained,
@@ -100,7 +106,17 @@ impl<S: Statements> DatabaseWriter<S> {
     /// Returns the database's reason if it refuses a record. Nothing is written then.
     fn try_to_write(&self, some: &[Indexed<'_>]) -> Result<Option<Rejection>> {
         let records: Vec<_> = some.iter().map(|(_, record)| *record).collect();
-        let error = match self.session.ask(async |it| self.statements.run(it, &records).await)? {
+        let mut is_deferred = false;
+        let run = async |session: &mut Session| {
+            if self.deferred.is_empty() {
+                return self.statements.run(session, &records).await;
+            }
+            session.defer(&self.deferred).await?;
+            let unchanged = self.statements.run(session, &records).await?;
+            is_deferred = true;
+            session.check_deferred().await.map(|()| unchanged)
+        };
+        let error = match self.session.ask(run)? {
             Ok(Unchanged { discarded, unmatched }) => {
                 let mut so_far = self.unchanged.borrow_mut();
                 so_far.discarded += discarded;
@@ -109,7 +125,14 @@ impl<S: Statements> DatabaseWriter<S> {
             }
             Err(error) => error,
         };
-        let Some(rejection) = error.rejection() else { return Err(database_fault(error)) };
+        let Some(mut rejection) = error.rejection() else { return Err(database_fault(error)) };
+        if is_deferred {
+            rejection.cause += DEFERRED;
+            // A trigger may judge several records together, so that halving would blame good ones.
+            if !rejection.breaks_foreign_key && !rejection.repeats_key {
+                fail!("{}. Its trigger does not tell which record is bad", rejection.cause);
+            }
+        }
         match self.session.ask(async |it| it.undo_written().await)? {
             Ok(()) => {}
             Err(cut) if cut.is_transient() => return Err(database_fault(cut)),

@@ -25,6 +25,8 @@ pub(crate) enum FieldSource {
     Checked(usize, Check),
     /// A field that is read as a number, as the function spells it.
     Number(usize, Respell),
+    /// Any other field that the function spells.
+    Respelled(usize, Respell),
     Converted {
         field: usize,
         to: ColumnType,
@@ -53,7 +55,9 @@ impl Projection {
     pub fn new(from: &Shape, mut to: Shape, sources: Vec<FieldSource>) -> Self {
         let provenance = |source: &FieldSource| match *source {
             FieldSource::Field(field) | FieldSource::Checked(field, _) => from.provenance(field),
-            FieldSource::Converted { field, .. } | FieldSource::Number(field, _) => {
+            FieldSource::Converted { field, .. }
+            | FieldSource::Number(field, _)
+            | FieldSource::Respelled(field, _) => {
                 Provenance { is_converted: true, ..from.provenance(field) }
             }
             FieldSource::Constant(..) => {
@@ -65,6 +69,7 @@ impl Projection {
             FieldSource::Field(field)
             | FieldSource::Checked(field, _)
             | FieldSource::Number(field, _)
+            | FieldSource::Respelled(field, _)
             | FieldSource::Converted { field, .. }
                 if from.input_name(field) != name =>
             {
@@ -124,9 +129,11 @@ impl Projection {
                         .map_err(|it| it.at(label(field)))?;
                     spare.push_from(row, field, value.kind);
                 }
-                FieldSource::Number(field, ref respell) => {
+                FieldSource::Number(field, ref respell)
+                | FieldSource::Respelled(field, ref respell) => {
                     let (value, notation) = (row.get(field), shape.notation(field));
                     let write = |out: &mut String| match respell(value, &notation, out) {
+                        Ok(kind) if matches!(source, FieldSource::Respelled(..)) => Ok(kind),
                         Ok(kind) => conventions
                             .check((shape, field), value, Kind::Number, &notation)
                             .map(|()| kind),

@@ -6,7 +6,7 @@ use crate::reach::Catalog;
 use crate::script::{Name, Operation};
 
 pub(super) static CATALOG: Catalog =
-    Catalog { unlogged_input: None, write, routines: Some(routines) };
+    Catalog { unlogged_input: None, write, read, routines: Some(routines) };
 
 /// Any rollback gives [`INCOMPLETE_ROLLBACK`] once its transaction has changed a table without
 /// transactions, even if there is nothing to undo.
@@ -36,6 +36,25 @@ fn write(table: &Name, operation: Operation) -> String {
          WHERE event_object_schema = {schema} AND event_object_table = {name} \
          AND event_manipulation = '{event}'"
     )
+}
+
+fn read(table: &Name, with_parents: bool) -> String {
+    let (schema, name) = (schema_of(table), SYNTAX.string(&table.name));
+    let mut sql = format!(
+        "SELECT 'table', CONCAT(table_schema, '.', table_name) FROM information_schema.tables \
+         WHERE table_schema = {schema} AND table_name = {name}; \
+         SELECT 'sql', view_definition FROM information_schema.views \
+         WHERE table_schema = {schema} AND table_name = {name}"
+    );
+    if with_parents {
+        sql += &format!(
+            "; SELECT 'sql', CONCAT('FROM `', referenced_table_name, '`'), unique_constraint_schema \
+             FROM information_schema.referential_constraints \
+             WHERE constraint_schema = {schema} AND table_name = {name} \
+             AND delete_rule IN ('CASCADE', 'SET NULL')"
+        );
+    }
+    sql
 }
 
 fn routines(names: &[Name]) -> String {

@@ -7,7 +7,7 @@ use sqlx::{AssertSqlSafe, Column, Either, Executor, Row};
 
 use super::MySql;
 use crate::backend::Backend;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The longest message that SIGNAL takes.
 const MESSAGE_CHARACTERS: usize = 128;
@@ -34,6 +34,23 @@ impl MySql {
         }
         Ok(counts)
     }
+}
+
+/// The warning of a `GROUP_CONCAT` that is cut.
+const CUT_LIST: &str = "1260";
+
+/// Fails a reader's query for the warnings that would fail an `INSERT … SELECT` of it.
+pub(super) fn check_query(warnings: &[rowcall_record::Row]) -> Result<()> {
+    for row in warnings {
+        let [level, code, message] = [0, 1, 2].map(|at| row.get(at).text);
+        if level == "Warning" && (code == CUT_LIST || CODES.contains(&code)) {
+            return Err(Error::Unfit(format!(
+                "the server has misread or cut a value of the reader's query: {message}; mend the \
+                 query or the value"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The message, if the row is a warning about an incorrect value.

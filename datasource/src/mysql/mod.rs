@@ -15,7 +15,7 @@ mod zone;
 use std::fmt::Write;
 
 use rowcall_common::Params;
-use rowcall_record::{ColumnType, Kind, Row};
+use rowcall_record::{ColumnType, Kind, Row, is_number};
 use rowcall_schema::{MYSQL_LOCK, Mismatch};
 use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlColumn, MySqlConnection, MySqlRow};
@@ -38,7 +38,8 @@ use crate::update::UpdateStep;
 use crate::zone::Timezone;
 
 /// Whatever the server's own mode, no value is cut to fit, and 0 is no request for a new id.
-const STRICT_MODE: &str = "SET sql_mode = \
+/// Without `unique_checks`, a repeated key may pass, or fail only the commit.
+const STRICT_MODE: &str = "SET unique_checks = 1, sql_mode = \
     CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')";
 
 const RELEASE: &str = "DO RELEASE_ALL_LOCKS(), LAST_INSERT_ID(0)";
@@ -201,7 +202,9 @@ impl Backend for MySql {
         let (sorting, lock) = (sorting::prepare(query), get_lock(lock));
         self.execute(&format!("{sorting}; {lock}; SET autocommit = 0")).await?;
         self.fetch(sql, sink).await?;
-        self.execute(&format!("COMMIT; {}", sorting::RESTORE)).await
+        let warnings =
+            select(self, &format!("SHOW WARNINGS; COMMIT; {}", sorting::RESTORE)).await?;
+        misreading::check_query(&warnings)
     }
 
     async fn check_page(
@@ -325,8 +328,9 @@ fn query_column(column: &MySqlColumn) -> QueryColumn {
     let (info, of) = (column.type_info(), |it| QueryColumn::new(MySql::SYNTAX, column.name(), it));
     match info.name() {
         // The server prints only six digits of a FLOAT, and widens it to a DOUBLE to compare it.
+        // A `FLOAT(10,2)` has its decimals, though, so both texts are selected.
         "FLOAT" => QueryColumn {
-            selected: "{} + 0e0",
+            selected: "CONCAT({} + 0e0, ' ', {})",
             key_literal: |it| Some(format!("{:e}", f64::from(it.text.parse::<f32>().ok()?))),
             ..of("FLOAT")
         },
@@ -369,9 +373,14 @@ fn cell(
         (ColumnType::Bytes { .. }, _) | (_, Err(_)) => push_bytes(bytes, out),
         (ColumnType::Instant(_), Ok(seconds)) => zone::push_instant(seconds, out),
         (ColumnType::Float { single: true, .. }, Ok(text))
-            if let Ok(double) = text.parse::<f64>() =>
+            if let Some((exact, printed)) = text.split_once(' ')
+                && let Ok(double) = exact.parse::<f64>() =>
         {
-            let _ = write!(out, "{}", double as f32);
+            let is_decimal = printed.contains('.') && !printed.contains('e') && is_number(printed);
+            let _ = match double as f32 {
+                float if is_decimal && printed.parse() == Ok(float) => out.write_str(printed),
+                float => write!(out, "{float}"),
+            };
             Kind::Number
         }
         // One `sql_mode` pads it.

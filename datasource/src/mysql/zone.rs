@@ -146,7 +146,7 @@ impl MySql {
             if zone == "SYSTEM" { (system, system == "UTC") } else { (zone, is_utc(zone)) };
         self.1.is_utc = is_utc;
         self.1.restore_zone = format!("SET time_zone = {}", SYNTAX.string(zone));
-        self.1.restore_mode = format!("SET sql_mode = '{mode}'");
+        self.1.restore_mode = format!("SET unique_checks = DEFAULT, sql_mode = '{mode}'");
         self.execute(&self.1.restore_mode.clone()).await?;
         Ok((!is_utc).then(|| name.to_owned()))
     }

@@ -5,7 +5,7 @@ use crate::reach::Catalog;
 use crate::script::{Name, Operation};
 
 pub(super) static CATALOG: Catalog =
-    Catalog { write, routines: Some(routines), unlogged_input: Some(unlogged_input) };
+    Catalog { write, read, routines: Some(routines), unlogged_input: Some(unlogged_input) };
 
 /// Changes whenever the server has emptied its UNLOGGED tables, and not with a clean restart.
 /// Recovery from a crash resets the statistics, and a standby that is promoted begins a timeline.
@@ -28,14 +28,10 @@ fn is_named(column: &str, Name { qualifier, name }: &Name) -> String {
     format!("{column} IN ({}){}", spellings(name), schema.unwrap_or_default())
 }
 
-/// A bare name that the session cannot see may be in any schema, since a routine can have its own
-/// search path. An INSERT goes on to partitions, and other changes to all tables that inherit.
-fn write(table: &Name, operation: Operation) -> String {
-    let (trigger_bit, rule_type, cascade) = match operation {
-        Operation::Insert => (4, '3', "NULL"),
-        Operation::Update => (16, '2', "k.confupdtype"),
-        Operation::Delete => (8, '4', "k.confdeltype"),
-    };
+/// Begins a query with the relations that have the name, which the list `reached` goes on from. A
+/// bare name that the session cannot see may be in any schema, since a routine can have its own
+/// search path.
+fn with_named(table: &Name) -> String {
     let named = is_named("c.relname", table);
     format!(
         "WITH RECURSIVE named AS ( \
@@ -43,11 +39,38 @@ fn write(table: &Name, operation: Operation) -> String {
              FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
              WHERE c.relkind IN ('r', 'p', 'v', 'f') AND {named}), \
          reached (id) AS ( \
-             SELECT oid FROM named WHERE is_visible OR NOT EXISTS (SELECT FROM named WHERE is_visible) \
+             SELECT oid FROM named WHERE is_visible OR NOT EXISTS (SELECT FROM named WHERE is_visible)"
+    )
+}
+
+/// A write is followed through foreign keys, so a read need not be.
+fn read(table: &Name, _: bool) -> String {
+    format!(
+        "{} UNION SELECT i.inhrelid FROM reached JOIN pg_inherits i ON i.inhparent = id) \
+         SELECT 'table', current_database() || ' ' || id FROM reached \
+         UNION SELECT 'sql', pg_get_viewdef(id) \
+         FROM reached JOIN pg_class c ON c.oid = id WHERE c.relkind = 'v' \
+         UNION SELECT 'sql', pg_get_expr(p.polqual, id) \
+         FROM reached JOIN pg_policy p ON p.polrelid = id WHERE p.polqual IS NOT NULL",
+        with_named(table)
+    )
+}
+
+/// An INSERT goes on to partitions, and other changes to all tables that inherit.
+fn write(table: &Name, operation: Operation) -> String {
+    let (trigger_bit, rule_type, cascade) = match operation {
+        Operation::Insert => (4, '3', "NULL"),
+        Operation::Update => (16, '2', "k.confupdtype"),
+        Operation::Delete => (8, '4', "k.confdeltype"),
+    };
+    let named = with_named(table);
+    format!(
+        "{named} \
              UNION SELECT i.inhrelid FROM reached JOIN pg_inherits i ON i.inhparent = id \
              JOIN pg_class c ON c.oid = id WHERE c.relkind = 'p' OR '{rule_type}' <> '3'), \
          triggers AS ( \
-             SELECT id, t.tgfoid, t.tgtype & 64 > 0 AS is_instead \
+             SELECT id, t.tgfoid, t.tgtype & 64 > 0 AS is_instead, t.tgtype & 3 = 3 AS is_before_row, \
+                    t.tginitdeferred, t.tgconstraint \
              FROM reached JOIN pg_trigger t ON t.tgrelid = id \
              WHERE t.tgenabled <> 'D' AND t.tgtype & {trigger_bit} > 0), \
          rules AS ( \
@@ -63,6 +86,17 @@ fn write(table: &Name, operation: Operation) -> String {
          UNION SELECT 'trigger', {BODY} FROM triggers JOIN pg_proc p ON p.oid = tgfoid \
          WHERE p.pronamespace <> 'pg_catalog'::regnamespace \
          UNION SELECT 'trigger', pg_get_ruledef(oid) FROM rules \
+         UNION SELECT 'deferred', format('%s.%I', k.connamespace::regnamespace, k.conname) \
+         FROM triggers JOIN pg_constraint k ON k.oid = tgconstraint WHERE tginitdeferred \
+         AND has_schema_privilege(k.connamespace, 'USAGE') \
+         UNION SELECT 'per statement', '' FROM rules \
+         UNION SELECT 'per statement', '' FROM triggers JOIN pg_proc p ON p.oid = tgfoid \
+         WHERE p.pronamespace <> 'pg_catalog'::regnamespace \
+         AND NOT ((is_before_row OR is_instead) AND p.provolatile = 'v') \
+         UNION SELECT 'per statement', '' FROM reached JOIN pg_attrdef a ON a.adrelid = id \
+         JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = a.oid \
+         JOIN pg_proc p ON d.refclassid = 'pg_proc'::regclass AND p.oid = d.refobjid \
+         WHERE p.provolatile = 's' \
          UNION SELECT 'sql', format(CASE WHEN '{rule_type}' = '4' AND {cascade} = 'c' \
              THEN 'DELETE FROM %s' ELSE 'UPDATE %s SET' END, k.conrelid::regclass) \
          FROM reached JOIN pg_constraint k ON k.confrelid = id WHERE {cascade} IN ('c', 'n', 'd')"

@@ -18,8 +18,8 @@ const ARRAY_NULLS: &str = "SET LOCAL array_nulls = on";
 
 /// See [`Backend::run_for_each`].
 pub(super) async fn run(backend: &mut Postgres, each: ForEach<'_>) -> Result<u64> {
-    let ForEach { script, types, mut rows, .. } = each;
-    let (values_offset, mut unchanged) = (script.values_offset(), 0);
+    let ForEach { script, types, mut rows, values_offset, .. } = each;
+    let mut unchanged = 0;
     // A loop cannot drop rows unread.
     let may_loop = types.may_loop && script.statements.iter().all(|it| it.gives_no_rows);
     // A column such as `interval minute` reads a literal in its unit, and a cast value in seconds.

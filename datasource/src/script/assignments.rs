@@ -90,7 +90,7 @@ impl Script {
 }
 
 impl Assignments {
-    fn new<'a>(Change { verb, targets, clauses }: Change<'a>, aliases: &Aliases<'a>) -> Self {
+    fn new<'a>(Change { verb, targets, clauses, .. }: Change<'a>, aliases: &Aliases<'a>) -> Self {
         let parse = |tokens: Tokens<'a>, limit: Certainty| {
             let mut value = Expression::parse(tokens, aliases, &targets);
             let conditions = conditions::of_where(clauses, tokens);

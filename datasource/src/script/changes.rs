@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use super::Script;
 use super::parts::{Name, Tokens, after, before, find, identifier, part_length, skip};
+use super::queries::tables_read;
 use crate::syntax::Syntax;
 use crate::tokens::{Token, TokenKind, tokenize};
 
@@ -16,7 +17,7 @@ const MODIFIERS: &str =
 
 /// The kind of a change, which decides the triggers that it fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Operation {
+pub(crate) enum Operation {
     Insert,
     Update,
     Delete,
@@ -47,6 +48,8 @@ pub(super) struct Change<'a> {
     pub targets: Vec<Target>,
     /// The rest of the statement.
     pub clauses: Tokens<'a>,
+    /// All that follows the verb.
+    pub rest: Tokens<'a>,
 }
 
 impl<'a> Change<'a> {
@@ -70,7 +73,7 @@ impl<'a> Change<'a> {
         } else {
             Target::parse(rest).map(|(target, clauses)| (vec![target], clauses))?
         };
-        Some(Self { verb, targets, clauses })
+        Some(Self { verb, targets, clauses, rest })
     }
 
     fn operations(&self) -> impl Iterator<Item = Operation> {
@@ -86,10 +89,10 @@ impl<'a> Change<'a> {
 }
 
 /// The tables of a list with commas and joins, without those of its subqueries.
-fn listed_tables(tokens: Tokens<'_>) -> Vec<Target> {
+pub(super) fn listed_tables(tokens: Tokens<'_>) -> Vec<Target> {
     let (mut tables, mut at, mut is_due) = (Vec::new(), 0, true);
     while let [token, rest @ ..] = &tokens[at..] {
-        if token.is("(") && rest.first().is_some_and(|it| it.is("SELECT WITH")) {
+        if token.is("(") && rest.first().is_some_and(|it| it.is("SELECT WITH TABLE")) {
             (at, is_due) = (at + part_length(&tokens[at..]), false);
             continue;
         } else if !token.is("( ONLY") {
@@ -101,11 +104,15 @@ fn listed_tables(tokens: Tokens<'_>) -> Vec<Target> {
     tables
 }
 
-/// The tables and routines through which some SQL can change rows.
+/// The tables and routines through which some SQL can change or read rows.
 #[derive(Debug, Default)]
 pub(crate) struct Effects {
     pub writes: BTreeSet<(Name, Operation)>,
     pub calls: BTreeSet<Name>,
+    /// A table is here as often as it is named.
+    pub reads: Vec<Name>,
+    /// Whether there is SQL that cannot be known, such as that which a routine puts together.
+    pub is_opaque: bool,
 }
 
 impl Effects {
@@ -123,6 +130,8 @@ impl Effects {
             qualifier: qualifier.or_else(|| schema.map(str::to_owned)),
             name,
         };
+        self.reads.extend(tables_read(&tokens).into_iter().map(qualified));
+        self.is_opaque |= tokens.iter().any(|it| it.is("EXECUTE"));
         for change in Change::all(&tokens) {
             for Target { table, .. } in &change.targets {
                 self.writes.extend(change.operations().map(|it| (qualified(table.clone()), it)));

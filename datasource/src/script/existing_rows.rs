@@ -7,7 +7,7 @@ use super::parts::{
 
 /// Whether this change of the statement would add the same rows again in a second run.
 pub(super) fn adds_again(statement: Tokens<'_>, change: &Change<'_>) -> bool {
-    let Change { verb, targets, clauses } = change;
+    let Change { verb, targets, clauses, .. } = change;
     let Some(target) = targets.first() else { return false };
     if verb.is("MERGE") {
         return !finds_its_inserts(target, clauses);

@@ -30,6 +30,8 @@ impl Script {
             if statement.needs_binding.load(Relaxed) || statement.looks_back {
                 return None;
             }
+            let (statement, _) =
+                statement.exact_for(&|at| statement.parameters[at].value_in(params));
             let literals = statement.parameters.iter().map(literal);
             let mut literals = literals.collect::<Option<Vec<_>>>()?;
             Some(statement.render(|index, _| std::mem::take(&mut literals[index])))

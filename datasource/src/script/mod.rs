@@ -3,12 +3,13 @@
 mod assignments;
 mod changes;
 mod comparison;
+mod exact;
 mod existing_rows;
 mod literals;
 mod numbers;
-mod paging;
 mod parts;
 mod place;
+mod queries;
 mod repetition;
 mod types;
 mod usage;
@@ -24,8 +25,8 @@ use rowcall_record::convert::prints_back;
 use rowcall_record::{ColumnType, Kind, Row, Value};
 
 pub use self::assignments::{Assignment, Expression, ExpressionKind};
-pub(crate) use self::changes::Effects;
-pub use self::changes::Operation;
+pub(crate) use self::changes::{Effects, Operation};
+use self::exact::Exact;
 pub(crate) use self::parts::Name;
 use self::place::Place;
 pub(crate) use self::repetition::Routines;
@@ -75,6 +76,7 @@ pub(crate) struct Statement {
     pub gives_no_rows: bool,
     /// Whether a task's values must be bound, and not be literals.
     needs_binding: AtomicBool,
+    exact: Option<Box<Exact>>,
 }
 
 #[derive(Debug)]
@@ -129,7 +131,12 @@ impl Script {
             let names = tokens.iter().filter(|it| !it.text.starts_with('\''));
             let names = names.filter(|it| matches!(it.kind, TokenKind::Word | TokenKind::Quoted));
             self.names.extend(names.map(|it| it.text.trim_matches(['`', '"']).to_lowercase()));
-            self.statements.extend(Statement::new(sql, tokens, has_body, self.syntax));
+            if let Some(mut statement) = Statement::new(sql, tokens, has_body, self.syntax) {
+                if self.syntax.converts_text_to_numbers && !statement.parameters.is_empty() {
+                    statement.exact = Exact::new(&statement, self.syntax);
+                }
+                self.statements.push(statement);
+            }
         }
         if self.statements.len() == before {
             return Err(error(0, "the SQL holds no statement"));
@@ -326,6 +333,7 @@ impl Statement {
             calls_routine: first.is("CALL DO BEGIN"),
             looks_back: tokens.iter().any(|it| it.is("ROW_COUNT FOUND_ROWS DIAGNOSTICS")),
             only_warns,
+            exact: None,
             gives_no_rows: reports_changes && !tokens.iter().any(|it| it.is("RETURNING")),
         })
     }
@@ -341,8 +349,9 @@ impl Statement {
         types: &[Inferred],
         value: impl Fn(usize) -> Value<'a>,
     ) -> String {
-        self.render(|index, parameter| {
-            let given = parameter.given(value(index));
+        let (statement, origin) = self.exact_for(&value);
+        statement.render(|index, parameter| {
+            let given = parameter.given(value(origin(index)));
             let literal = || parameter.literal(syntax, given);
             let Some(inferred) = types.get(index) else {
                 return parameter.number(syntax, given).unwrap_or_else(literal);

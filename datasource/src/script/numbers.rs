@@ -10,15 +10,13 @@ use rowcall_common::text::quoted;
 use rowcall_record::convert::Number;
 use rowcall_record::{Kind, Value, is_number};
 
+use super::exact::is_long_number;
 use super::{Parameter, Script, Statement, Usage};
 use crate::error::{Error, Result};
 use crate::syntax::Syntax;
 
 /// MySQL would cut a longer literal to fit a DECIMAL.
 const LITERAL_CHARACTERS: usize = 67;
-
-/// A double tells apart all numbers of so many digits.
-const DOUBLE_DIGITS: usize = 15;
 
 /// The sign, the whole part and the decimals of a number without an exponent, as files spell it.
 pub(super) fn decimal_parts(text: &str) -> Option<(&str, &str, &str)> {
@@ -33,6 +31,11 @@ pub(super) fn decimal_parts(text: &str) -> Option<(&str, &str, &str)> {
 }
 
 impl Parameter {
+    /// The value that a task has for it.
+    pub fn value_in<'a>(&self, params: &'a Params) -> Value<'a> {
+        params.look_up(&self.name).map_or("", |it| it).into()
+    }
+
     /// The value that takes the parameter's place, which is NULL if a `nullif` around it says so.
     pub fn given<'a>(&self, value: Value<'a>) -> Value<'a> {
         if self.place.null_words.iter().any(|it| it == value.text) { Value::NULL } else { value }
@@ -76,9 +79,11 @@ impl Script {
     /// for each index into [`Script::parameters`].
     pub(crate) fn check_values<'a>(&self, value: impl Fn(usize) -> Value<'a>) -> Result<()> {
         for (statement, Range { start, .. }) in self.parts() {
+            let own = |at| value(start + at);
+            let (statement, origin) = statement.exact_for(&own);
             for (index, Parameter { name, .. }) in statement.parameters.iter().enumerate() {
-                if let Some(doubt) = statement.doubt(index, self.syntax, |at| value(start + at)) {
-                    let text = quoted(value(start + index).text);
+                if let Some(doubt) = statement.doubt(index, self.syntax, |at| own(origin(at))) {
+                    let text = quoted(own(origin(index)).text);
                     return Err(Error::Unfit(format!(":{name} is {text}, {doubt}")));
                 }
             }
@@ -89,7 +94,33 @@ impl Script {
     /// The same, for the parameters of a task.
     pub(crate) fn check_params(&self, params: &Params) -> Result<()> {
         let values: Vec<_> = self.parameters().map(|name| params.look_up(name)).collect();
+        for (name, text) in self.parameters().zip(&values) {
+            self.check_single(name, text.map_or("", |it| it))?;
+        }
         self.check_values(|index| values[index].map_or("", |it| it).into())
+    }
+
+    /// Fails if a task's parameter is a list, where the SQL seems to want its entries.
+    pub fn check_single(&self, name: &str, text: &str) -> Result<()> {
+        let has_entries = text.contains(';');
+        let mut entries = text.split(';').flat_map(|it| it.split(".."));
+        let lists_numbers =
+            (has_entries || text.contains("..")) && entries.all(|it| decimal_parts(it).is_some());
+        let wants_entries = |Parameter { name: own, place, .. }: &Parameter| {
+            **own == *name
+                && (place.is_listed && has_entries
+                    || (place.is_listed || place.is_compared) && lists_numbers)
+        };
+        if (has_entries || lists_numbers)
+            && self.statements.iter().flat_map(|it| &it.parameters).any(wants_entries)
+        {
+            return Err(Error::Unfit(format!(
+                ":{name} is the list {}, and SQL takes a parameter as one value; run a task for \
+                 each entry with splitby, or cast the parameter to text if it is meant whole",
+                quoted(text)
+            )));
+        }
+        Ok(())
     }
 }
 
@@ -115,30 +146,15 @@ impl Statement {
                  as in :amount::numeric or :count::bigint",
             );
         }
-        if place.list_length == Some(1) && kind == Kind::Text && text.contains(';') {
-            return Some(
-                "which IN would take for one value and not for a list; split the step by it, or \
-                 write = if it is one value",
-            );
-        }
-        // Among three or more operands, MariaDB compares a string with a DECIMAL as doubles.
-        let is_among_several = place.is_in_range || place.list_length > Some(1);
-        let is_string = || match kind {
-            Kind::Text => parameter.number(syntax, own).is_none() && place.peers.is_none(),
-            kind => kind == Kind::Number && parameter.is_matched,
-        };
-        let is_long = |(_, whole, fraction): (_, &str, &str)| {
-            whole.trim_start_matches('0').len() + fraction.trim_end_matches('0').len()
-                > DOUBLE_DIGITS
-        };
-        if is_among_several
+        if place.is_compared_loosely
             && syntax.converts_text_to_numbers
-            && decimal_parts(text).is_some_and(is_long)
-            && is_string()
+            && (kind == Kind::Text || parameter.is_matched)
+            && is_long_number(own)
+            && parameter.number(syntax, own).is_none()
         {
             return Some(
-                "which IN and BETWEEN may compare with a DECIMAL by its first 15 digits only; cast \
-                 it to the column's type, as in cast(:card as decimal(30)) or cast(:card as char)",
+                "which the database would round if it is compared with a number here; cast it to \
+                 the type that is meant, as in cast(:card as decimal(30)) or cast(:card as char)",
             );
         }
         let is_watched = place.wants_number
@@ -188,36 +204,4 @@ fn orders_differ(a: &str, b: &str) -> bool {
     let layout = |it: u8| if it.is_ascii_digit() { b'0' } else { it };
     let is_alike = a.bytes().map(layout).eq(b.bytes().map(layout)) && !a.contains('-');
     decimal_parts(b).is_some() && a != b && !is_alike
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::backend::Backend;
-    use crate::mysql::MySql;
-
-    fn passes(condition: &str, value: &str) -> bool {
-        let mut script = Script::new(MySql::SYNTAX, true);
-        script.add(&format!("delete from t where {condition}"), false).expect("SQL");
-        script.check_values(|_| value.into()).is_ok()
-    }
-
-    #[test]
-    fn a_long_number_among_several_operands_needs_a_cast() {
-        const CARD: &str = "6222021234567890123";
-        for condition in
-            ["k in (:a, 5)", "k between :a and :b", ":a between lo and hi", ":a in (j, k)"]
-        {
-            assert!(!passes(condition, CARD) && passes(condition, "622202"), "{condition}");
-        }
-        for condition in ["k = :a", "k in (:a)", "k between cast(:a as decimal(30)) and hi"] {
-            assert!(passes(condition, CARD), "{condition}");
-        }
-    }
-
-    #[test]
-    fn a_list_is_not_taken_for_one_item_of_in() {
-        assert!(!passes("id in (:a)", "1;2") && !passes("id not in (:a)", "x;y"));
-        assert!(passes("code = :a", "x;y") && passes("code in (:a, :b)", "x;y"));
-    }
 }

@@ -44,10 +44,12 @@ pub(crate) struct Place {
     pub peers: Option<Range<usize>>,
     /// Whether the peers are put in order, rather than tested for equality.
     pub(super) is_ordered: bool,
-    /// How many items the list of an `IN` has, if the parameter is one of them or is looked for in it.
-    pub(super) list_length: Option<usize>,
-    /// Whether it is an operand of `BETWEEN`.
-    pub(super) is_in_range: bool,
+    /// Whether it is compared as it is.
+    pub(super) is_compared: bool,
+    /// Whether it is an item of the list behind `IN`.
+    pub(super) is_listed: bool,
+    /// Whether it is compared with something of an unknown type, and not simply by a sign.
+    pub(super) is_compared_loosely: bool,
     /// The division that drops its remainder if the parameter is an integer.
     pub(super) division: Option<Range<usize>>,
 }
@@ -106,15 +108,17 @@ impl Place {
                 Some(outer) if is_whole("( ,", ") ,") => outer,
                 _ if let Some(compared) = comparison(tokens, &span) => {
                     let operands = || compared.operands.iter().map(|it| &tokens[it.clone()]);
-                    match compared.operands.len() - 1 {
-                        1 => {}
-                        _ if compared.is_ordered => self.is_in_range = true,
-                        items => self.list_length = Some(items),
-                    }
+                    self.is_compared = true;
                     if operands().any(is_number) {
                         break false;
                     } else if operands().all(is_typeless) {
                         (self.peers, self.is_ordered) = (compared.range(), compared.is_ordered);
+                    } else {
+                        let mut neighbours = before.last().into_iter().chain(after.first());
+                        self.is_compared_loosely = !neighbours.any(|it| it.is("= < >"))
+                            || (is_chosen || self.is_branch)
+                                && !is_typeless(&tokens[span])
+                                && !meets_string;
                     }
                     return;
                 }
@@ -158,12 +162,20 @@ impl Place {
                     (span, is_chosen) = (outer.start - 1..outer.end, true);
                 }
                 Some(it) if it.is("IN") => {
-                    self.list_length = Some(arguments.len());
+                    self.is_listed = true;
                     let all = pieces(tokens, outer.start);
                     match all.iter().rfind(|it| it.end < outer.start) {
                         Some(tested) if is_number(&tokens[tested.clone()]) => break false,
-                        _ => return,
+                        _ => self.is_compared_loosely = arguments.len() > 1,
                     }
+                    return;
+                }
+                // It is part of a row, as in `(a, b) in ((:a, :b))`.
+                None => {
+                    let list = parent(tokens, outer.start).and_then(|it| function(tokens, &it));
+                    self.is_compared_loosely =
+                        list.into_iter().chain(tokens.get(outer.end)).any(|it| it.is("IN"));
+                    return;
                 }
                 _ => return,
             }

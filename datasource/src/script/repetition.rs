@@ -57,7 +57,7 @@ impl Script {
         let mut rows = 0;
         for statement in &self.statements {
             let tokens = statement.tokens();
-            for Change { verb, targets, clauses } in Change::all(&tokens) {
+            for Change { verb, targets, clauses, .. } in Change::all(&tokens) {
                 let is_target = targets.iter().any(|it| it.table.name.eq_ignore_ascii_case(table));
                 if !is_target || !verb.is("INSERT REPLACE") {
                     continue;

@@ -40,7 +40,22 @@ impl Session {
 
     /// Follows [`Session::begin_chunk`], if the transaction is to hold more than one chunk.
     pub async fn expect_more_chunks(&mut self) -> Result<()> {
+        self.is_atomic = true;
         self.connection()?.execute(&format!("RELEASE SAVEPOINT rowcall; {SET_SAVEPOINTS}")).await
+    }
+
+    /// Lets these constraints wait, as [`Reach::deferred`](crate::Reach::deferred) names them.
+    pub async fn defer(&mut self, constraints: &[String]) -> Result<()> {
+        let sql = format!("SET CONSTRAINTS {} DEFERRED", constraints.join(", "));
+        self.connection()?.execute(&sql).await
+    }
+
+    /// Checks the constraints that wait, unless more chunks are to come in this transaction.
+    pub async fn check_deferred(&mut self) -> Result<()> {
+        if self.is_atomic {
+            return Ok(());
+        }
+        self.connection()?.execute("SET CONSTRAINTS ALL IMMEDIATE").await
     }
 
     /// Ends a chunk without committing. Its rows and skipped records commit with the last chunk.

@@ -31,7 +31,9 @@ impl Session {
         let local: Option<Vec<_>> = local.as_ref().map(|rows| rows.iter().collect());
         let rows = local.as_deref().unwrap_or(rows);
         rows.iter().try_for_each(|row| script.check_values(|at| row.get(at)))?;
-        let each = ForEach { script, types, is_uncounted: preparation.is_uncounted, rows };
+        let values_offset = script.values_offset().filter(|_| !preparation.counts_statements);
+        let is_uncounted = preparation.is_uncounted;
+        let each = ForEach { script, types, is_uncounted, values_offset, rows };
         dispatch!(self.connection()?, |it| it.run_for_each(each))
     }
 

@@ -7,6 +7,7 @@ mod fencing;
 mod first_try;
 mod for_each;
 mod holders;
+mod overlap;
 mod pipeline;
 mod scripts;
 mod skips;
@@ -28,6 +29,7 @@ use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore};
 
 pub use self::fencing::Fencing;
 pub(crate) use self::first_try::{FirstTry, FirstTryEnd};
+pub use self::overlap::ChangedTables;
 pub use self::skips::{Skipped, SkippedRow};
 pub use self::updates::{RowGroup, Unchanged};
 use crate::backend::{Backend, select};
@@ -153,7 +155,7 @@ impl DataSource {
 
     fn session_with(self: &Arc<Self>, _permit: OwnedSemaphorePermit) -> Session {
         let (source, borrower) = (self.clone(), Borrower::unique());
-        Session { source, borrower, connection: None, is_clean: true, _permit }
+        Session { source, borrower, connection: None, is_clean: true, is_atomic: false, _permit }
     }
 
     /// Where the database has one writer and no queue, this process's tasks queue here. Otherwise
@@ -246,6 +248,8 @@ pub struct Session {
     connection: Option<Pooled<Connection>>,
     /// Whether the connection is outside any transaction, and as it was when new.
     is_clean: bool,
+    /// Whether its chunks share one transaction.
+    is_atomic: bool,
     _permit: OwnedSemaphorePermit,
 }
 

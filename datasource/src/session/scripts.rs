@@ -134,6 +134,50 @@ impl Session {
         self.read_rows(query, &query.select_page(range, skip, size + 1), size, lock).await
     }
 
+    /// Hands all rows of the range to `each`, from one statement. Returns `false` if they must be
+    /// read again. They have yet to pass [`Session::mend_rows`].
+    pub async fn read_all(
+        &mut self,
+        query: &Query,
+        range: &KeyRange,
+        lock: &Fence,
+        each: &mut (dyn FnMut(&Row) + Send),
+    ) -> Result<bool> {
+        let sql = query.select_page(range, 0, i64::MAX as usize);
+        let key_bytes = |row: &Row| query.key.iter().map(|at| row.get(*at).text.len()).max();
+        let (mut own, mut longest) = (Row::default(), Vec::new());
+        let each = &mut |row: &Row| {
+            let flag = row.len() - 1;
+            if row.get(flag).is_null() {
+                own.copy_from(row);
+                own.remove(flag);
+                if key_bytes(&own) > longest.first().and_then(key_bytes) {
+                    longest = vec![own.clone()];
+                }
+                each(&own);
+            }
+        };
+        let (connection, sink) =
+            (self.start_under(lock).await?, RowSink { columns: &query.columns, each });
+        dispatch!(connection, |it| it.read_page(query, &sql, lock, sink))?;
+        let is_sorted = dispatch!(connection, |it| it.check_page(query, &sql, lock, &mut longest))?;
+        self.reset(true, is_sorted).await
+    }
+
+    /// Mends the values that the database cannot give exactly at once, in the range's first rows.
+    pub async fn mend_rows(
+        &mut self,
+        query: &Query,
+        range: &KeyRange,
+        rows: &mut [Row],
+        lock: &Fence,
+    ) -> Result<()> {
+        let sql = query.select_page(range, 0, rows.len() + 1);
+        let connection = self.start_under(lock).await?;
+        while !dispatch!(connection, |it| it.check_page(query, &sql, lock, rows))? {}
+        self.reset(true, ()).await
+    }
+
     async fn read_rows(
         &mut self,
         query: &Query,

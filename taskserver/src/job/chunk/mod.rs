@@ -155,12 +155,12 @@ impl JobParts {
         self.hooks.attempt.task.with_keys(params)
     }
 
-    fn inputs(&self, resources: &Resources) -> Result<Streams> {
+    fn inputs(&self, writers: &[Arc<WriterPlan>], resources: &Resources) -> Result<Streams> {
         let (mut streams, target) = (Streams::default(), &resources.target);
         for bound @ BoundStream { stream, defined, cache } in &self.readers {
             let (plan, is_own) = (&*defined.plan, defined.plan.is_user_code());
             let params = self.parameters(&stream.properties, is_own);
-            let make = || plan.make(target, &params, resources.reading.as_ref(), None);
+            let make = || plan.make(target, writers, &params, resources.reading.as_ref(), None);
             let built_in =
                 if matches!(plan, ReaderPlan::Files(_)) { classes::MALFORMED } else { &[] };
             let rules = bound.rules(&self.hooks, is_own, built_in);
@@ -224,7 +224,7 @@ impl JobParts {
 impl PartFactory for JobParts {
     fn make(&self, plan: &StepPlan, resources: &mut Resources) -> Result<StepParts> {
         let (hooks, spec) = (&self.hooks, &self.hooks.spec);
-        let mut streams = self.inputs(resources)?;
+        let mut streams = self.inputs(&plan.writers, resources)?;
         let processor = self.processor(plan, resources)?;
         let mut outputs = self.outputs(&mut streams, resources)?;
         let reader = if let Some((maker, properties)) = &self.own_step {

@@ -119,9 +119,6 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
     let (writer, source) = WriterPlan::new(config.writer.into_inner(), &writing)?;
     let load = undo.plan(definition, &writer, &source)?;
     let keys = definition.parse::<PartKeys>()?;
-    if let Some(queried) = reader.source() {
-        keys.check_paging(queried, &source).map_err(|cause| reading.error(cause))?;
-    }
     let processors = config.processors.into_iter().map(|it| {
         let context = context(it.span());
         it.into_inner().plan(&context).map(Arc::new)
@@ -194,8 +191,9 @@ impl PartFactory for ChunkSettings {
             },
         };
         let part = self.is_partitioned.then(|| partition::own_part(context.task(), params));
+        let part = part.transpose()?;
         let reader =
-            plan.readers[0].make(target, params, reading.as_ref(), part.transpose()?.as_ref())?;
+            plan.readers[0].make(target, &plan.writers, params, reading.as_ref(), part.as_ref())?;
         let processors = plan.processors.iter().map(|it| it.make(context, params, programs));
         let mut processors = processors.collect::<Result<Vec<_>>>()?;
         let (mapping, writer) = plan.writers[0].make(params, target, false)?;

@@ -3,8 +3,7 @@
 use rowcall_common::Text;
 use rowcall_common::load::digest;
 use rowcall_common::template::Template;
-use rowcall_common::text::quoted;
-use rowcall_datasource::{DataSource, Operation};
+use rowcall_datasource::DataSource;
 use serde::Deserialize;
 use toml::Value;
 
@@ -15,8 +14,6 @@ pub(super) struct PartKeys {
     source: Option<String>,
     table: Option<String>,
     sql: Option<String>,
-    key: Option<Value>,
-    mode: Option<String>,
     atomic: bool,
     reader: Option<Box<Self>>,
     writer: Option<Box<Self>>,
@@ -86,54 +83,6 @@ impl PartKeys {
             meanings.extend(items(value).iter().map(|it| format!("{key} {}", digest(&text(it)))));
         }
         meanings
-    }
-
-    /// Fails if the pages of the reader's query, which runs in `reading`, would not add up to what
-    /// one run of it gives.
-    pub fn check_paging(&self, reading: &DataSource, target: &DataSource) -> Result<(), String> {
-        let (Some(reader), Some(writer)) = (&self.reader, &self.writer) else { return Ok(()) };
-        let Some(Ok(query)) = reader.sql.as_ref().map(|it| reading.parse(it)) else {
-            return Ok(());
-        };
-        let key = items(reader.key.as_ref()).iter().filter_map(Value::as_str);
-        let key: Vec<_> = key.map(str::to_owned).collect();
-        let only_inserts =
-            writer.table.is_some() && writer.mode.as_ref().is_none_or(|it| it == "insert");
-        if !only_inserts && query.has_other_order(&key) {
-            return Err("the reader gives its rows in the rising order of its key, and not in that of \
-                        the query's ORDER BY; begin key with the columns to sort by, as in key = \
-                        [\"rank\", \"id\"] with `-amount as rank`, and take ORDER BY out or into a subquery"
-                .to_owned());
-        }
-        // The reader of an atomic task sees none of its rows.
-        if self.atomic || reading.address() != target.address() {
-            return Ok(());
-        }
-        let script = writer.sql.as_ref().and_then(|sql| target.parse(sql).ok());
-        let does = |operation, table: &str| match &script {
-            Some(script) => {
-                script.tables_with(operation).iter().any(|it| it.eq_ignore_ascii_case(table))
-            }
-            None => {
-                let does_it =
-                    operation != Operation::Insert || writer.mode.as_deref() != Some("update");
-                does_it && writer.rows_per_record(table, target).is_some()
-            }
-        };
-        let is_changed = |table: &str| {
-            [Operation::Insert, Operation::Update, Operation::Delete]
-                .iter()
-                .any(|it| does(*it, table))
-        };
-        match query.table_read_back(&key, |it| does(Operation::Insert, it), is_changed) {
-            None => Ok(()),
-            Some(table) => Err(format!(
-                "the reader's query looks at {}, which the writer changes, so its later pages would \
-                 see this task's own work; say atomic = true, or have an earlier sql task look at \
-                 that table and output a parameter",
-                quoted(&table)
-            )),
-        }
     }
 
     /// Whether the reader of an atomic task queries the table that its writer fills.
