@@ -8,7 +8,13 @@ mod lookahead;
 mod path;
 mod processes;
 mod reader;
+#[allow(dead_code, reason = "its first format is about to land")]
+mod row_reader;
+#[allow(dead_code, reason = "its first format is about to land")]
+mod rows;
 mod search;
+#[allow(dead_code, reason = "its first format is about to land")]
+mod seekable;
 mod sums;
 mod survey;
 mod total_labels;
@@ -23,5 +29,10 @@ pub(crate) use location::LocalFiles;
 pub use location::{FileVersion, LocatedFile, Location};
 pub use path::{PathTemplate, refuse_url};
 pub(crate) use reader::{Decoder, FileReader, ReadOptions};
+pub(crate) use row_reader::{RowOptions, RowReader};
+#[allow(unused_imports, reason = "its first format is about to land")]
+pub(crate) use rows::{RowDecoder, Rows};
+#[allow(unused_imports, reason = "its first format is about to land")]
+pub(crate) use seekable::SeekableFile;
 pub use writer::Encoder;
 pub(crate) use writer::{Destination, FileWriter};

@@ -159,7 +159,8 @@ impl Sums {
         self.rows += 1;
         self.run_rows += 1;
         self.fullest_row = self.fullest_row.max(filled);
-        self.row_above.clone_from(&record.raw);
+        self.row_above.clear();
+        record.row.iter().for_each(|value| self.row_above.extend([value.text, " "]));
         if total.is_some() || label <= Label::SetApart {
             self.end_run();
         }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use rowcall_record::{Result, fail};
+use rowcall_record::{Fault, Result, fail};
 
 use super::input::unreadable;
 use super::location::{FileVersion, LocatedFile};
+use crate::START_OVER;
 
 /// A process that is about to close a file is given 20 of these pauses.
 const CLOSING_PAUSE: Duration = Duration::from_millis(50);
@@ -57,6 +58,18 @@ impl Versions {
     pub fn check_all(&self) -> Result<()> {
         (0..self.0.len()).try_for_each(|index| self.check(index))
     }
+}
+
+/// The fault of an input that no longer fits its checkpoint or its partition.
+pub(super) fn changed(first: &str, files: usize, is_partition: bool) -> Fault {
+    let others = if files > 1 { " or a file after it" } else { "" };
+    let since = match is_partition {
+        true => "since it was cut into partitions",
+        false => "in the part that was already read",
+    };
+    Fault::fatal(format!(
+        "{first}{others} has changed {since}. Put it back as it was, or {START_OVER}"
+    ))
 }
 
 #[cfg(test)]

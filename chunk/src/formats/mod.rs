@@ -1,7 +1,7 @@
 //! The file formats. Each has its reading, its writing and their configs in one file or folder.
 //!
-//! A format that is read from start to end implements [`Decoder`], and gets checkpoints and
-//! partitions from [`FileReader`]. Any other format implements [`PartitionedReader`] itself.
+//! A format whose files are streams of lines or blocks implements [`Decoder`], and gets checkpoints
+//! and partitions from [`FileReader`]. Any other implements [`RowDecoder`], for [`RowReader`].
 
 mod csv;
 mod decimal;
@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::csv::DateTable;
 use crate::config::{PartTable, PlanContext};
 use crate::files::{Decoder, Encoder, FileReader, PathTemplate, ReadOptions};
+use crate::files::{RowDecoder, RowOptions, RowReader};
 use crate::parts::PartitionedReader;
 use crate::{Fault, Result};
 
@@ -48,5 +49,17 @@ fn decoding(
     Box::new(move |params, end| {
         let files = path.find(params).map_err(Fault::fatal)?;
         Ok(Box::new(FileReader::new(files, decoder.clone(), options.clone(), end.clone())?))
+    })
+}
+
+#[allow(dead_code, reason = "its first format is about to land")]
+fn by_rows(
+    path: PathTemplate,
+    decoder: impl RowDecoder + Sync,
+    options: RowOptions,
+) -> FileReaderPlan {
+    Box::new(move |params, end| {
+        let files = path.find(params).map_err(Fault::fatal)?;
+        Ok(Box::new(RowReader::new(&files, decoder.clone(), options.clone(), end.clone())?))
     })
 }
