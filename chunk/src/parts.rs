@@ -2,8 +2,10 @@
 //!
 //! All run on threads of their own, and may block.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::files::RecordTypes;
 use crate::{Fault, Record, Result};
 
 /// How far a part has come, as any JSON value. It commits with each chunk, so keep it small.
@@ -43,6 +45,24 @@ pub trait Reader: Send {
     /// report its header.
     fn fields(&self) -> Vec<String> {
         Vec::new()
+    }
+
+    /// The names of the files that it reads, in order.
+    #[doc(hidden)]
+    fn files(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    #[doc(hidden)]
+    fn record_types(&self) -> Option<Arc<RecordTypes>> {
+        None
+    }
+
+    /// Like [`read`](Self::read), but also stops at the records that are not emitted. It adds the
+    /// index of the record's type, if that is one of [`record_types`](Self::record_types).
+    #[doc(hidden)]
+    fn read_any_type(&mut self, record: &mut Record) -> (Option<usize>, Result<bool>) {
+        (None, self.read(record))
     }
 }
 

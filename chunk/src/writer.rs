@@ -12,6 +12,7 @@ use crate::database::statement::StatementsPlan;
 use crate::database::table::TableConfig;
 use crate::files::{Destination, Encoder, FileWriter, LocatedFile, PathTemplate, refuse_url};
 use crate::formats::FORMATS;
+use crate::processors::converting;
 use crate::session::BlockingSession;
 use crate::{Fault, Processor, Result, Writer};
 
@@ -123,7 +124,8 @@ impl WriterPlan {
                     (path.fill(params).map_err(Fault::fatal)?, session.context.task());
                 claim(&file, session)?;
                 let to = Destination { file, key: task.key(), attempt: task.spec.attempt, appends };
-                return Ok((None, Box::new(FileWriter::new(to, encoder.clone()))));
+                let writer = FileWriter::new(to, encoder.clone());
+                return Ok((converting(encoder.column_types()), Box::new(writer)));
             }
             Self::Rust { rust, .. } => return Ok((None, rust.make(&session.context, params)?)),
         };

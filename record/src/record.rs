@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rowcall_common::text::quoted;
 
 use crate::convert::Author;
-use crate::names::find;
+use crate::names::{find, is_alike};
 use crate::{Fault, Kind, Provenance, Result, Row, Shape, Value, is_number, json, refuse};
 
 /// Named values, in order. A name is found whatever its case and spacing.
@@ -22,6 +22,9 @@ pub struct Record {
     /// The text of a record from a file, which is kept if the record is skipped.
     #[doc(hidden)]
     pub raw: String,
+    /// The latest record of each other type in its file, by the type's name.
+    #[doc(hidden)]
+    pub latest: Option<Arc<Vec<(String, Self)>>>,
 }
 
 impl Record {
@@ -104,6 +107,19 @@ impl Record {
         self.line
     }
 
+    /// The latest record of another type in its file, such as `header`, if the reader has that type.
+    /// Its fields are NULL until the file has had one.
+    pub fn latest(&self, record_type: &str) -> Option<&Self> {
+        let named = self.latest_records().iter().find(|(name, _)| is_alike(name, record_type));
+        named.map(|(_, record)| record)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn latest_records(&self) -> &[(String, Self)] {
+        self.latest.as_deref().map_or(&[], Vec::as_slice)
+    }
+
     /// One JSON object.
     pub fn to_json(&self) -> String {
         let mut text = Vec::new();
@@ -122,7 +138,9 @@ impl Record {
     #[doc(hidden)]
     #[inline]
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.row.bytes() + self.raw.len()
+        // Each record of a chunk may follow a header of its own.
+        let latest: usize = self.latest_records().iter().map(|(_, it)| it.row.bytes()).sum();
+        size_of::<Self>() + self.row.bytes() + self.raw.len() + latest
     }
 
     /// Names the record in a message.

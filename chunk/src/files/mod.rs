@@ -3,11 +3,13 @@
 mod encoding;
 mod glob;
 mod input;
+mod latest;
 mod location;
 mod lookahead;
 mod path;
 mod processes;
 mod reader;
+mod record_types;
 #[allow(dead_code, reason = "its first format is about to land")]
 mod row_reader;
 #[allow(dead_code, reason = "its first format is about to land")]
@@ -29,6 +31,7 @@ pub(crate) use location::LocalFiles;
 pub use location::{FileVersion, LocatedFile, Location};
 pub use path::{PathTemplate, refuse_url};
 pub(crate) use reader::{Decoder, FileReader, ReadOptions};
+pub use record_types::{RecordType, RecordTypes};
 pub(crate) use row_reader::{RowOptions, RowReader};
 #[allow(unused_imports, reason = "its first format is about to land")]
 pub(crate) use rows::{RowDecoder, Rows};

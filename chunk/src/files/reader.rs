@@ -1,6 +1,8 @@
 //! Reads records from a list of files, in any format that is read from start to end. It provides
 //! the checkpoints and the partitions.
 
+use std::sync::Arc;
+
 use rowcall_common::limits;
 use rowcall_common::text::clean;
 use rowcall_record::convert::{Conflicts, Doubts, Findings, Notation, Prescan};
@@ -10,8 +12,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::encoding::Encoding;
 use super::input::Input;
+use super::latest::LatestRecords;
 use super::location::LocatedFile;
 use super::lookahead::Lookahead;
+use super::record_types::RecordTypes;
 use super::total_labels::{Label, label};
 use super::versions::Versions;
 use crate::parts::PartitionedReader;
@@ -58,6 +62,16 @@ pub(crate) trait Decoder: Clone + Send + 'static {
     fn block_bytes(&self) -> Option<usize> {
         None
     }
+
+    /// The types of its records, if it has several. It then reads the records of all of them.
+    fn record_types(&self) -> Option<&Arc<RecordTypes>> {
+        None
+    }
+
+    /// The type of the last record read, good or bad, unless that has no known type.
+    fn record_type(&self) -> Option<usize> {
+        None
+    }
 }
 
 /// The settings that all such formats have.
@@ -68,6 +82,16 @@ pub(crate) struct ReadOptions {
     pub skip_lines: u64,
     /// The rows at the end of each file that are no records. Unless it is 0, a total is refused.
     pub skip_last: Option<u64>,
+}
+
+impl ReadOptions {
+    /// In a file with record types, a footer has a type, and so no total needs to be guessed.
+    pub fn for_record_types(self) -> Result<Self> {
+        if self.skip_last > Some(0) {
+            fail!("skip_last does not go with record types; give the last rows a type");
+        }
+        Ok(Self { skip_last: Some(0), ..self })
+    }
 }
 
 /// A point between two records.
@@ -84,6 +108,9 @@ struct ReaderPosition {
     cursor: Cursor,
     /// The checksum of all bytes of all files before the cursor.
     checksum: u32,
+    /// The position of [`LatestRecords`].
+    #[serde(default, skip_serializing_if = "Position::is_null")]
+    latest: Position,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,6 +125,9 @@ struct Partition {
     conflicts: Conflicts,
     #[serde(default, skip_serializing_if = "Doubts::is_empty")]
     doubts: Doubts,
+    /// The position of [`LatestRecords`] at its start.
+    #[serde(default, skip_serializing_if = "Position::is_null")]
+    latest: Position,
 }
 
 pub(crate) struct FileReader<D> {
@@ -118,6 +148,7 @@ pub(crate) struct FileReader<D> {
     index: usize,
     input: Input,
     lookahead: Lookahead,
+    latest: Option<LatestRecords>,
 }
 
 impl<D: Decoder> FileReader<D> {
@@ -127,6 +158,8 @@ impl<D: Decoder> FileReader<D> {
         options: ReadOptions,
         end: CancellationToken,
     ) -> Result<Self> {
+        let has_types = decoder.record_types().is_some();
+        let options = if has_types { options.for_record_types()? } else { options };
         Self::of_versions(Versions::new(&files)?, files, decoder, options, end)
     }
 
@@ -156,6 +189,7 @@ impl<D: Decoder> FileReader<D> {
             index: 0,
             input,
             lookahead: Lookahead::default(),
+            latest: None,
         })
     }
 
@@ -177,8 +211,7 @@ impl<D: Decoder> FileReader<D> {
     }
 
     /// Finds the point to go on from, and fails if what was read before has changed.
-    fn locate(&self, at: Option<&Position>) -> Result<(Cursor, Input)> {
-        let saved = at.map(ReaderPosition::deserialize).transpose().map_err(|_| self.changed())?;
+    fn locate(&self, saved: Option<&ReaderPosition>) -> Result<(Cursor, Input)> {
         Ok(match (&self.partition, saved) {
             (Some(part), saved) => {
                 if part.disk[2] != self.sizes[self.files.len()]
@@ -189,7 +222,7 @@ impl<D: Decoder> FileReader<D> {
                 let cursor = saved.map_or(part.from, |saved| saved.cursor);
                 (cursor, self.read_between(cursor, cursor)?)
             }
-            (None, Some(ReaderPosition { cursor, checksum })) => {
+            (None, Some(&ReaderPosition { cursor, checksum, .. })) => {
                 let mut input = self.read_between(Cursor::default(), cursor)?;
                 let has_lines = self.decoder.block_bytes().is_none() && cursor.line > 0;
                 if input.checksum() != checksum || has_lines && input.is_inside_line()? {
@@ -268,7 +301,36 @@ impl<D: Decoder> FileReader<D> {
         let (count, is_at_start) = (self.skip_last(), input.offset == start.offset);
         self.lookahead = Lookahead::new(&mut self.decoder, &mut input, count, is_at_start)?;
         (self.index, self.input) = (index, input);
+        self.latest = self.decoder.record_types().map(LatestRecords::new);
         Ok(())
+    }
+
+    fn latest_position(&self) -> Result<Position> {
+        self.latest.as_ref().map_or(Ok(Position::Null), LatestRecords::position)
+    }
+
+    /// Reads the next record of any type, as the decoder gives it.
+    #[inline]
+    fn read_in_any_file(&mut self, record: &mut Record) -> Result<bool> {
+        loop {
+            if self.partition.as_ref().is_some_and(|part| self.cursor() >= part.to) {
+                self.has_ended = true;
+                return Ok(false);
+            }
+            if self.read_in_file(record)? {
+                return Ok(true);
+            }
+            self.versions.check(self.index)?;
+            self.latest.as_ref().map_or(Ok(()), |it| it.check_end(&self.input.file.name))?;
+            if self.index + 1 == self.files.len() {
+                self.has_ended = true;
+                return Ok(false);
+            }
+            // The checksum covers a footer too.
+            self.input.read_to(u64::MAX)?;
+            let checksum = self.input.checksum();
+            self.enter(self.index + 1, self.open_file(self.index + 1, checksum)?)?;
+        }
     }
 
     /// Reads the current file's next record, or returns `false` at its footer or its end.
@@ -304,7 +366,8 @@ impl<D: Decoder> FileReader<D> {
 
 impl<D: Decoder> Reader for FileReader<D> {
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
-        let (cursor, input) = self.locate(at)?;
+        let saved = at.map(ReaderPosition::deserialize).transpose().map_err(|_| self.changed())?;
+        let (cursor, input) = self.locate(saved.as_ref())?;
         self.options.notation.prescan = match &self.partition {
             // The task that cut the partitions has scanned the input, and looked for totals.
             Some(Partition { conflicts, doubts, .. }) => {
@@ -318,7 +381,12 @@ impl<D: Decoder> Reader for FileReader<D> {
                 prescan => prescan?,
             },
         };
-        self.enter(cursor.file, input)
+        self.enter(cursor.file, input)?;
+        let stored = saved.as_ref().map(|it| &it.latest);
+        match (&mut self.latest, stored.or(self.partition.as_ref().map(|it| &it.latest))) {
+            (Some(latest), Some(at)) if cursor != Cursor::default() => latest.restore(at),
+            _ => Ok(()),
+        }
     }
 
     fn read(&mut self, record: &mut Record) -> Result<bool> {
@@ -326,22 +394,25 @@ impl<D: Decoder> Reader for FileReader<D> {
             return Err(fault.clone());
         }
         loop {
-            if self.partition.as_ref().is_some_and(|part| self.cursor() >= part.to) {
-                self.has_ended = true;
-                return Ok(false);
+            match (self.read_any_type(record), &self.latest) {
+                ((Some(index), Ok(true)), Some(latest)) if !latest.types.is_emitted(index) => {
+                    record.row.clear();
+                    record.raw.clear();
+                }
+                ((_, read), _) => return read,
             }
-            if self.read_in_file(record)? {
-                return Ok(true);
+        }
+    }
+
+    #[inline]
+    fn read_any_type(&mut self, record: &mut Record) -> (Option<usize>, Result<bool>) {
+        let read = self.read_in_any_file(record);
+        let is_record = read.as_ref().map_or_else(Fault::is_bad, |has_read| *has_read);
+        match (&mut self.latest, self.decoder.record_type()) {
+            (Some(latest), Some(index)) if is_record => {
+                (Some(index), latest.take(index, record, read.map(drop)).map(|()| true))
             }
-            self.versions.check(self.index)?;
-            if self.index + 1 == self.files.len() {
-                self.has_ended = true;
-                return Ok(false);
-            }
-            // The checksum covers a footer too.
-            self.input.read_to(u64::MAX)?;
-            let checksum = self.input.checksum();
-            self.enter(self.index + 1, self.open_file(self.index + 1, checksum)?)?;
+            _ => (None, read),
         }
     }
 
@@ -350,7 +421,8 @@ impl<D: Decoder> Reader for FileReader<D> {
         if self.has_ended { self.versions.check_all() } else { self.versions.check(self.index) }?;
         let checksum =
             self.lookahead.point().map_or_else(|| self.input.checksum(), |it| it.checksum);
-        Ok(serde_json::to_value(ReaderPosition { cursor: self.cursor(), checksum })?)
+        let (cursor, latest) = (self.cursor(), self.latest_position()?);
+        Ok(serde_json::to_value(ReaderPosition { cursor, checksum, latest })?)
     }
 
     fn share_done(&self) -> Option<f64> {
@@ -369,7 +441,16 @@ impl<D: Decoder> Reader for FileReader<D> {
     }
 
     fn fields(&self) -> Vec<String> {
-        self.decoder.fields()
+        let emitted = self.decoder.record_types().map(|it| it.emitted_fields.clone());
+        emitted.unwrap_or_else(|| self.decoder.fields())
+    }
+
+    fn files(&self) -> Vec<String> {
+        self.files.iter().map(|it| it.name.clone()).collect()
+    }
+
+    fn record_types(&self) -> Option<Arc<RecordTypes>> {
+        self.decoder.record_types().cloned()
     }
 }
 
@@ -378,21 +459,22 @@ impl<D: Decoder> PartitionedReader for FileReader<D> {
     /// record's end from a line break inside quotes.
     fn partition(&mut self, count: u64) -> Result<Vec<Position>> {
         let total = self.sizes[self.files.len()];
-        let mut bounds = vec![(Cursor::default(), 0)];
+        let mut bounds = vec![(Cursor::default(), 0, Ok(Position::Null))];
         let samples = self.sample_files()?;
         let Findings { conflicts, doubts } = self.scan_files(&samples, |reader| {
             let (made, disk) = (bounds.len() as u64, reader.disk_offset());
             if made < count && disk * count >= total * made {
-                bounds.push((reader.cursor(), disk));
+                bounds.push((reader.cursor(), disk, reader.latest_position()));
             }
         })?;
-        bounds.resize(count as usize + 1, (self.cursor(), total));
-        let describe = |pair: &[(Cursor, u64)]| {
-            let ((from, start), (to, end)) = (pair[0], pair[1]);
+        bounds.resize(count as usize + 1, (self.cursor(), total, self.latest_position()));
+        let describe = |pair: &[(Cursor, u64, Result<Position>)]| {
+            let ((from, start, latest), (to, end, _)) = (pair[0].clone(), pair[1].clone());
             let checksum = self.read_between(from, to)?.checksum();
             let (disk, conflicts, doubts) =
                 ([start, end, total], conflicts.clone(), doubts.clone());
-            Ok(serde_json::to_value(Partition { from, to, checksum, disk, conflicts, doubts })?)
+            let part = Partition { from, to, checksum, disk, conflicts, doubts, latest: latest? };
+            Ok(serde_json::to_value(part)?)
         };
         let partitions = bounds.windows(2).map(describe).collect();
         self.versions.check_all().and(partitions)

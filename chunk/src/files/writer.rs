@@ -15,7 +15,7 @@ use flate2::{Compression, CrcReader};
 use rowcall_common::text::quoted;
 use rowcall_record::convert::Notation;
 use rowcall_record::names::{find, hint};
-use rowcall_record::{Category, Row, Shape, ShapeCache, Value, fail, refuse};
+use rowcall_record::{Category, ColumnType, Row, Shape, ShapeCache, Value, fail, refuse};
 use serde::{Deserialize, Serialize};
 
 use super::glob::DRAFT_PREFIX;
@@ -27,6 +27,11 @@ pub trait Encoder: Send + Sync {
     /// The columns, if the format's settings name them. Otherwise the first record does.
     fn columns(&self) -> Option<Vec<String>> {
         None
+    }
+
+    /// The fields that must be converted before it gets them, with their types.
+    fn column_types(&self) -> Vec<(String, ColumnType)> {
+        Vec::new()
     }
 
     /// Whether all records go under the same columns.

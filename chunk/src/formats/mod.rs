@@ -5,8 +5,10 @@
 
 mod csv;
 mod decimal;
+mod field_type;
 mod fixed;
 mod jsonl;
+mod layouts;
 #[cfg(test)]
 mod tests;
 mod text;

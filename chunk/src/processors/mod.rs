@@ -163,7 +163,12 @@ fn constant((name, value): (String, toml::Value)) -> Result<(String, Kind, Templ
     })
 }
 
-fn column_type(declared: &str) -> Result<ColumnType> {
+/// Gives fields the types that a writer needs, if there are any.
+pub(crate) fn converting(types: Vec<(String, ColumnType)>) -> Option<Box<dyn Processor>> {
+    (!types.is_empty()).then(|| Box::new(projector(FieldEdit::Convert(types))) as _)
+}
+
+pub(crate) fn column_type(declared: &str) -> Result<ColumnType> {
     match DeclaredType::parse(declared).standard() {
         ColumnType::Other => fail!(
             "{} is none of the types text, varchar(n), integer, bigint, decimal(p, s), double, \

@@ -11,7 +11,7 @@ use super::time::order_shown;
 use super::{DateOrder, DecimalSeparator, Notation, Number};
 use crate::{Kind, Result, Shape, Value, fail};
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 enum Convention {
     Order(DateOrder),
@@ -21,7 +21,7 @@ enum Convention {
 
 /// How each field's values have been parsed, where the reader's settings leave that open. It is
 /// part of the checkpoint, and all later values of the field must agree with it.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Conventions(BTreeMap<String, Convention>);
 

@@ -2,9 +2,11 @@
 
 mod cell_type;
 mod dates;
+mod fields;
 mod formulas;
 mod header;
 mod read;
+mod read_types;
 mod sniff;
 mod split;
 mod write;

@@ -1,16 +1,20 @@
 //! Reads CSV.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_common::text::clean;
 use rowcall_record::names::find;
 use rowcall_record::{Fault, Origin, Record, Result, Shape, Value, fail, refuse};
 
+use super::fields::CsvField;
 use super::header::{Columns, FileHeader};
+use super::read_types::CsvTypesDecoder;
 use super::sniff::{Candidate, CsvOptions, SampleLine, is_empty};
 use super::split::{Syntax, punctuation};
 use crate::config::{Names, PartTable, PlanContext};
 use crate::files::{Decoder, Input, is_blank};
+use crate::formats::layouts::{ReadTypeConfig, read_types};
 use crate::formats::text::text_reader_config;
 use crate::formats::{FileReaderPlan, decoding};
 
@@ -18,8 +22,8 @@ use crate::formats::{FileReaderPlan, decoding};
 pub(super) const DELIMITERS: &[u8] = b",;\t|";
 
 /// How much of a file is sampled to detect its delimiter and header.
-const SAMPLE_LINES: usize = 200;
-const SAMPLE_BYTES: usize = 1 << 20;
+pub(super) const SAMPLE_LINES: usize = 200;
+pub(super) const SAMPLE_BYTES: usize = 1 << 20;
 
 text_reader_config!(CsvReaderConfig {
     delimiter: Option<String>,
@@ -30,6 +34,8 @@ text_reader_config!(CsvReaderConfig {
     null: Option<Names>,
     trim: Option<bool>,
     keep_empty_rows: Option<bool>,
+    records: Option<BTreeMap<String, ReadTypeConfig<CsvField>>>,
+    emit: Option<Names>,
 });
 
 pub(crate) fn reader(context: &PlanContext<'_>, table: PartTable) -> Result<FileReaderPlan> {
@@ -38,9 +44,21 @@ pub(crate) fn reader(context: &PlanContext<'_>, table: PartTable) -> Result<File
     let delimiter = config.delimiter.as_ref().map(|it| punctuation("delimiter", it)).transpose()?;
     let quote = Some(config.quote.as_deref().unwrap_or("\"")).filter(|it| !it.is_empty());
     let quote = quote.map(|it| punctuation("quote", it)).transpose()?;
+    let has_columns =
+        config.fields.is_some() || config.optional.is_some() || config.header == Some(true);
+    if config.records.is_some() && has_columns {
+        fail!(
+            "with records, each type has its own fields, so take out fields, optional and header; \
+             skip_lines passes over a line of column names"
+        );
+    } else if config.records.is_none() && config.emit.is_some() {
+        fail!("emit names one of the types under records");
+    }
     // A list of fields alone leaves open whether the first line is a record.
     let header = match (config.header, &config.fields) {
-        (Some(false), None) => fail!("with no header, fields must list the names"),
+        (Some(false), None) if config.records.is_none() => {
+            fail!("with no header, fields must list the names")
+        }
         (None, Some(_)) => fail!("with fields, say header = true or false"),
         (header, _) => header.unwrap_or(true),
     };
@@ -66,18 +84,21 @@ pub(crate) fn reader(context: &PlanContext<'_>, table: PartTable) -> Result<File
         optional: config.optional.map_or(Vec::new(), Into::into),
         keep_empty_rows: config.keep_empty_rows.unwrap_or(false),
     });
-    Ok(decoding(context.path(&config.path), decoder, options))
+    let path = context.path(&config.path);
+    let Some(records) = config.records else { return Ok(decoding(path, decoder, options)) };
+    let (types, layouts) = read_types(records, config.emit, |_| Ok(()))?;
+    Ok(decoding(path, CsvTypesDecoder::new(decoder, types, layouts), options.for_record_types()?))
 }
 
 #[derive(Clone)]
 pub(super) struct CsvDecoder {
-    options: CsvOptions,
-    shape: Arc<Shape>,
+    pub options: CsvOptions,
+    pub shape: Arc<Shape>,
     header: String,
     header_cells: Vec<String>,
     /// The line in which the header ends.
     header_line: Option<u64>,
-    columns: Columns,
+    pub columns: Columns,
     /// The header of the first file that was begun.
     first_header: Option<FileHeader>,
     /// The names that the writer takes.
@@ -146,7 +167,7 @@ impl CsvDecoder {
 
     /// Splits the next row that is not empty, or returns `false` at the end.
     #[inline]
-    fn next_row(&self, input: &mut Input, record: &mut Record) -> Result<bool> {
+    pub fn next_row(&self, input: &mut Input, record: &mut Record) -> Result<bool> {
         record.reshape(&self.shape);
         loop {
             record.raw.clear();

@@ -1,13 +1,15 @@
 //! Reads fixed-width records.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_common::text::quoted;
 use rowcall_record::{Origin, Record, Result, Row, Shape, Value, fail, refuse};
 
-use super::{Align, FixedField, RecordLayout, WidthUnit};
-use crate::config::{PartTable, PlanContext};
-use crate::files::{Decoder, Encoding, Input, is_blank};
+use super::{Align, FixedField, Framing, WidthUnit};
+use crate::config::{Names, PartTable, PlanContext};
+use crate::files::{Decoder, Encoding, Input, RecordTypes, is_blank};
+use crate::formats::layouts::{FieldConfig, ReadLayout, ReadTypeConfig, read_types};
 use crate::formats::text::text_reader_config;
 use crate::formats::{FileReaderPlan, decoding};
 
@@ -15,7 +17,9 @@ use crate::formats::{FileReaderPlan, decoding};
 const SAMPLE_LINES: usize = 200;
 
 text_reader_config!(FixedReaderConfig {
-    fields: Vec<FixedField>,
+    fields: Option<Vec<FixedField>>,
+    records: Option<BTreeMap<String, ReadTypeConfig<FixedField>>>,
+    emit: Option<Names>,
     widths_in: Option<WidthUnit>,
     record_bytes: Option<usize>,
     short_lines: Option<bool>,
@@ -27,9 +31,28 @@ pub(crate) fn reader(context: &PlanContext<'_>, table: PartTable) -> Result<File
     if config.keep_line_breaks.is_some() && config.record_bytes.is_none() {
         fail!("keep_line_breaks is for a file with record_bytes");
     }
-    let options = config.options()?;
+    let mut options = config.options()?;
+    let framing = Framing::new(config.widths_in, config.record_bytes)?;
+    let (types, layouts) = match (config.fields, config.records) {
+        (None, Some(records)) => {
+            let (types, layouts) = read_types(records, config.emit, |it| framing.check(it))?;
+            options = options.for_record_types()?;
+            (Some(types), layouts)
+        }
+        (Some(_), None) if config.emit.is_some() => {
+            fail!("emit names one of the types under records")
+        }
+        (Some(fields), None) => {
+            framing.check(&fields)?;
+            (None, vec![ReadLayout::new(fields, false)?])
+        }
+        _ => fail!("give the reader either fields, or records with the fields of each type"),
+    };
     let decoder = FixedDecoder {
-        layout: RecordLayout::new(config.fields, config.widths_in, config.record_bytes)?,
+        framing,
+        types,
+        layouts,
+        current: None,
         is_unit_assumed: config.widths_in.is_none() && config.record_bytes.is_none(),
         short_lines: config.short_lines.unwrap_or(false),
         keep_line_breaks: config.keep_line_breaks.unwrap_or(false),
@@ -42,7 +65,12 @@ pub(crate) fn reader(context: &PlanContext<'_>, table: PartTable) -> Result<File
 
 #[derive(Clone)]
 struct FixedDecoder {
-    layout: RecordLayout,
+    framing: Framing,
+    types: Option<Arc<RecordTypes>>,
+    /// One for each type, or the only one.
+    layouts: Vec<ReadLayout<FixedField>>,
+    /// The type of the current record.
+    current: Option<usize>,
     /// Whether widths count characters only because that is the default.
     is_unit_assumed: bool,
     /// Whether the blanks at the ends of lines may have been trimmed.
@@ -60,11 +88,15 @@ fn without_line_end(raw: &str) -> &str {
 }
 
 impl FixedDecoder {
+    fn layout(&self) -> &ReadLayout<FixedField> {
+        &self.layouts[self.current.unwrap_or(0)]
+    }
+
     fn next_row(&mut self, input: &mut Input, record: &mut Record) -> Result<bool> {
         record.reshape(&self.shape);
         while is_blank(&record.raw) {
             self.bytes.clear();
-            self.bytes.extend(match self.layout.record_bytes {
+            self.bytes.extend(match self.framing.record_bytes {
                 Some(count) => input.next_block(count)?,
                 None => input.next_bytes()?,
             });
@@ -79,29 +111,31 @@ impl FixedDecoder {
             record.raw.push_str(&text);
         }
         record.line = input.line;
-        if self.layout.record_bytes.is_some() {
+        if self.framing.record_bytes.is_some() {
             self.check_block(input, &record.raw)?;
         }
         Ok(true)
     }
 
-    fn split_row(&self, input: &Input, record: &mut Record) -> Result<()> {
-        if let Some(count) = self.layout.record_bytes.filter(|count| self.bytes.len() < *count) {
+    fn split_row(&mut self, input: &Input, record: &mut Record) -> Result<()> {
+        self.current = None;
+        if let Some(count) = self.framing.record_bytes.filter(|count| self.bytes.len() < *count) {
             let (label, found) = (record.label(), self.bytes.len());
             fail!(
                 "{label}: the file ends after {found} of the record's {count} bytes; is it whole, and is record_bytes right?"
             );
         }
+        self.current = self.types.as_ref().map(|it| it.by_start(&record.raw)).transpose()?;
         let encoding = input.encoding;
-        let split = self.split(self.layout.unit, encoding, &record.raw, &mut record.row);
+        let split = self.split(self.framing.unit, encoding, &record.raw, &mut record.row);
         if self.is_unit_assumed && !self.bytes.is_ascii() && !encoding.is_utf16() {
             self.check_unit(encoding, record, split.is_ok())?;
         }
-        split
+        self.layouts[self.current.unwrap_or(0)].typed.apply(record, split)
     }
 
     fn allow_short(&self, name: &str, spec: &FixedField, field: &str) -> Result<()> {
-        let fills_its_end = spec.zeros || spec.align == Some(Align::Right);
+        let fills_its_end = spec.has_zeros() || spec.align == Some(Align::Right);
         if fills_its_end && !is_blank(field) {
             refuse!("the line ends inside the field {}, after {}", quoted(name), quoted(field));
         } else if !self.short_lines {
@@ -117,11 +151,11 @@ impl FixedDecoder {
     fn split(&self, unit: WidthUnit, encoding: Encoding, raw: &str, row: &mut Row) -> Result<()> {
         let mut rest = without_line_end(raw);
         let mut offset = 0;
-        let line_bytes = self.bytes.len().saturating_sub(match self.layout.record_bytes {
+        let line_bytes = self.bytes.len().saturating_sub(match self.framing.record_bytes {
             Some(_) => 0,
             None => (raw.len() - rest.len()) * encoding.ascii_width(),
         });
-        for spec in &self.layout.fields {
+        for spec in &self.layout().fields {
             let length = match unit {
                 WidthUnit::Characters => {
                     rest.char_indices().nth(spec.width).map_or(rest.len(), |it| it.0)
@@ -139,7 +173,7 @@ impl FixedDecoder {
             };
             let field;
             (field, rest) = rest.split_at(rest.floor_char_boundary(length));
-            if let Some(name) = &spec.name {
+            if let Some(name) = spec.name() {
                 let is_short = rest.is_empty()
                     && match unit {
                         WidthUnit::Characters => field.chars().count() < spec.width,
@@ -154,7 +188,7 @@ impl FixedDecoder {
                 });
             }
         }
-        if !is_blank(rest) {
+        if !self.layout().ignore_rest && !is_blank(rest) {
             refuse!(
                 "{} stands behind the last field; add a field for it, with no name to drop it",
                 quoted(rest.trim())
@@ -168,9 +202,10 @@ impl FixedDecoder {
         let line = without_line_end(&record.raw);
         let characters = line.chars().count();
         let bytes = self.bytes.len() - (record.raw.len() - line.len());
-        let fields = &self.layout.fields;
+        let fields = &self.layout().fields;
         let start_of = |field: usize| fields[..field].iter().map(|it| it.width).sum::<usize>();
-        let last_named = fields.iter().rposition(|it| it.name.is_some()).unwrap_or(0);
+        let last_named = fields.iter().rposition(|it| it.name().is_some());
+        let Some(last_named) = last_named else { return Ok(()) };
         let is_whole = |length: usize| {
             [Some(start_of(fields.len())), Some(start_of(last_named + 1)), self.ascii_length]
                 .contains(&Some(length))
@@ -209,7 +244,7 @@ impl FixedDecoder {
     /// Fails if a block has a line break before its end, since all later blocks would be shifted.
     fn check_block(&self, input: &Input, text: &str) -> Result<()> {
         let inside = text.trim_end_matches(['\r', '\n', '\x1a']);
-        if let Some(count) = self.layout.record_bytes.filter(|_| !self.keep_line_breaks)
+        if let Some(count) = self.framing.record_bytes.filter(|_| !self.keep_line_breaks)
             && memchr::memchr2(b'\r', b'\n', inside.as_bytes()).is_some()
         {
             fail!(
@@ -226,7 +261,8 @@ impl FixedDecoder {
 
 impl Decoder for FixedDecoder {
     fn begin(&mut self, head: &mut Input, origin: Origin) -> Result<(u64, u64)> {
-        self.shape = Shape::new(self.layout.names(), origin);
+        self.layouts.iter_mut().for_each(|it| it.typed.begin(&origin.notation));
+        self.shape = Shape::new(self.fields(), origin);
         let (start, mut lengths) = ((head.offset, head.line), Vec::new());
         for _ in 0..if self.is_unit_assumed { SAMPLE_LINES } else { 0 } {
             // Any fault is reported when the reader gets there.
@@ -254,10 +290,18 @@ impl Decoder for FixedDecoder {
     }
 
     fn fields(&self) -> Vec<String> {
-        self.layout.names()
+        self.layouts[0].typed.names().to_vec()
+    }
+
+    fn record_types(&self) -> Option<&Arc<RecordTypes>> {
+        self.types.as_ref()
+    }
+
+    fn record_type(&self) -> Option<usize> {
+        self.current
     }
 
     fn block_bytes(&self) -> Option<usize> {
-        self.layout.record_bytes
+        self.framing.record_bytes
     }
 }

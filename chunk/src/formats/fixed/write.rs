@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use rowcall_record::{Kind, Record, Result, Row, Value, field_and_value, refuse};
+use rowcall_record::{ColumnType, Kind, Record, Result, Row, Value, refuse};
 use serde::Deserialize;
 
-use super::{Align, FixedField, RecordLayout, WidthUnit};
+use super::{Align, FixedField, Framing, WidthUnit};
 use crate::config::{PartTable, PlanContext};
 use crate::files::Encoder;
 use crate::formats::FileWriterPlan;
 use crate::formats::decimal::Decimal;
+use crate::formats::layouts::WriteLayout;
 use crate::formats::text::{Charset, LineEnd};
 
 #[derive(Deserialize)]
@@ -28,14 +29,17 @@ struct FixedWriterConfig {
 
 pub(crate) fn writer(context: &PlanContext<'_>, table: PartTable) -> Result<FileWriterPlan> {
     let config: FixedWriterConfig = context.parse(table)?;
-    let layout = RecordLayout::new(config.fields, config.widths_in, config.record_bytes)?;
+    let framing = Framing::new(config.widths_in, config.record_bytes)?;
+    framing.check(&config.fields)?;
+    let layout = WriteLayout::new(config.fields)?;
     let (charset, line_end) = (Charset::new(config.encoding.as_deref())?, config.line_end);
-    let encoder = FixedEncoder { layout, charset, line_end, decimal: config.decimal };
+    let encoder = FixedEncoder { framing, layout, charset, line_end, decimal: config.decimal };
     Ok((context.path(&config.path), Arc::new(encoder)))
 }
 
 struct FixedEncoder {
-    layout: RecordLayout,
+    framing: Framing,
+    layout: WriteLayout<FixedField>,
     charset: Charset,
     line_end: LineEnd,
     decimal: Decimal,
@@ -44,18 +48,19 @@ struct FixedEncoder {
 impl FixedEncoder {
     fn field(&self, spec: &FixedField, value: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
         let bytes = self.charset.encode(value.text)?;
-        let width = match self.layout.unit {
+        let width = match self.framing.unit {
             WidthUnit::Characters => value.text.chars().count(),
             WidthUnit::Bytes => bytes.len(),
         };
         let Some(spare) = spec.width.checked_sub(width) else {
             refuse!("it is {width} wide, and the field is {}", spec.width);
         };
-        if self.layout.record_bytes.is_none() && value.text.contains(['\r', '\n']) {
+        if self.framing.record_bytes.is_none() && value.text.contains(['\r', '\n']) {
             refuse!("it has a line break");
         }
         let right = spec.align.map_or(value.kind == Kind::Number, |it| it == Align::Right);
-        let (filler, before) = match spec.zeros && !value.is_null() {
+        let (filler, before) = match spec.has_zeros() && !value.is_null() {
+            true if spec.scale.is_some() && bytes.starts_with(b"+") => (b'0', 1),
             true => (b'0', usize::from(bytes.starts_with(b"-"))),
             false => (b' ', if right { 0 } else { bytes.len() }),
         };
@@ -70,7 +75,11 @@ impl FixedEncoder {
 
 impl Encoder for FixedEncoder {
     fn columns(&self) -> Option<Vec<String>> {
-        Some(self.layout.names())
+        Some(self.layout.columns())
+    }
+
+    fn column_types(&self) -> Vec<(String, ColumnType)> {
+        self.layout.column_types()
     }
 
     fn header(&self, _: &[String], out: &mut Vec<u8>) -> Result<()> {
@@ -85,14 +94,10 @@ impl Encoder for FixedEncoder {
     }
 
     fn record(&self, _: &[String], row: &Row, out: &mut Vec<u8>) -> Result<()> {
-        let (start, mut values) = (out.len(), row.iter());
-        for spec in &self.layout.fields {
-            let value = spec.name.as_ref().and_then(|_| values.next()).unwrap_or(Value::NULL);
-            let name = spec.name.as_deref().unwrap_or_default();
-            self.field(spec, value, out)
-                .map_err(|fault| fault.at(field_and_value(name, value.text)))?;
-        }
-        match self.layout.record_bytes {
+        let start = out.len();
+        self.layout
+            .for_each(row, |spec, value| self.field(spec, value.unwrap_or(Value::NULL), out))?;
+        match self.framing.record_bytes {
             Some(length) => out.resize(start + length, b' '),
             None => out.extend(self.line_end.bytes()),
         }

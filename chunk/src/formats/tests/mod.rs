@@ -7,6 +7,7 @@
 
 mod numbers;
 mod reading;
+mod record_types;
 mod spreadsheets;
 mod structure;
 mod totals;
