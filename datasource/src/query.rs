@@ -83,6 +83,12 @@ impl Query {
         self.columns.iter().map(|column| column.name.clone()).collect()
     }
 
+    /// Each column's type, unless only the database understands it.
+    pub fn types(&self) -> Vec<Option<ColumnType>> {
+        let is_known = |it: &ColumnType| !matches!(it, ColumnType::Other | ColumnType::NumberOrText);
+        self.columns.iter().map(|column| Some(column.holds).filter(is_known)).collect()
+    }
+
     /// Whether the key sorts in another order than it compares in, as MySQL's ENUM does.
     pub fn has_misordered_key(&self) -> bool {
         self.key.iter().any(|it| self.columns[*it].is_misordered)

@@ -6,6 +6,7 @@ pub mod convert;
 mod fault;
 pub mod json;
 pub mod names;
+pub mod profile;
 mod record;
 mod row;
 mod shape;

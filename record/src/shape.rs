@@ -7,7 +7,7 @@ use rowcall_common::text::quoted;
 
 use crate::convert::{Author, Notation};
 use crate::names::{find, hint, is_alike};
-use crate::{Fault, Result, fail};
+use crate::{ColumnType, Fault, Result, fail};
 
 /// What is needed to write skipped records to a file that reads like the original.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,6 +43,9 @@ pub struct Shape {
     pub origin: Arc<Origin>,
     /// One for each field. Fields past the end of this list are as the reader gave them.
     pub provenances: Vec<Provenance>,
+    /// The type that the input or a conversion declares for each field, as far as the list goes. It is
+    /// only a hint, since a processor may have put any value there.
+    pub types: Vec<Option<ColumnType>>,
     /// For sparse records, such as JSON objects: the fields that any of them is known to have.
     pub possible: Option<Arc<Vec<String>>>,
     /// The fields that processors have renamed, each with its name in the input.
@@ -72,7 +75,7 @@ impl Shape {
     pub fn with_names(&self, names: Vec<String>) -> Self {
         let (origin, possible) = (self.origin.clone(), self.possible.clone());
         let input_names = self.input_names.clone();
-        Self { names, origin, possible, provenances: Vec::new(), input_names }
+        Self { names, origin, possible, input_names, ..Self::default() }
     }
 
     /// The name under which the reader gave a field.
@@ -99,6 +102,10 @@ impl Shape {
     #[inline]
     pub fn provenance(&self, field: usize) -> Provenance {
         self.provenances.get(field).copied().unwrap_or_default()
+    }
+
+    pub fn declared(&self, field: usize) -> Option<ColumnType> {
+        *self.types.get(field)?
     }
 
     /// How to parse a field. The reader's settings apply only to text from its own input.

@@ -224,7 +224,8 @@ impl SqlReader {
         }
         let checksum = crc32fast::hash(query.sql.as_bytes());
         let at = ReaderPosition { key: key.to_vec(), query: checksum, ..Default::default() };
-        let shape = Shape::new(names, Origin { notation: notation.clone(), ..Default::default() });
+        let origin = Arc::new(Origin { notation: notation.clone(), ..Default::default() });
+        let shape = Arc::new(Shape { names, origin, types: query.types(), ..Default::default() });
         let (range, page, last, page_ends) = Default::default();
         let (session, pages) = (session.clone(), Pages::new(plan.page_size));
         let reader = Self {

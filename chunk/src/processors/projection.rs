@@ -65,6 +65,12 @@ impl Projection {
             }
         };
         to.provenances = sources.iter().map(provenance).collect();
+        let declared = |source: &FieldSource| match *source {
+            FieldSource::Field(field) | FieldSource::Checked(field, _) => from.declared(field),
+            FieldSource::Converted { to, .. } => Some(to),
+            FieldSource::Number(..) | FieldSource::Constant(..) => None,
+        };
+        to.types = sources.iter().map(declared).collect();
         let renamed = |(name, source): (&String, &FieldSource)| match *source {
             FieldSource::Field(field)
             | FieldSource::Checked(field, _)
