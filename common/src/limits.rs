@@ -64,6 +64,15 @@ pub const CHUNK_BYTES: usize = 32 << 20;
 /// Bytes kept of a record that was skipped.
 pub const SKIPPED_RECORD_BYTES: usize = 256 << 10;
 
+/// Bytes in the footer of a Parquet file.
+pub const PARQUET_FOOTER_BYTES: usize = 32 << 20;
+
+/// Levels in the schema of a Parquet file.
+pub const PARQUET_DEPTH: usize = 50;
+
+/// The memory for the dictionaries of a Parquet row group, and one page of each of its columns.
+pub const PARQUET_PAGES_BYTES: u64 = 512 << 20;
+
 /// Partitions of one input.
 pub const PARTITIONS: u64 = 500;
 

@@ -85,7 +85,8 @@ impl Query {
 
     /// Each column's type, unless only the database understands it.
     pub fn types(&self) -> Vec<Option<ColumnType>> {
-        let is_known = |it: &ColumnType| !matches!(it, ColumnType::Other | ColumnType::NumberOrText);
+        let is_known =
+            |it: &ColumnType| !matches!(it, ColumnType::Other | ColumnType::NumberOrText);
         self.columns.iter().map(|column| Some(column.holds).filter(is_known)).collect()
     }
 

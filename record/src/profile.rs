@@ -197,7 +197,8 @@ impl ColumnProfile {
                 .then_some(Decimal { size: Some((digits, scale)), as_double: false })
         };
         let integer = |bits: u32, (low, high): (i128, i128)| {
-            let (low, high, limit) = (low.min(self.range.0), high.max(self.range.1), 1_i128 << (bits - 1));
+            let (low, high, limit) =
+                (low.min(self.range.0), high.max(self.range.1), 1_i128 << (bits - 1));
             (self.needed_scale == 0 && -limit <= low && high < limit)
                 .then(|| ColumnType::integer(bits))
         };
@@ -208,6 +209,8 @@ impl ColumnProfile {
         };
         let kept = match declared {
             Some(Float { single, .. }) => float(single).or_else(|| float(false)),
+            // A double would lose a decimal's trailing zeros.
+            Some(Decimal { .. }) if self.has_special_number => return None,
             _ if self.has_special_number => None,
             Some(Integer { min, max }) => {
                 let fitting = [16, 32, 64].into_iter().find_map(|bits| integer(bits, (min, max)));
@@ -295,7 +298,7 @@ mod tests {
             (Kind::Number, "1e2|12345678901234567891", "", "decimal(38,0)"),
             (Kind::Number, long, "", "text"),
             (Kind::Number, "1.5|NaN", "", "double precision"),
-            (Kind::Number, "12345678901234567891|NaN", "decimal", "text"),
+            (Kind::Number, "1.50|NaN", "decimal", "text"),
             (Kind::Number, "1.5|-Infinity", "real", "real"),
             (Kind::Number, "16777217", "real", "double precision"),
             (Kind::Number, "7", "smallint", "smallint"),

@@ -85,6 +85,9 @@ impl Record {
             if index < shape.provenances.len() {
                 shape.provenances.remove(index);
             }
+            if index < shape.types.len() {
+                shape.types.remove(index);
+            }
             self.row.remove(index);
         }
     }
@@ -95,6 +98,7 @@ impl Record {
         let shape = Arc::make_mut(&mut self.shape);
         shape.names.clear();
         shape.provenances.clear();
+        shape.types.clear();
     }
 
     /// The names and values, in order.

@@ -43,6 +43,11 @@ pub trait Encoder: Send + Sync {
         Ok(())
     }
 
+    /// Called after [`header`](Self::header) with the shape of the first record, if there is one.
+    fn first_shape(&self, _columns: &[String], _shape: &Shape, _out: &mut Vec<u8>) -> Result<()> {
+        Ok(())
+    }
+
     /// Checks what only the whole record shows, before [`record`](Self::record) gets its values.
     fn check(&self, _record: &Record) -> Result<()> {
         Ok(())
@@ -167,8 +172,8 @@ impl FileWriter {
         let (Some(draft), true) = (&mut self.draft, self.to.file.version().is_ok()) else {
             return Ok(());
         };
-        if self.to.file.path.extension().is_some_and(|it| it == "xlsx") {
-            return Err(io::Error::other("nothing can be appended to a workbook"));
+        if self.encoder.is_composed() {
+            return Err(io::Error::other("nothing can be appended to a workbook or to Parquet"));
         }
         let mut old = CrcReader::new(self.to.file.open(0)?);
         self.at.length = io::copy(&mut old, draft)?;
@@ -290,9 +295,13 @@ impl Writer for FileWriter {
     fn write(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         let mut ordered = Row::default();
         batch.for_each(|record| {
+            let is_first = self.at.columns.is_none();
             self.begin(&record.shape.names)?;
-            self.encoder.check(record)?;
             let columns = self.at.columns.as_deref().unwrap_or_default();
+            if is_first {
+                self.encoder.first_shape(columns, &record.shape, &mut self.pending)?;
+            }
+            self.encoder.check(record)?;
             let (start, notation) = (self.pending.len(), &record.shape.origin.notation);
             let order = |shape: &Shape| {
                 if !self.encoder.has_columns() || columns == shape.names {

@@ -9,6 +9,7 @@ mod field_type;
 mod fixed;
 mod jsonl;
 mod layouts;
+mod parquet;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -32,6 +33,7 @@ pub(crate) const FORMATS: &[Format] = &[
     ("tsv", Some(csv::reader), Some(csv::writer)),
     ("fixed", Some(fixed::reader), Some(fixed::writer)),
     ("jsonl", Some(jsonl::reader), Some(jsonl::writer)),
+    ("parquet", Some(parquet::reader), Some(parquet::writer)),
     ("xlsx", None, Some(xlsx::writer)),
 ];
 
@@ -54,7 +56,6 @@ fn decoding(
     })
 }
 
-#[allow(dead_code, reason = "its first format is about to land")]
 fn by_rows(
     path: PathTemplate,
     decoder: impl RowDecoder + Sync,

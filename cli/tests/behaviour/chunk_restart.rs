@@ -158,6 +158,14 @@ fn a_kill_before_the_rename_loses_nothing(p: &Project) {
     assert_eq!(p.read("seen"), "1\n2\n3\n");
 }
 
+/// Runs a task that copies a file at once. Each side is a kind and a path.
+fn copy_file(p: &Project, (from, input): (&str, &str), (to, output): (&str, &str)) {
+    let name = format!("TO_{}", output.replace(['/', '.'], "_"));
+    let reader = format!("reader = {{ kind = '{from}', path = '{input}' }}");
+    chunk(p, &name, &format!("{reader}\nwriter = {{ kind = '{to}', path = '{output}' }}"));
+    p.rowcall(&["run", &name]).ok();
+}
+
 fn every_reader_and_writer_survives_a_kill_at_every_boundary(p: &Project) {
     const FIXED: &str =
         "kind = 'fixed', fields = [{ name = 'id', width = 3 }, { name = 'name', width = 4 }]";
@@ -178,6 +186,7 @@ fn every_reader_and_writer_survives_a_kill_at_every_boundary(p: &Project) {
             &format!("{FIXED}, path = 'out/fixed'"),
         ),
         ("kind = 'csv', path = 'in/6'", "kind = 'xlsx', path = 'out/xlsx'"),
+        ("kind = 'parquet', path = 'in/7*'", "kind = 'parquet', path = 'out/parquet'"),
     ];
     // Task n has the records n1 to n6, behind a hundred.
     let id = |task: usize, record: usize| 100 + task * 10 + record;
@@ -196,6 +205,10 @@ fn every_reader_and_writer_survives_a_kill_at_every_boundary(p: &Project) {
     p.write("in/3", all(3, "#é中\n"));
     p.write("in/4", all(4, "#中 "));
     p.write("in/6", format!("id,name\n{}", all(6, "#,a\n")));
+    for (path, records) in [("in/7a", 1..=3), ("in/7b", 4..=6)] {
+        p.write("7.csv", format!("id,name\n{}", text(7, records, "#,a\n")));
+        copy_file(p, ("csv", "7.csv"), ("parquet", path));
+    }
     let map = p.map("m");
     for (task, (reader, writer)) in pairs.iter().enumerate() {
         let name = format!("T{task}");
@@ -234,8 +247,11 @@ fn every_reader_and_writer_survives_a_kill_at_every_boundary(p: &Project) {
     assert_eq!(p.read("out/jsonl"), all(4, "{\"id\":\"#\",\"name\":\"中\"}\n"));
     assert_eq!(p.read("out/fixed"), all(5, "#a   \n"));
     assert_eq!(workbook_cells(&p.path("out/xlsx")), format!("id name{}", all(6, " # a")));
-    assert_eq!(std::fs::read_dir(p.path("out")).expect("a folder").count(), 4);
-    assert!(counts(p, "e").starts_with("6;6;6;6;6;6;6 6;6;6;6;6;6;6 "));
+    copy_file(p, ("parquet", "out/parquet"), ("csv", "7.csv"));
+    assert_eq!(p.read("7.csv"), format!("id,name\n{}", all(7, "#,a\n")));
+    let files = pairs.iter().filter(|(_, writer)| writer.contains("'out/")).count();
+    assert_eq!(std::fs::read_dir(p.path("out")).expect("a folder").count(), files);
+    assert!(counts(p, "e").starts_with(&format!("{0} {0} ", vec!["6"; pairs.len()].join(";"))));
 }
 
 fn a_task_gives_way_at_a_checkpoint(p: &Project) {

@@ -87,6 +87,7 @@ mod outages;
 mod output_lists;
 mod parameter_names;
 mod parameters;
+mod parquet;
 mod program;
 mod purge;
 mod registry;

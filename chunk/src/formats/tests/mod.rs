@@ -85,6 +85,7 @@ const ROUND_TRIPS: &[(&str, &str)] = &[
     ("csv", ", delimiter = ';', encoding = 'gb18030', null = 'nil'"),
     ("tsv", ""),
     ("jsonl", ""),
+    ("parquet", ""),
     ("fixed", ", fields = [{ name = 'id', width = 3 }, { name = 'name', width = 9 }]"),
     (
         "fixed",
@@ -108,7 +109,8 @@ fn each_format_reads_back_what_it_wrote_from_every_checkpoint_and_in_partitions(
     let records: Vec<_> = names.into_iter().zip(-1..).map(record).collect();
     let all = |records: &[Record]| records.iter().map(values).collect::<Vec<_>>();
     for (kind, more) in ROUND_TRIPS {
-        for name in ["out", "out.gz"] {
+        let is_compressed = ["parquet", "xlsx"].contains(kind);
+        for name in ["out"].into_iter().chain((!is_compressed).then_some("out.gz")) {
             let (folder, keys) = (tempfile::tempdir().unwrap(), format!("kind = '{kind}'{more}"));
             let path = folder.path().join(name);
             let read = || all(&check_reader(|| reader(&folder, &keys)));
@@ -159,7 +161,9 @@ fn a_misspelt_kind_or_key_gets_a_suggestion() {
     let of_reader = |keys| with_config(root, keys, ReaderPlan::new).err().unwrap().cause;
     let of_writer = |keys| with_config(root, keys, WriterPlan::new).err().unwrap().cause;
     assert_eq!(of_reader("kind = 'cvs'"), "unknown value 'cvs'; did you mean 'csv'?");
-    assert!(of_reader("kind = 'zzzzzz'").ends_with("here: csv, tsv, fixed, jsonl, sql, rust"));
+    assert!(
+        of_reader("kind = 'zzzzzz'").ends_with("here: csv, tsv, fixed, jsonl, parquet, sql, rust")
+    );
     assert_eq!(of_reader("kind = 'csv'"), "missing key 'path'");
     assert_eq!(of_writer("kind = 'xlsx', shet = ''"), "unknown key 'shet'; did you mean 'sheet'?");
     assert_eq!(of_writer("kind = 'csv', bom = 'y'"), "expected a boolean, not a string");

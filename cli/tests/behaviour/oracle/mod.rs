@@ -9,7 +9,7 @@ use rowcall_testkit::{Database, Kind, Project, Server};
 use self::portable::COLUMNS;
 use crate::chunk_support::define;
 
-const FORMATS: [&str; 4] = ["csv", "tsv", "jsonl", "fixed"];
+const FORMATS: [&str; 5] = ["csv", "tsv", "jsonl", "fixed", "parquet"];
 
 #[test]
 #[ignore = "needs the database servers and their clients: run scripts/test"]
@@ -145,7 +145,7 @@ fn copies(databases: &[Database]) -> Vec<Copied<'_>> {
             if from.kind == to.kind {
                 add("portable", "sql");
                 FORMATS.into_iter().for_each(|format| add("portable", format));
-                ["csv", "jsonl"].into_iter().for_each(|format| add("native", format));
+                ["csv", "jsonl", "parquet"].into_iter().for_each(|format| add("native", format));
             }
         }
     }
