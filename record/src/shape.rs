@@ -19,6 +19,11 @@ pub struct FileForm {
     pub has_blocks: bool,
 }
 
+impl FileForm {
+    /// The `encoding` of a file that is not text. Its head and its records are kept in hexadecimal.
+    pub const HEX: &str = "hex";
+}
+
 /// What records from one file or query have in common.
 #[derive(Clone, Debug, Default)]
 pub struct Origin {

@@ -6,12 +6,15 @@ use std::collections::BTreeSet;
 use encoding_rs::{BIG5, EUC_KR, GBK, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE};
 use yore::code_pages::CP850;
 
+use super::ebcdic::CodePage;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     /// One of the WHATWG's Encoding Standard.
     Standard(&'static encoding_rs::Encoding),
     /// DOS's code page for western Europe, which that standard leaves out.
     Cp850,
+    Ebcdic(&'static CodePage),
 }
 
 impl Encoding {
@@ -27,6 +30,9 @@ impl Encoding {
             "cp949" => EUC_KR,
             "cp950" => BIG5,
             "utf8sig" => UTF_8,
+            plain if let Some(page) = CodePage::for_label(plain) => {
+                return Some(Self::Ebcdic(page));
+            }
             plain => find(label).or_else(|| find(plain))?,
         }))
     }
@@ -50,11 +56,27 @@ impl Encoding {
         match self {
             Self::Standard(it) => it.name(),
             Self::Cp850 => "cp850",
+            Self::Ebcdic(page) => page.name,
         }
     }
 
     pub fn is_utf16(self) -> bool {
         matches!(self, Self::Standard(it) if it == UTF_16LE || it == UTF_16BE)
+    }
+
+    pub(crate) fn is_ebcdic(self) -> bool {
+        matches!(self, Self::Ebcdic(_))
+    }
+
+    /// Whether ASCII's characters have their usual bytes.
+    pub(crate) fn is_ascii_compatible(self) -> bool {
+        !self.is_ebcdic() && !matches!(self, Self::Standard(it) if !it.is_ascii_compatible())
+    }
+
+    /// The bytes that may stand for a carriage return or a line feed.
+    #[inline]
+    pub(crate) fn line_breaks(self) -> [u8; 3] {
+        if self.is_ebcdic() { [0x0d, 0x15, 0x25] } else { *b"\r\n\n" }
     }
 
     pub(crate) fn is_single_byte(self) -> bool {
@@ -91,6 +113,7 @@ impl Encoding {
         match self {
             Self::Standard(it) => it.decode_without_bom_handling_and_without_replacement(bytes),
             Self::Cp850 => Some(CP850.decode(bytes)),
+            Self::Ebcdic(page) => Some(page.decode(bytes).into()),
         }
     }
 
@@ -98,6 +121,7 @@ impl Encoding {
         match self {
             Self::Standard(it) => it.decode_without_bom_handling(bytes).0,
             Self::Cp850 => CP850.decode(bytes),
+            Self::Ebcdic(page) => page.decode(bytes).into(),
         }
     }
 
@@ -106,6 +130,7 @@ impl Encoding {
         match self {
             Self::Standard(it) => it.encode(text).0,
             Self::Cp850 => CP850.encode_lossy(text, b'?'),
+            Self::Ebcdic(page) => page.encode_lossy(text).into(),
         }
     }
 }

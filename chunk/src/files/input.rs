@@ -128,9 +128,25 @@ impl Input {
         matches!(self.stream, Stream::Plain(_))
     }
 
-    /// Fails if the file's start is UTF-8, which an encoding of single bytes would turn into `Ã¼`.
+    /// Fails if the file's start is UTF-8, which an encoding of single bytes would turn into `Ã¼`,
+    /// and EBCDIC into something else altogether.
     pub fn check_encoding(&self) -> Result<()> {
-        if self.encoding.would_garble_utf8(&self.buffer) {
+        // The buffer may end inside a character.
+        let is_utf8 =
+            || str::from_utf8(&self.buffer).err().is_none_or(|it| it.error_len().is_none());
+        let is_ascii_text = || {
+            let is_text = |it: &u8| !it.is_ascii_control() || it.is_ascii_whitespace();
+            self.buffer.len() >= 16
+                && self.buffer.iter().all(is_text)
+                && self.buffer.iter().any(u8::is_ascii_whitespace)
+        };
+        if self.encoding.is_ebcdic() && is_ascii_text() && is_utf8() {
+            fail!(
+                "{} is in ASCII or UTF-8, not in {}; give the reader encoding = \"utf-8\"",
+                self.file.name,
+                self.encoding.name()
+            );
+        } else if self.encoding.would_garble_utf8(&self.buffer) {
             fail!(
                 "{} is in UTF-8, not in {}; give the reader encoding = \"utf-8\", or convert the file",
                 self.file.name,
@@ -174,7 +190,8 @@ impl Input {
 
     /// Whether the last line taken had no line break, and more has been written onto it since.
     pub fn is_inside_line(&mut self) -> Result<bool> {
-        let around = |bytes: &[u8]| bytes.iter().any(|it| matches!(it, b'\r' | b'\n'));
+        let breaks = self.encoding.line_breaks();
+        let around = |bytes: &[u8]| bytes.iter().any(|it| breaks.contains(it));
         let unit = self.encoding.ascii_width();
         let after_break = around(&self.buffer[self.taken.saturating_sub(unit)..self.taken]);
         if self.unread().len() < unit {
@@ -191,9 +208,11 @@ impl Input {
                 Some(u16::from_le_bytes([low, high]))
             }
             (2, &[high, low]) => Some(u16::from_be_bytes([high, low])),
+            (_, &[0x15 | 0x25]) if self.encoding.is_ebcdic() => Some(0x0a),
             (_, bytes) => Some(bytes[0].into()),
         };
-        for found in memchr::memchr2_iter(b'\n', b'\r', bytes) {
+        let [one, two, three] = self.encoding.line_breaks();
+        for found in memchr::memchr3_iter(one, two, three, bytes) {
             let at = found & !(unit - 1);
             match character(at)? {
                 0x0d if character(at + unit)? == 0x0a => return Some(at + 2 * unit),

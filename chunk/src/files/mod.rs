@@ -1,5 +1,6 @@
 //! What all file formats share: finding files, checkpoints in them, and publishing a written one.
 
+mod ebcdic;
 mod encoding;
 mod glob;
 mod input;
@@ -25,6 +26,7 @@ mod versions;
 mod writer;
 
 pub(crate) use self::glob::could_match;
+pub(crate) use ebcdic::CodePage;
 pub use encoding::Encoding;
 pub(crate) use input::{Input, is_blank};
 pub(crate) use location::LocalFiles;

@@ -46,14 +46,21 @@ impl Search {
     pub fn run(self, input: &mut Input, tail: usize, end: &CancellationToken) -> Result<bool> {
         let (encoding, mut window) = (input.encoding, vec![b' '; REACH]);
         let mut is_found = self.is_needless || encoding.is_utf16();
+        // The search knows digits and letters by their bytes in ASCII.
+        let append = |window: &mut Vec<u8>, block: &[u8]| match encoding.is_ebcdic() {
+            true => window.extend_from_slice(encoding.decode_lossy(block).as_bytes()),
+            false => window.extend_from_slice(block),
+        };
+        let encoding = if encoding.is_ebcdic() { Encoding::UTF_8 } else { encoding };
         while !is_found || tail > 0 {
             check_not_ended(end)?;
             let block = input.next_before_tail(tail)?;
             if block.is_empty() {
-                window.extend(input.unread().iter().chain(&[b' '; STEP + REACH]));
+                append(&mut window, input.unread());
+                window.extend([b' '; STEP + REACH]);
                 return Ok(is_found || self.finds_in(&mut window, encoding));
             } else if !is_found {
-                window.extend_from_slice(block);
+                append(&mut window, block);
                 is_found = self.finds_in(&mut window, encoding);
             }
         }

@@ -3,6 +3,7 @@
 //! A format whose files are streams of lines or blocks implements [`Decoder`], and gets checkpoints
 //! and partitions from [`FileReader`]. Any other implements [`RowDecoder`], for [`RowReader`].
 
+mod cobol;
 mod csv;
 mod decimal;
 mod field_type;
@@ -32,6 +33,7 @@ pub(crate) const FORMATS: &[Format] = &[
     ("csv", Some(csv::reader), Some(csv::writer)),
     ("tsv", Some(csv::reader), Some(csv::writer)),
     ("fixed", Some(fixed::reader), Some(fixed::writer)),
+    ("cobol", Some(cobol::reader), None),
     ("jsonl", Some(jsonl::reader), Some(jsonl::writer)),
     ("parquet", Some(parquet::reader), Some(parquet::writer)),
     ("xlsx", None, Some(xlsx::writer)),

@@ -38,7 +38,8 @@ pub(super) use text_reader_config;
 pub(super) fn encoding(label: Option<&str>) -> Result<Encoding> {
     let label = label.unwrap_or("utf-8");
     Encoding::for_label(label).ok_or_else(|| {
-        let some = "utf-8, utf-16le, gbk, gb18030, big5, shift_jis, euc-kr, cp850 or windows-1252";
+        let some = "utf-8, utf-16le, gbk, gb18030, big5, shift_jis, euc-kr, cp850 or windows-1252, \
+                    or for EBCDIC cp037, cp273, cp500, cp1047 or cp1140";
         Fault::fatal(format!("{} is no known encoding, such as {some}", quoted(label)))
     })
 }
@@ -56,7 +57,7 @@ pub(super) struct Charset {
 impl Charset {
     pub fn new(label: Option<&str>) -> Result<Self> {
         let encoding = encoding(label)?;
-        if matches!(encoding, Encoding::Standard(it) if !it.is_ascii_compatible()) {
+        if !encoding.is_ascii_compatible() {
             fail!("{} can be read, but not written", encoding.name());
         }
         let label = label.unwrap_or_default().to_ascii_lowercase();

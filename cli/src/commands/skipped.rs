@@ -57,7 +57,11 @@ fn as_in_file(skipped: &SkippedRecord, last: &mut Option<FileForm>) -> Vec<u8> {
     }
     text += &skipped.record;
     text.extend((!form.has_blocks).then_some('\n'));
-    encoding.encode_lossy(&text).into_owned()
+    match form.encoding == FileForm::HEX {
+        // A record that was cut to the limit stays as it was stored.
+        true => hex::decode(&text).unwrap_or_else(|_| text.into_bytes()),
+        false => encoding.encode_lossy(&text).into_owned(),
+    }
 }
 
 fn describe(row: &SkippedRow, options: &SkippedArgs) -> Result<String> {

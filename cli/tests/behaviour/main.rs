@@ -12,6 +12,7 @@ mod calendars;
 mod capacity;
 mod changed_maps;
 mod chunk_atomic;
+mod chunk_cobol;
 mod chunk_examples;
 mod chunk_exports;
 mod chunk_guards;

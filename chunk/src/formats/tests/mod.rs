@@ -5,6 +5,7 @@
     reason = "a temporary folder that is passed by value is deleted before it is read"
 )]
 
+mod cobol;
 mod numbers;
 mod reading;
 mod record_types;
@@ -162,7 +163,8 @@ fn a_misspelt_kind_or_key_gets_a_suggestion() {
     let of_writer = |keys| with_config(root, keys, WriterPlan::new).err().unwrap().cause;
     assert_eq!(of_reader("kind = 'cvs'"), "unknown value 'cvs'; did you mean 'csv'?");
     assert!(
-        of_reader("kind = 'zzzzzz'").ends_with("here: csv, tsv, fixed, jsonl, parquet, sql, rust")
+        of_reader("kind = 'zzzzzz'")
+            .ends_with("here: csv, tsv, fixed, cobol, jsonl, parquet, sql, rust")
     );
     assert_eq!(of_reader("kind = 'csv'"), "missing key 'path'");
     assert_eq!(of_writer("kind = 'xlsx', shet = ''"), "unknown key 'shet'; did you mean 'sheet'?");
