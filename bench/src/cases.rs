@@ -2,7 +2,7 @@
 
 use crate::report::Results;
 use crate::rig::Rig;
-use crate::{bulk, console, extremes, growth, inserts, load, night, rates, reports};
+use crate::{bulk, console, extremes, formats, growth, inserts, load, night, rates, reports};
 
 pub struct Case {
     pub group: &'static str,
@@ -16,6 +16,7 @@ pub fn all() -> Vec<Case> {
     let rate = |name, about, run| Case { group: "rates", name, about, run };
     let growth = |name, about, run| Case { group: "growth", name, about, run };
     let chunks = |name, about, run| Case { group: "chunks", name, about, run };
+    let format = |name, about, run| Case { group: "formats", name, about, run };
     let console = |name, about, run| Case { group: "console", name, about, run };
     vec![
         work("sql", "a split of 20,000 sql tasks with one INSERT each", inserts::sql),
@@ -34,6 +35,14 @@ pub fn all() -> Vec<Case> {
         rate("command", "command tasks that run `true`", rates::command),
         chunks("jobload", "the Echo load as a JSL chunk step", load::job_echo),
         chunks("parts", "every other reader and writer", load::parts),
+        format("cobol", "200,000 records in EBCDIC to CSV", formats::cobol::<1>),
+        format("xlsx", "a workbook of 50,000 rows to CSV", formats::xlsx::<1>),
+        format("xml", "a camt.053 statement of 50,000 entries to CSV", formats::xml::<1>),
+        format("parquet", "1,000,000 rows of Parquet to CSV", formats::parquet::<1>),
+        format("cobol-tenfold", "ten times the records", formats::cobol::<10>),
+        format("xlsx-tenfold", "ten times the rows", formats::xlsx::<10>),
+        format("xml-tenfold", "ten times the entries", formats::xml::<10>),
+        format("parquet-tenfold", "ten times the rows", formats::parquet::<10>),
         growth(
             "broker",
             "the graph with its task server behind ActiveMQ",

@@ -7,6 +7,7 @@ mod cases;
 mod chart;
 mod console;
 mod extremes;
+mod formats;
 mod growth;
 mod inserts;
 mod load;
@@ -72,7 +73,7 @@ fn main() -> ExitCode {
     let unknown = arguments.cases.iter().any(|name| named(name, &all).is_empty());
     if arguments.list || unknown {
         for case in &all {
-            println!("{:8}{:16}{}", case.group, case.name, case.about);
+            println!("{:8}{:17}{}", case.group, case.name, case.about);
         }
         return ExitCode::from(if unknown { 2 } else { 0 });
     }

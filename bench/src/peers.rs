@@ -9,10 +9,13 @@ use crate::report::{Figure, Goals, Results};
 use crate::rig::{Bench, Rig, Run};
 use crate::usage::Cost;
 
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers/run");
+pub const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers/run");
 
 /// Programs that are quick, and need no installation of their own.
 pub const TOOLS: [&str; 4] = ["psql", "pgbench", "mariadb", "xargs"];
+
+/// Programs that convert a file, and need no database.
+pub const CONVERTERS: [&str; 5] = ["gnucobol", "coboljsonifier", "openpyxl", "lxml", "duckdb"];
 
 pub const DRIVERS: [&str; 10] = [
     "jdbc",
@@ -30,7 +33,7 @@ pub const DRIVERS: [&str; 10] = [
 /// A peer at one kind of work.
 #[derive(Clone, Copy)]
 pub struct Peer {
-    /// One of [`TOOLS`] or [`DRIVERS`].
+    /// One of [`TOOLS`], [`CONVERTERS`] or [`DRIVERS`].
     program: &'static str,
     figure: Figure,
     /// Rowcall's figure for the same work.
@@ -57,6 +60,7 @@ impl Peer {
     pub fn is_wanted(&self, rig: &Rig) -> bool {
         let runs_there = match self.program {
             "xargs" => true,
+            program if CONVERTERS.contains(&program) => true,
             "mariadb" => matches!(rig.kind, Kind::MariaDb | Kind::MySql),
             _ => rig.kind == Kind::Postgres,
         };
@@ -74,23 +78,23 @@ impl Peer {
             let (database, size) = (rig.database(), rig.scaled(size).to_string());
             let mut driver = Command::new(SCRIPT);
             driver.args([self.program, &database.url, workload, &size]);
-            self.record_printed(results, &rig.time_whole(&database, &driver));
+            self.record_printed(results, rig.kind, &rig.time_whole(&database, &driver));
         }
     }
 
     /// Times the driver on the project's tables and files. The arguments start with the workload.
     pub fn time_in(&self, bench: &Bench, results: &mut Results, args: &[&str]) {
         let driver = bench.program(SCRIPT, &[&[self.program, bench.url.as_str()], args].concat());
-        self.record_printed(results, &bench.time_whole(&driver));
+        self.record_printed(results, bench.kind, &bench.time_whole(&driver));
     }
 
     /// A driver times itself, without its start and its warm-up, and prints a line of JSON.
-    fn record_printed(&self, results: &mut Results, run: &Run) {
+    fn record_printed(&self, results: &mut Results, kind: Kind, run: &Run) {
         let line = run.stdout.lines().last().unwrap_or_default();
         let printed: serde_json::Value = serde_json::from_str(line).expect("a line of JSON");
         let field = if self.figure.unit == "ms" { "p50_ms" } else { "per_second" };
         let value = printed[field].as_f64().unwrap_or_else(|| panic!("no {field} in {line}"));
-        self.record(results, Kind::Postgres, value, run.cost);
+        self.record(results, kind, value, run.cost);
     }
 }
 
