@@ -82,7 +82,7 @@ struct ParquetRows {
 impl ParquetRows {
     fn new(file: SeekableFile, fields: Option<&[String]>, origin: Origin) -> Result<Self> {
         let metadata = footer::read(&file)?;
-        let (about, groups) = (metadata.file_metadata(), metadata.row_groups());
+        let about = metadata.file_metadata();
         let schema = about.schema_descr();
         let roots = schema.root_schema().get_fields();
         let all: Vec<_> = roots.iter().map(|it| it.name().to_owned()).collect();
