@@ -2,6 +2,7 @@
 //! that the file begins with its header and ends with its trailer.
 
 use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use rowcall_record::names::find;
@@ -67,9 +68,13 @@ impl LatestRecords {
         Self { types, records, slots, orders, shapes, emitted_shape, ends, spare }
     }
 
-    fn make_shapes(&mut self, origin: &Arc<Origin>) {
+    /// `given` is the decoder's shape, which has the origin and may declare the types of some fields.
+    fn make_shapes(&mut self, given: &Shape) {
+        let declared: HashMap<_, _> = given.names.iter().zip(&given.types).collect();
         let shape = |names: &Vec<String>| {
-            Arc::new(Shape { names: names.clone(), origin: origin.clone(), ..Shape::default() })
+            let types = names.iter().map(|name| **declared.get(name)?).collect();
+            let (names, origin) = (names.clone(), given.origin.clone());
+            Arc::new(Shape { names, origin, types, ..Shape::default() })
         };
         self.shapes = self.types.all.iter().map(|it| shape(&it.fields)).collect();
         self.emitted_shape = shape(&self.types.emitted_fields);
@@ -81,7 +86,7 @@ impl LatestRecords {
     /// Takes a record of this type, with the decoder's verdict on it, and gives the final verdict.
     pub fn take(&mut self, index: usize, record: &mut Record, verdict: Result<()>) -> Result<()> {
         if !Arc::ptr_eq(&self.emitted_shape.origin, &record.shape.origin) {
-            self.make_shapes(&record.shape.origin);
+            self.make_shapes(&record.shape);
         }
         let is_emitted = self.types.is_emitted(index);
         // An earlier use of the record must not force a copy of `records`.

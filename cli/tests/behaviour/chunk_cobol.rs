@@ -8,7 +8,7 @@ use crate::docs::sh;
 
 on_every_database!(cobol_records_survive_a_kill_at_every_boundary);
 on_databases!([sqlite]:
-    the_mainframe_example_converts_its_postings,
+    the_mainframe_example_checks_its_trailer,
     a_wrong_copybook_loads_nothing_whatever_may_be_skipped,
     skipped_cobol_records_come_back_as_their_bytes,
 );
@@ -60,8 +60,14 @@ fn cobol_records_survive_a_kill_at_every_boundary(p: &Project) {
     assert_eq!(p.text("SELECT DISTINCT amount FROM t"), "-12.34");
 }
 
-fn the_mainframe_example_converts_its_postings(p: &Project) {
+fn the_mainframe_example_checks_its_trailer(p: &Project) {
     install(p, "mainframe-extract");
+    let whole = std::fs::read(p.path("postings.dat")).expect("the example's file");
+    p.write("postings.dat", [&whole[..60], &whole[120..]].concat());
+    assert_mentions(&p.rowcall(&["run", "postings.toml"]).exits(1), &["trailer.posting_count"]);
+    assert!(!p.path("postings.csv").exists());
+
+    p.write("postings.dat", whole);
     p.rowcall(&["run", "postings.toml"]).ok();
     assert_eq!(
         p.read("postings.csv"),

@@ -45,7 +45,8 @@ enum Step {
     Occurrence(Occurrence),
 }
 
-#[derive(Debug)]
+/// The default has no fields, and fits every record.
+#[derive(Debug, Default)]
 pub(super) struct Layout {
     pub fields: Vec<Field>,
     steps: Vec<Step>,
@@ -277,7 +278,7 @@ impl Layout {
         let mut builder = Builder {
             chosen,
             raw,
-            layout: Self { fields: Vec::new(), steps: Vec::new(), ends: Vec::new() },
+            layout: Self::default(),
             paths: Vec::new(),
             groups: Vec::new(),
             occurrences: 0,
@@ -348,7 +349,7 @@ impl Layout {
             }
         }
         let length = bytes.len();
-        if length == padded || self.ends.contains(&(length + absent)) {
+        if length == padded || self.ends.is_empty() || self.ends.contains(&(length + absent)) {
             return verdict;
         }
         let wanted = self.ends.last().map_or(0, |end| end.saturating_sub(absent));

@@ -2,6 +2,7 @@
 
 use rowcall_common::limits;
 use rowcall_common::text::quoted;
+use rowcall_record::ColumnType;
 use serde::Deserialize;
 
 use super::copybook::{Sign, Usage};
@@ -72,6 +73,12 @@ pub(super) enum Symbol {
     Credit(u8),
 }
 
+impl Symbol {
+    fn holds_digit(self) -> bool {
+        matches!(self, Self::Digit | Self::Suppressed)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Format {
     Text,
@@ -104,6 +111,36 @@ impl Format {
     /// Whether its bytes are characters.
     pub fn is_display(&self) -> bool {
         matches!(self, Self::Text | Self::Zoned { .. } | Self::Edited { .. })
+    }
+
+    /// A type that holds every value of an item of this size.
+    pub fn column_type(&self, size: usize) -> ColumnType {
+        let (count, scale) = match self {
+            Self::Text => return ColumnType::Text { chars: Some(size) },
+            Self::Bytes => return ColumnType::Bytes { most: Some(size) },
+            Self::Float { floats, .. } => {
+                return ColumnType::Float {
+                    single: size == 4 && *floats == Floats::Ieee,
+                    size: None,
+                };
+            }
+            Self::Binary { digits, is_native: true, .. } => {
+                let largest = u128::MAX >> (128 - 8 * size + usize::from(digits.is_signed));
+                (largest.ilog10() as usize + 1, digits.scale)
+            }
+            Self::Zoned { digits, .. } | Self::Packed(digits) | Self::Binary { digits, .. } => {
+                (digits.count, digits.scale)
+            }
+            Self::Edited { symbols, scale, .. } => {
+                (symbols.iter().filter(|it| it.holds_digit()).count(), *scale)
+            }
+        };
+        let places = scale.max(0).unsigned_abs();
+        match (count.max(places) + scale.min(0).unsigned_abs(), places) {
+            (..=9, 0) => ColumnType::integer(32),
+            (..=18, 0) => ColumnType::integer(64),
+            size => ColumnType::Decimal { size: Some(size), as_double: false },
+        }
     }
 
     pub fn is_integer(&self) -> bool {
@@ -210,7 +247,7 @@ fn edited(symbols: &[u8], point: u8, is_blank_when_zero: bool) -> Result<(Format
             _ => return Err("is no valid picture of an edited number".into()),
         });
     }
-    let is_digit = |it: &Option<Symbol>| matches!(it, Some(Symbol::Digit | Symbol::Suppressed));
+    let is_digit = |it: &Option<Symbol>| it.is_some_and(Symbol::holds_digit);
     let scale = scale_of(symbols, point, &places.iter().map(is_digit).collect::<Vec<_>>())?;
     let symbols: Vec<_> = places.into_iter().flatten().collect();
     let size = symbols.len();

@@ -120,7 +120,8 @@ impl Decoder for CobolDecoder {
             true => self.characters.encoding.name().into(),
             false => FileForm::HEX.into(),
         };
-        self.shape = Shape::new(self.fields(), origin);
+        let (names, types) = self.schema.declared_fields().into_iter().unzip();
+        self.shape = Arc::new(Shape { names, types, origin: origin.into(), ..Shape::default() });
         Ok((input.offset, input.line))
     }
 

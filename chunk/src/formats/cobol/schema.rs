@@ -1,10 +1,10 @@
 //! The types of record that a definition makes of a copybook, and how a record shows its type.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use rowcall_common::text::{did_you_mean, quoted};
-use rowcall_record::{Fault, Result, fail, refuse};
+use rowcall_record::{ColumnType, Fault, Result, fail, refuse};
 use serde::Deserialize;
 
 use super::copybook::{self, cobol_name, field_name};
@@ -118,8 +118,9 @@ impl Schema {
             let chosen = [items_named("use", own)?, common.clone()].concat();
             Layout::new(&records, &chosen, &raw).map_err(|it| it.in_file(&file))
         };
-        let of_type = |(name, it): (&String, &RecordConfig)| {
-            layout(&it.r#use).map_err(|fault| fault.at(format!("records.{name}")))
+        let of_type = |(name, it): (&String, &RecordConfig)| match &it.r#use {
+            Some(Names::Many(none)) if none.is_empty() => Ok(Layout::default()),
+            own => layout(own).map_err(|fault| fault.at(format!("records.{name}"))),
         };
         let layouts = match &config.records {
             Some(types) => types.iter().map(of_type).collect::<Result<_>>()?,
@@ -162,6 +163,20 @@ impl Schema {
         }
         self.types = Some(RecordTypes::new(types, emit)?);
         Ok(())
+    }
+
+    /// The fields of all types of record, in order. Each has its column type if they agree on it.
+    pub fn declared_fields(&self) -> Vec<(String, Option<ColumnType>)> {
+        let (mut declared, mut places) = (Vec::new(), HashMap::new());
+        for field in self.layouts.iter().flat_map(|it| &it.fields) {
+            let own = field.format.column_type(field.size);
+            let at = *places.entry(&field.name).or_insert(declared.len());
+            match declared.get_mut(at) {
+                None => declared.push((field.name.clone(), Some(own))),
+                Some((_, known)) => *known = known.filter(|it| *it == own),
+            }
+        }
+        declared
     }
 
     /// The index of a record's layout. `text` is a buffer.

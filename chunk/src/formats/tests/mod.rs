@@ -9,6 +9,7 @@ mod cobol;
 mod numbers;
 mod reading;
 mod record_types;
+mod seeds;
 mod spreadsheets;
 mod structure;
 mod totals;

@@ -129,6 +129,9 @@ fn redefinitions_are_record_types() {
         "line 4: it has none of the types in records: KIND is 'X'"
     );
 
+    let others_ignored = format!("{rdw}, records.other = {{ use = [] }}");
+    assert_eq!(read(TYPED, &others_ignored, &with_rdws(&records, 4)), expected);
+
     for (from, to, cause) in [
         ("KIND = 'T'", "KIND = 'C'", "it has both the types 'payment' and 'trailer'"),
         (

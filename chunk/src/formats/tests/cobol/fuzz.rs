@@ -1,6 +1,4 @@
-//! `ROWCALL_FUZZ_SECONDS=600` has each of these tests go on for that long, from `ROWCALL_SEED`.
-
-use std::time::{Duration, Instant};
+//! Mutates copybooks and their records.
 
 use fastrand::Rng;
 use rowcall_record::is_number;
@@ -9,6 +7,7 @@ use super::copybooks::CARDS;
 use super::files::{ORDER, TYPED, TYPES, with_rdws};
 use super::*;
 use crate::Kind;
+use crate::formats::tests::seeds::{mutate, seeds};
 
 const NUMBERS: &str =
     "01 R.\n05 A PIC S9(3)V9 LEADING.\n05 B PIC S9(4)PP COMP-3.\n05 C PIC S9(9) COMP-5 SYNC.
@@ -18,30 +17,15 @@ const WORDS: &str = "01 05 10 49 66 88 . , ' \" ( ) - *> \n \t é PIC OCCURS TO 
                      FILLER SYNC COMP COMP-1 COMP-3 COMP-5 SIGN LEADING SEPARATE VALUE BLANK ZERO 0 \
                      4294967295 99999 9(38) P(37) X(16777216) S V Z * + CR $ B /";
 
-pub(super) fn setting(name: &str) -> u64 {
-    std::env::var(name).map_or(0, |it| it.parse().unwrap())
-}
-
 /// `round` returns the number of good records, of which some rounds must have some and others none.
-fn fuzz(rounds: usize, mut round: impl FnMut(&mut Rng) -> usize) {
-    let end = Instant::now() + Duration::from_secs(setting("ROWCALL_FUZZ_SECONDS"));
-    let (mut random, mut tried, mut accepted) = (Rng::with_seed(setting("ROWCALL_SEED")), 0, 0);
-    while tried < rounds || Instant::now() < end {
-        accepted += usize::from(round(&mut random) > 0);
+fn fuzz(rounds: u64, mut round: impl FnMut(&mut Rng) -> usize) {
+    let (mut tried, mut accepted) = (0, 0);
+    for seed in seeds(rounds) {
+        accepted += usize::from(round(&mut Rng::with_seed(seed)) > 0);
         tried += 1;
     }
     println!("{tried} inputs, of which {accepted} had good records");
     assert!(0 < accepted && accepted < tried);
-}
-
-fn mutate(random: &mut Rng, bytes: &[u8], piece: impl Fn(&mut Rng) -> Vec<u8>) -> Vec<u8> {
-    let mut bytes = bytes.to_vec();
-    for _ in 0..random.usize(1..4) {
-        let (at, piece) = (random.usize(..=bytes.len()), piece(random));
-        let removed = [0, piece.len(), piece.len(), random.usize(..12)][random.usize(..4)];
-        bytes.splice(at..(at + removed).min(bytes.len()), piece);
-    }
-    bytes
 }
 
 /// Reads all records, and checks that each good one has all its fields, with well-formed numbers.
@@ -73,7 +57,7 @@ fn count_good(copybook: &[u8], keys: &str, data: &[u8]) -> usize {
     })
 }
 
-fn seeds() -> [(&'static str, String, Vec<u8>); 4] {
+fn samples() -> [(&'static str, String, Vec<u8>); 4] {
     let numbers =
         ebcdic(&format!("J234<01234d>-<fffffffe>   $12.50CR<4110000000000000{:032}>Ann ", 1));
     [
@@ -94,33 +78,32 @@ fn seeds() -> [(&'static str, String, Vec<u8>); 4] {
 
 #[test]
 fn fuzzed_copybooks_give_fields_or_a_fault() {
-    let (seeds, words) = (seeds(), WORDS.split(' ').collect::<Vec<_>>());
+    let words = WORDS.split(' ').flat_map(|it| [it.to_owned(), format!(" {it} ")]);
+    let (samples, words) = (samples(), words.collect::<Vec<_>>());
+    let pieces: Vec<_> = words.iter().map(String::as_str).collect();
     fuzz(2000, |random| {
-        let (copybook, keys, data) = &seeds[random.usize(..seeds.len())];
-        let word = |random: &mut Rng| {
-            let blank = if random.bool() { " " } else { "" };
-            format!("{blank}{}{blank}", words[random.usize(..words.len())]).into_bytes()
-        };
-        count_good(&mutate(random, copybook.as_bytes(), word), keys, data)
+        let (copybook, keys, data) = &samples[random.usize(..samples.len())];
+        let mut copybook = copybook.as_bytes().to_vec();
+        mutate(&mut copybook, random, &pieces);
+        count_good(&copybook, keys, data)
     });
 }
 
 #[test]
 fn fuzzed_cobol_records_give_values_or_a_fault() {
-    let seeds = seeds();
-    assert!(seeds.iter().all(|it| count_good(it.0.as_bytes(), &it.1, &it.2) > 1));
+    let samples = samples();
+    assert!(samples.iter().all(|it| count_good(it.0.as_bytes(), &it.1, &it.2) > 1));
     fuzz(300, |random| {
-        let (copybook, keys, data) = &seeds[random.usize(..seeds.len())];
-        let bytes = |random: &mut Rng| match random.usize(..3) {
-            0 => vec![[0, 0x40, 0xff, 0xf9][random.usize(..4)]; random.usize(1..20)],
-            _ => vec![random.u8(..)],
-        };
-        let mut data = if random.bool() { mutate(random, data, bytes) } else { data.clone() };
+        let (copybook, keys, mut data) = samples[random.usize(..samples.len())].clone();
+        if random.bool() {
+            mutate(&mut data, random, &["\0\0", "@@", "\n"]);
+        }
         // Damage that keeps the length gets past the checks of the file, and reaches the fields.
         for _ in 0..data.len() / 200 {
-            let at = random.usize(..data.len());
-            data[at..].iter_mut().zip(bytes(random)).for_each(|(old, new)| *old = new);
+            let (at, byte) =
+                (random.usize(..data.len()), [0, 0x40, 0xff, random.u8(..)][random.usize(..4)]);
+            data[at..].iter_mut().take(random.usize(1..12)).for_each(|it| *it = byte);
         }
-        count_good(copybook.as_bytes(), keys, &data)
+        count_good(copybook.as_bytes(), &keys, &data)
     });
 }

@@ -6,6 +6,7 @@ use std::process::Command;
 use fastrand::Rng;
 
 use super::*;
+use crate::formats::tests::seeds::seeds;
 
 const FIELDS: usize = 60;
 const RECORDS: usize = 6;
@@ -158,7 +159,7 @@ fn assert_same(copybook: &str, keys: &str, data: &[u8], expected: &[String]) {
 #[test]
 #[ignore = "needs GnuCOBOL: run scripts/test"]
 fn what_gnucobol_writes_in_each_dialect_is_read_exactly() {
-    let mut random = Rng::with_seed(fuzz::setting("ROWCALL_SEED"));
+    let mut random = Rng::with_seed(seeds(1).next().unwrap());
     let usages = ["DISPLAY", "DISPLAY", "COMP-3", "BINARY", "BINARY SYNC", "COMP-5"];
     for (flags, sizes, usages) in [
         ("-fbinary-size=1-2-4-8", "1-2-4-8", &usages[..]),
@@ -178,7 +179,7 @@ fn what_gnucobol_writes_in_each_dialect_is_read_exactly() {
 #[test]
 #[ignore = "needs GnuCOBOL: run scripts/test"]
 fn gnucobols_lines_are_read_in_ascii_and_in_ebcdic() {
-    let mut random = Rng::with_seed(fuzz::setting("ROWCALL_SEED"));
+    let mut random = Rng::with_seed(seeds(1).next().unwrap());
     let (copybook, statements, records) = random_file(&mut random, &["DISPLAY"]);
     let data = written_by_gnucobol(&copybook, &statements, "LINE SEQUENTIAL", "-fsign=EBCDIC");
     let keys = "record_format = 'lines', short_lines = true";

@@ -126,3 +126,28 @@ fn text_formats_read_ebcdic_too() {
         drain(reader(&folder(&[b"id,name\n1,Ann\n2,Ben\n"]), "kind = 'csv', encoding = 'cp037'"));
     assert_refused(&ascii, "0 is in ASCII or UTF-8, not in cp037");
 }
+
+#[test]
+fn pictures_declare_the_types_of_their_fields() {
+    use rowcall_record::ColumnType;
+    let types = |copybook, keys, text| {
+        let folder = with_copybook(copybook, &ebcdic(text));
+        check_reader(|| reader(&folder, &all_keys(keys)))[0].shape.types.clone()
+    };
+    let decimal = |size| Some(ColumnType::Decimal { size: Some(size), as_double: false });
+    let text = |chars| Some(ColumnType::Text { chars: Some(chars) });
+    let copybook = "01 R. 05 A PIC 9(4) COMP. 05 B PIC 9(9) COMP-5. 05 C PIC VPP9. 05 D PIC +Z9.9.";
+    assert_eq!(
+        types(copybook, EBCDIC, "<000100000001>1+ 1.0"),
+        [
+            Some(ColumnType::integer(32)),
+            Some(ColumnType::integer(64)),
+            decimal((3, 3)),
+            decimal((3, 1))
+        ]
+    );
+    assert_eq!(
+        types(files::TYPED, files::TYPES, "H1231 D01<00150c>T<00100c>  "),
+        [text(1), text(2), decimal((5, 2))]
+    );
+}
