@@ -34,6 +34,7 @@ pub fn all() -> Vec<Case> {
         rate("latency", "one graph on an idle system", rates::latency),
         rate("command", "command tasks that run `true`", rates::command),
         chunks("jobload", "the Echo load as a JSL chunk step", load::job_echo),
+        chunks("compute", "the Echo load with three computed fields", load::compute),
         chunks("parts", "every other reader and writer", load::parts),
         format("cobol", "200,000 records in EBCDIC to CSV", formats::cobol::<1>),
         format("xlsx", "a workbook of 50,000 rows to CSV", formats::xlsx::<1>),

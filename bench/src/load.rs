@@ -103,6 +103,21 @@ pub fn job_echo(rig: &Rig, results: &mut Results) {
     }
 }
 
+/// Both loads write the same columns, so that they differ only in the computing. The expressions give
+/// the fields their own values again, by which the table is verified.
+pub fn compute(rig: &Rig, results: &mut Results) {
+    let (mut load, csv) = (Load::new(rig, LINES), file("csv", "prices.csv"));
+    let computing = "[[tasks.LOAD.processors]]\nkind = 'compute'\n\
+        fields.open = 'round((high + low) / 2, 2)'\n\
+        fields.close = 'case when close < 0 then -close else close end'\n\
+        fields.adj_close = 'round(adj_close * 1.000001, 2)'";
+    let base = Figure::new("The load without processors", ROWS);
+    let computed =
+        Figure::new("The load with three computed fields", ROWS).against(base.name, 1.0 / 1.2);
+    results.add(base, rig.kind, load.fill_table(&csv, "").rows_per_second);
+    results.add(computed, rig.kind, load.fill_table(&csv, computing).rows_per_second);
+}
+
 pub fn parts(rig: &Rig, results: &mut Results) {
     let mut load = Load::new(rig, PART_LINES);
     let mut add = |name, timing: Timing| {

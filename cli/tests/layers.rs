@@ -17,6 +17,7 @@ const CRATES: &[(&str, &[&str])] = &[
     ("connection", &[]),
     ("store", &[]),
     ("record", &["sqlx", "tokio"]),
+    ("expression", &["sqlx", "tokio", "rowcall-config"]),
     ("datasource", &["rowcall-store"]),
     ("chunk", &["rowcall-store", "roxmltree"]),
     ("controller", &["rowcall-record"]),

@@ -95,6 +95,56 @@ impl Query {
         self.key.iter().any(|it| self.columns[*it].is_misordered)
     }
 
+    /// Whether the column fills its values up with blanks, which then do not count.
+    pub fn is_padded(&self, column: usize) -> bool {
+        let declared = DeclaredType::parse(&self.columns[column].declared);
+        matches!(declared.name(), "char" | "bpchar" | "character" | "nchar")
+            && !declared.has("varying")
+    }
+
+    /// Whether the column has a type for UUIDs, which takes them in several spellings.
+    pub fn is_uuid(&self, column: usize) -> bool {
+        self.columns[column].declared == "uuid" && self.syntax.is_server
+    }
+
+    /// The query of the rows that have one of these keys, as the database compares them.
+    pub fn with_keys(&self, keys: &[Key]) -> Self {
+        let names = self.key_names();
+        let spellings = |part: usize, key: &Key| {
+            let (column, (kind, text)) = (&self.columns[self.key[part]], &key[part]);
+            let mut literals = vec![self.literal(column, Value::new(*kind, text))];
+            // A column without a type may hold the value as a number or as text.
+            if matches!(column.holds, ColumnType::Other | ColumnType::NumberOrText)
+                && !self.syntax.is_server
+                && is_number(text)
+            {
+                literals = vec![text.clone(), format!("'{text}'")];
+            }
+            literals.join(", ")
+        };
+        let among = |part: usize, keys: &[Key]| {
+            let literals: Vec<_> = keys.iter().map(|key| spellings(part, key)).collect();
+            format!("{} IN ({})", names[part], literals.join(", "))
+        };
+        let has_key = |key| {
+            let parts = (0..names.len()).map(|part| among(part, std::slice::from_ref(key)));
+            parts.collect::<Vec<_>>().join(" AND ")
+        };
+        let condition = match names.len() {
+            1 => among(0, keys),
+            _ => keys.iter().map(has_key).collect::<Vec<_>>().join(" OR "),
+        };
+        Self { sql: format!("SELECT * FROM ({}) AS q WHERE {condition}", self.sql), ..self.clone() }
+    }
+
+    fn literal(&self, column: &QueryColumn, value: Value<'_>) -> String {
+        (column.key_literal)(value).unwrap_or_else(|| {
+            let mut sql = String::new();
+            self.syntax.push_value(value, column.holds, &mut sql);
+            sql
+        })
+    }
+
     pub fn key_of(&self, row: &Row) -> Key {
         self.key.iter().map(|it| row.get(*it)).map(|it| (it.kind, it.text.to_owned())).collect()
     }
@@ -122,12 +172,7 @@ impl Query {
     /// The condition that a row's key equals `key`, or lies beyond it if `sign` is `<` or `>`.
     fn compare(&self, sign: &str, key: &Key) -> String {
         let literal = |(index, (kind, text)): (&usize, &(Kind, String))| {
-            let (column, value) = (&self.columns[*index], Value::new(*kind, text));
-            (column.key_literal)(value).unwrap_or_else(|| {
-                let mut sql = String::new();
-                self.syntax.push_value(value, column.holds, &mut sql);
-                sql
-            })
+            self.literal(&self.columns[*index], Value::new(*kind, text))
         };
         let names = self.key_names();
         let values: Vec<_> = self.key.iter().zip(key).map(literal).collect();

@@ -190,31 +190,43 @@ impl PageEnds {
     }
 }
 
+/// The query of a reader or a lookup, with its values and the columns of its key.
+pub(crate) fn describe(
+    role: &str,
+    script: &Script,
+    key: &[String],
+    session: &BlockingSession,
+    params: &Params,
+) -> Result<Query> {
+    if let Some(name) = script.parameters().find(|name| params.look_up(name).is_none()) {
+        fail!("{}", missing_parameter(name, params));
+    }
+    let described = session.call(async |it| it.describe(script, params, &session.fence).await);
+    let mut query = described.map_err(|fault| fault.at(format_args!("the {role}'s query")))?;
+    let names = query.names();
+    if let Some(twice) = (0..names.len()).find(|it| names[..*it].contains(&names[*it])) {
+        let name = quoted(&names[twice]);
+        fail!("the {role}'s query has two columns called {name}; name one with AS");
+    }
+    for name in key {
+        let Some(index) = find(&names, name) else {
+            fail!(
+                "the key {} is not among the query's columns{}",
+                quoted(name),
+                hint(name, &names)
+            );
+        };
+        query.key.push(index);
+    }
+    Ok(query)
+}
+
 impl SqlReader {
     pub fn new(plan: &SqlReaderPlan, session: &BlockingSession, params: &Params) -> Result<Self> {
         let SqlReaderPlan { script, key, notation, .. } = plan;
-        if let Some(name) = script.parameters().find(|name| params.look_up(name).is_none()) {
-            fail!("{}", missing_parameter(name, params));
-        }
-        let described = session.call(async |it| it.describe(script, params, &session.fence).await);
-        let mut query = described.map_err(|fault| fault.at("the reader's query"))?;
+        let query = describe("reader", script, key, session, params)?;
         let names = query.names();
-        if let Some(twice) = (0..names.len()).find(|it| names[..*it].contains(&names[*it])) {
-            fail!(
-                "the reader's query has two columns called {}; name one with AS",
-                quoted(&names[twice])
-            );
-        }
-        for name in key {
-            let Some(index) = find(&names, name) else {
-                fail!(
-                    "the key {} is not among the query's columns{}",
-                    quoted(name),
-                    hint(name, &names)
-                );
-            };
-            query.key.push(index);
-        }
+        let names: Vec<_> = query.columns.iter().map(|it| it.name.clone()).collect();
         if !plan.ignores_order && !script.is_in_order_of(&names, &query.key) {
             fail!(
                 "the reader gives rows in the order of its key, and the query's ORDER BY asks for \

@@ -1,7 +1,10 @@
 //! The built-in processors, and their definitions.
 
+mod compute;
+mod extension;
 mod fields;
 mod filter;
+mod lookup;
 mod program;
 mod projection;
 #[cfg(test)]
@@ -15,15 +18,20 @@ use rowcall_common::Params;
 use rowcall_common::template::Template;
 use rowcall_common::text::quoted;
 use rowcall_config::{FileError, Seconds};
+use rowcall_datasource::DataSource;
+use rowcall_expression::Expression;
 use rowcall_record::{ColumnType, DeclaredType, Kind, Shape, fail, is_number};
 use serde::Deserialize;
 
+use self::compute::ComputePlan;
 use self::fields::FieldEdit;
-use self::filter::{Comparison, Filter};
+use self::filter::{Filter, Otherwise};
+use self::lookup::{LookupConfig, LookupPlan};
 pub use self::program::{Pipes, Program};
 pub(crate) use self::projection::{FieldSource, Projection, Projector, missing_value};
 use crate::config::{Command, Names, PlanContext, RustConfig, RustPart, fill};
-use crate::{Fault, Processor, Record, Result, TaskContext};
+use crate::step::Resources;
+use crate::{Fault, Processor, Record, Result};
 
 const PROGRAM_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -53,6 +61,13 @@ pub enum ProcessorConfig {
     Filter {
         keep: String,
     },
+    Validate {
+        rule: String,
+    },
+    Compute {
+        fields: BTreeMap<String, String>,
+    },
+    Lookup(LookupConfig),
     Program {
         run: Vec<String>,
         #[serde(default)]
@@ -69,6 +84,7 @@ pub enum ProcessorConfig {
 pub enum ProcessorPlan {
     /// A processor that its definition describes in full.
     Declared(MakeProcessor),
+    Lookup(Box<LookupPlan>),
     /// A program, and how long it may be silent.
     Program(Command, Duration),
     Rust(RustPart<dyn Processor>),
@@ -104,7 +120,14 @@ impl ProcessorConfig {
                 types.collect::<Result<_>>().map(|types| editing(FieldEdit::Convert(types)))
             }
             Self::Set { fields } => setting(fields),
-            Self::Filter { keep } => filtering(&keep),
+            Self::Filter { keep } => filtering(&keep, Otherwise::Filtered),
+            Self::Validate { rule } => filtering(&rule, Otherwise::Bad),
+            Self::Compute { fields } => {
+                ComputePlan::new(fields).map(|plan| declared(move |params| plan.make(params)))
+            }
+            Self::Lookup(config) => {
+                LookupPlan::new(context, config).map(|it| ProcessorPlan::Lookup(it.into()))
+            }
             Self::Pass {} => Ok(declared(|_| Ok(Pass))),
             Self::Program { numbered: Some(false), .. } => Err(Fault::fatal(
                 "numbered = false is no longer supported, because a stray line could shift the \
@@ -137,10 +160,9 @@ fn editing(edit: FieldEdit) -> ProcessorPlan {
     declared(move |_| Ok(projector(edit.clone())))
 }
 
-fn filtering(keep: &str) -> Result<ProcessorPlan> {
-    let (comparison, operand) = Comparison::parse(keep).map_err(Fault::fatal)?;
-    let operand = Template::new(operand);
-    Ok(declared(move |params| Ok(Filter::new(comparison.clone(), &fill(&operand, params)?))))
+fn filtering(condition: &str, otherwise: Otherwise) -> Result<ProcessorPlan> {
+    let condition = Expression::parse(condition)?.condition()?;
+    Ok(declared(move |params| Ok(Filter(condition.evaluator(params)?, otherwise))))
 }
 
 fn setting(fields: BTreeMap<String, toml::Value>) -> Result<ProcessorPlan> {
@@ -184,17 +206,25 @@ impl ProcessorPlan {
         matches!(self, Self::Rust(_))
     }
 
-    /// `programs` yields a started program for each [`ProcessorPlan::Program`], in order.
-    pub fn make(
-        &self,
-        task: &Arc<dyn TaskContext>,
-        params: &Params,
-        programs: &mut impl Iterator<Item = Program>,
-    ) -> Result<Box<dyn Processor>> {
+    /// The source that it queries.
+    pub fn source(&self) -> Option<&Arc<DataSource>> {
+        let Self::Lookup(lookup) = self else { return None };
+        Some(&lookup.source)
+    }
+
+    pub fn make(&self, params: &Params, resources: &mut Resources) -> Result<Box<dyn Processor>> {
+        let Resources { target, lookups, is_atomic, programs, .. } = resources;
         match self {
             Self::Declared(make) => make(params),
+            Self::Lookup(plan) => {
+                let session = lookups.iter().find(|it| it.source.name() == plan.source.name());
+                let session = session.expect("each lookup's source has a session");
+                let is_in_transaction =
+                    *is_atomic && plan.source.address() == target.source.address();
+                Ok(Box::new(plan.make(session, params, is_in_transaction)?))
+            }
             Self::Program(..) => Ok(Box::new(programs.next().expect("each program was started"))),
-            Self::Rust(rust) => rust.make(task, params),
+            Self::Rust(rust) => rust.make(&target.context, params),
         }
     }
 }

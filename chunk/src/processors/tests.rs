@@ -6,9 +6,9 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio_util::sync::CancellationToken;
 
 use super::*;
-use crate::Position;
 use crate::testing::check_processor;
 use crate::tests::with_config;
+use crate::{Position, TaskContext};
 
 /// Lets the check, which takes a processor by value, take a boxed one.
 struct Boxed(Box<dyn Processor>);
@@ -54,6 +54,16 @@ fn each_declared_processor_gives_the_same_from_every_checkpoint() {
         ("kind = 'set', fields = { day = '{least}', n = 5 }", 3, r#"{"Id":"1","day":"2","n":5}"#),
         ("kind = 'filter', keep = 'id >= {least}'", 1, r#"{"Id":"2,50","day":"14.04.2026"}"#),
         (
+            "kind = 'validate', rule = 'id between 2 and 3'",
+            1,
+            r#"{"Id":"2,50","day":"14.04.2026"}"#,
+        ),
+        (
+            "kind = 'compute', fields = { id = 'id * {least}', n = 'id + 0', due = 'day::date + 30' }",
+            2,
+            r#"{"Id":2,"day":"13.04.2026","due":"2026-05-13","n":1}"#,
+        ),
+        (
             "kind = 'convert', fields = { id = 'decimal(3,2)', day = 'date' }",
             2,
             r#"{"Id":1.00,"day":"2026-04-13"}"#,
@@ -74,6 +84,19 @@ fn the_order_of_day_and_month_is_remembered_across_a_restart() {
     second.open(Some(&at)).unwrap();
     let fault = second.process(&mut record("1", "04/13/2026")).unwrap_err();
     assert!(!fault.is_bad() && fault.to_string().contains("the other way round"), "{fault}");
+}
+
+#[test]
+fn a_compute_remembers_conventions_and_sees_the_record_as_it_came() {
+    let keys = "kind = 'compute', fields = { due = 'day::date', n = 'id' }";
+    let (mut first, mut second) = (processor(keys), processor(keys));
+    assert_eq!(first.process(&mut record("1", "13/04/2026")), Ok(true));
+    second.open(Some(&first.position().unwrap())).unwrap();
+    let fault = second.process(&mut record("1", "04/13/2026")).unwrap_err();
+    assert!(!fault.is_bad() && fault.to_string().contains("the other way round"), "{fault}");
+    let mut chained = processor("kind = 'compute', fields = { a = 'id', b = 'a' }");
+    let fault = chained.process(&mut record("1", "")).unwrap_err();
+    assert!(fault.to_string().ends_with("can be used in a later one"), "{fault}");
 }
 
 #[test]

@@ -16,6 +16,9 @@ use crate::{Batch, Policy, Position, Processor, Reader};
 /// The most records that go through one part before the next part has its turn.
 const STRIDE: usize = 256;
 
+/// The same in a step with a lookup, whose round trip costs as much for a few keys as for many.
+const LONG_STRIDE: usize = 1000;
+
 /// Strides shrink when they take longer, so that slow parts still keep to time and pause promptly.
 const STRIDE_TIME: Duration = Duration::from_millis(20);
 
@@ -60,6 +63,7 @@ pub(crate) struct Pipeline {
     zone: StepZone,
     read: u64,
     pub(super) stride: usize,
+    pub(super) has_long_strides: bool,
     /// When the last stride ended, or the chunk began.
     now: Instant,
 }
@@ -73,7 +77,19 @@ impl Pipeline {
         zone: StepZone,
     ) -> Self {
         let (blank, now) = (Arc::default(), Instant::now());
-        Self { reader, processors, boundary, one_by_one, blank, zone, read: 0, stride: 1, now }
+        let (read, stride, has_long_strides) = (0, 1, false);
+        Self {
+            reader,
+            processors,
+            boundary,
+            one_by_one,
+            blank,
+            zone,
+            read,
+            stride,
+            has_long_strides,
+            now,
+        }
     }
 
     pub(super) fn is_confirmed(&self) -> bool {
@@ -109,7 +125,7 @@ impl Pipeline {
         chunk.reading += read - began;
         chunk.processing += self.now - read;
         let next = if self.now - began < STRIDE_TIME { self.stride * 2 } else { self.stride / 2 };
-        self.stride = next.clamp(1, STRIDE);
+        self.stride = if self.has_long_strides { LONG_STRIDE } else { next.clamp(1, STRIDE) };
         Ok(bytes)
     }
 

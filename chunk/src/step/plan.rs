@@ -33,6 +33,10 @@ pub struct Resources {
     pub target: BlockingSession,
     /// The session in the readers' source.
     pub reading: Option<BlockingSession>,
+    /// A session in each source that a lookup queries.
+    pub lookups: Vec<BlockingSession>,
+    /// Whether all chunks commit in one transaction.
+    pub is_atomic: bool,
     /// A started program for each processor that is one, in their order.
     pub programs: std::vec::IntoIter<Program>,
 }
@@ -59,6 +63,15 @@ impl StepPlan {
         self.readers.iter().find_map(|it| it.source())
     }
 
+    pub fn lookup_sources(&self) -> impl Iterator<Item = &Arc<DataSource>> {
+        self.processors.iter().filter_map(|it| it.source())
+    }
+
+    /// The sources that the readers and the lookups query.
+    pub fn queried_sources(&self) -> impl Iterator<Item = &Arc<DataSource>> {
+        self.reading_source().into_iter().chain(self.lookup_sources())
+    }
+
     /// Whether nothing stays of what is written after a checkpoint.
     pub fn rewinds(&self) -> bool {
         self.writers.iter().all(|it| it.rewinds())
@@ -78,15 +91,19 @@ impl StepPlan {
             || matches!(parts.boundary, Boundary::Custom(_))
             || self.readers.iter().any(|it| it.is_user_code())
             || self.processors.iter().any(|it| it.is_user_code());
+        let is_built_in = |it: &ProcessorPlan| {
+            matches!(it, ProcessorPlan::Declared(_) | ProcessorPlan::Lookup(_))
+        };
+        let are_built_in = self.processors.iter().all(|it| is_built_in(it));
+        let mut querying = resources.reading.iter().chain(&resources.lookups);
         // A program may look at what the last chunk wrote, and a connection does one thing at a time.
         let reads_ahead = parts.may_read_ahead
             && !one_by_one
-            && self.processors.iter().all(|it| matches!(**it, ProcessorPlan::Declared(_)))
-            && resources
-                .reading
-                .is_none_or(|it| !Arc::ptr_eq(&it.session, &resources.target.session));
-        let filler =
+            && are_built_in
+            && querying.all(|it| !Arc::ptr_eq(&it.session, &resources.target.session));
+        let mut filler =
             Pipeline::new(parts.reader, parts.processors, parts.boundary, one_by_one, zone);
+        filler.has_long_strides = are_built_in && !resources.lookups.is_empty();
         let (writer, policy, hooks) = (parts.writer, parts.policy, self.hooks.clone());
         // A user's writer is promised that the last chunk has committed when it gets the next.
         let sends_ahead = reads_ahead && !self.writers.iter().any(|it| it.is_user_code());

@@ -34,7 +34,7 @@ fn a_late_doubt_commits_nothing_unless_a_filter_may_drop_it(p: &Project) {
     chunk(
         p,
         "FILTER",
-        &format!("processors = [{{ kind = 'filter', keep = 'name = Ann' }}]\n{LOAD}"),
+        &format!("processors = [{{ kind = 'filter', keep = \"name = 'Ann'\" }}]\n{LOAD}"),
     );
     p.serve();
     for (name, setting) in [("TOTAL", "skip_last"), ("TABLE", "exact_exp"), ("SQL", "exact_exp")] {

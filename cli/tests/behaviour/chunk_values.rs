@@ -375,7 +375,7 @@ fn faulty_definitions_are_listed(p: &Project) {
         ),
         (LOAD.replace("'table', table", "'rust', name"), "registers no writer 't'"),
         (format!("commit_every = 0\n{LOAD}"), "commit_every must be a whole number from 1"),
-        (format!("processors = [{{ kind = 'filter', keep = 'a' }}]\n{LOAD}"), "one field"),
+        (format!("processors = [{{ kind = 'filter', keep = 'a =' }}]\n{LOAD}"), "expected"),
         (
             format!("partitions = 2\n{}", LOAD.replace("'table', table", "'csv', path")),
             "{partition}",

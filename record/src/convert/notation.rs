@@ -28,7 +28,7 @@ pub enum Author {
     Input,
     /// A constant or a parameter.
     Definition,
-    /// The user's own code.
+    /// An expression, or the user's own code.
     Processor,
 }
 
@@ -99,7 +99,8 @@ impl Notation {
                 "write a number as in 1234.5, and a date as in 2026-04-13".to_owned()
             }
             Author::Processor => {
-                "the processor must give a number as such, not as text, and a date as in 2026-04-13"
+                "the processor must give a number as such, not as text, and a date as in 2026-04-13; \
+                 in an expression, use parse_number or to_date"
                     .to_owned()
             }
         }

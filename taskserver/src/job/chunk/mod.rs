@@ -180,7 +180,7 @@ impl JobParts {
         let ((declared, caches), mut processors) = (&self.processors, Vec::new());
         for (plan, cache) in plan.processors.iter().zip(caches) {
             let params = self.parameters(&artifact.properties, plan.is_user_code());
-            let make = || plan.make(&resources.target.context, &params, &mut resources.programs);
+            let make = || plan.make(&params, resources);
             processors.push(obtain(plan.is_user_code().then_some(cache), make)?);
         }
         let is_user_code = plan.processors.iter().any(|it| it.is_user_code());

@@ -19,7 +19,7 @@ pub(super) fn check_plan(plan: &StepPlan, is_partitioned: bool) -> Result<()> {
         fail!("atomic needs a built-in writer, since a rust writer is outside the transaction");
     }
     let name = plan.source.name();
-    if plan.reading_source().is_some_and(|it| it.name() == name && !it.allows_two_sessions()) {
+    if plan.queried_sources().any(|it| it.name() == name && !it.allows_two_sessions()) {
         fail!(
             "an atomic task reads on one connection while its transaction is open on another; \
              give the source {} a max_connections of 2 or more",

@@ -177,7 +177,7 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
 
 impl PartFactory for ChunkSettings {
     fn make(&self, plan: &StepPlan, resources: &mut Resources) -> Result<StepParts> {
-        let Resources { target, reading, programs } = resources;
+        let (target, reading) = (&resources.target.clone(), resources.reading.clone());
         let (context, params) = (&target.context, &target.context.task().template_params());
         let get = |count: &Option<Count>| count.as_ref().map(|it| it.get(params)).transpose();
         let is_file = matches!(*plan.writers[0], WriterPlan::File(..));
@@ -194,7 +194,7 @@ impl PartFactory for ChunkSettings {
         let part = part.transpose()?;
         let reader =
             plan.readers[0].make(target, &plan.writers, params, reading.as_ref(), part.as_ref())?;
-        let processors = plan.processors.iter().map(|it| it.make(context, params, programs));
+        let processors = plan.processors.iter().map(|it| it.make(params, resources));
         let mut processors = processors.collect::<Result<Vec<_>>>()?;
         let (mapping, writer) = plan.writers[0].make(params, target, false)?;
         processors.extend(mapping);

@@ -1,6 +1,7 @@
 //! One attempt at a chunk step. Each of its tries starts by raising the fence and reading the
 //! checkpoint, which alone says what has happened.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,11 +11,12 @@ use rowcall_chunk::step::{
     Checkpoint, CommitRecordStore, Resources, StepPlan, Supervisor, is_refused_ahead,
 };
 use rowcall_chunk::{BlockingSession, ProcessorPlan, RejectsPlan};
+use rowcall_common::Text;
 use rowcall_common::load::LoadReport;
 use rowcall_common::progress::{Counts, Progress};
 use rowcall_common::task::{EARLIER_LOADS, Effect, Mode, Outcome};
 use rowcall_common::text::quoted;
-use rowcall_datasource::{CommitKey, CommitRecord, CommitState, Error, Fence, Fencing};
+use rowcall_datasource::{CommitKey, CommitRecord, CommitState, DataSource, Error, Fence, Fencing};
 use rowcall_record::{Fault, Result};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -71,7 +73,7 @@ impl TaskKind for ChunkTask {
             tokio::task::yield_now().await;
             let known =
                 if attempt.task.spec.mode == Mode::Run { Effect::None } else { self.effect() };
-            let Some((target, reading)) =
+            let Some((target, querying)) =
                 attempt.end.run_until_cancelled(self.connect(attempt)).await
             else {
                 return AttemptResult::stopped(known);
@@ -83,7 +85,7 @@ impl TaskKind for ChunkTask {
                 attempt,
                 host,
                 target,
-                reading,
+                querying,
                 reporter,
                 known,
                 progress,
@@ -118,33 +120,33 @@ impl ChunkTask {
         Self { load, ..self }
     }
 
-    /// The sessions for the checkpoint and for the reader. It connects to sources in name order,
+    /// The sessions for the checkpoint and for queries. It connects to sources in name order,
     /// and never holds one connection while it waits for a second to the same source, to avoid
     /// deadlock.
-    async fn connect(&self, attempt: &Arc<Attempt>) -> (BlockingSession, Option<BlockingSession>) {
+    async fn connect(&self, attempt: &Arc<Attempt>) -> (BlockingSession, Vec<BlockingSession>) {
         let target = &self.plan.source;
         let wrap = |source, session| BlockingSession::for_reading(source, session, attempt.clone());
-        match self.plan.reading_source() {
-            None => (wrap(target, target.session().await), None),
-            Some(source) if source.name() == target.name() => {
-                // The reader cannot share a connection whose transaction outlasts a chunk.
-                if self.is_atomic
-                    && let Some((first, second)) = target.two_sessions().await
-                {
-                    return (wrap(target, first), Some(wrap(source, second)));
-                }
-                let first = wrap(target, target.session().await);
-                let second = source.spare_session().map(|session| wrap(source, session));
-                (first.clone(), Some(second.unwrap_or(first)))
-            }
-            Some(source) if source.name() < target.name() => {
-                let reading = wrap(source, source.session().await);
-                (wrap(target, target.session().await), Some(reading))
-            }
-            Some(source) => {
-                (wrap(target, target.session().await), Some(wrap(source, source.session().await)))
-            }
+        let queried: BTreeMap<_, _> =
+            self.plan.queried_sources().map(|it| (it.name(), it)).collect();
+        let mut querying = Vec::new();
+        for (_, &source) in queried.range::<&Text, _>(..target.name()) {
+            querying.push(wrap(source, source.session().await));
         }
+        let is_queried = queried.contains_key(target.name());
+        // A query cannot share a connection whose transaction outlasts a chunk.
+        let pair = if is_queried && self.is_atomic { target.two_sessions().await } else { None };
+        let (first, second) = match pair {
+            Some((first, second)) => (first, Some(second)),
+            None => (target.session().await, is_queried.then(|| target.spare_session()).flatten()),
+        };
+        let first = wrap(target, first);
+        if is_queried {
+            querying.push(second.map_or_else(|| first.clone(), |it| wrap(target, it)));
+        }
+        for (_, &source) in queried.range::<&Text, _>(target.name()..).skip(is_queried.into()) {
+            querying.push(wrap(source, source.session().await));
+        }
+        (first, querying)
     }
 }
 
@@ -189,7 +191,8 @@ struct Tries<'a> {
     attempt: &'a Arc<Attempt>,
     host: &'a ServerContext,
     target: BlockingSession,
-    reading: Option<BlockingSession>,
+    /// A session in each source that the reader or a lookup queries.
+    querying: Vec<BlockingSession>,
     reporter: Reporter,
     /// The effect to report if the commit record cannot be read.
     known: Effect,
@@ -230,8 +233,9 @@ impl Tries<'_> {
                 Effect::Possible
             };
             if attempt.task.spec.mode == Mode::Settle || !attempt.confirm_claim().await {
-                BlockingSession::cancel(self.reading.as_ref().filter(|_| last_fault.is_some()))
-                    .await;
+                for session in &self.querying {
+                    BlockingSession::cancel(last_fault.is_some().then_some(session)).await;
+                }
                 return AttemptResult::stopped(effect);
             }
             match last_fault.take() {
@@ -366,8 +370,12 @@ impl Tries<'_> {
                 Err(cause) => started = Err(Fault::fatal(cause)),
             }
         }
-        let (target, reading) =
-            (BlockingSession { fence, ..self.target.clone() }, self.reading.clone());
+        let target = BlockingSession { fence, ..self.target.clone() };
+        let session_in = |source: &Arc<DataSource>| {
+            self.querying.iter().find(|it| it.source.name() == source.name()).cloned()
+        };
+        let reading = plan.reading_source().and_then(session_in);
+        let lookups: Vec<_> = plan.lookup_sources().filter_map(session_in).collect();
         let (reporter, mut progress) = (self.reporter.clone(), self.progress);
         let (is_atomic, rejects) = (self.task.is_atomic, self.task.rejects.clone());
         let (sends_rows_ahead, closed) = (self.sends_rows_ahead, CancellationToken::new());
@@ -381,8 +389,9 @@ impl Tries<'_> {
                 }
                 let rejects = rejects.map(|it| it.prepare(&target)).transpose()?;
                 let programs = programs.into_iter();
-                let step =
-                    plan.assemble(Resources { target: target.clone(), reading, programs })?;
+                let resources =
+                    Resources { target: target.clone(), reading, lookups, is_atomic, programs };
+                let step = plan.assemble(resources)?;
                 let mut store = CommitRecordStore::new(&target, plan.shares_transaction(), record)
                     .atomic(is_atomic)
                     .sending_rows_ahead(sends_rows_ahead)
