@@ -8,6 +8,7 @@
 pub mod config;
 mod context;
 mod database;
+mod expect;
 pub mod files;
 mod formats;
 mod own_reader;
@@ -23,6 +24,7 @@ mod tests;
 mod writer;
 
 pub use context::{Maker, Parts, TaskContext};
+pub use expect::Expect;
 pub use formats::DateTable;
 pub use parts::{Batch, Item, ItemStatus, Policy, Position, Processor, Reader, Writer};
 pub use processors::{ProcessorConfig, ProcessorPlan};

@@ -15,7 +15,7 @@ use crate::formats::{FORMATS, FileReaderPlan};
 use crate::own_reader::{self, OwnReader};
 use crate::parts::PartitionedReader;
 use crate::session::BlockingSession;
-use crate::{Position, Reader, Result, TaskContext, WriterPlan};
+use crate::{Expect, Position, Reader, Result, TaskContext, WriterPlan};
 
 /// A reader that has been checked, and can be made for any attempt.
 pub enum ReaderPlan {
@@ -51,8 +51,46 @@ impl ReaderPlan {
     }
 
     /// `target` keeps the checkpoint, and `session` leads to the reader's [source](Self::source).
-    /// `partition` is one that [`PartitionedReader::partition`] returned.
+    /// `partition` is one that [`partition`](Self::partition) returned.
     pub fn make(
+        &self,
+        expect: &Expect,
+        target: &BlockingSession,
+        writers: &[Arc<WriterPlan>],
+        params: &Params,
+        session: Option<&BlockingSession>,
+        partition: Option<&Position>,
+    ) -> Result<Box<dyn Reader>> {
+        let reader = self.unchecked(target, writers, params, session, partition)?;
+        let end = target.context.end();
+        match self {
+            _ if partition.is_some() || !expect.applies_to(&*reader) => Ok(reader),
+            // The reader has noted its files' versions, and so notices a change after the check.
+            Self::Files(make) => {
+                let twin = make(params, end)?;
+                Ok(expect.before(reader, twin, params, end))
+            }
+            _ => expect.during(reader, params),
+        }
+    }
+
+    /// Checks the whole input, and describes up to `count` partitions of it.
+    pub fn partition(
+        &self,
+        expect: &Expect,
+        task: &dyn TaskContext,
+        params: &Params,
+        session: Option<&BlockingSession>,
+        count: u64,
+    ) -> Result<Vec<Position>> {
+        let mut reader = self.built_in(task, params, session)?;
+        if expect.applies_to(&*reader) {
+            expect.check(&mut *self.built_in(task, params, session)?, params, task.end())?;
+        }
+        reader.partition(count)
+    }
+
+    fn unchecked(
         &self,
         target: &BlockingSession,
         writers: &[Arc<WriterPlan>],
@@ -84,7 +122,7 @@ impl ReaderPlan {
         Ok(reader)
     }
 
-    /// A built-in reader, which can divide its input.
+    /// A built-in reader, which can divide its input. It makes no first pass for an [`Expect`].
     pub fn built_in(
         &self,
         task: &dyn TaskContext,

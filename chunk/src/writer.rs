@@ -124,7 +124,7 @@ impl WriterPlan {
                     (path.fill(params).map_err(Fault::fatal)?, session.context.task());
                 claim(&file, session)?;
                 let to = Destination { file, key: task.key(), attempt: task.spec.attempt, appends };
-                let writer = FileWriter::new(to, encoder.clone());
+                let writer = FileWriter::new(to, encoder.clone()).with_controls(params)?;
                 return Ok((converting(encoder.column_types()), Box::new(writer)));
             }
             Self::Rust { rust, .. } => return Ok((None, rust.make(&session.context, params)?)),

@@ -40,6 +40,8 @@ pub enum Error {
     RefusedAhead,
     #[error("the outputs cannot be kept: {0}")]
     Outputs(String),
+    #[error("the outputs are not as expected: {0}")]
+    Unexpected(String),
     /// The database cannot do exactly what is asked. The text says what to change.
     #[error("{0}")]
     Unfit(String),

@@ -33,6 +33,7 @@ pub use error::{Error, Rejection, Result};
 pub use fence::{CommitKey, CommitRecord, CommitState, Fence};
 pub use for_each::Preparation;
 pub use notices::with_notices;
+pub use outputs::OutputCheck;
 pub use query::{Key, KeyRange, Page, Query};
 pub use reach::Reach;
 pub use rowcall_connection::Classify;

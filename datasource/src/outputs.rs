@@ -5,7 +5,14 @@ use rowcall_common::text::quoted;
 use rowcall_common::{Params, limits};
 use sqlx::Column;
 
+use crate::backend::ScriptRun;
 use crate::error::{Error, Result};
+
+/// Judges a script's outputs before it commits.
+pub trait OutputCheck: std::fmt::Debug + Send + Sync {
+    /// `outputs` has a list of `rows` values for each column. An error says what is wrong with them.
+    fn check(&self, params: &Params, outputs: &Params, rows: usize) -> Result<(), String>;
+}
 
 /// A `;` list for each column, growing row by row.
 #[derive(Default)]
@@ -61,7 +68,9 @@ impl Outputs {
         Ok(has_row.then_some(row))
     }
 
-    pub fn finish(self) -> Result<Params> {
+    /// Fails, and the work must not commit, if they cannot be kept or fail the script's check.
+    pub fn finish(self, run: ScriptRun<'_>) -> Result<Params> {
+        let rows = self.cells.checked_div(self.columns.len()).unwrap_or(0);
         let mut outputs = Params::new();
         for (name, list) in self.columns {
             let fault = match params::check_name(&name) {
@@ -77,6 +86,9 @@ impl Outputs {
             return Err(Error::Outputs(format!("{fault}; name the column with AS")));
         }
         outputs.validate()?;
+        if let Some(check) = &run.script.output_check {
+            check.check(run.params, &outputs, rows).map_err(Error::Unexpected)?;
+        }
         Ok(outputs)
     }
 }

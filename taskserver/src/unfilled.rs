@@ -25,7 +25,8 @@ pub(crate) struct Unfilled(Vec<(Text, String)>);
 fn is_template(keys: &[&str], part: &str) -> bool {
     match keys {
         ["run" | "url" | "file" | "until" | "commit_every" | "skip_limit" | "partitions"]
-        | ["done" | "rejects"]
+        | ["done" | "rejects" | "expect"]
+        | ["writer", "records", "header" | "trailer", "fields", "value"]
         | ["env" | "headers" | "form", _]
         | ["json", ..]
         | ["reader" | "writer", "path"]

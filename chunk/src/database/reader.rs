@@ -226,7 +226,6 @@ impl SqlReader {
         let SqlReaderPlan { script, key, notation, .. } = plan;
         let query = describe("reader", script, key, session, params)?;
         let names = query.names();
-        let names: Vec<_> = query.columns.iter().map(|it| it.name.clone()).collect();
         if !plan.ignores_order && !script.is_in_order_of(&names, &query.key) {
             fail!(
                 "the reader gives rows in the order of its key, and the query's ORDER BY asks for \

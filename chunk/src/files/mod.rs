@@ -1,5 +1,6 @@
 //! What all file formats share: finding files, checkpoints in them, and publishing a written one.
 
+mod controls;
 mod ebcdic;
 mod encoding;
 mod glob;
@@ -26,13 +27,16 @@ mod versions;
 mod writer;
 
 pub(crate) use self::glob::could_match;
+pub use controls::{ControlRecord, ControlRecords};
 pub(crate) use ebcdic::CodePage;
 pub use encoding::Encoding;
 pub(crate) use input::{Input, is_blank};
+pub(crate) use latest::null_record;
 pub(crate) use location::LocalFiles;
 pub use location::{FileVersion, LocatedFile, Location};
 pub use path::{PathTemplate, refuse_url};
 pub(crate) use reader::{Decoder, FileReader, ReadOptions};
+pub(crate) use record_types::TRAILER;
 pub use record_types::{RecordType, RecordTypes};
 pub(crate) use row_reader::{RowOptions, RowReader};
 #[allow(unused_imports, reason = "its first format is about to land")]

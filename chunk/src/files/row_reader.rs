@@ -352,6 +352,10 @@ impl<D: RowDecoder> Reader for RowReader<D> {
         self.files[self.cursor.file].name().to_owned()
     }
 
+    fn files(&self) -> Vec<String> {
+        self.files.iter().map(|it| it.name().to_owned()).collect()
+    }
+
     fn fields(&self) -> Vec<String> {
         self.current.as_ref().map(|it| it.rows.fields()).unwrap_or_default()
     }

@@ -12,12 +12,14 @@ use std::time::SystemTime;
 
 use flate2::write::GzEncoder;
 use flate2::{Compression, CrcReader};
+use rowcall_common::Params;
 use rowcall_common::text::quoted;
 use rowcall_record::convert::Notation;
 use rowcall_record::names::{find, hint};
 use rowcall_record::{Category, ColumnType, Row, Shape, ShapeCache, Value, fail, refuse};
 use serde::{Deserialize, Serialize};
 
+use super::controls::{ControlRecords, Controls, TotalsPosition};
 use super::glob::DRAFT_PREFIX;
 use super::location::LocatedFile;
 use crate::{Batch, Fault, Position, Record, Result, START_OVER, Writer};
@@ -32,6 +34,11 @@ pub trait Encoder: Send + Sync {
     /// The fields that must be converted before it gets them, with their types.
     fn column_types(&self) -> Vec<(String, ColumnType)> {
         Vec::new()
+    }
+
+    /// The records that stand before and behind all others.
+    fn control_records(&self) -> ControlRecords {
+        ControlRecords::default()
     }
 
     /// Whether all records go under the same columns.
@@ -93,6 +100,8 @@ struct WriterPosition {
     columns: Option<Vec<String>>,
     /// The columns to write if the file gets no record.
     expected: Vec<String>,
+    #[serde(default, skip_serializing_if = "TotalsPosition::is_empty")]
+    totals: TotalsPosition,
 }
 
 /// Where a file goes, and which attempt writes it.
@@ -136,6 +145,17 @@ impl Destination {
         Some((file.length, file.modified))
     }
 
+    /// The bytes as the file holds them. In a gzipped one they are a whole member, so that the file
+    /// can be cut back to any checkpoint.
+    fn pack(&self, bytes: &mut Vec<u8>) -> io::Result<()> {
+        if self.file.path.extension().is_some_and(|it| it == "gz") {
+            let mut member = GzEncoder::new(Vec::new(), Compression::fast());
+            member.write_all(bytes)?;
+            *bytes = member.finish()?;
+        }
+        Ok(())
+    }
+
     fn unwritable(&self, error: io::Error) -> Fault {
         Fault::fatal(format!("{} cannot be written: {error}", self.file.path.display()))
             .with_category(Category::Io(error.kind()))
@@ -154,12 +174,22 @@ pub(crate) struct FileWriter {
     pending: Vec<u8>,
     /// Why the draft could not be written. It fails the commit, since a job may skip or retry a write.
     failure: Option<Fault>,
+    controls: Controls,
 }
 
 impl FileWriter {
     pub fn new(to: Destination, encoder: Arc<dyn Encoder>) -> Self {
-        let (draft, at, order, pending) = Default::default();
-        Self { to, encoder, draft, at, order, pending, failure: None }
+        let (draft, at, order, pending, controls) = Default::default();
+        Self { to, encoder, draft, at, order, pending, failure: None, controls }
+    }
+
+    /// Also writes the encoder's header and trailer records, with these parameters.
+    pub fn with_controls(self, params: &Params) -> Result<Self> {
+        let controls = Controls::new(self.encoder.control_records(), params)?;
+        if self.to.appends && !controls.is_empty() {
+            fail!("nothing can be appended to a file with a header or a trailer record");
+        }
+        Ok(Self { controls, ..self })
     }
 
     /// Removes the drafts of a file that no checkpoint refers to.
@@ -203,17 +233,18 @@ impl FileWriter {
 
     /// Whether the missing draft has become the file under the final name, which could also be an
     /// earlier night's. The order of file times cannot tell, since a clock may be set back.
-    fn is_published(&self) -> io::Result<bool> {
+    fn is_published(&self, [head, tail]: &[Vec<u8>; 2]) -> io::Result<bool> {
         let Some((length, time)) = self.to.length_and_time() else { return Ok(false) };
         if self.encoder.is_composed() {
             let is_another = self.at.replaces != Some((length, time));
             return Ok(self.at.begun.map_or(is_another, |begun| time >= begun));
         }
         // A gzipped file to which no record is appended still gets an empty member at its end.
-        if length < self.at.length || (length > self.at.length && self.at.columns.is_some()) {
+        let expected = self.at.length + (head.len() + tail.len()) as u64;
+        if length < expected || (length > expected && self.at.columns.is_some()) {
             return Ok(false);
         }
-        let mut file = CrcReader::new(self.to.file.open(0)?.take(self.at.length));
+        let mut file = CrcReader::new(self.to.file.open(head.len() as u64)?.take(self.at.length));
         io::copy(&mut file, &mut io::sink())?;
         Ok(file.crc().sum() == self.at.checksum)
     }
@@ -227,12 +258,29 @@ impl FileWriter {
         ))
     }
 
+    /// All that stands before the first record: any BOM, the header record, and the columns' names.
+    fn head(&mut self, columns: &[String]) -> Result<Vec<u8>> {
+        let (mut head, bom) = (Vec::new(), "\u{feff}".as_bytes());
+        self.encoder.header(columns, &mut head)?;
+        let start = if head.starts_with(bom) { bom.len() } else { 0 };
+        head.splice(start..start, self.controls.header()?);
+        Ok(head)
+    }
+
+    /// What the file has before and behind the committed draft, since it depends on all records.
+    fn ends(&mut self) -> Result<[Vec<u8>; 2]> {
+        let columns = self.at.columns.clone().unwrap_or_default();
+        let head = if self.controls.has_late_header() { self.head(&columns)? } else { Vec::new() };
+        let mut ends = [head, self.controls.trailer()?];
+        ends.iter_mut().filter(|it| !it.is_empty()).try_for_each(|it| self.to.pack(it))?;
+        Ok(ends)
+    }
+
     fn begin(&mut self, fields: &[String]) -> Result<()> {
         if self.at.columns.is_none() {
             let columns = self.encoder.columns().unwrap_or_else(|| fields.to_vec());
-            self.encoder.header(&columns, &mut self.pending)?;
-            if self.at.length > 0 {
-                self.pending.clear();
+            if self.at.length == 0 && !self.controls.has_late_header() {
+                self.pending = self.head(&columns)?;
             }
             self.at.expected.clear();
             self.at.columns = Some(if self.encoder.has_columns() { columns } else { Vec::new() });
@@ -243,12 +291,7 @@ impl FileWriter {
     fn flush(&mut self) -> Result<()> {
         let Some(draft) = &mut self.draft else { return Err(self.lost()) };
         let mut append = || {
-            if self.to.file.path.extension().is_some_and(|it| it == "gz") {
-                // Each chunk is a whole member, so the file can be cut back to any checkpoint.
-                let mut member = GzEncoder::new(Vec::new(), Compression::fast());
-                member.write_all(&self.pending)?;
-                self.pending = member.finish()?;
-            }
+            self.to.pack(&mut self.pending)?;
             draft.write_all(&self.pending)?;
             draft.sync_data()?;
             draft.stream_position()
@@ -269,6 +312,7 @@ impl Writer for FileWriter {
 
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
         self.at = at.map(WriterPosition::deserialize).transpose()?.unwrap_or_default();
+        self.controls.open(at.map(|_| &self.at.totals))?;
         if self.to.file.is_folder() {
             fail!("{} cannot be written: it is a folder", self.to.file.path.display());
         }
@@ -323,7 +367,8 @@ impl Writer for FileWriter {
                 }
             };
             let written = self.encoder.record_in(notation, names, row, &mut self.pending);
-            written.inspect_err(|_| self.pending.truncate(start))
+            written.inspect_err(|_| self.pending.truncate(start))?;
+            self.controls.add(record).inspect_err(|fault| self.failure = Some(fault.clone()))
         })?;
         // The previous chunk's checkpoint may still be committing, so waiting for the disk is cheapest now.
         if !self.pending.is_empty() && self.failure.is_none() {
@@ -342,30 +387,48 @@ impl Writer for FileWriter {
         } else if !self.pending.is_empty() || self.draft.is_none() {
             self.flush()?;
         }
+        self.at.totals = self.controls.position()?;
         Ok(serde_json::to_value(&self.at)?)
     }
 
     fn finish(&mut self) -> Result<()> {
         if self.draft.is_none() {
-            let is_published = self.is_published().map_err(|error| self.to.unwritable(error))?;
+            let ends = self.ends()?;
+            let is_published =
+                self.is_published(&ends).map_err(|error| self.to.unwritable(error))?;
             return if is_published { Ok(()) } else { Err(self.lost()) };
         }
         if self.at.columns.is_none() {
             self.begin(&self.at.expected.clone())?;
             self.flush()?;
         }
+        let [head, tail] = self.ends()?;
         // Readers and waits take a file that is open for writing to be incomplete.
-        self.draft = None;
+        if let Some(mut draft) = self.draft.take().filter(|_| !tail.is_empty()) {
+            // It lies behind the checkpoint, so a later attempt cuts it off and writes it again.
+            let ended = draft.write_all(&tail).and_then(|()| draft.sync_data());
+            ended.map_err(|error| self.to.unwritable(error))?;
+        }
         let draft = self.to.draft(self.to.attempt);
         let composed = draft.with_extension("whole");
         let columns = self.at.columns.as_deref().unwrap_or_default();
         self.encoder.compose(columns, &draft, &composed)?;
-        let whole = if self.encoder.is_composed() { composed } else { draft };
+        if !head.is_empty() {
+            prepend(&head, &draft, &composed).map_err(|error| self.to.unwritable(error))?;
+        }
+        let whole = if self.encoder.is_composed() || !head.is_empty() { composed } else { draft };
         let published = self.to.file.location.publish(&whole, &self.to.file.path);
         published.map_err(|error| self.to.unwritable(error))?;
         self.to.remove_drafts(|attempt| attempt <= self.to.attempt);
         Ok(())
     }
+}
+
+fn prepend(head: &[u8], draft: &Path, whole: &Path) -> io::Result<()> {
+    let mut whole = File::create(whole)?;
+    whole.write_all(head)?;
+    io::copy(&mut File::open(draft)?, &mut whole)?;
+    whole.sync_all()
 }
 
 fn order(fields: &[String], columns: &[String]) -> Result<Vec<Option<usize>>> {

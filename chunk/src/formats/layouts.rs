@@ -110,16 +110,18 @@ fn check_distinct(names: &[String]) -> Result<()> {
 /// The fields of one type of record, as a writer spells them.
 #[derive(Clone)]
 pub(super) struct WriteLayout<F> {
+    /// What takes the place of the filler at the start of each record.
+    pub starts: String,
     fields: Vec<(F, Option<FieldType>)>,
 }
 
 impl<F: FieldConfig> WriteLayout<F> {
-    pub fn new(fields: Vec<F>) -> Result<Self> {
+    pub fn new(starts: String, fields: Vec<F>) -> Result<Self> {
         let typed = |field: F| field.checked_type().map(|it| (field, it));
-        Ok(Self { fields: fields.into_iter().map(typed).collect::<Result<_>>()? })
+        Ok(Self { starts, fields: fields.into_iter().map(typed).collect::<Result<_>>()? })
     }
 
-    pub fn fields(&self) -> impl Iterator<Item = &F> {
+    pub fn fields(&self) -> impl ExactSizeIterator<Item = &F> {
         self.fields.iter().map(|(field, _)| field)
     }
 

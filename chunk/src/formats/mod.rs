@@ -14,6 +14,7 @@ mod parquet;
 #[cfg(test)]
 mod tests;
 mod text;
+mod written_types;
 mod xlsx;
 
 use std::sync::Arc;

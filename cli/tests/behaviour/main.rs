@@ -28,6 +28,7 @@ mod chunk_statements;
 mod chunk_structure;
 mod chunk_support;
 mod chunk_tables;
+mod chunk_totals;
 mod chunk_updates;
 mod chunk_values;
 mod clock_steps;

@@ -1,13 +1,13 @@
 //! A task's first try, with one commit. If its statements take literals, it has two round trips.
 
 use futures_util::TryStreamExt;
-use rowcall_common::Params;
 use sqlx::{AssertSqlSafe, Either, Executor, Row};
 
 use super::{MySql, RELEASE, get_lock};
 use crate::backend::Backend;
 use crate::error::Result;
 use crate::notices;
+use crate::outputs::Outputs;
 use crate::session::{FirstTry, FirstTryEnd};
 
 /// The lock, the start of the transaction and the record's INSERT come before the script.
@@ -53,8 +53,8 @@ pub(super) async fn run(backend: &mut MySql, first: FirstTry<'_>) -> Result<Firs
         return Ok(FirstTryEnd::Abandoned);
     }
     let outputs = match statements {
-        Some(_) => Params::new(),
-        None => backend.run_statements(run).await?.finish()?,
+        Some(_) => Outputs::default().finish(run)?,
+        None => backend.run_statements(run).await?.finish(run)?,
     };
     first.store_outputs(backend, &outputs).await?;
     backend.execute(&format!("COMMIT; SET autocommit = 1; {RELEASE}")).await?;

@@ -156,7 +156,7 @@ impl Backend for MySql {
         if !script.transaction {
             self.execute("SET autocommit = 1").await?;
         }
-        let outputs = self.run_statements(run).await?.finish()?;
+        let outputs = self.run_statements(run).await?.finish(run)?;
         if !script.transaction {
             self.execute("START TRANSACTION").await?;
         }

@@ -1,11 +1,11 @@
 //! A task's first try, with one commit. If its statements take literals, it has two round trips.
 
 use futures_util::TryStreamExt;
-use rowcall_common::Params;
 use sqlx::{AssertSqlSafe, Executor};
 
 use super::{Postgres, literals, lock_number};
 use crate::error::Result;
+use crate::outputs::Outputs;
 use crate::session::{FirstTry, FirstTryEnd};
 
 /// BEGIN and the record's INSERT come before the script's statements.
@@ -35,8 +35,8 @@ pub(super) async fn run(backend: &mut Postgres, first: FirstTry<'_>) -> Result<F
         return Ok(FirstTryEnd::Abandoned);
     }
     let outputs = match statements {
-        Some(_) => Params::new(),
-        None => backend.run_statements(run, true).await?.finish()?,
+        Some(_) => Outputs::default().finish(run)?,
+        None => backend.run_statements(run, true).await?.finish(run)?,
     };
     if !outputs.is_empty() {
         backend.reset_settings().await?;

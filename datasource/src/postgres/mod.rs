@@ -185,7 +185,7 @@ impl Backend for Postgres {
         } else if !is_atomic {
             self.execute(&format!("{DURABLE_COMMIT}; BEGIN; {lock}")).await?;
         }
-        let outputs = self.run_statements(run, in_transaction).await?.finish()?;
+        let outputs = self.run_statements(run, in_transaction).await?.finish(run)?;
         if !in_transaction {
             self.execute("BEGIN").await?;
         }

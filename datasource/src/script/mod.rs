@@ -33,6 +33,7 @@ pub(crate) use self::repetition::Routines;
 pub(crate) use self::types::Inferred;
 pub(crate) use self::usage::Usage;
 use self::usage::{compared_literals, is_matched, is_stored, usage};
+use crate::outputs::OutputCheck;
 use crate::syntax::Syntax;
 use crate::tokens::{Scanner, Token, TokenKind, tokenize};
 
@@ -51,6 +52,7 @@ pub struct Script {
     pub(crate) names: BTreeSet<String>,
     /// When the database was last asked whether it can roll the script back, and its answer.
     rollback_check: Mutex<Option<(Instant, bool)>>,
+    pub(crate) output_check: Option<Box<dyn OutputCheck>>,
 }
 
 #[derive(Debug)]
@@ -106,7 +108,11 @@ pub struct ScriptError {
 impl Script {
     pub(crate) fn new(syntax: &'static Syntax, transaction: bool) -> Self {
         let (statements, names, rollback_check) = Default::default();
-        Self { syntax, statements, transaction, names, rollback_check }
+        Self { syntax, statements, transaction, names, rollback_check, output_check: None }
+    }
+
+    pub fn check_outputs(&mut self, check: impl OutputCheck + 'static) {
+        self.output_check = Some(Box::new(check));
     }
 
     /// Adds the statements of a text. In an entry of a list, the definition of a routine or

@@ -35,7 +35,8 @@ impl Session {
         params: &Params,
         fence: &Fence,
     ) -> Result<Params> {
-        self.read_only(ScriptRun { script, params, fence, first_row_only: false }).await?.finish()
+        let run = ScriptRun { script, params, fence, first_row_only: false };
+        self.read_only(run).await?.finish(run)
     }
 
     /// The same, for the first row of a query.

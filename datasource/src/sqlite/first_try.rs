@@ -10,7 +10,7 @@ pub(super) async fn run(backend: &mut Sqlite, first: FirstTry<'_>) -> Result<Fir
     if backend.execute(&begin).await.is_err() || !(first.holds_claim)() {
         return Ok(FirstTryEnd::Abandoned);
     }
-    let outputs = backend.run_statements(first.run).await?.finish()?;
+    let outputs = backend.run_statements(first.run).await?.finish(first.run)?;
     first.store_outputs(backend, &outputs).await?;
     backend.execute("COMMIT").await?;
     Ok(FirstTryEnd::Committed { outputs, is_clean: first.run.script.only_changes_rows() })

@@ -144,7 +144,7 @@ impl Backend for Sqlite {
         if !run.script.transaction {
             self.execute("COMMIT").await?;
         }
-        let outputs = self.run_statements(run).await?.finish()?;
+        let outputs = self.run_statements(run).await?.finish(run)?;
         if !run.script.transaction {
             // Only outside a transaction can the statements have changed this.
             self.execute("PRAGMA synchronous = EXTRA").await?;

@@ -2,22 +2,28 @@
 
 use std::sync::Arc;
 
-use rowcall_record::{Fault, Kind, Record, Result, Row, Value, fail, field_and_value, refuse};
+use rowcall_record::{
+    ColumnType, Fault, Kind, Record, Result, Row, Value, fail, field_and_value, refuse,
+};
 use serde::Deserialize;
 
+use super::fields::CsvField;
 use super::formulas::{Formulas, is_formula};
 use super::split::punctuation;
 use crate::config::{PartTable, PlanContext};
-use crate::files::{Encoder, Encoding};
+use crate::files::{ControlRecords, Encoder, Encoding};
 use crate::formats::FileWriterPlan;
 use crate::formats::decimal::Decimal;
+use crate::formats::layouts::{FieldConfig, WriteLayout};
 use crate::formats::text::{Charset, LineEnd};
+use crate::formats::written_types::WrittenTypesConfig;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct CsvWriterConfig {
     path: String,
-    fields: Option<Vec<String>>,
+    fields: Option<Vec<CsvField>>,
+    records: Option<WrittenTypesConfig<CsvField>>,
     delimiter: Option<String>,
     header: Option<bool>,
     /// The text that stands for NULL.
@@ -35,7 +41,7 @@ struct CsvWriterConfig {
 
 pub(crate) fn writer(context: &PlanContext<'_>, table: PartTable) -> Result<FileWriterPlan> {
     let default = if table.kind == "tsv" { "\t" } else { "," };
-    let config: CsvWriterConfig = context.parse(table)?;
+    let mut config: CsvWriterConfig = context.parse(table)?;
     let delimiter = punctuation("delimiter", config.delimiter.as_deref().unwrap_or(default))?;
     let charset = Charset::new(config.encoding.as_deref())?;
     if config.bom && charset.encoding != Encoding::UTF_8 {
@@ -45,11 +51,22 @@ pub(crate) fn writer(context: &PlanContext<'_>, table: PartTable) -> Result<File
         std::array::from_fn(|it| it as u8 == delimiter || b"\"\r\n,;\t|".contains(&(it as u8)));
     let has_bare_numbers = !b"+-.".contains(&delimiter) && !config.decimal.is_comma();
     let path = context.path(&config.path);
-    Ok((path, Arc::new(CsvEncoder { config, delimiter, charset, is_special, has_bare_numbers })))
+    let (fields, records) = (config.fields.take(), config.records.take().unwrap_or_default());
+    config.header.get_or_insert(records.header.is_none() && records.detail.is_none());
+    let (config, layout, controls) = (Arc::new(config), None, ControlRecords::default());
+    let plain =
+        CsvEncoder { config, layout, controls, delimiter, charset, is_special, has_bare_numbers };
+    let encoder = |layout| Ok(CsvEncoder { layout: Some(layout), ..plain.clone() });
+    let (layout, controls) = records.plan(fields, encoder)?;
+    Ok((path, Arc::new(CsvEncoder { layout, controls, ..plain })))
 }
 
+#[derive(Clone)]
 struct CsvEncoder {
-    config: CsvWriterConfig,
+    config: Arc<CsvWriterConfig>,
+    /// Without it, the columns are those of the first record.
+    layout: Option<WriteLayout<CsvField>>,
+    controls: ControlRecords,
     delimiter: u8,
     charset: Charset,
     /// The bytes that a text needs quotes for.
@@ -60,7 +77,7 @@ struct CsvEncoder {
 
 impl CsvEncoder {
     fn field(&self, value: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
-        let CsvWriterConfig { decimal, formulas, .. } = self.config;
+        let CsvWriterConfig { decimal, formulas, .. } = *self.config;
         if decimal.changes(value) {
             let quote = (self.delimiter == b',' || value.text.as_bytes().contains(&self.delimiter))
                 .then_some(b'"');
@@ -101,6 +118,33 @@ impl CsvEncoder {
         Ok(())
     }
 
+    #[inline]
+    fn value(&self, value: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
+        if matches!(value.kind, Kind::Number | Kind::Date)
+            && self.has_bare_numbers
+            && value.text != self.config.null
+        {
+            out.extend_from_slice(value.text.as_bytes());
+            return Ok(());
+        }
+        self.field(value, out)
+    }
+
+    /// Writes a record whose filler is empty, apart from `starts`.
+    fn laid_out(&self, layout: &WriteLayout<CsvField>, row: &Row, out: &mut Vec<u8>) -> Result<()> {
+        let mut is_first = true;
+        layout.for_each(row, |_, value| {
+            if !std::mem::take(&mut is_first) {
+                out.push(self.delimiter);
+            } else if !layout.starts.is_empty() {
+                return self.text(Value::from(&layout.starts), out);
+            }
+            value.map_or(Ok(()), |value| self.value(value, out))
+        })?;
+        out.extend(self.config.line_end.bytes());
+        Ok(())
+    }
+
     fn line<'a>(
         &self,
         names: &[String],
@@ -111,14 +155,7 @@ impl CsvEncoder {
             if index > 0 {
                 out.push(self.delimiter);
             }
-            if matches!(value.kind, Kind::Number | Kind::Date)
-                && self.has_bare_numbers
-                && value.text != self.config.null
-            {
-                out.extend_from_slice(value.text.as_bytes());
-                continue;
-            }
-            self.field(value, out)
+            self.value(value, out)
                 .map_err(|fault| fault.at(field_and_value(&names[index], value.text)))?;
         }
         out.extend(self.config.line_end.bytes());
@@ -128,15 +165,27 @@ impl CsvEncoder {
 
 impl Encoder for CsvEncoder {
     fn columns(&self) -> Option<Vec<String>> {
-        self.config.fields.clone()
+        self.layout.as_ref().map(WriteLayout::columns)
+    }
+
+    fn column_types(&self) -> Vec<(String, ColumnType)> {
+        self.layout.as_ref().map_or(Vec::new(), WriteLayout::column_types)
+    }
+
+    fn control_records(&self) -> ControlRecords {
+        self.controls.clone()
     }
 
     fn header(&self, columns: &[String], out: &mut Vec<u8>) -> Result<()> {
         if self.config.bom || self.charset.bom {
             out.extend("\u{feff}".as_bytes());
         }
-        if self.config.header.unwrap_or(true) && !columns.is_empty() {
-            let line = self.line(columns, columns.iter().map(Value::from), out);
+        if self.config.header == Some(true) && !columns.is_empty() {
+            let name = |field: &CsvField| field.name().unwrap_or_default().to_owned();
+            let names: Option<Vec<_>> =
+                self.layout.as_ref().map(|it| it.fields().map(name).collect());
+            let names = names.as_deref().unwrap_or(columns);
+            let line = self.line(names, names.iter().map(Value::from), out);
             line.map_err(|fault| Fault::fatal(fault).at("the header"))?;
         }
         Ok(())
@@ -147,11 +196,15 @@ impl Encoder for CsvEncoder {
     }
 
     fn record(&self, columns: &[String], row: &Row, out: &mut Vec<u8>) -> Result<()> {
-        if row.len() == 1 && row.get(0).is_null() && self.config.null.is_empty() {
+        let width = self.layout.as_ref().map_or(row.len(), |it| it.fields().len());
+        if width == 1 && row.len() == 1 && row.get(0).is_null() && self.config.null.is_empty() {
             refuse!(
                 "a lone NULL would be an empty line, which readers pass over; give the writer a null, such as '\\N'"
             );
         }
-        self.line(columns, row.iter(), out)
+        match &self.layout {
+            Some(layout) => self.laid_out(layout, row, out),
+            None => self.line(columns, row.iter(), out),
+        }
     }
 }

@@ -2,22 +2,24 @@
 
 use std::sync::Arc;
 
-use rowcall_record::{ColumnType, Kind, Record, Result, Row, Value, refuse};
+use rowcall_record::{ColumnType, Kind, Record, Result, Row, Value, fail, refuse};
 use serde::Deserialize;
 
 use super::{Align, FixedField, Framing, WidthUnit};
 use crate::config::{PartTable, PlanContext};
-use crate::files::Encoder;
+use crate::files::{ControlRecords, Encoder};
 use crate::formats::FileWriterPlan;
 use crate::formats::decimal::Decimal;
 use crate::formats::layouts::WriteLayout;
 use crate::formats::text::{Charset, LineEnd};
+use crate::formats::written_types::WrittenTypesConfig;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct FixedWriterConfig {
     path: String,
-    fields: Vec<FixedField>,
+    fields: Option<Vec<FixedField>>,
+    records: Option<WrittenTypesConfig<FixedField>>,
     widths_in: Option<WidthUnit>,
     record_bytes: Option<usize>,
     encoding: Option<String>,
@@ -30,16 +32,25 @@ struct FixedWriterConfig {
 pub(crate) fn writer(context: &PlanContext<'_>, table: PartTable) -> Result<FileWriterPlan> {
     let config: FixedWriterConfig = context.parse(table)?;
     let framing = Framing::new(config.widths_in, config.record_bytes)?;
-    framing.check(&config.fields)?;
-    let layout = WriteLayout::new(config.fields)?;
-    let (charset, line_end) = (Charset::new(config.encoding.as_deref())?, config.line_end);
-    let encoder = FixedEncoder { framing, layout, charset, line_end, decimal: config.decimal };
-    Ok((context.path(&config.path), Arc::new(encoder)))
+    let charset = Charset::new(config.encoding.as_deref())?;
+    let (line_end, decimal) = (config.line_end, config.decimal);
+    let encoder = |layout: WriteLayout<FixedField>| {
+        framing.check(&layout.fields().cloned().collect::<Vec<_>>())?;
+        let controls = ControlRecords::default();
+        Ok(FixedEncoder { framing, layout, controls, charset, line_end, decimal })
+    };
+    let (Some(layout), controls) =
+        config.records.unwrap_or_default().plan(config.fields, encoder)?
+    else {
+        fail!("give the writer either fields or records.detail");
+    };
+    Ok((context.path(&config.path), Arc::new(FixedEncoder { controls, ..encoder(layout)? })))
 }
 
 struct FixedEncoder {
     framing: Framing,
     layout: WriteLayout<FixedField>,
+    controls: ControlRecords,
     charset: Charset,
     line_end: LineEnd,
     decimal: Decimal,
@@ -82,6 +93,10 @@ impl Encoder for FixedEncoder {
         self.layout.column_types()
     }
 
+    fn control_records(&self) -> ControlRecords {
+        self.controls.clone()
+    }
+
     fn header(&self, _: &[String], out: &mut Vec<u8>) -> Result<()> {
         if self.charset.bom {
             out.extend("\u{feff}".as_bytes());
@@ -97,6 +112,8 @@ impl Encoder for FixedEncoder {
         let start = out.len();
         self.layout
             .for_each(row, |spec, value| self.field(spec, value.unwrap_or(Value::NULL), out))?;
+        let starts = self.layout.starts.as_bytes();
+        out[start..][..starts.len()].copy_from_slice(starts);
         match self.framing.record_bytes {
             Some(length) => out.resize(start + length, b' '),
             None => out.extend(self.line_end.bytes()),

@@ -6,6 +6,7 @@
 )]
 
 mod cobol;
+mod control_totals;
 mod numbers;
 mod reading;
 mod record_types;
@@ -71,7 +72,8 @@ fn writer(path: &Path, attempt: u32, keys: &str) -> FileWriter {
             plan.unwrap()(context, table).unwrap()
         });
     let file = path.fill(&Params::new()).unwrap();
-    FileWriter::new(Destination { file, key: "k".to_owned(), attempt, appends: false }, encoder)
+    let to = Destination { file, key: "k".to_owned(), attempt, appends: false };
+    FileWriter::new(to, encoder).with_controls(&Params::from_iter([("day", "2026-04-13")])).unwrap()
 }
 
 fn values(record: &Record) -> String {

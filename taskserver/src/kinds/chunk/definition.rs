@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowcall_chunk::config::{self, Command, Count, CountConfig, PartTable, PlanContext};
+use rowcall_chunk::config::{self, Command, Count, CountConfig, Names, PartTable, PlanContext};
 use rowcall_chunk::config::{RustConfig, RustPart};
 use rowcall_chunk::step::{
     Boundary, FaultPolicy, NoHooks, PartFactory, RETRY_LIMIT, Resources, StepParts, StepPlan,
 };
-use rowcall_chunk::{Parts, Policy, ProcessorConfig, ReaderPlan, RejectsPlan, WriterPlan};
+use rowcall_chunk::{Expect, Parts, Policy, ProcessorConfig, ReaderPlan, RejectsPlan, WriterPlan};
 use rowcall_common::limits;
 use rowcall_config::{Document, FileError, Seconds};
 use rowcall_datasource::DataSource;
@@ -39,6 +39,7 @@ struct ChunkConfig {
     #[serde(default)]
     processors: Vec<Spanned<ProcessorConfig>>,
     writer: Spanned<PartTable>,
+    expect: Option<Spanned<Names>>,
     commit_every: Option<Spanned<CountConfig>>,
     commit_interval: Option<Seconds>,
     commit_policy: Option<Spanned<PolicyConfig>>,
@@ -59,6 +60,7 @@ enum PolicyConfig {
 /// The settings that the task's parameters may fill in.
 struct ChunkSettings {
     is_partitioned: bool,
+    expect: Expect,
     commit_every: Option<Count>,
     commit_interval: Option<Duration>,
     policy: Option<RustPart<dyn Policy>>,
@@ -133,7 +135,18 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
         let maker = it.look_up("policy", &definition.parts.policies);
         Ok(it.with(maker.map_err(|cause| context.error(cause))?))
     });
+    let atomic = config.atomic.filter(|it| *it.get_ref());
+    let expect = config.expect.map(|it| {
+        let (context, rules) = (context(it.span()), Vec::from(it.into_inner()));
+        if !matches!(*reader, ReaderPlan::Files(_)) && atomic.is_none() && !rules.is_empty() {
+            let cause = "expect needs atomic = true, since only files can be checked before they are loaded";
+            return Err(context.error(cause));
+        }
+        Expect::new(&rules).map_err(|cause| context.error(cause))
+    });
+    let expect = expect.transpose()?.unwrap_or_default();
     let factory = Arc::new(ChunkSettings {
+        expect: expect.clone(),
         is_partitioned,
         policy: policy.transpose()?,
         commit_every: count("commit_every", config.commit_every, 1..=limits::COUNT.into())?,
@@ -152,13 +165,15 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
             (_, WriterPlan::File(path, _)) if !path.mentions(PARTITION) => {
                 return Err(writing.error(partition::NEEDS_OWN_FILE));
             }
-            (Some(count), _) => {
-                Some(Partitioner { reader: reader.clone(), count: count.into(), retry_limit })
-            }
+            (Some(count), _) => Some(Partitioner {
+                reader: reader.clone(),
+                expect,
+                count: count.into(),
+                retry_limit,
+            }),
         };
     let (readers, writers, hooks) = (vec![reader], vec![writer.into()], Arc::new(NoHooks));
     let plan = StepPlan { readers, processors, writers, source, retry_limit, hooks, factory };
-    let atomic = config.atomic.filter(|it| *it.get_ref());
     if let Some(key) = &atomic {
         let checked = atomic::check_plan(&plan, is_partitioned);
         checked.map_err(|cause| context(key.span()).error(cause))?;
@@ -191,9 +206,9 @@ impl PartFactory for ChunkSettings {
             },
         };
         let part = self.is_partitioned.then(|| partition::own_part(context.task(), params));
-        let part = part.transpose()?;
+        let (session, part) = (reading.as_ref(), part.transpose()?);
         let reader =
-            plan.readers[0].make(target, &plan.writers, params, reading.as_ref(), part.as_ref())?;
+            plan.readers[0].make(&self.expect, target, &plan.writers, params, session, part.as_ref())?;
         let processors = plan.processors.iter().map(|it| it.make(params, resources));
         let mut processors = processors.collect::<Result<Vec<_>>>()?;
         let (mapping, writer) = plan.writers[0].make(params, target, false)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use rowcall_chunk::config::Count;
-use rowcall_chunk::{BlockingSession, Position, ReaderPlan};
+use rowcall_chunk::{BlockingSession, Expect, Position, ReaderPlan};
 use rowcall_common::Params;
 use rowcall_common::task::{Effect, Task};
 use rowcall_record::{Fault, Result};
@@ -49,6 +49,7 @@ pub(super) fn own_part(task: &Task, params: &Params) -> Result<Position> {
 #[derive(Clone)]
 pub(super) struct Partitioner {
     pub reader: Arc<ReaderPlan>,
+    pub expect: Expect,
     pub count: Arc<Count>,
     pub retry_limit: u32,
 }
@@ -57,7 +58,7 @@ impl Partitioner {
     fn outputs(&self, attempt: &Attempt, session: Option<&BlockingSession>) -> Result<Params> {
         let params = attempt.task.template_params();
         let count = self.count.get(&params)?;
-        let parts = self.reader.built_in(attempt, &params, session)?.partition(count)?;
+        let parts = self.reader.partition(&self.expect, attempt, &params, session, count)?;
         let numbers = format!("1..{}", parts.len());
         let bounds = serde_json::to_string(&(attempt.task.work.name.strip_suffix(SUFFIX), parts))?;
         Ok(Params::from_iter([(PARTITION, numbers), (BOUNDS, bounds)]))

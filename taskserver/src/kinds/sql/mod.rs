@@ -1,16 +1,19 @@
 //! `sql`: statements that take effect exactly once.
 
 mod attempt;
+mod expect;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use rowcall_chunk::config::Names;
 use rowcall_config::FileError;
 use rowcall_datasource::{DataSource, Script};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use toml::Spanned;
 
+use self::expect::ExpectedOutputs;
 use crate::definitions::Definition;
 
 #[derive(Deserialize)]
@@ -19,6 +22,7 @@ struct SqlConfig {
     source: Option<Spanned<String>>,
     sql: Spanned<Statements>,
     transaction: Option<bool>,
+    expect: Option<Spanned<Names>>,
 }
 
 enum Statements {
@@ -81,6 +85,14 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Sql, FileError> {
             let line = spelt.rmatch_indices('\n').nth(lines_after).map_or(0, |(at, _)| at + 1);
             definition.fault(text.span().start + line..text.span().end, error.cause)
         })?;
+    }
+    if let Some(rules) = config.expect {
+        let at = rules.span();
+        if !transaction {
+            return Err(definition.fault(at, "expect needs a transaction, which it can roll back"));
+        }
+        let rules = ExpectedOutputs::new(&Vec::from(rules.into_inner()));
+        script.check_outputs(rules.map_err(|cause| definition.fault(at, cause))?);
     }
     if source.is_pooled() && script.needs_own_session() {
         let cause = "behind a pooler, SET outside a transaction would reach other clients and \
