@@ -19,6 +19,7 @@ use rowcall_record::convert::Notation;
 use rowcall_record::fail;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, Error};
+use toml::de::{DeTable, DeValue};
 
 use crate::files::PathTemplate;
 use crate::{Fault, Maker, Parts, Result, TaskContext};
@@ -69,6 +70,31 @@ impl PlanContext<'_> {
 
     pub(crate) fn parse<T: DeserializeOwned>(&self, table: PartTable) -> Result<T> {
         table.keys.try_into().map_err(|error| self.toml_error(&error))
+    }
+
+    /// The entries of the part's table `key` as the document lists them. A parsed table is sorted.
+    pub(crate) fn in_written_order(
+        &self,
+        key: &str,
+        table: toml::Table,
+    ) -> Vec<(String, toml::Value)> {
+        let document = DeTable::parse(&self.definition.document().text).ok();
+        let mut tables = Vec::from_iter(document.iter().map(|it| it.get_ref()));
+        let mut found = Vec::new();
+        while let Some(outer) = tables.pop() {
+            for (name, value) in outer {
+                let DeValue::Table(inner) = value.get_ref() else { continue };
+                if name.get_ref() == key && table.keys().all(|it| inner.contains_key(it.as_str())) {
+                    found.push((name.span().start, inner));
+                }
+                tables.push(inner);
+            }
+        }
+        // The part's own is the first behind its start, unless the document has it out of turn.
+        let own = found.into_iter().min_by_key(|(start, _)| (*start < self.at.start, *start));
+        let mut entries = Vec::from_iter(table);
+        entries.sort_by_key(|(name, _)| Some(own?.1.get_key_value(name.as_str())?.0.span().start));
+        entries
     }
 
     pub(crate) fn unknown_kind(&self, table: &PartTable, known: &[&str]) -> Fault {

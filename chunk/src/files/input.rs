@@ -284,7 +284,10 @@ fn refuse_container(head: &[u8]) -> Result<()> {
     if head.starts_with(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1")
         || is_zip && ["xl/work", "xl/_rels", "opendocument.spreadsheet"].into_iter().any(has)
     {
-        fail!("this is a workbook, not a text file; save its sheet as CSV");
+        fail!(
+            "this is a workbook, not a text file; read it with kind = \"xlsx\", and if it is an \
+             .xls or .ods file, first save it as .xlsx"
+        );
     } else if is_zip {
         fail!("this is a ZIP archive, not a text file; unpack it first");
     }

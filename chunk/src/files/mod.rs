@@ -12,12 +12,9 @@ mod path;
 mod processes;
 mod reader;
 mod record_types;
-#[allow(dead_code, reason = "its first format is about to land")]
 mod row_reader;
-#[allow(dead_code, reason = "its first format is about to land")]
 mod rows;
 mod search;
-#[allow(dead_code, reason = "its first format is about to land")]
 mod seekable;
 mod sums;
 mod survey;
@@ -39,9 +36,7 @@ pub(crate) use reader::{Decoder, FileReader, ReadOptions};
 pub(crate) use record_types::TRAILER;
 pub use record_types::{RecordType, RecordTypes};
 pub(crate) use row_reader::{RowOptions, RowReader};
-#[allow(unused_imports, reason = "its first format is about to land")]
 pub(crate) use rows::{RowDecoder, Rows};
-#[allow(unused_imports, reason = "its first format is about to land")]
 pub(crate) use seekable::SeekableFile;
 pub use writer::Encoder;
 pub(crate) use writer::{Destination, FileWriter};

@@ -16,10 +16,10 @@ use super::latest::LatestRecords;
 use super::location::LocatedFile;
 use super::lookahead::Lookahead;
 use super::record_types::RecordTypes;
-use super::total_labels::{Label, label};
-use super::versions::Versions;
+use super::totals::with_footer_hint;
+use super::versions::{Versions, changed};
 use crate::parts::PartitionedReader;
-use crate::{Fault, Position, Reader, Record, Result, START_OVER};
+use crate::{Fault, Position, Reader, Record, Result};
 
 /// A bad record this near to a file's end may be its footer.
 const FOOTER_BYTES: usize = 4 << 10;
@@ -339,28 +339,16 @@ impl<D: Decoder> FileReader<D> {
         let above = self.input.line;
         match self.lookahead.read(&mut self.decoder, &mut self.input, record) {
             Err(fault @ Fault::Bad(_))
-                if self.options.skip_last.is_none()
-                    && self.input.ends_within(FOOTER_BYTES)?
-                    && label(record, above) >= Label::SetApart =>
+                if self.options.skip_last.is_none() && self.input.ends_within(FOOTER_BYTES)? =>
             {
-                Err(fault.map_message(|it| {
-                    format!("{it}; if it is a footer, give the reader skip_last")
-                }))
+                Err(with_footer_hint(fault, record, above))
             }
             read => read,
         }
     }
 
     fn changed(&self) -> Fault {
-        let first = &self.files[0].name;
-        let others = if self.files.len() > 1 { " or a file after it" } else { "" };
-        let since = match self.partition {
-            Some(_) => "since it was cut into partitions",
-            None => "in the part that was already read",
-        };
-        Fault::fatal(format!(
-            "{first}{others} has changed {since}. Put it back as it was, or {START_OVER}"
-        ))
+        changed(&self.files[0].name, self.files.len(), self.partition.is_some())
     }
 }
 

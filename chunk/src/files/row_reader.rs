@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::location::LocatedFile;
 use super::rows::{RowDecoder, Rows, WithoutFooter, read_any};
 use super::seekable::SeekableFile;
-use super::totals::TotalFinder;
+use super::totals::{FOOTER_ROWS, TotalFinder, with_footer_hint};
 use super::versions::{Versions, changed};
 use crate::parts::PartitionedReader;
 use crate::scan::scan;
@@ -101,6 +101,8 @@ pub(crate) struct RowReader<D: RowDecoder> {
     /// How many records have been read, and how many there are.
     records: u64,
     total: u64,
+    /// The number of records in each file, unless it reads a partition or scans.
+    counts: Vec<u64>,
     /// `None` if no checkpoint needs it.
     checksum: Option<ValueChecksum>,
     has_ended: bool,
@@ -140,6 +142,7 @@ impl<D: RowDecoder> RowReader<D> {
             current: None,
             records: 0,
             total: 0,
+            counts: Vec::new(),
             checksum: None,
             has_ended: false,
         }
@@ -262,6 +265,16 @@ impl<D: RowDecoder> RowReader<D> {
         if self.partition_checksum(&own) == part.checksum { Ok(()) } else { Err(self.changed()) }
     }
 
+    /// Adds to the fault of the record just read, if that may be a footer.
+    fn explained(&self, fault: Fault, record: &Record) -> Fault {
+        let Cursor { file, row } = self.cursor;
+        let is_near_end = self.counts.get(file).is_some_and(|count| *count < row + FOOTER_ROWS);
+        match is_near_end && self.options.skip_last.is_none() {
+            true => with_footer_hint(fault, record, record.line),
+            false => fault,
+        }
+    }
+
     fn changed(&self) -> Fault {
         changed(self.files[0].name(), self.files.len(), self.partition.is_some())
     }
@@ -298,7 +311,7 @@ impl<D: RowDecoder> Reader for RowReader<D> {
         let (counts, survey) = self.survey()?;
         self.options.notation.prescan = Prescan::new(|| true, || survey.findings());
         self.total = counts.iter().fold(0, |sum, count| sum.saturating_add(*count));
-        self.checksum = Some(ValueChecksum::default());
+        (self.counts, self.checksum) = (counts, Some(ValueChecksum::default()));
         self.go_to(Cursor::default())?;
         saved.map_or(Ok(()), |saved| self.replay(&saved))
     }
@@ -317,7 +330,7 @@ impl<D: RowDecoder> Reader for RowReader<D> {
                 }
                 self.cursor.row += 1;
                 self.records += 1;
-                return verdict.map(|()| true);
+                return verdict.map(|()| true).map_err(|fault| self.explained(fault, record));
             }
             self.versions.check(file)?;
             if file + 1 == self.files.len() {
@@ -353,7 +366,7 @@ impl<D: RowDecoder> Reader for RowReader<D> {
     }
 
     fn files(&self) -> Vec<String> {
-        self.files.iter().map(|it| it.name().to_owned()).collect()
+        self.files.iter().map(|file| file.name().to_owned()).collect()
     }
 
     fn fields(&self) -> Vec<String> {

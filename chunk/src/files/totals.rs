@@ -4,10 +4,19 @@ use rowcall_record::{fail, line_label};
 
 use super::sums::{Sums, Total, has_number};
 use super::total_labels::{Label, label};
-use crate::{Record, Result};
+use crate::{Fault, Record, Result};
 
 /// A row of totals may have a few more rows below it, such as the time of printing.
 pub(super) const FOOTER_ROWS: u64 = 5;
+
+/// Adds to the fault of a bad record near a file's end, if it looks like a footer. The row before it
+/// ended in `line_above`.
+pub(super) fn with_footer_hint(fault: Fault, record: &Record, line_above: u64) -> Fault {
+    if label(record, line_above) < Label::SetApart {
+        return fault;
+    }
+    fault.map_message(|it| format!("{it}; if it is a footer, give the reader skip_last"))
+}
 
 /// Takes all rows of one file. Rows count from 1.
 #[derive(Default)]

@@ -8,14 +8,18 @@ mod csv;
 mod decimal;
 mod field_type;
 mod fixed;
+mod header;
 mod jsonl;
 mod layouts;
+mod limits;
+mod markup;
 mod parquet;
 #[cfg(test)]
 mod tests;
 mod text;
 mod written_types;
 mod xlsx;
+mod xml;
 
 use std::sync::Arc;
 
@@ -37,7 +41,8 @@ pub(crate) const FORMATS: &[Format] = &[
     ("cobol", Some(cobol::reader), None),
     ("jsonl", Some(jsonl::reader), Some(jsonl::writer)),
     ("parquet", Some(parquet::reader), Some(parquet::writer)),
-    ("xlsx", None, Some(xlsx::writer)),
+    ("xlsx", Some(xlsx::reader), Some(xlsx::writer)),
+    ("xml", Some(xml::reader), None),
 ];
 
 type Format = (&'static str, Option<Planner<FileReaderPlan>>, Option<Planner<FileWriterPlan>>);

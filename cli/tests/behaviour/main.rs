@@ -31,6 +31,7 @@ mod chunk_tables;
 mod chunk_totals;
 mod chunk_updates;
 mod chunk_values;
+mod chunk_workbooks_xml;
 mod clock_steps;
 mod command_failures;
 mod command_line;

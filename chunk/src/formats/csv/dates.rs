@@ -10,6 +10,7 @@ use super::read::{CsvDecoder, DELIMITERS};
 use super::sniff::CsvOptions;
 use super::split::Syntax;
 use crate::files::{FileReader, LocalFiles, LocatedFile, ReadOptions};
+use crate::formats::header::Headers;
 use crate::formats::text;
 use crate::{Fault, Reader, Record, Result};
 
@@ -43,12 +44,8 @@ impl DateTable {
             let decoder = CsvDecoder::new(CsvOptions {
                 syntax: Syntax { delimiter: b',', quote: Some(b'"'), trim: true, nulls: vec![] },
                 delimiters: DELIMITERS.to_vec(),
-                header: names.is_none(),
-                names,
-                is_header_stated: true,
-                seek_header: true,
+                headers: Headers::new(Some(names.is_none()), names, None, false)?,
                 is_quote_stated: false,
-                optional: Vec::new(),
                 keep_empty_rows: false,
             });
             let options = ReadOptions {

@@ -1,10 +1,8 @@
 //! CSV and TSV.
 
-mod cell_type;
 mod dates;
 mod fields;
 mod formulas;
-mod header;
 mod read;
 mod read_types;
 mod sniff;

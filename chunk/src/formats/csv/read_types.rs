@@ -6,11 +6,10 @@ use std::sync::Arc;
 use rowcall_record::{Origin, Record, Result, Row, Shape, fail, refuse};
 
 use super::fields::CsvField;
-use super::header::Columns;
-use super::read::{CsvDecoder, SAMPLE_BYTES, SAMPLE_LINES};
-use super::sniff::is_empty;
+use super::read::{CsvDecoder, SAMPLE_BYTES};
 use super::split::Syntax;
 use crate::files::{Decoder, Input, RecordTypes};
+use crate::formats::header::{Columns, SAMPLE_LINES, is_empty};
 use crate::formats::layouts::{FieldConfig, ReadLayout};
 
 #[derive(Clone)]

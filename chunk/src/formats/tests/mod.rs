@@ -14,7 +14,9 @@ mod seeds;
 mod spreadsheets;
 mod structure;
 mod totals;
+mod workbooks;
 mod writing;
+mod xml;
 
 use std::path::Path;
 
@@ -85,6 +87,7 @@ fn values(record: &Record) -> String {
 
 /// A kind, and the keys that its writer and its reader both get.
 const ROUND_TRIPS: &[(&str, &str)] = &[
+    ("xlsx", ""),
     ("csv", ""),
     ("csv", ", delimiter = ';', encoding = 'gb18030', null = 'nil'"),
     ("tsv", ""),
@@ -167,7 +170,7 @@ fn a_misspelt_kind_or_key_gets_a_suggestion() {
     assert_eq!(of_reader("kind = 'cvs'"), "unknown value 'cvs'; did you mean 'csv'?");
     assert!(
         of_reader("kind = 'zzzzzz'")
-            .ends_with("here: csv, tsv, fixed, cobol, jsonl, parquet, sql, rust")
+            .ends_with("here: csv, tsv, fixed, cobol, jsonl, parquet, xlsx, xml, sql, rust")
     );
     assert_eq!(of_reader("kind = 'csv'"), "missing key 'path'");
     assert_eq!(of_writer("kind = 'xlsx', shet = ''"), "unknown key 'shet'; did you mean 'sheet'?");

@@ -9,7 +9,7 @@ use rowcall_testkit::{Database, Kind, Project, Server};
 use self::portable::COLUMNS;
 use crate::chunk_support::define;
 
-const FORMATS: [&str; 5] = ["csv", "tsv", "jsonl", "fixed", "parquet"];
+const FORMATS: [&str; 6] = ["csv", "tsv", "jsonl", "fixed", "parquet", "xlsx"];
 
 #[test]
 #[ignore = "needs the database servers and their clients: run scripts/test"]
@@ -117,9 +117,11 @@ impl Copied<'_> {
                 if format == "fixed" {
                     file += &format!(", fields = [{{ name = 'id', width = 4 }}{fields}]");
                 }
+                let exact =
+                    if format == "xlsx" { ", trim = false, exact_exponents = true" } else { "" };
                 vec![
                     format!("{reader}\nwriter = {{ {file} }}"),
-                    format!("reader = {{ {file} }}\n{writer}"),
+                    format!("reader = {{ {file}{exact} }}\n{writer}"),
                 ]
             }
         }
@@ -191,7 +193,13 @@ fn check_copies(databases: &[Database]) {
         let table = copy.table();
         let (right, copied) = (copy.print(copy.from, copy.original), copy.print(copy.to, &table));
         assert!(!right.is_empty() && right.len() == copied.len(), "the rows of {table}");
-        let wrong = right.iter().zip(&copied).filter(|(right, copied)| right != copied);
+        // A workbook has no empty text, only the empty cell.
+        let is_emptied = |right: &str, copied: &str| {
+            let place = copied.strip_suffix(" NULL");
+            copy.way == "xlsx" && place.is_some() && right.strip_suffix(" ''") == place
+        };
+        let pairs = right.iter().zip(&copied);
+        let wrong = pairs.filter(|(right, copied)| right != copied && !is_emptied(right, copied));
         differences
             .extend(wrong.map(|(right, copied)| format!("{table}: {right} became {copied}")));
     }

@@ -3,11 +3,11 @@
 use rowcall_record::convert::{DecimalSeparator, Notation, convert};
 use rowcall_record::{ColumnType, Fault, Value};
 
-use super::sniff::SampleRecord;
+use super::sample::SampleRecord;
 use crate::files::is_blank;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum CellType {
+pub(crate) enum CellType {
     Text,
     Number,
     Time,
@@ -37,7 +37,7 @@ fn pattern(text: &str) -> Vec<char> {
 }
 
 /// Finds the types of a sample's cells and columns.
-pub(super) struct Typing<'a> {
+pub(crate) struct Typing<'a> {
     nulls: &'a [String],
     times: Notation,
 }

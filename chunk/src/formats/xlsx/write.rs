@@ -1,4 +1,4 @@
-//! Excel workbooks. A workbook cannot be appended to, so the draft holds the rows as JSON, and the
+//! Writes workbooks. One cannot be appended to, so the draft holds the rows as JSON, and the
 //! workbook is made from it at the end, in constant memory.
 
 use std::borrow::Cow;
@@ -12,20 +12,16 @@ use rowcall_record::convert::{DefaultZone, Notation, Number, convert};
 use rowcall_record::{ColumnType, Kind, Result, Row, Value, fail, field_and_value, refuse};
 use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 
-use super::FileWriterPlan;
+use super::{LAST_YEAR_OF_MICROSECONDS, SHEET_COLUMNS, SHEET_ROWS};
 use crate::config::{PartTable, PlanContext};
 use crate::files::Encoder;
+use crate::formats::FileWriterPlan;
 
-/// Excel's limits.
-const SHEET_ROWS: u32 = 1_048_576;
-const SHEET_COLUMNS: usize = 16_384;
+/// Excel's limit.
 const CELL_CHARS: usize = 32_767;
 
 /// How many rows decide the columns' widths.
 const MEASURED_ROWS: usize = 1000;
-
-/// The last year in which a cell's double still tells each microsecond from the next.
-const LAST_YEAR_OF_MICROSECONDS: i32 = 2078;
 
 /// Excel's number for 1970-01-01.
 const EPOCH_DAY: i64 = 25_569;
@@ -38,7 +34,7 @@ struct XlsxEncoder {
     sheet: Option<String>,
 }
 
-pub(super) fn writer(context: &PlanContext<'_>, table: PartTable) -> Result<FileWriterPlan> {
+pub(crate) fn writer(context: &PlanContext<'_>, table: PartTable) -> Result<FileWriterPlan> {
     let encoder: XlsxEncoder = context.parse(table)?;
     if let Some(Err(error)) =
         encoder.sheet.as_deref().map(rust_xlsxwriter::utility::check_sheet_name)

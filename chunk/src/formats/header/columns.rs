@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use rowcall_common::text::quoted;
 use rowcall_record::names::{find, is_alike};
-use rowcall_record::{Result, Row, Value, fail, refuse};
+use rowcall_record::{Record, Result, Row, Value, fail, refuse};
 
-use super::sniff::{SampleRecord, is_empty};
+use super::sample::{SampleRecord, is_empty};
 
 /// The fields of a file's records, and where they stand in its rows.
 #[derive(Clone, Default)]
-pub(super) struct Columns {
+pub(crate) struct Columns {
     pub names: Vec<String>,
     /// The empty, unnamed columns that spreadsheets leave behind, from last to first.
     unused: Vec<usize>,
@@ -18,6 +18,8 @@ pub(super) struct Columns {
     order: Vec<usize>,
     /// How many fields most rows have, with the empty ones that some programs put behind them.
     usual_width: usize,
+    /// The cells of the file's header, if it has one.
+    header: Vec<String>,
     scratch: Row,
 }
 
@@ -92,6 +94,34 @@ impl Columns {
         widths.sort_unstable();
         let median = widths.get(widths.len().saturating_sub(1) / 2);
         Self { usual_width: median.copied().unwrap_or(0), ..self }
+    }
+
+    pub(super) fn below(self, header: &SampleRecord) -> Self {
+        Self { header: cells(header), ..self }
+    }
+
+    /// Refuses a row that has the header's names, as where two files were joined.
+    #[inline]
+    pub fn check_is_no_header(&self, record: &Record) -> Result<()> {
+        let (row, cells) = (&record.row, &self.header);
+        let is = |it: Value<'_>, cell: &String| it.text.trim_ascii().eq_ignore_ascii_case(cell);
+        let is_cell = |it: Value<'_>| it.text.is_empty() || cells.iter().any(|cell| is(it, cell));
+        let has = |cell: &String| cell.is_empty() || row.iter().any(|it| is(it, cell));
+        if self.names.len() < 2
+            || cells.is_empty()
+            || !row.iter().all(is_cell)
+            || !cells.iter().all(has)
+        {
+            return Ok(());
+        }
+        if row.iter().zip(cells).all(|(it, cell)| is(it, cell)) {
+            refuse!("it repeats the header");
+        }
+        fail!(
+            "{}: it has the header's names in another order, so the rows below would go to the \
+             wrong columns; make them a file of their own",
+            record.label()
+        )
     }
 
     /// The number of fields in a row of the file.
