@@ -13,6 +13,7 @@ pub mod files;
 mod formats;
 mod own_reader;
 pub mod parts;
+pub mod peek;
 pub mod processors;
 mod reader;
 mod rejects;

@@ -10,6 +10,8 @@ use rowcall_common::{Params, Timestamp, params};
 use rowcall_config::Seconds;
 use rowcall_controller::schedule::Bound;
 
+use crate::commands::PeekArgs;
+
 /// A batch framework whose queue is your own database.
 #[derive(Parser)]
 #[command(name = "rowcall", version, max_term_width = 100)]
@@ -81,6 +83,12 @@ pub enum CliCommand {
         #[arg(long, requires = "files", conflicts_with = "artifacts")]
         skeleton: bool,
     },
+    /// Print the first records of a file or a chunk task, and propose how to load a file
+    #[command(
+        after_help = "Example:\n  rowcall peek in/payments.csv\n  rowcall peek PAYMENTS -p bizdate=2026-04-13 --all\n\n\
+        It writes nothing. Exits with 1 if the input would fail its task."
+    )]
+    Peek(PeekArgs),
     /// Draw a map as a tree, or for Mermaid or Graphviz
     #[command(after_help = "Example:\n  rowcall graph annual-report --format mermaid")]
     Graph(GraphArgs),

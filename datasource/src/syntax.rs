@@ -3,6 +3,7 @@
 //! Values go into a statement's text, because many rows are quicker to send that way than bound.
 
 use rowcall_record::convert::Special;
+use rowcall_record::profile::ColumnProfile;
 use rowcall_record::{ColumnType, DeclaredType, Kind, Value, is_number};
 
 use crate::tokens::{Scanner, Token};
@@ -27,6 +28,8 @@ pub(crate) struct Syntax {
     /// Appends a value other than NULL, for a column of this type.
     pub literal: fn(&Syntax, Value<'_>, ColumnType, &mut String),
     pub column_type: fn(&DeclaredType) -> ColumnType,
+    /// Names a type that holds these values exactly, the nearest to the one given.
+    pub declaration: fn(ColumnType, &ColumnProfile) -> String,
     pub special: Special,
     /// Whether a text column takes the literal of bytes or bits for encoded text.
     pub decodes_binary: bool,

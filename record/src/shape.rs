@@ -31,6 +31,8 @@ pub struct Origin {
     pub file: String,
     pub notation: Notation,
     pub form: FileForm,
+    /// What the reader has found out, such as the delimiter, for `rowcall peek`.
+    pub detected: Vec<(&'static str, String)>,
 }
 
 /// Who wrote a field's value, which decides how its text is parsed.

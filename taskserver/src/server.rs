@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
-use rowcall_common::Text;
+use rowcall_chunk::peek::Peek;
+use rowcall_common::text::quoted;
+use rowcall_common::{Params, Text};
 use rowcall_common::exchange::{Role, Server};
 use rowcall_config::{FileError, Settings};
 use rowcall_datasource::Sources;
@@ -17,6 +19,7 @@ use crate::exchange::ExchangeLoop;
 use crate::job::Artifacts;
 use crate::kinds::{Processes, ServerContext, TaskKind};
 use crate::launch::Launcher;
+use crate::membership::Membership;
 use crate::secrets::Secrets;
 use crate::{Registry, catalog};
 use rowcall_common::retry::Outage;
@@ -100,6 +103,30 @@ impl TaskServer {
     /// The names of what it has for job XML beside its tasks.
     pub fn artifact_names(&self) -> impl Iterator<Item = &str> {
         self.artifacts.names()
+    }
+
+    /// Shows the first records of a chunk task and, with `is_whole`, checks the rest. It writes nothing.
+    ///
+    /// # Errors
+    /// It is no chunk task, or its parts cannot be made.
+    pub async fn peek(
+        &self,
+        name: &str,
+        params: Params,
+        shown: usize,
+        is_whole: bool,
+    ) -> rowcall_record::Result<Peek> {
+        let Some(task) = self.kinds.get(name).and_then(|it| it.as_chunk()) else {
+            rowcall_record::fail!("{} is no chunk task, so it has no records", quoted(name));
+        };
+        let (mask, never) = (&self.secrets.mask, &CancellationToken::new());
+        let membership = Arc::new(Membership::new(self.profile.clone(), mask.clone(), never, never));
+        let peek = task.peek((name, params), (shown, is_whole), &membership).await;
+        let mut peek = peek.map_err(|fault| fault.map_message(|it| mask.apply(it).into()))?;
+        for message in peek.failure.iter_mut().chain(&mut peek.bad_records).chain(&mut peek.notes) {
+            *message = mask.apply(message).into();
+        }
+        Ok(peek)
     }
 
     /// Serves until it is told to stop, riding out any outage of the database or the broker.

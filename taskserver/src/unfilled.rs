@@ -14,6 +14,7 @@ use toml::Spanned;
 use toml::de::{DeString, DeValue};
 
 use crate::attempt::{Attempt, AttemptResult};
+use crate::kinds::chunk::ChunkTask;
 use crate::kinds::{ServerContext, TaskKind};
 
 /// The names in braces in such texts, each with the path of keys that leads to it.
@@ -100,6 +101,10 @@ impl TaskKind for Guarded {
 
     fn companion(&self) -> Option<(&'static str, Arc<dyn TaskKind>)> {
         self.kind.companion().map(|(suffix, kind)| (suffix, self.unfilled.clone().guard(kind)))
+    }
+
+    fn as_chunk(&self) -> Option<&ChunkTask> {
+        self.kind.as_chunk()
     }
 
     fn run<'a>(

@@ -285,8 +285,8 @@ impl<D: Decoder> FileReader<D> {
                 false => form.head.push('\n'),
             }
         }
-        let origin =
-            Origin { file: head.file.name.clone(), notation: self.options.notation.clone(), form };
+        let (file, notation) = (head.file.name.clone(), self.options.notation.clone());
+        let origin = Origin { file, notation, form, ..Origin::default() };
         let (offset, line) = self.decoder.begin(&mut head, origin)?;
         Ok(Cursor { file: index, offset, line })
     }

@@ -13,6 +13,7 @@ mod zone;
 
 pub use checkpoint::{Checkpoint, CheckpointStore, CommitRecordStore, is_refused_ahead};
 pub use fill::Boundary;
+pub(crate) use fill::{Chunk, Pipeline};
 pub use hooks::{Hooks, NoHooks, Supervisor};
 pub use plan::{PartFactory, Resources, StepParts, StepPlan};
 pub use policy::{FaultPolicy, Incident, RETRY_LIMIT, Verdict};

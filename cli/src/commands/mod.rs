@@ -13,6 +13,7 @@ mod migrate;
 mod nodes;
 mod operate;
 mod overview;
+mod peek;
 mod purge;
 mod run;
 mod schedules;
@@ -27,6 +28,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use operate::operate;
+pub use peek::PeekArgs;
 use rowcall_client::export;
 use rowcall_common::operator::Verb;
 use rowcall_taskserver::Registry;
@@ -54,6 +56,7 @@ pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCod
             check::check_project(&client()?, registry).await
         }
         CliCommand::Check { files, .. } => check::check_files(global, files, registry).await,
+        CliCommand::Peek(options) => peek::peek(&client()?, options, registry).await,
         CliCommand::Graph(options) => graph::graph(global, options).await,
         CliCommand::Controller { name, listening } => {
             serve::controller(&client()?, name.as_deref(), listening).await

@@ -93,6 +93,7 @@ mod output_lists;
 mod parameter_names;
 mod parameters;
 mod parquet;
+mod peek;
 mod program;
 mod purge;
 mod registry;

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use rowcall_record::profile::ColumnProfile;
 use rowcall_record::{ColumnType, DeclaredType, Kind, Value};
 
 use crate::special::{clock, date};
@@ -22,6 +23,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
     escaped_string: |text| format!("_utf8mb4 X'{}'", hex::encode(text)),
     literal,
     column_type,
+    declaration,
     special,
     decodes_binary: true,
     converts_text_to_numbers: true,
@@ -96,6 +98,21 @@ fn special(text: &str, holds: ColumnType) -> Option<String> {
         _ => false,
     };
     is_held.then(|| text.to_owned())
+}
+
+fn declaration(holds: ColumnType, values: &ColumnProfile) -> String {
+    use ColumnType::*;
+    match holds {
+        _ if values.has_special_values() || values.has_nanoseconds() => "longtext".into(),
+        // Its `json` rounds long numbers.
+        Text { .. } | Json { .. } | Decimal { size: Some((_, 31..)), .. } => "longtext".into(),
+        Bytes { .. } => "longblob".into(),
+        Float { .. } => "double".into(),
+        Time(_) => "time(6)".into(),
+        // Its `timestamp` ends in 2038.
+        Timestamp(_) | Instant(_) => "datetime(6)".into(),
+        _ => holds.declaration(),
+    }
 }
 
 fn column_type(declared: &DeclaredType) -> ColumnType {

@@ -23,6 +23,10 @@ pub(super) static SYNTAX: Syntax = Syntax {
         "citext" | "xml" => ColumnType::Text { chars: None },
         _ => declared.standard(),
     },
+    declaration: |holds, values| match values.has_nanoseconds() {
+        true => "text".into(),
+        false => holds.declaration(),
+    },
     special,
     decodes_binary: false,
     converts_text_to_numbers: false,

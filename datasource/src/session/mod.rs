@@ -25,6 +25,8 @@ use rowcall_connection::pool::{Borrower, Pool, Pooled};
 use rowcall_connection::{Classify, ConnectError, Endpoint, Isolation};
 use rowcall_record::Row;
 use rowcall_schema::Mismatch;
+use rowcall_record::ColumnType;
+use rowcall_record::profile::ColumnProfile;
 use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore};
 
 pub use self::fencing::Fencing;
@@ -32,6 +34,7 @@ pub(crate) use self::first_try::{FirstTry, FirstTryEnd};
 pub use self::overlap::ChangedTables;
 pub use self::skips::{Skipped, SkippedRow};
 pub use self::updates::{RowGroup, Unchanged};
+use crate::NewTable;
 use crate::backend::{Backend, select};
 use crate::dispatch::{self, AnyBackend, dispatch};
 use crate::error::{Error, Result};
@@ -125,6 +128,16 @@ impl DataSource {
     /// The SQL that [`DataSource::migrate`] runs.
     pub fn migration_script(&self) -> String {
         (self.syntax.create_tables)()
+    }
+
+    /// Spells a table for these columns, without connecting. Each has its name, the type that
+    /// [`ColumnProfile::column_type`] gave, and that profile.
+    pub fn new_table<'a>(
+        &self,
+        name: &str,
+        columns: impl Iterator<Item = (&'a str, ColumnType, &'a ColumnProfile)>,
+    ) -> NewTable {
+        self.syntax.new_table(name, columns)
     }
 
     /// Creates `bt_marks` and `bt_skips`, and first the database itself if that is a missing file.

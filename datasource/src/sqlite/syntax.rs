@@ -1,5 +1,6 @@
 //! How SQLite spells its SQL.
 
+use rowcall_record::profile::ColumnProfile;
 use rowcall_record::{ColumnType, DeclaredType, Kind};
 
 use crate::special::infinity;
@@ -29,6 +30,7 @@ pub(super) static SYNTAX: Syntax = Syntax {
         _ => syntax.push_typed(value, sql),
     },
     column_type,
+    declaration,
     special: |text, holds| infinity(text).filter(|_| matches!(holds, ColumnType::Float { .. })),
     decodes_binary: false,
     converts_text_to_numbers: false,
@@ -43,6 +45,19 @@ pub(super) static SYNTAX: Syntax = Syntax {
     has_one_writer: true,
     queries_can_write: false,
 };
+
+fn declaration(holds: ColumnType, values: &ColumnProfile) -> String {
+    match holds {
+        _ if values.has_special_values() => "text".into(),
+        ColumnType::Bytes { .. } => "blob".into(),
+        ColumnType::Decimal { size: Some((digits, scale)), .. }
+            if values.digits() > f64::DIGITS as usize =>
+        {
+            format!("decimal text({digits},{scale})")
+        }
+        _ => holds.declaration(),
+    }
+}
 
 fn column_type(declared: &DeclaredType) -> ColumnType {
     use ColumnType::*;

@@ -49,6 +49,10 @@ pub(crate) trait TaskKind: Send + Sync {
         None
     }
 
+    fn as_chunk(&self) -> Option<&chunk::ChunkTask> {
+        None
+    }
+
     /// Runs one attempt. The future is not dropped: it returns soon after `attempt.end` is
     /// cancelled, once its work has really ended. Its first poll is shared with the other tasks
     /// of its grant, so it yields before it does anything slow.

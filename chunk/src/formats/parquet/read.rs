@@ -80,9 +80,9 @@ struct ParquetRows {
 }
 
 impl ParquetRows {
-    fn new(file: SeekableFile, fields: Option<&[String]>, origin: Origin) -> Result<Self> {
+    fn new(file: SeekableFile, fields: Option<&[String]>, mut origin: Origin) -> Result<Self> {
         let metadata = footer::read(&file)?;
-        let about = metadata.file_metadata();
+        let (about, groups) = (metadata.file_metadata(), metadata.row_groups());
         let schema = about.schema_descr();
         let roots = schema.root_schema().get_fields();
         let all: Vec<_> = roots.iter().map(|it| it.name().to_owned()).collect();
@@ -107,6 +107,9 @@ impl ParquetRows {
         let leaves = chosen.iter().filter_map(|root| flat[*root]).map(with_meaning);
         let leaves = leaves.collect::<Result<Vec<_>>>()?;
 
+        origin.detected.push(("rows", about.num_rows().to_string()));
+        origin.detected.push(("row groups", groups.len().to_string()));
+        origin.detected.extend(about.created_by().map(|it| ("written by", it.to_owned())));
         let shape = Shape {
             names: chosen.iter().map(|root| all[*root].clone()).collect(),
             types: leaves.iter().map(|(_, meaning)| Some(meaning.column_type())).collect(),

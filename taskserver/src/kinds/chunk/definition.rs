@@ -22,6 +22,7 @@ use toml::Spanned;
 use super::atomic;
 use super::part_keys::PartKeys;
 use super::partition::{self, PARTITION, Partitioner};
+use super::peek::PeekSettings;
 use super::task::ChunkTask;
 use super::undo::UndoConfig;
 use crate::definitions::Definition;
@@ -58,13 +59,13 @@ enum PolicyConfig {
 }
 
 /// The settings that the task's parameters may fill in.
-struct ChunkSettings {
+pub(super) struct ChunkSettings {
     is_partitioned: bool,
     expect: Expect,
     commit_every: Option<Count>,
     commit_interval: Option<Duration>,
     policy: Option<RustPart<dyn Policy>>,
-    skip_limit: Option<Count>,
+    pub skip_limit: Option<Count>,
 }
 
 impl config::Definition for Definition<'_> {
@@ -172,6 +173,8 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
                 retry_limit,
             }),
         };
+    let partitions = partitioner.as_ref().map(|it| it.count.clone());
+    let peek = Some(PeekSettings { settings: factory.clone(), partitions });
     let (readers, writers, hooks) = (vec![reader], vec![writer.into()], Arc::new(NoHooks));
     let plan = StepPlan { readers, processors, writers, source, retry_limit, hooks, factory };
     if let Some(key) = &atomic {
@@ -186,6 +189,7 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
         rejects,
         load,
         meanings: keys.meanings(),
+        peek,
         ..ChunkTask::new(plan)
     }))
 }

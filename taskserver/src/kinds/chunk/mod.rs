@@ -5,6 +5,7 @@ mod context;
 mod definition;
 mod part_keys;
 mod partition;
+mod peek;
 mod task;
 mod undo;
 

@@ -22,6 +22,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::atomic::{self, UndoFirst};
+use super::peek::PeekSettings;
 use super::undo::{DueUndo, LoadPlan, delete_skipped, replaced_keys, stored_rows};
 use crate::attempt::{Attempt, AttemptResult, panic_message};
 use crate::kinds::fencing::{self, RaiseError, RecordLoss};
@@ -53,6 +54,8 @@ pub(crate) struct ChunkTask {
     pub(super) load: Option<LoadPlan>,
     /// See [`CommitRecordStore::with_meanings`].
     pub(super) meanings: Vec<String>,
+    /// This is `None` for a step of a job.
+    pub(super) peek: Option<PeekSettings>,
 }
 
 impl TaskKind for ChunkTask {
@@ -62,6 +65,10 @@ impl TaskKind for ChunkTask {
 
     fn companion(&self) -> Option<(&'static str, Arc<dyn TaskKind>)> {
         self.partitioner.clone()
+    }
+
+    fn as_chunk(&self) -> Option<&Self> {
+        Some(self)
     }
 
     fn run<'a>(
@@ -113,6 +120,7 @@ impl ChunkTask {
             rejects: None,
             load: None,
             meanings: Vec::new(),
+            peek: None,
         }
     }
 
@@ -123,7 +131,7 @@ impl ChunkTask {
     /// The sessions for the checkpoint and for queries. It connects to sources in name order,
     /// and never holds one connection while it waits for a second to the same source, to avoid
     /// deadlock.
-    async fn connect(&self, attempt: &Arc<Attempt>) -> (BlockingSession, Vec<BlockingSession>) {
+    pub(super) async fn connect(&self, attempt: &Arc<Attempt>) -> (BlockingSession, Vec<BlockingSession>) {
         let target = &self.plan.source;
         let wrap = |source, session| BlockingSession::for_reading(source, session, attempt.clone());
         let queried: BTreeMap<_, _> =
