@@ -8,6 +8,8 @@ use rowcall_datasource::DataSource;
 use rowcall_record::convert::Notation;
 use rowcall_record::fail;
 
+use tokio_util::sync::CancellationToken;
+
 use crate::config::{PartTable, PlanContext, RustPart};
 use crate::database::reader::{SqlReader, SqlReaderPlan};
 use crate::files::refuse_url;
@@ -62,9 +64,22 @@ impl ReaderPlan {
         partition: Option<&Position>,
     ) -> Result<Box<dyn Reader>> {
         let reader = self.unchecked(target, writers, params, session, partition)?;
-        let end = target.context.end();
+        match partition {
+            Some(_) => Ok(reader),
+            None => self.expecting(expect, reader, params, target.context.end()),
+        }
+    }
+
+    /// Makes one of its readers fail unless the input meets these rules.
+    pub(crate) fn expecting(
+        &self,
+        expect: &Expect,
+        reader: Box<dyn Reader>,
+        params: &Params,
+        end: &CancellationToken,
+    ) -> Result<Box<dyn Reader>> {
         match self {
-            _ if partition.is_some() || !expect.applies_to(&*reader) => Ok(reader),
+            _ if !expect.applies_to(&*reader) => Ok(reader),
             // The reader has noted its files' versions, and so notices a change after the check.
             Self::Files(make) => {
                 let twin = make(params, end)?;

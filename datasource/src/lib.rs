@@ -39,7 +39,7 @@ pub use outputs::OutputCheck;
 pub use query::{Key, KeyRange, Page, Query};
 pub use reach::Reach;
 pub use rowcall_connection::Classify;
-pub use script::{Assignment, Expression, ExpressionKind, Script, ScriptError};
+pub use script::{Assignment, Expression, ExpressionKind, Operation, Script, ScriptError};
 pub use session::{
     ChangedTables, DataSource, Fencing, RowGroup, Session, Skipped, SkippedRow, Unchanged,
 };

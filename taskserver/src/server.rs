@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use rowcall_chunk::peek::Peek;
+use rowcall_common::exchange::{Role, Server};
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text};
-use rowcall_common::exchange::{Role, Server};
 use rowcall_config::{FileError, Settings};
 use rowcall_datasource::Sources;
 use rowcall_store::{BackgroundRuntime, Error, Transport, default_name, default_timeout};
@@ -120,7 +120,8 @@ impl TaskServer {
             rowcall_record::fail!("{} is no chunk task, so it has no records", quoted(name));
         };
         let (mask, never) = (&self.secrets.mask, &CancellationToken::new());
-        let membership = Arc::new(Membership::new(self.profile.clone(), mask.clone(), never, never));
+        let membership =
+            Arc::new(Membership::new(self.profile.clone(), mask.clone(), never, never));
         let peek = task.peek((name, params), (shown, is_whole), &membership).await;
         let mut peek = peek.map_err(|fault| fault.map_message(|it| mask.apply(it).into()))?;
         for message in peek.failure.iter_mut().chain(&mut peek.bad_records).chain(&mut peek.notes) {

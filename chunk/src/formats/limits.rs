@@ -20,3 +20,6 @@ pub const WORKBOOK_SHEETS: usize = 10_000;
 
 /// Ranges of merged cells in a sheet.
 pub const MERGED_RANGES: usize = 2_000_000;
+
+/// How many different paths `peek` tells apart in an XML document.
+pub(super) const XML_PATHS: usize = 10_000;

@@ -27,6 +27,7 @@ use rowcall_common::Params;
 use tokio_util::sync::CancellationToken;
 
 pub use self::csv::DateTable;
+pub(crate) use self::xml::Outline;
 use crate::config::{PartTable, PlanContext};
 use crate::files::{Decoder, Encoder, FileReader, PathTemplate, ReadOptions};
 use crate::files::{RowDecoder, RowOptions, RowReader};

@@ -60,7 +60,8 @@ impl Column {
         self.numbers.note(value, number, notations);
         self.times.note(value, time_or_boolean, notations);
         if value.kind == Kind::Text && !self.numbers.is_ruled_out() {
-            let is_sign = |it: &char| !it.is_numeric() && !it.is_whitespace() && !".,'’+-()eE".contains(*it);
+            let is_sign =
+                |it: &char| !it.is_numeric() && !it.is_whitespace() && !".,'’+-()eE".contains(*it);
             let currency: String = value.text.chars().filter(is_sign).collect();
             if self.currency.is_empty() {
                 self.currency = currency;
@@ -94,7 +95,8 @@ impl Columns {
             };
             shape.names.iter().enumerate().map(index).collect()
         })?;
-        let notations = notations.get_or_insert_with(|| Notations::new(&record.shape.origin.notation));
+        let notations =
+            notations.get_or_insert_with(|| Notations::new(&record.shape.origin.notation));
         for (index, value) in indexes.iter().zip(record.row.iter()) {
             columns[*index].note(value, notations, *has_null_words);
         }

@@ -233,7 +233,8 @@ fn fields_between(gaps: &[bool]) -> Vec<toml::Table> {
     let indent = gaps.iter().take_while(|it| **it).count();
     let parts = gaps[indent..].chunk_by(|is_gap, next| !is_gap || *next);
     let field = |(at, part): (usize, &[bool])| {
-        let (name, width) = (field_name(at + 1), (part.len() + if at == 0 { indent } else { 0 }) as i64);
+        let (name, width) =
+            (field_name(at + 1), (part.len() + if at == 0 { indent } else { 0 }) as i64);
         toml::toml! { name = name width = width }
     };
     parts.enumerate().map(field).collect()

@@ -86,7 +86,13 @@ impl FileRequest<'_> {
 
     fn trial(&self, keys: &ReaderKeys, last: Option<Box<dyn Processor>>) -> Result<Trial> {
         let (reader, processors) = (keys.reader(self.root)?, last.into_iter().collect());
-        Ok(Trial { reader, processors, zone: StepZone::default(), shown: self.shown, is_whole: true })
+        Ok(Trial {
+            reader,
+            processors,
+            zone: StepZone::default(),
+            shown: self.shown,
+            is_whole: true,
+        })
     }
 
     fn conclude(&self, mut peek: Peek, keys: &ReaderKeys, notes: Vec<String>) -> Peek {
@@ -108,7 +114,8 @@ fn follow_advice(peek: &Peek, footers: i64, detector: &mut Detector<'_>) -> Resu
     {
         return detector.name_columns();
     }
-    let advised = |key: &str| failure.split_once(&format!("give the reader {key} = ")).map(|it| it.1);
+    let advised =
+        |key: &str| failure.split_once(&format!("give the reader {key} = ")).map(|it| it.1);
     if let Some(fields) = advised("fields").filter(|_| detector.keys.is_of(&["parquet"])) {
         let nested = failure.split_once("structs: ").and_then(|it| it.1.rsplit_once("; to read"));
         let nested = nested.unwrap_or_default().0;

@@ -57,7 +57,10 @@ impl ReaderKeys {
             fail!("a definition cannot name a file whose path is not UTF-8; rename it");
         };
         let has_placeholder = Template::new(path).first_name().is_some();
-        self.propose(key, if has_placeholder { path.replace('{', "{literal=") } else { path.into() });
+        self.propose(
+            key,
+            if has_placeholder { path.replace('{', "{literal=") } else { path.into() },
+        );
         Ok(())
     }
 

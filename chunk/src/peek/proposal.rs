@@ -19,7 +19,11 @@ fn plain_name(text: &str, otherwise: &str) -> String {
     // MySQL takes no character of four bytes in a name.
     let words = text.split(|it: char| !it.is_alphanumeric() || it.len_utf8() > 3);
     let name = words.filter(|it| !it.is_empty()).collect::<Vec<_>>().join("_").to_lowercase();
-    if name.is_empty() { otherwise.into() } else { name[..name.floor_char_boundary(NAME_BYTES)].into() }
+    if name.is_empty() {
+        otherwise.into()
+    } else {
+        name[..name.floor_char_boundary(NAME_BYTES)].into()
+    }
 }
 
 /// A plain name for each text, none of which a database would take for another.

@@ -5,12 +5,13 @@ use rowcall_common::Params;
 use super::Peek;
 use super::run::Trial;
 use crate::step::{Resources, StepPlan, StepZone};
-use crate::{ProcessorPlan, Result};
+use crate::{Expect, ProcessorPlan, Result};
 
 pub struct TaskRequest<'a> {
     pub plan: &'a StepPlan,
     pub resources: Resources,
     pub params: &'a Params,
+    pub expect: &'a Expect,
     /// How many bad records the task may skip, in all its partitions.
     pub skip_limit: u64,
     pub shown: usize,
@@ -20,16 +21,22 @@ pub struct TaskRequest<'a> {
 
 impl TaskRequest<'_> {
     pub fn peek(self) -> Result<Peek> {
-        let Self { plan, resources, params, skip_limit, shown, is_whole } = self;
-        let Resources { target, reading, mut programs, .. } = resources;
+        let Self { plan, mut resources, params, expect, skip_limit, shown, is_whole } = self;
+        let (target, reading) = (resources.target.clone(), resources.reading.clone());
         let (task, mut notes) = (&target.context, Vec::new());
         let mut reader = match &plan.readers[0] {
-            own if own.is_user_code() => own.make(&target, params, None, None)?,
+            own if own.is_user_code() => {
+                own.make(&Expect::default(), &target, &[], params, None, None)?
+            }
             built_in => built_in.built_in(&**task, params, reading.as_ref())?,
         };
-        let is_own = |it: &ProcessorPlan| it.is_user_code() || matches!(it, ProcessorPlan::Program(..));
+        if is_whole {
+            reader = plan.readers[0].expecting(expect, reader, params, task.end())?;
+        }
+        let is_own =
+            |it: &ProcessorPlan| it.is_user_code() || matches!(it, ProcessorPlan::Program(..));
         let built_in = plan.processors.iter().take_while(|it| !is_own(it));
-        let processors = built_in.map(|it| it.make(task, params, &mut programs));
+        let processors = built_in.map(|it| it.make(params, &mut resources));
         let mut processors = processors.collect::<Result<Vec<_>>>()?;
         let reaches_writer = processors.len() == plan.processors.len();
         if !reaches_writer {
@@ -37,7 +44,9 @@ impl TaskRequest<'_> {
         }
         // A built-in writer only looks at its table until it is opened.
         let mut has_table = false;
-        match (!plan.writers[0].is_user_code()).then(|| plan.writers[0].make(params, &target, false)) {
+        match (!plan.writers[0].is_user_code())
+            .then(|| plan.writers[0].make(params, &target, false))
+        {
             Some(Ok((conversion, writer))) => {
                 reader.expect(writer.names());
                 processors.extend(conversion.filter(|_| reaches_writer));

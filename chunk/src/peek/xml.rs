@@ -43,7 +43,8 @@ pub(super) fn propose(
     }
     if !left_out.is_empty() {
         let paths: Vec<_> = left_out.iter().map(|it| outline.path(record, *it)).collect();
-        notes.push(format!("These repeat inside a record, and are left out: {}.", paths.join(", ")));
+        notes
+            .push(format!("These repeat inside a record, and are left out: {}.", paths.join(", ")));
     }
     let paths: Vec<_> = values.iter().map(|it| outline.path(record, *it)).collect();
     let own = &*outline.nodes[record].name;

@@ -68,7 +68,9 @@ impl Projection {
         let declared = |source: &FieldSource| match *source {
             FieldSource::Field(field) | FieldSource::Checked(field, _) => from.declared(field),
             FieldSource::Converted { to, .. } => Some(to),
-            FieldSource::Number(..) | FieldSource::Constant(..) => None,
+            FieldSource::Number(..) | FieldSource::Respelled(..) | FieldSource::Constant(..) => {
+                None
+            }
         };
         to.types = sources.iter().map(declared).collect();
         let renamed = |(name, source): (&String, &FieldSource)| match *source {

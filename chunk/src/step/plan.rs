@@ -41,6 +41,19 @@ pub struct Resources {
     pub programs: std::vec::IntoIter<Program>,
 }
 
+impl Resources {
+    /// For a try that is not atomic and has no programs. `querying` has a session in each of the
+    /// plan's [queried sources](StepPlan::queried_sources).
+    pub fn new(plan: &StepPlan, target: BlockingSession, querying: &[BlockingSession]) -> Self {
+        let session_in = |source: &Arc<DataSource>| {
+            querying.iter().find(|it| it.source.name() == source.name()).cloned()
+        };
+        let reading = plan.reading_source().and_then(session_in);
+        let lookups = plan.lookup_sources().filter_map(session_in).collect();
+        Self { target, reading, lookups, is_atomic: false, programs: Vec::new().into_iter() }
+    }
+}
+
 /// Makes the instances of a plan's parts, with their parameters, for one try.
 pub trait PartFactory: Send + Sync {
     fn make(&self, plan: &StepPlan, resources: &mut Resources) -> Result<StepParts>;

@@ -98,8 +98,10 @@ fn describe(peek: &Peek) -> String {
         paragraphs.extend(tables(processed));
     }
     let extent = if peek.is_whole { "the whole input" } else { "the start of the input" };
-    let filtered = if peek.filtered > 0 { format!("{} filtered, ", peek.filtered) } else { "".into() };
-    let counts = format!("Read {extent}: {}, {filtered}{} bad.", count(peek.read, "record"), peek.bad);
+    let filtered =
+        if peek.filtered > 0 { format!("{} filtered, ", peek.filtered) } else { "".into() };
+    let counts =
+        format!("Read {extent}: {}, {filtered}{} bad.", count(peek.read, "record"), peek.bad);
     let counts = (peek.read > 0 || peek.is_whole).then_some(counts);
     let bad = peek.bad_records.iter().map(|it| format!("  {}", inline(it)));
     let notes = peek.notes.iter().map(|it| inline(it).into_owned());
@@ -137,6 +139,7 @@ fn tables(sample: &Sample) -> Vec<String> {
         }
         tables.last_mut().into_iter().flatten().zip(&cells).for_each(|(row, cell)| *row += cell);
     }
-    let join = |rows: &Vec<String>| rows.iter().map(|it| it.trim_end()).collect::<Vec<_>>().join("\n");
+    let join =
+        |rows: &Vec<String>| rows.iter().map(|it| it.trim_end()).collect::<Vec<_>>().join("\n");
     tables.iter().map(join).collect()
 }

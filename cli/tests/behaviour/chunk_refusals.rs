@@ -2,7 +2,7 @@
 
 use rowcall_testkit::{Project, assert_mentions, on_databases};
 
-use crate::chunk_support::{LOAD, chunk, failure, ids_in};
+use crate::chunk_support::{LOAD, chunk, ids_in};
 use crate::restart_loads::restart;
 
 on_databases!([sqlite]:

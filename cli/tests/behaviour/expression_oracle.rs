@@ -103,12 +103,14 @@ fn random_row(random: &mut Rng, id: usize) -> String {
         'N' => {
             let (digits, sign) =
                 ([1, 1, 3, 6, 17, 30][random.usize(..6)], ["", "-"][random.usize(..2)]);
-            let units: String =
-                (0..digits).flat_map(|_| random.choice(['0', '0', '1', '2', '5', '5', '9'])).collect();
+            let units: String = (0..digits)
+                .flat_map(|_| random.choice(['0', '0', '1', '2', '5', '5', '9']))
+                .collect();
             format!("{sign}{units}e-{}", random.u8(..5))
         }
         'T' => {
-            let letters = (0..random.u8(..7)).flat_map(|_| random.choice(['a', 'a', 'b', 'A', 'B', ' ', ',', '中']));
+            let letters = (0..random.u8(..7))
+                .flat_map(|_| random.choice(['a', 'a', 'b', 'A', 'B', ' ', ',', '中']));
             format!("'{}'", letters.collect::<String>())
         }
         'D' => format!(

@@ -43,7 +43,8 @@ fn check_loads(p: &Project, cases: &[Case<'_>]) {
         let key = proposed("create_table").split(['"', '`']).nth(3).expect("a column");
         p.sql(proposed("create_table"));
         p.tasks(proposed("task"));
-        let reader = format!("reader = {{ kind = 'sql', sql = 'select * from {table}', key = '{key}' }}");
+        let reader =
+            format!("reader = {{ kind = 'sql', sql = 'select * from {table}', key = '{key}' }}");
         define(p, table, &format!("{reader}\nwriter = {{ kind = 'jsonl', path = 'out/{table}' }}"));
         map.step(&format!("load_{table}"), &format!("LOAD_{}", table.to_uppercase()));
         map.step(table, table).after(&format!("load_{table}"));
@@ -66,11 +67,23 @@ fn what_it_proposes_loads_each_text_file(p: &Project) {
           1;M\xfcller & S\xf6hne;1.234,50;03.04.2026;01067\r\n2;Stra\xdfenb\xe4ckerei;1.000;13.04.2026;80331\r\n\
           Summe;;2.234,50;;\r\n",
     );
-    p.write("quoted.csv", "id,price,price %,order\n1,\"12,5\",NULL,4/3/2026\n2,\"1,250\",7,4/30/2026\n");
-    p.write("bare.txt", "1\t2026-04-13 14:05\t10.200.100.100\n2\t2026-04-14 09:00:30.5\t10.200.100.101\n");
-    p.write("codes.csv", "id,phone,card,cost\n1,+4930123,12345678901234567890,$5.10\n2,+4930124,1,€5.10\n");
+    p.write(
+        "quoted.csv",
+        "id,price,price %,order\n1,\"12,5\",NULL,4/3/2026\n2,\"1,250\",7,4/30/2026\n",
+    );
+    p.write(
+        "bare.txt",
+        "1\t2026-04-13 14:05\t10.200.100.100\n2\t2026-04-14 09:00:30.5\t10.200.100.101\n",
+    );
+    p.write(
+        "codes.csv",
+        "id,phone,card,cost\n1,+4930123,12345678901234567890,$5.10\n2,+4930124,1,€5.10\n",
+    );
     p.write("none.csv", "id,name\n");
-    p.write("wide.csv", "\u{feff}id|name\n1|年报\n".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    p.write(
+        "wide.csv",
+        "\u{feff}id|name\n1|年报\n".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    );
     p.write("widths.dat", "1  Ann   12.50\n2  Bob    3.00\n");
     let late: String = (1..=1200).map(|id| format!("{{\"id\": {id}, \"n\": {id}}}\n")).collect();
     p.write("late.jsonl", late + r#"{"id": 1201, "n": 0.25, "due": "2026-04-13"}"#);
@@ -83,7 +96,10 @@ fn what_it_proposes_loads_each_text_file(p: &Project) {
            </o:Orders>"#,
     );
     p.write("host.cpy", "       01 REC.\n           05 NR PIC 9(2).\n           05 NAME PIC X(4).\n           05 DUE PIC S9(3)V99 COMP-3.\n");
-    p.write("host.dat", b"\xf0\xf1\xc1\x95\x95\x40\x01\x25\x0d\xf0\xf2\xc2\x96\x82\x40\x00\x00\x1c");
+    p.write(
+        "host.dat",
+        b"\xf0\xf1\xc1\x95\x95\x40\x01\x25\x0d\xf0\xf2\xc2\x96\x82\x40\x00\x00\x1c",
+    );
     check_loads(
         p,
         &[
@@ -162,10 +178,14 @@ fn what_it_proposes_loads_typed_files_with_their_extremes(p: &Project) {
     let typed = format!(
         r#"{{"id":1,"big":18446744073709551615,"amount":12345678901234567890.12,"rate":"NaN","code":"007","scan":"\\xff","nanos":"2026-04-13 14:05:00.123456789","moment":"{moment}"}}"#
     );
-    let types = "integer decimal(20,0) decimal(25,2) double precision text bytea timestamp(9) timestamptz";
+    let types =
+        "integer decimal(20,0) decimal(25,2) double precision text bytea timestamp(9) timestamptz";
     let book = "{\"id\":1,\"amount\":12.50,\"day\":\"2026-04-13\"}\n\
                 {\"id\":2,\"amount\":0.25,\"day\":\"2026-04-14\"}";
-    check_loads(p, &[("typed.parquet", types, &typed), ("book.xlsx", "bigint decimal(18,2) date", book)]);
+    check_loads(
+        p,
+        &[("typed.parquet", types, &typed), ("book.xlsx", "bigint decimal(18,2) date", book)],
+    );
     assert_mentions(&p.rowcall(&["peek", "typed.parquet"]).ok(), &["left out: 'tags'"]);
 }
 
@@ -183,7 +203,8 @@ fn a_doubt_stays_text_until_a_key_decides_it(p: &Project) {
     p.write("in.csv", "id;amount;day;born\n1;1.234;03/04/2026;13/04/70\n2;5;04/05/2026;01/01/80\n");
     let undecided = peek(p, &["in.csv"]);
     assert_eq!(types(&undecided), "bigint text text text");
-    let notes = ["'amount' stays text", "decimal = ", "'day' stays text", "date_order", "two digits"];
+    let notes =
+        ["'amount' stays text", "decimal = ", "'day' stays text", "date_order", "two digits"];
     assert_mentions(&undecided["notes"].to_string(), &notes);
     let decided = peek(p, &["in.csv", "--set", "decimal=,", "--set", "date_order=mdy"]);
     assert_eq!(types(&decided), "bigint bigint date text");

@@ -17,7 +17,7 @@ const MODIFIERS: &str =
 
 /// The kind of a change, which decides the triggers that it fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Operation {
+pub enum Operation {
     Insert,
     Update,
     Delete,

@@ -25,7 +25,8 @@ use rowcall_record::convert::prints_back;
 use rowcall_record::{ColumnType, Kind, Row, Value};
 
 pub use self::assignments::{Assignment, Expression, ExpressionKind};
-pub(crate) use self::changes::{Effects, Operation};
+pub(crate) use self::changes::Effects;
+pub use self::changes::Operation;
 use self::exact::Exact;
 pub(crate) use self::parts::Name;
 use self::place::Place;

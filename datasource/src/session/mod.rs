@@ -23,10 +23,10 @@ use std::time::Duration;
 use rowcall_common::{Text, lock};
 use rowcall_connection::pool::{Borrower, Pool, Pooled};
 use rowcall_connection::{Classify, ConnectError, Endpoint, Isolation};
-use rowcall_record::Row;
-use rowcall_schema::Mismatch;
 use rowcall_record::ColumnType;
+use rowcall_record::Row;
 use rowcall_record::profile::ColumnProfile;
+use rowcall_schema::Mismatch;
 use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore};
 
 pub use self::fencing::Fencing;

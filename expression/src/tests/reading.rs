@@ -131,7 +131,8 @@ fn every_short_text_is_the_number_that_a_column_would_take() {
             let first = record_in(&notation, &[("a", "1".into())]);
             for _ in 0..3000 {
                 let letters = (0..random.usize(..8)).map(|_| random.choice(b"000115..,- "));
-                let (text, mut right): (String, _) = (letters.flatten().map(|it| char::from(*it)).collect(), String::new());
+                let (text, mut right): (String, _) =
+                    (letters.flatten().map(|it| char::from(*it)).collect(), String::new());
                 let converted = convert((&text).into(), ColumnType::NUMBER, &notation, &mut right);
                 // The first value of a column never takes the short way.
                 let mut evaluator = evaluator("a * 1").unwrap();

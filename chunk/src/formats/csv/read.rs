@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_common::text::clean;
-use rowcall_record::{Fault, Origin, Record, Result, Shape, fail, refuse};
+use rowcall_record::{Fault, Origin, Record, Result, Shape, Value, fail, refuse};
 
 use super::fields::CsvField;
 use super::read_types::CsvTypesDecoder;

@@ -1,5 +1,6 @@
 //! XML documents, which are read as a stream.
 
+mod outline;
 mod path;
 mod read;
 mod tree;
@@ -10,6 +11,7 @@ use rowcall_record::names::{find, hint, is_alike};
 use rowcall_record::{Fault, Result, fail};
 use serde::Deserialize;
 
+pub(crate) use self::outline::Outline;
 use self::path::{FieldPath, Step, record_path};
 use self::read::XmlDecoder;
 use self::tree::{Field, Tree};

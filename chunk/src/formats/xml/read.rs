@@ -24,24 +24,29 @@ pub(super) struct XmlDecoder {
     pub allow_empty: bool,
 }
 
+/// Opens a document. `encoding` overrides its declaration.
+pub(super) fn markup(file: &LocatedFile, encoding: Option<Encoding>) -> Result<Markup> {
+    let mut input = Input::open(file, Encoding::UTF_8, 0)?;
+    input.encoding = match evident_encoding(input.unread()).or(encoding) {
+        Some(encoding) => encoding,
+        None => {
+            let declared = text::encoding(declared_encoding(input.unread()).as_deref());
+            let declared = declared.map_err(|fault| fault.at(&file.name))?;
+            // It could not have been read in UTF-16. Programs that print a string say that.
+            if declared.is_utf16() { Encoding::UTF_8 } else { declared }
+        }
+    };
+    input.check_encoding()?;
+    let encoding = input.encoding;
+    let blocks = move |block: &mut Vec<u8>| {
+        input.next_before_tail(0).map(|bytes| block.extend_from_slice(bytes))
+    };
+    Ok(Markup::new(&file.name, Box::new(blocks), encoding))
+}
+
 impl XmlDecoder {
     fn walker(&self, file: &LocatedFile, tree: Arc<Tree>) -> Result<Walker> {
-        let mut input = Input::open(file, Encoding::UTF_8, 0)?;
-        input.encoding = match evident_encoding(input.unread()).or(self.encoding) {
-            Some(encoding) => encoding,
-            None => {
-                let declared = text::encoding(declared_encoding(input.unread()).as_deref());
-                let declared = declared.map_err(|fault| fault.at(&file.name))?;
-                // It could not have been read in UTF-16. Programs that print a string say that.
-                if declared.is_utf16() { Encoding::UTF_8 } else { declared }
-            }
-        };
-        input.check_encoding()?;
-        let encoding = input.encoding;
-        let blocks = move |block: &mut Vec<u8>| {
-            input.next_before_tail(0).map(|bytes| block.extend_from_slice(bytes))
-        };
-        Ok(Walker::new(tree, Markup::new(&file.name, Box::new(blocks), encoding)))
+        Ok(Walker::new(tree, markup(file, self.encoding)?))
     }
 }
 

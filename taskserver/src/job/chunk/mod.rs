@@ -160,7 +160,16 @@ impl JobParts {
         for bound @ BoundStream { stream, defined, cache } in &self.readers {
             let (plan, is_own) = (&*defined.plan, defined.plan.is_user_code());
             let params = self.parameters(&stream.properties, is_own);
-            let make = || plan.make(&rowcall_chunk::Expect::default(), target, writers, &params, resources.reading.as_ref(), None);
+            let make = || {
+                plan.make(
+                    &rowcall_chunk::Expect::default(),
+                    target,
+                    writers,
+                    &params,
+                    resources.reading.as_ref(),
+                    None,
+                )
+            };
             let built_in =
                 if matches!(plan, ReaderPlan::Files(_)) { classes::MALFORMED } else { &[] };
             let rules = bound.rules(&self.hooks, is_own, built_in);

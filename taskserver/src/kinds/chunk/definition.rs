@@ -61,7 +61,7 @@ enum PolicyConfig {
 /// The settings that the task's parameters may fill in.
 pub(super) struct ChunkSettings {
     is_partitioned: bool,
-    expect: Expect,
+    pub(super) expect: Expect,
     commit_every: Option<Count>,
     commit_interval: Option<Duration>,
     policy: Option<RustPart<dyn Policy>>,
@@ -211,8 +211,14 @@ impl PartFactory for ChunkSettings {
         };
         let part = self.is_partitioned.then(|| partition::own_part(context.task(), params));
         let (session, part) = (reading.as_ref(), part.transpose()?);
-        let reader =
-            plan.readers[0].make(&self.expect, target, &plan.writers, params, session, part.as_ref())?;
+        let reader = plan.readers[0].make(
+            &self.expect,
+            target,
+            &plan.writers,
+            params,
+            session,
+            part.as_ref(),
+        )?;
         let processors = plan.processors.iter().map(|it| it.make(params, resources));
         let mut processors = processors.collect::<Result<Vec<_>>>()?;
         let (mapping, writer) = plan.writers[0].make(params, target, false)?;

@@ -62,12 +62,13 @@ impl ChunkTask {
         (shown, is_whole): (usize, bool),
         membership: &Arc<Membership>,
     ) -> Result<Peek> {
-        let PeekSettings { settings, partitions } = self.peek.clone().ok_or("it is a job's step")?;
+        let PeekSettings { settings, partitions } =
+            self.peek.clone().ok_or("it is a job's step")?;
         if partitions.is_some() && params.get(PARTITION).is_none() {
             params.set(PARTITION, "1");
         }
         let (plan, attempt) = (self.plan.clone(), Arc::new(attempt(name, params, membership)));
-        let (target, reading) = self.connect(&attempt).await;
+        let (target, querying) = self.connect(&attempt).await;
         run_blocking(&Handle::current(), move || {
             let params = &attempt.task.template_params();
             let count = |count: Option<&Count>, otherwise| match count.filter(|_| is_whole) {
@@ -76,8 +77,9 @@ impl ChunkTask {
             };
             let skip_limit = count(settings.skip_limit.as_ref(), 0)?
                 .saturating_mul(count(partitions.as_deref(), 1)?);
-            let resources = Resources { target, reading, programs: Vec::new().into_iter() };
-            TaskRequest { plan: &plan, resources, params, skip_limit, shown, is_whole }.peek()
+            let (resources, expect) = (Resources::new(&plan, target, &querying), &settings.expect);
+            TaskRequest { plan: &plan, resources, params, expect, skip_limit, shown, is_whole }
+                .peek()
         })
         .await
     }

@@ -16,7 +16,7 @@ use rowcall_common::load::LoadReport;
 use rowcall_common::progress::{Counts, Progress};
 use rowcall_common::task::{EARLIER_LOADS, Effect, Mode, Outcome};
 use rowcall_common::text::quoted;
-use rowcall_datasource::{CommitKey, CommitRecord, CommitState, DataSource, Error, Fence, Fencing};
+use rowcall_datasource::{CommitKey, CommitRecord, CommitState, Error, Fence, Fencing};
 use rowcall_record::{Fault, Result};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -131,7 +131,10 @@ impl ChunkTask {
     /// The sessions for the checkpoint and for queries. It connects to sources in name order,
     /// and never holds one connection while it waits for a second to the same source, to avoid
     /// deadlock.
-    pub(super) async fn connect(&self, attempt: &Arc<Attempt>) -> (BlockingSession, Vec<BlockingSession>) {
+    pub(super) async fn connect(
+        &self,
+        attempt: &Arc<Attempt>,
+    ) -> (BlockingSession, Vec<BlockingSession>) {
         let target = &self.plan.source;
         let wrap = |source, session| BlockingSession::for_reading(source, session, attempt.clone());
         let queried: BTreeMap<_, _> =
@@ -379,11 +382,7 @@ impl Tries<'_> {
             }
         }
         let target = BlockingSession { fence, ..self.target.clone() };
-        let session_in = |source: &Arc<DataSource>| {
-            self.querying.iter().find(|it| it.source.name() == source.name()).cloned()
-        };
-        let reading = plan.reading_source().and_then(session_in);
-        let lookups: Vec<_> = plan.lookup_sources().filter_map(session_in).collect();
+        let resources = Resources::new(&plan, target.clone(), &self.querying);
         let (reporter, mut progress) = (self.reporter.clone(), self.progress);
         let (is_atomic, rejects) = (self.task.is_atomic, self.task.rejects.clone());
         let (sends_rows_ahead, closed) = (self.sends_rows_ahead, CancellationToken::new());
@@ -393,12 +392,11 @@ impl Tries<'_> {
             let _closing = closing;
             let result = started.and_then(|()| {
                 if is_atomic {
-                    atomic::check_sessions(&target, reading.as_ref())?;
+                    atomic::check_sessions(&target, resources.reading.as_ref())?;
                 }
                 let rejects = rejects.map(|it| it.prepare(&target)).transpose()?;
                 let programs = programs.into_iter();
-                let resources =
-                    Resources { target: target.clone(), reading, lookups, is_atomic, programs };
+                let resources = Resources { is_atomic, programs, ..resources };
                 let step = plan.assemble(resources)?;
                 let mut store = CommitRecordStore::new(&target, plan.shares_transaction(), record)
                     .atomic(is_atomic)
