@@ -52,7 +52,7 @@ pub struct Declaration {
     /// The `table` of a task's writer.
     pub table: Option<Text>,
     /// Whether `undo` is [`Undo::Needless`] only because the text of its SQL inserts no row twice.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default)]
     pub is_inferred: bool,
 }
 

@@ -187,7 +187,14 @@ fn explain<'a>(context: &mut Context<'a>, tree: &'a Tree) -> String {
     if let Node::Compare(_, compared) = failed
         && std::ptr::eq(failed, &tree.root)
     {
-        let [left, right] = compared.each_ref().map(|side| describe(context.evaluate(side)));
+        let both = compared.each_ref().map(|side| context.evaluate(side));
+        let has_number = both.iter().any(|it| matches!(it, Ok(Datum::Number(_))));
+        let [left, right] = both.map(|side| match side {
+            Ok(text @ Datum::Text(_)) if has_number => {
+                describe(context.as_number(text.borrowed()).map(Datum::Number).or(Ok(text)))
+            }
+            side => describe(side),
+        });
         values.push(format!("the left side is {left}, and the right side is {right}"));
         sides = &compared[..];
     }

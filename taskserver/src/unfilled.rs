@@ -31,10 +31,10 @@ fn is_template(keys: &[&str], part: &str) -> bool {
         | ["env" | "headers" | "form", _]
         | ["json", ..]
         | ["reader" | "writer", "path"]
-        | ["processors", "run" | "keep"]
+        | ["processors", "run" | "keep" | "rule"]
         | ["processors", "env", _]
         | [_, "params", _] => true,
-        ["processors", "fields", _] => part == "set",
+        ["processors", "fields", _] => matches!(part, "set" | "compute"),
         _ => false,
     }
 }

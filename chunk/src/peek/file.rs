@@ -8,12 +8,12 @@ use std::sync::Arc;
 use rowcall_datasource::DataSource;
 use rowcall_record::fail;
 
-use super::Peek;
 use super::columns::Columns;
 use super::detect::Detector;
 use super::keys::ReaderKeys;
 use super::proposal::propose;
 use super::run::Trial;
+use super::{Peek, Sample, SampleField};
 use crate::files::{LocalFiles, LocatedFile};
 use crate::processors::converting;
 use crate::step::StepZone;
@@ -71,7 +71,15 @@ impl FileRequest<'_> {
         let conversion = converting(types.map(|it| it.0).collect());
         let mut peek = self.trial(&keys, conversion)?.run(|_, _| Ok(()));
         peek.records = peek.processed.take().unwrap_or(peek.records);
-        for field in &mut peek.records.fields {
+        let Sample { fields, rows } = &mut peek.records;
+        // A key of JSON Lines may first occur behind the records that are shown.
+        for column in &columns {
+            if !fields.iter().any(|it| it.name == column.name) {
+                fields.push(SampleField { name: column.name.clone(), declaration: String::new() });
+                rows.iter_mut().for_each(|row| row.values.push(None));
+            }
+        }
+        for field in fields {
             let column = columns.iter().find(|it| it.name == field.name);
             field.declaration = column.map(|it| it.holds.declaration()).unwrap_or_default();
         }

@@ -57,6 +57,9 @@ impl TaskRequest<'_> {
         }
         let zone = StepZone::of(reading.iter().chain(has_table.then_some(&target)))?;
         let mut peek = Trial { reader, processors, zone, shown, is_whole }.run(|_, _| Ok(()));
+        if is_whole && peek.failure.is_none() && !expect.is_empty() {
+            notes.insert(0, "The task's expect holds.".into());
+        }
         if is_whole && peek.bad > skip_limit {
             let cause = format!("more records are bad than the task's skip_limit of {skip_limit}");
             peek.failure.get_or_insert(cause);

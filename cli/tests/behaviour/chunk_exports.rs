@@ -15,7 +15,8 @@ fn an_export_has_each_row_once_and_goes_on_inside_a_page(p: &Project) {
     p.sql(&format!("INSERT INTO s VALUES {}", rows.join(",")));
     // This row fails the task in its second page, while the third is being fetched.
     p.sql("UPDATE s SET note = '=1' WHERE id = 6500");
-    chunk(p, "EXPORT", &format!("{READER}\nwriter = {{ kind = 'csv', path = 'out.csv' }}"));
+    let writer = "writer = { kind = 'csv', path = 'out.csv' }";
+    chunk(p, "EXPORT", &format!("commit_every = 1000\n{READER}\n{writer}"));
     p.serve();
     assert_mentions(&failure(p, "e", "EXPORT", ""), &["record 6500", "formula"]);
 

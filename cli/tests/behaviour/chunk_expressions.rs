@@ -148,7 +148,9 @@ fn a_lookup_takes_any_spelling_of_a_key(p: &Project) {
         ),
     );
     let lookup = looking_up("select * from k", "on = ['u', 'c', 'd', 'n', 'm'], missing = 'null'");
-    let parts = "reader = { kind = 'csv', path = 'in.csv' }\nwriter = { kind = 'csv', path = 'out', fields = ['m', 'rate'] }";
+    let lookup = lookup.replace("}]", "}, { kind = 'select', fields = ['m', 'rate'] }]");
+    let parts =
+        "reader = { kind = 'csv', path = 'in.csv' }\nwriter = { kind = 'csv', path = 'out' }";
     chunk(p, "LOOK", &format!("{lookup}\n{parts}"));
     p.serve();
     for size in ["small", "large"] {
@@ -220,7 +222,9 @@ fn a_doubt_in_a_computed_column_commits_nothing(p: &Project) {
     p.sql("CREATE TABLE t (a DECIMAL(12,3), b TEXT)");
     let cases = [
         ("b = 'a * 2', a = '0'", "950\n12.500\n1.234.567", "decimal ="),
-        ("a = 'coalesce(a, b)'", "950\n12.500\n1.234.567", "decimal ="),
+        ("a = 'coalesce(a, 0)'", "950\n12.500\n1.234.567", "decimal ="),
+        // Text from either of two fields is in doubt only from its own row on.
+        ("a = 'coalesce(a, b)'", "12.500\n950\n1.234.567", "decimal ="),
         ("b = 'a::date', a = '0'", "13/04/2026\n14/04/2026\n03/05/2026", "date_order"),
         ("b = 'upper(b)'", "950\n951\n\"1,234\"", "decimal ="),
     ];

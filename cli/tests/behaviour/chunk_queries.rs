@@ -39,8 +39,9 @@ fn statement(sql: &str) -> String {
 
 fn partitioned(p: &Project, name: &str, keys: &str) {
     define(p, name, &format!("partitions = 2\n{keys}"));
-    p.map(name).step("cut", &format!("{name}.cut"));
-    p.map(name).step("a", name).after("cut").splitby("partition");
+    let map = p.map(name);
+    map.step("cut", &format!("{name}.cut"));
+    map.step("a", name).after("cut").splitby("partition");
 }
 
 fn a_query_does_not_see_the_tasks_own_commits(p: &Project) {
@@ -145,7 +146,7 @@ fn numbered_rows_are_numbered_once(p: &Project) {
 
 fn an_order_that_is_not_the_keys_is_refused(p: &Project) {
     tables(p);
-    let file = "kind = 'csv', path = 'out.csv', header = false, fields = ['n']";
+    let file = "kind = 'csv', path = 'out.csv', header = false, fields = ['n', 'id']";
     chunk(p, "file", &step("select * from s order by n", file));
     chunk(p, "table", &step("select * from s order by n", TO_T));
     let numbered = "select row_number() over (order by n) as id, n from s order by id";
@@ -154,7 +155,7 @@ fn an_order_that_is_not_the_keys_is_refused(p: &Project) {
     assert_mentions(&failure(p, "file", "file", ""), &["ORDER BY", "key ="]);
     assert_eq!((p.run("table", "table", ""), ids_in(p, "t")), ("COMPLETED".into(), ALL.into()));
     assert_eq!(p.run("numbered", "numbered", ""), "COMPLETED");
-    assert_eq!(p.read("out.csv"), "10\n20\n30\n40\n50\n60\n");
+    assert_eq!(p.read("out.csv"), "10,1\n20,2\n30,3\n40,4\n50,5\n60,6\n");
 }
 
 fn partitions_upsert_only_distinct_keys(p: &Project) {

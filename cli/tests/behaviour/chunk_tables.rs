@@ -413,7 +413,7 @@ fn a_statement_that_fails_for_every_record_loses_none(p: &Project) {
     load_in_pairs(p, "rate", &sql("insert into t (id, n) values (:id, :id * 1.0 / :rate)"));
     load_in_pairs(p, "day", &sql("insert into t (id, day) values (:id, cast(:day as date))"));
     let typed = "insert into t (day) values (cast(concat('x', :id) as date))";
-    load_in_pairs(p, "typed", &sql(p.kind.pick("", "insert into t (day) values (:id)", typed)));
+    load_in_pairs(p, "typed", &sql(typed));
     load_in_pairs(p, "many", &sql("insert into t (id, n) values (:id, (select n from rates))"));
     p.serve();
     for map in ["rate", "day", "many"] {

@@ -198,15 +198,15 @@ fn a_step_has_up_to_10000_partitions(p: &Project) {
 fn at_most_1000_partitions_run_at_once(p: &Project) {
     let jobs = Jobs::new(p);
     // No server has the task of the first 999 partitions, so those never end.
-    let served = [999, 1000].map(|index| {
+    let unserved = |index| {
         format!(
-            r#"<properties partition="{index}"><property name="task" value="do"/></properties>"#
+            r#"<properties partition="{index}"><property name="task" value="no"/></properties>"#
         )
-    });
-    let plan =
-        format!(r#"<partition><plan partitions="1001">{}</plan></partition>"#, served.concat());
+    };
+    let unserved: String = (0..999).map(unserved).collect();
+    let plan = format!(r#"<partition><plan partitions="1001">{unserved}</plan></partition>"#);
     let body = step("a", "hold=yes", &plan)
-        .replace(r#"ref="do""#, r##"ref="#{partitionPlan['task']}?:absent;""##);
+        .replace(r#"ref="do""#, r##"ref="#{partitionPlan['task']}?:do;""##);
     let running = jobs.start(&body, "").reaches("holding @999", 1);
     p.let_others_pass();
     assert_eq!(p.count("bt_running"), 1);

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rowcall_connection::{Pending, Request};
+use rowcall_connection::{Classify, Pending, Request};
 
 use super::{DURABLE_COMMIT, Postgres, transaction_lock};
 use crate::backend::ChunkStep;
@@ -109,7 +109,8 @@ impl Postgres {
             (Step::Begin, Some(DIVISION_BY_ZERO)) => Ok(false),
             (Step::Rows, Some(_)) => {
                 self.unconfirmed.is_refused = true;
-                Ok(true)
+                // No row is to blame for a deadlock, so the try need not look for one.
+                Ok(answer.err().filter(Classify::is_transient_for_writes).map_or(Ok(true), Err)?)
             }
             _ => Ok(answer.map(|_| true)?),
         }

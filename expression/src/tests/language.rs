@@ -159,10 +159,11 @@ fn length_and_nesting_are_limited() {
     assert_eq!(outcome(&format!("5 in ({}5)", "1234, ".repeat(10_000)), &record), "true");
     assert!(outcome(&nested("1 + ", "", most + 1), &record).contains("2000 operators"));
     assert!(outcome(&nested("1 + ", "", 100_000), &record).contains("65536 bytes"));
+    // Past its limit the parser takes this keyword for a name, and so gives another message.
+    assert!(outcome(&nested("not ", "", 400), &record).starts_with("fatal"));
     for (open, close) in [
         ("(", ")"),
         ("abs(", ")"),
-        ("not ", ""),
         ("- ", ""),
         ("1 = ", ""),
         ("", "::text"),

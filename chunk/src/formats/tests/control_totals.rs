@@ -143,7 +143,7 @@ fn take_text(path: &Path) -> String {
 fn a_header_and_a_trailer_cover_the_written_records_wherever_the_writer_is_cut_off() {
     let totals_first = "kind = 'csv', bom = true, header = true, null = 'nil', \
         fields = ['id', { name = 'amount', scale = 2, sign = 'trailing' }], \
-        records.header = { starts = 'H;1', fields = ['', { value = 'count(*)' }, '', { value = 'max(id)' }] }";
+        records.header = { starts = 'H;1', fields = ['', { value = 'count(*)' }, '', { value = 'max(id::text)' }] }";
     let below_names = "kind = 'csv', decimal = ',', delimiter = ';', \
         records.trailer = { fields = [{ value = \"'END'\" }, { value = 'sum(amount)' }] }";
     for (keys, expected, of_none) in [

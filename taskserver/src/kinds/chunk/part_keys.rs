@@ -77,6 +77,11 @@ impl PartKeys {
             ]);
         }
         settings.extend(self.processors.iter().map(|it| ("keep", it.get("keep"))));
+        let computes =
+            |it: &&Value| it.get("kind").is_some_and(|it| it.as_str() == Some("compute"));
+        let computed = self.processors.iter().filter(computes);
+        let computed = computed.filter_map(|it| it.get("fields")?.as_table());
+        settings.extend(computed.flat_map(|it| it.values()).map(|it| ("compute", Some(it))));
         let mut meanings = Vec::new();
         for (key, value) in settings {
             let text = |it: &Value| it.as_str().map_or_else(|| it.to_string(), str::to_owned);
