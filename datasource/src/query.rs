@@ -123,6 +123,19 @@ impl Query {
             literals.join(", ")
         };
         let among = |part: usize, keys: &[Key]| {
+            let column = &self.columns[self.key[part]];
+            // The server would refuse a text that is no value of the type, such as an enum's.
+            if column.holds == ColumnType::Other
+                && self.syntax.is_server
+                && !matches!(&*column.declared, "uuid" | "citext")
+            {
+                let (mut sql, text) = (format!("concat({}) IN (", names[part]), ColumnType::Other);
+                for (at, key) in keys.iter().enumerate() {
+                    sql.push_str(if at > 0 { ", " } else { "" });
+                    self.syntax.push_value(key[part].1.as_str().into(), text, &mut sql);
+                }
+                return sql + ")";
+            }
             let literals: Vec<_> = keys.iter().map(|key| spellings(part, key)).collect();
             format!("{} IN ({})", names[part], literals.join(", "))
         };

@@ -150,7 +150,7 @@ fn what_it_proposes_loads_each_text_file(p: &Project) {
             ),
             (
                 "host.dat",
-                "bigint text decimal(18,2)",
+                "integer text decimal(5,2)",
                 r#"{"nr":1,"name":"Ann","due":-12.50}
 {"nr":2,"name":"Bob","due":0.01}"#,
             ),

@@ -159,8 +159,11 @@ fn length_and_nesting_are_limited() {
     assert_eq!(outcome(&format!("5 in ({}5)", "1234, ".repeat(10_000)), &record), "true");
     assert!(outcome(&nested("1 + ", "", most + 1), &record).contains("2000 operators"));
     assert!(outcome(&nested("1 + ", "", 100_000), &record).contains("65536 bytes"));
-    // Past its limit the parser takes this keyword for a name, and so gives another message.
-    assert!(outcome(&nested("not ", "", 400), &record).starts_with("fatal"));
+    // Past its limit the parser takes these keywords for names, and so gives another message.
+    for (open, close) in [("not ", ""), ("case when ", " then 1 end")] {
+        assert!(outcome(&nested(open, close, 400), &record).starts_with("fatal"));
+        assert!(outcome(&(nested(open, "", 45) + " +"), &record).starts_with("fatal"));
+    }
     for (open, close) in [
         ("(", ")"),
         ("abs(", ")"),
@@ -171,7 +174,6 @@ fn length_and_nesting_are_limited() {
         ("cast(", " as text)"),
         ("trim(", ")"),
         ("position('a' in ", ")"),
-        ("case when ", " then 1 end"),
     ] {
         let found = outcome(&nested(open, close, 400), &record);
         assert!(found.ends_with("50 levels deep"), "{open}{close}: {found}");
@@ -185,7 +187,7 @@ fn a_rule_that_does_not_hold_tells_its_values() {
     let record = record(&[("iban", "DE1".into()), ("n", "2".into()), ("none", Value::NULL)]);
     for (rule, values) in [
         ("length(iban) between 15 and 34", "iban is 'DE1'"),
-        ("n = 3", "the left side is '2', and the right side is 3"),
+        ("n = 3", "the left side is 2, and the right side is 3"),
         ("n / 3 > 1", "the left side is 0.66666666…, and the right side is 1; n is '2'"),
         ("n > 1 and none > 0", "none is NULL"),
         ("count(*) in (1, 2)", "the count is 0"),
@@ -226,7 +228,7 @@ fn a_qualified_name_is_a_field_of_another_record() {
     rule.feed(&detail).unwrap();
     rule.feed_where(&detail, |fields| !fields.is_empty()).unwrap();
     let fault = rule.require(scope).unwrap_err().to_string();
-    assert!(fault.ends_with("the left side is 1, and the right side is '000000002'"), "{fault}");
+    assert!(fault.ends_with("the left side is 1, and the right side is 2"), "{fault}");
     rule.feed(&detail).unwrap();
     assert_eq!(rule.require(scope), Ok(()));
     assert_eq!(evaluator("a.b + trailer.count").unwrap().value(scope).unwrap().text, "3");
