@@ -118,6 +118,13 @@ pub struct PartTable {
 }
 
 impl PartTable {
+    /// The values of these keys as TOML, with a line for each key.
+    pub(crate) fn values(&self, keys: &[&str]) -> String {
+        let line =
+            |key: &&str| self.keys.get(*key).map_or(String::new(), ToString::to_string) + "\n";
+        keys.iter().map(line).collect()
+    }
+
     /// The key `path`, which all parts that read or write files have.
     pub(crate) fn path(&self) -> Option<&str> {
         self.keys.get("path")?.as_str()

@@ -395,7 +395,12 @@ fn skipped_records_are_kept_until_they_are_purged(kind: Kind) {
         line: number + 1,
         cause: "bad".to_owned(),
         record: AWKWARD.to_owned(),
-        form: FileForm { head: "id\n".to_owned(), encoding: "UTF-8".to_owned(), has_blocks: true },
+        form: FileForm {
+            head: "id\n".to_owned(),
+            foot: "end\n".to_owned(),
+            encoding: "UTF-8".to_owned(),
+            has_blocks: true,
+        },
     };
     let (all, run_key): (Vec<_>, _) = ((1..=12).map(skipped).collect(), f.task.run_key());
     let (fence, _) = f.raise(1);

@@ -14,6 +14,8 @@ use crate::{ColumnType, Fault, Result, fail};
 pub struct FileForm {
     /// The text before the first record, such as a title and a header.
     pub head: String,
+    /// Text in place of a footer, so that the reader's `skip_last` leaves out no record.
+    pub foot: String,
     pub encoding: String,
     /// Whether records are blocks of one length, with no line break between them.
     pub has_blocks: bool,
@@ -22,6 +24,14 @@ pub struct FileForm {
 impl FileForm {
     /// The `encoding` of a file that is not text. Its head and its records are kept in hexadecimal.
     pub const HEX: &str = "hex";
+
+    /// What each row of the [`foot`](Self::foot) says.
+    pub const FOOTER_ROW: &str = "(footer)";
+
+    /// How many such rows to keep for a reader's `skip_last`.
+    pub fn footer_rows(skip_last: u64) -> usize {
+        skip_last.min(1000) as usize
+    }
 }
 
 /// What records from one file or query have in common.

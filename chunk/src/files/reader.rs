@@ -19,7 +19,7 @@ use super::record_types::RecordTypes;
 use super::totals::with_footer_hint;
 use super::versions::{Versions, changed};
 use crate::parts::PartitionedReader;
-use crate::{Fault, Position, Reader, Record, Result};
+use crate::{Fault, Position, Reader, Record, Result, START_OVER};
 
 /// A bad record this near to a file's end may be its footer.
 const FOOTER_BYTES: usize = 4 << 10;
@@ -60,6 +60,11 @@ pub(crate) trait Decoder: Clone + Send + 'static {
 
     /// The length of each record, if records do not end at line breaks.
     fn block_bytes(&self) -> Option<usize> {
+        None
+    }
+
+    /// A checksum of its copybook, and of the keys that say how to read that.
+    fn layout(&self) -> Option<u32> {
         None
     }
 
@@ -108,6 +113,9 @@ struct ReaderPosition {
     cursor: Cursor,
     /// The checksum of all bytes of all files before the cursor.
     checksum: u32,
+    /// See [`Decoder::layout`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    layout: Option<u32>,
     /// The position of [`LatestRecords`].
     #[serde(default, skip_serializing_if = "Position::is_null")]
     latest: Position,
@@ -118,6 +126,9 @@ struct Partition {
     from: Cursor,
     to: Cursor,
     checksum: u32,
+    /// See [`Decoder::layout`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    layout: Option<u32>,
     /// Its start and end among the stored bytes, and the total size of all files.
     disk: [u64; 3],
     /// The [`Findings`] of all partitions.
@@ -212,6 +223,14 @@ impl<D: Decoder> FileReader<D> {
 
     /// Finds the point to go on from, and fails if what was read before has changed.
     fn locate(&self, saved: Option<&ReaderPosition>) -> Result<(Cursor, Input)> {
+        let earlier =
+            self.partition.as_ref().map_or(saved.and_then(|it| it.layout), |it| it.layout);
+        if earlier.is_some() && earlier != self.decoder.layout() {
+            fail!(
+                "the copybook or a key that says how to read it has changed since the load began, so \
+                 the rest of the records would not fit those before. Put it back, or {START_OVER}"
+            );
+        }
         Ok(match (&self.partition, saved) {
             (Some(part), saved) => {
                 if part.disk[2] != self.sizes[self.files.len()]
@@ -274,8 +293,13 @@ impl<D: Decoder> FileReader<D> {
         head.check_encoding()?;
         head.skip_bom();
         let (encoding, has_blocks) = (head.encoding, self.decoder.block_bytes().is_some());
+        let row = match self.decoder.block_bytes() {
+            Some(width) => format!("{0:width$.width$}", FileForm::FOOTER_ROW),
+            None => format!("{}\n", FileForm::FOOTER_ROW),
+        };
+        let foot = row.repeat(FileForm::footer_rows(self.skip_last()));
         let mut form =
-            FileForm { head: String::new(), encoding: encoding.name().into(), has_blocks };
+            FileForm { head: String::new(), foot, encoding: encoding.name().into(), has_blocks };
         while head.line < self.options.skip_lines
             && let line @ [_, ..] = head.next_bytes()?
         {
@@ -409,8 +433,9 @@ impl<D: Decoder> Reader for FileReader<D> {
         if self.has_ended { self.versions.check_all() } else { self.versions.check(self.index) }?;
         let checksum =
             self.lookahead.point().map_or_else(|| self.input.checksum(), |it| it.checksum);
-        let (cursor, latest) = (self.cursor(), self.latest_position()?);
-        Ok(serde_json::to_value(ReaderPosition { cursor, checksum, latest })?)
+        let (cursor, layout, latest) =
+            (self.cursor(), self.decoder.layout(), self.latest_position()?);
+        Ok(serde_json::to_value(ReaderPosition { cursor, checksum, layout, latest })?)
     }
 
     fn share_done(&self) -> Option<f64> {
@@ -461,7 +486,8 @@ impl<D: Decoder> PartitionedReader for FileReader<D> {
             let checksum = self.read_between(from, to)?.checksum();
             let (disk, conflicts, doubts) =
                 ([start, end, total], conflicts.clone(), doubts.clone());
-            let part = Partition { from, to, checksum, disk, conflicts, doubts, latest: latest? };
+            let (layout, latest) = (self.decoder.layout(), latest?);
+            let part = Partition { from, to, checksum, layout, disk, conflicts, doubts, latest };
             Ok(serde_json::to_value(part)?)
         };
         let partitions = bounds.windows(2).map(describe).collect();

@@ -217,6 +217,13 @@ impl<D: RowDecoder> RowReader<D> {
             }
             counts[file] += 1;
             if may_have_total {
+                if reader.current.as_ref().is_some_and(|it| it.rows.is_total(record.line)) {
+                    fail!(
+                        "{}: it is the total row of a table; give the reader skip_last, with the \
+                         number of rows from here to the end, or 0 to read every row",
+                        record.label()
+                    );
+                }
                 finder.add(record, is_good, line_above.replace(record.line).unwrap_or(record.line));
             }
             Ok(())

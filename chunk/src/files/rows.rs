@@ -48,6 +48,11 @@ pub(crate) trait Rows: Send + 'static {
         true
     }
 
+    /// Whether the file itself declares the row in this line a row of totals.
+    fn is_total(&self, _line: u64) -> bool {
+        false
+    }
+
     fn fields(&self) -> Vec<String>;
 }
 

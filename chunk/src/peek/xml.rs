@@ -30,7 +30,7 @@ pub(super) fn propose(
     let Some(record) = record else {
         fail!("{} has no such element; these repeat in it: {}", file.name, repeated.join(", "));
     };
-    let Below { values, left_out } = below(&outline, record);
+    let Below { values, left_out, mixed } = below(&outline, record);
     if values.is_empty() {
         fail!("{} has no text or attribute to make a field of", file.name);
     }
@@ -41,10 +41,15 @@ pub(super) fn propose(
             repeated.join(", ")
         ));
     }
-    if !left_out.is_empty() {
-        let paths: Vec<_> = left_out.iter().map(|it| outline.path(record, *it)).collect();
-        notes
-            .push(format!("These repeat inside a record, and are left out: {}.", paths.join(", ")));
+    for (nodes, from, why) in [
+        (left_out, record, "repeat inside a record"),
+        (mixed, record, "have text between their elements, which a field with join takes"),
+        (outside(&outline, record), 0, "have values outside the records"),
+    ] {
+        let paths: Vec<_> = nodes.iter().map(|it| outline.path(from, *it)).collect();
+        if !paths.is_empty() {
+            notes.push(format!("These {why}, and are left out: {}.", paths.join(", ")));
+        }
     }
     let paths: Vec<_> = values.iter().map(|it| outline.path(record, *it)).collect();
     let own = &*outline.nodes[record].name;
@@ -58,6 +63,8 @@ struct Below {
     /// The nodes that give one record at most one value.
     values: Vec<usize>,
     left_out: Vec<usize>,
+    /// The elements that have both text and elements.
+    mixed: Vec<usize>,
 }
 
 fn below(outline: &Outline, record: usize) -> Below {
@@ -70,7 +77,30 @@ fn below(outline: &Outline, record: usize) -> Below {
         }
         let is_leaf = node.children.iter().all(|it| outline.nodes[*it].name.starts_with('@'));
         found.values.extend((node.has_text && is_leaf).then_some(index));
+        found.mixed.extend((node.has_text && !is_leaf).then_some(index));
         stack.extend(node.children.iter().rev());
+    }
+    found
+}
+
+/// The nodes beside the record and beside its ancestors that hold any value.
+fn outside(outline: &Outline, mut node: usize) -> Vec<usize> {
+    let has_value = |top: &usize| {
+        let mut stack = vec![*top];
+        while let Some(node) = stack.pop().map(|it| &outline.nodes[it]) {
+            if node.has_text {
+                return true;
+            }
+            stack.extend(&node.children);
+        }
+        false
+    };
+    let mut found = Vec::new();
+    while node != 0 {
+        let parent = outline.nodes[node].parent;
+        let others = outline.nodes[parent].children.iter().copied().filter(|it| *it != node);
+        found.extend(others.filter(has_value));
+        node = parent;
     }
     found
 }

@@ -35,32 +35,42 @@ pub async fn skipped(client: &Client, options: &SkippedArgs) -> Result<()> {
         }
         cursor = found.next;
     }
+    form.map_or(Ok(()), |last| terminal::print_bytes(&encoded(last.foot.clone(), &last)))?;
     note(format!("{} skipped.", count(total, "record")));
     Ok(())
 }
 
-/// Returns the record's bytes, after its file's header unless the `last` file had the same.
+/// Returns the record's bytes. Unless the `last` file had the same form, that file's foot and this
+/// one's head come first.
 fn as_in_file(skipped: &SkippedRecord, last: &mut Option<FileForm>) -> Vec<u8> {
-    let form = &skipped.form;
-    let encoding = Encoding::for_label(&form.encoding).unwrap_or(Encoding::UTF_8);
-    let mut text = String::new();
+    let (form, mut bytes, mut text) = (&skipped.form, Vec::new(), String::new());
     if last.as_ref() != Some(form) {
-        if last.replace(form.clone()).is_some() {
+        if let Some(before) = last.replace(form.clone()) {
+            bytes = encoded(before.foot.clone(), &before);
             note(format!(
                 "{} begins otherwise than the file before; split the output there.",
                 skipped.file
             ));
         }
         // UTF-16 comes out as UTF-8, and a reader trusts a BOM more than its setting.
-        text.extend(encoding.is_utf16().then_some('\u{feff}'));
+        text.extend(encoding(form).is_utf16().then_some('\u{feff}'));
         text += &form.head;
     }
     text += &skipped.record;
     text.extend((!form.has_blocks).then_some('\n'));
+    bytes.extend(encoded(text, form));
+    bytes
+}
+
+fn encoding(form: &FileForm) -> Encoding {
+    Encoding::for_label(&form.encoding).unwrap_or(Encoding::UTF_8)
+}
+
+fn encoded(text: String, form: &FileForm) -> Vec<u8> {
     match form.encoding == FileForm::HEX {
         // A record that was cut to the limit stays as it was stored.
         true => hex::decode(&text).unwrap_or_else(|_| text.into_bytes()),
-        false => encoding.encode_lossy(&text).into_owned(),
+        false => encoding(form).encode_lossy(&text).into_owned(),
     }
 }
 

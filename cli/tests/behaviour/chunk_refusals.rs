@@ -7,6 +7,7 @@ use crate::restart_loads::restart;
 
 on_databases!([sqlite]:
     a_load_goes_on_only_with_the_settings_of_its_rows,
+    a_load_goes_on_only_with_the_fields_of_its_rows,
     an_undo_that_misses_its_rows_fails,
 );
 
@@ -34,6 +35,23 @@ fn a_load_goes_on_only_with_the_settings_of_its_rows(p: &Project) {
     p.taskserver("third");
     assert_eq!(restart(p, &[]), "COMPLETED");
     assert_eq!(ids_in(p, "t"), "2026-03-04 2026-04-13");
+}
+
+fn a_load_goes_on_only_with_the_fields_of_its_rows(p: &Project) {
+    p.sql("CREATE TABLE t (id DECIMAL(5, 2))");
+    let reader =
+        "{ kind = 'fixed', path = 'in', fields = [{ name = 'id', width = 3, scale = 0 }] }";
+    let writer = "{ kind = 'table', table = 't' }";
+    chunk(p, "LOAD", &format!("commit_every = 1\nreader = {reader}\nwriter = {writer}"));
+    p.write("in", "125\nxxx\n");
+    let [_, server] = p.serve();
+    assert_eq!(p.run("e", "LOAD", ""), "FAILED");
+    server.terminate();
+    edit(p, "scale = 0", "scale = 2");
+    p.write("in", "125\n250\n");
+    p.taskserver("second");
+    assert_eq!((restart(p, &[]), p.count("t")), ("FAILED".into(), 1));
+    assert_mentions(&p.event("e", "message"), &["`fields` has changed"]);
 }
 
 fn an_undo_that_misses_its_rows_fails(p: &Project) {

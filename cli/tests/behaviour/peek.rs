@@ -156,6 +156,14 @@ fn what_it_proposes_loads_each_text_file(p: &Project) {
             ),
         ],
     );
+    p.write(
+        "mixed.xml",
+        "<a><day>1</day><b><n>1</n><t>x<i>y</i></t></b><b><n>2</n></b><c id='3'/></a>",
+    );
+    assert_mentions(
+        &p.rowcall(&["peek", "mixed.xml"]).ok(),
+        &["join takes, and are left out: t.", "outside the records, and are left out: a/day, a/c."],
+    );
 }
 
 fn what_it_proposes_loads_typed_files_with_their_extremes(p: &Project) {

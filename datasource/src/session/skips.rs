@@ -12,6 +12,9 @@ use crate::fence::CommitKey;
 /// How many rows one statement deletes.
 const BATCH: u32 = 1000;
 
+/// The column `head` holds a file's head and then, if it has a foot, this character and that.
+const FOOT_SEPARATOR: char = '\u{1c}';
+
 /// One bad record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Skipped {
@@ -65,7 +68,11 @@ impl Session {
             );
             for Skipped { number, file, line, cause, record, form } in some {
                 sql.push('(');
-                for text in owner.iter().chain([file, cause, record, &form.head, &form.encoding]) {
+                let head = match form.foot.is_empty() && !form.head.contains(FOOT_SEPARATOR) {
+                    true => form.head.clone(),
+                    false => format!("{}{FOOT_SEPARATOR}{}", form.head, form.foot),
+                };
+                for text in owner.iter().chain([file, cause, record, &head, &form.encoding]) {
                     self.source.syntax.push_string(text, &mut sql);
                     sql.push(',');
                 }
@@ -111,7 +118,13 @@ impl Session {
             let [taskkey, path, file, cause, record, head, encoding] =
                 std::array::from_fn(|at| row.get(at).text.to_owned());
             let [number, line, blocks] = [7, 8, 9].map(|at| row.get(at).text.parse().unwrap_or(0));
-            let form = FileForm { head, encoding, has_blocks: blocks != 0 };
+            let (head, foot) = head.rsplit_once(FOOT_SEPARATOR).unwrap_or((&head, ""));
+            let form = FileForm {
+                head: head.into(),
+                foot: foot.into(),
+                encoding,
+                has_blocks: blocks != 0,
+            };
             SkippedRow {
                 taskkey,
                 path,

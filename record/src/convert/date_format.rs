@@ -30,6 +30,20 @@ pub(super) fn parse_by_formats(text: &str, notation: &Notation) -> Result<Option
     Ok(found.map(|(_, time)| time))
 }
 
+/// The same for a number, which has lost the zeros that its format puts before it.
+pub(super) fn number_by_formats(digits: &str, notation: &Notation) -> Result<Option<ParsedTime>> {
+    const MOST_ZEROS: usize = 4;
+    // `260413` is not in the year 26, and `20111112` not in 1112.
+    let has_likely_year = |it: &ParsedTime| it.date.is_some_and(|date| date.year() >= 1500);
+    for zeros in (0..=MOST_ZEROS).filter(|_| !notation.date_formats.is_empty()) {
+        let parsed = parse_by_formats(&("0".repeat(zeros) + digits), notation)?;
+        if let Some(time) = parsed.filter(has_likely_year) {
+            return Ok(Some(time));
+        }
+    }
+    Ok(None)
+}
+
 /// A format that fits a date whose year has two digits, if one of the usual ones does.
 pub(super) fn format_for_short_year(text: &str, order: Option<DateOrder>) -> Option<String> {
     let mut dates = [["%d", "%m", "%y"].as_slice(), &["%m", "%d", "%y"], &["%d", "%y"]];

@@ -174,6 +174,30 @@ fn a_date_format_is_kept_to_the_digit() {
 }
 
 #[test]
+fn a_date_format_reads_numbers_too() {
+    let date = |format: &str, number| {
+        let (date_formats, mut out) = (vec![format.to_owned()], String::new());
+        let notation = Notation { date_formats, years_from: Some(1990), ..Default::default() };
+        convert(Value::new(Kind::Number, number), ColumnType::Date, &notation, &mut out)
+            .map(|_| out)
+    };
+    for (format, number) in [
+        ("%d%m%Y", "3022000"),
+        ("%Y%d%m", "20000302"),
+        ("%Y%j", "2000034"),
+        ("%y%j", "34"),
+        ("%y%m%d", "203"),
+        ("%d.%m.%Y", "20000203"),
+    ] {
+        assert_eq!(date(format, number).as_deref(), Ok("2000-02-03"), "{number} as {format}");
+    }
+    assert_eq!(date("%d%m%Y", "20111112").as_deref(), Ok("2011-11-12"));
+    for (format, number) in [("%Y%d%m", "20000113"), ("%d%m%Y", "0"), ("%Y%m%d", "260413")] {
+        assert!(matches!(date(format, number), Err(Fault::Bad(_))), "{number} as {format}");
+    }
+}
+
+#[test]
 fn text_that_a_database_may_misread_is_told_from_the_rest() {
     let comma = Notation { decimal: Some(DecimalSeparator::Comma), ..Default::default() };
     for text in ["12,50", "1.234", "12-", "03/04/2026", "3/4/26", "13.04.2026 10:00"] {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use chrono::{Datelike, Month, NaiveDate, NaiveTime, TimeDelta, Timelike, Weekday};
 
-use super::date_format::{format_for_short_year, parse_by_formats};
+use super::date_format::{format_for_short_year, number_by_formats, parse_by_formats};
 use super::zone::{to_local, to_utc};
 use super::{DateOrder, Notation};
 use crate::{ColumnType, Fault, Kind, Result, Value, fail, refuse};
@@ -29,7 +29,11 @@ pub(super) fn convert(
         out.push_str(value.text);
         return Ok(Kind::Date);
     }
-    let by_format = if has_formats { parse_by_formats(value.text, notation)? } else { None };
+    let by_format = match value.kind {
+        Kind::Number => number_by_formats(value.text, notation)?,
+        _ if has_formats => parse_by_formats(value.text, notation)?,
+        _ => None,
+    };
     let parsed = match by_format {
         Some(parsed) => parsed,
         None => parse_freely(value.text, notation)?,
@@ -219,7 +223,9 @@ fn date(text: &str, whole: &str, notation: &Notation) -> Result<NaiveDate> {
             calendar(*year, month, *day)
         }
         (None, &[(year, 4), (month, 1 | 2), (day, 1 | 2)]) => calendar(year, month, day),
-        (None, &[(all @ 19_000_000..22_000_000, 8)]) | (None, &[(all @ 99_991_231, 8)]) => {
+        (None, &[(all @ (19_000_000..22_000_000 | 99_991_231), 8)])
+            if !notation.date_formats.iter().any(|it| it.starts_with("%Y%d")) =>
+        {
             calendar(all / 10_000, all / 100 % 100, all % 100)
         }
         // A value that the given format does not fit must not be read the other way round.

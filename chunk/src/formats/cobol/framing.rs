@@ -119,6 +119,19 @@ impl Frames {
         fail!("{place}: {} at byte {} {cause}", hex(word), input.offset + 1)
     }
 
+    /// A record as it would be stored, with this text in it, filled up with blanks or cut to fit.
+    pub fn framed(&self, mut text: Vec<u8>, blank: u8, line_break: &[u8]) -> Vec<u8> {
+        match self.framing.format {
+            RecordFormat::Fixed => text.resize(self.framing.length, blank),
+            RecordFormat::Lines => text.extend(line_break),
+            RecordFormat::Rdw => {
+                let [high, low] = ((text.len() + RDW - self.uncounted) as u16).to_be_bytes();
+                text.splice(..0, [high, low, 0, 0]);
+            }
+        }
+        text
+    }
+
     /// A stored record without its RDW or its line break.
     #[inline]
     pub fn content<'a>(&self, mut stored: &'a [u8], line_breaks: [u8; 3]) -> &'a [u8] {

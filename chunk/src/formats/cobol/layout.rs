@@ -53,6 +53,8 @@ pub(super) struct Layout {
     /// Where a record of variable length may end if its tables are full, in ascending order: behind
     /// its last field, or behind one of the items that hold that field.
     ends: Vec<usize>,
+    /// Whether the items behind a table stay in place when it lacks occurrences.
+    has_fixed_places: bool,
 }
 
 /// Where a field comes from, which gives it its name.
@@ -76,6 +78,9 @@ struct Builder<'a> {
     occurrences: usize,
     /// A variable table inside a redefinition, which no field may follow.
     last_table: Option<usize>,
+    /// The line of the last variable table that has ended.
+    ended_table: Option<usize>,
+    odo_slide: Option<bool>,
 }
 
 /// Whether reading the first of these items is right for every record, since the others only show its
@@ -173,6 +178,7 @@ impl<'a> Builder<'a> {
                 Some(_) => {}
             }
         }
+        self.ended_table = count.map(|_| item.line).or(self.ended_table);
         Ok(())
     }
 
@@ -210,10 +216,17 @@ impl<'a> Builder<'a> {
         let is_movable = self.occurrences > 0;
         if let Some(line) = self.last_table {
             reject!(line, "DEPENDING ON inside a redefinition is supported only at a record's end");
+        } else if let (Some(line), None) = (self.ended_table, self.odo_slide) {
+            reject!(
+                line,
+                "compilers differ in where they put the items behind this table; give the reader \
+                 odo_slide = true if they follow its last occurrence, as with IBM, or false if they \
+                 keep their places, as with Micro Focus"
+            );
         } else if is_movable && item.alignment > 1 {
             reject!(item.line, "SYNC in or behind a table with DEPENDING ON is not supported");
         }
-        let Layout { fields, steps, ends } = &mut self.layout;
+        let Layout { fields, steps, ends, .. } = &mut self.layout;
         let (offset, size, format) = (item.offset + shift, item.size, format.clone());
         steps.push(Step::Field(fields.len()));
         fields.push(Field { name: String::new(), offset, size, format, is_movable });
@@ -274,15 +287,18 @@ impl Layout {
         records: &[Placed],
         chosen: &[String],
         raw: &[String],
+        odo_slide: Option<bool>,
     ) -> Result<Self, CopybookError> {
         let mut builder = Builder {
             chosen,
             raw,
-            layout: Self::default(),
+            layout: Self { has_fixed_places: odo_slide == Some(false), ..Self::default() },
             paths: Vec::new(),
             groups: Vec::new(),
             occurrences: 0,
             last_table: None,
+            ended_table: None,
+            odo_slide,
         };
         builder.add_area(records, 0, "")?;
         builder.name_fields()?;
@@ -315,6 +331,9 @@ impl Layout {
             match step {
                 Step::Field(index) => {
                     let field = &self.fields[*index];
+                    if self.has_fixed_places {
+                        absent = 0;
+                    }
                     let start = field.offset - absent;
                     let Some(stored) = bytes.get(start..start + field.size) else {
                         row.push(Value::NULL);

@@ -49,7 +49,21 @@ reader_config!(CobolConfig {
     binary_sizes: Option<BinarySizes>,
     byte_order: Option<ByteOrder>,
     floats: Option<Floats>,
+    odo_slide: Option<bool>,
 });
+
+/// With the copybook, these decide where each field lies and what its bytes mean.
+const LAYOUT_KEYS: [&str; 9] = [
+    "record_format",
+    "record_bytes",
+    "header_bytes",
+    "use",
+    "bytes",
+    "binary_sizes",
+    "byte_order",
+    "floats",
+    "odo_slide",
+];
 
 impl CobolConfig {
     fn characters(&self) -> Result<Characters> {
@@ -73,8 +87,9 @@ impl CobolConfig {
         Ok(())
     }
 
-    fn decoder(&self, copybook: &LocatedFile) -> Result<CobolDecoder> {
-        let characters = self.characters()?;
+    /// `layout_keys` has the values of the [`LAYOUT_KEYS`].
+    fn decoder(&self, copybook: &LocatedFile, layout_keys: &str) -> Result<CobolDecoder> {
+        let (characters, text) = (self.characters()?, source::read(copybook)?);
         let dialect = Dialect {
             is_mainframe: characters.encoding.is_ebcdic(),
             binary_sizes: self.binary_sizes.unwrap_or_default(),
@@ -82,7 +97,7 @@ impl CobolConfig {
             floats: self.floats,
             has_decimal_comma: self.decimal == Some(DecimalSeparator::Comma),
         };
-        let schema = Schema::new(self, copybook, dialect)?;
+        let schema = Schema::new(self, &copybook.name, &text, dialect)?;
         let format = self.record_format.unwrap_or_default();
         let length = self.record_bytes.unwrap_or(schema.longest);
         if !(schema.longest..=limits::RECORD_BYTES).contains(&length) {
@@ -109,11 +124,13 @@ impl CobolConfig {
             skip_lines: self.skip_lines.unwrap_or(0),
             skip_last: self.skip_last.unwrap_or(0),
         };
-        Ok(CobolDecoder::new(schema, characters, framing))
+        let checksum = crc32fast::hash((text + layout_keys).as_bytes());
+        Ok(CobolDecoder::new(schema, characters, framing, checksum))
     }
 }
 
 pub(super) fn reader(context: &PlanContext<'_>, table: PartTable) -> Result<FileReaderPlan> {
+    let layout_keys = table.values(&LAYOUT_KEYS);
     let config: CobolConfig = context.parse(table)?;
     config.check()?;
     let options = ReadOptions {
@@ -121,18 +138,18 @@ pub(super) fn reader(context: &PlanContext<'_>, table: PartTable) -> Result<File
         notation: config.notation()?,
         // The decoder passes over these, since they need not be lines.
         skip_lines: 0,
-        // A row of totals would have another layout, so none is looked for among the records.
-        skip_last: Some(config.skip_last.unwrap_or(0)),
+        skip_last: config.skip_last,
     };
     crate::files::refuse_url(&config.copybook).map_err(Fault::fatal)?;
     let (path, copybook) = (context.path(&config.path), context.path(&config.copybook));
     // Each attempt reads the copybook, which may arrive with its file. One that is there already is
     // checked with the definition.
     if let Some(file) = copybook.fill(&Params::new()).ok().filter(|it| it.version().is_ok()) {
-        config.decoder(&file)?;
+        config.decoder(&file, &layout_keys)?;
     }
     Ok(Box::new(move |params, end| {
-        let decoder = config.decoder(&copybook.fill(params).map_err(Fault::fatal)?)?;
+        let decoder =
+            config.decoder(&copybook.fill(params).map_err(Fault::fatal)?, &layout_keys)?;
         let files = path.find(params).map_err(Fault::fatal)?;
         Ok(Box::new(FileReader::new(files, decoder, options.clone(), end.clone())?))
     }))

@@ -15,8 +15,8 @@ pub(super) struct CobolDecoder {
     pub schema: Arc<Schema>,
     pub characters: Arc<Characters>,
     pub frames: Frames,
-    /// The offset of the file's first record.
-    start: u64,
+    /// See [`Decoder::layout`].
+    checksum: u32,
     checked: Checked,
     shape: Arc<Shape>,
     /// The layout of the last record.
@@ -26,12 +26,12 @@ pub(super) struct CobolDecoder {
 }
 
 impl CobolDecoder {
-    pub fn new(schema: Schema, characters: Characters, framing: Framing) -> Self {
+    pub fn new(schema: Schema, characters: Characters, framing: Framing, checksum: u32) -> Self {
         Self {
             schema: Arc::new(schema),
             characters: Arc::new(characters),
             frames: Frames::new(framing, &[]),
-            start: 0,
+            checksum,
             checked: Checked::default(),
             shape: Arc::default(),
             layout: None,
@@ -66,8 +66,16 @@ impl CobolDecoder {
                 head.extend(stored);
             }
         }
-        self.start = input.offset;
         Ok((input, head))
+    }
+
+    /// Bytes in place of the records of `skip_last` and of the `trailer_bytes`.
+    fn foot(&self) -> Vec<u8> {
+        let Characters { encoding, blank, .. } = *self.characters;
+        let (text, framing) = (encoding.encode_lossy(FileForm::FOOTER_ROW), self.frames.framing);
+        let row = self.frames.framed(text.into(), blank, &encoding.encode_lossy("\n"));
+        [row.repeat(FileForm::footer_rows(framing.skip_last)), vec![blank; framing.trailer_bytes]]
+            .concat()
     }
 
     /// Appends bytes as a skipped record keeps them.
@@ -116,6 +124,8 @@ impl Decoder for CobolDecoder {
         }
         let (input, head) = self.open(&head.file)?;
         self.push_raw(&head, &mut origin.form.head);
+        origin.form.foot.clear();
+        self.push_raw(&self.foot(), &mut origin.form.foot);
         origin.form.encoding = match self.has_lines() {
             true => self.characters.encoding.name().into(),
             false => FileForm::HEX.into(),
@@ -128,17 +138,6 @@ impl Decoder for CobolDecoder {
     fn read(&mut self, input: &mut Input, record: &mut Record) -> Result<bool> {
         record.reshape(&self.shape);
         self.layout = None;
-        let Framing { format, length, .. } = self.frames.framing;
-        if format == RecordFormat::Fixed
-            && !input.offset.abs_diff(self.start).is_multiple_of(length as u64)
-        {
-            fail!(
-                "{}: the part that was already read had records of another length than {length} bytes. \
-                 Put the copybook back as it was, or {}",
-                input.file.name,
-                crate::START_OVER
-            );
-        }
         loop {
             record.line = input.line + 1;
             let Some(stored) = self.frames.next(input)? else { return Ok(false) };
@@ -165,6 +164,10 @@ impl Decoder for CobolDecoder {
             RecordFormat::Rdw => Some(1),
             RecordFormat::Lines => None,
         }
+    }
+
+    fn layout(&self) -> Option<u32> {
+        Some(self.checksum)
     }
 
     fn record_types(&self) -> Option<&Arc<RecordTypes>> {

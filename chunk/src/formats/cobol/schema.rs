@@ -7,14 +7,14 @@ use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_record::{ColumnType, Fault, Result, fail, refuse};
 use serde::Deserialize;
 
+use super::CobolConfig;
 use super::copybook::{self, cobol_name, field_name};
 use super::layout::{Field, Layout};
 use super::picture::{Dialect, Format};
 use super::storage::{Placed, place_records};
 use super::values::{Characters, hex};
-use super::{CobolConfig, source};
 use crate::config::Names;
-use crate::files::{LocatedFile, RecordType, RecordTypes};
+use crate::files::{RecordType, RecordTypes};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -98,9 +98,9 @@ impl Condition {
 }
 
 impl Schema {
-    pub fn new(config: &CobolConfig, copybook: &LocatedFile, dialect: Dialect) -> Result<Self> {
-        let file = copybook.name.clone();
-        let items = copybook::parse(&source::read(copybook)?);
+    pub fn new(config: &CobolConfig, file: &str, text: &str, dialect: Dialect) -> Result<Self> {
+        let (file, items) = (file.to_owned(), copybook::parse(text));
+        let odo_slide = config.odo_slide.or(dialect.is_mainframe.then_some(true));
         let records =
             items.and_then(|it| place_records(&it, dialect)).map_err(|it| it.in_file(&file))?;
         let mut known = Vec::new();
@@ -116,7 +116,7 @@ impl Schema {
             (items_named("use", &config.r#use)?, items_named("bytes", &config.bytes)?);
         let layout = |own: &Option<Names>| {
             let chosen = [items_named("use", own)?, common.clone()].concat();
-            Layout::new(&records, &chosen, &raw).map_err(|it| it.in_file(&file))
+            Layout::new(&records, &chosen, &raw, odo_slide).map_err(|it| it.in_file(&file))
         };
         let of_type = |(name, it): (&String, &RecordConfig)| match &it.r#use {
             Some(Names::Many(none)) if none.is_empty() => Ok(Layout::default()),

@@ -3,7 +3,7 @@
 use std::io::{Cursor, Write};
 
 use fastrand::Rng;
-use rust_xlsxwriter::{Format, Formula, Workbook, Worksheet};
+use rust_xlsxwriter::{Format, Formula, Table, TableColumn, Workbook, Worksheet};
 use zip::write::SimpleFileOptions;
 
 use super::reading::{drain, folder, gzip};
@@ -384,4 +384,19 @@ fn fuzzed_workbooks_give_records_or_a_fault_that_names_the_file() {
             }
         }
     }
+}
+
+#[test]
+fn a_tables_total_row_is_refused_whatever_it_shows() {
+    let workbook = made(|workbook| {
+        let sheet = fill(workbook.add_worksheet(), "name,price\nAnn,10\nBo,30");
+        let columns = ["name", "price"].map(|it| TableColumn::new().set_header(it));
+        sheet
+            .add_table(0, 0, 3, 1, &Table::new().set_columns(&columns).set_total_row(true))
+            .unwrap();
+        sheet.write_number(3, 1, 20).unwrap();
+    });
+    assert_refused(xlsx("", &workbook), "line 4: it is the total row of a table");
+    assert_eq!(xlsx(", skip_last = 1", &workbook), "name=Ann price=10|name=Bo price=30");
+    assert!(xlsx(", skip_last = 0", &workbook).ends_with("|name=NULL price=20"));
 }

@@ -118,6 +118,7 @@ impl RowDecoder for XlsxDecoder {
             table.records.iter().any(|record| record.row.iter().any(has_decimal_comma));
         Ok(XlsxRows {
             rows: sheet.rows()?,
+            total_rows: sheet.total_rows.clone(),
             above: header.map_or(self.skip_lines, |it| it.end.1 as u32),
             merged: self.merged,
             shape: self.headers.shape(&columns, origin),
@@ -132,6 +133,7 @@ impl RowDecoder for XlsxDecoder {
 
 struct XlsxRows {
     rows: SheetRows,
+    total_rows: Vec<u32>,
     /// The last row that is no record.
     above: u32,
     merged: Option<Merged>,
@@ -175,6 +177,10 @@ impl Rows for XlsxRows {
             Some(fault) => Err(fault.clone()),
             None => arranged.map(|()| true),
         }
+    }
+
+    fn is_total(&self, line: u64) -> bool {
+        self.total_rows.iter().any(|row| u64::from(*row) == line)
     }
 
     fn fields(&self) -> Vec<String> {

@@ -9,12 +9,13 @@ use rowcall_record::{Result, Row, fail, line_label};
 use super::archive::{Archive, Part};
 use super::cells::{CellOptions, Cells, is_empty_row};
 use super::merges::{self, Merged, Merges, Range};
-use super::workbook::{SheetEntry, Workbook};
+use super::workbook::{SheetEntry, Workbook, total_rows};
 use crate::files::SeekableFile;
 use crate::formats::limits;
 
 pub(super) struct Sheet {
     pub file: String,
+    pub total_rows: Vec<u32>,
     workbook: Arc<Workbook>,
     part: Part,
     options: CellOptions,
@@ -39,7 +40,16 @@ impl Sheet {
             distrusts_zero = !cells.has_result;
         }
         let (file, merged_ranges) = (file.name().to_owned(), merges::ranges(&part)?);
-        Ok(Self { file, workbook, part, options: options.clone(), merged_ranges, distrusts_zero })
+        let total_rows = total_rows(&mut archive, &entry.path)?;
+        Ok(Self {
+            file,
+            total_rows,
+            workbook,
+            part,
+            options: options.clone(),
+            merged_ranges,
+            distrusts_zero,
+        })
     }
 
     pub fn rows(&self) -> Result<SheetRows> {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use rowcall_record::{Result, fail};
 
 use super::archive::{Archive, Part, SAVE_AS_XLSX, damaged};
+use super::cells::cell_place;
 use super::style::Style;
 use crate::formats::limits;
 use crate::formats::markup::{Markup, Tag, Token};
@@ -56,10 +57,19 @@ pub(super) fn each_tag(
     }
 }
 
+fn folder_and_name(path: &str) -> (&str, &str) {
+    path.split_at(path.rfind('/').map_or(0, |it| it + 1))
+}
+
+fn relationships_path(path: &str) -> String {
+    let (folder, name) = folder_and_name(path);
+    format!("{folder}_rels/{name}.rels")
+}
+
 /// The parts that a part refers to, by their ids. The archive's own part has no name.
 fn relationships(archive: &mut Archive, path: &str) -> Result<HashMap<String, Relationship>> {
-    let (folder, name) = path.split_at(path.rfind('/').map_or(0, |it| it + 1));
-    let list = archive.part(&format!("{folder}_rels/{name}.rels"), limits::WORKBOOK_PART_BYTES)?;
+    let (folder, _) = folder_and_name(path);
+    let list = archive.part(&relationships_path(path), limits::WORKBOOK_PART_BYTES)?;
     let mut found = HashMap::new();
     each_tag(&list, |_, tag| {
         let (Some(id), Some(kind), Some(target)) =
@@ -81,6 +91,24 @@ fn relationships(archive: &mut Archive, path: &str) -> Result<HashMap<String, Re
         Ok(())
     })?;
     Ok(found)
+}
+
+/// The total rows of a sheet's tables. What they show may be any function of the visible rows.
+pub(super) fn total_rows(archive: &mut Archive, sheet: &str) -> Result<Vec<u32>> {
+    let mut rows = Vec::new();
+    if !archive.has(&relationships_path(sheet)) {
+        return Ok(rows);
+    }
+    for table in relationships(archive, sheet)?.values().filter(|it| it.kind == "table") {
+        each_tag(&archive.part(&table.path, limits::WORKBOOK_PART_BYTES)?, |_, tag| {
+            if tag.name() == "table" && is_set(tag, "totalsRowCount")? {
+                let range = tag.attribute("ref")?.unwrap_or_default();
+                rows.extend(range.rsplit(':').next().and_then(cell_place).map(|(_, row)| row));
+            }
+            Ok(())
+        })?;
+    }
+    Ok(rows)
 }
 
 fn path_of<'a>(parts: &'a HashMap<String, Relationship>, kind: &str) -> Option<&'a str> {

@@ -12,7 +12,7 @@ use crate::formats::markup::Token;
 pub(crate) struct OutlineNode {
     /// An attribute's begins with `@`.
     pub name: String,
-    parent: usize,
+    pub parent: usize,
     pub children: Vec<usize>,
     pub count: u64,
     /// Whether one parent has several.

@@ -25,6 +25,9 @@ pub(super) struct PartKeys {
     date_format: Option<Value>,
     years_from: Option<Value>,
     timezone: Option<Value>,
+    fields: Option<Value>,
+    emit: Option<Value>,
+    records: Option<Value>,
 }
 
 impl PartKeys {
@@ -82,12 +85,20 @@ impl PartKeys {
         let computed = self.processors.iter().filter(computes);
         let computed = computed.filter_map(|it| it.get("fields")?.as_table());
         settings.extend(computed.flat_map(|it| it.values()).map(|it| ("compute", Some(it))));
-        let mut meanings = Vec::new();
-        for (key, value) in settings {
-            let text = |it: &Value| it.as_str().map_or_else(|| it.to_string(), str::to_owned);
-            meanings.extend(items(value).iter().map(|it| format!("{key} {}", digest(&text(it)))));
-        }
-        meanings
+        let listed = settings
+            .into_iter()
+            .flat_map(|(key, value)| items(value).iter().map(move |it| (key, it)));
+        let layout = self.reader.iter().flat_map(|it| it.layout());
+        let text = |it: &Value| it.as_str().map_or_else(|| it.to_string(), str::to_owned);
+        listed.chain(layout).map(|(key, it)| format!("{key} {}", digest(&text(it)))).collect()
+    }
+
+    /// A reader's keys that say which fields its records have. Each counts as a whole.
+    fn layout(&self) -> impl Iterator<Item = (&'static str, &Value)> {
+        let types = self.records.iter().filter_map(Value::as_table).flat_map(|it| it.values());
+        let of_types = types.flat_map(|it| ["fields", "use"].map(|key| (key, it.get(key))));
+        let own = [("fields", self.fields.as_ref()), ("emit", self.emit.as_ref())];
+        own.into_iter().chain(of_types).filter_map(|(key, value)| Some((key, value?)))
     }
 
     /// Whether the reader of an atomic task queries the table that its writer fills.

@@ -198,14 +198,36 @@ fn text_alone_is_not_read_shifted_or_in_another_encoding() {
 }
 
 #[test]
-fn a_checkpoint_is_refused_if_the_records_have_another_length_now() {
-    let (folder, keys) = (with_copybook("01 A PIC X(2).", b"aabbcc"), all_keys(ASCII));
-    let mut first = reader(&folder, &keys);
-    first.open(None).unwrap();
-    first.read(&mut Record::new()).unwrap();
-    std::fs::write(folder.path().join(".cpy"), "01 A PIC X(3).").unwrap();
-    let mut second = reader(&folder, &keys);
-    second.open(Some(&first.position().unwrap())).unwrap();
-    let fault = second.read(&mut Record::new()).unwrap_err();
-    assert!(fault.to_string().contains("Put the copybook back"), "{fault}");
+fn a_load_does_not_go_on_with_another_layout() {
+    const BEFORE: &str = "01 A PIC 99.";
+    for (copybook, more) in
+        [("01 A PIC 9(3).", ""), ("01 A PIC 9V9.", ""), (BEFORE, ", byte_order = 'little'")]
+    {
+        let (folder, keys) = (with_copybook(BEFORE, b"112233"), all_keys(ASCII));
+        let partitions = reader(&folder, &keys).0.partition(2).unwrap();
+        let mut first = reader(&folder, &keys);
+        first.open(None).unwrap();
+        first.read(&mut Record::new()).unwrap();
+        std::fs::write(folder.path().join(".cpy"), copybook).unwrap();
+        let second = || reader(&folder, &format!("{keys}{more}"));
+        for opened in [
+            second().open(Some(&first.position().unwrap())),
+            second().within(&partitions[1]).open(None),
+        ] {
+            let fault = opened.unwrap_err();
+            assert!(fault.to_string().contains("the copybook or a key"), "{fault}");
+        }
+    }
+}
+
+#[test]
+fn a_record_of_totals_is_refused_as_in_other_formats() {
+    let copybook = "01 R. 05 NAME PIC X(6). 05 AMOUNT PIC S9(3)V99 COMP-3.";
+    let records = ["Ann   <01250c>", "Bo    <01750c>", "TOTAL <03000c>"];
+    let expected = ["name=Ann amount=12.50", "name=Bo amount=17.50"];
+    for (format, data) in [("fixed", ebcdic(&records.concat())), ("rdw", with_rdws(&records, 4))] {
+        let keys = format!("{EBCDIC}, record_format = '{format}'");
+        assert_refused(&read(copybook, &keys, &data), "skip_last = 1");
+        assert_eq!(read(copybook, &format!("{keys}, skip_last = 1"), &data), expected);
+    }
 }

@@ -198,3 +198,18 @@ fn gnucobols_fixed_records_and_floats_are_read() {
     let keys = format!("{ASCII}, floats = 'ieee', byte_order = '{order}'");
     assert_eq!(read(copybook, &keys, &data), ["a=-1.5 b=b c=1024.125 d=-7"; 2]);
 }
+
+#[test]
+#[ignore = "needs GnuCOBOL: run scripts/test"]
+fn the_items_behind_a_variable_table_are_read_where_the_compiler_puts_them() {
+    let copybook = "01 REC. 05 N PIC 9. 05 T PIC XX OCCURS 1 TO 3 DEPENDING ON N. 05 CITY PIC XX.";
+    let statements = "MOVE 3 TO N MOVE 'aa' TO T(1) MOVE 'bb' TO T(2) MOVE 'cc' TO T(3)
+                      MOVE 'NY' TO CITY WRITE REC MOVE 1 TO N MOVE 'LA' TO CITY WRITE REC\n";
+    let expected = ["n=3 t_1=aa t_2=bb t_3=cc city=NY", "n=1 t_1=aa t_2=NULL t_3=NULL city=LA"];
+    let keys = format!("{ASCII}, record_format = 'rdw'");
+    for (flags, slides) in [("-std=mf", false), ("-std=ibm -fodoslide", true)] {
+        let data = written_by_gnucobol(copybook, statements, "SEQUENTIAL", flags);
+        assert_refused(&read(copybook, &keys, &data), "odo_slide = true");
+        assert_eq!(read(copybook, &format!("{keys}, odo_slide = {slides}"), &data), expected);
+    }
+}
