@@ -107,6 +107,16 @@ impl Query {
         self.columns[column].declared == "uuid" && self.syntax.is_server
     }
 
+    /// Whether a column may hold a value in any spelling and of any kind, whatever its type.
+    pub fn has_loose_types(&self) -> bool {
+        !self.syntax.is_server
+    }
+
+    /// Takes the column for one without a type, which SQLite describes as it does a BLOB.
+    pub fn forget_type(&mut self, column: usize) {
+        self.columns[column].holds = ColumnType::Other;
+    }
+
     /// The query of the rows that have one of these keys, as the database compares them.
     pub fn with_keys(&self, keys: &[Key]) -> Self {
         let names = self.key_names();

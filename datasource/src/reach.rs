@@ -43,6 +43,9 @@ pub struct Reach {
     pub counts_statements: bool,
     /// The constraints that are declared to wait for the end of the transaction, as SQL.
     pub deferred: Vec<String>,
+    /// Whether a trigger or a routine may leave a variable, a setting or a temporary table in a
+    /// session that cannot be reset.
+    pub(crate) changes_session: bool,
     pub(crate) writes: BTreeSet<(Name, Operation)>,
     /// The tables that are changed through a view, a trigger, a routine or a foreign key.
     pub(crate) indirect: BTreeSet<Name>,
@@ -66,6 +69,7 @@ pub(crate) async fn follow<B: Backend>(backend: &mut B, mut pending: Effects) ->
                 }
             }
         }
+        reach.changes_session |= found.changes_session;
         reach.indirect.extend(found.writes.iter().map(|it| it.0.clone()));
         pending.writes.append(&mut found.writes);
         pending.calls.append(&mut found.calls);

@@ -27,6 +27,8 @@ pub struct Table {
     /// Whether it is known to have no trigger, not even a foreign key's. Several statements then
     /// have the effect of one.
     pub(crate) is_without_triggers: bool,
+    /// Whether a default or a check may read the table, as it was before the statement.
+    pub(crate) reads_itself: bool,
     pub(crate) sql_name: String,
     pub(crate) syntax: &'static Syntax,
 }
@@ -168,7 +170,7 @@ impl Table {
                 misreads_point: false,
             }
         };
-        let (unique_keys, takes_bulk_load, is_without_triggers) = Default::default();
+        let (unique_keys, takes_bulk_load, is_without_triggers, reads_itself) = Default::default();
         let columns = rows.iter().map(column).collect();
         Self {
             columns,
@@ -176,6 +178,7 @@ impl Table {
             unique_keys,
             takes_bulk_load,
             is_without_triggers,
+            reads_itself,
             sql_name,
             syntax,
         }
@@ -260,6 +263,8 @@ impl Insert<'_> {
     pub(crate) fn runs_of_distinct_keys<'a>(&self, mut rows: &'a [&'a Row]) -> Vec<&'a [&'a Row]> {
         if self.key.is_empty() {
             return vec![rows];
+        } else if self.table.reads_itself {
+            return rows.chunks(1).collect();
         }
         let in_key = (0..self.columns.len()).filter(|at| self.key.contains(&self.columns[*at]));
         let (in_key, mut runs): (Vec<_>, _) = (in_key.collect(), Vec::new());

@@ -3,7 +3,8 @@
 use std::cmp::Ordering;
 
 use rowcall_common::text::quoted;
-use rowcall_record::{Fault, Kind};
+use rowcall_record::convert::convert;
+use rowcall_record::{ColumnType, Fault, Kind};
 
 use crate::context::Context;
 use crate::datum::{Datum, NoValue, Outcome, Source, Text, has_date, is_typed, nullable};
@@ -103,6 +104,9 @@ impl Context<'_> {
         if kind == Kind::Text {
             return Ok(left.borrowed().into_text()?.cmp(&right.borrowed().into_text()?));
         }
+        if kind == Kind::Number && !self.input_notation().date_formats.is_empty() {
+            self.check_no_dates(left, right).and_then(|()| self.check_no_dates(right, left))?;
+        }
         let mut read = |datum: &Datum<'_>| {
             self.read_for(datum, kind, Purpose::Comparing).map_err(|it| match datum.untyped() {
                 Some(_) => it.advising("to compare as text, put the other value in quotes"),
@@ -110,6 +114,17 @@ impl Context<'_> {
             })
         };
         Ok(order_alike(&read(left)?, &read(right)?))
+    }
+
+    /// Fails if a field of text and the number beside it could both be dates, as `30042026` can.
+    fn check_no_dates(&mut self, field: &Datum<'_>, number: &Datum<'_>) -> Outcome<()> {
+        if !matches!(field.untyped(), Some(Source::Field(_))) {
+            return Ok(());
+        }
+        let (digits, notation) = (number.borrowed().into_text()?, self.input_notation());
+        let is_date = first_fitting(&digits, &[Kind::Date]).is_some()
+            || convert((*digits).into(), ColumnType::Date, notation, &mut String::new()).is_ok();
+        if is_date { self.infer(field).map(drop) } else { Ok(()) }
     }
 
     /// Compares two fields of text, such as those of a CSV file, in which `9` is less than `10`.
@@ -141,7 +156,7 @@ impl Context<'_> {
             Ok(Ordering::Equal)
                 if is_equality
                     && left.kind() == Kind::Number
-                    && (has_leading_zero(&one.text) || has_leading_zero(&other.text)) =>
+                    && (may_be_code(&one.text) || may_be_code(&other.text)) =>
             {
                 let cause = format!(
                     "it equals {} as a number, but not as text; cast it to decimal or to text",
@@ -152,6 +167,13 @@ impl Context<'_> {
             order => order,
         }
     }
+}
+
+/// Whether a text says more than its number does, as `007`, `12E3` and `$5` do.
+fn may_be_code(text: &str) -> bool {
+    let is_of_number =
+        |it: char| it.is_ascii_digit() || it.is_whitespace() || "+-.,'()".contains(it);
+    has_leading_zero(text) || !text.chars().all(is_of_number)
 }
 
 fn text_in<'a>(datum: &'a Datum<'a>) -> &'a Text<'a> {

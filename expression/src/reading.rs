@@ -355,7 +355,11 @@ impl<'a> Context<'a> {
     ) -> Outcome<Datum<'a>> {
         let text = match datum {
             Datum::Text(text) => text,
-            other => Text { text: other.into_text()?, kind: Kind::Text, source: Source::Computed },
+            other => {
+                // The point of a number that is computed is a decimal point in any notation.
+                let kind = if other.kind() == Kind::Number { Kind::Number } else { Kind::Text };
+                Text { text: other.into_text()?, kind, source: Source::Computed }
+            }
         };
         // The digits of a number may spell a date.
         let is_spelt = text.kind == Kind::Number && to.has_date();

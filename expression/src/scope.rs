@@ -68,6 +68,9 @@ impl Binding {
             let mut names = scope.named.iter().map(|(name, _)| name);
             let exact = names.clone().position(|name| name == qualifier);
             self.named = exact.or_else(|| names.position(|name| is_alike(name, qualifier)));
+            if self.named.is_none() && !scope.named.is_empty() && qualifier.ends_with("trailer") {
+                fail!("{field} is not known yet, since a trailer follows its records; use expect");
+            }
         }
         let shape = &scope.record_of(self).shape;
         if self.shape.as_ref().is_some_and(|known| Arc::ptr_eq(known, shape)) {

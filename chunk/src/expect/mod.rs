@@ -2,6 +2,7 @@
 //!
 //! Files are read twice for that. Any other input is checked as it is loaded, in one transaction.
 
+mod batches;
 mod rule;
 mod totals;
 
@@ -42,11 +43,10 @@ impl Expect {
 
     /// Whether there is anything to check in this reader's input.
     pub(crate) fn applies_to(&self, reader: &dyn Reader) -> bool {
-        !self.is_empty()
-            || reader.record_types().is_some_and(|it| it.header.or(it.trailer).is_some())
+        !self.is_empty() || reader.record_types().is_some_and(|it| it.has_structure())
     }
 
-    /// Opens the reader and reads all its input. Fails unless each file has its header and trailer,
+    /// Opens the reader and reads all its input. Fails unless each file has its headers and trailers,
     /// and meets the rules. Bad records alone do not fail it.
     pub fn check(
         &self,

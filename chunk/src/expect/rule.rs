@@ -9,7 +9,7 @@ use rowcall_expression::{Evaluator, Expression, FieldName, Scope};
 use rowcall_record::fail;
 use rowcall_record::names::{find, hint};
 
-use crate::files::{RecordTypes, TRAILER};
+use crate::files::RecordTypes;
 use crate::{Record, Result};
 
 type Latest<'a> = &'a [(String, Record)];
@@ -73,9 +73,7 @@ impl Rule {
         let ranges = aggregated.into_iter().map(|it| it.map(range)).collect::<Result<_>>()?;
         let named = types_of(rule.fields().filter(|it| !it.is_aggregated), types)?;
         let named: Vec<_> = named.into_iter().flatten().collect();
-        let is_trailer = |index: &usize| {
-            types.is_some_and(|it| it.all[*index].name.to_lowercase().ends_with(TRAILER))
-        };
+        let is_trailer = |index: &usize| types.is_some_and(|it| it.is_trailer(*index));
         let trailers = named.iter().copied().filter(is_trailer).collect();
         let text = rule.to_string();
         Ok(Self { text, evaluator, ranges, named, trailers, checked: 0, first: None })
@@ -100,6 +98,19 @@ impl Rule {
     /// Called before a record of this type replaces the latest one.
     #[inline]
     pub fn before(&mut self, of_type: usize, latest: Latest<'_>) -> Result<()> {
+        if let Some(trailer) = self.trailers.iter().find(|it| **it != of_type)
+            && self.named.contains(&of_type)
+            && self.first.is_some()
+            && let (name, Record { line, .. }) = &latest[of_type]
+            && *line > self.checked
+        {
+            fail!(
+                "{} needs a {} record between the {name} record in line {line} and the next one; \
+                 to cover several, use count, sum, min or max",
+                quoted(&self.text),
+                latest[*trailer].0
+            );
+        }
         // Of two types, the one may already belong to the next batch while the other does not.
         let is_due = self.trailers.is_empty()
             && self.named.contains(&of_type)

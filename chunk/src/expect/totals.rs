@@ -7,6 +7,7 @@ use std::vec;
 use rowcall_common::Params;
 use rowcall_expression::{Expression, Scope};
 
+use super::batches::Batches;
 use super::rule::Rule;
 use crate::files::{RecordTypes, null_record};
 use crate::{Fault, Reader, Record, Result};
@@ -14,6 +15,7 @@ use crate::{Fault, Reader, Record, Result};
 pub(super) struct ControlTotals {
     rules: Vec<Rule>,
     types: Option<Arc<RecordTypes>>,
+    batches: Option<Batches>,
     /// The latest record of each type in the current file. Its line is 0 if there was none.
     latest: Vec<(String, Record)>,
     /// The current file, or the name of an input that is no file.
@@ -35,6 +37,7 @@ impl ControlTotals {
         let rules = rules.iter().map(|it| Rule::new(it, types.as_deref(), params));
         Ok(Self {
             rules: rules.collect::<Result<_>>().map_err(|fault| fault.at("expect"))?,
+            batches: types.as_ref().map(Batches::new),
             latest: no_records(types.as_deref()),
             file: files.next().unwrap_or_else(|| reader.name()),
             types,
@@ -75,9 +78,13 @@ impl ControlTotals {
         if let Some(fault) = bad {
             self.first_bad.get_or_insert_with(|| format!("{}: {fault}", record.label()));
         }
-        let is_emitted = match (&self.types, of_type) {
-            (Some(types), Some(index)) => types.is_emitted(index),
-            (Some(_), None) => return Ok(()),
+        let is_emitted = match (self.types.as_ref().zip(self.batches.as_mut()), of_type) {
+            (Some((types, batches)), Some(index)) => {
+                batches.add(index, record).map(|()| types.is_emitted(index))?
+            }
+            (Some((_, batches)), None) => {
+                return bad.map_or(Ok(()), |fault| batches.add_unknown(record, fault));
+            }
             (None, _) => true,
         };
         if let Some(index) = of_type {
@@ -101,6 +108,7 @@ impl ControlTotals {
         let is_whole = self.types.as_ref().is_some_and(|it| it.trailer.is_some());
         self.check(|rule, latest| rule.at_end(is_whole, latest))?;
         (self.latest, self.first_bad) = (no_records(self.types.as_deref()), None);
+        self.batches = self.types.as_ref().map(Batches::new);
         Ok(())
     }
 

@@ -33,7 +33,8 @@ struct LatestPosition {
 
 pub(super) struct LatestRecords {
     pub types: Arc<RecordTypes>,
-    /// The values are NULL until a type's first record. If only one type is emitted, it is not here.
+    /// The values are NULL until a type's first record below the header. The only emitted type is
+    /// not here, and nor is a trailer, since the latest one belongs to other records.
     records: Arc<Vec<(String, Record)>>,
     /// For each type, its index in `records`.
     slots: Vec<Option<usize>>,
@@ -58,7 +59,7 @@ impl LatestRecords {
     pub fn new(types: &Arc<RecordTypes>) -> Self {
         let (mut records, mut slots, mut orders) = (Vec::new(), Vec::new(), Vec::new());
         for (index, it) in types.all.iter().enumerate() {
-            let is_kept = types.emitted != [index];
+            let is_kept = types.emitted != [index] && !types.is_trailer(index);
             slots.push(is_kept.then_some(records.len()));
             records.extend(is_kept.then(|| (it.name.clone(), null_record(&it.fields))));
             orders.push(types.emitted_fields.iter().map(|name| find(&it.fields, name)).collect());
@@ -98,6 +99,12 @@ impl LatestRecords {
             fail!("{label}: {fault}; a {name} record cannot be skipped, so mend it and restart");
         }
         self.note_place(index, record)?;
+        if self.types.header == Some(index) {
+            for (_, Record { shape, row, .. }) in Arc::make_mut(&mut self.records) {
+                row.clear();
+                shape.names.iter().for_each(|_| row.push(Value::NULL));
+            }
+        }
         if let Some(slot) = self.slots[index] {
             let (_, latest) = &mut Arc::make_mut(&mut self.records)[slot];
             latest.row.copy_from(&record.row);

@@ -33,7 +33,7 @@ pub(crate) use location::LocalFiles;
 pub use location::{FileVersion, LocatedFile, Location};
 pub use path::{PathTemplate, refuse_url};
 pub(crate) use reader::{Decoder, FileReader, ReadOptions};
-pub(crate) use record_types::TRAILER;
+pub(crate) use record_types::{HEADER, TRAILER};
 pub use record_types::{RecordType, RecordTypes};
 pub(crate) use row_reader::{RowOptions, RowReader};
 pub(crate) use rows::{RowDecoder, Rows};

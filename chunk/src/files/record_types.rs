@@ -109,6 +109,17 @@ impl RecordTypes {
         ))
     }
 
+    /// Whether it has types that describe other records, or mark the ends of a file.
+    pub(crate) fn has_structure(&self) -> bool {
+        let describes = |index| !self.is_emitted(index) && !self.all[index].fields.is_empty();
+        self.header.or(self.trailer).is_some() || (0..self.all.len()).any(describes)
+    }
+
+    /// Whether the type stands below the records that it describes, as `batch_trailer` does.
+    pub(crate) fn is_trailer(&self, index: usize) -> bool {
+        self.all[index].name.to_lowercase().ends_with(TRAILER)
+    }
+
     pub(crate) fn is_emitted(&self, index: usize) -> bool {
         self.emitted.contains(&index)
     }

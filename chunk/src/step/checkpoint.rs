@@ -139,7 +139,7 @@ impl<'a> CommitRecordStore<'a> {
         let gone =
             earlier.filter_map(Position::as_str).find(|it| !meanings.iter().any(|now| now == it));
         if let Some((key, _)) =
-            gone.filter(|_| stored["ended"] != true).and_then(|it| it.split_once(' '))
+            gone.filter(|_| stored["ended"] != true).and_then(|it| it.rsplit_once(' '))
         {
             fail!(
                 "`{key}` has changed since the checkpoint, so the rest of the records would not fit \

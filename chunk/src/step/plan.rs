@@ -99,7 +99,8 @@ impl StepPlan {
         let mut parts = self.factory.make(self, &mut resources)?;
         parts.reader.expect(parts.writer.names());
         let target = self.shares_transaction().then_some(&resources.target);
-        let zone = StepZone::of(resources.reading.iter().chain(target))?;
+        let mut querying = resources.reading.iter().chain(&resources.lookups);
+        let zone = StepZone::of(querying.clone().chain(target))?;
         let one_by_one = parts.one_by_one
             || matches!(parts.boundary, Boundary::Custom(_))
             || self.readers.iter().any(|it| it.is_user_code())
@@ -108,7 +109,6 @@ impl StepPlan {
             matches!(it, ProcessorPlan::Declared(_) | ProcessorPlan::Lookup(_))
         };
         let are_built_in = self.processors.iter().all(|it| is_built_in(it));
-        let mut querying = resources.reading.iter().chain(&resources.lookups);
         // A program may look at what the last chunk wrote, and a connection does one thing at a time.
         let reads_ahead = parts.may_read_ahead
             && !one_by_one

@@ -9,6 +9,7 @@ on_every_database!(
     a_fee_is_looked_up_computed_and_checked,
     a_lookup_finds_the_same_rows_in_a_table_of_any_size,
     a_repeated_lookup_key_fails_the_task,
+    a_lookup_tells_fractions_of_a_second_apart,
 );
 on_databases!([sqlite]:
     check_finds_the_faults_of_expressions,
@@ -16,8 +17,9 @@ on_databases!([sqlite]:
     computed_text_is_not_read_in_the_inputs_notation,
     a_lookup_queries_another_source,
     a_job_looks_up_and_computes,
+    a_large_lookup_in_sqlite_finds_its_rows_or_fails,
 );
-on_databases!([postgres]: a_lookup_takes_any_spelling_of_a_key);
+on_databases!([postgres]: a_lookup_takes_any_spelling_of_a_key, a_lookup_has_the_zone_of_its_source);
 
 fn a_fee_is_looked_up_computed_and_checked(p: &Project) {
     p.sql("CREATE TABLE tariffs (account INTEGER, rate DECIMAL(6,4), bank VARCHAR(9))");
@@ -158,6 +160,56 @@ fn a_lookup_takes_any_spelling_of_a_key(p: &Project) {
         assert_eq!(p.read("out").lines().collect::<Vec<_>>(), ["m,rate", "ok,7", "ok,", "sad,"]);
         p.sql("INSERT INTO k (n) SELECT generate_series(1, 100001)");
     }
+}
+
+fn a_lookup_tells_fractions_of_a_second_apart(p: &Project) {
+    let moment = p.kind.pick("DATETIME", "TIMESTAMP", "DATETIME(3)");
+    p.sql(&format!(
+        "CREATE TABLE rates (at {moment}, rate INTEGER); CREATE TABLE t (at {moment}, rate INTEGER);
+         INSERT INTO rates VALUES ('2026-04-13 10:00:00', 1), ('2026-04-13 10:00:00.25', 2)"
+    ));
+    p.write("in.csv", "at\n2026-04-13 10:00:00.250\n");
+    chunk(p, "LOOK", &format!("{}\n{LOAD}", looking_up("select * from rates", "on = 'at'")));
+    p.serve();
+    assert_eq!(p.run("e", "LOOK", ""), "COMPLETED");
+    assert_eq!(p.text("SELECT rate FROM t"), "2");
+}
+
+fn a_lookup_has_the_zone_of_its_source(p: &Project) {
+    p.settings(&format!("sources.crm = {{ url = '{}', timezone = 'Asia/Shanghai' }}", p.url));
+    p.sql(
+        "CREATE TABLE rates (at TIMESTAMPTZ, rate INTEGER); CREATE TABLE t (at TEXT, rate INTEGER);
+         INSERT INTO rates VALUES ('2026-04-13 10:00+00', 1), ('2026-04-13 10:00+08', 2)",
+    );
+    p.write("in.csv", "at\n2026-04-13 10:00\n");
+    let lookup = looking_up("select * from rates", "source = 'crm', on = 'at'");
+    chunk(p, "LOOK", &format!("{lookup}\n{LOAD}"));
+    p.serve();
+    assert_eq!(p.run("e", "LOOK", ""), "COMPLETED");
+    assert_eq!(p.text("SELECT rate FROM t"), "2");
+}
+
+fn a_large_lookup_in_sqlite_finds_its_rows_or_fails(p: &Project) {
+    p.sql("CREATE TABLE rates (id, code CHAR(6), rate); CREATE TABLE t (id, code, rate)");
+    p.sql("INSERT INTO rates VALUES (1, 'ab    ', 10), ('2', 'cd    ', 20)");
+    enlarge(p);
+    p.sql("UPDATE rates SET code = id WHERE rate = 0");
+    p.write("in.csv", "id,code\n1,ab\n2,cd\n");
+    for (name, columns, on) in [
+        ("UNTYPED", "id", "id"),
+        ("PADDED", "code", "code"),
+        ("TRIMMED", "rtrim(code) as code", "code"),
+    ] {
+        let sql = format!("select {columns}, rate from rates");
+        let lookup = looking_up(&sql, &format!("on = '{on}', missing = 'null'"));
+        chunk(p, name, &format!("{lookup}\n{LOAD}"));
+    }
+    p.serve();
+    assert_mentions(&failure(p, "padded", "PADDED", ""), &["SQLite does not find", "rtrim"]);
+    for name in ["UNTYPED", "TRIMMED"] {
+        assert_eq!(p.run(name, name, ""), "COMPLETED");
+    }
+    assert_eq!(p.rows("SELECT rate FROM t"), ["10", "20", "10", "20"]);
 }
 
 fn a_lookup_queries_another_source(p: &Project) {

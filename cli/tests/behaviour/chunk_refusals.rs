@@ -8,6 +8,7 @@ use crate::restart_loads::restart;
 on_databases!([sqlite]:
     a_load_goes_on_only_with_the_settings_of_its_rows,
     a_load_goes_on_only_with_the_fields_of_its_rows,
+    a_file_goes_on_only_with_the_parameters_and_lookups_of_its_records,
     an_undo_that_misses_its_rows_fails,
 );
 
@@ -52,6 +53,34 @@ fn a_load_goes_on_only_with_the_fields_of_its_rows(p: &Project) {
     p.taskserver("second");
     assert_eq!((restart(p, &[]), p.count("t")), ("FAILED".into(), 1));
     assert_mentions(&p.event("e", "message"), &["`fields` has changed"]);
+}
+
+fn a_file_goes_on_only_with_the_parameters_and_lookups_of_its_records(p: &Project) {
+    p.sql("CREATE TABLE rates (id INTEGER, rate INTEGER); INSERT INTO rates VALUES (1, 10)");
+    let keys = "commit_every = 1
+        reader = { kind = 'csv', path = 'in.csv' }
+        processors = [{ kind = 'lookup', sql = 'select id, rate from rates', on = 'id' },
+                      { kind = 'compute', fields = { rate = 'rate * {factor}' } }]
+        writer = { kind = 'csv', path = 'out.csv' }";
+    chunk(p, "WRITE", keys);
+    p.write("in.csv", "id\n1\n2\n");
+    let [_, server] = p.serve();
+    assert_eq!(p.run("e", "WRITE", "factor=2"), "FAILED");
+    p.sql("INSERT INTO rates VALUES (2, 20)");
+    assert_eq!(restart(p, &["-p", "factor=3"]), "FAILED");
+    assert_mentions(&p.event("e", "message"), &["`factor` has changed"]);
+
+    server.terminate();
+    edit(p, "id, rate from", "id, -rate as rate from");
+    let server = p.taskserver("second");
+    assert_eq!(restart(p, &["-p", "factor=2"]), "FAILED");
+    assert_mentions(&p.event("e", "message"), &["`sql` has changed"]);
+
+    server.terminate();
+    edit(p, "-rate as rate", "rate");
+    p.taskserver("third");
+    assert_eq!(restart(p, &[]), "COMPLETED");
+    assert_eq!(p.read("out.csv"), "id,rate\n1,20\n2,40\n");
 }
 
 fn an_undo_that_misses_its_rows_fails(p: &Project) {

@@ -12,9 +12,11 @@ on_every_database!(
 on_databases!([sqlite]: a_missing_key_is_not_the_parameter);
 on_databases!([postgres]:
     each_record_is_a_statement_where_that_shows,
+    a_check_that_reads_its_table_sees_the_records_before,
     deferred_constraints_wait_for_the_chunk_or_the_task,
     a_date_in_doubt_is_refused_inside_a_range,
 );
+on_databases!([mariadb, mysql]: what_a_trigger_sets_does_not_reach_the_next_task);
 on_databases!([mariadb]: a_repeated_key_is_found_without_unique_checks);
 
 const CARD: &str = "6222021234567890123";
@@ -124,6 +126,49 @@ fn each_record_is_a_statement_where_that_shows(p: &Project) {
         assert_eq!(p.run(table, table, ""), "COMPLETED");
         assert_eq!(p.rows(&format!("SELECT n FROM {table} ORDER BY id")), ["1", "2", "3"]);
     }
+}
+
+fn a_check_that_reads_its_table_sees_the_records_before(p: &Project) {
+    p.sql(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER); \
+         CREATE FUNCTION total() RETURNS bigint STABLE LANGUAGE sql \
+         AS 'SELECT coalesce(sum(n), 0) FROM t'; \
+         ALTER TABLE t ADD CHECK (total() + n <= 2)",
+    );
+    p.write("in.csv", "id,n\n1,1\n2,1\n3,1\n");
+    let table = |mode| LOAD.replace("'t'", &format!("'t', mode = '{mode}'"));
+    let tasks = [
+        ("SQL", writing("insert into t values (:id, :n)")),
+        ("UPSERT", table("upsert")),
+        ("UPDATE", table("update")),
+    ];
+    tasks.iter().for_each(|(name, keys)| chunk(p, name, &format!("skip_limit = 1\n{keys}")));
+    p.serve();
+    for (name, _) in tasks {
+        p.sql("DELETE FROM t");
+        if name == "UPDATE" {
+            p.sql("INSERT INTO t VALUES (1, 0), (2, 0), (3, 0)");
+        }
+        assert_eq!(p.run(name, name, ""), "COMPLETED");
+        assert_eq!(ids_in(p, "t WHERE n = 1"), "1 2", "{name}");
+    }
+}
+
+fn what_a_trigger_sets_does_not_reach_the_next_task(p: &Project) {
+    p.settings("lease = '10m'\nsources.default = { max_connections = 1 }");
+    p.sql("CREATE TABLE t (id INTEGER); CREATE TABLE seen (id INTEGER)");
+    p.sql("CREATE TRIGGER note AFTER INSERT ON t FOR EACH ROW SET @last = NEW.id");
+    p.write("in.csv", ids(1));
+    chunk(p, "LOAD", LOAD);
+    sql_task(p, "POST", "insert into t values (7)");
+    sql_task(p, "LOOK", "insert into seen values (@last)");
+    p.serve();
+    // The second run of a task takes a shorter way.
+    for (round, map) in ["POST", "POST", "LOAD"].iter().enumerate() {
+        assert_eq!(p.run(&format!("set{round}"), map, ""), "COMPLETED");
+        assert_eq!(p.run(&format!("look{round}"), "LOOK", ""), "COMPLETED");
+    }
+    assert_eq!(p.count("seen WHERE id IS NULL"), 3);
 }
 
 fn deferred_constraints_wait_for_the_chunk_or_the_task(p: &Project) {

@@ -20,6 +20,7 @@ on_databases!([sqlite]:
     rules_that_cannot_be_kept_are_refused,
     what_the_page_writes_it_also_reads,
     a_scale_takes_no_text_in_doubt,
+    a_record_gets_no_values_of_other_batches,
 );
 
 /// Reads `in/*`, where a header has a day and a trailer the count and the sum of the ids.
@@ -237,6 +238,22 @@ fn a_scale_takes_no_text_in_doubt(p: &Project) {
     );
 }
 
+fn a_record_gets_no_values_of_other_batches(p: &Project) {
+    let reader =
+        TYPED.replace("emit =", "records.shop = { starts = 'S', fields = ['', 'name'] }, emit =");
+    for (name, value) in [("SHOP", "shop.name"), ("TOTAL", "trailer.total")] {
+        let compute =
+            format!("processors = [{{ kind = 'compute', fields = {{ x = '{value}' }} }}]");
+        chunk(p, name, &format!("{compute}\n{reader}\n{TABLE}"));
+    }
+    p.sql("CREATE TABLE t (id INTEGER, x TEXT)");
+    p.write("in/a", batch(13, 1..=1).replace("D,", "S,north\nD,") + &batch(14, 2..=2));
+    p.serve();
+    assert_mentions(&failure(p, "total", "TOTAL", ""), &["trailer.total is not known yet"]);
+    assert_eq!(p.run("shop", "SHOP", ""), "COMPLETED");
+    assert_eq!(p.rows("SELECT id, coalesce(x, 'none') FROM t ORDER BY id"), ["1|north", "2|none"]);
+}
+
 fn sql(p: &Project, name: &str, expect: &str, sql: &str) {
     p.tasks(&format!("[tasks.{name}]\nkind = 'sql'\nexpect = {expect}\nsql = \"{sql}\""));
     p.map(name).step("a", name);
@@ -248,25 +265,16 @@ fn a_sql_task_that_fails_its_rules_is_rolled_back(p: &Project) {
     p.sql("CREATE TABLE t (id INTEGER)");
     let post = "INSERT INTO t VALUES (:n)";
     sql(p, "POST", "['total < {most}']", &format!("{post}; SELECT SUM(id) AS total FROM t"));
-    // A statement without rows takes the quickest way, in which no outputs are read.
-    sql(p, "BLIND", "['count(*) = {most} - 10']", post);
     p.serve();
-    for (map, before) in [("POST", 0), ("BLIND", 2)] {
-        let first_tries = || p.count("bt_marks WHERE fence = 1 AND state = 'done'");
-        let message = failure(p, &format!("{map}-fenced"), map, "n=11,most=9");
-        assert_mentions(&message, &["the outputs are not as expected", "does not hold"]);
-        let earlier = first_tries();
-        for round in 0..2 {
-            assert_eq!(p.run(&format!("{map}-{round}"), map, "n=1,most=10"), "COMPLETED");
-        }
-        assert_eq!(first_tries(), earlier + 1);
-        let message = failure(p, &format!("{map}-quick"), map, "n=11,most=9");
-        assert_mentions(
-            &message,
-            &[if before == 0 { "left side is 13" } else { "left side is 0" }],
-        );
-        assert_eq!(p.count("t"), before + 2);
+    let first_tries = || p.count("bt_marks WHERE fence = 1 AND state = 'done'");
+    let message = failure(p, "fenced", "POST", "n=11,most=9");
+    assert_mentions(&message, &["the outputs are not as expected", "does not hold"]);
+    for round in 0..2 {
+        assert_eq!(p.run(&format!("e{round}"), "POST", "n=1,most=10"), "COMPLETED");
     }
+    assert_eq!(first_tries(), 1);
+    assert_mentions(&failure(p, "quick", "POST", "n=11,most=9"), &["left side is 13"]);
+    assert_eq!(p.count("t"), 2);
 }
 
 fn the_rules_of_a_sql_task_cover_each_row(p: &Project) {
@@ -275,7 +283,9 @@ fn the_rules_of_a_sql_task_cover_each_row(p: &Project) {
     let select = "SELECT * FROM t WHERE id BETWEEN :first AND :last ORDER BY id";
     sql(p, "EACH", r#"["state != 'bad'", 'id < most']"#, select);
     sql(p, "ALL", "['sum(id) = {last} + 1', 'count(*) = 2']", select);
+    sql(p, "MISSPELT", "['count(stat) = 0']", select);
     p.serve();
+    assert_mentions(&failure(p, "misspelt", "MISSPELT", "first=4,last=5"), &["no field 'stat'"]);
     assert_eq!(p.run("one", "EACH", "first=9,last=9"), "COMPLETED");
     assert_mentions(&failure(p, "two", "EACH", "first=1,last=2"), &["row 2", "'bad'"]);
     assert_mentions(&failure(p, "none", "EACH", "first=4,last=5"), &["gave no row"]);
@@ -294,6 +304,7 @@ fn rules_that_cannot_be_kept_are_refused(p: &Project) {
             "kind = 'sql'\nsql = 'vacuum'\ntransaction = false\nexpect = 'n > 0'".into(),
             "needs a transaction",
         ),
+        ("kind = 'sql'\nsql = 'delete from t'\nexpect = 'count(*) = 0'".into(), "which gives none"),
     ] {
         p.write("wrong.toml", format!("[tasks.WRONG]\n{keys}"));
         let output = p.rowcall(&["check", "wrong.toml"]);

@@ -290,6 +290,7 @@ fn a_first_try_types_values_as_later_tries_do(p: &Project) {
     erp.sql("INSERT INTO prices VALUES (30000, 3)");
     let tasks = [
         ("span", "INSERT INTO spans VALUES (:n)", "120"),
+        ("cast", "INSERT INTO spans SELECT CAST(:n AS interval hour)", "2"),
         (
             "guard",
             "INSERT INTO ledger SELECT CASE WHEN :n::text = 'x' THEN 0 ELSE :n::int END",
@@ -306,7 +307,7 @@ fn a_first_try_types_values_as_later_tries_do(p: &Project) {
             complete(p, &format!("{name}{round}"), name, &format!("n={value}"));
         }
     }
-    assert_eq!(erp.rows("SELECT DISTINCT span::text FROM spans").len(), 1);
+    assert_eq!(erp.rows("SELECT DISTINCT span::text FROM spans"), ["02:00:00"]);
     assert_eq!(erp.count("ledger WHERE n = 0"), 3);
     assert_eq!(erp.text("SELECT small, whole::text FROM prices"), "60000|4.5");
 }

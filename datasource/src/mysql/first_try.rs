@@ -58,5 +58,5 @@ pub(super) async fn run(backend: &mut MySql, first: FirstTry<'_>) -> Result<Firs
     };
     first.store_outputs(backend, &outputs).await?;
     backend.execute(&format!("COMMIT; SET autocommit = 1; {RELEASE}")).await?;
-    Ok(FirstTryEnd::Committed { outputs, is_clean: true })
+    Ok(FirstTryEnd::Committed { outputs, is_clean: run.script.leaves_session_alone() })
 }

@@ -131,6 +131,7 @@ impl Backend for MySql {
             return Ok(answer);
         }
         let reach = reach::follow(self, Effects::of(script)).await?;
+        script.note_session_changes(reach.changes_session);
         if reach.not_transactional.is_some() || script.only_queries() {
             return Ok(script.note_rollback_check(reach.not_transactional.is_none()));
         }
@@ -147,7 +148,7 @@ impl Backend for MySql {
 
     async fn run(&mut self, run: ScriptRun<'_>, commit_table: &str) -> Result<Params> {
         let script = run.script;
-        let is_atomic = script.transaction && self.can_roll_back(script).await?;
+        let is_atomic = self.can_roll_back(script).await? && script.transaction;
         self.begin(run.fence).await?;
         run.record_begun(self, commit_table).await?;
         if !is_atomic {
@@ -172,6 +173,8 @@ impl Backend for MySql {
     }
 
     async fn run_read_only(&mut self, run: ScriptRun<'_>) -> Result<Outputs> {
+        // This also learns whether a routine changes the session.
+        self.can_roll_back(run.script).await?;
         // The whole session is read-only, since DDL would end a mere transaction and then run.
         let lock = get_lock(run.fence);
         self.execute(&format!("SET SESSION TRANSACTION READ ONLY; {lock}; START TRANSACTION"))
@@ -337,8 +340,11 @@ fn query_column(column: &MySqlColumn) -> QueryColumn {
         "TIMESTAMP" => QueryColumn {
             selected: zone::AS_SECONDS,
             key_literal: zone::instant_literal,
-            ..of("TIMESTAMP")
+            ..of("TIMESTAMP(6)")
         },
+        // The driver does not tell how many decimals the seconds have.
+        "DATETIME" => of("DATETIME(6)"),
+        "TIME" => of("TIME(6)"),
         "BIT" => QueryColumn { selected: "{} + 0", ..of("BIGINT UNSIGNED") },
         // This is the driver's name for `tinyint(1)`, which holds any small number.
         "BOOLEAN" => of("TINYINT"),

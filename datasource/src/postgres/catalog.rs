@@ -56,6 +56,24 @@ fn read(table: &Name, _: bool) -> String {
     )
 }
 
+/// Selects the SQL of the stable functions in a table's defaults and checks, also those of its
+/// domains. Such a function does not see the rows that its own statement has written.
+pub(super) fn stable_functions(table: &str) -> String {
+    format!(
+        "SELECT {BODY} AS body FROM ( \
+             SELECT tableoid, oid FROM pg_attrdef WHERE adrelid = {table} \
+             UNION ALL SELECT tableoid, oid FROM pg_constraint WHERE conrelid = {table} \
+             UNION ALL SELECT 'pg_type'::regclass, atttypid FROM pg_attribute WHERE attrelid = {table} \
+             UNION ALL SELECT k.tableoid, k.oid FROM pg_attribute a \
+             JOIN pg_constraint k ON k.contypid = a.atttypid WHERE a.attrelid = {table} \
+         ) AS part (class_id, object_id) \
+         JOIN pg_depend d ON d.classid = class_id AND d.objid = object_id \
+         JOIN pg_proc p ON d.refclassid = 'pg_proc'::regclass AND p.oid = d.refobjid \
+         WHERE p.provolatile = 's' AND p.prolang NOT IN \
+             (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))"
+    )
+}
+
 /// An INSERT goes on to partitions, and other changes to all tables that inherit.
 fn write(table: &Name, operation: Operation) -> String {
     let (trigger_bit, rule_type, cascade) = match operation {
@@ -63,7 +81,7 @@ fn write(table: &Name, operation: Operation) -> String {
         Operation::Update => (16, '2', "k.confupdtype"),
         Operation::Delete => (8, '4', "k.confdeltype"),
     };
-    let named = with_named(table);
+    let (named, stable) = (with_named(table), stable_functions("id"));
     format!(
         "{named} \
              UNION SELECT i.inhrelid FROM reached JOIN pg_inherits i ON i.inhparent = id \
@@ -93,10 +111,7 @@ fn write(table: &Name, operation: Operation) -> String {
          UNION SELECT 'per statement', '' FROM triggers JOIN pg_proc p ON p.oid = tgfoid \
          WHERE p.pronamespace <> 'pg_catalog'::regnamespace \
          AND NOT ((is_before_row OR is_instead) AND p.provolatile = 'v') \
-         UNION SELECT 'per statement', '' FROM reached JOIN pg_attrdef a ON a.adrelid = id \
-         JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = a.oid \
-         JOIN pg_proc p ON d.refclassid = 'pg_proc'::regclass AND p.oid = d.refobjid \
-         WHERE p.provolatile = 's' \
+         UNION SELECT 'per statement', '' FROM reached WHERE EXISTS ({stable}) \
          UNION SELECT 'sql', format(CASE WHEN '{rule_type}' = '4' AND {cascade} = 'c' \
              THEN 'DELETE FROM %s' ELSE 'UPDATE %s SET' END, k.conrelid::regclass) \
          FROM reached JOIN pg_constraint k ON k.confrelid = id WHERE {cascade} IN ('c', 'n', 'd')"

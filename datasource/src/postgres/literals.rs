@@ -7,11 +7,8 @@ use crate::script::{Inferred, Statement};
 /// Refuses literals if the server would read one in another way than [`Statement::type_of`] asks.
 pub(super) fn check_types(statement: &Statement, types: &[Inferred]) {
     let mut pairs = statement.parameters.iter().zip(types);
-    let differs = pairs.any(|(parameter, inferred)| match inferred.name.as_str() {
-        // A column such as `interval minute` lends a literal its unit.
-        "interval" => true,
-        "smallint" | "real" => parameter.place.wants_number,
-        _ => false,
+    let differs = pairs.any(|(parameter, inferred)| {
+        matches!(inferred.name.as_str(), "smallint" | "real") && parameter.place.wants_number
     });
     if differs {
         statement.refuse_literals();

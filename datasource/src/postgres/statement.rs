@@ -8,6 +8,7 @@ use sqlx::postgres::{PgArgumentBuffer, PgConnection, PgRow, PgTypeInfo};
 use sqlx::{AssertSqlSafe, Column, Encode, Executor, Postgres, Row, SqlSafeStr};
 use sqlx::{Statement, Type, TypeInfo};
 
+use super::syntax::SYNTAX;
 use super::{literals, parameters, settings};
 use crate::backend::Call;
 use crate::error::Result;
@@ -27,7 +28,11 @@ pub(super) async fn run(
     literals::check_types(call.statement, &types);
     let sql = call.statement.render(|index, _| {
         let name = call.statement.type_of(index, &types, |at| call.value(at));
-        format!("CAST(${} AS {name})", index + 1)
+        match call.text(index) {
+            // Only a literal takes its unit from a column or a cast such as `interval day`.
+            Some(text) if name == "interval" => format!("({})", SYNTAX.string(text)),
+            _ => format!("CAST(${} AS {name})", index + 1),
+        }
     });
     let sql = AssertSqlSafe(format!("{label}{sql}")).into_sql_str();
     let query = sqlx::query(sql.clone()).persistent(false);

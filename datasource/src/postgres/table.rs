@@ -3,7 +3,7 @@
 use rowcall_record::ColumnType;
 
 use super::syntax::SYNTAX;
-use super::{rounding, sequence};
+use super::{catalog, rounding, sequence};
 use crate::backend::{Backend, select};
 use crate::error::Result;
 use crate::table::{Column, Table, TableName, group_keys};
@@ -47,6 +47,12 @@ pub(super) async fn describe(
     let mut table = Table::new(&SYNTAX, first.get(7).text.to_owned(), &rows);
     table.takes_bulk_load = first.get(8).text == "t";
     table.is_without_triggers = first.get(9).text == "t";
+    let self_reading = format!(
+        "SELECT 1 FROM pg_class t, LATERAL ({}) AS f \
+         WHERE t.oid = {oid} AND strpos(lower(f.body), lower(t.relname)) > 0",
+        catalog::stable_functions("t.oid")
+    );
+    table.reads_itself = !select(backend, &self_reading).await?.is_empty();
     sequence::describe(backend, &oid, &mut table).await?;
     for row in select(backend, &rounding::COMPOSITES.replace('?', &oid)).await? {
         for column in table.columns.iter_mut().filter(|it| it.name == row.get(0).text) {

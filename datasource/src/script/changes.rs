@@ -113,6 +113,8 @@ pub(crate) struct Effects {
     pub reads: Vec<Name>,
     /// Whether there is SQL that cannot be known, such as that which a routine puts together.
     pub is_opaque: bool,
+    /// See [`Reach::changes_session`](crate::Reach).
+    pub changes_session: bool,
 }
 
 impl Effects {
@@ -132,6 +134,7 @@ impl Effects {
         };
         self.reads.extend(tables_read(&tokens).into_iter().map(qualified));
         self.is_opaque |= tokens.iter().any(|it| it.is("EXECUTE"));
+        self.changes_session |= changes_session(syntax, &tokens);
         for change in Change::all(&tokens) {
             for Target { table, .. } in &change.targets {
                 self.writes.extend(change.operations().map(|it| (qualified(table.clone()), it)));
@@ -167,6 +170,24 @@ impl Effects {
             self.writes.extend(tables.into_iter().map(|it| (it.table, operation)));
         }
     }
+}
+
+/// Whether the body of a MySQL trigger or routine may leave something in its session. It does if
+/// it sets a name that is neither a column, as `NEW.total` is, nor one that it declares.
+fn changes_session(syntax: &Syntax, tokens: Tokens<'_>) -> bool {
+    let is_declared = |name: &Token<'_>| {
+        let lists = (0..tokens.len()).filter(|at| tokens[*at].is("DECLARE"));
+        let mut words = lists.flat_map(|at| before(&tokens[at..], "; HANDLER DEFAULT"));
+        words.any(|it| it.text.eq_ignore_ascii_case(name.text))
+    };
+    let sets_setting = |at: usize| {
+        let starts = tokens[..at].last().is_none_or(|it| it.is("; BEGIN THEN ELSE DO LOOP REPEAT"));
+        matches!(&tokens[at..], [set, name, next, ..]
+            if starts && set.is("SET") && !next.is(".") && !is_declared(name))
+    };
+    !syntax.session_variables.is_empty()
+        && (tokens.iter().any(|it| it.is(syntax.session_variables) || it.is("TEMPORARY"))
+            || (0..tokens.len()).any(sets_setting))
 }
 
 /// The text of a string in single quotes or between dollar tags.
@@ -222,6 +243,21 @@ mod tests {
             let mut effects = Effects::default();
             effects.add(syntax, sql, None);
             assert_eq!(writes(&effects), expected, "{sql}");
+        }
+    }
+
+    #[test]
+    fn only_what_outlasts_a_routine_changes_its_session() {
+        for (sql, expected) in [
+            ("set new.mail = 'a@b'", false),
+            ("begin declare a, b int; set b = 1; update t set c = b; end", false),
+            ("set @last = new.id", true),
+            ("begin if a then set time_zone = '+08:00'; end if; end", true),
+            ("begin create temporary table t (a int); end", true),
+        ] {
+            let mut effects = Effects::default();
+            effects.add(MySql::SYNTAX, sql, None);
+            assert_eq!(effects.changes_session, expected, "{sql}");
         }
     }
 

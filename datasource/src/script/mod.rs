@@ -17,7 +17,7 @@ mod usage;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rowcall_common::{Text, lock};
@@ -53,6 +53,8 @@ pub struct Script {
     pub(crate) names: BTreeSet<String>,
     /// When the database was last asked whether it can roll the script back, and its answer.
     rollback_check: Mutex<Option<(Instant, bool)>>,
+    /// See [`Reach::changes_session`](crate::Reach).
+    changes_session: AtomicBool,
     pub(crate) output_check: Option<Box<dyn OutputCheck>>,
 }
 
@@ -108,8 +110,16 @@ pub struct ScriptError {
 
 impl Script {
     pub(crate) fn new(syntax: &'static Syntax, transaction: bool) -> Self {
-        let (statements, names, rollback_check) = Default::default();
-        Self { syntax, statements, transaction, names, rollback_check, output_check: None }
+        let (statements, names, rollback_check, changes_session, output_check) = Default::default();
+        Self {
+            syntax,
+            statements,
+            transaction,
+            names,
+            rollback_check,
+            changes_session,
+            output_check,
+        }
     }
 
     pub fn check_outputs(&mut self, check: impl OutputCheck + 'static) {
@@ -201,6 +211,20 @@ impl Script {
     /// Whether all statements only read or change rows, so that none commits by itself.
     pub fn only_changes_rows(&self) -> bool {
         self.statements.iter().all(|statement| statement.is_dml)
+    }
+
+    /// Whether its last statement changes rows and gives none back.
+    pub fn ends_without_rows(&self) -> bool {
+        self.statements.last().is_some_and(|it| it.gives_no_rows)
+    }
+
+    /// Whether it only changes rows, and is not known to set off anything that changes its session.
+    pub(crate) fn leaves_session_alone(&self) -> bool {
+        self.only_changes_rows() && !self.changes_session.load(Relaxed)
+    }
+
+    pub(crate) fn note_session_changes(&self, changes_session: bool) {
+        self.changes_session.store(changes_session, Relaxed);
     }
 
     /// Whether a statement changes a setting of its session, outside any transaction.

@@ -168,7 +168,15 @@ impl DataSource {
 
     fn session_with(self: &Arc<Self>, _permit: OwnedSemaphorePermit) -> Session {
         let (source, borrower) = (self.clone(), Borrower::unique());
-        Session { source, borrower, connection: None, is_clean: true, is_atomic: false, _permit }
+        Session {
+            source,
+            borrower,
+            connection: None,
+            is_clean: true,
+            keeps_state: false,
+            is_atomic: false,
+            _permit,
+        }
     }
 
     /// Where the database has one writer and no queue, this process's tasks queue here. Otherwise
@@ -261,6 +269,8 @@ pub struct Session {
     connection: Option<Pooled<Connection>>,
     /// Whether the connection is outside any transaction, and as it was when new.
     is_clean: bool,
+    /// Whether its writes leave state in the connection, so that no other task may have that.
+    keeps_state: bool,
     /// Whether its chunks share one transaction.
     is_atomic: bool,
     _permit: OwnedSemaphorePermit,
@@ -284,7 +294,8 @@ impl Session {
     /// Lets other tasks have the connection until the next operation, should the server allow no
     /// more. A task that needs two connections could otherwise wait for its own.
     pub fn park(&mut self) {
-        if let Some(connection) = self.connection.take_if(|_| self.is_clean) {
+        let connection = self.connection.take_if(|_| self.is_clean);
+        if let Some(connection) = connection.filter(|_| !self.keeps_state) {
             self.source.pool.release(Some(self.borrower), connection);
         }
     }
@@ -333,7 +344,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let connection = self.connection.take().filter(|_| self.is_clean);
+        let connection = self.connection.take().filter(|_| self.is_clean && !self.keeps_state);
         if let Some(connection) = connection.or_else(|| self.source.pool.take_back(self.borrower)) {
             self.source.pool.release(None, connection);
         }

@@ -25,7 +25,7 @@ impl Session {
         let connection = self.start_under(fence).await?;
         let table = connection.commit_table().await?;
         let outputs = dispatch!(connection, |it| it.run(run, &table))?;
-        self.reset(script.only_changes_rows(), outputs).await
+        self.reset(script.leaves_session_alone(), outputs).await
     }
 
     /// Runs the script in a transaction that refuses writes, with no commit record.
@@ -52,7 +52,7 @@ impl Session {
     async fn read_only(&mut self, run: ScriptRun<'_>) -> Result<Outputs> {
         run.script.check_params(run.params)?;
         let outputs = dispatch!(self.start_under(run.fence).await?, |it| it.run_read_only(run))?;
-        self.reset(run.script.only_changes_rows(), outputs).await
+        self.reset(run.script.leaves_session_alone(), outputs).await
     }
 
     /// Finds the columns of a script that [is one query](Script::is_one_query).

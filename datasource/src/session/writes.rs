@@ -39,6 +39,7 @@ impl Session {
 
     async fn follow(&mut self, effects: Effects) -> Result<Reach> {
         let reach = dispatch!(self.start().await?, |it| reach::follow(it, effects))?;
+        self.keeps_state |= reach.changes_session;
         self.finish(reach)
     }
 

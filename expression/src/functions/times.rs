@@ -165,6 +165,7 @@ fn strftime(mut format: &str) -> Result<String> {
             '"' => is_quoted = !is_quoted,
             '%' => translated.push_str("%%"),
             _ if is_quoted || !letter.is_ascii_alphanumeric() => translated.push(letter),
+            _ if format.starts_with("SSSS") => fail!("a format has no SSSS, the seconds of a day"),
             _ if let Some((name, code)) = PATTERNS.iter().find(|it| format.starts_with(it.0)) => {
                 translated.push_str(code);
                 taken = name.len();

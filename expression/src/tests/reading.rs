@@ -71,6 +71,8 @@ fn two_fields_of_text_compare_by_what_they_hold() {
         ),
         ("9:30", "10:00", "a < b => true"),
         ("007", "7", "a = b => fatal: as a number, but not as text"),
+        ("$5", "€5", "a = b => fatal: as a number, but not as text"),
+        ("12E3", "120E2", "a = b => fatal: as a number, but not as text"),
         ("007", "8", "a != b => true"),
         ("A1", "1,234", "a = b => false \n a < b => bad: to order text, cast it"),
         ("1234", "1,234", "a = b => fatal: decimals or thousands"),
@@ -83,7 +85,9 @@ fn two_fields_of_text_compare_by_what_they_hold() {
         &formats,
         "30042026",
         "13052026",
-        "a < b => fatal: a number or a date \n a::date < b => true",
+        "a < b => fatal: a number or a date \n a::date < b => true
+        a < 20260501 => fatal: a number or a date \n a > 13052026 => fatal: a number or a date
+        a::date < 20260501 => true \n a > 100 => true",
     );
 }
 
@@ -100,6 +104,7 @@ fn text_is_read_in_the_notation_of_its_input() {
         a * '1.500' => 18750.000
         replace(b, ' kr', '') + 0 => 1234.56
         left(b, 5) + 0 => fatal: use parse_number
+        parse_number(a / 10000 * 1.1, ',') = 1.375 => true
         parse_number(left(b, 5), ',') => 1234",
     );
     check_with(

@@ -80,7 +80,12 @@ fn a_rule_is_checked_for_each_batch() {
         "sum(batch_trailer.sum) = trailer.sum",
     ];
     let good = "B,0\nE,0\nB,2\nD,1\nD,2\nE,3\nB,1\nD,4\nE,4\nT,6,7\n";
-    assert_eq!(check(keys, &rules, &[good, "T,0,0\n", &good.repeat(2)]), "ok");
+    let two_sections = format!("{good}B,1\nD,4\nE,4\nT,2,4\n");
+    assert_eq!(check(keys, &rules, &[good, "T,0,0\n", &two_sections]), "ok");
+    assert_has(
+        &check(keys, &["batch.size < trailer.lines"], &[good]),
+        &["needs a trailer record between the batch record in line 3 and the next"],
+    );
     for (old, new, expected) in [
         ("B,0", "B,1", "line 1: 'count(*) = batch.size' does not hold"),
         ("B,2", "B,3", "line 3: 'count(*) = batch.size' does not hold"),
@@ -97,6 +102,39 @@ fn a_rule_is_checked_for_each_batch() {
     for text in ["", "B,1\nD,1\n"] {
         assert_has(&check(&keys, &["sum(n) = control.sum"], &[text]), &["needs a control record"]);
     }
+}
+
+#[test]
+fn a_record_that_has_lost_its_batch_fails_the_file() {
+    let unpaired = "kind = 'csv', emit = 'd', records.d = { starts = 'D', fields = ['', 'n'] }, \
+                    records.batch = { starts = 'B', fields = ['', 'id'] }, \
+                    records.note = { starts = 'N', fields = ['', 'text'] }";
+    let paired = &format!("{unpaired}, records.batch_trailer = {{ starts = 'E', fields = [''] }}");
+    for (keys, text, expected) in [
+        (&**paired, "B,1\nD,1\nN,a\nX\nE\nB,2\nD,2\nE\n", "ok"),
+        (paired, "B,1\nD,1\nE\nD,2\nE\n", "0, line 4: this d record lacks the batch record"),
+        (paired, "b,1\nD,1\nE\nB,2\nD,2\nE\n", "0, line 2: this d record lacks the batch record"),
+        (unpaired, "B,1\nD,1\nb,2\nD,2\n", "it may be the batch record of those below"),
+        (unpaired, "D,1\nN,a\nX\nD,2\n", "ok"),
+        (
+            CSV,
+            "H,20260413\nD,a,1\nT,1,1\nD,b,1\nT,1,1\n",
+            "line 4: this detail record lacks the header",
+        ),
+    ] {
+        assert_has(&check(keys, &[], &[text]), &[expected]);
+    }
+}
+
+#[test]
+fn a_file_that_is_appended_to_itself_is_refused() {
+    let (file, empty) = ("H20260413\nDa 00150\nT01000150\nTTTT\n", "H20260413\nT00000000\n");
+    assert_has(
+        &check(FIXED, TOTALS, &[&file.repeat(2)]),
+        &["from line 5", "repeat those from line 1"],
+    );
+    let other = format!("{file}{empty}{empty}{}", file.replace("Da", "Db"));
+    assert_eq!(check(FIXED, TOTALS, &[&other]), "ok");
 }
 
 #[test]

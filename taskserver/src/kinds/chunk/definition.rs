@@ -181,6 +181,8 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
         let checked = atomic::check_plan(&plan, is_partitioned);
         checked.map_err(|cause| context(key.span()).error(cause))?;
     }
+    // For a load, the controller refuses other values before the restart.
+    let row_params = if load.is_none() { keys.row_params(&plan.source) } else { Vec::new() };
     let partitioner = partitioner.map(|it| (partition::SUFFIX, Arc::new(it) as _));
     Ok(Arc::new(ChunkTask {
         partitioner,
@@ -189,6 +191,7 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
         rejects,
         load,
         meanings: keys.meanings(),
+        row_params,
         peek,
         ..ChunkTask::new(plan)
     }))

@@ -51,9 +51,13 @@ impl PartKeys {
     /// The names that a task's processors and writer take values by.
     pub fn row_params(&self, source: &DataSource) -> Vec<Text> {
         let Some(writer) = &self.writer else { return Vec::new() };
-        let script = writer.sql.as_ref().and_then(|sql| source.parse(sql).ok());
-        let mut names: Vec<_> = script.iter().flat_map(|it| it.parameters()).cloned().collect();
-        let mut values: Vec<_> = self.processors.iter().chain(&writer.params).collect();
+        let queries = self.processors.iter().filter_map(|it| it.get("sql")?.as_str());
+        let scripts = queries.chain(writer.sql.as_deref()).filter_map(|it| source.parse(it).ok());
+        let mut names = Vec::new();
+        scripts.for_each(|it| names.extend(it.parameters().cloned()));
+        // A rule changes no row, and keeps none out without a word.
+        let processors = self.processors.iter().filter(|it| !is_of_kind(it, "validate"));
+        let mut values: Vec<_> = processors.chain(&writer.params).chain(&writer.records).collect();
         while let Some(value) = values.pop() {
             match value {
                 Value::String(text) => names.extend(Template::new(text).names().cloned()),
@@ -80,15 +84,20 @@ impl PartKeys {
             ]);
         }
         settings.extend(self.processors.iter().map(|it| ("keep", it.get("keep"))));
-        let computes =
-            |it: &&Value| it.get("kind").is_some_and(|it| it.as_str() == Some("compute"));
-        let computed = self.processors.iter().filter(computes);
-        let computed = computed.filter_map(|it| it.get("fields")?.as_table());
-        settings.extend(computed.flat_map(|it| it.values()).map(|it| ("compute", Some(it))));
+        settings.extend(self.processors.iter().map(|it| ("sql", it.get("sql"))));
+        for kind in ["compute", "set"] {
+            let processors = self.processors.iter().filter(|it| is_of_kind(it, kind));
+            let fields = processors.filter_map(|it| it.get("fields")?.as_table());
+            settings.extend(fields.flat_map(|it| it.values()).map(|it| (kind, Some(it))));
+        }
         let listed = settings
             .into_iter()
             .flat_map(|(key, value)| items(value).iter().map(move |it| (key, it)));
-        let layout = self.reader.iter().flat_map(|it| it.layout());
+        let written = self.writer.iter().flat_map(|it| {
+            let of_details = it.records.as_ref().and_then(|it| it.get("detail")?.get("fields"));
+            it.fields.iter().chain(of_details).map(|it| ("fields", it))
+        });
+        let layout = self.reader.iter().flat_map(|it| it.layout()).chain(written);
         let text = |it: &Value| it.as_str().map_or_else(|| it.to_string(), str::to_owned);
         listed.chain(layout).map(|(key, it)| format!("{key} {}", digest(&text(it)))).collect()
     }
@@ -108,6 +117,10 @@ impl PartKeys {
         reader.source.as_deref().unwrap_or("default") == source.name().as_str()
             && words.any(|word| self.rows_per_record(word, source).is_some())
     }
+}
+
+fn is_of_kind(processor: &Value, kind: &str) -> bool {
+    processor.get("kind").and_then(Value::as_str) == Some(kind)
 }
 
 fn is_in_name(character: char) -> bool {

@@ -12,7 +12,7 @@ use rowcall_chunk::step::{
 };
 use rowcall_chunk::{BlockingSession, ProcessorPlan, RejectsPlan};
 use rowcall_common::Text;
-use rowcall_common::load::LoadReport;
+use rowcall_common::load::{LoadReport, digest};
 use rowcall_common::progress::{Counts, Progress};
 use rowcall_common::task::{EARLIER_LOADS, Effect, Mode, Outcome};
 use rowcall_common::text::quoted;
@@ -54,6 +54,8 @@ pub(crate) struct ChunkTask {
     pub(super) load: Option<LoadPlan>,
     /// See [`CommitRecordStore::with_meanings`].
     pub(super) meanings: Vec<String>,
+    /// The parameters whose values count as such settings.
+    pub(super) row_params: Vec<Text>,
     /// This is `None` for a step of a job.
     pub(super) peek: Option<PeekSettings>,
 }
@@ -120,6 +122,7 @@ impl ChunkTask {
             rejects: None,
             load: None,
             meanings: Vec::new(),
+            row_params: Vec::new(),
             peek: None,
         }
     }
@@ -386,7 +389,9 @@ impl Tries<'_> {
         let (reporter, mut progress) = (self.reporter.clone(), self.progress);
         let (is_atomic, rejects) = (self.task.is_atomic, self.task.rejects.clone());
         let (sends_rows_ahead, closed) = (self.sends_rows_ahead, CancellationToken::new());
-        let meanings = self.task.meanings.clone();
+        let (mut meanings, params) = (self.task.meanings.clone(), attempt.task.params());
+        let with_value = |name: &Text| Some(format!("{name} {}", digest(params.look_up(name)?)));
+        meanings.extend(self.task.row_params.iter().filter_map(with_value));
         let closing = closed.clone().drop_guard();
         let thread = run_blocking(&self.host.user_runtime, move || {
             let _closing = closing;

@@ -36,6 +36,9 @@ fn check(rule: &Expression, params: &Params, outputs: &Params, rows: usize) -> R
     let mut evaluator = rule.evaluator(params)?;
     let (mut record, names) = (Record::new(), outputs.iter().map(|(name, _)| name.to_string()));
     record.shape = Shape::new(names.collect(), Origin::default());
+    if rows == 0 && !outputs.is_empty() {
+        rule.fields().try_for_each(|it| record.shape.optional(&it.to_string()).map(drop))?;
+    }
     // The value of a single row may hold the separator.
     let mut lists: Vec<_> = outputs.iter().map(|(_, it)| it.splitn(rows, LIST_SEPARATOR)).collect();
     for row in 1..=rows {

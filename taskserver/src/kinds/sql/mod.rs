@@ -90,6 +90,10 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Sql, FileError> {
         let at = rules.span();
         if !transaction {
             return Err(definition.fault(at, "expect needs a transaction, which it can roll back"));
+        } else if script.ends_without_rows() {
+            let cause = "expect is about the rows of the last statement, which gives none; end \
+                         with a query, or add RETURNING";
+            return Err(definition.fault(at, cause));
         }
         let rules = ExpectedOutputs::new(&Vec::from(rules.into_inner()));
         script.check_outputs(rules.map_err(|cause| definition.fault(at, cause))?);

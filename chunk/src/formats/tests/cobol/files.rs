@@ -100,7 +100,7 @@ fn lines_may_lack_their_last_blanks_only_if_the_reader_says_so() {
         ("encoding = 'utf-8', record_format = 'lines'", "\u{feff}0AAnna  \r\n\r\n0rBo\r\n03Cleo");
     let expected = ["id=1 name=Anna", "id=-2 name=Bo", "id=3 name=Cleo"];
     assert_reads(copybook, &format!("{keys}, short_lines = true"), text.as_bytes(), &expected);
-    assert!(read(copybook, keys, text.as_bytes())[1].ends_with("short_lines = true"));
+    assert!(read(copybook, keys, text.as_bytes())[1].contains("short_lines = true"));
     let cut = read(copybook, &format!("{keys}, short_lines = true"), b"01Anna\n02Cl");
     assert_eq!(cut, ["id=1 name=Anna", "line 2: it has 4 bytes, and the copybook gives it 8"]);
     assert_refused(&read(ACCOUNT, keys, b""), "has packed or binary numbers");

@@ -208,7 +208,10 @@ fn the_items_behind_a_variable_table_are_read_where_the_compiler_puts_them() {
     let expected = ["n=3 t_1=aa t_2=bb t_3=cc city=NY", "n=1 t_1=aa t_2=NULL t_3=NULL city=LA"];
     let keys = format!("{ASCII}, record_format = 'rdw'");
     for (flags, slides) in [("-std=mf", false), ("-std=ibm -fodoslide", true)] {
-        let data = written_by_gnucobol(copybook, statements, "SEQUENTIAL", flags);
+        // GnuCOBOL would cut the record short, although the items stay where they are.
+        let statements = statements.replace("REC", if slides { "REC" } else { "WHOLE" });
+        let records = format!("{copybook} 01 WHOLE PIC X(9).");
+        let data = written_by_gnucobol(&records, &statements, "SEQUENTIAL", flags);
         assert_refused(&read(copybook, &keys, &data), "odo_slide = true");
         assert_eq!(read(copybook, &format!("{keys}, odo_slide = {slides}"), &data), expected);
     }

@@ -88,11 +88,18 @@ impl LookupPlan {
         let (fields, missing) = (added.iter().map(field).collect(), self.missing);
         let (rows, shapes, conventions) = Default::default();
         let mut table = Table { session: session.clone(), query, key, rows, is_whole: false };
-        let page = table.read(&table.query)?;
+        let page = table.read(&table.query, None)?;
         table.is_whole = !page.more;
+        table.forget_false_types(&page);
         if table.is_whole {
             table.add(page)?;
-        } else if is_in_transaction && session.call(async |it| it.writer_blocks_readers().await)? {
+        } else if table.query.has_loose_types() {
+            table.check_finds_all(page)?;
+        }
+        if !table.is_whole
+            && is_in_transaction
+            && session.call(async |it| it.writer_blocks_readers().await)?
+        {
             fail!(
                 "an atomic task cannot query the lookup's large table while its own transaction \
                  locks the source {}; run `PRAGMA journal_mode = WAL` on that database once",
@@ -146,8 +153,8 @@ struct Table {
 }
 
 impl Table {
-    fn read(&self, query: &Query) -> Result<Page> {
-        let (session, all) = (&self.session, KeyRange::default());
+    fn read(&self, query: &Query, after: Option<Key>) -> Result<Page> {
+        let (session, all) = (&self.session, KeyRange { after, last: None });
         let page = session
             .call(async |it| it.read_page(query, &all, (0, MOST_HELD_ROWS), &session.fence).await);
         page.map_err(|fault| fault.at("the lookup's query"))
@@ -175,6 +182,68 @@ impl Table {
         Ok(())
     }
 
+    /// A key that is described as bytes, and holds none, has no type.
+    fn forget_false_types(&mut self, page: &Page) {
+        for (column, index) in self.key.iter_mut().zip(self.query.key.clone()) {
+            let has_bytes = || page.rows.iter().any(|it| it.get(index).kind == Kind::Bytes);
+            let is_blob = matches!(column.holds, ColumnType::Bytes { .. });
+            if is_blob && self.query.has_loose_types() && !has_bytes() {
+                column.holds = ColumnType::Other;
+                self.query.forget_type(index);
+            }
+        }
+    }
+
+    /// Goes through the whole table, from its first page.
+    fn check_finds_all(&mut self, mut page: Page) -> Result<()> {
+        let mut after = None;
+        loop {
+            self.check_finds(&page)?;
+            let last = page.rows.last().filter(|_| page.more).map(|it| self.query.key_of(it));
+            if last.is_none() || last == after {
+                return Ok(());
+            }
+            after = last;
+            page = self.read(&self.query, after.clone())?;
+        }
+    }
+
+    /// Fails unless the database finds some of the page's rows by their keys. It would not find a
+    /// row that spells its key in another way than is asked for, so such rows are tried first.
+    fn check_finds(&mut self, page: &Page) -> Result<()> {
+        let (notation, mut tried) = (Notation::default(), Vec::new());
+        'rows: for row in &page.rows {
+            let (mut text, mut key, mut is_plain) = (String::new(), Key::new(), true);
+            for (column, index) in self.key.iter().zip(&self.query.key) {
+                let (value, start) = (row.get(*index), text.len());
+                match column.spell(value, &notation, &mut text) {
+                    Ok(Kind::Null) | Err(_) => continue 'rows,
+                    Ok(kind) => key.push((kind, text[start..].to_owned())),
+                }
+                is_plain &= value.text == &text[start..];
+                text.push('\0');
+            }
+            if !is_plain || tried.len() < KEYS_AT_ONCE / 2 {
+                tried.push((text, key, row));
+            }
+            if tried.len() == KEYS_AT_ONCE {
+                break;
+            }
+        }
+        let keys: Vec<_> = tried.iter().map(|(_, key, _)| key.clone()).collect();
+        self.rows.clear();
+        keys.chunks(KEYS_AT_ONCE).try_for_each(|keys| self.fetch(keys))?;
+        let Some((.., row)) = tried.iter().find(|it| !self.rows.contains_key(&it.0)) else {
+            return Ok(());
+        };
+        fail!(
+            "the lookup's table is too large to hold in memory, and SQLite does not find its row \
+             with {} by that value, because of how it is spelt; select the key in one spelling, as \
+             with rtrim, datetime or cast",
+            self.describe(self.query.key.iter().map(|it| row.get(*it)))
+        )
+    }
+
     fn describe<'a>(&self, values: impl Iterator<Item = Value<'a>>) -> String {
         let part = |(column, value): (&KeyColumn, Value<'_>)| {
             let value = if value.is_null() { "NULL".to_owned() } else { quoted(value.text) };
@@ -185,7 +254,7 @@ impl Table {
 
     /// Adds the rows that have these keys, which differ from each other.
     fn fetch(&mut self, keys: &[Key]) -> Result<()> {
-        let page = self.read(&self.query.with_keys(keys))?;
+        let page = self.read(&self.query.with_keys(keys), None)?;
         if page.more && keys.len() > 1 {
             let (first, second) = keys.split_at(keys.len() / 2);
             return self.fetch(first).and_then(|()| self.fetch(second));
