@@ -95,14 +95,14 @@ impl Expect {
         reader: Box<dyn Reader>,
         params: &Params,
     ) -> Result<Box<dyn Reader>> {
-        let check = Check::WhileReading(ControlTotals::new(&self.0, &*reader, params)?);
+        let check = Check::WhileReading(ControlTotals::new(&self.0, &*reader, params)?.into());
         Ok(Box::new(Checked { reader, check }))
     }
 }
 
 enum Check {
     FirstPass { twin: Box<dyn Reader>, expect: Expect, params: Params, end: CancellationToken },
-    WhileReading(ControlTotals),
+    WhileReading(Box<ControlTotals>),
     Passed,
 }
 
