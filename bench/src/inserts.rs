@@ -88,8 +88,15 @@ fn batchlet(number: &str) -> String {
 }
 
 /// Times a job as a whole `rowcall run`.
-fn job(rig: &Rig, results: &mut Results, workload: &str, peers: [Peer; 2], steps: &str) {
-    let (bench, parts) = (project(rig), rig.scaled(JOB_PARTS));
+fn job(
+    rig: &Rig,
+    results: &mut Results,
+    workload: &str,
+    peers: [Peer; 2],
+    parts: usize,
+    steps: &str,
+) {
+    let bench = project(rig);
     let head = r#"id="job" xmlns="https://jakarta.ee/xml/ns/jakartaee" version="2.0""#;
     bench.write("job.xml", format!("<job {head}>{steps}</job>"));
     turn(&bench, parts, || {
@@ -102,7 +109,8 @@ fn job(rig: &Rig, results: &mut Results, workload: &str, peers: [Peer; 2], steps
 }
 
 pub fn job_steps(rig: &Rig, results: &mut Results) {
-    let last = rig.scaled(JOB_PARTS);
+    // A job may have no more steps.
+    let last = rig.scaled(JOB_PARTS).min(JOB_PARTS);
     let step = |n: usize| {
         let next = if n < last { format!(r#" next="s{}""#, n + 1) } else { String::new() };
         format!("<step id=\"s{n}\"{next}>{}</step>\n", batchlet(&n.to_string()))
@@ -111,7 +119,7 @@ pub fn job_steps(rig: &Rig, results: &mut Results) {
         Peer::new("spring-batch", "Spring Batch, steps", STEPS).goal(3.0),
         Peer::new("jberet", "JBeret, steps", STEPS).goal(3.0),
     ];
-    job(rig, results, "steps", peers, &(1..=last).map(step).collect::<String>());
+    job(rig, results, "steps", peers, last, &(1..=last).map(step).collect::<String>());
 }
 
 pub fn job_partitions(rig: &Rig, results: &mut Results) {
@@ -131,5 +139,5 @@ pub fn job_partitions(rig: &Rig, results: &mut Results) {
         Peer::new("spring-batch", "Spring Batch, partitions", PARTITIONS).goal(3.0),
         Peer::new("jberet", "JBeret, partitions", PARTITIONS).goal(3.0),
     ];
-    job(rig, results, "partitions", peers, &step);
+    job(rig, results, "partitions", peers, count, &step);
 }

@@ -240,7 +240,7 @@ impl Results {
                 kind.name(),
                 rounded(own),
                 rounded(other_value),
-                goal.map(|goal| goal.to_string()).unwrap_or_default()
+                goal.map(|goal| ((goal * 100.0).round() / 100.0).to_string()).unwrap_or_default()
             );
         }
         rows
