@@ -150,6 +150,7 @@ declare namespace Api {
     items: Log[];
     shown: number | null;
     text: string;
+    has_file: boolean;
   };
   type MapDetail = {
     faults: string[];

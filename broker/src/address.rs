@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
+use rowcall_common::SecretText;
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_config::Settings;
 use rowcall_store::Result;
@@ -19,13 +20,18 @@ const PLAIN: &str = "stomp";
 const SECURE: &str = "stomp+ssl";
 const OPTIONS: [&str; 2] = ["ca", "failover"];
 
+/// A user and a password.
+pub(crate) type Login = (String, String);
+
 /// A broker's address and login. It holds no connection.
 #[derive(Clone)]
 pub struct Broker {
     pub(crate) hosts: Vec<Host>,
     /// The index of the host to try first, modulo their number. Clones share it.
     pub(crate) first_host: Arc<AtomicUsize>,
-    pub(crate) login: Option<(String, String)>,
+    url: SecretText,
+    /// The login that the URL first had.
+    login: Option<Login>,
     /// Whether the broker accepts the login only with escapes. Clones share it.
     pub(crate) escapes_login: Arc<AtomicBool>,
     pub(crate) tls: Option<TlsConnector>,
@@ -48,7 +54,7 @@ impl Broker {
             let lack = "broker.outcomes needs a broker; set broker.url too";
             return given.outcomes.as_ref().map_or(Ok(None), |_| Err(broker_error(lack)));
         };
-        let broker = url.map_err(str::to_owned).and_then(|url| Self::at(url, settings.lease.0));
+        let broker = Self::at(url, settings.lease.0);
         let mut broker =
             broker.map_err(|cause| broker_error(format!("broker.url is not usable: {cause}")))?;
         broker.prefix = checked_name("prefix", &given.prefix)?.to_owned();
@@ -68,10 +74,10 @@ impl Broker {
         Ok(Some(broker))
     }
 
-    fn at(text: &str, lease: Duration) -> Result<Self, String> {
+    fn at(text: SecretText, lease: Duration) -> Result<Self, String> {
         let form = "write stomp://USER:PASSWORD@HOST:PORT, or stomp+ssl:// for TLS; \
                     in a password, write / as %2F, ? as %3F and # as %23";
-        let url = Url::parse(text).map_err(|error| format!("{error}; {form}"))?;
+        let url = Url::parse(&text.read()?).map_err(|error| format!("{error}; {form}"))?;
         // Part of an unescaped password would be read as the host, and be logged.
         let has_rest = url.path().len() > 1
             || url.fragment().is_some()
@@ -103,12 +109,26 @@ impl Broker {
                 }
             }
         }
-        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let login = (!url.username().is_empty())
-            .then(|| (decoded(url.username()), decoded(url.password().unwrap_or_default())));
+        let login = login_of(&url);
         let tls = is_secure.then(|| connector(ca.as_deref())).transpose()?;
         let (first_host, escapes_login, prefix, outcomes) = Default::default();
-        Ok(Self { hosts, first_host, login, escapes_login, tls, lease, prefix, outcomes })
+        Ok(Self {
+            hosts,
+            first_host,
+            url: text,
+            login,
+            escapes_login,
+            tls,
+            lease,
+            prefix,
+            outcomes,
+        })
+    }
+
+    /// The login that the URL has now or, while a secret in it cannot be read, its first.
+    pub(crate) fn login(&self) -> Option<Login> {
+        let url = self.url.read().ok().and_then(|url| Url::parse(&url).ok());
+        url.as_ref().map_or_else(|| self.login.clone(), login_of)
     }
 
     /// The host's URL, without the password.
@@ -130,6 +150,12 @@ impl Broker {
     pub(crate) fn answers(&self) -> String {
         format!("/topic/{}.answers", self.prefix)
     }
+}
+
+fn login_of(url: &Url) -> Option<Login> {
+    let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    (!url.username().is_empty())
+        .then(|| (decoded(url.username()), decoded(url.password().unwrap_or_default())))
 }
 
 /// Other characters mean wildcards, lists or options to the broker.
@@ -169,7 +195,8 @@ mod tests {
     use super::*;
 
     fn shown(url: &str) -> String {
-        Broker::at(url, Duration::ZERO).map_or_else(|error| error, |it| it.name_of(&it.hosts[0]))
+        Broker::at(SecretText::fixed(url), Duration::ZERO)
+            .map_or_else(|error| error, |it| it.name_of(&it.hosts[0]))
     }
 
     #[test]

@@ -5,7 +5,6 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::{Range, RangeInclusive};
-use std::path::Path;
 use std::sync::Arc;
 
 use chrono::format::StrftimeItems;
@@ -21,7 +20,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, Error};
 use toml::de::{DeTable, DeValue};
 
-use crate::files::PathTemplate;
+use crate::files::{Location, PathTemplate, refuse_url};
 use crate::{Fault, Maker, Parts, Result, TaskContext};
 
 /// A program with its arguments and environment. Only the task server knows its type and starts it.
@@ -35,6 +34,10 @@ pub trait Definition {
     fn error(&self, at: Range<usize>, cause: &dyn Display) -> FileError;
 
     fn source(&self, name: &str) -> Result<Arc<DataSource>>;
+
+    fn location(&self, _name: &str) -> Result<Location> {
+        fail!("only a task can have a location")
+    }
 
     fn parts(&self) -> &Parts;
 
@@ -52,10 +55,16 @@ pub struct PlanContext<'a> {
     /// Where the part's table stands in the document.
     pub at: Range<usize>,
     /// The folder at which relative paths start.
-    pub root: &'a Path,
+    root: &'a Location,
+    /// The task's own root, which is another if the part has a `location`.
+    pub(crate) local: &'a Location,
 }
 
-impl PlanContext<'_> {
+impl<'a> PlanContext<'a> {
+    pub fn new(definition: &'a dyn Definition, at: Range<usize>, root: &'a Location) -> Self {
+        Self { definition, at, root, local: root }
+    }
+
     pub fn error(&self, cause: impl Display) -> FileError {
         self.definition.error(self.at.clone(), &cause)
     }
@@ -66,6 +75,22 @@ impl PlanContext<'_> {
 
     pub(crate) fn path(&self, text: &str) -> PathTemplate {
         PathTemplate::new(text, self.root)
+    }
+
+    /// Plans a part that reads or writes files, whose paths start at its `location` if it has one.
+    pub(crate) fn with_files<T>(
+        &self,
+        mut table: PartTable,
+        plan: impl FnOnce(&PlanContext<'_>, PartTable) -> Result<T>,
+    ) -> Result<T> {
+        table.path().map_or(Ok(()), refuse_url).map_err(Fault::fatal)?;
+        let root = &match table.keys.remove("location") {
+            None => self.root.clone(),
+            Some(toml::Value::String(name)) => self.definition.location(&name)?,
+            Some(_) => fail!("location must be the name of one of the settings' [locations]"),
+        };
+        table.path().map(|path| root.file(path)).transpose().map_err(Fault::fatal)?;
+        plan(&PlanContext { at: self.at.clone(), root, ..*self }, table)
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self, table: PartTable) -> Result<T> {
@@ -128,6 +153,33 @@ impl PartTable {
     /// The key `path`, which all parts that read or write files have.
     pub(crate) fn path(&self) -> Option<&str> {
         self.keys.get("path")?.as_str()
+    }
+
+    pub(crate) fn location(&self) -> Option<&str> {
+        self.keys.get("location")?.as_str()
+    }
+}
+
+/// A path from the task's root, or one in a location.
+#[derive(Clone, Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "expected a path, or a table with a path and a location"
+)]
+pub enum PathConfig {
+    Text(String),
+    Table { path: String, location: Option<String> },
+}
+
+impl PathConfig {
+    pub fn path(&self) -> &str {
+        let (Self::Text(path) | Self::Table { path, .. }) = self;
+        path
+    }
+
+    pub fn location(&self) -> Option<&str> {
+        if let Self::Table { location, .. } = self { location.as_deref() } else { None }
     }
 }
 
@@ -295,6 +347,8 @@ impl<T: ?Sized> RustPart<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
     use crate::tests::with_config;
 

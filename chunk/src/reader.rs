@@ -10,9 +10,10 @@ use rowcall_record::fail;
 
 use tokio_util::sync::CancellationToken;
 
+use crate::Record;
 use crate::config::{PartTable, PlanContext, RustPart};
 use crate::database::reader::{SqlReader, SqlReaderPlan};
-use crate::files::refuse_url;
+use crate::files::LocatedFile;
 use crate::formats::{FORMATS, FileReaderPlan};
 use crate::own_reader::{self, OwnReader};
 use crate::parts::PartitionedReader;
@@ -28,13 +29,12 @@ pub enum ReaderPlan {
 
 impl ReaderPlan {
     pub fn new(table: PartTable, context: &PlanContext<'_>) -> Result<Self, FileError> {
-        table.path().map_or(Ok(()), refuse_url).map_err(|cause| context.error(cause))?;
         let formats = FORMATS.iter().filter_map(|(kind, reader, _)| Some((*kind, (*reader)?)));
         let plan = match &*table.kind {
             "sql" => SqlReaderPlan::new(context, table).map(Self::Sql),
             "rust" => own_reader::plan(context, table),
             kind if let Some((_, plan)) = formats.clone().find(|it| it.0 == kind) => {
-                plan(context, table).map(Self::Files)
+                context.with_files(table, plan).map(Self::Files)
             }
             _ => {
                 let known: Vec<_> = formats.map(|it| it.0).chain(["sql", "rust"]).collect();
@@ -70,6 +70,52 @@ impl ReaderPlan {
         }
     }
 
+    /// The files that match its path now.
+    pub fn find(&self, params: &Params, end: &CancellationToken) -> Result<Vec<LocatedFile>> {
+        self.files()?.find(params, end)
+    }
+
+    fn files(&self) -> Result<&FileReaderPlan> {
+        if let Self::Files(plan) = self { Ok(plan) } else { fail!("this reader reads no files") }
+    }
+
+    /// Whether the file has at most a header and a trailer. A large one is not looked at.
+    pub fn has_no_records(
+        &self,
+        file: &LocatedFile,
+        params: &Params,
+        end: &CancellationToken,
+    ) -> bool {
+        const LARGEST_EMPTY_BYTES: u64 = 256 << 10;
+        let has_record = || {
+            let mut reader = self.files()?.open(vec![file.clone()], params, end)?;
+            reader.open(None)?;
+            reader.read(&mut Record::default())
+        };
+        file.version_read().is_ok_and(|it| it.length <= LARGEST_EMPTY_BYTES)
+            && matches!(has_record(), Ok(false))
+    }
+
+    /// A reader of exactly these files.
+    pub fn of_files(
+        &self,
+        files: &[LocatedFile],
+        expect: &Expect,
+        params: &Params,
+        end: &CancellationToken,
+    ) -> Result<Box<dyn Reader>> {
+        if files.is_empty() {
+            return Ok(Box::new(NoRecords));
+        }
+        let open = || self.files()?.open(files.to_vec(), params, end);
+        let reader: Box<dyn Reader> = open()?;
+        Ok(if expect.applies_to(&*reader) {
+            expect.before(reader, open()?, params, end)
+        } else {
+            reader
+        })
+    }
+
     /// Makes one of its readers fail unless the input meets these rules.
     pub(crate) fn expecting(
         &self,
@@ -81,8 +127,8 @@ impl ReaderPlan {
         match self {
             _ if !expect.applies_to(&*reader) => Ok(reader),
             // The reader has noted its files' versions, and so notices a change after the check.
-            Self::Files(make) => {
-                let twin = make(params, end)?;
+            Self::Files(plan) => {
+                let twin = plan.make(params, end)?;
                 Ok(expect.before(reader, twin, params, end))
             }
             _ => expect.during(reader, params),
@@ -145,11 +191,27 @@ impl ReaderPlan {
         session: Option<&BlockingSession>,
     ) -> Result<Box<dyn PartitionedReader>> {
         match (self, session) {
-            (Self::Files(make), _) => make(params, task.end()),
+            (Self::Files(plan), _) => plan.make(params, task.end()),
             (Self::Sql(sql), Some(session)) => {
                 Ok(Box::new(SqlReader::new(sql, session, params)?.watching_for_crashes(None)?))
             }
             _ => fail!("this reader runs no query"),
         }
+    }
+}
+
+struct NoRecords;
+
+impl Reader for NoRecords {
+    fn open(&mut self, _: Option<&Position>) -> Result<()> {
+        Ok(())
+    }
+
+    fn read(&mut self, _: &mut Record) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn position(&mut self) -> Result<Position> {
+        Ok(Position::Null)
     }
 }

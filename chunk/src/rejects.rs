@@ -9,8 +9,8 @@ use std::sync::Arc;
 use rowcall_datasource::{CommitKey, Skipped};
 use rowcall_record::fail;
 
-use crate::config::{PartTable, PlanContext};
-use crate::files::{Destination, Encoder, FileWriter, PathTemplate, could_match, refuse_url};
+use crate::config::{PartTable, PathConfig, PlanContext};
+use crate::files::{Destination, Encoder, FileWriter, PathTemplate, could_match};
 use crate::formats::FORMATS;
 use crate::session::check_not_ended;
 use crate::writer::claim;
@@ -27,11 +27,9 @@ pub struct RejectsPlan {
 
 impl RejectsPlan {
     /// `parts` are the task's reader and writer, whose files this one must not replace or join.
-    pub fn new(path: &str, parts: [&PartTable; 2], context: &PlanContext<'_>) -> Result<Self> {
-        refuse_url(path).map_err(Fault::fatal)?;
-        if let Some(other) =
-            parts.iter().filter_map(|it| it.path()).find(|it| could_match(it, path))
-        {
+    pub fn new(at: &PathConfig, parts: [&PartTable; 2], context: &PlanContext<'_>) -> Result<Self> {
+        let (path, near) = (at.path(), parts.iter().filter(|it| it.location() == at.location()));
+        if let Some(other) = near.filter_map(|it| it.path()).find(|it| could_match(it, path)) {
             fail!("rejects needs a file of its own, but the task also has the path {other}");
         }
         let extension = Path::new(path.trim_end_matches(".gz")).extension();
@@ -46,9 +44,11 @@ impl RejectsPlan {
             },
         };
         keys.insert("path".to_owned(), path.into());
+        keys.extend(at.location().map(|name| ("location".to_owned(), name.into())));
         let table: PartTable = keys.try_into()?;
         let planner = FORMATS.iter().find(|it| it.0 == table.kind).and_then(|it| it.2);
-        let (path, encoder) = planner.expect("both formats have writers")(context, table)?;
+        let (path, encoder) =
+            context.with_files(table, planner.expect("both formats have writers"))?;
         Ok(Self { path, encoder })
     }
 
@@ -56,7 +56,11 @@ impl RejectsPlan {
     /// the source that keeps the checkpoint.
     pub fn prepare(&self, target: &BlockingSession) -> Result<Rejects> {
         let task = target.context.task();
-        let file = self.path.fill(&task.template_params()).map_err(Fault::fatal)?;
+        let file = self
+            .path
+            .until(target.context.end())
+            .fill(&task.template_params())
+            .map_err(Fault::fatal)?;
         claim(&file, target)?;
         // The task's writer may keep its drafts in the same folder.
         let key = format!("rejects-{}", task.key());

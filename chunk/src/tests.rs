@@ -11,6 +11,7 @@ use rowcall_datasource::DataSource;
 use serde::de::DeserializeOwned;
 
 use crate::config::{Command, Definition, PlanContext};
+use crate::files::Location;
 use crate::parts::Item;
 use crate::{Batch, Fault, Parts, Record, Result, Writer};
 
@@ -52,7 +53,7 @@ pub fn with_config<C: DeserializeOwned, T>(
     let document = Document { file: root.join("tasks.toml"), text: format!("part = {{ {keys} }}") };
     let config = document.parse::<BTreeMap<String, C>>().unwrap().remove("part").unwrap();
     let definition = TestDefinition(document, Parts::default());
-    plan(config, &PlanContext { definition: &definition, at: 0..0, root })
+    plan(config, &PlanContext::new(&definition, 0..0, &Location::local(root)))
 }
 
 pub fn write_one(writer: &mut impl Writer, record: Record) {

@@ -10,7 +10,7 @@ use rowcall_record::fail;
 use crate::config::{PartTable, PlanContext, RustConfig, RustPart};
 use crate::database::statement::StatementsPlan;
 use crate::database::table::TableConfig;
-use crate::files::{Destination, Encoder, FileWriter, LocatedFile, PathTemplate, refuse_url};
+use crate::files::{Destination, Encoder, FileWriter, LocatedFile, PathTemplate};
 use crate::formats::FORMATS;
 use crate::processors::converting;
 use crate::session::BlockingSession;
@@ -33,7 +33,6 @@ impl WriterPlan {
         table: PartTable,
         context: &PlanContext<'_>,
     ) -> Result<(Self, Arc<DataSource>), FileError> {
-        table.path().map_or(Ok(()), refuse_url).map_err(|cause| context.error(cause))?;
         let formats = FORMATS.iter().filter_map(|(kind, _, writer)| Some((*kind, (*writer)?)));
         let with_default_source = |plan| Ok((plan, context.source(None)?));
         let plan = match &*table.kind {
@@ -44,9 +43,9 @@ impl WriterPlan {
                     rust.look_up("writer", &context.definition.parts().writers)?;
                 with_default_source(Self::Rust { rust: rust.with(maker), rewinds: *rewinds })
             }),
-            kind if let Some((_, plan)) = formats.clone().find(|it| it.0 == kind) => {
-                plan(context, table).and_then(|it| with_default_source(Self::File(it.0, it.1)))
-            }
+            kind if let Some((_, plan)) = formats.clone().find(|it| it.0 == kind) => context
+                .with_files(table, plan)
+                .and_then(|it| with_default_source(Self::File(it.0, it.1))),
             _ => {
                 let known = ["table", "sql"].into_iter().chain(formats.map(|it| it.0));
                 Err(context.unknown_kind(&table, &known.chain(["rust"]).collect::<Vec<_>>()))
@@ -120,8 +119,10 @@ impl WriterPlan {
             Self::Table(table) => table.parts(session.clone())?,
             Self::Sql(statements) => statements.parts(session.clone(), params.clone())?,
             Self::File(path, encoder) => {
-                let (file, task) =
-                    (path.fill(params).map_err(Fault::fatal)?, session.context.task());
+                let (file, task) = (
+                    path.until(session.context.end()).fill(params).map_err(Fault::fatal)?,
+                    session.context.task(),
+                );
                 claim(&file, session)?;
                 let to = Destination { file, key: task.key(), attempt: task.spec.attempt, appends };
                 let writer = FileWriter::new(to, encoder.clone()).with_controls(params)?;
@@ -135,7 +136,11 @@ impl WriterPlan {
 
 /// Fails if another task of the same split writes this file, since one would replace the other's.
 pub(crate) fn claim(file: &LocatedFile, session: &BlockingSession) -> Result<()> {
-    let Some(key) = session.key_in_split(&file.path) else { return Ok(()) };
+    let key = match file.location.name().filter(|_| !file.location.is_local()) {
+        Some(location) => session.key_in_split((location, &file.path)),
+        None => session.key_in_split(&file.path),
+    };
+    let Some(key) = key else { return Ok(()) };
     let own = session.context.task().path();
     let owner = session.call(async |it| it.claim(&key, &own).await)?;
     if owner != own {

@@ -10,7 +10,7 @@ use rowcall_common::{Params, Timestamp, params};
 use rowcall_config::Seconds;
 use rowcall_controller::schedule::Bound;
 
-use crate::commands::PeekArgs;
+use crate::commands::{PeekArgs, TriggersArgs};
 
 /// A batch framework whose queue is your own database.
 #[derive(Parser)]
@@ -57,14 +57,14 @@ pub enum CliCommand {
     /// Create or upgrade the tables
     #[command(after_help = "Example:\n  rowcall migrate --database postgres://owner@db/batch")]
     Migrate(MigrateArgs),
-    /// Store the maps, schedules and calendars of these files, in one transaction
+    /// Store the maps, schedules, triggers and calendars of these files, in one transaction
     #[command(after_help = "Example:\n  rowcall apply annual-report.toml")]
     Apply {
         /// Map files, job XML, or calendars as CSV
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },
-    /// Print a stored map, its sub-maps and its schedules as a map file
+    /// Print a stored map, its sub-maps, schedules and triggers as a map file
     #[command(after_help = "Example:\n  rowcall export annual-report > copy.toml")]
     Export {
         /// The map's id
@@ -150,6 +150,9 @@ pub enum CliCommand {
     /// Show how schedules last went, when they fire next and what blocks them
     #[command(after_help = "Example:\n  rowcall schedules end-of-day --next 20")]
     Schedules(SchedulesArgs),
+    /// Show when triggers last looked for files, and how their last events went
+    #[command(after_help = "Example:\n  rowcall triggers payments --disable")]
+    Triggers(TriggersArgs),
     /// Run a schedule's past instants that have not run, in order
     #[command(
         after_help = "Example:\n  rowcall backfill end-of-day --from 2026-03-01 --to 2026-03-31 --dry-run"
@@ -346,6 +349,9 @@ pub struct LogsArgs {
     /// Keep printing until the event ends
     #[arg(short, long)]
     pub follow: bool,
+    /// Print long logs whole, from the files that keep them
+    #[arg(long, conflicts_with = "follow")]
+    pub full: bool,
     #[command(flatten)]
     pub format: Format,
 }

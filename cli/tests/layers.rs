@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// A module may import only those before it.
 const CONTROLLER_MODULES: &[&str] =
-    &["columns", "plan", "run", "engine", "schedule", "lookup", "leader", "inspect"];
+    &["columns", "plan", "run", "engine", "schedule", "trigger", "lookup", "leader", "inspect"];
 
 /// A crate may depend only on those before it, and never on those beside its name, not even
 /// through another crate. Dependencies of tests do not count.
@@ -19,6 +19,7 @@ const CRATES: &[(&str, &[&str])] = &[
     ("record", &["sqlx", "tokio"]),
     ("expression", &["sqlx", "tokio", "rowcall-config"]),
     ("datasource", &["rowcall-store"]),
+    ("location", &["sqlx", "rowcall-record"]),
     ("chunk", &["rowcall-store", "roxmltree"]),
     ("controller", &["rowcall-record"]),
     ("taskserver", &["rowcall-controller"]),

@@ -24,7 +24,10 @@ impl Client {
     /// Takes the settings from [`load_settings`].
     pub fn load(file: Option<&Path>, url: Option<&str>) -> Result<Self> {
         let settings = load_settings(file, url)?;
-        Ok(Self { database: Database::new(&settings.database, settings.lease.0)?, settings })
+        Ok(Self {
+            database: Database::following(settings.database_url(), settings.lease.0)?,
+            settings,
+        })
     }
 
     /// Whether the settings name a broker and no database, as those of a remote task server do.

@@ -236,3 +236,38 @@ pub struct Firing {
     /// The status of its event, once there is one.
     pub status: Option<&'static str>,
 }
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Trigger {
+    pub triggerid: Text,
+    pub nodemapid: Text,
+    /// The name of the file wait.
+    pub watch: Text,
+    pub params: Text,
+    pub enabled: bool,
+    /// `ENABLED`, `DISABLED`, `BLOCKED` or `FAULTY`.
+    pub state: &'static str,
+    /// What is wrong with its row, or why its last look failed.
+    pub fault: Option<String>,
+    /// Why no file would start an event now.
+    pub blocked: Option<String>,
+    /// When a task server last looked for files.
+    pub looked: Option<Time>,
+    /// The name of that server.
+    pub server: Option<Text>,
+    /// Why a file that was there did not count yet.
+    pub waiting: Option<Text>,
+    pub last: Option<LastArrival>,
+    /// How many files have arrived whose events are yet to start.
+    pub queued: i64,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct LastArrival {
+    pub file: Text,
+    pub eventid: Text,
+    /// The status of its event, or `PURGED`.
+    pub status: &'static str,
+}

@@ -20,17 +20,21 @@ mod schedules;
 mod skipped;
 mod submit;
 pub mod text;
+mod triggers;
 mod upgrade;
+mod whole_log;
 
 pub use client::{Client, load_settings};
 pub use definitions::{
     DefinitionFiles, apply_edit, check_files, choose_map, export, exporter, no_such_map,
 };
 pub use error::{Cause, Error, Result};
-pub use logs::{AttemptId, LogSink};
+pub use logs::{AttemptId, LogExtent, LogSink};
 pub use operate::{add_command, new_command, refusal};
 pub use role::{RoleHandle, SHUTDOWN_TIMEOUT, process_name};
 pub use run::{RunRequest, RunStep};
 pub use schedules::{backfill, switch_schedule};
 pub use skipped::{SkippedCursor, SkippedRecords};
 pub use submit::{SubmitOutcome, insert_event};
+pub use triggers::{switch_trigger, triggers};
+pub use whole_log::WholeLogText;

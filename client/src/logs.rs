@@ -20,6 +20,17 @@ const LOGS_PER_QUERY: usize = 64;
 /// A task's path, its execution and its attempt.
 pub type AttemptId = (String, u32, u32);
 
+/// How much of the logs to read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LogExtent {
+    /// What the database has now: the start and the end of each.
+    Stored,
+    /// The same, and what comes until the event ends.
+    Followed,
+    /// All of each, which for a long one is in a file.
+    Whole,
+}
+
 pub trait LogSink {
     /// Takes more of an attempt's output. `failure` comes with the last of one that did not complete.
     fn write(
@@ -34,19 +45,22 @@ pub trait LogSink {
 }
 
 impl Client {
-    /// Passes on the output of the tasks at or below `path`, with `follow` until the event ends.
-    /// Returns `false` if the event has not started.
+    /// Passes on the output of the tasks at or below `path`. Returns `false` if the event has not
+    /// started.
     pub async fn read_logs(
         &self,
         eventid: &str,
         path: Option<&str>,
-        follow: bool,
+        extent: LogExtent,
         sink: &mut impl LogSink,
     ) -> Result<bool> {
         let mut store = self.open().await?;
         inspect::event_head(&mut store, eventid).await?;
         let steps = path.map_or(Ok(Vec::new()), path::parse_typed).map_err(Error::Usage)?;
-        let mut reader = LogReader { store, eventid, steps, sink, sizes: HashMap::new() };
+        let (whole_from, follow) =
+            ((extent == LogExtent::Whole).then_some(self), extent == LogExtent::Followed);
+        let (sizes, unreadable) = (HashMap::new(), None);
+        let mut reader = LogReader { store, eventid, steps, sink, sizes, whole_from, unreadable };
         let (mut since, mut outage) = (Timestamp(0), Outage::of("reading the logs"));
         while follow && !reader.sink.is_closed() {
             match reader.poll(&mut since).await {
@@ -68,6 +82,10 @@ struct LogReader<'a, S> {
     sink: &'a mut S,
     /// How many bytes of each log have been passed on.
     sizes: HashMap<LogKey, u64>,
+    /// It is set if long logs are read from their files.
+    whole_from: Option<&'a Client>,
+    /// Why one of those could not be, which is told after all else.
+    unreadable: Option<Error>,
 }
 
 fn write_error(error: Cause) -> Error {
@@ -107,7 +125,7 @@ impl<S: LogSink> LogReader<'_, S> {
             let plan = inspect::event(&mut self.store, self.eventid, &[]).await?.plan;
             plan.map_or(Ok(()), |plan| plan.check_path(&self.steps)).map_err(Error::NotFound)?;
         }
-        Ok(true)
+        self.unreadable.map_or(Ok(true), Err)
     }
 
     async fn catch_up(
@@ -116,7 +134,7 @@ impl<S: LogSink> LogReader<'_, S> {
         since: Timestamp,
         failures: &mut HashMap<AttemptId, &FinishedAttempt>,
     ) -> Result<()> {
-        let Self { store, steps, sink, sizes, .. } = self;
+        let Self { store, steps, sink, sizes, whole_from, unreadable, .. } = self;
         let task = |entry: &LogRow| path::of_task(&entry.path, entry.splitkey.as_deref());
         let mut entries =
             store.log_entries(run, steps.first().map_or("", |it| &it.key), since).await?;
@@ -134,7 +152,23 @@ impl<S: LogSink> LogReader<'_, S> {
                 let from = sizes.insert(entry.key, log.size).unwrap_or(0);
                 let id = (task(entry), entry.key.execution, entry.key.attempt);
                 let failure = failures.remove(&id);
-                sink.write(id, &log.text_from(from), failure).map_err(write_error)?;
+                let whole =
+                    whole_from.filter(|_| log.whole.is_some()).map(|it| it.whole_log(log.clone()));
+                let Some(pieces) =
+                    whole.and_then(|it| it.map_err(|error| *unreadable = Some(error)).ok())
+                else {
+                    sink.write(id, &log.text_from(from), failure).map_err(write_error)?;
+                    continue;
+                };
+                for piece in pieces {
+                    let piece =
+                        piece.map_err(|error| Error::other("cannot read a whole log", error))?;
+                    sink.write(id.clone(), &piece, None).map_err(write_error)?;
+                    if sink.is_closed() {
+                        break;
+                    }
+                }
+                failure.map_or(Ok(()), |it| sink.write(id, "", Some(it))).map_err(write_error)?;
             }
         }
         Ok(())

@@ -1,10 +1,12 @@
 //! Deleting the history of ended events.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rowcall_common::EventStatus;
-use rowcall_datasource::{SourceError, Sources};
-use rowcall_store::{Channel, PurgeFilter, Store};
+use rowcall_datasource::Sources;
+use rowcall_location::LogFiles;
+use rowcall_store::{Channel, PurgeFilter, Store, hostname};
 
 use crate::{Client, Error, Result, inspect};
 
@@ -36,14 +38,23 @@ impl Client {
         Ok(store.purge(&filter, dry_run).await?)
     }
 
-    /// Deletes purged events' commit records from the sources. Task servers also do this.
-    pub async fn clean_sources(&self, store: Store) -> Result<(), SourceError> {
+    /// Deletes purged events' commit records from the sources, and those of their whole logs that are
+    /// in the location or on this host. Task servers also do this.
+    pub async fn clean_up(&self, store: Store) -> Result<(), String> {
         let (sources, queue) = (Sources::new(&self.settings), &mut Channel::new(store));
         let deleted = sources.delete_purged_records(
             queue,
             |queue, source, done| Box::pin(queue.next_purges(source, done)),
             |purge| &purge.runkey,
         );
-        deleted.await
+        let deleted = deleted.await.map_err(|error| error.to_string());
+        let (logs, host) = (Arc::new(LogFiles::new(&self.settings)), hostname());
+        let of_logs = logs.delete_purged(
+            queue,
+            &host,
+            |queue, source, done| Box::pin(queue.next_purges(source, done)),
+            |purge| &purge.runkey,
+        );
+        deleted.and(of_logs.await)
     }
 }

@@ -5,7 +5,7 @@ use rowcall_store::Store;
 
 use crate::{Error, Result};
 
-const HARMLESS: &str = "it is harmless to repeat";
+pub(crate) const HARMLESS: &str = "it is harmless to repeat";
 
 /// Enables or disables a schedule, and returns whether that changed it.
 pub async fn switch_schedule(store: &mut Store, id: &str, enabled: bool) -> Result<bool> {

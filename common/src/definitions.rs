@@ -1,4 +1,4 @@
-//! The rows that define maps, schedules and calendars, as users wrote them.
+//! The rows that define maps, schedules, triggers and calendars, as users wrote them.
 //!
 //! Every column is text and NULL is the empty text, because SQLite lets any column hold anything.
 //! Only the controller validates them.
@@ -112,6 +112,23 @@ pub struct ScheduleRow {
     pub enabled: Text,
 }
 
+/// A row of `bt_triggers`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TriggerRow {
+    pub triggerid: Text,
+    pub nodemapid: Text,
+    /// The name of a file wait.
+    pub watch: Text,
+    pub params: Text,
+    pub enabled: Text,
+}
+
+impl TriggerRow {
+    pub fn is_enabled(&self) -> bool {
+        self.enabled.trim() != "0"
+    }
+}
+
 /// A row of `bt_calendars`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DayRow {
@@ -122,7 +139,7 @@ pub struct DayRow {
     pub description: Text,
 }
 
-/// Some maps, schedules and calendars with all their rows, from the tables or from files.
+/// Some maps, schedules, triggers and calendars with all their rows, from the tables or from files.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Definitions {
     pub maps: Vec<MapRow>,
@@ -131,6 +148,7 @@ pub struct Definitions {
     pub layers: Vec<RelationRow>,
     pub finally: Vec<FinallyRow>,
     pub schedules: Vec<ScheduleRow>,
+    pub triggers: Vec<TriggerRow>,
     pub days: Vec<DayRow>,
 }
 
@@ -145,6 +163,7 @@ impl Definitions {
         self.finally
             .sort_by(|a, b| (&a.nodemapid, &a.ordercode).cmp(&(&b.nodemapid, &b.ordercode)));
         self.schedules.sort_by(|a, b| a.scheduleid.cmp(&b.scheduleid));
+        self.triggers.sort_by(|a, b| a.triggerid.cmp(&b.triggerid));
         self.days.sort_by(|a, b| (&a.calendar, &a.day).cmp(&(&b.calendar, &b.day)));
     }
 }
@@ -174,6 +193,7 @@ pub enum RowKey {
     Relation { nodemapid: Text, relaid: Text, layered: bool },
     Finally { nodemapid: Text, ordercode: Text },
     Schedule { scheduleid: Text },
+    Trigger { triggerid: Text },
     Calendar { calendar: Text },
     Day { calendar: Text, day: Text },
 }
@@ -185,6 +205,7 @@ impl std::fmt::Display for RowKey {
             Self::Map { nodemapid } => write!(f, "bt_nodemap {}", quoted(nodemapid)),
             Self::Node { nodeid } => write!(f, "bt_nodes {}", quoted(nodeid)),
             Self::Schedule { scheduleid } => write!(f, "bt_schedules {}", quoted(scheduleid)),
+            Self::Trigger { triggerid } => write!(f, "bt_triggers {}", quoted(triggerid)),
             Self::Calendar { calendar } => write!(f, "bt_calendars {}", quoted(calendar)),
             Self::Day { calendar, day } => {
                 write!(f, "bt_calendars {} of calendar {}", quoted(day), quoted(calendar))

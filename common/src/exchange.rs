@@ -131,4 +131,35 @@ pub struct TaskLog {
     pub head: String,
     /// The last bytes after `head`. Between the two, `size - head.len() - tail.len()` are left out.
     pub tail: String,
+    pub whole: Option<WholeLog>,
+}
+
+/// The file that has all of a long log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WholeLog {
+    pub name: String,
+    /// The host that writes it, and its folder there.
+    pub host: String,
+    pub folder: String,
+    /// The location to which it moves when its attempt has ended.
+    pub location: Option<String>,
+}
+
+impl WholeLog {
+    /// What `bt_purges` has as the `source` of logs in a location, or else on a host.
+    pub fn place(location: Option<&str>, host: &str) -> String {
+        let place =
+            location.map_or_else(|| format!("=host {host}"), |it| format!("=location {it}"));
+        place.chars().take(crate::limits::ID_CHARS).collect()
+    }
+}
+
+impl std::fmt::Display for WholeLog {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { name, host, folder, location } = self;
+        match location {
+            Some(location) => write!(f, "{name} in the location {}", crate::text::quoted(location)),
+            None => write!(f, "{folder}/{name} on {host}"),
+        }
+    }
 }

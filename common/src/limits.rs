@@ -76,7 +76,7 @@ pub const PARQUET_PAGES_BYTES: u64 = 512 << 20;
 /// Partitions of one input.
 pub const PARTITIONS: u64 = 500;
 
-/// Characters in a schedule's id, which leaves room for the instant in its events' ids.
+/// Characters in the id of a schedule or a trigger, which leaves room for the rest of its events' ids.
 pub const SCHEDULE_ID_CHARS: usize = ID_CHARS - "@2030-01-31T22:00:00Z".len();
 
 /// Firings in one backfill.
@@ -107,3 +107,11 @@ pub const JOB_THREADS: usize = 1000;
 /// Bytes of JSON in the transient, persistent and collected data, the outputs and the partition plan
 /// of one task.
 pub const JOB_DATA_BYTES: usize = 1 << 20;
+
+/// The entries of one folder on a server.
+pub const FOLDER_ENTRIES: usize = 1_000_000;
+
+/// How long a source or a location may be out of reach: enough for a restart or a failover.
+pub fn outage_limit(lease: std::time::Duration) -> std::time::Duration {
+    (lease * 6).max(std::time::Duration::from_secs(10))
+}

@@ -12,7 +12,7 @@ use crate::{Params, Text};
 ///
 /// The parameters never decide what is a placeholder. Otherwise whoever submits an event could
 /// replace a program's own code, such as `{print $1}`, by giving a parameter that name.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Template {
     /// The text before each placeholder, and the placeholder's name.
     pieces: Vec<(String, Text)>,

@@ -1,5 +1,6 @@
 //! The settings of the broker.
 
+use rowcall_common::SecretText;
 use serde::{Deserialize, Serialize};
 
 /// There is no `Debug`, since the URL holds a password.
@@ -11,21 +12,22 @@ pub struct BrokerSettings {
     pub prefix: String,
     /// Where the end of each event is published.
     pub outcomes: Option<String>,
-    /// Why the URL is unusable. That fails only a process that connects to the broker.
+    /// The file's URL, which `url` overrides. If it cannot be expanded, that fails only a process
+    /// that connects to the broker.
     #[serde(skip)]
-    pub(crate) url_error: Option<String>,
+    pub(crate) url_in_file: Option<SecretText>,
 }
 
 impl Default for BrokerSettings {
     fn default() -> Self {
-        Self { url: None, prefix: "rowcall".to_owned(), outcomes: None, url_error: None }
+        Self { url: None, prefix: "rowcall".to_owned(), outcomes: None, url_in_file: None }
     }
 }
 
 impl BrokerSettings {
     /// `None` if there is no broker.
-    pub fn url(&self) -> Option<Result<&str, &str>> {
-        self.url.as_deref().map(Ok).or(self.url_error.as_deref().map(Err))
+    pub fn url(&self) -> Option<SecretText> {
+        self.url.as_ref().map(SecretText::fixed).or_else(|| self.url_in_file.clone())
     }
 }
 

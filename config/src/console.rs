@@ -1,5 +1,6 @@
 //! The settings of the console, whose tokens also guard the metrics of other processes.
 
+use rowcall_common::SecretText;
 use serde::{Deserialize, Serialize};
 
 use crate::Variables;
@@ -13,36 +14,35 @@ pub struct ConsoleSettings {
     viewer_token: Option<String>,
     /// The host names under which the console is reached, besides the machine's own.
     pub hosts: Vec<String>,
-    /// Why a token is unusable. That fails only a process that listens.
+    /// The two tokens. One that is unusable fails only a process that listens.
     #[serde(skip)]
-    token_error: Option<String>,
+    expanded: [Option<SecretText>; 2],
 }
 
 impl ConsoleSettings {
     pub(crate) fn expand_tokens(&mut self, variables: &mut Variables) {
-        for (key, token) in [("token", &mut self.token), ("viewer_token", &mut self.viewer_token)] {
-            let Some(token) = token else { continue };
-            let cause = match variables.expand(token, |_, value| value.to_owned()) {
-                Ok(text) if !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic()) => {
-                    *token = text;
-                    continue;
-                }
-                Ok(_) => "use ASCII letters, digits or signs, and no blank".to_owned(),
-                Err(cause) => cause,
-            };
-            self.token_error.get_or_insert(format!("console.{key} is not usable: {cause}"));
-        }
+        self.expanded = [&self.token, &self.viewer_token]
+            .map(|token| token.as_ref().map(|it| variables.defer(&SecretText::fixed(it))));
     }
 
-    /// The operator's token and the viewer's.
-    pub fn tokens(&self) -> Result<[Option<&str>; 2], String> {
-        match &self.token_error {
-            Some(token_error) => Err(token_error.clone()),
-            None if self.token.is_some() && self.token == self.viewer_token => {
-                Err("console.viewer_token must differ from console.token, or viewers could act"
-                    .to_owned())
-            }
-            None => Ok([self.token.as_deref(), self.viewer_token.as_deref()]),
+    /// The operator's token and the viewer's, as they are now.
+    pub fn tokens(&self) -> Result<[Option<String>; 2], String> {
+        let read = |key, token: &Option<SecretText>| {
+            let cause = match token.as_ref().map(SecretText::read).transpose() {
+                Ok(Some(it)) if it.is_empty() || !it.chars().all(|c| c.is_ascii_graphic()) => {
+                    "use ASCII letters, digits or signs, and no blank".to_owned()
+                }
+                Ok(token) => return Ok(token),
+                Err(cause) => cause,
+            };
+            Err(format!("console.{key} is not usable: {cause}"))
+        };
+        let [token, viewer] = &self.expanded;
+        let (token, viewer) = (read("token", token)?, read("viewer_token", viewer)?);
+        if token.is_some() && token == viewer {
+            let cause = "console.viewer_token must differ from console.token, or viewers could act";
+            return Err(cause.to_owned());
         }
+        Ok([token, viewer])
     }
 }

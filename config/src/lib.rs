@@ -4,7 +4,10 @@ mod broker;
 mod console;
 mod document;
 mod duration;
+mod locations;
+mod mail;
 pub mod map_file;
+mod secrets;
 mod settings;
 mod undos;
 mod variables;
@@ -13,6 +16,9 @@ pub use broker::{BrokerSettings, Transport};
 pub use console::ConsoleSettings;
 pub use document::{Document, FileError};
 pub use duration::Seconds;
+pub use locations::LocationSettings;
+pub use mail::{MailServer, MailSettings, MailTls};
+pub use secrets::SecretFiles;
 pub use settings::{
     AlertSettings, ControllerSettings, DEFAULT_FILE, LogFormat, LogSettings, Settings, Source,
     TaskServerSettings,

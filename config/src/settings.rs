@@ -6,13 +6,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use config::Config;
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode, utf8_percent_encode};
-use rowcall_common::Params;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use rowcall_common::text::quoted;
+use rowcall_common::{Params, SecretText};
 use serde::de::{self, MapAccess, Visitor, value::MapAccessDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use crate::{BrokerSettings, ConsoleSettings, Document, FileError, Seconds, Transport, Variables};
+use crate::{
+    BrokerSettings, ConsoleSettings, Document, FileError, LocationSettings, MailSettings, Seconds,
+    SecretFiles, Transport, Variables,
+};
 
 /// The commented settings file that a new project starts with.
 pub const DEFAULT_FILE: &str = include_str!("default.toml");
@@ -30,7 +34,11 @@ const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    /// The URL as it was when the settings were read.
     pub database: String,
+    /// The URL from the file, unless a variable or a flag overrides it.
+    #[serde(skip)]
+    database_in_file: Option<SecretText>,
     pub lease: Seconds,
     pub controller: ControllerSettings,
     pub taskserver: TaskServerSettings,
@@ -38,9 +46,14 @@ pub struct Settings {
     pub log: LogSettings,
     pub alerts: AlertSettings,
     pub broker: BrokerSettings,
+    pub mail: MailSettings,
     /// The users' databases by name. One named `default` is always among them.
     #[serde(skip_serializing)]
     pub sources: BTreeMap<String, Source>,
+    #[serde(skip_serializing)]
+    pub secrets: SecretFiles,
+    #[serde(skip_serializing)]
+    pub locations: BTreeMap<String, LocationSettings>,
     /// The variables that the file takes secrets from. Commands do not inherit them.
     #[serde(skip)]
     pub secret_variables: BTreeSet<String>,
@@ -87,6 +100,12 @@ pub struct TaskServerSettings {
 pub struct LogSettings {
     pub tasks: bool,
     pub format: LogFormat,
+    /// The location that keeps the whole logs of tasks that print much.
+    pub location: Option<String>,
+    /// Where those logs are written, and where they stay without a location.
+    pub folder: PathBuf,
+    /// The size of that folder in MiB, above which its oldest logs are deleted.
+    pub folder_mb: NonZeroU32,
 }
 
 /// How a process writes its own log.
@@ -115,7 +134,7 @@ impl AlertSettings {
 #[derive(Clone)]
 pub struct Source {
     /// The URL, or why it cannot be expanded. That fails only a process that uses the source.
-    pub url: Result<String, String>,
+    pub url: SecretText,
     pub max_connections: Option<NonZeroU32>,
     /// The zone of its sessions, in place of the database's own.
     pub timezone: Option<String>,
@@ -123,13 +142,15 @@ pub struct Source {
 
 const NO_URL: &str = "it has no url";
 
-impl Source {
-    fn at(url: &str) -> Self {
-        Self { url: Ok(url.to_owned()), max_connections: None, timezone: None }
+impl Default for Source {
+    fn default() -> Self {
+        Self { url: Err(NO_URL.to_owned()).into(), max_connections: None, timezone: None }
     }
+}
 
+impl Source {
     fn lacks_url(&self) -> bool {
-        self.url.as_ref().is_err_and(|cause| cause == NO_URL)
+        self.url.read().is_err_and(|cause| cause == NO_URL)
     }
 }
 
@@ -137,6 +158,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             database: "sqlite://rowcall.db".to_owned(),
+            database_in_file: None,
             lease: Seconds(Duration::from_secs(10)),
             controller: ControllerSettings::default(),
             taskserver: TaskServerSettings::default(),
@@ -144,7 +166,10 @@ impl Default for Settings {
             log: LogSettings::default(),
             alerts: AlertSettings::default(),
             broker: BrokerSettings::default(),
+            mail: MailSettings::default(),
             sources: BTreeMap::new(),
+            secrets: SecretFiles::default(),
+            locations: BTreeMap::new(),
             secret_variables: BTreeSet::new(),
             database_is_assumed: false,
         }
@@ -177,7 +202,13 @@ impl Default for TaskServerSettings {
 
 impl Default for LogSettings {
     fn default() -> Self {
-        Self { tasks: true, format: LogFormat::Text }
+        Self {
+            tasks: true,
+            format: LogFormat::Text,
+            location: None,
+            folder: "rowcall-logs".into(),
+            folder_mb: const { NonZeroU32::new(1024).expect("not zero") },
+        }
     }
 }
 
@@ -185,7 +216,7 @@ impl Settings {
     /// Reads `file`, or `rowcall.toml` if there is one; then the variables; then `--database`.
     pub fn load(
         file: Option<&Path>,
-        mut variables: Variables,
+        variables: Variables,
         database: Option<&str>,
     ) -> Result<Self, FileError> {
         let document = match file {
@@ -199,26 +230,35 @@ impl Settings {
             FileError { file: document.file.clone(), line: line.map(|line| line + 1), cause }
         };
         let mut in_file: Self = document.parse()?;
-        let database_in_file = resolve_url(&in_file.database, &folder, &mut variables);
-        let broker =
-            in_file.broker.url.take().map(|url| resolve_url(&url, &folder, &mut variables));
-        in_file.broker.url = broker.clone().and_then(Result::ok);
+        let mut secrets = std::mem::take(&mut in_file.secrets);
+        secrets.resolve(&folder);
+        let mut variables = variables.with_secrets(&secrets);
+        let mut resolve = |url: SecretText| {
+            let (url, folder) = (variables.defer_url(&url), folder.clone());
+            SecretText::new(move || Ok(resolve_paths(url.read()?, &folder)))
+        };
+        let database_in_file = resolve(SecretText::fixed(&in_file.database));
+        let broker = in_file.broker.url.take().map(|url| resolve(SecretText::fixed(url)));
         let names_database = document.parse::<toml::Table>()?.contains_key("database");
         let mut sources = std::mem::take(&mut in_file.sources);
         for source in sources.values_mut() {
-            source.url =
-                source.url.clone().and_then(|url| resolve_url(&url, &folder, &mut variables));
+            source.url = resolve(source.url.clone());
         }
+        let mut locations = std::mem::take(&mut in_file.locations);
+        locations.values_mut().for_each(|it| it.resolve(&folder, &mut variables));
         let task_files = &mut in_file.taskserver.task_files;
         if task_files.is_empty() && folder.join(TASK_FILE).exists() {
             task_files.push(TASK_FILE.into());
         }
         task_files.iter_mut().for_each(|file| *file = folder.join(&*file));
+        in_file.log.folder = folder.join(&in_file.log.folder);
+        in_file.mail.ca_file = in_file.mail.ca_file.map(|file| folder.join(file));
 
         in_file.database.clear();
         let mut settings = in_file.with_variables(&variables)?;
-        settings.broker.url_error = broker.and_then(Result::err);
+        settings.broker.url_in_file = broker;
         override_sources(&mut sources, &variables);
+        settings.locations = locations;
         settings.database_is_assumed = !names_database
             && database.is_none()
             && settings.database.is_empty()
@@ -226,17 +266,32 @@ impl Settings {
         if let Some(database) = database {
             settings.database = database.to_owned();
         } else if settings.database.is_empty() {
-            settings.database = database_in_file.map_err(|cause| fault_at("database", cause))?;
+            settings.database =
+                database_in_file.read().map_err(|cause| fault_at("database", cause))?;
+            settings.database_in_file = Some(database_in_file);
         }
         if settings.lease.0 < SHORTEST_LEASE {
             return Err(fault_at("lease", "lease must be at least 1s".to_owned()));
         }
-        let own = sources.entry("default".to_owned()).or_insert(Source::at(&settings.database));
+        if let Some(name) = &settings.log.location
+            && !settings.locations.contains_key(name)
+        {
+            let cause =
+                format!("log.location: the settings have no {} under [locations]", quoted(name));
+            return Err(fault_at("location", cause));
+        }
+        let own = sources.entry("default".to_owned()).or_default();
         if own.lacks_url() {
-            own.url = Ok(settings.database.clone());
+            own.url = settings.database_url();
         }
         settings.console.expand_tokens(&mut variables);
-        Ok(Self { sources, secret_variables: variables.used().clone(), ..settings })
+        settings.mail.expand(&mut variables);
+        Ok(Self { sources, secrets, secret_variables: variables.used().clone(), ..settings })
+    }
+
+    /// The URL of `database`, which follows the secrets in it.
+    pub fn database_url(&self) -> SecretText {
+        self.database_in_file.clone().unwrap_or_else(|| SecretText::fixed(&self.database))
     }
 
     fn with_variables(mut self, variables: &Variables) -> Result<Self, FileError> {
@@ -291,25 +346,17 @@ fn override_sources(sources: &mut BTreeMap<String, Source>, variables: &Variable
         let known =
             sources.keys().find(|name| is_variable_for(variable, &format!("sources.{name}")));
         let name = known.cloned().unwrap_or_else(|| rest.trim_start_matches('_').to_lowercase());
-        sources.entry(name).or_insert(Source::at(url)).url = Ok(url.to_owned());
+        sources.entry(name).or_default().url = SecretText::fixed(url);
     }
 }
 
-fn resolve_url(url: &str, folder: &Path, variables: &mut Variables) -> Result<String, String> {
-    let url = variables.expand(url, |before, value| {
-        let login = before.split_once("://").map(|(_, login)| login);
-        let is_password = login.is_some_and(|it| it.ends_with(':') && !it.contains(['@', '/']));
-        if is_password || before.ends_with("password=") {
-            utf8_percent_encode(value, NON_ALPHANUMERIC).to_string()
-        } else {
-            value.to_owned()
-        }
-    })?;
-    Ok(match url.strip_prefix("sqlite:").map(|path| path.strip_prefix("//").unwrap_or(path)) {
+/// Makes the relative paths in a URL start at the folder.
+fn resolve_paths(url: String, folder: &Path) -> String {
+    match url.strip_prefix("sqlite:").map(|path| path.strip_prefix("//").unwrap_or(path)) {
         Some("" | ":memory:") => url,
         Some(path) => format!("sqlite://{}", folder.join(path).display()),
         None => resolve_files(&url, folder),
-    })
+    }
 }
 
 /// Makes the relative paths among a URL's options start at the folder. The URL is not parsed,
@@ -340,7 +387,7 @@ impl<'de> Deserialize<'de> for Source {
             }
 
             fn visit_str<E: de::Error>(self, url: &str) -> Result<Source, E> {
-                Ok(Source::at(url))
+                Ok(Source { url: SecretText::fixed(url), ..Source::default() })
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Source, A::Error> {
@@ -353,7 +400,11 @@ impl<'de> Deserialize<'de> for Source {
                 }
                 let Table { url, max_connections, timezone } =
                     Table::deserialize(MapAccessDeserializer::new(map))?;
-                Ok(Source { url: url.ok_or_else(|| NO_URL.to_owned()), max_connections, timezone })
+                Ok(Source {
+                    url: url.ok_or_else(|| NO_URL.to_owned()).into(),
+                    max_connections,
+                    timezone,
+                })
             }
         }
 
@@ -399,7 +450,10 @@ mod tests {
     fn a_password_from_a_variable_needs_no_escaping() {
         let settings =
             load("[sources]\nerp = 'mysql://r:${PW}@erp/erp'", &[("PW", "a/b#c")]).unwrap();
-        assert_eq!(settings.sources["erp"].url.as_deref(), Ok("mysql://r:a%2Fb%23c@erp/erp"));
+        assert_eq!(
+            settings.sources["erp"].url.read().as_deref(),
+            Ok("mysql://r:a%2Fb%23c@erp/erp")
+        );
         assert!(settings.secret_variables.contains("PW"));
     }
 
@@ -411,6 +465,15 @@ mod tests {
             ("lease = 'soon'", ":1: 'soon' is no duration"),
             ("sources = 'mysql://r:hunter2@erp/erp'", ":1: expected a map"),
             ("database = 'mysql://r:hunter2@erp/erp", ":1: "),
+            ("[secrets]\npw = 'hunter2'", ":2: expected a table such as { file"),
+            (
+                "database = '${secrets.pw}'\nsecrets.pv.file = 'pw'",
+                ":1: the settings have no 'pw' under [secrets]",
+            ),
+            (
+                "database = '${secrets.pw}'\nsecrets.pw.file = 'pw'",
+                ":1: the secret 'pw' cannot be read from /",
+            ),
             ("\ndatabase = '${NOPE}'", ":2: the environment variable NOPE is not set"),
         ] {
             let error = load(text, &[]).err().unwrap();
@@ -428,7 +491,8 @@ mod tests {
         let mut shown: Settings = toml::from_str(&uncommented).unwrap();
         shown.controller.retention = None;
         shown.controller.system_properties = Params::new();
-        shown.alerts.map = None;
+        (shown.alerts.map, shown.log.location) = (None, None);
+        shown.mail = MailSettings::default();
         (shown.broker.url, shown.broker.outcomes) = (None, None);
         shown.console = ConsoleSettings::default();
         shown.taskserver.task_files.clear();

@@ -3,6 +3,7 @@
 //! Each kind of database has one module, which reads its URLs and connects. [`pool`] shares the
 //! open connections when a server allows no more.
 
+mod address;
 mod class;
 mod error;
 mod mysql;
@@ -15,6 +16,7 @@ mod tunnel;
 
 use std::path::Path;
 
+pub use address::Address;
 pub use class::{Classify, ErrorClass};
 pub use error::{ConnectError, describe, describe_with_details};
 pub use mysql::{Isolation, MySql};

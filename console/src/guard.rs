@@ -27,8 +27,9 @@ pub enum Access {
 }
 
 pub struct Guard {
-    /// The tokens' hashes, which compare in constant time whatever the tokens' lengths.
-    tokens: Vec<(blake3::Hash, Access)>,
+    settings: ConsoleSettings,
+    /// The operator's token, if the settings have none.
+    made: Option<String>,
     /// The host names, in lower case, under which the console may be reached.
     hosts: Vec<String>,
     address: SocketAddr,
@@ -49,20 +50,24 @@ impl Guard {
     ) -> Result<(Self, Option<String>), String> {
         let [given, viewer] = settings.tokens()?;
         let made = given.is_none().then(|| uuid::Uuid::new_v4().simple().to_string());
-        let mut tokens = Vec::new();
-        for (token, access) in
-            [(given.or(made.as_deref()), Access::Operator), (viewer, Access::Viewer)]
-        {
-            let Some(token) = token else { continue };
-            if !address.ip().is_loopback() && token.len() < SAFE_TOKEN_CHARS {
-                tracing::warn!("a token under {SAFE_TOKEN_CHARS} characters can be guessed");
-            }
-            tokens.push((blake3::hash(token.as_bytes()), access));
+        let is_short = [given, viewer].iter().flatten().any(|it| it.len() < SAFE_TOKEN_CHARS);
+        if !address.ip().is_loopback() && is_short {
+            tracing::warn!("a token under {SAFE_TOKEN_CHARS} characters can be guessed");
         }
         let own = (!address.ip().is_loopback()).then(rowcall_store::hostname);
         let names = settings.hosts.iter().map(String::as_str).chain(["localhost", listen]);
         let hosts = names.chain(own.as_deref()).filter_map(host_of).collect();
-        Ok((Self { tokens, hosts, address }, made))
+        Ok((Self { settings: settings.clone(), made: made.clone(), hosts, address }, made))
+    }
+
+    /// The tokens' hashes, which compare in constant time whatever the tokens' lengths. While a
+    /// token's secret is unusable there are none, since removing its file is a way to revoke it.
+    fn tokens(&self) -> impl Iterator<Item = (blake3::Hash, Access)> {
+        let tokens = self.settings.tokens().inspect_err(|cause| tracing::warn!("{cause}"));
+        let [given, viewer] = tokens.unwrap_or_default();
+        [(given.or_else(|| self.made.clone()), Access::Operator), (viewer, Access::Viewer)]
+            .into_iter()
+            .filter_map(|(token, access)| Some((blake3::hash(token?.as_bytes()), access)))
     }
 
     /// Stops DNS rebinding: a site that points its name at this address still sends that name.
@@ -103,7 +108,7 @@ impl Guard {
     pub fn access(&self, headers: &HeaderMap, now: Timestamp) -> Option<Access> {
         match header_text(headers, header::AUTHORIZATION).and_then(|it| it.split_once(' ')) {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
-                self.find(token).map(|(_, access)| *access)
+                self.find(token).map(|(_, access)| access)
             }
             // Any other `Authorization` header may be meant for a proxy in front of the console.
             _ => {
@@ -111,15 +116,15 @@ impl Guard {
                 let (expiry, signature) =
                     (expiry.parse().ok()?, blake3::Hash::from_hex(signature).ok()?);
                 let signer =
-                    self.tokens.iter().find(|(token, _)| Self::sign(token, expiry) == signature);
-                signer.filter(|_| now.0 < expiry).map(|(_, access)| *access)
+                    self.tokens().find(|(token, _)| Self::sign(token, expiry) == signature);
+                signer.filter(|_| now.0 < expiry).map(|(_, access)| access)
             }
         }
     }
 
-    fn find(&self, token: &str) -> Option<&(blake3::Hash, Access)> {
+    fn find(&self, token: &str) -> Option<(blake3::Hash, Access)> {
         let given = blake3::hash(token.trim().as_bytes());
-        self.tokens.iter().find(|(known, _)| *known == given)
+        self.tokens().find(|(known, _)| *known == given)
     }
 
     fn sign(token: &blake3::Hash, expiry: i64) -> blake3::Hash {

@@ -62,6 +62,17 @@ pub(crate) fn id(column: &str, value: &str) -> Result<(), String> {
     Ok(())
 }
 
+/// The id of a schedule or a trigger, with which the ids of its events begin.
+pub(crate) fn id_prefix(id: &str) -> Result<(), String> {
+    let most = limits::SCHEDULE_ID_CHARS;
+    let is_valid = (1..=most).contains(&id.chars().count())
+        && id.trim() == id
+        && !id.contains(['\0', char::REPLACEMENT_CHARACTER]);
+    is_valid.then_some(()).ok_or_else(|| {
+        format!("its id must have 1 to {most} characters of UTF-8, with no blank at either end")
+    })
+}
+
 /// Parses a time as seconds since 1970, or in any form in which SQLite's clients store one.
 pub(crate) fn timestamp(column: &str, value: &str) -> Parsed<Timestamp> {
     parse(column, value, "write a time such as 2027-01-31 22:00:00+08:00", |text| {

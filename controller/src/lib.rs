@@ -4,6 +4,7 @@
 //! - `run` walks one event through its plan.
 //! - `engine` shares capacity among all runs.
 //! - [`schedule`] fires events by the clock.
+//! - [`trigger`] checks the rows of triggers.
 //! - `lookup` loads events and runs from the database.
 //! - `leader` feeds all of them from the database, and commits their effects.
 
@@ -17,14 +18,16 @@ mod run;
 pub mod schedule;
 #[cfg(test)]
 mod simulation;
+pub mod trigger;
 
 pub use leader::{Options, serve};
 use rowcall_common::Timestamp;
 use rowcall_common::definitions::{Definitions, Fault};
 
-/// Every fault of these maps, schedules and calendars.
+/// Every fault of these maps, schedules, triggers and calendars.
 pub fn check(definitions: &Definitions) -> Vec<Fault> {
     let mut faults = plan::check(definitions);
     faults.extend(schedule::check(definitions, Timestamp::on_this_host()));
+    faults.extend(trigger::check(definitions));
     faults
 }

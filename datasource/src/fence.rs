@@ -17,7 +17,7 @@ pub(crate) const FORMAT: u32 = 1;
 /// A fence's low bits count the tries within an attempt. The attempt's number lies above them.
 pub(crate) const TRY_BITS: u32 = 24;
 
-/// The key of a commit record. Both parts are hexadecimal, so they can stand in SQL as they are.
+/// The key of a commit record. Both parts have only letters, digits and hyphens, so they can stand in SQL as they are.
 #[derive(Clone, Debug)]
 pub struct CommitKey {
     pub(crate) run: String,
@@ -31,7 +31,16 @@ impl CommitKey {
 
     /// The key for something that only one task of the event may have, such as an output file.
     pub fn of_claim(task: &Task, what: &str) -> Self {
-        Self { run: task.run_key(), task: blake3::hash(what.as_bytes()).to_hex()[..40].to_owned() }
+        Self::hashed(task.run_key(), what)
+    }
+
+    /// The key for a file that a task of this name loads once. It is no event's, so no purge deletes it.
+    pub fn of_file(task: &str, identity: &str) -> Self {
+        Self::hashed("files".to_owned(), &format!("{task}\0{identity}"))
+    }
+
+    fn hashed(run: String, what: &str) -> Self {
+        Self { run, task: blake3::hash(what.as_bytes()).to_hex()[..40].to_owned() }
     }
 
     pub(crate) fn condition(&self) -> String {

@@ -41,7 +41,7 @@ pub use reach::Reach;
 pub use rowcall_connection::Classify;
 pub use script::{Assignment, Expression, ExpressionKind, Operation, Script, ScriptError};
 pub use session::{
-    ChangedTables, DataSource, Fencing, RowGroup, Session, Skipped, SkippedRow, Unchanged,
+    ChangedTables, Claim, DataSource, Fencing, RowGroup, Session, Skipped, SkippedRow, Unchanged,
 };
 pub use sources::{SourceError, Sources};
 pub use syntax::DEFAULT;

@@ -35,9 +35,9 @@ impl Sources {
     /// A source whose URL or timezone is faulty is an error only for those who use it.
     pub fn new(settings: &Settings) -> Self {
         let sources = settings.sources.iter().map(|(name, config)| {
-            let url = config.url.as_ref().map_err(|cause| failed(name, cause.as_str()));
-            let open = |url: &String| DataSource::new(name, url, config.max_connections);
-            let source = url.and_then(|url| open(url).map_err(|error| failed(name, error)));
+            let url = config.url.read().map_err(|cause| failed(name, cause));
+            let open = || DataSource::new(name, config.url.clone(), config.max_connections);
+            let source = url.and_then(|_| open().map_err(|error| failed(name, error)));
             let timezone = config.timezone.as_deref().map(Timezone::named).transpose();
             let timezone = timezone.map_err(|cause| failed(name, cause));
             (name.clone(), source.and_then(|it| Ok(Arc::new(it.with_timezone(timezone?)))))

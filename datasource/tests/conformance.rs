@@ -54,7 +54,9 @@ impl Fixture {
             "CREATE TABLE items (id INTEGER NOT NULL PRIMARY KEY, name VARCHAR(40) NOT NULL, \
              price DECIMAL(8, 2) DEFAULT 1.5, day DATE)",
         );
-        let source = Arc::new(DataSource::new("test", &db.url, None).unwrap());
+        let source = Arc::new(
+            DataSource::new("test", rowcall_common::SecretText::fixed(&db.url), None).unwrap(),
+        );
         runtime.block_on(source.migrate()).unwrap();
         let task = task(1);
         Self { source, runtime, db, key: CommitKey::of(&task), task }

@@ -36,8 +36,10 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON bt_firings TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_alerts TO rowcall_controller;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_values TO rowcall_controller;
 GRANT INSERT ON bt_damage TO rowcall_controller;
+GRANT SELECT ON bt_triggers TO rowcall_controller;
+GRANT SELECT, UPDATE ON bt_arrivals TO rowcall_controller;
 
--- `rowcall taskserver`. It can neither change maps nor submit events.
+-- `rowcall taskserver`. It can neither change maps nor submit events, but for the files of triggers.
 GRANT SELECT ON bt_migrations TO rowcall_taskserver;
 GRANT SELECT ON bt_signals TO rowcall_taskserver;
 GRANT SELECT ON bt_values TO rowcall_taskserver;
@@ -45,6 +47,9 @@ GRANT SELECT, INSERT ON bt_taskinfos TO rowcall_taskserver;
 GRANT SELECT, INSERT, UPDATE ON bt_tasklogs TO rowcall_taskserver;
 GRANT SELECT, UPDATE, DELETE ON bt_tasks TO rowcall_taskserver;
 GRANT SELECT, DELETE ON bt_purges TO rowcall_taskserver;
+GRANT SELECT ON bt_triggers TO rowcall_taskserver;
+GRANT SELECT, INSERT, UPDATE ON bt_arrivals TO rowcall_taskserver;
+GRANT SELECT, INSERT, UPDATE ON bt_looks TO rowcall_taskserver;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_servers TO rowcall_taskserver;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_claims TO rowcall_taskserver;
 GRANT SELECT, INSERT, UPDATE, DELETE ON bt_marks TO rowcall_taskserver;
@@ -72,6 +77,9 @@ GRANT SELECT ON bt_skips TO rowcall_operator;
 GRANT SELECT ON bt_tasks TO rowcall_operator;
 GRANT SELECT ON bt_tallies TO rowcall_operator;
 GRANT SELECT ON bt_damage TO rowcall_operator;
+GRANT SELECT, UPDATE (enabled) ON bt_triggers TO rowcall_operator;
+GRANT SELECT ON bt_arrivals TO rowcall_operator;
+GRANT SELECT ON bt_looks TO rowcall_operator;
 GRANT SELECT ON bt_calendars TO rowcall_operator;
 GRANT SELECT ON bt_cursors TO rowcall_operator;
 GRANT SELECT, UPDATE (enabled) ON bt_schedules TO rowcall_operator;
@@ -89,5 +97,6 @@ GRANT SELECT, INSERT, DELETE ON bt_layernodemaprela TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_finynoderela TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_schedules TO rowcall_author;
 GRANT INSERT ON bt_switches TO rowcall_author;
+GRANT SELECT, INSERT, DELETE ON bt_triggers TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_calendars TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_drafts TO rowcall_author;

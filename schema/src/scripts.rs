@@ -39,7 +39,7 @@ const VERSIONS_TABLE: &str = "CREATE TABLE IF NOT EXISTS bt_migrations (
 ";
 
 /// The tables and views that users name, in either letter case.
-const PUBLIC_TABLES: [&str; 16] = [
+const PUBLIC_TABLES: [&str; 17] = [
     "bt_events",
     "bt_nodemap",
     "bt_nodes",
@@ -48,6 +48,7 @@ const PUBLIC_TABLES: [&str; 16] = [
     "bt_finynoderela",
     "bt_commands",
     "bt_schedules",
+    "bt_triggers",
     "bt_calendars",
     "bt_firings",
     "bt_tasks",

@@ -3,12 +3,15 @@
 //! One transaction deletes an event's head, its row and its commands, and records in `bt_purges`
 //! what remains. Any later purge deletes the remainder, so a purge can be interrupted.
 
-use rowcall_common::exchange::ServerState;
+use std::collections::BTreeMap;
+
+use rowcall_common::exchange::{ServerState, WholeLog};
 use rowcall_common::task::run_key;
 use rowcall_common::{EventStatus, RunId, Text, Timestamp};
 use serde::Deserialize;
 
 use crate::sql::{Arg, Existing, Row, Table, args, table};
+use crate::task_logs::read_whole;
 use crate::{Dialect, Result, Store};
 
 const PURGES: Table<3> = table! { bt_purges (source, runid) runkey };
@@ -188,6 +191,27 @@ impl Store {
         Ok(heads.len() as u64)
     }
 
+    /// Leaves the files of these runs' long logs to a process that can reach them.
+    async fn note_whole_logs(&mut self, runs: &[RunId]) -> Result<()> {
+        let sql = "SELECT runid, whole FROM bt_tasklogs WHERE runid IN (?) AND whole IS NOT NULL";
+        let logs =
+            self.read(sql, &args![runs], |row| Ok((row.int(0)?, read_whole(row, 1)?))).await?;
+        let purge = |(run, log): (RunId, Option<WholeLog>)| {
+            let WholeLog { name, host, location, .. } = log?;
+            let key = name.split_once('.')?.0.to_owned();
+            Some(((WholeLog::place(location.as_deref(), &host), run), key))
+        };
+        let purges: BTreeMap<_, _> = logs.into_iter().filter_map(purge).collect();
+        if purges.is_empty() {
+            return Ok(());
+        }
+        let rows: Vec<_> =
+            purges.iter().map(|((place, run), key)| args![place, *run, key]).collect();
+        let mut tx = self.begin().await?;
+        tx.write_rows(&PURGES, Existing::Keep, &rows).await?;
+        tx.commit(&[]).await
+    }
+
     /// Deletes the further parts and the task logs of events whose heads are gone.
     async fn remove_history(&mut self) -> Result<()> {
         loop {
@@ -198,6 +222,7 @@ impl Store {
             if runs.is_empty() {
                 return Ok(());
             }
+            self.note_whole_logs(&runs).await?;
             for table in ["bt_runs", "bt_tasklogs"] {
                 let some = format!("FROM {table} WHERE runid IN (?) LIMIT {ROWS_PER_BATCH}");
                 let sql = match self.dialect {

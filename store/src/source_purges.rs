@@ -1,4 +1,5 @@
-//! The rows of `bt_purges` that tell task servers which commit records to delete from a source.
+//! The rows of `bt_purges` that tell task servers which commit records to delete from a source,
+//! and which whole logs from a host or a location.
 
 use rowcall_common::{RunId, Text};
 

@@ -1,14 +1,14 @@
 //! `bt_tasklogs`: what each attempt has printed.
 
-use rowcall_common::exchange::TaskLog;
+use rowcall_common::exchange::{TaskLog, WholeLog};
 use rowcall_common::{RunId, Text, Timestamp};
 
 use crate::sql::{Arg, Existing, Row, Table, args, table};
 use crate::{Result, Store};
 
-const LOGS: Table<11> = table! {
+const LOGS: Table<12> = table! {
     bt_tasklogs (runid, pathhash, keyhash, execution, attempt) path, splitkey, logtime, head, tail,
-    size
+    whole, size
 };
 
 /// One attempt's row in `bt_tasklogs`, without its text.
@@ -37,6 +37,7 @@ pub struct LogText {
     pub head: String,
     pub tail: String,
     pub size: u64,
+    pub whole: Option<WholeLog>,
 }
 
 impl LogText {
@@ -46,9 +47,14 @@ impl LogText {
             text[text.ceil_char_boundary(text.len().min(skip as usize))..].to_owned()
         };
         let tail_start = self.size.saturating_sub(self.tail.len() as u64);
-        let gap = match tail_start.saturating_sub(from.max(self.head.len() as u64)) {
-            0 => String::new(),
-            bytes => format!("\n[{bytes} bytes left out]\n"),
+        let gap = match (tail_start.saturating_sub(from.max(self.head.len() as u64)), &self.whole) {
+            (0, _) => String::new(),
+            (bytes, None) => format!("\n[{bytes} bytes left out]\n"),
+            (bytes, Some(whole)) => {
+                format!(
+                    "\n[{bytes} bytes left out; `rowcall logs --full` reads them from {whole}]\n"
+                )
+            }
         };
         rest(&self.head, from) + &gap + &rest(&self.tail, from.saturating_sub(tail_start))
     }
@@ -71,16 +77,40 @@ fn read_log_key(row: &Row) -> Result<LogKey> {
     })
 }
 
+pub(crate) fn read_whole(row: &Row, column: usize) -> Result<Option<WholeLog>> {
+    Ok(row.optional_text(column)?.and_then(|it| serde_json::from_str(&it).ok()))
+}
+
+fn read_text(row: &Row, first: usize) -> Result<LogText> {
+    let (head, tail, size) =
+        (row.string(first)?, row.string(first + 1)?, row.int(first + 2)? as u64);
+    Ok(LogText { head, tail, size, whole: read_whole(row, first + 3)? })
+}
+
 impl Store {
     pub(crate) async fn write_logs(&mut self, logs: &[TaskLog]) -> Result<()> {
         let now = self.database.clock().now().0;
-        let rows: Vec<_> = logs
-            .iter()
-            .map(|TaskLog { id, path, splitkey, size, head, tail }| {
+        let json = |log: &TaskLog| serde_json::to_string(log.whole.as_ref()?).ok();
+        let wholes: Vec<_> = logs.iter().map(json).collect();
+        let rows: Vec<_> = (logs.iter().zip(&wholes))
+            .map(|(TaskLog { id, path, splitkey, size, head, tail, .. }, whole)| {
                 let (run, execution, attempt) = (id.node.run, id.node.execution, id.attempt);
                 let (key, size) = (splitkey.as_deref(), *size as i64);
                 let (pathhash, keyhash) = (log_key(path), key.map_or(0, log_key));
-                args![run, pathhash, keyhash, execution, attempt, path, key, now, head, tail, size]
+                args![
+                    run,
+                    pathhash,
+                    keyhash,
+                    execution,
+                    attempt,
+                    path,
+                    key,
+                    now,
+                    head,
+                    tail,
+                    whole.as_deref(),
+                    size
+                ]
             })
             .collect();
         self.write_rows(&LOGS, Existing::ReplaceSmaller, &rows).await
@@ -141,14 +171,13 @@ impl Store {
             return Ok(Vec::new());
         }
         let one = format!(
-            "SELECT {LOG_KEY}, head, tail, size FROM bt_tasklogs \
+            "SELECT {LOG_KEY}, head, tail, size, whole FROM bt_tasklogs \
              WHERE runid = ? AND pathhash = ? AND keyhash = ? AND execution = ? AND attempt = ?"
         );
         let values = |it: &LogKey| args![run, it.pathhash, it.keyhash, it.execution, it.attempt];
         let values: Vec<_> = keys.iter().flat_map(values).collect();
         self.read(&vec![one; keys.len()].join(" UNION ALL "), &values, |row| {
-            let (head, tail, size) = (row.string(4)?, row.string(5)?, row.int(6)? as u64);
-            Ok((read_log_key(row)?, LogText { head, tail, size }))
+            Ok((read_log_key(row)?, read_text(row, 4)?))
         })
         .await
     }
@@ -162,13 +191,10 @@ impl Store {
         splitkey: Option<&str>,
         attempt: u32,
     ) -> Result<Option<LogText>> {
-        let sql = "SELECT head, tail, size FROM bt_tasklogs WHERE runid = ? AND pathhash = ? \
+        let sql = "SELECT head, tail, size, whole FROM bt_tasklogs WHERE runid = ? AND pathhash = ? \
                    AND keyhash = ? AND attempt = ? ORDER BY execution DESC LIMIT 1";
         let values = args![run, log_key(path), splitkey.map_or(0, log_key), attempt];
-        let read = |row: &Row| {
-            Ok(LogText { head: row.string(0)?, tail: row.string(1)?, size: row.int(2)? as u64 })
-        };
-        Ok(self.read(sql, &values, read).await?.pop())
+        Ok(self.read(sql, &values, |row| read_text(row, 0)).await?.pop())
     }
 }
 
@@ -178,7 +204,7 @@ mod tests {
 
     #[test]
     fn a_follower_sees_each_kept_byte_once() {
-        let log = LogText { head: "abc".to_owned(), tail: "xyz".to_owned(), size: 10 };
+        let log = LogText { head: "abc".to_owned(), tail: "xyz".to_owned(), size: 10, whole: None };
         assert_eq!(log.text_from(0), "abc\n[4 bytes left out]\nxyz");
         assert_eq!(log.text_from(5), "\n[2 bytes left out]\nxyz");
         assert_eq!(log.text_from(8), "yz");

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use rowcall_common::exchange::{
     Exchange, ExchangeReply, Heartbeat, HeartbeatReply, Revoked, Server,
 };
+use rowcall_common::trigger::{Look, Watch};
 use rowcall_common::{Clock, RunId};
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,8 @@ pub enum StoreCall<'a> {
     Leave { serverid: Cow<'a, str> },
     Purges { source: Cow<'a, str>, done: Cow<'a, [Purge]> },
     Value { run: RunId, hash: Cow<'a, str> },
+    Watches,
+    Look(Cow<'a, Look>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +43,7 @@ pub enum StoreAnswer {
     OutOfStep(String),
     Purges(Vec<Purge>),
     Value(Vec<u8>),
+    Watches(Vec<Watch>),
 }
 
 pub trait Transport: Send + Sync {
@@ -127,6 +131,18 @@ impl Channel {
         }
     }
 
+    /// The enabled triggers.
+    pub async fn watches(&mut self) -> Result<Vec<Watch>> {
+        match self.0.answer(StoreCall::Watches).await? {
+            StoreAnswer::Watches(watches) => Ok(watches),
+            _ => Err(MISMATCH),
+        }
+    }
+
+    pub async fn store_look(&mut self, look: &Look) -> Result<()> {
+        self.0.answer(StoreCall::Look(Cow::Borrowed(look))).await.map(drop)
+    }
+
     pub async fn leave(&mut self, serverid: &str) -> Result<()> {
         self.0.answer(StoreCall::Leave { serverid: serverid.into() }).await.map(drop)
     }
@@ -164,6 +180,12 @@ impl CallHandler for Store {
             }),
             StoreCall::Value { run, hash } => {
                 Box::pin(async move { self.value(run, &hash).await.map(StoreAnswer::Value) })
+            }
+            StoreCall::Watches => {
+                Box::pin(async { self.watches().await.map(StoreAnswer::Watches) })
+            }
+            StoreCall::Look(look) => {
+                Box::pin(async move { self.store_look(&look).await.map(|()| StoreAnswer::Done) })
             }
             StoreCall::Leave { serverid } => {
                 Box::pin(async move { self.leave(&serverid).await.map(|()| StoreAnswer::Done) })

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use rowcall_common::Text;
 use rowcall_common::exchange::{Role, Server};
-use rowcall_connection::Postgres;
 use rowcall_connection::pool::{self, Holder};
+use rowcall_connection::{Address, Endpoint};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
@@ -115,7 +115,7 @@ pub struct Waiter {
 
 impl Waiter {
     /// With a `notifier`, the waiter holds a connection that listens to it.
-    pub(crate) fn new(topic: Topic, wakeups: &Wakeups, notifier: Option<&Postgres>) -> Self {
+    pub(crate) fn new(topic: Topic, wakeups: &Wakeups, notifier: Option<&Arc<Address>>) -> Self {
         let listener = notifier.map(|server| {
             let close_signal = Arc::new(CloseSignal::default());
             pool::register(&server.login(), Arc::<CloseSignal>::downgrade(&close_signal));
@@ -174,11 +174,17 @@ impl Holder for CloseSignal {
     }
 }
 
-async fn listen(server: Postgres, topic: Topic, wakeups: Wakeups, close_signal: Arc<CloseSignal>) {
+async fn listen(
+    address: Arc<Address>,
+    topic: Topic,
+    wakeups: Wakeups,
+    close_signal: Arc<CloseSignal>,
+) {
     loop {
         let (sender, closed) = oneshot::channel();
         *close_signal.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(sender);
         let listening = async {
+            let Endpoint::Postgres(server) = address.current() else { return Ok(()) };
             let mut listener = server.listener().await?;
             listener.listen(topic.channel()).await?;
             while listener.try_recv().await?.is_some() {

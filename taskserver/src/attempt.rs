@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::log::AttemptLog;
 use crate::membership::Membership;
+use crate::whole_log::LogFile;
 
 pub(crate) struct Attempt {
     pub task: Task,
@@ -21,6 +22,9 @@ pub(crate) struct Attempt {
     /// Why those parameters could not be fetched. The attempt must then not run.
     pub params_error: Option<Box<str>>,
     pub log: Mutex<AttemptLog>,
+    pub log_file: Mutex<LogFile>,
+    /// The attempt at a job's task that this one is part of, and whose log it shares.
+    pub outer: Option<Arc<Self>>,
     /// Boxed, because few tasks have any.
     pub progress: Mutex<Option<Box<Progress>>>,
     /// What a load has found in its commit record.
@@ -44,6 +48,8 @@ impl Attempt {
             claimed: None,
             params_error: None,
             log: Mutex::default(),
+            log_file: Mutex::default(),
+            outer: None,
             progress: Mutex::default(),
             load: OnceLock::new(),
             membership: membership.clone(),
@@ -110,8 +116,7 @@ impl Attempt {
 
     /// Adds whole lines to the log, with their secrets masked.
     pub fn print(&self, text: &str) {
-        let masked = self.membership.mask.apply(text);
-        crate::lock(&self.log).push(&masked);
+        self.append_to_log(&self.membership.mask.apply(text));
     }
 }
 

@@ -8,6 +8,7 @@ use rowcall_chunk::Parts;
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Text, limits};
 use rowcall_config::{Document, FileError, Settings, Variables};
+use rowcall_location::Locations;
 use toml::de::{DeTable, DeValue};
 
 use crate::definitions::{Definition, Environment};
@@ -81,7 +82,7 @@ impl Catalog {
         &mut self,
         document: &Document,
         environment: &RefCell<Environment>,
-        sources: &Sources,
+        (settings, sources, locations): (&Settings, &Sources, &Locations),
         parts: &Parts,
     ) -> Result<(), FileError> {
         let file = DeTable::parse(&document.text).map_err(|error| document.toml_fault(&error))?;
@@ -103,8 +104,17 @@ impl Catalog {
                 let location = FileError { line: Some(line), ..document.fault(None, "") };
                 let (name, table) = (name.get_ref(), table.clone());
                 let noun = section.trim_end_matches('s');
-                let definition =
-                    Definition { document, sources, parts, environment, noun, name, table };
+                let definition = Definition {
+                    document,
+                    settings,
+                    sources,
+                    locations,
+                    parts,
+                    environment,
+                    noun,
+                    name,
+                    table,
+                };
                 if section != "tasks" {
                     self.define(noun, name, location);
                     self.faults.extend(self.artifacts.parts.add(section, name, definition).err());
@@ -137,12 +147,14 @@ pub(crate) fn load(
         let location = FileError { file: caller.file().into(), line, cause: String::new() };
         catalog.add(&name, location, Ok(Arc::new(task)));
     }
-    let variables = Variables::from_environment();
+    let variables = Variables::from_environment().with_secrets(&settings.secrets);
     let environment = RefCell::new(Environment { variables, secrets: BTreeSet::new() });
+    let locations = Locations::new(settings);
     let mut seen = BTreeSet::new();
     for file in settings.taskserver.task_files.iter().filter(|file| seen.insert(*file)) {
-        let added = Document::read(file)
-            .and_then(|it| catalog.add_file(&it, &environment, sources, &registry.parts));
+        let added = Document::read(file).and_then(|it| {
+            catalog.add_file(&it, &environment, (settings, sources, &locations), &registry.parts)
+        });
         catalog.faults.extend(added.err());
     }
     catalog.artifacts.announce(&mut catalog.kinds);

@@ -3,12 +3,14 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::PathBuf;
 
 use rowcall_chunk::Parts;
-use rowcall_chunk::files::{PathTemplate, refuse_url};
+use rowcall_chunk::config::PathConfig;
+use rowcall_common::Reread;
+use rowcall_common::template::Template;
 use rowcall_common::text::quoted;
-use rowcall_config::{Document, FileError, Variables};
+use rowcall_config::{Document, FileError, Settings, Variables};
+use rowcall_location::{Location, Locations, PathTemplate, refuse_url};
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
@@ -19,7 +21,9 @@ use crate::Sources;
 #[derive(Clone)]
 pub(crate) struct Definition<'a> {
     pub document: &'a Document,
+    pub settings: &'a Settings,
     pub sources: &'a Sources,
+    pub locations: &'a Locations,
     pub parts: &'a Parts,
     pub environment: &'a RefCell<Environment>,
     /// `task`, `reader`, `processor` or `writer`.
@@ -36,13 +40,36 @@ pub(crate) struct Environment {
 }
 
 impl Definition<'_> {
-    /// Replaces each `${NAME}` by `encode(text_before, value)`.
+    /// Makes a value from the server's variables, now and, if it uses a secret, at each reading.
+    pub fn reread<T: Clone + Send + Sync + 'static>(
+        &self,
+        at: Range<usize>,
+        make: impl Fn(&mut Variables) -> Result<T, String> + Send + Sync + 'static,
+    ) -> Result<(T, Reread<T>), FileError> {
+        let value = self.environment.borrow_mut().variables.reread(make);
+        Ok((value.read().map_err(|cause| self.fault(at, cause))?, value))
+    }
+
+    /// Replaces each `${NAME}` and `${secrets.NAME}` around the template's placeholders. The first
+    /// result is the template as it is now.
     pub fn expand(
         &self,
-        text: &str,
-        encode: impl Fn(&str, &str) -> String,
-    ) -> Result<String, String> {
-        self.environment.borrow_mut().variables.expand(text, encode)
+        at: Range<usize>,
+        template: Template,
+    ) -> Result<(Template, Reread<Template>), FileError> {
+        self.reread(at, move |variables| {
+            template.clone().map_text(|text| variables.expand(text, |_, it| it.to_owned()))
+        })
+    }
+
+    /// The values of the variables and secrets that a text names.
+    pub fn values_in(&self, text: &str) -> Vec<String> {
+        let values = RefCell::new(Vec::new());
+        let _ = self.environment.borrow_mut().variables.expand(text, |_, value| {
+            values.borrow_mut().push(value.to_owned());
+            String::new()
+        });
+        values.into_inner()
     }
 
     /// Declares a value to be a secret, whatever the name of the variable that it came from.
@@ -74,16 +101,31 @@ impl Definition<'_> {
     }
 
     /// The folder at which the task's paths start: its key `root`, or else its file's folder.
-    pub fn root(&self, root: Option<&str>) -> Result<PathBuf, FileError> {
+    pub fn root(&self, root: Option<&str>) -> Result<Location, FileError> {
         let root = root.unwrap_or_default();
         refuse_url(root).map_err(|cause| self.fault(self.span(), cause))?;
-        Ok(self.document.folder().join(root))
+        Ok(Location::local(&self.document.folder().join(root)))
     }
 
-    /// One of the task's own paths, which starts at its key `root`.
-    pub fn path(&self, path: &str, root: Option<&str>) -> Result<PathTemplate, FileError> {
-        refuse_url(path).map_err(|cause| self.fault(self.span(), cause))?;
-        Ok(PathTemplate::new(path, &self.root(root)?))
+    /// One of the task's own paths, which starts at a location or else at its key `root`.
+    pub fn path(
+        &self,
+        path: &str,
+        root: Option<&str>,
+        location: Option<&str>,
+    ) -> Result<PathTemplate, FileError> {
+        let fault = |cause| self.fault(self.span(), cause);
+        let location = match location {
+            Some(name) => self.locations.get(name).map_err(fault)?,
+            None => self.root(root)?,
+        };
+        refuse_url(path).and_then(|()| location.file(path)).map_err(fault)?;
+        Ok(PathTemplate::new(path, &location))
+    }
+
+    /// The same for a key that takes a path, or a table with a path and a location.
+    pub fn located(&self, at: &PathConfig, root: Option<&str>) -> Result<PathTemplate, FileError> {
+        self.path(at.path(), root, at.location())
     }
 
     /// TOML's floats are doubles, so a number with more digits would be rounded silently.

@@ -96,9 +96,10 @@ impl ExchangeLoop {
     pub async fn run(mut self, profile: Server) -> Result<()> {
         while !self.drain.is_cancelled() {
             let server = Server { id: new_server_id(), ..profile.clone() };
-            let mask = self.launcher.host.secrets.mask.clone();
+            let host = &self.launcher.host;
+            let (mask, logs) = (host.secrets.mask.clone(), host.logs.clone());
             let mut state = LoopState {
-                membership: Arc::new(Membership::new(server, mask, &self.drain, &self.end)),
+                membership: Arc::new(Membership::new(server, mask, logs, &self.drain, &self.end)),
                 next: Exchange { number: 1, ..Exchange::default() },
                 claims: Arc::default(),
                 recent: [Grant { time: Instant::now(), exchange: 0, running: 0 }; 2],

@@ -72,6 +72,7 @@ impl Launcher {
         if let Some(load) = attempt.load.get() {
             report.set_load(load);
         }
+        attempt.finish_log().await;
         let log = crate::lock(&attempt.log).snapshot(task).map(Box::new);
         EndedAttempt { attempt, claim, report, log }
     }

@@ -19,8 +19,10 @@ mod membership;
 mod registry;
 mod secrets;
 mod server;
+mod triggers;
 mod unfilled;
 mod values;
+mod whole_log;
 
 pub use registry::{Context, Registered, Registry, RegistryError};
 use rowcall_common::lock;

@@ -1,6 +1,6 @@
 //! The start and the end of what an attempt prints, kept in constant memory.
 
-use rowcall_common::exchange::TaskLog;
+use rowcall_common::exchange::{TaskLog, WholeLog};
 use rowcall_common::limits::{LOG_HEAD_BYTES, LOG_TAIL_BYTES};
 use rowcall_common::task::Task;
 use rowcall_common::text;
@@ -11,6 +11,7 @@ pub(crate) struct AttemptLog {
     /// It grows to twice the limit before it is trimmed, so that its bytes are seldom moved.
     tail: String,
     size: u64,
+    pub whole: Option<Box<WholeLog>>,
     /// The size that the log had when a heartbeat last stored it.
     pub stored_size: u64,
     /// The number of that heartbeat.
@@ -37,6 +38,11 @@ impl AttemptLog {
         }
     }
 
+    /// Whether all would still be kept. The head may end a character's length before its limit.
+    pub fn has_room_for(&self, text: &str) -> bool {
+        self.size as usize + text.len() + size_of::<char>() <= LOG_HEAD_BYTES + LOG_TAIL_BYTES
+    }
+
     pub fn has_grown(&self) -> bool {
         self.size > self.stored_size
     }
@@ -50,6 +56,7 @@ impl AttemptLog {
             size: self.size,
             head: self.head.clone(),
             tail: last_bytes(&self.tail, LOG_TAIL_BYTES).to_owned(),
+            whole: self.whole.as_deref().cloned(),
         })
     }
 

@@ -4,15 +4,17 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rowcall_common::exchange::Server;
+use rowcall_location::LogFiles;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::mask::Mask;
+use crate::secrets::ServerMask;
 
 pub(crate) struct Membership {
     pub server: Server,
     /// Hides the server's secrets in what its attempts print.
-    pub mask: Arc<Mask>,
+    pub mask: Arc<ServerMask>,
+    pub logs: Arc<LogFiles>,
     /// Asks running tasks to pause at their next checkpoint.
     pub drain: CancellationToken,
     /// The parent of every attempt's token.
@@ -25,13 +27,15 @@ pub(crate) struct Membership {
 impl Membership {
     pub fn new(
         server: Server,
-        mask: Arc<Mask>,
+        mask: Arc<ServerMask>,
+        logs: Arc<LogFiles>,
         drain: &CancellationToken,
         end: &CancellationToken,
     ) -> Self {
         Self {
             server,
             mask,
+            logs,
             drain: drain.clone(),
             end: end.child_token(),
             revoked: CancellationToken::new(),

@@ -1,11 +1,12 @@
 //! Which of the server's variables are secrets, and so are kept from commands and out of logs.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsString;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use percent_encoding::percent_decode_str;
-use rowcall_config::{Settings, Variables};
+use rowcall_config::{SecretFiles, Settings, Variables};
 
 use crate::mask::{Mask, basic_login, url_passwords};
 
@@ -18,7 +19,37 @@ const SHORTEST_UNNAMED_SECRET: usize = 8;
 pub(crate) struct Secrets {
     /// The server's variables that a program gets only by naming them in its `env`.
     pub withheld: Vec<OsString>,
-    pub mask: Arc<Mask>,
+    pub mask: Arc<ServerMask>,
+}
+
+type Values = Arc<VecDeque<String>>;
+
+/// Hides all of a server's secrets. It reads the files of `[secrets]` each time that it is used, so
+/// it knows a new value also if a command has read the file by itself.
+pub(crate) struct ServerMask {
+    fixed: BTreeSet<String>,
+    files: SecretFiles,
+    /// The values from the files, and the mask that was made with them.
+    latest: Mutex<Option<(Values, Arc<Mask>)>>,
+}
+
+impl ServerMask {
+    pub fn current(&self) -> Arc<Mask> {
+        let values = self.files.values();
+        let mut latest = crate::lock(&self.latest);
+        latest.take_if(|(known, _)| !Arc::ptr_eq(known, &values));
+        let (_, mask) = latest.get_or_insert_with(|| {
+            let in_urls = values.iter().flat_map(|it| passwords(it).chain(basic_login(it)));
+            let in_urls: Vec<_> = in_urls.filter(|it| it.len() >= SHORTEST_SECRET).collect();
+            let all = self.fixed.iter().chain(&*values).chain(&in_urls);
+            (values.clone(), Arc::new(Mask::new(all.map(String::as_str))))
+        });
+        mask.clone()
+    }
+
+    pub fn apply<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.current().apply(text)
+    }
 }
 
 /// Whether a variable's name says that it holds a secret, and not just where or whose one is.
@@ -54,12 +85,14 @@ fn passwords(text: &str) -> impl Iterator<Item = String> {
 
 /// The passwords and tokens of Rowcall's own connections.
 fn own_passwords(settings: &Settings, variables: &Variables) -> BTreeSet<String> {
-    let sources = settings.sources.values().filter_map(|source| source.url.as_deref().ok());
-    let broker = settings.broker.url().and_then(Result::ok);
-    let urls = sources.chain(broker).chain([settings.database.as_str()]);
+    let sources = settings.sources.values().map(|source| source.url.clone());
+    let urls = sources.chain(settings.broker.url()).chain([settings.database_url()]);
+    let urls = urls.chain(settings.locations.values().map(|it| it.url.clone()));
+    let in_urls = urls.flat_map(|url| url.read()).flat_map(|url| Vec::from_iter(passwords(&url)));
     let tokens = settings.console.tokens().unwrap_or_default().into_iter().flatten();
-    let libpq = variables.iter().filter(|it| it.0 == "PGPASSWORD").map(|(_, value)| value);
-    urls.flat_map(passwords).chain(tokens.chain(libpq).map(str::to_owned)).collect()
+    let libpq = variables.iter().filter(|it| it.0 == "PGPASSWORD").map(|it| it.1.to_owned());
+    let locations = settings.locations.values().flat_map(|it| it.passwords());
+    in_urls.chain(locations).chain(settings.mail.password()).chain(tokens).chain(libpq).collect()
 }
 
 impl Secrets {
@@ -93,7 +126,8 @@ impl Secrets {
         };
         withheld.extend(std::env::vars_os().map(|(name, _)| name).filter(is_own));
         masked.retain(|it| it.len() >= SHORTEST_SECRET && it != "true" && it != "false");
-        Self { withheld, mask: Arc::new(Mask::new(masked.iter().map(String::as_str))) }
+        let (files, latest) = (settings.secrets.clone(), Mutex::default());
+        Self { withheld, mask: Arc::new(ServerMask { fixed: masked, files, latest }) }
     }
 }
 

@@ -11,7 +11,8 @@ use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text};
 use rowcall_config::{FileError, Settings};
 use rowcall_datasource::Sources;
-use rowcall_store::{BackgroundRuntime, Error, Transport, default_name, default_timeout};
+use rowcall_location::LogFiles;
+use rowcall_store::{BackgroundRuntime, Error, Transport, default_name, default_timeout, hostname};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -21,10 +22,11 @@ use crate::kinds::{Processes, ServerContext, TaskKind};
 use crate::launch::Launcher;
 use crate::membership::Membership;
 use crate::secrets::Secrets;
+use crate::triggers::Watcher;
 use crate::{Registry, catalog};
 use rowcall_common::retry::Outage;
 
-/// The commit records of purged events are deleted once in this many leases.
+/// The commit records and whole logs of purged events are deleted once in this many leases.
 const LEASES_PER_CLEANING: u32 = 3;
 
 /// Runs the tasks that it has definitions for.
@@ -35,6 +37,7 @@ pub struct TaskServer {
     artifacts: Arc<Artifacts>,
     sources: Sources,
     secrets: Secrets,
+    logs: Arc<LogFiles>,
     grace: Duration,
     has_own_tasks: bool,
     async_runtime: Option<Handle>,
@@ -78,6 +81,7 @@ impl TaskServer {
             artifacts: artifacts.into(),
             sources,
             secrets,
+            logs: LogFiles::new(settings).into(),
             grace,
             has_own_tasks,
             async_runtime: None,
@@ -120,8 +124,13 @@ impl TaskServer {
             rowcall_record::fail!("{} is no chunk task, so it has no records", quoted(name));
         };
         let (mask, never) = (&self.secrets.mask, &CancellationToken::new());
-        let membership =
-            Arc::new(Membership::new(self.profile.clone(), mask.clone(), never, never));
+        let membership = Arc::new(Membership::new(
+            self.profile.clone(),
+            mask.clone(),
+            self.logs.clone(),
+            never,
+            never,
+        ));
         let peek = task.peek((name, params), (shown, is_whole), &membership).await;
         let mut peek = peek.map_err(|fault| fault.map_message(|it| mask.apply(it).into()))?;
         for message in peek.failure.iter_mut().chain(&mut peek.bad_records).chain(&mut peek.notes) {
@@ -138,7 +147,7 @@ impl TaskServer {
     /// # Errors
     /// The database is out of reach for a lease when the server is to end.
     pub async fn run(self, drain: CancellationToken, end: CancellationToken) -> Result<(), Error> {
-        let Self { transport, profile, kinds, artifacts, sources, secrets, grace, .. } = self;
+        let Self { transport, profile, kinds, artifacts, sources, secrets, logs, grace, .. } = self;
         allow_open_files(profile.capacity);
         let heartbeat = BackgroundRuntime::start("rowcall-heartbeat", Some(1), profile.capacity);
         let tasks = BackgroundRuntime::start("rowcall-task", None, profile.capacity);
@@ -153,12 +162,26 @@ impl TaskServer {
             // A dead server's commands must be gone before their tasks can start elsewhere.
             processes: Processes::new(grace, grace.min(profile.lease / 2)),
             secrets,
+            logs: logs.clone(),
             clock: transport.clock().clone(),
             file_runtime: watcher.as_ref().unwrap_or(&tasks).handle.clone(),
             async_runtime: self.async_runtime.unwrap_or_else(|| user_runtime.clone()),
             user_runtime,
         };
-        tasks.handle.spawn(clean_sources(sources, transport.clone(), profile.lease));
+        tasks.handle.spawn(clean_up(sources, logs, transport.clone(), profile.lease));
+        if kinds.values().any(|it| it.as_file_wait().is_some()) && profile.only_event.is_none() {
+            let watcher = Watcher {
+                tasks: kinds
+                    .iter()
+                    .map(|(name, it)| (name.clone(), it.as_file_wait().cloned()))
+                    .collect(),
+                channel: transport.channel(default_timeout(profile.lease)).into(),
+                server: profile.name.clone(),
+                lease: profile.lease,
+                mask: host.secrets.mask.clone(),
+            };
+            tasks.handle.spawn(Arc::new(watcher).run());
+        }
         let (sender, finished) = tokio::sync::mpsc::unbounded_channel();
         let launcher = Launcher { kinds, artifacts, host, finished: sender };
         let drain = drain.child_token();
@@ -202,8 +225,14 @@ fn allow_open_files(capacity: u32) {
     }
 }
 
-async fn clean_sources(sources: Sources, transport: Arc<dyn Transport>, lease: Duration) {
-    let mut outage = Outage::of("deleting the commit records of purged events");
+async fn clean_up(
+    sources: Sources,
+    logs: Arc<LogFiles>,
+    transport: Arc<dyn Transport>,
+    lease: Duration,
+) {
+    let mut outage = Outage::of("deleting the commit records and logs of purged events");
+    let host = hostname();
     loop {
         tokio::time::sleep(lease * LEASES_PER_CLEANING).await;
         sources.close_idle();
@@ -213,7 +242,14 @@ async fn clean_sources(sources: Sources, transport: Arc<dyn Transport>, lease: D
             |queue, source, done| Box::pin(queue.next_purges(source, done)),
             |purge| &purge.runkey,
         );
-        match deleted.await {
+        let deleted = deleted.await.map_err(|error| error.to_string());
+        let of_logs = logs.delete_purged(
+            queue,
+            &host,
+            |queue, source, done| Box::pin(queue.next_purges(source, done)),
+            |purge| &purge.runkey,
+        );
+        match deleted.and(of_logs.await) {
             Ok(()) => outage.succeeded(),
             Err(error) => outage.failed(&error),
         }

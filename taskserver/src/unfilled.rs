@@ -15,7 +15,7 @@ use toml::de::{DeString, DeValue};
 
 use crate::attempt::{Attempt, AttemptResult};
 use crate::kinds::chunk::ChunkTask;
-use crate::kinds::{ServerContext, TaskKind};
+use crate::kinds::{FileWait, ServerContext, TaskKind};
 
 /// The names in braces in such texts, each with the path of keys that leads to it.
 #[derive(Clone, Default)]
@@ -26,11 +26,12 @@ pub(crate) struct Unfilled(Vec<(Text, String)>);
 fn is_template(keys: &[&str], part: &str) -> bool {
     match keys {
         ["run" | "url" | "file" | "until" | "commit_every" | "skip_limit" | "partitions"]
-        | ["done" | "rejects" | "expect"]
+        | ["done" | "rejects" | "expect" | "archive" | "save" | "from" | "to" | "cc"]
+        | ["subject" | "text" | "attach"]
         | ["writer", "records", "header" | "trailer", "fields", "value"]
         | ["env" | "headers" | "form", _]
         | ["json", ..]
-        | ["reader" | "writer", "path"]
+        | ["reader" | "writer" | "rejects" | "archive" | "save" | "from" | "to", "path"]
         | ["processors", "run" | "keep" | "rule"]
         | ["processors", "env", _]
         | [_, "params", _] => true,
@@ -105,6 +106,10 @@ impl TaskKind for Guarded {
 
     fn as_chunk(&self) -> Option<&ChunkTask> {
         self.kind.as_chunk()
+    }
+
+    fn as_file_wait(&self) -> Option<&FileWait> {
+        self.kind.as_file_wait()
     }
 
     fn run<'a>(

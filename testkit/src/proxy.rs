@@ -2,8 +2,8 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -33,6 +33,8 @@ struct Faults {
     lost: AtomicUsize,
     round_trips: AtomicUsize,
     refuse_after_loss: AtomicBool,
+    /// How many more bytes may pass, if that is limited.
+    allowance: Mutex<Option<usize>>,
 }
 
 impl Proxy {
@@ -88,6 +90,17 @@ impl Proxy {
         self.faults.delay_ms.store(delay.as_millis() as u64, SeqCst);
     }
 
+    /// Lets about this many more bytes pass, in both directions together, and then none.
+    pub fn stall_after(&self, bytes: usize) {
+        *self.faults.allowance() = Some(bytes);
+    }
+
+    /// Waits until those bytes have passed.
+    #[track_caller]
+    pub fn wait_for_stall(&self) {
+        crate::wait_until("a stall", || *self.faults.allowance() == Some(0));
+    }
+
     /// Lets every nth COMMIT reach the server, and then closes the connection in place of the reply.
     pub fn lose_commit_replies(&self, every: usize) {
         self.faults.lose_every.store(every, SeqCst);
@@ -116,6 +129,7 @@ impl Proxy {
         self.faults.refusing.store(false, SeqCst);
         self.faults.refuse_after_loss.store(false, SeqCst);
         self.delay(Duration::ZERO);
+        *self.faults.allowance() = None;
         self.lose_commit_replies(0);
     }
 }
@@ -141,7 +155,7 @@ impl Faults {
         let requests = async {
             let mut bytes = Vec::with_capacity(1 << 16);
             while from_client.read_buf(&mut bytes).await? > 0 {
-                self.dawdle().await;
+                self.dawdle(bytes.len()).await;
                 reply_is_doomed.fetch_or(self.dooms(&bytes), SeqCst);
                 awaits_reply.store(true, SeqCst);
                 to_server.write_all(&bytes).await?;
@@ -160,7 +174,7 @@ impl Faults {
                     }
                     break;
                 }
-                self.dawdle().await;
+                self.dawdle(bytes.len()).await;
                 self.round_trips.fetch_add(awaits_reply.swap(false, SeqCst).into(), SeqCst);
                 to_client.write_all(&bytes).await?;
                 bytes.clear();
@@ -179,7 +193,15 @@ impl Faults {
         every > 0 && commits() && self.commits.fetch_add(1, SeqCst).is_multiple_of(every)
     }
 
-    async fn dawdle(&self) {
+    fn allowance(&self) -> std::sync::MutexGuard<'_, Option<usize>> {
+        self.allowance.lock().expect("no holder panics")
+    }
+
+    async fn dawdle(&self, bytes: usize) {
+        self.allowance().iter_mut().for_each(|left| *left = left.saturating_sub(bytes));
+        while *self.allowance() == Some(0) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
         let delay = Duration::from_millis(self.delay_ms.load(SeqCst));
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;

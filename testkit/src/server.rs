@@ -1,4 +1,4 @@
-//! A database server or a broker of the test's own, to crash or to configure.
+//! A database server, a broker or an SSH server of the test's own, to crash or to configure.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -9,7 +9,7 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/dbserver")
 
 /// It is stopped, and its data deleted, when this value is dropped.
 pub struct Server {
-    /// A broker has none.
+    /// Only a database server has one.
     kind: Option<Kind>,
     folder: String,
     /// The administrator's URL.
@@ -43,6 +43,11 @@ impl Server {
     /// Starts ActiveMQ. With `--tls`, its certificate is as that of [`Server::with_tls`].
     pub fn activemq(options: &[&str]) -> Self {
         Self::launch(None, &[&["start"], options, &["activemq"]].concat())
+    }
+
+    /// Starts OpenSSH, whose URL names its folder `files`.
+    pub fn sshd(options: &[&str]) -> Self {
+        Self::launch(None, &[&["start", "sshd"], options].concat())
     }
 
     fn launch(kind: Option<Kind>, args: &[&str]) -> Self {

@@ -87,8 +87,9 @@ impl Connection {
     /// headers are. A line break needs the second, and so do some backslashes on ActiveMQ Classic,
     /// which unescapes a CONNECT too.
     async fn log_in(broker: &Broker, host: &Host) -> io::Result<Self> {
+        let login = broker.login();
         let login_holds = |needles: &[&str]| {
-            let mut parts = broker.login.iter().flat_map(|(user, password)| [user, password]);
+            let mut parts = login.iter().flat_map(|(user, password)| [user, password]);
             parts.any(|part| needles.iter().any(|needle| part.contains(needle)))
         };
         if broker.escapes_login.load(Relaxed) || login_holds(&["\n", "\r"]) {
@@ -123,7 +124,8 @@ impl Connection {
         let beats = format!("{0},{0}", beat.as_millis());
         let mut headers =
             vec![("accept-version", "1.2"), ("host", &host.name), ("heart-beat", &beats)];
-        if let Some((user, password)) = &broker.login {
+        let login = broker.login();
+        if let Some((user, password)) = &login {
             headers.extend([("login", user.as_str()), ("passcode", password)]);
         }
         connection.sender.send(command, &headers, &[]).await;

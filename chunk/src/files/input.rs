@@ -10,9 +10,11 @@ use encoding_rs::UTF_16LE;
 use flate2::read::MultiGzDecoder;
 use rowcall_common::limits;
 use rowcall_record::{Category, Fault, Result, fail};
+use tokio_util::sync::CancellationToken;
 
+use super::LocatedFile;
 use super::encoding::Encoding;
-use super::location::LocatedFile;
+use crate::session::check_not_ended;
 
 const BLOCK_BYTES: usize = 128 << 10;
 
@@ -20,6 +22,41 @@ enum Stream {
     Plain(Box<dyn Read + Send>),
     /// The `Take` only counts the compressed bytes.
     Gzip(Box<MultiGzDecoder<Take<Box<dyn Read + Send>>>>),
+}
+
+impl Stream {
+    fn open(file: &LocatedFile) -> io::Result<Self> {
+        let (mut bytes, mut magic) = (file.open(0)?, Vec::new());
+        bytes.by_ref().take(3).read_to_end(&mut magic)?;
+        let is_gzip = matches!(magic[..], [0x1f, 0x8b, 8] | [0x1f, 0x8b]);
+        let bytes: Box<dyn Read + Send> = Box::new(io::Cursor::new(magic).chain(bytes));
+        Ok(if is_gzip {
+            Self::Gzip(MultiGzDecoder::new(bytes.take(u64::MAX)).into())
+        } else {
+            Self::Plain(bytes)
+        })
+    }
+}
+
+/// A hash of the file's bytes. Those of a gzipped file count as they were before, since gzip adds
+/// a time and a name.
+pub fn digest(file: &LocatedFile, end: &CancellationToken) -> Result<String> {
+    const BYTES_BETWEEN_CHECKS: u64 = 16 << 20;
+    let fault = |error| unreadable(file, &error);
+    let mut bytes: Box<dyn Read> = match Stream::open(file).map_err(fault)? {
+        Stream::Plain(bytes) => bytes,
+        Stream::Gzip(decoder) => decoder,
+    };
+    let mut hasher = blake3::Hasher::new();
+    loop {
+        check_not_ended(end)?;
+        let before = hasher.count();
+        if hasher.update_reader(bytes.by_ref().take(BYTES_BETWEEN_CHECKS)).map_err(fault)?.count()
+            == before
+        {
+            return Ok(hasher.finalize().to_hex().to_string());
+        }
+    }
 }
 
 pub(crate) struct Input {
@@ -40,19 +77,8 @@ pub(crate) struct Input {
 impl Input {
     /// Opens the file at its first byte. Its checksum continues from `checksum`.
     pub fn open(file: &LocatedFile, encoding: Encoding, checksum: u32) -> Result<Self> {
-        let open = || -> io::Result<_> {
-            let mut magic = Vec::new();
-            file.open(0)?.take(3).read_to_end(&mut magic)?;
-            let bytes = file.open(0)?;
-            Ok(match magic.as_slice() {
-                [0x1f, 0x8b, 8] | [0x1f, 0x8b] => {
-                    Stream::Gzip(MultiGzDecoder::new(bytes.take(u64::MAX)).into())
-                }
-                _ => Stream::Plain(bytes),
-            })
-        };
         let mut input = Self {
-            stream: open().map_err(|error| unreadable(file, &error))?,
+            stream: Stream::open(file).map_err(|error| unreadable(file, &error))?,
             file: file.clone(),
             encoding,
             offset: 0,

@@ -1,15 +1,12 @@
 //! What all file formats share: finding files, checkpoints in them, and publishing a written one.
 
 mod controls;
+mod drafts;
 mod ebcdic;
 mod encoding;
-mod glob;
 mod input;
 mod latest;
-mod location;
 mod lookahead;
-mod path;
-mod processes;
 mod reader;
 mod record_types;
 mod row_reader;
@@ -23,19 +20,18 @@ mod totals;
 mod versions;
 mod writer;
 
-pub(crate) use self::glob::could_match;
 pub use controls::{ControlRecord, ControlRecords};
 pub(crate) use ebcdic::CodePage;
 pub use encoding::Encoding;
+pub use input::digest;
 pub(crate) use input::{Input, is_blank};
 pub(crate) use latest::null_record;
-pub(crate) use location::LocalFiles;
-pub use location::{FileVersion, LocatedFile, Location};
-pub use path::{PathTemplate, refuse_url};
 pub(crate) use reader::{Decoder, FileReader, ReadOptions};
 pub(crate) use record_types::{HEADER, TRAILER};
 pub use record_types::{RecordType, RecordTypes};
 pub(crate) use row_reader::{RowOptions, RowReader};
+pub(crate) use rowcall_location::could_match;
+pub use rowcall_location::{FileVersion, LocatedFile, Location, PathTemplate, refuse_url};
 pub(crate) use rows::{RowDecoder, Rows};
 pub(crate) use seekable::SeekableFile;
 pub use writer::Encoder;

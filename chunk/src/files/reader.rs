@@ -10,10 +10,10 @@ use rowcall_record::{Category, FileForm, Origin, fail};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
+use super::LocatedFile;
 use super::encoding::Encoding;
 use super::input::Input;
 use super::latest::LatestRecords;
-use super::location::LocatedFile;
 use super::lookahead::Lookahead;
 use super::record_types::RecordTypes;
 use super::totals::with_footer_hint;
@@ -430,7 +430,10 @@ impl<D: Decoder> Reader for FileReader<D> {
 
     fn position(&mut self) -> Result<Position> {
         // The last record of a file that grows may be cut short, so it must not commit.
-        if self.has_ended { self.versions.check_all() } else { self.versions.check(self.index) }?;
+        match self.has_ended {
+            true => self.versions.check_all()?,
+            false => self.versions.check_midway(self.index, self.input.unread().len() < 4)?,
+        }
         let checksum =
             self.lookahead.point().map_or_else(|| self.input.checksum(), |it| it.checksum);
         let (cursor, layout, latest) =

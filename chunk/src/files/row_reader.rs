@@ -12,7 +12,7 @@ use rowcall_record::{Origin, fail};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use super::location::LocatedFile;
+use super::LocatedFile;
 use super::rows::{RowDecoder, Rows, WithoutFooter, read_any};
 use super::seekable::SeekableFile;
 use super::totals::{FOOTER_ROWS, TotalFinder, with_footer_hint};
@@ -355,7 +355,11 @@ impl<D: RowDecoder> Reader for RowReader<D> {
 
     fn position(&mut self) -> Result<Position> {
         let Self { cursor, records, ref versions, .. } = *self;
-        if self.has_ended { versions.check_all() } else { versions.check(cursor.file) }?;
+        if self.has_ended {
+            versions.check_all()
+        } else {
+            versions.check_midway(cursor.file, false)
+        }?;
         let checksum = self.checksum.as_mut().map_or(0, ValueChecksum::value);
         Ok(serde_json::to_value(RowPosition { cursor, records, checksum })?)
     }

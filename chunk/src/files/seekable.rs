@@ -3,8 +3,8 @@
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::{Mutex, PoisonError};
 
+use super::LocatedFile;
 use super::input::unreadable;
-use super::location::LocatedFile;
 use crate::Fault;
 
 /// It has no buffer. A clone has an offset of its own.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rowcall_record::{Fault, Result, fail};
 
 use super::input::unreadable;
-use super::location::{FileVersion, LocatedFile};
+use super::{FileVersion, LocatedFile};
 use crate::START_OVER;
 
 /// A process that is about to close a file is given 20 of these pauses.
@@ -30,7 +30,7 @@ impl Versions {
                 pauses += 1;
                 std::thread::sleep(CLOSING_PAUSE);
             }
-            let version = file.version().map_err(|error| unreadable(file, &error))?;
+            let version = file.version_read().map_err(|error| unreadable(file, &error))?;
             versions.push((file.clone(), version));
         }
         Ok(Self(versions))
@@ -53,6 +53,12 @@ impl Versions {
             _ => "was changed".to_owned(),
         };
         fail!("{} {change} while the task was reading. {REMEDY}", file.name)
+    }
+
+    /// The same before a checkpoint inside the file. A remote file is read from a copy, which does
+    /// not change, so only its last record is in doubt and worth a request.
+    pub fn check_midway(&self, index: usize, is_at_end: bool) -> Result<()> {
+        if is_at_end || self.0[index].0.location.is_local() { self.check(index) } else { Ok(()) }
     }
 
     pub fn check_all(&self) -> Result<()> {
@@ -81,15 +87,15 @@ mod tests {
     use rowcall_common::Params;
     use tokio_util::sync::CancellationToken;
 
-    use crate::files::location::{LocalFiles, Location};
+    use crate::files::LocatedFile;
     use crate::parts::PartitionedReader;
     use crate::tests::with_config;
     use crate::{ReaderPlan, Record, Result};
 
     fn reader(folder: &Path) -> Result<Box<dyn PartitionedReader>> {
         let plan = with_config(folder, "kind = 'csv', path = '*.csv'", ReaderPlan::new);
-        let Ok(ReaderPlan::Files(make)) = plan else { panic!("no plan") };
-        make(&Params::new(), &CancellationToken::new())
+        let Ok(ReaderPlan::Files(plan)) = plan else { panic!("no plan") };
+        plan.make(&Params::new(), &CancellationToken::new())
     }
 
     fn append(path: &Path) {
@@ -97,7 +103,7 @@ mod tests {
     }
 
     fn overwrite(path: &Path) {
-        let version = || LocalFiles.version(path).unwrap();
+        let version = || LocatedFile::local(path).version().unwrap();
         let before = version();
         // A file system's clock may advance only every few milliseconds.
         while version().revision == before.revision {

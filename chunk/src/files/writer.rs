@@ -2,11 +2,11 @@
 //!
 //! Each attempt writes a draft of its own, which begins as a copy of what earlier attempts
 //! committed. So an attempt that was only frozen can do no harm when it wakes, and no other attempt
-//! has to wait for a lock.
+//! has to wait for a lock. For a file on a server, each draft has a copy there.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, Write};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -19,9 +19,9 @@ use rowcall_record::names::{find, hint};
 use rowcall_record::{Category, ColumnType, Row, Shape, ShapeCache, Value, fail, refuse};
 use serde::{Deserialize, Serialize};
 
+use super::LocatedFile;
 use super::controls::{ControlRecords, Controls, TotalsPosition};
-use super::glob::DRAFT_PREFIX;
-use super::location::LocatedFile;
+use super::drafts::Drafts;
 use crate::{Batch, Fault, Position, Record, Result, START_OVER, Writer};
 
 /// The writing half of a format: it turns records into bytes.
@@ -115,34 +115,9 @@ pub(crate) struct Destination {
 }
 
 impl Destination {
-    fn folder(&self) -> PathBuf {
-        self.file.location.draft_folder(&self.file.path)
-    }
-
-    fn prefix(&self) -> String {
-        format!("{DRAFT_PREFIX}{}-", self.key)
-    }
-
-    fn draft(&self, attempt: u32) -> PathBuf {
-        self.folder().join(format!("{}{attempt}.part", self.prefix()))
-    }
-
-    /// Removes the drafts of the attempts that `is_obsolete` picks. A leftover does no harm.
-    fn remove_drafts(&self, is_obsolete: impl Fn(u32) -> bool) {
-        let prefix = self.prefix();
-        for entry in fs::read_dir(self.folder()).into_iter().flatten().flatten() {
-            let name = entry.file_name();
-            let attempt = || name.to_str()?.strip_prefix(&prefix)?.split('.').next()?.parse().ok();
-            if attempt().is_some_and(&is_obsolete) {
-                let _ = fs::remove_file(entry.path());
-            }
-        }
-    }
-
     /// The length and time of the file under the final name, if there is one.
-    fn length_and_time(&self) -> Option<(u64, SystemTime)> {
-        let file = self.file.version().ok()?;
-        Some((file.length, file.modified))
+    fn length_and_time(&self) -> io::Result<Option<(u64, SystemTime)>> {
+        Ok(self.file.existing()?.map(|file| (file.length, file.modified)))
     }
 
     /// The bytes as the file holds them. In a gzipped one they are a whole member, so that the file
@@ -165,6 +140,7 @@ impl Destination {
 
 pub(crate) struct FileWriter {
     to: Destination,
+    drafts: Drafts,
     encoder: Arc<dyn Encoder>,
     /// `None` if the committed draft is gone, as it is once an earlier attempt has published it.
     draft: Option<File>,
@@ -180,7 +156,17 @@ pub(crate) struct FileWriter {
 impl FileWriter {
     pub fn new(to: Destination, encoder: Arc<dyn Encoder>) -> Self {
         let (draft, at, order, pending, controls) = Default::default();
-        Self { to, encoder, draft, at, order, pending, failure: None, controls }
+        Self {
+            drafts: Drafts::new(&to),
+            to,
+            encoder,
+            draft,
+            at,
+            order,
+            pending,
+            failure: None,
+            controls,
+        }
     }
 
     /// Also writes the encoder's header and trailer records, with these parameters.
@@ -195,11 +181,11 @@ impl FileWriter {
     /// Removes the drafts of a file that no checkpoint refers to.
     pub fn discard(&mut self) {
         self.draft = None;
-        self.to.remove_drafts(|attempt| attempt <= self.to.attempt);
+        self.drafts.remove_all();
     }
 
     fn copy_old_file(&mut self) -> io::Result<()> {
-        let (Some(draft), true) = (&mut self.draft, self.to.file.version().is_ok()) else {
+        let (Some(draft), true) = (&mut self.draft, self.to.file.existing()?.is_some()) else {
             return Ok(());
         };
         if self.encoder.is_composed() {
@@ -208,33 +194,13 @@ impl FileWriter {
         let mut old = CrcReader::new(self.to.file.open(0)?);
         self.at.length = io::copy(&mut old, draft)?;
         self.at.checksum = old.crc().sum();
-        draft.sync_all()
-    }
-
-    /// Copies the committed bytes into this attempt's draft. Returns `None` if they are gone or changed.
-    fn recover(&self) -> io::Result<Option<File>> {
-        let (earlier, own) = (self.to.draft(self.at.attempt), self.to.draft(self.to.attempt));
-        fs::create_dir_all(self.to.folder())?;
-        let committed: Box<dyn Read> = match File::open(&earlier) {
-            Ok(file) => Box::new(file),
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-            Err(_) if self.at.length > 0 => return Ok(None),
-            Err(_) => Box::new(io::empty()),
-        };
-        // If the earlier draft is this attempt's own, the copy writes each byte onto itself.
-        let mut draft = File::options().write(true).create(true).truncate(false).open(own)?;
-        let mut committed = CrcReader::new(committed.take(self.at.length));
-        let length = io::copy(&mut committed, &mut draft)?;
-        draft.set_len(length)?;
-        draft.sync_all()?;
-        File::open(self.to.folder())?.sync_all()?;
-        Ok((length == self.at.length && committed.crc().sum() == self.at.checksum).then_some(draft))
+        self.drafts.save_whole(draft)
     }
 
     /// Whether the missing draft has become the file under the final name, which could also be an
     /// earlier night's. The order of file times cannot tell, since a clock may be set back.
     fn is_published(&self, [head, tail]: &[Vec<u8>; 2]) -> io::Result<bool> {
-        let Some((length, time)) = self.to.length_and_time() else { return Ok(false) };
+        let Some((length, time)) = self.to.length_and_time()? else { return Ok(false) };
         if self.encoder.is_composed() {
             let is_another = self.at.replaces != Some((length, time));
             return Ok(self.at.begun.map_or(is_another, |begun| time >= begun));
@@ -250,12 +216,24 @@ impl FileWriter {
     }
 
     fn lost(&self) -> Fault {
-        let (draft, file) = (self.to.draft(self.at.attempt), self.to.file.path.display());
+        let (draft, file) = (self.drafts.kept(self.at.attempt), self.to.file.path.display());
+        let hint = match self.to.file.location.is_local() {
+            true => "All servers of this task must share that folder",
+            false => "The file may also have been delivered, and fetched since",
+        };
         Fault::fatal(format!(
             "{}, which holds what was written of {file}, is gone or has changed. \
-             All servers of this task must share that folder. Put it back, or {START_OVER}",
-            draft.display()
+             {hint}. Put it back, or {START_OVER}",
+            draft.path.display()
         ))
+    }
+
+    fn conclude(&self, is_published: io::Result<bool>) -> Result<()> {
+        if !is_published.map_err(|error| self.to.unwritable(error))? {
+            return Err(self.lost());
+        }
+        self.drafts.remove_all();
+        Ok(())
     }
 
     /// All that stands before the first record: any BOM, the header record, and the columns' names.
@@ -292,8 +270,7 @@ impl FileWriter {
         let Some(draft) = &mut self.draft else { return Err(self.lost()) };
         let mut append = || {
             self.to.pack(&mut self.pending)?;
-            draft.write_all(&self.pending)?;
-            draft.sync_data()?;
+            self.drafts.append(draft, &self.pending)?;
             draft.stream_position()
         };
         self.at.length = append().map_err(|error| self.to.unwritable(error))?;
@@ -313,16 +290,22 @@ impl Writer for FileWriter {
     fn open(&mut self, at: Option<&Position>) -> Result<()> {
         self.at = at.map(WriterPosition::deserialize).transpose()?.unwrap_or_default();
         self.controls.open(at.map(|_| &self.at.totals))?;
-        if self.to.file.is_folder() {
+        if self
+            .to
+            .file
+            .existing()
+            .map_err(|it| self.to.unwritable(it))?
+            .is_some_and(|it| it.is_folder)
+        {
             fail!("{} cannot be written: it is a folder", self.to.file.path.display());
         }
-        self.to.remove_drafts(|attempt| attempt < self.to.attempt && attempt != self.at.attempt);
-        self.draft = self.recover().map_err(|error| self.to.unwritable(error))?;
+        let committed = at.map(|_| (self.at.attempt, self.at.length, self.at.checksum));
+        self.draft = self.drafts.recover(committed).map_err(|error| self.to.unwritable(error))?;
         if self.draft.is_some() {
             self.at.attempt = self.to.attempt;
         }
         if self.encoder.is_composed() && at.is_none() {
-            self.at.replaces = self.to.length_and_time();
+            self.at.replaces = self.to.length_and_time().map_err(|it| self.to.unwritable(it))?;
         }
         if self.to.appends && at.is_none() {
             self.copy_old_file().map_err(|error| self.to.unwritable(error))?;
@@ -394,9 +377,9 @@ impl Writer for FileWriter {
     fn finish(&mut self) -> Result<()> {
         if self.draft.is_none() {
             let ends = self.ends()?;
-            let is_published =
-                self.is_published(&ends).map_err(|error| self.to.unwritable(error))?;
-            return if is_published { Ok(()) } else { Err(self.lost()) };
+            let resumed = self.drafts.resume_publishing();
+            return self
+                .conclude(resumed.and_then(|is_new| Ok(is_new || self.is_published(&ends)?)));
         }
         if self.at.columns.is_none() {
             self.begin(&self.at.expected.clone())?;
@@ -406,10 +389,10 @@ impl Writer for FileWriter {
         // Readers and waits take a file that is open for writing to be incomplete.
         if let Some(mut draft) = self.draft.take().filter(|_| !tail.is_empty()) {
             // It lies behind the checkpoint, so a later attempt cuts it off and writes it again.
-            let ended = draft.write_all(&tail).and_then(|()| draft.sync_data());
+            let ended = self.drafts.append(&mut draft, &tail);
             ended.map_err(|error| self.to.unwritable(error))?;
         }
-        let draft = self.to.draft(self.to.attempt);
+        let draft = self.drafts.own();
         let composed = draft.with_extension("whole");
         let columns = self.at.columns.as_deref().unwrap_or_default();
         self.encoder.compose(columns, &draft, &composed)?;
@@ -417,10 +400,9 @@ impl Writer for FileWriter {
             prepend(&head, &draft, &composed).map_err(|error| self.to.unwritable(error))?;
         }
         let whole = if self.encoder.is_composed() || !head.is_empty() { composed } else { draft };
-        let published = self.to.file.location.publish(&whole, &self.to.file.path);
-        published.map_err(|error| self.to.unwritable(error))?;
-        self.to.remove_drafts(|attempt| attempt <= self.to.attempt);
-        Ok(())
+        let published = self.drafts.publish(&whole);
+        // The draft is gone too if the server's answer to its rename was lost.
+        self.conclude(published.and_then(|is_new| Ok(is_new || self.is_published(&[head, tail])?)))
     }
 }
 

@@ -29,7 +29,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::csv::DateTable;
 pub(crate) use self::xml::Outline;
 use crate::config::{PartTable, PlanContext};
-use crate::files::{Decoder, Encoder, FileReader, PathTemplate, ReadOptions};
+use crate::files::{Decoder, Encoder, FileReader, LocatedFile, PathTemplate, ReadOptions};
 use crate::files::{RowDecoder, RowOptions, RowReader};
 use crate::parts::PartitionedReader;
 use crate::{Fault, Result};
@@ -50,17 +50,48 @@ type Format = (&'static str, Option<Planner<FileReaderPlan>>, Option<Planner<Fil
 type Planner<T> = fn(&PlanContext<'_>, PartTable) -> Result<T>;
 type FileWriterPlan = (PathTemplate, Arc<dyn Encoder>);
 
+type Opened = Result<Box<dyn PartitionedReader>>;
+type Open = dyn Fn(Vec<LocatedFile>, &Params, &CancellationToken) -> Opened + Send + Sync;
+
 /// Makes a reader for a task with these parameters and this stop signal.
-pub type FileReaderPlan =
-    Box<dyn Fn(&Params, &CancellationToken) -> Result<Box<dyn PartitionedReader>> + Send + Sync>;
+pub struct FileReaderPlan {
+    pub path: PathTemplate,
+    open: Box<Open>,
+}
+
+impl FileReaderPlan {
+    fn new(
+        path: PathTemplate,
+        open: impl Fn(Vec<LocatedFile>, &Params, &CancellationToken) -> Opened + Send + Sync + 'static,
+    ) -> Self {
+        Self { path, open: Box::new(open) }
+    }
+
+    pub fn find(&self, params: &Params, end: &CancellationToken) -> Result<Vec<LocatedFile>> {
+        self.path.until(end).find(params).map_err(Fault::fatal)
+    }
+
+    pub fn open(
+        &self,
+        files: Vec<LocatedFile>,
+        params: &Params,
+        end: &CancellationToken,
+    ) -> Opened {
+        (self.open)(files, params, end)
+    }
+
+    /// A reader of the files that match now.
+    pub fn make(&self, params: &Params, end: &CancellationToken) -> Opened {
+        self.open(self.find(params, end)?, params, end)
+    }
+}
 
 fn decoding(
     path: PathTemplate,
     decoder: impl Decoder + Sync,
     options: ReadOptions,
 ) -> FileReaderPlan {
-    Box::new(move |params, end| {
-        let files = path.find(params).map_err(Fault::fatal)?;
+    FileReaderPlan::new(path, move |files, _, end| {
         Ok(Box::new(FileReader::new(files, decoder.clone(), options.clone(), end.clone())?))
     })
 }
@@ -70,8 +101,7 @@ fn by_rows(
     decoder: impl RowDecoder + Sync,
     options: RowOptions,
 ) -> FileReaderPlan {
-    Box::new(move |params, end| {
-        let files = path.find(params).map_err(Fault::fatal)?;
+    FileReaderPlan::new(path, move |files, _, end| {
         Ok(Box::new(RowReader::new(&files, decoder.clone(), options.clone(), end.clone())?))
     })
 }

@@ -3,7 +3,6 @@
 //! The file is read whole, to find its types, and then once more as the proposed task would read it.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use rowcall_datasource::DataSource;
 use rowcall_record::fail;
@@ -14,7 +13,7 @@ use super::keys::ReaderKeys;
 use super::proposal::propose;
 use super::run::Trial;
 use super::{Peek, Sample, SampleField};
-use crate::files::{LocalFiles, LocatedFile};
+use crate::files::LocatedFile;
 use crate::processors::converting;
 use crate::step::StepZone;
 use crate::{Processor, Result};
@@ -37,8 +36,7 @@ impl FileRequest<'_> {
             keys.propose(key, value.clone());
         }
         keys.propose_path("path", self.file, self.root)?;
-        let (path, name) = (self.file.to_owned(), self.file.display().to_string());
-        let file = &LocatedFile { location: Arc::new(LocalFiles), path, name };
+        let file = &LocatedFile::local(self.file);
         let mut detector = Detector { file, root: self.root, keys: &mut keys, notes: &mut notes };
         detector.detect()?;
         let (mut first, mut columns) = loop {

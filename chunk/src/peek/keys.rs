@@ -16,6 +16,7 @@ use toml::Value;
 use toml_writer::ToTomlKey;
 
 use crate::config::{Command, Definition, PartTable, PlanContext};
+use crate::files::Location;
 use crate::{Fault, Parts, Reader, ReaderPlan, Result};
 
 /// They keep the order in which they were set.
@@ -75,9 +76,10 @@ impl ReaderKeys {
         let document = Document { file: root.join("reader"), text: self.to_toml("reader")? };
         let parsed = document.parse::<BTreeMap<String, PartTable>>();
         let table = parsed.map_err(|it| it.cause)?.remove("reader").ok_or("it has no keys")?;
-        let context = PlanContext { definition: &Standalone::new(document), at: 0..0, root };
+        let (definition, root) = (Standalone::new(document), Location::local(root));
+        let context = PlanContext::new(&definition, 0..0, &root);
         match ReaderPlan::new(table, &context).map_err(|it| Fault::fatal(it.cause))? {
-            ReaderPlan::Files(make) => Ok(make(&Params::new(), &CancellationToken::new())?),
+            ReaderPlan::Files(plan) => Ok(plan.make(&Params::new(), &CancellationToken::new())?),
             _ => fail!("this kind of reader reads no file"),
         }
     }

@@ -39,6 +39,8 @@ struct Payload<'a> {
     checkpoint: &'a Checkpoint,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     meanings: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inputs: Option<&'a Position>,
 }
 
 /// Keeps the checkpoint. A writer that shares its transaction commits with it.
@@ -91,6 +93,9 @@ pub struct CommitRecordStore<'a> {
     /// The record as it last committed, or is about to.
     record: CommitRecord,
     meanings: Vec<String>,
+    /// What the last checkpoint notes about the input files.
+    inputs: Option<Position>,
+    first_commit: Option<Box<dyn FnOnce() -> Result<()> + 'a>>,
     is_open: bool,
     sends_ahead: bool,
     sends_rows_ahead: bool,
@@ -109,6 +114,8 @@ impl<'a> CommitRecordStore<'a> {
             is_atomic: false,
             record,
             meanings: Vec::new(),
+            inputs: None,
+            first_commit: None,
             is_open: false,
             sends_ahead: false,
             sends_rows_ahead: false,
@@ -149,6 +156,20 @@ impl<'a> CommitRecordStore<'a> {
         Ok(Self { meanings, ..self })
     }
 
+    /// Stores this with the last checkpoint, under the key `inputs`.
+    pub fn note_inputs(&mut self, inputs: Position) {
+        self.inputs = Some(inputs);
+    }
+
+    /// Does this work at the end of the first transaction that commits.
+    pub fn with_first_commit(&mut self, work: impl FnOnce() -> Result<()> + 'a) {
+        self.first_commit = Some(Box::new(work));
+    }
+
+    pub fn record(&self) -> &CommitRecord {
+        &self.record
+    }
+
     fn open(&mut self) -> Result<()> {
         let target = self.target;
         if !std::mem::replace(&mut self.is_open, true) {
@@ -170,10 +191,11 @@ impl<'a> CommitRecordStore<'a> {
     /// Commits. With `may_defer`, the answer may be left to [`CheckpointStore::confirm`].
     fn close(&mut self, skipped: &[Skipped], may_defer: bool) -> Result<()> {
         self.open()?;
-        if !skipped.is_empty() {
+        if !skipped.is_empty() || self.first_commit.is_some() {
             // Otherwise their INSERT could fail for a beginning that has failed, and hide its cause.
             self.confirm_all()?;
         }
+        self.first_commit.take().map_or(Ok(()), |work| work())?;
         let (target, task) = (self.target, self.target.context.task());
         let (fence, record) = (&target.fence, &self.record);
         let is_pending = target.call(async |session| match self.sends_ahead {
@@ -270,7 +292,8 @@ impl CheckpointStore for CommitRecordStore<'_> {
         if self.is_atomic && !checkpoint.ended {
             return self.keep(skipped);
         }
-        let payload = Payload { checkpoint, meanings: &self.meanings };
+        let inputs = self.inputs.as_ref().filter(|_| checkpoint.ended);
+        let payload = Payload { checkpoint, meanings: &self.meanings, inputs };
         self.record.payload = Some(serde_json::to_string(&payload)?);
         self.close(skipped, !checkpoint.ended)
     }

@@ -10,6 +10,7 @@ use super::hooks::Hooks;
 use super::policy::FaultPolicy;
 use super::run::Step;
 use super::zone::StepZone;
+use crate::files::LocatedFile;
 use crate::processors::Program;
 use crate::{BlockingSession, Processor, ProcessorPlan, Reader, ReaderPlan, Writer, WriterPlan};
 
@@ -39,6 +40,9 @@ pub struct Resources {
     pub is_atomic: bool,
     /// A started program for each processor that is one, in their order.
     pub programs: std::vec::IntoIter<Program>,
+    /// The files to read, if they have been found already. There are none after the last commit,
+    /// when they may be gone.
+    pub inputs: Option<Vec<LocatedFile>>,
 }
 
 impl Resources {
@@ -50,7 +54,14 @@ impl Resources {
         };
         let reading = plan.reading_source().and_then(session_in);
         let lookups = plan.lookup_sources().filter_map(session_in).collect();
-        Self { target, reading, lookups, is_atomic: false, programs: Vec::new().into_iter() }
+        Self {
+            target,
+            reading,
+            lookups,
+            is_atomic: false,
+            programs: Vec::new().into_iter(),
+            inputs: None,
+        }
     }
 }
 

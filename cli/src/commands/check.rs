@@ -37,7 +37,7 @@ pub async fn check_files(global: &Global, paths: &[PathBuf], registry: Registry)
 fn load_tasks(settings: &Settings, registry: Registry) -> (Vec<Text>, Vec<String>) {
     let mut faults = Vec::new();
     // It is no fault of the file if the broker's URL needs a secret that is not at hand.
-    if !matches!(settings.broker.url(), Some(Err(_))) {
+    if settings.broker.url().is_none_or(|url| url.read().is_ok()) {
         faults.extend(crate::servers::broker::transport(settings).err().map(|it| it.to_string()));
     }
     let server = Database::new(&settings.database, settings.lease.0)

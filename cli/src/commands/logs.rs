@@ -1,5 +1,5 @@
 use anyhow::Result;
-use rowcall_client::{AttemptId, Cause, Client, LogSink};
+use rowcall_client::{AttemptId, Cause, Client, LogExtent, LogSink};
 use rowcall_store::FinishedAttempt;
 use serde_json::json;
 
@@ -9,7 +9,12 @@ use crate::terminal::{self, block, inline, note, print, print_line};
 pub async fn logs(client: &Client, options: &LogsArgs) -> Result<()> {
     let mut printer = Printer { json: options.format.json, current: None, mid_line: false };
     let path = options.path.as_deref();
-    if !client.read_logs(&options.eventid, path, options.follow, &mut printer).await? {
+    let extent = match (options.follow, options.full) {
+        (true, _) => LogExtent::Followed,
+        (_, true) => LogExtent::Whole,
+        _ => LogExtent::Stored,
+    };
+    if !client.read_logs(&options.eventid, path, extent, &mut printer).await? {
         note("The event has not started.");
     } else if printer.current.is_none() {
         let which = if path.is_none() { "of this event" } else { "at this path" };

@@ -14,11 +14,12 @@ pub async fn apply(client: &Client, paths: &[PathBuf]) -> Result<()> {
     let files = DefinitionFiles::read(paths)?;
     let changed = client.apply(&files, note_inline).await?;
     let verb = if changed { "Applied" } else { "Nothing to change in" };
-    let Definitions { schedules, days, .. } = files.definitions();
+    let Definitions { schedules, triggers, days, .. } = files.definitions();
     let calendars: BTreeSet<_> = days.iter().map(|day| day.calendar.as_str()).collect();
     let lists = [
         ("map", files.map_ids().map(Text::as_str).collect::<Vec<_>>()),
         ("schedule", schedules.iter().map(|it| it.scheduleid.as_str()).collect()),
+        ("trigger", triggers.iter().map(|it| it.triggerid.as_str()).collect()),
         ("calendar", calendars.iter().copied().collect()),
     ];
     for (noun, ids) in lists.iter().filter(|(_, ids)| !ids.is_empty()) {

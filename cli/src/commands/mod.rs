@@ -22,6 +22,7 @@ mod servers;
 mod skipped;
 mod status;
 mod submit;
+mod triggers;
 mod watch;
 
 use std::process::ExitCode;
@@ -32,6 +33,7 @@ pub use peek::PeekArgs;
 use rowcall_client::export;
 use rowcall_common::operator::Verb;
 use rowcall_taskserver::Registry;
+pub use triggers::TriggersArgs;
 
 use crate::arguments::{Arguments, CliCommand, StatusArgs};
 use crate::terminal;
@@ -76,6 +78,7 @@ pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCod
         CliCommand::Skipped(options) => skipped::skipped(&client()?, options).await,
         CliCommand::Servers(format) => servers::servers(&client()?, *format).await,
         CliCommand::Schedules(options) => schedules::schedules(&client()?, options).await,
+        CliCommand::Triggers(options) => triggers::triggers(&client()?, options).await,
         CliCommand::Backfill(options) => backfill::backfill(&client()?, options).await,
         CliCommand::Suspend(it) => operate(&client()?, it.command(Verb::Suspend), false).await,
         CliCommand::Resume(it) => operate(&client()?, it.command(Verb::Resume), false).await,

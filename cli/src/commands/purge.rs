@@ -16,8 +16,10 @@ pub async fn purge(client: &Client, options: &PurgeArgs) -> Result<()> {
         return print_line(format!("Would purge {}.", count(purged, "event")));
     }
     print_line(format!("Purged {}.", count(purged, "event")))?;
-    if let Err(error) = client.clean_sources(store).await {
-        note_inline(format!("note: commit records are left for a task server to delete: {error}"));
+    if let Err(error) = client.clean_up(store).await {
+        note_inline(format!(
+            "note: commit records or whole logs are left for a task server to delete: {error}"
+        ));
     }
     Ok(())
 }

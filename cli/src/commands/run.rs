@@ -40,6 +40,9 @@ pub async fn run(client: &Client, options: &RunArgs, registry: Registry) -> Resu
         if request.files.is_some_and(|it| !it.definitions().schedules.is_empty()) {
             note("The file's schedules are left out; `rowcall apply` stores them.");
         }
+        if request.files.is_some_and(|it| !it.definitions().triggers.is_empty()) {
+            note("The file's triggers are left out; `rowcall apply` stores them.");
+        }
         if step == RunStep::Submit {
             let inserted = insert_event(store, event).await;
             let inserted = inserted.map_err(|error| error.with_advice(&repeat_advice(event)))?;

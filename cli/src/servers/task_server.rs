@@ -31,7 +31,7 @@ pub(crate) fn prepare(
         let cause = "this task server has no database. Name another source, or set sources.default, \
                      where a task that writes a file keeps its checkpoint, to the same database \
                      on all servers";
-        settings.sources.entry("default".into()).and_modify(|it| it.url = Err(cause.into()));
+        settings.sources.entry("default".into()).and_modify(|it| it.url = Err(cause.into()).into());
     }
     settings.taskserver.name = Some(process_name(settings.taskserver.name.as_deref())?.into());
     Prepared::new(transport, &settings, registry).map_err(Error::faults)

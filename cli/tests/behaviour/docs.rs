@@ -90,7 +90,11 @@ fn init_writes_every_file_of_the_example() {
 }
 
 fn every_toml_block_passes_check(p: &Project) {
-    p.settings("[sources]\nerp = 'sqlite://erp.db'\ncrm = 'sqlite://crm.db'");
+    p.settings(
+        "sources = { erp = 'sqlite://erp.db', crm = 'sqlite://crm.db' }\n\
+         locations = { partner.url = 'file:partner', lake.url = 'file:lake' }\n\
+         mail = { host = 'localhost', from = 'batch@example.com' }",
+    );
     for page in pages() {
         for (index, block) in blocks(&page, "toml").iter().enumerate() {
             let file = format!("{}-{index}.toml", page.file_stem().unwrap().display());

@@ -18,7 +18,7 @@ pub enum Mode {
     Apply,
     /// They replace what was read, and are refused if someone else changes that first.
     Edit,
-    /// They are stored as drafts and without schedules. Unless `replace` is set, they may replace
+    /// They are stored as drafts and without schedules or triggers. Unless `replace` is set, they may replace
     /// only other drafts.
     Draft { replace: bool },
 }
@@ -40,7 +40,8 @@ impl<'a> Change<'a> {
                 map_file::as_applied(&seen, files, given.applied_to(stored)?)
             }
             Mode::Draft { replace } => {
-                let unscheduled = Definitions { schedules: Vec::new(), ..files.clone() };
+                let unscheduled =
+                    Definitions { schedules: Vec::new(), triggers: Vec::new(), ..files.clone() };
                 let after = given.part_applied_to(&unscheduled, stored)?;
                 let (wanted, protected) = map_file::as_drafts(&seen, after);
                 let refusal = |item| {

@@ -38,6 +38,9 @@ const SETTINGS_KEYS: &[&str] = &[
     "log",
     "alerts",
     "broker",
+    "secrets",
+    "locations",
+    "mail",
     "sources",
 ];
 
@@ -141,8 +144,8 @@ pub async fn check_files(
     Ok(())
 }
 
-/// Schedules that come without any map, or without any calendar, refer to stored ones. This makes
-/// placeholders for those.
+/// Schedules and triggers that come without any map, or without any calendar, refer to stored ones.
+/// This makes placeholders for those.
 fn placeholders(given: &Definitions) -> Definitions {
     let named = |name: fn(&ScheduleRow) -> &Text| {
         BTreeSet::from_iter(given.schedules.iter().map(name).filter(|it| !it.is_empty()).cloned())
@@ -150,7 +153,9 @@ fn placeholders(given: &Definitions) -> Definitions {
     let mut stored = Definitions::default();
     if given.maps.is_empty() {
         let map = |nodemapid| MapRow { nodemapid, ..MapRow::default() };
-        stored.maps.extend(named(|it| &it.nodemapid).into_iter().map(map));
+        let mut maps = named(|it| &it.nodemapid);
+        maps.extend(given.triggers.iter().map(|it| it.nodemapid.clone()));
+        stored.maps.extend(maps.into_iter().map(map));
     }
     if given.days.is_empty() {
         let day = |calendar, day: &str| DayRow {
@@ -175,7 +180,9 @@ fn top_level_keys(document: &Document) -> Result<HashSet<String>, FileError> {
 
 /// These are notes and not faults, since another task server may define the names.
 fn undefined_tasks(definitions: &Definitions, defined: &[Text]) -> Vec<String> {
-    let used: BTreeSet<_> = definitions.nodes.iter().map(|node| node.name.trim()).collect();
+    let watches = definitions.triggers.iter().map(|it| it.watch.trim());
+    let used: BTreeSet<_> =
+        definitions.nodes.iter().map(|it| it.name.trim()).chain(watches).collect();
     let known: BTreeSet<_> = defined.iter().map(Text::as_str).chain([""]).collect();
     let note = |(index, name): (usize, &&str)| {
         let suggestion = did_you_mean(name, defined.iter().take_while(|_| index < SUGGESTIONS));

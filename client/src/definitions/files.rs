@@ -151,6 +151,7 @@ impl DefinitionFiles {
         in_files.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
         let elsewhere = elsewhere.iter().map(|fault| match fault.row {
             RowKey::Schedule { .. } => format!("a stored schedule would break: {fault}"),
+            RowKey::Trigger { .. } => format!("a stored trigger would break: {fault}"),
             _ => format!("a stored map would break: {fault}"),
         });
         ensure_no_faults(in_files.iter().map(ToString::to_string).chain(elsewhere))?;

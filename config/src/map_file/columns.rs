@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowcall_common::definitions::{MapRow, NodeRow, RelationRow, ScheduleRow};
+use rowcall_common::definitions::{MapRow, NodeRow, RelationRow, ScheduleRow, TriggerRow};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text, limits, params};
 use toml::Spanned;
@@ -92,6 +92,13 @@ pub(super) const SCHEDULE: &[Column<ScheduleRow>] = columns! {
     "dayrule" => dayrule: ValueType::Text;
     "misfire" => misfire: ValueType::Text;
     "overlap" => overlap: ValueType::Text;
+    "params" => params: ValueType::Params;
+    "enabled" => enabled: ValueType::Boolean;
+};
+
+pub(super) const TRIGGER: &[Column<TriggerRow>] = columns! {
+    "map" => nodemapid: ValueType::Id;
+    "watch" => watch: ValueType::Id;
     "params" => params: ValueType::Params;
     "enabled" => enabled: ValueType::Boolean;
 };

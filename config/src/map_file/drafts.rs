@@ -1,7 +1,7 @@
 //! Drafts: the maps, nodes and calendars that `rowcall run` has stored, and so may replace.
 //!
 //! An item is no longer a draft once it has been applied or edited by SQL, and does not count as
-//! one while a schedule or a map that is no draft depends on it.
+//! one while a schedule, a trigger or a map that is no draft depends on it.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -18,11 +18,14 @@ fn unedited(stored: &Catalog, hashes: &Fingerprints) -> BTreeSet<Item> {
     hashes.iter().filter(is_listed).map(|(item, _)| item.clone()).collect()
 }
 
-/// Leaves out the drafts that a schedule or another map depends on, directly or through sub-maps.
+/// Leaves out the drafts that a schedule, a trigger or another map depends on, directly or through sub-maps.
 fn unused(mut drafts: BTreeSet<Item>, stored: &Definitions) -> BTreeSet<Item> {
     for schedule in &stored.schedules {
         drafts.remove(&Item::Map(schedule.nodemapid.trim().into()));
         drafts.remove(&Item::Calendar(schedule.calendar.trim().into()));
+    }
+    for trigger in &stored.triggers {
+        drafts.remove(&Item::Map(trigger.nodemapid.trim().into()));
     }
     let mut sub_maps = HashMap::<_, Vec<_>>::new();
     for step in relations(stored).filter(|step| step.is_sub_map()) {

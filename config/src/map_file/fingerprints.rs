@@ -1,14 +1,14 @@
-//! Telling whether a map, node, calendar or schedule has changed, however its rows are spelt.
+//! Telling whether a map, node, calendar, schedule or trigger has changed, however its rows are spelt.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use rowcall_common::Text;
-use rowcall_common::definitions::{Definitions, DraftRow, ScheduleRow};
+use rowcall_common::definitions::{Definitions, DraftRow, ScheduleRow, TriggerRow};
 use rowcall_common::text::quoted;
 
 use super::Exporter;
-use super::columns::{NODE, SCHEDULE, canonical_node, pairs};
+use super::columns::{NODE, SCHEDULE, TRIGGER, canonical_node, pairs};
 
 /// Something that a file defines and replaces as a whole.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +16,7 @@ pub enum Item {
     Map(Text),
     Calendar(Text),
     Schedule(Text),
+    Trigger(Text),
     Node(Text),
 }
 
@@ -25,6 +26,7 @@ impl Item {
             Self::Map(id) => ("map", id),
             Self::Calendar(id) => ("calendar", id),
             Self::Schedule(id) => ("schedule", id),
+            Self::Trigger(id) => ("trigger", id),
             Self::Node(id) => ("node", id),
         }
     }
@@ -35,10 +37,11 @@ impl Item {
     }
 
     pub(super) fn all_in(definitions: &Definitions) -> BTreeSet<Self> {
-        let Definitions { maps, days, schedules, nodes, .. } = definitions;
+        let Definitions { maps, days, schedules, triggers, nodes, .. } = definitions;
         (maps.iter().map(|row| Self::Map(row.nodemapid.clone())))
             .chain(days.iter().map(|row| Self::Calendar(row.calendar.trim().into())))
             .chain(schedules.iter().map(|row| Self::Schedule(row.scheduleid.clone())))
+            .chain(triggers.iter().map(|row| Self::Trigger(row.triggerid.clone())))
             .chain(nodes.iter().map(|row| Self::Node(row.nodeid.clone())))
             .collect()
     }
@@ -57,7 +60,7 @@ pub(super) type Fingerprints = BTreeMap<Item, Text>;
 /// The rows must be sorted.
 pub(super) fn fingerprints(definitions: &Definitions) -> Fingerprints {
     let exporter = Exporter::new(definitions);
-    let Definitions { maps, days, schedules, nodes, .. } = definitions;
+    let Definitions { maps, days, schedules, triggers, nodes, .. } = definitions;
     let calendars: BTreeSet<_> = days.iter().map(|row| row.calendar.trim()).collect();
     let calendars =
         calendars.into_iter().map(|id| (Item::Calendar(id.into()), exporter.calendar_alone(id)));
@@ -70,7 +73,11 @@ pub(super) fn fingerprints(definitions: &Definitions) -> Fingerprints {
         let unswitched = ScheduleRow { enabled: Text::default(), ..row.clone() };
         (Item::Schedule(row.scheduleid.clone()), pairs(SCHEDULE, &unswitched).join("\n"))
     });
-    (maps.chain(calendars).chain(schedules).chain(nodes))
+    let triggers = triggers.iter().map(|row| {
+        let unswitched = TriggerRow { enabled: Text::default(), ..row.clone() };
+        (Item::Trigger(row.triggerid.clone()), pairs(TRIGGER, &unswitched).join("\n"))
+    });
+    (maps.chain(calendars).chain(schedules).chain(triggers).chain(nodes))
         .map(|(item, text)| (item, blake3::hash(text.as_bytes()).to_hex().as_str().into()))
         .collect()
 }

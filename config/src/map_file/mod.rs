@@ -1,4 +1,4 @@
-//! Map files: the rows of maps, schedules and calendars as TOML, for people who keep them in git.
+//! Map files: the rows of maps, schedules, triggers and calendars as TOML, for people who keep them in git.
 //!
 //! This module only translates. The plan compiler checks whether the rows make a valid map.
 
@@ -29,7 +29,7 @@ pub use write::Exporter;
 use crate::{Document, FileError};
 
 /// The top-level tables of a map file.
-pub const MAP_FILE_KEYS: &[&str] = &["maps", "schedules", "calendars"];
+pub const MAP_FILE_KEYS: &[&str] = &["maps", "schedules", "triggers", "calendars"];
 
 /// The rows of some map files, and the line that each came from.
 #[derive(Debug, Default)]

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use rowcall_common::definitions::{Definitions, Fault, MapRow, NodeRow, RowKey, ScheduleRow};
+use rowcall_common::Text;
+use rowcall_common::definitions::{Definitions, Fault, MapRow, NodeRow, RowKey};
 use rowcall_common::text::quoted;
 
 use super::calendars::replace_days;
-use super::columns::{MAP, SCHEDULE, canonical, canonical_node};
+use super::columns::{Column, MAP, SCHEDULE, TRIGGER, canonical, canonical_node};
 use super::references::NodeIndex;
 
 /// All definitions after `given` has replaced the stored maps of the same ids. Nodes that only the
@@ -45,7 +46,18 @@ pub fn replace(stored: &Definitions, given: &Definitions) -> Result<Definitions,
         tree: merge(&stored.tree, &given.tree, |it| stays(&it.nodemapid)),
         layers: merge(&stored.layers, &given.layers, |it| stays(&it.nodemapid)),
         finally: merge(&stored.finally, &given.finally, |it| stays(&it.nodemapid)),
-        schedules: replace_schedules(&stored.schedules, &given.schedules),
+        schedules: replace_switchable(
+            [&stored.schedules, &given.schedules],
+            SCHEDULE,
+            |it| &it.scheduleid,
+            |it| &mut it.enabled,
+        ),
+        triggers: replace_switchable(
+            [&stored.triggers, &given.triggers],
+            TRIGGER,
+            |it| &it.triggerid,
+            |it| &mut it.enabled,
+        ),
         days: replace_days(&stored.days, &given.days),
     };
     let mut orphans: HashSet<_> = own.iter().map(|(_, node)| &node.nodeid).collect();
@@ -67,15 +79,23 @@ pub fn replace(stored: &Definitions, given: &Definitions) -> Result<Definitions,
     Ok(after)
 }
 
-/// Applying a file again does not undo what an operator has switched off.
-fn replace_schedules(stored: &[ScheduleRow], given: &[ScheduleRow]) -> Vec<ScheduleRow> {
-    let mut all: BTreeMap<_, _> = stored.iter().map(|row| (&row.scheduleid, row.clone())).collect();
+/// Replaces schedules or triggers. Applying a file again does not undo what an operator has
+/// switched off.
+fn replace_switchable<R: Clone + Eq>(
+    [stored, given]: [&[R]; 2],
+    columns: &[Column<R>],
+    id: fn(&R) -> &Text,
+    enabled: fn(&mut R) -> &mut Text,
+) -> Vec<R> {
+    let mut all: BTreeMap<_, _> = stored.iter().map(|row| (id(row), row.clone())).collect();
     for row in given {
-        let old = all.remove(&row.scheduleid);
-        let enabled = [row].into_iter().chain(&old).map(|it| &it.enabled).find(|it| !it.is_empty());
-        let new = ScheduleRow { enabled: enabled.cloned().unwrap_or("1".into()), ..row.clone() };
-        let unchanged = old.filter(|old| canonical(SCHEDULE, old) == new);
-        all.insert(&row.scheduleid, unchanged.unwrap_or(new));
+        let (mut old, mut new) = (all.remove(id(row)), row.clone());
+        if enabled(&mut new).is_empty() {
+            let kept = old.as_mut().map(enabled).filter(|it| !it.is_empty());
+            *enabled(&mut new) = kept.cloned().unwrap_or("1".into());
+        }
+        let unchanged = old.filter(|old| canonical(columns, old) == new);
+        all.insert(id(row), unchanged.unwrap_or(new));
     }
     all.into_values().collect()
 }

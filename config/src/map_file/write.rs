@@ -5,12 +5,14 @@ use std::fmt::Write;
 
 use rowcall_common::Text;
 use rowcall_common::definitions::{
-    DayRow, Definitions, FinallyRow, MapRow, MapType, NodeRow, RelationRow, ScheduleRow,
+    DayRow, Definitions, FinallyRow, MapRow, MapType, NodeRow, RelationRow, ScheduleRow, TriggerRow,
 };
 use toml_writer::ToTomlKey;
 
 use super::calendars::{DAY_LISTS, WEEKEND, weekday};
-use super::columns::{LAYER, MAP, NODE, SCHEDULE, TREE, canonical_node, ids, pairs, string};
+use super::columns::{
+    LAYER, MAP, NODE, SCHEDULE, TREE, TRIGGER, canonical_node, ids, pairs, string,
+};
 use super::references::NodeIndex;
 use super::{own_finally_id, own_node_id};
 
@@ -21,6 +23,7 @@ pub struct Exporter<'a> {
     layers: Groups<'a, RelationRow>,
     finally: Groups<'a, FinallyRow>,
     schedules: Groups<'a, ScheduleRow>,
+    triggers: Groups<'a, TriggerRow>,
     days: Groups<'a, DayRow>,
     nodes: NodeIndex<'a>,
 }
@@ -47,6 +50,7 @@ impl<'a> Exporter<'a> {
             layers: Groups::by(&definitions.layers, |row| &row.nodemapid),
             finally: Groups::by(&definitions.finally, |row| &row.nodemapid),
             schedules: Groups::by(&definitions.schedules, |row| &row.nodemapid),
+            triggers: Groups::by(&definitions.triggers, |row| &row.nodemapid),
             days: Groups::by(&definitions.days, |row| &row.calendar),
             nodes: NodeIndex::of(definitions),
         }
@@ -56,7 +60,7 @@ impl<'a> Exporter<'a> {
         self.maps.get(nodemapid).copied()
     }
 
-    /// A file of this map, its sub-maps and its schedules. Faulty rows are written as they are, so
+    /// A file of this map, its sub-maps, schedules and triggers. Faulty rows are written as they are, so
     /// that they can be mended in the file.
     pub fn file(&self, root: &MapRow) -> String {
         let mut writer = self.writer();
@@ -68,6 +72,7 @@ impl<'a> Exporter<'a> {
             let sub_maps = sub_maps.map(|step| step.sourceid.trim()).filter(|id| seen.insert(id));
             pending.extend(sub_maps.filter_map(|id| self.row(id)));
         }
+        write_triggers(self.triggers.get(&root.nodemapid), &mut writer.text);
         write_schedules(self.schedules.get(&root.nodemapid), &self.days, &mut writer.text);
         writer.text.trim_start().to_owned()
     }
@@ -189,10 +194,23 @@ impl<'a> MapWriter<'a> {
 }
 
 /// Writes the schedules of a map, and their calendars.
+/// A file leaves the default out, so that applying it keeps what an operator switches.
+fn unless_enabled(enabled: &Text) -> Text {
+    if enabled.trim() == "1" { Text::default() } else { enabled.clone() }
+}
+
+fn write_triggers(triggers: &[&TriggerRow], text: &mut String) {
+    for &row in triggers {
+        let enabled = unless_enabled(&row.enabled);
+        let settings = pairs(TRIGGER, &TriggerRow { enabled, ..row.clone() }).join("\n");
+        let _ = writeln!(text, "\n[triggers.{}]\n{settings}", row.triggerid.as_str().to_toml_key());
+    }
+}
+
 fn write_schedules(schedules: &[&ScheduleRow], days: &Groups<'_, DayRow>, text: &mut String) {
     let mut calendars = BTreeSet::new();
     for &row in schedules {
-        let enabled = if row.enabled.trim() == "1" { Text::default() } else { row.enabled.clone() };
+        let enabled = unless_enabled(&row.enabled);
         let settings = pairs(SCHEDULE, &ScheduleRow { enabled, ..row.clone() }).join("\n");
         let _ =
             writeln!(text, "\n[schedules.{}]\n{settings}", row.scheduleid.as_str().to_toml_key());

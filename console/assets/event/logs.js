@@ -51,6 +51,14 @@ const logText = (log, text) =>
     plain(text),
   );
 
+/** @type {(url: string, log: Api.Log) => Content} */
+const wholeLogLink = (url, { target, execution, attempt }) =>
+  h(
+    "a",
+    { href: address(`/api${url}/whole`, { target, execution, attempt }), download: `${target}.log` },
+    "Download the whole log",
+  );
+
 /** @type {(event: Api.EventDetail) => Content} */
 export function logsView(event) {
   const url = `${eventPath(event.eventid)}/logs`;
@@ -61,7 +69,7 @@ export function logsView(event) {
     address(url, { target, execution: param("execution"), attempt: param("attempt") }),
     options,
   );
-  const { items = [], shown = null } = logs.data ?? {};
+  const { items = [], shown = null, has_file = false } = logs.data ?? {};
   /** @type {[string, string][]} */
   const choices = items.map((log, index) => [
     String(index),
@@ -80,6 +88,7 @@ export function logsView(event) {
       shown !== null && [
         select(choices, String(shown), choose, { "aria-label": "Log" }),
         h("span.muted", null, count(items[shown].size, "byte"), !event.endtime && " · live"),
+        has_file && wholeLogLink(url, items[shown]),
       ],
     ),
     loaded(logs, ({ text }) => (shown === null ? none : logText(items[shown], text))),

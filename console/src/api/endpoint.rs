@@ -3,9 +3,10 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::{ConnectInfo, FromRequestParts, Path};
 use axum::http::request::Parts;
-use axum::http::{Method, StatusCode};
+use axum::http::{Method, StatusCode, header};
 use axum::routing::{self, MethodRouter};
 use axum::{Json, RequestPartsExt};
 use rowcall_client::Client;
@@ -62,6 +63,8 @@ pub type Successes = &'static [(StatusCode, &'static str)];
 
 pub const ONLY_OK: Successes = &[(StatusCode::OK, "The answer")];
 
+pub const JSON: &str = "application/json";
+
 pub struct Endpoint {
     pub method: Method,
     pub path: &'static str,
@@ -69,6 +72,7 @@ pub struct Endpoint {
     pub successes: Successes,
     pub input: fn(&mut SchemaGenerator) -> Schema,
     pub output: fn(&mut SchemaGenerator) -> Schema,
+    pub media_type: &'static str,
     pub route: MethodRouter<Arc<ApiState>>,
     /// Whether a page's refreshes take their turns with those of other pages.
     pub is_paced: bool,
@@ -96,7 +100,37 @@ where
     });
     let (input, output) = (I::json_schema, SchemaGenerator::subschema_for::<O>);
     let (method, successes) = (Method::GET, ONLY_OK);
-    Endpoint { method, path, summary, successes, input, output, route, is_paced: true }
+    Endpoint {
+        method,
+        path,
+        summary,
+        successes,
+        input,
+        output,
+        media_type: JSON,
+        route,
+        is_paced: true,
+    }
+}
+
+/// An endpoint that streams text of any length.
+pub fn get_text<I, F>(
+    path: &'static str,
+    summary: &'static str,
+    handler: fn(ApiCall, I) -> F,
+) -> Endpoint
+where
+    I: DeserializeOwned + JsonSchema + Send + 'static,
+    F: Future<Output = ApiResult<Body>> + Send + 'static,
+{
+    let route = routing::get(move |call: ApiCall, Input(input): Input<I>| async move {
+        handler(call, input)
+            .await
+            .map(|text| ([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], text))
+    });
+    let (input, output) = (I::json_schema, SchemaGenerator::subschema_for::<String>);
+    let (method, successes, media_type) = (Method::GET, ONLY_OK, "text/plain");
+    Endpoint { method, path, summary, successes, input, output, media_type, route, is_paced: false }
 }
 
 pub fn post<I, O, F>(
@@ -119,5 +153,15 @@ where
     let (input, output) =
         (SchemaGenerator::subschema_for::<I>, SchemaGenerator::subschema_for::<O>);
     let method = Method::POST;
-    Endpoint { method, path, summary, successes, input, output, route, is_paced: false }
+    Endpoint {
+        method,
+        path,
+        summary,
+        successes,
+        input,
+        output,
+        media_type: JSON,
+        route,
+        is_paced: false,
+    }
 }

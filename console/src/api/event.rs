@@ -4,8 +4,8 @@ use axum::http::StatusCode;
 use rowcall_client::inspect::{self, event_head};
 use rowcall_client::json::{Event, Time};
 use rowcall_common::text::shorten;
-use rowcall_common::{Text, Timestamp, path};
-use rowcall_store::{AttemptFilter, AttemptOffset, LogRow};
+use rowcall_common::{Text, Timestamp};
+use rowcall_store::{AttemptFilter, AttemptOffset};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,6 @@ use crate::response::{ApiResult, Problem};
 
 const BRIEF_BYTES: usize = 2000;
 const BRIEF_VALUES: usize = 500;
-const LISTED_LOGS: u32 = 200;
 const SOURCE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(15);
 const SKIPPED_RECORDS: usize = 25;
 
@@ -126,67 +125,6 @@ pub async fn attempts(call: ApiCall, search: AttemptQuery) -> ApiResult<AttemptP
     };
     let next = to_cursor(found.next.map(|it| (it.0, it.1)));
     Ok(AttemptPage { items: found.items.into_iter().map(attempt).collect(), next })
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct LogQuery {
-    /// Only the logs of this step or task.
-    target: Option<String>,
-    /// With `attempt`, chooses whose text is given. Without them, it is the first of `items`.
-    execution: Option<u32>,
-    attempt: Option<u32>,
-    /// The `size` that the log had in an earlier answer, to get only what is new.
-    #[serde(default)]
-    from: u32,
-}
-
-#[derive(Default, Serialize, JsonSchema)]
-pub struct Logs {
-    /// The 200 that grew last, the latest first. An attempt that printed nothing has none.
-    items: Vec<Log>,
-    /// Which of them the text is of.
-    shown: Option<usize>,
-    text: String,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Log {
-    target: String,
-    execution: u32,
-    attempt: u32,
-    /// When it last grew.
-    time: Time,
-    /// The bytes printed, of which the first 32 KiB and the last 96 KiB are kept.
-    size: u64,
-}
-
-pub async fn logs(call: ApiCall, choice: LogQuery) -> ApiResult<Logs> {
-    let (at, mut store) = (parse_path(choice.target.as_deref())?, call.store().await?);
-    let Some(head) = event_head(&mut store, &call.id).await? else { return Ok(Logs::default()) };
-    let (node, splitkey) =
-        (at.last().map(|_| path::of_node(&at)), at.last().and_then(|it| it.splitkey.as_deref()));
-    let mut entries =
-        store.latest_log_entries(head.run, node.as_deref(), splitkey, LISTED_LOGS).await?;
-
-    let shown = entries.iter().position(|LogRow { key, .. }| {
-        choice.execution.is_none_or(|it| it == key.execution)
-            && choice.attempt.is_none_or(|it| it == key.attempt)
-    });
-    let mut text = String::new();
-    if let Some(entry) = shown.map(|index| &mut entries[index])
-        && let Some((_, log)) = store.log_texts(head.run, &[entry.key]).await?.pop()
-    {
-        (entry.size, text) = (log.size, log.text_from(choice.from.into()));
-    }
-    let log = |it: LogRow| Log {
-        target: path::of_task(&it.path, it.splitkey.as_deref()),
-        execution: it.key.execution,
-        attempt: it.key.attempt,
-        time: Time(it.time),
-        size: it.size,
-    };
-    Ok(Logs { items: entries.into_iter().map(log).collect(), shown, text })
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -5,11 +5,13 @@ mod common;
 mod endpoint;
 mod event;
 mod events;
+mod logs;
 mod maps;
 mod openapi;
 mod overview;
 mod pace;
 mod schedules;
+mod triggers;
 
 use std::sync::Arc;
 
@@ -22,7 +24,7 @@ use rowcall_client::Client;
 use rowcall_common::text::quoted;
 use tokio::sync::Semaphore;
 
-use self::endpoint::{ApiState, Endpoint, ONLY_OK, Successes, get, post};
+use self::endpoint::{ApiState, Endpoint, ONLY_OK, Successes, get, get_text, post};
 use crate::app::{App, retry_stale_connection};
 use crate::extract::is_read;
 use crate::guard::Access;
@@ -62,7 +64,8 @@ fn endpoints() -> Vec<Endpoint> {
             "Its finished attempts, newest first",
             event::attempts,
         ),
-        get("/api/events/{eventid}/logs", "What its tasks printed", event::logs),
+        get("/api/events/{eventid}/logs", "What its tasks printed", logs::logs),
+        get_text("/api/events/{eventid}/logs/whole", "All that one attempt printed", logs::whole),
         get("/api/events/{eventid}/skipped", "The bad records that it skipped", event::skipped)
             .unpaced(),
         get("/api/events/{eventid}/restart-preview", "What a restart would run", actions::preview),
@@ -95,6 +98,14 @@ fn endpoints() -> Vec<Endpoint> {
             schedules::switch,
         ),
         get("/api/calendar", "A month's firings, by business date", schedules::calendar),
+        get("/api/triggers", "The triggers, each with its last look", triggers::list),
+        get("/api/triggers/{triggerid}", "A trigger", triggers::trigger),
+        post(
+            "/api/triggers/{triggerid}/switch",
+            "Enable or disable a trigger",
+            ONLY_OK,
+            triggers::switch,
+        ),
     ]
 }
 

@@ -5,7 +5,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, JSON};
 use crate::response::Problem;
 
 const PROBLEMS: [(&str, &str); 4] = [
@@ -16,7 +16,7 @@ const PROBLEMS: [(&str, &str); 4] = [
 ];
 
 fn content(schema: &Schema) -> Value {
-    json!({ "application/json": { "schema": schema } })
+    json!({ JSON: { "schema": schema } })
 }
 
 pub fn document(endpoints: &[Endpoint]) -> Value {
@@ -70,7 +70,8 @@ fn operation(
     inputs: &mut SchemaGenerator,
     outputs: &mut SchemaGenerator,
 ) -> Value {
-    let (input, output) = ((endpoint.input)(inputs), content(&(endpoint.output)(outputs)));
+    let input = (endpoint.input)(inputs);
+    let output = json!({ endpoint.media_type: { "schema": (endpoint.output)(outputs) } });
     let successes = endpoint.successes.iter().map(|(status, about)| {
         (status.as_str().to_owned(), json!({ "description": about, "content": output }))
     });

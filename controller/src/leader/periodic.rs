@@ -1,4 +1,4 @@
-//! The leader's periodic work: firing schedules, checking deadlines, and starting alerts.
+//! The leader's periodic work: firing schedules and triggers, checking deadlines, and starting alerts.
 //!
 //! This work gets a tick of its own. No other tick commits meanwhile, so what it reads stays true.
 
@@ -51,6 +51,7 @@ impl PollTimer {
 pub(super) struct PeriodicWork {
     pub scheduler: Scheduler,
     schedules: PollTimer,
+    arrivals: PollTimer,
     deadlines: PollTimer,
     servers: PollTimer,
     /// When the alerts map may next be read. A new leader reads it at once, so that errors show.
@@ -61,8 +62,8 @@ impl PeriodicWork {
     pub fn new(cursors: Vec<(Text, String)>, lease: Duration) -> Self {
         // A firing that only a takeover has delayed does not count as missed.
         let scheduler = Scheduler::new(cursors, lease * 2);
-        let [schedules, deadlines, servers] = [200, 20, 100].map(PollTimer::new);
-        Self { scheduler, schedules, deadlines, servers, alerts_after: None }
+        let [schedules, arrivals, deadlines, servers] = [200, 20, 20, 100].map(PollTimer::new);
+        Self { scheduler, schedules, arrivals, deadlines, servers, alerts_after: None }
     }
 }
 
@@ -76,6 +77,11 @@ impl Leader<'_> {
         if self.periodic.scheduler.has_work(self.now()) {
             self.committer.wait().await?;
             self.fire_schedules().await?;
+        }
+        if let Some(start) = self.periodic.arrivals.start()
+            && !self.store.start_arrivals().await?
+        {
+            self.periodic.arrivals.finish(start);
         }
         if let Some(start) = self.periodic.deadlines.start() {
             self.check_deadlines().await?;

@@ -22,7 +22,7 @@ pub(crate) use overlap::{first_restart, release_restart, restart_must_wait};
 use rowcall_common::definitions::{Definitions, Fault, RowKey, ScheduleRow};
 use rowcall_common::firing::{self, DayRule, Misfire, Overlap};
 use rowcall_common::text::{did_you_mean, quoted};
-use rowcall_common::{Params, Text, Timestamp, Zone, limits};
+use rowcall_common::{Params, Text, Timestamp, Zone};
 use rowcall_store::{GeneratedEvent, InitialState};
 pub(crate) use scheduler::{FiringStates, Scheduler};
 pub use timetable::{Firing, Timetable};
@@ -82,17 +82,7 @@ impl Schedule {
             value.map_err(|cause| faults.push(cause)).ok()
         }
         let faults = &mut Vec::new();
-        let id = row.scheduleid.trim();
-        if id.is_empty()
-            || id != row.scheduleid
-            || id.chars().count() > limits::SCHEDULE_ID_CHARS
-            || id.contains(['\0', char::REPLACEMENT_CHARACTER])
-        {
-            faults.push(format!(
-                "its id must have 1 to {} characters of UTF-8, with no blank at either end",
-                limits::SCHEDULE_ID_CHARS
-            ));
-        }
+        collect(columns::id_prefix(&row.scheduleid), faults);
         collect(columns::id("nodemapid", &row.nodemapid), faults);
         collect(columns::integer("enabled", &row.enabled, 0..=1), faults);
         let cron = collect(timetable::parse_cron(&row.cron), faults);

@@ -67,21 +67,6 @@ impl Session {
         }
     }
 
-    /// Gives the key to `owner` unless somebody has it already, and returns who has it.
-    pub async fn claim(&mut self, key: &CommitKey, owner: &str) -> Result<String> {
-        let (syntax, CommitKey { run, task }) = (self.source.syntax, key);
-        let (owner, keep_existing) = (syntax.string(owner), syntax.keep_existing_record);
-        let connection = self.start().await?;
-        let table = connection.commit_table().await?;
-        let insert = format!(
-            "INSERT INTO {table} (runkey, taskkey, format, fence, state, payload) \
-             VALUES ('{run}', '{task}', {FORMAT}, 0, 'done', {owner}) {keep_existing}"
-        );
-        connection.commit_at_once(&insert).await?;
-        let found = connection.read_record(&table, key).await?;
-        self.finish(found.and_then(|(_, record)| record.payload).unwrap_or_default())
-    }
-
     /// Forgets that an earlier attempt had begun, for one that was asked to run all the same.
     pub async fn reopen(&mut self, fence: &Fence) -> Result<()> {
         let (source, connection) = (self.source.clone(), self.start().await?);

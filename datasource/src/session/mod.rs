@@ -3,6 +3,7 @@
 
 mod atomic;
 mod chunks;
+mod claims;
 mod fencing;
 mod first_try;
 mod for_each;
@@ -20,15 +21,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use rowcall_common::{Text, lock};
+use rowcall_common::{SecretText, Text, lock};
 use rowcall_connection::pool::{Borrower, Pool, Pooled};
-use rowcall_connection::{Classify, ConnectError, Endpoint, Isolation};
+use rowcall_connection::{Address, Classify, ConnectError, Endpoint, Isolation};
 use rowcall_record::ColumnType;
 use rowcall_record::Row;
 use rowcall_record::profile::ColumnProfile;
 use rowcall_schema::Mismatch;
 use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore};
 
+pub use self::claims::Claim;
 pub use self::fencing::Fencing;
 pub(crate) use self::first_try::{FirstTry, FirstTryEnd};
 pub use self::overlap::ChangedTables;
@@ -50,7 +52,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// One of the user's databases, with a pool of connections to it.
 pub struct DataSource {
     name: Text,
-    endpoint: Endpoint,
+    endpoint: Address,
     syntax: &'static Syntax,
     timezone: Option<Timezone>,
     max_sessions: usize,
@@ -62,8 +64,8 @@ pub struct DataSource {
 
 impl DataSource {
     /// Reads the URL, without connecting.
-    pub fn new(name: &str, url: &str, max_connections: Option<NonZeroU32>) -> Result<Self> {
-        let endpoint = Endpoint::parse(url)?;
+    pub fn new(name: &str, url: SecretText, max_connections: Option<NonZeroU32>) -> Result<Self> {
+        let endpoint = Address::new(url)?;
         let max_sessions = max_connections.map_or(Semaphore::MAX_PERMITS, |it| it.get() as usize);
         let (permits, pool) =
             (Arc::new(Semaphore::new(max_sessions)), Pool::new(endpoint.login(), 0));
@@ -191,7 +193,7 @@ impl DataSource {
     }
 
     async fn connect(&self) -> Result<Connection> {
-        self.connect_to(&self.endpoint).await
+        self.connect_to(&self.endpoint.current()).await
     }
 
     async fn connect_to(&self, endpoint: &Endpoint) -> Result<Connection> {

@@ -18,7 +18,7 @@ impl Session {
     /// allows one more for a moment. That pays only for more than one chunk.
     pub async fn prefer_pipeline(&mut self) -> Result<()> {
         let source = self.source.clone();
-        let Some(endpoint) = source.endpoint.with_pipeline() else { return Ok(()) };
+        let Some(endpoint) = source.endpoint.current().with_pipeline() else { return Ok(()) };
         let connection = self.start().await?;
         if !dispatch!(connection, |it| it.has_pipeline())
             && let Some(_permit) = source.spare_session()

@@ -25,6 +25,45 @@ CREATE TABLE IF NOT EXISTS bt_drafts (
   PRIMARY KEY (sort, id)
 ) ENGINE = InnoDB {exact};
 
+-- Each starts an event for every file that the file wait `watch` finds.
+CREATE TABLE IF NOT EXISTS bt_triggers (
+  triggerid VARCHAR(200) NOT NULL PRIMARY KEY,
+  nodemapid VARCHAR(200) NOT NULL,
+  watch     VARCHAR(200) NOT NULL,
+  params    LONGTEXT,
+  enabled   INT DEFAULT 1
+) ENGINE = InnoDB {exact};
+
+-- The files that triggers have found. `pending` is 1 until the file's event has been inserted.
+CREATE TABLE IF NOT EXISTS bt_arrivals (
+  triggerid VARCHAR(200) NOT NULL,
+  filekey   VARCHAR(64) NOT NULL,
+  file      TEXT NOT NULL,
+  eventid   VARCHAR(200) NOT NULL,
+  seentime  BIGINT NOT NULL,
+  pending   BIGINT NOT NULL,
+  PRIMARY KEY (triggerid, filekey),
+  KEY bt_arrivals_pending (pending, seentime),
+  KEY bt_arrivals_latest (triggerid, seentime)
+) ENGINE = InnoDB {exact};
+
+-- The last time that a task server looked for each trigger's files.
+CREATE TABLE IF NOT EXISTS bt_looks (
+  triggerid VARCHAR(200) NOT NULL PRIMARY KEY,
+  looktime  BIGINT NOT NULL,
+  server    TEXT NOT NULL,
+  waiting   TEXT,
+  fault     TEXT
+) ENGINE = InnoDB {exact};
+
+-- For a log whose middle is left out: where the file with all of it is, as JSON.
+SET @ddl = IF(
+  EXISTS (SELECT 1 FROM information_schema.columns
+          WHERE table_schema = DATABASE() AND table_name = 'bt_tasklogs' AND column_name = 'whole'),
+  'DO 0',
+  'ALTER TABLE bt_tasklogs ADD COLUMN whole TEXT');
+PREPARE ddl FROM @ddl; EXECUTE ddl;
+
 -- Each disabling and enabling of a schedule, until a controller has taken note of it. The time is in
 -- microseconds since 1970.
 CREATE TABLE IF NOT EXISTS bt_switches (

@@ -15,6 +15,40 @@ CREATE TABLE bt_drafts (
   PRIMARY KEY (sort, id)
 );
 
+-- Each starts an event for every file that the file wait `watch` finds.
+CREATE TABLE bt_triggers (
+  triggerid TEXT NOT NULL PRIMARY KEY,
+  nodemapid TEXT NOT NULL,
+  watch     TEXT NOT NULL,
+  params    TEXT,
+  enabled   INTEGER DEFAULT 1
+);
+
+-- The files that triggers have found. `pending` is 1 until the file's event has been inserted.
+CREATE TABLE bt_arrivals (
+  triggerid TEXT NOT NULL,
+  filekey   TEXT NOT NULL,
+  file      TEXT NOT NULL,
+  eventid   TEXT NOT NULL,
+  seentime  INTEGER NOT NULL,
+  pending   INTEGER NOT NULL,
+  PRIMARY KEY (triggerid, filekey)
+);
+CREATE INDEX bt_arrivals_pending ON bt_arrivals (seentime) WHERE pending = 1;
+CREATE INDEX bt_arrivals_latest ON bt_arrivals (triggerid, seentime);
+
+-- The last time that a task server looked for each trigger's files.
+CREATE TABLE bt_looks (
+  triggerid TEXT NOT NULL PRIMARY KEY,
+  looktime  INTEGER NOT NULL,
+  server    TEXT NOT NULL,
+  waiting   TEXT,
+  fault     TEXT
+);
+
+-- For a log whose middle is left out: where the file with all of it is, as JSON.
+ALTER TABLE bt_tasklogs ADD COLUMN whole TEXT;
+
 -- Each disabling and enabling of a schedule, until a controller has taken note of it. The time is in
 -- microseconds since 1970.
 CREATE TABLE bt_switches (

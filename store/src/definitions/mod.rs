@@ -5,7 +5,7 @@ mod write;
 
 use rowcall_common::Text;
 use rowcall_common::definitions::{
-    DayRow, DraftRow, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow,
+    DayRow, DraftRow, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow, TriggerRow,
 };
 
 use crate::Result;
@@ -59,6 +59,7 @@ definition_rows! {
     FinallyRow, 2: nodemapid, ordercode, nodeid;
     ScheduleRow, 1: scheduleid, nodemapid, cron, timezone, params, calendar, dayrule, misfire,
         overlap, enabled;
+    TriggerRow, 1: triggerid, nodemapid, watch, params, enabled;
     DayRow, 2: calendar, day, working, description;
     DraftRow, 2: sort, id, fingerprint;
 }

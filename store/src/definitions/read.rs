@@ -2,6 +2,7 @@
 
 use rowcall_common::definitions::{
     Catalog, DayRow, Definitions, DraftRow, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow,
+    TriggerRow,
 };
 use rowcall_common::{Text, limits};
 
@@ -34,6 +35,10 @@ fn schedules_query(dialect: Dialect, schedules: &str, days: &str) -> String {
     format!("{schedules} UNION ALL {days}")
 }
 
+fn triggers_query(dialect: Dialect) -> String {
+    branch::<TriggerRow>(dialect, 7, "bt_triggers", "t")
+}
+
 /// The indexed expression for the map that a step belongs to.
 fn map_of_step(dialect: Dialect, alias: &str) -> String {
     match dialect {
@@ -62,6 +67,7 @@ fn query(dialect: Dialect, all: bool) -> String {
     if all {
         branches.push(branch::<NodeRow>(dialect, 4, "bt_nodes", "t"));
         branches.push(schedules_query(dialect, "", ""));
+        branches.push(triggers_query(dialect));
     } else {
         branches.extend(references.map(|(table, on)| {
             // Force this join order, because the other is quadratic in the size of a new map.
@@ -88,7 +94,8 @@ fn definitions(rows: Vec<Row>) -> Result<Definitions> {
             3 => all.finally.push(FinallyRow::read(row, 1)?),
             4 => all.nodes.push(NodeRow::read(row, 1)?),
             5 => all.schedules.push(ScheduleRow::read(row, 1)?),
-            _ => all.days.push(DayRow::read(row, 1)?),
+            6 => all.days.push(DayRow::read(row, 1)?),
+            _ => all.triggers.push(TriggerRow::read(row, 1)?),
         }
     }
     all.sort();
@@ -125,7 +132,7 @@ impl Store {
         Ok(drafts)
     }
 
-    /// Every row of every map, schedule and calendar, sorted by key.
+    /// Every row of every map, schedule, trigger and calendar, sorted by key.
     pub async fn all_definitions(&mut self) -> Result<Definitions> {
         self.read_definitions(&query(self.dialect, true), &[]).await
     }
@@ -180,6 +187,11 @@ impl Store {
     /// Every schedule and calendar.
     pub async fn all_schedules(&mut self) -> Result<Definitions> {
         self.read_definitions(&schedules_query(self.dialect, "", ""), &[]).await
+    }
+
+    /// Sorted by id.
+    pub async fn triggers(&mut self) -> Result<Vec<TriggerRow>> {
+        Ok(self.read_definitions(&triggers_query(self.dialect), &[]).await?.triggers)
     }
 
     /// The given schedules and calendars. Neither list may be empty.

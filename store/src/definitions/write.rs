@@ -55,6 +55,7 @@ impl Store {
             tx.swap_rows("bt_layernodemaprela", &seen.layers, &wanted.layers).await?;
             tx.swap_rows("bt_finynoderela", &seen.finally, &wanted.finally).await?;
             tx.swap_schedules(&seen.schedules, &wanted.schedules).await?;
+            tx.swap_rows("bt_triggers", &seen.triggers, &wanted.triggers).await?;
             tx.swap_rows("bt_calendars", &seen.days, &wanted.days).await?;
             tx.commit(&[]).await.map_err(Error::of_commit)?;
         } else {

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rowcall_common::Clock;
 use rowcall_common::counters::Counters;
+use rowcall_common::{Clock, SecretText};
 use rowcall_connection::pool::Pool;
-use rowcall_connection::{Endpoint, Postgres};
+use rowcall_connection::{Address, Endpoint};
 use tokio::sync::watch;
 
 use super::Driver;
@@ -17,7 +17,7 @@ use crate::{Dialect, Result};
 /// A database's address and login. Clones share a clock, wake-ups and their stores' connections.
 #[derive(Clone)]
 pub struct Database {
-    pub(crate) endpoint: Arc<Endpoint>,
+    pub(crate) endpoint: Arc<Address>,
     pub(crate) pool: Arc<Pool<Driver>>,
     pub(crate) wakeups: Wakeups,
     unwritten: Arc<Mutex<Counters>>,
@@ -29,14 +29,19 @@ impl Database {
     /// Reads a `postgres://`, `mysql://` or `sqlite://` URL. Transactions that Rowcall leaves idle
     /// for half of `lease` are ended by the server.
     pub fn new(url: &str, lease: Duration) -> Result<Self> {
-        let endpoint = Arc::new(Endpoint::parse(url)?);
+        Self::following(SecretText::fixed(url), lease)
+    }
+
+    /// Like [`Self::new`], but each new connection uses the URL as it is then.
+    pub fn following(url: SecretText, lease: Duration) -> Result<Self> {
+        let endpoint = Arc::new(Address::new(url)?);
         let (wakeups, unwritten, clock) = Default::default();
         let pool = Pool::new(endpoint.login(), 1);
         Ok(Self { endpoint, pool, wakeups, unwritten, lease, clock })
     }
 
     pub fn dialect(&self) -> Dialect {
-        match *self.endpoint {
+        match **self.endpoint {
             Endpoint::Postgres(_) => Dialect::Postgres,
             Endpoint::MySql(_) => Dialect::MySql,
             Endpoint::Sqlite(_) => Dialect::Sqlite,
@@ -73,9 +78,9 @@ impl Database {
     }
 
     /// The server, if it can pass wake-ups to other processes.
-    pub(crate) fn notifier(&self) -> Option<&Postgres> {
-        match &*self.endpoint {
-            Endpoint::Postgres(it) => (!it.is_pooled).then_some(it),
+    pub(crate) fn notifier(&self) -> Option<&Arc<Address>> {
+        match &**self.endpoint {
+            Endpoint::Postgres(it) => (!it.is_pooled).then_some(&self.endpoint),
             Endpoint::MySql(_) | Endpoint::Sqlite(_) => None,
         }
     }
@@ -87,7 +92,7 @@ impl Database {
 
     /// A new connection, with none of Rowcall's session settings.
     pub(crate) async fn connect(&self) -> Result<Driver> {
-        Box::pin(Driver::connect(&self.endpoint)).await
+        Box::pin(Driver::connect(&self.endpoint.current())).await
     }
 }
 

@@ -47,7 +47,7 @@ fn parse<C: DeserializeOwned, P>(
     let classes = table.take::<Names>("error_class")?.map(Into::into).unwrap_or_default();
     let root = table.take::<String>("root")?;
     let (at, root) = (table.span(), &table.root(root.as_deref())?);
-    Ok((plan(table.parse()?, &PlanContext { definition: &table, at, root })?, classes))
+    Ok((plan(table.parse()?, &PlanContext::new(&table, at, root))?, classes))
 }
 
 impl PartDefinitions {

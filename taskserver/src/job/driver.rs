@@ -76,16 +76,13 @@ impl Driver<'_> {
             ..outer.task.spec.clone()
         };
         let mut inner = Attempt::new(Task { work: work.into(), spec }, &outer.membership);
-        inner.job = outer.job.clone();
+        (inner.job, inner.outer) = (outer.job.clone(), Some(outer.clone()));
         // A listener that is told of a stop must not be ended by that stop.
         if !outer.end.is_cancelled() {
             inner.end = outer.end.child_token();
         }
         let inner = Arc::new(inner);
         let ending = kind.run(&inner, self.host).await;
-        if let Some(log) = crate::lock(&inner.log).snapshot(&inner.task) {
-            outer.print(&(log.head + &log.tail));
-        }
         if ending.source.is_some() {
             *crate::lock(&self.source) = ending.source;
         }

@@ -1,8 +1,9 @@
 //! Raising an attempt's fence through an outage, for the kinds that keep commit records.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rowcall_chunk::START_OVER;
+use rowcall_common::limits::outage_limit;
 use rowcall_common::retry::Backoff;
 use rowcall_common::task::{Effect, Outcome};
 use rowcall_common::text::quoted;
@@ -10,10 +11,6 @@ use rowcall_datasource::{Classify, CommitKey, DataSource, Error, Fencing, Sessio
 use tokio::time::sleep;
 
 use crate::attempt::{Attempt, AttemptResult};
-
-/// How long a source may be out of reach: enough for a restart or a failover.
-const OUTAGE_LEASES: u32 = 6;
-const SHORTEST_OUTAGE_LIMIT: Duration = Duration::from_secs(10);
 
 /// Why a fence could not be raised.
 pub(crate) enum RaiseError {
@@ -84,7 +81,7 @@ pub(crate) async fn raise_despite(
     };
     let had_record = had_fence || attempt.commits() > 0;
     let persist = async {
-        let limit = (lease * OUTAGE_LEASES).max(SHORTEST_OUTAGE_LIMIT);
+        let limit = outage_limit(lease);
         let mut backoff = Backoff::up_to(lease / 10);
         let (mut since, mut is_waiting) = (Instant::now(), false);
         loop {

@@ -2,9 +2,11 @@
 
 pub(crate) mod chunk;
 mod command;
+mod copy;
 pub(crate) mod fencing;
 mod http;
 mod inserts;
+mod mail;
 mod noop;
 mod sql;
 mod wait;
@@ -17,6 +19,8 @@ use futures_util::future::BoxFuture;
 use rowcall_common::Clock;
 use rowcall_common::task::Effect;
 use rowcall_config::FileError;
+use rowcall_location::LogFiles;
+pub(crate) use wait::{Arrivals, FileWait};
 
 use crate::attempt::{Attempt, AttemptResult};
 use crate::definitions::Definition;
@@ -28,6 +32,8 @@ pub(crate) const KINDS: &[(&str, Build)] = &[
     ("command", command::build),
     ("sql", inserts::build),
     ("chunk", chunk::build),
+    ("copy", copy::build),
+    ("mail", mail::build),
     ("http", http::build),
     ("wait", wait::build),
     ("noop", noop::build),
@@ -53,6 +59,10 @@ pub(crate) trait TaskKind: Send + Sync {
         None
     }
 
+    fn as_file_wait(&self) -> Option<&FileWait> {
+        None
+    }
+
     /// Runs one attempt. The future is not dropped: it returns soon after `attempt.end` is
     /// cancelled, once its work has really ended. Its first poll is shared with the other tasks
     /// of its grant, so it yields before it does anything slow.
@@ -69,6 +79,7 @@ pub(crate) struct ServerContext {
     pub grace: Duration,
     pub processes: Processes,
     pub secrets: Secrets,
+    pub logs: Arc<LogFiles>,
     pub clock: Clock,
     /// Waits poll files on this runtime, so that a stalled file system blocks nothing else.
     pub file_runtime: tokio::runtime::Handle,

@@ -92,7 +92,7 @@ fn bytes_left(mut input: Input, framing: Framing) -> Result<u64> {
     const MARK: usize = 3;
     let (start, tail) = (input.offset, framing.trailer_bytes + MARK);
     if input.can_seek() {
-        input.seek(input.file.version()?.length.saturating_sub(tail as u64).max(start))?;
+        input.seek(input.file.version_read()?.length.saturating_sub(tail as u64).max(start))?;
     }
     while !input.next_before_tail(tail)?.is_empty() {}
     let last = &input.unread()[..input.unread().len().saturating_sub(framing.trailer_bytes)];

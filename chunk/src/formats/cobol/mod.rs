@@ -28,7 +28,7 @@ use self::schema::{RecordConfig, Schema};
 use self::values::Characters;
 use super::FileReaderPlan;
 use crate::config::{Names, PartTable, PlanContext, reader_config};
-use crate::files::{FileReader, LocatedFile, ReadOptions};
+use crate::files::{FileReader, LocatedFile, PathTemplate, ReadOptions};
 use crate::{Fault, Result};
 
 reader_config!(CobolConfig {
@@ -141,16 +141,16 @@ pub(super) fn reader(context: &PlanContext<'_>, table: PartTable) -> Result<File
         skip_last: config.skip_last,
     };
     crate::files::refuse_url(&config.copybook).map_err(Fault::fatal)?;
-    let (path, copybook) = (context.path(&config.path), context.path(&config.copybook));
+    let (path, copybook) =
+        (context.path(&config.path), PathTemplate::new(&config.copybook, context.local));
     // Each attempt reads the copybook, which may arrive with its file. One that is there already is
     // checked with the definition.
     if let Some(file) = copybook.fill(&Params::new()).ok().filter(|it| it.version().is_ok()) {
         config.decoder(&file, &layout_keys)?;
     }
-    Ok(Box::new(move |params, end| {
+    Ok(FileReaderPlan::new(path, move |files, params, end| {
         let decoder =
             config.decoder(&copybook.fill(params).map_err(Fault::fatal)?, &layout_keys)?;
-        let files = path.find(params).map_err(Fault::fatal)?;
         Ok(Box::new(FileReader::new(files, decoder, options.clone(), end.clone())?))
     }))
 }

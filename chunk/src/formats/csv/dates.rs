@@ -1,7 +1,6 @@
 //! A small CSV file of dates, read whole and as tolerantly as a chunk step reads one.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use rowcall_record::convert::{DateOrder, Notation, convert};
 use rowcall_record::{ColumnType, fail};
@@ -9,7 +8,7 @@ use rowcall_record::{ColumnType, fail};
 use super::read::{CsvDecoder, DELIMITERS};
 use super::sniff::CsvOptions;
 use super::split::Syntax;
-use crate::files::{FileReader, LocalFiles, LocatedFile, ReadOptions};
+use crate::files::{FileReader, LocatedFile, ReadOptions};
 use crate::formats::header::Headers;
 use crate::formats::text;
 use crate::{Fault, Reader, Record, Result};
@@ -38,8 +37,7 @@ impl DateTable {
     /// Reads the file as a `csv` reader would.
     pub fn read(path: &Path, encoding: Option<&str>, date_format: Option<&str>) -> Result<Self> {
         let encoding = text::encoding(encoding)?;
-        let name = path.display().to_string();
-        let file = LocatedFile { location: Arc::new(LocalFiles), path: path.to_owned(), name };
+        let file = LocatedFile::local(path);
         let open = |names: Option<Vec<String>>| {
             let decoder = CsvDecoder::new(CsvOptions {
                 syntax: Syntax { delimiter: b',', quote: Some(b'"'), trim: true, nulls: vec![] },

@@ -67,8 +67,8 @@ fn read_in(folder: &Path, files: &[Vec<u8>], keys: &str) -> Result<Vec<String>> 
         std::fs::write(folder.join(format!("f{number}")), bytes).unwrap();
     }
     let plan = with_config(folder, &format!("kind = 'parquet', path = '*'{keys}"), ReaderPlan::new);
-    let Ok(ReaderPlan::Files(make)) = plan else { panic!("{:?}", plan.err()) };
-    let mut reader = make(&Params::new(), &CancellationToken::new())?;
+    let Ok(ReaderPlan::Files(plan)) = plan else { panic!("{:?}", plan.err()) };
+    let mut reader = plan.make(&Params::new(), &CancellationToken::new())?;
     reader.open(None)?;
     let mut records = Vec::new();
     loop {

@@ -58,8 +58,8 @@ impl Reader for Boxed {
 /// A reader of all files in a folder.
 fn try_reader(folder: impl AsRef<Path>, keys: &str) -> Result<Boxed> {
     let plan = with_config(folder.as_ref(), &format!("{keys}, path = '*'"), ReaderPlan::new);
-    let Ok(ReaderPlan::Files(make)) = plan else { panic!("{keys}: {:?}", plan.err()) };
-    make(&Params::new(), &CancellationToken::new()).map(Boxed)
+    let Ok(ReaderPlan::Files(plan)) = plan else { panic!("{keys}: {:?}", plan.err()) };
+    plan.make(&Params::new(), &CancellationToken::new()).map(Boxed)
 }
 
 fn reader(folder: impl AsRef<Path>, keys: &str) -> Boxed {

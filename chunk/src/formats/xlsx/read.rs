@@ -9,7 +9,6 @@ use rowcall_record::{Origin, Record, Result, Row, Shape, Value, fail, refuse};
 use super::cells::{CellOptions, cell_name};
 use super::merges::Merged;
 use super::sheet::{Sheet, SheetRows};
-use crate::Fault;
 use crate::config::{Names, PartTable, PlanContext, fill, reader_config};
 use crate::files::{RowDecoder, RowOptions, RowReader, Rows, SeekableFile};
 use crate::formats::FileReaderPlan;
@@ -49,10 +48,9 @@ pub(crate) fn reader(context: &PlanContext<'_>, table: PartTable) -> Result<File
         },
         last: None,
     };
-    Ok(Box::new(move |params, end| {
+    Ok(FileReaderPlan::new(path, move |files, params, end| {
         let sheet = sheet.as_ref().map(|name| fill(name, params)).transpose()?;
-        let (files, decoder) =
-            (path.find(params).map_err(Fault::fatal)?, XlsxDecoder { sheet, ..decoder.clone() });
+        let decoder = XlsxDecoder { sheet, ..decoder.clone() };
         Ok(Box::new(RowReader::new(&files, decoder, options.clone(), end.clone())?))
     }))
 }

@@ -64,6 +64,7 @@ impl MapFileReader<'_> {
         let top = self.origin(0..0, "at the top level".to_owned());
         self.refuse_other_keys(&top, root, MAP_FILE_KEYS);
         let count = self.section(&top, root, "schedule", Self::schedule)
+            + self.section(&top, root, "trigger", Self::trigger)
             + self.section(&top, root, "calendar", Self::calendar)
             + self.section(&top, root, "map", Self::map);
         if self.faults.is_empty() && count == 0 {

@@ -1,16 +1,16 @@
-//! Reading schedules and calendars.
+//! Reading schedules, triggers and calendars.
 
 use std::collections::BTreeSet;
 
 use rowcall_common::Text;
-use rowcall_common::definitions::{DayRow, RowKey, ScheduleRow};
+use rowcall_common::definitions::{DayRow, RowKey, ScheduleRow, TriggerRow};
 use rowcall_common::text::quoted;
 use toml::de::{DeTable, DeValue};
 
 use super::{MapFileReader, keys};
 use crate::map_file::Origin;
 use crate::map_file::calendars::{CalendarFile, DAY_LISTS, WEEKEND, weekday};
-use crate::map_file::columns::{self, SCHEDULE, Value, ValueType};
+use crate::map_file::columns::{self, SCHEDULE, TRIGGER, Value, ValueType};
 
 impl MapFileReader<'_> {
     pub fn schedule(&mut self, scheduleid: Text, table: &DeTable, origin: &Origin) {
@@ -20,6 +20,16 @@ impl MapFileReader<'_> {
         } else if self.define(RowKey::Schedule { scheduleid: scheduleid.clone() }, origin) {
             let row = ScheduleRow { scheduleid, ..self.row(origin, table, SCHEDULE) };
             self.files.definitions.schedules.push(row);
+        }
+    }
+
+    pub fn trigger(&mut self, triggerid: Text, table: &DeTable, origin: &Origin) {
+        self.refuse_other_keys(origin, table, &keys(TRIGGER).collect::<Vec<_>>());
+        if let Some(missing) = ["map", "watch"].iter().find(|key| !table.contains_key(**key)) {
+            self.faults.push(origin.fault(&format!("it needs a '{missing}'")));
+        } else if self.define(RowKey::Trigger { triggerid: triggerid.clone() }, origin) {
+            let row = TriggerRow { triggerid, ..self.row(origin, table, TRIGGER) };
+            self.files.definitions.triggers.push(row);
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowcall_chunk::config::{self, Command, Count, CountConfig, Names, PartTable, PlanContext};
-use rowcall_chunk::config::{RustConfig, RustPart};
+use rowcall_chunk::config::{PathConfig, RustConfig, RustPart};
 use rowcall_chunk::step::{
     Boundary, FaultPolicy, NoHooks, PartFactory, RETRY_LIMIT, Resources, StepParts, StepPlan,
 };
@@ -15,11 +15,14 @@ use rowcall_chunk::{Expect, Parts, Policy, ProcessorConfig, ReaderPlan, RejectsP
 use rowcall_common::limits;
 use rowcall_config::{Document, FileError, Seconds};
 use rowcall_datasource::DataSource;
+use rowcall_location::Location;
 use rowcall_record::{Fault, Result};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::atomic;
+use super::inputs::InputRules;
+use super::once::OncePer;
 use super::part_keys::PartKeys;
 use super::partition::{self, PARTITION, Partitioner};
 use super::peek::PeekSettings;
@@ -45,10 +48,12 @@ struct ChunkConfig {
     commit_interval: Option<Seconds>,
     commit_policy: Option<Spanned<PolicyConfig>>,
     skip_limit: Option<Spanned<CountConfig>>,
-    rejects: Option<Spanned<String>>,
+    rejects: Option<Spanned<PathConfig>>,
     retry_limit: Option<u32>,
     atomic: Option<Spanned<bool>>,
     partitions: Option<Spanned<CountConfig>>,
+    once_per: Option<OncePer>,
+    archive: Option<Spanned<PathConfig>>,
     root: Option<String>,
 }
 
@@ -81,6 +86,10 @@ impl config::Definition for Definition<'_> {
         self.sources.get(name).cloned().map_err(Fault::fatal)
     }
 
+    fn location(&self, name: &str) -> Result<Location> {
+        self.locations.get(name).map_err(Fault::fatal)
+    }
+
     fn parts(&self) -> &Parts {
         self.parts
     }
@@ -100,7 +109,7 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
     let (undo, definition) = (UndoConfig::take(&mut definition)?, &definition);
     let config: ChunkConfig = definition.parse()?;
     let root = &definition.root(config.root.as_deref())?;
-    let context = |at| PlanContext { definition, at, root };
+    let context = |at| PlanContext::new(definition, at, root);
     let count = |key, config: Option<Spanned<CountConfig>>, range| {
         let parsed = config.map(|it| (context(it.span()), Count::new(key, it.into_inner(), range)));
         parsed.map(|(context, count)| count.map_err(|cause| context.error(cause))).transpose()
@@ -119,6 +128,9 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
     let rejects = rejects.transpose()?;
     let (reading, writing) = (context(config.reader.span()), context(config.writer.span()));
     let reader = Arc::new(ReaderPlan::new(config.reader.into_inner(), &reading)?);
+    let keys = (config.once_per, config.archive);
+    let inputs =
+        InputRules::new(definition, keys, &reader, config.root.as_deref(), is_partitioned)?;
     let (writer, source) = WriterPlan::new(config.writer.into_inner(), &writing)?;
     let load = undo.plan(definition, &writer, &source)?;
     let keys = definition.parse::<PartKeys>()?;
@@ -169,6 +181,7 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
             (Some(count), _) => Some(Partitioner {
                 reader: reader.clone(),
                 expect,
+                once_per: config.once_per,
                 count: count.into(),
                 retry_limit,
             }),
@@ -189,6 +202,7 @@ pub(crate) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
         is_atomic: atomic.is_some(),
         sends_rows_ahead: true,
         rejects,
+        inputs,
         load,
         meanings: keys.meanings(),
         row_params,
@@ -214,14 +228,11 @@ impl PartFactory for ChunkSettings {
         };
         let part = self.is_partitioned.then(|| partition::own_part(context.task(), params));
         let (session, part) = (reading.as_ref(), part.transpose()?);
-        let reader = plan.readers[0].make(
-            &self.expect,
-            target,
-            &plan.writers,
-            params,
-            session,
-            part.as_ref(),
-        )?;
+        let (reader, expect) = (&plan.readers[0], &self.expect);
+        let reader = match &resources.inputs {
+            Some(files) => reader.of_files(files, expect, params, context.end())?,
+            None => reader.make(expect, target, &plan.writers, params, session, part.as_ref())?,
+        };
         let processors = plan.processors.iter().map(|it| it.make(params, resources));
         let mut processors = processors.collect::<Result<Vec<_>>>()?;
         let (mapping, writer) = plan.writers[0].make(params, target, false)?;

@@ -1,8 +1,11 @@
 //! `chunk`: runs the loop of `rowcall_chunk` as a task.
 
+mod archive;
 mod atomic;
 mod context;
 mod definition;
+mod inputs;
+mod once;
 mod part_keys;
 mod partition;
 mod peek;

@@ -11,6 +11,7 @@ use rowcall_common::task::{Effect, Task};
 use rowcall_record::{Fault, Result};
 use tokio::runtime::Handle;
 
+use super::once::{Identity, OncePer};
 use super::task::{LONGEST_PAUSE, run_blocking};
 use crate::attempt::{Attempt, AttemptResult};
 use crate::kinds::{ServerContext, TaskKind};
@@ -28,6 +29,17 @@ pub(super) const NEEDS_OWN_FILE: &str =
 
 /// The output that says where each partition begins and ends, as a JSON list.
 const BOUNDS: &str = "partition_bounds";
+
+/// The output with what `once_per` tells the files by, so that no partition has to read them all.
+const IDENTITIES: &str = "partition_files";
+
+pub(super) fn identities(task: &Task) -> Result<Vec<Identity>> {
+    let list = task.work.params.get(IDENTITIES).and_then(|it| serde_json::from_str(it).ok());
+    let name = &task.work.name;
+    list.ok_or_else(|| {
+        Fault::fatal(format!("once_per needs the outputs of {name}{SUFFIX}; restart from its step"))
+    })
+}
 
 /// The part of the input that is this task's.
 pub(super) fn own_part(task: &Task, params: &Params) -> Result<Position> {
@@ -50,6 +62,7 @@ pub(super) fn own_part(task: &Task, params: &Params) -> Result<Position> {
 pub(super) struct Partitioner {
     pub reader: Arc<ReaderPlan>,
     pub expect: Expect,
+    pub once_per: Option<OncePer>,
     pub count: Arc<Count>,
     pub retry_limit: u32,
 }
@@ -61,7 +74,14 @@ impl Partitioner {
         let parts = self.reader.partition(&self.expect, attempt, &params, session, count)?;
         let numbers = format!("1..{}", parts.len());
         let bounds = serde_json::to_string(&(attempt.task.work.name.strip_suffix(SUFFIX), parts))?;
-        Ok(Params::from_iter([(PARTITION, numbers), (BOUNDS, bounds)]))
+        let mut outputs = Params::from_iter([(PARTITION, numbers), (BOUNDS, bounds)]);
+        if let Some(once_per) = self.once_per {
+            let files = self.reader.find(&params, &attempt.end)?;
+            let identities =
+                once_per.identify(files.iter().map(|it| (&*it.name, it)), &self.reader, attempt)?;
+            outputs.set(IDENTITIES, serde_json::to_string(&identities)?);
+        }
+        Ok(outputs)
     }
 }
 

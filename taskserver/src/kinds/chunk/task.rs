@@ -22,6 +22,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::atomic::{self, UndoFirst};
+use super::inputs::InputRules;
 use super::peek::PeekSettings;
 use super::undo::{DueUndo, LoadPlan, delete_skipped, replaced_keys, stored_rows};
 use crate::attempt::{Attempt, AttemptResult, panic_message};
@@ -50,6 +51,7 @@ pub(crate) struct ChunkTask {
     /// A job's step does not, since it times the writing of each chunk.
     pub(super) sends_rows_ahead: bool,
     pub(super) rejects: Option<Arc<RejectsPlan>>,
+    pub(super) inputs: Option<Arc<InputRules>>,
     /// This is `None` unless the step may insert its rows twice, or has an `undo`.
     pub(super) load: Option<LoadPlan>,
     /// See [`CommitRecordStore::with_meanings`].
@@ -120,6 +122,7 @@ impl ChunkTask {
             is_atomic: false,
             sends_rows_ahead: false,
             rejects: None,
+            inputs: None,
             load: None,
             meanings: Vec::new(),
             row_params: Vec::new(),
@@ -392,6 +395,7 @@ impl Tries<'_> {
         let (mut meanings, params) = (self.task.meanings.clone(), attempt.task.params());
         let with_value = |name: &Text| Some(format!("{name} {}", digest(params.look_up(name)?)));
         meanings.extend(self.task.row_params.iter().filter_map(with_value));
+        let rules = self.task.inputs.clone();
         let closing = closed.clone().drop_guard();
         let thread = run_blocking(&self.host.user_runtime, move || {
             let _closing = closing;
@@ -401,12 +405,21 @@ impl Tries<'_> {
                 }
                 let rejects = rejects.map(|it| it.prepare(&target)).transpose()?;
                 let programs = programs.into_iter();
-                let resources = Resources { is_atomic, programs, ..resources };
+                let has_ended = from.as_ref().is_some_and(|it| it.ended);
+                let found =
+                    rules.as_ref().filter(|_| !has_ended).map(|it| it.find(&target)).transpose()?;
+                let inputs = if has_ended {
+                    Some(Vec::new())
+                } else {
+                    found.as_ref().and_then(|it| it.files())
+                };
+                let resources = Resources { is_atomic, programs, inputs, ..resources };
                 let step = plan.assemble(resources)?;
                 let mut store = CommitRecordStore::new(&target, plan.shares_transaction(), record)
                     .atomic(is_atomic)
                     .sending_rows_ahead(sends_rows_ahead)
                     .with_meanings(meanings)?;
+                found.map_or(Ok(()), |it| it.guard(&mut store, &target, plan.rewinds()))?;
                 let due = due.as_ref();
                 let mut first =
                     UndoFirst { store: &mut store, target: &target, due, has_run: false };
@@ -418,6 +431,7 @@ impl Tries<'_> {
                     delete_skipped(&target, &replaced_keys(target.context.task()))?;
                 }
                 rejects.map_or(Ok(()), |it| it.publish(progress.counts.skipped))?;
+                rules.as_ref().map_or(Ok(()), |it| it.finish(store.record(), &target))?;
                 store.finish().map(|()| true)
             });
             Ok((result, progress))

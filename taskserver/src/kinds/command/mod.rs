@@ -20,6 +20,7 @@ use futures_util::future::BoxFuture;
 use nix::sys::signal::Signal;
 pub(crate) use piped::PipedProgram;
 pub(crate) use processes::Processes;
+use rowcall_common::Reread;
 use rowcall_common::job::EXIT_CODE;
 use rowcall_common::task::Effect;
 use rowcall_common::template::Template;
@@ -59,7 +60,7 @@ struct Command {
     /// The text of `shell`, which is also the last argument.
     script: Option<String>,
     folder: PathBuf,
-    env: Vec<(String, Template)>,
+    env: Vec<(String, Reread<Template>)>,
     idempotent: bool,
 }
 
@@ -95,12 +96,10 @@ impl Command {
             if name.is_empty() || name.contains(['=', '\0']) {
                 return Err(fault(format!("{} is no name for a variable", quoted(name))));
             }
-            let value = Template::with_long_form(value.get_ref());
-            let value = value
-                .map_text(|text| definition.expand(text, |_, it| it.to_owned()))
-                .map_err(fault)?;
-            if is_secret_name(name) && value.first_name().is_none() {
-                definition.add_secret(value.prefix());
+            let (now, value) =
+                definition.expand(value.span(), Template::with_long_form(value.get_ref()))?;
+            if is_secret_name(name) && now.first_name().is_none() {
+                definition.add_secret(now.prefix());
             }
             env.push((name.clone(), value));
         }
@@ -164,7 +163,7 @@ impl Command {
             command.env_remove(name);
         }
         for (name, value) in &self.env {
-            command.env(name, value.fill(&for_templates)?);
+            command.env(name, value.read()?.fill(&for_templates)?);
         }
         let path = command.as_std().get_envs().find(|(name, _)| *name == "PATH");
         let path = path.and_then(|(_, value)| value).map(ToOwned::to_owned);

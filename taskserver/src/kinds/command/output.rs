@@ -73,7 +73,7 @@ impl OutputPipe {
         let room = self.decoder.max_utf8_buffer_length(bytes.len());
         let mut text = String::with_capacity(room.unwrap_or_default());
         let _ = self.decoder.decode_to_string(bytes, &mut text, is_last);
-        let text = self.masked.push(&attempt.membership.mask, &text, is_last);
-        crate::lock(&attempt.log).push(&text);
+        let text = self.masked.push(&attempt.membership.mask.current(), &text, is_last);
+        attempt.append_to_log(&text);
     }
 }

@@ -6,9 +6,9 @@ use reqwest::RequestBuilder;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::multipart::{Form, Part};
 use rowcall_chunk::files::PathTemplate;
-use rowcall_common::Params;
 use rowcall_common::template::Template;
 use rowcall_common::text::quoted;
+use rowcall_common::{Params, Reread};
 use rowcall_record::is_number;
 
 pub(super) enum Body {
@@ -17,14 +17,14 @@ pub(super) enum Body {
     /// A file's bytes, as they are.
     File(PathTemplate),
     /// A form, with a file in the named field if there is one.
-    Form(BTreeMap<String, Template>, Option<(String, PathTemplate)>),
+    Form(BTreeMap<String, Reread<Template>>, Option<(String, PathTemplate)>),
 }
 
 /// A JSON document with parameters in its strings.
 pub(super) enum JsonTemplate {
     /// A number or boolean, already written as JSON.
     Fixed(String),
-    Text(Template),
+    Text(Reread<Template>),
     Number(Template),
     List(Vec<JsonTemplate>),
     Object(Vec<(String, JsonTemplate)>),
@@ -35,16 +35,18 @@ impl JsonTemplate {
     pub fn new<E>(
         value: &toml::Value,
         numbers: &[String],
-        template: &mut impl FnMut(&str) -> Result<Template, E>,
+        template: &mut impl FnMut(&str) -> Result<Reread<Template>, E>,
     ) -> Result<Self, E> {
         Ok(match value {
-            toml::Value::String(text) => match template(text)? {
+            toml::Value::String(text) => match Template::new(text) {
                 it if it.only_name().is_some_and(|name| numbers.iter().any(|it| it == name)) => {
                     Self::Number(it)
                 }
-                it => Self::Text(it),
+                _ => Self::Text(template(text)?),
             },
-            toml::Value::Datetime(time) => Self::Text(Template::literal(&time.to_string())),
+            toml::Value::Datetime(time) => {
+                Self::Text(Reread::fixed(Template::literal(&time.to_string())))
+            }
             toml::Value::Array(items) => {
                 let items = items.iter().map(|it| Self::new(it, numbers, template));
                 Self::List(items.collect::<Result<_, _>>()?)
@@ -64,7 +66,7 @@ impl JsonTemplate {
         let string = |text: &str| serde_json::Value::from(text).to_string();
         Ok(match self {
             Self::Fixed(json) => json.clone(),
-            Self::Text(template) => string(&template.fill_with(params, str::to_owned)?),
+            Self::Text(template) => string(&template.read()?.fill_with(params, str::to_owned)?),
             Self::Number(template) => match template.fill_with(params, str::to_owned)? {
                 text if is_number(&text) => text,
                 text => {
@@ -125,7 +127,7 @@ impl Body {
             Self::Form(fields, file) => {
                 let mut form = Form::new();
                 for (name, value) in fields {
-                    form = form.text(name.clone(), value.fill_with(params, str::to_owned)?);
+                    form = form.text(name.clone(), value.read()?.fill_with(params, str::to_owned)?);
                 }
                 if let Some((field, path)) = file {
                     let (bytes, size, name) = open(path, params).await?;

@@ -1,10 +1,10 @@
 //! The kind `http`: sends one request, and takes outputs from its reply.
 
 mod body;
+mod download;
 mod reply;
 mod url;
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
@@ -12,11 +12,13 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode};
+use rowcall_chunk::config::PathConfig;
 use rowcall_common::task::{Effect, Outcome, Task};
 use rowcall_common::template::Template;
 use rowcall_common::text::{quoted, shorten};
-use rowcall_common::{Params, limits, params};
+use rowcall_common::{Params, Reread, limits, params};
 use rowcall_config::{FileError, Seconds};
+use rowcall_location::{LocatedFile, PathTemplate};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -25,7 +27,7 @@ use self::reply::{OutputSelector, RetryAfter};
 use super::{ServerContext, TaskKind, effect_without_commit_records};
 use crate::attempt::{Attempt, AttemptResult};
 use crate::definitions::Definition;
-use crate::mask::{Mask, basic_login};
+use crate::mask::Mask;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -69,21 +71,23 @@ struct HttpConfig {
     timeout: Option<Seconds>,
     #[serde(default)]
     outputs: BTreeMap<String, Spanned<String>>,
+    save: Option<PathConfig>,
     idempotent: Option<bool>,
     root: Option<String>,
 }
 
 struct Http {
     method: Method,
-    url: Template,
+    url: Reread<Template>,
     /// The method and the address as they are written, without a login or query.
     shown: String,
-    headers: Vec<(HeaderName, Template)>,
+    headers: Vec<(HeaderName, Reread<Template>)>,
     body: Body,
     /// The statuses that count as success. The default is any 2xx.
     accept: Option<Vec<u16>>,
     timeout: Duration,
     outputs: Vec<(String, OutputSelector)>,
+    save: Option<PathTemplate>,
     idempotent: bool,
     /// Hides the values of all the variables that it uses, whatever their names.
     mask: Mask,
@@ -91,31 +95,13 @@ struct Http {
 
 pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
     let config: HttpConfig = definition.parse()?;
-    let used = RefCell::new(Vec::new());
-    let expand = |text: &str, encode: &dyn Fn(&str, &str) -> String| {
-        definition.expand(text, |before, value| {
-            used.borrow_mut().push(value.to_owned());
-            encode(before, value)
-        })
-    };
+    let written = config.url.get_ref().clone();
+    let mut used = definition.values_in(&written);
+    let (_, url) = definition.reread(config.url.span(), move |it| url::expand(&written, it))?;
     let mut template = |text: &str, at| {
-        let expanded = Template::new(text).map_text(|text| expand(text, &|_, it| it.to_owned()));
-        expanded.map_err(|cause| definition.fault(at, cause))
+        used.extend(definition.values_in(text));
+        Ok(definition.expand(at, Template::new(text))?.1)
     };
-    let mut earlier = String::new();
-    let url = Template::new(config.url.get_ref()).map_text(|text| {
-        let text = expand(text, &|before, value| {
-            url::encode_variable(config.url.get_ref(), &format!("{earlier}{before}"), value)
-        })?;
-        // `x` stands for the parameter that follows, which begins no new part of the query.
-        earlier += &format!("{text}x");
-        Ok::<_, String>(text)
-    });
-    let url = url.map_err(|cause| definition.fault(config.url.span(), cause))?;
-    url::check(&url).map_err(|cause| definition.fault(config.url.span(), cause))?;
-    if let Some(login) = basic_login(url.prefix()) {
-        definition.add_secret(&login);
-    }
     let mut headers = Vec::new();
     for (name, value) in &config.headers {
         let cause = format!("{} is no name for a header", quoted(name));
@@ -144,7 +130,17 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
     if let Some(list) = config.accept.as_ref().filter(|list| !is_list(list.get_ref())) {
         return Err(definition.fault(list.span(), "accept must list statuses from 200 to 599"));
     }
-    let mask = Mask::new(used.borrow().iter().map(String::as_str));
+    let save = config
+        .save
+        .as_ref()
+        .map(|it| definition.located(it, config.root.as_deref()))
+        .transpose()?;
+    if save.is_some() && outputs.iter().any(|(_, it)| !matches!(it, OutputSelector::Header(_))) {
+        return Err(
+            definition.fault(definition.span(), "with save, outputs can come only from headers")
+        );
+    }
+    let mask = Mask::new(used.iter().map(String::as_str));
     Ok(Arc::new(Http {
         shown: format!("{method} {}", url::without_secrets(config.url.get_ref())),
         idempotent: config.idempotent.unwrap_or(method.is_safe()),
@@ -156,6 +152,7 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
         headers,
         body,
         outputs,
+        save,
     }))
 }
 
@@ -163,9 +160,9 @@ impl HttpConfig {
     fn body(
         &self,
         definition: &Definition<'_>,
-        template: &mut impl FnMut(&str, std::ops::Range<usize>) -> Result<Template, FileError>,
+        template: &mut impl FnMut(&str, std::ops::Range<usize>) -> Result<Reread<Template>, FileError>,
     ) -> Result<Body, FileError> {
-        let file = self.file.as_deref().map(|it| definition.path(it, self.root.as_deref()));
+        let file = self.file.as_deref().map(|it| definition.path(it, self.root.as_deref(), None));
         let file = file.transpose()?;
         Ok(match (&self.json, file, &self.file_field, &self.form) {
             (None, None, None, None) => Body::None,
@@ -255,8 +252,9 @@ impl Http {
         deadline: Instant,
         unsent: Effect,
     ) -> (AttemptResult, Option<RetryAfter>) {
-        let request = match self.request(&attempt.task).await {
-            Ok(request) => request.timeout(deadline.saturating_duration_since(Instant::now())),
+        let prepared = self.request(&attempt.task).await;
+        let (request, file) = match prepared.and_then(|it| Ok((it, self.file_to_save(attempt)?))) {
+            Ok(prepared) => prepared,
             Err(cause) => return (self.failed(unsent, &cause), None),
         };
         if !attempt.confirm_claim().await {
@@ -264,22 +262,57 @@ impl Http {
         }
         let mut retry_after = None;
         let send = async {
-            let reply = request.send().await?;
+            let mut reply = request.send().await?;
             retry_after = RetryAfter::of(&reply).filter(|_| !self.accepts(reply.status()));
-            self.read_reply(reply, attempt).await
+            Ok::<_, reqwest::Error>((self.read_reply(&mut reply, attempt).await?, reply))
         };
+        let send = tokio::time::timeout_at(deadline.into(), send);
         let result = match attempt.end.run_until_cancelled(send).await {
             None => AttemptResult::stopped(self.effect()),
-            Some(Ok(Ok(outputs))) => AttemptResult::completed(outputs),
-            Some(Ok(Err(cause))) => self.failed(self.effect(), &cause),
-            Some(Err(error)) if error.is_connect() => self.failed(unsent, &describe(error)),
-            Some(Err(error)) if error.is_timeout() => self.failed(
+            Some(Ok(Ok((Ok(outputs), reply)))) => {
+                self.complete(outputs, reply, file, attempt).await
+            }
+            Some(Ok(Ok((Err(cause), _)))) => self.failed(self.effect(), &cause),
+            Some(Ok(Err(error))) if error.is_connect() => self.failed(unsent, &describe(error)),
+            Some(Ok(Err(error))) => self.failed(self.effect(), &describe(error)),
+            Some(Err(_)) => self.failed(
                 self.effect(),
                 &format!("no whole reply within its timeout of {}", Seconds(self.timeout)),
             ),
-            Some(Err(error)) => self.failed(self.effect(), &describe(error)),
         };
         (result, retry_after)
+    }
+
+    fn file_to_save(&self, attempt: &Attempt) -> Result<Option<LocatedFile>, String> {
+        let Some(path) = &self.save else { return Ok(None) };
+        let params = attempt.task.template_params();
+        let file = path.until(&attempt.end).fill(&params)?;
+        if path.ends_in_slash(&params) {
+            return Err(format!("save names the folder {}; name a file in it", file.name));
+        }
+        Ok(Some(file))
+    }
+
+    /// Saves the body, unless it is that of an error which `accept` lets pass.
+    async fn complete(
+        &self,
+        mut outputs: Params,
+        reply: Response,
+        file: Option<LocatedFile>,
+        attempt: &Attempt,
+    ) -> AttemptResult {
+        let Some(file) = file else { return AttemptResult::completed(outputs) };
+        let is_wanted = reply.status().is_success();
+        outputs.set("saved", if is_wanted { &*file.name } else { "" });
+        match if is_wanted {
+            download::save(reply, file, self.timeout, &attempt.end).await
+        } else {
+            Ok(())
+        } {
+            Ok(()) => AttemptResult::completed(outputs),
+            Err(_) if attempt.end.is_cancelled() => AttemptResult::stopped(self.effect()),
+            Err(cause) => self.failed(self.effect(), &cause),
+        }
     }
 
     fn accepts(&self, status: StatusCode) -> bool {
@@ -289,11 +322,14 @@ impl Http {
     async fn request(&self, task: &Task) -> Result<RequestBuilder, String> {
         let params = task.template_params();
         // `fill_path` refuses `..` as a segment, which a URL parser resolves even if it is encoded.
-        let url = self.url.fill_path(&params, url::encode)?;
+        let url = self.url.read()?.fill_path(&params, url::encode)?;
         let mut headers = HeaderMap::new();
         headers.insert("idempotency-key", task.key().parse().expect("a key is hexadecimal"));
-        // With gzip, the reply to HEAD would give the length of the compressed body.
-        if self.method != Method::HEAD {
+        // With gzip, the reply to HEAD would give the length of the compressed body, and a saved
+        // file that is gzipped itself could not be told from one that was compressed for the way.
+        if self.save.is_some() {
+            headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        } else if self.method != Method::HEAD {
             headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         }
         // Many servers answer 411 to a POST that states no length.
@@ -301,8 +337,9 @@ impl Http {
             headers.insert(CONTENT_LENGTH, HeaderValue::from(0));
         }
         for (name, value) in &self.headers {
-            let value =
-                HeaderValue::from_bytes(value.fill_with(&params, str::to_owned)?.as_bytes());
+            let value = HeaderValue::from_bytes(
+                value.read()?.fill_with(&params, str::to_owned)?.as_bytes(),
+            );
             let mut value = value.map_err(|_| {
                 format!("the header {name} would hold a line break or control character")
             })?;
@@ -317,7 +354,7 @@ impl Http {
     /// The inner error is what is wrong with the reply.
     async fn read_reply(
         &self,
-        mut reply: Response,
+        reply: &mut Response,
         attempt: &Attempt,
     ) -> reqwest::Result<Result<Params, String>> {
         let status = reply.status();
@@ -337,7 +374,7 @@ impl Http {
             let text = attempt.membership.mask.apply(text.trim());
             let text = self.mask.apply(&text);
             attempt.print(&format!("{text}\n"));
-            let note = match RetryAfter::of(&reply) {
+            let note = match RetryAfter::of(reply) {
                 Some(retry_after) => format!(" (Retry-After is {})", Seconds(retry_after.pause)),
                 None if status.is_redirection() => " (no redirect is followed)".to_owned(),
                 None => String::new(),

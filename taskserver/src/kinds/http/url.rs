@@ -5,6 +5,9 @@ use std::net::IpAddr;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 use rowcall_common::template::Template;
+use rowcall_config::Variables;
+
+use crate::mask::basic_login;
 
 const IN_VALUE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -20,9 +23,27 @@ fn authority(url: &str) -> Option<&str> {
     url.split_once("://")?.1.split(['/', '?']).next()
 }
 
+/// Fills the variables and secrets into the URL of a definition, and checks it.
+pub(super) fn expand(written: &str, variables: &mut Variables) -> Result<Template, String> {
+    let mut earlier = String::new();
+    let url = Template::new(written).map_text(|text| {
+        let text = variables.expand(text, |before, value| {
+            encode_variable(written, &format!("{earlier}{before}"), value)
+        })?;
+        // `x` stands for the parameter that follows, which begins no new part of the query.
+        earlier += &format!("{text}x");
+        Ok::<_, String>(text)
+    })?;
+    check(&url)?;
+    if let Some(login) = basic_login(url.prefix()) {
+        variables.secrets().remember(&login);
+    }
+    Ok(url)
+}
+
 /// Encodes a variable's value for its position in the URL. `template` is the URL in the definition,
 /// and `before` is all that precedes the variable, with earlier variables filled in.
-pub(super) fn encode_variable(template: &str, before: &str, value: &str) -> String {
+fn encode_variable(template: &str, before: &str, value: &str) -> String {
     let Some(so_far) = authority(before) else { return value.to_owned() };
     if before.ends_with(['?', '&']) && value.trim_end_matches('=').contains('=') {
         // It is a ready-made query, such as a signed one.
@@ -39,7 +60,7 @@ pub(super) fn encode_variable(template: &str, before: &str, value: &str) -> Stri
 }
 
 /// Whoever submits an event chooses its parameters, so a parameter may not choose the host.
-pub(super) fn check(url: &Template) -> Result<(), &'static str> {
+fn check(url: &Template) -> Result<(), &'static str> {
     let after_scheme = url.prefix().split_once("://").map_or("", |(_, rest)| rest);
     if url.first_name().is_some() && !after_scheme.contains(['/', '?']) {
         return Err(

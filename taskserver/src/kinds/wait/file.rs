@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rowcall_chunk::files::{FileVersion, LocatedFile, PathTemplate};
 use rowcall_common::{Params, params};
 use rowcall_config::Seconds;
+use rowcall_location::{FileVersion, LocatedFile, PathTemplate, is_away};
 use tokio::task::JoinSet;
 
 use super::PollInterval;
@@ -15,7 +15,7 @@ use crate::attempt::Attempt;
 use crate::kinds::ServerContext;
 
 #[derive(Clone)]
-pub(super) struct FileWait {
+pub(crate) struct FileWait {
     pub path: Arc<PathTemplate>,
     /// The marker file, which the sender writes after the others.
     pub done: Option<Arc<PathTemplate>>,
@@ -23,7 +23,7 @@ pub(super) struct FileWait {
     pub every: Option<Duration>,
 }
 
-type FileState = (LocatedFile, FileVersion);
+pub(super) type FileState = (LocatedFile, FileVersion);
 
 impl FileWait {
     pub fn describe(&self, params: &Params) -> Result<String, String> {
@@ -32,7 +32,7 @@ impl FileWait {
         Ok(format!("{file} and the marker {}", done.fill(params)?.name))
     }
 
-    pub async fn wait(
+    pub(super) async fn wait(
         &self,
         params: &Params,
         attempt: &Arc<Attempt>,
@@ -53,8 +53,11 @@ impl FileWait {
         let (mut seen, mut since, mut told) = (Vec::new(), Instant::now(), String::new());
         loop {
             // The markers are listed first, so that all files that came before them are found.
-            let markers = markers.as_mut().map(|it| it.poll(&attempt)).transpose()?;
-            let mut found = files.poll(&attempt)?;
+            let markers = match &mut markers {
+                Some(markers) => Some(markers.poll(&attempt).await?),
+                None => None,
+            };
+            let mut found = files.poll(&attempt).await?;
             found.retain(|(file, _)| markers.iter().flatten().all(|it| it.0.name != file.name));
             if !found.iter().map(identity).eq(seen.iter().map(identity)) {
                 (seen, since) = (found, Instant::now());
@@ -79,7 +82,7 @@ impl FileWait {
     }
 
     /// Why files that are there may not be complete. `left` is what remains of `stable_for`.
-    fn reason_to_wait(
+    pub(super) fn reason_to_wait(
         &self,
         files: &[FileState],
         markers: Option<&[FileState]>,
@@ -124,29 +127,54 @@ struct Listing<'a> {
     /// The path is resolved once, since that costs several times as much as checking it.
     only: Option<PathBuf>,
     has_named_folder: bool,
+    is_away: bool,
 }
 
 impl<'a> Listing<'a> {
     fn new(path: &'a PathTemplate, params: &'a Params) -> Result<Self, String> {
-        Ok(Self { path, params, only: path.only_match(params)?, has_named_folder: false })
+        Ok(Self {
+            path,
+            params,
+            only: path.only_match(params)?,
+            has_named_folder: false,
+            is_away: false,
+        })
     }
 
-    fn poll(&mut self, attempt: &Attempt) -> Result<Vec<FileState>, String> {
-        let (mut states, mut folder) = (Vec::new(), None);
-        if self.only.as_ref().is_some_and(|path| matches!(path.try_exists(), Ok(false))) {
-            return Ok(states);
-        }
-        for file in self.path.find_any(self.params)? {
-            match file.version() {
-                Ok(it) if it.is_folder => folder = folder.or(Some(file)),
-                Ok(version) => states.push((file, version)),
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    return Err(format!("{}: {error}", file.name));
-                }
-                // A network share that is unavailable may come back.
-                Err(_) => {}
+    async fn poll(&mut self, attempt: &Attempt) -> Result<Vec<FileState>, String> {
+        let is_local = self.path.location().is_local();
+        let listed = match &self.only {
+            _ if !is_local => {
+                let (path, params) = (self.path.until(&attempt.end), self.params.clone());
+                let listed = tokio::task::spawn_blocking(move || path.list(&params)).await;
+                listed.map_err(|error| error.to_string())?
             }
-        }
+            Some(path) if matches!(path.try_exists(), Ok(false)) => return Ok(Vec::new()),
+            _ => self.path.list(self.params),
+        };
+        let was_away = std::mem::replace(&mut self.is_away, listed.as_ref().is_err_and(is_away));
+        let mut states = match listed {
+            Ok(states) => states,
+            Err(error) if self.is_away => {
+                if !was_away {
+                    attempt.print(&format!("{error}\n"));
+                }
+                Vec::new()
+            }
+            // A network share that is unavailable may come back.
+            Err(error)
+                if is_local
+                    && !matches!(
+                        error.kind(),
+                        ErrorKind::PermissionDenied | ErrorKind::InvalidInput
+                    ) =>
+            {
+                Vec::new()
+            }
+            Err(error) => return Err(error.to_string()),
+        };
+        let folders: Vec<_> = states.extract_if(.., |it| it.1.is_folder).collect();
+        let folder = folders.first().map(|it| &it.0);
         if let Some(folder) = folder.filter(|_| states.is_empty() && !self.has_named_folder) {
             // That a folder exists does not show that its files have arrived.
             if self.only.is_some() {

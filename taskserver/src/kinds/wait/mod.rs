@@ -1,5 +1,6 @@
 //! The kind `wait`: waits for a file, a query's first row or a time, and holds no capacity.
 
+mod arrivals;
 mod file;
 mod query;
 mod until;
@@ -13,7 +14,8 @@ use rowcall_common::{Params, Timestamp};
 use rowcall_config::{FileError, Seconds};
 use serde::Deserialize;
 
-use self::file::FileWait;
+pub(crate) use self::arrivals::Arrivals;
+pub(crate) use self::file::FileWait;
 use self::query::Query;
 use self::until::TimeWait;
 use super::{ServerContext, TaskKind};
@@ -34,6 +36,7 @@ struct WaitConfig {
     file: Option<String>,
     done: Option<String>,
     root: Option<String>,
+    location: Option<String>,
     stable_for: Option<Seconds>,
     sql: Option<String>,
     source: Option<String>,
@@ -49,13 +52,15 @@ enum Wait {
 }
 
 pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
-    let WaitConfig { file, done, root, stable_for, sql, source, until, timezone, every } =
+    let WaitConfig { file, done, root, location, stable_for, sql, source, until, timezone, every } =
         definition.parse()?;
     let fault = |cause: String| definition.fault(definition.span(), cause);
     // Each optional key, with the key that it needs.
     let dependent_keys = [
         ("done", done.is_some(), "file", file.is_some()),
         ("root", root.is_some(), "file", file.is_some()),
+        ("location", location.is_some(), "file", file.is_some()),
+        ("root", root.is_some(), "files that are in no location", location.is_none()),
         ("stable_for", stable_for.is_some(), "file", file.is_some()),
         ("source", source.is_some(), "sql", sql.is_some()),
         ("timezone", timezone.is_some(), "until", until.is_some()),
@@ -67,7 +72,7 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
             let cause = format!("{path} is a folder; name a file in it, or all of them as {path}*");
             return Err(fault(cause));
         }
-        definition.path(path, root.as_deref()).map(Arc::new)
+        Ok(Arc::new(definition.path(path, root.as_deref(), location.as_deref())?.without_waiting()))
     };
     let default_stable_for = if done.is_some() { Duration::ZERO } else { DEFAULT_STABLE_FOR };
     let wait = match (file, sql, until) {
@@ -128,6 +133,10 @@ impl TaskKind for Wait {
 
     fn only_waits(&self) -> bool {
         true
+    }
+
+    fn as_file_wait(&self) -> Option<&FileWait> {
+        if let Self::File(file) = self { Some(file) } else { None }
     }
 
     fn run<'a>(

@@ -59,7 +59,7 @@ fn entries(folder: PathBuf) -> impl Iterator<Item = DirEntry> {
 }
 
 /// Describes such a process, as in `process 4711 (sftp-server)`.
-pub(super) fn writer_of(path: &Path) -> Option<String> {
+pub(crate) fn writer_of(path: &Path) -> Option<String> {
     let (file, path) = (path.metadata().ok()?, path.canonicalize().ok()?);
     let links = {
         let mut last = lock(&LAST_SCAN);

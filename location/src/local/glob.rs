@@ -7,37 +7,18 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use glob::{MatchOptions, Pattern};
+use glob::Pattern;
 
-/// Starts the name of every file that a chunk step is still writing.
-pub(super) const DRAFT_PREFIX: &str = ".rowcall-";
+use crate::pattern::{has_wildcard, matches_name, steps};
 
-/// As in a shell, a hidden name matches only a pattern that begins with a dot.
-const OPTIONS: MatchOptions = MatchOptions {
-    case_sensitive: true,
-    require_literal_separator: true,
-    require_literal_leading_dot: true,
-};
-
-/// Whether a path is the one that a pattern spells, or is among its matches.
-pub(crate) fn could_match(pattern: &str, path: &str) -> bool {
-    let [pattern, path] = [pattern, path].map(|it| it.trim_start_matches("./"));
-    pattern == path || Pattern::new(pattern).is_ok_and(|it| it.matches_with(path, OPTIONS))
-}
-
-pub(super) fn matches(root: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
-    Pattern::new(pattern).map_err(|error| error.to_string())?;
+pub(crate) fn matches(root: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     let mut paths = vec![if pattern.starts_with('/') { "/".into() } else { root.to_owned() }];
-    let mut steps: Vec<_> = pattern.split('/').filter(|step| !step.is_empty()).collect();
-    if steps.last() == Some(&"**") {
-        steps.push("*");
-    }
-    for step in steps {
+    for step in steps(pattern)? {
         let mut next = Vec::new();
         for folder in paths {
             if step == "**" {
                 add_tree(folder, &mut Vec::new(), &mut next)?;
-            } else if step.contains(['*', '?', '[']) {
+            } else if has_wildcard(step) {
                 next.extend(entries(&folder, step)?);
             } else {
                 next.extend(Some(folder.join(step)).filter(|it| it.symlink_metadata().is_ok()));
@@ -65,8 +46,7 @@ fn entries(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     let mut found = Vec::new();
     for entry in listing {
         let name = entry.map_err(unreadable)?.file_name();
-        let text = name.to_string_lossy();
-        if pattern.matches_with(&text, OPTIONS) && !text.starts_with(DRAFT_PREFIX) {
+        if matches_name(&pattern, &name.to_string_lossy()) {
             found.push(folder.join(&name));
         }
     }
