@@ -135,6 +135,11 @@ declare namespace Api {
     splitby: string | null;
     traits: string[];
   };
+  type LastArrival = {
+    eventid: string;
+    file: string;
+    status: string;
+  };
   type LastFiring = {
     eventid: string;
     status: string;
@@ -147,10 +152,10 @@ declare namespace Api {
     time: string;
   };
   type Logs = {
+    has_file: boolean;
     items: Log[];
     shown: number | null;
     text: string;
-    has_file: boolean;
   };
   type MapDetail = {
     faults: string[];
@@ -291,5 +296,20 @@ declare namespace Api {
   type Submitted = {
     created: boolean;
     eventid: string;
+  };
+  type Trigger = {
+    blocked: string | null;
+    enabled: boolean;
+    fault: string | null;
+    last: LastArrival | null;
+    looked: string | null;
+    nodemapid: string;
+    params: string;
+    queued: number;
+    server: string | null;
+    state: string;
+    triggerid: string;
+    waiting: string | null;
+    watch: string;
   };
 }

@@ -2,7 +2,9 @@
 
 use crate::report::Results;
 use crate::rig::Rig;
-use crate::{bulk, console, extremes, formats, growth, inserts, load, night, rates, reports};
+use crate::{
+    bulk, console, extremes, formats, growth, inserts, load, night, rates, reports, transfers,
+};
 
 pub struct Case {
     pub group: &'static str,
@@ -17,6 +19,7 @@ pub fn all() -> Vec<Case> {
     let growth = |name, about, run| Case { group: "growth", name, about, run };
     let chunks = |name, about, run| Case { group: "chunks", name, about, run };
     let format = |name, about, run| Case { group: "formats", name, about, run };
+    let files = |name, about, run| Case { group: "files", name, about, run };
     let console = |name, about, run| Case { group: "console", name, about, run };
     vec![
         work("sql", "a split of 20,000 sql tasks with one INSERT each", inserts::sql),
@@ -44,6 +47,8 @@ pub fn all() -> Vec<Case> {
         format("xlsx-tenfold", "ten times the rows", formats::xlsx::<10>),
         format("xml-tenfold", "ten times the entries", formats::xml::<10>),
         format("parquet-tenfold", "ten times the rows", formats::parquet::<10>),
+        files("sftp", "1 GB to an OpenSSH server and back", transfers::sftp),
+        files("s3", "1 GB to an S3 server and back", transfers::s3),
         growth(
             "broker",
             "the graph with its task server behind ActiveMQ",

@@ -19,6 +19,7 @@ mod relay;
 mod report;
 mod reports;
 mod rig;
+mod transfers;
 mod usage;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -14,8 +14,9 @@ pub const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers/run");
 /// Programs that are quick, and need no installation of their own.
 pub const TOOLS: [&str; 4] = ["psql", "pgbench", "mariadb", "xargs"];
 
-/// Programs that convert a file, and need no database.
-pub const CONVERTERS: [&str; 5] = ["gnucobol", "coboljsonifier", "openpyxl", "lxml", "duckdb"];
+/// Programs that convert or transfer a file, and need no database.
+pub const FILE_PROGRAMS: [&str; 7] =
+    ["gnucobol", "coboljsonifier", "openpyxl", "lxml", "duckdb", "sftp", "rclone"];
 
 pub const DRIVERS: [&str; 10] = [
     "jdbc",
@@ -33,7 +34,7 @@ pub const DRIVERS: [&str; 10] = [
 /// A peer at one kind of work.
 #[derive(Clone, Copy)]
 pub struct Peer {
-    /// One of [`TOOLS`], [`CONVERTERS`] or [`DRIVERS`].
+    /// One of [`TOOLS`], [`FILE_PROGRAMS`] or [`DRIVERS`].
     program: &'static str,
     figure: Figure,
     /// Rowcall's figure for the same work.
@@ -60,7 +61,7 @@ impl Peer {
     pub fn is_wanted(&self, rig: &Rig) -> bool {
         let runs_there = match self.program {
             "xargs" => true,
-            program if CONVERTERS.contains(&program) => true,
+            program if FILE_PROGRAMS.contains(&program) => true,
             "mariadb" => matches!(rig.kind, Kind::MariaDb | Kind::MySql),
             _ => rig.kind == Kind::Postgres,
         };

@@ -12,7 +12,7 @@ use rowcall_testkit::{Connection, Database, Kind, Process, Project, Server};
 use tempfile::TempDir;
 use url::Url;
 
-use crate::peers::{CONVERTERS, DRIVERS, TOOLS};
+use crate::peers::{DRIVERS, FILE_PROGRAMS, TOOLS};
 use crate::relay;
 use crate::report::median;
 use crate::usage::{self, Cost};
@@ -55,7 +55,7 @@ pub struct Options {
 
 fn peer_names() -> PossibleValuesParser {
     let sets = ["none", "tools", "goals", "all"];
-    PossibleValuesParser::new(sets.into_iter().chain(TOOLS).chain(CONVERTERS).chain(DRIVERS))
+    PossibleValuesParser::new(sets.into_iter().chain(TOOLS).chain(FILE_PROGRAMS).chain(DRIVERS))
 }
 
 impl Options {

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rowcall_common::retry::Outage;
+use rowcall_common::limits::outage_limit;
+use rowcall_common::retry::{Backoff, Outage};
 use rowcall_common::text::{self, quoted};
 use rowcall_common::trigger::{Look, Watch};
 use rowcall_common::{Params, Text};
@@ -64,6 +65,8 @@ impl Watcher {
         let params = params.parse::<Params>().map_err(|error| format!("params: {error}"));
         let mut arrivals = wait.and_then(|wait| Ok(Arrivals::new(wait, params?, end.clone())));
         let (mut outage, mut stored) = (Outage::of("a trigger's look for files"), None::<Instant>);
+        // A server may lock an account that keeps trying a wrong password.
+        let mut backoff = Backoff::up_to(outage_limit(self.lease));
         while !end.is_cancelled() {
             let looking = tokio::task::spawn_blocking(move || {
                 (arrivals.as_mut().map_err(|it| it.clone()).and_then(Arrivals::look), arrivals)
@@ -86,10 +89,13 @@ impl Watcher {
                     arrivals.note_told(&look.arrivals);
                 }
                 match result.err().map(|it| it.to_string().into()).or(look.fault) {
-                    None => outage.succeeded(),
+                    None => {
+                        outage.succeeded();
+                        backoff.reset();
+                    }
                     Some(cause) => {
                         outage.failed(&format!("{}: {cause}", quoted(&look.triggerid)));
-                        pause = pause.max(QUIET_LOOKS);
+                        pause = pause.max(QUIET_LOOKS).max(backoff.pause());
                     }
                 }
             }

@@ -1,7 +1,5 @@
 //! Writes a log to a file too, once it is so long that the database will leave its middle out.
 
-use std::sync::Arc;
-
 use rowcall_location::LogWriter;
 use rowcall_store::hostname;
 
@@ -14,6 +12,7 @@ pub(crate) enum LogFile {
     #[default]
     Unneeded,
     Open(Box<LogWriter>),
+    Failed(Box<str>),
     Closed,
 }
 
@@ -26,13 +25,10 @@ impl Attempt {
         }
         let text = rowcall_common::text::clean(text);
         let mut file = lock(&self.log_file);
-        let written = self.write_to_file(&mut file, &text);
-        let mut log = lock(&self.log);
-        log.push(&text);
-        if let Err(error) = written {
-            *file = LogFile::Closed;
-            log.push(&format!("\n[the rest of this log is not kept whole: {error}]\n"));
+        if let Err(error) = self.write_to_file(&mut file, &text) {
+            *file = LogFile::Failed(error.to_string().into());
         }
+        lock(&self.log).push(&text);
     }
 
     fn write_to_file(&self, file: &mut LogFile, text: &str) -> std::io::Result<()> {
@@ -49,16 +45,22 @@ impl Attempt {
         if let LogFile::Open(writer) = file { writer.write(text) } else { Ok(()) }
     }
 
-    /// Ends the file, if there is one, and puts it where it is kept.
-    pub async fn finish_log(self: &Arc<Self>) {
-        let LogFile::Open(writer) = std::mem::replace(&mut *lock(&self.log_file), LogFile::Closed)
-        else {
-            return;
+    /// Ends the file, if there is one, and puts it where it is kept. A failure is told at the log's
+    /// end, which is never left out.
+    pub async fn finish_log(&self) {
+        let file = std::mem::replace(&mut *lock(&self.log_file), LogFile::Closed);
+        let cause = match file {
+            LogFile::Unneeded | LogFile::Closed => return,
+            LogFile::Failed(cause) => cause.into(),
+            LogFile::Open(writer) => {
+                // The attempt's own token is cancelled after a timeout, when a log is wanted most.
+                let end = self.membership.end.clone();
+                match tokio::task::spawn_blocking(move || writer.finish(&end)).await {
+                    Ok(Err(error)) => error.to_string(),
+                    _ => return,
+                }
+            }
         };
-        // The attempt's own token may be cancelled, as after a timeout, which is when a log is wanted.
-        let end = self.membership.end.clone();
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || writer.finish(&end)).await {
-            self.print(&format!("\n[the whole log cannot be stored: {error}]\n"));
-        }
+        self.print(&format!("\n[the whole log cannot be kept: {cause}]\n"));
     }
 }

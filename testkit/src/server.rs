@@ -1,4 +1,4 @@
-//! A database server, a broker or an SSH server of the test's own, to crash or to configure.
+//! A database server, a broker or a file server of the test's own, to crash or to configure.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -48,6 +48,11 @@ impl Server {
     /// Starts OpenSSH, whose URL names its folder `files`.
     pub fn sshd(options: &[&str]) -> Self {
         Self::launch(None, &[&["start", "sshd"], options].concat())
+    }
+
+    /// Starts SeaweedFS, whose URL is that of a bucket.
+    pub fn s3() -> Self {
+        Self::launch(None, &["start", "s3"])
     }
 
     fn launch(kind: Option<Kind>, args: &[&str]) -> Self {

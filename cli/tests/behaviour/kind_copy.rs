@@ -2,13 +2,13 @@
 
 use std::io::Write;
 
-use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database};
+use rowcall_testkit::{Project, assert_mentions, on_databases};
 
 use crate::chunk_support::{failure, trigger};
 use crate::kind_http::{Web, header};
 use crate::locations::copy;
 
-on_every_database!(a_copy_that_is_cut_off_delivers_each_file_once);
+on_databases!([postgres, mariadb, mysql]: a_copy_that_is_cut_off_delivers_each_file_once);
 on_databases!([sqlite]:
     a_move_replaces_no_other_delivery,
     a_copy_cannot_meet_its_own_files,

@@ -24,6 +24,8 @@ pub(super) const POSIX_RENAME: &str = "posix-rename@openssh.com";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
+const CLOSING_TIME: Duration = Duration::from_millis(100);
+
 /// A connection counts as dead when three of these probes in a row go unanswered.
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
@@ -125,8 +127,8 @@ async fn log_in(settings: &LocationSettings) -> Result<Handle<KeyCheck>, SshErro
     {
         return Ok(ssh);
     }
-    // The library reports a connection that was cut as a refusal too.
-    ssh.send_ping().await?;
+    // The library reports a connection that was cut as a refusal too, and knows a moment later.
+    tokio::time::sleep(CLOSING_TIME).await;
     match ssh.is_closed() {
         true => Err(russh::Error::Disconnect.into()),
         false => Err(refused(format!("the server refuses the key or password of {user}"))),
