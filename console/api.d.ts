@@ -44,9 +44,14 @@ declare namespace Api {
     issuer: string;
     params: string;
     reason: string;
+    release: boolean;
     result: string | null;
     target: string;
     write_again: boolean;
+  };
+  type CriticalStep = {
+    end: string;
+    path: string;
   };
   type Day = {
     date: string;
@@ -114,6 +119,17 @@ declare namespace Api {
     scheduleid: string;
     status: string | null;
     time: string;
+  };
+  type Forecast = {
+    at_risk: boolean;
+    critical_path: CriticalStep[];
+    deadline: string | null;
+    eventid: string;
+    expected_end: string | null;
+    history: number;
+    nodemapid: string;
+    notes: string[];
+    start: string | null;
   };
   type Graph = {
     maps: GraphMap[];
@@ -187,6 +203,7 @@ declare namespace Api {
     first_targets: string[];
     message: string | null;
     name: string;
+    params: Record<string, Parameter>;
     path: string;
     running: number;
     split: boolean;
@@ -213,6 +230,10 @@ declare namespace Api {
     servers: Server[];
     troubled: number;
     waiting: number;
+  };
+  type Parameter = {
+    from: string;
+    value: string;
   };
   type Problem = {
     error: string;
@@ -246,10 +267,12 @@ declare namespace Api {
     blocked: string | null;
     calendar: string;
     cron: string;
+    day_starts: string;
     dayrule: string;
     dropped: Dropped[];
     enabled: boolean;
     fault: string | null;
+    from: string;
     last: LastFiring | null;
     misfire: string;
     next: Record<string, string>[];
@@ -261,6 +284,7 @@ declare namespace Api {
     scheduleid: string;
     state: string;
     timezone: string;
+    until: string;
   };
   type Server = {
     capacity: number;
@@ -271,6 +295,7 @@ declare namespace Api {
     name: string;
     only_event: string | null;
     pid: number;
+    pools: string[];
     relayed: boolean;
     role: string;
     running: number;

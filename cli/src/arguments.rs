@@ -3,14 +3,14 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, NaiveDate, Utc};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use rowcall_client::Client;
 use rowcall_common::{Params, Timestamp, params};
 use rowcall_config::Seconds;
-use rowcall_controller::schedule::Bound;
+use rowcall_controller::schedule::{Bound, parse_date};
 
-use crate::commands::{PeekArgs, TriggersArgs};
+use crate::commands::{ForecastArgs, PeekArgs, TriggersArgs};
 
 /// A batch framework whose queue is your own database.
 #[derive(Parser)]
@@ -138,6 +138,9 @@ pub enum CliCommand {
     /// Show where an event is and why it waits or, with no id, what needs attention
     #[command(after_help = "Example:\n  rowcall status RPT2025")]
     Status(StatusArgs),
+    /// Show when the running events and the coming firings of schedules are expected to end
+    #[command(after_help = "Example:\n  rowcall forecast --hours 12")]
+    Forecast(ForecastArgs),
     /// Print what an event's tasks printed
     #[command(after_help = "Example:\n  rowcall logs RPT2025 'departments[001]/finance' -f")]
     Logs(LogsArgs),
@@ -178,13 +181,13 @@ pub enum CliCommand {
     #[command(
         after_help = "Example:\n  rowcall skip RPT2025 'extract[217]' --reason 'branch closed'"
     )]
-    Skip(TargetedCommand),
+    Skip(SkipArgs),
     /// Go on with a failed, stopped or rejected event or, with a target, run it again from there
     #[command(after_help = "Example:\n  rowcall restart RPT2025 total --dry-run")]
     Restart(RestartArgs),
     /// Close an ended event for good
     #[command(after_help = "Example:\n  rowcall abandon RPT2025 --reason 'replaced by RPT2025b'")]
-    Abandon(EventCommand),
+    Abandon(AbandonArgs),
     /// Delete the history of ended events
     #[command(after_help = "Example:\n  rowcall purge --older-than 90d --dry-run")]
     Purge(PurgeArgs),
@@ -336,6 +339,15 @@ pub struct StatusArgs {
     /// Without an id: the most events in each list
     #[arg(long, default_value_t = 10, value_name = "N")]
     pub limit: u32,
+    /// List the events of this map, newest first
+    #[arg(long, conflicts_with = "eventid")]
+    pub map: Option<String>,
+    /// List the events that have this parameter; repeat it for more
+    #[arg(short = 'p', long = "param", value_name = "NAME=VALUE", value_parser = parameter, conflicts_with = "eventid")]
+    pub params: Vec<(String, String)>,
+    /// List the events that started on this day, in this host's zone
+    #[arg(long, value_name = "DATE", value_parser = date, conflicts_with = "eventid")]
+    pub on: Option<NaiveDate>,
     #[command(flatten)]
     pub format: Format,
 }
@@ -427,6 +439,24 @@ pub struct TargetedCommand {
 }
 
 #[derive(Args)]
+pub struct SkipArgs {
+    #[command(flatten)]
+    pub command: TargetedCommand,
+    /// An output of the work that was done by hand; repeat it for more
+    #[arg(short = 'o', long = "output", value_name = "NAME=VALUE", value_parser = parameter)]
+    pub outputs: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct AbandonArgs {
+    #[command(flatten)]
+    pub event: EventCommand,
+    /// Let another event have its values of the map's unique_by
+    #[arg(long)]
+    pub release: bool,
+}
+
+#[derive(Args)]
 pub struct RerunCommand {
     #[command(flatten)]
     pub event: EventCommand,
@@ -493,9 +523,12 @@ fn instant(text: &str) -> Result<DateTime<Utc>, &'static str> {
     text.parse().map_err(|_| "write it with its zone, like 2030-01-31T22:00:00+01:00 or …00Z")
 }
 
+fn date(text: &str) -> Result<NaiveDate, &'static str> {
+    parse_date(text).map_err(|_| "write a date like 2030-01-31")
+}
+
 fn bound(text: &str) -> Result<Bound, &'static str> {
-    // 01-02-03 would otherwise pass for the year 1.
-    match text.replace('/', "-").parse().ok().filter(|_| text.find(['-', '/']) == Some(4)) {
+    match date(text).ok().filter(|_| !text.contains(':')) {
         Some(day) => Ok(Bound::Day(day)),
         None => instant(text).map(|time| Bound::Instant(Timestamp(time.timestamp_micros())))
             .map_err(|_| "write a date like 2030-01-31, or a time with its zone like 2030-01-31T22:00:00Z"),

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use chrono::NaiveDateTime;
 pub use rowcall_common::submission::Time;
-use rowcall_common::{Params, Text};
+use rowcall_common::{EventStatus, Params, Text};
+pub use rowcall_controller::forecast::Forecast;
 use rowcall_controller::inspect::EventView;
 pub use rowcall_controller::inspect::WorkAhead;
+use rowcall_store::EventListing;
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -46,6 +48,22 @@ pub struct EventLine {
     pub share_done: Option<f64>,
     #[serde(skip)]
     pub late: bool,
+}
+
+impl From<EventListing> for EventLine {
+    fn from(
+        EventListing { eventid, nodemapid, status, start, end, message, .. }: EventListing,
+    ) -> Self {
+        Self {
+            eventid,
+            nodemapid,
+            status: status.map_or("WAITING", EventStatus::as_str),
+            starttime: Some(Time(start)),
+            endtime: end.map(Time),
+            remark: message.unwrap_or_default().into(),
+            ..Self::default()
+        }
+    }
 }
 
 /// All that is known of one event.
@@ -97,6 +115,8 @@ pub struct AuditEntry {
     pub createtime: Option<Time>,
     /// Whether a `RESTART` let loads insert their committed rows again.
     pub write_again: bool,
+    /// Whether an `ABANDON` freed the event's values of `unique_by`.
+    pub release: bool,
     /// `OK` or why it was refused, once a controller has taken it.
     pub result: Option<Text>,
 }
@@ -148,6 +168,8 @@ pub struct Server {
     pub relayed: bool,
     /// The names that it serves.
     pub tasks: Vec<Text>,
+    /// The pools that it is in.
+    pub pools: Vec<Text>,
     pub starttime: Time,
     pub heartbeat: Time,
 }
@@ -168,11 +190,14 @@ pub struct Schedule {
     pub timezone: Text,
     pub calendar: Text,
     pub dayrule: Text,
+    pub day_starts: Text,
+    pub from: Text,
+    pub until: Text,
     pub misfire: Text,
     pub overlap: Text,
     pub params: Text,
     pub enabled: bool,
-    /// `ENABLED`, `DISABLED`, `BLOCKED` or `FAULTY`.
+    /// `ENABLED`, `DISABLED`, `BLOCKED`, `FAULTY`, or `ENDED` once its `until` has passed.
     pub state: &'static str,
     /// Why it cannot fire, or why its events would be rejected.
     pub fault: Option<String>,

@@ -65,6 +65,7 @@ pub(crate) async fn with_refresh(
         target: String::new(),
         params: String::new(),
         write_again: false,
+        release: false,
         key: format!("{}/refresh", command.key),
         ..command.clone()
     });

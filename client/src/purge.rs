@@ -26,6 +26,10 @@ impl Client {
                 return Err(inspect::no_such_event(store, eventid).await);
             } else if !status.is_some_and(EventStatus::has_ended) {
                 return Err(Error::NotEnded(eventid.to_owned()));
+            } else if store.event_sources(eventid).await?.is_some_and(|it| it.holds_locks) {
+                let why =
+                    "the event keeps locks for a task that was LOST; restart or abandon it first";
+                return Err(Error::Refused(why.to_owned()));
             }
         }
         let now = store.read_clock().await?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use rowcall_common::operator::{Command, Verb};
+use rowcall_common::pool;
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{EventStatus, Params};
 use rowcall_controller::plan::{self, Plan};
@@ -60,7 +61,7 @@ impl Client {
                 Some(plan) => plan,
                 None => self.stored_plan(store, &event.nodemapid).await?,
             };
-            check_served(store, &plan, run).await?;
+            check_served(store, &plan, run, &self.settings.taskserver.pools).await?;
             RunStep::Submit
         } else {
             self.next_run_step(store, run, file_plan).await?
@@ -137,14 +138,24 @@ fn differing(given: &Params, from: &Params) -> Params {
 }
 
 /// Refuses a map that needs a task or artifact which no server has, since it would wait for ever.
-async fn check_served(store: &mut Store, plan: &Plan, run: &RunRequest<'_>) -> Result<()> {
+async fn check_served(
+    store: &mut Store,
+    plan: &Plan,
+    run: &RunRequest<'_>,
+    pools: &[String],
+) -> Result<()> {
     let map = quoted(&plan.root().id);
     let own: Vec<_> = run.tasks.iter().chain(&run.artifacts).map(String::as_str).collect();
     let (mut tasks, artifacts): (BTreeSet<_>, _) = match &plan.root().job {
         Some(job) => (BTreeSet::new(), job::undefined_artifacts(job, &own)),
-        None => (plan.nodes.iter().map(|node| node.name.as_str()).collect(), Vec::new()),
+        None => (plan.nodes.iter().map(|node| node.queue_name.as_str()).collect(), Vec::new()),
     };
-    tasks.retain(|name| !run.tasks.iter().any(|it| it == name));
+    let is_own = |name: &str| {
+        let (task, pool) = pool::split(name);
+        run.tasks.iter().any(|it| it == task)
+            && pool.is_none_or(|pool| pools.iter().any(|it| it == pool))
+    };
+    tasks.retain(|name| !is_own(name));
     if tasks.is_empty() && artifacts.is_empty() {
         return Ok(());
     }
@@ -159,6 +170,10 @@ async fn check_served(store: &mut Store, plan: &Plan, run: &RunRequest<'_>) -> R
     }
     tasks.retain(|name| !others.iter().any(|row| row.server.catalog.contains_key(*name)));
     ensure_no_faults(tasks.iter().map(|name| {
+        if pool::split(name).1.is_some() {
+            let help = "add the pool to taskserver.pools, or start a task server that is in it";
+            return format!("{}, which {map} needs; {help}", pool::unserved(name));
+        }
         let suggestion = did_you_mean(name, &run.tasks);
         let define = "; define it in a file of taskserver.task_files (by default taskdefine.toml), \
                       or start a task server that has it";

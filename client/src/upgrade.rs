@@ -64,7 +64,7 @@ impl Client {
             return Ok(Vec::new());
         }
         let unread = "the maps cannot be read, to list those whose meaning the upgrade changes";
-        let stored = self.database.store().all_definitions().await;
+        let stored = self.database.store().first_version_maps().await;
         let mut lines = Vec::new();
         for (change, maps) in changed_maps(&stored.map_err(|it| Error::other(unread, it))?) {
             lines.push(format!("  {}:", change.describe()));

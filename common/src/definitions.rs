@@ -1,4 +1,4 @@
-//! The rows that define maps, schedules, triggers and calendars, as users wrote them.
+//! The rows that define maps, locks, schedules, triggers and calendars, as users wrote them.
 //!
 //! Every column is text and NULL is the empty text, because SQLite lets any column hold anything.
 //! Only the controller validates them.
@@ -45,6 +45,9 @@ pub struct MapRow {
     pub deadline: Text,
     /// The XML of a job.
     pub document: Text,
+    pub unique_by: Text,
+    pub locks: Text,
+    pub due: Text,
 }
 
 /// A row of `bt_nodes`.
@@ -61,6 +64,7 @@ pub struct NodeRow {
     pub timeout: Text,
     pub maxparallel: Text,
     pub once: Text,
+    pub pool: Text,
 }
 
 /// A row of `bt_treenodemaprela` or `bt_layernodemaprela`.
@@ -75,6 +79,9 @@ pub struct RelationRow {
     pub sourceid: Text,
     pub splitby: Text,
     pub runif: Text,
+    pub run_when: Text,
+    pub with_params: Text,
+    pub locks: Text,
 }
 
 impl RelationRow {
@@ -110,6 +117,21 @@ pub struct ScheduleRow {
     pub misfire: Text,
     pub overlap: Text,
     pub enabled: Text,
+    pub day_starts: Text,
+    pub from_date: Text,
+    pub until_date: Text,
+}
+
+/// A row of `bt_locks`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LockRow {
+    pub lockid: Text,
+    pub holders: Text,
+}
+
+/// The entries of a column that holds a list, such as `parentids` or `locks`.
+pub fn entries(column: &str) -> impl Iterator<Item = &str> {
+    column.split([',', '，']).map(str::trim).filter(|entry| !entry.is_empty())
 }
 
 /// A row of `bt_triggers`.
@@ -150,6 +172,7 @@ pub struct Definitions {
     pub schedules: Vec<ScheduleRow>,
     pub triggers: Vec<TriggerRow>,
     pub days: Vec<DayRow>,
+    pub locks: Vec<LockRow>,
 }
 
 impl Definitions {
@@ -164,6 +187,7 @@ impl Definitions {
             .sort_by(|a, b| (&a.nodemapid, &a.ordercode).cmp(&(&b.nodemapid, &b.ordercode)));
         self.schedules.sort_by(|a, b| a.scheduleid.cmp(&b.scheduleid));
         self.triggers.sort_by(|a, b| a.triggerid.cmp(&b.triggerid));
+        self.locks.sort_by(|a, b| a.lockid.cmp(&b.lockid));
         self.days.sort_by(|a, b| (&a.calendar, &a.day).cmp(&(&b.calendar, &b.day)));
     }
 }
@@ -171,7 +195,7 @@ impl Definitions {
 /// A row of `bt_drafts`: something that `rowcall run` has stored.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DraftRow {
-    /// `map`, `node` or `calendar`.
+    /// `map`, `node`, `lock` or `calendar`.
     pub sort: Text,
     pub id: Text,
     /// A hash of what was stored. After an edit by SQL it no longer matches.
@@ -194,6 +218,7 @@ pub enum RowKey {
     Finally { nodemapid: Text, ordercode: Text },
     Schedule { scheduleid: Text },
     Trigger { triggerid: Text },
+    Lock { lockid: Text },
     Calendar { calendar: Text },
     Day { calendar: Text, day: Text },
 }
@@ -206,6 +231,7 @@ impl std::fmt::Display for RowKey {
             Self::Node { nodeid } => write!(f, "bt_nodes {}", quoted(nodeid)),
             Self::Schedule { scheduleid } => write!(f, "bt_schedules {}", quoted(scheduleid)),
             Self::Trigger { triggerid } => write!(f, "bt_triggers {}", quoted(triggerid)),
+            Self::Lock { lockid } => write!(f, "bt_locks {}", quoted(lockid)),
             Self::Calendar { calendar } => write!(f, "bt_calendars {}", quoted(calendar)),
             Self::Day { calendar, day } => {
                 write!(f, "bt_calendars {} of calendar {}", quoted(day), quoted(calendar))

@@ -38,7 +38,7 @@ pub struct Server {
     pub capacity: u32,
     /// How long this process may go without a heartbeat before it counts as dead.
     pub lease: Duration,
-    /// The task names that it serves, each with what an attempt leaves behind if the process dies.
+    /// The [queue names](crate::pool) that it serves, each with what an attempt leaves behind if the process dies.
     pub catalog: BTreeMap<Text, Effect>,
     /// For `rowcall run`: the one event whose tasks it claims.
     pub only_event: Option<Text>,

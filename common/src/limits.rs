@@ -115,3 +115,9 @@ pub const FOLDER_ENTRIES: usize = 1_000_000;
 pub fn outage_limit(lease: std::time::Duration) -> std::time::Duration {
     (lease * 6).max(std::time::Duration::from_secs(10))
 }
+
+/// Tasks or branches of one step that hold locks or wait for them at once.
+pub const LOCK_HOLDERS: usize = 256;
+
+/// Locks that one holder takes together.
+pub const LOCKS: usize = 10_000;

@@ -33,6 +33,8 @@ pub struct Command {
     pub key: String,
     /// For `RESTART`: loads may write their committed rows again.
     pub write_again: bool,
+    /// For `ABANDON`: another event may have this one's values of `unique_by`.
+    pub release: bool,
 }
 
 /// Characters in a key, which leaves room in its column for the suffix of a `REFRESH`.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::load::LoadReport;
-use crate::{EventStatus, Params, RunId, Text, Timestamp, path, text};
+use crate::{EventStatus, Params, RunId, Text, Timestamp, path, pool, text};
 
 /// The names under which SQL and templates find a task's event, path and key.
 pub const EVENT_PARAM: &str = "rowcall_event";
@@ -20,6 +20,9 @@ pub const TASK_KEY_PARAM: &str = "rowcall_task_key";
 /// The entry of [`Work::params`] with the step's [earlier loads](crate::load::EarlierLoad), as
 /// JSON. No parameter can have this name.
 pub const EARLIER_LOADS: &str = "=earlier";
+
+/// Likewise, the entry with the step's pool.
+pub const POOL: &str = "=pool";
 
 /// One node in one execution of an event. Only the controller knows what the numbers mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -76,6 +79,13 @@ pub struct Work {
     pub job: Option<Arc<str>>,
 }
 
+impl Work {
+    /// The name under which its tasks are claimed.
+    pub fn queue_name(&self) -> Text {
+        pool::queue_name(&self.name, self.params.get(POOL))
+    }
+}
+
 /// How a server treats the commit record of an earlier attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
@@ -125,6 +135,7 @@ impl Task {
     pub fn params(&self) -> Params {
         let mut params = self.work.params.clone();
         params.remove(EARLIER_LOADS);
+        params.remove(POOL);
         if let (Some(name), Some(value)) = (&self.work.splitby, &self.spec.splitkey) {
             params.set(name.clone(), value.clone());
         }
@@ -227,6 +238,9 @@ const COMMITS: &str = "=commits";
 /// Likewise, the output in which a load reports its rows.
 const LOAD: &str = "=load";
 
+/// Likewise, the output by which a failed attempt says that another would be of no use.
+const FINAL: &str = "=final";
+
 /// The end of one attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -271,6 +285,16 @@ impl Report {
     /// Takes out what [`Self::set_commits`] has put in, or gives 0.
     pub fn take_commits(&mut self) -> u64 {
         self.outputs.remove(COMMITS).and_then(|commits| commits.parse().ok()).unwrap_or(0)
+    }
+
+    /// Tells the controller not to try the task again by itself.
+    pub fn set_final(&mut self) {
+        self.outputs.set(FINAL, "");
+    }
+
+    /// Takes out what [`Self::set_final`] has put in.
+    pub fn take_final(&mut self) -> bool {
+        self.outputs.remove(FINAL).is_some()
     }
 
     pub fn set_load(&mut self, load: &LoadReport) {

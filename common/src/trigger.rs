@@ -7,6 +7,9 @@ use crate::{Text, limits};
 /// The parameter in which a trigger's event gets its file.
 pub const FILE_PARAM: &str = "file";
 
+/// The parameter that tells which version of that file has arrived.
+pub const VERSION_PARAM: &str = "rowcall_file_version";
+
 /// How much of an arrival's key is in its event's id.
 const KEY_CHARS: usize = 12;
 
@@ -26,6 +29,8 @@ pub struct Arrival {
     /// A hash of its name and version, in hexadecimal. It is the same on every host.
     pub key: Text,
     pub file: Text,
+    /// The value of [`VERSION_PARAM`].
+    pub version: Text,
 }
 
 /// What a task server has found for a trigger. It is safe to store twice.

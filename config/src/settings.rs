@@ -89,6 +89,9 @@ pub struct TaskServerSettings {
     pub capacity: NonZeroU32,
     /// The default is `taskdefine.toml` beside the settings, if it exists.
     pub task_files: Vec<PathBuf>,
+    /// It claims the tasks of steps in these pools, besides those of steps that name no pool.
+    #[serde(deserialize_with = "pool_names")]
+    pub pools: Vec<String>,
     pub grace: Seconds,
     pub transport: Transport,
     /// The address at which the process serves its health and metrics.
@@ -193,11 +196,18 @@ impl Default for TaskServerSettings {
             name: None,
             capacity: const { NonZeroU32::new(8).expect("not zero") },
             task_files: Vec::new(),
+            pools: Vec::new(),
             grace: Seconds(Duration::from_secs(5)),
             transport: Transport::Broker,
             listen: None,
         }
     }
+}
+
+fn pool_names<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let pools = Vec::<String>::deserialize(from)?;
+    let checked = pools.iter().try_for_each(|it| rowcall_common::pool::check_name(it));
+    checked.map(|()| pools).map_err(serde::de::Error::custom)
 }
 
 impl Default for LogSettings {

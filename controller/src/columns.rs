@@ -1,12 +1,14 @@
 //! Parses the values in users' columns. An empty value is `None`, and an error names the column.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
-use rowcall_common::text::quoted;
-use rowcall_common::{Params, Timestamp, limits};
+use rowcall_common::definitions::entries;
+use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_common::{Params, Text, Timestamp, limits};
 
 type Parsed<T> = Result<Option<T>, String>;
 
@@ -60,6 +62,55 @@ pub(crate) fn id(column: &str, value: &str) -> Result<(), String> {
         return Err(format!("{column} is {value}; use 1 to {most} characters, without NUL"));
     }
     Ok(())
+}
+
+/// Parses one of a list of keywords. An empty column means the first.
+pub(crate) fn keyword<W: Copy + Display>(
+    column: &str,
+    value: &str,
+    all: &[W],
+) -> Result<W, String> {
+    let (keywords, text): (Vec<_>, _) =
+        (all.iter().map(W::to_string).collect(), value.trim().replace(['-', ' '], "_"));
+    let index =
+        keywords.iter().position(|keyword| text.is_empty() || keyword.eq_ignore_ascii_case(&text));
+    index.map(|index| all[index]).ok_or_else(|| {
+        format!(
+            "{column} is {}, and not one of {}{}",
+            quoted(value),
+            keywords.join(", "),
+            did_you_mean(&text, &keywords)
+        )
+    })
+}
+
+pub(crate) fn time_of_day(column: &str, value: &str) -> Parsed<NaiveTime> {
+    parse(column, value, "write a time of day such as 06:00", |text| {
+        ["%H:%M", "%H:%M:%S"].iter().find_map(|format| NaiveTime::parse_from_str(text, format).ok())
+    })
+}
+
+/// Parses a date with the year first, in any of the forms that databases print.
+pub(crate) fn date(column: &str, value: &str) -> Parsed<NaiveDate> {
+    parse(column, value, "write a date such as 2030-01-31", |text| {
+        let text = text.replace(['/', '.'], "-");
+        let (day, time) = text.split_once([' ', 'T']).unwrap_or((&text, ""));
+        let format = if day.len() == 8 && !day.contains('-') { "%Y%m%d" } else { "%Y-%m-%d" };
+        let is_plain =
+            day.find('-').is_none_or(|at| at == 4) && time.chars().all(|it| "0:-".contains(it));
+        NaiveDate::parse_from_str(day, format).ok().filter(|_| is_plain)
+    })
+}
+
+/// The entries of a list, sorted, each of which must pass the check.
+pub(crate) fn list(
+    column: &str,
+    value: &str,
+    check: impl Fn(&str) -> Result<(), String>,
+) -> Result<Vec<Text>, String> {
+    let all: BTreeSet<_> = entries(value).map(Text::from).collect();
+    all.iter().try_for_each(|it| check(it)).map_err(|cause| format!("{column}: {cause}"))?;
+    Ok(all.into_iter().collect())
 }
 
 /// The id of a schedule or a trigger, with which the ids of its events begin.

@@ -6,6 +6,7 @@ mod overlap;
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
+pub(crate) use overlap::blocked_schedule;
 use overlap::why_behind;
 pub use overlap::{blocking_reason, firing_status};
 use rowcall_common::exchange::{Role, ServerState};
@@ -24,7 +25,7 @@ use crate::plan::{Plan, Plans};
 pub use crate::run::job::{ExecutionView, JobView};
 use crate::run::view::ViewContext;
 pub use crate::run::view::{EventView, NO_LEADER, NodeView, TaskView, WorkAhead};
-use crate::run::{ParsedCommand, scope_paths};
+use crate::run::{LockHolders, ParsedCommand, scope_paths};
 
 /// While a controller leads, `bt_runs` lags behind the write-ahead log by far less than this.
 const WAL_LAG: Duration = Duration::from_secs(3);
@@ -32,12 +33,25 @@ const WAL_LAG: Duration = Duration::from_secs(3);
 /// Completed sub-maps are shown with their nodes unless finding them would mean a long scan.
 const SCANNED_PARTS: u32 = 10_000;
 
+/// Finding the parameters of every step takes time that grows with the square of their number.
+const STEPS_WITH_PARAMS: usize = 2000;
+
 /// Finds where the event is, and why it waits. A `branch` of a split sub-map is shown with its
 /// nodes even if it has completed.
 pub async fn find_event(
     store: &mut Store,
     eventid: &str,
     branch: &[Step],
+) -> Result<Option<EventView>> {
+    find_event_in_detail(store, eventid, branch, false).await
+}
+
+/// The same, and with `lists_params` each step also has its parameters.
+pub async fn find_event_in_detail(
+    store: &mut Store,
+    eventid: &str,
+    branch: &[Step],
+    lists_params: bool,
 ) -> Result<Option<EventView>> {
     let mut plans = Plans::default();
     let head = match lookup::find(store, eventid).await? {
@@ -69,8 +83,13 @@ pub async fn find_event(
         }
         scopes.append(&mut closed);
     };
-    let context = view_context(store, !run.status.has_ended()).await?;
-    let mut view = run.view(&ViewContext { wanted: scope_paths(branch), ..context });
+    let mut context = view_context(store, !run.status.has_ended()).await?;
+    if run.plan.has_locks && !run.status.has_ended() {
+        context.locks = lock_holders(store).await?;
+    }
+    let steps: usize = run.plan.maps.iter().map(|map| map.relations.len()).sum();
+    let lists_params = lists_params && steps <= STEPS_WITH_PARAMS && run.plan.root().job.is_none();
+    let mut view = run.view(&ViewContext { wanted: scope_paths(branch), lists_params, ..context });
     if run.request.behind && run.status == EventStatus::Running {
         view.waiting = Some(why_behind(store, &run.identity.eventid).await?);
         show_as_waiting(&mut view.nodes);
@@ -120,7 +139,7 @@ pub async fn unfinished_events(
     }
     heads.extend(store.live_heads(LiveStatus::Unfinished, limit).await?);
     let listed = heads.len();
-    let context = view_context(store, listed > 0).await?;
+    let mut context = view_context(store, listed > 0).await?;
     let serving = context
         .servers
         .iter()
@@ -133,13 +152,20 @@ pub async fn unfinished_events(
     }
 
     let (mut plans, mut seen, mut views) = (Plans::default(), HashSet::new(), Vec::new());
+    let mut has_read_locks = false;
     for (index, head) in heads.into_iter().enumerate() {
         if !seen.insert(head.eventid.clone()) {
             continue;
         }
         let view = match lookup::load_run(store, &mut plans, head.clone(), &[]).await {
             Err(error) if error.is_unreadable() => unreadable_view(head, &error),
-            run => run?.view(&context),
+            run => {
+                let run = run?;
+                if run.plan.has_locks && !std::mem::replace(&mut has_read_locks, true) {
+                    context.locks = lock_holders(store).await?;
+                }
+                run.view(&context)
+            }
         };
         views.extend((index < listed || view.concern.is_some()).then_some(view));
     }
@@ -188,7 +214,12 @@ pub async fn job(store: &mut Store, eventid: &str) -> Result<Option<JobView>> {
     })
 }
 
-async fn view_context(store: &mut Store, with_tasks: bool) -> Result<ViewContext> {
+pub(crate) async fn lock_holders(store: &mut Store) -> Result<LockHolders> {
+    let events = lookup::lock_holders(store, false).await?;
+    Ok(LockHolders { events, limits: lookup::lock_limits(store).await? })
+}
+
+pub(crate) async fn view_context(store: &mut Store, with_tasks: bool) -> Result<ViewContext> {
     let now = store.read_clock().await?;
     let mut servers = store.live_servers().await?;
     let latest = store.heartbeat_time(&servers, now).await?;
@@ -197,7 +228,9 @@ async fn view_context(store: &mut Store, with_tasks: bool) -> Result<ViewContext
     let has_leader = servers.iter().any(|row| Some(&row.server.id) == holder.as_ref());
     servers.retain(|row| row.server.role == Role::TaskServer);
     let claims = if with_tasks { store.claims().await? } else { Vec::new() };
-    Ok(ViewContext { claims, servers, has_leader, now, wanted: Vec::new() })
+    let event_waits = if claims.is_empty() { Vec::new() } else { store.open_event_waits().await? };
+    let (wanted, locks, lists_params) = Default::default();
+    Ok(ViewContext { claims, servers, has_leader, now, wanted, locks, event_waits, lists_params })
 }
 
 async fn waiting_view(
@@ -208,8 +241,8 @@ async fn waiting_view(
 ) -> Result<EventView> {
     let EventRow { waits_for_map, has_rectime, was_taken, is_behind, .. } = row;
     let event = lookup::incoming_event(store, plans, row).await?;
-    let limit = event.validated.as_ref().ok().and_then(|(plan, _)| plan.root().deadline);
-    let deadline = event.since.zip(limit).map(|(since, limit)| since + limit);
+    let map = event.validated.as_ref().ok().map(|(plan, _)| plan.root());
+    let deadline = event.since.zip(map).and_then(|(since, map)| map.deadline_from(since));
     let deadline = deadline.filter(|it| *it < Timestamp::NEVER);
     let waiting = match &event.validated {
         _ if was_taken => format!(

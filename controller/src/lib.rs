@@ -6,16 +6,21 @@
 //! - [`schedule`] fires events by the clock.
 //! - [`trigger`] checks the rows of triggers.
 //! - `lookup` loads events and runs from the database.
+//! - [`search`] finds events by their parameters, and `awaited` those that tasks wait for.
+//! - [`forecast`] says when events will end.
 //! - `leader` feeds all of them from the database, and commits their effects.
 
+mod awaited;
 mod columns;
 mod engine;
+pub mod forecast;
 pub mod inspect;
 mod leader;
 mod lookup;
 pub mod plan;
 mod run;
 pub mod schedule;
+pub mod search;
 #[cfg(test)]
 mod simulation;
 pub mod trigger;
@@ -30,4 +35,10 @@ pub fn check(definitions: &Definitions) -> Vec<Fault> {
     faults.extend(schedule::check(definitions, Timestamp::on_this_host()));
     faults.extend(trigger::check(definitions));
     faults
+}
+
+/// What may be a mistake in these maps and schedules, although they can run.
+pub fn notes(definitions: &Definitions) -> Vec<String> {
+    let schedules = schedule::notes(definitions, Timestamp::on_this_host());
+    plan::notes(definitions).into_iter().chain(schedules).map(|it| format!("note: {it}")).collect()
 }

@@ -3,12 +3,14 @@
 use rowcall_common::load::Undos;
 use rowcall_common::operator::Verb;
 use rowcall_common::text::{self, quoted};
-use rowcall_common::{EventStatus, RunId};
+use rowcall_common::{EventStatus, RunId, Text};
 use rowcall_store::{Error, EventRow, Result, RunPart, Store};
+use rustc_hash::FxHashMap;
 
+use crate::columns;
 use crate::engine::{CommandContext, IncomingEvent, WalReplay};
 use crate::plan::Plans;
-use crate::run::{ParsedCommand, Run, StoredHead};
+use crate::run::{HeldLocks, ParsedCommand, Run, StoredHead};
 use crate::schedule::restart_must_wait;
 
 /// Where the state of an event was found.
@@ -75,7 +77,7 @@ pub(crate) async fn incoming_event(
     Ok(IncomingEvent::new(row, &plan))
 }
 
-pub(crate) fn map_of(row: &EventRow) -> rowcall_common::Text {
+pub(crate) fn map_of(row: &EventRow) -> Text {
     text::clean(row.nodemapid.trim()).into()
 }
 
@@ -117,6 +119,39 @@ pub(crate) async fn assemble(
         None => None,
     };
     stored.into_run(plan, parts).map_err(|cause| damaged(&eventid, cause))
+}
+
+/// The run of an event that has been taken, with those of its completed scopes that have these paths.
+pub(crate) async fn taken_run(
+    store: &mut Store,
+    plans: &mut Plans,
+    eventid: &str,
+    scopes: &[String],
+) -> Result<Option<Run>> {
+    let Some(head) = store.head(eventid).await? else { return Ok(None) };
+    match load_run(store, plans, head, scopes).await {
+        Err(error) if error.is_unreadable() => Ok(None),
+        run => run.map(Some),
+    }
+}
+
+/// How many holders each lock of `bt_locks` may have. A faulty row counts as none.
+pub(crate) async fn lock_limits(store: &mut Store) -> Result<FxHashMap<Text, u32>> {
+    let limit = |row: rowcall_common::definitions::LockRow| {
+        Some((row.lockid.trim().into(), columns::count("holders", &row.holders).ok()??))
+    };
+    Ok(store.locks().await?.into_iter().filter_map(limit).collect())
+}
+
+/// The run, the id and the locks of each event that keeps some from others.
+pub(crate) async fn lock_holders(
+    store: &mut Store,
+    only_ended: bool,
+) -> Result<Vec<(RunId, Text, Vec<HeldLocks>)>> {
+    let holder = |head: RunPart| {
+        Some((head.run, head.eventid.clone(), StoredHead::read(head).ok()?.into_held_locks()))
+    };
+    Ok(store.heads_with_locks(only_ended).await?.into_iter().filter_map(holder).collect())
 }
 
 /// What a `REFRESH` or `RESTART` needs to know about an event that has ended. `local_undos` are

@@ -39,6 +39,20 @@ impl CommitKey {
         Self::hashed("files".to_owned(), &format!("{task}\0{identity}"))
     }
 
+    /// The key for a note that a task of this name has begun to load a file, and not finished. The
+    /// notes of one task name share their first part.
+    pub fn of_unfinished_load(task: &str, what: &str) -> Self {
+        Self::hashed(
+            format!("loading-{:.32}", blake3::hash(task.as_bytes()).to_hex().as_str()),
+            what,
+        )
+    }
+
+    /// The key for the right to put a file at this address. It is no event's.
+    pub fn of_address(purpose: &str, address: &str) -> Self {
+        Self::hashed(purpose.to_owned(), address)
+    }
+
     fn hashed(run: String, what: &str) -> Self {
         Self { run, task: blake3::hash(what.as_bytes()).to_hex()[..40].to_owned() }
     }

@@ -15,12 +15,14 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON bt_lease, bt_servers, bt_plans, bt_runs,
   bt_tasks, bt_claims, bt_taskinfos, bt_signals, bt_tasklogs, bt_purges, bt_cursors, bt_firings,
   bt_alerts, bt_tallies, bt_outcomes, bt_values TO rowcall_controller;
 GRANT INSERT ON bt_damage TO rowcall_controller;
-GRANT SELECT ON bt_triggers TO rowcall_controller;
+GRANT SELECT ON bt_triggers, bt_locks TO rowcall_controller;
+GRANT SELECT, INSERT, DELETE ON bt_uniques TO rowcall_controller;
+GRANT SELECT, UPDATE, DELETE ON bt_waits TO rowcall_controller;
 GRANT SELECT, UPDATE ON bt_arrivals TO rowcall_controller;
 
 -- `rowcall taskserver`. It can neither change maps nor submit events, but for the files of triggers.
 GRANT SELECT ON bt_migrations, bt_signals, bt_values TO rowcall_taskserver;
-GRANT SELECT, INSERT ON bt_taskinfos TO rowcall_taskserver;
+GRANT SELECT, INSERT ON bt_taskinfos, bt_waits TO rowcall_taskserver;
 GRANT SELECT, INSERT, UPDATE ON bt_tasklogs TO rowcall_taskserver;
 GRANT SELECT, UPDATE, DELETE ON bt_tasks TO rowcall_taskserver;
 GRANT SELECT, DELETE ON bt_purges TO rowcall_taskserver;
@@ -38,7 +40,7 @@ GRANT SELECT, INSERT ON bt_events, bt_commands, bt_firings TO rowcall_operator;
 GRANT SELECT ON bt_damage TO rowcall_operator;
 GRANT SELECT, UPDATE (enabled) ON bt_triggers TO rowcall_operator;
 GRANT SELECT ON bt_arrivals TO rowcall_operator;
-GRANT SELECT ON bt_looks TO rowcall_operator;
+GRANT SELECT ON bt_looks, bt_locks, bt_uniques, bt_waits TO rowcall_operator;
 GRANT UPDATE (enabled) ON bt_schedules TO rowcall_operator;
 
 -- `rowcall apply`, `export`, `check` and `graph`.
@@ -46,4 +48,4 @@ GRANT SELECT ON bt_migrations TO rowcall_author;
 GRANT SELECT, INSERT, DELETE ON bt_nodemap, bt_nodes, bt_treenodemaprela, bt_layernodemaprela,
   bt_finynoderela, bt_schedules, bt_calendars, bt_drafts TO rowcall_author;
 GRANT INSERT ON bt_switches TO rowcall_author;
-GRANT SELECT, INSERT, DELETE ON bt_triggers TO rowcall_author;
+GRANT SELECT, INSERT, DELETE ON bt_triggers, bt_locks TO rowcall_author;

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use rowcall_common::Params;
+use rowcall_common::trigger::VERSION_PARAM;
 use serde::{Deserialize, Serialize};
 
 use crate::location::{Store, normalize};
@@ -89,6 +91,60 @@ impl LocatedFile {
         self.location.shared.server == other.location.shared.server
             && (normalize(&self.path) == normalize(&other.path)
                 || self.location.is_local() && local::are_same(&self.path, &other.path))
+    }
+
+    /// Its server and its whole path. This may hold a secret, so only a hash of it is kept.
+    pub fn address(&self) -> String {
+        let whole = self.location.is_local().then(|| std::path::absolute(&self.path).ok());
+        let path = normalize(&whole.flatten().unwrap_or_else(|| self.path.clone()));
+        format!("{}{}", self.location.shared.server, path.display())
+    }
+
+    /// Names both the file and one of its versions, for [`VERSION_PARAM`].
+    pub fn version_label(&self, version: &FileVersion) -> String {
+        format!("{}{}", self.label_prefix(), self.stamp(version))
+    }
+
+    fn label_prefix(&self) -> String {
+        let hash = ring::digest::digest(&ring::digest::SHA256, self.address().as_bytes());
+        format!("{:016x}-", hash.as_ref().first_chunk().map_or(0, |it| u64::from_be_bytes(*it)))
+    }
+
+    /// Refuses a file whose arrival has started the event, if another has taken its place since.
+    pub fn check_is_what_arrived(&self, now: &FileVersion, params: &Params) -> Result<(), String> {
+        let arrived =
+            params.get(VERSION_PARAM).and_then(|it| it.strip_prefix(&self.label_prefix()));
+        if arrived.is_none_or(|stamp| stamp == self.stamp(now)) {
+            return Ok(());
+        }
+        Err(format!(
+            "{} has been replaced or changed since its arrival started this event, and the new file \
+             gets an event of its own. Ask for the earlier file again, and abandon this event; or, \
+             to read what is there now, restart with the parameter {VERSION_PARAM}=any",
+            self.name
+        ))
+    }
+
+    /// Whether the file that is staged for `to` shows that `to` is this very file, under another
+    /// name of its folder or its server.
+    pub fn would_be_replaced_by(&self, to: &Self, staged: &Staged) -> io::Result<bool> {
+        let [own, other] = [self, to].map(|it| it.path.file_name().unwrap_or_default());
+        match staged {
+            Staged::Draft(name) if own.eq_ignore_ascii_case(other) => {
+                Ok(self.beside(name).existing()?.is_some())
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Lets nobody read a local copy who may not read its local original.
+    pub fn restrict_as(&self, staged: &Staged, original: &Self) -> io::Result<()> {
+        match staged {
+            Staged::Draft(name) if self.location.is_local() && original.location.is_local() => {
+                local::restrict_as(&self.beside(name).path, &original.path)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn version(&self) -> io::Result<FileVersion> {
@@ -280,7 +336,10 @@ impl LocatedFile {
     pub fn move_to(&self, to: &Self) -> io::Result<()> {
         let is_near = Arc::ptr_eq(&self.location.shared, &to.location.shared);
         let renamed = match self.parts() {
-            (Store::Local, _) if to.location.is_local() => local::rename(&self.path, &to.path),
+            // A link that was moved would point elsewhere, or at nothing.
+            (Store::Local, _) if to.location.is_local() && !self.path.is_symlink() => {
+                local::rename(&self.path, &to.path)
+            }
             (Store::Sftp(it), waiting) if is_near => {
                 waiting.run(it.rename(&self.key(), &to.key(), waiting))
             }

@@ -91,7 +91,10 @@ impl PathTemplate {
                 literal.name,
                 quoted(name)
             )),
-            (false, ..) => Ok(spooled(found)),
+            (false, ..) => {
+                found.iter().try_for_each(|(file, now)| file.check_is_what_arrived(now, params))?;
+                Ok(spooled(found))
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rowcall_common::{RunId, Text, Timestamp};
+use rowcall_common::{RunId, Text, Timestamp, pool};
 use serde::{Deserialize, Serialize};
 
 use crate::events::{MAP_LANE, SCHEDULE_LANE, TIME_LANE};
@@ -126,7 +126,7 @@ impl Store {
         Ok(Backlog { count, since: self.number(&sql, &args![FRONT]).await?.map(Timestamp) })
     }
 
-    /// For the first rows of ready tasks: their name, and the first and the last of their runs.
+    /// For the first rows of ready tasks: their queue name, and the first and the last of their runs.
     pub async fn ready_runs(&mut self) -> Result<Vec<(Text, [RunId; 2])>> {
         let sql = "SELECT name, firstrun, lastrun FROM bt_tasks ORDER BY place LIMIT ?";
         self.read(sql, &args![READY_ROWS], |row| Ok((row.text(0)?, [row.int(1)?, row.int(2)?])))
@@ -138,7 +138,7 @@ impl Store {
         let sql = "SELECT name, payload FROM bt_tasks ORDER BY place LIMIT ?";
         let mut ready = BTreeMap::new();
         for row in self.fetch(sql, &args![READY_ROWS]).await? {
-            *ready.entry(row.text(0)?).or_default() +=
+            *ready.entry(pool::split(&row.text(0)?).0.into()).or_default() +=
                 unpack_tasks("bt_tasks", row.bytes(1)?).map_or(0, |tasks| tasks.len());
         }
         Ok(ready)

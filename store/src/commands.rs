@@ -24,7 +24,8 @@ impl PastCommand {
 }
 
 const COLUMNS: &str = "eventid, command, target, params, issuer, reason, commandkey, \
-                       CASE WHEN writeagain = 1 THEN 'yes' ELSE 'no' END";
+                       CASE WHEN writeagain = 1 THEN 'yes' ELSE 'no' END, \
+                       CASE WHEN releasekey = 1 THEN 'yes' ELSE 'no' END";
 
 /// Reads a row that begins with [`COLUMNS`].
 fn read_command(row: &Row) -> Result<Command> {
@@ -37,6 +38,7 @@ fn read_command(row: &Row) -> Result<Command> {
         reason: row.string(5)?,
         key: row.string(6)?,
         write_again: row.string(7)? == "yes",
+        release: row.string(8)? == "yes",
     })
 }
 
@@ -58,14 +60,14 @@ impl Store {
     }
 
     async fn insert_command(&mut self, given: &Command) -> Result<i64> {
-        let insert = "INSERT INTO bt_commands (eventid, command, target, params, issuer, reason, commandkey, writeagain) \
-                      VALUES (?, ?, NULLIF(?, ''), NULLIF(?, ''), NULLIF(?, ''), NULLIF(?, ''), ?, NULLIF(?, 0))";
-        let Command { eventid, command, target, params, issuer, reason, key, write_again } = given;
+        let insert = "INSERT INTO bt_commands (eventid, command, target, params, issuer, reason, commandkey, writeagain, releasekey) \
+                      VALUES (?, ?, NULLIF(?, ''), NULLIF(?, ''), NULLIF(?, ''), NULLIF(?, ''), ?, NULLIF(?, 0), NULLIF(?, 0))";
+        let Command { eventid, command, target, params, issuer, reason, key, .. } = given;
+        let [again, release] = [given.write_again, given.release].map(i64::from);
         if let Some(id) = self.find_command(given).await? {
             return Ok(id);
         }
-        let values =
-            args![eventid, command, target, params, issuer, reason, key, i64::from(*write_again)];
+        let values = args![eventid, command, target, params, issuer, reason, key, again, release];
         let mut tx = self.begin().await?;
         let id = match tx.execute(insert, &values).await {
             // Another insert of the same command committed after the lookup above.
@@ -90,16 +92,16 @@ impl Store {
         let Some(row) = self.fetch(&sql, &args![&given.eventid, &given.key]).await?.pop() else {
             return Ok(None);
         };
-        let Command { command, target, params, write_again, .. } = &read_command(&row)?;
+        let Command { command, target, params, write_again, release, .. } = &read_command(&row)?;
         if (command, target, params) != (&given.command, &given.target, &given.params)
-            || *write_again != given.write_again
+            || (*write_again, *release) != (given.write_again, given.release)
         {
             return Err(Error::Conflict(
                 "the event has another command with this key, so this one is not stored; give each \
                  command a key of its own",
             ));
         }
-        row.optional_int(8)
+        row.optional_int(9)
     }
 
     /// The command's result, once a controller has given it one.
@@ -117,7 +119,7 @@ impl Store {
             self.phrases.rectime,
             self.phrases.skip_locked(skip_locked)
         );
-        self.read(&sql, &args![COMMANDS_PER_TICK], |row| Ok((row.int(8)?, read_command(row)?)))
+        self.read(&sql, &args![COMMANDS_PER_TICK], |row| Ok((row.int(9)?, read_command(row)?)))
             .await
     }
 
@@ -128,7 +130,7 @@ impl Store {
             "SELECT {COLUMNS}, {created}, result FROM bt_commands WHERE eventid = ? ORDER BY id"
         );
         let read = |row: &Row| {
-            let (created, result) = (row.optional_time(8)?, row.optional_text(9)?);
+            let (created, result) = (row.optional_time(9)?, row.optional_text(10)?);
             Ok(PastCommand { command: read_command(row)?, created, result })
         };
         self.read(&sql, &args![eventid], read).await

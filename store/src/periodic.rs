@@ -42,12 +42,14 @@ impl PeriodicWrites {
 }
 
 impl Store {
-    /// The maps that have a `deadline`, each with that column.
-    pub async fn deadlines(&mut self) -> Result<Vec<(Text, Text)>> {
-        let deadline = self.phrases.text_of("deadline");
-        let sql =
-            format!("SELECT nodemapid, {deadline} FROM bt_nodemap WHERE deadline IS NOT NULL");
-        self.read(&sql, &[], |row| Ok((row.text(0)?, row.text(1)?))).await
+    /// The maps that have a `deadline` or a `due`, each with those columns.
+    pub async fn deadlines(&mut self) -> Result<Vec<[Text; 3]>> {
+        let [deadline, due] = ["deadline", "due"].map(|it| self.phrases.text_of(it));
+        let sql = format!(
+            "SELECT nodemapid, {deadline}, {due} FROM bt_nodemap \
+             WHERE deadline IS NOT NULL OR due IS NOT NULL"
+        );
+        self.read(&sql, &[], |row| Ok([row.text(0)?, row.text(1)?, row.text(2)?])).await
     }
 
     /// The id, name and host of each lost process for which no alert has been raised.

@@ -9,6 +9,7 @@ use rowcall_common::exchange::{ServerState, WholeLog};
 use rowcall_common::task::run_key;
 use rowcall_common::{EventStatus, RunId, Text, Timestamp};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::sql::{Arg, Existing, Row, Table, args, table};
 use crate::task_logs::read_whole;
@@ -44,12 +45,14 @@ struct Head {
     state: HeadState,
 }
 
-/// The keys of a head's state that locate the event's commit records.
+/// The keys of a head's state that a purge needs.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct HeadState {
     salt: u64,
     sources: Vec<Text>,
+    /// Such an event is never purged, since an operator has yet to decide about its lost task.
+    held_locks: Vec<IgnoredAny>,
 }
 
 /// Where an event's tasks have left commit records and skipped records.
@@ -58,6 +61,7 @@ pub struct EventSources {
     /// The sources of the tasks that have reported.
     pub sources: Vec<Text>,
     pub has_ended: bool,
+    pub holds_locks: bool,
 }
 
 const HEADS: &str = "SELECT runid, eventid, starttime, status, endtime, state FROM bt_runs";
@@ -83,6 +87,7 @@ impl PurgeFilter {
     fn covers(&self, head: &Head) -> bool {
         let in_time = |end| self.ended_before.is_none_or(|before| end < before);
         head.end.is_some_and(in_time)
+            && head.state.held_locks.is_empty()
             && (head.is_closed() || self.failed_too || self.eventid.is_some())
     }
 }
@@ -93,6 +98,7 @@ impl Store {
         let sql = format!("{HEADS} WHERE eventid = ? AND part = 0");
         Ok(self.read(&sql, &args![eventid], read_head).await?.pop().map(|head| EventSources {
             run_key: run_key(head.run, head.state.salt),
+            holds_locks: !head.state.held_locks.is_empty(),
             sources: head.state.sources,
             has_ended: head.end.is_some(),
         }))

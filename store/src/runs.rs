@@ -167,6 +167,21 @@ impl Store {
         self.parts(filter, &args![LiveStatus::Unfinished as i64, after, limit]).await
     }
 
+    /// The heads of the events that may hold locks: all, or only those that have ended.
+    pub async fn heads_with_locks(&mut self, only_ended: bool) -> Result<Vec<RunPart>> {
+        let lives = [LiveStatus::NeedsOperator as i64, LiveStatus::Unfinished as i64];
+        let lives = &lives[..if only_ended { 1 } else { 2 }];
+        let filter = "live IN (?) AND state LIKE '%\"held_locks\":%' ORDER BY runid + 0";
+        self.parts(filter, &args![lives]).await
+    }
+
+    /// The scope and the JSON of each page of steps among the first `parts` parts of a run.
+    pub async fn pages_of_steps(&mut self, run: RunId, parts: u32) -> Result<Vec<(Text, String)>> {
+        let sql = "SELECT scope, nodes FROM bt_runs WHERE runid = ? AND part BETWEEN 0 AND ? \
+                   AND nodes IS NOT NULL AND scope NOT LIKE '%]/%'";
+        self.read(sql, &args![run, parts], |row| Ok((row.text(0)?, row.string(1)?))).await
+    }
+
     /// The head of the event of this id, if a controller has taken it.
     pub async fn head(&mut self, eventid: &str) -> Result<Option<RunPart>> {
         // `+ 0` keeps a planner that has no statistics from scanning the primary key.

@@ -58,7 +58,7 @@ impl FiringRow {
 }
 
 /// Splits ids into lists that are padded to a power of two, so that few statements are prepared.
-fn padded_lists<S: AsRef<str>>(ids: &[S]) -> impl Iterator<Item = Vec<&str>> {
+pub(crate) fn padded_lists<S: AsRef<str>>(ids: &[S]) -> impl Iterator<Item = Vec<&str>> {
     ids.chunks(IDS_PER_STATEMENT).map(|ids| {
         let mut list: Vec<_> = ids.iter().map(AsRef::as_ref).collect();
         list.resize(ids.len().next_power_of_two(), list[0]);
@@ -184,6 +184,24 @@ impl Store {
                 self.database.clock().now().0 - 3 * self.database.lease().as_micros() as i64;
             let read = |row: &Row| Ok((row.text(0)?, None));
             statuses.extend(self.read(&sql, &args![&list[..], recently], read).await?);
+        }
+        Ok(statuses)
+    }
+
+    /// The same without the events that were rejected as duplicates, which hold no firing up.
+    pub async fn blocking_statuses(
+        &mut self,
+        eventids: &[Text],
+    ) -> Result<HashMap<Text, Option<EventStatus>>> {
+        let mut statuses = self.event_statuses(eventids).await?;
+        let is_rejected = |id: &&Text| statuses.get(*id) == Some(&Some(EventStatus::Rejected));
+        let rejected: Vec<_> = eventids.iter().filter(is_rejected).collect();
+        let sql = "SELECT eventid FROM bt_runs WHERE eventid IN (?) AND part + 0 = 0 \
+                   AND state LIKE '%\"is_duplicate\":true%'";
+        for list in padded_lists(&rejected) {
+            for eventid in self.read(sql, &args![&list[..]], |row| row.text(0)).await? {
+                statuses.remove(&eventid);
+            }
         }
         Ok(statuses)
     }

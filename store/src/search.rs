@@ -3,10 +3,10 @@
 //! An index for each filter would slow every tick. So a search scans the primary key in small
 //! batches until its page is full or its time is up, and returns the offset to continue from.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rowcall_common::path::{self, Step};
-use rowcall_common::{AttemptStatus, EventStatus, RunId, Text, Timestamp};
+use rowcall_common::{AttemptStatus, EventStatus, Params, RunId, Text, Timestamp};
 use serde::Deserialize;
 
 use crate::runs::ATTEMPT_PAGE_COUNT;
@@ -15,6 +15,12 @@ use crate::{LiveStatus, Result, Store};
 
 /// The rows of `bt_runs` in the first batch of a search for events, and in the largest.
 const BATCH_ROWS: (u32, u32) = (128, 4096);
+
+/// The largest batch of a search that has a second or more to go.
+const LONG_BATCH_ROWS: u32 = 65_536;
+
+/// A longer value of a parameter is not in its event's head.
+const SEARCHED_VALUE_BYTES: usize = 1024;
 
 /// One query reads pages of attempts up to about this many bytes, and up to this many pages.
 const ATTEMPT_BYTES: usize = 1 << 20;
@@ -37,6 +43,16 @@ pub struct EventFilter {
     pub from: Option<Timestamp>,
     /// Started before this time.
     pub until: Option<Timestamp>,
+    /// The search leaves out events that are known not to have these parameters. Only the
+    /// controller can tell which of the others have them.
+    pub params: Params,
+    /// Only runs after this one.
+    pub after: RunId,
+}
+
+/// The pattern for `LIKE ? ESCAPE '!'` that finds this text anywhere.
+fn containing(text: &str) -> String {
+    format!("%{}%", text.replace('!', "!!").replace('%', "!%").replace('_', "!_"))
 }
 
 /// What a list shows of an event that has been taken.
@@ -49,6 +65,7 @@ pub struct EventListing {
     pub start: Timestamp,
     pub end: Option<Timestamp>,
     pub message: Option<Text>,
+    pub execution: u32,
 }
 
 fn read_listed(row: &Row) -> Result<EventListing> {
@@ -60,6 +77,7 @@ fn read_listed(row: &Row) -> Result<EventListing> {
         start: row.time(4)?,
         end: row.optional_time(5)?,
         message: row.optional_text(6)?,
+        execution: row.int(7)? as u32,
     })
 }
 
@@ -84,10 +102,20 @@ impl Conditions {
                 if text.is_ascii() { ("LOWER", text.to_lowercase()) } else { ("", text.clone()) };
             let like = |column| format!("{fold}({column}) LIKE ? ESCAPE '!'");
             all.sql += &format!(" AND ({} OR {})", like("eventid"), like("nodemapid"));
-            let text = text.replace('!', "!!").replace('%', "!%").replace('_', "!_");
-            all.texts.extend([format!("%{text}%"), format!("%{text}%")]);
+            all.texts.extend([containing(&text), containing(&text)]);
         }
         all
+    }
+
+    /// A head shows its parameters, unless they are large, a restart has amended them, or its event
+    /// was rejected for a fault.
+    fn add_params(&mut self, params: &Params) {
+        for (name, value) in params.iter().filter(|it| it.1.len() <= SEARCHED_VALUE_BYTES) {
+            self.sql += " AND (state LIKE ? ESCAPE '!' OR execution > 1 OR status = 'REJECTED' \
+                         OR (state NOT LIKE '%\"params\":{%' AND state LIKE '%\"parts\":%'))";
+            let object = Params::from_iter([(name.clone(), value.clone())]).to_json();
+            self.texts.push(containing(&object[1..object.len() - 1]));
+        }
     }
 
     /// The conditions' arguments, between those of the rest of the query.
@@ -171,6 +199,7 @@ impl Store {
             (None, None) => RunId::MAX,
         };
         let first = if let Some(time) = filter.from { self.first_run_at(time).await? } else { 0 };
+        let first = first.max(filter.after.saturating_add(1));
         let (index, live) = match filter.status.and_then(LiveStatus::of_head) {
             Some(live) => ("bt_runs_live", format!("live = {} AND", live as i64)),
             None => ("PRIMARY", String::new()),
@@ -178,9 +207,10 @@ impl Store {
         let rows = format!("bt_runs {} WHERE {live}", self.phrases.by_index(index));
         let mut conditions = Conditions::on_ids(filter);
         conditions.sql.extend(filter.status.map(|status| format!(" AND status = '{status}'")));
+        conditions.add_params(&filter.params);
         let heads = |runs: &str| {
             format!(
-                "SELECT runid, eventid, nodemapid, status, starttime, endtime, message \
+                "SELECT runid, eventid, nodemapid, status, starttime, endtime, message, execution \
                  FROM {rows} {runs} AND part = 0 {} ORDER BY runid DESC LIMIT ?",
                 conditions.sql
             )
@@ -204,8 +234,16 @@ impl Store {
                 Some(run) if items.len() < limit && Instant::now() < deadline => before = run,
                 _ => return Ok(SearchPage { items, next }),
             }
-            batch = (batch * 4).min(BATCH_ROWS.1);
+            let has_time = deadline > Instant::now() + Duration::from_secs(1);
+            batch = (batch * 4).min(if has_time { LONG_BATCH_ROWS } else { BATCH_ROWS.1 });
         }
+    }
+
+    /// The last run that started at least `margin` before the newest one, or 0.
+    pub async fn last_run_before_newest(&mut self, margin: Duration) -> Result<RunId> {
+        let sql = "SELECT starttime FROM bt_runs ORDER BY runid DESC LIMIT 1";
+        let Some(newest) = self.number(sql, &[]).await? else { return Ok(0) };
+        Ok((self.first_run_at(Timestamp(newest) - margin).await? - 1).max(0))
     }
 
     /// Finds the first run that started at or after a time. Run ids rise with time, so it bisects.

@@ -70,7 +70,7 @@ pub(crate) struct ReadyRow {
 pub(crate) fn pack(tasks: Vec<Task>, max_tasks: Option<usize>) -> Vec<ReadyRow> {
     let mut queues = BTreeMap::<(Text, i32), Vec<Task>>::new();
     for task in tasks {
-        queues.entry((task.work.name.clone(), task.work.priority)).or_default().push(task);
+        queues.entry((task.work.queue_name(), task.work.priority)).or_default().push(task);
     }
     let max_tasks = max_tasks.unwrap_or(ROW_TASKS).clamp(1, ROW_TASKS);
     let mut rows = Vec::new();

@@ -8,7 +8,8 @@ use crate::packing::pack;
 use crate::sql::{Existing, Table, args, table};
 use crate::values::Values;
 use crate::{
-    Damage, Inventory, PeriodicWrites, Result, RunPart, Store, Term, Topic, WaitQueue, WalChange,
+    Damage, Inventory, PeriodicWrites, Result, RunPart, Store, Term, Topic, UniqueWrites,
+    WaitQueue, WalChange,
 };
 use crate::{outcomes, tasks};
 
@@ -49,6 +50,7 @@ pub struct Tick {
     /// All signals now in force for each of these runs.
     pub signals: Vec<(RunId, Vec<Signal>)>,
     pub periodic: PeriodicWrites,
+    pub uniques: UniqueWrites,
     /// Damaged rows, which are set aside before anything else is written.
     pub damage: Vec<Damage>,
     /// Runs that have ended, and still have rows in `bt_values`.
@@ -108,6 +110,7 @@ impl Store {
             tx.drop_scopes(*run, prefix).await?;
         }
         tx.write_parts(&tick.parts).await?;
+        tx.write_uniques(&tick.uniques).await?;
         tx.write_wal(&tick.wal).await?;
         tx.release_parts(&tick.released).await?;
         tx.write_signals(&tick.signals).await?;

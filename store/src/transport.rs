@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use rowcall_common::event_wait::{EventWait, WaitAnswer};
 use rowcall_common::exchange::{
     Exchange, ExchangeReply, Heartbeat, HeartbeatReply, Revoked, Server,
 };
@@ -28,6 +29,7 @@ pub enum StoreCall<'a> {
     Value { run: RunId, hash: Cow<'a, str> },
     Watches,
     Look(Cow<'a, Look>),
+    EventWait(Cow<'a, EventWait>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,6 +46,7 @@ pub enum StoreAnswer {
     Purges(Vec<Purge>),
     Value(Vec<u8>),
     Watches(Vec<Watch>),
+    EventWait(Option<WaitAnswer>),
 }
 
 pub trait Transport: Send + Sync {
@@ -143,6 +146,14 @@ impl Channel {
         self.0.answer(StoreCall::Look(Cow::Borrowed(look))).await.map(drop)
     }
 
+    /// The leader's latest answer to a task that waits for an event, if it has given one.
+    pub async fn ask_about_event(&mut self, wait: &EventWait) -> Result<Option<WaitAnswer>> {
+        match self.0.answer(StoreCall::EventWait(Cow::Borrowed(wait))).await? {
+            StoreAnswer::EventWait(answer) => Ok(answer),
+            _ => Err(MISMATCH),
+        }
+    }
+
     pub async fn leave(&mut self, serverid: &str) -> Result<()> {
         self.0.answer(StoreCall::Leave { serverid: serverid.into() }).await.map(drop)
     }
@@ -186,6 +197,11 @@ impl CallHandler for Store {
             }
             StoreCall::Look(look) => {
                 Box::pin(async move { self.store_look(&look).await.map(|()| StoreAnswer::Done) })
+            }
+            StoreCall::EventWait(wait) => {
+                Box::pin(
+                    async move { self.ask_about_event(&wait).await.map(StoreAnswer::EventWait) },
+                )
             }
             StoreCall::Leave { serverid } => {
                 Box::pin(async move { self.leave(&serverid).await.map(|()| StoreAnswer::Done) })

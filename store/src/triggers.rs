@@ -4,14 +4,14 @@
 //! outlast a purge. A task server thus needs no right to submit events.
 
 use rowcall_common::definitions::TriggerRow;
-use rowcall_common::trigger::{Arrival, FILE_PARAM, Look, Watch};
+use rowcall_common::trigger::{Arrival, FILE_PARAM, Look, VERSION_PARAM, Watch};
 use rowcall_common::{Params, Text, Timestamp};
 
 use crate::sql::{Existing, Row, Table, args, table};
 use crate::{Error, Result, Store, Topic};
 
-const ARRIVALS: Table<6> =
-    table! { bt_arrivals (triggerid, filekey) file, eventid, seentime, pending };
+const ARRIVALS: Table<7> =
+    table! { bt_arrivals (triggerid, filekey) file, version, eventid, seentime, pending };
 const LOOKS: Table<5> = table! { bt_looks (triggerid) looktime, server, waiting, fault };
 const EVENTS: Table<4> = table! { bt_events (eventid) nodemapid, params, description };
 
@@ -53,7 +53,9 @@ impl Store {
         let eventids: Vec<_> = arrivals.iter().map(|it| it.eventid(triggerid)).collect();
         // The times differ, so that the events start in the order of the files.
         let rows: Vec<_> = (arrivals.iter().zip(&eventids).zip(now..))
-            .map(|((it, eventid), time)| args![triggerid, &it.key, &it.file, eventid, time, 1_i64])
+            .map(|((it, eventid), time)| {
+                args![triggerid, &it.key, &it.file, &it.version, eventid, time, 1_i64]
+            })
             .collect();
         let mut tx = self.begin().await?;
         // This row comes first, so that servers which see the same files take turns.
@@ -67,7 +69,7 @@ impl Store {
     /// there may be more. It is safe to repeat, also in several processes at once.
     pub async fn start_arrivals(&mut self) -> Result<bool> {
         let sql = format!(
-            "SELECT a.triggerid, a.filekey, a.file, a.eventid, t.nodemapid, t.params \
+            "SELECT a.triggerid, a.filekey, a.file, a.eventid, t.nodemapid, t.params, a.version \
              FROM bt_arrivals a JOIN bt_triggers t ON t.triggerid = a.triggerid \
              WHERE a.pending = 1 AND COALESCE(TRIM({}), '') <> '0' \
              ORDER BY a.seentime LIMIT {EVENTS_PER_TRANSACTION}",
@@ -79,12 +81,12 @@ impl Store {
         }
         let mut tx = self.begin().await?;
         for row in &rows {
-            let arrival = Arrival { key: row.text(1)?, file: row.text(2)? };
+            let arrival = Arrival { key: row.text(1)?, file: row.text(2)?, version: row.text(6)? };
             let take = "UPDATE bt_arrivals SET pending = 0 \
                         WHERE triggerid = ? AND filekey = ? AND pending = 1";
             if tx.execute(take, &args![&row.text(0)?, &arrival.key]).await? > 0 {
                 let (eventid, map) = (row.text(3)?, row.text(4)?);
-                let params = with_file(&row.text(5)?, &arrival.file);
+                let params = with_file(&row.text(5)?, &arrival);
                 let event = args![&eventid, map.trim(), &params, &arrival.file];
                 tx.write_rows(&EVENTS, Existing::Keep, &[event]).await?;
             }
@@ -111,8 +113,9 @@ impl Store {
 }
 
 /// Faulty parameters stay as they are, so that the event is rejected for them, and raises an alert.
-fn with_file(params: &str, file: &str) -> String {
+fn with_file(params: &str, arrival: &Arrival) -> String {
     let Ok(mut parsed) = params.parse::<Params>() else { return params.to_owned() };
-    parsed.set(FILE_PARAM, file);
+    parsed.set(FILE_PARAM, arrival.file.clone());
+    parsed.set(VERSION_PARAM, arrival.version.clone());
     parsed.to_json()
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowcall_common::limits::LARGE_PARAM_BYTES;
-use rowcall_common::task::{Task, Work};
+use rowcall_common::task::{POOL, Task, Work};
 use rowcall_common::{Params, RunId, Text};
 
 use crate::packing::{pack_large, unpack};
@@ -59,6 +59,10 @@ impl Values {
         }
         for params in stored {
             small.set(format!("{REFERENCE}{}", self.add(work.node.run, params)), "");
+        }
+        // The pool decides where the task is filed, so it stays with it.
+        if let Some(pool) = work.params.get(POOL) {
+            small.set(POOL, pool.clone());
         }
         Work { params: small, ..work.clone() }
     }

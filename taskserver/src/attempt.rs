@@ -129,11 +129,20 @@ pub(crate) struct AttemptResult {
     pub outputs: Params,
     /// The source in which a commit record may exist.
     pub source: Option<Text>,
+    /// Another attempt would fail in the same way.
+    pub is_final: bool,
 }
 
 impl AttemptResult {
     pub fn new(outcome: Outcome, effect: Effect) -> Self {
-        Self { outcome, effect, message: None, outputs: Params::new(), source: None }
+        Self {
+            outcome,
+            effect,
+            message: None,
+            outputs: Params::new(),
+            source: None,
+            is_final: false,
+        }
     }
 
     pub fn completed(outputs: Params) -> Self {

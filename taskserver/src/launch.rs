@@ -69,6 +69,9 @@ impl Launcher {
         if report.outcome != Outcome::Completed && attempt.commits() > task.spec.commits {
             report.set_commits(attempt.commits());
         }
+        if result.is_final {
+            report.set_final();
+        }
         if let Some(load) = attempt.load.get() {
             report.set_load(load);
         }

@@ -8,7 +8,7 @@ use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use rowcall_chunk::peek::Peek;
 use rowcall_common::exchange::{Role, Server};
 use rowcall_common::text::quoted;
-use rowcall_common::{Params, Text};
+use rowcall_common::{Params, Text, pool};
 use rowcall_config::{FileError, Settings};
 use rowcall_datasource::Sources;
 use rowcall_location::LogFiles;
@@ -57,19 +57,23 @@ impl TaskServer {
         let has_own_tasks = !registry.is_empty();
         let (kinds, artifacts, secrets) = catalog::load(settings, &sources, registry)?;
         let name = settings.taskserver.name.clone();
+        let pools: Vec<_> = settings.taskserver.pools.iter().map(Text::from).collect();
+        let queues = || {
+            let pools = || pools.iter().map(Some).chain([None]);
+            let all = kinds.iter().flat_map(move |(name, kind)| {
+                pools().map(move |it| (pool::queue_name(name, it), kind))
+            });
+            all.filter(|(name, _)| pool::fits(name))
+        };
         let profile = Server {
             id: Text::default(),
             name: name.map_or_else(default_name, Text::from),
             role: Role::TaskServer,
             capacity: settings.taskserver.capacity.get(),
             lease: settings.lease.0,
-            catalog: kinds.iter().map(|(name, kind)| (name.clone(), kind.effect())).collect(),
+            catalog: queues().map(|(name, kind)| (name, kind.effect())).collect(),
             only_event: None,
-            weightless: kinds
-                .iter()
-                .filter(|it| it.1.only_waits())
-                .map(|it| it.0.clone())
-                .collect(),
+            weightless: queues().filter(|it| it.1.only_waits()).map(|it| it.0).collect(),
             is_relayed: transport.is_relayed(),
             undos: sources.declared_undos(settings),
         };
@@ -164,6 +168,7 @@ impl TaskServer {
             secrets,
             logs: logs.clone(),
             clock: transport.clock().clone(),
+            queue: transport.channel(default_timeout(profile.lease)).into(),
             file_runtime: watcher.as_ref().unwrap_or(&tasks).handle.clone(),
             async_runtime: self.async_runtime.unwrap_or_else(|| user_runtime.clone()),
             user_runtime,

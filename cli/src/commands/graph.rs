@@ -17,7 +17,7 @@ pub async fn graph(global: &Global, options: &GraphArgs) -> Result<()> {
     };
     let draw = |language: Language| match &plan.root().job {
         Some(job) => language.draw_job(&job.summary(), "n"),
-        None => language.draw_map(&plan, plan.root(), "n"),
+        None => language.draw_notes(plan.root()) + &language.draw_map(&plan, plan.root(), "n"),
     };
     print(&match options.format {
         GraphFormat::Tree => tree(&plan),
@@ -43,6 +43,7 @@ fn tree(plan: &Plan) -> String {
     }
     let Map { id, name, .. } = plan.root();
     let title = if name.is_empty() { id.to_string() } else { format!("{id} ({name})") };
+    let title = [title].into_iter().chain(plan.root().annotations()).collect::<Vec<_>>().join("; ");
     format!("{}\n{}\n", inline(&title), columns(&rows).join("\n"))
 }
 
@@ -107,6 +108,12 @@ impl Language {
             });
         }
         indent(&[nodes, edges].concat())
+    }
+
+    /// What holds for the whole event, as a box that stands by itself.
+    fn draw_notes(self, map: &Map) -> String {
+        let notes = map.annotations();
+        if notes.is_empty() { String::new() } else { indent(&[self.node("notes", &notes)]) }
     }
 
     fn draw_map(self, plan: &Plan, map: &Map, prefix: &str) -> String {

@@ -4,6 +4,7 @@ mod backfill;
 mod check;
 #[cfg_attr(not(feature = "console"), path = "console_left_out.rs")]
 mod console;
+mod forecast;
 mod graph;
 mod init;
 mod logs;
@@ -28,6 +29,7 @@ mod watch;
 use std::process::ExitCode;
 
 use anyhow::Result;
+pub use forecast::ForecastArgs;
 use operate::operate;
 pub use peek::PeekArgs;
 use rowcall_client::export;
@@ -73,6 +75,10 @@ pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCod
         CliCommand::Status(StatusArgs { eventid: Some(eventid), format, .. }) => {
             status::status(&client()?, eventid, *format).await
         }
+        CliCommand::Status(options) if options.is_search() => {
+            overview::search(&client()?, options).await
+        }
+        CliCommand::Forecast(options) => forecast::forecast(&client()?, options).await,
         CliCommand::Status(options) => overview::overview(&client()?, options).await,
         CliCommand::Logs(options) => logs::logs(&client()?, options).await,
         CliCommand::Skipped(options) => skipped::skipped(&client()?, options).await,
@@ -85,8 +91,8 @@ pub async fn execute(arguments: Arguments, registry: Registry) -> Result<ExitCod
         CliCommand::Stop(it) => operate(&client()?, it.command(Verb::Stop), false).await,
         CliCommand::Kill(it) => operate(&client()?, it.command(Verb::Kill), false).await,
         CliCommand::Retry(it) => operate(&client()?, it.command(Verb::Retry), false).await,
-        CliCommand::Skip(it) => operate(&client()?, it.command(Verb::Skip), false).await,
-        CliCommand::Abandon(it) => operate(&client()?, it.command(Verb::Abandon), false).await,
+        CliCommand::Skip(it) => operate(&client()?, it.command(), false).await,
+        CliCommand::Abandon(it) => operate(&client()?, it.command(), false).await,
         CliCommand::Restart(options) => operate::restart(&client()?, options).await,
         CliCommand::Purge(options) => purge::purge(&client()?, options).await,
         CliCommand::Completions { shell } => manual::completions(*shell),

@@ -5,10 +5,13 @@ use std::time::Duration;
 use anyhow::Result;
 use rowcall_client::json::WorkAhead;
 use rowcall_client::{Client, inspect, new_command, refusal};
+use rowcall_common::Params;
 use rowcall_common::operator::{ACCEPTED, Command, Verb};
 
 use super::status::{all_steps, describe_left_rows, describe_steps};
-use crate::arguments::{EventCommand, RerunCommand, RestartArgs, TargetedCommand};
+use crate::arguments::{
+    AbandonArgs, EventCommand, RerunCommand, RestartArgs, SkipArgs, TargetedCommand,
+};
 use crate::terminal::{self, columns, inline, note, print_json, print_line, shell_word};
 
 impl EventCommand {
@@ -21,6 +24,19 @@ impl EventCommand {
 impl TargetedCommand {
     pub fn command(&self, verb: Verb) -> Command {
         Command { target: self.target.clone(), ..self.event.command(verb) }
+    }
+}
+
+impl SkipArgs {
+    pub fn command(&self) -> Command {
+        let outputs: Params = self.outputs.iter().cloned().collect();
+        Command { params: outputs.to_string(), ..self.command.command(Verb::Skip) }
+    }
+}
+
+impl AbandonArgs {
+    pub fn command(&self) -> Command {
+        Command { release: self.release, ..self.event.command(Verb::Abandon) }
     }
 }
 

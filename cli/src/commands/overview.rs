@@ -1,10 +1,15 @@
-//! `rowcall status` without an id: what needs a person, what runs or waits, and the latest.
+//! `rowcall status` without an id: what needs a person, what runs or waits, and the latest; or
+//! the events that a search finds.
+
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use chrono::{Local, NaiveDate};
 use rowcall_client::json::{EventLine, EventLists};
 use rowcall_client::{Client, inspect};
 use rowcall_common::Timestamp;
 use rowcall_common::text::shorten;
+use rowcall_store::EventFilter;
 
 use crate::arguments::StatusArgs;
 use crate::terminal::{self, columns, inline, local_time, note, print_json, print_line};
@@ -12,6 +17,7 @@ use crate::terminal::{self, columns, inline, local_time, note, print_json, print
 /// A backlog is counted only this far, which keeps the listing quick.
 const COUNTED: u32 = 100_000;
 const REMARK_BYTES: usize = 160;
+const PAGE_TIME: Duration = Duration::from_secs(60);
 
 fn row(event: &EventLine, now: Timestamp) -> [String; 6] {
     let late = if event.late && event.concern.is_some() { "past its deadline; " } else { "" };
@@ -23,6 +29,57 @@ fn row(event: &EventLine, now: Timestamp) -> [String; 6] {
         terminal::elapsed(event.starttime, event.endtime, now),
         format!("{late}{}", inline(&shorten(&event.remark, REMARK_BYTES))),
     ]
+}
+
+impl StatusArgs {
+    pub fn is_search(&self) -> bool {
+        self.map.is_some() || !self.params.is_empty() || self.on.is_some()
+    }
+}
+
+/// Lists the events that have a map, some parameters or a day.
+pub async fn search(client: &Client, options: &StatusArgs) -> Result<()> {
+    let mut store = client.open().await?;
+    let midnight = |day: NaiveDate| {
+        // Where the clocks skip midnight, the day begins at the first hour that there is.
+        let first =
+            (0..24).find_map(|it| day.and_hms_opt(it, 0, 0)?.and_local_timezone(Local).earliest());
+        first.map(|it| Timestamp(it.timestamp_micros()))
+    };
+    let filter = EventFilter {
+        nodemapid: options.map.as_ref().map(|it| it.trim().to_owned()),
+        params: options.params.iter().cloned().collect(),
+        from: options.on.and_then(midnight),
+        until: options.on.and_then(|day| midnight(day.succ_opt()?)),
+        ..EventFilter::default()
+    };
+    let (limit, mut events, mut before) = (options.limit as usize, Vec::new(), None);
+    while events.len() <= limit {
+        let (left, deadline) = (limit + 1 - events.len(), Instant::now() + PAGE_TIME);
+        let page = inspect::find_events(&mut store, &filter, before, left, deadline).await?;
+        events.extend(page.items.into_iter().map(EventLine::from));
+        let Some(next) = page.next else { break };
+        before = Some(next);
+    }
+    if let Some(map) = filter.nodemapid.filter(|_| events.is_empty())
+        && !store.has_map(&map).await?
+    {
+        return Err(rowcall_client::no_such_map(&mut store, &map).await.into());
+    }
+    let has_more = events.len() > limit;
+    events.truncate(limit);
+    let now = client.database.clock().now();
+    if options.format.json {
+        print_json(&events)?;
+    } else if events.is_empty() {
+        note("No such event has started.");
+    } else {
+        print_line(columns(&events.iter().map(|it| row(it, now)).collect::<Vec<_>>()).join("\n"))?;
+    }
+    if has_more {
+        note("There are older ones too; --limit shows them.");
+    }
+    Ok(())
 }
 
 pub async fn overview(client: &Client, options: &StatusArgs) -> Result<()> {

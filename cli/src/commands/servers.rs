@@ -29,6 +29,9 @@ pub async fn servers(client: &Client, format: Format) -> Result<()> {
         } else {
             (String::new(), if server.leader { "leader" } else { "standby" }.into())
         };
+        if !server.pools.is_empty() {
+            does = format!("also for the pools {}: {does}", server.pools.join(", "));
+        }
         if server.relayed {
             does = format!("through the broker: {does}");
         }

@@ -3,11 +3,12 @@
 use anyhow::Result;
 use rowcall_client::Client;
 use rowcall_client::inspect::{self, EventView, FAILURES_WITH_OUTPUT, OUTPUT_LINES};
-use rowcall_client::json::{Advice, Failure};
+use rowcall_client::json::{Advice, Failure, Forecast};
 use rowcall_common::text::shorten;
 use rowcall_common::{EventStatus, Params, Timestamp};
 use rowcall_store::{PastCommand, Store};
 
+use super::forecast::critical_path;
 use super::nodes::{progress_bars, tree};
 use crate::arguments::Format;
 use crate::terminal::{self, block, columns, inline, local_time, print_line, suggested_command};
@@ -61,8 +62,13 @@ pub fn describe_left_rows(view: &EventView) -> Option<String> {
 /// Describes the event in full, for people or as JSON.
 pub async fn report(store: &mut Store, view: EventView, json: bool) -> Result<String> {
     let steps = all_steps(store, &view).await?;
+    let is_to_come = view.endtime.is_none() && !view.is_unreadable;
+    let forecast =
+        if is_to_come { Some(inspect::forecast(store, &view.eventid).await?) } else { None };
     if json {
+        let view = inspect::event_in_detail(store, &view.eventid, &[], true).await?;
         let mut event = serde_json::to_value(inspect::describe(store, view, None).await?)?;
+        event["forecast"] = serde_json::to_value(forecast)?;
         event["next"] = steps.iter().map(|[line, _]| line.as_str()).collect();
         return Ok(serde_json::to_string_pretty(&event)?);
     }
@@ -70,7 +76,7 @@ pub async fn report(store: &mut Store, view: EventView, json: bool) -> Result<St
     let failures = inspect::failures(store, view, None).await?;
     let commands = store.commands_of(&view.eventid).await?;
     let (chunks, now) = (inspect::progress(store, view).await?, store.database().clock().now());
-    let mut parts = vec![summary(view, &commands, now)];
+    let mut parts = vec![summary(view, forecast.as_ref(), &commands, now)];
     parts.extend((!view.nodes.is_empty()).then(|| tree(&view.nodes, now).join("\n")));
     parts.extend((!chunks.is_empty()).then(|| progress_bars(&chunks).join("\n")));
     parts.extend(failures.iter().take(FAILURES_WITH_OUTPUT).map(|it| describe_failure(view, it)));
@@ -86,7 +92,12 @@ pub async fn report(store: &mut Store, view: EventView, json: bool) -> Result<St
     Ok(parts.join("\n\n"))
 }
 
-fn summary(view: &EventView, commands: &[PastCommand], now: Timestamp) -> String {
+fn summary(
+    view: &EventView,
+    forecast: Option<&Forecast>,
+    commands: &[PastCommand],
+    now: Timestamp,
+) -> String {
     let started = |start| {
         let (time, took) =
             (local_time(start), terminal::elapsed(view.starttime, view.endtime, now));
@@ -106,6 +117,8 @@ fn summary(view: &EventView, commands: &[PastCommand], now: Timestamp) -> String
         ("map", vec![view.nodemapid.to_string()]),
         ("started", Vec::from_iter(view.starttime.map(started))),
         ("deadline", Vec::from_iter(view.deadline.map(deadline))),
+        ("expected", forecast.map(describe_forecast).unwrap_or_default()),
+        ("critical", Vec::from_iter(forecast.and_then(critical_path))),
         ("waiting", lines(view.waiting.as_deref())),
         ("message", lines(view.message.as_deref())),
         ("params", values(&view.params)),
@@ -114,6 +127,12 @@ fn summary(view: &EventView, commands: &[PastCommand], now: Timestamp) -> String
     facts.push(("outputs", values(&view.outputs)));
     facts.push(("commands", last(commands, COMMANDS).iter().map(describe_command).collect()));
     terminal::fact_sheet(&view.eventid, view.status_name(), &facts)
+}
+
+fn describe_forecast(forecast: &Forecast) -> Vec<String> {
+    let risk = if forecast.at_risk { ", after its deadline" } else { "" };
+    let end = forecast.expected_end.map(|end| format!("to end at {}{risk}", local_time(end)));
+    end.into_iter().chain(forecast.notes.clone()).collect()
 }
 
 fn last<T>(all: &[T], count: usize) -> &[T] {
@@ -129,7 +148,8 @@ fn values(params: &Params) -> Vec<String> {
 
 fn describe_command(past: &PastCommand) -> String {
     let command = &past.command;
-    let flag = if command.write_again { "--write-again" } else { "" }.to_owned();
+    let flags = [(command.write_again, "--write-again"), (command.release, "--release")];
+    let flag: String = flags.into_iter().filter(|it| it.0).map(|it| it.1).collect();
     let parts = [
         ("", &command.command, ""),
         (" ", &command.target, ""),

@@ -1,17 +1,22 @@
 //! The `copy` kind between local folders, and `save` in the `http` kind. `locations.rs` has servers.
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 
-use rowcall_testkit::{Project, assert_mentions, on_databases};
+use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database};
 
 use crate::chunk_support::{failure, trigger};
 use crate::kind_http::{Web, header};
 use crate::locations::copy;
 
 on_databases!([postgres, mariadb, mysql]: a_copy_that_is_cut_off_delivers_each_file_once);
+on_every_database!(moves_at_once_to_one_name_lose_no_file);
 on_databases!([sqlite]:
     a_move_replaces_no_other_delivery,
     a_copy_cannot_meet_its_own_files,
+    a_split_cannot_deliver_one_name_twice,
+    a_private_file_stays_private,
+    a_reply_that_is_not_the_file_is_not_saved,
     the_next_step_is_split_by_the_files,
     a_download_appears_only_when_it_is_whole,
 );
@@ -135,4 +140,63 @@ fn a_download_appears_only_when_it_is_whole(p: &Project) {
     web.answer("200 OK", &body);
     assert_eq!(p.ended("whole"), "COMPLETED");
     assert!(p.read("in/1.csv") == body && p.event("whole", "outputs").contains("in/1.csv"));
+}
+
+fn moves_at_once_to_one_name_lose_no_file(p: &Project) {
+    p.tasks("[tasks.MOVE]\nkind = 'copy'\nfrom = 'in/{n}/pay'\nto = 'out/'\nmove = true");
+    p.map("m").step("a", "MOVE").splitby("n").set("rerun = 1");
+    (1..=6).for_each(|n| p.write(&format!("in/{n}/pay"), n.to_string()));
+    p.serve();
+    assert_eq!(p.run("e", "m", "n=1..6"), "COMPLETED");
+    let left = (1..=6).map(|n| p.read(&format!("in/{n}/pay")));
+    let mut contents: Vec<_> = left.chain([p.read("out/pay")]).collect();
+    contents.sort();
+    assert_eq!(contents.concat(), "123456");
+    assert_eq!(p.nodes("e", "done, failed"), ["1|5"]);
+    assert_eq!(p.count("bt_marks WHERE runkey = 'reserved'"), 0);
+}
+
+fn a_split_cannot_deliver_one_name_twice(p: &Project) {
+    p.tasks("[tasks.COPY]\nkind = 'copy'\nfrom = 'in/{n}/pay'\nto = 'out/'");
+    p.map("m").step("a", "COPY").splitby("n");
+    (1..=2).for_each(|n| p.write(&format!("in/{n}/pay"), n.to_string()));
+    p.serve();
+    assert_mentions(&failure(p, "e", "m", "n=1..2"), &["delivers out/pay too"]);
+}
+
+fn a_private_file_stays_private(p: &Project) {
+    copy(p, "MOVE", "from = 'in/a'\nto = 'out/'\nmove = true");
+    p.write("in/a", "1");
+    std::fs::set_permissions(p.path("in/a"), PermissionsExt::from_mode(0o600)).expect("a file");
+    p.serve();
+    assert_eq!(p.run("e", "MOVE", ""), "COMPLETED");
+    assert_eq!(p.path("out/a").metadata().expect("a file").permissions().mode() & 0o777, 0o600);
+}
+
+fn a_reply_that_is_not_the_file_is_not_saved(p: &Project) {
+    let web = Web::start();
+    web.task(p, "GET", "/rates", "save = 'rates.csv'", "rerun = 0");
+    p.serve();
+    for (status, cause) in [("206 Partial Content", "only a part"), ("204 No Content", "no file")] {
+        p.submit(status, "GET", "");
+        web.answer(status, "");
+        assert_eq!(p.ended(status), "FAILED");
+        assert_mentions(&p.event(status, "message"), &[cause]);
+    }
+    crate::docs::sh(p, "printf 'id\\n1\\n' | gzip > body");
+    let body = std::fs::read(p.path("body")).expect("a file");
+    for (eventid, body, status) in
+        [("cut", &body[..body.len() - 9], "FAILED"), ("whole", &body, "COMPLETED")]
+    {
+        assert!(!p.path("rates.csv").exists());
+        p.submit(eventid, "GET", "");
+        let (_, mut stream) = web.next();
+        let head = format!(
+            "HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+            body.len()
+        );
+        stream.write_all(&[head.as_bytes(), body].concat()).expect("a reply");
+        assert_eq!(p.ended(eventid), status);
+    }
+    assert_eq!(p.read("rates.csv"), "id\n1\n");
 }

@@ -282,3 +282,25 @@ fn a_buckets_credentials_and_certificate_are_checked() {
         assert_mentions(&said, &["certificate", "ca_file"]);
     });
 }
+
+#[test]
+#[ignore = "needs OpenSSH: run scripts/test"]
+fn a_move_between_two_names_of_one_folder_is_refused() {
+    with_remote(Remote::sftp(&[]), |p, far| {
+        far.put("a.csv", "1");
+        let folder = far.server_file("files");
+        p.settings(&format!(
+            "{SETTINGS}\nlocations.near.url = 'file://{}'\n{}",
+            folder.display(),
+            far.settings("far")
+        ));
+        copy(
+            p,
+            "MOVE",
+            "from = { location = 'far', path = '*.csv' }\nto = { location = 'near', path = './' }\nmove = true",
+        );
+        p.serve();
+        assert_mentions(&failure(p, "e", "MOVE", ""), &["two names of one folder"]);
+        assert_eq!(far.names(), ["a.csv"]);
+    });
+}

@@ -9,6 +9,7 @@ use crate::locations::on_both_servers;
 on_every_database!(
     a_file_is_loaded_once_unless_an_operator_allows_more,
     the_claim_commits_with_the_data,
+    a_half_loaded_file_that_is_mended_is_not_loaded_again,
     an_archive_is_finished_by_the_next_attempt,
 );
 on_databases!([postgres, mariadb, mysql]: of_two_events_at_once_one_loads_the_file);
@@ -20,7 +21,7 @@ on_databases!([sqlite]:
     an_archive_replaces_nothing,
     what_cannot_work_is_refused_before_the_load,
 );
-on_both_servers!(a_remote_file_is_loaded_once_and_archived);
+on_both_servers!(a_remote_file_is_loaded_once_and_archived, loads_at_once_archive_every_file);
 
 fn load(p: &Project, path: &str, keys: &str) {
     p.sql("CREATE TABLE t (id INTEGER PRIMARY KEY)");
@@ -249,4 +250,35 @@ fn a_remote_file_is_loaded_once_and_archived(p: &Project, far: &Remote) {
         (far.names().join(" "), p.count("t"), p.count("bt_events")),
         ("done/a.csv in/b.csv".to_owned(), 3, 2)
     );
+}
+
+fn a_half_loaded_file_that_is_mended_is_not_loaded_again(p: &Project) {
+    load(p, "a.csv", "once_per = 'content'\ncommit_every = 2\nundo = 'delete from t'");
+    p.write("a.csv", ids(4) + "x\n");
+    p.serve();
+    assert_eq!(p.run("half", "LOAD", ""), "FAILED");
+    p.write("a.csv", ids(5));
+    let parts = ["'half' has begun to load another version of a.csv", "rowcall_reload=half"];
+    assert_mentions(&failure(p, "mended", "LOAD", ""), &parts);
+    p.obey("half", "RESTART", "a");
+    assert_eq!((p.ended("half"), ids_in(p, "t")), ("COMPLETED".to_owned(), "1 2 3 4 5".to_owned()));
+    p.write("a.csv", "id\n6\n");
+    assert_eq!(p.run("next", "LOAD", ""), "COMPLETED");
+    assert_eq!(p.count("bt_marks WHERE runkey LIKE 'loading%'"), 0);
+}
+
+fn loads_at_once_archive_every_file(p: &Project, far: &Remote) {
+    p.sql("CREATE TABLE t (id INTEGER)");
+    let reader = "reader = { kind = 'csv', location = 'far', path = 'in/{n}/pay.csv' }";
+    define(
+        p,
+        "LOAD",
+        &format!("{reader}\nwriter = {{ kind = 'table', table = 't' }}\narchive = 'done/'"),
+    );
+    p.map("m").step("a", "LOAD").splitby("n");
+    (1..=6).for_each(|n| far.put(&format!("in/{n}/pay.csv"), format!("id\n{n}\n")));
+    p.serve();
+    assert_eq!(p.run("e", "m", "n=1..6"), "COMPLETED");
+    let names = far.names();
+    assert_eq!(names.iter().filter(|it| it.starts_with("done/pay")).count(), 6, "{names:?}");
 }

@@ -19,6 +19,7 @@ on_databases!([sqlite]:
     a_file_that_is_still_growing_holds_no_other_up,
     a_trigger_says_why_it_cannot_look,
     faulty_triggers_are_listed,
+    an_event_reads_only_the_file_that_started_it,
 );
 
 const TRIGGER: &str = "[triggers.t]\nmap = 'm'\nwatch = 'FILE'\nparams = { from = 'in' }\n\
@@ -194,4 +195,25 @@ fn faulty_triggers_are_listed(p: &Project) {
     assert_mentions(&p.rowcall(&["check", "t.toml"]).exits(0), &["'W' is not defined here"]);
     p.sql("INSERT INTO bt_triggers (triggerid, nodemapid, watch) VALUES ('x', 'gone', 'W')");
     assert_mentions(&p.rowcall(&["check"]).exits(1), &["bt_triggers 'x': there is no map 'gone'"]);
+}
+
+fn an_event_reads_only_the_file_that_started_it(p: &Project) {
+    prepare(p, "0");
+    p.write(
+        "m.toml",
+        TRIGGER.replace("'LOAD' }", "'LOAD', after = ['gate'] }\ngate = { task = 'GATE' }"),
+    );
+    p.tasks("[tasks.GATE]\nkind = 'command'\nshell = 'flock --shared gates/all.hold true'");
+    p.rowcall(&["apply", "m.toml"]).ok();
+    let gate = p.hold("all");
+    p.serve();
+    for (events, id) in [(1, 1), (2, 22)] {
+        deliver(p, "a", id);
+        wait_until("its event", || p.count("bt_eventsrunlog") == events);
+    }
+    gate.release();
+    p.wait_until_idle();
+    assert_eq!(ids_in(p, "t"), "22");
+    let message = p.text("SELECT message FROM bt_eventsrunlog WHERE status = 'FAILED'");
+    assert_mentions(&message, &["in/a.csv has been replaced or changed since its arrival"]);
 }

@@ -57,7 +57,10 @@ impl Client {
         if let Ok(stored) = &stored {
             faults.extend(rowcall_controller::check(stored).iter().map(Fault::to_string));
             faults.extend(missing_alert_map(&self.settings, stored));
-            undefined_tasks(stored, tasks).into_iter().for_each(note);
+            undefined_tasks(stored, tasks)
+                .into_iter()
+                .chain(rowcall_controller::notes(stored))
+                .for_each(note);
         }
         let maps = stored.map_err(|error| faults.extend(error.into_faults()));
         ensure_no_faults(faults).map(|()| maps.map_or(0, |it| it.maps.len()))
@@ -112,6 +115,7 @@ pub async fn check_files(
     }
     maps.read_calendars();
     let applied = maps.applied_to(&placeholders(maps.definitions()));
+    applied.iter().flat_map(rowcall_controller::notes).for_each(&note);
     faults.extend(applied.err().into_iter().flat_map(Error::into_faults));
     maps.jobs.iter().flat_map(JobFile::notes).for_each(&note);
 

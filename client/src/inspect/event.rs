@@ -1,14 +1,15 @@
 //! One event in full.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rowcall_common::Timestamp;
 use rowcall_common::operator::{self, Verb};
 use rowcall_common::path::Step;
 use rowcall_common::progress::TaskProgress;
 use rowcall_common::text::{did_you_mean, quoted};
-use rowcall_controller::inspect::{EventView, NodeView, accepted_verbs, find_event};
+use rowcall_controller::forecast::Forecaster;
+use rowcall_controller::inspect::{EventView, NodeView, accepted_verbs, find_event_in_detail};
 use rowcall_controller::plan::{Body, Map, Plan};
 use rowcall_store::{PastCommand, RunPart, Store};
 
@@ -16,12 +17,35 @@ use super::failures::{advice, failures};
 use crate::json::{self, Time};
 use crate::{Error, Result};
 
-/// Like [`find_event`], but an unknown id is an error.
+/// Finds where the event is, and why it waits. An unknown id is an error.
 pub async fn event(store: &mut Store, eventid: &str, branch: &[Step]) -> Result<EventView> {
-    match find_event(store, eventid, branch).await? {
+    event_in_detail(store, eventid, branch, false).await
+}
+
+/// The same, and with `lists_params` each step also has its parameters.
+pub async fn event_in_detail(
+    store: &mut Store,
+    eventid: &str,
+    branch: &[Step],
+    lists_params: bool,
+) -> Result<EventView> {
+    match find_event_in_detail(store, eventid, branch, lists_params).await? {
         Some(view) => Ok(view),
         None => Err(no_such_event(store, eventid).await),
     }
+}
+
+/// When the event is expected to end. An unknown id is an error.
+pub async fn forecast(store: &mut Store, eventid: &str) -> Result<json::Forecast> {
+    match Forecaster::new(store).await?.of_event(eventid).await? {
+        Some(forecast) => Ok(forecast),
+        None => Err(no_such_event(store, eventid).await),
+    }
+}
+
+/// The forecasts of the events that are under way, and of the firings of the coming period.
+pub async fn forecasts(store: &mut Store, period: Duration) -> Result<Vec<json::Forecast>> {
+    Ok(Forecaster::new(store).await?.of_period(period).await?)
 }
 
 /// Returns the event's first row in `bt_runs`, or `None` if no controller has taken the event yet.
@@ -74,9 +98,19 @@ pub async fn describe(
 
 fn command(past: PastCommand) -> json::AuditEntry {
     let (createtime, result) = (past.created.map(Time), past.result);
-    let operator::Command { command, target, params, issuer, reason, write_again, .. } =
+    let operator::Command { command, target, params, issuer, reason, write_again, release, .. } =
         past.command;
-    json::AuditEntry { command, target, params, issuer, reason, createtime, write_again, result }
+    json::AuditEntry {
+        command,
+        target,
+        params,
+        issuer,
+        reason,
+        createtime,
+        write_again,
+        release,
+        result,
+    }
 }
 
 fn task_progress(TaskProgress { id, path, progress }: TaskProgress) -> json::ChunkProgress {

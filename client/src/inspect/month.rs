@@ -1,6 +1,6 @@
 //! A month of firings by business date, for a calendar to show.
 
-use chrono::{Datelike, NaiveDate, NaiveTime};
+use chrono::{Datelike, NaiveDate};
 use rowcall_common::{Timestamp, firing};
 use rowcall_controller::inspect::firing_status;
 use rowcall_controller::schedule::{Calendars, Schedule, is_enabled, no_such_schedule, parse_date};
@@ -62,8 +62,7 @@ fn add_firings(
     listed: usize,
     until: Option<Timestamp>,
 ) {
-    let midnight = schedule.timetable.zone.instant(date.and_time(NaiveTime::MIN));
-    let firings = schedule.timetable.starting_at(midnight).skip_while(|it| it.day < date);
+    let firings = schedule.timetable.starting_on(date);
     let mut firings =
         firings.take_while(|it| it.day == date && until.is_none_or(|end| it.instant <= end));
     day.firings.extend(firings.by_ref().take(listed).map(|it| Firing {

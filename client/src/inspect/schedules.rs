@@ -33,8 +33,9 @@ pub async fn schedules(
     let queues: HashMap<_, _> = store.queue_lengths().await?.into_iter().collect();
     let cursors = store.cursors(only).await?.into_iter();
     let cursors: HashMap<_, _> = cursors.map(|(id, state)| (id, Cursor::read(&state))).collect();
-    let watched = cursors.iter().flat_map(|(id, cursor)| cursor.watched_events(id));
-    let statuses = store.event_statuses(&watched.collect::<Vec<_>>()).await?;
+    let watched: Vec<_> = cursors.iter().flat_map(|(id, it)| it.watched_events(id)).collect();
+    let (statuses, blocking) =
+        (store.event_statuses(&watched).await?, store.blocking_statuses(&watched).await?);
 
     let mut views = Vec::new();
     for row in rows.schedules {
@@ -50,6 +51,7 @@ pub async fn schedules(
             last.map(|(eventid, it)| json::LastFiring { eventid, status: firing_status(it) });
         let queued = queues.get(id).copied().unwrap_or(0);
         let blocked = (cursor.into_iter().flat_map(Cursor::watched).map(with_status))
+            .filter(|(eventid, _)| blocking.contains_key(eventid))
             .filter(|(_, it)| {
                 queued > 0 || (enabled && it.flatten().is_some_and(EventStatus::has_ended))
             })
@@ -61,6 +63,7 @@ pub async fn schedules(
             Ok(_) => Some(schedule::no_such_map(&row, &maps)),
             Err(causes) => Some(causes.join("; ")),
         };
+        let has_ended = schedule.as_ref().is_ok_and(|it| it.timetable.first_after(now).is_none());
         let dropped = match only {
             Some(id) => store.firings(id, FiringState::Dropped, DROPS_SHOWN).await?,
             None => Vec::new(),
@@ -70,6 +73,7 @@ pub async fn schedules(
             state: match (&fault, enabled, &blocked) {
                 (Some(_), ..) => "FAULTY",
                 (_, false, _) => "DISABLED",
+                _ if has_ended && queued == 0 => "ENDED",
                 (.., Some(_)) => "BLOCKED",
                 _ => "ENABLED",
             },
@@ -80,6 +84,9 @@ pub async fn schedules(
             cron: row.cron,
             calendar: row.calendar,
             dayrule: row.dayrule,
+            day_starts: row.day_starts,
+            from: row.from_date,
+            until: row.until_date,
             misfire: row.misfire,
             overlap: row.overlap,
             params: row.params,

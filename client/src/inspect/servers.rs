@@ -1,7 +1,9 @@
 //! The controllers and task servers, with their load.
 
-use rowcall_common::Timestamp;
+use std::collections::BTreeSet;
+
 use rowcall_common::exchange::ServerState;
+use rowcall_common::{Text, Timestamp, pool};
 use rowcall_store::{Result, ServerRow, Store};
 
 use crate::json::{Server, Time};
@@ -21,6 +23,8 @@ pub async fn servers(store: &mut Store, with_leader: bool) -> Result<Vec<Server>
         let own = claims.iter().filter(|claim| claim.serverid == row.server.id);
         let weights = own.flat_map(|claim| &claim.tasks).map(|task| u64::from(task.work.weight));
         let (is_alive, is_lost) = (is_alive(&row, now), row.state == ServerState::Lost);
+        let pools = row.server.catalog.keys().filter_map(|it| pool::split(it).1);
+        let pools: BTreeSet<_> = pools.map(Text::from).collect();
         Server {
             name: row.server.name,
             role: row.server.role.as_str(),
@@ -34,7 +38,13 @@ pub async fn servers(store: &mut Store, with_leader: bool) -> Result<Vec<Server>
             running: weights.count(),
             only_event: row.server.only_event,
             relayed: row.server.is_relayed,
-            tasks: row.server.catalog.into_keys().collect(),
+            tasks: row
+                .server
+                .catalog
+                .into_keys()
+                .filter(|it| pool::split(it).1.is_none())
+                .collect(),
+            pools: pools.into_iter().collect(),
             starttime: Time(row.start),
             heartbeat: Time(row.last_heartbeat),
         }

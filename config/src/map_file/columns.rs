@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub(super) use rowcall_common::definitions::entries as ids;
 use rowcall_common::definitions::{MapRow, NodeRow, RelationRow, ScheduleRow, TriggerRow};
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text, limits, params};
@@ -56,6 +57,9 @@ pub(super) const MAP: &[Column<MapRow>] = columns! {
     "maxparallel" => maxparallel: ValueType::Integer;
     "timeout" => timeout: ValueType::Duration;
     "deadline" => deadline: ValueType::Deadline;
+    "due" => due: ValueType::Text;
+    "unique_by" => unique_by: ValueType::Ids;
+    "locks" => locks: ValueType::Ids;
 };
 
 pub(super) const NODE: &[Column<NodeRow>] = columns! {
@@ -69,18 +73,25 @@ pub(super) const NODE: &[Column<NodeRow>] = columns! {
     "timeout" => timeout: ValueType::Duration;
     "maxparallel" => maxparallel: ValueType::Integer;
     "once" => once: ValueType::Boolean, or "0";
+    "pool" => pool: ValueType::Id;
 };
 
 pub(super) const TREE: &[Column<RelationRow>] = columns! {
     "after" => after: ValueType::Ids;
     "splitby" => splitby: ValueType::Id;
     "runif" => runif: ValueType::Text;
+    "when" => run_when: ValueType::Text;
+    "with" => with_params: ValueType::Params;
+    "locks" => locks: ValueType::Ids;
 };
 
 pub(super) const LAYER: &[Column<RelationRow>] = columns! {
     "layer" => after: ValueType::Integer;
     "splitby" => splitby: ValueType::Id;
     "runif" => runif: ValueType::Text;
+    "when" => run_when: ValueType::Text;
+    "with" => with_params: ValueType::Params;
+    "locks" => locks: ValueType::Ids;
 };
 
 /// An `enabled` that is left out stays as it is stored.
@@ -90,6 +101,9 @@ pub(super) const SCHEDULE: &[Column<ScheduleRow>] = columns! {
     "timezone" => timezone: ValueType::Text, or "UTC";
     "calendar" => calendar: ValueType::Text;
     "dayrule" => dayrule: ValueType::Text;
+    "day_starts" => day_starts: ValueType::Text;
+    "from" => from_date: ValueType::Text;
+    "until" => until_date: ValueType::Text;
     "misfire" => misfire: ValueType::Text;
     "overlap" => overlap: ValueType::Text;
     "params" => params: ValueType::Params;
@@ -151,10 +165,6 @@ pub(super) fn expected(what: &str, found: &Value) -> String {
     format!("expected {what}, not {article} {kind}")
 }
 
-pub(super) fn ids(column: &str) -> impl Iterator<Item = &str> {
-    column.split([',', '，']).map(str::trim).filter(|id| !id.is_empty())
-}
-
 /// A plain value as text. Numbers and dates keep the spelling that they have in `source`.
 pub(super) fn scalar<'a>(value: &'a Value, source: &'a str) -> Result<&'a str, String> {
     match value.get_ref() {
@@ -194,7 +204,7 @@ fn read_ids(value: &Value, source: &str) -> Result<Text, String> {
     };
     let id = |item| match check_id(scalar(item, source)?)? {
         id if id.contains([',', '，']) => {
-            Err(format!("{} holds a comma; list each step by itself: [\"a\", \"b\"]", quoted(&id)))
+            Err(format!("{} holds a comma; list each one by itself: [\"a\", \"b\"]", quoted(&id)))
         }
         id => Ok(id),
     };

@@ -1,4 +1,4 @@
-//! Drafts: the maps, nodes and calendars that `rowcall run` has stored, and so may replace.
+//! Drafts: the maps, nodes, locks and calendars that `rowcall run` has stored, and so may replace.
 //!
 //! An item is no longer a draft once it has been applied or edited by SQL, and does not count as
 //! one while a schedule, a trigger or a map that is no draft depends on it.
@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use rowcall_common::Text;
-use rowcall_common::definitions::{Catalog, Definitions};
+use rowcall_common::definitions::{Catalog, Definitions, entries};
 
 use super::fingerprints::{Fingerprints, Item, fingerprints};
 use super::references::relations;
@@ -72,8 +72,16 @@ pub fn as_drafts(stored: &Catalog, mut after: Definitions) -> (Catalog, Vec<Item
 
     let new = fingerprints(&after);
     let changed: BTreeSet<_> = new.keys().filter(|item| old.get(item) != new.get(item)).collect();
+    // A lock without a row has one holder, and the maps that take it rely on that.
+    let of_maps = before.maps.iter().map(|it| (&it.nodemapid, &it.locks));
+    let of_steps = relations(before).map(|it| (&it.nodemapid, &it.locks));
+    let taken: HashSet<_> = (of_maps.chain(of_steps))
+        .filter(|(map, _)| !replaceable.contains(&Item::Map(map.trim().into())))
+        .flat_map(|(_, locks)| entries(locks))
+        .collect();
+    let is_taken = |item: &Item| matches!(item, Item::Lock(id) if taken.contains(id.as_str()));
     let mut protected: Vec<_> = (changed.iter().copied())
-        .filter(|item| old.contains_key(item) && !replaceable.contains(item))
+        .filter(|item| (old.contains_key(item) && !replaceable.contains(item)) || is_taken(item))
         .cloned()
         .collect();
     // A map's changed nodes are part of the map's change, and would only lengthen the list.

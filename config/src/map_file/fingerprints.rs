@@ -1,4 +1,4 @@
-//! Telling whether a map, node, calendar, schedule or trigger has changed, however its rows are spelt.
+//! Telling whether a map, node, lock, calendar, schedule or trigger has changed, however its rows are spelt.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -18,6 +18,7 @@ pub enum Item {
     Schedule(Text),
     Trigger(Text),
     Node(Text),
+    Lock(Text),
 }
 
 impl Item {
@@ -28,6 +29,7 @@ impl Item {
             Self::Schedule(id) => ("schedule", id),
             Self::Trigger(id) => ("trigger", id),
             Self::Node(id) => ("node", id),
+            Self::Lock(id) => ("lock", id),
         }
     }
 
@@ -43,6 +45,7 @@ impl Item {
             .chain(schedules.iter().map(|row| Self::Schedule(row.scheduleid.clone())))
             .chain(triggers.iter().map(|row| Self::Trigger(row.triggerid.clone())))
             .chain(nodes.iter().map(|row| Self::Node(row.nodeid.clone())))
+            .chain(definitions.locks.iter().map(|row| Self::Lock(row.lockid.clone())))
             .collect()
     }
 }
@@ -77,7 +80,9 @@ pub(super) fn fingerprints(definitions: &Definitions) -> Fingerprints {
         let unswitched = TriggerRow { enabled: Text::default(), ..row.clone() };
         (Item::Trigger(row.triggerid.clone()), pairs(TRIGGER, &unswitched).join("\n"))
     });
-    (maps.chain(calendars).chain(schedules).chain(triggers).chain(nodes))
+    let locks = definitions.locks.iter();
+    let locks = locks.map(|row| (Item::Lock(row.lockid.clone()), row.holders.trim().to_owned()));
+    (maps.chain(calendars).chain(schedules).chain(triggers).chain(nodes).chain(locks))
         .map(|(item, text)| (item, blake3::hash(text.as_bytes()).to_hex().as_str().into()))
         .collect()
 }

@@ -29,7 +29,7 @@ pub use write::Exporter;
 use crate::{Document, FileError};
 
 /// The top-level tables of a map file.
-pub const MAP_FILE_KEYS: &[&str] = &["maps", "schedules", "triggers", "calendars"];
+pub const MAP_FILE_KEYS: &[&str] = &["maps", "locks", "schedules", "triggers", "calendars"];
 
 /// The rows of some map files, and the line that each came from.
 #[derive(Debug, Default)]

@@ -40,6 +40,7 @@ pub fn replace(stored: &Definitions, given: &Definitions) -> Result<Definitions,
     }
 
     let redefined: HashSet<_> = given.nodes.iter().map(|node| &node.nodeid).collect();
+    let limited: HashSet<_> = given.locks.iter().map(|lock| &lock.lockid).collect();
     let mut after = Definitions {
         maps: merge(&stored.maps, &given.maps, |it| stays(&it.nodemapid)),
         nodes: merge(&stored.nodes, &given.nodes, |it| !redefined.contains(&it.nodeid)),
@@ -58,6 +59,7 @@ pub fn replace(stored: &Definitions, given: &Definitions) -> Result<Definitions,
             |it| &it.triggerid,
             |it| &mut it.enabled,
         ),
+        locks: merge(&stored.locks, &given.locks, |it| !limited.contains(&it.lockid)),
         days: replace_days(&stored.days, &given.days),
     };
     let mut orphans: HashSet<_> = own.iter().map(|(_, node)| &node.nodeid).collect();

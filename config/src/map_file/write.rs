@@ -5,8 +5,10 @@ use std::fmt::Write;
 
 use rowcall_common::Text;
 use rowcall_common::definitions::{
-    DayRow, Definitions, FinallyRow, MapRow, MapType, NodeRow, RelationRow, ScheduleRow, TriggerRow,
+    DayRow, Definitions, FinallyRow, LockRow, MapRow, MapType, NodeRow, RelationRow, ScheduleRow,
+    TriggerRow,
 };
+use rowcall_common::template::Template;
 use toml_writer::ToTomlKey;
 
 use super::calendars::{DAY_LISTS, WEEKEND, weekday};
@@ -25,6 +27,7 @@ pub struct Exporter<'a> {
     schedules: Groups<'a, ScheduleRow>,
     triggers: Groups<'a, TriggerRow>,
     days: Groups<'a, DayRow>,
+    locks: &'a [LockRow],
     nodes: NodeIndex<'a>,
 }
 
@@ -52,6 +55,7 @@ impl<'a> Exporter<'a> {
             schedules: Groups::by(&definitions.schedules, |row| &row.nodemapid),
             triggers: Groups::by(&definitions.triggers, |row| &row.nodemapid),
             days: Groups::by(&definitions.days, |row| &row.calendar),
+            locks: &definitions.locks,
             nodes: NodeIndex::of(definitions),
         }
     }
@@ -60,18 +64,23 @@ impl<'a> Exporter<'a> {
         self.maps.get(nodemapid).copied()
     }
 
-    /// A file of this map, its sub-maps, schedules and triggers. Faulty rows are written as they are, so
+    /// A file of this map, its sub-maps, locks, schedules and triggers. Faulty rows are written as they are, so
     /// that they can be mended in the file.
     pub fn file(&self, root: &MapRow) -> String {
         let mut writer = self.writer();
         let (mut pending, mut seen) = (vec![root], HashSet::from([root.nodemapid.as_str()]));
+        let mut locks = HashSet::new();
         while let Some(map) = pending.pop() {
             let steps = self.steps(map);
+            locks.extend(
+                steps.iter().map(|it| &it.locks).chain([&map.locks]).flat_map(|it| ids(it)),
+            );
             writer.map(map, steps, self.finally.get(&map.nodemapid).to_vec());
             let sub_maps = steps.iter().filter(|step| step.is_sub_map());
             let sub_maps = sub_maps.map(|step| step.sourceid.trim()).filter(|id| seen.insert(id));
             pending.extend(sub_maps.filter_map(|id| self.row(id)));
         }
+        write_locks(self.locks, &locks, &mut writer.text);
         write_triggers(self.triggers.get(&root.nodemapid), &mut writer.text);
         write_schedules(self.schedules.get(&root.nodemapid), &self.days, &mut writer.text);
         writer.text.trim_start().to_owned()
@@ -193,7 +202,23 @@ impl<'a> MapWriter<'a> {
     }
 }
 
-/// Writes the schedules of a map, and their calendars.
+/// Writes the numbers of holders of the locks that some maps may take.
+fn write_locks(rows: &[LockRow], taken: &HashSet<&str>, text: &mut String) {
+    let templates: Vec<_> = taken.iter().map(|it| Template::new(it)).collect();
+    let may_be_taken = |row: &&LockRow| {
+        templates.iter().any(|it| match it.first_name() {
+            Some(_) => row.lockid.starts_with(it.prefix()),
+            None => row.lockid == it.prefix(),
+        })
+    };
+    for (index, row) in rows.iter().filter(may_be_taken).enumerate() {
+        let holders =
+            row.holders.trim().parse::<i64>().map_or(string(&row.holders), |it| it.to_string());
+        let head = if index == 0 { "\n[locks]\n" } else { "" };
+        let _ = writeln!(text, "{head}{} = {holders}", row.lockid.as_str().to_toml_key());
+    }
+}
+
 /// A file leaves the default out, so that applying it keeps what an operator switches.
 fn unless_enabled(enabled: &Text) -> Text {
     if enabled.trim() == "1" { Text::default() } else { enabled.clone() }
@@ -207,6 +232,7 @@ fn write_triggers(triggers: &[&TriggerRow], text: &mut String) {
     }
 }
 
+/// Writes the schedules of a map, and their calendars.
 fn write_schedules(schedules: &[&ScheduleRow], days: &Groups<'_, DayRow>, text: &mut String) {
     let mut calendars = BTreeSet::new();
     for &row in schedules {

@@ -55,7 +55,7 @@ pub struct Order {
     command: String,
     /// The path of a step or task.
     target: Option<String>,
-    /// For `RETRY` and `RESTART`: amendments.
+    /// For `RETRY` and `RESTART`: amendments. For `SKIP`: the outputs of work that was done by hand.
     params: Option<Parameters>,
     /// For `RESTART`: gives the event today's definitions first.
     #[serde(default)]
@@ -63,6 +63,9 @@ pub struct Order {
     /// For `RESTART`: lets loads insert the rows that they have committed again.
     #[serde(default)]
     write_again: bool,
+    /// For `ABANDON`: lets another event have its values of the map's `unique_by`.
+    #[serde(default)]
+    release: bool,
     /// Why, for the audit trail.
     reason: Option<String>,
     /// Who. The audit trail adds the address that the request came from.
@@ -99,12 +102,16 @@ pub async fn command(call: ApiCall, order: Order) -> ApiResult<(StatusCode, Orde
         issuer: format!("{name}@{} (console)", call.peer),
         reason: note("reason", order.reason)?,
         write_again: order.write_again,
+        release: order.release,
         key: match order.key {
             Some(key) => operator::checked_key(&key).map_err(Problem::bad_request)?,
             None => Store::new_command_key(),
         },
     };
-    event_head(&mut *call.store().await?, &call.id).await?;
+    // An event keeps its values of `unique_by` through a purge.
+    if !(command.release && call.store().await?.has_unique_rows(&call.id).await?) {
+        event_head(&mut *call.store().await?, &call.id).await?;
+    }
     // The wait is limited, since a sender who has given up would send the command again.
     let permit = tokio::time::timeout(RESULT_TIMEOUT * 4, call.api.command_permits.acquire()).await;
     let _permit = permit.map_err(|_| {

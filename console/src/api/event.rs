@@ -24,7 +24,7 @@ const SKIPPED_RECORDS: usize = 25;
 pub struct EventQuery {
     /// A branch of a split sub-map, such as `departments[002]`, to list even if it has completed.
     branch: Option<String>,
-    /// Keeps the first 500 parameters and outputs, and cuts each to 2,000 bytes.
+    /// Keeps the first 500 parameters and outputs, cuts each to 2,000 bytes, and leaves out the steps' own.
     #[serde(default)]
     brief: bool,
 }
@@ -42,7 +42,8 @@ pub struct EventDetail {
 
 pub async fn event(call: ApiCall, detail: EventQuery) -> ApiResult<EventDetail> {
     let mut store = call.store().await?;
-    let view = inspect::event(&mut store, &call.id, &parse_path(detail.branch.as_deref())?).await?;
+    let branch = parse_path(detail.branch.as_deref())?;
+    let view = inspect::event_in_detail(&mut store, &call.id, &branch, !detail.brief).await?;
     let mut event = inspect::describe(&mut store, view, Some(search_deadline())).await?;
     if detail.brief {
         let amended = event.view.amendments.iter_mut().map(|it| &mut it.params);

@@ -1,8 +1,9 @@
 //! Searching the events.
 
-use rowcall_common::EventStatus;
+use rowcall_client::inspect;
 use rowcall_common::text::quoted;
-use rowcall_store::{EventFilter, EventListing, QueuedEvent, WaitReason};
+use rowcall_common::{EventStatus, Params};
+use rowcall_store::{EventFilter, QueuedEvent, WaitReason};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,8 @@ pub struct SearchQuery {
     nodemapid: Option<String>,
     /// Part of the event's id, or of its map's.
     q: Option<String>,
+    /// Parameters that the event has, as in `customer=ACME,region=north`.
+    params: Option<String>,
     /// Started at or after this time.
     from: Option<Time>,
     /// Started before this time.
@@ -46,19 +49,33 @@ pub struct EventPage {
 pub async fn search(call: ApiCall, search: SearchQuery) -> ApiResult<EventPage> {
     let status = search.status.as_deref().and_then(EventStatus::parse);
     let (from, until) = (search.from.map(|it| it.0), search.until.map(|it| it.0));
-    let filter = EventFilter { status, nodemapid: search.nodemapid, text: search.q, from, until };
+    let params =
+        search.params.unwrap_or_default().parse::<Params>().map_err(Problem::bad_request)?;
+    let (nodemapid, text) = (search.nodemapid, search.q);
+    let filter = EventFilter { status, nodemapid, text, from, until, params, after: 0 };
     let (limit, after) = (page_size(search.limit)?, search.cursor.as_deref());
     let mut store = call.store().await?;
     match search.status.filter(|_| status.is_none()) {
         None => {
-            let found =
-                store.find_events(&filter, parse_cursor(after)?, limit, search_deadline()).await?;
-            let items = found.items.into_iter().map(taken).collect();
+            let found = inspect::find_events(
+                &mut store,
+                &filter,
+                parse_cursor(after)?,
+                limit,
+                search_deadline(),
+            )
+            .await?;
+            let items = found.items.into_iter().map(EventLine::from).collect();
             Ok(EventPage { items, next: to_cursor(found.next) })
         }
-        Some(word) if word.eq_ignore_ascii_case(WAITING) && from.or(until).is_some() => Err(
-            Problem::bad_request("waiting events have not started; leave out `from` and `until`"),
-        ),
+        Some(word)
+            if word.eq_ignore_ascii_case(WAITING)
+                && (from.or(until).is_some() || !filter.params.is_empty()) =>
+        {
+            Err(Problem::bad_request(
+                "waiting events have not started; leave out `from`, `until` and `params`",
+            ))
+        }
         Some(word) if word.eq_ignore_ascii_case(WAITING) => {
             let found = store.find_queued(&filter, parse_cursor(after)?, limit).await?;
             let items = found.items.into_iter().map(queued).collect();
@@ -71,20 +88,6 @@ pub async fn search(call: ApiCall, search: SearchQuery) -> ApiResult<EventPage> 
                 quoted(&word)
             )))
         }
-    }
-}
-
-fn taken(
-    EventListing { eventid, nodemapid, status, start, end, message, .. }: EventListing,
-) -> EventLine {
-    EventLine {
-        eventid,
-        nodemapid,
-        status: status.map_or(WAITING, EventStatus::as_str),
-        starttime: Some(Time(start)),
-        endtime: end.map(Time),
-        remark: message.unwrap_or_default().into(),
-        ..EventLine::default()
     }
 }
 

@@ -5,6 +5,7 @@ mod common;
 mod endpoint;
 mod event;
 mod events;
+mod forecasts;
 mod logs;
 mod maps;
 mod openapi;
@@ -64,6 +65,7 @@ fn endpoints() -> Vec<Endpoint> {
             "Its finished attempts, newest first",
             event::attempts,
         ),
+        get("/api/events/{eventid}/forecast", "When it is expected to end", forecasts::of_event),
         get("/api/events/{eventid}/logs", "What its tasks printed", logs::logs),
         get_text("/api/events/{eventid}/logs/whole", "All that one attempt printed", logs::whole),
         get("/api/events/{eventid}/skipped", "The bad records that it skipped", event::skipped)
@@ -98,6 +100,11 @@ fn endpoints() -> Vec<Endpoint> {
             schedules::switch,
         ),
         get("/api/calendar", "A month's firings, by business date", schedules::calendar),
+        get(
+            "/api/forecast",
+            "When the running events and the coming firings are expected to end",
+            forecasts::of_period,
+        ),
         get("/api/triggers", "The triggers, each with its last look", triggers::list),
         get("/api/triggers/{triggerid}", "A trigger", triggers::trigger),
         post(

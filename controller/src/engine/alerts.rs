@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowcall_common::text::shorten;
-use rowcall_common::{Params, Text, Timestamp, limits};
+use rowcall_common::{Params, Text, Timestamp, limits, pool};
 use rowcall_store::{GeneratedEvent, InitialState};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
@@ -64,7 +64,7 @@ impl Alerts {
 
     /// Raises an alert unless the event is itself an alert. Logs the kinds that nothing else logs.
     pub fn raise_for_event(&mut self, kind: AlertKind, map: &str, eventid: &str, message: &str) {
-        if matches!(kind, AlertKind::Deadline | AlertKind::Held) {
+        if matches!(kind, AlertKind::Deadline | AlertKind::AtRisk | AlertKind::Held) {
             tracing::warn!(event = ?eventid, cause = ?message, "{}", kind.as_str());
         }
         if self.map.as_deref() != Some(map) {
@@ -110,7 +110,7 @@ impl Alerts {
             if now - *self.unserved_since.entry(name.clone()).or_insert(now) >= delay
                 && self.unserved.insert(name.clone())
             {
-                let mut message = format!("no task server serves the name '{name}'");
+                let mut message = pool::unserved(name);
                 if *events > 1 {
                     message += &format!(", which {events} events wait for");
                 }

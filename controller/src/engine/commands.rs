@@ -105,7 +105,10 @@ impl Engine {
                         run.status
                     ));
                 }
-                return apply_command(run, command, context, now);
+                apply_command(run, command, context, now)?;
+                let freed = command.release.then(|| (run.identity.eventid.clone(), None));
+                self.tick.uniques.freed.extend(freed);
+                return Ok(());
             }
             CommandSubject::Ended(run) => (*run, None),
             CommandSubject::Stateless(event) => {
@@ -123,6 +126,10 @@ impl Engine {
         };
         run.advance(now);
         apply_command(&mut run, command, context, now)?;
+        self.tick
+            .uniques
+            .freed
+            .extend(command.release.then(|| (run.identity.eventid.clone(), None)));
         match row {
             Some(row) => self.tick.taken.push(row),
             None => self.tick.reopened.extend(run.is_stored().then_some(run.identity.id)),

@@ -36,7 +36,7 @@ const MAX_PARALLEL: u32 = 100_000;
 enum LimiterKey {
     /// The `maxparallel` of the node with this id.
     MaxParallel(Text),
-    /// The window of the tasks with this name.
+    /// The window of the tasks with this queue name.
     Window(Text),
 }
 
@@ -44,7 +44,7 @@ impl LimiterKey {
     fn of(node: &Node) -> Self {
         match node.maxparallel {
             Some(_) => Self::MaxParallel(node.id.clone()),
-            None => Self::Window(node.name.clone()),
+            None => Self::Window(node.queue_name.clone()),
         }
     }
 }
@@ -78,7 +78,7 @@ pub(crate) struct Grant {
 
 #[derive(Default)]
 pub(crate) struct Limiters {
-    /// How many tasks of each name the live servers can run at once.
+    /// How many tasks of each queue name the live servers can run at once.
     pub slots: FxHashMap<Text, u32>,
     pub servers: usize,
     /// Whether a task has been issued for which a server may be idle, and should be woken.
@@ -130,7 +130,8 @@ impl Limiters {
         limiter.recent_reports += f64::from(reported);
         let ahead = limiter.in_flight - (queue.issued - before);
         if self.backlog != Some(0) || !self.should_wake_servers {
-            let backlog = self.slots.get(&node.name).and_then(|slots| ahead.checked_div(*slots));
+            let backlog =
+                self.slots.get(&node.queue_name).and_then(|slots| ahead.checked_div(*slots));
             let backlog = backlog.unwrap_or(0);
             self.backlog = Some(self.backlog.map_or(backlog, |shortest| shortest.min(backlog)));
             // Allow twice the slots, since some of the tasks ahead may have ended unreported.

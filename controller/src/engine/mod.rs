@@ -10,8 +10,10 @@ mod commands;
 mod firings;
 mod incoming;
 mod limiters;
+mod locks;
 mod reconcile;
 mod saving;
+mod uniques;
 mod wal;
 
 use std::cmp::Reverse;
@@ -33,6 +35,7 @@ use crate::plan::Plan;
 use crate::run::{Request, Run};
 use admission::{AdmissionQueue, Rank};
 use limiters::Limiters;
+use locks::Locks;
 use wal::{WalState, WalWriter};
 
 /// The result of offering an event to the engine.
@@ -84,6 +87,9 @@ pub(crate) struct Engine {
     timers: BTreeSet<(Timestamp, RunId)>,
     firings: firings::UnfinishedFirings,
     pub limiters: Limiters,
+    pub locks: Locks,
+    /// The runs that wait for the leader to look up their values of `unique_by`.
+    awaiting_keys: BTreeSet<RunId>,
     /// The runs that have had an input since they last advanced.
     touched: Vec<RunId>,
     /// The runs that may have something to save.
@@ -243,6 +249,12 @@ impl Engine {
         let run = &mut active.run;
         run.advance(now);
         self.wal.note_advance(id, &mut active.wal_state, now);
+        if run.plan.has_locks || self.locks.knows(id) {
+            self.locks.update(id, run.held_locks(), &run.lock_requests);
+        }
+        if run.awaits_key() {
+            self.awaiting_keys.insert(id);
+        }
         let issued = self.tick.tasks.len();
         self.limiters.visit(run, &mut self.tick.tasks);
         self.wal.note_issue(&mut active.wal_state, &self.tick.tasks[issued..]);
@@ -312,11 +324,37 @@ impl Engine {
         }
     }
 
+    /// Grants the locks whose turn it is, and returns whether there were any.
+    fn grant_locks(&mut self) -> bool {
+        while let Some((id, set)) = self.locks.next_grant() {
+            self.touch(id).into_iter().for_each(|run| run.grant_locks(set.clone()));
+        }
+        !self.touched.is_empty()
+    }
+
+    /// The runs that may yet be expected to miss their deadlines, the most urgent first.
+    pub fn unalerted_deadlines(&self) -> Vec<(RunId, Text)> {
+        let runs = self.runs.values().map(|active| &active.run);
+        let due: BTreeSet<_> = runs
+            .filter_map(|run| {
+                Some((run.unalerted_deadline()?, run.identity.id, &run.identity.eventid))
+            })
+            .collect();
+        due.into_iter().map(|(_, id, eventid)| (id, eventid.clone())).collect()
+    }
+
+    pub fn note_at_risk(&mut self, id: RunId, message: Text) {
+        self.touch(id).into_iter().for_each(|run| run.note_at_risk(message.clone()));
+    }
+
     /// Returns all effects since the last tick. From here on the engine assumes that they commit.
     pub fn finish_tick(&mut self, now: Timestamp) -> Tick {
         self.advance(now);
         self.admit_queued(Some((Reverse(i32::MIN), i64::MAX)), now);
         self.advance(now);
+        while self.grant_locks() {
+            self.advance(now);
+        }
         while let Some((id, grant)) = self.limiters.next_grant(now) {
             let Some(active) = self.runs.get_mut(&id) else { continue };
             let issued = self.tick.tasks.len();

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use rowcall_common::EventStatus;
+use rowcall_common::definitions::ScheduleRow;
 use rowcall_common::firing::{self, Overlap};
 use rowcall_common::text::quoted;
 use rowcall_store::{Error, Result, Store};
@@ -28,6 +29,20 @@ pub fn blocking_reason(
     (!allows_next(overlap, status)).then(|| format!("{last} is {}{advice}", firing_status(status)))
 }
 
+/// Says which event that has ended holds up the schedule's next firing, if one does.
+pub(crate) async fn blocked_schedule(
+    store: &mut Store,
+    row: &ScheduleRow,
+) -> Result<Option<String>> {
+    let (id, cursor) = (&row.scheduleid, Cursor::load(store, &row.scheduleid).await?);
+    let watched: Vec<_> = cursor.watched().map(|at| firing::eventid(id, at)).collect();
+    let statuses = store.blocking_statuses(&watched).await?;
+    Ok(watched.iter().find_map(|eventid| {
+        let status = statuses.get(eventid).filter(|it| it.is_some_and(EventStatus::has_ended));
+        blocking_reason(overlap_of(Some(row)), eventid, status.copied())
+    }))
+}
+
 /// Says why a firing's event waits for its schedule.
 pub(super) async fn why_behind(store: &mut Store, eventid: &str) -> Result<String> {
     let firing = firing::of_event(eventid);
@@ -36,7 +51,7 @@ pub(super) async fn why_behind(store: &mut Store, eventid: &str) -> Result<Strin
     let restart = firing.map(|(_, instant)| instant).filter(|_| !is_queued);
     let overlap = stored_overlap(store, id).await?.unwrap_or(overlap_of(None));
     let cursor = Cursor::load(store, id).await?;
-    let statuses = store.event_statuses(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
+    let statuses = store.blocking_statuses(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
 
     let (mut blocker, mut goes_first) = (None, None);
     for at in cursor.watched().collect::<BTreeSet<_>>() {

@@ -53,6 +53,15 @@ impl Leader<'_> {
         }
         let subject = match self.find_subject(&row.eventid, &command).await? {
             Ok(subject) => subject,
+            // The values of `unique_by` outlast a purge of their event.
+            Err(refusal)
+                if command.release
+                    && refusal == lookup::unknown_event(&row.eventid)
+                    && self.store.has_unique_rows(eventid).await? =>
+            {
+                self.engine.tick.uniques.freed.push((eventid.into(), None));
+                return Ok(Ok(()));
+            }
             Err(refusal) => return Ok(Err(refusal)),
         };
         // An event can stop only once all its tasks are accounted for.
@@ -70,8 +79,10 @@ impl Leader<'_> {
             lookup::command_context(self.store, &mut self.plans, &command, ended, undos).await?;
         if reruns && has_lost_amendments {
             let past = self.store.commands_of(eventid).await?;
-            context.was_amended =
-                past.iter().any(|it| it.was_accepted() && !it.command.params.trim().is_empty());
+            let amends = |it: &Command| {
+                !it.params.trim().is_empty() && Verb::parse(&it.command) != Some(Verb::Skip)
+            };
+            context.was_amended = past.iter().any(|it| it.was_accepted() && amends(&it.command));
         }
         if ended.is_none() && matches!(command.verb, Verb::Kill | Verb::Skip | Verb::Abandon) {
             context.running = self.running_attempts(command.verb, claims).await?;

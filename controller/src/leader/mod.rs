@@ -9,6 +9,7 @@ mod heartbeat;
 mod periodic;
 mod recovery;
 mod retention;
+mod searches;
 mod tick_loop;
 mod wake_throttle;
 
@@ -19,6 +20,7 @@ use rowcall_common::Text;
 use rowcall_common::exchange::{Role, Server};
 use rowcall_common::retry::{Backoff, Outage};
 use rowcall_store::{BackgroundRuntime, Database, Error, RelayState, Result, Topic, new_server_id};
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -94,8 +96,14 @@ pub async fn serve(
     }
     // A dedicated thread keeps the runs in one allocator heap and one core's cache.
     let thread = BackgroundRuntime::start("rowcall-leader", Some(1), 0);
-    let leading =
-        lead_when_elected(database.clone(), server.id.clone(), options, relaying.clone(), shutdown);
+    let leading = lead_when_elected(
+        database.clone(),
+        server.id.clone(),
+        options,
+        relaying.clone(),
+        shutdown,
+        Handle::current(),
+    );
     if let Err(error) = thread.handle.spawn(leading).await {
         std::panic::resume_unwind(error.into_panic());
     }
@@ -117,6 +125,7 @@ async fn lead_when_elected(
     options: Options,
     relaying: RelayState,
     shutdown: CancellationToken,
+    runtime: Handle,
 ) {
     // The leader has its own clock, so that no heartbeat adjusts it in the middle of a tick.
     let mut store = database.clone().with_own_clock().store();
@@ -133,7 +142,8 @@ async fn lead_when_elected(
             let Some(term) = elected.transpose()?.flatten() else { return Ok(()) };
             store.read_clock().await?;
             let follows_error = last_error.is_some_and(|at| at.elapsed() < RECENT_ERROR);
-            let mut leader = Leader::take_over(&mut store, term, &options, follows_error).await?;
+            let mut leader =
+                Leader::take_over(&mut store, term, &options, follows_error, &runtime).await?;
             let on_success = || {
                 outage.succeeded();
                 backoff.reset();

@@ -11,6 +11,7 @@ use rowcall_store::Result;
 
 use super::Leader;
 use crate::engine::deadline_start;
+use crate::plan::{Deadline, Due};
 use crate::run::{AlertKind, missed_deadline};
 use crate::schedule::{FiringStates, Scheduler, first_restart};
 use crate::{columns, lookup};
@@ -142,8 +143,10 @@ impl Leader<'_> {
         }
         let Self { store, engine, periodic, poller, .. } = self;
         let (events, queues) = periodic.scheduler.needed_rows(&ids);
-        let mut firings =
-            FiringStates { statuses: store.event_statuses(&events).await?, ..Default::default() };
+        let mut firings = FiringStates {
+            statuses: store.blocking_statuses(&events).await?,
+            ..Default::default()
+        };
         firings.first_queued = store.first_queued(&queues).await?;
         for id in &ids {
             let restart = first_restart(store, engine, id).await?;
@@ -164,16 +167,17 @@ impl Leader<'_> {
     /// Checks the deadlines of events that have not been taken. The engine checks the others.
     async fn check_deadlines(&mut self) -> Result<()> {
         let Self { store, engine, committer, poller, .. } = self;
-        let mut by_deadline = BTreeMap::<Duration, Vec<Text>>::new();
-        for (map, deadline) in store.deadlines().await? {
-            if let Ok(Some(deadline)) = columns::time_limit("deadline", &deadline) {
-                by_deadline.entry(deadline).or_default().push(map);
-            }
+        let mut by_deadline = BTreeMap::<Deadline, Vec<Text>>::new();
+        for [map, after, due] in store.deadlines().await? {
+            let after = columns::time_limit("deadline", &after).ok().flatten();
+            let deadline = Deadline { after, due: Due::parse(&due).ok().flatten() };
+            by_deadline.entry(deadline).or_default().push(map);
         }
         let (now, skips_locked) = (store.database().clock().now(), poller.skips_locked());
         for (deadline, maps) in by_deadline {
+            let Some(before) = deadline.last_missed_start(now) else { continue };
             committer.wait().await?;
-            let before = (now - deadline).max(Timestamp(0));
+            let before = before.max(Timestamp(0));
             for maps in maps.chunks(MAPS_PER_QUERY) {
                 let maps: Vec<_> = maps.iter().map(Text::as_str).collect();
                 let rows = store
@@ -181,10 +185,11 @@ impl Leader<'_> {
                     .await?;
                 for row in rows {
                     let since = deadline_start(&row).unwrap_or(now).max(Timestamp(1));
-                    let is_late = since + deadline <= now;
+                    let due = deadline.from(since).unwrap_or(Timestamp::NEVER);
+                    let is_late = due <= now;
                     engine.tick.periodic.deadlines.push((row.id, since, is_late));
                     if is_late && !row.has_rectime {
-                        let message = missed_deadline("it has not started, and", since + deadline);
+                        let message = missed_deadline("it has not started, and", due);
                         let (kind, map) = (AlertKind::Deadline, lookup::map_of(&row));
                         engine.alerts.raise_for_event(kind, &map, &row.eventid, &message);
                     }

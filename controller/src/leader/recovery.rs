@@ -7,15 +7,17 @@ use rowcall_common::text::quoted;
 use rowcall_store::{Damage, Error, Inventory, Result, RunPart, Store, TableContents, Term};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::de::IgnoredAny;
+use tokio::runtime::Handle;
 
 use super::committer::Committer;
 use super::event_poller::EventPoller;
 use super::periodic::PeriodicWork;
+use super::searches::Searches;
 use super::{Leader, Options};
 use crate::engine::{Alerts, Engine, IncomingEvent, LostEvents, WalReplay};
 use crate::lookup;
 use crate::plan::Plans;
-use crate::run::{Run, SalvagedState, StoredHead};
+use crate::run::{HeldLocks, Run, SalvagedState, StoredHead};
 
 const RUNS_PER_PAGE: u32 = 2000;
 
@@ -31,6 +33,7 @@ impl<'a> Leader<'a> {
         term: Term,
         options: &'a Options,
         follows_error: bool,
+        runtime: &Handle,
     ) -> Result<Self> {
         let (seed, expected) = (uuid::Uuid::new_v4().as_u64_pair(), term.inventory.clone());
         let stored = store.periodic_state().await?;
@@ -45,6 +48,8 @@ impl<'a> Leader<'a> {
             plans: Plans::new(options.system_properties.clone()),
             throttle: Default::default(),
             servers_read: None,
+            locks_read: None,
+            searches: Searches::new(store.database(), runtime),
             reconciled: None,
             store,
             options,
@@ -52,6 +57,10 @@ impl<'a> Leader<'a> {
         };
         let contents = leader.store.contents().await?;
         let events = leader.load_runs(expected.as_ref(), &contents).await?;
+        // An event that has ended keeps the locks of its lost tasks.
+        for (run, _, held) in lookup::lock_holders(leader.store, true).await? {
+            leader.engine.locks.update(run, HeldLocks::into_sets(held), &[]);
+        }
         for damage in stored.damage.into_iter().chain(leader.plans.take_damage()) {
             leader.engine.set_aside(damage);
         }

@@ -12,6 +12,7 @@ use super::Options;
 use super::committer::Committer;
 use super::event_poller::{EventPoller, OpenQueue};
 use super::periodic::PeriodicWork;
+use super::searches::Searches;
 use super::wake_throttle::WakeThrottle;
 use crate::engine::Engine;
 use crate::plan::Plans;
@@ -34,6 +35,9 @@ const LONGEST_DELAY: Duration = Duration::from_millis(20);
 /// How often the task servers' rows are read while there is work.
 const SERVER_POLL: Duration = Duration::from_millis(50);
 
+/// How often `bt_locks` is read while any lock is held or asked for.
+const LOCKS_POLL: Duration = Duration::from_millis(200);
+
 /// The state of a controller while it holds the lease. Any error discards all of it.
 pub(super) struct Leader<'a> {
     pub store: &'a mut Store,
@@ -46,6 +50,8 @@ pub(super) struct Leader<'a> {
     pub periodic: PeriodicWork,
     pub throttle: WakeThrottle,
     pub servers_read: Option<Instant>,
+    pub locks_read: Option<Instant>,
+    pub searches: Searches,
     /// When the engine was last compared with the tables. `None` makes that due at once.
     pub reconciled: Option<Instant>,
 }
@@ -102,6 +108,7 @@ impl Leader<'_> {
                 self.commit_now().await?;
                 waiter.found_work();
             }
+            self.searches.exchange(self.store, &mut self.engine, self.options.is_temporary).await?;
             let TakenInputs { may_overlap, is_behind, are_all } = self.take_inputs().await?;
             let tick = self.finish_tick();
             let backlog = self.engine.limiters.backlog.take().filter(|_| !is_behind).unwrap_or(0);
@@ -207,11 +214,37 @@ impl Leader<'_> {
         {
             self.read_servers().await?;
         }
+        self.claim_keys().await?;
+        if self.engine.locks.is_in_use()
+            && self.locks_read.is_none_or(|at| at.elapsed() > LOCKS_POLL)
+        {
+            self.read_locks().await?;
+        }
         let tick = &self.engine.tick;
         let may_overlap =
             !pending.commands && tick.moved.is_empty() && tick.taken.len() == in_order;
         let are_all = !(pending.commands || pending.events || is_behind);
         Ok(TakenInputs { may_overlap, is_behind, are_all })
+    }
+
+    /// Looks up the values of `unique_by` for the events that are about to begin.
+    async fn claim_keys(&mut self) -> Result<()> {
+        self.engine.advance(self.now());
+        let wanted = self.engine.wanted_keys();
+        if !wanted.is_empty() {
+            self.committer.wait().await?;
+            let keys: Vec<_> = wanted.iter().flat_map(|it| &it.1).map(|row| &row.key).collect();
+            let owners = self.store.unique_rows(&keys).await?;
+            self.engine.settle_keys(wanted, owners, self.now());
+            self.engine.advance(self.now());
+        }
+        Ok(())
+    }
+
+    async fn read_locks(&mut self) -> Result<()> {
+        self.locks_read = Some(Instant::now());
+        self.engine.locks.set_limits(lookup::lock_limits(self.store).await?);
+        Ok(())
     }
 
     async fn read_servers(&mut self) -> Result<()> {

@@ -15,6 +15,12 @@ pub fn compile(definitions: &Definitions, nodemapid: &str) -> Result<Plan, Vec<F
     RowIndex::new(definitions).compile(nodemapid)
 }
 
+/// The plans of the maps that have no faults.
+pub(super) fn compile_all(definitions: &Definitions) -> impl Iterator<Item = Plan> {
+    let index = RowIndex::new(definitions);
+    definitions.maps.iter().filter_map(move |map| index.compile(&map.nodemapid).ok())
+}
+
 pub fn check(definitions: &Definitions) -> Vec<Fault> {
     let index = RowIndex::new(definitions);
     let mut faults = Vec::new();
@@ -24,6 +30,7 @@ pub fn check(definitions: &Definitions) -> Vec<Fault> {
     for node in &definitions.nodes {
         rows::node(node, &mut faults);
     }
+    definitions.locks.iter().for_each(|lock| rows::lock(lock, &mut faults));
     let mut check_map = |map: &Text, row| {
         if !index.maps.contains_key(map.trim()) {
             let hint = rows::hint(map, index.maps.keys().copied(), &faults);
@@ -113,7 +120,32 @@ impl<'a> RowIndex<'a> {
             let cause = rowcall_common::params::too_large(document.len());
             return Err(fault(format!("with all its nodes and sub-maps, its {cause}")));
         }
-        Ok(compiler.plan.linked(&document))
+        let plan = compiler.plan.linked(&document);
+        let faults: Vec<_> =
+            plan.maps.iter().flat_map(|map| self.faults_of_failure_steps(map)).collect();
+        if faults.is_empty() { Ok(plan) } else { Err(faults) }
+    }
+
+    fn faults_of_failure_steps(&self, map: &Map) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        for relation in map.failure_steps.iter().map(|it| &map.relations[*it as usize]) {
+            let cause = match relation.body {
+                Body::Map(_) => {
+                    "it runs only after a failure, and so must be a task, as a finally node is; put \
+                     the steps of its sub-map here, one after another"
+                }
+                _ if relation.parents.is_empty() => {
+                    "its when is failure, but it comes after no step that could fail"
+                }
+                _ => continue,
+            };
+            let rows = if map.layered { &self.layers } else { &self.tree }.get(&*map.id);
+            let is_own = |row: &&&RelationRow| path::escape(row.relaid.trim()) == *relation.key;
+            if let Some(row) = rows.into_iter().flatten().find(is_own) {
+                RowChecker::relation(map, row, &mut faults).fault(cause);
+            }
+        }
+        faults
     }
 }
 

@@ -3,25 +3,32 @@
 mod changed_meaning;
 mod compile;
 mod condition;
+mod deadline;
 mod dependencies;
 mod drawing;
 pub mod job;
 mod load;
+mod notes;
 mod rows;
+mod when;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use rowcall_common::template::Template;
 use rowcall_common::text::{did_you_mean, quoted};
-use rowcall_common::{Params, Text, is_default, limits, path};
+use rowcall_common::{Params, Text, is_default, limits, params, path, pool};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 pub use changed_meaning::{Change, ChangedMaps, changed_maps};
 pub use compile::{check, compile, summarize};
 pub use condition::Condition;
+pub use deadline::{Deadline, Due};
 pub(crate) use load::Plans;
 pub use load::load;
+pub(crate) use notes::notes;
+pub use when::When;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -32,6 +39,9 @@ pub struct Plan {
     /// The event's own map is the first.
     pub maps: Vec<Map>,
     pub nodes: Vec<Node>,
+    /// Whether any map or step takes locks.
+    #[serde(skip)]
+    pub(crate) has_locks: bool,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,6 +54,14 @@ pub struct Map {
     pub maxparallel: Option<u32>,
     pub timeout: Option<Duration>,
     pub deadline: Option<Duration>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub due: Option<Due>,
+    /// The names of parameters, sorted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unique_by: Vec<Text>,
+    /// The names of locks, which may have placeholders.
+    #[serde(skip_serializing_if = "is_default")]
+    pub locks: Vec<Text>,
     /// The relations by path, then any barriers, then the finally nodes in their order.
     pub relations: Vec<Relation>,
     /// Where in `relations` the finally nodes begin.
@@ -53,6 +71,9 @@ pub struct Map {
     pub job: Option<Box<job::Job>>,
     #[serde(skip)]
     positions: FxHashMap<Text, u32>,
+    /// The positions of the relations that are `on_failure`, in running order.
+    #[serde(skip)]
+    pub(crate) failure_steps: Vec<u32>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,6 +95,23 @@ pub struct Relation {
     /// too.
     #[serde(skip_serializing_if = "is_default")]
     pub closing: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub when: When,
+    /// The values may have placeholders.
+    #[serde(skip_serializing_if = "is_default")]
+    pub with: Params,
+    /// The names of locks, which may have placeholders.
+    #[serde(skip_serializing_if = "is_default")]
+    pub locks: Vec<Text>,
+    /// It is a failure step: its `when` is `failure`, or it follows only failure steps.
+    #[serde(skip)]
+    pub on_failure: bool,
+    /// Why it may be skipped together with its parents, in words.
+    #[serde(skip)]
+    pub inherited: Vec<String>,
+    /// Its `with` uses the parameter that it is split by, and so differs for each task.
+    #[serde(skip)]
+    pub(crate) with_varies: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,6 +147,11 @@ pub struct Node {
     pub maxparallel: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub once: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub pool: Option<Text>,
+    /// The name under which its tasks are claimed.
+    #[serde(skip)]
+    pub queue_name: Text,
     /// The position of the first node in the plan whose tasks share this node's limiter.
     #[serde(skip)]
     pub(crate) limiter: u32,
@@ -174,6 +217,12 @@ impl Plan {
         }
     }
 
+    /// Whether each task or branch of the relation takes locks.
+    pub(crate) fn takes_locks(&self, relation: &Relation) -> bool {
+        !relation.locks.is_empty()
+            || matches!(relation.body, Body::Map(map) if !self.maps[map as usize].locks.is_empty())
+    }
+
     /// What people call the relation, if it has such a name.
     pub fn alias_of(&self, relation: &Relation) -> Option<&Text> {
         let alias = match relation.body {
@@ -212,16 +261,30 @@ impl Plan {
                     map.relations[parent as usize].children.push(position);
                 }
             }
+            map.link_conditions();
+            for relation in map.relations.iter_mut().filter(|it| !it.with.is_empty()) {
+                let uses = |name: &Text| relation.with.iter().any(|it| mentions(it.1, name));
+                relation.with_varies = relation.splitby.as_ref().is_some_and(uses);
+            }
+            self.has_locks |=
+                !map.locks.is_empty() || map.relations.iter().any(|it| !it.locks.is_empty());
         }
         let mut windows = FxHashMap::default();
         for (position, node) in (0..).zip(&mut self.nodes) {
+            node.queue_name = pool::queue_name(&node.name, node.pool.as_ref());
             node.limiter = match node.maxparallel {
                 Some(_) => position,
-                None => *windows.entry(node.name.clone()).or_insert(position),
+                None => *windows.entry(node.queue_name.clone()).or_insert(position),
             };
         }
         self
     }
+}
+
+/// Whether the text has a placeholder for this parameter, in either of its spellings.
+pub(crate) fn mentions(text: &str, parameter: &str) -> bool {
+    let alias = params::underscored(parameter, char::is_alphanumeric);
+    Template::new(text).names().any(|name| name == parameter || *name == alias)
 }
 
 fn id_of(document: &str) -> Text {

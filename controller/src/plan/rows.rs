@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use rowcall_common::definitions::{Fault, MapRow, MapType, NodeRow, RelationRow, RowKey};
-use rowcall_common::text::did_you_mean;
-use rowcall_common::{Text, params, path};
+use rowcall_common::definitions::{Fault, LockRow, MapRow, MapType, NodeRow, RelationRow, RowKey};
+use rowcall_common::template::Template;
+use rowcall_common::text::{did_you_mean, quoted};
+use rowcall_common::{Text, params, path, pool};
 
 use super::job::Job;
-use super::{Condition, Map, Node, Relation, Rerun};
+use super::{Condition, Due, Map, Node, Relation, Rerun, When};
 use crate::columns;
 
 /// Collects the faults of one row, so that all of them are reported at once.
@@ -56,8 +57,45 @@ pub(super) fn map(row: &MapRow, faults: &mut Vec<Fault>) -> Map {
         maxparallel: checker.value(columns::count("maxparallel", &row.maxparallel)),
         timeout: checker.value(columns::time_limit("timeout", &row.timeout)),
         deadline: checker.value(columns::time_limit("deadline", &row.deadline)),
+        due: checker.value(Due::parse(&row.due)),
+        unique_by: checker.value(columns::list("unique_by", &row.unique_by, |name| {
+            params::check_name(name).map_err(|error| error.to_string())
+        })),
+        locks: checker.value(lock_names(&row.locks)),
         ..Map::default()
     }
+}
+
+fn lock_names(column: &str) -> Result<Vec<Text>, String> {
+    columns::list("locks", column, |name| {
+        columns::id("a lock's name", name)?;
+        // `a;b` would be one lock, which excludes neither `a` nor `b`.
+        if name.contains(params::LIST_SEPARATOR) {
+            return Err(format!("{} holds a semicolon; separate locks with commas", quoted(name)));
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn lock(row: &LockRow, faults: &mut Vec<Fault>) {
+    let mut checker = RowChecker { row: RowKey::Lock { lockid: row.lockid.clone() }, faults };
+    checker.value(columns::count("holders", &row.holders));
+    if Template::new(&row.lockid).first_name().is_some() {
+        checker.fault("its name has a placeholder; name each lock as it is once that is filled in");
+    }
+}
+
+fn pool_of(column: &str, task: &str) -> Result<Option<Text>, String> {
+    let Some(name) = Some(Text::from(column.trim())).filter(|it| !it.is_empty()) else {
+        return Ok(None);
+    };
+    pool::check_name(&name)?;
+    if !pool::fits(&pool::queue_name(&task.into(), Some(&name))) {
+        return Err(
+            "the names of its task and its pool are too long together; shorten one".to_owned()
+        );
+    }
+    Ok(Some(name))
 }
 
 fn job(row: &MapRow, kind: MapType, checker: &mut RowChecker) -> Option<Box<Job>> {
@@ -97,7 +135,8 @@ pub(super) fn node(row: &NodeRow, faults: &mut Vec<Fault>) -> Node {
         timeout: checker.value(columns::time_limit("timeout", &row.timeout)),
         maxparallel: checker.value(columns::count("maxparallel", &row.maxparallel)),
         once: checker.value(columns::integer("once", &row.once, 0..=1)) == Some(1),
-        limiter: 0,
+        pool: checker.value(pool_of(&row.pool, name)),
+        ..Node::default()
     }
 }
 
@@ -118,6 +157,9 @@ pub(super) fn relation(row: &RelationRow, checker: &mut RowChecker) -> Relation 
         key: path::escape(row.relaid.trim()).into(),
         splitby: splitby.map(Into::into),
         runif: checker.value(runif.map(Condition::parse).transpose()),
+        when: checker.value(columns::keyword("when", &row.run_when, When::ALL)),
+        with: checker.value(row.with_params.parse().map_err(|error| format!("with: {error}"))),
+        locks: checker.value(lock_names(&row.locks)),
         ..Relation::default()
     }
 }

@@ -7,6 +7,7 @@ use super::graph::conditions::Decision;
 use super::node::{Bypass, Item, Node, NodeCache, Phase};
 use super::scope::SCOPE_OVERHEAD;
 use super::split::SplitValues;
+use super::target::Target;
 use super::{AlertKind, Halt, NodeId, ROOT, Result, Review, Run};
 use crate::plan::Rerun;
 
@@ -27,6 +28,12 @@ impl Run {
             match self.agenda.pop_front() {
                 Some(Review::Node(id)) => self.review_node(id, now),
                 Some(Review::Scope(id)) => self.review_scope(id, now),
+                None if self.plan.has_locks => {
+                    self.review_locks(now);
+                    if self.agenda.is_empty() {
+                        return;
+                    }
+                }
                 None => return,
             }
         }
@@ -35,6 +42,7 @@ impl Run {
     /// Lets the event run, and starts the clocks of its timeouts.
     pub fn admit(&mut self, now: Timestamp) {
         (self.admitted, self.request.turn) = (true, None);
+        self.uniqueness.is_unclaimed = !self.plan.root().unique_by.is_empty();
         self.note_change(ROOT, 0);
         for id in self.scopes.ids() {
             if let Some(timeout) = self.map(id).timeout {
@@ -49,6 +57,7 @@ impl Run {
         self.reached.clear();
         self.agenda.clear();
         self.timers.clear();
+        self.lock_requests.clear();
         self.open_relations = 0;
         self.queues.iter_mut().for_each(super::Queue::clear);
         self.scopes.ids().into_iter().for_each(|id| self.rebuild_scope(id));
@@ -149,8 +158,18 @@ impl Run {
 
     /// Decides whether the node runs, and with which split values.
     fn prepare(&mut self, id: NodeId) -> Result<bool> {
-        let mut params = self.params(id);
-        match self.decide(id, &params)? {
+        if self.relation(id).on_failure {
+            self.edit(id).state.failures_before = self.failures_before(id).map(Box::new);
+        }
+        let (mut params, with_fault) = self.checked_params(Target::whole(id));
+        // A value that `with` lacks is no fault of a step that does not run.
+        let decision = self.decide(id, &params);
+        if !matches!(decision, Ok(Decision::Skip | Decision::LeaveAllOut))
+            || self.is_decided_by_with(id)
+        {
+            with_fault?;
+        }
+        match decision? {
             Decision::Skip => {
                 // A step that is not meant to run must not replace its ancestors' outputs.
                 self.edit(id).state.known_outputs = None;
@@ -166,6 +185,8 @@ impl Run {
             }
         }
         self.forget_amendments_of_other_split(id);
+        self.check_with_of_each_value(id)?;
+        self.check_lock_names(id)?;
         if self.spec(id).is_some() {
             if params.bytes() > limits::PARAMS_BYTES {
                 let cause = params::too_large(params.bytes());

@@ -14,6 +14,7 @@ pub(crate) enum AlertKind {
     Rejected,
     Held,
     Deadline,
+    AtRisk,
     Unserved,
     ServerLost,
     Damaged,
@@ -26,6 +27,7 @@ impl AlertKind {
             Self::Rejected => "rejected",
             Self::Held => "held",
             Self::Deadline => "deadline",
+            Self::AtRisk => "at_risk",
             Self::Unserved => "unserved",
             Self::ServerLost => "server_lost",
             Self::Damaged => "damaged",
@@ -41,10 +43,9 @@ impl Run {
     /// Sets the event's deadline, if its map has one. With `is_late`, its alert has been raised
     /// already.
     pub fn count_deadline_from(&mut self, since: Timestamp, is_late: bool) {
-        let deadline = self.plan.root().deadline;
+        let deadline = self.plan.root().deadline_from(since);
         let progress = &mut self.scope_mut(ROOT).progress;
-        (progress.deadline, progress.late) =
-            (deadline.map(|it| since + it), is_late && deadline.is_some());
+        (progress.deadline, progress.late) = (deadline, is_late && deadline.is_some());
         self.set_deadline_timer(ROOT);
     }
 
@@ -66,6 +67,21 @@ impl Run {
         }
     }
 
+    /// The event's deadline, if it is yet to come and no alert has been raised about it.
+    pub fn unalerted_deadline(&self) -> Option<Timestamp> {
+        let progress = &self.scope(ROOT).progress;
+        let is_open = !progress.late && !progress.at_risk && self.end.is_none();
+        progress.deadline.filter(|due| is_open && *due < Timestamp::NEVER)
+    }
+
+    /// Raises the alert that the event is expected to miss its deadline, unless it has had that.
+    pub fn note_at_risk(&mut self, message: Text) {
+        if self.unalerted_deadline().is_some() {
+            self.edit_progress(ROOT).at_risk = true;
+            self.alert(AlertKind::AtRisk, message);
+        }
+    }
+
     /// Drops the deadlines that have passed, because an operator who restarts needs no alert of
     /// them.
     pub(super) fn forget_past_deadlines(&mut self, now: Timestamp) {
@@ -82,11 +98,12 @@ impl Run {
         std::mem::take(&mut self.unsaved.alerts)
     }
 
-    /// The names of the tasks that are ready or running.
+    /// The queue names of the tasks that are ready or running.
     pub fn wanted_names(&self) -> impl Iterator<Item = &Text> {
         let queues = self.queues.iter().filter(|queue| queue.issued > 0 || queue.has_tasks());
         let nodes = queues.map(|queue| &self.plan.nodes[queue.limiter as usize]);
-        let fixed = nodes.filter(|node| node.rerun != Rerun::Transition).map(|node| &node.name);
+        let fixed =
+            nodes.filter(|node| node.rerun != Rerun::Transition).map(|node| &node.queue_name);
         fixed.chain(self.sequencer.prepared_names(self))
     }
 }

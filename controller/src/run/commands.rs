@@ -13,12 +13,16 @@ use super::{Halt, NodeId, ROOT, Result, Run, Selection};
 use crate::columns;
 use crate::plan::Body;
 
+/// The outputs of a `SKIP` are stored with their step, and so rewritten with its neighbours.
+const GIVEN_OUTPUT_BYTES: usize = 256 << 10;
+
 #[derive(Clone, Debug)]
 pub(crate) struct ParsedCommand {
     pub verb: Verb,
     pub target: Option<Vec<Step>>,
     pub params: Params,
     pub write_again: bool,
+    pub release: bool,
     /// Who gave the command and why, as in "by ann: wrong date".
     origin: String,
 }
@@ -37,10 +41,13 @@ impl ParsedCommand {
         };
         let params = columns::params(&command.params)?;
         Self::check_target(verb, target.is_some())?;
-        if !params.is_empty() && !matches!(verb, Verb::Retry | Verb::Restart) {
-            return Err(format!("{verb} takes no params; only RETRY and RESTART do"));
+        if !params.is_empty() && !matches!(verb, Verb::Retry | Verb::Restart | Verb::Skip) {
+            return Err(format!("{verb} takes no params; only RETRY, RESTART and SKIP do"));
         }
-        let write_again = command.write_again;
+        let Command { write_again, release, .. } = *command;
+        if release && verb != Verb::Abandon {
+            return Err(format!("{verb} takes no releasekey; only ABANDON does"));
+        }
         if write_again && verb != Verb::Restart {
             return Err(format!("{verb} takes no writeagain; only RESTART does"));
         }
@@ -50,7 +57,7 @@ impl ParsedCommand {
             "" => format!("by {issuer}"),
             reason => format!("by {issuer}: {reason}"),
         };
-        Ok(Self { verb, target, params, write_again, origin })
+        Ok(Self { verb, target, params, write_again, release, origin })
     }
 
     /// Refuses a verb that needs a target and has none, or that takes none and has one.
@@ -69,6 +76,7 @@ impl ParsedCommand {
             target: None,
             params: Params::new(),
             write_again: false,
+            release: false,
             origin: String::new(),
         }
     }
@@ -121,7 +129,7 @@ impl Run {
         now: Timestamp,
     ) -> Result {
         let unstarted =
-            !self.admitted && self.execution == 1 && self.status == EventStatus::Running;
+            !self.has_begun() && self.execution == 1 && self.status == EventStatus::Running;
         let is_stopping = self.halt == Some(Halt::Stop) && self.end.is_none();
         let can_amend = command.params.is_empty() || self.sequencer.allows_amendments();
         let goes_on = command.target.is_none() && can_amend;
@@ -129,6 +137,7 @@ impl Run {
             Verb::Abandon if unstarted || is_stopping || self.awaits_decision() => {
                 return self.abandon_unfinished(running, now);
             }
+            Verb::Abandon if command.release && self.status == EventStatus::Abandoned => {}
             Verb::Resume | Verb::Restart if goes_on && self.awaits_decision() => {
                 return self.go_on_after_loss(&command.params);
             }
@@ -257,6 +266,7 @@ impl Run {
             }
         }
         if !params.is_empty() {
+            self.check_key_stays(params)?;
             let mut nodes: Vec<_> = tasks.iter().map(|(id, ..)| *id).collect();
             nodes.dedup();
             nodes.into_iter().try_for_each(|id| self.check_still_applies(id, params))?;
@@ -322,7 +332,23 @@ impl Run {
             let held = self.target_path(Target { item: Some(held.start), ..target });
             return Err(format!("{path} still has work to do; name the held task, such as {held}"));
         }
+        let (outputs, is_split) = (&command.params, self.relation(target.node).splitby.is_some());
+        let item = target.item.filter(|_| !outputs.is_empty() && is_split);
+        if !outputs.is_empty() && !self.sequencer.allows_amendments() {
+            return Err("a step of job XML cannot be given outputs".to_owned());
+        } else if item.is_some() && self.spec(target.node).is_none() {
+            return Err(format!("{path} is a branch; give the outputs to a step inside it"));
+        } else if outputs.bytes() > GIVEN_OUTPUT_BYTES {
+            return Err(format!(
+                "the outputs of a SKIP may have {GIVEN_OUTPUT_BYTES} bytes at most"
+            ));
+        } else if let Some(item) = item {
+            self.add_outputs(target.node, item, outputs.clone())?;
+        }
         self.bypass(target, &format!("skipped {}", command.origin), now);
+        if item.is_none() && !outputs.is_empty() {
+            self.edit(target.node).state.given_outputs = Some(Box::new(outputs.clone()));
+        }
         Ok(())
     }
 

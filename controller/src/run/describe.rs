@@ -15,6 +15,7 @@ impl Run {
             self.attempt_log.pages,
             self.attempt_log.latest()
         );
+        let _ = writeln!(text, "{:?} {:?}", self.uniqueness, self.own_locks);
         let mut scopes: Vec<_> = self.scopes.values().collect();
         scopes.sort_by_key(|scope| scope.id);
         for scope in scopes {

@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use rowcall_common::task::{AttemptSpec, EARLIER_LOADS, Mode, Signal, SignalKind, Task, Work};
+use rowcall_common::task::{
+    AttemptSpec, EARLIER_LOADS, Mode, POOL, Signal, SignalKind, Task, Work,
+};
 use rowcall_common::{Params, limits};
 
 use super::node::{Doubt, Ending, Item, Phase};
@@ -70,8 +72,13 @@ impl Run {
     fn next_to_issue(&self, id: NodeId) -> Option<(Range<u32>, Item)> {
         let node =
             self.node(id).filter(|_| self.is_active() && !self.sequencer.is_blocked(self, id))?;
-        let halted = self.is_halted(id);
-        node.ready().find(|(_, item)| !halted || item.doubt.is_some())
+        if self.is_halted(id) {
+            return node.ready().find(|(_, item)| item.doubt.is_some());
+        }
+        // An attempt that only reads a commit record needs no lock.
+        let settles = |(_, item): &(_, Item)| item.doubt.is_some_and(|it| it != Doubt::Interrupted);
+        let next = if self.lacks_locks(id.scope) { None } else { self.next_unlocked(id, node) };
+        next.or_else(|| node.ready().find(settles))
     }
 
     /// Issues up to `room` tasks from one of `queues`, whose nodes take specs.
@@ -124,7 +131,10 @@ impl Run {
         let (work, room) = match self.sequencer.prepared_work(self, id, range.start) {
             Some(work) => (work, 1),
             None => {
-                let (alike, is_listed) = self.amended_alike(id, range.clone());
+                let (alike, is_listed) = match self.relation(id).with_varies {
+                    true => (range.start..range.start + 1, true),
+                    false => self.amended_alike(id, range.clone()),
+                };
                 let work = if is_listed {
                     self.work(id, self.task_params(id, Some(alike.start)))
                 } else {
@@ -174,6 +184,9 @@ impl Run {
         let spec = self.spec(id).expect("only task nodes have work");
         if let Some(loads) = self.earlier_loads_for(id) {
             params.set(EARLIER_LOADS, loads);
+        }
+        if let Some(pool) = &spec.pool {
+            params.set(POOL, pool.clone());
         }
         Arc::new(Work {
             node: self.node_ref(id),

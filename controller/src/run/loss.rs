@@ -201,6 +201,8 @@ impl Run {
             let path = self.path(attempt.into());
             return Err(format!("{path} is still running; KILL it first, or wait"));
         }
+        // A server may be claiming one of its tasks just now.
+        self.uniqueness.is_used |= self.has_tasks_out() && !self.plan.root().unique_by.is_empty();
         for (id, range, item) in self.open_items() {
             if item.phase == Phase::Issued && self.spec(id).is_some() {
                 self.withdraw((id, range.clone(), item), None);

@@ -7,6 +7,7 @@ mod advance;
 mod alerts;
 mod amendments;
 mod attempt_log;
+mod awaited;
 mod blobs;
 mod clearing;
 mod clock_step;
@@ -15,6 +16,7 @@ mod commands;
 mod describe;
 mod dispatch;
 mod earlier_loads;
+mod estimate;
 mod going_on;
 mod graph;
 mod items;
@@ -22,8 +24,11 @@ pub(crate) mod job;
 mod left_rows;
 mod load_notes;
 mod loads;
+mod lock_names;
+mod locks;
 mod loss;
 mod node;
+mod origins;
 mod outputs;
 mod params;
 mod places;
@@ -36,7 +41,9 @@ mod shared_tasks;
 mod split;
 mod storage;
 mod target;
+mod unique;
 pub(crate) mod view;
+mod waits;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
@@ -50,10 +57,13 @@ use serde::{Deserialize, Serialize};
 pub(crate) use alerts::{AlertKind, missed_deadline};
 pub(crate) use commands::ParsedCommand;
 pub(crate) use dispatch::Queue;
+pub(crate) use estimate::{Estimate, History, Outlook};
 pub(crate) use loads::Load;
+pub(crate) use locks::{HeldLocks, Holder, LockSet};
 pub(crate) use loss::SalvagedState;
 pub(crate) use storage::StoredHead;
 pub(crate) use target::scope_paths;
+pub(crate) use waits::LockHolders;
 
 use crate::plan::{self, Body, Map, Plan, Relation};
 use amendments::Amendment;
@@ -140,7 +150,7 @@ pub(crate) struct Identity {
     pub start: Timestamp,
 }
 
-/// Why a run starts no more nodes, except finally nodes.
+/// Why a run starts no more nodes, except failure steps and finally nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Halt {
@@ -178,6 +188,11 @@ pub(crate) struct Run {
     lost_history: bool,
     /// The plan is from 0.1.0, but the nodes that start after a restart follow today's rules.
     upgraded: bool,
+    uniqueness: unique::Uniqueness,
+    /// The locks of the event's own map, once it has them.
+    own_locks: Vec<Text>,
+    /// The locks that the event, its branches and its tasks wait for.
+    pub lock_requests: Vec<LockSet>,
     halt: Option<Halt>,
     end: Option<Timestamp>,
     message: Option<Text>,
@@ -237,6 +252,9 @@ impl Run {
             admitted: false,
             lost_history: false,
             upgraded: false,
+            uniqueness: Default::default(),
+            own_locks: Vec::new(),
+            lock_requests: Vec::new(),
             halt: None,
             end: None,
             message: None,
@@ -287,7 +305,13 @@ impl Run {
 
     /// Whether anything at all may start.
     fn is_active(&self) -> bool {
-        self.admitted && self.status == EventStatus::Running
+        self.has_begun() && self.status == EventStatus::Running
+    }
+
+    /// Whether the event has all that it needs before its first step: its share of the capacity,
+    /// its values of `unique_by`, and its map's locks.
+    fn has_begun(&self) -> bool {
+        self.admitted && !self.uniqueness.is_unclaimed && !self.lacks_own_locks()
     }
 
     fn scope(&self, id: u32) -> &Scope {
@@ -320,9 +344,11 @@ impl Run {
             && (!self.upgraded || self.node(id).is_some_and(|node| node.state.first_rules))
     }
 
+    /// Whether the node runs after a halt too: as a finally node, a failure step or a job's end.
     fn is_finally(&self, id: NodeId) -> bool {
         let map = self.map(id.scope);
-        id.position >= map.first_finally || map.relations[id.position as usize].closing
+        let relation = &map.relations[id.position as usize];
+        id.position >= map.first_finally || relation.closing || relation.on_failure
     }
 
     fn is_once(&self, id: NodeId) -> bool {

@@ -1,5 +1,6 @@
 //! The state of one relation in one scope.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
@@ -79,6 +80,15 @@ pub(super) struct NodeState {
     /// For a sub-map: what its completed branches have left undone.
     #[serde(skip_serializing_if = "is_default")]
     pub omissions: Option<Box<Omissions>>,
+    /// The locks that its tasks or branches hold, by their numbers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub locks: BTreeMap<u32, Vec<Text>>,
+    /// For a failure step: the parameters that say what has failed, and why.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failures_before: Option<Box<Params>>,
+    /// The outputs that an operator gave with a `SKIP` of the whole node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub given_outputs: Option<Box<Params>>,
 }
 
 fn is_two(number: &u32) -> bool {
@@ -103,6 +113,9 @@ impl Default for NodeState {
             first_rules: false,
             written: None,
             omissions: None,
+            locks: BTreeMap::new(),
+            failures_before: None,
+            given_outputs: None,
         }
     }
 }
@@ -172,6 +185,9 @@ pub(super) struct Item {
     /// How many commits the attempts have reported. The commit record must still show as many.
     #[serde(skip_serializing_if = "is_default")]
     pub commits: u64,
+    /// The latest attempt was lost under a lock, and may be running still.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lost: bool,
 }
 
 impl Default for Item {
@@ -189,6 +205,7 @@ impl Default for Item {
             began: None,
             hold: false,
             commits: 0,
+            lost: false,
         }
     }
 }

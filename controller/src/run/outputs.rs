@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use super::blobs::{self, BlobWriter, Blobs, INLINE_BYTES};
-use super::node::Node;
+use super::node::{Node, NodeState};
 use super::split::SparseList;
 use super::{NodeId, Result, Run, is_default};
 
@@ -194,11 +194,15 @@ impl Node {
         let known = self.state.known_outputs.as_deref().filter(|_| self.completed() == 0);
         let is_missing = move |name: &str| lists.is_none_or(|lists| lists.get(name).is_none());
         let empty = known.into_iter().flat_map(Params::iter).filter(move |it| is_missing(it.0));
-        lists.into_iter().flat_map(Params::iter).chain(empty)
+        let given = self.state.given_outputs.as_deref();
+        let own = lists.into_iter().flat_map(Params::iter).chain(empty);
+        let kept = own.filter(move |it| given.is_none_or(|given| given.get(it.0).is_none()));
+        kept.chain(given.into_iter().flat_map(Params::iter))
     }
 
     pub fn has_outputs(&self) -> bool {
-        self.state.outputs.is_some() || self.state.known_outputs.is_some()
+        let NodeState { outputs, known_outputs, given_outputs, .. } = &self.state;
+        outputs.is_some() || known_outputs.is_some() || given_outputs.is_some()
     }
 
     pub fn forget_outputs(&mut self, item: u32) {

@@ -4,10 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, PoisonError};
 
 use rowcall_common::limits::LARGE_PARAM_BYTES;
+use rowcall_common::task::EVENT_PARAM;
+use rowcall_common::template::Template;
 use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text};
 
+use super::blobs::Spilled;
 use super::node::Node;
+use super::split::SplitValues;
 use super::target::Target;
 use super::{NodeId, Result, Run, outputs};
 
@@ -45,41 +49,149 @@ pub(super) fn required<'a>(params: &'a Params, name: &str, column: &str) -> Resu
     })
 }
 
+/// Where a layer of a node's parameters comes from.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    /// The map of this scope.
+    Map(u32),
+    Node,
+    Event,
+    /// The ancestors of this node.
+    Outputs(NodeId),
+    Failure,
+    With(NodeId),
+    Amendment,
+    Split,
+}
+
+/// Fills in the placeholders of a `with`. A value that cannot be filled in is left out.
+pub(super) fn fill_with(with: &Params, mut known: Params, eventid: &Text) -> (Params, Result) {
+    known.set(EVENT_PARAM, eventid.clone());
+    let (mut filled, mut result) = (Params::new(), Ok(()));
+    for (name, value) in with.iter() {
+        match Template::new(value).fill(&known) {
+            Ok(value) => filled.set(name.clone(), value),
+            Err(cause) => result = result.and(Err(format!("with {name}: {cause}"))),
+        }
+    }
+    (filled, result)
+}
+
 impl Run {
     pub(super) fn params(&self, id: NodeId) -> Params {
         self.params_of(Target::whole(id))
     }
 
-    /// Later wins: maps, node, event, ancestors' outputs, amendments, enclosing splits' values.
     pub(super) fn params_of(&self, target: Target) -> Params {
-        let id = target.node;
-        let parent = |id: &NodeId| self.scope(id.scope).parent;
-        let mut branches: Vec<_> =
-            std::iter::successors(parent(&id), |it| parent(&it.node)).collect();
-        branches.reverse();
-        let mut params = Params::new();
-        for scope in branches.iter().map(|branch| branch.node.scope).chain([id.scope]) {
-            params.overlay(&self.map(scope).params);
-        }
-        if let Some(spec) = self.spec(id) {
-            params.overlay(&spec.params);
-        }
-        params.overlay(&self.request.params.value);
-        for branch in &branches {
-            match self.node(branch.node).and_then(|node| node.cache.inherited.as_ref()) {
-                Some(inherited) => params.overlay(inherited),
-                None => params.overlay(&self.outputs_before(branch.node)),
-            }
-        }
-        params.overlay(&self.outputs_before(id));
-        self.amendments_of(target).for_each(|amendment| params.overlay(&amendment.params));
-        for branch in &branches {
-            let value = self.node(branch.node).and_then(|node| node.splitkey(branch.item));
-            if let (Some(name), Some(value)) = (&self.relation(branch.node).splitby, value) {
-                params.set(name.clone(), value);
-            }
-        }
+        self.checked_params(target).0
+    }
+
+    /// The parameters, and the fault of a `with` that they lack a value of.
+    pub(super) fn checked_params(&self, target: Target) -> (Params, Result) {
+        self.layered_params(target, |_, _| {})
+    }
+
+    /// The event's own parameters: its map's, those that it was given, and those of its restarts.
+    pub(crate) fn event_params(&self) -> Params {
+        let mut params = self.plan.root().params.clone();
+        params.overlay(&self.restarted_params());
         params
+    }
+
+    /// Later wins: maps, node, event, then ancestors' outputs and `with` for each enclosing sub-map
+    /// and for the step itself, amendments, enclosing splits' values. `note` sees each layer in turn.
+    pub(super) fn layered_params(
+        &self,
+        target: Target,
+        mut note: impl FnMut(Origin, &Params),
+    ) -> (Params, Result) {
+        let outer = |inner: &Target| {
+            let parent = self.scope(inner.node.scope).parent?;
+            Some(Target { node: parent.node, item: Some(parent.item) })
+        };
+        let mut branches: Vec<_> = std::iter::successors(outer(&target), outer).collect();
+        branches.reverse();
+        let levels = || branches.iter().chain([&target]);
+        let (mut params, mut result) = (Params::new(), Ok(()));
+        let mut add = |params: &mut Params, origin, layer: &Params| {
+            note(origin, layer);
+            params.overlay(layer);
+        };
+        for level in levels() {
+            add(&mut params, Origin::Map(level.node.scope), &self.map(level.node.scope).params);
+        }
+        if let Some(spec) = self.spec(target.node) {
+            add(&mut params, Origin::Node, &spec.params);
+        }
+        add(&mut params, Origin::Event, &self.request.params.value);
+        let mut split_values = Params::new();
+        for level in levels() {
+            let (id, node) = (level.node, self.node(level.node));
+            match node.and_then(|node| node.cache.inherited.as_ref()).filter(|_| id != target.node)
+            {
+                Some(inherited) => add(&mut params, Origin::Outputs(id), inherited),
+                None => add(&mut params, Origin::Outputs(id), &self.outputs_before(id)),
+            }
+            if let Some(failures) = node.and_then(|node| node.state.failures_before.as_ref()) {
+                add(&mut params, Origin::Failure, failures);
+            }
+            if !self.relation(id).with.is_empty() {
+                let mut known = params.clone();
+                self.amendments_of(target).for_each(|it| known.overlay(&it.params));
+                known.overlay(&split_values);
+                known.overlay(&self.split_value(*level));
+                let (filled, fault) =
+                    fill_with(&self.relation(id).with, known, &self.identity.eventid);
+                filled.iter().for_each(|(name, _)| drop(split_values.remove(name)));
+                add(&mut params, Origin::With(id), &filled);
+                result = result.and(fault);
+            }
+            if id != target.node {
+                split_values.overlay(&self.split_value(*level));
+            }
+        }
+        for amendment in self.amendments_of(target) {
+            add(&mut params, Origin::Amendment, &amendment.params);
+        }
+        add(&mut params, Origin::Split, &split_values);
+        (params, result)
+    }
+
+    /// The parameter that sets a task or a branch apart from the others of its split.
+    pub(super) fn split_value(&self, Target { node: id, item }: Target) -> Params {
+        let name = self.relation(id).splitby.clone();
+        name.zip(item.and_then(|item| self.node(id)?.splitkey(item))).into_iter().collect()
+    }
+
+    /// Refuses a split value with which `with` would lead out of a folder that it names.
+    pub(super) fn check_with_of_each_value(&self, id: NodeId) -> Result {
+        let Some(node) = self.node(id).filter(|_| self.relation(id).with_varies) else {
+            return Ok(());
+        };
+        let is_list = |it: &Spilled<Text>| SplitValues::as_range(&it.value).is_none();
+        let values =
+            node.cache.values.as_ref().filter(|_| node.state.split.as_ref().is_some_and(is_list));
+        let items =
+            (0..values.map_or(0, |it| it.count())).map(|it| Target { node: id, item: Some(it) });
+        let may_climb = |value: Text| value.split(['/', '?']).any(|it| matches!(it, "." | ".."));
+        let mut dotted =
+            items.filter(|it| it.item.and_then(|it| node.splitkey(it)).is_some_and(may_climb));
+        dotted.try_for_each(|target| self.checked_params(target).1)
+    }
+
+    /// For a restart: a refresh may have given a started node a `with` that cannot be filled in.
+    pub(super) fn check_with_of_open_nodes(&self) -> Result {
+        for id in self.node_ids() {
+            if !self.relation(id).with.is_empty()
+                && self.node(id).is_some_and(|it| !it.state.items.is_empty())
+            {
+                let checked = self.checked_params(Target::whole(id)).1;
+                checked
+                    .and(self.check_with_of_each_value(id))
+                    .map_err(|it| format!("{}: {it}", self.path(id)))?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn scope_outputs(&self, scope: u32) -> Params {

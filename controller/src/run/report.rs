@@ -43,6 +43,7 @@ impl Run {
         // A completed task with a commit record has committed, even if its outputs are refused.
         let is_done = report.outcome == Outcome::Completed && report.source.is_some();
         let commits = before.commits.max(report.take_commits()).max(is_done.into());
+        let is_final = report.take_final();
         self.sources.extend(report.source.take());
         self.note_rows(id, &mut report, before.generation);
         self.list_for_review(id);
@@ -54,6 +55,12 @@ impl Run {
             Item { phase: Phase::Ready, settling: false, ending: None, commits, ..before };
         if report.outcome != Outcome::Withdrawn {
             item.attempt += 1;
+            if is_final {
+                item.failures = limits::COUNT;
+            }
+            item.lost = report.outcome == Outcome::Lost
+                && matches!(report.effect, Effect::Harmless | Effect::Possible)
+                && self.is_under_lock(id);
             let state = &mut self.edit(id).state;
             state.next_attempt = state.next_attempt.max(item.attempt);
             self.take_outputs(id, &mut report, &mut item);
@@ -215,6 +222,8 @@ impl Run {
         }
         // A job's step cannot be held. It is lost, which ends the job and so waits for an operator.
         let holds = std::mem::take(&mut item.hold) && spec.rerun != Rerun::Transition;
+        // To ignore a lost task would hand its locks on while it may be running.
+        let holds = holds || (item.lost && spec.rerun == Rerun::Ignore);
         let rerun = if holds { Rerun::Hold } else { spec.rerun };
         let node = self.edit(id);
         node.failed += 1;

@@ -37,6 +37,9 @@ impl Run {
         let mut run = Self::new(self.identity.clone(), plan, request);
         run.execution = self.execution + 1;
         run.lost_history = self.lost_history;
+        // An event that was rejected after its start has stored parts, which this one replaces.
+        run.last_part = self.last_part;
+        run.unsaved.dropped_scopes.extend((self.last_part > 0).then(String::new));
         run.attempt_log = AttemptLog::read(self.attempt_log.pages, self.attempt_log.latest());
         run.scope_mut(ROOT).progress.first_attempt = self.scope(ROOT).progress.first_attempt;
         run.scope_mut(ROOT).pages[0].part = Some(ROOT);
@@ -80,6 +83,7 @@ impl Run {
         }
         (self.status, self.admitted) = (EventStatus::Running, false);
         (self.halt, self.end, self.message) = (None, None, None);
+        self.uniqueness.is_refused = false;
         self.rebuild();
         Ok(())
     }
@@ -115,6 +119,9 @@ impl Run {
     pub fn refresh(&mut self, plan: Arc<Plan>) -> Result {
         if plan.root().job.is_some() != self.plan.root().job.is_some() {
             return Err("only one of its old and its new map is job XML; submit a new event".into());
+        }
+        if plan.id != self.plan.id && !self.has_same_locks(&plan) {
+            self.check_no_locks_are_held()?;
         }
         // For each scope that stays: its map in the new plan, and where its nodes go.
         let mut moves = std::collections::BTreeMap::<u32, (u32, Vec<Option<u32>>)>::new();

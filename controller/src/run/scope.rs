@@ -63,6 +63,9 @@ pub(super) struct Progress {
     /// The deadline has passed, and its alert has been raised.
     #[serde(skip_serializing_if = "is_default")]
     pub late: bool,
+    /// The deadline was expected to be missed, and that alert has been raised.
+    #[serde(skip_serializing_if = "is_default")]
+    pub at_risk: bool,
 }
 
 impl Progress {
@@ -81,6 +84,7 @@ impl Default for Progress {
             first_attempt: 1,
             deadline: None,
             late: false,
+            at_risk: false,
         }
     }
 }

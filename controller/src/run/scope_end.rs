@@ -55,11 +55,13 @@ impl Run {
         }
     }
 
-    /// Starts the next finally node. Returns whether all have ended.
+    /// Starts the next failure step or finally node. Returns whether all have ended.
     fn run_finally(&mut self, id: u32, now: Timestamp) -> bool {
-        // An event that is stopped before it is admitted has nothing to clean up.
-        if !self.admitted {
-            return self.halt.is_some() && !self.lost_history;
+        // An event or a branch that is halted before it could begin has nothing to clean up.
+        if !self.has_begun() || self.lacks_locks(id) {
+            return self.halt.is_some() && (!self.lost_history || self.uniqueness.is_refused);
+        } else if !self.run_failure_steps(id, now) {
+            return false;
         }
         let map = self.map(id);
         for position in map.first_finally..map.relations.len() as u32 {
@@ -81,6 +83,7 @@ impl Run {
         self.end = Some(now);
         self.edit_progress(ROOT).ended = true;
         self.timers.clear();
+        self.free_key_if_unused();
         let kind = match status {
             EventStatus::Failed => AlertKind::Failed,
             EventStatus::Rejected => AlertKind::Rejected,

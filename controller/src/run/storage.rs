@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rowcall_common::task::AttemptRange;
+use rowcall_common::task::{AttemptRange, run_key};
 use rowcall_common::{EventStatus, NodeStatus, Params, Text, Timestamp, limits};
 use rowcall_store::{LiveStatus, RunPart, RunSummary, StoredFormat, Tick};
 use serde::de::DeserializeOwned;
@@ -22,7 +22,8 @@ use super::job::{ExecutionLog, StoredLog};
 use super::node::{Node, NodeCache, NodeState};
 use super::scope::{Page, Parent, Progress, Scope};
 use super::split::SplitValues;
-use super::{AlertKind, Halt, Identity, NodeId, ROOT, Request, Result, Run, is_default};
+use super::unique::Uniqueness;
+use super::{AlertKind, Halt, HeldLocks, Identity, NodeId, ROOT, Request, Result, Run, is_default};
 use crate::plan::{Body, Plan};
 
 const PAGE_NODES: usize = 32;
@@ -37,6 +38,8 @@ pub(super) struct Unsaved {
     pub dropped_scopes: Vec<String>,
     pub withdrawals: Vec<AttemptRange>,
     pub signals: bool,
+    /// Another event may have this one's values of `unique_by`.
+    pub frees_key: bool,
     pub alerts: Vec<(AlertKind, Text)>,
 }
 
@@ -65,6 +68,11 @@ struct Head<'a> {
     open_pages: usize,
     #[serde(skip_serializing_if = "is_default")]
     halt: Option<Halt>,
+    #[serde(skip_serializing_if = "is_default")]
+    uniqueness: Uniqueness,
+    /// A purge, a new leader and `rowcall status` look for this key.
+    #[serde(skip_serializing_if = "is_default")]
+    held_locks: Vec<HeldLocks>,
     #[serde(skip_serializing_if = "is_default")]
     sources: Cow<'a, BTreeSet<Text>>,
     #[serde(skip_serializing_if = "is_default")]
@@ -101,15 +109,15 @@ enum PageState {
 /// Key, name, status, total, done, failed, start, end and message, at the positions where the SQL
 /// view reads them, and then the rest. Times count from the event's start.
 #[derive(Serialize, Deserialize)]
-struct NodeRecord<S, I>(
+pub(super) struct NodeRecord<S, I>(
+    pub S,
     S,
-    S,
-    Option<NodeStatus>,
+    pub Option<NodeStatus>,
+    pub u32,
     u32,
     u32,
-    u32,
-    i64,
-    Option<i64>,
+    pub i64,
+    pub Option<i64>,
     Option<S>,
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")] Option<I>,
 );
@@ -179,6 +187,10 @@ impl Run {
         let id = self.identity.id;
         tick.dropped_scopes
             .extend(self.unsaved.dropped_scopes.drain(..).map(|prefix| (id, prefix)));
+        if std::mem::take(&mut self.unsaved.frees_key) {
+            let key = run_key(id, self.identity.salt).into();
+            tick.uniques.freed.push((self.identity.eventid.clone(), Some(key)));
+        }
         tick.withdrawals.append(&mut self.unsaved.withdrawals);
         if std::mem::take(&mut self.unsaved.signals) {
             tick.signals.push((id, self.signals()));
@@ -242,6 +254,8 @@ impl Run {
             upgraded: self.upgraded,
             open_pages: pages.filter(|page| page.part.is_some_and(|part| part != ROOT)).count(),
             halt: self.halt,
+            uniqueness: self.uniqueness,
+            held_locks: self.listed_locks(),
             sources: Cow::Borrowed(&self.sources),
             has_loads: self.has_loads,
             earlier_loads: Cow::Borrowed(&self.earlier_loads),
@@ -349,6 +363,10 @@ impl StoredHead {
         self.head.salt
     }
 
+    pub fn into_held_locks(self) -> Vec<HeldLocks> {
+        self.head.held_locks
+    }
+
     /// A rejected event has no plan.
     pub fn planid(&self) -> Option<&Text> {
         (!self.head.plan.is_empty()).then_some(&self.head.plan)
@@ -371,6 +389,7 @@ impl StoredHead {
         let plan = plan.unwrap_or_else(|| Arc::new(Plan::empty(summary.nodemapid)));
         let (id, eventid, start) = (part.run, part.eventid.clone(), part.start);
         let identity = Identity { id, eventid, salt: head.salt, start };
+        let own_locks = head.held_locks.into_iter().find(|it| it.target.is_empty());
         let mut run = Run {
             status: summary.status,
             execution: summary.execution,
@@ -378,6 +397,8 @@ impl StoredHead {
             lost_history: head.lost_history,
             upgraded: head.upgraded,
             halt: head.halt,
+            uniqueness: head.uniqueness,
+            own_locks: own_locks.map(|it| it.names).unwrap_or_default(),
             end: summary.end,
             message: summary.message,
             amendments: head.amended.into_owned(),

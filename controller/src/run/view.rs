@@ -3,20 +3,22 @@
 //! The views are also the JSON of the API and of `--json`. The comments on whatever is serialized
 //! go into the OpenAPI document.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rowcall_common::event_wait::{EventWait, WaitAnswer};
 use rowcall_common::exchange::ServerState;
 use rowcall_common::load::describe_rows;
 use rowcall_common::submission::Time;
-use rowcall_common::text::quoted;
-use rowcall_common::{EventStatus, NodeStatus, Params, RunId, Text, Timestamp, path};
+use rowcall_common::{EventStatus, NodeStatus, Params, RunId, Text, Timestamp, path, pool};
 use rowcall_store::{ClaimRow, ServerRow};
 use serde::{Serialize, Serializer};
 
 use super::node::{Bypass, Doubt, Node, Phase};
+pub use super::origins::ParamView;
 use super::target::Target;
-use super::{Halt, NodeId, ROOT, Run};
-use crate::plan::{Body, Plan};
+use super::{Halt, LockHolders, NodeId, ROOT, Run};
+use crate::plan::{Body, Plan, When};
 
 /// Lists of tasks and branches are cut after this many. The counts beside them are whole.
 const LISTED: usize = 20;
@@ -120,6 +122,8 @@ pub struct NodeView {
     pub branches: Vec<BranchView>,
     /// The paths of its split's first 20 tasks or branches.
     pub first_targets: Vec<String>,
+    /// Its first 100 parameters. A brief answer has none, and neither has a map of over 2,000 steps.
+    pub params: BTreeMap<Text, ParamView>,
     #[serde(skip)]
     pub failed_or_held: Vec<TaskView>,
     /// The node is `once` and may have taken effect. Only a command that names it runs it again.
@@ -265,6 +269,9 @@ pub(crate) struct ViewContext {
     pub now: Timestamp,
     /// The paths of the scopes that are listed however many others there are.
     pub wanted: Vec<String>,
+    pub locks: LockHolders,
+    pub event_waits: Vec<(EventWait, Option<WaitAnswer>)>,
+    pub lists_params: bool,
 }
 
 pub const NO_LEADER: &str =
@@ -318,7 +325,7 @@ impl Run {
             _ if self.halt.is_some() => {
                 "it is failing: running tasks finish, then the finally nodes run".to_owned()
             }
-            _ => return None,
+            _ => return self.own_lock_wait(&around.locks),
         })
     }
 
@@ -341,6 +348,7 @@ impl Run {
             alias: self.plan.alias_of(relation).cloned(),
             submap: self.spec(id).is_none(),
             split: relation.splitby.is_some(),
+            params: if around.lists_params { self.param_views(id) } else { BTreeMap::new() },
             ..NodeView::default()
         };
         let Some(node) = self.node(id).filter(|node| node.status.is_some()) else {
@@ -355,9 +363,14 @@ impl Run {
         view.guarded = !view.submap && node.state.once_effect.is_some();
         view.lacks_outputs = self.check_split_outputs(id).is_err();
         view.message = node.message.clone().or_else(|| {
-            let runif = relation.runif.as_ref().map(|it| format!("runif {it}"));
-            let why = runif.unwrap_or("its parents were skipped".into());
-            (node.state.bypass == Some(Bypass::Condition)).then(|| why.into())
+            let why = || match &relation.runif {
+                _ if relation.when == When::Failure && node.state.failures_before.is_none() => {
+                    "no parent has failed".to_owned()
+                }
+                Some(runif) => format!("runif {runif}"),
+                None => "its parents were skipped".to_owned(),
+            };
+            (node.state.bypass == Some(Bypass::Condition)).then(|| why().into())
         });
         view.left_rows =
             self.left_rows(id).map(|it| format!("leaves {} behind", describe_rows(it)));
@@ -367,6 +380,7 @@ impl Run {
         }
         if view.submap {
             view.branches = self.branch_views(id, around);
+            view.waiting = self.lock_wait(id, &around.locks).filter(|_| node.is_open());
         } else {
             self.add_tasks(&mut view, id, node, around);
         }
@@ -377,7 +391,9 @@ impl Run {
         if self.status.has_ended() || self.is_halted(id) {
             return None;
         }
-        if self.is_finally(id) {
+        if self.relation(id).on_failure {
+            return Some("runs only after a failure".to_owned());
+        } else if self.is_finally(id) {
             return Some("runs when all before it has ended".to_owned());
         }
         let map = self.map(id.scope);
@@ -437,10 +453,14 @@ impl Run {
             }
         }
         let counts = node.counts();
-        let unclaimed = counts.ready + counts.issued > view.running;
+        let lock_wait = self.lock_wait(id, &around.locks);
+        let ready = if lock_wait.is_some() { 0 } else { counts.ready };
+        let unclaimed = ready + counts.issued > view.running;
+        let queue_name =
+            pool::queue_name(&view.name, self.spec(id).and_then(|it| it.pool.as_ref()));
         let serves = |row: &ServerRow| {
             row.state == ServerState::Live
-                && row.server.catalog.contains_key(&view.name)
+                && row.server.catalog.contains_key(&queue_name)
                 && row.server.only_event.as_ref().is_none_or(|only| *only == self.identity.eventid)
         };
         let may_start = self.is_active() && (!self.is_halted(id) || counts.in_doubt > 0);
@@ -456,9 +476,8 @@ impl Run {
                 Some(format!("{why}; a second skip does not wait for that"))
             }
             _ if !may_start => None,
-            _ if view.unserved => {
-                Some(format!("no task server serves the name {}", quoted(&view.name)))
-            }
+            _ if view.unserved => Some(pool::unserved(&queue_name)),
+            _ if lock_wait.is_some() => lock_wait,
             _ if unclaimed && counts.in_doubt > 0 => {
                 Some("an interrupted attempt's commit record is yet to be read".to_owned())
             }
@@ -469,7 +488,7 @@ impl Run {
                 Some("waits for a task server with free capacity".to_owned())
             }
             (Some(due), _) => Some(format!("will be tried again at {due}")),
-            _ => None,
+            _ => self.event_wait_of(id, &around.event_waits),
         };
     }
 

@@ -58,13 +58,13 @@ pub async fn backfill(
             return Ok(Err(format!("the schedule {} cannot fire: {causes}", quoted(id))));
         }
     };
-    let (timetable, zone) = (&schedule.timetable, &schedule.timetable.zone);
+    let timetable = &schedule.timetable;
     let from = match request.from {
-        Bound::Day(day) => timetable.midnight(day),
+        Bound::Day(day) => timetable.start_of(day),
         Bound::Instant(instant) => instant,
     };
     let to = match request.to {
-        Bound::Day(day) => Timestamp(timetable.midnight(day.succ_opt().unwrap_or(day)).0 - 1),
+        Bound::Day(day) => Timestamp(timetable.start_of(day.succ_opt().unwrap_or(day)).0 - 1),
         Bound::Instant(instant) => instant,
     };
     // A change of the clocks can put a firing's instant outside the day that it belongs to.
@@ -94,7 +94,7 @@ pub async fn backfill(
     if !request.purged_too {
         purged = store.firings(id, FiringState::Purged, u32::MAX).await?;
     }
-    let date = |at| timetable.firing_at(at).map_or_else(|| zone.local(at).date(), |it| it.day);
+    let date = |at| timetable.firing_at(at).map_or_else(|| timetable.day_at(at), |it| it.day);
     let mut otherwise_run = BTreeSet::new();
     let mut asked = None;
     for at in &fired {

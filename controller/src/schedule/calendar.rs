@@ -90,12 +90,7 @@ impl Calendar {
 
 /// Parses a date with the year first, in any of the forms that databases print.
 pub fn parse_date(value: &str) -> Result<NaiveDate, String> {
-    let text = value.trim().replace(['/', '.'], "-");
-    let (day, time) = text.split_once([' ', 'T']).unwrap_or((&text, ""));
-    let format = if day.len() == 8 && !day.contains('-') { "%Y%m%d" } else { "%Y-%m-%d" };
-    let is_plain =
-        day.find('-').is_none_or(|at| at == 4) && time.chars().all(|it| "0:-".contains(it));
-    NaiveDate::parse_from_str(day, format).ok().filter(|_| is_plain).ok_or_else(|| {
+    columns::date("day", value).ok().flatten().ok_or_else(|| {
         format!(
             "day is {}; write a date such as 2030-01-31, or a weekday such as FRI",
             quoted(value)

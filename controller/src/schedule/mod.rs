@@ -25,9 +25,10 @@ use rowcall_common::text::{did_you_mean, quoted};
 use rowcall_common::{Params, Text, Timestamp, Zone};
 use rowcall_store::{GeneratedEvent, InitialState};
 pub(crate) use scheduler::{FiringStates, Scheduler};
+use timetable::BusinessDays;
 pub use timetable::{Firing, Timetable};
 
-use crate::columns;
+use crate::columns::{self, keyword};
 
 /// A valid row of `bt_schedules`.
 pub struct Schedule {
@@ -39,22 +40,6 @@ pub struct Schedule {
     pub timetable: Timetable,
     misfire: Misfire,
     overlap: Overlap,
-}
-
-/// Parses a column that holds one of a list of keywords. An empty column means the first.
-fn keyword<W: Copy + std::fmt::Display>(column: &str, value: &str, all: &[W]) -> Result<W, String> {
-    let (keywords, text): (Vec<_>, _) =
-        (all.iter().map(W::to_string).collect(), value.trim().replace(['-', ' '], "_"));
-    let index =
-        keywords.iter().position(|keyword| text.is_empty() || keyword.eq_ignore_ascii_case(&text));
-    index.map(|index| all[index]).ok_or_else(|| {
-        format!(
-            "{column} is {}, and not one of {}{}",
-            quoted(value),
-            keywords.join(", "),
-            did_you_mean(&text, &keywords)
-        )
-    })
 }
 
 /// A schedule whose `enabled` is invalid counts as enabled, so that its fault is reported.
@@ -92,13 +77,21 @@ impl Schedule {
         let dayrule = collect(keyword("dayrule", &row.dayrule, DayRule::ALL), faults);
         let misfire = collect(keyword("misfire", &row.misfire, Misfire::ALL), faults);
         let overlap = collect(keyword("overlap", &row.overlap, Overlap::ALL), faults);
+        let starts = collect(columns::time_of_day("day_starts", &row.day_starts), faults);
+        let from = collect(columns::date("from", &row.from_date), faults);
+        let until = collect(columns::date("until", &row.until_date), faults);
+        if let Some((from, until)) = from.flatten().zip(until.flatten()).filter(|it| it.0 > it.1) {
+            faults.push(format!("until is {until}, which is before from, {from}"));
+        }
         let build = || {
+            let days =
+                BusinessDays { starts: starts?.unwrap_or_default(), from: from?, until: until? };
             Some(Self {
                 id: row.scheduleid.clone(),
                 nodemapid: row.nodemapid.trim().into(),
                 params: params?,
                 rule: format!("{} {}", row.cron, dayrule?).into(),
-                timetable: Timetable::new(&row.cron, cron?, zone?, calendar?, dayrule?),
+                timetable: Timetable::new(&row.cron, cron?, zone?, calendar?, dayrule?, days),
                 misfire: misfire?,
                 overlap: overlap?,
             })
@@ -106,14 +99,17 @@ impl Schedule {
         build().filter(|_| faults.is_empty()).ok_or_else(|| std::mem::take(faults))
     }
 
-    /// Parses the row, and also rejects a schedule that never fires after `now`.
+    /// Parses the row, and also rejects a schedule that never fires after `now`, unless its `until`
+    /// says so.
     pub fn validate(
         row: &ScheduleRow,
         calendars: &Calendars,
         now: Timestamp,
     ) -> Result<Self, Vec<String>> {
         let schedule = Self::new(row, calendars)?;
-        schedule.timetable.first_after(now).ok_or_else(|| vec![never_fires(row)])?;
+        if !schedule.timetable.has_last_day() {
+            schedule.timetable.first_after(now).ok_or_else(|| vec![never_fires(row)])?;
+        }
         Ok(schedule)
     }
 
@@ -132,13 +128,18 @@ impl Schedule {
         .collect()
     }
 
-    fn event(&self, firing: Firing, state: InitialState) -> GeneratedEvent {
+    /// All parameters of a firing's event.
+    pub(crate) fn params_at(&self, firing: Firing) -> Params {
         let mut params = self.params.clone();
         params.overlay(&self.dates(firing));
+        params
+    }
+
+    fn event(&self, firing: Firing, state: InitialState) -> GeneratedEvent {
         GeneratedEvent {
             eventid: firing::eventid(&self.id, firing.instant),
             nodemapid: self.nodemapid.clone(),
-            params: params.to_string(),
+            params: self.params_at(firing).to_string(),
             since: firing.instant,
             state,
         }
@@ -156,6 +157,30 @@ pub fn no_such_schedule(id: &str, rows: &[ScheduleRow]) -> String {
 pub fn no_such_map<'a>(row: &ScheduleRow, maps: impl IntoIterator<Item = &'a Text>) -> String {
     let map = row.nodemapid.trim();
     format!("there is no map {}{}", quoted(map), did_you_mean(map, maps))
+}
+
+/// What may be a mistake in a schedule, although it can fire.
+pub(crate) fn notes(definitions: &Definitions, now: Timestamp) -> Vec<String> {
+    let calendars = Calendars::new(&definitions.days, &mut Vec::new());
+    let note = |row: &ScheduleRow| {
+        let (timetable, id) =
+            (Schedule::new(row, &calendars).ok()?.timetable, quoted(&row.scheduleid));
+        if timetable.has_last_day() && timetable.first_after(now).is_none() {
+            return Some(format!(
+                "the schedule {id} has no firing left until {}",
+                row.until_date.trim()
+            ));
+        }
+        let is_unsaid = row.day_starts.trim().is_empty() && !row.calendar.trim().is_empty();
+        (is_unsaid && timetable.fires_at_night()).then(|| {
+            format!(
+                "the schedule {id} fires before 06:00, so its bizdate is the day that has just \
+                 begun, and its calendar judges that day; to close the day before, give it \
+                 day_starts = \"06:00\", and otherwise \"00:00\""
+            )
+        })
+    };
+    definitions.schedules.iter().filter_map(note).collect()
 }
 
 /// Every fault of the schedules and calendars.

@@ -13,7 +13,7 @@ use super::{Cursor, overlap_of};
 use crate::engine::Engine;
 
 /// Whether a firing may follow an event with this status. The outer `None` means that the event was
-/// purged, and the inner that it has not been taken.
+/// purged or is a duplicate, and the inner that it has not been taken.
 pub fn allows_next(overlap: Overlap, event_status: Option<Option<EventStatus>>) -> bool {
     match (event_status, overlap) {
         (None, _) => true,
@@ -136,7 +136,7 @@ pub(crate) async fn release_restart(
     }
     let overlap = stored_overlap(store, id).await?.unwrap_or(Overlap::Allow);
     let mut cursor = Cursor::load(store, id).await?;
-    let statuses = store.event_statuses(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
+    let statuses = store.blocking_statuses(&cursor.watched_events(id).collect::<Vec<_>>()).await?;
     let check = OverlapCheck { id, overlap, statuses: &statuses };
     check.review(&mut cursor);
     if check.try_restart(instant, &mut cursor, engine) {

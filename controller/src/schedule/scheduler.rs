@@ -171,6 +171,7 @@ impl Scheduler {
             Some(Ok(schedule)) if state.cursor.adopt(&schedule, &mut engine.tick.periodic, now) => {
                 state.schedule = Some(schedule)
             }
+            Some(Ok(schedule)) if schedule.timetable.has_last_day() => state.cursor.disable(),
             Some(Ok(_)) => state.report_exhausted(id, engine, now),
         }
         self.due.extend(state.cursor.next.map(|next| (next, id.clone())));
@@ -279,7 +280,9 @@ impl Scheduler {
                 self.due.remove(&(next, id.clone()));
                 let (writes, grace) = (&mut engine.tick.periodic, self.grace);
                 let mut tick = FiringTick { writes, now, grace, drops: &mut drops };
-                if !state.cursor.fire(schedule, &mut blockers, &mut tick) {
+                if !state.cursor.fire(schedule, &mut blockers, &mut tick)
+                    && !schedule.timetable.has_last_day()
+                {
                     state.report_exhausted(id, engine, now);
                 }
                 self.due.extend(state.cursor.next.map(|next| (next, id.clone())));

@@ -264,3 +264,45 @@ fn two_dates_that_meet_at_the_end_of_a_gap_both_fire() {
     let day = "2027-03-28".parse().unwrap();
     assert_eq!(busy.timetable.starting_on(day).take_while(|it| it.day == day).count(), 6);
 }
+
+/// Compares the timetable with a plain reading, which tries every hour of some months.
+#[test]
+fn a_firing_before_day_starts_has_the_date_before() {
+    use chrono::{Datelike, NaiveDate, TimeDelta, Timelike};
+    let holiday = NaiveDate::from_ymd_opt(2027, 3, 31).unwrap();
+    let day =
+        DayRow { calendar: "bank".into(), day: holiday.to_string().into(), ..DayRow::default() };
+    let calendars = Calendars::new(&[day], &mut Vec::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..200 {
+        let (hours, starts) = ([random.u32(..24), random.u32(..24)], random.u32(..24));
+        let (weekday, from) = (random.u32(..10), holiday - TimeDelta::days(random.i64(0..30)));
+        let until = from + TimeDelta::days(40);
+        let weekdays = if weekday < 7 { weekday.to_string() } else { "*".to_owned() };
+        let row = ScheduleRow {
+            scheduleid: "s".into(),
+            nodemapid: "m".into(),
+            cron: format!("30 {},{} * * {weekdays}", hours[0], hours[1]).into(),
+            timezone: "Asia/Shanghai".into(),
+            calendar: "bank".into(),
+            day_starts: format!("{starts}:00").into(),
+            from_date: from.to_string().into(),
+            until_date: until.to_string().into(),
+            ..ScheduleRow::default()
+        };
+        let timetable = Schedule::new(&row, &calendars).unwrap().timetable;
+        let first = NaiveDate::from_ymd_opt(2027, 2, 1).unwrap().and_hms_opt(0, 30, 0).unwrap();
+        let expected =
+            (0..24 * 120).map(|hour| first + TimeDelta::hours(hour)).filter_map(|time| {
+                let day = time.date() - TimeDelta::days((time.hour() < starts).into());
+                let is_named = hours.contains(&time.hour())
+                    && (weekday >= 7 || time.weekday().num_days_from_sunday() == weekday);
+                let works = day.weekday().number_from_monday() < 6 && day != holiday;
+                (is_named && works && (from..=until).contains(&day)).then_some((time, day))
+            });
+        let firings = timetable.starting_at(timetable.zone.instant(first));
+        let firings: Vec<_> =
+            firings.map(|it| (timetable.zone.local(it.instant), it.day)).collect();
+        assert_eq!(firings, expected.collect::<Vec<_>>(), "{row:?}");
+    }
+}

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use chrono::{Datelike, NaiveDate, NaiveTime};
+use chrono::{Datelike, Days, NaiveDate, NaiveTime, Timelike};
 use croner::CronPattern;
 use croner::parser::{CronParser, Year};
 use rowcall_common::firing::DayRule;
@@ -17,6 +17,9 @@ const DAY: i64 = 86_400;
 /// 29 February falls on a given weekday within this time.
 const HORIZON: i64 = 41 * 366 * DAY;
 
+/// People count a firing before this second of the day to the night before.
+const MORNING: i64 = 6 * 3600;
+
 const CRON_CHARS: usize = 1000;
 
 pub struct Timetable {
@@ -27,6 +30,16 @@ pub struct Timetable {
     pub zone: Zone,
     pub calendar: Arc<Calendar>,
     dayrule: DayRule,
+    days: BusinessDays,
+}
+
+/// The business dates that a schedule has, and when each begins.
+#[derive(Clone, Copy, Default)]
+pub(super) struct BusinessDays {
+    /// A firing before this time of day has the business date before.
+    pub starts: NaiveTime,
+    pub from: Option<NaiveDate>,
+    pub until: Option<NaiveDate>,
 }
 
 /// An instant at which a schedule fires, and its business date.
@@ -82,11 +95,53 @@ impl Timetable {
         zone: Zone,
         calendar: Arc<Calendar>,
         dayrule: DayRule,
+        days: BusinessDays,
     ) -> Self {
         let has_star =
             line.split_whitespace().rev().skip(3).take(2).any(|field| field.starts_with('*'));
         let is_interval = has_star || (0..24).all(|hour| matches!(cron.hour_match(hour), Ok(true)));
-        Self { cron, is_interval, zone, calendar, dayrule }
+        Self { cron, is_interval, zone, calendar, dayrule, days }
+    }
+
+    /// The second of the day at which a business date begins.
+    fn day_start(&self) -> i64 {
+        self.days.starts.num_seconds_from_midnight().into()
+    }
+
+    /// The business date of a local time, given in seconds since 1970.
+    fn day_of(&self, local: i64) -> Option<NaiveDate> {
+        date_of(local - self.day_start())
+    }
+
+    /// The business date that this instant lies in.
+    pub fn day_at(&self, time: Timestamp) -> NaiveDate {
+        (self.zone.local(time) - (self.days.starts - NaiveTime::MIN)).date()
+    }
+
+    pub fn has_last_day(&self) -> bool {
+        self.days.until.is_some()
+    }
+
+    pub(super) fn fires_at_night(&self) -> bool {
+        self.time_from(0).is_some_and(|second| second < MORNING)
+    }
+
+    /// The two parts of a day on the clock, each with how many days its business date lies back.
+    fn parts_of_day(&self) -> [(std::ops::Range<i64>, u64); 2] {
+        [(0..self.day_start(), 1), (self.day_start()..DAY, 0)]
+    }
+
+    /// For each part of the day in which the cron line has a time: how many days it lies back.
+    fn lags(&self) -> impl Iterator<Item = u64> {
+        let has_time = |part: &std::ops::Range<i64>| {
+            self.time_from(part.start).is_some_and(|it| it < part.end)
+        };
+        self.parts_of_day().into_iter().filter(move |it| has_time(&it.0)).map(|it| it.1)
+    }
+
+    /// Whether the cron line has a time on this business date.
+    fn is_named(&self, day: NaiveDate) -> bool {
+        self.lags().any(|lag| self.is_in_cron(day + Days::new(lag)))
     }
 
     fn is_in_cron(&self, day: NaiveDate) -> bool {
@@ -97,10 +152,12 @@ impl Timetable {
             && matches!(self.cron.day_match(day.year(), day.month(), day.day(), weekday), Ok(true))
     }
 
-    fn fires_on(&self, day: NaiveDate) -> bool {
-        let calendar = &self.calendar;
-        let is_named = |day| self.is_in_cron(day);
-        calendar.is_working(day)
+    /// Whether it fires for a business date, at those times that are `lag` days later on the clock.
+    fn fires_on(&self, day: NaiveDate, lag: u64) -> bool {
+        let (calendar, BusinessDays { from, until, .. }) = (&self.calendar, self.days);
+        let is_named = |day| self.is_in_cron(day + Days::new(lag));
+        (from.unwrap_or(day)..=until.unwrap_or(day)).contains(&day)
+            && calendar.is_working(day)
             && match self.dayrule {
                 DayRule::Working => is_named(day),
                 DayRule::Next => is_named(day) || calendar.rest_beside(day, false).any(is_named),
@@ -115,8 +172,8 @@ impl Timetable {
     /// The last day that this day's firings cover. The dayrule may have moved them from there.
     pub fn stands_for(&self, day: NaiveDate) -> NaiveDate {
         match self.dayrule {
-            DayRule::Previous if !self.is_in_cron(day) => {
-                self.calendar.rest_beside(day, true).find(|it| self.is_in_cron(*it))
+            DayRule::Previous if !self.is_named(day) => {
+                self.calendar.rest_beside(day, true).find(|it| self.is_named(*it))
             }
             DayRule::FirstWorking | DayRule::LastWorking => {
                 (28..=31).rev().find_map(|number| day.with_day(number))
@@ -133,7 +190,7 @@ impl Timetable {
             DayRule::Working => ran == day,
             DayRule::Next | DayRule::Previous => {
                 (ran - day).num_days().abs() <= 14
-                    && between.all(|it| it == day || !self.fires_on(it))
+                    && between.all(|it| it == day || !self.lags().any(|lag| self.fires_on(it, lag)))
             }
             DayRule::FirstWorking | DayRule::LastWorking => ran.with_day(1) == day.with_day(1),
         }
@@ -153,12 +210,12 @@ impl Timetable {
     /// The firings from this business date on. Where the clocks skip the hour before midnight, a
     /// firing of the day before has its instant in this day.
     pub fn starting_on(&self, day: NaiveDate) -> impl Iterator<Item = Firing> {
-        self.starting_at(self.midnight(day)).skip_while(move |it| it.day < day)
+        self.starting_at(self.start_of(day)).skip_while(move |it| it.day < day)
     }
 
-    /// The first moment of the day.
-    pub fn midnight(&self, day: NaiveDate) -> Timestamp {
-        self.zone.instant(day.and_time(NaiveTime::MIN))
+    /// The first moment of the business date.
+    pub fn start_of(&self, day: NaiveDate) -> Timestamp {
+        self.zone.instant(day.and_time(self.days.starts))
     }
 
     /// The firing at exactly this instant.
@@ -180,10 +237,13 @@ impl Timetable {
     fn first_among(&self, range: std::ops::Range<i64>) -> Option<i64> {
         let days =
             (range.start.div_euclid(DAY)..).map(|day| day * DAY).take_while(|it| *it < range.end);
-        let mut days =
-            days.filter(|midnight| date_of(*midnight).is_some_and(|day| self.fires_on(day)));
-        days.find_map(|midnight| Some(midnight + self.time_from((range.start - midnight).max(0))?))
-            .filter(|local| *local < range.end)
+        let parts = days.flat_map(|midnight| self.parts_of_day().map(|it| (midnight, it)));
+        let first_in = |(midnight, (part, lag)): (i64, (std::ops::Range<i64>, u64))| {
+            let from = part.start.max(range.start - midnight);
+            let fires = from < part.end && self.fires_on(self.day_of(midnight + from)?, lag);
+            Some(midnight + fires.then(|| self.time_from(from))?.filter(|it| *it < part.end)?)
+        };
+        parts.filter_map(first_in).next().filter(|local| *local < range.end)
     }
 
     pub fn first_after(&self, time: Timestamp) -> Option<Firing> {
@@ -191,7 +251,7 @@ impl Timetable {
         firings.into_iter().flatten().min_by_key(|it| it.instant)
     }
 
-    /// Where the clocks skip over midnight, firings of two dates can fall on the end of the gap. An
+    /// Where the clocks skip over the start of a business date, firings of two dates can fall on the end of the gap. An
     /// instant names one event, so the later date gets the next second that is free.
     fn first_displaced_after(&self, time: Timestamp) -> Option<Firing> {
         if self.is_interval {
@@ -202,24 +262,26 @@ impl Timetable {
         let offset = self.zone.offset(change);
         let (start, end) = (change + self.zone.offset(change - 1), change + offset + 1);
         let firsts_of_dates = std::iter::successors(self.first_among(start..end), |local| {
-            self.first_among((local.div_euclid(DAY) + 1) * DAY..end)
+            let start = self.day_start();
+            self.first_among(((local - start).div_euclid(DAY) + 1) * DAY + start..end)
         });
         let free = (change + 1..change + DAY)
             .filter(|second| self.first_among(second + offset..second + offset + 1).is_none());
         let (local, second) =
             firsts_of_dates.skip(1).zip(free).find(|(_, second)| *second > time.second())?;
-        let (instant, day) = (Timestamp::from_second(second), date_of(local)?);
+        let (instant, day) = (Timestamp::from_second(second), self.day_of(local)?);
         Some(Firing { instant, day, is_displaced: true })
     }
 
     /// Searches the periods between changes of the zone's offset, one after another.
     fn first_regular_after(&self, time: Timestamp) -> Option<Firing> {
         let firing = |instant, local| {
-            let (instant, day) = (Timestamp::from_second(instant), date_of(local)?);
+            let (instant, day) = (Timestamp::from_second(instant), self.day_of(local)?);
             Some(Firing { instant, day, is_displaced: false })
         };
         let (mut within, mut from) = (time.second(), time.second() + 1);
-        let horizon = from + HORIZON;
+        let end = self.days.until.map(|last| self.start_of(last).second() + 3 * DAY);
+        let horizon = (from + HORIZON).min(end.unwrap_or(i64::MAX));
         while from < horizon {
             let offset = self.zone.offset(within);
             let change = self.zone.next_change(within).unwrap_or(horizon).min(horizon);

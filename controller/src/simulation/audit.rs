@@ -6,6 +6,7 @@ use rowcall_common::operator::{Command, Verb};
 use rowcall_common::task::{AttemptRef, Effect, Mode, Outcome, Report, Task};
 use rowcall_common::{EventStatus, NodeStatus, Text, path};
 
+use super::locks::LockAudit;
 use super::maps::{Body, Maps, Node};
 use super::tables::Tables;
 
@@ -41,6 +42,9 @@ pub struct Audit {
     events: BTreeMap<Text, Event>,
     /// Issued, with no report taken in yet.
     out: BTreeMap<AttemptRef, Task>,
+    locks: LockAudit,
+    /// The events of which a task has run.
+    have_run: BTreeSet<Text>,
 }
 
 impl Event {
@@ -68,6 +72,7 @@ impl Audit {
     pub fn accepted(&mut self, command: &Command) {
         let verb = Verb::parse(&command.command).unwrap();
         let event = self.events.get_mut(command.eventid.as_str()).unwrap();
+        self.locks.accepted(verb, &command.eventid);
         if verb == Verb::Restart {
             (event.told, event.ever_started) = (None, false);
         }
@@ -87,6 +92,9 @@ impl Audit {
     /// The controller has taken the report in.
     pub fn reported(&mut self, report: &Report) {
         let Some(task) = self.out.remove(&report.id) else { return };
+        self.locks.reported(&task, report);
+        self.have_run
+            .extend((report.outcome != Outcome::Withdrawn).then(|| task.work.eventid.clone()));
         let story =
             self.events.get_mut(&task.work.eventid).unwrap().tasks.get_mut(&task.path()).unwrap();
         if report.outcome == Outcome::Withdrawn {
@@ -112,6 +120,15 @@ impl Audit {
         let (path, work) = (task.path(), &task.work);
         let event = self.events.get_mut(&work.eventid).unwrap();
         let node = event.node(&work.path).clone();
+        self.locks.issued(task, &event.maps);
+        let pool = rowcall_common::pool::split(&work.queue_name()).1.unwrap_or_default().to_owned();
+        assert_eq!(pool, node.pool, "the pool of {path}");
+        // All events have the same value of the parameter that the map may be unique by.
+        let others = self.out.values().map(|it| &it.work.eventid).chain(&self.have_run);
+        let twin = others
+            .into_iter()
+            .find(|it| **it != work.eventid && !event.maps.0[0].unique_by.is_empty());
+        assert_eq!(twin, None, "{} runs as well", work.eventid);
         let story = event.tasks.entry(path.clone()).or_default();
         story.node = work.path.clone();
         if let Some(target) = work.params.get("retried") {
@@ -168,7 +185,10 @@ impl Audit {
         let event = &self.events[&work.eventid];
         let (_, summary) = tables.head(&work.eventid).unwrap();
         assert_eq!(summary.status, EventStatus::Running, "{} starts", work.path);
-        let excused = work.event_status.is_some() || task.spec.mode == Mode::Settle;
+        let (map, step) = event.maps.at(event.map, &work.path);
+        let excused = work.event_status.is_some()
+            || task.spec.mode == Mode::Settle
+            || map.runs_on_failure(step);
         assert!(summary.message.is_none() || excused, "{} starts in a halted event", work.path);
         let mut inner = String::new();
         for level in path::parse(&work.path).unwrap() {
@@ -226,6 +246,16 @@ impl Audit {
             .find(|(_, status)| matches!(status, NodeStatus::Running | NodeStatus::Held));
         assert_eq!(open, None, "{eventid} has ended");
         let map = &event.maps.0[event.map];
+        for step in map.steps.iter().filter(|step| step.rules.when == "failure") {
+            let has_failed =
+                |at: &usize| nodes.get(&map.steps[*at].key) == Some(&NodeStatus::Failed);
+            let is_due = step.parents.iter().any(has_failed);
+            assert!(
+                !is_due || nodes.contains_key(&step.key),
+                "{eventid} ends without {}",
+                step.key
+            );
+        }
         for step in &map.finally {
             let status = nodes.get(&step.key);
             assert!(status.is_some(), "{eventid} ends without {}", step.key);

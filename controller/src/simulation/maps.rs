@@ -15,6 +15,7 @@ pub struct Node {
     pub maxattempts: u32,
     pub maxparallel: Option<u32>,
     pub once: bool,
+    pub pool: &'static str,
 }
 
 #[derive(Clone, Debug)]
@@ -32,7 +33,23 @@ pub struct Step {
     pub body: Body,
     pub splitby: Option<&'static str>,
     pub runif: Option<Condition>,
+    pub rules: StepRules,
 }
+
+/// The further keys of a step, which only some worlds use.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StepRules {
+    pub when: &'static str,
+    /// It has [`WITH`].
+    pub has_with: bool,
+    pub locks: &'static str,
+}
+
+pub const WITH: &str = "x=with {few},y=with";
+pub const POOL: &str = "gl";
+
+/// The one lock that may have several holders, and their number.
+pub const SHARED_LOCK: (&str, u32) = ("shared", 2);
 
 /// A parameter, whether it must equal or differ, and a value without wildcards.
 pub type Condition = (&'static str, bool, &'static str);
@@ -62,6 +79,8 @@ pub struct Map {
     pub layered: bool,
     pub maxparallel: Option<u32>,
     pub timeout: Option<u32>,
+    pub locks: &'static str,
+    pub unique_by: &'static str,
     pub steps: Vec<Step>,
     pub finally: Vec<Step>,
 }
@@ -82,6 +101,7 @@ fn node(random: &mut Rng, id: String, stormy: bool) -> Node {
         maxattempts: random.u32(1..4),
         maxparallel: one_in(random, 5).then(|| random.u32(1..3)),
         once: stormy && one_in(random, 8),
+        pool: "",
     }
 }
 
@@ -89,6 +109,34 @@ impl Maps {
     pub fn random(random: &mut Rng, stormy: bool) -> Self {
         let count = random.usize(1..4);
         Self((0..count).map(|index| Map::random(random, index, count, stormy)).collect())
+    }
+
+    /// Gives some steps a `when`, a `with`, locks and a pool, and some maps locks.
+    pub fn add_rules(&mut self, random: &mut Rng) {
+        let locks = |random: &mut Rng, chances| match one_in(random, chances) {
+            true => ["a", "b", "a,b", "shared", "b,shared"][random.usize(..5)],
+            false => "",
+        };
+        for map in &mut self.0 {
+            map.locks = locks(random, 5);
+            for position in 0..map.steps.len() {
+                let step = &map.steps[position];
+                let is_task = matches!(step.body, Body::Task(_));
+                let when = match random.u32(..6) {
+                    0 | 1 if is_task && !step.parents.is_empty() => "failure",
+                    2 => "success_or_skipped",
+                    _ if !is_task && map.runs_on_failure(step) => "success_or_skipped",
+                    _ => "",
+                };
+                let per_value = step.splitby == Some("few") && random.bool();
+                let locks = if per_value { "for-{few}" } else { locks(random, 3) };
+                let step = &mut map.steps[position];
+                step.rules = StepRules { when, has_with: one_in(random, 4), locks };
+                if let (Body::Task(node), true) = (&mut step.body, one_in(random, 6)) {
+                    node.pool = POOL;
+                }
+            }
+        }
     }
 
     /// The same steps, and in the first map one more, perhaps as a new parent.
@@ -105,6 +153,7 @@ impl Maps {
             body: Body::Task(node(random, format!("added{number}"), true)),
             splitby: None,
             runif: None,
+            rules: StepRules::default(),
         });
         let later = random.usize(..number);
         if !map.layered && random.bool() {
@@ -140,6 +189,8 @@ impl Maps {
                 kind: text(Some(map.layered.into())),
                 maxparallel: text(map.maxparallel),
                 timeout: text(map.timeout),
+                locks: map.locks.into(),
+                unique_by: map.unique_by.into(),
                 ..MapRow::default()
             });
             for step in map.steps.iter().chain(&map.finally) {
@@ -154,6 +205,7 @@ impl Maps {
                             maxattempts: text(Some(node.maxattempts)),
                             maxparallel: text(node.maxparallel),
                             once: text(Some(node.once.into())),
+                            pool: node.pool.into(),
                             ..NodeRow::default()
                         });
                         ("0", node.id.clone())
@@ -185,6 +237,9 @@ impl Maps {
                         })
                         .unwrap_or_default()
                         .into(),
+                    run_when: step.rules.when.into(),
+                    with_params: if step.rules.has_with { WITH } else { "" }.into(),
+                    locks: step.rules.locks.into(),
                 };
                 if map.layered { all.layers.push(row) } else { all.tree.push(row) }
             }
@@ -225,6 +280,7 @@ impl Map {
                 splitby,
                 runif: one_in(random, if splitby.is_some() { 3 } else { 8 })
                     .then(|| condition(random, splitby)),
+                rules: StepRules::default(),
             });
         }
         let finally = (1..=random.usize(..3)).map(|order| Step {
@@ -234,14 +290,24 @@ impl Map {
             body: Body::Task(node(random, format!("f{index}-{order}"), stormy)),
             splitby: None,
             runif: None,
+            rules: StepRules::default(),
         });
         Self {
+            locks: "",
+            unique_by: "",
             finally: finally.collect(),
             layered,
             maxparallel: one_in(random, 4).then(|| random.u32(1..3)),
             timeout: (stormy && one_in(random, 8)).then(|| random.u32(1..10)),
             steps,
         }
+    }
+
+    /// Whether the step's `when` is `failure`, or it follows only such steps.
+    pub fn runs_on_failure(&self, step: &Step) -> bool {
+        let follows = step.rules.when.is_empty() && !self.layered && !step.parents.is_empty();
+        step.rules.when == "failure"
+            || (follows && step.parents.iter().all(|it| self.runs_on_failure(&self.steps[*it])))
     }
 
     /// The positions of all steps that this one comes after.

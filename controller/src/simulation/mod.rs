@@ -3,7 +3,9 @@
 //! A failure names its seed. `ROWCALL_SEED=n` replays just that one, with a trace of every step.
 
 mod audit;
+mod forecasts;
 mod jobs;
+mod locks;
 mod losses;
 mod maps;
 mod nights;
@@ -92,4 +94,14 @@ fn no_night_loses_or_repeats_a_firing() {
 #[test]
 fn no_storm_changes_the_course_of_a_job() {
     for_each_seed(300, |seed, _| jobs::run(seed));
+}
+
+/// With task times that vary by 20%, the forecast at an event's start is within 10% in nine nights of ten.
+#[test]
+fn the_forecast_is_within_a_tenth_in_nine_nights_of_ten() {
+    for_each_seed(20, |seed, _| {
+        let errors = forecasts::errors(seed, 100);
+        let close = errors.iter().filter(|error| error.abs() <= 0.1).count();
+        assert!(close * 10 >= errors.len() * 9, "only {close} are close among {errors:?}");
+    });
 }

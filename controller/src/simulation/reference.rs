@@ -107,9 +107,15 @@ impl Reading<'_> {
         let mut ends = Vec::new();
         for step in &map.steps {
             let parents: Vec<_> = step.parents.iter().map(|position| &ends[*position]).collect();
+            let is_ignored = |at: &usize| {
+                matches!((&ends[*at], &map.steps[*at].body), (End::Ignored(_), Body::Task(_)))
+            };
             let end = if parents.iter().any(|end| matches!(end, End::Never)) {
                 End::Never
+            } else if step.rules.when == "failure" && !step.parents.iter().any(is_ignored) {
+                End::Skipped
             } else if !map.layered
+                && step.rules.when.is_empty()
                 && !parents.is_empty()
                 && parents.iter().all(|end| matches!(end, End::Skipped))
             {
@@ -195,6 +201,11 @@ impl Reading<'_> {
         if let (Some(name), Some(value)) = (step.splitby, value) {
             context.split_values.set(name, value);
         }
+        if step.rules.has_with {
+            let few = context.split_values.get("few").map_or("a;b", |it| it.as_str());
+            context.outputs.set("x", format!("with {few}"));
+            context.outputs.set("y", "with");
+        }
         match &step.body {
             Body::Task(node) => self.task(node, &context),
             Body::Map(inner) => {
@@ -248,12 +259,22 @@ pub fn compare(world: &World) {
         let end = reading.scope(event.nodemapid.parse().unwrap(), Context::default());
         let mut attempts = BTreeMap::<String, u32>::new();
         for task in world.started.iter().filter(|task| task.work.eventid == eventid) {
-            let path = task.path();
+            let (path, mut given) = (task.path(), task.params());
+            let (map, step) = world.maps.at(0, &task.work.path);
+            if map.runs_on_failure(step) {
+                let told =
+                    ["failed_step", "failed_cause"].map(|it| given.remove(it).unwrap_or_default());
+                assert!(told.iter().all(|it| !it.is_empty()), "{path} is told {told:?}");
+                // Which of them run in a halted event depends on how far the others had come.
+                if reading.fails {
+                    continue;
+                }
+            }
             let (params, _) =
                 reading.tasks.get(&path).unwrap_or_else(|| panic!("{path} should not run"));
             // After a failure, what a finally node sees depends on how far the others had come.
             if !(reading.fails && task.work.event_status.is_some()) {
-                assert_eq!(task.params(), *params, "the parameters of {path}");
+                assert_eq!(given, *params, "the parameters of {path}");
             }
             *attempts.entry(path).or_default() += 1;
         }

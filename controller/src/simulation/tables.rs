@@ -1,16 +1,18 @@
 //! The database, in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use rowcall_common::task::{AttemptRef, Effect, Outcome, Report, Signal, Task};
 use rowcall_common::{NodeStatus, RunId, Text, Timestamp};
-use rowcall_store::{Damage, Inventory, LiveStatus, RunPart, RunSummary, TableContents, Tick};
+use rowcall_store::{
+    Damage, Inventory, LiveStatus, RunPart, RunSummary, TableContents, Tick, UniqueRow,
+};
 
 use super::servers::effect_of_loss;
 use crate::engine::{Engine, IncomingEvent, WalReplay};
 use crate::plan::Plan;
-use crate::run::{Run, SalvagedState, StoredHead};
+use crate::run::{HeldLocks, Run, SalvagedState, StoredHead};
 
 #[derive(Clone, Default)]
 pub struct Tables {
@@ -24,6 +26,7 @@ pub struct Tables {
     pub reports: BTreeMap<i64, Report>,
     last_report: i64,
     pub signals: BTreeMap<RunId, Vec<Signal>>,
+    pub uniques: HashMap<Text, UniqueRow>,
 }
 
 impl Tables {
@@ -55,6 +58,13 @@ impl Tables {
                 stored,
                 "part {key:?} is inserted twice, or updated and missing"
             );
+        }
+        for row in tick.uniques.claimed {
+            assert!(self.uniques.insert(row.key.clone(), row).is_none(), "a key is claimed twice");
+        }
+        for (eventid, run_key) in tick.uniques.freed {
+            let is_of_run = |row: &UniqueRow| run_key.as_ref().is_none_or(|it| *it == row.run_key);
+            self.uniques.retain(|_, row| row.eventid != eventid || !is_of_run(row));
         }
         for key in tick.released {
             self.parts.get_mut(&key).unwrap().live = None;
@@ -130,7 +140,19 @@ impl Tables {
             )
         });
         let lost = engine.take_over(runs, replay, Some(&self.inventory), contents);
+        for (head, held) in self.ended_holders() {
+            engine.locks.update(head.run, HeldLocks::into_sets(held), &[]);
+        }
         (engine, lost.is_some())
+    }
+
+    /// The events that have ended, and keep locks for their lost tasks.
+    pub fn ended_holders(&self) -> impl Iterator<Item = (&RunPart, Vec<HeldLocks>)> {
+        let ended = self.heads().filter(|(_, summary)| summary.status.has_ended());
+        let held = ended.filter_map(|(head, _)| {
+            Some((head, StoredHead::read(head.clone()).ok()?.into_held_locks()))
+        });
+        held.filter(|(_, locks)| !locks.is_empty())
     }
 
     pub fn unfinished_runs(&self) -> (Vec<Run>, WalReplay) {

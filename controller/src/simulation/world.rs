@@ -7,12 +7,12 @@ use std::time::Duration;
 use fastrand::Rng;
 use rowcall_common::operator::{Command, Verb};
 use rowcall_common::task::{Report, Task};
-use rowcall_common::{EventStatus, NodeStatus, Text, Timestamp};
+use rowcall_common::{EventStatus, NodeStatus, Text, Timestamp, pool};
 use rowcall_store::{EventRow, TableContents};
 
 use super::audit::Audit;
 use super::losses::Losses;
-use super::maps::{Maps, NAMES};
+use super::maps::{Maps, NAMES, POOL, SHARED_LOCK};
 use super::servers::{Script, Servers};
 use super::tables::Tables;
 use crate::engine::{CommandContext, CommandSubject, Engine, IncomingEvent, Offer};
@@ -74,7 +74,13 @@ fn assert_same(state: &str, stored: &str, fault: &str) {
 impl World {
     pub fn new(seed: u64, weather: Weather, trace: bool) -> Self {
         let mut random = Rng::with_seed(seed);
-        let maps = Maps::random(&mut random, weather != Weather::Calm);
+        let mut maps = Maps::random(&mut random, weather != Weather::Calm);
+        if seed % 5 < 2 {
+            maps.add_rules(&mut random);
+        }
+        if seed % 7 == 0 && weather == Weather::Stormy {
+            maps.0[0].unique_by = "flag";
+        }
         let event = |id: i64| {
             let large = if random.u32(..8) == 0 { "p".repeat(1100) } else { String::new() };
             let params = format!("few=a;b,range=1..7,none=,flag=yes,y=event,pad={large}");
@@ -187,7 +193,11 @@ impl World {
         if self.is_loaded {
             engine.wal.logs_every_tick = true;
         }
-        engine.limiters.slots = NAMES.iter().map(|name| (Text::from(*name), self.slots)).collect();
+        let queues =
+            |name: &str| [None, Some(&POOL.into())].map(|it| pool::queue_name(&name.into(), it));
+        engine.limiters.slots =
+            NAMES.into_iter().flat_map(queues).map(|it| (it, self.slots)).collect();
+        engine.locks.set_limits([(SHARED_LOCK.0.into(), SHARED_LOCK.1)].into_iter().collect());
         engine
     }
 
@@ -233,6 +243,9 @@ impl World {
                 break;
             }
         }
+        engine.advance(self.now);
+        let wanted = engine.wanted_keys();
+        engine.settle_keys(wanted, self.tables.uniques.clone(), self.now);
         let tick = engine.finish_tick(self.now);
         let crash = self.random.u32(..if storm { 10 } else { 50 });
         if crash == 0 {
@@ -281,6 +294,7 @@ impl World {
             let context = CommandContext {
                 running,
                 current_plan: Some(Ok(self.plan(&"0".into()))),
+                current_row: Some(self.incoming_event(&command.eventid)),
                 ..CommandContext::default()
             };
             let subject = match self.tables.head(&command.eventid) {
@@ -294,6 +308,11 @@ impl World {
             };
             engine.command(subject, &order, context, self.now)
         });
+        // The restart of a rejected event takes today's definitions.
+        let status = self.tables.head(&command.eventid).map(|(_, summary)| summary.status);
+        if result.is_ok() && status == Some(EventStatus::Rejected) {
+            self.audit.snapshot(&command.eventid.as_str().into(), 0, &self.maps);
+        }
         trace!(self, "{} {} {}: {result:?}", command.command, command.eventid, command.target);
         result.is_ok()
     }
@@ -444,8 +463,14 @@ impl World {
         self.give(&eventid, verb, if targeted { path } else { String::new() });
     }
 
-    /// Does what an event may rightly wait for: resumes it, and decides about held tasks.
+    /// Does what an event may rightly wait for: resumes it, and decides about held and lost tasks.
     fn clear_the_way(&mut self) {
+        let holder = self.tables.ended_holders().next().map(|(head, _)| head.eventid.clone());
+        if let Some(eventid) =
+            holder.filter(|_| self.commands.is_empty() && self.random.u32(..4) == 0)
+        {
+            return self.give(&eventid, Verb::Abandon, String::new());
+        }
         let unfinished = self.tables.heads().filter(|(_, summary)| !summary.status.has_ended());
         let Some((head, summary)) = self.random.choice(unfinished.collect::<Vec<_>>()) else {
             return;

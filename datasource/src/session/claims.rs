@@ -15,16 +15,50 @@ pub struct Claim {
     pub replaces: Option<String>,
 }
 
+/// The condition for some keys that have the same first part.
+fn any_of(keys: &[&CommitKey]) -> String {
+    let list: Vec<_> = keys.iter().map(|it| format!("'{}'", it.task)).collect();
+    format!("runkey = '{}' AND taskkey IN ({})", keys[0].run, list.join(", "))
+}
+
 impl Session {
     /// Gives the key to `owner` unless somebody has it already, and returns who has it.
     pub async fn claim(&mut self, key: &CommitKey, owner: &str) -> Result<String> {
         let claim = Claim { key: key.clone(), owner: owner.to_owned(), replaces: None };
+        Ok(self.claim_all(&[claim]).await?.pop().flatten().unwrap_or_default())
+    }
+
+    /// Makes each of the claims that nobody has made yet, and returns who has each key.
+    pub async fn claim_all(&mut self, claims: &[Claim]) -> Result<Vec<Option<String>>> {
         let table = self.start().await?.commit_table().await?;
-        let insert = self.insert_claims(&table, &[claim]);
-        let connection = self.connection()?;
-        connection.commit_at_once(&insert).await?;
-        let owner = connection.owners(&[key]).await?.pop().flatten();
-        self.finish(owner.unwrap_or_default())
+        for statement in self.claim_statements(&table, claims) {
+            self.connection()?.commit_at_once(&statement).await?;
+        }
+        let keys: Vec<_> = claims.iter().map(|it| &it.key).collect();
+        let owners = self.connection()?.owners(&keys).await?;
+        self.finish(owners)
+    }
+
+    /// Deletes these claims. The keys must have the same first part.
+    pub async fn drop_claims(&mut self, keys: &[&CommitKey]) -> Result<()> {
+        let table = self.start().await?.commit_table().await?;
+        for some in keys.chunks(CLAIMS_PER_STATEMENT) {
+            let delete = format!("DELETE FROM {table} WHERE {}", any_of(some));
+            self.connection()?.commit_at_once(&delete).await?;
+        }
+        self.finish(())
+    }
+
+    /// All claims whose keys have the same first part as this one, each with its owner.
+    pub async fn claims_beside(&mut self, key: &CommitKey) -> Result<Vec<(CommitKey, String)>> {
+        let table = self.start().await?.commit_table().await?;
+        let sql = format!("SELECT taskkey, payload FROM {table} WHERE runkey = '{}'", key.run);
+        let rows = self.connection()?.select(&sql).await?;
+        let claims = rows.iter().map(|row| {
+            let task = row.get(0).text.to_owned();
+            (CommitKey { run: key.run.clone(), task }, row.get(1).text.to_owned())
+        });
+        self.finish(claims.collect())
     }
 
     /// Who has each of these keys.
@@ -37,17 +71,8 @@ impl Session {
     /// has. It waits for any other transaction that is making one of them.
     pub async fn claim_in_chunk(&mut self, claims: &[Claim]) -> Result<Option<usize>> {
         let table = self.connection()?.commit_table().await?;
-        for Claim { key, replaces, .. } in claims {
-            let Some(earlier) = replaces.as_deref().map(|it| self.source.syntax.string(it)) else {
-                continue;
-            };
-            let delete =
-                format!("DELETE FROM {table} WHERE {} AND payload = {earlier}", key.condition());
-            self.connection()?.execute(&delete).await?;
-        }
-        for some in claims.chunks(CLAIMS_PER_STATEMENT) {
-            let insert = self.insert_claims(&table, some);
-            self.connection()?.execute(&insert).await?;
+        for statement in self.claim_statements(&table, claims) {
+            self.connection()?.execute(&statement).await?;
         }
         let keys: Vec<_> = claims.iter().map(|it| &it.key).collect();
         let owners = self.connection()?.owners(&keys).await?;
@@ -55,6 +80,15 @@ impl Session {
             .iter()
             .zip(owners)
             .position(|(claim, owner)| owner.as_ref() != Some(&claim.owner)))
+    }
+
+    fn claim_statements(&self, table: &str, claims: &[Claim]) -> Vec<String> {
+        let delete = |Claim { key, replaces, .. }: &Claim| {
+            let earlier = self.source.syntax.string(replaces.as_deref()?);
+            Some(format!("DELETE FROM {table} WHERE {} AND payload = {earlier}", key.condition()))
+        };
+        let inserts = claims.chunks(CLAIMS_PER_STATEMENT).map(|it| self.insert_claims(table, it));
+        claims.iter().filter_map(delete).chain(inserts).collect()
     }
 
     fn insert_claims(&self, table: &str, claims: &[Claim]) -> String {
@@ -75,11 +109,7 @@ impl Connection {
     async fn owners(&mut self, keys: &[&CommitKey]) -> Result<Vec<Option<String>>> {
         let (table, mut found) = (self.commit_table().await?, HashMap::new());
         for some in keys.chunks(CLAIMS_PER_STATEMENT) {
-            let list: Vec<_> = some.iter().map(|it| format!("'{}'", it.task)).collect();
-            let (run, list) = (&some[0].run, list.join(", "));
-            let sql = format!(
-                "SELECT taskkey, payload FROM {table} WHERE runkey = '{run}' AND taskkey IN ({list})"
-            );
+            let sql = format!("SELECT taskkey, payload FROM {table} WHERE {}", any_of(some));
             let rows = self.select(&sql).await?;
             found.extend(
                 rows.iter().map(|row| (row.get(0).text.to_owned(), row.get(1).text.to_owned())),

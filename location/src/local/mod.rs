@@ -5,7 +5,7 @@ mod processes;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 pub(crate) use self::glob::matches;
@@ -62,6 +62,15 @@ pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)?;
     sync_folder_of(to)?;
     if from.parent() == to.parent() { Ok(()) } else { sync_folder_of(from) }
+}
+
+/// Takes those rights of the group and of others from a file that the original does not give them.
+pub(crate) fn restrict_as(path: &Path, original: &Path) -> io::Result<()> {
+    let mode = path.metadata()?.mode() & 0o777;
+    match mode & (original.metadata()?.mode() | 0o700) {
+        same if same == mode => Ok(()),
+        less => fs::set_permissions(path, fs::Permissions::from_mode(less)),
+    }
 }
 
 pub(crate) fn remove(path: &Path) -> io::Result<()> {

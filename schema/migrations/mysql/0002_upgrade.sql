@@ -17,7 +17,72 @@ SET @ddl = IF(
   'ALTER TABLE bt_commands ADD COLUMN writeagain INTEGER');
 PREPARE ddl FROM @ddl; EXECUTE ddl;
 
--- The maps, nodes and calendars that `rowcall run` has stored, each with a hash of what it stored.
+-- 1 lets an ABANDON free the event's values of `unique_by`.
+SET @ddl = IF(
+  EXISTS (SELECT 1 FROM information_schema.columns
+          WHERE table_schema = DATABASE() AND table_name = 'bt_commands' AND column_name = 'releasekey'),
+  'DO 0',
+  'ALTER TABLE bt_commands ADD COLUMN releasekey INT');
+PREPARE ddl FROM @ddl; EXECUTE ddl;
+
+-- Further keys of maps, steps and schedules.
+SET @ddl = IF(
+  EXISTS (SELECT 1 FROM information_schema.columns
+          WHERE table_schema = DATABASE() AND table_name = 'bt_nodemap' AND column_name = 'unique_by'),
+  'DO 0',
+  'ALTER TABLE bt_nodemap ADD COLUMN unique_by TEXT, ADD COLUMN locks TEXT, ADD COLUMN due TEXT');
+PREPARE ddl FROM @ddl; EXECUTE ddl;
+SET @ddl = IF(
+  EXISTS (SELECT 1 FROM information_schema.columns
+          WHERE table_schema = DATABASE() AND table_name = 'bt_nodes' AND column_name = 'pool'),
+  'DO 0',
+  'ALTER TABLE bt_nodes ADD COLUMN pool TEXT');
+PREPARE ddl FROM @ddl; EXECUTE ddl;
+SET @ddl = IF(
+  EXISTS (SELECT 1 FROM information_schema.columns
+          WHERE table_schema = DATABASE() AND table_name = 'bt_treenodemaprela' AND column_name = 'run_when'),
+  'DO 0',
+  'ALTER TABLE bt_treenodemaprela ADD COLUMN run_when TEXT, ADD COLUMN with_params LONGTEXT, ADD COLUMN locks TEXT');
+PREPARE ddl FROM @ddl; EXECUTE ddl;
+SET @ddl = IF(
+  EXISTS (SELECT 1 FROM information_schema.columns
+          WHERE table_schema = DATABASE() AND table_name = 'bt_layernodemaprela' AND column_name = 'run_when'),
+  'DO 0',
+  'ALTER TABLE bt_layernodemaprela ADD COLUMN run_when TEXT, ADD COLUMN with_params LONGTEXT, ADD COLUMN locks TEXT');
+PREPARE ddl FROM @ddl; EXECUTE ddl;
+SET @ddl = IF(
+  EXISTS (SELECT 1 FROM information_schema.columns
+          WHERE table_schema = DATABASE() AND table_name = 'bt_schedules' AND column_name = 'day_starts'),
+  'DO 0',
+  'ALTER TABLE bt_schedules ADD COLUMN day_starts TEXT, ADD COLUMN from_date TEXT, ADD COLUMN until_date TEXT');
+PREPARE ddl FROM @ddl; EXECUTE ddl;
+
+-- The locks that may have more than one holder at a time.
+CREATE TABLE IF NOT EXISTS bt_locks (
+  lockid  VARCHAR(200) NOT NULL PRIMARY KEY,
+  holders INT NOT NULL
+) ENGINE = InnoDB {exact};
+
+-- Which event has each set of values of a map's `unique_by`. A purge leaves these rows alone.
+CREATE TABLE IF NOT EXISTS bt_uniques (
+  uniquekey VARCHAR(64) NOT NULL PRIMARY KEY,
+  nodemapid VARCHAR(200) NOT NULL,
+  params    TEXT NOT NULL,
+  eventid   VARCHAR(200) NOT NULL,
+  runkey    VARCHAR(64) NOT NULL,
+  KEY bt_uniques_event (eventid)
+) ENGINE = InnoDB {exact};
+
+-- Tasks that wait for another event. A task server asks, and the leader answers.
+CREATE TABLE IF NOT EXISTS bt_waits (
+  waitkey    VARCHAR(64) NOT NULL PRIMARY KEY,
+  changetime BIGINT NOT NULL,
+  request    LONGTEXT NOT NULL,
+  answer     LONGTEXT,
+  isfinal    INT NOT NULL
+) ENGINE = InnoDB {exact};
+
+-- The maps, nodes, locks and calendars that `rowcall run` has stored, each with a hash of what it stored.
 CREATE TABLE IF NOT EXISTS bt_drafts (
   sort        VARCHAR(20) NOT NULL,
   id          VARCHAR(200) NOT NULL,
@@ -39,6 +104,7 @@ CREATE TABLE IF NOT EXISTS bt_arrivals (
   triggerid VARCHAR(200) NOT NULL,
   filekey   VARCHAR(64) NOT NULL,
   file      TEXT NOT NULL,
+  version   TEXT NOT NULL,
   eventid   VARCHAR(200) NOT NULL,
   seentime  BIGINT NOT NULL,
   pending   BIGINT NOT NULL,

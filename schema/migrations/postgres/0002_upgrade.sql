@@ -7,7 +7,42 @@ CREATE UNIQUE INDEX bt_commands_key ON bt_commands (eventid, commandkey);
 -- 1 lets a RESTART write the committed rows of loads again.
 ALTER TABLE bt_commands ADD COLUMN writeagain integer;
 
--- The maps, nodes and calendars that `rowcall run` has stored, each with a hash of what it stored.
+-- 1 lets an ABANDON free the event's values of `unique_by`.
+ALTER TABLE bt_commands ADD COLUMN releasekey integer;
+
+-- Further keys of maps, steps and schedules.
+ALTER TABLE bt_nodemap ADD COLUMN unique_by text, ADD COLUMN locks text, ADD COLUMN due text;
+ALTER TABLE bt_nodes ADD COLUMN pool text;
+ALTER TABLE bt_treenodemaprela ADD COLUMN run_when text, ADD COLUMN with_params text, ADD COLUMN locks text;
+ALTER TABLE bt_layernodemaprela ADD COLUMN run_when text, ADD COLUMN with_params text, ADD COLUMN locks text;
+ALTER TABLE bt_schedules ADD COLUMN day_starts text, ADD COLUMN from_date text, ADD COLUMN until_date text;
+
+-- The locks that may have more than one holder at a time.
+CREATE TABLE bt_locks (
+  lockid  varchar(200) NOT NULL PRIMARY KEY,
+  holders integer NOT NULL
+);
+
+-- Which event has each set of values of a map's `unique_by`. A purge leaves these rows alone.
+CREATE TABLE bt_uniques (
+  uniquekey varchar(64) NOT NULL PRIMARY KEY,
+  nodemapid varchar(200) NOT NULL,
+  params    text NOT NULL,
+  eventid   varchar(200) NOT NULL,
+  runkey    varchar(64) NOT NULL
+);
+CREATE INDEX bt_uniques_event ON bt_uniques (eventid);
+
+-- Tasks that wait for another event. A task server asks, and the leader answers.
+CREATE TABLE bt_waits (
+  waitkey    varchar(64) NOT NULL PRIMARY KEY,
+  changetime bigint NOT NULL,
+  request    text NOT NULL,
+  answer     text,
+  isfinal    integer NOT NULL
+);
+
+-- The maps, nodes, locks and calendars that `rowcall run` has stored, each with a hash of what it stored.
 CREATE TABLE bt_drafts (
   sort        varchar(20) NOT NULL,
   id          varchar(200) NOT NULL,
@@ -29,6 +64,7 @@ CREATE TABLE bt_arrivals (
   triggerid varchar(200) NOT NULL,
   filekey   varchar(64) NOT NULL,
   file      text NOT NULL,
+  version   text NOT NULL,
   eventid   varchar(200) NOT NULL,
   seentime  bigint NOT NULL,
   pending   bigint NOT NULL,

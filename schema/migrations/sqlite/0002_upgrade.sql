@@ -7,7 +7,50 @@ CREATE UNIQUE INDEX bt_commands_key ON bt_commands (eventid, commandkey);
 -- 1 lets a RESTART write the committed rows of loads again.
 ALTER TABLE bt_commands ADD COLUMN writeagain INTEGER;
 
--- The maps, nodes and calendars that `rowcall run` has stored, each with a hash of what it stored.
+-- 1 lets an ABANDON free the event's values of `unique_by`.
+ALTER TABLE bt_commands ADD COLUMN releasekey INTEGER;
+
+-- Further keys of maps, steps and schedules.
+ALTER TABLE bt_nodemap ADD COLUMN unique_by TEXT;
+ALTER TABLE bt_nodemap ADD COLUMN locks TEXT;
+ALTER TABLE bt_nodemap ADD COLUMN due TEXT;
+ALTER TABLE bt_nodes ADD COLUMN pool TEXT;
+ALTER TABLE bt_treenodemaprela ADD COLUMN run_when TEXT;
+ALTER TABLE bt_treenodemaprela ADD COLUMN with_params TEXT;
+ALTER TABLE bt_treenodemaprela ADD COLUMN locks TEXT;
+ALTER TABLE bt_layernodemaprela ADD COLUMN run_when TEXT;
+ALTER TABLE bt_layernodemaprela ADD COLUMN with_params TEXT;
+ALTER TABLE bt_layernodemaprela ADD COLUMN locks TEXT;
+ALTER TABLE bt_schedules ADD COLUMN day_starts TEXT;
+ALTER TABLE bt_schedules ADD COLUMN from_date TEXT;
+ALTER TABLE bt_schedules ADD COLUMN until_date TEXT;
+
+-- The locks that may have more than one holder at a time.
+CREATE TABLE bt_locks (
+  lockid  TEXT NOT NULL PRIMARY KEY,
+  holders INTEGER NOT NULL
+);
+
+-- Which event has each set of values of a map's `unique_by`. A purge leaves these rows alone.
+CREATE TABLE bt_uniques (
+  uniquekey TEXT NOT NULL PRIMARY KEY,
+  nodemapid TEXT NOT NULL,
+  params    TEXT NOT NULL,
+  eventid   TEXT NOT NULL,
+  runkey    TEXT NOT NULL
+);
+CREATE INDEX bt_uniques_event ON bt_uniques (eventid);
+
+-- Tasks that wait for another event. A task server asks, and the leader answers.
+CREATE TABLE bt_waits (
+  waitkey    TEXT NOT NULL PRIMARY KEY,
+  changetime INTEGER NOT NULL,
+  request    TEXT NOT NULL,
+  answer     TEXT,
+  isfinal    INTEGER NOT NULL
+);
+
+-- The maps, nodes, locks and calendars that `rowcall run` has stored, each with a hash of what it stored.
 CREATE TABLE bt_drafts (
   sort        TEXT NOT NULL,
   id          TEXT NOT NULL,
@@ -29,6 +72,7 @@ CREATE TABLE bt_arrivals (
   triggerid TEXT NOT NULL,
   filekey   TEXT NOT NULL,
   file      TEXT NOT NULL,
+  version   TEXT NOT NULL,
   eventid   TEXT NOT NULL,
   seentime  INTEGER NOT NULL,
   pending   INTEGER NOT NULL,

@@ -5,7 +5,7 @@ mod write;
 
 use rowcall_common::Text;
 use rowcall_common::definitions::{
-    DayRow, DraftRow, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow, TriggerRow,
+    DayRow, DraftRow, FinallyRow, LockRow, MapRow, NodeRow, RelationRow, ScheduleRow, TriggerRow,
 };
 
 use crate::Result;
@@ -52,13 +52,16 @@ macro_rules! definition_rows {
 }
 
 definition_rows! {
-    MapRow, 1: nodemapid, name, params, kind, maxparallel, timeout, deadline, document;
+    MapRow, 1: nodemapid, name, params, kind, maxparallel, timeout, deadline, document, unique_by,
+        locks, due;
     NodeRow, 1: nodeid, name, alias, params, weight, rerun, maxattempts, retrydelay, timeout,
-        maxparallel, once;
-    RelationRow, 2: nodemapid, relaid, after, kind, sourceid, splitby, runif;
+        maxparallel, once, pool;
+    RelationRow, 2: nodemapid, relaid, after, kind, sourceid, splitby, runif, run_when,
+        with_params, locks;
     FinallyRow, 2: nodemapid, ordercode, nodeid;
     ScheduleRow, 1: scheduleid, nodemapid, cron, timezone, params, calendar, dayrule, misfire,
-        overlap, enabled;
+        overlap, enabled, day_starts, from_date, until_date;
+    LockRow, 1: lockid, holders;
     TriggerRow, 1: triggerid, nodemapid, watch, params, enabled;
     DayRow, 2: calendar, day, working, description;
     DraftRow, 2: sort, id, fingerprint;

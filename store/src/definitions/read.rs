@@ -1,8 +1,8 @@
 //! Reading definitions.
 
 use rowcall_common::definitions::{
-    Catalog, DayRow, Definitions, DraftRow, FinallyRow, MapRow, NodeRow, RelationRow, ScheduleRow,
-    TriggerRow,
+    Catalog, DayRow, Definitions, DraftRow, FinallyRow, LockRow, MapRow, NodeRow, RelationRow,
+    ScheduleRow, TriggerRow,
 };
 use rowcall_common::{Text, limits};
 
@@ -21,8 +21,11 @@ const STEP_TABLES: [&str; 3] = ["bt_treenodemaprela", "bt_layernodemaprela", "bt
 /// One branch of the union, which reads `FROM table rest`. It selects a tag, and then the columns
 /// of the alias `t` as text, padded to the widest row.
 fn branch<R: DefinitionRow>(dialect: Dialect, tag: u8, table: &str, rest: &str) -> String {
-    let columns = R::columns(table);
-    let cells = (0..NodeRow::FIELDS.len()).map(|index| match columns.get(index) {
+    select(dialect, tag, &R::columns(table), table, rest)
+}
+
+fn select(dialect: Dialect, tag: u8, columns: &[&str], table: &str, rest: &str) -> String {
+    let cells = (0..ScheduleRow::FIELDS.len()).map(|index| match columns.get(index) {
         Some(column) => Phrases::of(dialect).text_of(&format!("t.{column}")),
         None => Phrases::of(dialect).text_of("NULL"),
     });
@@ -37,6 +40,26 @@ fn schedules_query(dialect: Dialect, schedules: &str, days: &str) -> String {
 
 fn triggers_query(dialect: Dialect) -> String {
     branch::<TriggerRow>(dialect, 7, "bt_triggers", "t")
+}
+
+fn locks_query(dialect: Dialect) -> String {
+    branch::<LockRow>(dialect, 8, "bt_locks", "t")
+}
+
+/// The maps and steps in the tables of schema version 1, which end before the column `first_new`.
+fn first_version_query(dialect: Dialect) -> String {
+    let old = |tag, table, columns: Vec<&str>, first_new| {
+        let columns: Vec<_> = columns.into_iter().take_while(|it| *it != first_new).collect();
+        select(dialect, tag, &columns, table, "t")
+    };
+    let [tree, layers, _] = STEP_TABLES;
+    [
+        old(0, "bt_nodemap", MapRow::columns(""), "unique_by"),
+        old(1, tree, RelationRow::columns(tree), "run_when"),
+        old(2, layers, RelationRow::columns(layers), "run_when"),
+        old(4, "bt_nodes", NodeRow::columns(""), "pool"),
+    ]
+    .join(" UNION ALL ")
 }
 
 /// The indexed expression for the map that a step belongs to.
@@ -67,7 +90,7 @@ fn query(dialect: Dialect, all: bool) -> String {
     if all {
         branches.push(branch::<NodeRow>(dialect, 4, "bt_nodes", "t"));
         branches.push(schedules_query(dialect, "", ""));
-        branches.push(triggers_query(dialect));
+        branches.extend([triggers_query(dialect), locks_query(dialect)]);
     } else {
         branches.extend(references.map(|(table, on)| {
             // Force this join order, because the other is quadratic in the size of a new map.
@@ -95,7 +118,8 @@ fn definitions(rows: Vec<Row>) -> Result<Definitions> {
             4 => all.nodes.push(NodeRow::read(row, 1)?),
             5 => all.schedules.push(ScheduleRow::read(row, 1)?),
             6 => all.days.push(DayRow::read(row, 1)?),
-            _ => all.triggers.push(TriggerRow::read(row, 1)?),
+            7 => all.triggers.push(TriggerRow::read(row, 1)?),
+            _ => all.locks.push(LockRow::read(row, 1)?),
         }
     }
     all.sort();
@@ -135,6 +159,15 @@ impl Store {
     /// Every row of every map, schedule, trigger and calendar, sorted by key.
     pub async fn all_definitions(&mut self) -> Result<Definitions> {
         self.read_definitions(&query(self.dialect, true), &[]).await
+    }
+
+    /// The maps, steps and nodes of a database that has schema version 1 or a later one.
+    pub async fn first_version_maps(&mut self) -> Result<Definitions> {
+        self.read_definitions(&first_version_query(self.dialect), &[]).await
+    }
+
+    pub async fn locks(&mut self) -> Result<Vec<LockRow>> {
+        Ok(self.read_definitions(&locks_query(self.dialect), &[]).await?.locks)
     }
 
     /// The rows of these maps and of the nodes that they name, but not of their sub-maps, from one

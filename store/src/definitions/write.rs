@@ -27,7 +27,7 @@ fn placeholder(dialect: Dialect, column: &str) -> &'static str {
         _ if !needs_cast => "?",
         "timeout" | "deadline" | "retrydelay" => "CAST(? AS double precision)",
         "type" | "maxparallel" | "weight" | "rerun" | "maxattempts" | "once" | "layer"
-        | "ordercode" | "enabled" | "working" => "CAST(? AS integer)",
+        | "ordercode" | "enabled" | "working" | "holders" => "CAST(? AS integer)",
         _ => "?",
     }
 }
@@ -56,6 +56,7 @@ impl Store {
             tx.swap_rows("bt_finynoderela", &seen.finally, &wanted.finally).await?;
             tx.swap_schedules(&seen.schedules, &wanted.schedules).await?;
             tx.swap_rows("bt_triggers", &seen.triggers, &wanted.triggers).await?;
+            tx.swap_rows("bt_locks", &seen.locks, &wanted.locks).await?;
             tx.swap_rows("bt_calendars", &seen.days, &wanted.days).await?;
             tx.commit(&[]).await.map_err(Error::of_commit)?;
         } else {

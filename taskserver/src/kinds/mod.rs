@@ -81,6 +81,8 @@ pub(crate) struct ServerContext {
     pub secrets: Secrets,
     pub logs: Arc<LogFiles>,
     pub clock: Clock,
+    /// The connection that all waits for other events share.
+    pub queue: tokio::sync::Mutex<rowcall_store::Channel>,
     /// Waits poll files on this runtime, so that a stalled file system blocks nothing else.
     pub file_runtime: tokio::runtime::Handle,
     /// Users' code runs on this runtime, so that it cannot block Rowcall's own tasks.

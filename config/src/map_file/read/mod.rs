@@ -6,7 +6,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use rowcall_common::Text;
-use rowcall_common::definitions::{FinallyRow, MapRow, MapType, NodeRow, RelationRow, RowKey};
+use rowcall_common::definitions::{
+    FinallyRow, LockRow, MapRow, MapType, NodeRow, RelationRow, RowKey,
+};
 use rowcall_common::text::{did_you_mean, quoted};
 use toml::de::{DeTable, DeValue};
 
@@ -66,6 +68,7 @@ impl MapFileReader<'_> {
         let count = self.section(&top, root, "schedule", Self::schedule)
             + self.section(&top, root, "trigger", Self::trigger)
             + self.section(&top, root, "calendar", Self::calendar)
+            + self.locks(&top, root)
             + self.section(&top, root, "map", Self::map);
         if self.faults.is_empty() && count == 0 {
             let cause = "it holds no map; begin one with [maps.NAME.steps]";
@@ -89,6 +92,26 @@ impl MapFileReader<'_> {
                 (Ok(id), Some(table)) => read(self, id, table, &origin),
                 (Err(cause), _) => self.faults.push(origin.fault(&cause)),
                 (_, None) => {}
+            }
+        }
+        all.map_or(0, DeTable::len)
+    }
+
+    /// Reads the table `[locks]`, and returns how many it names.
+    fn locks(&mut self, top: &Origin, root: &DeTable) -> usize {
+        let all =
+            root.get("locks").and_then(|it| self.table(top, it, "[locks], with NAME = HOLDERS"));
+        for (id, value) in all.into_iter().flatten() {
+            let origin = self.origin(id.span(), format!("lock {}", quoted(id.get_ref())));
+            let holders = ValueType::Integer.read(value, &self.document.text);
+            match columns::check_id(id.get_ref())
+                .and_then(|lockid| Ok(LockRow { lockid, holders: holders? }))
+            {
+                Ok(row) if self.define(RowKey::Lock { lockid: row.lockid.clone() }, &origin) => {
+                    self.files.definitions.locks.push(row);
+                }
+                Ok(_) => {}
+                Err(cause) => self.faults.push(origin.fault(&cause)),
             }
         }
         all.map_or(0, DeTable::len)

@@ -13,7 +13,8 @@ const OPEN_RELATIONS: usize = 50_000;
 impl Run {
     pub(in crate::run) fn open_branches(&mut self, id: NodeId, now: Timestamp) {
         let Body::Map(map) = self.relation(id).body else { return };
-        if !self.is_going_on() || self.sequencer.is_blocked(self, id) {
+        if !self.is_going_on() || self.sequencer.is_blocked(self, id) || self.lacks_locks(id.scope)
+        {
             return;
         }
         if self.cache(id).inherited.is_none() {
@@ -23,7 +24,7 @@ impl Run {
         let path = self.path(id);
         while let Some(node) = self.node(id)
             && (node.cache.branches == 0 || self.open_relations < OPEN_RELATIONS)
-            && let Some((items, item)) = { node.ready().next() }
+            && let Some((items, item)) = { self.next_unlocked(id, node) }
         {
             let path = path::of_task(&path, node.splitkey(items.start).as_deref()) + "/";
             self.edit(id).set(items.start, Item { phase: Phase::Issued, ..item });
@@ -34,7 +35,7 @@ impl Run {
             scope.key = self.relation(id).key.clone();
             scope.progress.first_attempt = item.attempt;
             scope.progress.expiry = sub_map.timeout.map(|timeout| now + timeout);
-            scope.progress.deadline = sub_map.deadline.map(|deadline| now + deadline);
+            scope.progress.deadline = sub_map.deadline_from(now);
             self.open_scope(scope);
         }
     }

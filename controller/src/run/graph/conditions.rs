@@ -4,7 +4,7 @@ use rowcall_common::params::LIST_SEPARATOR;
 use rowcall_common::text::quoted;
 use rowcall_common::{Params, Text};
 
-use crate::plan::Condition;
+use crate::plan::{Condition, Relation, When};
 use crate::run::node::{Bypass, Node};
 use crate::run::params::required;
 use crate::run::split::SplitValues;
@@ -27,11 +27,7 @@ pub(in crate::run) enum Decision {
 impl Run {
     pub(in crate::run) fn decide(&self, id: NodeId, params: &Params) -> Result<Decision> {
         let relation = self.relation(id);
-        let is_skipped = |position: &u32| {
-            let parent = self.node(NodeId { position: *position, ..id });
-            parent.is_some_and(|parent| parent.state.bypass == Some(Bypass::Condition))
-        };
-        if !relation.parents.is_empty() && relation.parents.iter().all(is_skipped) {
+        if self.is_skipped_by_parents(id) {
             return Ok(Decision::Skip);
         }
         let on_each_value = self.condition_on_each_value(id);
@@ -55,6 +51,28 @@ impl Run {
             }
         };
         Ok(if runs { Decision::Split(text, values) } else { Decision::LeaveAllOut })
+    }
+
+    fn is_skipped_by_parents(&self, id: NodeId) -> bool {
+        let relation = self.relation(id);
+        let is_skipped = |position: &u32| {
+            let parent = self.node(NodeId { position: *position, ..id });
+            parent.is_some_and(|parent| parent.state.bypass == Some(Bypass::Condition))
+        };
+        match relation.when {
+            When::Success => {
+                !relation.parents.is_empty() && relation.parents.iter().all(is_skipped)
+            }
+            When::SuccessOrSkipped => false,
+            When::Failure => self.failed_parents(id).next().is_none(),
+        }
+    }
+
+    /// Whether a value of the step's own `with` takes part in the decision whether it runs.
+    pub(in crate::run) fn is_decided_by_with(&self, id: NodeId) -> bool {
+        let Relation { runif, with, .. } = self.relation(id);
+        runif.as_ref().is_some_and(|it| with.get(&it.name).is_some())
+            && !self.is_skipped_by_parents(id)
     }
 
     /// The step's `runif`, if it tests the parameter that the step is split by.

@@ -2,6 +2,7 @@
 
 mod branches;
 pub(super) mod conditions;
+mod failure_steps;
 mod restart;
 
 use rowcall_common::{EventStatus, NodeStatus, Params, Timestamp};
@@ -78,7 +79,7 @@ impl Sequencer for GraphSequencer {
     }
 
     fn is_order_independent(&self, run: &Run) -> bool {
-        run.plan.maps.len() == 1
+        run.plan.maps.len() == 1 && !run.plan.has_locks && run.plan.root().unique_by.is_empty()
     }
 
     fn outputs(&self, run: &Run) -> Params {
@@ -102,7 +103,7 @@ impl Run {
             self.rebuild();
         } else if let Some(outer) = self.first_unreached(id) {
             self.cache(outer).overtaken = true;
-        } else if status.is_none() && self.is_active() && self.halt.is_none() {
+        } else if status.is_none() && self.is_going_on() && !self.lacks_locks(id.scope) {
             self.start(id, now);
         }
     }

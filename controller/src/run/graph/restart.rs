@@ -15,9 +15,11 @@ impl Run {
         if let Some(target) = restart.target {
             self.redo_from(target, guard)?;
         }
+        self.redo_failure_steps(guard)?;
         self.reopen(guard, |run, id| run.revive(id, guard))?;
         self.upgrade_rules();
         self.amend_unfinished(restart.amendments)?;
+        self.check_with_of_open_nodes()?;
         if restart.target.is_none() {
             for id in self.node_ids() {
                 self.check_still_applies(id, &Params::new())?;
@@ -123,7 +125,7 @@ impl Run {
         node.state.skipped_items.remove(at..at + 1);
         node.state.omissions.iter_mut().for_each(|it| it.forget(at));
         node.forget_outputs(at);
-        node.state.bypass = None;
+        (node.state.bypass, node.state.given_outputs) = (None, None);
         let attempt = node.state.next_attempt;
         node.set(at, Item { phase, attempt, generation, ..Item::default() });
         self.set_status(id, Some(NodeStatus::Running), Timestamp::default());

@@ -178,7 +178,12 @@ impl Archive {
     /// An archive replaces nothing. If the name is taken, a part of the task's key is put into it.
     fn free_name(&self, name: &str, target: &BlockingSession) -> Result<String> {
         let file = Self::file(&self.to, name, target)?;
-        if file.existing().map_err(at(&file))?.is_none() {
+        // Another task may find the same name free, and a rename on a server would replace its file.
+        let (key, own) =
+            (CommitKey::of_address("archived", &file.address()), target.context.task().key());
+        if file.existing().map_err(at(&file))?.is_none()
+            && target.call(async |it| it.claim(&key, &own).await)? == own
+        {
             return Ok(name.to_owned());
         }
         let own = Path::new(name).file_name().map_or(name.len(), std::ffi::OsStr::len);

@@ -12,7 +12,7 @@ use rowcall_record::{Fault, Result};
 use toml::Spanned;
 
 use super::archive::{Archive, Input};
-use super::once::{Claims, OncePer};
+use super::once::{self, Claims, OncePer};
 use super::partition;
 use crate::definitions::Definition;
 
@@ -86,6 +86,9 @@ impl InputRules {
 
     /// Follows the last commit.
     pub fn finish(&self, record: &CommitRecord, target: &BlockingSession) -> Result<()> {
+        if self.once_per.is_some() {
+            once::note_finished(target)?;
+        }
         self.archive.as_ref().map_or(Ok(()), |it| it.finish(record, target))
     }
 }

@@ -2,6 +2,7 @@
 
 mod cause;
 mod environment;
+mod exit_codes;
 mod files;
 mod interpreters;
 mod output;
@@ -30,6 +31,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use self::environment::ParamVariables;
+use self::exit_codes::ExitCodes;
 use self::files::CommandFiles;
 use self::output::OutputPipe;
 use self::processes::ProcessTree;
@@ -43,7 +45,7 @@ const SHELL: &str = "/bin/sh";
 const SET_E_HINT: &str =
     " (a shell script stops at the first command that fails; after `set +e` it goes on)";
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct CommandConfig {
     run: Option<Vec<Spanned<String>>>,
@@ -52,6 +54,8 @@ struct CommandConfig {
     env: BTreeMap<String, Spanned<String>>,
     #[serde(default)]
     idempotent: bool,
+    ok_exit: Option<Vec<u8>>,
+    retry_exit: Option<Vec<u8>>,
 }
 
 struct Command {
@@ -62,6 +66,7 @@ struct Command {
     folder: PathBuf,
     env: Vec<(String, Reread<Template>)>,
     idempotent: bool,
+    exit_codes: ExitCodes,
 }
 
 pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
@@ -104,7 +109,9 @@ impl Command {
             env.push((name.clone(), value));
         }
         let (script, idempotent) = (config.shell, config.idempotent);
-        Ok(Self { program, arguments, script, folder, env, idempotent })
+        let exit_codes = ExitCodes::new(config.ok_exit, config.retry_exit, script.as_deref())
+            .map_err(|cause| definition.fault(definition.span(), cause))?;
+        Ok(Self { program, arguments, script, folder, env, idempotent, exit_codes })
     }
 }
 
@@ -221,7 +228,8 @@ impl Command {
         }
         let code = status.code().filter(|_| attempt.task.work.job.is_some());
         let outputs = code.map(|code| (EXIT_CODE, code.to_string())).into_iter().collect();
-        AttemptResult { outputs, ..AttemptResult::failed(self.effect(), message) }
+        let is_final = self.exit_codes.is_final(status);
+        AttemptResult { outputs, is_final, ..AttemptResult::failed(self.effect(), message) }
     }
 
     /// Copies the command's output to the log until the command exits or the attempt is ended.
@@ -240,7 +248,9 @@ impl Command {
             };
             // What a failed command leaves running is ended, or it would overlap the next attempt.
             match &status {
-                Some(Ok(status)) if status.success() || !tree.has_members() => tree.release(),
+                Some(Ok(status)) if self.exit_codes.is_success(*status) || !tree.has_members() => {
+                    tree.release()
+                }
                 _ => tree.end().await,
             }
             status
@@ -257,8 +267,13 @@ impl Command {
             Some(Err(error)) => {
                 AttemptResult::failed(effect, format!("cannot wait for it: {error}"))
             }
-            Some(Ok(status)) if status.success() => match files.read_outputs() {
-                Ok(outputs) => AttemptResult::completed(outputs),
+            Some(Ok(status)) if self.exit_codes.is_success(status) => match files.read_outputs() {
+                Ok(mut outputs) => {
+                    if let Some(code) = self.exit_codes.output(status) {
+                        outputs.set(EXIT_CODE, code.to_string());
+                    }
+                    AttemptResult::completed(outputs)
+                }
                 Err(cause) => AttemptResult::failed(effect, format!("$ROWCALL_OUTPUT {cause}")),
             },
             Some(Ok(status)) => self.failure(status, attempt),

@@ -44,8 +44,7 @@ impl PipedProgram {
         let spanned = |text| Spanned::new(at.clone(), text);
         let run = Some(run.into_iter().map(spanned).collect());
         let env = env.into_iter().map(|(name, value)| (name, spanned(value))).collect();
-        Command::new(definition, CommandConfig { run, shell: None, env, idempotent: false })
-            .map(Self)
+        Command::new(definition, CommandConfig { run, env, ..CommandConfig::default() }).map(Self)
     }
 
     pub fn start<'a>(

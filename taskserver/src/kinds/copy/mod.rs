@@ -4,6 +4,7 @@
 //! list. Every attempt publishes the list that won, and a staged file can be published only once. So
 //! each file appears once, and the outputs are the same whichever attempt ends the task.
 
+mod reservations;
 mod transfer;
 
 use std::sync::Arc;
@@ -120,7 +121,10 @@ impl CopyTask {
         };
         let manifest: Manifest = serde_json::from_str(&stored)?;
         if !is_published {
-            transfer.publish(&manifest)?;
+            let targets = transfer.targets(&manifest)?;
+            self.refuse_shared_targets(attempt, &targets).and_then(|()| {
+                self.while_reserved(attempt, &targets, || transfer.publish(&manifest))
+            })?;
             self.ask(attempt, async |it| it.claim(&published, "").await)?;
         }
         if self.moves {

@@ -167,6 +167,7 @@ impl<'a> Transfer<'a> {
         }
         let pair = |(from, version): (LocatedFile, FileVersion)| {
             from.check_name().map_err(Fault::fatal)?;
+            from.check_is_what_arrived(&version, &self.params).map_err(Fault::fatal)?;
             let to = match is_folder {
                 true => {
                     target.below(&self.from.tail_of(&self.params, &from).map_err(Fault::fatal)?)
@@ -192,20 +193,7 @@ impl<'a> Transfer<'a> {
                 from.name
             );
         }
-        let end = &self.attempt.end;
-        match to.existing().map_err(at(to))? {
-            Some(old) if old.is_folder => fail!("{} cannot be written: it is a folder", to.name),
-            Some(old)
-                if !self.task.replaces
-                    && (old.length != version.length || digest(to, end)? != digest(from, end)?) =>
-            {
-                fail!(
-                    "{} is there already, with other content; move it away, or set replace = true",
-                    to.name
-                );
-            }
-            _ => {}
-        }
+        let is_taken = self.check_target(from, to, version.length)?;
         let mut bytes = Counted { from: from.read(*version, 0).map_err(at(from))?, transfer: self };
         let draft =
             format!("{}{}.{index}.part", self.draft_prefix(), self.attempt.task.spec.attempt);
@@ -213,10 +201,39 @@ impl<'a> Transfer<'a> {
         let staged = staged.map_err(|error| {
             Fault::fatal(format!("copying {} to {}: {error}", from.name, to.name))
         })?;
+        let check = || {
+            if is_taken && from.would_be_replaced_by(to, &staged).map_err(at(from))? {
+                fail!("{} would become itself: from and to are two names of one folder", from.name);
+            }
+            to.restrict_as(&staged, from).map_err(at(to))
+        };
+        check().inspect_err(|_| to.discard(&staged))?;
         self.done_files.fetch_add(1, Relaxed);
         self.report(0);
         let (stamp, length) = (from.stamp(version), version.length);
         Ok(StagedFile { from: from.name.clone(), stamp, to: to.name.clone(), length, staged })
+    }
+
+    /// Refuses a target that may not be replaced. Returns whether a file is there.
+    fn check_target(&self, from: &LocatedFile, to: &LocatedFile, length: u64) -> Result<bool> {
+        let (end, Some(old)) = (&self.attempt.end, to.existing().map_err(at(to))?) else {
+            return Ok(false);
+        };
+        if old.is_folder {
+            fail!("{} cannot be written: it is a folder", to.name);
+        } else if !self.task.replaces
+            && (old.length != length || digest(to, end)? != digest(from, end)?)
+        {
+            fail!(
+                "{} is there already, with other content; move it away, or set replace = true",
+                to.name
+            );
+        }
+        Ok(true)
+    }
+
+    pub fn targets(&self, Manifest { files, .. }: &Manifest) -> Result<Vec<LocatedFile>> {
+        files.iter().map(|file| self.ends(file).map(|[_, to]| to)).collect()
     }
 
     fn report(&self, more_bytes: u64) {
@@ -247,7 +264,11 @@ impl<'a> Transfer<'a> {
         let (mut folders, prefix) = (HashSet::new(), self.draft_prefix());
         let mut one_in_each_folder = Vec::new();
         for file in files {
-            let [_, to] = self.ends(file)?;
+            let [from, to] = self.ends(file)?;
+            if !self.task.replaces {
+                // A file may have come there since this one was staged.
+                self.check_target(&from, &to, file.length)?;
+            }
             let is_new = to.publish(&file.staged).map_err(at(&to))?;
             if !is_new && to.existing().map_err(at(&to))?.is_none_or(|it| it.length != file.length)
             {

@@ -3,7 +3,9 @@
 use std::io::{self, Read};
 use std::time::Duration;
 
+use flate2::read::MultiGzDecoder;
 use reqwest::Response;
+use reqwest::header::CONTENT_ENCODING;
 use rowcall_config::Seconds;
 use rowcall_location::LocatedFile;
 use tokio::runtime::Handle;
@@ -21,6 +23,19 @@ pub(super) async fn save(
     end: &CancellationToken,
 ) -> Result<(), String> {
     let length = reply.content_length().unwrap_or(GUESSED_BYTES);
+    let encoding =
+        reply.headers().get(CONTENT_ENCODING).map(|it| it.as_bytes().to_ascii_lowercase());
+    let is_gzip = match encoding.as_deref().map(<[u8]>::trim_ascii) {
+        None | Some(b"" | b"identity") => false,
+        // Some servers say this of every file that is gzipped itself.
+        Some(b"gzip" | b"x-gzip") => !file.name.to_lowercase().ends_with("gz"),
+        Some(other) => {
+            let other = other.escape_ascii();
+            return Err(format!(
+                "the reply has the Content-Encoding {other}, which was not asked for"
+            ));
+        }
+    };
     let (sender, blocks) = std::sync::mpsc::sync_channel(BLOCKS_AHEAD);
     let (runtime, end) = (Handle::current(), end.clone());
     // The upload runs on a runtime of its own, so another thread waits for the reply.
@@ -35,7 +50,9 @@ pub(super) async fn save(
         }
     });
     let stored = tokio::task::spawn_blocking(move || {
-        let mut body = Body { blocks, block: io::Cursor::default(), has_ended: false };
+        let body = Body { blocks, block: io::Cursor::default(), has_ended: false };
+        let mut body: Box<dyn Read> =
+            if is_gzip { Box::new(MultiGzDecoder::new(body)) } else { Box::new(body) };
         file.store(&mut body, length)
             .map_err(|error| format!("{} is not saved: {error}", file.name))
     });

@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, RANGE};
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode};
 use rowcall_chunk::config::PathConfig;
 use rowcall_common::task::{Effect, Outcome, Task};
@@ -302,7 +302,19 @@ impl Http {
         attempt: &Attempt,
     ) -> AttemptResult {
         let Some(file) = file else { return AttemptResult::completed(outputs) };
-        let is_wanted = reply.status().is_success();
+        let status = reply.status();
+        let lack = match status {
+            StatusCode::ACCEPTED | StatusCode::NO_CONTENT => Some("no file"),
+            StatusCode::PARTIAL_CONTENT if !self.headers.iter().any(|it| it.0 == RANGE) => {
+                Some("only a part of the file")
+            }
+            _ => None,
+        };
+        if let Some(lack) = lack.filter(|_| self.accept.is_none()) {
+            let cause = format!("the reply is {status}, which has {lack} to save");
+            return self.failed(self.effect(), &cause);
+        }
+        let is_wanted = status.is_success() && lack.is_none();
         outputs.set("saved", if is_wanted { &*file.name } else { "" });
         match if is_wanted {
             download::save(reply, file, self.timeout, &attempt.end).await

@@ -130,7 +130,10 @@ impl Arrivals {
         let file = &state.0.name;
         match self.wait.reason_to_wait(std::slice::from_ref(state), markers, left) {
             Some(reason) => drop(waiting.get_or_insert_with(|| format!("{file}: {reason}"))),
-            None => arrivals.push(Arrival { key: key.clone(), file: file.into() }),
+            None => {
+                let version = state.0.version_label(&state.1).into();
+                arrivals.push(Arrival { key: key.clone(), file: file.into(), version });
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
-//! The kind `wait`: waits for a file, a query's first row or a time, and holds no capacity.
+//! The kind `wait`: waits for a file, a query's first row, a time or another event, and holds no capacity.
 
 mod arrivals;
+mod event;
 mod file;
 mod query;
 mod until;
@@ -15,6 +16,7 @@ use rowcall_config::{FileError, Seconds};
 use serde::Deserialize;
 
 pub(crate) use self::arrivals::Arrivals;
+use self::event::{EventConfig, OtherEvent};
 pub(crate) use self::file::FileWait;
 use self::query::Query;
 use self::until::TimeWait;
@@ -42,6 +44,7 @@ struct WaitConfig {
     source: Option<String>,
     until: Option<toml::Value>,
     timezone: Option<String>,
+    event: Option<EventConfig>,
     every: Option<Seconds>,
 }
 
@@ -49,11 +52,23 @@ enum Wait {
     File(FileWait),
     Query(Query),
     Until(TimeWait),
+    Event(OtherEvent),
 }
 
 pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, FileError> {
-    let WaitConfig { file, done, root, location, stable_for, sql, source, until, timezone, every } =
-        definition.parse()?;
+    let WaitConfig {
+        file,
+        done,
+        root,
+        location,
+        stable_for,
+        sql,
+        source,
+        until,
+        timezone,
+        event,
+        every,
+    } = definition.parse()?;
     let fault = |cause: String| definition.fault(definition.span(), cause);
     // Each optional key, with the key that it needs.
     let dependent_keys = [
@@ -64,7 +79,7 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
         ("stable_for", stable_for.is_some(), "file", file.is_some()),
         ("source", source.is_some(), "sql", sql.is_some()),
         ("timezone", timezone.is_some(), "until", until.is_some()),
-        ("every", every.is_some(), "file or sql", until.is_none()),
+        ("every", every.is_some(), "file, sql or event", until.is_none()),
     ];
     let every = every.map(|it| it.0.max(Duration::from_millis(10)));
     let path = |path: &str| {
@@ -75,20 +90,23 @@ pub(super) fn build(definition: &Definition<'_>) -> Result<Arc<dyn TaskKind>, Fi
         Ok(Arc::new(definition.path(path, root.as_deref(), location.as_deref())?.without_waiting()))
     };
     let default_stable_for = if done.is_some() { Duration::ZERO } else { DEFAULT_STABLE_FOR };
-    let wait = match (file, sql, until) {
-        (Some(file), None, None) => Wait::File(FileWait {
+    let wait = match (file, sql, until, event) {
+        (Some(file), None, None, None) => Wait::File(FileWait {
             path: path(&file)?,
             done: done.as_deref().map(path).transpose()?,
             stable_for: stable_for.map_or(default_stable_for, |it| it.0),
             every,
         }),
-        (None, Some(sql), None) => {
+        (None, Some(sql), None, None) => {
             Wait::Query(Query::new(definition, source.as_deref(), &sql, every).map_err(fault)?)
         }
-        (None, None, Some(until)) => {
+        (None, None, Some(until), None) => {
             Wait::Until(TimeWait::new(&until, timezone.as_deref()).map_err(fault)?)
         }
-        _ => return Err(fault("give one of file, sql and until".to_owned())),
+        (None, None, None, Some(event)) => {
+            Wait::Event(OtherEvent::new(event, every).map_err(fault)?)
+        }
+        _ => return Err(fault("give one of file, sql, until and event".to_owned())),
     };
     match dependent_keys.iter().find(|(_, is_given, _, has_owner)| *is_given && !has_owner) {
         Some((key, _, owner, _)) => Err(fault(format!("{key} goes only with {owner}"))),
@@ -122,6 +140,7 @@ impl Wait {
             Self::File(file) => file.describe(params)?,
             Self::Query(query) => query.describe(params)?,
             Self::Until(until) => until.instant(params)?.to_string(),
+            Self::Event(event) => event.fill(params)?.to_string(),
         })
     }
 }
@@ -159,6 +178,7 @@ impl TaskKind for Wait {
                 Self::File(file) => Box::pin(file.wait(&params, attempt, host)),
                 Self::Query(query) => Box::pin(query.wait(&params, attempt, &mut session)),
                 Self::Until(until) => Box::pin(until.wait(&params, &host.clock)),
+                Self::Event(event) => Box::pin(event.wait(&params, attempt, host)),
             };
             let outcome = tokio::select! {
                 biased;
