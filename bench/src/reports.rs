@@ -1,4 +1,4 @@
-//! How quickly the reports of `docs/tables.md` answer beside a long history.
+//! How quickly the reports of `docs/tables.md` and the search of `status` answer beside a long history.
 
 use rowcall_testkit::Kind;
 
@@ -17,8 +17,9 @@ const HELD: usize = 10;
 const EVENTS_PER_STATEMENT: usize = 10_000;
 const TRIES: usize = 5;
 const GOAL_MS: f64 = 200.0;
+const SEARCH_GOAL_MS: f64 = 1000.0;
 
-/// Runs one event that completes, one that fails and one that is held, each of six steps.
+/// Runs two events that complete, one that fails and one that is held, each of six steps.
 fn run_samples(bench: &Bench) {
     bench.tasks("[tasks.FAIL]\nkind = 'command'\nshell = 'echo the ledger is closed >&2; exit 1'");
     for (name, rerun) in [("failing", "rerun = 0"), ("holding", "rerun = 3")] {
@@ -29,7 +30,8 @@ fn run_samples(bench: &Bench) {
         map.step("F", "FAIL").after("C,E").set(rerun);
     }
     let processes = bench.serve();
-    assert_eq!(bench.run("completed", "graph", ""), "COMPLETED");
+    assert_eq!(bench.run("completed", "graph", "customer=OTHER,region=north"), "COMPLETED");
+    assert_eq!(bench.run("sought", "graph", "customer=ACME,region=north"), "COMPLETED");
     assert_eq!(bench.run("failed", "failing", ""), "FAILED");
     bench.submit("held", "holding", "");
     bench.wait_for_node("held", "F", "HELD");
@@ -58,7 +60,8 @@ fn fill_history(bench: &Bench, events: usize) {
              SELECT i, 0, {id}, {start}, {start} + (endtime - starttime), scope, live, nodemapid, \
              status, execution, message, outputs, state, nodes, attempts, unusual \
              FROM (SELECT n + {first} AS i FROM numbers) copies JOIN samples ON eventid = \
-             CASE WHEN i > {events} - {HELD} THEN 'held' WHEN i % {FAILING} = 0 THEN 'failed' ELSE 'completed' END \
+             CASE WHEN i = 1 THEN 'sought' WHEN i > {events} - {HELD} THEN 'held' \
+             WHEN i % {FAILING} = 0 THEN 'failed' ELSE 'completed' END \
              WHERE i <= {events} ORDER BY i"
         ));
     }
@@ -133,5 +136,22 @@ pub fn reports(rig: &Rig, results: &mut Results) {
         };
         let took = median((0..TRIES).map(once).collect()).expect("a try");
         results.add(Figure::new(name, "ms").at_most(GOAL_MS), rig.kind, took);
+    }
+    search(&bench, rig, results);
+}
+
+/// The event that is sought is the oldest, so a search without a day has all of the history ahead.
+fn search(bench: &Bench, rig: &Rig, results: &mut Results) {
+    let shown = bench.rowcall(&["status", "old-1"]).ok();
+    let day = shown.split_whitespace().skip_while(|it| *it != "started").nth(1).expect("a start");
+    let status = ["status", "--map", "graph", "--param", "customer=ACME"];
+    for (name, on) in [
+        ("Search: a map, a parameter and a day", &["--on", day][..]),
+        ("Search: a map and a parameter", &[]),
+    ] {
+        let arguments = [&status, on].concat();
+        let once = |_| millis(|| assert!(bench.rowcall(&arguments).ok().contains("old-1 ")));
+        let took = median((0..TRIES).map(once).collect()).expect("a try");
+        results.add(Figure::new(name, "ms").at_most(SEARCH_GOAL_MS), rig.kind, took);
     }
 }

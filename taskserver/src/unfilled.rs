@@ -30,7 +30,7 @@ fn is_template(keys: &[&str], part: &str) -> bool {
         | ["subject" | "text" | "attach"]
         | ["writer", "records", "header" | "trailer", "fields", "value"]
         | ["env" | "headers" | "form", _]
-        | ["json", ..]
+        | ["json" | "event", ..]
         | ["reader" | "writer" | "rejects" | "archive" | "save" | "from" | "to", "path"]
         | ["processors", "run" | "keep" | "rule"]
         | ["processors", "env", _]

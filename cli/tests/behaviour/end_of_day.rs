@@ -57,9 +57,9 @@ fn one_map_waits_for_anothers_business_date(p: &Project) {
             .find(|it| it.contains("AFTER_EOD"))
             .expect("the example"),
     );
-    p.map("first").step("a", "NOOP");
+    p.map("end-of-day").step("a", "NOOP");
     p.map("second").step("a", "AFTER_EOD");
-    p.sql("INSERT INTO bt_schedules (scheduleid, nodemapid, cron, params, enabled) VALUES ('eod', 'first', '0 22 * * *', 'a=1,c=2', 0)");
+    p.sql("INSERT INTO bt_schedules (scheduleid, nodemapid, cron, params, enabled) VALUES ('eod', 'end-of-day', '0 22 * * *', 'a=1,c=2', 0)");
     p.serve();
     p.submit("e", "second", "bizdate=2026-03-02");
     for day in ["2026-03-01", "2026-03-03", "2026-03-02"] {
@@ -68,7 +68,7 @@ fn one_map_waits_for_anothers_business_date(p: &Project) {
         assert_eq!(p.ended(&format!("eod@{day}T22:00:00Z")), "COMPLETED");
     }
     assert_eq!(p.ended("e"), "COMPLETED");
-    assert_eq!(p.event("e", "outputs"), r#"{"eod_event":"eod@2026-03-02T22:00:00Z"}"#);
+    assert_eq!(p.event("e", "outputs"), r#"{"awaited_event":"eod@2026-03-02T22:00:00Z"}"#);
 }
 
 fn the_schedules_page_works(p: &Project) {

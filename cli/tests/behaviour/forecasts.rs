@@ -162,7 +162,7 @@ fn a_forecast_follows_the_history_and_warns_once(p: &Project) {
     let length = seconds_until(&firing["expected_end"]) - seconds_until(&firing["start"]);
     assert_eq!(length.round(), 3000.0);
     assert_mentions(&p.rowcall(&["forecast"]).ok(), &["AT RISK; a → long → close"]);
-    assert!(console.read("/api/forecast").as_array().is_some_and(|all| all.len() >= 4));
+    assert_mentions(&console.read("/api/forecast").to_string(), &["day", "month", "later"]);
 }
 
 fn a_forecast_counts_the_events_that_it_waits_for(p: &Project) {

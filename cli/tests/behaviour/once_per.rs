@@ -184,7 +184,7 @@ fn a_restart_reads_the_archived_files(p: &Project) {
     assert_mentions(&p.attempts("e", "message").concat(), &["there is another in/a.csv now"]);
     std::fs::remove_file(p.path("done/a.csv")).expect("the file");
     assert_eq!(
-        (restart(""), p.read("done/a.csv")),
+        (restart(""), sh(p, "cat done/a-*.csv")),
         ("COMPLETED 3".to_owned(), "id\n3\n".to_owned())
     );
     p.write("in/b.csv", "id\n4\n");

@@ -212,7 +212,7 @@ fn an_event_reads_only_the_file_that_started_it(p: &Project) {
         wait_until("its event", || p.count("bt_eventsrunlog") == events);
     }
     gate.release();
-    p.wait_until_idle();
+    p.wait_for("SELECT COUNT(*) FROM bt_eventsrunlog WHERE status = 'RUNNING'", "0");
     assert_eq!(ids_in(p, "t"), "22");
     let message = p.text("SELECT message FROM bt_eventsrunlog WHERE status = 'FAILED'");
     assert_mentions(&message, &["in/a.csv has been replaced or changed since its arrival"]);

@@ -231,7 +231,7 @@ impl Scenario<'_> {
         let elapsed = self.now - node.start;
         if !has_run_freely {
             time_for(left)
-        } else if node.done >= (3 * width).max(total / 5) {
+        } else if node.done >= width.saturating_mul(3).max(total / 5) {
             scaled(elapsed, f64::from(left) / f64::from(node.done))
         } else {
             time_for(total).saturating_sub(elapsed).max(elapsed.mul_f64(OVERDUE_SHARE))

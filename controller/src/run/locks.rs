@@ -163,7 +163,8 @@ impl Run {
             return false;
         }
         // A restart that waits for its turn must not hold up the events that it waits for.
-        let is_under_way = self.end.is_none() && (self.admitted || self.lost_history);
+        let is_under_way = self.end.is_none()
+            && (self.admitted || (self.lost_history && self.request.turn.is_none()));
         let Some((id, at)) = holder else { return is_under_way || self.has_lost_task(None) };
         let (Some(node), Some(item)) = (self.node(id), self.item(id, at)) else { return false };
         let has_begun = item.attempt > node.state.first_attempt;
@@ -260,12 +261,32 @@ impl Run {
             let earlier =
                 known.iter().find(|it| it.holder == holder).map(|it| Ok(it.names.clone()));
             let names = earlier.unwrap_or_else(|| self.lock_names(id, at))?;
+            self.check_may_wait(within)?;
             if requests.last().is_some_and(|last| last.names == names) {
                 break;
             }
             requests.push(LockSet { holder, within, names });
         }
         Ok(requests)
+    }
+
+    /// A halted event cannot wait for locks while it keeps some for a lost task. It might wait for
+    /// itself, and would not end, so that nobody would learn that there is a decision to take.
+    fn check_may_wait(&self, within: Option<Holder>) -> Result {
+        let held = if self.halt.is_some() { self.held_locks() } else { Vec::new() };
+        for set in held.into_iter().filter(|it| it.within == within) {
+            let Some((node, at)) = set.holder.0 else { continue };
+            let target = Target { node, item: Some(at) };
+            let has_failed = self.item(node, at).is_some_and(|it| it.phase == Phase::Failed);
+            if (has_failed || self.is_halted(node)) && self.has_lost_task(Some(target)) {
+                return Err(format!(
+                    "it needs locks, and {} keeps the lock {} because a task was LOST",
+                    self.target_path(target),
+                    quoted(&set.names.join(", "))
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Gives a holder the locks that it has asked for.

@@ -72,7 +72,6 @@ impl Audit {
     pub fn accepted(&mut self, command: &Command) {
         let verb = Verb::parse(&command.command).unwrap();
         let event = self.events.get_mut(command.eventid.as_str()).unwrap();
-        self.locks.accepted(verb, &command.eventid);
         if verb == Verb::Restart {
             (event.told, event.ever_started) = (None, false);
         }
@@ -87,6 +86,11 @@ impl Audit {
             story.skipped |= verb == Verb::Skip && path.starts_with(&command.target);
             story.in_doubt &= !story.skipped;
         }
+    }
+
+    /// A command also decides about the tasks that were reported lost in its own tick.
+    pub fn decided(&mut self, command: &Command) {
+        self.locks.accepted(Verb::parse(&command.command).unwrap(), &command.eventid);
     }
 
     /// The controller has taken the report in.

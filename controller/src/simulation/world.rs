@@ -336,6 +336,7 @@ impl World {
         }
         accepted.iter().for_each(|command| self.audit.accepted(command));
         reports.iter().for_each(|(_, report)| self.audit.reported(report));
+        accepted.iter().for_each(|command| self.audit.decided(command));
         for task in tasks {
             trace!(self, "  issued {} {} {:?}", task.work.eventid, task.path(), task.spec);
             self.audit.issued(task, &self.tables);
