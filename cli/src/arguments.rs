@@ -512,8 +512,8 @@ fn parameter(text: &str) -> Result<(String, String), String> {
     {
         return Ok((name.trim().to_owned(), quoted.replace("\"\"", "\"")));
     } else if value.split([',', '，']).skip(1).any(second) {
-        return Err("give each parameter a -p of its own or, if this is one value, put it in \
-                    double quotes: -p 'NAME=\"a,b=c\"'"
+        return Err("give each parameter a -p of its own, and each output a -o. If this is one \
+                    value, put it in double quotes: -p 'NAME=\"a,b=c\"'"
             .to_owned());
     }
     Ok((name.trim().to_owned(), value.to_owned()))

@@ -101,7 +101,7 @@ impl AwaitedEvents {
             self.searches.insert(wait.key.clone(), search);
         }
         match run {
-            Some(run) => Ok(run.answer_wait(&steps)),
+            Some(run) => Ok(run.answer_wait(&steps, &wait.awaited.params)),
             None => self.without_event(store, &wait.awaited, &steps).await,
         }
     }

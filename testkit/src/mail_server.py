@@ -17,7 +17,9 @@ from aiosmtpd.smtp import SMTP, AuthResult
 
 
 class Handler:
-    async def handle_RCPT(self, _server: Any, _session: Any, envelope: Any, to: str, _: Any) -> str:
+    async def handle_RCPT(
+        self, _server: Any, _session: Any, envelope: Any, to: str, _: Any
+    ) -> str:
         if to.startswith("nobody@"):
             return "550 No such user"
         envelope.rcpt_tos.append(to)
@@ -26,19 +28,27 @@ class Handler:
     async def handle_DATA(self, server: Any, _session: Any, envelope: Any) -> str:
         if Path("refuse").exists():
             return "554 Not tonight"
-        message: Any = email.message_from_bytes(envelope.content, policy=email.policy.default)
+        message: Any = email.message_from_bytes(
+            envelope.content, policy=email.policy.default
+        )
         files = message.iter_attachments()
         mail = {
             "recipients": envelope.rcpt_tos,
             "headers": {name.lower(): str(value) for name, value in message.items()},
             "text": message.get_body().get_content(),
-            "files": {it.get_filename(): list(it.get_payload(decode=True)) for it in files},
+            "files": {
+                it.get_filename(): list(it.get_payload(decode=True)) for it in files
+            },
         }
-        with Path("mails").open("a") as mails:
-            print(json.dumps(mail), file=mails)
+        record(mail)
         if Path("hang-up").exists():
             server.transport.abort()
         return "250 Queued"
+
+
+def record(mail: dict[str, Any]) -> None:
+    with Path("mails").open("a") as mails:
+        print(json.dumps(mail), file=mails)
 
 
 def authenticate(*arguments: Any) -> Any:

@@ -8,7 +8,11 @@ on_every_database!(
     a_wait_ends_with_the_step_and_takes_its_outputs,
     events_are_found_by_their_parameters
 );
-on_databases!([sqlite]: the_newest_event_counts, what_can_never_complete_fails_the_wait);
+on_databases!([sqlite]:
+    the_newest_event_counts,
+    what_can_never_complete_fails_the_wait,
+    a_step_counts_only_for_the_values_that_it_ran_with,
+);
 
 fn prepare(p: &Project, event: &str) {
     script(p, "RATES", "echo rate=$ROWCALL_EVENT_ID >> $ROWCALL_OUTPUT");
@@ -67,6 +71,18 @@ fn what_can_never_complete_fails_the_wait(p: &Project) {
         assert_eq!(p.run(params, "m", params), "FAILED");
         assert_mentions(&p.event(params, "message"), &[cause]);
     }
+}
+
+fn a_step_counts_only_for_the_values_that_it_ran_with(p: &Project) {
+    prepare(p, "map = 'treasury', step = '{step}', params = { day = '2' }");
+    p.fail("t/last");
+    assert_eq!(p.run("t", "treasury", "day=1"), "FAILED");
+    p.mend("t/last");
+    assert_eq!(p.order("t", "RESTART", "", "day=2"), "OK");
+    assert_eq!(p.ended("t"), "COMPLETED");
+    assert_eq!(p.run("late", "m", "step=last"), "COMPLETED");
+    assert_eq!(p.run("early", "m", "step=first"), "FAILED");
+    assert_mentions(&p.event("early", "message"), &["before a restart changed 'day'"]);
 }
 
 fn events_are_found_by_their_parameters(p: &Project) {

@@ -187,4 +187,9 @@ fn a_forecast_counts_the_events_that_it_waits_for(p: &Project) {
         wait_for_status(p, map, cause);
         assert_ends_in(&json(p, &["status", map])["forecast"], seconds);
     }
+    for (eventid, seconds) in [("second", 6000.0), ("third", 9000.0)] {
+        p.submit(eventid, "first", "");
+        wait_for_status(p, eventid, "held by 'first'");
+        assert_ends_in(&json(p, &["status", eventid])["forecast"], seconds);
+    }
 }

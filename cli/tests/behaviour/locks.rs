@@ -1,6 +1,6 @@
 //! Locks on steps and maps.
 
-use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database};
+use rowcall_testkit::{Project, assert_mentions, on_databases, on_every_database, wait_until};
 
 use crate::night_support::{apply, wait_for_status};
 
@@ -14,6 +14,8 @@ on_databases!([sqlite]:
     locks_are_taken_together_and_in_turn,
     a_map_takes_the_locks_of_its_steps_at_its_start,
     a_lost_task_under_a_lock_is_not_ignored,
+    a_lost_task_under_a_lock_is_not_tried_again,
+    a_failure_step_does_not_wait_for_its_own_events_lock,
     a_lock_whose_name_is_not_known_is_a_fault,
 );
 
@@ -153,6 +155,42 @@ fn a_lost_task_under_a_lock_is_not_ignored(p: &Project) {
     wait_for_status(p, "f", "LOST");
     p.obey("e", "SKIP", "a");
     assert_eq!(["e", "f"].map(|it| p.ended(it)), ["COMPLETED"; 2]);
+}
+
+fn a_lost_task_under_a_lock_is_not_tried_again(p: &Project) {
+    p.settings("lease = 2");
+    p.tasks(
+        "[tasks.SAFE]\nkind = 'command'\nidempotent = true\n\
+         shell = 'echo once >> ran; flock --shared gates/all.hold true'",
+    );
+    apply(
+        p,
+        "[maps.retried.steps]\na = { task = 'WORK', locks = ['a'], maxattempts = 3, retrydelay = 0 }\n\
+         [maps.moved.steps]\na = { task = 'SAFE', locks = ['b'] }",
+    );
+    let (_holds, [_controller, server]) = (["retried/a", "all"].map(|it| p.hold(it)), p.serve());
+    ["retried", "moved"].iter().for_each(|map| p.submit(map, map, ""));
+    p.wait_for_start("retried/a");
+    wait_until("the idempotent task", || p.read("ran") == "once\n");
+    p.taskserver("next");
+    server.kill();
+    assert_eq!(["retried", "moved"].map(|it| p.ended(it)), ["FAILED"; 2]);
+    assert_eq!((p.starts().len(), p.read("ran")), (1, "once\n".to_owned()));
+}
+
+fn a_failure_step_does_not_wait_for_its_own_events_lock(p: &Project) {
+    p.settings("lease = 2");
+    apply(
+        p,
+        "[maps.m.steps]\na = { task = 'WORK', locks = ['ledger'] }\n\
+         undo = { task = 'WORK', after = ['a'], when = 'failure', locks = ['ledger'] }",
+    );
+    let (_hold, [_controller, server]) = (p.hold("e/a"), p.serve());
+    p.submit("e", "m", "");
+    p.wait_for_start("e/a");
+    server.kill();
+    assert_eq!(p.ended("e"), "FAILED");
+    assert_mentions(&p.rowcall(&["status", "e"]).ok(), &["a keeps the lock 'ledger'"]);
 }
 
 fn a_lock_whose_name_is_not_known_is_a_fault(p: &Project) {

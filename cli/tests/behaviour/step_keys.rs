@@ -176,6 +176,7 @@ fn a_skip_gives_outputs(p: &Project) {
     p.serve();
     p.submit("e", "m", "n=1..3");
     p.wait_for_node("e", "each", "HELD");
+    assert_mentions(&p.rowcall(&["skip", "e", "each", "-o", "part=7"]).exits(1), &["each[2]"]);
     p.rowcall(&["skip", "e", "each[2]", "-o", "part=by hand"]).ok();
     assert_eq!(p.ended("e"), "FAILED");
     p.rowcall(&["skip", "e", "total", "-o", "amount=153"]).ok();

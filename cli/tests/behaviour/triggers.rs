@@ -63,11 +63,11 @@ fn up_to(last: usize) -> String {
 fn each_file_starts_one_event_whichever_processes_die(p: &Project) {
     prepare(p, "0");
     let mut processes = [p.controller(), p.taskserver("one"), p.taskserver("two")];
-    for round in 0..3 {
+    for (round, process) in processes.iter_mut().enumerate() {
         (1..=10).map(|it| round * 10 + it).for_each(|id| deliver(p, &format!("a [{id}]*,;"), id));
         wait_until("an arrival", || p.count("bt_arrivals") > round * 10);
-        processes[round].kill();
-        processes[round] = if round == 0 { p.controller() } else { p.taskserver("new") };
+        process.kill();
+        *process = if round == 0 { p.controller() } else { p.taskserver("new") };
     }
     p.wait_for_completed(30);
     assert_eq!((p.count("bt_events"), ids_in(p, "t")), (30, up_to(30)));

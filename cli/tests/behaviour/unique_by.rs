@@ -11,6 +11,7 @@ on_every_database!(
 on_databases!([sqlite]:
     an_event_that_never_ran_a_task_frees_its_values,
     an_amendment_cannot_get_around_it,
+    work_that_was_done_by_hand_keeps_its_values,
     a_refused_firing_does_not_block_its_schedule,
 );
 
@@ -94,10 +95,25 @@ fn an_amendment_cannot_get_around_it(p: &Project) {
     p.obey("second", "STOP", "");
     assert_eq!(p.ended("second"), "STOPPED");
     p.mend("second/a");
-    assert_eq!(p.order("second", "RESTART", "", "bizdate=1"), "OK");
-    assert_eq!(p.ended("second"), "FAILED");
-    assert_mentions(&p.event("second", "message"), &["the event 'first' has bizdate=1"]);
+    assert_mentions(&p.order("second", "RESTART", "", "bizdate=3"), &["unique by 'bizdate'"]);
+    for list in ["bizdate=4;5", "bizdate=1;", "bizdate=1..3"] {
+        assert_eq!(p.run(list, "m", list), "REJECTED");
+        assert_mentions(&p.event(list, "message"), &["is a list"]);
+    }
+    assert_eq!(p.order("bizdate=1;", "RESTART", "", "bizdate=1"), "OK");
+    assert_eq!(p.ended("bizdate=1;"), "REJECTED");
+    assert_mentions(&p.event("bizdate=1;", "message"), &["the event 'first' has bizdate=1"]);
     assert_eq!(p.starts(), ["first/a", "second/a"]);
+}
+
+fn work_that_was_done_by_hand_keeps_its_values(p: &Project) {
+    apply(p, MAP);
+    p.controller();
+    p.submit("first", "m", "bizdate=1");
+    p.wait_for_node("first", "a", "RUNNING");
+    p.obey("first", "SKIP", "a");
+    assert_eq!(p.ended("first"), "COMPLETED");
+    assert_eq!(p.run("second", "m", "bizdate=1"), "REJECTED");
 }
 
 fn a_refused_firing_does_not_block_its_schedule(p: &Project) {

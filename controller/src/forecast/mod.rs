@@ -15,6 +15,7 @@ use rowcall_store::{EventFilter, Result, Store};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use self::night::LockUser;
 use crate::inspect::{lock_holders, view_context};
 use crate::lookup::{self, FoundEvent};
 use crate::plan::Plans;
@@ -112,6 +113,8 @@ pub struct Forecaster<'a> {
     store: &'a mut Store,
     context: ViewContext,
     has_read_locks: bool,
+    /// The events whose maps have locks, oldest first, once they are needed.
+    lock_users: Option<Arc<[LockUser]>>,
     plans: Plans,
     histories: FxHashMap<Text, Arc<History>>,
     made: FxHashMap<Text, Forecast>,
@@ -122,8 +125,8 @@ pub struct Forecaster<'a> {
 impl<'a> Forecaster<'a> {
     pub async fn new(store: &'a mut Store) -> Result<Self> {
         let context = view_context(store, true).await?;
-        let (has_read_locks, plans, histories, made, under_way) = Default::default();
-        Ok(Self { store, context, has_read_locks, plans, histories, made, under_way })
+        let (has_read_locks, lock_users, plans, histories, made, under_way) = Default::default();
+        Ok(Self { store, context, has_read_locks, lock_users, plans, histories, made, under_way })
     }
 
     /// Returns `None` if there is no such event, or if its state cannot be read.
@@ -236,6 +239,7 @@ impl<'a> Forecaster<'a> {
         if run.plan.has_locks && !std::mem::replace(&mut self.has_read_locks, true) {
             self.context.locks = lock_holders(self.store).await?;
         }
+        outlook.starts.extend(self.turn_at_locks(run).await?.map(|it| (Text::default(), it)));
         for dependency in run.dependencies(&self.context) {
             let mut ends = Vec::new();
             for (eventid, target) in &dependency.on {

@@ -3,10 +3,11 @@
 //! Each firing starts at its instant, or else when the events before it have made room: by its
 //! schedule's `overlap`, its map's `maxparallel`, and its map's locks.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rowcall_common::firing::{self, Overlap};
-use rowcall_common::{Text, Timestamp};
+use rowcall_common::{RunId, Text, Timestamp};
 use rowcall_store::{LiveStatus, Result};
 use rustc_hash::FxHashMap;
 
@@ -58,7 +59,52 @@ fn resources(run: &Run, limits: &FxHashMap<Text, u32>) -> Vec<(Resource, u32)> {
     schedule.into_iter().chain(map).chain(locks).collect()
 }
 
+/// An unfinished event whose map has locks.
+pub(super) struct LockUser {
+    run: RunId,
+    eventid: Text,
+    names: Vec<Text>,
+}
+
 impl Forecaster<'_> {
+    /// When the older events will have left room at the locks that the event's map waits for.
+    pub(super) async fn turn_at_locks(&mut self, run: &Run) -> Result<Option<Timestamp>> {
+        let Some(names) = run.awaited_own_locks() else { return Ok(None) };
+        let (users, mut bookings) = (self.lock_users().await?, Bookings::default());
+        let is_ahead = |it: &&LockUser| {
+            it.run < run.identity.id && it.names.iter().any(|name| names.contains(name))
+        };
+        for user in users.iter().filter(is_ahead) {
+            let used = user.names.iter().map(|name| (Resource::Lock(name.clone()), 1)).collect();
+            if let Some(forecast) = self.of_event(&user.eventid).await? {
+                bookings.add(used, &forecast);
+            }
+        }
+        let first_free = |name: Text| {
+            let holders = self.context.locks.limits.get(&name).copied().unwrap_or(1);
+            bookings.first_free(&Resource::Lock(name), holders)
+        };
+        Ok(names.into_iter().filter_map(first_free).max())
+    }
+
+    async fn lock_users(&mut self) -> Result<Arc<[LockUser]>> {
+        if let Some(users) = &self.lock_users {
+            return Ok(users.clone());
+        }
+        let mut users = Vec::new();
+        for head in self.store.live_heads(LiveStatus::Unfinished, LISTED as u32).await? {
+            let run = lookup::taken_run(self.store, &mut self.plans, &head.eventid, &[]).await?;
+            let names = run.and_then(|it| it.own_lock_names().ok()).filter(|it| !it.is_empty());
+            users.extend(names.map(|names| LockUser {
+                run: head.run,
+                eventid: head.eventid,
+                names,
+            }));
+        }
+        users.sort_by_key(|it| it.run);
+        Ok(self.lock_users.insert(users.into()).clone())
+    }
+
     /// The events that are under way, oldest first, and then the firings of this period in order.
     pub async fn of_period(&mut self, period: Duration) -> Result<Vec<Forecast>> {
         let (now, limits) = (self.context.now, lookup::lock_limits(self.store).await?);

@@ -290,7 +290,9 @@ impl Run {
         let Some(node) = self.node(id) else { return };
         let counts = node.counts();
         let halted = self.is_halted(id);
-        let waits = !halted && (counts.delayed > 0 || node.ready().next().is_some());
+        // Tasks that wait for locks do not hide a held one, which may be what they wait for.
+        let next = if counts.held > 0 { self.next_unlocked(id, node) } else { node.ready().next() };
+        let waits = !halted && (counts.delayed > 0 || next.is_some());
         let busy = counts.issued + counts.in_doubt > 0 || (halted && node.cache.branches > 0);
         let held = counts.held > 0 || node.is_faulty();
         let mut status = match node.state.bypass {

@@ -3,14 +3,16 @@
 use rowcall_common::event_wait::WaitAnswer;
 use rowcall_common::path::Step;
 use rowcall_common::text::quoted;
-use rowcall_common::{EventStatus, NodeStatus};
+use rowcall_common::{EventStatus, NodeStatus, Params, Text};
 
-use super::Run;
 use super::node::Bypass;
+use super::target::Target;
+use super::{NodeId, Run};
 
 impl Run {
-    /// `steps` is the path of the step, or empty for the whole event.
-    pub fn answer_wait(&self, steps: &[Step]) -> WaitAnswer {
+    /// `steps` is the path of the step, or empty for the whole event. `params` are those that
+    /// the event was found by.
+    pub fn answer_wait(&self, steps: &[Step], params: &Params) -> WaitAnswer {
         let (event, status) = (self.identity.eventid.clone(), self.status);
         let waiting = |more: &str| WaitAnswer::Waiting {
             state: format!("the event {} is {status}{more}", quoted(&event)),
@@ -41,6 +43,12 @@ impl Run {
                 never(&format!("the step {path} has failed, and that was ignored"))
             }
             Some((node, NodeStatus::Completed | NodeStatus::Skipped)) => {
+                if let Some(name) = self.amended_since(id, params) {
+                    return never(&format!(
+                        "the step {path} has run before a restart changed {}",
+                        quoted(name)
+                    ));
+                }
                 let outputs =
                     node.outputs().map(|(name, value)| (name.clone(), value.clone())).collect();
                 WaitAnswer::Completed { event, outputs }
@@ -51,5 +59,15 @@ impl Run {
             }
             None => waiting(&format!(", and its step {path} has not started")),
         }
+    }
+
+    /// One of these parameters that the event has by an amendment which has not reached the step.
+    fn amended_since<'a>(&self, id: NodeId, params: &'a Params) -> Option<&'a Text> {
+        let seen = self.checked_params(Target::whole(id)).0;
+        let differs = |(name, value): &(&Text, &Text)| {
+            self.restarted_params().get(name) != self.request.params().get(name)
+                && seen.get(name) != Some(*value)
+        };
+        params.iter().find(differs).map(|it| it.0)
     }
 }

@@ -323,8 +323,11 @@ impl Run {
             return Err(format!("{path} is being skipped already"));
         }
         // An operator who skips a split with a held task means that task, not those yet to run.
-        if let Some(node) =
-            node.filter(|node| target.item.is_none() && node.status == Some(NodeStatus::Running))
+        let has_work = |node: &Node| match node.status {
+            Some(NodeStatus::Held) => node.ready().next().is_some(),
+            status => status == Some(NodeStatus::Running),
+        };
+        if let Some(node) = node.filter(|node| target.item.is_none() && has_work(node))
             && let Some((held, _)) =
                 node.select(None).iter().find(|(_, item)| item.phase == Phase::Held)
             && node.cache.values.is_some()
@@ -338,6 +341,15 @@ impl Run {
             return Err("a step of job XML cannot be given outputs".to_owned());
         } else if item.is_some() && self.spec(target.node).is_none() {
             return Err(format!("{path} is a branch; give the outputs to a step inside it"));
+        } else if !outputs.is_empty()
+            && let Some(node) = node.filter(|it| is_split && item.is_none() && it.done > 0)
+        {
+            let first = node.select(None).first().map_or(0, |it| it.0.start);
+            return Err(format!(
+                "some of {path} has completed, and its outputs would be lost; give outputs to \
+                 each unfinished task, such as {}",
+                self.target_path(Target { item: Some(first), ..target })
+            ));
         } else if outputs.bytes() > GIVEN_OUTPUT_BYTES {
             return Err(format!(
                 "the outputs of a SKIP may have {GIVEN_OUTPUT_BYTES} bytes at most"

@@ -162,9 +162,13 @@ impl Run {
         if matches!(self.status, EventStatus::Completed | EventStatus::Abandoned) {
             return false;
         }
-        // A restart that waits for its turn must not hold up the events that it waits for.
-        let is_under_way = self.end.is_none()
-            && (self.admitted || (self.lost_history && self.request.turn.is_none()));
+        // A run that waits for its turn must not hold up the events that it waits for.
+        let has_tasks_out = || {
+            let mut items = self.open_items().into_iter();
+            items.any(|(id, _, item)| item.phase == Phase::Issued && self.spec(id).is_some())
+        };
+        let is_under_way =
+            self.end.is_none() && (self.admitted || self.awaits_decision() || has_tasks_out());
         let Some((id, at)) = holder else { return is_under_way || self.has_lost_task(None) };
         let (Some(node), Some(item)) = (self.node(id), self.item(id, at)) else { return false };
         let has_begun = item.attempt > node.state.first_attempt;

@@ -169,7 +169,7 @@ impl Run {
             (Outcome::Paused, _) | (_, Some(Ending::Stop)) => false,
             _ => {
                 item.moves = item.moves.saturating_add(1);
-                unsafe_to_repeat || item.hold || item.moves > limits::MOVES
+                unsafe_to_repeat || item.hold || item.lost || item.moves > limits::MOVES
             }
         };
         if failed && (!before.settling || unsafe_to_repeat) {
@@ -210,7 +210,9 @@ impl Run {
         let at = report.id.item;
         let Some(spec) = self.spec(id) else { return };
         item.failures += 1;
-        if item.failures < spec.maxattempts && !(spec.once && item.effect) && !item.hold {
+        // Another attempt would run beside a lost one, and hand its locks on when it ends.
+        let needs_operator = (spec.once && item.effect) || item.hold || item.lost;
+        if item.failures < spec.maxattempts && !needs_operator {
             // A replay by a later release must give the same delay, so this uses no library's hash.
             let mix = |seed: u64, it: u32| {
                 (seed ^ u64::from(it)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32)

@@ -47,6 +47,9 @@ impl Run {
     }
 
     pub(super) fn restart(&mut self, restart: Restart<'_>) -> Result {
+        if self.has_run_a_task() {
+            self.check_key_stays(restart.amendments)?;
+        }
         self.forget_past_deadlines(restart.now);
         self.execution += 1;
         if self.status == EventStatus::Completed {

@@ -9,7 +9,9 @@ use rowcall_common::{EventStatus, Params, Text, Timestamp, is_default};
 use rowcall_store::UniqueRow;
 use serde::{Deserialize, Serialize};
 
+use super::node::Node;
 use super::params::required;
+use super::split::SplitValues;
 use super::{ROOT, Result, Run};
 use crate::columns;
 
@@ -61,6 +63,13 @@ impl Run {
                     quoted(name)
                 ));
             }
+            if value.contains(';') || SplitValues::parse(value).is_ok_and(|it| it.count() > 1) {
+                return Err(format!(
+                    "the parameter {} is a list, and unique_by needs one value; submit an event \
+                     for each",
+                    quoted(name)
+                ));
+            }
             values.set(name.clone(), canonical(value));
             spellings.set(name.clone(), value.clone());
         }
@@ -83,8 +92,8 @@ impl Run {
             return self.rebuild();
         }
         let cause = format!(
-            "the event {} has {} already, and the map is unique by that. Go on with that event; or, \
-             to run this one instead, `rowcall abandon --release` that one and restart this one",
+            "the event {} has {} already, and the map is unique by that. If its work is to be \
+             done again, `rowcall abandon --release` that event and restart this one",
             quoted(&owner.eventid),
             owner.params
         );
@@ -105,11 +114,13 @@ impl Run {
         self.finish(EventStatus::Rejected, now);
     }
 
-    fn has_run_a_task(&self) -> bool {
+    /// Work that an operator has skipped counts too, since it may have been done by hand.
+    pub(super) fn has_run_a_task(&self) -> bool {
+        let has_worked = |node: &Node| {
+            node.state.next_attempt > 1 || node.done > 0 || node.skipped_in().is_some()
+        };
         let mut nodes = self.scopes.values().flat_map(|scope| scope.all_nodes());
-        self.uniqueness.is_used
-            || self.lost_history
-            || nodes.any(|node| node.state.next_attempt > 1)
+        self.uniqueness.is_used || self.lost_history || nodes.any(has_worked)
     }
 
     /// At the end of an execution: lets another event have the values, if no task has ever started.

@@ -365,7 +365,7 @@ impl Run {
         view.message = node.message.clone().or_else(|| {
             let why = || match &relation.runif {
                 _ if relation.when == When::Failure && node.state.failures_before.is_none() => {
-                    "no parent has failed".to_owned()
+                    "no parent has failed in this execution".to_owned()
                 }
                 Some(runif) => format!("runif {runif}"),
                 None => "its parents were skipped".to_owned(),

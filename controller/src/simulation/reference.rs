@@ -110,15 +110,15 @@ impl Reading<'_> {
             let is_ignored = |at: &usize| {
                 matches!((&ends[*at], &map.steps[*at].body), (End::Ignored(_), Body::Task(_)))
             };
-            let end = if parents.iter().any(|end| matches!(end, End::Never)) {
-                End::Never
-            } else if step.rules.when == "failure" && !step.parents.iter().any(is_ignored) {
-                End::Skipped
-            } else if !map.layered
+            let lacks_failure =
+                step.rules.when == "failure" && !step.parents.iter().any(is_ignored);
+            let inherits_skip = !map.layered
                 && step.rules.when.is_empty()
                 && !parents.is_empty()
-                && parents.iter().all(|end| matches!(end, End::Skipped))
-            {
+                && parents.iter().all(|end| matches!(end, End::Skipped));
+            let end = if parents.iter().any(|end| matches!(end, End::Never)) {
+                End::Never
+            } else if lacks_failure || inherits_skip {
                 End::Skipped
             } else {
                 self.step(step, &context, &outputs_of(map, map.ancestors(step), &ends))

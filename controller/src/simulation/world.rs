@@ -78,7 +78,7 @@ impl World {
         if seed % 5 < 2 {
             maps.add_rules(&mut random);
         }
-        if seed % 7 == 0 && weather == Weather::Stormy {
+        if seed.is_multiple_of(7) && weather == Weather::Stormy {
             maps.0[0].unique_by = "flag";
         }
         let event = |id: i64| {
