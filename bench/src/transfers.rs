@@ -108,10 +108,15 @@ pub fn s3(rig: &Rig, results: &mut Results) {
     let installed = Command::new(INSTALL).arg("rclone").output().expect("the peers' script");
     let rclone = format!("{}/env/bin/rclone", String::from_utf8_lossy(&installed.stdout).trim());
     let far = format!("far:{bucket}/peer");
-    let peer = [["in", &far], [&far, "out"]].map(|[from, to]| {
-        let mut command = bench.program(&rclone, &["--config", "rclone.conf", "copyto", from, to]);
-        command.env("NO_PROXY", "127.0.0.1").env_remove("AWS_CA_BUNDLE");
-        command
-    });
-    time(&bench, rig, results, ("S3", "rclone"), peer);
+    let first = format!("far:{bucket}/first");
+    let [mut first, upload, download] =
+        [["in", &first], ["in", &far], [&far, "out"]].map(|[from, to]| {
+            let mut command =
+                bench.program(&rclone, &["--config", "rclone.conf", "copyto", from, to]);
+            command.env("NO_PROXY", "127.0.0.1").env_remove("AWS_CA_BUNDLE");
+            command
+        });
+    // A new server makes its volumes during the first upload, whoever sends it.
+    assert!(first.status().expect("rclone").success());
+    time(&bench, rig, results, ("S3", "rclone"), [upload, download]);
 }
