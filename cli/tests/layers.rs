@@ -4,8 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// A module may import only those before it.
-const CONTROLLER_MODULES: &[&str] =
-    &["columns", "plan", "run", "engine", "schedule", "trigger", "lookup", "leader", "inspect"];
+const CONTROLLER_MODULES: &[&str] = &[
+    "columns", "plan", "run", "engine", "schedule", "trigger", "lookup", "search", "awaited",
+    "inspect", "forecast", "leader",
+];
 
 /// A crate may depend only on those before it, and never on those beside its name, not even
 /// through another crate. Dependencies of tests do not count.
