@@ -64,9 +64,9 @@ impl Run {
     /// One of these parameters that the event has by an amendment which has not reached the step.
     fn amended_since<'a>(&self, id: NodeId, params: &'a Params) -> Option<&'a Text> {
         let seen = self.checked_params(Target::whole(id)).0;
+        let (given, amended) = (self.request.params(), self.restarted_params());
         let differs = |(name, value): &(&Text, &Text)| {
-            self.restarted_params().get(name) != self.request.params().get(name)
-                && seen.get(name) != Some(*value)
+            amended.get(name) != given.get(name) && seen.get(name) != Some(*value)
         };
         params.iter().find(differs).map(|it| it.0)
     }

@@ -335,33 +335,42 @@ impl Run {
             let held = self.target_path(Target { item: Some(held.start), ..target });
             return Err(format!("{path} still has work to do; name the held task, such as {held}"));
         }
-        let (outputs, is_split) = (&command.params, self.relation(target.node).splitby.is_some());
-        let item = target.item.filter(|_| !outputs.is_empty() && is_split);
-        if !outputs.is_empty() && !self.sequencer.allows_amendments() {
-            return Err("a step of job XML cannot be given outputs".to_owned());
-        } else if item.is_some() && self.spec(target.node).is_none() {
-            return Err(format!("{path} is a branch; give the outputs to a step inside it"));
-        } else if !outputs.is_empty()
-            && let Some(node) = node.filter(|it| is_split && item.is_none() && it.done > 0)
-        {
-            let first = node.select(None).first().map_or(0, |it| it.0.start);
-            return Err(format!(
-                "some of {path} has completed, and its outputs would be lost; give outputs to \
-                 each unfinished task, such as {}",
-                self.target_path(Target { item: Some(first), ..target })
-            ));
-        } else if outputs.bytes() > GIVEN_OUTPUT_BYTES {
-            return Err(format!(
-                "the outputs of a SKIP may have {GIVEN_OUTPUT_BYTES} bytes at most"
-            ));
-        } else if let Some(item) = item {
-            self.add_outputs(target.node, item, outputs.clone())?;
+        let outputs = &command.params;
+        let is_split = self.relation(target.node).splitby.is_some();
+        let item = target.item.filter(|_| is_split);
+        if !outputs.is_empty() {
+            self.check_given_outputs(Target { item, ..target }, &path, outputs)?;
+            if let Some(item) = item {
+                self.add_outputs(target.node, item, outputs.clone())?;
+            }
         }
         self.bypass(target, &format!("skipped {}", command.origin), now);
         if item.is_none() && !outputs.is_empty() {
             self.edit(target.node).state.given_outputs = Some(Box::new(outputs.clone()));
         }
         Ok(())
+    }
+
+    /// Whether a `SKIP` may give these outputs to a whole step, or to one item of a split.
+    fn check_given_outputs(&self, target: Target, path: &str, outputs: &Params) -> Result {
+        let is_whole_split = target.item.is_none() && self.relation(target.node).splitby.is_some();
+        if !self.sequencer.allows_amendments() {
+            Err("a step of job XML cannot be given outputs".to_owned())
+        } else if target.item.is_some() && self.spec(target.node).is_none() {
+            Err(format!("{path} is a branch; give the outputs to a step inside it"))
+        } else if let Some(node) = self.node(target.node).filter(|it| is_whole_split && it.done > 0)
+        {
+            let first = node.select(None).first().map_or(0, |it| it.0.start);
+            Err(format!(
+                "some of {path} has completed, and its outputs would be lost; give outputs to \
+                 each unfinished task, such as {}",
+                self.target_path(Target { item: Some(first), ..target })
+            ))
+        } else if outputs.bytes() > GIVEN_OUTPUT_BYTES {
+            Err(format!("the outputs of a SKIP may have {GIVEN_OUTPUT_BYTES} bytes at most"))
+        } else {
+            Ok(())
+        }
     }
 
     /// A skip that is given after an event's end is meant for its next execution.
